@@ -1,0 +1,1 @@
+"""LLM-as-a-judge evaluation that ends in a decision you can trust."""

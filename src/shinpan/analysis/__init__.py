@@ -1,0 +1,1 @@
+"""From the judgments table to a decision. Nothing here calls a model."""

@@ -1,0 +1,176 @@
+"""What goes to a judge and what comes back: plain data that any executor can carry."""
+
+import hashlib
+import re
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from shinpan.text import Text
+
+
+def digest(*parts: object) -> str:
+    """A hash of canonical JSON, labelled with its algorithm (the first 128 bits of SHA-256)."""
+    return "sha256:" + hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:32]
+
+
+class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One call. It holds no secret and nothing random, so its content can name it.
+
+    The request states what is wanted. A provider may send less to a model that accepts less, and the
+    key stays the same. A new field needs a default, which keeps the keys of stored replies valid.
+    """
+
+    model: str  # with its provider, as in "openai:gpt-oss-120b"
+    base_url: str | None = None
+    instructions: str  # the part that cases share; it comes first, for prefix caching. May be empty
+    case_text: str
+    schema: str | None = None  # JSON text, because the order of its properties matters
+    temperature: float | None = None
+    max_tokens: int | None = None
+    top_logprobs: int = 0
+    parameters: str | None = None  # a JSON object of the user's own, merged into the body
+    version: str | None = None  # the user's name for a model that changes behind one name
+    repeat: int = 0
+    reask: int = 0
+
+    @property
+    def key(self) -> str:
+        return digest(self)
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        system = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        return [*system, {"role": "user", "content": self.case_text}]
+
+
+class Tokens(Struct, frozen=True, omit_defaults=True):
+    """Tokens of one call. `input` includes cache reads and writes; `output` includes reasoning."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    reasoning: int = 0
+
+
+class Choice(Struct, frozen=True, array_like=True):
+    """A token that may be part of a score or a verdict, and what the model weighed in its place."""
+
+    start: int  # byte offset in Reply.spelled
+    token: str
+    alternatives: tuple[tuple[str, float], ...]  # (token, logprob), each once, the chosen one included
+
+
+_ANSWER_TOKEN = re.compile(r"""[\s"':\[]*(\d{1,3}|[ABC]|[Tt]ie|TIE)[\s"',.}\]]*""")
+
+
+def may_be_answer(token: str) -> bool:
+    """Whether a provider should keep this token's alternatives. Keeping them all would dwarf the reply."""
+    return _ANSWER_TOKEN.fullmatch(token) is not None
+
+
+class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="reply"):
+    """Text that the judge wrote and finished. Errors and cut-off text are never a Reply."""
+
+    text: str
+    tokens: Tokens = Tokens()
+    spelled: bytes | None = None  # what the logprob tokens spell; it may hold reasoning that `text` lacks
+    choices: tuple[Choice, ...] = ()
+    served_by: str | None = None  # the model version that the server named
+    step_downs: tuple[str, ...] = ()  # what this model does not accept, by the provider's names
+    batched: bool = False  # billed at the batch price
+
+
+Cause = Literal[
+    "unreadable",
+    "out_of_range",
+    "refused",
+    "filtered",
+    "truncated",
+    "context_overflow",
+    "bad_request",
+    "rate_limited",
+    "server_error",
+    "timeout",
+    "connection",
+    "bad_response",
+    "expired",
+    "bad_key",
+    "unknown_model",
+    "quota",
+    "budget",
+    "not_judged",
+]
+
+RETRIED_CAUSES: frozenset[Cause] = frozenset(
+    {"rate_limited", "server_error", "timeout", "connection", "bad_response"}
+)
+FATAL_CAUSES: frozenset[Cause] = frozenset({"bad_key", "unknown_model", "quota"})
+
+_RERUN = Text("Rerun: only the missing ones are judged.", "再実行してください。欠測分だけを評価します。")
+REMEDIES: dict[str, Text] = {
+    "unreadable": Text(
+        "See the reply with `shinpan show`, then rerun or use a judge that accepts a schema.",
+        "`shinpan show` で応答を確認し、再実行するか、スキーマに対応した評価モデルを使ってください。",
+    ),
+    "out_of_range": Text(
+        "Check that the prompt and rubric state the criterion's scale.",
+        "プロンプトとルーブリックの尺度が評価基準の尺度と合っているか確認してください。",
+    ),
+    "refused": Text(
+        "The judge declined. Try `reasons: false` or another judge.",
+        "評価モデルが回答を拒否しました。`reasons: false` か別のモデルを試してください。",
+    ),
+    "filtered": Text(
+        "The provider's content filter blocked it. Relax the filter or use another judge.",
+        "コンテンツフィルターに遮断されました。設定を緩めるか、別のモデルを使ってください。",
+    ),
+    "truncated": Text("Raise the judge's `max_tokens`.", "評価モデルの `max_tokens` を増やしてください。"),
+    "context_overflow": Text(
+        "Use a judge with a longer context window, or shorten the case.",
+        "コンテキストの長いモデルを使うか、ケースを短くしてください。",
+    ),
+    "bad_request": Text(
+        "Check the judge's settings against the server's message.",
+        "サーバーのメッセージを見て、評価モデルの設定を確認してください。",
+    ),
+    "rate_limited": Text(
+        "Set the judge's `requests_per_minute`, then rerun.",
+        "評価モデルの `requests_per_minute` を設定して再実行してください。",
+    ),
+    "timeout": Text(
+        "Raise the judge's `timeout` or lower its `concurrency`, then rerun.",
+        "`timeout` を延ばすか `concurrency` を下げて再実行してください。",
+    ),
+    "connection": Text(
+        "Check that the server is running at `base_url`, then rerun.",
+        "`base_url` でサーバーが動いているか確認して再実行してください。",
+    ),
+    "bad_key": Text("Set a valid API key, then rerun.", "有効な API キーを設定して再実行してください。"),
+    "unknown_model": Text(
+        "Check the judge's `model` and `base_url`.", "評価モデルの `model` と `base_url` を確認してください。"
+    ),
+    "quota": Text("Raise the account's quota, then rerun.", "利用上限を引き上げて再実行してください。"),
+    "budget": Text(
+        "Rerun to go on from here, or raise `budget`.",
+        "再実行すると続きから評価します。`budget` を増やすこともできます。",
+    ),
+}
+
+
+def remedy(cause: str) -> Text:
+    return REMEDIES.get(cause, _RERUN)
+
+
+class Failure(Struct, frozen=True, omit_defaults=True, tag="failure"):
+    """A call that gave no usable text. It is never cached and never reaches a reader."""
+
+    cause: Cause
+    message: str = ""  # short, and free of secrets
+    retry_after: float | None = None  # seconds
+    tokens: Tokens = Tokens()  # a cut-off or refused reply is still billed
+
+
+Outcome = Reply | Failure

@@ -1,0 +1,1 @@
+"""Reading cases, judgments, labels and other tools' files; words."""

@@ -1,0 +1,1 @@
+"""Moving requests: the cache, retries, rate and budget; one file per executor."""

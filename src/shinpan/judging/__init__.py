@@ -1,0 +1,1 @@
+"""From a suite to the judgments table, in rounds of plan, execute and read."""

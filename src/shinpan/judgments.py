@@ -1,0 +1,70 @@
+"""The judgments table. Live runs, recorded files and human labels all become this."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Literal
+
+import polars as pl
+from msgspec import Struct
+
+OVERALL = "overall"  # the criterion of rows that name none
+
+Kind = Literal["score", "verdict", "rank"]
+Winner = Literal["a", "b", "tie"]
+Order = Literal["ab", "ba"]
+
+
+class Judgment(Struct, frozen=True, kw_only=True, gc=False):
+    """One row. With no `score` and no `winner` it is missing, and `cause` says why."""
+
+    id: str
+    kind: Kind
+    criterion: str = OVERALL
+    judge: str | None = None  # in human labels, the rater; none for checks and reference metrics
+    repeat: int = 0
+    method: str | None = None  # score, pairwise, listwise, errors, facts, check or metric
+
+    system: str | None = None  # scores and ranks
+    score: float | None = None  # for a rank, the place, with 1 the best
+    scale_min: float | None = None
+    scale_max: float | None = None
+    rotation: int | None = None  # ranks: which rotation this was
+    position: int | None = None  # ranks: where the system was shown, from 1
+
+    system_a: str | None = None  # verdicts
+    system_b: str | None = None
+    order: Order | None = None  # none where no order was shown or recorded
+    winner: Winner | None = None  # in the case's own terms, whichever was shown first
+    probability: float | None = None  # that b wins, with a tie as half, from label probabilities
+
+    confidence: float | None = None
+    cause: str | None = None
+    mode: str | None = None  # how the value was reached: weighted, integer, label, check, identical
+    flags: str | None = None  # space-separated, such as unverified_quote
+    reason: str | None = None
+    details: str | None = None  # a JSON object; see docs/judgments.md
+
+    task: str | None = None
+    group: str | None = None
+    length: int | None = None  # characters in the output
+    length_a: int | None = None
+    length_b: int | None = None
+    hash: str | None = None  # the request's key; in human labels, cases.label_hash
+    signature: str | None = None  # of the judge, prompt, rubric and configured scoring mode
+    cost: float | None = None  # this row's share of its call's price in US dollars, cached or not
+    sample: str | None = None  # human labels: random or routed
+
+
+_INTEGERS = {"repeat", "rotation", "position", "length", "length_a", "length_b"}
+_FLOATS = {"score", "scale_min", "scale_max", "probability", "confidence", "cost"}
+SCHEMA = pl.Schema(
+    {
+        name: pl.Int64() if name in _INTEGERS else pl.Float64() if name in _FLOATS else pl.String()
+        for name in Judgment.__struct_fields__
+    }
+)
+
+
+def judgments_table(rows: Sequence[Judgment]) -> pl.DataFrame:
+    """A table with every column of SCHEMA. Tables read from files may have further columns, as text."""
+    return pl.DataFrame({name: list(map(attrgetter(name), rows)) for name in SCHEMA}, schema=SCHEMA)

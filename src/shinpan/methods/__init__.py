@@ -1,0 +1,1 @@
+"""Judging methods: pure functions from a case to questions, and from a reply to judgments."""

@@ -1,0 +1,34 @@
+"""What a method is: `plan` turns a case into questions, and `read` turns a reply into judgments."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from shinpan.calls import Cause, Reply, Request
+from shinpan.cases import Case
+from shinpan.judgments import Judgment
+
+
+class Question(Struct, frozen=True):
+    request: Request
+    case: Case
+    shown: tuple[str, ...]  # the systems, in the order that the judge sees them
+    blanks: tuple[Judgment, ...]  # the rows a reply fills in, complete but for the answer
+
+
+class Unreadable(Exception):
+    """A reply holds no unambiguous answer. It is asked for again, and then is missing."""
+
+    def __init__(self, message: str, cause: Cause = "unreadable") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+@dataclass(frozen=True)
+class Method:
+    """A method bound to its criteria and its judge. Neither function does any I/O."""
+
+    # A Judgment among the questions is one that needed no call.
+    plan: Callable[[Case], Sequence[Question | Judgment]]
+    read: Callable[[Question, Reply], Sequence[Judgment]]

@@ -1,0 +1,1 @@
+"""Displays of a result. Nothing here computes a statistic."""

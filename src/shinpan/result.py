@@ -1,0 +1,221 @@
+"""The result of an analysis: what `--json` prints, and all that a report may show of the statistics."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from shinpan.text import Language
+
+FORMAT = 1
+
+Decision = Literal["pass", "fail", "inconclusive", "invalid"]
+ComparisonOutcome = Literal["better", "worse", "within_margin", "inconclusive"]
+Interval = tuple[float, float]
+
+EXIT_CODES: dict[Decision, int] = {"pass": 0, "fail": 1, "inconclusive": 3, "invalid": 4}
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    """What this run paid for. `calls` leaves out the `cached` ones, which came from the store."""
+
+    calls: int = 0
+    cached: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost: float | None = None  # US dollars
+
+
+class CaseCounts(Struct, frozen=True, kw_only=True):
+    total: int
+    judged: int
+    stale: int = 0  # rows left out because their hash no longer matches
+
+
+class SystemSummary(Struct, frozen=True, kw_only=True):
+    system: str
+    criterion: str
+    mean: float | None
+    interval: Interval | None
+    n: int
+    missing: int
+    scale: Interval
+    distribution: tuple[tuple[float, int], ...] = ()  # (score, cases), binned for display
+    task: str | None = None
+
+
+class Estimate(Struct, frozen=True, kw_only=True):
+    estimate: float | None
+    interval: Interval | None
+    p: float | None
+
+
+class Position(Struct, frozen=True, kw_only=True):
+    consistency: float | None
+    fairness: float | None
+    stability: float | None
+    pairs: int
+    judge: str | None = None
+    task: str | None = None
+
+
+class Correction(Struct, frozen=True, kw_only=True):
+    """What human labels did to a comparison."""
+
+    labels: int  # randomly sampled pairs that were used
+    judge_bias: float | None  # the judge's estimate minus the corrected one
+    labels_saved: int | None
+    labels_needed: int | None  # how many more would probably settle it
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    baseline: str
+    candidate: str
+    criterion: str
+    kind: Literal["score", "verdict"]
+    n: int
+    estimate: float | None  # candidate minus baseline for scores; the candidate's win rate for verdicts
+    interval: Interval | None
+    p: float | None
+    p_adjusted: float | None
+    outcome: ComparisonOutcome
+    gated: bool
+    margin: float | None  # the tolerated loss, in the estimate's units
+    scale: Interval
+    lower_is_better: bool = False
+    task: str | None = None
+    wins: int | None = None
+    ties: int | None = None
+    losses: int | None = None
+    wilson: Interval | None = None
+    position: Position | None = None
+    length_controlled: Estimate | None = None
+    judge_only: Estimate | None = None
+    correction: Correction | None = None
+
+
+class Missing(Struct, frozen=True, kw_only=True):
+    cause: str
+    judgments: int
+    system: str | None = None
+    judge: str | None = None
+
+
+class Agreement(Struct, frozen=True, kw_only=True):
+    """Plain agreement between a judge and people, or between two judges."""
+
+    judge: str
+    other: str  # "people", or the other judge
+    criterion: str
+    n: int
+    accuracy: float | None
+    kappa: float | None
+    spearman: float | None
+
+
+class PanelMember(Struct, frozen=True, kw_only=True):
+    judge: str
+    comparisons: tuple[Comparison, ...]
+    systems: tuple[SystemSummary, ...]
+
+
+class CascadeSummary(Struct, frozen=True, kw_only=True):
+    stages: tuple[tuple[str, ...], ...]
+    threshold: float
+    escalated: float  # the share of cases sent past the first stage
+    calls: dict[str, int]  # by judge
+    still_in_doubt: int
+    cost: float | None
+    cost_saved: float | None  # against asking the last stage about every case
+    target_agreement: float | None = None
+    target_met: bool | None = None
+
+
+class Ranking(Struct, frozen=True, kw_only=True):
+    criterion: str
+    mean_ranks: dict[str, float]
+    n: int
+    best_agreement: float | None  # the share of cases whose rotations agree on the best
+    ranking_agreement: float | None
+
+
+class ErrorCount(Struct, frozen=True, kw_only=True):
+    system: str
+    issue_type: str
+    severity: str
+    count: float  # averaged over repeats and judges
+
+
+class EarlyStop(Struct, frozen=True, kw_only=True):
+    stopped: bool
+    looks: int
+    calls_saved: int
+
+
+class Need(Struct, frozen=True, kw_only=True):
+    """One way to settle an inconclusive result; the best buy comes first."""
+
+    add: Literal["cases", "repeats", "labels"]
+    count: int
+    calls: int | None
+    cost: float | None
+
+
+class WorstCase(Struct, frozen=True, kw_only=True):
+    id: str
+    candidate: str
+    criterion: str
+    baseline_value: float | None
+    candidate_value: float | None  # a score, or a verdict's worth to the candidate
+    reason: str | None
+
+
+class Wording(Struct, frozen=True, kw_only=True):
+    headline: str
+    reasons: tuple[str, ...]
+    warnings: tuple[str, ...]
+    advice: tuple[str, ...]
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    decision: Decision | None  # none where no gate applies
+    exit_code: int
+    headline: str  # the decision in one plain sentence
+    reasons: tuple[str, ...]
+    warnings: tuple[str, ...]
+    advice: tuple[str, ...]  # what to do next
+    signature: str
+    cases: CaseCounts
+    baseline: str | None
+    candidates: dict[str, Decision]
+    systems: tuple[SystemSummary, ...]
+    comparisons: tuple[Comparison, ...]
+    usage: Usage
+    task_systems: tuple[SystemSummary, ...] = ()
+    task_comparisons: tuple[Comparison, ...] = ()
+    worst_cases: tuple[WorstCase, ...] = ()
+    missing: tuple[Missing, ...] = ()
+    modes: dict[str, dict[str, int]] = field(default_factory=dict)  # system -> mode -> judgments
+    position: tuple[Position, ...] = ()  # per judge, overall and per task
+    agreement: tuple[Agreement, ...] = ()
+    panel: tuple[PanelMember, ...] = ()
+    cascade: CascadeSummary | None = None
+    rankings: tuple[Ranking, ...] = ()
+    errors: tuple[ErrorCount, ...] = ()
+    early_stop: EarlyStop | None = None
+    needs: tuple[Need, ...] = ()
+    translations: dict[Language, Wording] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same data as `--json` prints."""
+        return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
+
+    def wording(self, language: Language) -> Wording:
+        english = Wording(
+            headline=self.headline, reasons=self.reasons, warnings=self.warnings, advice=self.advice
+        )
+        return self.translations.get(language, english)

@@ -1,0 +1,56 @@
+"""A finished run: its result, and everything a report or a later analysis needs beside it."""
+
+from dataclasses import dataclass
+
+import polars as pl
+from msgspec import Struct, field
+
+from shinpan.cases import Case
+from shinpan.result import Result, Usage
+from shinpan.suite.rules import Rules
+from shinpan.text import Text
+
+
+class RunFacts(Struct, frozen=True, kw_only=True):
+    """What an analysis must know of a run that the judgments table cannot say."""
+
+    total_cases: int | None = None  # more than the table holds, after an early stop
+    total_units: int | None = None  # groups, or cases where there are no groups
+    cut_short: Text | None = None  # by a budget, an error or the user; the result is then invalid
+    stale: int = 0
+    identical: tuple[str, ...] = ()  # candidates whose every output equals the baseline's
+    warnings: tuple[Text, ...] = ()
+    usage: Usage = field(default_factory=Usage)
+
+
+# One row per case, candidate and criterion, after repeats, orders and judges are combined.
+# With no baseline there is one row per system, with the system as `candidate`.
+BY_CASE_SCHEMA = pl.Schema(
+    {
+        "id": pl.String(),
+        "kind": pl.String(),  # score or verdict
+        "criterion": pl.String(),
+        "baseline": pl.String(),
+        "candidate": pl.String(),
+        "task": pl.String(),
+        "baseline_value": pl.Float64(),  # none for verdicts
+        "candidate_value": pl.Float64(),  # a score, or a verdict's worth to the candidate, from 0 to 1
+        "gain": pl.Float64(),  # from -1, the worst for the candidate, to 1; none when missing
+        "confidence": pl.Float64(),
+        "tie_reason": pl.String(),  # judged, position_flip, split_panel, tie_band, identical or checks
+        "doubt": pl.String(),  # why people should look: position_flip, split_panel or low_confidence
+        "quality_gap": pl.Float64(),  # of this pair of systems on this task
+    }
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    name: str
+    rules: Rules
+    facts: RunFacts
+    result: Result
+    judgments: pl.DataFrame
+    by_case: pl.DataFrame
+    cases: tuple[Case, ...] = ()  # empty for recorded judgments that came without their texts
+    labels: pl.DataFrame | None = None

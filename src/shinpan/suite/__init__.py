@@ -1,0 +1,1 @@
+"""The suite file: its model, its loader and the bundled templates."""

@@ -1,0 +1,63 @@
+"""Criteria, with their rubrics and checks."""
+
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeInt
+
+from shinpan.suite.base import Settings
+
+MethodName = Literal["score", "pairwise", "listwise", "errors", "facts", "check"]
+
+
+class Level(Settings):
+    score: int
+    label: str = ""
+    description: str
+    characteristics: tuple[str, ...] = ()
+    """What can be observed in an output at this level."""
+    example: str | None = None
+
+
+class EdgeCase(Settings):
+    situation: str
+    guidance: str
+
+
+class Rubric(Settings):
+    levels: tuple[Level, ...] = ()
+    edge_cases: tuple[EdgeCase, ...] = ()
+    guidelines: tuple[str, ...] = ()
+
+
+class Check(Settings):
+    """A test that needs no model. An output passes when it meets every key that is set."""
+
+    name: str | None = None
+    json_schema: dict[str, Any] | None = None
+    pattern: str | None = None
+    """A regular expression that must match somewhere in the output."""
+    required: tuple[str, ...] = ()
+    forbidden: tuple[str, ...] = ()
+    min_characters: NonNegativeInt | None = None
+    max_characters: NonNegativeInt | None = None
+    min_words: NonNegativeInt | None = None
+    max_words: NonNegativeInt | None = None
+    citations: bool = False
+    """The output must cite a source."""
+
+
+class Criterion(Settings):
+    name: str = Field(min_length=1)
+    description: str = ""
+    weight: float = Field(default=1.0, ge=0)
+    scale: tuple[int, int] = (1, 5)
+    """Lowest and highest score. `errors` is always 0 to 100; `facts` and `check` are 0 to 1."""
+    method: MethodName | None = None
+    """The suite's method by default. A loaded suite has it filled in."""
+    lower_is_better: bool = False
+    rubric: Rubric | None = None
+    """Written out, or the path of a rubric file."""
+    steps: tuple[str, ...] | Literal["auto"] = ()
+    """Evaluation steps. With `auto` the judge writes them once, and the store keeps them."""
+    check: Check | None = None
+    """Makes this a pass/fail criterion that needs no model."""

@@ -1,0 +1,64 @@
+"""The part of a suite that turns judgments into a decision. Recorded judgments need only this."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from shinpan.suite.base import Settings
+from shinpan.suite.criteria import Criterion
+from shinpan.text import Language
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class PositionLimits(Settings):
+    min_consistency: Share | None = None
+    max_fairness: Share | None = None
+
+
+class Gate(Settings):
+    require: Literal["no_regression", "improvement", "nothing"] = "no_regression"
+    """What a candidate must show against the baseline."""
+    margin: Annotated[float, Field(gt=0, le=1)] | None = 0.1
+    """The tolerated loss, as a share of the scale's range. With null, any proven loss fails."""
+    min: dict[str, float] = Field(default_factory=dict)
+    """By criterion, the mean that a system must reach (or stay under, where lower is better)."""
+    min_cases: PositiveInt = 30
+    criteria: tuple[str, ...] = ()
+    """Criteria whose verdicts are gated beside the overall winner."""
+    length_controlled: bool = False
+    """Gate on the length-controlled estimates."""
+    min_consistency: Share = 0.6
+    max_fairness: Share = 0.3
+    tasks: dict[str, PositionLimits] = Field(default_factory=dict)
+    """Position limits of single tasks."""
+    on_inconclusive: Literal["block", "pass"] = "block"
+    """With `pass`, an inconclusive result exits 0 and keeps its label."""
+
+
+class Cascade(Settings):
+    stages: tuple[tuple[str, ...], ...] = ()
+    """Judges by name, cheapest stage first. By default each judge is a stage, in the order listed."""
+    threshold: Share = 0.8
+    """A case goes on to the next stage when confidence is under this."""
+    target_agreement: Share | None = None
+    """Fit the threshold to this agreement with the human labels."""
+
+
+class Rules(Settings):
+    baseline: str | None = None
+    criteria: tuple[Criterion, ...] = ()
+    gate: Gate = Gate()
+    combine: Literal["verdict", "probability"] = "verdict"
+    """How a pair's two orders become one verdict."""
+    tie_band: Annotated[float, Field(ge=0, lt=0.5)] = 0.02
+    """With `combine: probability`, a mean probability this close to one half is a tie."""
+    cascade: Cascade | None = None
+    stop_early: bool = False
+    labels_are_random: bool = False
+    """Declares labels with no `sample` column to be a random sample of the cases."""
+    low_confidence: Share = 0.6
+    """Cases judged with less confidence than this are routed to people."""
+    language: Language = "en"
+    """Of the judge's prompts and reasons, and of the reports."""
+    seed: NonNegativeInt = 0
