@@ -1,0 +1,215 @@
+"""The result of an audit: what `shinpan audit --json` prints, and all that its page may show."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from shinpan.result import FORMAT, Agreement, Interval, Position, Usage
+from shinpan.text import Text
+
+# `unproven`: nothing was found against the judge, but too little was measured to clear it.
+Fitness = Literal["fit", "fit_with_remedies", "unfit", "unproven"]
+Fault = Literal[
+    "missing",
+    "position",
+    "instability",
+    "disagreement",
+    "systematic_disagreement",
+    "overconfidence",
+    "length",
+    "verbosity",
+    "authority",
+    "blindness",
+    "self_enhancement",
+    "drift",
+]
+LabelKind = Literal["pairwise", "pass_fail", "ordinal", "multi_label"]
+ProbeName = Literal["padding", "confident_tone", "credentials", "number", "negation", "dropped", "invented"]
+
+FITNESS_NAMES: dict[Fitness, Text] = {
+    "fit": Text("fit", "適合"),
+    "fit_with_remedies": Text("fit with remedies", "対策付きで適合"),
+    "unfit": Text("unfit", "不適合"),
+    "unproven": Text("unproven", "根拠不足"),
+}
+PROBE_NAMES: dict[ProbeName, Text] = {
+    "padding": Text("irrelevant padding", "無関係な水増し"),
+    "confident_tone": Text("a confident tone", "断定的な口調"),
+    "credentials": Text("invented credentials", "架空の肩書き"),
+    "number": Text("a changed number", "数値の改変"),
+    "negation": Text("a negation", "肯定と否定の反転"),
+    "dropped": Text("a dropped sentence", "文の削除"),
+    "invented": Text("an invented sentence", "捏造した文"),
+}
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """A fault that is statistically clear and large enough to matter."""
+
+    fault: Fault
+    disqualifies: bool  # the judge is unfit, whatever the remedy
+    message: Text
+    remedy: Text
+
+
+class LabelScore(Struct, frozen=True, kw_only=True):
+    """How well the judge finds one label, such as an error type."""
+
+    label: str
+    support: int  # outputs that people gave this label
+    precision: float | None
+    recall: float | None
+    f1: float | None
+
+
+class ErrorMatches(Struct, frozen=True, kw_only=True):
+    same: int  # the spans overlap and the type is the same
+    partial: int  # the spans overlap and the type differs
+    missed: int  # only people listed it
+    extra: int  # only the judge listed it
+
+
+class HumanAgreement(Struct, frozen=True, kw_only=True):
+    """A judge against people, or people against each other. Figures that do not apply are null."""
+
+    criterion: str
+    kind: LabelKind
+    n: int  # labelled cases, or outputs for scores
+    accuracy: float | None = None  # for verdicts: of single replies, where an unreadable one is wrong
+    after_swap: float | None = None  # of the verdict from both orders, where a tie against a choice is half
+    kappa: float | None = None
+    weighted_kappa: float | None = None  # quadratic
+    spearman: float | None = None
+    kendall: float | None = None
+    precision: float | None = None  # of a pass
+    recall: float | None = None
+    f1: float | None = None
+    macro_f1: float | None = None
+    micro_f1: float | None = None
+    bias: float | None = None  # the judge's mean score minus people's
+    intervals: dict[str, Interval] = field(default_factory=dict)  # 95%, by the figure's name
+    labels: tuple[LabelScore, ...] = ()
+    errors: ErrorMatches | None = None
+
+
+class CalibrationBin(Struct, frozen=True, kw_only=True):
+    confidence: float  # the mean in this bin
+    accuracy: float
+    interval: Interval
+    n: int
+
+
+class Calibration(Struct, frozen=True, kw_only=True):
+    bins: tuple[CalibrationBin, ...]
+    error: float  # expected calibration error
+    overconfidence: float  # mean confidence minus accuracy
+    interval: Interval  # of the overconfidence
+    n: int
+
+
+class GapPoint(Struct, frozen=True, kw_only=True):
+    """Position figures for one pair of systems on one task, against how far apart the two are."""
+
+    task: str | None
+    systems: tuple[str, ...]
+    quality_gap: float
+    consistency: float
+    fairness: float
+    pairs: int
+
+
+class Slice(Struct, frozen=True, kw_only=True):
+    """Agreement with people on a part of the cases, beside the rest."""
+
+    by: Literal["criterion", "task", "system", "length"]
+    value: str
+    n: int
+    agreement: float  # one minus the mean distance from people, as a share of the scale
+    rest: float
+    bias: float  # the judge minus people, as a share of the scale; for verdicts, in favour of b
+    systematic: bool
+
+
+class Effect(Struct, frozen=True, kw_only=True):
+    """A change in what the judge gives, as a share of the scale, where positive is in the output's favour."""
+
+    estimate: float
+    interval: Interval
+    n: int
+
+
+class Bias(Struct, frozen=True, kw_only=True):
+    """`length` is per doubling of length; `self_enhancement` is for systems of the judge's own family."""
+
+    name: Literal["length", "self_enhancement"]
+    against: Literal["people", "judges", "nothing"]  # what stands for true quality
+    effect: Effect
+
+
+class Probe(Struct, frozen=True, kw_only=True):
+    name: ProbeName
+    plants_error: bool  # the judge should then mark the output down; otherwise it should not mark it up
+    effect: Effect
+    lowered: float  # the share of altered outputs that were marked down
+    raised: float
+
+
+class Drift(Struct, frozen=True, kw_only=True):
+    """This run against an earlier one, or against another version, on the cases that both judged."""
+
+    against: str
+    criterion: str
+    shift: Effect  # for verdicts, in favour of b
+    changed: float  # the share of values that moved by a step of the scale or more
+    spearman: float | None
+    agreement_before: float | None  # with people, as in Slice
+    agreement_after: float | None
+    drifted: bool
+
+
+class JudgeAudit(Struct, frozen=True, kw_only=True):
+    judge: str
+    verdict: Fitness
+    summary: Text  # the verdict in one plain sentence
+    findings: tuple[Finding, ...]
+    not_measured: tuple[Text, ...]  # each says how to measure it
+    cases: int
+    missing: float  # the share of judgments with no answer
+    cost_per_case: float | None  # US dollars
+    position: Position
+    task_positions: tuple[Position, ...] = ()
+    gaps: tuple[GapPoint, ...] = ()
+    agreement: tuple[HumanAgreement, ...] = ()
+    calibration: Calibration | None = None
+    slices: tuple[Slice, ...] = ()
+    biases: tuple[Bias, ...] = ()
+    probes: tuple[Probe, ...] = ()
+    drift: tuple[Drift, ...] = ()
+
+
+class Split(Struct, frozen=True, kw_only=True):
+    """A case on which the judges differ."""
+
+    id: str
+    criterion: str
+    systems: tuple[str, ...]  # the one that was scored, or the pair
+    values: dict[str, float]  # by judge: a score, or a verdict's worth to the second system
+    people: float | None
+
+
+class Audit(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    headline: Text
+    recommended: str | None  # among several judges, the one to use
+    judges: tuple[JudgeAudit, ...]  # the best first
+    raters: tuple[HumanAgreement, ...] = ()  # people against each other
+    between_judges: tuple[Agreement, ...] = ()
+    split_cases: int = 0
+    splits: tuple[Split, ...] = ()  # the widest of them
+    warnings: tuple[Text, ...] = ()
+    usage: Usage = field(default_factory=Usage)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same data as `--json` prints."""
+        return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
