@@ -93,3 +93,9 @@ class Suite(Rules, CaseSource):
     @property
     def rules(self) -> Rules:
         return Rules(**{name: getattr(self, name) for name in Rules.model_fields})
+
+    @property
+    def methods(self) -> frozenset[MethodName]:
+        return frozenset(criterion.method or self.method for criterion in self.criteria) or frozenset(
+            [self.method]
+        )

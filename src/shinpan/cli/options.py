@@ -1,0 +1,50 @@
+"""Options that several verbs share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shinpan.errors import InputError
+
+SuitePath = Annotated[Path, typer.Argument(metavar="SUITE", help="The suite file.")]
+Out = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Write the reports into this folder.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
+StorePath = Annotated[
+    Path | None,
+    typer.Option("--store", metavar="PATH", help="The store. By default .shinpan beside the suite."),
+]
+Limit = Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="Use only the first N cases.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show calls, tokens and price, and call nothing.")]
+Cases = Annotated[
+    Path | None,
+    typer.Option("--cases", metavar="FILE", help="Further columns to join on id, such as the texts."),
+]
+Labels = Annotated[
+    str | None,
+    typer.Option("--labels", metavar="FILE", help="Human labels: a file, or a column of the case file."),
+]
+LabelsAreRandom = Annotated[
+    bool, typer.Option("--labels-are-random", help="Declare labels with no `sample` column a random sample.")
+]
+Where = Annotated[
+    list[str] | None,
+    typer.Option("--where", metavar="COLUMN=VALUE", help="Keep only these rows. Repeatable."),
+]
+PairBy = Annotated[
+    str | None, typer.Option("--pair-by", metavar="COLUMN", help="Pair systems on this column, not on id.")
+]
+Judges = Annotated[
+    list[str] | None, typer.Option("--judge", metavar="NAME", help="Keep only this judge. Repeatable.")
+]
+Encoding = Annotated[
+    str | None, typer.Option("--encoding", metavar="NAME", help="The file's encoding, such as cp932.")
+]
+
+
+def conditions(where: list[str] | None) -> list[tuple[str, str]]:
+    """`--where` as (column, value) pairs."""
+    for condition in where or ():
+        if "=" not in condition:
+            raise InputError(f"--where {condition}: write it as COLUMN=VALUE, as in --where subset=Natural.")
+    return [(column, value) for column, _, value in (condition.partition("=") for condition in where or ())]

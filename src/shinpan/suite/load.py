@@ -1,0 +1,66 @@
+"""Loading a suite, from its file or from Python."""
+
+from collections.abc import Callable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from shinpan.suite.conflicts import conflicts, judge_conflicts
+from shinpan.suite.judge import Judge
+from shinpan.suite.model import Suite
+from shinpan.suite.problems import Origin, problems_in
+from shinpan.suite.shorthand import full_judge, spelled_out
+from shinpan.suite.yaml_file import parse_yaml, yaml_text
+
+SuiteSource = str | PathLike[str] | Mapping[str, Any] | Suite
+
+
+def load_suite(source: SuiteSource, **overrides: Any) -> Suite:
+    """A valid suite with its defaults filled in. An override replaces a top-level key, unless it is None."""
+    written, origin, folder = _read(source)
+    overrides = {key: value for key, value in overrides.items() if value is not None}
+    if overrides.keys() & {"judge", "judges"}:
+        written = {key: value for key, value in written.items() if key not in ("judge", "judges")}
+    written |= overrides
+    origin = Origin(origin.name, origin.text, single_judge="judge" in written)
+    if "judge" in written and "judges" in written:
+        raise origin.error([(("judge",), "`judges` is set too. Keep one of the two.")])
+    try:
+        suite = Suite.model_validate(spelled_out(written, folder) | {"folder": folder})
+    except ValidationError as error:
+        raise origin.error(problems_in(error, Suite)) from None
+    if problems := list(conflicts(suite)):
+        raise origin.error(problems)
+    return suite
+
+
+def load_judge(source: str | Mapping[str, Any] | Callable[..., Any]) -> Judge:
+    origin = Origin("The judge")
+    try:
+        judge = Judge.model_validate(full_judge(source))
+    except ValidationError as error:
+        raise origin.error(problems_in(error, Judge)) from None
+    if problems := list(judge_conflicts(judge)):
+        raise origin.error(problems)
+    return judge
+
+
+def _read(source: SuiteSource) -> tuple[dict[str, Any], Origin, Path]:
+    if isinstance(source, Suite):
+        return dict(source), Origin(f"The suite '{source.name}'"), source.folder
+    if isinstance(source, Mapping):
+        return dict(source), Origin("The suite"), Path.cwd()
+    path = Path(source)
+    if path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".gz"):
+        raise Origin(str(path)).error(
+            [((), f"this is data, not a suite. Write one with: shinpan init {path}")]
+        )
+    origin = Origin(str(path), yaml_text(path))
+    written = parse_yaml(origin.text, origin.name)
+    if not isinstance(written, dict):
+        raise origin.error(
+            [((), "a suite is YAML keys such as `data` and `judge`. `shinpan init` writes one.")]
+        )
+    return {"name": path.stem} | written, origin, path.absolute().parent

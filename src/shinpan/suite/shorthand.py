@@ -1,0 +1,105 @@
+"""The short ways to write a suite, spelled out in full. What is not understood is left for validation."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from shinpan.suite.criteria import Rubric
+from shinpan.suite.judge import DEFAULT_LOCAL_MODEL
+from shinpan.suite.problems import Origin, problems_in
+from shinpan.suite.yaml_file import parse_yaml, yaml_text
+
+_FIXED_SCALES = {"errors": (0, 100), "facts": (0, 1), "check": (0, 1)}
+
+
+def spelled_out(written: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    full = {key: value for key, value in written.items() if value is not None}
+    if "judge" in full:
+        full["judges"] = [full.pop("judge")]
+    if isinstance(full.get("judges"), list | tuple):
+        full["judges"] = [full_judge(judge) for judge in full["judges"]]
+    if isinstance(full.get("systems"), list | tuple):
+        full["systems"] = {str(name): name for name in full["systems"]}
+    if "cascade" in full:
+        full["cascade"] = _full_cascade(full["cascade"])
+    method = full.get("method", "score")
+    criteria = full.get("criteria") or ([method] if method in ("errors", "facts") else [])
+    if isinstance(criteria, list | tuple):
+        full["criteria"] = [_full_criterion(criterion, method, folder) for criterion in criteria]
+    return full | _located_files(full, folder)
+
+
+def full_judge(written: Any) -> Any:
+    if isinstance(written, str):
+        written = {"model": written}
+    elif callable(written):
+        written = {"function": written}
+    if not isinstance(written, Mapping):
+        return written
+    judge = dict(written)
+    if "function" in judge:
+        judge.setdefault("model", f"python:{getattr(judge['function'], '__name__', 'function')}")
+    if judge.get("model") in ("local", "local:"):
+        judge["model"] = f"local:{DEFAULT_LOCAL_MODEL}"
+    return {"name": judge.get("model", "")} | judge
+
+
+def _full_cascade(written: Any) -> Any:
+    if isinstance(written, bool):
+        return {} if written else None
+    if isinstance(written, Mapping) and isinstance(written.get("stages"), list):
+        return {
+            **written,
+            "stages": [[each] if isinstance(each, str) else each for each in written["stages"]],
+        }
+    return written
+
+
+def _full_criterion(written: Any, suite_method: Any, folder: Path) -> Any:
+    if isinstance(written, str):
+        written = {"name": written}
+    if not isinstance(written, Mapping):
+        return written
+    criterion = dict(written)
+    criterion["method"] = written.get("method") or ("check" if written.get("check") else suite_method)
+    if scale := _FIXED_SCALES.get(str(criterion["method"])):
+        criterion["scale"] = scale
+    if "rubric" in criterion:
+        criterion["rubric"] = _full_rubric(criterion["rubric"], folder)
+    return criterion
+
+
+def _full_rubric(written: Any, folder: Path) -> Any:
+    if isinstance(written, str | Path):
+        is_file = str(written).lower().endswith((".yaml", ".yml", ".json"))
+        return _read_rubric(folder / written) if is_file else {"guidelines": [written]}
+    if isinstance(written, Mapping) and written and all(str(key).isdecimal() for key in written):
+        return {"levels": [{"score": score, "description": text} for score, text in written.items()]}
+    return written
+
+
+def _read_rubric(path: Path) -> Rubric:
+    origin = Origin(str(path), yaml_text(path))
+    written = parse_yaml(origin.text, origin.name)
+    try:
+        return Rubric.model_validate(
+            _full_rubric(written, path.parent) if isinstance(written, dict) else written
+        )
+    except ValidationError as error:
+        raise origin.error(problems_in(error, Rubric)) from None
+
+
+def _located_files(full: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    def locate(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {str(key): locate(each) for key, each in value.items()}
+        return folder / Path(value).expanduser() if isinstance(value, str | Path) else value
+
+    files = {key: locate(full[key]) for key in ("data", "prompts") if key in full}
+    labels = full.get("labels")
+    # Labels without a file's suffix are a column of the data.
+    if isinstance(labels, str | Path) and Path(labels).suffix:
+        files["labels"] = locate(labels)
+    return files
