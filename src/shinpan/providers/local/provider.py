@@ -1,0 +1,95 @@
+"""Carries requests from the event loop to the thread that runs the model."""
+
+import asyncio
+import contextlib
+import queue
+import threading
+from collections.abc import AsyncIterator
+from concurrent.futures import Future, InvalidStateError
+from importlib.util import find_spec
+
+from shinpan.calls import Failure, Outcome, Request
+from shinpan.errors import InputError, missing_extra
+from shinpan.suite.judge import Judge
+
+_GATHER_SECONDS = 0.02  # requests that are sent together get this long to join one batch
+_STOP_SECONDS = 3  # the model stops within one layer; a download is left to be resumed
+
+Job = tuple[Request, Future[Outcome]]
+
+
+def check_ready(judge: Judge) -> None:
+    if not all(find_spec(name) for name in ("llguidance", "torch", "transformers")):
+        raise missing_extra(f"The judge '{judge.model}'", "local")
+    for key in ("base_url", "parameters"):
+        if getattr(judge, key):
+            raise InputError(
+                f"The judge '{judge.model}' runs in this process and takes no `{key}`. "
+                "Remove the key, or use `openai:` for a model behind a server."
+            )
+
+
+class LocalProvider:
+    """Answers whatever has queued up as one batch. The model is loaded by the first request.
+
+    `judge.timeout` does not apply: `max_tokens` bounds the work, and a retry would only repeat it.
+    """
+
+    def __init__(self, model_name: str) -> None:
+        self._model_name = model_name
+        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._work, name="shinpan-local", daemon=True)
+        self._thread.start()
+
+    async def send(self, request: Request) -> Outcome:
+        future: Future[Outcome] = Future()
+        self._jobs.put((request, future))
+        return await asyncio.wrap_future(future)
+
+    async def close(self) -> None:
+        self._closed.set()
+        self._jobs.put(None)
+        await asyncio.to_thread(self._thread.join, _STOP_SECONDS)
+
+    def _work(self) -> None:
+        while (first := self._jobs.get()) and not self._closed.wait(_GATHER_SECONDS):
+            queued = [first, *(self._jobs.get() for _ in range(self._jobs.qsize()))]
+            jobs = [job for job in queued if job and not job[1].cancelled()]
+            self._answer(jobs)
+
+    def _answer(self, jobs: list[Job]) -> None:
+        try:
+            from shinpan.providers.local.loading import load_model
+
+            model = load_model(self._model_name)
+        except Exception as error:
+            message = (
+                f"Cannot load '{self._model_name}' from a folder or the Hugging Face Hub. {_brief(error)}"
+            )
+            _settle(jobs, Failure("unknown_model", message))
+            return
+        try:
+            for index, outcome in model.answer([request for request, _ in jobs], self._closed):
+                _settle([jobs[index]], outcome)
+        except Exception as error:  # such as running out of memory
+            _settle(jobs, Failure("server_error", _brief(error)))
+
+
+def _settle(jobs: list[Job], outcome: Outcome) -> None:
+    for _, future in jobs:
+        with contextlib.suppress(InvalidStateError):  # answered already, or cancelled
+            future.set_result(outcome)
+
+
+def _brief(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"[:300]
+
+
+@contextlib.asynccontextmanager
+async def connect(judge: Judge) -> AsyncIterator[LocalProvider]:
+    provider = LocalProvider(judge.model_name)
+    try:
+        yield provider
+    finally:
+        await provider.close()
