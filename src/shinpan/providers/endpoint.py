@@ -1,0 +1,98 @@
+"""Where a judge's server is, and what proves who is calling."""
+
+import base64
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from urllib.parse import quote
+
+from yarl import URL
+
+from shinpan.errors import InputError
+from shinpan.providers.secrets import SECRET_NAME
+from shinpan.suite.judge import Judge
+
+Headers = dict[str, str]
+KeyHeaders = Mapping[str, tuple[str, str]]  # by environment variable: the header, and its value's prefix
+BEARER = ("Authorization", "Bearer ")
+
+
+class NoCredentials(Exception):
+    """A request could not be signed."""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    base: URL  # with no user or password
+    headers: Headers = field(repr=False)
+    secrets: tuple[str, ...] = field(repr=False)
+    sign: Callable[[URL, bytes], Headers] | None = None
+
+    def url(self, path: str) -> URL:
+        """The URL of an encoded path below the base. The base's query is kept."""
+        return self.base.with_path(self.base.raw_path.rstrip("/") + path, encoded=True, keep_query=True)
+
+    def without_suffix(self, suffix: str) -> "Endpoint":
+        """For servers whose address people write both with and without a version."""
+        path = self.base.raw_path.rstrip("/").removesuffix(suffix)
+        return replace(self, base=self.base.with_path(path, encoded=True, keep_query=True))
+
+    def with_headers(self, headers: Headers) -> "Endpoint":
+        return replace(self, headers=self.headers | headers)
+
+
+def path_part(text: str) -> str:
+    return quote(text, safe="")
+
+
+def find_endpoint(judge: Judge, default_url: str, keys: KeyHeaders, *, needs_key: bool = True) -> Endpoint:
+    """The judge's own server, which needs no key, or else the provider's."""
+    url = _checked_url(judge, default_url if judge.base_url is None else judge.base_url)
+    if judge.api_key_env:
+        keys = {judge.api_key_env: next(iter(keys.values()))}
+    headers, secrets = _url_credentials(url)
+    variable = next((name for name in keys if os.environ.get(name, "").strip()), None)
+    if variable:
+        (header, prefix), key = keys[variable], _checked_key(variable)
+        headers, secrets = {header: prefix + key} | headers, [key, *secrets]
+    elif judge.api_key_env:
+        # The name is not shown: people paste the key itself here.
+        raise InputError(
+            f"The `api_key_env` of the judge {judge.model} names no environment variable that is set. "
+            "It takes the name of a variable, not a key."
+        )
+    elif needs_key and judge.base_url is None:
+        raise InputError(
+            f"The judge {judge.model} needs an API key. Set {' or '.join(keys)}, "
+            "or give the judge a `base_url` for a server of your own."
+        )
+    return Endpoint(url.with_user(None), headers, tuple(secrets))
+
+
+def _checked_url(judge: Judge, text: str) -> URL:
+    try:
+        url = URL(text.strip())
+        usable = url.scheme in ("http", "https") and url.host and url.port
+    except ValueError:
+        usable = False
+    if not usable:
+        raise InputError(
+            f"The `base_url` of the judge {judge.model} is {'not a web address' if text.strip() else 'empty'}. "
+            "Write it in full, as in http://127.0.0.1:8000/v1."
+        )
+    return url
+
+
+def _checked_key(variable: str) -> str:
+    key = os.environ[variable].strip()
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"The key in {variable} holds a character that no key has. Copy it again.")
+    return key
+
+
+def _url_credentials(url: URL) -> tuple[Headers, list[str]]:
+    secrets = [value for name, value in url.query.items() if SECRET_NAME.search(name)]
+    if not (url.user or url.password):
+        return {}, secrets
+    basic = base64.b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
+    return {"Authorization": f"Basic {basic}"}, [*secrets, basic, url.password or url.user or ""]

@@ -1,0 +1,126 @@
+"""Gemini's generateContent."""
+
+import msgspec
+from msgspec import Raw, Struct, field
+from msgspec.structs import replace
+
+from shinpan.calls import Cause, Failure, Outcome, Reply, Request, Tokens, may_be_answer
+from shinpan.providers.endpoint import Endpoint, find_endpoint, path_part
+from shinpan.providers.logprobs import choice
+from shinpan.providers.step_downs import Steps
+from shinpan.providers.wire import Body, Wire, given, unfinished
+from shinpan.suite.judge import Judge
+
+_KEYS = dict.fromkeys(["GOOGLE_API_KEY", "GEMINI_API_KEY"], ("x-goog-api-key", ""))
+_FILTERS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
+_ENDINGS: dict[str, Cause] = {
+    **dict.fromkeys(_FILTERS, "filtered"),
+    "ESCALATION": "filtered",
+    "MAX_TOKENS": "truncated",
+    "CONTINUATION": "truncated",
+}
+
+
+def endpoint(judge: Judge) -> Endpoint:
+    return find_endpoint(judge, "https://generativelanguage.googleapis.com", _KEYS).without_suffix("/v1beta")
+
+
+def path(judge: Judge) -> str:
+    return f"/v1beta/models/{path_part(judge.model_name.removeprefix('models/'))}:generateContent"
+
+
+def body(request: Request, steps: Steps) -> Body:
+    config = given(temperature=request.temperature, maxOutputTokens=request.max_tokens)
+    if request.top_logprobs:
+        config |= {"responseLogprobs": True, "logprobs": request.top_logprobs}
+    if request.schema:
+        config |= {"responseMimeType": "application/json", "responseJsonSchema": Raw(request.schema)}
+    return given(
+        contents=[_content(request.case_text)],
+        systemInstruction=_content(request.instructions) if request.instructions else None,
+        generationConfig=config,
+    )
+
+
+def _content(text: str) -> Body:
+    return {"role": "user", "parts": [{"text": text}]}
+
+
+class _Part(Struct):
+    text: str = ""
+    thought: bool = False
+
+
+class _Content(Struct):
+    parts: tuple[_Part, ...] = ()
+
+
+class _Token(Struct, rename="camel"):
+    token: str = ""
+    log_probability: float = 0.0  # protobuf leaves out a zero
+
+
+class _Alternatives(Struct):
+    candidates: tuple[_Token, ...] = ()
+
+
+class _Logprobs(Struct, rename="camel"):
+    chosen_candidates: tuple[_Token, ...] = ()
+    top_candidates: tuple[Raw, ...] = ()
+
+
+class _Candidate(Struct, rename="camel"):
+    content: _Content = field(default_factory=_Content)
+    finish_reason: str | None = None
+    logprobs_result: _Logprobs | None = None
+
+
+class _Usage(Struct, rename="camel"):
+    prompt_token_count: int = 0
+    cached_content_token_count: int = 0
+    candidates_token_count: int = 0
+    thoughts_token_count: int = 0
+
+
+class _Feedback(Struct, rename="camel"):
+    block_reason: str | None = None
+
+
+class _Response(Struct, rename="camel"):
+    candidates: tuple[_Candidate, ...] = ()
+    prompt_feedback: _Feedback = field(default_factory=_Feedback)
+    usage_metadata: _Usage = field(default_factory=_Usage)
+    model_version: str | None = None
+
+
+def read(content: bytes) -> Outcome:
+    response = msgspec.json.decode(content, type=_Response)
+    usage = response.usage_metadata
+    tokens = Tokens(
+        input=usage.prompt_token_count,
+        output=usage.candidates_token_count + usage.thoughts_token_count,
+        cache_read=usage.cached_content_token_count,
+        reasoning=usage.thoughts_token_count,
+    )
+    if blocked := response.prompt_feedback.block_reason:
+        return Failure("filtered", f"The prompt was blocked for {blocked!r:.80}.", tokens=tokens)
+    candidate = next(iter(response.candidates), _Candidate())
+    if candidate.finish_reason != "STOP":
+        return unfinished(candidate.finish_reason, _ENDINGS, tokens)
+    text = "".join(part.text for part in candidate.content.parts if not part.thought)
+    reply = Reply(text=text, tokens=tokens, served_by=response.model_version)
+    return _with_logprobs(reply, candidate.logprobs_result) if candidate.logprobs_result else reply
+
+
+def _with_logprobs(reply: Reply, logprobs: _Logprobs) -> Reply:
+    spelled = bytearray()
+    choices = []
+    for chosen, top in zip(logprobs.chosen_candidates, logprobs.top_candidates, strict=False):
+        if may_be_answer(chosen.token):
+            weighed = (chosen, *msgspec.json.decode(top, type=_Alternatives).candidates)
+            choices.append(choice(len(spelled), ((one.token, one.log_probability) for one in weighed)))
+        spelled.extend(chosen.token.encode())
+    return replace(reply, spelled=bytes(spelled) or None, choices=tuple(choices))
+
+
+WIRE = Wire(endpoint, path, body, read, "GOOGLE_GEMINI_BASE_URL")

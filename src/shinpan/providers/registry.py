@@ -1,0 +1,79 @@
+"""From a judge to its provider. Each provider's module is imported when it is first used."""
+
+import functools
+import importlib
+import os
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import TYPE_CHECKING
+
+from shinpan.errors import InputError, choices_hint
+from shinpan.providers import function
+from shinpan.providers.base import Provider
+from shinpan.providers.step_downs import STEP_DOWNS, SteppingDown, Steps
+from shinpan.suite.judge import PROVIDERS, Judge
+from shinpan.text import Text
+
+if TYPE_CHECKING:
+    from shinpan.providers.wire import Wire
+
+_IN_PROCESS = ("local", "python")
+
+
+def wire_of(judge: Judge) -> "Wire":
+    if judge.provider not in PROVIDERS:
+        raise InputError(f"Unknown provider '{judge.provider}'. {choices_hint(judge.provider, PROVIDERS)}")
+    if not judge.model_name:
+        raise InputError(f"The judge '{judge.model}' names no model. Write it as {judge.provider}:MODEL.")
+    wire: Wire = importlib.import_module(f"shinpan.providers.{judge.provider}").WIRE
+    return wire
+
+
+def with_server(judge: Judge) -> Judge:
+    """The judge with the server that the environment names, if any, as its `base_url`.
+
+    Requests should be planned from this judge, so that two servers' replies are never stored as one's.
+    """
+    if judge.base_url is not None or judge.provider in _IN_PROCESS:
+        return judge
+    return judge.model_copy(update={"base_url": os.environ.get(wire_of(judge).url_variable)})
+
+
+def check_ready(judge: Judge) -> None:
+    """Raise InputError for an absent key or extra, or a wrong URL. It calls nothing."""
+    if judge.provider == "local":
+        from shinpan.providers import local
+
+        local.check_ready(judge)
+    elif judge.provider == "python":
+        function.function_of(judge)
+    else:
+        wire_of(judge).endpoint(with_server(judge))
+
+
+def connect(judge: Judge, step_downs: Steps = frozenset()) -> AbstractAsyncContextManager[Provider]:
+    """`step_downs` are those of earlier replies from this judge."""
+    if judge.provider == "local":
+        from shinpan.providers import local
+
+        return local.connect(judge)
+    if judge.provider == "python":
+        return function.connect(judge)
+    return _connect_wire(with_server(judge), step_downs)
+
+
+@asynccontextmanager
+async def _connect_wire(judge: Judge, step_downs: Steps) -> AsyncIterator[Provider]:
+    from shinpan.providers.connection import open_connection
+
+    wire = wire_of(judge)
+    endpoint = wire.endpoint(judge)
+    if judge.provider == "anthropic" and judge.temperature is not None:
+        step_downs |= {"no_temperature"}  # its API has none, and a user who set one should hear of it
+    async with open_connection(endpoint, judge.timeout) as connection:
+        post = functools.partial(connection.call, endpoint.url(wire.path(judge)), wire.read)
+        yield SteppingDown(wire.encode, post, step_downs.intersection(STEP_DOWNS))
+
+
+def describe_step_down(name: str) -> Text:
+    return STEP_DOWNS[name].description if name in STEP_DOWNS else Text(name, name)
