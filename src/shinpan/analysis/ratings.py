@@ -1,0 +1,145 @@
+"""Scores and verdicts in one shape, so that a judge can be set beside people or another judge.
+
+A rating is one judge's value for one subject, after repeats and orders: an output's score, or a verdict's
+worth to `system` against its `rival`. `worth` is the same from 0 to 1, where more is better.
+"""
+
+import polars as pl
+
+from shinpan.analysis.case_values import WORTH_TO_B, score_values, verdict_values
+from shinpan.analysis.ranks import ranks_as_verdicts
+from shinpan.judgments import OVERALL
+from shinpan.suite.rules import Rules
+
+SUBJECT = ["kind", "id", "criterion", "system", "rival"]
+STEP = 0.25  # of the worth: one point on a scale from 1 to 5
+
+IS_VERDICT = pl.col("kind") == "verdict"
+_DISTANCE = (pl.col("worth") - pl.col("true_worth")).abs()
+CLOSENESS = 1 - _DISTANCE
+# A tie against a choice is half right. A score is right when it rounds to the same step.
+HIT = pl.when(IS_VERDICT).then(CLOSENESS).otherwise((_DISTANCE <= STEP / 2).cast(pl.Float64))
+
+_SHARED = ["judge", *SUBJECT, "value", "confidence", "task", "group", "length"]
+
+
+def judged_rows(table: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+    """What judges said, as scores and verdicts, with every pair of systems the same way round."""
+    rows = table.filter(pl.col("judge").is_not_null())
+    ranked = rows.filter(kind="rank")["system"]
+    if len(ranked):
+        rows = ranks_as_verdicts(rows, rules.baseline or min(ranked))
+    a, b = pl.col("system_a"), pl.col("system_b")
+    backwards = b.eq_missing(rules.baseline) | (a.ne_missing(rules.baseline) & (a > b))
+    turned = {
+        "system_a": b,
+        "system_b": a,
+        "length_a": pl.col("length_b"),
+        "length_b": pl.col("length_a"),
+        "order": pl.col("order").str.reverse(),
+        "winner": pl.col("winner").replace({"a": "b", "b": "a"}),
+        "probability": 1 - pl.col("probability"),
+    }
+    return rows.with_columns(
+        pl.when(IS_VERDICT & backwards).then(value).otherwise(name).alias(name)
+        for name, value in turned.items()
+    )
+
+
+def judge_ratings(table: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+    """One row per judge and subject, sorted. A missing rating has no value."""
+    rows = judged_rows(table, rules)
+    scored = rows.filter(kind="score")
+    scores = (
+        score_values(scored)
+        .with_columns(kind=pl.lit("score"), rival=pl.lit(""))
+        .select(_SHARED)
+        .join(_scales(scored, rules), on=["judge", "criterion"])
+    )
+    verdicts = (
+        verdict_values(rows.filter(IS_VERDICT), rules)
+        .with_columns(kind=pl.lit("verdict"), system="system_b", rival="system_a", length="length_b")
+        .select(*_SHARED, "flipped", rival_length="length_a", worst=0.0, best=1.0)
+    )
+    ratings = pl.concat([scores, verdicts], how="diagonal_relaxed")
+    return ratings.with_columns(worth=_worth("value")).sort("judge", *SUBJECT)
+
+
+def people_ratings(labels: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+    """Labels as ratings. Routed ones are left out: they are the judge's hardest cases, not typical ones."""
+    usable = labels.filter(pl.col("sample").ne_missing("routed")).with_columns(pl.col("judge").fill_null(""))
+    return judge_ratings(usable, Rules(baseline=rules.baseline)).drop_nulls("value")
+
+
+def beside(ratings: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+    """Each rating with each of the others' for the same subject, as `rater`, `truth` and `true_worth`."""
+    theirs = others.select(*SUBJECT, rater="judge", truth="value")
+    return ratings.join(theirs, on=SUBJECT, maintain_order="left_right").with_columns(
+        true_worth=_worth("truth")
+    )
+
+
+def against_people(ratings: pl.DataFrame, labels: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+    """One row per judge, subject and rater. A judge that only scores is held to preferences by its scores."""
+    criteria = ratings["criterion"].unique()
+    if len(criteria) == 1:
+        labels = labels.with_columns(pl.col("criterion").replace(OVERALL, criteria[0]))
+    people = people_ratings(labels, rules)
+    implied = _implied_verdicts(
+        ratings, people.filter(IS_VERDICT).select(SUBJECT).unique().sort(SUBJECT), rules
+    )
+    return beside(pl.concat([ratings, implied], how="diagonal_relaxed"), people)
+
+
+def single_replies(table: pl.DataFrame, rules: Rules, labelled: pl.DataFrame) -> pl.DataFrame:
+    """`labelled`, with a row for each reply of a pairwise judge, unreadable ones too, and whole scores."""
+    replies = judged_rows(table, rules).filter(IS_VERDICT)
+    keys = ["judge", *SUBJECT]
+    replies = replies.with_columns(system="system_b", rival="system_a").select(*keys, value=WORTH_TO_B)
+    return pl.concat(
+        [
+            labelled.drop("value").join(replies, on=keys).select(labelled.columns),
+            whole(labelled.join(replies, on=keys, how="anti").drop_nulls("value")),
+        ]
+    )
+
+
+def whole(pairs: pl.DataFrame) -> pl.DataFrame:
+    """Values as choices that can be equal: whole scores, and a win, a tie or a loss."""
+    return pairs.with_columns(
+        pl.when(IS_VERDICT).then((value - 0.5).sign() / 2 + 0.5).otherwise((value + 0.5).floor()).alias(name)
+        for name, value in (("value", pl.col("value")), ("truth", pl.col("truth")))
+    )
+
+
+def _worth(column: str) -> pl.Expr:
+    return (pl.col(column) - pl.col("worst")) / (pl.col("best") - pl.col("worst"))
+
+
+def _scales(scored: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+    low, high = pl.col("scale_min").min(), pl.col("scale_max").max()
+    reverse = pl.col("criterion").first().is_in([c.name for c in rules.criteria if c.lower_is_better])
+    return scored.group_by("judge", "criterion").agg(
+        worst=pl.when(reverse).then(high).otherwise(low), best=pl.when(reverse).then(low).otherwise(high)
+    )
+
+
+def _implied_verdicts(ratings: pl.DataFrame, pairs: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+    """For each of `pairs`, the verdict of a judge that gave none: the output that it scored higher wins."""
+    scores = ratings.filter(~IS_VERDICT & ~IS_VERDICT.any().over("judge")).drop_nulls("value")
+    weight = pl.col("criterion").replace_strict({c.name: c.weight for c in rules.criteria}, default=1.0)
+    overall = (
+        scores.filter(~(pl.col("criterion") == OVERALL).any().over("judge"))
+        .group_by("judge", "id", "system", maintain_order=True)
+        .agg(pl.col("task", "group", "length").first(), worth=(pl.col("worth") * weight).sum() / weight.sum())
+        .with_columns(criterion=pl.lit(OVERALL))
+    )
+    outputs = pl.concat([overall, scores.select(overall.columns)])
+    rivals = outputs.select("judge", "id", "criterion", rival="system", rival_length="length", bar="worth")
+    verdict = (pl.col("worth") - pl.col("bar")).round(9).sign() / 2 + 0.5
+    return (
+        pairs.join(outputs, on=["id", "criterion", "system"], maintain_order="left_right")
+        .join(rivals, on=["judge", "id", "criterion", "rival"], maintain_order="left")
+        .with_columns(value=verdict, worth=verdict, worst=0.0, best=1.0)
+        .drop("bar")
+    )
