@@ -1,0 +1,129 @@
+"""The executor that sends calls one by one, with retries, as fast as each judge's throttle allows."""
+
+import asyncio
+import heapq
+import itertools
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+
+from shinpan.calls import FATAL_CAUSES, Failure, Request
+from shinpan.execution.executor import Deliver, Executor
+from shinpan.execution.throttle import Call, Throttle
+from shinpan.providers.base import Provider
+from shinpan.suite.judge import Judge
+
+Connect = Callable[[Judge], AbstractAsyncContextManager[Provider]]
+
+_GRACE_SECONDS = 3  # after a fatal failure, for calls in flight, which may be paid for already
+
+
+@asynccontextmanager
+async def open_scheduler(connect: Connect) -> AsyncIterator[Executor]:
+    async with AsyncExitStack() as connections:
+        yield _Scheduler(connect, connections)
+
+
+class _Scheduler:
+    """Connects to a judge when it is first needed, and keeps what it learned of it between rounds."""
+
+    def __init__(self, connect: Connect, connections: AsyncExitStack) -> None:
+        self._connect = connect
+        self._connections = connections
+        self._connecting = asyncio.Lock()
+        self._judges: dict[str, tuple[Provider, Throttle]] = {}
+
+    async def execute(self, judge: Judge, requests: Iterator[Request], deliver: Deliver) -> None:
+        async with self._connecting:
+            if judge.name not in self._judges:
+                provider = await self._connections.enter_async_context(self._connect(judge))
+                self._judges[judge.name] = provider, Throttle(judge)
+        await _Round(*self._judges[judge.name], requests, deliver).run()
+
+
+class _Round:
+    """A call that backs off waits in a heap and holds no slot, so it holds up no other call."""
+
+    def __init__(
+        self, provider: Provider, throttle: Throttle, requests: Iterator[Request], deliver: Deliver
+    ) -> None:
+        self._provider = provider
+        self._throttle = throttle
+        self._requests: Iterator[Request] | None = requests
+        self._deliver = deliver
+        self._now = asyncio.get_running_loop().time
+        self._in_flight: dict[asyncio.Task[None], Call] = {}
+        self._backing_off: list[tuple[float, int, Call]] = []  # a heap, by when each is due
+        self._order = itertools.count()
+        self._fatal: Failure | None = None
+        self._crashed: asyncio.Task[None] | None = None
+
+    async def run(self) -> None:
+        try:
+            while self._has_work() and not self._fatal and not self._crashed:
+                if call := self._next_call():
+                    self._start(call)
+                elif self._has_work():
+                    await self._wait_for_change()
+            if self._fatal:
+                await self._give_up(self._fatal)
+            if self._crashed:
+                self._crashed.result()
+        finally:
+            await self._cancel_in_flight()
+
+    def _has_work(self) -> bool:
+        return bool(self._requests is not None or self._in_flight or self._backing_off)
+
+    def _next_call(self) -> Call | None:
+        if not self._throttle.has_slot():
+            return None
+        if self._backing_off and self._backing_off[0][0] <= self._now():
+            return heapq.heappop(self._backing_off)[-1]
+        if self._requests is not None and self._throttle.wants_more():
+            if request := next(self._requests, None):
+                return Call(request)
+            self._requests = None
+        return None
+
+    def _start(self, call: Call) -> None:
+        self._throttle.start(call)
+        task = asyncio.create_task(self._attempt(call))
+        self._in_flight[task] = call
+        task.add_done_callback(self._ended)
+
+    async def _attempt(self, call: Call) -> None:
+        outcome = await self._provider.send(call.request)
+        delay = self._throttle.finish(call, outcome)
+        if delay is not None:
+            heapq.heappush(self._backing_off, (self._now() + delay, next(self._order), call))
+            return
+        if isinstance(outcome, Failure) and outcome.cause in FATAL_CAUSES:
+            self._fatal = outcome
+        self._deliver(call.request, outcome)
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        del self._in_flight[task]
+        if not task.cancelled() and task.exception():
+            self._crashed = task
+        self._throttle.changed.set()
+
+    async def _wait_for_change(self) -> None:
+        now = self._now()
+        times = [self._throttle.next_start, *(due for due, _, _ in self._backing_off[:1])]
+        self._throttle.changed.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(min((time for time in times if time > now), default=None)):
+                await self._throttle.changed.wait()
+
+    async def _give_up(self, fatal: Failure) -> None:
+        if self._in_flight:
+            await asyncio.wait(self._in_flight, timeout=_GRACE_SECONDS)
+        unanswered = [call for task, call in self._in_flight.items() if not task.done()]
+        await self._cancel_in_flight()
+        for call in unanswered + [call for _, _, call in self._backing_off]:
+            self._deliver(call.request, Failure(fatal.cause, fatal.message))
+
+    async def _cancel_in_flight(self) -> None:
+        for task in self._in_flight:
+            task.cancel()
+        await asyncio.gather(*self._in_flight, return_exceptions=True)

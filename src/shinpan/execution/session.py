@@ -1,0 +1,56 @@
+"""The way in: opens a run's calls on the executor that its suite names."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+
+from shinpan.calls import Tokens
+from shinpan.errors import InputError
+from shinpan.execution.answers import Calls
+from shinpan.execution.executor import Executor
+from shinpan.execution.ledger import Ledger
+from shinpan.execution.prices import price_of_tokens
+from shinpan.execution.scheduler import open_scheduler
+from shinpan.execution.step_downs import recall_step_downs
+from shinpan.providers.registry import connect
+from shinpan.store.database import Store
+from shinpan.suite.model import Suite
+
+__all__ = ["Calls", "check_execution", "open_calls"]
+
+_PROVIDERS_OF = {"batch": ("openai", "anthropic"), "aws": ("bedrock",)}
+
+
+@asynccontextmanager
+async def open_calls(
+    suite: Suite, store: Store, *, executor: Executor | None = None, fresh: bool = False
+) -> AsyncIterator[Calls]:
+    """With `fresh`, stored replies are neither read nor written."""
+    async with nullcontext(executor) if executor else _open_executor(suite, store) as opened:
+        yield Calls(opened, store, Ledger(suite.budget, batched=suite.executor == "batch"), fresh=fresh)
+
+
+def check_execution(suite: Suite) -> None:
+    """Refuse settings that cannot work together, before anything is paid for."""
+    providers = _PROVIDERS_OF.get(suite.executor)
+    for judge in suite.judges:
+        if providers and judge.provider not in providers:
+            raise InputError(
+                f"The {suite.executor} executor cannot run the judge '{judge.name}': it takes only "
+                f"{' and '.join(f'{name}:' for name in providers)} models. Use `--executor local`."
+            )
+        if suite.budget.cost is not None and price_of_tokens(judge, Tokens()) is None:
+            raise InputError(
+                f"`budget.cost` cannot be kept, because the price of the judge '{judge.name}' is unknown. "
+                "Give the judge a `price: {input: ..., output: ...}` in US dollars per million tokens, "
+                "or use `budget.calls`."
+            )
+
+
+def _open_executor(suite: Suite, store: Store) -> AbstractAsyncContextManager[Executor]:
+    if suite.executor == "batch":
+        from shinpan.execution.batch import open_executor
+
+        return open_executor(suite, store)
+    if suite.executor == "aws":
+        raise InputError("The aws executor serves `shinpan run` only. Use `--executor local` here.")
+    return open_scheduler(lambda judge: connect(judge, recall_step_downs(store, judge)))

@@ -1,0 +1,130 @@
+"""How hard one judge may be driven: the limits that its settings state, and those its 429s reveal."""
+
+import asyncio
+import random
+from dataclasses import dataclass
+
+from shinpan.calls import RETRIED_CAUSES, Failure, Outcome, Request
+from shinpan.execution.cost import likely_tokens
+from shinpan.execution.outage import OUTAGE_LENGTH
+from shinpan.suite.judge import Judge
+
+FIRST_BACKOFF = 0.5  # seconds; it doubles with each retry
+_LONGEST_BACKOFF = 30
+_LONGEST_RETRY_AFTER = 120  # a call that is told to wait longer is given up
+_SHRINK = 0.8
+
+
+@dataclass(slots=True)
+class Call:
+    """A request on its way through the attempts it needs."""
+
+    request: Request
+    started: float = 0.0  # the latest attempt, on the event loop's clock
+    faults: int = 0
+    throttles: int = 0  # 429s since the judge last answered anything
+    answers_seen: int = 0
+    failure: Failure | None = None  # of the latest attempt
+    paced_tokens: int = 0
+
+
+class Throttle:
+    """The window of calls in flight shrinks on a 429, and grows back by one for each window of answers."""
+
+    def __init__(self, judge: Judge) -> None:
+        self.changed = asyncio.Event()
+        self.next_start = 0.0
+        self._judge = judge
+        self._now = asyncio.get_running_loop().time
+        self._window = float(judge.concurrency)
+        self._shrunk_at = -1.0
+        self._in_flight = 0
+        self._answers = 0
+        self._unfinished = 0
+        self._throttled = 0  # calls that wait after a 429
+        self._suspects = 0  # calls that began to fail since the last answer
+        self._out_of_patience = False
+
+    def has_slot(self) -> bool:
+        return self._in_flight < int(self._window) and self._now() >= self.next_start
+
+    def wants_more(self) -> bool:
+        """New requests wait while many are throttled, and while it is open whether the judge is down."""
+        return self._throttled < self._judge.concurrency and self._suspects < OUTAGE_LENGTH
+
+    def start(self, call: Call) -> None:
+        self._in_flight += 1
+        self._unfinished += call.failure is None
+        self._throttled -= _is_throttle(call.failure)
+        call.started = self._now()
+        if self._judge.tokens_per_minute:
+            likely = likely_tokens(call.request)
+            call.paced_tokens = likely.input + likely.output
+        if gap := self._gap(call.paced_tokens):
+            # A timer fires a little late; making up for that keeps the pace at the stated limit.
+            self.next_start = max(self.next_start, call.started - 0.02) + gap
+
+    def finish(self, call: Call, outcome: Outcome) -> float | None:
+        """Seconds until the call's next attempt, or None where this outcome is final."""
+        self._in_flight -= 1
+        self.changed.set()
+        if used := outcome.tokens.input + outcome.tokens.output:
+            self.next_start += self._gap(used) - self._gap(call.paced_tokens)
+        if isinstance(outcome, Failure) and outcome.cause in RETRIED_CAUSES:
+            self._suspects += call.failure is None
+            call.failure = outcome
+            delay = self._after_throttle(call) if _is_throttle(outcome) else self._after_fault(call)
+        else:
+            self._after_answer()
+            delay = None
+        if delay is None:
+            self._unfinished -= 1
+            if not self._unfinished:
+                self._suspects = 0
+        return delay
+
+    def _gap(self, tokens: int) -> float:
+        requests_limit, tokens_limit = self._judge.requests_per_minute, self._judge.tokens_per_minute
+        return 60 * max(
+            1 / requests_limit if requests_limit else 0, tokens / tokens_limit if tokens_limit else 0
+        )
+
+    def _after_answer(self) -> None:
+        self._answers += 1
+        self._suspects = 0
+        self._out_of_patience = False
+        self._window = min(self._judge.concurrency, self._window + 1 / self._window)
+
+    def _after_fault(self, call: Call) -> float | None:
+        call.faults += 1
+        return _backoff(call, call.faults, self._judge.retries)
+
+    def _after_throttle(self, call: Call) -> float | None:
+        """A 429 uses up no retry while the judge answers other calls: this call's turn will come."""
+        if call.started > self._shrunk_at:  # the rest of a burst says nothing new
+            self._window = max(1.0, self._window * _SHRINK)
+            self._shrunk_at = self._now()
+        call.throttles = 1 if call.answers_seen < self._answers else call.throttles + 1
+        call.answers_seen = self._answers
+        # With no word on when to come back, twice the retries outlast a limit that resets each minute.
+        allowed = self._judge.retries * (2 if _retry_after(call) is None else 1)
+        delay = _backoff(call, call.throttles, 0 if self._out_of_patience else allowed)
+        self._out_of_patience = delay is None
+        self._throttled += delay is not None
+        return delay
+
+
+def _backoff(call: Call, attempts: int, allowed: int) -> float | None:
+    asked = _retry_after(call) or 0
+    if attempts > allowed or asked > _LONGEST_RETRY_AFTER:
+        return None
+    backoff: float = min(_LONGEST_BACKOFF, FIRST_BACKOFF * 2 ** (attempts - 1))
+    return max(asked, backoff * 0.75) + random.uniform(0, backoff / 2)
+
+
+def _retry_after(call: Call) -> float | None:
+    return call.failure.retry_after if call.failure else None
+
+
+def _is_throttle(failure: Failure | None) -> bool:
+    return failure is not None and failure.cause == "rate_limited"

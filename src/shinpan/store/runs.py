@@ -1,0 +1,96 @@
+"""Finished runs, kept as JSON and Parquet so that later releases can read them."""
+
+import io
+import zlib
+from datetime import UTC, datetime
+
+import msgspec
+import polars as pl
+from msgspec import Struct
+from pydantic import ValidationError
+
+from shinpan.cases import Case
+from shinpan.errors import InputError
+from shinpan.judgments import SCHEMA
+from shinpan.result import Result
+from shinpan.run_record import BY_CASE_SCHEMA, RunFacts, RunRecord
+from shinpan.store.database import Store
+from shinpan.suite.rules import Rules
+
+
+class RunEntry(Struct, frozen=True):
+    id: int
+    name: str
+    created: datetime  # UTC
+    result: Result
+
+
+def save_run(store: Store, record: RunRecord) -> int:
+    values = (
+        record.name,
+        datetime.now(UTC).isoformat(timespec="seconds"),
+        msgspec.json.encode(record.result),
+        record.rules.model_dump_json(),
+        msgspec.json.encode(record.facts),
+        _parquet(record.judgments),
+        _parquet(record.by_case),
+        None if record.labels is None else _parquet(record.labels),
+        zlib.compress(msgspec.json.encode(record.cases), level=1),
+    )
+    with store.transaction():
+        store.query("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *values)
+        return int(store.query("SELECT last_insert_rowid()")[0][0])
+
+
+def load_run(store: Store, run_id: int | None = None, name: str | None = None) -> RunRecord:
+    """The run with this id, or else the latest one, of this name if one is given."""
+    rows = store.query(
+        "SELECT name, result, rules, facts, judgments, by_case, labels, cases FROM runs"
+        " WHERE (?1 IS NULL OR CAST(id AS TEXT) = ?1) AND (?2 IS NULL OR name = ?2) ORDER BY id DESC LIMIT 1",
+        None if run_id is None else str(run_id),
+        name,
+    )
+    if not rows:
+        which = ("" if run_id is None else f" {run_id}") + ("" if name is None else f" of '{name}'")
+        raise InputError(
+            f"The store {store.file} holds no run{which}. "
+            "`shinpan history` lists its runs, and --store names another store."
+        )
+    saved_name, result, rules, facts, judgments, by_case, labels, cases = rows[0]
+    try:
+        return RunRecord(
+            name=saved_name,
+            result=msgspec.json.decode(result, type=Result),
+            rules=Rules.model_validate_json(rules),
+            facts=msgspec.json.decode(facts, type=RunFacts),
+            judgments=_table(judgments, SCHEMA),
+            by_case=_table(by_case, BY_CASE_SCHEMA),
+            labels=None if labels is None else _table(labels, SCHEMA),
+            cases=msgspec.json.decode(zlib.decompress(cases), type=tuple[Case, ...]),
+        )
+    except (msgspec.DecodeError, ValidationError, zlib.error, pl.exceptions.PolarsError) as error:
+        raise store.damaged(error) from error
+
+
+def list_runs(store: Store) -> list[RunEntry]:
+    """Oldest first."""
+    rows = store.query("SELECT id, name, created, result FROM runs ORDER BY id")
+    with store.explaining_errors():
+        return [
+            RunEntry(run_id, name, datetime.fromisoformat(created), msgspec.json.decode(result, type=Result))
+            for run_id, name, created, result in rows
+        ]
+
+
+def _parquet(table: pl.DataFrame) -> bytes:
+    buffer = io.BytesIO()
+    table.write_parquet(buffer)
+    return buffer.getvalue()
+
+
+def _table(parquet: bytes, schema: pl.Schema) -> pl.DataFrame:
+    """The saved table, with empty columns for those that came after its release."""
+    table = pl.read_parquet(parquet)
+    return table.with_columns(
+        pl.lit(None, dtype).alias(name) for name, dtype in schema.items() if name not in table
+    )
