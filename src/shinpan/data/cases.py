@@ -1,0 +1,149 @@
+"""Reading the cases that a suite names."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import polars as pl
+
+from shinpan.cases import Case
+from shinpan.data.cells import cell_text
+from shinpan.data.conversations import as_transcript
+from shinpan.data.layouts import CELLS, FIELDS, entries_of
+from shinpan.data.problems import ROW, TableError, naming, short, source_name
+from shinpan.data.tables import read_table
+from shinpan.errors import InputError
+from shinpan.suite.model import CaseSource
+
+_THINK_TAG = re.compile(r"(</?think(?:ing)?>)", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """What one row says of one case and one system."""
+
+    place: str
+    cells: Mapping[str, str | None]
+    fields: Mapping[str, str]  # those that are filled
+
+
+def read_cases(source: CaseSource) -> tuple[Case, ...]:
+    files = source.data if isinstance(source.data, Mapping) else {None: source.data}
+    if isinstance(source.data, Mapping) and (source.systems or not files):
+        raise InputError(
+            "With one file per system, `data` names each system. Fill it in, and remove `systems`."
+        )
+    by_id: dict[str, list[Entry]] = defaultdict(list)
+    for system, file in files.items():
+        entries = _read_entries(file, source, system and str(system))
+        if by_id and not any(entry.fields["id"] in by_id for entry in entries):
+            raise InputError(
+                f"{source_name(file)}: none of its ids is in the other files: it has '{entries[0].fields['id']}', "
+                f"and they have '{next(iter(by_id))}'. Give a case the same `id` in every file."
+            )
+        for entry in entries:
+            by_id[entry.fields["id"]].append(entry)
+    return tuple(_case(entries, source.strip_thinking) for entries in by_id.values())
+
+
+def without_thinking(output: str) -> str:
+    """The answer alone. A lone closing tag ends thinking that began at the start; a lone opening one never ends."""
+    parts = _THINK_TAG.split(output)
+    kept, thinking = parts[:1], False
+    for tag, text in zip(parts[1::2], parts[2::2], strict=True):
+        closing = tag.startswith("</")
+        if closing:
+            kept = [*kept, text] if thinking else [text]
+        thinking = not closing
+    return "".join(kept).strip() if len(parts) > 1 else output
+
+
+def passages(cell: str | None) -> tuple[str, ...]:
+    """A context is one passage, or a JSON list of them."""
+    if cell is None or not cell.strip():
+        return ()
+    try:
+        return tuple(filter(None, map(cell_text, msgspec.json.decode(cell, type=list[object]))))
+    except (msgspec.DecodeError, RecursionError):
+        return (cell,)
+
+
+def case_of(
+    id: str, shared: Mapping[str, str | None], outputs: Mapping[str, str], contexts: Mapping[str, str | None]
+) -> Case:
+    """A case from its cells. `contexts` holds each system's context cell."""
+    own = {system: passages(cell) for system, cell in contexts.items()}
+    distinct = set(own.values())
+    return Case(
+        id=id,
+        input=as_transcript(shared.get("input") or ""),
+        outputs=outputs,
+        reference=shared.get("reference"),
+        guide=shared.get("guide"),
+        task=shared.get("task"),
+        group=shared.get("group"),
+        context=next(iter(distinct)) if len(distinct) == 1 else (),
+        contexts=own if len(distinct) > 1 else {},
+    )
+
+
+def plain_newlines(text: pl.Expr) -> pl.Expr:
+    """Saving a file on Windows must not change a case, or its labels would go stale."""
+    return text.str.replace_all("\r\n", "\n", literal=True)
+
+
+def _read_entries(file: object, source: CaseSource, system: str | None) -> list[Entry]:
+    expected = (*source.columns.values(), *source.systems.values(), "output_a", "output_b")
+    table = read_table(file, encoding=source.encoding, sheet=source.sheet, expected=expected)
+    with naming(file):
+        entries = entries_of(table.with_columns(plain_newlines(pl.exclude(ROW))), source, system)
+    return [
+        Entry(
+            f"{source_name(file)}, row {row[ROW]}",
+            row[CELLS],
+            {f: row[f] for f in FIELDS if row[f] is not None},
+        )
+        for row in entries.iter_rows(named=True)
+    ]
+
+
+def _case(entries: Sequence[Entry], strip_thinking: bool) -> Case:
+    id = entries[0].fields["id"]
+    shared = {field: _shared(entries, field) for field in ("input", "reference", "guide", "task", "group")}
+    if shared["input"] is None:
+        raise InputError(
+            f"{entries[0].place}: the case '{short(id)}' has no input. Fill it in, or delete the row."
+        )
+    outputs = {entry.fields["system"]: entry.fields.get("output", "") for entry in entries}
+    if strip_thinking:
+        outputs = {system: without_thinking(output) for system, output in outputs.items()}
+    contexts = {entry.fields["system"]: entry.fields.get("context") for entry in entries}
+    try:
+        case = case_of(id, shared, outputs, contexts)
+    except TableError as error:
+        raise InputError(f"{entries[0].place}: {error}") from None
+    return msgspec.structs.replace(case, columns=_agreed_cells(entry.cells for entry in entries))
+
+
+def _shared(entries: Sequence[Entry], field: str) -> str | None:
+    """A field that belongs to the case. It may be written once, or the same for every system."""
+    filled = [entry for entry in entries if entry.fields.get(field, "").strip()]
+    for other in filled[1:]:
+        if other.fields[field].strip() != filled[0].fields[field].strip():
+            raise InputError(
+                f"{other.place}: the case '{short(other.fields['id'])}' has another {field} in {filled[0].place}. "
+                f"Check that the ids match, or set `columns.{field}` to a column that the systems share."
+            )
+    return filled[0].fields[field] if filled else None
+
+
+def _agreed_cells(rows: Iterable[Mapping[str, str | None]]) -> dict[str, str]:
+    """Cells that differ between systems are left out, so that no prompt shows one system's for another."""
+    values: dict[str, set[str | None]] = defaultdict(set)
+    for row in rows:
+        for name, cell in row.items():
+            values[name].add(cell)
+    filled = {name: [cell for cell in cells if cell] for name, cells in values.items()}
+    return {name: "".join(cells) for name, cells in filled.items() if len(cells) <= 1}
