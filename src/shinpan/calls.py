@@ -153,6 +153,14 @@ REMEDIES: dict[str, Text] = {
         "Check the judge's `model` and `base_url`.", "評価モデルの `model` と `base_url` を確認してください。"
     ),
     "quota": Text("Raise the account's quota, then rerun.", "利用上限を引き上げて再実行してください。"),
+    "stale": Text(
+        "The case, rubric or judge has changed since. Run the suite again.",
+        "評価後にケース、ルーブリック、評価モデルのいずれかが変わりました。スイートを再実行してください。",
+    ),
+    "no_output": Text(
+        "The data has no row for this system. Add its output, even if empty.",
+        "このシステムの行がデータにありません。空でもよいので出力を追加してください。",
+    ),
     "budget": Text(
         "Rerun to go on from here, or raise `budget`.",
         "再実行すると続きから評価します。`budget` を増やすこともできます。",

@@ -18,6 +18,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     total_units: int | None = None  # groups, or cases where there are no groups
     cut_short: Text | None = None  # by a budget, an error or the user; the result is then invalid
     stale: int = 0
+    labelled: bool = False  # human labels went into the result
     identical: tuple[str, ...] = ()  # candidates whose every output equals the baseline's
     warnings: tuple[Text, ...] = ()
     usage: Usage = field(default_factory=Usage)

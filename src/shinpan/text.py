@@ -1,11 +1,14 @@
 """Sentences that a report can show in either language."""
 
+import re
 from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
 
 Language = Literal["en", "ja"]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Text(Struct, frozen=True):
@@ -20,3 +23,8 @@ class Text(Struct, frozen=True):
 
 def in_language(texts: Iterable[Text], language: Language) -> tuple[str, ...]:
     return tuple(dict.fromkeys(text[language] for text in texts))
+
+
+def printable(text: str) -> str:
+    """The text with its control characters, which a terminal would obey, shown as a replacement mark."""
+    return _CONTROL.sub("\ufffd", text)

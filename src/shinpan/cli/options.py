@@ -37,6 +37,10 @@ PairBy = Annotated[
 Judges = Annotated[
     list[str] | None, typer.Option("--judge", metavar="NAME", help="Keep only this judge. Repeatable.")
 ]
+Model = Annotated[
+    str | None, typer.Option("--judge", metavar="MODEL", help="Use this judge, as in openai:gpt-oss-120b.")
+]
+BaseUrl = Annotated[str | None, typer.Option("--base-url", metavar="URL", help="The server of --judge.")]
 Encoding = Annotated[
     str | None, typer.Option("--encoding", metavar="NAME", help="The file's encoding, such as cp932.")
 ]
@@ -48,3 +52,9 @@ def conditions(where: list[str] | None) -> list[tuple[str, str]]:
         if "=" not in condition:
             raise InputError(f"--where {condition}: write it as COLUMN=VALUE, as in --where subset=Natural.")
     return [(column, value) for column, _, value in (condition.partition("=") for condition in where or ())]
+
+
+def judge_settings(model: str | None, base_url: str | None) -> dict[str, str | None] | None:
+    if model is None and base_url is not None:
+        raise InputError("--base-url goes with --judge. Add the model, as in --judge openai:MODEL.")
+    return None if model is None else {"model": model, "base_url": base_url}

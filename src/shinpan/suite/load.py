@@ -11,7 +11,8 @@ from shinpan.suite.conflicts import conflicts, judge_conflicts
 from shinpan.suite.judge import Judge
 from shinpan.suite.model import Suite
 from shinpan.suite.problems import Origin, problems_in
-from shinpan.suite.shorthand import full_judge, spelled_out
+from shinpan.suite.rules import Rules
+from shinpan.suite.shorthand import full_cascade, full_judge, spelled_out
 from shinpan.suite.yaml_file import parse_yaml, yaml_text
 
 SuiteSource = str | PathLike[str] | Mapping[str, Any] | Suite
@@ -45,6 +46,20 @@ def load_judge(source: str | Mapping[str, Any] | Callable[..., Any]) -> Judge:
     if problems := list(judge_conflicts(judge)):
         raise origin.error(problems)
     return judge
+
+
+def load_rules(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> Rules:
+    """Rules for recorded judgments. Overrides of `gate` and `cascade` change only the keys they name."""
+    written = dict(base)
+    for key, value in overrides.items():
+        if isinstance(value, Mapping):
+            written[key] = {**(written.get(key) or {}), **value}
+        elif value is not None:
+            written[key] = value
+    try:
+        return Rules.model_validate(written | {"cascade": full_cascade(written.get("cascade"))})
+    except ValidationError as error:
+        raise Origin("The options").error(problems_in(error, Rules)) from None
 
 
 def _read(source: SuiteSource) -> tuple[dict[str, Any], Origin, Path]:

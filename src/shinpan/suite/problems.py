@@ -44,7 +44,12 @@ class Origin:
 def problems_in(error: ValidationError, model: type[BaseModel]) -> list[Problem]:
     # An unknown key is usually the cause of a missing one, so it comes first.
     details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
-    return [(detail["loc"], _message(detail, model)) for detail in details]
+    return [(_place(detail), _message(detail, model)) for detail in details]
+
+
+def _place(detail: ErrorDetails) -> Place:
+    # pydantic names the branches of a union, as in "tuple[str, ...]", which no user wrote.
+    return tuple(step for step in detail["loc"] if "[" not in str(step))
 
 
 def _message(detail: ErrorDetails, model: type[BaseModel]) -> str:
@@ -52,7 +57,7 @@ def _message(detail: ErrorDetails, model: type[BaseModel]) -> str:
     if detail["type"] == "extra_forbidden":
         if last == "api_key":
             return "a key does not belong in a suite. Name its environment variable in `api_key_env`."
-        return f"unknown key. {choices_hint(str(last), _keys_at(model, parents), shown=12)}"
+        return f"unknown key. {choices_hint(str(last), _keys_at(model, parents), shown=40)}"
     if detail["type"] == "missing":
         return "this is required. Add it."
     return _EXPECTED.get(detail["type"], detail["msg"].removeprefix("Input ")) + "."

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from shinpan.suite.criteria import Rubric
-from shinpan.suite.judge import DEFAULT_LOCAL_MODEL
+from shinpan.suite.criteria import Criterion, Rubric
+from shinpan.suite.judge import DEFAULT_LOCAL_MODEL, Judge
 from shinpan.suite.problems import Origin, problems_in
 from shinpan.suite.yaml_file import parse_yaml, yaml_text
 
@@ -23,7 +23,7 @@ def spelled_out(written: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     if isinstance(full.get("systems"), list | tuple):
         full["systems"] = {str(name): name for name in full["systems"]}
     if "cascade" in full:
-        full["cascade"] = _full_cascade(full["cascade"])
+        full["cascade"] = full_cascade(full["cascade"])
     method = full.get("method", "score")
     criteria = full.get("criteria") or ([method] if method in ("errors", "facts") else [])
     if isinstance(criteria, list | tuple):
@@ -36,17 +36,17 @@ def full_judge(written: Any) -> Any:
         written = {"model": written}
     elif callable(written):
         written = {"function": written}
-    if not isinstance(written, Mapping):
+    if not isinstance(written, Mapping | Judge):
         return written
     judge = dict(written)
-    if "function" in judge:
+    if judge.get("function"):
         judge.setdefault("model", f"python:{getattr(judge['function'], '__name__', 'function')}")
     if judge.get("model") in ("local", "local:"):
         judge["model"] = f"local:{DEFAULT_LOCAL_MODEL}"
-    return {"name": judge.get("model", "")} | judge
+    return judge | {"name": judge.get("name") or str(judge.get("model"))}
 
 
-def _full_cascade(written: Any) -> Any:
+def full_cascade(written: Any) -> Any:
     if isinstance(written, bool):
         return {} if written else None
     if isinstance(written, Mapping) and isinstance(written.get("stages"), list):
@@ -60,10 +60,10 @@ def _full_cascade(written: Any) -> Any:
 def _full_criterion(written: Any, suite_method: Any, folder: Path) -> Any:
     if isinstance(written, str):
         written = {"name": written}
-    if not isinstance(written, Mapping):
+    if not isinstance(written, Mapping | Criterion):
         return written
     criterion = dict(written)
-    criterion["method"] = written.get("method") or ("check" if written.get("check") else suite_method)
+    criterion["method"] = criterion.get("method") or ("check" if criterion.get("check") else suite_method)
     if scale := _FIXED_SCALES.get(str(criterion["method"])):
         criterion["scale"] = scale
     if "rubric" in criterion:

@@ -1,0 +1,3 @@
+from shinpan.cli import main
+
+main()

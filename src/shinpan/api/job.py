@@ -1,0 +1,99 @@
+"""A suite with its cases and labels, checked as far as it can be before a call is paid for."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import polars as pl
+
+from shinpan.analysis.audit.families import same_family_warnings
+from shinpan.cases import Case
+from shinpan.data.cases import read_cases
+from shinpan.data.labels import Labels, read_labels
+from shinpan.errors import InputError, choices_hint
+from shinpan.execution.session import check_execution
+from shinpan.methods.registry import check_methods
+from shinpan.providers.registry import check_ready
+from shinpan.store.database import Store
+from shinpan.store.labels import load_labels
+from shinpan.suite.model import Suite
+from shinpan.text import Text
+
+AnyPath = str | PathLike[str]
+
+_LABELS_UNUSED = Text(
+    "Labels from `shinpan review` were not used, because `stop_early` is on.",
+    "`stop_early` が有効なため、`shinpan review` で付けたラベルは使っていません。",
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    suite: Suite
+    cases: tuple[Case, ...]
+    labels: pl.DataFrame | None
+    warnings: tuple[Text, ...]
+
+
+def store_path(suite: Suite, chosen: AnyPath | None = None) -> Path:
+    return Path(chosen) if chosen else suite.folder / ".shinpan"
+
+
+def store_if_any(path: Path) -> AbstractContextManager[Store | None]:
+    """For commands that only look, and should leave no store behind."""
+    return Store(path) if path.exists() else nullcontext()
+
+
+def prepare(suite: Suite, store: Store | None = None, limit: int | None = None) -> Job:
+    if limit is not None and limit < 1:
+        raise InputError(f"The limit is {limit}. Use 1 or more.")
+    cases = read_cases(suite)
+    systems = systems_of(suite, cases)
+    warnings = [
+        *check_methods(suite, cases[:limit]),
+        *same_family_warnings({judge.name: judge.model for judge in suite.judges}, suite.models),
+    ]
+    read = list(_read_labels(suite, cases, systems, store))
+    if read and suite.stop_early:
+        read, warnings = [], [*warnings, _LABELS_UNUSED]
+    warnings += (warning for each in read for warning in each.warnings)
+    labels = pl.concat([each.table for each in read], how="diagonal") if read else None
+    return Job(suite, cases[:limit], labels, tuple(warnings))
+
+
+def systems_of(suite: Suite, cases: Sequence[Case]) -> list[str]:
+    """The systems in the data, with the baseline first."""
+    systems = list(dict.fromkeys(system for case in cases for system in case.outputs))
+    where = f"The suite '{suite.name}'"
+    for key, name in [("baseline", suite.baseline), *(("models", name) for name in suite.models)]:
+        if name is not None and name not in systems:
+            raise InputError(f"{where}: {key}: no system is called '{name}'. {choices_hint(name, systems)}")
+    if len(systems) < 2 and (suite.baseline or "listwise" in suite.methods):
+        raise InputError(
+            f"{where}: the data holds one system, '{systems[0]}', so there is nothing to compare. "
+            "Name the other under `systems`, or remove `baseline` and gate with `min`."
+        )
+    return sorted(systems, key=lambda system: system != suite.baseline)
+
+
+def check_judges(suite: Suite, *, calling: bool = True) -> None:
+    """Refuse judges that cannot do the work. A dry run needs no keys, so it is not `calling`."""
+    if not suite.judges and suite.methods != {"check"}:
+        raise InputError(
+            f"The suite '{suite.name}' has no judge. Add one, such as `judge: openai:MODEL`, "
+            'or `judge: "local:"` for the embedded one.'
+        )
+    check_execution(suite)
+    for judge in suite.judges if calling and suite.executor != "aws" else ():
+        check_ready(judge)
+
+
+def _read_labels(
+    suite: Suite, cases: Sequence[Case], systems: Sequence[str], store: Store | None
+) -> Iterator[Labels]:
+    if suite.labels is not None:
+        yield read_labels(suite.labels, cases=cases, case_file=suite.data, systems=systems)
+    if store is not None and not (reviewed := load_labels(store, suite.name)).is_empty():
+        yield read_labels(reviewed, cases=cases, systems=systems)

@@ -1,0 +1,160 @@
+"""`analyze`: the analysis of a run, on judgments that were recorded earlier or elsewhere."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+from msgspec.structs import replace
+
+from shinpan.analysis.analyse import analyse
+from shinpan.api.job import AnyPath, prepare, store_if_any, store_path
+from shinpan.data.judgments import read_judgments
+from shinpan.data.labels import read_labels
+from shinpan.errors import InputError
+from shinpan.judging.plan import current_hashes
+from shinpan.reports.files import write_reports
+from shinpan.result import Result
+from shinpan.run_record import RunFacts, RunRecord
+from shinpan.suite.load import SuiteSource, load_rules, load_suite
+from shinpan.suite.model import Suite
+from shinpan.text import Text
+
+Where = Mapping[str, str] | Sequence[tuple[str, str]]
+
+_LABELS_ABSENT = Text(
+    "The run behind this file was corrected with human labels. Pass them with --labels to get its result.",
+    "元の実行は人手ラベルで補正されています。同じ結果を得るには --labels でラベルを渡してください。",
+)
+
+
+class _Carried(msgspec.Struct, frozen=True):
+    """What an export says of the run that it came from."""
+
+    rules: dict[str, Any] = msgspec.field(default_factory=dict)
+    facts: RunFacts = msgspec.field(default_factory=RunFacts)
+
+
+def analyze(
+    rows: Any,
+    *,
+    baseline: str | None = None,
+    scale: tuple[float, float] | None = None,
+    labels: Any = None,
+    stop_early: bool | None = None,
+    judge: str | Sequence[str] | None = None,
+    cases: Any = None,
+    where: Where = (),
+    pair_by: str | None = None,
+    suite: SuiteSource | None = None,
+    encoding: str | None = None,
+    out: AnyPath | None = None,
+    **rules: Any,
+) -> Result:
+    """Decide from recorded judgments, calling no model.
+
+    `rows`, `cases` and `labels` are each a path, a list of dicts or a data frame; `labels` may also name
+    a column of `cases`. `rules` are suite keys that bear on the decision, as in `gate={"margin": 0.05}`.
+    """
+    record = analyze_recorded(
+        rows,
+        rules={"baseline": baseline, "stop_early": stop_early, **rules},
+        scale=scale,
+        labels=labels,
+        judges=[judge] if isinstance(judge, str) else judge or (),
+        cases=cases,
+        where=list(where.items() if isinstance(where, Mapping) else where),
+        pair_by=pair_by,
+        suite=None if suite is None else load_suite(suite),
+        encoding=encoding,
+    )
+    if out:
+        write_reports(record, Path(out))
+    return record.result
+
+
+def analyze_recorded(
+    rows: Any,
+    *,
+    rules: Mapping[str, Any],
+    scale: tuple[float, float] | None = None,
+    labels: Any = None,
+    judges: Sequence[str] = (),
+    cases: Any = None,
+    where: Sequence[tuple[str, str]] = (),
+    pair_by: str | None = None,
+    suite: Suite | None = None,
+    encoding: str | None = None,
+) -> RunRecord:
+    recorded = read_judgments(
+        rows, cases=cases, where=where, pair_by=pair_by, judges=judges, scale=scale, encoding=encoding
+    )
+    name = Path(rows).name if isinstance(rows, str | PathLike) else "judgments"
+    carried = _carried(recorded.settings, name, selected=bool(where or judges or pair_by))
+    chosen = load_rules(suite.rules.model_dump() if suite else carried.rules, rules)
+    table, facts, texts, human = recorded.table, carried.facts, recorded.cases, None
+    warnings = [*facts.warnings, *recorded.warnings]
+    if suite is not None:
+        with store_if_any(store_path(suite)) as store:
+            job = prepare(suite, store)
+            current = current_hashes(suite, job.cases, store) if suite.judges else None
+        table, stale = (table, 0) if current is None else _without_stale(table, current)
+        facts, texts, human = replace(facts, stale=stale), texts or job.cases, job.labels
+        warnings += job.warnings
+    if labels is not None:
+        systems = _systems(table, chosen.baseline)
+        read = read_labels(
+            labels, cases=texts, case_file=cases, where=where, pair_by=pair_by, systems=systems
+        )
+        human = read.table
+        warnings += read.warnings
+    if human is not None and chosen.stop_early:
+        raise InputError(
+            "Early stopping cannot go with labels, which are a sample of all the cases. Drop one."
+        )
+    if facts.labelled and human is None:
+        warnings.append(_LABELS_ABSENT)
+    facts = replace(facts, warnings=tuple(warnings))
+    analysis = analyse(table, chosen, facts, human)
+    return RunRecord(
+        name=suite.name if suite else name,
+        rules=chosen,
+        facts=facts,
+        result=analysis.result,
+        judgments=table,
+        by_case=analysis.by_case,
+        cases=texts,
+        labels=human,
+    )
+
+
+def _carried(settings: str | None, name: str, *, selected: bool) -> _Carried:
+    try:
+        carried = msgspec.json.decode(settings or "{}", type=_Carried)
+    except msgspec.DecodeError:
+        raise InputError(
+            f"{name}: the `settings` column is not one that shinpan exported. Rename or remove it."
+        ) from None
+    if not selected:
+        return carried
+    # The run's counts, stages and looks do not describe a selection of its rows.
+    rules = carried.rules | {"cascade": None, "stop_early": False}
+    return _Carried(rules, RunFacts(cut_short=carried.facts.cut_short, labelled=carried.facts.labelled))
+
+
+def _without_stale(table: pl.DataFrame, current: set[str | None]) -> tuple[pl.DataFrame, int]:
+    """A stale row with no fresh one beside it stays as missing, so that too many make the result invalid."""
+    stale = pl.col("hash").is_in(list(current - {None})).not_().fill_null(False)
+    replaced = stale.not_().any().over("id", "criterion", "system", "system_b", "order", "rotation", "repeat")
+    emptied = table.filter(~(stale & replaced)).with_columns(
+        pl.when(~stale).then(pl.col("score", "winner", "probability", "confidence", "signature")),
+        cause=pl.when(stale).then(pl.lit("stale")).otherwise("cause"),
+    )
+    return emptied, table.filter(stale).height
+
+
+def _systems(table: pl.DataFrame, baseline: str | None) -> list[str]:
+    names = pl.concat([table["system"], table["system_a"], table["system_b"]])
+    return sorted(names.drop_nulls().unique(maintain_order=True), key=lambda name: name != baseline)

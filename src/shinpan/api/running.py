@@ -1,0 +1,132 @@
+"""`run`: judge a suite, analyse, decide."""
+
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from shinpan.analysis.analyse import analyse
+from shinpan.api.blocking import wait_for
+from shinpan.api.job import AnyPath, Job, check_judges, prepare, store_if_any, store_path
+from shinpan.errors import InputError, StoreError
+from shinpan.execution.executor import Executor
+from shinpan.judging.dry_run import DryRun, forecast_run
+from shinpan.judging.engine import judge_suite
+from shinpan.reports.files import write_reports
+from shinpan.reports.progress import progress_bars
+from shinpan.result import Result
+from shinpan.run_record import RunRecord
+from shinpan.store.database import Store
+from shinpan.store.runs import save_run
+from shinpan.suite.load import SuiteSource, load_suite
+from shinpan.suite.model import Suite
+
+
+def run(
+    suite: SuiteSource,
+    *,
+    out: AnyPath | None = None,
+    store: AnyPath | None = None,
+    limit: int | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Result:
+    """Judge a suite and decide.
+
+    `suite` is the path of a suite file, or the same keys as a dict. `settings` replace top-level keys,
+    as in `repeats=3`, `data=frame` or `judge=function`. `out` is a folder for the reports.
+    """
+    return wait_for(arun(suite, out=out, store=store, limit=limit, progress=progress, **settings))
+
+
+async def arun(
+    suite: SuiteSource,
+    *,
+    out: AnyPath | None = None,
+    store: AnyPath | None = None,
+    limit: int | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Result:
+    """`run`, for an event loop."""
+    record = await run_suite(
+        load_suite(suite, **settings), out=out, store=store, limit=limit, progress=progress
+    )
+    return record.result
+
+
+def dry_run(
+    suite: SuiteSource, *, store: AnyPath | None = None, limit: int | None = None, **settings: Any
+) -> DryRun:
+    """The calls, tokens and price that `run` would spend. Nothing is called."""
+    loaded = load_suite(suite, **settings)
+    check_judges(loaded, calling=False)
+    with store_if_any(store_path(loaded, store)) as opened:
+        return forecast_run(loaded, prepare(loaded, opened, limit).cases, opened)
+
+
+async def run_suite(
+    suite: Suite,
+    *,
+    out: AnyPath | None = None,
+    store: AnyPath | None = None,
+    limit: int | None = None,
+    progress: bool = False,
+    survive_interrupt: bool = False,
+) -> RunRecord:
+    with store_if_any(store_path(suite, store)) as opened:
+        job = prepare(suite, opened, limit)
+    check_judges(suite)
+    make_folder(out)
+    with Store(store_path(suite, store)) as opened:
+        record = await run_job(job, opened, progress=progress, survive_interrupt=survive_interrupt)
+        try:
+            save_run(opened, record)
+        except StoreError:
+            # A store that failed while judging has already made the result invalid, with its reason.
+            if not record.facts.cut_short:
+                raise
+        finally:
+            if out:
+                write_reports(record, Path(out))
+    return record
+
+
+async def run_job(
+    job: Job,
+    store: Store,
+    *,
+    executor: Executor | None = None,
+    progress: bool = False,
+    survive_interrupt: bool = False,
+) -> RunRecord:
+    with progress_bars(len(job.cases), shown=progress) as advance:
+        table, facts = await judge_suite(
+            job.suite,
+            job.cases,
+            store=store,
+            labels=job.labels,
+            progress=advance,
+            executor=executor,
+            survive_interrupt=survive_interrupt,
+        )
+    facts = replace(facts, warnings=job.warnings + facts.warnings, labelled=job.labels is not None)
+    analysis = analyse(table, job.suite.rules, facts, job.labels)
+    return RunRecord(
+        name=job.suite.name,
+        rules=job.suite.rules,
+        facts=facts,
+        result=analysis.result,
+        judgments=table,
+        by_case=analysis.by_case,
+        cases=job.cases,
+        labels=job.labels,
+    )
+
+
+def make_folder(out: AnyPath | None) -> None:
+    try:
+        if out:
+            Path(out).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{out}: cannot be a folder for reports ({error.strerror}). Name another.") from None

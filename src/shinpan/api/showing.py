@@ -1,0 +1,40 @@
+"""`show`: what each judge is asked about a case, and what it replied."""
+
+from collections.abc import Iterator
+
+from shinpan.api.job import AnyPath, check_judges, prepare, store_if_any, store_path
+from shinpan.errors import InputError, choices_hint
+from shinpan.judging.plan import Exchange, case_exchanges
+from shinpan.suite.model import Suite
+
+
+def transcript(suite: Suite, case_id: str | None, store: AnyPath | None = None) -> Iterator[str]:
+    check_judges(suite, calling=False)
+    cases = {case.id: case for case in prepare(suite).cases}
+    case_id = case_id or next(iter(cases))
+    if case_id not in cases:
+        raise InputError(f"No case has the id '{case_id}'. {choices_hint(case_id, cases, shown=8)}")
+    with store_if_any(store_path(suite, store)) as opened:
+        for judge in suite.judges:
+            asked = list(case_exchanges(suite, judge, [cases[case_id]], opened))
+            if not asked:
+                yield f"===== {judge.name} is not asked: a check or identical outputs settle this case."
+            for question, history in asked:
+                systems = ", then ".join(question.shown)
+                yield f"===== {judge.name} on {case_id}: {systems} (repeat {question.request.repeat})"
+                for exchange in history:
+                    yield from _exchange(exchange)
+
+
+def _exchange(exchange: Exchange) -> Iterator[str]:
+    request = exchange.request
+    for message in request.messages:
+        yield f"----- {message['role']}" + (f" (re-ask {request.reask})" if request.reask else "")
+        yield message["content"]
+    if request.schema:
+        yield f"----- schema\n{request.schema}"
+    if exchange.reply is None:
+        yield "----- no reply is stored\n"
+    else:
+        problem = f" (unreadable: {exchange.problem})" if exchange.problem else ""
+        yield f"----- reply{problem}\n{exchange.reply.text}\n"

@@ -1,0 +1,83 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shinpan.cli import options
+from shinpan.cli.output import finish
+
+
+def analyze(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Recorded scores or verdicts.")],
+    baseline: Annotated[str | None, typer.Option(metavar="NAME", help="The old system.")] = None,
+    scale: Annotated[
+        tuple[float, float] | None, typer.Option(metavar="LO HI", help="The scores' range.")
+    ] = None,
+    judge: options.Judges = None,
+    cases: options.Cases = None,
+    where: options.Where = None,
+    pair_by: options.PairBy = None,
+    labels: options.Labels = None,
+    labels_are_random: options.LabelsAreRandom = False,
+    stop_early: Annotated[bool, typer.Option("--stop-early", help="Replay early stopping.")] = False,
+    suite: Annotated[
+        Path | None,
+        typer.Option(metavar="SUITE", help="Take the gate from this suite; leave out stale rows."),
+    ] = None,
+    margin: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="The tolerated loss, as a share of the scale.")
+    ] = None,
+    cascade: Annotated[
+        str | None, typer.Option(metavar="STAGES", help="Replay a cascade, as in 'cheap1+cheap2,strong'.")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="The cascade sends on cases with less confidence.")
+    ] = None,
+    target_agreement: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Fit the threshold to this agreement with the labels."),
+    ] = None,
+    language: Annotated[str | None, typer.Option(metavar="en|ja", help="Of the output and reports.")] = None,
+    encoding: options.Encoding = None,
+    out: options.Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Decide from recorded judgments, calling no model.
+
+    Reads a table of scores or verdicts, shinpan's own exports, and the result files of DeepEval,
+    promptfoo and Inspect.
+
+    \b
+    Example:
+      shinpan analyze scores.csv --baseline v1 --scale 1 5
+    """
+    from shinpan.api.recorded import analyze_recorded
+    from shinpan.reports.files import write_reports
+    from shinpan.suite.load import load_suite
+
+    stages = (
+        [[name.strip() for name in stage.split("+")] for stage in cascade.split(",")] if cascade else None
+    )
+    staged = {"stages": stages, "threshold": threshold, "target_agreement": target_agreement}
+    record = analyze_recorded(
+        files[0] if len(files) == 1 else files,
+        rules={
+            "baseline": baseline,
+            "stop_early": stop_early or None,
+            "labels_are_random": labels_are_random or None,
+            "language": language,
+            "gate": None if margin is None else {"margin": margin},
+            "cascade": {key: value for key, value in staged.items() if value is not None} or None,
+        },
+        scale=scale,
+        labels=labels,
+        judges=judge or [name for stage in stages or () for name in stage],
+        cases=cases,
+        where=options.conditions(where),
+        pair_by=pair_by,
+        suite=load_suite(suite) if suite else None,
+        encoding=encoding,
+    )
+    if out:
+        write_reports(record, out)
+    finish(record, as_json=as_json, out=out)

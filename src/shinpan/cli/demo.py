@@ -1,0 +1,39 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shinpan.cli import options
+from shinpan.cli.output import finish
+
+
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the reports.")] = Path(
+        "shinpan-demo"
+    ),
+    judge: options.Model = None,
+    base_url: options.BaseUrl = None,
+    language: Annotated[str | None, typer.Option(metavar="en|ja", help="Of the output and reports.")] = None,
+    limit: options.Limit = None,
+    as_json: options.Json = False,
+) -> None:
+    """Judge bundled cases with the embedded judge, and find the new version's flaw.
+
+    Needs the `local` extra, and downloads a 5 GB model once. The exit code is the decision's, as for
+    `run`: finding the flaw gives 1.
+
+    \b
+    Example:
+      shinpan demo
+    """
+    from shinpan.api.blocking import wait_for
+    from shinpan.api.running import run_suite
+    from shinpan.suite.load import load_suite
+
+    path = Path(__file__).parents[1] / "demo" / "suite.yaml"
+    suite = load_suite(path, judge=options.judge_settings(judge, base_url), language=language)
+    typer.echo(f"Judging the model-written cases of {path}", err=True)
+    work = run_suite(
+        suite, out=out, store=out / ".shinpan", limit=limit, progress=True, survive_interrupt=True
+    )
+    finish(wait_for(work), as_json=as_json, out=out)

@@ -1,0 +1,30 @@
+"""How a verb ends: its result on standard output, and its exit code."""
+
+import json
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import typer
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from shinpan.run_record import RunRecord
+
+
+def print_json(data: dict[str, Any]) -> None:
+    # Escaped to ASCII, so that it survives any console's encoding.
+    print(json.dumps(data, indent=2))
+
+
+def finish(record: "RunRecord", *, as_json: bool, out: "Path | None") -> NoReturn:
+    from rich.console import Console
+
+    from shinpan.reports.terminal import print_result
+
+    if as_json:
+        print_json(record.result.to_dict())
+    else:
+        print_result(record.result, record.rules.language, Console())
+    if out:
+        typer.echo(f"Report: {out / 'report.html'}", err=True)
+    raise typer.Exit(record.result.exit_code)

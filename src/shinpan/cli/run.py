@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shinpan.cli import options
+from shinpan.cli.output import finish, print_json
+
+
+def run(
+    suite: options.SuitePath,
+    out: options.Out = None,
+    repeat: Annotated[int | None, typer.Option(metavar="N", help="Judge each case N times.")] = None,
+    limit: options.Limit = None,
+    dry_run: options.DryRun = False,
+    executor: Annotated[str | None, typer.Option(metavar="NAME", help="local, batch, ray or aws.")] = None,
+    store: options.StorePath = None,
+    judge: options.Model = None,
+    base_url: options.BaseUrl = None,
+    labels: options.Labels = None,
+    labels_are_random: options.LabelsAreRandom = False,
+    as_json: options.Json = False,
+) -> None:
+    """Judge a suite's cases, analyse them and decide.
+
+    Replies are stored as they arrive, so a rerun pays only for what is new or missing.
+
+    \b
+    Example:
+      shinpan run suite.yaml --dry-run
+      shinpan run suite.yaml --out report
+    """
+    from rich.console import Console
+
+    from shinpan.api import running
+    from shinpan.api.blocking import wait_for
+    from shinpan.reports.dry_run import print_dry_run
+    from shinpan.suite.load import load_suite
+
+    loaded = load_suite(
+        suite,
+        repeats=repeat,
+        executor=executor,
+        judge=options.judge_settings(judge, base_url),
+        labels=Path(labels).absolute() if labels and Path(labels).suffix else labels,
+        labels_are_random=labels_are_random or None,
+    )
+    if dry_run:
+        forecast = running.dry_run(loaded, store=store, limit=limit)
+        return print_json(forecast.to_dict()) if as_json else print_dry_run(forecast, Console())
+    work = running.run_suite(loaded, out=out, store=store, limit=limit, progress=True, survive_interrupt=True)
+    finish(wait_for(work), as_json=as_json, out=out)

@@ -1,0 +1,24 @@
+from typing import Annotated
+
+import typer
+
+from shinpan.cli import options
+
+
+def show(
+    suite: options.SuitePath,
+    case: Annotated[str | None, typer.Argument(help="The case's id. By default the first case.")] = None,
+    store: options.StorePath = None,
+) -> None:
+    """Print the exact prompts for a case, and the judge's stored replies.
+
+    \b
+    Example:
+      shinpan show suite.yaml call-017
+    """
+    from shinpan.api.showing import transcript
+    from shinpan.suite.load import load_suite
+    from shinpan.text import printable
+
+    for part in transcript(load_suite(suite), case, store):
+        print(printable(part))

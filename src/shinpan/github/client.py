@@ -1,0 +1,89 @@
+"""The few GitHub REST calls that publish a decision."""
+
+import json
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+from shinpan.errors import ShinpanError
+from shinpan.result import Result
+
+MAX_DESCRIPTION = 140
+MAX_COMMENT = 65_536
+_PAGE = 100
+_STATES = {0: "success", 1: "failure", 3: "failure", 4: "error"}
+
+
+class GitHubError(ShinpanError):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class GitHub:
+    api_url: str
+    token: str = field(repr=False)
+    repository: str
+
+    def set_status(
+        self, sha: str, result: Result, *, context: str = "shinpan", target_url: str | None = None
+    ) -> None:
+        self.set_state(
+            sha, _STATES[result.exit_code], result.headline, context=context, target_url=target_url
+        )
+
+    def set_pending(self, sha: str, *, context: str = "shinpan") -> None:
+        self.set_state(sha, "pending", "The judge is at work.", context=context)
+
+    def set_state(
+        self, sha: str, state: str, description: str, *, context: str, target_url: str | None = None
+    ) -> None:
+        status = {"state": state, "description": _description(description), "context": context}
+        self._call("POST", f"statuses/{sha}", status | ({"target_url": target_url} if target_url else {}))
+
+    def keep_comment(self, pull_request: int, marker: str, text: str) -> None:
+        """Rewrite the comment that starts with `marker`, or add it."""
+        comment = {"body": f"{marker}\n{text}"[:MAX_COMMENT]}
+        if (earlier := self._find_comment(pull_request, marker)) is None:
+            self._call("POST", f"issues/{pull_request}/comments", comment)
+        else:
+            self._call("PATCH", f"issues/comments/{earlier}", comment)
+
+    def _find_comment(self, pull_request: int, marker: str) -> int | None:
+        for page in count(1):
+            comments = self._call("GET", f"issues/{pull_request}/comments?per_page={_PAGE}&page={page}")
+            for comment in comments:
+                if comment["body"].startswith(marker):
+                    return int(comment["id"])
+            if len(comments) < _PAGE:
+                break
+        return None
+
+    def _call(self, method: str, path: str, body: dict[str, str] | None = None) -> Any:
+        request = Request(
+            f"{self.api_url.rstrip('/')}/repos/{self.repository}/{path}",
+            data=None if body is None else json.dumps(body).encode(),
+            headers={
+                "Accept": "application/vnd.github+json",
+                "Content-Type": "application/json",
+                "User-Agent": "shinpan",
+            },
+            method=method,
+        )
+        request.add_unredirected_header("Authorization", f"Bearer {self.token.strip()}")
+        try:
+            with urlopen(request, timeout=30) as response:
+                return json.load(response)
+        except HTTPError as error:
+            raise GitHubError(f"GitHub answered {error.code} to {method} {path}.", error.code) from None
+        except OSError as error:
+            raise GitHubError(f"GitHub could not be reached ({error}).") from None
+
+
+def _description(text: str) -> str:
+    # GitHub refuses characters that take four bytes, such as emoji and 𠮷.
+    line = "".join(char if ord(char) <= 0xFFFF else "?" for char in " ".join(text.split()))
+    return line if len(line) <= MAX_DESCRIPTION else line[: MAX_DESCRIPTION - 1] + "…"
