@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import msgspec
 from msgspec import Struct
 
 from shinpan.calls import Cause, Reply, Request
@@ -32,3 +33,14 @@ class Method:
     # A Judgment among the questions is one that needed no call.
     plan: Callable[[Case], Sequence[Question | Judgment]]
     read: Callable[[Question, Reply], Sequence[Judgment]]
+
+
+def systems_in(case: Case, systems: Sequence[str]) -> list[str]:
+    """The run's systems, whether or not this case has their outputs, then any other that it has."""
+    return list(dict.fromkeys((*systems, *case.outputs)))
+
+
+def as_details(**details: object) -> str | None:
+    """The `details` of a judgment, leaving out what is none."""
+    given = {name: value for name, value in details.items() if value is not None}
+    return msgspec.json.encode(given).decode() if given else None

@@ -1,0 +1,105 @@
+"""`score`: each output alone, on each criterion's scale."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from shinpan.calls import Reply
+from shinpan.cases import Case
+from shinpan.judgments import Judgment
+from shinpan.methods.answers import judged_texts, member, members, shortened, text_at, texts_at
+from shinpan.methods.asking import Asking, flagged, score_row, wants_reasons
+from shinpan.methods.base import Method, Question, Unreadable, as_details, systems_in
+from shinpan.methods.loose_json import Node
+from shinpan.methods.plain_answers import answer_in
+from shinpan.methods.probabilities import score_odds
+from shinpan.methods.quotes import discounted, verified
+from shinpan.methods.schemas import TEXT, Schema, integer_on, list_of, record
+from shinpan.methods.templates import is_free_form
+from shinpan.suite.criteria import Criterion
+from shinpan.suite.judge import Judge
+from shinpan.suite.model import Suite
+
+_NUMBER = re.compile(r"\s*-?\d{1,9}(\.\d{1,9})?\s*")
+
+
+def score_method(suite: Suite, judge: Judge, criteria: Sequence[Criterion], systems: Sequence[str]) -> Method:
+    reasons = wants_reasons(suite, judge)
+    schema = record({criterion.name: _schema(criterion, reasons) for criterion in criteria})
+    free_form = len(criteria) == 1 and is_free_form(suite.prompts.get("score"))
+    asking = Asking(suite, judge, "score", criteria, None if free_form else schema)
+    keys = {criterion.name.casefold() for criterion in criteria}
+
+    def plan(case: Case) -> list[Question | Judgment]:
+        planned: list[Question | Judgment] = []
+        for system in systems_in(case, systems):
+            blanks = [score_row(case, system, each.name, each.scale, **asking.stamp) for each in criteria]
+            has_output = system in case.outputs
+            planned += (
+                asking.questions(case, (system,), blanks) if has_output else asking.settled(case, blanks)
+            )
+        return planned
+
+    def read(question: Question, reply: Reply) -> list[Judgment]:
+        judged = judged_texts(question)
+        answer = answer_in(reply.text, "score", keys, judged, top=criteria[0].scale[1])
+        quotable = [*judged, question.case.reference or "", question.request.case_text]
+        return [
+            _judgment(blank, criterion, _part_for(criterion, answer, len(criteria) == 1), reply, quotable)
+            for blank, criterion in zip(question.blanks, criteria, strict=True)
+        ]
+
+    return Method(plan, read)
+
+
+def _schema(criterion: Criterion, reasons: bool) -> Schema:
+    score = {"score": integer_on(criterion.scale)}
+    if not reasons:
+        return record(score)
+    return record({"evidence": list_of(TEXT), "justification": TEXT, **score, "improvement": TEXT})
+
+
+def _part_for(criterion: Criterion, answer: Node, alone: bool) -> Node:
+    """The criterion's part of the answer. A lone criterion need not be named."""
+    flat = members(answer).get("score")
+    if alone and flat and not members(flat) and not members(members(answer).get(criterion.name.casefold())):
+        return answer
+    return member(answer, criterion.name)
+
+
+def _judgment(blank: Judgment, criterion: Criterion, part: Node, reply: Reply, texts: list[str]) -> Judgment:
+    given = member(part, "score") if members(part) else part
+    score = _valid_score(given, criterion.scale)
+    odds = score_odds(reply, given, score, criterion.scale)
+    distribution = odds.distribution if odds else {}
+    quotes = texts_at(part, "evidence")
+    found = verified(quotes, texts)
+    return replace(
+        blank,
+        score=round(sum(value * share for value, share in distribution.items()), 6) if odds else float(score),
+        mode="weighted" if odds else "integer",
+        confidence=discounted(max(distribution.values(), default=None), found),
+        flags=flagged(
+            blank, {"unverified_quote": not all(found), "split_digits": bool(odds and odds.split_digits)}
+        ),
+        reason=text_at(part, "justification", "reason", "reasoning", "explanation"),
+        details=as_details(
+            evidence=[{"quote": quote, "verified": ok} for quote, ok in zip(quotes, found, strict=True)]
+            or None,
+            improvement=text_at(part, "improvement"),
+            distribution={str(value): round(share, 4) for value, share in distribution.items()} or None,
+        ),
+    )
+
+
+def _valid_score(given: Node, scale: tuple[int, int]) -> int:
+    value = given.value
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        value = float(value)
+    if not isinstance(value, float):
+        raise Unreadable(f"the score is {shortened(given)}, not a number")
+    if not (scale[0] <= value <= scale[1] and value.is_integer()):
+        message = f"the score {value:g} is not a whole number from {scale[0]} to {scale[1]}"
+        raise Unreadable(message, "out_of_range")
+    return int(value)
