@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from shinpan.cli import options
-from shinpan.cli.output import finish
+from shinpan.cli.output import print_record
 
 
 def demo(
@@ -17,10 +17,9 @@ def demo(
     limit: options.Limit = None,
     as_json: options.Json = False,
 ) -> None:
-    """Judge bundled cases with the embedded judge, and find the new version's flaw.
+    """Find the flaw in bundled cases, with no API key.
 
-    Needs the `local` extra, and downloads a 5 GB model once. The exit code is the decision's, as for
-    `run`: finding the flaw gives 1.
+    Needs the `local` extra, and downloads a 5 GB model once. It exits 0 unless the run is invalid.
 
     \b
     Example:
@@ -36,4 +35,10 @@ def demo(
     work = run_suite(
         suite, out=out, store=out / ".shinpan", limit=limit, progress=True, survive_interrupt=True
     )
-    finish(wait_for(work), as_json=as_json, out=out)
+    record = wait_for(work)
+    print_record(record, as_json=as_json, out=out)
+    if record.result.decision == "invalid":
+        raise typer.Exit(record.result.exit_code)
+    typer.echo(
+        f"`shinpan run` would exit {record.result.exit_code}. For your own cases: shinpan init FILE", err=True
+    )

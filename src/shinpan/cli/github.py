@@ -10,8 +10,9 @@ def github(
     context: Annotated[str, typer.Option(metavar="NAME", help="The commit status's name.")] = "shinpan",
     comment: Annotated[bool, typer.Option(help="Keep one pull-request comment up to date.")] = True,
 ) -> None:
-    """Publish a run in a GitHub Actions job: summary, commit status and comment.
+    """Publish a run from a GitHub Actions job.
 
+    Writes the job summary, a commit status and a comment.
     The token comes from GITHUB_TOKEN. With a read-only one, the job summary is still written.
 
     \b

@@ -17,6 +17,11 @@ def print_json(data: dict[str, Any]) -> None:
 
 
 def finish(record: "RunRecord", *, as_json: bool, out: "Path | None") -> NoReturn:
+    print_record(record, as_json=as_json, out=out)
+    raise typer.Exit(record.result.exit_code)
+
+
+def print_record(record: "RunRecord", *, as_json: bool, out: "Path | None") -> None:
     from rich.console import Console
 
     from shinpan.reports.terminal import print_result
@@ -27,4 +32,3 @@ def finish(record: "RunRecord", *, as_json: bool, out: "Path | None") -> NoRetur
         print_result(record.result, record.rules.language, Console())
     if out:
         typer.echo(f"Report: {out / 'report.html'}", err=True)
-    raise typer.Exit(record.result.exit_code)

@@ -47,6 +47,10 @@ def run(
     )
     if dry_run:
         forecast = running.dry_run(loaded, store=store, limit=limit)
-        return print_json(forecast.to_dict()) if as_json else print_dry_run(forecast, Console())
+        if as_json:
+            print_json(forecast.to_dict())
+        else:
+            print_dry_run(forecast, Console())
+        return
     work = running.run_suite(loaded, out=out, store=store, limit=limit, progress=True, survive_interrupt=True)
     finish(wait_for(work), as_json=as_json, out=out)

@@ -10,7 +10,7 @@ def show(
     case: Annotated[str | None, typer.Argument(help="The case's id. By default the first case.")] = None,
     store: options.StorePath = None,
 ) -> None:
-    """Print the exact prompts for a case, and the judge's stored replies.
+    """Print a case's exact prompts and stored replies.
 
     \b
     Example:

@@ -1,0 +1,60 @@
+"""Small suites whose outputs state their own quality, and a judge that reads it."""
+
+import re
+
+from tests.support.judge_server import fill
+
+
+def cases(count, old=4, new=4, **columns):
+    """`old` and `new` are qualities from 1 to 5, or functions of the case's number."""
+    return [
+        {
+            "id": f"c{number:03}",
+            "input": f"Question {number}",
+            "v1": f"One answer to {number}, quality={old(number) if callable(old) else old}",
+            "v2": f"Another answer to {number}, quality={new(number) if callable(new) else new}",
+            **{name: value(number) for name, value in columns.items()},
+        }
+        for number in range(count)
+    ]
+
+
+def suite(data, judge, **settings):
+    return {
+        "data": data,
+        "systems": {"v1": "v1", "v2": "v2"},
+        "baseline": "v1",
+        "criteria": [{"name": "accuracy", "description": "Is correct."}],
+        "judges" if isinstance(judge, list) else "judge": judge,
+        **settings,
+    }
+
+
+def qualities(text):
+    return [int(found) for found in re.findall(r"quality=(\d)", text)]
+
+
+def honest_answer(case_text, schema):
+    shown = qualities(case_text)
+    first, last = shown[0], shown[-1]
+    mistake = {
+        "issue_type": "Addition",
+        "syntactic_label": "Attribute",
+        "severity": "minor",
+        "span": "answer",
+    }
+    claims = [{"claim": "It answers.", "evidence": "", "supported": number < first} for number in range(5)]
+    return fill(
+        schema,
+        score=first,
+        winner="tie" if first == last else "A" if first > last else "B",
+        ranking=sorted("ABCDEFGH"[: len(shown)], key=lambda label: -shown[ord(label) - ord("A")]),
+        errors=[mistake | {"reason": "Invented."}] * (5 - first),
+        claims=claims,
+        confidence=0.9,
+    )
+
+
+def honest(body):
+    """For JudgeServer."""
+    return honest_answer(body["messages"][-1]["content"], body["response_format"]["json_schema"]["schema"])
