@@ -8,7 +8,8 @@ from msgspec import Struct
 
 Language = Literal["en", "ja"]
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# With the overrides of text direction, and what XML cannot hold.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 class Text(Struct, frozen=True):

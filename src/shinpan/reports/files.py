@@ -1,0 +1,26 @@
+"""The files that `--out` writes."""
+
+from pathlib import Path
+
+import msgspec
+
+from shinpan.reports.export import export_judgments
+from shinpan.reports.junit import junit_xml
+from shinpan.reports.markdown import summary_markdown
+from shinpan.run_record import RunRecord
+from shinpan.text import Language
+
+
+def write_reports(record: RunRecord, folder: Path, language: Language | None = None) -> None:
+    """The data comes first, so that it is safe whatever happens to the pages."""
+    result, language = record.result, language or record.rules.language
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "result.json").write_bytes(msgspec.json.format(msgspec.json.encode(result)) + b"\n")
+    export_judgments(record, folder / "judgments.jsonl")
+    export_judgments(record, folder / "judgments.csv")
+    (folder / "summary.md").write_text(summary_markdown(result, language, record.name), encoding="utf-8")
+    (folder / "junit.xml").write_text(junit_xml(result, record.name), encoding="utf-8")
+
+    from shinpan.reports.html import report_html  # loads Matplotlib
+
+    (folder / "report.html").write_text(report_html(record, language), encoding="utf-8")

@@ -1,0 +1,129 @@
+"""The tables and sentences that say how the judge did, and what the run cost."""
+
+from shinpan.calls import remedy
+from shinpan.reports.display import count, money, number, percent, signed
+from shinpan.reports.table import Numeral, Table, numeral, tabulate
+from shinpan.reports.words import Words
+from shinpan.result import CascadeSummary, Result
+
+
+def _missing(result: Result, say: Words) -> list[Table]:
+    several = len({each.judge for each in result.missing}) > 1
+    rows = (
+        {
+            "cause": say.name("cause", each.cause),
+            "system": each.system,
+            "judge": each.judge if several else None,
+            "judgments": numeral(each.judgments, count),
+            "remedy": None if each.cause == "no_output" else remedy(each.cause)[say.language],
+        }
+        for each in result.missing
+    )
+    return tabulate(say, say("title.missing"), rows)
+
+
+def _position(result: Result, say: Words) -> list[Table]:
+    by_task = any(each.task for each in result.position)
+    rows = (
+        {
+            "judge": each.judge,
+            "task": each.task or (say("name.all") if by_task else None),
+            "consistency": Numeral(number(each.consistency)),
+            "fairness": Numeral(signed(each.fairness)),
+            "stability": numeral(each.stability, number),
+            "pairs": numeral(each.pairs, count),
+        }
+        for each in sorted(result.position, key=lambda each: each.task is not None)
+    )
+    return tabulate(say, say("title.position"), rows, say("note.position"))
+
+
+def _agreement(result: Result, say: Words) -> list[Table]:
+    rows = (
+        {
+            "judge": each.judge,
+            "other": say("name.people") if each.other == "people" else each.other,
+            "criterion": say.criterion(each.criterion),
+            "n": numeral(each.n, count),
+            "accuracy": numeral(each.accuracy, percent),
+            "kappa": numeral(each.kappa, number),
+            "spearman": numeral(each.spearman, number),
+        }
+        for each in result.agreement
+    )
+    return tabulate(say, say("title.agreement"), rows)
+
+
+def _modes(result: Result, say: Words) -> list[Table]:
+    rows = (
+        {"system": system, "mode": say.name("mode", mode), "judgments": numeral(judgments, count)}
+        for system, modes in result.modes.items()
+        for mode, judgments in modes.items()
+    )
+    return tabulate(say, say("title.modes"), rows)
+
+
+def _cascade_facts(cascade: CascadeSummary, say: Words) -> list[str]:
+    share, threshold = percent(cascade.escalated), number(cascade.threshold)
+    facts = [say("fact.escalated", share=share, threshold=threshold, doubt=count(cascade.still_in_doubt))]
+    if cascade.cost is not None:
+        facts.append(say("fact.cascade_cost", cost=money(cascade.cost)))
+    if cascade.cost_saved is not None:
+        key = "fact.cascade_saved" if cascade.cost_saved >= 0 else "fact.cascade_lost"
+        facts.append(say(key, amount=money(abs(cascade.cost_saved))))
+    if cascade.target_agreement is not None:
+        key = "fact.target_met" if cascade.target_met else "fact.target_missed"
+        facts.append(say(key, target=percent(cascade.target_agreement)))
+    return facts
+
+
+def _cascade(result: Result, say: Words) -> list[Table]:
+    if not result.cascade:
+        return []
+    rows = (
+        {"stage": str(place), "judge": judge, "calls": numeral(result.cascade.calls.get(judge, 0), count)}
+        for place, stage in enumerate(result.cascade.stages, start=1)
+        for judge in stage
+    )
+    return tabulate(say, say("title.cascade"), rows, say.sentences(_cascade_facts(result.cascade, say)))
+
+
+def health_tables(result: Result, say: Words) -> list[Table]:
+    parts = (_missing, _position, _agreement, _cascade, _modes)
+    return [table for part in parts for table in part(result, say)]
+
+
+def need_tables(result: Result, say: Words) -> list[Table]:
+    rows = (
+        {
+            "add": say(f"add.{need.add}"),
+            "count": numeral(need.count, count),
+            "calls": numeral(need.calls, count),
+            "cost": numeral(need.cost, money),
+        }
+        for need in result.needs
+    )
+    return tabulate(say, say("title.needs"), rows)
+
+
+def run_facts(result: Result, say: Words) -> list[str]:
+    """Cases, calls, tokens and cost, a sentence each."""
+    cases, stop, usage = result.cases, result.early_stop, result.usage
+    facts = [say("fact.cases", judged=count(cases.judged), total=count(cases.total))]
+    if cases.stale:
+        facts.append(say("fact.stale", count=count(cases.stale)))
+    if stop:
+        key = "fact.stopped" if stop.stopped else "fact.not_stopped"
+        facts.append(say(key, looks=stop.looks, calls=count(stop.calls_saved)))
+    if usage.calls or usage.cached:
+        facts.append(say("fact.calls", calls=count(usage.calls), cached=count(usage.cached)))
+    if usage.input_tokens or usage.output_tokens:
+        facts.append(say("fact.tokens", input=count(usage.input_tokens), output=count(usage.output_tokens)))
+    if usage.cache_read_tokens or usage.cache_write_tokens or usage.reasoning_tokens:
+        read, written = count(usage.cache_read_tokens), count(usage.cache_write_tokens)
+        facts.append(
+            say("fact.token_parts", read=read, written=written, reasoning=count(usage.reasoning_tokens))
+        )
+    if usage.calls:
+        facts.append(say("fact.no_cost") if usage.cost is None else say("fact.cost", cost=money(usage.cost)))
+    return facts

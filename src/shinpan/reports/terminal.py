@@ -1,0 +1,110 @@
+"""The result in a terminal: the decision, the intervals, the worst cases, and what to do next."""
+
+from collections.abc import Iterable
+
+import rich.table
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from shinpan.reports.display import one_line
+from shinpan.reports.estimate_tables import (
+    comparison_tables,
+    further_tables,
+    score_tables,
+    verdict_tables,
+    worst_case_tables,
+)
+from shinpan.reports.health_tables import health_tables, need_tables, run_facts
+from shinpan.reports.table import TONES, Badge, Bar, Cell, Numeral, Table, Tone
+from shinpan.reports.words import Words
+from shinpan.result import Result
+from shinpan.text import Language
+
+FURTHER_ROWS = 12
+ROOMY = 100  # columns from which the main table also has room for its counts and raw p
+
+_COLOURS: dict[Tone, str] = {"good": "green", "bad": "red", "doubt": "yellow", "plain": "cyan"}
+
+
+def print_result(result: Result, language: Language, console: Console) -> None:
+    say, wording = Words(language), result.wording(language)
+    label = say(f"decision.{result.decision or 'none'}").upper()
+    banner = plain_text(f"[{label}]", console, f"bold reverse {_COLOURS[TONES[result.decision]]}")
+    console.print(banner, plain_text(wording.headline, console, "bold"))
+    _print_list("", wording.reasons, "-", console)
+    _print_list(say("title.warnings"), wording.warnings, "!", console, _COLOURS["doubt"])
+
+    main = comparison_tables(result, say)
+    print_tables(main, console)
+    if any(table.holds("gain_bar", Bar) for table in main):
+        *_, zero, margin = _glyphs(console)
+        console.print(
+            Padding.indent(plain_text(say("note.bar", zero=zero, margin=margin), console, "dim"), 2)
+        )
+    print_tables(score_tables(result, say), console)
+    further = [*verdict_tables(result, say), *further_tables(result, say), *health_tables(result, say)]
+    print_tables((table.first(FURTHER_ROWS, say) for table in further), console)
+    print_tables(worst_case_tables(result, say), console)
+    _print_list(say("title.advice"), wording.advice, "-", console)
+    print_tables(need_tables(result, say), console)
+
+    console.print()
+    console.print(plain_text(say.sentences(run_facts(result, say)), console, "dim"))
+    console.print(plain_text(say("fact.signature", signature=result.signature), console, "dim"))
+
+
+def plain_text(text: str, console: Console, style: str = "") -> Text:
+    """`text` as no markup, with no control character and nothing that the console cannot encode."""
+    return Text(one_line(text).encode(console.encoding, "replace").decode(console.encoding), style)
+
+
+def print_tables(tables: Iterable[Table], console: Console) -> None:
+    for table in tables:
+        crowded = console.width < ROOMY and "gain_bar" in table.headings
+        console.print()
+        console.print(plain_text(table.title, console, "bold"))
+        console.print(Padding.indent(_grid(table.without("n", "p_raw") if crowded else table, console), 2))
+        for note in table.notes:
+            console.print(Padding.indent(plain_text(note, console, "dim"), 2))
+
+
+def _grid(table: Table, console: Console) -> rich.table.Table:
+    grid = rich.table.Table(box=None, pad_edge=False, padding=(0, 2, 0, 0), header_style="dim")
+    for column, heading in table.headings.items():
+        numeric, drawn = table.holds(column, Numeral), table.holds(column, Bar)
+        grid.add_column(
+            plain_text(heading, console),
+            justify="right" if numeric else "center" if drawn else "left",
+            no_wrap=numeric or drawn or table.holds(column, Badge),
+            overflow="fold",
+        )
+    for cells in table.cells():
+        grid.add_row(*(_cell(cell, console) for cell in cells))
+    return grid
+
+
+def _glyphs(console: Console) -> str:
+    return ".=o|:" if console.options.ascii_only else "·━●│┊"
+
+
+def _cell(cell: Cell, console: Console) -> Text:
+    if isinstance(cell, Bar):
+        glyphs = _glyphs(console)
+        drawn = Text(cell.drawn(glyphs))
+        drawn.highlight_words(glyphs[0], "dim")
+        drawn.highlight_words(glyphs[1:3], _COLOURS[cell.tone])
+        return drawn
+    return plain_text(str(cell), console, _COLOURS[cell.tone] if isinstance(cell, Badge) else "")
+
+
+def _print_list(title: str, items: tuple[str, ...], bullet: str, console: Console, style: str = "") -> None:
+    if not items:
+        return
+    if title:
+        console.print()
+        console.print(plain_text(title, console, f"bold {style}"))
+    grid = rich.table.Table.grid("", rich.table.Column(overflow="fold"), padding=(0, 1))
+    for item in items:
+        grid.add_row(Text(bullet, style), plain_text(item, console))
+    console.print(Padding.indent(grid, 2))
