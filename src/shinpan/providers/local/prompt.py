@@ -1,6 +1,5 @@
 """Turns a request into tokens, through the model's chat template."""
 
-import datetime
 import re
 
 from jinja2 import TemplateError
@@ -9,7 +8,7 @@ from transformers import PreTrainedTokenizerFast
 from shinpan.calls import Request
 
 # Some templates state today's date, which would change a judge's answers from one day to the next.
-_FIXED_DAY = datetime.date(2025, 1, 1)
+_FIXED_DATE = "{% macro strftime_now(format) %}1 January 2025{% endmacro %}"
 _SLOT = re.compile("<<(instructions|case_text)>>")
 
 
@@ -57,9 +56,9 @@ def _frame_with_system_role(tokenizer: PreTrainedTokenizerFast) -> str | None:
 def _render(tokenizer: PreTrainedTokenizerFast, **content_by_role: str) -> str:
     frame = tokenizer.apply_chat_template(
         [{"role": role, "content": content} for role, content in content_by_role.items()],
+        chat_template=_FIXED_DATE + tokenizer.get_chat_template(),
         tokenize=False,
         add_generation_prompt=True,
         enable_thinking=False,
-        strftime_now=_FIXED_DAY.strftime,
     )
     return str(frame)

@@ -1,0 +1,11 @@
+# A shop made its support bot's prompt friendlier. Are the answers still right?
+# The cases are model-written. In about half of them, the new prompt says yes against the shop's policy.
+name: demo
+data: cases.csv
+systems: {old: old, new: new}
+baseline: old
+method: score
+criteria:
+  - name: accuracy
+    description: The output agrees with the context. 1 if it contradicts the context, 5 if it agrees.
+judge: "local:"
