@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -11,7 +11,7 @@ import polars as pl
 from shinpan.cases import Case
 from shinpan.data.cells import cell_text
 from shinpan.data.conversations import as_transcript
-from shinpan.data.layouts import CELLS, FIELDS, entries_of
+from shinpan.data.layouts import CELLS, FIELDS, SIDES, entries_of
 from shinpan.data.problems import ROW, TableError, naming, short, source_name
 from shinpan.data.tables import read_table
 from shinpan.errors import InputError
@@ -30,22 +30,34 @@ class Entry:
 
 
 def read_cases(source: CaseSource) -> tuple[Case, ...]:
+    by_id: dict[str, list[Entry]] = defaultdict(list)
+    for file, table in read_entries(source):
+        first_id = table["id"][0]
+        if by_id and by_id.keys().isdisjoint(table["id"]):
+            raise InputError(
+                f"{file}: none of its ids is in the other files: it has '{first_id}', "
+                f"and they have '{next(iter(by_id))}'. Give a case the same `id` in every file."
+            )
+        for row in table.iter_rows(named=True):
+            fields = {field: row[field] for field in FIELDS if row[field] is not None}
+            by_id[row["id"]].append(Entry(f"{file}, row {row[ROW]}", row[CELLS], fields))
+    return tuple(_case(entries, source.strip_thinking) for entries in by_id.values())
+
+
+def read_entries(source: CaseSource) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Each file's name and its entries, as `layouts.entries_of` gives them."""
     files = source.data if isinstance(source.data, Mapping) else {None: source.data}
     if isinstance(source.data, Mapping) and (source.systems or not files):
         raise InputError(
             "With one file per system, `data` names each system. Fill it in, and remove `systems`."
         )
-    by_id: dict[str, list[Entry]] = defaultdict(list)
+    expected = (*source.columns.values(), *source.systems.values(), *SIDES.values())
     for system, file in files.items():
-        entries = _read_entries(file, source, system and str(system))
-        if by_id and not any(entry.fields["id"] in by_id for entry in entries):
-            raise InputError(
-                f"{source_name(file)}: none of its ids is in the other files: it has '{entries[0].fields['id']}', "
-                f"and they have '{next(iter(by_id))}'. Give a case the same `id` in every file."
-            )
-        for entry in entries:
-            by_id[entry.fields["id"]].append(entry)
-    return tuple(_case(entries, source.strip_thinking) for entries in by_id.values())
+        table = read_table(file, encoding=source.encoding, sheet=source.sheet, expected=expected)
+        with naming(file):
+            table = table.with_columns(plain_newlines(pl.exclude(ROW)))
+            entries = entries_of(table, source, None if system is None else str(system))
+        yield source_name(file), entries
 
 
 def without_thinking(output: str) -> str:
@@ -92,21 +104,6 @@ def case_of(
 def plain_newlines(text: pl.Expr) -> pl.Expr:
     """Saving a file on Windows must not change a case, or its labels would go stale."""
     return text.str.replace_all("\r\n", "\n", literal=True)
-
-
-def _read_entries(file: object, source: CaseSource, system: str | None) -> list[Entry]:
-    expected = (*source.columns.values(), *source.systems.values(), "output_a", "output_b")
-    table = read_table(file, encoding=source.encoding, sheet=source.sheet, expected=expected)
-    with naming(file):
-        entries = entries_of(table.with_columns(plain_newlines(pl.exclude(ROW))), source, system)
-    return [
-        Entry(
-            f"{source_name(file)}, row {row[ROW]}",
-            row[CELLS],
-            {f: row[f] for f in FIELDS if row[f] is not None},
-        )
-        for row in entries.iter_rows(named=True)
-    ]
 
 
 def _case(entries: Sequence[Entry], strip_thinking: bool) -> Case:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from shinpan.data.problems import ROW, TableError
+from shinpan.data.problems import WORKING_COLUMNS, TableError
 from shinpan.errors import choices_hint
 
 ALIASES: dict[str, tuple[str, ...]] = {
@@ -47,7 +47,7 @@ def fold(header: str) -> str:
 
 
 def headers(table: pl.DataFrame) -> list[str]:
-    return [name for name in table.columns if name != ROW]
+    return [name for name in table.columns if name not in WORKING_COLUMNS]
 
 
 def find_column(columns: Sequence[str], name: str) -> str | None:

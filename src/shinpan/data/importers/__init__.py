@@ -1,0 +1,1 @@
+"""Result files of other tools, as rows of scores."""

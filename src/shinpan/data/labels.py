@@ -1,0 +1,268 @@
+"""Reading human labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from shinpan.cases import Case, label_hash
+from shinpan.data.cells import json_text
+from shinpan.data.layouts import ONLY_SYSTEM, SIDES, absent_field
+from shinpan.data.names import find_column, headers, narrowed
+from shinpan.data.problems import ROW, WRITTEN, TableError, naming, refuse, short
+from shinpan.data.recorded.case_file import joined, read_case_file
+from shinpan.data.recorded.columns import (
+    filled,
+    finished,
+    with_every_column,
+    with_usual_names,
+    without_namesakes,
+)
+from shinpan.data.recorded.files import require_values, unescaped
+from shinpan.data.recorded.label_column import labels_in_column, labels_in_suite
+from shinpan.data.recorded.scales import OUT_OF_RANGE, Scale, scales_of, with_scales
+from shinpan.data.recorded.selection import ORIGINAL_ID, Where, comparable, with_repeats
+from shinpan.data.recorded.values import IS_VERDICT, with_named_winners, with_values
+from shinpan.data.tables import FORMATS, format_of, read_table
+from shinpan.errors import InputError
+from shinpan.judgments import OVERALL, SCHEMA
+from shinpan.suite.model import CaseSource
+from shinpan.text import Text
+
+_OF_THE_JUDGE = ("judge", "order", "repeat", "rotation")  # --where on these says nothing of people
+
+
+@dataclass(frozen=True)
+class Labels:
+    table: pl.DataFrame
+    stale: int
+    warnings: tuple[Text, ...]
+
+
+def read_labels(
+    source: object,
+    *,
+    cases: Sequence[Case] = (),
+    case_file: object = None,
+    where: Where = (),
+    pair_by: str | None = None,
+    systems: Sequence[str] = (),
+    judged: pl.DataFrame | None = None,
+    scales: Mapping[str, Scale] | None = None,
+) -> Labels:
+    """`source` is a table, a path, or a column of `case_file`, which may be a suite.
+
+    `systems` has the baseline first. `judged`, the recorded judgments, gives the scales and which system is
+    `a` in each case; a live run passes `scales` instead.
+    """
+    is_column = isinstance(source, str) and format_of(source) not in FORMATS and not Path(source).is_file()
+    with naming(
+        (case_file.data if isinstance(case_file, CaseSource) else case_file) if is_column else source
+    ):
+        table = (
+            _from_column(str(source), case_file, judged, systems)
+            if is_column
+            else _from_table(source, case_file)
+        )
+        table = _with_final_ids(_selected(table, where), pair_by, judged)
+        table = with_values(with_every_column(without_namesakes(_with_error_spans(table))))
+        table = table.filter(pl.any_horizontal(pl.col("score", WRITTEN, "details").is_not_null()))
+        refuse(table, pl.col("id").is_null(), "this label has no id. Give it one, or delete the row.")
+        table = with_named_winners(_with_sides(_with_system(table, systems), cases, systems, judged))
+        table = with_scales(table, _for_labels(scales or ({} if judged is None else scales_of(judged))))
+        _refuse_unusable(table)
+        table, of_repeats = with_repeats(table)
+    table = finished(table).select(*SCHEMA)
+    fresh = table.filter(~_is_stale(table, cases))
+    stale = table.height - fresh.height
+    known = judged["id"] if judged is not None else pl.Series([case.id for case in cases], dtype=pl.String)
+    strays = _strays(fresh, known if not where else known.clear(), systems)
+    return Labels(fresh, stale, (*of_repeats, *strays, *([_stale_warning(stale)] if stale else [])))
+
+
+def _from_table(source: object, case_file: object) -> pl.DataFrame:
+    table = with_usual_names(read_table(source, expected=SCHEMA), ["rater", "errors"])
+    table = unescaped(table, source) if "hash" in table else table
+    require_values(table, "score", "winner", "errors", "details")
+    if "id" not in table:
+        raise absent_field("id", headers(table))
+    if case_file is None or isinstance(case_file, CaseSource):
+        return table
+    return joined(table, read_case_file(case_file))
+
+
+def _from_column(
+    name: str, case_file: object, judged: pl.DataFrame | None, systems: Sequence[str]
+) -> pl.DataFrame:
+    if isinstance(case_file, CaseSource):
+        return labels_in_suite(case_file, name, systems)
+    if case_file is not None:
+        return labels_in_column(read_case_file(case_file), name, systems)
+    if judged is not None and (column := find_column(judged.columns, name)):
+        rows = judged.select("id", "system", "system_a", "system_b", "criterion", "sample", column)
+        rows = rows.with_row_index(ROW, offset=1).unique(rows.columns, keep="first", maintain_order=True)
+        return labels_in_column(rows, name, systems, keep=["criterion"])
+    raise InputError(f"The labels '{name}' are not a file. If they are a column, name its file with --cases.")
+
+
+def _selected(table: pl.DataFrame, where: Where) -> pl.DataFrame:
+    """--where, on the columns that labels have."""
+    for name in dict(where).keys() - _OF_THE_JUDGE:
+        if (column := find_column(headers(table), name)) and filled(table, column):
+            values = comparable(pl.Series([str(value) for each, value in where if each == name]))
+            table = table.filter(comparable(table[column]).is_in(values.to_list()) | table[column].is_null())
+    return table.with_columns(judge="rater") if "rater" in table else table
+
+
+def _with_final_ids(table: pl.DataFrame, pair_by: str | None, judged: pl.DataFrame | None) -> pl.DataFrame:
+    """After --pair-by, a label may name its case by either id."""
+    if pair_by is None:
+        return table
+    if judged is not None and table["id"].is_in(judged[ORIGINAL_ID].implode()).any():
+        ids = judged.unique(ORIGINAL_ID)
+        final = pl.col("id").replace_strict(ids[ORIGINAL_ID], ids["id"], default=None)
+        return table.with_columns(final).drop_nulls("id")
+    column = find_column(headers(table), pair_by)
+    return table.with_columns(id=pl.coalesce(narrowed(pl.col(column)), "id")) if column else table
+
+
+def _with_error_spans(table: pl.DataFrame) -> pl.DataFrame:
+    """People's errors go where the judge's are: under `errors` in `details`."""
+    if not filled(table, "errors"):
+        return table
+    details = [cell and _error_details(cell, row) for row, cell in table.select(ROW, "errors").rows()]
+    return table.with_columns(details=pl.Series(details, dtype=pl.String))
+
+
+def _error_details(cell: str, row: int) -> str:
+    try:
+        return json_text({"errors": msgspec.json.decode(cell, type=list[dict[str, Any]])})
+    except (msgspec.DecodeError, RecursionError):
+        raise TableError(
+            f"the errors are '{short(cell)}'. Write a JSON list, as in "
+            '[{"span": "...", "issue_type": "Omission", "severity": "major"}], or [] for none.',
+            row,
+        ) from None
+
+
+def _with_system(table: pl.DataFrame, systems: Sequence[str]) -> pl.DataFrame:
+    unnamed = ~IS_VERDICT & pl.col("system").is_null()
+    if len(systems) > 1:
+        refuse(
+            table,
+            unnamed,
+            "this score names no system. Add a `system` column, or give each system a column of labels, such as "
+            "`human_v1`. For a preference, write a, b or tie.",
+        )
+    return table.with_columns(
+        system=pl.when(unnamed).then(pl.lit([*systems, ONLY_SYSTEM][0])).otherwise("system")
+    )
+
+
+def _with_sides(
+    table: pl.DataFrame, cases: Sequence[Case], systems: Sequence[str], judged: pl.DataFrame | None
+) -> pl.DataFrame:
+    """Which systems `a` and `b` stand for, where a preference does not say."""
+    if judged is not None:
+        pairs = (
+            judged.filter(IS_VERDICT).select("id", "system_a", "system_b").unique().unique("id", keep="none")
+        )
+        unnamed = pl.all_horizontal(pl.col("system_a", "system_b").is_null()) & IS_VERDICT
+        table = table.join(pairs, on="id", how="left", suffix="_judged", maintain_order="left").with_columns(
+            pl.when(unnamed).then(f"{side}_judged").otherwise(side).alias(side)
+            for side in ("system_a", "system_b")
+        )
+    a, b = _usual_sides(cases, systems)
+    if b is None:
+        refuse(
+            table,
+            IS_VERDICT & pl.col("system_b").is_null(),
+            "there are several candidates, and this preference names none. Add a `system_b` column.",
+        )
+    return table.with_columns(
+        system_a=pl.when(IS_VERDICT).then(pl.col("system_a").fill_null(a)),
+        system_b=pl.when(IS_VERDICT).then(pl.coalesce("system_b", pl.lit(b, pl.String))),
+    )
+
+
+def _usual_sides(cases: Sequence[Case], systems: Sequence[str]) -> tuple[str, str | None]:
+    """The baseline is `a`, unless the data itself calls its outputs a and b."""
+    if len(systems) < 2 or set(systems) == set(SIDES):
+        return "a", "b"
+    if len(systems) > 2:
+        return systems[0], None
+    columns = [*cases[0].columns] if cases else []
+    first = find_column(columns, SIDES["a"]) or ""
+    matches = {
+        system: sum((case.outputs.get(system) or "\0") in case.columns.get(first, "") for case in cases)
+        for system in systems
+    }
+    a, b = sorted(systems, key=lambda system: -matches[system])
+    return a, b
+
+
+def _for_labels(scales: Mapping[str, Scale]) -> dict[str, Scale]:
+    """Labels that name no criterion are on the scale of the only one."""
+    return {OVERALL: next(iter(scales.values())), **scales} if len(scales) == 1 else dict(scales)
+
+
+def _refuse_unusable(table: pl.DataFrame) -> None:
+    """A person's slip can be put right, and one wrong label would bend every corrected figure."""
+    unread = pl.col(WRITTEN).is_not_null() & pl.col("score").is_null() & pl.col("winner").is_null()
+    refuse(
+        table,
+        unread,
+        f"the label is '{{{WRITTEN}}}'. Write a score as a number, and a preference as a, b or tie.",
+    )
+    refuse(
+        table,
+        OUT_OF_RANGE | pl.col("score").is_infinite(),
+        "the label {score} is outside the scale, {scale_min} to {scale_max}. Correct it.",
+    )
+
+
+def _is_stale(table: pl.DataFrame, cases: Sequence[Case]) -> pl.Series:
+    by_id = {case.id: case for case in cases}
+
+    def is_stale(id: str, hash: str | None, *named: str | None) -> bool:
+        case, seen = by_id.get(id), [system for system in named if system is not None]
+        if hash is None or case is None or not case.outputs.keys() >= set(seen):
+            return False
+        return hash.strip() != label_hash(case, *seen)
+
+    rows = table.select("id", "hash", "system", "system_a", "system_b").rows()
+    return pl.Series([is_stale(*row) for row in rows], dtype=pl.Boolean)
+
+
+def _stale_warning(count: int) -> Text:
+    return Text(
+        f"Labels of an input or output that has since changed were left out as stale ({count}). Label those cases again.",
+        f"入力か出力がその後変更されたため、ラベル {count} 件を除外しました。該当するケースにラベルを付け直してください。",
+    )
+
+
+def _strays(table: pl.DataFrame, ids: pl.Series, systems: Sequence[str]) -> list[Text]:
+    warnings = []
+    unknown = table["id"].filter(~table["id"].is_in(ids.implode()))
+    if len(ids) and len(unknown):
+        first = short(unknown[0])
+        warnings.append(
+            Text(
+                f"Labels whose id is not among the cases were not used ({len(unknown)}, such as '{first}').",
+                f"ケースにない ID のラベル {len(unknown)} 件（例: '{first}'）は使っていません。",
+            )
+        )
+    named = {
+        name for row in table.select("system", "system_a", "system_b").unique().rows() for name in row if name
+    }
+    if systems and (others := ", ".join(sorted(named - set(systems)))):
+        warnings.append(
+            Text(
+                f"Labels of systems that were not judged were not used: {others}.",
+                f"評価対象にないシステムのラベルは使っていません: {others}。",
+            )
+        )
+    return warnings

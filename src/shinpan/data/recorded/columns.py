@@ -1,0 +1,68 @@
+"""A recorded table under the judgments table's column names. Its cells are still text."""
+
+from collections.abc import Iterable
+from typing import get_args
+
+import polars as pl
+
+from shinpan.data.names import field_columns, find_column, headers, narrowed
+from shinpan.data.problems import TableError
+from shinpan.judgments import SCHEMA, Kind
+from shinpan.suite.criteria import MethodName
+
+_REASONS = ("reason", "reasoning", "explanation", "justification", "rationale", "理由", "raw")
+_NUMBERS = ("rotation", "position", "probability", "length", "length_a", "length_b", "cost")
+_CHOICES = {"kind": get_args(Kind), "method": (*get_args(MethodName), "metric")}
+
+
+def with_usual_names(table: pl.DataFrame, further: Iterable[str] = ()) -> pl.DataFrame:
+    """Headers in another case are renamed. An alias is copied, so that --where can still name it."""
+    columns = headers(table)
+    fields = [*SCHEMA, *further]
+    table = table.rename({found: field for field in fields if (found := find_column(columns, field))})
+    for field in fields:
+        match field_columns(columns, field):
+            case [alias] if field not in table:
+                table = table.with_columns(pl.col(alias).alias(field))
+            case [first, second, *_]:
+                raise TableError(
+                    f"both '{first}' and '{second}' could be the {field}. Rename one to '{field}'."
+                )
+    if reason := next(filter(None, (find_column(table.columns, name) for name in _REASONS)), None):
+        table = table.with_columns(reason=pl.col(reason))
+    return table.with_columns(narrowed(pl.col("id"))) if "id" in table else table
+
+
+def without_namesakes(table: pl.DataFrame) -> pl.DataFrame:
+    """A file's own `kind` or `length` may mean something else than ours. It is kept as `own_kind`."""
+    fits = {name: pl.col(name).is_in(choices) for name, choices in _CHOICES.items()}
+    fits |= {
+        name: pl.col(name).cast(pl.Float64, strict=False).is_finite().fill_null(False) for name in _NUMBERS
+    }
+    fits["details"] = (
+        pl.col("details").str.starts_with("{") & pl.col("details").str.json_path_match("$").is_not_null()
+    )
+    foreign = [
+        name
+        for name, fit in fits.items()
+        if filled(table, name) and not table.select(name).drop_nulls().select(fit.all()).item()
+    ]
+    return table.rename({name: f"own_{name}" for name in foreign})
+
+
+def filled(table: pl.DataFrame, column: str) -> bool:
+    return column in table and table[column].null_count() < table.height
+
+
+def with_every_column(table: pl.DataFrame) -> pl.DataFrame:
+    return table.with_columns(pl.lit(None, pl.String).alias(name) for name in SCHEMA if name not in table)
+
+
+def finished(table: pl.DataFrame) -> pl.DataFrame:
+    """SCHEMA's columns with their types, then the further ones."""
+    further = [name for name in headers(table) if name not in SCHEMA]
+    verdict = pl.col("kind") == "verdict"
+    table = table.with_columns(
+        pl.when(~verdict).then("system"), pl.when(verdict).then(pl.col("system_a", "system_b"))
+    )
+    return table.select(*(pl.col(name).cast(kind) for name, kind in SCHEMA.items()), *further)

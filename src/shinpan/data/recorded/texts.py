@@ -1,0 +1,90 @@
+"""The inputs and outputs that stand beside recorded judgments, as cases and as lengths."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import polars as pl
+
+from shinpan.cases import Case
+from shinpan.data.cases import case_of, plain_newlines
+from shinpan.data.names import field_columns, find_column, fold, headers
+from shinpan.data.recorded.columns import filled
+from shinpan.judgments import SCHEMA
+
+_LENGTHS = {"system": "length", "system_a": "length_a", "system_b": "length_b"}
+_SHARED = ("input", "reference", "guide")
+
+
+def with_texts(table: pl.DataFrame) -> tuple[pl.DataFrame, tuple[Case, ...], set[str]]:
+    """The table with its lengths, its cases, and the columns that the texts came from."""
+    columns = [name for name in headers(table) if name not in SCHEMA and filled(table, name)]
+    fields = {
+        field: found[0] for field in (*_SHARED, "context") if len(found := field_columns(columns, field)) == 1
+    }
+    outputs = {system: text for system in _LENGTHS if (text := _output(table, columns, system)) is not None}
+    table = table.with_columns(
+        pl.coalesce(_LENGTHS[system], text.str.len_chars()).alias(_LENGTHS[system])
+        for system, text in outputs.items()
+    )
+    used = {name for text in outputs.values() for name in text.meta.root_names()} & set(columns)
+    return table, _cases(table, fields, outputs) if outputs else (), used | set(fields.values())
+
+
+def _output(table: pl.DataFrame, columns: Sequence[str], system: str) -> pl.Expr | None:
+    """The output of the system that the column `system` names, wherever this table keeps it."""
+    if not columns or not filled(table, system):
+        return None
+    named = pl.col(system)
+    places = [
+        (named == pl.col(f"system_{side}"), column)
+        for side in "ab"
+        if (column := find_column(columns, f"output_{side}"))
+    ]
+    places += [
+        (named == name, column)
+        for name in table[system].drop_nulls().unique()
+        if (column := _own_column(columns, name))
+    ]
+    if system == "system" and len(single := field_columns(columns, "output")) == 1:
+        places.append((named.is_not_null(), single[0]))
+    if not places:
+        return None
+    # An empty cell is an empty output, unless the row's case is not there at all.
+    present = pl.any_horizontal(pl.col(name).is_not_null() for name in columns)
+    return plain_newlines(
+        pl.coalesce(pl.when(here & present).then(pl.col(name).fill_null("")) for here, name in places)
+    )
+
+
+def _own_column(columns: Sequence[str], system: str) -> str | None:
+    """A column such as `v1`, `output_v1` or `v1_summary`."""
+    own = fold(system)
+    rests = {
+        name: fold(name).removesuffix(own) if fold(name).endswith(own) else fold(name).removeprefix(own)
+        for name in columns
+        if own in fold(name)
+    }
+    return next((name for name, rest in rests.items() if not rest or field_columns([rest], "output")), None)
+
+
+def _cases(table: pl.DataFrame, fields: dict[str, str], outputs: dict[str, pl.Expr]) -> tuple[Case, ...]:
+    cells = {field: plain_newlines(pl.col(column)) for field, column in fields.items()}
+    entries = pl.concat(
+        table.with_row_index("#order")
+        .unique(["id", system], keep="first")
+        .select("#order", "id", "task", "group", system=pl.col(system), output=text, **cells)
+        .drop_nulls("output")
+        for system, text in outputs.items()
+    )
+    by_id = defaultdict(list)
+    for entry in entries.sort("#order", maintain_order=True).iter_rows(named=True):
+        by_id[entry["id"]].append(entry)
+    return tuple(
+        case_of(
+            id,
+            rows[0],
+            {row["system"]: row["output"] for row in rows},
+            {row["system"]: row.get("context") for row in rows},
+        )
+        for id, rows in by_id.items()
+    )

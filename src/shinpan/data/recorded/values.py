@@ -1,0 +1,138 @@
+"""Scores, winners and the other typed cells, as people and programs spell them."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Mapping
+
+import polars as pl
+
+from shinpan.data.names import fold, one_spelling, trimmed
+from shinpan.data.problems import WRITTEN, refuse
+from shinpan.data.recorded.columns import filled
+from shinpan.judgments import OVERALL, SCHEMA
+
+IS_SCORE, IS_VERDICT = pl.col("kind") == "score", pl.col("kind") == "verdict"
+
+_NOTHING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "—", "ー", "なし", "欠測"}
+_WINNERS = {
+    **dict.fromkeys(("a", "modela", "outputa"), "a"),
+    **dict.fromkeys(("b", "modelb", "outputb"), "b"),
+    **dict.fromkeys(("tie", "draw", "tie(bothbad)", "引き分け", "引分", "同等"), "tie"),
+}
+_PASSED = {
+    **dict.fromkeys(("true", "pass", "yes", "合格", "はい", "○", "〇"), 1.0),
+    **dict.fromkeys(("false", "fail", "no", "不合格", "いいえ", "×"), 0.0),
+}
+_CHOICES = {
+    "order": {"ab": "ab", "ba": "ba"},
+    "sample": {"random": "random", "routed": "routed", "ランダム": "random", "無作為": "random"},
+}
+# No scale goes past 100, so a comma is a decimal mark.
+_NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?)\s*(点|%)?", re.ASCII)
+
+
+def with_values(table: pl.DataFrame) -> pl.DataFrame:
+    """Typed cells and each row's kind. A score or winner that cannot be read is null, with WRITTEN beside it."""
+    table = one_spelling(table, "system", "system_a", "system_b")
+    for name in ("criterion", "judge", "task"):
+        table = one_spelling(table, name)
+    for name, choices in _CHOICES.items():
+        table = _with_choice(table, name, choices)
+    for name, kind in SCHEMA.items():
+        if kind.is_numeric() and name != "score":
+            table = _with_number(table, name)
+    refuse(
+        table,
+        ~pl.col("confidence").is_between(0, 1),
+        "the confidence is {confidence}. Write it from 0 to 1, or as a percentage with its % sign.",
+    )
+    refuse(table, pl.col("repeat") % 1 != 0, "the repeat is {repeat}. Write a whole number.")
+    table = table.with_columns(kind=pl.coalesce("kind", _kind(table)), group=trimmed(pl.col("group")))
+    scores = numbers(table["score"])
+    unread = table.select(pl.when(IS_VERDICT).then("winner").when(scores.is_null()).then("score")).to_series()
+    return table.with_columns(
+        _each(unread, lambda cell: None if fold(cell) in _NOTHING else cell, pl.String).alias(WRITTEN),
+        score=pl.when(~IS_VERDICT).then(scores),
+        winner=pl.when(IS_VERDICT).then(winners(table["winner"])),
+        criterion=pl.col("criterion").fill_null(OVERALL),
+    )
+
+
+def with_named_winners(table: pl.DataFrame) -> pl.DataFrame:
+    """A winner may be written as its system's name."""
+    written = pl.col(WRITTEN).str.strip_chars().str.to_lowercase()
+    side = pl.coalesce(
+        pl.when(written == pl.col(f"system_{s}").str.to_lowercase()).then(pl.lit(s)) for s in "ab"
+    )
+    if table.filter(IS_VERDICT & pl.col("winner").is_null()).is_empty():
+        return table
+    return table.with_columns(winner=pl.coalesce("winner", pl.when(IS_VERDICT).then(side)))
+
+
+def winners(cells: pl.Series) -> pl.Series:
+    return _each(cells, lambda cell: _WINNERS.get(fold(cell)), pl.String)
+
+
+def passes(cells: pl.Series) -> pl.Series:
+    """1 or 0 for words such as pass and fail."""
+    return _each(cells, lambda cell: _PASSED.get(fold(cell)), pl.Float64)
+
+
+def is_score(cell: str) -> bool:
+    return _number(cell, percent=False) is not None or fold(cell) in _PASSED
+
+
+def numbers(cells: pl.Series, *, percent: bool = False) -> pl.Series:
+    plain = cells.cast(pl.Float64, strict=False).fill_nan(None)
+    if plain.null_count() == cells.null_count():
+        return plain
+    odd = pl.select(pl.when(plain.is_null()).then(cells)).to_series()
+    return plain.fill_null(_each(odd, lambda cell: _number(cell, percent=percent), pl.Float64)).alias(
+        cells.name
+    )
+
+
+def _number(cell: str, *, percent: bool) -> float | None:
+    text = unicodedata.normalize("NFKC", cell).strip().lower().replace("−", "-")
+    found = _NUMBER.fullmatch(text) if len(text) < 50 else None
+    if found is None or (found[2] == "%" and not percent):
+        return None
+    return float(found[1].replace(",", ".")) / (100 if found[2] == "%" else 1)
+
+
+def _each(cells: pl.Series, read: Callable[[str], object], kind: type[pl.DataType]) -> pl.Series:
+    """`read` of every cell, called once for each distinct one."""
+    distinct = cells.drop_nulls().unique()
+    meanings = pl.Series([read(cell) for cell in distinct], dtype=kind)
+    return cells.replace_strict(distinct, meanings, default=None, return_dtype=kind).cast(kind, strict=False)
+
+
+def _with_choice(table: pl.DataFrame, name: str, choices: Mapping[str, str]) -> pl.DataFrame:
+    if not filled(table, name):
+        return table
+    read = _each(table[name], lambda cell: choices.get(fold(cell)), pl.String)
+    _refuse_unread(table, name, read, " or ".join(dict.fromkeys(choices.values())))
+    return table.with_columns(read)
+
+
+def _with_number(table: pl.DataFrame, name: str) -> pl.DataFrame:
+    if not filled(table, name):
+        return table.with_columns(pl.lit(None, pl.Float64).alias(name))
+    read = numbers(table[name], percent=True)
+    read = read.set(read.abs().fill_null(0) > 2**53, None)
+    _refuse_unread(table, name, read, "a number")
+    return table.with_columns(read)
+
+
+def _refuse_unread(table: pl.DataFrame, name: str, read: pl.Series, wanted: str) -> None:
+    unread = table.filter(read.is_null() & table[name].is_not_null())
+    written = _each(unread[name], lambda cell: fold(cell) not in _NOTHING, pl.Boolean)
+    refuse(unread, pl.lit(written), f"the {name} is '{{{name}}}'. Write {wanted}, or rename the column.")
+
+
+def _kind(table: pl.DataFrame) -> pl.Expr:
+    """A file may hold both kinds. A row with neither value goes by the systems that it names."""
+    if not filled(table, "winner") or not filled(table, "score"):
+        return pl.lit("verdict" if filled(table, "winner") else "score")
+    scored = pl.col("winner").is_null() & pl.any_horizontal(pl.col("score", "system").is_not_null())
+    return pl.when(scored).then(pl.lit("score")).otherwise(pl.lit("verdict"))
