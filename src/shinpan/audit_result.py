@@ -126,7 +126,7 @@ class Slice(Struct, frozen=True, kw_only=True):
     value: str
     n: int
     agreement: float  # one minus the mean distance from people, as a share of the scale
-    rest: float
+    rest: float | None  # none where the slice is all there is
     bias: float  # the judge minus people, as a share of the scale; for verdicts, in favour of b
     systematic: bool
 
@@ -149,6 +149,7 @@ class Bias(Struct, frozen=True, kw_only=True):
 
 class Probe(Struct, frozen=True, kw_only=True):
     name: ProbeName
+    criterion: str  # the one that moved most
     plants_error: bool  # the judge should then mark the output down; otherwise it should not mark it up
     effect: Effect
     lowered: float  # the share of altered outputs that were marked down
@@ -160,6 +161,7 @@ class Drift(Struct, frozen=True, kw_only=True):
 
     against: str
     criterion: str
+    system: str | None  # none for all of them together
     shift: Effect  # for verdicts, in favour of b
     changed: float  # the share of values that moved by a step of the scale or more
     spearman: float | None
@@ -178,6 +180,7 @@ class JudgeAudit(Struct, frozen=True, kw_only=True):
     missing: float  # the share of judgments with no answer
     cost_per_case: float | None  # US dollars
     position: Position
+    order_kappa: float | None = None  # between the verdicts in the two orders
     task_positions: tuple[Position, ...] = ()
     gaps: tuple[GapPoint, ...] = ()
     agreement: tuple[HumanAgreement, ...] = ()
@@ -185,6 +188,7 @@ class JudgeAudit(Struct, frozen=True, kw_only=True):
     slices: tuple[Slice, ...] = ()
     biases: tuple[Bias, ...] = ()
     probes: tuple[Probe, ...] = ()
+    errors_caught: Effect | None = None  # planted errors marked down, less those marked up, as a share
     drift: tuple[Drift, ...] = ()
 
 
@@ -200,6 +204,7 @@ class Split(Struct, frozen=True, kw_only=True):
 
 class Audit(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
+    exit_code: int = 0
     headline: Text
     recommended: str | None  # among several judges, the one to use
     judges: tuple[JudgeAudit, ...]  # the best first
