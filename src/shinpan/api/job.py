@@ -94,6 +94,7 @@ def _read_labels(
     suite: Suite, cases: Sequence[Case], systems: Sequence[str], store: Store | None
 ) -> Iterator[Labels]:
     if suite.labels is not None:
-        yield read_labels(suite.labels, cases=cases, case_file=suite.data, systems=systems)
+        scales = {criterion.name: criterion.scale for criterion in suite.criteria}
+        yield read_labels(suite.labels, cases=cases, case_file=suite, systems=systems, scales=scales)
     if store is not None and not (reviewed := load_labels(store, suite.name)).is_empty():
         yield read_labels(reviewed, cases=cases, systems=systems)

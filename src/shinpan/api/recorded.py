@@ -106,7 +106,7 @@ def analyze_recorded(
     if labels is not None:
         systems = _systems(table, chosen.baseline)
         read = read_labels(
-            labels, cases=texts, case_file=cases, where=where, pair_by=pair_by, systems=systems
+            labels, cases=texts, case_file=cases, where=where, pair_by=pair_by, systems=systems, judged=table
         )
         human = read.table
         warnings += read.warnings
