@@ -1,11 +1,14 @@
 """The result of an analysis: what `--json` prints, and all that a report may show of the statistics."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 from msgspec import Struct, field
 
 from shinpan.text import Language
+
+if TYPE_CHECKING:
+    import polars as pl
 
 FORMAT = 1
 
@@ -35,6 +38,12 @@ class CaseCounts(Struct, frozen=True, kw_only=True):
     stale: int = 0  # rows left out because their hash no longer matches
 
 
+class Estimate(Struct, frozen=True, kw_only=True):
+    estimate: float | None
+    interval: Interval | None
+    p: float | None
+
+
 class SystemSummary(Struct, frozen=True, kw_only=True):
     system: str
     criterion: str
@@ -45,12 +54,7 @@ class SystemSummary(Struct, frozen=True, kw_only=True):
     scale: Interval
     distribution: tuple[tuple[float, int], ...] = ()  # (score, cases), binned for display
     task: str | None = None
-
-
-class Estimate(Struct, frozen=True, kw_only=True):
-    estimate: float | None
-    interval: Interval | None
-    p: float | None
+    corrected: Estimate | None = None  # the mean corrected by human labels, which a `min` is then held to
 
 
 class Position(Struct, frozen=True, kw_only=True):
@@ -213,6 +217,17 @@ class Result(Struct, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         """The same data as `--json` prints."""
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
+
+    def to_frame(self, *, systems: bool = False, by_task: bool = False) -> "pl.DataFrame":
+        """A row for each comparison; or for each system's mean, with `systems` or where none was compared."""
+        from shinpan.reports.notebook import result_frame
+
+        return result_frame(self, systems=systems, by_task=by_task)
+
+    def _repr_html_(self) -> str:
+        from shinpan.reports.notebook import result_fragment
+
+        return result_fragment(self)
 
     def wording(self, language: Language) -> Wording:
         english = Wording(

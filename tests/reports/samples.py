@@ -78,8 +78,14 @@ def full_result(name="accuracy", system="v2", judge="small-judge", task="billing
     )
     verdict = replace(
         comparison("overall", candidate=system, kind="verdict", estimate=0.775, interval=(0.69, 0.86)),
-        scale=(0, 1), margin=0.08, outcome="better", position=position,
-        wins=56, ties=12, losses=12, wilson=(0.672, 0.853),
+        scale=(0, 1),
+        margin=0.08,
+        outcome="better",
+        position=position,
+        wins=56,
+        ties=12,
+        losses=12,
+        wilson=(0.672, 0.853),
     )
     shown = comparison(
         "brevity", candidate=system, estimate=0.05, interval=(-0.1, 0.2), outcome="within_margin"

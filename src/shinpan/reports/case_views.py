@@ -1,4 +1,4 @@
-"""What the report's script needs to show each case. Every word is chosen here; the script only lays it out."""
+"""What the report's script needs to show each case. The words are chosen here; the script lays them out."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ import polars as pl
 from msgspec import Struct
 
 from shinpan.cases import Case
+from shinpan.reports.detail_tables import case_values
 from shinpan.reports.display import count, number, percent
-from shinpan.reports.estimate_tables import case_values
 from shinpan.reports.table import grouped
 from shinpan.reports.words import Words
 from shinpan.run_record import RunRecord

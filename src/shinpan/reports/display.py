@@ -18,6 +18,10 @@ def number(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:z.2f}"
 
 
+def fine(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:z.3f}"
+
+
 def signed(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:+z.2f}"
 

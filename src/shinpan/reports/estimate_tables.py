@@ -1,16 +1,15 @@
 """The tables that say how the systems did."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from shinpan.reports import display
 from shinpan.reports.display import count, number, p_value, percent
 from shinpan.reports.table import TONES, Badge, Bar, Numeral, Row, Table, grouped, numeral, tabulate
 from shinpan.reports.words import Words
-from shinpan.result import Comparison, Result, SystemSummary, WorstCase
+from shinpan.result import Comparison, Result, SystemSummary
 
 _WORST_FIRST = ("worse", "inconclusive", "better", "within_margin")
-_SEVERITIES = ("critical", "major", "minor")
 
 
 def style_of(comparison: Comparison) -> display.Style:
@@ -27,7 +26,7 @@ def criterion_label(comparison: Comparison, say: Words) -> str:
 
 
 def _gain(comparison: Comparison, value: float) -> float:
-    """Where `value` lies on an axis that all criteria share: a share of the scale, with better to the right."""
+    """`value` on an axis that all criteria share: a share of the scale, with better to the right."""
     if comparison.kind == "verdict":
         return value - 0.5
     low, high = comparison.scale
@@ -56,7 +55,6 @@ def _gain_bars(comparisons: Sequence[Comparison]) -> list[Bar | None]:
 def _comparison_row(each: Comparison, bar: Bar | None, say: Words) -> Row:
     style = style_of(each)
     return {
-        "task": each.task,
         "criterion": criterion_label(each, say),
         "n": numeral(each.n, count),
         "win_rate" if each.kind == "verdict" else "change": Numeral(style(each.estimate)),
@@ -68,43 +66,38 @@ def _comparison_row(each: Comparison, bar: Bar | None, say: Words) -> Row:
     }
 
 
-def _by_pair(
-    title: str, entries: Sequence[tuple[Row, Comparison]], say: Words, *, without: tuple[str, ...] = ()
-) -> list[Table]:
-    """A table for each candidate and kind. An entry's own cells go before, or replace, its comparison's."""
-    tables = []
-    for (baseline, candidate, _), group in grouped(
-        entries, lambda entry: (entry[1].baseline, entry[1].candidate, entry[1].kind)
-    ).items():
-        bars = _gain_bars([each for _, each in group])
-        rows = [
-            {**own, **_comparison_row(each, bar, say), **own}
-            for (own, each), bar in zip(group, bars, strict=True)
-        ]
-        tables += tabulate(say, say(title, candidate=candidate, baseline=baseline), rows)
-    return [table.without(*without) for table in tables]
+def _comparison_table(title: str, comparisons: Sequence[Comparison], own: Iterable[Row], say: Words) -> Table:
+    """A row's `own` cells go before its comparison's, or replace them."""
+    rows = (
+        {**cells, **_comparison_row(each, bar, say), **cells}
+        for each, bar, cells in zip(comparisons, _gain_bars(comparisons), own, strict=True)
+    )
+    first = comparisons[0]
+    return tabulate(say, say(title, candidate=first.candidate, baseline=first.baseline), rows)[0]
+
+
+def _table_key(comparison: Comparison) -> tuple[str, ...]:
+    return comparison.baseline, comparison.candidate, comparison.kind
+
+
+def _main_table(comparisons: Sequence[Comparison], result: Result, say: Words) -> Table:
+    is_gate = any(each.gated for each in result.comparisons)
+    marks = [" *" if is_gate and not each.gated else "" for each in comparisons]
+    labels = (
+        {"criterion": criterion_label(each, say) + mark}
+        for each, mark in zip(comparisons, marks, strict=True)
+    )
+    table = _comparison_table("title.against", comparisons, labels, say)
+    own_decision = result.candidates.get(comparisons[0].candidate) if len(result.candidates) > 1 else None
+    return replace(
+        table,
+        title=f"{table.title}: {say(f'decision.{own_decision}')}" if own_decision else table.title,
+        notes=(say("note.not_gated"),) if any(marks) else (),
+    )
 
 
 def comparison_tables(result: Result, say: Words) -> list[Table]:
-    """The main tables. With several candidates, each title carries that candidate's own decision."""
-    tables = []
-    for candidate, group in grouped(result.comparisons, lambda each: each.candidate).items():
-        some_gated = any(each.gated for each in group)
-        entries: list[tuple[Row, Comparison]] = [
-            (
-                {"criterion": criterion_label(each, say) + (" *" if some_gated and not each.gated else "")},
-                each,
-            )
-            for each in group
-        ]
-        decision = result.candidates.get(candidate) if len(result.candidates) > 1 else None
-        suffix = f": {say(f'decision.{decision}')}" if decision else ""
-        notes = (say("note.not_gated"),) if some_gated and not all(each.gated for each in group) else ()
-        tables += [
-            replace(table, title=table.title + suffix, notes=notes)
-            for table in _by_pair("title.against", entries, say)
-        ]
-    return tables
+    return [_main_table(group, result, say) for group in grouped(result.comparisons, _table_key).values()]
 
 
 def task_tables(result: Result, say: Words) -> list[Table]:
@@ -113,13 +106,23 @@ def task_tables(result: Result, say: Words) -> list[Table]:
             say, say("title.task_scores"), (_score_row(each, say) for each in result.task_systems)
         )
     ordered = sorted(result.task_comparisons, key=lambda each: _WORST_FIRST.index(each.outcome))
-    return _by_pair("title.tasks", [({}, each) for each in ordered], say, without=("p_raw", "p"))
+    return [
+        _comparison_table("title.tasks", group, ({"task": each.task} for each in group), say).without(
+            "p_raw", "p"
+        )
+        for group in grouped(ordered, _table_key).values()
+    ]
 
 
 def panel_tables(result: Result, say: Words) -> list[Table]:
-    entries = [({"judge": member.judge}, each) for member in result.panel for each in member.comparisons]
-    if entries:
-        return _by_pair("title.panel", entries, say, without=("p_raw", "p"))
+    judged = [(member.judge, each) for member in result.panel for each in member.comparisons]
+    if judged:
+        return [
+            _comparison_table(
+                "title.panel", [each for _, each in group], ({"judge": judge} for judge, _ in group), say
+            ).without("p_raw", "p")
+            for group in grouped(judged, lambda pair: _table_key(pair[1])).values()
+        ]
     rows = (
         {"judge": member.judge, **_score_row(each, say)} for member in result.panel for each in member.systems
     )
@@ -149,129 +152,3 @@ def score_tables(result: Result, say: Words) -> list[Table]:
     by_criterion = grouped(result.systems, lambda each: each.criterion)
     rows = (_score_row(each, say) for group in by_criterion.values() for each in group)
     return tabulate(say, say("title.scores"), rows)
-
-
-def _named(each: Comparison, result: Result, say: Words) -> Row:
-    several = any(other.candidate != each.candidate for other in result.comparisons)
-    return {"candidate": each.candidate if several else None, "criterion": say.criterion(each.criterion)}
-
-
-def verdict_tables(result: Result, say: Words) -> list[Table]:
-    rows = (
-        {
-            **_named(each, result, say),
-            "wins": numeral(each.wins, count),
-            "ties": numeral(each.ties, count),
-            "losses": numeral(each.losses, count),
-            "wilson": Numeral(display.interval(each.wilson, percent)),
-            "consistency": numeral(each.position.consistency if each.position else None, number),
-        }
-        for each in result.comparisons
-        if each.wins is not None
-    )
-    return tabulate(say, say("title.verdicts"), rows)
-
-
-def length_tables(result: Result, say: Words) -> list[Table]:
-    rows = (
-        {
-            **_named(each, result, say),
-            "estimate": Numeral(style_of(each)(controlled.estimate)),
-            "interval": Numeral(display.interval(controlled.interval, style_of(each))),
-            "p": Numeral(p_value(controlled.p)),
-        }
-        for each in result.comparisons
-        if (controlled := each.length_controlled)
-    )
-    return tabulate(say, say("title.length"), rows)
-
-
-def correction_tables(result: Result, say: Words) -> list[Table]:
-    rows = (
-        {
-            **_named(each, result, say),
-            "judge_only": Numeral(style_of(each)(plain.estimate)),
-            "corrected": Numeral(style_of(each)(each.estimate)),
-            "bias": numeral(
-                correction.judge_bias, display.points if each.kind == "verdict" else display.signed
-            ),
-            "labels": numeral(correction.labels, count),
-            "labels_saved": numeral(correction.labels_saved, count),
-            "labels_needed": numeral(correction.labels_needed, count),
-        }
-        for each in result.comparisons
-        if (plain := each.judge_only) and (correction := each.correction)
-    )
-    return tabulate(say, say("title.correction"), rows, say("note.correction"))
-
-
-def ranking_tables(result: Result, say: Words) -> list[Table]:
-    rows = (
-        {
-            "criterion": "" if place else say.criterion(ranking.criterion),
-            "system": system,
-            "rank": Numeral(number(rank)),
-            "n": None if place else numeral(ranking.n, count),
-            "best_agreement": None if place else numeral(ranking.best_agreement, percent),
-            "ranking_agreement": None if place else numeral(ranking.ranking_agreement, percent),
-        }
-        for ranking in result.rankings
-        for place, (system, rank) in enumerate(sorted(ranking.mean_ranks.items(), key=lambda item: item[1]))
-    )
-    return tabulate(say, say("title.rankings"), rows)
-
-
-def error_tables(result: Result, say: Words) -> list[Table]:
-    """A row for every type and system, so that an error which only one system makes stands out."""
-    counts = {(each.issue_type, each.system, each.severity): each.count for each in result.errors}
-    systems = dict.fromkeys(each.system for each in (*result.systems, *result.errors))
-    severities = dict.fromkeys([*_SEVERITIES, *(each.severity for each in result.errors)])
-    found = [severity for severity in severities if any(each.severity == severity for each in result.errors)]
-    rows = (
-        {
-            "issue_type": "" if place else say.name("issue_type", issue_type),
-            "system": system,
-            **{
-                say.name("severity", severity): numeral(counts.get((issue_type, system, severity), 0), count)
-                for severity in found
-            },
-        }
-        for issue_type in dict.fromkeys(each.issue_type for each in result.errors)
-        for place, system in enumerate(systems)
-    )
-    return tabulate(say, say("title.errors"), rows)
-
-
-def case_values(kind: str, baseline: float | None, candidate: float | None, say: Words) -> str:
-    """What one case came to, from the candidate's side."""
-    if kind == "verdict" and candidate is not None:
-        return say("worth.loss" if candidate < 0.5 else "worth.win" if candidate > 0.5 else "worth.tie")
-    value = say("worth.missing") if candidate is None else count(candidate)
-    return value if baseline is None else f"{count(baseline)} -> {value}"
-
-
-def worst_case_tables(result: Result, say: Words) -> list[Table]:
-    several = len({case.candidate for case in result.worst_cases}) > 1
-    verdicts = {each.criterion for each in result.comparisons if each.kind == "verdict"}
-
-    def values(case: WorstCase) -> str:
-        kind = "verdict" if case.criterion in verdicts and case.baseline_value is None else "score"
-        return case_values(kind, case.baseline_value, case.candidate_value, say)
-
-    rows = (
-        {
-            "case": case.id,
-            "system": case.candidate if several else None,
-            "criterion": say.criterion(case.criterion),
-            "values": Numeral(values(case)),
-            "reason": case.reason and display.one_line(case.reason, 200),
-        }
-        for case in result.worst_cases
-    )
-    return tabulate(say, say("title.worst"), rows)
-
-
-def further_tables(result: Result, say: Words) -> list[Table]:
-    """All that supports the main table."""
-    parts = (ranking_tables, error_tables, correction_tables, length_tables, task_tables, panel_tables)
-    return [table for part in parts for table in part(result, say)]

@@ -1,10 +1,12 @@
 """The tables and sentences that say how the judge did, and what the run cost."""
 
+from collections.abc import Sequence
+
 from shinpan.calls import remedy
-from shinpan.reports.display import count, money, number, percent, signed
+from shinpan.reports.display import count, fine, money, number, percent
 from shinpan.reports.table import Numeral, Table, numeral, tabulate
 from shinpan.reports.words import Words
-from shinpan.result import CascadeSummary, Result
+from shinpan.result import Agreement, CascadeSummary, Position, Result, Usage
 
 
 def _missing(result: Result, say: Words) -> list[Table]:
@@ -22,23 +24,23 @@ def _missing(result: Result, say: Words) -> list[Table]:
     return tabulate(say, say("title.missing"), rows)
 
 
-def _position(result: Result, say: Words) -> list[Table]:
-    by_task = any(each.task for each in result.position)
+def position_tables(positions: Sequence[Position], say: Words) -> list[Table]:
+    by_task = any(each.task for each in positions)
     rows = (
         {
             "judge": each.judge,
             "task": each.task or (say("name.all") if by_task else None),
-            "consistency": Numeral(number(each.consistency)),
-            "fairness": Numeral(signed(each.fairness)),
-            "stability": numeral(each.stability, number),
+            "consistency": Numeral(fine(each.consistency)),
+            "fairness": Numeral(fine(each.fairness)),
+            "stability": numeral(each.stability, fine),
             "pairs": numeral(each.pairs, count),
         }
-        for each in sorted(result.position, key=lambda each: each.task is not None)
+        for each in sorted(positions, key=lambda each: each.task is not None)
     )
     return tabulate(say, say("title.position"), rows, say("note.position"))
 
 
-def _agreement(result: Result, say: Words) -> list[Table]:
+def agreement_tables(agreements: Sequence[Agreement], say: Words) -> list[Table]:
     rows = (
         {
             "judge": each.judge,
@@ -49,7 +51,7 @@ def _agreement(result: Result, say: Words) -> list[Table]:
             "kappa": numeral(each.kappa, number),
             "spearman": numeral(each.spearman, number),
         }
-        for each in result.agreement
+        for each in agreements
     )
     return tabulate(say, say("title.agreement"), rows)
 
@@ -89,8 +91,13 @@ def _cascade(result: Result, say: Words) -> list[Table]:
 
 
 def health_tables(result: Result, say: Words) -> list[Table]:
-    parts = (_missing, _position, _agreement, _cascade, _modes)
-    return [table for part in parts for table in part(result, say)]
+    return [
+        *_missing(result, say),
+        *position_tables(result.position, say),
+        *agreement_tables(result.agreement, say),
+        *_cascade(result, say),
+        *_modes(result, say),
+    ]
 
 
 def need_tables(result: Result, say: Words) -> list[Table]:
@@ -108,13 +115,18 @@ def need_tables(result: Result, say: Words) -> list[Table]:
 
 def run_facts(result: Result, say: Words) -> list[str]:
     """Cases, calls, tokens and cost, a sentence each."""
-    cases, stop, usage = result.cases, result.early_stop, result.usage
+    cases, stop = result.cases, result.early_stop
     facts = [say("fact.cases", judged=count(cases.judged), total=count(cases.total))]
     if cases.stale:
         facts.append(say("fact.stale", count=count(cases.stale)))
     if stop:
         key = "fact.stopped" if stop.stopped else "fact.not_stopped"
         facts.append(say(key, looks=stop.looks, calls=count(stop.calls_saved)))
+    return facts + usage_facts(result.usage, say)
+
+
+def usage_facts(usage: Usage, say: Words) -> list[str]:
+    facts = []
     if usage.calls or usage.cached:
         facts.append(say("fact.calls", calls=count(usage.calls), cached=count(usage.cached)))
     if usage.input_tokens or usage.output_tokens:

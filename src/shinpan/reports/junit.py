@@ -52,7 +52,8 @@ def _figures(comparison: Comparison) -> str:
     style = style_of(comparison)
     measure = "win rate" if comparison.kind == "verdict" else "change"
     return (
-        f"{comparison.outcome}: {measure} {style(comparison.estimate)} {interval(comparison.interval, style)}, "
+        f"{comparison.outcome}: {measure} {style(comparison.estimate)} "
+        f"{interval(comparison.interval, style)}, "
         f"adjusted p {p_value(comparison.p_adjusted)}, {comparison.n} cases"
     )
 

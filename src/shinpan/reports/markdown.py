@@ -3,14 +3,9 @@
 import re
 from collections.abc import Iterable
 
+from shinpan.reports.detail_tables import further_tables, verdict_tables, worst_case_tables
 from shinpan.reports.display import one_line
-from shinpan.reports.estimate_tables import (
-    comparison_tables,
-    further_tables,
-    score_tables,
-    verdict_tables,
-    worst_case_tables,
-)
+from shinpan.reports.estimate_tables import comparison_tables, score_tables
 from shinpan.reports.health_tables import health_tables, need_tables, run_facts
 from shinpan.reports.table import Badge, Bar, Cell, Numeral, Table
 from shinpan.reports.words import Words
@@ -27,7 +22,6 @@ _ICONS: dict[Decision | None, str] = {
     "invalid": "🚫",
     None: "📊",
 }
-_GLYPHS = "·━●│┊"
 _SYNTAX = re.compile(r"[\\`*_\[\]<>|&~$#!]|^[-+=]|(?<=\d)[.)](?= )")
 # GitHub finds mentions, references, addresses and emoji after it has read the escapes. A zero-width space
 # is what it cannot see through.
@@ -76,7 +70,7 @@ def _list(title: str, items: tuple[str, ...]) -> list[str]:
 
 def _cell(cell: Cell) -> str:
     if isinstance(cell, Bar):
-        return f"`{cell.drawn(_GLYPHS)}`"
+        return f"`{cell.drawn()}`"
     if isinstance(cell, Badge):
         return cell.text if cell.tone == "plain" else f"**{cell.text}**"
     return cell.replace("<", "&lt;") if isinstance(cell, Numeral) else _escaped(cell)

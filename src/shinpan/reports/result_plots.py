@@ -47,7 +47,13 @@ def _write(axes: Axes, text: str, side: int, row: float, shift: tuple[float, flo
 
 def _write_name(axes: Axes, name: str, row: int, wide: bool) -> None:
     _write(
-        axes, _fitted(name, 28 if wide else 24), 0, row, (-230, 0) if wide else (-10, 20), size=14, weight=600
+        axes,
+        _fitted(name, 28 if wide else 24),
+        0,
+        row,
+        (-230, 0) if wide else (-10, 20),
+        size=14,
+        weight="bold",
     )
 
 
@@ -107,7 +113,15 @@ def _forest_row(axes: Axes, each: Comparison, row: int, say: Words, wide: bool) 
     figures = f"{style(each.estimate)}\u2002{display.interval(each.interval, style)}"
     outcome = say(f"outcome.{each.outcome}")
     _write(
-        axes, outcome, 1, row, (290, 0) if wide else (10, 20), ha="right", color=colour, weight=600, size=14
+        axes,
+        outcome,
+        1,
+        row,
+        (290, 0) if wide else (10, 20),
+        ha="right",
+        color=colour,
+        weight="bold",
+        size=14,
     )
     _write(
         axes,
@@ -172,7 +186,7 @@ def _distribution(summaries: Sequence[SystemSummary], baseline: str | None, say:
             places, counts = zip(*each.distribution, strict=True)
             axes.bar(places, [-0.62 * cases / tallest for cases in counts], step * 0.8, row + 1, color=colour)
             axes.axhline(row + 1, color=COLOUR["line"], linewidth=1)
-            _write(axes, _fitted(each.system, 26), 0, row + 0.22, (0, 0), color=colour, weight=600)
+            _write(axes, _fitted(each.system, 26), 0, row + 0.22, (0, 0), color=colour, weight="bold")
             mean = say("plot.mean", mean=display.number(each.mean))
             _write(axes, mean, 1, row + 0.22, (0, 0), ha="right", color=COLOUR["muted"])
 

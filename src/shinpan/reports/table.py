@@ -6,6 +6,8 @@ from typing import Literal, Self, TypeVar
 
 from shinpan.reports.words import Words
 
+GLYPHS = "·━●│┊"  # of an interval in text: the blank, the line, the point, no change and the margin
+
 Tone = Literal["good", "bad", "doubt", "plain"]
 TONES: dict[str | None, Tone] = {
     "pass": "good",
@@ -15,6 +17,10 @@ TONES: dict[str | None, Tone] = {
     "better": "good",
     "worse": "bad",
     "within_margin": "plain",
+    "fit": "good",
+    "fit_with_remedies": "doubt",
+    "unfit": "bad",
+    "unproven": "plain",
     None: "plain",
 }
 
@@ -43,8 +49,7 @@ class Bar:
     zero: float | None = None
     margin: float | None = None
 
-    def drawn(self, glyphs: str, width: int = 17) -> str:
-        """In text; `glyphs` are the blank, the line, the point, no change and the margin."""
+    def drawn(self, glyphs: str = GLYPHS, width: int = 17) -> str:
         blank, line, point, zero, margin = glyphs
 
         def column(place: float) -> int:

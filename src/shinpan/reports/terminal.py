@@ -3,20 +3,18 @@
 from collections.abc import Iterable
 
 import rich.table
-from rich.console import Console
+from icu4py.breakers import LineBreaker
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions
 from rich.padding import Padding
+from rich.segment import Segment
 from rich.text import Text
 
+from shinpan.reports.detail_tables import further_tables, verdict_tables, worst_case_tables
 from shinpan.reports.display import one_line
-from shinpan.reports.estimate_tables import (
-    comparison_tables,
-    further_tables,
-    score_tables,
-    verdict_tables,
-    worst_case_tables,
-)
+from shinpan.reports.estimate_tables import comparison_tables, score_tables
 from shinpan.reports.health_tables import health_tables, need_tables, run_facts
-from shinpan.reports.table import TONES, Badge, Bar, Cell, Numeral, Table, Tone
+from shinpan.reports.table import GLYPHS, TONES, Badge, Bar, Cell, Numeral, Table, Tone
 from shinpan.reports.words import Words
 from shinpan.result import Result
 from shinpan.text import Language
@@ -27,36 +25,51 @@ ROOMY = 100  # columns from which the main table also has room for its counts an
 _COLOURS: dict[Tone, str] = {"good": "green", "bad": "red", "doubt": "yellow", "plain": "cyan"}
 
 
+class _Prose(Text):
+    """Rich breaks lines only at spaces, which suits no Japanese sentence."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterable[Segment]:
+        lines = [""]
+        for part in LineBreaker(self.plain, "ja"):
+            if lines[-1] and cell_len(lines[-1] + part.rstrip()) > options.max_width:
+                lines.append("")
+            lines[-1] += part
+        broken = self if self.plain.isascii() else Text("\n".join(map(str.rstrip, lines)), self.style)
+        return Text.__rich_console__(broken, console, options)
+
+
 def print_result(result: Result, language: Language, console: Console) -> None:
     say, wording = Words(language), result.wording(language)
     label = say(f"decision.{result.decision or 'none'}").upper()
     banner = plain_text(f"[{label}]", console, f"bold reverse {_COLOURS[TONES[result.decision]]}")
-    console.print(banner, plain_text(wording.headline, console, "bold"))
-    _print_list("", wording.reasons, "-", console)
-    _print_list(say("title.warnings"), wording.warnings, "!", console, _COLOURS["doubt"])
+    _print_beside([(banner, plain_text(wording.headline, console, "bold"))], console, indent=0)
+    print_list("", wording.reasons, "-", console)
+    print_list(say("title.warnings"), wording.warnings, "!", console, _COLOURS["doubt"])
 
     main = comparison_tables(result, say)
     print_tables(main, console)
     if any(table.holds("gain_bar", Bar) for table in main):
         *_, zero, margin = _glyphs(console)
-        console.print(
-            Padding.indent(plain_text(say("note.bar", zero=zero, margin=margin), console, "dim"), 2)
-        )
+        print_note(say("note.bar", zero=zero, margin=margin), console, indent=2)
     print_tables(score_tables(result, say), console)
     further = [*verdict_tables(result, say), *further_tables(result, say), *health_tables(result, say)]
     print_tables((table.first(FURTHER_ROWS, say) for table in further), console)
     print_tables(worst_case_tables(result, say), console)
-    _print_list(say("title.advice"), wording.advice, "-", console)
+    print_list(say("title.advice"), wording.advice, "-", console)
     print_tables(need_tables(result, say), console)
 
     console.print()
-    console.print(plain_text(say.sentences(run_facts(result, say)), console, "dim"))
-    console.print(plain_text(say("fact.signature", signature=result.signature), console, "dim"))
+    print_note(say.sentences(run_facts(result, say)), console)
+    print_note(say("fact.signature", signature=result.signature), console)
 
 
 def plain_text(text: str, console: Console, style: str = "") -> Text:
     """`text` as no markup, with no control character and nothing that the console cannot encode."""
-    return Text(one_line(text).encode(console.encoding, "replace").decode(console.encoding), style)
+    return _Prose(one_line(text).encode(console.encoding, "replace").decode(console.encoding), style)
+
+
+def print_note(note: str, console: Console, indent: int = 0) -> None:
+    console.print(Padding.indent(plain_text(note, console, "dim"), indent))
 
 
 def print_tables(tables: Iterable[Table], console: Console) -> None:
@@ -66,7 +79,7 @@ def print_tables(tables: Iterable[Table], console: Console) -> None:
         console.print(plain_text(table.title, console, "bold"))
         console.print(Padding.indent(_grid(table.without("n", "p_raw") if crowded else table, console), 2))
         for note in table.notes:
-            console.print(Padding.indent(plain_text(note, console, "dim"), 2))
+            print_note(note, console, indent=2)
 
 
 def _grid(table: Table, console: Console) -> rich.table.Table:
@@ -85,7 +98,7 @@ def _grid(table: Table, console: Console) -> rich.table.Table:
 
 
 def _glyphs(console: Console) -> str:
-    return ".=o|:" if console.options.ascii_only else "·━●│┊"
+    return ".=o|:" if console.options.ascii_only else GLYPHS
 
 
 def _cell(cell: Cell, console: Console) -> Text:
@@ -98,13 +111,19 @@ def _cell(cell: Cell, console: Console) -> Text:
     return plain_text(str(cell), console, _COLOURS[cell.tone] if isinstance(cell, Badge) else "")
 
 
-def _print_list(title: str, items: tuple[str, ...], bullet: str, console: Console, style: str = "") -> None:
+def print_list(title: str, items: tuple[str, ...], bullet: str, console: Console, style: str = "") -> None:
     if not items:
         return
     if title:
         console.print()
         console.print(plain_text(title, console, f"bold {style}"))
-    grid = rich.table.Table.grid("", rich.table.Column(overflow="fold"), padding=(0, 1))
-    for item in items:
-        grid.add_row(Text(bullet, style), plain_text(item, console))
-    console.print(Padding.indent(grid, 2))
+    _print_beside([(Text(bullet, style), plain_text(item, console)) for item in items], console, indent=2)
+
+
+def _print_beside(rows: Iterable[tuple[Text, Text]], console: Console, indent: int) -> None:
+    """Each sentence wraps beside its mark."""
+    columns = rich.table.Column(no_wrap=True), rich.table.Column(overflow="fold")
+    grid = rich.table.Table.grid(*columns, padding=(0, 1))
+    for row in rows:
+        grid.add_row(*row)
+    console.print(Padding.indent(grid, indent))

@@ -1,0 +1,184 @@
+"""The tables of an audit."""
+
+from collections.abc import Iterator, Sequence
+
+from shinpan.audit_result import FITNESS_NAMES, PROBE_NAMES, Audit, Effect, HumanAgreement, JudgeAudit
+from shinpan.reports.display import count, fine, interval, money, number, percent, points, signed
+from shinpan.reports.health_tables import agreement_tables, position_tables
+from shinpan.reports.table import TONES, Badge, Numeral, Row, Table, numeral, tabulate
+from shinpan.reports.words import Words
+
+_SHARES = ("accuracy", "after_swap", "precision", "recall")
+_COEFFICIENTS = ("kappa", "weighted_kappa", "spearman", "kendall", "f1", "macro_f1", "micro_f1")
+_STYLES = {**dict.fromkeys(_SHARES, percent), **dict.fromkeys(_COEFFICIENTS, number), "bias": signed}
+
+
+def fitness_badge(judge: JudgeAudit, say: Words) -> Badge:
+    return Badge(FITNESS_NAMES[judge.verdict][say.language], TONES[judge.verdict])
+
+
+def overview_tables(audit: Audit, say: Words) -> list[Table]:
+    def row(judge: JudgeAudit) -> Row:
+        only = judge.agreement[0] if len(judge.agreement) == 1 else None
+        return {
+            "judge": judge.judge,
+            "verdict": fitness_badge(judge, say),
+            "with_people": numeral(only.accuracy if only else None, percent),
+            "consistency": numeral(judge.position.consistency, fine),
+            "fairness": numeral(judge.position.fairness, fine),
+            "stability": numeral(judge.position.stability, fine),
+            "missing": numeral(judge.missing, percent),
+            "n": numeral(judge.cases, count),
+            "cost_per_case": numeral(judge.cost_per_case, money),
+        }
+
+    return tabulate(say, say("audit.judges"), map(row, audit.judges))
+
+
+def _agreement_rows(agreements: Sequence[HumanAgreement], say: Words) -> Iterator[Row]:
+    for each in agreements:
+        figures = [name for name in _STYLES if getattr(each, name) is not None]
+        for place, name in enumerate(figures):
+            bounds = each.intervals.get(name)
+            yield {
+                "criterion": "" if place else say.criterion(each.criterion),
+                "n": None if place else numeral(each.n, count),
+                "figure": say(f"figure.{name}"),
+                "estimate": numeral(getattr(each, name), _STYLES[name]),
+                "interval": Numeral(interval(bounds, _STYLES[name])) if bounds else None,
+            }
+
+
+def _people_tables(title: str, agreements: Sequence[HumanAgreement], say: Words) -> list[Table]:
+    labels = (
+        {
+            "issue_type": say.name("issue_type", label.label),
+            "n": numeral(label.support, count),
+            say("figure.precision"): numeral(label.precision, percent),
+            say("figure.recall"): numeral(label.recall, percent),
+            say("figure.f1"): numeral(label.f1, number),
+        }
+        for each in agreements
+        for label in each.labels
+    )
+    matches = (
+        {kind: numeral(getattr(each.errors, kind), count) for kind in ("same", "partial", "missed", "extra")}
+        for each in agreements
+        if each.errors
+    )
+    return [
+        *tabulate(say, title, _agreement_rows(agreements, say)),
+        *tabulate(say, say("audit.labels"), labels),
+        *tabulate(say, say("audit.matches"), matches),
+    ]
+
+
+def _effect_cells(effect: Effect) -> Row:
+    return {
+        "effect": Numeral(points(effect.estimate)),
+        "interval": Numeral(interval(effect.interval, points)),
+        "n": numeral(effect.n, count),
+    }
+
+
+def _slices(judge: JudgeAudit, say: Words) -> list[Table]:
+    rows = (
+        {
+            "part": f"{say(f'column.{each.by}')}: {each.value}",
+            "n": numeral(each.n, count),
+            "accuracy": numeral(each.agreement, percent),
+            "rest": numeral(each.rest, percent),
+            "bias": numeral(each.bias, points),
+            "outcome": Badge(say("audit.systematic"), "bad") if each.systematic else None,
+        }
+        for each in sorted(judge.slices, key=lambda each: not each.systematic)
+    )
+    return tabulate(say, say("audit.slices"), rows)
+
+
+def _biases(judge: JudgeAudit, say: Words) -> list[Table]:
+    rows = (
+        {
+            "bias": say(f"bias.{each.name}"),
+            "against": say(f"against.{each.against}"),
+            **_effect_cells(each.effect),
+        }
+        for each in judge.biases
+    )
+    return tabulate(say, say("audit.biases"), rows, say("audit.effect_note"))
+
+
+def _probes(judge: JudgeAudit, say: Words) -> list[Table]:
+    rows = (
+        {
+            "probe": PROBE_NAMES[each.name][say.language],
+            "wanted": say("audit.should_fall" if each.plants_error else "audit.should_not_rise"),
+            **_effect_cells(each.effect),
+            "lowered": numeral(each.lowered, percent),
+            "raised": numeral(each.raised, percent),
+        }
+        for each in judge.probes
+    )
+    return tabulate(say, say("audit.probes"), rows, say("audit.effect_note"))
+
+
+def _drift(judge: JudgeAudit, say: Words) -> list[Table]:
+    rows = (
+        {
+            "against": each.against,
+            "criterion": say.criterion(each.criterion),
+            **_effect_cells(each.shift),
+            "changed": numeral(each.changed, percent),
+            "spearman": numeral(each.spearman, number),
+            "agreement_before": numeral(each.agreement_before, percent),
+            "agreement_after": numeral(each.agreement_after, percent),
+            "outcome": Badge(say("audit.drifted"), "bad")
+            if each.drifted
+            else Badge(say("audit.steady"), "good"),
+        }
+        for each in judge.drift
+    )
+    return tabulate(say, say("audit.drift"), rows, say("audit.effect_note"))
+
+
+def judge_tables(judge: JudgeAudit, say: Words) -> list[Table]:
+    positions = [each for each in (judge.position, *judge.task_positions) if each.pairs]
+    return [
+        *_people_tables(say("audit.people"), judge.agreement, say),
+        *(table.without("judge") for table in position_tables(positions, say)),
+        *(table for part in (_probes, _biases, _drift, _slices) for table in part(judge, say)),
+    ]
+
+
+def gap_tables(judge: JudgeAudit, say: Words) -> list[Table]:
+    rows = (
+        {
+            "task": each.task,
+            "system": " / ".join(each.systems),
+            "quality_gap": numeral(each.quality_gap, fine),
+            "consistency": numeral(each.consistency, fine),
+            "fairness": numeral(each.fairness, fine),
+            "pairs": numeral(each.pairs, count),
+        }
+        for each in sorted(judge.gaps, key=lambda each: each.consistency)
+    )
+    return tabulate(say, say("audit.gaps"), rows)
+
+
+def shared_tables(audit: Audit, say: Words) -> list[Table]:
+    """What is about no single judge."""
+    splits = (
+        {
+            "case": each.id,
+            "criterion": say.criterion(each.criterion),
+            "system": " / ".join(each.systems),
+            "answers": ", ".join(f"{judge}: {count(value)}" for judge, value in each.values.items()),
+            "people": numeral(each.people, count),
+        }
+        for each in audit.splits
+    )
+    return [
+        *_people_tables(say("audit.raters"), audit.raters, say),
+        *agreement_tables(audit.between_judges, say),
+        *tabulate(say, say("audit.splits"), splits, say("audit.splits_note", count=count(audit.split_cases))),
+    ]
