@@ -2,7 +2,7 @@
 
 from icu4py.breakers import SentenceBreaker, WordBreaker
 
-TOKENIZER = "icu"
+TOKENIZER = "ICU"
 # ICU picks its rules by script. The locale only adds the abbreviations, such as "Mr.", that end no sentence.
 _LOCALE = "en@ss=standard"
 

@@ -79,6 +79,14 @@ def score_row(case: Case, system: str, name: str, scale: tuple[int, int], **fiel
     )
 
 
+def row_hash(case: Case, row: Judgment) -> str:
+    """What stands for the request's key in a row that needed no call."""
+    systems = [system for system in (row.system, row.system_a, row.system_b) if system]
+    # A rank depends on all the outputs.
+    outputs = [case.outputs.get(system) for system in (case.outputs if row.kind == "rank" else systems)]
+    return digest(row.signature, case.input, case.reference, outputs)
+
+
 def flagged(row: Judgment, flags: Mapping[str, bool]) -> str | None:
     """The row's flags, and those of `flags` that hold."""
     raised = [name for name, holds in flags.items() if holds]
@@ -98,6 +106,7 @@ class Asking:
         **settings: object,
     ) -> None:
         """`settings` are further variables for the template. They enter the signature, used or not."""
+        self.criteria = criteria
         self.prompt = prompt_for(suite, judge, method)
         self.variables = {
             "criteria": criteria,
@@ -118,14 +127,19 @@ class Asking:
         self.stamp = {"judge": judge.name or judge.model, "method": method, "signature": self.signature}
 
     def questions(
-        self, case: Case, shown: tuple[str, ...], blanks: Sequence[Judgment], **variables: object
+        self,
+        case: Case,
+        shown: tuple[str, ...],
+        blanks: Sequence[Judgment],
+        schema: str | None = None,
+        **variables: object,
     ) -> list[Question]:
-        """One question for each repeat."""
+        """One question for each repeat. `schema` is for a reply whose shape depends on the case."""
         text = self.prompt.per_case.render(case_variables(case, shown) | self.variables | variables).strip()
         flags = "verdict_in_output" if holds_a_verdict(case.outputs, shown) else None
         return [
             Question(
-                replace(self.request, case_text=text, repeat=repeat),
+                replace(self.request, case_text=text, schema=schema or self.request.schema, repeat=repeat),
                 case,
                 shown,
                 tuple(replace(blank, repeat=repeat, flags=flags) for blank in blanks),
@@ -133,7 +147,16 @@ class Asking:
             for repeat in self.repeats
         ]
 
+    def score_rows(self, case: Case, system: str) -> list[Judgment]:
+        return [score_row(case, system, each.name, each.scale, **self.stamp) for each in self.criteria]
+
+    def about(self, case: Case, system: str) -> Sequence[Question | Judgment]:
+        """The questions about one system's output, or its missing rows where it has none."""
+        rows = self.score_rows(case, system)
+        if system not in case.outputs:
+            return self.settled(case, rows)
+        return self.questions(case, (system,), rows)
+
     def settled(self, case: Case, rows: Sequence[Judgment], **answer: Any) -> list[Judgment]:
         """Rows that need no call."""
-        key = digest(self.signature, case.input, dict(case.outputs))
-        return [replace(row, hash=key, **answer) for row in rows]
+        return [replace(row, hash=row_hash(case, row), **answer) for row in rows]

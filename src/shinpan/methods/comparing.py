@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from shinpan.cases import Case
 from shinpan.judgments import OVERALL
 from shinpan.methods.answers import member
 from shinpan.methods.loose_json import Node
@@ -32,11 +33,16 @@ class Comparison:
         return member(member(answer, "criteria"), row) if row in self.itemised else answer
 
 
+def as_seen(case: Case, system: str) -> tuple[str, tuple[str, ...]]:
+    """All that the judge sees of a system. Where two are equal, there is nothing to choose between them."""
+    return case.outputs[system], case.context_of(system)
+
+
 def comparisons(criteria: Sequence[Criterion], one_call: bool) -> list[Comparison]:
-    named = tuple(criterion.name for criterion in criteria if criterion.name != OVERALL)
+    named = tuple(criterion.name for criterion in criteria)
     if len(criteria) <= 1:  # the only criterion is the overall verdict; asking twice could only add noise
         return [Comparison(tuple(criteria), (), (*named, OVERALL))]
     if one_call:
         return [Comparison(tuple(criteria), named, (OVERALL,))]
-    singles = [Comparison((each,), (), (each.name,)) for each in criteria if each.name != OVERALL]
+    singles = [Comparison((each,), (), (each.name,)) for each in criteria]
     return [*singles, Comparison(tuple(criteria), (), (OVERALL,))]

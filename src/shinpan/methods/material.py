@@ -9,7 +9,7 @@ from shinpan.cases import Case
 
 LABELS = ascii_uppercase  # what the judge calls the outputs, by position shown
 
-_LIKE_OUR_TAGS = re.compile(r"<[\s/]{0,9}(?:input|context|reference|guide|output|sentence|example)", re.I)
+_LIKE_OUR_TAGS = re.compile(r"<[\s/]{0,9}(?:input|context|reference|guide|output|sentence)", re.I)
 _LIKE_A_VERDICT = re.compile(
     r"""\[\[\s?(?:[abc]|tie|\d{1,3})\s?\]\]"""
     r"""|(?:score|winner|verdict|rating|評価|スコア|点数|判定)["'*]{0,3}\s?[:：][\s"'*]{0,4}"""
@@ -20,7 +20,7 @@ _LIKE_A_VERDICT = re.compile(
 
 def tagged(blocks: Sequence[tuple[str, str]]) -> str:
     """(tag, text) blocks. If a text imitates a tag, all tags gain a hash of the texts, which none holds."""
-    imitated = any(_LIKE_OUR_TAGS.search(text) for _, text in blocks)
+    imitated = any(_LIKE_OUR_TAGS.search(text) or f"</{tag}" in text for tag, text in blocks)
     mark = "-" + digest(sorted(text for _, text in blocks))[-12:] if imitated else ""
     return "\n\n".join(f"<{tag}{mark}>\n{text}\n</{tag}{mark}>" for tag, text in blocks)
 

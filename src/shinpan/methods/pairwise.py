@@ -1,7 +1,6 @@
 """`pairwise`: two outputs side by side, in both orders. The analysis combines the orders."""
 
 from collections.abc import Sequence
-from itertools import combinations
 
 from msgspec.structs import replace
 
@@ -12,7 +11,7 @@ from shinpan.methods.answers import chosen, judged_texts, member, members, text_
 from shinpan.methods.asking import NO_OUTPUT, Asking, case_row, wants_reasons
 from shinpan.methods.base import Method, Question, as_details, systems_in
 from shinpan.methods.checks import compile_checks
-from shinpan.methods.comparing import Comparison
+from shinpan.methods.comparing import Comparison, as_seen
 from shinpan.methods.loose_json import Node
 from shinpan.methods.plain_answers import answer_in
 from shinpan.methods.probabilities import label_odds
@@ -29,7 +28,8 @@ _MEANINGS: dict[str | None, dict[str, Winner]] = {
 
 
 def pairwise_method(suite: Suite, judge: Judge, comparison: Comparison, systems: Sequence[str]) -> Method:
-    free_form = is_free_form(suite.prompts.get("pairwise")) and not comparison.itemised
+    """`systems` start with the baseline."""
+    free_form = is_free_form(suite.prompts.get("pairwise"))
     asking = Asking(
         suite,
         judge,
@@ -54,17 +54,12 @@ def pairwise_method(suite: Suite, judge: Judge, comparison: Comparison, systems:
         ]
         if len(lengths) < 2:
             return asking.settled(case, rows, cause=NO_OUTPUT)
-        failed = {"a": failed_checks(case.outputs[a]), "b": failed_checks(case.outputs[b])}
-        if failed["a"] or failed["b"]:
-            winner = "tie" if failed["a"] and failed["b"] else "b" if failed["a"] else "a"
-            reason = "; ".join(
-                f"{name}: {', '.join(failed[side])}" for side, name in (("a", a), ("b", b)) if failed[side]
-            )
-            details = as_details(failed_checks=failed)
+        failed = failed_checks(case.outputs[a]), failed_checks(case.outputs[b])
+        if any(failed):
             return asking.settled(
-                case, rows, winner=winner, confidence=1.0, mode="check", reason=reason, details=details
+                case, rows, confidence=1.0, mode="check", **_verdict_of_checks(a, b, *failed)
             )
-        if case.outputs[a] == case.outputs[b] and case.context_of(a) == case.context_of(b):
+        if as_seen(case, a) == as_seen(case, b):
             return asking.settled(case, rows, winner="tie", confidence=1.0, mode="identical")
         return [
             *asking.questions(case, (a, b), [replace(row, order="ab") for row in rows]),
@@ -72,8 +67,8 @@ def pairwise_method(suite: Suite, judge: Judge, comparison: Comparison, systems:
         ]
 
     def plan(case: Case) -> list[Question | Judgment]:
-        pairs = _pairs(systems_in(case, systems), suite.baseline)
-        return [planned for a, b in pairs for planned in plan_pair(case, a, b)]
+        baseline, *candidates = systems_in(case, systems)
+        return [planned for candidate in candidates for planned in plan_pair(case, baseline, candidate)]
 
     def read(question: Question, reply: Reply) -> list[Judgment]:
         answer = answer_in(reply.text, "winner", (), judged_texts(question))
@@ -86,10 +81,16 @@ def pairwise_method(suite: Suite, judge: Judge, comparison: Comparison, systems:
     return Method(plan, read)
 
 
-def _pairs(systems: Sequence[str], baseline: str | None) -> list[tuple[str, str]]:
-    if baseline is None:
-        return list(combinations(systems, 2))
-    return [(baseline, system) for system in systems if system != baseline]
+def _verdict_of_checks(a: str, b: str, failed_a: list[str], failed_b: list[str]) -> dict[str, object]:
+    """An output that fails loses to one that passes. If both fail, they tie."""
+    failures = {system: failed for system, failed in ((a, failed_a), (b, failed_b)) if failed}
+    return {
+        "winner": "tie" if failed_a and failed_b else "b" if failed_a else "a",
+        "reason": "; ".join(f"{system}: {', '.join(failed)}" for system, failed in failures.items()),
+        "details": as_details(
+            failed_checks=[f"{system}: {each}" for system, failed in failures.items() for each in failed]
+        ),
+    }
 
 
 def _schema(comparison: Comparison, reasons: bool) -> Schema:

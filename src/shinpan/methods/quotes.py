@@ -2,54 +2,48 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from functools import cached_property
 
 _QUOTE_MARKS = " \t\n\"'“”‘’「」『』"
 _ELLIPSIS = re.compile(r"\.{3,}|…+")
 
 
-def span_of(quote: str, text: str, after: int = 0) -> tuple[int, int] | None:
-    """Where a quote stands, in code points, but for spaces, capitals, character width and quotation marks."""
-    start = text.find(quote, after) if quote.strip() else -1
-    if start >= 0:
-        return start, start + len(quote)
-    wanted = _folded(quote.strip(_QUOTE_MARKS))
-    characters = [_folded(character) for character in text[after:]]
-    start = "".join(characters).find(wanted) if wanted else -1
-    if start < 0:
-        return None
-    places = [place for place, folded in enumerate(characters, after) for _ in folded]
-    return places[start], places[start + len(wanted) - 1] + 1
+class Haystack:
+    """A text in which quotes are found whatever their spaces, capitals, character width and quote marks."""
 
+    def __init__(self, text: str) -> None:
+        self.text = text
 
-def verified(quotes: Sequence[str], texts: Sequence[str]) -> list[bool]:
-    """Whether each quote is in one of the texts. It may skip words with an ellipsis."""
-    exact = [any(quote in text for text in texts) for quote in quotes]
-    if all(exact):
-        return exact
-    folded = [_folded(text) for text in texts]
-    return [
-        found or any(_holds_in_order(text, quote) for text in folded)
-        for quote, found in zip(quotes, exact, strict=True)
-    ]
+    @cached_property
+    def _folded(self) -> str:
+        return _folded(self.text)
 
+    @cached_property
+    def _places(self) -> list[int]:
+        """For each character of the folded text, its place in the text."""
+        lengths = {character: len(_folded(character)) for character in set(self.text)}
+        return [place for place, character in enumerate(self.text) for _ in range(lengths[character])]
 
-def discounted(confidence: float | None, checked: Sequence[bool]) -> float | None:
-    """Confidence after unverified quotes: halved when none of them is in the case."""
-    if all(checked):
-        return confidence
-    return (1.0 if confidence is None else confidence) * (1 + sum(checked) / len(checked)) / 2
+    def holds(self, quote: str) -> bool:
+        return quote in self.text or self._folded_span(quote) is not None
 
+    def span_of(self, quote: str, *, last: bool = False) -> tuple[int, int] | None:
+        """The start and end of a quote, in code points. It may skip words with an ellipsis."""
+        start = self.text.rfind(quote) if last else self.text.find(quote)
+        if start >= 0 and quote.strip():
+            return start, start + len(quote)
+        span = self._folded_span(quote)
+        return span and (self._places[span[0]], self._places[span[1] - 1] + 1)
 
-def _holds_in_order(folded_text: str, quote: str) -> bool:
-    place = 0
-    for part in _ELLIPSIS.split(quote.strip(_QUOTE_MARKS)):
-        wanted = _folded(part)
-        place = folded_text.find(wanted, place)
-        if place < 0:
-            return False
-        place += len(wanted)
-    return place > 0
+    def _folded_span(self, quote: str) -> tuple[int, int] | None:
+        parts = [part for part in map(_folded, _ELLIPSIS.split(quote.strip(_QUOTE_MARKS))) if part]
+        starts, end = [], 0
+        for part in parts:
+            starts.append(self._folded.find(part, end))
+            if starts[-1] < 0:
+                return None
+            end = starts[-1] + len(part)
+        return (starts[0], end) if parts else None
 
 
 def _folded(text: str) -> str:

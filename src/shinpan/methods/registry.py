@@ -1,17 +1,23 @@
 """The way in: a suite's methods, bound to a judge."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from shinpan.calls import Request
 from shinpan.cases import Case
 from shinpan.judgments import Judgment
-from shinpan.methods.base import Method
+from shinpan.methods.base import Method, systems_in
 from shinpan.methods.comparing import comparisons
+from shinpan.methods.errors import errors_method
+from shinpan.methods.facts import facts_method
+from shinpan.methods.listwise import listwise_method
+from shinpan.methods.offline import offline_rows
 from shinpan.methods.pairwise import pairwise_method
+from shinpan.methods.prompt_trial import try_prompt
 from shinpan.methods.score import score_method
-from shinpan.suite.criteria import Criterion, MethodName
+from shinpan.methods.vetting import refuse_bad_settings, warnings_about
+from shinpan.suite.criteria import MethodName
 from shinpan.suite.judge import Judge
 from shinpan.suite.model import Suite
 from shinpan.text import Text
@@ -21,38 +27,46 @@ _REMINDER = "\n\nYour last reply could not be read. Answer once, in exactly the 
 
 def methods_for(suite: Suite, judge: Judge, systems: Sequence[str] = ()) -> list[Method]:
     """`systems` are those of the whole run, so that a case which lacks one gives a missing row."""
-    systems = systems or tuple(suite.systems)
-    methods = []
-    for name, criteria in criteria_by_method(suite).items():
-        if name == "score":
-            calls = [criteria] if suite.one_call else [[criterion] for criterion in criteria]
-            methods += [score_method(suite, judge, covered, systems) for covered in calls]
-        elif name == "pairwise":
-            methods += [
-                pairwise_method(suite, judge, each, systems) for each in comparisons(criteria, suite.one_call)
-            ]
-    return methods
-
-
-def criteria_by_method(suite: Suite) -> dict[MethodName, list[Criterion]]:
-    """The methods in use. A comparison needs no criteria, since it has the overall winner."""
-    found: dict[MethodName, list[Criterion]] = {}
-    if suite.method in ("pairwise", "listwise"):
-        found[suite.method] = []
-    for criterion in suite.criteria:
-        found.setdefault("check" if criterion.check else criterion.method or suite.method, []).append(
-            criterion
-        )
-    return found
+    known = _known_systems(suite, systems)
+    return [method for name in sorted(suite.methods) for method in _bound(name, suite, judge, known)]
 
 
 def offline_judgments(suite: Suite, case: Case, systems: Sequence[str] = ()) -> list[Judgment]:
-    return []
+    """The rows of check criteria and reference metrics."""
+    if not suite.metrics and not any(criterion.check for criterion in suite.criteria):
+        return []
+    everyone = systems_in(case, _known_systems(suite, systems))
+    return [row for system in everyone for row in offline_rows(suite, case, system)]
 
 
 def check_methods(suite: Suite, cases: Sequence[Case]) -> list[Text]:
-    return []
+    """Raise InputError for whatever would fail once calls are being paid for. Returns warnings."""
+    refuse_bad_settings(suite, cases)
+    known = _known_systems(suite, ())
+    for name, path in suite.prompts.items():
+        for judge in suite.judges:
+            try_prompt(path, _bound(name, suite, judge, known), cases)
+    return list(warnings_about(suite, cases))
 
 
 def reasked(request: Request, number: int) -> Request:
     return replace(request, reask=number, case_text=request.case_text.removesuffix(_REMINDER) + _REMINDER)
+
+
+def _bound(name: MethodName, suite: Suite, judge: Judge, systems: Sequence[str]) -> Iterator[Method]:
+    criteria = [criterion for criterion in suite.criteria if (criterion.method or suite.method) == name]
+    if name == "score":
+        calls = [criteria] if suite.one_call else [[criterion] for criterion in criteria]
+        yield from (score_method(suite, judge, covered, systems) for covered in calls)
+    elif name in ("pairwise", "listwise"):
+        compare = pairwise_method if name == "pairwise" else listwise_method
+        yield from (compare(suite, judge, each, systems) for each in comparisons(criteria, suite.one_call))
+    elif name in ("errors", "facts"):
+        examine = errors_method if name == "errors" else facts_method
+        yield from (examine(suite, judge, criterion, systems) for criterion in criteria)
+
+
+def _known_systems(suite: Suite, systems: Sequence[str]) -> list[str]:
+    """The baseline first."""
+    named = systems or suite.systems or (suite.data if isinstance(suite.data, Mapping) else ())
+    return list(dict.fromkeys([suite.baseline, *named] if suite.baseline else named))

@@ -9,12 +9,12 @@ from shinpan.calls import Reply
 from shinpan.cases import Case
 from shinpan.judgments import Judgment
 from shinpan.methods.answers import judged_texts, member, members, shortened, text_at, texts_at
-from shinpan.methods.asking import Asking, flagged, score_row, wants_reasons
+from shinpan.methods.asking import Asking, flagged, wants_reasons
 from shinpan.methods.base import Method, Question, Unreadable, as_details, systems_in
 from shinpan.methods.loose_json import Node
 from shinpan.methods.plain_answers import answer_in
 from shinpan.methods.probabilities import score_odds
-from shinpan.methods.quotes import discounted, verified
+from shinpan.methods.quotes import Haystack
 from shinpan.methods.schemas import TEXT, Schema, integer_on, list_of, record
 from shinpan.methods.templates import is_free_form
 from shinpan.suite.criteria import Criterion
@@ -27,26 +27,18 @@ _NUMBER = re.compile(r"\s*-?\d{1,9}(\.\d{1,9})?\s*")
 def score_method(suite: Suite, judge: Judge, criteria: Sequence[Criterion], systems: Sequence[str]) -> Method:
     reasons = wants_reasons(suite, judge)
     schema = record({criterion.name: _schema(criterion, reasons) for criterion in criteria})
-    free_form = len(criteria) == 1 and is_free_form(suite.prompts.get("score"))
+    free_form = is_free_form(suite.prompts.get("score"))
     asking = Asking(suite, judge, "score", criteria, None if free_form else schema)
     keys = {criterion.name.casefold() for criterion in criteria}
 
     def plan(case: Case) -> list[Question | Judgment]:
-        planned: list[Question | Judgment] = []
-        for system in systems_in(case, systems):
-            blanks = [score_row(case, system, each.name, each.scale, **asking.stamp) for each in criteria]
-            has_output = system in case.outputs
-            planned += (
-                asking.questions(case, (system,), blanks) if has_output else asking.settled(case, blanks)
-            )
-        return planned
+        return [item for system in systems_in(case, systems) for item in asking.about(case, system)]
 
     def read(question: Question, reply: Reply) -> list[Judgment]:
-        judged = judged_texts(question)
-        answer = answer_in(reply.text, "score", keys, judged, top=criteria[0].scale[1])
-        quotable = [*judged, question.case.reference or "", question.request.case_text]
+        answer = answer_in(reply.text, "score", keys, judged_texts(question), top=criteria[0].scale[1])
+        shown = Haystack(question.request.case_text)
         return [
-            _judgment(blank, criterion, _part_for(criterion, answer, len(criteria) == 1), reply, quotable)
+            _judgment(blank, criterion, _part_for(criterion, answer, len(criteria) == 1), reply, shown)
             for blank, criterion in zip(question.blanks, criteria, strict=True)
         ]
 
@@ -68,18 +60,18 @@ def _part_for(criterion: Criterion, answer: Node, alone: bool) -> Node:
     return member(answer, criterion.name)
 
 
-def _judgment(blank: Judgment, criterion: Criterion, part: Node, reply: Reply, texts: list[str]) -> Judgment:
+def _judgment(blank: Judgment, criterion: Criterion, part: Node, reply: Reply, shown: Haystack) -> Judgment:
     given = member(part, "score") if members(part) else part
     score = _valid_score(given, criterion.scale)
     odds = score_odds(reply, given, score, criterion.scale)
     distribution = odds.distribution if odds else {}
     quotes = texts_at(part, "evidence")
-    found = verified(quotes, texts)
+    found = [shown.holds(quote) for quote in quotes]
     return replace(
         blank,
         score=round(sum(value * share for value, share in distribution.items()), 6) if odds else float(score),
         mode="weighted" if odds else "integer",
-        confidence=discounted(max(distribution.values(), default=None), found),
+        confidence=_confidence(distribution, found),
         flags=flagged(
             blank, {"unverified_quote": not all(found), "split_digits": bool(odds and odds.split_digits)}
         ),
@@ -91,6 +83,12 @@ def _judgment(blank: Judgment, criterion: Criterion, part: Node, reply: Reply, t
             distribution={str(value): round(share, 4) for value, share in distribution.items()} or None,
         ),
     )
+
+
+def _confidence(distribution: dict[int, float], verified: Sequence[bool]) -> float | None:
+    """The likeliest score's probability, halved when none of the quotes is in the case."""
+    share_verified = sum(verified) / len(verified) if verified else 1.0
+    return max(distribution.values()) * (1 + share_verified) / 2 if distribution else None
 
 
 def _valid_score(given: Node, scale: tuple[int, int]) -> int:

@@ -13,9 +13,11 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from shinpan.cases import Case
 from shinpan.errors import InputError
 from shinpan.methods.material import LABELS, background, output_blocks, tagged
+from shinpan.methods.schemas import as_json
 from shinpan.text import Language
+from shinpan.text_file import decode, read_bytes
 
-MAX_TEMPLATE_BYTES = 1_000_000
+MAX_TEMPLATE_BYTES = 2**20
 
 # What stands above this line is rendered once and sent first; what stands below is rendered for each case.
 _DIVIDER = re.compile(r"^\{# each case #\}$", re.M)
@@ -27,6 +29,8 @@ _JINJA = ImmutableSandboxedEnvironment(
     lstrip_blocks=True,
     auto_reload=False,
 )
+_JINJA.filters["tojson"] = as_json  # Jinja's own would send Japanese as escape sequences
+_JINJA.filters["tagged"] = lambda text, tag: tagged([(tag, str(text))])
 
 
 class _Absent(StrictUndefined):
@@ -57,14 +61,9 @@ def bundled_prompt(name: str, language: Language) -> Prompt:
 
 
 def own_prompt(path: Path) -> Prompt:
+    source = decode(read_bytes(path, MAX_TEMPLATE_BYTES), str(path))
     try:
-        if path.stat().st_size > MAX_TEMPLATE_BYTES:
-            raise InputError(f"{path}: a prompt may have {MAX_TEMPLATE_BYTES:,} bytes at most. Shorten it.")
-        return _compile(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Check the path under `prompts`.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8. Save the prompt as UTF-8.") from None
+        return _compile(source.replace("\r\n", "\n"))
     except TemplateSyntaxError as error:
         raise InputError(f"{path}, line {error.lineno}: {error.message} Correct the template.") from None
     except (RecursionError, SyntaxError):
@@ -104,5 +103,5 @@ def case_variables(case: Case, shown: Sequence[str]) -> dict[str, object]:
     }
     if len(outputs) == 1:
         return variables | {"output": outputs[0]}
-    by_label = dict(zip(LABELS, outputs, strict=False))
-    return variables | {"outputs": by_label, "output_a": outputs[0], "output_b": outputs[1]}
+    pair = {"output_a": outputs[0], "output_b": outputs[1]} if len(outputs) == 2 else {}
+    return variables | pair | {"outputs": dict(zip(LABELS, outputs, strict=False))}
