@@ -2,9 +2,10 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from importlib.util import find_spec
 
 from shinpan.calls import Tokens
-from shinpan.errors import InputError
+from shinpan.errors import InputError, missing_extra
 from shinpan.execution.answers import Calls
 from shinpan.execution.executor import Executor
 from shinpan.execution.ledger import Ledger
@@ -31,6 +32,8 @@ async def open_calls(
 
 def check_execution(suite: Suite) -> None:
     """Refuse settings that cannot work together, before anything is paid for."""
+    if suite.executor == "ray" and not find_spec("ray"):
+        raise missing_extra("The ray executor", "ray")
     providers = _PROVIDERS_OF.get(suite.executor)
     for judge in suite.judges:
         if providers and judge.provider not in providers:
@@ -53,4 +56,10 @@ def _open_executor(suite: Suite, store: Store) -> AbstractAsyncContextManager[Ex
         return open_executor(suite, store)
     if suite.executor == "aws":
         raise InputError("The aws executor serves `shinpan run` only. Use `--executor local` here.")
+    if suite.executor == "ray":
+        from shinpan.execution import ray_workers
+
+        return open_scheduler(
+            lambda judge: ray_workers.connect(suite, judge, recall_step_downs(store, judge))
+        )
     return open_scheduler(lambda judge: connect(judge, recall_step_downs(store, judge)))

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from shinpan.calls import RETRIED_CAUSES, Failure, Outcome, Request
 from shinpan.execution.cost import likely_tokens
 from shinpan.execution.outage import OUTAGE_LENGTH
+from shinpan.execution.window import Window
 from shinpan.suite.judge import Judge
 
 FIRST_BACKOFF = 0.5  # seconds; it doubles with each retry
 _LONGEST_BACKOFF = 30
 _LONGEST_RETRY_AFTER = 120  # a call that is told to wait longer is given up
-_SHRINK = 0.8
+_TIMER_SLACK = 0.01
 
 
 @dataclass(slots=True)
@@ -29,15 +30,14 @@ class Call:
 
 
 class Throttle:
-    """The window of calls in flight shrinks on a 429, and grows back by one for each window of answers."""
+    """Says when a call may start, and whether and when a failed one is tried again."""
 
     def __init__(self, judge: Judge) -> None:
         self.changed = asyncio.Event()
         self.next_start = 0.0
         self._judge = judge
         self._now = asyncio.get_running_loop().time
-        self._window = float(judge.concurrency)
-        self._shrunk_at = -1.0
+        self._window = Window(judge.concurrency)
         self._in_flight = 0
         self._answers = 0
         self._unfinished = 0
@@ -46,11 +46,11 @@ class Throttle:
         self._out_of_patience = False
 
     def has_slot(self) -> bool:
-        return self._in_flight < int(self._window) and self._now() >= self.next_start
+        return self._in_flight < self._window.slots and self._now() >= self.next_start
 
     def wants_more(self) -> bool:
         """New requests wait while many are throttled, and while it is open whether the judge is down."""
-        return self._throttled < self._judge.concurrency and self._suspects < OUTAGE_LENGTH
+        return self._throttled < 2 * self._judge.concurrency and self._suspects < OUTAGE_LENGTH
 
     def start(self, call: Call) -> None:
         self._in_flight += 1
@@ -60,9 +60,9 @@ class Throttle:
         if self._judge.tokens_per_minute:
             likely = likely_tokens(call.request)
             call.paced_tokens = likely.input + likely.output
-        if gap := self._gap(call.paced_tokens):
+        if gap := max(self._window.gap, self._gap(call.paced_tokens)):
             # A timer fires a little late; making up for that keeps the pace at the stated limit.
-            self.next_start = max(self.next_start, call.started - 0.02) + gap
+            self.next_start = max(self.next_start, call.started - _TIMER_SLACK) + gap
 
     def finish(self, call: Call, outcome: Outcome) -> float | None:
         """Seconds until the call's next attempt, or None where this outcome is final."""
@@ -75,12 +75,12 @@ class Throttle:
             call.failure = outcome
             delay = self._after_throttle(call) if _is_throttle(outcome) else self._after_fault(call)
         else:
-            self._after_answer()
+            self._after_answer(call)
             delay = None
         if delay is None:
             self._unfinished -= 1
             if not self._unfinished:
-                self._suspects = 0
+                self._suspects, self._out_of_patience = 0, False
         return delay
 
     def _gap(self, tokens: int) -> float:
@@ -89,11 +89,11 @@ class Throttle:
             1 / requests_limit if requests_limit else 0, tokens / tokens_limit if tokens_limit else 0
         )
 
-    def _after_answer(self) -> None:
+    def _after_answer(self, call: Call) -> None:
         self._answers += 1
         self._suspects = 0
         self._out_of_patience = False
-        self._window = min(self._judge.concurrency, self._window + 1 / self._window)
+        self._window.answered(call.started, self._now())
 
     def _after_fault(self, call: Call) -> float | None:
         call.faults += 1
@@ -101,9 +101,7 @@ class Throttle:
 
     def _after_throttle(self, call: Call) -> float | None:
         """A 429 uses up no retry while the judge answers other calls: this call's turn will come."""
-        if call.started > self._shrunk_at:  # the rest of a burst says nothing new
-            self._window = max(1.0, self._window * _SHRINK)
-            self._shrunk_at = self._now()
+        self._window.throttled(self._now())
         call.throttles = 1 if call.answers_seen < self._answers else call.throttles + 1
         call.answers_seen = self._answers
         # With no word on when to come back, twice the retries outlast a limit that resets each minute.
