@@ -13,6 +13,7 @@ VERDICT_KEY = ("judge", "id", "criterion", "system_a", "system_b")
 DIGITS = 10
 UNVERIFIED_PENALTY = 0.5  # the share of confidence lost by a judgment whose evidence is not in the case
 
+NO_CALL = pl.col("mode").is_in(["check", "identical"]).fill_null(False)
 WORTH_TO_B = pl.col("winner").replace_strict(
     {"a": 0.0, "tie": 0.5, "b": 1.0}, default=None, return_dtype=pl.Float64
 )

@@ -1,0 +1,80 @@
+"""Figures that are shown beside the decision: by task, by judge and by scoring mode."""
+
+import polars as pl
+
+from shinpan.analysis.comparisons import compare
+from shinpan.analysis.evidence import Evidence, gather
+from shinpan.analysis.position import positions
+from shinpan.analysis.readings import readings
+from shinpan.analysis.summaries import summarise
+from shinpan.calls import digest
+from shinpan.result import Comparison, PanelMember, Position, SystemSummary
+from shinpan.suite.rules import Rules
+from shinpan.text import Text
+
+MOST_TASKS = 200
+
+
+def task_rows(evidence: Evidence) -> tuple[tuple[SystemSummary, ...], tuple[Comparison, ...], list[Text]]:
+    rules, look = evidence.rules, evidence.look
+    if (tasks := _tasks(evidence)) > MOST_TASKS:
+        warning = Text(
+            f"There are {tasks:,} tasks, and results are given per task only up to {MOST_TASKS}.",
+            f"タスクが {tasks:,} 種類あります。タスク別の結果を示すのは {MOST_TASKS} 種類までです。",
+        )
+        return (), (), [warning]
+    levels, pairs = (
+        readings(cases, evidence.measures, rules.seed, by_task=True)
+        for cases in (evidence.scores, evidence.pairs)
+    )
+    by_pair = positions(evidence.baseline_position_counts, ("system_b", "criterion", "task"))
+    contests = compare(pairs, rules, look, by_pair, evidence.facts.identical)
+    summaries = summarise(evidence.scores, levels, rules.baseline, look, by_task=True)
+    return summaries, tuple(contest.comparison for contest in contests), []
+
+
+def judge_positions(evidence: Evidence) -> tuple[Position, ...]:
+    """Of the verdicts that decide: each judge's figures, then those per judge and task."""
+    deciding = [
+        measure.criterion for measure in evidence.measures if measure.kind == "verdict" and measure.decides
+    ]
+    counts = evidence.position_counts.filter(pl.col("criterion").is_in(deciding))
+    by_task = counts.drop_nulls("task") if _tasks(evidence) <= MOST_TASKS else counts.clear()
+    return (*positions(counts, ["judge"]).values(), *positions(by_task, ["judge", "task"]).values())
+
+
+def panel_members(evidence: Evidence) -> tuple[PanelMember, ...]:
+    """What each judge would have found alone."""
+    judges = evidence.table["judge"].unique().drop_nulls().sort()
+    return tuple(_member(judge, evidence) for judge in judges) if len(judges) > 1 else ()
+
+
+def scoring_modes(table: pl.DataFrame) -> dict[str, dict[str, int]]:
+    read = table.lazy().filter(pl.col("score").is_not_null() | pl.col("winner").is_not_null())
+    counts = (
+        read.group_by(pl.coalesce("system", "system_b"), "mode").len().drop_nulls().sort("system", "mode")
+    )
+    modes: dict[str, dict[str, int]] = {}
+    for system, mode, judgments in counts.collect().iter_rows():
+        modes.setdefault(system, {})[mode] = judgments
+    return modes
+
+
+def signature_of(table: pl.DataFrame, rules: Rules) -> str:
+    """Names the judges, prompts, rubrics and scoring modes. Results compare only under the same one."""
+    signed = table.select("judge", "criterion", "signature").unique()
+    known = signed.filter(pl.col("signature").is_not_null() | pl.col("signature").is_null().all())
+    return digest(known.sort(pl.all()).rows(), rules.combine)
+
+
+def _tasks(evidence: Evidence) -> int:
+    return len(evidence.table["task"].unique().drop_nulls())
+
+
+def _member(judge: str, evidence: Evidence) -> PanelMember:
+    alone = gather(evidence.table.filter(judge=judge), evidence.rules, evidence.facts, evidence.look)
+    return PanelMember(
+        judge=judge,
+        comparisons=tuple(contest.comparison for contest in alone.contests),
+        systems=summarise(alone.scores, alone.levels, alone.rules.baseline, alone.look),
+    )

@@ -1,0 +1,86 @@
+"""Early stopping: the order of the cases, the planned looks, and whether a look has decided the gate."""
+
+import hashlib
+from collections.abc import Iterable
+from itertools import pairwise
+
+import polars as pl
+
+from shinpan.analysis.baseline import choose_baseline
+from shinpan.analysis.cascade import apply_cascade
+from shinpan.analysis.comparisons import Contest
+from shinpan.analysis.evidence import gather
+from shinpan.analysis.gate import Entrant, decide, entrants
+from shinpan.result import Decision
+from shinpan.run_record import RunFacts
+from shinpan.stats.sequential import FIRST_LOOK, Look, look_sizes
+from shinpan.suite.rules import Rules
+
+_UNIT = pl.col("group").max().over("id").fill_null(pl.col("id"))
+_SERIES = ("system", "system_a", "system_b", "criterion")
+
+
+def stages(units: Iterable[str], rules: Rules) -> list[list[str]]:
+    """The groups, or cases, to add before each look."""
+    order = _in_seeded_order(units, rules.seed)
+    return [order[start:end] for start, end in pairwise((0, *_sizes(len(order), rules)))]
+
+
+def is_decided(table: pl.DataFrame, rules: Rules, facts: RunFacts) -> bool:
+    """Whether the rest of the cases can be left unjudged. Only a pass or a fail of every system stops a run."""
+    if table.is_empty():
+        return False
+    rules = rules.model_copy(update={"baseline": choose_baseline(table, rules.baseline)})
+    look = look_at(table, rules, facts)
+    evidence = gather(apply_cascade(table, rules, None)[0] if rules.cascade else table, rules, facts, look)
+    decisions, systems = decide(evidence).candidates, entrants(evidence)
+    return bool(systems) and all(_is_settled(system, decisions[system.name]) for system in systems)
+
+
+def look_at(table: pl.DataFrame, rules: Rules, facts: RunFacts) -> Look:
+    """The look that a table of this size is."""
+    size = max(table.select(_UNIT.n_unique()).item(), 1)
+    return Look(_sizes(max(facts.total_units or 0, size), rules), size)
+
+
+def replay(table: pl.DataFrame, rules: Rules, facts: RunFacts) -> pl.DataFrame:
+    """The rows that a run with early stopping would have judged. `facts.total_units` must be known."""
+    units = table.select(_UNIT).to_series()
+    order = _in_seeded_order(units.unique().to_list(), rules.seed)
+    place = units.replace_strict(order, range(len(order)), return_dtype=pl.Int64)
+    series = table.n_unique(_SERIES)
+    for size in _sizes(facts.total_units or 0, rules):
+        if size >= len(order):
+            break
+        seen = table.filter(place < size)
+        # A system or criterion that has not come up yet is undecided, not absent.
+        if seen.n_unique(_SERIES) == series and is_decided(seen, rules, facts):
+            return seen
+    return table
+
+
+def _in_seeded_order(units: Iterable[str], seed: int) -> list[str]:
+    """By a hash of each name, so that any subset keeps its order."""
+    return sorted(set(units), key=lambda unit: hashlib.sha256(f"{seed}:{unit}".encode()).digest())
+
+
+def _sizes(total: int, rules: Rules) -> tuple[int, ...]:
+    return look_sizes(total, max(FIRST_LOOK, rules.gate.min_cases))
+
+
+def _is_settled(entrant: Entrant, decision: Decision) -> bool:
+    if decision == "fail":
+        return any(map(_is_past_margin, entrant.contests)) or any(
+            floor.clearance[1] < 0 for floor in entrant.floors
+        )
+    # With no margin, a pass only means that no loss has shown yet, unless every criterion has improved.
+    improved = all(contest.comparison.outcome == "better" for contest in entrant.contests)
+    unchanged = entrant.name in entrant.evidence.facts.identical
+    return decision == "pass" and (entrant.gate.margin is not None or improved or unchanged)
+
+
+def _is_past_margin(contest: Contest) -> bool:
+    """A smaller loss fails only while its interval is wide, and more cases could turn it into a pass."""
+    measure = contest.reading.measure
+    gain = measure.sign * ((contest.tested.estimate or 0) - measure.even)
+    return contest.fails and gain < -(contest.comparison.margin or 0)

@@ -1,0 +1,121 @@
+"""What is measured: each criterion's kind, scale and direction, and whether it decides anything."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+from shinpan.errors import InputError, choices_hint
+from shinpan.judgments import OVERALL
+from shinpan.result import Interval
+from shinpan.suite.rules import Rules
+
+
+@dataclass(frozen=True)
+class Measure:
+    kind: Literal["score", "verdict"]
+    criterion: str
+    scale: Interval
+    step: float  # the size of one ordinary disagreement, which pads intervals
+    decides: bool  # otherwise it is only shown
+    lower_is_better: bool = False
+    weight: float = 0.0  # in the weighted overall
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.kind, self.criterion
+
+    @property
+    def span(self) -> float:
+        return self.scale[1] - self.scale[0]
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.lower_is_better else 1
+
+    @property
+    def even(self) -> float:
+        """A comparison's estimate when neither system is better."""
+        return 0.5 if self.kind == "verdict" else 0.0
+
+    @property
+    def worst_and_best(self) -> Interval:
+        return self.scale[::-1] if self.lower_is_better else self.scale
+
+    def gains(self, interval: Interval) -> Interval:
+        """A comparison's interval as gains of the candidate, the worst first."""
+        first, second = (self.sign * (end - self.even) for end in interval)
+        return min(first, second), max(first, second)
+
+
+def measures_of(table: pl.DataFrame, rules: Rules) -> tuple[Measure, ...]:
+    """Scores in the suite's order with their weighted overall last, then the overall verdict and the rest."""
+    place = {criterion.name: index for index, criterion in enumerate(rules.criteria)}
+    scores = sorted(
+        _score_measures(table, rules), key=lambda m: (not m.decides, place.get(m.criterion, len(place)))
+    )
+    judged = table.lazy().filter(kind="verdict").select("criterion").unique().collect()["criterion"].sort()
+    verdicts = [
+        Measure(
+            "verdict", name, (0.0, 1.0), 0.5, name in (OVERALL, *rules.gate.criteria) or OVERALL not in judged
+        )
+        for name in sorted(judged, key=lambda name: (name != OVERALL, place.get(name, len(place))))
+    ]
+    return (*scores, *_weighted_overall(scores), *verdicts)
+
+
+def parts_of_overall(measures: Sequence[Measure]) -> list[Measure]:
+    """The criteria that the weighted overall is made of; none when there is no such overall."""
+    parts = [measure for measure in measures if measure.weight > 0]
+    given = any(measure.key == ("score", OVERALL) and measure.decides for measure in measures)
+    return parts if len(parts) > 1 and not given else []
+
+
+def check_gate_names(measures: Sequence[Measure], rules: Rules) -> None:
+    """A name that matches nothing would switch its rule off without a word."""
+    known = list(dict.fromkeys(measure.criterion for measure in measures))
+    for key, names in (("min", rules.gate.min), ("criteria", rules.gate.criteria)):
+        for name in names:
+            if name not in known:
+                raise InputError(
+                    f"`gate.{key}` names '{name}', which has no judgments. {choices_hint(name, known)}"
+                )
+
+
+def _score_measures(table: pl.DataFrame, rules: Rules) -> list[Measure]:
+    found = (
+        table.lazy()
+        .filter(kind="score")
+        .group_by("criterion", "scale_min", "scale_max")
+        .agg(whole=(pl.col("score") % 1 == 0).all(), metric=pl.col("method").eq_missing("metric").all())
+        .sort("criterion")
+        .collect()
+    )
+    for name in found.filter(pl.col("criterion").is_duplicated())["criterion"].head(1):
+        raise InputError(
+            f"The scores for '{name}' are on more than one scale, so they cannot be compared or averaged. "
+            "Choose one judge with --judge, or the rows of one scale with --where."
+        )
+    settings = {criterion.name: criterion for criterion in rules.criteria}
+    return [
+        Measure(
+            "score",
+            name,
+            (low, high),
+            step=max((high - low) / 4, 1.0 if whole else 0.0),
+            decides=not metric,
+            lower_is_better=name in settings and settings[name].lower_is_better,
+            weight=0.0 if metric else settings[name].weight if name in settings else 1.0,
+        )
+        for name, low, high, whole, metric in found.iter_rows()
+    ]
+
+
+def _weighted_overall(scores: Sequence[Measure]) -> list[Measure]:
+    """On the scale that its parts share, or else from 0 to 1. More is always better."""
+    scales = {part.scale for part in parts_of_overall(scores)}
+    if not scales:
+        return []
+    low, high = scales.pop() if len(scales) == 1 else (0.0, 1.0)
+    return [Measure("score", OVERALL, (low, high), (high - low) / 4, decides=False)]

@@ -1,0 +1,95 @@
+"""An estimate with its uncertainty, from which intervals and p-values at any level are read."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtr, stdtrit
+
+Floats = NDArray[np.float64]
+Groups = NDArray[np.int64]  # for each case, the number of the group that it is resampled with
+
+ALPHA = 0.05
+RESAMPLES = 2000
+_DIGITS = 10  # so that a resample that equals the null value does so exactly
+_BINS = 200
+# Below this skewness of the estimate, a percentile bound lies inside the t bound or within 2.4% of its
+# half-width (Cornish-Fisher), which is less than the noise of 2,000 resamples.
+_HARMLESS_SKEW = 0.1
+
+
+@dataclass(frozen=True)
+class Inference:
+    """On each side, the wider of a padded t interval and a percentile bootstrap one."""
+
+    estimate: float
+    error: float  # the padded standard error
+    freedom: float
+    resamples: Floats | None = None  # sorted
+
+    def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
+        reach = -float(stdtrit(self.freedom, alpha / 2)) * self.error
+        low, high = self.estimate - reach, self.estimate + reach
+        if self.resamples is None:
+            return low, high
+        outside = math.ceil(alpha / 2 * RESAMPLES) - 1
+        return min(low, float(self.resamples[outside])), max(high, float(self.resamples[-1 - outside]))
+
+    def p(self, null: float = 0.0) -> float:
+        """Two-sided, and under alpha exactly when `interval(alpha)` leaves out the null value."""
+        tail = float(stdtr(self.freedom, -abs(self.estimate - null) / self.error))
+        if self.resamples is not None:
+            tail = max(tail, float(min((self.resamples <= null).mean(), (self.resamples >= null).mean())))
+        return min(1.0, 2 * tail)
+
+
+def infer_mean(values: Floats, step: float, groups: Groups | None = None, seed: int = 0) -> Inference | None:
+    """The mean of the cases' values, or None with fewer than two cases or groups."""
+    if len(values) < 2:
+        return None
+    mean = float(values.mean())
+    weights = np.full(len(values), 1 / len(values))
+    return infer_linear(mean, weights, values - mean, step, groups, seed)
+
+
+def infer_linear(
+    estimate: float, weights: Floats, residuals: Floats, step: float, groups: Groups | None, seed: int
+) -> Inference | None:
+    """An estimate whose error is the weighted sum of the cases' residuals.
+
+    The variance is the leave-one-group-out jackknife's, which for a plain mean is the t test's. Its sum of
+    squares gains one squared `step`, so that a sample of ties does not claim certainty.
+    """
+    shares, errors = totals(np.abs(weights), groups), totals(weights * residuals, groups)
+    count = len(shares)
+    if count < 2:
+        return None
+    kept = 1 - shares / shares.sum()
+    squares = float(np.square(errors / kept).sum()) * (count - 1) / count
+    padding = step**2 * float(np.square(shares).sum()) / (count - 1)
+    effective_groups = float(shares.sum() ** 2 / np.square(shares).sum())
+    resamples = _resample(errors, seed)
+    return Inference(
+        estimate=round(estimate, _DIGITS),
+        error=math.sqrt(squares + padding),
+        freedom=max(effective_groups - 1, 1),
+        resamples=None if resamples is None else np.sort(estimate + resamples).round(_DIGITS),
+    )
+
+
+def totals(values: Floats, groups: Groups | None) -> Floats:
+    if groups is None:
+        return values
+    return np.bincount(groups, values)[np.bincount(groups) > 0].astype(np.float64)
+
+
+def _resample(errors: Floats, seed: int) -> Floats | None:
+    """Sums of resampled errors. Drawing counts of (nearly) equal values costs the same for any sample size."""
+    squares, width = float(np.square(errors).sum()), float(np.ptp(errors))
+    if width == 0 or abs(float((errors * errors * errors).sum())) <= _HARMLESS_SKEW * squares**1.5:
+        return None
+    bins = np.rint((errors - errors.min()) / width * _BINS).astype(np.int64)
+    counts = totals(np.ones(len(errors)), bins)
+    draws = np.random.default_rng(seed).multinomial(len(errors), counts / len(errors), RESAMPLES)
+    return np.asarray((draws * (totals(errors, bins) / counts)).sum(axis=1))

@@ -1,0 +1,29 @@
+"""Three textbook procedures."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import bdtr, ndtri
+
+from shinpan.stats.inference import ALPHA
+
+
+def wilson(share: float, n: int, alpha: float = ALPHA) -> tuple[float, float]:
+    pull = float(ndtri(alpha / 2)) ** 2 / n
+    centre = (share + pull / 2) / (1 + pull)
+    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return max(0.0, centre - reach), min(1.0, centre + reach)
+
+
+def benjamini_hochberg(p_values: Sequence[float]) -> list[float]:
+    order = np.argsort(p_values)[::-1]
+    adjusted = np.empty(len(order))
+    ranks = np.arange(len(order), 0, -1)
+    adjusted[order] = np.minimum.accumulate(np.asarray(p_values)[order] * (len(order) / ranks))
+    return [float(p) for p in adjusted]
+
+
+def sign_test(one_way: int, other_way: int) -> float:
+    """The two-sided p-value of so uneven a split."""
+    return min(1.0, 2 * float(bdtr(min(one_way, other_way), one_way + other_way, 0.5)))
