@@ -16,7 +16,7 @@ from shinpan.execution.session import Calls, open_calls
 from shinpan.judging.examiner import Progress, brief, examine
 from shinpan.judgments import Judgment, judgments_table
 from shinpan.methods.base import Method
-from shinpan.methods.registry import offline_judgments
+from shinpan.methods.registry import offline_judgments, with_systems
 from shinpan.run_record import RunFacts
 from shinpan.store.database import Store
 from shinpan.suite.model import Suite
@@ -40,6 +40,7 @@ async def judge_suite(
     survive_interrupt: bool = False,
 ) -> tuple[pl.DataFrame, RunFacts]:
     """The judgments table of `cases`. With `survive_interrupt`, Ctrl-C gives the rows so far, cut short."""
+    suite = with_systems(suite, cases)
     facts = _facts_of(suite, cases)
     interrupted = None
     async with open_calls(suite, store, executor=executor, fresh=fresh) as calls:

@@ -10,7 +10,7 @@ from shinpan.calls import Reply, Request
 from shinpan.cases import Case
 from shinpan.judgments import Judgment
 from shinpan.methods.base import Method, Question, Unreadable
-from shinpan.methods.registry import methods_for, offline_judgments, reasked
+from shinpan.methods.registry import methods_for, offline_judgments, reasked, with_systems
 from shinpan.methods.steps import read_steps, steps_request
 from shinpan.store.database import Store
 from shinpan.suite.criteria import Criterion
@@ -39,6 +39,7 @@ def planned_requests(suite: Suite, cases: Sequence[Case]) -> Iterator[tuple[Judg
 
 def current_hashes(suite: Suite, cases: Sequence[Case], store: Store | None) -> set[str | None]:
     """The hashes that a run would give its rows today. Any other row is stale."""
+    suite = with_systems(suite, cases)
     hashes = {row.hash for case in cases for row in offline_judgments(suite, case)}
     for judge in suite.judges:
         for method in methods_for(with_saved_steps(suite, judge, store), judge):

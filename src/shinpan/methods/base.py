@@ -9,6 +9,7 @@ from msgspec import Struct
 from shinpan.calls import Cause, Reply, Request
 from shinpan.cases import Case
 from shinpan.judgments import Judgment
+from shinpan.suite.model import Suite
 
 
 class Question(Struct, frozen=True):
@@ -35,9 +36,9 @@ class Method:
     read: Callable[[Question, Reply], Sequence[Judgment]]
 
 
-def systems_in(case: Case, systems: Sequence[str]) -> list[str]:
-    """The run's systems, whether or not this case has their outputs, then any other that it has."""
-    return list(dict.fromkeys((*systems, *case.outputs)))
+def systems_in(suite: Suite, case: Case) -> list[str]:
+    """The suite's systems, whether or not this case has their outputs, then any other that it has."""
+    return list(dict.fromkeys((*suite.systems, *case.outputs)))
 
 
 def as_details(**details: object) -> str | None:

@@ -32,7 +32,7 @@ class ListedError(Struct, frozen=True):
     end: int | None = None
 
 
-def errors_method(suite: Suite, judge: Judge, criterion: Criterion, systems: Sequence[str]) -> Method:
+def errors_method(suite: Suite, judge: Judge, criterion: Criterion) -> Method:
     types = suite.error_types or {name: text[suite.language] for name, text in ISSUE_TYPES.items()}
     weights = severity_weights(suite)
     asking = Asking(
@@ -51,7 +51,7 @@ def errors_method(suite: Suite, judge: Judge, criterion: Criterion, systems: Seq
 
     def plan(case: Case) -> list[Question | Judgment]:
         planned: list[Question | Judgment] = []
-        for system in systems_in(case, systems):
+        for system in systems_in(suite, case):
             if system in case.outputs and not words(case.outputs[system]):
                 empty = as_details(errors=[], words=0)
                 rows = asking.score_rows(case, system)

@@ -23,7 +23,7 @@ MAX_SENTENCES = 300  # the schema grows with them, and providers take 1,000 choi
 _VERDICTS = ("supported", "unsupported", "no_claim")
 
 
-def facts_method(suite: Suite, judge: Judge, criterion: Criterion, systems: Sequence[str]) -> Method:
+def facts_method(suite: Suite, judge: Judge, criterion: Criterion) -> Method:
     reasons = wants_reasons(suite, judge)
     asking = Asking(suite, judge, "facts", [criterion], _schema(1, reasons))
 
@@ -46,7 +46,7 @@ def facts_method(suite: Suite, judge: Judge, criterion: Criterion, systems: Sequ
         )
 
     def plan(case: Case) -> list[Question | Judgment]:
-        return [item for system in systems_in(case, systems) for item in plan_output(case, system)]
+        return [item for system in systems_in(suite, case) for item in plan_output(case, system)]
 
     return Method(plan, _read)
 

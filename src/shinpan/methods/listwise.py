@@ -1,6 +1,5 @@
 """`listwise`: all outputs at once, in as many rotations as there are outputs."""
 
-from collections.abc import Sequence
 from functools import cache
 from statistics import fmean
 
@@ -20,7 +19,7 @@ from shinpan.suite.judge import Judge
 from shinpan.suite.model import Suite
 
 
-def listwise_method(suite: Suite, judge: Judge, comparison: Comparison, systems: Sequence[str]) -> Method:
+def listwise_method(suite: Suite, judge: Judge, comparison: Comparison) -> Method:
     reasons = wants_reasons(suite, judge)
     any_length = _schema(comparison, reasons, TEXT)
     asking = Asking(suite, judge, "listwise", comparison.criteria, any_length, itemised=comparison.itemised)
@@ -40,7 +39,7 @@ def listwise_method(suite: Suite, judge: Judge, comparison: Comparison, systems:
         ]
 
     def plan(case: Case) -> list[Question | Judgment]:
-        everyone = systems_in(case, systems)
+        everyone = systems_in(suite, case)
         ranked = (
             tuple(system for system in everyone if system in case.outputs) if len(case.outputs) > 1 else ()
         )

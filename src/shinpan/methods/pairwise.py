@@ -27,8 +27,7 @@ _MEANINGS: dict[str | None, dict[str, Winner]] = {
 }
 
 
-def pairwise_method(suite: Suite, judge: Judge, comparison: Comparison, systems: Sequence[str]) -> Method:
-    """`systems` start with the baseline."""
+def pairwise_method(suite: Suite, judge: Judge, comparison: Comparison) -> Method:
     free_form = is_free_form(suite.prompts.get("pairwise"))
     asking = Asking(
         suite,
@@ -67,7 +66,9 @@ def pairwise_method(suite: Suite, judge: Judge, comparison: Comparison, systems:
         ]
 
     def plan(case: Case) -> list[Question | Judgment]:
-        baseline, *candidates = systems_in(case, systems)
+        systems = systems_in(suite, case)
+        baseline = suite.baseline or systems[0]
+        candidates = [system for system in systems if system != baseline]
         return [planned for candidate in candidates for planned in plan_pair(case, baseline, candidate)]
 
     def read(question: Question, reply: Reply) -> list[Judgment]:

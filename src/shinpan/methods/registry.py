@@ -1,6 +1,6 @@
 """The way in: a suite's methods, bound to a judge."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -25,27 +25,28 @@ from shinpan.text import Text
 _REMINDER = "\n\nYour last reply could not be read. Answer once, in exactly the format that was asked for."
 
 
-def methods_for(suite: Suite, judge: Judge, systems: Sequence[str] = ()) -> list[Method]:
-    """`systems` are those of the whole run, so that a case which lacks one gives a missing row."""
-    known = _known_systems(suite, systems)
-    return [method for name in sorted(suite.methods) for method in _bound(name, suite, judge, known)]
+def methods_for(suite: Suite, judge: Judge) -> list[Method]:
+    return [method for name in sorted(suite.methods) for method in _bound(name, suite, judge)]
 
 
-def offline_judgments(suite: Suite, case: Case, systems: Sequence[str] = ()) -> list[Judgment]:
+def offline_judgments(suite: Suite, case: Case) -> list[Judgment]:
     """The rows of check criteria and reference metrics."""
     if not suite.metrics and not any(criterion.check for criterion in suite.criteria):
         return []
-    everyone = systems_in(case, _known_systems(suite, systems))
-    return [row for system in everyone for row in offline_rows(suite, case, system)]
+    return [row for system in systems_in(suite, case) for row in offline_rows(suite, case, system)]
+
+
+def with_systems(suite: Suite, cases: Sequence[Case]) -> Suite:
+    """The suite naming every system of these cases, so that a case which lacks one gives missing rows."""
+    return suite.model_copy(update={"systems": {system: system for case in cases for system in case.outputs}})
 
 
 def check_methods(suite: Suite, cases: Sequence[Case]) -> list[Text]:
     """Raise InputError for whatever would fail once calls are being paid for. Returns warnings."""
     refuse_bad_settings(suite, cases)
-    known = _known_systems(suite, ())
     for name, path in suite.prompts.items():
         for judge in suite.judges:
-            try_prompt(path, _bound(name, suite, judge, known), cases)
+            try_prompt(path, _bound(name, suite, judge), cases)
     return list(warnings_about(suite, cases))
 
 
@@ -53,20 +54,14 @@ def reasked(request: Request, number: int) -> Request:
     return replace(request, reask=number, case_text=request.case_text.removesuffix(_REMINDER) + _REMINDER)
 
 
-def _bound(name: MethodName, suite: Suite, judge: Judge, systems: Sequence[str]) -> Iterator[Method]:
+def _bound(name: MethodName, suite: Suite, judge: Judge) -> Iterator[Method]:
     criteria = [criterion for criterion in suite.criteria if (criterion.method or suite.method) == name]
     if name == "score":
         calls = [criteria] if suite.one_call else [[criterion] for criterion in criteria]
-        yield from (score_method(suite, judge, covered, systems) for covered in calls)
+        yield from (score_method(suite, judge, covered) for covered in calls)
     elif name in ("pairwise", "listwise"):
         compare = pairwise_method if name == "pairwise" else listwise_method
-        yield from (compare(suite, judge, each, systems) for each in comparisons(criteria, suite.one_call))
+        yield from (compare(suite, judge, each) for each in comparisons(criteria, suite.one_call))
     elif name in ("errors", "facts"):
         examine = errors_method if name == "errors" else facts_method
-        yield from (examine(suite, judge, criterion, systems) for criterion in criteria)
-
-
-def _known_systems(suite: Suite, systems: Sequence[str]) -> list[str]:
-    """The baseline first."""
-    named = systems or suite.systems or (suite.data if isinstance(suite.data, Mapping) else ())
-    return list(dict.fromkeys([suite.baseline, *named] if suite.baseline else named))
+        yield from (examine(suite, judge, criterion) for criterion in criteria)

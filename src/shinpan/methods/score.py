@@ -24,7 +24,7 @@ from shinpan.suite.model import Suite
 _NUMBER = re.compile(r"\s*-?\d{1,9}(\.\d{1,9})?\s*")
 
 
-def score_method(suite: Suite, judge: Judge, criteria: Sequence[Criterion], systems: Sequence[str]) -> Method:
+def score_method(suite: Suite, judge: Judge, criteria: Sequence[Criterion]) -> Method:
     reasons = wants_reasons(suite, judge)
     schema = record({criterion.name: _schema(criterion, reasons) for criterion in criteria})
     free_form = is_free_form(suite.prompts.get("score"))
@@ -32,7 +32,7 @@ def score_method(suite: Suite, judge: Judge, criteria: Sequence[Criterion], syst
     keys = {criterion.name.casefold() for criterion in criteria}
 
     def plan(case: Case) -> list[Question | Judgment]:
-        return [item for system in systems_in(case, systems) for item in asking.about(case, system)]
+        return [item for system in systems_in(suite, case) for item in asking.about(case, system)]
 
     def read(question: Question, reply: Reply) -> list[Judgment]:
         answer = answer_in(reply.text, "score", keys, judged_texts(question), top=criteria[0].scale[1])

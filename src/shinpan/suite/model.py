@@ -96,6 +96,6 @@ class Suite(Rules, CaseSource):
 
     @property
     def methods(self) -> frozenset[MethodName]:
-        return frozenset(criterion.method or self.method for criterion in self.criteria) or frozenset(
-            [self.method]
-        )
+        """The methods in use. A comparison needs no criterion of its own: it has the overall winner."""
+        used = frozenset(criterion.method or self.method for criterion in self.criteria)
+        return used if used and self.method not in ("pairwise", "listwise") else used | {self.method}
