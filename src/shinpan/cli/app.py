@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from shinpan.cli import analyze, demo, github, run, show
+from shinpan.cli import analyze, audit, demo, drift, export, github, history, report, rubric, run, show
 from shinpan.errors import ShinpanError
 
 # Plain help starts several times faster than Rich's.
@@ -17,7 +17,13 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(run.run)
 app.command()(analyze.analyze)
+app.command()(audit.audit)
+app.command()(drift.drift)
+app.command()(rubric.rubric)
 app.command()(show.show)
+app.command()(history.history)
+app.command()(report.report)
+app.command()(export.export)
 app.command()(github.github)
 
 

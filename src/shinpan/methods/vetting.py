@@ -120,8 +120,12 @@ def criterion_warnings(criterion: Criterion) -> Iterator[Text]:
             f"「{name}」は {low}〜{high} の尺度ですが、各段階の説明がなく、採点がぶれやすくなります。"
             "尺度を狭めるか、`shinpan rubric` でルーブリックを作成してください。",
         )
-    if _JOINS_TWO_THINGS.search(name):
+    if names_several_things(name):
         yield measures_several_things(name)
+
+
+def names_several_things(name: str) -> bool:
+    return _JOINS_TWO_THINGS.search(name) is not None
 
 
 def measures_several_things(name: str) -> Text:
