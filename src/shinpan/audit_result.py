@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct, field
 
 from shinpan.result import FORMAT, Agreement, Interval, Position, Usage
-from shinpan.text import Text
+from shinpan.text import Language, Text
 
 # `unproven`: nothing was found against the judge, but too little was measured to clear it.
 Fitness = Literal["fit", "fit_with_remedies", "unfit", "unproven"]
@@ -214,6 +214,7 @@ class Audit(Struct, frozen=True, kw_only=True):
     splits: tuple[Split, ...] = ()  # the widest of them
     warnings: tuple[Text, ...] = ()
     usage: Usage = field(default_factory=Usage)
+    language: Language = "en"  # to show it in
 
     def to_dict(self) -> dict[str, Any]:
         """The same data as `--json` prints."""

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from shinpan.analysis.case_values import NO_CALL
 from shinpan.analysis.doubt import CERTAIN_DOUBT, stage_sureness, stage_values
 from shinpan.analysis.ratings import HIT, against_people
 from shinpan.errors import InputError, choices_hint
@@ -105,15 +106,15 @@ def count_calls(rows: pl.DataFrame) -> int:
 
 
 def _called(rows: pl.DataFrame) -> pl.DataFrame:
-    needless = pl.col("mode").is_in(["check", "identical"]) | (pl.col("cause") == "no_output")
-    return rows.filter(~needless.fill_null(False))
+    return rows.filter(~NO_CALL & pl.col("cause").ne_missing("no_output"))
 
 
 def _stages(table: pl.DataFrame, rules: Rules) -> Stages:
     """A live cascade has no rows for a stage that no case reached, so only its first stage must be there."""
-    present = table["judge"].drop_nulls().unique(maintain_order=True).to_list()
-    later = [judge for stage in (rules.cascade or Cascade()).stages[1:] for judge in stage]
-    return stages_of(rules, list(dict.fromkeys([*present, *later])))
+    if rules.cascade is None or not rules.cascade.stages:
+        raise InputError("Name the cascade's stages, cheapest first, as in --cascade 'cheap1+cheap2,strong'.")
+    later = [judge for stage in rules.cascade.stages[1:] for judge in stage]
+    return stages_of(rules, [*table["judge"].drop_nulls().unique().sort(), *later])
 
 
 def _fit(

@@ -65,10 +65,16 @@ def judge_ratings(table: pl.DataFrame, rules: Rules) -> pl.DataFrame:
     return ratings.with_columns(worth=_worth("value")).sort("judge", *SUBJECT)
 
 
-def people_ratings(labels: pl.DataFrame, rules: Rules) -> pl.DataFrame:
-    """Labels as ratings. Routed ones are left out: they are the judge's hardest cases, not typical ones."""
-    usable = labels.filter(pl.col("sample").ne_missing("routed")).with_columns(pl.col("judge").fill_null(""))
-    return judge_ratings(usable, Rules(baseline=rules.baseline)).drop_nulls("value")
+def unrouted(labels: pl.DataFrame) -> pl.DataFrame:
+    """Routed labels are the judge's hardest cases, not typical ones, so they would understate agreement."""
+    return labels.filter(pl.col("sample").ne_missing("routed")).with_columns(pl.col("judge").fill_null(""))
+
+
+def people_ratings(labels: pl.DataFrame, criteria: pl.Series, rules: Rules) -> pl.DataFrame:
+    """Labels as ratings. Those with no criterion are on the judge's, where it has only one."""
+    if len(criteria) == 1:
+        labels = labels.with_columns(pl.col("criterion").replace(OVERALL, criteria[0]))
+    return judge_ratings(unrouted(labels), Rules(baseline=rules.baseline)).drop_nulls("value")
 
 
 def beside(ratings: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
@@ -81,10 +87,7 @@ def beside(ratings: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
 
 def against_people(ratings: pl.DataFrame, labels: pl.DataFrame, rules: Rules) -> pl.DataFrame:
     """One row per judge, subject and rater. A judge that only scores is held to preferences by its scores."""
-    criteria = ratings["criterion"].unique()
-    if len(criteria) == 1:
-        labels = labels.with_columns(pl.col("criterion").replace(OVERALL, criteria[0]))
-    people = people_ratings(labels, rules)
+    people = people_ratings(labels, ratings["criterion"].unique(), rules)
     implied = _implied_verdicts(
         ratings, people.filter(IS_VERDICT).select(SUBJECT).unique().sort(SUBJECT), rules
     )

@@ -122,7 +122,7 @@ def _probes(judge: JudgeAudit, say: Words) -> list[Table]:
     return tabulate(say, say("audit.probes"), rows, say("audit.effect_note"))
 
 
-def _drift(judge: JudgeAudit, say: Words) -> list[Table]:
+def drift_tables(judge: JudgeAudit, say: Words) -> list[Table]:
     rows = (
         {
             "against": each.against,
@@ -146,7 +146,7 @@ def judge_tables(judge: JudgeAudit, say: Words) -> list[Table]:
     return [
         *_people_tables(say("audit.people"), judge.agreement, say),
         *(table.without("judge") for table in position_tables(positions, say)),
-        *(table for part in (_probes, _biases, _drift, _slices) for table in part(judge, say)),
+        *(table for part in (_probes, _biases, drift_tables, _slices) for table in part(judge, say)),
     ]
 
 

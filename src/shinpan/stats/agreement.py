@@ -90,8 +90,7 @@ def figure_interval(
     """
     distinct, codes = np.unique(units, return_inverse=True)
     blocks = min(len(distinct), JACKKNIFE_BLOCKS)
-    estimate = figure(judged, truth)
-    if estimate is None or blocks < 2:
+    if blocks < 2 or (estimate := figure(judged, truth)) is None:
         return None
     kept = [codes % blocks != block for block in range(blocks)]
     replicates = [figure(judged[rows], truth[rows]) for rows in kept]

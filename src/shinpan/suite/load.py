@@ -34,6 +34,8 @@ def load_suite(source: SuiteSource, **overrides: Any) -> Suite:
         raise origin.error(problems_in(error, Suite)) from None
     if problems := list(conflicts(suite)):
         raise origin.error(problems)
+    if suite.cascade and not suite.cascade.stages:
+        return load_suite(suite, cascade=dict(suite.cascade, stages=[judge.name for judge in suite.judges]))
     return suite
 
 

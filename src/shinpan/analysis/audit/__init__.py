@@ -1,0 +1,1 @@
+"""Measuring a judge, and saying whether it can be trusted."""

@@ -1,0 +1,99 @@
+"""A judge's ratings now, against those of an earlier run or another version on the same outputs."""
+
+import polars as pl
+from msgspec.structs import replace
+
+from shinpan.analysis.audit.effects import FEWEST_CASES, MATTERS, clearly_down, clearly_up, mean_effect
+from shinpan.analysis.audit.people import units_of
+from shinpan.analysis.ratings import STEP, SUBJECT
+from shinpan.audit_result import Audit, Drift
+from shinpan.result import EXIT_CODES, Decision
+from shinpan.stats.agreement import figure_interval, spearman
+from shinpan.text import Text
+
+RULED_OUT = 2 * MATTERS  # a judge is steady when the interval leaves out a shift this large
+_UNRELATED = 0.4  # a rank correlation under which the two runs no longer order the outputs alike
+_MANY_CHANGED = 0.25
+
+
+def drift_figures(
+    now: pl.DataFrame, earlier: pl.DataFrame, labelled: pl.DataFrame, against: str
+) -> tuple[Drift, ...]:
+    """By criterion, then by system. `labelled` are the ratings of `now` beside people's."""
+    truths = labelled.group_by(SUBJECT).agg(pl.col("true_worth").mean())
+    pairs = (
+        now.join(earlier.select(*SUBJECT, before="worth", earlier_length="length"), on=SUBJECT)
+        .drop_nulls(["worth", "before"])
+        # An output of another length has been edited, and then a new rating is no fault of the judge's.
+        .filter((pl.col("length") == pl.col("earlier_length")).fill_null(True))
+        .join(truths, on=SUBJECT, how="left")
+        .with_columns(change=pl.col("worth") - pl.col("before"))
+        .sort("criterion", "system", "id")
+    )
+    figures = []
+    for rows in pairs.partition_by("criterion"):
+        figures.append(_drift(rows, against, None))
+        if rows["system"].n_unique() > 1:
+            figures += [_drift(part, against, part["system"][0]) for part in rows.partition_by("system")]
+    return tuple(each for each in figures if each)
+
+
+def as_drift_check(audit: Audit, against: str) -> Audit:
+    """The audit with the headline and exit code of a gate on drift."""
+    drifted = ", ".join(judge.judge for judge in audit.judges if any(each.drifted for each in judge.drift))
+    if audit.exit_code or not all(judge.drift for judge in audit.judges):
+        decision: Decision = "invalid"
+        headline = Text(
+            f"Drift could not be checked: too little was judged both now and in {against}.",
+            f"今回と {against} の両方で評価できたケースが足りず、ドリフトを確認できませんでした。",
+        )
+    elif drifted:
+        decision = "fail"
+        headline = Text(
+            f"{drifted} has drifted from {against}.", f"{drifted} の評価は {against} から変化しています。"
+        )
+    elif all(_is_steady(each) for judge in audit.judges for each in judge.drift if each.system is None):
+        decision = "pass"
+        headline = Text(f"No drift from {against}.", f"{against} からの変化はありません。")
+    else:
+        decision = "inconclusive"
+        headline = Text(
+            f"No drift from {against} was found, but the cases are too few to rule it out. Add cases.",
+            f"{against} からの変化は見つかりませんでしたが、"
+            "件数が少なく断定できません。ケースを増やしてください。",
+        )
+    return replace(audit, headline=headline, recommended=None, exit_code=EXIT_CODES[decision])
+
+
+def _is_steady(drift: Drift) -> bool:
+    low, high = drift.shift.interval
+    return drift.shift.n >= FEWEST_CASES and max(-low, high) < RULED_OUT
+
+
+def _drift(rows: pl.DataFrame, against: str, system: str | None) -> Drift | None:
+    """A judge has drifted when its level moved, it lost agreement with people, or its order was lost."""
+    shift = mean_effect(rows, "change")
+    if shift is None:
+        return None
+    now, before = rows["worth"].to_numpy(), rows["before"].to_numpy()
+    changed = float((abs(now - before) >= STEP - 1e-9).mean())
+    related = figure_interval(spearman, now, before, units_of(rows), lowest=-1.0)
+    scrambled = related is not None and related[1] < _UNRELATED and changed > _MANY_CHANGED
+    labelled = rows.drop_nulls("true_worth").with_columns(
+        (1 - (pl.col(name) - pl.col("true_worth")).abs()).alias(name) for name in ("worth", "before")
+    )
+    gained = mean_effect(labelled.with_columns(gained=pl.col("worth") - pl.col("before")), "gained")
+    return Drift(
+        against=against,
+        criterion=rows["criterion"][0],
+        system=system,
+        shift=shift,
+        changed=changed,
+        spearman=spearman(now, before),
+        agreement_before=float(labelled["before"].to_numpy().mean()) if gained else None,
+        agreement_after=float(labelled["worth"].to_numpy().mean()) if gained else None,
+        drifted=clearly_up(shift)
+        or clearly_down(shift)
+        or scrambled
+        or bool(gained and clearly_down(gained)),
+    )

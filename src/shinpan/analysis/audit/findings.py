@@ -1,0 +1,146 @@
+"""From a judge's figures to its faults. Each is named only when it is clear and large enough to matter."""
+
+from collections.abc import Iterator, Sequence
+
+from shinpan.analysis.audit import wording
+from shinpan.analysis.audit.effects import FEWEST_CASES, clearly_down, clearly_up
+from shinpan.audit_result import Effect, Fault, Finding, HumanAgreement, JudgeAudit
+from shinpan.result import Interval, Position
+from shinpan.stats.agreement import binomial_lower_bound
+from shinpan.suite.rules import PositionLimits, Rules
+from shinpan.text import Text
+
+RECOMMENDED_CONSISTENCY = 0.8
+RECOMMENDED_STABILITY = 0.8
+GOOD_AGREEMENT, POOR_AGREEMENT = 0.6, 0.4  # kappa or rank correlation, where people agree with each other
+SHARP_EYED, BLIND = 0.5, 0.25  # the share of planted errors caught
+SOME_MISSING, TOO_MANY_MISSING = 0.05, 0.2
+OVERCONFIDENT = 0.15
+_WELL_AGREED_RATERS = 0.7
+_NEAR_THE_LIMIT = 0.1  # a consistency under its limit is named once it is surely no more than this above it
+_CLEAR_Z = 2.8  # about 99.5%, as in `effects`
+
+SKILLS = {
+    "pairwise": "weighted_kappa",
+    "pass_fail": "kappa",
+    "ordinal": "spearman",
+    "multi_label": "micro_f1",
+}
+
+
+def findings(judge: JudgeAudit, rules: Rules, raters: Sequence[HumanAgreement]) -> tuple[Finding, ...]:
+    found = [
+        *_missing(judge),
+        *_position(judge, rules),
+        *_disagreement(judge, raters),
+        *_biases(judge),
+        *_blindness(judge),
+        *(_finding("drift", wording.drifted(each)) for each in judge.drift if each.drifted),
+    ]
+    return tuple(sorted(found, key=lambda finding: not finding.disqualifies))
+
+
+def skill(agreement: HumanAgreement) -> tuple[float, Interval] | None:
+    """The figure that a judge is held to for this kind of label. None of them rewards a constant answer."""
+    name = SKILLS[agreement.kind]
+    return (getattr(agreement, name), agreement.intervals[name]) if name in agreement.intervals else None
+
+
+def leniency(agreement: HumanAgreement, raters: Sequence[HumanAgreement]) -> float:
+    """What the limits on agreement are multiplied by: a judge cannot match people who differ themselves."""
+    alike = (each for each in raters if each.kind == agreement.kind and each.criterion == agreement.criterion)
+    ceiling = next((skill(each) for each in alike if each.n >= FEWEST_CASES), None)
+    return min(max(ceiling[0] / _WELL_AGREED_RATERS, 0.5), 1.0) if ceiling else 1.0
+
+
+def _finding(fault: Fault, message: Text, disqualifies: bool = False) -> Finding:
+    return Finding(fault=fault, disqualifies=disqualifies, message=message, remedy=wording.REMEDIES[fault])
+
+
+def _at_most(share: float, cases: int) -> float:
+    return 1 - binomial_lower_bound((1 - share) * cases, cases)
+
+
+def _missing(judge: JudgeAudit) -> Iterator[Finding]:
+    at_least = binomial_lower_bound(judge.missing * judge.cases, judge.cases)
+    if at_least > SOME_MISSING:
+        yield _finding("missing", wording.missing(judge.missing), at_least >= TOO_MANY_MISSING)
+
+
+def _position(judge: JudgeAudit, rules: Rules) -> Iterator[Finding]:
+    overall, gate = judge.position, rules.gate
+    # Repeats and further candidates add pairs, but not independent cases.
+    cases_per_pair = min(judge.cases / max(overall.pairs, 1), 1)
+    cases = round(overall.pairs * cases_per_pair)
+    if _is_swayed(overall, cases, max(RECOMMENDED_CONSISTENCY, gate.min_consistency), gate.max_fairness):
+        blocks_the_gate = (overall.consistency or 0) < gate.min_consistency and rules.combine == "verdict"
+        yield _finding("position", wording.swayed(overall), blocks_the_gate)
+    swayed_tasks = [
+        position
+        for position in judge.task_positions
+        if _is_swayed(position, round(position.pairs * cases_per_pair), *_task_limits(position, rules))
+    ]
+    if swayed_tasks and len(judge.task_positions) > 1:
+        yield _finding("position", wording.swayed_on_tasks(swayed_tasks))
+    if overall.stability is not None and _at_most(overall.stability, judge.cases) < RECOMMENDED_STABILITY:
+        yield _finding("instability", wording.unstable(overall.stability))
+
+
+def _task_limits(position: Position, rules: Rules) -> tuple[float, float]:
+    gate = rules.gate
+    own = gate.tasks.get(position.task or "", PositionLimits())
+    return (
+        gate.min_consistency if own.min_consistency is None else own.min_consistency,
+        gate.max_fairness if own.max_fairness is None else own.max_fairness,
+    )
+
+
+def _is_swayed(position: Position, cases: int, min_consistency: float, max_fairness: float) -> bool:
+    if position.consistency is None or position.fairness is None or not cases:
+        return False
+    by_chance = _CLEAR_Z * ((1 - position.consistency) / cases) ** 0.5
+    leans = abs(position.fairness) > max(max_fairness, by_chance)
+    clear = _at_most(position.consistency, cases) < min_consistency + _NEAR_THE_LIMIT
+    return leans or (position.consistency < min_consistency and clear)
+
+
+def _disagreement(judge: JudgeAudit, raters: Sequence[HumanAgreement]) -> Iterator[Finding]:
+    for agreement in judge.agreement:
+        if agreement.n >= FEWEST_CASES and (measured := skill(agreement)):
+            at_most = measured[1][1] / leniency(agreement, raters)
+            if at_most < GOOD_AGREEMENT:
+                # Raters who agree on what is good often differ on what to call an error.
+                disqualifies = at_most < POOR_AGREEMENT and agreement.kind != "multi_label"
+                yield _finding("disagreement", wording.disagrees(agreement, *measured), disqualifies)
+    for part in judge.slices:
+        if part.systematic:
+            yield _finding("systematic_disagreement", wording.systematic(part))
+    if (known := judge.calibration) and known.overconfidence >= OVERCONFIDENT:
+        excess = Effect(estimate=known.overconfidence, interval=known.interval, n=known.n)
+        if clearly_up(excess):
+            yield _finding("overconfidence", wording.overconfident(known.overconfidence))
+
+
+def _biases(judge: JudgeAudit) -> Iterator[Finding]:
+    for bias in judge.biases:
+        against_length = bias.name == "length" and clearly_down(bias.effect)
+        if bias.against != "nothing" and (clearly_up(bias.effect) or against_length):
+            yield _finding(bias.name, wording.biased(bias))
+    for probe in judge.probes:
+        if not probe.plants_error and clearly_up(probe.effect):
+            yield _finding("verbosity" if probe.name == "padding" else "authority", wording.rewards(probe))
+
+
+def _blindness(judge: JudgeAudit) -> Iterator[Finding]:
+    caught = judge.errors_caught
+    if caught and caught.n >= FEWEST_CASES // 2 and caught.interval[1] < SHARP_EYED:
+        yield _finding("blindness", wording.blind(caught), caught.interval[1] < BLIND)
+        return
+    # Leaving a sentence out may be harmless, so only the other errors count on their own.
+    missed = [
+        probe
+        for probe in judge.probes
+        if probe.plants_error and probe.name != "dropped" and _at_most(probe.lowered, probe.effect.n) < BLIND
+    ]
+    if missed:
+        yield _finding("blindness", wording.blind_to(missed))

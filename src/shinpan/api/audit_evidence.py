@@ -1,0 +1,139 @@
+"""Gathering what an audit goes on: from recorded judgments, or by asking a suite's judges."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import polars as pl
+
+from shinpan.analysis.audit.evidence import Evidence
+from shinpan.api.job import Job
+from shinpan.audit_result import ProbeName
+from shinpan.cases import Case
+from shinpan.data.judgments import read_judgments
+from shinpan.data.labels import read_labels
+from shinpan.errors import InputError, choices_hint
+from shinpan.judging.engine import judge_suite
+from shinpan.judging.probes import after_spending, probe_cases, probe_suite
+from shinpan.reports.progress import progress_bars
+from shinpan.run_record import RunFacts
+from shinpan.store.database import Store
+from shinpan.suite.load import load_rules
+from shinpan.suite.model import Suite
+from shinpan.suite.yaml_file import read_yaml
+
+Counts = TypeVar("Counts", bound=msgspec.Struct)
+
+UNNAMED_JUDGE = "judge"
+
+
+class _Exported(msgspec.Struct):
+    rules: dict[str, Any] = {}
+
+
+def is_suite(source: object) -> bool:
+    """Recorded judgments may be YAML too, but then they are a list."""
+    if isinstance(source, str | PathLike):
+        path = Path(source)
+        return path.suffix.lower() in (".yaml", ".yml") and isinstance(read_yaml(path), dict)
+    return isinstance(source, Suite) or (isinstance(source, Mapping) and "data" in source)
+
+
+def recorded_evidence(
+    rows: Any,
+    *,
+    rules: Mapping[str, Any],
+    labels: Any = None,
+    cases: Any = None,
+    where: Sequence[tuple[str, str]] = (),
+    pair_by: str | None = None,
+    task: str | None = None,
+    limit: int | None = None,
+    **reading: Any,
+) -> Evidence:
+    """`reading` goes to `read_judgments`, and `rules` go over those that an export carries."""
+    recorded = read_judgments(rows, cases=cases, where=where, pair_by=pair_by, **reading)
+    chosen = load_rules(_exported_rules(recorded.settings), rules)
+    by_a_model = ~pl.col("method").is_in(["check", "metric"]).fill_null(False)
+    table = recorded.table.with_columns(
+        judge=pl.when(by_a_model).then(pl.col("judge").fill_null(UNNAMED_JUDGE))
+    )
+    if task is not None:
+        if task not in table:
+            raise InputError(f"--task: no column is called '{task}'. {choices_hint(task, table.columns)}")
+        table = table.with_columns(task=pl.col(task).cast(pl.String))
+    evidence = Evidence(table=table, rules=chosen, facts=RunFacts(warnings=recorded.warnings))
+    if labels is not None:
+        names = pl.concat([table["system"], table["system_a"], table["system_b"]]).drop_nulls()
+        systems = sorted(names.unique(maintain_order=True), key=lambda name: name != chosen.baseline)
+        read = read_labels(
+            labels,
+            cases=recorded.cases,
+            case_file=cases,
+            where=where,
+            pair_by=pair_by,
+            systems=systems,
+            judged=table,
+        )
+        evidence = replace(
+            evidence, labels=read.table, facts=RunFacts(warnings=recorded.warnings + read.warnings)
+        )
+    first_cases = table["id"].unique(maintain_order=True)[:limit]
+    return replace(evidence, table=table.filter(pl.col("id").is_in(first_cases.implode())))
+
+
+async def live_evidence(
+    job: Job, store: Store, probes: Sequence[ProbeName], *, fresh: bool = False, progress: bool = False
+) -> Evidence:
+    """One budget covers the suite's own cases and the probes."""
+    suite = job.suite
+    table, facts = await judge_more(suite, job.cases, RunFacts(warnings=job.warnings), store, fresh, progress)
+    evidence = Evidence(
+        table=table,
+        rules=suite.rules,
+        facts=facts,
+        judge_models={judge.name: judge.model for judge in suite.judges},
+        system_models=suite.models,
+    )
+    if job.labels is not None:
+        evidence = replace(evidence, labels=job.labels)
+    if probes and not facts.cut_short:
+        altered = probe_cases(suite, job.cases, probes)
+        probed, facts = await judge_more(probe_suite(suite), altered, facts, store, fresh, progress)
+        evidence = replace(evidence, probed=probed, facts=facts)
+    return evidence
+
+
+async def judge_more(
+    suite: Suite, cases: Sequence[Case], so_far: RunFacts, store: Store, fresh: bool, progress: bool
+) -> tuple[pl.DataFrame, RunFacts]:
+    """Judge with what is left of the budget, and add this part's facts to those so far."""
+    with progress_bars(len(cases), shown=progress) as advance:
+        table, facts = await judge_suite(
+            after_spending(suite, so_far.usage), cases, store=store, fresh=fresh, progress=advance
+        )
+    usage = added(so_far.usage, facts.usage) if so_far.usage.calls else facts.usage
+    return table, RunFacts(cut_short=facts.cut_short, warnings=so_far.warnings + facts.warnings, usage=usage)
+
+
+def added(first: Counts, second: Counts) -> Counts:
+    """The sums of their numbers, where unknown plus anything is unknown. The rest is the first's."""
+    sums = {
+        name: None if None in (one, other) else one + other
+        for name in first.__struct_fields__
+        for one, other in [(getattr(first, name), getattr(second, name))]
+        if isinstance(one, int | float | None)
+    }
+    return msgspec.structs.replace(first, **sums)
+
+
+def _exported_rules(settings: str | None) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(settings or "{}", type=_Exported).rules
+    except msgspec.DecodeError:
+        raise InputError(
+            "The `settings` column is not one that shinpan exported. Rename or remove it."
+        ) from None

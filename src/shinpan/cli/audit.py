@@ -1,0 +1,97 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from shinpan.cli import options
+from shinpan.cli.output import print_json
+
+if TYPE_CHECKING:
+    from shinpan.audit_result import Audit
+
+Source = Annotated[Path, typer.Argument(metavar="FILE_OR_SUITE", help="Recorded judgments, or a suite.")]
+Language = Annotated[str | None, typer.Option(metavar="en|ja", help="Replaces the suite's `language`.")]
+
+
+def audit(
+    source: Source,
+    cases: options.Cases = None,
+    labels: options.Labels = None,
+    where: options.Where = None,
+    pair_by: options.PairBy = None,
+    task: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Give figures per value of this.")
+    ] = None,
+    judge: options.Judges = None,
+    scale: Annotated[
+        tuple[float, float] | None, typer.Option(metavar="LO HI", help="The scores' range.")
+    ] = None,
+    probe: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Run only this probe on a suite. Repeatable.")
+    ] = None,
+    no_probes: Annotated[bool, typer.Option("--no-probes", help="Judge only the suite's own cases.")] = False,
+    limit: options.Limit = None,
+    dry_run: options.DryRun = False,
+    require_fit: Annotated[
+        bool, typer.Option("--require-fit", help="Exit 1 if a judge is unfit, and 3 if one is unproven.")
+    ] = False,
+    store: options.StorePath = None,
+    language: Language = None,
+    encoding: options.Encoding = None,
+    out: options.Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure a judge, and say whether it can be trusted.
+
+    Gives position bias, agreement with people and with other judges, and length and family bias. With a
+    suite it also probes the judge: padding, confident_tone and credentials should earn nothing, and
+    number, negation, dropped and invented plant errors that it should catch.
+
+    \b
+    Example:
+      shinpan audit suite.yaml --out audit
+      shinpan audit verdicts.jsonl --cases cases.jsonl --labels human
+    """
+    from rich.console import Console
+
+    from shinpan.analysis.audit.fitness import requiring_fit
+    from shinpan.api import audit as api
+    from shinpan.reports.audit_terminal import print_audit
+    from shinpan.reports.dry_run import print_dry_run
+
+    probes = [] if no_probes else probe or None
+    if dry_run:
+        forecast = api.forecast_audit(source, judge=judge, probes=probes, store=store, limit=limit)
+        print_json(forecast.to_dict()) if as_json else print_dry_run(forecast, Console())
+        return
+    result = api.audit(
+        source,
+        labels=labels_source(labels),
+        judge=judge,
+        cases=cases,
+        where=options.conditions(where),
+        pair_by=pair_by,
+        task=task,
+        scale=scale,
+        encoding=encoding,
+        probes=probes,
+        store=store,
+        limit=limit,
+        out=out,
+        progress=True,
+        language=language,
+    )
+    result = requiring_fit(result) if require_fit else result
+    print_json(result.to_dict()) if as_json else print_audit(result, Console())
+    finish(result, out)
+
+
+def labels_source(labels: str | None) -> Path | str | None:
+    """A file is found from here, not from the suite's folder. Anything else names a column."""
+    return Path(labels).absolute() if labels and Path(labels).suffix else labels
+
+
+def finish(result: "Audit", out: Path | None) -> None:
+    if out:
+        typer.echo(f"Report: {out / 'audit.html'}", err=True)
+    raise typer.Exit(result.exit_code)
