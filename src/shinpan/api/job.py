@@ -50,17 +50,24 @@ def prepare(suite: Suite, store: Store | None = None, limit: int | None = None) 
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Use 1 or more.")
     cases = read_cases(suite)
-    systems = systems_of(suite, cases)
-    warnings = [
+    labels, of_labels = labels_for(suite, cases, store)
+    warnings = (
         *check_methods(suite, cases[:limit]),
         *same_family_warnings({judge.name: judge.model for judge in suite.judges}, suite.models),
-    ]
-    read = list(_read_labels(suite, cases, systems, store))
-    if read and suite.stop_early:
-        read, warnings = [], [*warnings, _LABELS_UNUSED]
-    warnings += (warning for each in read for warning in each.warnings)
-    labels = pl.concat([each.table for each in read], how="diagonal") if read else None
-    return Job(suite, cases[:limit], labels, tuple(warnings))
+        *of_labels,
+    )
+    return Job(suite, cases[:limit], labels, warnings)
+
+
+def labels_for(
+    suite: Suite, cases: Sequence[Case], store: Store | None
+) -> tuple[pl.DataFrame | None, list[Text]]:
+    """The suite's own labels and those from `shinpan review`, without the stale ones; and warnings."""
+    read = list(_read_labels(suite, cases, systems_of(suite, cases), store))
+    if not read or suite.stop_early:
+        return None, [_LABELS_UNUSED] if read else []
+    warnings = [warning for each in read for warning in each.warnings]
+    return pl.concat([each.table for each in read], how="diagonal"), warnings
 
 
 def systems_of(suite: Suite, cases: Sequence[Case]) -> list[str]:

@@ -7,7 +7,20 @@ from typing import Annotated
 
 import typer
 
-from shinpan.cli import analyze, audit, demo, drift, export, github, history, report, rubric, run, show
+from shinpan.cli import (
+    analyze,
+    audit,
+    demo,
+    drift,
+    export,
+    github,
+    history,
+    report,
+    review,
+    rubric,
+    run,
+    show,
+)
 from shinpan.errors import ShinpanError
 
 # Plain help starts several times faster than Rich's.
@@ -19,6 +32,7 @@ app.command()(run.run)
 app.command()(analyze.analyze)
 app.command()(audit.audit)
 app.command()(drift.drift)
+app.command()(review.review)
 app.command()(rubric.rubric)
 app.command()(show.show)
 app.command()(history.history)

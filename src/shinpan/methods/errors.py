@@ -1,6 +1,6 @@
 """`errors`: the judge lists each error, and code turns the list into a score per word."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -66,20 +66,24 @@ def errors_method(suite: Suite, judge: Judge, criterion: Criterion) -> Method:
         listed = [
             _listed(item, types, weights, suite.severity == "matrix") for item in items(answer, "errors")
         ]
-        errors = _located(listed, output, question.case.input)
-        count = len(words(output))
-        deductions = sum(weights[error.severity] for error in errors)
+        errors = located(listed, output, question.case.input)
         blank = question.blanks[0]
         judgment = replace(
             blank,
-            score=max(0.0, count - deductions) * 100 / count,
+            score=score_errors(errors, output, weights),
             flags=flagged(blank, {"unlocated_span": any(error.found_in is None for error in errors)}),
             reason="\n".join(f"{e.issue_type} ({e.severity}): {e.reason or e.span}" for e in errors) or None,
-            details=as_details(errors=errors, words=count),
+            details=as_details(errors=errors, words=len(words(output))),
         )
         return [judgment]
 
     return Method(plan, read)
+
+
+def score_errors(errors: Sequence[ListedError], output: str, weights: Mapping[str, float]) -> float:
+    count = len(words(output))
+    deductions = sum(weights[error.severity] for error in errors)
+    return max(0.0, count - deductions) * 100 / count if count else 0.0
 
 
 def severity_weights(suite: Suite) -> dict[str, float]:
@@ -110,7 +114,7 @@ def _listed(item: Node, types: Collection[str], severities: Collection[str], by_
     )
 
 
-def _located(errors: Sequence[ListedError], output: str, source: str) -> list[ListedError]:
+def located(errors: Sequence[ListedError], output: str, source: str) -> list[ListedError]:
     """An omission is looked for in the source, and any other of the usual types in the output."""
     texts = {"output": Haystack(output), "input": Haystack(source)}
 

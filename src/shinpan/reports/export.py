@@ -53,7 +53,7 @@ class _Exact(float):
         return repr(self)
 
 
-def _check_fits_sheet(table: pl.DataFrame, path: Path) -> None:
+def check_fits_sheet(table: pl.DataFrame, path: Path) -> None:
     remedy = "Export to .csv, .jsonl or .parquet instead."
     if table.height > MAX_SHEET_ROWS:
         raise InputError(
@@ -71,7 +71,7 @@ def _check_fits_sheet(table: pl.DataFrame, path: Path) -> None:
 def _write_xlsx(table: pl.DataFrame, path: Path) -> None:
     import xlsxwriter
 
-    _check_fits_sheet(table, path)
+    check_fits_sheet(table, path)
     with path.open("wb") as file, xlsxwriter.Workbook(file, {"use_zip64": True}) as book:
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)

@@ -58,12 +58,21 @@ def templates() -> jinja2.Environment:
     return environment
 
 
-def render_page(template: str, say: Words, scripts: Sequence[str] = (), **content: object) -> str:
-    style = asset("base.css") + asset("report.css")
+def render_page(
+    template: str,
+    say: Words,
+    scripts: Sequence[str] = (),
+    styles: Sequence[str] = ("report.css",),
+    served: bool = False,
+    **content: object,
+) -> str:
+    """A `served` page may talk to its own server."""
+    style = "".join(asset(name) for name in ("base.css", *styles))
+    own = "'self'" if served else "'none'"
     script = "\n".join(asset(name) for name in ("theme.js", *scripts))
     policy = (
         f"default-src 'none'; style-src {_policy_hash(style)}; script-src {_policy_hash(script)}; "
-        "base-uri 'none'; form-action 'none'"
+        f"base-uri 'none'; form-action {own}; connect-src {own}"
     )
     page = templates().get_template(template)
     return page.render(say=say, style=Markup(style), script=Markup(script), policy=policy, **content)

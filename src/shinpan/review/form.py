@@ -1,0 +1,56 @@
+"""What a rater is asked about a case. The page and the spreadsheet ask the same."""
+
+from string import ascii_uppercase
+from typing import Literal
+
+from msgspec import Struct
+
+from shinpan.judgments import OVERALL
+from shinpan.suite.criteria import Criterion
+from shinpan.suite.model import Suite
+
+_MOST_CHOICES = 11
+
+
+class Field(Struct, frozen=True):
+    kind: Literal["score", "errors", "preference", "place"]
+    criterion: Criterion
+    side: int | None = None  # the output that it is about; a preference is about both
+    choices: tuple[str, ...] = ()  # none for a free number or a list of errors
+
+    @property
+    def key(self) -> str:
+        asked = {"preference": "better: ", "place": "place: "}.get(self.kind, "")
+        side = "" if self.side is None else f" {ascii_uppercase[self.side]}"
+        return f"{asked}{self.criterion.name}{side}"
+
+
+def fields_for(suite: Suite, outputs: int) -> list[Field]:
+    """Preferences are asked for where the gate uses them: overall, and for the criteria it lists."""
+    fields = [
+        Field("errors", criterion, side)
+        if criterion.method == "errors"
+        else Field("score", criterion, side, _scores(criterion))
+        for side in range(outputs)
+        for criterion in suite.criteria
+        if criterion.method in ("score", "facts", "errors")
+    ]
+    compared = [each for each in suite.criteria if each.method in ("pairwise", "listwise")]
+    if suite.methods & {"pairwise", "listwise"} and outputs > 1:
+        overall = Criterion(name=OVERALL, description=" ".join(each.description for each in compared))
+        for criterion in [*(each for each in compared if each.name in suite.gate.criteria), overall]:
+            fields += _comparing(criterion, outputs)
+    return fields
+
+
+def _scores(criterion: Criterion) -> tuple[str, ...]:
+    scores = range(criterion.scale[0], criterion.scale[1] + 1)
+    return tuple(map(str, scores)) if criterion.method == "score" and len(scores) <= _MOST_CHOICES else ()
+
+
+def _comparing(criterion: Criterion, outputs: int) -> list[Field]:
+    if outputs == 2:
+        return [Field("preference", criterion, choices=("A", "tie", "B"))]
+    # Asking only about the pairs that hold the baseline would give it away.
+    places = tuple(str(place + 1) for place in range(outputs))
+    return [Field("place", criterion, side, places) for side in range(outputs)]

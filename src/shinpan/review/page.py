@@ -1,0 +1,58 @@
+"""The labelling page."""
+
+from collections.abc import Mapping, Sequence
+from string import ascii_uppercase
+
+from shinpan.methods.error_types import ISSUE_TYPES
+from shinpan.methods.errors import severity_weights
+from shinpan.reports.page import render_page
+from shinpan.reports.words import Words
+from shinpan.review.answers import Answers
+from shinpan.review.form import fields_for
+from shinpan.review.queue import Item
+from shinpan.suite.model import Suite
+
+Saved = Mapping[tuple[str, str], Answers]
+
+
+def rater_page(suite: Suite) -> str:
+    return _render(suite, rater=None, item=None)
+
+
+def item_page(suite: Suite, queue: Sequence[Item], saved: Saved, rater: str, place: int | None) -> str:
+    """The item at `place`, by default the first that this rater has not finished; or the closing page."""
+    finished = [_is_finished(suite, item, saved) for item in queue]
+    if place is None:
+        place = [*finished, False].index(False)
+    place = min(max(place, 0), len(queue))
+    item = queue[place] if place < len(queue) else None
+    return _render(
+        suite,
+        rater=rater,
+        item=item,
+        number=place + 1,
+        total=len(queue),
+        finished=sum(finished),
+        sides=ascii_uppercase,
+        fields=item and fields_for(suite, len(item.shown)),
+        # A case first labelled as routed and now drawn into the sample is shown again, to be confirmed.
+        answers=item and (_answers(item, saved) or saved.get((item.ticket, "routed"), {})),
+        severities=severity_weights(suite),
+        issue_types=suite.error_types or ISSUE_TYPES,
+    )
+
+
+def _answers(item: Item, saved: Saved) -> Answers:
+    return saved.get((item.ticket, "random")) or saved.get((item.ticket, item.sample), {})
+
+
+def _is_finished(suite: Suite, item: Item, saved: Saved) -> bool:
+    answers = _answers(item, saved)
+    return bool(answers) and all(field.key in answers for field in fields_for(suite, len(item.shown)))
+
+
+def _render(suite: Suite, **content: object) -> str:
+    say = Words(suite.language)
+    return render_page(
+        "review.html", say, scripts=["review.js"], styles=["review.css"], served=True, suite=suite, **content
+    )

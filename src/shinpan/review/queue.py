@@ -1,0 +1,54 @@
+"""Which cases people are shown, in what order, and with their outputs on which side."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import polars as pl
+from msgspec import Struct
+
+from shinpan.calls import digest
+from shinpan.cases import Case
+
+Sample = Literal["random", "routed"]
+
+_CLOSE_GAP = 0.1
+
+
+class Item(Struct, frozen=True):
+    case: Case
+    shown: tuple[str, ...]  # the systems, shuffled; raters see only A, B, ...
+    sample: Sample
+
+    @property
+    def ticket(self) -> str:
+        """Names exactly what the rater saw, and gives away nothing of the systems."""
+        outputs = [self.case.outputs[system] for system in self.shown]
+        return digest(self.case.id, self.case.input, outputs)
+
+
+def blinded(case: Case, sample: Sample, seed: int) -> Item:
+    shown = sorted(case.outputs, key=lambda system: digest("side", seed, case.id, system))
+    return Item(case, tuple(shown), sample)
+
+
+def review_queue(cases: Sequence[Case], by_case: pl.DataFrame | None, size: int, seed: int) -> list[Item]:
+    """The random sample, drawn from all cases before any routing, and then the doubtful cases.
+
+    Any first part of the sample is itself a random sample, so a rater may stop anywhere.
+    """
+    sample = sorted(cases, key=lambda case: digest("sample", seed, case.id))[:size]
+    others = {case.id: case for case in cases}
+    for case in sample:
+        del others[case.id]
+    routed = [others[id] for id in _doubtful(by_case) if id in others] if by_case is not None else []
+    return [blinded(case, "random", seed) for case in sample] + [
+        blinded(case, "routed", seed) for case in routed
+    ]
+
+
+def _doubtful(by_case: pl.DataFrame) -> list[str]:
+    flipped = pl.col("doubt") == "position_flip"
+    close = flipped & (pl.col("quality_gap") < _CLOSE_GAP).fill_null(False)
+    urgency = pl.when(close).then(0).when(flipped).then(1).when(pl.col("doubt") == "low_confidence").then(2)
+    doubtful = by_case.drop_nulls("doubt").sort(urgency.otherwise(3), "confidence", "id")
+    return doubtful["id"].unique(maintain_order=True).to_list()

@@ -1,0 +1,109 @@
+"""The labelling page's server. It listens on loopback, and answers only its own page."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from shinpan.analysis.analyse import analyse
+from shinpan.api.job import labels_for
+from shinpan.errors import InputError, ShinpanError
+from shinpan.reports.html import report_html
+from shinpan.review.answers import labels_from, saved_answers
+from shinpan.review.page import item_page, rater_page
+from shinpan.review.queue import Item
+from shinpan.store.database import Store
+from shinpan.store.labels import load_labels, save_labels
+from shinpan.store.runs import load_run
+from shinpan.suite.model import Suite
+
+_HEADERS = {"X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+
+
+class _Posted(msgspec.Struct, frozen=True):
+    rater: str
+    ticket: str
+    answers: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Desk:
+    suite: Suite
+    queue: Sequence[Item]
+    store: Store
+    rater: str | None
+
+    async def page(self, request: web.Request) -> web.Response:
+        rater = request.query.get("rater", "").strip() or self.rater
+        if not rater:
+            return _html(rater_page(self.suite))
+        saved = saved_answers(load_labels(self.store, self.suite.name), rater)
+        number = request.query.get("case", "")
+        place = int(number) - 1 if number.isdecimal() and len(number) < 10 else None
+        return _html(item_page(self.suite, self.queue, saved, rater, place))
+
+    async def label(self, request: web.Request) -> web.Response:
+        try:
+            posted = msgspec.json.decode(await request.read(), type=_Posted)
+        except msgspec.DecodeError as error:
+            raise InputError(f"This is not a label ({error}).") from None
+        item = next((item for item in self.queue if item.ticket == posted.ticket), None)
+        if item is None or not posted.rater.strip():
+            raise InputError("This case has changed since the page was opened. Reload the page.")
+        labels = labels_from(self.suite, item, posted.answers, posted.rater.strip())
+        save_labels(self.store, self.suite.name, labels)
+        return web.Response(status=204)
+
+    async def report(self, _: web.Request) -> web.Response:
+        """The latest run, analysed again with the labels as they stand."""
+        record = load_run(self.store, name=self.suite.name)
+        labels, _warnings = labels_for(self.suite, record.cases, self.store)
+        rules = record.rules.model_copy(update={"labels_are_random": self.suite.labels_are_random})
+        analysis = analyse(record.judgments, rules, record.facts, labels)
+        return _html(
+            report_html(replace(record, result=analysis.result, by_case=analysis.by_case, labels=labels))
+        )
+
+
+def _html(page: str) -> web.Response:
+    return web.Response(text=page, content_type="text/html", headers=_HEADERS)
+
+
+@web.middleware
+async def _own_page_only(request: web.Request, handler: Handler) -> web.StreamResponse:
+    # Checking the host stops DNS rebinding; checking the origin stops another site's form or script.
+    if request.host.rsplit(":", 1)[0] not in ("127.0.0.1", "localhost"):
+        raise web.HTTPForbidden(text="Open this page as 127.0.0.1 or localhost.")
+    origin = request.headers.get("Origin")
+    if origin not in (None, f"http://{request.host}"):
+        raise web.HTTPForbidden(text="Requests from other origins are refused.")
+    if request.method == "POST" and request.content_type != "application/json":
+        raise web.HTTPUnsupportedMediaType(text="Send JSON.")
+    try:
+        return await handler(request)
+    except ShinpanError as error:
+        return web.Response(
+            status=400 if isinstance(error, InputError) else 500, text=str(error), headers=_HEADERS
+        )
+
+
+async def serve(desk: Desk, port: int, ready: Callable[[str], None]) -> None:
+    """Serve until cancelled. `ready` is given the page's address."""
+    app = web.Application(middlewares=[_own_page_only])
+    app.add_routes([web.get("/", desk.page), web.post("/label", desk.label), web.get("/report", desk.report)])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, "127.0.0.1", port).start()
+        except OSError:
+            raise InputError(
+                f"Port {port} cannot be used; it may be taken. Choose another with --port."
+            ) from None
+        ready(f"http://127.0.0.1:{runner.addresses[0][1]}/")
+        await asyncio.Event().wait()
+    finally:
+        await runner.cleanup()
