@@ -1,7 +1,7 @@
 """Options that several verbs share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,6 +13,16 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result alone, as J
 StorePath = Annotated[
     Path | None,
     typer.Option("--store", metavar="PATH", help="The store. By default .shinpan beside the suite."),
+]
+PastSuite = Annotated[
+    Path | None,
+    typer.Argument(metavar="SUITE", help="The suite whose runs are meant. By default any in ./.shinpan."),
+]
+RunId = Annotated[
+    int | None, typer.Option("--run", metavar="N", help="A run's number in `history`. By default the latest.")
+]
+ReportLanguage = Annotated[
+    Literal["en", "ja"] | None, typer.Option("--language", help="By default the suite's language.")
 ]
 Limit = Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="Use only the first N cases.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show calls, tokens and price, and call nothing.")]

@@ -1,5 +1,6 @@
 """The files that `--out` writes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -8,12 +9,13 @@ from shinpan.reports.export import export_judgments
 from shinpan.reports.junit import junit_xml
 from shinpan.reports.markdown import summary_markdown
 from shinpan.run_record import RunRecord
+from shinpan.store.runs import RunEntry
 from shinpan.text import Language
 
 
-def write_reports(record: RunRecord, folder: Path, language: Language | None = None) -> None:
+def write_reports(record: RunRecord, folder: Path) -> None:
     """The data comes first, so that it is safe whatever happens to the pages."""
-    result, language = record.result, language or record.rules.language
+    result, language = record.result, record.rules.language
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "result.json").write_bytes(msgspec.json.format(msgspec.json.encode(result)) + b"\n")
     export_judgments(record, folder / "judgments.jsonl")
@@ -23,4 +25,13 @@ def write_reports(record: RunRecord, folder: Path, language: Language | None = N
 
     from shinpan.reports.html import report_html  # loads Matplotlib
 
-    (folder / "report.html").write_text(report_html(record, language), encoding="utf-8")
+    (folder / "report.html").write_text(report_html(record), encoding="utf-8")
+
+
+def write_history(runs: Sequence[RunEntry], folder: Path, language: Language) -> Path:
+    from shinpan.reports.html import history_html  # loads Matplotlib
+
+    folder.mkdir(parents=True, exist_ok=True)
+    page = folder / "history.html"
+    page.write_text(history_html(runs, language), encoding="utf-8")
+    return page

@@ -52,15 +52,18 @@ def summary_markdown(result: Result, language: Language, name: str = "") -> str:
     return _within_limit(blocks, say("note.cut"))
 
 
+def _inert(line: str) -> str:
+    return _SYNTAX.sub(r"\\\g<0>", _LINKED.sub("\\g<0>\u200b", line))
+
+
 def _escaped(text: str) -> str:
-    unlinked = _LINKED.sub("\\g<0>\u200b", one_line(text))
-    return _SYNTAX.sub(r"\\\g<0>", unlinked)
+    return _inert(one_line(text))
 
 
 def _sentence(text: str) -> str:
     """Our messages put commands and keys in backticks. Nothing inside such a plain span can act."""
     parts = _OUR_CODE.split(one_line(text))
-    return " ".join(part if place % 2 else _escaped(part) for place, part in enumerate(parts) if part.strip())
+    return "".join(part if place % 2 else _inert(part) for place, part in enumerate(parts))
 
 
 def _list(title: str, items: tuple[str, ...]) -> list[str]:

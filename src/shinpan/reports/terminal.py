@@ -1,6 +1,6 @@
 """The result in a terminal: the decision, the intervals, the worst cases, and what to do next."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import rich.table
 from icu4py.breakers import LineBreaker
@@ -14,9 +14,11 @@ from shinpan.reports.detail_tables import further_tables, verdict_tables, worst_
 from shinpan.reports.display import one_line
 from shinpan.reports.estimate_tables import comparison_tables, score_tables
 from shinpan.reports.health_tables import health_tables, need_tables, run_facts
+from shinpan.reports.history import run_tables, trend_tables
 from shinpan.reports.table import GLYPHS, TONES, Badge, Bar, Cell, Numeral, Table, Tone
 from shinpan.reports.words import Words
 from shinpan.result import Result
+from shinpan.store.runs import RunEntry
 from shinpan.text import Language
 
 FURTHER_ROWS = 12
@@ -61,6 +63,14 @@ def print_result(result: Result, language: Language, console: Console) -> None:
     console.print()
     print_note(say.sentences(run_facts(result, say)), console)
     print_note(say("fact.signature", signature=result.signature), console)
+
+
+def print_history(runs: Sequence[RunEntry], language: Language, console: Console) -> None:
+    say = Words(language)
+    listed = [
+        table.without("headline") if console.width < ROOMY else table for table in run_tables(runs, say)
+    ]
+    print_tables([*listed, *trend_tables(runs, say)], console)
 
 
 def plain_text(text: str, console: Console, style: str = "") -> Text:

@@ -1,0 +1,57 @@
+"""`history`, `report` and `export`: finding what earlier runs left in a store."""
+
+from pathlib import Path
+
+import polars as pl
+
+from shinpan.api.job import AnyPath, prepare, store_if_any, store_path
+from shinpan.errors import InputError, choices_hint
+from shinpan.run_record import RunRecord
+from shinpan.store.database import Store
+from shinpan.store.runs import RunEntry, list_runs, load_run
+from shinpan.suite.model import Suite
+
+
+def _existing_store(suite: Suite | None, store: AnyPath | None) -> Store:
+    path = store_path(suite, store) if suite else Path(store or ".shinpan")
+    if not path.exists():
+        raise InputError(
+            f"There is no store at {path}. Name the suite whose runs you want, or its store with --store. "
+            "`shinpan run` makes one."
+        )
+    return Store(path)
+
+
+def past_runs(suite: Suite | None, store: AnyPath | None) -> list[RunEntry]:
+    """The suite's runs, or with no suite all those in the store; oldest first."""
+    with _existing_store(suite, store) as opened:
+        runs = list_runs(opened)
+    if not runs:
+        raise InputError(f"The store {opened.file} holds no finished run. `shinpan run` adds one.")
+    own = [run for run in runs if suite is None or run.name == suite.name]
+    if suite and not own:
+        names = dict.fromkeys(run.name for run in runs)
+        raise InputError(
+            f"The store {opened.file} holds no run of '{suite.name}'. {choices_hint(suite.name, names)}"
+        )
+    return own
+
+
+def past_run(suite: Suite | None, store: AnyPath | None, run_id: int | None) -> RunRecord:
+    with _existing_store(suite, store) as opened:
+        return load_run(opened, run_id, suite.name if suite else None)
+
+
+def past_labels(suite: Suite | None, store: AnyPath | None, run_id: int | None) -> pl.DataFrame:
+    """A suite's labels as they are now, or else those that a run used."""
+    if suite and run_id is None:
+        with store_if_any(store_path(suite, store)) as opened:
+            labels = prepare(suite.model_copy(update={"stop_early": False}), opened).labels
+    else:
+        labels = past_run(suite, store, run_id).labels
+    if labels is None or labels.is_empty():
+        raise InputError(
+            "There are no human labels to export. Add some with `shinpan review` or the suite's `labels`, "
+            "and name the suite here."
+        )
+    return labels

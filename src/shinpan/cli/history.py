@@ -1,0 +1,42 @@
+from typing import Annotated
+
+import typer
+
+from shinpan.cli import options
+from shinpan.cli.output import print_json
+
+
+def history(
+    suite: options.PastSuite = None,
+    last: Annotated[int, typer.Option(min=1, metavar="N", help="Only the latest N runs.")] = 20,
+    language: options.ReportLanguage = None,
+    store: options.StorePath = None,
+    out: options.Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """List past runs, and how each criterion and the judge's bias moved.
+
+    With --out, history.html has the plots.
+
+    \b
+    Example:
+      shinpan history suite.yaml --out report
+    """
+    from rich.console import Console
+
+    from shinpan.api.past_runs import past_runs
+    from shinpan.reports.files import write_history
+    from shinpan.reports.terminal import print_history
+    from shinpan.suite.load import load_suite
+
+    loaded = load_suite(suite) if suite else None
+    runs = past_runs(loaded, store)[-last:]
+    language = language or (loaded.language if loaded else "en")
+    if out:
+        typer.echo(f"Plots: {write_history(runs, out, language)}", err=True)
+    if as_json:
+        import msgspec
+
+        print_json({"runs": msgspec.to_builtins(runs)})
+    else:
+        print_history(runs, language, Console())

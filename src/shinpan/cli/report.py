@@ -1,0 +1,38 @@
+import typer
+
+from shinpan.cli import options
+from shinpan.cli.output import print_record
+
+
+def report(
+    suite: options.PastSuite = None,
+    run: options.RunId = None,
+    language: options.ReportLanguage = None,
+    store: options.StorePath = None,
+    out: options.Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a past run again, and with --out rebuild its reports.
+
+    Nothing is judged, and the exit code is 0 whatever the run decided.
+
+    \b
+    Example:
+      shinpan report suite.yaml --run 3 --language ja --out report
+    """
+    from dataclasses import replace
+
+    from shinpan.api.past_runs import past_run
+    from shinpan.api.running import make_folder
+    from shinpan.reports.files import write_reports
+    from shinpan.suite.load import load_suite
+
+    record = past_run(load_suite(suite) if suite else None, store, run)
+    if language:
+        record = replace(record, rules=record.rules.model_copy(update={"language": language}))
+    if out:
+        make_folder(out)
+        write_reports(record, out)
+    print_record(record, as_json=as_json, out=out)
+    if not out:
+        typer.echo("Add --out DIR to write report.html and the other files.", err=True)
