@@ -15,6 +15,7 @@ from shinpan.cli import (
     export,
     github,
     history,
+    init,
     report,
     review,
     rubric,
@@ -28,6 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True, add_completion=False
 )
 app.command()(demo.demo)
+app.command()(init.init)
 app.command()(run.run)
 app.command()(analyze.analyze)
 app.command()(audit.audit)

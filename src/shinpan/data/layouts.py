@@ -78,8 +78,12 @@ def case_ids(table: pl.DataFrame, found: Mapping[str, str]) -> pl.Expr:
     if "id" in found:
         return narrowed(pl.col(found["id"]))
     inputs = table[found["input"]].drop_nulls().unique()
-    hashes = [digest(text.replace("\r\n", "\n")).partition(":")[2][:12] for text in inputs]
+    hashes = list(map(input_hash, inputs))
     return pl.col(found["input"]).replace_strict(inputs, hashes, default=None, return_dtype=pl.String)
+
+
+def input_hash(text: str) -> str:
+    return digest(text.replace("\r\n", "\n")).partition(":")[2][:12]
 
 
 def absent_field(field: str, columns: Sequence[str]) -> TableError:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import polars as pl
 
+from shinpan.data.importers.detect import read_results
 from shinpan.data.layouts import ONLY_SYSTEM
 from shinpan.data.names import headers
 from shinpan.data.problems import FILE, ROW, TableError, is_file_list, naming, source_name
 from shinpan.data.recorded.columns import filled, with_usual_names
 from shinpan.data.spreadsheet_text import unescape
-from shinpan.data.tables import DELIMITED, format_of, read_table
+from shinpan.data.tables import DELIMITED, format_of
 from shinpan.errors import choices_hint
-from shinpan.judgments import SCHEMA
 from shinpan.text import Text
 
 
@@ -29,7 +29,7 @@ def read_files(source: object, encoding: str | None) -> tuple[pl.DataFrame, list
     tables = [_read_one(file, encoding) for file in source]
     if len(tables) == 1 or not _lack_systems(tables):
         return _together(tables, source), []
-    names = _file_names(source)
+    names = file_names(source)
     tables = [_as_system(table, name) for table, name in zip(tables, names, strict=True)]
     listed = ", ".join(names)
     note = Text(
@@ -53,8 +53,10 @@ def require_values(table: pl.DataFrame, *accepted: str) -> None:
 
 
 def _read_one(source: object, encoding: str | None) -> pl.DataFrame:
-    table = read_table(source, encoding=encoding, expected=SCHEMA)
+    table = read_results(source, encoding)
     with naming(source):
+        if "settings" in table and not table["settings"].str.starts_with('{"rules"').all():
+            table = table.rename({"settings": "own_settings"})
         table = with_usual_names(unescaped(table, source) if "settings" in table else table, ["rater"])
         require_values(table, "score", "winner")
     return table.with_columns(judge="rater") if "rater" in table and "judge" not in table else table
@@ -89,7 +91,7 @@ def _as_system(table: pl.DataFrame, name: str) -> pl.DataFrame:
     return table.with_columns(system=pl.lit(name))
 
 
-def _file_names(files: Sequence[str | PathLike[str]]) -> list[str]:
+def file_names(files: Sequence[str | PathLike[str]]) -> list[str]:
     """The shortest names that differ: of the files, or else of their folders."""
     paths = [Path(file).absolute() for file in files]
     for names in (

@@ -1,0 +1,163 @@
+"""`init`: a first suite for the user's file, checked before it is written."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from shinpan.api.job import prepare
+from shinpan.cases import Case
+from shinpan.data.cases import read_cases
+from shinpan.data.guess import guess_baseline, guess_columns
+from shinpan.data.names import field_columns, fold, headers
+from shinpan.data.problems import naming
+from shinpan.data.recorded.files import file_names
+from shinpan.data.tables import read_table
+from shinpan.errors import InputError, choices_hint
+from shinpan.suite.load import load_suite
+from shinpan.suite.model import CaseSource, Suite
+from shinpan.suite.schema import suite_schema
+from shinpan.suite.templates import SCHEMA_FILE, TEMPLATES, example_rows, suite_text
+from shinpan.suite.yaml_file import parse_yaml
+from shinpan.text import Language
+
+_KANA = re.compile("[ぁ-ヿ]")
+# The first template whose words are in the headers is taken.
+_SIGNS = {
+    "call-summary": "(?=.*(transcript|通話|書き起こし|文字起こし))(?=.*(summary|要約))",
+    "summary": "summary|要約",
+    "translation": "translation|翻訳|訳文",
+    "code-review": "(?=.*(diff|patch|差分))(?=.*(review|レビュー))",
+    "customer-reply": "reply|返信",
+}
+_ADVICE = {
+    "score": "`score` suits criteria that have a right answer. For taste and tone, `pairwise` is steadier.",
+    "pairwise": "`pairwise` suits preferences such as tone. For a level that must be reached, use `score`.",
+    "errors": "`errors` suits summaries and translations, and says what is wrong. It needs a strong judge.",
+    "facts": "`facts` suits answers from retrieved passages: each sentence is checked against them.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """What the user said. The rest is guessed from the data."""
+
+    template: str | None = None
+    language: Language | None = None
+    judge: Mapping[str, str | None] | None = None
+    baseline: str | None = None
+    input: str | None = None
+    outputs: Sequence[str] = ()
+    encoding: str | None = None
+    sheet: str | None = None
+
+
+def init(files: Sequence[Path], path: Path, choices: Choices, *, force: bool = False) -> list[str]:
+    """Write the suite at `path`, and example cases if there are no `files`. Returns what to tell the user."""
+    example = None if files else path.with_name("cases.csv")
+    _refuse_overwriting(path, files, example, force=force)
+    if choices.template not in (None, *TEMPLATES):
+        raise InputError(
+            f"No template is called '{choices.template}'. {choices_hint(str(choices.template), TEMPLATES)}"
+        )
+    rows = [] if files else example_rows(choices.template or "general", choices.language or "en")
+    source = _source(files or [rows], dict(zip(file_names(files), files, strict=True)), choices)
+    cases = read_cases(CaseSource(**source))
+    systems = list(dict.fromkeys(system for case in cases for system in case.outputs))
+    template = choices.template or _template_for(cases)
+    text = suite_text(
+        template,
+        choices.language or _language_of(cases),
+        source | {"data": example.name if example else _relative(source["data"], path.parent)},
+        choices.baseline or (guess_baseline(systems) if len(systems) > 1 else None),
+        {key: value for key, value in (choices.judge or {"model": "local:"}).items() if value},
+    )
+    suite = load_suite(parse_yaml(text, str(path)), data=source["data"], name=path.stem)
+    prepare(suite)
+    _write(path, text)
+    if force or not path.with_name(SCHEMA_FILE).exists():
+        _write(path.with_name(SCHEMA_FILE), json.dumps(suite_schema(), indent=1) + "\n")
+    if example:
+        pl.DataFrame(rows).write_csv(example, include_bom=True)
+    return list(_report(path, example, template, suite, cases, systems))
+
+
+def _refuse_overwriting(path: Path, files: Sequence[Path], example: Path | None, *, force: bool) -> None:
+    """--force replaces a suite, and never data."""
+    if path.suffix.lower() not in (".yaml", ".yml") or path.resolve() in map(Path.resolve, files):
+        raise InputError(f"--out {path}: name a new .yaml file for the suite, as in --out evals/suite.yaml.")
+    if path.exists() and not force:
+        raise InputError(f"{path} exists already. Choose another place with --out, or add --force.")
+    if example and example.exists():
+        raise InputError(f"{example} exists already. To write a suite for it, run: shinpan init {example}")
+
+
+def _source(data: Sequence[object], by_system: Mapping[str, Path], choices: Choices) -> dict[str, Any]:
+    named = filter(None, (choices.input, *choices.outputs))
+    table = read_table(data[0], encoding=choices.encoding, sheet=choices.sheet, expected=named)
+    if not field_columns(headers(table), "input") and {"score", "winner"} & set(map(fold, headers(table))):
+        raise InputError(
+            f"{data[0]}: it holds judgments, which need no suite. Run: shinpan analyze {data[0]}"
+        )
+    with naming(data[0]):
+        columns, systems = guess_columns(table, choices.input, choices.outputs)
+    source = {"columns": columns, "systems": systems, "encoding": choices.encoding, "sheet": choices.sheet}
+    return {"data": by_system if len(data) > 1 else data[0]} | {
+        key: value for key, value in source.items() if value
+    }
+
+
+def _template_for(cases: Sequence[Case]) -> str:
+    if any(case.context or case.contexts for case in cases):
+        return "rag-answer"
+    names = " ".join(map(fold, cases[0].columns))
+    return next((template for template, words in _SIGNS.items() if re.search(words, names)), "general")
+
+
+def _language_of(cases: Sequence[Case]) -> Language:
+    japanese = sum(bool(_KANA.search("".join(case.outputs.values()))) for case in cases)
+    return "ja" if japanese > len(cases) / 2 else "en"
+
+
+def _relative(data: Path | Mapping[str, Path], folder: Path) -> object:
+    if isinstance(data, Mapping):
+        return {system: _relative(file, folder) for system, file in data.items()}
+    return Path(os.path.relpath(data.resolve(), folder.resolve())).as_posix()
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+
+
+def _report(
+    path: Path,
+    example: Path | None,
+    template: str,
+    suite: Suite,
+    cases: Sequence[Case],
+    systems: Sequence[str],
+) -> Iterator[str]:
+    yield f"Wrote {path}" + (
+        f", and {example} with example rows to replace." if example else f" for {len(cases)} cases."
+    )
+    for field, column in suite.columns.items():
+        yield f"  {field}: the column '{column}'"
+    for system in systems:
+        where = f" from the column '{suite.systems[system]}'" if system in suite.systems else ""
+        yield f"  {'baseline' if system == suite.baseline else 'system'}: {system}{where}"
+    yield f"  template: {template} (--template takes {', '.join(TEMPLATES)})"
+    yield f"  judge: {suite.judges[0].model}\n"
+    yield _ADVICE[suite.method]
+    if len(systems) > 3:
+        yield "To choose among many systems, `listwise` ranks them all in one prompt."
+    if len(systems) == 1:
+        yield "With one system there is nothing to compare. To gate on its scores, set `gate.min`."
+    elif len(cases) < suite.gate.min_cases:
+        yield f"A pass needs {suite.gate.min_cases} cases or more. With fewer, expect `inconclusive`."
+    yield f"\nCheck the lines above and edit the criteria, then:\n  shinpan run {path} --dry-run\n  shinpan run {path} --out report"

@@ -1,0 +1,58 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from shinpan.cli import options
+
+
+def init(
+    data: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[DATA]...", help="Your cases: one file, or one for each system."),
+    ] = None,
+    template: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="general, call-summary, summary, rag-answer, translation, customer-reply or code-review.",
+        ),
+    ] = None,
+    language: Annotated[
+        Literal["en", "ja"] | None, typer.Option(help="Of the rubrics and comments. By default the outputs'.")
+    ] = None,
+    judge: options.Model = None,
+    base_url: options.BaseUrl = None,
+    input: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of the inputs.")] = None,
+    output: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="A column of outputs. Repeat it for each system."),
+    ] = None,
+    baseline: Annotated[str | None, typer.Option(metavar="NAME", help="The old system.")] = None,
+    encoding: options.Encoding = None,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The workbook's sheet.")] = None,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The suite file to write.")] = Path("suite.yaml"),
+    force: Annotated[bool, typer.Option("--force", help="Replace a suite that exists.")] = False,
+) -> None:
+    """Write a commented suite for your cases.
+
+    What you do not name is guessed from the file, and shown. With no file, it also writes example cases.
+
+    \b
+    Example:
+      shinpan init calls.xlsx --template call-summary
+    """
+    from shinpan.api.init import Choices, init
+    from shinpan.text import printable
+
+    choices = Choices(
+        template=template,
+        language=language,
+        judge=options.judge_settings(judge, base_url),
+        baseline=baseline,
+        input=input,
+        outputs=output or (),
+        encoding=encoding,
+        sheet=sheet,
+    )
+    typer.echo(printable("\n".join(init(data or (), out, choices, force=force))))

@@ -1,0 +1,61 @@
+"""The bundled suites that `shinpan init` starts from."""
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+
+import jinja2
+from ruamel.yaml import YAML
+
+from shinpan.suite.yaml_file import read_yaml
+from shinpan.text import Language
+
+TEMPLATES = (
+    "general",
+    "call-summary",
+    "summary",
+    "rag-answer",
+    "translation",
+    "customer-reply",
+    "code-review",
+)
+SCHEMA_FILE = "shinpan.schema.json"
+
+_FOLDER = Path(__file__).parent
+
+
+def suite_text(
+    template: str,
+    language: Language,
+    source: Mapping[str, object],
+    baseline: str | None,
+    judge: Mapping[str, object],
+) -> str:
+    """A commented suite. `source` holds the keys that say where the cases are."""
+    criteria = _read(language, f"{template}.yaml")
+    if baseline is None:
+        criteria = criteria.replace("\nmethod: pairwise\n", "\nmethod: score\n")
+    return jinja2.Template(
+        _read(language, "suite.jinja"), trim_blocks=True, keep_trailing_newline=True
+    ).render(
+        schema=SCHEMA_FILE,
+        source=_as_yaml(source),
+        baseline=baseline and _as_yaml({"baseline": baseline}),
+        judge=_as_yaml({"judge": judge}),
+        criteria=criteria,
+    )
+
+
+def example_rows(template: str, language: Language) -> list[dict[str, str]]:
+    rows = read_yaml(_FOLDER / language / "examples.yaml")[template]
+    return [{"id": str(number), **row} for number, row in enumerate(rows, 1)]
+
+
+def _read(language: Language, name: str) -> str:
+    return (_FOLDER / language / name).read_text(encoding="utf-8")
+
+
+def _as_yaml(settings: Mapping[str, object]) -> str:
+    text = io.StringIO()
+    YAML().dump(dict(settings), text)
+    return text.getvalue()
