@@ -12,6 +12,7 @@ from shinpan.methods.base import Question
 from shinpan.methods.material import holds_a_verdict
 from shinpan.methods.schemas import Schema, as_json, outline
 from shinpan.methods.templates import Prompt, bundled_prompt, case_variables, own_prompt
+from shinpan.providers.registry import server_of
 from shinpan.suite.criteria import Criterion, MethodName
 from shinpan.suite.judge import Judge
 from shinpan.suite.model import Suite
@@ -37,7 +38,7 @@ def prompt_for(suite: Suite, judge: Judge, method: MethodName) -> Prompt:
 def request_to(judge: Judge, instructions: str, case_text: str, schema: Schema | None) -> Request:
     return Request(
         model=judge.model,
-        base_url=judge.base_url,
+        base_url=server_of(judge),
         instructions=instructions.strip(),
         case_text=case_text,
         schema=as_json(schema) if schema else None,

@@ -15,7 +15,7 @@ API_VERSION = "2026-10-21"
 MAX_TOKENS = 16_000  # the API requires a limit, and thinking counts against it
 OLDER_MAX_TOKENS = 4096
 
-_KEYS = {"ANTHROPIC_API_KEY": ("X-Api-Key", ""), "ANTHROPIC_AUTH_TOKEN": BEARER}
+_KEYS = {"ANTHROPIC_API_KEY": BEARER, "ANTHROPIC_AUTH_TOKEN": BEARER}
 _BOUNDS = {"minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "uniqueItems"}
 _ENDINGS: dict[str, Cause] = {
     "max_tokens": "truncated",

@@ -76,8 +76,9 @@ def _checked_url(judge: Judge, text: str) -> URL:
     except ValueError:
         usable = False
     if not usable:
+        fault = "not a web address" if text.strip() else "empty"
         raise InputError(
-            f"The `base_url` of the judge {judge.model} is {'not a web address' if text.strip() else 'empty'}. "
+            f"The `base_url` of the judge {judge.model} is {fault}. "
             "Write it in full, as in http://127.0.0.1:8000/v1."
         )
     return url

@@ -20,7 +20,7 @@ _WORDINGS: tuple[tuple[Cause, set[int], str], ...] = (
         "quota",
         {400, 403, 429},
         r"insufficient_quota|billing_not_active|credit_balance_exhausted|spend_limit_(exceeded|reached)"
-        r"|credit balance is too low to access|specified \w* ?API usage limits",
+        r"|billing_hard_limit|credit balance is too low to access|specified \w* ?API usage limits",
     ),
     ("quota", {429}, r"PerDay|too many (tokens|requests) per day"),
     ("bad_key", {400}, r"API_KEY_INVALID|API key (not valid|expired)"),
@@ -60,6 +60,7 @@ class _Violation(Struct, rename="camel"):
 
 class _Detail(Struct, rename="camel"):
     reason: str | None = None
+    error_code: str | None = msgspec.field(default=None, name="error_code")
     retry_delay: str = ""
     violations: tuple[_Violation, ...] = ()
 
@@ -83,7 +84,7 @@ def http_failure(status: int, body: bytes, headers: Mapping[str, str], secrets: 
     error = _error_in(body)
     labels = [error.param, error.type, error.code, headers.get("x-amzn-ErrorType", "").partition(":")[0]]
     for detail in error.all_details:
-        labels += [detail.reason, *(violation.quota_id for violation in detail.violations)]
+        labels += [detail.reason, detail.error_code, *(violation.quota_id for violation in detail.violations)]
     named = ", ".join(dict.fromkeys(label for label in labels if label and isinstance(label, str)))
     text = f"HTTP {status}{f' ({named})' if named else ''}: {error.message}"
     if 300 <= status < 400:

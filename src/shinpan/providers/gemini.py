@@ -1,5 +1,7 @@
 """Gemini's generateContent."""
 
+import dataclasses
+
 import msgspec
 from msgspec import Raw, Struct, field
 from msgspec.structs import replace
@@ -22,11 +24,13 @@ _ENDINGS: dict[str, Cause] = {
 
 
 def endpoint(judge: Judge) -> Endpoint:
-    return find_endpoint(judge, "https://generativelanguage.googleapis.com", _KEYS).without_suffix("/v1beta")
+    found = find_endpoint(judge, "https://generativelanguage.googleapis.com", _KEYS)
+    has_version = found.base.path.rstrip("/").endswith(("/v1", "/v1beta"))
+    return found if has_version else dataclasses.replace(found, base=found.url("/v1"))
 
 
 def path(judge: Judge) -> str:
-    return f"/v1beta/models/{path_part(judge.model_name.removeprefix('models/'))}:generateContent"
+    return f"/models/{path_part(judge.model_name.removeprefix('models/'))}:generateContent"
 
 
 def body(request: Request, steps: Steps) -> Body:

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 from shinpan.errors import InputError, choices_hint
 from shinpan.providers import function
 from shinpan.providers.base import Provider
+from shinpan.providers.secrets import public_url
 from shinpan.providers.step_downs import STEP_DOWNS, SteppingDown, Steps
 from shinpan.suite.judge import PROVIDERS, Judge
 from shinpan.text import Text
 
 if TYPE_CHECKING:
+    from shinpan.providers.endpoint import Endpoint
     from shinpan.providers.wire import Wire
-
-_IN_PROCESS = ("local", "python")
 
 
 def wire_of(judge: Judge) -> "Wire":
@@ -29,14 +29,20 @@ def wire_of(judge: Judge) -> "Wire":
     return wire
 
 
-def with_server(judge: Judge) -> Judge:
-    """The judge with the server that the environment names, if any, as its `base_url`.
+def server_of(judge: Judge) -> str | None:
+    """The address that a request names, so that two servers' replies are never stored as one's."""
+    url = _base_url(judge)
+    return url and public_url(url)
 
-    Requests should be planned from this judge, so that two servers' replies are never stored as one's.
-    """
-    if judge.base_url is not None or judge.provider in _IN_PROCESS:
-        return judge
-    return judge.model_copy(update={"base_url": os.environ.get(wire_of(judge).url_variable)})
+
+def endpoint_of(judge: Judge) -> "Endpoint":
+    return wire_of(judge).endpoint(judge.model_copy(update={"base_url": _base_url(judge)}))
+
+
+def _base_url(judge: Judge) -> str | None:
+    if judge.base_url is not None or judge.provider in ("local", "python"):
+        return judge.base_url
+    return os.environ.get(wire_of(judge).url_variable)
 
 
 def check_ready(judge: Judge) -> None:
@@ -48,7 +54,7 @@ def check_ready(judge: Judge) -> None:
     elif judge.provider == "python":
         function.function_of(judge)
     else:
-        wire_of(judge).endpoint(with_server(judge))
+        endpoint_of(judge)
 
 
 def connect(judge: Judge, step_downs: Steps = frozenset()) -> AbstractAsyncContextManager[Provider]:
@@ -59,15 +65,14 @@ def connect(judge: Judge, step_downs: Steps = frozenset()) -> AbstractAsyncConte
         return local.connect(judge)
     if judge.provider == "python":
         return function.connect(judge)
-    return _connect_wire(with_server(judge), step_downs)
+    return _connect_wire(judge, step_downs)
 
 
 @asynccontextmanager
 async def _connect_wire(judge: Judge, step_downs: Steps) -> AsyncIterator[Provider]:
     from shinpan.providers.connection import open_connection
 
-    wire = wire_of(judge)
-    endpoint = wire.endpoint(judge)
+    wire, endpoint = wire_of(judge), endpoint_of(judge)
     if judge.provider == "anthropic" and judge.temperature is not None:
         step_downs |= {"no_temperature"}  # its API has none, and a user who set one should hear of it
     async with open_connection(endpoint, judge.timeout) as connection:

@@ -1,5 +1,6 @@
 """Keeping keys out of messages. Servers and libraries echo what they were sent."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -8,11 +9,19 @@ MESSAGE_LIMIT = 400
 
 SECRET_NAME = re.compile(r"key|token|secret|password|signature|credential", re.IGNORECASE)
 _KEY_SHAPED = re.compile(r"\bsk-[\w*.-]{8,}|(?<=://)[^/\s@]+(?=@)")
+_URL_SECRETS = re.compile(
+    rf"(?<=://)[^/?#]*@|(?<=[?&])[\w-]*({SECRET_NAME.pattern})[\w-]*=[^&]*", re.IGNORECASE
+)
 _UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 
 
 def secrets_in_environment() -> list[str]:
     return [value for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) >= 8]
+
+
+@functools.lru_cache(maxsize=64)
+def public_url(url: str) -> str:
+    return _URL_SECRETS.sub("", url)
 
 
 def safe_message(text: str, secrets: Iterable[str]) -> str:

@@ -93,20 +93,28 @@ def lowered(request: Request, steps: Steps) -> Request:
 Encode = Callable[[Request, Steps], bytes]
 
 
-def step_for(outcome: Outcome, request: Request, taken: Steps, tried: Steps, encode: Encode) -> str | None:
-    """The untried step that a refusal names first, among those that change what was sent."""
-    if isinstance(outcome, Reply) or not (
-        outcome.cause == "bad_request" or outcome.message.startswith("HTTP 403")
-    ):
+def is_refusal(failure: Failure) -> bool:
+    return failure.cause == "bad_request" or (failure.cause == "bad_key" and "HTTP 403" in failure.message)
+
+
+def step_for(outcome: Outcome, request: Request, taken: Steps, encode: Encode) -> str | None:
+    """The step that a refusal names first, among those that would change what was sent."""
+    if isinstance(outcome, Reply) or not is_refusal(outcome):
         return None
     named = {
         name: match.start()
         for name, step in STEP_DOWNS.items()
-        if name not in tried
-        and (match := re.search(step.refusal, outcome.message, re.IGNORECASE))
+        if (match := re.search(step.refusal, outcome.message, re.IGNORECASE))
         and encode(request, taken | {name}) != encode(request, taken)
     }
     return min(named, key=named.__getitem__, default=None)
+
+
+def reporting(outcome: Outcome, steps: Steps) -> Outcome:
+    if isinstance(outcome, Failure) or not steps:
+        return outcome
+    superseded = {"fewer_logprobs"} if "no_logprobs" in steps else set()
+    return replace(outcome, step_downs=tuple(sorted(steps - superseded)))
 
 
 @dataclass
@@ -120,31 +128,24 @@ class SteppingDown:
     encode: Encode
     post: Callable[[bytes], Awaitable[Outcome]]
     known: Steps
-    answered: tuple[Request, Steps] | None = None  # the first that the server accepted
+    accepted: tuple[Request, Steps] | None = None  # the first that the server answered
 
     async def send(self, request: Request) -> Outcome:
-        steps = tried = self.known
-        outcome = await self.post(self.encode(request, steps))
-        while step := step_for(outcome, request, steps, tried, self.encode):
-            tried |= {step}
-            attempt = steps | self.known | {step}
-            refusal, outcome = outcome, await self.post(self.encode(request, attempt))
-            if outcome != refusal:  # the same refusal again shows that this step was not the cure
-                steps = attempt
-        if isinstance(outcome, Failure):
-            return outcome
-        self._learn(request, steps)
-        return replace(outcome, step_downs=tuple(sorted(self.known))) if self.known else outcome
+        taken, helped = self.known, set()
+        outcome = await self.post(self.encode(request, taken))
+        while step := step_for(outcome, request, taken, self.encode):
+            taken |= {step}
+            refusal, outcome = outcome, await self.post(self.encode(request, taken))
+            if outcome != refusal:
+                helped.add(step)
+        if isinstance(outcome, Reply):
+            self.known |= {step for step in helped if not self._has_done_without(step)}
+            self.accepted = self.accepted or (request, taken)
+        return reporting(outcome, self.known)
 
-    def _learn(self, request: Request, steps: Steps) -> None:
-        self.known |= {step for step in steps - self.known if not self._was_needless(step)}
-        if "no_logprobs" in self.known:
-            self.known -= {"fewer_logprobs"}
-        self.answered = self.answered or (request, steps)
-
-    def _was_needless(self, step: str) -> bool:
-        """Whether the server has accepted what this step removes. Then one request was at fault."""
-        if self.answered is None:
+    def _has_done_without(self, step: str) -> bool:
+        """Whether the server has accepted what this step removes. Then only one request was at fault."""
+        if self.accepted is None:
             return False
-        request, steps = self.answered
-        return self.encode(request, steps | {step}) != self.encode(request, steps)
+        request, taken = self.accepted
+        return self.encode(request, taken | {step}) != self.encode(request, taken)

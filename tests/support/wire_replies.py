@@ -1,0 +1,83 @@
+"""Replies in each provider's form. Each counts 100 input tokens (60 cached) and 30 output (10 thought)."""
+
+TEXT = '{"score": 4}'
+
+
+def openai(ending="stop", text=TEXT, logprobs=None, **message):
+    choice = {"index": 0, "finish_reason": ending, "logprobs": logprobs and {"content": logprobs}}
+    return {
+        "id": "chatcmpl-1",
+        "object": "chat.completion",
+        "created": 1,
+        "model": "m-1",
+        "choices": [choice | {"message": {"role": "assistant", "content": text, **message}}],
+        "usage": {
+            "prompt_tokens": 100,
+            "completion_tokens": 30,
+            "total_tokens": 130,
+            "prompt_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 15},
+            "completion_tokens_details": {"reasoning_tokens": 10},
+        },
+    }
+
+
+def anthropic(ending="end_turn", text=TEXT):
+    thinking = {"type": "thinking", "thinking": '{"score": 1}?', "signature": "s"}
+    return {
+        "id": "msg_1",
+        "type": "message",
+        "role": "assistant",
+        "model": "m-1",
+        "content": [thinking, {"type": "text", "text": text}],
+        "stop_reason": ending,
+        "usage": {
+            "input_tokens": 25,
+            "cache_read_input_tokens": 60,
+            "cache_creation_input_tokens": 15,
+            "output_tokens": 30,
+            "output_tokens_details": {"thinking_tokens": 10},
+        },
+    }
+
+
+def gemini(ending="STOP", text=TEXT, **candidate):
+    parts = [{"text": '{"score": 1}?', "thought": True}, {"text": text}]
+    return {
+        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": ending, **candidate}],
+        "modelVersion": "m-1",
+        "usageMetadata": {
+            "promptTokenCount": 100,
+            "cachedContentTokenCount": 60,
+            "candidatesTokenCount": 20,
+            "thoughtsTokenCount": 10,
+        },
+    }
+
+
+def ollama(ending="stop", text=TEXT, **fields):
+    message = {"role": "assistant", "content": text, "thinking": '{"score": 1}?'}
+    counts = {"prompt_eval_count": 100, "eval_count": 30}
+    return {"model": "m-1", "message": message, "done": True, "done_reason": ending, **counts, **fields}
+
+
+def bedrock(ending="end_turn", text=TEXT):
+    thinking = {"reasoningContent": {"reasoningText": {"text": '{"score": 1}?'}}}
+    return {
+        "output": {"message": {"role": "assistant", "content": [thinking, {"text": text}]}},
+        "stopReason": ending,
+        "usage": {
+            "inputTokens": 25,
+            "cacheReadInputTokens": 60,
+            "cacheWriteInputTokens": 15,
+            "outputTokens": 30,
+            "totalTokens": 130,
+        },
+        "metrics": {"latencyMs": 1},
+    }
+
+
+azure = openai
+
+
+def error(message, **fields):
+    return {"error": {"message": message, **fields}}
