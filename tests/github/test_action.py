@@ -1,0 +1,156 @@
+"""The Action's own steps, run by bash against a stand-in for GitHub's API."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+from shinpan.github.client import GitHub
+from shinpan.suite.yaml_file import read_yaml
+from tests.support.suites import cases, honest, suite
+
+ROOT = Path(__file__).parents[2]
+ACTION = read_yaml(ROOT / "action.yml")
+
+
+class Api(BaseHTTPRequestHandler):
+    def respond(self, status, body):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def do_GET(self):
+        query = {key: int(values[0]) for key, values in parse_qs(urlsplit(self.path).query).items()}
+        start = (query["page"] - 1) * query["per_page"]
+        self.respond(200, self.server.comments[start : start + query["per_page"]])
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        description = body.get("description", "")
+        if self.headers["Authorization"] != "Bearer can-write":
+            return self.respond(403, {"message": "Resource not accessible by integration"})
+        if (
+            len(description) > 140
+            or re.search("[^\0-\uffff]", description)
+            or len(body.get("body", "")) > 65536
+        ):
+            return self.respond(422, {"message": "Validation Failed"})
+        if "/statuses/" in self.path:
+            self.server.statuses.append({"path": self.path, **body})
+        elif self.command == "PATCH":
+            self.server.comments[int(self.path.rsplit("/")[-1])].update(body)
+        else:
+            self.server.comments.append({"id": len(self.server.comments), **body})
+        return self.respond(201, {})
+
+    do_PATCH = do_POST
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def github():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Api) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.statuses = []
+        server.comments = [{"id": number, "body": "Looks fine."} for number in range(150)]
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def run_action(tmp_path, github, judge_server):
+    judge_server.answer = honest
+    (tmp_path / "event.json").write_text(json.dumps({"pull_request": {"number": 5, "head": {"sha": "head"}}}))
+    # In place of the install step, the environment that runs these tests.
+    (tmp_path / "shinpan-venv").symlink_to(sys.prefix)
+    runner = {
+        "RUNNER_TEMP": str(tmp_path),
+        "GITHUB_API_URL": github.url,
+        "GITHUB_REPOSITORY": "team/app",
+        "GITHUB_SHA": "merge",
+        "GITHUB_EVENT_PATH": str(tmp_path / "event.json"),
+        "GITHUB_STEP_SUMMARY": str(tmp_path / "summary"),
+        "GITHUB_OUTPUT": str(tmp_path / "outputs"),
+    }
+
+    def run(data, **inputs):
+        (tmp_path / "cases.json").write_text(json.dumps(data))
+        (tmp_path / "my suite.yaml").write_text(json.dumps(suite("cases.json", judge_server.judge())))
+        inputs = {"suite": "my suite.yaml", "token": "can-write", **inputs}
+        known = {
+            f"inputs.{name}": inputs.get(name, each.get("default")) for name, each in ACTION["inputs"].items()
+        }
+        log = ""
+        for step in ACTION["runs"]["steps"]:
+            if "run" not in step or step["id"] == "install":
+                continue
+            (tmp_path / "outputs").write_text("")
+            variables = {name: known[value.strip("${} ")] for name, value in step["env"].items()}
+            done = subprocess.run(
+                ["bash", "-eo", "pipefail", "-c", step["run"]],
+                env=os.environ | runner | variables,
+                cwd=tmp_path,
+                capture_output=True,
+                text=True,
+            )
+            log += done.stdout + done.stderr
+            assert done.returncode == 0 or step["id"] == "gate", log
+            for line in (tmp_path / "outputs").read_text().splitlines():
+                name, value = line.split("=", 1)
+                known[f"steps.{step['id']}.outputs.{name}"] = value
+        return done.returncode, known["steps.publish.outputs.decision"], log
+
+    return run
+
+
+def test_each_run_sets_the_status_and_rewrites_one_comment(run_action, github, judge_server):
+    assert run_action(cases(30, new=2))[:2] == (1, "fail")
+    failing = github.comments[-1]["body"]
+    assert run_action(cases(30))[:2] == (0, "pass")
+    assert [(each["path"], each["state"]) for each in github.statuses] == [
+        ("/repos/team/app/statuses/head", "failure"),
+        ("/repos/team/app/statuses/head", "success"),
+    ]
+    assert len(github.comments) == 151
+    assert "worse" in failing != github.comments[-1]["body"]
+    assert len(judge_server.bodies) == 90, "the baseline's replies come from the kept store"
+
+
+def test_a_forks_token_still_gives_the_summary_and_the_gate(run_action, github, tmp_path):
+    code, decision, log = run_action(cases(30, new=2), token="read-only", arguments="--repeat 2")
+    assert (code, decision, github.statuses) == (1, "fail", [])
+    assert log.count("::warning") == 2
+    assert "read-only" not in log
+    assert "accuracy" in (tmp_path / "summary").read_text()
+
+
+def test_a_broken_suite_is_published_as_an_error(run_action, github):
+    assert run_action([{"id": "1"}])[:2] == (2, "invalid")
+    assert github.statuses[0]["state"] == "error"
+
+
+def test_a_long_status_with_emoji_is_made_acceptable(github):
+    GitHub(github.url, "can-write", "team/app").set_state(
+        "head", "failure", "𠮷田😀\n" * 99, context="shinpan"
+    )
+    assert github.statuses[0]["description"].startswith("?田? ?田?")
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
+def test_the_example_workflow_passes_actionlint_and_names_real_inputs():
+    workflow = ROOT / "examples/rag-gate/workflow.yml"
+    linted = subprocess.run(["actionlint", workflow], capture_output=True, text=True)
+    assert linted.returncode == 0, linted.stdout
+    step = read_yaml(workflow)["jobs"]["judge"]["steps"][-1]
+    assert step["with"].keys() <= ACTION["inputs"].keys()

@@ -1,0 +1,95 @@
+import csv
+
+import openpyxl
+import polars as pl
+import pytest
+
+import shinpan
+from shinpan.cases import Case
+from shinpan.errors import InputError
+from shinpan.review.answers import labels_from
+from shinpan.review.opening import cases_to_review
+from shinpan.review.queue import blinded, review_queue
+from shinpan.review.sheet import export_sheet, read_sheet
+from shinpan.store.database import Store
+from shinpan.store.labels import save_labels
+from shinpan.suite.load import load_suite
+from tests.support.suites import cases
+
+
+def test_the_sample_ignores_the_judge_and_close_flips_lead_the_routed_cases():
+    every = [Case(id=str(number), input="", outputs={"a": "x", "b": "y"}) for number in range(50)]
+    sample = [item.case.id for item in review_queue(every, None, 10, seed=0)]
+    split, unsure, flip, close = [case.id for case in every if case.id not in sample][:4]
+    by_case = pl.DataFrame(
+        {
+            "id": [sample[0], split, unsure, flip, close],
+            "doubt": ["position_flip", "split_panel", "low_confidence", "position_flip", "position_flip"],
+            "quality_gap": [0.0, 0.0, 0.0, 0.3, 0.05],
+            "confidence": 0.5,
+        }
+    )
+    queue = review_queue(every[::-1], by_case, 10, seed=0)
+    assert [item.case.id for item in queue] == [*sample, close, flip, unsure, split]
+    assert [item.sample for item in queue] == ["random"] * 10 + ["routed"] * 4
+
+
+def test_places_among_three_become_verdicts_against_the_baseline():
+    suite = load_suite({"data": [], "method": "listwise", "baseline": "old"})
+    item = blinded(Case(id="1", input="", outputs={"old": "x", "up": "y", "same": "z"}), "random", 0)
+    places = {"old": "2", "up": "1", "same": "２"}
+    answers = {
+        f"place: overall {side}": places[system] for side, system in zip("ABC", item.shown, strict=True)
+    }
+    labels = labels_from(suite, item, answers, "rater-1")
+    assert [(each.system_a, each.system_b, each.winner) for each in labels] == [
+        ("old", "same", "tie"),
+        ("old", "up", "b"),
+    ]
+
+
+def exported(path, name):
+    suite = load_suite(path)
+    export_sheet(suite, review_queue(cases_to_review(suite), None, 30, 0), path.parent / name)
+    return path.parent / name
+
+
+def test_a_filled_workbook_corrects_the_result_until_an_output_changes(write_suite):
+    data = cases(40)
+    data[0]["input"] = "=1+1"
+    path = write_suite(data, method="pairwise")
+    sheet_path = exported(path, "sheet.xlsx")
+    book = openpyxl.load_workbook(sheet_path)
+    header, *rows = book.active.iter_rows()
+    column = {cell.value: place for place, cell in enumerate(header)}
+    assert not any(cell.value in ("v1", "v2") or cell.data_type == "f" for row in rows for cell in row)
+    for row in rows:
+        row[column["better: overall"]].value = "ａ" if "Another" in row[column["output A"]].value else " b"
+    book.save(sheet_path)
+
+    suite = load_suite(path)
+    labels, stale = read_sheet(suite, cases_to_review(suite), sheet_path, "rater-1")
+    assert ({label.winner for label in labels}, len(labels), stale) == ({"b"}, 30, 0)
+    with Store(path.parent / ".shinpan") as store:
+        save_labels(store, suite.name, labels)
+    assert shinpan.run(path).comparisons[0].correction.labels == 30
+
+    next(case for case in data if case["id"] == labels[0].id)["v2"] = "Rewritten, quality=4"
+    result = shinpan.run(write_suite(data, method="pairwise"))
+    assert result.comparisons[0].correction.labels == 29
+    assert any("stale" in warning for warning in result.warnings)
+    assert read_sheet(suite, cases_to_review(suite), sheet_path, None)[1] == 1
+
+
+def test_a_wrong_cell_is_named_and_a_sheet_is_never_overwritten(write_suite):
+    path = write_suite(cases(3))
+    sheet_path = exported(path, "sheet.csv")
+    rows = list(csv.reader(sheet_path.read_text(encoding="utf-8-sig").splitlines()))
+    rows[2][rows[0].index("accuracy B")] = "7"
+    with sheet_path.open("w", encoding="utf-16", newline="") as file:
+        csv.writer(file, delimiter=";").writerows(rows)
+    suite = load_suite(path)
+    with pytest.raises(InputError, match="row 3, column accuracy B: '7' is not a number from 1 to 5"):
+        read_sheet(suite, cases_to_review(suite), sheet_path, None)
+    with pytest.raises(InputError, match="may hold labels"):
+        exported(path, "sheet.csv")
