@@ -20,6 +20,7 @@ from shinpan.cli import (
     review,
     rubric,
     run,
+    schema,
     show,
 )
 from shinpan.errors import ShinpanError
@@ -41,6 +42,7 @@ app.command()(history.history)
 app.command()(report.report)
 app.command()(export.export)
 app.command()(github.github)
+app.command()(schema.schema)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,0 +1,13 @@
+from shinpan.cli.output import print_json
+
+
+def schema() -> None:
+    """Print the suite file's JSON Schema, for editors.
+
+    \b
+    Example:
+      shinpan schema > suite.schema.json
+    """
+    from shinpan.suite.schema import suite_schema
+
+    print_json(suite_schema())

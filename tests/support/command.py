@@ -1,0 +1,39 @@
+"""The command line, run in this process."""
+
+import contextlib
+import io
+import re
+import shlex
+import sys
+from dataclasses import dataclass
+from unittest import mock
+
+from shinpan.cli import main
+
+
+@dataclass(frozen=True)
+class Ran:
+    code: int
+    out: str
+    err: str
+
+
+def shinpan_command(*arguments):
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        mock.patch.object(sys, "argv", ["shinpan", *map(str, arguments)]),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+    ):
+        try:
+            main()
+        except SystemExit as ended:
+            return Ran(ended.code or 0, out.getvalue(), err.getvalue())
+    raise AssertionError("the command gave no exit code")
+
+
+def commands_in(page):
+    """The commands in a Markdown page's shell blocks, each split into words."""
+    blocks = re.findall(r"```(?:sh|bash|console)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    lines = "".join(blocks).replace("\\\n", " ").splitlines()
+    return [words for line in lines if (words := shlex.split(line.removeprefix("$ "), comments=True))]
