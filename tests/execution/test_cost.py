@@ -44,6 +44,11 @@ def test_an_unknown_or_self_hosted_model_has_no_price(settings):
     assert price_of(Judge(**settings), REPLY) is None
 
 
+def test_a_server_named_by_the_environment_does_not_get_the_hosted_price(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:8000/v1")
+    assert price_of(Judge(model="openai:gpt-4o"), REPLY) is None
+
+
 def test_a_hosted_base_url_has_its_host_s_price():
     named = Judge(model="openai:gpt-4o", base_url="https://api.openai.com/v1")
     assert price_of(named, REPLY) == price_of(Judge(model="openai:gpt-4o"), REPLY) > 0

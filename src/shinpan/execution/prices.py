@@ -3,6 +3,7 @@
 from functools import cache
 
 from shinpan.calls import Tokens
+from shinpan.providers.registry import server_of
 from shinpan.suite.judge import Judge, Price
 
 _FREE = Price(input=0, output=0)
@@ -19,7 +20,7 @@ _PRICED_AS = {
 def price_of_tokens(judge: Judge, tokens: Tokens, *, batched: bool = False) -> float | None:
     """US dollars for one call, or None where the price is unknown."""
     # Long prompts have their own rates, which start at round thousands of tokens.
-    price = judge.price or _usual_price(judge.model, judge.base_url, -(-tokens.input // 1000))
+    price = judge.price or _usual_price(judge.model, server_of(judge), -(-tokens.input // 1000))
     if price is None:
         return None
     per_million = (

@@ -36,8 +36,8 @@ def ray_running(address: str | None) -> Iterator[None]:
         else:
             with keeping_to_this_machine():
                 ray.init("local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise ShinpanError(f"Cannot use Ray at {address or 'this machine'}: {error}") from error
+    except Exception as error:  # Ray raises a bare Exception when a node is slow to start
+        raise ShinpanError(f"Cannot use Ray on {address or 'this machine'}: {error}") from error
     try:
         yield
     finally:

@@ -116,7 +116,9 @@ def _why(problem: BaseException | None) -> str:
 @asynccontextmanager
 async def connect(suite: Suite, judge: Judge, step_downs: frozenset[str]) -> AsyncIterator[Provider]:
     with ray_running(suite.ray.address):
-        pool = _Pool(registry.with_server(judge), step_downs, share_of(suite, judge, live_nodes()))
+        # Where the driver's environment names the server, the workers must call that one too.
+        addressed = judge.model_copy(update={"base_url": judge.base_url or registry.server_of(judge)})
+        pool = _Pool(addressed, step_downs, share_of(suite, judge, live_nodes()))
         try:
             yield pool
         finally:

@@ -1,7 +1,7 @@
 """What each endpoint turned out not to accept, kept so that a later run need not find out again."""
 
 from shinpan.calls import digest
-from shinpan.providers.registry import describe_step_down
+from shinpan.providers.registry import describe_step_down, server_of
 from shinpan.store.database import Store
 from shinpan.suite.judge import Judge
 from shinpan.text import Text
@@ -22,4 +22,4 @@ def step_down_warning(judge_name: str, name: str) -> Text:
 
 def _prefix(judge: Judge) -> str:
     # Parameters count: a reasoning model may give logprobs at one effort and refuse them at another.
-    return f"step_down:{digest(judge.model, judge.base_url, judge.version, judge.parameters)}:"
+    return f"step_down:{digest(judge.model, server_of(judge), judge.version, judge.parameters)}:"

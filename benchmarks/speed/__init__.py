@@ -1,0 +1,1 @@
+"""Speed, memory and faults, beside other judge tools. Run `python -m benchmarks.speed --help`."""

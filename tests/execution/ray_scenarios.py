@@ -1,0 +1,94 @@
+"""What test_ray.py runs inside its network namespace."""
+
+import asyncio
+import os
+import sys
+import tempfile
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import ray
+from ray.cluster_utils import Cluster
+
+import shinpan
+from shinpan.errors import ShinpanError
+from shinpan.execution.ray_cluster import keeping_to_this_machine
+from tests.support.judge_server import JudgeServer
+from tests.support.suites import cases, honest, suite
+
+
+def run(settings, **changes):
+    with tempfile.TemporaryDirectory() as store:
+        return shinpan.run(settings, store=store, **changes)
+
+
+def same_result():
+    """With re-asks, a cascade and an early stop."""
+
+    def answer(body):
+        text = body["messages"][-1]["content"]
+        if "Question 1" in text and "could not be read" not in text:
+            return "Let me think."
+        reply = honest(body)
+        if body["model"] == "small" and "Question 2" in text:
+            reply["winner"] = "A"
+        return reply
+
+    with JudgeServer(answer) as server:
+        judges = [server.judge(model="openai:small"), server.judge(model="openai:large")]
+        rows = cases(200, old=4, new=lambda number: 2 + number % 7 // 3)
+        settings = suite(rows, judges, method="pairwise", cascade={}, stop_early=True)
+        here, there = run(settings), run(settings, executor="ray")
+    assert here.early_stop.stopped and 0 < here.cascade.escalated < 1
+    assert any("could not be read" in str(body) for body in server.bodies)
+    assert there == here
+    assert not ray.is_initialized()
+
+
+def two_nodes():
+    all_in_flight, killed = threading.Event(), threading.Event()
+
+    async def answer(body):
+        if len(server.bodies) == 108:
+            all_in_flight.set()
+        if len(server.bodies) > 100:
+            while not killed.is_set():
+                await asyncio.sleep(0.01)
+        return honest(body)
+
+    with keeping_to_this_machine(), JudgeServer(answer) as server, ThreadPoolExecutor(1) as thread:
+        cluster = Cluster(initialize_head=True)
+        doomed = cluster.add_node()
+
+        def kill_a_node():
+            all_in_flight.wait(300)
+            cluster.remove_node(doomed, allow_graceful=False)
+            killed.set()
+
+        killing = thread.submit(kill_a_node)
+        rows = cases(150, new=lambda number: 1 + number % 5)
+        settings = suite(rows, server.judge(concurrency=8, retries=0))
+        on_ray = {"executor": "ray", "ray": {"address": cluster.address}}
+        there = run(settings, **on_ray)
+        killing.result()
+        times_asked = Counter(Counter(str(body) for body in server.bodies).values())
+        assert times_asked == {1: 296, 2: 4}, times_asked
+        assert there == run(settings)
+
+        os.environ["ONLY_ON_THE_DRIVER"] = "sk-test"
+        with pytest.raises(ShinpanError, match=r"(?s)Every node needs.*ONLY_ON_THE_DRIVER"):
+            run(settings, judge=server.judge(api_key_env="ONLY_ON_THE_DRIVER"), **on_ray)
+        cluster.shutdown()
+
+
+def embedded(model):
+    result = run(suite(cases(2), f"local:{model}"), executor="ray")
+    assert "torch" not in sys.modules
+    assert result.missing == ()
+    assert result.modes == {"v1": {"weighted": 2}, "v2": {"weighted": 2}}, result.modes
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
