@@ -43,14 +43,13 @@ def honest_answer(case_text, schema):
         "severity": "minor",
         "span": "answer",
     }
-    claims = [{"claim": "It answers.", "evidence": "", "supported": number < first} for number in range(5)]
     return fill(
         schema,
         score=first,
         winner="tie" if first == last else "A" if first > last else "B",
         ranking=sorted("ABCDEFGH"[: len(shown)], key=lambda label: -shown[ord(label) - ord("A")]),
         errors=[mistake | {"reason": "Invented."}] * (5 - first),
-        claims=claims,
+        verdict="supported" if first >= 4 else "unsupported",
         confidence=0.9,
     )
 

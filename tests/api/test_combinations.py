@@ -1,0 +1,75 @@
+"""Every method with every way of running it: each finds a planted loss, and its export says the same."""
+
+import pytest
+
+import shinpan
+from tests.support.suites import cases, honest, suite
+
+METHODS = {
+    "score": {},
+    "pairwise": {"method": "pairwise"},
+    "listwise": {"method": "listwise"},
+    "errors": {"method": "errors", "criteria": []},
+    "facts": {"method": "facts", "criteria": []},
+    "mixed": {
+        "criteria": [
+            {"name": "accuracy", "description": "Is correct."},
+            {"name": "style", "description": "Reads well.", "method": "pairwise"},
+            {"name": "short", "check": {"max_words": 50}},
+        ],
+        "metrics": ["rouge"],
+    },
+}
+FILES = ("result.json", "judgments.jsonl", "judgments.csv", "report.html", "summary.md", "junit.xml")
+FEATURES = [
+    "",
+    "panel repeats",
+    "cascade stop_early",
+    "panel labels",
+    "cascade labels repeats",
+    "stop_early groups",
+]
+
+
+def people(method, data):
+    if method in ("pairwise", "listwise"):
+        return [{"id": case["id"], "winner": "a", "sample": "random"} for case in data[::2]]
+    criterion, old, new = {"errors": ("errors", 100, 40), "facts": ("facts", 1, 0.4)}.get(
+        method, ("accuracy", 5, 2)
+    )
+    return [
+        {"id": case["id"], "system": system, "criterion": criterion, "score": score, "sample": "random"}
+        for case in data[::2]
+        for system, score in (("v1", old), ("v2", new))
+    ]
+
+
+@pytest.mark.parametrize("features", FEATURES)
+@pytest.mark.parametrize("method", METHODS)
+def test_the_loss_is_found(method, features, judge_server, tmp_path):
+    judge_server.answer = honest
+    columns = {
+        "context": lambda n: f"Passage {n}",
+        "reference": lambda n: "One answer",
+        "task": lambda n: n % 2,
+    }
+    if "groups" in features:
+        columns["group"] = lambda n: n // 2
+    data = cases(80 if "groups" in features else 44, old=5, new=lambda n: 1 + n % 3, **columns)
+    several = "panel" in features or "cascade" in features
+    judges = [judge_server.judge(model=f"openai:{name}") for name in ("cheap", "strong")[: 1 + several]]
+    labels = people(method, data) if "labels" in features else None
+    result = shinpan.run(
+        suite(data, judges, **METHODS[method]),
+        cascade="cascade" in features,
+        stop_early="stop_early" in features,
+        repeats=2 if "repeats" in features else 1,
+        labels=labels,
+        store=tmp_path / "store",
+        out=tmp_path,
+    )
+    assert (result.decision, result.missing) == ("fail", ())
+    assert (result.cases.judged < result.cases.total) == ("stop_early" in features)
+    assert any(each.correction for each in result.comparisons) == ("labels" in features)
+    assert all((tmp_path / name).stat().st_size for name in FILES)
+    assert shinpan.analyze(tmp_path / "judgments.csv", labels=labels) == result
