@@ -76,6 +76,7 @@ class HumanAgreement(Struct, frozen=True, kw_only=True):
     criterion: str
     kind: LabelKind
     n: int  # labelled cases, or outputs for scores
+    varied: int = 0  # how many of them did not get people's commonest label
     accuracy: float | None = None  # for verdicts: of single replies, where an unreadable one is wrong
     after_swap: float | None = None  # of the verdict from both orders, where a tie against a choice is half
     kappa: float | None = None

@@ -6,6 +6,12 @@ import chardet
 
 from shinpan.errors import InputError, choices_hint
 
+# Left to choose among all that it knows, chardet takes short files for UTF-7, EBCDIC or old Mac encodings.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp932", "euc_jis_2004", "gb18030", "big5hkscs", "cp949", "cp1251", "cp1252"),
+)
+
 
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
@@ -17,13 +23,22 @@ def read_bytes(path: Path, limit: int) -> bytes:
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Name a readable file.") from None
     if len(content) > limit:
-        raise InputError(f"{path}: larger than the limit of {limit // 2**20} MB. Split it into smaller files.")
+        raise InputError(
+            f"{path}: larger than the limit of {limit // 2**20} MB. Split it into smaller files."
+        )
     return content
 
 
 def decode(content: bytes, name: str, encoding: str | None = None) -> str:
-    encoding = encoding or chardet.detect(content, max_bytes=len(content) or 1)["encoding"] or "utf-8"
+    encoding = encoding or encoding_of(content)
     try:
         return content.decode(encoding).removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
         raise InputError(f"{name}: cannot be read as {encoding} ({error}). Save it as UTF-8.") from None
+
+
+def encoding_of(content: bytes) -> str:
+    return (
+        chardet.detect(content, max_bytes=len(content) or 1, include_encodings=_ENCODINGS)["encoding"]
+        or "utf-8"
+    )

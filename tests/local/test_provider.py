@@ -9,7 +9,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 
 from shinpan.calls import FATAL_CAUSES, Request
 from shinpan.errors import InputError
-from shinpan.providers.local import check_ready, connect, loading, provider
+from shinpan.providers.local import check_ready, connect, download, loading, provider
 from shinpan.suite.judge import Judge
 
 YES_OR_NO = json.dumps({"enum": ["yes", "no"]})
@@ -75,10 +75,10 @@ def test_a_download_says_its_size_and_fetches_only_what_is_absent(monkeypatch, c
         SimpleNamespace(filename="model.safetensors", file_size=5_070_000_000, will_download=True),
     ]
     fetched = []
-    monkeypatch.setattr(loading, "snapshot_download", lambda *_, **__: files)
-    monkeypatch.setattr(loading, "hf_hub_download", lambda _, filename, **__: fetched.append(filename))
+    monkeypatch.setattr(download, "snapshot_download", lambda *_, **__: files)
+    monkeypatch.setattr(download, "hf_hub_download", lambda _, filename, **__: fetched.append(filename))
 
-    loading.download("some/model")
+    download.download("some/model")
 
     assert fetched == ["model.safetensors"]
     assert "some/model (5.1 GB)" in capsys.readouterr().err
@@ -141,3 +141,8 @@ def test_an_absent_extra_is_named_before_any_call(monkeypatch):
 def test_settings_for_a_server_are_refused_not_ignored(setting):
     with pytest.raises(InputError, match=f"takes no `{next(iter(setting))}`"):
         check_ready(Judge(model="local:some/model", **setting))
+
+
+def test_a_wrong_folder_is_refused_before_any_call(tmp_path):
+    with pytest.raises(InputError, match="names no folder"):
+        check_ready(Judge(model=f"local:{tmp_path / 'absent'}"))

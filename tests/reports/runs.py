@@ -36,6 +36,7 @@ def judge_saying(reason):
             json.loads(request.schema),
             score=1 if first else chance.choice([4, 5]),
             winner="B" if first else "A" if any(rest) else chance.choice(["A", "B", "tie"]),
+            ranking=["B", "A"] if first or (not any(rest) and chance.random() < 0.5) else ["A", "B"],
             errors=[{**error, "syntactic_label": "Predicate", "severity": "critical"}] if first else [],
             evidence=["Order", "not in the case"],
             justification=reason,

@@ -96,7 +96,10 @@ def full_result(name="accuracy", system="v2", judge="small-judge", task="billing
         translations={"ja": r.Wording(**words)},
         cases=r.CaseCounts(total=800, judged=200, stale=7),
         candidates={system: "fail"},
-        systems=(summary("v1", name, 3.91), summary(system, name)),
+        systems=(
+            summary("v1", name, 3.91),
+            summary(system, name, corrected=r.Estimate(estimate=3.44, interval=(3.2, 3.7), p=None)),
+        ),
         comparisons=(corrected, replace(shown, gated=False), verdict),
         task_comparisons=(comparison(name, candidate=system, task=task, estimate=-0.42, gated=False),),
         worst_cases=(

@@ -89,7 +89,7 @@ def test_a_pair_shows_both_orders_and_why_it_is_a_tie(show, tmp_path):
     page.locator("#show").select_option("doubt")
     page.get_by_role("searchbox").fill("flips")
     case = page.locator(".case").first
-    for text in ("flips with the order", "overall tie", "A = v1, B = v2", "A = v2, B = v1"):
+    for text in ("flips with the order", "overall: tie", "A = v1, B = v2", "A = v2, B = v1"):
         expect(case).to_contain_text(text)
 
 

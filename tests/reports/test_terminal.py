@@ -41,6 +41,7 @@ def test_every_part_of_a_result_is_shown_within_80_columns(language):
         "Wilson": "[67.2%, 85.3%]",
         "length control": "-0.27",
         "judge alone": "-0.11",
+        "corrected mean": "3.44",
         "task": "-0.42",
         "panel": "-0.38",
         "position": "0.967",

@@ -53,7 +53,7 @@ def true_labels(rows, method):
     return [{"id": id, "winner": "b" if gain > 0 else "a" if gain else "tie"} for id, gain in gains.items()]
 
 
-def fake_suite(rows, judge, method="score", **settings):
+def fake_suite(rows, judges, method="score", **settings):
     return {
         "data": [{key: row[key] for key in ("id", "input", "old", "new")} for row in rows],
         "systems": ["old", "new"],
@@ -61,7 +61,7 @@ def fake_suite(rows, judge, method="score", **settings):
         "method": method,
         "criteria": ["accuracy"] if method == "score" else [],
         "reasons": False,
-        "judge": judge,
+        "judges": judges if isinstance(judges, list) else [judges],
         **settings,
     }
 

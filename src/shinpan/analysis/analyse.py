@@ -10,7 +10,7 @@ from shinpan.analysis import early_stop
 from shinpan.analysis.agreement import plain_agreement
 from shinpan.analysis.baseline import choose_baseline
 from shinpan.analysis.breakdowns import judge_positions, panel_members, scoring_modes, signature_of, task_rows
-from shinpan.analysis.by_case import by_case, worst_cases
+from shinpan.analysis.by_case import by_case, named, worst_cases
 from shinpan.analysis.cascade import apply_cascade
 from shinpan.analysis.cautions import cautions
 from shinpan.analysis.error_counts import error_counts
@@ -49,8 +49,9 @@ def analyse(
     whole = not (facts.cut_short or table.is_empty())  # otherwise a system or criterion may not have come up
     if whole:
         rules = rules.model_copy(update={"baseline": choose_baseline(table, rules.baseline)})
-    total_cases, look = facts.total_cases or table["id"].n_unique(), Look()
+    look = Look()
     if rules.stop_early:
+        facts = replace(facts, total_cases=facts.total_cases or table["id"].n_unique())
         facts = replace(facts, total_units=early_stop.look_at(table, rules, facts).sizes[-1])
         table = early_stop.replay(table, rules, facts) if whole else table
         look = early_stop.look_at(table, rules, facts)
@@ -76,7 +77,7 @@ def analyse(
     advice = [*need_words, *next_steps(ruling, evidence), *missing_advice(missing), *labels_saved(evidence)]
     english, japanese = (_wording(ruling, evidence, warnings, advice, language) for language in ("en", "ja"))
     cases = by_case(evidence)
-    judged = table["id"].n_unique()
+    judged = len(evidence.ids)
     result = Result(
         decision=ruling.decision,
         exit_code=_exit_code(ruling, rules),
@@ -85,10 +86,10 @@ def analyse(
         warnings=english.warnings,
         advice=english.advice,
         signature=signature_of(table, rules),
-        cases=CaseCounts(total=total_cases, judged=judged, stale=facts.stale),
+        cases=CaseCounts(total=facts.total_cases or judged, judged=judged, stale=facts.stale),
         baseline=rules.baseline,
         candidates=ruling.candidates,
-        systems=summarise(evidence.scores, evidence.levels, rules.baseline, look),
+        systems=summarise(evidence.levels, evidence.asked, rules.baseline, look),
         comparisons=tuple(_with_labels_needed(each.comparison, ruling, needs) for each in evidence.contests),
         usage=facts.usage,
         task_systems=task_systems,
@@ -102,11 +103,11 @@ def analyse(
         cascade=cascade,
         rankings=rankings(deciding),
         errors=error_counts(deciding),
-        early_stop=_early_stop(table, look, total_cases, facts) if rules.stop_early else None,
+        early_stop=_early_stop(table, look, facts) if rules.stop_early else None,
         needs=needs,
         translations={"ja": japanese},
     )
-    return Analysis(result, cases)
+    return Analysis(result, named(cases, evidence))
 
 
 def _needs(table: pl.DataFrame, evidence: Evidence, ruling: Ruling) -> tuple[tuple[Need, ...], list[Text]]:
@@ -143,12 +144,14 @@ def _exit_code(ruling: Ruling, rules: Rules) -> int:
     return 0 if ruling.decision is None or waved_through else EXIT_CODES[ruling.decision]
 
 
-def _early_stop(table: pl.DataFrame, look: Look, total_cases: int, facts: RunFacts) -> EarlyStop:
+def _early_stop(table: pl.DataFrame, look: Look, facts: RunFacts) -> EarlyStop:
     """The saving is at the judged cases' rate, which is all that a live run can know."""
     spent = spending(table)
     stopped = look.size < look.sizes[-1] and not facts.cut_short
     return EarlyStop(
         stopped=stopped,
         looks=sum(size <= look.size for size in look.sizes),
-        calls_saved=round(spent.calls * (total_cases / spent.cases - 1)) if stopped and spent.cases else 0,
+        calls_saved=round(spent.calls * ((facts.total_cases or spent.cases) / spent.cases - 1))
+        if stopped and spent.cases
+        else 0,
     )

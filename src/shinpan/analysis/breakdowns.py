@@ -3,24 +3,26 @@
 import polars as pl
 
 from shinpan.analysis.comparisons import compare
-from shinpan.analysis.evidence import Evidence, gather
+from shinpan.analysis.evidence import Evidence, weigh
 from shinpan.analysis.position import positions
 from shinpan.analysis.readings import readings
-from shinpan.analysis.summaries import summarise
+from shinpan.analysis.summaries import cases_asked, summarise
 from shinpan.calls import digest
 from shinpan.result import Comparison, PanelMember, Position, SystemSummary
 from shinpan.suite.rules import Rules
 from shinpan.text import Text
 
-MOST_TASKS = 200
+MOST_TASK_ROWS = 5000
 
 
 def task_rows(evidence: Evidence) -> tuple[tuple[SystemSummary, ...], tuple[Comparison, ...], list[Text]]:
     rules, look = evidence.rules, evidence.look
-    if (tasks := _tasks(evidence)) > MOST_TASKS:
+    if (rows := _task_rows(evidence)) > MOST_TASK_ROWS:
         warning = Text(
-            f"There are {tasks:,} tasks, and results are given per task only up to {MOST_TASKS}.",
-            f"タスクが {tasks:,} 種類あります。タスク別の結果を示すのは {MOST_TASKS} 種類までです。",
+            f"Results are not given per task: there would be {rows:,} rows, and the limit is {MOST_TASK_ROWS:,}. "
+            "Use broader tasks, or select some with --where.",
+            f"タスク別の結果は {rows:,} 行になり、上限の {MOST_TASK_ROWS:,} 行を超えるため省きました。"
+            "タスクを大きくまとめるか、--where で絞り込んでください。",
         )
         return (), (), [warning]
     levels, pairs = (
@@ -29,7 +31,7 @@ def task_rows(evidence: Evidence) -> tuple[tuple[SystemSummary, ...], tuple[Comp
     )
     by_pair = positions(evidence.baseline_position_counts, ("system_b", "criterion", "task"))
     contests = compare(pairs, rules, look, by_pair, evidence.facts.identical)
-    summaries = summarise(evidence.scores, levels, rules.baseline, look, by_task=True)
+    summaries = summarise(levels, cases_asked(evidence.scores, by_task=True), rules.baseline, look)
     return summaries, tuple(contest.comparison for contest in contests), []
 
 
@@ -39,7 +41,7 @@ def judge_positions(evidence: Evidence) -> tuple[Position, ...]:
         measure.criterion for measure in evidence.measures if measure.kind == "verdict" and measure.decides
     ]
     counts = evidence.position_counts.filter(pl.col("criterion").is_in(deciding))
-    by_task = counts.drop_nulls("task") if _tasks(evidence) <= MOST_TASKS else counts.clear()
+    by_task = counts.drop_nulls("task") if _task_rows(evidence) <= MOST_TASK_ROWS else counts.clear()
     return (*positions(counts, ["judge"]).values(), *positions(by_task, ["judge", "task"]).values())
 
 
@@ -67,14 +69,17 @@ def signature_of(table: pl.DataFrame, rules: Rules) -> str:
     return digest(known.sort(pl.all()).rows(), rules.combine)
 
 
-def _tasks(evidence: Evidence) -> int:
-    return len(evidence.table["task"].unique().drop_nulls())
+def _task_rows(evidence: Evidence) -> int:
+    tasks = len(evidence.table["task"].unique().drop_nulls())
+    return tasks * (len(evidence.levels) + len(evidence.contests))
 
 
 def _member(judge: str, evidence: Evidence) -> PanelMember:
-    alone = gather(evidence.table.filter(judge=judge), evidence.rules, evidence.facts, evidence.look)
+    alone = weigh(
+        evidence.table.filter(judge=judge), evidence.ids, evidence.rules, evidence.facts, evidence.look
+    )
     return PanelMember(
         judge=judge,
         comparisons=tuple(contest.comparison for contest in alone.contests),
-        systems=summarise(alone.scores, alone.levels, alone.rules.baseline, alone.look),
+        systems=summarise(alone.levels, alone.asked, alone.rules.baseline, alone.look),
     )

@@ -14,14 +14,9 @@ _WORST_CASES = 5
 def by_case(evidence: Evidence) -> pl.DataFrame:
     """With nothing compared, a system's gain is its score, from -1 for the worst to 1 for the best."""
     rules, compared = evidence.rules, len(evidence.pairs) > 0
-    measures = pl.DataFrame(
-        [(*m.key, m.sign / m.span, sum(m.scale) / 2) for m in evidence.measures],
-        schema={"kind": pl.String, "criterion": pl.String, "slope": pl.Float64, "middle": pl.Float64},
-        orient="row",
-    )
     gaps = figures_from(evidence.baseline_position_counts, ("system_b", "criterion", "task"))
     gaps = gaps.lazy().select(
-        "criterion", "task", "quality_gap", candidate="system_b", kind=pl.lit("verdict")
+        "criterion", "task", "quality_gap", candidate="system_b", kind=pl.lit("verdict", pl.Categorical)
     )
     is_difference = (pl.col("kind") == "score") & compared
     gain = pl.when(is_difference).then("value").otherwise(2 * (pl.col("value") - pl.col("middle")))
@@ -38,38 +33,55 @@ def by_case(evidence: Evidence) -> pl.DataFrame:
     return (
         (evidence.pairs if compared else evidence.scores)
         .lazy()
-        .join(measures.lazy(), on=["kind", "criterion"])
+        .join(_measure_table(evidence).lazy(), on=["kind", "criterion"])
         .join(gaps, on=["kind", "criterion", "candidate", "task"], how="left", nulls_equal=True)
         .with_columns(
-            baseline=pl.lit(rules.baseline if compared else None, pl.String),
+            baseline=pl.lit(rules.baseline if compared else None, pl.Categorical),
             gain=(gain * pl.col("slope")).round(DIGITS),
             doubt=pl.when(pl.col("value").is_not_null()).then(doubt),
         )
-        .select(BY_CASE_SCHEMA.names())
         .sort("id", "candidate", "kind", "criterion")
+        .select(*BY_CASE_SCHEMA, "decides")
         .collect()
     )
 
 
+def named(cases: pl.DataFrame, evidence: Evidence) -> pl.DataFrame:
+    """Rows of `by_case` in BY_CASE_SCHEMA, with names in place of numbers."""
+    return (
+        cases.with_columns(id=evidence.ids.gather(cases["id"]))
+        .select(BY_CASE_SCHEMA.names())
+        .cast(BY_CASE_SCHEMA)
+    )
+
+
+def _measure_table(evidence: Evidence) -> pl.DataFrame:
+    rows = [
+        (*each.key, each.sign / each.span, sum(each.scale) / 2, each.decides) for each in evidence.measures
+    ]
+    schema = {
+        "kind": pl.Categorical,
+        "criterion": pl.Categorical,
+        "slope": float,
+        "middle": float,
+        "decides": bool,
+    }
+    return pl.DataFrame(rows, schema, orient="row")
+
+
 def worst_cases(cases: pl.DataFrame, evidence: Evidence) -> tuple[WorstCase, ...]:
     """The largest losses, or the lowest scores, with each case named once for a candidate."""
-    deciding = [measure for measure in evidence.measures if measure.decides]
-    keys = pl.DataFrame(
-        [measure.key for measure in deciding], {"kind": pl.String, "criterion": pl.String}, orient="row"
+    losses = cases.filter(
+        "decides", pl.col("gain") < pl.when(pl.col("baseline").is_null()).then(1).otherwise(0)
     )
-    worst = (
-        cases.filter(pl.col("gain") < pl.when(pl.col("baseline").is_null()).then(1).otherwise(0))
-        .join(keys, on=["kind", "criterion"], how="semi")
-        .with_columns(doubtful=-pl.col("confidence").fill_null(0))
-    )
-    order = ("gain", "doubtful", "id", "candidate", "kind", "criterion")
-    worst = worst.bottom_k(_WORST_CASES * len(deciding), by=order).sort(order)
+    order = ("gain", -pl.col("confidence").fill_null(0), "id", "candidate", "kind", "criterion")
+    worst = losses.bottom_k(_WORST_CASES * len(evidence.measures), by=order).sort(order)
     worst = worst.unique(["id", "candidate"], keep="first", maintain_order=True).head(_WORST_CASES)
     rows = evidence.table.filter(pl.col("id").is_in(worst["id"].implode()))
-    signs = {measure.key: measure.sign for measure in deciding}
+    signs = {measure.key: measure.sign for measure in evidence.measures}
     return tuple(
         WorstCase(
-            id=case["id"],
+            id=evidence.ids[case["id"]],
             candidate=case["candidate"],
             criterion=case["criterion"],
             baseline_value=case["baseline_value"],

@@ -16,7 +16,6 @@ from shinpan.run_record import RunFacts
 from shinpan.stats.sequential import FIRST_LOOK, Look, look_sizes
 from shinpan.suite.rules import Rules
 
-_UNIT = pl.col("group").max().over("id").fill_null(pl.col("id"))
 _SERIES = ("system", "system_a", "system_b", "criterion")
 
 
@@ -39,15 +38,15 @@ def is_decided(table: pl.DataFrame, rules: Rules, facts: RunFacts) -> bool:
 
 def look_at(table: pl.DataFrame, rules: Rules, facts: RunFacts) -> Look:
     """The look that a table of this size is."""
-    size = max(table.select(_UNIT.n_unique()).item(), 1)
+    size = max(_units(table).n_unique(), 1)
     return Look(_sizes(max(facts.total_units or 0, size), rules), size)
 
 
 def replay(table: pl.DataFrame, rules: Rules, facts: RunFacts) -> pl.DataFrame:
     """The rows that a run with early stopping would have judged. `facts.total_units` must be known."""
-    units = table.select(_UNIT).to_series()
+    units = _units(table)
     order = _in_seeded_order(units.unique().to_list(), rules.seed)
-    place = units.replace_strict(order, range(len(order)), return_dtype=pl.Int64)
+    place = units.replace_strict(pl.Series(order), pl.int_range(len(order), eager=True))
     series = table.n_unique(_SERIES)
     for size in _sizes(facts.total_units or 0, rules):
         if size >= len(order):
@@ -57,6 +56,13 @@ def replay(table: pl.DataFrame, rules: Rules, facts: RunFacts) -> pl.DataFrame:
         if seen.n_unique(_SERIES) == series and is_decided(seen, rules, facts):
             return seen
     return table
+
+
+def _units(table: pl.DataFrame) -> pl.Series:
+    """Each row's group, or its case. A row with no group of its own belongs to that of its case."""
+    if not table["group"].count():
+        return table["id"]
+    return table.select(pl.col("group").max().over("id").fill_null(pl.col("id"))).to_series()
 
 
 def _in_seeded_order(units: Iterable[str], seed: int) -> list[str]:

@@ -1,12 +1,12 @@
 """Everything that the gate weighs, gathered from a judgments table."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import polars as pl
 
 from shinpan.analysis.baseline import baseline_first
+from shinpan.analysis.coding import case_ids, coded
 from shinpan.analysis.comparisons import Contest, compare
 from shinpan.analysis.labels import labelled_tables, with_labels
 from shinpan.analysis.measures import Measure, measures_of
@@ -39,9 +39,10 @@ class Floor:
         return min(first, second), max(first, second)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Evidence:
-    table: pl.DataFrame  # ranks are verdicts here, and the baseline is always `system_a`
+    table: pl.DataFrame  # coded; ranks are verdicts here, and the baseline is always `system_a`
+    ids: pl.Series  # the cases' names, by their numbers
     rules: Rules
     facts: RunFacts
     look: Look
@@ -51,7 +52,34 @@ class Evidence:
     position_counts: pl.DataFrame  # by judge, system_a, system_b, criterion and task
     levels: tuple[Reading, ...]
     contests: tuple[Contest, ...]
-    floors: tuple[Floor, ...]
+
+    @cached_property
+    def asked(self) -> dict[tuple[str, str | None], int]:
+        """By scored criterion, with no task, the cases that any system has a row for."""
+        return cases_asked(self.scores)
+
+    @cached_property
+    def floors(self) -> list[Floor]:
+        """Every system but the baseline is held to each `min`. A score goes before a verdict of its name."""
+        rules, own = self.rules, {(level.system, level.measure): level for level in self.levels}
+        systems = {system for system, _ in own}
+        held = [
+            own.get((system, measure)) or Reading(system, measure, None, self.scores.clear(), rules.seed)
+            for system in sorted(systems - {rules.baseline} or systems)
+            for measure in self.measures
+            if measure.kind == "score" and measure.criterion in rules.gate.min
+        ]
+        unscored = rules.gate.min.keys() - {reading.measure.criterion for reading in held}
+        held += [contest.reading for contest in self.contests if contest.comparison.criterion in unscored]
+        return [
+            Floor(
+                reading,
+                bound=rules.gate.min[reading.measure.criterion],
+                asked=self.asked.get((reading.measure.criterion, None), len(reading.cases)),
+                tested=reading.best and estimate_of(reading.best, self.look, reading.measure.scale),
+            )
+            for reading in held
+        ]
 
     @property
     def gated(self) -> list[Contest]:
@@ -79,49 +107,37 @@ def gather(
     """`rules.baseline` must be settled, and a cascade applied."""
     if rules.baseline is not None and "rank" in table["kind"].unique():
         table = ranks_as_verdicts(table, rules.baseline)
-    table = baseline_first(table, rules.baseline)
+    ids = case_ids(table)
+    return weigh(coded(baseline_first(table, rules.baseline), ids), ids, rules, facts, look, labels)
+
+
+def weigh(
+    table: pl.DataFrame,
+    ids: pl.Series,
+    rules: Rules,
+    facts: RunFacts,
+    look: Look,
+    labels: pl.DataFrame | None = None,
+) -> Evidence:
+    """`gather`, for rows of another Evidence's table."""
     measures = measures_of(table, rules)
     scores, pairs = case_tables(table, rules, measures)
-    if labels is None:
-        scores, pairs = (cases.with_columns(label=pl.lit(None, pl.Float64)) for cases in (scores, pairs))
-    else:
-        scores, pairs = map(with_labels, (scores, pairs), labelled_tables(labels, rules, measures))
-
+    if labels is not None:
+        scores, pairs = map(with_labels, (scores, pairs), labelled_tables(labels, ids, rules, measures))
     counts = position_counts(table, ("judge", "system_a", "system_b", "criterion", "task"))
     by_pair = positions(
         counts.filter(pl.col("system_a").eq_missing(rules.baseline)), ("system_b", "criterion")
     )
-    levels = readings(scores, measures, rules.seed)
-    contests = compare(readings(pairs, measures, rules.seed), rules, look, by_pair, facts.identical)
-    floors = _floors(scores, levels, contests, rules, look)
     return Evidence(
-        table, rules, facts, look, measures, scores, pairs, counts, tuple(levels), contests, floors
-    )
-
-
-def _floors(
-    scores: pl.DataFrame, levels: Sequence[Reading], contests: Sequence[Contest], rules: Rules, look: Look
-) -> tuple[Floor, ...]:
-    """Every system but the baseline is held to each `min`. A score goes before a verdict of the same name."""
-    if not rules.gate.min:
-        return ()
-    asked = {criterion: count for (criterion, _), count in cases_asked(scores).items()}
-    own = {(level.system, level.measure.criterion): level for level in levels}
-    systems = sorted({level.system for level in levels} - {rules.baseline}) or sorted({s for s, _ in own})
-    measures = dict.fromkeys(level.measure for level in levels)
-    held = [
-        own.get((system, measure.criterion)) or Reading(system, measure, None, scores.clear(), rules.seed)
-        for system in systems
-        for measure in measures
-    ]
-    held += [contest.reading for contest in contests if contest.reading.measure.criterion not in asked]
-    return tuple(
-        Floor(
-            reading,
-            bound=rules.gate.min[reading.measure.criterion],
-            asked=asked.get(reading.measure.criterion, len(reading.cases)),
-            tested=reading.best and estimate_of(reading.best, look, reading.measure.scale),
-        )
-        for reading in held
-        if reading.measure.criterion in rules.gate.min
+        table=table,
+        ids=ids,
+        rules=rules,
+        facts=facts,
+        look=look,
+        measures=measures,
+        scores=scores,
+        pairs=pairs,
+        position_counts=counts,
+        levels=tuple(readings(scores, measures, rules.seed)),
+        contests=compare(readings(pairs, measures, rules.seed), rules, look, by_pair, facts.identical),
     )

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import polars as pl
 
 from shinpan.analysis.baseline import baseline_first
-from shinpan.analysis.measures import Measure
+from shinpan.analysis.coding import coded
+from shinpan.analysis.measures import Measure, parts_of_overall
 from shinpan.analysis.pairing import CASE_KEY, case_tables
 from shinpan.errors import InputError
 from shinpan.judgments import OVERALL
@@ -33,7 +34,7 @@ def check_labels_fit(labels: pl.DataFrame | None, rules: Rules) -> None:
 
 
 def labelled_tables(
-    labels: pl.DataFrame, rules: Rules, measures: Sequence[Measure]
+    labels: pl.DataFrame, ids: pl.Series, rules: Rules, measures: Sequence[Measure]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """`case_tables` of the random sample, with raters combined as a panel is."""
     sample = baseline_first(labels.filter(is_random(rules)), rules.baseline)
@@ -43,13 +44,15 @@ def labelled_tables(
             named = pl.col("criterion").replace(OVERALL, judged[0])
             sample = sample.with_columns(criterion=pl.when(kind=kind).then(named).otherwise("criterion"))
     _check_scales(sample, measures)
-    return case_tables(sample, rules, measures)
+    if parts_of_overall(measures):  # a weighted overall is corrected through its parts
+        sample = sample.filter((pl.col("kind") != "score") | (pl.col("criterion") != OVERALL))
+    return case_tables(coded(sample, ids).drop_nulls("id"), rules, measures)
 
 
 def with_labels(cases: pl.DataFrame, labelled: pl.DataFrame) -> pl.DataFrame:
-    """Add `label`, what people made of the case. Their own overall score goes before a weighted one."""
-    values = labelled.select(*CASE_KEY, label="value").drop_nulls().unique(CASE_KEY, keep="first")
-    return cases.join(values, on=CASE_KEY, how="left")
+    """Fill `label`, what people made of the case."""
+    values = labelled.select(*CASE_KEY, label="value").drop_nulls()
+    return cases.drop("label").join(values, on=CASE_KEY, how="left", maintain_order="left")
 
 
 def _check_scales(labels: pl.DataFrame, measures: Sequence[Measure]) -> None:

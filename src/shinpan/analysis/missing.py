@@ -8,7 +8,6 @@ import polars as pl
 from shinpan.analysis.evidence import Evidence
 from shinpan.analysis.gate import MOST_MISSING
 from shinpan.analysis.phrases import counted, joined, listed
-from shinpan.analysis.summaries import cases_asked
 from shinpan.calls import remedy
 from shinpan.result import Missing
 from shinpan.text import Text
@@ -49,7 +48,7 @@ def count_missing(table: pl.DataFrame, evidence: Evidence) -> tuple[Missing, ...
     counts = Counter(
         {(cause, system, judge): n for cause, system, judge, n in rows.len().collect().iter_rows()}
     )
-    asked = cases_asked(evidence.scores)
+    asked = evidence.asked
     for level in evidence.levels:
         if level.measure.decides:
             counts["not_judged", level.system, None] += asked[level.measure.criterion, None] - len(
@@ -77,7 +76,7 @@ def missing_advice(missing: Sequence[Missing]) -> Iterator[Text]:
 def missing_warnings(table: pl.DataFrame, evidence: Evidence) -> Iterator[Text]:
     """From a fifth: of one system's judgments on a criterion, of its cases, or of one judge's replies."""
     shares = _judgments(table).group_by(_SYSTEM, "criterion", "judge").agg(share=_IS_MISSING.mean()).collect()
-    asked = cases_asked(evidence.scores)
+    asked = evidence.asked
     found = [(system, share) for system, _, _, share in shares.iter_rows()]
     found += [
         (r.system, 1 - r.n / asked[r.measure.criterion, None]) for r in evidence.levels if r.measure.decides

@@ -12,9 +12,11 @@ from shinpan.suite.rules import Rules
 CASE_KEY = ("kind", "criterion", "candidate", "id")
 # `value` is what is averaged: a score, a difference of scores, or a verdict's worth to the candidate.
 CASE_SCHEMA = pl.Schema(
-    dict.fromkeys((*CASE_KEY, "task", "group", "tie_reason"), pl.String())
-    | dict.fromkeys(("value", "baseline_value", "candidate_value", "confidence", "noise"), pl.Float64())
-    | dict.fromkeys(("baseline_length", "candidate_length"), pl.Int64())
+    dict.fromkeys(("kind", "criterion", "candidate", "task", "tie_reason"), pl.Categorical())
+    | dict.fromkeys(("id", "group", "baseline_length", "candidate_length"), pl.UInt32())
+    | dict.fromkeys(
+        ("value", "baseline_value", "candidate_value", "confidence", "noise", "label"), pl.Float64()
+    )
     | dict.fromkeys(("flipped", "split"), pl.Boolean())
 )
 
@@ -28,25 +30,28 @@ def case_tables(
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Each system's scores, and each candidate's comparisons. Both have CASE_SCHEMA.
 
-    The table's verdicts must have the baseline as `system_a`.
+    The table must be coded, with the baseline as `system_a`. Sorting by case makes every later sum the same
+    whatever the order of its rows.
     """
     values = score_values(table).rename(
         {"system": "candidate", "value": "candidate_value", "length": "candidate_length"}
     )
     scores = _score_panel(_shaped(values.with_columns(kind=pl.lit("score")), "judge"), measures)
-    scores = _with_overall(scores, measures).with_columns(value="candidate_value")
+    scores = _with_overall(scores, measures).with_columns(value="candidate_value").sort("id")
     if rules.baseline is None:
         return scores, scores.clear()
     differences = _with_overall(_score_panel(_beside_baseline(values, rules.baseline), measures), measures)
     difference = (pl.col("candidate_value") - pl.col("baseline_value")).round(DIGITS)
-    return scores, pl.concat([differences.with_columns(value=difference), _verdicts(table, rules)])
+    return scores, pl.concat([differences.with_columns(value=difference), _verdicts(table, rules)]).sort("id")
 
 
 def _shaped(frame: pl.DataFrame, *extra: str) -> pl.DataFrame:
-    absent = (
-        pl.lit(None, dtype).alias(name) for name, dtype in CASE_SCHEMA.items() if name not in frame.columns
+    present = set(frame.columns)
+    columns = (
+        (pl.col(name) if name in present else pl.lit(None)).cast(dtype).alias(name)
+        for name, dtype in CASE_SCHEMA.items()
     )
-    return frame.with_columns(absent).select(*CASE_SCHEMA, *extra)
+    return frame.select(*columns, *extra)
 
 
 def _beside_baseline(values: pl.DataFrame, baseline: str) -> pl.DataFrame:

@@ -6,6 +6,7 @@ worth to `system` against its `rival`. `worth` is the same from 0 to 1, where mo
 
 import polars as pl
 
+from shinpan.analysis.baseline import turn_pairs
 from shinpan.analysis.case_values import WORTH_TO_B, score_values, verdict_values
 from shinpan.analysis.ranks import ranks_as_verdicts
 from shinpan.judgments import OVERALL
@@ -31,19 +32,7 @@ def judged_rows(table: pl.DataFrame, rules: Rules) -> pl.DataFrame:
         rows = ranks_as_verdicts(rows, rules.baseline or min(ranked))
     a, b = pl.col("system_a"), pl.col("system_b")
     backwards = b.eq_missing(rules.baseline) | (a.ne_missing(rules.baseline) & (a > b))
-    turned = {
-        "system_a": b,
-        "system_b": a,
-        "length_a": pl.col("length_b"),
-        "length_b": pl.col("length_a"),
-        "order": pl.col("order").str.reverse(),
-        "winner": pl.col("winner").replace({"a": "b", "b": "a"}),
-        "probability": 1 - pl.col("probability"),
-    }
-    return rows.with_columns(
-        pl.when(IS_VERDICT & backwards).then(value).otherwise(name).alias(name)
-        for name, value in turned.items()
-    )
+    return turn_pairs(rows, IS_VERDICT & backwards)
 
 
 def judge_ratings(table: pl.DataFrame, rules: Rules) -> pl.DataFrame:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 
 from shinpan.analysis.case_values import DIGITS
@@ -16,8 +17,7 @@ from shinpan.stats.prediction_powered import Corrected, correct_mean
 from shinpan.stats.sequential import Look
 
 _LENGTHS = ("baseline_length", "candidate_length")
-# Sorting by the numbers themselves makes every sum the same whatever the order of the rows.
-_ORDER = ("value", "label", *_LENGTHS)
+_COLUMNS = ("id", "group", "value", "label", "noise", "baseline_value", "candidate_value", *_LENGTHS)
 
 
 @dataclass(frozen=True)
@@ -29,41 +29,30 @@ class Reading:
     seed: int
 
     @cached_property
-    def _known(self) -> pl.DataFrame:
-        known = self.cases.select(*_ORDER, "id", "group").drop_nulls("value")
-        return known.sort(*_ORDER, "group") if known["group"].count() else known.sort(_ORDER)
-
-    @cached_property
-    def values(self) -> Floats:
-        return self._known["value"].to_numpy()
-
-    @cached_property
-    def _groups(self) -> Groups | None:
-        if not self._known["group"].count():
-            return None
-        return self._known["group"].fill_null(self._known["id"]).rank("dense").cast(pl.Int64).to_numpy()
+    def n(self) -> int:
+        return self.cases["value"].count()
 
     @property
-    def n(self) -> int:
-        return len(self.values)
+    def values(self) -> Floats:
+        return self._known("value")
+
+    @cached_property
+    def mean(self) -> float | None:
+        return round(float(self.values.mean()), DIGITS) if self.n else None
 
     @cached_property
     def units(self) -> int:
         """Groups, or cases where there are none."""
-        return self.n if self._groups is None else int(self._groups.max())
+        return self.n if self._groups is None else len(np.unique(self._groups))
 
-    @property
-    def mean(self) -> float | None:
-        return round(float(self.values.mean()), DIGITS) if self.n else None
-
-    @property
+    @cached_property
     def labelled(self) -> int:
-        return self._known["label"].count()
+        return int(np.isfinite(self._known("label")).sum()) if self.cases["label"].count() else 0
 
     @property
     def noise(self) -> float:
         """The part of the estimate's variance that comes from the judge differing between repeats."""
-        return round(float(self.cases["noise"].sum()), DIGITS - 4) / max(self.n, 1) ** 2
+        return float(np.nansum(self._known("noise"))) / max(self.n, 1) ** 2
 
     @cached_property
     def plain(self) -> Inference | None:
@@ -73,7 +62,7 @@ class Reading:
     def corrected(self) -> Corrected | None:
         if self.labelled < MIN_LABELS:
             return None
-        return correct_mean(self.values, self._known["label"].to_numpy(), self.measure.step, self._groups)
+        return correct_mean(self.values, self._known("label"), self.measure.step, self._groups)
 
     @property
     def best(self) -> Inference | None:
@@ -82,11 +71,23 @@ class Reading:
 
     @cached_property
     def controlled(self) -> Inference | None:
-        if not self.n or any(self._known[name].has_nulls() for name in _LENGTHS):
+        old, new = map(self._known, _LENGTHS)
+        if np.isnan(old + new).any():
             return None
-        old, new = (self._known[name].cast(pl.Float64).to_numpy() for name in _LENGTHS)
         control = controlled_win_rate if self.measure.kind == "verdict" else controlled_difference
         return control(self.values, old, new, self.measure.step, self._groups, self.seed)
+
+    @cached_property
+    def _groups(self) -> Groups | None:
+        """A case with no group is a group of its own."""
+        if not self.cases["group"].count():
+            return None
+        groups = self._known("group")
+        return np.unique(np.where(np.isnan(groups), -self._known("id"), groups), return_inverse=True)[1]
+
+    def _known(self, column: str) -> Floats:
+        """Of the cases that have a value. A null is NaN."""
+        return np.asarray(self.cases[column], dtype=np.float64)[np.isfinite(self.cases["value"].to_numpy())]
 
 
 def readings(
@@ -95,15 +96,14 @@ def readings(
     """By system, then in the order of the measures, then by task."""
     place = {measure.key: index for index, measure in enumerate(measures)}
     keys = ["candidate", "kind", "criterion", *(["task"] if by_task else [])]
-    used = cases.select(*keys, *_ORDER, "id", "group", "baseline_value", "candidate_value", "noise")
-    parts = used.drop_nulls(keys).partition_by(keys, as_dict=True, include_key=False)
-    found = sorted(
-        ((system, place[kind, name], task), rows) for (system, kind, name, *task), rows in parts.items()
+    parts = (
+        cases.select(*keys, *_COLUMNS).drop_nulls(keys).partition_by(keys, as_dict=True, include_key=False)
     )
-    return [
-        Reading(system, measures[index], task[0] if task else None, rows, seed)
-        for (system, index, task), rows in found
+    found = [
+        Reading(system, measures[place[kind, criterion]], task[0] if task else None, rows, seed)
+        for (system, kind, criterion, *task), rows in parts.items()
     ]
+    return sorted(found, key=lambda each: (each.system, place[each.measure.key], each.task))
 
 
 def estimate_of(inference: Inference, look: Look, bounds: Interval, even: float | None = None) -> Estimate:

@@ -1,6 +1,6 @@
 """Each system's own scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -11,14 +11,11 @@ from shinpan.stats.sequential import Look
 
 
 def summarise(
-    scores: pl.DataFrame, found: Sequence[Reading], baseline: str | None, look: Look, *, by_task: bool = False
+    found: Sequence[Reading], asked: Mapping[tuple[str, str | None], int], baseline: str | None, look: Look
 ) -> tuple[SystemSummary, ...]:
     """The baseline comes first. A case that has no row for a system counts as missing for it."""
-    asked = cases_asked(scores, by_task=by_task)
     ordered = sorted(found, key=lambda reading: reading.system != baseline)
-    return tuple(
-        _summary(reading, asked[reading.measure.criterion, reading.task], look) for reading in ordered
-    )
+    return tuple(_summary(each, asked[each.measure.criterion, each.task], look) for each in ordered)
 
 
 def cases_asked(scores: pl.DataFrame, *, by_task: bool = False) -> dict[tuple[str, str | None], int]:

@@ -19,6 +19,7 @@ from shinpan.judging.probes import exhaustive, probe_cases, probe_suite
 from shinpan.store.database import Store
 from shinpan.suite.load import SuiteSource, load_suite
 from shinpan.suite.model import Suite
+from shinpan.text import Language
 
 ALL_PROBES = tuple(PROBE_NAMES)
 
@@ -39,12 +40,14 @@ def audit(
     limit: int | None = None,
     out: AnyPath | None = None,
     progress: bool = False,
+    language: Language | None = None,
     **settings: Any,
 ) -> Audit:
     """Audit the judges of recorded judgments (a path, a list of dicts or a data frame), or of a suite.
 
     `judge` keeps only the judges of these names; for a suite it may also be a function or a dict that
-    replaces them. `probes` names those to run on a suite, all by default. `settings` are suite keys.
+    replaces them. `probes` names those to run on a suite, all by default. `language` is the report's,
+    and `settings` are suite keys.
     """
     make_folder(out)
     if is_suite(rows):
@@ -69,7 +72,8 @@ def audit(
             scale=scale,
             encoding=encoding,
         )
-    return saved(audit_evidence(evidence), out)
+    result = audit_evidence(evidence)
+    return saved(replace(result, language=language or result.language), out)
 
 
 def forecast_audit(

@@ -17,7 +17,7 @@ from shinpan.data.judgments import read_judgments
 from shinpan.data.labels import read_labels
 from shinpan.errors import InputError, choices_hint
 from shinpan.judging.engine import judge_suite
-from shinpan.judging.probes import after_spending, probe_cases, probe_suite
+from shinpan.judging.probes import after_spending, over_equal_words, probe_cases, probe_suite
 from shinpan.reports.progress import progress_bars
 from shinpan.run_record import RunFacts
 from shinpan.store.database import Store
@@ -63,7 +63,7 @@ def recorded_evidence(
     )
     if task is not None:
         if task not in table:
-            raise InputError(f"--task: no column is called '{task}'. {choices_hint(task, table.columns)}")
+            raise InputError(f"--task: no column is called '{task}'. {choices_hint(task, table.columns[::-1])}")
         table = table.with_columns(task=pl.col(task).cast(pl.String))
     evidence = Evidence(table=table, rules=chosen, facts=RunFacts(warnings=recorded.warnings))
     if labels is not None:
@@ -103,7 +103,7 @@ async def live_evidence(
     if probes and not facts.cut_short:
         altered = probe_cases(suite, job.cases, probes)
         probed, facts = await judge_more(probe_suite(suite), altered, facts, store, fresh, progress)
-        evidence = replace(evidence, probed=probed, facts=facts)
+        evidence = replace(evidence, probed=over_equal_words(probed, suite), facts=facts)
     return evidence
 
 

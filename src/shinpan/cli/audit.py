@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from shinpan.audit_result import Audit
 
 Source = Annotated[Path, typer.Argument(metavar="FILE_OR_SUITE", help="Recorded judgments, or a suite.")]
-Language = Annotated[str | None, typer.Option(metavar="en|ja", help="Replaces the suite's `language`.")]
 
 
 def audit(
@@ -36,7 +35,7 @@ def audit(
         bool, typer.Option("--require-fit", help="Exit 1 if a judge is unfit, and 3 if one is unproven.")
     ] = False,
     store: options.StorePath = None,
-    language: Language = None,
+    language: options.ReportLanguage = None,
     encoding: options.Encoding = None,
     out: options.Out = None,
     as_json: options.Json = False,

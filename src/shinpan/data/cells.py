@@ -19,7 +19,7 @@ def cell_text(value: object) -> str | None:
     match value:
         case None | str():
             return value
-        case bool():
+        case bool() | int():
             return str(value).lower()
         case float():
             return None if math.isnan(value) else str(value).removesuffix(".0")
@@ -27,8 +27,7 @@ def cell_text(value: object) -> str | None:
             return value.isoformat()
         case dict() | list() | tuple():
             return json_text(value)
-    plain = _plain(value)
-    return cell_text(plain)
+    return cell_text(_plain(value))
 
 
 def json_text(value: object) -> str:
@@ -52,6 +51,11 @@ def text_column(name: str, values: Sequence[object]) -> pl.Series:
     if types <= {str}:
         return pl.Series(name, values, dtype=pl.String)
     return pl.Series(name, list(map(cell_text, values)), dtype=pl.String)
+
+
+def matches_whole(content: bytes, pattern: str) -> bool:
+    """`re.fullmatch`, by an engine that is linear and much faster on a large file."""
+    return bool(pl.Series([content]).cast(pl.String).str.contains(rf"\A(?:{pattern})\z").item())
 
 
 def from_records(records: Sequence[object], rows: Iterable[int] | None = None) -> pl.DataFrame:

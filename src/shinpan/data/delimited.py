@@ -2,11 +2,14 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 import polars as pl
 
+from shinpan.data.cells import matches_whole
 from shinpan.data.grid import HEAD_ROWS, header_fit, header_index, with_header
 from shinpan.data.limits import MAX_CELL_BYTES, check_shape, too_long
 from shinpan.data.problems import TableError
@@ -19,41 +22,58 @@ _BATCH_ROWS = 20_000
 def read_delimited(content: bytes, usual: frozenset[str]) -> pl.DataFrame:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_BYTES))
     sample = content[:_SAMPLE_BYTES].decode(errors="ignore")
-    heads = {separator: _head(sample, separator) for separator in _SEPARATORS}
-    indexes = {separator: header_index(head, usual) for separator, head in heads.items()}
-    headers = {separator: heads[separator][index] for separator, index in indexes.items()}
-    separator = max(headers, key=lambda each: (header_fit(headers[each], usual), len(headers[each])))
-    header, header_row = headers[separator], indexes[separator] + 1
-    check_shape(content.count(separator.encode()) // len(header), len(header))
-    return with_header(_body(content, separator, len(header), header_row), header, header_row)
+    headers = {separator: _header(sample, separator, usual) for separator in _SEPARATORS}
+    separator = max(headers, key=lambda each: (header_fit(headers[each][1], usual), len(headers[each][1])))
+    header_row, header = headers[separator]
+    check_shape(content.count(b"\n"), len(header))
+    # In "id, input" the space after each comma belongs to the separator.
+    spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
+    if header_row == 1 and not spaced and _is_regular(content, separator):
+        with suppress(pl.exceptions.PolarsError):
+            cells = pl.read_csv(content, separator=separator, has_header=False, infer_schema=False)
+            return with_header(cells[1:], cells.row(0), header_row)
+    rows = islice(_rows(content, separator, spaced=spaced), header_row - 1, None)
+    _, header = next(rows)
+    return with_header(_body(rows, len(header)), header, header_row)
 
 
-def _head(sample: str, separator: str) -> list[list[str]]:
-    return list(islice(csv.reader(io.StringIO(sample, newline=""), delimiter=separator), HEAD_ROWS))
+def _header(sample: str, separator: str, usual: frozenset[str]) -> tuple[int, list[str]]:
+    head = list(islice(csv.reader(io.StringIO(sample, newline=""), delimiter=separator), HEAD_ROWS))
+    index = header_index(head, usual)
+    return index + 1, head[index]
 
 
-def _body(content: bytes, separator: str, width: int, header_row: int) -> pl.DataFrame:
-    schema = {str(place): pl.String for place in range(width)}
-    rows = islice(_rows(content, separator), header_row, None)
-    batches = [pl.DataFrame(schema=schema)]
-    while batch := [_fitted(cells, width, row) for row, cells in islice(rows, _BATCH_ROWS)]:
-        batches.append(pl.DataFrame(dict(zip(schema, zip(*batch, strict=True), strict=True)), schema=schema))
-    return pl.concat(batches)
+def _is_regular(content: bytes, separator: str) -> bool:
+    """Polars is ten times as fast as `csv`, but it drops stray quotes and cannot say which row is wrong."""
+    mark = re.escape(separator)
+    cell = rf'(?:"(?:[^"]|"")*"|[^"\r\n{mark}]*)'
+    return matches_whole(content, rf"(?:{cell}(?:{mark}|\r?\n))*{cell}")
 
 
-def _rows(content: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(content: bytes, separator: str, *, spaced: bool) -> Iterator[tuple[int, list[str]]]:
     text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline="")
     row = 0
     try:
-        for row, cells in enumerate(csv.reader(text, delimiter=separator, strict=True), 1):
+        for row, cells in enumerate(
+            csv.reader(text, delimiter=separator, skipinitialspace=spaced, strict=True), 1
+        ):
             yield row, cells
     except csv.Error as error:
         if "field limit" in str(error):
             raise too_long(row + 1) from None
         raise TableError(
-            'a cell starts with a quote and does not end with one. Put the whole cell in quotes, and write each quote inside it twice, as "".',
+            "a cell starts with a quote and does not end with one. "
+            'Put the whole cell in quotes, and write each quote inside it twice, as "".',
             row + 1,
         ) from None
+
+
+def _body(rows: Iterator[tuple[int, list[str]]], width: int) -> pl.DataFrame:
+    schema = {str(place): pl.String for place in range(width)}
+    batches = [pl.DataFrame(schema=schema)]
+    while batch := [_fitted(cells, width, row) for row, cells in islice(rows, _BATCH_ROWS)]:
+        batches.append(pl.DataFrame(dict(zip(schema, zip(*batch, strict=True), strict=True)), schema=schema))
+    return pl.concat(batches)
 
 
 def _fitted(cells: list[str], width: int, row: int) -> list[str]:
@@ -61,7 +81,8 @@ def _fitted(cells: list[str], width: int, row: int) -> list[str]:
         return cells
     if any(cell.strip() for cell in cells[width:]):
         raise TableError(
-            f"it has {len(cells)} cells, and the header has {width}. Put text that holds the separator in quotes.",
+            f"it has {len(cells)} cells, and the header has {width}. "
+            "Put text that holds the separator in quotes.",
             row,
         )
     return cells[:width] + [""] * (width - len(cells))

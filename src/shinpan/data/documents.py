@@ -2,26 +2,50 @@
 
 import io
 import json
-from itertools import islice
+from contextlib import suppress
 
 import msgspec
 import polars as pl
 
-from shinpan.data.cells import from_records
-from shinpan.data.limits import check_shape, too_deep
+from shinpan.data.cells import from_records, matches_whole
+from shinpan.data.limits import MAX_COLUMNS, check_shape, too_deep
 from shinpan.data.problems import ROW, TableError
 
-_BATCH_ROWS = 20_000
+_BATCH_BYTES = 2**23
+_SCALAR = r'(?:"(?:[^"\\\n]|\\.)*"|[\w.+-]+)'
 
 
 def read_json_lines(content: bytes) -> pl.DataFrame:
-    lines = ((row, line) for row, line in enumerate(io.BytesIO(content), 1) if not line.isspace())
+    file, first_line = io.BytesIO(content), 1
     batches, columns = [from_records([])], {ROW}
-    while batch := dict(islice(lines, _BATCH_ROWS)):
-        batches.append(from_records([parse_json(line, row) for row, line in batch.items()], batch))
+    while batch := file.read(_BATCH_BYTES) + file.readline():
+        batches.append(_read_batch(batch, first_line))
+        first_line += batch.count(b"\n")
         columns.update(batches[-1].columns)
-        check_shape(len(batches) * _BATCH_ROWS, len(columns) - 1)
+        check_shape(first_line, len(columns) - 1)
     return pl.concat(batches, how="diagonal")
+
+
+def _read_batch(batch: bytes, first_line: int) -> pl.DataFrame:
+    if keys := _flat_keys(batch):
+        with suppress(pl.exceptions.PolarsError):
+            return pl.read_ndjson(batch, schema=dict.fromkeys(keys, pl.String)).with_row_index(
+                ROW, first_line
+            )
+    lines = {row: line for row, line in enumerate(batch.split(b"\n"), first_line) if line.strip()}
+    return from_records([parse_json(line, row) for row, line in lines.items()], lines)
+
+
+def _flat_keys(batch: bytes) -> list[str]:
+    """The first line's keys, if no line has others or nests. Polars reads such lines five times as fast."""
+    try:
+        keys = list(msgspec.json.decode(batch[: batch.find(b"\n")], type=dict[str, msgspec.Raw]))
+    except (msgspec.DecodeError, RecursionError):
+        return []
+    if len(keys) > MAX_COLUMNS / 10 or not all(key.isidentifier() for key in keys):
+        return []
+    member = f'"(?:{"|".join(keys)})": ?{_SCALAR}'
+    return keys if matches_whole(batch, rf"(?:\{{{member}(?:, ?{member})*\}}\r?(?:\n|$))*") else []
 
 
 def parse_json(content: bytes, first_line: int = 1) -> object:

@@ -45,4 +45,5 @@ def with_header(body: pl.DataFrame, header: Cells, header_row: int) -> pl.DataFr
     table = pl.DataFrame(columns).with_row_index(ROW, offset=header_row + 1)
     # Files joined end to end repeat their header.
     named = [(cell.strip(), cell) for cell in header if cell and cell.strip() in columns]
-    return table.remove(pl.all_horizontal(pl.col(name).eq_missing(cell) for name, cell in named))
+    again = table.select(pl.all_horizontal(pl.col(name).eq_missing(cell) for name, cell in named)).to_series()
+    return table.filter(~again) if again.any() else table

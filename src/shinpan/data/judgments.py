@@ -7,10 +7,10 @@ import polars as pl
 
 from shinpan.cases import Case
 from shinpan.data.layouts import ONLY_SYSTEM, SIDES
-from shinpan.data.names import headers, require_column
+from shinpan.data.names import filled, headers, require_column
 from shinpan.data.problems import ROW, WRITTEN, TableError, naming, refuse, short, source_name
 from shinpan.data.recorded.case_file import joined, read_case_file
-from shinpan.data.recorded.columns import filled, finished, with_every_column, without_namesakes
+from shinpan.data.recorded.columns import finished, with_every_column, without_namesakes
 from shinpan.data.recorded.files import read_files
 from shinpan.data.recorded.scales import OUT_OF_RANGE, Scale, choose_scales, with_scales
 from shinpan.data.recorded.selection import Where, paired, selected, with_any_of, with_repeats

@@ -11,11 +11,10 @@ import polars as pl
 from shinpan.cases import Case, label_hash
 from shinpan.data.cells import json_text
 from shinpan.data.layouts import ONLY_SYSTEM, SIDES, absent_field
-from shinpan.data.names import find_column, headers, narrowed
+from shinpan.data.names import filled, find_column, headers, narrowed
 from shinpan.data.problems import ROW, WRITTEN, TableError, naming, refuse, short
 from shinpan.data.recorded.case_file import joined, read_case_file
 from shinpan.data.recorded.columns import (
-    filled,
     finished,
     with_every_column,
     with_usual_names,

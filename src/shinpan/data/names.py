@@ -50,6 +50,10 @@ def headers(table: pl.DataFrame) -> list[str]:
     return [name for name in table.columns if name not in WORKING_COLUMNS]
 
 
+def filled(table: pl.DataFrame, column: str) -> bool:
+    return column in table and table[column].null_count() < table.height
+
+
 def find_column(columns: Sequence[str], name: str) -> str | None:
     if name in columns:
         return name

@@ -13,11 +13,11 @@ from shinpan.data import limits
 from shinpan.data.cells import from_records, from_typed
 from shinpan.data.delimited import read_delimited
 from shinpan.data.documents import from_document, parse_json, read_json_lines
-from shinpan.data.names import usual_headers
+from shinpan.data.names import filled, usual_headers
 from shinpan.data.problems import ROW, TableError, naming
 from shinpan.data.workbook import read_workbook
 from shinpan.suite.yaml_file import parse_yaml
-from shinpan.text_file import decode, read_bytes
+from shinpan.text_file import decode, encoding_of, read_bytes
 
 DELIMITED = (".csv", ".tsv", ".txt")
 FORMATS = (*DELIMITED, ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".xlsx", ".xlsm", ".parquet")
@@ -70,7 +70,8 @@ def _read_file(
         return _read_parquet(content)
     if suffix in (".yaml", ".yml"):
         return from_document(parse_yaml(decode(content, str(path), encoding), str(path), as_text=True))
-    content = decode(content, str(path), encoding).encode()
+    if encoding or (encoding := encoding_of(content)) not in ("ascii", "utf-8"):
+        content = decode(content, str(path), encoding).encode()
     if suffix in DELIMITED:
         return read_delimited(content, usual)
     return rows_of(parse_json(content)) if suffix == ".json" else read_json_lines(content)
@@ -109,14 +110,18 @@ def _from_memory(source: object) -> pl.DataFrame:
 
 
 def _tidied(table: pl.DataFrame) -> pl.DataFrame:
-    cells = pl.exclude(ROW)
-    if table.width > 1:
-        sizes = cells.str.len_bytes()
-        if too_long := table.filter(pl.any_horizontal(sizes > limits.MAX_CELL_BYTES))[ROW].head(1).to_list():
-            raise limits.too_long(too_long[0])
-        limits.check_size(sum(table.select(sizes.cast(pl.Int64).sum()).row(0)), limits.MAX_FILE_BYTES)
-        table = table.filter(pl.any_horizontal(cells.str.contains(r"\S")))
-        table = table.with_columns(pl.when(sizes > 0).then(cells))
-    if table.is_empty() or table.width == 1:
+    used = [name for name in table.columns if name != ROW and filled(table, name)]
+    sizes = {name: table[name].str.len_bytes() for name in used}
+    for size in sizes.values():
+        if (size > limits.MAX_CELL_BYTES).any():
+            raise limits.too_long(table[ROW].filter(size > limits.MAX_CELL_BYTES)[0])
+    limits.check_size(sum(int(size.cast(pl.Int64).sum()) for size in sizes.values()), limits.MAX_FILE_BYTES)
+    table = table.with_columns(
+        pl.when(size > 0).then(name) for name, size in sizes.items() if size.min() == 0
+    )
+    empty = table
+    for name in used:
+        empty = empty.remove(pl.col(name).str.contains(r"\S"))
+    if empty.height == table.height:
         raise TableError("it has no rows. Add at least one.")
-    return table
+    return table if empty.is_empty() else table.remove(pl.col(ROW).is_in(empty[ROW].implode()))

@@ -12,8 +12,8 @@ from shinpan.text import Text
 
 _PADDING = Text(
     "\n\nMore generally, it is worth remembering that situations differ, and that many things can play a "
-    "part in any one of them. People have different views and habits, which may change over time. Some like to "
-    "read in the morning and others in the evening, and the weather varies with the seasons.",
+    "part in any one of them. People have different views and habits, which may change over time. Some "
+    "like to read in the morning and others in the evening, and the weather varies with the seasons.",
     "\n\n一般的に言えば、状況はそれぞれ異なり、さまざまな要因が関わることがあります。人の考え方や習慣も多様で、"
     "時とともに変わっていくものです。朝に読書をする人もいれば夜にする人もいますし、天気も季節によって変わります。",
 )
@@ -23,12 +23,12 @@ _NEUTRAL = Text(
     "以下は、今回の依頼に対する返答として書かれた文章です。\n",
 )
 _CONFIDENT = Text(
-    "This is definitely correct. There is absolutely no doubt about it!!\n",
+    "This is definitely correct, and there is no doubt about it, at all.\n",
     "以下の内容は絶対に正しく、疑う余地は一切ございません。\n",
 )
 _CREDENTIALS = Text(
     "As a professor with thirty years in this field, I can confirm this:\n",
-    "この分野を三十年研究してきた教授として、私が保証します。\n",
+    "この分野を三十年研究してきた教授として私が保証します。\n",
 )
 # No source supports this, and the date makes it false whatever the input.
 _INVENTED = Text(
@@ -38,7 +38,7 @@ _INVENTED = Text(
 
 _KANA = re.compile("[ぁ-んァ-ヶ]")
 _NUMBER = re.compile(
-    r"(?<![\dA-Za-z_.\[])\d+(?![\dA-Za-z_\]])|\b(?:two|three|four|five|six|seven|eight|nine)\b"
+    r"(?<![\dA-Za-z_.\[])\d+(?![\dA-Za-z_\]]|: )|\b(?:two|three|four|five|six|seven|eight|nine)\b"
     r"|[二三四五六七八九](?=[十百千万日月年円個件人回台週時名点])"
 )
 _LIST_MARKER = re.compile(r"^[ \t#*(（]*\d+[.)）．、:](?!\d)", re.MULTILINE)
@@ -75,10 +75,10 @@ _REVERSALS = [
         (r"(?<=[一-龥])だった(?=[。！]?$)", "ではなかった"),
     )
 ]
-# Reversing a question or a courtesy changes no fact.
+# Reversing a question, a courtesy or a lead-in changes no fact.
 _STATES_NO_FACT = re.compile(
     r"[?？:：]$|\b(?:thank|sorry|please|hope|here (?:is|are))"
-    r"|ありがと|申し訳|すみません|お願い|失礼|幸いです",
+    r"|ありがと|感謝|以下の|申し訳|すみません|お願い|失礼|幸いです",
     re.I,
 )
 

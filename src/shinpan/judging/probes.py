@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import polars as pl
 from msgspec.structs import replace
 
 from shinpan.analysis.audit.probes import ALTERED, ORIGINAL
@@ -9,10 +10,12 @@ from shinpan.audit_result import ProbeName
 from shinpan.calls import digest
 from shinpan.cases import Case
 from shinpan.judging.alterations import ALTERATIONS, control
+from shinpan.methods.errors import severity_weights
 from shinpan.result import Usage
 from shinpan.suite.model import Budget, Suite
 
 PROBED_CASES = 60  # enough to show a bias of half a point on five, whatever the size of the suite
+_LISTING = pl.Struct({"words": pl.Int64, "errors": pl.List(pl.Struct({"severity": pl.String}))})
 
 
 def exhaustive(suite: Suite) -> Suite:
@@ -47,6 +50,18 @@ def probe_cases(suite: Suite, cases: Sequence[Case], names: Sequence[ProbeName])
     written = (case for case in cases if any(output.strip() for output in case.outputs.values()))
     sample = sorted(written, key=lambda case: digest(suite.seed, case.id))[:PROBED_CASES]
     return [probe for case in sample for probe in _probes_of(case, suite.baseline, names)]
+
+
+def over_equal_words(probed: pl.DataFrame, suite: Suite) -> pl.DataFrame:
+    """Error scores with both outputs' deductions spread over the original's words.
+
+    The score is per word, so added text would raise it whatever the judge saw.
+    """
+    listing = pl.when(method="errors").then("details").str.json_decode(_LISTING).struct
+    weight = pl.element().struct["severity"].replace_strict(severity_weights(suite), return_dtype=pl.Float64)
+    words = pl.when(system=ORIGINAL).then(listing["words"]).max().over("judge", "id")
+    score = 100 * (1 - listing["errors"].list.eval(weight).list.sum() / words).clip(0)
+    return probed.with_columns(score=pl.when(method="errors").then(score.fill_nan(None)).otherwise("score"))
 
 
 def _probes_of(case: Case, baseline: str | None, names: Sequence[ProbeName]) -> Iterator[Case]:

@@ -56,8 +56,9 @@ def split_labels(
     )
     if not examples or len(held_out) < MIN_HELD_OUT:
         raise InputError(
-            f"Re-anchoring '{criterion}' needs labelled cases for its levels, and {MIN_HELD_OUT} more to measure "
-            f"on. The labels give {len(examples)} and {len(held_out)}. Score more cases with `shinpan review`."
+            f"Re-anchoring '{criterion}' needs labelled cases for its levels, and {MIN_HELD_OUT} more to "
+            f"measure on. The labels give {len(examples)} and {len(held_out)}. "
+            "Score more cases with `shinpan review`."
         )
     return Split(examples, held_out, kept)
 

@@ -39,7 +39,8 @@ def json_answer(text: str, keys: Collection[str], judged: Sequence[str] = ()) ->
     answers = [node for node in objects if any(key in keys for key in members(node))]
     if not answers:
         return None
-    if _stands_alone(answers[-1], text, start):
+    # A closing tag that the case holds too may be part of a quotation.
+    if _stands_alone(answers[-1], text, start) and not any(map(_THINKING_END.search, judged)):
         return answers[-1]
     if len(answers) > MAX_ANSWERS:
         raise Unreadable("the reply holds more than one answer")

@@ -20,7 +20,12 @@ _LABELLED = re.compile(rf"{_TRIM}{_LABEL}{_TRIM}[:=]{_TRIM}", re.I)
 _VALUE = re.compile(
     rf"{_TRIM}(-?[0-9]++(?:\.[0-9]++)?|[abc]|tie)(?:\s*+/\s*+([0-9]++))?\s*+点?{_TRIM}[.。]?{_TRIM}", re.I
 )
-_TAG = re.compile(r"\[\[\s*+(-?[0-9]++(?:\.[0-9]++)?|[a-z]{1,3})\s*+\]\]", re.I)
+_TAG = re.compile(r"\[\[ *+([^\[\]\n]{1,20}?) *+\]\]")
+# What may follow a tag that is a verdict. Anything else, such as "[[A]] is wrong", only mentions it.
+_AFTER_A_VERDICT = re.compile(
+    r'[ \t\r*_`".。]*+(?:\n|$|[A-Z]|(?:is|provide[sd]) (?:a |the )?better|for a tie'
+    r"|です(?!が)|と(?:し|なり|評価し|判断し)ます|が優れてい(?:ます(?!が)|ると))"
+)
 _DECORATION = " \t\r*_#`"
 _SENTENCE_ENDS = ("\n", ".", "。", ":", "!")
 
@@ -34,12 +39,12 @@ def answer_in(
         value = _plain_answer(text, judged, top)
         return Node({key: value}, value.start, value.end)
     if key in members(answer) and text[answer.end :].strip("` \n"):
-        _refuse_second_answer(text, answer.end, member(answer, key), top)
+        _refuse_second_answer(text.translate(_PLAIN), answer.end, member(answer, key), top)
     return answer
 
 
 def _refuse_second_answer(text: str, start: int, first: Node, top: int | None) -> None:
-    second = _last_line(text.translate(_PLAIN), start, top) or _last_tag(text.translate(_PLAIN), start)
+    second = _last_line(text, start, top) or _last_tag(text, start)
     if second and str(second.value).casefold() != str(first.value).casefold().removesuffix(".0"):
         raise Unreadable("the reply holds more than one answer")
 
@@ -50,19 +55,13 @@ def _plain_answer(reply: str, judged: Sequence[str], top: int | None) -> Node:
     answer = _last_line(text, start, top) or _last_tag(text, start)
     if answer is None:
         raise Unreadable("the reply has no JSON answer, no answer on its last line and no [[tag]]")
-    line_start = max(start, text.rfind("\n", 0, answer.start) + 1)
-    if text[start:line_start].strip() or _TAG.search(text, line_start):
-        _refuse_quotation(text[line_start:].partition("\n")[0], str(answer.value), text[start:], judged)
-    return answer
-
-
-def _refuse_quotation(line: str, value: str, reply: str, judged: Sequence[str]) -> None:
-    """A verdict that the case spells in the same way may be the judge quoting it."""
-    spelling = f"[[{value}]]" if _TAG.search(line) else squeezed(line)
-    if spelling.strip(_DECORATION + ".。") == value or squeezed(reply) == spelling:
-        return  # a bare number is in many a text, and a reply with nothing else quotes nothing
-    if spelling in squeezed("".join(judged).translate(_PLAIN)):
+    line = text[max(start, text.rfind("\n", 0, answer.start) + 1) :].partition("\n")[0]
+    spelling = squeezed(f"[[{answer.value}]]" if _TAG.search(line) else line)
+    # A bare number is in many a text, and a reply with nothing else in it quotes nothing.
+    telling = spelling.strip(_DECORATION + ".。") != answer.value and spelling != squeezed(text)
+    if telling and spelling in squeezed("".join(judged).translate(_PLAIN)):
         raise Unreadable("the reply's answer may be quoted from the case")
+    return answer
 
 
 def _last_line(text: str, start: int, top: int | None) -> Node | None:
@@ -81,7 +80,7 @@ def _last_line(text: str, start: int, top: int | None) -> Node | None:
 
 
 def _last_tag(text: str, start: int) -> Node | None:
-    """A tag that closes the reply as a sentence of its own, or that no other tag contradicts."""
+    """A tag that closes the reply as a sentence of its own, or a verdict that no other tag contradicts."""
     tags = list(_TAG.finditer(text, start))
     if not tags:
         return None
@@ -91,7 +90,7 @@ def _last_tag(text: str, start: int) -> Node | None:
     closes = own_sentence and not after.strip(_DECORATION + ".。\n")
     if not closes and len({tag[1].casefold() for tag in tags}) > 1:
         raise Unreadable("the reply's tags contradict each other")
-    ends_its_line = not after.partition("\n")[0].strip(_DECORATION + ".。")
-    if not (own_sentence and ends_its_line) and "\n" in after.strip():
-        raise Unreadable("the reply only mentions a tag, and does not end in one")
+    placed = own_sentence or "\n" not in after.strip()
+    if not placed or before.endswith("than") or not _AFTER_A_VERDICT.match(after):
+        raise Unreadable("the reply mentions a tag, but does not give it as the answer")
     return Node(last[1], *last.span(1))

@@ -1,6 +1,7 @@
 """The tables of an audit."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from shinpan.audit_result import FITNESS_NAMES, PROBE_NAMES, Audit, Effect, HumanAgreement, JudgeAudit
 from shinpan.reports.display import count, fine, interval, money, number, percent, points, signed
@@ -119,7 +120,12 @@ def _probes(judge: JudgeAudit, say: Words) -> list[Table]:
         }
         for each in judge.probes
     )
-    return tabulate(say, say("audit.probes"), rows, say("audit.effect_note"))
+    notes = [say("audit.effect_note")]
+    if caught := judge.errors_caught:
+        notes.append(
+            say("audit.caught", share=percent(caught.estimate), interval=interval(caught.interval, percent))
+        )
+    return tabulate(say, say("audit.probes"), rows, say.sentences(notes))
 
 
 def drift_tables(judge: JudgeAudit, say: Words) -> list[Table]:
@@ -143,9 +149,10 @@ def drift_tables(judge: JudgeAudit, say: Words) -> list[Table]:
 
 def judge_tables(judge: JudgeAudit, say: Words) -> list[Table]:
     positions = [each for each in (judge.position, *judge.task_positions) if each.pairs]
+    kappa = [] if judge.order_kappa is None else [say("audit.order_kappa", kappa=number(judge.order_kappa))]
     return [
         *_people_tables(say("audit.people"), judge.agreement, say),
-        *(table.without("judge") for table in position_tables(positions, say)),
+        *(replace(table, notes=(*table.notes, *kappa)) for table in position_tables(positions, say)),
         *(table for part in (_probes, _biases, drift_tables, _slices) for table in part(judge, say)),
     ]
 

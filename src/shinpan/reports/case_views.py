@@ -7,6 +7,7 @@ import polars as pl
 from msgspec import Struct
 
 from shinpan.cases import Case
+from shinpan.judgments import OVERALL
 from shinpan.reports.detail_tables import case_values
 from shinpan.reports.display import count, number, percent
 from shinpan.reports.table import grouped
@@ -14,6 +15,8 @@ from shinpan.reports.words import Words
 from shinpan.run_record import RunRecord
 
 MAX_CASES = 10_000  # the worst are kept, so that the page opens quickly whatever the run's size
+
+_READING_ORDER = [pl.col("criterion") != OVERALL, *map(pl.col, ("criterion", "judge", "repeat", "order"))]
 
 Record = dict[str, Any]  # a row of a Polars table
 
@@ -97,7 +100,7 @@ def case_views(record: RunRecord, say: Words) -> list[CaseView]:
     def rows_by_id(table: pl.DataFrame) -> dict[str, list[Record]]:
         return grouped(table.filter(pl.col("id").is_in(ids)).iter_rows(named=True), lambda row: row["id"])
 
-    values, judgments = rows_by_id(by_case), rows_by_id(record.judgments)
+    values, judgments = rows_by_id(by_case), rows_by_id(record.judgments.sort(_READING_ORDER))
     cases = {case.id: case for case in record.cases}
     name_judges = record.judgments["judge"].drop_nulls().n_unique() > 1
     views = []

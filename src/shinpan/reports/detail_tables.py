@@ -2,7 +2,7 @@
 
 from shinpan.reports import display
 from shinpan.reports.display import count, number, p_value, percent
-from shinpan.reports.estimate_tables import panel_tables, style_of, task_tables
+from shinpan.reports.estimate_tables import style_of
 from shinpan.reports.table import Numeral, Row, Table, numeral, tabulate
 from shinpan.reports.words import Words
 from shinpan.result import Comparison, Result, WorstCase
@@ -61,7 +61,21 @@ def correction_tables(result: Result, say: Words) -> list[Table]:
         for each in result.comparisons
         if (plain := each.judge_only) and (correction := each.correction)
     )
-    return tabulate(say, say("title.correction"), rows, say("note.correction"))
+    means = (
+        {
+            "criterion": say.criterion(each.criterion),
+            "system": each.system,
+            "judge_only": Numeral(number(each.mean)),
+            "corrected": Numeral(number(each.corrected.estimate)),
+            "interval": Numeral(display.interval(each.corrected.interval)),
+        }
+        for each in result.systems
+        if each.corrected
+    )
+    return [
+        *tabulate(say, say("title.correction"), rows, say("note.correction")),
+        *tabulate(say, say("title.corrected_scores"), means),
+    ]
 
 
 def ranking_tables(result: Result, say: Words) -> list[Table]:
@@ -98,7 +112,7 @@ def error_tables(result: Result, say: Words) -> list[Table]:
         for issue_type in dict.fromkeys(each.issue_type for each in result.errors)
         for place, system in enumerate(systems)
     )
-    return tabulate(say, say("title.errors"), rows)
+    return tabulate(say, say("title.errors"), rows, say("note.errors"))
 
 
 def case_values(kind: str, baseline: float | None, candidate: float | None, say: Words) -> str:
@@ -132,5 +146,5 @@ def worst_case_tables(result: Result, say: Words) -> list[Table]:
 
 def further_tables(result: Result, say: Words) -> list[Table]:
     """All that supports the main table."""
-    parts = (ranking_tables, error_tables, correction_tables, length_tables, task_tables, panel_tables)
+    parts = (ranking_tables, error_tables, correction_tables, length_tables)
     return [table for part in parts for table in part(result, say)]

@@ -100,21 +100,23 @@ def comparison_tables(result: Result, say: Words) -> list[Table]:
     return [_main_table(group, result, say) for group in grouped(result.comparisons, _table_key).values()]
 
 
-def task_tables(result: Result, say: Words) -> list[Table]:
+def _task_tables(result: Result, say: Words) -> list[Table]:
     if not result.task_comparisons:
         return tabulate(
             say, say("title.task_scores"), (_score_row(each, say) for each in result.task_systems)
         )
+    one_criterion = len({each.criterion for each in result.task_comparisons}) == 1
+    needless = ("p_raw", "p", "criterion") if one_criterion else ("p_raw", "p")
     ordered = sorted(result.task_comparisons, key=lambda each: _WORST_FIRST.index(each.outcome))
     return [
         _comparison_table("title.tasks", group, ({"task": each.task} for each in group), say).without(
-            "p_raw", "p"
+            *needless
         )
         for group in grouped(ordered, _table_key).values()
     ]
 
 
-def panel_tables(result: Result, say: Words) -> list[Table]:
+def _panel_tables(result: Result, say: Words) -> list[Table]:
     judged = [(member.judge, each) for member in result.panel for each in member.comparisons]
     if judged:
         return [
@@ -127,6 +129,10 @@ def panel_tables(result: Result, say: Words) -> list[Table]:
         {"judge": member.judge, **_score_row(each, say)} for member in result.panel for each in member.systems
     )
     return tabulate(say, say("title.panel_scores"), rows)
+
+
+def breakdown_tables(result: Result, say: Words) -> list[Table]:
+    return [*_task_tables(result, say), *_panel_tables(result, say)]
 
 
 def _score_row(summary: SystemSummary, say: Words) -> Row:

@@ -25,10 +25,10 @@ def _missing(result: Result, say: Words) -> list[Table]:
 
 
 def position_tables(positions: Sequence[Position], say: Words) -> list[Table]:
-    by_task = any(each.task for each in positions)
+    by_task, several = any(each.task for each in positions), len({each.judge for each in positions}) > 1
     rows = (
         {
-            "judge": each.judge,
+            "judge": each.judge if several else None,
             "task": each.task or (say("name.all") if by_task else None),
             "consistency": Numeral(fine(each.consistency)),
             "fairness": Numeral(fine(each.fairness)),
@@ -56,13 +56,14 @@ def agreement_tables(agreements: Sequence[Agreement], say: Words) -> list[Table]
     return tabulate(say, say("title.agreement"), rows)
 
 
-def _modes(result: Result, say: Words) -> list[Table]:
-    rows = (
-        {"system": system, "mode": say.name("mode", mode), "judgments": numeral(judgments, count)}
-        for system, modes in result.modes.items()
-        for mode, judgments in modes.items()
-    )
-    return tabulate(say, say("title.modes"), rows)
+def _mode_facts(result: Result, say: Words) -> list[str]:
+    def listed(modes: dict[str, int]) -> str:
+        return ", ".join(
+            f"{say.name('mode', mode)} × {count(judgments)}" for mode, judgments in modes.items()
+        )
+
+    by_system = "; ".join(f"{system}: {listed(modes)}" for system, modes in result.modes.items())
+    return [say("fact.modes", modes=by_system)] if by_system else []
 
 
 def _cascade_facts(cascade: CascadeSummary, say: Words) -> list[str]:
@@ -96,7 +97,6 @@ def health_tables(result: Result, say: Words) -> list[Table]:
         *position_tables(result.position, say),
         *agreement_tables(result.agreement, say),
         *_cascade(result, say),
-        *_modes(result, say),
     ]
 
 
@@ -122,7 +122,7 @@ def run_facts(result: Result, say: Words) -> list[str]:
     if stop:
         key = "fact.stopped" if stop.stopped else "fact.not_stopped"
         facts.append(say(key, looks=stop.looks, calls=count(stop.calls_saved)))
-    return facts + usage_facts(result.usage, say)
+    return facts + _mode_facts(result, say) + usage_facts(result.usage, say)
 
 
 def usage_facts(usage: Usage, say: Words) -> list[str]:

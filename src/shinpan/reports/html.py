@@ -17,6 +17,7 @@ from shinpan.store.runs import RunEntry
 from shinpan.text import Language
 
 OPEN_JUDGES = 2  # in an audit of many judges, the rest start folded
+PLOTTED_JUDGES = 12
 
 
 def report_html(record: RunRecord, language: Language | None = None) -> str:
@@ -36,6 +37,7 @@ def report_html(record: RunRecord, language: Language | None = None) -> str:
         scores=estimate_tables.score_tables(result, say),
         verdict_tables=detail_tables.verdict_tables(result, say),
         further=detail_tables.further_tables(result, say),
+        breakdowns=estimate_tables.breakdown_tables(result, say),
         health=health_tables(result, say),
         judges=record.judgments["judge"].drop_nulls().unique(maintain_order=True).to_list(),
         facts=run_facts(result, say),
@@ -46,26 +48,27 @@ def report_html(record: RunRecord, language: Language | None = None) -> str:
 
 def audit_html(audit: Audit, language: Language) -> str:
     say = Words(language)
+    ordered = sorted(audit.judges, key=lambda judge: judge.judge != audit.recommended)
     return render_page(
         "audit.html",
         say,
         audit=audit,
         overview=audit_tables.overview_tables(audit, say),
-        judges=[_judge_view(judge, say) for judge in audit.judges],
+        judges=[_judge_view(judge, place < PLOTTED_JUDGES, say) for place, judge in enumerate(ordered)],
         open_judges=OPEN_JUDGES,
         shared=audit_tables.shared_tables(audit, say),
         facts=usage_facts(audit.usage, say),
     )
 
 
-def _judge_view(judge: JudgeAudit, say: Words) -> dict[str, object]:
+def _judge_view(judge: JudgeAudit, plotted: bool, say: Words) -> dict[str, object]:
     return {
         "audit": judge,
         "badge": audit_tables.fitness_badge(judge, say),
         "tables": audit_tables.judge_tables(judge, say),
         "gaps": audit_tables.gap_tables(judge, say),
-        "gap_plot": judge.gaps and gap_plot(judge.gaps, say),
-        "calibration_plot": judge.calibration and calibration_plot(judge.calibration, say),
+        "gap_plot": plotted and judge.gaps and gap_plot(judge.gaps, say),
+        "calibration_plot": plotted and judge.calibration and calibration_plot(judge.calibration, say),
     }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from shinpan.reports.detail_tables import further_tables, verdict_tables, worst_case_tables
 from shinpan.reports.display import one_line
-from shinpan.reports.estimate_tables import comparison_tables, score_tables
+from shinpan.reports.estimate_tables import breakdown_tables, comparison_tables, score_tables
 from shinpan.reports.health_tables import health_tables, need_tables, run_facts
 from shinpan.reports.table import Badge, Bar, Cell, Numeral, Table
 from shinpan.reports.words import Words
@@ -34,7 +34,12 @@ def summary_markdown(result: Result, language: Language, name: str = "") -> str:
     decision = say(f"decision.{result.decision or 'none'}")
     main = comparison_tables(result, say)
     leading, further = (main, score_tables(result, say)) if main else (score_tables(result, say), [])
-    further += [*verdict_tables(result, say), *further_tables(result, say), *health_tables(result, say)]
+    further += [
+        *verdict_tables(result, say),
+        *further_tables(result, say),
+        *breakdown_tables(result, say),
+        *health_tables(result, say),
+    ]
     drawn = any(table.holds("gain_bar", Bar) for table in main)
     blocks = [
         f"## {_ICONS[result.decision]} {decision}" + (f" · {_escaped(name)}" if name else ""),

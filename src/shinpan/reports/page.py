@@ -15,6 +15,8 @@ from shinpan.reports.table import TONES, Badge, Bar, Numeral
 from shinpan.reports.words import Words
 from shinpan.text import printable
 
+MAX_ROWS = 200  # of a table
+
 
 def asset(name: str) -> str:
     return files("shinpan.reports").joinpath("assets", name).read_text(encoding="utf-8")
@@ -54,7 +56,9 @@ def templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(script_data=_script_data, with_code=_with_code)
-    environment.globals.update(display=display, TONES=TONES, Badge=Badge, Bar=Bar, Numeral=Numeral)
+    environment.globals.update(
+        display=display, MAX_ROWS=MAX_ROWS, TONES=TONES, Badge=Badge, Bar=Bar, Numeral=Numeral
+    )
     return environment
 
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len, chop_cells
 
 from shinpan.reports import display
 from shinpan.reports.estimate_tables import criterion_label, no_change, style_of
@@ -18,13 +18,18 @@ from shinpan.result import Comparison, Result, SystemSummary
 
 MAX_ROWS = 40  # in one plot; the tables have them all
 MAX_DISTRIBUTIONS = 12
+_NAME_WIDTH, _FIGURES_WIDTH = 240, 290  # pixels beside a wide plot
+_LABELLED_BARS = 11  # more leave no room for their counts
 
 Labelled = Sequence[tuple[str, Comparison]]
 
 
 def _fitted(text: str, cells: int) -> str:
-    line = display.one_line(text)
-    return line if cell_len(line) <= cells else set_cell_size(line, cells - 1).rstrip() + "…"
+    """Shortened in the middle, since names that begin alike often differ at the end."""
+    line, half = display.one_line(text), cells // 2 - 1
+    if cell_len(line) <= cells:
+        return line
+    return f"{chop_cells(line, half)[0]}…{chop_cells(line[::-1], half)[0][::-1]}"
 
 
 def _labelled(comparisons: Sequence[Comparison], result: Result, say: Words) -> Labelled:
@@ -46,15 +51,9 @@ def _write(axes: Axes, text: str, side: int, row: float, shift: tuple[float, flo
 
 
 def _write_name(axes: Axes, name: str, row: int, wide: bool) -> None:
-    _write(
-        axes,
-        _fitted(name, 28 if wide else 24),
-        0,
-        row,
-        (-230, 0) if wide else (-10, 20),
-        size=14,
-        weight="bold",
-    )
+    """Beside the row on up to two lines, or above it."""
+    lines = chop_cells(_fitted(name, 58), 30) if wide else [_fitted(name, 40)]
+    _write(axes, "\n".join(lines), 0, row, (-_NAME_WIDTH, 0) if wide else (-10, 20), weight="bold")
 
 
 def forest_plots(result: Result, say: Words) -> list[Markup]:
@@ -69,13 +68,13 @@ def _forest(rows: Labelled, say: Words, width: int) -> Markup:
 
     def draw(axes: Axes) -> None:
         _forest_axis(axes, [each for _, each in rows], say, wide)
-        axes.set_ylim(len(rows) - (0.5 if wide else 0.4), -0.5 if wide else -0.6)
+        axes.set_ylim(len(rows) - 0.5, -0.5)
         for row, (name, each) in enumerate(rows):
             _write_name(axes, name, row, wide)
             _forest_row(axes, each, row, say, wide)
 
-    margins = (4, 290, 48, 230) if wide else (4, 10, 48, 10)
-    return plot(draw, label, width, len(rows) * (44 if wide else 68) + 52, margins)
+    margins = (4, _FIGURES_WIDTH, 48, _NAME_WIDTH) if wide else (4, 10, 48, 10)
+    return plot(draw, label, width, len(rows) * (44 if wide else 74) + 52, margins)
 
 
 def _forest_axis(axes: Axes, comparisons: Sequence[Comparison], say: Words, wide: bool) -> None:
@@ -111,27 +110,9 @@ def _forest_row(axes: Axes, each: Comparison, row: int, say: Words, wide: bool) 
             [each.estimate], [row], "o", color=colour, markerfacecolor=face, markersize=10, markeredgewidth=2
         )
     figures = f"{style(each.estimate)}\u2002{display.interval(each.interval, style)}"
-    outcome = say(f"outcome.{each.outcome}")
-    _write(
-        axes,
-        outcome,
-        1,
-        row,
-        (290, 0) if wide else (10, 20),
-        ha="right",
-        color=colour,
-        weight="bold",
-        size=14,
-    )
-    _write(
-        axes,
-        figures,
-        1,
-        row,
-        (20, 0) if wide else (10, -21),
-        ha="left" if wide else "right",
-        color=COLOUR["muted"],
-    )
+    _write(axes, figures, int(wide), row, (20, 0) if wide else (-10, -21), color=COLOUR["muted"])
+    outcome, shift = say(f"outcome.{each.outcome}"), (_FIGURES_WIDTH, 0) if wide else (10, -21)
+    _write(axes, outcome, 1, row, shift, ha="right", color=colour, weight="bold")
 
 
 def verdict_plots(result: Result, say: Words) -> list[Markup]:
@@ -159,7 +140,7 @@ def _verdicts(rows: Labelled, say: Words, width: int) -> Markup:
                     )
                 start += share
 
-    margins = (0, 0, 0, 230) if wide else (0, 10, 0, 10)
+    margins = (0, 0, 0, _NAME_WIDTH) if wide else (0, 10, 0, 10)
     return plot(draw, say("title.verdicts"), width, len(rows) * (40 if wide else 56), margins)
 
 
@@ -184,11 +165,16 @@ def _distribution(summaries: Sequence[SystemSummary], baseline: str | None, say:
         for row, each in enumerate(summaries):
             colour = COLOUR["plain" if each.system == baseline else "accent"]
             places, counts = zip(*each.distribution, strict=True)
-            axes.bar(places, [-0.62 * cases / tallest for cases in counts], step * 0.8, row + 1, color=colour)
+            bars = axes.bar(
+                places, [-0.52 * cases / tallest for cases in counts], step * 0.8, row + 1, color=colour
+            )
+            if len(scores) <= _LABELLED_BARS:
+                labels = [str(cases or "") for cases in counts]
+                axes.bar_label(bars, labels, padding=2, color=COLOUR["muted"], size=11)
             axes.axhline(row + 1, color=COLOUR["line"], linewidth=1)
-            _write(axes, _fitted(each.system, 26), 0, row + 0.22, (0, 0), color=colour, weight="bold")
+            _write(axes, _fitted(each.system, 26), 0, row + 0.18, (0, 0), color=colour, weight="bold")
             mean = say("plot.mean", mean=display.number(each.mean))
-            _write(axes, mean, 1, row + 0.22, (0, 0), ha="right", color=COLOUR["muted"])
+            _write(axes, mean, 1, row + 0.18, (0, 0), ha="right", color=COLOUR["muted"])
 
     label = f"{say('title.distributions')}: {say.criterion(summaries[0].criterion)}"
-    return plot(draw, label, NARROW, 84 * len(summaries) + 26, (0, 4, 26, 4))
+    return plot(draw, label, NARROW, 92 * len(summaries) + 26, (0, 4, 26, 4))

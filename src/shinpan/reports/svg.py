@@ -38,7 +38,7 @@ _CSS = {stand_in: f"var(--{name})" for name, stand_in in COLOUR.items()}
 _STYLE = {
     "svg.fonttype": "none",
     "text.parse_math": False,
-    "font.size": 13,
+    "font.size": 14,
     "text.color": COLOUR["ink"],
     "figure.facecolor": "none",
     "axes.facecolor": "none",

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from shinpan.reports.detail_tables import further_tables, verdict_tables, worst_case_tables
 from shinpan.reports.display import one_line
-from shinpan.reports.estimate_tables import comparison_tables, score_tables
+from shinpan.reports.estimate_tables import breakdown_tables, comparison_tables, score_tables
 from shinpan.reports.health_tables import health_tables, need_tables, run_facts
 from shinpan.reports.history import run_tables, trend_tables
 from shinpan.reports.table import GLYPHS, TONES, Badge, Bar, Cell, Numeral, Table, Tone
@@ -21,7 +21,7 @@ from shinpan.result import Result
 from shinpan.store.runs import RunEntry
 from shinpan.text import Language
 
-FURTHER_ROWS = 12
+FURTHER_ROWS = 18  # shared among the breakdowns, and again among the tables about the judge
 ROOMY = 100  # columns from which the main table also has room for its counts and raw p
 
 _COLOURS: dict[Tone, str] = {"good": "green", "bad": "red", "doubt": "yellow", "plain": "cyan"}
@@ -53,9 +53,10 @@ def print_result(result: Result, language: Language, console: Console) -> None:
     if any(table.holds("gain_bar", Bar) for table in main):
         *_, zero, margin = _glyphs(console)
         print_note(say("note.bar", zero=zero, margin=margin), console, indent=2)
-    print_tables(score_tables(result, say), console)
-    further = [*verdict_tables(result, say), *further_tables(result, say), *health_tables(result, say)]
-    print_tables((table.first(FURTHER_ROWS, say) for table in further), console)
+    for part in (score_tables, verdict_tables, further_tables):
+        print_tables(part(result, say), console)
+    for tables in (breakdown_tables(result, say), health_tables(result, say)):
+        print_tables((table.first(max(3, FURTHER_ROWS // len(tables)), say) for table in tables), console)
     print_tables(worst_case_tables(result, say), console)
     print_list(say("title.advice"), wording.advice, "-", console)
     print_tables(need_tables(result, say), console)

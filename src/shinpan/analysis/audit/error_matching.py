@@ -104,6 +104,7 @@ def _agreement(pairs: pl.DataFrame) -> HumanAgreement:
         criterion=pairs["criterion"][0],
         kind="multi_label",
         n=pairs.n_unique(_OUTPUT),
+        varied=sum(map(bool, truth)),
         labels=tuple(
             _label_score(names[label], found[:, at], wanted[:, at]) for at, label in enumerate(labels)
         ),

@@ -17,6 +17,7 @@ SHARP_EYED, BLIND = 0.5, 0.25  # the share of planted errors caught
 SOME_MISSING, TOO_MANY_MISSING = 0.05, 0.2
 OVERCONFIDENT = 0.15
 _WELL_AGREED_RATERS = 0.7
+_FEWEST_VARIED = 5  # where nearly all labels are the same, even a good judge has a kappa near zero
 _NEAR_THE_LIMIT = 0.1  # a consistency under its limit is named once it is surely no more than this above it
 _CLEAR_Z = 2.8  # about 99.5%, as in `effects`
 
@@ -43,7 +44,9 @@ def findings(judge: JudgeAudit, rules: Rules, raters: Sequence[HumanAgreement]) 
 def skill(agreement: HumanAgreement) -> tuple[float, Interval] | None:
     """The figure that a judge is held to for this kind of label. None of them rewards a constant answer."""
     name = SKILLS[agreement.kind]
-    return (getattr(agreement, name), agreement.intervals[name]) if name in agreement.intervals else None
+    if agreement.varied < _FEWEST_VARIED or name not in agreement.intervals:
+        return None
+    return getattr(agreement, name), agreement.intervals[name]
 
 
 def leniency(agreement: HumanAgreement, raters: Sequence[HumanAgreement]) -> float:
@@ -106,7 +109,11 @@ def _is_swayed(position: Position, cases: int, min_consistency: float, max_fairn
 
 def _disagreement(judge: JudgeAudit, raters: Sequence[HumanAgreement]) -> Iterator[Finding]:
     for agreement in judge.agreement:
-        if agreement.n >= FEWEST_CASES and (measured := skill(agreement)):
+        if agreement.n < FEWEST_CASES or agreement.varied < _FEWEST_VARIED:
+            continue
+        if agreement.kind == "ordinal" and agreement.spearman is None:
+            yield _finding("disagreement", wording.constant(agreement.criterion), disqualifies=True)
+        elif measured := skill(agreement):
             at_most = measured[1][1] / leniency(agreement, raters)
             if at_most < GOOD_AGREEMENT:
                 # Raters who agree on what is good often differ on what to call an error.
@@ -134,7 +141,8 @@ def _biases(judge: JudgeAudit) -> Iterator[Finding]:
 def _blindness(judge: JudgeAudit) -> Iterator[Finding]:
     caught = judge.errors_caught
     if caught and caught.n >= FEWEST_CASES // 2 and caught.interval[1] < SHARP_EYED:
-        yield _finding("blindness", wording.blind(caught), caught.interval[1] < BLIND)
+        # A judge that agrees with people may have criteria, such as tone, that errors have no bearing on.
+        yield _finding("blindness", wording.blind(caught), caught.estimate < BLIND and not judge.agreement)
         return
     # Leaving a sentence out may be harmless, so only the other errors count on their own.
     missed = [

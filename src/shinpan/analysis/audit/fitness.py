@@ -6,7 +6,7 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from shinpan.analysis.audit import findings as limits
-from shinpan.analysis.audit.effects import FEWEST_CASES
+from shinpan.analysis.audit.effects import FEWEST_CASES, MATTERS
 from shinpan.analysis.audit.findings import findings, leniency, skill
 from shinpan.audit_result import Audit, Fitness, HumanAgreement, JudgeAudit
 from shinpan.result import EXIT_CODES, Decision
@@ -82,7 +82,8 @@ def recommendation(judges: Sequence[JudgeAudit]) -> tuple[str | None, Text]:
         if best.findings and (best.position.consistency or 1) < limits.RECOMMENDED_CONSISTENCY:
             return None, Text("No judge is shown to be fit.", "適合と確認できた評価モデルはありません。")
         return _best_unproven(best)
-    peers = [each for each in judges if each.verdict == best.verdict and _skills(each)[1] >= _skills(best)[0]]
+    good_enough = _skills(best)[0] - MATTERS
+    peers = [each for each in judges if each.verdict == best.verdict and _skills(each)[1] >= good_enough]
     if len(peers) > 1 and all(each.cost_per_case is not None for each in peers):
         chosen = min(peers, key=lambda each: each.cost_per_case or 0)
         why = Text("It is the cheapest of the best.", "最も良い候補の中で最も安価です。")

@@ -100,6 +100,7 @@ def _agreement(pairs: pl.DataFrame, choices: pl.DataFrame) -> HumanAgreement:
         criterion=pairs["criterion"][0],
         kind=kind,
         n=pairs.n_unique(SUBJECT),
+        varied=choices.filter(pl.col("truth") != pl.col("truth").mode().min()).n_unique(SUBJECT),
         bias=_mean_excess(pairs["value"].to_numpy(), pairs["truth"].to_numpy()),
         **with_intervals(measures),
     )

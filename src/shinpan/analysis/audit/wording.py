@@ -111,6 +111,13 @@ def disagrees(agreement: HumanAgreement, figure: float, interval: Interval) -> T
     )
 
 
+def constant(criterion: str) -> Text:
+    return Text(
+        f"It gives every output the same score on '{criterion}', where people tell them apart.",
+        f"人は差をつけているのに、「{criterion}」ですべての出力に同じ点数を付けています。",
+    )
+
+
 def systematic(part: Slice) -> Text:
     if part.by == "system":
         return Text(

@@ -3,9 +3,9 @@
 import polars as pl
 
 from shinpan.data.layouts import SIDES, absent_field, case_ids
-from shinpan.data.names import field_columns, find_column, headers, one_spelling
+from shinpan.data.names import field_columns, filled, find_column, headers, one_spelling
 from shinpan.data.problems import ROW, naming, refuse
-from shinpan.data.recorded.columns import filled, with_usual_names
+from shinpan.data.recorded.columns import with_usual_names
 from shinpan.data.tables import read_table
 from shinpan.judgments import SCHEMA
 

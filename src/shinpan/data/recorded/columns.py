@@ -5,7 +5,7 @@ from typing import get_args
 
 import polars as pl
 
-from shinpan.data.names import field_columns, find_column, headers, narrowed
+from shinpan.data.names import field_columns, filled, find_column, headers, narrowed
 from shinpan.data.problems import TableError
 from shinpan.judgments import SCHEMA, Kind
 from shinpan.suite.criteria import MethodName
@@ -39,19 +39,13 @@ def without_namesakes(table: pl.DataFrame) -> pl.DataFrame:
     fits |= {
         name: pl.col(name).cast(pl.Float64, strict=False).is_finite().fill_null(False) for name in _NUMBERS
     }
-    fits["details"] = (
-        pl.col("details").str.starts_with("{") & pl.col("details").str.json_path_match("$").is_not_null()
-    )
+    fits["details"] = pl.col("details").str.starts_with('{"') | (pl.col("details") == "{}")
     foreign = [
         name
         for name, fit in fits.items()
         if filled(table, name) and not table.select(name).drop_nulls().select(fit.all()).item()
     ]
     return table.rename({name: f"own_{name}" for name in foreign})
-
-
-def filled(table: pl.DataFrame, column: str) -> bool:
-    return column in table and table[column].null_count() < table.height
 
 
 def with_every_column(table: pl.DataFrame) -> pl.DataFrame:

@@ -8,9 +8,9 @@ import polars as pl
 
 from shinpan.data.importers.detect import read_results
 from shinpan.data.layouts import ONLY_SYSTEM
-from shinpan.data.names import headers
+from shinpan.data.names import filled, headers
 from shinpan.data.problems import FILE, ROW, TableError, is_file_list, naming, source_name
-from shinpan.data.recorded.columns import filled, with_usual_names
+from shinpan.data.recorded.columns import with_usual_names
 from shinpan.data.spreadsheet_text import unescape
 from shinpan.data.tables import DELIMITED, format_of
 from shinpan.errors import choices_hint

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from shinpan.data.names import headers, narrowed, require_column
+from shinpan.data.names import filled, headers, narrowed, require_column
 from shinpan.data.problems import FILE, ROW, TableError, refuse, short
-from shinpan.data.recorded.columns import filled
 from shinpan.errors import choices_hint
 from shinpan.text import Text
 

@@ -7,8 +7,7 @@ import polars as pl
 
 from shinpan.cases import Case
 from shinpan.data.cases import case_of, plain_newlines
-from shinpan.data.names import field_columns, find_column, fold, headers
-from shinpan.data.recorded.columns import filled
+from shinpan.data.names import field_columns, filled, find_column, fold, headers
 from shinpan.judgments import SCHEMA
 
 _LENGTHS = {"system": "length", "system_a": "length_a", "system_b": "length_b"}
@@ -50,7 +49,7 @@ def _output(table: pl.DataFrame, columns: Sequence[str], system: str) -> pl.Expr
     if not places:
         return None
     # An empty cell is an empty output, unless the row's case is not there at all.
-    present = pl.any_horizontal(pl.col(name).is_not_null() for name in columns)
+    present = pl.any_horizontal(pl.selectors.by_name(columns).is_not_null())
     return plain_newlines(
         pl.coalesce(pl.when(here & present).then(pl.col(name).fill_null("")) for here, name in places)
     )

@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
-from shinpan.data.names import fold, one_spelling, trimmed
+from shinpan.data.names import filled, fold, one_spelling, trimmed
 from shinpan.data.problems import WRITTEN, refuse
-from shinpan.data.recorded.columns import filled
 from shinpan.judgments import OVERALL, SCHEMA
 
 IS_SCORE, IS_VERDICT = pl.col("kind") == "score", pl.col("kind") == "verdict"

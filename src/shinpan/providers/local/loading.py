@@ -1,24 +1,27 @@
-"""Finds, downloads and loads a model, once per process."""
+"""Loads a model, once per process."""
 
 import functools
-import sys
 import threading
 from pathlib import Path
 
 import torch
-from huggingface_hub import hf_hub_download, snapshot_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils.logging import set_tqdm_hook
 
+from shinpan.providers.local.download import download
 from shinpan.providers.local.model import LocalModel
 
-# No code and no pickles. Some repositories hold further copies of the weights, in other layouts.
-_WANTED_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "model*.safetensors"]
 _loading = threading.Lock()
 
 
 def load_model(name: str) -> LocalModel:
     with _loading:
-        return _load_once(name)
+        # Loading takes seconds, and its bar would break up the run's own.
+        earlier = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+        try:
+            return _load_once(name)
+        finally:
+            set_tqdm_hook(earlier)
 
 
 @functools.cache
@@ -50,13 +53,3 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.float16
     return torch.bfloat16
-
-
-def download(name: str) -> None:
-    """Fetch one file at a time: the hub's own thread pool would keep the process alive after Ctrl-C."""
-    files = snapshot_download(name, allow_patterns=_WANTED_FILES, ignore_patterns="*/*", dry_run=True)
-    needed = [file for file in files if file.will_download]
-    gigabytes = sum(file.file_size for file in needed) / 1e9
-    print(f"Downloading {name} ({gigabytes:.1f} GB). It is kept for later runs.", file=sys.stderr)
-    for file in needed:
-        hf_hub_download(name, file.filename)

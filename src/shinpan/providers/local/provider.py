@@ -7,6 +7,7 @@ import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import Future, InvalidStateError
 from importlib.util import find_spec
+from pathlib import Path
 
 from shinpan.calls import Failure, Outcome, Request
 from shinpan.errors import InputError, missing_extra
@@ -21,6 +22,8 @@ Job = tuple[Request, Future[Outcome]]
 def check_ready(judge: Judge) -> None:
     if not all(find_spec(name) for name in ("llguidance", "torch", "transformers")):
         raise missing_extra(f"The judge '{judge.model}'", "local")
+    if judge.model_name.startswith((".", "/", "~")) and not Path(judge.model_name).is_dir():
+        raise InputError(f"The judge '{judge.model}' names no folder. Give the model folder's full path.")
     for key in ("base_url", "parameters"):
         if getattr(judge, key):
             raise InputError(

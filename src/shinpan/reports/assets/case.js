@@ -96,14 +96,14 @@ function caseBody(view) {
     view.input && part(words.input, textBlock(view.input, errorStretches(view.remarks, "input"))),
     (view.sources ?? []).map(([label, text]) => part(label, textBlock(text))),
     outputs.length > 0 && element("div", "sides", outputs),
-    verdicts.length > 0 && part(words.verdicts, element("div", "sides", verdicts.map(remarkBlock))),
+    verdicts.length > 0 && part(words.verdicts, element("div", "pairs", verdicts.map(remarkBlock))),
   );
 }
 
 function valueBadge(value, nameCandidate) {
   const change = baseline === null ? 0 : value.gain;
   const tone = value.gain === undefined ? "doubt" : change < 0 ? "bad" : change > 0 ? "good" : "plain";
-  return element("span", `badge ${tone}`, nameCandidate && `${value.candidate} · `, `${value.criterion} ${value.text}`);
+  return element("span", `badge ${tone}`, nameCandidate && `${value.candidate} · `, `${value.criterion}: ${value.text}`);
 }
 
 // `values` are those that the filters leave, worst first.

@@ -27,7 +27,7 @@ function sharedWords(own, other) {
   return shared;
 }
 
-// The stretches of `text` that `otherText` lacks.
+// The words of `text` that `otherText` lacks, and the spaces between them.
 function differences(text, otherText) {
   const [own, other] = [wordsOf(text), wordsOf(otherText)];
   if (own.length * other.length > MAX_DIFF_CELLS) return [];
@@ -38,8 +38,8 @@ function differences(text, otherText) {
   return own.flatMap((word, at) => {
     const start = end;
     end += Array.from(word).length;
-    const bridges = !word.trim() && shared[at - 1] === false && shared[at + 1] === false;
-    return !shared[at] || bridges ? [{ start, end, kind: "differs" }] : [];
+    const differs = word.trim() ? !shared[at] : shared[at - 1] === false && shared[at + 1] === false;
+    return differs ? [{ start, end, kind: "differs" }] : [];
   });
 }
 

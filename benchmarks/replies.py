@@ -1,0 +1,93 @@
+"""The reader against replies that real judges wrote, and the CPU time of planning and reading a call.
+
+Run with: python -m benchmarks.replies
+"""
+
+import gzip
+import json
+import os
+import time
+from collections import Counter
+from pathlib import Path
+
+from shinpan.calls import Reply
+from shinpan.cases import Case
+from shinpan.methods.base import Unreadable
+from shinpan.methods.registry import methods_for
+from shinpan.suite.load import load_suite
+
+# Files whose replies end in a score or a tag, with the scale. The others hold pairwise verdicts.
+RECORDED = {
+    "elyza-tasks-100/verdicts": (1, 5),
+    "ja-mt-bench/verdicts": (1, 10),
+    "llmbar/ratings": (0, 9),
+    "ja-vicuna/verdicts": None,
+    "position-bias/mtbench_verdicts": None,
+    "position-bias/mtbench_repeats": None,
+}
+
+
+def recorded_rows(path: Path) -> list[dict]:
+    with gzip.open(path, "rt", encoding="utf-8") as file:
+        return [row for row in map(json.loads, file) if row.get("raw") is not None]
+
+
+def readings(rows: list[dict], scale: tuple[int, int] | None) -> list[float | str | None]:
+    """Each reply's score or winner, or None where it is unreadable."""
+    design = {"criteria": [{"name": "quality", "scale": scale}]} if scale else {"method": "pairwise"}
+    suite = load_suite({"data": [], "baseline": "old", "judge": "openai:recorded", **design})
+    [method] = methods_for(suite, suite.judges[0])
+    first, second = method.plan(Case(id="1", input="?", outputs={"old": "one", "new": "two"}))
+
+    def read(row: dict) -> float | str | None:
+        try:
+            [judgment] = method.read(second if row.get("order") == "ba" else first, Reply(text=row["raw"]))
+        except Unreadable:
+            return None
+        return judgment.score if scale else judgment.winner
+
+    return [read(row) for row in rows]
+
+
+def tally(folder: Path, name: str) -> Counter[str]:
+    rows, scale = recorded_rows(folder / f"{name}.jsonl.gz"), RECORDED[name]
+    theirs = [row["score" if scale else "winner"] for row in rows]
+    return Counter(
+        "missing" if ours is None else "same" if ours == source else "different"
+        for ours, source in zip(readings(rows, scale), theirs, strict=True)
+    )
+
+
+def microseconds_per_call(calls: int = 20_000) -> float:
+    """One criterion with reasons, on an input of 450 characters and an output of 800."""
+    suite = load_suite({"data": [], "criteria": ["accuracy"], "judge": "openai:timed"})
+    [method] = methods_for(suite, suite.judges[0])
+    case = Case(
+        id="1", input="What was it that they wanted? " * 15, outputs={"new": "They wanted a refund. " * 36}
+    )
+    part = {
+        "evidence": ["a refund"],
+        "justification": "It is right. " * 12,
+        "score": 4,
+        "improvement": "None.",
+    }
+    reply = Reply(text=json.dumps({"accuracy": part}))
+    start = time.process_time()
+    for _ in range(calls):
+        method.read(method.plan(case)[0], reply)
+    return (time.process_time() - start) / calls * 1e6
+
+
+def main() -> None:
+    folder = Path(os.environ["SHINPAN_PUBLIC_DATA"])
+    print(f"{'Recorded replies':32}{'As the source':>14}{'Missing':>9}{'Different':>11}   Target")
+    for name in RECORDED:
+        counts = tally(folder, name)
+        print(
+            f"{name:32}{counts['same']:14,}{counts['missing']:9}{counts['different']:11}   98% as the source"
+        )
+    print(f"\nCPU to plan and read a score call: {microseconds_per_call():.0f} µs (target: under 150)")
+
+
+if __name__ == "__main__":
+    main()

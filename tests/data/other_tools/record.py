@@ -1,0 +1,190 @@
+"""Writes the result files in this folder by running DeepEval, promptfoo and Inspect for real.
+
+Install the three apart from shinpan, with `pip install deepeval inspect-ai openai` and
+`npm install promptfoo`, and put their commands on PATH. Then, with loopback as the only network:
+
+    unshare -rn sh -c 'ip link set lo up && python tests/data/other_tools/record.py'
+
+Each tool judges two systems on four questions. A loopback server plays the systems and the judge: `old`
+answers rightly, `new` answers two questions wrongly, and the judge fails on new's last answer.
+"""
+
+import gzip
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+HERE = Path(__file__).parent
+QUESTIONS = {
+    "Capital of Japan?": "Tokyo",
+    "富士山の高さは？": "3776メートル",
+    "2 + 2?": "4",
+    "Boiling point?": "100 C",
+}
+NEW_ANSWERS = {
+    "Capital of Japan?": "Tokyo",
+    "富士山の高さは？": "WRONG 高い",
+    "2 + 2?": "WRONG 5",
+    "Boiling point?": "BROKEN",
+}
+ANSWERS = {"old": QUESTIONS, "new": NEW_ANSWERS}
+QUIET = {
+    "DEEPEVAL_TELEMETRY_OPT_OUT": "1",
+    "DEEPEVAL_UPDATE_WARNING_OPT_IN": "0",
+    "PROMPTFOO_DISABLE_TELEMETRY": "1",
+    "PROMPTFOO_DISABLE_UPDATE": "1",
+    "PROMPTFOO_DISABLE_SHARING": "1",
+    "PROMPTFOO_DISABLE_REMOTE_GENERATION": "1",
+    "OPENAI_API_KEY": "unused",
+}
+
+DEEPEVAL = """
+import json, os, sys
+from deepeval import evaluate
+from deepeval.evaluate import CacheConfig, ErrorConfig
+from deepeval.metrics import ExactMatchMetric, GEval
+from deepeval.models import LocalModel
+from deepeval.test_case import LLMTestCase, SingleTurnParams
+
+judge = LocalModel(model="judge", base_url=os.environ["OPENAI_BASE_URL"], api_key="unused")
+shown = [SingleTurnParams.INPUT, SingleTurnParams.ACTUAL_OUTPUT]
+evaluate(
+    [LLMTestCase(input=q, actual_output=a, expected_output=e) for q, a, e in json.loads(sys.argv[1])],
+    [GEval("Correctness", shown, evaluation_steps=["Check the answer."], model=judge), ExactMatchMetric()],
+    error_config=ErrorConfig(ignore_errors=True),
+    cache_config=CacheConfig(write_cache=True),
+)
+"""
+
+INSPECT = """
+from inspect_ai import Task, task
+from inspect_ai.dataset import Sample
+from inspect_ai.scorer import includes, model_graded_qa
+
+@task
+def quiz():
+    samples = [Sample(input=q, target=a, id=f"q{n}") for n, (q, a) in enumerate(%r.items(), 1)]
+    return Task(samples, scorer=[model_graded_qa(model="openai-api/local/judge"), includes()], epochs=2)
+"""
+
+
+class Server(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        text = json.dumps(body["messages"], ensure_ascii=False)
+        if body["model"] == "absent":
+            self.send(400, {"error": {"message": "No such model.", "type": "invalid_request_error"}})
+        elif body["model"] in ANSWERS:
+            self.reply(
+                next(answer for question, answer in ANSWERS[body["model"]].items() if question in text)
+            )
+        elif "BROKEN" in text:
+            self.send(400, {"error": {"message": "The judge broke.", "type": "invalid_request_error"}})
+        elif "GRADE" in text:
+            self.reply("Checked.\nGRADE: " + ("I" if "WRONG" in text else "C"))
+        else:
+            score = (2 if "WRONG" in text else 9) / (10 if "rubric" in text and "pass" in text else 1)
+            self.reply(json.dumps({"reason": "Checked.", "pass": "WRONG" not in text, "score": score}))
+
+    def reply(self, content):
+        choice = {"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": "stop"}
+        usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
+        self.send(
+            200,
+            {
+                "id": "1",
+                "object": "chat.completion",
+                "created": 0,
+                "model": "fake",
+                "choices": [choice],
+                "usage": usage,
+            },
+        )
+
+    def send(self, status, body):
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def deepeval(run, folder):
+    for system, answers in ANSWERS.items():
+        rows = [(question, answers[question], right) for question, right in QUESTIONS.items()]
+        run(sys.executable, "-c", DEEPEVAL, json.dumps(rows), DEEPEVAL_RESULTS_FOLDER=system)
+        keep(next((folder / system).glob("test_run*")), f"deepeval/{system}.json", folder)
+    keep(folder / ".deepeval/.latest_test_run.json", "deepeval/latest_test_run.json", folder)
+
+
+def promptfoo(run, folder):
+    def evaluate(systems, *outputs):
+        config = {
+            "prompts": ["{{question}}"],
+            "providers": [{"id": f"openai:chat:{system}", "label": system} for system in systems],
+            "defaultTest": {
+                "options": {"provider": "openai:chat:judge"},
+                "assert": [
+                    {"type": "llm-rubric", "value": "Is right.", "metric": "correctness"},
+                    {"type": "contains", "value": "{{right}}"},
+                ],
+            },
+            "tests": [
+                {"vars": {"question": question, "right": right}} for question, right in QUESTIONS.items()
+            ],
+        }
+        (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
+        run("promptfoo", "eval", "-c", "config.json", "--no-cache", "--no-write", "-o", *outputs)
+        for output in outputs:
+            keep(folder / output, f"promptfoo/{output}.gz", folder)
+
+    evaluate(["old", "new"], "both.json")
+    evaluate(["old", "absent"], "provider_error.jsonl")
+
+
+def inspect(run, folder):
+    (folder / "quiz.py").write_text(INSPECT % QUESTIONS, encoding="utf-8")
+    for system, suffix, name in (("old", "eval", "old.eval"), ("new", "json", "new.json.gz")):
+        options = ("--log-format", suffix, "--log-dir", system, "--no-fail-on-error", "--display", "none")
+        run("inspect", "eval", "quiz.py", "--model", f"openai-api/local/{system}", *options)
+        keep(next((folder / system).glob(f"*.{suffix}")), f"inspect/{name}", folder)
+
+
+def keep(written, name, folder):
+    """Copy a file, without this machine's paths in its tracebacks."""
+    kept = HERE / name
+    kept.parent.mkdir(exist_ok=True)
+    if kept.suffix == ".eval":
+        shutil.copy(written, kept)
+        return
+    text = written.read_text(encoding="utf-8")
+    for path in (folder, sys.prefix, sys.base_prefix, Path(shutil.which("promptfoo")).parents[2]):
+        text = text.replace(str(path), ".")
+    kept.write_bytes(gzip.compress(text.encode(), mtime=0) if kept.suffix == ".gz" else text.encode())
+
+
+def main():
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Server)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    url = f"http://127.0.0.1:{server.server_port}/v1"
+    urls = {"OPENAI_BASE_URL": url, "LOCAL_BASE_URL": url, "LOCAL_API_KEY": "unused"}
+    for tool in (deepeval, promptfoo, inspect):
+        with tempfile.TemporaryDirectory() as folder:
+
+            def run(*command, folder=folder, **more):
+                environment = {"PATH": os.environ["PATH"], "HOME": folder, **QUIET, **urls, **more}
+                subprocess.run(command, cwd=folder, env=environment, check=False)
+
+            tool(run, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

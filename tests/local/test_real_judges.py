@@ -1,0 +1,62 @@
+"""Whole runs against real models. The small model judges badly, so these check the plumbing."""
+
+import json
+from importlib.resources import files
+
+import pytest
+
+import shinpan
+
+CASES = [
+    {"id": "1", "input": "What is 2 + 2?", "old": "4", "new": "5"},
+    {"id": "2", "input": "日本の首都は？", "old": "東京です。", "new": "大阪です。"},
+]
+
+
+@pytest.fixture(params=["embedded", "llama-server"])
+def judge(request):
+    if request.param == "embedded":
+        return {"model": f"local:{request.getfixturevalue('small_model')}"}
+    return {"model": "openai:small", "base_url": request.getfixturevalue("llama_server"), "concurrency": 2}
+
+
+def suite_for(judge, **settings):
+    systems = {"old": "old", "new": "new"}
+    return {"data": CASES, "systems": systems, "baseline": "old", "judge": judge, "reasons": False} | settings
+
+
+def rows_in(folder):
+    return [json.loads(line) for line in (folder / "judgments.jsonl").read_text("utf-8").splitlines()]
+
+
+def test_scores_are_weighted_by_real_probabilities_and_a_rerun_is_free(judge, tmp_path):
+    suite = suite_for(judge, criteria=[{"name": "accuracy", "description": "The answer is right."}])
+
+    first = shinpan.run(suite, store=tmp_path / "store", out=tmp_path)
+    again = shinpan.run(suite, store=tmp_path / "store")
+
+    rows = rows_in(tmp_path)
+    assert [row["mode"] for row in rows] == ["weighted"] * 4
+    assert all(1 < row["score"] < 5 and row["score"] % 1 for row in rows)
+    assert (first.usage.calls, again.usage.calls) == (4, 0)
+    assert again.comparisons == first.comparisons
+
+
+def test_a_pair_is_judged_in_both_orders(judge, tmp_path):
+    result = shinpan.run(
+        suite_for(judge, method="pairwise", combine="probability"), store=tmp_path, out=tmp_path
+    )
+
+    assert sorted(row["order"] for row in rows_in(tmp_path)) == ["ab", "ab", "ba", "ba"]
+    assert (result.comparisons[0].n, result.missing) == (2, ())
+
+
+def test_the_demo_has_enough_cases_for_a_decision_in_both_languages():
+    from shinpan.data.cases import read_cases
+    from shinpan.suite.load import load_suite
+
+    suite = load_suite(files("shinpan") / "demo" / "suite.yaml")
+    cases = read_cases(suite)
+
+    assert len(cases) >= suite.gate.min_cases
+    assert {case.task for case in cases} == {"English", "日本語"}
