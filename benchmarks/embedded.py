@@ -55,7 +55,9 @@ async def embedded(judge: Judge, requests: list[Request]) -> Probabilities:
 def plain(model: LocalModel, request: Request) -> list[float]:
     tokenizer = model.tokenizer
     prompt = tokenizer.apply_chat_template(request.messages, add_generation_prompt=True, tokenize=False)
-    inputs = tokenizer(prompt + opening_of(json.loads(request.schema)), add_special_tokens=False, return_tensors="pt")
+    inputs = tokenizer(
+        prompt + opening_of(json.loads(request.schema)), add_special_tokens=False, return_tensors="pt"
+    )
     written = model.network.generate(
         **inputs.to(model.network.device),
         max_new_tokens=1,
@@ -99,7 +101,9 @@ def main() -> None:
     print(f"{'embedded judge':16}{our_wall:9.1f}{our_cpu:13.1f}")
     print(f"{'speed-up':16}{their_wall / our_wall:9.1f}{their_cpu / our_cpu:13.1f}  target {TARGET}")
     difference = (ours - theirs).abs()
-    print(f"Difference in a score's probability: mean {difference.mean():.1e}, largest {difference.max():.1e}")
+    print(
+        f"Difference in a score's probability: mean {difference.mean():.1e}, largest {difference.max():.1e}"
+    )
 
 
 if __name__ == "__main__":

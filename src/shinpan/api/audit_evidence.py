@@ -63,7 +63,9 @@ def recorded_evidence(
     )
     if task is not None:
         if task not in table:
-            raise InputError(f"--task: no column is called '{task}'. {choices_hint(task, table.columns[::-1])}")
+            raise InputError(
+                f"--task: no column is called '{task}'. {choices_hint(task, table.columns[::-1])}"
+            )
         table = table.with_columns(task=pl.col(task).cast(pl.String))
     evidence = Evidence(table=table, rules=chosen, facts=RunFacts(warnings=recorded.warnings))
     if labels is not None:
