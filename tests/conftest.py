@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.judge_server import JudgeServer
 
-pytest_plugins = ["tests.support.models"]
+pytest_plugins = ["tests.support.github_api", "tests.support.models"]
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
@@ -17,7 +17,7 @@ settings.load_profile("quick")
 
 for name in list(os.environ):
     if name.startswith(
-        ("OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_", "GEMINI_", "GOOGLE_API", "OLLAMA_", "AWS_")
+        ("OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_", "GEMINI_", "GOOGLE_API", "OLLAMA_", "AWS_", "GITHUB_")
     ):
         del os.environ[name]
 os.environ.update(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from shinpan.api.audit import audit
+    from shinpan.api.drift import drift
     from shinpan.api.recorded import analyze
     from shinpan.api.running import arun, dry_run, run
     from shinpan.audit_result import Audit
@@ -21,6 +22,7 @@ __all__ = [
     "analyze",
     "arun",
     "audit",
+    "drift",
     "dry_run",
     "run",
 ]
@@ -35,6 +37,7 @@ _HOMES = {
     "analyze": "api.recorded",
     "arun": "api.running",
     "audit": "api.audit",
+    "drift": "api.drift",
     "dry_run": "api.running",
     "run": "api.running",
 }

@@ -97,6 +97,7 @@ Cause = Literal[
     "connection",
     "bad_response",
     "expired",
+    "dead_letter",
     "bad_key",
     "unknown_model",
     "quota",
@@ -160,6 +161,10 @@ REMEDIES: dict[str, Text] = {
     "no_output": Text(
         "The data has no row for this system. Add its output, even if empty.",
         "このシステムの行がデータにありません。空でもよいので出力を追加してください。",
+    ),
+    "dead_letter": Text(
+        "The dispatcher's log says why it gave up. Then submit again.",
+        "ディスパッチャーのログで原因を確認し、再度送信してください。",
     ),
     "budget": Text(
         "Rerun to go on from here, or raise `budget`.",

@@ -5,8 +5,8 @@ import os
 import sys
 import tempfile
 import threading
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pytest
 import ray
@@ -48,33 +48,35 @@ def same_result():
 
 
 def two_nodes():
-    all_in_flight, killed = threading.Event(), threading.Event()
+    in_flight, lost = threading.Event(), []
 
-    async def answer(body):
-        if len(server.bodies) == 108:
-            all_in_flight.set()
-        if len(server.bodies) > 100:
-            while not killed.is_set():
-                await asyncio.sleep(0.01)
-        return honest(body)
+    class HangingForOneNode(JudgeServer):
+        async def handle(self, request):
+            if request.headers.get("Authorization") == "Bearer doomed-node":
+                lost.append(await request.json())
+                in_flight.set()
+                await asyncio.Event().wait()
+            await asyncio.sleep(0 if in_flight.is_set() else 2)  # until that node's worker has started
+            return await super().handle(request)
 
-    with keeping_to_this_machine(), JudgeServer(answer) as server, ThreadPoolExecutor(1) as thread:
+    with keeping_to_this_machine(), HangingForOneNode(honest) as server, ThreadPoolExecutor(1) as thread:
+        os.environ["NODE_KEY"] = "head-node"
         cluster = Cluster(initialize_head=True)
-        doomed = cluster.add_node()
+        with patch.dict(os.environ, NODE_KEY="doomed-node"):
+            doomed = cluster.add_node()
 
         def kill_a_node():
-            all_in_flight.wait(300)
+            in_flight.wait(300)
             cluster.remove_node(doomed, allow_graceful=False)
-            killed.set()
 
         killing = thread.submit(kill_a_node)
         rows = cases(150, new=lambda number: 1 + number % 5)
-        settings = suite(rows, server.judge(concurrency=8, retries=0))
+        settings = suite(rows, server.judge(concurrency=8, retries=0, api_key_env="NODE_KEY"))
         on_ray = {"executor": "ray", "ray": {"address": cluster.address}}
         there = run(settings, **on_ray)
         killing.result()
-        times_asked = Counter(Counter(str(body) for body in server.bodies).values())
-        assert times_asked == {1: 296, 2: 4}, times_asked
+        assert 1 <= len(lost) <= 8 and all(body in server.bodies for body in lost)
+        assert len(server.bodies) == len({str(body) for body in server.bodies}) == 300
         assert there == run(settings)
 
         os.environ["ONLY_ON_THE_DRIVER"] = "sk-test"

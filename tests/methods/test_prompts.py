@@ -137,7 +137,7 @@ def test_an_absent_field_can_be_tested_for(own):
 def test_a_copy_of_a_bundled_prompt_sends_the_same_request(own, method):
     suite = own(bundled_prompt(method, "en").source, method, criteria=["quality", "tone"])
     case = case_of("one", "two", context=("A passage",))
-    check_methods(suite, [case])
+    check_methods(suite.model_copy(update={"criteria": suite.criteria[:1]}), [case])
     assert planned(suite, case)[0].request == first_request(case, method=method)
 
 

@@ -27,7 +27,7 @@ def choose_baseline(table: pl.DataFrame, named: str | None) -> str | None:
     always_first = {first for first, _ in pairs}
     for choice in (in_every_pair & {"a"}, in_every_pair, always_first):
         if len(choice) == 1:
-            return choice.pop()
+            return str(choice.pop())
     raise InputError(
         "The verdicts do not show which system is the baseline. Name it with --baseline, or `baseline` in "
         f"the suite. {choices_hint('', systems)}"

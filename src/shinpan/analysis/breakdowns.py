@@ -19,7 +19,8 @@ def task_rows(evidence: Evidence) -> tuple[tuple[SystemSummary, ...], tuple[Comp
     rules, look = evidence.rules, evidence.look
     if (rows := _task_rows(evidence)) > MOST_TASK_ROWS:
         warning = Text(
-            f"Results are not given per task: there would be {rows:,} rows, and the limit is {MOST_TASK_ROWS:,}. "
+            f"Results are not given per task: there would be {rows:,} rows, "
+            f"and the limit is {MOST_TASK_ROWS:,}. "
             "Use broader tasks, or select some with --where.",
             f"タスク別の結果は {rows:,} 行になり、上限の {MOST_TASK_ROWS:,} 行を超えるため省きました。"
             "タスクを大きくまとめるか、--where で絞り込んでください。",

@@ -14,8 +14,8 @@ _WORST_CASES = 5
 def by_case(evidence: Evidence) -> pl.DataFrame:
     """With nothing compared, a system's gain is its score, from -1 for the worst to 1 for the best."""
     rules, compared = evidence.rules, len(evidence.pairs) > 0
-    gaps = figures_from(evidence.baseline_position_counts, ("system_b", "criterion", "task"))
-    gaps = gaps.lazy().select(
+    figures = figures_from(evidence.baseline_position_counts, ("system_b", "criterion", "task"))
+    gaps = figures.lazy().select(
         "criterion", "task", "quality_gap", candidate="system_b", kind=pl.lit("verdict", pl.Categorical)
     )
     is_difference = (pl.col("kind") == "score") & compared

@@ -30,7 +30,8 @@ def cautions(evidence: Evidence, by_judge: Sequence[Position]) -> Iterator[Text]
     if stale := evidence.facts.stale:
         yield Text(
             f"{counted(stale, 'stale row')} left out: the case, prompt, rubric or judge has changed since.",
-            f"ケース、プロンプト、ルーブリック、評価モデルのいずれかが変わったため、古い評価 {stale:,} 行を除外しました。",
+            "ケース、プロンプト、ルーブリック、評価モデルのいずれかが変わったため、"
+            f"古い評価 {stale:,} 行を除外しました。",
         )
 
 
@@ -98,8 +99,10 @@ def _leaning_judges(evidence: Evidence, by_judge: Sequence[Position]) -> Iterato
                 else Text(f" in the task {position.task}", f"タスク「{position.task}」で")
             )
             yield Text(
-                f"{judge.en} favours whichever output it sees {side.en}{task.en} (fairness {fairness:+.2f}, where 0 is fair).",
-                f"{judge.ja}は{task.ja}、{side.ja}に提示された出力を選びがちです（偏り {fairness:+.2f}、0 なら偏りなし）。",
+                f"{judge.en} favours whichever output it sees {side.en}{task.en} (fairness {fairness:+.2f}, "
+                "where 0 is fair).",
+                f"{judge.ja}は{task.ja}、{side.ja}に提示された出力を選びがちです（偏り {fairness:+.2f}、"
+                "0 なら偏りなし）。",
             )
 
 
@@ -109,7 +112,8 @@ def _one_order(evidence: Evidence) -> Iterator[Text]:
     swapped = set(evidence.position_counts.filter(pl.col("pairs") > 0)["judge"])
     if any(unordered or judge not in swapped for judge, unordered in orders.iter_rows()):
         yield Text(
-            "Some verdicts were not recorded in both orders. A judge's habit of favouring the first or second "
+            "Some verdicts were not recorded in both orders. "
+            "A judge's habit of favouring the first or second "
             "output can then be neither measured nor cancelled, and may have tilted the win rate.",
             "両方の提示順で記録されていない判定があります。先（または後）の出力を選びがちな評価モデルの癖を"
             "測ることも打ち消すこともできず、勝率が偏っているおそれがあります。",
@@ -123,7 +127,8 @@ def _other_pairs(evidence: Evidence) -> Iterator[Text]:
     ).item()
     if rows:
         yield Text(
-            f"{counted(rows, 'verdict')} between systems other than the baseline {baseline} did not enter the comparisons.",
+            f"{counted(rows, 'verdict')} between systems other than the baseline {baseline} did not enter "
+            "the comparisons.",
             f"ベースライン {baseline} を含まない組み合わせの判定 {rows:,} 件は、比較に使っていません。",
         )
 
@@ -139,8 +144,10 @@ def _mixed_modes(table: pl.DataFrame) -> Iterator[Text]:
     ):
         (_, least, low), (_, most, high) = rows.row(0), rows.row(-1)
         yield Text(
-            f"The systems were scored in different modes: {high:.0%} of the scores of {most} are weighted by the "
-            f"judge's probabilities, against {low:.0%} for {least}; the rest are plain integers. That alone can "
+            "The systems were scored in different modes: "
+            f"{high:.0%} of the scores of {most} are weighted by the "
+            f"judge's probabilities, against {low:.0%} for {least}; the rest are plain integers. "
+            "That alone can "
             "shift a mean. Set the judge's `logprobs: false` to score them alike.",
             f"システムによって採点方式が違います。確率で重み付けしたスコアの割合が {most} では {high:.0%}、"
             f"{least} では {low:.0%} で、残りは整数です。これだけで平均がずれることがあります。"
@@ -160,7 +167,8 @@ def _identical_repeats(table: pl.DataFrame) -> Iterator[Text]:
     )
     for judge in judges.collect()["judge"].sort():
         yield Text(
-            f"All repeats{f' by {judge}' if judge else ''} came back identical, so they add nothing. Raise the "
+            f"All repeats{f' by {judge}' if judge else ''} came back identical, so they add nothing. "
+            "Raise the "
             "judge's temperature, check for a cache in front of it, or set `repeats: 1`.",
             f"{f'{judge} の' if judge else ''}繰り返しの評価がすべて同じ結果で、繰り返す意味がありません。"
             "temperature を上げるか、途中にキャッシュがないか確認するか、`repeats: 1` にしてください。",
@@ -173,11 +181,15 @@ def _flags(table: pl.DataFrame) -> Iterator[Text]:
 
     if cases := cases_with("unverified_quote"):
         yield Text(
-            f"In {counted(cases, 'case')} the judge quoted evidence that is not in the text. Trust those judgments less.",
-            f"{cases:,} 件のケースで、評価モデルが本文にない箇所を根拠として引用しています。その評価は割り引いて見てください。",
+            f"In {counted(cases, 'case')} the judge quoted evidence that is not in the text. "
+            "Trust those judgments less.",
+            f"{cases:,} 件のケースで、評価モデルが本文にない箇所を根拠として引用しています。"
+            "その評価は割り引いて見てください。",
         )
     if cases := cases_with("verdict_in_output"):
         yield Text(
-            f"In {counted(cases, 'case')} an output holds text that looks like a score or a verdict, which can sway a judge.",
-            f"{cases:,} 件のケースで、出力にスコアや判定のような文字列が含まれています。評価モデルが影響を受けることがあります。",
+            f"In {counted(cases, 'case')} an output holds text that looks like a score or a verdict, "
+            "which can sway a judge.",
+            f"{cases:,} 件のケースで、出力にスコアや判定のような文字列が含まれています。"
+            "評価モデルが影響を受けることがあります。",
         )

@@ -71,7 +71,7 @@ def _contest(reading: Reading, rules: Rules, look: Look, positions: Positions) -
     measure = reading.measure
 
     def shown(inference: Inference | None) -> Estimate | None:
-        return inference and estimate_of(inference, look, _bounds(measure), measure.even)
+        return estimate_of(inference, look, _bounds(measure), measure.even) if inference else None
 
     unknown = Estimate(estimate=reading.mean, interval=None, p=None)
     main, controlled = shown(reading.best) or unknown, shown(reading.controlled)

@@ -26,7 +26,7 @@ def stages(units: Iterable[str], rules: Rules) -> list[list[str]]:
 
 
 def is_decided(table: pl.DataFrame, rules: Rules, facts: RunFacts) -> bool:
-    """Whether the rest of the cases can be left unjudged. Only a pass or a fail of every system stops a run."""
+    """Whether the other cases can be left unjudged. Only a pass or a fail of every system stops a run."""
     if table.is_empty():
         return False
     rules = rules.model_copy(update={"baseline": choose_baseline(table, rules.baseline)})

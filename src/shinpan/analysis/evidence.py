@@ -76,7 +76,7 @@ class Evidence:
                 reading,
                 bound=rules.gate.min[reading.measure.criterion],
                 asked=self.asked.get((reading.measure.criterion, None), len(reading.cases)),
-                tested=reading.best and estimate_of(reading.best, self.look, reading.measure.scale),
+                tested=estimate_of(reading.best, self.look, reading.measure.scale) if reading.best else None,
             )
             for reading in held
         ]

@@ -53,9 +53,11 @@ def much_missing(system: str, measure: Measure, missing: int, asked: int) -> Fin
     return _invalid(
         Text("too many judgments are missing", "評価の欠測が多すぎる"),
         Text(
-            f"{system} has no judgment{where.en} for {missing:,} of {counted(asked, 'case')} ({missing / asked:.0%}). "
+            f"{system} has no judgment{where.en} for {missing:,} of {counted(asked, 'case')} "
+            f"({missing / asked:.0%}). "
             "With a fifth or more missing, the rest may give a false picture.",
-            f"{where.ja}{system} の評価が {asked:,} 件中 {missing:,} 件（{missing / asked:.0%}）欠けています。"
+            f"{where.ja}{system} の評価が {asked:,} 件中 {missing:,} 件（{missing / asked:.0%}）"
+            "欠けています。"
             "2 割以上が欠けると、残りだけでは実態を見誤るおそれがあります。",
         ),
     )
@@ -66,9 +68,11 @@ def uneven_missing(comparison: Comparison, only_baseline: int, only_candidate: i
     return _invalid(
         Text("judgments are missing mostly for one system", "欠測が片方のシステムに偏っている"),
         Text(
-            f"Judgments are missing only for {new} in {counted(only_candidate, 'case')}, and only for {old} in "
+            f"Judgments are missing only for {new} in {counted(only_candidate, 'case')}, "
+            f"and only for {old} in "
             f"{only_baseline:,}. That is too uneven to be chance, so the missing cases may be the bad ones.",
-            f"{new} だけ評価が欠けたケースが {only_candidate:,} 件、{old} だけ欠けたケースが {only_baseline:,} 件あります。"
+            f"{new} だけ評価が欠けたケースが {only_candidate:,} 件、"
+            f"{old} だけ欠けたケースが {only_baseline:,} 件あります。"
             "偶然とは考えにくい偏りで、出来の悪い出力ほど抜け落ちている可能性があります。",
         ),
     )
@@ -81,7 +85,8 @@ def different_signatures(comparison: Comparison) -> Finding:
         Text(
             f"{old} and {new} have different signatures{where.en}: the judge, prompt, rubric or scoring mode "
             "differs, and that alone can move the scores.",
-            f"{where.ja}{old} と {new} のシグネチャが異なります。評価モデル、プロンプト、ルーブリック、採点方式の"
+            f"{where.ja}{old} と {new} のシグネチャが異なります。"
+            "評価モデル、プロンプト、ルーブリック、採点方式の"
             "いずれかが違い、それだけでスコアが変わることがあります。",
         ),
         Text(
@@ -102,7 +107,8 @@ def too_few(reading: Reading, least: int) -> Finding:
         Text(
             f"{reading.system} was judged on only {counted(reading.units, noun)}. The gate needs {least:,}, "
             "because a small sample can miss rare, serious faults.",
-            f"{reading.system} を評価できたのは {reading.units:,} {counter}だけです。少ないとまれに起きる重大な失敗を"
+            f"{reading.system} を評価できたのは {reading.units:,} {counter}だけです。"
+            "少ないとまれに起きる重大な失敗を"
             f"見逃すため、判定には {least:,} {counter}以上が必要です。",
         ),
         prominence=_FIRST,
@@ -118,7 +124,8 @@ def no_estimate(reading: Reading) -> Finding:
             f"ケースが少なく、{reading.system} の合否は決められません。",
         ),
         Text(
-            f"Fewer than two cases or groups show nothing about how {reading.system} does{where.en} in general.",
+            f"Fewer than two cases or groups show nothing about how {reading.system} does{where.en} in "
+            "general.",
             f"ケースまたはグループが 2 つ未満のため、{where.ja}{reading.system} の傾向は推定できません。",
         ),
     )
@@ -133,14 +140,18 @@ def no_length_control(contest: Contest) -> Finding:
             f"{new} の品質を長さの影響と切り分けられません。",
         ),
         Text(
-            f"The gate is set to hold length equal. That takes the lengths of all outputs, and at least ten cases, "
+            "The gate is set to hold length equal. "
+            "That takes the lengths of all outputs, and at least ten cases, "
             f"in some of which {old} and {new} are about as long.",
-            f"長さの影響を除いて判定する設定ですが、それにはすべての出力の長さと、{old} と {new} の長さが近いものを含む "
+            "長さの影響を除いて判定する設定ですが、それにはすべての出力の長さと、"
+            f"{old} と {new} の長さが近いものを含む "
             "10 件以上のケースが必要です。",
         ),
         Text(
-            "Give the outputs with --cases, add cases of similar length, or turn off `gate.length_controlled`.",
-            "--cases で出力を渡すか、長さの近いケースを追加するか、`gate.length_controlled` を外してください。",
+            "Give the outputs with --cases, add cases of similar length, "
+            "or turn off `gate.length_controlled`.",
+            "--cases で出力を渡すか、長さの近いケースを追加するか、"
+            "`gate.length_controlled` を外してください。",
         ),
         more_data_helps=False,
     )
@@ -258,9 +269,11 @@ def missing_could_hide_loss(contest: Contest, cases: int, worst: float) -> Findi
             f"欠測のため、{where.ja}{new} が悪化していないとは言い切れません。",
         ),
         Text(
-            f"In {counted(cases, 'case')} only one of the two systems could be judged{where.en}. Had those gone as badly "
+            f"In {counted(cases, 'case')} only one of the two systems could be judged{where.en}. "
+            "Had those gone as badly "
             f"as possible for {new}, the {what.en} would be {value}, beyond {limit.en}.",
-            f"{where.ja}片方のシステムしか評価できなかったケースが {cases:,} 件あります。それらが {new} にとって最悪の結果"
+            f"{where.ja}片方のシステムしか評価できなかったケースが {cases:,} 件あります。"
+            f"それらが {new} にとって最悪の結果"
             f"だったとすると{what.ja}は {value} となり、{limit.ja}を超えます。",
         ),
         more_data_helps=False,
@@ -279,7 +292,8 @@ def inconsistent(contest: Contest, position: Position, least: float) -> Finding:
         Text(
             "Have people label a random sample with `shinpan review`, use a stronger judge, or set "
             "`combine: probability` if the judge gives probabilities.",
-            "`shinpan review` で無作為抽出したケースに人がラベルを付けるか、より強い評価モデルを使ってください。"
+            "`shinpan review` で無作為抽出したケースに人がラベルを付けるか、"
+            "より強い評価モデルを使ってください。"
             "確率を返すモデルなら `combine: probability` も有効です。",
         ),
         more_data_helps=False,
@@ -296,7 +310,8 @@ def flips(contest: Contest, position: Position, least: float) -> Text:
     )
     return Text(
         f"With the two outputs swapped, the judge kept its verdict about {new}{where.en} in only "
-        f"{position.consistency:.1%} of the pairs{task.en}; position consistency should be at least {least:.0%}.",
+        f"{position.consistency:.1%} of the pairs{task.en}; "
+        f"position consistency should be at least {least:.0%}.",
         f"{where.ja}{new} を評価した{task.ja}ペアのうち、提示順を入れ替えても判定が変わらなかったのは "
         f"{position.consistency:.1%} だけです（基準は {least:.0%} 以上）。",
     )

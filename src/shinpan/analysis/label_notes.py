@@ -15,14 +15,18 @@ def label_warnings(labels: pl.DataFrame, evidence: Evidence) -> Iterator[Text]:
     unused = labels.filter(~is_random(evidence.rules))["sample"]
     if routed := unused.count():
         yield Text(
-            f"{counted(routed, 'routed label')} left out of the correction: cases picked for being hard are not typical.",
-            f"判断が難しいために選ばれたケースのラベル {routed:,} 件は、全体の代表ではないため補正に使っていません。",
+            f"{counted(routed, 'routed label')} left out of the correction: "
+            "cases picked for being hard are not typical.",
+            f"判断が難しいために選ばれたケースのラベル {routed:,} 件は、"
+            "全体の代表ではないため補正に使っていません。",
         )
     if unmarked := unused.null_count():
         yield Text(
-            f"{counted(unmarked, 'label')} left out of the correction for not being marked as a random sample. "
+            f"{counted(unmarked, 'label')} left out of the correction for not being marked as a random "
+            "sample. "
             "If they are one, pass --labels-are-random or add a `sample` column that says `random`.",
-            f"ラベル {unmarked:,} 件は、無作為抽出かどうか分からないため補正に使っていません。無作為抽出であれば "
+            f"ラベル {unmarked:,} 件は、無作為抽出かどうか分からないため補正に使っていません。"
+            "無作為抽出であれば "
             "--labels-are-random を付けるか、`sample` 列に `random` と書いてください。",
         )
     short = [reading for reading in _deciding(evidence) if not reading.corrected]
@@ -30,11 +34,14 @@ def label_warnings(labels: pl.DataFrame, evidence: Evidence) -> Iterator[Text]:
         names = listed(f"{r.system}{on(r.measure.criterion).en} ({r.labelled})" for r in short)
         japanese = listed(f"{on(r.measure.criterion).ja}{r.system} は {r.labelled} 件" for r in short)
         yield Text(
-            f"There are too few labels to correct the judge, so its own figures stand for {names.en}. A correction "
+            f"There are too few labels to correct the judge, so its own figures stand for {names.en}. "
+            "A correction "
             f"takes {MIN_LABELS} randomly sampled cases, labelled as the judge judged them: scores for both "
             "systems from one rater, or a verdict.",
-            f"ラベルが足りないため、評価モデルの数値を補正せずに使っています（{japanese.ja}）。補正には、無作為抽出した "
-            f"{MIN_LABELS} 件以上に、評価モデルと同じ形式のラベル（同じ人による両システムのスコア、または勝敗）が必要です。",
+            f"ラベルが足りないため、評価モデルの数値を補正せずに使っています（{japanese.ja}）。"
+            "補正には、無作為抽出した "
+            f"{MIN_LABELS} 件以上に、評価モデルと同じ形式のラベル（同じ人による両システムのスコア、"
+            "または勝敗）が必要です。",
         )
     yield from _biased_judge(evidence)
 
@@ -46,7 +53,8 @@ def labels_saved(evidence: Evidence) -> Iterator[Text]:
             yield Text(
                 f"The judge saved about {counted(saved, 'label')} for {reading.system}{where.en}: "
                 f"people alone would need {used + saved:,} to be as precise as these {used:,}.",
-                f"{where.ja}{reading.system} については、評価モデルのおかげでラベルを約 {saved:,} 件節約できました"
+                f"{where.ja}{reading.system} については、"
+                f"評価モデルのおかげでラベルを約 {saved:,} 件節約できました"
                 f"（人手だけで同じ精度を得るには {used + saved:,} 件必要です）。",
             )
 
@@ -73,8 +81,10 @@ def _biased_judge(evidence: Evidence) -> Iterator[Text]:
                 for each in (reading.mean, contest.comparison.estimate)
             )
             yield Text(
-                f"The judge and people disagree about {reading.system}{where.en}: the judge alone gives {judge}, "
+                f"The judge and people disagree about {reading.system}{where.en}: "
+                f"the judge alone gives {judge}, "
                 f"and the labels correct that to {people}. The decision follows the people.",
-                f"{where.ja}{reading.system} に対する評価モデルと人の見方が食い違っています。評価モデルだけでは {judge} "
+                f"{where.ja}{reading.system} に対する評価モデルと人の見方が食い違っています。"
+                f"評価モデルだけでは {judge} "
                 f"ですが、人手ラベルで補正すると {people} です。判定には補正後の値を使っています。",
             )

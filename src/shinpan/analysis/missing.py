@@ -93,9 +93,12 @@ def missing_warnings(table: pl.DataFrame, evidence: Evidence) -> Iterator[Text]:
     judges = shares.filter(pl.col("share") >= MOST_MISSING)["judge"].drop_nulls().sort()
     whose = listed(judges) if len(judges) and shares["judge"].drop_nulls().n_unique() > 1 else None
     yield Text(
-        f"20% or more of the judgments of {systems.en}{f' by {whose.en}' if whose else ''} are missing (up to "
-        f"{most:.0%}). They are left out of every figure, which may bias it. A rerun judges only the missing ones.",
-        f"{f'{whose.ja} による ' if whose else ''}{systems.ja} の評価が 20% 以上欠けています（最大 {most:.0%}）。"
+        f"20% or more of the judgments of {systems.en}{f' by {whose.en}' if whose else ''} are missing (up "
+        "to "
+        f"{most:.0%}). They are left out of every figure, which may bias it. "
+        "A rerun judges only the missing ones.",
+        f"{f'{whose.ja} による ' if whose else ''}{systems.ja} の評価が 20% 以上欠けています（最大 "
+        f"{most:.0%}）。"
         "欠測は集計から除いているため、数値が偏っているおそれがあります。再実行すると欠測分だけを評価します。",
     )
 

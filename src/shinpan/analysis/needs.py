@@ -117,14 +117,16 @@ def _action(need: Need, labelled: bool) -> Text:
     count = f"{need.count:,}"
     if need.add == "labels":
         return Text(
-            f"Have people label about {counted(need.count, 'more randomly sampled case')} with `shinpan review`",
+            f"Have people label about {counted(need.count, 'more randomly sampled case')} with `shinpan "
+            "review`",
             f"`shinpan review` で、無作為抽出したケースにあと約 {count} 件ラベルを付ける",
         )
     if need.add == "repeats":
         return Text(f"Raise `repeats` by {count}", f"`repeats` を {count} 増やす")
     if labelled:
         return Text(
-            f"Add about {counted(need.count, 'more case')}, and have people label the same share of them as now",
+            f"Add about {counted(need.count, 'more case')}, "
+            "and have people label the same share of them as now",
             f"ケースを約 {count} 件追加し、今と同じ割合で人がラベルを付ける",
         )
     return Text(f"Add about {counted(need.count, 'more case')}", f"ケースを約 {count} 件追加する")

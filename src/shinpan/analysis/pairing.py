@@ -142,7 +142,7 @@ def _verdicts(table: pl.DataFrame, rules: Rules) -> pl.DataFrame:
 
 
 def _majority(by_judge: pl.DataFrame) -> pl.DataFrame:
-    """More than half of the judges that answered decide; a split is a tie. One judge alone keeps its value."""
+    """More than half of the judges that answered decide; a split is a tie. A lone judge keeps its value."""
     side = (pl.col("value") - 0.5).sign()
     cases = (
         by_judge.with_columns(wins=side > 0, losses=side < 0, ties=side == 0)

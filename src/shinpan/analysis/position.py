@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import msgspec
 import polars as pl
 
 from shinpan.analysis.case_values import DIGITS, NO_CALL, VERDICT_KEY, order_pairs
@@ -59,10 +60,7 @@ def positions(counts: pl.DataFrame, by: Sequence[str]) -> dict[tuple[str | None,
     """The figures for a result, by the values of `by`, wherever there are any."""
     known = figures_from(counts, by).filter((pl.col("pairs") > 0) | pl.col("stability").is_not_null())
     return {
-        tuple(row[name] for name in by): Position(
-            **{name: row.get(name) for name in Position.__struct_fields__}
-        )
-        for row in known.iter_rows(named=True)
+        tuple(row[name] for name in by): msgspec.convert(row, Position) for row in known.iter_rows(named=True)
     }
 
 

@@ -87,7 +87,7 @@ class Reading:
 
     def _known(self, column: str) -> Floats:
         """Of the cases that have a value. A null is NaN."""
-        return np.asarray(self.cases[column], dtype=np.float64)[np.isfinite(self.cases["value"].to_numpy())]
+        return np.asarray(self.cases[column].filter(self.cases["value"].is_finite()), dtype=np.float64)
 
 
 def readings(

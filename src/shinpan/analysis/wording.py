@@ -19,7 +19,8 @@ def headline(ruling: Ruling, evidence: Evidence) -> Text:
         return first
     passed, systems = decisions.count("pass"), len(decisions)
     return Text(
-        f"{first.en.removesuffix('.')} ({passed} of {systems} systems {'passes' if passed == 1 else 'pass'}).",
+        f"{first.en.removesuffix('.')} ({passed} of {systems} systems "
+        f"{'passes' if passed == 1 else 'pass'}).",
         f"{first.ja.removesuffix('。')}（{systems} システム中 {passed} つが合格）。",
     )
 
@@ -41,12 +42,14 @@ def next_steps(ruling: Ruling, evidence: Evidence) -> Iterator[Text]:
         yield (
             Text(
                 "To get a decision, name the old system with --baseline, or `baseline` in the suite.",
-                "合否を判定するには、--baseline かスイートの `baseline` で比較元のシステムを指定してください。",
+                "合否を判定するには、"
+                "--baseline かスイートの `baseline` で比較元のシステムを指定してください。",
             )
             if several
             else Text(
                 "To get a decision, add a baseline to compare with, or set `gate.min` in the suite.",
-                "合否を判定するには、比較元のベースラインを追加するか、スイートに `gate.min` を設定してください。",
+                "合否を判定するには、比較元のベースラインを追加するか、"
+                "スイートに `gate.min` を設定してください。",
             )
         )
 
@@ -57,7 +60,8 @@ def _ungated(evidence: Evidence) -> Text:
         (only,) = levels
         mean, where = number(only.mean, only.measure), on(only.measure.criterion)
         return Text(
-            f"{only.system} has a mean score of {mean}{where.en} over {counted(only.n, 'case')}, and no gate applies.",
+            f"{only.system} has a mean score of {mean}{where.en} over {counted(only.n, 'case')}, "
+            "and no gate applies.",
             f"{where.ja}{only.system} の平均スコアは {mean}（{only.n:,} 件）で、合否の判定はしていません。",
         )
     names = listed(

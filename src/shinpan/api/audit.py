@@ -8,16 +8,16 @@ import msgspec
 from msgspec.structs import replace
 
 from shinpan.analysis.audit.assemble import audit_evidence
-from shinpan.api.audit_evidence import added, is_suite, live_evidence, recorded_evidence
+from shinpan.api.audit_evidence import added, live_evidence, recorded_evidence
 from shinpan.api.blocking import wait_for
-from shinpan.api.job import AnyPath, Job, check_judges, prepare, store_if_any, store_path
-from shinpan.api.running import make_folder
+from shinpan.api.job import AnyPath, checked_job, store_if_any, store_path
 from shinpan.audit_result import PROBE_NAMES, Audit, ProbeName
 from shinpan.errors import InputError, choices_hint
 from shinpan.judging.dry_run import DryRun, forecast_run
 from shinpan.judging.probes import exhaustive, probe_cases, probe_suite
+from shinpan.reports.files import make_folder
 from shinpan.store.database import Store
-from shinpan.suite.load import SuiteSource, load_suite
+from shinpan.suite.load import SuiteSource, is_suite, load_suite
 from shinpan.suite.model import Suite
 from shinpan.text import Language
 
@@ -116,13 +116,6 @@ def audited_suite(source: SuiteSource, judge: Any, **settings: Any) -> Suite:
     return suite.model_copy(
         update={"judges": tuple(each for each in suite.judges if each.name in (wanted or known))}
     )
-
-
-def checked_job(suite: Suite, store: AnyPath | None, limit: int | None, *, calling: bool = True) -> Job:
-    with store_if_any(store_path(suite, store)) as opened:
-        job = prepare(suite, opened, limit)
-    check_judges(suite, calling=calling)
-    return job
 
 
 def judge_names(judge: str | Sequence[str] | None) -> list[str]:

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from os import PathLike
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,7 +11,7 @@ from shinpan.analysis.audit.evidence import Evidence
 from shinpan.api.job import Job
 from shinpan.audit_result import ProbeName
 from shinpan.cases import Case
-from shinpan.data.judgments import read_judgments
+from shinpan.data.judgments import read_judgments, systems_in
 from shinpan.data.labels import read_labels
 from shinpan.errors import InputError, choices_hint
 from shinpan.judging.engine import judge_suite
@@ -23,23 +21,10 @@ from shinpan.run_record import RunFacts
 from shinpan.store.database import Store
 from shinpan.suite.load import load_rules
 from shinpan.suite.model import Suite
-from shinpan.suite.yaml_file import read_yaml
 
 Counts = TypeVar("Counts", bound=msgspec.Struct)
 
 UNNAMED_JUDGE = "judge"
-
-
-class _Exported(msgspec.Struct):
-    rules: dict[str, Any] = {}
-
-
-def is_suite(source: object) -> bool:
-    """Recorded judgments may be YAML too, but then they are a list."""
-    if isinstance(source, str | PathLike):
-        path = Path(source)
-        return path.suffix.lower() in (".yaml", ".yml") and isinstance(read_yaml(path), dict)
-    return isinstance(source, Suite) or (isinstance(source, Mapping) and "data" in source)
 
 
 def recorded_evidence(
@@ -56,7 +41,7 @@ def recorded_evidence(
 ) -> Evidence:
     """`reading` goes to `read_judgments`, and `rules` go over those that an export carries."""
     recorded = read_judgments(rows, cases=cases, where=where, pair_by=pair_by, **reading)
-    chosen = load_rules(_exported_rules(recorded.settings), rules)
+    chosen = load_rules(recorded.exported.rules, rules)
     by_a_model = ~pl.col("method").is_in(["check", "metric"]).fill_null(False)
     table = recorded.table.with_columns(
         judge=pl.when(by_a_model).then(pl.col("judge").fill_null(UNNAMED_JUDGE))
@@ -69,8 +54,7 @@ def recorded_evidence(
         table = table.with_columns(task=pl.col(task).cast(pl.String))
     evidence = Evidence(table=table, rules=chosen, facts=RunFacts(warnings=recorded.warnings))
     if labels is not None:
-        names = pl.concat([table["system"], table["system_a"], table["system_b"]]).drop_nulls()
-        systems = sorted(names.unique(maintain_order=True), key=lambda name: name != chosen.baseline)
+        systems = systems_in(table, chosen.baseline)
         read = read_labels(
             labels,
             cases=recorded.cases,
@@ -130,12 +114,3 @@ def added(first: Counts, second: Counts) -> Counts:
         if isinstance(one, int | float | None)
     }
     return msgspec.structs.replace(first, **sums)
-
-
-def _exported_rules(settings: str | None) -> dict[str, Any]:
-    try:
-        return msgspec.json.decode(settings or "{}", type=_Exported).rules
-    except msgspec.DecodeError:
-        raise InputError(
-            "The `settings` column is not one that shinpan exported. Rename or remove it."
-        ) from None

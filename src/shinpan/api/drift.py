@@ -9,15 +9,16 @@ import polars as pl
 from shinpan.analysis.audit.assemble import audit_evidence
 from shinpan.analysis.audit.drift import as_drift_check
 from shinpan.analysis.audit.evidence import Evidence
-from shinpan.api.audit import audited_suite, checked_job, judge_names, saved
-from shinpan.api.audit_evidence import is_suite, judge_more, live_evidence, recorded_evidence
+from shinpan.api.audit import audited_suite, judge_names, saved
+from shinpan.api.audit_evidence import judge_more, live_evidence, recorded_evidence
 from shinpan.api.blocking import wait_for
-from shinpan.api.job import AnyPath, Job, store_if_any, store_path
-from shinpan.api.running import make_folder
+from shinpan.api.job import AnyPath, Job, checked_job, store_if_any, store_path
 from shinpan.audit_result import Audit
 from shinpan.errors import InputError
+from shinpan.reports.files import make_folder
 from shinpan.store.database import Store
 from shinpan.store.runs import list_runs, load_run
+from shinpan.suite.load import is_suite
 from shinpan.suite.model import Suite
 
 

@@ -160,4 +160,5 @@ def _report(
         yield "With one system there is nothing to compare. To gate on its scores, set `gate.min`."
     elif len(cases) < suite.gate.min_cases:
         yield f"A pass needs {suite.gate.min_cases} cases or more. With fewer, expect `inconclusive`."
-    yield f"\nCheck the lines above and edit the criteria, then:\n  shinpan run {path} --dry-run\n  shinpan run {path} --out report"
+    yield "\nCheck the lines above and edit the criteria, then:"
+    yield f"  shinpan run {path} --dry-run\n  shinpan run {path} --out report"

@@ -46,6 +46,13 @@ def store_if_any(path: Path) -> AbstractContextManager[Store | None]:
     return Store(path) if path.exists() else nullcontext()
 
 
+def checked_job(suite: Suite, store: AnyPath | None, limit: int | None, *, calling: bool = True) -> Job:
+    with store_if_any(store_path(suite, store)) as opened:
+        job = prepare(suite, opened, limit)
+    check_judges(suite, calling=calling)
+    return job
+
+
 def prepare(suite: Suite, store: Store | None = None, limit: int | None = None) -> Job:
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Use 1 or more.")

@@ -5,20 +5,19 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import polars as pl
 from msgspec.structs import replace
 
 from shinpan.analysis.analyse import analyse
 from shinpan.api.job import AnyPath, prepare, store_if_any, store_path
-from shinpan.data.judgments import read_judgments
+from shinpan.data.judgments import Exported, read_judgments, systems_in
 from shinpan.data.labels import read_labels
 from shinpan.errors import InputError
 from shinpan.judging.plan import current_hashes
 from shinpan.reports.files import write_reports
 from shinpan.result import Result
 from shinpan.run_record import RunFacts, RunRecord
-from shinpan.suite.load import SuiteSource, load_rules, load_suite
+from shinpan.suite.load import SuiteSource, is_suite, load_rules, load_suite
 from shinpan.suite.model import Suite
 from shinpan.text import Text
 
@@ -28,13 +27,6 @@ _LABELS_ABSENT = Text(
     "The run behind this file was corrected with human labels. Pass them with --labels to get its result.",
     "元の実行は人手ラベルで補正されています。同じ結果を得るには --labels でラベルを渡してください。",
 )
-
-
-class _Carried(msgspec.Struct, frozen=True):
-    """What an export says of the run that it came from."""
-
-    rules: dict[str, Any] = msgspec.field(default_factory=dict)
-    facts: RunFacts = msgspec.field(default_factory=RunFacts)
 
 
 def analyze(
@@ -88,11 +80,13 @@ def analyze_recorded(
     suite: Suite | None = None,
     encoding: str | None = None,
 ) -> RunRecord:
+    if is_suite(rows):
+        raise InputError("This is a suite, and `analyze` takes recorded judgments. Use `shinpan run` for it.")
     recorded = read_judgments(
         rows, cases=cases, where=where, pair_by=pair_by, judges=judges, scale=scale, encoding=encoding
     )
     name = Path(rows).name if isinstance(rows, str | PathLike) else "judgments"
-    carried = _carried(recorded.settings, name, selected=bool(where or judges or pair_by))
+    carried = _for_a_selection(recorded.exported) if where or judges or pair_by else recorded.exported
     chosen = load_rules(suite.rules.model_dump() if suite else carried.rules, rules)
     table, facts, texts, human = recorded.table, carried.facts, recorded.cases, None
     warnings = [*facts.warnings, *recorded.warnings]
@@ -104,7 +98,7 @@ def analyze_recorded(
         facts, texts, human = replace(facts, stale=stale), texts or job.cases, job.labels
         warnings += job.warnings
     if labels is not None:
-        systems = _systems(table, chosen.baseline)
+        systems = systems_in(table, chosen.baseline)
         read = read_labels(
             labels, cases=texts, case_file=cases, where=where, pair_by=pair_by, systems=systems, judged=table
         )
@@ -130,18 +124,10 @@ def analyze_recorded(
     )
 
 
-def _carried(settings: str | None, name: str, *, selected: bool) -> _Carried:
-    try:
-        carried = msgspec.json.decode(settings or "{}", type=_Carried)
-    except msgspec.DecodeError:
-        raise InputError(
-            f"{name}: the `settings` column is not one that shinpan exported. Rename or remove it."
-        ) from None
-    if not selected:
-        return carried
-    # The run's counts, stages and looks do not describe a selection of its rows.
-    rules = carried.rules | {"cascade": None, "stop_early": False}
-    return _Carried(rules, RunFacts(cut_short=carried.facts.cut_short, labelled=carried.facts.labelled))
+def _for_a_selection(exported: Exported) -> Exported:
+    """The run's counts, stages and looks do not describe a selection of its rows."""
+    facts = RunFacts(cut_short=exported.facts.cut_short, labelled=exported.facts.labelled)
+    return Exported(exported.rules | {"cascade": None, "stop_early": False}, facts)
 
 
 def _without_stale(table: pl.DataFrame, current: set[str | None]) -> tuple[pl.DataFrame, int]:
@@ -153,8 +139,3 @@ def _without_stale(table: pl.DataFrame, current: set[str | None]) -> tuple[pl.Da
         cause=pl.when(stale).then(pl.lit("stale")).otherwise("cause"),
     )
     return emptied, table.filter(stale).height
-
-
-def _systems(table: pl.DataFrame, baseline: str | None) -> list[str]:
-    names = pl.concat([table["system"], table["system_a"], table["system_b"]])
-    return sorted(names.drop_nulls().unique(maintain_order=True), key=lambda name: name != baseline)

@@ -1,5 +1,7 @@
 """`run`: judge a suite, analyse, decide."""
 
+import dataclasses
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,12 +9,12 @@ from msgspec.structs import replace
 
 from shinpan.analysis.analyse import analyse
 from shinpan.api.blocking import wait_for
-from shinpan.api.job import AnyPath, Job, check_judges, prepare, store_if_any, store_path
-from shinpan.errors import InputError, StoreError
+from shinpan.api.job import AnyPath, Job, checked_job, store_if_any, store_path
+from shinpan.errors import StoreError
 from shinpan.execution.executor import Executor
 from shinpan.judging.dry_run import DryRun, forecast_run
 from shinpan.judging.engine import judge_suite
-from shinpan.reports.files import write_reports
+from shinpan.reports.files import make_folder, write_reports
 from shinpan.reports.progress import progress_bars
 from shinpan.result import Result
 from shinpan.run_record import RunRecord
@@ -20,6 +22,7 @@ from shinpan.store.database import Store
 from shinpan.store.runs import save_run
 from shinpan.suite.load import SuiteSource, load_suite
 from shinpan.suite.model import Suite
+from shinpan.text import Text
 
 
 def run(
@@ -60,9 +63,9 @@ def dry_run(
 ) -> DryRun:
     """The calls, tokens and price that `run` would spend. Nothing is called."""
     loaded = load_suite(suite, **settings)
-    check_judges(loaded, calling=False)
+    job = checked_job(loaded, store, limit, calling=False)
     with store_if_any(store_path(loaded, store)) as opened:
-        return forecast_run(loaded, prepare(loaded, opened, limit).cases, opened)
+        return forecast_run(loaded, job.cases, opened)
 
 
 async def run_suite(
@@ -74,12 +77,16 @@ async def run_suite(
     progress: bool = False,
     survive_interrupt: bool = False,
 ) -> RunRecord:
-    with store_if_any(store_path(suite, store)) as opened:
-        job = prepare(suite, opened, limit)
-    check_judges(suite)
+    job = checked_job(suite, store, limit)
     make_folder(out)
     with Store(store_path(suite, store)) as opened:
-        record = await run_job(job, opened, progress=progress, survive_interrupt=survive_interrupt)
+        judge_with = partial(run_job, job, opened, progress=progress, survive_interrupt=survive_interrupt)
+        if suite.executor == "aws":
+            from shinpan.aws.submitting import run_waiting
+
+            record = await run_waiting(suite, judge_with)
+        else:
+            record = await judge_with()
         try:
             save_run(opened, record)
         except StoreError:
@@ -95,8 +102,8 @@ async def run_suite(
 async def run_job(
     job: Job,
     store: Store,
-    *,
     executor: Executor | None = None,
+    *,
     progress: bool = False,
     survive_interrupt: bool = False,
 ) -> RunRecord:
@@ -124,9 +131,8 @@ async def run_job(
     )
 
 
-def make_folder(out: AnyPath | None) -> None:
-    try:
-        if out:
-            Path(out).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{out}: cannot be a folder for reports ({error.strerror}). Name another.") from None
+def cut_short(record: RunRecord, reason: Text) -> RunRecord:
+    """The same judgments, as a run that did not finish."""
+    facts = replace(record.facts, cut_short=reason)
+    result = analyse(record.judgments, record.rules, facts, record.labels).result
+    return dataclasses.replace(record, facts=facts, result=result)

@@ -10,9 +10,7 @@ from shinpan.cli.output import finish
 def analyze(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Recorded scores or verdicts.")],
     baseline: Annotated[str | None, typer.Option(metavar="NAME", help="The old system.")] = None,
-    scale: Annotated[
-        tuple[float, float] | None, typer.Option(metavar="LO HI", help="The scores' range.")
-    ] = None,
+    scale: options.Scale = None,
     judge: options.Judges = None,
     cases: options.Cases = None,
     where: options.Where = None,
@@ -37,7 +35,7 @@ def analyze(
         float | None,
         typer.Option(metavar="SHARE", help="Fit the threshold to this agreement with the labels."),
     ] = None,
-    language: Annotated[str | None, typer.Option(metavar="en|ja", help="Of the output and reports.")] = None,
+    language: options.ReportLanguage = None,
     encoding: options.Encoding = None,
     out: options.Out = None,
     as_json: options.Json = False,

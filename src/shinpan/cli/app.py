@@ -10,6 +10,7 @@ import typer
 from shinpan.cli import (
     analyze,
     audit,
+    aws,
     demo,
     drift,
     export,
@@ -43,6 +44,7 @@ app.command()(report.report)
 app.command()(export.export)
 app.command()(github.github)
 app.command()(schema.schema)
+app.add_typer(aws.app, name="aws")
 
 
 def _print_version(asked: bool) -> None:

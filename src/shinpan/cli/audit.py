@@ -22,9 +22,7 @@ def audit(
         str | None, typer.Option(metavar="COLUMN", help="Give figures per value of this.")
     ] = None,
     judge: options.Judges = None,
-    scale: Annotated[
-        tuple[float, float] | None, typer.Option(metavar="LO HI", help="The scores' range.")
-    ] = None,
+    scale: options.Scale = None,
     probe: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Run only this probe on a suite. Repeatable.")
     ] = None,
@@ -65,7 +63,7 @@ def audit(
         return
     result = api.audit(
         source,
-        labels=labels_source(labels),
+        labels=options.labels_source(labels),
         judge=judge,
         cases=cases,
         where=options.conditions(where),
@@ -83,11 +81,6 @@ def audit(
     result = requiring_fit(result) if require_fit else result
     print_json(result.to_dict()) if as_json else print_audit(result, Console())
     finish(result, out)
-
-
-def labels_source(labels: str | None) -> Path | str | None:
-    """A file is found from here, not from the suite's folder. Anything else names a column."""
-    return Path(labels).absolute() if labels and Path(labels).suffix else labels
 
 
 def finish(result: "Audit", out: Path | None) -> None:

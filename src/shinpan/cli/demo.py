@@ -13,7 +13,7 @@ def demo(
     ),
     judge: options.Model = None,
     base_url: options.BaseUrl = None,
-    language: Annotated[str | None, typer.Option(metavar="en|ja", help="Of the output and reports.")] = None,
+    language: options.ReportLanguage = None,
     limit: options.Limit = None,
     as_json: options.Json = False,
 ) -> None:

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from shinpan.cli import options
-from shinpan.cli.audit import Source, finish, labels_source
+from shinpan.cli.audit import Source, finish
 from shinpan.cli.output import print_json
 
 
@@ -41,7 +41,7 @@ def drift(
     result = api.drift(
         source,
         against=int(against) if against and against.isdecimal() else against,
-        labels=labels_source(labels),
+        labels=options.labels_source(labels),
         judge=judge,
         store=store,
         limit=limit,

@@ -22,8 +22,10 @@ RunId = Annotated[
     int | None, typer.Option("--run", metavar="N", help="A run's number in `history`. By default the latest.")
 ]
 ReportLanguage = Annotated[
-    Literal["en", "ja"] | None, typer.Option("--language", help="By default the suite's language.")
+    Literal["en", "ja"] | None,
+    typer.Option("--language", help="Of the reports. By default the suite's, or en."),
 ]
+Scale = Annotated[tuple[float, float] | None, typer.Option(metavar="LO HI", help="The scores' range.")]
 Limit = Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="Use only the first N cases.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show calls, tokens and price, and call nothing.")]
 Cases = Annotated[
@@ -62,6 +64,11 @@ def conditions(where: list[str] | None) -> list[tuple[str, str]]:
         if "=" not in condition:
             raise InputError(f"--where {condition}: write it as COLUMN=VALUE, as in --where subset=Natural.")
     return [(column, value) for column, _, value in (condition.partition("=") for condition in where or ())]
+
+
+def labels_source(labels: str | None) -> Path | str | None:
+    """A file is found from here, not from the suite's folder. Anything else names a column."""
+    return Path(labels).absolute() if labels and Path(labels).suffix else labels
 
 
 def judge_settings(model: str | None, base_url: str | None) -> dict[str, str | None] | None:

@@ -23,7 +23,6 @@ def report(
     from dataclasses import replace
 
     from shinpan.api.past_runs import past_run
-    from shinpan.api.running import make_folder
     from shinpan.reports.files import write_reports
     from shinpan.suite.load import load_suite
 
@@ -31,7 +30,6 @@ def report(
     if language:
         record = replace(record, rules=record.rules.model_copy(update={"language": language}))
     if out:
-        make_folder(out)
         write_reports(record, out)
     print_record(record, as_json=as_json, out=out)
     if not out:

@@ -62,7 +62,7 @@ def rubric(
         suite or {"data": [], "criteria": [alone]},
         judge=options.judge_settings(judge, base_url),
         language=language,
-        labels=Path(labels).absolute() if labels and Path(labels).suffix else labels,
+        labels=options.labels_source(labels),
     )
     wanted: dict[str, Any] = {"domain": domain, "strictness": strictness, "store": store}
     work = (

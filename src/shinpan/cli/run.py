@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -42,7 +41,7 @@ def run(
         repeats=repeat,
         executor=executor,
         judge=options.judge_settings(judge, base_url),
-        labels=Path(labels).absolute() if labels and Path(labels).suffix else labels,
+        labels=options.labels_source(labels),
         labels_are_random=labels_are_random or None,
     )
     if dry_run:

@@ -15,8 +15,9 @@ from shinpan.data.layouts import CELLS, FIELDS, SIDES, entries_of
 from shinpan.data.problems import ROW, TableError, naming, short, source_name
 from shinpan.data.tables import read_table
 from shinpan.errors import InputError
-from shinpan.suite.model import CaseSource
+from shinpan.suite.model import CaseField, CaseSource
 
+_SHARED: tuple[CaseField, ...] = ("input", "reference", "guide", "task", "group")
 _THINK_TAG = re.compile(r"(</?think(?:ing)?>)", re.IGNORECASE)
 
 
@@ -26,7 +27,7 @@ class Entry:
 
     place: str
     cells: Mapping[str, str | None]
-    fields: Mapping[str, str]  # those that are filled
+    fields: Mapping[CaseField, str]  # those that are filled
 
 
 def read_cases(source: CaseSource) -> tuple[Case, ...]:
@@ -61,7 +62,7 @@ def read_entries(source: CaseSource) -> Iterator[tuple[str, pl.DataFrame]]:
 
 
 def without_thinking(output: str) -> str:
-    """The answer alone. A lone closing tag ends thinking that began at the start; a lone opening one never ends."""
+    """Thinking with no opening tag began at the start; with no closing tag it never ends."""
     parts = _THINK_TAG.split(output)
     kept, thinking = parts[:1], False
     for tag, text in zip(parts[1::2], parts[2::2], strict=True):
@@ -108,7 +109,7 @@ def plain_newlines(text: pl.Expr) -> pl.Expr:
 
 def _case(entries: Sequence[Entry], strip_thinking: bool) -> Case:
     id = entries[0].fields["id"]
-    shared = {field: _shared(entries, field) for field in ("input", "reference", "guide", "task", "group")}
+    shared = {str(field): _shared(entries, field) for field in _SHARED}
     if shared["input"] is None:
         raise InputError(
             f"{entries[0].place}: the case '{short(id)}' has no input. Fill it in, or delete the row."
@@ -124,13 +125,14 @@ def _case(entries: Sequence[Entry], strip_thinking: bool) -> Case:
     return msgspec.structs.replace(case, columns=_agreed_cells(entry.cells for entry in entries))
 
 
-def _shared(entries: Sequence[Entry], field: str) -> str | None:
+def _shared(entries: Sequence[Entry], field: CaseField) -> str | None:
     """A field that belongs to the case. It may be written once, or the same for every system."""
     filled = [entry for entry in entries if entry.fields.get(field, "").strip()]
     for other in filled[1:]:
         if other.fields[field].strip() != filled[0].fields[field].strip():
             raise InputError(
-                f"{other.place}: the case '{short(other.fields['id'])}' has another {field} in {filled[0].place}. "
+                f"{other.place}: "
+                f"the case '{short(other.fields['id'])}' has another {field} in {filled[0].place}. "
                 f"Check that the ids match, or set `columns.{field}` to a column that the systems share."
             )
     return filled[0].fields[field] if filled else None

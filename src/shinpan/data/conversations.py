@@ -55,9 +55,9 @@ def _content(part: object) -> str:
             return _tool_call(part)
         case {"functionCall": call}:
             return _tool_call(call)
-        case {"type": kind} if kind in _TOOL_RESULTS:
-            label = _joined("tool result", part.get("tool_use_id") or part.get("call_id"))
-            return f"({label}) {_content(part.get('content', part.get('output')))}"
+        case {"type": kind, **result} if kind in _TOOL_RESULTS:
+            label = _joined("tool result", result.get("tool_use_id") or result.get("call_id"))
+            return f"({label}) {_content(result.get('content', result.get('output')))}"
         case {"type": str(kind)} if any(medium in kind for medium in _MEDIA):
             return f"({kind}, not shown)"
         case {"inlineData": _} | {"inline_data": _}:

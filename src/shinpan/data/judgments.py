@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import msgspec
 import polars as pl
 
 from shinpan.cases import Case
@@ -17,16 +19,24 @@ from shinpan.data.recorded.selection import Where, paired, selected, with_any_of
 from shinpan.data.recorded.texts import with_texts
 from shinpan.data.recorded.values import IS_VERDICT, with_named_winners, with_values
 from shinpan.errors import choices_hint
+from shinpan.run_record import RunFacts
 from shinpan.text import Text
 
 _MISSING = pl.col("score").is_null() & pl.col("winner").is_null()
+
+
+class Exported(msgspec.Struct, frozen=True):
+    """What an export says of the run that it came from."""
+
+    rules: dict[str, Any] = msgspec.field(default_factory=dict)
+    facts: RunFacts = msgspec.field(default_factory=RunFacts)
 
 
 @dataclass(frozen=True)
 class Recorded:
     table: pl.DataFrame
     cases: tuple[Case, ...]  # where the texts were there
-    settings: str | None  # what an export says of its run
+    exported: Exported
     warnings: tuple[Text, ...]
 
 
@@ -43,11 +53,10 @@ def read_judgments(
     """`source` is a path, rows or a data frame; or several paths; or a mapping of systems to any of these."""
     with naming(source):
         table, of_files = read_files(source, encoding)
-        settings = table["settings"].drop_nulls().first() if "settings" in table else None
+        exported = _exported(table)
         table = _with_ids(table.drop("settings", strict=False), pair_by)
-        own_columns, of_cases = set(table.columns), []
-        if cases is not None:
-            table, of_cases = _with_cases(table, cases, encoding)
+        own_columns = set(table.columns)
+        table, of_cases = (table, []) if cases is None else _with_cases(table, cases, encoding)
         table = with_every_column(without_namesakes(selected(table, where)))
         table = with_any_of(table, "judge", judges) if judges else table
         table = with_named_winners(_with_systems(with_values(table)))
@@ -59,9 +68,26 @@ def read_judgments(
     return Recorded(
         finished(table.drop(text_columns - own_columns)),
         texts,
-        None if settings is None else str(settings),
+        exported,
         (*of_files, *of_cases, *of_scales, *of_values, *of_pairs, *of_repeats),
     )
+
+
+def systems_in(table: pl.DataFrame, baseline: str | None) -> list[str]:
+    """With the baseline first."""
+    names = pl.concat([table["system"], table["system_a"], table["system_b"]])
+    return sorted(names.drop_nulls().unique(maintain_order=True), key=lambda name: name != baseline)
+
+
+def _exported(table: pl.DataFrame) -> Exported:
+    if not filled(table, "settings"):
+        return Exported()
+    try:
+        return msgspec.json.decode(table["settings"].drop_nulls()[0], type=Exported)
+    except msgspec.DecodeError:
+        raise TableError(
+            "the `settings` column is not one that shinpan exported. Rename or remove it."
+        ) from None
 
 
 def _with_ids(table: pl.DataFrame, pair_by: str | None) -> pl.DataFrame:
@@ -124,15 +150,18 @@ def _with_causes(table: pl.DataFrame) -> tuple[pl.DataFrame, list[Text]]:
         refuse(
             table,
             unreadable,
-            f"'{{{WRITTEN}}}' cannot be read, nor can any other row. Write a score as a number, and a winner as a, b or tie.",
+            f"'{{{WRITTEN}}}' cannot be read, nor can any other row. "
+            "Write a score as a number, and a winner as a, b or tie.",
         )
     warnings = []
     if not (rows := table.select(ROW, WRITTEN, wrong=unreadable).filter("wrong")).is_empty():
         row, cell = rows[ROW][0], short(rows[WRITTEN][0])
         warnings.append(
             Text(
-                f"Values that are neither a score nor a winner count as missing ({rows.height}, such as '{cell}' in row {row}).",
-                f"スコアとも勝者とも読めない値 {rows.height} 件（例: {row} 行目の '{cell}'）を欠測として扱いました。",
+                f"Values that are neither a score nor a winner count as missing ({rows.height}, "
+                f"such as '{cell}' in row {row}).",
+                f"スコアとも勝者とも読めない値 {rows.height} 件（例: {row} 行目の '{cell}'）"
+                "を欠測として扱いました。",
             )
         )
     if not (rows := table.select(ROW, "score", wrong=OUT_OF_RANGE).filter("wrong")).is_empty():
@@ -140,7 +169,8 @@ def _with_causes(table: pl.DataFrame) -> tuple[pl.DataFrame, list[Text]]:
         warnings.append(
             Text(
                 f"Scores outside the scale count as missing ({rows.height}, such as {score:g} in row {row}).",
-                f"尺度の範囲外のスコア {rows.height} 件（例: {row} 行目の {score:g}）を欠測として扱いました。",
+                f"尺度の範囲外のスコア {rows.height} 件（例: {row} 行目の {score:g}）"
+                "を欠測として扱いました。",
             )
         )
     cause = (

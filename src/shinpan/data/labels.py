@@ -153,7 +153,8 @@ def _with_system(table: pl.DataFrame, systems: Sequence[str]) -> pl.DataFrame:
         refuse(
             table,
             unnamed,
-            "this score names no system. Add a `system` column, or give each system a column of labels, such as "
+            "this score names no system. "
+            "Add a `system` column, or give each system a column of labels, such as "
             "`human_v1`. For a preference, write a, b or tie.",
         )
     return table.with_columns(
@@ -238,8 +239,10 @@ def _is_stale(table: pl.DataFrame, cases: Sequence[Case]) -> pl.Series:
 
 def _stale_warning(count: int) -> Text:
     return Text(
-        f"Labels of an input or output that has since changed were left out as stale ({count}). Label those cases again.",
-        f"入力か出力がその後変更されたため、ラベル {count} 件を除外しました。該当するケースにラベルを付け直してください。",
+        f"Labels of an input or output that has since changed were left out as stale ({count}). "
+        "Label those cases again.",
+        f"入力か出力がその後変更されたため、ラベル {count} 件を除外しました。"
+        "該当するケースにラベルを付け直してください。",
     )
 
 

@@ -36,7 +36,8 @@ def entries_of(table: pl.DataFrame, source: CaseSource, system: str | None = Non
         raise absent_field("input", columns)
     if "output" not in found and not wide:
         raise absent_field("output", columns)
-    cells = {field: pl.col(found[field]) if field in found else pl.lit(None, pl.String) for field in FIELDS}
+    cells = {str(field): pl.lit(None, pl.String) for field in FIELDS}
+    cells |= {field: pl.col(column) for field, column in found.items()}
     cells |= {"id": case_ids(table, found)}
     if wide:
         parts = [

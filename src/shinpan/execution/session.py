@@ -19,6 +19,7 @@ from shinpan.suite.model import Suite
 __all__ = ["Calls", "check_execution", "open_calls"]
 
 _PROVIDERS_OF = {"batch": ("openai", "anthropic"), "aws": ("bedrock",)}
+_NOT_ON_AWS = ("base_url", "api_key_env", "requests_per_minute", "tokens_per_minute")
 
 
 @asynccontextmanager
@@ -34,12 +35,19 @@ def check_execution(suite: Suite) -> None:
     """Refuse settings that cannot work together, before anything is paid for."""
     if suite.executor == "ray" and not find_spec("ray"):
         raise missing_extra("The ray executor", "ray")
+    if suite.executor == "aws" and not find_spec("boto3"):
+        raise missing_extra("The aws executor", "aws")
     providers = _PROVIDERS_OF.get(suite.executor)
     for judge in suite.judges:
         if providers and judge.provider not in providers:
             raise InputError(
                 f"The {suite.executor} executor cannot run the judge '{judge.name}': it takes only "
                 f"{' and '.join(f'{name}:' for name in providers)} models. Use `--executor local`."
+            )
+        if suite.executor == "aws" and (unused := [key for key in _NOT_ON_AWS if getattr(judge, key)]):
+            raise InputError(
+                f"The aws executor cannot honour `{unused[0]}` of the judge '{judge.name}': the stack calls "
+                "Bedrock with its own role, at the pace of its `Dispatchers` parameter. Remove the key."
             )
         if suite.budget.cost is not None and price_of_tokens(judge, Tokens()) is None:
             raise InputError(

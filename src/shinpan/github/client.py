@@ -3,9 +3,11 @@
 import json
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import Annotated, Any
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
+
+from msgspec import Meta, Struct
 
 from shinpan.errors import ShinpanError
 from shinpan.result import Result
@@ -13,7 +15,17 @@ from shinpan.result import Result
 MAX_DESCRIPTION = 140
 MAX_COMMENT = 65_536
 _PAGE = 100
-_STATES = {0: "success", 1: "failure", 3: "failure", 4: "error"}
+PENDING = "The judge is at work."
+STATES = {0: "success", 1: "failure", 3: "failure", 4: "error"}
+
+
+class Commit(Struct, frozen=True):
+    """What a status is set on. The patterns hold when one is decoded, since both parts go into a URL."""
+
+    repository: Annotated[str, Meta(pattern=r"^[\w-]+/(?!\.\.?\Z)[\w.-]+\Z")]
+    sha: Annotated[str, Meta(pattern=r"^[0-9a-f]+\Z")]
+    pull_request: int | None = None
+    job_url: str | None = None
 
 
 class GitHubError(ShinpanError):
@@ -31,12 +43,7 @@ class GitHub:
     def set_status(
         self, sha: str, result: Result, *, context: str = "shinpan", target_url: str | None = None
     ) -> None:
-        self.set_state(
-            sha, _STATES[result.exit_code], result.headline, context=context, target_url=target_url
-        )
-
-    def set_pending(self, sha: str, *, context: str = "shinpan") -> None:
-        self.set_state(sha, "pending", "The judge is at work.", context=context)
+        self.set_state(sha, STATES[result.exit_code], result.headline, context=context, target_url=target_url)
 
     def set_state(
         self, sha: str, state: str, description: str, *, context: str, target_url: str | None = None

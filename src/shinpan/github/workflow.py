@@ -9,7 +9,7 @@ from urllib.parse import quote
 import msgspec
 
 from shinpan.errors import InputError
-from shinpan.github.client import GitHub, GitHubError
+from shinpan.github.client import Commit, GitHub, GitHubError
 from shinpan.result import Result
 
 _NO_RESULT = "shinpan gave no result. The job's log says why."
@@ -28,23 +28,26 @@ def publish(folder: Path, environment: Mapping[str, str], *, context: str, comme
     if outputs := environment.get("GITHUB_OUTPUT"):
         _append(outputs, f"decision={(result.decision or 'none') if result else 'invalid'}")
 
-    github = GitHub(
-        environment["GITHUB_API_URL"], environment.get("GITHUB_TOKEN", ""), environment["GITHUB_REPOSITORY"]
-    )
-    event = json.loads(Path(environment["GITHUB_EVENT_PATH"]).read_bytes())
-    pull_request = event.get("pull_request")
-    # In a pull request GITHUB_SHA is a merge commit, whose status nobody sees.
-    sha = pull_request["head"]["sha"] if pull_request else environment["GITHUB_SHA"]
-    url = _run_url(environment)
+    commit = commit_of(environment)
+    github = GitHub(environment["GITHUB_API_URL"], environment.get("GITHUB_TOKEN", ""), commit.repository)
+    sha, url = commit.sha, commit.job_url
     if result:
         set_status = partial(github.set_status, sha, result, context=context, target_url=url)
     else:
         set_status = partial(github.set_state, sha, "error", _NO_RESULT, context=context, target_url=url)
     yield from _tolerating("commit status", "statuses", set_status)
-    if comment and pull_request:
+    if comment and commit.pull_request:
         marker = f"<!-- shinpan:{quote(context).replace('-', '%2D')} -->"
-        keep_comment = partial(github.keep_comment, pull_request["number"], marker, summary)
+        keep_comment = partial(github.keep_comment, commit.pull_request, marker, summary)
         yield from _tolerating("comment", "pull-requests", keep_comment)
+
+
+def commit_of(environment: Mapping[str, str]) -> Commit:
+    pull_request = json.loads(Path(environment["GITHUB_EVENT_PATH"]).read_bytes()).get("pull_request")
+    # In a pull request GITHUB_SHA is a merge commit, whose status nobody sees.
+    sha = pull_request["head"]["sha"] if pull_request else environment["GITHUB_SHA"]
+    number = pull_request["number"] if pull_request else None
+    return Commit(environment["GITHUB_REPOSITORY"], sha, number, _run_url(environment))
 
 
 def _read_reports(folder: Path) -> tuple[Result | None, str]:

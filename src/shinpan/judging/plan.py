@@ -31,12 +31,6 @@ def planned_questions(suite: Suite, judge: Judge, cases: Sequence[Case]) -> Iter
             yield from ((method, item) for item in method.plan(case) if isinstance(item, Question))
 
 
-def planned_requests(suite: Suite, cases: Sequence[Case]) -> Iterator[tuple[Judge, Request]]:
-    """The first round, as if every judge were asked about every case."""
-    for judge in suite.judges:
-        yield from ((judge, question.request) for _, question in planned_questions(suite, judge, cases))
-
-
 def current_hashes(suite: Suite, cases: Sequence[Case], store: Store | None) -> set[str | None]:
     """The hashes that a run would give its rows today. Any other row is stale."""
     suite = with_systems(suite, cases)
@@ -70,6 +64,12 @@ def case_exchanges(
 ) -> Iterator[tuple[Question, list[Exchange]]]:
     for method, question in planned_questions(with_saved_steps(suite, judge, store), judge, cases):
         yield question, exchanges(store, question.request, partial(method.read, question))
+
+
+def next_requests(suite: Suite, judge: Judge, cases: Sequence[Case], store: Store) -> Iterator[Request]:
+    """What one round would send: for each question that lacks a readable reply, its next attempt."""
+    latest = (history[-1] for _, history in case_exchanges(suite, judge, cases, store))
+    return (exchange.request for exchange in latest if exchange.reply is None)
 
 
 def lacking_steps(suite: Suite) -> list[Criterion]:

@@ -9,7 +9,7 @@ from shinpan.errors import InputError
 from shinpan.suite.criteria import Check
 
 _CITATION = re.compile(
-    r"[\[【][\^]?\s?(?:(?:source|doc|document|ref|passage|出典|資料|文書|参考)[\s:_-]{0,2})?\d{1,4}"
+    r"[\[【][\^]?\s?(?:(?:source|doc|document|ref|passage|出典|資料|文書|参考)[\s:_-]{0,2})?[1-9]\d{0,3}"
     r"(?:\s?[,、–-]\s?\d{1,4}){0,20}\s?[\]】]"  # [1], [2, 3], [doc 4], 【資料5】
     r"|https?://\S|\bdoi:\s?10\."
     r"|\((?-i:[A-Z])[^()\n]{1,60}(?:,|et al\.)\s?(?:19|20)\d\d[a-z]?\)"  # (Author, 2020)

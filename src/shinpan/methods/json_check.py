@@ -1,6 +1,7 @@
 """The `json_schema` check. It has a file of its own so that jsonschema is imported only on use."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 from jsonschema import Draft202012Validator, SchemaError
@@ -11,7 +12,7 @@ from referencing.jsonschema import DRAFT202012
 
 from shinpan.methods.schemas import Schema
 
-_NOTHING_REMOTE: Registry[Schema] = Registry()  # jsonschema's default registry would fetch a $ref
+_NOTHING_REMOTE: Registry[Any] = Registry()  # jsonschema's default registry would fetch a $ref
 
 
 def json_failure(schema: Schema, output: str) -> str | None:
@@ -26,6 +27,8 @@ def json_failure(schema: Schema, output: str) -> str | None:
 
 
 def schema_fault(schema: Schema) -> str | None:
+    if not isinstance(schema.get("$schema", ""), str):
+        return "$schema is not text"
     try:
         validator_for(schema, default=Draft202012Validator).check_schema(schema)
         root = Resource.from_contents(schema, default_specification=DRAFT202012)

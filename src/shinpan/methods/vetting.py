@@ -40,8 +40,8 @@ def _unused_settings(suite: Suite) -> Iterator[str]:
             "`checks` settle pairs, and nothing here is `pairwise`. "
             "Make each a criterion, as in {name: short, check: {max_words: 80}}."
         )
-    for name in suite.prompts.keys() - (suite.methods - {"check"}):
-        yield f"`prompts.{name}` is a prompt that nothing here would send. Remove it, or use that method."
+    for method in suite.prompts.keys() - (suite.methods - {"check"}):
+        yield f"`prompts.{method}` is a prompt that nothing here would send. Remove it, or use that method."
     for name in _ERRORS_SETTINGS if "errors" not in suite.methods else ():
         if getattr(suite, name) != Suite.model_fields[name].get_default(call_default_factory=True):
             yield f"`{name}` belongs to `method: errors`, which nothing here uses. Remove it."

@@ -97,7 +97,9 @@ def ranking_tables(result: Result, say: Words) -> list[Table]:
 def error_tables(result: Result, say: Words) -> list[Table]:
     """A row for every type and system, so that an error which only one system makes stands out."""
     counts = {(each.issue_type, each.system, each.severity): each.count for each in result.errors}
-    systems = dict.fromkeys(each.system for each in (*result.systems, *result.errors))
+    systems = dict.fromkeys(
+        [each.system for each in result.systems] + [each.system for each in result.errors]
+    )
     severities = dict.fromkeys([*_SEVERITIES, *(each.severity for each in result.errors)])
     found = [severity for severity in severities if any(each.severity == severity for each in result.errors)]
     rows = (

@@ -1,10 +1,12 @@
 """The files that `--out` writes."""
 
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 
 import msgspec
 
+from shinpan.errors import InputError
 from shinpan.reports.export import export_judgments
 from shinpan.reports.junit import junit_xml
 from shinpan.reports.markdown import summary_markdown
@@ -13,10 +15,20 @@ from shinpan.store.runs import RunEntry
 from shinpan.text import Language
 
 
+def make_folder(folder: str | PathLike[str] | None) -> None:
+    try:
+        if folder:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{folder}: cannot be a folder for reports ({error.strerror}). Name another."
+        ) from None
+
+
 def write_reports(record: RunRecord, folder: Path) -> None:
     """The data comes first, so that it is safe whatever happens to the pages."""
     result, language = record.result, record.rules.language
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     (folder / "result.json").write_bytes(msgspec.json.format(msgspec.json.encode(result)) + b"\n")
     export_judgments(record, folder / "judgments.jsonl")
     export_judgments(record, folder / "judgments.csv")
@@ -31,7 +43,7 @@ def write_reports(record: RunRecord, folder: Path) -> None:
 def write_history(runs: Sequence[RunEntry], folder: Path, language: Language) -> Path:
     from shinpan.reports.html import history_html  # loads Matplotlib
 
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     page = folder / "history.html"
     page.write_text(history_html(runs, language), encoding="utf-8")
     return page

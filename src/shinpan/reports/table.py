@@ -50,7 +50,7 @@ class Bar:
     margin: float | None = None
 
     def drawn(self, glyphs: str = GLYPHS, width: int = 17) -> str:
-        blank, line, point, zero, margin = glyphs
+        blank, line, point, zero, margin = list(glyphs)
 
         def column(place: float) -> int:
             return round(place * (width - 1))

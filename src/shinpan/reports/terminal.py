@@ -51,7 +51,7 @@ def print_result(result: Result, language: Language, console: Console) -> None:
     main = comparison_tables(result, say)
     print_tables(main, console)
     if any(table.holds("gain_bar", Bar) for table in main):
-        *_, zero, margin = _glyphs(console)
+        *_, zero, margin = list(_glyphs(console))
         print_note(say("note.bar", zero=zero, margin=margin), console, indent=2)
     for part in (score_tables, verdict_tables, further_tables):
         print_tables(part(result, say), console)

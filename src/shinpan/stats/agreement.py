@@ -30,7 +30,8 @@ def kappa(judged: Ratings, truth: Ratings) -> float | None:
     """Cohen's kappa."""
     n = len(truth)
     levels, codes = np.unique(np.concatenate([judged, truth]), return_inverse=True)
-    by_chance = np.bincount(codes[:n], minlength=len(levels)) @ np.bincount(codes[n:], minlength=len(levels))
+    first, second = (np.bincount(half, minlength=len(levels)) for half in (codes[:n], codes[n:]))
+    by_chance = int(first @ second)
     return _ratio(n * np.sum(judged == truth) - by_chance, n * n - by_chance)
 
 
@@ -49,7 +50,7 @@ def _centred_ranks(values: Ratings) -> Ratings:
 
 def spearman(judged: Ratings, truth: Ratings) -> float | None:
     x, y = _centred_ranks(judged), _centred_ranks(truth)
-    return _ratio(float(x @ y), np.sqrt((x @ x) * (y @ y)))
+    return _ratio(float(x @ y), float(np.sqrt((x @ x) * (y @ y))))
 
 
 def kendall(judged: Ratings, truth: Ratings) -> float | None:

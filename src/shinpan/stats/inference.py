@@ -85,7 +85,7 @@ def totals(values: Floats, groups: Groups | None) -> Floats:
 
 
 def _resample(errors: Floats, seed: int) -> Floats | None:
-    """Sums of resampled errors. Drawing counts of (nearly) equal values costs the same for any sample size."""
+    """Sums of resampled errors. Drawing counts of (nearly) equal values costs the same at any size."""
     squares, width = float(np.square(errors).sum()), float(np.ptp(errors))
     if width == 0 or abs(float((errors * errors * errors).sum())) <= _HARMLESS_SKEW * squares**1.5:
         return None

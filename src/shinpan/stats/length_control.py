@@ -30,7 +30,7 @@ def controlled_difference(
 def controlled_win_rate(
     worths: Floats, old: Floats, new: Floats, step: float, groups: Groups | None = None, seed: int = 0
 ) -> Inference | None:
-    """For verdicts, by logistic regression. Preferences saturate, so each side must sometimes be the shorter."""
+    """For verdicts, by logistic regression. Preferences saturate, so each side must at times be shorter."""
     design = _design(old, new)
     if design is None or min((new <= old).sum(), (new >= old).sum()) < _MIN_OVERLAP:
         return None

@@ -65,6 +65,11 @@ class Store:
             shared = msgspec.json.decode(prompt, type=Request)
         return replace(shared, case_text=case_text, repeat=repeat, reask=reask)
 
+    def exchanges(self) -> Iterator[tuple[Request, Reply]]:
+        for (key,) in self.query("SELECT key FROM replies"):
+            if (request := self.request(key)) and (reply := self.reply(key)):
+                yield request, reply
+
     def save_reply(self, request: Request, reply: Reply, key: str | None = None) -> None:
         """The first reply to a request stays, since a saved run may rest on it."""
         prompt = self._prompt_key(replace(request, case_text="", repeat=0, reask=0))

@@ -13,7 +13,7 @@ from shinpan.suite.model import Suite
 from shinpan.suite.problems import Origin, problems_in
 from shinpan.suite.rules import Rules
 from shinpan.suite.shorthand import full_cascade, full_judge, spelled_out
-from shinpan.suite.yaml_file import parse_yaml, yaml_text
+from shinpan.suite.yaml_file import parse_yaml, read_yaml, yaml_text
 
 SuiteSource = str | PathLike[str] | Mapping[str, Any] | Suite
 
@@ -37,6 +37,14 @@ def load_suite(source: SuiteSource, **overrides: Any) -> Suite:
     if suite.cascade and not suite.cascade.stages:
         return load_suite(suite, cascade=dict(suite.cascade, stages=[judge.name for judge in suite.judges]))
     return suite
+
+
+def is_suite(source: object) -> bool:
+    """Recorded judgments may be YAML too, but then they are a list."""
+    if isinstance(source, str | PathLike):
+        path = Path(source)
+        return path.suffix.lower() in (".yaml", ".yml") and isinstance(read_yaml(path), dict)
+    return isinstance(source, Suite) or (isinstance(source, Mapping) and "data" in source)
 
 
 def load_judge(source: str | Mapping[str, Any] | Callable[..., Any]) -> Judge:

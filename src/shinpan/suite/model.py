@@ -31,6 +31,8 @@ class RaySettings(Settings):
 class AwsSettings(Settings):
     stack: str = "shinpan"
     region: str | None = None
+    timeout: PositiveFloat = Field(default=7200, le=3 * 86_400)
+    """Seconds, after which a run that is not complete ends as invalid."""
 
 
 class CaseSource(Settings):

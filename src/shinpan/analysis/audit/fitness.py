@@ -1,6 +1,6 @@
 """The verdict on each judge, and which of several to use. No judge is called fit on no evidence."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from statistics import fmean
 
 from msgspec.structs import replace
@@ -151,7 +151,7 @@ def _unsettled_position(judge: JudgeAudit) -> Iterator[Text]:
         yield _UNSURE_ORDER
 
 
-def _unmeasured(judge: JudgeAudit, faults: set[str]) -> Iterator[Text]:
+def _unmeasured(judge: JudgeAudit, faults: Collection[str]) -> Iterator[Text]:
     if not judge.agreement:
         yield _NO_LABELS
     if not judge.probes:

@@ -38,7 +38,7 @@ def length_bias(ratings: pl.DataFrame, labelled: pl.DataFrame) -> Bias | None:
     if effect := _beyond_truth(labelled, _DOUBLINGS):
         return Bias(name="length", against="people", effect=effect)
     effect = _slope(ratings.with_columns(cause=_DOUBLINGS).drop_nulls(["worth", "cause"]), "worth", "cause")
-    return effect and Bias(name="length", against="nothing", effect=effect)
+    return Bias(name="length", against="nothing", effect=effect) if effect else None
 
 
 def self_enhancement(own: Collection[str], labelled: pl.DataFrame, peers: pl.DataFrame) -> Bias | None:
@@ -47,7 +47,7 @@ def self_enhancement(own: Collection[str], labelled: pl.DataFrame, peers: pl.Dat
     if effect := _beyond_truth(_from_both_sides(labelled), is_own):
         return Bias(name="self_enhancement", against="people", effect=effect)
     effect = _beyond_truth(_from_both_sides(peers), is_own)
-    return effect and Bias(name="self_enhancement", against="judges", effect=effect)
+    return Bias(name="self_enhancement", against="judges", effect=effect) if effect else None
 
 
 def _from_both_sides(pairs: pl.DataFrame) -> pl.DataFrame:

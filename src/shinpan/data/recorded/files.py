@@ -47,8 +47,10 @@ def unescaped(table: pl.DataFrame, source: object) -> pl.DataFrame:
 def require_values(table: pl.DataFrame, *accepted: str) -> None:
     if not any(name in table for name in accepted):
         raise TableError(
-            "no column is called `score` or `winner`. Give each score or verdict a row of its own, with `id`, "
-            f"`system`, `criterion` and `score`, or with `id` and `winner`. {choices_hint('score', headers(table))}"
+            "no column is called `score` or `winner`. "
+            "Give each score or verdict a row of its own, with `id`, "
+            "`system`, `criterion` and `score`, or with `id` and `winner`. "
+            f"{choices_hint('score', headers(table))}"
         )
 
 

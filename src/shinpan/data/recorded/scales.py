@@ -85,7 +85,8 @@ def _taken(inferred: Mapping[str, Scale]) -> Text:
         next(iter(spans.values())) if same else ", ".join(f"{span} ({name})" for name, span in spans.items())
     )
     return Text(
-        f"No scale was given, so the scale was taken as {listed}, the narrowest that fits. Set it with --scale.",
+        f"No scale was given, so the scale was taken as {listed}, the narrowest that fits. "
+        "Set it with --scale.",
         f"尺度の指定がないため、スコアが収まる最も狭い尺度 {listed} とみなしました。--scale で指定できます。",
     )
 
@@ -99,8 +100,10 @@ def _doubt(criterion: str, scores: pl.Series, scale: Scale) -> Text | None:
         return None
     en, ja = ("", "") if criterion == OVERALL else (f" on {criterion}", f"{criterion} の")
     return Text(
-        f"Nearly every score{en} is {top:g} or less, so the scale {scale[0]:g}–{scale[1]:g} is probably too wide, "
+        f"Nearly every score{en} is {top:g} or less, "
+        f"so the scale {scale[0]:g}–{scale[1]:g} is probably too wide, "
         "and so is the margin. Do not rely on a pass until you give the true scale with --scale.",
-        f"{ja}スコアはほぼすべて {top:g} 以下のため、尺度 {scale[0]:g}–{scale[1]:g} と許容幅は広すぎる可能性があります。"
+        f"{ja}スコアはほぼすべて {top:g} 以下のため、"
+        f"尺度 {scale[0]:g}–{scale[1]:g} と許容幅は広すぎる可能性があります。"
         "合格と判断する前に --scale で正しい尺度を指定してください。",
     )

@@ -58,9 +58,12 @@ def paired(table: pl.DataFrame, pair_by: str) -> tuple[pl.DataFrame, list[Text]]
     first, second = merged[ORIGINAL_ID].unique(maintain_order=True)[:2]
     return table, [
         Text(
-            f"Judges saw different rows of one system that --pair-by joins into one case, such as '{first}' and "
-            f"'{second}'. If these are different outputs, keep one set with --where or one judge with --judge.",
-            f"--pair-by により、評価モデルごとに異なる行（例: '{first}' と '{second}'）が同じケースになっています。"
+            "Judges saw different rows of one system that --pair-by joins into one case, "
+            f"such as '{first}' and "
+            f"'{second}'. "
+            "If these are different outputs, keep one set with --where or one judge with --judge.",
+            f"--pair-by により、評価モデルごとに異なる行（例: '{first}' と '{second}'）"
+            "が同じケースになっています。"
             "別々の出力であれば、--where か --judge で絞り込んでください。",
         )
     ]
@@ -79,9 +82,11 @@ def with_repeats(table: pl.DataFrame) -> tuple[pl.DataFrame, list[Text]]:
     count, rows = (table["repeat"] > 0).sum(), twins[ROW]
     return table, [
         Text(
-            f"Rows that judge the same case again were taken as repeats ({count}, such as rows {rows[0]} and {rows[1]}). "
+            f"Rows that judge the same case again were taken as repeats ({count}, "
+            f"such as rows {rows[0]} and {rows[1]}). "
             "If they are of different systems or criteria, add a `system` or `criterion` column.",
-            f"同じケースを評価した {count} 行（例: {rows[0]} 行目と {rows[1]} 行目）を繰り返しとして扱いました。"
+            f"同じケースを評価した {count} 行（例: {rows[0]} 行目と {rows[1]} 行目）"
+            "を繰り返しとして扱いました。"
             "システムや評価基準が異なる場合は `system` 列か `criterion` 列を追加してください。",
         )
     ]

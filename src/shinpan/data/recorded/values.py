@@ -31,7 +31,7 @@ _NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?)\s*(点|%)?",
 
 
 def with_values(table: pl.DataFrame) -> pl.DataFrame:
-    """Typed cells and each row's kind. A score or winner that cannot be read is null, with WRITTEN beside it."""
+    """Typed cells and each row's kind. An unreadable score or winner is null, with WRITTEN beside it."""
     table = one_spelling(table, "system", "system_a", "system_b")
     for name in ("criterion", "judge", "task"):
         table = one_spelling(table, name)

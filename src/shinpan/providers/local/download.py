@@ -28,7 +28,7 @@ def download(name: str) -> None:
     with disable_progress_bars():
         files = snapshot_download(name, allow_patterns=_WANTED_FILES, ignore_patterns="*/*", dry_run=True)
     needed = [file for file in files if file.will_download]
-    gigabytes = sum(file.file_size for file in needed) / 1e9
+    gigabytes = sum(file.file_size or 0 for file in needed) / 1e9
     print(f"Downloading {name} ({gigabytes:.1f} GB). It is kept for later runs.", file=sys.stderr)
     for file in needed:
         hf_hub_download(name, file.filename, tqdm_class=_ProgressLines)

@@ -3,9 +3,10 @@
 import functools
 import threading
 from pathlib import Path
+from typing import cast
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, TokenizersBackend
 from transformers.utils.logging import set_tqdm_hook
 
 from shinpan.providers.local.download import download
@@ -41,7 +42,7 @@ def _load_from_disk(name: str) -> LocalModel:
         name, dtype=fastest_dtype(device), local_files_only=True, trust_remote_code=False
     )
     tokenizer = AutoTokenizer.from_pretrained(name, local_files_only=True, trust_remote_code=False)
-    return LocalModel(network.to(device), tokenizer)
+    return LocalModel(network.to(device), cast(TokenizersBackend, tokenizer))
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import cast
 
 import llguidance.hf
 import torch
@@ -94,7 +95,7 @@ class LocalModel:
         else:
             cache = DynamicCache(config=self.network.config)
         unread = torch.tensor([draft.tokens[draft.reused :]], device=self.network.device)
-        for chunk in unread.split(_CHUNK_TOKENS, dim=1):
+        for chunk in torch.split(unread, _CHUNK_TOKENS, dim=1):
             logits = self.network(chunk, cache=cache, use_cache=True, logits_to_keep=1).logits
         self._last_read = (list(draft.tokens), cache)
         return logits[0, -1], cache
@@ -135,7 +136,8 @@ def _shared_length(first: list[int], second: list[int]) -> int:
 def _prefix(cache: Cache, length: int) -> Cache:
     if not length:
         return DynamicCache()
-    return DynamicCache([(keys[:, :, :length], values[:, :, :length]) for keys, values, _ in cache])
+    layers = cast(DynamicCache, cache)
+    return DynamicCache([(keys[:, :, :length], values[:, :, :length]) for keys, values, _ in layers])
 
 
 def _stacked(caches: list[Cache]) -> Cache:

@@ -35,9 +35,8 @@ def suite_text(
     criteria = _read(language, f"{template}.yaml")
     if baseline is None:
         criteria = criteria.replace("\nmethod: pairwise\n", "\nmethod: score\n")
-    return jinja2.Template(
-        _read(language, "suite.jinja"), trim_blocks=True, keep_trailing_newline=True
-    ).render(
+    jinja = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+    return jinja.from_string(_read(language, "suite.jinja")).render(
         schema=SCHEMA_FILE,
         source=_as_yaml(source),
         baseline=baseline and _as_yaml({"baseline": baseline}),

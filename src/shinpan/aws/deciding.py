@@ -1,0 +1,67 @@
+"""The aggregator's decision. A detached run is replayed from its outcomes, by the code that any run uses."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from shinpan.api.running import cut_short, run_job
+from shinpan.aws.executor import OVERDUE
+from shinpan.aws.metrics import Metric, metrics_of
+from shinpan.aws.orders import read_order
+from shinpan.aws.outcomes import all_outcomes
+from shinpan.aws.stack import Stack
+from shinpan.aws.stores import passing_store
+from shinpan.aws.tickets import Ending, Ticket, order_key, result_key, store_key
+from shinpan.calls import Failure, Outcome, Reply, Request
+from shinpan.execution.executor import Deliver
+from shinpan.judging.plan import next_requests
+from shinpan.run_record import RunRecord
+from shinpan.store.database import FILE_NAME, Store
+from shinpan.store.runs import load_run, save_run
+from shinpan.suite.judge import Judge
+
+
+@dataclass(frozen=True)
+class _Replay:
+    outcomes: Mapping[str, Outcome]
+
+    async def execute(self, judge: Judge, requests: Iterator[Request], deliver: Deliver) -> None:
+        for request in requests:
+            deliver(request, self.outcomes.get(request.key) or Failure("expired"))
+
+
+def decide(stack: Stack, ticket: Ticket, *, complete: bool) -> tuple[Ending, list[Metric]]:
+    """Store the result in S3. A waiting run comes with its result, since its rounds depended on it."""
+    with passing_store(
+        stack, source=store_key(ticket.run), target=result_key(ticket.run, FILE_NAME)
+    ) as store:
+        record = load_run(store) if ticket.calls is None else _replayed(stack, ticket, store, complete)
+    result = record.result
+    stack.put(result_key(ticket.run, "result.json"), msgspec.json.encode(result))
+    ending = Ending(
+        decision=result.decision,
+        exit_code=result.exit_code,
+        headline=result.wording(record.rules.language).headline,
+        has_result=True,
+        position=tuple(each for each in result.position if each.task is None),
+    )
+    missing_share = record.judgments["cause"].count() / max(record.judgments.height, 1)
+    return ending, list(metrics_of(ticket.name, result, record.rules.gate, missing_share))
+
+
+def _replayed(stack: Stack, ticket: Ticket, store: Store, complete: bool) -> RunRecord:
+    job = read_order(stack.get(order_key(ticket.run)), store.file.parent)
+    outcomes = all_outcomes(stack, ticket.run)
+    asked = [
+        request for judge in job.suite.judges for request in next_requests(job.suite, judge, job.cases, store)
+    ]
+    record = asyncio.run(run_job(job, store, executor=_Replay(outcomes)))
+    # A replay that stops at a fatal failure has not come to every reply, and all were paid for.
+    for request in asked:
+        if isinstance(reply := outcomes.get(request.key), Reply):
+            store.save_reply(request, reply)
+    record = record if complete else cut_short(record, OVERDUE)
+    save_run(store, record)
+    return record

@@ -1,0 +1,75 @@
+"""The Lambda function that puts queued requests to Bedrock, and saves what came of them."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from msgspec.structs import asdict
+
+from shinpan.aws.messages import Message, Record, address_of
+from shinpan.aws.outcomes import outcomes_of, save_outcome
+from shinpan.aws.parcels import unpack
+from shinpan.aws.stack import Stack, own_stack
+from shinpan.calls import Outcome, Reply, Request, digest
+from shinpan.execution.executor import Executor
+from shinpan.execution.scheduler import open_scheduler
+from shinpan.providers.registry import connect
+from shinpan.suite.judge import Judge
+
+_SPARE_SECONDS = 15  # of the function's time, kept for reporting what was not finished
+_REDELIVERY_SECONDS = 20
+
+_log = logging.getLogger(__name__)
+_stack = cache(own_stack)
+_step_downs: dict[str, frozenset[str]] = {}  # by model; lasts as long as the Lambda instance
+
+
+def handle(event: Mapping[str, Any], context: Any) -> dict[str, list[dict[str, str]]]:
+    """Messages that were not dealt with are named, and only those are delivered again."""
+    stack, records = _stack(), event["Records"]
+    seconds = context.get_remaining_time_in_millis() / 1000 - _SPARE_SECONDS
+    failed = asyncio.run(_dispatch(stack, records, seconds))
+    for record in failed:
+        # Otherwise it would stay hidden for as long as this function may run.
+        with suppress(stack.client("sqs").exceptions.ClientError):
+            stack.client("sqs").change_message_visibility(
+                QueueUrl=stack.queue,
+                ReceiptHandle=record["receiptHandle"],
+                VisibilityTimeout=_REDELIVERY_SECONDS,
+            )
+    return {"batchItemFailures": [{"itemIdentifier": record["messageId"]} for record in failed]}
+
+
+async def _dispatch(stack: Stack, records: Sequence[Record], seconds: float) -> list[Record]:
+    taken: set[tuple[str, str]] = set()
+    async with open_scheduler(
+        lambda judge: connect(judge, _step_downs.get(judge.model, frozenset()))
+    ) as executor:
+        work = (asyncio.wait_for(_answer(stack, executor, record, taken), seconds) for record in records)
+        errors = await asyncio.gather(*work, return_exceptions=True)
+    for record, error in zip(records, errors, strict=True):
+        if error:
+            _log.error("Message %s was not dealt with: %r", record["messageId"], error)
+    return [record for record, error in zip(records, errors, strict=True) if error]
+
+
+async def _answer(stack: Stack, executor: Executor, record: Record, taken: set[tuple[str, str]]) -> None:
+    run, key = address_of(record)
+    message: Message = unpack(stack, record["body"], Message)
+    judge = Judge(name=digest(message.driving), **asdict(message.driving))
+    if judge.provider != "bedrock":
+        raise ValueError(f"{judge.model} is not a Bedrock model")
+    if (run, key) in taken or time.time() > message.deadline or outcomes_of(stack, run, [key]):
+        return
+    taken.add((run, key))
+
+    def deliver(_: Request, outcome: Outcome) -> None:
+        if isinstance(outcome, Reply):
+            _step_downs[judge.model] = frozenset(outcome.step_downs)
+        save_outcome(stack, run, key, outcome)
+
+    await executor.execute(judge, iter([message.request]), deliver)

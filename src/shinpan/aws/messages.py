@@ -1,0 +1,66 @@
+"""One request as an SQS message."""
+
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+from msgspec import Struct
+
+from shinpan.aws.parcels import pack
+from shinpan.aws.stack import Stack
+from shinpan.aws.tickets import Ticket
+from shinpan.calls import Request
+from shinpan.errors import ShinpanError
+from shinpan.suite.judge import Judge
+
+Record = Mapping[str, Any]  # a message as Lambda hands it over
+
+_BATCH = 10
+_ATTEMPTS = 3
+
+
+class Driving(Struct, frozen=True):
+    """All that a submitter may say of how a model is called. An address or a key's name is not among it."""
+
+    model: str
+    region: str | None
+    timeout: float
+    retries: int
+
+
+class Message(Struct, frozen=True):
+    request: Request
+    driving: Driving
+    deadline: float
+
+
+def send_requests(stack: Stack, ticket: Ticket, judge: Judge, requests: Iterable[Request]) -> None:
+    driving = Driving(judge.model, judge.region, judge.timeout, judge.retries)
+    entries = (_entry(stack, ticket.run, Message(request, driving, ticket.deadline)) for request in requests)
+    while batch := list(islice(entries, _BATCH)):
+        _send(stack, [entry | {"Id": str(number)} for number, entry in enumerate(batch)])
+
+
+def address_of(record: Record) -> tuple[str, str]:
+    """The run and the request's key. They stand outside the body, so a broken one is still accounted for."""
+    run, key = (record["messageAttributes"][name]["stringValue"] for name in ("run", "key"))
+    return run, key
+
+
+def _entry(stack: Stack, run: str, message: Message) -> dict[str, Any]:
+    address = {"run": run, "key": message.request.key}
+    return {
+        "MessageBody": pack(stack, message, f"runs/{run}/requests/{address['key']}"),
+        "MessageAttributes": {
+            name: {"DataType": "String", "StringValue": value} for name, value in address.items()
+        },
+    }
+
+
+def _send(stack: Stack, entries: list[dict[str, Any]]) -> None:
+    for _ in range(_ATTEMPTS):
+        answer = stack.client("sqs").send_message_batch(QueueUrl=stack.queue, Entries=entries)
+        refused = {each["Id"]: each["Code"] for each in answer.get("Failed", ())}
+        if not (entries := [entry for entry in entries if entry["Id"] in refused]):
+            return
+    raise ShinpanError(f"SQS refused a request ({refused[entries[0]['Id']]}). Submit the suite again.")

@@ -1,0 +1,107 @@
+"""Building what is deployed: the Lambda package, the template and the dashboard."""
+
+import hashlib
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator
+from importlib.metadata import PackageNotFoundError, distribution
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from shinpan.aws.libraries import ARCHIVE
+from shinpan.calls import digest
+from shinpan.errors import ShinpanError, missing_extra
+
+PYTHON = "3.13"  # the template's runtime
+MAX_UNZIPPED_BYTES = 250 * 2**20
+
+_SOURCE = Path(__file__).parents[1]
+_PLATFORMS = [f"manylinux{glibc}_x86_64" for glibc in ("2014", *(f"_2_{minor}" for minor in range(17, 35)))]
+_FOR_CALLS = ("aiohttp", "boto3", "msgspec", "pydantic")  # all that a handler imports before it analyses
+_UNUSED = ("matplotlib", "typer")
+
+
+def prompts_version() -> str:
+    """Changes with anything that could change a request, or how its reply is read."""
+    files = sorted([*_files_in(_SOURCE / "methods"), _SOURCE / "calls.py"], key=Path.as_posix)
+    return digest(*(file.read_text(encoding="utf-8") for file in files))[-12:]
+
+
+def build_package(folder: Path) -> Path:
+    """For Lambda's platform, whatever this one is, and with the versions that are installed here."""
+    try:
+        for_calls = _pins(_FOR_CALLS)
+    except PackageNotFoundError:
+        raise missing_extra("The Lambda package", "aws") from None
+    for_analysis = _pins(name for name in _needs_of("shinpan") if name not in _UNUSED) - for_calls
+    with tempfile.TemporaryDirectory() as scratch:
+        outer, inner, built = Path(scratch, "outer"), Path(scratch, "inner"), Path(scratch, "package.zip")
+        _install(for_calls, outer)
+        _install(for_analysis, inner)
+        shutil.copytree(_SOURCE, outer / "shinpan")
+        _zip(inner, outer / ARCHIVE)
+        if (size := sum(file.stat().st_size for file in _files_in(outer))) > MAX_UNZIPPED_BYTES:
+            raise ShinpanError(
+                f"The package is {size // 2**20} MB, past Lambda's limit. "
+                "Install shinpan with constraints.txt."
+            )
+        _zip(outer, built)
+        # CloudFormation updates a function only when its package has a new name.
+        content = hashlib.sha256(built.read_bytes()).hexdigest()[:8]
+        package = Path(shutil.move(built, folder / f"shinpan-{prompts_version()}-{content}.zip"))
+    shutil.copy(_SOURCE / "aws" / "dashboard.json", folder)
+    template = (_SOURCE / "aws" / "template.yaml").read_text(encoding="utf-8")
+    (folder / "template.yaml").write_text(
+        template.replace("shinpan-package.zip", package.name), encoding="utf-8"
+    )
+    return package
+
+
+def _pins(names: Iterable[str]) -> set[str]:
+    """`name==version` for these distributions and all that they need."""
+    pins, wanted = set(), list(names)
+    while wanted:
+        name = canonicalize_name(wanted.pop())
+        if (pin := f"{name}=={distribution(name).version}") not in pins:
+            pins.add(pin)
+            wanted += _needs_of(name)
+    return pins
+
+
+def _needs_of(name: str) -> list[str]:
+    needs = map(Requirement, distribution(name).requires or ())
+    return [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
+
+
+def _install(pins: Iterable[str], target: Path) -> None:
+    command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
+    command += [
+        "--target",
+        str(target),
+        "--python-version",
+        PYTHON,
+        *(f"--platform={each}" for each in _PLATFORMS),
+    ]
+    done = subprocess.run([*command, *sorted(pins)], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise ShinpanError(f"pip could not fetch the libraries for Lambda. It said:\n{done.stderr[-2000:]}")
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    for file in sorted(folder.rglob("*")):
+        if file.is_file() and not {"__pycache__", "tests"} & set(file.relative_to(folder).parts):
+            yield file
+
+
+def _zip(folder: Path, archive: Path) -> None:
+    with zipfile.ZipFile(archive, "w") as zipped:
+        for file in _files_in(folder):
+            entry = zipfile.ZipInfo(file.relative_to(folder).as_posix())
+            entry.external_attr = 0o100644 << 16  # Lambda runs as another user, who must be able to read it
+            method = zipfile.ZIP_STORED if file.name == ARCHIVE else zipfile.ZIP_DEFLATED
+            zipped.writestr(entry, file.read_bytes(), method)

@@ -1,0 +1,99 @@
+"""Handing a suite to the stack, and either waiting for its replies or leaving it there."""
+
+import os
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from datetime import UTC, datetime
+
+from shinpan.api.job import AnyPath, Job, checked_job, store_path
+from shinpan.api.running import cut_short
+from shinpan.aws.executor import OVERDUE, QueueExecutor
+from shinpan.aws.messages import send_requests
+from shinpan.aws.orders import write_order
+from shinpan.aws.package import prompts_version
+from shinpan.aws.stack import explaining_errors, find_stack
+from shinpan.aws.stores import passing_store
+from shinpan.aws.tickets import Ticket, open_run, order_key, store_key
+from shinpan.errors import InputError
+from shinpan.execution.executor import Executor
+from shinpan.github.workflow import commit_of
+from shinpan.judging.plan import case_exchanges, lacking_steps, next_requests
+from shinpan.run_record import RunRecord
+from shinpan.store.database import Store
+from shinpan.store.runs import save_run
+from shinpan.suite.model import Suite
+
+
+async def run_waiting(suite: Suite, judge_with: Callable[[Executor], Awaitable[RunRecord]]) -> RunRecord:
+    """Every round goes through the queue. The finished run is handed in, for its status and metrics."""
+    stack, ticket = find_stack(suite.aws.stack, suite.aws.region), _ticket(suite)
+    with explaining_errors():
+        open_run(stack, ticket)
+        record = await judge_with(QueueExecutor(stack, ticket))
+        record = cut_short(record, OVERDUE) if ticket.is_overdue else record
+        with passing_store(stack, target=store_key(ticket.run)) as handed_in:
+            save_run(handed_in, record)
+    return record
+
+
+def submit_detached(suite: Suite, *, store: AnyPath | None = None, limit: int | None = None) -> str:
+    """Queue what the store lacks, and return the run's name at once."""
+    if problem := next(_further_rounds(suite), None):
+        raise InputError(
+            f"A detached run has one round, so it cannot {problem}. Remove that, or wait for it."
+        )
+    job = checked_job(suite, store, limit)
+    stack = find_stack(suite.aws.stack, suite.aws.region)
+    if prompts_version() not in stack.package:
+        raise InputError(
+            f"The stack '{stack.name}' has another version of shinpan's prompts, and could not read this "
+            "run's replies. Deploy a new `shinpan aws package`, or leave out --detach."
+        )
+    with Store(store_path(suite, store)) as own, explaining_errors():
+        asked = [(judge, set(next_requests(suite, judge, job.cases, own))) for judge in suite.judges]
+        ticket = _ticket(suite, calls=len({request for _, requests in asked for request in requests}))
+        _keep_to_budget(suite, ticket)
+        stack.put(order_key(ticket.run), write_order(job))
+        with passing_store(stack, target=store_key(ticket.run)) as handed_in:
+            _copy_known_replies(job, own, handed_in)
+        open_run(stack, ticket)
+        for judge, requests in asked:
+            send_requests(stack, ticket, judge, requests)
+    return ticket.run
+
+
+def _ticket(suite: Suite, calls: int | None = None) -> Ticket:
+    return Ticket(
+        run=f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}",
+        name=suite.name,
+        deadline=time.time() + suite.aws.timeout,
+        calls=calls,
+        commit=commit_of(os.environ) if os.environ.get("GITHUB_ACTIONS") else None,
+    )
+
+
+def _further_rounds(suite: Suite) -> Iterator[str]:
+    wanted = {
+        "follow a `cascade`": suite.cascade,
+        "`stop_early`": suite.stop_early,
+        "write `steps: auto` first": lacking_steps(suite),
+        "stop at `budget.cost`": suite.budget.cost,
+    }
+    return (what for what, is_set in wanted.items() if is_set)
+
+
+def _keep_to_budget(suite: Suite, ticket: Ticket) -> None:
+    if suite.budget.calls is not None and (ticket.calls or 0) > suite.budget.calls:
+        raise InputError(
+            f"The run needs {ticket.calls:,} calls, and `budget.calls` is {suite.budget.calls:,}. "
+            "Raise it, or use --limit."
+        )
+
+
+def _copy_known_replies(job: Job, own: Store, handed_in: Store) -> None:
+    for judge in job.suite.judges:
+        for _, history in case_exchanges(job.suite, judge, job.cases, own):
+            for exchange in history:
+                if exchange.reply:
+                    handed_in.save_reply(exchange.request, exchange.reply)

@@ -1,0 +1,93 @@
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from shinpan.aws.package import MAX_UNZIPPED_BYTES, PYTHON
+from tests.aws.cloud import RESOURCES, TEMPLATE_FILE, is_allowed
+
+FUNCTIONS = [each["Properties"] for each in RESOURCES.values() if each["Type"] == "AWS::Lambda::Function"]
+
+# Run by a bare Python: both handlers import, and the unpacked libraries can read replies and decide.
+IN_LAMBDA = """
+import importlib, json, sys
+for handler in sys.argv[1:]:
+    module, _, name = handler.rpartition(".")
+    assert callable(getattr(importlib.import_module(module), name))
+import shinpan.providers.bedrock, shinpan.providers.connection
+assert "polars" not in sys.modules
+
+from shinpan.aws.libraries import unpack_libraries
+unpack_libraries()
+import shinpan.aws.deciding
+from shinpan.calls import Tokens
+from shinpan.execution.prices import price_of_tokens
+from shinpan.suite.judge import Judge
+assert price_of_tokens(Judge(model="bedrock:amazon.nova-pro-v1:0"), Tokens(1000, 100)) > 0
+result = shinpan.run({
+    "data": [{"input": str(n), "reference": "返金は明日です", "a": "返金は明日です", "b": "はい"} for n in range(30)],
+    "systems": ["a", "b"], "baseline": "a", "metrics": ["bleu", "rouge"],
+    "criteria": [{"name": "long", "check": {"min_words": 3}}, {"name": "json", "check": {"json_schema": {}}}],
+})
+print(json.dumps(result.decision))
+"""
+
+
+def test_the_template_passes_cfn_lint():
+    linted = subprocess.run(
+        [Path(sys.executable).with_name("cfn-lint"), TEMPLATE_FILE],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert linted.returncode == 0, linted.stdout
+
+
+def test_the_functions_have_the_runtime_that_the_package_is_built_for():
+    assert [function["Runtime"] for function in FUNCTIONS] == [f"python{PYTHON}"] * 2
+
+
+@pytest.mark.parametrize(
+    ("role", "action", "parameters"),
+    [
+        ("SubmitterRole", "s3:PutObject", {"Key": "results/run/result.json"}),
+        ("SubmitterRole", "dynamodb:PutItem", {"Item": {"pk": {"S": "ended"}}}),
+        ("SubmitterRole", "secretsmanager:GetSecretValue", {}),
+        ("SubmitterRole", "bedrock:InvokeModel", {}),
+        ("DispatcherRole", "dynamodb:PutItem", {"Item": {"pk": {"S": "ended"}}}),
+        ("DispatcherRole", "secretsmanager:GetSecretValue", {}),
+        ("AggregatorRole", "bedrock:InvokeModel", {}),
+    ],
+)
+def test_a_role_cannot_do_anothers_work(role, action, parameters):
+    assert not is_allowed(role, action, parameters)
+
+
+def test_the_package_fits_lambda_and_works_in_a_bare_python(tmp_path):
+    if not (folder := os.environ.get("SHINPAN_LAMBDA")):
+        pytest.skip("SHINPAN_LAMBDA does not name the folder that .ci/run builds the package in")
+    [package] = Path(folder, "deploy").glob("*.zip")
+    assert f"Default: {package.name}" in Path(folder, "deploy", "template.yaml").read_text()
+    with zipfile.ZipFile(package) as archive:
+        assert sum(entry.file_size for entry in archive.infolist()) < MAX_UNZIPPED_BYTES
+        archive.extractall(tmp_path / "task")
+    ran = subprocess.run(
+        [
+            Path(folder, "bin", "python"),
+            "-S",
+            "-c",
+            IN_LAMBDA,
+            *(function["Handler"] for function in FUNCTIONS),
+        ],
+        cwd=tmp_path,
+        env={"PYTHONPATH": str(tmp_path / "task"), "TMPDIR": str(tmp_path), "HOME": str(tmp_path)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert ran.returncode == 0, ran.stderr
+    assert json.loads(ran.stdout) == "fail"

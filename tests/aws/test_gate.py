@@ -1,0 +1,296 @@
+"""From submission to the commit's status, through the real handlers."""
+
+import json
+import random
+import tempfile
+import time
+from importlib.resources import files
+from pathlib import Path
+
+import boto3
+import pytest
+
+import shinpan
+from shinpan.aws import deciding, submitting, tickets
+from shinpan.aws.parcels import MAX_INLINE_BYTES
+from shinpan.aws.stack import own_stack
+from shinpan.errors import ShinpanError
+from tests.aws.cloud import RESOURCES
+from tests.support.command import shinpan_command
+from tests.support.suites import cases, honest_answer, suite
+
+JUDGE = {"model": "bedrock:judge", "retries": 0, "price": {"input": 1, "output": 5}}
+
+
+def pairs(count=32, **settings):
+    rows = cases(
+        count, old=4, new=lambda number: 2 + number % 7 // 3, task=lambda number: ("返金", "配送")[number % 2]
+    )
+    return suite(rows, JUDGE, name="bot", method="pairwise", **settings)
+
+
+def write(settings):
+    Path("cases.json").write_text(json.dumps(settings["data"]))
+    Path("suite.yaml").write_text(json.dumps(settings | {"data": "cases.json"}))
+
+
+def detach(settings):
+    write(settings)
+    ran = shinpan_command("aws", "submit", "suite.yaml", "--detach")
+    assert ran.code == 0, ran.err
+    return ran.out.strip()
+
+
+def fetch(run, *options):
+    ran = shinpan_command("aws", "fetch", run, "suite.yaml", "--json", *options)
+    return ran.code, json.loads(ran.out) if ran.out else ran.err
+
+
+def in_process(**settings):
+    with tempfile.TemporaryDirectory() as store:
+        return shinpan.run("suite.yaml", store=store, **settings).to_dict()
+
+
+def states(github):
+    return [status["state"] for status in github.statuses]
+
+
+@pytest.fixture
+def later(monkeypatch):
+    return lambda seconds, real=time.time: monkeypatch.setattr(time, "time", lambda: real() + seconds)
+
+
+def test_repeated_and_reordered_messages_give_the_in_process_result(cloud, bedrock, github):
+    run = detach(pairs())
+    cloud.tick()
+    cloud.tick()
+    assert states(github) == ["pending"]
+    assert fetch(run) == (2, f"Error: The run {run} is still being judged. Fetch it later, or add --wait.\n")
+
+    cloud.dispatch(lambda records: records + records[::2])
+    assert len(bedrock.received) == 64
+    cloud.tick()
+    cloud.tick()
+    code, result = fetch(run, "--wait", "--out", "report")
+    assert (code, result) == (1, in_process())
+    assert Path("report/report.html").exists()
+    assert states(github) == ["pending", "failure"] and cloud.values("Decisions") == [1]
+    assert github.statuses[-1] == {
+        "path": "/repos/shop/bot/statuses/abc123",
+        "state": "failure",
+        "description": result["headline"],
+        "context": "shinpan/bot",
+    }
+    with cloud.acting_as(None):
+        assert tickets.ending_of(own_stack(), run).position[0].consistency == 1
+
+    fetch(run)
+    assert len(json.loads(shinpan_command("history", "suite.yaml", "--json").out)["runs"]) == 1
+    again = detach(pairs())
+    assert cloud.receive() == []
+    cloud.tick()
+    assert fetch(again)[1]["usage"]["cached"] == 64
+
+
+def test_poison_messages_fail_alone_and_count_as_missing(cloud, bedrock, github):
+    run = detach(suite(cases(40), JUDGE))
+    with cloud.acting_as(None):
+        cloud.sqs.send_message(QueueUrl=cloud.queue, MessageBody="from nobody")
+    poisoned = set()
+
+    def spoil(records):
+        poisoned.update([] if poisoned else [each["messageId"] for each in records[:2]])
+        return [each | {"body": "{"} if each["messageId"] in poisoned else each for each in records]
+
+    cloud.dispatch(spoil)
+    cloud.tick()
+    code, result = fetch(run)
+    assert (code, len(bedrock.received), states(github)) == (0, 78, ["success"])
+    assert {each["cause"] for each in result["missing"]} == {"dead_letter"}
+    assert sum(each["judgments"] for each in result["missing"]) == 2
+    assert cloud.values("DeadLetters") == [1, 1, 1] and cloud.values("MissingShare") == [2 / 80]
+
+
+def test_a_waiting_run_does_further_rounds(cloud, bedrock, github):
+    def judge(text, schema):
+        if "Question 1" in text and "could not be read" not in text:
+            return "Let me think."
+        return honest_answer(text, schema)
+
+    bedrock.judge = judge
+    write(pairs(120, stop_early=True))
+    ran = shinpan_command("aws", "submit", "suite.yaml", "--json")
+    result = json.loads(ran.out)
+    assert result == in_process() and result["early_stop"]["stopped"] and not result["missing"]
+    cloud.tick()
+    assert (ran.code, states(github)) == (1, ["failure"])
+
+
+def test_a_detached_run_has_one_round_and_the_next_asks_again(cloud, bedrock):
+    def judge(text, schema):
+        unreadable = "Question 1\n" in text and "could not be read" not in text
+        return "Let me think." if unreadable else honest_answer(text, schema)
+
+    bedrock.judge = judge
+    for calls, missing in ((8, 2), (10, 0)):
+        run = detach(pairs(4))
+        cloud.dispatch()
+        cloud.tick()
+        assert len(bedrock.received) == calls
+        assert sum(each["judgments"] for each in fetch(run)[1]["missing"]) // 2 == missing
+
+
+def test_own_prompts_labels_and_large_japanese_texts_travel(cloud, bedrock):
+    chance = random.Random(0)
+    long_text = "".join(chr(chance.randrange(0x4E00, 0x9FA0)) for _ in range(400_000)) + "\0\uffff"
+    bedrock.judge = lambda text, schema: honest_answer(text, schema) | {"note": long_text * ("\0" in text)}
+    rows = cases(3, human_v1=lambda number: 4, human_v2=lambda number: 3)
+    rows[0]["input"] = long_text
+    Path("own.jinja").write_text("採点してください。{{ answer_format }}\n{# each case #}\n{{ material }}")
+    run = detach(suite(rows, JUDGE, prompts={"score": "own.jinja"}, labels="human", language="ja"))
+
+    def measured(records):
+        assert all(len(each["body"].encode()) <= MAX_INLINE_BYTES for each in records)
+        assert sum(each["body"].startswith("s3:") for each in records) == 2 * bool(records)
+        return records
+
+    cloud.dispatch(measured)
+    cloud.tick()
+    result = fetch(run)[1]
+    assert result == in_process() and result["agreement"] and not result["missing"]
+
+
+def test_a_run_that_never_completes_ends_invalid_and_keeps_its_replies(cloud, bedrock, github, later):
+    run = detach(pairs())
+    cloud.dispatch(lambda records: records[:60])
+    cloud.tick()
+    later(7201)
+    cloud.dispatch()
+    cloud.tick()
+    code, result = fetch(run)
+    assert (code, states(github), len(bedrock.received)) == (4, ["pending", "error"], 60)
+    assert "aws.timeout" in result["reasons"][0]
+    assert shinpan.dry_run("suite.yaml").calls == 4
+
+
+def test_a_waiting_run_whose_submitter_died_ends_invalid(cloud, github, later, monkeypatch):
+    monkeypatch.setattr(submitting, "save_run", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        shinpan.run(pairs(2), executor="aws")
+    cloud.tick()
+    later(7201)
+    cloud.tick()
+    assert states(github) == ["pending", "error"]
+
+
+def test_a_waiting_run_past_its_time_is_invalid(cloud):
+    result = shinpan.run(pairs(2), executor="aws", aws={"timeout": 1e-6})
+    assert result.decision == "invalid" and "aws.timeout" in result.reasons[0]
+
+
+def test_a_run_that_crashes_the_analysis_ends_invalid(cloud, github, monkeypatch):
+    monkeypatch.setattr(deciding, "decide", lambda *_, **__: 1 / 0)
+    run = detach(pairs(2))
+    cloud.dispatch()
+    for _ in range(3):
+        with pytest.raises(ShinpanError, match=run):
+            cloud.tick()
+    cloud.tick()
+    code, message = fetch(run)
+    assert (code, states(github)) == (4, ["error"]) and "could not be analysed" in message
+
+
+def test_a_status_that_github_refuses_is_set_later_without_deciding_again(cloud, github):
+    def set_token(token):
+        with cloud.acting_as(None):
+            boto3.client("secretsmanager").put_secret_value(SecretId=cloud.token, SecretString=token)
+
+    detach(pairs(2))
+    cloud.dispatch()
+    set_token("expired")
+    with pytest.raises(ShinpanError):
+        cloud.tick()
+    set_token("can-write")
+    cloud.tick()
+    assert states(github) == ["failure"] and cloud.values("Decisions") == [1]
+
+
+def test_a_run_that_one_aggregator_holds_is_left_alone_until_its_time_is_up(cloud, github, later):
+    run = detach(pairs(2))
+    cloud.dispatch()
+    with cloud.acting_as("AggregatorRole"):
+        assert tickets.claim(own_stack(), run)
+    cloud.tick()
+    assert states(github) == []
+    later(902)
+    cloud.tick()
+    assert states(github) == ["failure"]
+
+
+def test_a_model_that_the_stack_may_not_use_makes_the_run_invalid(cloud, bedrock, github):
+    bedrock.judge = lambda *_: (403, {"message": "not authorized to perform bedrock:InvokeModel"})
+    run = detach(pairs(3))
+    cloud.dispatch()
+    cloud.tick()
+    code, result = fetch(run)
+    assert (code, states(github)) == (4, ["error"]) and "bedrock:InvokeModel" in result["reasons"][0]
+
+
+def test_alarms_and_the_dashboard_read_what_is_published(cloud, bedrock):
+    def first_on_refunds(text, schema):
+        leaning = int(text.split("Question ")[1].split()[0]) % 2 == 0
+        return honest_answer(text, schema) | ({"winner": "A"} if leaning else {})
+
+    bedrock.judge = first_on_refunds
+    detach(pairs(8, gate={"tasks": {"返金": {"min_consistency": 0.9, "max_fairness": 0.1}}}))
+    with cloud.acting_as(None):
+        cloud.sqs.send_message(QueueUrl=cloud.queue, MessageBody="poison")
+    cloud.dispatch()
+    cloud.tick()
+    assert sorted(cloud.values("PositionConsistency")) == [0, 0.5, 1]
+    assert sorted(cloud.values("ConsistencyHeadroom")) == [-0.9, -0.1]
+    assert sorted(cloud.values("FairnessHeadroom")) == [-0.9, -0.2]
+    assert all(each["Value"].isascii() for metric in cloud.metrics for each in metric["Dimensions"])
+
+    def named(metric):
+        return (
+            metric["Namespace"],
+            metric["MetricName"],
+            frozenset(each["Name"] for each in metric["Dimensions"]),
+        )
+
+    alarms = [each["Properties"] for each in RESOURCES.values() if each["Type"] == "AWS::CloudWatch::Alarm"]
+    panels = json.loads((files("shinpan.aws") / "dashboard.json").read_text())["panels"]
+    read = {named(alarm) for alarm in alarms if alarm["Namespace"] != "AWS/Lambda"} | {
+        (target["namespace"], target["metricName"], frozenset(target["dimensions"]))
+        for panel in panels
+        for target in panel["targets"]
+    }
+    assert read == set(map(named, cloud.metrics))
+    assert all(alarm["AlarmActions"] == [{"Ref": "Alarms"}] for alarm in alarms)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"stop_early": True}, "one round"),
+        ({"judge": None, "judges": [JUDGE, JUDGE | {"model": "bedrock:large"}], "cascade": {}}, "one round"),
+        ({"budget": {"cost": 1}}, "budget.cost"),
+        ({"budget": {"calls": 3}}, "needs 4 calls"),
+        ({"judge": "openai:judge"}, "only bedrock:"),
+        ({"judge": JUDGE | {"base_url": "http://127.0.0.1:1"}}, "base_url"),
+        ({"judge": JUDGE | {"requests_per_minute": 5}}, "Dispatchers"),
+        ({"aws": {"stack": "absent"}}, "cannot be found"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_anything_is_queued(cloud, settings, message):
+    write({key: value for key, value in (pairs(2) | settings).items() if value is not None})
+    ran = shinpan_command("aws", "submit", "suite.yaml", "--detach")
+    assert ran.code == 2 and message in ran.err and cloud.receive() == []
+
+
+def test_a_stack_with_other_prompts_refuses_a_detached_run(cloud, monkeypatch):
+    monkeypatch.setattr(submitting, "prompts_version", lambda: "newer")
+    write(pairs(2))
+    assert "another version" in shinpan_command("aws", "submit", "suite.yaml", "--detach").err
+    assert "has no run 'nothing'" in fetch("nothing")[1]
