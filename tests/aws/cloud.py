@@ -23,6 +23,9 @@ CONTEXT = SimpleNamespace(get_remaining_time_in_millis=lambda: 900_000)
 
 _ACTIONS = {
     "monitoring:PutMetricData": "cloudwatch:PutMetricData",
+    **dict.fromkeys(
+        ("s3:CreateMultipartUpload", "s3:UploadPart", "s3:CompleteMultipartUpload"), "s3:PutObject"
+    ),
     "s3:HeadObject": "s3:GetObject",
     "s3:ListObjectsV2": "s3:ListBucket",
     "sqs:SendMessageBatch": "sqs:SendMessage",

@@ -28,8 +28,9 @@ from shinpan.calls import Tokens
 from shinpan.execution.prices import price_of_tokens
 from shinpan.suite.judge import Judge
 assert price_of_tokens(Judge(model="bedrock:amazon.nova-pro-v1:0"), Tokens(1000, 100)) > 0
+texts = {"reference": "返金は明日です", "a": "返金は明日です", "b": "はい"}
 result = shinpan.run({
-    "data": [{"input": str(n), "reference": "返金は明日です", "a": "返金は明日です", "b": "はい"} for n in range(30)],
+    "data": [{"input": str(number), **texts} for number in range(30)],
     "systems": ["a", "b"], "baseline": "a", "metrics": ["bleu", "rouge"],
     "criteria": [{"name": "long", "check": {"min_words": 3}}, {"name": "json", "check": {"json_schema": {}}}],
 })

@@ -132,12 +132,12 @@ def test_a_detached_run_has_one_round_and_the_next_asks_again(cloud, bedrock):
         return "Let me think." if unreadable else honest_answer(text, schema)
 
     bedrock.judge = judge
-    for calls, missing in ((8, 2), (10, 0)):
+    for calls, missing in ((8, 4), (10, 0)):
         run = detach(pairs(4))
         cloud.dispatch()
         cloud.tick()
         assert len(bedrock.received) == calls
-        assert sum(each["judgments"] for each in fetch(run)[1]["missing"]) // 2 == missing
+        assert sum(each["judgments"] for each in fetch(run)[1]["missing"]) == missing
 
 
 def test_own_prompts_labels_and_large_japanese_texts_travel(cloud, bedrock):
