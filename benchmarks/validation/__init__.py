@@ -1,0 +1,1 @@
+"""How often the decisions are right: by seeded simulation, and on recorded judgments."""

@@ -1,0 +1,41 @@
+"""The tables of docs/validation.md. `replays` and `cascades` need SHINPAN_PUBLIC_DATA."""
+
+import argparse
+
+from benchmarks.validation.audits import audits
+from benchmarks.validation.correction import correction
+from benchmarks.validation.gate import gate
+from benchmarks.validation.recorded import cascades
+from benchmarks.validation.stopping import advice, replays, stopping
+
+PARTS = {part.__name__: part for part in (gate, correction, stopping, replays, advice, audits, cascades)}
+
+
+def print_row(cells) -> None:
+    print(
+        "|",
+        " | ".join(f"{cell:.1%}" if isinstance(cell, float) else str(cell) for cell in cells),
+        "|",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.validation", description=__doc__)
+    parser.add_argument(
+        "parts", nargs="*", default=list(PARTS), help=f"of {', '.join(PARTS)}; all by default"
+    )
+    parts = parser.parse_args().parts
+    if unknown := set(parts) - PARTS.keys():
+        parser.error(f"no part is called {unknown.pop()}")
+    for part in parts:
+        print(f"\n{part}\n")
+        for number, row in enumerate(PARTS[part]()):
+            if number == 0:
+                print_row(row)
+                print_row(["---"] * len(row))
+            print_row(row.values())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""False alarms, coverage and power of the gate."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from benchmarks.validation.worlds import KINDS, SHAPES, World
+from shinpan.analysis.comparisons import compare
+from shinpan.analysis.evidence import Evidence, gather
+from shinpan.analysis.gate import decide
+from shinpan.run_record import RunFacts
+from shinpan.stats.sequential import Look
+from shinpan.suite.rules import Rules
+
+SIZES = ((10, 1), (10, 10), (20, 3), (30, 1), (30, 10), (100, 3), (500, 1))  # cases, repeats
+_BATCH = 200
+
+
+def runs(world: World, cases: int, repeats: int, trials: int) -> Iterator[Evidence]:
+    """Each trial is a criterion of a large run, which is far quicker than a run for each."""
+    chance = np.random.default_rng([cases, repeats])
+    for _ in range(trials // _BATCH):
+        table = world.table(world.draw(chance, cases, _BATCH, repeats))
+        yield gather(table, Rules(baseline="a"), RunFacts(), Look())
+
+
+def gated(evidence: Evidence, criteria: int) -> Iterator[Evidence]:
+    """The trials as runs of so many criteria each."""
+    readings = [contest.reading for contest in evidence.gated]
+    for start in range(0, len(readings), criteria):
+        contests = compare(readings[start : start + criteria], evidence.rules, evidence.look, {})
+        yield replace(evidence, table=evidence.table.head(2), contests=contests)
+
+
+def rates(kind: str, shape: str, cases: int, repeats: int, trials: int) -> dict[str, float]:
+    harmless, harmful = World(kind, shape), World(kind, shape, margins=-1)
+    outcomes, of_four, of_loss, covered = [], [], [], {harmless: [], harmful: []}
+    for world, count in ((harmless, trials), (harmful, trials // 2)):
+        for evidence in runs(world, cases, repeats, count):
+            intervals = (contest.comparison.interval for contest in evidence.gated)
+            covered[world] += [low <= world.truth <= high for low, high in intervals]
+            if world is harmful:
+                of_loss += [decide(each).decision for each in gated(evidence, 1)]
+            else:
+                outcomes += [each.contests[0].comparison.outcome for each in gated(evidence, 1)]
+                of_four += [decide(each).decision for each in gated(evidence, 4)]
+    return {
+        "false alarm": np.isin(outcomes, ["better", "worse"]).mean(),
+        "coverage": min(map(np.mean, covered.values())),
+        "harmless fails": of_four.count("fail") / len(of_four),
+        "loss passes": of_loss.count("pass") / len(of_loss),
+        "harmless passes": of_four.count("pass") / len(of_four),
+        "loss fails": of_loss.count("fail") / len(of_loss),
+    }
+
+
+def gate() -> Iterator[dict]:
+    for kind in KINDS:
+        for shape in SHAPES:
+            for cases, repeats in SIZES:
+                setting = {"kind": kind, "differences": shape, "cases": cases, "repeats": repeats}
+                yield setting | rates(kind, shape, cases, repeats, trials=4000)
