@@ -17,7 +17,7 @@ from shinpan.data.names import filled, usual_headers
 from shinpan.data.problems import ROW, TableError, naming
 from shinpan.data.workbook import read_workbook
 from shinpan.suite.yaml_file import parse_yaml
-from shinpan.text_file import decode, encoding_of, read_bytes
+from shinpan.text_file import decode, read_bytes
 
 DELIMITED = (".csv", ".tsv", ".txt")
 FORMATS = (*DELIMITED, ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".xlsx", ".xlsm", ".parquet")
@@ -70,8 +70,7 @@ def _read_file(
         return _read_parquet(content)
     if suffix in (".yaml", ".yml"):
         return from_document(parse_yaml(decode(content, str(path), encoding), str(path), as_text=True))
-    if encoding or (encoding := encoding_of(content)) not in ("ascii", "utf-8"):
-        content = decode(content, str(path), encoding).encode()
+    content = decode(content, str(path), encoding).encode()
     if suffix in DELIMITED:
         return read_delimited(content, usual)
     return rows_of(parse_json(content)) if suffix == ".json" else read_json_lines(content)

@@ -22,7 +22,9 @@ def read_workbook(content: bytes, sheet: str | None, usual: frozenset[str]) -> p
     try:
         _check_limits(content)
         grid = _grid(_chosen_sheet(CalamineWorkbook.from_filelike(io.BytesIO(content)), sheet, usual))
-    except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+    except TableError:
+        raise
+    except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError, ValueError, EOFError) as error:
         raise TableError(
             f"not a readable workbook ({error}). Save it again as .xlsx, with no password."
         ) from None

@@ -1,0 +1,36 @@
+"""A quick part of `python -m benchmarks.validation`. The trials are few, so the bounds allow for chance."""
+
+import pytest
+
+from benchmarks.validation.correction import corrected_rates
+from benchmarks.validation.gate import rates
+from benchmarks.validation.stopping import settled_rates, stopped_rates
+from benchmarks.validation.worlds import KINDS, World
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("shape", "cases", "repeats"), [("normal", 10, 10), ("mostly tied", 30, 1), ("skewed", 100, 3)]
+)
+def test_the_gate_is_seldom_wrong(kind, shape, cases, repeats):
+    found = rates(kind, shape, cases, repeats, trials=400)
+    assert found["false alarm"] <= 0.075 and found["coverage"] >= 0.9
+    assert found["harmless fails"] <= 0.05 and found["loss passes"] <= 0.05
+    assert cases < 100 or (found["harmless passes"] > 0.6 and found["loss fails"] > 0.6)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_labels_undo_a_judges_favouritism(kind):
+    found = corrected_rates(kind, labels=40, trials=40)
+    assert (
+        found["false wins, judge alone"] > 0.8 and found["false wins"] <= 0.075 and found["coverage"] >= 0.9
+    )
+
+
+def test_a_large_loss_is_found_early():
+    found = stopped_rates(World(margins=-2), cases=400, trials=20)
+    assert found["fails"] == 1 and found["cases used"] < 0.2
+
+
+def test_the_cases_that_the_advice_names_mostly_settle_a_run():
+    assert 0.65 <= settled_rates("score", criteria=1, trials=30)["settled"] < 1
