@@ -1,45 +1,49 @@
-"""Fake judges with one planted bias each, and a fair one, before the audit."""
+"""Fake judges with one planted bias each, and fair ones, before the audit."""
 
 import tempfile
 from collections.abc import Iterator
 
 import shinpan
+from shinpan.audit_result import JudgeAudit
 from tests.support.biased_judges import fake_judge, fake_suite, summaries
 
-CASES = 40
-PLANTED = [  # the bias, the method, and what the audit should call it
-    ("position", "pairwise", {"position"}),
-    *(("length", method, {"length", "verbosity"}) for method in ("score", "pairwise")),
-    *((bias, method, {bias}) for bias in ("authority", "blindness") for method in ("score", "pairwise")),
-    ("drift", "score", {"drift"}),
+CASES, TRIALS = 40, 40
+METHODS = ("score", "pairwise")
+NAMES = {"length": {"length", "verbosity"}}  # where the audit has another name for a bias
+JUDGES = [  # the bias, the method, and the noise in points
+    ("position", "pairwise", 0.3),
+    *((bias, method, 0.3) for bias in ("length", "authority", "blindness") for method in METHODS),
+    ("drift", "score", 0.3),
+    ("no drift", "score", 0.3),
+    ("none", "score", 0.3),
+    ("none", "pairwise", 0.2),
+    ("none", "pairwise", 0.3),  # its true consistency is about 0.8, the audit's own limit
 ]
 
 
-def audited(bias: str | None, method: str, seed: int):
-    rows = summaries(CASES, seed, language=("en", "ja")[seed % 2])
+def audited(bias: str, method: str, noise: float, seed: int) -> JudgeAudit:
+    language = ("en", "ja")[seed % 2]
 
-    def suite(judge: dict) -> dict:
-        return fake_suite(rows, judge, method, language=("en", "ja")[seed % 2])
+    def suite(**settings) -> dict:
+        judge = fake_judge(bias, noise=noise, **settings)
+        return fake_suite(summaries(CASES, seed, language), judge, method, language=language)
 
     with tempfile.TemporaryDirectory() as store:
-        if bias in ("drift", "no drift"):
-            now = fake_judge(seed=seed + 1000, shift=0.5 * (bias == "drift"))
-            return shinpan.drift(suite(now), against=suite(fake_judge(seed=seed)), store=store).judges[0]
-        return shinpan.audit(suite(fake_judge(bias, seed=seed)), store=store).judges[0]
+        if "drift" in bias:
+            now = suite(seed=seed + TRIALS, shift=0.5 * (bias == "drift"))
+            return shinpan.drift(now, against=suite(seed=seed), store=store).judges[0]
+        return shinpan.audit(suite(seed=seed), store=store).judges[0]
 
 
-def audits(trials: int = 40) -> Iterator[dict]:
-    for bias, method, names in [
-        *PLANTED,
-        (None, "score", None),
-        (None, "pairwise", None),
-        ("no drift", "score", None),
-    ]:
-        judges = [audited(bias, method, seed) for seed in range(trials)]
+def audits() -> Iterator[dict]:
+    for bias, method, noise in JUDGES:
+        judges = [audited(bias, method, noise, seed) for seed in range(TRIALS)]
         faults = [{finding.fault for finding in judge.findings} for judge in judges]
+        named = faults if bias.startswith("no") else [found & NAMES.get(bias, {bias}) for found in faults]
         yield {
-            "planted": bias or "nothing",
+            "planted": bias,
             "method": method,
-            "named": sum(bool(found & names if names else found) for found in faults) / trials,
-            "called fit": "" if "drift" in (bias or "") else sum(j.verdict == "fit" for j in judges) / trials,
+            "noise": str(noise),
+            "named": sum(map(bool, named)) / TRIALS,
+            "called fit": "" if "drift" in bias else sum(each.verdict == "fit" for each in judges) / TRIALS,
         }

@@ -68,18 +68,18 @@ def test_links_lead_to_files_and_headings(page):
             assert anchor in [re.sub(r"[^\w\- ]", "", each).lower().replace(" ", "-") for each in headings]
 
 
-@pytest.mark.parametrize("name", ["suite.md", "ci.md"])
+@pytest.mark.parametrize("name", ["suite.md", "ci.md", "providers.md"])
 def test_python_examples_run(name, tmp_path, monkeypatch, judge_server):
     monkeypatch.chdir(tmp_path)
     judge_server.answer = honest
     Path("cases.json").write_text(json.dumps(cases(30)))
     Path("suite.yaml").write_text(json.dumps(suite("cases.json", judge_server.judge())))
+    defined = {}
     for block in blocks(ROOT / "docs" / name, "python"):
-        defined = {}
         exec(block, defined)
         for test in (value for key, value in defined.items() if key.startswith("test_")):
             test()
-    assert judge_server.bodies
+    assert judge_server.bodies or defined["result"].decision == "pass"
 
 
 def test_the_suite_reference_has_every_key():

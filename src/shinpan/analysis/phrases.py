@@ -13,7 +13,7 @@ _MOST_LISTED = 5
 
 def on(criterion: str) -> Text:
     """Ends an English clause, and begins a Japanese one. Nothing for the overall."""
-    return Text("", "") if criterion == OVERALL else Text(f" on {criterion}", f"「{criterion}」で")
+    return Text("", "") if criterion == OVERALL else Text(f" on {criterion}", f"「{criterion}」で、")
 
 
 def listed(names: Iterable[str]) -> Text:

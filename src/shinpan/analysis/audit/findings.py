@@ -18,7 +18,7 @@ SOME_MISSING, TOO_MANY_MISSING = 0.05, 0.2
 OVERCONFIDENT = 0.15
 _WELL_AGREED_RATERS = 0.7
 _FEWEST_VARIED = 5  # where nearly all labels are the same, even a good judge has a kappa near zero
-_NEAR_THE_LIMIT = 0.1  # a consistency under its limit is named once it is surely no more than this above it
+_NEAR_THE_LIMIT = 0.03  # a consistency under its limit is named once it is surely no more than this above it
 _CLEAR_Z = 2.8  # about 99.5%, as in `effects`
 
 SKILLS = {
