@@ -3,12 +3,7 @@ data: cases.jsonl
 systems: {long: long_prompt, short: short_prompt}
 baseline: long
 criteria:
-  - name: grounded
-    description: The answer states only what the context supports.
-    rubric:
-      1: It contradicts the context.
-      3: It adds something that the context does not say.
-      5: Everything in it follows from the context.
+  - {name: grounded, method: facts}
 judge: "local:"          # in a real gate, a stronger judge, as in openai:MODEL
 stop_early: true         # stop paying once the decision is known
 budget: {calls: 200}     # with a paid judge, also `cost` in US dollars

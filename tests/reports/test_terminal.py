@@ -8,7 +8,8 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from shinpan.reports.estimate_tables import comparison_tables
-from shinpan.reports.terminal import print_result
+from shinpan.reports.table import Numeral, Table
+from shinpan.reports.terminal import print_result, print_tables
 from shinpan.reports.words import Words, catalogue
 from tests.reports.samples import comparison, full_result, hostile_result, small_result
 
@@ -118,3 +119,12 @@ def test_an_interval_is_drawn_at_one_width(values, margin, lower):
 def test_both_languages_take_the_same_values():
     names = re.compile(r"\{\w+\}").findall
     assert [key for key, text in catalogue().items() if set(names(text.en)) != set(names(text.ja))] == []
+
+
+def test_a_table_too_wide_for_the_console_keeps_its_names():
+    figures = {f"figure number {number}": Numeral(f"0.{number}5") for number in range(8)}
+    row = {"judge": "small", **figures}
+    console = Console(width=60, record=True)
+    print_tables([Table("Judges", {column: column for column in row}, (row,))], console)
+    lines = [line for line in console.export_text().splitlines() if "0." in line]
+    assert all("small" in line for line in lines) and all(each in "".join(lines) for each in figures.values())

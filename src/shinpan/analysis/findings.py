@@ -376,6 +376,6 @@ def _limit(contest: Contest) -> Text:
         return Text("", "")
     if measure.kind == "verdict":
         rate = number(measure.even - margin, measure)
-        return Text(f"the tolerated limit, a win rate of {rate}", f"許容の限度（勝率 {rate}）")
+        return Text(f"the tolerated limit (a win rate of {rate})", f"許容の限度（勝率 {rate}）")
     size = number(margin, measure)
     return Text(f"the tolerated limit of {size}", f"許容の限度（{size} 点）")

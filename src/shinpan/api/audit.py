@@ -35,6 +35,7 @@ def audit(
     task: str | None = None,
     scale: tuple[float, float] | None = None,
     encoding: str | None = None,
+    prices: Mapping[str, float] | None = None,
     probes: Sequence[str] | None = None,
     store: AnyPath | None = None,
     limit: int | None = None,
@@ -46,12 +47,14 @@ def audit(
     """Audit the judges of recorded judgments (a path, a list of dicts or a data frame), or of a suite.
 
     `judge` keeps only the judges of these names; for a suite it may also be a function or a dict that
-    replaces them. `probes` names those to run on a suite, all by default. `language` is the report's,
-    and `settings` are suite keys.
+    replaces them. `probes` names those to run on a suite, all by default. `prices` gives recorded judges'
+    US dollars per judgment. `language` is the report's, and `settings` are suite keys.
     """
     make_folder(out)
     if is_suite(rows):
-        refuse_options("a suite", cases=cases, where=where, pair_by=pair_by, task=task, scale=scale)
+        refuse_options(
+            "a suite", cases=cases, where=where, pair_by=pair_by, task=task, scale=scale, price=prices
+        )
         suite = audited_suite(rows, judge, labels=labels, encoding=encoding, **settings)
         chosen = chosen_probes(probes)
         job = checked_job(suite, store, limit)
@@ -69,6 +72,7 @@ def audit(
             pair_by=pair_by,
             task=task,
             limit=limit,
+            prices=prices,
             scale=scale,
             encoding=encoding,
         )

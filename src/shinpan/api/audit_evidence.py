@@ -1,5 +1,6 @@
 """Gathering what an audit goes on: from recorded judgments, or by asking a suite's judges."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -37,6 +38,7 @@ def recorded_evidence(
     pair_by: str | None = None,
     task: str | None = None,
     limit: int | None = None,
+    prices: Mapping[str, float] | None = None,
     **reading: Any,
 ) -> Evidence:
     """`reading` goes to `read_judgments`, and `rules` go over those that an export carries."""
@@ -46,6 +48,7 @@ def recorded_evidence(
     table = recorded.table.with_columns(
         judge=pl.when(by_a_model).then(pl.col("judge").fill_null(UNNAMED_JUDGE))
     )
+    table = _priced(table, prices) if prices else table
     if task is not None:
         if task not in table:
             raise InputError(
@@ -69,6 +72,17 @@ def recorded_evidence(
         )
     first_cases = table["id"].unique(maintain_order=True)[:limit]
     return replace(evidence, table=table.filter(pl.col("id").is_in(first_cases.implode())))
+
+
+def _priced(table: pl.DataFrame, prices: Mapping[str, float]) -> pl.DataFrame:
+    judges = table["judge"].drop_nulls().unique().sort().to_list()
+    for judge, dollars in prices.items():
+        if judge not in judges:
+            raise InputError(f"--price: no judge is called '{judge}'. {choices_hint(judge, judges)}")
+        if not 0 <= dollars < math.inf:
+            raise InputError(f"--price: {judge} costs {dollars}. Give US dollars for one judgment.")
+    price = pl.col("judge").replace_strict(prices, default=None, return_dtype=pl.Float64)
+    return table.with_columns(cost=pl.coalesce(price, "cost"))
 
 
 async def live_evidence(

@@ -5,6 +5,7 @@ import typer
 
 from shinpan.cli import options
 from shinpan.cli.output import print_json
+from shinpan.errors import InputError
 
 if TYPE_CHECKING:
     from shinpan.audit_result import Audit
@@ -23,6 +24,10 @@ def audit(
     ] = None,
     judge: options.Judges = None,
     scale: options.Scale = None,
+    price: Annotated[
+        list[str] | None,
+        typer.Option(metavar="JUDGE=USD", help="What one recorded judgment of this judge cost. Repeatable."),
+    ] = None,
     probe: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Run only this probe on a suite. Repeatable.")
     ] = None,
@@ -71,6 +76,7 @@ def audit(
         task=task,
         scale=scale,
         encoding=encoding,
+        prices=dict(map(_price, price)) if price else None,
         probes=probes,
         store=store,
         limit=limit,
@@ -81,6 +87,14 @@ def audit(
     result = requiring_fit(result) if require_fit else result
     print_json(result.to_dict()) if as_json else print_audit(result, Console())
     finish(result, out)
+
+
+def _price(written: str) -> tuple[str, float]:
+    judge, _, dollars = written.rpartition("=")
+    try:
+        return judge, float(dollars)
+    except ValueError:
+        raise InputError(f"--price {written}: write it as JUDGE=USD, as in --price small=0.0004.") from None
 
 
 def finish(result: "Audit", out: Path | None) -> None:

@@ -83,5 +83,5 @@ def _system_column(table: pl.DataFrame, names: Sequence[str]) -> str | None:
 
 def _system_names(outputs: Sequence[str]) -> dict[str, str]:
     """Each column without the word that they share: summary_v1 and summary_v2 give v1 and v2."""
-    short = [re.sub(rf"(?i)[\s_\-（(]*(?:{_OUTPUT_WORDS})[\s_\-（(]*|[)）]$", "", name) for name in outputs]
+    short = [re.sub(rf"(?i)[\s_\-（(の]*(?:{_OUTPUT_WORDS})[\s_\-（(]*|[)）]$", "", name) for name in outputs]
     return dict(zip(short if all(short) and len(set(short)) == len(short) else outputs, outputs, strict=True))

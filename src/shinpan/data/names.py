@@ -11,7 +11,7 @@ from shinpan.data.problems import WORKING_COLUMNS, TableError
 from shinpan.errors import choices_hint
 
 ALIASES: dict[str, tuple[str, ...]] = {
-    "id": ("name", "uid", "question_id", "番号", "管理番号", "識別子"),
+    "id": ("name", "uid", "question_id", "番号", "管理番号", "通話番号", "識別子"),
     "input": (
         *("inputs", "user_input", "instruction", "question", "prompt", "source", "messages"),
         *("入力", "質問", "指示", "プロンプト", "原文", "問い合わせ", "通話内容"),

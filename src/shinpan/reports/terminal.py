@@ -1,6 +1,7 @@
 """The result in a terminal: the decision, the intervals, the worst cases, and what to do next."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import dropwhile
 
 import rich.table
 from icu4py.breakers import LineBreaker
@@ -22,6 +23,7 @@ from shinpan.store.runs import RunEntry
 from shinpan.text import Language
 
 FURTHER_ROWS = 18  # shared among the breakdowns, and again among the tables about the judge
+_LEAST_TEXT_WIDTH = 9
 ROOMY = 100  # columns from which the main table also has room for its counts and raw p
 
 _COLOURS: dict[Tone, str] = {"good": "green", "bad": "red", "doubt": "yellow", "plain": "cyan"}
@@ -88,9 +90,30 @@ def print_tables(tables: Iterable[Table], console: Console) -> None:
         crowded = console.width < ROOMY and "gain_bar" in table.headings
         console.print()
         console.print(plain_text(table.title, console, "bold"))
-        console.print(Padding.indent(_grid(table.without("n", "p_raw") if crowded else table, console), 2))
+        for number, part in enumerate(_fitting(table.without("n", "p_raw") if crowded else table, console)):
+            console.print(Padding(_grid(part, console), (number > 0, 0, 0, 2), expand=False))
         for note in table.notes:
             print_note(note, console, indent=2)
+
+
+def _fitting(table: Table, console: Console) -> Iterator[Table]:
+    """A table too wide for the console comes in parts, each with the leading names. Rich would drop them."""
+    rigid = {column for column in table.headings if _is_rigid(table, column)}
+    figures = list(dropwhile(lambda column: column not in rigid, table.headings))
+    needed = 0
+    for column, heading in table.headings.items():
+        cells = (_cell(row.get(column) or "", console).cell_len for row in table.rows)
+        widest = max(cell_len(heading), *cells)
+        needed += 2 + (widest if column in rigid else min(widest, _LEAST_TEXT_WIDTH))
+    if needed <= console.width or len(figures) < 2:
+        yield table
+    else:
+        yield from _fitting(table.without(*figures[len(figures) // 2 :]), console)
+        yield from _fitting(table.without(*figures[: len(figures) // 2]), console)
+
+
+def _is_rigid(table: Table, column: str) -> bool:
+    return any(table.holds(column, kind) for kind in (Numeral, Bar, Badge))
 
 
 def _grid(table: Table, console: Console) -> rich.table.Table:
@@ -100,7 +123,7 @@ def _grid(table: Table, console: Console) -> rich.table.Table:
         grid.add_column(
             plain_text(heading, console),
             justify="right" if numeric else "center" if drawn else "left",
-            no_wrap=numeric or drawn or table.holds(column, Badge),
+            no_wrap=_is_rigid(table, column),
             overflow="fold",
         )
     for cells in table.cells():

@@ -13,9 +13,9 @@ FEWEST_CASES = 20
 _STRETCH = 1.43
 
 
-def mean_effect(rows: pl.DataFrame, column: str) -> Effect | None:
+def mean_effect(rows: pl.DataFrame, column: str, step: float = STEP) -> Effect | None:
     cases = rows.group_by("id").agg(pl.col("group").first(), pl.col(column).mean().round(9)).sort("id")
-    inference = infer_mean(cases[column].to_numpy(), STEP, units_of(cases))
+    inference = infer_mean(cases[column].to_numpy(), step, units_of(cases))
     if inference is None:
         return None
     low, high = inference.interval()

@@ -6,9 +6,9 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from shinpan.analysis.audit import findings as limits
-from shinpan.analysis.audit.effects import FEWEST_CASES, MATTERS
+from shinpan.analysis.audit.effects import FEWEST_CASES, MATTERS, clearly_up
 from shinpan.analysis.audit.findings import findings, leniency, skill
-from shinpan.audit_result import Audit, Fitness, HumanAgreement, JudgeAudit
+from shinpan.audit_result import PROBE_NAMES, Audit, Fitness, HumanAgreement, JudgeAudit
 from shinpan.result import EXIT_CODES, Decision
 from shinpan.suite.rules import Rules
 from shinpan.text import Text
@@ -48,7 +48,7 @@ def concluded(
     """`judge` with its findings and verdict. One that `compares` gives verdicts or ranks."""
     found = findings(judge, rules, raters)
     faults = {finding.fault for finding in found}
-    doubts = list(_unsettled_agreement(judge, raters))
+    doubts = [*_unsettled_agreement(judge, raters), *_suspected_rewards(judge)]
     if compares and "position" not in faults:
         doubts += _unsettled_position(judge)
     has_skill = bool(_held_to(judge)) or _catches_errors(judge)
@@ -144,6 +144,19 @@ def _unsettled_agreement(judge: JudgeAudit, raters: Sequence[HumanAgreement]) ->
             )
 
 
+def _suspected_rewards(judge: JudgeAudit) -> Iterator[Text]:
+    """A rise that is likely, but not clear enough to be named, still keeps a judge from being cleared."""
+    for probe in judge.probes:
+        likely = probe.effect.estimate >= MATTERS and probe.effect.interval[0] > 0
+        if likely and not probe.plants_error and not clearly_up(probe.effect):
+            name = PROBE_NAMES[probe.name]
+            yield Text(
+                f"Whether it rewards {name.en}: it seems to, but on too few cases to be sure. Add cases.",
+                f"{name.ja}を高く評価するか: その傾向がありますが、件数が少なく断定できません。"
+                "ケースを増やしてください。",
+            )
+
+
 def _unsettled_position(judge: JudgeAudit) -> Iterator[Text]:
     if judge.position.consistency is None:
         yield _ONE_ORDER
@@ -166,6 +179,11 @@ def _summary(judge: JudgeAudit) -> Text:
     name = judge.judge
     if judge.verdict == "unfit":
         return Text(f"{name} is unfit for this task.", f"{name} はこのタスクに適していません。")
+    if judge.verdict == "unproven" and judge.findings:
+        return Text(
+            f"{name} has faults, and is not shown to be fit for this task.",
+            f"{name} には問題点があり、このタスクに適しているとは確認できていません。",
+        )
     if judge.verdict == "unproven":
         return Text(
             f"Too little was measured to call {name} fit for this task.",

@@ -49,7 +49,8 @@ def rater_agreement(people: pl.DataFrame) -> tuple[HumanAgreement, ...]:
 
 def calibration(labelled: pl.DataFrame) -> Calibration | None:
     rows = labelled.drop_nulls(["value", "confidence"]).with_columns(hit=HIT)
-    if rows.is_empty():
+    # A position flip has a confidence of one half by rule, even from a judge that states none.
+    if (rows["confidence"] == 0.5).all():
         return None
     confidence, hit = rows["confidence"].to_numpy(), rows["hit"].to_numpy()
     interval = stats.figure_interval(_mean_excess, confidence, hit, units_of(rows), lowest=-1.0)

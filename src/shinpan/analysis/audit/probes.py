@@ -61,7 +61,7 @@ def probe_figures(changes: pl.DataFrame) -> tuple[Probe, ...]:
 def errors_caught(changes: pl.DataFrame) -> Effect | None:
     """Net of those marked up, since a judge that answers at random marks down half of everything."""
     rows = pl.concat([_telling_rows(changes, name) for name in PLANTED_ERRORS])
-    return mean_effect(rows.with_columns(id=pl.col("id").str.replace("^[a-z]+/", "")), "caught")
+    return mean_effect(rows.with_columns(id=pl.col("id").str.replace("^[a-z]+/", "")), "caught", step=1)
 
 
 def _telling_rows(changes: pl.DataFrame, name: ProbeName) -> pl.DataFrame:

@@ -1,0 +1,90 @@
+"""Each example's commands, as its README gives them."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from shinpan.data.cases import read_cases
+from shinpan.suite.load import load_suite
+from tests.support.command import shinpan_command
+from tests.support.judge_server import fitting
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def follow(tmp_path, monkeypatch):
+    def run(name, judge=None, options=(), llmbar=""):
+        monkeypatch.chdir(
+            shutil.copytree(EXAMPLES / name, tmp_path / name, ignore=shutil.ignore_patterns(".*"))
+        )
+        if judge:
+            suite = Path("suite.yaml")
+            text = re.sub(
+                r"^judge:.*(\n  .*)*", lambda _: f"judge: {json.dumps(judge)}", suite.read_text(), flags=re.M
+            )
+            suite.write_text(text)
+        [block] = re.findall(r"```sh\n(.*?)```", Path("README.md").read_text(), re.DOTALL)
+        lines = block.replace("\\\n", "").replace("$LLMBAR", str(llmbar)).replace("\n\n", "\n").splitlines()
+        assert len(lines) <= 5
+        results = []
+        for line in lines:
+            if line.startswith("shinpan "):
+                ran = shinpan_command(*shlex.split(line)[1:], *options, "--json")
+                assert ran.out, ran.err
+                results.append(json.loads(ran.out))
+            else:
+                subprocess.run(["bash", "-c", line], check=True)
+        return results
+
+    return run
+
+
+def test_the_call_centre_with_a_small_real_model(follow, small_model):
+    judge = {"model": f"local:{small_model}", "max_tokens": 40}
+    result, audit = follow("call-centre", judge, ["--limit", "2"])
+    assert result["usage"]["calls"] == 4 and result["cases"]["judged"] == audit["judges"][0]["cases"] == 2
+    assert 'lang="ja"' in Path("report/report.html").read_text() and Path("audit/audit.html").exists()
+
+
+def test_the_call_centres_planted_errors_are_found_by_a_judge_that_knows_them(follow, judge_server):
+    cases = {case.id: case for case in read_cases(load_suite(EXAMPLES / "call-centre/suite.yaml"))}
+    labels = map(json.loads, (EXAMPLES / "call-centre/labels.jsonl").read_text().splitlines())
+    known = {cases[each["id"]].outputs[each["system"]]: each["details"]["errors"] for each in labels}
+    judge_server.answer = lambda body: {
+        "errors": known[re.search(r"<output>\n(.*)\n</output>", body["messages"][-1]["content"])[1]]
+    }
+    result, audit = follow("call-centre", judge_server.judge())
+    assert result["decision"] == "fail" and audit["usage"]["calls"] == 0
+    assert audit["judges"][0]["agreement"][-1]["errors"] == {
+        "same": 20,
+        "partial": 0,
+        "missed": 0,
+        "extra": 0,
+    }
+
+
+def test_the_rag_gate_with_a_small_real_model(follow, llama_server):
+    judge = {"model": "openai:small", "base_url": llama_server, "reasons": False, "concurrency": 2}
+    forecast, first, again = follow("rag-gate", judge, ["--limit", "3"])
+    assert (forecast["calls"], first["usage"]["calls"], again["usage"]["calls"]) == (6, 6, 0)
+    assert first["comparisons"][0]["n"] == 3
+
+
+def test_the_rag_gates_advice_settles_it(follow, judge_server):
+    judge_server.answer = lambda body: fitting(body, verdict="supported", evidence="")
+    _, first, second = follow("rag-gate", judge_server.judge())
+    assert (first["decision"], first["needs"][0]["count"]) == ("inconclusive", 19)
+    assert second["decision"] == "pass" and second["early_stop"]["stopped"]
+
+
+def test_choosing_a_judge(follow, public_data):
+    audit, result = follow("choosing-a-judge", llmbar=public_data / "llmbar")
+    [found] = result["comparisons"]
+    assert audit["recommended"] == "GPT-4/Vanilla" and "cheapest" in json.dumps(audit["headline"])
+    assert (found["judge_only"]["estimate"], found["estimate"]) == pytest.approx((0.575, 0.605), abs=0.001)
