@@ -4,17 +4,8 @@ from pathlib import Path
 import pytest
 
 from shinpan.suite.load import load_suite
+from shinpan.suite.templates import TEMPLATES
 from tests.support.command import shinpan_command
-
-TEMPLATES = [
-    "general",
-    "call-summary",
-    "summary",
-    "rag-answer",
-    "translation",
-    "customer-reply",
-    "code-review",
-]
 
 
 @pytest.fixture(autouse=True)
