@@ -166,6 +166,12 @@ def test_a_judge_that_follows_position_cannot_pass_a_change():
     assert shinpan.analyze(rows, combine="probability").decision == "pass"
 
 
+def test_no_look_passes_a_judge_that_is_over_the_limit_on_consistency_by_luck():
+    rows = verdicts((235, "b", "b"), (165, "a", "b"))
+    decisions = {shinpan.analyze(rows, stop_early=True, seed=seed).decision for seed in range(5)}
+    assert decisions == {shinpan.analyze(rows).decision} == {"inconclusive"}
+
+
 def test_the_gate_can_hold_length_equal():
     chance, rows = random.Random(0), scores(3, 3, 200)
     for row in rows:

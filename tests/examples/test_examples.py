@@ -79,7 +79,7 @@ def test_the_rag_gate_with_a_small_real_model(follow, llama_server):
 def test_the_rag_gates_advice_settles_it(follow, judge_server):
     judge_server.answer = lambda body: fitting(body, verdict="supported", evidence="")
     _, first, second = follow("rag-gate", judge_server.judge())
-    assert (first["decision"], first["needs"][0]["count"]) == ("inconclusive", 19)
+    assert (first["decision"], first["needs"][0]["count"]) == ("inconclusive", 87)
     assert second["decision"] == "pass" and second["early_stop"]["stopped"]
 
 

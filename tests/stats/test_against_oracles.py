@@ -42,18 +42,19 @@ def test_with_no_padding_the_interval_is_the_t_interval():
     assert found.p() == pytest.approx(expected.pvalue)
 
 
-def test_a_skewed_sample_gets_the_bootstraps_bound_on_its_long_side():
+def test_a_skewed_sample_reaches_past_the_bootstraps_bound_on_its_long_side():
     values = np.r_[np.zeros(96), np.full(4, -4.0)]
     percentile = stats.bootstrap([values], np.mean, method="percentile", rng=0).confidence_interval
     low, high = infer_mean(values, step=0).interval()
-    assert low == pytest.approx(percentile.low, abs=0.041) and high >= percentile.high
+    exact = -4 * stats.binomtest(4, 100).proportion_ci().high
+    assert low == pytest.approx(exact, rel=0.12) and low < percentile.low and high >= percentile.high
     assert low < stats.ttest_1samp(values, 0).confidence_interval().low
 
 
 def test_groups_of_one_size_count_as_their_means():
     values, groups = np.random.default_rng(1).normal(size=60), np.repeat(np.arange(12), 5)
-    expected = stats.ttest_1samp(values.reshape(12, 5).mean(axis=1), 0)
-    assert infer_mean(values, 0, groups).interval() == pytest.approx(expected.confidence_interval())
+    found = infer_mean(values, 0, groups)
+    assert (found.error, found.freedom) == pytest.approx((stats.sem(values.reshape(12, 5).mean(axis=1)), 11))
 
 
 @given(differences, st.floats(-2, 2))
@@ -64,9 +65,10 @@ def test_the_p_value_agrees_with_the_interval(values, null):
     assert (inference.p(null) < 0.05) == (not low <= null <= high)
 
 
-def test_ties_give_p_1_and_no_claim_of_certainty():
-    inference = infer_mean(np.zeros(10), step=1)
-    assert inference.p() == 1 and inference.interval()[1] > 0.2
+@pytest.mark.parametrize("count", [20, 30, 200])
+def test_ties_give_p_1_and_about_the_exact_binomial_bound(count):
+    inference, exact = infer_mean(np.zeros(count), step=1), stats.binomtest(0, count).proportion_ci().high
+    assert inference.p() == 1 and inference.interval() == pytest.approx((-exact, exact), rel=0.12)
     assert infer_mean(np.zeros(1), step=1) is None
 
 

@@ -8,12 +8,13 @@ import polars as pl
 
 from shinpan.analysis.baseline import choose_baseline
 from shinpan.analysis.cascade import apply_cascade
-from shinpan.analysis.comparisons import Contest
+from shinpan.analysis.comparisons import Contest, position_decides
 from shinpan.analysis.evidence import gather
-from shinpan.analysis.gate import Entrant, decide, entrants
+from shinpan.analysis.gate import Entrant, consistency_limits, decide, entrants
 from shinpan.result import Decision
 from shinpan.run_record import RunFacts
 from shinpan.stats.sequential import FIRST_LOOK, Look, look_sizes
+from shinpan.stats.significance import wilson
 from shinpan.suite.rules import Rules
 
 _SERIES = ("system", "system_a", "system_b", "criterion")
@@ -82,7 +83,20 @@ def _is_settled(entrant: Entrant, decision: Decision) -> bool:
     # With no margin, a pass only means that no loss has shown yet, unless every criterion has improved.
     improved = all(contest.comparison.outcome == "better" for contest in entrant.contests)
     unchanged = entrant.name in entrant.evidence.facts.identical
-    return decision == "pass" and (entrant.gate.margin is not None or improved or unchanged)
+    passes = decision == "pass" and (entrant.gate.margin is not None or improved or unchanged)
+    return passes and _is_surely_consistent(entrant)
+
+
+def _is_surely_consistent(entrant: Entrant) -> bool:
+    """Among many looks, one would otherwise find a judge just over the limit by luck."""
+    evidence = entrant.evidence
+    return all(
+        wilson(position.consistency or 0, min(position.pairs, contest.reading.n), evidence.look.alpha)[0]
+        >= least
+        for contest in entrant.contests
+        if position_decides(contest.reading, evidence.rules)
+        for position, least in consistency_limits(contest, evidence)
+    )
 
 
 def _is_past_margin(contest: Contest) -> bool:

@@ -191,7 +191,12 @@ def _position(entrant: Entrant) -> Iterator[Finding]:
 
 
 def inconsistent(contest: Contest, evidence: Evidence) -> Iterator[tuple[Position, float]]:
-    """Figures under their limit. Tasks with a limit of their own are held to it, and the rest together."""
+    held = consistency_limits(contest, evidence)
+    return ((position, least) for position, least in held if (position.consistency or 0) < least)
+
+
+def consistency_limits(contest: Contest, evidence: Evidence) -> Iterator[tuple[Position, float]]:
+    """Figures beside their limit. Tasks with a limit of their own are held to it, and the rest together."""
     if contest.comparison.position is None:
         return
     gate = evidence.rules.gate
@@ -206,7 +211,7 @@ def inconsistent(contest: Contest, evidence: Evidence) -> Iterator[tuple[Positio
     counts = counts.with_columns(pl.when(pl.col("task").is_in(list(own))).then("task"))
     for position in positions(counts, ["task"]).values():
         least = gate.min_consistency if position.task is None else own[position.task]
-        if position.consistency is not None and position.consistency < least:
+        if position.consistency is not None:
             yield position, least
 
 

@@ -105,12 +105,14 @@ def _questions(entrant: Entrant) -> Iterator[_Open]:
         measure, margin = contest.reading.measure, contest.comparison.margin
         if inference := contest.inference:
             gain = measure.sign * (inference.estimate - measure.even)
-            question = Question(gain, inference.error, -math.inf if margin is None else -margin, 0.0, 0.0)
+            error = inference.error_towards(-measure.sign)
+            question = Question(gain, error, -math.inf if margin is None else -margin, 0.0, 0.0)
             yield _Open(question, contest.reading)
     for floor in entrant.floors:
         if inference := floor.reading.best:
             clearance = floor.reading.measure.sign * (inference.estimate - floor.bound)
-            yield _Open(Question(clearance, inference.error, 0.0, 0.0), floor.reading)
+            error = inference.error_towards(-floor.reading.measure.sign)
+            yield _Open(Question(clearance, error, 0.0, 0.0), floor.reading)
 
 
 def _action(need: Need, labelled: bool) -> Text:

@@ -17,20 +17,29 @@ _BINS = 200
 # Below this skewness of the estimate, a percentile bound lies inside the t bound or within 2.4% of its
 # half-width (Cornish-Fisher), which is less than the noise of 2,000 resamples.
 _HARMLESS_SKEW = 0.1
+# Values that are all the same hide their skewness. Taking it as this, on both sides, gives about the exact
+# binomial bound on how often a value one step away occurs.
+_UNSEEN_SKEW = 0.9
 
 
 @dataclass(frozen=True)
 class Inference:
-    """On each side, the wider of a padded t interval and a percentile bootstrap one."""
+    """On each side, the wider of a padded t interval and a percentile bootstrap one.
+
+    A skewed sample tends to have missed some of its long tail, and then its error is too small as well. So
+    the t interval reaches further on that side, by the Cornish-Fisher term of a studentised mean.
+    """
 
     estimate: float
     error: float  # the padded standard error
     freedom: float
     resamples: Floats | None = None  # sorted
+    skews: tuple[float, float] = (0.0, 0.0)  # towards lower values, and towards higher ones
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
-        reach = -float(stdtrit(self.freedom, alpha / 2)) * self.error
-        low, high = self.estimate - reach, self.estimate + reach
+        t = -float(stdtrit(self.freedom, alpha / 2))
+        down, up = ((t + skew * (2 * t**2 + 1) / 6) * self.error for skew in self.skews)
+        low, high = self.estimate - down, self.estimate + up
         if self.resamples is None:
             return low, high
         outside = math.ceil(alpha / 2 * RESAMPLES) - 1
@@ -38,10 +47,16 @@ class Inference:
 
     def p(self, null: float = 0.0) -> float:
         """Two-sided, and under alpha exactly when `interval(alpha)` leaves out the null value."""
-        tail = float(stdtr(self.freedom, -abs(self.estimate - null) / self.error))
+        skew = self.skews[null > self.estimate]
+        distance = max(abs(self.estimate - null) / self.error - skew / 6, 0)
+        tail = float(stdtr(self.freedom, -2 * distance / (1 + math.sqrt(1 + 4 * skew * distance / 3))))
         if self.resamples is not None:
             tail = max(tail, float(min((self.resamples <= null).mean(), (self.resamples >= null).mean())))
         return min(1.0, 2 * tail)
+
+    def error_towards(self, sign: int) -> float:
+        """The error of a symmetric interval that reaches as far on the side of `sign`."""
+        return self.error * (1 + 0.75 * self.skews[sign > 0])
 
 
 def infer_mean(values: Floats, step: float, groups: Groups | None = None, seed: int = 0) -> Inference | None:
@@ -69,12 +84,16 @@ def infer_linear(
     squares = float(np.square(errors / kept).sum()) * (count - 1) / count
     padding = step**2 * float(np.square(shares).sum()) / (count - 1)
     effective_groups = float(shares.sum() ** 2 / np.square(shares).sum())
-    resamples = _resample(errors, seed)
+    varies = float(np.ptp(errors)) > 1e-15
+    skew = float((errors * errors * errors).sum() / np.square(errors).sum() ** 1.5) if varies else 0.0
+    resamples = _resample(errors, seed) if abs(skew) > _HARMLESS_SKEW else None
+    down, up = (max(side * skew - _HARMLESS_SKEW, 0) if varies else _UNSEEN_SKEW for side in (-1, 1))
     return Inference(
         estimate=round(estimate, _DIGITS),
         error=math.sqrt(squares + padding),
         freedom=max(effective_groups - 1, 1),
         resamples=None if resamples is None else np.sort(estimate + resamples).round(_DIGITS),
+        skews=(down, up),
     )
 
 
@@ -84,12 +103,9 @@ def totals(values: Floats, groups: Groups | None) -> Floats:
     return np.bincount(groups, values)[np.bincount(groups) > 0].astype(np.float64)
 
 
-def _resample(errors: Floats, seed: int) -> Floats | None:
+def _resample(errors: Floats, seed: int) -> Floats:
     """Sums of resampled errors. Drawing counts of (nearly) equal values costs the same at any size."""
-    squares, width = float(np.square(errors).sum()), float(np.ptp(errors))
-    if width == 0 or abs(float((errors * errors * errors).sum())) <= _HARMLESS_SKEW * squares**1.5:
-        return None
-    bins = np.rint((errors - errors.min()) / width * _BINS).astype(np.int64)
+    bins = np.rint((errors - errors.min()) / np.ptp(errors) * _BINS).astype(np.int64)
     counts = totals(np.ones(len(errors)), bins)
     draws = np.random.default_rng(seed).multinomial(len(errors), counts / len(errors), RESAMPLES)
     return np.asarray((draws * (totals(errors, bins) / counts)).sum(axis=1))
