@@ -1,6 +1,6 @@
 """The default embedded judge against people, on the 100 cases of LLMBar Natural (Zeng et al., ICLR 2024).
 
-It takes about 15 minutes on two cores. An interrupted run resumes from its folder.
+It takes about ten minutes on two cores with bfloat16. An interrupted run resumes from its folder.
 """
 
 import argparse

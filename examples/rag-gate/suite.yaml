@@ -6,5 +6,5 @@ criteria:
   - {name: grounded, method: facts}
 judge: "local:"          # in a real gate, a stronger judge, as in openai:MODEL
 stop_early: true         # stop paying once the decision is known
-budget: {calls: 200}     # with a paid judge, also `cost` in US dollars
+budget: {calls: 400}     # with a paid judge, also `cost` in US dollars
 gate: {require: no_regression, margin: 0.1}
