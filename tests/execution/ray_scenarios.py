@@ -80,7 +80,7 @@ def two_nodes():
         assert there == run(settings)
 
         os.environ["ONLY_ON_THE_DRIVER"] = "sk-test"
-        with pytest.raises(ShinpanError, match=r"(?s)Every node needs.*ONLY_ON_THE_DRIVER"):
+        with pytest.raises(ShinpanError, match=r"(?s)Every node needs.*names no environment variable"):
             run(settings, judge=server.judge(api_key_env="ONLY_ON_THE_DRIVER"), **on_ray)
         cluster.shutdown()
 

@@ -25,6 +25,7 @@ def test_labels_typed_by_keyboard_survive_a_kill_and_correct_the_result(page, wr
     assert shinpan.run(path).decision == "pass"
     server, url = start_review(path, "--sample", "24")
     page.goto(url)
+    expect(page.locator("[name=rater]")).to_be_focused()
     page.keyboard.type("rater-1\n")
     new_came_first = []
     for number in range(1, 25):

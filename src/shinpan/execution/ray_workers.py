@@ -11,7 +11,7 @@ from typing import cast
 import msgspec
 import ray
 from ray.actor import ActorHandle
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from shinpan.calls import Failure, Outcome, Request
 from shinpan.errors import ShinpanError
@@ -22,6 +22,7 @@ from shinpan.suite.judge import Judge
 from shinpan.suite.model import Suite
 
 _START_SECONDS = 600  # an autoscaling cluster may have to start a machine
+_START_ATTEMPTS = 3  # Ray may place a worker on a node that it does not yet know to be dead
 _WORKERS_PER_CALL = 3  # a request that outlives this many workers is probably what kills them
 
 _encode = msgspec.msgpack.encode
@@ -91,12 +92,17 @@ class _Pool:
             await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
         return min(self._load, key=self._load.__getitem__)
 
-    async def _add_worker(self) -> None:
+    async def _add_worker(self, attempts: int = _START_ATTEMPTS) -> None:
         worker = cast(Worker, self._actor.remote())
         self._started.append(worker)
-        async with asyncio.timeout(_START_SECONDS):
-            await worker.open.remote(self._judge, self._step_downs)
-        self._load[worker] = 0
+        try:
+            async with asyncio.timeout(_START_SECONDS):
+                await worker.open.remote(self._judge, self._step_downs)
+            self._load[worker] = 0
+        except RayActorError:
+            if attempts == 1:
+                raise
+            await self._add_worker(attempts - 1)
 
     def _replace(self, worker: Worker) -> None:
         if self._load.pop(worker, None) is not None:
