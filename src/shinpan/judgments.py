@@ -67,4 +67,10 @@ SCHEMA = pl.Schema(
 
 def judgments_table(rows: Sequence[Judgment]) -> pl.DataFrame:
     """A table with every column of SCHEMA. Tables read from files may have further columns, as text."""
-    return pl.DataFrame({name: list(map(attrgetter(name), rows)) for name in SCHEMA}, schema=SCHEMA)
+    return pl.DataFrame([_column(name, list(map(attrgetter(name), rows))) for name in SCHEMA])
+
+
+def _column(name: str, values: list[object]) -> pl.Series:
+    column = pl.Series(name, values, SCHEMA[name])
+    # Most columns belong to other methods, and one that is made empty takes no memory.
+    return column if column.count() else column.clear(len(values))

@@ -45,7 +45,8 @@ BY_CASE_SCHEMA = pl.Schema(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+# No repr: asyncio builds that of a finished task's result, and this one would hold every case's text.
+@dataclass(frozen=True, kw_only=True, repr=False)
 class RunRecord:
     name: str
     rules: Rules

@@ -1,9 +1,12 @@
 """Reading the cases that a suite names."""
 
+import heapq
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import msgspec
 import polars as pl
@@ -31,18 +34,21 @@ class Entry:
 
 
 def read_cases(source: CaseSource) -> tuple[Case, ...]:
-    by_id: dict[str, list[Entry]] = defaultdict(list)
+    """In the order in which their ids first appear."""
+    order: dict[str, int] = {}
+    files = []
     for file, table in read_entries(source):
-        first_id = table["id"][0]
-        if by_id and by_id.keys().isdisjoint(table["id"]):
+        if order and order.keys().isdisjoint(table["id"]):
             raise InputError(
-                f"{file}: none of its ids is in the other files: it has '{first_id}', "
-                f"and they have '{next(iter(by_id))}'. Give a case the same `id` in every file."
+                f"{file}: none of its ids is in the other files: it has '{table['id'][0]}', "
+                f"and they have '{next(iter(order))}'. Give a case the same `id` in every file."
             )
-        for row in table.iter_rows(named=True):
-            fields = {field: row[field] for field in FIELDS if row[field] is not None}
-            by_id[row["id"]].append(Entry(f"{file}, row {row[ROW]}", row[CELLS], fields))
-    return tuple(_case(entries, source.strip_thinking) for entries in by_id.values())
+        places = pl.Series([order.setdefault(id, len(order)) for id in table["id"]])
+        files.append(_entries(file, table.sort(pl.lit(places), maintain_order=True)))
+    # One case at a time, because all the entries together take far more memory than the cases.
+    merged = heapq.merge(*files, key=lambda entry: order[entry.fields["id"]])
+    by_id = groupby(merged, key=lambda entry: entry.fields["id"])
+    return tuple(_case(list(entries), source.strip_thinking) for _, entries in by_id)
 
 
 def read_entries(source: CaseSource) -> Iterator[tuple[str, pl.DataFrame]]:
@@ -107,6 +113,12 @@ def plain_newlines(text: pl.Expr) -> pl.Expr:
     return text.str.replace_all("\r\n", "\n", literal=True)
 
 
+def _entries(file: str, table: pl.DataFrame) -> Iterator[Entry]:
+    for row in table.iter_rows(named=True):
+        fields = {field: row[field] for field in FIELDS if row[field] is not None}
+        yield Entry(f"{file}, row {row[ROW]}", row[CELLS], fields)
+
+
 def _case(entries: Sequence[Entry], strip_thinking: bool) -> Case:
     id = entries[0].fields["id"]
     shared = {str(field): _shared(entries, field) for field in _SHARED}
@@ -114,7 +126,7 @@ def _case(entries: Sequence[Entry], strip_thinking: bool) -> Case:
         raise InputError(
             f"{entries[0].place}: the case '{short(id)}' has no input. Fill it in, or delete the row."
         )
-    outputs = {entry.fields["system"]: entry.fields.get("output", "") for entry in entries}
+    outputs = {sys.intern(entry.fields["system"]): entry.fields.get("output", "") for entry in entries}
     if strip_thinking:
         outputs = {system: without_thinking(output) for system, output in outputs.items()}
     contexts = {entry.fields["system"]: entry.fields.get("context") for entry in entries}
@@ -122,7 +134,10 @@ def _case(entries: Sequence[Entry], strip_thinking: bool) -> Case:
         case = case_of(id, shared, outputs, contexts)
     except TableError as error:
         raise InputError(f"{entries[0].place}: {error}") from None
-    return msgspec.structs.replace(case, columns=_agreed_cells(entry.cells for entry in entries))
+    held = {text: text for text in (id, case.input, *outputs.values(), *case.context)}  # each is kept once
+    cells = _agreed_cells(entry.cells for entry in entries)
+    columns = {sys.intern(name): held.get(cell, cell) for name, cell in cells.items()}
+    return msgspec.structs.replace(case, columns=columns)
 
 
 def _shared(entries: Sequence[Entry], field: CaseField) -> str | None:

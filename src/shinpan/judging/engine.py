@@ -70,6 +70,11 @@ def _same_to_a_judge(case: Case, one: str, other: str) -> bool:
     return case.outputs.get(one) == case.outputs.get(other) and case.context_of(one) == case.context_of(other)
 
 
+def _place(row: Judgment) -> tuple[str | int, ...]:
+    subject = (row.id, row.judge or "", row.kind, row.criterion, row.system or "", row.system_b or "")
+    return (*subject, row.repeat, row.order or "", row.rotation or 0)
+
+
 @dataclass
 class _Bench:
     """The suite's judges, and the rows they have given so far."""
@@ -83,8 +88,8 @@ class _Bench:
 
     def table(self) -> pl.DataFrame:
         """In a fixed order, whatever order the replies came in."""
-        order = ("id", "judge", "kind", "criterion", "system", "system_b", "repeat", "order", "rotation")
-        return judgments_table(self.rows).sort(order)
+        self.rows.sort(key=_place)  # sorting the table would copy all its text
+        return judgments_table(self.rows)
 
     async def judge_until_decided(self, cases: Sequence[Case], facts: RunFacts) -> None:
         by_unit = defaultdict(list)

@@ -32,7 +32,7 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
             judgments BLOB NOT NULL, -- Parquet, as are by_case and labels
             by_case BLOB NOT NULL,
             labels BLOB,
-            cases BLOB NOT NULL -- JSON, compressed with zlib
+            cases BLOB NOT NULL -- JSON Lines, compressed with zlib
         )""",
     ),
     "003_labels": (

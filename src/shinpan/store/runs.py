@@ -2,6 +2,7 @@
 
 import io
 import zlib
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 import msgspec
@@ -35,7 +36,7 @@ def save_run(store: Store, record: RunRecord) -> int:
         _parquet(record.judgments),
         _parquet(record.by_case),
         None if record.labels is None else _parquet(record.labels),
-        zlib.compress(msgspec.json.encode(record.cases), level=1),
+        _packed(record.cases),
     )
     with store.transaction():
         store.query("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *values)
@@ -66,7 +67,7 @@ def load_run(store: Store, run_id: int | None = None, name: str | None = None) -
             judgments=_table(judgments, SCHEMA),
             by_case=_table(by_case, BY_CASE_SCHEMA),
             labels=None if labels is None else _table(labels, SCHEMA),
-            cases=msgspec.json.decode(zlib.decompress(cases), type=tuple[Case, ...]),
+            cases=tuple(msgspec.json.Decoder(Case).decode_lines(zlib.decompress(cases))),
         )
     except (msgspec.DecodeError, ValidationError, zlib.error, pl.exceptions.PolarsError) as error:
         raise store.damaged(error) from error
@@ -80,6 +81,11 @@ def list_runs(store: Store) -> list[RunEntry]:
             RunEntry(run_id, name, datetime.fromisoformat(created), msgspec.json.decode(result, type=Result))
             for run_id, name, created, result in rows
         ]
+
+
+def _packed(cases: Iterable[Case]) -> bytes:
+    packer = zlib.compressobj(level=1)
+    return b"".join([*(packer.compress(msgspec.json.encode(case) + b"\n") for case in cases), packer.flush()])
 
 
 def _parquet(table: pl.DataFrame) -> bytes:
