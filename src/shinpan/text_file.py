@@ -15,14 +15,16 @@ _ENCODINGS = (
 
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
+        size = path.stat().st_size
         with path.open("rb") as file:
-            content = file.read(limit + 1)
+            # Reading reserves all that it asks for, so only a pipe, which has no size, asks for the limit.
+            content = b"" if size > limit else file.read(size if path.is_file() else limit + 1)
     except FileNotFoundError:
         beside = sorted(other.name for other in path.parent.glob("[!.]*"))
         raise InputError(f"{path}: no such file. {choices_hint(path.name, beside, shown=8)}") from None
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Name a readable file.") from None
-    if len(content) > limit:
+    if max(size, len(content)) > limit:
         raise InputError(
             f"{path}: larger than the limit of {limit // 2**20} MB. Split it into smaller files."
         )

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import tracemalloc
 
 import openpyxl
 import pandas as pd
@@ -206,3 +207,31 @@ def test_a_wrong_file_is_refused_with_its_place_and_remedy(tmp_path, name, conte
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     with pytest.raises(InputError, match=message):
         read(tmp_path / name)
+
+
+def test_neither_a_small_file_nor_one_past_the_limit_reserves_the_limit(tmp_path):
+    (tmp_path / "small.csv").write_bytes(CLEAN.encode())
+    with (tmp_path / "large.csv").open("wb") as file:
+        file.truncate(limits.MAX_FILE_BYTES + 1)
+    tracemalloc.start()
+    try:
+        assert essentials(read(tmp_path / "small.csv")) == EXPECTED
+        with pytest.raises(InputError, match=r"large.csv: larger than the limit"):
+            read(tmp_path / "large.csv")
+        assert tracemalloc.get_traced_memory()[1] < limits.MAX_FILE_BYTES / 4
+    finally:
+        tracemalloc.stop()
+
+
+@given(st.permutations("abcd"), st.permutations("cdef"), st.randoms())
+def test_a_cases_rows_may_stand_anywhere(old_ids, new_ids, chance):
+    files = {
+        system: [{"id": id, "input": id, "system": system, "output": system + id} for id in ids]
+        for system, ids in (("old", old_ids), ("new", new_ids))
+    }
+    rows = files["old"] + files["new"]
+    for data, seen in ((files, rows), (mixed := chance.sample(rows, len(rows)), mixed)):
+        expected = {}
+        for row in seen:
+            expected.setdefault(row["id"], {})[row["system"]] = row["output"]
+        assert [(case.id, case.outputs) for case in read(data, systems={})] == list(expected.items())
