@@ -3,8 +3,9 @@
 import logging
 import math
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from unittest.mock import patch
 
 import ray
@@ -29,7 +30,16 @@ def ray_running(address: str | None) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    address = address or os.environ.get("RAY_ADDRESS")
+    # Ray reports a lost node on standard output, which is for the result alone.
+    with redirect_stdout(sys.stderr):
+        _start(address or os.environ.get("RAY_ADDRESS"))
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _start(address: str | None) -> None:
     try:
         if address:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
@@ -38,10 +48,6 @@ def ray_running(address: str | None) -> Iterator[None]:
                 ray.init("local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
     except Exception as error:  # Ray raises a bare Exception when a node is slow to start
         raise ShinpanError(f"Cannot use Ray on {address or 'this machine'}: {error}") from error
-    try:
-        yield
-    finally:
-        ray.shutdown()
 
 
 @contextmanager

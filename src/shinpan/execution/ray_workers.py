@@ -21,6 +21,7 @@ from shinpan.providers.base import Provider
 from shinpan.suite.judge import Judge
 from shinpan.suite.model import Suite
 
+_WORKER_BYTES = 2**26  # Ray places an actor that asks for nothing at random, whatever its strategy
 _START_SECONDS = 600  # an autoscaling cluster may have to start a machine
 _START_ATTEMPTS = 3  # Ray may place a worker on a node that it does not yet know to be dead
 _WORKERS_PER_CALL = 3  # a request that outlives this many workers is probably what kills them
@@ -54,6 +55,7 @@ class _Pool:
         self._actor = ray.remote(JudgeWorker).options(
             num_cpus=share.cpus,
             num_gpus=share.gpus,
+            memory=_WORKER_BYTES,
             max_concurrency=judge.concurrency,
             scheduling_strategy="SPREAD",
             enable_task_events=False,
