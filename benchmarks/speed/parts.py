@@ -113,13 +113,6 @@ def start(bench: Bench) -> Rows:
     yield "`inspect --help` and `deepeval --help`", " and ".join(f"{seconds:.1f} s" for seconds in peers), ""
 
 
-_RAY_DRIVER = """
-import sys, time, shinpan
-shinpan.run(sys.argv[1])
-print(time.process_time())
-"""
-
-
 def ray(bench: Bench) -> Rows:
     for workers in (1, 2):
         run = bench.run("shinpan", "fast", 5000, executor="ray", ray={"workers": workers})
