@@ -1,0 +1,148 @@
+"""Driving shinpan as a user does: through its public names, its command line and its review routes."""
+
+import contextlib
+import gzip
+import html
+import io
+import json
+import re
+import runpy
+import subprocess
+import sys
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import shinpan
+
+RELEASE = Path(__file__).parent / "format-1"
+LABEL_FIELDS = ("rater", "id", "criterion", "system", "score", "system_a", "system_b", "winner", "sample")
+KEY_FIELDS = ("id", "criterion", "judge", "hash", "signature")
+
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def frozen(name):
+    return json.loads(gzip.decompress((RELEASE / f"{name}.gz").read_bytes()))
+
+
+def unpack(folder, into):
+    """Copy a folder of the release. Its larger files are kept gzipped, and come out as they were written."""
+    for file in (RELEASE / folder).rglob("*"):
+        if file.is_file():
+            copy = into / str(file.relative_to(RELEASE / folder)).removesuffix(".gz")
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(
+                gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
+            )
+    return into
+
+
+@dataclass(frozen=True)
+class Ran:
+    code: int
+    out: str
+    err: str
+
+
+def command(*arguments):
+    """`python -m shinpan`, in this process."""
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        mock.patch.object(sys, "argv", ["shinpan", *map(str, arguments)]),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+    ):
+        try:
+            runpy.run_module("shinpan", run_name="__main__")
+            code = 0
+        except SystemExit as ended:
+            code = ended.code or 0
+    return Ran(code, out.getvalue(), err.getvalue())
+
+
+def printed(*arguments):
+    ran = command(*arguments)
+    assert ran.code == 0, ran.err
+    return ran.out
+
+
+def printed_json(*arguments):
+    ran = command(*arguments, "--json")
+    assert ran.out, ran.err
+    return json.loads(ran.out)
+
+
+def read_lines(path):
+    return [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
+
+
+def exported(path, *arguments):
+    printed("export", *arguments, "--out", path)
+    return read_lines(path)
+
+
+def picked(rows, fields):
+    """These fields of each row, in an order that does not depend on the rows'."""
+    return sorted(([row[field] for field in fields] for row in rows), key=repr)
+
+
+@contextlib.contextmanager
+def review_server(suite, *options):
+    """The address of `shinpan review`, on a port that the system chose."""
+    arguments = [sys.executable, "-m", "shinpan", "review", str(suite), "--port", "0", *options]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline())[0]
+        finally:
+            process.terminate()
+
+
+def get(url):
+    with _DIRECT.open(url) as response:
+        return response.read().decode()
+
+
+def post(url, body):
+    request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+    with _DIRECT.open(request) as response:
+        return response.status
+
+
+def attributes(page, name):
+    return [html.unescape(value) for value in re.findall(rf' {name}="([^"]*)"', page)]
+
+
+def fitting(schema):
+    """A value that fits a reply's schema."""
+    if "enum" in schema:
+        return schema["enum"][0]
+    if schema["type"] == "object":
+        return {key: fitting(part) for key, part in schema["properties"].items()}
+    if schema["type"] == "array":
+        return schema["items"].get("enum") or [fitting(schema["items"])]
+    return {"string": "Compare it with the input.", "number": 0.8}[schema["type"]]
+
+
+def answer(request):
+    """A readable answer to any request, except that the version `stumbling` needs a re-ask."""
+    if request.version == "stumbling" and not request.reask:
+        return "Let me think."
+    if request.schema is None:
+        return "[[A]]" if "[[A]]" in request.instructions + request.case_text else "Score: 3"
+    return fitting(json.loads(request.schema))
+
+
+def keys_of(suite, folder):
+    """Run a suite whose judges are functions: the keys that they saw, and what the run stored."""
+    requests = []
+
+    def judge(request):
+        requests.append(request.key)
+        return answer(request)
+
+    judges = [each | {"function": judge} for each in suite["judges"]]
+    result = shinpan.run(suite | {"judges": judges}, store=folder / "store")
+    rows = exported(folder / "judgments.jsonl", "--store", folder / "store")
+    return {"signature": result.signature, "requests": sorted(requests), "rows": picked(rows, KEY_FIELDS)}
