@@ -1,0 +1,51 @@
+"""Comparing today's results with the released ones."""
+
+import json
+
+import pytest
+
+from tests.release.support import frozen
+
+EXPECTED = frozen("expected.json")
+SUITES = list(EXPECTED["sheets"])
+
+
+def released_result(exports, name):
+    return json.loads((exports / f"{name}.result.json").read_text(encoding="utf-8"))
+
+
+def assert_holds(released, today):
+    """Today's JSON has all of the released one, and may have further fields."""
+    assert _cut_down(today, released) == released
+
+
+def _cut_down(value, model):
+    if isinstance(value, dict) and isinstance(model, dict):
+        return {key: _cut_down(part, model[key]) for key, part in value.items() if key in model}
+    if isinstance(value, list) and isinstance(model, list) and len(value) == len(model):
+        return list(map(_cut_down, value, model))
+    return value
+
+
+def assert_same_figures(result, released):
+    """Counts, and the judge's own estimates. The intervals and the wording are free to improve."""
+    assert result["signature"] == released["signature"]
+    assert released["cases"].items() <= result["cases"].items()
+    means = {(each["system"], each["criterion"]): each for each in result["systems"]}
+    for old in released["systems"]:
+        new = means[old["system"], old["criterion"]]
+        assert (new["n"], new["missing"]) == (old["n"], old["missing"])
+        assert new["mean"] == pytest.approx(old["mean"])
+    comparisons = {(each["candidate"], each["criterion"]): each for each in result["comparisons"]}
+    for old in released["comparisons"]:
+        new = comparisons[old["candidate"], old["criterion"]]
+        assert new["n"] == old["n"]
+        if old["correction"]:
+            assert new["correction"]["labels"] == old["correction"]["labels"]
+        # How ranks and a panel's votes become one figure is the analysis's own choice.
+        if not (released["rankings"] or released["panel"]):
+            assert _judges_own(new) == pytest.approx(_judges_own(old))
+
+
+def _judges_own(comparison):
+    return (comparison["judge_only"] or comparison)["estimate"]
