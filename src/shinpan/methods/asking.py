@@ -16,6 +16,7 @@ from shinpan.providers.registry import server_of
 from shinpan.suite.criteria import Criterion, MethodName
 from shinpan.suite.judge import Judge
 from shinpan.suite.model import Suite
+from shinpan.suite.signed import signed
 from shinpan.text import Language
 
 TOP_LOGPROBS = 20
@@ -106,7 +107,10 @@ class Asking:
         schema: Schema | None,
         **settings: object,
     ) -> None:
-        """`settings` are further variables for the template. They enter the signature, used or not."""
+        """`settings` are further variables for the template. They enter the signature, used or not.
+
+        So pass a new one only when the suite sets it, or every earlier signature changes.
+        """
         self.criteria = criteria
         self.prompt = prompt_for(suite, judge, method)
         self.variables = {
@@ -123,8 +127,7 @@ class Asking:
             request = replace(request, top_logprobs=TOP_LOGPROBS)
         self.request = request
         self.repeats = range(suite.repeats)
-        wording = [criterion.model_dump(exclude={"weight"}) for criterion in criteria]
-        self.signature = digest(request, self.prompt.source, wording, settings)
+        self.signature = digest(request, self.prompt.source, signed(criteria), signed(settings))
         self.stamp = {"judge": judge.name or judge.model, "method": method, "signature": self.signature}
 
     def questions(

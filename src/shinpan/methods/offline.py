@@ -13,6 +13,7 @@ from shinpan.methods.base import as_details
 from shinpan.methods.checks import failures
 from shinpan.methods.metrics import reference_metrics
 from shinpan.suite.model import Suite
+from shinpan.suite.signed import signed
 
 
 def offline_rows(suite: Suite, case: Case, system: str) -> list[Judgment]:
@@ -24,7 +25,7 @@ def _check_rows(suite: Suite, case: Case, system: str) -> Iterator[Judgment]:
     for criterion in suite.criteria:
         if criterion.check is None:
             continue
-        signature = digest(criterion.check.model_dump())
+        signature = digest(signed(criterion.check))
         row = score_row(case, system, criterion.name, (0, 1), method="check", signature=signature)
         if system in case.outputs:
             failed = failures(criterion.check, case.outputs[system])

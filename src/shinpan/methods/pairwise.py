@@ -19,6 +19,7 @@ from shinpan.methods.schemas import NUMBER, TEXT, Schema, one_of, record
 from shinpan.methods.templates import is_free_form
 from shinpan.suite.judge import Judge
 from shinpan.suite.model import Suite
+from shinpan.suite.signed import signed
 
 # From the label of a position to the case's own terms. Many prompts write a tie as [[C]].
 _MEANINGS: dict[str | None, dict[str, Winner]] = {
@@ -37,7 +38,7 @@ def pairwise_method(suite: Suite, judge: Judge, comparison: Comparison) -> Metho
         None if free_form else _schema(comparison, wants_reasons(suite, judge)),
         itemised=comparison.itemised,
         combine=suite.combine,
-        checks=[check.model_dump() for check in suite.checks],
+        checks=[signed(check) for check in suite.checks],
     )
     failed_checks = compile_checks(suite.checks)
 

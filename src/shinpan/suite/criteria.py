@@ -4,12 +4,14 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt
 
-from shinpan.suite.base import Settings
+from shinpan.suite.signed import SignedSettings
 
 MethodName = Literal["score", "pairwise", "listwise", "errors", "facts", "check"]
 
 
-class Level(Settings):
+class Level(SignedSettings):
+    first_keys = ("score", "label", "description", "characteristics", "example")
+
     score: int
     label: str = ""
     description: str
@@ -18,19 +20,36 @@ class Level(Settings):
     example: str | None = None
 
 
-class EdgeCase(Settings):
+class EdgeCase(SignedSettings):
+    first_keys = ("situation", "guidance")
+
     situation: str
     guidance: str
 
 
-class Rubric(Settings):
+class Rubric(SignedSettings):
+    first_keys = ("levels", "edge_cases", "guidelines")
+
     levels: tuple[Level, ...] = ()
     edge_cases: tuple[EdgeCase, ...] = ()
     guidelines: tuple[str, ...] = ()
 
 
-class Check(Settings):
+class Check(SignedSettings):
     """A test that needs no model. An output passes when it meets every key that is set."""
+
+    first_keys = (
+        "name",
+        "json_schema",
+        "pattern",
+        "required",
+        "forbidden",
+        "min_characters",
+        "max_characters",
+        "min_words",
+        "max_words",
+        "citations",
+    )
 
     name: str | None = None
     json_schema: dict[str, Any] | None = None
@@ -46,7 +65,20 @@ class Check(Settings):
     """The output must cite a source."""
 
 
-class Criterion(Settings):
+class Criterion(SignedSettings):
+    first_keys = (
+        "name",
+        "description",
+        "weight",
+        "scale",
+        "method",
+        "lower_is_better",
+        "rubric",
+        "steps",
+        "check",
+    )
+    unsigned_keys = ("weight",)
+
     name: str = Field(min_length=1)
     description: str = ""
     weight: float = Field(default=1.0, ge=0)
