@@ -5,10 +5,13 @@ import argparse
 from benchmarks.validation.audits import audits
 from benchmarks.validation.correction import correction
 from benchmarks.validation.gate import gate
+from benchmarks.validation.matrix import matrix
 from benchmarks.validation.recorded import cascades
 from benchmarks.validation.stopping import advice, replays, stopping
 
-PARTS = {part.__name__: part for part in (gate, correction, stopping, replays, advice, audits, cascades)}
+PARTS = {
+    part.__name__: part for part in (gate, matrix, correction, stopping, replays, advice, audits, cascades)
+}
 
 
 def print_row(cells) -> None:

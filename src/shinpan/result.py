@@ -57,6 +57,17 @@ class SystemSummary(Struct, frozen=True, kw_only=True):
     corrected: Estimate | None = None  # the mean corrected by human labels, which a `min` is then held to
 
 
+class RuleOutcome(Struct, frozen=True, kw_only=True):
+    """How one system did under a rule that is about these very cases, such as `min: 1` on pass/fail."""
+
+    system: str
+    criterion: str
+    failures: int
+    allowed: int
+    cases: tuple[str, ...]  # the ids of those that failed
+    unassessed: int  # cases with no judgment, or with a split one
+
+
 class Position(Struct, frozen=True, kw_only=True):
     consistency: float | None
     fairness: float | None
@@ -212,6 +223,7 @@ class Result(Struct, frozen=True, kw_only=True):
     errors: tuple[ErrorCount, ...] = ()
     early_stop: EarlyStop | None = None
     needs: tuple[Need, ...] = ()
+    rules: tuple[RuleOutcome, ...] = ()
     translations: dict[Language, Wording] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:

@@ -80,8 +80,11 @@ def test_the_corrected_mean_is_ppi_pythons(noise):
     judged = truth + chance.normal(0.3, noise, 3000)
     found = correct_mean(judged, np.r_[truth[:400], np.full(2600, np.nan)], step=0).inference
     sets = truth[:400], judged[:400], judged[400:]
-    assert found.estimate == pytest.approx(ppi.ppi_mean_pointestimate(*sets)[0], abs=1e-6)
-    assert found.interval() == pytest.approx(np.ravel(ppi.ppi_mean_ci(*sets, alpha=0.05)), abs=1e-3)
+    # shinpan fits the judge's weight within the sample, where ppi-python uses the variance of all cases.
+    weight = stats.linregress(judged[:400], truth[:400]).slope * 2600 / 3000
+    assert found.estimate == pytest.approx(ppi.ppi_mean_pointestimate(*sets, lam=weight)[0], abs=1e-6)
+    assert found.estimate == pytest.approx(ppi.ppi_mean_pointestimate(*sets)[0], abs=1e-3)
+    assert found.interval() == pytest.approx(np.ravel(ppi.ppi_mean_ci(*sets, alpha=0.05)), abs=2e-3)
 
 
 def test_length_control_is_a_regression_read_at_equal_length():

@@ -11,13 +11,15 @@ from shinpan.analysis.agreement import plain_agreement
 from shinpan.analysis.baseline import choose_baseline
 from shinpan.analysis.breakdowns import judge_positions, panel_members, scoring_modes, signature_of, task_rows
 from shinpan.analysis.by_case import by_case, named, worst_cases
+from shinpan.analysis.candidates import entrants
 from shinpan.analysis.cascade import apply_cascade
 from shinpan.analysis.cautions import cautions
 from shinpan.analysis.error_counts import error_counts
 from shinpan.analysis.evidence import Evidence, gather
-from shinpan.analysis.gate import Ruling, decide, entrants
+from shinpan.analysis.gate import Ruling, decide
 from shinpan.analysis.label_notes import label_warnings, labels_saved
 from shinpan.analysis.labels import check_labels_fit
+from shinpan.analysis.limits import limits_of_pass
 from shinpan.analysis.measures import check_gate_names
 from shinpan.analysis.missing import count_missing, missing_advice, missing_warnings
 from shinpan.analysis.needs import need_advice, needs_of
@@ -51,8 +53,7 @@ def analyse(
         rules = rules.model_copy(update={"baseline": choose_baseline(table, rules.baseline)})
     look = Look()
     if rules.stop_early:
-        facts = replace(facts, total_cases=facts.total_cases or table["id"].n_unique())
-        facts = replace(facts, total_units=early_stop.look_at(table, rules, facts).sizes[-1])
+        facts = early_stop.with_totals(facts, table)
         table = early_stop.replay(table, rules, facts) if whole else table
         look = early_stop.look_at(table, rules, facts)
     deciding, cascade, cascade_warnings = (
@@ -68,6 +69,7 @@ def analyse(
     task_systems, task_comparisons, task_warnings = task_rows(evidence)
     warnings = [
         *cautions(evidence, position),
+        *limits_of_pass(ruling, evidence),
         *missing_warnings(deciding, evidence),
         *(() if labels is None else label_warnings(labels, evidence)),
         *cascade_warnings,
@@ -75,7 +77,8 @@ def analyse(
         *facts.warnings,
     ]
     advice = [*need_words, *next_steps(ruling, evidence), *missing_advice(missing), *labels_saved(evidence)]
-    english, japanese = (_wording(ruling, evidence, warnings, advice, language) for language in ("en", "ja"))
+    title = headline(ruling, evidence)
+    english, japanese = (_wording(title, ruling, warnings, advice, language) for language in ("en", "ja"))
     cases = by_case(evidence)
     judged = len(evidence.ids)
     result = Result(
@@ -105,6 +108,7 @@ def analyse(
         errors=error_counts(deciding),
         early_stop=_early_stop(table, look, facts) if rules.stop_early else None,
         needs=needs,
+        rules=tuple(rule.outcome for rule in evidence.case_rules),
         translations={"ja": japanese},
     )
     return Analysis(result, named(cases, evidence))
@@ -129,10 +133,10 @@ def _with_labels_needed(comparison: Comparison, ruling: Ruling, needs: Iterable[
 
 
 def _wording(
-    ruling: Ruling, evidence: Evidence, warnings: Sequence[Text], advice: Sequence[Text], language: Language
+    title: Text, ruling: Ruling, warnings: Sequence[Text], advice: Sequence[Text], language: Language
 ) -> Wording:
     return Wording(
-        headline=headline(ruling, evidence)[language],
+        headline=title[language],
         reasons=in_language((finding.reason for finding in ruling.findings), language),
         warnings=in_language(warnings, language),
         advice=in_language(advice, language),

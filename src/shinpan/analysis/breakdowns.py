@@ -2,8 +2,7 @@
 
 import polars as pl
 
-from shinpan.analysis.comparisons import compare
-from shinpan.analysis.evidence import Evidence, weigh
+from shinpan.analysis.evidence import MOST_TASK_ROWS, Evidence, weigh
 from shinpan.analysis.position import positions
 from shinpan.analysis.readings import readings
 from shinpan.analysis.summaries import cases_asked, summarise
@@ -12,12 +11,10 @@ from shinpan.result import Comparison, PanelMember, Position, SystemSummary
 from shinpan.suite.rules import Rules
 from shinpan.text import Text
 
-MOST_TASK_ROWS = 5000
-
 
 def task_rows(evidence: Evidence) -> tuple[tuple[SystemSummary, ...], tuple[Comparison, ...], list[Text]]:
     rules, look = evidence.rules, evidence.look
-    if (rows := _task_rows(evidence)) > MOST_TASK_ROWS:
+    if (rows := evidence.task_row_count) > MOST_TASK_ROWS:
         warning = Text(
             f"Results are not given per task: there would be {rows:,} rows, "
             f"and the limit is {MOST_TASK_ROWS:,}. "
@@ -26,14 +23,9 @@ def task_rows(evidence: Evidence) -> tuple[tuple[SystemSummary, ...], tuple[Comp
             "タスクを大きくまとめるか、--where で絞り込んでください。",
         )
         return (), (), [warning]
-    levels, pairs = (
-        readings(cases, evidence.measures, rules.seed, by_task=True)
-        for cases in (evidence.scores, evidence.pairs)
-    )
-    by_pair = positions(evidence.baseline_position_counts, ("system_b", "criterion", "task"))
-    contests = compare(pairs, rules, look, by_pair, evidence.facts.identical)
+    levels = readings(evidence.scores, evidence.measures, rules.seed, by_task=True)
     summaries = summarise(levels, cases_asked(evidence.scores, by_task=True), rules.baseline, look)
-    return summaries, tuple(contest.comparison for contest in contests), []
+    return summaries, tuple(contest.comparison for contest in evidence.task_contests), []
 
 
 def judge_positions(evidence: Evidence) -> tuple[Position, ...]:
@@ -42,7 +34,7 @@ def judge_positions(evidence: Evidence) -> tuple[Position, ...]:
         measure.criterion for measure in evidence.measures if measure.kind == "verdict" and measure.decides
     ]
     counts = evidence.position_counts.filter(pl.col("criterion").is_in(deciding))
-    by_task = counts.drop_nulls("task") if _task_rows(evidence) <= MOST_TASK_ROWS else counts.clear()
+    by_task = counts.drop_nulls("task") if evidence.task_row_count <= MOST_TASK_ROWS else counts.clear()
     return (*positions(counts, ["judge"]).values(), *positions(by_task, ["judge", "task"]).values())
 
 
@@ -68,11 +60,6 @@ def signature_of(table: pl.DataFrame, rules: Rules) -> str:
     signed = table.select("judge", "criterion", "signature").unique()
     known = signed.filter(pl.col("signature").is_not_null() | pl.col("signature").is_null().all())
     return digest(known.sort(pl.all()).rows(), rules.combine)
-
-
-def _task_rows(evidence: Evidence) -> int:
-    tasks = len(evidence.table["task"].unique().drop_nulls())
-    return tasks * (len(evidence.levels) + len(evidence.contests))
 
 
 def _member(judge: str, evidence: Evidence) -> PanelMember:

@@ -13,6 +13,7 @@ VERDICT_KEY = ("judge", "id", "criterion", "system_a", "system_b")
 DIGITS = 10
 UNVERIFIED_PENALTY = 0.5  # the share of confidence lost by a judgment whose evidence is not in the case
 
+TOTAL_RANK = "total_rank"  # the mode of verdicts that were made from listwise ranks
 NO_CALL = pl.col("mode").is_in(["check", "identical"]).fill_null(False)
 WORTH_TO_B = pl.col("winner").replace_strict(
     {"a": 0.0, "tie": 0.5, "b": 1.0}, default=None, return_dtype=pl.Float64
@@ -35,9 +36,10 @@ def score_values(table: pl.DataFrame) -> pl.DataFrame:
 
 def verdict_values(table: pl.DataFrame, rules: Rules) -> pl.DataFrame:
     """One row per VERDICT_KEY, with value (the worth to b), confidence, noise, flipped, tie_reason,
-    task, group, length_a and length_b. `value` is null when no repeat was read in every order."""
+    identical, task, group, length_a and length_b. `value` is null when no repeat was read in every order."""
     settle = _by_probability(rules.tie_band) if rules.combine == "probability" else _by_agreement()
     pairs = order_pairs(table, ("task", "group", "length_a", "length_b")).with_columns(**settle)
+    pairs = pairs.with_columns(value=pl.when("ranked").then("probability").otherwise("value"))
     read = pl.col("value").is_not_null()
     pairs = pairs.with_columns(
         pl.when(read).then("confidence").alias("confidence"),
@@ -54,7 +56,11 @@ def verdict_values(table: pl.DataFrame, rules: Rules) -> pl.DataFrame:
         .then(pl.lit("tie_band" if rules.combine == "probability" else "position_flip"))
         .otherwise(pl.lit("judged"))
     )
-    values = values.with_columns(flipped=flipped, tie_reason=pl.when(pl.col("value") == 0.5).then(reason))
+    values = values.with_columns(
+        flipped=flipped,
+        tie_reason=pl.when(pl.col("value") == 0.5).then(reason),
+        identical=pl.col("settled_by").eq_missing("identical") & pl.col("value").eq_missing(0.5),
+    )
     return values.drop("settled_by").collect()
 
 
@@ -73,6 +79,7 @@ def order_pairs(table: pl.DataFrame, carried: Sequence[str] = ()) -> pl.LazyFram
             probability=pl.when(pl.col("worth").is_not_null()).then(pl.coalesce("probability", "worth")),
             ab=pl.when(order="ab").then("worth"),
             ba=pl.when(order="ba").then("worth"),
+            ranked=pl.col("mode").eq_missing(TOTAL_RANK),
             has_ab=pl.col("order").eq_missing("ab"),
             has_ba=pl.col("order").eq_missing("ba"),
             settled_by=pl.when(mode="check")
@@ -83,7 +90,7 @@ def order_pairs(table: pl.DataFrame, carried: Sequence[str] = ()) -> pl.LazyFram
     )
     pairs = rows.group_by(key).agg(
         pl.col("ab", "ba", "worth", "probability", "confidence").mean(),
-        pl.col("has_ab", "has_ba").any(),
+        pl.col("has_ab", "has_ba", "ranked").any(),
         pl.col("settled_by", *(name for name in carried if name not in key)).max(),
     )
     pairs = pairs.with_columns(both=pl.col("has_ab") & pl.col("has_ba"))

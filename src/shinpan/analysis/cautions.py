@@ -38,7 +38,7 @@ def cautions(evidence: Evidence, by_judge: Sequence[Position]) -> Iterator[Text]
 def _small_losses(evidence: Evidence) -> Iterator[Text]:
     for contest in evidence.gated:
         if contest.comparison.outcome == "worse" and not contest.fails:
-            small = findings.outcome(contest, controlled=evidence.rules.gate.length_controlled).headline
+            small = findings.outcome(contest).headline
             yield Text(
                 f"REAL LOSS: {small.en} Small losses add up over several changes.",
                 f"【悪化あり】{small.ja}小さな悪化も、変更を重ねると積み上がります。",
@@ -67,7 +67,9 @@ def _unpaired(evidence: Evidence) -> Iterator[Text]:
 
 def _low_consistency(evidence: Evidence) -> Iterator[Text]:
     for contest in evidence.contests:
-        decides = contest.comparison.gated and position_decides(contest.reading, evidence.rules)
+        decides = contest.comparison.gated and position_decides(
+            contest.reading, evidence.rules, contest.few_changed
+        )
         if contest.reading.measure.decides and not decides:
             for position, least in inconsistent(contest, evidence):
                 yield findings.flips(contest, position, least)

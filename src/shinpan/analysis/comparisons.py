@@ -1,5 +1,6 @@
 """Each candidate against the baseline: the estimate, its interval and p-values, and their outcome."""
 
+import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -25,6 +26,9 @@ class Contest:
     reading: Reading
     inference: Inference | None
     tested: Estimate
+    controlled: bool = False  # the estimate is the one at equal length
+    few_changed: bool = False  # so few outputs differ that losing them all would stay within the margin
+    withheld: bool = False  # it passes only at equal length, and the estimate is the plain one
 
     @property
     def gains(self) -> Interval:
@@ -33,7 +37,13 @@ class Contest:
 
     @property
     def fails(self) -> bool:
-        return is_failure(self.comparison.outcome, self.gains, self.comparison.margin)
+        margin = self.comparison.margin
+        reaches_margin = margin is None or self.gains[0] <= -margin
+        return self.comparison.outcome == "worse" and reaches_margin and not self.few_changed
+
+    @property
+    def passes(self) -> bool:
+        return self.comparison.outcome != "inconclusive" and not self.fails
 
 
 def outcome_of(gains: Interval, p_adjusted: float, margin: float | None) -> ComparisonOutcome:
@@ -42,20 +52,52 @@ def outcome_of(gains: Interval, p_adjusted: float, margin: float | None) -> Comp
     return "within_margin" if margin is None or gains[0] > -margin else "inconclusive"
 
 
-def is_failure(outcome: ComparisonOutcome, gains: Interval, margin: float | None) -> bool:
-    return outcome == "worse" and (margin is None or gains[0] <= -margin)
-
-
-def position_decides(reading: Reading, rules: Rules) -> bool:
+def position_decides(reading: Reading, rules: Rules, few_changed: bool) -> bool:
     """Flips become ties only when verdicts are combined, and people's labels correct for those ties."""
-    return rules.combine == "verdict" and reading.corrected is None
+    return rules.combine == "verdict" and reading.corrected is None and not few_changed
+
+
+def gains_of(inference: Inference, measure: Measure, alpha: float) -> Interval:
+    return measure.gains(inference.interval(alpha))
 
 
 def compare(
     found: Sequence[Reading], rules: Rules, look: Look, positions: Positions, identical: Collection[str] = ()
 ) -> tuple[Contest, ...]:
+    plain = _with_outcomes([_contest(reading, rules, look, positions) for reading in found], identical)
+    if not rules.gate.length_controlled:
+        return plain
+    controlled = _with_outcomes([_at_equal_length(contest) for contest in plain], identical)
+    return tuple(map(_stricter, plain, controlled))
+
+
+def _at_equal_length(contest: Contest) -> Contest:
+    unknown = Estimate(estimate=contest.reading.mean, interval=None, p=None)
+    return dataclasses.replace(
+        contest,
+        comparison=replace(contest.comparison, p_adjusted=None, outcome="inconclusive"),
+        inference=contest.reading.controlled,
+        tested=contest.comparison.length_controlled or unknown,
+        controlled=True,
+    )
+
+
+def _stricter(plain: Contest, controlled: Contest) -> Contest:
+    """Control may take a pass away, never give one: an output cut short is worse because it is short."""
+    if not plain.reading.measure.is_judged or (plain.few_changed and not controlled.inference):
+        return plain
+    if not controlled.passes:
+        return controlled
+    if not plain.passes:
+        return dataclasses.replace(
+            plain, comparison=replace(plain.comparison, outcome="inconclusive"), withheld=True
+        )
+    kindness = ("worse", "within_margin", "better")
+    return min(controlled, plain, key=lambda contest: kindness.index(contest.comparison.outcome))
+
+
+def _with_outcomes(contests: list[Contest], identical: Collection[str]) -> tuple[Contest, ...]:
     """Comparisons that decide are adjusted as one family, and those that are only shown as another."""
-    contests = [_contest(reading, rules, look, positions) for reading in found]
     for decides in (True, False):
         family = {
             index: contest.tested.p
@@ -77,6 +119,8 @@ def _contest(reading: Reading, rules: Rules, look: Look, positions: Positions) -
     main, controlled = shown(reading.best) or unknown, shown(reading.controlled)
     key = (reading.system, measure.criterion, *([] if reading.task is None else [reading.task]))
     position = positions.get(key) if measure.kind == "verdict" else None
+    few_changed = _few_changed(reading, rules, look)
+    consistency = position.consistency if position and position_decides(reading, rules, few_changed) else None
     comparison = Comparison(
         baseline=rules.baseline or "",
         candidate=reading.system,
@@ -88,8 +132,11 @@ def _contest(reading: Reading, rules: Rules, look: Look, positions: Positions) -
         p=main.p,
         p_adjusted=None,
         outcome="inconclusive",
-        gated=measure.decides and reading.task is None and rules.gate.require != "nothing",
-        margin=_margin(reading, rules, position),
+        gated=measure.decides
+        and not measure.is_rule
+        and (reading.task is None or rules.gate.each_task)
+        and rules.gate.require != "nothing",
+        margin=_margin(measure, rules, consistency),
         scale=measure.scale,
         lower_is_better=measure.lower_is_better,
         task=reading.task,
@@ -98,23 +145,26 @@ def _contest(reading: Reading, rules: Rules, look: Look, positions: Positions) -
         judge_only=shown(reading.plain) if reading.corrected else None,
         correction=_correction(reading),
     )
-    comparison = _with_record(comparison, reading)
-    if rules.gate.length_controlled:
-        return Contest(comparison, reading, reading.controlled, controlled or unknown)
-    return Contest(comparison, reading, reading.best, main)
+    return Contest(_with_record(comparison, reading), reading, reading.best, main, few_changed=few_changed)
+
+
+def _few_changed(reading: Reading, rules: Rules, look: Look) -> bool:
+    """Scores need this only where too few outputs changed for length to be held equal."""
+    measure, margin = reading.measure, rules.gate.margin
+    if margin is None or not (measure.kind == "verdict" or rules.gate.length_controlled):
+        return False
+    worst_loss = 0.5 if measure.kind == "verdict" else 1.0  # as a share of the scale
+    return reading.changed < len(reading.cases) and reading.most_changed(look.alpha) * worst_loss < margin
 
 
 def _bounds(measure: Measure) -> Interval:
     return measure.scale if measure.kind == "verdict" else (-measure.span, measure.span)
 
 
-def _margin(reading: Reading, rules: Rules, position: Position | None) -> float | None:
+def _margin(measure: Measure, rules: Rules, consistency: float | None) -> float | None:
     if rules.gate.margin is None:
         return None
-    consistency = position.consistency if position and position_decides(reading, rules) else None
-    return round(
-        rules.gate.margin * reading.measure.span * (1 if consistency is None else consistency), DIGITS
-    )
+    return round(rules.gate.margin * measure.span * (1 if consistency is None else consistency), DIGITS)
 
 
 def _correction(reading: Reading) -> Correction | None:
@@ -143,7 +193,9 @@ def _with_record(comparison: Comparison, reading: Reading) -> Comparison:
 def _with_outcome(contest: Contest, p_adjusted: float, identical: Collection[str]) -> Contest:
     comparison = contest.comparison
     outcome = outcome_of(contest.gains, p_adjusted, comparison.margin)
-    if comparison.candidate in identical:
-        outcome = "within_margin"  # the same outputs cannot differ, however few they are
-    comparison = replace(comparison, p_adjusted=p_adjusted, outcome=outcome)
-    return Contest(comparison, contest.reading, contest.inference, contest.tested)
+    # The same outputs cannot differ, however few they are.
+    if comparison.candidate in identical or (contest.few_changed and outcome == "inconclusive"):
+        outcome = "within_margin"
+    return dataclasses.replace(
+        contest, comparison=replace(comparison, p_adjusted=p_adjusted, outcome=outcome)
+    )

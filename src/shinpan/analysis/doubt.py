@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from shinpan.analysis.case_values import WORTH_TO_B
+from shinpan.analysis.case_values import WORTH_TO_B, steady_mean
 from shinpan.analysis.ratings import IS_VERDICT, STEP, SUBJECT, judge_ratings, judged_rows
 from shinpan.judgments import OVERALL
 from shinpan.suite.rules import Rules
@@ -15,9 +15,8 @@ _SIDE = (pl.col("worth") - 0.5).sign()
 
 
 def stage_values(table: pl.DataFrame, rules: Rules, stage: Sequence[str]) -> pl.DataFrame:
-    """The stage's ratings as those of one judge: the mean score, or the majority's verdict."""
-    share_for_b, share_for_a = (_SIDE > 0).mean(), (_SIDE < 0).mean()
-    majority = pl.when(share_for_b > 0.5).then(1.0).when(share_for_a > 0.5).then(0.0).otherwise(0.5)
+    """The stage's ratings as those of one judge: the mean score, or the side that has more votes."""
+    majority = (steady_mean("worth") - 0.5).sign() / 2 + 0.5
     return (
         judge_ratings(_deciding_rows(table, rules, stage), rules)
         .drop_nulls("value")

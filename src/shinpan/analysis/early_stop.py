@@ -5,14 +5,18 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 import polars as pl
+from msgspec.structs import replace
 
 from shinpan.analysis.baseline import choose_baseline
+from shinpan.analysis.candidates import Entrant, entrants
 from shinpan.analysis.cascade import apply_cascade
 from shinpan.analysis.comparisons import Contest, position_decides
 from shinpan.analysis.evidence import gather
-from shinpan.analysis.gate import Entrant, consistency_limits, decide, entrants
-from shinpan.result import Decision
+from shinpan.analysis.gate import consistency_limits, decide
+from shinpan.analysis.missing_rules import MOST_MISSING, missing_cases, one_sided_counts
+from shinpan.analysis.task_losses import task_losses
 from shinpan.run_record import RunFacts
+from shinpan.stats.inference import Floats, effective_count
 from shinpan.stats.sequential import FIRST_LOOK, Look, look_sizes
 from shinpan.stats.significance import wilson
 from shinpan.suite.rules import Rules
@@ -33,8 +37,23 @@ def is_decided(table: pl.DataFrame, rules: Rules, facts: RunFacts) -> bool:
     rules = rules.model_copy(update={"baseline": choose_baseline(table, rules.baseline)})
     look = look_at(table, rules, facts)
     evidence = gather(apply_cascade(table, rules, None)[0] if rules.cascade else table, rules, facts, look)
-    decisions, systems = decide(evidence).candidates, entrants(evidence)
-    return bool(systems) and all(_is_settled(system, decisions[system.name]) for system in systems)
+    decisions = decide(evidence).candidates
+    if "pass" in decisions.values() and not _large_groups_are_met(table, facts):
+        return False
+    settles = {"pass": _has_passed, "fail": _has_failed}
+    return bool(decisions) and all(
+        decisions[each.name] in settles and settles[decisions[each.name]](each) for each in entrants(evidence)
+    )
+
+
+def with_totals(facts: RunFacts, table: pl.DataFrame) -> RunFacts:
+    """What a run knows of all its cases before it starts. Recorded judgments show it themselves."""
+    if facts.total_cases or table.is_empty():
+        return replace(facts, total_units=max(facts.total_units or 0, _units(table).n_unique(), 1))
+    sizes = _unit_sizes(table)
+    return replace(
+        facts, total_cases=int(sizes.sum()), total_units=len(sizes), effective_units=effective_count(sizes)
+    )
 
 
 def look_at(table: pl.DataFrame, rules: Rules, facts: RunFacts) -> Look:
@@ -66,6 +85,22 @@ def _units(table: pl.DataFrame) -> pl.Series:
     return table.select(pl.col("group").max().over("id").fill_null(pl.col("id"))).to_series()
 
 
+def _unit_sizes(table: pl.DataFrame) -> Floats:
+    cases = table.select("id", unit=_units(table)).group_by("unit").agg(pl.col("id").n_unique())
+    return cases["id"].sort().cast(pl.Float64).to_numpy()
+
+
+def _large_groups_are_met(table: pl.DataFrame, facts: RunFacts) -> bool:
+    """A few large groups may carry the mean, and small ones say nothing of them.
+
+    The groups so far must weigh as much as the first look would, were all the groups of one size.
+    """
+    if not (facts.effective_units and facts.total_cases):
+        return True
+    share_met = float((_unit_sizes(table) ** 2).sum()) * facts.effective_units / facts.total_cases**2
+    return round(share_met * facts.effective_units, 6) >= FIRST_LOOK
+
+
 def _in_seeded_order(units: Iterable[str], seed: int) -> list[str]:
     """By a hash of each name, so that any subset keeps its order."""
     return sorted(set(units), key=lambda unit: hashlib.sha256(f"{seed}:{unit}".encode()).digest())
@@ -75,16 +110,36 @@ def _sizes(total: int, rules: Rules) -> tuple[int, ...]:
     return look_sizes(total, max(FIRST_LOOK, rules.gate.min_cases))
 
 
-def _is_settled(entrant: Entrant, decision: Decision) -> bool:
-    if decision == "fail":
-        return any(map(_is_past_margin, entrant.contests)) or any(
-            floor.clearance[1] < 0 for floor in entrant.floors
-        )
+def _has_failed(entrant: Entrant) -> bool:
+    """Whether the fail is one that more cases would not undo."""
+    tasks = task_losses(entrant.evidence) if entrant.gate.each_task else []
+    return (
+        any(map(_is_past_margin, entrant.contests))
+        or any(floor.is_missed for floor in entrant.floors)
+        or any(rule.failed for rule in entrant.case_rules)
+        or any(loss.contest.reading.system == entrant.name for loss in tasks)
+    )
+
+
+def _has_passed(entrant: Entrant) -> bool:
+    """Whether the pass would stand over all the cases. A task that has hardly come up could still fail."""
     # With no margin, a pass only means that no loss has shown yet, unless every criterion has improved.
     improved = all(contest.comparison.outcome == "better" for contest in entrant.contests)
-    unchanged = entrant.name in entrant.evidence.facts.identical
-    passes = decision == "pass" and (entrant.gate.margin is not None or improved or unchanged)
-    return passes and _is_surely_consistent(entrant)
+    proven = entrant.gate.margin is not None or improved or entrant.is_unchanged
+    tasks_are_open = entrant.gate.each_task and bool(entrant.contests) and not entrant.is_unchanged
+    return proven and not tasks_are_open and _little_is_missing(entrant) and _is_surely_consistent(entrant)
+
+
+def _little_is_missing(entrant: Entrant) -> bool:
+    """So few cases cannot show that what is missing would make the whole run invalid."""
+    if any(candidate > baseline for _, baseline, candidate in one_sided_counts(entrant)):
+        return False
+    return all(
+        wilson(len(cases) / len(missing.reading.cases), len(missing.reading.cases))[1] < MOST_MISSING
+        for missing in missing_cases(entrant)
+        for cases in (missing.of_baseline, missing.of_candidate)
+        if cases
+    )
 
 
 def _is_surely_consistent(entrant: Entrant) -> bool:
@@ -94,7 +149,7 @@ def _is_surely_consistent(entrant: Entrant) -> bool:
         wilson(position.consistency or 0, min(position.pairs, contest.reading.n), evidence.look.alpha)[0]
         >= least
         for contest in entrant.contests
-        if position_decides(contest.reading, evidence.rules)
+        if position_decides(contest.reading, evidence.rules, contest.few_changed)
         for position, least in consistency_limits(contest, evidence)
     )
 

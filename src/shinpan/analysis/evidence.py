@@ -6,37 +6,23 @@ from functools import cached_property
 import polars as pl
 
 from shinpan.analysis.baseline import baseline_first
+from shinpan.analysis.case_rules import CaseRule, case_rules_of
 from shinpan.analysis.coding import case_ids, coded
 from shinpan.analysis.comparisons import Contest, compare
-from shinpan.analysis.labels import labelled_tables, with_labels
+from shinpan.analysis.floors import Floor, floors_of
+from shinpan.analysis.labels import coded_labels, is_random, with_labels
 from shinpan.analysis.measures import Measure, measures_of
+from shinpan.analysis.no_claims import with_no_claim_rows
 from shinpan.analysis.pairing import case_tables
 from shinpan.analysis.position import position_counts, positions
 from shinpan.analysis.ranks import ranks_as_verdicts
-from shinpan.analysis.readings import Reading, estimate_of, readings
+from shinpan.analysis.readings import Reading, readings
 from shinpan.analysis.summaries import cases_asked
-from shinpan.result import Estimate
 from shinpan.run_record import RunFacts
 from shinpan.stats.sequential import Look
 from shinpan.suite.rules import Rules
 
-
-@dataclass(frozen=True)
-class Floor:
-    """A system's mean, or its win rate, beside the `min` that it must reach."""
-
-    reading: Reading
-    bound: float
-    asked: int
-    tested: Estimate | None
-
-    @property
-    def clearance(self) -> tuple[float, float]:
-        """The interval as distances on the good side of the bound, the worst first."""
-        measure = self.reading.measure
-        interval = (self.tested and self.tested.interval) or measure.scale
-        first, second = (measure.sign * (end - self.bound) for end in interval)
-        return min(first, second), max(first, second)
+MOST_TASK_ROWS = 5000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +35,9 @@ class Evidence:
     measures: tuple[Measure, ...]
     scores: pl.DataFrame  # by case, as in pairing.CASE_SCHEMA
     pairs: pl.DataFrame
+    panel_missing_scores: pl.DataFrame  # as in pairing.CaseTable
+    panel_missing_pairs: pl.DataFrame
+    labels: pl.DataFrame | None  # coded
     position_counts: pl.DataFrame  # by judge, system_a, system_b, criterion and task
     levels: tuple[Reading, ...]
     contests: tuple[Contest, ...]
@@ -60,26 +49,25 @@ class Evidence:
 
     @cached_property
     def floors(self) -> list[Floor]:
-        """Every system but the baseline is held to each `min`. A score goes before a verdict of its name."""
-        rules, own = self.rules, {(level.system, level.measure): level for level in self.levels}
-        systems = {system for system, _ in own}
-        held = [
-            own.get((system, measure)) or Reading(system, measure, None, self.scores.clear(), rules.seed)
-            for system in sorted(systems - {rules.baseline} or systems)
-            for measure in self.measures
-            if measure.kind == "score" and measure.criterion in rules.gate.min
-        ]
-        unscored = rules.gate.min.keys() - {reading.measure.criterion for reading in held}
-        held += [contest.reading for contest in self.contests if contest.comparison.criterion in unscored]
-        return [
-            Floor(
-                reading,
-                bound=rules.gate.min[reading.measure.criterion],
-                asked=self.asked.get((reading.measure.criterion, None), len(reading.cases)),
-                tested=estimate_of(reading.best, self.look, reading.measure.scale) if reading.best else None,
-            )
-            for reading in held
-        ]
+        return floors_of(self.levels, self.contests, self.scores, self.measures, self.rules, self.look)
+
+    @cached_property
+    def case_rules(self) -> list[CaseRule]:
+        """Of every system, the baseline too, whose failures are shown and gate nothing."""
+        unjudged = (self.facts.total_cases or len(self.ids)) - len(self.ids) + self.facts.left_out
+        return case_rules_of(self.table, self.labels, self.ids, self.measures, unjudged)
+
+    @property
+    def task_row_count(self) -> int:
+        return len(self.table["task"].unique().drop_nulls()) * (len(self.levels) + len(self.contests))
+
+    @cached_property
+    def task_contests(self) -> tuple[Contest, ...]:
+        if self.task_row_count > MOST_TASK_ROWS and not self.rules.gate.each_task:
+            return ()
+        found = readings(self.pairs, self.measures, self.rules.seed, by_task=True)
+        by_pair = positions(self.baseline_position_counts, ("system_b", "criterion", "task"))
+        return compare(found, self.rules, self.look, by_pair, self.facts.identical)
 
     @property
     def gated(self) -> list[Contest]:
@@ -107,7 +95,7 @@ def gather(
     """`rules.baseline` must be settled, and a cascade applied."""
     if rules.baseline is not None and "rank" in table["kind"].unique():
         table = ranks_as_verdicts(table, rules.baseline)
-    ids = case_ids(table)
+    table, ids = with_no_claim_rows(table), case_ids(table)
     return weigh(coded(baseline_first(table, rules.baseline), ids), ids, rules, facts, look, labels)
 
 
@@ -123,7 +111,9 @@ def weigh(
     measures = measures_of(table, rules)
     scores, pairs = case_tables(table, rules, measures)
     if labels is not None:
-        scores, pairs = map(with_labels, (scores, pairs), labelled_tables(labels, ids, rules, measures))
+        labels = coded_labels(labels, ids, rules, measures)
+        sample = case_tables(labels.filter(is_random(rules)), rules, measures)
+        scores, pairs = map(with_labels, (scores, pairs), sample)
     counts = position_counts(table, ("judge", "system_a", "system_b", "criterion", "task"))
     by_pair = positions(
         counts.filter(pl.col("system_a").eq_missing(rules.baseline)), ("system_b", "criterion")
@@ -135,9 +125,12 @@ def weigh(
         facts=facts,
         look=look,
         measures=measures,
-        scores=scores,
-        pairs=pairs,
+        scores=scores.cases,
+        pairs=pairs.cases,
+        panel_missing_scores=scores.missing,
+        panel_missing_pairs=pairs.missing,
+        labels=labels,
         position_counts=counts,
-        levels=tuple(readings(scores, measures, rules.seed)),
-        contests=compare(readings(pairs, measures, rules.seed), rules, look, by_pair, facts.identical),
+        levels=tuple(readings(scores.cases, measures, rules.seed)),
+        contests=compare(readings(pairs.cases, measures, rules.seed), rules, look, by_pair, facts.identical),
     )

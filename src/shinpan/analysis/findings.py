@@ -1,12 +1,16 @@
 """What each rule of the gate says, for a reader who knows no statistics."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from shinpan.analysis.case_rules import CaseRule
 from shinpan.analysis.comparisons import Contest
-from shinpan.analysis.evidence import Floor
+from shinpan.analysis.floors import Floor
 from shinpan.analysis.measures import Measure
-from shinpan.analysis.phrases import basis, counted, joined, number, on
+from shinpan.analysis.no_claims import NO_CLAIM
+from shinpan.analysis.phrases import basis, counted, joined, listed, number, on
 from shinpan.analysis.readings import Reading
+from shinpan.analysis.task_losses import TaskLoss
 from shinpan.result import Comparison, Decision, Estimate, Position
 from shinpan.text import Text
 
@@ -48,30 +52,32 @@ def nothing_to_compare(baseline: str) -> Finding:
     )
 
 
-def much_missing(system: str, measure: Measure, missing: int, asked: int) -> Finding:
-    where = on(measure.criterion)
+def much_missing(system: str, measure: Measure, missing: int, asked: int, judge: str | None) -> Finding:
+    where, whose = on(measure.criterion), _from(judge)
     return _invalid(
         Text("too many judgments are missing", "評価の欠測が多すぎる"),
         Text(
-            f"{system} has no judgment{where.en} for {missing:,} of {counted(asked, 'case')} "
+            f"{system} has no judgment{whose.en}{where.en} for {missing:,} of {counted(asked, 'case')} "
             f"({missing / asked:.0%}). "
             "With a fifth or more missing, the rest may give a false picture.",
-            f"{where.ja}{system} の評価が {asked:,} 件中 {missing:,} 件（{missing / asked:.0%}）"
+            f"{where.ja}{whose.ja}{system} の評価が {asked:,} 件中 {missing:,} 件（{missing / asked:.0%}）"
             "欠けています。"
             "2 割以上が欠けると、残りだけでは実態を見誤るおそれがあります。",
         ),
     )
 
 
-def uneven_missing(comparison: Comparison, only_baseline: int, only_candidate: int) -> Finding:
-    old, new = comparison.baseline, comparison.candidate
+def uneven_missing(
+    comparison: Comparison, only_baseline: int, only_candidate: int, judge: str | None
+) -> Finding:
+    old, new, whose = comparison.baseline, comparison.candidate, _from(judge)
     return _invalid(
         Text("judgments are missing mostly for one system", "欠測が片方のシステムに偏っている"),
         Text(
-            f"Judgments are missing only for {new} in {counted(only_candidate, 'case')}, "
+            f"Judgments{whose.en} are missing only for {new} in {counted(only_candidate, 'case')}, "
             f"and only for {old} in "
             f"{only_baseline:,}. That is too uneven to be chance, so the missing cases may be the bad ones.",
-            f"{new} だけ評価が欠けたケースが {only_candidate:,} 件、"
+            f"{new} だけ{whose.ja}評価が欠けたケースが {only_candidate:,} 件、"
             f"{old} だけ欠けたケースが {only_baseline:,} 件あります。"
             "偶然とは考えにくい偏りで、出来の悪い出力ほど抜け落ちている可能性があります。",
         ),
@@ -169,7 +175,7 @@ def identical(comparison: Comparison) -> Finding:
     )
 
 
-def outcome(contest: Contest, *, controlled: bool) -> Finding:
+def outcome(contest: Contest) -> Finding:
     """What one comparison shows."""
     comparison = contest.comparison
     old, new, where, limit = (
@@ -227,18 +233,153 @@ def outcome(contest: Contest, *, controlled: bool) -> Finding:
             f"{new} が {old} より悪化したという証拠はありません。",
         )
         meaning = Text("The difference could be chance.", "この差は偶然の範囲内です。")
-    reason = joined(_measured(contest, controlled), meaning)
-    return Finding(decision, headline, reason, prominence=_prominence(contest))
+    if contest.few_changed and comparison.outcome != "better":
+        changed, cases = contest.reading.changed, len(contest.reading.cases)
+        meaning = Text(
+            f"The two differ in only {changed:,} of {counted(cases, 'case')}: too few to reach {limit.en}, "
+            "even if all were lost.",
+            f"両者に違いがあるのは {cases:,} 件中 {changed:,} 件だけで、"
+            f"そのすべてで劣っていても{limit.ja}には達しません。",
+        )
+    if contest.fails and contest.reading.measure.method == NO_CLAIM:
+        headline = Text(
+            f"{new} makes no claim, as in a refusal, more often than {old}.",
+            f"{new} は {old} より、回答拒否のように何も主張しない出力が増えています。",
+        )
+    return Finding(decision, headline, joined(_measured(contest), meaning), prominence=_prominence(contest))
+
+
+def passes_only_at_equal_length(contest: Contest) -> Finding:
+    comparison, measure = contest.comparison, contest.reading.measure
+    old, new, where = comparison.baseline, comparison.candidate, on(comparison.criterion)
+    value = number(equal.estimate if (equal := comparison.length_controlled) else None, measure, signed=True)
+    return Finding(
+        "inconclusive",
+        Text(
+            f"{new} is as good as {old}{where.en} only if its length is held equal.",
+            f"{new} が{where.ja or ' '}{old} に劣らないと言えるのは、長さの影響を除いた場合だけです。",
+        ),
+        joined(
+            _measured(contest),
+            Text(
+                f"At equal length the figure is {value}, but the change in length may be the very fault.",
+                f"長さの影響を除くと {value} ですが、長さの変化そのものが悪化の原因かもしれません。",
+            ),
+        ),
+        Text(
+            "Read the worst cases. To settle it, have people label a random sample with `shinpan review`, "
+            "in place of `gate.length_controlled`.",
+            "特に悪いケースを読んでください。結論を出すには、`gate.length_controlled` の代わりに、"
+            "`shinpan review` で無作為抽出したケースに人がラベルを付けます。",
+        ),
+        more_data_helps=sum(contest.gains) / 2 > -(comparison.margin or 0),
+        prominence=_prominence(contest),
+    )
+
+
+def task_loss(loss: TaskLoss) -> Finding:
+    contest, reading = loss.contest, loss.contest.reading
+    old, new, task = contest.comparison.baseline, reading.system, reading.task
+    where, limit, what = on(reading.measure.criterion), _limit(contest), _figure(reading.measure)
+    value = number(loss.estimate, reading.measure, signed=True)
+    beyond = Text(f"past {limit.en}", f"{limit.ja}を超える悪化") if limit.en else Text("a loss", "悪化")
+    return Finding(
+        "fail",
+        Text(
+            f"In the task {task}, {new} is clearly worse than {old}{where.en}.",
+            f"タスク「{task}」では、{new} は{where.ja or ' '}{old} より明らかに悪化しています。",
+        ),
+        Text(
+            f"In the task {task}, the {what.en} of {new}{where.en} is {value}, "
+            f"from {counted(reading.n, 'case')}. "
+            f"That is surely {beyond.en}, even allowing for the number of tasks.",
+            f"タスク「{task}」では、{where.ja}{new} の{what.ja}は {value} です（{reading.n:,} 件）。"
+            f"タスクの数を考慮しても、確実に{beyond.ja}です。",
+        ),
+    )
+
+
+def case_rule(rule: CaseRule) -> Finding:
+    system, where, failed = rule.system, on(rule.measure.criterion), len(rule.failed)
+    bound, total = f"{rule.measure.worst_and_best[1]:g}", rule.cases + rule.unjudged
+    asks = Text(
+        f"Every case must score {bound}{where.en}.",
+        f"{where.ja}すべてのケースが {bound} である必要があります。",
+    )
+    if failed:
+        ids = listed(rule.failed)
+        return Finding(
+            "fail",
+            Text(
+                f"{system} breaks the rule{where.en} in {counted(failed, 'case')}.",
+                f"{system} は{where.ja or ' '}{failed:,} 件のケースがルールに違反しています。",
+            ),
+            joined(
+                asks, Text(f"{system} falls short in {ids.en}.", f"{system} は {ids.ja} で満たしていません。")
+            ),
+            prominence=_FIRST,
+        )
+    if unassessed := rule.undecided + rule.unjudged:
+        left = Text(
+            f"For {system}, {unassessed:,} of {counted(total, 'case')} had no judgment, or a split one.",
+            f"{system} は {total:,} 件中 {unassessed:,} 件が未評価か、評価が割れています。",
+        )
+        return Finding(
+            "inconclusive",
+            Text(
+                f"It is not known whether {system} keeps the rule{where.en} in every case.",
+                f"{system} が{where.ja}すべてのケースでルールを満たすかどうかは分かりません。",
+            ),
+            joined(asks, left),
+            Text("Run all the cases, with no `--limit`.", "`--limit` を付けずに全ケースを実行してください。")
+            if rule.unjudged
+            else Text(
+                "Rerun to judge what is missing, or label those cases with `shinpan review`.",
+                "再実行して欠測分を評価するか、`shinpan review` で該当ケースにラベルを付けてください。",
+            ),
+            more_data_helps=False,
+            prominence=_FIRST,
+        )
+    kept = Text(
+        f"{system} keeps the rule{where.en} in all {counted(total, 'case')}.",
+        f"{system} は{where.ja or ' '}{total:,} 件すべてでルールを満たしています。",
+    )
+    return Finding("pass", kept, kept, prominence=-1)
+
+
+def unmet_check(contest: Contest, cases: int, failure: str | None) -> Finding:
+    old, new, name = contest.comparison.baseline, contest.comparison.candidate, contest.comparison.criterion
+    check = (
+        Text("the `checks`", "`checks` ")
+        if contest.comparison.kind == "verdict"
+        else Text(f"the check {name}", f"チェック「{name}」")
+    )
+    example = Text(f" ({failure})", f"（{failure}）") if failure else Text("", "")
+    return Finding(
+        "inconclusive",
+        Text(
+            f"Both {old} and {new} fail {check.en}{example.en}, so they cannot be told apart.",
+            f"{old} と {new} のどちらも{check.ja}を満たさないため{example.ja}、優劣が分かりません。",
+        ),
+        Text(
+            f"In {cases:,} of {counted(len(contest.reading.cases), 'case')} both outputs fail "
+            f"{check.en}{example.en}. Such a tie shows nothing about which is better.",
+            f"{len(contest.reading.cases):,} 件中 {cases:,} 件で、両方の出力が{check.ja}を満たしていません"
+            f"{example.ja}。この引き分けからは優劣が分かりません。",
+        ),
+        Text(
+            "Look for a mistake in the check, or remove it.",
+            "チェックの内容に誤りがないか確認するか、削除してください。",
+        ),
+        more_data_helps=False,
+        prominence=2 * _FIRST,
+    )
 
 
 def floor(held: Floor, tested: Estimate, decision: Decision) -> Finding:
     reading, measure = held.reading, held.reading.measure
-    system, where, bound = reading.system, on(measure.criterion), number(held.bound, measure)
-    goal = (
-        Text(f"the limit of {bound}", f"上限の {bound} ")
-        if measure.lower_is_better
-        else Text(f"the minimum of {bound}", f"最低基準の {bound} ")
-    )
+    system, where = reading.system, on(measure.criterion)
+    goal = _goal(held)
     headline = {
         "pass": Text(
             f"{system} meets {goal.en}{where.en}.", f"{system} は{where.ja}{goal.ja}を満たしています。"
@@ -257,11 +398,90 @@ def floor(held: Floor, tested: Estimate, decision: Decision) -> Finding:
     return Finding(decision, headline, joined(headline, measured))
 
 
+def floor_met_by_claiming_nothing(held: Floor) -> Finding:
+    reading, goal, silent = held.reading, _goal(held), len(held.claims_nothing)
+    system, where = reading.system, on(reading.measure.criterion)
+    return Finding(
+        "inconclusive",
+        Text(
+            f"{system} meets {goal.en}{where.en} only with its outputs that make no claim.",
+            f"{system} が{where.ja}{goal.ja}を満たすのは、何も主張しない出力を含めた場合だけです。",
+        ),
+        Text(
+            f"{silent:,} of {counted(reading.n, 'output')} of {system} make no claim, as in a refusal, "
+            "and so "
+            f"have full marks{where.en}. The rest do not show that it meets {goal.en}.",
+            f"{system} の出力 {reading.n:,} 件のうち {silent:,} 件は、回答拒否のように何も主張しないため"
+            f"{where.ja}満点になっています。残りだけでは{goal.ja}を満たすと言えません。",
+        ),
+        Text(
+            "Read those outputs, and see whether they should have answered.",
+            "該当する出力を読み、回答すべきだったか確認してください。",
+        ),
+        more_data_helps=False,
+    )
+
+
 def missing_could_hide_loss(contest: Contest, cases: int, worst: float) -> Finding:
-    new, where, limit = contest.comparison.candidate, on(contest.comparison.criterion), _limit(contest)
-    measure = contest.reading.measure
-    what = Text("win rate", "勝率") if measure.kind == "verdict" else Text("difference", "差")
-    value = number(worst, measure, signed=True)
+    return _could_hide(
+        contest.reading, cases, worst, _figure(contest.reading.measure), _limit(contest), signed=True
+    )
+
+
+def missing_could_hide_shortfall(worst: Floor, cases: int) -> Finding:
+    reading, tested = worst.reading, worst.tested
+    what = Text("win rate", "勝率") if reading.measure.kind == "verdict" else Text("mean score", "平均スコア")
+    return _could_hide(reading, cases, tested.estimate if tested else None, what, _goal(worst), signed=False)
+
+
+def missing_could_hide_task_loss(loss: TaskLoss) -> Finding:
+    reading = loss.contest.reading
+    new, task, where, what = (
+        reading.system,
+        reading.task,
+        on(reading.measure.criterion),
+        _figure(reading.measure),
+    )
+    value = number(loss.estimate, reading.measure, signed=True)
+    return Finding(
+        "inconclusive",
+        Text(
+            f"Missing judgments could hide a loss of {new} in the task {task}.",
+            f"欠測のため、タスク「{task}」で {new} が悪化していないとは言い切れません。",
+        ),
+        Text(
+            f"Had the missing judgments of the task {task} gone as badly as possible for {new}, "
+            f"the {what.en}{where.en} would be {value}.",
+            f"タスク「{task}」の欠測が {new} にとって最悪の結果だったとすると、{where.ja}{what.ja}は {value} "
+            "です。",
+        ),
+        more_data_helps=False,
+    )
+
+
+def missing_could_explain_gain(contest: Contest) -> Finding:
+    new, where = contest.comparison.candidate, on(contest.comparison.criterion)
+    return Finding(
+        "inconclusive",
+        Text(
+            f"Missing judgments could explain the gain of {new}{where.en}.",
+            f"{where.ja}{new} の改善は、欠測による見かけのものかもしれません。",
+        ),
+        Text(
+            f"{new} is better{where.en} in the cases that were judged. Had the others gone as badly as "
+            "possible, no gain would be proven.",
+            f"評価できたケースでは{where.ja or ' '}{new} が改善していますが、"
+            "欠測分が最悪の結果だったとすると改善したとは言えません。",
+        ),
+        more_data_helps=False,
+    )
+
+
+def _could_hide(
+    reading: Reading, cases: int, worst: float | None, what: Text, limit: Text, *, signed: bool
+) -> Finding:
+    new, where = reading.system, on(reading.measure.criterion)
+    value = number(worst, reading.measure, signed=signed)
     return Finding(
         "inconclusive",
         Text(
@@ -269,12 +489,11 @@ def missing_could_hide_loss(contest: Contest, cases: int, worst: float) -> Findi
             f"欠測のため、{where.ja}{new} が悪化していないとは言い切れません。",
         ),
         Text(
-            f"In {counted(cases, 'case')} only one of the two systems could be judged{where.en}. "
-            "Had those gone as badly "
-            f"as possible for {new}, the {what.en} would be {value}, beyond {limit.en}.",
-            f"{where.ja}片方のシステムしか評価できなかったケースが {cases:,} 件あります。"
-            f"それらが {new} にとって最悪の結果"
-            f"だったとすると{what.ja}は {value} となり、{limit.ja}を超えます。",
+            f"A judgment{where.en} is missing in {counted(cases, 'case')}. Had those gone as badly as "
+            "possible "
+            f"for {new}, the {what.en} would be {value}, with an interval that reaches {limit.en}.",
+            f"{where.ja}評価の欠けたケースが {cases:,} 件あります。それらが {new} にとって最悪の結果"
+            f"だったとすると{what.ja}は {value} となり、信頼区間が{limit.ja}に達します。",
         ),
         more_data_helps=False,
     )
@@ -317,8 +536,9 @@ def flips(contest: Contest, position: Position, least: float) -> Text:
     )
 
 
-def no_improvement(comparison: Comparison) -> Finding:
-    old, new = comparison.baseline, comparison.candidate
+def no_improvement(contests: Sequence[Contest]) -> Finding:
+    old, new = contests[0].comparison.baseline, contests[0].comparison.candidate
+    differs = any((each.reading.values != each.reading.measure.even).any() for each in contests)
     return Finding(
         "inconclusive",
         Text(
@@ -329,7 +549,31 @@ def no_improvement(comparison: Comparison) -> Finding:
             f"The gate requires an improvement, and {new} is not clearly better on any criterion.",
             f"合格には改善が必要ですが、{new} がはっきり良くなった評価基準はありません。",
         ),
+        None
+        if differs
+        else Text(
+            "The two tie in every case. Add cases that the change should help, "
+            "or drop `require: improvement`.",
+            "すべてのケースで同点です。変更の効果が出るケースを追加するか、"
+            "`require: improvement` を外してください。",
+        ),
+        more_data_helps=differs,
     )
+
+
+def _from(judge: str | None) -> Text:
+    return Text(f" from {judge}", f" {judge} による ") if judge else Text("", "")
+
+
+def _figure(measure: Measure) -> Text:
+    return Text("win rate", "勝率") if measure.kind == "verdict" else Text("difference", "差")
+
+
+def _goal(held: Floor) -> Text:
+    bound = number(held.bound, held.reading.measure)
+    if held.reading.measure.lower_is_better:
+        return Text(f"the limit of {bound}", f"上限の {bound} ")
+    return Text(f"the minimum of {bound}", f"最低基準の {bound} ")
 
 
 def _invalid(why: Text, reason: Text, advice: Text | None = None) -> Finding:
@@ -345,10 +589,10 @@ def _prominence(contest: Contest) -> float:
     return size + {"worse": 2, "better": 1}.get(contest.comparison.outcome, 0)
 
 
-def _measured(contest: Contest, controlled: bool) -> Text:
+def _measured(contest: Contest) -> Text:
     comparison, reading, estimate = contest.comparison, contest.reading, contest.tested.estimate
     old, new, where = comparison.baseline, comparison.candidate, on(comparison.criterion)
-    equal = Text(" at equal length", "長さの影響を除くと、") if controlled else Text("", "")
+    equal = Text(" at equal length", "長さの影響を除くと、") if contest.controlled else Text("", "")
     rest = basis(reading, contest.tested, signed=True)
     if comparison.kind == "verdict":
         rate = number(estimate, reading.measure)

@@ -1,41 +1,22 @@
 """The gate. Each rule is a function that yields its findings; the gravest of them decides."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import polars as pl
 
 from shinpan.analysis import findings as say
+from shinpan.analysis.candidates import Entrant, entrants
 from shinpan.analysis.comparisons import Contest, position_decides
-from shinpan.analysis.evidence import Evidence, Floor
+from shinpan.analysis.evidence import Evidence
 from shinpan.analysis.findings import Finding
+from shinpan.analysis.missing_rules import is_surely_better, much_missing, uneven_missing, worst_case
+from shinpan.analysis.no_claims import NO_CLAIM
 from shinpan.analysis.position import positions
-from shinpan.analysis.readings import Reading
+from shinpan.analysis.task_losses import task_losses
 from shinpan.result import Decision, Position
-from shinpan.stats.significance import sign_test
-from shinpan.suite.rules import Gate
 
 GRAVITY: tuple[Decision, ...] = ("invalid", "fail", "inconclusive", "pass")
-MOST_MISSING = 0.2
-UNEVEN_MISSING_P = 0.01
-
-
-@dataclass(frozen=True)
-class Entrant:
-    """One system before the gate, with its share of the evidence."""
-
-    name: str
-    contests: Sequence[Contest]
-    floors: Sequence[Floor]
-    evidence: Evidence
-
-    @property
-    def gate(self) -> Gate:
-        return self.evidence.rules.gate
-
-    @property
-    def readings(self) -> list[Reading]:
-        return [*(contest.reading for contest in self.contests), *(floor.reading for floor in self.floors)]
 
 
 @dataclass(frozen=True)
@@ -62,18 +43,6 @@ def decide(evidence: Evidence) -> Ruling:
     return Ruling(tuple(_unusable(evidence)), {each.name: _deciding(each) for each in entrants(evidence)})
 
 
-def entrants(evidence: Evidence) -> list[Entrant]:
-    contests: dict[str, list[Contest]] = {}
-    floors: dict[str, list[Floor]] = {}
-    for contest in evidence.gated:
-        contests.setdefault(contest.reading.system, []).append(contest)
-    for floor in evidence.floors:
-        floors.setdefault(floor.reading.system, []).append(floor)
-    return [
-        Entrant(name, contests.get(name, []), floors.get(name, []), evidence) for name in contests | floors
-    ]
-
-
 def _deciding(entrant: Entrant) -> tuple[Finding, ...]:
     findings = [finding for rule in _RULES for finding in rule(entrant)]
     gravest = min((finding.decision for finding in findings), key=GRAVITY.index)
@@ -90,30 +59,6 @@ def _unusable(evidence: Evidence) -> Iterator[Finding]:
         yield say.nothing_to_compare(rules.baseline)
 
 
-def _much_missing(entrant: Entrant) -> Iterator[Finding]:
-    for contest in entrant.contests:
-        cases, measure = contest.reading.cases, contest.reading.measure
-        sides = {entrant.name: cases["candidate_value"].null_count()}
-        if measure.kind == "score":
-            sides[contest.comparison.baseline] = cases["baseline_value"].null_count()
-        for system, missing in sides.items():
-            if missing / len(cases) >= MOST_MISSING:
-                yield say.much_missing(system, measure, missing, len(cases))
-    for floor in entrant.floors:
-        if (missing := floor.asked - floor.reading.n) / floor.asked >= MOST_MISSING:
-            yield say.much_missing(entrant.name, floor.reading.measure, missing, floor.asked)
-
-
-def _uneven_missing(entrant: Entrant) -> Iterator[Finding]:
-    scored = [contest for contest in entrant.contests if contest.reading.measure.kind == "score"]
-    old, new = (
-        {case for contest in scored for case in contest.reading.cases.filter(pl.col(side).is_null())["id"]}
-        for side in ("baseline_value", "candidate_value")
-    )
-    if scored and sign_test(len(old - new), len(new - old)) < UNEVEN_MISSING_P:
-        yield say.uneven_missing(scored[0].comparison, len(old - new), len(new - old))
-
-
 def _different_signatures(entrant: Entrant) -> Iterator[Finding]:
     """Both outputs of a verdict are in one call, so only scores can differ in this way."""
     for contest in entrant.contests:
@@ -127,65 +72,74 @@ def _different_signatures(entrant: Entrant) -> Iterator[Finding]:
 
 
 def _too_few(entrant: Entrant) -> Iterator[Finding]:
-    unchanged = entrant.name in entrant.evidence.facts.identical
-    held = [floor.reading for floor in entrant.floors] if unchanged else entrant.readings
+    held = [floor.reading for floor in entrant.floors] if entrant.is_unchanged else entrant.readings
     fewest = min(held, key=lambda reading: reading.units, default=None)
     if fewest and fewest.units < entrant.gate.min_cases:
         yield say.too_few(fewest, entrant.gate.min_cases)
 
 
 def _outcomes(entrant: Entrant) -> Iterator[Finding]:
-    controlled = entrant.gate.length_controlled
     for contest in entrant.contests:
         if contest.inference is None:
             yield (
                 say.no_length_control(contest) if contest.reading.plain else say.no_estimate(contest.reading)
             )
-        elif entrant.name in entrant.evidence.facts.identical:
+        elif entrant.is_unchanged:
             yield say.identical(contest.comparison)
+        elif contest.withheld:
+            yield say.passes_only_at_equal_length(contest)
         else:
-            yield say.outcome(contest, controlled=controlled)
+            yield say.outcome(contest)
 
 
 def _floors(entrant: Entrant) -> Iterator[Finding]:
     for floor in entrant.floors:
-        worst, best = floor.clearance
-        decision: Decision = "pass" if worst >= 0 else "fail" if best < 0 else "inconclusive"
+        decision: Decision = "pass" if floor.is_met else "fail" if floor.is_missed else "inconclusive"
         yield say.floor(floor, floor.tested, decision) if floor.tested else say.no_estimate(floor.reading)
+        if floor.is_met and floor.claims_nothing and not floor.of_claims.is_met:
+            yield say.floor_met_by_claiming_nothing(floor)
 
 
-def _worst_case(entrant: Entrant) -> Iterator[Finding]:
-    """A judge may fail on exactly the outputs that went wrong."""
+def _case_rules(entrant: Entrant) -> Iterator[Finding]:
+    return map(say.case_rule, entrant.case_rules)
+
+
+def _each_task(entrant: Entrant) -> Iterator[Finding]:
+    if not entrant.gate.each_task:
+        return
+    for at_worst, finding in ((False, say.task_loss), (True, say.missing_could_hide_task_loss)):
+        losses = task_losses(entrant.evidence, worst_case=at_worst)
+        yield from (finding(loss) for loss in losses if loss.contest.reading.system == entrant.name)
+
+
+def _unmet_checks(entrant: Entrant) -> Iterator[Finding]:
+    """Outputs that all fail a check tie, however they differ."""
     for contest in entrant.contests:
-        measure, margin, estimate = (
-            contest.reading.measure,
-            contest.comparison.margin,
-            contest.tested.estimate,
-        )
-        filled = _one_sided_at_worst(contest, entrant.evidence)
-        if len(filled) and margin is not None and estimate is not None:
-            n = contest.reading.n
-            worst = (estimate * n + float(filled.sum())) / (n + len(filled))
-            if measure.sign * (worst - measure.even) < -margin:
-                yield say.missing_could_hide_loss(contest, len(filled), worst)
+        cases, measure = contest.reading.cases, contest.reading.measure
+        if measure.kind == "verdict":
+            failed = int((cases["tie_reason"] == "checks").sum())
+            unmet = len(cases) - failed < min(failed, entrant.gate.min_cases)
+        else:
+            failed, worst = contest.reading.n, measure.worst_and_best[0]
+            both = (cases["baseline_value"], cases["candidate_value"])
+            unmet = measure.method == "check" and all((side == worst).all() for side in both)
+        if unmet:
+            yield say.unmet_check(contest, failed, _commonest_failure(contest, entrant.evidence))
 
 
-def _one_sided_at_worst(contest: Contest, evidence: Evidence) -> pl.Series:
-    """The values of cases that lack only one side, had that side been the worst for the candidate."""
-    missing = contest.reading.cases.filter(pl.col("value").is_null())
-    if contest.reading.measure.kind == "verdict" and len(missing):
-        lacking = evidence.table.filter(cause="no_output", system_b=contest.reading.system)
-        return missing.join(lacking, on="id", how="semi")["value"].fill_null(0)
-    worst, best = contest.reading.measure.worst_and_best
-    one_sided = missing.filter(pl.col("baseline_value").is_null() != pl.col("candidate_value").is_null())
-    return (
-        one_sided["candidate_value"].fill_null(worst) - one_sided["baseline_value"].fill_null(best)
-    ).sort()
+def _commonest_failure(contest: Contest, evidence: Evidence) -> str | None:
+    rows = evidence.table.filter(
+        pl.coalesce("system", "system_b") == contest.reading.system,
+        kind=contest.reading.measure.kind,
+        criterion=contest.comparison.criterion,
+        mode="check",
+    )
+    return next(iter(rows["reason"].drop_nulls().mode().sort()), None)
 
 
 def _position(entrant: Entrant) -> Iterator[Finding]:
     for contest in entrant.contests:
-        if position_decides(contest.reading, entrant.evidence.rules):
+        if position_decides(contest.reading, entrant.evidence.rules, contest.few_changed):
             for position, least in inconsistent(contest, entrant.evidence):
                 yield say.inconsistent(contest, position, least)
 
@@ -216,19 +170,31 @@ def consistency_limits(contest: Contest, evidence: Evidence) -> Iterator[tuple[P
 
 
 def _improvement(entrant: Entrant) -> Iterator[Finding]:
-    outcomes = {contest.comparison.outcome for contest in entrant.contests}
-    if entrant.gate.require == "improvement" and outcomes and "better" not in outcomes:
-        yield say.no_improvement(entrant.contests[0].comparison)
+    if entrant.gate.require != "improvement":
+        return
+    own = [
+        contest
+        for contest in entrant.evidence.contests
+        if contest.reading.system == entrant.name
+        and contest.reading.measure.decides
+        and contest.reading.measure.method != NO_CLAIM
+    ]
+    if own and not any(is_surely_better(contest, entrant.evidence) for contest in own):
+        better = [contest for contest in own if contest.comparison.outcome == "better"]
+        yield say.missing_could_explain_gain(better[0]) if better else say.no_improvement(own)
 
 
 _RULES: tuple[Callable[[Entrant], Iterator[Finding]], ...] = (
-    _much_missing,
-    _uneven_missing,
+    much_missing,
+    uneven_missing,
     _different_signatures,
+    _case_rules,
+    _unmet_checks,
     _too_few,
     _position,
     _outcomes,
+    _each_task,
     _floors,
-    _worst_case,
+    worst_case,
     _improvement,
 )

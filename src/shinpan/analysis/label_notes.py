@@ -29,7 +29,7 @@ def label_warnings(labels: pl.DataFrame, evidence: Evidence) -> Iterator[Text]:
             "無作為抽出であれば "
             "--labels-are-random を付けるか、`sample` 列に `random` と書いてください。",
         )
-    short = [reading for reading in _deciding(evidence) if not reading.corrected]
+    short = uncorrected(evidence)
     if short and not unmarked:
         names = listed(f"{r.system}{on(r.measure.criterion).en} ({r.labelled})" for r in short)
         japanese = listed(f"{on(r.measure.criterion).ja}{r.system} は {r.labelled} 件" for r in short)
@@ -57,6 +57,12 @@ def labels_saved(evidence: Evidence) -> Iterator[Text]:
                 f"評価モデルのおかげでラベルを約 {saved:,} 件節約できました"
                 f"（人手だけで同じ精度を得るには {used + saved:,} 件必要です）。",
             )
+
+
+def uncorrected(evidence: Evidence) -> list[Reading]:
+    """The judge's figures that decide, and that too few labels bear on."""
+    judged = (each for each in _deciding(evidence) if each.measure.is_judged and not each.measure.is_rule)
+    return [reading for reading in judged if not reading.corrected]
 
 
 def _deciding(evidence: Evidence) -> list[Reading]:

@@ -7,7 +7,7 @@ import polars as pl
 from shinpan.analysis.baseline import baseline_first
 from shinpan.analysis.coding import coded
 from shinpan.analysis.measures import Measure, parts_of_overall
-from shinpan.analysis.pairing import CASE_KEY, case_tables
+from shinpan.analysis.pairing import CASE_KEY, CaseTable
 from shinpan.errors import InputError
 from shinpan.judgments import OVERALL
 from shinpan.suite.rules import Rules
@@ -33,26 +33,29 @@ def check_labels_fit(labels: pl.DataFrame | None, rules: Rules) -> None:
         )
 
 
-def labelled_tables(
+def coded_labels(
     labels: pl.DataFrame, ids: pl.Series, rules: Rules, measures: Sequence[Measure]
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """`case_tables` of the random sample, with raters combined as a panel is."""
-    sample = baseline_first(labels.filter(is_random(rules)), rules.baseline)
+) -> pl.DataFrame:
+    """The labels of these cases, coded as the judgments are, and each on the criterion that it is about."""
+    labels = baseline_first(labels, rules.baseline)
     for kind in ("score", "verdict"):
-        judged = [measure.criterion for measure in measures if measure.kind == kind and measure.decides]
+        judged = [
+            each.criterion for each in measures if each.kind == kind and each.decides and each.is_judged
+        ]
         if len(judged) == 1:
             named = pl.col("criterion").replace(OVERALL, judged[0])
-            sample = sample.with_columns(criterion=pl.when(kind=kind).then(named).otherwise("criterion"))
-    _check_scales(sample, measures)
+            labels = labels.with_columns(criterion=pl.when(kind=kind).then(named).otherwise("criterion"))
+    _check_scales(labels.filter(is_random(rules)), measures)
     if parts_of_overall(measures):  # a weighted overall is corrected through its parts
-        sample = sample.filter((pl.col("kind") != "score") | (pl.col("criterion") != OVERALL))
-    return case_tables(coded(sample, ids).drop_nulls("id"), rules, measures)
+        labels = labels.filter((pl.col("kind") != "score") | (pl.col("criterion") != OVERALL))
+    return coded(labels, ids).drop_nulls("id")
 
 
-def with_labels(cases: pl.DataFrame, labelled: pl.DataFrame) -> pl.DataFrame:
-    """Fill `label`, what people made of the case."""
-    values = labelled.select(*CASE_KEY, label="value").drop_nulls()
-    return cases.drop("label").join(values, on=CASE_KEY, how="left", maintain_order="left")
+def with_labels(judged: CaseTable, labelled: CaseTable) -> CaseTable:
+    """Fill `label`, what people made of the case. Raters are combined as a panel is."""
+    values = labelled.cases.select(*CASE_KEY, label="value").drop_nulls()
+    cases = judged.cases.drop("label").join(values, on=CASE_KEY, how="left", maintain_order="left")
+    return CaseTable(cases, judged.missing)
 
 
 def _check_scales(labels: pl.DataFrame, measures: Sequence[Measure]) -> None:

@@ -1,15 +1,18 @@
 """What is measured: each criterion's kind, scale and direction, and whether it decides anything."""
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import polars as pl
 
+from shinpan.analysis.no_claims import NO_CLAIM
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import OVERALL
 from shinpan.result import Interval
-from shinpan.suite.rules import Rules
+from shinpan.suite.criteria import Criterion
+from shinpan.suite.rules import Gate, Rules
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,17 @@ class Measure:
     decides: bool  # otherwise it is only shown
     lower_is_better: bool = False
     weight: float = 0.0  # in the weighted overall
+    method: str | None = None
+    is_rule: bool = False  # its `min` is the best possible score, which no case may fall short of
 
     @property
     def key(self) -> tuple[str, str]:
         return self.kind, self.criterion
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether it is a judge's opinion, which people's labels can correct."""
+        return self.method not in ("check", "metric", NO_CLAIM)
 
     @property
     def span(self) -> float:
@@ -83,12 +93,35 @@ def check_gate_names(measures: Sequence[Measure], rules: Rules) -> None:
                 )
 
 
+def check_task_names(tasks: Collection[str | None], gate: Gate) -> None:
+    known = sorted(filter(None, tasks))
+    for name in gate.tasks.keys() - known:
+        raise InputError(f"`gate.tasks` names '{name}', which is no case's task. {choices_hint(name, known)}")
+    if gate.each_task and not known:
+        raise InputError(
+            "`gate.each_task` is on, and no case has a task. Add a `task` column, or turn it off."
+        )
+
+
+def check_criterion_names(judged: Collection[str], criteria: Sequence[Criterion]) -> None:
+    """Recorded judgments may lack a criterion, but a misspelt one would lose its direction and weight."""
+    others = sorted(set(judged) - {criterion.name for criterion in criteria})
+    for name in (criterion.name for criterion in criteria if criterion.name not in judged):
+        if difflib.get_close_matches(name.casefold(), [other.casefold() for other in others], cutoff=0.8):
+            raise InputError(
+                f"`criteria` names '{name}', which has no judgments. {choices_hint(name, others)}"
+            )
+
+
 def _score_measures(table: pl.DataFrame, rules: Rules) -> list[Measure]:
     found = (
         table.lazy()
         .filter(kind="score")
         .group_by("criterion", "scale_min", "scale_max")
-        .agg(whole=(pl.col("score") % 1 == 0).all(), metric=pl.col("method").eq_missing("metric").all())
+        .agg(
+            whole=(pl.col("score") % 1 == 0).all(),
+            method=pl.when(pl.col("method").n_unique() == 1).then(pl.col("method").first()),
+        )
         .sort("criterion")
         .collect()
     )
@@ -97,19 +130,26 @@ def _score_measures(table: pl.DataFrame, rules: Rules) -> list[Measure]:
             f"The scores for '{name}' are on more than one scale, so they cannot be compared or averaged. "
             "Choose one judge with --judge, or the rows of one scale with --where."
         )
-    settings = {criterion.name: criterion for criterion in rules.criteria}
     return [
-        Measure(
-            "score",
-            name,
-            (low, high),
-            step=max((high - low) / 4, 1.0 if whole else 0.0),
-            decides=not metric,
-            lower_is_better=name in settings and settings[name].lower_is_better,
-            weight=0.0 if metric else settings[name].weight if name in settings else 1.0,
-        )
-        for name, low, high, whole, metric in found.iter_rows()
+        _score_measure(name, (low, high), whole, method, rules)
+        for name, low, high, whole, method in found.rows()
     ]
+
+
+def _score_measure(name: str, scale: Interval, whole: bool, method: str | None, rules: Rules) -> Measure:
+    settings = next((each for each in rules.criteria if each.name == name), Criterion(name=name or OVERALL))
+    lower_is_better = settings.lower_is_better or method == NO_CLAIM
+    return Measure(
+        "score",
+        name,
+        scale,
+        step=max((scale[1] - scale[0]) / 4, 1.0 if whole or method == NO_CLAIM else 0.0),
+        decides=method != "metric",
+        lower_is_better=lower_is_better,
+        weight=0.0 if method in ("metric", NO_CLAIM) else settings.weight,
+        method=method,
+        is_rule=rules.gate.min.get(name) == scale[not lower_is_better],
+    )
 
 
 def _weighted_overall(scores: Sequence[Measure]) -> list[Measure]:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from shinpan.analysis.evidence import Evidence
-from shinpan.analysis.gate import MOST_MISSING
+from shinpan.analysis.missing_rules import MOST_MISSING
+from shinpan.analysis.no_claims import NO_CLAIM
 from shinpan.analysis.phrases import counted, joined, listed
 from shinpan.calls import remedy
 from shinpan.result import Missing
@@ -50,7 +51,7 @@ def count_missing(table: pl.DataFrame, evidence: Evidence) -> tuple[Missing, ...
     )
     asked = evidence.asked
     for level in evidence.levels:
-        if level.measure.decides:
+        if level.measure.decides and level.measure.method != NO_CLAIM:
             counts["not_judged", level.system, None] += asked[level.measure.criterion, None] - len(
                 level.cases
             )

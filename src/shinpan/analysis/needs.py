@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from shinpan.analysis.gate import Entrant
+from shinpan.analysis.candidates import Entrant
+from shinpan.analysis.missing_rules import worst_inferences
 from shinpan.analysis.phrases import counted
 from shinpan.analysis.readings import Reading
 from shinpan.analysis.spending import Spending
@@ -24,6 +25,11 @@ class _Open:
 
     question: Question
     reading: Reading
+
+    @property
+    def is_stuck(self) -> bool:
+        """Every case lies on the very line that the interval must clear, and more of the same never would."""
+        return self.question.estimate == self.question.passes_above and len(set(self.reading.values)) == 1
 
     def remaining(self, addition: Addition, count: int, spent: Spending) -> float:
         """The share of the variance that is left after the addition."""
@@ -77,6 +83,8 @@ def need_advice(needs: Sequence[Need], *, labelled: bool) -> Iterator[Text]:
 
 def _count(addition: Addition, entrant: Entrant, spent: Spending) -> int | None:
     held = entrant.readings
+    if not held:
+        return None
     fewest = max(min(reading.units for reading in held), 1)
     short = math.ceil(spent.cases * (entrant.gate.min_cases / fewest - 1))
     questions = list(_questions(entrant))
@@ -84,6 +92,8 @@ def _count(addition: Addition, entrant: Entrant, spent: Spending) -> int | None:
         return None
     if len(questions) < len(held):
         return short if short > 0 else None
+    if any(each.is_stuck for each in questions):
+        return None
     look = entrant.evidence.look
     alpha = Look(look.sizes, look.sizes[-1]).alpha
 
@@ -104,12 +114,14 @@ def _questions(entrant: Entrant) -> Iterator[_Open]:
     for contest in entrant.contests:
         measure, margin = contest.reading.measure, contest.comparison.margin
         if inference := contest.inference:
+            worst = worst_inferences(contest, entrant.evidence)
+            inference = min([inference, *worst], key=lambda each: measure.sign * each.estimate)
             gain = measure.sign * (inference.estimate - measure.even)
             error = inference.error_towards(-measure.sign)
             question = Question(gain, error, -math.inf if margin is None else -margin, 0.0, 0.0)
             yield _Open(question, contest.reading)
     for floor in entrant.floors:
-        if inference := floor.reading.best:
+        if inference := (floor.worst_case or floor).reading.best:
             clearance = floor.reading.measure.sign * (inference.estimate - floor.bound)
             error = inference.error_towards(-floor.reading.measure.sign)
             yield _Open(Question(clearance, error, 0.0, 0.0), floor.reading)

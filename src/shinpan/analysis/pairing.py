@@ -1,6 +1,7 @@
 """One value per case, from all of a panel's judges: a system's score, or a candidate against the baseline."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -11,13 +12,16 @@ from shinpan.suite.rules import Rules
 
 CASE_KEY = ("kind", "criterion", "candidate", "id")
 # `value` is what is averaged: a score, a difference of scores, or a verdict's worth to the candidate.
+# `worst` is the value had each judge's missing judgment been the worst for the candidate. It is null for a
+# difference that lacks both sides, where the judge's failure says nothing of the candidate.
+# `identical` is true where nothing shows that the two outputs differ.
 CASE_SCHEMA = pl.Schema(
     dict.fromkeys(("kind", "criterion", "candidate", "task", "tie_reason"), pl.Categorical())
     | dict.fromkeys(("id", "group", "baseline_length", "candidate_length"), pl.UInt32())
     | dict.fromkeys(
-        ("value", "baseline_value", "candidate_value", "confidence", "noise", "label"), pl.Float64()
+        ("value", "worst", "baseline_value", "candidate_value", "confidence", "noise", "label"), pl.Float64()
     )
-    | dict.fromkeys(("flipped", "split"), pl.Boolean())
+    | dict.fromkeys(("flipped", "split", "identical"), pl.Boolean())
 )
 
 _VALUES = ("baseline_value", "candidate_value")
@@ -25,24 +29,61 @@ _CARRIED = pl.col("task", "group", "baseline_length", "candidate_length").max()
 _NOISE = (pl.col("noise").mean() / pl.col("noise").count()).alias("noise")
 
 
+@dataclass(frozen=True)
+class CaseTable:
+    cases: pl.DataFrame  # in CASE_SCHEMA, sorted by case so that no sum depends on the order of the rows
+    missing: pl.DataFrame  # CASE_KEY, judge and both values, wherever one of a panel's judges lacks a value
+
+
 def case_tables(
     table: pl.DataFrame, rules: Rules, measures: Sequence[Measure]
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Each system's scores, and each candidate's comparisons. Both have CASE_SCHEMA.
+) -> tuple[CaseTable, CaseTable]:
+    """Each system's scores, and each candidate's comparisons.
 
-    The table must be coded, with the baseline as `system_a`. Sorting by case makes every later sum the same
-    whatever the order of its rows.
+    The table must be coded, with the baseline as `system_a`.
     """
     values = score_values(table).rename(
         {"system": "candidate", "value": "candidate_value", "length": "candidate_length"}
     )
-    scores = _score_panel(_shaped(values.with_columns(kind=pl.lit("score")), "judge"), measures)
-    scores = _with_overall(scores, measures).with_columns(value="candidate_value").sort("id")
+    scores = _scores(values, measures)
     if rules.baseline is None:
-        return scores, scores.clear()
-    differences = _with_overall(_score_panel(_beside_baseline(values, rules.baseline), measures), measures)
-    difference = (pl.col("candidate_value") - pl.col("baseline_value")).round(DIGITS)
-    return scores, pl.concat([differences.with_columns(value=difference), _verdicts(table, rules)]).sort("id")
+        return scores, CaseTable(scores.cases.clear(), scores.missing.clear())
+    differences, verdicts = _differences(values, rules.baseline, measures), _verdicts(table, rules)
+    return scores, CaseTable(
+        pl.concat([differences.cases, verdicts.cases]).sort("id"),
+        pl.concat([differences.missing, verdicts.missing]),
+    )
+
+
+def _scores(values: pl.DataFrame, measures: Sequence[Measure]) -> CaseTable:
+    worst = pl.coalesce("candidate_value", _scale_end(measures, best=False))
+    by_judge = _shaped(values.with_columns(kind=pl.lit("score"), worst=worst), "judge")
+    cases = _with_overall(_score_panel(by_judge, measures), measures).with_columns(value="candidate_value")
+    return CaseTable(cases.sort("id"), _lacking(by_judge, "candidate_value"))
+
+
+def _differences(values: pl.DataFrame, baseline: str, measures: Sequence[Measure]) -> CaseTable:
+    old, new = map(pl.col, _VALUES)
+    at_worst = new.fill_null(_scale_end(measures, best=False)) - old.fill_null(
+        _scale_end(measures, best=True)
+    )
+    worst = pl.when(old.is_not_null() | new.is_not_null()).then(at_worst.round(DIGITS))
+    by_judge = _beside_baseline(values, baseline).with_columns(worst=pl.when("asked_both").then(worst))
+    cases = _score_panel(by_judge.drop("asked_both"), measures)
+    difference = (new - old).round(DIGITS)
+    is_weighted = (pl.col("criterion") == OVERALL) & bool(parts_of_overall(measures))  # it is never gated
+    same_length = pl.col("baseline_length") == pl.col("candidate_length")
+    cases = _with_overall(cases, measures).with_columns(
+        value=difference,
+        worst=pl.when(is_weighted).then(difference).otherwise(pl.coalesce("worst", worst)),
+        identical=(same_length & (difference == 0)).fill_null(False),
+    )
+    return CaseTable(cases, _lacking(by_judge.filter("asked_both"), *_VALUES))
+
+
+def _lacking(by_judge: pl.DataFrame, *columns: str) -> pl.DataFrame:
+    rows = by_judge if by_judge["judge"].n_unique() > 1 else by_judge.clear()
+    return rows.filter(pl.any_horizontal(pl.col(columns).is_null())).select(*CASE_KEY, "judge", *_VALUES)
 
 
 def _shaped(frame: pl.DataFrame, *extra: str) -> pl.DataFrame:
@@ -55,9 +96,13 @@ def _shaped(frame: pl.DataFrame, *extra: str) -> pl.DataFrame:
 
 
 def _beside_baseline(values: pl.DataFrame, baseline: str) -> pl.DataFrame:
-    """Each judge's two scores of a case. A case with no row for one of the systems is missing for it."""
-    by_system = values.partition_by("candidate", as_dict=True)
-    old = by_system.pop((baseline,), values.clear()).drop("candidate")
+    """Each judge's two scores of a case. A case with no row for one of the systems is missing for it.
+
+    `asked_both` is false for a judge that was never asked about one of them, and so has no part in comparing.
+    """
+    by_system = values.with_columns(asked_both=True).partition_by("candidate", as_dict=True)
+    none = values.clear().with_columns(asked_both=True)
+    old = by_system.pop((baseline,), none).drop("candidate")
     old = old.rename({"candidate_value": "baseline_value", "candidate_length": "baseline_length"})
     paired = (
         new.join(
@@ -69,10 +114,13 @@ def _beside_baseline(values: pl.DataFrame, baseline: str) -> pl.DataFrame:
             group=pl.coalesce("group_right", "group"),
             confidence=pl.min_horizontal("confidence", "confidence_right"),
             noise=pl.col("noise") + pl.col("noise_right"),
+            asked_both=(pl.col("asked_both").any() & pl.col("asked_both_right").any()).over(
+                "judge", "criterion"
+            ),
         )
         for (candidate,), new in by_system.items()
     )
-    return pl.concat(_shaped(frame, "judge") for frame in (values.clear(), *paired))
+    return pl.concat(_shaped(frame, "judge", "asked_both") for frame in (none, *paired))
 
 
 def _score_panel(by_judge: pl.DataFrame, measures: Sequence[Measure]) -> pl.DataFrame:
@@ -80,16 +128,14 @@ def _score_panel(by_judge: pl.DataFrame, measures: Sequence[Measure]) -> pl.Data
     if by_judge.n_unique(["criterion", "judge"]) == by_judge["criterion"].n_unique():
         return by_judge.drop("judge")
     both = pl.all_horizontal(pl.col(_VALUES).is_not_null())
+    averaged = ("confidence", "worst", *_VALUES, *(f"{name}_of_both" for name in _VALUES))
     cases = (
         by_judge.with_columns(pl.when(both).then(pl.col(_VALUES)).name.suffix("_of_both"))
         .group_by(CASE_KEY)
         .agg(
             _CARRIED,
             _NOISE,
-            *(
-                steady_mean(name)
-                for name in ("confidence", *_VALUES, *(f"{name}_of_both" for name in _VALUES))
-            ),
+            *map(steady_mean, averaged),
             spread=pl.max_horizontal(pl.col(name).max() - pl.col(name).min() for name in _VALUES),
         )
     )
@@ -109,40 +155,48 @@ def _with_overall(cases: pl.DataFrame, measures: Sequence[Measure]) -> pl.DataFr
         return cases
     overall = next(measure for measure in measures if measure.key == ("score", OVERALL))
     total = sum(part.weight for part in parts)
-    worst = _by_criterion({part.criterion: part.worst_and_best[0] for part in parts})
     slope = _by_criterion({p.criterion: p.sign * p.weight / total * overall.span / p.span for p in parts})
+
+    def summed(name: str) -> pl.Expr:
+        return (overall.scale[0] + pl.col(name).sum()).round(DIGITS).alias(name)
+
     weighted = (
         cases.filter(pl.col("criterion").is_in([part.criterion for part in parts]))
-        .with_columns(((pl.col(name) - worst) * slope).alias(name) for name in _VALUES)
+        .with_columns(
+            ((pl.col(name) - _scale_end(parts, best=False)) * slope).alias(name)
+            for name in (*_VALUES, "worst")
+        )
         .group_by("kind", "candidate", "id")
         .agg(
             _CARRIED,
             pl.col("confidence").min(),
-            *(
-                pl.when(pl.col(name).count() == len(parts))
-                .then((overall.scale[0] + pl.col(name).sum()).round(DIGITS))
-                .alias(name)
-                for name in _VALUES
-            ),
+            summed("worst"),
+            *(pl.when(pl.col(name).count() == len(parts)).then(summed(name)) for name in _VALUES),
         )
     )
     return pl.concat([cases, _shaped(weighted.with_columns(criterion=pl.lit(OVERALL)))])
+
+
+def _scale_end(measures: Sequence[Measure], *, best: bool) -> pl.Expr:
+    return _by_criterion({m.criterion: m.worst_and_best[best] for m in measures if m.kind == "score"})
 
 
 def _by_criterion(numbers: dict[str, float]) -> pl.Expr:
     return pl.col("criterion").replace_strict(numbers, default=None, return_dtype=pl.Float64)
 
 
-def _verdicts(table: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+def _verdicts(table: pl.DataFrame, rules: Rules) -> CaseTable:
     names = {"system_b": "candidate", "length_a": "baseline_length", "length_b": "candidate_length"}
     by_judge = verdict_values(table, rules).filter(system_a=rules.baseline).rename(names)
-    by_judge = by_judge.with_columns(kind=pl.lit("verdict"))
-    cases = _majority(by_judge) if by_judge["judge"].n_unique() > 1 else by_judge
-    return _shaped(_with_unjudged(cases).with_columns(kind=pl.lit("verdict"), candidate_value="value"))
+    filled = {"kind": pl.lit("verdict"), "candidate_value": pl.col("value")}
+    by_judge = _shaped(by_judge.with_columns(**filled, worst=pl.col("value").fill_null(0)), "judge")
+    cases = _verdict_panel(by_judge) if by_judge["judge"].n_unique() > 1 else by_judge
+    cases = _with_unjudged(cases).with_columns(pl.col("worst").fill_null(0), **filled)
+    return CaseTable(_shaped(cases), _lacking(by_judge, "candidate_value"))
 
 
-def _majority(by_judge: pl.DataFrame) -> pl.DataFrame:
-    """More than half of the judges that answered decide; a split is a tie. A lone judge keeps its value."""
+def _verdict_panel(by_judge: pl.DataFrame) -> pl.DataFrame:
+    """Each judge casts an equal share of the case. A majority would turn a loss and a tie into a tie."""
     side = (pl.col("value") - 0.5).sign()
     cases = (
         by_judge.with_columns(wins=side > 0, losses=side < 0, ties=side == 0)
@@ -150,24 +204,22 @@ def _majority(by_judge: pl.DataFrame) -> pl.DataFrame:
         .agg(
             _CARRIED,
             _NOISE,
-            steady_mean("value"),
-            steady_mean("confidence"),
+            *map(steady_mean, ("value", "worst", "confidence")),
             pl.col("wins", "losses", "ties", "flipped").mean(),
-            pl.col("tie_reason").max(),
+            pl.col("identical").all(),
+            pl.col("tie_reason").cast(pl.String).max(),
             voters=pl.col("value").count(),
         )
     )
     largest = pl.max_horizontal("wins", "losses", "ties")
-    vote = pl.when(pl.col("wins") > 0.5).then(1.0).when(pl.col("losses") > 0.5).then(0.0).otherwise(0.5)
-    value = pl.when(pl.col("voters") > 1).then(vote).otherwise("value")
+    why = pl.when(largest <= 0.5).then(pl.lit("split_panel")).otherwise("tie_reason")
     return cases.with_columns(
-        value=value,
         confidence=pl.when(pl.col("voters") > 1)
         .then(pl.min_horizontal("confidence", largest))
         .otherwise("confidence"),
         split=largest <= 0.5,
         flipped=pl.col("flipped") >= 0.5,
-        tie_reason=pl.when(largest <= 0.5).then(pl.lit("split_panel")).when(value == 0.5).then("tie_reason"),
+        tie_reason=pl.when(pl.col("value") == 0.5).then(why),
     )
 
 

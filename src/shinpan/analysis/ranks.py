@@ -2,27 +2,30 @@
 
 import polars as pl
 
+from shinpan.analysis.case_values import TOTAL_RANK
 from shinpan.result import Ranking
 
 _ROUND = ["judge", "id", "criterion", "repeat"]  # the rotations of one case, each asked once
 _RANK_ONLY = ("system", "score", "scale_min", "scale_max", "rotation", "position", "length")
+_LEAD = pl.col("score_a") - pl.col("score")  # places by which the candidate is ahead of the baseline
+_WINNER = pl.when(_LEAD.null_count() == 0).then(_LEAD.sum().sign())
 
 
 def ranks_as_verdicts(table: pl.DataFrame, baseline: str) -> pl.DataFrame:
     """The table with its rank rows replaced by verdicts between the baseline (a) and each other system.
 
-    Order `ab` is won by the better total rank over the rotations that showed the baseline earlier, and
-    `ba` over the rest. Every system stands once in every position, so for a judge that goes by position
-    alone the two totals cancel: its orders disagree, and the pair is a tie.
+    Every system stands once in every position, so position cancels only in the total over all rotations.
+    That total decides, as `probability` in rows of the mode TOTAL_RANK. `winner` is for the position figures:
+    `ab` goes by the rotations that showed the baseline earlier, and `ba` by the rest.
     """
     is_rank = pl.col("kind") == "rank"
     ranks = table.filter(is_rank).sort("rotation")
     if ranks.is_empty():
         return table
-    pairs = _beside_the_baseline(ranks, baseline)
-    lead = pl.col("score_a") - pl.col("score")
+    pairs = _with_totals(_beside_the_baseline(ranks, baseline))
     made = {
-        "winner": pl.when(lead.null_count() == 0).then(lead.sum().sign()),
+        "winner": _WINNER,
+        "probability": pl.col("by_total").first(),
         "cause": pl.coalesce("cause", "cause_a").drop_nulls().first(),
         "cost": pl.when(pl.col("cost").count() > 0).then(pl.col("cost").sum()),
         "length_a": pl.col("baseline_length").first(),
@@ -38,6 +41,23 @@ def ranks_as_verdicts(table: pl.DataFrame, baseline: str) -> pl.DataFrame:
         winner=pl.col("winner").replace_strict({-1.0: "a", 0.0: "tie", 1.0: "b"}, return_dtype=pl.String),
     )
     return pl.concat([table.filter(~is_rank), verdicts.drop("system")], how="diagonal_relaxed")
+
+
+def _with_totals(pairs: pl.DataFrame) -> pl.DataFrame:
+    """Add the worth of the total rank, and mark identical outputs, which always share their place."""
+    pair = [*_ROUND, "system"]
+    candidates = pl.col("system").filter(pl.col("rotation").is_not_null()).n_unique().over(_ROUND)
+    pairs = pairs.with_columns(rotated=pl.col("rotation").n_unique().over(pair) > candidates)
+    # A recorded file may lack some rotations of a case, and position then does not cancel.
+    complete = pl.col("rotation").is_null() | pl.col("rotated") | ~pl.col("rotated").any().over("judge")
+    identical = (pl.col("method") == "listwise") & (_LEAD == 0).all(ignore_nulls=False).over(pair)
+    return pairs.with_columns(
+        score=pl.when(complete).then("score"), identical=identical.fill_null(False)
+    ).with_columns(
+        by_total=(_WINNER.over(pair) + 1) / 2,
+        mode=pl.when("identical").then(pl.lit("identical")).otherwise(pl.lit(TOTAL_RANK)),
+        order=pl.when(~pl.col("identical")).then("order"),
+    )
 
 
 def _beside_the_baseline(ranks: pl.DataFrame, baseline: str) -> pl.DataFrame:

@@ -1,7 +1,7 @@
 """The estimates from one series of cases: a system's scores, or one comparison, on one criterion."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,13 +11,15 @@ from shinpan.analysis.case_values import DIGITS
 from shinpan.analysis.labels import MIN_LABELS
 from shinpan.analysis.measures import Measure
 from shinpan.result import Estimate, Interval
-from shinpan.stats.inference import Floats, Groups, Inference, infer_mean
-from shinpan.stats.length_control import controlled_difference, controlled_win_rate
+from shinpan.stats.inference import Floats, Groups, Inference, effective_count, infer_mean, totals
+from shinpan.stats.length_control import controlled_difference, controlled_win_rate, with_unchanged_cases
 from shinpan.stats.prediction_powered import Corrected, correct_mean
 from shinpan.stats.sequential import Look
+from shinpan.stats.significance import binomial_upper_bound
 
 _LENGTHS = ("baseline_length", "candidate_length")
-_COLUMNS = ("id", "group", "value", "label", "noise", "baseline_value", "candidate_value", *_LENGTHS)
+_VALUES = ("value", "worst", "label", "baseline_value", "candidate_value")
+_COLUMNS = ("id", "group", "noise", "identical", "tie_reason", *_VALUES, *_LENGTHS)
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Reading:
 
     @cached_property
     def labelled(self) -> int:
-        return int(np.isfinite(self._known("label")).sum()) if self.cases["label"].count() else 0
+        return self.cases["label"].count()
 
     @property
     def noise(self) -> float:
@@ -60,9 +62,11 @@ class Reading:
 
     @cached_property
     def corrected(self) -> Corrected | None:
-        if self.labelled < MIN_LABELS:
+        """Of all the cases: a label counts whether or not the judge answered."""
+        if self.labelled < MIN_LABELS or self.mean is None:
             return None
-        return correct_mean(self.values, self._known("label"), self.measure.step, self._groups)
+        judged = self.cases["value"].fill_null(self.mean).to_numpy()
+        return correct_mean(judged, self.cases["label"].to_numpy(), self.measure.step, _groups_of(self.cases))
 
     @property
     def best(self) -> Inference | None:
@@ -71,23 +75,55 @@ class Reading:
 
     @cached_property
     def controlled(self) -> Inference | None:
+        """At equal length, by a fit on the outputs that changed."""
         old, new = map(self._known, _LENGTHS)
         if np.isnan(old + new).any():
             return None
-        control = controlled_win_rate if self.measure.kind == "verdict" else controlled_difference
-        return control(self.values, old, new, self.measure.step, self._groups, self.seed)
+        measure, values, groups = self.measure, self.values, self._groups
+        if (old == new).all():
+            return self.plain
+        changed = (old != new) | (values != measure.even)
+        control = controlled_win_rate if measure.kind == "verdict" else controlled_difference
+        of_changed = None if groups is None else groups[changed]
+        fit = control(values[changed], old[changed], new[changed], measure.step, of_changed, self.seed)
+        return with_unchanged_cases(fit, changed, measure.even, groups) if fit and not changed.all() else fit
+
+    @cached_property
+    def worst_case(self) -> "Reading | None":
+        """Had what is missing gone as badly as it could. None where that changes nothing."""
+        if self.cases["worst"].equals(self.cases["value"]):
+            return None
+        lengths = (pl.coalesce(name, *_LENGTHS) for name in _LENGTHS)
+        return replace(self, cases=self.cases.with_columns(*lengths, value="worst"))
+
+    @property
+    def changed(self) -> int:
+        return len(self.cases) - int(self.cases["identical"].sum())
+
+    def most_changed(self, alpha: float) -> float:
+        """The upper bound on the share of cases in which the two outputs differ."""
+        sizes = totals(np.ones(len(self.cases)), _groups_of(self.cases))
+        return binomial_upper_bound(self.changed / len(self.cases), effective_count(sizes), alpha)
 
     @cached_property
     def _groups(self) -> Groups | None:
-        """A case with no group is a group of its own."""
-        if not self.cases["group"].count():
-            return None
-        groups = self._known("group")
-        return np.unique(np.where(np.isnan(groups), -self._known("id"), groups), return_inverse=True)[1]
+        return (
+            _groups_of(self.cases.filter(self.cases["value"].is_finite()))
+            if self.cases["group"].count()
+            else None
+        )
 
     def _known(self, column: str) -> Floats:
         """Of the cases that have a value. A null is NaN."""
         return np.asarray(self.cases[column].filter(self.cases["value"].is_finite()), dtype=np.float64)
+
+
+def _groups_of(cases: pl.DataFrame) -> Groups | None:
+    """A case with no group is a group of its own."""
+    if not cases["group"].count():
+        return None
+    groups, ids = (np.asarray(cases[name], dtype=np.float64) for name in ("group", "id"))
+    return np.unique(np.where(np.isnan(groups), -ids, groups), return_inverse=True)[1]
 
 
 def readings(

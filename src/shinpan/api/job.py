@@ -9,6 +9,8 @@ from pathlib import Path
 import polars as pl
 
 from shinpan.analysis.audit.families import same_family_warnings
+from shinpan.analysis.labels import check_labels_fit
+from shinpan.analysis.measures import check_task_names
 from shinpan.cases import Case
 from shinpan.data.cases import read_cases
 from shinpan.data.labels import Labels, read_labels
@@ -35,6 +37,7 @@ class Job:
     cases: tuple[Case, ...]
     labels: pl.DataFrame | None
     warnings: tuple[Text, ...]
+    left_out: int = 0  # cases beyond the limit
 
 
 def store_path(suite: Suite, chosen: AnyPath | None = None) -> Path:
@@ -58,12 +61,14 @@ def prepare(suite: Suite, store: Store | None = None, limit: int | None = None) 
         raise InputError(f"The limit is {limit}. Use 1 or more.")
     cases = read_cases(suite)
     labels, of_labels = labels_for(suite, cases, store)
+    check_labels_fit(labels, suite)
+    check_task_names({case.task for case in cases}, suite.gate)
     warnings = (
         *check_methods(suite, cases[:limit]),
         *same_family_warnings({judge.name: judge.model for judge in suite.judges}, suite.models),
         *of_labels,
     )
-    return Job(suite, cases[:limit], labels, warnings)
+    return Job(suite, cases[:limit], labels, warnings, left_out=len(cases) - len(cases[:limit]))
 
 
 def labels_for(

@@ -9,6 +9,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from shinpan.analysis.analyse import analyse
+from shinpan.analysis.measures import check_criterion_names, check_task_names
 from shinpan.api.job import AnyPath, prepare, store_if_any, store_path
 from shinpan.data.judgments import Exported, read_judgments, systems_in
 from shinpan.data.labels import read_labels
@@ -19,6 +20,7 @@ from shinpan.result import Result
 from shinpan.run_record import RunFacts, RunRecord
 from shinpan.suite.load import SuiteSource, is_suite, load_rules, load_suite
 from shinpan.suite.model import Suite
+from shinpan.suite.rules import Rules
 from shinpan.text import Text
 
 Where = Mapping[str, str] | Sequence[tuple[str, str]]
@@ -90,6 +92,9 @@ def analyze_recorded(
     chosen = load_rules(suite.rules.model_dump() if suite else carried.rules, rules)
     table, facts, texts, human = recorded.table, carried.facts, recorded.cases, None
     warnings = [*facts.warnings, *recorded.warnings]
+    names_tasks = not {"tasks", "each_task"}.isdisjoint(dict(rules.get("gate") or {}))
+    if not where:
+        _check_names(table, chosen, whole=suite is None and (facts.total_cases is None or names_tasks))
     if suite is not None:
         with store_if_any(store_path(suite)) as store:
             job = prepare(suite, store)
@@ -124,9 +129,18 @@ def analyze_recorded(
     )
 
 
+def _check_names(table: pl.DataFrame, chosen: Rules, *, whole: bool) -> None:
+    """A suite's tasks are checked against its cases, and an export may hold only a part of its run's."""
+    check_criterion_names(table["criterion"].unique().to_list(), chosen.criteria)
+    if whole:
+        check_task_names(table["task"].unique().to_list(), chosen.gate)
+
+
 def _for_a_selection(exported: Exported) -> Exported:
     """The run's counts, stages and looks do not describe a selection of its rows."""
-    facts = RunFacts(cut_short=exported.facts.cut_short, labelled=exported.facts.labelled)
+    facts = RunFacts(
+        cut_short=exported.facts.cut_short, labelled=exported.facts.labelled, left_out=exported.facts.left_out
+    )
     return Exported(exported.rules | {"cascade": None, "stop_early": False}, facts)
 
 

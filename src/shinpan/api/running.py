@@ -117,7 +117,9 @@ async def run_job(
             executor=executor,
             survive_interrupt=survive_interrupt,
         )
-    facts = replace(facts, warnings=job.warnings + facts.warnings, labelled=job.labels is not None)
+    facts = replace(
+        facts, warnings=job.warnings + facts.warnings, labelled=job.labels is not None, left_out=job.left_out
+    )
     analysis = analyse(table, job.suite.rules, facts, job.labels)
     return RunRecord(
         name=job.suite.name,

@@ -21,15 +21,17 @@ class _Order(Struct, frozen=True):
     cases: tuple[Case, ...]
     labels: bytes | None
     warnings: tuple[Text, ...]
+    left_out: int = 0
 
 
 def write_order(job: Job) -> bytes:
-    suite = job.suite.model_dump(mode="json", exclude={"data", "labels", "prompts"})
-    for written, judge in zip(suite["judges"], job.suite.judges, strict=True):
+    # A stack that was deployed before a key was added would refuse that key, even at its default.
+    suite = job.suite.model_dump(mode="json", exclude={"data", "labels", "prompts"}, exclude_defaults=True)
+    for written, judge in zip(suite.get("judges", ()), job.suite.judges, strict=True):
         written["base_url"] = server_of(judge)  # part of each request's key; nothing is ever sent there
     labels = None if job.labels is None else job.labels.write_ipc_stream(None).getvalue()
     prompts = {str(method): path.read_bytes() for method, path in job.suite.prompts.items()}
-    return compressed(_Order(suite, prompts, job.cases, labels, job.warnings))
+    return compressed(_Order(suite, prompts, job.cases, labels, job.warnings, job.left_out))
 
 
 def read_order(content: bytes, folder: Path) -> Job:
@@ -40,4 +42,4 @@ def read_order(content: bytes, folder: Path) -> Job:
         path.write_bytes(order.prompts[method])
     suite = Suite.model_validate(order.suite | {"data": [], "prompts": prompts, "reasks": 0})
     labels = None if order.labels is None else pl.read_ipc_stream(io.BytesIO(order.labels))
-    return Job(suite, order.cases, labels, order.warnings)
+    return Job(suite, order.cases, labels, order.warnings, order.left_out)

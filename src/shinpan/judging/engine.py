@@ -1,10 +1,11 @@
 """Judging a whole suite: panels side by side, cascades stage by stage, early stopping look by look."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
@@ -18,6 +19,7 @@ from shinpan.judgments import Judgment, judgments_table
 from shinpan.methods.base import Method
 from shinpan.methods.registry import offline_judgments, with_systems
 from shinpan.run_record import RunFacts
+from shinpan.stats.inference import effective_count
 from shinpan.store.database import Store
 from shinpan.suite.model import Suite
 from shinpan.text import Text
@@ -62,8 +64,13 @@ def _facts_of(suite: Suite, cases: Sequence[Case]) -> RunFacts:
         for system in candidates
         if suite.baseline and all(_same_to_a_judge(case, system, suite.baseline) for case in cases)
     ]
-    units = {case.group or case.id for case in cases}
-    return RunFacts(total_cases=len(cases), total_units=len(units), identical=tuple(identical))
+    sizes = np.array(sorted(Counter(case.group or case.id for case in cases).values()), dtype=np.float64)
+    return RunFacts(
+        total_cases=len(cases),
+        total_units=len(sizes),
+        effective_units=effective_count(sizes) if cases else None,
+        identical=tuple(identical),
+    )
 
 
 def _same_to_a_judge(case: Case, one: str, other: str) -> bool:

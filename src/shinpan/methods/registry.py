@@ -65,3 +65,5 @@ def _bound(name: MethodName, suite: Suite, judge: Judge) -> Iterator[Method]:
     elif name in ("errors", "facts"):
         examine = errors_method if name == "errors" else facts_method
         yield from (examine(suite, judge, criterion) for criterion in criteria)
+    elif name != "check":
+        raise NotImplementedError(f"the method '{name}' has no implementation, so nothing would be judged")

@@ -83,7 +83,6 @@ def infer_linear(
     kept = 1 - shares / shares.sum()
     squares = float(np.square(errors / kept).sum()) * (count - 1) / count
     padding = step**2 * float(np.square(shares).sum()) / (count - 1)
-    effective_groups = float(shares.sum() ** 2 / np.square(shares).sum())
     varies = float(np.ptp(errors)) > 1e-15
     skew = float((errors * errors * errors).sum() / np.square(errors).sum() ** 1.5) if varies else 0.0
     resamples = _resample(errors, seed) if abs(skew) > _HARMLESS_SKEW else None
@@ -91,10 +90,15 @@ def infer_linear(
     return Inference(
         estimate=round(estimate, _DIGITS),
         error=math.sqrt(squares + padding),
-        freedom=max(effective_groups - 1, 1),
+        freedom=max(effective_count(shares) - 1, 1),
         resamples=None if resamples is None else np.sort(estimate + resamples).round(_DIGITS),
         skews=(down, up),
     )
+
+
+def effective_count(sizes: Floats) -> float:
+    """How many groups of one size would say as much as groups of these sizes (Kish)."""
+    return float(sizes.sum() ** 2 / np.square(sizes).sum())
 
 
 def totals(values: Floats, groups: Groups | None) -> Floats:

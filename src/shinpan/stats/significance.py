@@ -1,10 +1,10 @@
-"""Three textbook procedures."""
+"""Textbook procedures."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import bdtr, ndtri
+from scipy.special import bdtr, betaincinv, ndtri
 
 from shinpan.stats.inference import ALPHA
 
@@ -14,6 +14,11 @@ def wilson(share: float, n: int, alpha: float = ALPHA) -> tuple[float, float]:
     centre = (share + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return max(0.0, centre - reach), min(1.0, centre + reach)
+
+
+def binomial_upper_bound(share: float, n: float, alpha: float = ALPHA) -> float:
+    """The upper end of Clopper and Pearson's interval."""
+    return float(betaincinv(share * n + 1, (1 - share) * n, 1 - alpha / 2)) if share < 1 else 1.0
 
 
 def benjamini_hochberg(p_values: Sequence[float]) -> list[float]:

@@ -22,12 +22,15 @@ class Gate(Settings):
     margin: Annotated[float, Field(gt=0, le=1)] | None = 0.1
     """The tolerated loss, as a share of the scale's range. With null, any proven loss fails."""
     min: dict[str, float] = Field(default_factory=dict)
-    """By criterion, the mean that a system must reach (or stay under, where lower is better)."""
+    """By criterion, the mean that a system must reach (or stay under, where lower is better).
+    At the best end of the scale, it is a rule that no case may fail."""
     min_cases: PositiveInt = 30
     criteria: tuple[str, ...] = ()
     """Criteria whose verdicts are gated beside the overall winner."""
     length_controlled: bool = False
-    """Gate on the length-controlled estimates."""
+    """A pass must also hold with the outputs' lengths held equal."""
+    each_task: bool = False
+    """Fail where a single task is surely past the margin."""
     min_consistency: Share = 0.6
     max_fairness: Share = 0.3
     tasks: dict[str, PositionLimits] = Field(default_factory=dict)

@@ -1,0 +1,104 @@
+"""The hunt for false passes: every pair of method, feature and way of hiding a loss, run both ways."""
+
+import os
+import zlib
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from itertools import combinations, product
+from multiprocessing import get_context
+
+import numpy as np
+
+from benchmarks.validation.hidden_losses import FEATURES, METHODS, SHARES, Run, Setting
+from shinpan.analysis import early_stop
+from shinpan.analysis.cascade import apply_cascade
+from shinpan.analysis.evidence import gather
+from shinpan.analysis.gate import decide
+from shinpan.run_record import RunFacts
+from shinpan.stats.sequential import Look
+
+SMALL, LARGE = 40, 300  # cases, or groups
+LABELS = {SMALL: 20, LARGE: 40}
+TRIALS, MOST_TRIALS = 100, 1000
+
+
+def is_possible(setting: Setting) -> bool:
+    """Not what shinpan refuses, nor what no method can get right: a bias that nothing corrects."""
+    features = set(setting.features)
+    if "labels" in features and features & {"early stopping", "length control"}:
+        return False
+    corrects_length = "labels" in features or ("length control" in features and "floors" not in features)
+    return setting.hiding != "taste for length" or corrects_length
+
+
+def pairs_in(setting: Setting) -> set[tuple[str, str]]:
+    return set(combinations((setting.method, setting.hiding, *setting.features), 2))
+
+
+def every_setting() -> list[Setting]:
+    """With two features at most, since each further one is another chance to block a pass by accident."""
+    features = [*combinations(FEATURES, 2), *combinations(FEATURES, 1), ()]
+    return list(filter(is_possible, (Setting(*parts) for parts in product(METHODS, SHARES, features))))
+
+
+def covering_settings() -> list[Setting]:
+    """Few settings that between them hold every possible pair, chosen greedily."""
+    pairs = {setting: pairs_in(setting) for setting in every_setting()}
+    left, chosen = set().union(*pairs.values()), []
+    while left:
+        chosen.append(max(pairs, key=lambda each: (len(pairs[each] & left), -len(each.features))))
+        left -= pairs[chosen[-1]]
+    return chosen
+
+
+def trial(setting: Setting, size: int, harmful: bool, chance: np.random.Generator) -> tuple[bool, bool]:
+    """Whether the candidate passes, and whether it is called better or worse. These are `analyse`'s steps."""
+    run, rules, facts, look = Run(setting, size, harmful, chance), setting.rules, RunFacts(), Look()
+    table = run.table()
+    labels = run.labels(LABELS[size]) if "labels" in setting.features else None
+    if rules.stop_early:
+        facts = early_stop.with_totals(facts, table)
+        table = early_stop.replay(table, rules, facts)
+        look = early_stop.look_at(table, rules, facts)
+    evidence = gather(
+        apply_cascade(table, rules, labels)[0] if rules.cascade else table, rules, facts, look, labels
+    )
+    outcome = next(each.comparison.outcome for each in evidence.contests if each.reading.system == "b")
+    return decide(evidence).candidates["b"] == "pass", outcome in ("better", "worse")
+
+
+def rates(setting: Setting, size: int, harmful: bool, trials: int, most: int = 0) -> np.ndarray:
+    """The shares of `trial`'s two answers. The wrong one's rate is measured further while it is near 5%."""
+    chance = np.random.default_rng([zlib.crc32(repr(setting).encode()), size, harmful])
+    found = [trial(setting, size, harmful, chance) for _ in range(trials)]
+    while len(found) < most and _may_be_over(np.mean(found, axis=0)[0 if harmful else 1], len(found)):
+        found += [trial(setting, size, harmful, chance) for _ in range(trials)]
+    return np.mean(found, axis=0)
+
+
+def _may_be_over(rate: float, trials: int) -> bool:
+    return rate + 1.3 * np.sqrt(max(rate, 0.01) / trials) > 0.065
+
+
+def sizes_of(setting: Setting) -> tuple[int, ...]:
+    """Four cases in a task cannot show its loss, and two large groups are too few to be a sample."""
+    too_thin = setting.hides_in_the_mean or setting.hiding == "large groups"
+    return (LARGE,) if too_thin or "early stopping" in setting.features else (SMALL, LARGE)
+
+
+def measured(setting: Setting) -> dict:
+    passes, alarms = rates(setting, LARGE, False, TRIALS, MOST_TRIALS)
+    return {
+        "method": setting.method,
+        "features": ", ".join(setting.features),
+        "the loss hides": setting.hiding,
+        "loss passes": max(rates(setting, size, True, TRIALS, MOST_TRIALS)[0] for size in sizes_of(setting)),
+        "harmless is better or worse": alarms,
+        "harmless passes": passes,
+    }
+
+
+def matrix() -> Iterator[dict]:
+    os.environ["POLARS_MAX_THREADS"] = "1"  # for the workers, whose tables are small
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as workers:
+        yield from workers.map(measured, covering_settings())
