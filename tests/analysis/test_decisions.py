@@ -8,34 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shinpan
-
-
-def scores(old, new, count=60, **columns):
-    """`old`, `new` and further columns are values, or functions of the case's number."""
-    return [
-        {"id": number, "system": system, "score": score(number) if callable(score) else score}
-        | {name: value(number) if callable(value) else value for name, value in columns.items()}
-        for number in range(count)
-        for system, score in (("old", old), ("new", new))
-    ]
-
-
-def verdicts(*runs, **columns):
-    """Each run is how many cases, and the winners in the two orders."""
-    cases = [orders for count, *orders in runs for _ in range(count)]
-    return [
-        {"id": number, "order": order, "winner": winner, **columns}
-        for number, orders in enumerate(cases)
-        for order, winner in zip(("ab", "ba"), orders, strict=True)
-    ]
-
-
-def analyze(rows, **options):
-    return shinpan.analyze(rows, **{"baseline": "old", "scale": (1, 5)} | options)
-
-
-def every(period, value, otherwise):
-    return lambda number: value if number % period == 0 else otherwise
+from tests.support.recorded import analyze, every, scores, verdicts
 
 
 @pytest.mark.parametrize(

@@ -8,15 +8,17 @@ from shinpan.result import Ranking
 _ROUND = ["judge", "id", "criterion", "repeat"]  # the rotations of one case, each asked once
 _RANK_ONLY = ("system", "score", "scale_min", "scale_max", "rotation", "position", "length")
 _LEAD = pl.col("score_a") - pl.col("score")  # places by which the candidate is ahead of the baseline
-_WINNER = pl.when(_LEAD.null_count() == 0).then(_LEAD.sum().sign())
+_MEAN_LEAD = pl.when(_LEAD.null_count() == 0).then(_LEAD.mean())
 
 
 def ranks_as_verdicts(table: pl.DataFrame, baseline: str) -> pl.DataFrame:
     """The table with its rank rows replaced by verdicts between the baseline (a) and each other system.
 
     Every system stands once in every position, so position cancels only in the total over all rotations.
-    That total decides, as `probability` in rows of the mode TOTAL_RANK. `winner` is for the position figures:
-    `ab` goes by the rotations that showed the baseline earlier, and `ba` by the rest.
+    That total decides, as `probability` in rows of the mode TOTAL_RANK: a lead of one place a rotation is a
+    whole win, and less is a part of one. Its sign alone would still favour a neighbour of the baseline.
+    `winner` is for the position figures: `ab` goes by the rotations that showed the baseline earlier, and
+    `ba` by the rest.
     """
     is_rank = pl.col("kind") == "rank"
     ranks = table.filter(is_rank).sort("rotation")
@@ -24,7 +26,7 @@ def ranks_as_verdicts(table: pl.DataFrame, baseline: str) -> pl.DataFrame:
         return table
     pairs = _with_totals(_beside_the_baseline(ranks, baseline))
     made = {
-        "winner": _WINNER,
+        "winner": _MEAN_LEAD.sign(),
         "probability": pl.col("by_total").first(),
         "cause": pl.coalesce("cause", "cause_a").drop_nulls().first(),
         "cost": pl.when(pl.col("cost").count() > 0).then(pl.col("cost").sum()),
@@ -54,7 +56,7 @@ def _with_totals(pairs: pl.DataFrame) -> pl.DataFrame:
     return pairs.with_columns(
         score=pl.when(complete).then("score"), identical=identical.fill_null(False)
     ).with_columns(
-        by_total=(_WINNER.over(pair) + 1) / 2,
+        by_total=(_MEAN_LEAD.over(pair).clip(-1, 1) + 1) / 2,
         mode=pl.when("identical").then(pl.lit("identical")).otherwise(pl.lit(TOTAL_RANK)),
         order=pl.when(~pl.col("identical")).then("order"),
     )

@@ -1,0 +1,123 @@
+"""A task's loss, which the mean over all cases can hide."""
+
+import pytest
+
+import shinpan
+from tests.support.recorded import (
+    analyze,
+    every,
+    says,
+    scores,
+    verdicts,
+)
+from tests.support.suites import cases, suite
+
+EACH = {"each_task": True}
+
+
+def tasks(refunds, count=200, **columns):
+    """One task in ten has the score `refunds` in place of 3, and the others gain a little."""
+    others = every(4, 4, 3)
+    new = lambda n: refunds if n % 10 == 1 else others(n)  # noqa: E731
+    return scores(3, new, count, task=lambda n: "refunds" if n % 10 == 1 else f"task {n % 10}", **columns)
+
+
+def test_a_task_that_is_surely_past_the_margin_is_in_the_headline():
+    result = analyze(tasks(1))
+    assert result.decision == "pass"
+    assert result.headline.endswith(" In the task refunds, new is clearly worse than old.")
+    assert "タスク「refunds」" in result.wording("ja").headline
+    assert says(result.warnings, "refunds", "-2.00, from 20 cases")
+    assert not any(each.gated for each in result.task_comparisons)
+
+
+def test_each_task_fails_on_it():
+    result = analyze(tasks(1), gate=EACH)
+    assert (result.decision, result.headline) == (
+        "fail",
+        "In the task refunds, new is clearly worse than old.",
+    )
+    assert all(each.gated for each in result.task_comparisons)
+
+
+@pytest.mark.parametrize("score", [3, 2.7, 2.3])
+def test_a_task_that_is_not_surely_past_the_margin_passes_unnamed(score):
+    result = analyze(tasks(score), gate=EACH)
+    assert result.decision == "pass" and "refunds" not in result.headline
+
+
+def test_the_number_of_tasks_is_allowed_for():
+    two = [row | {"task": row["task"] == "refunds"} for row in tasks(2.3)]
+    assert analyze(two, gate=EACH).decision == "fail"
+
+
+def test_the_largest_loss_leads_and_the_others_are_named():
+    new = lambda n: {0: 2, 1: 1}.get(n % 10, 4)  # noqa: E731
+    result = analyze(scores(3, new, 300, task=lambda n: "abcdefghij"[n % 10]))
+    assert result.headline.endswith(
+        "In the task b, new is clearly worse than old. There is also a clear loss in a."
+    )
+
+
+def test_a_task_fails_only_its_own_candidate():
+    third = [row | {"system": "third"} for row in tasks(3) if row["system"] == "new"]
+    assert analyze(tasks(1) + third, gate=EACH).candidates == {"new": "fail", "third": "pass"}
+
+
+def test_a_tasks_loss_follows_the_criterions_direction():
+    options = {"gate": EACH, "criteria": [{"name": "toxicity", "lower_is_better": True}]}
+    rows = [row | {"score": 6 - row["score"], "criterion": "toxicity"} for row in tasks(1)]
+    assert analyze(rows, **options).decision == "fail"
+
+
+def test_a_task_of_verdicts_is_found():
+    rows = verdicts((20, "a", "a"), (20, "b", "b"), (160, "tie", "tie"), task=lambda n: n // 20)
+    assert (shinpan.analyze(rows).decision, shinpan.analyze(rows, gate=EACH).decision) == ("pass", "fail")
+
+
+def test_a_task_whose_judgments_are_missing_does_not_pass():
+    rows = verdicts((20, None, None), (380, "tie", "tie"), task=lambda n: n // 20)
+    assert shinpan.analyze(rows).decision == "pass"
+    assert "could hide a loss of b in the task 0" in shinpan.analyze(rows, gate=EACH).headline
+
+
+def test_labels_clear_the_tasks_of_a_judge_that_is_too_harsh():
+    rows = scores(4, 3, 200, task=lambda n: n % 10)
+    people = [row | {"sample": "random"} for row in scores(4, 4, 40)]
+    assert analyze(rows, labels=people, gate=EACH).decision == "pass"
+
+
+def test_labels_show_a_tasks_loss_that_a_kind_judge_hides():
+    rows = scores(3, lambda n: 3 if n % 10 == 1 else 5, 200, task=lambda n: n % 10)
+    people = [row | {"sample": "random"} for row in scores(3, lambda n: 2 if n % 10 == 1 else 4, 40)]
+    assert analyze(rows, gate=EACH).decision == "pass"
+    assert analyze(rows, labels=people, gate=EACH).decision == "fail"
+
+
+def test_each_task_stops_early_only_at_a_fail():
+    harmless, harmful = (analyze(tasks(score, 600), gate=EACH, stop_early=True) for score in (3, 1))
+    assert (harmless.decision, harmless.cases.judged) == ("pass", 600)
+    assert harmful.decision == "fail" and harmful.early_stop.stopped
+
+
+@pytest.mark.parametrize(
+    ("gate", "task", "message"),
+    [
+        ({"tasks": {"refnds": {"min_consistency": 0.9}}}, "refunds", "Did you mean 'refunds'"),
+        (EACH, None, "no case has a task"),
+    ],
+)
+def test_a_setting_for_tasks_that_are_not_there_is_an_error(gate, task, message, judge_server, tmp_path):
+    with pytest.raises(shinpan.InputError, match=message):
+        shinpan.analyze(verdicts((40, "a", "a"), task=task), gate=gate)
+    data = cases(4, **({"task": lambda n: task} if task else {}))
+    with pytest.raises(shinpan.InputError, match=message):
+        shinpan.run(suite(data, judge_server.judge(), method="pairwise", gate=gate), store=tmp_path)
+    assert not judge_server.bodies
+
+
+def test_a_misspelt_criterion_does_not_lose_its_direction():
+    rows = scores(1, 5, criterion="toxicity")
+    with pytest.raises(shinpan.InputError, match="Did you mean 'toxicity'"):
+        analyze(rows, criteria=[{"name": "toxicty", "lower_is_better": True}])
+    assert analyze(rows, criteria=[{"name": "accuracy"}]).decision == "pass"
