@@ -1,70 +1,71 @@
 """Finding the one answer in a reply. What is ambiguous is unreadable, never guessed."""
 
+import json
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from shinpan.methods.base import Question, Unreadable
 from shinpan.methods.loose_json import BrokenJson, Node, parse
+from shinpan.methods.quoted_verdicts import CaseTexts, is_cited
+from shinpan.methods.thinking import thinking_in
 
 MAX_ANSWERS = 20  # a reply with more is not compared with the case, to keep reading linear
+MORE_THAN_ONE = "the reply holds more than one answer"
 
 _OBJECT_START = re.compile(r'\{\s*+"')
 _ONLY_A_FENCE = re.compile(r"\s*+(?:```+(?:json)?)?\s*+", re.I)
 _KEY = re.compile(r'"([^"\n]{1,200})"\s*+:')
-_THINKING_START = re.compile(r"<think(?:ing)?>")
-_THINKING_END = re.compile(r"</think(?:ing)?>")
+# The members that decide a judgment, at any depth, and those that only explain it.
+_DECIDING = frozenset({"score", "winner", "ranking", "verdict", "issue_type", "severity"})
+_EXPLAINING = re.compile(r'"(?:reason|reasoning|justification|explanation)"\s*+:\s*+"[^"]', re.I)
 
 
-def after_thinking(text: str) -> int:
-    """Where the reply proper starts. Some servers send only the closing tag."""
-    start = max((tag.end() for tag in _THINKING_END.finditer(text)), default=0)
-    if _THINKING_START.search(text, start):
-        raise Unreadable("the reply ends inside its thinking")
-    return start
-
-
-def json_answer(text: str, keys: Collection[str], judged: Sequence[str] = ()) -> Node | None:
+def json_answer(text: str, keys: Collection[str], case: CaseTexts) -> Node | None:
     """The JSON object that answers, known by one of `keys` (case-folded); none if the reply has no such key.
 
-    Amid prose it is the last such object. `judged` are the case's texts: an object copied from them is a
-    quotation, and never the answer.
+    Amid prose it is the last such object. It may not be quoted from the case, and any other must be the same
+    or be cited from the case.
     """
     objects = _objects(text, 0)
     if len(objects) == 1 and _stands_alone(objects[0], text, 0):
+        _refuse_copy(objects[0], text, keys, case)
         return objects[0]
-    start = after_thinking(text)
+    start, answer_start = thinking_in(text, case)
     objects = _objects(text, start) if start else objects
     if any(key.casefold() in keys for gap in _gaps(text, start, objects) for key in _KEY.findall(gap)):
         raise Unreadable("the reply's JSON is broken")
     answers = [node for node in objects if any(key in keys for key in members(node))]
     if not answers:
         return None
-    # A closing tag that the case holds too may be part of a quotation.
-    if _stands_alone(answers[-1], text, start) and not any(map(_THINKING_END.search, judged)):
-        return answers[-1]
-    if len(answers) > MAX_ANSWERS:
-        raise Unreadable("the reply holds more than one answer")
-    quotable = squeezed("".join(judged))
-    spellings = [squeezed(text[node.start : node.end]) for node in answers]
-    if spellings[-1] in quotable:
-        raise Unreadable("the reply's last answer is quoted from the case")
-    if len({spelling for spelling in spellings if spelling not in quotable}) > 1:
-        raise Unreadable("the reply holds more than one answer")
-    return answers[-1]
+    *earlier, answer = answers
+    if _stands_alone(answer, text, start):
+        _refuse_copy(answer, text, keys, case)
+        return answer
+    if len(answers) > MAX_ANSWERS or answer.start < answer_start:
+        raise Unreadable(MORE_THAN_ONE)
+    if any(_in_the_case(answer, keys, case)):
+        raise Unreadable("the reply's last answer may be quoted from the case")
+    spelling = squeezed(text[answer.start : answer.end])
+    for other in earlier:
+        cited = is_cited(text, other.start, other.end) and all(_in_the_case(other, keys, case))
+        if not cited and squeezed(text[other.start : other.end]) != spelling:
+            raise Unreadable(MORE_THAN_ONE)
+    return answer
 
 
 def required_json(text: str, key: str, judged: Sequence[str] = ()) -> Node:
     """The answer of a method that has no plain-text form."""
-    answer = json_answer(text, (key,), judged)
+    answer = json_answer(text, (key,), CaseTexts(judged))
     if answer is None or key not in members(answer):
         raise Unreadable(f"the reply has no JSON with '{key}'")
     return answer
 
 
 def judged_texts(question: Question) -> list[str]:
+    """What a verdict may be quoted from. A marking guide is left out: it names the very scores to give."""
     case = question.case
     passages = (passage for system in question.shown for passage in case.context_of(system))
-    return [case.input, *(case.outputs[system] for system in question.shown), *passages]
+    return [case.input, case.reference or "", *(case.outputs[system] for system in question.shown), *passages]
 
 
 def squeezed(text: str) -> str:
@@ -113,6 +114,39 @@ def chosen(node: Node, choices: Iterable[str]) -> str:
 
 def shortened(node: Node) -> str:
     return "a list or an object" if isinstance(node.value, dict | list) else repr(node.value)[:40]
+
+
+def _refuse_copy(answer: Node, text: str, keys: Collection[str], case: CaseTexts) -> None:
+    """An object that is the whole reply is the judge's, even if the case holds the same verdict.
+
+    But the same reason too makes it a copy, and a bare quote mark may have let a quotation out of its string.
+    """
+    if not any(mark in each for each in case.texts for mark in ":：") or not any(
+        _in_the_case(answer, keys, case)
+    ):
+        return
+    spelling = text[answer.start : answer.end]
+    try:
+        json.loads(spelling, strict=False, parse_int=str)
+    except ValueError:
+        raise Unreadable("the reply's JSON is broken, and its answer may be quoted from the case") from None
+    if _EXPLAINING.search(spelling) and case.hold_text(spelling):
+        raise Unreadable("the reply is copied from the case")
+
+
+def _in_the_case(node: Node, keys: Collection[str], case: CaseTexts) -> Iterator[bool]:
+    """For each member that decides something, whether the case holds it. A quotation may leave out others."""
+    return (case.hold(key, *values) for key, values in dict.fromkeys(_deciding(node, keys)))
+
+
+def _deciding(node: Node, keys: Collection[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    for key, part in members(node).items():
+        parts = part.value if isinstance(part.value, list) else [part]
+        if any(isinstance(each.value, dict | list) for each in parts):
+            for each in parts:
+                yield from _deciding(each, keys)
+        elif key in keys or key in _DECIDING:
+            yield key, tuple(str(each.value).removesuffix(".0") for each in parts[:MAX_ANSWERS])
 
 
 def _objects(text: str, at: int) -> list[Node]:

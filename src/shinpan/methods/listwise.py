@@ -14,6 +14,7 @@ from shinpan.methods.base import Method, Question, Unreadable, systems_in
 from shinpan.methods.comparing import Comparison, as_seen
 from shinpan.methods.loose_json import Node
 from shinpan.methods.material import LABELS
+from shinpan.methods.rival_verdicts import refuse_other_ranking
 from shinpan.methods.schemas import TEXT, Schema, as_json, list_of, one_of, record
 from shinpan.suite.judge import Judge
 from shinpan.suite.model import Suite
@@ -61,6 +62,7 @@ def listwise_method(suite: Suite, judge: Judge, comparison: Comparison) -> Metho
 
     def read(question: Question, reply: Reply) -> list[Judgment]:
         answer = required_json(reply.text, "ranking", judged_texts(question))
+        refuse_other_ranking(reply.text, answer, judged_texts(question))
         parts = {name: comparison.part_for(name, answer) for name in comparison.rows}
         places = {name: _places(part, question) for name, part in parts.items()}
         return [

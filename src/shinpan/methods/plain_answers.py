@@ -1,67 +1,134 @@
-"""Answers outside JSON: a last line such as `Score: 4`, or a tag such as `[[A]]`."""
+"""Answers outside JSON: a last line such as `Score: 4`, or a tag such as `[[A]]` or `<score>4</score>`."""
 
 import re
 from collections.abc import Collection, Sequence
 
-from shinpan.methods.answers import after_thinking, json_answer, member, members, squeezed
+from shinpan.methods.answers import MORE_THAN_ONE, json_answer, members
 from shinpan.methods.base import Unreadable
 from shinpan.methods.loose_json import Node
+from shinpan.methods.marks import (
+    LABEL,
+    NUMBER,
+    TAG,
+    Mark,
+    is_number,
+    marks_in,
+    plain,
+    spelled,
+    values_in_words,
+)
+from shinpan.methods.quoted_verdicts import CaseTexts
+from shinpan.methods.rival_verdicts import (
+    AFTER_A_VERDICT,
+    is_in_the_case,
+    is_led_into,
+    line_above,
+    refuse_rivals,
+)
+from shinpan.methods.thinking import thinking_in
 
-# One character for one, so that places in the reply hold. Invisible characters become spaces.
-_PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | dict.fromkeys(
-    [0xAD, 0x3000, 0xFEFF, *range(0x200B, 0x2010), *range(0x202A, 0x202F), *range(0x2060, 0x206A)], 0x20
-)
 _TRIM = r"[\s*_#`]*+"
-_LABEL = (
-    r"(?:(?:my |the )?(?:final |overall |total )?(?:score|rating|grade|winner|verdict|choice)"
-    r"|(?:最終|総合)?(?:評価|評点|点数|得点|採点|スコア|判定|勝者)(?:結果)?)"
-)
+_LABEL = rf"(?:my |the )?(?:final |overall |total |最終|総合)?({LABEL})(?:結果)?"
 _LABELLED = re.compile(rf"{_TRIM}{_LABEL}{_TRIM}[:=]{_TRIM}", re.I)
-_VALUE = re.compile(
-    rf"{_TRIM}(-?[0-9]++(?:\.[0-9]++)?|[abc]|tie)(?:\s*+/\s*+([0-9]++))?\s*+点?{_TRIM}[.。]?{_TRIM}", re.I
+_VALUE = re.compile(rf"{_TRIM}({NUMBER}|[abc]|tie)(?:\s*+/\s*+([0-9]++))?\s*+点?{_TRIM}[.。]?{_TRIM}", re.I)
+_ELEMENT = re.compile(rf"<({LABEL})>\s*+({NUMBER}|[abc]|tie)\s*+</\1>(?:\s*+</\w++>)*+[\s`]*+\Z", re.I)
+_BEFORE_A_TAG = re.compile(rf"({LABEL})(?:結果)?[\s*_]*+:[\s*_]*+\[\[ *+$", re.I)
+_ASKS_FOR_IT = re.compile(
+    rf"\b(?:my|i|final|overall)\b.*(?:{LABEL}|give|rate|choose)|{LABEL} ?(?:is|は):?$", re.I
 )
-_TAG = re.compile(r"\[\[ *+([^\[\]\n]{1,20}?) *+\]\]")
-# What may follow a tag that is a verdict. Anything else, such as "[[A]] is wrong", only mentions it.
-_AFTER_A_VERDICT = re.compile(
-    r'[ \t\r*_`".。]*+(?:\n|$|[A-Z]|(?:is|provide[sd]) (?:a |the )?better|for a tie'
-    r"|です(?!が)|と(?:し|なり|評価し|判断し)ます|が優れてい(?:ます(?!が)|ると))"
-)
-_DECORATION = " \t\r*_#`"
+_DECORATION = " \t*_#`"
 _SENTENCE_ENDS = ("\n", ".", "。", ":", "!")
 
 
 def answer_in(
-    text: str, key: str, other_keys: Collection[str], judged: Sequence[str], top: int | None = None
+    reply: str, key: str, other_keys: Collection[str], judged: Sequence[str], top: int | None = None
 ) -> Node:
-    """The reply's JSON answer, or its plain one as if it were `{key: value}`. `top` is the highest score."""
-    answer = json_answer(text, {key, *other_keys}, judged)
+    """The reply's JSON answer, or its plain one as if it were `{key: value}`.
+
+    `other_keys` are the criteria's names, and `top` is the highest score, or none for a choice of outputs.
+    """
+    case = CaseTexts(judged)
+    answer = json_answer(reply, {key, *other_keys}, case)
     if answer is None:
-        value = _plain_answer(text, judged, top)
+        value = _plain_answer(reply, case, top)
         return Node({key: value}, value.start, value.end)
-    if key in members(answer) and text[answer.end :].strip("` \n"):
-        _refuse_second_answer(text.translate(_PLAIN), answer.end, member(answer, key), top)
+    values = _overall_values(answer, key, other_keys)
+    if len(values) > 1:
+        raise Unreadable(MORE_THAN_ONE)
+    if values and answer.end - answer.start < len(reply.strip()):
+        # Blanked, since the answer's own strings may hold anything.
+        outside = reply[: answer.start] + "~" * (answer.end - answer.start) + reply[answer.end :]
+        text, start = plain(outside), thinking_in(outside, case).surely_until
+        _last_line(text, answer.end, top)  # one that cannot be read may be a correction
+        refuse_rivals(text, marks_in(text, start), answer, values.pop(), case, top)
     return answer
 
 
-def _refuse_second_answer(text: str, start: int, first: Node, top: int | None) -> None:
-    second = _last_line(text, start, top) or _last_tag(text, start)
-    if second and str(second.value).casefold() != str(first.value).casefold().removesuffix(".0"):
-        raise Unreadable("the reply holds more than one answer")
+def _overall_values(answer: Node, key: str, names: Collection[str]) -> set[str]:
+    """What the object gives as the one verdict: under `key`, and under a lone criterion's name."""
+    if len(names) > 1:
+        return set()
+    given = [members(answer).get(name) for name in (key, *names)]
+    given += [members(part).get(key) for part in given]
+    values = {spelled(part.value) for part in given if part and isinstance(part.value, str | float)}
+    return set(filter(re.compile(NUMBER).fullmatch, values)) if names else values
 
 
-def _plain_answer(reply: str, judged: Sequence[str], top: int | None) -> Node:
-    text = reply.translate(_PLAIN)
-    start = after_thinking(text)
-    answer = _last_line(text, start, top) or _last_tag(text, start)
+def _plain_answer(reply: str, case: CaseTexts, top: int | None) -> Node:
+    text = plain(reply)
+    start, answer_start = thinking_in(reply, case)
+    answer = _last_line(text, answer_start, top) or _last_element(text, answer_start)
+    answer = answer or _last_tag(text, answer_start)
     if answer is None:
         raise Unreadable("the reply has no JSON answer, no answer on its last line and no [[tag]]")
-    line = text[max(start, text.rfind("\n", 0, answer.start) + 1) :].partition("\n")[0]
-    spelling = squeezed(f"[[{answer.value}]]" if _TAG.search(line) else line)
-    # A bare number is in many a text, and a reply with nothing else in it quotes nothing.
-    telling = spelling.strip(_DECORATION + ".。") != answer.value and spelling != squeezed(text)
-    if telling and spelling in squeezed("".join(judged).translate(_PLAIN)):
+    marks = marks_in(text, start)
+    own = next((mark for mark in marks if mark.value_start == answer.start), None)
+    if own is None:
+        raise Unreadable(f"{answer.value!r:.40} is not a verdict")
+    refuse_rivals(text, marks, answer, own.value, case, top)
+    if own.form == "bare":
+        # It only repeats a marked verdict, whose token is the one that the judge weighed.
+        marked = [mark for mark in marks if mark.form != "bare" and mark.value == own.value]
+        own = marked[-1] if marked else own
+        answer = Node(answer.value, own.value_start, own.end)
+    if own.form == "bare":
+        _refuse_doubtful_bare_line(text, start, own, marks, case)
+    if _is_quoted(text, start, own, case):
         raise Unreadable("the reply's answer may be quoted from the case")
     return answer
+
+
+def _is_quoted(text: str, start: int, own: Mark, case: CaseTexts) -> bool:
+    """A reply with nothing in it but its verdict quotes nothing."""
+    before, after = text[start : own.value_start], text[own.end :]
+    opening = before.strip().removesuffix("[[").removesuffix(f"<{own.label}>")
+    if (not opening.strip("*_ ") or _LABELLED.fullmatch(opening)) and "`" not in before:
+        rest = after.strip().removesuffix(f"</{own.label}>")
+        if not rest.strip("*_.。点/0123456789 "):
+            return False
+    label = _BEFORE_A_TAG.search(before[-50:])
+    return is_in_the_case(text, own, case) or bool(
+        label and case.hold(label[1], text[own.value_start : own.end - 2])
+    )
+
+
+def _refuse_doubtful_bare_line(
+    text: str, start: int, own: Mark, marks: Sequence[Mark], case: CaseTexts
+) -> None:
+    """A value with no label is the verdict only if nothing else could be, and no sentence leads into it."""
+    if not text[start : own.start].strip(_DECORATION + "\n"):
+        return
+    said = values_in_words(text[start : own.start]) | {mark.value for mark in marks if mark.form != "bare"}
+    said = {value for value in said if is_number(value) == is_number(own.value)}
+    if said - {own.value} and (own.value not in said or any(mark.form != "bare" for mark in marks)):
+        raise Unreadable(MORE_THAN_ONE)
+    above = line_above(text, own)
+    if _ASKS_FOR_IT.search(above):
+        return
+    unfinished = not above.endswith((".", "。", "!", ">")) or text[own.end :].rstrip().endswith("`")
+    named = re.search(rf"(?<![0-9A-Za-z]){re.escape(text[own.start : own.end])}(?![0-9A-Za-z])", case.text)
+    if is_led_into(text, own) or (unfinished and named):
+        raise Unreadable("the reply's last line may be part of its explanation")
 
 
 def _last_line(text: str, start: int, top: int | None) -> Node | None:
@@ -71,7 +138,7 @@ def _last_line(text: str, start: int, top: int | None) -> Node | None:
     label = _LABELLED.match(text, line_start, end)
     value = _VALUE.fullmatch(text, label.end() if label else line_start, end)
     if value is None:
-        if label and not _TAG.search(text, line_start):
+        if label and not TAG.search(text, line_start):
             raise Unreadable("the reply's last line holds no single answer")
         return None
     if value[2] and value[2] != str(top):
@@ -79,9 +146,14 @@ def _last_line(text: str, start: int, top: int | None) -> Node | None:
     return Node(value[1], *value.span(1))
 
 
+def _last_element(text: str, start: int) -> Node | None:
+    element = _ELEMENT.search(text, start)
+    return element and Node(element[2], *element.span(2))
+
+
 def _last_tag(text: str, start: int) -> Node | None:
     """A tag that closes the reply as a sentence of its own, or a verdict that no other tag contradicts."""
-    tags = list(_TAG.finditer(text, start))
+    tags = list(TAG.finditer(text, start))
     if not tags:
         return None
     last = tags[-1]
@@ -91,6 +163,6 @@ def _last_tag(text: str, start: int) -> Node | None:
     if not closes and len({tag[1].casefold() for tag in tags}) > 1:
         raise Unreadable("the reply's tags contradict each other")
     placed = own_sentence or "\n" not in after.strip()
-    if not placed or before.endswith("than") or not _AFTER_A_VERDICT.match(after):
+    if not placed or before.endswith("than") or not AFTER_A_VERDICT.match(after):
         raise Unreadable("the reply mentions a tag, but does not give it as the answer")
     return Node(last[1], *last.span(1))
