@@ -1,4 +1,4 @@
-"""The reader against replies that real judges wrote, and the CPU time of planning and reading a call.
+"""The reader against replies that real judges wrote, and the CPU time of planning and reading.
 
 Run with: python -m benchmarks.replies
 """
@@ -8,8 +8,10 @@ import json
 import os
 import time
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
+from benchmarks.reply_variants import DESIGNS, case_holding, read
 from shinpan.calls import Reply
 from shinpan.cases import Case
 from shinpan.methods.base import Unreadable
@@ -25,6 +27,34 @@ RECORDED = {
     "position-bias/mtbench_verdicts": None,
     "position-bias/mtbench_repeats": None,
 }
+# Each is repeated to make a reply that would be slow to a reader that looks back or tries again.
+REPEATED = (
+    *(
+        '{"a":',
+        '{"a":"',
+        '{"score":1} ',
+        "[[",
+        "[[1]] ",
+        "Score: 1\n",
+        "Initial score: 2\n",
+        "score:\n",
+        "1\n",
+    ),
+    *(
+        "<score>",
+        "<score>1</score>",
+        "<think>",
+        "<think>a</think>",
+        "Ranking: A ",
+        " ",
+        "\n",
+        "*",
+        "`",
+        "9",
+        "1.",
+    ),
+)
+ENDINGS = ("\n1", "\nScore: 1", "\n[[A]]", '\n{"score": 1, "ranking": ["A", "B", "C"]}')
 
 
 def recorded_rows(path: Path) -> list[dict]:
@@ -39,14 +69,14 @@ def readings(rows: list[dict], scale: tuple[int, int] | None) -> list[float | st
     [method] = methods_for(suite, suite.judges[0])
     first, second = method.plan(Case(id="1", input="?", outputs={"old": "one", "new": "two"}))
 
-    def read(row: dict) -> float | str | None:
+    def reading(row: dict) -> float | str | None:
         try:
             [judgment] = method.read(second if row.get("order") == "ba" else first, Reply(text=row["raw"]))
         except Unreadable:
             return None
         return judgment.score if scale else judgment.winner
 
-    return [read(row) for row in rows]
+    return [reading(row) for row in rows]
 
 
 def tally(folder: Path, name: str) -> Counter[str]:
@@ -78,6 +108,19 @@ def microseconds_per_call(calls: int = 20_000) -> float:
     return (time.process_time() - start) / calls * 1e6
 
 
+def slowest_seconds(characters: int) -> float:
+    """The most CPU time that any repetitive reply of this length takes."""
+    times = []
+    for design in (DESIGNS[name] for name in ("score", "pairwise", "listwise")):
+        case = case_holding(design, "Score: 3", "input")
+        for piece, ending in product(REPEATED, ENDINGS):
+            reply = Reply(text=piece * (characters // len(piece)) + ending)
+            start = time.process_time()
+            read(design, case, reply)
+            times.append(time.process_time() - start)
+    return max(times)
+
+
 def main() -> None:
     folder = Path(os.environ["SHINPAN_PUBLIC_DATA"])
     print(f"{'Recorded replies':32}{'As the source':>14}{'Missing':>9}{'Different':>11}   Target")
@@ -87,6 +130,9 @@ def main() -> None:
             f"{name:32}{counts['same']:14,}{counts['missing']:9}{counts['different']:11}   98% as the source"
         )
     print(f"\nCPU to plan and read a score call: {microseconds_per_call():.0f} µs (target: under 150)")
+    print("CPU per character of the slowest repetitive reply (target: no growth with its length)")
+    for characters in (5_000, 20_000, 80_000):
+        print(f"{characters:10,} characters: {slowest_seconds(characters) / characters * 1e6:.1f} µs")
 
 
 if __name__ == "__main__":

@@ -206,7 +206,7 @@ def case_holding(design: Design, text: str, field: str) -> Case:
 
 @cache
 def _method(design: Design) -> Method:
-    suite = load_suite({"data": [], "judge": "openai:fake", **design.settings})
+    suite = load_suite({"data": [], "judge": "openai:fake", "baseline": "old", **design.settings})
     [method] = methods_for(suite, suite.judges[0])
     return method
 

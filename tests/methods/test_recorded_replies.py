@@ -18,7 +18,7 @@ def test_odd_replies_are_missing_unless_they_give_one_plain_verdict(public_data)
         row["raw"].strip(): winner for row, winner in zip(rows, readings(rows, None), strict=True) if winner
     }
     assert len(rows) == 133
-    assert sorted(read.values()) == ["a", "a", "a", "tie"]
+    assert sorted(read.values()) == ["a", "a", "tie"]
     for raw, winner in read.items():
         assert raw.startswith("[[Tie]]\n") if winner == "tie" else raw.rstrip("*").endswith("[[A]]")
     assert set(readings(rows, (1, 10))) == {None}
@@ -28,8 +28,8 @@ def test_odd_replies_are_missing_unless_they_give_one_plain_verdict(public_data)
 def test_recorded_replies_are_read_as_their_sources_read_them(public_data, name):
     counts = tally(public_data, name)
     assert counts["same"] >= 0.98 * counts.total()
-    # Those three are among the odd replies, where the source took an earlier tag or none.
-    assert counts["different"] == (3 if name == "position-bias/mtbench_verdicts" else 0)
+    # Those two are among the odd replies, where the source took an earlier tag or none.
+    assert counts["different"] == (2 if name == "position-bias/mtbench_verdicts" else 0)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ MORE_THAN_ONE = "the reply holds more than one answer"
 _OBJECT_START = re.compile(r'\{\s*+"')
 _ONLY_A_FENCE = re.compile(r"\s*+(?:```+(?:json)?)?\s*+", re.I)
 _KEY = re.compile(r'"([^"\n]{1,200})"\s*+:')
+_STRICT_QUOTES = json.JSONDecoder(strict=False, parse_int=str)  # raw line breaks pass, bare quotes do not
 # The members that decide a judgment, at any depth, and those that only explain it.
 _DECIDING = frozenset({"score", "winner", "ranking", "verdict", "issue_type", "severity"})
 _EXPLAINING = re.compile(r'"(?:reason|reasoning|justification|explanation)"\s*+:\s*+"[^"]', re.I)
@@ -121,22 +122,23 @@ def _refuse_copy(answer: Node, text: str, keys: Collection[str], case: CaseTexts
 
     But the same reason too makes it a copy, and a bare quote mark may have let a quotation out of its string.
     """
-    if not any(mark in each for each in case.texts for mark in ":：") or not any(
-        _in_the_case(answer, keys, case)
-    ):
-        return
     spelling = text[answer.start : answer.end]
     try:
-        json.loads(spelling, strict=False, parse_int=str)
+        _STRICT_QUOTES.decode(spelling)
     except ValueError:
-        raise Unreadable("the reply's JSON is broken, and its answer may be quoted from the case") from None
-    if _EXPLAINING.search(spelling) and case.hold_text(spelling):
+        if any(_in_the_case(answer, keys, case)):
+            raise Unreadable(
+                "the reply's JSON is broken, and its answer may be quoted from the case"
+            ) from None
+    case_has_json = any("{" in each or "｛" in each for each in case.texts)
+    if case_has_json and _EXPLAINING.search(spelling) and case.hold_text(spelling):
         raise Unreadable("the reply is copied from the case")
 
 
 def _in_the_case(node: Node, keys: Collection[str], case: CaseTexts) -> Iterator[bool]:
     """For each member that decides something, whether the case holds it. A quotation may leave out others."""
-    return (case.hold(key, *values) for key, values in dict.fromkeys(_deciding(node, keys)))
+    for key, values in dict.fromkeys(_deciding(node, keys)):
+        yield any(case.hold(name, *values) for name in (keys if key in keys else [key]))
 
 
 def _deciding(node: Node, keys: Collection[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -146,7 +148,7 @@ def _deciding(node: Node, keys: Collection[str]) -> Iterator[tuple[str, tuple[st
             for each in parts:
                 yield from _deciding(each, keys)
         elif key in keys or key in _DECIDING:
-            yield key, tuple(str(each.value).removesuffix(".0") for each in parts[:MAX_ANSWERS])
+            yield key, tuple(str(each.value) for each in parts[:MAX_ANSWERS])
 
 
 def _objects(text: str, at: int) -> list[Node]:

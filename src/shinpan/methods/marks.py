@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 INVISIBLE = (0xAD, 0xFEFF, *range(0x200B, 0x2010), *range(0x202A, 0x202F), *range(0x2060, 0x206A))
@@ -20,18 +21,23 @@ _SIDE = r"(?:(?:assistant|output|response|answer|model|アシスタント|出力
 # A small "a" before a word is the article.
 _CHOICE = r"(?:(?-i:[ABC])|[bc]|a(?! ++\w)|tie)(?![a-z0-9])|引き分け|同程度"
 _ALONE = rf"(?:[ ]*+/[ ]*+[0-9]++)?[ ]*+点?{_WRAPPING}[.。]?{_WRAPPING}$"
-_LABELLED = re.compile(
-    rf"(?<![a-z])(?P<label>{LABEL})(?:結果)?"
-    rf"(?:>\s*+|{_WRAPPING}(?:\([^()\n]{{1,20}}\){_WRAPPING})?(?:[:=\]】→]|[-–—] |(?=\n))"
-    # On a later line, only a value that stands alone belongs to the label: "1. ..." starts a list.
-    rf"{_WRAPPING}(?:\n\s*+(?={_WRAPPING}(?:{NUMBER}|{_CHOICE}){_ALONE}))?)"
-    rf"{_WRAPPING}(?:\[(?!\[)|\()?{_SIDE}(?P<value>{NUMBER}|{_CHOICE})",
-    re.I | re.M,
+_AFTER_A_LABEL = (
+    rf"(?:>\s*+|{_WRAPPING}(?:\([^()\n]{{1,20}}\){_WRAPPING})?(?:[:=\]】→|]|[-–—] |(?=\n))"
+    # On a later line, the value must stand apart to belong to the label: "1. ..." starts a list.
+    rf"{_WRAPPING}(?:\n\s*+(?={_WRAPPING}(?:{NUMBER}|{_CHOICE})(?:{_ALONE}| [-(])))?)"
+    rf"{_WRAPPING}(?:\[(?!\[)|\()?{_SIDE}(?P<value>{NUMBER}|{_CHOICE})"
+)
+_DECLARED = re.compile(
+    rf"(?:\b(?:I (?:give|rate) (?:it|this(?: \w++)?)|my (?:final )?{LABEL} is) (?:an? )?(?:{LABEL} of )?"
+    rf"|{LABEL}は(?= ?{NUMBER} ?点?(?:です(?!が)|とします))){_WRAPPING}(?P<value>{NUMBER})",
+    re.I,
 )
 _BARE = re.compile(rf"^[ \t*_#`]*+(?P<value>{NUMBER}|{_CHOICE}){_ALONE}", re.I | re.M)
 _IN_A_TAG = re.compile(rf"{_SIDE}({NUMBER}|{_CHOICE})[^,]*+", re.I)
+_REST_OF_A_WORD = re.compile(r"\*{0,2}[a-z]{3}")  # as in "[[C]]orrect"
 _IN_WORDS = re.compile(
-    rf"(?:{LABEL} ?(?:is|of|は|を)|\b(?:give|rate|score)s? (?:it|this)|\[result\]) ?(?:an? (?=[0-9]))?"
+    rf"(?:{LABEL} ?(?:is|of|は|を)|\b(?:give|rate|score)s? (?:it|this)"
+    r"|(?:better|best) \w++ is|prefer|\[result\]) ?(?:an? (?=[0-9]))?"
     rf"{_WRAPPING}{_SIDE}({NUMBER}|{_CHOICE})"
     rf"|(?<![0-9.])({NUMBER}) ?(?:点|/ ?[0-9]|out of|stars?\b)"
     rf"|(?<![a-z])((?-i:[AB]))(?: is (?:the )?(?:better|winner)| wins|の(?:方|ほう|勝)|が(?:優|良))"
@@ -66,11 +72,15 @@ def is_number(value: str) -> bool:
     return value[-1:].isdigit()
 
 
-def marks_in(text: str, start: int = 0) -> list[Mark]:
-    """In the order of the text, which is `plain` already."""
+def marks_in(text: str, start: int = 0, name: str = "") -> list[Mark]:
+    """In the order of the text, which is `plain` already. A criterion's `name` is a label too."""
     labelled = [
         Mark("label", spelled(found["value"]), *found.span(), found.start("value"), found["label"])
-        for found in _LABELLED.finditer(text, start)
+        for found in _labelled(name).finditer(text, start)
+    ]
+    labelled += [
+        Mark("label", spelled(found["value"]), *found.span(), found.start("value"), "score")
+        for found in _DECLARED.finditer(text, start)
     ]
     taken = {mark.value_start for mark in labelled}
     bare = [mark for mark in _bare_lines(text, start) if mark.value_start not in taken]
@@ -82,9 +92,16 @@ def values_in_words(text: str) -> set[str]:
     return {spelled(found[found.lastindex or 0]) for found in _IN_WORDS.finditer(text)}
 
 
+@lru_cache
+def _labelled(name: str) -> re.Pattern[str]:
+    label = f"{LABEL}|{re.escape(plain(name))}" if name else LABEL
+    return re.compile(rf"(?<![a-z])(?<!</)(?P<label>{label})(?:結果)?{_AFTER_A_LABEL}", re.I | re.M)
+
+
 def _tags(text: str, start: int) -> Iterator[Mark]:
     for tag in TAG.finditer(text, start):
-        if value := _IN_A_TAG.fullmatch(tag[1]):
+        value = _IN_A_TAG.fullmatch(tag[1])
+        if value and not _REST_OF_A_WORD.match(text, tag.end()):
             yield Mark("tag", spelled(value[1]), *tag.span(), tag.start(1))
 
 

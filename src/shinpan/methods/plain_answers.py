@@ -20,6 +20,7 @@ from shinpan.methods.marks import (
 from shinpan.methods.quoted_verdicts import CaseTexts
 from shinpan.methods.rival_verdicts import (
     AFTER_A_VERDICT,
+    is_asked_for,
     is_in_the_case,
     is_led_into,
     line_above,
@@ -33,9 +34,8 @@ _LABELLED = re.compile(rf"{_TRIM}{_LABEL}{_TRIM}[:=]{_TRIM}", re.I)
 _VALUE = re.compile(rf"{_TRIM}({NUMBER}|[abc]|tie)(?:\s*+/\s*+([0-9]++))?\s*+点?{_TRIM}[.。]?{_TRIM}", re.I)
 _ELEMENT = re.compile(rf"<({LABEL})>\s*+({NUMBER}|[abc]|tie)\s*+</\1>(?:\s*+</\w++>)*+[\s`]*+\Z", re.I)
 _BEFORE_A_TAG = re.compile(rf"({LABEL})(?:結果)?[\s*_]*+:[\s*_]*+\[\[ *+$", re.I)
-_ASKS_FOR_IT = re.compile(
-    rf"\b(?:my|i|final|overall)\b.*(?:{LABEL}|give|rate|choose)|{LABEL} ?(?:is|は):?$", re.I
-)
+_UNREAD_VERDICT = re.compile(rf"^[ *_#]*+{_LABEL}[ *_]*+:[ *_]*+[^\s.。][^\n.。]{{0,11}}$", re.I | re.M)
+_NUMBER = re.compile(NUMBER)
 _DECORATION = " \t*_#`"
 _SENTENCE_ENDS = ("\n", ".", "。", ":", "!")
 
@@ -50,49 +50,59 @@ def answer_in(
     case = CaseTexts(judged)
     answer = json_answer(reply, {key, *other_keys}, case)
     if answer is None:
-        value = _plain_answer(reply, case, top)
+        value = _plain_answer(reply, next(iter(other_keys), ""), case, top)
         return Node({key: value}, value.start, value.end)
-    values = _overall_values(answer, key, other_keys)
-    if len(values) > 1:
-        raise Unreadable(MORE_THAN_ONE)
-    if values and answer.end - answer.start < len(reply.strip()):
-        # Blanked, since the answer's own strings may hold anything.
-        outside = reply[: answer.start] + "~" * (answer.end - answer.start) + reply[answer.end :]
-        text, start = plain(outside), thinking_in(outside, case).surely_until
-        _last_line(text, answer.end, top)  # one that cannot be read may be a correction
-        refuse_rivals(text, marks_in(text, start), answer, values.pop(), case, top)
+    amid_prose = answer.end - answer.start < len(reply.strip())
+    if amid_prose or (other_keys and key in members(answer)):
+        _refuse_rivals_of_json(reply, answer, key, other_keys, case, top)
     return answer
 
 
-def _overall_values(answer: Node, key: str, names: Collection[str]) -> set[str]:
-    """What the object gives as the one verdict: under `key`, and under a lone criterion's name."""
-    if len(names) > 1:
-        return set()
-    given = [members(answer).get(name) for name in (key, *names)]
+def _refuse_rivals_of_json(
+    reply: str, answer: Node, key: str, names: Collection[str], case: CaseTexts, top: int | None
+) -> None:
+    # Blanked, since the answer's own strings may hold anything.
+    outside = reply[: answer.start] + "~" * (answer.end - answer.start) + reply[answer.end :]
+    text, start, alone = plain(outside), thinking_in(outside, case).surely_until, len(names) <= 1
+    if alone:
+        _last_line(text, answer.end, top)  # one that cannot be read may be a correction
+    for name in names or [""]:
+        values = _values_given(answer, key, name, alone)
+        if len(values) > 1:
+            raise Unreadable(MORE_THAN_ONE)
+        for value in values:
+            marks = [
+                mark for mark in marks_in(text, start, name) if alone or mark.label.casefold() == plain(name)
+            ]
+            refuse_rivals(text, marks, answer, value, case, top)
+
+
+def _values_given(answer: Node, key: str, name: str, alone: bool) -> set[str]:
+    """What the object gives for a criterion: under its name, and under `key` if it is the only one."""
+    given = [members(answer).get(name), members(answer).get(key) if alone else None]
     given += [members(part).get(key) for part in given]
     values = {spelled(part.value) for part in given if part and isinstance(part.value, str | float)}
-    return set(filter(re.compile(NUMBER).fullmatch, values)) if names else values
+    return set(filter(_NUMBER.fullmatch, values)) if name else values
 
 
-def _plain_answer(reply: str, case: CaseTexts, top: int | None) -> Node:
+def _plain_answer(reply: str, name: str, case: CaseTexts, top: int | None) -> Node:
     text = plain(reply)
     start, answer_start = thinking_in(reply, case)
     answer = _last_line(text, answer_start, top) or _last_element(text, answer_start)
     answer = answer or _last_tag(text, answer_start)
     if answer is None:
         raise Unreadable("the reply has no JSON answer, no answer on its last line and no [[tag]]")
-    marks = marks_in(text, start)
+    marks = marks_in(text, start, name)
     own = next((mark for mark in marks if mark.value_start == answer.start), None)
     if own is None:
         raise Unreadable(f"{answer.value!r:.40} is not a verdict")
     refuse_rivals(text, marks, answer, own.value, case, top)
     if own.form == "bare":
-        # It only repeats a marked verdict, whose token is the one that the judge weighed.
-        marked = [mark for mark in marks if mark.form != "bare" and mark.value == own.value]
-        own = marked[-1] if marked else own
-        answer = Node(answer.value, own.value_start, own.end)
-    if own.form == "bare":
         _refuse_doubtful_bare_line(text, start, own, marks, case)
+        if marked := [mark for mark in marks if mark.form != "bare" and mark.value == own.value]:
+            # The line only repeats a marked verdict, whose token is the one that the judge weighed.
+            own = marked[-1]
+            answer = Node(answer.value, own.value_start, own.end)
     if _is_quoted(text, start, own, case):
         raise Unreadable("the reply's answer may be quoted from the case")
     return answer
@@ -118,13 +128,18 @@ def _refuse_doubtful_bare_line(
     """A value with no label is the verdict only if nothing else could be, and no sentence leads into it."""
     if not text[start : own.start].strip(_DECORATION + "\n"):
         return
-    said = values_in_words(text[start : own.start]) | {mark.value for mark in marks if mark.form != "bare"}
-    said = {value for value in said if is_number(value) == is_number(own.value)}
-    if said - {own.value} and (own.value not in said or any(mark.form != "bare" for mark in marks)):
+    before = text[start : own.start]
+    marked = {mark.value for mark in marks if mark.form != "bare"}
+    marked, in_words = (
+        {value for value in values if is_number(value) == is_number(own.value)}
+        for values in (marked, values_in_words(before))
+    )
+    agreed = marked == {own.value} if marked else own.value in in_words
+    if not agreed and (marked or in_words or _UNREAD_VERDICT.search(before)):
         raise Unreadable(MORE_THAN_ONE)
-    above = line_above(text, own)
-    if _ASKS_FOR_IT.search(above):
+    if is_asked_for(text, own):
         return
+    above = line_above(text, own)
     unfinished = not above.endswith((".", "。", "!", ">")) or text[own.end :].rstrip().endswith("`")
     named = re.search(rf"(?<![0-9A-Za-z]){re.escape(text[own.start : own.end])}(?![0-9A-Za-z])", case.text)
     if is_led_into(text, own) or (unfinished and named):

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
 
-from shinpan.methods.marks import INVISIBLE, Mark, marks_in, plain
+from shinpan.methods.marks import INVISIBLE, marks_in, plain, spelled
 
 _NEARBY = 200  # characters looked at around a verdict, which keeps reading linear
 _DROPPED = dict.fromkeys(INVISIBLE)
@@ -28,26 +28,28 @@ class CaseTexts:
     @cached_property
     def text(self) -> str:
         # The separator is a word, so that no verdict is put together from the ends of two texts.
-        return normalised("\nand\n".join(self.texts))
+        return normalised("\nand\n".join(self.texts)).replace("\\n", "\n")
 
     def hold(self, label: str, *values: str, whole: bool = True) -> bool:
         """Whether the label is there with these values. Unless `whole`, a longer number counts too."""
-        given = r"[\W_]*+".join(map(_respaced, values)) + (r"(?![0-9])" if whole else "")
-        opening = r"[\W_]*+" if values else r"\s*+\["
-        return self._has(rf"{_respaced(label)}(?:結果)?(?:[^\w:=>]|_)*+[:=>]{opening}{given}")
+        given = r"[\W_]*+".join(_respaced(value.removesuffix(".0")) for value in values)
+        given = rf"[\W_]*+{given}" + ("(?![0-9])" if whole else "") if values else r"\s*+\["
+        return self._has(rf"{_respaced(label)}(?:結果)?(?:[^\w:=>]|_)*+[:=>]{given}") or (
+            len(values) == 1 and (label.casefold(), spelled(values[0])) in self._marks
+        )
 
     def hold_tag(self, value: str) -> bool:
         return self._has(rf"\[[\s\\]{{0,9}}+\[\s*+{_respaced(value)}[\s\\]*+(?:\]|$)")
 
     def hold_in_any_form(self, value: str) -> bool:
-        return any(mark.value == value for mark in self._marks)
+        return any(held == value for _, held in self._marks)
 
     def hold_text(self, text: str) -> bool:
         return _letters(normalised(text)) in _letters(self.text)
 
     @cached_property
-    def _marks(self) -> list[Mark]:
-        return marks_in(plain(self.text))
+    def _marks(self) -> set[tuple[str, str]]:
+        return {(mark.label.casefold(), mark.value) for mark in marks_in(plain(self.text))}
 
     def _has(self, pattern: str) -> bool:
         return re.search(pattern, self.text, re.I | re.M) is not None

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from shinpan.methods.answers import MORE_THAN_ONE, texts_at
 from shinpan.methods.base import Unreadable
 from shinpan.methods.loose_json import Node
-from shinpan.methods.marks import Mark, is_number, plain
+from shinpan.methods.marks import LABEL, Mark, is_number, plain
 from shinpan.methods.quoted_verdicts import CaseTexts, is_cited, sentence_before
 from shinpan.methods.thinking import thinking_in
 
@@ -29,14 +29,23 @@ _FIRST_THOUGHT_AFTER = re.compile(r"(?:/[0-9]++)?[ *_(]*+(?:at first|initially|�
 # The tag is the subject of a sentence that goes on to turn it down: "[[A]] is fair, but ...".
 _TURNED_DOWN = re.compile(
     r"[*_]*+(?:(?: (?:is|was|has|seem(?:s|ed)|look(?:s|ed)|would|might)|'s) [^.\n]*?"
-    r"\b(?:but|however|though|wrong|too \w+)\b| ?(?:も|は|では)[^。\n]*?(?:が、|けれど|ものの))"
+    r"\b(?:but|however|though|wrong|too \w+)\b| ?(?:も|は|では)[^。\n]*?(?:が、|けれど|ものの))[^.。\n]*+"
 )
+# The prompt's own list of the tags, repeated by the judge.
+_LEGEND = re.compile(r"\[\[A\]\]\W{0,2} if [^\n\[]*+\[\[B\]\]\W{0,2} if [^\n\[]*+(?:\[\[C\]\])?")
+_A_SIDE = re.compile(r"(?<![A-Za-z])[AB](?![A-Za-z])|\bother\b|他方|もう一方")
 _PART_NAME = re.compile(r"[\s*_#-]*+(?:[0-9]++[.)][\s*_]*+)?(\w[^.。,、!?]{0,29})")
 _NO_PART = re.compile(
     r"\b(?:i|my|the|so|thus|hence|therefore|final|overall|total)\b|私|最終|総合|よって|したがって", re.I
 )
 _LEADS_ON = re.compile(
-    r"(?:[:=→]|\b(?:is|was|be)|[はが]|(?:次|以下)の[^。]*+。?|\b(?:follows|below)\.?)$", re.I
+    r"(?:[:=→]|\b(?:is|was|be)|[はが]|(?:次|以下)(?:の?(?:とおり|通り|よう)|です|は)[^。]*+。?|\b(?:follows|below)\.?)$",
+    re.I,
+)
+_ASKS_FOR_A_VERDICT = re.compile(
+    rf"(?:\b(?:my|final|overall) (?:{LABEL}|evaluation|assessment)(?: is)?|{LABEL} ?(?:is|は)"
+    r"|\bI (?:would )?(?:give|rate|choose)\b[^.]*?):?$",
+    re.I,
 )
 _RANKING = re.compile(
     r"(?i:ranking|順位|ランキング)[ *_'\"]{0,9}:[\s*_\['\"]{0,9}((?:[A-Z](?![A-Za-z])[ >,、→'\"]{0,9}){2,26})"
@@ -53,10 +62,11 @@ def refuse_rivals(
     itemised = len(set(parts.values())) > 1 or bool(
         own_label and _FINAL.search(_line_before(text, own_label.start))
     )
+    listed = _headings(text, alike) | _legend(text, alike)
     for mark in alike:
         if mark.value == value or _is_a_figure(mark, top):
             continue
-        set_aside = (itemised and mark in parts) or _is_no_verdict(text, mark, case)
+        set_aside = mark in listed or (itemised and mark in parts) or _is_no_verdict(text, mark, case)
         if mark.start > answer.start or not set_aside:
             raise Unreadable(MORE_THAN_ONE)
 
@@ -72,7 +82,12 @@ def refuse_other_ranking(reply: str, answer: Node, judged: Sequence[str]) -> Non
 
 def is_led_into(text: str, mark: Mark) -> bool:
     """Whether a bare line finishes a sentence, as after "The correct answer is:"."""
-    return _LEADS_ON.search(line_above(text, mark)) is not None
+    return bool(_LEADS_ON.search(line_above(text, mark))) and not is_asked_for(text, mark)
+
+
+def is_asked_for(text: str, mark: Mark) -> bool:
+    """Whether a bare line follows words such as "My rating is:"."""
+    return _ASKS_FOR_A_VERDICT.search(line_above(text, mark)) is not None
 
 
 def line_above(text: str, mark: Mark) -> str:
@@ -96,9 +111,31 @@ def _is_no_verdict(text: str, mark: Mark, case: CaseTexts) -> bool:
     after = text[mark.end : mark.end + _LINE]
     if _FIRST_THOUGHT_BEFORE.search(sentence_before(text, mark.start)) or _FIRST_THOUGHT_AFTER.match(after):
         return True
-    if mark.form == "tag" and _TURNED_DOWN.match(after) and not AFTER_A_VERDICT.match(after):
+    sentence = _TURNED_DOWN.match(after) if mark.form == "tag" else None
+    if sentence and not _A_SIDE.search(sentence[0]) and not AFTER_A_VERDICT.match(after):
+        return True
+    if text.endswith("`", 0, mark.start) and " = " in text[mark.start : mark.end]:  # an assignment in code
         return True
     return is_cited(text, mark.start, mark.end) and is_in_the_case(text, mark, case)
+
+
+def _headings(text: str, marks: Sequence[Mark]) -> set[Mark]:
+    """Bare lines that head the parts of an explanation: `### A` and `### B`, or `1.`, `2.` and so on."""
+    styled = [
+        mark
+        for mark in marks
+        if mark.form == "bare"
+        and (_line_before(text, mark.start).strip() or text.startswith(".", mark.end))
+        and not is_led_into(text, mark)
+    ]
+    values = [mark.value for mark in styled]
+    counted = len(values) > 1 and values in (["a", "b"], [str(n) for n in range(1, len(values) + 1)])
+    return set(styled) if counted else set()
+
+
+def _legend(text: str, marks: Sequence[Mark]) -> set[Mark]:
+    legend = _LEGEND.search(text)
+    return {mark for mark in marks if legend and legend.start() <= mark.start < legend.end()}
 
 
 def _is_a_figure(mark: Mark, top: int | None) -> bool:

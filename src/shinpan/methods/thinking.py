@@ -9,7 +9,8 @@ from shinpan.methods.quoted_verdicts import CaseTexts
 _START = re.compile(r"<think(?:ing)?>")
 _END = re.compile(r"</think(?:ing)?>")
 _LEADING_BLOCKS = re.compile(r"(?:\s*+<think(?:ing)?>.*?</think(?:ing)?>)++", re.S)
-_TALKED_ABOUT = re.compile(r"""[`"'”」]| ++[a-z]| *+(?:タグ|[がはをのと])""")
+_TALKED_ABOUT = re.compile(r"""[`"'”」.,。、)]| ++[a-z]| *+(?:タグ|[がはをのと])""")
+_IN_A_SENTENCE = re.compile(r"""(?:[\w:] |[`"'“「：にの])\Z""")
 
 
 class Thinking(NamedTuple):
@@ -26,7 +27,9 @@ def thinking_in(text: str, case: CaseTexts) -> Thinking:
         return Thinking(0, 0)
     if leading := _LEADING_BLOCKS.match(text):
         return Thinking(leading.end(), ends[-1])
-    doubtful = _START.search(text, 0, ends[0]) or _TALKED_ABOUT.match(text, ends[0]) or _quotable(case)
+    opening = text.rfind("<", 0, ends[0])
+    talked_about = _TALKED_ABOUT.match(text, ends[0]) or _IN_A_SENTENCE.search(text[:opening][-2:])
+    doubtful = talked_about or _START.search(text, 0, opening) or _quotable(case)
     return Thinking(0 if doubtful else ends[0], ends[-1])
 
 
