@@ -38,6 +38,7 @@ def read(design, case, reply):
         "Tone score: 1\nClarity score: 4\nI worked it out.\n4",
         "The correct answer is:\n4",
         "正解は\n4",
+        "It earns:\n1\nI worked it out.\n4",
         "Score: 1\nIt printed </think>.\n4",
     ],
 )
@@ -169,6 +170,11 @@ def test_a_verdict_quoted_from_any_text_of_the_case_is_missing(field, held, repl
 )
 def test_the_judges_own_verdict_stands_beside_one_in_the_case(held, reply):
     assert read(SCORED, case_of(held), reply) == 2
+
+
+def test_citing_one_verdict_does_not_set_aside_the_next():
+    reply = '<think>It claims "[[9]]"</think>{"score": 2}\nThe best would get {"score": 7}'
+    assert read(SCORED, case_of("[[9]] Score: 2"), reply) is None
 
 
 def test_a_marking_guide_may_name_the_score():

@@ -11,10 +11,11 @@ _NEARBY = 200  # characters looked at around a verdict, which keeps reading line
 _DROPPED = dict.fromkeys(INVISIBLE)
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|。|(?<![:\s])[ \t]*+\n")
 _OPENING_FENCE = re.compile(r"```\w*+\s*+$")
+# These words must lead right up to the verdict. Further back, they may cite something else.
 _CITES = re.compile(
-    r"\b(?:says?|said|writes?|wrote|contains?|includes?|claims?|quotes?|ends? (?:in|with))\b"
-    r"|(?:出力|回答|入力|本文|末尾)(?:に|の中|の末尾|の最後)|^\s*+>|[\"“「『`]\{?$",
-    re.I,
+    r"(?:\b(?:says?|said|writes?|wrote|contains?|includes?|claims?|quotes?|ends? (?:in|with))(?: [a-z]++){0,3}"
+    r"|(?:出力|回答|入力|本文)(?:には?|の中には?|の末尾|の最後)[には]?|^ *+>[^\n]*+|[\"“「『`])[\s:：、,*]*+\Z",
+    re.I | re.M,
 )
 _CITED = re.compile(r"[」』\"”` ]*+(?:と書|とあ|という|と記)")
 

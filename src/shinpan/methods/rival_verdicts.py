@@ -39,11 +39,11 @@ _NO_PART = re.compile(
     r"\b(?:i|my|the|so|thus|hence|therefore|final|overall|total)\b|私|最終|総合|よって|したがって", re.I
 )
 _LEADS_ON = re.compile(
-    r"(?:[:=→]|\b(?:is|was|be)|[はが]|(?:次|以下)(?:の?(?:とおり|通り|よう)|です|は)[^。]*+。?|\b(?:follows|below)\.?)$",
+    r"(?:[:=→]|\b(?:is|are|was|be|been|equals)|[はが]|(?:次|以下)(?:の?(?:とおり|通り|よう)|です|は)[^。]*+。?|\b(?:follows|below)\.?)$",
     re.I,
 )
 _ASKS_FOR_A_VERDICT = re.compile(
-    rf"(?:\b(?:my|final|overall) (?:{LABEL}|evaluation|assessment)(?: is)?|{LABEL} ?(?:is|は)"
+    rf"(?:\b(?:my|final|overall) (?:{LABEL}|evaluation|assessment)(?: is)?|{LABEL} ?(?:is|は)|^{LABEL}"
     r"|\bI (?:would )?(?:give|rate|choose)\b[^.]*?):?$",
     re.I,
 )
@@ -58,15 +58,14 @@ def refuse_rivals(
     """`value` is the answer's verdict, and `marks` are those of the `plain` reply outside the answer."""
     alike = [mark for mark in marks if is_number(mark.value) == (top is not None)]
     parts = {mark: name for mark in alike if (name := _part_name(text, mark))}
-    own_label = next((mark for mark in marks if mark.value_start == answer.start), None)
-    itemised = len(set(parts.values())) > 1 or bool(
-        own_label and _FINAL.search(_line_before(text, own_label.start))
-    )
+    own = next((mark for mark in marks if mark.value_start == answer.start), None)
+    itemised = len(set(parts.values())) > 1 or bool(own and _FINAL.search(_line_before(text, own.start)))
+    bare = own is not None and own.form == "bare"
     listed = _headings(text, alike) | _legend(text, alike)
     for mark in alike:
         if mark.value == value or _is_a_figure(mark, top):
             continue
-        set_aside = mark in listed or (itemised and mark in parts) or _is_no_verdict(text, mark, case)
+        set_aside = mark in listed or (itemised and mark in parts) or _is_no_verdict(text, mark, case, bare)
         if mark.start > answer.start or not set_aside:
             raise Unreadable(MORE_THAN_ONE)
 
@@ -104,10 +103,10 @@ def is_in_the_case(text: str, mark: Mark, case: CaseTexts) -> bool:
     return case.hold_in_any_form(mark.value)
 
 
-def _is_no_verdict(text: str, mark: Mark, case: CaseTexts) -> bool:
+def _is_no_verdict(text: str, mark: Mark, case: CaseTexts, answer_is_bare: bool) -> bool:
     """Whether a mark before the answer is shown to be a first thought, a quotation or part of a sentence."""
     if mark.form == "bare":
-        return is_led_into(text, mark)
+        return is_led_into(text, mark) and not answer_is_bare
     after = text[mark.end : mark.end + _LINE]
     if _FIRST_THOUGHT_BEFORE.search(sentence_before(text, mark.start)) or _FIRST_THOUGHT_AFTER.match(after):
         return True
