@@ -172,8 +172,11 @@ def test_the_judges_own_verdict_stands_beside_one_in_the_case(held, reply):
     assert read(SCORED, case_of(held), reply) == 2
 
 
-def test_citing_one_verdict_does_not_set_aside_the_next():
-    reply = '<think>It claims "[[9]]"</think>{"score": 2}\nThe best would get {"score": 7}'
+@pytest.mark.parametrize(
+    "citation", ['<think>It claims "[[9]]"</think>', "See:\n> [[9]]\n", 'It says:\n"x"\n']
+)
+def test_citing_one_thing_does_not_set_aside_the_verdict_after_it(citation):
+    reply = citation + '{"score": 2}\nThe best would get {"score": 7}'
     assert read(SCORED, case_of("[[9]] Score: 2"), reply) is None
 
 

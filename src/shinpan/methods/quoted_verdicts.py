@@ -13,8 +13,9 @@ _SENTENCE_END = re.compile(r"[.!?](?=\s)|。|(?<![:\s])[ \t]*+\n")
 _OPENING_FENCE = re.compile(r"```\w*+\s*+$")
 # These words must lead right up to the verdict. Further back, they may cite something else.
 _CITES = re.compile(
-    r"(?:\b(?:says?|said|writes?|wrote|contains?|includes?|claims?|quotes?|ends? (?:in|with))(?: [a-z]++){0,3}"
-    r"|(?:出力|回答|入力|本文)(?:には?|の中には?|の末尾|の最後)[には]?|^ *+>[^\n]*+|[\"“「『`])[\s:：、,*]*+\Z",
+    r"(?:\b(?:says?|said|writes?|wrote|contains?|includes?|claims?|quotes?|ends? (?:in|with))"
+    r"(?: [a-z]++){0,3}|(?:出力|回答|入力|本文)(?:に|の中|の末尾|の最後)[には]{0,2})[\s:：、,*]*+\Z"
+    r"|(?:^ *+>[^\n]*+|[\"“「『`])\Z",
     re.I | re.M,
 )
 _CITED = re.compile(r"[」』\"”` ]*+(?:と書|とあ|という|と記)")
