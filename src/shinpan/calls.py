@@ -32,6 +32,7 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     top_logprobs: int = 0
     parameters: str | None = None  # a JSON object of the user's own, merged into the body
     version: str | None = None  # the user's name for a model that changes behind one name
+    function_id: str | None = None  # tells apart Python functions that go by one name
     repeat: int = 0
     reask: int = 0
 
@@ -81,6 +82,7 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="reply"):
     served_by: str | None = None  # the model version that the server named
     step_downs: tuple[str, ...] = ()  # what this model does not accept, by the provider's names
     batched: bool = False  # billed at the batch price
+    failed_attempts: int = 0  # before this one, that the budget has yet to count. It is not stored
 
 
 Cause = Literal[
@@ -184,6 +186,12 @@ class Failure(Struct, frozen=True, omit_defaults=True, tag="failure"):
     message: str = ""  # short, and free of secrets
     retry_after: float | None = None  # seconds
     tokens: Tokens = Tokens()  # a cut-off or refused reply is still billed
+    failed_attempts: int = 0  # before this one, that the budget has yet to count
 
 
 Outcome = Reply | Failure
+
+
+def after_failures(outcome: Outcome, count: int) -> Outcome:
+    """The outcome, with `count` more failed attempts behind it."""
+    return msgspec.structs.replace(outcome, failed_attempts=outcome.failed_attempts + count)

@@ -24,6 +24,7 @@ class Usage(Struct, frozen=True, kw_only=True):
 
     calls: int = 0
     cached: int = 0
+    failed: int = 0  # attempts that brought no answer, rate limits aside. They are not among the `calls`
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_tokens: int = 0

@@ -12,11 +12,13 @@ import pytest
 
 import shinpan
 from shinpan.aws import deciding, submitting, tickets
+from shinpan.aws.outcomes import all_outcomes
 from shinpan.aws.parcels import MAX_INLINE_BYTES
 from shinpan.aws.stack import own_stack
 from shinpan.errors import ShinpanError
 from tests.aws.cloud import RESOURCES
 from tests.support.command import shinpan_command
+from tests.support.judge_server import fill
 from tests.support.suites import cases, honest_answer, suite
 
 JUDGE = {"model": "bedrock:judge", "retries": 0, "price": {"input": 1, "output": 5}}
@@ -294,3 +296,40 @@ def test_a_stack_with_other_prompts_refuses_a_detached_run(cloud, monkeypatch):
     write(pairs(2))
     assert "another version" in shinpan_command("aws", "submit", "suite.yaml", "--detach").err
     assert "has no run 'nothing'" in fetch("nothing")[1]
+
+
+@pytest.mark.parametrize(("count", "detached"), [(30, False), (1, False), (1, True)])
+def test_the_dispatchers_retries_keep_to_the_budget(cloud, bedrock, monkeypatch, count, detached):
+    monkeypatch.setattr("shinpan.execution.throttle.FIRST_BACKOFF", 0.001)
+    bedrock.judge = lambda *_: (500, {"message": "Down."})
+    settings = suite(cases(count), JUDGE | {"retries": 4}, name="bot", budget={"calls": 7})
+    if detached:
+        run = detach(settings)
+        cloud.dispatch()
+        cloud.tick()
+        usage = fetch(run)[1]["usage"]
+    else:
+        write(settings)
+        usage = in_process(executor="aws")["usage"]
+    assert (len(bedrock.received), usage["calls"], usage["failed"]) == (7, 0, 7)
+
+
+def test_a_panel_just_fits_its_budget_on_the_stack(cloud, bedrock):
+    panel = [JUDGE | {"model": f"bedrock:{name}", "retries": 4} for name in ("one", "other")]
+    write(suite(cases(4), panel, name="bot", budget={"calls": 16}))
+    result = in_process(executor="aws")
+    assert (len(bedrock.received), result["usage"]["calls"], result["cases"]["judged"]) == (16, 16, 4)
+
+
+def test_an_echoed_session_token_is_masked_before_it_is_saved(cloud, bedrock, monkeypatch):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "IQoJb3/made+up/session==")
+
+    def echoing(text, schema):
+        return fill(schema, reason=f"Got {bedrock.received[-1].headers['X-Amz-Security-Token']}")
+
+    bedrock.judge = echoing
+    run = detach(suite(cases(1), JUDGE, name="bot"))
+    cloud.dispatch()
+    with cloud.acting_as(None):
+        saved = all_outcomes(own_stack(), run).values()
+    assert len(saved) == 2 and all("Got [redacted]" in reply.text for reply in saved)

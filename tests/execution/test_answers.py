@@ -119,6 +119,7 @@ def test_usage_counts_every_kind_of_token_and_billed_failures(store):
     price = {"input": 2, "output": 10, "cache_read": 0.5, "cache_write": 4}
     assert trial(store, answer, numbered(3), price=price).calls.usage == Usage(
         calls=2,
+        failed=1,
         input_tokens=2000,
         output_tokens=600,
         cache_read_tokens=1200,

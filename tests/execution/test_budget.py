@@ -1,8 +1,9 @@
+import asyncio
 from collections import Counter
 
 import pytest
 
-from shinpan.calls import Reply
+from shinpan.calls import Failure, Reply
 from shinpan.errors import InputError
 from shinpan.execution.session import check_execution
 from shinpan.suite.model import Suite
@@ -41,6 +42,53 @@ def test_a_budget_holds_and_the_next_run_goes_on(store, executor, budget):
 def test_a_run_that_just_fits_is_not_cut_short(store, executor, budget):
     result = trial(store, always_good, numbered(40), budget=budget, executor=executor, price=PRICE)
     assert (result.failures, result.calls.stopped) == ([], None)
+
+
+def failing(cause):
+    async def answer(request):
+        await asyncio.sleep(1)
+        return Failure(cause)
+
+    return answer
+
+
+@pytest.mark.parametrize("cause", ["timeout", "server_error", "connection", "bad_response"])
+@pytest.mark.parametrize(("requests", "concurrency"), [(1, 1), (4, 16), (30, 1), (30, 16)])
+def test_failed_attempts_use_up_a_budget_of_calls(store, cause, requests, concurrency):
+    result = trial(store, failing(cause), numbered(requests), budget={"calls": 4}, concurrency=concurrency)
+    assert (len(result.attempts), result.calls.usage.calls, result.calls.usage.failed) == (4, 0, 4)
+    assert "budget of 4 calls ran out" in result.calls.stopped.en
+
+
+@pytest.mark.parametrize(("cause", "budget", "failed"), [("rate_limited", 10, 0), ("server_error", 20, 10)])
+def test_a_budget_that_just_fits_the_attempts_but_for_429s(store, cause, budget, failed):
+    seen = set()
+
+    async def second_time(request):
+        outcome = GOOD if request in seen else Failure(cause)
+        seen.add(request)
+        return outcome
+
+    result = trial(store, second_time, numbered(10), budget={"calls": budget})
+    assert (len(result.attempts), result.calls.usage.calls, result.calls.usage.failed) == (20, 10, failed)
+    assert (result.failures, result.calls.stopped) == ([], None)
+
+
+def test_a_request_given_up_after_429s_leaves_its_place_to_another(store):
+    async def answer(request):
+        return Failure("rate_limited") if request.case_text == "0" else GOOD
+
+    result = trial(store, answer, numbered(5), budget={"calls": 4}, retries=0)
+    assert (result.causes, result.calls.stopped) == (["rate_limited", None, None, None, None], None)
+
+
+def test_timeouts_use_up_a_budget_of_money_and_other_faults_do_not(store):
+    settings = {"budget": {"cost": 0.045}, "price": PRICE, "concurrency": 1}
+    result = trial(store, failing("timeout"), numbered(1, max_tokens=20), retries=20, **settings)
+    assert (len(result.attempts), result.calls.usage.cost) == (5, 0)
+    assert "timed out" in result.calls.stopped.en
+    result = trial(store, failing("server_error"), numbered(3, max_tokens=20), **settings)
+    assert (len(result.attempts), result.calls.stopped) == (15, None)
 
 
 def test_a_roomy_budget_does_not_split_a_batch(store):

@@ -69,6 +69,21 @@ def test_a_model_that_the_hub_cannot_give_stops_the_run(monkeypatch):
     assert "no connection" in failures[0].message
 
 
+@pytest.mark.parametrize(("hub", "token"), [("http://mirror.test", False), ("https://mirror.test", None)])
+def test_a_download_shows_a_proxy_no_token(monkeypatch, capsys, hub, token):
+    tokens = []
+    file = SimpleNamespace(filename="config.json", file_size=700, will_download=True)
+    for name, value in {"all_proxy": "http://127.0.0.1:1", "no_proxy": "other.test"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(download.constants, "ENDPOINT", hub)
+    monkeypatch.setattr(download, "get_token", lambda: "hf_made_up")
+    monkeypatch.setattr(download, "snapshot_download", lambda *_, token, **__: tokens.append(token) or [file])
+    monkeypatch.setattr(download, "hf_hub_download", lambda *_, token, **__: tokens.append(token))
+    download.download("some/model")
+    assert tokens == [token, token]
+    assert ("token is not sent" in capsys.readouterr().err) == (token is False)
+
+
 def test_a_download_says_its_size_and_fetches_only_what_is_absent(monkeypatch, capsys):
     files = [
         SimpleNamespace(filename="config.json", file_size=700, will_download=False),

@@ -185,3 +185,20 @@ def test_a_batch_run_gives_the_in_process_result_at_half_the_price(apis, server,
     assert batched.usage.cost == pytest.approx(live.usage.cost / 2)
     assert shinpan.run(suite, executor="batch", store=tmp_path / "batch").usage.calls == 0
     assert sizes(apis) == [60]
+
+
+@both
+def test_a_batchs_retries_keep_to_the_budget(server, apis, tmp_path, provider):
+    apis.judge = lambda body: (500, error("Down."))
+    judge = {"model": f"{provider}:m", "base_url": f"{server.url}/v1"}
+    settings = suites.suite(suites.cases(2), judge, executor="batch", budget={"calls": 7})
+    result = shinpan.run(settings, store=tmp_path)
+    assert [len(each) for each in apis.batches] == [4, 3]
+    assert (result.usage.calls, result.usage.failed, result.decision) == (0, 7, "invalid")
+
+
+@both
+def test_a_key_in_a_batchs_results_is_masked(run, monkeypatch, provider):
+    monkeypatch.setenv("TEAM_JUDGE", "made-up-7Hq2xV9")
+    [reply] = run(provider, ["Got made-up-7Hq2xV9."], api_key_env="TEAM_JUDGE")
+    assert reply.text == "Got [redacted]."

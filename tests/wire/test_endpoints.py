@@ -77,18 +77,6 @@ def test_bedrock_without_a_region_or_credentials(server, monkeypatch, tmp_path):
     assert server.received == []
 
 
-def test_proxy_variables(server, monkeypatch):
-    server.answer = replies.openai()
-    with WireServer(replies.openai()) as proxy:
-        monkeypatch.setenv("http_proxy", proxy.url)
-        monkeypatch.setenv("no_proxy", "example.test")
-        send(judge_at(server))
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        send(judge_at(server))
-    assert [received.path for received in proxy.received] == [f"{server.url}/chat/completions"]
-    assert len(server.received) == 1
-
-
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
 def test_a_private_certificate_is_trusted_only_when_a_variable_names_it(tmp_path, monkeypatch):
     making = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test"

@@ -11,11 +11,12 @@ from shinpan.analysis.audit.assemble import audit_evidence
 from shinpan.api.audit_evidence import added, live_evidence, recorded_evidence
 from shinpan.api.blocking import wait_for
 from shinpan.api.job import AnyPath, checked_job, store_if_any, store_path
+from shinpan.api.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.audit_result import PROBE_NAMES, Audit, ProbeName
 from shinpan.errors import InputError, choices_hint
 from shinpan.judging.dry_run import DryRun, forecast_run
 from shinpan.judging.probes import exhaustive, probe_cases, probe_suite
-from shinpan.reports.files import make_folder
+from shinpan.reports.files import AUDIT_FILES, make_folder
 from shinpan.store.database import Store
 from shinpan.suite.load import SuiteSource, is_suite, load_suite
 from shinpan.suite.model import Suite
@@ -56,12 +57,14 @@ def audit(
             "a suite", cases=cases, where=where, pair_by=pair_by, task=task, scale=scale, price=prices
         )
         suite = audited_suite(rows, judge, labels=labels, encoding=encoding, **settings)
+        refuse_overwriting(files_in(out, AUDIT_FILES), inputs_of(suite, store))
         chosen = chosen_probes(probes)
         job = checked_job(suite, store, limit)
         with Store(store_path(suite, store)) as opened:
             evidence = wait_for(live_evidence(job, opened, chosen, progress=progress))
     else:
         refuse_options("recorded judgments", probe=probes, store=store)
+        refuse_overwriting(files_in(out, AUDIT_FILES), rows, cases, labels)
         evidence = recorded_evidence(
             rows,
             rules=settings,

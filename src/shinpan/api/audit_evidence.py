@@ -115,7 +115,7 @@ async def judge_more(
         table, facts = await judge_suite(
             after_spending(suite, so_far.usage), cases, store=store, fresh=fresh, progress=advance
         )
-    usage = added(so_far.usage, facts.usage) if so_far.usage.calls else facts.usage
+    usage = added(so_far.usage, facts.usage) if so_far.usage.calls or so_far.usage.failed else facts.usage
     return table, RunFacts(cut_short=facts.cut_short, warnings=so_far.warnings + facts.warnings, usage=usage)
 
 

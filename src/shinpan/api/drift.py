@@ -13,12 +13,13 @@ from shinpan.api.audit import audited_suite, judge_names, saved
 from shinpan.api.audit_evidence import judge_more, live_evidence, recorded_evidence
 from shinpan.api.blocking import wait_for
 from shinpan.api.job import AnyPath, Job, checked_job, store_if_any, store_path
+from shinpan.api.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.audit_result import Audit
 from shinpan.errors import InputError
-from shinpan.reports.files import make_folder
+from shinpan.reports.files import AUDIT_FILES, make_folder
 from shinpan.store.database import Store
 from shinpan.store.runs import list_runs, load_run
-from shinpan.suite.load import is_suite
+from shinpan.suite.load import is_suite, load_suite
 from shinpan.suite.model import Suite
 
 
@@ -40,14 +41,18 @@ def drift(
     suite, which is then judged afresh on the same cases. `source` may be recorded judgments too.
     """
     make_folder(out)
+    outputs = files_in(out, AUDIT_FILES)
+    refuse_overwriting(outputs, inputs_of(load_suite(against), store) if is_suite(against) else against)
     if is_suite(source):
         suite = audited_suite(source, judge, labels=labels, **settings)
+        refuse_overwriting(outputs, inputs_of(suite, store))
         evidence = _live(checked_job(suite, store, limit), against, store, limit, progress)
     elif against is None or isinstance(against, int) or is_suite(against):
         raise InputError(
             "Recorded judgments can only be compared with others. Name their file with --against."
         )
     else:
+        refuse_overwriting(outputs, source, labels)
         now = recorded_evidence(source, rules=settings, labels=labels, judges=judge_names(judge), limit=limit)
         earlier = _under_names(recorded_evidence(against, rules={}).table, _judges(now.table))
         evidence = replace(now, earlier=earlier, earlier_name=_name(against))

@@ -11,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from shinpan.api.job import prepare
+from shinpan.api.overwriting import refuse_overwriting
 from shinpan.cases import Case
 from shinpan.data.cases import read_cases
 from shinpan.data.guess import guess_baseline, guess_columns
@@ -89,8 +90,9 @@ def init(files: Sequence[Path], path: Path, choices: Choices, *, force: bool = F
 
 def _refuse_overwriting(path: Path, files: Sequence[Path], example: Path | None, *, force: bool) -> None:
     """--force replaces a suite, and never data."""
-    if path.suffix.lower() not in (".yaml", ".yml") or path.resolve() in map(Path.resolve, files):
+    if path.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"--out {path}: name a new .yaml file for the suite, as in --out evals/suite.yaml.")
+    refuse_overwriting([path, path.with_name(SCHEMA_FILE)] if force else [path], files)
     if path.exists() and not force:
         raise InputError(f"{path} exists already. Choose another place with --out, or add --force.")
     if example and example.exists():

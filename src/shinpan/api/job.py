@@ -16,6 +16,7 @@ from shinpan.data.cases import read_cases
 from shinpan.data.labels import Labels, read_labels
 from shinpan.errors import InputError, choices_hint
 from shinpan.execution.session import check_execution
+from shinpan.judging.identity import same_requests_warnings
 from shinpan.methods.registry import check_methods
 from shinpan.providers.registry import check_ready
 from shinpan.store.database import Store
@@ -66,6 +67,7 @@ def prepare(suite: Suite, store: Store | None = None, limit: int | None = None) 
     warnings = (
         *check_methods(suite, cases[:limit]),
         *same_family_warnings({judge.name: judge.model for judge in suite.judges}, suite.models),
+        *same_requests_warnings(suite),
         *of_labels,
     )
     return Job(suite, cases[:limit], labels, warnings, left_out=len(cases) - len(cases[:limit]))

@@ -1,11 +1,16 @@
 """`history`, `report` and `export`: finding what earlier runs left in a store."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import polars as pl
 
 from shinpan.api.job import AnyPath, prepare, store_if_any, store_path
 from shinpan.errors import InputError, choices_hint
+from shinpan.providers.registry import secrets_of
+from shinpan.providers.secrets import masked_text, secrets_in_environment
+from shinpan.result import Result
 from shinpan.run_record import RunRecord
 from shinpan.store.database import Store
 from shinpan.store.runs import RunEntry, list_runs, load_run
@@ -39,7 +44,20 @@ def past_runs(suite: Suite | None, store: AnyPath | None) -> list[RunEntry]:
 
 def past_run(suite: Suite | None, store: AnyPath | None, run_id: int | None) -> RunRecord:
     with _existing_store(suite, store) as opened:
-        return load_run(opened, run_id, suite.name if suite else None)
+        record = load_run(opened, run_id, suite.name if suite else None)
+    secrets = frozenset(secrets_in_environment()).union(*map(secrets_of, suite.judges if suite else ()))
+    return _masked(record, secrets)
+
+
+def _masked(record: RunRecord, secrets: frozenset[str]) -> RunRecord:
+    """An earlier release kept what a judge wrote as it came, a key included."""
+    written = pl.col("reason", "details").map_elements(lambda text: masked_text(text, secrets), pl.String)
+    result = masked_text(msgspec.json.encode(record.result).decode(), secrets)
+    return replace(
+        record,
+        judgments=record.judgments.with_columns(written),
+        result=msgspec.json.decode(result, type=Result),
+    )
 
 
 def past_labels(suite: Suite | None, store: AnyPath | None, run_id: int | None) -> pl.DataFrame:

@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from shinpan.analysis.analyse import analyse
 from shinpan.analysis.measures import check_criterion_names, check_task_names
 from shinpan.api.job import AnyPath, prepare, store_if_any, store_path
+from shinpan.api.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.data.judgments import Exported, read_judgments, systems_in
 from shinpan.data.labels import read_labels
 from shinpan.errors import InputError
 from shinpan.judging.plan import current_hashes
-from shinpan.reports.files import write_reports
+from shinpan.reports.files import REPORT_FILES, write_reports
 from shinpan.result import Result
 from shinpan.run_record import RunFacts, RunRecord
 from shinpan.suite.load import SuiteSource, is_suite, load_rules, load_suite
@@ -63,9 +64,8 @@ def analyze(
         pair_by=pair_by,
         suite=None if suite is None else load_suite(suite),
         encoding=encoding,
+        out=out,
     )
-    if out:
-        write_reports(record, Path(out))
     return record.result
 
 
@@ -81,7 +81,9 @@ def analyze_recorded(
     pair_by: str | None = None,
     suite: Suite | None = None,
     encoding: str | None = None,
+    out: AnyPath | None = None,
 ) -> RunRecord:
+    refuse_overwriting(files_in(out, REPORT_FILES), rows, cases, labels, suite and inputs_of(suite))
     if is_suite(rows):
         raise InputError("This is a suite, and `analyze` takes recorded judgments. Use `shinpan run` for it.")
     recorded = read_judgments(
@@ -117,7 +119,7 @@ def analyze_recorded(
         warnings.append(_LABELS_ABSENT)
     facts = replace(facts, warnings=tuple(warnings))
     analysis = analyse(table, chosen, facts, human)
-    return RunRecord(
+    record = RunRecord(
         name=suite.name if suite else name,
         rules=chosen,
         facts=facts,
@@ -127,6 +129,9 @@ def analyze_recorded(
         cases=texts,
         labels=human,
     )
+    if out:
+        write_reports(record, Path(out))
+    return record
 
 
 def _check_names(table: pl.DataFrame, chosen: Rules, *, whole: bool) -> None:

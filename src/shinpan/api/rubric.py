@@ -13,6 +13,7 @@ from shinpan.cases import Case
 from shinpan.errors import InputError, ShinpanError, choices_hint
 from shinpan.execution.session import open_calls
 from shinpan.judging.engine import judge_suite
+from shinpan.judging.identity import keeping_function_ids
 from shinpan.judging.rounds import ask
 from shinpan.judging.rubric import Strictness, described_scores, read_rubric, rubric_request
 from shinpan.judging.rubric_anchors import split_labels, with_examples
@@ -42,10 +43,10 @@ async def write_rubric(
     """A rubric for one of the suite's criteria, from its first judge. The suite's data is not read."""
     criterion = _criterion(suite, name)
     check_judges(suite)
-    judge = suite.judges[0]
-    request = rubric_request(judge, criterion, domain, strictness, suite.language)
     with Store(store_path(suite, store)) as opened:
-        async with open_calls(suite, opened) as calls:
+        async with keeping_function_ids(suite, opened) as suite, open_calls(suite, opened) as calls:
+            judge = suite.judges[0]
+            request = rubric_request(judge, criterion, domain, strictness, suite.language)
             rubric, qualities = await ask(
                 calls, judge, request, partial(read_rubric, criterion), suite.reasks
             )

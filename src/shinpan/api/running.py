@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from shinpan.analysis.analyse import analyse
 from shinpan.api.blocking import wait_for
 from shinpan.api.job import AnyPath, Job, checked_job, store_if_any, store_path
+from shinpan.api.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.errors import StoreError
 from shinpan.execution.executor import Executor
 from shinpan.judging.dry_run import DryRun, forecast_run
 from shinpan.judging.engine import judge_suite
-from shinpan.reports.files import make_folder, write_reports
+from shinpan.reports.files import REPORT_FILES, make_folder, write_reports
 from shinpan.reports.progress import progress_bars
 from shinpan.result import Result
 from shinpan.run_record import RunRecord
@@ -77,6 +78,7 @@ async def run_suite(
     progress: bool = False,
     survive_interrupt: bool = False,
 ) -> RunRecord:
+    refuse_overwriting(files_in(out, REPORT_FILES), inputs_of(suite, store))
     job = checked_job(suite, store, limit)
     make_folder(out)
     with Store(store_path(suite, store)) as opened:

@@ -4,18 +4,27 @@ from collections.abc import Iterator
 
 from shinpan.api.job import AnyPath, check_judges, prepare, store_if_any, store_path
 from shinpan.errors import InputError, choices_hint
+from shinpan.judging.identity import with_function_ids
 from shinpan.judging.plan import Exchange, case_exchanges
+from shinpan.providers.registry import secrets_of
+from shinpan.providers.secrets import masked_text
 from shinpan.suite.model import Suite
 
 
 def transcript(suite: Suite, case_id: str | None, store: AnyPath | None = None) -> Iterator[str]:
+    """Keys are masked here too, since an earlier release stored replies as they came."""
     check_judges(suite, calling=False)
+    secrets = {secret for judge in suite.judges for secret in secrets_of(judge)}
+    return (masked_text(part, secrets) for part in _parts(suite, case_id, store))
+
+
+def _parts(suite: Suite, case_id: str | None, store: AnyPath | None) -> Iterator[str]:
     cases = {case.id: case for case in prepare(suite).cases}
     case_id = case_id or next(iter(cases))
     if case_id not in cases:
         raise InputError(f"No case has the id '{case_id}'. {choices_hint(case_id, cases, shown=8)}")
     with store_if_any(store_path(suite, store)) as opened:
-        for judge in suite.judges:
+        for judge in with_function_ids(suite, opened).judges:
             asked = list(case_exchanges(suite, judge, [cases[case_id]], opened))
             if not asked:
                 yield f"===== {judge.name} is not asked: a check or identical outputs settle this case."

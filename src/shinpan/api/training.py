@@ -11,10 +11,12 @@ import polars as pl
 from msgspec.structs import replace
 
 from shinpan.api.job import AnyPath, store_if_any, store_path
+from shinpan.api.overwriting import inputs_of, refuse_overwriting
 from shinpan.api.past_runs import past_labels
 from shinpan.calls import Reply
 from shinpan.data.cases import read_cases
 from shinpan.errors import InputError
+from shinpan.judging.identity import with_function_ids
 from shinpan.judging.plan import planned_questions, with_saved_steps
 from shinpan.judgments import OVERALL, Judgment
 from shinpan.methods.base import Method, Question, Unreadable
@@ -34,6 +36,7 @@ class Training:
 def export_training(suite: Suite, path: Path, store: AnyPath | None = None) -> Training:
     if path.suffix.lower() != ".jsonl":
         raise InputError(f"{path}: fine-tuning data is JSON Lines. End the name in .jsonl.")
+    refuse_overwriting([path], inputs_of(suite, store))
     training = training_chats(suite, store)
     if not training.chats:
         raise InputError(
@@ -52,7 +55,8 @@ def training_chats(suite: Suite, store: AnyPath | None = None) -> Training:
     labels = grouped(_rows(table), lambda row: (row.id, _subject(row)))
     judge = (suite.judges[0] if suite.judges else Judge(model="local:")).model_copy(update={"reasons": False})
     with store_if_any(store_path(suite, store)) as opened:
-        stepped = with_saved_steps(suite, suite.judges[0] if suite.judges else judge, opened)
+        writer = with_function_ids(suite, opened).judges[0] if suite.judges else judge
+        stepped = with_saved_steps(suite, writer, opened)
     asked = {each.name for each in suite.criteria if each.method in ("score", "pairwise")}
     one_call = suite.one_call and (len(asked) < 2 or asked <= set(table["criterion"]))
     ids = set(table["id"])

@@ -61,7 +61,7 @@ def _replayed(stack: Stack, ticket: Ticket, store: Store, complete: bool) -> Run
     # A replay that stops at a fatal failure has not come to every reply, and all were paid for.
     for request in asked:
         if isinstance(reply := outcomes.get(request.key), Reply):
-            store.save_reply(request, reply)
+            store.save_reply(request, msgspec.structs.replace(reply, failed_attempts=0))
     record = record if complete else cut_short(record, OVERDUE)
     save_run(store, record)
     return record

@@ -14,9 +14,8 @@ from shinpan.aws.messages import Message, Record, address_of
 from shinpan.aws.outcomes import outcomes_of, save_outcome
 from shinpan.aws.parcels import unpack
 from shinpan.aws.stack import Stack, own_stack
-from shinpan.calls import Outcome, Reply, Request, digest
-from shinpan.execution.executor import Executor
-from shinpan.execution.scheduler import open_scheduler
+from shinpan.calls import Failure, Outcome, Reply, Request, after_failures, digest
+from shinpan.execution.scheduler import Scheduler, open_scheduler
 from shinpan.providers.registry import connect
 from shinpan.suite.judge import Judge
 
@@ -57,7 +56,7 @@ async def _dispatch(stack: Stack, records: Sequence[Record], seconds: float) -> 
     return [record for record, error in zip(records, errors, strict=True) if error]
 
 
-async def _answer(stack: Stack, executor: Executor, record: Record, taken: set[tuple[str, str]]) -> None:
+async def _answer(stack: Stack, executor: Scheduler, record: Record, taken: set[tuple[str, str]]) -> None:
     run, key = address_of(record)
     message: Message = unpack(stack, record["body"], Message)
     judge = Judge(name=digest(message.driving), **asdict(message.driving))
@@ -66,10 +65,19 @@ async def _answer(stack: Stack, executor: Executor, record: Record, taken: set[t
     if (run, key) in taken or time.time() > message.deadline or outcomes_of(stack, run, [key]):
         return
     taken.add((run, key))
+    failed = 0
+
+    def may_retry(_: Judge, __: Request, failure: Failure) -> bool:
+        nonlocal failed
+        counts = failure.cause != "rate_limited"
+        if counts and message.spare_calls is not None and failed >= message.spare_calls:
+            return False
+        failed += counts + failure.failed_attempts
+        return True
 
     def deliver(_: Request, outcome: Outcome) -> None:
         if isinstance(outcome, Reply):
             _step_downs[judge.model] = frozenset(outcome.step_downs)
-        save_outcome(stack, run, key, outcome)
+        save_outcome(stack, run, key, after_failures(outcome, failed))
 
-    await executor.execute(judge, iter([message.request]), deliver)
+    await executor.execute(judge, iter([message.request]), deliver, may_retry)

@@ -32,11 +32,19 @@ class Message(Struct, frozen=True):
     request: Request
     driving: Driving
     deadline: float
+    spare_calls: int | None = None  # the retries that `budget.calls` has room for
 
 
-def send_requests(stack: Stack, ticket: Ticket, judge: Judge, requests: Iterable[Request]) -> None:
+def send_requests(
+    stack: Stack,
+    ticket: Ticket,
+    judge: Judge,
+    requests: Iterable[Request],
+    spare_calls: Mapping[Request, int] | None = None,
+) -> None:
     driving = Driving(judge.model, judge.region, judge.timeout, judge.retries)
-    entries = (_entry(stack, ticket.run, Message(request, driving, ticket.deadline)) for request in requests)
+    messages = (Message(each, driving, ticket.deadline, (spare_calls or {}).get(each)) for each in requests)
+    entries = (_entry(stack, ticket.run, message) for message in messages)
     while batch := list(islice(entries, _BATCH)):
         _send(stack, [entry | {"Id": str(number)} for number, entry in enumerate(batch)])
 

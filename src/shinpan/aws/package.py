@@ -13,6 +13,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from shinpan.api.overwriting import files_in, refuse_overwriting
 from shinpan.aws.libraries import ARCHIVE
 from shinpan.calls import digest
 from shinpan.errors import ShinpanError, missing_extra
@@ -34,6 +35,8 @@ def prompts_version() -> str:
 
 def build_package(folder: Path) -> Path:
     """For Lambda's platform, whatever this one is, and with the versions that are installed here."""
+    copied = ("dashboard.json", "template.yaml")
+    refuse_overwriting(files_in(folder, copied), files_in(_SOURCE / "aws", copied))
     try:
         for_calls = _pins(_FOR_CALLS)
     except PackageNotFoundError:

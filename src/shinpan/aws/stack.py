@@ -6,8 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from yarl import URL
+
 from shinpan.errors import InputError, ShinpanError
 from shinpan.providers.bedrock import aws_session
+from shinpan.providers.proxies import proxy_for
 
 _PURPOSE = "The AWS gate"
 
@@ -24,7 +27,7 @@ class Stack:
 
     def client(self, service: str) -> Any:
         if service not in self._clients:
-            self._clients[service] = aws_session(self.region, _PURPOSE).client(service)
+            self._clients[service] = _client(service, self.region)
         return self._clients[service]
 
     def put(self, key: str, content: bytes) -> None:
@@ -37,11 +40,22 @@ class Stack:
         return bool(self.client("s3").list_objects_v2(Bucket=self.bucket, Prefix=key)["KeyCount"])
 
 
-def find_stack(name: str, region: str | None) -> Stack:
+def _client(service: str, region: str | None) -> Any:
+    """AWS_ENDPOINT_URL may be plain http, where a proxy would read the session's token."""
     session = aws_session(region, _PURPOSE)
+    client = session.client(service)
+    url = URL(client.meta.endpoint_url)
+    if url.scheme == "https" or proxy_for(url, with_key=True):
+        return client
+    from botocore.config import Config
+
+    return session.client(service, config=Config(proxies={}))
+
+
+def find_stack(name: str, region: str | None) -> Stack:
     remedy = "Check the AWS credentials, `aws.stack` and `aws.region`. docs/aws.md says how to deploy it."
     with explaining_errors(f"The stack '{name}' cannot be found", remedy, InputError):
-        [found] = session.client("cloudformation").describe_stacks(StackName=name)["Stacks"]
+        [found] = _client("cloudformation", region).describe_stacks(StackName=name)["Stacks"]
     outputs = {each["OutputKey"]: each["OutputValue"] for each in found.get("Outputs", ())}
     if not outputs.keys() >= {"Queue", "Bucket", "Table", "Package"}:
         raise InputError(f"The stack '{name}' is not shinpan's, or is still being created. {remedy}")

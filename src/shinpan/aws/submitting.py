@@ -15,6 +15,7 @@ from shinpan.aws.package import prompts_version
 from shinpan.aws.stack import explaining_errors, find_stack
 from shinpan.aws.stores import passing_store
 from shinpan.aws.tickets import Ticket, open_run, order_key, store_key
+from shinpan.calls import Request
 from shinpan.errors import InputError
 from shinpan.execution.executor import Executor
 from shinpan.github.workflow import commit_of
@@ -30,7 +31,7 @@ async def run_waiting(suite: Suite, judge_with: Callable[[Executor], Awaitable[R
     stack, ticket = find_stack(suite.aws.stack, suite.aws.region), _ticket(suite)
     with explaining_errors():
         open_run(stack, ticket)
-        record = await judge_with(QueueExecutor(stack, ticket))
+        record = await judge_with(QueueExecutor(stack, ticket, suite.budget.calls))
         record = cut_short(record, OVERDUE) if ticket.is_overdue else record
         with passing_store(stack, target=store_key(ticket.run)) as handed_in:
             save_run(handed_in, record)
@@ -58,8 +59,9 @@ def submit_detached(suite: Suite, *, store: AnyPath | None = None, limit: int | 
         with passing_store(stack, target=store_key(ticket.run)) as handed_in:
             _copy_known_replies(job, own, handed_in)
         open_run(stack, ticket)
+        spare_calls = _spare_calls(suite, {request for _, requests in asked for request in requests})
         for judge, requests in asked:
-            send_requests(stack, ticket, judge, requests)
+            send_requests(stack, ticket, judge, requests, spare_calls)
     return ticket.run
 
 
@@ -89,6 +91,14 @@ def _keep_to_budget(suite: Suite, ticket: Ticket) -> None:
             f"The run needs {ticket.calls:,} calls, and `budget.calls` is {suite.budget.calls:,}. "
             "Raise it, or use --limit."
         )
+
+
+def _spare_calls(suite: Suite, requests: set[Request]) -> dict[Request, int]:
+    """Nobody waits to grant retries, so what the first attempts leave of the budget is shared out."""
+    if suite.budget.calls is None or not requests:
+        return {}
+    each, rest = divmod(suite.budget.calls - len(requests), len(requests))
+    return {request: each + (place < rest) for place, request in enumerate(requests)}
 
 
 def _copy_known_replies(job: Job, own: Store, handed_in: Store) -> None:

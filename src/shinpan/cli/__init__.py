@@ -1,5 +1,5 @@
 """The command line: one thin file per verb."""
 
-from shinpan.cli.app import main
+from shinpan.cli.exiting import main
 
 __all__ = ["main"]

@@ -50,7 +50,6 @@ def analyze(
       shinpan analyze scores.csv --baseline v1 --scale 1 5
     """
     from shinpan.api.recorded import analyze_recorded
-    from shinpan.reports.files import write_reports
     from shinpan.suite.load import load_suite
 
     stages = (
@@ -75,7 +74,6 @@ def analyze(
         pair_by=pair_by,
         suite=load_suite(suite) if suite else None,
         encoding=encoding,
+        out=out,
     )
-    if out:
-        write_reports(record, out)
     finish(record, as_json=as_json, out=out)

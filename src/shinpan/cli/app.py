@@ -1,11 +1,9 @@
-"""The verbs, and how an error becomes a message and an exit code."""
+"""The verbs."""
 
-import io
-import sys
-import traceback
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from shinpan.cli import (
     analyze,
@@ -24,11 +22,24 @@ from shinpan.cli import (
     schema,
     show,
 )
-from shinpan.errors import ShinpanError
+
+
+class _Verbs(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (SystemExit, EOFError, BrokenPipeError, typer.Abort) as error:
+            # Left alone, these would end with 1, or with a library's own code, as if it were a decision.
+            raise RuntimeError(f"The command was ended by {error!r}.") from error
+
 
 # Plain help starts several times faster than Rich's.
 app = typer.Typer(
-    rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True, add_completion=False
+    cls=_Verbs,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    no_args_is_help=True,
+    add_completion=False,
 )
 app.command()(demo.demo)
 app.command()(init.init)
@@ -70,24 +81,3 @@ def shinpan(
       shinpan init cases.csv
       shinpan run suite.yaml --out report
     """
-
-
-def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
-    try:
-        app(prog_name="shinpan")
-    except ShinpanError as error:
-        from shinpan.text import printable
-
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(error.exit_code)
-    except OSError as error:
-        print(f"Error: {error}. Check the path, its permissions and the free space.", file=sys.stderr)
-        sys.exit(4)
-    except Exception:
-        # Exit 1 means that the candidate is worse, so a crash must never give it.
-        traceback.print_exc()
-        print("shinpan crashed, which is a bug. Everything judged so far is in the store.", file=sys.stderr)
-        sys.exit(4)

@@ -95,14 +95,16 @@ def fetch(
       shinpan aws fetch 20270104-093000-1a2b3c4d suite.yaml --wait --out report
     """
     from shinpan.api.job import store_path
+    from shinpan.api.overwriting import files_in, inputs_of_past_runs, refuse_overwriting
     from shinpan.aws.fetching import fetch_run
     from shinpan.aws.stack import find_stack
-    from shinpan.reports.files import write_reports
+    from shinpan.reports.files import REPORT_FILES, write_reports
     from shinpan.store.database import Store
     from shinpan.suite.load import load_suite
     from shinpan.suite.model import Suite
 
     loaded = load_suite(suite) if suite else Suite(data=[])
+    refuse_overwriting(files_in(out, REPORT_FILES), inputs_of_past_runs(loaded if suite else None, store))
     found = find_stack(stack or loaded.aws.stack, region or loaded.aws.region)
     with Store(store_path(loaded, store)) as opened:
         record = fetch_run(found, run, opened, wait=wait)

@@ -24,8 +24,9 @@ def history(
     """
     from rich.console import Console
 
+    from shinpan.api.overwriting import inputs_of_past_runs, refuse_overwriting
     from shinpan.api.past_runs import past_runs
-    from shinpan.reports.files import write_history
+    from shinpan.reports.files import HISTORY_FILE, write_history
     from shinpan.reports.terminal import print_history
     from shinpan.suite.load import load_suite
 
@@ -33,6 +34,7 @@ def history(
     runs = past_runs(loaded, store)[-last:]
     language = language or (loaded.language if loaded else "en")
     if out:
+        refuse_overwriting([out / HISTORY_FILE], inputs_of_past_runs(loaded, store))
         typer.echo(f"Plots: {write_history(runs, out, language)}", err=True)
     if as_json:
         import msgspec

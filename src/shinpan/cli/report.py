@@ -22,14 +22,17 @@ def report(
     """
     from dataclasses import replace
 
+    from shinpan.api.overwriting import files_in, inputs_of_past_runs, refuse_overwriting
     from shinpan.api.past_runs import past_run
-    from shinpan.reports.files import write_reports
+    from shinpan.reports.files import REPORT_FILES, write_reports
     from shinpan.suite.load import load_suite
 
-    record = past_run(load_suite(suite) if suite else None, store, run)
+    loaded = load_suite(suite) if suite else None
+    record = past_run(loaded, store, run)
     if language:
         record = replace(record, rules=record.rules.model_copy(update={"language": language}))
     if out:
+        refuse_overwriting(files_in(out, REPORT_FILES), inputs_of_past_runs(loaded, store))
         write_reports(record, out)
     print_record(record, as_json=as_json, out=out)
     if not out:

@@ -6,6 +6,8 @@ from functools import partial
 from itertools import chain, takewhile
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from shinpan.calls import FATAL_CAUSES, Failure, Outcome, Reply, Request, remedy
 from shinpan.errors import StoreError
 from shinpan.execution.cost import is_cacheable
@@ -13,6 +15,8 @@ from shinpan.execution.executor import Executor
 from shinpan.execution.ledger import Ledger
 from shinpan.execution.outage import OUTAGE_LENGTH, OutageWatch
 from shinpan.execution.step_downs import remember_step_down, step_down_warning
+from shinpan.providers.registry import secrets_of
+from shinpan.providers.secrets import masked_reply
 from shinpan.result import Usage
 from shinpan.store.database import Store
 from shinpan.suite.judge import Judge
@@ -40,6 +44,7 @@ class Calls:
         self._is_old: dict[str, bool] = {}  # by the key of a reply: whether an earlier run paid for it
         self._unsaved: dict[str, Outcome] = {}  # failures, and replies that the store must not keep
         self._watches: dict[str, OutageWatch] = {}
+        self._secrets: dict[str, frozenset[str]] = {}  # by judge
         self._step_downs: dict[tuple[str, str], Text] = {}
 
     @property
@@ -62,6 +67,7 @@ class Calls:
         """Deliver each item's tag, key and outcome exactly once. Items are taken as there is room."""
         if judge.name not in self._watches:
             self._watches[judge.name] = OutageWatch(self._store)
+            self._secrets[judge.name] = secrets_of(judge)
         joined: set[str] = set()
         to_send = self._sift(judge, requests, deliver, joined)
         for first in to_send:
@@ -110,10 +116,11 @@ class Calls:
         except StoreError as error:
             self._stop_for(error)
             return None
-        if reply is not None:
-            self._is_old.setdefault(key, True)
-            self._report_step_downs(judge, reply)
-        return reply
+        if reply is None:
+            return None
+        self._is_old.setdefault(key, True)
+        self._report_step_downs(judge, reply)
+        return masked_reply(reply, self._secrets[judge.name])  # an earlier release stored it as it came
 
     def _refuse(self, judge: Judge) -> Failure | None:
         """Called only when a call is wanted, so a run that just fits its budget is not cut short."""
@@ -130,6 +137,7 @@ class Calls:
     def _receive(self, judge: Judge, request: Request, outcome: Outcome) -> None:
         key = self._keys.pop(request)
         self._ledger.settle(judge, key, outcome)
+        outcome = replace(outcome, failed_attempts=0)
         try:
             self._keep(judge, request, key, outcome)
             self._watches[judge.name].answered(key, outcome)
@@ -138,6 +146,8 @@ class Calls:
         if isinstance(outcome, Failure) and outcome.cause in FATAL_CAUSES:
             what = Text(f"The judge {judge.name} cannot be used", f"評価モデル {judge.name} を利用できません")
             self._stop(_with_cause(what, outcome), Failure(outcome.cause, outcome.message))
+        if self._ledger.retry_refused:
+            self._stop(self._ledger.retry_refused, Failure("budget"))
         for listener in self._listeners.pop(key):
             listener(outcome)
 

@@ -17,7 +17,7 @@ from yarl import URL
 
 from shinpan.calls import RETRIED_CAUSES, Failure, Reply, Request, digest
 from shinpan.execution.batch_apis import AnthropicBatches, BatchApi, Ending, OpenAIBatches
-from shinpan.execution.executor import Deliver, Executor
+from shinpan.execution.executor import Deliver, Executor, MayRetry, always_retry
 from shinpan.execution.step_downs import recall_step_downs
 from shinpan.providers.connection import open_connection
 from shinpan.providers.faults import UNDECODABLE
@@ -37,18 +37,22 @@ T = TypeVar("T")
 
 
 @asynccontextmanager
-async def open_executor(suite: Suite, store: Store) -> AsyncIterator[Executor]:
-    yield _BatchExecutor(store)
+async def open_executor(
+    suite: Suite, store: Store, may_retry: MayRetry = always_retry
+) -> AsyncIterator[Executor]:
+    yield _BatchExecutor(store, may_retry)
 
 
 @dataclass(frozen=True)
 class _BatchExecutor:
     store: Store
+    may_retry: MayRetry
 
     async def execute(self, judge: Judge, requests: Iterator[Request], deliver: Deliver) -> None:
         async with open_connection(endpoint_of(judge), _TRANSFER_SECONDS) as connection:
             api = AnthropicBatches(connection) if judge.provider == "anthropic" else OpenAIBatches(connection)
-            batching = _Batching(judge, api, self.store, deliver, recall_step_downs(self.store, judge))
+            steps = recall_step_downs(self.store, judge)
+            batching = _Batching(judge, api, self.store, deliver, self.may_retry, steps)
             await batching.run({_custom_id(request): request for request in requests})
 
 
@@ -69,6 +73,7 @@ class _Batching:
     api: BatchApi
     store: Store
     deliver: Deliver
+    may_retry: MayRetry
     steps: Steps
     failed: dict[Request, Failure] = field(default_factory=dict)  # in a batch; another may do better
     uploading: asyncio.Lock = field(default_factory=asyncio.Lock)  # one file in memory at a time
@@ -80,9 +85,10 @@ class _Batching:
             stepped_down = await self._learn_step_downs()
             requests = {}
             for request, failure in self.failed.items():
-                if (retries > 0 and failure.cause in RETRIED_CAUSES) or (
+                may_help = (retries > 0 and failure.cause in RETRIED_CAUSES) or (
                     stepped_down and is_refusal(failure)
-                ):
+                )
+                if may_help and self.may_retry(self.judge, request, failure):
                     requests[_custom_id(request)] = request
                 else:
                     self.deliver(request, failure)
@@ -193,7 +199,8 @@ class _Batching:
         refused = (
             each for each, failure in self.failed.items() if step_for(failure, each, self.steps, encode)
         )
-        if (request := next(refused, None)) is None:
+        request = next(refused, None)
+        if request is None or not self.may_retry(self.judge, request, self.failed[request]):
             return False
         async with connect(self.judge, self.steps) as provider:
             outcome = await provider.send(request)

@@ -130,7 +130,7 @@ class OpenAIBatches:
             return item.custom_id, EXPIRED if expired else self._failure(500, item.error)
         if item.response.status_code != 200:
             return item.custom_id, self._failure(item.response.status_code, item.response.body)
-        return item.custom_id, openai.read(bytes(item.response.body))
+        return item.custom_id, self.connection.outcome(openai.read, bytes(item.response.body))
 
     def _failure(self, status: int, error: object) -> Failure:
         return http_failure(status, msgspec.json.encode(error), {}, self.connection.endpoint.secrets)
@@ -182,7 +182,7 @@ class AnthropicBatches:
     def result(self, line: bytes) -> tuple[str, Outcome]:
         item = msgspec.json.decode(line, type=_AnthropicLine)
         if item.result.type == "succeeded":
-            return item.custom_id, anthropic.read(bytes(item.result.message))
+            return item.custom_id, self.connection.outcome(anthropic.read, bytes(item.result.message))
         if item.result.error is None:
             return item.custom_id, EXPIRED
         error = item.result.error.error

@@ -3,10 +3,16 @@
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from shinpan.calls import Outcome, Request
+from shinpan.calls import Failure, Outcome, Request
 from shinpan.suite.judge import Judge
 
 Deliver = Callable[[Request, Outcome], None]
+# Asked once before each further attempt. A yes counts the failed one; after a no, it is delivered.
+MayRetry = Callable[[Judge, Request, Failure], bool]
+
+
+def always_retry(judge: Judge, request: Request, failure: Failure) -> bool:
+    return True
 
 
 class Executor(Protocol):

@@ -13,7 +13,7 @@ import ray
 from ray.actor import ActorHandle
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
-from shinpan.calls import Failure, Outcome, Request
+from shinpan.calls import Failure, Outcome, Request, after_failures
 from shinpan.errors import ShinpanError
 from shinpan.execution.ray_cluster import Share, live_nodes, ray_running, share_of
 from shinpan.providers import registry
@@ -65,18 +65,19 @@ class _Pool:
         self._starting = {asyncio.create_task(self._add_worker()) for _ in range(share.workers)}
 
     async def send(self, request: Request) -> Outcome:
-        for _ in range(_WORKERS_PER_CALL):
+        for deaths in range(_WORKERS_PER_CALL):
             worker = await self._least_busy()
             self._load[worker] += 1
             try:
                 outcome: Outcome = _read_outcome(await worker.send.remote(_encode(request)))
-                return outcome
+                return after_failures(outcome, deaths)
             except RayError:
                 self._replace(worker)
             finally:
                 if worker in self._load:
                     self._load[worker] -= 1
-        return Failure("server_error", f"{_WORKERS_PER_CALL} Ray workers died during this call.")
+        message = f"{_WORKERS_PER_CALL} Ray workers died during this call."
+        return Failure("server_error", message, failed_attempts=_WORKERS_PER_CALL - 1)
 
     async def close(self) -> None:
         for task in self._starting:

@@ -5,9 +5,10 @@ import heapq
 import itertools
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 from shinpan.calls import FATAL_CAUSES, Failure, Request
-from shinpan.execution.executor import Deliver, Executor
+from shinpan.execution.executor import Deliver, MayRetry, always_retry
 from shinpan.execution.throttle import Call, Throttle
 from shinpan.providers.base import Provider
 from shinpan.suite.judge import Judge
@@ -18,34 +19,46 @@ _GRACE_SECONDS = 3  # after a fatal failure, for calls in flight, which may be p
 
 
 @asynccontextmanager
-async def open_scheduler(connect: Connect) -> AsyncIterator[Executor]:
+async def open_scheduler(connect: Connect, may_retry: MayRetry = always_retry) -> AsyncIterator["Scheduler"]:
     async with AsyncExitStack() as connections:
-        yield _Scheduler(connect, connections)
+        yield Scheduler(connect, connections, may_retry)
 
 
-class _Scheduler:
+class Scheduler:
     """Connects to a judge when it is first needed, and keeps what it learned of it between rounds."""
 
-    def __init__(self, connect: Connect, connections: AsyncExitStack) -> None:
+    def __init__(self, connect: Connect, connections: AsyncExitStack, may_retry: MayRetry) -> None:
+        self._may_retry = may_retry
         self._connect = connect
         self._connections = connections
         self._connecting = asyncio.Lock()
         self._judges: dict[str, tuple[Provider, Throttle]] = {}
 
-    async def execute(self, judge: Judge, requests: Iterator[Request], deliver: Deliver) -> None:
+    async def execute(
+        self, judge: Judge, requests: Iterator[Request], deliver: Deliver, may_retry: MayRetry | None = None
+    ) -> None:
+        """`may_retry` is for requests that have a budget of their own."""
         async with self._connecting:
             if judge.name not in self._judges:
                 provider = await self._connections.enter_async_context(self._connect(judge))
                 self._judges[judge.name] = provider, Throttle(judge)
-        await _Round(*self._judges[judge.name], requests, deliver).run()
+        await _Round(
+            *self._judges[judge.name], requests, deliver, partial(may_retry or self._may_retry, judge)
+        ).run()
 
 
 class _Round:
     """A call that backs off waits in a heap and holds no slot, so it holds up no other call."""
 
     def __init__(
-        self, provider: Provider, throttle: Throttle, requests: Iterator[Request], deliver: Deliver
+        self,
+        provider: Provider,
+        throttle: Throttle,
+        requests: Iterator[Request],
+        deliver: Deliver,
+        may_retry: Callable[[Request, Failure], bool],
     ) -> None:
+        self._may_retry = may_retry
         self._provider = provider
         self._throttle = throttle
         self._requests: Iterator[Request] | None = requests
@@ -93,7 +106,7 @@ class _Round:
 
     async def _attempt(self, call: Call) -> None:
         outcome = await self._provider.send(call.request)
-        delay = self._throttle.finish(call, outcome)
+        delay = self._throttle.finish(call, outcome, partial(self._may_retry, call.request))
         if delay is not None:
             heapq.heappush(self._backing_off, (self._now() + delay, next(self._order), call))
             return

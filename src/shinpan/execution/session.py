@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from shinpan.calls import Tokens
 from shinpan.errors import InputError, missing_extra
 from shinpan.execution.answers import Calls
-from shinpan.execution.executor import Executor
+from shinpan.execution.executor import Executor, MayRetry
 from shinpan.execution.ledger import Ledger
 from shinpan.execution.prices import price_of_tokens
 from shinpan.execution.scheduler import open_scheduler
@@ -27,8 +27,9 @@ async def open_calls(
     suite: Suite, store: Store, *, executor: Executor | None = None, fresh: bool = False
 ) -> AsyncIterator[Calls]:
     """With `fresh`, stored replies are neither read nor written."""
-    async with nullcontext(executor) if executor else _open_executor(suite, store) as opened:
-        yield Calls(opened, store, Ledger(suite.budget, batched=suite.executor == "batch"), fresh=fresh)
+    ledger = Ledger(suite.budget, batched=suite.executor == "batch")
+    async with nullcontext(executor) if executor else _open_executor(suite, store, ledger.retry) as opened:
+        yield Calls(opened, store, ledger, fresh=fresh)
 
 
 def check_execution(suite: Suite) -> None:
@@ -57,17 +58,17 @@ def check_execution(suite: Suite) -> None:
             )
 
 
-def _open_executor(suite: Suite, store: Store) -> AbstractAsyncContextManager[Executor]:
+def _open_executor(suite: Suite, store: Store, may_retry: MayRetry) -> AbstractAsyncContextManager[Executor]:
     if suite.executor == "batch":
         from shinpan.execution.batch import open_executor
 
-        return open_executor(suite, store)
+        return open_executor(suite, store, may_retry)
     if suite.executor == "aws":
         raise InputError("The aws executor serves `shinpan run` only. Use `--executor local` here.")
     if suite.executor == "ray":
         from shinpan.execution import ray_workers
 
         return open_scheduler(
-            lambda judge: ray_workers.connect(suite, judge, recall_step_downs(store, judge))
+            lambda judge: ray_workers.connect(suite, judge, recall_step_downs(store, judge)), may_retry
         )
-    return open_scheduler(lambda judge: connect(judge, recall_step_downs(store, judge)))
+    return open_scheduler(lambda judge: connect(judge, recall_step_downs(store, judge)), may_retry)

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from shinpan.calls import RETRIED_CAUSES, Failure, Outcome, Request
@@ -64,7 +65,7 @@ class Throttle:
             # A timer fires a little late; making up for that keeps the pace at the stated limit.
             self.next_start = max(self.next_start, call.started - _TIMER_SLACK) + gap
 
-    def finish(self, call: Call, outcome: Outcome) -> float | None:
+    def finish(self, call: Call, outcome: Outcome, may_retry: Callable[[Failure], bool]) -> float | None:
         """Seconds until the call's next attempt, or None where this outcome is final."""
         self._in_flight -= 1
         self.changed.set()
@@ -74,6 +75,8 @@ class Throttle:
             self._suspects += call.failure is None
             call.failure = outcome
             delay = self._after_throttle(call) if _is_throttle(outcome) else self._after_fault(call)
+            if delay is not None and not may_retry(outcome):
+                delay = None
         else:
             self._after_answer(call)
             delay = None

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Annotated, Any
 from urllib.error import HTTPError
-from urllib.request import Request, urlopen
+from urllib.request import ProxyHandler, Request, build_opener
 
 from msgspec import Meta, Struct
+from yarl import URL
 
-from shinpan.errors import ShinpanError
+from shinpan.errors import InputError, ShinpanError
+from shinpan.providers.proxies import proxy_for
 from shinpan.result import Result
 
 MAX_DESCRIPTION = 140
@@ -80,10 +82,16 @@ class GitHub:
             },
             method=method,
         )
-        request.add_unredirected_header("Authorization", f"Bearer {self.token.strip()}")
+        token = self.token.strip()
+        if not (token.isascii() and token.isprintable()):  # urllib's own error would quote it
+            raise GitHubError("The token holds a character that no token has. Copy it again.")
+        request.add_unredirected_header("Authorization", f"Bearer {token}")
         try:
-            with urlopen(request, timeout=30) as response:
+            proxied = proxy_for(URL(self.api_url), with_key=bool(token))
+            with build_opener(ProxyHandler(None if proxied else {})).open(request, timeout=30) as response:
                 return json.load(response)
+        except InputError as error:
+            raise GitHubError(str(error)) from None
         except HTTPError as error:
             raise GitHubError(f"GitHub answered {error.code} to {method} {path}.", error.code) from None
         except OSError as error:

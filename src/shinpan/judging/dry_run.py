@@ -9,6 +9,7 @@ from msgspec import Struct
 from shinpan.calls import Request
 from shinpan.cases import Case
 from shinpan.execution.cost import Forecast, forecast
+from shinpan.judging.identity import with_function_ids
 from shinpan.judging.plan import case_exchanges, lacking_steps, steps_exchange
 from shinpan.store.database import Store
 from shinpan.suite.judge import Judge
@@ -34,7 +35,7 @@ class DryRun(Struct, frozen=True, kw_only=True):
 def forecast_run(suite: Suite, cases: Sequence[Case], store: Store | None) -> DryRun:
     judges = tuple(
         forecast(judge, _next_requests(suite, judge, cases, store), store, batched=suite.executor == "batch")
-        for judge in suite.judges
+        for judge in with_function_ids(suite, store).judges
     )
     costs = [each.cost for each in judges if each.cost is not None]
     cost = sum(costs) if len(costs) == len(judges) else None

@@ -15,6 +15,7 @@ from shinpan.cases import Case
 from shinpan.execution.executor import Executor
 from shinpan.execution.session import Calls, open_calls
 from shinpan.judging.examiner import Progress, brief, examine
+from shinpan.judging.identity import keeping_function_ids
 from shinpan.judgments import Judgment, judgments_table
 from shinpan.methods.base import Method
 from shinpan.methods.registry import offline_judgments, with_systems
@@ -45,7 +46,10 @@ async def judge_suite(
     suite = with_systems(suite, cases)
     facts = _facts_of(suite, cases)
     interrupted = None
-    async with open_calls(suite, store, executor=executor, fresh=fresh) as calls:
+    async with (
+        keeping_function_ids(suite, store, fresh=fresh) as suite,
+        open_calls(suite, store, executor=executor, fresh=fresh) as calls,
+    ):
         bench = _Bench(suite, calls, labels, progress or (lambda judge, cases: None))
         try:
             await (bench.judge_until_decided(cases, facts) if suite.stop_early else bench.judge(cases))

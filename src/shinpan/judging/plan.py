@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from shinpan.calls import Reply, Request
 from shinpan.cases import Case
+from shinpan.judging.identity import with_function_ids
 from shinpan.judgments import Judgment
 from shinpan.methods.base import Method, Question, Unreadable
 from shinpan.methods.registry import methods_for, offline_judgments, reasked, with_systems
@@ -33,7 +34,7 @@ def planned_questions(suite: Suite, judge: Judge, cases: Sequence[Case]) -> Iter
 
 def current_hashes(suite: Suite, cases: Sequence[Case], store: Store | None) -> set[str | None]:
     """The hashes that a run would give its rows today. Any other row is stale."""
-    suite = with_systems(suite, cases)
+    suite = with_function_ids(with_systems(suite, cases), store)
     hashes = {row.hash for case in cases for row in offline_judgments(suite, case)}
     for judge in suite.judges:
         for method in methods_for(with_saved_steps(suite, judge, store), judge):

@@ -28,7 +28,7 @@ def after_spending(suite: Suite, usage: Usage) -> Suite:
     cost, calls = suite.budget.cost, suite.budget.calls
     left = Budget(
         cost=None if cost is None else max(cost - (usage.cost or 0), 1e-12),
-        calls=None if calls is None else max(calls - usage.calls, 0),
+        calls=None if calls is None else max(calls - usage.calls - usage.failed, 0),
     )
     return suite.model_copy(update={"budget": left})
 

@@ -47,6 +47,7 @@ def request_to(judge: Judge, instructions: str, case_text: str, schema: Schema |
         max_tokens=judge.max_tokens,
         parameters=as_json(judge.parameters) if judge.parameters else None,
         version=judge.version,
+        function_id=judge.function_id,
     )
 
 

@@ -2,20 +2,19 @@
 
 import os
 import ssl
-import urllib.request
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import aiohttp
 from yarl import URL
 
-from shinpan.calls import Cause, Failure
+from shinpan.calls import Cause, Failure, Outcome
 from shinpan.errors import InputError
 from shinpan.providers.endpoint import Endpoint, NoCredentials
 from shinpan.providers.faults import UNDECODABLE, http_failure
-from shinpan.providers.secrets import safe_message
+from shinpan.providers.secrets import SECRET_NAME, masked_outcome, masked_text, safe_message
 
 REPLY_LIMIT = 128 * 2**20  # bytes; 20 logprobs take up to 4 kB for each token written
 
@@ -29,6 +28,14 @@ T = TypeVar("T")
 class Connection:
     session: aiohttp.ClientSession
     endpoint: Endpoint
+    secrets: set[str] = field(repr=False)  # the endpoint's, and the session tokens that signing has used
+
+    def outcome(self, read: Callable[[bytes], Outcome], content: bytes) -> Outcome:
+        """Read a judge's answer, with no key left in it."""
+        outcome = read(content)
+        if isinstance(outcome, Failure):  # its message is cut short, perhaps in the middle of a key
+            outcome = read(masked_text(content.decode(errors="replace"), self.secrets).encode())
+        return masked_outcome(outcome, self.secrets)
 
     async def call(
         self, url: URL, read: Callable[[bytes], T], body: bytes | aiohttp.FormData | None = None
@@ -41,16 +48,19 @@ class Connection:
         try:
             return read(content)
         except UNDECODABLE:
-            return http_failure(200, content, {}, self.endpoint.secrets)
+            return http_failure(200, content, {}, self.secrets)
 
     async def stream(
         self, url: URL, take: Callable[[bytes], None], body: bytes | aiohttp.FormData | None, limit: float
     ) -> Failure | None:
         """Hand a successful answer to `take` piece by piece."""
-        headers = _JSON if isinstance(body, bytes) else {}
+        # Never the session's own headers: aiohttp copies those into the CONNECT that a proxy reads.
+        headers = self.endpoint.headers | (_JSON if isinstance(body, bytes) else {})
         try:
             if self.endpoint.sign and isinstance(body, bytes):
-                headers = headers | self.endpoint.sign(url, body)
+                signed = self.endpoint.sign(url, body)
+                self.secrets.update(value for name, value in signed.items() if SECRET_NAME.search(name))
+                headers |= signed
             async with self.session.request(
                 "GET" if body is None else "POST", url, data=body, headers=headers, allow_redirects=False
             ) as response:
@@ -75,11 +85,11 @@ class Connection:
                 return self._failure("bad_response", f"The reply is larger than {limit / 2**20:g} MiB.")
             take(piece)
         if response.status != 200:
-            return http_failure(response.status, bytes(error), response.headers, self.endpoint.secrets)
+            return http_failure(response.status, bytes(error), response.headers, self.secrets)
         return None
 
     def _failure(self, cause: Cause, text: str) -> Failure:
-        return Failure(cause, safe_message(text, self.endpoint.secrets))
+        return Failure(cause, safe_message(text, self.secrets))
 
 
 @asynccontextmanager
@@ -87,20 +97,12 @@ async def open_connection(endpoint: Endpoint, timeout: float) -> AsyncIterator[C
     # aiohttp's own `trust_env` reads the environment and ~/.netrc again for every call.
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, ssl=endpoint.base.scheme != "https" or _trusted()),
-        headers={"User-Agent": "shinpan", **endpoint.headers},
-        proxy=_proxy_for(endpoint.base),
+        headers={"User-Agent": "shinpan"},
+        proxy=endpoint.proxy(),
         timeout=aiohttp.ClientTimeout(total=timeout),
         cookie_jar=aiohttp.DummyCookieJar(),
     ) as session:
-        yield Connection(session, endpoint)
-
-
-def _proxy_for(url: URL) -> str | None:
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+        yield Connection(session, endpoint, set(endpoint.secrets))
 
 
 def _trusted() -> ssl.SSLContext:

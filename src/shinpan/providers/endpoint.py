@@ -9,7 +9,8 @@ from urllib.parse import quote
 from yarl import URL
 
 from shinpan.errors import InputError
-from shinpan.providers.secrets import SECRET_NAME
+from shinpan.providers.proxies import proxy_for
+from shinpan.providers.secrets import SECRET_NAME, is_placeholder
 from shinpan.suite.judge import Judge
 
 Headers = dict[str, str]
@@ -32,6 +33,11 @@ class Endpoint:
         """The URL of an encoded path below the base. The base's query is kept."""
         return self.base.with_path(self.base.raw_path.rstrip("/") + path, encoded=True, keep_query=True)
 
+    def proxy(self) -> str | None:
+        """Raises InputError where the proxy could read a key."""
+        with_key = self.sign is not None or not all(map(is_placeholder, self.secrets))
+        return proxy_for(self.base, with_key=with_key)
+
     def without_suffix(self, suffix: str) -> "Endpoint":
         """For servers whose address people write both with and without a version."""
         path = self.base.raw_path.rstrip("/").removesuffix(suffix)
@@ -50,7 +56,7 @@ def find_endpoint(judge: Judge, default_url: str, keys: KeyHeaders, *, needs_key
     url = _checked_url(judge, default_url if judge.base_url is None else judge.base_url)
     if judge.api_key_env:
         keys = {judge.api_key_env: next(iter(keys.values()))}
-    headers, secrets = _url_credentials(url)
+    headers, secrets = url_credentials(url)
     variable = next((name for name in keys if os.environ.get(name, "").strip()), None)
     if variable:
         (header, prefix), key = keys[variable], _checked_key(variable)
@@ -91,7 +97,7 @@ def _checked_key(variable: str) -> str:
     return key
 
 
-def _url_credentials(url: URL) -> tuple[Headers, list[str]]:
+def url_credentials(url: URL) -> tuple[Headers, list[str]]:
     secrets = [value for name, value in url.query.items() if SECRET_NAME.search(name)]
     if not (url.user or url.password):
         return {}, secrets

@@ -6,14 +6,14 @@ import inspect
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
 from shinpan.calls import Cause, Failure, Outcome, Reply, Request
 from shinpan.errors import InputError
 from shinpan.providers.base import Provider
-from shinpan.providers.secrets import safe_message, secrets_in_environment
+from shinpan.providers.secrets import masked_outcome, safe_message
 from shinpan.suite.judge import Judge
 
 
@@ -31,14 +31,15 @@ class _FunctionProvider:
     function: Callable[[Request], object]
     timeout: float
     threads: ThreadPoolExecutor
+    secrets: frozenset[str] = field(repr=False)
 
     async def send(self, request: Request) -> Outcome:
         try:
             async with asyncio.timeout(self.timeout):
-                return _outcome(await self._call(request))
+                return masked_outcome(_outcome(await self._call(request)), self.secrets)
         except Exception as error:
             cause: Cause = "timeout" if isinstance(error, TimeoutError) else "server_error"
-            return Failure(cause, safe_message(f"{type(error).__name__}: {error}", secrets_in_environment()))
+            return Failure(cause, safe_message(f"{type(error).__name__}: {error}", self.secrets))
 
     async def _call(self, request: Request) -> object:
         if inspect.iscoroutinefunction(self.function):
@@ -58,9 +59,9 @@ def _outcome(answer: object) -> Outcome:
 
 
 @asynccontextmanager
-async def connect(judge: Judge) -> AsyncIterator[Provider]:
+async def connect(judge: Judge, secrets: frozenset[str]) -> AsyncIterator[Provider]:
     threads = ThreadPoolExecutor(judge.concurrency, thread_name_prefix="shinpan-judge")
     try:
-        yield _FunctionProvider(function_of(judge), judge.timeout, threads)
+        yield _FunctionProvider(function_of(judge), judge.timeout, threads, secrets)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)

@@ -4,13 +4,13 @@ import functools
 import importlib
 import os
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
 from shinpan.errors import InputError, choices_hint
 from shinpan.providers import function
 from shinpan.providers.base import Provider
-from shinpan.providers.secrets import public_url
+from shinpan.providers.secrets import public_url, secrets_in_environment
 from shinpan.providers.step_downs import STEP_DOWNS, SteppingDown, Steps
 from shinpan.suite.judge import PROVIDERS, Judge
 from shinpan.text import Text
@@ -45,6 +45,18 @@ def _base_url(judge: Judge) -> str | None:
     return os.environ.get(wire_of(judge).url_variable)
 
 
+def secrets_of(judge: Judge) -> frozenset[str]:
+    """What a stored reply of this judge may have echoed, as far as this environment knows."""
+    from yarl import URL
+
+    from shinpan.providers.endpoint import url_credentials
+
+    secrets = {*secrets_in_environment(), os.environ.get(judge.api_key_env or "", "").strip()}
+    with suppress(ValueError):  # a wrong address is reported where it is called
+        secrets.update(url_credentials(URL(_base_url(judge) or ""))[1])
+    return frozenset(secrets)
+
+
 def check_ready(judge: Judge) -> None:
     """Raise InputError for an absent key or extra, or a wrong URL. It calls nothing."""
     if judge.provider == "local":
@@ -54,7 +66,7 @@ def check_ready(judge: Judge) -> None:
     elif judge.provider == "python":
         function.function_of(judge)
     else:
-        endpoint_of(judge)
+        endpoint_of(judge).proxy()
 
 
 def connect(judge: Judge, step_downs: Steps = frozenset()) -> AbstractAsyncContextManager[Provider]:
@@ -64,7 +76,7 @@ def connect(judge: Judge, step_downs: Steps = frozenset()) -> AbstractAsyncConte
 
         return local.connect(judge)
     if judge.provider == "python":
-        return function.connect(judge)
+        return function.connect(judge, secrets_of(judge))
     return _connect_wire(judge, step_downs)
 
 
@@ -76,7 +88,8 @@ async def _connect_wire(judge: Judge, step_downs: Steps) -> AsyncIterator[Provid
     if judge.provider == "anthropic" and judge.temperature is not None:
         step_downs |= {"no_temperature"}  # its API has none, and a user who set one should hear of it
     async with open_connection(endpoint, judge.timeout) as connection:
-        post = functools.partial(connection.call, endpoint.url(wire.path(judge)), wire.read)
+        read = functools.partial(connection.outcome, wire.read)
+        post = functools.partial(connection.call, endpoint.url(wire.path(judge)), read)
         yield SteppingDown(wire.encode, post, step_downs.intersection(STEP_DOWNS))
 
 

@@ -1,11 +1,17 @@
-"""Keeping keys out of messages. Servers and libraries echo what they were sent."""
+"""Keeping keys out of replies and messages. Servers and libraries echo what they were sent."""
 
 import functools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import replace
+
+from shinpan.calls import Choice, Failure, Outcome, Reply
 
 MESSAGE_LIMIT = 400
+MASK = "[redacted]"
+_SHORTEST_KEY = 8
 
 SECRET_NAME = re.compile(r"key|token|secret|password|signature|credential", re.IGNORECASE)
 _KEY_SHAPED = re.compile(r"\bsk-[\w*.-]{8,}|(?<=://)[^/\s@]+(?=@)")
@@ -13,10 +19,19 @@ _URL_SECRETS = re.compile(
     rf"(?<=://)[^/?#]*@|(?<=[?&])[\w-]*({SECRET_NAME.pattern})[\w-]*=[^&]*", re.IGNORECASE
 )
 _UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
+_PLACEHOLDER = re.compile(
+    r"[A-Za-z][a-z]{,11}|[A-Z]{,12}|\d{,12}|(?i:not[ _-](needed|required|used)|lm-studio)"
+)
+# Such as TIKTOKEN_CACHE_DIR and SSH_KEY_PATH.
+_SETTING_NAME = re.compile(r"_(DIR|PATH|FILE|NAME|BACKEND|TYPE|MODEL)$|TOKENIZER|KEYBOARD|KEYWORD")
 
 
 def secrets_in_environment() -> list[str]:
-    return [value for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) >= 8]
+    return [
+        value.strip()
+        for name, value in os.environ.items()
+        if SECRET_NAME.search(name) and not _SETTING_NAME.search(name) and len(value) >= _SHORTEST_KEY
+    ]
 
 
 @functools.lru_cache(maxsize=64)
@@ -24,10 +39,86 @@ def public_url(url: str) -> str:
     return _URL_SECRETS.sub("", url)
 
 
+def is_placeholder(key: str) -> bool:
+    """What people give a server that needs no key, such as "x" or "EMPTY". A reply may hold it by chance."""
+    return len(key) < _SHORTEST_KEY or _PLACEHOLDER.fullmatch(key) is not None
+
+
 def safe_message(text: str, secrets: Iterable[str]) -> str:
     """One short line with no secret in it. It is cut last, so that half a key cannot slip through."""
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= 4:  # a placeholder such as "x" would blank out ordinary words
-            text = text.replace(secret, "[redacted]")
-    text = _KEY_SHAPED.sub("[redacted]", text[: 10 * MESSAGE_LIMIT])
+            text = _spellings(secret).sub(MASK, text)
+    text = _KEY_SHAPED.sub(MASK, text[: 10 * MESSAGE_LIMIT])
     return _UNPRINTABLE.sub(" ", text).strip()[:MESSAGE_LIMIT]
+
+
+def masked_text(text: str, secrets: Collection[str]) -> str:
+    if len(text) >= _SHORTEST_KEY:
+        for key in _keys(frozenset(secrets)):
+            text = _spellings(key).sub(MASK, text)
+    return text
+
+
+def masked_outcome(outcome: Outcome, secrets: Collection[str]) -> Outcome:
+    if isinstance(outcome, Failure):
+        return replace(outcome, message=safe_message(outcome.message, secrets))
+    return masked_reply(outcome, secrets)
+
+
+def masked_reply(reply: Reply, secrets: Collection[str]) -> Reply:
+    keys = _keys(frozenset(secrets))
+    if not keys:
+        return reply
+    for key in keys:
+        reply = _without_tokens_of(key, reply)
+    return replace(
+        reply,
+        text=masked_text(reply.text, keys),
+        served_by=reply.served_by and masked_text(reply.served_by, keys),
+        choices=tuple(_masked_choice(choice, keys) for choice in reply.choices),
+    )
+
+
+def _without_tokens_of(key: str, reply: Reply) -> Reply:
+    """The key's own tokens are dropped, and later ones move with the text, so a score keeps its weights."""
+    spelled, choices, mask = reply.spelled or b"", reply.choices, MASK.encode()
+    spans = [found.span() for found in _spellings_in_bytes(key).finditer(spelled)]
+    for start, end in reversed(spans):
+        spelled = spelled[:start] + mask + spelled[end:]
+        choices = tuple(
+            replace(choice, start=choice.start + len(mask) - (end - start)) if choice.start >= end else choice
+            for choice in choices
+            if choice.start >= end or choice.start + len(choice.token.encode()) <= start
+        )
+    return replace(reply, spelled=spelled, choices=choices) if spans else reply
+
+
+def _masked_choice(choice: Choice, keys: Collection[str]) -> Choice:
+    weighed = tuple((masked_text(token, keys), logprob) for token, logprob in choice.alternatives)
+    return replace(choice, alternatives=weighed)
+
+
+@functools.lru_cache(maxsize=64)
+def _keys(secrets: frozenset[str]) -> tuple[str, ...]:
+    """Longest first, since one may hold another."""
+    return tuple(sorted((each for each in secrets if not is_placeholder(each)), key=len, reverse=True))
+
+
+@functools.lru_cache(maxsize=256)
+def _spellings(secret: str) -> re.Pattern[str]:
+    """The secret with any character escaped: as in a URL, in JSON, or in JSON inside JSON."""
+
+    def forms(character: str) -> str:
+        code = ord(character)
+        escapes = [rf"\\\\?u(?i:{code:04x})", f"%(?i:{code:02x})"]
+        if character in '"/\\':
+            escapes.append(rf"\\\\{{0,2}}{re.escape(character)}")
+        return f"(?:{'|'.join([re.escape(character), *escapes])})"
+
+    return re.compile("".join(map(forms, secret)))
+
+
+@functools.lru_cache(maxsize=256)
+def _spellings_in_bytes(secret: str) -> re.Pattern[bytes]:
+    return re.compile(_spellings(secret).pattern.encode(errors="surrogatepass"))

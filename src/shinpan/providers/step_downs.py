@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from shinpan.calls import Failure, Outcome, Reply, Request
+from shinpan.calls import Failure, Outcome, Reply, Request, after_failures
 from shinpan.text import Text
 
 Steps = frozenset[str]
@@ -131,17 +131,18 @@ class SteppingDown:
     accepted: tuple[Request, Steps] | None = None  # the first that the server answered
 
     async def send(self, request: Request) -> Outcome:
-        taken, helped = self.known, set()
+        taken, helped, refusals = self.known, set(), 0
         outcome = await self.post(self.encode(request, taken))
         while step := step_for(outcome, request, taken, self.encode):
             taken |= {step}
+            refusals += 1
             refusal, outcome = outcome, await self.post(self.encode(request, taken))
             if outcome != refusal:
                 helped.add(step)
         if isinstance(outcome, Reply):
             self.known |= {step for step in helped if not self._has_done_without(step)}
             self.accepted = self.accepted or (request, taken)
-        return reporting(outcome, self.known)
+        return after_failures(reporting(outcome, self.known), refusals)
 
     def _has_done_without(self, step: str) -> bool:
         """Whether the server has accepted what this step removes. Then only one request was at fault."""

@@ -14,6 +14,10 @@ from shinpan.run_record import RunRecord
 from shinpan.store.runs import RunEntry
 from shinpan.text import Language
 
+REPORT_FILES = ("result.json", "judgments.jsonl", "judgments.csv", "summary.md", "junit.xml", "report.html")
+AUDIT_FILES = ("audit.json", "audit.html")
+HISTORY_FILE = "history.html"
+
 
 def make_folder(folder: str | PathLike[str] | None) -> None:
     try:
@@ -44,6 +48,6 @@ def write_history(runs: Sequence[RunEntry], folder: Path, language: Language) ->
     from shinpan.reports.html import history_html  # loads Matplotlib
 
     make_folder(folder)
-    page = folder / "history.html"
+    page = folder / HISTORY_FILE
     page.write_text(history_html(runs, language), encoding="utf-8")
     return page

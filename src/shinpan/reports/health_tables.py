@@ -127,8 +127,10 @@ def run_facts(result: Result, say: Words) -> list[str]:
 
 def usage_facts(usage: Usage, say: Words) -> list[str]:
     facts = []
-    if usage.calls or usage.cached:
+    if usage.calls or usage.cached or usage.failed:
         facts.append(say("fact.calls", calls=count(usage.calls), cached=count(usage.cached)))
+    if usage.failed:
+        facts.append(say("fact.failed_calls", failed=count(usage.failed)))
     if usage.input_tokens or usage.output_tokens:
         facts.append(say("fact.tokens", input=count(usage.input_tokens), output=count(usage.output_tokens)))
     if usage.cache_read_tokens or usage.cache_write_tokens or usage.reasoning_tokens:

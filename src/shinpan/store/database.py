@@ -20,12 +20,17 @@ _LOCK_SECONDS = 60  # how long to wait for another run's write
 _read_reply = msgspec.msgpack.Decoder(Reply).decode
 
 
+def store_file(path: Path) -> Path:
+    """A store is named by its file or by its folder."""
+    return path if path.suffix in (".db", ".sqlite") else path / FILE_NAME
+
+
 class Store:
     """Every write is committed at once, so a killed run loses nothing, and runs can share a store."""
 
     def __init__(self, path: str | Path) -> None:
         path = Path(path)
-        self.file = path if path.suffix in (".db", ".sqlite") else path / FILE_NAME
+        self.file = store_file(path)
         self._prompt_keys: dict[Request, str] = {}
         with self.explaining_errors():
             if self.file != path and not path.exists():

@@ -7,6 +7,7 @@ from shinpan.judgments import OVERALL
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.judge import PROVIDERS, Judge
 from shinpan.suite.model import Suite
+from shinpan.suite.parameters import secret_places
 from shinpan.suite.problems import Place, Problem
 
 _WIDEST_SCALE = 100
@@ -25,6 +26,12 @@ def conflicts(suite: Suite) -> Iterator[Problem]:
 
 
 def judge_conflicts(judge: Judge, place: Place = ()) -> Iterator[Problem]:
+    for secret in secret_places(judge.parameters, (*place, "parameters")):
+        yield (
+            secret,
+            "a key does not belong in `parameters`, which are stored with every request. "
+            "Remove it, and name its environment variable in `api_key_env`.",
+        )
     place = (*place, "model")
     if judge.provider not in PROVIDERS:
         hint = choices_hint(judge.provider, [name for name in PROVIDERS if name != "python"])

@@ -51,6 +51,8 @@ class Judge(Settings):
     price: Price | None = None
     """For a model whose price is not bundled."""
     function: SkipJsonSchema[Callable[..., Any] | None] = Field(default=None, exclude=True)
+    function_id: SkipJsonSchema[str | None] = Field(default=None, exclude=True)
+    """Set by shinpan, where another function goes by the same name."""
 
     @property
     def provider(self) -> str:

@@ -12,7 +12,7 @@ from shinpan.suite.judge import Judge
 from shinpan.suite.model import Suite
 from shinpan.suite.problems import Origin, problems_in
 from shinpan.suite.rules import Rules
-from shinpan.suite.shorthand import full_cascade, full_judge, spelled_out
+from shinpan.suite.shorthand import full_cascade, full_judge, rubric_files, spelled_out
 from shinpan.suite.yaml_file import parse_yaml, read_yaml, yaml_text
 
 SuiteSource = str | PathLike[str] | Mapping[str, Any] | Suite
@@ -26,10 +26,13 @@ def load_suite(source: SuiteSource, **overrides: Any) -> Suite:
         written = {key: value for key, value in written.items() if key not in ("judge", "judges")}
     written |= overrides
     origin = Origin(origin.name, origin.text, single_judge="judge" in written)
+    if "files" in written and not isinstance(source, Suite):
+        raise origin.error([(("files",), "unknown key. The cases' files go under `data`.")])
     if "judge" in written and "judges" in written:
         raise origin.error([(("judge",), "`judges` is set too. Keep one of the two.")])
+    files = [*_own_files(source), *rubric_files(written, folder)]
     try:
-        suite = Suite.model_validate(spelled_out(written, folder) | {"folder": folder})
+        suite = Suite.model_validate(spelled_out(written, folder) | {"folder": folder, "files": files})
     except ValidationError as error:
         raise origin.error(problems_in(error, Suite)) from None
     if problems := list(conflicts(suite)):
@@ -70,6 +73,12 @@ def load_rules(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> Rules:
         return Rules.model_validate(written | {"cascade": full_cascade(written.get("cascade"))})
     except ValidationError as error:
         raise Origin("The options").error(problems_in(error, Rules)) from None
+
+
+def _own_files(source: SuiteSource) -> tuple[Path, ...]:
+    if isinstance(source, Suite):
+        return source.files
+    return () if isinstance(source, Mapping) else (Path(source).absolute(),)
 
 
 def _read(source: SuiteSource) -> tuple[dict[str, Any], Origin, Path]:

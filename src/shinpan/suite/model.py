@@ -91,6 +91,8 @@ class Suite(Rules, CaseSource):
     ray: RaySettings = RaySettings()
     aws: AwsSettings = AwsSettings()
     folder: Path = Field(default=Path(), exclude=True)
+    files: tuple[Path, ...] = Field(default=(), exclude=True)
+    """The suite's own file and its rubrics', which loading has read."""
 
     @property
     def rules(self) -> Rules:

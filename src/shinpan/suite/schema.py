@@ -11,7 +11,7 @@ def suite_schema() -> dict[str, Any]:
     """The model's own schema, widened to admit what `shorthand` spells out."""
     schema = Suite.model_json_schema()
     keys, parts = schema["properties"], schema["$defs"]
-    del keys["folder"]
+    del keys["folder"], keys["files"]
     _admit(keys["judges"], "items", _TEXT)
     keys["judge"] = {"description": "The judge, or just its model string.", **keys["judges"]["items"]}
     _admit(keys["criteria"], "items", _TEXT)

@@ -1,6 +1,6 @@
 """The short ways to write a suite, spelled out in full. What is not understood is left for validation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ def spelled_out(written: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     if "judge" in full:
         full["judges"] = [full.pop("judge")]
     if isinstance(full.get("judges"), list | tuple):
-        full["judges"] = [full_judge(judge) for judge in full["judges"]]
+        full["judges"] = _full_judges(full["judges"])
     if isinstance(full.get("systems"), list | tuple):
         full["systems"] = {str(name): name for name in full["systems"]}
     if "cascade" in full:
@@ -29,6 +29,20 @@ def spelled_out(written: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     if isinstance(criteria, list | tuple):
         full["criteria"] = [_full_criterion(criterion, method, folder) for criterion in criteria]
     return full | _located_files(full, folder)
+
+
+def _full_judges(written: Sequence[Any]) -> list[Any]:
+    """Different functions with one name, such as two lambdas, are numbered from the second on."""
+    judges = [full_judge(judge) for judge in written]
+    functions: dict[str, list[object]] = {}
+    for judge in judges:
+        if isinstance(judge, dict) and judge.get("function") and judge["name"] == judge["model"]:
+            earlier = functions.setdefault(judge["name"], [])
+            if judge["function"] not in earlier:
+                earlier.append(judge["function"])
+            if place := earlier.index(judge["function"]):
+                judge["name"] += f"#{place + 1}"
+    return judges
 
 
 def full_judge(written: Any) -> Any:
@@ -73,11 +87,21 @@ def _full_criterion(written: Any, suite_method: Any, folder: Path) -> Any:
 
 def _full_rubric(written: Any, folder: Path) -> Any:
     if isinstance(written, str | Path):
-        is_file = str(written).lower().endswith((".yaml", ".yml", ".json"))
-        return _read_rubric(folder / written) if is_file else {"guidelines": [written]}
+        return _read_rubric(folder / written) if _is_rubric_file(written) else {"guidelines": [written]}
     if isinstance(written, Mapping) and written and all(str(key).isdecimal() for key in written):
         return {"levels": [{"score": score, "description": text} for score, text in written.items()]}
     return written
+
+
+def _is_rubric_file(written: Any) -> bool:
+    return isinstance(written, str | Path) and str(written).lower().endswith((".yaml", ".yml", ".json"))
+
+
+def rubric_files(written: Mapping[str, Any], folder: Path) -> list[Path]:
+    criteria = written.get("criteria")
+    listed = criteria if isinstance(criteria, list | tuple) else ()
+    rubrics: list[Any] = [each.get("rubric") for each in listed if isinstance(each, Mapping)]
+    return [folder / rubric for rubric in rubrics if _is_rubric_file(rubric)]
 
 
 def _read_rubric(path: Path) -> Rubric:

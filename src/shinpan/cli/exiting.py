@@ -1,0 +1,55 @@
+"""How an error becomes a message and an exit code. Exit 1 means "worse", so no crash may give it."""
+
+import sys
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+from shinpan.cli.streams import guard_streams
+from shinpan.errors import ShinpanError
+
+_INVALID = 4
+_INTERRUPTED = 130
+
+
+def main() -> NoReturn:
+    outlets = guard_streams()
+    code = _run()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    for name, outlet in outlets.items():
+        if outlet.error:
+            print(f"Error: {name} could not be written: {outlet.error}.", file=sys.stderr)
+            code = _INVALID
+    sys.exit(code)
+
+
+def _run() -> int:
+    try:
+        from shinpan.cli.app import app  # here, since an import can fail too
+
+        app(prog_name="shinpan")
+    except SystemExit as ended:
+        return ended.code if isinstance(ended.code, int) else _INVALID
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BaseException as error:  # a panic in Polars is no Exception
+        with suppress(MemoryError):
+            _explain(error)
+        return error.exit_code if isinstance(error, ShinpanError) else _INVALID
+    return 0
+
+
+def _explain(error: BaseException) -> None:
+    if isinstance(error, ShinpanError):
+        from shinpan.text import printable
+
+        message = f"Error: {printable(str(error))}"
+    elif isinstance(error, OSError):
+        message = f"Error: {error}. Check the path, its permissions and the free space."
+    elif isinstance(error, MemoryError):
+        message = "Error: shinpan ran out of memory. Everything judged so far is in the store."
+    else:
+        traceback.print_exception(error)
+        message = "shinpan crashed, which is a bug. Everything judged so far is in the store."
+    print(message, file=sys.stderr)
