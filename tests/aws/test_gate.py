@@ -325,7 +325,7 @@ def test_an_echoed_session_token_is_masked_before_it_is_saved(cloud, bedrock, mo
     monkeypatch.setenv("AWS_SESSION_TOKEN", "IQoJb3/made+up/session==")
 
     def echoing(text, schema):
-        return fill(schema, reason=f"Got {bedrock.received[-1].headers['X-Amz-Security-Token']}")
+        return fill(schema, justification=f"Got {bedrock.received[-1].headers['X-Amz-Security-Token']}")
 
     bedrock.judge = echoing
     run = detach(suite(cases(1), JUDGE, name="bot"))

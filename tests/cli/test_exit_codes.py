@@ -1,6 +1,7 @@
 """Broken streams and crashes, in real processes. Exit 1 always means that the candidate is worse."""
 
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -87,6 +88,10 @@ def test_a_full_disk_under_both_streams_exits_4():
         "BrokenPipeError(32, 'Broken pipe')",
         "SystemExit(1)",
         "SystemExit(0)",
+        pytest.param(
+            "__import__('ctypes').CDLL(None).exit(1)",
+            marks=pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc"),
+        ),
         "__import__('asyncio').CancelledError()",
     ],
 )

@@ -94,7 +94,7 @@ def test_no_link_leads_a_verb_to_a_suites_files(command, output):
         ("drift scores.csv --against audit.json --out .", "cases.jsonl", "audit.json"),
         ("drift suite.yaml --against audit.json --out .", "cases.jsonl", "audit.json"),
         ("export --out unknown.csv", "scores.csv", "unknown.csv"),
-        ("init suite.schema.json --force --out new.yaml", "cases.jsonl", "suite.schema.json"),
+        ("init shinpan.schema.json --force --out new.yaml", "cases.jsonl", "shinpan.schema.json"),
         ("init cases.yaml --force --out ./cases.yaml", "cases.jsonl", "cases.yaml"),
     ],
 )

@@ -18,7 +18,7 @@ def short_waits(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("language", "sentence"), [("en", "not among those calls: 4."), ("ja", "失敗した呼び出しが 4 回")]
+    ("language", "sentence"), [("en", "not among those calls: 4"), ("ja", "失敗した呼び出しが 4 回")]
 )
 def test_timeouts_are_counted_and_shown(judge_server, tmp_path, language, sentence):
     judge_server.answer = lambda body: asyncio.sleep(60)

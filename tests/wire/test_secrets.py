@@ -102,7 +102,7 @@ def test_a_functions_answers_are_masked(monkeypatch):
 
 
 def test_a_key_that_was_stored_unmasked_is_not_shown(judge_server, monkeypatch):
-    judge_server.answer = lambda body: fitting(body, reason=f"Got {KEY}")
+    judge_server.answer = lambda body: fitting(body, justification=f"Got {KEY}")
     write_suite(judge_server.judge(api_key_env="TEAM_JUDGE"))
     monkeypatch.setenv("TEAM_JUDGE", "another-key-1")
     shinpan_command("run", "suite.yaml")

@@ -2,7 +2,8 @@
 
 import sys
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import NoReturn
 
 from shinpan.cli.streams import guard_streams
@@ -14,7 +15,7 @@ _INTERRUPTED = 130
 
 def main() -> NoReturn:
     outlets = guard_streams()
-    code = _run()
+    code = _run(own_process=bool(outlets))
     sys.stdout.flush()
     sys.stderr.flush()
     for name, outlet in outlets.items():
@@ -24,11 +25,12 @@ def main() -> NoReturn:
     sys.exit(code)
 
 
-def _run() -> int:
+def _run(*, own_process: bool) -> int:
     try:
-        from shinpan.cli.app import app  # here, since an import can fail too
+        with _native_exits_invalid() if own_process and sys.platform == "linux" else nullcontext():
+            from shinpan.cli.app import app  # here, since an import can fail too
 
-        app(prog_name="shinpan")
+            app(prog_name="shinpan")
     except SystemExit as ended:
         return ended.code if isinstance(ended.code, int) else _INVALID
     except KeyboardInterrupt:
@@ -38,6 +40,26 @@ def _run() -> int:
             _explain(error)
         return error.exit_code if isinstance(error, ShinpanError) else _INVALID
     return 0
+
+
+@contextmanager
+def _native_exits_invalid() -> Iterator[None]:
+    """Short of memory, NumPy's OpenBLAS calls C's exit(1), which Python never sees.
+
+    C runs its exit handlers newest first and cannot remove one. So the first ends the process with 4, and
+    the second, added once the command is over, ends it with the status that it was given.
+    """
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    if not hasattr(libc, "on_exit"):  # only glibc has it
+        yield
+        return
+    libc["__cxa_atexit"](libc._exit, ctypes.c_void_p(_INVALID), None)
+    try:
+        yield
+    finally:
+        libc.on_exit(libc._exit, None)
 
 
 def _explain(error: BaseException) -> None:
