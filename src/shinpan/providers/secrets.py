@@ -54,8 +54,8 @@ def safe_message(text: str, secrets: Iterable[str]) -> str:
 
 
 def masked_text(text: str, secrets: Collection[str]) -> str:
-    if len(text) >= _SHORTEST_KEY:
-        for key in _keys(frozenset(secrets)):
+    for key in _keys(frozenset(secrets)):
+        if key in text or "\\" in text or "%" in text:  # far quicker than the pattern
             text = _spellings(key).sub(MASK, text)
     return text
 
@@ -95,6 +95,8 @@ def _without_tokens_of(key: str, reply: Reply) -> Reply:
 
 
 def _masked_choice(choice: Choice, keys: Collection[str]) -> Choice:
+    if all(len(token) < _SHORTEST_KEY for token, _ in choice.alternatives):
+        return choice
     weighed = tuple((masked_text(token, keys), logprob) for token, logprob in choice.alternatives)
     return replace(choice, alternatives=weighed)
 
