@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import pytest
 import ray
+from msgspec.structs import replace
 from ray.cluster_utils import Cluster
 
 import shinpan
@@ -77,7 +78,8 @@ def two_nodes():
         killing.result()
         assert 1 <= len(lost) <= 8 and all(body in server.bodies for body in lost)
         assert len(server.bodies) == len({str(body) for body in server.bodies}) == 300
-        assert there == run(settings)
+        assert there.usage.failed >= len(lost)  # a call may be lost before it reaches the server
+        assert replace(there, usage=replace(there.usage, failed=0)) == run(settings)
 
         os.environ["ONLY_ON_THE_DRIVER"] = "sk-test"
         with pytest.raises(ShinpanError, match=r"(?s)Every node needs.*names no environment variable"):
