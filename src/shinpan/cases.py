@@ -1,6 +1,6 @@
 """A case: one input, and what each system made of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct, field
 
@@ -25,5 +25,15 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def label_hash(case: Case, *systems: str) -> str:
-    """What a human label depends on: the input and the outputs that the rater saw, in any order."""
+    """The input and outputs that a human label is about. It does not say which system had which output."""
     return digest(case.input, sorted(case.outputs[system] for system in systems))
+
+
+def blind_order(case: Case, seed: int) -> tuple[str, ...]:
+    """The systems as raters get them, shuffled case by case."""
+    return tuple(sorted(case.outputs, key=lambda system: digest("side", seed, case.id, system)))
+
+
+def shown_hash(case: Case, shown: Iterable[str]) -> str:
+    """Names a case with its outputs on these sides, and gives away nothing of the systems."""
+    return digest(case.id, case.input, [case.outputs[system] for system in shown])

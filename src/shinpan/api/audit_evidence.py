@@ -14,6 +14,7 @@ from shinpan.audit_result import ProbeName
 from shinpan.cases import Case
 from shinpan.data.judgments import read_judgments, systems_in
 from shinpan.data.labels import read_labels
+from shinpan.data.staleness.basis import Today
 from shinpan.errors import InputError, choices_hint
 from shinpan.judging.engine import judge_suite
 from shinpan.judging.probes import after_spending, over_equal_words, probe_cases, probe_suite
@@ -66,6 +67,7 @@ def recorded_evidence(
             pair_by=pair_by,
             systems=systems,
             judged=table,
+            today=Today(seed=chosen.seed),
         )
         evidence = replace(
             evidence, labels=read.table, facts=RunFacts(warnings=recorded.warnings + read.warnings)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -12,13 +13,16 @@ from shinpan.analysis.audit.families import same_family_warnings
 from shinpan.analysis.labels import check_labels_fit
 from shinpan.analysis.measures import check_task_names
 from shinpan.cases import Case
-from shinpan.data.cases import read_cases
-from shinpan.data.labels import Labels, read_labels
+from shinpan.data.cases import cases_and_warnings
+from shinpan.data.labels import Labels, read_labels, without_copies
+from shinpan.data.names import one_spelling
+from shinpan.data.spellings import typo_warnings
 from shinpan.errors import InputError, choices_hint
 from shinpan.execution.session import check_execution
 from shinpan.judging.identity import same_requests_warnings
 from shinpan.methods.registry import check_methods
 from shinpan.providers.registry import check_ready
+from shinpan.review.questions import rescored, today_of
 from shinpan.store.database import Store
 from shinpan.store.labels import load_labels
 from shinpan.suite.model import Suite
@@ -60,11 +64,12 @@ def checked_job(suite: Suite, store: AnyPath | None, limit: int | None, *, calli
 def prepare(suite: Suite, store: Store | None = None, limit: int | None = None) -> Job:
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Use 1 or more.")
-    cases = read_cases(suite)
+    cases, of_cases = cases_and_warnings(suite)
     labels, of_labels = labels_for(suite, cases, store)
     check_labels_fit(labels, suite)
     check_task_names({case.task for case in cases}, suite.gate)
     warnings = (
+        *of_cases,
         *check_methods(suite, cases[:limit]),
         *same_family_warnings({judge.name: judge.model for judge in suite.judges}, suite.models),
         *same_requests_warnings(suite),
@@ -81,7 +86,12 @@ def labels_for(
     if not read or suite.stop_early:
         return None, [_LABELS_UNUSED] if read else []
     warnings = [warning for each in read for warning in each.warnings]
-    return pl.concat([each.table for each in read], how="diagonal"), warnings
+    table = pl.concat([each.table for each in read], how="diagonal")
+    if len(read) > 1:
+        warnings += typo_warnings(table, {"rater": ()})
+        table, of_copies = without_copies(one_spelling(table, "judge"))
+        warnings += of_copies
+    return rescored(table, suite, cases), list(dict.fromkeys(warnings))
 
 
 def systems_of(suite: Suite, cases: Sequence[Case]) -> list[str]:
@@ -114,8 +124,9 @@ def check_judges(suite: Suite, *, calling: bool = True) -> None:
 def _read_labels(
     suite: Suite, cases: Sequence[Case], systems: Sequence[str], store: Store | None
 ) -> Iterator[Labels]:
+    today = today_of(suite, store)
+    read = partial(read_labels, cases=cases, systems=systems, scales=today.scales)
     if suite.labels is not None:
-        scales = {criterion.name: criterion.scale for criterion in suite.criteria}
-        yield read_labels(suite.labels, cases=cases, case_file=suite, systems=systems, scales=scales)
+        yield read(suite.labels, case_file=suite, today=today)
     if store is not None and not (reviewed := load_labels(store, suite.name)).is_empty():
-        yield read_labels(reviewed, cases=cases, systems=systems)
+        yield read(reviewed, today=replace(today, from_store=True))

@@ -14,10 +14,12 @@ from shinpan.api.job import AnyPath, prepare, store_if_any, store_path
 from shinpan.api.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.data.judgments import Exported, read_judgments, systems_in
 from shinpan.data.labels import read_labels
+from shinpan.data.staleness.basis import Today
 from shinpan.errors import InputError
 from shinpan.judging.plan import current_hashes
 from shinpan.reports.files import REPORT_FILES, write_reports
 from shinpan.result import Result
+from shinpan.review.questions import rescored, today_of
 from shinpan.run_record import RunFacts, RunRecord
 from shinpan.suite.load import SuiteSource, is_suite, load_rules, load_suite
 from shinpan.suite.model import Suite
@@ -107,9 +109,16 @@ def analyze_recorded(
     if labels is not None:
         systems = systems_in(table, chosen.baseline)
         read = read_labels(
-            labels, cases=texts, case_file=cases, where=where, pair_by=pair_by, systems=systems, judged=table
+            labels,
+            cases=texts,
+            case_file=cases,
+            where=where,
+            pair_by=pair_by,
+            systems=systems,
+            judged=table,
+            today=Today(seed=chosen.seed) if suite is None else today_of(suite, None),
         )
-        human = read.table
+        human = read.table if suite is None else rescored(read.table, suite, texts)
         warnings += read.warnings
     if human is not None and chosen.stop_early:
         raise InputError(

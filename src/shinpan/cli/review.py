@@ -31,33 +31,35 @@ def review(
     Example:
       shinpan review suite.yaml
       shinpan review suite.yaml --export sheet.xlsx
-      shinpan review suite.yaml --import sheet.xlsx
+      shinpan review suite.yaml --import sheet.xlsx --rater rater-1
     """
     import asyncio
 
     from shinpan.api.job import store_path
     from shinpan.errors import InputError
-    from shinpan.review.opening import cases_to_review, queue_for
+    from shinpan.review.importing import import_sheet
+    from shinpan.review.opening import queue_for
+    from shinpan.review.saved import rater_typos
     from shinpan.review.server import Desk, serve
-    from shinpan.review.sheet import export_sheet, read_sheet
+    from shinpan.review.sheet import export_sheet
     from shinpan.store.database import Store
-    from shinpan.store.labels import save_labels
     from shinpan.suite.load import load_suite
+    from shinpan.text import printable
 
     if export and filled:
         raise InputError("--export and --import are separate steps. Use one at a time.")
-    loaded = load_suite(suite)
+    loaded, rater = load_suite(suite), (rater or "").strip() or None
     with Store(store_path(loaded, store)) as opened:
         if filled:
-            labels, stale = read_sheet(loaded, cases_to_review(loaded), filled, rater)
-            save_labels(opened, loaded.name, labels)
-            changed = f" Left out {stale} rows whose texts have changed since the export." if stale else ""
-            typer.echo(f"Saved {len(labels)} labels.{changed} To use them: shinpan run {suite}")
+            said = import_sheet(loaded, opened, filled, rater)
+            typer.echo(printable("\n".join([*said, f"To use the labels: shinpan run {suite}"])))
         elif export:
             queue = queue_for(loaded, opened, sample)
             export_sheet(loaded, queue, export)
             typer.echo(f"Wrote {len(queue)} cases. Fill them in from the top, then use --import {export}")
         else:
             desk = Desk(loaded, queue_for(loaded, opened, sample), opened, rater)
+            for typo in rater_typos([rater] if rater else [], desk.labels()):
+                typer.echo(printable(typo[loaded.language]), err=True)
             with suppress(KeyboardInterrupt):
                 asyncio.run(serve(desk, port, lambda url: typer.echo(f"Label at {url} (Ctrl-C ends it).")))

@@ -19,6 +19,7 @@ from shinpan.data.problems import ROW, TableError, naming, short, source_name
 from shinpan.data.tables import read_table
 from shinpan.errors import InputError
 from shinpan.suite.model import CaseField, CaseSource
+from shinpan.text import Text
 
 _SHARED: tuple[CaseField, ...] = ("input", "reference", "guide", "task", "group")
 _THINK_TAG = re.compile(r"(</?think(?:ing)?>)", re.IGNORECASE)
@@ -35,9 +36,14 @@ class Entry:
 
 def read_cases(source: CaseSource) -> tuple[Case, ...]:
     """In the order in which their ids first appear."""
+    return cases_and_warnings(source)[0]
+
+
+def cases_and_warnings(source: CaseSource) -> tuple[tuple[Case, ...], list[Text]]:
     order: dict[str, int] = {}
-    files = []
-    for file, table in read_entries(source):
+    files, warnings = [], []
+    for file, table, of_file in read_entries(source):
+        warnings += of_file
         if order and order.keys().isdisjoint(table["id"]):
             raise InputError(
                 f"{file}: none of its ids is in the other files: it has '{table['id'][0]}', "
@@ -48,11 +54,11 @@ def read_cases(source: CaseSource) -> tuple[Case, ...]:
     # One case at a time, because all the entries together take far more memory than the cases.
     merged = heapq.merge(*files, key=lambda entry: order[entry.fields["id"]])
     by_id = groupby(merged, key=lambda entry: entry.fields["id"])
-    return tuple(_case(list(entries), source.strip_thinking) for _, entries in by_id)
+    return tuple(_case(list(entries), source.strip_thinking) for _, entries in by_id), warnings
 
 
-def read_entries(source: CaseSource) -> Iterator[tuple[str, pl.DataFrame]]:
-    """Each file's name and its entries, as `layouts.entries_of` gives them."""
+def read_entries(source: CaseSource) -> Iterator[tuple[str, pl.DataFrame, list[Text]]]:
+    """Each file's name, entries and warnings, as `layouts.entries_of` gives them."""
     files = source.data if isinstance(source.data, Mapping) else {None: source.data}
     if isinstance(source.data, Mapping) and (source.systems or not files):
         raise InputError(
@@ -63,8 +69,8 @@ def read_entries(source: CaseSource) -> Iterator[tuple[str, pl.DataFrame]]:
         table = read_table(file, encoding=source.encoding, sheet=source.sheet, expected=expected)
         with naming(file):
             table = table.with_columns(plain_newlines(pl.exclude(ROW)))
-            entries = entries_of(table, source, None if system is None else str(system))
-        yield source_name(file), entries
+            entries, warnings = entries_of(table, source, None if system is None else str(system))
+        yield source_name(file), entries, warnings
 
 
 def without_thinking(output: str) -> str:

@@ -18,6 +18,7 @@ from shinpan.data.recorded.scales import OUT_OF_RANGE, Scale, choose_scales, wit
 from shinpan.data.recorded.selection import Where, paired, selected, with_any_of, with_repeats
 from shinpan.data.recorded.texts import with_texts
 from shinpan.data.recorded.values import IS_VERDICT, with_named_winners, with_values
+from shinpan.data.spellings import typo_warnings
 from shinpan.errors import choices_hint
 from shinpan.run_record import RunFacts
 from shinpan.text import Text
@@ -55,8 +56,11 @@ def read_judgments(
         table, of_files = read_files(source, encoding)
         exported = _exported(table)
         table = _with_ids(table.drop("settings", strict=False), pair_by)
+        typos = typo_warnings(table, dict.fromkeys(("system", "criterion", "judge"), ()))
         own_columns = set(table.columns)
         table, of_cases = (table, []) if cases is None else _with_cases(table, cases, encoding)
+        joined_systems = table.select(pl.exclude(own_columns))
+        typos += typo_warnings(joined_systems, {"system": ()})
         table = with_every_column(without_namesakes(selected(table, where)))
         table = with_any_of(table, "judge", judges) if judges else table
         table = with_named_winners(_with_systems(with_values(table)))
@@ -69,7 +73,7 @@ def read_judgments(
         finished(table.drop(text_columns - own_columns)),
         texts,
         exported,
-        (*of_files, *of_cases, *of_scales, *of_values, *of_pairs, *of_repeats),
+        (*of_files, *typos, *of_cases, *of_scales, *of_values, *of_pairs, *of_repeats),
     )
 
 

@@ -1,14 +1,15 @@
 """Reading human labels."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import polars as pl
 
-from shinpan.cases import Case, label_hash
+from shinpan.cases import Case
 from shinpan.data.cells import json_text
 from shinpan.data.layouts import ONLY_SYSTEM, SIDES, absent_field
 from shinpan.data.names import filled, find_column, headers, narrowed
@@ -25,13 +26,19 @@ from shinpan.data.recorded.label_column import labels_in_column, labels_in_suite
 from shinpan.data.recorded.scales import OUT_OF_RANGE, Scale, scales_of, with_scales
 from shinpan.data.recorded.selection import ORIGINAL_ID, Where, comparable, with_repeats
 from shinpan.data.recorded.values import IS_VERDICT, with_named_winners, with_values
+from shinpan.data.spellings import known_spellings, typo_warnings
+from shinpan.data.staleness.basis import Today
+from shinpan.data.staleness.current import current_labels
+from shinpan.data.staleness.reasons import stale_warnings
 from shinpan.data.tables import FORMATS, format_of, read_table
 from shinpan.errors import InputError
-from shinpan.judgments import OVERALL, SCHEMA
+from shinpan.judgments import OVERALL, SCHEMA, Judgment, judgments_table
 from shinpan.suite.model import CaseSource
 from shinpan.text import Text
 
 _OF_THE_JUDGE = ("judge", "order", "repeat", "rotation")  # --where on these says nothing of people
+_UPDATED = ("system", "system_a", "system_b", "winner", "hash", "details", "sample")
+_INDEX = "#index"
 
 
 @dataclass(frozen=True)
@@ -51,11 +58,12 @@ def read_labels(
     systems: Sequence[str] = (),
     judged: pl.DataFrame | None = None,
     scales: Mapping[str, Scale] | None = None,
+    today: Today | None = None,
 ) -> Labels:
     """`source` is a table, a path, or a column of `case_file`, which may be a suite.
 
     `systems` has the baseline first. `judged`, the recorded judgments, gives the scales and which system is
-    `a` in each case; a live run passes `scales` instead.
+    `a` in each case; a live run passes `scales` instead. `today` is what else tells a stale label.
     """
     is_column = isinstance(source, str) and format_of(source) not in FORMATS and not Path(source).is_file()
     with naming(
@@ -67,19 +75,39 @@ def read_labels(
             else _from_table(source, case_file)
         )
         table = _with_final_ids(_selected(table, where), pair_by, judged)
-        table = with_values(with_every_column(without_namesakes(_with_error_spans(table))))
+        table = with_every_column(without_namesakes(_with_error_spans(table)))
+        scales = scales or ({} if judged is None else scales_of(judged))
+        today = replace(today or Today(), scales=_for_labels(scales))
+        criteria = [OVERALL, *scales, *(() if judged is None else judged["criterion"].unique())]
+        names = {"system": systems, "criterion": criteria, "rater": ()}
+        typos = typo_warnings(table, {"rater": ()} if today.from_store else names)  # nobody typed the others
+        table = with_values(known_spellings(table, names))
         table = table.filter(pl.any_horizontal(pl.col("score", WRITTEN, "details").is_not_null()))
         refuse(table, pl.col("id").is_null(), "this label has no id. Give it one, or delete the row.")
         table = with_named_winners(_with_sides(_with_system(table, systems), cases, systems, judged))
-        table = with_scales(table, _for_labels(scales or ({} if judged is None else scales_of(judged))))
+        table, stale = _without_stale(table, cases, systems, today)
+        table = with_scales(table, today.scales)
         _refuse_unusable(table)
         table, of_repeats = with_repeats(table)
     table = finished(table).select(*SCHEMA)
-    fresh = table.filter(~_is_stale(table, cases))
-    stale = table.height - fresh.height
     known = judged["id"] if judged is not None else pl.Series([case.id for case in cases], dtype=pl.String)
-    strays = _strays(fresh, known if not where else known.clear(), systems)
-    return Labels(fresh, stale, (*of_repeats, *strays, *([_stale_warning(stale)] if stale else [])))
+    strays = _strays(table, known if not where else known.clear(), systems)
+    return Labels(table, stale.total(), (*typos, *of_repeats, *strays, *stale_warnings(stale)))
+
+
+def without_copies(labels: pl.DataFrame) -> tuple[pl.DataFrame, list[Text]]:
+    """Labels that were exported from the store, which comes last here, must not count twice beside it."""
+    systems = pl.concat_list("system", "system_a", "system_b").list.sort().list.join("\n").alias("systems")
+    subject = pl.struct("judge", "id", "kind", "criterion", "repeat", systems)
+    kept = labels.filter(subject.is_last_distinct() | pl.col("hash").is_null())
+    if not (copies := labels.height - kept.height):
+        return kept, []
+    return kept, [
+        Text(
+            f"Some of the suite's `labels` are in the store too ({copies:,}). The store's answers were used.",
+            f"スイートの `labels` のうち {copies:,} 件はストアにもあるため、ストアの回答を使いました。",
+        )
+    ]
 
 
 def _from_table(source: object, case_file: object) -> pl.DataFrame:
@@ -224,26 +252,20 @@ def _refuse_unusable(table: pl.DataFrame) -> None:
     )
 
 
-def _is_stale(table: pl.DataFrame, cases: Sequence[Case]) -> pl.Series:
-    by_id = {case.id: case for case in cases}
-
-    def is_stale(id: str, hash: str | None, *named: str | None) -> bool:
-        case, seen = by_id.get(id), [system for system in named if system is not None]
-        if hash is None or case is None or not case.outputs.keys() >= set(seen):
-            return False
-        return hash.strip() != label_hash(case, *seen)
-
-    rows = table.select("id", "hash", "system", "system_a", "system_b").rows()
-    return pl.Series([is_stale(*row) for row in rows], dtype=pl.Boolean)
-
-
-def _stale_warning(count: int) -> Text:
-    return Text(
-        f"Labels of an input or output that has since changed were left out as stale ({count}). "
-        "Label those cases again.",
-        f"入力か出力がその後変更されたため、ラベル {count} 件を除外しました。"
-        "該当するケースにラベルを付け直してください。",
-    )
+def _without_stale(
+    table: pl.DataFrame, cases: Sequence[Case], systems: Sequence[str], today: Today
+) -> tuple[pl.DataFrame, Counter[str]]:
+    """Each label under the systems that have its outputs now; and how many are stale, by what changed."""
+    table = table.with_row_index(_INDEX)
+    says_what_of = pl.any_horizontal(pl.col("hash", "scale_max").is_not_null())
+    checked = table.filter(says_what_of)
+    labels = [Judgment(**row) for row in finished(checked).select(*SCHEMA).iter_rows(named=True)]
+    current, stale = current_labels(labels, cases, next(iter(systems), None), today)
+    updated = judgments_table([each.label for each in current]).select(_UPDATED)
+    kept = checked[pl.Series([each.index for each in current], dtype=pl.UInt32)].with_columns(updated)
+    return pl.concat([kept, table.filter(~says_what_of)]).sort(_INDEX, maintain_order=True).drop(
+        _INDEX
+    ), stale
 
 
 def _strays(table: pl.DataFrame, ids: pl.Series, systems: Sequence[str]) -> list[Text]:

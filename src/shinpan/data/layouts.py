@@ -16,8 +16,10 @@ from shinpan.data.names import (
     require_column,
 )
 from shinpan.data.problems import ROW, TableError, refuse
+from shinpan.data.spellings import typo_warnings
 from shinpan.errors import choices_hint
 from shinpan.suite.model import CaseField, CaseSource
+from shinpan.text import Text
 
 FIELDS: tuple[CaseField, ...] = get_args(CaseField)
 ONLY_SYSTEM = "output"  # the name of a system that has none
@@ -25,8 +27,13 @@ SIDES = {"a": "output_a", "b": "output_b"}
 CELLS = "#cells"  # the whole row
 
 
-def entries_of(table: pl.DataFrame, source: CaseSource, system: str | None = None) -> pl.DataFrame:
-    """ROW, CELLS and a column for each of FIELDS. `system` is given where the table is all one system's."""
+def entries_of(
+    table: pl.DataFrame, source: CaseSource, system: str | None = None
+) -> tuple[pl.DataFrame, list[Text]]:
+    """ROW, CELLS and a column for each of FIELDS; and warnings.
+
+    `system` is given where the table is all one system's.
+    """
     columns = headers(table)
     wide = {} if system else _wide_systems(columns, source)
     found = case_fields(
@@ -49,11 +56,13 @@ def entries_of(table: pl.DataFrame, source: CaseSource, system: str | None = Non
     else:
         parts = [cells | {"system": pl.lit(system or ONLY_SYSTEM)}]
     entries = pl.concat(table.select(ROW, pl.struct(pl.exclude(ROW)).alias(CELLS), **part) for part in parts)
+    typos = []
     if "system" in found and not (wide or system):
+        typos = typo_warnings(entries, {"system": ()})
         entries = _named_systems(one_spelling(entries, "system"), source.systems)
     refuse(entries, pl.col("id").is_null(), "this row has no id. Give it one, or delete the row.")
     _refuse_duplicates(entries, found)
-    return one_spelling(one_spelling(entries, "task"), "group").sort(ROW, maintain_order=True)
+    return one_spelling(one_spelling(entries, "task"), "group").sort(ROW, maintain_order=True), typos
 
 
 def case_fields(columns: Sequence[str], named: Mapping[CaseField, str], *, wide: bool) -> dict[str, str]:

@@ -1,92 +1,110 @@
 """From a rater's answers, given by side, to labels in the systems' own terms."""
 
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 
-import msgspec
-import polars as pl
 from msgspec.structs import replace
 
 from shinpan.cases import label_hash
+from shinpan.data.staleness.basis import PLACES_BY_PREFERENCE, details_of, number_in, seen_of, winner_of
 from shinpan.errors import InputError, choices_hint
-from shinpan.judgments import Judgment, Kind, Winner
+from shinpan.judgments import Judgment, Kind
 from shinpan.methods.base import as_details
 from shinpan.methods.error_types import ISSUE_TYPES
 from shinpan.methods.errors import ListedError, located, score_errors, severity_weights
 from shinpan.reports.words import Words
 from shinpan.review.form import Field, fields_for
+from shinpan.review.questions import questions_of
 from shinpan.review.queue import Item
 from shinpan.suite.model import Suite
 
 Answers = Mapping[str, str]  # by Field.key
 
 _NO_ERRORS = ("none", "なし", "0")
-_PLACES_BY_PREFERENCE = {"A": (1, 2), "tie": (1, 1), "B": (2, 1)}
 
 
-def labels_from(suite: Suite, item: Item, answers: Answers, rater: str) -> list[Judgment]:
-    """Labels for the fields that have an answer. Each carries the answers, to show them again later."""
+class WrongAnswers(InputError):
+    def __init__(self, problems: Sequence[str]) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = problems  # each starts with its field's key
+
+
+def labels_from(suite: Suite, item: Item, answers: Answers, rater: str | None) -> list[Judgment]:
+    """Labels for the fields that have an answer. Each records what the rater saw, was asked and answered."""
     fields = [field for field in fields_for(suite, len(item.shown)) if answers.get(field.key, "").strip()]
     given = {field.key: answers[field.key].strip() for field in fields}
-    labels = []
-    places: dict[str, dict[str, float]] = {}
+    labels, problems = [], []
+    places: dict[tuple[Kind, str], dict[int, float]] = {}
     for field in fields:
         try:
             if field.kind in ("score", "errors"):
                 labels.append(_score_label(suite, item, field, given))
             else:
-                places.setdefault(field.criterion.name, {}).update(_places(item, field, given[field.key]))
+                places.setdefault(field.question, {}).update(_places(item, field, given[field.key]))
         except InputError as problem:
-            raise InputError(f"{field.key}: {problem}") from None
-    for criterion, placed in places.items():
-        labels += _verdict_labels(item, criterion, placed, suite.baseline or min(item.shown), given)
+            problems.append(f"{field.key}: {problem}")
+    if problems:
+        raise WrongAnswers(problems)
+    for question, placed in places.items():
+        labels += _verdict_labels(suite, item, question, placed, given)
     return [replace(label, judge=rater, sample=item.sample) for label in labels]
 
 
-def saved_answers(labels: pl.DataFrame, rater: str) -> dict[tuple[str, str], Answers]:
-    """A rater's latest answers, by ticket and sample."""
-    own = labels.filter(pl.col("judge") == rater).select("details", "sample").rows()
-    decoded = ((msgspec.json.decode(details), sample) for details, sample in own)
-    return {(details["ticket"], sample): details["answers"] for details, sample in decoded}
+def value_of(label: Judgment) -> Hashable:
+    """Equal for two labels of one subject that say the same."""
+    if label.kind == "verdict":
+        return {"a": label.system_a, "b": label.system_b}.get(label.winner or "")
+    if (errors := details_of(label).errors) is None:
+        return label.score
+    return tuple(sorted((error["span"], error["issue_type"], error["severity"]) for error in errors))
 
 
-def _blank(item: Item, kind: Kind, criterion: str, *systems: str) -> Judgment:
-    case = item.case
-    return Judgment(id=case.id, kind=kind, criterion=criterion, hash=label_hash(case, *systems))
+def _blank(
+    suite: Suite, item: Item, question: tuple[Kind, str], sides: Sequence[int], given: Answers, **more: object
+) -> Judgment:
+    details = as_details(
+        ticket=item.ticket,
+        answers=given,
+        **more,
+        seen=seen_of(item.case, item.shown),
+        sides=sides,
+        asked=questions_of(suite)[question],
+    )
+    hash = label_hash(item.case, *(item.shown[side] for side in sides))
+    return Judgment(id=item.case.id, kind=question[0], criterion=question[1], hash=hash, details=details)
 
 
 def _score_label(suite: Suite, item: Item, field: Field, given: Answers) -> Judgment:
-    system = item.shown[field.side or 0]
+    side = field.side or 0
+    system = item.shown[side]
     low, high = field.criterion.scale
-    details: dict[str, object] = {"ticket": item.ticket, "answers": given}
+    more = {}
     if field.kind == "errors":
         output = item.case.outputs[system]
-        errors = details["errors"] = located(_errors(suite, given[field.key]), output, item.case.input)
+        errors = more["errors"] = located(_errors(suite, given[field.key]), output, item.case.input)
         score = score_errors(errors, output, severity_weights(suite))
     else:
-        score = _number(given[field.key], low, high)
-    label = _blank(item, "score", field.criterion.name, system)
-    return replace(
-        label, system=system, score=score, scale_min=low, scale_max=high, details=as_details(**details)
-    )
+        score = _number(given[field.key], low, high, whole=field.criterion.method == "score")
+    label = _blank(suite, item, field.question, [side], given, **more)
+    return replace(label, system=system, score=score, scale_min=low, scale_max=high)
 
 
-def _places(item: Item, field: Field, answer: str) -> dict[str, float]:
+def _places(item: Item, field: Field, answer: str) -> dict[int, float]:
     if field.side is not None:
-        return {item.shown[field.side]: _number(answer, 1, len(item.shown))}
-    preference = _one_of(answer, field.choices, "name")
-    return dict(zip(item.shown, _PLACES_BY_PREFERENCE[preference], strict=True))
+        return {field.side: _number(answer, 1, len(item.shown), whole=True)}
+    return dict(enumerate(PLACES_BY_PREFERENCE[_one_of(answer, field.choices, "name")]))
 
 
 def _verdict_labels(
-    item: Item, criterion: str, places: Mapping[str, float], baseline: str, given: Answers
+    suite: Suite, item: Item, question: tuple[Kind, str], places: Mapping[int, float], given: Answers
 ) -> Iterator[Judgment]:
-    details = as_details(ticket=item.ticket, answers=given)
-    for system in sorted(places.keys() - {baseline}) if baseline in places else ():
-        lead = places[baseline] - places[system]
-        winner: Winner = "b" if lead > 0 else "a" if lead < 0 else "tie"
-        label = _blank(item, "verdict", criterion, baseline, system)
-        yield replace(label, system_a=baseline, system_b=system, winner=winner, details=details)
+    baseline = suite.baseline or min(item.shown)
+    sides = {item.shown[side]: side for side in places}
+    for system in sorted(sides.keys() - {baseline}) if baseline in sides else ():
+        pair = sides[baseline], sides[system]
+        winner = winner_of(*(places[side] for side in pair))
+        label = _blank(suite, item, question, pair, given)
+        yield replace(label, system_a=baseline, system_b=system, winner=winner)
 
 
 def _errors(suite: Suite, answer: str) -> list[ListedError]:
@@ -104,11 +122,13 @@ def _errors(suite: Suite, answer: str) -> list[ListedError]:
     return errors
 
 
-def _number(answer: str, low: int, high: int) -> float:
-    digits = _folded(answer).replace(",", ".")
-    if not digits.replace(".", "", 1).isdecimal() or not low <= float(digits) <= high:
+def _number(answer: str, low: int, high: int, *, whole: bool) -> float:
+    number = number_in(answer)
+    if number is None or not low <= number <= high:
         raise InputError(f"'{answer}' is not a number from {low} to {high}. Correct it.")
-    return float(digits)
+    if whole and not number.is_integer():
+        raise InputError(f"'{answer}' is not a whole number from {low} to {high}. Correct it.")
+    return number
 
 
 def _one_of(answer: str, names: Collection[str], section: str) -> str:

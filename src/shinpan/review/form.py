@@ -1,11 +1,11 @@
 """What a rater is asked about a case. The page and the spreadsheet ask the same."""
 
-from string import ascii_uppercase
 from typing import Literal
 
 from msgspec import Struct
 
-from shinpan.judgments import OVERALL
+from shinpan.data.staleness.basis import answer_key
+from shinpan.judgments import OVERALL, Kind
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.model import Suite
 
@@ -20,9 +20,12 @@ class Field(Struct, frozen=True):
 
     @property
     def key(self) -> str:
-        asked = {"preference": "better: ", "place": "place: "}.get(self.kind, "")
-        side = "" if self.side is None else f" {ascii_uppercase[self.side]}"
-        return f"{asked}{self.criterion.name}{side}"
+        return answer_key(self.kind, self.criterion.name, self.side)
+
+    @property
+    def question(self) -> tuple[Kind, str]:
+        """The kind and criterion of the label that it gives."""
+        return "score" if self.kind in ("score", "errors") else "verdict", self.criterion.name
 
 
 def fields_for(suite: Suite, outputs: int) -> list[Field]:

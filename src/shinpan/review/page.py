@@ -1,6 +1,6 @@
 """The labelling page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from string import ascii_uppercase
 
 from shinpan.methods.error_types import ISSUE_TYPES
@@ -10,16 +10,24 @@ from shinpan.reports.words import Words
 from shinpan.review.answers import Answers
 from shinpan.review.form import fields_for
 from shinpan.review.queue import Item
+from shinpan.review.saved import Saved
+from shinpan.review.tickets import ticket_for
 from shinpan.suite.model import Suite
-
-Saved = Mapping[tuple[str, str], Answers]
+from shinpan.text import Text, in_language
 
 
 def rater_page(suite: Suite) -> str:
     return _render(suite, rater=None, item=None)
 
 
-def item_page(suite: Suite, queue: Sequence[Item], saved: Saved, rater: str, place: int | None) -> str:
+def item_page(
+    suite: Suite,
+    queue: Sequence[Item],
+    saved: Saved,
+    rater: str,
+    place: int | None,
+    notices: Sequence[Text] = (),
+) -> str:
     """The item at `place`, by default the first that this rater has not finished; or the closing page."""
     finished = [_is_finished(suite, item, saved) for item in queue]
     if place is None:
@@ -30,20 +38,22 @@ def item_page(suite: Suite, queue: Sequence[Item], saved: Saved, rater: str, pla
         suite,
         rater=rater,
         item=item,
+        notices=in_language(notices, suite.language),
+        ticket=item and ticket_for(suite, item),
         number=place + 1,
         total=len(queue),
         finished=sum(finished),
         sides=ascii_uppercase,
         fields=item and fields_for(suite, len(item.shown)),
         # A case first labelled as routed and now drawn into the sample is shown again, to be confirmed.
-        answers=item and (_answers(item, saved) or saved.get((item.ticket, "routed"), {})),
+        answers=item and {**saved.get((item.ticket, "routed"), {}), **_answers(item, saved)},
         severities=severity_weights(suite),
         issue_types=suite.error_types or ISSUE_TYPES,
     )
 
 
 def _answers(item: Item, saved: Saved) -> Answers:
-    return saved.get((item.ticket, "random")) or saved.get((item.ticket, item.sample), {})
+    return {**saved.get((item.ticket, item.sample), {}), **saved.get((item.ticket, "random"), {})}
 
 
 def _is_finished(suite: Suite, item: Item, saved: Saved) -> bool:

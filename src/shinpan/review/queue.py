@@ -7,7 +7,7 @@ import polars as pl
 from msgspec import Struct
 
 from shinpan.calls import digest
-from shinpan.cases import Case
+from shinpan.cases import Case, blind_order, shown_hash
 
 Sample = Literal["random", "routed"]
 
@@ -21,14 +21,12 @@ class Item(Struct, frozen=True):
 
     @property
     def ticket(self) -> str:
-        """Names exactly what the rater saw, and gives away nothing of the systems."""
-        outputs = [self.case.outputs[system] for system in self.shown]
-        return digest(self.case.id, self.case.input, outputs)
+        """Names the texts on each side. A page or a sheet adds the questions: see `tickets`."""
+        return shown_hash(self.case, self.shown)
 
 
 def blinded(case: Case, sample: Sample, seed: int) -> Item:
-    shown = sorted(case.outputs, key=lambda system: digest("side", seed, case.id, system))
-    return Item(case, tuple(shown), sample)
+    return Item(case, blind_order(case, seed), sample)
 
 
 def review_queue(cases: Sequence[Case], by_case: pl.DataFrame | None, size: int, seed: int) -> list[Item]:

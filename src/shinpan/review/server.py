@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import msgspec
 from aiohttp import web
@@ -10,13 +11,18 @@ from aiohttp.typedefs import Handler
 
 from shinpan.analysis.analyse import analyse
 from shinpan.api.job import labels_for
+from shinpan.data.staleness.basis import Today
+from shinpan.data.staleness.current import Checked
 from shinpan.errors import InputError, ShinpanError
 from shinpan.reports.html import report_html
-from shinpan.review.answers import labels_from, saved_answers
+from shinpan.review.answers import labels_from
 from shinpan.review.page import item_page, rater_page
+from shinpan.review.questions import today_of
 from shinpan.review.queue import Item
+from shinpan.review.saved import rater_typos, saved_answers, stored_labels
+from shinpan.review.tickets import changed_fields, read_ticket
 from shinpan.store.database import Store
-from shinpan.store.labels import load_labels, save_labels
+from shinpan.store.labels import save_labels
 from shinpan.store.runs import load_run
 from shinpan.suite.model import Suite
 
@@ -36,22 +42,32 @@ class Desk:
     store: Store
     rater: str | None
 
+    @cached_property
+    def today(self) -> Today:
+        return today_of(self.suite, self.store)
+
+    def labels(self) -> list[Checked]:
+        return stored_labels(self.suite, [item.case for item in self.queue], self.store, self.today)
+
     async def page(self, request: web.Request) -> web.Response:
         rater = request.query.get("rater", "").strip() or self.rater
         if not rater:
             return _html(rater_page(self.suite))
-        saved = saved_answers(load_labels(self.store, self.suite.name), rater)
+        labels = self.labels()
+        saved = saved_answers(labels, self.queue, rater)
         number = request.query.get("case", "")
         place = int(number) - 1 if number.isdecimal() and len(number) < 10 else None
-        return _html(item_page(self.suite, self.queue, saved, rater, place))
+        notices = rater_typos([rater], labels)
+        return _html(item_page(self.suite, self.queue, saved, rater, place, notices))
 
     async def label(self, request: web.Request) -> web.Response:
         try:
             posted = msgspec.json.decode(await request.read(), type=_Posted)
         except msgspec.DecodeError as error:
             raise InputError(f"This is not a label ({error}).") from None
-        item = next((item for item in self.queue if item.ticket == posted.ticket), None)
-        if item is None or not posted.rater.strip():
+        ticket = read_ticket(posted.ticket)
+        item = next((item for item in self.queue if ticket and item.ticket == ticket.texts), None)
+        if not (ticket and item and posted.rater.strip()) or changed_fields(self.suite, item, ticket):
             raise InputError("This case has changed since the page was opened. Reload the page.")
         labels = labels_from(self.suite, item, posted.answers, posted.rater.strip())
         save_labels(self.store, self.suite.name, labels)

@@ -2,25 +2,25 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from string import ascii_uppercase
 
 import polars as pl
 
 from shinpan.cases import Case
-from shinpan.data.names import find_column
-from shinpan.data.problems import ROW
+from shinpan.data.problems import ROW, naming
+from shinpan.data.recorded.files import unescaped
 from shinpan.data.tables import read_table
 from shinpan.errors import InputError
 from shinpan.judgments import Judgment
 from shinpan.methods.error_types import ISSUE_TYPES
 from shinpan.methods.errors import severity_weights
 from shinpan.reports.export import check_fits_sheet, write_table
-from shinpan.review.answers import labels_from
 from shinpan.review.form import Field, fields_for
-from shinpan.review.queue import Item, blinded
+from shinpan.review.queue import Item
+from shinpan.review.sheet_columns import NARROW, sheet_columns
+from shinpan.review.sheet_rows import Row, labels_in_rows
+from shinpan.review.sheet_texts import texts_of
+from shinpan.review.tickets import ticket_for
 from shinpan.suite.model import Suite
-
-_NARROW = ("id", "rater", "sample", "ticket")
 
 
 def export_sheet(suite: Suite, queue: Sequence[Item], path: Path) -> None:
@@ -28,11 +28,11 @@ def export_sheet(suite: Suite, queue: Sequence[Item], path: Path) -> None:
         raise InputError(f"{path} exists, and may hold labels. Name a new file.")
     sizes = sorted({len(item.shown) for item in queue})
     fields = {field.key: field for size in sizes for field in fields_for(suite, size)}
-    texts = pl.DataFrame([_texts(item) for item in queue], infer_schema_length=None)
+    texts = pl.DataFrame([texts_of(item) for item in queue], infer_schema_length=None)
     table = texts.with_columns(
         **dict.fromkeys([*fields, "rater"], pl.lit(None, pl.String)),
         sample=pl.Series([item.sample for item in queue]),
-        ticket=pl.Series([item.ticket for item in queue]),
+        ticket=pl.Series([ticket_for(suite, item) for item in queue]),
     )
     if path.suffix.lower() == ".xlsx":
         _write_workbook(table, {key: _guidance(suite, field) for key, field in fields.items()}, path)
@@ -43,37 +43,22 @@ def export_sheet(suite: Suite, queue: Sequence[Item], path: Path) -> None:
 def read_sheet(
     suite: Suite, cases: Sequence[Case], path: Path, rater: str | None
 ) -> tuple[list[Judgment], int]:
-    """The labels in a filled sheet, and how many of its rows are about texts that have since changed."""
-    table = read_table(path, expected=_NARROW)
-    if not all(find_column(table.columns, name) for name in ("ticket", "sample")):
-        raise InputError(f"{path}: its `ticket` or `sample` column is gone. Fill in a sheet from --export.")
-    by_ticket = {blinded(case, "routed", suite.seed).ticket: case for case in cases}
-    sizes = {len(case.outputs) for case in cases}
-    keys = [*_NARROW, *(field.key for size in sizes for field in fields_for(suite, size))]
-    columns = {key: column for key in keys if (column := find_column(table.columns, key))}
-    labels, stale = [], 0
-    for row in table.iter_rows(named=True):
-        cells = {key: (row[column] or "").strip() for key, column in columns.items()}
-        if (case := by_ticket.get(cells["ticket"].lower())) is None:
-            stale += 1
-            continue
-        item = blinded(case, "random" if cells["sample"].lower() == "random" else "routed", suite.seed)
-        try:
-            labels += labels_from(suite, item, cells, cells.get("rater") or rater or path.stem)
-        except InputError as problem:
-            raise InputError(f"{path}, row {row[ROW]}, column {problem}") from None
+    """The labels in a filled sheet, and how many rows answer texts or questions that have since changed.
+
+    The labels have no rater where neither the sheet nor `rater` names one.
+    """
+    table = unescaped(read_table(path, expected=NARROW), path)
+    with naming(path):
+        columns, problems = sheet_columns(suite, table, {len(case.outputs) for case in cases}, rater)
+    rows = [
+        Row(row[ROW], {key: row[column] or "" for key, column in columns.items()})
+        for row in table.iter_rows(named=True)
+    ]
+    labels, stale, of_rows = labels_in_rows(suite, cases, rows, rater)
+    if problems := [*problems, *of_rows]:
+        listed = "\n".join(f"  {problem}" for problem in problems)
+        raise InputError(f"{path}: nothing was saved. Put these right, and import it again:\n{listed}")
     return labels, stale
-
-
-def _texts(item: Item) -> dict[str, str]:
-    case = item.case
-    shared = {"context": "\n\n".join(case.context), "reference": case.reference, "guide": case.guide}
-    texts = {"id": case.id, "input": case.input} | {name: text for name, text in shared.items() if text}
-    for side, system in zip(ascii_uppercase, item.shown, strict=False):
-        texts[f"output {side}"] = case.outputs[system]
-        if system in case.contexts:
-            texts[f"context {side}"] = "\n\n".join(case.contexts[system])
-    return texts
 
 
 def _guidance(suite: Suite, field: Field) -> str:
@@ -103,7 +88,7 @@ def _write_workbook(table: pl.DataFrame, guidance: dict[str, str], path: Path) -
         text = {"text_wrap": True, "valign": "top", "num_format": "@"}
         given, to_fill = book.add_format(text), book.add_format(text | {"bg_color": "#FDF3DC"})
         for place, column in enumerate(table):
-            is_text = column.name not in _NARROW and column.name not in guidance
+            is_text = column.name not in NARROW and column.name not in guidance
             sheet.set_column(
                 place, place, 60 if is_text else 18, to_fill if column.name in guidance else given
             )

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import msgspec
 import polars as pl
 
+from shinpan.calls import digest
 from shinpan.judgments import Judgment, judgments_table
 from shinpan.store.database import Store
 
 
 def save_labels(store: Store, name: str, rows: Sequence[Judgment]) -> None:
-    """Each row replaces the same rater's label of the same case, systems and criterion."""
+    """Each row replaces only the same rater's answer to the same question about the same texts."""
     with store.transaction():
         for row in rows:
             store.query(
@@ -22,7 +23,7 @@ def save_labels(store: Store, name: str, rows: Sequence[Judgment]) -> None:
 
 
 def load_labels(store: Store, name: str) -> pl.DataFrame:
-    """In the order they were saved."""
+    """In the order they were saved, with those that are stale or were answered again."""
     rows = store.query("SELECT judgment FROM labels WHERE name = ? ORDER BY rowid", name)
     with store.explaining_errors():
         return judgments_table([msgspec.json.decode(row, type=Judgment) for (row,) in rows])
@@ -30,4 +31,6 @@ def load_labels(store: Store, name: str) -> pl.DataFrame:
 
 def _subject(row: Judgment) -> str:
     systems = sorted(filter(None, (row.system, row.system_a, row.system_b)))
-    return msgspec.json.encode((row.judge, row.id, systems, row.criterion)).decode()
+    details = msgspec.json.decode(row.details or "{}")
+    basis = digest(row.hash, row.sample, [details.get(key) for key in ("ticket", "seen", "asked")])
+    return msgspec.json.encode((row.judge, row.id, systems, row.criterion, basis)).decode()

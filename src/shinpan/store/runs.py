@@ -2,7 +2,7 @@
 
 import io
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
 import msgspec
@@ -81,6 +81,21 @@ def list_runs(store: Store) -> list[RunEntry]:
             RunEntry(run_id, name, datetime.fromisoformat(created), msgspec.json.decode(result, type=Result))
             for run_id, name, created, result in rows
         ]
+
+
+def past_cases(store: Store, name: str, ids: Collection[str]) -> dict[str, list[Case]]:
+    """By id, each different form that these cases had in a suite's saved runs."""
+    found: dict[str, list[Case]] = {}
+    for (run_id,) in store.query("SELECT min(id) FROM runs WHERE name = ? GROUP BY cases", name):
+        ((packed,),) = store.query("SELECT cases FROM runs WHERE id = ?", run_id)
+        try:
+            cases = msgspec.json.Decoder(Case).decode_lines(zlib.decompress(packed))
+        except (msgspec.DecodeError, zlib.error) as error:
+            raise store.damaged(error) from error
+        for case in cases:
+            if case.id in ids and case not in found.setdefault(case.id, []):
+                found[case.id].append(case)
+    return found
 
 
 def _packed(cases: Iterable[Case]) -> bytes:

@@ -18,7 +18,7 @@ _KEPT = ("id", "system", "system_a", "system_b", "task", "group", "sample")
 def labels_in_suite(source: CaseSource, name: str, systems: Sequence[str]) -> pl.DataFrame:
     """From a suite's data, with the ids and the systems' names that its cases have."""
     tables = []
-    for file, entries in read_entries(source):
+    for file, entries, _ in read_entries(source):
         cells = entries[CELLS].struct.unnest()
         wanted = (name, "sample", "rater", *(f"{name}_{system}" for system in systems))
         with naming(file):

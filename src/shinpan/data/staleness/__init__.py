@@ -1,0 +1,1 @@
+"""Which human labels still hold, and for which systems."""

@@ -1,0 +1,198 @@
+"""The rows of a filled sheet, each checked against its ticket."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from string import ascii_uppercase
+
+from msgspec import Struct
+
+from shinpan.calls import digest
+from shinpan.cases import Case
+from shinpan.data.problems import short
+from shinpan.data.spellings import same_name, typos
+from shinpan.data.staleness.basis import answer_key, details_of, fingerprint, passages_fingerprint
+from shinpan.data.staleness.current import subject_of
+from shinpan.data.staleness.recovery import order_shown
+from shinpan.judgments import Judgment
+from shinpan.review.answers import WrongAnswers, labels_from, value_of
+from shinpan.review.form import fields_for
+from shinpan.review.queue import Item, Sample, blinded
+from shinpan.review.sheet_columns import NARROW, TEXTS
+from shinpan.review.sheet_texts import may_have_become, plain, texts_of
+from shinpan.review.tickets import Ticket, changed_fields, read_ticket
+from shinpan.suite.model import Suite
+
+_MISPLACED = (
+    "the texts are not those that the ticket names. Were some columns sorted without the rest? "
+    "Undo that, or copy the answers into a new export."
+)
+_DAMAGED = "the ticket is missing or damaged. Copy it back from the exported sheet."
+_OTHER_SAMPLE = "the `sample` is not the one that was exported. Put it back."
+_NO_RATER = "it is not clear who answered. Write the name in the `rater` column of every row."
+
+Problems = dict[str, list[int]]  # the rows that have each
+
+
+class Row(Struct, frozen=True):
+    number: int
+    cells: Mapping[str, str]  # by the column's own name
+
+    @property
+    def answers(self) -> dict[str, str]:
+        cells = ((key, cell.strip()) for key, cell in self.cells.items() if key not in (*NARROW, *TEXTS))
+        return {key: cell for key, cell in cells if cell}
+
+    @property
+    def ticket(self) -> Ticket | None:
+        return read_ticket(self.cells["ticket"])
+
+    @property
+    def sample(self) -> Sample:
+        written = (self.ticket and self.ticket.sample) or same_name(self.cells["sample"])
+        return "random" if written == "random" else "routed"
+
+
+def labels_in_rows(
+    suite: Suite, cases: Sequence[Case], rows: Sequence[Row], rater: str | None
+) -> tuple[list[Judgment], int, list[str]]:
+    """The labels, the number of rows with stale answers, and every problem."""
+    items = _items(cases, rows, suite.seed)
+    in_sheet = {plain(text) for item in items.values() for text in texts_of(item).values()}
+    problems: Problems = defaultdict(list)
+    raters = _raters(rows, rater, problems)
+    labels: dict[Hashable, tuple[int, Judgment]] = {}
+    stale = 0
+    for row in (row for row in rows if row.answers):
+        ticket, item = row.ticket, items.get(row.number)
+        if ticket is None:
+            problems[f": {_DAMAGED}"].append(row.number)
+            continue
+        if item is None:
+            stale += 1
+            continue
+        changed = {field.key for field in changed_fields(suite, item, ticket)}
+        differing = _differing_texts(row, item, in_sheet)
+        is_vouched_for = ticket.sample and not changed  # the first release's tickets cover less
+        if any(is_vouched_for or name.startswith(("id", "input", "output")) for name in differing):
+            problems[f": {_MISPLACED}"].append(row.number)
+        elif differing:  # the rater had another context, reference or guide
+            changed = {field.key for field in fields_for(suite, len(item.shown))}
+        if same_name(row.cells["sample"]) not in ("", ticket.sample) and ticket.sample:
+            problems[f": {_OTHER_SAMPLE}"].append(row.number)
+        answers = {key: answer for key, answer in row.answers.items() if key not in changed}
+        stale += len(answers) < len(row.answers)
+        given, wrong = _labels(suite, item, answers, raters[row.number])
+        for problem in [*wrong, *_quotes_of_others(given, in_sheet)]:
+            problems[f", column {problem}"].append(row.number)
+        for label in given:
+            number, first = labels.setdefault(
+                (same_name(label.judge or ""), subject_of(label)), (row.number, label)
+            )
+            if value_of(first) != value_of(label):
+                problems[f": row {number} gives this case other answers. Keep one of the two."].append(
+                    row.number
+                )
+    return [label for _, label in labels.values()], stale, [_in_rows(*each) for each in problems.items()]
+
+
+def _in_rows(problem: str, rows: Sequence[int]) -> str:
+    numbers = list(dict.fromkeys(rows))
+    return f"row{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}{problem}"
+
+
+def _items(cases: Sequence[Case], rows: Sequence[Row], seed: int) -> dict[int, Item]:
+    """By row, the case and the systems that now have the texts which its ticket names."""
+    by_ticket = {blinded(case, "routed", seed).ticket: case for case in cases}
+    by_id = {case.id: case for case in cases}
+    by_input: dict[str, list[Case]] = defaultdict(list)
+    items = {}
+    for row in rows:
+        if (ticket := row.ticket) is None:
+            continue
+        likely = [by_ticket.get(ticket.texts), by_id.get(row.cells.get("id", "").strip())]
+        if not any(likely) and not by_input:  # a spreadsheet may have made a number or a date of the id
+            for each in cases:
+                by_input[plain(each.input)].append(each)
+        for case in filter(None, [*likely, *by_input.get(plain(row.cells.get("input", "")), ())]):
+            if shown := order_shown(ticket.texts, case, seed) or _order_in_cells(row, ticket, case):
+                items[row.number] = Item(case, shown, row.sample)
+                break
+    return items
+
+
+def _order_in_cells(row: Row, ticket: Ticket, case: Case) -> tuple[str, ...] | None:
+    """Cells that give the ticket are the texts that were exported, however the case is read now."""
+    cells = [row.cells.get(f"output {side}", "") for side in ascii_uppercase[: len(case.outputs)]]
+    systems = {fingerprint(text): system for system, text in case.outputs.items()}
+    shown = tuple(systems[each] for each in map(fingerprint, cells) if each in systems)
+    return (
+        shown
+        if digest(case.id, case.input, cells) == ticket.texts and len(set(shown)) == len(cells)
+        else None
+    )
+
+
+def _differing_texts(row: Row, item: Item, in_sheet: Collection[str]) -> list[str]:
+    def differs(name: str, text: str, cell: str) -> bool:
+        if plain(cell) == plain(text) or fingerprint(cell) == fingerprint(text):
+            return False
+        if not name.startswith(("input", "output")) and (
+            not cell.strip() or passages_fingerprint([cell]) == passages_fingerprint([text])
+        ):
+            return False
+        # An id is often turned into something else, so it counts only where it is another row's.
+        return plain(cell) in in_sheet or (name != "id" and not may_have_become(text, cell))
+
+    texts = texts_of(item).items()
+    return [name for name, text in texts if name in row.cells and differs(name, text, row.cells[name])]
+
+
+def _labels(
+    suite: Suite, item: Item, answers: Mapping[str, str], rater: str | None
+) -> tuple[list[Judgment], list[str]]:
+    """A row's labels, and its problems."""
+    fields = {field.key: field for field in fields_for(suite, len(item.shown))}
+    problems = [
+        f"{key}: this case has no such question. Empty the cell." for key in answers if key not in fields
+    ]
+    try:
+        labels = labels_from(suite, item, answers, rater)
+    except WrongAnswers as wrong:
+        return [], [*problems, *wrong.problems]
+    answered = {(label.kind, label.criterion) for label in labels}
+    if lost := [key for key in answers if key in fields and fields[key].question not in answered]:
+        problems.append(f"{lost[0]}: the ranking is not complete. Give every output its place, or none.")
+    return labels, problems
+
+
+def _quotes_of_others(labels: Sequence[Judgment], in_sheet: Collection[str]) -> Iterator[str]:
+    """Errors that quote another output are the one sign of answers that were sorted on their own."""
+    for label in labels:
+        details = details_of(label)
+        for error in details.errors or ():
+            words = plain(error["span"])
+            is_astray = words and not error.get("found_in") and error["issue_type"] != "Omission"
+            if is_astray and any(words in text for text in in_sheet):
+                key = answer_key("errors", label.criterion, details.sides[0])
+                yield (
+                    f"{key}: '{short(error['span'])}' is not in this output, but elsewhere in the sheet. "
+                    "Move the answer, or quote this output's words."
+                )
+
+
+def _raters(rows: Sequence[Row], rater: str | None, problems: Problems) -> dict[int, str | None]:
+    """By row. A name that is written once stands for the whole sheet."""
+    cells = {row.number: row.cells.get("rater", "").strip() for row in rows}
+    counts = Counter(filter(None, cells.values()))
+    names = {same_name(name): name for name in counts}
+    for name, usual in typos(counts):
+        if same_name(name) != same_name(usual):
+            problem = f", column rater: '{short(name)}' may be a typo for '{short(usual)}'. Correct it."
+            problems[problem] += [number for number, cell in cells.items() if cell == name]
+    only = next(iter(names.values())) if len(names) == 1 else None
+    unnamed = [row.number for row in rows if row.answers and not cells[row.number]]
+    if unnamed and only and rater and same_name(rater) != same_name(only):
+        problems[f": the sheet says '{short(only)}' and --rater says '{rater}', so {_NO_RATER}"] += unnamed
+    elif unnamed and len(names) > 1 and not rater:
+        problems[f": the sheet names {short(', '.join(names.values()))}, so {_NO_RATER}"] += unnamed
+    return {number: cell or only or rater for number, cell in cells.items()}

@@ -1,0 +1,70 @@
+"""The ticket that goes out with a case, on the page or in a sheet, and says on return what was answered."""
+
+import re
+from collections import defaultdict
+
+from msgspec import Struct
+
+from shinpan.calls import digest
+from shinpan.data.staleness.basis import Terms, changes, seen_of
+from shinpan.review.form import Field, fields_for
+from shinpan.review.questions import questions_of
+from shinpan.review.queue import Item
+from shinpan.suite.model import Suite
+
+# The first release's tickets end after the hash.
+_TICKET = re.compile(r"(sha256:[0-9a-f]{32})(?:-(random|routed)((?:-[0-9a-f]{12})*)-end)?")
+_NAME_DIGITS = 6
+
+
+class Ticket(Struct, frozen=True):
+    texts: str  # Item.ticket
+    sample: str | None
+    terms: Terms  # names and values, as short hashes
+
+
+def ticket_for(suite: Suite, item: Item) -> str:
+    terms = _shown_with(item)
+    for field in fields_for(suite, len(item.shown)):
+        terms |= _asked(suite, field)
+    marks = (name + value for name, values in terms.items() for value in values)
+    return "-".join([item.ticket, item.sample, *marks, "end"])
+
+
+def read_ticket(written: str) -> Ticket | None:
+    found = _TICKET.fullmatch(written.strip().lower())
+    if found is None:
+        return None
+    terms = defaultdict(list)
+    for mark in (found[3] or "").split("-")[1:]:
+        terms[mark[:_NAME_DIGITS]].append(mark[_NAME_DIGITS:])
+    return Ticket(found[1], found[2], dict(terms))
+
+
+def changed_fields(suite: Suite, item: Item, ticket: Ticket) -> list[Field]:
+    """The fields whose answer would be stale, for an item that has the ticket's texts."""
+    fields = fields_for(suite, len(item.shown))
+    if any(changes(ticket.terms, _shown_with(item))):
+        return fields
+    return [field for field in fields if any(changes(ticket.terms, _asked(suite, field)))]
+
+
+def _shown_with(item: Item) -> dict[str, list[str]]:
+    seen = seen_of(item.case, item.shown)
+    contexts = {f"context {side}": context for side, context in enumerate(seen.contexts)}
+    texts = contexts | {"reference": seen.reference, "guide": seen.guide}
+    return _hashed({name: [text] for name, text in texts.items() if text}, "")
+
+
+def _asked(suite: Suite, field: Field) -> dict[str, list[str]]:
+    terms = dict(questions_of(suite)[field.question])
+    if "method" in terms:  # one mark for these three keeps the ticket short
+        terms["method"] = [str([terms.pop(name) for name in ("method", "scale", "direction")])]
+    return _hashed(terms, field.question)
+
+
+def _hashed(terms: Terms, owner: object) -> dict[str, list[str]]:
+    return {
+        digest(owner, name)[-_NAME_DIGITS:]: [digest(value)[-_NAME_DIGITS:] for value in values]
+        for name, values in terms.items()
+    }
