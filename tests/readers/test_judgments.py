@@ -31,7 +31,9 @@ def test_scores_as_people_type_them(file):
         ("4", "v1", None, "unreadable"),
         ("5", "v1", None, "out_of_range"),
     ]
-    assert ["row 7" in each.en or "row 8" in each.en for each in recorded.warnings] == [True, True]
+    said = ["' v1 ' may be a typo", "'V1' may be a typo", "row 7", "row 8"]
+    assert [sum(words in each.en for each in recorded.warnings) for words in said] == [1, 1, 1, 1]
+    assert len(recorded.warnings) == 4
 
 
 def test_winners_as_people_type_them(file):

@@ -32,9 +32,10 @@ def typo_warnings(result):
 )
 def test_a_mistyped_name_in_judgments_is_named_with_the_usual_one(column, typo, usual):
     rows = with_first(scores(), **{column: typo})
-    (warning,) = typo_warnings(shinpan.analyze(rows, baseline="old", scale=(1, 5)))
+    result = shinpan.analyze(rows, baseline="old", scale=(1, 5))
+    (warning,) = typo_warnings(result)
     assert f"The {column} '{typo}' may be a typo for '{usual}'" in warning
-    (warning,) = typo_warnings(shinpan.analyze(rows, baseline="old", scale=(1, 5), language="ja"))
+    (warning,) = typo_warnings(result.translations["ja"])
     assert f"'{typo}' は '{usual}' の入力ミス" in warning
 
 

@@ -154,11 +154,11 @@ def test_every_problem_is_listed_at_once_and_nothing_is_saved(path):
         assert problem in ran.err
 
 
-def test_a_share_may_have_decimals_and_a_score_may_be_negative(write_suite):
-    path = write_suite(cases(1), criteria=[{"name": "a", "method": "facts"}, {"name": "b", "scale": [-2, 2]}])
-    rows = [row | {"a A": "0,5", "a B": "1", "b A": "-2", "b B": "2.0"} for row in filled_rows(path)]
-    import_rows(path, rows)
-    assert sorted(float(label["score"]) for label in labels_of(path)) == [-2, 0.5, 1, 2]
+def test_a_share_may_have_decimals_and_a_criterion_may_be_called_context(write_suite):
+    path = write_suite(cases(1, context=str), criteria=[{"name": "true", "method": "facts"}, "context"])
+    answers = {"true A": "0,5", "true B": "1", "context A": "２点", "context B": "3.0"}
+    import_rows(path, [row | answers for row in filled_rows(path)])
+    assert sorted(float(label["score"]) for label in labels_of(path)) == [0.5, 1, 2, 3]
 
 
 @either_release

@@ -47,9 +47,9 @@ def assert_true_to_the_texts(labels, data, columns, count):
 @either_release
 def test_swapped_outputs_do_not_turn_a_loss_into_a_pass(write_suite, released):
     path = labelled(write_suite, cases(40, 2, 4), released, method="pairwise")
-    assert shinpan.run(path).comparisons[0].estimate == pytest.approx(1)
+    assert shinpan.run(path).decision == "pass"
     result = shinpan.run(write_suite(cases(40, 2, 4), method="pairwise", systems=SWAPPED))
-    (comparison,) = result.comparisons
+    (comparison,) = [each for each in result.comparisons if each.criterion == "overall"]
     assert (result.decision, comparison.correction.labels) == ("fail", 40)
     assert comparison.estimate == pytest.approx(0)
 

@@ -6,7 +6,8 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from shinpan.cases import label_hash
-from shinpan.data.staleness.basis import PLACES_BY_PREFERENCE, details_of, number_in, seen_of, winner_of
+from shinpan.data.recorded.values import number_in
+from shinpan.data.staleness.basis import PLACES_BY_PREFERENCE, details_of, seen_of, winner_of
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import Judgment, Kind
 from shinpan.methods.base import as_details

@@ -49,9 +49,13 @@ def read_sheet(
     """
     table = unescaped(read_table(path, expected=NARROW), path)
     with naming(path):
-        columns, problems = sheet_columns(suite, table, {len(case.outputs) for case in cases}, rater)
+        given, answers, problems = sheet_columns(suite, table, {len(case.outputs) for case in cases}, rater)
     rows = [
-        Row(row[ROW], {key: row[column] or "" for key, column in columns.items()})
+        Row(
+            row[ROW],
+            {name: row[column] or "" for name, column in given.items()},
+            {key: cell for key, column in answers.items() if (cell := (row[column] or "").strip())},
+        )
         for row in table.iter_rows(named=True)
     ]
     labels, stale, of_rows = labels_in_rows(suite, cases, rows, rater)

@@ -9,14 +9,14 @@ import polars as pl
 
 from shinpan.data.names import field_columns, filled, find_column, fold, headers
 from shinpan.data.problems import TableError
-from shinpan.data.staleness.basis import number_in
+from shinpan.data.recorded.values import number_in
 from shinpan.errors import choices_hint
 from shinpan.review.form import Field, fields_for
 from shinpan.suite.model import Suite
 
 NARROW = ("id", "rater", "sample", "ticket")
 _SIDES = [f"{text} {side}" for side in ascii_uppercase for text in ("output", "context")]
-TEXTS = ("input", "context", "reference", "guide", *_SIDES)
+_TEXTS = ("input", "context", "reference", "guide", *_SIDES)
 
 _REMARK = re.compile(r"\s*[(\[【]([^()\[\]【】]*)[)\]】]\s*$")
 _RANGE = re.compile(r"(-?\d+)\s*(?:[-–~〜]|to|から)\s*(-?\d+)")
@@ -26,12 +26,12 @@ _WORDS = ("a", "b", "tie", "none", "なし", "引き分け")
 
 def sheet_columns(
     suite: Suite, table: pl.DataFrame, sizes: Collection[int], rater: str | None
-) -> tuple[dict[str, str], list[str]]:
-    """Each known name's column, and the problems with the header."""
+) -> tuple[dict[str, str], dict[str, str], list[str]]:
+    """By name, the columns that were exported filled and those to answer in; and the header's problems."""
     written = headers(table)
     exported = sum(bool(find_column(written, f"output {side}")) for side in ascii_uppercase)
     fields = {field.key: field for size in sorted({*sizes, exported}) for field in fields_for(suite, size)}
-    names = [*NARROW, *TEXTS, *fields]
+    names = [*NARROW, *(name for name in _TEXTS if not find_column([*fields], name)), *fields]
     columns = {name: column for name in names if (column := find_column(written, name))}
     for alias in field_columns(written, "rater")[:1]:
         columns["rater"] = alias
@@ -53,7 +53,8 @@ def sheet_columns(
         problems.append(
             f"header: the `rater` column is gone, and '{unknown[-1]}' is new. Name the rater with --rater."
         )
-    return columns, problems
+    answers = {key: columns.pop(key) for key in fields if key in columns}
+    return columns, answers, problems
 
 
 def _unread_answers(

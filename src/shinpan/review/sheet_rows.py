@@ -17,14 +17,13 @@ from shinpan.judgments import Judgment
 from shinpan.review.answers import WrongAnswers, labels_from, value_of
 from shinpan.review.form import fields_for
 from shinpan.review.queue import Item, Sample, blinded
-from shinpan.review.sheet_columns import NARROW, TEXTS
 from shinpan.review.sheet_texts import may_have_become, plain, texts_of
 from shinpan.review.tickets import Ticket, changed_fields, read_ticket
 from shinpan.suite.model import Suite
 
 _MISPLACED = (
-    "the texts are not those that the ticket names. Were some columns sorted without the rest? "
-    "Undo that, or copy the answers into a new export."
+    "the texts are not those that the ticket names. Were some columns sorted without the rest, or a text "
+    "edited? Undo that, or copy the answers into a new export."
 )
 _DAMAGED = "the ticket is missing or damaged. Copy it back from the exported sheet."
 _OTHER_SAMPLE = "the `sample` is not the one that was exported. Put it back."
@@ -35,12 +34,8 @@ Problems = dict[str, list[int]]  # the rows that have each
 
 class Row(Struct, frozen=True):
     number: int
-    cells: Mapping[str, str]  # by the column's own name
-
-    @property
-    def answers(self) -> dict[str, str]:
-        cells = ((key, cell.strip()) for key, cell in self.cells.items() if key not in (*NARROW, *TEXTS))
-        return {key: cell for key, cell in cells if cell}
+    cells: Mapping[str, str]  # the texts, id, rater, sample and ticket
+    answers: Mapping[str, str]  # those that are filled
 
     @property
     def ticket(self) -> Ticket | None:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from string import ascii_uppercase
 
-from shinpan.data.staleness.basis import number_in
+from shinpan.data.recorded.values import number_in
 from shinpan.review.queue import Item
 
 _SHORTEST_CUT = 255  # old spreadsheet formats keep so many characters of a cell

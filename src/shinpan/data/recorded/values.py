@@ -78,7 +78,7 @@ def passes(cells: pl.Series) -> pl.Series:
 
 
 def is_score(cell: str) -> bool:
-    return _number(cell, percent=False) is not None or fold(cell) in _PASSED
+    return number_in(cell) is not None or fold(cell) in _PASSED
 
 
 def numbers(cells: pl.Series, *, percent: bool = False) -> pl.Series:
@@ -86,12 +86,12 @@ def numbers(cells: pl.Series, *, percent: bool = False) -> pl.Series:
     if plain.null_count() == cells.null_count():
         return plain
     odd = pl.select(pl.when(plain.is_null()).then(cells)).to_series()
-    return plain.fill_null(_each(odd, lambda cell: _number(cell, percent=percent), pl.Float64)).alias(
+    return plain.fill_null(_each(odd, lambda cell: number_in(cell, percent=percent), pl.Float64)).alias(
         cells.name
     )
 
 
-def _number(cell: str, *, percent: bool) -> float | None:
+def number_in(cell: str, *, percent: bool = False) -> float | None:
     text = unicodedata.normalize("NFKC", cell).strip().lower().replace("−", "-")
     found = _NUMBER.fullmatch(text) if len(text) < 50 else None
     if found is None or (found[2] == "%" and not percent):

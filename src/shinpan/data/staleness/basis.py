@@ -1,7 +1,6 @@
 """What a label rests on: the texts that its rater saw, and the question that was asked."""
 
 import ast
-import unicodedata
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -18,6 +17,7 @@ from shinpan.data.cells import cell_text
 from shinpan.data.conversations import as_transcript
 from shinpan.data.names import fold
 from shinpan.data.problems import TableError
+from shinpan.data.recorded.values import number_in
 from shinpan.judgments import Judgment, Winner
 
 # By name, the values that something had. Most have one; an overall preference has several criteria.
@@ -119,11 +119,6 @@ def places_in(details: Details, criterion: str) -> dict[int, float]:
     keys = {answer_key("place", criterion, side): side for side in range(len(ascii_uppercase))}
     places = {keys[key]: number_in(answer) for key, answer in details.answers.items() if key in keys}
     return {side: place for side, place in places.items() if place is not None}
-
-
-def number_in(answer: str) -> float | None:
-    digits = unicodedata.normalize("NFKC", answer).strip().replace(",", ".").replace("−", "-")
-    return float(digits) if digits.removeprefix("-").replace(".", "", 1).isdecimal() else None
 
 
 def winner_of(place_a: float, place_b: float) -> Winner:
