@@ -77,7 +77,7 @@ def rates(setting: Setting, size: int, harmful: bool, trials: int, most: int = 0
 
 
 def _may_be_over(rate: float, trials: int) -> bool:
-    return rate + 1.3 * np.sqrt(max(rate, 0.01) / trials) > 0.065
+    return rate + 1.3 * np.sqrt(rate / trials) > 0.065
 
 
 def sizes_of(setting: Setting) -> tuple[int, ...]:

@@ -198,3 +198,11 @@ def test_an_early_stop_widens_the_interval_and_is_refused_with_labels():
 def test_the_order_of_the_rows_changes_nothing(pairs, chance):
     rows = scores(lambda n: pairs[n][0], lambda n: pairs[n][1], len(pairs))
     assert analyze(chance.sample(rows, len(rows))) == analyze(rows)
+
+
+def test_a_pass_warns_where_a_rare_drop_could_have_been_missed():
+    [warning] = analyze(scores(3, 4, 40), gate={"margin": 0.05}).warnings
+    assert "If 5.0% of the cases" in warning and "13% of the time" in warning
+    assert analyze(scores(3, 4, 60), gate={"margin": 0.05}).warnings == ()
+    [warning] = analyze(scores(3, 4, 60, group=lambda number: min(number, 45))).warnings
+    assert "worth 13 cases" in warning

@@ -20,7 +20,7 @@ def stopped(rows, **options):
 
 def test_a_clear_result_stops_early():
     assert stopped(scores(4, 2, 400)) == ("fail", 30)
-    assert stopped(scores(4, 4, 400)) == ("pass", 39)
+    assert stopped(scores(4, 4, 400)) == ("pass", 51)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -102,3 +102,10 @@ def test_a_consistent_judge_stops_early_at_a_pass():
 def test_a_criterion_that_has_not_come_up_is_waited_for():
     late = [row for row in scores(5, 1, 400, criterion="rare") if row["id"] % 100 == 7]
     assert stopped(scores(4, 4, 400, criterion="common") + late)[0] != "pass"
+
+
+def test_no_early_pass_on_so_few_cases_that_a_rare_drop_could_be_missed():
+    assert stopped(scores(2, 4, 400)) == ("pass", 51)
+    assert stopped(scores(2, 4, 400), gate={"margin": 0.05}) == ("pass", 111)
+    assert stopped(scores(2, 5, 400), gate={"require": "nothing", "min": {"overall": 3}}) == ("pass", 51)
+    assert shinpan.analyze(verdicts((400, "b", "b")), stop_early=True).cases.judged == 30

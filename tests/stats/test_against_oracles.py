@@ -114,3 +114,12 @@ def test_noise_crosses_the_boundary_one_time_in_twenty():
     edges = stats.norm.isf([Look(sizes, size).alpha / 2 for size in sizes]) * np.sqrt(sizes)
     assert (np.abs(steps.cumsum(axis=1)) > edges).any(axis=1).mean() == pytest.approx(0.05, abs=0.003)
     assert Look(sizes, 39).allow_for_looks(Look(sizes, 39).alpha) == pytest.approx(0.05, abs=1e-6)
+
+
+def test_a_fall_in_a_small_group_reaches_as_far_as_if_it_might_strike_a_large_one():
+    sizes = np.tile([1, 2, 3, 4], 10)
+    groups, means = np.repeat(np.arange(40), sizes), np.r_[-4.0, np.resize([-1, 0, 0, 0, 0, 1], 39)]
+    found, mirrored = infer_mean(means[groups], 1, groups), infer_mean(-means[groups], 1, groups)
+    stretch = means.std() * np.sqrt(sizes @ sizes) / sizes.sum() / found.error
+    assert found.skews == pytest.approx(((-stats.skew(means) / np.sqrt(40) - 0.1) * stretch, 0))
+    assert mirrored.skews == pytest.approx(found.skews[::-1]) and stretch > 1

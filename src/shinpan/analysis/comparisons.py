@@ -153,8 +153,8 @@ def _few_changed(reading: Reading, rules: Rules, look: Look) -> bool:
     measure, margin = reading.measure, rules.gate.margin
     if margin is None or not (measure.kind == "verdict" or rules.gate.length_controlled):
         return False
-    worst_loss = 0.5 if measure.kind == "verdict" else 1.0  # as a share of the scale
-    return reading.changed < len(reading.cases) and reading.most_changed(look.alpha) * worst_loss < margin
+    some_identical = reading.changed < len(reading.cases)
+    return some_identical and reading.most_changed(look.alpha) < measure.rarest_loss(margin)
 
 
 def _bounds(measure: Measure) -> Interval:

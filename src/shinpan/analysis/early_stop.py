@@ -21,6 +21,7 @@ from shinpan.stats.sequential import FIRST_LOOK, Look, look_sizes
 from shinpan.stats.significance import wilson
 from shinpan.suite.rules import Rules
 
+_MISSING_EVERY_DROP = 0.005
 _SERIES = ("system", "system_a", "system_b", "criterion")
 
 
@@ -127,7 +128,17 @@ def _has_passed(entrant: Entrant) -> bool:
     improved = all(contest.comparison.outcome == "better" for contest in entrant.contests)
     proven = entrant.gate.margin is not None or improved or entrant.is_unchanged
     tasks_are_open = entrant.gate.each_task and bool(entrant.contests) and not entrant.is_unchanged
-    return proven and not tasks_are_open and _little_is_missing(entrant) and _is_surely_consistent(entrant)
+    guards = (_rare_drops_would_show, _little_is_missing, _is_surely_consistent)
+    return proven and not tasks_are_open and all(guard(entrant) for guard in guards)
+
+
+def _rare_drops_would_show(entrant: Entrant) -> bool:
+    """No interval allows for a drop that it never saw, and each look is a chance to have seen none."""
+    margin = entrant.gate.margin
+    held = [floor.reading for floor in entrant.floors] if entrant.is_unchanged else entrant.readings
+    return margin is None or all(
+        (1 - each.measure.rarest_loss(margin)) ** each.units <= _MISSING_EVERY_DROP for each in held
+    )
 
 
 def _little_is_missing(entrant: Entrant) -> bool:

@@ -32,8 +32,8 @@ def _rare_drops(entrant: Entrant) -> Iterator[Text]:
     """A loss of the margin is hardest to see where a few cases fall over the whole scale."""
     margin = entrant.gate.margin
     for reading in (contest.reading for contest in entrant.contests if margin):
-        share = min((margin or 0) / (0.5 if reading.measure.kind == "verdict" else 1), 1)
-        size = reading.labelled if reading.corrected else reading.units
+        share = reading.measure.rarest_loss(margin or 0)
+        size = reading.labelled if reading.corrected else round(reading.effective_units)
         if (chance := (1 - share) ** size) > ALPHA:
             sample = (
                 Text(
@@ -41,7 +41,7 @@ def _rare_drops(entrant: Entrant) -> Iterator[Text]:
                     f"評価モデルが気付かない場合、ラベル {size:,} 件では",
                 )
                 if reading.corrected
-                else Text(f"a sample of {size:,} would", f"{size:,} 件では")
+                else Text(f"a sample that is worth {size:,} cases would", f"{size:,} 件相当の標本では")
             )
             yield Text(
                 f"If {share:.1%} of the cases went as wrong as they could, {sample.en} miss them all "

@@ -53,6 +53,10 @@ class Measure:
     def worst_and_best(self) -> Interval:
         return self.scale[::-1] if self.lower_is_better else self.scale
 
+    def rarest_loss(self, margin: float) -> float:
+        """The least share of the cases that can make a loss of the margin, each by going all wrong."""
+        return min(margin * (2 if self.kind == "verdict" else 1), 1.0)
+
     def gains(self, interval: Interval) -> Interval:
         """A comparison's interval as gains of the candidate, the worst first."""
         first, second = (self.sign * (end - self.even) for end in interval)

@@ -47,6 +47,11 @@ class Reading:
         """Groups, or cases where there are none."""
         return self.n if self._groups is None else len(np.unique(self._groups))
 
+    @property
+    def effective_units(self) -> float:
+        """Fewer than `units` where the groups differ in size."""
+        return effective_count(totals(np.ones(self.n), self._groups)) if self.n else 0.0
+
     @cached_property
     def labelled(self) -> int:
         return self.cases["label"].count()

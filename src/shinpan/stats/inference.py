@@ -84,12 +84,16 @@ def infer_linear(
     squares = float(np.square(errors / kept).sum()) * (count - 1) / count
     padding = step**2 * float(np.square(shares).sum()) / (count - 1)
     varies = float(np.ptp(errors)) > 1e-15
-    skew = float((errors * errors * errors).sum() / np.square(errors).sum() ** 1.5) if varies else 0.0
+    skew = _skew(errors) if varies else 0.0
     resamples = _resample(errors, seed) if abs(skew) > _HARMLESS_SKEW else None
-    down, up = (max(side * skew - _HARMLESS_SKEW, 0) if varies else _UNSEEN_SKEW for side in (-1, 1))
+    error = math.sqrt(squares + padding)
+    skews = [_long_tails(skew) if varies else (_UNSEEN_SKEW, _UNSEEN_SKEW)]
+    if varies and groups is not None:
+        skews.append(_long_tails_of_groups(errors[shares > 0], shares[shares > 0], error))
+    down, up = map(max, zip(*skews, strict=True))
     return Inference(
         estimate=round(estimate, _DIGITS),
-        error=math.sqrt(squares + padding),
+        error=error,
         freedom=max(effective_count(shares) - 1, 1),
         resamples=None if resamples is None else np.sort(estimate + resamples).round(_DIGITS),
         skews=(down, up),
@@ -105,6 +109,24 @@ def totals(values: Floats, groups: Groups | None) -> Floats:
     if groups is None:
         return values
     return np.bincount(groups, values)[np.bincount(groups) > 0].astype(np.float64)
+
+
+def _long_tails(skew: float, stretch: float = 1.0) -> tuple[float, float]:
+    return stretch * max(-skew - _HARMLESS_SKEW, 0), stretch * max(skew - _HARMLESS_SKEW, 0)
+
+
+def _long_tails_of_groups(errors: Floats, shares: Floats, error: float) -> tuple[float, float]:
+    """A fall that struck a small group weighs little, but shows that a large one could fall as far."""
+    means = errors / shares
+    error_if_any_size = float(means.std()) * math.sqrt(shares @ shares)
+    return _long_tails(_skew(means), max(error_if_any_size / error, 1))
+
+
+def _skew(terms: Floats) -> float:
+    """The skewness of their sum."""
+    spread = terms - terms.mean()
+    squares = float(spread @ spread)
+    return float((spread * spread * spread).sum()) / squares**1.5 if squares > 1e-30 else 0.0
 
 
 def _resample(errors: Floats, seed: int) -> Floats:
