@@ -7,6 +7,10 @@ import polars as pl
 
 from benchmarks.validation.worlds import KINDS, World
 from shinpan.analysis.analyse import analyse
+from shinpan.analysis.evidence import gather
+from shinpan.analysis.gate import decide
+from shinpan.run_record import RunFacts
+from shinpan.stats.sequential import Look
 from shinpan.suite.rules import Rules
 
 CASES = 200
@@ -42,7 +46,36 @@ def corrected_rates(kind: str, labels: int, trials: int) -> dict[str, float]:
     return pl.DataFrame(found).mean().row(0, named=True)
 
 
+def overruled_rates(labels: int, trials: int) -> dict[str, float]:
+    """Equal systems, and a judge that is half a point too harsh on the candidate."""
+    chance, world, passes = np.random.default_rng(labels), World(), []
+    for _ in range(trials):
+        truth = world.draw(chance, CASES)
+        judged = world.table(np.clip(truth + np.rint(chance.normal(-0.5, 0.6, truth.shape)), -4, 4))
+        people = world.table(truth[:, :labels]).with_columns(sample=pl.lit("random"))
+        passes.append([_passes(judged), _passes(judged, people)])
+    return dict(zip(("passes, judge alone", "passes"), np.mean(passes, axis=0), strict=True))
+
+
+def _passes(judged: pl.DataFrame, people: pl.DataFrame | None = None) -> bool:
+    return decide(gather(judged, Rules(baseline="a"), RunFacts(), Look(), people)).decision == "pass"
+
+
 def correction() -> Iterator[dict]:
     for kind in KINDS:
         for labels in (20, 40):
             yield {"kind": kind, "labels": labels} | corrected_rates(kind, labels, trials=1000)
+
+
+def strictness() -> Iterator[dict]:
+    """What the rules on missing cases and on labels cost a harmless change."""
+    chance, world = np.random.default_rng(0), World()
+    for criteria in (1, 4):
+        tables = (world.table(world.draw(chance, CASES, criteria)) for _ in range(300))
+        holed = (
+            each.with_columns(score=pl.when(chance.random(len(each)) >= 0.01).then("score"))
+            for each in tables
+        )
+        yield {"setting": f"1% missing, {criteria} criteria", "passes": np.mean(list(map(_passes, holed)))}
+    for name, rate in overruled_rates(labels=60, trials=300).items():
+        yield {"setting": f"a harsh judge and 60 labels: {name}", "passes": rate}

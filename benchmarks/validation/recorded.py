@@ -35,7 +35,8 @@ def llmbar(subset: str) -> tuple[pl.DataFrame, pl.DataFrame]:
 def hits(table: pl.DataFrame, labels: pl.DataFrame, **rules) -> pl.Series:
     """By case: 1 where the verdict is the people's, a half for a tie, 0 where it is wrong or missing."""
     cases = analyse(table, Rules(baseline="a", **rules)).by_case.join(labels, on="id")
-    return 1 - (cases["candidate_value"] - (cases["winner"] == "b")).abs().fill_null(1)
+    vote = (cases["candidate_value"] - 0.5).sign() / 2 + 0.5
+    return 1 - (vote - (cases["winner"] == "b")).abs().fill_null(1)
 
 
 def cross_fitted(table: pl.DataFrame, labels: pl.DataFrame, target: float) -> dict:

@@ -1,9 +1,13 @@
 """A quick part of `python -m benchmarks.validation`. The trials are few, so the bounds allow for chance."""
 
+from itertools import combinations, product
+
 import pytest
 
+from benchmarks.validation import matrix
 from benchmarks.validation.correction import corrected_rates
 from benchmarks.validation.gate import rates
+from benchmarks.validation.hidden_losses import FEATURES, METHODS, SHARES, Setting
 from benchmarks.validation.stopping import settled_rates, stopped_rates
 from benchmarks.validation.worlds import KINDS, World
 
@@ -34,3 +38,25 @@ def test_a_large_loss_is_found_early():
 
 def test_the_cases_that_the_advice_names_mostly_settle_a_run():
     assert 0.65 <= settled_rates("score", criteria=1, trials=30)["settled"] < 1
+
+
+def test_the_matrix_holds_every_pair_but_those_that_are_refused():
+    covered = set().union(*map(matrix.pairs_in, matrix.covering_settings()))
+    pairs = {*product(METHODS, [*SHARES, *FEATURES]), *product(SHARES, FEATURES), *combinations(FEATURES, 2)}
+    assert pairs - covered == {("labels", "length control"), ("labels", "early stopping")}
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        Setting("score", "missing where bad", ("panel",)),
+        Setting("pairwise", "missing where bad", ("floors",)),
+        Setting("errors", "shorter", ("length control",)),
+        Setting("facts", "rare drops"),
+        Setting("listwise", "evenly", ("candidates",)),
+    ],
+    ids=str,
+)
+def test_a_hidden_loss_seldom_passes_and_a_harmless_change_mostly_does(setting):
+    assert matrix.rates(setting, matrix.SMALL, True, trials=30)[0] <= 0.1
+    assert matrix.rates(setting, matrix.LARGE, False, trials=10)[0] >= 0.7

@@ -1,4 +1,4 @@
-"""Every method with every way of running it: each finds a planted loss, and its export says the same."""
+"""Every method with every way of running it: a loss fails, a harmless change passes, and exports agree."""
 
 import pytest
 
@@ -31,22 +31,25 @@ FEATURES = [
 ]
 
 
-def people(method, data):
+def people(method, data, harmful):
     if method in ("pairwise", "listwise"):
-        return [{"id": case["id"], "winner": "a", "sample": "random"} for case in data[::2]]
+        return [
+            {"id": case["id"], "winner": "a" if harmful else "tie", "sample": "random"} for case in data[:40]
+        ]
     criterion, old, new = {"errors": ("errors", 100, 40), "facts": ("facts", 1, 0.4)}.get(
         method, ("accuracy", 5, 2)
     )
     return [
         {"id": case["id"], "system": system, "criterion": criterion, "score": score, "sample": "random"}
-        for case in data[::2]
-        for system, score in (("v1", old), ("v2", new))
+        for case in data[:40]
+        for system, score in (("v1", old), ("v2", new if harmful else old))
     ]
 
 
+@pytest.mark.parametrize("harmful", [True, False])
 @pytest.mark.parametrize("features", FEATURES)
 @pytest.mark.parametrize("method", METHODS)
-def test_the_loss_is_found(method, features, judge_server, tmp_path):
+def test_the_decision_is_right(method, features, harmful, judge_server, tmp_path):
     judge_server.answer = honest
     columns = {
         "context": lambda n: f"Passage {n}",
@@ -55,10 +58,11 @@ def test_the_loss_is_found(method, features, judge_server, tmp_path):
     }
     if "groups" in features:
         columns["group"] = lambda n: n // 2
-    data = cases(80 if "groups" in features else 44, old=5, new=lambda n: 1 + n % 3, **columns)
+    count = (2 if "groups" in features else 1) * (44 if harmful or "stop_early" not in features else 120)
+    data = cases(count, old=5, new=(lambda n: 1 + n % 3) if harmful else 5, **columns)
     several = "panel" in features or "cascade" in features
     judges = [judge_server.judge(model=f"openai:{name}") for name in ("cheap", "strong")[: 1 + several]]
-    labels = people(method, data) if "labels" in features else None
+    labels = people(method, data, harmful) if "labels" in features else None
     result = shinpan.run(
         suite(data, judges, **METHODS[method]),
         cascade="cascade" in features,
@@ -66,10 +70,11 @@ def test_the_loss_is_found(method, features, judge_server, tmp_path):
         repeats=2 if "repeats" in features else 1,
         labels=labels,
         store=tmp_path / "store",
-        out=tmp_path,
+        out=tmp_path if harmful else None,
     )
-    assert (result.decision, result.missing) == ("fail", ())
+    assert (result.decision, result.missing) == ("fail" if harmful else "pass", ())
     assert (result.cases.judged < result.cases.total) == ("stop_early" in features)
     assert any(each.correction for each in result.comparisons) == ("labels" in features)
-    assert all((tmp_path / name).stat().st_size for name in FILES)
-    assert shinpan.analyze(tmp_path / "judgments.csv", labels=labels) == result
+    if harmful:
+        assert all((tmp_path / name).stat().st_size for name in FILES)
+        assert shinpan.analyze(tmp_path / "judgments.csv", labels=labels) == result

@@ -32,8 +32,8 @@ REMEDIES: dict[Fault, Text] = {
         "確信度による振り分けを避けるか、`target_agreement` でカスケードのしきい値を決めてください。",
     ),
     "length": Text(
-        "Gate on the length-controlled figures, with `gate: {length_controlled: true}`.",
-        "`gate: {length_controlled: true}` で、長さの影響を除いた値を使って判定してください。",
+        "Hold a pass to the length-controlled figures too, with `gate: {length_controlled: true}`.",
+        "`gate: {length_controlled: true}` で、長さの影響を除いた値でも判定してください。",
     ),
     "verbosity": Text(
         "Add a rubric line that irrelevant detail earns nothing, and set `gate: {length_controlled: true}`.",
