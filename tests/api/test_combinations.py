@@ -59,7 +59,9 @@ def test_the_decision_is_right(method, features, harmful, judge_server, tmp_path
     if "groups" in features:
         columns["group"] = lambda n: n // 2
     count = (2 if "groups" in features else 1) * (44 if harmful or "stop_early" not in features else 120)
-    data = cases(count, old=5, new=(lambda n: 1 + n % 3) if harmful else 5, **columns)
+    # A ranking has no ties, so between equal outputs this judge would go by position alone.
+    old = 4 if method == "listwise" and not harmful else 5
+    data = cases(count, old=old, new=(lambda n: 1 + n % 3) if harmful else 5, **columns)
     several = "panel" in features or "cascade" in features
     judges = [judge_server.judge(model=f"openai:{name}") for name in ("cheap", "strong")[: 1 + several]]
     labels = people(method, data, harmful) if "labels" in features else None

@@ -35,12 +35,14 @@ def chance_settled(
         error = question.error * math.sqrt(share)
         drift = max(question.error * math.sqrt(1 - share), 1e-12)
         pass_line = question.passes_above + z * error
-        fail_line = min(pass_line, question.fails_below - z_adjusted * error)
+        fail_line = question.fails_below - z_adjusted * error
+        if math.isinf(pass_line):  # with no margin, whatever does not fail passes
+            pass_line = fail_line
+        fail_line = min(pass_line, fail_line)
         passes, survives, improves = (
             float(ndtr((question.estimate - line) / drift))
             for line in (pass_line, fail_line, question.improves_above + z_adjusted * error)
         )
-        passes = survives if math.isinf(question.passes_above) else passes
         none_fails *= survives
         all_pass *= passes
         all_merely_pass *= max(0.0, passes - improves)
