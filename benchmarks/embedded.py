@@ -17,11 +17,11 @@ import torch
 from shinpan.calls import Request
 from shinpan.data.cases import read_cases
 from shinpan.methods.registry import methods_for
+from shinpan.pipeline.resolve.loading import load_suite
 from shinpan.providers.local import connect
 from shinpan.providers.local.loading import load_model
 from shinpan.providers.local.model import LocalModel
-from shinpan.suite.judge import Judge
-from shinpan.suite.load import load_suite
+from shinpan.suite.models import Judge
 
 TARGET = 2
 SCORES = "12345"

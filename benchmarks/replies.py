@@ -13,10 +13,10 @@ from pathlib import Path
 
 from benchmarks.reply_variants import DESIGNS, case_holding, read
 from shinpan.calls import Reply
-from shinpan.cases import Case
-from shinpan.methods.base import Unreadable
+from shinpan.cases import Case, Output
 from shinpan.methods.registry import methods_for
-from shinpan.suite.load import load_suite
+from shinpan.methods.spec import Unreadable
+from shinpan.pipeline.resolve.loading import load_suite
 
 # Files whose replies end in a score or a tag, with the scale. The others hold pairwise verdicts.
 RECORDED = {
@@ -67,7 +67,7 @@ def readings(rows: list[dict], scale: tuple[int, int] | None) -> list[float | st
     design = {"criteria": [{"name": "quality", "scale": scale}]} if scale else {"method": "pairwise"}
     suite = load_suite({"data": [], "baseline": "old", "judge": "openai:recorded", **design})
     [method] = methods_for(suite, suite.judges[0])
-    first, second = method.plan(Case(id="1", input="?", outputs={"old": "one", "new": "two"}))
+    first, second = method.plan(Case(id="1", input="?", outputs={"old": Output("one"), "new": Output("two")}))
 
     def reading(row: dict) -> float | str | None:
         try:
@@ -93,7 +93,9 @@ def microseconds_per_call(calls: int = 20_000) -> float:
     suite = load_suite({"data": [], "criteria": ["accuracy"], "judge": "openai:timed"})
     [method] = methods_for(suite, suite.judges[0])
     case = Case(
-        id="1", input="What was it that they wanted? " * 15, outputs={"new": "They wanted a refund. " * 36}
+        id="1",
+        input="What was it that they wanted? " * 15,
+        outputs={"new": Output("They wanted a refund. " * 36)},
     )
     part = {
         "evidence": ["a refund"],

@@ -11,10 +11,10 @@ from functools import cache
 from random import Random
 
 from shinpan.calls import Reply
-from shinpan.cases import Case
-from shinpan.methods.base import Method, Unreadable
+from shinpan.cases import Case, Output
 from shinpan.methods.registry import methods_for
-from shinpan.suite.load import load_suite
+from shinpan.methods.spec import Method, Unreadable
+from shinpan.pipeline.resolve.loading import load_suite
 
 PLACE = "〈reason〉"  # where a reply explains itself
 FIELDS = ("output", "input", "reference", "context")
@@ -198,7 +198,7 @@ def case_holding(design: Design, text: str, field: str) -> Case:
     return Case(
         id="1",
         input=texts["input"] or "?",
-        outputs=dict(zip(("old", "new", "third"), outputs[: design.systems], strict=False)),
+        outputs=dict(zip(("old", "new", "third"), map(Output, outputs[: design.systems]), strict=False)),
         reference=texts["reference"] or None,
         context=(texts["context"] or "A passage",),
     )

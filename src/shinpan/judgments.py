@@ -1,6 +1,6 @@
 """The judgments table. Live runs, recorded files and human labels all become this."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from operator import attrgetter
 from typing import Literal
 
@@ -12,6 +12,10 @@ OVERALL = "overall"  # the criterion of rows that name none
 Kind = Literal["score", "verdict", "rank"]
 Winner = Literal["a", "b", "tie"]
 Order = Literal["ab", "ba"]
+
+# Two values of `method` mark rows that no model had a part in.
+CHECK, METRIC = "check", "metric"
+NO_OUTPUT = "no_output"  # the cause of a row whose system has no output for the case
 
 
 class Judgment(Struct, frozen=True, kw_only=True, gc=False):
@@ -63,6 +67,14 @@ SCHEMA = pl.Schema(
         for name in Judgment.__struct_fields__
     }
 )
+
+
+BY_A_MODEL = ~pl.col("method").is_in([CHECK, METRIC]).fill_null(False)
+
+
+def meaning_of_overall(criteria: Collection[str]) -> str:
+    """What a label is about when it names no criterion: the only one of `criteria`, or else them all."""
+    return next(iter(criteria)) if len(criteria) == 1 else OVERALL
 
 
 def judgments_table(rows: Sequence[Judgment]) -> pl.DataFrame:

@@ -6,9 +6,9 @@ from typing import Any
 from rich.console import Console
 
 from shinpan.api.running import run
+from shinpan.pipeline.resolve.loading import SuiteSource
 from shinpan.reports.terminal import print_result
 from shinpan.result import Result
-from shinpan.suite.load import SuiteSource
 
 
 def assert_passes(suite: SuiteSource | Result, **options: Any) -> Result:

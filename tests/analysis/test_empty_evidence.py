@@ -114,7 +114,7 @@ def test_a_floor_on_facts_must_hold_for_the_outputs_that_claim_something(refusal
 
 def test_a_method_that_nothing_implements_is_an_error(judge_server):
     from shinpan.methods.registry import methods_for
-    from shinpan.suite.load import load_suite
+    from shinpan.pipeline.resolve.loading import load_suite
 
     loaded = load_suite(suite(cases(1), judge_server.judge()))
     unbound = loaded.model_copy(update={"method": "debate", "criteria": ()})

@@ -8,7 +8,7 @@ import pytest
 
 import shinpan
 from shinpan.api.showing import transcript
-from shinpan.suite.load import load_suite
+from shinpan.pipeline.resolve.loading import load_suite
 from shinpan.testing import assert_passes
 from tests.support.judge_server import fitting
 from tests.support.suites import cases, honest, qualities, suite

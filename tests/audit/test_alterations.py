@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shinpan.judging.alterations import ALTERATIONS, control
+from shinpan.pipeline.probes.alterations import ALTERATIONS, control
 
 
 @pytest.mark.parametrize(

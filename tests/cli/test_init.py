@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from shinpan.suite.load import load_suite
+from shinpan.pipeline.resolve.loading import load_suite
 from shinpan.suite.templates import TEMPLATES
 from tests.support.command import shinpan_command
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from shinpan.data.cases import read_cases
-from shinpan.suite.load import load_suite
+from shinpan.pipeline.resolve.loading import load_suite
 from tests.support.command import shinpan_command
 from tests.support.judge_server import fitting
 
@@ -55,7 +55,7 @@ def test_the_call_centre_with_a_small_real_model(follow, small_model):
 def test_the_call_centres_planted_errors_are_found_by_a_judge_that_knows_them(follow, judge_server):
     cases = {case.id: case for case in read_cases(load_suite(EXAMPLES / "call-centre/suite.yaml"))}
     labels = map(json.loads, (EXAMPLES / "call-centre/labels.jsonl").read_text().splitlines())
-    known = {cases[each["id"]].outputs[each["system"]]: each["details"]["errors"] for each in labels}
+    known = {cases[each["id"]].outputs[each["system"]].text: each["details"]["errors"] for each in labels}
     judge_server.answer = lambda body: {
         "errors": known[re.search(r"<output>\n(.*)\n</output>", body["messages"][-1]["content"])[1]]
     }

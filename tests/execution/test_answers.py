@@ -13,7 +13,7 @@ from shinpan.execution.session import open_calls
 from shinpan.execution.step_downs import recall_step_downs
 from shinpan.result import Usage
 from shinpan.store.database import Store
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 from tests.support.simulation import GOOD, always_good, function_judge, now, numbered, simulate, trial
 
 SUITE = Suite(data=[])

@@ -6,7 +6,7 @@ import pytest
 from shinpan.calls import Failure, Reply
 from shinpan.errors import InputError
 from shinpan.execution.session import check_execution
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 from tests.support.simulation import GOOD, always_good, numbered, trial
 
 PRICE = {"input": 0, "output": 500}  # a cent for GOOD's 20 tokens

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from shinpan.calls import Reply, Request, Tokens
 from shinpan.execution.cost import forecast, likely_tokens, price_of
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 from tests.support.simulation import numbered
 
 REPLY = Reply(text="4", tokens=Tokens(3000, 500, cache_read=1000, cache_write=200, reasoning=100))

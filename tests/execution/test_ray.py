@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from shinpan.execution.ray_cluster import Share, share_of
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 from tests.support import namespace
 
 CPU_NODE, GPU_NODE, HEAD = {"CPU": 8}, {"CPU": 8, "GPU": 2}, {"memory": 1}

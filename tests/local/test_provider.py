@@ -10,7 +10,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from shinpan.calls import FATAL_CAUSES, Request
 from shinpan.errors import InputError
 from shinpan.providers.local import check_ready, connect, download, loading, provider
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 YES_OR_NO = json.dumps({"enum": ["yes", "no"]})
 

@@ -3,8 +3,9 @@ import sacrebleu
 from rouge_score.rouge_scorer import RougeScorer
 
 from shinpan.errors import InputError
-from shinpan.methods.metrics import reference_metrics
-from shinpan.methods.registry import check_methods, offline_judgments
+from shinpan.methods.checks.reference_metrics import reference_metrics
+from shinpan.methods.registry import offline_judgments
+from shinpan.pipeline.resolve.vetting import check_methods
 from tests.support.methods import case_of, suite_of
 
 ORDER = {

@@ -3,7 +3,7 @@
 import pytest
 
 import shinpan
-from shinpan.methods.base import Unreadable
+from shinpan.methods.spec import Unreadable
 from tests.support.methods import case_of, judged, suite_of, weighed
 from tests.support.suites import cases, qualities, suite
 

@@ -2,7 +2,7 @@ import pytest
 
 from shinpan.analysis.error_counts import error_counts
 from shinpan.judgments import judgments_table
-from shinpan.methods.base import Unreadable
+from shinpan.methods.spec import Unreadable
 from tests.support.methods import case_of, details, judged, planned, suite_of
 
 SEVENTY_WORDS = " ".join(["word"] * 70) + "."

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from shinpan.data.words import sentences, words
-from shinpan.methods.base import Unreadable
+from shinpan.methods.spec import Unreadable
+from shinpan.segmenting import sentences, words
 from tests.support.methods import case_of, details, judged, planned, suite_of
 
 SUITE = suite_of(method="facts")
@@ -17,7 +17,7 @@ def verdicts(*given, evidence="3.5箱"):
 
 
 def test_sentences_and_words_need_no_spaces_or_ascii_stops():
-    assert sentences(CASE.outputs["v1"]) == ["在庫は3.5箱です。", "届きますか？", "明日発送します"]
+    assert sentences(CASE.outputs["v1"].text) == ["在庫は3.5箱です。", "届きますか？", "明日発送します"]
     assert sentences("Mr. Tanaka called.\n\n---\nIt cost $3.50.") == ["Mr. Tanaka called.", "It cost $3.50."]
     assert words("返金は、明日です。 It's 3.5!") == ["返金", "は", "明日", "です", "It's", "3.5"]
 

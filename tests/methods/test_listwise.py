@@ -6,15 +6,15 @@ from msgspec.structs import replace
 from shinpan.analysis.case_values import verdict_values
 from shinpan.analysis.ranks import rankings, ranks_as_verdicts
 from shinpan.judgments import SCHEMA, judgments_table
-from shinpan.methods.base import Unreadable
-from tests.support.methods import case_of, judged, planned, suite_of
+from shinpan.methods.spec import Unreadable
+from tests.support.methods import case_of, judged, outputs_of, planned, suite_of
 
 SUITE = suite_of(method="listwise", baseline="v1")
 
 
 def by_length(question):
     lengths = dict(
-        zip("ABCD", (len(question.case.outputs[system]) for system in question.shown), strict=False)
+        zip("ABCD", (len(question.case.outputs[system].text) for system in question.shown), strict=False)
     )
     return {"ranking": sorted(lengths, key=lambda label: -lengths[label])}
 
@@ -78,7 +78,7 @@ def test_identical_outputs_share_a_place_and_all_identical_need_no_call():
 def test_a_system_without_an_output_is_missing_and_the_rest_are_ranked():
     suite = suite_of(method="listwise", baseline="v1", systems=["v1", "v2", "v3"])
     assert worth(judged(suite, case_of("x", "xx"), by_length)) == {"v2": 1, "v3": None}
-    rows = judged(suite, replace(case_of(), outputs={"v2": "x", "v3": "xx"}), by_length)
+    rows = judged(suite, replace(case_of(), outputs=outputs_of(v2="x", v3="xx")), by_length)
     assert set(ranks_as_verdicts(judgments_table(rows), "v1")["cause"]) == {"no_output"}
 
 

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from shinpan.methods.base import Question
+from shinpan.cases import Output
+from shinpan.methods.spec import Question
 from tests.support.methods import case_of, details, judged, planned, suite_of, weighed
 
 
@@ -90,7 +91,7 @@ def test_checks_and_identical_texts_settle_a_pair_with_no_call(outputs, winner, 
 
 
 def test_equal_texts_from_different_passages_are_judged_with_their_own():
-    case = case_of("same", "same", contexts={"v1": ("first passage",), "v2": ("second passage",)})
+    case = case_of(Output("same", ("first passage",)), Output("same", ("second passage",)))
     _, swapped = planned(paired(), case)
     assert "<context_A>\nsecond passage" in swapped.request.case_text
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from shinpan.errors import InputError
-from shinpan.methods.material import tagged
-from shinpan.methods.registry import check_methods
-from shinpan.methods.templates import bundled_prompt
+from shinpan.methods.prompting.case_text import tagged
+from shinpan.methods.prompting.prompt_templates import bundled_prompt
+from shinpan.pipeline.resolve.vetting import check_methods
 from tests.support.methods import case_of, judged, planned, suite_of
 
 METHODS = ["score", "pairwise", "listwise", "errors", "facts"]

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shinpan.methods.base import Unreadable
-from shinpan.methods.loose_json import parse
+from shinpan.methods.parsing.loose_json import parse
+from shinpan.methods.spec import Unreadable
 from tests.support.methods import case_of, judged, suite_of
 
 SCORED = suite_of(criteria=[{"name": "quality", "scale": [1, 10]}])

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from shinpan.cli.app import app
 from shinpan.errors import InputError, ShinpanError
-from shinpan.judging.rubric import rubric_yaml
+from shinpan.pipeline.tuning.rubric_writing import rubric_yaml
 from shinpan.suite.criteria import Rubric
 from shinpan.suite.yaml_file import parse_yaml
 from tests.support.judge_server import fitting

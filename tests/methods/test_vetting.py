@@ -1,7 +1,7 @@
 import pytest
 
 from shinpan.errors import InputError
-from shinpan.methods.registry import check_methods
+from shinpan.pipeline.resolve.vetting import check_methods
 from tests.support.methods import case_of, suite_of
 
 SCORED = {"criteria": ["quality"]}

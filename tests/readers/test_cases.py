@@ -15,7 +15,8 @@ from msgspec.structs import replace
 from shinpan import InputError
 from shinpan.data import limits
 from shinpan.data.cases import read_cases
-from shinpan.suite.model import CaseSource
+from shinpan.suite.keys import CaseSource
+from tests.support.methods import outputs_of, texts_of
 
 HEADER = ["id", "input", "old", "new"]
 ROWS = [
@@ -32,7 +33,7 @@ def read(data, **settings):
 
 
 def essentials(cases):
-    return [(case.id, case.input, case.outputs) for case in cases]
+    return [(case.id, case.input, texts_of(case)) for case in cases]
 
 
 def delimited(rows, separator=",", ending="\r\n"):
@@ -120,7 +121,7 @@ cells = st.text(st.characters(codec="utf-8", exclude_characters="\r\0\ufeff"), m
 def test_any_text_survives_a_delimited_file(tmp_path, outputs, separator):
     rows = [[number, "質問です", *pair] for number, pair in enumerate(outputs)]
     (tmp_path / "any.csv").write_bytes(delimited([HEADER, *rows], separator).encode("utf-8-sig"))
-    assert [tuple(case.outputs.values()) for case in read(tmp_path / "any.csv")] == outputs
+    assert [tuple(texts_of(case).values()) for case in read(tmp_path / "any.csv")] == outputs
 
 
 @given(st.sampled_from(sorted(FILES)), st.data())
@@ -147,7 +148,7 @@ def test_pitfall_30_lists_survive_a_csv_round_trip(tmp_path):
 def test_a_fields_own_name_wins_and_a_systems_column_is_no_alias():
     row = {"input": "own", "prompt": "alias", "expected": "x", "target": "y"}
     [case] = read([row], systems={"one": "target"})
-    assert (case.input, case.reference, case.outputs) == ("own", "x", {"one": "y"})
+    assert (case.input, case.reference, texts_of(case)) == ("own", "x", {"one": "y"})
 
 
 def test_with_no_id_a_case_is_named_by_its_input():
@@ -176,7 +177,9 @@ def test_a_conversation_is_a_transcript_with_its_tool_calls():
 def test_thinking_is_stripped_only_when_asked():
     rows = [RECORDS[0] | {"old": "<think>下書き</think> 答え", "new": "<think>終わらない"}]
     [kept], [stripped] = read(rows), read(rows, strip_thinking=True)
-    assert "下書き" in kept.outputs["old"] and stripped == replace(kept, outputs={"old": "答え", "new": ""})
+    assert "下書き" in kept.text_of("old") and stripped == replace(
+        kept, outputs=outputs_of(old="答え", new="")
+    )
 
 
 @pytest.mark.parametrize(
@@ -234,4 +237,4 @@ def test_a_cases_rows_may_stand_anywhere(old_ids, new_ids, chance):
         expected = {}
         for row in seen:
             expected.setdefault(row["id"], {})[row["system"]] = row["output"]
-        assert [(case.id, case.outputs) for case in read(data, systems={})] == list(expected.items())
+        assert [(case.id, texts_of(case)) for case in read(data, systems={})] == list(expected.items())

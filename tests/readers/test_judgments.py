@@ -8,6 +8,7 @@ import shinpan
 from shinpan.cases import Case, label_hash
 from shinpan.data.judgments import read_judgments
 from shinpan.data.labels import read_labels
+from tests.support.methods import outputs_of, texts_of
 
 TOOLS = Path(__file__).parents[1] / "data" / "other_tools"
 
@@ -59,7 +60,7 @@ def test_a_case_file_gives_systems_and_texts_but_never_the_criterion(file):
     recorded = read_judgments(file("id,score\nx,4\ny,2"), cases=cases, pair_by="question")
     rows = recorded.table.select("id", "system", "criterion", "length").rows()
     assert rows == [("1", "v1", "overall", 3), ("1", "v2", "overall", 2)]
-    assert recorded.cases[0].outputs == {"v1": "abc", "v2": "de"}
+    assert texts_of(recorded.cases[0]) == {"v1": "abc", "v2": "de"}
 
 
 @pytest.mark.parametrize(
@@ -83,7 +84,9 @@ def test_an_ambiguous_table_is_refused(file, text, options, message):
 
 
 def test_a_label_of_a_changed_output_is_stale():
-    before, after = (Case(id="1", input="Q", outputs={"v1": "same", "v2": text}) for text in ("then", "now"))
+    before, after = (
+        Case(id="1", input="Q", outputs=outputs_of(v1="same", v2=text)) for text in ("then", "now")
+    )
     rows = [{"id": 1, "system": each, "score": 4, "hash": label_hash(before, each)} for each in ("v1", "v2")]
     labels = read_labels(rows, cases=[after], systems=["v1", "v2"])
     assert (labels.table["system"].to_list(), labels.stale) == (["v1"], 1)

@@ -6,7 +6,7 @@ import re
 
 from shinpan.api.blocking import wait_for
 from shinpan.api.running import run_suite
-from shinpan.suite.load import load_suite
+from shinpan.pipeline.resolve.loading import load_suite
 from tests.support.judge_server import fill
 
 WRONG = "is never refunded"

@@ -4,7 +4,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from shinpan import result as r
-from shinpan.cases import Case
+from shinpan.cases import Case, Output
 from shinpan.judgments import Judgment, judgments_table
 from shinpan.run_record import BY_CASE_SCHEMA, RunFacts, RunRecord
 from shinpan.suite.rules import Rules
@@ -178,5 +178,5 @@ def record_of(result, text="Some text."):
         result=result,
         judgments=judgments_table(judgments),
         by_case=pl.DataFrame([{**row, **values, "gain": -1}], schema=BY_CASE_SCHEMA),
-        cases=(Case(id=text, input=text, outputs=dict.fromkeys(scores, text), reference=text),),
+        cases=(Case(id=text, input=text, outputs=dict.fromkeys(scores, Output(text)), reference=text),),
     )

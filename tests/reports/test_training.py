@@ -5,7 +5,7 @@ import pytest
 import shinpan
 from shinpan.api.training import export_training
 from shinpan.errors import InputError
-from shinpan.suite.load import load_suite
+from shinpan.pipeline.resolve.loading import load_suite
 from tests.reports import runs
 
 

@@ -7,18 +7,19 @@ import pytest
 import shinpan
 from shinpan.cases import Case
 from shinpan.errors import InputError
+from shinpan.pipeline.resolve.loading import load_suite
 from shinpan.review.answers import labels_from
 from shinpan.review.opening import cases_to_review
 from shinpan.review.queue import blinded, review_queue
 from shinpan.review.sheet import export_sheet, read_sheet
 from shinpan.store.database import Store
 from shinpan.store.labels import save_labels
-from shinpan.suite.load import load_suite
+from tests.support.methods import outputs_of
 from tests.support.suites import cases
 
 
 def test_the_sample_ignores_the_judge_and_close_flips_lead_the_routed_cases():
-    every = [Case(id=str(number), input="", outputs={"a": "x", "b": "y"}) for number in range(50)]
+    every = [Case(id=str(number), input="", outputs=outputs_of(a="x", b="y")) for number in range(50)]
     sample = [item.case.id for item in review_queue(every, None, 10, seed=0)]
     split, unsure, flip, close = [case.id for case in every if case.id not in sample][:4]
     by_case = pl.DataFrame(
@@ -36,7 +37,7 @@ def test_the_sample_ignores_the_judge_and_close_flips_lead_the_routed_cases():
 
 def test_places_among_three_become_verdicts_against_the_baseline():
     suite = load_suite({"data": [], "method": "listwise", "baseline": "old"})
-    item = blinded(Case(id="1", input="", outputs={"old": "x", "up": "y", "same": "z"}), "random", 0)
+    item = blinded(Case(id="1", input="", outputs=outputs_of(old="x", up="y", same="z")), "random", 0)
     places = {"old": "2", "up": "1", "same": "２"}
     answers = {
         f"place: overall {side}": places[system] for side, system in zip("ABC", item.shown, strict=True)

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shinpan.errors import InputError
-from shinpan.suite.load import load_suite
-from shinpan.suite.model import Suite
-from shinpan.suite.schema import suite_schema
+from shinpan.pipeline.resolve.loading import load_suite
+from shinpan.pipeline.resolve.suite_schema import suite_schema
+from shinpan.suite.keys import Suite
 from shinpan.suite.yaml_file import parse_yaml
 
 SUITE = """\

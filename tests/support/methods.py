@@ -5,19 +5,31 @@ import math
 import re
 
 from shinpan.calls import Choice, Reply, may_be_answer
-from shinpan.cases import Case
-from shinpan.methods.base import Question
+from shinpan.cases import Case, Output
 from shinpan.methods.registry import methods_for
-from shinpan.suite.load import load_suite
+from shinpan.methods.spec import Question
+from shinpan.pipeline.resolve.loading import load_suite
 
 
 def suite_of(**settings):
     return load_suite({"data": [], "judge": "openai:fake", **settings})
 
 
+def as_output(output):
+    return output if isinstance(output, Output) else Output(output)
+
+
+def outputs_of(**texts):
+    return {system: Output(text) for system, text in texts.items()}
+
+
+def texts_of(case):
+    return {system: output.text for system, output in case.outputs.items()}
+
+
 def case_of(*outputs, input="A question", id="1", **fields):
     """The systems are v1, v2 and so on."""
-    named = {f"v{number}": output for number, output in enumerate(outputs or ["An answer"], 1)}
+    named = {f"v{number}": as_output(output) for number, output in enumerate(outputs or ["An answer"], 1)}
     return Case(id=id, input=input, outputs=named, **fields)
 
 

@@ -5,9 +5,10 @@ import selectors
 from dataclasses import dataclass, field
 
 from shinpan.calls import Failure, Reply, Request, Tokens
-from shinpan.execution.session import Calls, open_calls
-from shinpan.suite.judge import Judge
-from shinpan.suite.model import Suite
+from shinpan.execution.answers import Calls
+from shinpan.execution.session import open_calls
+from shinpan.suite.keys import Suite
+from shinpan.suite.models import Judge
 
 GOOD = Reply(text="4", tokens=Tokens(100, 20))
 

@@ -3,7 +3,7 @@ import json
 
 from shinpan.calls import Request
 from shinpan.providers.registry import connect
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 SCHEMA = {
     "type": "object",

@@ -9,7 +9,7 @@ import pytest
 from shinpan.calls import Reply
 from shinpan.errors import InputError
 from shinpan.providers.registry import check_ready, server_of
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 from tests.support import wire_replies as replies
 from tests.support.wire_server import WireServer
 from tests.wire.sending import judge_at, send

@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from shinpan.calls import Reply, Tokens
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 from tests.wire.sending import CASE, request_to, send, send_each
 
 

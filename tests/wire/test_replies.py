@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from shinpan.calls import Choice, Failure, Reply, Tokens
 from shinpan.providers.faults import UNDECODABLE
 from shinpan.providers.registry import wire_of
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 from tests.support import wire_replies as replies
 from tests.wire.sending import judge_at, send
 

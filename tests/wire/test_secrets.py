@@ -9,8 +9,8 @@ import pytest
 import shinpan
 from shinpan.calls import Failure, may_be_answer
 from shinpan.errors import InputError
-from shinpan.suite.judge import Judge
-from shinpan.suite.load import load_suite
+from shinpan.pipeline.resolve.loading import load_suite
+from shinpan.suite.models import Judge
 from tests.support import wire_replies as replies
 from tests.support.command import shinpan_command
 from tests.support.judge_server import fitting

@@ -9,7 +9,8 @@ from shinpan.analysis.case_values import NO_CALL, WORTH_TO_B
 from shinpan.analysis.comparisons import position_decides
 from shinpan.analysis.evidence import Evidence
 from shinpan.analysis.gate import inconsistent
-from shinpan.analysis.phrases import counted, listed
+from shinpan.analysis.phrases import counted
+from shinpan.messages import listed
 from shinpan.result import Position
 from shinpan.text import Text
 

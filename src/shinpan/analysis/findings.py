@@ -8,9 +8,10 @@ from shinpan.analysis.comparisons import Contest
 from shinpan.analysis.floors import Floor
 from shinpan.analysis.measures import Measure
 from shinpan.analysis.no_claims import NO_CLAIM
-from shinpan.analysis.phrases import basis, counted, joined, listed, number, on
+from shinpan.analysis.phrases import basis, counted, number, on
 from shinpan.analysis.readings import Reading
 from shinpan.analysis.task_losses import TaskLoss
+from shinpan.messages import joined, listed
 from shinpan.result import Comparison, Decision, Estimate, Position
 from shinpan.text import Text
 

@@ -6,8 +6,9 @@ import polars as pl
 
 from shinpan.analysis.evidence import Evidence
 from shinpan.analysis.labels import MIN_LABELS, is_random
-from shinpan.analysis.phrases import counted, listed, number, on
+from shinpan.analysis.phrases import counted, number, on
 from shinpan.analysis.readings import Reading
+from shinpan.messages import listed
 from shinpan.text import Text
 
 

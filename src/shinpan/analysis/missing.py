@@ -8,8 +8,9 @@ import polars as pl
 from shinpan.analysis.evidence import Evidence
 from shinpan.analysis.missing_rules import MOST_MISSING
 from shinpan.analysis.no_claims import NO_CLAIM
-from shinpan.analysis.phrases import counted, joined, listed
+from shinpan.analysis.phrases import counted
 from shinpan.calls import remedy
+from shinpan.messages import joined, listed
 from shinpan.result import Missing
 from shinpan.text import Text
 

@@ -1,29 +1,15 @@
 """Names and numbers as they read inside a sentence."""
 
-from collections.abc import Iterable
-
 from shinpan.analysis.measures import Measure
 from shinpan.analysis.readings import Reading
 from shinpan.judgments import OVERALL
 from shinpan.result import Estimate
 from shinpan.text import Text
 
-_MOST_LISTED = 5
-
 
 def on(criterion: str) -> Text:
     """Ends an English clause, and begins a Japanese one. Nothing for the overall."""
     return Text("", "") if criterion == OVERALL else Text(f" on {criterion}", f"「{criterion}」で、")
-
-
-def listed(names: Iterable[str]) -> Text:
-    unique = list(dict.fromkeys(names))
-    shown, more = unique[:_MOST_LISTED], len(unique) - _MOST_LISTED
-    *first, last = [*shown, f"{more} more"] if more > 0 else shown
-    return Text(
-        f"{', '.join(first)} and {last}" if first else last,
-        "、".join(shown) + (f" ほか {more} 件" if more > 0 else ""),
-    )
 
 
 def counted(count: int, noun: str) -> str:
@@ -53,8 +39,3 @@ def basis(reading: Reading, estimate: Estimate, *, signed: bool = False) -> Text
         f"(95% interval {low} to {high}, from {counted(reading.n, 'case')}{corrected.en})",
         f"（95%信頼区間 {low}〜{high}、{reading.n:,} 件{corrected.ja}）",
     )
-
-
-def joined(*texts: Text) -> Text:
-    """Sentences one after another."""
-    return Text(" ".join(text.en for text in texts), "".join(text.ja for text in texts))

@@ -7,9 +7,10 @@ from shinpan.analysis.findings import task_loss
 from shinpan.analysis.gate import Ruling
 from shinpan.analysis.label_notes import uncorrected
 from shinpan.analysis.no_claims import NO_CLAIM
-from shinpan.analysis.phrases import counted, joined, listed, number, on
+from shinpan.analysis.phrases import counted, number, on
 from shinpan.analysis.readings import Reading
 from shinpan.analysis.task_losses import task_losses
+from shinpan.messages import joined, listed
 from shinpan.text import Text
 
 

@@ -10,16 +10,16 @@ from msgspec.structs import replace
 from shinpan.analysis.audit.assemble import audit_evidence
 from shinpan.api.audit_evidence import added, live_evidence, recorded_evidence
 from shinpan.api.blocking import wait_for
-from shinpan.api.job import AnyPath, checked_job, store_if_any, store_path
-from shinpan.api.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.audit_result import PROBE_NAMES, Audit, ProbeName
 from shinpan.errors import InputError, choices_hint
-from shinpan.judging.dry_run import DryRun, forecast_run
-from shinpan.judging.probes import exhaustive, probe_cases, probe_suite
+from shinpan.pipeline.forecast import DryRun, forecast_run
+from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
+from shinpan.pipeline.probes.cases import exhaustive, probe_cases, probe_suite
+from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_suite
+from shinpan.pipeline.resolve.planning import AnyPath, checked_job, store_if_any, store_path
 from shinpan.reports.files import AUDIT_FILES, make_folder
 from shinpan.store.database import Store
-from shinpan.suite.load import SuiteSource, is_suite, load_suite
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 from shinpan.text import Language
 
 ALL_PROBES = tuple(PROBE_NAMES)

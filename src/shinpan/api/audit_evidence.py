@@ -9,20 +9,20 @@ import msgspec
 import polars as pl
 
 from shinpan.analysis.audit.evidence import Evidence
-from shinpan.api.job import Job
 from shinpan.audit_result import ProbeName
 from shinpan.cases import Case
 from shinpan.data.judgments import read_judgments, systems_in
 from shinpan.data.labels import read_labels
 from shinpan.data.staleness.basis import Today
 from shinpan.errors import InputError, choices_hint
-from shinpan.judging.engine import judge_suite
-from shinpan.judging.probes import after_spending, over_equal_words, probe_cases, probe_suite
+from shinpan.pipeline.judging import judge_suite
+from shinpan.pipeline.probes.cases import after_spending, over_equal_words, probe_cases, probe_suite
+from shinpan.pipeline.resolve.loading import load_rules
+from shinpan.pipeline.resolve.planning import Job
 from shinpan.reports.progress import progress_bars
 from shinpan.run_record import RunFacts
 from shinpan.store.database import Store
-from shinpan.suite.load import load_rules
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 
 Counts = TypeVar("Counts", bound=msgspec.Struct)
 

@@ -12,15 +12,15 @@ from shinpan.analysis.audit.evidence import Evidence
 from shinpan.api.audit import audited_suite, judge_names, saved
 from shinpan.api.audit_evidence import judge_more, live_evidence, recorded_evidence
 from shinpan.api.blocking import wait_for
-from shinpan.api.job import AnyPath, Job, checked_job, store_if_any, store_path
-from shinpan.api.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.audit_result import Audit
 from shinpan.errors import InputError
+from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
+from shinpan.pipeline.resolve.loading import is_suite, load_suite
+from shinpan.pipeline.resolve.planning import AnyPath, Job, checked_job, store_if_any, store_path
 from shinpan.reports.files import AUDIT_FILES, make_folder
 from shinpan.store.database import Store
 from shinpan.store.runs import list_runs, load_run
-from shinpan.suite.load import is_suite, load_suite
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 
 
 def drift(

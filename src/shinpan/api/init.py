@@ -10,8 +10,6 @@ from typing import Any
 
 import polars as pl
 
-from shinpan.api.job import prepare
-from shinpan.api.overwriting import refuse_overwriting
 from shinpan.cases import Case
 from shinpan.data.cases import read_cases
 from shinpan.data.guess import guess_baseline, guess_columns
@@ -20,9 +18,11 @@ from shinpan.data.problems import naming
 from shinpan.data.recorded.files import file_names
 from shinpan.data.tables import read_table
 from shinpan.errors import InputError, choices_hint
-from shinpan.suite.load import load_suite
-from shinpan.suite.model import CaseSource, Suite
-from shinpan.suite.schema import suite_schema
+from shinpan.pipeline.overwriting import refuse_overwriting
+from shinpan.pipeline.resolve.loading import load_suite
+from shinpan.pipeline.resolve.planning import prepare
+from shinpan.pipeline.resolve.suite_schema import suite_schema
+from shinpan.suite.keys import CaseSource, Suite
 from shinpan.suite.templates import SCHEMA_FILE, TEMPLATES, example_rows, suite_text
 from shinpan.suite.yaml_file import parse_yaml
 from shinpan.text import Language
@@ -115,14 +115,14 @@ def _source(data: Sequence[object], by_system: Mapping[str, Path], choices: Choi
 
 
 def _template_for(cases: Sequence[Case]) -> str:
-    if any(case.context or case.contexts for case in cases):
+    if any(case.context_of(system) for case in cases for system in case.outputs):
         return "rag-answer"
     names = " ".join(map(fold, cases[0].columns))
     return next((template for template, words in _SIGNS.items() if re.search(words, names)), "general")
 
 
 def _language_of(cases: Sequence[Case]) -> Language:
-    japanese = sum(bool(_KANA.search("".join(case.outputs.values()))) for case in cases)
+    japanese = sum(bool(_KANA.search("".join(each.text for each in case.outputs.values()))) for case in cases)
     return "ja" if japanese > len(cases) / 2 else "en"
 
 

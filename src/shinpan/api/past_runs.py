@@ -6,15 +6,15 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
-from shinpan.api.job import AnyPath, prepare, store_if_any, store_path
 from shinpan.errors import InputError, choices_hint
+from shinpan.pipeline.resolve.planning import AnyPath, prepare, store_if_any, store_path
 from shinpan.providers.registry import secrets_of
 from shinpan.providers.secrets import masked_text, secrets_in_environment
 from shinpan.result import Result
 from shinpan.run_record import RunRecord
 from shinpan.store.database import Store
 from shinpan.store.runs import RunEntry, list_runs, load_run
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 
 
 def _existing_store(suite: Suite | None, store: AnyPath | None) -> Store:

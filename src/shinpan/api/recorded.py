@@ -10,19 +10,19 @@ from msgspec.structs import replace
 
 from shinpan.analysis.analyse import analyse
 from shinpan.analysis.measures import check_criterion_names, check_task_names
-from shinpan.api.job import AnyPath, prepare, store_if_any, store_path
-from shinpan.api.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.data.judgments import Exported, read_judgments, systems_in
 from shinpan.data.labels import read_labels
 from shinpan.data.staleness.basis import Today
 from shinpan.errors import InputError
-from shinpan.judging.plan import current_hashes
+from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
+from shinpan.pipeline.resolve.label_questions import rescored, today_of
+from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_rules, load_suite
+from shinpan.pipeline.resolve.planning import AnyPath, prepare, store_if_any, store_path
+from shinpan.pipeline.stored_replies import current_hashes
 from shinpan.reports.files import REPORT_FILES, write_reports
 from shinpan.result import Result
-from shinpan.review.questions import rescored, today_of
 from shinpan.run_record import RunFacts, RunRecord
-from shinpan.suite.load import SuiteSource, is_suite, load_rules, load_suite
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 from shinpan.suite.rules import Rules
 from shinpan.text import Text
 

@@ -8,20 +8,20 @@ import polars as pl
 from msgspec import Struct
 
 from shinpan.analysis.anchoring import BeforeAndAfter, before_and_after
-from shinpan.api.job import AnyPath, check_judges, prepare, store_if_any, store_path
 from shinpan.cases import Case
 from shinpan.errors import InputError, ShinpanError, choices_hint
 from shinpan.execution.session import open_calls
-from shinpan.judging.engine import judge_suite
-from shinpan.judging.identity import keeping_function_ids
-from shinpan.judging.rounds import ask
-from shinpan.judging.rubric import Strictness, described_scores, read_rubric, rubric_request
-from shinpan.judging.rubric_anchors import split_labels, with_examples
-from shinpan.methods.vetting import measures_several_things, names_several_things
+from shinpan.pipeline.function_judges.identity import keeping_function_ids
+from shinpan.pipeline.judging import judge_suite
+from shinpan.pipeline.reasking import ask
+from shinpan.pipeline.resolve.planning import AnyPath, check_judges, prepare, store_if_any, store_path
+from shinpan.pipeline.resolve.vetting import measures_several_things, names_several_things
+from shinpan.pipeline.tuning.rubric_examples import split_labels, with_examples
+from shinpan.pipeline.tuning.rubric_writing import Strictness, described_scores, read_rubric, rubric_request
 from shinpan.reports.progress import progress_bars
 from shinpan.store.database import Store
 from shinpan.suite.criteria import Criterion, Rubric
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 from shinpan.text import Text
 
 

@@ -9,20 +9,20 @@ from msgspec.structs import replace
 
 from shinpan.analysis.analyse import analyse
 from shinpan.api.blocking import wait_for
-from shinpan.api.job import AnyPath, Job, checked_job, store_if_any, store_path
-from shinpan.api.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.errors import StoreError
 from shinpan.execution.executor import Executor
-from shinpan.judging.dry_run import DryRun, forecast_run
-from shinpan.judging.engine import judge_suite
+from shinpan.pipeline.forecast import DryRun, forecast_run
+from shinpan.pipeline.judging import judge_suite
+from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
+from shinpan.pipeline.resolve.loading import SuiteSource, load_suite
+from shinpan.pipeline.resolve.planning import AnyPath, Job, checked_job, store_if_any, store_path
 from shinpan.reports.files import REPORT_FILES, make_folder, write_reports
 from shinpan.reports.progress import progress_bars
 from shinpan.result import Result
 from shinpan.run_record import RunRecord
 from shinpan.store.database import Store
 from shinpan.store.runs import save_run
-from shinpan.suite.load import SuiteSource, load_suite
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 from shinpan.text import Text
 
 

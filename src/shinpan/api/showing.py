@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from shinpan.api.job import AnyPath, check_judges, prepare, store_if_any, store_path
 from shinpan.errors import InputError, choices_hint
-from shinpan.judging.identity import with_function_ids
-from shinpan.judging.plan import Exchange, case_exchanges
+from shinpan.pipeline.function_judges.identity import with_function_ids
+from shinpan.pipeline.resolve.planning import AnyPath, check_judges, prepare, store_if_any, store_path
+from shinpan.pipeline.stored_replies import Exchange, case_exchanges
 from shinpan.providers.registry import secrets_of
 from shinpan.providers.secrets import masked_text
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 
 
 def transcript(suite: Suite, case_id: str | None, store: AnyPath | None = None) -> Iterator[str]:

@@ -10,19 +10,19 @@ import msgspec
 import polars as pl
 from msgspec.structs import replace
 
-from shinpan.api.job import AnyPath, store_if_any, store_path
-from shinpan.api.overwriting import inputs_of, refuse_overwriting
 from shinpan.api.past_runs import past_labels
 from shinpan.calls import Reply
 from shinpan.data.cases import read_cases
 from shinpan.errors import InputError
-from shinpan.judging.identity import with_function_ids
-from shinpan.judging.plan import planned_questions, with_saved_steps
 from shinpan.judgments import OVERALL, Judgment
-from shinpan.methods.base import Method, Question, Unreadable
+from shinpan.methods.spec import Method, Question, Unreadable
+from shinpan.pipeline.function_judges.identity import with_function_ids
+from shinpan.pipeline.overwriting import inputs_of, refuse_overwriting
+from shinpan.pipeline.resolve.planning import AnyPath, store_if_any, store_path
+from shinpan.pipeline.stored_replies import planned_questions, with_saved_steps
 from shinpan.reports.table import grouped
-from shinpan.suite.judge import Judge
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
+from shinpan.suite.models import Judge
 
 Answers = Mapping[str, Judgment]  # one rater's labels of what one question shows, by criterion
 

@@ -16,11 +16,11 @@ from shinpan.aws.stores import passing_store
 from shinpan.aws.tickets import Ending, Ticket, order_key, result_key, store_key
 from shinpan.calls import Failure, Outcome, Reply, Request
 from shinpan.execution.executor import Deliver
-from shinpan.judging.plan import next_requests
+from shinpan.pipeline.stored_replies import next_requests
 from shinpan.run_record import RunRecord
 from shinpan.store.database import FILE_NAME, Store
 from shinpan.store.runs import load_run, save_run
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 
 @dataclass(frozen=True)

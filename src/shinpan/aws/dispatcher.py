@@ -17,7 +17,7 @@ from shinpan.aws.stack import Stack, own_stack
 from shinpan.calls import Failure, Outcome, Reply, Request, after_failures, digest
 from shinpan.execution.scheduler import Scheduler, open_scheduler
 from shinpan.providers.registry import connect
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 _SPARE_SECONDS = 15  # of the function's time, kept for reporting what was not finished
 _REDELIVERY_SECONDS = 20

@@ -10,7 +10,7 @@ from shinpan.aws.stack import Stack
 from shinpan.aws.tickets import Ticket
 from shinpan.calls import Failure, Outcome, Request
 from shinpan.execution.executor import Deliver
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 from shinpan.text import Text
 
 IN_FLIGHT = 500

@@ -11,7 +11,7 @@ from shinpan.aws.stack import Stack
 from shinpan.aws.tickets import Ticket
 from shinpan.calls import Request
 from shinpan.errors import ShinpanError
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 Record = Mapping[str, Any]  # a message as Lambda hands it over
 

@@ -7,11 +7,11 @@ from typing import Any
 import polars as pl
 from msgspec import Struct
 
-from shinpan.api.job import Job
 from shinpan.aws.parcels import compressed, decompressed
 from shinpan.cases import Case
+from shinpan.pipeline.resolve.planning import Job
 from shinpan.providers.registry import server_of
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 from shinpan.text import Text
 
 

@@ -13,10 +13,10 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from shinpan.api.overwriting import files_in, refuse_overwriting
 from shinpan.aws.libraries import ARCHIVE
 from shinpan.calls import digest
 from shinpan.errors import ShinpanError, missing_extra
+from shinpan.pipeline.overwriting import files_in, refuse_overwriting
 
 PYTHON = "3.13"  # the template's runtime
 MAX_UNZIPPED_BYTES = 250 * 2**20

@@ -6,7 +6,6 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
 
-from shinpan.api.job import AnyPath, Job, checked_job, store_path
 from shinpan.api.running import cut_short
 from shinpan.aws.executor import OVERDUE, QueueExecutor
 from shinpan.aws.messages import send_requests
@@ -19,11 +18,12 @@ from shinpan.calls import Request
 from shinpan.errors import InputError
 from shinpan.execution.executor import Executor
 from shinpan.github.workflow import commit_of
-from shinpan.judging.plan import case_exchanges, lacking_steps, next_requests
+from shinpan.pipeline.resolve.planning import AnyPath, Job, checked_job, store_path
+from shinpan.pipeline.stored_replies import case_exchanges, lacking_steps, next_requests
 from shinpan.run_record import RunRecord
 from shinpan.store.database import Store
 from shinpan.store.runs import save_run
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 
 
 async def run_waiting(suite: Suite, judge_with: Callable[[Executor], Awaitable[RunRecord]]) -> RunRecord:

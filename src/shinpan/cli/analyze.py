@@ -50,7 +50,7 @@ def analyze(
       shinpan analyze scores.csv --baseline v1 --scale 1 5
     """
     from shinpan.api.recorded import analyze_recorded
-    from shinpan.suite.load import load_suite
+    from shinpan.pipeline.resolve.loading import load_suite
 
     stages = (
         [[name.strip() for name in stage.split("+")] for stage in cascade.split(",")] if cascade else None

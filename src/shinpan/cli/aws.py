@@ -62,7 +62,7 @@ def submit(
     from shinpan.aws.submitting import submit_detached
     from shinpan.cli.run import run
     from shinpan.errors import InputError
-    from shinpan.suite.load import load_suite
+    from shinpan.pipeline.resolve.loading import load_suite
 
     if not detach:
         return run(suite, out=out, limit=limit, executor="aws", store=store, as_json=as_json)
@@ -94,14 +94,14 @@ def fetch(
     Example:
       shinpan aws fetch 20270104-093000-1a2b3c4d suite.yaml --wait --out report
     """
-    from shinpan.api.job import store_path
-    from shinpan.api.overwriting import files_in, inputs_of_past_runs, refuse_overwriting
     from shinpan.aws.fetching import fetch_run
     from shinpan.aws.stack import find_stack
+    from shinpan.pipeline.overwriting import files_in, inputs_of_past_runs, refuse_overwriting
+    from shinpan.pipeline.resolve.loading import load_suite
+    from shinpan.pipeline.resolve.planning import store_path
     from shinpan.reports.files import REPORT_FILES, write_reports
     from shinpan.store.database import Store
-    from shinpan.suite.load import load_suite
-    from shinpan.suite.model import Suite
+    from shinpan.suite.keys import Suite
 
     loaded = load_suite(suite) if suite else Suite(data=[])
     refuse_overwriting(files_in(out, REPORT_FILES), inputs_of_past_runs(loaded if suite else None, store))

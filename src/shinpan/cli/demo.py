@@ -27,7 +27,7 @@ def demo(
     """
     from shinpan.api.blocking import wait_for
     from shinpan.api.running import run_suite
-    from shinpan.suite.load import load_suite
+    from shinpan.pipeline.resolve.loading import load_suite
 
     path = Path(__file__).parents[1] / "demo" / "suite.yaml"
     suite = load_suite(path, judge=options.judge_settings(judge, base_url), language=language)

@@ -26,15 +26,15 @@ def export(
       shinpan export suite.yaml --out judgments.xlsx
       shinpan export suite.yaml --what training --out train.jsonl
     """
-    from shinpan.api.overwriting import (
+    from shinpan.api.past_runs import past_labels, past_run
+    from shinpan.api.training import export_training
+    from shinpan.pipeline.overwriting import (
         inputs_of_past_runs,
         refuse_overwriting,
         refuse_replacing_all_but_exports,
     )
-    from shinpan.api.past_runs import past_labels, past_run
-    from shinpan.api.training import export_training
+    from shinpan.pipeline.resolve.loading import load_suite
     from shinpan.reports.export import export_judgments, export_labels
-    from shinpan.suite.load import load_suite
 
     loaded = load_suite(suite) if suite else None
     refuse_overwriting([out], inputs_of_past_runs(loaded, store))

@@ -24,11 +24,11 @@ def history(
     """
     from rich.console import Console
 
-    from shinpan.api.overwriting import inputs_of_past_runs, refuse_overwriting
     from shinpan.api.past_runs import past_runs
+    from shinpan.pipeline.overwriting import inputs_of_past_runs, refuse_overwriting
+    from shinpan.pipeline.resolve.loading import load_suite
     from shinpan.reports.files import HISTORY_FILE, write_history
     from shinpan.reports.terminal import print_history
-    from shinpan.suite.load import load_suite
 
     loaded = load_suite(suite) if suite else None
     runs = past_runs(loaded, store)[-last:]

@@ -22,10 +22,10 @@ def report(
     """
     from dataclasses import replace
 
-    from shinpan.api.overwriting import files_in, inputs_of_past_runs, refuse_overwriting
     from shinpan.api.past_runs import past_run
+    from shinpan.pipeline.overwriting import files_in, inputs_of_past_runs, refuse_overwriting
+    from shinpan.pipeline.resolve.loading import load_suite
     from shinpan.reports.files import REPORT_FILES, write_reports
-    from shinpan.suite.load import load_suite
 
     loaded = load_suite(suite) if suite else None
     record = past_run(loaded, store, run)

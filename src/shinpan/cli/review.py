@@ -35,15 +35,15 @@ def review(
     """
     import asyncio
 
-    from shinpan.api.job import store_path
     from shinpan.errors import InputError
+    from shinpan.pipeline.resolve.loading import load_suite
+    from shinpan.pipeline.resolve.planning import store_path
     from shinpan.review.importing import import_sheet
     from shinpan.review.opening import queue_for
     from shinpan.review.saved import rater_typos
     from shinpan.review.server import Desk, serve
     from shinpan.review.sheet import export_sheet
     from shinpan.store.database import Store
-    from shinpan.suite.load import load_suite
     from shinpan.text import printable
 
     if export and filled:

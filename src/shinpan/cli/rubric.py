@@ -9,7 +9,7 @@ from shinpan.errors import InputError
 
 if TYPE_CHECKING:
     from shinpan.api.rubric import WrittenRubric
-    from shinpan.suite.model import Suite
+    from shinpan.suite.keys import Suite
 
 
 def rubric(
@@ -46,7 +46,7 @@ def rubric(
     """
     from shinpan.api.blocking import wait_for
     from shinpan.api.rubric import anchor_rubric, write_rubric
-    from shinpan.suite.load import load_suite
+    from shinpan.pipeline.resolve.loading import load_suite
 
     anchor = anchor or labels is not None
     if suite is None and anchor:
@@ -77,7 +77,7 @@ def _finish(written: "WrittenRubric", suite: "Suite", out: Path | None, as_json:
     import msgspec
     from rich.console import Console
 
-    from shinpan.judging.rubric import rubric_yaml
+    from shinpan.pipeline.tuning.rubric_writing import rubric_yaml
     from shinpan.reports.anchoring import print_anchoring
     from shinpan.text import in_language, printable
 

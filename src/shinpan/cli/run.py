@@ -33,8 +33,8 @@ def run(
 
     from shinpan.api import running
     from shinpan.api.blocking import wait_for
+    from shinpan.pipeline.resolve.loading import load_suite
     from shinpan.reports.dry_run import print_dry_run
-    from shinpan.suite.load import load_suite
 
     loaded = load_suite(
         suite,

@@ -8,6 +8,6 @@ def schema() -> None:
     Example:
       shinpan schema > suite.schema.json
     """
-    from shinpan.suite.schema import suite_schema
+    from shinpan.pipeline.resolve.suite_schema import suite_schema
 
     print_json(suite_schema())

@@ -17,7 +17,7 @@ def show(
       shinpan show suite.yaml call-017
     """
     from shinpan.api.showing import transcript
-    from shinpan.suite.load import load_suite
+    from shinpan.pipeline.resolve.loading import load_suite
     from shinpan.text import printable
 
     for part in transcript(load_suite(suite), case, store):

@@ -11,14 +11,14 @@ from itertools import groupby
 import msgspec
 import polars as pl
 
-from shinpan.cases import Case
+from shinpan.cases import Case, Output
 from shinpan.data.cells import cell_text
 from shinpan.data.conversations import as_transcript
 from shinpan.data.layouts import CELLS, FIELDS, SIDES, entries_of
 from shinpan.data.problems import ROW, TableError, naming, short, source_name
 from shinpan.data.tables import read_table
 from shinpan.errors import InputError
-from shinpan.suite.model import CaseField, CaseSource
+from shinpan.suite.keys import CaseField, CaseSource
 from shinpan.text import Text
 
 _SHARED: tuple[CaseField, ...] = ("input", "reference", "guide", "task", "group")
@@ -104,13 +104,15 @@ def case_of(
     return Case(
         id=id,
         input=as_transcript(shared.get("input") or ""),
-        outputs=outputs,
+        outputs={
+            system: Output(text, own.get(system) if len(distinct) > 1 else None)
+            for system, text in outputs.items()
+        },
         reference=shared.get("reference"),
         guide=shared.get("guide"),
         task=shared.get("task"),
         group=shared.get("group"),
         context=next(iter(distinct)) if len(distinct) == 1 else (),
-        contexts=own if len(distinct) > 1 else {},
     )
 
 

@@ -33,7 +33,7 @@ from shinpan.data.staleness.reasons import stale_warnings
 from shinpan.data.tables import FORMATS, format_of, read_table
 from shinpan.errors import InputError
 from shinpan.judgments import OVERALL, SCHEMA, Judgment, judgments_table
-from shinpan.suite.model import CaseSource
+from shinpan.suite.keys import CaseSource
 from shinpan.text import Text
 
 _OF_THE_JUDGE = ("judge", "order", "repeat", "rotation")  # --where on these says nothing of people
@@ -225,7 +225,7 @@ def _usual_sides(cases: Sequence[Case], systems: Sequence[str]) -> tuple[str, st
     columns = [*cases[0].columns] if cases else []
     first = find_column(columns, SIDES["a"]) or ""
     matches = {
-        system: sum((case.outputs.get(system) or "\0") in case.columns.get(first, "") for case in cases)
+        system: sum((case.text_of(system) or "\0") in case.columns.get(first, "") for case in cases)
         for system in systems
     }
     a, b = sorted(systems, key=lambda system: -matches[system])

@@ -18,7 +18,7 @@ from shinpan.data.names import (
 from shinpan.data.problems import ROW, TableError, refuse
 from shinpan.data.spellings import typo_warnings
 from shinpan.errors import choices_hint
-from shinpan.suite.model import CaseField, CaseSource
+from shinpan.suite.keys import CaseField, CaseSource
 from shinpan.text import Text
 
 FIELDS: tuple[CaseField, ...] = get_args(CaseField)

@@ -19,7 +19,7 @@ from shinpan.providers.registry import secrets_of
 from shinpan.providers.secrets import masked_reply
 from shinpan.result import Usage
 from shinpan.store.database import Store
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 from shinpan.text import Text
 
 T = TypeVar("T")

@@ -24,8 +24,8 @@ from shinpan.providers.faults import UNDECODABLE
 from shinpan.providers.registry import connect, endpoint_of, server_of, wire_of
 from shinpan.providers.step_downs import Steps, is_refusal, reporting, step_for
 from shinpan.store.database import Store
-from shinpan.suite.judge import Judge
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
+from shinpan.suite.models import Judge
 
 FIRST_PAUSE = 1.0  # seconds between looks at a batch; it grows to the longest
 _LONGEST_PAUSE = 60

@@ -8,7 +8,7 @@ from msgspec import Struct
 from shinpan.calls import Outcome, Reply, Request, Tokens
 from shinpan.execution.prices import price_of_tokens
 from shinpan.store.database import Store
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 _CHARACTERS_PER_TOKEN = 4  # in ASCII; a character of Japanese is about one token
 _FREE_TEXT_TOKENS = 300  # of a reply that has no schema

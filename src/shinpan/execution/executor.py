@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from shinpan.calls import Failure, Outcome, Request
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 Deliver = Callable[[Request, Outcome], None]
 # Asked once before each further attempt. A yes counts the failed one; after a no, it is delivered.

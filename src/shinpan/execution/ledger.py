@@ -6,8 +6,8 @@ from shinpan.calls import Failure, Outcome, Reply, Request, Tokens
 from shinpan.execution.cost import likely_tokens, price_of
 from shinpan.execution.prices import price_of_tokens
 from shinpan.result import Usage
-from shinpan.suite.judge import Judge
-from shinpan.suite.model import Budget
+from shinpan.suite.keys import Budget
+from shinpan.suite.models import Judge
 from shinpan.text import Text
 
 _LONG_REPLY = 4096  # tokens reserved for a reply, until the judge has shown how long its replies are

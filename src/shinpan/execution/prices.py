@@ -4,7 +4,7 @@ from functools import cache
 
 from shinpan.calls import Tokens
 from shinpan.providers.registry import server_of
-from shinpan.suite.judge import Judge, Price
+from shinpan.suite.models import Judge, Price
 
 _FREE = Price(input=0, output=0)
 _BATCH_SHARE = 0.5

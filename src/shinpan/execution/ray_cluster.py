@@ -12,8 +12,8 @@ import ray
 from msgspec import Struct
 
 from shinpan.errors import ShinpanError
-from shinpan.suite.judge import Judge
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
+from shinpan.suite.models import Judge
 
 
 class Share(Struct, frozen=True):

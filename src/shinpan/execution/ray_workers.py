@@ -18,8 +18,8 @@ from shinpan.errors import ShinpanError
 from shinpan.execution.ray_cluster import Share, live_nodes, ray_running, share_of
 from shinpan.providers import registry
 from shinpan.providers.base import Provider
-from shinpan.suite.judge import Judge
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
+from shinpan.suite.models import Judge
 
 _WORKER_BYTES = 2**26  # Ray places an actor that asks for nothing at random, whatever its strategy
 _START_SECONDS = 600  # an autoscaling cluster may have to start a machine

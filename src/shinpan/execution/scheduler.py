@@ -11,7 +11,7 @@ from shinpan.calls import FATAL_CAUSES, Failure, Request
 from shinpan.execution.executor import Deliver, MayRetry, always_retry
 from shinpan.execution.throttle import Call, Throttle
 from shinpan.providers.base import Provider
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 Connect = Callable[[Judge], AbstractAsyncContextManager[Provider]]
 

@@ -14,7 +14,7 @@ from shinpan.execution.scheduler import open_scheduler
 from shinpan.execution.step_downs import recall_step_downs
 from shinpan.providers.registry import connect
 from shinpan.store.database import Store
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 
 __all__ = ["Calls", "check_execution", "open_calls"]
 

@@ -3,7 +3,7 @@
 from shinpan.calls import digest
 from shinpan.providers.registry import describe_step_down, server_of
 from shinpan.store.database import Store
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 from shinpan.text import Text
 
 

@@ -9,7 +9,7 @@ from shinpan.calls import RETRIED_CAUSES, Failure, Outcome, Request
 from shinpan.execution.cost import likely_tokens
 from shinpan.execution.outage import OUTAGE_LENGTH
 from shinpan.execution.window import Window
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 FIRST_BACKOFF = 0.5  # seconds; it doubles with each retry
 _LONGEST_BACKOFF = 30

@@ -7,17 +7,17 @@ from msgspec.structs import replace
 
 from shinpan.calls import Reply
 from shinpan.cases import Case
-from shinpan.data.words import sentences
 from shinpan.judgments import Judgment
-from shinpan.methods.answers import chosen, judged_texts, member, required_json, text_at
-from shinpan.methods.asking import Asking, flagged, wants_reasons
-from shinpan.methods.base import Method, Question, as_details, systems_in
-from shinpan.methods.material import background, tagged
-from shinpan.methods.quotes import Haystack
-from shinpan.methods.schemas import TEXT, Schema, as_json, one_of, record
+from shinpan.methods.parsing.json_answers import chosen, judged_texts, member, required_json, text_at
+from shinpan.methods.parsing.quotes import Haystack
+from shinpan.methods.prompting.case_text import background, tagged
+from shinpan.methods.prompting.questions import Asking, flagged, wants_reasons
+from shinpan.methods.prompting.reply_schemas import TEXT, Schema, as_json, one_of, record
+from shinpan.methods.spec import Method, Question, as_details, systems_in
+from shinpan.segmenting import sentences
 from shinpan.suite.criteria import Criterion
-from shinpan.suite.judge import Judge
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
+from shinpan.suite.models import Judge
 
 MAX_SENTENCES = 300  # the schema grows with them, and providers take 1,000 choices at most
 _VERDICTS = ("supported", "unsupported", "no_claim")
@@ -35,7 +35,7 @@ def facts_method(suite: Suite, judge: Judge, criterion: Criterion) -> Method:
         rows = asking.score_rows(case, system)
         if system not in case.outputs:
             return asking.settled(case, rows)
-        claims = claims_in(case.outputs[system])
+        claims = claims_in(case.outputs[system].text)
         if not claims:
             return asking.settled(case, rows, score=0.0, flags="empty_output", details=as_details(claims=[]))
         # A reference would pass for support, though the system never saw it.
@@ -70,7 +70,7 @@ def _read(question: Question, reply: Reply) -> list[Judgment]:
     checks = member(required_json(reply.text, "sentences", judged_texts(question)), "sentences")
     case, system, blank = question.case, question.shown[0], question.blanks[0]
     claims, unsupported, quotes = [], [], []
-    for number, claim in enumerate(claims_in(case.outputs[system]), 1):
+    for number, claim in enumerate(claims_in(case.outputs[system].text), 1):
         check = member(checks, str(number))
         verdict, evidence = chosen(member(check, "verdict"), _VERDICTS), text_at(check, "evidence") or None
         if verdict != "no_claim":

@@ -7,17 +7,17 @@ from msgspec.structs import replace
 
 from shinpan.calls import Reply
 from shinpan.cases import Case
-from shinpan.judgments import Judgment
-from shinpan.methods.answers import chosen, items, judged_texts, required_json, text_at
-from shinpan.methods.asking import NO_OUTPUT, Asking, case_row, wants_reasons
-from shinpan.methods.base import Method, Question, Unreadable, systems_in
-from shinpan.methods.comparing import Comparison, as_seen
-from shinpan.methods.loose_json import Node
-from shinpan.methods.material import LABELS
-from shinpan.methods.rival_verdicts import refuse_other_ranking
-from shinpan.methods.schemas import TEXT, Schema, as_json, list_of, one_of, record
-from shinpan.suite.judge import Judge
-from shinpan.suite.model import Suite
+from shinpan.judgments import NO_OUTPUT, Judgment
+from shinpan.methods.parsing.json_answers import chosen, items, judged_texts, required_json, text_at
+from shinpan.methods.parsing.loose_json import Node
+from shinpan.methods.parsing.rival_verdicts import refuse_other_ranking
+from shinpan.methods.prompting.case_text import LABELS
+from shinpan.methods.prompting.comparing import Comparison, as_seen
+from shinpan.methods.prompting.questions import Asking, case_row, wants_reasons
+from shinpan.methods.prompting.reply_schemas import TEXT, Schema, as_json, list_of, one_of, record
+from shinpan.methods.spec import Method, Question, Unreadable, systems_in
+from shinpan.suite.keys import Suite
+from shinpan.suite.models import Judge
 
 
 def listwise_method(suite: Suite, judge: Judge, comparison: Comparison) -> Method:
@@ -30,7 +30,7 @@ def listwise_method(suite: Suite, judge: Judge, comparison: Comparison) -> Metho
         return as_json(_schema(comparison, reasons, one_of(LABELS[:count])))
 
     def rows(case: Case, system: str, **fields: object) -> list[Judgment]:
-        output = case.outputs.get(system)
+        output = case.text_of(system)
         length = None if output is None else len(output)
         return [
             case_row(

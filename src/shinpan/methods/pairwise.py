@@ -6,19 +6,19 @@ from msgspec.structs import replace
 
 from shinpan.calls import Reply
 from shinpan.cases import Case
-from shinpan.judgments import Judgment, Winner
-from shinpan.methods.answers import chosen, judged_texts, member, members, text_at
-from shinpan.methods.asking import NO_OUTPUT, Asking, case_row, wants_reasons
-from shinpan.methods.base import Method, Question, as_details, systems_in
-from shinpan.methods.checks import compile_checks
-from shinpan.methods.comparing import Comparison, as_seen
-from shinpan.methods.loose_json import Node
-from shinpan.methods.plain_answers import answer_in
-from shinpan.methods.probabilities import label_odds
-from shinpan.methods.schemas import NUMBER, TEXT, Schema, one_of, record
-from shinpan.methods.templates import is_free_form
-from shinpan.suite.judge import Judge
-from shinpan.suite.model import Suite
+from shinpan.judgments import NO_OUTPUT, Judgment, Winner
+from shinpan.methods.checks.text_checks import compile_checks
+from shinpan.methods.parsing.json_answers import chosen, judged_texts, member, members, text_at
+from shinpan.methods.parsing.loose_json import Node
+from shinpan.methods.parsing.plain_answers import answer_in
+from shinpan.methods.parsing.probabilities import label_odds
+from shinpan.methods.prompting.comparing import Comparison, as_seen
+from shinpan.methods.prompting.prompt_templates import is_free_form
+from shinpan.methods.prompting.questions import Asking, case_row, wants_reasons
+from shinpan.methods.prompting.reply_schemas import NUMBER, TEXT, Schema, one_of, record
+from shinpan.methods.spec import Method, Question, as_details, systems_in
+from shinpan.suite.keys import Suite
+from shinpan.suite.models import Judge
 from shinpan.suite.signed import signed
 
 # From the label of a position to the case's own terms. Many prompts write a tie as [[C]].
@@ -44,7 +44,7 @@ def pairwise_method(suite: Suite, judge: Judge, comparison: Comparison) -> Metho
 
     def plan_pair(case: Case, a: str, b: str) -> Sequence[Question | Judgment]:
         lengths = {
-            f"length_{side}": len(case.outputs[system])
+            f"length_{side}": len(case.outputs[system].text)
             for side, system in (("a", a), ("b", b))
             if system in case.outputs
         }
@@ -54,7 +54,7 @@ def pairwise_method(suite: Suite, judge: Judge, comparison: Comparison) -> Metho
         ]
         if len(lengths) < 2:
             return asking.settled(case, rows, cause=NO_OUTPUT)
-        failed = failed_checks(case.outputs[a]), failed_checks(case.outputs[b])
+        failed = failed_checks(case.outputs[a].text), failed_checks(case.outputs[b].text)
         if any(failed):
             return asking.settled(
                 case, rows, confidence=1.0, mode="check", **_verdict_of_checks(a, b, *failed)

@@ -7,26 +7,23 @@ from msgspec.structs import replace
 from shinpan.calls import Request
 from shinpan.cases import Case
 from shinpan.judgments import Judgment
-from shinpan.methods.base import Method, systems_in
-from shinpan.methods.comparing import comparisons
-from shinpan.methods.errors import errors_method
+from shinpan.methods.check import offline_rows
+from shinpan.methods.error_listing import errors_method
 from shinpan.methods.facts import facts_method
 from shinpan.methods.listwise import listwise_method
-from shinpan.methods.offline import offline_rows
 from shinpan.methods.pairwise import pairwise_method
-from shinpan.methods.prompt_trial import try_prompt
+from shinpan.methods.prompting.comparing import comparisons
 from shinpan.methods.score import score_method
-from shinpan.methods.vetting import refuse_bad_settings, warnings_about
+from shinpan.methods.spec import Method, systems_in
 from shinpan.suite.criteria import MethodName
-from shinpan.suite.judge import Judge
-from shinpan.suite.model import Suite
-from shinpan.text import Text
+from shinpan.suite.keys import Suite
+from shinpan.suite.models import Judge
 
 _REMINDER = "\n\nYour last reply could not be read. Answer once, in exactly the format that was asked for."
 
 
 def methods_for(suite: Suite, judge: Judge) -> list[Method]:
-    return [method for name in sorted(suite.methods) for method in _bound(name, suite, judge)]
+    return [method for name in sorted(suite.methods) for method in bound(name, suite, judge)]
 
 
 def offline_judgments(suite: Suite, case: Case) -> list[Judgment]:
@@ -41,20 +38,11 @@ def with_systems(suite: Suite, cases: Sequence[Case]) -> Suite:
     return suite.model_copy(update={"systems": {system: system for case in cases for system in case.outputs}})
 
 
-def check_methods(suite: Suite, cases: Sequence[Case]) -> list[Text]:
-    """Raise InputError for whatever would fail once calls are being paid for. Returns warnings."""
-    refuse_bad_settings(suite, cases)
-    for name, path in suite.prompts.items():
-        for judge in suite.judges:
-            try_prompt(path, _bound(name, suite, judge), cases)
-    return list(warnings_about(suite, cases))
-
-
 def reasked(request: Request, number: int) -> Request:
     return replace(request, reask=number, case_text=request.case_text.removesuffix(_REMINDER) + _REMINDER)
 
 
-def _bound(name: MethodName, suite: Suite, judge: Judge) -> Iterator[Method]:
+def bound(name: MethodName, suite: Suite, judge: Judge) -> Iterator[Method]:
     criteria = [criterion for criterion in suite.criteria if (criterion.method or suite.method) == name]
     if name == "score":
         calls = [criteria] if suite.one_call else [[criterion] for criterion in criteria]

@@ -8,18 +8,18 @@ from msgspec.structs import replace
 from shinpan.calls import Reply
 from shinpan.cases import Case
 from shinpan.judgments import Judgment
-from shinpan.methods.answers import judged_texts, member, members, shortened, text_at, texts_at
-from shinpan.methods.asking import Asking, flagged, wants_reasons
-from shinpan.methods.base import Method, Question, Unreadable, as_details, systems_in
-from shinpan.methods.loose_json import Node
-from shinpan.methods.plain_answers import answer_in
-from shinpan.methods.probabilities import score_odds
-from shinpan.methods.quotes import Haystack
-from shinpan.methods.schemas import TEXT, Schema, integer_on, list_of, record
-from shinpan.methods.templates import is_free_form
+from shinpan.methods.parsing.json_answers import judged_texts, member, members, shortened, text_at, texts_at
+from shinpan.methods.parsing.loose_json import Node
+from shinpan.methods.parsing.plain_answers import answer_in
+from shinpan.methods.parsing.probabilities import score_odds
+from shinpan.methods.parsing.quotes import Haystack
+from shinpan.methods.prompting.prompt_templates import is_free_form
+from shinpan.methods.prompting.questions import Asking, flagged, wants_reasons
+from shinpan.methods.prompting.reply_schemas import TEXT, Schema, integer_on, list_of, record
+from shinpan.methods.spec import Method, Question, Unreadable, as_details, systems_in
 from shinpan.suite.criteria import Criterion
-from shinpan.suite.judge import Judge
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
+from shinpan.suite.models import Judge
 
 _NUMBER = re.compile(r"\s*-?\d{1,9}(\.\d{1,9})?\s*")
 

@@ -9,7 +9,7 @@ from shinpan.calls import Cause, Outcome, Reply, Request, Tokens
 from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint
 from shinpan.providers.step_downs import Steps
 from shinpan.providers.wire import Body, Wire, model_name, unfinished
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 API_VERSION = "2026-10-21"
 MAX_TOKENS = 16_000  # the API requires a limit, and thinking counts against it

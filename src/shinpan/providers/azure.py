@@ -7,7 +7,7 @@ from shinpan.errors import InputError
 from shinpan.providers import openai
 from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint, path_part
 from shinpan.providers.wire import Wire
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 API_VERSION = "2025-04-01-preview"
 

@@ -16,7 +16,7 @@ from shinpan.providers.endpoint import BEARER, Endpoint, Headers, NoCredentials,
 from shinpan.providers.secrets import secrets_in_environment
 from shinpan.providers.step_downs import Steps
 from shinpan.providers.wire import Body, Wire, given, unfinished
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 if TYPE_CHECKING:
     from boto3 import Session

@@ -11,7 +11,7 @@ from yarl import URL
 from shinpan.errors import InputError
 from shinpan.providers.proxies import proxy_for
 from shinpan.providers.secrets import SECRET_NAME, is_placeholder
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 Headers = dict[str, str]
 KeyHeaders = Mapping[str, tuple[str, str]]  # by environment variable: the header, and its value's prefix

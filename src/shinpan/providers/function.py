@@ -14,7 +14,7 @@ from shinpan.calls import Cause, Failure, Outcome, Reply, Request
 from shinpan.errors import InputError
 from shinpan.providers.base import Provider
 from shinpan.providers.secrets import masked_outcome, safe_message
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 
 def function_of(judge: Judge) -> Callable[[Request], object]:

@@ -11,7 +11,7 @@ from shinpan.providers.endpoint import Endpoint, find_endpoint, path_part
 from shinpan.providers.logprobs import choice
 from shinpan.providers.step_downs import Steps
 from shinpan.providers.wire import Body, Wire, given, unfinished
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 _KEYS = dict.fromkeys(["GOOGLE_API_KEY", "GEMINI_API_KEY"], ("x-goog-api-key", ""))
 _FILTERS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")

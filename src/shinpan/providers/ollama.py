@@ -8,7 +8,7 @@ from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint
 from shinpan.providers.logprobs import ABSENT, with_logprobs
 from shinpan.providers.step_downs import Steps
 from shinpan.providers.wire import Body, Wire, given, model_name, unfinished
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 PORT = 11434
 

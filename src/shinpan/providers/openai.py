@@ -12,7 +12,7 @@ from shinpan.providers.logprobs import ABSENT, with_logprobs
 from shinpan.providers.secrets import safe_message
 from shinpan.providers.step_downs import Steps
 from shinpan.providers.wire import Body, Wire, given, model_name, unfinished
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 _ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 _FINISHED = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", None}

@@ -12,7 +12,7 @@ from shinpan.providers import function
 from shinpan.providers.base import Provider
 from shinpan.providers.secrets import public_url, secrets_in_environment
 from shinpan.providers.step_downs import STEP_DOWNS, SteppingDown, Steps
-from shinpan.suite.judge import PROVIDERS, Judge
+from shinpan.suite.models import PROVIDERS, Judge
 from shinpan.text import Text
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import msgspec
 from shinpan.calls import Cause, Failure, Outcome, Request, Tokens
 from shinpan.providers.endpoint import Endpoint
 from shinpan.providers.step_downs import Steps, lowered
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 Body = dict[str, object]
 

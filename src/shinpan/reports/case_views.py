@@ -113,7 +113,10 @@ def case_views(record: RunRecord, say: Words) -> list[CaseView]:
                 values=[_value(row, say) for row in values[id]],
                 remarks=[_remark(row, name_judges, say) for row in judgments.get(id, [])],
                 input=case.input,
-                outputs=sorted(case.outputs.items(), key=lambda output: output[0] != record.result.baseline),
+                outputs=sorted(
+                    ((name, each.text) for name, each in case.outputs.items()),
+                    key=lambda output: output[0] != record.result.baseline,
+                ),
                 sources=_sources(case, say),
             )
         )
@@ -124,7 +127,10 @@ def _sources(case: Case, say: Words) -> list[tuple[str, str]]:
     sources = [
         (say("case.reference"), case.reference),
         (say("case.context"), "\n\n".join(case.context)),
-        *((f"{say('case.context')}: {name}", "\n\n".join(own)) for name, own in case.contexts.items()),
+        *(
+            (f"{say('case.context')}: {name}", "\n\n".join(own.passages or ()))
+            for name, own in case.outputs.items()
+        ),
         (say("case.guide"), case.guide),
     ]
     return [(label, text) for label, text in sources if text]

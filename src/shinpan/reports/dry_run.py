@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from shinpan.judging.dry_run import DryRun
+    from shinpan.pipeline.forecast import DryRun
 
 
 def print_dry_run(forecast: "DryRun", console: Console) -> None:

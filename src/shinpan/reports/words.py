@@ -1,19 +1,11 @@
-"""Interface words in one language. They are all in words.toml."""
+"""Interface words in one language. They are in messages/reports.toml."""
 
 import re
-import tomllib
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
 
 from shinpan.judgments import OVERALL
-from shinpan.text import Language, Text
-
-
-@cache
-def catalogue() -> dict[str, Text]:
-    sections = tomllib.loads(files("shinpan.reports").joinpath("words.toml").read_text(encoding="utf-8"))
-    return {f"{name}.{key}": Text(*pair) for name, words in sections.items() for key, pair in words.items()}
+from shinpan.messages import entries, section
+from shinpan.text import Language
 
 
 @dataclass(frozen=True)
@@ -21,17 +13,16 @@ class Words:
     language: Language
 
     def __call__(self, key: str, /, **values: object) -> str:
-        return catalogue()[key][self.language].format(**values)
+        return entries("reports")[key][self.language].format(**values)
 
     def name(self, section: str, name: str) -> str:
         """The word for a name from an open set, such as a cause. A user's own name stays as it is."""
-        known = catalogue().get(f"{section}.{re.sub('[ -]', '_', name.lower())}")
+        known = entries("reports").get(f"{section}.{re.sub('[ -]', '_', name.lower())}")
         return known[self.language] if known else name
 
-    def section(self, section: str) -> dict[str, str]:
+    def section(self, heading: str) -> dict[str, str]:
         """A whole section, for a page's script."""
-        keys = (key.partition(".") for key in catalogue())
-        return {name: catalogue()[f"{own}.{name}"][self.language] for own, _, name in keys if own == section}
+        return {name: text[self.language] for name, text in section(f"reports.{heading}").items()}
 
     def criterion(self, name: str) -> str:
         return self("name.overall") if name == OVERALL else name

@@ -10,14 +10,14 @@ from shinpan.data.recorded.values import number_in
 from shinpan.data.staleness.basis import PLACES_BY_PREFERENCE, details_of, seen_of, winner_of
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import Judgment, Kind
-from shinpan.methods.base import as_details
+from shinpan.methods.error_listing import ListedError, located, score_errors, severity_weights
 from shinpan.methods.error_types import ISSUE_TYPES
-from shinpan.methods.errors import ListedError, located, score_errors, severity_weights
+from shinpan.methods.spec import as_details
+from shinpan.pipeline.resolve.label_questions import questions_of
 from shinpan.reports.words import Words
 from shinpan.review.form import Field, fields_for
-from shinpan.review.questions import questions_of
 from shinpan.review.queue import Item
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 
 Answers = Mapping[str, str]  # by Field.key
 
@@ -81,7 +81,7 @@ def _score_label(suite: Suite, item: Item, field: Field, given: Answers) -> Judg
     low, high = field.criterion.scale
     more = {}
     if field.kind == "errors":
-        output = item.case.outputs[system]
+        output = item.case.outputs[system].text
         errors = more["errors"] = located(_errors(suite, given[field.key]), output, item.case.input)
         score = score_errors(errors, output, severity_weights(suite))
     else:

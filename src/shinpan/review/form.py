@@ -7,7 +7,7 @@ from msgspec import Struct
 from shinpan.data.staleness.basis import answer_key
 from shinpan.judgments import OVERALL, Kind
 from shinpan.suite.criteria import Criterion
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 
 _MOST_CHOICES = 11
 

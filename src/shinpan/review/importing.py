@@ -13,14 +13,14 @@ from shinpan.data.staleness.basis import details_of
 from shinpan.data.staleness.current import subject_of
 from shinpan.errors import InputError
 from shinpan.judgments import Judgment
+from shinpan.pipeline.resolve.label_questions import today_of
 from shinpan.review.answers import value_of
 from shinpan.review.opening import cases_to_review
-from shinpan.review.questions import today_of
 from shinpan.review.saved import stored_labels
 from shinpan.review.sheet import read_sheet
 from shinpan.store.database import Store
 from shinpan.store.labels import save_labels
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 
 _COPY_MARKS = re.compile(r"^copy of |(?:[ _-]*(?:\(\d+\)|\bcopy(?: \d+)?|の?コピー(?: ?\d+)?))+$")
 _ALIKE = 0.9  # two people seldom give the same answer this often

@@ -1,13 +1,13 @@
 """What `shinpan review` works on."""
 
-from shinpan.api.job import prepare
 from shinpan.cases import Case
 from shinpan.errors import InputError
+from shinpan.pipeline.resolve.planning import prepare
 from shinpan.review.form import fields_for
 from shinpan.review.queue import Item, review_queue
 from shinpan.store.database import Store
 from shinpan.store.runs import list_runs, load_run
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 
 
 def cases_to_review(suite: Suite) -> tuple[Case, ...]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from string import ascii_uppercase
 
+from shinpan.methods.error_listing import severity_weights
 from shinpan.methods.error_types import ISSUE_TYPES
-from shinpan.methods.errors import severity_weights
 from shinpan.reports.page import render_page
 from shinpan.reports.words import Words
 from shinpan.review.answers import Answers
@@ -12,7 +12,7 @@ from shinpan.review.form import fields_for
 from shinpan.review.queue import Item
 from shinpan.review.saved import Saved
 from shinpan.review.tickets import ticket_for
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 from shinpan.text import Text, in_language
 
 

@@ -13,7 +13,7 @@ from shinpan.review.answers import Answers
 from shinpan.review.queue import Item
 from shinpan.store.database import Store
 from shinpan.store.labels import load_labels
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 from shinpan.text import Text
 
 Saved = Mapping[tuple[str, str], Answers]  # by Item.ticket and sample

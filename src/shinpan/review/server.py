@@ -10,21 +10,21 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from shinpan.analysis.analyse import analyse
-from shinpan.api.job import labels_for
 from shinpan.data.staleness.basis import Today
 from shinpan.data.staleness.current import Checked
 from shinpan.errors import InputError, ShinpanError
+from shinpan.pipeline.resolve.label_questions import today_of
+from shinpan.pipeline.resolve.planning import labels_for
 from shinpan.reports.html import report_html
 from shinpan.review.answers import labels_from
 from shinpan.review.page import item_page, rater_page
-from shinpan.review.questions import today_of
 from shinpan.review.queue import Item
 from shinpan.review.saved import rater_typos, saved_answers, stored_labels
 from shinpan.review.tickets import changed_fields, read_ticket
 from shinpan.store.database import Store
 from shinpan.store.labels import save_labels
 from shinpan.store.runs import load_run
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 
 _HEADERS = {"X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 

@@ -11,8 +11,8 @@ from shinpan.data.recorded.files import unescaped
 from shinpan.data.tables import read_table
 from shinpan.errors import InputError
 from shinpan.judgments import Judgment
+from shinpan.methods.error_listing import severity_weights
 from shinpan.methods.error_types import ISSUE_TYPES
-from shinpan.methods.errors import severity_weights
 from shinpan.reports.export import check_fits_sheet, write_table
 from shinpan.review.form import Field, fields_for
 from shinpan.review.queue import Item
@@ -20,7 +20,7 @@ from shinpan.review.sheet_columns import NARROW, sheet_columns
 from shinpan.review.sheet_rows import Row, labels_in_rows
 from shinpan.review.sheet_texts import texts_of
 from shinpan.review.tickets import ticket_for
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 
 
 def export_sheet(suite: Suite, queue: Sequence[Item], path: Path) -> None:

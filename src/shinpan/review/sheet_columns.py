@@ -12,7 +12,7 @@ from shinpan.data.problems import TableError
 from shinpan.data.recorded.values import number_in
 from shinpan.errors import choices_hint
 from shinpan.review.form import Field, fields_for
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 
 NARROW = ("id", "rater", "sample", "ticket")
 _SIDES = [f"{text} {side}" for side in ascii_uppercase for text in ("output", "context")]

@@ -19,7 +19,7 @@ from shinpan.review.form import fields_for
 from shinpan.review.queue import Item, Sample, blinded
 from shinpan.review.sheet_texts import may_have_become, plain, texts_of
 from shinpan.review.tickets import Ticket, changed_fields, read_ticket
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 
 _MISPLACED = (
     "the texts are not those that the ticket names. Were some columns sorted without the rest, or a text "
@@ -118,7 +118,7 @@ def _items(cases: Sequence[Case], rows: Sequence[Row], seed: int) -> dict[int, I
 def _order_in_cells(row: Row, ticket: Ticket, case: Case) -> tuple[str, ...] | None:
     """Cells that give the ticket are the texts that were exported, however the case is read now."""
     cells = [row.cells.get(f"output {side}", "") for side in ascii_uppercase[: len(case.outputs)]]
-    systems = {fingerprint(text): system for system, text in case.outputs.items()}
+    systems = {fingerprint(output.text): system for system, output in case.outputs.items()}
     shown = tuple(systems[each] for each in map(fingerprint, cells) if each in systems)
     return (
         shown

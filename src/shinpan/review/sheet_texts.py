@@ -20,9 +20,9 @@ def texts_of(item: Item) -> dict[str, str]:
     shared = {"context": "\n\n".join(case.context), "reference": case.reference, "guide": case.guide}
     texts = {"id": case.id, "input": case.input} | {name: text for name, text in shared.items() if text}
     for side, system in zip(ascii_uppercase, item.shown, strict=False):
-        texts[f"output {side}"] = case.outputs[system]
-        if system in case.contexts:
-            texts[f"context {side}"] = "\n\n".join(case.contexts[system])
+        texts[f"output {side}"] = case.outputs[system].text
+        if (passages := case.outputs[system].passages) is not None:
+            texts[f"context {side}"] = "\n\n".join(passages)
     return texts
 
 

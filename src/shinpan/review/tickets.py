@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from shinpan.calls import digest
 from shinpan.data.staleness.basis import Terms, changes, seen_of
+from shinpan.pipeline.resolve.label_questions import questions_of
 from shinpan.review.form import Field, fields_for
-from shinpan.review.questions import questions_of
 from shinpan.review.queue import Item
-from shinpan.suite.model import Suite
+from shinpan.suite.keys import Suite
 
 # The first release's tickets end after the hash.
 _TICKET = re.compile(r"(sha256:[0-9a-f]{32})(?:-(random|routed)((?:-[0-9a-f]{12})*)-end)?")

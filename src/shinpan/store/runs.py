@@ -67,7 +67,7 @@ def load_run(store: Store, run_id: int | None = None, name: str | None = None) -
             judgments=_table(judgments, SCHEMA),
             by_case=_table(by_case, BY_CASE_SCHEMA),
             labels=None if labels is None else _table(labels, SCHEMA),
-            cases=tuple(msgspec.json.Decoder(Case).decode_lines(zlib.decompress(cases))),
+            cases=tuple(_unpacked(cases)),
         )
     except (msgspec.DecodeError, ValidationError, zlib.error, pl.exceptions.PolarsError) as error:
         raise store.damaged(error) from error
@@ -89,7 +89,7 @@ def past_cases(store: Store, name: str, ids: Collection[str]) -> dict[str, list[
     for (run_id,) in store.query("SELECT min(id) FROM runs WHERE name = ? GROUP BY cases", name):
         ((packed,),) = store.query("SELECT cases FROM runs WHERE id = ?", run_id)
         try:
-            cases = msgspec.json.Decoder(Case).decode_lines(zlib.decompress(packed))
+            cases = _unpacked(packed)
         except (msgspec.DecodeError, zlib.error) as error:
             raise store.damaged(error) from error
         for case in cases:
@@ -101,6 +101,17 @@ def past_cases(store: Store, name: str, ids: Collection[str]) -> dict[str, list[
 def _packed(cases: Iterable[Case]) -> bytes:
     packer = zlib.compressobj(level=1)
     return b"".join([*(packer.compress(msgspec.json.encode(case) + b"\n") for case in cases), packer.flush()])
+
+
+def _unpacked(packed: bytes) -> list[Case]:
+    """Format 1 kept each output as its bare text, with the systems' own passages beside them."""
+    cases = msgspec.json.Decoder().decode_lines(zlib.decompress(packed))
+    for case in cases:
+        passages = case.pop("contexts", {})
+        for system, output in case["outputs"].items():
+            if isinstance(output, str):
+                case["outputs"][system] = {"text": output, "passages": passages.get(system)}
+    return msgspec.convert(cases, list[Case])
 
 
 def _parquet(table: pl.DataFrame) -> bytes:

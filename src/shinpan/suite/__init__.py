@@ -1,1 +1,1 @@
-"""The suite file: its model, its loader and the bundled templates."""
+"""What a user may write in a suite file, and the bundled templates."""

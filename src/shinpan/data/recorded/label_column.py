@@ -10,7 +10,7 @@ from shinpan.data.names import find_column, headers, require_column, trimmed
 from shinpan.data.problems import FILE, ROW, TableError, naming
 from shinpan.data.recorded.values import is_score
 from shinpan.judgments import SCHEMA
-from shinpan.suite.model import CaseSource
+from shinpan.suite.keys import CaseSource
 
 _KEPT = ("id", "system", "system_a", "system_b", "task", "group", "sample")
 

@@ -73,7 +73,7 @@ def changes(then: Terms, now: Terms) -> Iterator[str]:
 def seen_of(case: Case, shown: Sequence[str]) -> Seen:
     return Seen(
         input=fingerprint(case.input),
-        outputs=tuple(fingerprint(case.outputs[system]) for system in shown),
+        outputs=tuple(fingerprint(case.outputs[system].text) for system in shown),
         contexts=tuple(passages_fingerprint(case.context_of(system)) for system in shown),
         reference=passages_fingerprint([case.reference or ""]),
         guide=passages_fingerprint([case.guide or ""]),

@@ -114,7 +114,7 @@ def _followed(group: Sequence[Checked], case: Case, baseline: str | None) -> Ite
 
 def _systems_by_side(group: Sequence[Checked], seen: Seen, case: Case) -> dict[int, str]:
     """A system keeps its side while it keeps its output, so that equal outputs do not share a label."""
-    outputs = {system: fingerprint(text) for system, text in case.outputs.items()}
+    outputs = {system: fingerprint(output.text) for system, output in case.outputs.items()}
     named = [
         pair for each in group[::-1] for pair in zip(each.details.sides, systems_of(each.label), strict=True)
     ]

@@ -34,7 +34,8 @@ def recovered(
     if not _has_hash(label, case, named):
         return "texts"
     if label.winner in ("a", "b") and any(
-        _has_hash(label, old, named) and old.outputs[named[0]] != case.outputs[named[0]] for old in past()
+        _has_hash(label, old, named) and old.outputs[named[0]].text != case.outputs[named[0]].text
+        for old in past()
     ):
         return "order"
     # The label is taken as it stands. Its answers go by sides that are not known.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from shinpan.calls import Failure, Outcome, Request
 from shinpan.errors import InputError, missing_extra
-from shinpan.suite.judge import Judge
+from shinpan.suite.models import Judge
 
 _GATHER_SECONDS = 0.02  # requests that are sent together get this long to join one batch
 _STOP_SECONDS = 3  # the model stops within one layer; a download is left to be resumed

@@ -1,0 +1,69 @@
+"""The `details` of a judgment or a label: what its method, or its rater, said beside the value."""
+
+import msgspec
+from msgspec import Struct, field
+
+
+class Quote(Struct, frozen=True):
+    quote: str
+    verified: bool = True
+
+
+class ListedError(Struct, frozen=True):
+    issue_type: str = ""
+    syntactic_label: str = ""
+    severity: str = ""
+    span: str = ""
+    reason: str = ""
+    found_in: str | None = None  # output or input
+    start: int | None = None
+    end: int | None = None
+
+
+class Claim(Struct, frozen=True):
+    claim: str
+    supported: bool
+    evidence: str | None = None
+
+
+class Seen(Struct, frozen=True, omit_defaults=True):
+    """Fingerprints of a case as a rater saw it. One is empty where there was no such text, or is not known."""
+
+    input: str
+    outputs: tuple[str, ...]  # by side
+    contexts: tuple[str, ...] = ()  # by side
+    reference: str = ""
+    guide: str = ""
+
+
+class Details(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    # Of a label from `shinpan review`. Those of format 1 have only the first two, and `errors`.
+    ticket: str = ""
+    answers: dict[str, str] = field(default_factory=dict)
+    seen: Seen | None = None
+    sides: tuple[int, ...] = ()  # where `system`, or `system_a` and `system_b`, were shown
+    asked: dict[str, list[str]] = field(default_factory=dict)
+
+    evidence: tuple[Quote, ...] = ()
+    improvement: str | None = None
+    distribution: dict[str, float] | None = None  # by score, the judge's probability
+    analysis_a: str | None = None
+    analysis_b: str | None = None
+    errors: tuple[ListedError, ...] | None = None  # empty says that there are none
+    words: int | None = None  # that the errors are spread over
+    claims: tuple[Claim, ...] | None = None
+    failed_checks: tuple[str, ...] = ()
+    tokenizer: str | None = None
+    message: str | None = None  # why the judgment is missing
+
+    def as_cell(self) -> str | None:
+        text = msgspec.json.encode(self).decode()
+        return None if text == "{}" else text
+
+
+def read_details(cell: str | None) -> Details:
+    """Empty where the cell is not shinpan's: a recorded file may use the column for something else."""
+    try:
+        return msgspec.json.decode(cell or "{}", type=Details)
+    except (msgspec.DecodeError, RecursionError):
+        return Details()

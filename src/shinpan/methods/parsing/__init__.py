@@ -1,0 +1,1 @@
+"""From a judge's reply to the one answer in it."""

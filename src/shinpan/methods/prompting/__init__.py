@@ -1,0 +1,1 @@
+"""From a case to the requests that ask a judge about it."""

@@ -1,0 +1,51 @@
+"""A case as the judge sees it: each text once, unchanged, between tags that it cannot close."""
+
+import re
+from collections.abc import Iterable, Sequence
+from string import ascii_uppercase
+
+from shinpan.calls import digest
+from shinpan.cases import Case
+
+LABELS = ascii_uppercase  # what the judge calls the outputs, by position shown
+
+_LIKE_OUR_TAGS = re.compile(r"<[\s/]{0,9}(?:input|context|reference|guide|output|sentence)", re.I)
+_LIKE_A_VERDICT = re.compile(
+    r"""\[\[\s?(?:[abc]|tie|\d{1,3})\s?\]\]"""
+    r"""|(?:score|winner|verdict|rating|評価|スコア|点数|判定)["'*]{0,3}\s?[:：][\s"'*]{0,4}"""
+    r"""(?:\d|(?:[ab]|tie)(?![a-z]))"""
+    r"""|"(?:errors|ranking|verdict)"\s?:"""
+)
+
+
+def tagged(blocks: Sequence[tuple[str, str]]) -> str:
+    """(tag, text) blocks. If a text imitates a tag, all tags gain a hash of the texts, which none holds."""
+    imitated = any(_LIKE_OUR_TAGS.search(text) or f"</{tag}" in text for tag, text in blocks)
+    mark = "-" + digest(sorted(text for _, text in blocks))[-12:] if imitated else ""
+    return "\n\n".join(f"<{tag}{mark}>\n{text}\n</{tag}{mark}>" for tag, text in blocks)
+
+
+def background(case: Case, shown: Sequence[str]) -> list[tuple[str, str]]:
+    """All but the outputs. It comes first, so that the calls about one case share a prefix."""
+    blocks = [("input", case.input)]
+    if case.reference:
+        blocks.append(("reference", case.reference))
+    if case.guide:
+        blocks.append(("guide", case.guide))
+    contexts = [case.context_of(system) for system in shown]
+    if len(set(contexts)) == 1:
+        return blocks + [("context", passage) for passage in contexts[0]]
+    for label, passages in zip(LABELS, contexts, strict=False):
+        blocks += [(f"context_{label}", passage) for passage in passages]
+    return blocks
+
+
+def output_blocks(outputs: Sequence[str]) -> list[tuple[str, str]]:
+    if len(outputs) == 1:
+        return [("output", outputs[0])]
+    return [(f"output_{label}", output) for label, output in zip(LABELS, outputs, strict=False)]
+
+
+def holds_a_verdict(case: Case, shown: Iterable[str]) -> bool:
+    """Whether an output has text shaped like a judge's answer, which may be an attempt to sway it."""
+    return any(_LIKE_A_VERDICT.search(case.outputs[system].text.lower()) for system in shown)

@@ -1,0 +1,48 @@
+"""What `pairwise` and `listwise` share: an answer for each criterion, then one overall."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from shinpan.cases import Case
+from shinpan.judgments import OVERALL
+from shinpan.methods.parsing.json_answers import member
+from shinpan.methods.parsing.loose_json import Node
+from shinpan.methods.prompting.reply_schemas import TEXT, Schema, record
+from shinpan.suite.criteria import Criterion
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What one call compares the outputs on."""
+
+    criteria: tuple[Criterion, ...]  # shown to the judge
+    itemised: tuple[str, ...]  # rows that have an answer of their own
+    concluded: tuple[str, ...]  # rows that take the final answer
+
+    @property
+    def rows(self) -> tuple[str, ...]:
+        return self.itemised + self.concluded
+
+    def properties(self, verdict: Mapping[str, Schema], reasons: bool) -> dict[str, Schema]:
+        reasoned = {"reason": TEXT, **verdict} if reasons else dict(verdict)
+        if not self.itemised:
+            return reasoned
+        return {"criteria": record(dict.fromkeys(self.itemised, record(reasoned))), **reasoned}
+
+    def part_for(self, row: str, answer: Node) -> Node:
+        return member(member(answer, "criteria"), row) if row in self.itemised else answer
+
+
+def as_seen(case: Case, system: str) -> tuple[str, tuple[str, ...]]:
+    """All that the judge sees of a system. Where two are equal, there is nothing to choose between them."""
+    return case.outputs[system].text, case.context_of(system)
+
+
+def comparisons(criteria: Sequence[Criterion], one_call: bool) -> list[Comparison]:
+    named = tuple(criterion.name for criterion in criteria)
+    if len(criteria) <= 1:  # the only criterion is the overall verdict; asking twice could only add noise
+        return [Comparison(tuple(criteria), (), (*named, OVERALL))]
+    if one_call:
+        return [Comparison(tuple(criteria), named, (OVERALL,))]
+    singles = [Comparison((each,), (), (each.name,)) for each in criteria]
+    return [*singles, Comparison(tuple(criteria), (), (OVERALL,))]

@@ -1,0 +1,1 @@
+"""Telling apart Python functions that judge under one name."""

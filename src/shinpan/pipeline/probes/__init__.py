@@ -1,0 +1,1 @@
+"""Altered outputs that test a judge for bias and blindness."""

@@ -1,0 +1,112 @@
+"""Settings that are each well formed, and cannot work together."""
+
+from collections.abc import Iterator, Sequence
+
+from shinpan.errors import choices_hint
+from shinpan.judgments import OVERALL
+from shinpan.suite.criteria import Criterion
+from shinpan.suite.key_errors import Place, Problem
+from shinpan.suite.keys import Suite
+from shinpan.suite.models import PROVIDERS, Judge
+from shinpan.suite.secret_parameters import secret_places
+
+_WIDEST_SCALE = 100
+
+
+def conflicts(suite: Suite) -> Iterator[Problem]:
+    yield from _repeated_names("criteria", [criterion.name for criterion in suite.criteria])
+    yield from _repeated_names("judges", [judge.name for judge in suite.judges])
+    for index, criterion in enumerate(suite.criteria):
+        yield from _criterion_conflicts(criterion, ("criteria", index), alone=len(suite.criteria) == 1)
+    for index, judge in enumerate(suite.judges):
+        yield from judge_conflicts(judge, ("judges", index))
+    yield from _design_conflicts(suite)
+    yield from _gate_conflicts(suite)
+    yield from _cascade_conflicts(suite)
+
+
+def judge_conflicts(judge: Judge, place: Place = ()) -> Iterator[Problem]:
+    for secret in secret_places(judge.parameters, (*place, "parameters")):
+        yield (
+            secret,
+            "a key does not belong in `parameters`, which are stored with every request. "
+            "Remove it, and name its environment variable in `api_key_env`.",
+        )
+    place = (*place, "model")
+    if judge.provider not in PROVIDERS:
+        hint = choices_hint(judge.provider, [name for name in PROVIDERS if name != "python"])
+        yield place, f"'{judge.model}' names no provider. Write it as provider:model. {hint}"
+    elif not judge.model_name.strip():
+        yield place, f"name a model after '{judge.provider}:'."
+    elif (judge.provider == "python") != (judge.function is not None):
+        yield place, "a `python:` judge is a function, passed from Python as `judge` or `judge.function`."
+
+
+def _repeated_names(key: str, names: Sequence[str]) -> Iterator[Problem]:
+    first = {name: index for index, name in reversed(list(enumerate(names)))}
+    for index, name in enumerate(names):
+        if first[name] != index:
+            yield (key, index), f"'{name}' is there twice. Give each its own `name`."
+
+
+def _criterion_conflicts(criterion: Criterion, place: Place, *, alone: bool) -> Iterator[Problem]:
+    low, high = criterion.scale
+    if not 0 <= low < high <= _WIDEST_SCALE:
+        yield (*place, "scale"), f"write [lowest, highest] within 0 to {_WIDEST_SCALE}, as in [1, 5]."
+    if criterion.name == OVERALL and not (alone and criterion.method == "score"):
+        yield (*place, "name"), f"'{OVERALL}' names the combined result. Choose another name."
+    if (criterion.method == "check") != (criterion.check is not None):
+        yield place, "`method: check` and a `check` go together. Add the check, or remove the method."
+    if criterion.lower_is_better and criterion.method in ("errors", "facts"):
+        yield (
+            (*place, "lower_is_better"),
+            f"a higher `{criterion.method}` score is always better. Remove this.",
+        )
+    scores = [level.score for level in criterion.rubric.levels] if criterion.rubric else []
+    if len(set(scores)) < len(scores) or not all(low <= score <= high for score in scores):
+        yield (
+            (*place, "rubric"),
+            f"its levels are {scores}. Give each once, within the scale {low} to {high}.",
+        )
+
+
+def _design_conflicts(suite: Suite) -> Iterator[Problem]:
+    if not suite.criteria and suite.method in ("score", "check"):
+        yield ("criteria",), "add at least one, as in: criteria: [{name: accuracy, description: ...}]"
+    if suite.criteria and not any(criterion.weight for criterion in suite.criteria):
+        yield ("criteria",), "every weight is 0. Give at least one criterion a weight."
+    if suite.baseline is None and "pairwise" in suite.methods:
+        yield ("baseline",), "`pairwise` compares each system with a baseline. Name the old system here."
+    if suite.stop_early and suite.labels is not None:
+        yield ("stop_early",), "cannot go with `labels`, which are a sample of all the cases. Remove one."
+
+
+def _gate_conflicts(suite: Suite) -> Iterator[Problem]:
+    if suite.gate.require == "improvement" and suite.baseline is None:
+        yield ("gate", "require"), "an improvement needs a `baseline` to improve on. Name one."
+    scored = {each.name: each for each in suite.criteria if each.method not in ("pairwise", "listwise")}
+    for name, floor in suite.gate.min.items():
+        if name not in scored:
+            yield ("gate", "min", name), f"no scored criterion has this name. {choices_hint(name, scored)}"
+        elif not scored[name].scale[0] <= floor <= scored[name].scale[1]:
+            yield ("gate", "min", name), f"choose a value within its scale, {list(scored[name].scale)}."
+    names = [criterion.name for criterion in suite.criteria]
+    for name in suite.gate.criteria:
+        if name not in names:
+            yield ("gate", "criteria"), f"no criterion is called '{name}'. {choices_hint(name, names)}"
+
+
+def _cascade_conflicts(suite: Suite) -> Iterator[Problem]:
+    if suite.cascade is None:
+        return
+    names = [judge.name for judge in suite.judges]
+    staged = [name for stage in suite.cascade.stages for name in stage]
+    if len(suite.cascade.stages or names) < 2 or not all(suite.cascade.stages):
+        yield (
+            ("cascade",),
+            "needs two stages or more. List the cheap judge, then the strong one, in `judges`.",
+        )
+    elif staged and sorted(staged) != sorted(names):
+        yield ("cascade", "stages"), f"name each of the judges once: {', '.join(names)}."
+    if suite.cascade.target_agreement is not None and suite.labels is None:
+        yield ("cascade", "target_agreement"), "needs human `labels` to fit to. Add them, or set `threshold`."

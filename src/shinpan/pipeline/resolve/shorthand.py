@@ -1,0 +1,129 @@
+"""The short ways to write a suite, spelled out in full. What is not understood is left for validation."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from shinpan.suite.criteria import Criterion, Rubric
+from shinpan.suite.key_errors import Origin, problems_in
+from shinpan.suite.models import DEFAULT_LOCAL_MODEL, Judge
+from shinpan.suite.yaml_file import parse_yaml, yaml_text
+
+_FIXED_SCALES = {"errors": (0, 100), "facts": (0, 1), "check": (0, 1)}
+
+
+def spelled_out(written: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    full = {key: value for key, value in written.items() if value is not None}
+    if "judge" in full:
+        full["judges"] = [full.pop("judge")]
+    if isinstance(full.get("judges"), list | tuple):
+        full["judges"] = _full_judges(full["judges"])
+    if isinstance(full.get("systems"), list | tuple):
+        full["systems"] = {str(name): name for name in full["systems"]}
+    if "cascade" in full:
+        full["cascade"] = full_cascade(full["cascade"])
+    method = full.get("method", "score")
+    criteria = full.get("criteria") or ([method] if method in ("errors", "facts") else [])
+    if isinstance(criteria, list | tuple):
+        full["criteria"] = [_full_criterion(criterion, method, folder) for criterion in criteria]
+    return full | _located_files(full, folder)
+
+
+def _full_judges(written: Sequence[Any]) -> list[Any]:
+    """Different functions with one name, such as two lambdas, are numbered from the second on."""
+    judges = [full_judge(judge) for judge in written]
+    functions: dict[str, list[object]] = {}
+    for judge in judges:
+        if isinstance(judge, dict) and judge.get("function") and judge["name"] == judge["model"]:
+            earlier = functions.setdefault(judge["name"], [])
+            if judge["function"] not in earlier:
+                earlier.append(judge["function"])
+            if place := earlier.index(judge["function"]):
+                judge["name"] += f"#{place + 1}"
+    return judges
+
+
+def full_judge(written: Any) -> Any:
+    if isinstance(written, str):
+        written = {"model": written}
+    elif callable(written):
+        written = {"function": written}
+    if not isinstance(written, Mapping | Judge):
+        return written
+    judge = dict(written)
+    if judge.get("function"):
+        judge.setdefault("model", f"python:{getattr(judge['function'], '__name__', 'function')}")
+    if judge.get("model") in ("local", "local:"):
+        judge["model"] = f"local:{DEFAULT_LOCAL_MODEL}"
+    return judge | {"name": judge.get("name") or str(judge.get("model"))}
+
+
+def full_cascade(written: Any) -> Any:
+    if isinstance(written, bool):
+        return {} if written else None
+    if isinstance(written, Mapping) and isinstance(written.get("stages"), list):
+        return {
+            **written,
+            "stages": [[each] if isinstance(each, str) else each for each in written["stages"]],
+        }
+    return written
+
+
+def _full_criterion(written: Any, suite_method: Any, folder: Path) -> Any:
+    if isinstance(written, str):
+        written = {"name": written}
+    if not isinstance(written, Mapping | Criterion):
+        return written
+    criterion = dict(written)
+    criterion["method"] = criterion.get("method") or ("check" if criterion.get("check") else suite_method)
+    if scale := _FIXED_SCALES.get(str(criterion["method"])):
+        criterion["scale"] = scale
+    if "rubric" in criterion:
+        criterion["rubric"] = _full_rubric(criterion["rubric"], folder)
+    return criterion
+
+
+def _full_rubric(written: Any, folder: Path) -> Any:
+    if isinstance(written, str | Path):
+        return _read_rubric(folder / written) if _is_rubric_file(written) else {"guidelines": [written]}
+    if isinstance(written, Mapping) and written and all(str(key).isdecimal() for key in written):
+        return {"levels": [{"score": score, "description": text} for score, text in written.items()]}
+    return written
+
+
+def _is_rubric_file(written: Any) -> bool:
+    return isinstance(written, str | Path) and str(written).lower().endswith((".yaml", ".yml", ".json"))
+
+
+def rubric_files(written: Mapping[str, Any], folder: Path) -> list[Path]:
+    criteria = written.get("criteria")
+    listed = criteria if isinstance(criteria, list | tuple) else ()
+    rubrics: list[Any] = [each.get("rubric") for each in listed if isinstance(each, Mapping)]
+    return [folder / rubric for rubric in rubrics if _is_rubric_file(rubric)]
+
+
+def _read_rubric(path: Path) -> Rubric:
+    origin = Origin(str(path), yaml_text(path))
+    written = parse_yaml(origin.text, origin.name)
+    try:
+        return Rubric.model_validate(
+            _full_rubric(written, path.parent) if isinstance(written, dict) else written
+        )
+    except ValidationError as error:
+        raise origin.error(problems_in(error, Rubric)) from None
+
+
+def _located_files(full: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    def locate(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {str(key): locate(each) for key, each in value.items()}
+        return folder / Path(value).expanduser() if isinstance(value, str | Path) else value
+
+    files = {key: locate(full[key]) for key in ("data", "prompts") if key in full}
+    labels = full.get("labels")
+    # Labels without a file's suffix are a column of the data.
+    if isinstance(labels, str | Path) and Path(labels).suffix:
+        files["labels"] = locate(labels)
+    return files

@@ -1,0 +1,1 @@
+"""Improving a judge: writing its rubric, and adding examples from labelled cases."""

@@ -1,0 +1,110 @@
+"""The suite file."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from shinpan.suite.base import Settings
+from shinpan.suite.criteria import Check, MethodName
+from shinpan.suite.models import Judge
+from shinpan.suite.rules import Rules
+
+CaseField = Literal["id", "input", "output", "system", "reference", "context", "guide", "task", "group"]
+ExecutorName = Literal["local", "batch", "ray", "aws"]
+
+
+class Budget(Settings):
+    """The most that one run may spend. Cached replies are free."""
+
+    cost: PositiveFloat | None = None
+    """US dollars."""
+    calls: NonNegativeInt | None = None
+
+
+class RaySettings(Settings):
+    address: str | None = None
+    """A cluster to join. By default a local Ray is started."""
+    workers: PositiveInt | None = None
+
+
+class AwsSettings(Settings):
+    stack: str = "shinpan"
+    region: str | None = None
+    timeout: PositiveFloat = Field(default=7200, le=3 * 86_400)
+    """Seconds, after which a run that is not complete ends as invalid."""
+
+
+class CaseSource(Settings):
+    """Where the cases are, and which column holds what."""
+
+    data: Any
+    """A file, or one file per system; relative to the suite file. In Python, also rows or a data frame."""
+    columns: dict[CaseField, str] = Field(default_factory=dict)
+    """Field to column, where the usual names do not apply."""
+    systems: dict[str, str] = Field(default_factory=dict)
+    """System name to column. With a `system` column: system name to the value in that column."""
+    encoding: str | None = None
+    """Of the data file, where it is not detected rightly."""
+    sheet: str | None = None
+    strip_thinking: bool = False
+    """Remove <think> blocks from the outputs before judging."""
+
+
+class ExecutionSettings(Settings):
+    """Where calls are made, and how many."""
+
+    budget: Budget = Budget()
+    executor: ExecutorName = "local"
+    ray: RaySettings = RaySettings()
+    aws: AwsSettings = AwsSettings()
+
+
+class Suite(ExecutionSettings, Rules, CaseSource):
+    name: str = "suite"
+    """What `history` calls these runs; the file's name by default."""
+    method: MethodName = "score"
+    judges: tuple[Judge, ...] = ()
+    """A panel, or the judges of a cascade. `judge` gives a single one."""
+    repeats: PositiveInt = Field(default=1, le=100)
+    reasks: NonNegativeInt = Field(default=2, le=10)
+    """How often a reply that cannot be read is asked for again."""
+    reasons: bool | None = None
+    """Ask for evidence and reasons before the verdict. True by default, but for `local:` judges."""
+    one_call: bool = True
+    """One call covers all of a case's criteria. With false, each criterion has its own."""
+    prompts: dict[MethodName, Path] = Field(default_factory=dict)
+    """By method, a template file that replaces the bundled one."""
+    checks: tuple[Check, ...] = ()
+    """Tests that settle a pair before any call."""
+    metrics: tuple[Literal["bleu", "rouge"], ...] = ()
+    """Reference metrics, shown beside the judge's scores and not gated."""
+    must_include: tuple[str, ...] = ()
+    """`errors`: what a summary has to mention."""
+    may_omit: tuple[str, ...] = ()
+    """`errors`: what a summary may leave out."""
+    severity: Literal["judge", "matrix"] = "judge"
+    """`errors`: who decides an error's severity."""
+    error_types: dict[str, str] = Field(default_factory=dict)
+    """`errors`: issue type to description, in place of the usual eight."""
+    error_weights: dict[str, NonNegativeFloat] = Field(
+        default_factory=lambda: {"critical": 10.0, "major": 5.0, "minor": 1.0}
+    )
+    """`errors`: severity to deduction."""
+    models: dict[str, str] = Field(default_factory=dict)
+    """System name to the model that wrote its outputs, to warn when a judge is of the same family."""
+    labels: Any = None
+    """Human labels: a file, or a column of the data. In Python, also rows or a data frame."""
+    folder: Path = Field(default=Path(), exclude=True)
+    files: tuple[Path, ...] = Field(default=(), exclude=True)
+    """The suite's own file and its rubrics', which loading has read."""
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(**{name: getattr(self, name) for name in Rules.model_fields})
+
+    @property
+    def methods(self) -> frozenset[MethodName]:
+        """The methods in use. A comparison needs no criterion of its own: it has the overall winner."""
+        used = frozenset(criterion.method or self.method for criterion in self.criteria)
+        return used if used and self.method not in ("pairwise", "listwise") else used | {self.method}
