@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from shinpan.api.recorded import analyze_recorded
+from shinpan.pipeline.recorded_judgments import RecordedSource
 from shinpan.reports.files import write_reports
 from tests.support.browser import chromium
 
@@ -51,7 +52,7 @@ def large_record():
                 {**judged, "criterion": name, "score": chance.randint(1, 5), "reason": prose(chance, 25)}
                 for name in ("accuracy", "completeness", "tone")
             ]
-    record = analyze_recorded(rows, cases=cases, rules={"baseline": "v1"}, scale=(1, 5))
+    record = analyze_recorded(RecordedSource(rows, cases, scale=(1, 5)), {"baseline": "v1"})
     assert len(record.cases) == CASES
     return record
 

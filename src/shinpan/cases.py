@@ -32,8 +32,16 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
         own = self.outputs[system].passages if system in self.outputs else None
         return self.context if own is None else own
 
+    def as_judged(self, system: str) -> tuple[str | None, tuple[str, ...]]:
+        """All that a judge sees of a system. Where two are equal, there is nothing to choose between them."""
+        return self.text_of(system), self.context_of(system)
+
     def text_of(self, system: str) -> str | None:
         return self.outputs[system].text if system in self.outputs else None
+
+
+def systems_of(cases: Iterable[Case]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(system for case in cases for system in case.outputs))
 
 
 def label_hash(case: Case, *systems: str) -> str:

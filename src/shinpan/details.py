@@ -27,7 +27,7 @@ class Claim(Struct, frozen=True):
 
 
 class Seen(Struct, frozen=True, omit_defaults=True):
-    """Fingerprints of a case as a rater saw it. One is empty where there was no such text, or is not known."""
+    """Fingerprints of a case as a rater saw it. One is empty where there was no text, or none is known."""
 
     input: str
     outputs: tuple[str, ...]  # by side

@@ -69,6 +69,7 @@ SCHEMA = pl.Schema(
 )
 
 
+Judgments = pl.DataFrame  # in SCHEMA; tables read from files may have further columns, as text
 BY_A_MODEL = ~pl.col("method").is_in([CHECK, METRIC]).fill_null(False)
 
 

@@ -1,5 +1,7 @@
 """Words and sentences in any language, by ICU's rules. Japanese, Chinese and Thai need no spaces."""
 
+from collections.abc import Callable
+
 from icu4py.breakers import SentenceBreaker, WordBreaker
 
 TOKENIZER = "ICU"
@@ -19,3 +21,8 @@ def sentences(text: str) -> list[str]:
 
 def _has_content(text: str) -> bool:
     return any(map(str.isalnum, text))
+
+
+def is_longer_than(text: str, limit: int, split: Callable[[str], list[str]]) -> bool:
+    """Whether it has more words or sentences than `limit`. A short text need not be split to know."""
+    return len(text) > limit and len(split(text)) > limit

@@ -1,17 +1,18 @@
 """A gate inside a pytest suite."""
 
 import io
-from typing import Any
+from typing import Unpack
 
 from rich.console import Console
 
+from shinpan.api.arguments import RunOptions
 from shinpan.api.running import run
 from shinpan.pipeline.resolve.loading import SuiteSource
 from shinpan.reports.terminal import print_result
 from shinpan.result import Result
 
 
-def assert_passes(suite: SuiteSource | Result, **options: Any) -> Result:
+def assert_passes(suite: SuiteSource | Result, **options: Unpack[RunOptions]) -> Result:
     """Run a suite, or take a result, and fail with the decision's explanation unless the gate passes.
 
     `options` are those of `shinpan.run`.

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from shinpan.methods.prompting.evaluation_steps import read_steps, steps_request
-from shinpan.methods.registry import reasked, with_systems
+from shinpan.methods.registry import with_systems
 from shinpan.methods.spec import Unreadable
+from shinpan.pipeline.reasking import reasked
 from tests.support.methods import as_reply, case_of, details, judged, planned, suite_of, weighed
 
 TEN = suite_of(criteria=[{"name": "quality", "scale": [1, 10]}])

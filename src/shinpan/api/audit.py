@@ -2,22 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Unpack, cast
 
 import msgspec
 from msgspec.structs import replace
 
 from shinpan.analysis.audit.assemble import audit_evidence
-from shinpan.api.audit_evidence import added, live_evidence, recorded_evidence
+from shinpan.api.arguments import AuditKeys, JudgeSource, Where, conditions, names_in
 from shinpan.api.blocking import wait_for
 from shinpan.audit_result import PROBE_NAMES, Audit, ProbeName
 from shinpan.errors import InputError, choices_hint
+from shinpan.methods.registry import needs_a_judge
+from shinpan.pipeline.audit_input import live_input, recorded_input
 from shinpan.pipeline.forecast import DryRun, forecast_run
 from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
-from shinpan.pipeline.probes.cases import exhaustive, probe_cases, probe_suite
+from shinpan.pipeline.probes.cases import probe_plan
+from shinpan.pipeline.recorded_judgments import RecordedSource, load_recorded
 from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_suite
-from shinpan.pipeline.resolve.planning import AnyPath, checked_job, store_if_any, store_path
+from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve, store_if_any, store_path
 from shinpan.reports.files import AUDIT_FILES, make_folder
+from shinpan.sources import AnyPath, Rows
 from shinpan.store.database import Store
 from shinpan.suite.keys import Suite
 from shinpan.text import Language
@@ -26,12 +30,12 @@ ALL_PROBES = tuple(PROBE_NAMES)
 
 
 def audit(
-    rows: Any,
+    rows: Rows | SuiteSource,
     *,
-    labels: Any = None,
-    judge: Any = None,
-    cases: Any = None,
-    where: Mapping[str, str] | Sequence[tuple[str, str]] = (),
+    labels: Rows | None = None,
+    judge: JudgeSource | Sequence[str] | None = None,
+    cases: Rows | None = None,
+    where: Where = (),
     pair_by: str | None = None,
     task: str | None = None,
     scale: tuple[float, float] | None = None,
@@ -43,50 +47,52 @@ def audit(
     out: AnyPath | None = None,
     progress: bool = False,
     language: Language | None = None,
-    **settings: Any,
+    **settings: Unpack[AuditKeys],
 ) -> Audit:
-    """Audit the judges of recorded judgments (a path, a list of dicts or a data frame), or of a suite.
+    """Measure judges, and say whether each can be trusted.
 
-    `judge` keeps only the judges of these names; for a suite it may also be a function or a dict that
-    replaces them. `probes` names those to run on a suite, all by default. `prices` gives recorded judges'
-    US dollars per judgment. `language` is the report's, and `settings` are suite keys.
+    Args:
+        rows: A suite, whose judges are asked, or recorded judgments as `analyze` takes them.
+        labels: Human labels to measure agreement against.
+        judge: Audit only the judges of these names. For a suite, a function or a dict replaces its judges.
+        limit: Use only so many of the first cases.
+        encoding: Of the files, where it is not detected rightly.
+        out: A folder for audit.html and audit.json.
+        language: Of the report.
+        settings: Keys that replace the suite's.
+        probes: For a suite, the probes to run; all by default.
+        store: For a suite, as in `run`; and so is `progress`.
+        cases: For recorded judgments, as in `analyze`; and so are `where`, `pair_by` and `scale`.
+        task: For recorded judgments, the column that names the task.
+        prices: For recorded judgments, each judge's US dollars for one judgment.
     """
     make_folder(out)
+    outputs = files_in(out, AUDIT_FILES)
     if is_suite(rows):
         refuse_options(
             "a suite", cases=cases, where=where, pair_by=pair_by, task=task, scale=scale, price=prices
         )
         suite = audited_suite(rows, judge, labels=labels, encoding=encoding, **settings)
-        refuse_overwriting(files_in(out, AUDIT_FILES), inputs_of(suite, store))
-        chosen = chosen_probes(probes)
-        job = checked_job(suite, store, limit)
-        with Store(store_path(suite, store)) as opened:
-            evidence = wait_for(live_evidence(job, opened, chosen, progress=progress))
+        refuse_overwriting(outputs, inputs_of(suite, store))
+        chosen, path = chosen_probes(probes), store_path(suite, store)
+        plan = check_judges(resolve(suite, path, limit))
+        with Store(path) as opened:
+            gathered = wait_for(live_input(plan, opened, chosen, progress=progress))
     else:
         refuse_options("recorded judgments", probe=probes, store=store)
-        refuse_overwriting(files_in(out, AUDIT_FILES), rows, cases, labels)
-        evidence = recorded_evidence(
-            rows,
-            rules=settings,
-            labels=labels,
-            judges=judge_names(judge),
-            cases=cases,
-            where=list(where.items() if isinstance(where, Mapping) else where),
-            pair_by=pair_by,
-            task=task,
-            limit=limit,
-            prices=prices,
-            scale=scale,
-            encoding=encoding,
+        refuse_overwriting(outputs, rows, cases, labels)
+        source = RecordedSource(
+            cast(Rows, rows), cases, labels, conditions(where), pair_by, names_in(judge), scale, encoding
         )
-    result = audit_evidence(evidence)
+        gathered = recorded_input(load_recorded(source, settings), limit, task, prices)
+    result = audit_evidence(gathered)
     return saved(replace(result, language=language or result.language), out)
 
 
 def forecast_audit(
     source: SuiteSource,
     *,
-    judge: Any = None,
+    judge: Sequence[str] | None = None,
     probes: Sequence[str] | None = None,
     store: AnyPath | None = None,
     limit: int | None = None,
@@ -95,38 +101,28 @@ def forecast_audit(
     if not is_suite(source):
         raise InputError("--dry-run is for a suite. Auditing recorded judgments calls no model.")
     suite = audited_suite(source, judge)
-    job = checked_job(suite, store, limit, calling=False)
+    plan = check_judges(resolve(suite, store_path(suite, store), limit), calling=False)
+    probing = probe_plan(plan, chosen_probes(probes))
     with store_if_any(store_path(suite, store)) as opened:
-        own = forecast_run(suite, job.cases, opened)
-        probed = forecast_run(
-            probe_suite(suite), probe_cases(suite, job.cases, chosen_probes(probes)), opened
-        )
+        both, probed = forecast_run(plan, opened, probing), forecast_run(probing, opened)
     note = f"Up to {probed.calls:,} of the calls are probes. The suite's `budget` covers them too."
-    return replace(
-        added(own, probed),
-        cases=own.cases,
-        judges=tuple(map(added, own.judges, probed.judges)),
-        notes=tuple(dict.fromkeys((note, *own.notes, *probed.notes))),
-    )
+    return replace(both, notes=(note, *both.notes))
 
 
-def audited_suite(source: SuiteSource, judge: Any, **settings: Any) -> Suite:
-    replaces_judge = callable(judge) or isinstance(judge, Mapping)
-    suite = exhaustive(load_suite(source, judge=judge if replaces_judge else None, **settings))
+def audited_suite(
+    source: SuiteSource, judge: JudgeSource | Sequence[str] | None, **settings: object
+) -> Suite:
+    """The suite with the chosen judges, each asked about every case."""
+    wanted = names_in(judge)
+    suite = load_suite(source, judge=None if isinstance(judge, Sequence) else judge, **settings)
     known = [each.name for each in suite.judges]
-    wanted = [] if replaces_judge else judge_names(judge)
     for name in wanted:
         if name not in known:
             raise InputError(f"The suite '{suite.name}' has no judge '{name}'. {choices_hint(name, known)}")
-    if suite.methods == {"check"}:
+    if not needs_a_judge(plan_of(suite).judging):
         raise InputError(f"The suite '{suite.name}' has only checks, so there is no judge to audit.")
-    return suite.model_copy(
-        update={"judges": tuple(each for each in suite.judges if each.name in (wanted or known))}
-    )
-
-
-def judge_names(judge: str | Sequence[str] | None) -> list[str]:
-    return [judge] if isinstance(judge, str) else list(judge or ())
+    judges = [each for each in suite.judges if each.name in (wanted or known)]
+    return suite.changed(judges=judges, cascade=None, stop_early=False)
 
 
 def chosen_probes(names: Sequence[str] | None) -> list[ProbeName]:

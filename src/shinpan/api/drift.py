@@ -1,44 +1,54 @@
 """`drift`: has the judge changed since an earlier run, or between two versions of it or of its prompt?"""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Unpack, cast
 
 import polars as pl
 
 from shinpan.analysis.audit.assemble import audit_evidence
 from shinpan.analysis.audit.drift import as_drift_check
 from shinpan.analysis.audit.evidence import Evidence
-from shinpan.api.audit import audited_suite, judge_names, saved
-from shinpan.api.audit_evidence import judge_more, live_evidence, recorded_evidence
+from shinpan.api.arguments import DriftKeys, JudgeSource, names_in
+from shinpan.api.audit import audited_suite, saved
 from shinpan.api.blocking import wait_for
 from shinpan.audit_result import Audit
 from shinpan.errors import InputError
+from shinpan.execution.ledger import Ledger
+from shinpan.judgments import Judgments
+from shinpan.methods.registry import method_of
+from shinpan.pipeline.audit_input import live_input, recorded_input
 from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
-from shinpan.pipeline.resolve.loading import is_suite, load_suite
-from shinpan.pipeline.resolve.planning import AnyPath, Job, checked_job, store_if_any, store_path
+from shinpan.pipeline.plan import Plan
+from shinpan.pipeline.recorded_judgments import RecordedSource, load_recorded
+from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_suite
+from shinpan.pipeline.resolve.planning import check_judges, resolve, store_if_any, store_path
 from shinpan.reports.files import AUDIT_FILES, make_folder
+from shinpan.sources import AnyPath, Rows
 from shinpan.store.database import Store
 from shinpan.store.runs import list_runs, load_run
-from shinpan.suite.keys import Suite
 
 
 def drift(
-    source: Any,
+    source: Rows | SuiteSource,
     *,
-    against: Any = None,
-    labels: Any = None,
-    judge: Any = None,
+    against: int | Rows | SuiteSource | None = None,
+    labels: Rows | None = None,
+    judge: JudgeSource | Sequence[str] | None = None,
     store: AnyPath | None = None,
     limit: int | None = None,
     out: AnyPath | None = None,
     progress: bool = False,
-    **settings: Any,
+    **settings: Unpack[DriftKeys],
 ) -> Audit:
-    """Judge a suite afresh, bypassing the cache, and compare with `against`.
+    """Judge a suite afresh, bypassing the store, and compare with earlier judgments.
 
-    That is the number of a run in the store (by default the suite's latest), recorded judgments, or another
-    suite, which is then judged afresh on the same cases. `source` may be recorded judgments too.
+    Args:
+        source: A suite, or recorded judgments.
+        against: The number of a run in the store (by default the suite's latest), recorded judgments, or
+            another suite, which is then judged afresh on the same cases.
+        labels: As in `audit`; and so are the other arguments.
     """
     make_folder(out)
     outputs = files_in(out, AUDIT_FILES)
@@ -46,72 +56,77 @@ def drift(
     if is_suite(source):
         suite = audited_suite(source, judge, labels=labels, **settings)
         refuse_overwriting(outputs, inputs_of(suite, store))
-        evidence = _live(checked_job(suite, store, limit), against, store, limit, progress)
+        path = store_path(suite, store)
+        plan = check_judges(resolve(suite, path, limit))
+        if is_suite(against):
+            other = audited_suite(against, None)
+            rival = check_judges(resolve(other, store_path(other, store), limit))
+            gathered = wait_for(_against_a_suite(plan, rival, path, progress))
+        else:
+            gathered = _against_judgments(plan, cast(int | Rows | None, against), path, limit, progress)
     elif against is None or isinstance(against, int) or is_suite(against):
         raise InputError(
             "Recorded judgments can only be compared with others. Name their file with --against."
         )
     else:
         refuse_overwriting(outputs, source, labels)
-        now = recorded_evidence(source, rules=settings, labels=labels, judges=judge_names(judge), limit=limit)
-        earlier = _under_names(recorded_evidence(against, rules={}).table, _judges(now.table))
-        evidence = replace(now, earlier=earlier, earlier_name=_name(against))
-    return saved(as_drift_check(audit_evidence(evidence), evidence.earlier_name), out)
+        recorded = RecordedSource(cast(Rows, source), labels=labels, judges=names_in(judge))
+        now = recorded_input(load_recorded(recorded, settings), limit)
+        earlier = recorded_input(load_recorded(RecordedSource(cast(Rows, against)), {})).table
+        gathered = replace(
+            now, earlier=_under_names(earlier, _judges(now.table)), earlier_name=_name(against)
+        )
+    return saved(as_drift_check(audit_evidence(gathered), gathered.earlier_name), out)
 
 
-def _live(job: Job, against: Any, store: AnyPath | None, limit: int | None, progress: bool) -> Evidence:
-    path, judges = store_path(job.suite, store), [judge.name for judge in job.suite.judges]
-    if is_suite(against):
-        other = _over_systems_of(job, checked_job(audited_suite(against, None), store, limit).suite)
-        _partners([judge.name for judge in other.judges], judges)
-        with Store(path) as opened:
-            return wait_for(_both_afresh(job, other, opened, progress))
+def _against_judgments(
+    plan: Plan, against: int | Rows | None, path: Path, limit: int | None, progress: bool
+) -> Evidence:
     if against is None or isinstance(against, int):
-        job, earlier, name = _stored_run(job, against, path, limit)
+        plan, earlier, name = _stored_run(plan, against, path, limit)
     else:
-        scales = {each.name: each.scale for each in job.suite.criteria if each.method != "pairwise"}
-        earlier, name = recorded_evidence(against, rules={}, scale=scales).table, _name(against)
-    earlier = _under_names(earlier, judges)
-    judged = set(earlier["id"])
-    if not (cases := tuple(case for case in job.cases if case.id in judged)):
+        scales = {each.name: each.scale for each in plan.rules.criteria if method_of(each).kind != "verdict"}
+        earlier, name = (
+            recorded_input(load_recorded(RecordedSource(against, scale=scales), {})).table,
+            _name(against),
+        )
+    earlier, judged = _under_names(earlier, [judge.name for judge in plan.judges]), set(earlier["id"])
+    if not (cases := [case for case in plan.cases if case.id in judged]):
         raise InputError(f"{name} holds none of the suite's cases. Compare with judgments of the same cases.")
-    with Store(path) as opened:
-        now = wait_for(live_evidence(replace(job, cases=cases), opened, (), fresh=True, progress=progress))
+    with Store(path) as store:
+        now = wait_for(live_input(plan.for_cases(cases), store, fresh=True, progress=progress))
     return replace(now, earlier=earlier, earlier_name=name)
 
 
-async def _both_afresh(job: Job, other: Suite, store: Store, progress: bool) -> Evidence:
-    now = await live_evidence(job, store, (), fresh=True, progress=progress)
-    if now.facts.cut_short:
-        return replace(now, earlier_name=other.name)
-    table, facts = await judge_more(other, job.cases, now.facts, store, True, progress)
-    return replace(now, facts=facts, earlier=_under_names(table, _judges(now.table)), earlier_name=other.name)
+async def _against_a_suite(plan: Plan, other: Plan, path: Path, progress: bool) -> Evidence:
+    """The other suite's judges and prompts, on this one's cases and within its budget."""
+    _partners([judge.name for judge in other.judges], [judge.name for judge in plan.judges])
+    other, ledger = other.for_cases(plan.cases, plan.rules.baseline), Ledger(plan.execution)
+    with Store(path) as store:
+        now = await live_input(plan, store, fresh=True, progress=progress, ledger=ledger)
+        if now.facts.cut_short:
+            return replace(now, earlier_name=other.name)
+        other = replace(other, warnings=now.facts.warnings)
+        then = await live_input(other, store, fresh=True, progress=progress, ledger=ledger)
+    earlier = _under_names(then.table, _judges(now.table))
+    return replace(now, facts=then.facts, earlier=earlier, earlier_name=other.name)
 
 
-def _over_systems_of(job: Job, other: Suite) -> Suite:
-    """The other suite's judge and prompts, for this one's systems and within its budget."""
-    return other.model_copy(
-        update={key: getattr(job.suite, key) for key in ("systems", "baseline", "budget")}
-    )
-
-
-def _stored_run(job: Job, number: int | None, path: Path, limit: int | None) -> tuple[Job, pl.DataFrame, str]:
-    """The job with the run's own texts, so that outputs edited since then do not pass for drift."""
+def _stored_run(plan: Plan, number: int | None, path: Path, limit: int | None) -> tuple[Plan, Judgments, str]:
+    """The plan with the run's own texts, so that outputs edited since then do not pass for drift."""
     with store_if_any(path) as store:
-        runs = [run.id for run in list_runs(store) if run.name == job.suite.name] if store else []
+        runs = [run.id for run in list_runs(store) if run.name == plan.name] if store else []
         if store is None or (number is None and not runs):
             raise InputError(
-                f"The store {path} holds no run of '{job.suite.name}' to compare with. "
+                f"The store {path} holds no run of '{plan.name}' to compare with. "
                 "Make one with `shinpan run`, or name a file or another suite with --against."
             )
         number = runs[-1] if number is None else number
         record = load_run(store, number)
-    systems = {system: system for case in record.cases for system in case.outputs}
-    suite = job.suite.model_copy(update={"systems": systems, "baseline": record.rules.baseline})
-    return replace(job, suite=suite, cases=record.cases[:limit]), record.judgments, f"run {number}"
+    return plan.for_cases(record.cases[:limit], record.rules.baseline), record.judgments, f"run {number}"
 
 
-def _under_names(earlier: pl.DataFrame, judges: list[str]) -> pl.DataFrame:
+def _under_names(earlier: Judgments, judges: list[str]) -> Judgments:
     return earlier.with_columns(pl.col("judge").replace(_partners(_judges(earlier), judges)))
 
 
@@ -127,7 +142,7 @@ def _partners(earlier: list[str], judges: list[str]) -> dict[str, str]:
     return {name: name for name in judges}
 
 
-def _judges(table: pl.DataFrame) -> list[str]:
+def _judges(table: Judgments) -> list[str]:
     return table["judge"].drop_nulls().unique().sort().to_list()
 
 

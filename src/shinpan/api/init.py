@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from shinpan.cases import Case
+from shinpan.cases import Case, systems_of
 from shinpan.data.cases import read_cases
 from shinpan.data.guess import guess_baseline, guess_columns
 from shinpan.data.names import field_columns, fold, headers
@@ -18,9 +18,10 @@ from shinpan.data.problems import naming
 from shinpan.data.recorded.files import file_names
 from shinpan.data.tables import read_table
 from shinpan.errors import InputError, choices_hint
+from shinpan.methods.registry import METHODS
 from shinpan.pipeline.overwriting import refuse_overwriting
 from shinpan.pipeline.resolve.loading import load_suite
-from shinpan.pipeline.resolve.planning import prepare
+from shinpan.pipeline.resolve.planning import resolve
 from shinpan.pipeline.resolve.suite_schema import suite_schema
 from shinpan.suite.keys import CaseSource, Suite
 from shinpan.suite.templates import SCHEMA_FILE, TEMPLATES, example_rows, suite_text
@@ -36,16 +37,10 @@ _SIGNS = {
     "code-review": "(?=.*(diff|patch|差分))(?=.*(review|レビュー))",
     "customer-reply": "reply|返信",
 }
-_ADVICE = {
-    "score": "`score` suits criteria that have a right answer. For taste and tone, `pairwise` is steadier.",
-    "pairwise": "`pairwise` suits preferences such as tone. For a level that must be reached, use `score`.",
-    "errors": "`errors` suits summaries and translations, and says what is wrong. It needs a strong judge.",
-    "facts": "`facts` suits answers from retrieved passages: each sentence is checked against them.",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choices:
+class InitOptions:
     """What the user said. The rest is guessed from the data."""
 
     template: str | None = None
@@ -58,7 +53,7 @@ class Choices:
     sheet: str | None = None
 
 
-def init(files: Sequence[Path], path: Path, choices: Choices, *, force: bool = False) -> list[str]:
+def init(files: Sequence[Path], path: Path, choices: InitOptions, *, force: bool = False) -> list[str]:
     """Write the suite at `path`, and example cases if there are no `files`. Returns what to tell the user."""
     example = None if files else path.with_name("cases.csv")
     _refuse_overwriting(path, files, example, force=force)
@@ -69,7 +64,7 @@ def init(files: Sequence[Path], path: Path, choices: Choices, *, force: bool = F
     rows = [] if files else example_rows(choices.template or "general", choices.language or "en")
     source = _source(files or [rows], dict(zip(file_names(files), files, strict=True)), choices)
     cases = read_cases(CaseSource(**source))
-    systems = list(dict.fromkeys(system for case in cases for system in case.outputs))
+    systems = list(systems_of(cases))
     template = choices.template or _template_for(cases)
     text = suite_text(
         template,
@@ -79,7 +74,7 @@ def init(files: Sequence[Path], path: Path, choices: Choices, *, force: bool = F
         {key: value for key, value in (choices.judge or {"model": "local:"}).items() if value},
     )
     suite = load_suite(parse_yaml(text, str(path)), data=source["data"], name=path.stem)
-    prepare(suite)
+    resolve(suite)
     _write(path, text)
     if force or not path.with_name(SCHEMA_FILE).exists():
         _write(path.with_name(SCHEMA_FILE), json.dumps(suite_schema(), indent=1) + "\n")
@@ -99,7 +94,7 @@ def _refuse_overwriting(path: Path, files: Sequence[Path], example: Path | None,
         raise InputError(f"{example} exists already. To write a suite for it, run: shinpan init {example}")
 
 
-def _source(data: Sequence[object], by_system: Mapping[str, Path], choices: Choices) -> dict[str, Any]:
+def _source(data: Sequence[object], by_system: Mapping[str, Path], choices: InitOptions) -> dict[str, Any]:
     named = filter(None, (choices.input, *choices.outputs))
     table = read_table(data[0], encoding=choices.encoding, sheet=choices.sheet, expected=named)
     if not field_columns(headers(table), "input") and {"score", "winner"} & set(map(fold, headers(table))):
@@ -155,7 +150,7 @@ def _report(
         yield f"  {'baseline' if system == suite.baseline else 'system'}: {system}{where}"
     yield f"  template: {template} (--template takes {', '.join(TEMPLATES)})"
     yield f"  judge: {suite.judges[0].model}\n"
-    yield _ADVICE[suite.method]
+    yield METHODS[suite.method].advice
     if len(systems) > 3:
         yield "To choose among many systems, `listwise` ranks them all in one prompt."
     if len(systems) == 1:

@@ -7,11 +7,12 @@ import msgspec
 import polars as pl
 
 from shinpan.errors import InputError, choices_hint
-from shinpan.pipeline.resolve.planning import AnyPath, prepare, store_if_any, store_path
+from shinpan.pipeline.resolve.planning import resolve, store_path
 from shinpan.providers.registry import secrets_of
 from shinpan.providers.secrets import masked_text, secrets_in_environment
 from shinpan.result import Result
 from shinpan.run_record import RunRecord
+from shinpan.sources import AnyPath
 from shinpan.store.database import Store
 from shinpan.store.runs import RunEntry, list_runs, load_run
 from shinpan.suite.keys import Suite
@@ -63,8 +64,7 @@ def _masked(record: RunRecord, secrets: frozenset[str]) -> RunRecord:
 def past_labels(suite: Suite | None, store: AnyPath | None, run_id: int | None) -> pl.DataFrame:
     """A suite's labels as they are now, or else those that a run used."""
     if suite and run_id is None:
-        with store_if_any(store_path(suite, store)) as opened:
-            labels = prepare(suite.model_copy(update={"stop_early": False}), opened).labels
+        labels = resolve(suite.changed(stop_early=False), store_path(suite, store)).labels
     else:
         labels = past_run(suite, store, run_id).labels
     if labels is None or labels.is_empty():

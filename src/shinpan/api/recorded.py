@@ -3,167 +3,87 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-import polars as pl
 from msgspec.structs import replace
 
-from shinpan.analysis.analyse import analyse
 from shinpan.analysis.measures import check_criterion_names, check_task_names
-from shinpan.data.judgments import Exported, read_judgments, systems_in
-from shinpan.data.labels import read_labels
-from shinpan.data.staleness.basis import Today
+from shinpan.api.arguments import AnalyzeKeys, Where, conditions, names_in
 from shinpan.errors import InputError
+from shinpan.messages import message
 from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
-from shinpan.pipeline.resolve.label_questions import rescored, today_of
-from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_rules, load_suite
-from shinpan.pipeline.resolve.planning import AnyPath, prepare, store_if_any, store_path
-from shinpan.pipeline.stored_replies import current_hashes
+from shinpan.pipeline.recorded_judgments import RecordedSource, load_recorded
+from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_suite
+from shinpan.pipeline.run_plan import analysed
 from shinpan.reports.files import REPORT_FILES, write_reports
 from shinpan.result import Result
-from shinpan.run_record import RunFacts, RunRecord
+from shinpan.run_record import RunRecord
+from shinpan.sources import AnyPath, Rows
 from shinpan.suite.keys import Suite
-from shinpan.suite.rules import Rules
-from shinpan.text import Text
-
-Where = Mapping[str, str] | Sequence[tuple[str, str]]
-
-_LABELS_ABSENT = Text(
-    "The run behind this file was corrected with human labels. Pass them with --labels to get its result.",
-    "元の実行は人手ラベルで補正されています。同じ結果を得るには --labels でラベルを渡してください。",
-)
 
 
 def analyze(
-    rows: Any,
+    rows: Rows,
     *,
     baseline: str | None = None,
     scale: tuple[float, float] | None = None,
-    labels: Any = None,
+    labels: Rows | None = None,
     stop_early: bool | None = None,
     judge: str | Sequence[str] | None = None,
-    cases: Any = None,
+    cases: Rows | None = None,
     where: Where = (),
     pair_by: str | None = None,
     suite: SuiteSource | None = None,
     encoding: str | None = None,
     out: AnyPath | None = None,
-    **rules: Any,
+    **rules: Unpack[AnalyzeKeys],
 ) -> Result:
     """Decide from recorded judgments, calling no model.
 
-    `rows`, `cases` and `labels` are each a path, a list of dicts or a data frame; `labels` may also name
-    a column of `cases`. `rules` are suite keys that bear on the decision, as in `gate={"margin": 0.05}`.
+    Args:
+        rows: The judgments: a path, a list of dicts or a data frame.
+        baseline: The old system.
+        scale: The lowest and highest score, where the rows do not say.
+        labels: Human labels, in the same forms as `rows`, or the name of a column of `cases`.
+        stop_early: Replay early stopping.
+        judge: Use only the judges of these names.
+        cases: Further columns, such as the texts, joined on `id`.
+        where: Use only the rows that have these values, as in `{"task": "refunds"}`.
+        pair_by: The column that names the case, where `id` does not.
+        suite: Take the gate and the labels from this suite, and leave out rows that are stale under it.
+        encoding: Of the files, where it is not detected rightly.
+        out: A folder for the reports.
+        rules: Suite keys that bear on the decision, as in `gate={"margin": 0.05}`.
     """
-    record = analyze_recorded(
-        rows,
-        rules={"baseline": baseline, "stop_early": stop_early, **rules},
-        scale=scale,
-        labels=labels,
-        judges=[judge] if isinstance(judge, str) else judge or (),
-        cases=cases,
-        where=list(where.items() if isinstance(where, Mapping) else where),
-        pair_by=pair_by,
-        suite=None if suite is None else load_suite(suite),
-        encoding=encoding,
-        out=out,
-    )
-    return record.result
+    source = RecordedSource(rows, cases, labels, conditions(where), pair_by, names_in(judge), scale, encoding)
+    overrides = {"baseline": baseline, "stop_early": stop_early, **rules}
+    return analyze_recorded(source, overrides, None if suite is None else load_suite(suite), out).result
 
 
 def analyze_recorded(
-    rows: Any,
-    *,
-    rules: Mapping[str, Any],
-    scale: tuple[float, float] | None = None,
-    labels: Any = None,
-    judges: Sequence[str] = (),
-    cases: Any = None,
-    where: Sequence[tuple[str, str]] = (),
-    pair_by: str | None = None,
+    source: RecordedSource,
+    overrides: Mapping[str, object],
     suite: Suite | None = None,
-    encoding: str | None = None,
     out: AnyPath | None = None,
 ) -> RunRecord:
-    refuse_overwriting(files_in(out, REPORT_FILES), rows, cases, labels, suite and inputs_of(suite))
-    if is_suite(rows):
+    inputs = (source.rows, source.cases, source.labels, suite and inputs_of(suite))
+    refuse_overwriting(files_in(out, REPORT_FILES), *inputs)
+    if is_suite(source.rows):
         raise InputError("This is a suite, and `analyze` takes recorded judgments. Use `shinpan run` for it.")
-    recorded = read_judgments(
-        rows, cases=cases, where=where, pair_by=pair_by, judges=judges, scale=scale, encoding=encoding
-    )
-    name = Path(rows).name if isinstance(rows, str | PathLike) else "judgments"
-    carried = _for_a_selection(recorded.exported) if where or judges or pair_by else recorded.exported
-    chosen = load_rules(suite.rules.model_dump() if suite else carried.rules, rules)
-    table, facts, texts, human = recorded.table, carried.facts, recorded.cases, None
-    warnings = [*facts.warnings, *recorded.warnings]
-    names_tasks = not {"tasks", "each_task"}.isdisjoint(dict(rules.get("gate") or {}))
-    if not where:
-        _check_names(table, chosen, whole=suite is None and (facts.total_cases is None or names_tasks))
-    if suite is not None:
-        with store_if_any(store_path(suite)) as store:
-            job = prepare(suite, store)
-            current = current_hashes(suite, job.cases, store) if suite.judges else None
-        table, stale = (table, 0) if current is None else _without_stale(table, current)
-        facts, texts, human = replace(facts, stale=stale), texts or job.cases, job.labels
-        warnings += job.warnings
-    if labels is not None:
-        systems = systems_in(table, chosen.baseline)
-        read = read_labels(
-            labels,
-            cases=texts,
-            case_file=cases,
-            where=where,
-            pair_by=pair_by,
-            systems=systems,
-            judged=table,
-            today=Today(seed=chosen.seed) if suite is None else today_of(suite, None),
-        )
-        human = read.table if suite is None else rescored(read.table, suite, texts)
-        warnings += read.warnings
-    if human is not None and chosen.stop_early:
-        raise InputError(
-            "Early stopping cannot go with labels, which are a sample of all the cases. Drop one."
-        )
-    if facts.labelled and human is None:
-        warnings.append(_LABELS_ABSENT)
-    facts = replace(facts, warnings=tuple(warnings))
-    analysis = analyse(table, chosen, facts, human)
-    record = RunRecord(
-        name=suite.name if suite else name,
-        rules=chosen,
-        facts=facts,
-        result=analysis.result,
-        judgments=table,
-        by_case=analysis.by_case,
-        cases=texts,
-        labels=human,
-    )
+    run = load_recorded(source, overrides, suite)
+    if not source.where:
+        check_criterion_names(run.table["criterion"].unique().to_list(), run.rules.criteria)
+        # A suite's tasks were checked against its cases, and an export may hold only a part of its run's.
+        if suite is None and (run.facts.total_cases is None or _names_tasks(overrides.get("gate"))):
+            check_task_names(run.table["task"].unique().to_list(), run.rules.gate)
+    absent = [message("runs.labels_absent")] if run.facts.labelled and run.labels is None else []
+    facts = replace(run.facts, warnings=(*run.facts.warnings, *run.warnings, *absent))
+    name = Path(source.rows).name if isinstance(source.rows, str | PathLike) else "judgments"
+    record = analysed(suite.name if suite else name, run.table, run.rules, facts, run.cases, run.labels)
     if out:
         write_reports(record, Path(out))
     return record
 
 
-def _check_names(table: pl.DataFrame, chosen: Rules, *, whole: bool) -> None:
-    """A suite's tasks are checked against its cases, and an export may hold only a part of its run's."""
-    check_criterion_names(table["criterion"].unique().to_list(), chosen.criteria)
-    if whole:
-        check_task_names(table["task"].unique().to_list(), chosen.gate)
-
-
-def _for_a_selection(exported: Exported) -> Exported:
-    """The run's counts, stages and looks do not describe a selection of its rows."""
-    facts = RunFacts(
-        cut_short=exported.facts.cut_short, labelled=exported.facts.labelled, left_out=exported.facts.left_out
-    )
-    return Exported(exported.rules | {"cascade": None, "stop_early": False}, facts)
-
-
-def _without_stale(table: pl.DataFrame, current: set[str | None]) -> tuple[pl.DataFrame, int]:
-    """A stale row with no fresh one beside it stays as missing, so that too many make the result invalid."""
-    stale = pl.col("hash").is_in(list(current - {None})).not_().fill_null(False)
-    replaced = stale.not_().any().over("id", "criterion", "system", "system_b", "order", "rotation", "repeat")
-    emptied = table.filter(~(stale & replaced)).with_columns(
-        pl.when(~stale).then(pl.col("score", "winner", "probability", "confidence", "signature")),
-        cause=pl.when(stale).then(pl.lit("stale")).otherwise("cause"),
-    )
-    return emptied, table.filter(stale).height
+def _names_tasks(gate: object) -> bool:
+    return isinstance(gate, Mapping) and not gate.keys().isdisjoint({"tasks", "each_task"})

@@ -1,10 +1,10 @@
 """Labelled cases as chats for fine-tuning a judge: the real prompt, then a person's answer."""
 
+import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import polars as pl
@@ -14,13 +14,16 @@ from shinpan.api.past_runs import past_labels
 from shinpan.calls import Reply
 from shinpan.data.cases import read_cases
 from shinpan.errors import InputError
-from shinpan.judgments import OVERALL, Judgment
+from shinpan.judgments import OVERALL, Judgment, meaning_of_overall
+from shinpan.methods.registry import METHODS, method_of
 from shinpan.methods.spec import Method, Question, Unreadable
 from shinpan.pipeline.function_judges.identity import with_function_ids
 from shinpan.pipeline.overwriting import inputs_of, refuse_overwriting
-from shinpan.pipeline.resolve.planning import AnyPath, store_if_any, store_path
-from shinpan.pipeline.stored_replies import planned_questions, with_saved_steps
+from shinpan.pipeline.resolve.planning import plan_of, store_if_any, store_path
+from shinpan.pipeline.stored_replies import questions_for, with_saved_steps
 from shinpan.reports.table import grouped
+from shinpan.sources import AnyPath
+from shinpan.suite.criteria import Criterion
 from shinpan.suite.keys import Suite
 from shinpan.suite.models import Judge
 
@@ -51,25 +54,23 @@ def export_training(suite: Suite, path: Path, store: AnyPath | None = None) -> T
 
 def training_chats(suite: Suite, store: AnyPath | None = None) -> Training:
     """People give no reasons, so the prompts ask for none. Raters who differ each give a chat."""
-    table = past_labels(suite, store, None)
+    table, plan = past_labels(suite, store, None), plan_of(suite, read_cases(suite))
     labels = grouped(_rows(table), lambda row: (row.id, _subject(row)))
-    judge = (suite.judges[0] if suite.judges else Judge(model="local:")).model_copy(update={"reasons": False})
     with store_if_any(store_path(suite, store)) as opened:
-        writer = with_function_ids(suite, opened).judges[0] if suite.judges else judge
-        stepped = with_saved_steps(suite, writer, opened)
-    asked = {each.name for each in suite.criteria if each.method in ("score", "pairwise")}
-    one_call = suite.one_call and (len(asked) < 2 or asked <= set(table["criterion"]))
+        judge = next(iter(with_function_ids(plan.judges, opened)), Judge(model="local:"))
+        settings = with_saved_steps(plan.judging, judge, opened)
+    asked = {each.name for each in settings.criteria if method_of(each).one_token_answer}
+    one_call = settings.one_call and (len(asked) < 2 or asked <= set(table["criterion"]))
     ids = set(table["id"])
-    cases = [case for case in read_cases(suite) if case.id in ids]
+    cases = [case for case in plan.cases if case.id in ids]
 
     chats = []
-    for method, question in planned_questions(
-        stepped.model_copy(update={"one_call": one_call, "repeats": 1}), judge, cases
-    ):
+    settings = dataclasses.replace(settings, one_call=one_call, repeats=1)
+    for method, question in questions_for(settings, judge.changed(reasons=False), cases):
         by_rater = grouped(
             labels.get((question.case.id, frozenset(question.shown)), []), lambda row: row.judge
         )
-        replies = (_reply(question, _by_criterion(own, suite)) for own in by_rater.values())
+        replies = (_reply(question, _by_criterion(own, settings.criteria)) for own in by_rater.values())
         chats += [
             [*question.request.messages, {"role": "assistant", "content": reply}]
             for reply in dict.fromkeys(replies)
@@ -86,52 +87,24 @@ def _subject(label: Judgment) -> frozenset[str | None]:
     return frozenset([label.system] if label.system else [label.system_a, label.system_b])
 
 
-def _by_criterion(labels: Sequence[Judgment], suite: Suite) -> Answers:
-    """A suite's only criterion and `overall` are one and the same."""
-    judged = [each.name for each in suite.criteria if each.method != "check"]
+def _by_criterion(labels: Sequence[Judgment], criteria: Sequence[Criterion]) -> Answers:
+    """A suite's only judged criterion and `overall` are one and the same."""
+    only = meaning_of_overall([each.name for each in criteria if method_of(each).bind])
     named = {label.criterion: label for label in labels}
-    if len(judged) == 1 and (label := named.get(judged[0]) or named.get(OVERALL)):
-        return {name: replace(label, criterion=name) for name in (judged[0], OVERALL)}
+    if only != OVERALL and (label := named.get(only) or named.get(OVERALL)):
+        return {name: replace(label, criterion=name) for name in (only, OVERALL)}
     return named
 
 
 def _reply(question: Question, labels: Answers) -> str | None:
     """What the judge should have written, or none where the rater did not answer all that it is asked."""
-    write = {"score": _scores, "pairwise": _verdicts, "errors": _errors}.get(question.blanks[0].method or "")
+    write = METHODS[question.blanks[0].method or ""].ideal_reply
     if write is None or any(blank.criterion not in labels for blank in question.blanks):
         return None
+    # There is no schema where a user's own prompt ends in a plain answer.
     properties = json.loads(question.request.schema)["properties"] if question.request.schema else None
     answer = write(question, [labels[blank.criterion] for blank in question.blanks], properties)
     return answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
-
-
-# Each takes the schema's properties, which are none where a user's own prompt ends in a plain answer.
-
-
-def _scores(question: Question, labels: Sequence[Judgment], properties: Any) -> object:
-    scores = {
-        label.criterion: int(score) if (score := label.score) is not None and score.is_integer() else None
-        for label in labels
-    }
-    return {name: {"score": score} for name, score in scores.items()} if properties else str(*scores.values())
-
-
-def _verdicts(question: Question, labels: Sequence[Judgment], properties: Any) -> object:
-    def shown_as(label: Judgment) -> str:
-        winner = label.system_a if label.winner == "a" else label.system_b
-        return "tie" if label.winner == "tie" else "A" if winner == question.shown[0] else "B"
-
-    *itemised, last = labels
-    if not properties:
-        return f"[[{shown_as(last)}]]"
-    criteria = {label.criterion: {"winner": shown_as(label)} for label in itemised}
-    return ({"criteria": criteria} if "criteria" in properties else {}) | {"winner": shown_as(last)}
-
-
-def _errors(question: Question, labels: Sequence[Judgment], properties: Any) -> object:
-    listed = json.loads(labels[0].details or "{}").get("errors")
-    keys = properties["errors"]["items"]["properties"]
-    return {"errors": listed and [{key: error.get(key) for key in keys} for error in listed]}
 
 
 def _is_readable(method: Method, question: Question, reply: str) -> bool:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from shinpan.aws.parcels import compressed, decompressed
 from shinpan.cases import Case
-from shinpan.pipeline.resolve.planning import Job
+from shinpan.providers.local.provider import Job
 from shinpan.providers.registry import server_of
 from shinpan.suite.keys import Suite
 from shinpan.text import Text

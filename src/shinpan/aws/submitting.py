@@ -18,9 +18,11 @@ from shinpan.calls import Request
 from shinpan.errors import InputError
 from shinpan.execution.executor import Executor
 from shinpan.github.workflow import commit_of
-from shinpan.pipeline.resolve.planning import AnyPath, Job, checked_job, store_path
+from shinpan.pipeline.resolve.planning import checked_job, store_path
 from shinpan.pipeline.stored_replies import case_exchanges, lacking_steps, next_requests
+from shinpan.providers.local.provider import Job
 from shinpan.run_record import RunRecord
+from shinpan.sources import AnyPath
 from shinpan.store.database import Store
 from shinpan.store.runs import save_run
 from shinpan.suite.keys import Suite

@@ -50,30 +50,30 @@ def analyze(
       shinpan analyze scores.csv --baseline v1 --scale 1 5
     """
     from shinpan.api.recorded import analyze_recorded
+    from shinpan.pipeline.recorded_judgments import RecordedSource
     from shinpan.pipeline.resolve.loading import load_suite
 
     stages = (
         [[name.strip() for name in stage.split("+")] for stage in cascade.split(",")] if cascade else None
     )
     staged = {"stages": stages, "threshold": threshold, "target_agreement": target_agreement}
-    record = analyze_recorded(
+    source = RecordedSource(
         files[0] if len(files) == 1 else files,
-        rules={
-            "baseline": baseline,
-            "stop_early": stop_early or None,
-            "labels_are_random": labels_are_random or None,
-            "language": language,
-            "gate": None if margin is None else {"margin": margin},
-            "cascade": {key: value for key, value in staged.items() if value is not None} or None,
-        },
-        scale=scale,
-        labels=labels,
-        judges=judge or [name for stage in stages or () for name in stage],
         cases=cases,
+        labels=labels,
         where=options.conditions(where),
         pair_by=pair_by,
-        suite=load_suite(suite) if suite else None,
+        judges=judge or [name for stage in stages or () for name in stage],
+        scale=scale,
         encoding=encoding,
-        out=out,
     )
+    overrides = {
+        "baseline": baseline,
+        "stop_early": stop_early or None,
+        "labels_are_random": labels_are_random or None,
+        "language": language,
+        "gate": None if margin is None else {"margin": margin},
+        "cascade": {key: value for key, value in staged.items() if value is not None} or None,
+    }
+    record = analyze_recorded(source, overrides, load_suite(suite) if suite else None, out)
     finish(record, as_json=as_json, out=out)

@@ -42,10 +42,10 @@ def init(
     Example:
       shinpan init calls.xlsx --template call-summary
     """
-    from shinpan.api.init import Choices, init
+    from shinpan.api.init import InitOptions, init
     from shinpan.text import printable
 
-    choices = Choices(
+    choices = InitOptions(
         template=template,
         language=language,
         judge=options.judge_settings(judge, base_url),

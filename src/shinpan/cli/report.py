@@ -30,7 +30,7 @@ def report(
     loaded = load_suite(suite) if suite else None
     record = past_run(loaded, store, run)
     if language:
-        record = replace(record, rules=record.rules.model_copy(update={"language": language}))
+        record = replace(record, rules=record.rules.changed(language=language))
     if out:
         refuse_overwriting(files_in(out, REPORT_FILES), inputs_of_past_runs(loaded, store))
         write_reports(record, out)

@@ -39,9 +39,9 @@ def review(
     from shinpan.pipeline.resolve.loading import load_suite
     from shinpan.pipeline.resolve.planning import store_path
     from shinpan.review.importing import import_sheet
-    from shinpan.review.opening import queue_for
+    from shinpan.review.opening import plan_to_review, queue_for
     from shinpan.review.saved import rater_typos
-    from shinpan.review.server import Desk, serve
+    from shinpan.review.server import ReviewSite, serve
     from shinpan.review.sheet import export_sheet
     from shinpan.store.database import Store
     from shinpan.text import printable
@@ -49,17 +49,18 @@ def review(
     if export and filled:
         raise InputError("--export and --import are separate steps. Use one at a time.")
     loaded, rater = load_suite(suite), (rater or "").strip() or None
+    plan = plan_to_review(loaded)
     with Store(store_path(loaded, store)) as opened:
         if filled:
-            said = import_sheet(loaded, opened, filled, rater)
+            said = import_sheet(plan, opened, filled, rater)
             typer.echo(printable("\n".join([*said, f"To use the labels: shinpan run {suite}"])))
         elif export:
-            queue = queue_for(loaded, opened, sample)
-            export_sheet(loaded, queue, export)
+            queue = queue_for(plan, opened, sample)
+            export_sheet(plan, queue, export)
             typer.echo(f"Wrote {len(queue)} cases. Fill them in from the top, then use --import {export}")
         else:
-            desk = Desk(loaded, queue_for(loaded, opened, sample), opened, rater)
-            for typo in rater_typos([rater] if rater else [], desk.labels()):
+            site = ReviewSite(loaded, plan, queue_for(plan, opened, sample), opened, rater)
+            for typo in rater_typos([rater] if rater else [], site.labels()):
                 typer.echo(printable(typo[loaded.language]), err=True)
             with suppress(KeyboardInterrupt):
-                asyncio.run(serve(desk, port, lambda url: typer.echo(f"Label at {url} (Ctrl-C ends it).")))
+                asyncio.run(serve(site, port, lambda url: typer.echo(f"Label at {url} (Ctrl-C ends it).")))

@@ -1,70 +1,67 @@
 """`errors`: the judge lists each error, and code turns the list into a score per word."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from shinpan.calls import Reply
 from shinpan.cases import Case
+from shinpan.details import Details, ListedError, read_details
 from shinpan.judgments import Judgment
 from shinpan.methods.error_types import ISSUE_TYPES, SEVERITIES, SEVERITY_MATRIX, SYNTACTIC_LABELS
 from shinpan.methods.parsing.json_answers import chosen, items, judged_texts, member, required_json, text_at
 from shinpan.methods.parsing.loose_json import Node
 from shinpan.methods.parsing.quotes import Haystack
-from shinpan.methods.prompting.questions import Asking, flagged, wants_reasons
+from shinpan.methods.prompting.blank_rows import flagged, settled
+from shinpan.methods.prompting.questions import QuestionBuilder, wants_reasons
 from shinpan.methods.prompting.reply_schemas import TEXT, Schema, list_of, one_of, record
-from shinpan.methods.spec import Method, Question, as_details, systems_in
+from shinpan.methods.settings import JudgingSettings
+from shinpan.methods.spec import Method, MethodSpec, Question
 from shinpan.segmenting import words
 from shinpan.suite.criteria import Criterion
-from shinpan.suite.keys import Suite
+from shinpan.suite.keys import ErrorSettings
 from shinpan.suite.models import Judge
 
 
-class ListedError(Struct, frozen=True):
-    issue_type: str
-    syntactic_label: str
-    severity: str
-    span: str
-    reason: str
-    found_in: str | None = None  # output or input
-    start: int | None = None
-    end: int | None = None
-
-
-def errors_method(suite: Suite, judge: Judge, criterion: Criterion) -> Method:
-    types = suite.error_types or {name: text[suite.language] for name, text in ISSUE_TYPES.items()}
-    weights = severity_weights(suite)
-    asking = Asking(
-        suite,
+def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Method:
+    types = settings.errors.error_types or {
+        name: text[settings.language] for name, text in ISSUE_TYPES.items()
+    }
+    weights = settings.errors.severity_weights
+    builder = QuestionBuilder(
+        settings,
         judge,
-        "errors",
+        SPEC,
         [criterion],
-        _schema(types, weights, wants_reasons(suite, judge)),
+        _schema(types, weights, wants_reasons(settings, judge)),
         error_types=types,
-        severities={name: SEVERITIES[name][suite.language] if name in SEVERITIES else "" for name in weights},
+        severities={
+            name: SEVERITIES[name][settings.language] if name in SEVERITIES else "" for name in weights
+        },
         error_weights=weights,
-        severity=suite.severity,
-        must_include=suite.must_include,
-        may_omit=suite.may_omit,
+        severity=settings.errors.severity,
+        must_include=settings.errors.must_include,
+        may_omit=settings.errors.may_omit,
     )
 
-    def plan(case: Case) -> list[Question | Judgment]:
+    def ask(case: Case) -> list[Question | Judgment]:
         planned: list[Question | Judgment] = []
-        for system in systems_in(suite, case):
+        for system in settings.systems_for(case):
             if system in case.outputs and not words(case.outputs[system].text):
-                empty = as_details(errors=[], words=0)
-                rows = asking.score_rows(case, system)
-                planned += asking.settled(case, rows, score=0.0, flags="empty_output", details=empty)
+                empty = Details(errors=(), words=0).as_cell()
+                rows = builder.score_rows(case, system)
+                planned += settled(case, rows, score=0.0, flags="empty_output", details=empty)
             else:
-                planned += asking.about(case, system)
+                planned += builder.about_one_output(case, system)
         return planned
 
     def read(question: Question, reply: Reply) -> list[Judgment]:
         answer = required_json(reply.text, "errors", judged_texts(question))
         output = question.case.outputs[question.shown[0]].text
         listed = [
-            _listed(item, types, weights, suite.severity == "matrix") for item in items(answer, "errors")
+            _listed(item, types, weights, settings.errors.severity == "matrix")
+            for item in items(answer, "errors")
         ]
         errors = located(listed, output, question.case.input)
         blank = question.blanks[0]
@@ -73,23 +70,17 @@ def errors_method(suite: Suite, judge: Judge, criterion: Criterion) -> Method:
             score=score_errors(errors, output, weights),
             flags=flagged(blank, {"unlocated_span": any(error.found_in is None for error in errors)}),
             reason="\n".join(f"{e.issue_type} ({e.severity}): {e.reason or e.span}" for e in errors) or None,
-            details=as_details(errors=errors, words=len(words(output))),
+            details=Details(errors=tuple(errors), words=len(words(output))).as_cell(),
         )
         return [judgment]
 
-    return Method(plan, read)
+    return Method(ask, read)
 
 
 def score_errors(errors: Sequence[ListedError], output: str, weights: Mapping[str, float]) -> float:
     count = len(words(output))
     deductions = sum(weights[error.severity] for error in errors)
     return max(0.0, count - deductions) * 100 / count if count else 0.0
-
-
-def severity_weights(suite: Suite) -> dict[str, float]:
-    """Weights for some of the usual severities leave the rest as they are. Other names replace them all."""
-    usual: dict[str, float] = Suite.model_fields["error_weights"].get_default(call_default_factory=True)
-    return usual | suite.error_weights if suite.error_weights.keys() <= usual.keys() else suite.error_weights
 
 
 def _schema(types: Collection[str], severities: Collection[str], reasons: bool) -> Schema:
@@ -126,3 +117,42 @@ def located(errors: Sequence[ListedError], output: str, source: str) -> list[Lis
         return error
 
     return [locate(error) for error in errors]
+
+
+def _problems(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[str]:
+    errors = settings.errors
+    if both := sorted(set(errors.must_include) & set(errors.may_omit)):
+        yield f"'{both[0]}' is under both `must_include` and `may_omit`. Keep it under one."
+    if errors.severity == "matrix" and not SEVERITIES.keys() <= errors.severity_weights.keys():
+        yield "`severity: matrix` gives critical, major and minor. Give those `error_weights`."
+    if errors.severity == "matrix" and ISSUE_TYPES.keys().isdisjoint(issue_types(errors)):
+        yield "`severity: matrix` knows none of these `error_types`. Use `severity: judge`."
+    if not any(errors.severity_weights.values()):
+        yield "every one of the `error_weights` is 0, so no error would count. Raise one."
+
+
+def issue_types(errors: ErrorSettings) -> list[str]:
+    return list(errors.error_types or ISSUE_TYPES)
+
+
+def _ideal_reply(
+    question: Question, labels: Sequence[Judgment], properties: Mapping[str, Any] | None
+) -> object:
+    listed = read_details(labels[0].details).errors
+    keys = properties["errors"]["items"]["properties"] if properties else ()
+    return {"errors": listed and [{key: getattr(error, key) for key in keys} for error in listed]}
+
+
+SPEC: MethodSpec = MethodSpec(
+    name="errors",
+    kind="score",
+    bind=lambda settings, judge, criteria: (_method(settings, judge, each) for each in criteria),
+    scale=(0, 100),
+    lists_errors=True,
+    own_keys=dict.fromkeys(
+        ErrorSettings.model_fields, "belongs to `method: errors`, which nothing here uses. Remove it."
+    ),
+    problems=_problems,
+    ideal_reply=_ideal_reply,
+    advice="`errors` suits summaries and translations, and says what is wrong. It needs a strong judge.",
+)

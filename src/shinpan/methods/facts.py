@@ -1,54 +1,58 @@
 """`facts`: each sentence of an output is a claim, checked against the context."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from msgspec.structs import replace
 
 from shinpan.calls import Reply
 from shinpan.cases import Case
+from shinpan.details import Claim, Details
 from shinpan.judgments import Judgment
+from shinpan.messages import message
 from shinpan.methods.parsing.json_answers import chosen, judged_texts, member, required_json, text_at
 from shinpan.methods.parsing.quotes import Haystack
+from shinpan.methods.prompting.blank_rows import flagged, settled
 from shinpan.methods.prompting.case_text import background, tagged
-from shinpan.methods.prompting.questions import Asking, flagged, wants_reasons
+from shinpan.methods.prompting.questions import QuestionBuilder, wants_reasons
 from shinpan.methods.prompting.reply_schemas import TEXT, Schema, as_json, one_of, record
-from shinpan.methods.spec import Method, Question, as_details, systems_in
-from shinpan.segmenting import sentences
+from shinpan.methods.settings import JudgingSettings
+from shinpan.methods.spec import Method, MethodSpec, Question
+from shinpan.segmenting import is_longer_than, sentences
 from shinpan.suite.criteria import Criterion
-from shinpan.suite.keys import Suite
 from shinpan.suite.models import Judge
+from shinpan.text import Text
 
 MAX_SENTENCES = 300  # the schema grows with them, and providers take 1,000 choices at most
 _VERDICTS = ("supported", "unsupported", "no_claim")
 
 
-def facts_method(suite: Suite, judge: Judge, criterion: Criterion) -> Method:
-    reasons = wants_reasons(suite, judge)
-    asking = Asking(suite, judge, "facts", [criterion], _schema(1, reasons))
+def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Method:
+    reasons = wants_reasons(settings, judge)
+    builder = QuestionBuilder(settings, judge, SPEC, [criterion], _schema(1, reasons))
 
     @cache
     def schema_for(count: int) -> str:
         return as_json(_schema(count, reasons))
 
-    def plan_output(case: Case, system: str) -> Sequence[Question | Judgment]:
-        rows = asking.score_rows(case, system)
+    def ask_about_output(case: Case, system: str) -> Sequence[Question | Judgment]:
+        rows = builder.score_rows(case, system)
         if system not in case.outputs:
-            return asking.settled(case, rows)
+            return settled(case, rows)
         claims = claims_in(case.outputs[system].text)
         if not claims:
-            return asking.settled(case, rows, score=0.0, flags="empty_output", details=as_details(claims=[]))
+            return settled(case, rows, score=0.0, flags="empty_output", details=Details(claims=()).as_cell())
         # A reference would pass for support, though the system never saw it.
         blocks = [block for block in background(case, [system]) if block[0] != "reference"]
         blocks += [(f"sentence_{number}", claim) for number, claim in enumerate(claims, 1)]
-        return asking.questions(
+        return builder.questions(
             case, (system,), rows, schema_for(len(claims)), material=tagged(blocks), sentences=claims
         )
 
-    def plan(case: Case) -> list[Question | Judgment]:
-        return [item for system in systems_in(suite, case) for item in plan_output(case, system)]
+    def ask(case: Case) -> list[Question | Judgment]:
+        return [item for system in settings.systems_for(case) for item in ask_about_output(case, system)]
 
-    return Method(plan, _read)
+    return Method(ask, _read)
 
 
 def claims_in(output: str) -> list[str]:
@@ -74,7 +78,7 @@ def _read(question: Question, reply: Reply) -> list[Judgment]:
         check = member(checks, str(number))
         verdict, evidence = chosen(member(check, "verdict"), _VERDICTS), text_at(check, "evidence") or None
         if verdict != "no_claim":
-            claims.append({"claim": claim, "supported": verdict == "supported", "evidence": evidence})
+            claims.append(Claim(claim, verdict == "supported", evidence))
         if verdict == "unsupported":
             unsupported.append(claim)
         elif verdict == "supported" and evidence:
@@ -87,6 +91,38 @@ def _read(question: Question, reply: Reply) -> list[Judgment]:
             blank, {"unverified_quote": not all(map(context.holds, quotes)), "no_claims": not claims}
         ),
         reason="\n".join(unsupported) or None,
-        details=as_details(claims=claims),
+        details=Details(claims=tuple(claims)).as_cell(),
     )
     return [judgment]
+
+
+def _has_context(case: Case) -> bool:
+    return any(map(case.context_of, case.outputs))
+
+
+def _problems(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[str]:
+    if not any(map(_has_context, cases)):
+        yield "`facts` needs a context, and no case has one. Set `columns: {context: COLUMN}`."
+    for case in cases:
+        if any(is_longer_than(each.text, MAX_SENTENCES, sentences) for each in case.outputs.values()):
+            yield (
+                f"case '{case.id}' has an output over {MAX_SENTENCES} sentences, the limit of `facts`. "
+                "Split it."
+            )
+            return
+
+
+def _warnings(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[Text]:
+    if count := sum(not _has_context(case) for case in cases):
+        yield message("runs.no_context", cases=count)
+
+
+SPEC: MethodSpec = MethodSpec(
+    name="facts",
+    kind="score",
+    bind=lambda settings, judge, criteria: (_method(settings, judge, each) for each in criteria),
+    scale=(0, 1),
+    problems=_problems,
+    warnings=_warnings,
+    advice="`facts` suits answers from retrieved passages: each sentence is checked against them.",
+)

@@ -1,38 +1,53 @@
 """`score`: each output alone, on each criterion's scale."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
 from shinpan.calls import Reply
 from shinpan.cases import Case
+from shinpan.details import Details, Quote
 from shinpan.judgments import Judgment
+from shinpan.messages import message
 from shinpan.methods.parsing.json_answers import judged_texts, member, members, shortened, text_at, texts_at
 from shinpan.methods.parsing.loose_json import Node
 from shinpan.methods.parsing.plain_answers import answer_in
 from shinpan.methods.parsing.probabilities import score_odds
 from shinpan.methods.parsing.quotes import Haystack
+from shinpan.methods.prompting.blank_rows import flagged
 from shinpan.methods.prompting.prompt_templates import is_free_form
-from shinpan.methods.prompting.questions import Asking, flagged, wants_reasons
+from shinpan.methods.prompting.questions import QuestionBuilder, wants_reasons
 from shinpan.methods.prompting.reply_schemas import TEXT, Schema, integer_on, list_of, record
-from shinpan.methods.spec import Method, Question, Unreadable, as_details, systems_in
+from shinpan.methods.settings import JudgingSettings
+from shinpan.methods.spec import Method, MethodSpec, Question, Unreadable
 from shinpan.suite.criteria import Criterion
-from shinpan.suite.keys import Suite
 from shinpan.suite.models import Judge
+from shinpan.text import Text
 
+_JOINS_TWO_THINGS = re.compile(
+    r"\w[\s_]+(?:and|or)[\s_]+\w|\w\s?[&+/・／＆]\s?\w|および|及び|かつ|[さ性度力]と\w", re.I
+)
 _NUMBER = re.compile(r"\s*-?\d{1,9}(\.\d{1,9})?\s*")
 
 
-def score_method(suite: Suite, judge: Judge, criteria: Sequence[Criterion]) -> Method:
-    reasons = wants_reasons(suite, judge)
+def _bind(settings: JudgingSettings, judge: Judge, criteria: Sequence[Criterion]) -> Iterator[Method]:
+    calls = [criteria] if settings.one_call else [[criterion] for criterion in criteria]
+    return (_method(settings, judge, covered) for covered in calls)
+
+
+def _method(settings: JudgingSettings, judge: Judge, criteria: Sequence[Criterion]) -> Method:
+    reasons = wants_reasons(settings, judge)
     schema = record({criterion.name: _schema(criterion, reasons) for criterion in criteria})
-    free_form = is_free_form(suite.prompts.get("score"))
-    asking = Asking(suite, judge, "score", criteria, None if free_form else schema)
+    free_form = is_free_form(settings.prompts.get(SPEC.name))
+    builder = QuestionBuilder(settings, judge, SPEC, criteria, None if free_form else schema)
     keys = {criterion.name.casefold() for criterion in criteria}
 
-    def plan(case: Case) -> list[Question | Judgment]:
-        return [item for system in systems_in(suite, case) for item in asking.about(case, system)]
+    def ask(case: Case) -> list[Question | Judgment]:
+        return [
+            item for system in settings.systems_for(case) for item in builder.about_one_output(case, system)
+        ]
 
     def read(question: Question, reply: Reply) -> list[Judgment]:
         answer = answer_in(reply.text, "score", keys, judged_texts(question), top=criteria[0].scale[1])
@@ -42,7 +57,7 @@ def score_method(suite: Suite, judge: Judge, criteria: Sequence[Criterion]) -> M
             for blank, criterion in zip(question.blanks, criteria, strict=True)
         ]
 
-    return Method(plan, read)
+    return Method(ask, read)
 
 
 def _schema(criterion: Criterion, reasons: bool) -> Schema:
@@ -76,12 +91,11 @@ def _judgment(blank: Judgment, criterion: Criterion, part: Node, reply: Reply, s
             blank, {"unverified_quote": not all(found), "split_digits": bool(odds and odds.split_digits)}
         ),
         reason=text_at(part, "justification", "reason", "reasoning", "explanation"),
-        details=as_details(
-            evidence=[{"quote": quote, "verified": ok} for quote, ok in zip(quotes, found, strict=True)]
-            or None,
+        details=Details(
+            evidence=tuple(map(Quote, quotes, found)),
             improvement=text_at(part, "improvement"),
             distribution={str(value): round(share, 4) for value, share in distribution.items()} or None,
-        ),
+        ).as_cell(),
     )
 
 
@@ -98,6 +112,40 @@ def _valid_score(given: Node, scale: tuple[int, int]) -> int:
     if not isinstance(value, float):
         raise Unreadable(f"the score is {shortened(given)}, not a number")
     if not (scale[0] <= value <= scale[1] and value.is_integer()):
-        message = f"the score {value:g} is not a whole number from {scale[0]} to {scale[1]}"
-        raise Unreadable(message, "out_of_range")
+        problem = f"the score {value:g} is not a whole number from {scale[0]} to {scale[1]}"
+        raise Unreadable(problem, "out_of_range")
     return int(value)
+
+
+def names_several_things(name: str) -> bool:
+    return _JOINS_TWO_THINGS.search(name) is not None
+
+
+def _warnings(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[Text]:
+    for criterion in settings.criteria_of(SPEC.name):
+        low, high = criterion.scale
+        if high - low > 4 and not (criterion.rubric and criterion.rubric.levels):
+            yield message("runs.wide_scale", name=criterion.name, low=low, high=high)
+        if names_several_things(criterion.name):
+            yield message("runs.several_things", name=criterion.name)
+
+
+def _ideal_reply(
+    question: Question, labels: Sequence[Judgment], properties: Mapping[str, Any] | None
+) -> object:
+    scores = {
+        label.criterion: int(score) if (score := label.score) is not None and score.is_integer() else None
+        for label in labels
+    }
+    return {name: {"score": score} for name, score in scores.items()} if properties else str(*scores.values())
+
+
+SPEC: MethodSpec = MethodSpec(
+    name="score",
+    kind="score",
+    bind=_bind,
+    one_token_answer=True,
+    warnings=_warnings,
+    ideal_reply=_ideal_reply,
+    advice="`score` suits criteria that have a right answer. For taste and tone, `pairwise` is steadier.",
+)

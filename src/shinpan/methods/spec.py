@@ -1,15 +1,21 @@
-"""What a method is: `plan` turns a case into questions, and `read` turns a reply into judgments."""
+"""What a method is. Its spec says all that the rest of shinpan knows of it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from shinpan.calls import Cause, Reply, Request
 from shinpan.cases import Case
-from shinpan.judgments import Judgment
-from shinpan.suite.keys import Suite
+from shinpan.judgments import Judgment, Kind
+from shinpan.methods.settings import JudgingSettings
+from shinpan.suite.criteria import Criterion
+from shinpan.suite.models import Judge
+from shinpan.text import Text
+
+BUNDLED_PROMPTS = Path(__file__).with_name("prompts")
 
 
 class Question(Struct, frozen=True):
@@ -29,19 +35,40 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True)
 class Method:
-    """A method bound to its criteria and its judge. Neither function does any I/O."""
+    """A method bound to its judge and to the criteria of one call. Neither function does any I/O."""
 
-    # A Judgment among the questions is one that needed no call.
-    plan: Callable[[Case], Sequence[Question | Judgment]]
+    ask: Callable[[Case], Sequence[Question | Judgment]]  # a Judgment among them needed no call
     read: Callable[[Question, Reply], Sequence[Judgment]]
 
 
-def systems_in(suite: Suite, case: Case) -> list[str]:
-    """The suite's systems, whether or not this case has their outputs, then any other that it has."""
-    return list(dict.fromkeys((*suite.systems, *case.outputs)))
+@dataclass(frozen=True, kw_only=True)
+class MethodSpec:
+    name: str
+    kind: Kind  # of its judgments
+    # A Method for each call that these criteria take. None where no judge is asked.
+    bind: Callable[[JudgingSettings, Judge, Sequence[Criterion]], Iterable[Method]] | None
+    # Otherwise, its judgment of one system's output.
+    compute: Callable[[Criterion, Case, str], Judgment] | None = None
+    prompts: Path = BUNDLED_PROMPTS  # holds en/NAME.jinja and ja/NAME.jinja
+    scale: tuple[int, int] | None = None  # where code computes the score, and no criterion chooses its scale
+    needs_baseline: bool = False
+    # The answer is one token. So its probabilities are asked for, it has a NAME_brief prompt that wants no
+    # reasons, and a user's own prompt may ask for it in plain text.
+    one_token_answer: bool = False
+    lists_errors: bool = False  # so do raters, and code scores both lists
+    criterion_key: str | None = None  # a criterion that has this key uses this method, and must have it
+    own_keys: Mapping[str, str] = field(default_factory=dict)  # suite keys, and why each is wrong without it
+    problems: Callable[[JudgingSettings, Sequence[Case]], Iterable[str]] = lambda settings, cases: ()
+    warnings: Callable[[JudgingSettings, Sequence[Case]], Iterable[Text]] = lambda settings, cases: ()
+    # For fine-tuning: what the judge should have replied, from a rater's labels and the schema's properties.
+    ideal_reply: Callable[[Question, Sequence[Judgment], Mapping[str, Any] | None], object] | None = None
+    advice: str = ""  # what `init` says of it
 
+    @property
+    def compares(self) -> bool:
+        return self.kind != "score"
 
-def as_details(**details: object) -> str | None:
-    """The `details` of a judgment, leaving out what is none."""
-    given = {name: value for name, value in details.items() if value is not None}
-    return msgspec.json.encode(given).decode() if given else None
+    @property
+    def scores_by_rubric(self) -> bool:
+        """The judge itself picks a whole score on the criterion's own scale."""
+        return not self.compares and self.scale is None

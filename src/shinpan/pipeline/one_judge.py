@@ -1,38 +1,38 @@
-"""One judge at work on a suite."""
+"""One judge's rounds: its questions about some cases, and the rows that its replies give."""
 
 from collections.abc import Callable, Iterator, Sequence
 
-import msgspec
 from msgspec.structs import replace
 
 from shinpan.calls import Failure, Request
 from shinpan.cases import Case
+from shinpan.details import Details
 from shinpan.execution.answers import Calls
 from shinpan.judgments import Judgment
 from shinpan.methods.prompting.evaluation_steps import read_steps, steps_request
 from shinpan.methods.registry import methods_for
+from shinpan.methods.settings import JudgingSettings
 from shinpan.methods.spec import Method, Question
-from shinpan.pipeline.reasking import Answer, ask, ask_all
+from shinpan.pipeline.reasking import Answer, ask_all, ask_one
 from shinpan.pipeline.stored_replies import lacking_steps, with_steps
-from shinpan.suite.keys import Suite
 from shinpan.suite.models import Judge
 
 Progress = Callable[[str, float], None]  # a judge's name, and how many more cases it has just finished
 _Asked = tuple[Method, Question, float]  # with the question's share of its case
 
 
-async def brief(suite: Suite, judge: Judge, calls: Calls) -> list[Method]:
-    """The suite's methods for this judge, once it has written the evaluation steps that are left to it."""
+async def prepared_methods(settings: JudgingSettings, judge: Judge, calls: Calls) -> list[Method]:
+    """The methods for this judge, once it has written the evaluation steps that are left to it."""
     steps = {
-        criterion.name: await ask(
-            calls, judge, steps_request(suite, judge, criterion), read_steps, suite.reasks
+        criterion.name: await ask_one(
+            calls, judge, steps_request(judge, criterion, settings.language), read_steps, settings.reasks
         )
-        for criterion in lacking_steps(suite)
+        for criterion in lacking_steps(settings)
     }
-    return methods_for(with_steps(suite, steps), judge)
+    return list(methods_for(with_steps(settings, steps), judge))
 
 
-async def examine(
+async def judge_cases(
     judge: Judge,
     methods: Sequence[Method],
     cases: Sequence[Case],
@@ -46,7 +46,7 @@ async def examine(
 
     def requests() -> Iterator[tuple[Request, _Asked]]:
         for case in cases:
-            planned = [(method, item) for method in methods for item in method.plan(case)]
+            planned = [(method, item) for method in methods for item in method.ask(case)]
             for method, item in planned:
                 if isinstance(item, Question):
                     yield item.request, (method, item, 1 / len(planned))
@@ -72,5 +72,5 @@ async def examine(
 
 
 def _missing(question: Question, failure: Failure) -> Sequence[Judgment]:
-    details = msgspec.json.encode({"message": failure.message}).decode() if failure.message else None
+    details = Details(message=failure.message or None).as_cell()
     return [replace(blank, cause=failure.cause, details=details) for blank in question.blanks]

@@ -9,7 +9,8 @@ from pathlib import Path
 from shinpan.data.tables import read_table
 from shinpan.errors import InputError
 from shinpan.pipeline.resolve.loading import is_suite, load_suite
-from shinpan.pipeline.resolve.planning import AnyPath, store_path
+from shinpan.pipeline.resolve.planning import store_path
+from shinpan.sources import AnyPath
 from shinpan.store.database import store_file
 from shinpan.suite.keys import Suite
 

@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shinpan.calls import Failure, Outcome, Reply, Request, remedy
 from shinpan.errors import ShinpanError
 from shinpan.execution.answers import Calls
 from shinpan.execution.cost import price_of
-from shinpan.methods.registry import reasked
 from shinpan.methods.spec import Unreadable
 from shinpan.suite.models import Judge
+
+_REMINDER = "\n\nYour last reply could not be read. Answer once, in exactly the format that was asked for."
 
 Tag = TypeVar("Tag")
 Value = TypeVar("Value")
@@ -30,6 +32,10 @@ class _Attempt(Struct, Generic[Tag], frozen=True):
     number: int = 0
     paid: int = 0
     cost: float = 0.0
+
+
+def reasked(request: Request, number: int) -> Request:
+    return replace(request, reask=number, case_text=request.case_text.removesuffix(_REMINDER) + _REMINDER)
 
 
 async def ask_all(
@@ -70,7 +76,7 @@ async def ask_all(
         await calls.answer(judge, this_round, deliver)
 
 
-async def ask(
+async def ask_one(
     calls: Calls, judge: Judge, request: Request, parse: Callable[[Reply], Value], reasks: int = 2
 ) -> Value:
     """The answer to one request that the work cannot go on without."""

@@ -8,16 +8,17 @@ from msgspec.structs import replace
 from shinpan.cases import label_hash
 from shinpan.data.recorded.values import number_in
 from shinpan.data.staleness.basis import PLACES_BY_PREFERENCE, details_of, seen_of, winner_of
+from shinpan.details import ListedError
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import Judgment, Kind
-from shinpan.methods.error_listing import ListedError, located, score_errors, severity_weights
-from shinpan.methods.error_types import ISSUE_TYPES
+from shinpan.methods.error_listing import issue_types, located, score_errors
+from shinpan.methods.registry import method_of
 from shinpan.methods.spec import as_details
+from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.label_questions import questions_of
 from shinpan.reports.words import Words
 from shinpan.review.form import Field, fields_for
 from shinpan.review.queue import Item
-from shinpan.suite.keys import Suite
 
 Answers = Mapping[str, str]  # by Field.key
 
@@ -30,16 +31,16 @@ class WrongAnswers(InputError):
         self.problems = problems  # each starts with its field's key
 
 
-def labels_from(suite: Suite, item: Item, answers: Answers, rater: str | None) -> list[Judgment]:
+def labels_from(plan: Plan, item: Item, answers: Answers, rater: str | None) -> list[Judgment]:
     """Labels for the fields that have an answer. Each records what the rater saw, was asked and answered."""
-    fields = [field for field in fields_for(suite, len(item.shown)) if answers.get(field.key, "").strip()]
+    fields = [field for field in fields_for(plan, len(item.shown)) if answers.get(field.key, "").strip()]
     given = {field.key: answers[field.key].strip() for field in fields}
     labels, problems = [], []
     places: dict[tuple[Kind, str], dict[int, float]] = {}
     for field in fields:
         try:
             if field.kind in ("score", "errors"):
-                labels.append(_score_label(suite, item, field, given))
+                labels.append(_score_label(plan, item, field, given))
             else:
                 places.setdefault(field.question, {}).update(_places(item, field, given[field.key]))
         except InputError as problem:
@@ -47,7 +48,7 @@ def labels_from(suite: Suite, item: Item, answers: Answers, rater: str | None) -
     if problems:
         raise WrongAnswers(problems)
     for question, placed in places.items():
-        labels += _verdict_labels(suite, item, question, placed, given)
+        labels += _verdict_labels(plan, item, question, placed, given)
     return [replace(label, judge=rater, sample=item.sample) for label in labels]
 
 
@@ -61,7 +62,7 @@ def value_of(label: Judgment) -> Hashable:
 
 
 def _blank(
-    suite: Suite, item: Item, question: tuple[Kind, str], sides: Sequence[int], given: Answers, **more: object
+    plan: Plan, item: Item, question: tuple[Kind, str], sides: Sequence[int], given: Answers, **more: object
 ) -> Judgment:
     details = as_details(
         ticket=item.ticket,
@@ -69,24 +70,24 @@ def _blank(
         **more,
         seen=seen_of(item.case, item.shown),
         sides=sides,
-        asked=questions_of(suite)[question],
+        asked=questions_of(plan.judging)[question],
     )
     hash = label_hash(item.case, *(item.shown[side] for side in sides))
     return Judgment(id=item.case.id, kind=question[0], criterion=question[1], hash=hash, details=details)
 
 
-def _score_label(suite: Suite, item: Item, field: Field, given: Answers) -> Judgment:
+def _score_label(plan: Plan, item: Item, field: Field, given: Answers) -> Judgment:
     side = field.side or 0
     system = item.shown[side]
     low, high = field.criterion.scale
     more = {}
     if field.kind == "errors":
         output = item.case.outputs[system].text
-        errors = more["errors"] = located(_errors(suite, given[field.key]), output, item.case.input)
-        score = score_errors(errors, output, severity_weights(suite))
+        errors = more["errors"] = located(_errors(plan, given[field.key]), output, item.case.input)
+        score = score_errors(errors, output, plan.judging.errors.severity_weights)
     else:
-        score = _number(given[field.key], low, high, whole=field.criterion.method == "score")
-    label = _blank(suite, item, field.question, [side], given, **more)
+        score = _number(given[field.key], low, high, whole=method_of(field.criterion).scores_by_rubric)
+    label = _blank(plan, item, field.question, [side], given, **more)
     return replace(label, system=system, score=score, scale_min=low, scale_max=high)
 
 
@@ -97,18 +98,18 @@ def _places(item: Item, field: Field, answer: str) -> dict[int, float]:
 
 
 def _verdict_labels(
-    suite: Suite, item: Item, question: tuple[Kind, str], places: Mapping[int, float], given: Answers
+    plan: Plan, item: Item, question: tuple[Kind, str], places: Mapping[int, float], given: Answers
 ) -> Iterator[Judgment]:
-    baseline = suite.baseline or min(item.shown)
+    baseline = plan.rules.baseline or min(item.shown)
     sides = {item.shown[side]: side for side in places}
     for system in sorted(sides.keys() - {baseline}) if baseline in sides else ():
         pair = sides[baseline], sides[system]
         winner = winner_of(*(places[side] for side in pair))
-        label = _blank(suite, item, question, pair, given)
+        label = _blank(plan, item, question, pair, given)
         yield replace(label, system_a=baseline, system_b=system, winner=winner)
 
 
-def _errors(suite: Suite, answer: str) -> list[ListedError]:
+def _errors(plan: Plan, answer: str) -> list[ListedError]:
     lines = [line for line in answer.splitlines() if line.strip() and _folded(line) not in _NO_ERRORS]
     errors = []
     for line in lines:
@@ -117,8 +118,8 @@ def _errors(suite: Suite, answer: str) -> list[ListedError]:
             raise InputError(
                 f"write each error on a line as 'severity | type | words', or 'none'; not '{line}'."
             )
-        severity = _one_of(parts[0], severity_weights(suite), "severity")
-        issue_type = _one_of(parts[1], suite.error_types or ISSUE_TYPES, "issue_type")
+        severity = _one_of(parts[0], plan.judging.errors.severity_weights, "severity")
+        issue_type = _one_of(parts[1], issue_types(plan.judging.errors), "issue_type")
         errors.append(ListedError(issue_type, "", severity, parts[2].strip(), ""))
     return errors
 

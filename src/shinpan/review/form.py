@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from shinpan.data.staleness.basis import answer_key
 from shinpan.judgments import OVERALL, Kind
+from shinpan.methods.registry import method_of, specs_in_use
+from shinpan.pipeline.plan import Plan
 from shinpan.suite.criteria import Criterion
-from shinpan.suite.keys import Suite
 
 _MOST_CHOICES = 11
 
@@ -28,27 +29,31 @@ class Field(Struct, frozen=True):
         return "score" if self.kind in ("score", "errors") else "verdict", self.criterion.name
 
 
-def fields_for(suite: Suite, outputs: int) -> list[Field]:
+def fields_for(plan: Plan, outputs: int) -> list[Field]:
     """Preferences are asked for where the gate uses them: overall, and for the criteria it lists."""
     fields = [
         Field("errors", criterion, side)
-        if criterion.method == "errors"
+        if method_of(criterion).lists_errors
         else Field("score", criterion, side, _scores(criterion))
         for side in range(outputs)
-        for criterion in suite.criteria
-        if criterion.method in ("score", "facts", "errors")
+        for criterion in plan.rules.criteria
+        if method_of(criterion).bind and not method_of(criterion).compares
     ]
-    compared = [each for each in suite.criteria if each.method in ("pairwise", "listwise")]
-    if suite.methods & {"pairwise", "listwise"} and outputs > 1:
+    compared = [each for each in plan.rules.criteria if method_of(each).compares]
+    if any(spec.compares for spec in specs_in_use(plan.judging)) and outputs > 1:
         overall = Criterion(name=OVERALL, description=" ".join(each.description for each in compared))
-        for criterion in [*(each for each in compared if each.name in suite.gate.criteria), overall]:
+        for criterion in [*(each for each in compared if each.name in plan.rules.gate.criteria), overall]:
             fields += _comparing(criterion, outputs)
     return fields
 
 
 def _scores(criterion: Criterion) -> tuple[str, ...]:
     scores = range(criterion.scale[0], criterion.scale[1] + 1)
-    return tuple(map(str, scores)) if criterion.method == "score" and len(scores) <= _MOST_CHOICES else ()
+    return (
+        tuple(map(str, scores))
+        if method_of(criterion).scores_by_rubric and len(scores) <= _MOST_CHOICES
+        else ()
+    )
 
 
 def _comparing(criterion: Criterion, outputs: int) -> list[Field]:

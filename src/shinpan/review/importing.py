@@ -13,14 +13,13 @@ from shinpan.data.staleness.basis import details_of
 from shinpan.data.staleness.current import subject_of
 from shinpan.errors import InputError
 from shinpan.judgments import Judgment
+from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.label_questions import today_of
 from shinpan.review.answers import value_of
-from shinpan.review.opening import cases_to_review
 from shinpan.review.saved import stored_labels
 from shinpan.review.sheet import read_sheet
 from shinpan.store.database import Store
 from shinpan.store.labels import save_labels
-from shinpan.suite.keys import Suite
 
 _COPY_MARKS = re.compile(r"^copy of |(?:[ _-]*(?:\(\d+\)|\bcopy(?: \d+)?|の?コピー(?: ?\d+)?))+$")
 _ALIKE = 0.9  # two people seldom give the same answer this often
@@ -28,11 +27,10 @@ _ALIKE = 0.9  # two people seldom give the same answer this often
 Given = Mapping[Hashable, Judgment]  # one rater's labels, by subject
 
 
-def import_sheet(suite: Suite, store: Store, path: Path, rater: str | None) -> list[str]:
+def import_sheet(plan: Plan, store: Store, path: Path, rater: str | None) -> list[str]:
     """Save a sheet's labels or none of them, and say what was done."""
-    cases = cases_to_review(suite)
-    labels, stale = read_sheet(suite, cases, path, rater)
-    stored = [each.label for each in stored_labels(suite, cases, store, today_of(suite, store))]
+    labels, stale = read_sheet(plan, path, rater)
+    stored = [each.label for each in stored_labels(plan, plan.cases, store, today_of(plan, store))]
     is_named = all(label.judge for label in labels)
     labels = [replace(label, judge=label.judge or path.stem) for label in labels]
     misspelt = list(
@@ -41,9 +39,9 @@ def import_sheet(suite: Suite, store: Store, path: Path, rater: str | None) -> l
     usual = {name: other for name, other in misspelt if same_name(name) == same_name(other)}
     sheets = _by_rater([replace(label, judge=usual.get(label.judge or "", label.judge)) for label in labels])
     earlier = _by_rater(stored)
-    note = f"sheet:{suite.name}:{_COPY_MARKS.sub('', same_name(path.stem))}"
+    note = f"sheet:{plan.name}:{_COPY_MARKS.sub('', same_name(path.stem))}"
 
-    said = [typo_warning("rater", *pair)[suite.language] for pair in misspelt]
+    said = [typo_warning("rater", *pair)[plan.rules.language] for pair in misspelt]
     for name, given in sheets.items():
         if (other := dict(misspelt).get(name)) and _shared(given, earlier.get(other, {})):
             problem = f"the rater '{name}' may be a typo for '{other}', who has labelled these cases"
@@ -55,7 +53,7 @@ def import_sheet(suite: Suite, store: Store, path: Path, rater: str | None) -> l
         said.append(f"--rater {shlex.quote(rater)} was not used, because the sheet's rows name their rater.")
     save_labels(
         store,
-        suite.name,
+        plan.name,
         [new for name, given in sheets.items() for new in _news(given, earlier.get(name, {}))],
     )
     if len(sheets) == 1:

@@ -1,8 +1,8 @@
 """What `shinpan review` works on."""
 
-from shinpan.cases import Case
 from shinpan.errors import InputError
-from shinpan.pipeline.resolve.planning import prepare
+from shinpan.pipeline.plan import Plan
+from shinpan.pipeline.resolve.planning import resolve
 from shinpan.review.form import fields_for
 from shinpan.review.queue import Item, review_queue
 from shinpan.store.database import Store
@@ -10,17 +10,15 @@ from shinpan.store.runs import list_runs, load_run
 from shinpan.suite.keys import Suite
 
 
-def cases_to_review(suite: Suite) -> tuple[Case, ...]:
-    cases = prepare(suite).cases
-    if not any(fields_for(suite, size) for size in {len(case.outputs) for case in cases}):
-        raise InputError(
-            f"The suite '{suite.name}' has only checks, so there is nothing for people to label."
-        )
-    return cases
+def plan_to_review(suite: Suite) -> Plan:
+    plan = resolve(suite)
+    if not any(fields_for(plan, size) for size in {len(case.outputs) for case in plan.cases}):
+        raise InputError(f"The suite '{plan.name}' has only checks, so there is nothing for people to label.")
+    return plan
 
 
-def queue_for(suite: Suite, store: Store, size: int) -> list[Item]:
+def queue_for(plan: Plan, store: Store, size: int) -> list[Item]:
     """Before the suite's first run there is only the random sample."""
-    has_run = any(run.name == suite.name for run in list_runs(store))
-    by_case = load_run(store, name=suite.name).by_case if has_run else None
-    return review_queue(cases_to_review(suite), by_case, size, suite.seed)
+    has_run = any(run.name == plan.name for run in list_runs(store))
+    by_case = load_run(store, name=plan.name).by_case if has_run else None
+    return review_queue(plan.cases, by_case, size, plan.rules.seed)

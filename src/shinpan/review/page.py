@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from string import ascii_uppercase
 
-from shinpan.methods.error_listing import severity_weights
-from shinpan.methods.error_types import ISSUE_TYPES
+from shinpan.methods.error_listing import issue_types
+from shinpan.methods.registry import specs_in_use
+from shinpan.pipeline.plan import Plan
 from shinpan.reports.page import render_page
 from shinpan.reports.words import Words
 from shinpan.review.answers import Answers
@@ -12,16 +13,15 @@ from shinpan.review.form import fields_for
 from shinpan.review.queue import Item
 from shinpan.review.saved import Saved
 from shinpan.review.tickets import ticket_for
-from shinpan.suite.keys import Suite
 from shinpan.text import Text, in_language
 
 
-def rater_page(suite: Suite) -> str:
-    return _render(suite, rater=None, item=None)
+def rater_page(plan: Plan) -> str:
+    return _render(plan, rater=None, item=None)
 
 
 def item_page(
-    suite: Suite,
+    plan: Plan,
     queue: Sequence[Item],
     saved: Saved,
     rater: str,
@@ -29,26 +29,26 @@ def item_page(
     notices: Sequence[Text] = (),
 ) -> str:
     """The item at `place`, by default the first that this rater has not finished; or the closing page."""
-    finished = [_is_finished(suite, item, saved) for item in queue]
+    finished = [_is_finished(plan, item, saved) for item in queue]
     if place is None:
         place = [*finished, False].index(False)
     place = min(max(place, 0), len(queue))
     item = queue[place] if place < len(queue) else None
     return _render(
-        suite,
+        plan,
         rater=rater,
         item=item,
-        notices=in_language(notices, suite.language),
-        ticket=item and ticket_for(suite, item),
+        notices=in_language(notices, plan.rules.language),
+        ticket=item and ticket_for(plan, item),
         number=place + 1,
         total=len(queue),
         finished=sum(finished),
         sides=ascii_uppercase,
-        fields=item and fields_for(suite, len(item.shown)),
+        fields=item and fields_for(plan, len(item.shown)),
         # A case first labelled as routed and now drawn into the sample is shown again, to be confirmed.
         answers=item and {**saved.get((item.ticket, "routed"), {}), **_answers(item, saved)},
-        severities=severity_weights(suite),
-        issue_types=suite.error_types or ISSUE_TYPES,
+        severities=plan.judging.errors.severity_weights,
+        issue_types=issue_types(plan.judging.errors),
     )
 
 
@@ -56,13 +56,20 @@ def _answers(item: Item, saved: Saved) -> Answers:
     return {**saved.get((item.ticket, item.sample), {}), **saved.get((item.ticket, "random"), {})}
 
 
-def _is_finished(suite: Suite, item: Item, saved: Saved) -> bool:
+def _is_finished(plan: Plan, item: Item, saved: Saved) -> bool:
     answers = _answers(item, saved)
-    return bool(answers) and all(field.key in answers for field in fields_for(suite, len(item.shown)))
+    return bool(answers) and all(field.key in answers for field in fields_for(plan, len(item.shown)))
 
 
-def _render(suite: Suite, **content: object) -> str:
-    say = Words(suite.language)
+def _render(plan: Plan, **content: object) -> str:
+    say = Words(plan.rules.language)
     return render_page(
-        "review.html", say, scripts=["review.js"], styles=["review.css"], served=True, suite=suite, **content
+        "review.html",
+        say,
+        scripts=["review.js"],
+        styles=["review.css"],
+        served=True,
+        plan=plan,
+        lists_errors=any(spec.lists_errors for spec in specs_in_use(plan.judging)),
+        **content,
     )

@@ -9,20 +9,20 @@ from shinpan.data.spellings import same_name, typo_warning, typos
 from shinpan.data.staleness.basis import Today, answer_key, places_in, systems_of
 from shinpan.data.staleness.current import Checked, current_labels
 from shinpan.judgments import Judgment
+from shinpan.pipeline.plan import Plan
 from shinpan.review.answers import Answers
 from shinpan.review.queue import Item
 from shinpan.store.database import Store
 from shinpan.store.labels import load_labels
-from shinpan.suite.keys import Suite
 from shinpan.text import Text
 
 Saved = Mapping[tuple[str, str], Answers]  # by Item.ticket and sample
 
 
-def stored_labels(suite: Suite, cases: Sequence[Case], store: Store, today: Today) -> list[Checked]:
+def stored_labels(plan: Plan, cases: Sequence[Case], store: Store, today: Today) -> list[Checked]:
     """Those that are not stale."""
-    labels = [Judgment(**row) for row in load_labels(store, suite.name).iter_rows(named=True)]
-    return current_labels(labels, cases, suite.baseline, replace(today, from_store=True))[0]
+    labels = [Judgment(**row) for row in load_labels(store, plan.name).iter_rows(named=True)]
+    return current_labels(labels, cases, plan.rules.baseline, replace(today, from_store=True))[0]
 
 
 def saved_answers(labels: Sequence[Checked], queue: Sequence[Item], rater: str) -> Saved:

@@ -2,19 +2,20 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from shinpan.analysis.analyse import analyse
 from shinpan.data.staleness.basis import Today
 from shinpan.data.staleness.current import Checked
 from shinpan.errors import InputError, ShinpanError
+from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.label_questions import today_of
-from shinpan.pipeline.resolve.planning import labels_for
+from shinpan.pipeline.resolve.suite_labels import labels_for
+from shinpan.pipeline.run_plan import analysed
 from shinpan.reports.html import report_html
 from shinpan.review.answers import labels_from
 from shinpan.review.page import item_page, rater_page
@@ -36,29 +37,32 @@ class _Posted(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Desk:
+class ReviewSite:
+    """The routes of the labelling page."""
+
     suite: Suite
+    plan: Plan
     queue: Sequence[Item]
     store: Store
     rater: str | None
 
     @cached_property
     def today(self) -> Today:
-        return today_of(self.suite, self.store)
+        return today_of(self.plan, self.store)
 
     def labels(self) -> list[Checked]:
-        return stored_labels(self.suite, [item.case for item in self.queue], self.store, self.today)
+        return stored_labels(self.plan, [item.case for item in self.queue], self.store, self.today)
 
     async def page(self, request: web.Request) -> web.Response:
         rater = request.query.get("rater", "").strip() or self.rater
         if not rater:
-            return _html(rater_page(self.suite))
+            return _html(rater_page(self.plan))
         labels = self.labels()
         saved = saved_answers(labels, self.queue, rater)
         number = request.query.get("case", "")
         place = int(number) - 1 if number.isdecimal() and len(number) < 10 else None
         notices = rater_typos([rater], labels)
-        return _html(item_page(self.suite, self.queue, saved, rater, place, notices))
+        return _html(item_page(self.plan, self.queue, saved, rater, place, notices))
 
     async def label(self, request: web.Request) -> web.Response:
         try:
@@ -67,20 +71,19 @@ class Desk:
             raise InputError(f"This is not a label ({error}).") from None
         ticket = read_ticket(posted.ticket)
         item = next((item for item in self.queue if ticket and item.ticket == ticket.texts), None)
-        if not (ticket and item and posted.rater.strip()) or changed_fields(self.suite, item, ticket):
+        if not (ticket and item and posted.rater.strip()) or changed_fields(self.plan, item, ticket):
             raise InputError("This case has changed since the page was opened. Reload the page.")
-        labels = labels_from(self.suite, item, posted.answers, posted.rater.strip())
-        save_labels(self.store, self.suite.name, labels)
+        labels = labels_from(self.plan, item, posted.answers, posted.rater.strip())
+        save_labels(self.store, self.plan.name, labels)
         return web.Response(status=204)
 
     async def report(self, _: web.Request) -> web.Response:
         """The latest run, analysed again with the labels as they stand."""
-        record = load_run(self.store, name=self.suite.name)
-        labels, _warnings = labels_for(self.suite, record.cases, self.store)
-        rules = record.rules.model_copy(update={"labels_are_random": self.suite.labels_are_random})
-        analysis = analyse(record.judgments, rules, record.facts, labels)
+        record = load_run(self.store, name=self.plan.name)
+        labels, _warnings = labels_for(self.suite, self.plan.for_cases(record.cases), self.store)
+        rules = record.rules.changed(labels_are_random=self.plan.rules.labels_are_random)
         return _html(
-            report_html(replace(record, result=analysis.result, by_case=analysis.by_case, labels=labels))
+            report_html(analysed(record.name, record.judgments, rules, record.facts, record.cases, labels))
         )
 
 
@@ -106,10 +109,10 @@ async def _own_page_only(request: web.Request, handler: Handler) -> web.StreamRe
         )
 
 
-async def serve(desk: Desk, port: int, ready: Callable[[str], None]) -> None:
+async def serve(site: ReviewSite, port: int, ready: Callable[[str], None]) -> None:
     """Serve until cancelled. `ready` is given the page's address."""
     app = web.Application(middlewares=[_own_page_only])
-    app.add_routes([web.get("/", desk.page), web.post("/label", desk.label), web.get("/report", desk.report)])
+    app.add_routes([web.get("/", site.page), web.post("/label", site.label), web.get("/report", site.report)])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

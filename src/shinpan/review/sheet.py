@@ -5,14 +5,14 @@ from pathlib import Path
 
 import polars as pl
 
-from shinpan.cases import Case
 from shinpan.data.problems import ROW, naming
 from shinpan.data.recorded.files import unescaped
 from shinpan.data.tables import read_table
 from shinpan.errors import InputError
 from shinpan.judgments import Judgment
-from shinpan.methods.error_listing import severity_weights
-from shinpan.methods.error_types import ISSUE_TYPES
+from shinpan.messages import message
+from shinpan.methods.error_listing import issue_types
+from shinpan.pipeline.plan import Plan
 from shinpan.reports.export import check_fits_sheet, write_table
 from shinpan.review.form import Field, fields_for
 from shinpan.review.queue import Item
@@ -20,36 +20,35 @@ from shinpan.review.sheet_columns import NARROW, sheet_columns
 from shinpan.review.sheet_rows import Row, labels_in_rows
 from shinpan.review.sheet_texts import texts_of
 from shinpan.review.tickets import ticket_for
-from shinpan.suite.keys import Suite
 
 
-def export_sheet(suite: Suite, queue: Sequence[Item], path: Path) -> None:
+def export_sheet(plan: Plan, queue: Sequence[Item], path: Path) -> None:
     if path.exists():
         raise InputError(f"{path} exists, and may hold labels. Name a new file.")
     sizes = sorted({len(item.shown) for item in queue})
-    fields = {field.key: field for size in sizes for field in fields_for(suite, size)}
+    fields = {field.key: field for size in sizes for field in fields_for(plan, size)}
     texts = pl.DataFrame([texts_of(item) for item in queue], infer_schema_length=None)
     table = texts.with_columns(
         **dict.fromkeys([*fields, "rater"], pl.lit(None, pl.String)),
         sample=pl.Series([item.sample for item in queue]),
-        ticket=pl.Series([ticket_for(suite, item) for item in queue]),
+        ticket=pl.Series([ticket_for(plan, item) for item in queue]),
     )
     if path.suffix.lower() == ".xlsx":
-        _write_workbook(table, {key: _guidance(suite, field) for key, field in fields.items()}, path)
+        _write_workbook(table, {key: _guidance(plan, field) for key, field in fields.items()}, path)
     else:
         write_table(table, path)
 
 
-def read_sheet(
-    suite: Suite, cases: Sequence[Case], path: Path, rater: str | None
-) -> tuple[list[Judgment], int]:
+def read_sheet(plan: Plan, path: Path, rater: str | None) -> tuple[list[Judgment], int]:
     """The labels in a filled sheet, and how many rows answer texts or questions that have since changed.
 
     The labels have no rater where neither the sheet nor `rater` names one.
     """
     table = unescaped(read_table(path, expected=NARROW), path)
     with naming(path):
-        given, answers, problems = sheet_columns(suite, table, {len(case.outputs) for case in cases}, rater)
+        given, answers, problems = sheet_columns(
+            plan, table, {len(case.outputs) for case in plan.cases}, rater
+        )
     rows = [
         Row(
             row[ROW],
@@ -58,22 +57,21 @@ def read_sheet(
         )
         for row in table.iter_rows(named=True)
     ]
-    labels, stale, of_rows = labels_in_rows(suite, cases, rows, rater)
+    labels, stale, of_rows = labels_in_rows(plan, rows, rater)
     if problems := [*problems, *of_rows]:
         listed = "\n".join(f"  {problem}" for problem in problems)
         raise InputError(f"{path}: nothing was saved. Put these right, and import it again:\n{listed}")
     return labels, stale
 
 
-def _guidance(suite: Suite, field: Field) -> str:
+def _guidance(plan: Plan, field: Field) -> str:
     criterion = field.criterion
     if field.kind == "errors":
-        severities, types = ", ".join(severity_weights(suite)), ", ".join(suite.error_types or ISSUE_TYPES)
-        how = {
-            "en": "One error on each line, as: severity | type | words. With no error: none",
-            "ja": "誤りを 1 行に 1 つ、「重大度 | 種類 | 該当箇所」の形で書きます。誤りがなければ「なし」",
-        }
-        return f"{how[suite.language]}\n{severities}\n{types}"
+        severities, types = (
+            ", ".join(plan.judging.errors.severity_weights),
+            ", ".join(issue_types(plan.judging.errors)),
+        )
+        return f"{message('runs.errors_in_a_sheet')[plan.rules.language]}\n{severities}\n{types}"
     levels = criterion.rubric.levels if criterion.rubric and field.kind == "score" else ()
     allowed = " / ".join(field.choices) or f"{criterion.scale[0]} - {criterion.scale[1]}"
     return "\n".join(

@@ -11,8 +11,8 @@ from shinpan.data.names import field_columns, filled, find_column, fold, headers
 from shinpan.data.problems import TableError
 from shinpan.data.recorded.values import number_in
 from shinpan.errors import choices_hint
+from shinpan.pipeline.plan import Plan
 from shinpan.review.form import Field, fields_for
-from shinpan.suite.keys import Suite
 
 NARROW = ("id", "rater", "sample", "ticket")
 _SIDES = [f"{text} {side}" for side in ascii_uppercase for text in ("output", "context")]
@@ -25,12 +25,12 @@ _WORDS = ("a", "b", "tie", "none", "なし", "引き分け")
 
 
 def sheet_columns(
-    suite: Suite, table: pl.DataFrame, sizes: Collection[int], rater: str | None
+    plan: Plan, table: pl.DataFrame, sizes: Collection[int], rater: str | None
 ) -> tuple[dict[str, str], dict[str, str], list[str]]:
     """By name, the columns that were exported filled and those to answer in; and the header's problems."""
     written = headers(table)
     exported = sum(bool(find_column(written, f"output {side}")) for side in ascii_uppercase)
-    fields = {field.key: field for size in sorted({*sizes, exported}) for field in fields_for(suite, size)}
+    fields = {field.key: field for size in sorted({*sizes, exported}) for field in fields_for(plan, size)}
     names = [*NARROW, *(name for name in _TEXTS if not find_column([*fields], name)), *fields]
     columns = {name: column for name in names if (column := find_column(written, name))}
     for alias in field_columns(written, "rater")[:1]:

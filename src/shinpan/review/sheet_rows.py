@@ -14,12 +14,12 @@ from shinpan.data.staleness.basis import answer_key, details_of, fingerprint, pa
 from shinpan.data.staleness.current import subject_of
 from shinpan.data.staleness.recovery import order_shown
 from shinpan.judgments import Judgment
+from shinpan.pipeline.plan import Plan
 from shinpan.review.answers import WrongAnswers, labels_from, value_of
 from shinpan.review.form import fields_for
 from shinpan.review.queue import Item, Sample, blinded
 from shinpan.review.sheet_texts import may_have_become, plain, texts_of
 from shinpan.review.tickets import Ticket, changed_fields, read_ticket
-from shinpan.suite.keys import Suite
 
 _MISPLACED = (
     "the texts are not those that the ticket names. Were some columns sorted without the rest, or a text "
@@ -48,10 +48,10 @@ class Row(Struct, frozen=True):
 
 
 def labels_in_rows(
-    suite: Suite, cases: Sequence[Case], rows: Sequence[Row], rater: str | None
+    plan: Plan, rows: Sequence[Row], rater: str | None
 ) -> tuple[list[Judgment], int, list[str]]:
     """The labels, the number of rows with stale answers, and every problem."""
-    items = _items(cases, rows, suite.seed)
+    items = _items(plan.cases, rows, plan.rules.seed)
     in_sheet = {plain(text) for item in items.values() for text in texts_of(item).values()}
     problems: Problems = defaultdict(list)
     raters = _raters(rows, rater, problems)
@@ -65,18 +65,18 @@ def labels_in_rows(
         if item is None:
             stale += 1
             continue
-        changed = {field.key for field in changed_fields(suite, item, ticket)}
+        changed = {field.key for field in changed_fields(plan, item, ticket)}
         differing = _differing_texts(row, item, in_sheet)
         is_vouched_for = ticket.sample and not changed  # the first release's tickets cover less
         if any(is_vouched_for or name.startswith(("id", "input", "output")) for name in differing):
             problems[f": {_MISPLACED}"].append(row.number)
         elif differing:  # the rater had another context, reference or guide
-            changed = {field.key for field in fields_for(suite, len(item.shown))}
+            changed = {field.key for field in fields_for(plan, len(item.shown))}
         if same_name(row.cells["sample"]) not in ("", ticket.sample) and ticket.sample:
             problems[f": {_OTHER_SAMPLE}"].append(row.number)
         answers = {key: answer for key, answer in row.answers.items() if key not in changed}
         stale += len(answers) < len(row.answers)
-        given, wrong = _labels(suite, item, answers, raters[row.number])
+        given, wrong = _labels(plan, item, answers, raters[row.number])
         for problem in [*wrong, *_quotes_of_others(given, in_sheet)]:
             problems[f", column {problem}"].append(row.number)
         for label in given:
@@ -143,15 +143,15 @@ def _differing_texts(row: Row, item: Item, in_sheet: Collection[str]) -> list[st
 
 
 def _labels(
-    suite: Suite, item: Item, answers: Mapping[str, str], rater: str | None
+    plan: Plan, item: Item, answers: Mapping[str, str], rater: str | None
 ) -> tuple[list[Judgment], list[str]]:
     """A row's labels, and its problems."""
-    fields = {field.key: field for field in fields_for(suite, len(item.shown))}
+    fields = {field.key: field for field in fields_for(plan, len(item.shown))}
     problems = [
         f"{key}: this case has no such question. Empty the cell." for key in answers if key not in fields
     ]
     try:
-        labels = labels_from(suite, item, answers, rater)
+        labels = labels_from(plan, item, answers, rater)
     except WrongAnswers as wrong:
         return [], [*problems, *wrong.problems]
     answered = {(label.kind, label.criterion) for label in labels}

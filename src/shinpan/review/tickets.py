@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from shinpan.calls import digest
 from shinpan.data.staleness.basis import Terms, changes, seen_of
+from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.label_questions import questions_of
 from shinpan.review.form import Field, fields_for
 from shinpan.review.queue import Item
-from shinpan.suite.keys import Suite
 
 # The first release's tickets end after the hash.
 _TICKET = re.compile(r"(sha256:[0-9a-f]{32})(?:-(random|routed)((?:-[0-9a-f]{12})*)-end)?")
@@ -23,10 +23,10 @@ class Ticket(Struct, frozen=True):
     terms: Terms  # names and values, as short hashes
 
 
-def ticket_for(suite: Suite, item: Item) -> str:
+def ticket_for(plan: Plan, item: Item) -> str:
     terms = _shown_with(item)
-    for field in fields_for(suite, len(item.shown)):
-        terms |= _asked(suite, field)
+    for field in fields_for(plan, len(item.shown)):
+        terms |= _asked(plan, field)
     marks = (name + value for name, values in terms.items() for value in values)
     return "-".join([item.ticket, item.sample, *marks, "end"])
 
@@ -41,12 +41,12 @@ def read_ticket(written: str) -> Ticket | None:
     return Ticket(found[1], found[2], dict(terms))
 
 
-def changed_fields(suite: Suite, item: Item, ticket: Ticket) -> list[Field]:
+def changed_fields(plan: Plan, item: Item, ticket: Ticket) -> list[Field]:
     """The fields whose answer would be stale, for an item that has the ticket's texts."""
-    fields = fields_for(suite, len(item.shown))
+    fields = fields_for(plan, len(item.shown))
     if any(changes(ticket.terms, _shown_with(item))):
         return fields
-    return [field for field in fields if any(changes(ticket.terms, _asked(suite, field)))]
+    return [field for field in fields if any(changes(ticket.terms, _asked(plan, field)))]
 
 
 def _shown_with(item: Item) -> dict[str, list[str]]:
@@ -56,8 +56,8 @@ def _shown_with(item: Item) -> dict[str, list[str]]:
     return _hashed({name: [text] for name, text in texts.items() if text}, "")
 
 
-def _asked(suite: Suite, field: Field) -> dict[str, list[str]]:
-    terms = dict(questions_of(suite)[field.question])
+def _asked(plan: Plan, field: Field) -> dict[str, list[str]]:
+    terms = dict(questions_of(plan.judging)[field.question])
     if "method" in terms:  # one mark for these three keeps the ticket short
         terms["method"] = [str([terms.pop(name) for name in ("method", "scale", "direction")])]
     return _hashed(terms, field.question)

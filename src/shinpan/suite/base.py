@@ -1,6 +1,10 @@
 """What every part of a suite has in common."""
 
+from typing import Self, TypeVar
+
 from pydantic import BaseModel, ConfigDict
+
+Part = TypeVar("Part", bound=BaseModel)
 
 
 class Settings(BaseModel):
@@ -14,3 +18,11 @@ class Settings(BaseModel):
         use_attribute_docstrings=True,
         hide_input_in_errors=True,
     )
+
+    def part(self, kind: type[Part]) -> Part:
+        """The keys that one of its base classes has."""
+        return kind(**{name: getattr(self, name) for name in kind.model_fields})
+
+    def changed(self, **keys: object) -> Self:
+        """A copy with other values, which are checked."""
+        return self.model_validate(dict(self) | keys)

@@ -6,8 +6,6 @@ from pydantic import Field, NonNegativeInt
 
 from shinpan.suite.signed import SignedSettings
 
-MethodName = Literal["score", "pairwise", "listwise", "errors", "facts", "check"]
-
 
 class Level(SignedSettings):
     first_keys = ("score", "label", "description", "characteristics", "example")
@@ -84,7 +82,7 @@ class Criterion(SignedSettings):
     weight: float = Field(default=1.0, ge=0)
     scale: tuple[int, int] = (1, 5)
     """Lowest and highest score. `errors` is always 0 to 100; `facts` and `check` are 0 to 1."""
-    method: MethodName | None = None
+    method: str | None = None
     """The suite's method by default. A loaded suite has it filled in."""
     lower_is_better: bool = False
     rubric: Rubric | None = None

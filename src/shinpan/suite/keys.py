@@ -1,4 +1,4 @@
-"""The suite file."""
+"""The keys of a suite file: what the user wrote, before it is resolved into a plan."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -6,12 +6,14 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from shinpan.suite.base import Settings
-from shinpan.suite.criteria import Check, MethodName
+from shinpan.suite.criteria import Check
 from shinpan.suite.models import Judge
 from shinpan.suite.rules import Rules
 
 CaseField = Literal["id", "input", "output", "system", "reference", "context", "guide", "task", "group"]
 ExecutorName = Literal["local", "batch", "ray", "aws"]
+
+_USUAL_WEIGHTS = {"critical": 10.0, "major": 5.0, "minor": 1.0}
 
 
 class Budget(Settings):
@@ -60,10 +62,31 @@ class ExecutionSettings(Settings):
     aws: AwsSettings = AwsSettings()
 
 
-class Suite(ExecutionSettings, Rules, CaseSource):
+class ErrorSettings(Settings):
+    """For the `errors` method."""
+
+    must_include: tuple[str, ...] = ()
+    """`errors`: what a summary has to mention."""
+    may_omit: tuple[str, ...] = ()
+    """`errors`: what a summary may leave out."""
+    severity: Literal["judge", "matrix"] = "judge"
+    """`errors`: who decides an error's severity."""
+    error_types: dict[str, str] = Field(default_factory=dict)
+    """`errors`: issue type to description, in place of the usual eight."""
+    error_weights: dict[str, NonNegativeFloat] = Field(default_factory=_USUAL_WEIGHTS.copy)
+    """`errors`: severity to deduction."""
+
+    @property
+    def severity_weights(self) -> dict[str, float]:
+        """Weights for some of the usual severities leave the rest as they are. Other names replace all."""
+        is_partial = self.error_weights.keys() <= _USUAL_WEIGHTS.keys()
+        return _USUAL_WEIGHTS | self.error_weights if is_partial else self.error_weights
+
+
+class Suite(ExecutionSettings, ErrorSettings, Rules, CaseSource):
     name: str = "suite"
     """What `history` calls these runs; the file's name by default."""
-    method: MethodName = "score"
+    method: str = "score"
     judges: tuple[Judge, ...] = ()
     """A panel, or the judges of a cascade. `judge` gives a single one."""
     repeats: PositiveInt = Field(default=1, le=100)
@@ -73,24 +96,12 @@ class Suite(ExecutionSettings, Rules, CaseSource):
     """Ask for evidence and reasons before the verdict. True by default, but for `local:` judges."""
     one_call: bool = True
     """One call covers all of a case's criteria. With false, each criterion has its own."""
-    prompts: dict[MethodName, Path] = Field(default_factory=dict)
+    prompts: dict[str, Path] = Field(default_factory=dict)
     """By method, a template file that replaces the bundled one."""
     checks: tuple[Check, ...] = ()
     """Tests that settle a pair before any call."""
     metrics: tuple[Literal["bleu", "rouge"], ...] = ()
     """Reference metrics, shown beside the judge's scores and not gated."""
-    must_include: tuple[str, ...] = ()
-    """`errors`: what a summary has to mention."""
-    may_omit: tuple[str, ...] = ()
-    """`errors`: what a summary may leave out."""
-    severity: Literal["judge", "matrix"] = "judge"
-    """`errors`: who decides an error's severity."""
-    error_types: dict[str, str] = Field(default_factory=dict)
-    """`errors`: issue type to description, in place of the usual eight."""
-    error_weights: dict[str, NonNegativeFloat] = Field(
-        default_factory=lambda: {"critical": 10.0, "major": 5.0, "minor": 1.0}
-    )
-    """`errors`: severity to deduction."""
     models: dict[str, str] = Field(default_factory=dict)
     """System name to the model that wrote its outputs, to warn when a judge is of the same family."""
     labels: Any = None
@@ -98,13 +109,3 @@ class Suite(ExecutionSettings, Rules, CaseSource):
     folder: Path = Field(default=Path(), exclude=True)
     files: tuple[Path, ...] = Field(default=(), exclude=True)
     """The suite's own file and its rubrics', which loading has read."""
-
-    @property
-    def rules(self) -> Rules:
-        return Rules(**{name: getattr(self, name) for name in Rules.model_fields})
-
-    @property
-    def methods(self) -> frozenset[MethodName]:
-        """The methods in use. A comparison needs no criterion of its own: it has the overall winner."""
-        used = frozenset(criterion.method or self.method for criterion in self.criteria)
-        return used if used and self.method not in ("pairwise", "listwise") else used | {self.method}

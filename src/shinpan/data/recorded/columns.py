@@ -7,12 +7,12 @@ import polars as pl
 
 from shinpan.data.names import field_columns, filled, find_column, headers, narrowed
 from shinpan.data.problems import TableError
-from shinpan.judgments import SCHEMA, Kind
-from shinpan.suite.criteria import MethodName
+from shinpan.judgments import METRIC, SCHEMA, Kind
+from shinpan.methods.registry import METHODS
 
 _REASONS = ("reason", "reasoning", "explanation", "justification", "rationale", "理由", "raw")
 _NUMBERS = ("rotation", "position", "probability", "length", "length_a", "length_b", "cost")
-_CHOICES = {"kind": get_args(Kind), "method": (*get_args(MethodName), "metric")}
+_CHOICES = {"kind": get_args(Kind), "method": (*METHODS, METRIC)}
 
 
 def with_usual_names(table: pl.DataFrame, further: Iterable[str] = ()) -> pl.DataFrame:

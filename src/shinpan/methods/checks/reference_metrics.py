@@ -1,35 +1,56 @@
 """BLEU and ROUGE against the reference, from 0 to 1, on the words of any language."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cache
-from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
-from shinpan.segmenting import words
+from shinpan.calls import digest
+from shinpan.cases import Case
+from shinpan.details import Details
+from shinpan.judgments import METRIC, Judgment
+from shinpan.methods.prompting.blank_rows import score_row
+from shinpan.segmenting import TOKENIZER, words
 
 if TYPE_CHECKING:
-    from rouge_score.rouge_scorer import RougeScorer
     from sacrebleu.metrics.bleu import BLEU
 
-MAX_ROUGE_WORDS = 5_000  # ROUGE-L's time and memory grow with the product of the two lengths
-_ROUGES = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L"}
+MAX_ROUGE_WORDS = 5_000  # ROUGE-L's time grows with the product of the two lengths
+
+
+def metric_rows(metrics: Sequence[str], case: Case, system: str) -> Iterator[Judgment]:
+    if not (metrics and case.reference and system in case.outputs):
+        return
+    details = Details(tokenizer=TOKENIZER).as_cell()
+    for name, value in reference_metrics(metrics, case.outputs[system].text, case.reference).items():
+        filled = {"method": METRIC, "score": value, "signature": digest(name, TOKENIZER), "details": details}
+        yield score_row(case, system, f"{name} ({TOKENIZER} words)", (0, 1), **filled)
 
 
 def reference_metrics(metrics: Sequence[str], output: str, reference: str) -> dict[str, float]:
     """By the name under which results show them."""
+    from rapidfuzz.distance import LCSseq
+
+    written, wanted = (words(unicodedata.normalize("NFKC", text).casefold()) for text in (output, reference))
     found = {}
     if "bleu" in metrics:
-        bleu = _bleu().sentence_score(" ".join(_tokens(output)), [" ".join(_tokens(reference))])
-        found["BLEU"] = round(bleu.score / 100, 10)
+        found["BLEU"] = round(_bleu().sentence_score(" ".join(written), [" ".join(wanted)]).score / 100, 10)
     if "rouge" in metrics:
-        scores = _rouge().score(reference, output)
-        found |= {name: float(scores[key].fmeasure) for key, name in _ROUGES.items()}
+        for size in (1, 2):
+            ours, theirs = _ngrams(written, size), _ngrams(wanted, size)
+            found[f"ROUGE-{size}"] = _f_measure((ours & theirs).total(), ours.total(), theirs.total())
+        found["ROUGE-L"] = _f_measure(LCSseq.similarity(written, wanted), len(written), len(wanted))
     return found
 
 
-def _tokens(text: str) -> list[str]:
-    return words(unicodedata.normalize("NFKC", text).casefold())
+def _ngrams(tokens: Sequence[str], size: int) -> Counter[tuple[str, ...]]:
+    return Counter(zip(*(tokens[start:] for start in range(size)), strict=False))
+
+
+def _f_measure(shared: int, written: int, wanted: int) -> float:
+    precision, recall = shared / max(written, 1), shared / max(wanted, 1)
+    return 2 * precision * recall / (precision + recall) if shared else 0.0
 
 
 @cache
@@ -37,11 +58,3 @@ def _bleu() -> "BLEU":
     from sacrebleu.metrics.bleu import BLEU
 
     return BLEU(tokenize="none", effective_order=True)
-
-
-@cache
-def _rouge() -> "RougeScorer":
-    from rouge_score.rouge_scorer import RougeScorer
-
-    # Its own tokenizer drops all but ASCII.
-    return RougeScorer(list(_ROUGES), tokenizer=SimpleNamespace(tokenize=_tokens))

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from shinpan.cases import Case
 from shinpan.judgments import OVERALL
 from shinpan.methods.parsing.json_answers import member
 from shinpan.methods.parsing.loose_json import Node
@@ -12,7 +11,7 @@ from shinpan.suite.criteria import Criterion
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ComparedCriteria:
     """What one call compares the outputs on."""
 
     criteria: tuple[Criterion, ...]  # shown to the judge
@@ -33,16 +32,11 @@ class Comparison:
         return member(member(answer, "criteria"), row) if row in self.itemised else answer
 
 
-def as_seen(case: Case, system: str) -> tuple[str, tuple[str, ...]]:
-    """All that the judge sees of a system. Where two are equal, there is nothing to choose between them."""
-    return case.outputs[system].text, case.context_of(system)
-
-
-def comparisons(criteria: Sequence[Criterion], one_call: bool) -> list[Comparison]:
+def criteria_by_call(criteria: Sequence[Criterion], one_call: bool) -> list[ComparedCriteria]:
     named = tuple(criterion.name for criterion in criteria)
     if len(criteria) <= 1:  # the only criterion is the overall verdict; asking twice could only add noise
-        return [Comparison(tuple(criteria), (), (*named, OVERALL))]
+        return [ComparedCriteria(tuple(criteria), (), (*named, OVERALL))]
     if one_call:
-        return [Comparison(tuple(criteria), named, (OVERALL,))]
-    singles = [Comparison((each,), (), (each.name,)) for each in criteria]
-    return [*singles, Comparison(tuple(criteria), (), (OVERALL,))]
+        return [ComparedCriteria(tuple(criteria), named, (OVERALL,))]
+    singles = [ComparedCriteria((each,), (), (each.name,)) for each in criteria]
+    return [*singles, ComparedCriteria(tuple(criteria), (), (OVERALL,))]

@@ -6,13 +6,13 @@ from shinpan.methods.prompting.questions import bundled_request
 from shinpan.methods.prompting.reply_schemas import TEXT, list_of, record
 from shinpan.methods.spec import Unreadable
 from shinpan.suite.criteria import Criterion
-from shinpan.suite.keys import Suite
 from shinpan.suite.models import Judge
+from shinpan.text import Language
 
 
-def steps_request(suite: Suite, judge: Judge, criterion: Criterion) -> Request:
+def steps_request(judge: Judge, criterion: Criterion, language: Language) -> Request:
     schema = record({"steps": list_of(TEXT)})
-    return bundled_request(judge, "steps", suite.language, schema, criterion=criterion)
+    return bundled_request(judge, "steps", language, schema, criterion=criterion)
 
 
 def read_steps(reply: Reply) -> tuple[str, ...]:

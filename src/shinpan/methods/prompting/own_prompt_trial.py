@@ -26,7 +26,7 @@ def try_prompt(path: Path, methods: Iterable[Method], cases: Sequence[Case]) -> 
     try:
         bound = list(methods)
         for case in cases:
-            planned = [[item for item in method.plan(case) if isinstance(item, Question)] for method in bound]
+            planned = [[item for item in method.ask(case) if isinstance(item, Question)] for method in bound]
             for questions in planned:
                 _refuse_blindness(path, questions, shows_outputs)
             _refuse_sameness(path, [questions[0].request for questions in planned if questions])

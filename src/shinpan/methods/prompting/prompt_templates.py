@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 
 from jinja2 import PackageLoader, StrictUndefined, Template, TemplateSyntaxError, meta
@@ -14,6 +13,7 @@ from shinpan.cases import Case
 from shinpan.errors import InputError
 from shinpan.methods.prompting.case_text import LABELS, background, output_blocks, tagged
 from shinpan.methods.prompting.reply_schemas import as_json
+from shinpan.methods.spec import BUNDLED_PROMPTS
 from shinpan.text import Language
 from shinpan.text_file import decode, read_bytes
 
@@ -55,9 +55,8 @@ class Prompt:
 
 
 @cache
-def bundled_prompt(name: str, language: Language) -> Prompt:
-    path = files("shinpan.methods") / "prompts" / language / f"{name}.jinja"
-    return _compile(path.read_text(encoding="utf-8"))
+def bundled_prompt(name: str, language: Language, folder: Path = BUNDLED_PROMPTS) -> Prompt:
+    return _compile((folder / language / f"{name}.jinja").read_text(encoding="utf-8"))
 
 
 def own_prompt(path: Path) -> Prompt:

@@ -1,4 +1,4 @@
-"""Probes: a suite's own outputs, altered in known ways, as a suite that the same engine can judge."""
+"""Probes: a plan's own outputs, altered in known ways, as cases that are judged like any other."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,59 +9,40 @@ from shinpan.analysis.audit.probes import ALTERED, ORIGINAL
 from shinpan.audit_result import ProbeName
 from shinpan.calls import digest
 from shinpan.cases import Case, Output
-from shinpan.methods.error_listing import severity_weights
+from shinpan.judgments import Judgments
+from shinpan.methods.registry import METHODS, method_of
+from shinpan.methods.settings import JudgingSettings
+from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.probes.alterations import ALTERATIONS, control
-from shinpan.result import Usage
-from shinpan.suite.keys import Budget, Suite
 
 PROBED_CASES = 60  # enough to show a bias of half a point on five, whatever the size of the suite
 _LISTING = pl.Struct({"words": pl.Int64, "errors": pl.List(pl.Struct({"severity": pl.String}))})
 
 
-def exhaustive(suite: Suite) -> Suite:
-    """The suite with every judge asked about every case."""
-    return suite.model_copy(update={"cascade": None, "stop_early": False})
+def probe_plan(plan: Plan, names: Sequence[ProbeName]) -> Plan:
+    """For a seeded sample of the cases, a case for each probe that applies to its output.
+
+    Checks are left out, since a pair that they settle says nothing of the judge.
+    """
+    written = (case for case in plan.cases if any(output.text.strip() for output in case.outputs.values()))
+    sample = sorted(written, key=lambda case: digest(plan.rules.seed, case.id))[:PROBED_CASES]
+    probes = [probe for case in sample for probe in _probes_of(case, plan.rules.baseline, names)]
+    judged = [criterion for criterion in plan.judging.criteria if method_of(criterion).bind]
+    return plan.for_criteria(judged, plan.judging.methods).for_cases(probes, baseline=ORIGINAL)
 
 
-def after_spending(suite: Suite, usage: Usage) -> Suite:
-    """The suite with what is left of its budget."""
-    cost, calls = suite.budget.cost, suite.budget.calls
-    left = Budget(
-        cost=None if cost is None else max(cost - (usage.cost or 0), 1e-12),
-        calls=None if calls is None else max(calls - usage.calls - usage.failed, 0),
-    )
-    return suite.model_copy(update={"budget": left})
-
-
-def probe_suite(suite: Suite) -> Suite:
-    """Checks are left out, since a pair that they settle says nothing of the judge."""
-    update = {
-        "systems": {ORIGINAL: ORIGINAL, ALTERED: ALTERED},
-        "baseline": ORIGINAL,
-        "criteria": tuple(criterion for criterion in suite.criteria if criterion.check is None),
-        "checks": (),
-        "metrics": (),
-    }
-    return exhaustive(suite).model_copy(update=update)
-
-
-def probe_cases(suite: Suite, cases: Sequence[Case], names: Sequence[ProbeName]) -> list[Case]:
-    """For a seeded sample of the cases, one case for each probe that applies to its output."""
-    written = (case for case in cases if any(output.text.strip() for output in case.outputs.values()))
-    sample = sorted(written, key=lambda case: digest(suite.seed, case.id))[:PROBED_CASES]
-    return [probe for case in sample for probe in _probes_of(case, suite.baseline, names)]
-
-
-def over_equal_words(probed: pl.DataFrame, suite: Suite) -> pl.DataFrame:
+def over_equal_words(probed: Judgments, settings: JudgingSettings) -> Judgments:
     """Error scores with both outputs' deductions spread over the original's words.
 
     The score is per word, so added text would raise it whatever the judge saw.
     """
-    listing = pl.when(method="errors").then("details").str.json_decode(_LISTING).struct
-    weight = pl.element().struct["severity"].replace_strict(severity_weights(suite), return_dtype=pl.Float64)
+    lists_errors = pl.col("method").is_in([spec.name for spec in METHODS.values() if spec.lists_errors])
+    weights = settings.errors.severity_weights
+    listing = pl.when(lists_errors).then("details").str.json_decode(_LISTING).struct
+    weight = pl.element().struct["severity"].replace_strict(weights, return_dtype=pl.Float64)
     words = pl.when(system=ORIGINAL).then(listing["words"]).max().over("judge", "id")
     score = 100 * (1 - listing["errors"].list.eval(weight).list.sum() / words).clip(0)
-    return probed.with_columns(score=pl.when(method="errors").then(score.fill_nan(None)).otherwise("score"))
+    return probed.with_columns(score=pl.when(lists_errors).then(score.fill_nan(None)).otherwise("score"))
 
 
 def _probes_of(case: Case, baseline: str | None, names: Sequence[ProbeName]) -> Iterator[Case]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from shinpan.errors import choices_hint
 from shinpan.judgments import OVERALL
+from shinpan.methods.registry import METHODS, method_of
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.key_errors import Place, Problem
 from shinpan.suite.keys import Suite
@@ -14,6 +15,9 @@ _WIDEST_SCALE = 100
 
 
 def conflicts(suite: Suite) -> Iterator[Problem]:
+    if unknown := list(_unknown_methods(suite)):
+        yield from unknown
+        return
     yield from _repeated_names("criteria", [criterion.name for criterion in suite.criteria])
     yield from _repeated_names("judges", [judge.name for judge in suite.judges])
     for index, criterion in enumerate(suite.criteria):
@@ -23,6 +27,26 @@ def conflicts(suite: Suite) -> Iterator[Problem]:
     yield from _design_conflicts(suite)
     yield from _gate_conflicts(suite)
     yield from _cascade_conflicts(suite)
+
+
+def methods_in(suite: Suite) -> tuple[str, ...]:
+    """The methods in use. A comparison needs no criterion of its own: it has the overall winner."""
+    used = {criterion.method for criterion in suite.criteria}
+    used |= {suite.method} if not used or METHODS[suite.method].compares else set()
+    return tuple(name for name in METHODS if name in used)
+
+
+def _unknown_methods(suite: Suite) -> Iterator[Problem]:
+    named: dict[Place, str | None] = {("method",): suite.method}
+    named |= {("prompts", name): name for name in suite.prompts}
+    own = ((index, each.method) for index, each in enumerate(suite.criteria) if each.method != suite.method)
+    named |= {("criteria", index, "method"): method for index, method in own}
+    *others, last = (f"'{name}'" for name in METHODS)
+    return (
+        (place, f"should be {', '.join(others)} or {last}.")
+        for place, name in named.items()
+        if name not in METHODS
+    )
 
 
 def judge_conflicts(judge: Judge, place: Place = ()) -> Iterator[Problem]:
@@ -50,14 +74,15 @@ def _repeated_names(key: str, names: Sequence[str]) -> Iterator[Problem]:
 
 
 def _criterion_conflicts(criterion: Criterion, place: Place, *, alone: bool) -> Iterator[Problem]:
-    low, high = criterion.scale
+    (low, high), spec = criterion.scale, method_of(criterion)
     if not 0 <= low < high <= _WIDEST_SCALE:
         yield (*place, "scale"), f"write [lowest, highest] within 0 to {_WIDEST_SCALE}, as in [1, 5]."
-    if criterion.name == OVERALL and not (alone and criterion.method == "score"):
+    if criterion.name == OVERALL and not (alone and spec.scores_by_rubric):
         yield (*place, "name"), f"'{OVERALL}' names the combined result. Choose another name."
-    if (criterion.method == "check") != (criterion.check is not None):
-        yield place, "`method: check` and a `check` go together. Add the check, or remove the method."
-    if criterion.lower_is_better and criterion.method in ("errors", "facts"):
+    for name, key in ((each.name, each.criterion_key) for each in METHODS.values()):
+        if key and (spec.name == name) != (getattr(criterion, key) is not None):
+            yield place, f"`method: {name}` and a `{key}` go together. Add the {key}, or remove the method."
+    if criterion.lower_is_better and spec.scale and spec.bind:
         yield (
             (*place, "lower_is_better"),
             f"a higher `{criterion.method}` score is always better. Remove this.",
@@ -71,12 +96,13 @@ def _criterion_conflicts(criterion: Criterion, place: Place, *, alone: bool) -> 
 
 
 def _design_conflicts(suite: Suite) -> Iterator[Problem]:
-    if not suite.criteria and suite.method in ("score", "check"):
+    if not suite.criteria and not METHODS[suite.method].compares:
         yield ("criteria",), "add at least one, as in: criteria: [{name: accuracy, description: ...}]"
     if suite.criteria and not any(criterion.weight for criterion in suite.criteria):
         yield ("criteria",), "every weight is 0. Give at least one criterion a weight."
-    if suite.baseline is None and "pairwise" in suite.methods:
-        yield ("baseline",), "`pairwise` compares each system with a baseline. Name the old system here."
+    for name in methods_in(suite):
+        if suite.baseline is None and METHODS[name].needs_baseline:
+            yield ("baseline",), f"`{name}` compares each system with a baseline. Name the old system here."
     if suite.stop_early and suite.labels is not None:
         yield ("stop_early",), "cannot go with `labels`, which are a sample of all the cases. Remove one."
 
@@ -84,7 +110,7 @@ def _design_conflicts(suite: Suite) -> Iterator[Problem]:
 def _gate_conflicts(suite: Suite) -> Iterator[Problem]:
     if suite.gate.require == "improvement" and suite.baseline is None:
         yield ("gate", "require"), "an improvement needs a `baseline` to improve on. Name one."
-    scored = {each.name: each for each in suite.criteria if each.method not in ("pairwise", "listwise")}
+    scored = {each.name: each for each in suite.criteria if not method_of(each).compares}
     for name, floor in suite.gate.min.items():
         if name not in scored:
             yield ("gate", "min", name), f"no scored criterion has this name. {choices_hint(name, scored)}"

@@ -3,50 +3,49 @@
 Descriptions, rubrics and steps are not among them: those are improved for the judge against the same labels.
 """
 
-from collections.abc import Sequence
 from functools import cache, partial
 
 import polars as pl
 
-from shinpan.cases import Case
 from shinpan.data.staleness.basis import Terms, Today, details_of, passages_fingerprint
-from shinpan.judgments import OVERALL, Judgment
-from shinpan.methods.error_listing import ListedError, score_errors, severity_weights
-from shinpan.methods.error_types import ISSUE_TYPES
+from shinpan.details import ListedError
+from shinpan.judgments import OVERALL, Judgment, Judgments
+from shinpan.methods.error_listing import issue_types, score_errors
+from shinpan.methods.registry import method_of, specs_in_use
+from shinpan.methods.settings import JudgingSettings
+from shinpan.pipeline.plan import Plan
 from shinpan.store.database import Store
 from shinpan.store.runs import past_cases
 from shinpan.suite.criteria import Criterion
-from shinpan.suite.keys import Suite
-
-_COMPARING = ("pairwise", "listwise")
+from shinpan.suite.keys import ErrorSettings
 
 
-def today_of(suite: Suite, store: Store | None) -> Today:
+def today_of(plan: Plan, store: Store | None) -> Today:
     return Today(
-        scales={criterion.name: criterion.scale for criterion in suite.criteria},
-        questions=questions_of(suite),
-        error_names=_error_names(suite),
-        seed=suite.seed,
-        past_cases=cache(partial(past_cases, store, suite.name)) if store else Today.past_cases,
+        scales={criterion.name: criterion.scale for criterion in plan.judging.criteria},
+        questions=questions_of(plan.judging),
+        error_names=_error_names(plan.judging.errors),
+        seed=plan.rules.seed,
+        past_cases=cache(partial(past_cases, store, plan.name)) if store else Today.past_cases,
     )
 
 
-def questions_of(suite: Suite) -> dict[tuple[str, str], Terms]:
+def questions_of(settings: JudgingSettings) -> dict[tuple[str, str], Terms]:
     """By the kind and criterion of the label that answers each."""
-    names = [each.name for each in suite.criteria]
-    compared = [each.name for each in suite.criteria if each.method in _COMPARING]
+    names = [each.name for each in settings.criteria]
+    compared = [each.name for each in settings.criteria if method_of(each).compares]
     # A preference holds under any method: an audit measures a judge that only scores against it.
     questions: dict[tuple[str, str], Terms] = {("verdict", name): {} for name in names}
     questions["verdict", OVERALL] = {"criteria": compared or names}
-    scored = (each for each in suite.criteria if each.method not in _COMPARING)
-    return questions | {("score", each.name): _score_terms(suite, each) for each in scored}
+    scored = (each for each in settings.criteria if not method_of(each).compares)
+    return questions | {("score", each.name): _score_terms(settings.errors, each) for each in scored}
 
 
-def rescored(labels: pl.DataFrame, suite: Suite, cases: Sequence[Case]) -> pl.DataFrame:
+def rescored(labels: Judgments, plan: Plan) -> Judgments:
     """A rater lists errors and code scores them, so the score follows today's weights, as the judge's."""
-    if "errors" not in suite.methods:
+    if not any(spec.lists_errors for spec in specs_in_use(plan.judging)):
         return labels
-    by_id, weights = {case.id: case for case in cases}, severity_weights(suite)
+    by_id, weights = {case.id: case for case in plan.cases}, plan.judging.errors.severity_weights
 
     def score(label: Judgment) -> float | None:
         details, case = details_of(label), by_id.get(label.id)
@@ -61,18 +60,18 @@ def rescored(labels: pl.DataFrame, suite: Suite, cases: Sequence[Case]) -> pl.Da
     return labels.with_columns(score=pl.Series(scores, dtype=pl.Float64))
 
 
-def _score_terms(suite: Suite, criterion: Criterion) -> Terms:
+def _score_terms(errors: ErrorSettings, criterion: Criterion) -> Terms:
     terms = {
         "method": criterion.method,
         "scale": "{} to {}".format(*criterion.scale),
         "direction": "lower" if criterion.lower_is_better else "higher",
     }
-    if criterion.method == "errors":
-        terms["error_names"] = passages_fingerprint(sorted(_error_names(suite)))
-        terms["must_include"] = passages_fingerprint(sorted(suite.must_include))
-        terms["may_omit"] = passages_fingerprint(sorted(suite.may_omit))
+    if method_of(criterion).lists_errors:
+        terms["error_names"] = passages_fingerprint(sorted(_error_names(errors)))
+        terms["must_include"] = passages_fingerprint(sorted(errors.must_include))
+        terms["may_omit"] = passages_fingerprint(sorted(errors.may_omit))
     return {name: [value] for name, value in terms.items() if value}
 
 
-def _error_names(suite: Suite) -> list[str]:
-    return [*(suite.error_types or ISSUE_TYPES), *severity_weights(suite)]
+def _error_names(errors: ErrorSettings) -> list[str]:
+    return [*issue_types(errors), *errors.severity_weights]

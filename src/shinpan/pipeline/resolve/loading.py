@@ -1,24 +1,23 @@
 """Loading a suite, from its file or from Python."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from pydantic import ValidationError
 
-from shinpan.pipeline.resolve.conflicts import conflicts, judge_conflicts
-from shinpan.pipeline.resolve.shorthand import full_cascade, full_judge, rubric_files, spelled_out
+from shinpan.pipeline.resolve.conflicts import conflicts
+from shinpan.pipeline.resolve.shorthand import full_cascade, rubric_files, spelled_out
 from shinpan.suite.key_errors import Origin, problems_in
 from shinpan.suite.keys import Suite
-from shinpan.suite.models import Judge
 from shinpan.suite.rules import Rules
 from shinpan.suite.yaml_file import parse_yaml, read_yaml, yaml_text
 
-SuiteSource = str | PathLike[str] | Mapping[str, Any] | Suite
+SuiteSource = str | PathLike[str] | Mapping[str, object] | Suite
 
 
-def load_suite(source: SuiteSource, **overrides: Any) -> Suite:
+def load_suite(source: SuiteSource, **overrides: object) -> Suite:
     """A valid suite with its defaults filled in. An override replaces a top-level key, unless it is None."""
     written, origin, folder = _read(source)
     overrides = {key: value for key, value in overrides.items() if value is not None}
@@ -42,23 +41,12 @@ def load_suite(source: SuiteSource, **overrides: Any) -> Suite:
     return suite
 
 
-def is_suite(source: object) -> bool:
+def is_suite(source: object) -> TypeGuard[SuiteSource]:
     """Recorded judgments may be YAML too, but then they are a list."""
     if isinstance(source, str | PathLike):
         path = Path(source)
         return path.suffix.lower() in (".yaml", ".yml") and isinstance(read_yaml(path), dict)
     return isinstance(source, Suite) or (isinstance(source, Mapping) and "data" in source)
-
-
-def load_judge(source: str | Mapping[str, Any] | Callable[..., Any]) -> Judge:
-    origin = Origin("The judge")
-    try:
-        judge = Judge.model_validate(full_judge(source))
-    except ValidationError as error:
-        raise origin.error(problems_in(error, Judge)) from None
-    if problems := list(judge_conflicts(judge)):
-        raise origin.error(problems)
-    return judge
 
 
 def load_rules(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> Rules:

@@ -1,48 +1,29 @@
-"""A suite with its cases and labels, checked as far as it can be before a call is paid for."""
+"""Resolving a suite into a plan, checked as far as it can be before a call is paid for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
-from functools import partial
-from os import PathLike
+from dataclasses import fields, replace
 from pathlib import Path
-
-import polars as pl
 
 from shinpan.analysis.audit.families import same_family_warnings
 from shinpan.analysis.labels import check_labels_fit
 from shinpan.analysis.measures import check_task_names
-from shinpan.cases import Case
+from shinpan.cases import Case, systems_of
 from shinpan.data.cases import cases_and_warnings
-from shinpan.data.labels import Labels, read_labels, without_copies
-from shinpan.data.names import one_spelling
-from shinpan.data.spellings import typo_warnings
 from shinpan.errors import InputError, choices_hint
 from shinpan.execution.session import check_execution
+from shinpan.methods.registry import needs_a_judge, specs_in_use
+from shinpan.methods.settings import JudgingSettings
 from shinpan.pipeline.function_judges.identity import same_requests_warnings
-from shinpan.pipeline.resolve.label_questions import rescored, today_of
-from shinpan.pipeline.resolve.vetting import check_methods
+from shinpan.pipeline.plan import Plan
+from shinpan.pipeline.resolve.conflicts import methods_in
+from shinpan.pipeline.resolve.suite_labels import labels_for
+from shinpan.pipeline.resolve.vetting import vet_methods
 from shinpan.providers.registry import check_ready
+from shinpan.sources import AnyPath
 from shinpan.store.database import Store
-from shinpan.store.labels import load_labels
-from shinpan.suite.keys import Suite
-from shinpan.text import Text
-
-AnyPath = str | PathLike[str]
-
-_LABELS_UNUSED = Text(
-    "Labels from `shinpan review` were not used, because `stop_early` is on.",
-    "`stop_early` が有効なため、`shinpan review` で付けたラベルは使っていません。",
-)
-
-
-@dataclass(frozen=True)
-class Job:
-    suite: Suite
-    cases: tuple[Case, ...]
-    labels: pl.DataFrame | None
-    warnings: tuple[Text, ...]
-    left_out: int = 0  # cases beyond the limit
+from shinpan.suite.keys import ErrorSettings, ExecutionSettings, Suite
+from shinpan.suite.rules import Rules
 
 
 def store_path(suite: Suite, chosen: AnyPath | None = None) -> Path:
@@ -54,79 +35,68 @@ def store_if_any(path: Path) -> AbstractContextManager[Store | None]:
     return Store(path) if path.exists() else nullcontext()
 
 
-def checked_job(suite: Suite, store: AnyPath | None, limit: int | None, *, calling: bool = True) -> Job:
-    with store_if_any(store_path(suite, store)) as opened:
-        job = prepare(suite, opened, limit)
-    check_judges(suite, calling=calling)
-    return job
+def plan_of(suite: Suite, cases: Sequence[Case] = ()) -> Plan:
+    """The suite's settings for these cases. Nothing is read or checked."""
+    keys = {
+        each.name: getattr(suite, each.name) for each in fields(JudgingSettings) if hasattr(suite, each.name)
+    }
+    keys |= {
+        "methods": methods_in(suite),
+        "systems": systems_of(cases),
+        "errors": suite.part(ErrorSettings),
+    }
+    return Plan(
+        name=suite.name,
+        cases=tuple(cases),
+        judges=suite.judges,
+        judging=JudgingSettings(**keys),
+        rules=suite.part(Rules),
+        execution=suite.part(ExecutionSettings),
+        system_models=suite.models,
+    )
 
 
-def prepare(suite: Suite, store: Store | None = None, limit: int | None = None) -> Job:
+def resolve(suite: Suite, store: Path | None = None, limit: int | None = None) -> Plan:
+    """Read the suite's cases and labels, with those from `shinpan review` if there is a `store`."""
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Use 1 or more.")
     cases, of_cases = cases_and_warnings(suite)
-    labels, of_labels = labels_for(suite, cases, store)
-    check_labels_fit(labels, suite)
-    check_task_names({case.task for case in cases}, suite.gate)
+    whole, plan = plan_of(suite, cases), plan_of(suite, cases[:limit])
+    _check_systems(whole)
+    with store_if_any(store) if store else nullcontext() as opened:
+        labels, of_labels = labels_for(suite, whole, opened)
+    check_labels_fit(labels, plan.rules)
+    check_task_names({case.task for case in cases}, plan.rules.gate)
     warnings = (
         *of_cases,
-        *check_methods(suite, cases[:limit]),
-        *same_family_warnings({judge.name: judge.model for judge in suite.judges}, suite.models),
-        *same_requests_warnings(suite),
+        *vet_methods(suite, plan),
+        *same_family_warnings({judge.name: judge.model for judge in plan.judges}, plan.system_models),
+        *same_requests_warnings(plan.judges, plan.judging),
         *of_labels,
     )
-    return Job(suite, cases[:limit], labels, warnings, left_out=len(cases) - len(cases[:limit]))
+    return replace(plan, labels=labels, warnings=warnings, left_out=len(cases) - len(plan.cases))
 
 
-def labels_for(
-    suite: Suite, cases: Sequence[Case], store: Store | None
-) -> tuple[pl.DataFrame | None, list[Text]]:
-    """The suite's own labels and those from `shinpan review`, without the stale ones; and warnings."""
-    read = list(_read_labels(suite, cases, systems_of(suite, cases), store))
-    if not read or suite.stop_early:
-        return None, [_LABELS_UNUSED] if read else []
-    warnings = [warning for each in read for warning in each.warnings]
-    table = pl.concat([each.table for each in read], how="diagonal")
-    if len(read) > 1:
-        warnings += typo_warnings(table, {"rater": ()})
-        table, of_copies = without_copies(one_spelling(table, "judge"))
-        warnings += of_copies
-    return rescored(table, suite, cases), list(dict.fromkeys(warnings))
+def check_judges(plan: Plan, *, calling: bool = True) -> Plan:
+    """Refuse judges that cannot do the work. A dry run needs no keys, so it is not `calling`."""
+    if not plan.judges and needs_a_judge(plan.judging):
+        raise InputError(
+            f"The suite '{plan.name}' has no judge. Add one, such as `judge: openai:MODEL`, "
+            'or `judge: "local:"` for the embedded one.'
+        )
+    check_execution(plan.execution, plan.judges)
+    for judge in plan.judges if calling and plan.execution.executor != "aws" else ():
+        check_ready(judge)
+    return plan
 
 
-def systems_of(suite: Suite, cases: Sequence[Case]) -> list[str]:
-    """The systems in the data, with the baseline first."""
-    systems = list(dict.fromkeys(system for case in cases for system in case.outputs))
-    where = f"The suite '{suite.name}'"
-    for key, name in [("baseline", suite.baseline), *(("models", name) for name in suite.models)]:
+def _check_systems(plan: Plan) -> None:
+    systems, baseline, where = plan.judging.systems, plan.rules.baseline, f"The suite '{plan.name}'"
+    for key, name in [("baseline", baseline), *(("models", name) for name in plan.system_models)]:
         if name is not None and name not in systems:
             raise InputError(f"{where}: {key}: no system is called '{name}'. {choices_hint(name, systems)}")
-    if len(systems) < 2 and (suite.baseline or "listwise" in suite.methods):
+    if len(systems) < 2 and (baseline or any(spec.compares for spec in specs_in_use(plan.judging))):
         raise InputError(
             f"{where}: the data holds one system, '{systems[0]}', so there is nothing to compare. "
             "Name the other under `systems`, or remove `baseline` and gate with `min`."
         )
-    return sorted(systems, key=lambda system: system != suite.baseline)
-
-
-def check_judges(suite: Suite, *, calling: bool = True) -> None:
-    """Refuse judges that cannot do the work. A dry run needs no keys, so it is not `calling`."""
-    if not suite.judges and suite.methods != {"check"}:
-        raise InputError(
-            f"The suite '{suite.name}' has no judge. Add one, such as `judge: openai:MODEL`, "
-            'or `judge: "local:"` for the embedded one.'
-        )
-    check_execution(suite)
-    for judge in suite.judges if calling and suite.executor != "aws" else ():
-        check_ready(judge)
-
-
-def _read_labels(
-    suite: Suite, cases: Sequence[Case], systems: Sequence[str], store: Store | None
-) -> Iterator[Labels]:
-    today = today_of(suite, store)
-    read = partial(read_labels, cases=cases, systems=systems, scales=today.scales)
-    if suite.labels is not None:
-        yield read(suite.labels, case_file=suite, today=today)
-    if store is not None and not (reviewed := load_labels(store, suite.name)).is_empty():
-        yield read(reviewed, today=replace(today, from_store=True))

@@ -6,12 +6,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from shinpan.methods.registry import METHODS
 from shinpan.suite.criteria import Criterion, Rubric
 from shinpan.suite.key_errors import Origin, problems_in
+from shinpan.suite.keys import Suite
 from shinpan.suite.models import DEFAULT_LOCAL_MODEL, Judge
 from shinpan.suite.yaml_file import parse_yaml, yaml_text
-
-_FIXED_SCALES = {"errors": (0, 100), "facts": (0, 1), "check": (0, 1)}
 
 
 def spelled_out(written: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -24,8 +24,9 @@ def spelled_out(written: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         full["systems"] = {str(name): name for name in full["systems"]}
     if "cascade" in full:
         full["cascade"] = full_cascade(full["cascade"])
-    method = full.get("method", "score")
-    criteria = full.get("criteria") or ([method] if method in ("errors", "facts") else [])
+    method = full.get("method", Suite.model_fields["method"].default)
+    spec = METHODS.get(str(method))  # one whose score code computes is a criterion by itself
+    criteria = full.get("criteria") or ([method] if spec and spec.scale and spec.bind else [])
     if isinstance(criteria, list | tuple):
         full["criteria"] = [_full_criterion(criterion, method, folder) for criterion in criteria]
     return full | _located_files(full, folder)
@@ -77,9 +78,10 @@ def _full_criterion(written: Any, suite_method: Any, folder: Path) -> Any:
     if not isinstance(written, Mapping | Criterion):
         return written
     criterion = dict(written)
-    criterion["method"] = criterion.get("method") or ("check" if criterion.get("check") else suite_method)
-    if scale := _FIXED_SCALES.get(str(criterion["method"])):
-        criterion["scale"] = scale
+    implied = (name for name, spec in METHODS.items() if criterion.get(spec.criterion_key or ""))
+    criterion["method"] = criterion.get("method") or next(implied, suite_method)
+    if (spec := METHODS.get(str(criterion["method"]))) and spec.scale:
+        criterion["scale"] = spec.scale
     if "rubric" in criterion:
         criterion["rubric"] = _full_rubric(criterion["rubric"], folder)
     return criterion

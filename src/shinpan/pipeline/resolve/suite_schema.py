@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from shinpan.methods.registry import METHODS
 from shinpan.suite.keys import Suite
 
 _TEXT = {"type": "string"}
@@ -12,6 +13,10 @@ def suite_schema() -> dict[str, Any]:
     schema = Suite.model_json_schema()
     keys, parts = schema["properties"], schema["$defs"]
     del keys["folder"], keys["files"]
+    names = {"enum": list(METHODS)}
+    keys["method"] |= names
+    keys["prompts"]["propertyNames"] = names
+    parts["Criterion"]["properties"]["method"]["anyOf"][0] |= names
     _admit(keys["judges"], "items", _TEXT)
     keys["judge"] = {"description": "The judge, or just its model string.", **keys["judges"]["items"]}
     _admit(keys["criteria"], "items", _TEXT)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from shinpan.cases import Case
 from shinpan.errors import InputError
-from shinpan.judgments import OVERALL
+from shinpan.judgments import OVERALL, Judgments, meaning_of_overall
 from shinpan.methods.prompting.case_text import tagged
 from shinpan.suite.criteria import Rubric
 
@@ -17,18 +17,18 @@ _MOST_CHARACTERS = 1000  # of each text in an example, since every later call pa
 
 
 @dataclass(frozen=True)
-class Split:
+class LabelSplit:
     """Labelled outputs, divided. No case or group is on both sides."""
 
     examples: dict[int, tuple[Case, str]]  # by score: the case, and the system whose output it is
     held_out: tuple[Case, ...]  # with their labelled outputs only
-    labels: pl.DataFrame  # of the held-out cases
+    labels: Judgments  # of the held-out cases
 
 
 def split_labels(
-    labels: pl.DataFrame, cases: Sequence[Case], criterion: str, scores: Sequence[int], *, alone: bool
-) -> Split:
-    """`alone` says that the suite has no other criterion, so that labels naming none are about this one."""
+    labels: Judgments, cases: Sequence[Case], criterion: str, scores: Sequence[int], criteria: Sequence[str]
+) -> LabelSplit:
+    """`criteria` are all of the suite's, which say what a label that names none is about."""
     by_id = {case.id: case for case in cases}
     outputs = pl.DataFrame(
         [
@@ -39,9 +39,9 @@ def split_labels(
         schema=["id", "system", "size"],
         orient="row",
     )
-    names = [criterion, OVERALL] if alone else [criterion]
+    about = pl.col("criterion").replace(OVERALL, meaning_of_overall(criteria))
     usable = (
-        labels.filter(pl.col("criterion").is_in(names), pl.col("score").is_not_null(), kind="score")
+        labels.filter(about == criterion, pl.col("score").is_not_null(), kind="score")
         .with_columns(criterion=pl.lit(criterion))
         .join(outputs, on=["id", "system"])
     )
@@ -60,20 +60,20 @@ def split_labels(
             f"measure on. The labels give {len(examples)} and {len(held_out)}. "
             "Score more cases with `shinpan review`."
         )
-    return Split(examples, held_out, kept)
+    return LabelSplit(examples, held_out, kept)
 
 
-def with_examples(rubric: Rubric, split: Split) -> Rubric:
+def with_examples(rubric: Rubric, split: LabelSplit) -> Rubric:
     levels = [
-        level.model_copy(update={"example": _example(*split.examples[level.score])})
+        level.changed(example=_example(*split.examples[level.score]))
         if level.score in split.examples
         else level
         for level in rubric.levels
     ]
-    return rubric.model_copy(update={"levels": tuple(levels)})
+    return rubric.changed(levels=levels)
 
 
-def _clearest(labels: pl.DataFrame, scores: Sequence[int]) -> dict[int, tuple[str, str]]:
+def _clearest(labels: Judgments, scores: Sequence[int]) -> dict[int, tuple[str, str]]:
     """For each score, the output that raters gave it most unanimously, and then the shortest one."""
     outputs = labels.group_by("id", "system").agg(
         pl.col("size").first(),

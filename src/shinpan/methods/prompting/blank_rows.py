@@ -1,0 +1,49 @@
+"""A case's rows of the judgments table, before they have an answer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from shinpan.calls import digest
+from shinpan.cases import Case
+from shinpan.judgments import NO_OUTPUT, Judgment
+
+
+def case_row(case: Case, **fields: Any) -> Judgment:
+    return Judgment(id=case.id, task=case.task, group=case.group, **fields)
+
+
+def score_row(case: Case, system: str, name: str, scale: tuple[int, int], **fields: Any) -> Judgment:
+    """A system's row on a criterion. It is already missing where the system has no output."""
+    output = case.text_of(system)
+    return case_row(
+        case,
+        kind="score",
+        criterion=name,
+        system=system,
+        scale_min=float(scale[0]),
+        scale_max=float(scale[1]),
+        length=None if output is None else len(output),
+        cause=NO_OUTPUT if output is None else None,
+        **fields,
+    )
+
+
+def settled(case: Case, rows: Sequence[Judgment], **answer: Any) -> list[Judgment]:
+    """Rows that need no call, with their answer."""
+    return [replace(row, hash=_row_hash(case, row), **answer) for row in rows]
+
+
+def _row_hash(case: Case, row: Judgment) -> str:
+    """What stands for the request's key in a row that needed no call."""
+    systems = [system for system in (row.system, row.system_a, row.system_b) if system]
+    # A rank depends on all the outputs.
+    outputs = [case.text_of(system) for system in (case.outputs if row.kind == "rank" else systems)]
+    return digest(row.signature, case.input, case.reference, outputs)
+
+
+def flagged(row: Judgment, flags: Mapping[str, bool]) -> str | None:
+    """The row's flags, and those of `flags` that hold."""
+    raised = [name for name, holds in flags.items() if holds]
+    return " ".join([row.flags, *raised] if row.flags else raised) or None

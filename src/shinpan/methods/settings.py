@@ -1,0 +1,36 @@
+"""How cases are judged: the part of a plan that methods read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from shinpan.cases import Case
+from shinpan.suite.criteria import Check, Criterion
+from shinpan.suite.keys import ErrorSettings
+from shinpan.text import Language
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgingSettings:
+    """Each field but the first two is the suite key of its name."""
+
+    methods: tuple[str, ...]  # those in use
+    systems: tuple[str, ...]  # of all the cases, so that a case which lacks one gives missing rows
+    criteria: tuple[Criterion, ...]
+    baseline: str | None
+    language: Language
+    combine: str
+    repeats: int
+    reasks: int
+    reasons: bool | None
+    one_call: bool
+    prompts: Mapping[str, Path]
+    checks: tuple[Check, ...]
+    metrics: tuple[str, ...]
+    errors: ErrorSettings
+
+    def criteria_of(self, method: str) -> list[Criterion]:
+        return [criterion for criterion in self.criteria if criterion.method == method]
+
+    def systems_for(self, case: Case) -> list[str]:
+        return list(dict.fromkeys((*self.systems, *case.outputs)))

@@ -1,0 +1,99 @@
+"""Loading judgments that were recorded earlier or elsewhere, for `analyze`, `audit` and `drift`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+from msgspec.structs import replace
+
+from shinpan.cases import Case
+from shinpan.data.judgments import read_judgments, systems_in
+from shinpan.data.labels import read_labels
+from shinpan.data.staleness.basis import Today
+from shinpan.judgments import Judgments
+from shinpan.pipeline.resolve.label_questions import rescored, today_of
+from shinpan.pipeline.resolve.loading import load_rules
+from shinpan.pipeline.resolve.planning import resolve, store_if_any, store_path
+from shinpan.pipeline.stored_replies import current_hashes
+from shinpan.run_record import RunFacts
+from shinpan.sources import Rows
+from shinpan.suite.keys import Suite
+from shinpan.suite.rules import Rules
+from shinpan.text import Text
+
+
+@dataclass(frozen=True)
+class RecordedSource:
+    """Where the judgments are, and which of them are wanted. The fields are `analyze`'s arguments."""
+
+    rows: Rows
+    cases: Rows | None = None
+    labels: Rows | None = None
+    where: Sequence[tuple[str, str]] = ()
+    pair_by: str | None = None
+    judges: Sequence[str] = ()
+    scale: tuple[float, float] | Mapping[str, tuple[float, float]] | None = None
+    encoding: str | None = None
+
+
+@dataclass(frozen=True)
+class RecordedRun:
+    table: Judgments
+    rules: Rules
+    facts: RunFacts  # of the run that an export came from
+    cases: Sequence[Case]
+    labels: Judgments | None
+    warnings: tuple[Text, ...]  # of reading it
+
+
+def load_recorded(
+    source: RecordedSource, overrides: Mapping[str, object], suite: Suite | None = None
+) -> RecordedRun:
+    """`overrides` go over the rules of the suite or the export. A suite also shows what is stale."""
+    where, pair_by = source.where, source.pair_by
+    recorded = read_judgments(
+        source.rows,
+        cases=source.cases,
+        where=where,
+        pair_by=pair_by,
+        judges=source.judges,
+        scale=source.scale,
+        encoding=source.encoding,
+    )
+    carried, facts = recorded.exported.rules, recorded.exported.facts
+    if where or source.judges or pair_by:  # the run's counts, stages and looks do not describe a selection
+        carried = carried | {"cascade": None, "stop_early": False}
+        facts = RunFacts(cut_short=facts.cut_short, labelled=facts.labelled, left_out=facts.left_out)
+    rules = load_rules(suite.part(Rules).model_dump() if suite else carried, overrides)
+    table, cases, labels, warnings, plan = recorded.table, recorded.cases, None, recorded.warnings, None
+    if suite is not None:
+        plan = resolve(suite, store_path(suite))
+        with store_if_any(store_path(suite)) as store:
+            table, stale = _without_stale(table, current_hashes(plan, store)) if plan.judges else (table, 0)
+        facts, cases, labels = replace(facts, stale=stale), cases or plan.cases, plan.labels
+        warnings += plan.warnings
+    if source.labels is not None:
+        read = read_labels(
+            source.labels,
+            cases=cases,
+            case_file=source.cases,
+            where=where,
+            pair_by=pair_by,
+            systems=systems_in(table, rules.baseline),
+            judged=table,
+            today=today_of(plan, None) if plan else Today(seed=rules.seed),
+        )
+        labels = rescored(read.table, plan.for_cases(cases)) if plan else read.table
+        warnings += read.warnings
+    return RecordedRun(table, rules, facts, cases, labels, warnings)
+
+
+def _without_stale(table: Judgments, current: set[str | None]) -> tuple[Judgments, int]:
+    """A stale row with no fresh one beside it stays as missing, so that too many make the result invalid."""
+    stale = pl.col("hash").is_in(list(current - {None})).not_().fill_null(False)
+    replaced = stale.not_().any().over("id", "criterion", "system", "system_b", "order", "rotation", "repeat")
+    emptied = table.filter(~(stale & replaced)).with_columns(
+        pl.when(~stale).then(pl.col("score", "winner", "probability", "confidence", "signature")),
+        cause=pl.when(stale).then(pl.lit("stale")).otherwise("cause"),
+    )
+    return emptied, table.filter(stale).height
