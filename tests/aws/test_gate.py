@@ -11,9 +11,11 @@ import boto3
 import pytest
 
 import shinpan
-from shinpan.aws import deciding, submitting, tickets
+from shinpan.aws import deciding
+from shinpan.aws import submitting
+from shinpan.aws import dynamodb as tickets
 from shinpan.aws.outcomes import all_outcomes
-from shinpan.aws.parcels import MAX_INLINE_BYTES
+from shinpan.aws.payloads import MAX_INLINE_BYTES
 from shinpan.aws.stack import own_stack
 from shinpan.errors import ShinpanError
 from tests.aws.cloud import RESOURCES
@@ -300,7 +302,7 @@ def test_a_stack_with_other_prompts_refuses_a_detached_run(cloud, monkeypatch):
 
 @pytest.mark.parametrize(("count", "detached"), [(30, False), (1, False), (1, True)])
 def test_the_dispatchers_retries_keep_to_the_budget(cloud, bedrock, monkeypatch, count, detached):
-    monkeypatch.setattr("shinpan.execution.throttle.FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr("shinpan.execution.executors.retries.FIRST_BACKOFF", 0.001)
     bedrock.judge = lambda *_: (500, {"message": "Down."})
     settings = suite(cases(count), JUDGE | {"retries": 4}, name="bot", budget={"calls": 7})
     if detached:

@@ -5,7 +5,7 @@ import pytest
 
 from shinpan.calls import Failure, Reply
 from shinpan.errors import InputError
-from shinpan.execution.session import check_execution
+from shinpan.execution.executors.registry import check_execution
 from shinpan.suite.keys import Suite
 from tests.support.simulation import GOOD, always_good, numbered, trial
 

@@ -15,7 +15,7 @@ import pytest
 from aiohttp import web
 
 import shinpan
-from shinpan.execution import throttle
+from shinpan.execution.executors import retries as throttle
 from tests.support.judge_server import completion, fitting
 from tests.support.suites import cases, honest, suite
 

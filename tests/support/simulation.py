@@ -5,8 +5,8 @@ import selectors
 from dataclasses import dataclass, field
 
 from shinpan.calls import Failure, Reply, Request, Tokens
-from shinpan.execution.answers import Calls
-from shinpan.execution.session import open_calls
+from shinpan.execution.calling import Calls
+from shinpan.execution.executors.registry import open_calls
 from shinpan.suite.keys import Suite
 from shinpan.suite.models import Judge
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from shinpan.analysis.anchoring import BeforeAndAfter, before_and_after
 from shinpan.cases import Case
 from shinpan.errors import InputError, ShinpanError, choices_hint
-from shinpan.execution.session import open_calls
+from shinpan.execution.executors.registry import open_calls
 from shinpan.pipeline.function_judges.identity import keeping_function_ids
 from shinpan.pipeline.judging import judge_suite
 from shinpan.pipeline.reasking import ask

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from shinpan.analysis.analyse import analyse
 from shinpan.api.blocking import wait_for
 from shinpan.errors import StoreError
-from shinpan.execution.executor import Executor
+from shinpan.execution.executors.protocol import Executor
 from shinpan.pipeline.forecast import DryRun, forecast_run
 from shinpan.pipeline.judging import judge_suite
 from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting

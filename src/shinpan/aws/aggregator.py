@@ -10,12 +10,15 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from shinpan.aws import metrics, tickets
+from shinpan.aws import metrics
+from shinpan.aws import dynamodb as tickets
 from shinpan.aws.libraries import unpack_libraries
-from shinpan.aws.messages import Record, address_of
+from shinpan.aws.sqs import Record
+from shinpan.aws.sqs import address_of
 from shinpan.aws.outcomes import count_outcomes, save_outcome
 from shinpan.aws.stack import Stack, own_stack
-from shinpan.aws.tickets import Ending, Ticket
+from shinpan.aws.dynamodb import Ending
+from shinpan.aws.dynamodb import Ticket
 from shinpan.calls import Failure
 from shinpan.errors import ShinpanError
 from shinpan.github.client import PENDING, STATES, GitHub

@@ -7,15 +7,19 @@ from dataclasses import dataclass
 import msgspec
 
 from shinpan.api.running import cut_short, run_job
-from shinpan.aws.executor import OVERDUE
+from shinpan.aws.queue_executor import OVERDUE
 from shinpan.aws.metrics import Metric, metrics_of
-from shinpan.aws.orders import read_order
+from shinpan.aws.detached_input import read_order
 from shinpan.aws.outcomes import all_outcomes
 from shinpan.aws.stack import Stack
-from shinpan.aws.stores import passing_store
-from shinpan.aws.tickets import Ending, Ticket, order_key, result_key, store_key
+from shinpan.aws.s3_stores import passing_store
+from shinpan.aws.dynamodb import Ending
+from shinpan.aws.dynamodb import Ticket
+from shinpan.aws.dynamodb import order_key
+from shinpan.aws.dynamodb import result_key
+from shinpan.aws.dynamodb import store_key
 from shinpan.calls import Failure, Outcome, Reply, Request
-from shinpan.execution.executor import Deliver
+from shinpan.execution.executors.protocol import Deliver
 from shinpan.pipeline.stored_replies import next_requests
 from shinpan.run_record import RunRecord
 from shinpan.store.database import FILE_NAME, Store

@@ -10,12 +10,15 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from shinpan.aws.messages import Message, Record, address_of
+from shinpan.aws.sqs import Message
+from shinpan.aws.sqs import Record
+from shinpan.aws.sqs import address_of
 from shinpan.aws.outcomes import outcomes_of, save_outcome
-from shinpan.aws.parcels import unpack
+from shinpan.aws.payloads import unpack
 from shinpan.aws.stack import Stack, own_stack
 from shinpan.calls import Failure, Outcome, Reply, Request, after_failures, digest
-from shinpan.execution.scheduler import Scheduler, open_scheduler
+from shinpan.execution.executors.scheduler import Scheduler
+from shinpan.execution.executors.scheduler import open_scheduler
 from shinpan.providers.registry import connect
 from shinpan.suite.models import Judge
 

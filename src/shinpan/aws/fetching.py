@@ -3,8 +3,11 @@
 import time
 
 from shinpan.aws.stack import Stack, explaining_errors
-from shinpan.aws.stores import passing_store
-from shinpan.aws.tickets import Ending, ending_of, is_open, result_key
+from shinpan.aws.s3_stores import passing_store
+from shinpan.aws.dynamodb import Ending
+from shinpan.aws.dynamodb import ending_of
+from shinpan.aws.dynamodb import is_open
+from shinpan.aws.dynamodb import result_key
 from shinpan.errors import InputError, ShinpanError
 from shinpan.run_record import RunRecord
 from shinpan.store.database import FILE_NAME, Store

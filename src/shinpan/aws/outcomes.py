@@ -3,9 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from shinpan.aws.parcels import pack, unpack
+from shinpan.aws.payloads import pack
+from shinpan.aws.payloads import unpack
 from shinpan.aws.stack import Stack
-from shinpan.aws.tickets import expiry, item_key, pages_of, put_once
+from shinpan.aws.dynamodb import expiry
+from shinpan.aws.dynamodb import item_key
+from shinpan.aws.dynamodb import pages_of
+from shinpan.aws.dynamodb import put_once
 from shinpan.calls import Outcome, digest
 
 _MOST_KEYS = 100  # in one BatchGetItem

@@ -7,16 +7,20 @@ from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
 
 from shinpan.api.running import cut_short
-from shinpan.aws.executor import OVERDUE, QueueExecutor
-from shinpan.aws.messages import send_requests
-from shinpan.aws.orders import write_order
+from shinpan.aws.queue_executor import OVERDUE
+from shinpan.aws.queue_executor import QueueExecutor
+from shinpan.aws.sqs import send_requests
+from shinpan.aws.detached_input import write_order
 from shinpan.aws.package import prompts_version
 from shinpan.aws.stack import explaining_errors, find_stack
-from shinpan.aws.stores import passing_store
-from shinpan.aws.tickets import Ticket, open_run, order_key, store_key
+from shinpan.aws.s3_stores import passing_store
+from shinpan.aws.dynamodb import Ticket
+from shinpan.aws.dynamodb import open_run
+from shinpan.aws.dynamodb import order_key
+from shinpan.aws.dynamodb import store_key
 from shinpan.calls import Request
 from shinpan.errors import InputError
-from shinpan.execution.executor import Executor
+from shinpan.execution.executors.protocol import Executor
 from shinpan.github.workflow import commit_of
 from shinpan.pipeline.resolve.planning import AnyPath, Job, checked_job, store_path
 from shinpan.pipeline.stored_replies import case_exchanges, lacking_steps, next_requests

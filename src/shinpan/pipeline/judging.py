@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from shinpan.analysis import early_stop
 from shinpan.analysis.cascade import fit_threshold, in_doubt, stages_of
 from shinpan.cases import Case
-from shinpan.execution.answers import Calls
-from shinpan.execution.executor import Executor
-from shinpan.execution.session import open_calls
+from shinpan.execution.calling import Calls
+from shinpan.execution.executors.protocol import Executor
+from shinpan.execution.executors.registry import open_calls
 from shinpan.judgments import Judgment, judgments_table
 from shinpan.methods.registry import offline_judgments, with_systems
 from shinpan.methods.spec import Method

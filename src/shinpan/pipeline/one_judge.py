@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from shinpan.calls import Failure, Request
 from shinpan.cases import Case
-from shinpan.execution.answers import Calls
+from shinpan.execution.calling import Calls
 from shinpan.judgments import Judgment
 from shinpan.methods.prompting.evaluation_steps import read_steps, steps_request
 from shinpan.methods.registry import methods_for

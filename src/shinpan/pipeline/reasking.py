@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from shinpan.calls import Failure, Outcome, Reply, Request, remedy
 from shinpan.errors import ShinpanError
-from shinpan.execution.answers import Calls
+from shinpan.execution.calling import Calls
 from shinpan.execution.cost import price_of
 from shinpan.methods.registry import reasked
 from shinpan.methods.spec import Unreadable

@@ -12,7 +12,7 @@ import msgspec
 
 from shinpan.calls import Cause, Failure, Outcome, Reply, Request
 from shinpan.errors import InputError
-from shinpan.providers.base import Provider
+from shinpan.providers.spec import Provider
 from shinpan.providers.secrets import masked_outcome, safe_message
 from shinpan.suite.models import Judge
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from shinpan.errors import InputError, choices_hint
 from shinpan.providers import function
-from shinpan.providers.base import Provider
+from shinpan.providers.spec import Provider
 from shinpan.providers.secrets import public_url, secrets_in_environment
 from shinpan.providers.step_downs import STEP_DOWNS, SteppingDown, Steps
 from shinpan.suite.models import PROVIDERS, Judge

@@ -18,7 +18,7 @@ from shinpan.data.labels import Labels, read_labels, without_copies
 from shinpan.data.names import one_spelling
 from shinpan.data.spellings import typo_warnings
 from shinpan.errors import InputError, choices_hint
-from shinpan.execution.session import check_execution
+from shinpan.execution.executors.registry import check_execution
 from shinpan.pipeline.function_judges.identity import same_requests_warnings
 from shinpan.pipeline.resolve.label_questions import rescored, today_of
 from shinpan.pipeline.resolve.vetting import check_methods

@@ -63,7 +63,7 @@ class LocalProvider:
 
     def _answer(self, jobs: list[Job]) -> None:
         try:
-            from shinpan.providers.local.loading import load_model
+            from shinpan.providers.local.model_loading import load_model
 
             model = load_model(self._model_name)
         except Exception as error:

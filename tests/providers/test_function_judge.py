@@ -5,7 +5,7 @@ import pytest
 
 from shinpan.calls import Reply, Tokens
 from shinpan.suite.models import Judge
-from tests.wire.sending import CASE, request_to, send, send_each
+from tests.providers.sending import CASE, request_to, send, send_each
 
 
 def judge_of(function, **settings):

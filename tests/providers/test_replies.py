@@ -11,7 +11,7 @@ from shinpan.providers.faults import UNDECODABLE
 from shinpan.providers.registry import wire_of
 from shinpan.suite.models import Judge
 from tests.support import wire_replies as replies
-from tests.wire.sending import judge_at, send
+from tests.providers.sending import judge_at, send
 
 PROVIDERS = ["openai", "anthropic", "gemini", "ollama", "bedrock"]
 

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from shinpan.calls import FATAL_CAUSES, Failure, Outcome, Reply, Request, remedy
 from shinpan.errors import StoreError
 from shinpan.execution.cost import is_cacheable
-from shinpan.execution.executor import Executor
-from shinpan.execution.ledger import Ledger
+from shinpan.execution.executors.protocol import Executor
+from shinpan.execution.budget import Ledger
 from shinpan.execution.outage import OUTAGE_LENGTH, OutageWatch
-from shinpan.execution.step_downs import remember_step_down, step_down_warning
+from shinpan.execution.known_step_downs import remember_step_down
+from shinpan.execution.known_step_downs import step_down_warning
 from shinpan.providers.registry import secrets_of
 from shinpan.providers.secrets import masked_reply
 from shinpan.result import Usage

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from shinpan.calls import Failure, Reply, Tokens
 from shinpan.errors import InputError
-from shinpan.execution.session import open_calls
-from shinpan.execution.step_downs import recall_step_downs
+from shinpan.execution.executors.registry import open_calls
+from shinpan.execution.known_step_downs import recall_step_downs
 from shinpan.result import Usage
 from shinpan.store.database import Store
 from shinpan.suite.keys import Suite

@@ -6,12 +6,13 @@ from importlib.util import find_spec
 
 from shinpan.calls import Tokens
 from shinpan.errors import InputError, missing_extra
-from shinpan.execution.answers import Calls
-from shinpan.execution.executor import Executor, MayRetry
-from shinpan.execution.ledger import Ledger
+from shinpan.execution.calling import Calls
+from shinpan.execution.executors.protocol import Executor
+from shinpan.execution.executors.protocol import MayRetry
+from shinpan.execution.budget import Ledger
 from shinpan.execution.prices import price_of_tokens
-from shinpan.execution.scheduler import open_scheduler
-from shinpan.execution.step_downs import recall_step_downs
+from shinpan.execution.executors.scheduler import open_scheduler
+from shinpan.execution.known_step_downs import recall_step_downs
 from shinpan.providers.registry import connect
 from shinpan.store.database import Store
 from shinpan.suite.keys import Suite
@@ -60,13 +61,13 @@ def check_execution(suite: Suite) -> None:
 
 def _open_executor(suite: Suite, store: Store, may_retry: MayRetry) -> AbstractAsyncContextManager[Executor]:
     if suite.executor == "batch":
-        from shinpan.execution.batch import open_executor
+        from shinpan.execution.executors.batch import open_executor
 
         return open_executor(suite, store, may_retry)
     if suite.executor == "aws":
         raise InputError("The aws executor serves `shinpan run` only. Use `--executor local` here.")
     if suite.executor == "ray":
-        from shinpan.execution import ray_workers
+        from shinpan.execution.executors import ray_workers
 
         return open_scheduler(
             lambda judge: ray_workers.connect(suite, judge, recall_step_downs(store, judge)), may_retry

@@ -7,7 +7,8 @@ from typing import Any
 import polars as pl
 from msgspec import Struct
 
-from shinpan.aws.parcels import compressed, decompressed
+from shinpan.aws.payloads import compressed
+from shinpan.aws.payloads import decompressed
 from shinpan.cases import Case
 from shinpan.pipeline.resolve.planning import Job
 from shinpan.providers.registry import server_of

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from shinpan.aws.parcels import pack
+from shinpan.aws.payloads import pack
 from shinpan.aws.stack import Stack
-from shinpan.aws.tickets import Ticket
+from shinpan.aws.dynamodb import Ticket
 from shinpan.calls import Request
 from shinpan.errors import ShinpanError
 from shinpan.suite.models import Judge

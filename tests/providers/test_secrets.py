@@ -15,7 +15,7 @@ from tests.support import wire_replies as replies
 from tests.support.command import shinpan_command
 from tests.support.judge_server import fitting
 from tests.support.suites import cases, suite
-from tests.wire.sending import judge_at, send
+from tests.providers.sending import judge_at, send
 
 KEY = "Zq7/made+up-4Hq2xV9"
 SPELLINGS = [

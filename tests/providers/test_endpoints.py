@@ -12,7 +12,7 @@ from shinpan.providers.registry import check_ready, server_of
 from shinpan.suite.models import Judge
 from tests.support import wire_replies as replies
 from tests.support.wire_server import WireServer
-from tests.wire.sending import judge_at, send
+from tests.providers.sending import judge_at, send
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from shinpan.calls import Failure, Outcome, Request, after_failures
 from shinpan.errors import ShinpanError
 from shinpan.execution.ray_cluster import Share, live_nodes, ray_running, share_of
 from shinpan.providers import registry
-from shinpan.providers.base import Provider
+from shinpan.providers.spec import Provider
 from shinpan.suite.keys import Suite
 from shinpan.suite.models import Judge
 

@@ -6,14 +6,15 @@ import pytest
 
 import shinpan
 from shinpan.calls import Reply
-from shinpan.execution import batch
-from shinpan.execution.batch_apis import AnthropicBatches, OpenAIBatches
+from shinpan.execution.executors import batch
+from shinpan.providers.batch_api import AnthropicBatches
+from shinpan.providers.batch_api import OpenAIBatches
 from shinpan.store.database import Store
 from tests.support import suites
 from tests.support import wire_replies as replies
 from tests.support.wire_replies import error
-from tests.wire.batch_server import BatchApis, form_fields, scored
-from tests.wire.sending import judge_at, request_to, send
+from tests.providers.batch_server import BatchApis, form_fields, scored
+from tests.providers.sending import judge_at, request_to, send
 
 both = pytest.mark.parametrize("provider", ["openai", "anthropic"])
 CASES = [f"事例 {number}" for number in range(5)]

@@ -16,9 +16,15 @@ from msgspec.structs import replace
 from yarl import URL
 
 from shinpan.calls import RETRIED_CAUSES, Failure, Reply, Request, digest
-from shinpan.execution.batch_apis import AnthropicBatches, BatchApi, Ending, OpenAIBatches
-from shinpan.execution.executor import Deliver, Executor, MayRetry, always_retry
-from shinpan.execution.step_downs import recall_step_downs
+from shinpan.providers.batch_api import AnthropicBatches
+from shinpan.providers.batch_api import BatchApi
+from shinpan.providers.batch_api import Ending
+from shinpan.providers.batch_api import OpenAIBatches
+from shinpan.execution.executors.protocol import Deliver
+from shinpan.execution.executors.protocol import Executor
+from shinpan.execution.executors.protocol import MayRetry
+from shinpan.execution.executors.protocol import always_retry
+from shinpan.execution.known_step_downs import recall_step_downs
 from shinpan.providers.connection import open_connection
 from shinpan.providers.faults import UNDECODABLE
 from shinpan.providers.registry import connect, endpoint_of, server_of, wire_of

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from shinpan.aws.messages import send_requests
+from shinpan.aws.sqs import send_requests
 from shinpan.aws.outcomes import outcomes_of
 from shinpan.aws.stack import Stack
-from shinpan.aws.tickets import Ticket
+from shinpan.aws.dynamodb import Ticket
 from shinpan.calls import Failure, Outcome, Request
-from shinpan.execution.executor import Deliver
+from shinpan.execution.executors.protocol import Deliver
 from shinpan.suite.models import Judge
 from shinpan.text import Text
 

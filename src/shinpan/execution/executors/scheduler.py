@@ -8,9 +8,12 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from functools import partial
 
 from shinpan.calls import FATAL_CAUSES, Failure, Request
-from shinpan.execution.executor import Deliver, MayRetry, always_retry
-from shinpan.execution.throttle import Call, Throttle
-from shinpan.providers.base import Provider
+from shinpan.execution.executors.protocol import Deliver
+from shinpan.execution.executors.protocol import MayRetry
+from shinpan.execution.executors.protocol import always_retry
+from shinpan.execution.executors.retries import Call
+from shinpan.execution.executors.retries import Throttle
+from shinpan.providers.spec import Provider
 from shinpan.suite.models import Judge
 
 Connect = Callable[[Judge], AbstractAsyncContextManager[Provider]]

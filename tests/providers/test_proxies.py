@@ -17,8 +17,8 @@ from tests.support import suites
 from tests.support import wire_replies as replies
 from tests.support.proxy import ConnectProxy, server_context
 from tests.support.wire_server import WireServer
-from tests.wire.batch_server import BatchApis
-from tests.wire.sending import judge_at, send
+from tests.providers.batch_server import BatchApis
+from tests.providers.sending import judge_at, send
 
 KEY = "made-up-7Hq2xV9pLm"
 every_key = pytest.mark.parametrize(

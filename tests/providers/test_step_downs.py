@@ -8,7 +8,7 @@ from shinpan.calls import Reply
 from shinpan.providers.registry import describe_step_down
 from tests.support import wire_replies as replies
 from tests.support.wire_replies import error
-from tests.wire.sending import INSTRUCTIONS, SCHEMA, judge_at, request_to, send, send_each
+from tests.providers.sending import INSTRUCTIONS, SCHEMA, judge_at, request_to, send, send_each
 
 
 def refusing(rules, reply=replies.openai, status=400):

@@ -14,7 +14,7 @@ from shinpan.providers.faults import http_failure
 from tests.support import wire_replies as replies
 from tests.support.wire_replies import error
 from tests.support.wire_server import WireServer
-from tests.wire.sending import judge_at, send
+from tests.providers.sending import judge_at, send
 
 
 def claude(kind, message, **fields):
