@@ -18,9 +18,9 @@ from shinpan.calls import Request
 from shinpan.data.cases import read_cases
 from shinpan.methods.registry import methods_for
 from shinpan.pipeline.resolve.loading import load_suite
-from shinpan.providers.local import connect
-from shinpan.providers.local.model_loading import load_model
 from shinpan.providers.local.model import LocalModel
+from shinpan.providers.local.model_loading import load_model
+from shinpan.providers.registry import connect
 from shinpan.suite.models import Judge
 
 TARGET = 2

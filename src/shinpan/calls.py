@@ -1,4 +1,4 @@
-"""What goes to a judge and what comes back: plain data that any executor can carry."""
+"""What goes to a model and what comes back: plain data that any executor can carry."""
 
 import hashlib
 import re
@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from shinpan.messages import message, section
 from shinpan.text import Text
 
 
@@ -73,7 +74,7 @@ def may_be_answer(token: str) -> bool:
 
 
 class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="reply"):
-    """Text that the judge wrote and finished. Errors and cut-off text are never a Reply."""
+    """Text that the model wrote and finished. Errors and cut-off text are never a Reply."""
 
     text: str
     tokens: Tokens = Tokens()
@@ -112,71 +113,11 @@ RETRIED_CAUSES: frozenset[Cause] = frozenset(
 )
 FATAL_CAUSES: frozenset[Cause] = frozenset({"bad_key", "unknown_model", "quota"})
 
-_RERUN = Text("Rerun: only the missing ones are judged.", "再実行してください。欠測分だけを評価します。")
-REMEDIES: dict[str, Text] = {
-    "unreadable": Text(
-        "See the reply with `shinpan show`, then rerun or use a judge that accepts a schema.",
-        "`shinpan show` で応答を確認し、再実行するか、スキーマに対応した評価モデルを使ってください。",
-    ),
-    "out_of_range": Text(
-        "Check that the prompt and rubric state the criterion's scale.",
-        "プロンプトとルーブリックの尺度が評価基準の尺度と合っているか確認してください。",
-    ),
-    "refused": Text(
-        "The judge declined. Try `reasons: false` or another judge.",
-        "評価モデルが回答を拒否しました。`reasons: false` か別のモデルを試してください。",
-    ),
-    "filtered": Text(
-        "The provider's content filter blocked it. Relax the filter or use another judge.",
-        "コンテンツフィルターに遮断されました。設定を緩めるか、別のモデルを使ってください。",
-    ),
-    "truncated": Text("Raise the judge's `max_tokens`.", "評価モデルの `max_tokens` を増やしてください。"),
-    "context_overflow": Text(
-        "Use a judge with a longer context window, or shorten the case.",
-        "コンテキストの長いモデルを使うか、ケースを短くしてください。",
-    ),
-    "bad_request": Text(
-        "Check the judge's settings against the server's message.",
-        "サーバーのメッセージを見て、評価モデルの設定を確認してください。",
-    ),
-    "rate_limited": Text(
-        "Set the judge's `requests_per_minute`, then rerun.",
-        "評価モデルの `requests_per_minute` を設定して再実行してください。",
-    ),
-    "timeout": Text(
-        "Raise the judge's `timeout` or lower its `concurrency`, then rerun.",
-        "`timeout` を延ばすか `concurrency` を下げて再実行してください。",
-    ),
-    "connection": Text(
-        "Check that the server is running at `base_url`, then rerun.",
-        "`base_url` でサーバーが動いているか確認して再実行してください。",
-    ),
-    "bad_key": Text("Set a valid API key, then rerun.", "有効な API キーを設定して再実行してください。"),
-    "unknown_model": Text(
-        "Check the judge's `model` and `base_url`.", "評価モデルの `model` と `base_url` を確認してください。"
-    ),
-    "quota": Text("Raise the account's quota, then rerun.", "利用上限を引き上げて再実行してください。"),
-    "stale": Text(
-        "The case, rubric or judge has changed since. Run the suite again.",
-        "評価後にケース、ルーブリック、評価モデルのいずれかが変わりました。スイートを再実行してください。",
-    ),
-    "no_output": Text(
-        "The data has no row for this system. Add its output, even if empty.",
-        "このシステムの行がデータにありません。空でもよいので出力を追加してください。",
-    ),
-    "dead_letter": Text(
-        "The dispatcher's log says why it gave up. Then submit again.",
-        "ディスパッチャーのログで原因を確認し、再度送信してください。",
-    ),
-    "budget": Text(
-        "Rerun to go on from here, or raise `budget`.",
-        "再実行すると続きから評価します。`budget` を増やすこともできます。",
-    ),
-}
+REMEDIES: dict[str, Text] = section("calls.remedy")
 
 
 def remedy(cause: str) -> Text:
-    return REMEDIES.get(cause, _RERUN)
+    return REMEDIES.get(cause) or message("calls.rerun")
 
 
 class Failure(Struct, frozen=True, omit_defaults=True, tag="failure"):

@@ -5,8 +5,7 @@ import pytest
 from botocore.client import BaseClient
 from moto import mock_aws
 
-from shinpan.aws import aggregator
-from shinpan.aws import dispatcher
+from shinpan.aws import aggregator, dispatcher
 from shinpan.aws import queue_executor as executor
 from tests.aws.cloud import Cloud
 from tests.support import wire_replies

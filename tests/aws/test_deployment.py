@@ -20,13 +20,15 @@ for handler in sys.argv[1:]:
     assert callable(getattr(importlib.import_module(module), name))
 import shinpan.providers.bedrock, shinpan.providers.connection
 assert "polars" not in sys.modules
+from shinpan.calls import REMEDIES
+assert REMEDIES["budget"].ja
 
 from shinpan.aws.libraries import unpack_libraries
 unpack_libraries()
 import shinpan.aws.deciding
 from shinpan.calls import Tokens
-from shinpan.execution.prices import price_of_tokens
-from shinpan.suite.judge import Judge
+from shinpan.execution.cost import price_of_tokens
+from shinpan.suite.models import Judge
 assert price_of_tokens(Judge(model="bedrock:amazon.nova-pro-v1:0"), Tokens(1000, 100)) > 0
 texts = {"reference": "返金は明日です", "a": "返金は明日です", "b": "はい"}
 result = shinpan.run({

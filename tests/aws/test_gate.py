@@ -11,10 +11,8 @@ import boto3
 import pytest
 
 import shinpan
-from shinpan.aws import deciding
-from shinpan.aws import submitting
-from shinpan.aws import dynamodb as tickets
-from shinpan.aws.outcomes import all_outcomes
+from shinpan.aws import deciding, dynamodb, submitting
+from shinpan.aws.dynamodb import all_outcomes
 from shinpan.aws.payloads import MAX_INLINE_BYTES
 from shinpan.aws.stack import own_stack
 from shinpan.errors import ShinpanError
@@ -86,7 +84,7 @@ def test_repeated_and_reordered_messages_give_the_in_process_result(cloud, bedro
         "context": "shinpan/bot",
     }
     with cloud.acting_as(None):
-        assert tickets.ending_of(own_stack(), run).position[0].consistency == 1
+        assert dynamodb.ended_run(own_stack(), run).position[0].consistency == 1
 
     fetch(run)
     assert len(json.loads(shinpan_command("history", "suite.yaml", "--json").out)["runs"]) == 1
@@ -223,7 +221,7 @@ def test_a_run_that_one_aggregator_holds_is_left_alone_until_its_time_is_up(clou
     run = detach(pairs(2))
     cloud.dispatch()
     with cloud.acting_as("AggregatorRole"):
-        assert tickets.claim(own_stack(), run)
+        assert dynamodb.claim(own_stack(), run)
     cloud.tick()
     assert states(github) == []
     later(902)

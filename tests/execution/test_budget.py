@@ -6,7 +6,8 @@ import pytest
 from shinpan.calls import Failure, Reply
 from shinpan.errors import InputError
 from shinpan.execution.executors.registry import check_execution
-from shinpan.suite.keys import Suite
+from shinpan.suite.keys import ExecutionSettings
+from shinpan.suite.models import Model
 from tests.support.simulation import GOOD, always_good, numbered, trial
 
 PRICE = {"input": 0, "output": 500}  # a cent for GOOD's 20 tokens
@@ -123,4 +124,4 @@ def test_a_server_that_counts_no_tokens_does_not_make_the_budget_endless(store):
 def test_settings_that_cannot_work_are_refused(settings, message):
     judge = {"model": "gemini:mine", "name": "mine", "base_url": "http://127.0.0.1:1"}
     with pytest.raises(InputError, match=message):
-        check_execution(Suite(data=[], judges=[judge], **settings))
+        check_execution(ExecutionSettings(**settings), [Model.model_validate(judge)])

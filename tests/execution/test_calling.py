@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from shinpan.calls import Failure, Reply, Tokens
 from shinpan.errors import InputError
-from shinpan.execution.executors.registry import open_calls
+from shinpan.execution.calling import open_calls
 from shinpan.execution.known_step_downs import recall_step_downs
 from shinpan.result import Usage
 from shinpan.store.database import Store
-from shinpan.suite.keys import Suite
+from shinpan.suite.keys import ExecutionSettings
 from tests.support.simulation import GOOD, always_good, function_judge, now, numbered, simulate, trial
 
-SUITE = Suite(data=[])
+SETTINGS = ExecutionSettings()
 
 
 def test_a_rerun_is_free_and_says_so(store):
@@ -52,7 +52,7 @@ def test_equal_requests_are_asked_once_and_each_delivered(tmp_path_factory, numb
 
 def test_two_callers_at_once_share_an_equal_request(store):
     async def work():
-        async with open_calls(SUITE, store) as calls:
+        async with open_calls(SETTINGS, [], store) as calls:
 
             async def ask(name):
                 got = []
@@ -74,7 +74,7 @@ def test_requests_are_taken_only_as_there_is_room(store):
             yield request, None
 
     async def work():
-        async with open_calls(SUITE, store) as calls:
+        async with open_calls(SETTINGS, [], store) as calls:
             await calls.answer(function_judge(always_good, concurrency=4), items(), lambda *_: None)
 
     simulate(work())
@@ -83,7 +83,7 @@ def test_requests_are_taken_only_as_there_is_room(store):
 
 def test_cancelling_ends_at_once_and_keeps_what_arrived(store):
     async def work():
-        async with open_calls(SUITE, store) as calls:
+        async with open_calls(SETTINGS, [], store) as calls:
             items = [(request, None) for request in numbered(100)]
             with pytest.raises(TimeoutError):
                 async with asyncio.timeout(3.5):
@@ -99,7 +99,7 @@ def test_an_error_in_the_caller_comes_out_as_itself(store):
         raise InputError("the caller's own")
 
     async def work():
-        async with open_calls(SUITE, store) as calls:
+        async with open_calls(SETTINGS, [], store) as calls:
             await calls.answer(function_judge(always_good), [(each, None) for each in numbered(40)], deliver)
 
     with pytest.raises(InputError, match="the caller's own"):

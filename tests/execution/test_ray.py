@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from shinpan.execution.ray_cluster import Share, share_of
+from shinpan.execution.executors.ray_workers import WorkerResources, worker_resources
 from shinpan.suite.keys import Suite
 from tests.support import namespace
 
@@ -44,13 +44,13 @@ def test_the_embedded_judge_runs_on_ray(small_model):
 @pytest.mark.parametrize(
     ("models", "workers", "nodes", "share"),
     [
-        (["openai:a"], None, [HEAD, CPU_NODE, GPU_NODE], Share(2)),
-        (["local:a"], None, [HEAD, CPU_NODE, CPU_NODE], Share(2, cpus=8)),
-        (["local:a"], 4, [CPU_NODE], Share(4, cpus=2)),
-        (["local:a", "openai:b"], None, [GPU_NODE, GPU_NODE], Share(4, gpus=1)),
-        (["local:a", "local:b", "local:c"], None, [GPU_NODE], Share(2, gpus=0.33)),
+        (["openai:a"], None, [HEAD, CPU_NODE, GPU_NODE], WorkerResources(2)),
+        (["local:a"], None, [HEAD, CPU_NODE, CPU_NODE], WorkerResources(2, cpus=8)),
+        (["local:a"], 4, [CPU_NODE], WorkerResources(4, cpus=2)),
+        (["local:a", "openai:b"], None, [GPU_NODE, GPU_NODE], WorkerResources(4, gpus=1)),
+        (["local:a", "local:b", "local:c"], None, [GPU_NODE], WorkerResources(2, gpus=0.33)),
     ],
 )
 def test_workers_share_out_the_cluster(models, workers, nodes, share):
     suite = Suite(data=[], judges=[{"model": model} for model in models], ray={"workers": workers})
-    assert share_of(suite, suite.judges[0], nodes) == share
+    assert worker_resources(suite.ray, suite.judges, suite.judges[0], nodes) == share

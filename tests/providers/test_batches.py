@@ -7,14 +7,15 @@ import pytest
 import shinpan
 from shinpan.calls import Reply
 from shinpan.execution.executors import batch
-from shinpan.providers.batch_api import AnthropicBatches
-from shinpan.providers.batch_api import OpenAIBatches
+from shinpan.execution.executors.protocol import always_retry
+from shinpan.providers.anthropic import AnthropicBatches
+from shinpan.providers.openai import OpenAIBatches
 from shinpan.store.database import Store
+from tests.providers.batch_server import BatchApis, form_fields, scored
+from tests.providers.sending import judge_at, request_to, send
 from tests.support import suites
 from tests.support import wire_replies as replies
 from tests.support.wire_replies import error
-from tests.providers.batch_server import BatchApis, form_fields, scored
-from tests.providers.sending import judge_at, request_to, send
 
 both = pytest.mark.parametrize("provider", ["openai", "anthropic"])
 CASES = [f"事例 {number}" for number in range(5)]
@@ -45,14 +46,14 @@ def run(server, store, apis):
             if isinstance(outcome, Reply):
                 store.save_reply(request, outcome)
 
-        async with batch.open_executor(None, store) as executor:
-            requests = (request_to(judge, case_text=text) for text in cases)
-            task = asyncio.create_task(executor.execute(judge, requests, deliver))
-            while until and not until():
-                await asyncio.sleep(0.001)
-            if until:
-                return task.cancel()
-            await task
+        executor = batch.BatchExecutor(store, always_retry)
+        requests = (request_to(judge, case_text=text) for text in cases)
+        task = asyncio.create_task(executor.execute(judge, requests, deliver))
+        while until and not until():
+            await asyncio.sleep(0.001)
+        if until:
+            return task.cancel()
+        await task
         assert sorted(text for text, _ in outcomes) == sorted(cases)
         return [dict(outcomes)[text] for text in cases]
 

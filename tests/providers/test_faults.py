@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from shinpan.providers import connection
 from shinpan.providers.faults import http_failure
+from tests.providers.sending import judge_at, send
 from tests.support import wire_replies as replies
 from tests.support.wire_replies import error
 from tests.support.wire_server import WireServer
-from tests.providers.sending import judge_at, send
 
 
 def claude(kind, message, **fields):

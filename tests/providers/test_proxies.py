@@ -13,12 +13,12 @@ from shinpan.calls import Reply
 from shinpan.errors import InputError
 from shinpan.github.client import GitHub, GitHubError
 from shinpan.providers.registry import check_ready
+from tests.providers.batch_server import BatchApis
+from tests.providers.sending import judge_at, send
 from tests.support import suites
 from tests.support import wire_replies as replies
 from tests.support.proxy import ConnectProxy, server_context
 from tests.support.wire_server import WireServer
-from tests.providers.batch_server import BatchApis
-from tests.providers.sending import judge_at, send
 
 KEY = "made-up-7Hq2xV9pLm"
 every_key = pytest.mark.parametrize(

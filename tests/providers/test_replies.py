@@ -8,16 +8,15 @@ from hypothesis import strategies as st
 
 from shinpan.calls import Choice, Failure, Reply, Tokens
 from shinpan.providers.faults import UNDECODABLE
-from shinpan.providers.registry import wire_of
-from shinpan.suite.models import Judge
-from tests.support import wire_replies as replies
+from shinpan.providers.registry import provider_spec
 from tests.providers.sending import judge_at, send
+from tests.support import wire_replies as replies
 
 PROVIDERS = ["openai", "anthropic", "gemini", "ollama", "bedrock"]
 
 
 def read(provider, body):
-    return wire_of(Judge(model=f"{provider}:m")).read(json.dumps(body).encode())
+    return provider_spec(provider).read(json.dumps(body).encode())
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 from shinpan.calls import Reply
 from shinpan.providers.anthropic import without_bounds
 from shinpan.providers.azure import API_VERSION
-from tests.support import wire_replies as replies
 from tests.providers.sending import CASE, INSTRUCTIONS, SCHEMA, judge_at, send
+from tests.support import wire_replies as replies
 
 KEY = "a-key-for-tests"
 MESSAGES = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": CASE}]

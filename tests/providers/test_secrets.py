@@ -11,11 +11,11 @@ from shinpan.calls import Failure, may_be_answer
 from shinpan.errors import InputError
 from shinpan.pipeline.resolve.loading import load_suite
 from shinpan.suite.models import Judge
+from tests.providers.sending import judge_at, send
 from tests.support import wire_replies as replies
 from tests.support.command import shinpan_command
 from tests.support.judge_server import fitting
 from tests.support.suites import cases, suite
-from tests.providers.sending import judge_at, send
 
 KEY = "Zq7/made+up-4Hq2xV9"
 SPELLINGS = [

@@ -5,9 +5,8 @@ import selectors
 from dataclasses import dataclass, field
 
 from shinpan.calls import Failure, Reply, Request, Tokens
-from shinpan.execution.calling import Calls
-from shinpan.execution.executors.registry import open_calls
-from shinpan.suite.keys import Suite
+from shinpan.execution.calling import Calls, open_calls
+from shinpan.suite.keys import ExecutionSettings
 from shinpan.suite.models import Judge
 
 GOOD = Reply(text="4", tokens=Tokens(100, 20))
@@ -86,10 +85,10 @@ def trial(store, answer, requests, *, budget=None, executor=None, fresh=False, *
         record.outcomes[place], record.delivered_at[place] = outcome, now()
 
     async def work():
-        suite = Suite(data=[], budget=budget or {})
-        async with open_calls(suite, store, executor=executor, fresh=fresh) as record.calls:
+        execution, judge = ExecutionSettings(budget=budget or {}), function_judge(counted, **settings)
+        async with open_calls(execution, [judge], store, executor=executor, fresh=fresh) as record.calls:
             items = ((request, place) for place, request in enumerate(requests))
-            await record.calls.answer(function_judge(counted, **settings), items, deliver)
+            await record.calls.answer(judge, items, deliver)
         record.seconds = now()
 
     simulate(work())

@@ -10,7 +10,7 @@ from msgspec import Struct
 from shinpan.analysis.anchoring import BeforeAndAfter, before_and_after
 from shinpan.cases import Case
 from shinpan.errors import InputError, ShinpanError, choices_hint
-from shinpan.execution.executors.registry import open_calls
+from shinpan.execution.calling import open_calls
 from shinpan.pipeline.function_judges.identity import keeping_function_ids
 from shinpan.pipeline.judging import judge_suite
 from shinpan.pipeline.reasking import ask
@@ -44,7 +44,10 @@ async def write_rubric(
     criterion = _criterion(suite, name)
     check_judges(suite)
     with Store(store_path(suite, store)) as opened:
-        async with keeping_function_ids(suite, opened) as suite, open_calls(suite, opened) as calls:
+        async with (
+            keeping_function_ids(suite, opened) as suite,
+            open_calls(suite, suite.judges, opened) as calls,
+        ):
             judge = suite.judges[0]
             request = rubric_request(judge, criterion, domain, strictness, suite.language)
             rubric, qualities = await ask(

@@ -10,15 +10,12 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from shinpan.aws import metrics
-from shinpan.aws import dynamodb as tickets
+from shinpan.aws import dynamodb, metrics
+from shinpan.aws.dynamodb import EndedRun, OpenRun, count_outcomes, save_outcome
 from shinpan.aws.libraries import unpack_libraries
-from shinpan.aws.sqs import Record
-from shinpan.aws.sqs import address_of
-from shinpan.aws.outcomes import count_outcomes, save_outcome
+from shinpan.aws.s3_stores import store_key
+from shinpan.aws.sqs import Record, address_of
 from shinpan.aws.stack import Stack, own_stack
-from shinpan.aws.dynamodb import Ending
-from shinpan.aws.dynamodb import Ticket
 from shinpan.calls import Failure
 from shinpan.errors import ShinpanError
 from shinpan.github.client import PENDING, STATES, GitHub
@@ -38,9 +35,9 @@ def handle(event: Mapping[str, Any], context: Any) -> None:
             _count_as_missing(stack, record)
         return
     troubled = []
-    for run in tickets.open_runs(stack):
+    for run in dynamodb.open_runs(stack):
         try:
-            _tend(stack, run)
+            _advance(stack, run)
         except Exception:  # one run must not hold up the others
             _log.exception("Run %s could not be moved on.", run)
             troubled.append(run)
@@ -56,54 +53,54 @@ def _count_as_missing(stack: Stack, record: Record) -> None:
     metrics.publish(stack, [metrics.DEAD_LETTER])
 
 
-def _tend(stack: Stack, run: str) -> None:
-    if (ticket := tickets.claim(stack, run)) is None:
+def _advance(stack: Stack, run: str) -> None:
+    if (opened := dynamodb.claim(stack, run)) is None:
         return
-    is_over = time.time() > ticket.deadline + _STATUS_PATIENCE
+    is_over = time.time() > opened.deadline + _STATUS_PATIENCE
     try:
-        if ending := tickets.ending_of(stack, run) or _end_if_due(stack, ticket):
-            _set_status(stack, ticket, STATES[ending.exit_code], ending.headline)
+        if ended := dynamodb.ended_run(stack, run) or _end_if_due(stack, opened):
+            _set_status(stack, opened, STATES[ended.exit_code], ended.headline)
             is_over = True
-        elif tickets.tally(stack, run, "visits") == 1:
-            _set_status(stack, ticket, "pending", PENDING)
+        elif dynamodb.increment(stack, run, "visits") == 1:
+            _set_status(stack, opened, "pending", PENDING)
     finally:
-        (tickets.close_run if is_over else tickets.release)(stack, run)
+        (dynamodb.close_run if is_over else dynamodb.release)(stack, run)
 
 
-def _end_if_due(stack: Stack, ticket: Ticket) -> Ending | None:
-    waiting = ticket.calls is None
+def _end_if_due(stack: Stack, opened: OpenRun) -> EndedRun | None:
+    waiting = opened.calls is None
     complete = (
-        stack.holds(tickets.store_key(ticket.run))
-        if ticket.calls is None
-        else count_outcomes(stack, ticket.run) >= ticket.calls
+        stack.holds(store_key(opened.run))
+        if opened.calls is None
+        else count_outcomes(stack, opened.run) >= opened.calls
     )
-    if not complete and not ticket.is_overdue:
+    if not complete and not opened.is_overdue:
         return None
     if not complete and waiting:
-        ending, measured = _invalid(ticket, "Its submitter stopped before it was complete.")
-    elif tickets.tally(stack, ticket.run, "attempts") > _MOST_ATTEMPTS:
-        ending, measured = _invalid(ticket, "It could not be analysed: see the aggregator's log.")
+        ended, measured = _invalid(opened, "Its submitter stopped before it was complete.")
+    elif dynamodb.increment(stack, opened.run, "attempts") > _MOST_ATTEMPTS:
+        ended, measured = _invalid(opened, "It could not be analysed: see the aggregator's log.")
     else:
         unpack_libraries()
         from shinpan.aws.deciding import decide
 
-        ending, measured = decide(stack, ticket, complete=complete)
-    if not tickets.save_ending(stack, ticket.run, ending):
-        return tickets.ending_of(stack, ticket.run)
+        ended, measured = decide(stack, opened, complete=complete)
+    if not dynamodb.save_ended_run(stack, opened.run, ended):
+        return dynamodb.ended_run(stack, opened.run)
     metrics.publish(stack, measured)
-    return ending
+    return ended
 
 
-def _invalid(ticket: Ticket, why: str) -> tuple[Ending, list[metrics.Metric]]:
-    headline = f"The run {ticket.run} is invalid. {why}"
-    ending = Ending(decision="invalid", exit_code=EXIT_CODES["invalid"], headline=headline)
-    return ending, [metrics.decided("invalid")]
+def _invalid(opened: OpenRun, why: str) -> tuple[EndedRun, list[metrics.Metric]]:
+    headline = f"The run {opened.run} is invalid. {why}"
+    ended = EndedRun(decision="invalid", exit_code=EXIT_CODES["invalid"], headline=headline)
+    return ended, [metrics.decided("invalid")]
 
 
-def _set_status(stack: Stack, ticket: Ticket, state: str, description: str) -> None:
-    if commit := ticket.commit:
+def _set_status(stack: Stack, opened: OpenRun, state: str, description: str) -> None:
+    if commit := opened.commit:
         secret = stack.client("secretsmanager").get_secret_value(SecretId=os.environ["SHINPAN_GITHUB_TOKEN"])
         # The address is the stack's own, so that no submitter can have the token sent elsewhere.
         github = GitHub(os.environ["SHINPAN_GITHUB_API"], secret["SecretString"], commit.repository)
-        context = f"shinpan/{ticket.name}"
+        context = f"shinpan/{opened.name}"
         github.set_state(commit.sha, state, description, context=context, target_url=commit.job_url)

@@ -7,44 +7,39 @@ from dataclasses import dataclass
 import msgspec
 
 from shinpan.api.running import cut_short, run_job
-from shinpan.aws.queue_executor import OVERDUE
+from shinpan.aws.detached_input import read_input
+from shinpan.aws.dynamodb import EndedRun, OpenRun, all_outcomes
 from shinpan.aws.metrics import Metric, metrics_of
-from shinpan.aws.detached_input import read_order
-from shinpan.aws.outcomes import all_outcomes
+from shinpan.aws.queue_executor import OVERDUE
+from shinpan.aws.s3_stores import input_key, result_key, store_key, temporary_store
 from shinpan.aws.stack import Stack
-from shinpan.aws.s3_stores import passing_store
-from shinpan.aws.dynamodb import Ending
-from shinpan.aws.dynamodb import Ticket
-from shinpan.aws.dynamodb import order_key
-from shinpan.aws.dynamodb import result_key
-from shinpan.aws.dynamodb import store_key
 from shinpan.calls import Failure, Outcome, Reply, Request
 from shinpan.execution.executors.protocol import Deliver
 from shinpan.pipeline.stored_replies import next_requests
 from shinpan.run_record import RunRecord
 from shinpan.store.database import FILE_NAME, Store
 from shinpan.store.runs import load_run, save_run
-from shinpan.suite.models import Judge
+from shinpan.suite.models import Model
 
 
 @dataclass(frozen=True)
-class _Replay:
+class _ReplayExecutor:
     outcomes: Mapping[str, Outcome]
 
-    async def execute(self, judge: Judge, requests: Iterator[Request], deliver: Deliver) -> None:
+    async def execute(self, model: Model, requests: Iterator[Request], deliver: Deliver) -> None:
         for request in requests:
             deliver(request, self.outcomes.get(request.key) or Failure("expired"))
 
 
-def decide(stack: Stack, ticket: Ticket, *, complete: bool) -> tuple[Ending, list[Metric]]:
+def decide(stack: Stack, opened: OpenRun, *, complete: bool) -> tuple[EndedRun, list[Metric]]:
     """Store the result in S3. A waiting run comes with its result, since its rounds depended on it."""
-    with passing_store(
-        stack, source=store_key(ticket.run), target=result_key(ticket.run, FILE_NAME)
+    with temporary_store(
+        stack, source=store_key(opened.run), target=result_key(opened.run, FILE_NAME)
     ) as store:
-        record = load_run(store) if ticket.calls is None else _replayed(stack, ticket, store, complete)
+        record = load_run(store) if opened.calls is None else _replayed(stack, opened, store, complete)
     result = record.result
-    stack.put(result_key(ticket.run, "result.json"), msgspec.json.encode(result))
-    ending = Ending(
+    stack.put(result_key(opened.run, "result.json"), msgspec.json.encode(result))
+    ended = EndedRun(
         decision=result.decision,
         exit_code=result.exit_code,
         headline=result.wording(record.rules.language).headline,
@@ -52,16 +47,16 @@ def decide(stack: Stack, ticket: Ticket, *, complete: bool) -> tuple[Ending, lis
         position=tuple(each for each in result.position if each.task is None),
     )
     missing_share = record.judgments["cause"].count() / max(record.judgments.height, 1)
-    return ending, list(metrics_of(ticket.name, result, record.rules.gate, missing_share))
+    return ended, list(metrics_of(opened.name, result, record.rules.gate, missing_share))
 
 
-def _replayed(stack: Stack, ticket: Ticket, store: Store, complete: bool) -> RunRecord:
-    job = read_order(stack.get(order_key(ticket.run)), store.file.parent)
-    outcomes = all_outcomes(stack, ticket.run)
+def _replayed(stack: Stack, opened: OpenRun, store: Store, complete: bool) -> RunRecord:
+    job = read_input(stack.get(input_key(opened.run)), store.file.parent)
+    outcomes = all_outcomes(stack, opened.run)
     asked = [
         request for judge in job.suite.judges for request in next_requests(job.suite, judge, job.cases, store)
     ]
-    record = asyncio.run(run_job(job, store, executor=_Replay(outcomes)))
+    record = asyncio.run(run_job(job, store, executor=_ReplayExecutor(outcomes)))
     # A replay that stops at a fatal failure has not come to every reply, and all were paid for.
     for request in asked:
         if isinstance(reply := outcomes.get(request.key), Reply):

@@ -10,17 +10,14 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from shinpan.aws.sqs import Message
-from shinpan.aws.sqs import Record
-from shinpan.aws.sqs import address_of
-from shinpan.aws.outcomes import outcomes_of, save_outcome
+from shinpan.aws.dynamodb import outcomes_of, save_outcome
 from shinpan.aws.payloads import unpack
+from shinpan.aws.sqs import QueuedRequest, Record, address_of
 from shinpan.aws.stack import Stack, own_stack
 from shinpan.calls import Failure, Outcome, Reply, Request, after_failures, digest
-from shinpan.execution.executors.scheduler import Scheduler
-from shinpan.execution.executors.scheduler import open_scheduler
-from shinpan.providers.registry import connect
-from shinpan.suite.models import Judge
+from shinpan.execution.executors.scheduler import Scheduler, open_scheduler
+from shinpan.providers.registry import connect, provider_spec
+from shinpan.suite.models import Model
 
 _SPARE_SECONDS = 15  # of the function's time, kept for reporting what was not finished
 _REDELIVERY_SECONDS = 20
@@ -49,7 +46,7 @@ def handle(event: Mapping[str, Any], context: Any) -> dict[str, list[dict[str, s
 async def _dispatch(stack: Stack, records: Sequence[Record], seconds: float) -> list[Record]:
     taken: set[tuple[str, str]] = set()
     async with open_scheduler(
-        lambda judge: connect(judge, _step_downs.get(judge.model, frozenset()))
+        lambda model: connect(model, _step_downs.get(model.model, frozenset()))
     ) as executor:
         work = (asyncio.wait_for(_answer(stack, executor, record, taken), seconds) for record in records)
         errors = await asyncio.gather(*work, return_exceptions=True)
@@ -61,16 +58,16 @@ async def _dispatch(stack: Stack, records: Sequence[Record], seconds: float) -> 
 
 async def _answer(stack: Stack, executor: Scheduler, record: Record, taken: set[tuple[str, str]]) -> None:
     run, key = address_of(record)
-    message: Message = unpack(stack, record["body"], Message)
-    judge = Judge(name=digest(message.driving), **asdict(message.driving))
-    if judge.provider != "bedrock":
-        raise ValueError(f"{judge.model} is not a Bedrock model")
+    message: QueuedRequest = unpack(stack, record["body"], QueuedRequest)
+    model = Model(name=digest(message.settings), **asdict(message.settings))
+    if not provider_spec(model.provider).runs_on_aws:
+        raise ValueError(f"{model.model} is not a Bedrock model")
     if (run, key) in taken or time.time() > message.deadline or outcomes_of(stack, run, [key]):
         return
     taken.add((run, key))
     failed = 0
 
-    def may_retry(_: Judge, __: Request, failure: Failure) -> bool:
+    def may_retry(_: Model, __: Request, failure: Failure) -> bool:
         nonlocal failed
         counts = failure.cause != "rate_limited"
         if counts and message.spare_calls is not None and failed >= message.spare_calls:
@@ -80,7 +77,7 @@ async def _answer(stack: Stack, executor: Scheduler, record: Record, taken: set[
 
     def deliver(_: Request, outcome: Outcome) -> None:
         if isinstance(outcome, Reply):
-            _step_downs[judge.model] = frozenset(outcome.step_downs)
+            _step_downs[model.model] = frozenset(outcome.step_downs)
         save_outcome(stack, run, key, after_failures(outcome, failed))
 
-    await executor.execute(judge, iter([message.request]), deliver, may_retry)
+    await executor.execute(model, iter([message.request]), deliver, may_retry)

@@ -2,12 +2,9 @@
 
 import time
 
+from shinpan.aws.dynamodb import EndedRun, ended_run, is_open
+from shinpan.aws.s3_stores import result_key, temporary_store
 from shinpan.aws.stack import Stack, explaining_errors
-from shinpan.aws.s3_stores import passing_store
-from shinpan.aws.dynamodb import Ending
-from shinpan.aws.dynamodb import ending_of
-from shinpan.aws.dynamodb import is_open
-from shinpan.aws.dynamodb import result_key
 from shinpan.errors import InputError, ShinpanError
 from shinpan.run_record import RunRecord
 from shinpan.store.database import FILE_NAME, Store
@@ -19,10 +16,10 @@ POLL_SECONDS = 10
 def fetch_run(stack: Stack, run: str, store: Store, *, wait: bool = False) -> RunRecord:
     """Its replies come too, so the next submission pays only for what has changed."""
     with explaining_errors():
-        ending = _ending(stack, run, wait)
-        if not ending.has_result:
-            raise ShinpanError(f"{ending.headline} Submit it again.")
-        with passing_store(stack, source=result_key(run, FILE_NAME)) as fetched:
+        ended = _await_end(stack, run, wait)
+        if not ended.has_result:
+            raise ShinpanError(f"{ended.headline} Submit it again.")
+        with temporary_store(stack, source=result_key(run, FILE_NAME)) as fetched:
             record = load_run(fetched)
             for request, reply in fetched.exchanges():
                 store.save_reply(request, reply)
@@ -31,12 +28,12 @@ def fetch_run(stack: Stack, run: str, store: Store, *, wait: bool = False) -> Ru
     return record
 
 
-def _ending(stack: Stack, run: str, wait: bool) -> Ending:
+def _await_end(stack: Stack, run: str, wait: bool) -> EndedRun:
     while True:
-        # In this order, since a ticket is closed only after the ending is saved.
-        still_open, ending = is_open(stack, run), ending_of(stack, run)
-        if ending:
-            return ending
+        # In this order, since a run is closed only after its end is saved.
+        still_open, ended = is_open(stack, run), ended_run(stack, run)
+        if ended:
+            return ended
         if not still_open:
             raise InputError(
                 f"The stack '{stack.name}' has no run '{run}'. Use the name that `submit` printed."

@@ -29,8 +29,9 @@ _UNUSED = ("matplotlib", "typer")
 
 def prompts_version() -> str:
     """Changes with anything that could change a request, or how its reply is read."""
-    files = sorted([*_files_in(_SOURCE / "methods"), _SOURCE / "calls.py"], key=Path.as_posix)
-    return digest(*(file.read_text(encoding="utf-8") for file in files))[-12:]
+    modules = ("calls.py", "cases.py", "details.py", "judgments.py", "segmenting.py")
+    files = [*_files_in(_SOURCE / "methods"), *_files_in(_SOURCE / "suite"), *map(_SOURCE.joinpath, modules)]
+    return digest(*(file.read_text(encoding="utf-8") for file in sorted(files, key=Path.as_posix)))[-12:]
 
 
 def build_package(folder: Path) -> Path:
@@ -83,13 +84,8 @@ def _needs_of(name: str) -> list[str]:
 
 def _install(pins: Iterable[str], target: Path) -> None:
     command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
-    command += [
-        "--target",
-        str(target),
-        "--python-version",
-        PYTHON,
-        *(f"--platform={each}" for each in _PLATFORMS),
-    ]
+    command += ["--target", str(target), "--python-version", PYTHON]
+    command += [f"--platform={each}" for each in _PLATFORMS]
     done = subprocess.run([*command, *sorted(pins)], capture_output=True, text=True, check=False)
     if done.returncode:
         raise ShinpanError(f"pip could not fetch the libraries for Lambda. It said:\n{done.stderr[-2000:]}")

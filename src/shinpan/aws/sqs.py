@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from shinpan.aws.dynamodb import OpenRun
 from shinpan.aws.payloads import pack
 from shinpan.aws.stack import Stack
-from shinpan.aws.dynamodb import Ticket
 from shinpan.calls import Request
 from shinpan.errors import ShinpanError
-from shinpan.suite.models import Judge
+from shinpan.suite.models import Model
 
 Record = Mapping[str, Any]  # a message as Lambda hands it over
 
@@ -19,7 +19,7 @@ _BATCH = 10
 _ATTEMPTS = 3
 
 
-class Driving(Struct, frozen=True):
+class CallSettings(Struct, frozen=True):
     """All that a submitter may say of how a model is called. An address or a key's name is not among it."""
 
     model: str
@@ -28,23 +28,25 @@ class Driving(Struct, frozen=True):
     retries: int
 
 
-class Message(Struct, frozen=True):
+class QueuedRequest(Struct, frozen=True):
     request: Request
-    driving: Driving
+    settings: CallSettings = field(name="driving")  # as deployed stacks read it
     deadline: float
     spare_calls: int | None = None  # the retries that `budget.calls` has room for
 
 
 def send_requests(
     stack: Stack,
-    ticket: Ticket,
-    judge: Judge,
+    opened: OpenRun,
+    model: Model,
     requests: Iterable[Request],
     spare_calls: Mapping[Request, int] | None = None,
 ) -> None:
-    driving = Driving(judge.model, judge.region, judge.timeout, judge.retries)
-    messages = (Message(each, driving, ticket.deadline, (spare_calls or {}).get(each)) for each in requests)
-    entries = (_entry(stack, ticket.run, message) for message in messages)
+    settings = CallSettings(model.model, model.region, model.timeout, model.retries)
+    messages = (
+        QueuedRequest(each, settings, opened.deadline, (spare_calls or {}).get(each)) for each in requests
+    )
+    entries = (_entry(stack, opened.run, message) for message in messages)
     while batch := list(islice(entries, _BATCH)):
         _send(stack, [entry | {"Id": str(number)} for number, entry in enumerate(batch)])
 
@@ -55,7 +57,7 @@ def address_of(record: Record) -> tuple[str, str]:
     return run, key
 
 
-def _entry(stack: Stack, run: str, message: Message) -> dict[str, Any]:
+def _entry(stack: Stack, run: str, message: QueuedRequest) -> dict[str, Any]:
     address = {"run": run, "key": message.request.key}
     return {
         "MessageBody": pack(stack, message, f"runs/{run}/requests/{address['key']}"),

@@ -7,17 +7,13 @@ from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
 
 from shinpan.api.running import cut_short
-from shinpan.aws.queue_executor import OVERDUE
-from shinpan.aws.queue_executor import QueueExecutor
-from shinpan.aws.sqs import send_requests
-from shinpan.aws.detached_input import write_order
+from shinpan.aws.detached_input import write_input
+from shinpan.aws.dynamodb import OpenRun, save_open_run
 from shinpan.aws.package import prompts_version
+from shinpan.aws.queue_executor import OVERDUE, QueueExecutor
+from shinpan.aws.s3_stores import input_key, store_key, temporary_store
+from shinpan.aws.sqs import send_requests
 from shinpan.aws.stack import explaining_errors, find_stack
-from shinpan.aws.s3_stores import passing_store
-from shinpan.aws.dynamodb import Ticket
-from shinpan.aws.dynamodb import open_run
-from shinpan.aws.dynamodb import order_key
-from shinpan.aws.dynamodb import store_key
 from shinpan.calls import Request
 from shinpan.errors import InputError
 from shinpan.execution.executors.protocol import Executor
@@ -32,12 +28,12 @@ from shinpan.suite.keys import Suite
 
 async def run_waiting(suite: Suite, judge_with: Callable[[Executor], Awaitable[RunRecord]]) -> RunRecord:
     """Every round goes through the queue. The finished run is handed in, for its status and metrics."""
-    stack, ticket = find_stack(suite.aws.stack, suite.aws.region), _ticket(suite)
+    stack, opened = find_stack(suite.aws.stack, suite.aws.region), _new_run(suite)
     with explaining_errors():
-        open_run(stack, ticket)
-        record = await judge_with(QueueExecutor(stack, ticket, suite.budget.calls))
-        record = cut_short(record, OVERDUE) if ticket.is_overdue else record
-        with passing_store(stack, target=store_key(ticket.run)) as handed_in:
+        save_open_run(stack, opened)
+        record = await judge_with(QueueExecutor(stack, opened, suite.budget.calls))
+        record = cut_short(record, OVERDUE) if opened.is_overdue else record
+        with temporary_store(stack, target=store_key(opened.run)) as handed_in:
             save_run(handed_in, record)
     return record
 
@@ -57,20 +53,20 @@ def submit_detached(suite: Suite, *, store: AnyPath | None = None, limit: int | 
         )
     with Store(store_path(suite, store)) as own, explaining_errors():
         asked = [(judge, set(next_requests(suite, judge, job.cases, own))) for judge in suite.judges]
-        ticket = _ticket(suite, calls=len({request for _, requests in asked for request in requests}))
-        _keep_to_budget(suite, ticket)
-        stack.put(order_key(ticket.run), write_order(job))
-        with passing_store(stack, target=store_key(ticket.run)) as handed_in:
+        opened = _new_run(suite, calls=len({request for _, requests in asked for request in requests}))
+        _keep_to_budget(suite, opened)
+        stack.put(input_key(opened.run), write_input(job))
+        with temporary_store(stack, target=store_key(opened.run)) as handed_in:
             _copy_known_replies(job, own, handed_in)
-        open_run(stack, ticket)
+        save_open_run(stack, opened)
         spare_calls = _spare_calls(suite, {request for _, requests in asked for request in requests})
         for judge, requests in asked:
-            send_requests(stack, ticket, judge, requests, spare_calls)
-    return ticket.run
+            send_requests(stack, opened, judge, requests, spare_calls)
+    return opened.run
 
 
-def _ticket(suite: Suite, calls: int | None = None) -> Ticket:
-    return Ticket(
+def _new_run(suite: Suite, calls: int | None = None) -> OpenRun:
+    return OpenRun(
         run=f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}",
         name=suite.name,
         deadline=time.time() + suite.aws.timeout,
@@ -89,10 +85,10 @@ def _further_rounds(suite: Suite) -> Iterator[str]:
     return (what for what, is_set in wanted.items() if is_set)
 
 
-def _keep_to_budget(suite: Suite, ticket: Ticket) -> None:
-    if suite.budget.calls is not None and (ticket.calls or 0) > suite.budget.calls:
+def _keep_to_budget(suite: Suite, opened: OpenRun) -> None:
+    if suite.budget.calls is not None and (opened.calls or 0) > suite.budget.calls:
         raise InputError(
-            f"The run needs {ticket.calls:,} calls, and `budget.calls` is {suite.budget.calls:,}. "
+            f"The run needs {opened.calls:,} calls, and `budget.calls` is {suite.budget.calls:,}. "
             "Raise it, or use --limit."
         )
 

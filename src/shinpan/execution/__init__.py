@@ -1,1 +1,1 @@
-"""Moving requests: the cache, retries, rate and budget; one file per executor."""
+"""Answering requests from the store or through an executor, within one budget."""

@@ -1,19 +1,22 @@
 """What a run has spent, and whether its budget has room for another call."""
 
+import operator
 from collections import Counter
 
+from msgspec.structs import astuple
+
 from shinpan.calls import Failure, Outcome, Reply, Request, Tokens
-from shinpan.execution.cost import likely_tokens, price_of
-from shinpan.execution.prices import price_of_tokens
+from shinpan.execution.cost import likely_tokens, price_of, price_of_tokens
+from shinpan.messages import message
 from shinpan.result import Usage
 from shinpan.suite.keys import Budget
-from shinpan.suite.models import Judge
+from shinpan.suite.models import Model
 from shinpan.text import Text
 
-_LONG_REPLY = 4096  # tokens reserved for a reply, until the judge has shown how long its replies are
+_LONG_REPLY = 4096  # tokens reserved for a reply, until the model has shown how long its replies are
 
 
-class Ledger:
+class BudgetTracker:
     """A call reserves a high estimate of its price before it is sent, and settles when it is answered.
 
     So the budget also holds on executors that send thousands of calls before the first one is billed.
@@ -32,24 +35,24 @@ class Ledger:
         self._cost_is_known = True
         self._reserved: dict[str, float] = {}  # by the key of each request in flight
         self._reserved_cost = 0.0
-        self._longest_reply: Counter[str] = Counter()  # by judge
+        self._longest_reply: Counter[str] = Counter()  # by model
 
     def exhausted(self) -> Text | None:
         """Why no further call may be made, if that is so."""
         calls, cost = self._budget.calls, self._budget.cost
         if calls is not None and self._paid + self._failed >= calls:
-            return _out_of_calls(calls)
+            return message("calls.stopped.out_of_calls", calls=calls)
         if cost is not None and self._cost + self._timeouts_cost >= cost:
             return _out_of_money(cost, self._timeouts_cost)
         return None
 
-    def reserve(self, judge: Judge, request: Request, key: str) -> bool:
+    def reserve(self, model: Model, request: Request, key: str) -> bool:
         """False where the call has to wait for those in flight to settle."""
         if self._budget.calls is not None and self._attempts() >= self._budget.calls:
             return False
         price = 0.0
         if self._budget.cost is not None:
-            price = self._high_price(judge, request)
+            price = self._high_price(model, request)
             committed = self._cost + self._timeouts_cost + self._reserved_cost
             if self._reserved and committed + price > self._budget.cost:
                 return False
@@ -57,47 +60,41 @@ class Ledger:
         self._reserved_cost += price
         return True
 
-    def retry(self, judge: Judge, request: Request, failure: Failure) -> bool:
+    def retry(self, model: Model, request: Request, failure: Failure) -> bool:
         """Count a failed attempt if there is room for another. Otherwise it is left to be settled."""
         calls, cost = self._budget.calls, self._budget.cost
         reserved = self._reserved[request.key]
         if failure.cause != "rate_limited":
             timeouts_cost = self._timeouts_cost + _timeout_cost(failure, reserved)
             if calls is not None and self._attempts() + failure.failed_attempts >= calls:
-                self.retry_refused = _out_of_calls(calls)
+                self.retry_refused = message("calls.stopped.out_of_calls", calls=calls)
                 return False
             if cost is not None and self._cost + timeouts_cost >= cost:
                 self.retry_refused = _out_of_money(cost, timeouts_cost)
                 return False
-        self._count(judge, failure, reserved)
+        self._count(model, failure, reserved)
         return True
 
-    def settle(self, judge: Judge, key: str, outcome: Outcome) -> None:
+    def settle(self, model: Model, key: str, outcome: Outcome) -> None:
         reserved = self._reserved.pop(key, 0.0)
         self._reserved_cost -= reserved
-        self._count(judge, outcome, reserved)
+        self._count(model, outcome, reserved)
 
     def _attempts(self) -> int:
         return self._paid + self._failed + len(self._reserved)
 
-    def _count(self, judge: Judge, outcome: Outcome, reserved: float) -> None:
+    def _count(self, model: Model, outcome: Outcome, reserved: float) -> None:
         self._failed += outcome.failed_attempts
-        tokens, total = outcome.tokens, self._tokens
+        tokens = outcome.tokens
         counted = bool(tokens.input or tokens.output)
         if not counted and not isinstance(outcome, Reply):
             self._failed += outcome.cause != "rate_limited"
             self._timeouts_cost += _timeout_cost(outcome, reserved)
             return
         self._paid += 1
-        self._tokens = Tokens(
-            total.input + tokens.input,
-            total.output + tokens.output,
-            total.cache_read + tokens.cache_read,
-            total.cache_write + tokens.cache_write,
-            total.reasoning + tokens.reasoning,
-        )
-        self._longest_reply[judge.name] = max(self._longest_reply[judge.name], tokens.output)
-        price = price_of(judge, outcome)
+        self._tokens = Tokens(*map(operator.add, astuple(self._tokens), astuple(tokens)))
+        self._longest_reply[model.name] = max(self._longest_reply[model.name], tokens.output)
+        price = price_of(model, outcome)
         self._cost_is_known &= price is not None
         # A server that counts no tokens must not make the budget endless.
         self._cost += (price or 0.0) if counted else reserved
@@ -115,24 +112,17 @@ class Ledger:
             cost=round(self._cost, 10) if self._cost_is_known else None,
         )
 
-    def _high_price(self, judge: Judge, request: Request) -> float:
-        output = self._longest_reply[judge.name] or request.max_tokens or _LONG_REPLY
+    def _high_price(self, model: Model, request: Request) -> float:
+        output = self._longest_reply[model.name] or request.max_tokens or _LONG_REPLY
         tokens = Tokens(likely_tokens(request).input, output)
-        return price_of_tokens(judge, tokens, batched=self._batched) or 0.0
+        return price_of_tokens(model, tokens, batched=self._batched) or 0.0
 
 
 def _timeout_cost(failure: Failure, reserved: float) -> float:
     return reserved * (1 + failure.failed_attempts) if failure.cause == "timeout" else 0.0
 
 
-def _out_of_calls(calls: int) -> Text:
-    return Text(f"The budget of {calls:,} calls ran out.", f"予算（呼び出し {calls:,} 回）を使い切りました。")
-
-
 def _out_of_money(cost: float, timeouts_cost: float) -> Text:
-    if not timeouts_cost:
-        return Text(f"The budget of ${cost:g} ran out.", f"予算（{cost:g} ドル）を使い切りました。")
-    return Text(
-        f"The budget of ${cost:g} ran out, counting an estimate for calls that timed out and may be billed.",
-        f"予算（{cost:g} ドル）を使い切りました。タイムアウトした呼び出しの推定額を含みます。",
-    )
+    if timeouts_cost:
+        return message("calls.stopped.out_of_money_with_timeouts", cost=cost)
+    return message("calls.stopped.out_of_money", cost=cost)

@@ -1,15 +1,20 @@
-"""What a call cost, and what calls that are still to be made will probably cost."""
+"""What a call cost, and what calls that are still to be made will probably cost.
+
+Prices come from the suite or from genai-prices' bundled data.
+"""
 
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from msgspec import Struct
 
 from shinpan.calls import Outcome, Reply, Request, Tokens
-from shinpan.execution.prices import price_of_tokens
+from shinpan.providers.registry import provider_spec, server_of
 from shinpan.store.database import Store
-from shinpan.suite.models import Judge
+from shinpan.suite.models import Model, Price
 
+_FREE = Price(input=0, output=0)
+_BATCH_SHARE = 0.5
 _CHARACTERS_PER_TOKEN = 4  # in ASCII; a character of Japanese is about one token
 _FREE_TEXT_TOKENS = 300  # of a reply that has no schema
 _SENTENCE_TOKENS = 50  # of each text in a schema
@@ -27,34 +32,79 @@ class Forecast(Struct, frozen=True):
     cost: float | None  # US dollars
 
 
-def price_of(judge: Judge, reply: Outcome) -> float | None:
+def price_of(model: Model, reply: Outcome) -> float | None:
     """US dollars. A cut-off or refused reply is billed too."""
-    return price_of_tokens(judge, reply.tokens, batched=isinstance(reply, Reply) and reply.batched)
+    return price_of_tokens(model, reply.tokens, batched=isinstance(reply, Reply) and reply.batched)
 
 
-def is_cacheable(judge: Judge) -> bool:
-    """A function can change under its name, so only a `version` makes its replies reusable."""
-    return judge.provider != "python" or judge.version is not None
+def price_of_tokens(model: Model, tokens: Tokens, *, batched: bool = False) -> float | None:
+    """US dollars for one call, or None where the price is unknown."""
+    price = model.price or _usual_price(model, tokens.input)
+    if price is None:
+        return None
+    per_million = (
+        max(0, tokens.input - tokens.cache_read - tokens.cache_write) * price.input
+        + tokens.cache_read * (price.input if price.cache_read is None else price.cache_read)
+        + tokens.cache_write * (price.input if price.cache_write is None else price.cache_write)
+        + tokens.output * price.output
+    )
+    return per_million / 1e6 * (_BATCH_SHARE if batched else 1)
+
+
+def _usual_price(model: Model, input_tokens: int) -> Price | None:
+    spec, base_url = provider_spec(model.provider), server_of(model)
+    if spec.is_free(model.model_name):
+        return _FREE
+    # No hosted service speaks plain HTTP; a server that does is the user's own, whatever its model's name.
+    if spec.priced_as is None or (base_url and not base_url.startswith("https://")):
+        return None
+    # Long prompts have their own rates, which start at round thousands of tokens.
+    return _bundled_price(model.model_name, spec.priced_as, base_url, -(-input_tokens // 1000) * 1000)
+
+
+@cache
+def _bundled_price(name: str, provider: str, base_url: str | None, input_tokens: int) -> Price | None:
+    from genai_prices import Usage, calc_price
+    from genai_prices.types import calc_unit_price
+
+    try:
+        found = (
+            calc_price(Usage(), name, provider_api_url=base_url)
+            if base_url
+            else calc_price(Usage(), name, provider_id=provider)
+        )
+    except LookupError:
+        return None
+    rates = {
+        part: float(calc_unit_price(rate, 1, input_tokens, 1))
+        for part in Price.model_fields
+        if (rate := getattr(found.model_price, f"{part}_mtok")) is not None
+    }
+    return Price(**rates) if rates.keys() >= {"input", "output"} else None
+
+
+def is_cacheable(model: Model) -> bool:
+    return provider_spec(model.provider).stored_without_version or model.version is not None
 
 
 def forecast(
-    judge: Judge, requests: Iterable[Request], store: Store | None, *, batched: bool = False
+    model: Model, requests: Iterable[Request], store: Store | None, *, batched: bool = False
 ) -> Forecast:
     """Calls nothing. Where some replies are stored, their length stands in for that of the rest."""
     guesses: dict[str, Tokens] = {}
     stored: dict[str, int] = {}
     for request in requests:
         key = request.key
-        reply = store.reply(key) if store and is_cacheable(judge) else None
+        reply = store.reply(key) if store and is_cacheable(model) else None
         if reply is None:
             guesses[key] = likely_tokens(request)
         else:
             stored[key] = reply.tokens.output
     usual_output = sum(stored.values()) // max(1, len(stored))
     calls = [Tokens(guess.input, usual_output or guess.output) for guess in guesses.values()]
-    prices = [price_of_tokens(judge, tokens, batched=batched) for tokens in calls]
+    prices = [price_of_tokens(model, tokens, batched=batched) for tokens in calls]
     return Forecast(
-        judge=judge.name,
+        judge=model.name,
         calls=len(calls),
         cached=len(stored),
         input_tokens=sum(tokens.input for tokens in calls),

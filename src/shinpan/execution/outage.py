@@ -1,4 +1,4 @@
-"""Telling a judge that fails everything from cases that always fail."""
+"""Telling a model that fails everything from cases that always fail."""
 
 from shinpan.calls import Failure, Outcome, Reply
 from shinpan.store.database import Store
@@ -7,7 +7,7 @@ OUTAGE_LENGTH = 50  # requests that fail in a row, in the order they were sent
 
 
 class OutageWatch:
-    """Watches one judge's requests.
+    """Watches one model's requests.
 
     A rerun sends only what failed before, which would look like an outage. So the store notes each
     failure, and a request that failed in an earlier run is no evidence in this one.

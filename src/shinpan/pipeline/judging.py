@@ -12,9 +12,8 @@ from msgspec.structs import replace
 from shinpan.analysis import early_stop
 from shinpan.analysis.cascade import fit_threshold, in_doubt, stages_of
 from shinpan.cases import Case
-from shinpan.execution.calling import Calls
+from shinpan.execution.calling import Calls, open_calls
 from shinpan.execution.executors.protocol import Executor
-from shinpan.execution.executors.registry import open_calls
 from shinpan.judgments import Judgment, judgments_table
 from shinpan.methods.registry import offline_judgments, with_systems
 from shinpan.methods.spec import Method
@@ -49,7 +48,7 @@ async def judge_suite(
     interrupted = None
     async with (
         keeping_function_ids(suite, store, fresh=fresh) as suite,
-        open_calls(suite, store, executor=executor, fresh=fresh) as calls,
+        open_calls(suite, suite.judges, store, executor=executor, fresh=fresh) as calls,
     ):
         bench = _Bench(suite, calls, labels, progress or (lambda judge, cases: None))
         try:

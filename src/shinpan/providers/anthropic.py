@@ -1,15 +1,17 @@
-"""Anthropic's Messages API. It takes no temperature and gives no logprobs."""
+"""Anthropic's Messages API and its batches. It takes no temperature and gives no logprobs."""
 
 import functools
 
 import msgspec
 from msgspec import Raw, Struct
 
-from shinpan.calls import Cause, Outcome, Reply, Request, Tokens
-from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint
+from shinpan.calls import Cause, Failure, Outcome, Reply, Request, Tokens
+from shinpan.providers.batch_api import EXPIRED, BatchApi, BatchEnd, BatchError, read_id
+from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint, path_part
+from shinpan.providers.logprobs import ABSENT
 from shinpan.providers.step_downs import Steps
-from shinpan.providers.wire import Body, Wire, model_name, unfinished
-from shinpan.suite.models import Judge
+from shinpan.providers.wire import Body, TextPart, WireSpec, model_name, unfinished
+from shinpan.suite.models import Model
 
 API_VERSION = "2026-10-21"
 MAX_TOKENS = 16_000  # the API requires a limit, and thinking counts against it
@@ -17,16 +19,26 @@ OLDER_MAX_TOKENS = 4096
 
 _KEYS = {"ANTHROPIC_API_KEY": BEARER, "ANTHROPIC_AUTH_TOKEN": BEARER}
 _BOUNDS = {"minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "uniqueItems"}
-_ENDINGS: dict[str, Cause] = {
+_STOP_CAUSES: dict[str, Cause] = {
     "max_tokens": "truncated",
     "pause_turn": "truncated",
     "refusal": "refused",
     "model_context_window_exceeded": "context_overflow",
 }
+_BATCHES = "/v1/messages/batches"
+_ERROR_STATUSES = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+}
 
 
-def endpoint(judge: Judge) -> Endpoint:
-    found = find_endpoint(judge, "https://api.anthropic.com", _KEYS)
+def endpoint(model: Model, base_url: str | None) -> Endpoint:
+    found = find_endpoint(model, base_url, "https://api.anthropic.com", _KEYS)
     return found.without_suffix("/v1").with_headers({"anthropic-version": API_VERSION})
 
 
@@ -62,15 +74,11 @@ def _described(schema: Body) -> Body:
     return kept
 
 
-class _Block(Struct):
-    text: str = ""  # thinking blocks have none
-
-
 class _OutputDetails(Struct):
     thinking_tokens: int = 0
 
 
-class _Usage(Struct):
+class _MessageUsage(Struct):
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_input_tokens: int | None = None
@@ -78,15 +86,15 @@ class _Usage(Struct):
     output_tokens_details: _OutputDetails | None = None
 
 
-class _Message(Struct):
-    content: list[_Block]
+class _MessageResponse(Struct):
+    content: list[TextPart]
     stop_reason: str | None = None
     model: str | None = None
-    usage: _Usage = msgspec.field(default_factory=_Usage)
+    usage: _MessageUsage = msgspec.field(default_factory=_MessageUsage)
 
 
 def read(content: bytes) -> Outcome:
-    message = msgspec.json.decode(content, type=_Message)
+    message = msgspec.json.decode(content, type=_MessageResponse)
     usage = message.usage
     cache_read, cache_write = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
     tokens = Tokens(
@@ -97,10 +105,70 @@ def read(content: bytes) -> Outcome:
         reasoning=(usage.output_tokens_details or _OutputDetails()).thinking_tokens,
     )
     if message.stop_reason not in ("end_turn", "stop_sequence"):
-        return unfinished(message.stop_reason, _ENDINGS, tokens)
+        return unfinished(message.stop_reason, _STOP_CAUSES, tokens)
     return Reply(
         text="".join(block.text for block in message.content), tokens=tokens, served_by=message.model
     )
 
 
-WIRE = Wire(endpoint, lambda judge: "/v1/messages", body, read, "ANTHROPIC_BASE_URL")
+class _AnthropicBatch(Struct):
+    processing_status: str
+
+
+class _ErrorResponse(Struct):
+    error: BatchError
+
+
+class _LineResult(Struct):
+    type: str
+    message: Raw = ABSENT
+    error: _ErrorResponse | None = None
+
+
+class _AnthropicLine(Struct):
+    custom_id: str
+    result: _LineResult
+
+
+class AnthropicBatches(BatchApi):
+    max_requests = 100_000
+    max_bytes = 255_000_000
+
+    def entry(self, custom_id: str, body: bytes) -> bytes:
+        return msgspec.json.encode({"custom_id": custom_id, "params": Raw(body)})
+
+    async def submit(self, entries: list[bytes]) -> str | Failure:
+        batch = msgspec.json.encode({"requests": [Raw(entry) for entry in entries]})
+        return await self.connection.call(self._url(_BATCHES), read_id, batch)
+
+    async def poll(self, batch_id: str) -> BatchEnd | Failure | None:
+        path = f"{_BATCHES}/{path_part(batch_id)}"
+
+        def read_status(content: bytes) -> BatchEnd | None:
+            ended = msgspec.json.decode(content, type=_AnthropicBatch).processing_status == "ended"
+            # The batch also names a `results_url`, but the key goes to no address that a reply chose.
+            return BatchEnd((self._url(f"{path}/results"),)) if ended else None
+
+        return await self.connection.call(self._url(path), read_status)
+
+    def result(self, line: bytes) -> tuple[str, Outcome]:
+        item = msgspec.json.decode(line, type=_AnthropicLine)
+        if item.result.type == "succeeded":
+            return item.custom_id, self.connection.outcome(read, bytes(item.result.message))
+        if item.result.error is None:
+            return item.custom_id, EXPIRED
+        error = item.result.error.error
+        return item.custom_id, self._failure(_ERROR_STATUSES.get(error.type or "", 500), error)
+
+
+SPEC = WireSpec(
+    endpoint,
+    lambda model: "/v1/messages",
+    body,
+    read,
+    url_variable="ANTHROPIC_BASE_URL",
+    priced_as="anthropic",
+    batch_api=AnthropicBatches,
+    # The API has no temperature, and a user who set one should hear of it.
+    initial_step_downs=lambda model: frozenset([] if model.temperature is None else ["no_temperature"]),
+)

@@ -15,13 +15,13 @@ from shinpan.providers.anthropic import without_bounds
 from shinpan.providers.endpoint import BEARER, Endpoint, Headers, NoCredentials, find_endpoint, path_part
 from shinpan.providers.secrets import secrets_in_environment
 from shinpan.providers.step_downs import Steps
-from shinpan.providers.wire import Body, Wire, given, unfinished
-from shinpan.suite.models import Judge
+from shinpan.providers.wire import Body, TextPart, WireSpec, unfinished, without_unset
+from shinpan.suite.models import Model
 
 if TYPE_CHECKING:
     from boto3 import Session
 
-_ENDINGS: dict[str, Cause] = {
+_STOP_CAUSES: dict[str, Cause] = {
     "max_tokens": "truncated",
     "refusal": "refused",
     "guardrail_intervened": "filtered",
@@ -45,10 +45,10 @@ def aws_session(region: str | None, purpose: str) -> "Session":
     return session
 
 
-def endpoint(judge: Judge) -> Endpoint:
-    session = aws_session(judge.region, f"The judge {judge.model}")
+def endpoint(model: Model, base_url: str | None) -> Endpoint:
+    session = aws_session(model.region, f"The judge {model.model}")
     url = f"https://bedrock-runtime.{session.region_name}.amazonaws.com"
-    found = find_endpoint(judge, url, {"AWS_BEARER_TOKEN_BEDROCK": BEARER}, needs_key=False)
+    found = find_endpoint(model, base_url, url, {"AWS_BEARER_TOKEN_BEDROCK": BEARER}, needs_key=False)
     if found.headers:
         return found
     secrets = (*found.secrets, *secrets_in_environment())
@@ -70,14 +70,14 @@ def _signature(session: "Session", url: URL, content: bytes) -> Headers:
     return dict(request.headers)
 
 
-def path(judge: Judge) -> str:
-    return f"/model/{path_part(judge.model_name)}/converse"
+def path(model: Model) -> str:
+    return f"/model/{path_part(model.model_name)}/converse"
 
 
 def body(request: Request, steps: Steps) -> Body:
-    fields = given(
+    fields = without_unset(
         messages=[{"role": "user", "content": [{"text": request.case_text}]}],
-        inferenceConfig=given(temperature=request.temperature, maxTokens=request.max_tokens),
+        inferenceConfig=without_unset(temperature=request.temperature, maxTokens=request.max_tokens),
     )
     if request.instructions:
         cached = [] if "no_prompt_cache" in steps else [{"cachePoint": {"type": "default"}}]
@@ -88,33 +88,29 @@ def body(request: Request, steps: Steps) -> Body:
     return fields
 
 
-class _Block(Struct):
-    text: str = ""  # reasoning blocks have none
+class _ConverseMessage(Struct):
+    content: tuple[TextPart, ...] = ()
 
 
-class _Message(Struct):
-    content: tuple[_Block, ...] = ()
+class _ConverseOutput(Struct):
+    message: _ConverseMessage = field(default_factory=_ConverseMessage)
 
 
-class _Output(Struct):
-    message: _Message = field(default_factory=_Message)
-
-
-class _Usage(Struct, rename="camel"):
+class _ConverseUsage(Struct, rename="camel"):
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_input_tokens: int = 0
     cache_write_input_tokens: int = 0
 
 
-class _Response(Struct, rename="camel"):
+class _ConverseResponse(Struct, rename="camel"):
     stop_reason: str
-    output: _Output = field(default_factory=_Output)
-    usage: _Usage = field(default_factory=_Usage)
+    output: _ConverseOutput = field(default_factory=_ConverseOutput)
+    usage: _ConverseUsage = field(default_factory=_ConverseUsage)
 
 
 def read(content: bytes) -> Outcome:
-    response = msgspec.json.decode(content, type=_Response)
+    response = msgspec.json.decode(content, type=_ConverseResponse)
     usage = response.usage
     tokens = Tokens(
         input=usage.input_tokens + usage.cache_read_input_tokens + usage.cache_write_input_tokens,
@@ -123,8 +119,16 @@ def read(content: bytes) -> Outcome:
         cache_write=usage.cache_write_input_tokens,
     )
     if response.stop_reason not in ("end_turn", "stop_sequence"):
-        return unfinished(response.stop_reason, _ENDINGS, tokens)
+        return unfinished(response.stop_reason, _STOP_CAUSES, tokens)
     return Reply(text="".join(block.text for block in response.output.message.content), tokens=tokens)
 
 
-WIRE = Wire(endpoint, path, body, read, "AWS_ENDPOINT_URL_BEDROCK_RUNTIME")
+SPEC = WireSpec(
+    endpoint,
+    path,
+    body,
+    read,
+    url_variable="AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+    priced_as="aws",
+    runs_on_aws=True,
+)

@@ -31,7 +31,7 @@ class Connection:
     secrets: set[str] = field(repr=False)  # the endpoint's, and the session tokens that signing has used
 
     def outcome(self, read: Callable[[bytes], Outcome], content: bytes) -> Outcome:
-        """Read a judge's answer, with no key left in it."""
+        """Read a model's answer, with no key left in it."""
         outcome = read(content)
         if isinstance(outcome, Failure):  # its message is cut short, perhaps in the middle of a key
             outcome = read(masked_text(content.decode(errors="replace"), self.secrets).encode())

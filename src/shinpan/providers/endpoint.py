@@ -1,4 +1,4 @@
-"""Where a judge's server is, and what proves who is calling."""
+"""Where a model's server is, and what proves who is calling."""
 
 import base64
 import os
@@ -11,7 +11,7 @@ from yarl import URL
 from shinpan.errors import InputError
 from shinpan.providers.proxies import proxy_for
 from shinpan.providers.secrets import SECRET_NAME, is_placeholder
-from shinpan.suite.models import Judge
+from shinpan.suite.models import Model
 
 Headers = dict[str, str]
 KeyHeaders = Mapping[str, tuple[str, str]]  # by environment variable: the header, and its value's prefix
@@ -51,31 +51,33 @@ def path_part(text: str) -> str:
     return quote(text, safe="")
 
 
-def find_endpoint(judge: Judge, default_url: str, keys: KeyHeaders, *, needs_key: bool = True) -> Endpoint:
-    """The judge's own server, which needs no key, or else the provider's."""
-    url = _checked_url(judge, default_url if judge.base_url is None else judge.base_url)
-    if judge.api_key_env:
-        keys = {judge.api_key_env: next(iter(keys.values()))}
+def find_endpoint(
+    model: Model, base_url: str | None, default_url: str, keys: KeyHeaders, *, needs_key: bool = True
+) -> Endpoint:
+    """The model's own server, which needs no key, or else the provider's."""
+    url = _checked_url(model, default_url if base_url is None else base_url)
+    if model.api_key_env:
+        keys = {model.api_key_env: next(iter(keys.values()))}
     headers, secrets = url_credentials(url)
     variable = next((name for name in keys if os.environ.get(name, "").strip()), None)
     if variable:
         (header, prefix), key = keys[variable], _checked_key(variable)
         headers, secrets = {header: prefix + key} | headers, [key, *secrets]
-    elif judge.api_key_env:
+    elif model.api_key_env:
         # The name is not shown: people paste the key itself here.
         raise InputError(
-            f"The `api_key_env` of the judge {judge.model} names no environment variable that is set. "
+            f"The `api_key_env` of the judge {model.model} names no environment variable that is set. "
             "It takes the name of a variable, not a key."
         )
-    elif needs_key and judge.base_url is None:
+    elif needs_key and base_url is None:
         raise InputError(
-            f"The judge {judge.model} needs an API key. Set {' or '.join(keys)}, "
+            f"The judge {model.model} needs an API key. Set {' or '.join(keys)}, "
             "or give the judge a `base_url` for a server of your own."
         )
     return Endpoint(url.with_user(None), headers, tuple(secrets))
 
 
-def _checked_url(judge: Judge, text: str) -> URL:
+def _checked_url(model: Model, text: str) -> URL:
     try:
         url = URL(text.strip())
         usable = url.scheme in ("http", "https") and url.host and url.port
@@ -84,7 +86,7 @@ def _checked_url(judge: Judge, text: str) -> URL:
     if not usable:
         fault = "not a web address" if text.strip() else "empty"
         raise InputError(
-            f"The `base_url` of the judge {judge.model} is {fault}. "
+            f"The `base_url` of the judge {model.model} is {fault}. "
             "Write it in full, as in http://127.0.0.1:8000/v1."
         )
     return url

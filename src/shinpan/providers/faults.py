@@ -54,30 +54,30 @@ _STATUSES: dict[int, Cause] = {
 }
 
 
-class _Violation(Struct, rename="camel"):
+class _QuotaViolation(Struct, rename="camel"):
     quota_id: str | None = None
 
 
-class _Detail(Struct, rename="camel"):
+class _ApiErrorDetail(Struct, rename="camel"):
     reason: str | None = None
     error_code: str | None = msgspec.field(default=None, name="error_code")
     retry_delay: str = ""
-    violations: tuple[_Violation, ...] = ()
+    violations: tuple[_QuotaViolation, ...] = ()
 
 
-class _Error(Struct):
+class _ApiError(Struct):
     """An error object in any provider's spelling, or the envelope around one."""
 
-    error: "_Error | str | None" = None
+    error: "_ApiError | str | None" = None
     message: str | None = None
     type: str | None = None
     code: str | int | None = None
     param: str | None = None
-    details: tuple[_Detail, ...] | _Detail | None = None
+    details: tuple[_ApiErrorDetail, ...] | _ApiErrorDetail | None = None
 
     @property
-    def all_details(self) -> tuple[_Detail, ...]:
-        return (self.details,) if isinstance(self.details, _Detail) else self.details or ()
+    def all_details(self) -> tuple[_ApiErrorDetail, ...]:
+        return (self.details,) if isinstance(self.details, _ApiErrorDetail) else self.details or ()
 
 
 def http_failure(status: int, body: bytes, headers: Mapping[str, str], secrets: Iterable[str]) -> Failure:
@@ -85,20 +85,20 @@ def http_failure(status: int, body: bytes, headers: Mapping[str, str], secrets: 
     labels = [error.param, error.type, error.code, headers.get("x-amzn-ErrorType", "").partition(":")[0]]
     for detail in error.all_details:
         labels += [detail.reason, detail.error_code, *(violation.quota_id for violation in detail.violations)]
-    named = ", ".join(dict.fromkeys(label for label in labels if label and isinstance(label, str)))
-    text = f"HTTP {status}{f' ({named})' if named else ''}: {error.message}"
+    listed = ", ".join(dict.fromkeys(label for label in labels if label and isinstance(label, str)))
+    text = f"HTTP {status}{f' ({listed})' if listed else ''}: {error.message}"
     if 300 <= status < 400:
         text = f"HTTP {status}: a redirect to {headers.get('Location')} is not followed. Correct `base_url`."
     return Failure(_cause(status, text[:4000]), safe_message(text, secrets), _retry_after(headers, error))
 
 
-def _error_in(body: bytes) -> _Error:
+def _error_in(body: bytes) -> _ApiError:
     try:
-        found = msgspec.json.decode(body, type=_Error | tuple[_Error])
+        found = msgspec.json.decode(body, type=_ApiError | tuple[_ApiError])
     except UNDECODABLE:
-        found = _Error()
-    error: _Error = found[0] if isinstance(found, tuple) else found
-    while isinstance(error.error, _Error):
+        found = _ApiError()
+    error: _ApiError = found[0] if isinstance(found, tuple) else found
+    while isinstance(error.error, _ApiError):
         error = error.error
     error.message = error.message or error.error or body.decode(errors="replace")
     return error
@@ -112,7 +112,7 @@ def _cause(status: int, text: str) -> Cause:
     return _STATUSES.get(status) or by_class.get(status // 100, "bad_response")
 
 
-def _retry_after(headers: Mapping[str, str], error: _Error) -> float | None:
+def _retry_after(headers: Mapping[str, str], error: _ApiError) -> float | None:
     hints = [
         (headers.get("retry-after-ms", ""), 0.001),
         (headers.get("x-amz-retry-after", ""), 0.001),

@@ -1,4 +1,4 @@
-"""A Python function as the judge. It takes the Request, and returns text, a dict or a Reply."""
+"""A Python function as the model. It takes the Request, and returns text, a dict or a Reply."""
 
 import asyncio
 import contextvars
@@ -12,18 +12,10 @@ import msgspec
 
 from shinpan.calls import Cause, Failure, Outcome, Reply, Request
 from shinpan.errors import InputError
-from shinpan.providers.spec import Provider
 from shinpan.providers.secrets import masked_outcome, safe_message
-from shinpan.suite.models import Judge
-
-
-def function_of(judge: Judge) -> Callable[[Request], object]:
-    if judge.function is None:
-        raise InputError(
-            f"The judge {judge.model} has no function. Pass one from Python, as in "
-            "shinpan.run(suite, judge=my_function)."
-        )
-    return judge.function
+from shinpan.providers.spec import Provider, ProviderSpec
+from shinpan.providers.step_downs import Steps
+from shinpan.suite.models import Model
 
 
 @dataclass(frozen=True)
@@ -58,10 +50,26 @@ def _outcome(answer: object) -> Outcome:
     return Reply(text=text.decode())
 
 
-@asynccontextmanager
-async def connect(judge: Judge, secrets: frozenset[str]) -> AsyncIterator[Provider]:
-    threads = ThreadPoolExecutor(judge.concurrency, thread_name_prefix="shinpan-judge")
-    try:
-        yield _FunctionProvider(function_of(judge), judge.timeout, threads, secrets)
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+class _FunctionSpec(ProviderSpec):
+    def check_ready(self, model: Model) -> None:
+        _function_of(model)
+
+    @asynccontextmanager
+    async def connect(self, model: Model, step_downs: Steps) -> AsyncIterator[Provider]:
+        threads = ThreadPoolExecutor(model.concurrency, thread_name_prefix="shinpan-judge")
+        try:
+            yield _FunctionProvider(_function_of(model), model.timeout, threads, self.secrets(model))
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _function_of(model: Model) -> Callable[[Request], object]:
+    if model.function is None:
+        raise InputError(
+            f"The judge {model.model} has no function. Pass one from Python, as in "
+            "shinpan.run(suite, judge=my_function)."
+        )
+    return model.function
+
+
+SPEC = _FunctionSpec(takes_function=True, stored_without_version=False)

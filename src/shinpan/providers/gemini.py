@@ -10,12 +10,12 @@ from shinpan.calls import Cause, Failure, Outcome, Reply, Request, Tokens, may_b
 from shinpan.providers.endpoint import Endpoint, find_endpoint, path_part
 from shinpan.providers.logprobs import choice
 from shinpan.providers.step_downs import Steps
-from shinpan.providers.wire import Body, Wire, given, unfinished
-from shinpan.suite.models import Judge
+from shinpan.providers.wire import Body, WireSpec, unfinished, without_unset
+from shinpan.suite.models import Model
 
 _KEYS = dict.fromkeys(["GOOGLE_API_KEY", "GEMINI_API_KEY"], ("x-goog-api-key", ""))
 _FILTERS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
-_ENDINGS: dict[str, Cause] = {
+_STOP_CAUSES: dict[str, Cause] = {
     **dict.fromkeys(_FILTERS, "filtered"),
     "ESCALATION": "filtered",
     "MAX_TOKENS": "truncated",
@@ -23,23 +23,23 @@ _ENDINGS: dict[str, Cause] = {
 }
 
 
-def endpoint(judge: Judge) -> Endpoint:
-    found = find_endpoint(judge, "https://generativelanguage.googleapis.com", _KEYS)
+def endpoint(model: Model, base_url: str | None) -> Endpoint:
+    found = find_endpoint(model, base_url, "https://generativelanguage.googleapis.com", _KEYS)
     has_version = found.base.path.rstrip("/").endswith(("/v1", "/v1beta"))
     return found if has_version else dataclasses.replace(found, base=found.url("/v1"))
 
 
-def path(judge: Judge) -> str:
-    return f"/models/{path_part(judge.model_name.removeprefix('models/'))}:generateContent"
+def path(model: Model) -> str:
+    return f"/models/{path_part(model.model_name.removeprefix('models/'))}:generateContent"
 
 
 def body(request: Request, steps: Steps) -> Body:
-    config = given(temperature=request.temperature, maxOutputTokens=request.max_tokens)
+    config = without_unset(temperature=request.temperature, maxOutputTokens=request.max_tokens)
     if request.top_logprobs:
         config |= {"responseLogprobs": True, "logprobs": request.top_logprobs}
     if request.schema:
         config |= {"responseMimeType": "application/json", "responseJsonSchema": Raw(request.schema)}
-    return given(
+    return without_unset(
         contents=[_content(request.case_text)],
         systemInstruction=_content(request.instructions) if request.instructions else None,
         generationConfig=config,
@@ -50,55 +50,55 @@ def _content(text: str) -> Body:
     return {"role": "user", "parts": [{"text": text}]}
 
 
-class _Part(Struct):
+class _ContentPart(Struct):
     text: str = ""
     thought: bool = False
 
 
 class _Content(Struct):
-    parts: tuple[_Part, ...] = ()
+    parts: tuple[_ContentPart, ...] = ()
 
 
-class _Token(Struct, rename="camel"):
+class _LogprobsCandidate(Struct, rename="camel"):
     token: str = ""
     log_probability: float = 0.0  # protobuf leaves out a zero
 
 
-class _Alternatives(Struct):
-    candidates: tuple[_Token, ...] = ()
+class _TopCandidates(Struct):
+    candidates: tuple[_LogprobsCandidate, ...] = ()
 
 
-class _Logprobs(Struct, rename="camel"):
-    chosen_candidates: tuple[_Token, ...] = ()
+class _LogprobsResult(Struct, rename="camel"):
+    chosen_candidates: tuple[_LogprobsCandidate, ...] = ()
     top_candidates: tuple[Raw, ...] = ()
 
 
 class _Candidate(Struct, rename="camel"):
     content: _Content = field(default_factory=_Content)
     finish_reason: str | None = None
-    logprobs_result: _Logprobs | None = None
+    logprobs_result: _LogprobsResult | None = None
 
 
-class _Usage(Struct, rename="camel"):
+class _UsageMetadata(Struct, rename="camel"):
     prompt_token_count: int = 0
     cached_content_token_count: int = 0
     candidates_token_count: int = 0
     thoughts_token_count: int = 0
 
 
-class _Feedback(Struct, rename="camel"):
+class _PromptFeedback(Struct, rename="camel"):
     block_reason: str | None = None
 
 
-class _Response(Struct, rename="camel"):
+class _GenerateResponse(Struct, rename="camel"):
     candidates: tuple[_Candidate, ...] = ()
-    prompt_feedback: _Feedback = field(default_factory=_Feedback)
-    usage_metadata: _Usage = field(default_factory=_Usage)
+    prompt_feedback: _PromptFeedback = field(default_factory=_PromptFeedback)
+    usage_metadata: _UsageMetadata = field(default_factory=_UsageMetadata)
     model_version: str | None = None
 
 
 def read(content: bytes) -> Outcome:
-    response = msgspec.json.decode(content, type=_Response)
+    response = msgspec.json.decode(content, type=_GenerateResponse)
     usage = response.usage_metadata
     tokens = Tokens(
         input=usage.prompt_token_count,
@@ -110,21 +110,21 @@ def read(content: bytes) -> Outcome:
         return Failure("filtered", f"The prompt was blocked for {blocked!r:.80}.", tokens=tokens)
     candidate = next(iter(response.candidates), _Candidate())
     if candidate.finish_reason != "STOP":
-        return unfinished(candidate.finish_reason, _ENDINGS, tokens)
+        return unfinished(candidate.finish_reason, _STOP_CAUSES, tokens)
     text = "".join(part.text for part in candidate.content.parts if not part.thought)
     reply = Reply(text=text, tokens=tokens, served_by=response.model_version)
     return _with_logprobs(reply, candidate.logprobs_result) if candidate.logprobs_result else reply
 
 
-def _with_logprobs(reply: Reply, logprobs: _Logprobs) -> Reply:
+def _with_logprobs(reply: Reply, logprobs: _LogprobsResult) -> Reply:
     spelled = bytearray()
     choices = []
     for chosen, top in zip(logprobs.chosen_candidates, logprobs.top_candidates, strict=False):
         if may_be_answer(chosen.token):
-            weighed = (chosen, *msgspec.json.decode(top, type=_Alternatives).candidates)
+            weighed = (chosen, *msgspec.json.decode(top, type=_TopCandidates).candidates)
             choices.append(choice(len(spelled), ((one.token, one.log_probability) for one in weighed)))
         spelled.extend(chosen.token.encode())
     return replace(reply, spelled=bytes(spelled) or None, choices=tuple(choices))
 
 
-WIRE = Wire(endpoint, path, body, read, "GOOGLE_GEMINI_BASE_URL")
+SPEC = WireSpec(endpoint, path, body, read, url_variable="GOOGLE_GEMINI_BASE_URL", priced_as="google")

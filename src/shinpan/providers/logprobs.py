@@ -12,20 +12,20 @@ from shinpan.providers.faults import UNDECODABLE
 ABSENT = Raw(b"null")
 
 
-class _Alternative(Struct, gc=False):
+class _AlternativeToken(Struct, gc=False):
     token: str
     logprob: float | None = None
 
 
-class _Token(Struct, gc=False):
+class _WrittenToken(Struct, gc=False):
     token: str
     logprob: float | None = None
     utf8: list[int] | None = msgspec.field(default=None, name="bytes")  # a token may be part of a character
     top_logprobs: Raw = ABSENT
 
 
-_TOKENS = msgspec.json.Decoder(list[_Token] | None)
-_ALTERNATIVES = msgspec.json.Decoder(list[_Alternative] | None)
+_TOKENS = msgspec.json.Decoder(list[_WrittenToken] | None)
+_ALTERNATIVES = msgspec.json.Decoder(list[_AlternativeToken] | None)
 
 
 def choice(start: int, weighed: Iterable[tuple[str, float | None]]) -> Choice:

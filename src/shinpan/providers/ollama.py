@@ -7,21 +7,23 @@ from shinpan.calls import Outcome, Reply, Request, Tokens
 from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint
 from shinpan.providers.logprobs import ABSENT, with_logprobs
 from shinpan.providers.step_downs import Steps
-from shinpan.providers.wire import Body, Wire, given, model_name, unfinished
-from shinpan.suite.models import Judge
+from shinpan.providers.wire import Body, WireSpec, model_name, unfinished, without_unset
+from shinpan.suite.models import Model
 
 PORT = 11434
 
 
-def endpoint(judge: Judge) -> Endpoint:
-    if (host := judge.base_url) and "://" not in host:  # as OLLAMA_HOST is usually written
-        judge = judge.model_copy(update={"base_url": f"http://{host}{'' if ':' in host else f':{PORT}'}"})
-    found = find_endpoint(judge, f"http://127.0.0.1:{PORT}", {"OLLAMA_API_KEY": BEARER}, needs_key=False)
+def endpoint(model: Model, base_url: str | None) -> Endpoint:
+    if base_url and "://" not in base_url:  # as OLLAMA_HOST is usually written
+        base_url = f"http://{base_url}{'' if ':' in base_url else f':{PORT}'}"
+    found = find_endpoint(
+        model, base_url, f"http://127.0.0.1:{PORT}", {"OLLAMA_API_KEY": BEARER}, needs_key=False
+    )
     return found.without_suffix("/v1")
 
 
 def body(request: Request, steps: Steps) -> Body:
-    return given(
+    return without_unset(
         model=model_name(request),
         messages=request.messages,
         stream=False,
@@ -30,16 +32,16 @@ def body(request: Request, steps: Steps) -> Body:
         format=Raw(request.schema) if request.schema else None,
         logprobs=bool(request.top_logprobs) or None,
         top_logprobs=request.top_logprobs or None,
-        options=given(temperature=request.temperature, num_predict=request.max_tokens),
+        options=without_unset(temperature=request.temperature, num_predict=request.max_tokens),
     )
 
 
-class _Message(Struct):
+class _ChatMessage(Struct):
     content: str = ""
 
 
-class _Response(Struct):
-    message: _Message
+class _ChatResponse(Struct):
+    message: _ChatMessage
     done_reason: str | None = None
     model: str | None = None
     prompt_eval_count: int = 0
@@ -48,7 +50,7 @@ class _Response(Struct):
 
 
 def read(content: bytes) -> Outcome:
-    response = msgspec.json.decode(content, type=_Response)
+    response = msgspec.json.decode(content, type=_ChatResponse)
     tokens = Tokens(input=response.prompt_eval_count, output=response.eval_count)
     if response.done_reason != "stop":
         return unfinished(response.done_reason, {"length": "truncated"}, tokens)
@@ -56,4 +58,11 @@ def read(content: bytes) -> Outcome:
     return with_logprobs(reply, response.logprobs)
 
 
-WIRE = Wire(endpoint, lambda judge: "/api/chat", body, read, "OLLAMA_HOST")
+SPEC = WireSpec(
+    endpoint,
+    lambda model: "/api/chat",
+    body,
+    read,
+    url_variable="OLLAMA_HOST",
+    is_free=lambda model_name: not model_name.endswith("cloud"),
+)

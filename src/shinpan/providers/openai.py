@@ -1,5 +1,6 @@
-"""OpenAI's chat completions, which vLLM, llama.cpp and many others also speak."""
+"""OpenAI's chat completions, which vLLM, llama.cpp and many others also speak, and its batch API."""
 
+import io
 import os
 from typing import Annotated
 
@@ -7,16 +8,17 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from shinpan.calls import Cause, Failure, Outcome, Reply, Request, Tokens
-from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint
+from shinpan.providers.batch_api import EXPIRED, BatchApi, BatchEnd, BatchError, read_id
+from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint, path_part
 from shinpan.providers.logprobs import ABSENT, with_logprobs
 from shinpan.providers.secrets import safe_message
 from shinpan.providers.step_downs import Steps
-from shinpan.providers.wire import Body, Wire, given, model_name, unfinished
-from shinpan.suite.models import Judge
+from shinpan.providers.wire import Body, TextPart, WireSpec, model_name, unfinished, without_unset
+from shinpan.suite.models import Model
 
 _ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 _FINISHED = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", None}
-_ENDINGS: dict[str, Cause] = {
+_STOP_CAUSES: dict[str, Cause] = {
     "length": "truncated",
     "repetition": "truncated",
     "model_length": "context_overflow",
@@ -26,65 +28,61 @@ _ENDINGS: dict[str, Cause] = {
 }
 
 
-def endpoint(judge: Judge) -> Endpoint:
-    found = find_endpoint(judge, "https://api.openai.com/v1", {"OPENAI_API_KEY": BEARER})
+def endpoint(model: Model, base_url: str | None) -> Endpoint:
+    found = find_endpoint(model, base_url, "https://api.openai.com/v1", {"OPENAI_API_KEY": BEARER})
     account = {header: os.environ[name] for name, header in _ACCOUNT_HEADERS.items() if os.environ.get(name)}
     return found.with_headers(account)
 
 
-def body(request: Request, steps: Steps) -> Body:
+def body(request: Request, steps: Steps, *, always_hosted: bool = False) -> Body:
     fields: Body = {"model": model_name(request), "messages": request.messages}
     if request.temperature is not None:
         fields["temperature"] = request.temperature
     if request.max_tokens is not None:
         # Some compatible servers ignore the newer name without a word, so they get the older one first.
-        hosted = request.base_url is None or request.model.startswith("azure:")
+        hosted = always_hosted or request.base_url is None
         newer = hosted != ("other_max_tokens" in steps)
         fields["max_completion_tokens" if newer else "max_tokens"] = request.max_tokens
     if request.top_logprobs:
         fields |= {"logprobs": True, "top_logprobs": request.top_logprobs}
     if request.schema:
-        schema = given(name="judgment", strict=True, schema=Raw(request.schema))
+        schema = without_unset(name="judgment", strict=True, schema=Raw(request.schema))
         fields["response_format"] = {"type": "json_schema", "json_schema": schema}
     return fields
 
 
-class _Details(Struct, frozen=True):
+class _TokenDetails(Struct, frozen=True):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
 
-class _Usage(Struct):
+class _CompletionUsage(Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    prompt_tokens_details: _Details | None = None
-    completion_tokens_details: _Details | None = None
+    prompt_tokens_details: _TokenDetails | None = None
+    completion_tokens_details: _TokenDetails | None = None
 
 
-class _Part(Struct):
-    text: str = ""
-
-
-class _Message(Struct):
-    content: str | list[_Part] | None = None
+class _CompletionMessage(Struct):
+    content: str | list[TextPart] | None = None
     refusal: str | None = None
 
 
-class _Logprobs(Struct):
+class _ChoiceLogprobs(Struct):
     content: Raw = ABSENT
 
 
-class _Choice(Struct):
-    message: _Message = msgspec.field(default_factory=_Message)
+class _CompletionChoice(Struct):
+    message: _CompletionMessage = msgspec.field(default_factory=_CompletionMessage)
     finish_reason: str | None = None
-    logprobs: _Logprobs | None = None
+    logprobs: _ChoiceLogprobs | None = None
 
 
 class _Completion(Struct):
-    choices: Annotated[list[_Choice], Meta(min_length=1)]
+    choices: Annotated[list[_CompletionChoice], Meta(min_length=1)]
     model: str | None = None
-    usage: _Usage | None = None
+    usage: _CompletionUsage | None = None
 
 
 _COMPLETION = msgspec.json.Decoder(_Completion)
@@ -92,28 +90,101 @@ _COMPLETION = msgspec.json.Decoder(_Completion)
 
 def read(content: bytes) -> Outcome:
     completion = _COMPLETION.decode(content)
-    choice, tokens = completion.choices[0], _tokens(completion.usage or _Usage())
+    choice, tokens = completion.choices[0], _tokens(completion.usage or _CompletionUsage())
     if choice.finish_reason not in _FINISHED:
-        return unfinished(choice.finish_reason, _ENDINGS, tokens)
+        return unfinished(choice.finish_reason, _STOP_CAUSES, tokens)
     if choice.message.refusal:
         return Failure("refused", safe_message(choice.message.refusal, ()), tokens=tokens)
     parts = choice.message.content or ""
     text = parts if isinstance(parts, str) else "".join(part.text for part in parts)
     if not text and choice.finish_reason is None:
-        return unfinished(None, _ENDINGS, tokens)
+        return unfinished(None, _STOP_CAUSES, tokens)
     reply = Reply(text=text, tokens=tokens, served_by=completion.model)
     return with_logprobs(reply, choice.logprobs.content) if choice.logprobs else reply
 
 
-def _tokens(usage: _Usage) -> Tokens:
-    prompt = usage.prompt_tokens_details or _Details()
+def _tokens(usage: _CompletionUsage) -> Tokens:
+    prompt = usage.prompt_tokens_details or _TokenDetails()
     return Tokens(
         input=usage.prompt_tokens or 0,
         output=usage.completion_tokens or 0,
         cache_read=prompt.cached_tokens or 0,
         cache_write=prompt.cache_write_tokens or 0,
-        reasoning=(usage.completion_tokens_details or _Details()).reasoning_tokens or 0,
+        reasoning=(usage.completion_tokens_details or _TokenDetails()).reasoning_tokens or 0,
     )
 
 
-WIRE = Wire(endpoint, lambda judge: "/chat/completions", body, read, "OPENAI_BASE_URL")
+class _BatchErrors(Struct):
+    data: list[BatchError] | None = None
+
+
+class _OpenAIBatch(Struct):
+    status: str
+    output_file_id: str | None = None
+    error_file_id: str | None = None
+    errors: _BatchErrors | None = None
+
+
+class _LineResponse(Struct):
+    status_code: int
+    body: Raw = ABSENT
+
+
+class _OpenAILine(Struct):
+    custom_id: str
+    response: _LineResponse | None = None
+    error: BatchError | None = None
+
+
+class OpenAIBatches(BatchApi):
+    max_requests = 50_000
+    max_bytes = 199_000_000
+    _ENDPOINT = "/v1/chat/completions"
+
+    def entry(self, custom_id: str, body: bytes) -> bytes:
+        fields = {"custom_id": custom_id, "method": "POST", "url": self._ENDPOINT, "body": Raw(body)}
+        return msgspec.json.encode(fields).replace(b"\n", b" ") + b"\n"
+
+    async def submit(self, entries: list[bytes]) -> str | Failure:
+        from aiohttp import FormData
+
+        form = FormData({"purpose": "batch"})
+        form.add_field("file", io.BytesIO(b"".join(entries)), filename="shinpan.jsonl")
+        file_id = await self.connection.call(self._url("/files"), read_id, form)
+        if isinstance(file_id, Failure):
+            return file_id
+        batch = {"input_file_id": file_id, "endpoint": self._ENDPOINT, "completion_window": "24h"}
+        return await self.connection.call(self._url("/batches"), read_id, msgspec.json.encode(batch))
+
+    async def poll(self, batch_id: str) -> BatchEnd | Failure | None:
+        return await self.connection.call(self._url(f"/batches/{path_part(batch_id)}"), self._read_status)
+
+    def _read_status(self, content: bytes) -> BatchEnd | None:
+        batch = msgspec.json.decode(content, type=_OpenAIBatch)
+        if batch.status == "failed":
+            error = batch.errors.data[0] if batch.errors and batch.errors.data else BatchError()
+            return BatchEnd((), self._failure(400, error), too_large=error.code == "token_limit_exceeded")
+        if batch.status not in ("completed", "expired", "cancelled"):
+            return None
+        files = filter(None, [batch.output_file_id, batch.error_file_id])
+        return BatchEnd(tuple(self._url(f"/files/{path_part(file)}/content") for file in files))
+
+    def result(self, line: bytes) -> tuple[str, Outcome]:
+        item = msgspec.json.decode(line, type=_OpenAILine)
+        if item.response is None:
+            expired = item.error is None or item.error.code in ("batch_expired", "batch_cancelled")
+            return item.custom_id, EXPIRED if expired else self._failure(500, item.error)
+        if item.response.status_code != 200:
+            return item.custom_id, self._failure(item.response.status_code, item.response.body)
+        return item.custom_id, self.connection.outcome(read, bytes(item.response.body))
+
+
+SPEC = WireSpec(
+    endpoint,
+    lambda model: "/chat/completions",
+    body,
+    read,
+    url_variable="OPENAI_BASE_URL",
+    priced_as="openai",
+    batch_api=OpenAIBatches,
+)

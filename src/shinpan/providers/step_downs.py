@@ -7,72 +7,33 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from shinpan.calls import Failure, Outcome, Reply, Request, after_failures
+from shinpan.messages import section
 from shinpan.text import Text
 
-Steps = frozenset[str]
+Steps = frozenset[str]  # the names of step-downs
+Encode = Callable[[Request, Steps], bytes]
 FEWER_LOGPROBS = 5
 
 
-@dataclass(frozen=True)
-class StepDown:
-    refusal: str  # a pattern for the messages that call for this step
-    description: Text
-
-
+# Each step, with a pattern for the refusals that call for it.
 STEP_DOWNS = {
-    "fewer_logprobs": StepDown(
-        r"(top_?)?logprob",
-        Text(
-            "The model allows few token probabilities, so 5 are asked for.",
-            "モデルが返せるトークン確率の数が少ないため、上位 5 件だけを求めています。",
-        ),
+    "fewer_logprobs": r"(top_?)?logprob",
+    "no_logprobs": r"(top_?)?logprob|^HTTP 403",  # some servers refuse logprobs just as they refuse a key
+    "no_schema": r"response_?format|schema|structured.output|output_?config|grammar|\bformat\b",
+    "no_temperature": r"temperature",
+    "other_max_tokens": r"max_(completion_)?tokens",
+    "no_system": (
+        r"(system|developer)\W{1,2}(role|message|prompt|instruction)|support 'system'|roles must alternate"
     ),
-    "no_logprobs": StepDown(
-        r"(top_?)?logprob|^HTTP 403",  # some servers refuse logprobs just as they refuse a key
-        Text(
-            "The model gives no token probabilities, so scores are whole numbers and are not weighted.",
-            "モデルがトークン確率を返さないため、スコアは重み付けなしの整数です。",
-        ),
-    ),
-    "no_schema": StepDown(
-        r"response_?format|schema|structured.output|output_?config|grammar|\bformat\b",
-        Text(
-            "The model takes no JSON schema, so the prompt describes the reply's shape.",
-            "モデルが JSON スキーマに対応していないため、応答の形式をプロンプトで指示しています。",
-        ),
-    ),
-    "no_temperature": StepDown(
-        r"temperature",
-        Text(
-            "The model takes no temperature, so it uses its own.",
-            "モデルが temperature を受け付けないため、モデルの既定値を使っています。",
-        ),
-    ),
-    "other_max_tokens": StepDown(
-        r"max_(completion_)?tokens",
-        Text(
-            "The model refused the usual output limit, so it is given in another form.",
-            "モデルが通常の出力上限の指定を受け付けないため、別の形で指定しています。",
-        ),
-    ),
-    "no_system": StepDown(
-        r"(system|developer)\W{1,2}(role|message|prompt|instruction)|support 'system'|roles must alternate",
-        Text(
-            "The model takes no system message, so the instructions open the user message.",
-            "モデルがシステムメッセージに対応していないため、指示をユーザーメッセージの先頭に置いています。",
-        ),
-    ),
-    "no_prompt_cache": StepDown(
-        r"cache_?(point|control)|prompt caching",
-        Text(
-            "The model has no prompt caching, so none is asked for.",
-            "モデルがプロンプトキャッシュに対応していないため、使用していません。",
-        ),
-    ),
+    "no_prompt_cache": r"cache_?(point|control)|prompt caching",
 }
 
 
-def lowered(request: Request, steps: Steps) -> Request:
+def describe_step_down(name: str) -> Text:
+    return section("calls.step_down").get(name, Text(name, name))
+
+
+def stepped_down_request(request: Request, steps: Steps) -> Request:
     """The request after the steps that mean the same to every provider."""
     if "fewer_logprobs" in steps:
         request = replace(request, top_logprobs=min(request.top_logprobs, FEWER_LOGPROBS))
@@ -90,9 +51,6 @@ def lowered(request: Request, steps: Steps) -> Request:
     return request
 
 
-Encode = Callable[[Request, Steps], bytes]
-
-
 def is_refusal(failure: Failure) -> bool:
     return failure.cause == "bad_request" or (failure.cause == "bad_key" and "HTTP 403" in failure.message)
 
@@ -103,14 +61,14 @@ def step_for(outcome: Outcome, request: Request, taken: Steps, encode: Encode) -
         return None
     named = {
         name: match.start()
-        for name, step in STEP_DOWNS.items()
-        if (match := re.search(step.refusal, outcome.message, re.IGNORECASE))
+        for name, refusal in STEP_DOWNS.items()
+        if (match := re.search(refusal, outcome.message, re.IGNORECASE))
         and encode(request, taken | {name}) != encode(request, taken)
     }
     return min(named, key=named.__getitem__, default=None)
 
 
-def reporting(outcome: Outcome, steps: Steps) -> Outcome:
+def with_step_downs(outcome: Outcome, steps: Steps) -> Outcome:
     if isinstance(outcome, Failure) or not steps:
         return outcome
     superseded = {"fewer_logprobs"} if "no_logprobs" in steps else set()
@@ -118,7 +76,7 @@ def reporting(outcome: Outcome, steps: Steps) -> Outcome:
 
 
 @dataclass
-class SteppingDown:
+class StepDownProvider:
     """A provider that sends less when it is refused.
 
     Each call tries steps by itself. They are shared only once they have led to a reply, so a refusal
@@ -142,7 +100,7 @@ class SteppingDown:
         if isinstance(outcome, Reply):
             self.known |= {step for step in helped if not self._has_done_without(step)}
             self.accepted = self.accepted or (request, taken)
-        return after_failures(reporting(outcome, self.known), refusals)
+        return after_failures(with_step_downs(outcome, self.known), refusals)
 
     def _has_done_without(self, step: str) -> bool:
         """Whether the server has accepted what this step removes. Then only one request was at fault."""

@@ -1,31 +1,55 @@
-"""A wire protocol: pure functions from a request to a body, and from a body to an outcome."""
+"""A provider over HTTP: pure functions from a request to a body, and from a body to an outcome."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 
 from shinpan.calls import Cause, Failure, Outcome, Request, Tokens
+from shinpan.errors import InputError
 from shinpan.providers.endpoint import Endpoint
-from shinpan.providers.step_downs import Steps, lowered
-from shinpan.suite.models import Judge
+from shinpan.providers.spec import Provider, ProviderSpec
+from shinpan.providers.step_downs import STEP_DOWNS, StepDownProvider, Steps, stepped_down_request
+from shinpan.suite.models import Model
 
 Body = dict[str, object]
 
 
 @dataclass(frozen=True)
-class Wire:
-    endpoint: Callable[[Judge], Endpoint]
-    path: Callable[[Judge], str]
+class WireSpec(ProviderSpec):
+    endpoint: Callable[[Model, str | None], Endpoint]  # also without_unset the base URL, where one is set
+    path: Callable[[Model], str]
     body: Callable[[Request, Steps], Body]
     read: Callable[[bytes], Outcome]  # raises a decoding error for anything but a reply
-    url_variable: str  # where the provider's SDK looks for another server
+
+    def endpoint_of(self, model: Model) -> Endpoint:
+        if not model.model_name:
+            raise InputError(f"The judge '{model.model}' names no model. Write it as {model.provider}:MODEL.")
+        return self.endpoint(model, self.base_url(model))
+
+    def check_ready(self, model: Model) -> None:
+        self.endpoint_of(model).proxy()
+
+    @asynccontextmanager
+    async def connect(self, model: Model, step_downs: Steps) -> AsyncIterator[Provider]:
+        from shinpan.providers.connection import open_connection  # aiohttp is slow to import
+
+        async with open_connection(self.endpoint_of(model), model.timeout) as connection:
+            read = partial(connection.outcome, self.read)
+            post = partial(connection.call, connection.endpoint.url(self.path(model)), read)
+            yield StepDownProvider(self.encode, post, step_downs.intersection(STEP_DOWNS))
 
     def encode(self, request: Request, steps: Steps) -> bytes:
-        body = self.body(lowered(request, steps), steps)
+        body = self.body(stepped_down_request(request, steps), steps)
         if request.parameters:
             body = _merged(body, msgspec.json.decode(request.parameters), request.repeat)
         return msgspec.json.encode(body)
+
+
+class TextPart(msgspec.Struct):
+    text: str = ""  # a part that holds reasoning has none
 
 
 def _merged(body: Body, parameters: Body, repeat: int) -> Body:
@@ -41,7 +65,7 @@ def _merged(body: Body, parameters: Body, repeat: int) -> Body:
     return merged
 
 
-def given(**fields: object) -> Body:
+def without_unset(**fields: object) -> Body:
     """The fields that have a value."""
     return {name: value for name, value in fields.items() if value is not None and value != {}}
 

@@ -8,9 +8,6 @@ from pydantic.json_schema import SkipJsonSchema
 
 from shinpan.suite.base import Settings
 
-PROVIDERS = ("openai", "azure", "anthropic", "bedrock", "gemini", "ollama", "local", "python")
-DEFAULT_LOCAL_MODEL = "ibm-granite/granite-3.3-2b-instruct"
-
 
 class Price(Settings):
     """US dollars per million tokens."""

@@ -9,11 +9,9 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 
 from shinpan.calls import FATAL_CAUSES, Request
 from shinpan.errors import InputError
-from shinpan.providers.local import check_ready
-from shinpan.providers.local import connect
-from shinpan.providers.local import download
+from shinpan.providers.local import download, provider
 from shinpan.providers.local import model_loading as loading
-from shinpan.providers.local import provider
+from shinpan.providers.registry import check_ready, connect
 from shinpan.suite.models import Judge
 
 YES_OR_NO = json.dumps({"enum": ["yes", "no"]})

@@ -1,25 +1,31 @@
-"""A provider whose calls are made by Ray actors.
+"""Starting or joining Ray, and a provider whose calls are made by its actors.
 
 The driver keeps its one scheduler, so rate limits, retries and the budget hold across all workers.
 """
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+import logging
+import math
+import os
+import sys
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, redirect_stdout
 from typing import cast
+from unittest.mock import patch
 
 import msgspec
 import ray
+from msgspec import Struct
 from ray.actor import ActorHandle
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from shinpan.calls import Failure, Outcome, Request, after_failures
 from shinpan.errors import ShinpanError
-from shinpan.execution.ray_cluster import Share, live_nodes, ray_running, share_of
 from shinpan.providers import registry
 from shinpan.providers.spec import Provider
-from shinpan.suite.keys import Suite
-from shinpan.suite.models import Judge
+from shinpan.providers.step_downs import Steps
+from shinpan.suite.keys import RaySettings
+from shinpan.suite.models import Model
 
 _WORKER_BYTES = 2**26  # Ray places an actor that asks for nothing at random, whatever its strategy
 _START_SECONDS = 600  # an autoscaling cluster may have to start a machine
@@ -31,38 +37,102 @@ _read_request = msgspec.msgpack.Decoder(Request).decode
 _read_outcome = msgspec.msgpack.Decoder(Outcome).decode
 
 
-class JudgeWorker:
+class WorkerResources(Struct, frozen=True):
+    """How many workers a model gets, and what each of them asks Ray for."""
+
+    workers: int
+    cpus: float = 0
+    gpus: float = 0
+
+
+@contextmanager
+def ray_running(address: str | None) -> Iterator[None]:
+    """A Ray that this program has already set up is used as it is, and left running."""
+    if ray.is_initialized():
+        yield
+        return
+    # Ray reports a lost node on standard output, which is for the result alone.
+    with redirect_stdout(sys.stderr):
+        _start(address or os.environ.get("RAY_ADDRESS"))
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _start(address: str | None) -> None:
+    try:
+        if address:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        else:
+            with keeping_to_this_machine():
+                ray.init("local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+    except Exception as error:  # Ray raises a bare Exception when a node is slow to start
+        raise ShinpanError(f"Cannot use Ray on {address or 'this machine'}: {error}") from error
+
+
+@contextmanager
+def keeping_to_this_machine() -> Iterator[None]:
+    """Nodes that start inside this block use loopback, report no usage and probe no cloud.
+
+    Ray has no setting for the last: its dashboard process asks the clouds' metadata addresses even
+    with the dashboard and usage reports switched off. So that process is not started.
+    """
+    with (
+        patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        patch("ray._private.node.Node.start_api_server"),
+    ):
+        yield
+
+
+def worker_resources(
+    settings: RaySettings, models: Sequence[Model], model: Model, nodes: list[dict[str, float]]
+) -> WorkerResources:
+    """By default a worker on each node, or for an embedded model on each GPU."""
+    cpus = [node["CPU"] for node in nodes if node.get("CPU")] or [0]
+    if not registry.provider_spec(model.provider).embedded:
+        return WorkerResources(settings.workers or len(cpus))
+    gpus = int(sum(node.get("GPU", 0) for node in nodes))
+    workers = settings.workers or gpus or len(cpus)
+    copies = workers * sum(registry.provider_spec(other.provider).embedded for other in models)
+    if gpus:
+        return WorkerResources(workers, gpus=math.floor(100 / math.ceil(copies / gpus)) / 100)
+    return WorkerResources(workers, cpus=min(cpus) // math.ceil(copies / len(cpus)))
+
+
+class ProviderActor:
     """The actor. It takes keys from its own node's environment: none travels through Ray."""
 
-    async def open(self, judge: Judge, step_downs: frozenset[str]) -> None:
-        registry.check_ready(judge)
+    async def open(self, model: Model, step_downs: Steps) -> None:
+        registry.check_ready(model)
         self._connections = AsyncExitStack()
-        self._provider = await self._connections.enter_async_context(registry.connect(judge, step_downs))
+        self._provider = await self._connections.enter_async_context(registry.connect(model, step_downs))
 
     async def send(self, request: bytes) -> bytes:
         return _encode(await self._provider.send(_read_request(request)))
 
 
-Worker = ActorHandle[JudgeWorker]
+Worker = ActorHandle[ProviderActor]
 
 
-class _Pool:
+class _WorkerPool:
     """Sends each call to the least busy worker. A dead worker is replaced, and its calls go to others."""
 
-    def __init__(self, judge: Judge, step_downs: frozenset[str], share: Share) -> None:
-        self._judge = judge
+    def __init__(self, model: Model, step_downs: Steps, resources: WorkerResources) -> None:
+        self._model = model
         self._step_downs = step_downs
-        self._actor = ray.remote(JudgeWorker).options(
-            num_cpus=share.cpus,
-            num_gpus=share.gpus,
+        self._actor = ray.remote(ProviderActor).options(
+            num_cpus=resources.cpus,
+            num_gpus=resources.gpus,
             memory=_WORKER_BYTES,
-            max_concurrency=judge.concurrency,
+            max_concurrency=model.concurrency,
             scheduling_strategy="SPREAD",
             enable_task_events=False,
         )
         self._started: list[Worker] = []
         self._load: dict[Worker, int] = {}  # calls in flight, of each worker that is ready
-        self._starting = {asyncio.create_task(self._add_worker()) for _ in range(share.workers)}
+        self._starting = {asyncio.create_task(self._add_worker()) for _ in range(resources.workers)}
 
     async def send(self, request: Request) -> Outcome:
         for deaths in range(_WORKERS_PER_CALL):
@@ -91,7 +161,7 @@ class _Pool:
             pending = [task for task in self._starting if not task.done()]
             if not pending:
                 problem = next(filter(None, (task.exception() for task in self._starting)), None)
-                raise ShinpanError(f"No Ray worker could run the judge '{self._judge.name}'. {_why(problem)}")
+                raise ShinpanError(f"No Ray worker could run the judge '{self._model.name}'. {_why(problem)}")
             await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
         return min(self._load, key=self._load.__getitem__)
 
@@ -100,7 +170,7 @@ class _Pool:
         self._started.append(worker)
         try:
             async with asyncio.timeout(_START_SECONDS):
-                await worker.open.remote(self._judge, self._step_downs)
+                await worker.open.remote(self._model, self._step_downs)
             self._load[worker] = 0
         except RayActorError:
             if attempts == 1:
@@ -123,11 +193,16 @@ def _why(problem: BaseException | None) -> str:
 
 
 @asynccontextmanager
-async def connect(suite: Suite, judge: Judge, step_downs: frozenset[str]) -> AsyncIterator[Provider]:
-    with ray_running(suite.ray.address):
+async def connect(
+    settings: RaySettings, models: Sequence[Model], model: Model, step_downs: Steps
+) -> AsyncIterator[Provider]:
+    with ray_running(settings.address):
         # Where the driver's environment names the server, the workers must call that one too.
-        addressed = judge.model_copy(update={"base_url": judge.base_url or registry.server_of(judge)})
-        pool = _Pool(addressed, step_downs, share_of(suite, judge, live_nodes()))
+        addressed = model.model_validate(
+            dict(model) | {"base_url": model.base_url or registry.server_of(model)}
+        )
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        pool = _WorkerPool(addressed, step_downs, worker_resources(settings, models, model, nodes))
         try:
             yield pool
         finally:

@@ -1,4 +1,4 @@
-"""How hard one judge may be driven: the limits that its settings state, and those its 429s reveal."""
+"""When a 429 or another fault is retried, and how calls are paced to keep within a model's rate limits."""
 
 import asyncio
 import random
@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from shinpan.calls import RETRIED_CAUSES, Failure, Outcome, Request
 from shinpan.execution.cost import likely_tokens
 from shinpan.execution.outage import OUTAGE_LENGTH
-from shinpan.execution.window import Window
-from shinpan.suite.models import Judge
+from shinpan.suite.models import Model
 
 FIRST_BACKOFF = 0.5  # seconds; it doubles with each retry
 _LONGEST_BACKOFF = 30
 _LONGEST_RETRY_AFTER = 120  # a call that is told to wait longer is given up
 _TIMER_SLACK = 0.01
+_GROWTH = 0.1  # slots for each answer, so about one call in ten tests the limit
+_REGAINED = 0.9  # the share of its last size that a window wins back quickly
+_SMOOTHING = 0.2
 
 
 @dataclass(slots=True)
@@ -24,41 +26,72 @@ class Call:
     request: Request
     started: float = 0.0  # the latest attempt, on the event loop's clock
     faults: int = 0
-    throttles: int = 0  # 429s since the judge last answered anything
+    throttles: int = 0  # 429s since the model last answered anything
     answers_seen: int = 0
     failure: Failure | None = None  # of the latest attempt
     paced_tokens: int = 0
 
 
+class ConcurrencyWindow:
+    """How many calls a model takes at once. Much as in TCP, a 429 takes a slot away and answers add some."""
+
+    def __init__(self, largest: int) -> None:
+        self._largest = largest
+        self._size = float(largest)
+        self._safe_size = 0.0
+        self._throttled_at: float | None = None  # until a call that began after that is answered
+        self._latency = 0.0
+
+    @property
+    def slots(self) -> int:
+        return int(self._size)
+
+    @property
+    def gap(self) -> float:
+        """Seconds between starts. A throttled model gets its calls evenly, since it may refuse bursts."""
+        return 0.0 if self._size == self._largest else _REGAINED * self._latency / self._size
+
+    def throttled(self, now: float) -> None:
+        if self._throttled_at is None:
+            self._throttled_at, self._safe_size = now, self._size * _REGAINED
+        self._size = max(1.0, self._size - 1)
+
+    def answered(self, started: float, now: float) -> None:
+        self._latency += (now - started - self._latency) * (_SMOOTHING if self._latency else 1)
+        if self._throttled_at is not None and started > self._throttled_at:
+            self._throttled_at = None
+        self._size = min(self._largest, self._size + (1 if self._size + 1 < self._safe_size else _GROWTH))
+
+
 class Throttle:
     """Says when a call may start, and whether and when a failed one is tried again."""
 
-    def __init__(self, judge: Judge) -> None:
+    def __init__(self, model: Model) -> None:
         self.changed = asyncio.Event()
         self.next_start = 0.0
-        self._judge = judge
+        self._model = model
         self._now = asyncio.get_running_loop().time
-        self._window = Window(judge.concurrency)
+        self._window = ConcurrencyWindow(model.concurrency)
         self._in_flight = 0
         self._answers = 0
         self._unfinished = 0
         self._throttled = 0  # calls that wait after a 429
-        self._suspects = 0  # calls that began to fail since the last answer
-        self._out_of_patience = False
+        self._failing = 0  # calls that began to fail since the last answer
+        self._giving_up = False
 
     def has_slot(self) -> bool:
         return self._in_flight < self._window.slots and self._now() >= self.next_start
 
     def wants_more(self) -> bool:
-        """New requests wait while many are throttled, and while it is open whether the judge is down."""
-        return self._throttled < 2 * self._judge.concurrency and self._suspects < OUTAGE_LENGTH
+        """New requests wait while many are throttled, and while it is open whether the model is down."""
+        return self._throttled < 2 * self._model.concurrency and self._failing < OUTAGE_LENGTH
 
     def start(self, call: Call) -> None:
         self._in_flight += 1
         self._unfinished += call.failure is None
         self._throttled -= _is_throttle(call.failure)
         call.started = self._now()
-        if self._judge.tokens_per_minute:
+        if self._model.tokens_per_minute:
             likely = likely_tokens(call.request)
             call.paced_tokens = likely.input + likely.output
         if gap := max(self._window.gap, self._gap(call.paced_tokens)):
@@ -72,7 +105,7 @@ class Throttle:
         if used := outcome.tokens.input + outcome.tokens.output:
             self.next_start += self._gap(used) - self._gap(call.paced_tokens)
         if isinstance(outcome, Failure) and outcome.cause in RETRIED_CAUSES:
-            self._suspects += call.failure is None
+            self._failing += call.failure is None
             call.failure = outcome
             delay = self._after_throttle(call) if _is_throttle(outcome) else self._after_fault(call)
             if delay is not None and not may_retry(outcome):
@@ -83,34 +116,34 @@ class Throttle:
         if delay is None:
             self._unfinished -= 1
             if not self._unfinished:
-                self._suspects, self._out_of_patience = 0, False
+                self._failing, self._giving_up = 0, False
         return delay
 
     def _gap(self, tokens: int) -> float:
-        requests_limit, tokens_limit = self._judge.requests_per_minute, self._judge.tokens_per_minute
+        requests_limit, tokens_limit = self._model.requests_per_minute, self._model.tokens_per_minute
         return 60 * max(
             1 / requests_limit if requests_limit else 0, tokens / tokens_limit if tokens_limit else 0
         )
 
     def _after_answer(self, call: Call) -> None:
         self._answers += 1
-        self._suspects = 0
-        self._out_of_patience = False
+        self._failing = 0
+        self._giving_up = False
         self._window.answered(call.started, self._now())
 
     def _after_fault(self, call: Call) -> float | None:
         call.faults += 1
-        return _backoff(call, call.faults, self._judge.retries)
+        return _backoff(call, call.faults, self._model.retries)
 
     def _after_throttle(self, call: Call) -> float | None:
-        """A 429 uses up no retry while the judge answers other calls: this call's turn will come."""
+        """A 429 uses up no retry while the model answers other calls: this call's turn will come."""
         self._window.throttled(self._now())
         call.throttles = 1 if call.answers_seen < self._answers else call.throttles + 1
         call.answers_seen = self._answers
         # With no word on when to come back, twice the retries outlast a limit that resets each minute.
-        allowed = self._judge.retries * (2 if _retry_after(call) is None else 1)
-        delay = _backoff(call, call.throttles, 0 if self._out_of_patience else allowed)
-        self._out_of_patience = delay is None
+        allowed = self._model.retries * (2 if _retry_after(call) is None else 1)
+        delay = _backoff(call, call.throttles, 0 if self._giving_up else allowed)
+        self._giving_up = delay is None
         self._throttled += delay is not None
         return delay
 

@@ -1,4 +1,4 @@
-"""The executor that sends calls one by one, with retries, as fast as each judge's throttle allows."""
+"""The executor that sends calls one by one, with retries, as fast as each model's throttle allows."""
 
 import asyncio
 import heapq
@@ -8,15 +8,12 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from functools import partial
 
 from shinpan.calls import FATAL_CAUSES, Failure, Request
-from shinpan.execution.executors.protocol import Deliver
-from shinpan.execution.executors.protocol import MayRetry
-from shinpan.execution.executors.protocol import always_retry
-from shinpan.execution.executors.retries import Call
-from shinpan.execution.executors.retries import Throttle
+from shinpan.execution.executors.protocol import Deliver, MayRetry, always_retry
+from shinpan.execution.executors.retries import Call, Throttle
 from shinpan.providers.spec import Provider
-from shinpan.suite.models import Judge
+from shinpan.suite.models import Model
 
-Connect = Callable[[Judge], AbstractAsyncContextManager[Provider]]
+Connect = Callable[[Model], AbstractAsyncContextManager[Provider]]
 
 _GRACE_SECONDS = 3  # after a fatal failure, for calls in flight, which may be paid for already
 
@@ -28,29 +25,29 @@ async def open_scheduler(connect: Connect, may_retry: MayRetry = always_retry) -
 
 
 class Scheduler:
-    """Connects to a judge when it is first needed, and keeps what it learned of it between rounds."""
+    """Connects to a model when it is first needed, and keeps what it learned of it between rounds."""
 
     def __init__(self, connect: Connect, connections: AsyncExitStack, may_retry: MayRetry) -> None:
         self._may_retry = may_retry
         self._connect = connect
         self._connections = connections
         self._connecting = asyncio.Lock()
-        self._judges: dict[str, tuple[Provider, Throttle]] = {}
+        self._models: dict[str, tuple[Provider, Throttle]] = {}
 
     async def execute(
-        self, judge: Judge, requests: Iterator[Request], deliver: Deliver, may_retry: MayRetry | None = None
+        self, model: Model, requests: Iterator[Request], deliver: Deliver, may_retry: MayRetry | None = None
     ) -> None:
         """`may_retry` is for requests that have a budget of their own."""
         async with self._connecting:
-            if judge.name not in self._judges:
-                provider = await self._connections.enter_async_context(self._connect(judge))
-                self._judges[judge.name] = provider, Throttle(judge)
-        await _Round(
-            *self._judges[judge.name], requests, deliver, partial(may_retry or self._may_retry, judge)
+            if model.name not in self._models:
+                provider = await self._connections.enter_async_context(self._connect(model))
+                self._models[model.name] = provider, Throttle(model)
+        await _ScheduledRound(
+            *self._models[model.name], requests, deliver, partial(may_retry or self._may_retry, model)
         ).run()
 
 
-class _Round:
+class _ScheduledRound:
     """A call that backs off waits in a heap and holds no slot, so it holds up no other call."""
 
     def __init__(

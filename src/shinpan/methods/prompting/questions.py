@@ -12,7 +12,7 @@ from shinpan.methods.prompting.case_text import holds_a_verdict
 from shinpan.methods.prompting.prompt_templates import Prompt, bundled_prompt, case_variables, own_prompt
 from shinpan.methods.prompting.reply_schemas import Schema, as_json, outline
 from shinpan.methods.spec import Question
-from shinpan.providers.registry import server_of
+from shinpan.providers.registry import provider_spec, server_of
 from shinpan.suite.criteria import Criterion, MethodName
 from shinpan.suite.keys import Suite
 from shinpan.suite.models import Judge
@@ -24,7 +24,7 @@ TEMPERATURE_WITH_REPEATS = 0.7
 
 
 def wants_reasons(suite: Suite, judge: Judge) -> bool:
-    stated = (judge.reasons, suite.reasons, judge.provider != "local")
+    stated = (judge.reasons, suite.reasons, provider_spec(judge.provider).reasons_by_default)
     return next(setting for setting in stated if setting is not None)
 
 

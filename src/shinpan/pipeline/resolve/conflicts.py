@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from shinpan.errors import choices_hint
 from shinpan.judgments import OVERALL
+from shinpan.providers.registry import PROVIDERS, provider_spec, providers_where
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.key_errors import Place, Problem
 from shinpan.suite.keys import Suite
-from shinpan.suite.models import PROVIDERS, Judge
+from shinpan.suite.models import Judge
 from shinpan.suite.secret_parameters import secret_places
 
 _WIDEST_SCALE = 100
@@ -34,11 +35,11 @@ def judge_conflicts(judge: Judge, place: Place = ()) -> Iterator[Problem]:
         )
     place = (*place, "model")
     if judge.provider not in PROVIDERS:
-        hint = choices_hint(judge.provider, [name for name in PROVIDERS if name != "python"])
+        hint = choices_hint(judge.provider, providers_where(lambda spec: not spec.takes_function))
         yield place, f"'{judge.model}' names no provider. Write it as provider:model. {hint}"
     elif not judge.model_name.strip():
         yield place, f"name a model after '{judge.provider}:'."
-    elif (judge.provider == "python") != (judge.function is not None):
+    elif provider_spec(judge.provider).takes_function != (judge.function is not None):
         yield place, "a `python:` judge is a function, passed from Python as `judge` or `judge.function`."
 
 

@@ -116,7 +116,7 @@ def check_judges(suite: Suite, *, calling: bool = True) -> None:
             f"The suite '{suite.name}' has no judge. Add one, such as `judge: openai:MODEL`, "
             'or `judge: "local:"` for the embedded one.'
         )
-    check_execution(suite)
+    check_execution(suite, suite.judges)
     for judge in suite.judges if calling and suite.executor != "aws" else ():
         check_ready(judge)
 

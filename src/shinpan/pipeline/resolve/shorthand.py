@@ -6,9 +6,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from shinpan.providers.registry import with_default_model
 from shinpan.suite.criteria import Criterion, Rubric
 from shinpan.suite.key_errors import Origin, problems_in
-from shinpan.suite.models import DEFAULT_LOCAL_MODEL, Judge
+from shinpan.suite.models import Judge
 from shinpan.suite.yaml_file import parse_yaml, yaml_text
 
 _FIXED_SCALES = {"errors": (0, 100), "facts": (0, 1), "check": (0, 1)}
@@ -55,8 +56,8 @@ def full_judge(written: Any) -> Any:
     judge = dict(written)
     if judge.get("function"):
         judge.setdefault("model", f"python:{getattr(judge['function'], '__name__', 'function')}")
-    if judge.get("model") in ("local", "local:"):
-        judge["model"] = f"local:{DEFAULT_LOCAL_MODEL}"
+    if isinstance(judge.get("model"), str):
+        judge["model"] = with_default_model(judge["model"])
     return judge | {"name": judge.get("name") or str(judge.get("model"))}
 
 

@@ -22,7 +22,7 @@ _BATCH_TOKENS = 32_768  # rows times the longest prompt; 2.7 GB of cache for the
 
 
 @dataclass
-class _Row:
+class _BatchRow:
     """A draft, and how much of it the network has read."""
 
     index: int
@@ -56,7 +56,7 @@ class LocalModel:
                 if outcome := draft.outcome():
                     yield index, outcome
                 else:
-                    unfinished.append(_Row(index, draft, read=len(draft.tokens)))
+                    unfinished.append(_BatchRow(index, draft, read=len(draft.tokens)))
             # Sorted, each prompt follows the one with which it shares the most.
             for rows in self._batches(sorted(unfinished, key=lambda row: row.draft.tokens)):
                 yield from self._answer_batch(rows)
@@ -66,12 +66,12 @@ class LocalModel:
         ends = [self.tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])]
         return [token for token in dict.fromkeys(ends) if token is not None]
 
-    def _batches(self, rows: list[_Row]) -> Iterator[list[_Row]]:
+    def _batches(self, rows: list[_BatchRow]) -> Iterator[list[_BatchRow]]:
         longest = max((row.read for row in rows), default=1)
         size = max(1, _BATCH_TOKENS // longest) if self._keeps_every_token else 1
         return (rows[start : start + size] for start in range(0, len(rows), size))
 
-    def _answer_batch(self, rows: list[_Row]) -> Iterator[tuple[int, Outcome]]:
+    def _answer_batch(self, rows: list[_BatchRow]) -> Iterator[tuple[int, Outcome]]:
         writing, caches = [], []
         for row in rows:
             logits, cache = self._read_prompt(row.draft)
@@ -100,7 +100,7 @@ class LocalModel:
         self._last_read = (list(draft.tokens), cache)
         return logits[0, -1], cache
 
-    def _write_together(self, rows: list[_Row], cache: Cache) -> Iterator[tuple[int, Outcome]]:
+    def _write_together(self, rows: list[_BatchRow], cache: Cache) -> Iterator[tuple[int, Outcome]]:
         """Rows are padded on the left, and all advance by the same number of tokens, so none has a gap."""
         device = self.network.device
         while rows:

@@ -7,7 +7,7 @@ from transformers import PreTrainedTokenizerFast
 
 from shinpan.calls import Request
 
-# Some templates state today's date, which would change a judge's answers from one day to the next.
+# Some templates state today's date, which would change a model's answers from one day to the next.
 _FIXED_DATE = "{% macro strftime_now(format) %}1 January 2025{% endmacro %}"
 _SLOT = re.compile("<<(instructions|case_text)>>")
 

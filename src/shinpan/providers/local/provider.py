@@ -1,4 +1,4 @@
-"""Carries requests from the event loop to the thread that runs the model."""
+"""The `local:` provider. It carries requests from the event loop to the thread that runs the model."""
 
 import asyncio
 import contextlib
@@ -11,36 +11,26 @@ from pathlib import Path
 
 from shinpan.calls import Failure, Outcome, Request
 from shinpan.errors import InputError, missing_extra
-from shinpan.suite.models import Judge
+from shinpan.providers.spec import ProviderSpec
+from shinpan.providers.step_downs import Steps
+from shinpan.suite.models import Model
 
+DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 _GATHER_SECONDS = 0.02  # requests that are sent together get this long to join one batch
 _STOP_SECONDS = 3  # the model stops within one layer; a download is left to be resumed
 
-Job = tuple[Request, Future[Outcome]]
-
-
-def check_ready(judge: Judge) -> None:
-    if not all(find_spec(name) for name in ("llguidance", "torch", "transformers")):
-        raise missing_extra(f"The judge '{judge.model}'", "local")
-    if judge.model_name.startswith((".", "/", "~")) and not Path(judge.model_name).is_dir():
-        raise InputError(f"The judge '{judge.model}' names no folder. Give the model folder's full path.")
-    for key in ("base_url", "parameters"):
-        if getattr(judge, key):
-            raise InputError(
-                f"The judge '{judge.model}' runs in this process and takes no `{key}`. "
-                "Remove the key, or use `openai:` for a model behind a server."
-            )
+_Queued = tuple[Request, Future[Outcome]]
 
 
 class LocalProvider:
     """Answers whatever has queued up as one batch. The model is loaded by the first request.
 
-    `judge.timeout` does not apply: `max_tokens` bounds the work, and a retry would only repeat it.
+    `model.timeout` does not apply: `max_tokens` bounds the work, and a retry would only repeat it.
     """
 
     def __init__(self, model_name: str) -> None:
         self._model_name = model_name
-        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[_Queued | None] = queue.SimpleQueue()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._work, name="shinpan-local", daemon=True)
         self._thread.start()
@@ -61,11 +51,11 @@ class LocalProvider:
             jobs = [job for job in queued if job and not job[1].cancelled()]
             self._answer(jobs)
 
-    def _answer(self, jobs: list[Job]) -> None:
+    def _answer(self, jobs: list[_Queued]) -> None:
         try:
             from shinpan.providers.local.model_loading import load_model
 
-            model = load_model(self._model_name)
+            loaded = load_model(self._model_name)
         except Exception as error:
             message = (
                 f"Cannot load '{self._model_name}' from a folder or the Hugging Face Hub. {_brief(error)}"
@@ -73,13 +63,13 @@ class LocalProvider:
             _settle(jobs, Failure("unknown_model", message))
             return
         try:
-            for index, outcome in model.answer([request for request, _ in jobs], self._closed):
+            for index, outcome in loaded.answer([request for request, _ in jobs], self._closed):
                 _settle([jobs[index]], outcome)
         except Exception as error:  # such as running out of memory
             _settle(jobs, Failure("server_error", _brief(error)))
 
 
-def _settle(jobs: list[Job], outcome: Outcome) -> None:
+def _settle(jobs: list[_Queued], outcome: Outcome) -> None:
     for _, future in jobs:
         with contextlib.suppress(InvalidStateError):  # answered already, or cancelled
             future.set_result(outcome)
@@ -89,10 +79,28 @@ def _brief(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"[:300]
 
 
-@contextlib.asynccontextmanager
-async def connect(judge: Judge) -> AsyncIterator[LocalProvider]:
-    provider = LocalProvider(judge.model_name)
-    try:
-        yield provider
-    finally:
-        await provider.close()
+class _LocalSpec(ProviderSpec):
+    def check_ready(self, model: Model) -> None:
+        if not all(find_spec(name) for name in ("llguidance", "torch", "transformers")):
+            raise missing_extra(f"The judge '{model.model}'", "local")
+        if model.model_name.startswith((".", "/", "~")) and not Path(model.model_name).is_dir():
+            raise InputError(f"The judge '{model.model}' names no folder. Give the model folder's full path.")
+        for key in ("base_url", "parameters"):
+            if getattr(model, key):
+                raise InputError(
+                    f"The judge '{model.model}' runs in this process and takes no `{key}`. "
+                    "Remove the key, or use `openai:` for a model behind a server."
+                )
+
+    @contextlib.asynccontextmanager
+    async def connect(self, model: Model, step_downs: Steps) -> AsyncIterator[LocalProvider]:
+        provider = LocalProvider(model.model_name)
+        try:
+            yield provider
+        finally:
+            await provider.close()
+
+
+SPEC = _LocalSpec(
+    is_free=lambda model_name: True, embedded=True, reasons_by_default=False, default_model=DEFAULT_MODEL
+)
