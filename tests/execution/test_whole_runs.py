@@ -15,14 +15,14 @@ import pytest
 from aiohttp import web
 
 import shinpan
-from shinpan.execution.executors import retries as throttle
+from shinpan.execution.executors import retries
 from tests.support.judge_server import completion, fitting
 from tests.support.suites import cases, honest, suite
 
 
 @pytest.fixture(autouse=True)
 def short_backoff(monkeypatch):
-    monkeypatch.setattr(throttle, "FIRST_BACKOFF", 0.005)
+    monkeypatch.setattr(retries, "FIRST_BACKOFF", 0.005)
 
 
 def single(count, judge, **settings):

@@ -13,16 +13,15 @@ from typing import Any
 from shinpan.aws import dynamodb, metrics
 from shinpan.aws.dynamodb import EndedRun, OpenRun, count_outcomes, save_outcome
 from shinpan.aws.libraries import unpack_libraries
-from shinpan.aws.s3_stores import store_key
 from shinpan.aws.sqs import Record, address_of
-from shinpan.aws.stack import Stack, own_stack
+from shinpan.aws.stack import Stack, own_stack, store_key
 from shinpan.calls import Failure
 from shinpan.errors import ShinpanError
 from shinpan.github.client import PENDING, STATES, GitHub
 from shinpan.result import EXIT_CODES
 
 _MOST_ATTEMPTS = 3
-_STATUS_PATIENCE = 86_400  # seconds past the deadline in which GitHub is tried again
+_STATUS_RETRY_SECONDS = 86_400  # past the deadline in which GitHub is tried again
 
 _log = logging.getLogger(__name__)
 _stack = cache(own_stack)
@@ -56,7 +55,7 @@ def _count_as_missing(stack: Stack, record: Record) -> None:
 def _advance(stack: Stack, run: str) -> None:
     if (opened := dynamodb.claim(stack, run)) is None:
         return
-    is_over = time.time() > opened.deadline + _STATUS_PATIENCE
+    is_over = time.time() > opened.deadline + _STATUS_RETRY_SECONDS
     try:
         if ended := dynamodb.ended_run(stack, run) or _end_if_due(stack, opened):
             _set_status(stack, opened, STATES[ended.exit_code], ended.headline)
@@ -68,7 +67,6 @@ def _advance(stack: Stack, run: str) -> None:
 
 
 def _end_if_due(stack: Stack, opened: OpenRun) -> EndedRun | None:
-    waiting = opened.calls is None
     complete = (
         stack.holds(store_key(opened.run))
         if opened.calls is None
@@ -76,7 +74,7 @@ def _end_if_due(stack: Stack, opened: OpenRun) -> EndedRun | None:
     )
     if not complete and not opened.is_overdue:
         return None
-    if not complete and waiting:
+    if not complete and opened.calls is None:
         ended, measured = _invalid(opened, "Its submitter stopped before it was complete.")
     elif dynamodb.increment(stack, opened.run, "attempts") > _MOST_ATTEMPTS:
         ended, measured = _invalid(opened, "It could not be analysed: see the aggregator's log.")

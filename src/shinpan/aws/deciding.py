@@ -11,8 +11,8 @@ from shinpan.aws.detached_input import read_input
 from shinpan.aws.dynamodb import EndedRun, OpenRun, all_outcomes
 from shinpan.aws.metrics import Metric, metrics_of
 from shinpan.aws.queue_executor import OVERDUE
-from shinpan.aws.s3_stores import input_key, result_key, store_key, temporary_store
-from shinpan.aws.stack import Stack
+from shinpan.aws.s3_stores import temporary_store
+from shinpan.aws.stack import Stack, input_key, result_key, store_key
 from shinpan.calls import Failure, Outcome, Reply, Request
 from shinpan.execution.executors.protocol import Deliver
 from shinpan.pipeline.stored_replies import next_requests

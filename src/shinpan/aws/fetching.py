@@ -3,8 +3,8 @@
 import time
 
 from shinpan.aws.dynamodb import EndedRun, ended_run, is_open
-from shinpan.aws.s3_stores import result_key, temporary_store
-from shinpan.aws.stack import Stack, explaining_errors
+from shinpan.aws.s3_stores import temporary_store
+from shinpan.aws.stack import Stack, explaining_errors, result_key
 from shinpan.errors import InputError, ShinpanError
 from shinpan.run_record import RunRecord
 from shinpan.store.database import FILE_NAME, Store

@@ -1,4 +1,4 @@
-"""A run's objects in S3. Runs and replies travel as small stores, in the store's own versioned format."""
+"""Runs and replies travel through S3 as small stores, so they have the store's own versioned format."""
 
 import tempfile
 from collections.abc import Iterator
@@ -7,19 +7,6 @@ from pathlib import Path
 
 from shinpan.aws.stack import Stack
 from shinpan.store.database import FILE_NAME, Store
-
-
-def input_key(run: str) -> str:
-    return f"runs/{run}/order"
-
-
-def store_key(run: str) -> str:
-    """What the submitter hands in: the replies it has already, or a waiting run once that is judged."""
-    return f"runs/{run}/store.sqlite"
-
-
-def result_key(run: str, file: str) -> str:
-    return f"results/{run}/{file}"
 
 
 @contextmanager

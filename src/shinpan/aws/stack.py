@@ -40,6 +40,19 @@ class Stack:
         return bool(self.client("s3").list_objects_v2(Bucket=self.bucket, Prefix=key)["KeyCount"])
 
 
+def input_key(run: str) -> str:
+    return f"runs/{run}/order"
+
+
+def store_key(run: str) -> str:
+    """What the submitter hands in: the replies it has already, or a waiting run once that is judged."""
+    return f"runs/{run}/store.sqlite"
+
+
+def result_key(run: str, file: str) -> str:
+    return f"results/{run}/{file}"
+
+
 def _client(service: str, region: str | None) -> Any:
     """AWS_ENDPOINT_URL may be plain http, where a proxy would read the session's token."""
     session = aws_session(region, _PURPOSE)

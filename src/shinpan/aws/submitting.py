@@ -11,9 +11,9 @@ from shinpan.aws.detached_input import write_input
 from shinpan.aws.dynamodb import OpenRun, save_open_run
 from shinpan.aws.package import prompts_version
 from shinpan.aws.queue_executor import OVERDUE, QueueExecutor
-from shinpan.aws.s3_stores import input_key, store_key, temporary_store
+from shinpan.aws.s3_stores import temporary_store
 from shinpan.aws.sqs import send_requests
-from shinpan.aws.stack import explaining_errors, find_stack
+from shinpan.aws.stack import explaining_errors, find_stack, input_key, store_key
 from shinpan.calls import Request
 from shinpan.errors import InputError
 from shinpan.execution.executors.protocol import Executor

@@ -1,1 +1,1 @@
-"""One file per wire protocol, and the embedded model."""
+"""One file for each provider, its batch API included, and what they share."""

@@ -106,9 +106,8 @@ def read(content: bytes) -> Outcome:
     )
     if message.stop_reason not in ("end_turn", "stop_sequence"):
         return unfinished(message.stop_reason, _STOP_CAUSES, tokens)
-    return Reply(
-        text="".join(block.text for block in message.content), tokens=tokens, served_by=message.model
-    )
+    text = "".join(block.text for block in message.content)
+    return Reply(text=text, tokens=tokens, served_by=message.model)
 
 
 class _AnthropicBatch(Struct):

@@ -35,9 +35,9 @@ def endpoint(model: Model, base_url: str | None) -> Endpoint:
 
 
 def body(request: Request, steps: Steps, *, always_hosted: bool = False) -> Body:
-    fields: Body = {"model": model_name(request), "messages": request.messages}
-    if request.temperature is not None:
-        fields["temperature"] = request.temperature
+    fields = without_unset(
+        model=model_name(request), messages=request.messages, temperature=request.temperature
+    )
     if request.max_tokens is not None:
         # Some compatible servers ignore the newer name without a word, so they get the older one first.
         hosted = always_hosted or request.base_url is None

@@ -9,8 +9,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 
 from shinpan.calls import FATAL_CAUSES, Request
 from shinpan.errors import InputError
-from shinpan.providers.local import download, provider
-from shinpan.providers.local import model_loading as loading
+from shinpan.providers.local import download, model_loading, provider
 from shinpan.providers.registry import check_ready, connect
 from shinpan.suite.models import Judge
 
@@ -44,8 +43,8 @@ def test_with_no_schema_the_model_writes_until_it_ends_its_turn(small_model):
 
 
 def test_a_model_is_loaded_by_its_first_request_and_only_once(folder, monkeypatch):
-    loads, load = [], loading._load_from_disk
-    monkeypatch.setattr(loading, "_load_from_disk", lambda name: loads.append(name) or load(name))
+    loads, load = [], model_loading._load_from_disk
+    monkeypatch.setattr(model_loading, "_load_from_disk", lambda name: loads.append(name) or load(name))
 
     ask(folder)
     assert loads == []
@@ -65,7 +64,7 @@ def test_a_model_that_the_hub_cannot_give_stops_the_run(monkeypatch):
     def unreachable(name):
         raise LocalEntryNotFoundError("no connection")
 
-    monkeypatch.setattr(loading, "download", unreachable)
+    monkeypatch.setattr(model_loading, "download", unreachable)
     failures = ask("nobody/no-such-model", "One", "Two")
     assert [failure.cause for failure in failures] == ["unknown_model"] * 2
     assert "no connection" in failures[0].message
@@ -114,14 +113,14 @@ def test_a_crash_in_the_model_is_a_failure_and_the_next_batch_goes_on(folder):
     def run_out(*_):
         raise torch.OutOfMemoryError("out of memory")
 
-    with loading.load_model(folder).network.register_forward_pre_hook(run_out):
+    with model_loading.load_model(folder).network.register_forward_pre_hook(run_out):
         assert ask(folder, "Hello", schema=YES_OR_NO)[0].cause == "server_error"
     assert ask(folder, "Hello", schema=YES_OR_NO)[0].text in ('"yes"', '"no"')
 
 
 def test_the_event_loop_stays_free_and_cancelling_stops_the_model(folder):
     judge, working = Judge(model=f"local:{folder}"), threading.Event()
-    loading.load_model(folder).network.register_forward_hook(lambda *_: working.set())
+    model_loading.load_model(folder).network.register_forward_hook(lambda *_: working.set())
     endless = json.dumps({"type": "string", "minLength": 100_000})
 
     async def judge_for_ever():
@@ -145,7 +144,7 @@ def test_the_event_loop_stays_free_and_cancelling_stops_the_model(folder):
 )
 def test_a_cpu_gets_bfloat16_only_if_it_computes_in_it(monkeypatch, features, dtype):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
-    assert loading.fastest_dtype(torch.device("cpu")) == dtype
+    assert model_loading.fastest_dtype(torch.device("cpu")) == dtype
 
 
 def test_an_absent_extra_is_named_before_any_call(monkeypatch):

@@ -29,7 +29,7 @@ from shinpan.suite.models import Model
 FIRST_PAUSE = 1.0  # seconds between looks at a batch; it grows to the longest
 _LONGEST_PAUSE = 60
 _TRANSFER_SECONDS = 3600  # files run to hundreds of megabytes
-_PATIENCE = 20  # faults in a row while waiting, about a quarter of an hour
+_POLL_RETRIES = 20  # faults in a row while waiting, about a quarter of an hour
 
 Requests = dict[str, Request]  # by custom id
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class _PendingBatch(Struct):
 
 @dataclass
 class _BatchRound:
-    """One round of one model."""
+    """One round of one model's requests, in as many batches as it takes."""
 
     model: Model
     api: BatchApi
@@ -154,7 +154,9 @@ class _BatchRound:
 
     async def _wait_for(self, batch_id: str) -> BatchEnd | Failure:
         pauses = _pauses()
-        while (end := await _retrying(lambda: self.api.poll(batch_id), RETRIED_CAUSES, _PATIENCE)) is None:
+        while (
+            end := await _retrying(lambda: self.api.poll(batch_id), RETRIED_CAUSES, _POLL_RETRIES)
+        ) is None:
             await asyncio.sleep(next(pauses))
         return end
 

@@ -1,4 +1,4 @@
-"""The executor that sends calls one by one, with retries, as fast as each model's throttle allows."""
+"""The executor that sends calls one by one, at the pace and with the retries that retries.py sets."""
 
 import asyncio
 import heapq
