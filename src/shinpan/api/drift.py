@@ -15,7 +15,7 @@ from shinpan.api.audit import audited_suite, saved
 from shinpan.api.blocking import wait_for
 from shinpan.audit_result import Audit
 from shinpan.errors import InputError
-from shinpan.execution.ledger import Ledger
+from shinpan.execution.budget import BudgetTracker
 from shinpan.judgments import Judgments
 from shinpan.methods.registry import method_of
 from shinpan.pipeline.audit_input import live_input, recorded_input
@@ -101,13 +101,13 @@ def _against_judgments(
 async def _against_a_suite(plan: Plan, other: Plan, path: Path, progress: bool) -> Evidence:
     """The other suite's judges and prompts, on this one's cases and within its budget."""
     _partners([judge.name for judge in other.judges], [judge.name for judge in plan.judges])
-    other, ledger = other.for_cases(plan.cases, plan.rules.baseline), Ledger(plan.execution)
+    other, budget = other.for_cases(plan.cases, plan.rules.baseline), BudgetTracker(plan.execution)
     with Store(path) as store:
-        now = await live_input(plan, store, fresh=True, progress=progress, ledger=ledger)
+        now = await live_input(plan, store, fresh=True, progress=progress, budget=budget)
         if now.facts.cut_short:
             return replace(now, earlier_name=other.name)
         other = replace(other, warnings=now.facts.warnings)
-        then = await live_input(other, store, fresh=True, progress=progress, ledger=ledger)
+        then = await live_input(other, store, fresh=True, progress=progress, budget=budget)
     earlier = _under_names(then.table, _judges(now.table))
     return replace(now, facts=then.facts, earlier=earlier, earlier_name=other.name)
 

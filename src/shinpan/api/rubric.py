@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from shinpan.analysis.anchoring import BeforeAndAfter, before_and_after
 from shinpan.errors import InputError, ShinpanError, choices_hint
-from shinpan.execution.answers import Calls
+from shinpan.execution.calling import Calls
 from shinpan.judgments import Judgments
 from shinpan.messages import message
 from shinpan.methods.registry import method_of

@@ -6,21 +6,21 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
 
-from shinpan.api.running import cut_short
-from shinpan.aws.executor import OVERDUE, QueueExecutor
-from shinpan.aws.messages import send_requests
-from shinpan.aws.orders import write_order
+from shinpan.aws.detached_input import write_input
+from shinpan.aws.dynamodb import OpenRun, save_open_run
 from shinpan.aws.package import prompts_version
-from shinpan.aws.stack import explaining_errors, find_stack
-from shinpan.aws.stores import passing_store
-from shinpan.aws.tickets import Ticket, open_run, order_key, store_key
+from shinpan.aws.queue_executor import OVERDUE, QueueExecutor
+from shinpan.aws.s3_stores import temporary_store
+from shinpan.aws.sqs import send_requests
+from shinpan.aws.stack import explaining_errors, find_stack, input_key, store_key
 from shinpan.calls import Request
 from shinpan.errors import InputError
-from shinpan.execution.executor import Executor
+from shinpan.execution.executors.protocol import Executor
 from shinpan.github.workflow import commit_of
-from shinpan.pipeline.resolve.planning import checked_job, store_path
+from shinpan.pipeline.plan import Plan
+from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve, store_path
+from shinpan.pipeline.run_plan import cut_short
 from shinpan.pipeline.stored_replies import case_exchanges, lacking_steps, next_requests
-from shinpan.providers.local.provider import Job
 from shinpan.run_record import RunRecord
 from shinpan.sources import AnyPath
 from shinpan.store.database import Store
@@ -28,14 +28,14 @@ from shinpan.store.runs import save_run
 from shinpan.suite.keys import Suite
 
 
-async def run_waiting(suite: Suite, judge_with: Callable[[Executor], Awaitable[RunRecord]]) -> RunRecord:
+async def run_waiting(plan: Plan, judge_with: Callable[[Executor], Awaitable[RunRecord]]) -> RunRecord:
     """Every round goes through the queue. The finished run is handed in, for its status and metrics."""
-    stack, ticket = find_stack(suite.aws.stack, suite.aws.region), _ticket(suite)
+    stack, opened = find_stack(plan.execution.aws.stack, plan.execution.aws.region), _new_run(plan)
     with explaining_errors():
-        open_run(stack, ticket)
-        record = await judge_with(QueueExecutor(stack, ticket, suite.budget.calls))
-        record = cut_short(record, OVERDUE) if ticket.is_overdue else record
-        with passing_store(stack, target=store_key(ticket.run)) as handed_in:
+        save_open_run(stack, opened)
+        record = await judge_with(QueueExecutor(stack, opened, plan.execution.budget.calls))
+        record = cut_short(record, OVERDUE) if opened.is_overdue else record
+        with temporary_store(stack, target=store_key(opened.run)) as handed_in:
             save_run(handed_in, record)
     return record
 
@@ -46,32 +46,32 @@ def submit_detached(suite: Suite, *, store: AnyPath | None = None, limit: int | 
         raise InputError(
             f"A detached run has one round, so it cannot {problem}. Remove that, or wait for it."
         )
-    job = checked_job(suite, store, limit)
+    path = store_path(suite, store)
+    plan = check_judges(resolve(suite, path, limit))
     stack = find_stack(suite.aws.stack, suite.aws.region)
     if prompts_version() not in stack.package:
         raise InputError(
             f"The stack '{stack.name}' has another version of shinpan's prompts, and could not read this "
             "run's replies. Deploy a new `shinpan aws package`, or leave out --detach."
         )
-    with Store(store_path(suite, store)) as own, explaining_errors():
-        asked = [(judge, set(next_requests(suite, judge, job.cases, own))) for judge in suite.judges]
-        ticket = _ticket(suite, calls=len({request for _, requests in asked for request in requests}))
-        _keep_to_budget(suite, ticket)
-        stack.put(order_key(ticket.run), write_order(job))
-        with passing_store(stack, target=store_key(ticket.run)) as handed_in:
-            _copy_known_replies(job, own, handed_in)
-        open_run(stack, ticket)
-        spare_calls = _spare_calls(suite, {request for _, requests in asked for request in requests})
+    with Store(path) as own, explaining_errors():
+        asked = [(judge, set(next_requests(plan.judging, judge, plan.cases, own))) for judge in plan.judges]
+        distinct = {request for _, requests in asked for request in requests}
+        opened, spare_calls = _new_run(plan, calls=len(distinct)), _spare_calls(suite.budget.calls, distinct)
+        stack.put(input_key(opened.run), write_input(suite, plan))
+        with temporary_store(stack, target=store_key(opened.run)) as handed_in:
+            _copy_known_replies(plan, own, handed_in)
+        save_open_run(stack, opened)
         for judge, requests in asked:
-            send_requests(stack, ticket, judge, requests, spare_calls)
-    return ticket.run
+            send_requests(stack, opened, judge, requests, spare_calls)
+    return opened.run
 
 
-def _ticket(suite: Suite, calls: int | None = None) -> Ticket:
-    return Ticket(
+def _new_run(plan: Plan, calls: int | None = None) -> OpenRun:
+    return OpenRun(
         run=f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}",
-        name=suite.name,
-        deadline=time.time() + suite.aws.timeout,
+        name=plan.name,
+        deadline=time.time() + plan.execution.aws.timeout,
         calls=calls,
         commit=commit_of(os.environ) if os.environ.get("GITHUB_ACTIONS") else None,
     )
@@ -81,31 +81,28 @@ def _further_rounds(suite: Suite) -> Iterator[str]:
     wanted = {
         "follow a `cascade`": suite.cascade,
         "`stop_early`": suite.stop_early,
-        "write `steps: auto` first": lacking_steps(suite),
+        "write `steps: auto` first": lacking_steps(plan_of(suite).judging),
         "stop at `budget.cost`": suite.budget.cost,
     }
     return (what for what, is_set in wanted.items() if is_set)
 
 
-def _keep_to_budget(suite: Suite, ticket: Ticket) -> None:
-    if suite.budget.calls is not None and (ticket.calls or 0) > suite.budget.calls:
+def _spare_calls(budget: int | None, requests: set[Request]) -> dict[Request, int]:
+    """Nobody waits to grant retries, so what the first attempts leave of the budget is shared out."""
+    if budget is None or not requests:
+        return {}
+    if len(requests) > budget:
         raise InputError(
-            f"The run needs {ticket.calls:,} calls, and `budget.calls` is {suite.budget.calls:,}. "
+            f"The run needs {len(requests):,} calls, and `budget.calls` is {budget:,}. "
             "Raise it, or use --limit."
         )
-
-
-def _spare_calls(suite: Suite, requests: set[Request]) -> dict[Request, int]:
-    """Nobody waits to grant retries, so what the first attempts leave of the budget is shared out."""
-    if suite.budget.calls is None or not requests:
-        return {}
-    each, rest = divmod(suite.budget.calls - len(requests), len(requests))
+    each, rest = divmod(budget - len(requests), len(requests))
     return {request: each + (place < rest) for place, request in enumerate(requests)}
 
 
-def _copy_known_replies(job: Job, own: Store, handed_in: Store) -> None:
-    for judge in job.suite.judges:
-        for _, history in case_exchanges(job.suite, judge, job.cases, own):
+def _copy_known_replies(plan: Plan, own: Store, handed_in: Store) -> None:
+    for judge in plan.judges:
+        for _, history in case_exchanges(plan.judging, judge, plan.cases, own):
             for exchange in history:
                 if exchange.reply:
                     handed_in.save_reply(exchange.request, exchange.reply)

@@ -21,8 +21,8 @@ from shinpan.methods.prompting.questions import QuestionBuilder, wants_reasons
 from shinpan.methods.prompting.reply_schemas import NUMBER, TEXT, Schema, one_of, record
 from shinpan.methods.settings import JudgingSettings
 from shinpan.methods.spec import Method, MethodSpec, Question
-from shinpan.suite.signed import signed
 from shinpan.suite.models import Judge
+from shinpan.suite.signed import signed
 
 # From the label of a position to the case's own terms. Many prompts write a tie as [[C]].
 _MEANINGS: dict[str | None, dict[str, Winner]] = {

@@ -12,7 +12,9 @@ from shinpan.methods.spec import Method, MethodSpec
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.models import Judge
 
-METHODS: dict[str, MethodSpec] = {each.SPEC.name: each.SPEC for each in (score, pairwise, listwise, error_listing, facts, check)}
+METHODS: dict[str, MethodSpec] = {
+    each.SPEC.name: each.SPEC for each in (score, pairwise, listwise, error_listing, facts, check)
+}
 
 
 def method_of(criterion: Criterion) -> MethodSpec:

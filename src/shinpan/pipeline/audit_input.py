@@ -8,7 +8,7 @@ import polars as pl
 from shinpan.analysis.audit.evidence import Evidence
 from shinpan.audit_result import ProbeName
 from shinpan.errors import InputError, choices_hint
-from shinpan.execution.ledger import Ledger
+from shinpan.execution.budget import BudgetTracker
 from shinpan.judgments import BY_A_MODEL, Judgments, judgments_table
 from shinpan.pipeline.judging import judge_plan, open_judges
 from shinpan.pipeline.plan import Plan
@@ -61,10 +61,10 @@ async def live_input(
     *,
     fresh: bool = False,
     progress: bool = False,
-    ledger: Ledger | None = None,
+    budget: BudgetTracker | None = None,
 ) -> Evidence:
     """One budget covers the plan's own cases and the probes."""
-    async with open_judges(plan, store, fresh=fresh, ledger=ledger) as (plan, calls):
+    async with open_judges(plan, store, fresh=fresh, budget=budget) as (plan, calls):
         table, facts = await judge_plan(plan, calls, progress=progress)
         probed = judgments_table([])
         if probes and not facts.cut_short:

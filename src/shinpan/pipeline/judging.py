@@ -13,10 +13,9 @@ import numpy as np
 from shinpan.analysis import early_stop
 from shinpan.analysis.cascade import fit_threshold, in_doubt, stages_of
 from shinpan.cases import Case
-from shinpan.execution.answers import Calls
-from shinpan.execution.executor import Executor
-from shinpan.execution.ledger import Ledger
-from shinpan.execution.session import open_calls
+from shinpan.execution.budget import BudgetTracker
+from shinpan.execution.calling import Calls, open_calls
+from shinpan.execution.executors.protocol import Executor
 from shinpan.judgments import Judgment, Judgments, judgments_table
 from shinpan.messages import message
 from shinpan.methods.registry import computed_judgments
@@ -37,12 +36,12 @@ async def open_judges(
     *,
     fresh: bool = False,
     executor: Executor | None = None,
-    ledger: Ledger | None = None,
+    budget: BudgetTracker | None = None,
 ) -> AsyncIterator[tuple[Plan, Calls]]:
     """The plan with its function judges told apart, and the calls, under one budget, for all of its work."""
     async with (
         keeping_function_ids(plan.judges, store, fresh=fresh) as judges,
-        open_calls(plan.execution, judges, store, executor=executor, fresh=fresh, ledger=ledger) as calls,
+        open_calls(plan.execution, judges, store, executor=executor, fresh=fresh, budget=budget) as calls,
     ):
         yield replace(plan, judges=judges), calls
 

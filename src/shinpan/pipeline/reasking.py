@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from shinpan.calls import Failure, Outcome, Reply, Request, remedy
 from shinpan.errors import ShinpanError
-from shinpan.execution.answers import Calls
+from shinpan.execution.calling import Calls
 from shinpan.execution.cost import price_of
 from shinpan.methods.spec import Unreadable
 from shinpan.suite.models import Judge

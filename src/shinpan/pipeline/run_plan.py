@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from shinpan.analysis.analyse import analyse
 from shinpan.cases import Case
-from shinpan.execution.executor import Executor
+from shinpan.execution.executors.protocol import Executor
 from shinpan.judgments import Judgments
 from shinpan.pipeline.judging import judge_plan, open_judges
 from shinpan.pipeline.plan import Plan

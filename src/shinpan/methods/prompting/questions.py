@@ -13,10 +13,10 @@ from shinpan.methods.prompting.prompt_templates import Prompt, bundled_prompt, c
 from shinpan.methods.prompting.reply_schemas import Schema, as_json, outline
 from shinpan.methods.settings import JudgingSettings
 from shinpan.methods.spec import MethodSpec, Question
-from shinpan.providers.registry import server_of
-from shinpan.suite.signed import signed
+from shinpan.providers.registry import provider_spec, server_of
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.models import Judge
+from shinpan.suite.signed import signed
 from shinpan.text import Language
 
 TOP_LOGPROBS = 20
@@ -24,7 +24,7 @@ TEMPERATURE_WITH_REPEATS = 0.7
 
 
 def wants_reasons(settings: JudgingSettings, judge: Judge) -> bool:
-    stated = (judge.reasons, settings.reasons, judge.provider != "local")
+    stated = (judge.reasons, settings.reasons, provider_spec(judge.provider).reasons_by_default)
     return next(setting for setting in stated if setting is not None)
 
 

@@ -11,7 +11,7 @@ from shinpan.analysis.measures import check_task_names
 from shinpan.cases import Case, systems_of
 from shinpan.data.cases import cases_and_warnings
 from shinpan.errors import InputError, choices_hint
-from shinpan.execution.session import check_execution
+from shinpan.execution.executors.registry import check_execution
 from shinpan.methods.registry import needs_a_judge, specs_in_use
 from shinpan.methods.settings import JudgingSettings
 from shinpan.pipeline.function_judges.identity import same_requests_warnings
