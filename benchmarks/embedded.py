@@ -15,7 +15,7 @@ from importlib.resources import files
 import torch
 
 from shinpan.calls import Request
-from shinpan.data.cases import read_cases
+from shinpan.data.cases.case_reader import read_cases
 from shinpan.methods.registry import methods_for
 from shinpan.pipeline.resolve.loading import load_suite
 from shinpan.providers.local import connect

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from shinpan.api.recorded import analyze_recorded
-from shinpan.reports.files import write_reports
+from shinpan.reports.output_folder import write_reports
 from tests.support.browser import chromium
 
 CASES = 10_000

@@ -1,7 +1,12 @@
 """The `details` of a judgment or a label: what its method, or its rater, said beside the value."""
 
+from contextlib import suppress
+from typing import Any
+
 import msgspec
 from msgspec import Struct, field
+
+_OF_A_REVIEW = {"ticket", "answers", "seen", "sides", "asked"}
 
 
 class Quote(Struct, frozen=True):
@@ -27,7 +32,7 @@ class Claim(Struct, frozen=True):
 
 
 class Seen(Struct, frozen=True, omit_defaults=True):
-    """Fingerprints of a case as a rater saw it. One is empty where there was no such text, or is not known."""
+    """Fingerprints of a case as a rater saw it. One is empty where its text is absent or unknown."""
 
     input: str
     outputs: tuple[str, ...]  # by side
@@ -62,8 +67,24 @@ class Details(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def read_details(cell: str | None) -> Details:
-    """Empty where the cell is not shinpan's: a recorded file may use the column for something else."""
-    try:
-        return msgspec.json.decode(cell or "{}", type=Details)
-    except (msgspec.DecodeError, RecursionError):
-        return Details()
+    """Without what is not shinpan's: a recorded file may use the column for something else."""
+    with suppress(msgspec.DecodeError, RecursionError):
+        with suppress(msgspec.ValidationError):
+            return msgspec.json.decode(cell or "{}", type=Details)
+        written = msgspec.json.decode(cell or "{}", type=dict[str, Any])
+        if errors := msgspec.convert(written.get("errors"), list[dict[str, Any]] | None):
+            # People's own lists may hold nulls and odd values, and each error still counts.
+            written["errors"] = [_valid_members(error, ListedError) for error in errors]
+        valid = _valid_members(written, Details)
+        if _OF_A_REVIEW.isdisjoint(written.keys() - valid.keys()):  # or else its `ticket` is another tool's
+            return msgspec.convert(valid, Details)
+    return Details()
+
+
+def _valid_members(written: dict[str, Any], kind: type[Struct]) -> dict[str, Any]:
+    valid = {}
+    for name, value in written.items():
+        with suppress(msgspec.ValidationError):
+            msgspec.convert({name: value}, kind)
+            valid[name] = value
+    return valid

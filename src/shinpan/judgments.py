@@ -67,6 +67,7 @@ SCHEMA = pl.Schema(
         for name in Judgment.__struct_fields__
     }
 )
+Judgments = pl.DataFrame  # in SCHEMA; tables read from files may have further columns, as text
 
 
 BY_A_MODEL = ~pl.col("method").is_in([CHECK, METRIC]).fill_null(False)

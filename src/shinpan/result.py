@@ -233,12 +233,12 @@ class Result(Struct, frozen=True, kw_only=True):
 
     def to_frame(self, *, systems: bool = False, by_task: bool = False) -> "pl.DataFrame":
         """A row for each comparison; or for each system's mean, with `systems` or where none was compared."""
-        from shinpan.reports.notebook import result_frame
+        from shinpan.reports.renderers.notebook import result_frame
 
         return result_frame(self, systems=systems, by_task=by_task)
 
     def _repr_html_(self) -> str:
-        from shinpan.reports.notebook import result_fragment
+        from shinpan.reports.renderers.notebook import result_fragment
 
         return result_fragment(self)
 

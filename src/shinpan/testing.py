@@ -7,7 +7,7 @@ from rich.console import Console
 
 from shinpan.api.running import run
 from shinpan.pipeline.resolve.loading import SuiteSource
-from shinpan.reports.terminal import print_result
+from shinpan.reports.renderers.terminal import print_result
 from shinpan.result import Result
 
 

@@ -5,8 +5,8 @@ import pytest
 
 import shinpan
 from shinpan.analysis.agreement import plain_agreement
-from shinpan.data.judgments import read_judgments
-from shinpan.data.labels import read_labels
+from shinpan.data.labels.label_reader import read_labels
+from shinpan.data.recorded.judgment_reader import read_judgments
 from shinpan.suite.rules import Rules
 
 

@@ -52,7 +52,7 @@ def test_a_pair_is_judged_in_both_orders(judge, tmp_path):
 
 
 def test_the_demo_has_enough_cases_for_a_decision_in_both_languages():
-    from shinpan.data.cases import read_cases
+    from shinpan.data.cases.case_reader import read_cases
     from shinpan.pipeline.resolve.loading import load_suite
 
     suite = load_suite(files("shinpan") / "demo" / "suite.yaml")

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 import shinpan
 from shinpan.store.database import Store
-from shinpan.store.labels import load_labels
+from shinpan.store.saved_labels import load_labels
 from tests.support.suites import cases
 
 HOSTILE = "</script><img src=x onerror=alert(1)>"

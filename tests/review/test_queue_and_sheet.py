@@ -13,7 +13,7 @@ from shinpan.review.opening import cases_to_review
 from shinpan.review.queue import blinded, review_queue
 from shinpan.review.sheet import export_sheet, read_sheet
 from shinpan.store.database import Store
-from shinpan.store.labels import save_labels
+from shinpan.store.saved_labels import save_labels
 from tests.support.methods import outputs_of
 from tests.support.suites import cases
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import shinpan
-from shinpan.data.conversations import as_transcript
+from shinpan.data.cases.conversations import as_transcript
 from tests.review import raters
 from tests.review.raters import label_all, labels_of, stale_warnings
 from tests.support.suites import cases, qualities

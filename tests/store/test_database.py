@@ -3,18 +3,21 @@ import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from shinpan.calls import Choice, Reply, Request, Tokens
+from shinpan.cases import Case, Output
 from shinpan.errors import StoreError
 from shinpan.judgments import SCHEMA, Judgment
 from shinpan.store import migrations
 from shinpan.store.database import Store
-from shinpan.store.labels import load_labels, save_labels
-from shinpan.store.runs import list_runs
+from shinpan.store.runs import list_runs, load_run, save_run
+from shinpan.store.saved_labels import load_labels, save_labels
+from tests.reports.samples import record_of, small_result
 from tests.support.simulation import GOOD, numbered
 
 
@@ -140,3 +143,17 @@ def test_a_label_replaces_only_the_same_rater_s_label_of_the_same_thing(tmp_path
         assert labels.rows() == [("tester", "new", "a"), ("lead", "v3", "a"), ("lead", "old", "tie")]
         other = load_labels(store, "other")
         assert (other.height, other.schema) == (0, SCHEMA)
+
+
+def test_an_output_keeps_its_passages_messages_and_measures_in_a_saved_run(tmp_path):
+    messages = ({"role": "user", "content": "返金は？"}, {"role": "assistant", "tool_calls": [{"id": "1"}]})
+    outputs = {
+        "v1": Output("Friday.", ("規約", "FAQ"), messages, {"latency": 0.25, "cost": 0.001}),
+        "v2": Output("Monday.", passages=()),  # it retrieved nothing, which is not the case's context
+        "v3": Output(""),
+    }
+    cases = (Case(id="1", input="When?", outputs=outputs, context=("shared",)),)
+    with Store(tmp_path) as store:
+        run_id = save_run(store, replace(record_of(small_result()), cases=cases))
+    with Store(tmp_path) as store:
+        assert load_run(store, run_id).cases == cases

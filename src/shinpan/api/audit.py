@@ -17,7 +17,7 @@ from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.pipeline.probes.cases import exhaustive, probe_cases, probe_suite
 from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_suite
 from shinpan.pipeline.resolve.planning import AnyPath, checked_job, store_if_any, store_path
-from shinpan.reports.files import AUDIT_FILES, make_folder
+from shinpan.reports.output_folder import AUDIT_FILES, make_folder
 from shinpan.store.database import Store
 from shinpan.suite.keys import Suite
 from shinpan.text import Language
@@ -146,7 +146,7 @@ def saved(result: Audit, out: AnyPath | None) -> Audit:
     if out:
         (Path(out) / "audit.json").write_bytes(msgspec.json.format(msgspec.json.encode(result)) + b"\n")
 
-        from shinpan.reports.html import audit_html  # loads Matplotlib
+        from shinpan.reports.renderers.html import audit_html
 
         (Path(out) / "audit.html").write_text(audit_html(result, result.language), encoding="utf-8")
     return result

@@ -11,15 +11,15 @@ import polars as pl
 from shinpan.analysis.audit.evidence import Evidence
 from shinpan.audit_result import ProbeName
 from shinpan.cases import Case
-from shinpan.data.judgments import read_judgments, systems_in
-from shinpan.data.labels import read_labels
-from shinpan.data.staleness.basis import Today
+from shinpan.data.labels.label_reader import read_labels
+from shinpan.data.labels.stale_reasons import CurrentSetup
+from shinpan.data.recorded.judgment_reader import read_judgments, systems_in
 from shinpan.errors import InputError, choices_hint
 from shinpan.pipeline.judging import judge_suite
 from shinpan.pipeline.probes.cases import after_spending, over_equal_words, probe_cases, probe_suite
 from shinpan.pipeline.resolve.loading import load_rules
 from shinpan.pipeline.resolve.planning import Job
-from shinpan.reports.progress import progress_bars
+from shinpan.reports.renderers.progress import progress_bars
 from shinpan.run_record import RunFacts
 from shinpan.store.database import Store
 from shinpan.suite.keys import Suite
@@ -67,7 +67,7 @@ def recorded_evidence(
             pair_by=pair_by,
             systems=systems,
             judged=table,
-            today=Today(seed=chosen.seed),
+            setup=CurrentSetup(seed=chosen.seed),
         )
         evidence = replace(
             evidence, labels=read.table, facts=RunFacts(warnings=recorded.warnings + read.warnings)

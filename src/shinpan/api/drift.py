@@ -17,7 +17,7 @@ from shinpan.errors import InputError
 from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.pipeline.resolve.loading import is_suite, load_suite
 from shinpan.pipeline.resolve.planning import AnyPath, Job, checked_job, store_if_any, store_path
-from shinpan.reports.files import AUDIT_FILES, make_folder
+from shinpan.reports.output_folder import AUDIT_FILES, make_folder
 from shinpan.store.database import Store
 from shinpan.store.runs import list_runs, load_run
 from shinpan.suite.keys import Suite

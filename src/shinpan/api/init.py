@@ -11,12 +11,12 @@ from typing import Any
 import polars as pl
 
 from shinpan.cases import Case
-from shinpan.data.cases import read_cases
-from shinpan.data.guess import guess_baseline, guess_columns
-from shinpan.data.names import field_columns, fold, headers
-from shinpan.data.problems import naming
-from shinpan.data.recorded.files import file_names
-from shinpan.data.tables import read_table
+from shinpan.data.cases.case_reader import read_cases
+from shinpan.data.cases.column_guessing import guess_baseline, guess_columns
+from shinpan.data.column_names import field_columns, fold
+from shinpan.data.formats.tables import read_table
+from shinpan.data.formats.text_table import errors_located_in, headers
+from shinpan.data.recorded.judgment_files import file_names
 from shinpan.errors import InputError, choices_hint
 from shinpan.pipeline.overwriting import refuse_overwriting
 from shinpan.pipeline.resolve.loading import load_suite
@@ -106,7 +106,7 @@ def _source(data: Sequence[object], by_system: Mapping[str, Path], choices: Choi
         raise InputError(
             f"{data[0]}: it holds judgments, which need no suite. Run: shinpan analyze {data[0]}"
         )
-    with naming(data[0]):
+    with errors_located_in(data[0]):
         columns, systems = guess_columns(table, choices.input, choices.outputs)
     source = {"columns": columns, "systems": systems, "encoding": choices.encoding, "sheet": choices.sheet}
     return {"data": by_system if len(data) > 1 else data[0]} | {

@@ -10,16 +10,16 @@ from msgspec.structs import replace
 
 from shinpan.analysis.analyse import analyse
 from shinpan.analysis.measures import check_criterion_names, check_task_names
-from shinpan.data.judgments import Exported, read_judgments, systems_in
-from shinpan.data.labels import read_labels
-from shinpan.data.staleness.basis import Today
+from shinpan.data.labels.label_reader import read_labels
+from shinpan.data.labels.stale_reasons import CurrentSetup
+from shinpan.data.recorded.judgment_reader import Exported, read_judgments, systems_in
 from shinpan.errors import InputError
 from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.pipeline.resolve.label_questions import rescored, today_of
 from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_rules, load_suite
 from shinpan.pipeline.resolve.planning import AnyPath, prepare, store_if_any, store_path
 from shinpan.pipeline.stored_replies import current_hashes
-from shinpan.reports.files import REPORT_FILES, write_reports
+from shinpan.reports.output_folder import REPORT_FILES, write_reports
 from shinpan.result import Result
 from shinpan.run_record import RunFacts, RunRecord
 from shinpan.suite.keys import Suite
@@ -116,7 +116,7 @@ def analyze_recorded(
             pair_by=pair_by,
             systems=systems,
             judged=table,
-            today=Today(seed=chosen.seed) if suite is None else today_of(suite, None),
+            setup=CurrentSetup(seed=chosen.seed) if suite is None else today_of(suite, None),
         )
         human = read.table if suite is None else rescored(read.table, suite, texts)
         warnings += read.warnings

@@ -18,7 +18,7 @@ from shinpan.pipeline.resolve.planning import AnyPath, check_judges, prepare, st
 from shinpan.pipeline.resolve.vetting import measures_several_things, names_several_things
 from shinpan.pipeline.tuning.rubric_examples import split_labels, with_examples
 from shinpan.pipeline.tuning.rubric_writing import Strictness, described_scores, read_rubric, rubric_request
-from shinpan.reports.progress import progress_bars
+from shinpan.reports.renderers.progress import progress_bars
 from shinpan.store.database import Store
 from shinpan.suite.criteria import Criterion, Rubric
 from shinpan.suite.keys import Suite

@@ -16,8 +16,8 @@ from shinpan.pipeline.judging import judge_suite
 from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.pipeline.resolve.loading import SuiteSource, load_suite
 from shinpan.pipeline.resolve.planning import AnyPath, Job, checked_job, store_if_any, store_path
-from shinpan.reports.files import REPORT_FILES, make_folder, write_reports
-from shinpan.reports.progress import progress_bars
+from shinpan.reports.output_folder import REPORT_FILES, make_folder, write_reports
+from shinpan.reports.renderers.progress import progress_bars
 from shinpan.result import Result
 from shinpan.run_record import RunRecord
 from shinpan.store.database import Store

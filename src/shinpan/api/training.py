@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from shinpan.api.past_runs import past_labels
 from shinpan.calls import Reply
-from shinpan.data.cases import read_cases
+from shinpan.data.cases.case_reader import read_cases
 from shinpan.errors import InputError
 from shinpan.judgments import OVERALL, Judgment
 from shinpan.methods.spec import Method, Question, Unreadable
@@ -20,7 +20,7 @@ from shinpan.pipeline.function_judges.identity import with_function_ids
 from shinpan.pipeline.overwriting import inputs_of, refuse_overwriting
 from shinpan.pipeline.resolve.planning import AnyPath, store_if_any, store_path
 from shinpan.pipeline.stored_replies import planned_questions, with_saved_steps
-from shinpan.reports.table import grouped
+from shinpan.reports.tables.table import grouped
 from shinpan.suite.keys import Suite
 from shinpan.suite.models import Judge
 

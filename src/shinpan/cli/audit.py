@@ -58,8 +58,8 @@ def audit(
 
     from shinpan.analysis.audit.fitness import requiring_fit
     from shinpan.api import audit as api
-    from shinpan.reports.audit_terminal import print_audit
-    from shinpan.reports.dry_run import print_dry_run
+    from shinpan.reports.renderers.audit_terminal import print_audit
+    from shinpan.reports.renderers.dry_run_terminal import print_dry_run
 
     probes = [] if no_probes else probe or None
     if dry_run:

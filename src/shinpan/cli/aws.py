@@ -30,7 +30,7 @@ def package(
       shinpan aws package --out shinpan-aws
     """
     from shinpan.aws.package import build_package
-    from shinpan.reports.files import make_folder
+    from shinpan.reports.output_folder import make_folder
 
     make_folder(out)
     typer.echo("Fetching the libraries for Lambda. This takes a minute or two.", err=True)
@@ -99,7 +99,7 @@ def fetch(
     from shinpan.pipeline.overwriting import files_in, inputs_of_past_runs, refuse_overwriting
     from shinpan.pipeline.resolve.loading import load_suite
     from shinpan.pipeline.resolve.planning import store_path
-    from shinpan.reports.files import REPORT_FILES, write_reports
+    from shinpan.reports.output_folder import REPORT_FILES, write_reports
     from shinpan.store.database import Store
     from shinpan.suite.keys import Suite
 

@@ -36,7 +36,7 @@ def drift(
     from rich.console import Console
 
     from shinpan.api import drift as api
-    from shinpan.reports.audit_terminal import print_drift
+    from shinpan.reports.renderers.audit_terminal import print_drift
 
     result = api.drift(
         source,

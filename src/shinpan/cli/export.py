@@ -34,7 +34,7 @@ def export(
         refuse_replacing_all_but_exports,
     )
     from shinpan.pipeline.resolve.loading import load_suite
-    from shinpan.reports.export import export_judgments, export_labels
+    from shinpan.reports.table_export import export_judgments, export_labels
 
     loaded = load_suite(suite) if suite else None
     refuse_overwriting([out], inputs_of_past_runs(loaded, store))

@@ -27,8 +27,8 @@ def history(
     from shinpan.api.past_runs import past_runs
     from shinpan.pipeline.overwriting import inputs_of_past_runs, refuse_overwriting
     from shinpan.pipeline.resolve.loading import load_suite
-    from shinpan.reports.files import HISTORY_FILE, write_history
-    from shinpan.reports.terminal import print_history
+    from shinpan.reports.output_folder import HISTORY_FILE, write_history
+    from shinpan.reports.renderers.terminal import print_history
 
     loaded = load_suite(suite) if suite else None
     runs = past_runs(loaded, store)[-last:]

@@ -24,7 +24,7 @@ def finish(record: "RunRecord", *, as_json: bool, out: "Path | None") -> NoRetur
 def print_record(record: "RunRecord", *, as_json: bool, out: "Path | None") -> None:
     from rich.console import Console
 
-    from shinpan.reports.terminal import print_result
+    from shinpan.reports.renderers.terminal import print_result
 
     if as_json:
         print_json(record.result.to_dict())

@@ -25,7 +25,7 @@ def report(
     from shinpan.api.past_runs import past_run
     from shinpan.pipeline.overwriting import files_in, inputs_of_past_runs, refuse_overwriting
     from shinpan.pipeline.resolve.loading import load_suite
-    from shinpan.reports.files import REPORT_FILES, write_reports
+    from shinpan.reports.output_folder import REPORT_FILES, write_reports
 
     loaded = load_suite(suite) if suite else None
     record = past_run(loaded, store, run)

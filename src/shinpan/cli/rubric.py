@@ -78,7 +78,7 @@ def _finish(written: "WrittenRubric", suite: "Suite", out: Path | None, as_json:
     from rich.console import Console
 
     from shinpan.pipeline.tuning.rubric_writing import rubric_yaml
-    from shinpan.reports.anchoring import print_anchoring
+    from shinpan.reports.renderers.anchoring_terminal import print_anchoring
     from shinpan.text import in_language, printable
 
     warnings = in_language(written.warnings, suite.language)

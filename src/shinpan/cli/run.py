@@ -34,7 +34,7 @@ def run(
     from shinpan.api import running
     from shinpan.api.blocking import wait_for
     from shinpan.pipeline.resolve.loading import load_suite
-    from shinpan.reports.dry_run import print_dry_run
+    from shinpan.reports.renderers.dry_run_terminal import print_dry_run
 
     loaded = load_suite(
         suite,

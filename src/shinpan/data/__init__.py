@@ -1,1 +1,1 @@
-"""Reading cases, judgments, labels and other tools' files; words."""
+"""Reading cases, recorded judgments, human labels and other tools' files."""

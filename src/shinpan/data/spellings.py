@@ -1,13 +1,15 @@
-"""Names of systems, raters, judges and criteria that may be one name, mistyped."""
+"""Names that differ only in how they were typed, and those that may be one name, mistyped."""
 
 import re
+import string
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
 import polars as pl
 
-from shinpan.data.problems import short
+from shinpan.data.formats.text_table import TextTable, short
+from shinpan.messages import message
 from shinpan.text import Text
 
 _COLUMNS = {
@@ -16,30 +18,53 @@ _COLUMNS = {
     "judge": ("judge",),
     "rater": ("judge",),
 }
-_JAPANESE = {"system": "システム", "criterion": "評価基準", "judge": "評価モデル", "rater": "評価者"}
 # Punctuation tells names apart between digits, as in 4.1 and 41. So do the signs of command-r+ and C#.
 _STRAY = re.compile(r"(?<!\d)(?:[^\w+#]|_)+|(?:[^\w+#]|_)(?!\d)")
 _RARE = 0.1  # a name with one letter more or less is a typo only beside a far commoner one
 _MOST_WARNINGS = 5
 _LONGEST = 100
+_PLAIN = string.digits + string.ascii_letters + ".,+-%"
+_FULL_WIDTH = [chr(ord(char) + 0xFEE0) for char in _PLAIN]
 
-Known = Mapping[str, Collection[str]]  # by role, such as system: the names that are certainly right
+KnownNames = Mapping[str, Collection[str]]  # by role, such as system: the names that are certainly right
 
 
-def same_name(name: str) -> str:
+def trimmed(cell: pl.Expr) -> pl.Expr:
+    """Without the spaces around it, and null if nothing else is there."""
+    text = cell.str.strip_chars()
+    return pl.when(text != "").then(text)
+
+
+def half_width(cell: pl.Expr) -> pl.Expr:
+    """Trimmed, with full-width digits and letters as plain ones."""
+    return trimmed(cell.str.replace_many(_FULL_WIDTH, list(_PLAIN)))
+
+
+def with_one_spelling(table: TextTable, *columns: str) -> TextTable:
+    """Names that differ only in case or width, such as v2 and Ｖ２, take their commonest spelling."""
+    table = table.with_columns(trimmed(pl.col(name)).alias(name) for name in columns)
+    cells = pl.concat([table[name].alias("name") for name in columns]).drop_nulls()
+    usual = pl.col("name").first().over(pl.col("name").str.normalize("NFKC").str.to_lowercase())
+    commonest_first = cells.value_counts().sort("count", "name", descending=True)
+    respelled = commonest_first.with_columns(usual=usual).filter(pl.col("name") != pl.col("usual"))
+    if respelled.is_empty():
+        return table
+    return table.with_columns(pl.col(*columns).replace(respelled["name"], respelled["usual"]))
+
+
+def name_key(name: str) -> str:
     """Equal for names that differ only in case, width or the spaces around them. These are read as one."""
     return unicodedata.normalize("NFKC", name).strip().lower()
 
 
 def typos(counts: Mapping[str, int], known: Collection[str] = ()) -> Iterator[tuple[str, str]]:
     """Each doubtful name, with the known or commoner one that it resembles."""
-    names = sorted(
-        {*counts, *known}, key=lambda name: (name not in known, -counts.get(name, 0), len(name), name)
-    )
+    names = [*{*counts, *known}]
+    names.sort(key=lambda name: (name not in known, -counts.get(name, 0), len(name), name))
     first: dict[str, str] = {}
     shortened: dict[str, str] = {}
     for name in names:
-        key = _STRAY.sub("", same_name(name)) or name
+        key = _STRAY.sub("", name_key(name)) or name
         shorter = _less_a_letter(key)
         near = shortened.get(key) or next((first[each] for each in shorter if each in first), None)
         if name not in known and key in first:
@@ -52,36 +77,27 @@ def typos(counts: Mapping[str, int], known: Collection[str] = ()) -> Iterator[tu
 
 
 def typo_warning(role: str, name: str, usual: str) -> Text:
-    en = f"The {role} '{short(name)}' may be a typo for '{short(usual)}'"
-    ja = f"{_JAPANESE[role]}名 '{short(name)}' は '{short(usual)}' の入力ミスの可能性があ"
-    if same_name(name) == same_name(usual):
-        return Text(f"{en}, and the two were read as one.", f"{ja}るため、同じものとして扱いました。")
-    return Text(
-        f"{en}. It was taken as another {role}; if they are the same, correct the name.",
-        f"{ja}ります。別の{_JAPANESE[role]}として扱いました。同じであれば名前を直してください。",
-    )
+    key = "data.typo.read_as_one" if name_key(name) == name_key(usual) else "data.typo.kept_apart"
+    return message(key, role=message(f"data.role.{role}"), name=short(name), usual=short(usual))
 
 
-def typo_warnings(table: pl.DataFrame, known: Known) -> list[Text]:
+def typo_warnings(table: TextTable, known: KnownNames) -> list[Text]:
     """For each role in `known`, from the columns that the table has."""
-    warnings = []
-    for role, names in known.items():
-        found = list(typos(_counts(table, role), names))
-        warnings += [typo_warning(role, *pair) for pair in found[:_MOST_WARNINGS]]
-    return warnings
+    found = {role: list(typos(_counts(table, role), names)) for role, names in known.items()}
+    return [typo_warning(role, *pair) for role, pairs in found.items() for pair in pairs[:_MOST_WARNINGS]]
 
 
-def known_spellings(table: pl.DataFrame, known: Known) -> pl.DataFrame:
+def with_known_spellings(table: TextTable, known: KnownNames) -> TextTable:
     """A known name in another case or width takes its known spelling."""
     for role, names in known.items():
-        usual = {same_name(name): name for name in names}
+        usual = {name_key(name): name for name in names}
         written = _counts(table, role).keys() - set(names)
-        if respelled := {name: usual[same_name(name)] for name in written if same_name(name) in usual}:
+        if respelled := {name: usual[name_key(name)] for name in written if name_key(name) in usual}:
             table = table.with_columns(pl.col(*_COLUMNS[role]).replace(respelled))
     return table
 
 
-def _counts(table: pl.DataFrame, role: str) -> Counter[str]:
+def _counts(table: TextTable, role: str) -> Counter[str]:
     counts: Counter[str] = Counter()
     for column in (table[name] for name in _COLUMNS[role] if name in table):
         counts.update({name: count for name, count in column.value_counts().rows() if name and name.strip()})

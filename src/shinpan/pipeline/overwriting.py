@@ -6,7 +6,7 @@ from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
-from shinpan.data.tables import read_table
+from shinpan.data.formats.tables import read_table
 from shinpan.errors import InputError
 from shinpan.pipeline.resolve.loading import is_suite, load_suite
 from shinpan.pipeline.resolve.planning import AnyPath, store_path

@@ -14,25 +14,13 @@ def one_line(text: str, limit: int = 2000) -> str:
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
 
-def number(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:z.2f}"
+def _style(spec: str) -> Style:
+    return lambda value: UNKNOWN if value is None else format(value, spec)
 
 
-def fine(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:z.3f}"
-
-
-def signed(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:+z.2f}"
-
-
-def percent(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:z.1%}"
-
-
-def points(value: float | None) -> str:
-    """A difference between two shares."""
-    return UNKNOWN if value is None else f"{value:+z.1%}"
+number, fine, signed = _style("z.2f"), _style("z.3f"), _style("+z.2f")
+percent = _style("z.1%")
+points = _style("+z.1%")  # a difference between two shares
 
 
 def count(value: float | None) -> str:

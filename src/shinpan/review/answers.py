@@ -6,15 +6,16 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from shinpan.cases import label_hash
+from shinpan.data.labels.rater_view import PLACES_BY_PREFERENCE, seen_of, winner_of
 from shinpan.data.recorded.values import number_in
-from shinpan.data.staleness.basis import PLACES_BY_PREFERENCE, details_of, seen_of, winner_of
+from shinpan.details import read_details
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import Judgment, Kind
 from shinpan.methods.error_listing import ListedError, located, score_errors, severity_weights
 from shinpan.methods.error_types import ISSUE_TYPES
 from shinpan.methods.spec import as_details
 from shinpan.pipeline.resolve.label_questions import questions_of
-from shinpan.reports.words import Words
+from shinpan.reports.interface_words import Words
 from shinpan.review.form import Field, fields_for
 from shinpan.review.queue import Item
 from shinpan.suite.keys import Suite
@@ -55,9 +56,9 @@ def value_of(label: Judgment) -> Hashable:
     """Equal for two labels of one subject that say the same."""
     if label.kind == "verdict":
         return {"a": label.system_a, "b": label.system_b}.get(label.winner or "")
-    if (errors := details_of(label).errors) is None:
+    if (errors := read_details(label.details).errors) is None:
         return label.score
-    return tuple(sorted((error["span"], error["issue_type"], error["severity"]) for error in errors))
+    return tuple(sorted((error.span, error.issue_type, error.severity) for error in errors))
 
 
 def _blank(

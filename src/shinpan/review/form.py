@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from shinpan.data.staleness.basis import answer_key
+from shinpan.data.labels.rater_view import answer_key
 from shinpan.judgments import OVERALL, Kind
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.keys import Suite

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from shinpan.data.spellings import same_name, typo_warning, typos
-from shinpan.data.staleness.basis import details_of
-from shinpan.data.staleness.current import subject_of
+from shinpan.data.labels.staleness import subject_of
+from shinpan.data.spellings import name_key, typo_warning, typos
+from shinpan.details import read_details
 from shinpan.errors import InputError
 from shinpan.judgments import Judgment
 from shinpan.pipeline.resolve.label_questions import today_of
@@ -19,7 +19,7 @@ from shinpan.review.opening import cases_to_review
 from shinpan.review.saved import stored_labels
 from shinpan.review.sheet import read_sheet
 from shinpan.store.database import Store
-from shinpan.store.labels import save_labels
+from shinpan.store.saved_labels import save_labels
 from shinpan.suite.keys import Suite
 
 _COPY_MARKS = re.compile(r"^copy of |(?:[ _-]*(?:\(\d+\)|\bcopy(?: \d+)?|の?コピー(?: ?\d+)?))+$")
@@ -38,10 +38,10 @@ def import_sheet(suite: Suite, store: Store, path: Path, rater: str | None) -> l
     misspelt = list(
         typos(Counter(label.judge or "" for label in labels), {each.judge or "" for each in stored})
     )
-    usual = {name: other for name, other in misspelt if same_name(name) == same_name(other)}
+    usual = {name: other for name, other in misspelt if name_key(name) == name_key(other)}
     sheets = _by_rater([replace(label, judge=usual.get(label.judge or "", label.judge)) for label in labels])
     earlier = _by_rater(stored)
-    note = f"sheet:{suite.name}:{_COPY_MARKS.sub('', same_name(path.stem))}"
+    note = f"sheet:{suite.name}:{_COPY_MARKS.sub('', name_key(path.stem))}"
 
     said = [typo_warning("rater", *pair)[suite.language] for pair in misspelt]
     for name, given in sheets.items():
@@ -51,7 +51,7 @@ def import_sheet(suite: Suite, store: Store, path: Path, rater: str | None) -> l
         if not is_named:
             _refuse_unasked(path, name, given, earlier, store.recall(note))
         said += _account(name, given, earlier, is_named=is_named)
-    if rater and sheets and same_name(rater) not in map(same_name, sheets):
+    if rater and sheets and name_key(rater) not in map(name_key, sheets):
         said.append(f"--rater {shlex.quote(rater)} was not used, because the sheet's rows name their rater.")
     save_labels(
         store,
@@ -70,7 +70,7 @@ def _by_rater(labels: Sequence[Judgment]) -> dict[str, Given]:
     spellings: dict[str, str] = {}
     raters: dict[str, dict[Hashable, Judgment]] = defaultdict(dict)
     for label in labels:
-        raters[spellings.setdefault(same_name(label.judge or ""), label.judge or "")][subject_of(label)] = (
+        raters[spellings.setdefault(name_key(label.judge or ""), label.judge or "")][subject_of(label)] = (
             label
         )
     return dict(raters)
@@ -86,7 +86,7 @@ def _refuse_unasked(
         )
     if given.keys() <= earlier.get(name, {}).keys():
         return
-    is_copy = bool(_COPY_MARKS.search(same_name(name)))
+    is_copy = bool(_COPY_MARKS.search(name_key(name)))
     for other, theirs in sorted(earlier.items(), key=lambda each: _differing(given, each[1])):
         shared = _shared(given, theirs)
         is_alike = shared - _differing(given, theirs) >= _ALIKE * shared
@@ -125,7 +125,7 @@ def _news(given: Given, own: Given) -> Iterator[Judgment]:
     """A case's labels are saved together, since each holds all of its answers."""
 
     def said(label: Judgment) -> object:
-        return value_of(label), label.sample, details_of(label).answers
+        return value_of(label), label.sample, read_details(label.details).answers
 
     changed = {
         new.id for subject, new in given.items() if subject not in own or said(own[subject]) != said(new)

@@ -5,8 +5,8 @@ from string import ascii_uppercase
 
 from shinpan.methods.error_listing import severity_weights
 from shinpan.methods.error_types import ISSUE_TYPES
-from shinpan.reports.page import render_page
-from shinpan.reports.words import Words
+from shinpan.reports.interface_words import Words
+from shinpan.reports.renderers.html_page import render_page
 from shinpan.review.answers import Answers
 from shinpan.review.form import fields_for
 from shinpan.review.queue import Item

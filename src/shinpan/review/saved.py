@@ -5,27 +5,30 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from shinpan.cases import Case
-from shinpan.data.spellings import same_name, typo_warning, typos
-from shinpan.data.staleness.basis import Today, answer_key, places_in, systems_of
-from shinpan.data.staleness.current import Checked, current_labels
+from shinpan.data.labels.rater_view import answer_key, places_in, systems_of
+from shinpan.data.labels.stale_reasons import CurrentSetup
+from shinpan.data.labels.staleness import CheckedLabel, current_labels
+from shinpan.data.spellings import name_key, typo_warning, typos
 from shinpan.judgments import Judgment
 from shinpan.review.answers import Answers
 from shinpan.review.queue import Item
 from shinpan.store.database import Store
-from shinpan.store.labels import load_labels
+from shinpan.store.saved_labels import load_labels
 from shinpan.suite.keys import Suite
 from shinpan.text import Text
 
 Saved = Mapping[tuple[str, str], Answers]  # by Item.ticket and sample
 
 
-def stored_labels(suite: Suite, cases: Sequence[Case], store: Store, today: Today) -> list[Checked]:
+def stored_labels(
+    suite: Suite, cases: Sequence[Case], store: Store, today: CurrentSetup
+) -> list[CheckedLabel]:
     """Those that are not stale."""
     labels = [Judgment(**row) for row in load_labels(store, suite.name).iter_rows(named=True)]
     return current_labels(labels, cases, suite.baseline, replace(today, from_store=True))[0]
 
 
-def saved_answers(labels: Sequence[Checked], queue: Sequence[Item], rater: str) -> Saved:
+def saved_answers(labels: Sequence[CheckedLabel], queue: Sequence[Item], rater: str) -> Saved:
     """A rater's answers, on the sides where their outputs are now.
 
     Where one output has changed, the whole case is asked again: one filled side would give the other away.
@@ -37,20 +40,20 @@ def saved_answers(labels: Sequence[Checked], queue: Sequence[Item], rater: str) 
         if (
             item
             and each.details.answers
-            and same_name(label.judge or "") == same_name(rater)
+            and name_key(label.judge or "") == name_key(rater)
             and set(each.shown) == set(item.shown)
         ):
             saved[item.ticket, label.sample or "routed"] |= _answers(each, item)
     return dict(saved)
 
 
-def rater_typos(names: Iterable[str], labels: Sequence[Checked]) -> list[Text]:
+def rater_typos(names: Iterable[str], labels: Sequence[CheckedLabel]) -> list[Text]:
     """For names that are new, and close to that of a rater who has labels."""
     known = {each.label.judge for each in labels if each.label.judge}
     return [typo_warning("rater", *pair) for pair in typos(Counter(names), known)]
 
 
-def _answers(each: Checked, item: Item) -> dict[str, str]:
+def _answers(each: CheckedLabel, item: Item) -> dict[str, str]:
     label, details = each.label, each.details
     moves = dict(zip(details.sides, map(item.shown.index, systems_of(label)), strict=True))
     if label.kind == "score":

@@ -10,20 +10,20 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from shinpan.analysis.analyse import analyse
-from shinpan.data.staleness.basis import Today
-from shinpan.data.staleness.current import Checked
+from shinpan.data.labels.stale_reasons import CurrentSetup
+from shinpan.data.labels.staleness import CheckedLabel
 from shinpan.errors import InputError, ShinpanError
 from shinpan.pipeline.resolve.label_questions import today_of
 from shinpan.pipeline.resolve.planning import labels_for
-from shinpan.reports.html import report_html
+from shinpan.reports.renderers.html import report_html
 from shinpan.review.answers import labels_from
 from shinpan.review.page import item_page, rater_page
 from shinpan.review.queue import Item
 from shinpan.review.saved import rater_typos, saved_answers, stored_labels
 from shinpan.review.tickets import changed_fields, read_ticket
 from shinpan.store.database import Store
-from shinpan.store.labels import save_labels
 from shinpan.store.runs import load_run
+from shinpan.store.saved_labels import save_labels
 from shinpan.suite.keys import Suite
 
 _HEADERS = {"X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
@@ -43,10 +43,10 @@ class Desk:
     rater: str | None
 
     @cached_property
-    def today(self) -> Today:
+    def today(self) -> CurrentSetup:
         return today_of(self.suite, self.store)
 
-    def labels(self) -> list[Checked]:
+    def labels(self) -> list[CheckedLabel]:
         return stored_labels(self.suite, [item.case for item in self.queue], self.store, self.today)
 
     async def page(self, request: web.Request) -> web.Response:

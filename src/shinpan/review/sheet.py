@@ -6,14 +6,14 @@ from pathlib import Path
 import polars as pl
 
 from shinpan.cases import Case
-from shinpan.data.problems import ROW, naming
-from shinpan.data.recorded.files import unescaped
-from shinpan.data.tables import read_table
+from shinpan.data.formats.tables import read_table
+from shinpan.data.formats.text_table import ROW, errors_located_in
+from shinpan.data.recorded.judgment_files import unescaped
 from shinpan.errors import InputError
 from shinpan.judgments import Judgment
 from shinpan.methods.error_listing import severity_weights
 from shinpan.methods.error_types import ISSUE_TYPES
-from shinpan.reports.export import check_fits_sheet, write_table
+from shinpan.reports.table_export import check_fits_sheet, write_table
 from shinpan.review.form import Field, fields_for
 from shinpan.review.queue import Item
 from shinpan.review.sheet_columns import NARROW, sheet_columns
@@ -48,7 +48,7 @@ def read_sheet(
     The labels have no rater where neither the sheet nor `rater` names one.
     """
     table = unescaped(read_table(path, expected=NARROW), path)
-    with naming(path):
+    with errors_located_in(path):
         given, answers, problems = sheet_columns(suite, table, {len(case.outputs) for case in cases}, rater)
     rows = [
         Row(

@@ -7,8 +7,8 @@ from string import ascii_uppercase
 
 import polars as pl
 
-from shinpan.data.names import field_columns, filled, find_column, fold, headers
-from shinpan.data.problems import TableError
+from shinpan.data.column_names import field_columns, find_column, fold
+from shinpan.data.formats.text_table import TableError, has_values, headers
 from shinpan.data.recorded.values import number_in
 from shinpan.errors import choices_hint
 from shinpan.review.form import Field, fields_for
@@ -47,7 +47,7 @@ def sheet_columns(
         raise TableError(
             "its `id` and `input` columns are gone, so its rows cannot be checked. Put one back."
         )
-    unknown = [column for column in written if column not in columns.values() and filled(table, column)]
+    unknown = [column for column in written if column not in columns.values() and has_values(table, column)]
     problems += _unread_answers(table.select(unknown), table, columns, fields)
     if "rater" not in columns and rater is None and unknown and not problems:
         problems.append(
@@ -61,7 +61,7 @@ def _unread_answers(
     unknown: pl.DataFrame, table: pl.DataFrame, columns: Mapping[str, str], fields: Collection[str]
 ) -> Iterator[str]:
     """Other columns, such as a rater's notes, are left alone."""
-    unanswered = [key for key in fields if not filled(table, columns.get(key, ""))]
+    unanswered = [key for key in fields if not has_values(table, columns.get(key, ""))]
     for column in unknown:
         cells = column.drop_nulls()
         if sum(map(_is_answer, cells)) * 2 >= len(cells) and (

@@ -8,11 +8,12 @@ from msgspec import Struct
 
 from shinpan.calls import digest
 from shinpan.cases import Case
-from shinpan.data.problems import short
-from shinpan.data.spellings import same_name, typos
-from shinpan.data.staleness.basis import answer_key, details_of, fingerprint, passages_fingerprint
-from shinpan.data.staleness.current import subject_of
-from shinpan.data.staleness.recovery import order_shown
+from shinpan.data.formats.text_table import short
+from shinpan.data.labels.hash_only_labels import order_shown
+from shinpan.data.labels.rater_view import answer_key, fingerprint, passages_fingerprint
+from shinpan.data.labels.staleness import subject_of
+from shinpan.data.spellings import name_key, typos
+from shinpan.details import read_details
 from shinpan.judgments import Judgment
 from shinpan.review.answers import WrongAnswers, labels_from, value_of
 from shinpan.review.form import fields_for
@@ -43,7 +44,7 @@ class Row(Struct, frozen=True):
 
     @property
     def sample(self) -> Sample:
-        written = (self.ticket and self.ticket.sample) or same_name(self.cells["sample"])
+        written = (self.ticket and self.ticket.sample) or name_key(self.cells["sample"])
         return "random" if written == "random" else "routed"
 
 
@@ -72,7 +73,7 @@ def labels_in_rows(
             problems[f": {_MISPLACED}"].append(row.number)
         elif differing:  # the rater had another context, reference or guide
             changed = {field.key for field in fields_for(suite, len(item.shown))}
-        if same_name(row.cells["sample"]) not in ("", ticket.sample) and ticket.sample:
+        if name_key(row.cells["sample"]) not in ("", ticket.sample) and ticket.sample:
             problems[f": {_OTHER_SAMPLE}"].append(row.number)
         answers = {key: answer for key, answer in row.answers.items() if key not in changed}
         stale += len(answers) < len(row.answers)
@@ -81,7 +82,7 @@ def labels_in_rows(
             problems[f", column {problem}"].append(row.number)
         for label in given:
             number, first = labels.setdefault(
-                (same_name(label.judge or ""), subject_of(label)), (row.number, label)
+                (name_key(label.judge or ""), subject_of(label)), (row.number, label)
             )
             if value_of(first) != value_of(label):
                 problems[f": row {number} gives this case other answers. Keep one of the two."].append(
@@ -163,14 +164,14 @@ def _labels(
 def _quotes_of_others(labels: Sequence[Judgment], in_sheet: Collection[str]) -> Iterator[str]:
     """Errors that quote another output are the one sign of answers that were sorted on their own."""
     for label in labels:
-        details = details_of(label)
+        details = read_details(label.details)
         for error in details.errors or ():
-            words = plain(error["span"])
-            is_astray = words and not error.get("found_in") and error["issue_type"] != "Omission"
+            words = plain(error.span)
+            is_astray = words and not error.found_in and error.issue_type != "Omission"
             if is_astray and any(words in text for text in in_sheet):
                 key = answer_key("errors", label.criterion, details.sides[0])
                 yield (
-                    f"{key}: '{short(error['span'])}' is not in this output, but elsewhere in the sheet. "
+                    f"{key}: '{short(error.span)}' is not in this output, but elsewhere in the sheet. "
                     "Move the answer, or quote this output's words."
                 )
 
@@ -179,14 +180,14 @@ def _raters(rows: Sequence[Row], rater: str | None, problems: Problems) -> dict[
     """By row. A name that is written once stands for the whole sheet."""
     cells = {row.number: row.cells.get("rater", "").strip() for row in rows}
     counts = Counter(filter(None, cells.values()))
-    names = {same_name(name): name for name in counts}
+    names = {name_key(name): name for name in counts}
     for name, usual in typos(counts):
-        if same_name(name) != same_name(usual):
+        if name_key(name) != name_key(usual):
             problem = f", column rater: '{short(name)}' may be a typo for '{short(usual)}'. Correct it."
             problems[problem] += [number for number, cell in cells.items() if cell == name]
     only = next(iter(names.values())) if len(names) == 1 else None
     unnamed = [row.number for row in rows if row.answers and not cells[row.number]]
-    if unnamed and only and rater and same_name(rater) != same_name(only):
+    if unnamed and only and rater and name_key(rater) != name_key(only):
         problems[f": the sheet says '{short(only)}' and --rater says '{rater}', so {_NO_RATER}"] += unnamed
     elif unnamed and len(names) > 1 and not rater:
         problems[f": the sheet names {short(', '.join(names.values()))}, so {_NO_RATER}"] += unnamed

@@ -6,7 +6,7 @@ from collections import defaultdict
 from msgspec import Struct
 
 from shinpan.calls import digest
-from shinpan.data.staleness.basis import Terms, changes, seen_of
+from shinpan.data.labels.rater_view import Conditions, replaced_conditions, seen_of
 from shinpan.pipeline.resolve.label_questions import questions_of
 from shinpan.review.form import Field, fields_for
 from shinpan.review.queue import Item
@@ -20,7 +20,7 @@ _NAME_DIGITS = 6
 class Ticket(Struct, frozen=True):
     texts: str  # Item.ticket
     sample: str | None
-    terms: Terms  # names and values, as short hashes
+    terms: Conditions  # names and values, as short hashes
 
 
 def ticket_for(suite: Suite, item: Item) -> str:
@@ -44,9 +44,9 @@ def read_ticket(written: str) -> Ticket | None:
 def changed_fields(suite: Suite, item: Item, ticket: Ticket) -> list[Field]:
     """The fields whose answer would be stale, for an item that has the ticket's texts."""
     fields = fields_for(suite, len(item.shown))
-    if any(changes(ticket.terms, _shown_with(item))):
+    if any(replaced_conditions(ticket.terms, _shown_with(item))):
         return fields
-    return [field for field in fields if any(changes(ticket.terms, _asked(suite, field)))]
+    return [field for field in fields if any(replaced_conditions(ticket.terms, _asked(suite, field)))]
 
 
 def _shown_with(item: Item) -> dict[str, list[str]]:
@@ -63,7 +63,7 @@ def _asked(suite: Suite, field: Field) -> dict[str, list[str]]:
     return _hashed(terms, field.question)
 
 
-def _hashed(terms: Terms, owner: object) -> dict[str, list[str]]:
+def _hashed(terms: Conditions, owner: object) -> dict[str, list[str]]:
     return {
         digest(owner, name)[-_NAME_DIGITS:]: [digest(value)[-_NAME_DIGITS:] for value in values]
         for name, values in terms.items()

@@ -16,6 +16,7 @@ from shinpan.store.migrations import migrate, pending_migrations
 
 FILE_NAME = "store.sqlite"
 _LOCK_SECONDS = 60  # how long to wait for another run's write
+DAMAGE = (sqlite3.DatabaseError, msgspec.DecodeError)  # the errors that mean a damaged store
 
 _read_reply = msgspec.msgpack.Decoder(Reply).decode
 
@@ -78,15 +79,9 @@ class Store:
     def save_reply(self, request: Request, reply: Reply, key: str | None = None) -> None:
         """The first reply to a request stays, since a saved run may rest on it."""
         prompt = self._prompt_key(replace(request, case_text="", repeat=0, reask=0))
-        self.query(
-            "INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?, ?)",
-            key or request.key,
-            msgspec.msgpack.encode(reply),
-            prompt,
-            request.repeat,
-            request.reask,
-            request.case_text,
-        )
+        packed = msgspec.msgpack.encode(reply)
+        values = key or request.key, packed, prompt, request.repeat, request.reask, request.case_text
+        self.query("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?, ?)", *values)
 
     def remember(self, name: str, value: str | None) -> None:
         """Keep a small note, or with None forget it."""
@@ -114,7 +109,7 @@ class Store:
             yield
 
     @contextmanager
-    def explaining_errors(self) -> Iterator[None]:
+    def explaining_errors(self, damage: tuple[type[Exception], ...] = DAMAGE) -> Iterator[None]:
         try:
             yield
         except (sqlite3.OperationalError, sqlite3.DataError, OSError) as error:
@@ -122,14 +117,11 @@ class Store:
                 f"The store {self.file} cannot be used: {error}. What it already holds is safe. "
                 "Check that the disk has room and the folder is writable, or name another with --store."
             ) from error
-        except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
-            raise self.damaged(error) from error
-
-    def damaged(self, error: Exception) -> StoreError:
-        return StoreError(
-            f"The store {self.file} is damaged: {error}. It was left as it is. Restore it from a copy, "
-            "salvage it with the sqlite3 command `.recover`, or move it away to start afresh."
-        )
+        except damage as error:
+            raise StoreError(
+                f"The store {self.file} is damaged: {error}. It was left as it is. Restore it from a copy, "
+                "salvage it with the sqlite3 command `.recover`, or move it away to start afresh."
+            ) from error
 
     def _prepare(self) -> None:
         with self.transaction("DEFERRED"):

@@ -15,8 +15,10 @@ from shinpan.errors import InputError
 from shinpan.judgments import SCHEMA
 from shinpan.result import Result
 from shinpan.run_record import BY_CASE_SCHEMA, RunFacts, RunRecord
-from shinpan.store.database import Store
+from shinpan.store.database import DAMAGE, Store
 from shinpan.suite.rules import Rules
+
+_RUN_DAMAGE = (*DAMAGE, ValidationError, zlib.error, pl.exceptions.PolarsError)
 
 
 class RunEntry(Struct, frozen=True):
@@ -58,7 +60,7 @@ def load_run(store: Store, run_id: int | None = None, name: str | None = None) -
             "`shinpan history` lists its runs, and --store names another store."
         )
     saved_name, result, rules, facts, judgments, by_case, labels, cases = rows[0]
-    try:
+    with store.explaining_errors(_RUN_DAMAGE):
         return RunRecord(
             name=saved_name,
             result=msgspec.json.decode(result, type=Result),
@@ -69,8 +71,6 @@ def load_run(store: Store, run_id: int | None = None, name: str | None = None) -
             labels=None if labels is None else _table(labels, SCHEMA),
             cases=tuple(_unpacked(cases)),
         )
-    except (msgspec.DecodeError, ValidationError, zlib.error, pl.exceptions.PolarsError) as error:
-        raise store.damaged(error) from error
 
 
 def list_runs(store: Store) -> list[RunEntry]:
@@ -88,10 +88,8 @@ def past_cases(store: Store, name: str, ids: Collection[str]) -> dict[str, list[
     found: dict[str, list[Case]] = {}
     for (run_id,) in store.query("SELECT min(id) FROM runs WHERE name = ? GROUP BY cases", name):
         ((packed,),) = store.query("SELECT cases FROM runs WHERE id = ?", run_id)
-        try:
+        with store.explaining_errors(_RUN_DAMAGE):
             cases = _unpacked(packed)
-        except (msgspec.DecodeError, zlib.error) as error:
-            raise store.damaged(error) from error
         for case in cases:
             if case.id in ids and case not in found.setdefault(case.id, []):
                 found[case.id].append(case)

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from shinpan.data.importers.scores import Score
+from shinpan.data.importers.scores import ToolScore
+
+_DEFAULT_NAMES = ("test_", "conversational_test_")
 
 
-class _Metric(Struct, rename="camel"):
+class _DeepEvalMetric(Struct, rename="camel"):
     name: str
     score: float | None = None
     threshold: float | None = None
@@ -26,7 +28,7 @@ class _Metric(Struct, rename="camel"):
         return self.score != self.threshold and self.success == (self.score < self.threshold)
 
 
-class _Test(Struct, rename="camel"):
+class _DeepEvalTest(Struct, rename="camel"):
     name: str
     input: object = None
     actual_output: object = None
@@ -34,25 +36,25 @@ class _Test(Struct, rename="camel"):
     retrieval_context: object = None
     scenario: str | None = None
     turns: list[dict[str, object]] | None = None
-    metrics_data: list[_Metric] | None = None
+    metrics_data: list[_DeepEvalMetric] | None = None
 
 
-class _Run(Struct, rename="camel"):
-    test_cases: list[_Test] = []
-    conversational_test_cases: list[_Test] = []
+class _DeepEvalRun(Struct, rename="camel"):
+    test_cases: list[_DeepEvalTest] = []
+    conversational_test_cases: list[_DeepEvalTest] = []
 
 
-def scores_in(run: object) -> Iterator[Score]:
-    typed = msgspec.convert(run, _Run)
+def scores_in(run: object) -> Iterator[ToolScore]:
+    typed = msgspec.convert(run, _DeepEvalRun)
     tests = [*typed.test_cases, *typed.conversational_test_cases]
     uses = Counter(test.name for test in tests)
     reverse = {each.name for test in tests for each in test.metrics_data or () if each.lower_is_better}
     for test in tests:
         for metric in test.metrics_data or ():
             flip = metric.name in reverse
-            yield Score(
+            yield ToolScore(
                 test=test.name,
-                named=uses[test.name] == 1 and not test.name.startswith(("test_", "conversational_test_")),
+                named_by_user=uses[test.name] == 1 and not test.name.startswith(_DEFAULT_NAMES),
                 criterion=f"1 - {metric.name}" if flip else metric.name,
                 judge=metric.evaluation_model,
                 score=1 - metric.score if flip and metric.score is not None else metric.score,
@@ -65,5 +67,5 @@ def scores_in(run: object) -> Iterator[Score]:
             )
 
 
-def _said_by_user(test: _Test) -> str:
+def _said_by_user(test: _DeepEvalTest) -> str:
     return "\n".join(str(turn.get("content")) for turn in test.turns or () if turn.get("role") == "user")

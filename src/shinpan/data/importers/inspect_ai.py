@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from shinpan.data.documents import parse_json
-from shinpan.data.importers.scores import Score
-from shinpan.data.limits import MAX_FILE_BYTES, check_size
-from shinpan.data.problems import TableError
+from shinpan.data.formats.documents import parse_json
+from shinpan.data.formats.size_limits import MAX_FILE_BYTES, check_size
+from shinpan.data.formats.text_table import TableError
+from shinpan.data.importers.scores import ToolScore
 from shinpan.text_file import read_bytes
 
 if sys.version_info >= (3, 14):
@@ -24,18 +24,18 @@ else:
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partial, incorrect, no answer
 
 
-class _Score(Struct):
+class _InspectScore(Struct):
     value: object = None
     explanation: str | None = None
 
 
-class _Sample(Struct):
+class _InspectSample(Struct):
     id: int | str
     epoch: int = 1
     input: object = None
     target: object = None
     output: dict[str, object] = {}
-    scores: dict[str, _Score] | None = None
+    scores: dict[str, _InspectScore] | None = None
     error: dict[str, object] | None = None
 
 
@@ -56,7 +56,7 @@ class _Eval(Struct):
 
 class _Log(Struct):
     eval: _Eval
-    samples: list[_Sample] | None = None
+    samples: list[_InspectSample] | None = None
 
 
 def read_archive(path: Path) -> dict[str, object]:
@@ -65,9 +65,8 @@ def read_archive(path: Path) -> dict[str, object]:
         with zipfile.ZipFile(io.BytesIO(read_bytes(path, MAX_FILE_BYTES))) as archive:
             check_size(sum(part.file_size for part in archive.infolist()), MAX_FILE_BYTES)
             names = dict.fromkeys(archive.namelist())
-            header = parse_json(
-                archive.read("header.json" if "header.json" in names else "_journal/start.json")
-            )
+            first = "header.json" if "header.json" in names else "_journal/start.json"
+            header = parse_json(archive.read(first))
             samples = [parse_json(archive.read(name)) for name in names if name.startswith("samples/")]
     except (zipfile.BadZipFile, ZstdError, KeyError) as error:
         raise TableError(
@@ -76,22 +75,22 @@ def read_archive(path: Path) -> dict[str, object]:
     return {**(header if isinstance(header, dict) else {}), "samples": samples}
 
 
-def scores_in(log: object) -> Iterator[Score]:
+def scores_in(log: object) -> Iterator[ToolScore]:
     typed = msgspec.convert(log, _Log)
     samples = sorted(typed.samples or (), key=lambda sample: sample.epoch)
     # A run that was cancelled lacks its last samples, and they must count as missing.
     ran = {sample.id for sample in samples}
-    samples += [_Sample(id) for id in typed.eval.dataset.sample_ids or () if id not in ran]
+    samples += [_InspectSample(id) for id in typed.eval.dataset.sample_ids or () if id not in ran]
     judges = {each.name: (each.options or {}).get("model") for each in typed.eval.scorers or ()}
     values = [_values(sample.scores or {}) for sample in samples]
     criteria = dict.fromkeys(key for each in values for key in each)
     for sample, scored in zip(samples, values, strict=True):
         for scorer, part in criteria:
-            score = scored.get((scorer, part), _Score())
+            score = scored.get((scorer, part), _InspectScore())
             reason = score.explanation or str((sample.error or {}).get("message", ""))[-500:]
-            yield Score(
+            yield ToolScore(
                 test=str(sample.id),
-                named=isinstance(sample.id, str),
+                named_by_user=isinstance(sample.id, str),
                 system=typed.eval.model,
                 criterion=f"{scorer}/{part}" if part else scorer,
                 judge=str(judges[scorer]) if judges.get(scorer) else None,
@@ -104,10 +103,10 @@ def scores_in(log: object) -> Iterator[Score]:
             )
 
 
-def _values(scores: Mapping[str, _Score]) -> dict[tuple[str, str], _Score]:
+def _values(scores: Mapping[str, _InspectScore]) -> dict[tuple[str, str], _InspectScore]:
     """By scorer and part: a scorer may give a dictionary of several values."""
     return {
-        (scorer, part): _Score(value, score.explanation)
+        (scorer, part): _InspectScore(value, score.explanation)
         for scorer, score in scores.items()
         for part, value in (score.value.items() if isinstance(score.value, dict) else [("", score.value)])
     }

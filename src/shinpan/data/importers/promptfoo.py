@@ -7,7 +7,7 @@ from statistics import fmean
 import msgspec
 from msgspec import Struct, field
 
-from shinpan.data.importers.scores import Score
+from shinpan.data.importers.scores import ToolScore
 
 # promptfoo scores a grader's failure as 0. Only some of them carry `graderError`.
 _GRADER_FAILURES = (
@@ -39,29 +39,26 @@ class _Grade(Struct, rename="camel"):
     @property
     def failed(self) -> bool:
         marked = bool((self.metadata or {}).get("graderError"))
-        return (
-            marked
-            or self.score is None
-            or (not self.score and (self.reason or "").startswith(_GRADER_FAILURES))
-        )
+        says_so = not self.score and (self.reason or "").startswith(_GRADER_FAILURES)
+        return marked or says_so or self.score is None
 
 
-class _Test(Struct):
+class _PromptfooTest(Struct):
     description: str | None = None
     vars: dict[str, object] = {}
     assertions: list[_Assertion] = field(default_factory=list, name="assert")
 
 
-class _Labelled(Struct):
+class _IdAndLabel(Struct):
     id: str | None = None
     label: str | None = None
 
 
-class _Result(Struct, rename="camel"):
+class _PromptfooResult(Struct, rename="camel"):
     test_idx: int
-    test_case: _Test
-    provider: _Labelled
-    prompt: _Labelled
+    test_case: _PromptfooTest
+    provider: _IdAndLabel
+    prompt: _IdAndLabel
     prompt_idx: int
     response: dict[str, object] | None = None
     grading_result: _Grade | None = None
@@ -69,19 +66,17 @@ class _Result(Struct, rename="camel"):
     error: str | None = None
 
 
-def scores_in(results: object) -> Iterator[Score]:
-    typed = sorted(
-        msgspec.convert(results, list[_Result], strict=False),
-        key=lambda each: (each.test_idx, each.prompt_idx),
-    )
+def scores_in(results: object) -> Iterator[ToolScore]:
+    typed = msgspec.convert(results, list[_PromptfooResult], strict=False)
+    typed.sort(key=lambda each: (each.test_idx, each.prompt_idx))
     systems = _system_names(typed)
     for result in typed:
         values = result.test_case.vars
         for criterion, grades in _grades_by_criterion(result).items():
             failed = not grades or any(grade.failed for grade in grades)
-            yield Score(
+            yield ToolScore(
                 test=result.test_case.description or str(result.test_idx),
-                named=not values,
+                named_by_user=not values,
                 system=systems[result.prompt_idx],
                 criterion=criterion,
                 score=None if failed else _weighted_mean(grades),
@@ -92,7 +87,7 @@ def scores_in(results: object) -> Iterator[Score]:
             )
 
 
-def _system_names(results: Sequence[_Result]) -> dict[int, str]:
+def _system_names(results: Sequence[_PromptfooResult]) -> dict[int, str]:
     """A system is a provider with a prompt. Its name holds whichever of the two vary."""
     columns = {
         each.prompt_idx: (each.provider.label or each.provider.id or "", each.prompt.label or "")
@@ -111,7 +106,7 @@ def _system_names(results: Sequence[_Result]) -> dict[int, str]:
     return names if distinct else {index: f"{each}#{index + 1}" for index, each in names.items()}
 
 
-def _grades_by_criterion(result: _Result) -> dict[str, list[_Grade]]:
+def _grades_by_criterion(result: _PromptfooResult) -> dict[str, list[_Grade]]:
     """By metric, or by type where an assertion names none. After an error each list is empty."""
     if result.failure_reason == _PROVIDER_ERROR or result.grading_result is None:
         asked = [member for each in result.test_case.assertions for member in each.members or [each]]

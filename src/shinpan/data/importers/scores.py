@@ -3,18 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import msgspec
-import polars as pl
 from msgspec import Struct
+from msgspec.structs import asdict
 
-from shinpan.data.cells import cell_text, from_records
-from shinpan.data.layouts import input_hash
-from shinpan.data.problems import TableError
+from shinpan.data.cases.layouts import input_hash
+from shinpan.data.formats.cells import cell_text, from_records
+from shinpan.data.formats.text_table import TableError, TextTable
 
 
-class Score(Struct, frozen=True, kw_only=True):
+class ToolScore(Struct, frozen=True, kw_only=True):
     test: str  # the tool's own name or number for the test
-    named: bool  # whether the user chose that name. Numbers shift when a test is added, so they never pair
+    named_by_user: bool  # numbers shift when a test is added, so they never pair
     system: str | None = None
     criterion: str
     judge: str | None = None
@@ -27,7 +26,7 @@ class Score(Struct, frozen=True, kw_only=True):
     context: object = None
 
 
-def table_of(scores: Sequence[Score], tool: str) -> pl.DataFrame:
+def table_of(scores: Sequence[ToolScore], tool: str) -> TextTable:
     if not scores:
         raise TableError(
             f"this {tool} file holds no scores. Run {tool} again with a metric, keeping its samples."
@@ -39,13 +38,9 @@ def table_of(scores: Sequence[Score], tool: str) -> pl.DataFrame:
     seen: Counter[tuple[str, str | None, str]] = Counter()
     rows = []
     for each in scores:
-        id = each.test if each.named else input_hash(cell_text(each.input) or each.test)
+        id = each.test if each.named_by_user else input_hash(cell_text(each.input) or each.test)
         judge = each.judge or judges.get(each.criterion)
-        row = {
-            name: cell
-            for name, cell in msgspec.structs.asdict(each).items()
-            if name not in ("named", "failed")
-        }
+        row = {name: cell for name, cell in asdict(each).items() if name not in ("named_by_user", "failed")}
         row |= {"id": id, "judge": judge, "signature": judge, "repeat": seen[id, each.system, each.criterion]}
         row |= {"score": None, "cause": "tool_error"} if each.failed else {}
         row |= {} if each.criterion in past_one else {"scale_min": 0, "scale_max": 1}

@@ -2,40 +2,47 @@
 
 import polars as pl
 
-from shinpan.data.layouts import SIDES, absent_field, case_ids
-from shinpan.data.names import field_columns, filled, find_column, headers, one_spelling
-from shinpan.data.problems import ROW, naming, refuse
+from shinpan.data.cases.layouts import SIDES, absent_field, case_ids
+from shinpan.data.column_names import field_columns, find_column
+from shinpan.data.formats.tables import read_table
+from shinpan.data.formats.text_table import (
+    ROW,
+    TextTable,
+    errors_located_in,
+    has_values,
+    headers,
+    refuse_repeated,
+)
 from shinpan.data.recorded.columns import with_usual_names
-from shinpan.data.tables import read_table
+from shinpan.data.spellings import with_one_spelling
 from shinpan.judgments import SCHEMA
+from shinpan.sources import Rows
 
 # Other columns of the judgments table describe a judgment. A case's `criterion` is often a marking guide.
 _JOINED = ("id", "system", "system_a", "system_b", "task", "group")
 
 
-def read_case_file(source: object, encoding: str | None = None) -> pl.DataFrame:
+def read_case_file(source: Rows, encoding: str | None = None) -> TextTable:
     """One row for each id, or for each id and system."""
     table = read_table(source, encoding=encoding, expected=SIDES.values())
-    with naming(source):
+    with errors_located_in(source):
         table = with_usual_names(table)
         if "id" not in table:
             inputs = field_columns(headers(table), "input")
             if len(inputs) != 1:
                 raise absent_field("id", headers(table))
             table = table.with_columns(id=case_ids(table, {"input": inputs[0]}))
-        table = one_spelling(table, "system") if "system" in table else table
+        table = with_one_spelling(table, "system") if "system" in table else table
         table = table.filter(pl.col("id").is_not_null())
-        refuse(
-            table.with_columns(
-                first=pl.col(ROW).first().over(name for name in ("id", "system") if name in table)
-            ),
-            pl.col(ROW) != pl.col("first"),
+        refuse_repeated(
+            table,
+            [name for name in ("id", "system") if name in table],
             "row {first} has the same id, '{id}'. Give each case its own id, or add a `system` column.",
         )
     return table
 
 
-def joined(table: pl.DataFrame, cases: pl.DataFrame) -> pl.DataFrame:
+def with_case_columns(table: TextTable, cases: TextTable) -> TextTable:
     """`table` with the columns that it lacks, and its empty ones filled."""
     key = ["id"]
     if cases["id"].is_duplicated().any():
@@ -43,18 +50,13 @@ def joined(table: pl.DataFrame, cases: pl.DataFrame) -> pl.DataFrame:
             key.append("system")
         else:
             cases = _one_row_for_each_id(cases)
-    further = [
-        name
-        for name in headers(cases)
-        if (name in _JOINED or name not in SCHEMA)
-        and not filled(table, find_column(table.columns, name) or name)
-    ]
-    return table.drop(further, strict=False).join(
-        cases.select(*key, *further), on=key, how="left", maintain_order="left"
-    )
+    offered = (name for name in headers(cases) if name in _JOINED or name not in SCHEMA)
+    further = [name for name in offered if not has_values(table, find_column(table.columns, name) or name)]
+    table = table.drop(further, strict=False)
+    return table.join(cases.select(*key, *further), on=key, how="left", maintain_order="left")
 
 
-def _one_row_for_each_id(cases: pl.DataFrame) -> pl.DataFrame:
+def _one_row_for_each_id(cases: TextTable) -> TextTable:
     """Each system's output in a column of its own, beside the cells that the systems share."""
     outputs = field_columns(headers(cases), "output")[:1]
     shared = pl.exclude(ROW, "id", "system", *outputs).drop_nulls()

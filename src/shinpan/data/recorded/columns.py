@@ -1,21 +1,24 @@
-"""A recorded table under the judgments table's column names. Its cells are still text."""
+"""A recorded table under the judgments table's column names."""
 
 from collections.abc import Iterable
 from typing import get_args
 
 import polars as pl
 
-from shinpan.data.names import field_columns, filled, find_column, headers, narrowed
-from shinpan.data.problems import TableError
-from shinpan.judgments import SCHEMA, Kind
+from shinpan.data.column_names import field_columns, find_column
+from shinpan.data.formats.text_table import TableError, TextTable, has_values, headers
+from shinpan.data.spellings import half_width
+from shinpan.judgments import METRIC, SCHEMA, Judgments, Kind
 from shinpan.suite.criteria import MethodName
 
 _REASONS = ("reason", "reasoning", "explanation", "justification", "rationale", "理由", "raw")
 _NUMBERS = ("rotation", "position", "probability", "length", "length_a", "length_b", "cost")
-_CHOICES = {"kind": get_args(Kind), "method": (*get_args(MethodName), "metric")}
+_CHOICES = {"kind": get_args(Kind), "method": (*get_args(MethodName), METRIC)}
+
+DraftTable = pl.DataFrame  # on its way to being Judgments: it has ROW, and not every cell is typed or checked
 
 
-def with_usual_names(table: pl.DataFrame, further: Iterable[str] = ()) -> pl.DataFrame:
+def with_usual_names(table: TextTable, further: Iterable[str] = ()) -> TextTable:
     """Headers in another case are renamed. An alias is copied, so that --where can still name it."""
     columns = headers(table)
     fields = [*SCHEMA, *further]
@@ -30,29 +33,28 @@ def with_usual_names(table: pl.DataFrame, further: Iterable[str] = ()) -> pl.Dat
                 )
     if reason := next(filter(None, (find_column(table.columns, name) for name in _REASONS)), None):
         table = table.with_columns(reason=pl.col(reason))
-    return table.with_columns(narrowed(pl.col("id"))) if "id" in table else table
+    return table.with_columns(half_width(pl.col("id"))) if "id" in table else table
 
 
-def without_namesakes(table: pl.DataFrame) -> pl.DataFrame:
+def without_name_clashes(table: TextTable) -> TextTable:
     """A file's own `kind` or `length` may mean something else than ours. It is kept as `own_kind`."""
     fits = {name: pl.col(name).is_in(choices) for name, choices in _CHOICES.items()}
-    fits |= {
-        name: pl.col(name).cast(pl.Float64, strict=False).is_finite().fill_null(False) for name in _NUMBERS
-    }
+    for name in _NUMBERS:
+        fits[name] = pl.col(name).cast(pl.Float64, strict=False).is_finite().fill_null(False)
     fits["details"] = pl.col("details").str.starts_with('{"') | (pl.col("details") == "{}")
     foreign = [
         name
         for name, fit in fits.items()
-        if filled(table, name) and not table.select(name).drop_nulls().select(fit.all()).item()
+        if has_values(table, name) and not table.select(name).drop_nulls().select(fit.all()).item()
     ]
     return table.rename({name: f"own_{name}" for name in foreign})
 
 
-def with_every_column(table: pl.DataFrame) -> pl.DataFrame:
+def with_every_column(table: TextTable) -> DraftTable:
     return table.with_columns(pl.lit(None, pl.String).alias(name) for name in SCHEMA if name not in table)
 
 
-def finished(table: pl.DataFrame) -> pl.DataFrame:
+def as_judgments(table: DraftTable) -> Judgments:
     """SCHEMA's columns with their types, then the further ones."""
     further = [name for name in headers(table) if name not in SCHEMA]
     verdict = pl.col("kind") == "verdict"

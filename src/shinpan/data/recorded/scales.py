@@ -4,10 +4,12 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from shinpan.data.problems import WRITTEN, TableError, refuse
-from shinpan.data.recorded.values import IS_SCORE, passes
+from shinpan.data.formats.text_table import WRITTEN, TableError, refuse
+from shinpan.data.recorded.columns import DraftTable
+from shinpan.data.recorded.values import IS_SCORE, pass_fail_scores
 from shinpan.errors import InputError
 from shinpan.judgments import OVERALL
+from shinpan.messages import message
 from shinpan.text import Text
 
 Scale = tuple[float, float]
@@ -18,11 +20,10 @@ OUT_OF_RANGE = IS_SCORE & ~pl.col("score").is_between("scale_min", "scale_max")
 _STRAY_SHARE = 0.02  # when no more scores than this need the wider scale, they may be typing errors
 
 
-def scales_of(table: pl.DataFrame) -> dict[str, Scale]:
+def scales_of(table: DraftTable) -> dict[str, Scale]:
     """By criterion, the scales that a table carries."""
-    carried = (
-        table.select("criterion", "scale_min", "scale_max", IS_SCORE).drop_nulls().filter("kind").unique()
-    )
+    ends = table.select("criterion", "scale_min", "scale_max", IS_SCORE)
+    carried = ends.drop_nulls().filter("kind").unique()
     mixed = carried.filter(pl.col("criterion").is_duplicated()).sort(pl.all())
     if not mixed.is_empty():
         raise TableError(
@@ -33,7 +34,7 @@ def scales_of(table: pl.DataFrame) -> dict[str, Scale]:
 
 
 def choose_scales(
-    table: pl.DataFrame, given: Scale | Mapping[str, Scale] | None
+    table: DraftTable, given: Scale | Mapping[str, Scale] | None
 ) -> tuple[dict[str, Scale], list[Text]]:
     scores = table.select("criterion", "score", IS_SCORE).filter("kind")
     by_criterion = {str(name): part["score"].drop_nulls() for (name,), part in scores.group_by("criterion")}
@@ -48,11 +49,11 @@ def choose_scales(
             )
     unknown = {name: by_criterion[name] for name in sorted(by_criterion.keys() - scales.keys())}
     inferred = {name: _narrowest(table, name, values) for name, values in unknown.items()}
-    doubts = [_doubt(name, unknown[name], scale) for name, scale in inferred.items()]
-    return scales | inferred, [*filter(None, doubts), *([_taken(inferred)] if inferred else [])]
+    doubts = [_too_wide_warning(name, unknown[name], scale) for name, scale in inferred.items()]
+    return scales | inferred, [*filter(None, doubts), *([_inferred_note(inferred)] if inferred else [])]
 
 
-def with_scales(table: pl.DataFrame, scales: Mapping[str, Scale]) -> pl.DataFrame:
+def with_scales(table: DraftTable, scales: Mapping[str, Scale]) -> DraftTable:
     """Each score's scale. Words such as pass and fail are scores on 0 to 1 only."""
 
     def end(index: int, column: str) -> pl.Expr:
@@ -63,10 +64,11 @@ def with_scales(table: pl.DataFrame, scales: Mapping[str, Scale]) -> pl.DataFram
     if scales:
         table = table.with_columns(end(0, "scale_min"), end(1, "scale_max"))
     binary = IS_SCORE & (pl.col("scale_min").fill_null(0) == 0) & (pl.col("scale_max").fill_null(1) == 1)
-    return table.with_columns(score=pl.coalesce("score", pl.when(binary).then(passes(table[WRITTEN]))))
+    from_words = pl.when(binary).then(pass_fail_scores(table[WRITTEN]))
+    return table.with_columns(score=pl.coalesce("score", from_words))
 
 
-def _narrowest(table: pl.DataFrame, criterion: str, scores: pl.Series) -> Scale:
+def _narrowest(table: DraftTable, criterion: str, scores: pl.Series) -> Scale:
     fitting = [scale for scale in USUAL_SCALES if scores.is_between(*scale).all()]
     if not fitting:
         refuse(
@@ -78,32 +80,17 @@ def _narrowest(table: pl.DataFrame, criterion: str, scores: pl.Series) -> Scale:
     return fitting[0]
 
 
-def _taken(inferred: Mapping[str, Scale]) -> Text:
+def _inferred_note(inferred: Mapping[str, Scale]) -> Text:
     spans = {name: f"{low:g}–{high:g}" for name, (low, high) in inferred.items()}
-    same = len(set(spans.values())) == 1
-    listed = (
-        next(iter(spans.values())) if same else ", ".join(f"{span} ({name})" for name, span in spans.items())
-    )
-    return Text(
-        f"No scale was given, so the scale was taken as {listed}, the narrowest that fits. "
-        "Set it with --scale.",
-        f"尺度の指定がないため、スコアが収まる最も狭い尺度 {listed} とみなしました。--scale で指定できます。",
-    )
+    distinct = set(spans.values())
+    listed = distinct if len(distinct) == 1 else (f"{span} ({name})" for name, span in spans.items())
+    return message("data.scale.inferred", scales=", ".join(listed))
 
 
-def _doubt(criterion: str, scores: pl.Series, scale: Scale) -> Text | None:
+def _too_wide_warning(criterion: str, scores: pl.Series, scale: Scale) -> Text | None:
     """The margin is a share of the scale, so a scale that is too wide lets a real loss pass."""
-    top = next(
-        (high for _, high in USUAL_SCALES if (scores > high).sum() <= _STRAY_SHARE * len(scores)), scale[1]
-    )
-    if top >= scale[1]:
+    tops = (high for _, high in USUAL_SCALES if (scores > high).sum() <= _STRAY_SHARE * len(scores))
+    if (top := next(tops, scale[1])) >= scale[1]:
         return None
-    en, ja = ("", "") if criterion == OVERALL else (f" on {criterion}", f"{criterion} の")
-    return Text(
-        f"Nearly every score{en} is {top:g} or less, "
-        f"so the scale {scale[0]:g}–{scale[1]:g} is probably too wide, "
-        "and so is the margin. Do not rely on a pass until you give the true scale with --scale.",
-        f"{ja}スコアはほぼすべて {top:g} 以下のため、"
-        f"尺度 {scale[0]:g}–{scale[1]:g} と許容幅は広すぎる可能性があります。"
-        "合格と判断する前に --scale で正しい尺度を指定してください。",
-    )
+    of = "" if criterion == OVERALL else message("data.scale.of_criterion", criterion=criterion)
+    return message("data.scale.too_wide", of=of, top=top, low=scale[0], high=scale[1])

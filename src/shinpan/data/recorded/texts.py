@@ -6,20 +6,20 @@ from collections.abc import Sequence
 import polars as pl
 
 from shinpan.cases import Case
-from shinpan.data.cases import case_of, plain_newlines
-from shinpan.data.names import field_columns, filled, find_column, fold, headers
+from shinpan.data.cases.case_reader import case_of, plain_newlines
+from shinpan.data.column_names import field_columns, find_column, fold
+from shinpan.data.formats.text_table import has_values, headers
+from shinpan.data.recorded.columns import DraftTable
 from shinpan.judgments import SCHEMA
 
 _LENGTHS = {"system": "length", "system_a": "length_a", "system_b": "length_b"}
-_SHARED = ("input", "reference", "guide")
 
 
-def with_texts(table: pl.DataFrame) -> tuple[pl.DataFrame, tuple[Case, ...], set[str]]:
+def with_texts(table: DraftTable) -> tuple[DraftTable, tuple[Case, ...], set[str]]:
     """The table with its lengths, its cases, and the columns that the texts came from."""
-    columns = [name for name in headers(table) if name not in SCHEMA and filled(table, name)]
-    fields = {
-        field: found[0] for field in (*_SHARED, "context") if len(found := field_columns(columns, field)) == 1
-    }
+    columns = [name for name in headers(table) if name not in SCHEMA and has_values(table, name)]
+    found = {field: field_columns(columns, field) for field in ("input", "reference", "guide", "context")}
+    fields = {field: names[0] for field, names in found.items() if len(names) == 1}
     outputs = {system: text for system in _LENGTHS if (text := _output(table, columns, system)) is not None}
     table = table.with_columns(
         pl.coalesce(_LENGTHS[system], text.str.len_chars()).alias(_LENGTHS[system])
@@ -29,9 +29,9 @@ def with_texts(table: pl.DataFrame) -> tuple[pl.DataFrame, tuple[Case, ...], set
     return table, _cases(table, fields, outputs) if outputs else (), used | set(fields.values())
 
 
-def _output(table: pl.DataFrame, columns: Sequence[str], system: str) -> pl.Expr | None:
+def _output(table: DraftTable, columns: Sequence[str], system: str) -> pl.Expr | None:
     """The output of the system that the column `system` names, wherever this table keeps it."""
-    if not columns or not filled(table, system):
+    if not columns or not has_values(table, system):
         return None
     named = pl.col(system)
     places = [
@@ -66,7 +66,7 @@ def _own_column(columns: Sequence[str], system: str) -> str | None:
     return next((name for name, rest in rests.items() if not rest or field_columns([rest], "output")), None)
 
 
-def _cases(table: pl.DataFrame, fields: dict[str, str], outputs: dict[str, pl.Expr]) -> tuple[Case, ...]:
+def _cases(table: DraftTable, fields: dict[str, str], outputs: dict[str, pl.Expr]) -> tuple[Case, ...]:
     cells = {field: plain_newlines(pl.col(column)) for field, column in fields.items()}
     entries = pl.concat(
         table.with_row_index("#order")
@@ -78,12 +78,8 @@ def _cases(table: pl.DataFrame, fields: dict[str, str], outputs: dict[str, pl.Ex
     by_id = defaultdict(list)
     for entry in entries.sort("#order", maintain_order=True).iter_rows(named=True):
         by_id[entry["id"]].append(entry)
-    return tuple(
-        case_of(
-            id,
-            rows[0],
-            {row["system"]: row["output"] for row in rows},
-            {row["system"]: row.get("context") for row in rows},
-        )
-        for id, rows in by_id.items()
-    )
+    cases = []
+    for id, rows in by_id.items():
+        texts = {row["system"]: row["output"] for row in rows}
+        cases.append(case_of(id, rows[0], texts, {row["system"]: row.get("context") for row in rows}))
+    return tuple(cases)

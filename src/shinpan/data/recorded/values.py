@@ -6,11 +6,15 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
-from shinpan.data.names import filled, fold, one_spelling, trimmed
-from shinpan.data.problems import WRITTEN, refuse
+from shinpan.data.column_names import fold
+from shinpan.data.formats.text_table import WRITTEN, has_values, refuse
+from shinpan.data.recorded.columns import DraftTable
+from shinpan.data.spellings import trimmed, with_one_spelling
 from shinpan.judgments import OVERALL, SCHEMA
 
 IS_SCORE, IS_VERDICT = pl.col("kind") == "score", pl.col("kind") == "verdict"
+IS_MISSING = pl.col("score").is_null() & pl.col("winner").is_null()
+IS_UNREADABLE = IS_MISSING & pl.col(WRITTEN).is_not_null()
 
 _NOTHING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "—", "ー", "なし", "欠測"}
 _WINNERS = {
@@ -30,11 +34,11 @@ _CHOICES = {
 _NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?)\s*(点|%)?", re.ASCII)
 
 
-def with_values(table: pl.DataFrame) -> pl.DataFrame:
+def with_values(table: DraftTable) -> DraftTable:
     """Typed cells and each row's kind. An unreadable score or winner is null, with WRITTEN beside it."""
-    table = one_spelling(table, "system", "system_a", "system_b")
+    table = with_one_spelling(table, "system", "system_a", "system_b")
     for name in ("criterion", "judge", "task"):
-        table = one_spelling(table, name)
+        table = with_one_spelling(table, name)
     for name, choices in _CHOICES.items():
         table = _with_choice(table, name, choices)
     for name, kind in SCHEMA.items():
@@ -47,17 +51,19 @@ def with_values(table: pl.DataFrame) -> pl.DataFrame:
     )
     refuse(table, pl.col("repeat") % 1 != 0, "the repeat is {repeat}. Write a whole number.")
     table = table.with_columns(kind=pl.coalesce("kind", _kind(table)), group=trimmed(pl.col("group")))
-    scores = numbers(table["score"])
+    scores = _numbers(table["score"])
+    winners = _map_distinct(table["winner"], lambda cell: _WINNERS.get(fold(cell)), pl.String)
     unread = table.select(pl.when(IS_VERDICT).then("winner").when(scores.is_null()).then("score")).to_series()
+    written = _map_distinct(unread, lambda cell: None if fold(cell) in _NOTHING else cell, pl.String)
     return table.with_columns(
-        _each(unread, lambda cell: None if fold(cell) in _NOTHING else cell, pl.String).alias(WRITTEN),
+        written.alias(WRITTEN),
         score=pl.when(~IS_VERDICT).then(scores),
-        winner=pl.when(IS_VERDICT).then(winners(table["winner"])),
+        winner=pl.when(IS_VERDICT).then(winners),
         criterion=pl.col("criterion").fill_null(OVERALL),
     )
 
 
-def with_named_winners(table: pl.DataFrame) -> pl.DataFrame:
+def with_named_winners(table: DraftTable) -> DraftTable:
     """A winner may be written as its system's name."""
     written = pl.col(WRITTEN).str.strip_chars().str.to_lowercase()
     side = pl.coalesce(
@@ -68,27 +74,22 @@ def with_named_winners(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(winner=pl.coalesce("winner", pl.when(IS_VERDICT).then(side)))
 
 
-def winners(cells: pl.Series) -> pl.Series:
-    return _each(cells, lambda cell: _WINNERS.get(fold(cell)), pl.String)
-
-
-def passes(cells: pl.Series) -> pl.Series:
+def pass_fail_scores(cells: pl.Series) -> pl.Series:
     """1 or 0 for words such as pass and fail."""
-    return _each(cells, lambda cell: _PASSED.get(fold(cell)), pl.Float64)
+    return _map_distinct(cells, lambda cell: _PASSED.get(fold(cell)), pl.Float64)
 
 
 def is_score(cell: str) -> bool:
     return number_in(cell) is not None or fold(cell) in _PASSED
 
 
-def numbers(cells: pl.Series, *, percent: bool = False) -> pl.Series:
+def _numbers(cells: pl.Series, *, percent: bool = False) -> pl.Series:
     plain = cells.cast(pl.Float64, strict=False).fill_nan(None)
     if plain.null_count() == cells.null_count():
         return plain
     odd = pl.select(pl.when(plain.is_null()).then(cells)).to_series()
-    return plain.fill_null(_each(odd, lambda cell: number_in(cell, percent=percent), pl.Float64)).alias(
-        cells.name
-    )
+    read = _map_distinct(odd, lambda cell: number_in(cell, percent=percent), pl.Float64)
+    return plain.fill_null(read).alias(cells.name)
 
 
 def number_in(cell: str, *, percent: bool = False) -> float | None:
@@ -99,39 +100,39 @@ def number_in(cell: str, *, percent: bool = False) -> float | None:
     return float(found[1].replace(",", ".")) / (100 if found[2] == "%" else 1)
 
 
-def _each(cells: pl.Series, read: Callable[[str], object], kind: type[pl.DataType]) -> pl.Series:
+def _map_distinct(cells: pl.Series, read: Callable[[str], object], kind: type[pl.DataType]) -> pl.Series:
     """`read` of every cell, called once for each distinct one."""
     distinct = cells.drop_nulls().unique()
     meanings = pl.Series([read(cell) for cell in distinct], dtype=kind)
     return cells.replace_strict(distinct, meanings, default=None, return_dtype=kind).cast(kind, strict=False)
 
 
-def _with_choice(table: pl.DataFrame, name: str, choices: Mapping[str, str]) -> pl.DataFrame:
-    if not filled(table, name):
+def _with_choice(table: DraftTable, name: str, choices: Mapping[str, str]) -> DraftTable:
+    if not has_values(table, name):
         return table
-    read = _each(table[name], lambda cell: choices.get(fold(cell)), pl.String)
+    read = _map_distinct(table[name], lambda cell: choices.get(fold(cell)), pl.String)
     _refuse_unread(table, name, read, " or ".join(dict.fromkeys(choices.values())))
     return table.with_columns(read)
 
 
-def _with_number(table: pl.DataFrame, name: str) -> pl.DataFrame:
-    if not filled(table, name):
+def _with_number(table: DraftTable, name: str) -> DraftTable:
+    if not has_values(table, name):
         return table.with_columns(pl.lit(None, pl.Float64).alias(name))
-    read = numbers(table[name], percent=True)
+    read = _numbers(table[name], percent=True)
     read = read.set(read.abs().fill_null(0) > 2**53, None)
     _refuse_unread(table, name, read, "a number")
     return table.with_columns(read)
 
 
-def _refuse_unread(table: pl.DataFrame, name: str, read: pl.Series, wanted: str) -> None:
+def _refuse_unread(table: DraftTable, name: str, read: pl.Series, wanted: str) -> None:
     unread = table.filter(read.is_null() & table[name].is_not_null())
-    written = _each(unread[name], lambda cell: fold(cell) not in _NOTHING, pl.Boolean)
+    written = _map_distinct(unread[name], lambda cell: fold(cell) not in _NOTHING, pl.Boolean)
     refuse(unread, pl.lit(written), f"the {name} is '{{{name}}}'. Write {wanted}, or rename the column.")
 
 
-def _kind(table: pl.DataFrame) -> pl.Expr:
+def _kind(table: DraftTable) -> pl.Expr:
     """A file may hold both kinds. A row with neither value goes by the systems that it names."""
-    if not filled(table, "winner") or not filled(table, "score"):
-        return pl.lit("verdict" if filled(table, "winner") else "score")
+    if not has_values(table, "winner") or not has_values(table, "score"):
+        return pl.lit("verdict" if has_values(table, "winner") else "score")
     scored = pl.col("winner").is_null() & pl.any_horizontal(pl.col("score", "system").is_not_null())
     return pl.when(scored).then(pl.lit("score")).otherwise(pl.lit("verdict"))

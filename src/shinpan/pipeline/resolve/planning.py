@@ -13,10 +13,9 @@ from shinpan.analysis.audit.families import same_family_warnings
 from shinpan.analysis.labels import check_labels_fit
 from shinpan.analysis.measures import check_task_names
 from shinpan.cases import Case
-from shinpan.data.cases import cases_and_warnings
-from shinpan.data.labels import Labels, read_labels, without_copies
-from shinpan.data.names import one_spelling
-from shinpan.data.spellings import typo_warnings
+from shinpan.data.cases.case_reader import cases_and_warnings
+from shinpan.data.labels.label_reader import Labels, read_labels, without_copies
+from shinpan.data.spellings import typo_warnings, with_one_spelling
 from shinpan.errors import InputError, choices_hint
 from shinpan.execution.session import check_execution
 from shinpan.pipeline.function_judges.identity import same_requests_warnings
@@ -24,7 +23,7 @@ from shinpan.pipeline.resolve.label_questions import rescored, today_of
 from shinpan.pipeline.resolve.vetting import check_methods
 from shinpan.providers.registry import check_ready
 from shinpan.store.database import Store
-from shinpan.store.labels import load_labels
+from shinpan.store.saved_labels import load_labels
 from shinpan.suite.keys import Suite
 from shinpan.text import Text
 
@@ -89,7 +88,7 @@ def labels_for(
     table = pl.concat([each.table for each in read], how="diagonal")
     if len(read) > 1:
         warnings += typo_warnings(table, {"rater": ()})
-        table, of_copies = without_copies(one_spelling(table, "judge"))
+        table, of_copies = without_copies(with_one_spelling(table, "judge"))
         warnings += of_copies
     return rescored(table, suite, cases), list(dict.fromkeys(warnings))
 
@@ -127,6 +126,6 @@ def _read_labels(
     today = today_of(suite, store)
     read = partial(read_labels, cases=cases, systems=systems, scales=today.scales)
     if suite.labels is not None:
-        yield read(suite.labels, case_file=suite, today=today)
+        yield read(suite.labels, case_file=suite, setup=today)
     if store is not None and not (reviewed := load_labels(store, suite.name)).is_empty():
-        yield read(reviewed, today=replace(today, from_store=True))
+        yield read(reviewed, setup=replace(today, from_store=True))

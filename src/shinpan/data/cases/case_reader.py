@@ -1,0 +1,168 @@
+"""Reading the cases that a suite names."""
+
+import heapq
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import msgspec
+import polars as pl
+
+from shinpan.cases import Case, Output
+from shinpan.data.cases.conversations import as_transcript
+from shinpan.data.cases.layouts import CELLS, FIELDS, SIDES, Entries, entries_of
+from shinpan.data.formats.cells import cell_text
+from shinpan.data.formats.tables import read_table
+from shinpan.data.formats.text_table import ROW, TableError, errors_located_in, short, source_name
+from shinpan.errors import InputError
+from shinpan.suite.keys import CaseField, CaseSource
+from shinpan.text import Text
+
+_SHARED: tuple[CaseField, ...] = ("input", "reference", "guide", "task", "group")
+_THINK_TAG = re.compile(r"(</?think(?:ing)?>)", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """What one row says of one case and one system."""
+
+    place: str
+    cells: Mapping[str, str | None]
+    fields: Mapping[CaseField, str]  # those that are filled
+
+
+def read_cases(source: CaseSource) -> tuple[Case, ...]:
+    """In the order in which their ids first appear."""
+    return cases_and_warnings(source)[0]
+
+
+def cases_and_warnings(source: CaseSource) -> tuple[tuple[Case, ...], list[Text]]:
+    order: dict[str, int] = {}
+    files, warnings = [], []
+    for file, table, of_file in read_entries(source):
+        warnings += of_file
+        if order and order.keys().isdisjoint(table["id"]):
+            raise InputError(
+                f"{file}: none of its ids is in the other files: it has '{table['id'][0]}', "
+                f"and they have '{next(iter(order))}'. Give a case the same `id` in every file."
+            )
+        places = pl.Series([order.setdefault(id, len(order)) for id in table["id"]])
+        files.append(_entries(file, table.sort(pl.lit(places), maintain_order=True)))
+    # One case at a time, because all the entries together take far more memory than the cases.
+    merged = heapq.merge(*files, key=lambda entry: order[entry.fields["id"]])
+    by_id = groupby(merged, key=lambda entry: entry.fields["id"])
+    return tuple(_case(list(entries), source.strip_thinking) for _, entries in by_id), warnings
+
+
+def read_entries(source: CaseSource) -> Iterator[tuple[str, Entries, list[Text]]]:
+    """Each file's name, entries and warnings, as `layouts.entries_of` gives them."""
+    files = source.data if isinstance(source.data, Mapping) else {None: source.data}
+    if isinstance(source.data, Mapping) and (source.systems or not files):
+        raise InputError(
+            "With one file per system, `data` names each system. Fill it in, and remove `systems`."
+        )
+    expected = (*source.columns.values(), *source.systems.values(), *SIDES.values())
+    for system, file in files.items():
+        table = read_table(file, encoding=source.encoding, sheet=source.sheet, expected=expected)
+        with errors_located_in(file):
+            table = table.with_columns(plain_newlines(pl.exclude(ROW)))
+            entries, warnings = entries_of(table, source, None if system is None else str(system))
+        yield source_name(file), entries, warnings
+
+
+def without_thinking(output: str) -> str:
+    """Thinking with no opening tag began at the start; with no closing tag it never ends."""
+    parts = _THINK_TAG.split(output)
+    kept, thinking = parts[:1], False
+    for tag, text in zip(parts[1::2], parts[2::2], strict=True):
+        closing = tag.startswith("</")
+        if closing:
+            kept = [*kept, text] if thinking else [text]
+        thinking = not closing
+    return "".join(kept).strip() if len(parts) > 1 else output
+
+
+def _passages(cell: str | None) -> tuple[str, ...]:
+    """A context is one passage, or a JSON list of them."""
+    if cell is None or not cell.strip():
+        return ()
+    try:
+        return tuple(filter(None, map(cell_text, msgspec.json.decode(cell, type=list[object]))))
+    except (msgspec.DecodeError, RecursionError):
+        return (cell,)
+
+
+def case_of(
+    id: str, shared: Mapping[str, str | None], outputs: Mapping[str, str], contexts: Mapping[str, str | None]
+) -> Case:
+    """A case from its cells. `contexts` holds each system's context cell."""
+    own = {system: _passages(cell) for system, cell in contexts.items()}
+    agreed = len(set(own.values())) <= 1
+    return Case(
+        id=id,
+        input=as_transcript(shared.get("input") or ""),
+        outputs={name: Output(text, None if agreed else own.get(name)) for name, text in outputs.items()},
+        reference=shared.get("reference"),
+        guide=shared.get("guide"),
+        task=shared.get("task"),
+        group=shared.get("group"),
+        context=next(iter(own.values()), ()) if agreed else (),
+    )
+
+
+def plain_newlines(text: pl.Expr) -> pl.Expr:
+    """Saving a file on Windows must not change a case, or its labels would go stale."""
+    return text.str.replace_all("\r\n", "\n", literal=True)
+
+
+def _entries(file: str, table: Entries) -> Iterator[Entry]:
+    for row in table.iter_rows(named=True):
+        fields = {field: row[field] for field in FIELDS if row[field] is not None}
+        yield Entry(f"{file}, row {row[ROW]}", row[CELLS], fields)
+
+
+def _case(entries: Sequence[Entry], strip_thinking: bool) -> Case:
+    id = entries[0].fields["id"]
+    shared = {str(field): _shared(entries, field) for field in _SHARED}
+    if shared["input"] is None:
+        raise InputError(
+            f"{entries[0].place}: the case '{short(id)}' has no input. Fill it in, or delete the row."
+        )
+    outputs = {sys.intern(entry.fields["system"]): entry.fields.get("output", "") for entry in entries}
+    if strip_thinking:
+        outputs = {system: without_thinking(output) for system, output in outputs.items()}
+    contexts = {entry.fields["system"]: entry.fields.get("context") for entry in entries}
+    try:
+        case = case_of(id, shared, outputs, contexts)
+    except TableError as error:
+        raise InputError(f"{entries[0].place}: {error}") from None
+    held = {text: text for text in (id, case.input, *outputs.values(), *case.context)}  # each is kept once
+    cells = _agreed_cells(entry.cells for entry in entries)
+    columns = {sys.intern(name): held.get(cell, cell) for name, cell in cells.items()}
+    return msgspec.structs.replace(case, columns=columns)
+
+
+def _shared(entries: Sequence[Entry], field: CaseField) -> str | None:
+    """A field that belongs to the case. It may be written once, or the same for every system."""
+    filled = [entry for entry in entries if entry.fields.get(field, "").strip()]
+    for other in filled[1:]:
+        if other.fields[field].strip() != filled[0].fields[field].strip():
+            raise InputError(
+                f"{other.place}: "
+                f"the case '{short(other.fields['id'])}' has another {field} in {filled[0].place}. "
+                f"Check that the ids match, or set `columns.{field}` to a column that the systems share."
+            )
+    return filled[0].fields[field] if filled else None
+
+
+def _agreed_cells(rows: Iterable[Mapping[str, str | None]]) -> dict[str, str]:
+    """Cells that differ between systems are left out, so that no prompt shows one system's for another."""
+    values: dict[str, set[str | None]] = defaultdict(set)
+    for row in rows:
+        for name, cell in row.items():
+            values[name].add(cell)
+    filled = {name: [cell for cell in cells if cell] for name, cells in values.items()}
+    return {name: "".join(cells) for name, cells in filled.items() if len(cells) <= 1}

@@ -1,0 +1,145 @@
+"""Wide, long and one-system tables, each turned into one entry for every case and system."""
+
+from collections.abc import Mapping, Sequence
+from typing import get_args
+
+import polars as pl
+
+from shinpan.calls import digest
+from shinpan.data.column_names import ALIASES, field_columns, find_column, require_column
+from shinpan.data.formats.text_table import ROW, TableError, TextTable, headers, refuse, refuse_repeated
+from shinpan.data.spellings import half_width, typo_warnings, with_one_spelling
+from shinpan.errors import choices_hint
+from shinpan.suite.keys import CaseField, CaseSource
+from shinpan.text import Text
+
+FIELDS: tuple[CaseField, ...] = get_args(CaseField)
+ONLY_SYSTEM = "output"  # the name of a system that has none
+SIDES = {"a": "output_a", "b": "output_b"}
+CELLS = "#cells"  # the whole row
+
+Entries = pl.DataFrame  # a row for each case and system: ROW, CELLS and a column for each of FIELDS
+
+
+def entries_of(table: TextTable, source: CaseSource, system: str | None = None) -> tuple[Entries, list[Text]]:
+    """The entries, and warnings. `system` is given where the table is all one system's."""
+    columns = headers(table)
+    wide = {} if system else _wide_systems(columns, source)
+    others = [name for name in columns if name not in wide.values()]
+    found = case_fields(others, source.columns, wide=bool(wide))
+    if "input" not in found and not (system and "id" in found):
+        raise absent_field("input", columns)
+    if "output" not in found and not wide:
+        raise absent_field("output", columns)
+    cells = {str(field): pl.lit(None, pl.String) for field in FIELDS}
+    cells |= {field: pl.col(column) for field, column in found.items()}
+    cells |= {"id": case_ids(table, found)}
+    if wide:
+        parts = [
+            cells | {"system": pl.lit(name), "output": pl.col(column)} | _own_context(columns, name)
+            for name, column in wide.items()
+        ]
+    elif "system" in found and not system:
+        parts = [cells]
+    else:
+        parts = [cells | {"system": pl.lit(system or ONLY_SYSTEM)}]
+    entries = pl.concat(table.select(ROW, pl.struct(pl.exclude(ROW)).alias(CELLS), **part) for part in parts)
+    typos = []
+    if "system" in found and not (wide or system):
+        typos = typo_warnings(entries, {"system": ()})
+        entries = _named_systems(with_one_spelling(entries, "system"), source.systems)
+    require_ids(entries)
+    _refuse_duplicates(entries, found)
+    return with_one_spelling(with_one_spelling(entries, "task"), "group").sort(
+        ROW, maintain_order=True
+    ), typos
+
+
+def case_fields(columns: Sequence[str], named: Mapping[CaseField, str], *, wide: bool) -> dict[str, str]:
+    """The column of each field that has one."""
+    found = {str(field): require_column(columns, name, f"`columns.{field}`") for field, name in named.items()}
+    free = [name for name in columns if name not in found.values()]
+    for field in FIELDS:
+        if field in found or (wide and field in ("output", "system")):
+            continue
+        match field_columns(free, field):
+            case [only]:
+                found[field] = only
+            case [first, second, *_]:
+                raise TableError(
+                    f"both '{first}' and '{second}' could be the {field}. "
+                    f"Choose one in the suite, as in: columns: {{{field}: {first}}}"
+                )
+    return found
+
+
+def case_ids(table: TextTable, found: Mapping[str, str]) -> pl.Expr:
+    """The id column, or else a hash of the input."""
+    if "id" in found:
+        return half_width(pl.col(found["id"]))
+    inputs = table[found["input"]].drop_nulls().unique()
+    hashes = list(map(input_hash, inputs))
+    return pl.col(found["input"]).replace_strict(inputs, hashes, default=None, return_dtype=pl.String)
+
+
+def require_ids(table: TextTable) -> None:
+    refuse(table, pl.col("id").is_null(), "this row has no id. Give it one, or delete the row.")
+
+
+def input_hash(text: str) -> str:
+    return digest(text.replace("\r\n", "\n")).partition(":")[2][:12]
+
+
+def absent_field(field: str, columns: Sequence[str]) -> TableError:
+    usual = ", ".join(ALIASES[field][:5])
+    remedy = "systems: {old: COLUMN, new: COLUMN}" if field == "output" else f"columns: {{{field}: COLUMN}}"
+    return TableError(
+        f"no column holds the {field}. Call one '{field}' (or {usual}), or name it in the suite, "
+        f"as in `{remedy}`. {choices_hint(field, columns)}"
+    )
+
+
+def _wide_systems(columns: Sequence[str], source: CaseSource) -> dict[str, str]:
+    """Each system's column. Empty where outputs stand in a single column."""
+
+    def has(field: CaseField) -> bool:
+        return field in source.columns or bool(field_columns(columns, field))
+
+    named = source.systems
+    if not named and not has("output") and all(find_column(columns, name) for name in SIDES.values()):
+        named = SIDES
+    if has("system") and has("output") and not any(find_column(columns, name) for name in named.values()):
+        return {}
+    return {system: require_column(columns, name, f"`systems.{system}`") for system, name in named.items()}
+
+
+def _own_context(columns: Sequence[str], system: str) -> dict[str, pl.Expr]:
+    column = find_column(columns, f"context_{system}")
+    return {"context": pl.col(column)} if column else {}
+
+
+def _named_systems(entries: Entries, systems: Mapping[str, str]) -> Entries:
+    """The rows of the systems that a suite chose, under its names for them."""
+    refuse(entries, pl.col("system").is_null(), "this row names no system. Fill it in, or delete the row.")
+    if not systems:
+        return entries
+    present = entries["system"].unique(maintain_order=True).to_list()
+    parts = []
+    for name, value in systems.items():
+        if (found := find_column(present, value)) is None:
+            raise TableError(
+                f"no column or system is called '{value}', which `systems.{name}` names. "
+                f"{choices_hint(value, present)}"
+            )
+        parts.append(entries.filter(pl.col("system") == found).with_columns(system=pl.lit(name)))
+    return pl.concat(parts)
+
+
+def _refuse_duplicates(entries: Entries, found: Mapping[str, str]) -> None:
+    same = "the same id, '{id}'" if "id" in found else "the same input, and no `id` column tells them apart"
+    refuse_repeated(
+        entries,
+        ["id", "system"],
+        f"row {{first}} has {same}. Give each case its own id. If a column says which system wrote the row, "
+        "name it in the suite, as in `columns: {{system: model}}`.",
+    )

@@ -1,0 +1,1 @@
+"""Every supported file format, read as a table of text."""

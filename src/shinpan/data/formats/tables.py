@@ -1,0 +1,131 @@
+"""Any supported file, list of rows or data frame, as a table of text."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Callable, Iterable
+from os import PathLike
+from pathlib import Path
+
+import polars as pl
+
+from shinpan.data.column_names import usual_headers
+from shinpan.data.formats.cells import from_records, from_typed
+from shinpan.data.formats.delimited import read_delimited
+from shinpan.data.formats.documents import from_document, parse_json, read_json_lines
+from shinpan.data.formats.size_limits import (
+    MAX_CELL_BYTES,
+    MAX_FILE_BYTES,
+    MAX_YAML_BYTES,
+    check_shape,
+    check_size,
+    too_long,
+)
+from shinpan.data.formats.text_table import ROW, TableError, TextTable, errors_located_in, has_values
+from shinpan.data.formats.workbook import read_workbook
+from shinpan.sources import Rows
+from shinpan.suite.yaml_file import parse_yaml
+from shinpan.text_file import decode, read_bytes
+
+DELIMITED = (".csv", ".tsv", ".txt")
+FORMATS = (*DELIMITED, ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".xlsx", ".xlsm", ".parquet")
+
+RowFinder = Callable[[object], TextTable]  # finds the rows in a JSON document
+
+
+def read_table(
+    source: Rows,
+    *,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    expected: Iterable[str] = (),
+    rows_of: RowFinder = from_document,
+) -> TextTable:
+    """Cells of text, null where empty, and each row's number in the column ROW. Empty rows are left out.
+
+    `expected` names columns beyond the usual ones, which helps to tell the header from a title above it.
+    """
+    with errors_located_in(source):
+        try:
+            if isinstance(source, str | PathLike):
+                return _tidied(_read_file(Path(source), encoding, sheet, usual_headers(expected), rows_of))
+            return _tidied(_from_memory(source))
+        except UnicodeEncodeError as error:
+            broken = ascii(error.object[max(error.start - 20, 0) : error.end])
+            raise TableError(f"the text {broken} ends in half a character. Remove that half.") from None
+
+
+def format_of(source: Rows) -> str | None:
+    """A file's suffix, looking past .gz."""
+    if not isinstance(source, str | PathLike):
+        return None
+    return Path(Path(source).name.lower().removesuffix(".gz")).suffix
+
+
+def _read_file(
+    path: Path, encoding: str | None, sheet: str | None, usual: frozenset[str], rows_of: RowFinder
+) -> TextTable:
+    suffix = format_of(path)
+    content = _unpacked(path, MAX_YAML_BYTES if suffix in (".yaml", ".yml") else MAX_FILE_BYTES)
+    if suffix not in FORMATS:
+        raise TableError(f"its format is not one that shinpan reads. Save it as one of {', '.join(FORMATS)}.")
+    if suffix in (".xlsx", ".xlsm"):
+        return read_workbook(content, sheet, usual)
+    if suffix == ".parquet":
+        return _read_parquet(content)
+    if suffix in (".yaml", ".yml"):
+        return from_document(parse_yaml(decode(content, str(path), encoding), str(path), as_text=True))
+    content = decode(content, str(path), encoding).encode()
+    if suffix in DELIMITED:
+        return read_delimited(content, usual)
+    return rows_of(parse_json(content)) if suffix == ".json" else read_json_lines(content)
+
+
+def _unpacked(path: Path, limit: int) -> bytes:
+    content = read_bytes(path, limit)
+    if not content.startswith(b"\x1f\x8b"):
+        return content
+    try:
+        # Seeking measures the content without keeping it.
+        check_size(gzip.GzipFile(fileobj=io.BytesIO(content)).seek(limit + 1), limit)
+        return gzip.decompress(content)
+    except (OSError, EOFError, zlib.error) as error:
+        raise TableError(f"its gzip data is damaged ({error}). Copy or compress it again.") from None
+
+
+def _read_parquet(content: bytes) -> TextTable:
+    try:
+        rows = pl.scan_parquet(io.BytesIO(content))
+        check_shape(rows.select(pl.len()).collect().item(), len(rows.collect_schema()))
+        return from_typed(rows.collect())
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise TableError(f"not a readable Parquet file ({error}). Write it again.") from None
+
+
+def _from_memory(source: object) -> TextTable:
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
+        return from_typed(source.lazy().collect())
+    if hasattr(source, "reset_index"):  # pandas, which is not imported for this
+        frame = source.reset_index(drop=not any(source.index.names))  # type: ignore[attr-defined]
+        return from_records(frame.astype(object).where(frame.notna(), None).to_dict("records"))
+    if isinstance(source, Iterable) and not isinstance(source, dict | bytes):
+        return from_records(list(source))
+    raise TableError(f"this is a {type(source).__name__}. Pass a path, a list of dicts or a data frame.")
+
+
+def _tidied(table: TextTable) -> TextTable:
+    used = [name for name in table.columns if name != ROW and has_values(table, name)]
+    sizes = {name: table[name].str.len_bytes() for name in used}
+    for size in sizes.values():
+        if (size > MAX_CELL_BYTES).any():
+            raise too_long(table[ROW].filter(size > MAX_CELL_BYTES)[0])
+    check_size(sum(int(size.cast(pl.Int64).sum()) for size in sizes.values()), MAX_FILE_BYTES)
+    table = table.with_columns(
+        pl.when(size > 0).then(name) for name, size in sizes.items() if size.min() == 0
+    )
+    empty = table
+    for name in used:
+        empty = empty.remove(pl.col(name).str.contains(r"\S"))
+    if empty.height == table.height:
+        raise TableError("it has no rows. Add at least one.")
+    return table if empty.is_empty() else table.remove(pl.col(ROW).is_in(empty[ROW].implode()))

@@ -1,0 +1,1 @@
+"""Reading human labels, and telling which are stale."""

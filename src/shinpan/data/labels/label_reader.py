@@ -1,0 +1,282 @@
+"""Reading human labels."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from shinpan.cases import Case
+from shinpan.data.cases.layouts import ONLY_SYSTEM, SIDES, absent_field
+from shinpan.data.column_names import find_column
+from shinpan.data.formats.cells import json_text
+from shinpan.data.formats.tables import FORMATS, format_of, read_table
+from shinpan.data.formats.text_table import (
+    ROW,
+    WRITTEN,
+    TableError,
+    TextTable,
+    errors_located_in,
+    has_values,
+    headers,
+    refuse,
+    short,
+)
+from shinpan.data.labels.label_column import labels_in_column, labels_in_suite
+from shinpan.data.labels.stale_reasons import CurrentSetup, stale_warnings
+from shinpan.data.labels.staleness import current_labels
+from shinpan.data.recorded.case_file import read_case_file, with_case_columns
+from shinpan.data.recorded.columns import (
+    DraftTable,
+    as_judgments,
+    with_every_column,
+    with_usual_names,
+    without_name_clashes,
+)
+from shinpan.data.recorded.judgment_files import require_values, unescaped
+from shinpan.data.recorded.judgment_reader import systems_in
+from shinpan.data.recorded.scales import OUT_OF_RANGE, Scale, scales_of, with_scales
+from shinpan.data.recorded.selection import ORIGINAL_ID, Where, comparable, with_repeats
+from shinpan.data.recorded.values import IS_UNREADABLE, IS_VERDICT, with_named_winners, with_values
+from shinpan.data.spellings import half_width, typo_warnings, with_known_spellings
+from shinpan.errors import InputError
+from shinpan.judgments import OVERALL, SCHEMA, Judgment, Judgments, judgments_table, meaning_of_overall
+from shinpan.messages import message
+from shinpan.sources import Rows
+from shinpan.suite.keys import CaseSource
+from shinpan.text import Text
+
+_OF_THE_JUDGE = ("judge", "order", "repeat", "rotation")  # --where on these says nothing of people
+_UPDATED = ("system", "system_a", "system_b", "winner", "hash", "details", "sample")
+_INDEX = "#index"
+
+CaseFile = Rows | CaseSource | None
+
+
+@dataclass(frozen=True)
+class Labels:
+    table: Judgments
+    stale: int
+    warnings: tuple[Text, ...]
+
+
+def read_labels(
+    source: Rows,
+    *,
+    cases: Sequence[Case] = (),
+    case_file: CaseFile = None,
+    where: Where = (),
+    pair_by: str | None = None,
+    systems: Sequence[str] = (),
+    judged: Judgments | None = None,
+    scales: Mapping[str, Scale] | None = None,
+    setup: CurrentSetup | None = None,
+) -> Labels:
+    """`source` is a table, a path, or a column of `case_file`, which may be a suite.
+
+    `systems` has the baseline first. `judged`, the recorded judgments, gives the scales and which system is
+    `a` in each case; a live run passes `scales` instead. `setup` is what else tells a stale label.
+    """
+    is_column = isinstance(source, str) and format_of(source) not in FORMATS and not Path(source).is_file()
+    case_rows = case_file.data if isinstance(case_file, CaseSource) else case_file
+    with errors_located_in(case_rows if is_column else source):
+        if is_column:
+            table = _from_column(str(source), case_file, judged, systems)
+        else:
+            table = _from_table(source, case_file)
+        table = _with_final_ids(_filtered(table, where), pair_by, judged)
+        table = with_every_column(without_name_clashes(_with_error_spans(table)))
+        scales = scales or ({} if judged is None else scales_of(judged))
+        setup = replace(setup or CurrentSetup(), scales=_with_overall(scales))
+        criteria = [OVERALL, *scales, *(() if judged is None else judged["criterion"].unique())]
+        names = {"system": systems, "criterion": criteria, "rater": ()}
+        typos = typo_warnings(table, {"rater": ()} if setup.from_store else names)  # nobody typed the others
+        table = with_values(with_known_spellings(table, names))
+        table = table.filter(pl.any_horizontal(pl.col("score", WRITTEN, "details").is_not_null()))
+        refuse(table, pl.col("id").is_null(), "this label has no id. Give it one, or delete the row.")
+        table = with_named_winners(_with_sides(_with_system(table, systems), cases, systems, judged))
+        table, stale = _without_stale(table, cases, systems, setup)
+        table = with_scales(table, setup.scales)
+        _refuse_unusable(table)
+        table, of_repeats = with_repeats(table)
+    table = as_judgments(table).select(*SCHEMA)
+    known = judged["id"] if judged is not None else pl.Series([case.id for case in cases], dtype=pl.String)
+    unused = _unused_label_warnings(table, known if not where else known.clear(), systems)
+    return Labels(table, stale.total(), (*typos, *of_repeats, *unused, *stale_warnings(stale)))
+
+
+def without_copies(labels: Judgments) -> tuple[Judgments, list[Text]]:
+    """Labels that were exported from the store, which comes last here, must not count twice beside it."""
+    systems = pl.concat_list("system", "system_a", "system_b").list.sort().list.join("\n").alias("systems")
+    subject = pl.struct("judge", "id", "kind", "criterion", "repeat", systems)
+    kept = labels.filter(subject.is_last_distinct() | pl.col("hash").is_null())
+    copies = labels.height - kept.height
+    return kept, [message("data.labels.in_store_too", count=copies)] if copies else []
+
+
+def _from_table(source: Rows, case_file: CaseFile) -> TextTable:
+    table = with_usual_names(read_table(source, expected=SCHEMA), ["rater", "errors"])
+    table = unescaped(table, source) if "hash" in table else table
+    require_values(table, "score", "winner", "errors", "details")
+    if "id" not in table:
+        raise absent_field("id", headers(table))
+    if case_file is None or isinstance(case_file, CaseSource):
+        return table
+    return with_case_columns(table, read_case_file(case_file))
+
+
+def _from_column(
+    name: str, case_file: CaseFile, judged: Judgments | None, systems: Sequence[str]
+) -> TextTable:
+    if isinstance(case_file, CaseSource):
+        return labels_in_suite(case_file, name, systems)
+    if case_file is not None:
+        return labels_in_column(read_case_file(case_file), name, systems)
+    if judged is not None and (column := find_column(judged.columns, name)):
+        rows = judged.select("id", "system", "system_a", "system_b", "criterion", "sample", column)
+        rows = rows.with_row_index(ROW, offset=1).unique(rows.columns, keep="first", maintain_order=True)
+        return labels_in_column(rows, name, systems, keep=["criterion"])
+    raise InputError(f"The labels '{name}' are not a file. If they are a column, name its file with --cases.")
+
+
+def _filtered(table: TextTable, where: Where) -> TextTable:
+    """--where, on the columns that labels have."""
+    for name in dict(where).keys() - _OF_THE_JUDGE:
+        if (column := find_column(headers(table), name)) and has_values(table, column):
+            values = comparable(pl.Series([str(value) for each, value in where if each == name]))
+            table = table.filter(comparable(table[column]).is_in(values.to_list()) | table[column].is_null())
+    return table.with_columns(judge="rater") if "rater" in table else table
+
+
+def _with_final_ids(table: TextTable, pair_by: str | None, judged: Judgments | None) -> TextTable:
+    """After --pair-by, a label may name its case by either id."""
+    if pair_by is None:
+        return table
+    if judged is not None and table["id"].is_in(judged[ORIGINAL_ID].implode()).any():
+        ids = judged.unique(ORIGINAL_ID)
+        final = pl.col("id").replace_strict(ids[ORIGINAL_ID], ids["id"], default=None)
+        return table.with_columns(final).drop_nulls("id")
+    column = find_column(headers(table), pair_by)
+    return table.with_columns(id=pl.coalesce(half_width(pl.col(column)), "id")) if column else table
+
+
+def _with_error_spans(table: TextTable) -> TextTable:
+    """People's errors go where the judge's are: under `errors` in `details`."""
+    if not has_values(table, "errors"):
+        return table
+    details = [cell and _error_details(cell, row) for row, cell in table.select(ROW, "errors").rows()]
+    return table.with_columns(details=pl.Series(details, dtype=pl.String))
+
+
+def _error_details(cell: str, row: int) -> str:
+    try:
+        return json_text({"errors": msgspec.json.decode(cell, type=list[dict[str, Any]])})
+    except (msgspec.DecodeError, RecursionError):
+        raise TableError(
+            f"the errors are '{short(cell)}'. Write a JSON list, as in "
+            '[{"span": "...", "issue_type": "Omission", "severity": "major"}], or [] for none.',
+            row,
+        ) from None
+
+
+def _with_system(table: DraftTable, systems: Sequence[str]) -> DraftTable:
+    unnamed = ~IS_VERDICT & pl.col("system").is_null()
+    if len(systems) > 1:
+        refuse(
+            table,
+            unnamed,
+            "this score names no system. "
+            "Add a `system` column, or give each system a column of labels, such as "
+            "`human_v1`. For a preference, write a, b or tie.",
+        )
+    only = pl.lit([*systems, ONLY_SYSTEM][0])
+    return table.with_columns(system=pl.when(unnamed).then(only).otherwise("system"))
+
+
+def _with_sides(
+    table: DraftTable, cases: Sequence[Case], systems: Sequence[str], judged: Judgments | None
+) -> DraftTable:
+    """Which systems `a` and `b` stand for, where a preference does not say."""
+    if judged is not None:
+        pairs = judged.filter(IS_VERDICT).select("id", "system_a", "system_b").unique()
+        pairs = pairs.unique("id", keep="none")
+        unnamed = pl.all_horizontal(pl.col("system_a", "system_b").is_null()) & IS_VERDICT
+        table = table.join(pairs, on="id", how="left", suffix="_judged", maintain_order="left").with_columns(
+            pl.when(unnamed).then(f"{side}_judged").otherwise(side).alias(side)
+            for side in ("system_a", "system_b")
+        )
+    a, b = _usual_sides(cases, systems)
+    if b is None:
+        refuse(
+            table,
+            IS_VERDICT & pl.col("system_b").is_null(),
+            "there are several candidates, and this preference names none. Add a `system_b` column.",
+        )
+    return table.with_columns(
+        system_a=pl.when(IS_VERDICT).then(pl.col("system_a").fill_null(a)),
+        system_b=pl.when(IS_VERDICT).then(pl.coalesce("system_b", pl.lit(b, pl.String))),
+    )
+
+
+def _usual_sides(cases: Sequence[Case], systems: Sequence[str]) -> tuple[str, str | None]:
+    """The baseline is `a`, unless the data itself calls its outputs a and b."""
+    if len(systems) < 2 or set(systems) == set(SIDES):
+        return "a", "b"
+    if len(systems) > 2:
+        return systems[0], None
+    columns = [*cases[0].columns] if cases else []
+    first = find_column(columns, SIDES["a"]) or ""
+    matches = {
+        system: sum((case.text_of(system) or "\0") in case.columns.get(first, "") for case in cases)
+        for system in systems
+    }
+    a, b = sorted(systems, key=lambda system: -matches[system])
+    return a, b
+
+
+def _with_overall(scales: Mapping[str, Scale]) -> dict[str, Scale]:
+    """Labels that name no criterion are on the scale of the only one."""
+    meant = meaning_of_overall(scales)
+    return {OVERALL: scales[meant], **scales} if meant in scales else dict(scales)
+
+
+def _refuse_unusable(table: DraftTable) -> None:
+    """A person's slip can be put right, and one wrong label would bend every corrected figure."""
+    refuse(
+        table,
+        IS_UNREADABLE,
+        f"the label is '{{{WRITTEN}}}'. Write a score as a number, and a preference as a, b or tie.",
+    )
+    refuse(
+        table,
+        OUT_OF_RANGE | pl.col("score").is_infinite(),
+        "the label {score} is outside the scale, {scale_min} to {scale_max}. Correct it.",
+    )
+
+
+def _without_stale(
+    table: DraftTable, cases: Sequence[Case], systems: Sequence[str], setup: CurrentSetup
+) -> tuple[DraftTable, Counter[str]]:
+    """Each label under the systems that have its outputs now; and how many are stale, by what changed."""
+    table = table.with_row_index(_INDEX)
+    can_go_stale = pl.any_horizontal(pl.col("hash", "scale_max").is_not_null())
+    checked = table.filter(can_go_stale)
+    labels = [Judgment(**row) for row in as_judgments(checked).select(*SCHEMA).iter_rows(named=True)]
+    current, stale = current_labels(labels, cases, next(iter(systems), None), setup)
+    updated = judgments_table([each.label for each in current]).select(_UPDATED)
+    kept = checked[pl.Series([each.index for each in current], dtype=pl.UInt32)].with_columns(updated)
+    table = pl.concat([kept, table.filter(~can_go_stale)])
+    return table.sort(_INDEX, maintain_order=True).drop(_INDEX), stale
+
+
+def _unused_label_warnings(table: Judgments, ids: pl.Series, systems: Sequence[str]) -> list[Text]:
+    warnings = []
+    unknown = table["id"].filter(~table["id"].is_in(ids.implode()))
+    if len(ids) and len(unknown):
+        warnings.append(message("data.labels.no_case", count=len(unknown), id=short(unknown[0])))
+    if systems and (others := sorted(set(filter(None, systems_in(table, None))) - set(systems))):
+        warnings.append(message("data.labels.no_system", systems=", ".join(others)))
+    return warnings

@@ -1,0 +1,185 @@
+"""Reading recorded judgments."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from shinpan.cases import Case
+from shinpan.data.cases.layouts import ONLY_SYSTEM, SIDES, require_ids
+from shinpan.data.column_names import require_column
+from shinpan.data.formats.text_table import (
+    ROW,
+    WRITTEN,
+    TableError,
+    TextTable,
+    errors_located_in,
+    has_values,
+    headers,
+    refuse,
+    short,
+    source_name,
+)
+from shinpan.data.recorded.case_file import read_case_file, with_case_columns
+from shinpan.data.recorded.columns import DraftTable, as_judgments, with_every_column, without_name_clashes
+from shinpan.data.recorded.judgment_files import read_files
+from shinpan.data.recorded.scales import OUT_OF_RANGE, Scale, choose_scales, with_scales
+from shinpan.data.recorded.selection import Where, selected, with_any_of, with_paired_ids, with_repeats
+from shinpan.data.recorded.texts import with_texts
+from shinpan.data.recorded.values import (
+    IS_MISSING,
+    IS_UNREADABLE,
+    IS_VERDICT,
+    with_named_winners,
+    with_values,
+)
+from shinpan.data.spellings import typo_warnings
+from shinpan.errors import choices_hint
+from shinpan.judgments import Judgments
+from shinpan.messages import message
+from shinpan.run_record import RunFacts
+from shinpan.sources import Rows
+from shinpan.text import Text
+
+
+class Exported(msgspec.Struct, frozen=True):
+    """What an export says of the run that it came from."""
+
+    rules: dict[str, Any] = msgspec.field(default_factory=dict)
+    facts: RunFacts = msgspec.field(default_factory=RunFacts)
+
+
+@dataclass(frozen=True)
+class Recorded:
+    table: Judgments
+    cases: tuple[Case, ...]  # where the texts were there
+    exported: Exported
+    warnings: tuple[Text, ...]
+
+
+def read_judgments(
+    source: Rows,
+    *,
+    cases: Rows | None = None,
+    where: Where = (),
+    pair_by: str | None = None,
+    judges: Sequence[str] = (),
+    scale: Scale | Mapping[str, Scale] | None = None,
+    encoding: str | None = None,
+) -> Recorded:
+    """`source` is a path, rows or a data frame; or several paths; or a mapping of systems to any of these."""
+    with errors_located_in(source):
+        table, of_files = read_files(source, encoding)
+        exported = _exported(table)
+        table = _with_ids(table.drop("settings", strict=False), pair_by)
+        typos = typo_warnings(table, dict.fromkeys(("system", "criterion", "judge"), ()))
+        own_columns = set(table.columns)
+        table, of_cases = (table, []) if cases is None else _with_cases(table, cases, encoding)
+        typos += typo_warnings(table.select(pl.exclude(own_columns)), {"system": ()})  # from the case file
+        table = with_every_column(without_name_clashes(selected(table, where)))
+        table = with_any_of(table, "judge", judges) if judges else table
+        table = with_named_winners(_with_systems(with_values(table)))
+        scales, of_scales = choose_scales(table, scale)
+        table, of_values = _with_causes(with_scales(table, scales))
+        table, of_pairs = with_paired_ids(table, pair_by) if pair_by else (table, [])
+        table, of_repeats = with_repeats(table)
+        table, texts, text_columns = with_texts(table)
+    warnings = (*of_files, *typos, *of_cases, *of_scales, *of_values, *of_pairs, *of_repeats)
+    return Recorded(as_judgments(table.drop(text_columns - own_columns)), texts, exported, warnings)
+
+
+def systems_in(table: Judgments, baseline: str | None) -> list[str]:
+    """With the baseline first."""
+    names = pl.concat([table["system"], table["system_a"], table["system_b"]])
+    return sorted(names.drop_nulls().unique(maintain_order=True), key=lambda name: name != baseline)
+
+
+def _exported(table: TextTable) -> Exported:
+    if not has_values(table, "settings"):
+        return Exported()
+    try:
+        return msgspec.json.decode(table["settings"].drop_nulls()[0], type=Exported)
+    except msgspec.DecodeError:
+        raise TableError(
+            "the `settings` column is not one that shinpan exported. Rename or remove it."
+        ) from None
+
+
+def _with_ids(table: TextTable, pair_by: str | None) -> TextTable:
+    if "id" not in table and pair_by:
+        table = table.with_columns(id=require_column(headers(table), pair_by, "--pair-by"))
+    if "id" not in table:
+        raise TableError(
+            "no column is called `id`. Rename the one that says which case a row is of, or name it with "
+            f"--pair-by. {choices_hint('id', headers(table))}"
+        )
+    require_ids(table)
+    return table
+
+
+def _with_cases(table: TextTable, source: Rows, encoding: str | None) -> tuple[TextTable, list[Text]]:
+    cases, name = read_case_file(source, encoding), source_name(source)
+    absent = table.select("id").join(cases, on="id", how="anti", maintain_order="left")["id"]
+    if absent.is_empty():
+        return with_case_columns(table, cases), []
+    count, first = absent.n_unique(), short(absent[0])
+    if len(absent) == table.height:
+        raise TableError(
+            f"none of its ids, such as '{first}', is in {name}. Name the case file that goes with it."
+        )
+    warning = message("data.judgments.no_case", file=name, count=count, id=first)
+    return with_case_columns(table, cases), [warning]
+
+
+def _with_systems(table: DraftTable) -> DraftTable:
+    """Every row with its system, or with both. Defaults apply only where no row of that kind names one."""
+    if (
+        not has_values(table, "system")
+        and has_values(table, "output")
+        and table["output"].is_in(list(SIDES)).all()
+    ):
+        # Each side of a pair was scored alone.
+        sides = (
+            pl.when(pl.col("output") == side).then(pl.col(f"system_{side}").fill_null(side)) for side in SIDES
+        )
+        table = table.with_columns(system=pl.coalesce(sides)).drop("output")
+    defaults = {"system": ONLY_SYSTEM, "system_a": "a", "system_b": "b"}
+    for column, default in defaults.items():
+        needs = ~IS_VERDICT if column == "system" else IS_VERDICT
+        if table.select((needs & pl.col(column).is_not_null()).any()).item():
+            problem = f"the id '{{id}}' has no {column}, and others do. Fill it in."
+            refuse(table, needs & pl.col(column).is_null(), problem)
+        elif table.select(needs.any()).item():
+            table = table.with_columns(pl.when(needs).then(pl.lit(default)).otherwise(column).alias(column))
+    return table
+
+
+def _with_causes(table: DraftTable) -> tuple[DraftTable, list[Text]]:
+    """A value that cannot be used is missing, and says why. It is never moved into the scale."""
+    if table.select((IS_MISSING | OUT_OF_RANGE).all()).item():
+        refuse(table, OUT_OF_RANGE, "every score, such as {score}, is outside the scale. Check --scale.")
+        refuse(
+            table,
+            IS_UNREADABLE,
+            f"'{{{WRITTEN}}}' cannot be read, nor can any other row. "
+            "Write a score as a number, and a winner as a, b or tie.",
+        )
+    warnings = []
+    if not (rows := table.select(ROW, WRITTEN, wrong=IS_UNREADABLE).filter("wrong")).is_empty():
+        row, cell = rows[ROW][0], short(rows[WRITTEN][0])
+        warnings.append(message("data.judgments.unreadable", count=rows.height, row=row, cell=cell))
+    if not (rows := table.select(ROW, "score", wrong=OUT_OF_RANGE).filter("wrong")).is_empty():
+        row, score = rows[ROW][0], rows["score"][0]
+        warnings.append(message("data.judgments.out_of_range", count=rows.height, row=row, score=score))
+    cause = (
+        pl.when(OUT_OF_RANGE)
+        .then(pl.lit("out_of_range"))
+        .when(IS_UNREADABLE)
+        .then(pl.col("cause").fill_null("unreadable"))
+        .when(IS_MISSING)
+        .then(pl.col("cause").fill_null("not_recorded"))
+    )
+    table = table.with_columns(cause=cause, score=pl.when(OUT_OF_RANGE).then(None).otherwise("score"))
+    return table, warnings

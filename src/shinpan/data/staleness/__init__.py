@@ -1,1 +1,0 @@
-"""Which human labels still hold, and for which systems."""

@@ -1,0 +1,1 @@
+"""The plots of the HTML pages. Importing one loads Matplotlib."""

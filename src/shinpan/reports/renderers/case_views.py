@@ -1,0 +1,163 @@
+"""What the report's script needs to show each case. The words are chosen here; the script lays them out."""
+
+from typing import Any
+
+import polars as pl
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from shinpan.cases import Case
+from shinpan.details import Claim, ListedError, Quote, read_details
+from shinpan.judgments import OVERALL
+from shinpan.reports.display import count, number, percent
+from shinpan.reports.interface_words import Words
+from shinpan.reports.tables.detail_tables import case_values
+from shinpan.reports.tables.table import grouped
+from shinpan.run_record import RunRecord
+
+MAX_CASES = 10_000  # the worst are kept, so that the page opens quickly whatever the run's size
+
+_READING_ORDER = [pl.col("criterion") != OVERALL, *map(pl.col, ("criterion", "judge", "repeat", "order"))]
+
+TableRow = dict[str, Any]  # a row of a Polars table
+
+
+class JudgmentView(Struct, frozen=True, omit_defaults=True):
+    """One judgment."""
+
+    criterion: str
+    answer: str
+    system: str | None = None  # none for a verdict, which is about a pair
+    about: str = ""  # the judge, the order and the confidence
+    reason: str | None = None
+    asides: tuple[tuple[str, str], ...] = ()  # (label, text)
+    evidence: tuple[Quote, ...] = ()
+    errors: tuple[dict[str, object], ...] = ()
+    claims: tuple[Claim, ...] = ()
+
+
+class CriterionValue(Struct, frozen=True, omit_defaults=True):
+    """How one candidate did on one criterion."""
+
+    candidate: str
+    criterion: str
+    text: str
+    gain: float | None = None
+    decides: bool = True
+    doubt: str | None = None
+
+
+class CaseView(Struct, frozen=True, omit_defaults=True):
+    id: str
+    values: list[CriterionValue]
+    remarks: list[JudgmentView]
+    task: str | None = None
+    input: str = ""
+    outputs: list[tuple[str, str]] = []  # the baseline first
+    sources: list[tuple[str, str]] = []  # (label, text): the reference, the context and the marking guide
+
+
+def case_views(record: RunRecord, say: Words) -> list[CaseView]:
+    """Worst first. The criteria that decide the gate decide the order."""
+    gated = {each.criterion for each in record.result.comparisons if each.gated}
+    by_case = record.by_case.with_columns(decides=pl.col("criterion").is_in(gated) if gated else pl.lit(True))
+    gain = pl.col("gain").filter("decides")
+    order = by_case.group_by("id").agg(worst=gain.min(), total=gain.sum())
+    ids = order.sort("worst", "total", "id", nulls_last=True)["id"].head(MAX_CASES).to_list()
+
+    def rows_by_id(table: pl.DataFrame) -> dict[str, list[TableRow]]:
+        return grouped(table.filter(pl.col("id").is_in(ids)).iter_rows(named=True), lambda row: row["id"])
+
+    values, judgments = rows_by_id(by_case), rows_by_id(record.judgments.sort(_READING_ORDER))
+    cases = {case.id: case for case in record.cases}
+    name_judges = record.judgments["judge"].drop_nulls().n_unique() > 1
+
+    def view(case: Case) -> CaseView:
+        outputs = [(system, output.text) for system, output in case.outputs.items()]
+        return CaseView(
+            id=case.id,
+            task=values[case.id][0]["task"],
+            values=[_value(row, say) for row in values[case.id]],
+            remarks=[_judgment_view(row, name_judges, say) for row in judgments.get(case.id, [])],
+            input=case.input,
+            outputs=sorted(outputs, key=lambda output: output[0] != record.result.baseline),
+            sources=_sources(case, say),
+        )
+
+    return [view(cases.get(id) or Case(id=id, input="", outputs={})) for id in ids]
+
+
+def _sources(case: Case, say: Words) -> list[tuple[str, str]]:
+    context = say("case.context")
+    sources = [
+        (say("case.reference"), case.reference),
+        (context, "\n\n".join(case.context)),
+        *((f"{context}: {name}", "\n\n".join(own.passages or ())) for name, own in case.outputs.items()),
+        (say("case.guide"), case.guide),
+    ]
+    return [(label, text) for label, text in sources if text]
+
+
+def _value(row: TableRow, say: Words) -> CriterionValue:
+    text = case_values(row["kind"], row["baseline_value"], row["candidate_value"], say).replace("->", "→")
+    if row["tie_reason"] not in (None, "judged", row["doubt"]):
+        text += f" ({say.name('why', row['tie_reason'])})"
+    return CriterionValue(
+        candidate=row["candidate"],
+        criterion=say.criterion(row["criterion"]),
+        text=text,
+        gain=None if row["gain"] is None else round(row["gain"], 4),
+        decides=row["decides"],
+        doubt=row["doubt"] and say.name("why", row["doubt"]),
+    )
+
+
+def _answer(row: TableRow, say: Words) -> str:
+    if winner := row["winner"]:
+        return say("worth.tie") if winner == "tie" else say("case.wins", system=row[f"system_{winner}"])
+    if row["score"] is None:
+        return say("case.missing", cause=say.name("cause", row["cause"] or "not_judged"))
+    if row["kind"] == "rank":
+        return say("case.rank", rank=count(row["score"]))
+    return f"{count(row['score'])} / {count(row['scale_max'])}"
+
+
+def _about(row: TableRow, name_judge: bool, say: Words) -> str:
+    shown = [row[f"system_{side}"] for side in row["order"] or ""]
+    parts = [
+        name_judge and row["judge"],
+        shown and say("case.order", first=shown[0], second=shown[1]),
+        row["position"] and say("case.position", position=row["position"]),
+        row["repeat"] and say("case.repeat", repeat=row["repeat"] + 1),
+        row["confidence"] is not None and say("case.confidence", confidence=number(row["confidence"])),
+        row["probability"] is not None
+        and say("case.probability", system=row["system_b"], probability=percent(row["probability"])),
+        *(say.name("flag", flag) for flag in (row["flags"] or "").split()),
+    ]
+    return " · ".join(part for part in parts if part)
+
+
+def _judgment_view(row: TableRow, name_judge: bool, say: Words) -> JudgmentView:
+    details = read_details(row["details"])
+    asides = [
+        (row["system_a"], details.analysis_a),
+        (row["system_b"], details.analysis_b),
+        (say("case.improvement"), details.improvement),
+        (say("case.message"), details.message),
+    ]
+    return JudgmentView(
+        criterion=say.criterion(row["criterion"]),
+        answer=_answer(row, say),
+        system=row["system"],
+        about=_about(row, name_judge, say),
+        reason=row["reason"],
+        asides=tuple((label, text) for label, text in asides if text),
+        evidence=details.evidence,
+        errors=tuple(_error_view(error, say) for error in details.errors or ()),
+        claims=details.claims or (),
+    )
+
+
+def _error_view(error: ListedError, say: Words) -> dict[str, object]:
+    shown = replace(error, issue_type=say.name("issue_type", error.issue_type), syntactic_label="")
+    return {name: value for name, value in asdict(shown).items() if value not in ("", None)}

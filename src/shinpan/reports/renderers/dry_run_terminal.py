@@ -1,0 +1,35 @@
+"""A dry run in the terminal."""
+
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from shinpan.reports.display import money
+
+if TYPE_CHECKING:
+    from shinpan.pipeline.forecast import DryRun
+
+
+def print_dry_run(forecast: "DryRun", console: Console) -> None:
+    price = "" if forecast.cost is None else f", for about {_dollars(forecast.cost)}"
+    console.print(
+        f"Judging {forecast.cases:,} cases would take {forecast.calls:,} calls{price}. Nothing was called.",
+        style="bold",
+        highlight=False,
+    )
+    table = Table("Judge", box=box.SIMPLE_HEAD)
+    for heading in ("Calls", "Cached", "Tokens in", "Tokens out", "Price"):
+        table.add_column(heading, justify="right")
+    for each in forecast.judges:
+        counts = (each.calls, each.cached, each.input_tokens, each.output_tokens)
+        table.add_row(Text(each.judge), *(f"{count:,}" for count in counts), _dollars(each.cost))
+    console.print(table)
+    for note in ("Tokens and price are estimates.", *forecast.notes):
+        console.print(Text(note))
+
+
+def _dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else money(cost)

@@ -1,0 +1,80 @@
+"""The HTML pages: a run's report, an audit's, and the history of runs."""
+
+from collections.abc import Sequence
+
+from shinpan.audit_result import Audit, JudgeAudit
+from shinpan.reports.interface_words import Words
+from shinpan.reports.plots import result_plots
+from shinpan.reports.plots.audit_plots import calibration_plot, gap_plot
+from shinpan.reports.plots.history_plots import trend_plots
+from shinpan.reports.renderers.case_views import case_views
+from shinpan.reports.renderers.html_page import render_page
+from shinpan.reports.tables import audit_tables, detail_tables, estimate_tables
+from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts, usage_facts
+from shinpan.reports.tables.history_tables import run_tables
+from shinpan.reports.tables.table import grouped
+from shinpan.run_record import RunRecord
+from shinpan.store.runs import RunEntry
+from shinpan.text import Language
+
+OPEN_JUDGES = 2  # in an audit of many judges, the rest start folded
+PLOTTED_JUDGES = 12
+
+
+def report_html(record: RunRecord, language: Language | None = None) -> str:
+    say, result = Words(language or record.rules.language), record.result
+    return render_page(
+        "report.html",
+        say,
+        scripts=("marks.js", "case.js", "case_list.js"),
+        name=record.name,
+        result=result,
+        wording=result.wording(say.language),
+        needs=need_tables(result, say),
+        forests=result_plots.forest_plots(result, say),
+        verdicts=result_plots.verdict_plots(result, say),
+        distributions=result_plots.distribution_plots(result, say),
+        comparisons=estimate_tables.comparison_tables(result, say),
+        scores=estimate_tables.score_tables(result, say),
+        verdict_tables=detail_tables.verdict_tables(result, say),
+        further=detail_tables.further_tables(result, say),
+        breakdowns=estimate_tables.breakdown_tables(result, say),
+        health=health_tables(result, say),
+        judges=record.judgments["judge"].drop_nulls().unique(maintain_order=True).to_list(),
+        facts=run_facts(result, say),
+        cases=case_views(record, say),
+        case_count=record.by_case["id"].n_unique(),
+    )
+
+
+def audit_html(audit: Audit, language: Language) -> str:
+    say = Words(language)
+    ordered = sorted(audit.judges, key=lambda judge: judge.judge != audit.recommended)
+    return render_page(
+        "audit.html",
+        say,
+        audit=audit,
+        overview=audit_tables.overview_tables(audit, say),
+        judges=[_judge_view(judge, place < PLOTTED_JUDGES, say) for place, judge in enumerate(ordered)],
+        open_judges=OPEN_JUDGES,
+        shared=audit_tables.shared_tables(audit, say),
+        facts=usage_facts(audit.usage, say),
+    )
+
+
+def _judge_view(judge: JudgeAudit, plotted: bool, say: Words) -> dict[str, object]:
+    return {
+        "audit": judge,
+        "badge": audit_tables.fitness_badge(judge, say),
+        "tables": audit_tables.judge_tables(judge, say),
+        "gaps": audit_tables.gap_tables(judge, say),
+        "gap_plot": plotted and judge.gaps and gap_plot(judge.gaps, say),
+        "calibration_plot": plotted and judge.calibration and calibration_plot(judge.calibration, say),
+    }
+
+
+def history_html(runs: Sequence[RunEntry], language: Language) -> str:
+    say = Words(language)
+    by_suite = grouped(runs, lambda run: run.name)
+    suites = [(name, trend_plots(own, say), run_tables(own, say)) for name, own in by_suite.items()]
+    return render_page("history.html", say, suites=suites)

@@ -1,0 +1,64 @@
+"""The result as JUnit XML. It fails exactly when the run's exit code is not 0."""
+
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from shinpan.reports.display import interval, one_line, p_value
+from shinpan.reports.tables.estimate_tables import style_of
+from shinpan.result import Comparison, Result
+from shinpan.text import printable
+
+
+def junit_xml(result: Result, name: str) -> str:
+    """One test for the decision, and one for each gated comparison."""
+    suite = Element("testsuite", name=one_line(name))
+    properties = SubElement(suite, "properties")
+    SubElement(properties, "property", name="decision", value=result.decision or "none")
+    SubElement(properties, "property", name="signature", value=one_line(result.signature))
+
+    story = [result.headline, *result.reasons, *result.warnings, *result.advice]
+    _add_test(suite, name, "decision", _decision_status(result), story)
+    for each in result.comparisons:
+        if each.gated:
+            title = f"{each.candidate} against {each.baseline}: {each.criterion}"
+            _add_test(suite, name, title, _comparison_status(each, result), [_figures(each)])
+
+    counted = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
+    totals = {total: str(len(suite.findall(path))) for total, path in counted.items()}
+    suite.attrib.update(totals)
+    root = Element("testsuites", totals)
+    root.append(suite)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _decision_status(result: Result) -> str | None:
+    if result.decision == "invalid":
+        return "error"
+    if result.exit_code:
+        return "failure"
+    return "skipped" if result.decision == "inconclusive" else None
+
+
+def _comparison_status(comparison: Comparison, result: Result) -> str | None:
+    """A proven loss fails only where its candidate does: the gate lets a small one pass."""
+    decision = result.candidates.get(comparison.candidate)
+    if decision == "invalid" or comparison.outcome == "inconclusive":
+        return "skipped"
+    return "failure" if comparison.outcome == "worse" and decision == "fail" else None
+
+
+def _figures(comparison: Comparison) -> str:
+    style = style_of(comparison)
+    measure = "win rate" if comparison.kind == "verdict" else "change"
+    return (
+        f"{comparison.outcome}: {measure} {style(comparison.estimate)} "
+        f"{interval(comparison.interval, style)}, "
+        f"adjusted p {p_value(comparison.p_adjusted)}, {comparison.n} cases"
+    )
+
+
+def _add_test(suite: Element, group: str, name: str, status: str | None, lines: list[str]) -> None:
+    test = SubElement(suite, "testcase", classname=one_line(f"shinpan.{group}"), name=one_line(name))
+    body = SubElement(test, status, message=one_line(lines[0])) if status else SubElement(test, "system-out")
+    body.text = printable("\n".join(lines))

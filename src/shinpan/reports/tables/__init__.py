@@ -1,0 +1,1 @@
+"""What each table holds, whichever renderer draws it."""

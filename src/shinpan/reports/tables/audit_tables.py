@@ -1,0 +1,194 @@
+"""The tables of an audit."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from shinpan.audit_result import FITNESS_NAMES, PROBE_NAMES, Audit, Effect, HumanAgreement, JudgeAudit
+from shinpan.reports.display import count, fine, interval, money, number, percent, points, signed
+from shinpan.reports.interface_words import Words
+from shinpan.reports.tables.health_tables import agreement_tables, position_tables
+from shinpan.reports.tables.table import (
+    TONES,
+    Badge,
+    Cells,
+    Numeral,
+    Row,
+    Table,
+    estimate_cells,
+    numeral,
+    numerals,
+    tabulate,
+)
+
+_SHARES = ("accuracy", "after_swap", "precision", "recall")
+_COEFFICIENTS = ("kappa", "weighted_kappa", "spearman", "kendall", "f1", "macro_f1", "micro_f1")
+_STYLES = {**dict.fromkeys(_SHARES, percent), **dict.fromkeys(_COEFFICIENTS, number), "bias": signed}
+
+
+def fitness_badge(judge: JudgeAudit, say: Words) -> Badge:
+    return Badge(FITNESS_NAMES[judge.verdict][say.language], TONES[judge.verdict])
+
+
+def overview_tables(audit: Audit, say: Words) -> list[Table]:
+    def row(judge: JudgeAudit) -> Row:
+        only = judge.agreement[0] if len(judge.agreement) == 1 else None
+        position = judge.position
+        return {
+            "judge": judge.judge,
+            "verdict": fitness_badge(judge, say),
+            "with_people": numeral(only.accuracy if only else None, percent),
+            **numerals(
+                fine,
+                consistency=position.consistency,
+                fairness=position.fairness,
+                stability=position.stability,
+            ),
+            "missing": numeral(judge.missing, percent),
+            "n": numeral(judge.cases, count),
+            "cost_per_case": numeral(judge.cost_per_case, money),
+        }
+
+    return tabulate(say, say("audit.judges"), map(row, audit.judges))
+
+
+def _agreement_rows(agreements: Sequence[HumanAgreement], say: Words) -> Iterator[Row]:
+    for each in agreements:
+        figures = [name for name in _STYLES if getattr(each, name) is not None]
+        for place, name in enumerate(figures):
+            bounds = each.intervals.get(name)
+            yield {
+                "criterion": "" if place else say.criterion(each.criterion),
+                "n": None if place else numeral(each.n, count),
+                "figure": say(f"figure.{name}"),
+                "estimate": numeral(getattr(each, name), _STYLES[name]),
+                "interval": Numeral(interval(bounds, _STYLES[name])) if bounds else None,
+            }
+
+
+def _people_tables(title: str, agreements: Sequence[HumanAgreement], say: Words) -> list[Table]:
+    labels = (
+        {
+            "issue_type": say.name("issue_type", label.label),
+            "n": numeral(label.support, count),
+            say("figure.precision"): numeral(label.precision, percent),
+            say("figure.recall"): numeral(label.recall, percent),
+            say("figure.f1"): numeral(label.f1, number),
+        }
+        for each in agreements
+        for label in each.labels
+    )
+    matches = (
+        {kind: numeral(getattr(each.errors, kind), count) for kind in ("same", "partial", "missed", "extra")}
+        for each in agreements
+        if each.errors
+    )
+    return [
+        *tabulate(say, title, _agreement_rows(agreements, say)),
+        *tabulate(say, say("audit.labels"), labels),
+        *tabulate(say, say("audit.matches"), matches),
+    ]
+
+
+def _effect_cells(effect: Effect) -> Cells:
+    return estimate_cells("effect", effect.estimate, effect.interval, points) | numerals(count, n=effect.n)
+
+
+def _slices(judge: JudgeAudit, say: Words) -> list[Table]:
+    rows = (
+        {
+            "part": f"{say(f'column.{each.by}')}: {each.value}",
+            "n": numeral(each.n, count),
+            **numerals(percent, accuracy=each.agreement, rest=each.rest),
+            "bias": numeral(each.bias, points),
+            "outcome": Badge(say("audit.systematic"), "bad") if each.systematic else None,
+        }
+        for each in sorted(judge.slices, key=lambda each: not each.systematic)
+    )
+    return tabulate(say, say("audit.slices"), rows)
+
+
+def _biases(judge: JudgeAudit, say: Words) -> list[Table]:
+    rows = (
+        {"bias": say(f"bias.{each.name}"), "against": say(f"against.{each.against}")}
+        | _effect_cells(each.effect)
+        for each in judge.biases
+    )
+    return tabulate(say, say("audit.biases"), rows, say("audit.effect_note"))
+
+
+def _probes(judge: JudgeAudit, say: Words) -> list[Table]:
+    rows = (
+        {
+            "probe": PROBE_NAMES[each.name][say.language],
+            "wanted": say("audit.should_fall" if each.plants_error else "audit.should_not_rise"),
+            **_effect_cells(each.effect),
+            **numerals(percent, lowered=each.lowered, raised=each.raised),
+        }
+        for each in judge.probes
+    )
+    notes = [say("audit.effect_note")]
+    if caught := judge.errors_caught:
+        share, bounds = percent(caught.estimate), interval(caught.interval, percent)
+        notes.append(say("audit.caught", share=share, interval=bounds))
+    return tabulate(say, say("audit.probes"), rows, say.sentences(notes))
+
+
+def drift_tables(judge: JudgeAudit, say: Words) -> list[Table]:
+    drifted, steady = Badge(say("audit.drifted"), "bad"), Badge(say("audit.steady"), "good")
+    rows = (
+        {
+            "against": each.against,
+            "criterion": say.criterion(each.criterion),
+            **_effect_cells(each.shift),
+            "changed": numeral(each.changed, percent),
+            "spearman": numeral(each.spearman, number),
+            **numerals(percent, agreement_before=each.agreement_before, agreement_after=each.agreement_after),
+            "outcome": drifted if each.drifted else steady,
+        }
+        for each in judge.drift
+    )
+    return tabulate(say, say("audit.drift"), rows, say("audit.effect_note"))
+
+
+def judge_tables(judge: JudgeAudit, say: Words) -> list[Table]:
+    positions = [each for each in (judge.position, *judge.task_positions) if each.pairs]
+    kappa = [] if judge.order_kappa is None else [say("audit.order_kappa", kappa=number(judge.order_kappa))]
+    return [
+        *_people_tables(say("audit.people"), judge.agreement, say),
+        *(replace(table, notes=(*table.notes, *kappa)) for table in position_tables(positions, say)),
+        *(table for part in (_probes, _biases, drift_tables, _slices) for table in part(judge, say)),
+    ]
+
+
+def gap_tables(judge: JudgeAudit, say: Words) -> list[Table]:
+    rows = (
+        {
+            "task": each.task,
+            "system": " / ".join(each.systems),
+            **numerals(
+                fine, quality_gap=each.quality_gap, consistency=each.consistency, fairness=each.fairness
+            ),
+            "pairs": numeral(each.pairs, count),
+        }
+        for each in sorted(judge.gaps, key=lambda each: each.consistency)
+    )
+    return tabulate(say, say("audit.gaps"), rows)
+
+
+def shared_tables(audit: Audit, say: Words) -> list[Table]:
+    """What is about no single judge."""
+    splits = (
+        {
+            "case": each.id,
+            "criterion": say.criterion(each.criterion),
+            "system": " / ".join(each.systems),
+            "answers": ", ".join(f"{judge}: {count(value)}" for judge, value in each.values.items()),
+            "people": numeral(each.people, count),
+        }
+        for each in audit.splits
+    )
+    return [
+        *_people_tables(say("audit.raters"), audit.raters, say),
+        *agreement_tables(audit.between_judges, say),
+        *tabulate(say, say("audit.splits"), splits, say("audit.splits_note", count=count(audit.split_cases))),
+    ]

@@ -1,0 +1,115 @@
+"""Past runs: their list, and each figure's course over them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from shinpan.reports import display
+from shinpan.reports.display import count, fine, money, number, percent
+from shinpan.reports.interface_words import Words
+from shinpan.reports.tables.estimate_tables import difference_style, style_of
+from shinpan.reports.tables.table import (
+    TONES,
+    Badge,
+    Numeral,
+    Row,
+    Table,
+    grouped,
+    numeral,
+    numerals,
+    tabulate,
+)
+from shinpan.result import Interval, Result
+from shinpan.store.runs import RunEntry
+
+_LEVELS = "▁▂▃▄▅▆▇█"
+
+
+@dataclass(frozen=True)
+class TrendPoint:
+    """One figure of one run."""
+
+    title: str  # of the plot that it belongs to
+    series: str  # a system or a judge
+    run: int
+    value: float
+    style: display.Style
+    interval: Interval | None = None
+
+
+def run_tables(runs: Sequence[RunEntry], say: Words) -> list[Table]:
+    """The latest first."""
+    several = len({run.name for run in runs}) > 1
+    rows = (
+        {
+            "run": Numeral(run.id),
+            "when": Numeral(f"{run.created:%Y-%m-%d %H:%M}"),
+            "suite": run.name if several else None,
+            "decision": Badge(say.decision(run.result.decision), TONES[run.result.decision]),
+            **numerals(count, n=run.result.cases.judged, calls=run.result.usage.calls),
+            "cost": numeral(run.result.usage.cost, money),
+            "headline": run.result.wording(say.language).headline,
+        }
+        for run in reversed(runs)
+    )
+    return tabulate(say, say("history.runs"), rows)
+
+
+def criterion_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
+    for summary in result.systems:
+        if summary.mean is not None:
+            title = say("history.mean", criterion=say.criterion(summary.criterion))
+            yield TrendPoint(title, summary.system, run, summary.mean, number, summary.interval)
+    for each in result.comparisons:
+        if each.kind == "verdict" and each.estimate is not None:
+            title = say("history.win_rate", criterion=say.criterion(each.criterion))
+            yield TrendPoint(title, each.candidate, run, each.estimate, style_of(each), each.interval)
+
+
+def judge_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
+    for position in result.position:
+        for figure in ("consistency", "fairness"):
+            if position.task is None and (value := getattr(position, figure)) is not None:
+                judge = position.judge or say("column.judge")
+                yield TrendPoint(say(f"history.{figure}"), judge, run, value, fine)
+    for each in result.comparisons:
+        if each.correction and each.correction.judge_bias is not None:
+            title = say("history.bias", criterion=say.criterion(each.criterion))
+            yield TrendPoint(title, each.candidate, run, each.correction.judge_bias, difference_style(each))
+    for agreement in result.agreement:
+        if agreement.other == "people" and agreement.accuracy is not None:
+            title = say("history.agreement", criterion=say.criterion(agreement.criterion))
+            yield TrendPoint(title, agreement.judge, run, agreement.accuracy, percent)
+
+
+def trends(runs: Sequence[RunEntry], say: Words) -> dict[str, list[TrendPoint]]:
+    """By title: the criteria, then the judge's bias. Invalid runs are left out."""
+    usable = [run for run in runs if run.result.decision != "invalid"]
+    parts = (criterion_points, judge_points)
+    points = (point for part in parts for run in usable for point in part(run.id, run.result, say))
+    return grouped(points, lambda point: point.title)
+
+
+def _sparkline(values: Sequence[float]) -> str:
+    low, span = min(values), max(values) - min(values)
+    return "".join(_LEVELS[round((value - low) / span * 7) if span else 3] for value in values)
+
+
+def _trend_rows(runs: Sequence[RunEntry], say: Words) -> Iterator[Row]:
+    for title, everyone in trends(runs, say).items():
+        for place, (series, points) in enumerate(grouped(everyone, lambda point: point.series).items()):
+            yield {
+                "figure": "" if place else title,
+                "of": series,
+                "first": Numeral(points[0].style(points[0].value)),
+                "course": _sparkline([point.value for point in points]),
+                "latest": Numeral(points[-1].style(points[-1].value)),
+            }
+
+
+def trend_tables(runs: Sequence[RunEntry], say: Words) -> list[Table]:
+    """A table for each suite that has run more than once."""
+    tables = []
+    for name, own in grouped(runs, lambda run: run.name).items():
+        if len(own) > 1:
+            tables += tabulate(say, say("history.over_time", name=name), _trend_rows(own, say))
+    return tables

@@ -1,0 +1,31 @@
+"""Human labels, kept under the name of the suite that they belong to."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from shinpan.calls import digest
+from shinpan.judgments import Judgment, Judgments, judgments_table
+from shinpan.store.database import Store
+
+
+def save_labels(store: Store, name: str, rows: Sequence[Judgment]) -> None:
+    """Each row replaces only the same rater's answer to the same question about the same texts."""
+    with store.transaction():
+        for row in rows:
+            values = name, _subject(row), msgspec.json.encode(row)
+            store.query("INSERT OR REPLACE INTO labels VALUES (?, ?, ?)", *values)
+
+
+def load_labels(store: Store, name: str) -> Judgments:
+    """In the order they were saved, with those that are stale or were answered again."""
+    rows = store.query("SELECT judgment FROM labels WHERE name = ? ORDER BY rowid", name)
+    with store.explaining_errors():
+        return judgments_table([msgspec.json.decode(row, type=Judgment) for (row,) in rows])
+
+
+def _subject(row: Judgment) -> str:
+    systems = sorted(filter(None, (row.system, row.system_a, row.system_b)))
+    details = msgspec.json.decode(row.details or "{}")
+    basis = digest(row.hash, row.sample, [details.get(key) for key in ("ticket", "seen", "asked")])
+    return msgspec.json.encode((row.judge, row.id, systems, row.criterion, basis)).decode()
