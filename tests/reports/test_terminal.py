@@ -10,8 +10,9 @@ from rich.console import Console
 from shinpan.messages import entries
 from shinpan.reports.interface_words import Words
 from shinpan.reports.renderers.terminal import print_result, print_tables
+from shinpan.reports.tables.cell_types import Numeral
 from shinpan.reports.tables.estimate_tables import comparison_tables
-from shinpan.reports.tables.table import Numeral, Table
+from shinpan.reports.tables.table import Table
 from tests.reports.samples import comparison, full_result, hostile_result, small_result
 
 JAPANESE = "新しいプロンプトは、正確さが 0.31 点悪化しています。丁寧さ✓ は変わりません。" * 2

@@ -15,13 +15,15 @@ from shinpan.data.cases.case_reader import read_cases
 from shinpan.data.cases.column_guessing import guess_baseline, guess_columns
 from shinpan.data.column_names import field_columns, fold
 from shinpan.data.formats.tables import read_table
-from shinpan.data.formats.text_table import errors_located_in, headers
 from shinpan.data.recorded.judgment_files import file_names
+from shinpan.data.table_errors import errors_located_in
+from shinpan.data.text_table import headers
 from shinpan.errors import InputError, choices_hint
 from shinpan.pipeline.overwriting import refuse_overwriting
 from shinpan.pipeline.resolve.loading import load_suite
 from shinpan.pipeline.resolve.planning import prepare
 from shinpan.pipeline.resolve.suite_schema import suite_schema
+from shinpan.sources import Rows
 from shinpan.suite.keys import CaseSource, Suite
 from shinpan.suite.templates import SCHEMA_FILE, TEMPLATES, example_rows, suite_text
 from shinpan.suite.yaml_file import parse_yaml
@@ -99,7 +101,7 @@ def _refuse_overwriting(path: Path, files: Sequence[Path], example: Path | None,
         raise InputError(f"{example} exists already. To write a suite for it, run: shinpan init {example}")
 
 
-def _source(data: Sequence[object], by_system: Mapping[str, Path], choices: Choices) -> dict[str, Any]:
+def _source(data: Sequence[Rows], by_system: Mapping[str, Path], choices: Choices) -> dict[str, Any]:
     named = filter(None, (choices.input, *choices.outputs))
     table = read_table(data[0], encoding=choices.encoding, sheet=choices.sheet, expected=named)
     if not field_columns(headers(table), "input") and {"score", "winner"} & set(map(fold, headers(table))):

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from shinpan.data.formats.text_table import TableError
+from shinpan.data.table_errors import TableError
 from shinpan.errors import choices_hint
 
 ALIASES: dict[str, tuple[str, ...]] = {

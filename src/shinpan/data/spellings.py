@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterator, Mapping
 
 import polars as pl
 
-from shinpan.data.formats.text_table import TextTable, short
+from shinpan.data.table_errors import short
+from shinpan.data.text_table import TextTable
 from shinpan.messages import message
 from shinpan.text import Text
 

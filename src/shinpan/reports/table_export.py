@@ -16,6 +16,8 @@ MAX_CELL_CHARACTERS = 32_767
 
 _FOR_THE_PROMPT_ONLY = {"criteria": {"__all__": {"description", "rubric", "steps"}}}
 
+ExportTable = pl.DataFrame  # any columns of text and numbers, with an `id`
+
 
 def export_judgments(record: RunRecord, path: Path) -> None:
     """The first row's `settings` carries the rules, so that analysing the file gives the run's own result."""
@@ -29,7 +31,7 @@ def export_labels(labels: Judgments, path: Path) -> None:
     write_table(labels.select(SCHEMA.names()).rename({"judge": "rater"}), path)
 
 
-def write_table(table: pl.DataFrame, path: Path) -> None:
+def write_table(table: ExportTable, path: Path) -> None:
     """In the format that the name ends in."""
     write = _WRITERS.get(path.suffix.lower())
     if write is None:
@@ -38,7 +40,7 @@ def write_table(table: pl.DataFrame, path: Path) -> None:
     write(table, path)
 
 
-def _write_csv(table: pl.DataFrame, path: Path) -> None:
+def _write_csv(table: ExportTable, path: Path) -> None:
     headers = pl.select(escape_formulas(pl.lit(pl.Series(table.columns)))).to_series()
     safe = table.with_columns(escape_formulas(pl.col(pl.String)))
     safe = safe.rename(dict(zip(table.columns, headers, strict=True)))
@@ -52,7 +54,7 @@ class _ExactFloat(float):
         return repr(self)
 
 
-def check_fits_sheet(table: pl.DataFrame, path: Path) -> None:
+def check_fits_sheet(table: ExportTable, path: Path) -> None:
     remedy = "Export to .csv, .jsonl or .parquet instead."
     if table.height > MAX_SHEET_ROWS:
         raise InputError(
@@ -67,7 +69,7 @@ def check_fits_sheet(table: pl.DataFrame, path: Path) -> None:
             )
 
 
-def _write_xlsx(table: pl.DataFrame, path: Path) -> None:
+def _write_xlsx(table: ExportTable, path: Path) -> None:
     import xlsxwriter
 
     check_fits_sheet(table, path)
@@ -83,7 +85,7 @@ def _write_xlsx(table: pl.DataFrame, path: Path) -> None:
                     sheet.write_number(row, place, _ExactFloat(value))
 
 
-_WRITERS: dict[str, Callable[[pl.DataFrame, Path], object]] = {
+_WRITERS: dict[str, Callable[[ExportTable, Path], object]] = {
     ".csv": _write_csv,
     ".jsonl": pl.DataFrame.write_ndjson,
     ".parquet": pl.DataFrame.write_parquet,

@@ -7,8 +7,9 @@ import polars as pl
 
 from shinpan.cases import Case
 from shinpan.data.formats.tables import read_table
-from shinpan.data.formats.text_table import ROW, errors_located_in
 from shinpan.data.recorded.judgment_files import unescaped
+from shinpan.data.table_errors import errors_located_in
+from shinpan.data.text_table import ROW
 from shinpan.errors import InputError
 from shinpan.judgments import Judgment
 from shinpan.methods.error_listing import severity_weights

@@ -8,8 +8,9 @@ from string import ascii_uppercase
 import polars as pl
 
 from shinpan.data.column_names import field_columns, find_column, fold
-from shinpan.data.formats.text_table import TableError, has_values, headers
 from shinpan.data.recorded.values import number_in
+from shinpan.data.table_errors import TableError
+from shinpan.data.text_table import has_values, headers
 from shinpan.errors import choices_hint
 from shinpan.review.form import Field, fields_for
 from shinpan.suite.keys import Suite

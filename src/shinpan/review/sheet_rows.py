@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from shinpan.calls import digest
 from shinpan.cases import Case
-from shinpan.data.formats.text_table import short
 from shinpan.data.labels.hash_only_labels import order_shown
 from shinpan.data.labels.rater_view import answer_key, fingerprint, passages_fingerprint
 from shinpan.data.labels.staleness import subject_of
 from shinpan.data.spellings import name_key, typos
+from shinpan.data.table_errors import short
 from shinpan.details import read_details
 from shinpan.judgments import Judgment
 from shinpan.review.answers import WrongAnswers, labels_from, value_of

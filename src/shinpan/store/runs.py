@@ -74,7 +74,7 @@ def load_run(store: Store, run_id: int | None = None, name: str | None = None) -
 
 
 def list_runs(store: Store) -> list[RunEntry]:
-    """Oldest first."""
+    """Every saved run, oldest first."""
     rows = store.query("SELECT id, name, created, result FROM runs ORDER BY id")
     with store.explaining_errors():
         return [

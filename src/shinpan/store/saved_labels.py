@@ -18,7 +18,7 @@ def save_labels(store: Store, name: str, rows: Sequence[Judgment]) -> None:
 
 
 def load_labels(store: Store, name: str) -> Judgments:
-    """In the order they were saved, with those that are stale or were answered again."""
+    """A suite's labels in the order they were saved, with those that are stale or were answered again."""
     rows = store.query("SELECT judgment FROM labels WHERE name = ? ORDER BY rowid", name)
     with store.explaining_errors():
         return judgments_table([msgspec.json.decode(row, type=Judgment) for (row,) in rows])
@@ -26,6 +26,6 @@ def load_labels(store: Store, name: str) -> Judgments:
 
 def _subject(row: Judgment) -> str:
     systems = sorted(filter(None, (row.system, row.system_a, row.system_b)))
-    details = msgspec.json.decode(row.details or "{}")
+    details = msgspec.json.decode(row.details or "{}")  # as written, since stored subjects hash it
     basis = digest(row.hash, row.sample, [details.get(key) for key in ("ticket", "seen", "asked")])
     return msgspec.json.encode((row.judge, row.id, systems, row.criterion, basis)).decode()

@@ -16,7 +16,8 @@ from shinpan.data.cases.conversations import as_transcript
 from shinpan.data.cases.layouts import CELLS, FIELDS, SIDES, Entries, entries_of
 from shinpan.data.formats.cells import cell_text
 from shinpan.data.formats.tables import read_table
-from shinpan.data.formats.text_table import ROW, TableError, errors_located_in, short, source_name
+from shinpan.data.table_errors import TableError, errors_located_in, short, source_name
+from shinpan.data.text_table import ROW
 from shinpan.errors import InputError
 from shinpan.suite.keys import CaseField, CaseSource
 from shinpan.text import Text
@@ -35,7 +36,7 @@ class Entry:
 
 
 def read_cases(source: CaseSource) -> tuple[Case, ...]:
-    """In the order in which their ids first appear."""
+    """The cases, in the order in which their ids first appear."""
     return cases_and_warnings(source)[0]
 
 

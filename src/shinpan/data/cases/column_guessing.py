@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from shinpan.data.cases.layouts import FIELDS
 from shinpan.data.column_names import ALIASES, field_columns, fold, require_column
-from shinpan.data.formats.text_table import TableError, TextTable, headers
+from shinpan.data.table_errors import TableError
+from shinpan.data.text_table import TextTable, headers
 
 _OUTPUT_NAMES = ("output", "reply", "review", "translation", "返信", "翻訳", *ALIASES["output"])
 _OUTPUT_WORDS = "|".join(map(fold, _OUTPUT_NAMES))

@@ -7,8 +7,9 @@ import polars as pl
 
 from shinpan.calls import digest
 from shinpan.data.column_names import ALIASES, field_columns, find_column, require_column
-from shinpan.data.formats.text_table import ROW, TableError, TextTable, headers, refuse, refuse_repeated
 from shinpan.data.spellings import half_width, typo_warnings, with_one_spelling
+from shinpan.data.table_errors import TableError, refuse, refuse_repeated
+from shinpan.data.text_table import ROW, TextTable, headers
 from shinpan.errors import choices_hint
 from shinpan.suite.keys import CaseField, CaseSource
 from shinpan.text import Text

@@ -10,7 +10,8 @@ import msgspec
 import polars as pl
 
 from shinpan.data.formats.size_limits import MAX_DEPTH, check_shape, too_deep
-from shinpan.data.formats.text_table import ROW, TableError, TextTable, short
+from shinpan.data.table_errors import TableError, short
+from shinpan.data.text_table import ROW, TextTable
 
 _NESTED = (dict, list, tuple)
 

@@ -12,7 +12,8 @@ import polars as pl
 from shinpan.data.formats.cells import full_match
 from shinpan.data.formats.header_row import HEAD_ROWS, header_index, known_header_count, with_header
 from shinpan.data.formats.size_limits import MAX_CELL_BYTES, check_shape, too_long
-from shinpan.data.formats.text_table import TableError, TextTable
+from shinpan.data.table_errors import TableError
+from shinpan.data.text_table import TextTable
 
 _SEPARATORS = ",\t;|"
 _SAMPLE_BYTES = 2**18

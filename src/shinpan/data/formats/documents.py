@@ -9,7 +9,8 @@ import polars as pl
 
 from shinpan.data.formats.cells import from_records, full_match
 from shinpan.data.formats.size_limits import MAX_COLUMNS, check_shape, too_deep
-from shinpan.data.formats.text_table import ROW, TableError, TextTable
+from shinpan.data.table_errors import TableError
+from shinpan.data.text_table import ROW, TextTable
 
 _BATCH_BYTES = 2**23
 _SCALAR = r'(?:"(?:[^"\\\n]|\\.)*"|[\w.+-]+)'

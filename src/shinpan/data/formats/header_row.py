@@ -6,7 +6,8 @@ from statistics import median_low
 import polars as pl
 
 from shinpan.data.column_names import fold
-from shinpan.data.formats.text_table import ROW, TableError, TextTable
+from shinpan.data.table_errors import TableError
+from shinpan.data.text_table import ROW, TextTable
 
 HEAD_ROWS = 50  # how far down the header may be
 

@@ -1,6 +1,6 @@
 """The most that a data file may hold. docs/data.md lists these."""
 
-from shinpan.data.formats.text_table import TableError
+from shinpan.data.table_errors import TableError
 
 MAX_FILE_BYTES = 2**30  # after unpacking
 MAX_YAML_BYTES = 10 * 2**20

@@ -10,19 +10,13 @@ from pathlib import Path
 import polars as pl
 
 from shinpan.data.column_names import usual_headers
+from shinpan.data.formats import size_limits as limits
 from shinpan.data.formats.cells import from_records, from_typed
 from shinpan.data.formats.delimited import read_delimited
 from shinpan.data.formats.documents import from_document, parse_json, read_json_lines
-from shinpan.data.formats.size_limits import (
-    MAX_CELL_BYTES,
-    MAX_FILE_BYTES,
-    MAX_YAML_BYTES,
-    check_shape,
-    check_size,
-    too_long,
-)
-from shinpan.data.formats.text_table import ROW, TableError, TextTable, errors_located_in, has_values
 from shinpan.data.formats.workbook import read_workbook
+from shinpan.data.table_errors import TableError, errors_located_in
+from shinpan.data.text_table import ROW, TextTable, has_values
 from shinpan.sources import Rows
 from shinpan.suite.yaml_file import parse_yaml
 from shinpan.text_file import decode, read_bytes
@@ -66,7 +60,7 @@ def _read_file(
     path: Path, encoding: str | None, sheet: str | None, usual: frozenset[str], rows_of: RowFinder
 ) -> TextTable:
     suffix = format_of(path)
-    content = _unpacked(path, MAX_YAML_BYTES if suffix in (".yaml", ".yml") else MAX_FILE_BYTES)
+    content = _unpacked(path, limits.MAX_YAML_BYTES if suffix in (".yaml", ".yml") else limits.MAX_FILE_BYTES)
     if suffix not in FORMATS:
         raise TableError(f"its format is not one that shinpan reads. Save it as one of {', '.join(FORMATS)}.")
     if suffix in (".xlsx", ".xlsm"):
@@ -87,7 +81,7 @@ def _unpacked(path: Path, limit: int) -> bytes:
         return content
     try:
         # Seeking measures the content without keeping it.
-        check_size(gzip.GzipFile(fileobj=io.BytesIO(content)).seek(limit + 1), limit)
+        limits.check_size(gzip.GzipFile(fileobj=io.BytesIO(content)).seek(limit + 1), limit)
         return gzip.decompress(content)
     except (OSError, EOFError, zlib.error) as error:
         raise TableError(f"its gzip data is damaged ({error}). Copy or compress it again.") from None
@@ -96,7 +90,7 @@ def _unpacked(path: Path, limit: int) -> bytes:
 def _read_parquet(content: bytes) -> TextTable:
     try:
         rows = pl.scan_parquet(io.BytesIO(content))
-        check_shape(rows.select(pl.len()).collect().item(), len(rows.collect_schema()))
+        limits.check_shape(rows.select(pl.len()).collect().item(), len(rows.collect_schema()))
         return from_typed(rows.collect())
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise TableError(f"not a readable Parquet file ({error}). Write it again.") from None
@@ -117,9 +111,9 @@ def _tidied(table: TextTable) -> TextTable:
     used = [name for name in table.columns if name != ROW and has_values(table, name)]
     sizes = {name: table[name].str.len_bytes() for name in used}
     for size in sizes.values():
-        if (size > MAX_CELL_BYTES).any():
-            raise too_long(table[ROW].filter(size > MAX_CELL_BYTES)[0])
-    check_size(sum(int(size.cast(pl.Int64).sum()) for size in sizes.values()), MAX_FILE_BYTES)
+        if (size > limits.MAX_CELL_BYTES).any():
+            raise limits.too_long(table[ROW].filter(size > limits.MAX_CELL_BYTES)[0])
+    limits.check_size(sum(int(size.cast(pl.Int64).sum()) for size in sizes.values()), limits.MAX_FILE_BYTES)
     table = table.with_columns(
         pl.when(size > 0).then(name) for name, size in sizes.items() if size.min() == 0
     )

@@ -12,7 +12,8 @@ from shinpan.data.column_names import find_column
 from shinpan.data.formats.cells import cell_text, text_column
 from shinpan.data.formats.header_row import HEAD_ROWS, header_index, known_header_count, with_header
 from shinpan.data.formats.size_limits import MAX_FILE_BYTES, MAX_SHEET_CELLS, check_shape, check_size
-from shinpan.data.formats.text_table import TableError, TextTable
+from shinpan.data.table_errors import TableError
+from shinpan.data.text_table import TextTable
 from shinpan.errors import choices_hint
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^<>]*?\br="([A-Z]+)(\d+)"[^<>/]*>')

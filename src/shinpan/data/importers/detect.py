@@ -7,9 +7,10 @@ import msgspec
 
 from shinpan.data.formats.documents import from_document, parse_json
 from shinpan.data.formats.tables import format_of, read_table
-from shinpan.data.formats.text_table import TableError, TextTable, errors_located_in
 from shinpan.data.importers import deepeval, inspect_ai, promptfoo
 from shinpan.data.importers.scores import ToolScore, table_of
+from shinpan.data.table_errors import TableError, errors_located_in
+from shinpan.data.text_table import TextTable
 from shinpan.judgments import SCHEMA
 from shinpan.sources import Rows
 

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from shinpan.data.formats.documents import parse_json
 from shinpan.data.formats.size_limits import MAX_FILE_BYTES, check_size
-from shinpan.data.formats.text_table import TableError
 from shinpan.data.importers.scores import ToolScore
+from shinpan.data.table_errors import TableError
 from shinpan.text_file import read_bytes
 
 if sys.version_info >= (3, 14):

@@ -8,7 +8,8 @@ from msgspec.structs import asdict
 
 from shinpan.data.cases.layouts import input_hash
 from shinpan.data.formats.cells import cell_text, from_records
-from shinpan.data.formats.text_table import TableError, TextTable
+from shinpan.data.table_errors import TableError
+from shinpan.data.text_table import TextTable
 
 
 class ToolScore(Struct, frozen=True, kw_only=True):

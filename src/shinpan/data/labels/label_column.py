@@ -7,9 +7,10 @@ import polars as pl
 from shinpan.data.cases.case_reader import read_entries
 from shinpan.data.cases.layouts import CELLS
 from shinpan.data.column_names import find_column, require_column
-from shinpan.data.formats.text_table import FILE, ROW, TableError, TextTable, errors_located_in, headers
 from shinpan.data.recorded.values import is_score
 from shinpan.data.spellings import trimmed
+from shinpan.data.table_errors import TableError, errors_located_in
+from shinpan.data.text_table import FILE, ROW, TextTable, headers
 from shinpan.judgments import SCHEMA
 from shinpan.suite.keys import CaseSource
 

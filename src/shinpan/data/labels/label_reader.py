@@ -14,17 +14,6 @@ from shinpan.data.cases.layouts import ONLY_SYSTEM, SIDES, absent_field
 from shinpan.data.column_names import find_column
 from shinpan.data.formats.cells import json_text
 from shinpan.data.formats.tables import FORMATS, format_of, read_table
-from shinpan.data.formats.text_table import (
-    ROW,
-    WRITTEN,
-    TableError,
-    TextTable,
-    errors_located_in,
-    has_values,
-    headers,
-    refuse,
-    short,
-)
 from shinpan.data.labels.label_column import labels_in_column, labels_in_suite
 from shinpan.data.labels.stale_reasons import CurrentSetup, stale_warnings
 from shinpan.data.labels.staleness import current_labels
@@ -42,6 +31,8 @@ from shinpan.data.recorded.scales import OUT_OF_RANGE, Scale, scales_of, with_sc
 from shinpan.data.recorded.selection import ORIGINAL_ID, Where, comparable, with_repeats
 from shinpan.data.recorded.values import IS_UNREADABLE, IS_VERDICT, with_named_winners, with_values
 from shinpan.data.spellings import half_width, typo_warnings, with_known_spellings
+from shinpan.data.table_errors import TableError, errors_located_in, refuse, short
+from shinpan.data.text_table import ROW, WRITTEN, TextTable, has_values, headers
 from shinpan.errors import InputError
 from shinpan.judgments import OVERALL, SCHEMA, Judgment, Judgments, judgments_table, meaning_of_overall
 from shinpan.messages import message
@@ -75,7 +66,7 @@ def read_labels(
     scales: Mapping[str, Scale] | None = None,
     setup: CurrentSetup | None = None,
 ) -> Labels:
-    """`source` is a table, a path, or a column of `case_file`, which may be a suite.
+    """Human labels from a table, a path, or a column of `case_file`, which may be a suite.
 
     `systems` has the baseline first. `judged`, the recorded judgments, gives the scales and which system is
     `a` in each case; a live run passes `scales` instead. `setup` is what else tells a stale label.
@@ -210,11 +201,8 @@ def _with_sides(
         )
     a, b = _usual_sides(cases, systems)
     if b is None:
-        refuse(
-            table,
-            IS_VERDICT & pl.col("system_b").is_null(),
-            "there are several candidates, and this preference names none. Add a `system_b` column.",
-        )
+        problem = "there are several candidates, and this preference names none. Add a `system_b` column."
+        refuse(table, IS_VERDICT & pl.col("system_b").is_null(), problem)
     return table.with_columns(
         system_a=pl.when(IS_VERDICT).then(pl.col("system_a").fill_null(a)),
         system_b=pl.when(IS_VERDICT).then(pl.coalesce("system_b", pl.lit(b, pl.String))),
@@ -245,16 +233,10 @@ def _with_overall(scales: Mapping[str, Scale]) -> dict[str, Scale]:
 
 def _refuse_unusable(table: DraftTable) -> None:
     """A person's slip can be put right, and one wrong label would bend every corrected figure."""
-    refuse(
-        table,
-        IS_UNREADABLE,
-        f"the label is '{{{WRITTEN}}}'. Write a score as a number, and a preference as a, b or tie.",
-    )
-    refuse(
-        table,
-        OUT_OF_RANGE | pl.col("score").is_infinite(),
-        "the label {score} is outside the scale, {scale_min} to {scale_max}. Correct it.",
-    )
+    problem = f"the label is '{{{WRITTEN}}}'. Write a score as a number, and a preference as a, b or tie."
+    refuse(table, IS_UNREADABLE, problem)
+    problem = "the label {score} is outside the scale, {scale_min} to {scale_max}. Correct it."
+    refuse(table, OUT_OF_RANGE | pl.col("score").is_infinite(), problem)
 
 
 def _without_stale(

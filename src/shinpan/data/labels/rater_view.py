@@ -11,8 +11,8 @@ from shinpan.cases import Case
 from shinpan.data.cases.conversations import as_transcript
 from shinpan.data.column_names import fold
 from shinpan.data.formats.cells import cell_text
-from shinpan.data.formats.text_table import TableError
 from shinpan.data.recorded.values import number_in
+from shinpan.data.table_errors import TableError
 from shinpan.details import Details, Seen
 from shinpan.judgments import Judgment, Winner
 

@@ -10,15 +10,15 @@ from shinpan.judgments import CHECK, Judgment
 from shinpan.messages import message, section
 from shinpan.text import Text
 
+Questions = Mapping[tuple[str, str], Conditions]  # by kind and criterion
+
 
 @dataclass(frozen=True)
 class CurrentSetup:
-    """All but the cases that tells whether a label is stale."""
+    """The settings that a label must still match, and how to find the texts that it was given on."""
 
     scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    questions: Mapping[tuple[str, str], Conditions] | None = (
-        None  # by kind and criterion; none without a suite
-    )
+    questions: Questions | None = None  # none without a suite
     error_names: Collection[str] = ()  # the types and severities that an error may have
     seed: int = 0
     past_cases: Callable[[frozenset[str]], Mapping[str, Sequence[Case]]] = lambda _: {}

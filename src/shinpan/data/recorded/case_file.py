@@ -5,16 +5,10 @@ import polars as pl
 from shinpan.data.cases.layouts import SIDES, absent_field, case_ids
 from shinpan.data.column_names import field_columns, find_column
 from shinpan.data.formats.tables import read_table
-from shinpan.data.formats.text_table import (
-    ROW,
-    TextTable,
-    errors_located_in,
-    has_values,
-    headers,
-    refuse_repeated,
-)
 from shinpan.data.recorded.columns import with_usual_names
 from shinpan.data.spellings import with_one_spelling
+from shinpan.data.table_errors import errors_located_in, refuse_repeated
+from shinpan.data.text_table import ROW, TextTable, has_values, headers
 from shinpan.judgments import SCHEMA
 from shinpan.sources import Rows
 
@@ -34,11 +28,8 @@ def read_case_file(source: Rows, encoding: str | None = None) -> TextTable:
             table = table.with_columns(id=case_ids(table, {"input": inputs[0]}))
         table = with_one_spelling(table, "system") if "system" in table else table
         table = table.filter(pl.col("id").is_not_null())
-        refuse_repeated(
-            table,
-            [name for name in ("id", "system") if name in table],
-            "row {first} has the same id, '{id}'. Give each case its own id, or add a `system` column.",
-        )
+        problem = "row {first} has the same id, '{id}'. Give each case its own id, or add a `system` column."
+        refuse_repeated(table, [name for name in ("id", "system") if name in table], problem)
     return table
 
 

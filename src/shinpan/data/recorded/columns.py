@@ -6,8 +6,9 @@ from typing import get_args
 import polars as pl
 
 from shinpan.data.column_names import field_columns, find_column
-from shinpan.data.formats.text_table import TableError, TextTable, has_values, headers
 from shinpan.data.spellings import half_width
+from shinpan.data.table_errors import TableError
+from shinpan.data.text_table import TextTable, has_values, headers
 from shinpan.judgments import METRIC, SCHEMA, Judgments, Kind
 from shinpan.suite.criteria import MethodName
 

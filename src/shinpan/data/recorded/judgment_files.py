@@ -8,19 +8,10 @@ import polars as pl
 from shinpan.data.cases.layouts import ONLY_SYSTEM
 from shinpan.data.formats.delimited import unescape_formulas
 from shinpan.data.formats.tables import DELIMITED, format_of
-from shinpan.data.formats.text_table import (
-    FILE,
-    ROW,
-    TableError,
-    TextTable,
-    errors_located_in,
-    has_values,
-    headers,
-    is_file_list,
-    source_name,
-)
 from shinpan.data.importers.detect import read_results
 from shinpan.data.recorded.columns import with_usual_names
+from shinpan.data.table_errors import TableError, errors_located_in, is_file_list, source_name
+from shinpan.data.text_table import FILE, ROW, TextTable, has_values, headers
 from shinpan.errors import choices_hint
 from shinpan.messages import message
 from shinpan.sources import FilePath, Rows

@@ -10,18 +10,6 @@ import polars as pl
 from shinpan.cases import Case
 from shinpan.data.cases.layouts import ONLY_SYSTEM, SIDES, require_ids
 from shinpan.data.column_names import require_column
-from shinpan.data.formats.text_table import (
-    ROW,
-    WRITTEN,
-    TableError,
-    TextTable,
-    errors_located_in,
-    has_values,
-    headers,
-    refuse,
-    short,
-    source_name,
-)
 from shinpan.data.recorded.case_file import read_case_file, with_case_columns
 from shinpan.data.recorded.columns import DraftTable, as_judgments, with_every_column, without_name_clashes
 from shinpan.data.recorded.judgment_files import read_files
@@ -36,6 +24,8 @@ from shinpan.data.recorded.values import (
     with_values,
 )
 from shinpan.data.spellings import typo_warnings
+from shinpan.data.table_errors import TableError, errors_located_in, refuse, short, source_name
+from shinpan.data.text_table import ROW, WRITTEN, TextTable, has_values, headers
 from shinpan.errors import choices_hint
 from shinpan.judgments import Judgments
 from shinpan.messages import message
@@ -69,7 +59,7 @@ def read_judgments(
     scale: Scale | Mapping[str, Scale] | None = None,
     encoding: str | None = None,
 ) -> Recorded:
-    """`source` is a path, rows or a data frame; or several paths; or a mapping of systems to any of these."""
+    """Recorded judgments as the judgments table, with the cases whose texts stand beside them."""
     with errors_located_in(source):
         table, of_files = read_files(source, encoding)
         exported = _exported(table)
@@ -91,7 +81,7 @@ def read_judgments(
 
 
 def systems_in(table: Judgments, baseline: str | None) -> list[str]:
-    """With the baseline first."""
+    """The systems that a table names, with the baseline first."""
     names = pl.concat([table["system"], table["system_a"], table["system_b"]])
     return sorted(names.drop_nulls().unique(maintain_order=True), key=lambda name: name != baseline)
 
@@ -135,11 +125,8 @@ def _with_cases(table: TextTable, source: Rows, encoding: str | None) -> tuple[T
 
 def _with_systems(table: DraftTable) -> DraftTable:
     """Every row with its system, or with both. Defaults apply only where no row of that kind names one."""
-    if (
-        not has_values(table, "system")
-        and has_values(table, "output")
-        and table["output"].is_in(list(SIDES)).all()
-    ):
+    only_outputs = has_values(table, "output") and not has_values(table, "system")
+    if only_outputs and table["output"].is_in(list(SIDES)).all():
         # Each side of a pair was scored alone.
         sides = (
             pl.when(pl.col("output") == side).then(pl.col(f"system_{side}").fill_null(side)) for side in SIDES

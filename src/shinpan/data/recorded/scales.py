@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from shinpan.data.formats.text_table import WRITTEN, TableError, refuse
 from shinpan.data.recorded.columns import DraftTable
 from shinpan.data.recorded.values import IS_SCORE, pass_fail_scores
+from shinpan.data.table_errors import TableError, refuse
+from shinpan.data.text_table import WRITTEN
 from shinpan.errors import InputError
 from shinpan.judgments import OVERALL
 from shinpan.messages import message

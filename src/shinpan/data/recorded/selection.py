@@ -6,18 +6,10 @@ from collections.abc import Sequence
 import polars as pl
 
 from shinpan.data.column_names import require_column
-from shinpan.data.formats.text_table import (
-    FILE,
-    ROW,
-    TableError,
-    TextTable,
-    has_values,
-    headers,
-    refuse,
-    short,
-)
 from shinpan.data.recorded.columns import DraftTable
 from shinpan.data.spellings import half_width
+from shinpan.data.table_errors import TableError, refuse, short
+from shinpan.data.text_table import FILE, ROW, TextTable, has_values, headers
 from shinpan.errors import choices_hint
 from shinpan.messages import message
 from shinpan.text import Text

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 import polars as pl
 
 from shinpan.data.column_names import fold
-from shinpan.data.formats.text_table import WRITTEN, has_values, refuse
 from shinpan.data.recorded.columns import DraftTable
 from shinpan.data.spellings import trimmed, with_one_spelling
+from shinpan.data.table_errors import refuse
+from shinpan.data.text_table import WRITTEN, has_values
 from shinpan.judgments import OVERALL, SCHEMA
 
 IS_SCORE, IS_VERDICT = pl.col("kind") == "score", pl.col("kind") == "verdict"
@@ -44,11 +45,8 @@ def with_values(table: DraftTable) -> DraftTable:
     for name, kind in SCHEMA.items():
         if kind.is_numeric() and name != "score":
             table = _with_number(table, name)
-    refuse(
-        table,
-        ~pl.col("confidence").is_between(0, 1),
-        "the confidence is {confidence}. Write it from 0 to 1, or as a percentage with its % sign.",
-    )
+    problem = "the confidence is {confidence}. Write it from 0 to 1, or as a percentage with its % sign."
+    refuse(table, ~pl.col("confidence").is_between(0, 1), problem)
     refuse(table, pl.col("repeat") % 1 != 0, "the repeat is {repeat}. Write a whole number.")
     table = table.with_columns(kind=pl.coalesce("kind", _kind(table)), group=trimmed(pl.col("group")))
     scores = _numbers(table["score"])

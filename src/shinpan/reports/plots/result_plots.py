@@ -12,8 +12,9 @@ from rich.cells import cell_len, chop_cells
 from shinpan.reports import display
 from shinpan.reports.interface_words import Words
 from shinpan.reports.plots.svg import COLOUR, NARROW, WIDE, at_both_widths, plot
+from shinpan.reports.tables.cell_types import TONES
 from shinpan.reports.tables.estimate_tables import criterion_label, no_change, style_of
-from shinpan.reports.tables.table import TONES, grouped
+from shinpan.reports.tables.table import grouped
 from shinpan.result import Comparison, Result, SystemSummary
 
 MAX_ROWS = 40  # in one plot; the tables have them all

@@ -58,7 +58,7 @@ class CaseView(Struct, frozen=True, omit_defaults=True):
 
 
 def case_views(record: RunRecord, say: Words) -> list[CaseView]:
-    """Worst first. The criteria that decide the gate decide the order."""
+    """The cases, worst first. The criteria that decide the gate decide the order."""
     gated = {each.criterion for each in record.result.comparisons if each.gated}
     by_case = record.by_case.with_columns(decides=pl.col("criterion").is_in(gated) if gated else pl.lit(True))
     gain = pl.col("gain").filter("decides")

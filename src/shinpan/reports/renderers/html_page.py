@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from shinpan.reports import display
 from shinpan.reports.interface_words import Words
-from shinpan.reports.tables.table import TONES, Badge, Bar, Numeral
+from shinpan.reports.tables.cell_types import TONES, Badge, Bar, Numeral
 from shinpan.text import printable
 
 MAX_ROWS = 200  # of a table

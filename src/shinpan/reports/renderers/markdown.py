@@ -5,10 +5,11 @@ from collections.abc import Iterable
 
 from shinpan.reports.display import one_line
 from shinpan.reports.interface_words import Words
+from shinpan.reports.tables.cell_types import Badge, Bar, Cell, Numeral
 from shinpan.reports.tables.detail_tables import further_tables, verdict_tables, worst_case_tables
 from shinpan.reports.tables.estimate_tables import breakdown_tables, comparison_tables, score_tables
 from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts
-from shinpan.reports.tables.table import Badge, Bar, Cell, Numeral, Table
+from shinpan.reports.tables.table import Table
 from shinpan.result import Result
 from shinpan.text import Language
 

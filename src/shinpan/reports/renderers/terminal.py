@@ -13,11 +13,12 @@ from rich.text import Text
 
 from shinpan.reports.display import one_line
 from shinpan.reports.interface_words import Words
+from shinpan.reports.tables.cell_types import GLYPHS, TONES, Badge, Bar, Cell, Numeral, Tone
 from shinpan.reports.tables.detail_tables import further_tables, verdict_tables, worst_case_tables
 from shinpan.reports.tables.estimate_tables import breakdown_tables, comparison_tables, score_tables
 from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts
 from shinpan.reports.tables.history_tables import run_tables, trend_tables
-from shinpan.reports.tables.table import GLYPHS, TONES, Badge, Bar, Cell, Numeral, Table, Tone
+from shinpan.reports.tables.table import Table
 from shinpan.result import Result
 from shinpan.store.runs import RunEntry
 from shinpan.text import Language

@@ -6,19 +6,9 @@ from dataclasses import replace
 from shinpan.audit_result import FITNESS_NAMES, PROBE_NAMES, Audit, Effect, HumanAgreement, JudgeAudit
 from shinpan.reports.display import count, fine, interval, money, number, percent, points, signed
 from shinpan.reports.interface_words import Words
+from shinpan.reports.tables.cell_types import TONES, Badge, Numeral, Row, estimate_cells, numeral, numerals
 from shinpan.reports.tables.health_tables import agreement_tables, position_tables
-from shinpan.reports.tables.table import (
-    TONES,
-    Badge,
-    Cells,
-    Numeral,
-    Row,
-    Table,
-    estimate_cells,
-    numeral,
-    numerals,
-    tabulate,
-)
+from shinpan.reports.tables.table import Table, tabulate
 
 _SHARES = ("accuracy", "after_swap", "precision", "recall")
 _COEFFICIENTS = ("kappa", "weighted_kappa", "spearman", "kendall", "f1", "macro_f1", "micro_f1")
@@ -32,17 +22,13 @@ def fitness_badge(judge: JudgeAudit, say: Words) -> Badge:
 def overview_tables(audit: Audit, say: Words) -> list[Table]:
     def row(judge: JudgeAudit) -> Row:
         only = judge.agreement[0] if len(judge.agreement) == 1 else None
-        position = judge.position
         return {
             "judge": judge.judge,
             "verdict": fitness_badge(judge, say),
             "with_people": numeral(only.accuracy if only else None, percent),
-            **numerals(
-                fine,
-                consistency=position.consistency,
-                fairness=position.fairness,
-                stability=position.stability,
-            ),
+            "consistency": numeral(judge.position.consistency, fine),
+            "fairness": numeral(judge.position.fairness, fine),
+            "stability": numeral(judge.position.stability, fine),
             "missing": numeral(judge.missing, percent),
             "n": numeral(judge.cases, count),
             "cost_per_case": numeral(judge.cost_per_case, money),
@@ -89,8 +75,9 @@ def _people_tables(title: str, agreements: Sequence[HumanAgreement], say: Words)
     ]
 
 
-def _effect_cells(effect: Effect) -> Cells:
-    return estimate_cells("effect", effect.estimate, effect.interval, points) | numerals(count, n=effect.n)
+def _effect_cells(effect: Effect) -> Row:
+    cells = estimate_cells("effect", effect.estimate, effect.interval, points)
+    return {**cells, "n": numeral(effect.n, count)}
 
 
 def _slices(judge: JudgeAudit, say: Words) -> list[Table]:
@@ -109,8 +96,11 @@ def _slices(judge: JudgeAudit, say: Words) -> list[Table]:
 
 def _biases(judge: JudgeAudit, say: Words) -> list[Table]:
     rows = (
-        {"bias": say(f"bias.{each.name}"), "against": say(f"against.{each.against}")}
-        | _effect_cells(each.effect)
+        {
+            "bias": say(f"bias.{each.name}"),
+            "against": say(f"against.{each.against}"),
+            **_effect_cells(each.effect),
+        }
         for each in judge.biases
     )
     return tabulate(say, say("audit.biases"), rows, say("audit.effect_note"))
@@ -165,9 +155,8 @@ def gap_tables(judge: JudgeAudit, say: Words) -> list[Table]:
         {
             "task": each.task,
             "system": " / ".join(each.systems),
-            **numerals(
-                fine, quality_gap=each.quality_gap, consistency=each.consistency, fairness=each.fairness
-            ),
+            "quality_gap": numeral(each.quality_gap, fine),
+            **numerals(fine, consistency=each.consistency, fairness=each.fairness),
             "pairs": numeral(each.pairs, count),
         }
         for each in sorted(judge.gaps, key=lambda each: each.consistency)

@@ -3,8 +3,9 @@
 from shinpan.reports import display
 from shinpan.reports.display import count, number, p_value, percent
 from shinpan.reports.interface_words import Words
+from shinpan.reports.tables.cell_types import Numeral, Row, estimate_cells, numeral, numerals
 from shinpan.reports.tables.estimate_tables import difference_style, style_of
-from shinpan.reports.tables.table import Numeral, Row, Table, estimate_cells, numeral, numerals, tabulate
+from shinpan.reports.tables.table import Table, tabulate
 from shinpan.result import Comparison, Result, WorstCase
 
 _SEVERITIES = ("critical", "major", "minor")

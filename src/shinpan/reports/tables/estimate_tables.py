@@ -6,18 +6,8 @@ from dataclasses import replace
 from shinpan.reports import display
 from shinpan.reports.display import count, number, p_value, percent
 from shinpan.reports.interface_words import Words
-from shinpan.reports.tables.table import (
-    TONES,
-    Badge,
-    Bar,
-    Row,
-    Table,
-    estimate_cells,
-    grouped,
-    numeral,
-    numerals,
-    tabulate,
-)
+from shinpan.reports.tables.cell_types import TONES, Badge, Bar, Row, estimate_cells, numeral, numerals
+from shinpan.reports.tables.table import Table, grouped, tabulate
 from shinpan.result import Comparison, Result, SystemSummary
 
 _WORST_FIRST = ("worse", "inconclusive", "better", "within_margin")

@@ -6,7 +6,8 @@ from shinpan.calls import remedy
 from shinpan.judgments import NO_OUTPUT
 from shinpan.reports.display import count, fine, money, number, percent
 from shinpan.reports.interface_words import Words
-from shinpan.reports.tables.table import Numeral, Table, numeral, numerals, tabulate
+from shinpan.reports.tables.cell_types import Numeral, numeral, numerals
+from shinpan.reports.tables.table import Table, tabulate
 from shinpan.result import Agreement, CascadeSummary, Position, Result, Usage
 
 

@@ -6,18 +6,9 @@ from dataclasses import dataclass
 from shinpan.reports import display
 from shinpan.reports.display import count, fine, money, number, percent
 from shinpan.reports.interface_words import Words
+from shinpan.reports.tables.cell_types import TONES, Badge, Numeral, Row, numeral, numerals
 from shinpan.reports.tables.estimate_tables import difference_style, style_of
-from shinpan.reports.tables.table import (
-    TONES,
-    Badge,
-    Numeral,
-    Row,
-    Table,
-    grouped,
-    numeral,
-    numerals,
-    tabulate,
-)
+from shinpan.reports.tables.table import Table, grouped, tabulate
 from shinpan.result import Interval, Result
 from shinpan.store.runs import RunEntry
 

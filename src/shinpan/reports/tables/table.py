@@ -2,63 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, Self, TypeVar
+from typing import Self, TypeVar
 
-from shinpan.reports.display import Style, interval
 from shinpan.reports.interface_words import Words
-from shinpan.result import Interval
-
-GLYPHS = "·━●│┊"  # of an interval in text: the blank, the line, the point, no change and the margin
-
-Tone = Literal["good", "bad", "doubt", "plain"]
-TONES: dict[str | None, Tone] = {  # of a decision, an outcome or a judge's fitness
-    **dict.fromkeys(("pass", "better", "fit"), "good"),
-    **dict.fromkeys(("fail", "worse", "unfit"), "bad"),
-    **dict.fromkeys(("inconclusive", "invalid", "fit_with_remedies"), "doubt"),
-    **dict.fromkeys((None, "within_margin", "unproven"), "plain"),
-}
-
-
-class Numeral(str):
-    """A cell that is aligned to the right and never wrapped."""
-
-
-@dataclass(frozen=True)
-class Badge:
-    text: str
-    tone: Tone
-
-    def __str__(self) -> str:
-        return self.text
-
-
-@dataclass(frozen=True)
-class Bar:
-    """An interval to draw. Every place is a share of the cell's width, from the left."""
-
-    low: float
-    point: float
-    high: float
-    tone: Tone = "plain"
-    zero: float | None = None
-    margin: float | None = None
-
-    def drawn(self, glyphs: str = GLYPHS, width: int = 17) -> str:
-        blank, line, point, zero, margin = list(glyphs)
-
-        def column(place: float) -> int:
-            return round(place * (width - 1))
-
-        cells = [line if column(self.low) <= at <= column(self.high) else blank for at in range(width)]
-        for place, glyph in ((self.margin, margin), (self.zero, zero), (self.point, point)):
-            if place is not None:
-                cells[column(place)] = glyph
-        return "".join(cells)
-
-
-Cell = str | Badge | Bar
-Row = Mapping[str, Cell | None]  # by column; a column with no cell in any row is left out
-Cells = dict[str, Cell | None]  # part of a row
+from shinpan.reports.tables.cell_types import Cell, Row
 
 
 @dataclass(frozen=True)
@@ -103,16 +50,3 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
-
-
-def numeral(value: float | None, style: Style) -> Numeral | None:
-    """A cell for a figure that may not apply."""
-    return None if value is None else Numeral(style(value))
-
-
-def numerals(style: Style, **by_column: float | None) -> Cells:
-    return {column: numeral(value, style) for column, value in by_column.items()}
-
-
-def estimate_cells(column: str, value: float | None, bounds: Interval | None, style: Style) -> Cells:
-    return {column: Numeral(style(value)), "interval": Numeral(interval(bounds, style))}

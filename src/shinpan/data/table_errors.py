@@ -1,4 +1,4 @@
-"""A table of text cells, and its errors. The code that finds one knows the row, and its caller the file."""
+"""Errors in a table. The code that finds one knows the row, and its caller knows the file."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,28 +7,15 @@ from typing import TypeGuard
 
 import polars as pl
 
+from shinpan.data.text_table import FILE, ROW, TextTable
 from shinpan.errors import InputError
 from shinpan.sources import FilePath, Rows
-
-ROW = "#row"  # the column of each row's number, as a spreadsheet or an editor shows it
-FILE = "#file"  # where a table joins several files, the column of each row's file
-WRITTEN = "#written"  # a score or winner as it stood in the file, where it is no plain number
-
-TextTable = pl.DataFrame  # a file's own columns as text, null where empty, and ROW
 
 
 class TableError(InputError):
     def __init__(self, problem: str, row: int | None = None, file: str | None = None) -> None:
         super().__init__(problem)
         self.row, self.file = row, file
-
-
-def headers(table: TextTable) -> list[str]:
-    return [name for name in table.columns if name not in (ROW, FILE, WRITTEN)]
-
-
-def has_values(table: TextTable, column: str) -> bool:
-    return column in table and table[column].null_count() < table.height
 
 
 def source_name(source: Rows | None) -> str:

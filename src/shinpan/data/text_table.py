@@ -1,0 +1,17 @@
+"""What every file is read as: a table of text cells, whose rows know where they came from."""
+
+import polars as pl
+
+ROW = "#row"  # the column of each row's number, as a spreadsheet or an editor shows it
+FILE = "#file"  # where a table joins several files, the column of each row's file
+WRITTEN = "#written"  # a score or winner as it stood in the file, where it is no plain number
+
+TextTable = pl.DataFrame  # a file's own columns as text, null where empty, and ROW
+
+
+def headers(table: TextTable) -> list[str]:
+    return [name for name in table.columns if name not in (ROW, FILE, WRITTEN)]
+
+
+def has_values(table: TextTable, column: str) -> bool:
+    return column in table and table[column].null_count() < table.height
