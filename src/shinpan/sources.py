@@ -1,7 +1,19 @@
-"""Where rows can come from."""
+"""What a function that reads rows accepts. Nothing heavy is imported for it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
+from typing import Protocol
 
-AnyPath = str | PathLike[str]
-Rows = AnyPath | Sequence[object] | Mapping[str, object]
+
+class DataFrameLike(Protocol):
+    """A data frame of Polars or pandas."""
+
+    @property
+    def columns(self) -> object: ...
+
+    def head(self) -> object: ...
+
+
+FilePath = str | PathLike[str]
+TableSource = FilePath | Iterable[Mapping[str, object]] | DataFrameLike  # one table
+Rows = TableSource | Sequence[FilePath] | Mapping[str, TableSource]  # or several files, or a table by system

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypedDict
 
 from shinpan.calls import Request
-from shinpan.sources import AnyPath, Rows
+from shinpan.sources import FilePath, Rows
 from shinpan.text import Language
 
 Keys = Mapping[str, object]  # a part of a suite, with the keys that its file would have
@@ -47,7 +47,7 @@ class AuditKeys(DecisionKeys, total=False):
     reasks: int | None
     reasons: bool | None
     one_call: bool | None
-    prompts: Mapping[str, AnyPath] | None
+    prompts: Mapping[str, FilePath] | None
     checks: Sequence[Keys] | None
     metrics: Sequence[Literal["bleu", "rouge"]] | None
     must_include: Sequence[str] | None
@@ -74,8 +74,8 @@ class SuiteKeys(DriftKeys, total=False):
 
 
 class RunOptions(SuiteKeys, total=False):
-    out: AnyPath | None
-    store: AnyPath | None
+    out: FilePath | None
+    store: FilePath | None
     limit: int | None
     progress: bool
 

@@ -20,8 +20,8 @@ from shinpan.pipeline.probes.cases import probe_plan
 from shinpan.pipeline.recorded_judgments import RecordedSource, load_recorded
 from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_suite
 from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve, store_if_any, store_path
-from shinpan.reports.files import AUDIT_FILES, make_folder
-from shinpan.sources import AnyPath, Rows
+from shinpan.reports.output_folder import AUDIT_FILES, make_folder
+from shinpan.sources import FilePath, Rows
 from shinpan.store.database import Store
 from shinpan.suite.keys import Suite
 from shinpan.text import Language
@@ -42,9 +42,9 @@ def audit(
     encoding: str | None = None,
     prices: Mapping[str, float] | None = None,
     probes: Sequence[str] | None = None,
-    store: AnyPath | None = None,
+    store: FilePath | None = None,
     limit: int | None = None,
-    out: AnyPath | None = None,
+    out: FilePath | None = None,
     progress: bool = False,
     language: Language | None = None,
     **settings: Unpack[AuditKeys],
@@ -94,7 +94,7 @@ def forecast_audit(
     *,
     judge: Sequence[str] | None = None,
     probes: Sequence[str] | None = None,
-    store: AnyPath | None = None,
+    store: FilePath | None = None,
     limit: int | None = None,
 ) -> DryRun:
     """The calls, tokens and price that auditing a suite would spend. Nothing is called."""
@@ -138,11 +138,11 @@ def refuse_options(what: str, **options: object) -> None:
             raise InputError(f"--{name.replace('_', '-')} does not apply to {what}. Leave it out.")
 
 
-def saved(result: Audit, out: AnyPath | None) -> Audit:
+def saved(result: Audit, out: FilePath | None) -> Audit:
     if out:
         (Path(out) / "audit.json").write_bytes(msgspec.json.format(msgspec.json.encode(result)) + b"\n")
 
-        from shinpan.reports.html import audit_html  # loads Matplotlib
+        from shinpan.reports.renderers.html import audit_html
 
         (Path(out) / "audit.html").write_text(audit_html(result, result.language), encoding="utf-8")
     return result

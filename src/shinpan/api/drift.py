@@ -24,8 +24,8 @@ from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.recorded_judgments import RecordedSource, load_recorded
 from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_suite
 from shinpan.pipeline.resolve.planning import check_judges, resolve, store_if_any, store_path
-from shinpan.reports.files import AUDIT_FILES, make_folder
-from shinpan.sources import AnyPath, Rows
+from shinpan.reports.output_folder import AUDIT_FILES, make_folder
+from shinpan.sources import FilePath, Rows
 from shinpan.store.database import Store
 from shinpan.store.runs import list_runs, load_run
 
@@ -36,9 +36,9 @@ def drift(
     against: int | Rows | SuiteSource | None = None,
     labels: Rows | None = None,
     judge: JudgeSource | Sequence[str] | None = None,
-    store: AnyPath | None = None,
+    store: FilePath | None = None,
     limit: int | None = None,
-    out: AnyPath | None = None,
+    out: FilePath | None = None,
     progress: bool = False,
     **settings: Unpack[DriftKeys],
 ) -> Audit:

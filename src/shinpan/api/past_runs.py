@@ -12,13 +12,13 @@ from shinpan.providers.registry import secrets_of
 from shinpan.providers.secrets import masked_text, secrets_in_environment
 from shinpan.result import Result
 from shinpan.run_record import RunRecord
-from shinpan.sources import AnyPath
+from shinpan.sources import FilePath
 from shinpan.store.database import Store
 from shinpan.store.runs import RunEntry, list_runs, load_run
 from shinpan.suite.keys import Suite
 
 
-def _existing_store(suite: Suite | None, store: AnyPath | None) -> Store:
+def _existing_store(suite: Suite | None, store: FilePath | None) -> Store:
     path = store_path(suite, store) if suite else Path(store or ".shinpan")
     if not path.exists():
         raise InputError(
@@ -28,7 +28,7 @@ def _existing_store(suite: Suite | None, store: AnyPath | None) -> Store:
     return Store(path)
 
 
-def past_runs(suite: Suite | None, store: AnyPath | None) -> list[RunEntry]:
+def past_runs(suite: Suite | None, store: FilePath | None) -> list[RunEntry]:
     """The suite's runs, or with no suite all those in the store; oldest first."""
     with _existing_store(suite, store) as opened:
         runs = list_runs(opened)
@@ -43,7 +43,7 @@ def past_runs(suite: Suite | None, store: AnyPath | None) -> list[RunEntry]:
     return own
 
 
-def past_run(suite: Suite | None, store: AnyPath | None, run_id: int | None) -> RunRecord:
+def past_run(suite: Suite | None, store: FilePath | None, run_id: int | None) -> RunRecord:
     with _existing_store(suite, store) as opened:
         record = load_run(opened, run_id, suite.name if suite else None)
     secrets = frozenset(secrets_in_environment()).union(*map(secrets_of, suite.judges if suite else ()))
@@ -61,7 +61,7 @@ def _masked(record: RunRecord, secrets: frozenset[str]) -> RunRecord:
     )
 
 
-def past_labels(suite: Suite | None, store: AnyPath | None, run_id: int | None) -> pl.DataFrame:
+def past_labels(suite: Suite | None, store: FilePath | None, run_id: int | None) -> pl.DataFrame:
     """A suite's labels as they are now, or else those that a run used."""
     if suite and run_id is None:
         labels = resolve(suite.changed(stop_early=False), store_path(suite, store)).labels

@@ -15,10 +15,10 @@ from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.pipeline.recorded_judgments import RecordedSource, load_recorded
 from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_suite
 from shinpan.pipeline.run_plan import analysed
-from shinpan.reports.files import REPORT_FILES, write_reports
+from shinpan.reports.output_folder import REPORT_FILES, write_reports
 from shinpan.result import Result
 from shinpan.run_record import RunRecord
-from shinpan.sources import AnyPath, Rows
+from shinpan.sources import FilePath, Rows
 from shinpan.suite.keys import Suite
 
 
@@ -35,7 +35,7 @@ def analyze(
     pair_by: str | None = None,
     suite: SuiteSource | None = None,
     encoding: str | None = None,
-    out: AnyPath | None = None,
+    out: FilePath | None = None,
     **rules: Unpack[AnalyzeKeys],
 ) -> Result:
     """Decide from recorded judgments, calling no model.
@@ -64,7 +64,7 @@ def analyze_recorded(
     source: RecordedSource,
     overrides: Mapping[str, object],
     suite: Suite | None = None,
-    out: AnyPath | None = None,
+    out: FilePath | None = None,
 ) -> RunRecord:
     inputs = (source.rows, source.cases, source.labels, suite and inputs_of(suite))
     refuse_overwriting(files_in(out, REPORT_FILES), *inputs)

@@ -18,7 +18,7 @@ from shinpan.pipeline.reasking import ask_one
 from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve, store_path
 from shinpan.pipeline.tuning.rubric_examples import split_labels, with_examples
 from shinpan.pipeline.tuning.rubric_writing import Strictness, described_scores, read_rubric, rubric_request
-from shinpan.sources import AnyPath
+from shinpan.sources import FilePath
 from shinpan.store.database import Store
 from shinpan.suite.criteria import Criterion, Rubric
 from shinpan.suite.keys import Suite
@@ -38,7 +38,7 @@ async def write_rubric(
     *,
     domain: str = "",
     strictness: Strictness = "balanced",
-    store: AnyPath | None = None,
+    store: FilePath | None = None,
 ) -> WrittenRubric:
     """A rubric for one of the suite's criteria, from its first judge. The suite's data is not read."""
     criterion, plan = _criterion(suite, name), check_judges(plan_of(suite))
@@ -64,7 +64,7 @@ async def anchor_rubric(
     *,
     domain: str = "",
     strictness: Strictness = "balanced",
-    store: AnyPath | None = None,
+    store: FilePath | None = None,
     progress: bool = False,
 ) -> WrittenRubric:
     """The criterion's rubric with examples from labelled cases. One with no levels is written first."""

@@ -12,10 +12,10 @@ from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.pipeline.resolve.loading import SuiteSource, load_suite
 from shinpan.pipeline.resolve.planning import check_judges, resolve, store_if_any, store_path
 from shinpan.pipeline.run_plan import run_plan
-from shinpan.reports.files import REPORT_FILES, make_folder, write_reports
+from shinpan.reports.output_folder import REPORT_FILES, make_folder, write_reports
 from shinpan.result import Result
 from shinpan.run_record import RunRecord
-from shinpan.sources import AnyPath
+from shinpan.sources import FilePath
 from shinpan.store.database import Store
 from shinpan.store.runs import save_run
 from shinpan.suite.keys import Suite
@@ -24,8 +24,8 @@ from shinpan.suite.keys import Suite
 def run(
     suite: SuiteSource,
     *,
-    out: AnyPath | None = None,
-    store: AnyPath | None = None,
+    out: FilePath | None = None,
+    store: FilePath | None = None,
     limit: int | None = None,
     progress: bool = False,
     **settings: Unpack[SuiteKeys],
@@ -49,8 +49,8 @@ def run(
 async def arun(
     suite: SuiteSource,
     *,
-    out: AnyPath | None = None,
-    store: AnyPath | None = None,
+    out: FilePath | None = None,
+    store: FilePath | None = None,
     limit: int | None = None,
     progress: bool = False,
     **settings: Unpack[SuiteKeys],
@@ -63,7 +63,7 @@ async def arun(
 def dry_run(
     suite: SuiteSource,
     *,
-    store: AnyPath | None = None,
+    store: FilePath | None = None,
     limit: int | None = None,
     **settings: Unpack[SuiteKeys],
 ) -> DryRun:
@@ -78,8 +78,8 @@ def dry_run(
 async def run_suite(
     suite: Suite,
     *,
-    out: AnyPath | None = None,
-    store: AnyPath | None = None,
+    out: FilePath | None = None,
+    store: FilePath | None = None,
     limit: int | None = None,
     progress: bool = False,
     survive_interrupt: bool = False,

@@ -8,18 +8,18 @@ from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve, st
 from shinpan.pipeline.stored_replies import Exchange, case_exchanges
 from shinpan.providers.registry import secrets_of
 from shinpan.providers.secrets import masked_text
-from shinpan.sources import AnyPath
+from shinpan.sources import FilePath
 from shinpan.suite.keys import Suite
 
 
-def transcript(suite: Suite, case_id: str | None, store: AnyPath | None = None) -> Iterator[str]:
+def transcript(suite: Suite, case_id: str | None, store: FilePath | None = None) -> Iterator[str]:
     """Keys are masked here too, since an earlier release stored replies as they came."""
     check_judges(plan_of(suite), calling=False)
     secrets = {secret for judge in suite.judges for secret in secrets_of(judge)}
     return (masked_text(part, secrets) for part in _parts(suite, case_id, store))
 
 
-def _parts(suite: Suite, case_id: str | None, store: AnyPath | None) -> Iterator[str]:
+def _parts(suite: Suite, case_id: str | None, store: FilePath | None) -> Iterator[str]:
     plan = resolve(suite)
     cases = {case.id: case for case in plan.cases}
     case_id = case_id or next(iter(cases))

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from shinpan.api.past_runs import past_labels
 from shinpan.calls import Reply
-from shinpan.data.cases import read_cases
+from shinpan.data.cases.case_reader import read_cases
 from shinpan.errors import InputError
 from shinpan.judgments import OVERALL, Judgment, meaning_of_overall
 from shinpan.methods.registry import METHODS, method_of
@@ -21,8 +21,8 @@ from shinpan.pipeline.function_judges.identity import with_function_ids
 from shinpan.pipeline.overwriting import inputs_of, refuse_overwriting
 from shinpan.pipeline.resolve.planning import plan_of, store_if_any, store_path
 from shinpan.pipeline.stored_replies import questions_for, with_saved_steps
-from shinpan.reports.table import grouped
-from shinpan.sources import AnyPath
+from shinpan.reports.tables.table import grouped
+from shinpan.sources import FilePath
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.keys import Suite
 from shinpan.suite.models import Judge
@@ -36,7 +36,7 @@ class Training:
     one_call: bool  # the tuned judge sees the same prompts only with this setting, and `reasons: false`
 
 
-def export_training(suite: Suite, path: Path, store: AnyPath | None = None) -> Training:
+def export_training(suite: Suite, path: Path, store: FilePath | None = None) -> Training:
     if path.suffix.lower() != ".jsonl":
         raise InputError(f"{path}: fine-tuning data is JSON Lines. End the name in .jsonl.")
     refuse_overwriting([path], inputs_of(suite, store))
@@ -52,7 +52,7 @@ def export_training(suite: Suite, path: Path, store: AnyPath | None = None) -> T
     return training
 
 
-def training_chats(suite: Suite, store: AnyPath | None = None) -> Training:
+def training_chats(suite: Suite, store: FilePath | None = None) -> Training:
     """People give no reasons, so the prompts ask for none. Raters who differ each give a chat."""
     table, plan = past_labels(suite, store, None), plan_of(suite, read_cases(suite))
     labels = grouped(_rows(table), lambda row: (row.id, _subject(row)))

@@ -22,7 +22,7 @@ from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve, st
 from shinpan.pipeline.run_plan import cut_short
 from shinpan.pipeline.stored_replies import case_exchanges, lacking_steps, next_requests
 from shinpan.run_record import RunRecord
-from shinpan.sources import AnyPath
+from shinpan.sources import FilePath
 from shinpan.store.database import Store
 from shinpan.store.runs import save_run
 from shinpan.suite.keys import Suite
@@ -40,7 +40,7 @@ async def run_waiting(plan: Plan, judge_with: Callable[[Executor], Awaitable[Run
     return record
 
 
-def submit_detached(suite: Suite, *, store: AnyPath | None = None, limit: int | None = None) -> str:
+def submit_detached(suite: Suite, *, store: FilePath | None = None, limit: int | None = None) -> str:
     """Queue what the store lacks, and return the run's name at once."""
     if problem := next(_further_rounds(suite), None):
         raise InputError(

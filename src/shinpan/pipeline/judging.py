@@ -23,7 +23,7 @@ from shinpan.methods.spec import Method
 from shinpan.pipeline.function_judges.identity import keeping_function_ids
 from shinpan.pipeline.one_judge import Progress, judge_cases, prepared_methods
 from shinpan.pipeline.plan import Plan
-from shinpan.reports.progress import progress_bars
+from shinpan.reports.renderers.progress import progress_bars
 from shinpan.run_record import RunFacts
 from shinpan.stats.inference import effective_count
 from shinpan.store.database import Store

@@ -6,18 +6,18 @@ from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
-from shinpan.data.tables import read_table
+from shinpan.data.formats.tables import read_table
 from shinpan.errors import InputError
 from shinpan.pipeline.resolve.loading import is_suite, load_suite
 from shinpan.pipeline.resolve.planning import store_path
-from shinpan.sources import AnyPath
+from shinpan.sources import FilePath
 from shinpan.store.database import store_file
 from shinpan.suite.keys import Suite
 
 _IN_EVERY_EXPORT = {"kind", "criterion", "hash", "signature"}
 
 
-def files_in(folder: AnyPath | None, names: Iterable[str]) -> list[Path]:
+def files_in(folder: FilePath | None, names: Iterable[str]) -> list[Path]:
     return [Path(folder, name) for name in names] if folder else []
 
 
@@ -31,12 +31,12 @@ def refuse_overwriting(outputs: Iterable[Path], *inputs: object) -> None:
                 raise InputError(f"{output} would be overwritten, and {what}. Choose another --out.")
 
 
-def inputs_of(suite: Suite, store: AnyPath | None = None) -> list[Path]:
+def inputs_of(suite: Suite, store: FilePath | None = None) -> list[Path]:
     sources = (suite.files, suite.data, suite.labels, suite.prompts, store_file(store_path(suite, store)))
     return [path for source in sources for path in _paths(source)]
 
 
-def inputs_of_past_runs(suite: Suite | None, store: AnyPath | None) -> list[Path]:
+def inputs_of_past_runs(suite: Suite | None, store: FilePath | None) -> list[Path]:
     """With no suite named, the runs are taken to be of the suites here and beside the store."""
     if suite:
         return inputs_of(suite, store)

@@ -7,11 +7,11 @@ import polars as pl
 from msgspec.structs import replace
 
 from shinpan.cases import Case
-from shinpan.data.judgments import read_judgments, systems_in
-from shinpan.data.labels import read_labels
-from shinpan.data.staleness.basis import Today
+from shinpan.data.labels.label_reader import read_labels
+from shinpan.data.labels.stale_reasons import CurrentSetup
+from shinpan.data.recorded.judgment_reader import read_judgments, systems_in
 from shinpan.judgments import Judgments
-from shinpan.pipeline.resolve.label_questions import rescored, today_of
+from shinpan.pipeline.resolve.label_questions import current_setup, rescored
 from shinpan.pipeline.resolve.loading import load_rules
 from shinpan.pipeline.resolve.planning import resolve, store_if_any, store_path
 from shinpan.pipeline.stored_replies import current_hashes
@@ -81,7 +81,7 @@ def load_recorded(
             pair_by=pair_by,
             systems=systems_in(table, rules.baseline),
             judged=table,
-            today=today_of(plan, None) if plan else Today(seed=rules.seed),
+            setup=current_setup(plan, None) if plan else CurrentSetup(seed=rules.seed),
         )
         labels = rescored(read.table, plan.for_cases(cases)) if plan else read.table
         warnings += read.warnings

@@ -6,17 +6,16 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from shinpan.cases import label_hash
+from shinpan.data.labels.rater_view import PLACES_BY_PREFERENCE, seen_of, winner_of
 from shinpan.data.recorded.values import number_in
-from shinpan.data.staleness.basis import PLACES_BY_PREFERENCE, details_of, seen_of, winner_of
-from shinpan.details import ListedError
+from shinpan.details import Details, ListedError, read_details
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import Judgment, Kind
 from shinpan.methods.error_listing import issue_types, located, score_errors
 from shinpan.methods.registry import method_of
-from shinpan.methods.spec import as_details
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.label_questions import questions_of
-from shinpan.reports.words import Words
+from shinpan.reports.interface_words import Words
 from shinpan.review.form import Field, fields_for
 from shinpan.review.queue import Item
 
@@ -56,22 +55,27 @@ def value_of(label: Judgment) -> Hashable:
     """Equal for two labels of one subject that say the same."""
     if label.kind == "verdict":
         return {"a": label.system_a, "b": label.system_b}.get(label.winner or "")
-    if (errors := details_of(label).errors) is None:
+    if (errors := read_details(label.details).errors) is None:
         return label.score
-    return tuple(sorted((error["span"], error["issue_type"], error["severity"]) for error in errors))
+    return tuple(sorted((error.span, error.issue_type, error.severity) for error in errors))
 
 
 def _blank(
-    plan: Plan, item: Item, question: tuple[Kind, str], sides: Sequence[int], given: Answers, **more: object
+    plan: Plan,
+    item: Item,
+    question: tuple[Kind, str],
+    sides: Sequence[int],
+    given: Answers,
+    errors: tuple[ListedError, ...] | None = None,
 ) -> Judgment:
-    details = as_details(
+    details = Details(
         ticket=item.ticket,
-        answers=given,
-        **more,
+        answers=dict(given),
+        errors=errors,
         seen=seen_of(item.case, item.shown),
-        sides=sides,
+        sides=tuple(sides),
         asked=questions_of(plan.judging)[question],
-    )
+    ).as_cell()
     hash = label_hash(item.case, *(item.shown[side] for side in sides))
     return Judgment(id=item.case.id, kind=question[0], criterion=question[1], hash=hash, details=details)
 
@@ -80,14 +84,14 @@ def _score_label(plan: Plan, item: Item, field: Field, given: Answers) -> Judgme
     side = field.side or 0
     system = item.shown[side]
     low, high = field.criterion.scale
-    more = {}
+    errors = None
     if field.kind == "errors":
         output = item.case.outputs[system].text
-        errors = more["errors"] = located(_errors(plan, given[field.key]), output, item.case.input)
+        errors = located(_errors(plan, given[field.key]), output, item.case.input)
         score = score_errors(errors, output, plan.judging.errors.severity_weights)
     else:
         score = _number(given[field.key], low, high, whole=method_of(field.criterion).scores_by_rubric)
-    label = _blank(plan, item, field.question, [side], given, **more)
+    label = _blank(plan, item, field.question, [side], given, errors)
     return replace(label, system=system, score=score, scale_min=low, scale_max=high)
 
 

@@ -6,8 +6,8 @@ from string import ascii_uppercase
 from shinpan.methods.error_listing import issue_types
 from shinpan.methods.registry import specs_in_use
 from shinpan.pipeline.plan import Plan
-from shinpan.reports.page import render_page
-from shinpan.reports.words import Words
+from shinpan.reports.interface_words import Words
+from shinpan.reports.renderers.html_page import render_page
 from shinpan.review.answers import Answers
 from shinpan.review.form import fields_for
 from shinpan.review.queue import Item

@@ -5,15 +5,16 @@ from pathlib import Path
 
 import polars as pl
 
-from shinpan.data.problems import ROW, naming
-from shinpan.data.recorded.files import unescaped
-from shinpan.data.tables import read_table
+from shinpan.data.formats.tables import read_table
+from shinpan.data.recorded.judgment_files import unescaped
+from shinpan.data.table_errors import errors_located_in
+from shinpan.data.text_table import ROW
 from shinpan.errors import InputError
 from shinpan.judgments import Judgment
 from shinpan.messages import message
 from shinpan.methods.error_listing import issue_types
 from shinpan.pipeline.plan import Plan
-from shinpan.reports.export import check_fits_sheet, write_table
+from shinpan.reports.table_export import check_fits_sheet, write_table
 from shinpan.review.form import Field, fields_for
 from shinpan.review.queue import Item
 from shinpan.review.sheet_columns import NARROW, sheet_columns
@@ -45,7 +46,7 @@ def read_sheet(plan: Plan, path: Path, rater: str | None) -> tuple[list[Judgment
     The labels have no rater where neither the sheet nor `rater` names one.
     """
     table = unescaped(read_table(path, expected=NARROW), path)
-    with naming(path):
+    with errors_located_in(path):
         given, answers, problems = sheet_columns(
             plan, table, {len(case.outputs) for case in plan.cases}, rater
         )

@@ -7,8 +7,9 @@ from functools import cache, partial
 
 import polars as pl
 
-from shinpan.data.staleness.basis import Terms, Today, details_of, passages_fingerprint
-from shinpan.details import ListedError
+from shinpan.data.labels.rater_view import Conditions, passages_fingerprint
+from shinpan.data.labels.stale_reasons import CurrentSetup
+from shinpan.details import ListedError, read_details
 from shinpan.judgments import OVERALL, Judgment, Judgments
 from shinpan.methods.error_listing import issue_types, score_errors
 from shinpan.methods.registry import method_of, specs_in_use
@@ -20,22 +21,22 @@ from shinpan.suite.criteria import Criterion
 from shinpan.suite.keys import ErrorSettings
 
 
-def today_of(plan: Plan, store: Store | None) -> Today:
-    return Today(
+def current_setup(plan: Plan, store: Store | None) -> CurrentSetup:
+    return CurrentSetup(
         scales={criterion.name: criterion.scale for criterion in plan.judging.criteria},
         questions=questions_of(plan.judging),
         error_names=_error_names(plan.judging.errors),
         seed=plan.rules.seed,
-        past_cases=cache(partial(past_cases, store, plan.name)) if store else Today.past_cases,
+        past_cases=cache(partial(past_cases, store, plan.name)) if store else CurrentSetup.past_cases,
     )
 
 
-def questions_of(settings: JudgingSettings) -> dict[tuple[str, str], Terms]:
+def questions_of(settings: JudgingSettings) -> dict[tuple[str, str], Conditions]:
     """By the kind and criterion of the label that answers each."""
     names = [each.name for each in settings.criteria]
     compared = [each.name for each in settings.criteria if method_of(each).compares]
     # A preference holds under any method: an audit measures a judge that only scores against it.
-    questions: dict[tuple[str, str], Terms] = {("verdict", name): {} for name in names}
+    questions: dict[tuple[str, str], Conditions] = {("verdict", name): {} for name in names}
     questions["verdict", OVERALL] = {"criteria": compared or names}
     scored = (each for each in settings.criteria if not method_of(each).compares)
     return questions | {("score", each.name): _score_terms(settings.errors, each) for each in scored}
@@ -48,19 +49,19 @@ def rescored(labels: Judgments, plan: Plan) -> Judgments:
     by_id, weights = {case.id: case for case in plan.cases}, plan.judging.errors.severity_weights
 
     def score(label: Judgment) -> float | None:
-        details, case = details_of(label), by_id.get(label.id)
+        details, case = read_details(label.details), by_id.get(label.id)
         if not details.ticket or details.errors is None or case is None:
             return label.score
         if (output := case.text_of(label.system or "")) is None:
             return label.score
-        errors = [ListedError(each["issue_type"], "", each["severity"], "", "") for each in details.errors]
+        errors = [ListedError(each.issue_type, "", each.severity, "", "") for each in details.errors]
         return score_errors(errors, output, weights)
 
     scores = [score(Judgment(**row)) for row in labels.iter_rows(named=True)]
     return labels.with_columns(score=pl.Series(scores, dtype=pl.Float64))
 
 
-def _score_terms(errors: ErrorSettings, criterion: Criterion) -> Terms:
+def _score_terms(errors: ErrorSettings, criterion: Criterion) -> Conditions:
     terms = {
         "method": criterion.method,
         "scale": "{} to {}".format(*criterion.scale),

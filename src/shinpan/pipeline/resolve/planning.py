@@ -9,7 +9,7 @@ from shinpan.analysis.audit.families import same_family_warnings
 from shinpan.analysis.labels import check_labels_fit
 from shinpan.analysis.measures import check_task_names
 from shinpan.cases import Case, systems_of
-from shinpan.data.cases import cases_and_warnings
+from shinpan.data.cases.case_reader import cases_and_warnings
 from shinpan.errors import InputError, choices_hint
 from shinpan.execution.executors.registry import check_execution
 from shinpan.methods.registry import needs_a_judge, specs_in_use
@@ -20,13 +20,13 @@ from shinpan.pipeline.resolve.conflicts import methods_in
 from shinpan.pipeline.resolve.suite_labels import labels_for
 from shinpan.pipeline.resolve.vetting import vet_methods
 from shinpan.providers.registry import check_ready
-from shinpan.sources import AnyPath
+from shinpan.sources import FilePath
 from shinpan.store.database import Store
 from shinpan.suite.keys import ErrorSettings, ExecutionSettings, Suite
 from shinpan.suite.rules import Rules
 
 
-def store_path(suite: Suite, chosen: AnyPath | None = None) -> Path:
+def store_path(suite: Suite, chosen: FilePath | None = None) -> Path:
     return Path(chosen) if chosen else suite.folder / ".shinpan"
 
 

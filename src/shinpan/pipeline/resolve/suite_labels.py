@@ -6,15 +6,14 @@ from functools import partial
 
 import polars as pl
 
-from shinpan.data.labels import Labels, read_labels, without_copies
-from shinpan.data.names import one_spelling
-from shinpan.data.spellings import typo_warnings
+from shinpan.data.labels.label_reader import Labels, read_labels, without_copies
+from shinpan.data.spellings import typo_warnings, with_one_spelling
 from shinpan.judgments import Judgments
 from shinpan.messages import message
 from shinpan.pipeline.plan import Plan
-from shinpan.pipeline.resolve.label_questions import rescored, today_of
+from shinpan.pipeline.resolve.label_questions import current_setup, rescored
 from shinpan.store.database import Store
-from shinpan.store.labels import load_labels
+from shinpan.store.saved_labels import load_labels
 from shinpan.suite.keys import Suite
 from shinpan.text import Text
 
@@ -28,16 +27,16 @@ def labels_for(suite: Suite, plan: Plan, store: Store | None) -> tuple[Judgments
     table = pl.concat([each.table for each in read], how="diagonal")
     if len(read) > 1:
         warnings += typo_warnings(table, {"rater": ()})
-        table, of_copies = without_copies(one_spelling(table, "judge"))
+        table, of_copies = without_copies(with_one_spelling(table, "judge"))
         warnings += of_copies
     return rescored(table, plan), list(dict.fromkeys(warnings))
 
 
 def _read(suite: Suite, plan: Plan, store: Store | None) -> Iterator[Labels]:
-    today = today_of(plan, store)
+    setup = current_setup(plan, store)
     systems = sorted(plan.judging.systems, key=lambda system: system != plan.rules.baseline)
-    read = partial(read_labels, cases=plan.cases, systems=systems, scales=today.scales)
+    read = partial(read_labels, cases=plan.cases, systems=systems, scales=setup.scales)
     if suite.labels is not None:
-        yield read(suite.labels, case_file=suite, today=today)
+        yield read(suite.labels, case_file=suite, setup=setup)
     if store is not None and not (reviewed := load_labels(store, plan.name)).is_empty():
-        yield read(reviewed, today=replace(today, from_store=True))
+        yield read(reviewed, setup=replace(setup, from_store=True))
