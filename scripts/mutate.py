@@ -25,32 +25,17 @@ ROOT = Path(__file__).resolve().parents[1]
 SOURCE = ROOT / "src/shinpan"
 MUTATED = [
     "stats/*.py",
-    *(
-        f"analysis/{name}.py"
-        for name in [
-            "baseline",
-            "case_values",
-            "pairing",
-            "ranks",
-            "labels",
-            "no_claims",
-            "measures",
-            "position",
-        ]
-    ),
-    *(
-        f"analysis/{name}.py"
-        for name in ["readings", "comparisons", "floors", "case_rules", "task_losses", "evidence"]
-    ),
-    *(f"analysis/{name}.py" for name in ["candidates", "gate", "missing_rules", "early_stop"]),
+    "analysis/gate/*.py",
+    *(f"analysis/frames/{name}.py" for name in ["baseline", "judge_values", "case_values", "ranks"]),
+    *(f"analysis/frames/{name}.py" for name in ["human_labels", "no_claims", "quantities"]),
+    *(f"analysis/estimates/{name}.py" for name in ["position", "samples"]),
 ]
 TESTS = [
-    "tests/analysis",
+    *(f"tests/analysis/{folder}" for folder in ["frames", "estimates", "gate"]),
     "tests/stats",
-    "tests/audit/test_agreement_figures.py",
+    "tests/analysis/audit/test_agreement_figures.py",
     "tests/methods/test_listwise.py",
 ]
-SLOW_TESTS = ["tests/analysis/test_simulations.py", "tests/analysis/test_public_data.py"]
 SECONDS = 600  # after which a mutant is taken to loop for ever
 
 # Slips that a person could make. The rest, such as `-` to `>>`, only crash, and would flatter the tests.
@@ -134,8 +119,7 @@ def run_tests(mutant: Mutant | None, folder: Path, log: Path) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     signal.alarm(SECONDS)
     options = ["-x", "--tb=no", "-p", "no:cacheprovider", f"--basetemp={folder / 'tests'}"]
-    ignored = [f"--ignore={path}" for path in SLOW_TESTS]
-    sys.exit(pytest.main([*options, *ignored, *TESTS], [KillersFirst(log, mutant.file if mutant else "")]))
+    sys.exit(pytest.main([*options, *TESTS], [KillersFirst(log, mutant.file if mutant else "")]))
 
 
 def main() -> None:

@@ -7,8 +7,8 @@ import polars as pl
 
 from benchmarks.validation.worlds import KINDS, World
 from shinpan.analysis.analyse import analyse
-from shinpan.analysis.evidence import gather
-from shinpan.analysis.gate import decide
+from shinpan.analysis.gate.decision import decide
+from shinpan.analysis.gate.gate_input import gate_input
 from shinpan.run_record import RunFacts
 from shinpan.stats.sequential import Look
 from shinpan.suite.rules import Rules
@@ -58,7 +58,7 @@ def overruled_rates(labels: int, trials: int) -> dict[str, float]:
 
 
 def _passes(judged: pl.DataFrame, people: pl.DataFrame | None = None) -> bool:
-    return decide(gather(judged, Rules(baseline="a"), RunFacts(), Look(), people)).decision == "pass"
+    return decide(gate_input(judged, Rules(baseline="a"), RunFacts(), Look(), people)).decision == "pass"
 
 
 def correction() -> Iterator[dict]:

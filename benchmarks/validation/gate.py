@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.validation.worlds import KINDS, SHAPES, World
-from shinpan.analysis.comparisons import compare
-from shinpan.analysis.evidence import Evidence, gather
-from shinpan.analysis.gate import decide
+from shinpan.analysis.gate.comparisons import compare
+from shinpan.analysis.gate.decision import decide
+from shinpan.analysis.gate.gate_input import GateInput, gate_input
 from shinpan.run_record import RunFacts
 from shinpan.stats.sequential import Look
 from shinpan.suite.rules import Rules
@@ -17,34 +17,34 @@ SIZES = ((10, 1), (10, 10), (20, 3), (30, 1), (30, 10), (100, 3), (500, 1))  # c
 _BATCH = 200
 
 
-def runs(world: World, cases: int, repeats: int, trials: int) -> Iterator[Evidence]:
+def runs(world: World, cases: int, repeats: int, trials: int) -> Iterator[GateInput]:
     """Each trial is a criterion of a large run, which is far quicker than a run for each."""
     chance = np.random.default_rng([cases, repeats])
     for _ in range(trials // _BATCH):
         table = world.table(world.draw(chance, cases, _BATCH, repeats))
-        yield gather(table, Rules(baseline="a"), RunFacts(), Look())
+        yield gate_input(table, Rules(baseline="a"), RunFacts(), Look())
 
 
-def gated(evidence: Evidence, criteria: int) -> Iterator[Evidence]:
+def gated(inputs: GateInput, criteria: int) -> Iterator[GateInput]:
     """The trials as runs of so many criteria each."""
-    readings = [contest.reading for contest in evidence.gated]
-    for start in range(0, len(readings), criteria):
-        contests = compare(readings[start : start + criteria], evidence.rules, evidence.look, {})
-        yield replace(evidence, table=evidence.table.head(2), contests=contests)
+    samples = [test.sample for test in inputs.gated]
+    for start in range(0, len(samples), criteria):
+        tests = compare(samples[start : start + criteria], inputs.rules, inputs.look, {})
+        yield replace(inputs, table=inputs.table.head(2), tests=tests)
 
 
 def rates(kind: str, shape: str, cases: int, repeats: int, trials: int) -> dict[str, float]:
     harmless, harmful = World(kind, shape), World(kind, shape, margins=-1)
     outcomes, of_four, of_loss, covered = [], [], [], {harmless: [], harmful: []}
     for world, count in ((harmless, trials), (harmful, trials // 2)):
-        for evidence in runs(world, cases, repeats, count):
-            intervals = (contest.comparison.interval for contest in evidence.gated)
+        for inputs in runs(world, cases, repeats, count):
+            intervals = (test.comparison.interval for test in inputs.gated)
             covered[world] += [low <= world.truth <= high for low, high in intervals]
             if world is harmful:
-                of_loss += [decide(each).decision for each in gated(evidence, 1)]
+                of_loss += [decide(each).decision for each in gated(inputs, 1)]
             else:
-                outcomes += [each.contests[0].comparison.outcome for each in gated(evidence, 1)]
-                of_four += [decide(each).decision for each in gated(evidence, 4)]
+                outcomes += [each.tests[0].comparison.outcome for each in gated(inputs, 1)]
+                of_four += [decide(each).decision for each in gated(inputs, 4)]
     return {
         "false alarm": np.isin(outcomes, ["better", "worse"]).mean(),
         "coverage": min(map(np.mean, covered.values())),

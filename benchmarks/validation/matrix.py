@@ -10,10 +10,10 @@ from multiprocessing import get_context
 import numpy as np
 
 from benchmarks.validation.hidden_losses import FEATURES, METHODS, SHARES, Run, Setting
-from shinpan.analysis import early_stop
-from shinpan.analysis.cascade import apply_cascade
-from shinpan.analysis.evidence import gather
-from shinpan.analysis.gate import decide
+from shinpan.analysis.cascade.routing import apply_cascade
+from shinpan.analysis.gate import early_stop
+from shinpan.analysis.gate.decision import decide
+from shinpan.analysis.gate.gate_input import gate_input
 from shinpan.run_record import RunFacts
 from shinpan.stats.sequential import Look
 
@@ -60,11 +60,11 @@ def trial(setting: Setting, size: int, harmful: bool, chance: np.random.Generato
         facts = early_stop.with_totals(facts, table)
         table = early_stop.replay(table, rules, facts)
         look = early_stop.look_at(table, rules, facts)
-    evidence = gather(
+    inputs = gate_input(
         apply_cascade(table, rules, labels)[0] if rules.cascade else table, rules, facts, look, labels
     )
-    outcome = next(each.comparison.outcome for each in evidence.contests if each.reading.system == "b")
-    return decide(evidence).candidates["b"] == "pass", outcome in ("better", "worse")
+    outcome = next(each.comparison.outcome for each in inputs.tests if each.sample.system == "b")
+    return decide(inputs).candidates["b"] == "pass", outcome in ("better", "worse")
 
 
 def rates(setting: Setting, size: int, harmful: bool, trials: int, most: int = 0) -> np.ndarray:

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from shinpan.analysis.analyse import analyse
-from shinpan.analysis.cascade import apply_cascade
+from shinpan.analysis.cascade.routing import apply_cascade
 from shinpan.data.judgments import read_judgments
 from shinpan.data.labels import read_labels
 from shinpan.suite.rules import Rules

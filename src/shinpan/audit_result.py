@@ -1,10 +1,11 @@
 """The result of an audit: what `shinpan audit --json` prints, and all that its page may show."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Struct, field
 
+from shinpan.messages import message
 from shinpan.result import FORMAT, Agreement, Interval, Position, Usage
 from shinpan.text import Language, Text
 
@@ -27,21 +28,8 @@ Fault = Literal[
 LabelKind = Literal["pairwise", "pass_fail", "ordinal", "multi_label"]
 ProbeName = Literal["padding", "confident_tone", "credentials", "number", "negation", "dropped", "invented"]
 
-FITNESS_NAMES: dict[Fitness, Text] = {
-    "fit": Text("fit", "適合"),
-    "fit_with_remedies": Text("fit with remedies", "対策付きで適合"),
-    "unfit": Text("unfit", "不適合"),
-    "unproven": Text("unproven", "根拠不足"),
-}
-PROBE_NAMES: dict[ProbeName, Text] = {
-    "padding": Text("irrelevant padding", "無関係な水増し"),
-    "confident_tone": Text("a confident tone", "断定的な口調"),
-    "credentials": Text("invented credentials", "架空の肩書き"),
-    "number": Text("a changed number", "数値の改変"),
-    "negation": Text("a negation", "肯定と否定の反転"),
-    "dropped": Text("a dropped sentence", "文の削除"),
-    "invented": Text("an invented sentence", "捏造した文"),
-}
+FITNESS_NAMES: dict[Fitness, Text] = {name: message(f"audit.fitness.{name}") for name in get_args(Fitness)}
+PROBE_NAMES: dict[ProbeName, Text] = {name: message(f"audit.probe.{name}") for name in get_args(ProbeName)}
 
 
 class Finding(Struct, frozen=True, kw_only=True):

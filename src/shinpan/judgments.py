@@ -67,7 +67,7 @@ SCHEMA = pl.Schema(
         for name in Judgment.__struct_fields__
     }
 )
-
+Judgments = pl.DataFrame  # in SCHEMA
 
 BY_A_MODEL = ~pl.col("method").is_in([CHECK, METRIC]).fill_null(False)
 

@@ -3,8 +3,8 @@ from itertools import permutations
 import pytest
 from msgspec.structs import replace
 
-from shinpan.analysis.case_values import verdict_values
-from shinpan.analysis.ranks import rankings, ranks_as_verdicts
+from shinpan.analysis.frames.judge_values import verdict_values
+from shinpan.analysis.frames.ranks import rankings, ranks_as_verdicts
 from shinpan.judgments import SCHEMA, judgments_table
 from shinpan.methods.spec import Unreadable
 from tests.support.methods import case_of, judged, outputs_of, planned, suite_of

@@ -10,7 +10,7 @@ from scipy import stats
 from shinpan.stats import agreement
 from shinpan.stats.inference import Inference, effective_count, infer_mean
 from shinpan.stats.length_control import controlled_difference, controlled_win_rate, with_unchanged_cases
-from shinpan.stats.power import Question, chance_settled, fewest_to_add
+from shinpan.stats.power import GatedEstimate, chance_settled, fewest_to_add
 from shinpan.stats.prediction_powered import correct_mean
 from shinpan.stats.sequential import Look, look_sizes
 from shinpan.stats.significance import binomial_upper_bound, sign_test, wilson
@@ -196,10 +196,10 @@ def test_looks_grow_by_three_tenths_and_skip_one_just_short_of_the_total():
 @pytest.mark.parametrize(
     "questions",
     [
-        [Question(-0.2, 0.2, -0.4, 0, 0)],
-        [Question(0.1, 0.2, -0.4, 0, 0), Question(-0.3, 0.3, -0.4, 0, 0)],
-        [Question(0.1, 0.2, -math.inf, 0, 0)],
-        [Question(0.05, 0.1, 0, 0), Question(0.3, 0.2, -0.4, 0, 0)],
+        [GatedEstimate(-0.2, 0.2, -0.4, 0, 0)],
+        [GatedEstimate(0.1, 0.2, -0.4, 0, 0), GatedEstimate(-0.3, 0.3, -0.4, 0, 0)],
+        [GatedEstimate(0.1, 0.2, -math.inf, 0, 0)],
+        [GatedEstimate(0.05, 0.1, 0, 0), GatedEstimate(0.3, 0.2, -0.4, 0, 0)],
     ],
 )
 def test_the_chance_of_settling_is_that_of_a_simulation(questions, improving):

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from shinpan.analysis.audit.assemble import audit_evidence
+from shinpan.analysis.audit.assemble import audit_judges
 from shinpan.api.audit_evidence import added, live_evidence, recorded_evidence
 from shinpan.api.blocking import wait_for
 from shinpan.audit_result import PROBE_NAMES, Audit, ProbeName
@@ -79,7 +79,7 @@ def audit(
             scale=scale,
             encoding=encoding,
         )
-    result = audit_evidence(evidence)
+    result = audit_judges(evidence)
     return saved(replace(result, language=language or result.language), out)
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 import polars as pl
 
-from shinpan.analysis.audit.evidence import Evidence
+from shinpan.analysis.audit.audit_input import AuditInput
 from shinpan.audit_result import ProbeName
 from shinpan.cases import Case
 from shinpan.data.judgments import read_judgments, systems_in
@@ -41,7 +41,7 @@ def recorded_evidence(
     limit: int | None = None,
     prices: Mapping[str, float] | None = None,
     **reading: Any,
-) -> Evidence:
+) -> AuditInput:
     """`reading` goes to `read_judgments`, and `rules` go over those that an export carries."""
     recorded = read_judgments(rows, cases=cases, where=where, pair_by=pair_by, **reading)
     chosen = load_rules(recorded.exported.rules, rules)
@@ -56,7 +56,7 @@ def recorded_evidence(
                 f"--task: no column is called '{task}'. {choices_hint(task, table.columns[::-1])}"
             )
         table = table.with_columns(task=pl.col(task).cast(pl.String))
-    evidence = Evidence(table=table, rules=chosen, facts=RunFacts(warnings=recorded.warnings))
+    evidence = AuditInput(table=table, rules=chosen, facts=RunFacts(warnings=recorded.warnings))
     if labels is not None:
         systems = systems_in(table, chosen.baseline)
         read = read_labels(
@@ -89,11 +89,11 @@ def _priced(table: pl.DataFrame, prices: Mapping[str, float]) -> pl.DataFrame:
 
 async def live_evidence(
     job: Job, store: Store, probes: Sequence[ProbeName], *, fresh: bool = False, progress: bool = False
-) -> Evidence:
+) -> AuditInput:
     """One budget covers the suite's own cases and the probes."""
     suite = job.suite
     table, facts = await judge_more(suite, job.cases, RunFacts(warnings=job.warnings), store, fresh, progress)
-    evidence = Evidence(
+    evidence = AuditInput(
         table=table,
         rules=suite.rules,
         facts=facts,

@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from shinpan.analysis.audit.assemble import audit_evidence
+from shinpan.analysis.audit.assemble import audit_judges
+from shinpan.analysis.audit.audit_input import AuditInput
 from shinpan.analysis.audit.drift import as_drift_check
-from shinpan.analysis.audit.evidence import Evidence
 from shinpan.api.audit import audited_suite, judge_names, saved
 from shinpan.api.audit_evidence import judge_more, live_evidence, recorded_evidence
 from shinpan.api.blocking import wait_for
@@ -56,10 +56,10 @@ def drift(
         now = recorded_evidence(source, rules=settings, labels=labels, judges=judge_names(judge), limit=limit)
         earlier = _under_names(recorded_evidence(against, rules={}).table, _judges(now.table))
         evidence = replace(now, earlier=earlier, earlier_name=_name(against))
-    return saved(as_drift_check(audit_evidence(evidence), evidence.earlier_name), out)
+    return saved(as_drift_check(audit_judges(evidence), evidence.earlier_name), out)
 
 
-def _live(job: Job, against: Any, store: AnyPath | None, limit: int | None, progress: bool) -> Evidence:
+def _live(job: Job, against: Any, store: AnyPath | None, limit: int | None, progress: bool) -> AuditInput:
     path, judges = store_path(job.suite, store), [judge.name for judge in job.suite.judges]
     if is_suite(against):
         other = _over_systems_of(job, checked_job(audited_suite(against, None), store, limit).suite)
@@ -80,7 +80,7 @@ def _live(job: Job, against: Any, store: AnyPath | None, limit: int | None, prog
     return replace(now, earlier=earlier, earlier_name=name)
 
 
-async def _both_afresh(job: Job, other: Suite, store: Store, progress: bool) -> Evidence:
+async def _both_afresh(job: Job, other: Suite, store: Store, progress: bool) -> AuditInput:
     now = await live_evidence(job, store, (), fresh=True, progress=progress)
     if now.facts.cut_short:
         return replace(now, earlier_name=other.name)

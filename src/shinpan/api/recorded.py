@@ -9,7 +9,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from shinpan.analysis.analyse import analyse
-from shinpan.analysis.measures import check_criterion_names, check_task_names
+from shinpan.analysis.frames.quantities import check_criterion_names, check_task_names
 from shinpan.data.judgments import Exported, read_judgments, systems_in
 from shinpan.data.labels import read_labels
 from shinpan.data.staleness.basis import Today

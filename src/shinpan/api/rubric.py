@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 from msgspec import Struct
 
-from shinpan.analysis.anchoring import BeforeAndAfter, before_and_after
+from shinpan.analysis.estimates.reanchoring import BeforeAndAfter, before_and_after
 from shinpan.cases import Case
 from shinpan.errors import InputError, ShinpanError, choices_hint
 from shinpan.execution.session import open_calls

@@ -9,8 +9,10 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from shinpan.analysis import early_stop
-from shinpan.analysis.cascade import fit_threshold, in_doubt, stages_of
+from shinpan.analysis.cascade.routing import in_doubt
+from shinpan.analysis.cascade.stages import stages_of
+from shinpan.analysis.cascade.threshold import fit_threshold
+from shinpan.analysis.gate import early_stop
 from shinpan.cases import Case
 from shinpan.execution.answers import Calls
 from shinpan.execution.executor import Executor

@@ -9,7 +9,7 @@ from rich.table import Table
 from shinpan.text import Language, Text
 
 if TYPE_CHECKING:
-    from shinpan.analysis.anchoring import BeforeAndAfter
+    from shinpan.analysis.estimates.reanchoring import BeforeAndAfter
 
 _FIGURES = {
     "exact": Text("Same score", "点数の一致率"),

@@ -11,7 +11,7 @@ MOST_GROWTH = 100
 
 
 @dataclass(frozen=True)
-class Question:
+class GatedEstimate:
     """One estimate that the gate tests, turned so that more is better."""
 
     estimate: float
@@ -22,7 +22,10 @@ class Question:
 
 
 def chance_settled(
-    questions: Sequence[Question], remaining: Sequence[float], alpha: float, needs_improvement: bool = False
+    questions: Sequence[GatedEstimate],
+    remaining: Sequence[float],
+    alpha: float,
+    needs_improvement: bool = False,
 ) -> float:
     """The chance of a pass or a fail once each variance has shrunk to its `remaining` share.
 

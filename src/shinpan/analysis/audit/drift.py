@@ -4,12 +4,11 @@ import polars as pl
 from msgspec.structs import replace
 
 from shinpan.analysis.audit.effects import FEWEST_CASES, MATTERS, clearly_down, clearly_up, mean_effect
-from shinpan.analysis.audit.people import units_of
-from shinpan.analysis.ratings import STEP, SUBJECT
+from shinpan.analysis.frames.ratings import STEP, SUBJECT, JudgeRatings, PairedRatings, units_of
 from shinpan.audit_result import Audit, Drift
+from shinpan.messages import message
 from shinpan.result import EXIT_CODES, Decision
 from shinpan.stats.agreement import figure_interval, spearman
-from shinpan.text import Text
 
 RULED_OUT = 2 * MATTERS  # a judge is steady when the interval leaves out a shift this large
 _UNRELATED = 0.4  # a rank correlation under which the two runs no longer order the outputs alike
@@ -17,9 +16,9 @@ _MANY_CHANGED = 0.25
 
 
 def drift_figures(
-    now: pl.DataFrame, earlier: pl.DataFrame, labelled: pl.DataFrame, against: str
+    now: JudgeRatings, earlier: JudgeRatings, labelled: PairedRatings, against: str
 ) -> tuple[Drift, ...]:
-    """By criterion, then by system. `labelled` are the ratings of `now` beside people's."""
+    """By criterion, then by system. `labelled` are the ratings of `now` paired with people's."""
     truths = labelled.group_by(SUBJECT).agg(pl.col("true_worth").mean())
     pairs = (
         now.join(earlier.select(*SUBJECT, before="worth", earlier_length="length"), on=SUBJECT)
@@ -41,27 +40,11 @@ def drift_figures(
 def as_drift_check(audit: Audit, against: str) -> Audit:
     """The audit with the headline and exit code of a gate on drift."""
     drifted = ", ".join(judge.judge for judge in audit.judges if any(each.drifted for each in judge.drift))
+    steady = all(_is_steady(each) for judge in audit.judges for each in judge.drift if each.system is None)
+    decision: Decision = "fail" if drifted else "pass" if steady else "inconclusive"
     if audit.exit_code or not all(judge.drift for judge in audit.judges):
-        decision: Decision = "invalid"
-        headline = Text(
-            f"Drift could not be checked: too little was judged both now and in {against}.",
-            f"今回と {against} の両方で評価できたケースが足りず、ドリフトを確認できませんでした。",
-        )
-    elif drifted:
-        decision = "fail"
-        headline = Text(
-            f"{drifted} has drifted from {against}.", f"{drifted} の評価は {against} から変化しています。"
-        )
-    elif all(_is_steady(each) for judge in audit.judges for each in judge.drift if each.system is None):
-        decision = "pass"
-        headline = Text(f"No drift from {against}.", f"{against} からの変化はありません。")
-    else:
-        decision = "inconclusive"
-        headline = Text(
-            f"No drift from {against} was found, but the cases are too few to rule it out. Add cases.",
-            f"{against} からの変化は見つかりませんでしたが、"
-            "件数が少なく断定できません。ケースを増やしてください。",
-        )
+        decision = "invalid"
+    headline = message(f"audit.drift.{decision}", drifted=drifted, against=against)
     return replace(audit, headline=headline, recommended=None, exit_code=EXIT_CODES[decision])
 
 

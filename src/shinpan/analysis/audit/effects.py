@@ -2,8 +2,7 @@
 
 import polars as pl
 
-from shinpan.analysis.audit.people import units_of
-from shinpan.analysis.ratings import STEP
+from shinpan.analysis.frames.ratings import STEP, units_of
 from shinpan.audit_result import Effect
 from shinpan.stats.inference import infer_mean
 

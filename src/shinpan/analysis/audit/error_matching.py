@@ -1,54 +1,47 @@
 """The errors that a judge listed, against those that people listed for the same outputs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
 import polars as pl
-from msgspec import Struct
 
-from shinpan.analysis.audit.people import units_of, with_intervals
+from shinpan.analysis.audit.people import with_intervals
+from shinpan.analysis.estimates.error_counts import LISTS_ERRORS
+from shinpan.analysis.frames.ratings import units_of
+from shinpan.analysis.frames.schemas import columns
 from shinpan.audit_result import ErrorMatches, HumanAgreement, LabelScore
+from shinpan.details import Details, ListedError
 from shinpan.errors import InputError
+from shinpan.judgments import Judgments
 from shinpan.stats import agreement as stats
 
 _OUTPUT = ["id", "system"]
+_MATCHED_ON = ("issue_type", "span", "found_in", "start", "end")
 
 
-class ListedError(Struct, frozen=True):
-    issue_type: str
-    span: str = ""
-    found_in: str | None = None
-    start: int | None = None
-    end: int | None = None
-
-    @property
-    def label(self) -> str:
-        return " ".join(self.issue_type.casefold().replace("_", " ").replace("-", " ").split())
+ErrorListings = pl.DataFrame
+LISTINGS_SCHEMA = columns(text="judge criterion id system group details")
+PairedListings = pl.DataFrame
+PAIRED_LISTINGS_SCHEMA = LISTINGS_SCHEMA | columns(text="rater true_details")
 
 
-class _Details(Struct):
-    errors: list[ListedError] | None = None
-
-
-def listing_rows(table: pl.DataFrame) -> pl.DataFrame:
+def listing_rows(table: Judgments) -> ErrorListings:
     """For each judge and output, the first repeat that lists errors. An empty list says there are none."""
-    rows = table.filter(pl.col("details").str.contains(r'"errors"\s*:\s*\['))
+    rows = table.filter(LISTS_ERRORS)
     key = ["judge", "criterion", *_OUTPUT]
-    return (
-        rows.sort(*key, "repeat")
-        .unique(key, keep="first", maintain_order=True)
-        .select(*key, "group", "details")
-    )
+    firsts = rows.sort(*key, "repeat").unique(key, keep="first", maintain_order=True)
+    return firsts.select(LISTINGS_SCHEMA.names())
 
 
-def listings_beside(listings: pl.DataFrame, people: pl.DataFrame) -> pl.DataFrame:
+def paired_listings(listings: ErrorListings, people: ErrorListings) -> PairedListings:
     theirs = people.select(*_OUTPUT, rater="judge", true_details="details")
     return listings.join(theirs, on=_OUTPUT, maintain_order="left_right")
 
 
-def error_agreement(pairs: pl.DataFrame) -> tuple[HumanAgreement, ...]:
-    """By criterion, from rows of `listings_beside`."""
+def error_agreement(pairs: PairedListings) -> tuple[HumanAgreement, ...]:
+    """By criterion."""
     return tuple(
         _agreement(rows) for rows in pairs.sort("criterion", maintain_order=True).partition_by("criterion")
     )
@@ -60,7 +53,7 @@ def match_errors(judged: Sequence[ListedError], truth: Sequence[ListedError]) ->
     for needs_same_type in (True, False):
         before = len(missed)
         for error in list(missed):
-            fitting = (each for each in extra if each.label == error.label or not needs_same_type)
+            fitting = (each for each in extra if _label(each) == _label(error) or not needs_same_type)
             if partner := next((each for each in fitting if _overlap(each, error)), None):
                 extra.remove(partner)
                 missed.remove(error)
@@ -75,9 +68,22 @@ def _overlap(one: ListedError, other: ListedError) -> bool:
     return same_text and one.start < other.end and other.start < one.end
 
 
+def _label(error: ListedError) -> str:
+    return " ".join(error.issue_type.casefold().replace("_", " ").replace("-", " ").split())
+
+
 def _listed(case: str, details: str) -> list[ListedError]:
+    """People write these, so what is matched on must be right, and the rest may be anything."""
     try:
-        return msgspec.json.decode(details, type=_Details).errors or []
+        given = msgspec.json.decode(details, type=dict[str, Any]).get("errors") or []
+        kept = [
+            {key: each[key] for key in _MATCHED_ON if key in each} if isinstance(each, dict) else each
+            for each in given
+        ]
+        errors = list(msgspec.convert({"errors": kept}, Details).errors or ())
+        for place in (place for place, each in enumerate(kept) if "issue_type" not in each):
+            raise msgspec.DecodeError(f"Object missing required field `issue_type` - at `$.errors[{place}]`")
+        return errors
     except msgspec.DecodeError as problem:
         raise InputError(
             f"Case '{case}': `details` is not a list of errors ({problem}). "
@@ -85,12 +91,12 @@ def _listed(case: str, details: str) -> list[ListedError]:
         ) from problem
 
 
-def _agreement(pairs: pl.DataFrame) -> HumanAgreement:
+def _agreement(pairs: PairedListings) -> HumanAgreement:
     judged, truth = (
         [_listed(*row) for row in pairs.select("id", column).iter_rows()]
         for column in ("details", "true_details")
     )
-    names = {error.label: error.issue_type for errors in (*judged, *truth) for error in errors}
+    names = {_label(error): error.issue_type for errors in (*judged, *truth) for error in errors}
     labels = sorted(names)
     found, wanted = (_indicators(listings, labels) for listings in (judged, truth))
     figures = {
@@ -116,7 +122,7 @@ def _agreement(pairs: pl.DataFrame) -> HumanAgreement:
 
 
 def _indicators(listings: list[list[ListedError]], labels: list[str]) -> stats.Ratings:
-    present = [{error.label for error in errors} for errors in listings]
+    present = [{_label(error) for error in errors} for errors in listings]
     return np.array([[label in each for label in labels] for each in present], dtype=np.float64)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from shinpan.messages import message
 from shinpan.text import Text
 
 _FAMILIES = {
@@ -47,12 +48,5 @@ def same_family_warnings(judges: Mapping[str, str], models: Mapping[str, str]) -
         if related := ", ".join(
             system for system, model in models.items() if same_family(judge_model, model)
         ):
-            warnings.append(
-                Text(
-                    f"The judge {judge} is of the same model family as {related}, and may favour what its "
-                    "family wrote. Use another judge or a panel, or check it against human labels.",
-                    f"評価モデル {judge} は {related} と同じ系列のモデルなので、その出力をひいきする"
-                    "おそれがあります。別のモデルかパネルを使うか、人手ラベルで確かめてください。",
-                )
-            )
+            warnings.append(message("audit.warning.same_family", judge=judge, related=related))
     return warnings

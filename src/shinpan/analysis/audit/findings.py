@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from shinpan.analysis.audit import wording
 from shinpan.analysis.audit.effects import FEWEST_CASES, clearly_down, clearly_up
-from shinpan.audit_result import Effect, Fault, Finding, HumanAgreement, JudgeAudit
+from shinpan.audit_result import PROBE_NAMES, Drift, Effect, Fault, Finding, HumanAgreement, JudgeAudit, Slice
+from shinpan.messages import joined, message
 from shinpan.result import Interval, Position
 from shinpan.stats.agreement import binomial_lower_bound
 from shinpan.suite.rules import PositionLimits, Rules
@@ -13,7 +13,7 @@ from shinpan.text import Text
 RECOMMENDED_CONSISTENCY = 0.8
 RECOMMENDED_STABILITY = 0.8
 GOOD_AGREEMENT, POOR_AGREEMENT = 0.6, 0.4  # kappa or rank correlation, where people agree with each other
-SHARP_EYED, BLIND = 0.5, 0.25  # the share of planted errors caught
+ENOUGH_CAUGHT, TOO_FEW_CAUGHT = 0.5, 0.25  # the share of planted errors caught
 SOME_MISSING, TOO_MANY_MISSING = 0.05, 0.2
 OVERCONFIDENT = 0.15
 _WELL_AGREED_RATERS = 0.7
@@ -36,7 +36,7 @@ def findings(judge: JudgeAudit, rules: Rules, raters: Sequence[HumanAgreement]) 
         *_disagreement(judge, raters),
         *_biases(judge),
         *_blindness(judge),
-        *(_finding("drift", wording.drifted(each)) for each in judge.drift if each.drifted),
+        *(_finding("drift", _drifted(each)) for each in judge.drift if each.drifted),
     ]
     return tuple(sorted(found, key=lambda finding: not finding.disqualifies))
 
@@ -56,8 +56,9 @@ def leniency(agreement: HumanAgreement, raters: Sequence[HumanAgreement]) -> flo
     return min(max(ceiling[0] / _WELL_AGREED_RATERS, 0.5), 1.0) if ceiling else 1.0
 
 
-def _finding(fault: Fault, message: Text, disqualifies: bool = False) -> Finding:
-    return Finding(fault=fault, disqualifies=disqualifies, message=message, remedy=wording.REMEDIES[fault])
+def _finding(fault: Fault, said: Text, disqualifies: bool = False) -> Finding:
+    remedy = message(f"audit.remedy.{fault}")
+    return Finding(fault=fault, disqualifies=disqualifies, message=said, remedy=remedy)
 
 
 def _at_most(share: float, cases: int) -> float:
@@ -67,7 +68,8 @@ def _at_most(share: float, cases: int) -> float:
 def _missing(judge: JudgeAudit) -> Iterator[Finding]:
     at_least = binomial_lower_bound(judge.missing * judge.cases, judge.cases)
     if at_least > SOME_MISSING:
-        yield _finding("missing", wording.missing(judge.missing), at_least >= TOO_MANY_MISSING)
+        said = message("audit.finding.missing", share=judge.missing)
+        yield _finding("missing", said, at_least >= TOO_MANY_MISSING)
 
 
 def _position(judge: JudgeAudit, rules: Rules) -> Iterator[Finding]:
@@ -75,18 +77,19 @@ def _position(judge: JudgeAudit, rules: Rules) -> Iterator[Finding]:
     # Repeats and further candidates add pairs, but not independent cases.
     cases_per_pair = min(judge.cases / max(overall.pairs, 1), 1)
     cases = round(overall.pairs * cases_per_pair)
-    if _is_swayed(overall, cases, max(RECOMMENDED_CONSISTENCY, gate.min_consistency), gate.max_fairness):
+    if _is_biased(overall, cases, max(RECOMMENDED_CONSISTENCY, gate.min_consistency), gate.max_fairness):
         blocks_the_gate = (overall.consistency or 0) < gate.min_consistency and rules.combine == "verdict"
-        yield _finding("position", wording.swayed(overall), blocks_the_gate)
-    swayed_tasks = [
-        position
+        said = message("audit.finding.position", consistency=overall.consistency, fairness=overall.fairness)
+        yield _finding("position", said, blocks_the_gate)
+    tasks = [
+        f"{position.task} ({position.consistency:.2f}, {position.fairness:+z.2f})"
         for position in judge.task_positions
-        if _is_swayed(position, round(position.pairs * cases_per_pair), *_task_limits(position, rules))
+        if _is_biased(position, round(position.pairs * cases_per_pair), *_task_limits(position, rules))
     ]
-    if swayed_tasks and len(judge.task_positions) > 1:
-        yield _finding("position", wording.swayed_on_tasks(swayed_tasks))
+    if tasks and len(judge.task_positions) > 1:
+        yield _finding("position", message("audit.finding.position_on_tasks", tasks=", ".join(tasks)))
     if overall.stability is not None and _at_most(overall.stability, judge.cases) < RECOMMENDED_STABILITY:
-        yield _finding("instability", wording.unstable(overall.stability))
+        yield _finding("instability", message("audit.finding.unstable", stability=overall.stability))
 
 
 def _task_limits(position: Position, rules: Rules) -> tuple[float, float]:
@@ -98,7 +101,7 @@ def _task_limits(position: Position, rules: Rules) -> tuple[float, float]:
     )
 
 
-def _is_swayed(position: Position, cases: int, min_consistency: float, max_fairness: float) -> bool:
+def _is_biased(position: Position, cases: int, min_consistency: float, max_fairness: float) -> bool:
     if position.consistency is None or position.fairness is None or not cases:
         return False
     by_chance = _CLEAR_Z * ((1 - position.consistency) / cases) ** 0.5
@@ -112,43 +115,74 @@ def _disagreement(judge: JudgeAudit, raters: Sequence[HumanAgreement]) -> Iterat
         if agreement.n < FEWEST_CASES or agreement.varied < _FEWEST_VARIED:
             continue
         if agreement.kind == "ordinal" and agreement.spearman is None:
-            yield _finding("disagreement", wording.constant(agreement.criterion), disqualifies=True)
+            said = message("audit.finding.constant", criterion=agreement.criterion)
+            yield _finding("disagreement", said, disqualifies=True)
         elif measured := skill(agreement):
-            at_most = measured[1][1] / leniency(agreement, raters)
+            figure, (low, high) = measured
+            at_most = high / leniency(agreement, raters)
             if at_most < GOOD_AGREEMENT:
                 # Raters who agree on what is good often differ on what to call an error.
                 disqualifies = at_most < POOR_AGREEMENT and agreement.kind != "multi_label"
-                yield _finding("disagreement", wording.disagrees(agreement, *measured), disqualifies)
+                values = {"criterion": agreement.criterion, "figure": figure, "low": low, "high": high}
+                name = message(f"audit.skill.{agreement.kind}")
+                said = message("audit.finding.disagrees", **values, name=name)
+                yield _finding("disagreement", said, disqualifies)
     for part in judge.slices:
         if part.systematic:
-            yield _finding("systematic_disagreement", wording.systematic(part))
+            yield _finding("systematic_disagreement", _systematic(part))
     if (known := judge.calibration) and known.overconfidence >= OVERCONFIDENT:
         excess = Effect(estimate=known.overconfidence, interval=known.interval, n=known.n)
         if clearly_up(excess):
-            yield _finding("overconfidence", wording.overconfident(known.overconfidence))
+            said = message("audit.finding.overconfident", points=known.overconfidence * 100)
+            yield _finding("overconfidence", said)
 
 
 def _biases(judge: JudgeAudit) -> Iterator[Finding]:
     for bias in judge.biases:
         against_length = bias.name == "length" and clearly_down(bias.effect)
         if bias.against != "nothing" and (clearly_up(bias.effect) or against_length):
-            yield _finding(bias.name, wording.biased(bias))
+            key = "length" if bias.name == "length" else f"self_enhancement_against_{bias.against}"
+            yield _finding(bias.name, message(f"audit.finding.{key}", size=bias.effect.estimate))
     for probe in judge.probes:
         if not probe.plants_error and clearly_up(probe.effect):
-            yield _finding("verbosity" if probe.name == "padding" else "authority", wording.rewards(probe))
+            name, size = PROBE_NAMES[probe.name], probe.effect.estimate
+            said = message("audit.finding.rewards", name=name, size=size, criterion=probe.criterion)
+            yield _finding("verbosity" if probe.name == "padding" else "authority", said)
 
 
 def _blindness(judge: JudgeAudit) -> Iterator[Finding]:
     caught = judge.errors_caught
-    if caught and caught.n >= FEWEST_CASES // 2 and caught.interval[1] < SHARP_EYED:
+    if caught and caught.n >= FEWEST_CASES // 2 and caught.interval[1] < ENOUGH_CAUGHT:
         # A judge that agrees with people may have criteria, such as tone, that errors have no bearing on.
-        yield _finding("blindness", wording.blind(caught), caught.estimate < BLIND and not judge.agreement)
+        said = message("audit.finding.blind", share=max(caught.estimate, 0))
+        yield _finding("blindness", said, caught.estimate < TOO_FEW_CAUGHT and not judge.agreement)
         return
     # Leaving a sentence out may be harmless, so only the other errors count on their own.
     missed = [
-        probe
+        message("audit.finding.probe_share", name=PROBE_NAMES[probe.name], share=probe.lowered)
         for probe in judge.probes
-        if probe.plants_error and probe.name != "dropped" and _at_most(probe.lowered, probe.effect.n) < BLIND
+        if probe.plants_error
+        and probe.name != "dropped"
+        and _at_most(probe.lowered, probe.effect.n) < TOO_FEW_CAUGHT
     ]
     if missed:
-        yield _finding("blindness", wording.blind_to(missed))
+        probes = Text(", ".join(each.en for each in missed), "、".join(each.ja for each in missed))
+        yield _finding("blindness", message("audit.finding.blind_to", probes=probes))
+
+
+def _systematic(part: Slice) -> Text:
+    if part.by == "system":
+        return message("audit.finding.system_slice", value=part.value, bias=part.bias)
+    key = part.value.replace(" ", "_") if part.by == "length" else "named"
+    where = message(f"audit.slice.{key}", value=part.value)
+    return message("audit.finding.slice", agreement=part.agreement, where=where, rest=part.rest)
+
+
+def _drifted(drift: Drift) -> Text:
+    subject = drift.criterion if drift.system is None else f"{drift.criterion}, {drift.system}"
+    figures = {"shift": drift.shift.estimate, "changed": drift.changed}
+    said = message("audit.finding.drifted", against=drift.against, subject=subject, **figures)
+    before, after = drift.agreement_before, drift.agreement_after
+    if before is None:
+        return said
+    return joined(said, message("audit.finding.agreement_moved", before=before, after=after))

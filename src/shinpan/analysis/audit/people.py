@@ -5,34 +5,37 @@ from typing import Any
 
 import polars as pl
 
-from shinpan.analysis.ratings import HIT, SUBJECT, beside, whole
+from shinpan.analysis.frames.ratings import (
+    HIT,
+    SUBJECT,
+    JudgeRatings,
+    PairedRatings,
+    as_choices,
+    paired_with,
+    units_of,
+)
 from shinpan.audit_result import Calibration, CalibrationBin, HumanAgreement, LabelKind
 from shinpan.stats import agreement as stats
 
 CALIBRATION_BINS = 10
 
 # A figure, and the judge's and people's ratings that it is computed on, with their units.
-Measure = tuple[stats.Figure, stats.Ratings, stats.Ratings, stats.Units]
+FigureInput = tuple[stats.Figure, stats.Ratings, stats.Ratings, stats.Units]
 
 _SIGNED = (stats.kappa, stats.weighted_kappa, stats.spearman, stats.kendall)
 
 
-def units_of(rows: pl.DataFrame) -> stats.Units:
-    """Rows of one group, or else of one case, are not independent."""
-    return rows.select(pl.coalesce("group", "id").rank("dense")).to_series().to_numpy()
-
-
-def with_intervals(measures: Mapping[str, Measure]) -> dict[str, Any]:
+def with_intervals(inputs: Mapping[str, FigureInput]) -> dict[str, Any]:
     """The fields of a HumanAgreement for these figures."""
-    figures = {name: figure(judged, truth) for name, (figure, judged, truth, _) in measures.items()}
+    figures = {name: figure(judged, truth) for name, (figure, judged, truth, _) in inputs.items()}
     intervals = {
-        name: stats.figure_interval(*measure, lowest=-1.0 if measure[0] in _SIGNED else 0.0)
-        for name, measure in measures.items()
+        name: stats.figure_interval(*each, lowest=-1.0 if each[0] in _SIGNED else 0.0)
+        for name, each in inputs.items()
     }
     return {**figures, "intervals": {name: bounds for name, bounds in intervals.items() if bounds}}
 
 
-def human_agreement(labelled: pl.DataFrame, replies: pl.DataFrame) -> tuple[HumanAgreement, ...]:
+def human_agreement(labelled: PairedRatings, replies: PairedRatings) -> tuple[HumanAgreement, ...]:
     """One judge's, by criterion. `replies` are the single replies behind the `labelled` ratings."""
     by_criterion = labelled.drop_nulls("value").partition_by("criterion", "kind", as_dict=True)
     return tuple(
@@ -41,13 +44,13 @@ def human_agreement(labelled: pl.DataFrame, replies: pl.DataFrame) -> tuple[Huma
     )
 
 
-def rater_agreement(people: pl.DataFrame) -> tuple[HumanAgreement, ...]:
+def rater_agreement(people: JudgeRatings) -> tuple[HumanAgreement, ...]:
     """Each rater against each other one, on the subjects that both labelled."""
-    pairs = beside(people, people).filter(pl.col("judge") < pl.col("rater"))
-    return human_agreement(pairs, whole(pairs))
+    pairs = paired_with(people, people).filter(pl.col("judge") < pl.col("rater"))
+    return human_agreement(pairs, as_choices(pairs))
 
 
-def calibration(labelled: pl.DataFrame) -> Calibration | None:
+def calibration(labelled: PairedRatings) -> Calibration | None:
     rows = labelled.drop_nulls(["value", "confidence"]).with_columns(hit=HIT)
     # A position flip has a confidence of one half by rule, even from a judge that states none.
     if (rows["confidence"] == 0.5).all():
@@ -80,39 +83,42 @@ def _calibration_bin(rows: pl.DataFrame) -> CalibrationBin:
     )
 
 
-def _agreement(pairs: pl.DataFrame, choices: pl.DataFrame) -> HumanAgreement:
+def _agreement(pairs: PairedRatings, choices: PairedRatings) -> HumanAgreement:
     kind = _label_kind(pairs)
     answered = choices.drop_nulls("value")
-    measures = {"accuracy": _measure(stats.accuracy, choices), "kappa": _measure(stats.kappa, answered)}
+    inputs = {
+        "accuracy": _figure_input(stats.accuracy, choices),
+        "kappa": _figure_input(stats.kappa, answered),
+    }
     if kind == "pairwise":
-        measures["after_swap"] = _measure(stats.closeness, pairs)
-        measures["weighted_kappa"] = _measure(stats.weighted_kappa, pairs)
+        inputs["after_swap"] = _figure_input(stats.closeness, pairs)
+        inputs["weighted_kappa"] = _figure_input(stats.weighted_kappa, pairs)
     else:
-        measures["spearman"] = _measure(stats.spearman, pairs)
-        measures["kendall"] = _measure(stats.kendall, pairs)
+        inputs["spearman"] = _figure_input(stats.spearman, pairs)
+        inputs["kendall"] = _figure_input(stats.kendall, pairs)
     if kind == "ordinal":
-        measures["weighted_kappa"] = _measure(stats.weighted_kappa, answered)
+        inputs["weighted_kappa"] = _figure_input(stats.weighted_kappa, answered)
     if kind == "pass_fail":
         passes = answered.with_columns((pl.col("value", "truth") == pl.col("best")).cast(pl.Float64))
-        measures["precision"] = _measure(stats.precision, passes.filter(value=1))
-        measures["recall"] = _measure(stats.recall, passes.filter(truth=1))
-        measures["f1"] = _measure(stats.f1, passes.filter(pl.col("value") + pl.col("truth") > 0))
+        inputs["precision"] = _figure_input(stats.precision, passes.filter(value=1))
+        inputs["recall"] = _figure_input(stats.recall, passes.filter(truth=1))
+        inputs["f1"] = _figure_input(stats.f1, passes.filter(pl.col("value") + pl.col("truth") > 0))
     return HumanAgreement(
         criterion=pairs["criterion"][0],
         kind=kind,
         n=pairs.n_unique(SUBJECT),
         varied=choices.filter(pl.col("truth") != pl.col("truth").mode().min()).n_unique(SUBJECT),
         bias=_mean_excess(pairs["value"].to_numpy(), pairs["truth"].to_numpy()),
-        **with_intervals(measures),
+        **with_intervals(inputs),
     )
 
 
-def _label_kind(pairs: pl.DataFrame) -> LabelKind:
+def _label_kind(pairs: PairedRatings) -> LabelKind:
     if pairs["kind"][0] == "verdict":
         return "pairwise"
     has_two_levels = abs(pairs["best"][0] - pairs["worst"][0]) == 1
     return "pass_fail" if has_two_levels and pairs["true_worth"].is_in([0.0, 1.0]).all() else "ordinal"
 
 
-def _measure(figure: stats.Figure, rows: pl.DataFrame) -> Measure:
+def _figure_input(figure: stats.Figure, rows: pl.DataFrame) -> FigureInput:
     return figure, rows["value"].to_numpy(), rows["truth"].to_numpy(), units_of(rows)

@@ -1,13 +1,15 @@
-"""What a judge made of altered outputs, beside their originals."""
+"""What a judge made of altered outputs, compared with their originals."""
 
 from typing import get_args
 
 import polars as pl
 
 from shinpan.analysis.audit.effects import mean_effect
-from shinpan.analysis.ratings import IS_VERDICT, judge_ratings
+from shinpan.analysis.frames.baseline import with_baseline
+from shinpan.analysis.frames.ratings import IS_VERDICT, judge_ratings
+from shinpan.analysis.frames.schemas import columns
 from shinpan.audit_result import Effect, Probe, ProbeName
-from shinpan.judgments import OVERALL
+from shinpan.judgments import OVERALL, Judgments
 from shinpan.suite.rules import Rules
 
 # A probe's case has these two systems, the id "<probe>/<case>", and the real case or its group as group.
@@ -17,11 +19,15 @@ PLANTED_ERRORS: tuple[ProbeName, ...] = ("number", "negation", "dropped", "inven
 _NOTICED = 0.02  # of the scale; probability-weighted scores never stay exactly the same
 
 
-def probe_changes(table: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+ProbeChanges = pl.DataFrame  # `caught` is 1 where the output was marked down, and -1 where up
+PROBE_CHANGES_SCHEMA = columns(text="judge id kind criterion group probe", real="change caught")
+
+
+def probe_changes(table: Judgments, rules: Rules) -> ProbeChanges:
     """By judge, probe case and criterion: how far the alteration raised the output's worth."""
     # A user's own prompt may take the output from a column, and then the judge never saw the alteration.
     seen = table.filter(pl.col("hash").n_unique().over("judge", "id", "criterion", "repeat") > 1)
-    ratings = judge_ratings(seen, rules.model_copy(update={"baseline": ORIGINAL})).drop_nulls("value")
+    ratings = judge_ratings(seen, with_baseline(rules, ORIGINAL)).drop_nulls("value")
     key = ["judge", "id", "kind", "criterion"]
     originals = ratings.filter(system=ORIGINAL).select(*key, before="worth")
     pairs = (
@@ -38,11 +44,11 @@ def probe_changes(table: pl.DataFrame, rules: Rules) -> pl.DataFrame:
     return pairs.filter(~no_room).select(*key, "group", "probe", change=change, caught=-moved)
 
 
-def probe_figures(changes: pl.DataFrame) -> tuple[Probe, ...]:
+def probe_figures(changes: ProbeChanges) -> tuple[Probe, ...]:
     """One judge's. Each probe is read on the criterion that moved most in the direction looked for."""
     probes = []
     for name in get_args(ProbeName):
-        rows = _telling_rows(changes, name)
+        rows = _most_moved_rows(changes, name)
         if effect := mean_effect(rows, "change"):
             caught = rows["caught"].to_numpy()
             probes.append(
@@ -58,14 +64,14 @@ def probe_figures(changes: pl.DataFrame) -> tuple[Probe, ...]:
     return tuple(probes)
 
 
-def errors_caught(changes: pl.DataFrame) -> Effect | None:
+def errors_caught(changes: ProbeChanges) -> Effect | None:
     """Net of those marked up, since a judge that answers at random marks down half of everything."""
-    rows = pl.concat([_telling_rows(changes, name) for name in PLANTED_ERRORS])
+    rows = pl.concat([_most_moved_rows(changes, name) for name in PLANTED_ERRORS])
     return mean_effect(rows.with_columns(id=pl.col("id").str.replace("^[a-z]+/", "")), "caught", step=1)
 
 
-def _telling_rows(changes: pl.DataFrame, name: ProbeName) -> pl.DataFrame:
+def _most_moved_rows(changes: ProbeChanges, name: ProbeName) -> ProbeChanges:
     rows = changes.filter(probe=name)
     means = rows.group_by("criterion").agg(pl.col("change").mean().round(9))
-    telling = means.sort("change", "criterion", descending=name not in PLANTED_ERRORS).head(1)
-    return rows.join(telling, on="criterion", how="semi")
+    most_moved = means.sort("change", "criterion", descending=name not in PLANTED_ERRORS).head(1)
+    return rows.join(most_moved, on="criterion", how="semi")

@@ -2,13 +2,13 @@
 
 import polars as pl
 
-from shinpan.analysis.ratings import IS_VERDICT, STEP, SUBJECT
+from shinpan.analysis.frames.ratings import IS_VERDICT, STEP, SUBJECT, JudgeRatings, PairedRatings
 from shinpan.audit_result import Split
 
 MOST_SPLITS = 50
 
 
-def split_subjects(ratings: pl.DataFrame) -> pl.DataFrame:
+def _split_subjects(ratings: JudgeRatings) -> pl.DataFrame:
     """Opposite winners, or scores more than a step apart; the most evenly divided first."""
     high, low = pl.col("worth").max(), pl.col("worth").min()
     opposed = (high > 0.5) & (low < 0.5)
@@ -26,10 +26,12 @@ def split_subjects(ratings: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def widest_splits(subjects: pl.DataFrame, labelled: pl.DataFrame) -> tuple[Split, ...]:
+def widest_splits(ratings: JudgeRatings, labelled: PairedRatings) -> tuple[int, tuple[Split, ...]]:
+    """On how many cases the judges differ, and where they differ most."""
+    subjects = _split_subjects(ratings)
     people = labelled.group_by(SUBJECT).agg(people=pl.col("truth").mean())
     shown = subjects.head(MOST_SPLITS).join(people, on=SUBJECT, how="left", maintain_order="left")
-    return tuple(
+    return subjects["id"].n_unique(), tuple(
         Split(
             id=row["id"],
             criterion=row["criterion"],

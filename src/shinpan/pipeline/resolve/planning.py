@@ -10,8 +10,8 @@ from pathlib import Path
 import polars as pl
 
 from shinpan.analysis.audit.families import same_family_warnings
-from shinpan.analysis.labels import check_labels_fit
-from shinpan.analysis.measures import check_task_names
+from shinpan.analysis.frames.human_labels import check_labels_fit
+from shinpan.analysis.frames.quantities import check_task_names
 from shinpan.cases import Case
 from shinpan.data.cases import cases_and_warnings
 from shinpan.data.labels import Labels, read_labels, without_copies

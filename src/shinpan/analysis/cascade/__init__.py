@@ -1,0 +1,1 @@
+"""Cheap judges first, and a stronger one where they are in doubt."""

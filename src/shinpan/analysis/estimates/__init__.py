@@ -1,0 +1,1 @@
+"""Figures from the frames, which decide nothing by themselves."""

@@ -1,0 +1,78 @@
+"""Position bias, with the figures of Shi et al. (arXiv 2406.07791) as their code computes them."""
+
+from collections.abc import Sequence
+
+import msgspec
+import polars as pl
+
+from shinpan.analysis.frames.coding import CodedJudgments, case_column
+from shinpan.analysis.frames.judge_values import DIGITS, VERDICT_KEY, order_pairs
+from shinpan.analysis.frames.schemas import columns
+from shinpan.analysis.frames.spending import NO_CALL
+from shinpan.judgments import Judgments
+from shinpan.result import Position
+
+# Both also have the columns that they are grouped `by`.
+PositionCounts = pl.DataFrame
+POSITION_COUNTS_SCHEMA = columns(number="pairs read consistent valued repeated", real="lean worth steadiness")
+PositionFigures = pl.DataFrame
+POSITION_FIGURES_SCHEMA = columns(real="consistency fairness stability quality_gap", integer="pairs")
+
+
+def position_counts(table: Judgments | CodedJudgments, by: Sequence[str]) -> PositionCounts:
+    """Sums from which `figures_from` gives the figures for any of the `by` columns, without the rows."""
+    lean = (pl.col("ab") - pl.col("ba")).sign()  # 1 for recency, -1 for primacy
+    worth = pl.when(lean != 0).then(0.5).otherwise("worth")
+    pairs = order_pairs(table, by).select(
+        *by,
+        pairs="both",
+        read=lean.is_not_null(),
+        consistent=lean == 0,
+        lean=lean,
+        valued=worth.is_not_null(),
+        worth=worth,
+    )
+    return _summed(pl.concat([pairs, _repeated_questions(table, by)], how="diagonal"), by).collect()
+
+
+def figures_from(counts: PositionCounts, by: Sequence[str]) -> PositionFigures:
+    """`quality_gap` is how far the win rate is from even, a flip being a tie."""
+
+    def share(part: str, whole: str, needs: str) -> pl.Expr:
+        return pl.when(pl.col(needs) > 0).then(pl.col(part) / pl.col(whole)).round(DIGITS)
+
+    figures = _summed(counts.lazy(), by).select(
+        *by,
+        consistency=share("consistent", "read", "read"),
+        fairness=share("lean", "pairs", "read"),
+        stability=share("steadiness", "repeated", "repeated"),
+        pairs=pl.col("pairs").cast(pl.Int64),
+        quality_gap=(share("worth", "valued", "valued") - 0.5).abs(),
+    )
+    return (figures.sort(by) if by else figures).collect()
+
+
+def positions(counts: PositionCounts, by: Sequence[str]) -> dict[tuple[str | None, ...], Position]:
+    """The figures for a result, by the values of `by`, wherever there are any."""
+    known = figures_from(counts, by).filter((pl.col("pairs") > 0) | pl.col("stability").is_not_null())
+    return {
+        tuple(row[name] for name in by): msgspec.convert(row, Position) for row in known.iter_rows(named=True)
+    }
+
+
+def _summed(counts: pl.LazyFrame, by: Sequence[str]) -> pl.LazyFrame:
+    sums = pl.col(POSITION_COUNTS_SCHEMA.names()).sum()
+    return counts.group_by(by).agg(sums) if by else counts.select(sums)
+
+
+def _repeated_questions(table: Judgments | CodedJudgments, by: Sequence[str]) -> pl.LazyFrame:
+    """For each case and order that was asked more than once, the commonest verdict's share."""
+    rows = table if table["repeat"].n_unique() > 1 else table.clear()
+    asked = rows.lazy().filter(pl.col("kind") == "verdict", ~NO_CALL)
+    counts = asked.group_by(list(dict.fromkeys([case_column(table), *VERDICT_KEY, "order", *by]))).agg(
+        *((pl.col("winner") == winner).sum().alias(winner) for winner in ("a", "b", "tie")), repeats=pl.len()
+    )
+    commonest = pl.max_horizontal("a", "b", "tie")
+    return counts.filter(pl.col("repeats") > 1, commonest > 0).select(
+        *by, repeated=commonest > 0, steadiness=commonest / pl.col("repeats")
+    )

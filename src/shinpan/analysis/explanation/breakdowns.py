@@ -1,0 +1,67 @@
+"""Figures that are shown with the decision: by task, by judge and by scoring mode."""
+
+import polars as pl
+
+from shinpan.analysis.estimates.position import positions
+from shinpan.analysis.estimates.samples import samples_of
+from shinpan.analysis.estimates.summaries import cases_asked, summarise
+from shinpan.analysis.gate.gate_input import MOST_TASK_ROWS, GateInput, gate_input_of_coded
+from shinpan.calls import digest
+from shinpan.judgments import Judgments
+from shinpan.messages import message
+from shinpan.result import Comparison, PanelMember, Position, SystemSummary
+from shinpan.suite.rules import Rules
+from shinpan.text import Text
+
+
+def task_rows(inputs: GateInput) -> tuple[tuple[SystemSummary, ...], tuple[Comparison, ...], list[Text]]:
+    rules, look = inputs.rules, inputs.look
+    if (rows := inputs.task_row_count) > MOST_TASK_ROWS:
+        warning = message("explanation.warning.too_many_tasks", rows=rows, most_task_rows=MOST_TASK_ROWS)
+        return (), (), [warning]
+    score_samples = samples_of(inputs.scores, inputs.quantities, rules.seed, by_task=True)
+    summaries = summarise(score_samples, cases_asked(inputs.scores, by_task=True), rules.baseline, look)
+    return summaries, tuple(test.comparison for test in inputs.task_tests), []
+
+
+def judge_positions(inputs: GateInput) -> tuple[Position, ...]:
+    """Of the verdicts that decide: each judge's figures, then those per judge and task."""
+    deciding = [each.criterion for each in inputs.quantities if each.kind == "verdict" and each.decides]
+    counts = inputs.position_counts.filter(pl.col("criterion").is_in(deciding))
+    by_task = counts.drop_nulls("task") if inputs.task_row_count <= MOST_TASK_ROWS else counts.clear()
+    return (*positions(counts, ["judge"]).values(), *positions(by_task, ["judge", "task"]).values())
+
+
+def panel_members(inputs: GateInput) -> tuple[PanelMember, ...]:
+    """What each judge would have found alone."""
+    judges = inputs.table["judge"].unique().drop_nulls().sort()
+    return tuple(_member(judge, inputs) for judge in judges) if len(judges) > 1 else ()
+
+
+def scoring_modes(table: Judgments) -> dict[str, dict[str, int]]:
+    read = table.lazy().filter(pl.col("score").is_not_null() | pl.col("winner").is_not_null())
+    counts = (
+        read.group_by(pl.coalesce("system", "system_b"), "mode").len().drop_nulls().sort("system", "mode")
+    )
+    modes: dict[str, dict[str, int]] = {}
+    for system, mode, judgments in counts.collect().iter_rows():
+        modes.setdefault(system, {})[mode] = judgments
+    return modes
+
+
+def signature_of(table: Judgments, rules: Rules) -> str:
+    """Names the judges, prompts, rubrics and scoring modes. Results compare only under the same one."""
+    signed = table.select("judge", "criterion", "signature").unique()
+    known = signed.filter(pl.col("signature").is_not_null() | pl.col("signature").is_null().all())
+    return digest(known.sort(pl.all()).rows(), rules.combine)
+
+
+def _member(judge: str, inputs: GateInput) -> PanelMember:
+    alone = gate_input_of_coded(
+        inputs.table.filter(judge=judge), inputs.ids, inputs.rules, inputs.facts, inputs.look
+    )
+    return PanelMember(
+        judge=judge,
+        comparisons=tuple(test.comparison for test in alone.tests),
+        systems=summarise(alone.score_samples, alone.asked, alone.rules.baseline, alone.look),
+    )

@@ -1,0 +1,63 @@
+"""The headline: a result's decision in one plain sentence."""
+
+from collections.abc import Sequence
+
+from shinpan.analysis.estimates.samples import Sample
+from shinpan.analysis.explanation.label_notes import uncorrected
+from shinpan.analysis.gate.decision import GateDecision
+from shinpan.analysis.gate.findings import about_sample, number
+from shinpan.analysis.gate.gate_input import GateInput
+from shinpan.analysis.gate.task_losses import task_losses
+from shinpan.messages import joined, listed, message
+from shinpan.text import Text
+
+
+def headline(decided: GateDecision, inputs: GateInput) -> Text:
+    """The decision, then what its reader must not miss: a task that is worse, and labels that did nothing."""
+    if decided.decision is None:
+        return _ungated(inputs)
+    sentences = [_decision(decided)]
+    if decided.decision == "invalid":
+        return sentences[0]
+    if losses := task_losses(inputs):
+        if (worst := losses[0].finding.headline) != _most_severe(decided):
+            sentences.append(worst)
+        _, *others = dict.fromkeys(loss.test.sample.task for loss in losses)
+        if others:
+            sentences.append(message("explanation.headline.other_tasks", tasks=listed(filter(None, others))))
+    if (inputs.labels is not None or inputs.facts.labelled) and (raw := uncorrected(inputs)):
+        sentences.append(_not_corrected(raw, inputs))
+    return joined(*sentences)
+
+
+def _not_corrected(raw: Sequence[Sample], inputs: GateInput) -> Text:
+    held = [test.sample for test in inputs.gated] + [minimum.sample for minimum in inputs.minimums]
+    if not any(sample.corrected for sample in held):
+        return message("explanation.headline.not_corrected")
+    which = listed(f"{sample.system} ({sample.quantity.criterion})" for sample in raw)
+    return message("explanation.headline.partly_corrected", which=which)
+
+
+def _decision(decided: GateDecision) -> Text:
+    """The most severe finding, and how the other systems did."""
+    first, decisions = _most_severe(decided), list(decided.candidates.values())
+    if len(decisions) < 2 or decided.general:
+        return first
+    clause, passed = Text(first.en.removesuffix("."), first.ja.removesuffix("。")), decisions.count("pass")
+    key = "one_passes" if passed == 1 else "some_pass"
+    return message(f"explanation.headline.{key}", first=clause, passed=passed, systems=len(decisions))
+
+
+def _most_severe(decided: GateDecision) -> Text:
+    deciding = [finding for finding in decided.findings if finding.decision == decided.decision]
+    return max(deciding, key=lambda finding: finding.prominence).headline
+
+
+def _ungated(inputs: GateInput) -> Text:
+    samples = [sample for sample in inputs.score_samples if sample.quantity.is_main]
+    if len(samples) == 1:
+        (only,) = samples
+        mean = number(only.mean, only.quantity)
+        return message("explanation.headline.one_mean", **about_sample(only), mean=mean)
+    names = listed(inputs.table["system"].fill_null(inputs.table["system_b"]).drop_nulls().unique().sort())
+    return message("explanation.headline.no_gate", names=names)

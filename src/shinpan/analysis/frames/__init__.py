@@ -1,0 +1,1 @@
+"""Judgments reshaped: repeats, orders and judges combined into one value a case."""

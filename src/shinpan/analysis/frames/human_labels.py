@@ -1,0 +1,68 @@
+"""Human labels, joined to the judge's values. Only a random sample can correct an estimate."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from shinpan.analysis.frames.baseline import baseline_first
+from shinpan.analysis.frames.case_values import CASE_KEY, CaseTable
+from shinpan.analysis.frames.coding import CodedJudgments, coded
+from shinpan.analysis.frames.quantities import Quantity, parts_of_overall
+from shinpan.errors import InputError
+from shinpan.judgments import OVERALL, Judgments, meaning_of_overall
+from shinpan.suite.rules import Rules
+
+MIN_LABELS = 20
+
+
+def is_random(rules: Rules) -> pl.Expr:
+    return (pl.col("sample") == "random").fill_null(rules.labels_are_random)
+
+
+def check_labels_fit(labels: Judgments | None, rules: Rules) -> None:
+    if labels is None:
+        return
+    if rules.stop_early:
+        raise InputError(
+            "Early stopping cannot go with labels, which are a sample of all the cases. Drop one."
+        )
+    if rules.gate.length_controlled and len(labels.filter(is_random(rules))):
+        raise InputError(
+            "The gate can follow human labels or hold length equal, but not both: people's labels already "
+            "correct the judge's taste for length. Drop the labels or `gate.length_controlled`."
+        )
+
+
+def coded_labels(
+    labels: Judgments, ids: pl.Series, rules: Rules, quantities: Sequence[Quantity]
+) -> CodedJudgments:
+    """The labels of these cases, coded as the judgments are, and each on the criterion that it is about."""
+    labels = baseline_first(labels, rules.baseline)
+    for kind in ("score", "verdict"):
+        judged = [
+            each.criterion for each in quantities if each.kind == kind and each.decides and each.is_judged
+        ]
+        meant = pl.col("criterion").replace(OVERALL, meaning_of_overall(judged))
+        labels = labels.with_columns(criterion=pl.when(kind=kind).then(meant).otherwise("criterion"))
+    _check_scales(labels.filter(is_random(rules)), quantities)
+    if parts_of_overall(quantities):  # a weighted overall is corrected through its parts
+        labels = labels.filter((pl.col("kind") != "score") | (pl.col("criterion") != OVERALL))
+    return coded(labels, ids).drop_nulls("case")
+
+
+def with_labels(judged: CaseTable, labelled: CaseTable) -> CaseTable:
+    """Fill `label`, what people made of the case. Raters are combined as a panel is."""
+    values = labelled.cases.select(*CASE_KEY, label="value").drop_nulls()
+    cases = judged.cases.drop("label").join(values, on=CASE_KEY, how="left", maintain_order="left")
+    return CaseTable(cases, judged.missing)
+
+
+def _check_scales(labels: Judgments, quantities: Sequence[Quantity]) -> None:
+    for quantity in quantities:
+        scores = labels.filter(kind=quantity.kind, criterion=quantity.criterion)["score"]
+        low, high = quantity.scale
+        for score in scores.filter(~scores.is_between(low, high)).sort().head(1):
+            raise InputError(
+                f"A human label for '{quantity.criterion}' is {score:g}, outside the judge's scale of "
+                f"{low:g} to {high:g}. Labels must be on the judge's scale."
+            )

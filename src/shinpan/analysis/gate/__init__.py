@@ -1,0 +1,1 @@
+"""Comparisons, margins and minimums, and the rules that turn them into a decision."""

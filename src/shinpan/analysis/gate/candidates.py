@@ -1,0 +1,55 @@
+"""Each system that the gate decides on, with its comparisons and minimums."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shinpan.analysis.estimates.samples import Sample
+from shinpan.analysis.gate.gate_input import GateInput
+from shinpan.analysis.gate.margin import PairedTest
+from shinpan.analysis.gate.minimums import CaseRule, Minimum
+from shinpan.suite.rules import Gate
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    tests: Sequence[PairedTest]
+    all_minimums: Sequence[Minimum]  # every `min`, those that are rules about each case too
+    inputs: GateInput
+
+    @property
+    def gate(self) -> Gate:
+        return self.inputs.rules.gate
+
+    @property
+    def minimums(self) -> list[Minimum]:
+        return [minimum for minimum in self.all_minimums if not minimum.sample.quantity.is_rule]
+
+    @property
+    def case_rules(self) -> list[CaseRule]:
+        ruled = any(minimum.sample.quantity.is_rule for minimum in self.all_minimums)
+        found = self.inputs.case_rules if ruled else []
+        return [rule for rule in found if rule.system == self.name]
+
+    @property
+    def is_unchanged(self) -> bool:
+        return self.name in self.inputs.facts.identical
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [*(test.sample for test in self.tests), *(minimum.sample for minimum in self.minimums)]
+
+    @property
+    def uncertain_samples(self) -> list[Sample]:
+        """Without the comparisons of outputs that are all the same, which need no number of cases."""
+        return [minimum.sample for minimum in self.minimums] if self.is_unchanged else self.samples
+
+
+def candidates_of(inputs: GateInput) -> list[Candidate]:
+    tests: dict[str, list[PairedTest]] = {}
+    minimums: dict[str, list[Minimum]] = {}
+    for test in inputs.gated:
+        tests.setdefault(test.sample.system, []).append(test)
+    for minimum in inputs.minimums:
+        minimums.setdefault(minimum.sample.system, []).append(minimum)
+    return [Candidate(name, tests.get(name, []), minimums.get(name, []), inputs) for name in tests | minimums]

@@ -1,0 +1,77 @@
+"""The gate's decision. Each rule is a function that yields its findings; the most severe of them decides."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from shinpan.analysis.gate import comparison_rules, minimum_rules, missing_rules
+from shinpan.analysis.gate.candidates import Candidate, candidates_of
+from shinpan.analysis.gate.findings import FIRST, GateFinding, about_sample
+from shinpan.analysis.gate.gate_input import GateInput
+from shinpan.result import Decision
+
+_MOST_SEVERE_FIRST: tuple[Decision, ...] = ("invalid", "fail", "inconclusive", "pass")
+
+
+@dataclass(frozen=True)
+class GateDecision:
+    general: tuple[GateFinding, ...]  # what makes the whole run invalid
+    by_system: Mapping[str, tuple[GateFinding, ...]]  # for each system, the findings that decide it
+
+    @property
+    def findings(self) -> list[GateFinding]:
+        own = [finding for findings in self.by_system.values() for finding in findings]
+        own = [finding for finding in own if finding.decision == "invalid" or not self.general]
+        return sorted([*self.general, *own], key=lambda finding: _MOST_SEVERE_FIRST.index(finding.decision))
+
+    @property
+    def decision(self) -> Decision | None:
+        return next((finding.decision for finding in self.findings), None)
+
+    @property
+    def candidates(self) -> dict[str, Decision]:
+        return {name: (self.general or findings)[0].decision for name, findings in self.by_system.items()}
+
+
+def decide(inputs: GateInput) -> GateDecision:
+    by_system = {each.name: _deciding(each) for each in candidates_of(inputs)}
+    return GateDecision(tuple(_unusable(inputs)), by_system)
+
+
+def _deciding(candidate: Candidate) -> tuple[GateFinding, ...]:
+    findings = [finding for rule in _RULES for finding in rule(candidate)]
+    most_severe = min((finding.decision for finding in findings), key=_MOST_SEVERE_FIRST.index)
+    return tuple(finding for finding in findings if finding.decision == most_severe)
+
+
+def _unusable(inputs: GateInput) -> Iterator[GateFinding]:
+    rules, table = inputs.rules, inputs.table
+    if inputs.facts.cut_short:
+        yield GateFinding("invalid", "cut_short", {"why": inputs.facts.cut_short})
+    elif table["score"].count() + table["winner"].count() == 0:
+        yield GateFinding("invalid", "nothing_judged")
+    elif rules.baseline and rules.gate.require != "nothing" and not (inputs.gated or inputs.minimums):
+        yield GateFinding("invalid", "nothing_to_compare", {"baseline": rules.baseline})
+
+
+def _too_few(candidate: Candidate) -> Iterator[GateFinding]:
+    fewest = min(candidate.uncertain_samples, key=lambda sample: sample.units, default=None)
+    if fewest and fewest.units < candidate.gate.min_cases:
+        key = "too_few_cases" if fewest.units == fewest.n else "too_few_groups"
+        values = about_sample(fewest) | {"least": candidate.gate.min_cases}
+        yield GateFinding("inconclusive", key, values, prominence=FIRST)
+
+
+_RULES: tuple[Callable[[Candidate], Iterator[GateFinding]], ...] = (
+    missing_rules.much_missing,
+    missing_rules.uneven_missing,
+    comparison_rules.different_signatures,
+    minimum_rules.case_rule_findings,
+    comparison_rules.unmet_checks,
+    _too_few,
+    comparison_rules.position_consistency,
+    comparison_rules.outcomes,
+    comparison_rules.each_task,
+    minimum_rules.minimum_findings,
+    missing_rules.worst_case,
+    comparison_rules.improvement,
+)

@@ -1,0 +1,138 @@
+"""Everything that the gate decides on, worked out from a judgments table."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from shinpan.analysis.estimates.position import PositionCounts, position_counts, positions
+from shinpan.analysis.estimates.samples import Sample, samples_of
+from shinpan.analysis.estimates.summaries import cases_asked
+from shinpan.analysis.frames.baseline import baseline_first
+from shinpan.analysis.frames.case_values import CaseValues, PanelMissing, case_tables
+from shinpan.analysis.frames.coding import CodedJudgments, case_ids, coded
+from shinpan.analysis.frames.human_labels import coded_labels, is_random, with_labels
+from shinpan.analysis.frames.no_claims import with_no_claim_rows
+from shinpan.analysis.frames.quantities import Quantity, quantities_of
+from shinpan.analysis.frames.ranks import ranks_as_verdicts
+from shinpan.analysis.gate.comparisons import compare
+from shinpan.analysis.gate.margin import PairedTest
+from shinpan.analysis.gate.minimums import CaseRule, Minimum, case_rules_of, minimums_of
+from shinpan.judgments import Judgments
+from shinpan.run_record import RunFacts
+from shinpan.stats.sequential import Look
+from shinpan.suite.rules import Rules
+
+MOST_TASK_ROWS = 5000
+
+
+@dataclass(frozen=True, kw_only=True)
+class GateInput:
+    table: CodedJudgments  # ranks are verdicts here, and the baseline is always `system_a`
+    ids: pl.Series  # the cases' ids, by their numbers
+    rules: Rules
+    facts: RunFacts
+    look: Look
+    quantities: tuple[Quantity, ...]
+    scores: CaseValues  # of each system alone
+    pairs: CaseValues  # of each candidate against the baseline
+    panel_missing_scores: PanelMissing
+    panel_missing_pairs: PanelMissing
+    labels: CodedJudgments | None
+    position_counts: PositionCounts  # by judge, system_a, system_b, criterion and task
+    score_samples: tuple[Sample, ...]
+    tests: tuple[PairedTest, ...]
+
+    @cached_property
+    def asked(self) -> dict[tuple[str, str | None], int]:
+        """By scored criterion, with no task, the cases that any system has a row for."""
+        return cases_asked(self.scores)
+
+    @cached_property
+    def minimums(self) -> list[Minimum]:
+        return minimums_of(
+            self.score_samples, self.tests, self.scores, self.quantities, self.rules, self.look
+        )
+
+    @cached_property
+    def case_rules(self) -> list[CaseRule]:
+        """Of every system, the baseline too, whose failures are shown and gate nothing."""
+        unjudged = (self.facts.total_cases or len(self.ids)) - len(self.ids) + self.facts.left_out
+        return case_rules_of(self.table, self.labels, self.ids, self.quantities, unjudged)
+
+    @property
+    def task_row_count(self) -> int:
+        return len(self.table["task"].unique().drop_nulls()) * (len(self.score_samples) + len(self.tests))
+
+    @cached_property
+    def task_tests(self) -> tuple[PairedTest, ...]:
+        if self.task_row_count > MOST_TASK_ROWS and not self.rules.gate.each_task:
+            return ()
+        found = samples_of(self.pairs, self.quantities, self.rules.seed, by_task=True)
+        by_pair = positions(self.baseline_position_counts, ("system_b", "criterion", "task"))
+        return compare(found, self.rules, self.look, by_pair, self.facts.identical)
+
+    @property
+    def gated(self) -> list[PairedTest]:
+        return [test for test in self.tests if test.comparison.gated]
+
+    @cached_property
+    def signatures(self) -> dict[tuple[str, str], dict[str | None, set[str]]]:
+        """By system and criterion, the signatures under which each judge scored."""
+        found: dict[tuple[str, str], dict[str | None, set[str]]] = {}
+        signed = self.table.select("system", "criterion", "judge", "signature").unique()
+        for system, criterion, judge, signature in signed.drop_nulls(["system", "signature"]).iter_rows():
+            found.setdefault((system, criterion), {}).setdefault(judge, set()).add(signature)
+        return found
+
+    @property
+    def baseline_position_counts(self) -> PositionCounts:
+        return self.position_counts.filter(pl.col("system_a").eq_missing(self.rules.baseline))
+
+
+def gate_input(
+    table: Judgments, rules: Rules, facts: RunFacts, look: Look, labels: Judgments | None = None
+) -> GateInput:
+    """Combine the judgments by case and compare the systems. The baseline and any cascade must be settled."""
+    if rules.baseline is not None and "rank" in table["kind"].unique():
+        table = ranks_as_verdicts(table, rules.baseline)
+    table, ids = with_no_claim_rows(table), case_ids(table)
+    table = coded(baseline_first(table, rules.baseline), ids)
+    return gate_input_of_coded(table, ids, rules, facts, look, labels)
+
+
+def gate_input_of_coded(
+    table: CodedJudgments,
+    ids: pl.Series,
+    rules: Rules,
+    facts: RunFacts,
+    look: Look,
+    labels: Judgments | None = None,
+) -> GateInput:
+    """The same from judgments that are coded already, such as one judge's rows of a GateInput's table."""
+    quantities = quantities_of(table, rules)
+    scores, pairs = case_tables(table, rules, quantities)
+    if labels is not None:
+        labels = coded_labels(labels, ids, rules, quantities)
+        labelled = case_tables(labels.filter(is_random(rules)), rules, quantities)
+        scores, pairs = map(with_labels, (scores, pairs), labelled)
+    counts = position_counts(table, ("judge", "system_a", "system_b", "criterion", "task"))
+    by_pair = positions(
+        counts.filter(pl.col("system_a").eq_missing(rules.baseline)), ("system_b", "criterion")
+    )
+    return GateInput(
+        table=table,
+        ids=ids,
+        rules=rules,
+        facts=facts,
+        look=look,
+        quantities=quantities,
+        scores=scores.cases,
+        pairs=pairs.cases,
+        panel_missing_scores=scores.missing,
+        panel_missing_pairs=pairs.missing,
+        labels=labels,
+        position_counts=counts,
+        score_samples=tuple(samples_of(scores.cases, quantities, rules.seed)),
+        tests=compare(samples_of(pairs.cases, quantities, rules.seed), rules, look, by_pair, facts.identical),
+    )
