@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from shinpan.analysis.analyse import analyse
-from shinpan.analysis.cascade import apply_cascade
+from shinpan.analysis.cascade.routing import apply_cascade
 from shinpan.data.labels.label_reader import read_labels
 from shinpan.data.recorded.judgment_reader import read_judgments
 from shinpan.suite.rules import Rules

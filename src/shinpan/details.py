@@ -1,5 +1,6 @@
 """The `details` of a judgment or a label: what its method, or its rater, said beside the value."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -47,7 +48,7 @@ class Details(Struct, frozen=True, kw_only=True, omit_defaults=True):
     answers: dict[str, str] = field(default_factory=dict)
     seen: Seen | None = None
     sides: tuple[int, ...] = ()  # where `system`, or `system_a` and `system_b`, were shown
-    asked: dict[str, list[str]] = field(default_factory=dict)
+    asked: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     evidence: tuple[Quote, ...] = ()
     improvement: str | None = None

@@ -7,7 +7,7 @@ from typing import Unpack, cast
 import msgspec
 from msgspec.structs import replace
 
-from shinpan.analysis.audit.assemble import audit_evidence
+from shinpan.analysis.audit.assemble import audit_judges
 from shinpan.api.arguments import AuditKeys, JudgeSource, Where, conditions, names_in
 from shinpan.api.blocking import wait_for
 from shinpan.audit_result import PROBE_NAMES, Audit, ProbeName
@@ -85,7 +85,7 @@ def audit(
             cast(Rows, rows), cases, labels, conditions(where), pair_by, names_in(judge), scale, encoding
         )
         gathered = recorded_input(load_recorded(source, settings), limit, task, prices)
-    result = audit_evidence(gathered)
+    result = audit_judges(gathered)
     return saved(replace(result, language=language or result.language), out)
 
 

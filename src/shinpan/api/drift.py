@@ -7,9 +7,9 @@ from typing import Unpack, cast
 
 import polars as pl
 
-from shinpan.analysis.audit.assemble import audit_evidence
+from shinpan.analysis.audit.assemble import audit_judges
+from shinpan.analysis.audit.audit_input import AuditInput
 from shinpan.analysis.audit.drift import as_drift_check
-from shinpan.analysis.audit.evidence import Evidence
 from shinpan.api.arguments import DriftKeys, JudgeSource, names_in
 from shinpan.api.audit import audited_suite, saved
 from shinpan.api.blocking import wait_for
@@ -76,12 +76,12 @@ def drift(
         gathered = replace(
             now, earlier=_under_names(earlier, _judges(now.table)), earlier_name=_name(against)
         )
-    return saved(as_drift_check(audit_evidence(gathered), gathered.earlier_name), out)
+    return saved(as_drift_check(audit_judges(gathered), gathered.earlier_name), out)
 
 
 def _against_judgments(
     plan: Plan, against: int | Rows | None, path: Path, limit: int | None, progress: bool
-) -> Evidence:
+) -> AuditInput:
     if against is None or isinstance(against, int):
         plan, earlier, name = _stored_run(plan, against, path, limit)
     else:
@@ -98,7 +98,7 @@ def _against_judgments(
     return replace(now, earlier=earlier, earlier_name=name)
 
 
-async def _against_a_suite(plan: Plan, other: Plan, path: Path, progress: bool) -> Evidence:
+async def _against_a_suite(plan: Plan, other: Plan, path: Path, progress: bool) -> AuditInput:
     """The other suite's judges and prompts, on this one's cases and within its budget."""
     _partners([judge.name for judge in other.judges], [judge.name for judge in plan.judges])
     other, budget = other.for_cases(plan.cases, plan.rules.baseline), BudgetTracker(plan.execution)

@@ -7,7 +7,7 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
-from shinpan.analysis.measures import check_criterion_names, check_task_names
+from shinpan.analysis.frames.quantities import check_criterion_names, check_task_names
 from shinpan.api.arguments import AnalyzeKeys, Where, conditions, names_in
 from shinpan.errors import InputError
 from shinpan.messages import message

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from shinpan.analysis.anchoring import BeforeAndAfter, before_and_after
+from shinpan.analysis.estimates.reanchoring import BeforeAndAfter, before_and_after
 from shinpan.errors import InputError, ShinpanError, choices_hint
 from shinpan.execution.calling import Calls
 from shinpan.judgments import Judgments

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from shinpan.analysis.audit.evidence import Evidence
+from shinpan.analysis.audit.audit_input import AuditInput
 from shinpan.audit_result import ProbeName
 from shinpan.errors import InputError, choices_hint
 from shinpan.execution.budget import BudgetTracker
@@ -25,7 +25,7 @@ def recorded_input(
     limit: int | None = None,
     task: str | None = None,
     prices: Mapping[str, float] | None = None,
-) -> Evidence:
+) -> AuditInput:
     table = run.table.with_columns(judge=pl.when(BY_A_MODEL).then(pl.col("judge").fill_null(UNNAMED_JUDGE)))
     table = _priced(table, prices) if prices else table
     if task is not None:
@@ -35,7 +35,7 @@ def recorded_input(
             )
         table = table.with_columns(task=pl.col(task).cast(pl.String))
     first_cases = table["id"].unique(maintain_order=True)[:limit]
-    return Evidence(
+    return AuditInput(
         table=table.filter(pl.col("id").is_in(first_cases.implode())),
         rules=run.rules,
         facts=RunFacts(warnings=run.warnings),
@@ -62,14 +62,14 @@ async def live_input(
     fresh: bool = False,
     progress: bool = False,
     budget: BudgetTracker | None = None,
-) -> Evidence:
+) -> AuditInput:
     """One budget covers the plan's own cases and the probes."""
     async with open_judges(plan, store, fresh=fresh, budget=budget) as (plan, calls):
         table, facts = await judge_plan(plan, calls, progress=progress)
         probed = judgments_table([])
         if probes and not facts.cut_short:
             probed, facts = await judge_plan(probe_plan(plan, probes), calls, progress=progress)
-    return Evidence(
+    return AuditInput(
         table=table,
         rules=plan.rules,
         facts=facts,

@@ -10,8 +10,10 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from shinpan.analysis import early_stop
-from shinpan.analysis.cascade import fit_threshold, in_doubt, stages_of
+from shinpan.analysis.cascade.routing import in_doubt
+from shinpan.analysis.cascade.stages import stages_of
+from shinpan.analysis.cascade.threshold import fit_threshold
+from shinpan.analysis.gate import early_stop
 from shinpan.cases import Case
 from shinpan.execution.budget import BudgetTracker
 from shinpan.execution.calling import Calls, open_calls

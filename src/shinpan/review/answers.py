@@ -87,7 +87,7 @@ def _score_label(plan: Plan, item: Item, field: Field, given: Answers) -> Judgme
     errors = None
     if field.kind == "errors":
         output = item.case.outputs[system].text
-        errors = located(_errors(plan, given[field.key]), output, item.case.input)
+        errors = tuple(located(_errors(plan, given[field.key]), output, item.case.input))
         score = score_errors(errors, output, plan.judging.errors.severity_weights)
     else:
         score = _number(given[field.key], low, high, whole=method_of(field.criterion).scores_by_rubric)

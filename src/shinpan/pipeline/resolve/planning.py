@@ -6,8 +6,8 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from shinpan.analysis.audit.families import same_family_warnings
-from shinpan.analysis.labels import check_labels_fit
-from shinpan.analysis.measures import check_task_names
+from shinpan.analysis.frames.human_labels import check_labels_fit
+from shinpan.analysis.frames.quantities import check_task_names
 from shinpan.cases import Case, systems_of
 from shinpan.data.cases.case_reader import cases_and_warnings
 from shinpan.errors import InputError, choices_hint

@@ -10,7 +10,7 @@ from shinpan.reports.interface_words import Words
 from shinpan.text import Language
 
 if TYPE_CHECKING:
-    from shinpan.analysis.anchoring import BeforeAndAfter
+    from shinpan.analysis.estimates.reanchoring import BeforeAndAfter
 
 
 def print_anchoring(measured: "BeforeAndAfter | None", language: Language, console: Console) -> None:
