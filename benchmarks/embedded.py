@@ -18,6 +18,7 @@ from shinpan.calls import Request
 from shinpan.data.cases.case_reader import read_cases
 from shinpan.methods.registry import methods_for
 from shinpan.pipeline.resolve.loading import load_suite
+from shinpan.pipeline.resolve.planning import plan_of
 from shinpan.providers.local.model import LocalModel
 from shinpan.providers.local.model_loading import load_model
 from shinpan.providers.registry import connect
@@ -41,8 +42,8 @@ def demo_requests(model: str, cases: int) -> tuple[Judge, list[Request]]:
     criterion = {"name": "accuracy", "description": "Agrees with the context.", "rubric": {"levels": levels}}
     suite = load_suite(files("shinpan") / "demo" / "suite.yaml", judge=model, criteria=[criterion])
     [judge] = suite.judges
-    [method] = methods_for(suite, judge)
-    return judge, [question.request for case in read_cases(suite)[:cases] for question in method.plan(case)]
+    [method] = methods_for(plan_of(suite).judging, judge)
+    return judge, [question.request for case in read_cases(suite)[:cases] for question in method.ask(case)]
 
 
 async def embedded(judge: Judge, requests: list[Request]) -> Probabilities:

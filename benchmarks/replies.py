@@ -17,6 +17,7 @@ from shinpan.cases import Case, Output
 from shinpan.methods.registry import methods_for
 from shinpan.methods.spec import Unreadable
 from shinpan.pipeline.resolve.loading import load_suite
+from shinpan.pipeline.resolve.planning import plan_of
 
 # Files whose replies end in a score or a tag, with the scale. The others hold pairwise verdicts.
 RECORDED = {
@@ -66,8 +67,8 @@ def readings(rows: list[dict], scale: tuple[int, int] | None) -> list[float | st
     """Each reply's score or winner, or None where it is unreadable."""
     design = {"criteria": [{"name": "quality", "scale": scale}]} if scale else {"method": "pairwise"}
     suite = load_suite({"data": [], "baseline": "old", "judge": "openai:recorded", **design})
-    [method] = methods_for(suite, suite.judges[0])
-    first, second = method.plan(Case(id="1", input="?", outputs={"old": Output("one"), "new": Output("two")}))
+    [method] = methods_for(plan_of(suite).judging, suite.judges[0])
+    first, second = method.ask(Case(id="1", input="?", outputs={"old": Output("one"), "new": Output("two")}))
 
     def reading(row: dict) -> float | str | None:
         try:
@@ -91,7 +92,7 @@ def tally(folder: Path, name: str) -> Counter[str]:
 def microseconds_per_call(calls: int = 20_000) -> float:
     """One criterion with reasons, on an input of 450 characters and an output of 800."""
     suite = load_suite({"data": [], "criteria": ["accuracy"], "judge": "openai:timed"})
-    [method] = methods_for(suite, suite.judges[0])
+    [method] = methods_for(plan_of(suite).judging, suite.judges[0])
     case = Case(
         id="1",
         input="What was it that they wanted? " * 15,
@@ -106,7 +107,7 @@ def microseconds_per_call(calls: int = 20_000) -> float:
     reply = Reply(text=json.dumps({"accuracy": part}))
     start = time.process_time()
     for _ in range(calls):
-        method.read(method.plan(case)[0], reply)
+        method.read(method.ask(case)[0], reply)
     return (time.process_time() - start) / calls * 1e6
 
 

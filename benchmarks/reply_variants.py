@@ -15,6 +15,7 @@ from shinpan.cases import Case, Output
 from shinpan.methods.registry import methods_for
 from shinpan.methods.spec import Method, Unreadable
 from shinpan.pipeline.resolve.loading import load_suite
+from shinpan.pipeline.resolve.planning import plan_of
 
 PLACE = "〈reason〉"  # where a reply explains itself
 FIELDS = ("output", "input", "reference", "context")
@@ -207,7 +208,7 @@ def case_holding(design: Design, text: str, field: str) -> Case:
 @cache
 def _method(design: Design) -> Method:
     suite = load_suite({"data": [], "judge": "openai:fake", "baseline": "old", **design.settings})
-    [method] = methods_for(suite, suite.judges[0])
+    [method] = methods_for(plan_of(suite).judging, suite.judges[0])
     return method
 
 
@@ -216,7 +217,7 @@ def read(design: Design, case: Case, reply: str | Reply) -> list[float | str | N
     method = _method(design)
     reply = Reply(text=reply.replace(PLACE, "It is clear.")) if isinstance(reply, str) else reply
     try:
-        return [row.winner or row.score for row in method.read(method.plan(case)[0], reply)]
+        return [row.winner or row.score for row in method.read(method.ask(case)[0], reply)]
     except Unreadable:
         return None
 

@@ -12,6 +12,22 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 
+_BOUNDS: dict[str, type] = {"low": float, "high": float}
+_SYSTEM_COLUMNS = {
+    "system": str,
+    "criterion": str,
+    "task": str,
+    "n": int,
+    "missing": int,
+    "mean": float,
+    **_BOUNDS,
+}
+_COMPARISON_COLUMNS: dict[str, type] = {
+    **dict.fromkeys(("baseline", "candidate", "criterion", "task", "kind"), str),
+    **{"n": int, "estimate": float} | _BOUNDS | {"p": float, "p_adjusted": float, "margin": float},
+    **{"outcome": str, "gated": bool} | dict.fromkeys(("wins", "ties", "losses"), int),
+}
+
 Decision = Literal["pass", "fail", "inconclusive", "invalid"]
 ComparisonOutcome = Literal["better", "worse", "within_margin", "inconclusive"]
 Interval = tuple[float, float]
@@ -233,9 +249,16 @@ class Result(Struct, frozen=True, kw_only=True):
 
     def to_frame(self, *, systems: bool = False, by_task: bool = False) -> "pl.DataFrame":
         """A row for each comparison; or for each system's mean, with `systems` or where none was compared."""
-        from shinpan.reports.renderers.notebook import result_frame
+        import polars as pl
 
-        return result_frame(self, systems=systems, by_task=by_task)
+        summaries = self.task_systems if by_task else self.systems
+        comparisons = self.task_comparisons if by_task else self.comparisons
+        of_systems = systems or not self.comparisons
+        rows = [
+            msgspec.structs.asdict(each) | dict(zip(_BOUNDS, each.interval or (None, None), strict=True))
+            for each in (summaries if of_systems else comparisons)
+        ]
+        return pl.DataFrame(rows, schema=_SYSTEM_COLUMNS if of_systems else _COMPARISON_COLUMNS)
 
     def _repr_html_(self) -> str:
         from shinpan.reports.renderers.notebook import result_fragment

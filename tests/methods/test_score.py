@@ -3,7 +3,6 @@ import json
 import pytest
 
 from shinpan.methods.prompting.evaluation_steps import read_steps, steps_request
-from shinpan.methods.registry import with_systems
 from shinpan.methods.spec import Unreadable
 from shinpan.pipeline.reasking import reasked
 from tests.support.methods import as_reply, case_of, details, judged, planned, suite_of, weighed
@@ -120,8 +119,7 @@ def test_each_criterion_can_have_its_own_call():
 
 
 def test_an_empty_output_is_judged_and_an_absent_one_is_missing():
-    suite = with_systems(TEN, [case_of("one", "two")])
-    empty, absent = judged(suite, case_of(""), {"score": 1})
+    empty, absent = judged(TEN, case_of(""), {"score": 1}, other_cases=[case_of("one", "two")])
     assert (empty.score, empty.length) == (1, 0)
     assert (absent.system, absent.score, absent.cause) == ("v2", None, "no_output")
     assert absent.hash
@@ -136,7 +134,7 @@ def test_a_reask_is_a_new_request_with_one_reminder():
 
 def test_evaluation_steps_are_asked_for_without_a_case_and_enter_the_prompt():
     suite = suite_of(criteria=[{"name": "quality", "description": "Is right.", "steps": "auto"}])
-    assert "Is right." in steps_request(suite, suite.judges[0], suite.criteria[0]).case_text
+    assert "Is right." in steps_request(suite.judges[0], suite.criteria[0], "en").case_text
     steps = read_steps(as_reply({"steps": ["Read it.", " Compare it. "]}))
     [question] = planned(suite_of(criteria=[{"name": "quality", "steps": steps}]), case_of())
     assert "1. Read it.\n2. Compare it." in question.request.instructions

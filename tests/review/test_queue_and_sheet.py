@@ -8,8 +8,9 @@ import shinpan
 from shinpan.cases import Case
 from shinpan.errors import InputError
 from shinpan.pipeline.resolve.loading import load_suite
+from shinpan.pipeline.resolve.planning import plan_of
 from shinpan.review.answers import labels_from
-from shinpan.review.opening import cases_to_review
+from shinpan.review.opening import plan_to_review
 from shinpan.review.queue import blinded, review_queue
 from shinpan.review.sheet import export_sheet, read_sheet
 from shinpan.store.database import Store
@@ -42,7 +43,7 @@ def test_places_among_three_become_verdicts_against_the_baseline():
     answers = {
         f"place: overall {side}": places[system] for side, system in zip("ABC", item.shown, strict=True)
     }
-    labels = labels_from(suite, item, answers, "rater-1")
+    labels = labels_from(plan_of(suite), item, answers, "rater-1")
     assert [(each.system_a, each.system_b, each.winner) for each in labels] == [
         ("old", "same", "tie"),
         ("old", "up", "b"),
@@ -50,8 +51,8 @@ def test_places_among_three_become_verdicts_against_the_baseline():
 
 
 def exported(path, name):
-    suite = load_suite(path)
-    export_sheet(suite, review_queue(cases_to_review(suite), None, 30, 0), path.parent / name)
+    plan = plan_to_review(load_suite(path))
+    export_sheet(plan, review_queue(plan.cases, None, 30, 0), path.parent / name)
     return path.parent / name
 
 
@@ -69,7 +70,7 @@ def test_a_filled_workbook_corrects_the_result_until_an_output_changes(write_sui
     book.save(sheet_path)
 
     suite = load_suite(path)
-    labels, stale = read_sheet(suite, cases_to_review(suite), sheet_path, "rater-1")
+    labels, stale = read_sheet(plan_to_review(suite), sheet_path, "rater-1")
     assert ({label.winner for label in labels}, len(labels), stale) == ({"b"}, 30, 0)
     with Store(path.parent / ".shinpan") as store:
         save_labels(store, suite.name, labels)
@@ -79,7 +80,7 @@ def test_a_filled_workbook_corrects_the_result_until_an_output_changes(write_sui
     result = shinpan.run(write_suite(data, method="pairwise"))
     assert result.comparisons[0].correction.labels == 29
     assert any("stale" in warning for warning in result.warnings)
-    assert read_sheet(suite, cases_to_review(suite), sheet_path, None)[1] == 1
+    assert read_sheet(plan_to_review(suite), sheet_path, None)[1] == 1
 
 
 def test_a_wrong_cell_is_named_and_a_sheet_is_never_overwritten(write_suite):
@@ -91,6 +92,6 @@ def test_a_wrong_cell_is_named_and_a_sheet_is_never_overwritten(write_suite):
         csv.writer(file, delimiter=";").writerows(rows)
     suite = load_suite(path)
     with pytest.raises(InputError, match="row 3, column accuracy B: '7' is not a number from 1 to 5"):
-        read_sheet(suite, cases_to_review(suite), sheet_path, None)
+        read_sheet(plan_to_review(suite), sheet_path, None)
     with pytest.raises(InputError, match="may hold labels"):
         exported(path, "sheet.csv")

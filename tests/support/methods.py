@@ -6,9 +6,11 @@ import re
 
 from shinpan.calls import Choice, Reply, may_be_answer
 from shinpan.cases import Case, Output
-from shinpan.methods.registry import methods_for
+from shinpan.methods.registry import computed_judgments, methods_for
 from shinpan.methods.spec import Question
 from shinpan.pipeline.resolve.loading import load_suite
+from shinpan.pipeline.resolve.planning import plan_of
+from shinpan.pipeline.resolve.vetting import vet_methods
 
 
 def suite_of(**settings):
@@ -34,19 +36,29 @@ def case_of(*outputs, input="A question", id="1", **fields):
 
 
 def planned(suite, case):
-    return [item for method in methods_for(suite, suite.judges[0]) for item in method.plan(case)]
+    return [
+        item for method in methods_for(plan_of(suite).judging, suite.judges[0]) for item in method.ask(case)
+    ]
 
 
-def judged(suite, case, answer):
+def judged(suite, case, answer, other_cases=()):
     """Every row of a case. `answer` is a Reply, text or JSON, or a function from a question to one."""
     rows = []
-    for method in methods_for(suite, suite.judges[0]):
-        for item in method.plan(case):
+    for method in _methods(suite, [case, *other_cases]):
+        for item in method.ask(case):
             if isinstance(item, Question):
                 rows += method.read(item, as_reply(answer(item) if callable(answer) else answer))
             else:
                 rows.append(item)
     return rows
+
+
+def computed(suite, case):
+    return computed_judgments(plan_of(suite).judging, case)
+
+
+def vetted(suite, cases):
+    return vet_methods(suite, plan_of(suite, cases))
 
 
 def as_reply(answer):

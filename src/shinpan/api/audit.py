@@ -13,10 +13,10 @@ from shinpan.api.blocking import wait_for
 from shinpan.audit_result import PROBE_NAMES, Audit, ProbeName
 from shinpan.errors import InputError, choices_hint
 from shinpan.methods.registry import needs_a_judge
-from shinpan.pipeline.audit_input import live_input, recorded_input
+from shinpan.pipeline.audit_gathering import live_input, recorded_input
 from shinpan.pipeline.forecast import DryRun, forecast_run
 from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
-from shinpan.pipeline.probes.cases import probe_plan
+from shinpan.pipeline.probes.probe_cases import probe_plan
 from shinpan.pipeline.recorded_judgments import RecordedSource, load_recorded
 from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_suite
 from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve, store_if_any, store_path

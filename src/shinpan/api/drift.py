@@ -9,7 +9,7 @@ import polars as pl
 
 from shinpan.analysis.audit.assemble import audit_judges
 from shinpan.analysis.audit.audit_input import AuditInput
-from shinpan.analysis.audit.drift import as_drift_check
+from shinpan.analysis.audit.drift_check import as_drift_check
 from shinpan.api.arguments import DriftKeys, JudgeSource, names_in
 from shinpan.api.audit import audited_suite, saved
 from shinpan.api.blocking import wait_for
@@ -18,7 +18,7 @@ from shinpan.errors import InputError
 from shinpan.execution.budget import BudgetTracker
 from shinpan.judgments import Judgments
 from shinpan.methods.registry import method_of
-from shinpan.pipeline.audit_input import live_input, recorded_input
+from shinpan.pipeline.audit_gathering import live_input, recorded_input
 from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.recorded_judgments import RecordedSource, load_recorded

@@ -3,6 +3,7 @@
 import pytest
 
 import shinpan
+from shinpan.errors import InputError
 from tests.support.judge_server import fitting
 from tests.support.recorded import (
     analyze,
@@ -113,10 +114,5 @@ def test_a_floor_on_facts_must_hold_for_the_outputs_that_claim_something(refusal
 
 
 def test_a_method_that_nothing_implements_is_an_error(judge_server):
-    from shinpan.methods.registry import methods_for
-    from shinpan.pipeline.resolve.loading import load_suite
-
-    loaded = load_suite(suite(cases(1), judge_server.judge()))
-    unbound = loaded.model_copy(update={"method": "debate", "criteria": ()})
-    with pytest.raises(NotImplementedError, match="debate"):
-        methods_for(unbound, loaded.judges[0])
+    with pytest.raises(InputError, match=r"method: should be 'score', .* or 'check'"):
+        shinpan.run(suite(cases(1), judge_server.judge(), method="debate"))

@@ -6,7 +6,7 @@ import polars as pl
 
 from shinpan.analysis.audit import biases, error_matching, people, position_bias, probes
 from shinpan.analysis.audit.audit_input import AuditInput, answered_rows, input_warnings
-from shinpan.analysis.audit.drift import drift_figures
+from shinpan.analysis.audit.drift_check import drift_figures
 from shinpan.analysis.audit.families import same_family, same_family_warnings
 from shinpan.analysis.audit.fitness import ranked, recommendation, with_verdict
 from shinpan.analysis.audit.splits import widest_splits

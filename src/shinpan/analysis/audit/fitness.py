@@ -6,7 +6,7 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from shinpan.analysis.audit.effects import FEWEST_CASES, MATTERS, clearly_up
-from shinpan.analysis.audit.findings import (
+from shinpan.analysis.audit.judge_faults import (
     POOR_AGREEMENT,
     RECOMMENDED_CONSISTENCY,
     TOO_FEW_CAUGHT,

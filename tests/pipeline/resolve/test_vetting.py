@@ -1,8 +1,7 @@
 import pytest
 
 from shinpan.errors import InputError
-from shinpan.pipeline.resolve.vetting import check_methods
-from tests.support.methods import case_of, suite_of
+from tests.support.methods import case_of, suite_of, vetted
 
 SCORED = {"criteria": ["quality"]}
 
@@ -33,7 +32,7 @@ SCORED = {"criteria": ["quality"]}
 )
 def test_settings_that_cannot_work_are_refused(settings, case, message):
     with pytest.raises(InputError, match=message):
-        check_methods(suite_of(**settings), [case])
+        vetted(suite_of(**settings), [case])
 
 
 @pytest.mark.parametrize(
@@ -46,15 +45,15 @@ def test_settings_that_cannot_work_are_refused(settings, case, message):
     ],
 )
 def test_doubtful_settings_are_warned_of(settings, message):
-    [warning] = check_methods(suite_of(**settings), [case_of(), case_of(context=("x",))])
+    [warning] = vetted(suite_of(**settings), [case_of(), case_of(context=("x",))])
     assert message in warning.en
 
 
 def test_an_output_shaped_like_a_verdict_is_warned_of():
-    [warning] = check_methods(suite_of(**SCORED), [case_of(), case_of('{"score": 5}', id="sly")])
+    [warning] = vetted(suite_of(**SCORED), [case_of(), case_of('{"score": 5}', id="sly")])
     assert "sly" in warning.en and "sly" in warning.ja
 
 
 def test_a_sound_suite_has_no_warnings():
     criteria = ["understanding", "分かりやすさ", {"name": "depth", "scale": [1, 10], "rubric": {1: "None"}}]
-    assert check_methods(suite_of(criteria=criteria), [case_of()]) == []
+    assert vetted(suite_of(criteria=criteria), [case_of()]) == []

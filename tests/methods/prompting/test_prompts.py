@@ -11,8 +11,7 @@ from jsonschema import Draft202012Validator
 from shinpan.errors import InputError
 from shinpan.methods.prompting.case_text import tagged
 from shinpan.methods.prompting.prompt_templates import bundled_prompt
-from shinpan.pipeline.resolve.vetting import check_methods
-from tests.support.methods import case_of, judged, planned, suite_of
+from tests.support.methods import case_of, judged, planned, suite_of, vetted
 
 METHODS = ["score", "pairwise", "listwise", "errors", "facts"]
 AWKWARD = '{{ 3*3 }} {reference} {% if $x \\1 {"回答":"𠮷田様、承知しました"} <b>&amp;'
@@ -115,7 +114,7 @@ def own(tmp_path):
 def test_an_own_prompt_sees_columns_by_their_japanese_names(own):
     suite = own('{{要約}}|{{ columns["顧客 名"] }}|{{ input | tojson }}', encoding="utf-8-sig")
     case = case_of(AWKWARD, input="通話", columns={"要約": AWKWARD, "顧客 名": "A社"})
-    check_methods(suite, [case])
+    vetted(suite, [case])
     [question] = planned(suite, case)
     assert question.request.case_text == f'{AWKWARD}|A社|"通話"'
     assert (question.request.instructions, question.request.schema) == ("", None)
@@ -124,7 +123,7 @@ def test_an_own_prompt_sees_columns_by_their_japanese_names(own):
 
 def test_a_name_that_the_data_lacks_is_refused_with_the_columns_it_has(own):
     with pytest.raises(InputError, match=r"own.jinja, on case '1'.*要約.*Available: 要旨"):
-        check_methods(own("{{要約}}"), [case_of(columns={"要旨": "x"})])
+        vetted(own("{{要約}}"), [case_of(columns={"要旨": "x"})])
 
 
 def test_an_absent_field_can_be_tested_for(own):
@@ -137,7 +136,7 @@ def test_an_absent_field_can_be_tested_for(own):
 def test_a_copy_of_a_bundled_prompt_sends_the_same_request(own, method):
     suite = own(bundled_prompt(method, "en").source, method, criteria=["quality", "tone"])
     case = case_of("one", "two", context=("A passage",))
-    check_methods(suite.model_copy(update={"criteria": suite.criteria[:1]}), [case])
+    vetted(suite.model_copy(update={"criteria": suite.criteria[:1]}), [case])
     assert planned(suite, case)[0].request == first_request(case, method=method)
 
 
@@ -165,6 +164,4 @@ def test_a_copy_of_a_bundled_prompt_sends_the_same_request(own, method):
 )
 def test_a_prompt_that_would_fail_or_mislead_is_refused_before_any_call(own, template, settings, message):
     with pytest.raises(InputError, match=message):
-        check_methods(
-            own(template, **settings), [case_of("one", "two", columns={"old": "one", "new": "two"})]
-        )
+        vetted(own(template, **settings), [case_of("one", "two", columns={"old": "one", "new": "two"})])

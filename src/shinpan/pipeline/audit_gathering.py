@@ -12,7 +12,7 @@ from shinpan.execution.budget import BudgetTracker
 from shinpan.judgments import BY_A_MODEL, Judgments, judgments_table
 from shinpan.pipeline.judging import judge_plan, open_judges
 from shinpan.pipeline.plan import Plan
-from shinpan.pipeline.probes.cases import over_equal_words, probe_plan
+from shinpan.pipeline.probes.probe_cases import over_equal_words, probe_plan
 from shinpan.pipeline.recorded_judgments import RecordedRun
 from shinpan.run_record import RunFacts
 from shinpan.store.database import Store

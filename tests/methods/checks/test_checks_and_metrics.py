@@ -1,12 +1,12 @@
 import pytest
 import sacrebleu
+from hypothesis import given
+from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
 from shinpan.errors import InputError
 from shinpan.methods.checks.reference_metrics import reference_metrics
-from shinpan.methods.registry import offline_judgments
-from shinpan.pipeline.resolve.vetting import check_methods
-from tests.support.methods import case_of, suite_of
+from tests.support.methods import case_of, computed, suite_of, vetted
 
 ORDER = {
     "type": "object",
@@ -51,8 +51,8 @@ def checked(check):
 )
 def test_a_check_is_a_pass_or_fail_criterion(check, passing, failing):
     suite, case = checked(check), case_of(*passing, *failing)
-    check_methods(suite, [case])
-    rows = offline_judgments(suite, case)
+    vetted(suite, [case])
+    rows = computed(suite, case)
     assert [row.score for row in rows] == [1] * len(passing) + [0] * len(failing)
     assert all(row.reason for row in rows[len(passing) :])
     assert {(row.method, row.judge, row.scale_max) for row in rows} == {("check", None, 1)}
@@ -73,22 +73,20 @@ def test_a_check_is_a_pass_or_fail_criterion(check, passing, failing):
 )
 def test_a_check_that_cannot_work_is_refused_up_front(check, message):
     with pytest.raises(InputError, match=message):
-        check_methods(checked(check), [case_of()])
+        vetted(checked(check), [case_of()])
 
 
 def test_a_remote_reference_is_refused_and_never_fetched(judge_server):
     fetched = []
     judge_server.runner.server.connection_made = lambda *_: fetched.append(True)
     with pytest.raises(InputError, match="nothing is fetched"):
-        check_methods(
-            checked({"json_schema": {"items": {"$ref": f"{judge_server.base_url}/s.json"}}}), [case_of()]
-        )
+        vetted(checked({"json_schema": {"items": {"$ref": f"{judge_server.base_url}/s.json"}}}), [case_of()])
     assert not fetched
 
 
 def test_a_rows_hash_follows_the_output_and_the_check():
     def hash_of(limit, output):
-        return offline_judgments(checked({"max_words": limit}), case_of(output))[0].hash
+        return computed(checked({"max_words": limit}), case_of(output))[0].hash
 
     assert len({hash_of(5, "x"), hash_of(5, "x"), hash_of(5, "y"), hash_of(6, "x")}) == 3
 
@@ -108,6 +106,16 @@ def test_plain_english_gives_the_libraries_own_figures():
 
 def test_metrics_name_their_tokenizer_and_need_a_reference():
     suite = suite_of(criteria=["quality"], metrics=["bleu"])
-    [row] = offline_judgments(suite, case_of("a b", reference="a b"))
+    [row] = computed(suite, case_of("a b", reference="a b"))
     assert (row.criterion, row.method, row.score) == ("BLEU (ICU words)", "metric", 1)
-    assert offline_judgments(suite, case_of("a b")) == []
+    assert computed(suite, case_of("a b")) == []
+
+
+SENTENCES = st.lists(st.sampled_from(["a", "b", "cat", "the", "42"]), max_size=12).map(" ".join)
+
+
+@given(SENTENCES, SENTENCES)
+def test_rouge_agrees_with_rouge_score(output, reference):
+    expected = RougeScorer(["rouge1", "rouge2", "rougeL"]).score(reference, output)
+    found = reference_metrics(["rouge"], output, reference)
+    assert list(found.values()) == pytest.approx([each.fmeasure for each in expected.values()])

@@ -1,0 +1,62 @@
+"""What keeps the source easy to find one's way in."""
+
+import ast
+import sys
+import tomllib
+from collections import Counter
+from graphlib import TopologicalSorter
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+import grimp
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from shinpan.api.arguments import SuiteKeys
+from shinpan.suite.keys import Suite
+
+ROOT = Path(__file__).parents[1]
+SOURCE = ROOT / "src/shinpan"
+TREES = {path: ast.parse(path.read_text(encoding="utf-8")) for path in SOURCE.rglob("*.py")}
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(
+        node.name for tree in TREES.values() for node in ast.walk(tree) if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_no_import_is_circular_but_that_of_a_result_drawing_itself():
+    graph = grimp.build_graph("shinpan", cache_dir=None)
+    graph.remove_import(importer="shinpan.result", imported="shinpan.reports.renderers.notebook")
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) == len(imports)
+
+
+def declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = [line for extra in ("local", "aws", "ray") for line in project["optional-dependencies"][extra]]
+    requirements = map(Requirement, project["dependencies"] + extras)
+    return {canonicalize_name(each.name): each.specifier for each in requirements}
+
+
+def test_all_that_is_imported_is_declared():
+    graph = grimp.build_graph("shinpan", include_external_packages=True, cache_dir=None)
+    imported = {name.partition(".")[0] for name in graph.modules} - sys.stdlib_module_names
+    homes = packages_distributions()
+    for name in imported - {"shinpan", "compression", "backports"}:  # zstd, which Python has from 3.14
+        assert declared().keys() & set(map(canonicalize_name, homes[name])), name
+
+
+def test_each_lower_bound_is_the_version_that_is_tested():
+    lines = (ROOT / "constraints.txt").read_text(encoding="utf-8").splitlines()
+    tested = {
+        canonicalize_name(name): version for name, _, version in (line.partition("==") for line in lines)
+    }
+    for name, specifier in declared().items():
+        assert [each.version for each in specifier if each.operator == ">="] == [tested[name]], name
+
+
+def test_an_editor_is_shown_every_suite_key():
+    assert SuiteKeys.__annotations__.keys() - {"judge"} == Suite.model_fields.keys() - {"folder", "files"}
