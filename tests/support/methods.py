@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from dataclasses import replace
 
 from shinpan.calls import Choice, Reply, may_be_answer
 from shinpan.cases import Case, Output
@@ -35,10 +36,14 @@ def case_of(*outputs, input="A question", id="1", **fields):
     return Case(id=id, input=input, outputs=named, **fields)
 
 
+def _methods(suite, cases):
+    """As in a run whose other cases have an output of every system that the suite names."""
+    settings = plan_of(suite, cases).judging
+    return methods_for(replace(settings, systems=tuple(suite.systems) or settings.systems), suite.judges[0])
+
+
 def planned(suite, case):
-    return [
-        item for method in methods_for(plan_of(suite).judging, suite.judges[0]) for item in method.ask(case)
-    ]
+    return [item for method in _methods(suite, [case]) for item in method.ask(case)]
 
 
 def judged(suite, case, answer, other_cases=()):
