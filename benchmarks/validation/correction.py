@@ -73,7 +73,7 @@ def strictness() -> Iterator[dict]:
     for criteria in (1, 4):
         tables = (world.table(world.draw(chance, CASES, criteria)) for _ in range(300))
         holed = (
-            each.with_columns(score=pl.when(chance.random(len(each)) >= 0.01).then("score"))
+            each.with_columns(score=pl.when(pl.Series(chance.random(len(each))) >= 0.01).then("score"))
             for each in tables
         )
         yield {"setting": f"1% missing, {criteria} criteria", "passes": np.mean(list(map(_passes, holed)))}
