@@ -1,0 +1,106 @@
+"""Each threshold of the gate, on both of its sides and on it."""
+
+import pytest
+
+from shinpan.analysis.frames.quantities import Quantity
+from shinpan.analysis.gate.margin import outcome_of
+from tests.support.recorded import alone, analyze, every, first, says, scores, verdicts
+
+
+@pytest.mark.parametrize(
+    ("gains", "p", "margin", "outcome"),
+    [
+        ((0.01, 0.3), 0.049, 0.4, "better"),
+        ((-0.3, -0.01), 0.049, 0.4, "worse"),
+        ((0.0, 0.3), 0.05, 0.4, "within_margin"),
+        ((-0.39, 0.1), 0.5, 0.4, "within_margin"),
+        ((-0.4, 0.1), 0.5, 0.4, "inconclusive"),
+        ((-4, 4), 0.5, None, "within_margin"),
+    ],
+)
+def test_an_outcome_goes_by_the_adjusted_p_and_then_by_the_intervals_lower_end(gains, p, margin, outcome):
+    assert outcome_of(gains, p, margin) == outcome
+
+
+def test_a_quantity_knows_its_direction_and_what_can_occur():
+    score = Quantity("score", "errors", (1, 5), 1, decides=True, lower_is_better=True)
+    verdict = Quantity("verdict", "overall", (0, 1), 0.5, decides=True)
+    assert (score.gains((-1, 0.5)), verdict.gains((0.25, 1))) == ((-0.5, 1), (-0.25, 0.5))
+    assert (score.bounds, verdict.bounds, score.worst_and_best) == ((-4, 4), (0, 1), (5, 1))
+    assert [score.rarest_loss(0.1), verdict.rarest_loss(0.1), verdict.rarest_loss(0.7)] == [0.1, 0.2, 1]
+
+
+@pytest.mark.parametrize(("count", "decision"), [(29, "inconclusive"), (30, "pass")])
+def test_thirty_cases_are_enough(count, decision):
+    assert analyze(scores(3, 3, count)).decision == decision
+
+
+@pytest.mark.parametrize(("missing", "is_invalid"), [(19, False), (20, True)])
+def test_a_fifth_missing_is_too_much(missing, is_invalid):
+    result = analyze(scores(first(missing, None, 3), first(missing, None, 3), 100))
+    assert (result.decision == "invalid") == is_invalid
+    assert says(result.reasons, "old has no judgment for 20 of 100 cases (20%)") == is_invalid
+
+
+@pytest.mark.parametrize(("missing", "is_invalid"), [(7, False), (8, True)])
+def test_eight_missing_for_one_system_alone_are_too_uneven(missing, is_invalid):
+    for old, new in ((first(missing, None, 3), 3), (3, first(missing, None, 3))):
+        assert (analyze(scores(old, new, 300)).decision == "invalid") == is_invalid
+
+
+@pytest.mark.parametrize(("flips", "decision"), [(80, "pass"), (81, "inconclusive")])
+def test_a_consistency_on_the_limit_will_do(flips, decision):
+    rows = verdicts((flips, "a", "b"), (400 - flips, "tie", "tie"))
+    assert analyze(rows, baseline="a", gate={"min_consistency": 0.8}).decision == decision
+
+
+def test_an_interval_that_just_reaches_a_minimum_meets_it_and_does_not_miss_it():
+    rows = scores(3, every(2, 3, 4))
+    low, high = alone(rows).systems[0].interval
+    bounds = {low: "pass", low + 1e-6: "inconclusive", high: "inconclusive", high + 1e-6: "fail"}
+    assert {bound: alone(rows, gate={"min": {"overall": bound}}).decision for bound in bounds} == bounds
+
+
+@pytest.mark.parametrize(("new", "beyond"), [(every(4, 2, 3), "fail"), (every(2, 2, 4), "inconclusive")])
+def test_an_interval_that_just_reaches_the_margin_does_not_pass(new, beyond):
+    rows = scores(3, new)
+    reach = -analyze(rows).comparisons[0].interval[0] / 4
+    decisions = [analyze(rows, gate={"margin": reach + step}).decision for step in (-1e-6, 1e-6)]
+    assert decisions == [beyond, "pass"]
+
+
+@pytest.mark.parametrize(
+    ("scale", "tie", "step"), [((1, 5), 3, 1), ((0, 1), 1, 1), ((0, 1), 0.5, 0.25), ((0, 100), 50, 25)]
+)
+def test_ties_leave_room_for_one_step_of_the_scale(scale, tie, step):
+    unit = analyze(scores(3, 3)).comparisons[0].interval[1]
+    interval = analyze(scores(tie, tie), scale=scale).comparisons[0].interval
+    assert interval == pytest.approx((-step * unit, step * unit))
+
+
+@pytest.mark.parametrize(("scale", "overall", "mean"), [((1, 5), (1, 5), 4.0), ((0, 10), (0, 1), 0.6125)])
+def test_the_weighted_overall_is_on_the_scale_that_its_parts_share_or_else_from_0_to_1(scale, overall, mean):
+    rows = scores(3, 4, criterion="a") + scores(3, 2 if scale == (1, 5) else 8, criterion="b")
+    criteria = [{"name": "a", "weight": 3}, {"name": "b", "lower_is_better": True}]
+    result = analyze(rows, scale={"a": (1, 5), "b": scale}, criteria=criteria)
+    found = result.comparisons[-1]
+    assert (found.criterion, found.scale, found.gated) == ("overall", overall, False)
+    assert result.systems[-1].criterion == "overall"
+    assert (
+        next(each.mean for each in result.systems if (each.system, each.criterion) == ("new", "overall"))
+        == mean
+    )
+    a_quarter_step = analyze(scores(3, 3)).comparisons[0].interval[1] / 4
+    assert found.interval[1] - found.estimate == pytest.approx(a_quarter_step * (overall[1] - overall[0]))
+
+
+def test_verdicts_that_name_the_baseline_second_are_turned_whole():
+    def rows(first, second, winners, probability, lengths):
+        named = {"system_a": first, "system_b": second, "length_a": lengths[0], "length_b": lengths[1]}
+        return verdicts((30, *winners[0]), (20, *winners[1]), probability=probability, **named)
+
+    ahead = rows("old", "new", ["bb", "ab"], first(30, 0.75, 0.25), (10, 20))
+    behind = rows("new", "old", ["aa", "ab"], first(30, 0.25, 0.75), (20, 10))
+    one, other = (analyze(each, combine="probability") for each in (ahead, behind))
+    assert one.comparisons == other.comparisons
+    assert one.comparisons[0].estimate == 0.6
