@@ -4,6 +4,7 @@ Cosmic Ray's operators make the mutants. Each runs in a copy of the source, so t
 """
 
 import argparse
+import compileall
 import difflib
 import os
 import random
@@ -135,6 +136,7 @@ def main() -> None:
         "OPENBLAS_NUM_THREADS": "1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
+    compileall.compile_dir(SOURCE, quiet=1)  # once, and not in each copy
     processes = get_context("forkserver")
     processes.set_forkserver_preload(
         ["polars", "pytest", "hypothesis", "pydantic", "aiohttp.web", "statsmodels.api", "sklearn.metrics"]

@@ -6,6 +6,7 @@ import polars as pl
 from msgspec import Struct, field
 
 from shinpan.cases import Case
+from shinpan.judgments import Judgments
 from shinpan.result import Result, Usage
 from shinpan.suite.rules import Rules
 from shinpan.text import Text
@@ -28,6 +29,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
 
 # One row per case, candidate and criterion, after repeats, orders and judges are combined.
 # With no baseline there is one row per system, with the system as `candidate`.
+ByCase = pl.DataFrame
 BY_CASE_SCHEMA = pl.Schema(
     {
         "id": pl.String(),
@@ -54,7 +56,7 @@ class RunRecord:
     rules: Rules
     facts: RunFacts
     result: Result
-    judgments: pl.DataFrame
-    by_case: pl.DataFrame
+    judgments: Judgments
+    by_case: ByCase
     cases: tuple[Case, ...] = ()  # empty for recorded judgments that came without their texts
-    labels: pl.DataFrame | None = None
+    labels: Judgments | None = None

@@ -18,7 +18,7 @@ from shinpan.analysis.explanation.judging_warnings import judging_warnings
 from shinpan.analysis.explanation.label_notes import label_warnings, labels_saved
 from shinpan.analysis.explanation.missing_judgments import count_missing, missing_advice, missing_warnings
 from shinpan.analysis.explanation.pass_warnings import pass_warnings
-from shinpan.analysis.frames.baseline import choose_baseline, with_baseline
+from shinpan.analysis.frames.baseline import choose_baseline
 from shinpan.analysis.frames.human_labels import check_labels_fit
 from shinpan.analysis.frames.quantities import check_gate_names
 from shinpan.analysis.frames.ranks import rankings
@@ -50,7 +50,7 @@ def analyse(
     check_labels_fit(labels, rules)
     complete = not (facts.cut_short or table.is_empty())  # or a system or criterion may not have come up
     if complete:
-        rules = with_baseline(rules, choose_baseline(table, rules.baseline))
+        rules = rules.changed(baseline=choose_baseline(table, rules.baseline))
     look = Look()
     if rules.stop_early:
         facts = early_stop.with_totals(facts, table)

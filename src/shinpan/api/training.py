@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import polars as pl
 from msgspec.structs import replace
 
 from shinpan.api.past_runs import past_labels
 from shinpan.calls import Reply
 from shinpan.data.cases.case_reader import read_cases
 from shinpan.errors import InputError
-from shinpan.judgments import OVERALL, Judgment, meaning_of_overall
+from shinpan.judgments import OVERALL, Judgment, Judgments, meaning_of_overall
 from shinpan.methods.registry import METHODS, method_of
 from shinpan.methods.spec import Method, Question, Unreadable
 from shinpan.pipeline.function_judges.identity import with_function_ids
@@ -79,7 +78,7 @@ def training_chats(suite: Suite, store: FilePath | None = None) -> Training:
     return Training(chats, one_call)
 
 
-def _rows(table: pl.DataFrame) -> Iterator[Judgment]:
+def _rows(table: Judgments) -> Iterator[Judgment]:
     return (Judgment(**row) for row in table.select(Judgment.__struct_fields__).iter_rows(named=True))
 
 

@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 
-class Outlet(io.RawIOBase):
+class _TolerantStream(io.RawIOBase):
     """Drops what cannot be written. A reader that has left is no fault; any other error is kept."""
 
     def __init__(self, raw: Any) -> None:
@@ -35,7 +35,7 @@ class Outlet(io.RawIOBase):
         return bool(self._raw.isatty())
 
 
-def guard_streams() -> dict[str, Outlet]:
+def guard_streams() -> dict[str, _TolerantStream]:
     """Put an outlet under each of the process's own streams. One that a caller has redirected is left."""
     outlets = {}
     for name, called in (("stdout", "Standard output"), ("stderr", "Standard error")):
@@ -43,7 +43,7 @@ def guard_streams() -> dict[str, Outlet]:
         if stream is None:  # closed before the start
             setattr(sys, name, io.TextIOWrapper(io.FileIO(os.devnull, "w"), "utf-8", "replace"))
         elif stream is getattr(sys, f"__{name}__"):
-            outlets[called] = Outlet(getattr(stream.buffer, "raw", stream.buffer))
+            outlets[called] = _TolerantStream(getattr(stream.buffer, "raw", stream.buffer))
             by_line = stream.line_buffering or stream.write_through
             buffer = io.BufferedWriter(outlets[called])
             setattr(sys, name, io.TextIOWrapper(buffer, stream.encoding, "replace", line_buffering=by_line))

@@ -11,8 +11,8 @@ from shinpan.details import Details, ListedError, read_details
 from shinpan.judgments import Judgment
 from shinpan.methods.error_types import ISSUE_TYPES, SEVERITIES, SEVERITY_MATRIX, SYNTACTIC_LABELS
 from shinpan.methods.parsing.json_answers import chosen, items, judged_texts, member, required_json, text_at
-from shinpan.methods.parsing.loose_json import Node
-from shinpan.methods.parsing.quotes import Haystack
+from shinpan.methods.parsing.loose_json import JsonNode
+from shinpan.methods.parsing.quotes import QuotedSource
 from shinpan.methods.prompting.blank_rows import flagged, settled
 from shinpan.methods.prompting.questions import QuestionBuilder, wants_reasons
 from shinpan.methods.prompting.reply_schemas import TEXT, Schema, list_of, one_of, record
@@ -94,7 +94,9 @@ def _schema(types: Collection[str], severities: Collection[str], reasons: bool) 
     return record({"errors": list_of(record(error))})
 
 
-def _listed(item: Node, types: Collection[str], severities: Collection[str], by_matrix: bool) -> ListedError:
+def _listed(
+    item: JsonNode, types: Collection[str], severities: Collection[str], by_matrix: bool
+) -> ListedError:
     issue_type = chosen(member(item, "issue_type"), types)
     label = chosen(member(item, "syntactic_label"), SYNTACTIC_LABELS)
     severity = chosen(member(item, "severity"), severities)
@@ -107,7 +109,7 @@ def _listed(item: Node, types: Collection[str], severities: Collection[str], by_
 
 def located(errors: Sequence[ListedError], output: str, source: str) -> list[ListedError]:
     """An omission is looked for in the source, and any other of the usual types in the output."""
-    texts = {"output": Haystack(output), "input": Haystack(source)}
+    texts = {"output": QuotedSource(output), "input": QuotedSource(source)}
 
     def locate(error: ListedError) -> ListedError:
         usual = ["input"] if error.issue_type == "Omission" else ["output"]

@@ -11,7 +11,7 @@ from shinpan.details import Claim, Details
 from shinpan.judgments import Judgment
 from shinpan.messages import message
 from shinpan.methods.parsing.json_answers import chosen, judged_texts, member, required_json, text_at
-from shinpan.methods.parsing.quotes import Haystack
+from shinpan.methods.parsing.quotes import QuotedSource
 from shinpan.methods.prompting.blank_rows import flagged, settled
 from shinpan.methods.prompting.case_text import background, tagged
 from shinpan.methods.prompting.questions import QuestionBuilder, wants_reasons
@@ -83,7 +83,7 @@ def _read(question: Question, reply: Reply) -> list[Judgment]:
             unsupported.append(claim)
         elif verdict == "supported" and evidence:
             quotes.append(evidence)
-    context = Haystack("\n".join(case.context_of(system)))
+    context = QuotedSource("\n".join(case.context_of(system)))
     judgment = replace(
         blank,
         score=1 - len(unsupported) / len(claims) if claims else 1.0,

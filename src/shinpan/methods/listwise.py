@@ -10,7 +10,7 @@ from shinpan.calls import Reply
 from shinpan.cases import Case
 from shinpan.judgments import NO_OUTPUT, Judgment
 from shinpan.methods.parsing.json_answers import chosen, items, judged_texts, required_json, text_at
-from shinpan.methods.parsing.loose_json import Node
+from shinpan.methods.parsing.loose_json import JsonNode
 from shinpan.methods.parsing.rival_verdicts import refuse_other_ranking
 from shinpan.methods.prompting.blank_rows import case_row, settled
 from shinpan.methods.prompting.case_text import LABELS
@@ -92,7 +92,7 @@ def _schema(compared: ComparedCriteria, reasons: bool, label: Schema) -> Schema:
     return record(compared.properties({"ranking": list_of(label)}, reasons))
 
 
-def _places(part: Node, question: Question) -> dict[str | None, float]:
+def _places(part: JsonNode, question: Question) -> dict[str | None, float]:
     """Each system's place, from 1. Identical outputs share theirs, since only position told them apart."""
     labels = LABELS[: len(question.shown)]
     ranking = [chosen(label, labels) for label in items(part, "ranking")]

@@ -11,7 +11,7 @@ from shinpan.details import Details
 from shinpan.judgments import NO_OUTPUT, Judgment, Winner
 from shinpan.methods.checks.text_checks import compile_checks
 from shinpan.methods.parsing.json_answers import chosen, judged_texts, member, members, text_at
-from shinpan.methods.parsing.loose_json import Node
+from shinpan.methods.parsing.loose_json import JsonNode
 from shinpan.methods.parsing.plain_answers import answer_in
 from shinpan.methods.parsing.probabilities import label_odds
 from shinpan.methods.prompting.blank_rows import case_row, settled
@@ -111,7 +111,7 @@ def _schema(compared: ComparedCriteria, reasons: bool) -> Schema:
     return record({"analysis_a": TEXT, "analysis_b": TEXT, **verdicts, "confidence": NUMBER})
 
 
-def _judgment(blank: Judgment, part: Node, reply: Reply, weighted: bool) -> Judgment:
+def _judgment(blank: Judgment, part: JsonNode, reply: Reply, weighted: bool) -> Judgment:
     meanings = _MEANINGS[blank.order]
     given = member(part, "winner")
     winner = meanings[chosen(given, meanings)]
@@ -129,7 +129,7 @@ def _judgment(blank: Judgment, part: Node, reply: Reply, weighted: bool) -> Judg
     )
 
 
-def _stated_confidence(part: Node) -> float | None:
+def _stated_confidence(part: JsonNode) -> float | None:
     stated = members(part).get("confidence")
     return stated.value if stated and isinstance(stated.value, float) and 0 <= stated.value <= 1 else None
 

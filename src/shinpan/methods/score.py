@@ -12,10 +12,10 @@ from shinpan.details import Details, Quote
 from shinpan.judgments import Judgment
 from shinpan.messages import message
 from shinpan.methods.parsing.json_answers import judged_texts, member, members, shortened, text_at, texts_at
-from shinpan.methods.parsing.loose_json import Node
+from shinpan.methods.parsing.loose_json import JsonNode
 from shinpan.methods.parsing.plain_answers import answer_in
 from shinpan.methods.parsing.probabilities import score_odds
-from shinpan.methods.parsing.quotes import Haystack
+from shinpan.methods.parsing.quotes import QuotedSource
 from shinpan.methods.prompting.blank_rows import flagged
 from shinpan.methods.prompting.prompt_templates import is_free_form
 from shinpan.methods.prompting.questions import QuestionBuilder, wants_reasons
@@ -51,7 +51,7 @@ def _method(settings: JudgingSettings, judge: Judge, criteria: Sequence[Criterio
 
     def read(question: Question, reply: Reply) -> list[Judgment]:
         answer = answer_in(reply.text, "score", keys, judged_texts(question), top=criteria[0].scale[1])
-        shown = Haystack(question.request.case_text)
+        shown = QuotedSource(question.request.case_text)
         return [
             _judgment(blank, criterion, _part_for(criterion, answer, len(criteria) == 1), reply, shown)
             for blank, criterion in zip(question.blanks, criteria, strict=True)
@@ -67,7 +67,7 @@ def _schema(criterion: Criterion, reasons: bool) -> Schema:
     return record({"evidence": list_of(TEXT), "justification": TEXT, **score, "improvement": TEXT})
 
 
-def _part_for(criterion: Criterion, answer: Node, alone: bool) -> Node:
+def _part_for(criterion: Criterion, answer: JsonNode, alone: bool) -> JsonNode:
     """The criterion's part of the answer. A lone criterion need not be named."""
     flat = members(answer).get("score")
     if alone and flat and not members(flat) and not members(members(answer).get(criterion.name.casefold())):
@@ -75,7 +75,9 @@ def _part_for(criterion: Criterion, answer: Node, alone: bool) -> Node:
     return member(answer, criterion.name)
 
 
-def _judgment(blank: Judgment, criterion: Criterion, part: Node, reply: Reply, shown: Haystack) -> Judgment:
+def _judgment(
+    blank: Judgment, criterion: Criterion, part: JsonNode, reply: Reply, shown: QuotedSource
+) -> Judgment:
     given = member(part, "score") if members(part) else part
     score = _valid_score(given, criterion.scale)
     odds = score_odds(reply, given, score, criterion.scale)
@@ -105,7 +107,7 @@ def _confidence(distribution: dict[int, float], verified: Sequence[bool]) -> flo
     return max(distribution.values()) * (1 + share_verified) / 2 if distribution else None
 
 
-def _valid_score(given: Node, scale: tuple[int, int]) -> int:
+def _valid_score(given: JsonNode, scale: tuple[int, int]) -> int:
     value = given.value
     if isinstance(value, str) and _NUMBER.fullmatch(value):
         value = float(value)

@@ -16,10 +16,10 @@ from shinpan.methods.registry import method_of
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.label_questions import questions_of
 from shinpan.reports.interface_words import Words
-from shinpan.review.form import Field, fields_for
-from shinpan.review.queue import Item
+from shinpan.review.form import FormField, fields_for
+from shinpan.review.queue import ReviewItem
 
-Answers = Mapping[str, str]  # by Field.key
+Answers = Mapping[str, str]  # by FormField.key
 
 _NO_ERRORS = ("none", "なし", "0")
 
@@ -30,7 +30,7 @@ class WrongAnswers(InputError):
         self.problems = problems  # each starts with its field's key
 
 
-def labels_from(plan: Plan, item: Item, answers: Answers, rater: str | None) -> list[Judgment]:
+def labels_from(plan: Plan, item: ReviewItem, answers: Answers, rater: str | None) -> list[Judgment]:
     """Labels for the fields that have an answer. Each records what the rater saw, was asked and answered."""
     fields = [field for field in fields_for(plan, len(item.shown)) if answers.get(field.key, "").strip()]
     given = {field.key: answers[field.key].strip() for field in fields}
@@ -62,7 +62,7 @@ def value_of(label: Judgment) -> Hashable:
 
 def _blank(
     plan: Plan,
-    item: Item,
+    item: ReviewItem,
     question: tuple[Kind, str],
     sides: Sequence[int],
     given: Answers,
@@ -80,7 +80,7 @@ def _blank(
     return Judgment(id=item.case.id, kind=question[0], criterion=question[1], hash=hash, details=details)
 
 
-def _score_label(plan: Plan, item: Item, field: Field, given: Answers) -> Judgment:
+def _score_label(plan: Plan, item: ReviewItem, field: FormField, given: Answers) -> Judgment:
     side = field.side or 0
     system = item.shown[side]
     low, high = field.criterion.scale
@@ -95,14 +95,14 @@ def _score_label(plan: Plan, item: Item, field: Field, given: Answers) -> Judgme
     return replace(label, system=system, score=score, scale_min=low, scale_max=high)
 
 
-def _places(item: Item, field: Field, answer: str) -> dict[int, float]:
+def _places(item: ReviewItem, field: FormField, answer: str) -> dict[int, float]:
     if field.side is not None:
         return {field.side: _number(answer, 1, len(item.shown), whole=True)}
     return dict(enumerate(PLACES_BY_PREFERENCE[_one_of(answer, field.choices, "name")]))
 
 
 def _verdict_labels(
-    plan: Plan, item: Item, question: tuple[Kind, str], places: Mapping[int, float], given: Answers
+    plan: Plan, item: ReviewItem, question: tuple[Kind, str], places: Mapping[int, float], given: Answers
 ) -> Iterator[Judgment]:
     baseline = plan.rules.baseline or min(item.shown)
     sides = {item.shown[side]: side for side in places}

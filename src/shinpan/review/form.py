@@ -13,7 +13,7 @@ from shinpan.suite.criteria import Criterion
 _MOST_CHOICES = 11
 
 
-class Field(Struct, frozen=True):
+class FormField(Struct, frozen=True):
     kind: Literal["score", "errors", "preference", "place"]
     criterion: Criterion
     side: int | None = None  # the output that it is about; a preference is about both
@@ -29,12 +29,12 @@ class Field(Struct, frozen=True):
         return "score" if self.kind in ("score", "errors") else "verdict", self.criterion.name
 
 
-def fields_for(plan: Plan, outputs: int) -> list[Field]:
+def fields_for(plan: Plan, outputs: int) -> list[FormField]:
     """Preferences are asked for where the gate uses them: overall, and for the criteria it lists."""
     fields = [
-        Field("errors", criterion, side)
+        FormField("errors", criterion, side)
         if method_of(criterion).lists_errors
-        else Field("score", criterion, side, _scores(criterion))
+        else FormField("score", criterion, side, _scores(criterion))
         for side in range(outputs)
         for criterion in plan.rules.criteria
         if method_of(criterion).bind and not method_of(criterion).compares
@@ -56,9 +56,9 @@ def _scores(criterion: Criterion) -> tuple[str, ...]:
     )
 
 
-def _comparing(criterion: Criterion, outputs: int) -> list[Field]:
+def _comparing(criterion: Criterion, outputs: int) -> list[FormField]:
     if outputs == 2:
-        return [Field("preference", criterion, choices=("A", "tie", "B"))]
+        return [FormField("preference", criterion, choices=("A", "tie", "B"))]
     # Asking only about the pairs that hold the baseline would give it away.
     places = tuple(str(place + 1) for place in range(outputs))
-    return [Field("place", criterion, side, places) for side in range(outputs)]
+    return [FormField("place", criterion, side, places) for side in range(outputs)]

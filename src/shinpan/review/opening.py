@@ -4,7 +4,7 @@ from shinpan.errors import InputError
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.planning import resolve
 from shinpan.review.form import fields_for
-from shinpan.review.queue import Item, review_queue
+from shinpan.review.queue import ReviewItem, review_queue
 from shinpan.store.database import Store
 from shinpan.store.runs import list_runs, load_run
 from shinpan.suite.keys import Suite
@@ -17,7 +17,7 @@ def plan_to_review(suite: Suite) -> Plan:
     return plan
 
 
-def queue_for(plan: Plan, store: Store, size: int) -> list[Item]:
+def queue_for(plan: Plan, store: Store, size: int) -> list[ReviewItem]:
     """Before the suite's first run there is only the random sample."""
     has_run = any(run.name == plan.name for run in list_runs(store))
     by_case = load_run(store, name=plan.name).by_case if has_run else None

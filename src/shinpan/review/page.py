@@ -10,7 +10,7 @@ from shinpan.reports.interface_words import Words
 from shinpan.reports.renderers.html_page import render_page
 from shinpan.review.answers import Answers
 from shinpan.review.form import fields_for
-from shinpan.review.queue import Item
+from shinpan.review.queue import ReviewItem
 from shinpan.review.saved import Saved
 from shinpan.review.tickets import ticket_for
 from shinpan.text import Text, in_language
@@ -22,7 +22,7 @@ def rater_page(plan: Plan) -> str:
 
 def item_page(
     plan: Plan,
-    queue: Sequence[Item],
+    queue: Sequence[ReviewItem],
     saved: Saved,
     rater: str,
     place: int | None,
@@ -52,11 +52,11 @@ def item_page(
     )
 
 
-def _answers(item: Item, saved: Saved) -> Answers:
+def _answers(item: ReviewItem, saved: Saved) -> Answers:
     return {**saved.get((item.ticket, item.sample), {}), **saved.get((item.ticket, "random"), {})}
 
 
-def _is_finished(plan: Plan, item: Item, saved: Saved) -> bool:
+def _is_finished(plan: Plan, item: ReviewItem, saved: Saved) -> bool:
     answers = _answers(item, saved)
     return bool(answers) and all(field.key in answers for field in fields_for(plan, len(item.shown)))
 

@@ -8,13 +8,14 @@ from msgspec import Struct
 
 from shinpan.calls import digest
 from shinpan.cases import Case, blind_order, shown_hash
+from shinpan.run_record import ByCase
 
 Sample = Literal["random", "routed"]
 
 _CLOSE_GAP = 0.1
 
 
-class Item(Struct, frozen=True):
+class ReviewItem(Struct, frozen=True):
     case: Case
     shown: tuple[str, ...]  # the systems, shuffled; raters see only A, B, ...
     sample: Sample
@@ -25,11 +26,11 @@ class Item(Struct, frozen=True):
         return shown_hash(self.case, self.shown)
 
 
-def blinded(case: Case, sample: Sample, seed: int) -> Item:
-    return Item(case, blind_order(case, seed), sample)
+def blinded(case: Case, sample: Sample, seed: int) -> ReviewItem:
+    return ReviewItem(case, blind_order(case, seed), sample)
 
 
-def review_queue(cases: Sequence[Case], by_case: pl.DataFrame | None, size: int, seed: int) -> list[Item]:
+def review_queue(cases: Sequence[Case], by_case: ByCase | None, size: int, seed: int) -> list[ReviewItem]:
     """The random sample, drawn from all cases before any routing, and then the doubtful cases.
 
     Any first part of the sample is itself a random sample, so a rater may stop anywhere.
@@ -44,7 +45,7 @@ def review_queue(cases: Sequence[Case], by_case: pl.DataFrame | None, size: int,
     ]
 
 
-def _doubtful(by_case: pl.DataFrame) -> list[str]:
+def _doubtful(by_case: ByCase) -> list[str]:
     flipped = pl.col("doubt") == "position_flip"
     close = flipped & (pl.col("quality_gap") < _CLOSE_GAP).fill_null(False)
     urgency = pl.when(close).then(0).when(flipped).then(1).when(pl.col("doubt") == "low_confidence").then(2)

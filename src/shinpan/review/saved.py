@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from shinpan.cases import Case
-from shinpan.data.labels.rater_view import answer_key, places_in, systems_of
+from shinpan.data.labels.rater_view import answer_key, labelled_systems, places_in
 from shinpan.data.labels.stale_reasons import CurrentSetup
 from shinpan.data.labels.staleness import CheckedLabel, current_labels
 from shinpan.data.spellings import name_key, typo_warning, typos
 from shinpan.judgments import Judgment
 from shinpan.pipeline.plan import Plan
 from shinpan.review.answers import Answers
-from shinpan.review.queue import Item
+from shinpan.review.queue import ReviewItem
 from shinpan.store.database import Store
 from shinpan.store.saved_labels import load_labels
 from shinpan.text import Text
@@ -26,7 +26,7 @@ def stored_labels(plan: Plan, cases: Sequence[Case], store: Store, setup: Curren
     return current_labels(labels, cases, plan.rules.baseline, replace(setup, from_store=True))[0]
 
 
-def saved_answers(labels: Sequence[CheckedLabel], queue: Sequence[Item], rater: str) -> Saved:
+def saved_answers(labels: Sequence[CheckedLabel], queue: Sequence[ReviewItem], rater: str) -> Saved:
     """A rater's answers, on the sides where their outputs are now.
 
     Where one output has changed, the whole case is asked again: one filled side would give the other away.
@@ -51,9 +51,9 @@ def rater_typos(names: Iterable[str], labels: Sequence[CheckedLabel]) -> list[Te
     return [typo_warning("rater", *pair) for pair in typos(Counter(names), known)]
 
 
-def _answers(each: CheckedLabel, item: Item) -> dict[str, str]:
+def _answers(each: CheckedLabel, item: ReviewItem) -> dict[str, str]:
     label, details = each.label, each.details
-    moves = dict(zip(details.sides, map(item.shown.index, systems_of(label)), strict=True))
+    moves = dict(zip(details.sides, map(item.shown.index, labelled_systems(label)), strict=True))
     if label.kind == "score":
         ((then, now),) = moves.items()
         answer = details.answers.get(answer_key("score", label.criterion, then))

@@ -19,7 +19,7 @@ from shinpan.pipeline.run_plan import analysed
 from shinpan.reports.renderers.html import report_html
 from shinpan.review.answers import labels_from
 from shinpan.review.page import item_page, rater_page
-from shinpan.review.queue import Item
+from shinpan.review.queue import ReviewItem
 from shinpan.review.saved import rater_typos, saved_answers, stored_labels
 from shinpan.review.tickets import changed_fields, read_ticket
 from shinpan.store.database import Store
@@ -42,7 +42,7 @@ class ReviewSite:
 
     suite: Suite
     plan: Plan
-    queue: Sequence[Item]
+    queue: Sequence[ReviewItem]
     store: Store
     rater: str | None
 

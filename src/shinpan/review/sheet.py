@@ -14,16 +14,16 @@ from shinpan.judgments import Judgment
 from shinpan.messages import message
 from shinpan.methods.error_listing import issue_types
 from shinpan.pipeline.plan import Plan
-from shinpan.reports.table_export import check_fits_sheet, write_table
-from shinpan.review.form import Field, fields_for
-from shinpan.review.queue import Item
+from shinpan.reports.table_export import ExportTable, check_fits_sheet, write_table
+from shinpan.review.form import FormField, fields_for
+from shinpan.review.queue import ReviewItem
 from shinpan.review.sheet_columns import NARROW, sheet_columns
-from shinpan.review.sheet_rows import Row, labels_in_rows
+from shinpan.review.sheet_rows import SheetRow, labels_in_rows
 from shinpan.review.sheet_texts import texts_of
 from shinpan.review.tickets import ticket_for
 
 
-def export_sheet(plan: Plan, queue: Sequence[Item], path: Path) -> None:
+def export_sheet(plan: Plan, queue: Sequence[ReviewItem], path: Path) -> None:
     if path.exists():
         raise InputError(f"{path} exists, and may hold labels. Name a new file.")
     sizes = sorted({len(item.shown) for item in queue})
@@ -51,7 +51,7 @@ def read_sheet(plan: Plan, path: Path, rater: str | None) -> tuple[list[Judgment
             plan, table, {len(case.outputs) for case in plan.cases}, rater
         )
     rows = [
-        Row(
+        SheetRow(
             row[ROW],
             {name: row[column] or "" for name, column in given.items()},
             {key: cell for key, column in answers.items() if (cell := (row[column] or "").strip())},
@@ -65,7 +65,7 @@ def read_sheet(plan: Plan, path: Path, rater: str | None) -> tuple[list[Judgment
     return labels, stale
 
 
-def _guidance(plan: Plan, field: Field) -> str:
+def _guidance(plan: Plan, field: FormField) -> str:
     criterion = field.criterion
     if field.kind == "errors":
         severities, types = (
@@ -80,7 +80,7 @@ def _guidance(plan: Plan, field: Field) -> str:
     )
 
 
-def _write_workbook(table: pl.DataFrame, guidance: dict[str, str], path: Path) -> None:
+def _write_workbook(table: ExportTable, guidance: dict[str, str], path: Path) -> None:
     import xlsxwriter
 
     check_fits_sheet(table, path)

@@ -5,15 +5,13 @@ import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from string import ascii_uppercase
 
-import polars as pl
-
 from shinpan.data.column_names import field_columns, find_column, fold
 from shinpan.data.recorded.values import number_in
 from shinpan.data.table_errors import TableError
-from shinpan.data.text_table import has_values, headers
+from shinpan.data.text_table import TextTable, has_values, headers
 from shinpan.errors import choices_hint
 from shinpan.pipeline.plan import Plan
-from shinpan.review.form import Field, fields_for
+from shinpan.review.form import FormField, fields_for
 
 NARROW = ("id", "rater", "sample", "ticket")
 _SIDES = [f"{text} {side}" for side in ascii_uppercase for text in ("output", "context")]
@@ -26,7 +24,7 @@ _WORDS = ("a", "b", "tie", "none", "なし", "引き分け")
 
 
 def sheet_columns(
-    plan: Plan, table: pl.DataFrame, sizes: Collection[int], rater: str | None
+    plan: Plan, table: TextTable, sizes: Collection[int], rater: str | None
 ) -> tuple[dict[str, str], dict[str, str], list[str]]:
     """By name, the columns that were exported filled and those to answer in; and the header's problems."""
     written = headers(table)
@@ -59,7 +57,7 @@ def sheet_columns(
 
 
 def _unread_answers(
-    unknown: pl.DataFrame, table: pl.DataFrame, columns: Mapping[str, str], fields: Collection[str]
+    unknown: TextTable, table: TextTable, columns: Mapping[str, str], fields: Collection[str]
 ) -> Iterator[str]:
     """Other columns, such as a rater's notes, are left alone."""
     unanswered = [key for key in fields if not has_values(table, columns.get(key, ""))]
@@ -75,7 +73,7 @@ def _unread_answers(
             )
 
 
-def _other_scale(column: str, field: Field) -> list[str]:
+def _other_scale(column: str, field: FormField) -> list[str]:
     stated = _RANGE.search("".join(_REMARK.findall(_plain(column))))
     if field.kind != "score" or not stated or tuple(map(int, stated.groups())) == field.criterion.scale:
         return []

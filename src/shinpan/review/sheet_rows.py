@@ -18,7 +18,7 @@ from shinpan.judgments import Judgment
 from shinpan.pipeline.plan import Plan
 from shinpan.review.answers import WrongAnswers, labels_from, value_of
 from shinpan.review.form import fields_for
-from shinpan.review.queue import Item, Sample, blinded
+from shinpan.review.queue import ReviewItem, Sample, blinded
 from shinpan.review.sheet_texts import may_have_become, plain, texts_of
 from shinpan.review.tickets import Ticket, changed_fields, read_ticket
 
@@ -33,7 +33,7 @@ _NO_RATER = "it is not clear who answered. Write the name in the `rater` column 
 Problems = dict[str, list[int]]  # the rows that have each
 
 
-class Row(Struct, frozen=True):
+class SheetRow(Struct, frozen=True):
     number: int
     cells: Mapping[str, str]  # the texts, id, rater, sample and ticket
     answers: Mapping[str, str]  # those that are filled
@@ -49,7 +49,7 @@ class Row(Struct, frozen=True):
 
 
 def labels_in_rows(
-    plan: Plan, rows: Sequence[Row], rater: str | None
+    plan: Plan, rows: Sequence[SheetRow], rater: str | None
 ) -> tuple[list[Judgment], int, list[str]]:
     """The labels, the number of rows with stale answers, and every problem."""
     items = _items(plan.cases, rows, plan.rules.seed)
@@ -96,7 +96,7 @@ def _in_rows(problem: str, rows: Sequence[int]) -> str:
     return f"row{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}{problem}"
 
 
-def _items(cases: Sequence[Case], rows: Sequence[Row], seed: int) -> dict[int, Item]:
+def _items(cases: Sequence[Case], rows: Sequence[SheetRow], seed: int) -> dict[int, ReviewItem]:
     """By row, the case and the systems that now have the texts which its ticket names."""
     by_ticket = {blinded(case, "routed", seed).ticket: case for case in cases}
     by_id = {case.id: case for case in cases}
@@ -111,12 +111,12 @@ def _items(cases: Sequence[Case], rows: Sequence[Row], seed: int) -> dict[int, I
                 by_input[plain(each.input)].append(each)
         for case in filter(None, [*likely, *by_input.get(plain(row.cells.get("input", "")), ())]):
             if shown := order_shown(ticket.texts, case, seed) or _order_in_cells(row, ticket, case):
-                items[row.number] = Item(case, shown, row.sample)
+                items[row.number] = ReviewItem(case, shown, row.sample)
                 break
     return items
 
 
-def _order_in_cells(row: Row, ticket: Ticket, case: Case) -> tuple[str, ...] | None:
+def _order_in_cells(row: SheetRow, ticket: Ticket, case: Case) -> tuple[str, ...] | None:
     """Cells that give the ticket are the texts that were exported, however the case is read now."""
     cells = [row.cells.get(f"output {side}", "") for side in ascii_uppercase[: len(case.outputs)]]
     systems = {fingerprint(output.text): system for system, output in case.outputs.items()}
@@ -128,7 +128,7 @@ def _order_in_cells(row: Row, ticket: Ticket, case: Case) -> tuple[str, ...] | N
     )
 
 
-def _differing_texts(row: Row, item: Item, in_sheet: Collection[str]) -> list[str]:
+def _differing_texts(row: SheetRow, item: ReviewItem, in_sheet: Collection[str]) -> list[str]:
     def differs(name: str, text: str, cell: str) -> bool:
         if plain(cell) == plain(text) or fingerprint(cell) == fingerprint(text):
             return False
@@ -144,7 +144,7 @@ def _differing_texts(row: Row, item: Item, in_sheet: Collection[str]) -> list[st
 
 
 def _labels(
-    plan: Plan, item: Item, answers: Mapping[str, str], rater: str | None
+    plan: Plan, item: ReviewItem, answers: Mapping[str, str], rater: str | None
 ) -> tuple[list[Judgment], list[str]]:
     """A row's labels, and its problems."""
     fields = {field.key: field for field in fields_for(plan, len(item.shown))}
@@ -176,7 +176,7 @@ def _quotes_of_others(labels: Sequence[Judgment], in_sheet: Collection[str]) -> 
                 )
 
 
-def _raters(rows: Sequence[Row], rater: str | None, problems: Problems) -> dict[int, str | None]:
+def _raters(rows: Sequence[SheetRow], rater: str | None, problems: Problems) -> dict[int, str | None]:
     """By row. A name that is written once stands for the whole sheet."""
     cells = {row.number: row.cells.get("rater", "").strip() for row in rows}
     counts = Counter(filter(None, cells.values()))

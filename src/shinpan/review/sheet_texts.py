@@ -5,7 +5,7 @@ import unicodedata
 from string import ascii_uppercase
 
 from shinpan.data.recorded.values import number_in
-from shinpan.review.queue import Item
+from shinpan.review.queue import ReviewItem
 
 _SHORTEST_CUT = 255  # old spreadsheet formats keep so many characters of a cell
 _UNSEEN = re.compile(r"_x[0-9A-F]{4}_|[\s\x00-\x1f\x7f\u200b\ufeff]")
@@ -15,7 +15,7 @@ _NUMBER_OR_DATE = re.compile(rf"(?=.*\d)(?:[\W\d年月日時分秒]|{_MONTH}|[ap
 _LONGEST_NUMBER = 40
 
 
-def texts_of(item: Item) -> dict[str, str]:
+def texts_of(item: ReviewItem) -> dict[str, str]:
     case = item.case
     shared = {"context": "\n\n".join(case.context), "reference": case.reference, "guide": case.guide}
     texts = {"id": case.id, "input": case.input} | {name: text for name, text in shared.items() if text}

@@ -9,8 +9,8 @@ from shinpan.calls import digest
 from shinpan.data.labels.rater_view import Conditions, replaced_conditions, seen_of
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.label_questions import questions_of
-from shinpan.review.form import Field, fields_for
-from shinpan.review.queue import Item
+from shinpan.review.form import FormField, fields_for
+from shinpan.review.queue import ReviewItem
 
 # The first release's tickets end after the hash.
 _TICKET = re.compile(r"(sha256:[0-9a-f]{32})(?:-(random|routed)((?:-[0-9a-f]{12})*)-end)?")
@@ -23,7 +23,7 @@ class Ticket(Struct, frozen=True):
     terms: Conditions  # names and values, as short hashes
 
 
-def ticket_for(plan: Plan, item: Item) -> str:
+def ticket_for(plan: Plan, item: ReviewItem) -> str:
     terms = _shown_with(item)
     for field in fields_for(plan, len(item.shown)):
         terms |= _asked(plan, field)
@@ -41,7 +41,7 @@ def read_ticket(written: str) -> Ticket | None:
     return Ticket(found[1], found[2], dict(terms))
 
 
-def changed_fields(plan: Plan, item: Item, ticket: Ticket) -> list[Field]:
+def changed_fields(plan: Plan, item: ReviewItem, ticket: Ticket) -> list[FormField]:
     """The fields whose answer would be stale, for an item that has the ticket's texts."""
     fields = fields_for(plan, len(item.shown))
     if any(replaced_conditions(ticket.terms, _shown_with(item))):
@@ -49,14 +49,14 @@ def changed_fields(plan: Plan, item: Item, ticket: Ticket) -> list[Field]:
     return [field for field in fields if any(replaced_conditions(ticket.terms, _asked(plan, field)))]
 
 
-def _shown_with(item: Item) -> dict[str, list[str]]:
+def _shown_with(item: ReviewItem) -> dict[str, list[str]]:
     seen = seen_of(item.case, item.shown)
     contexts = {f"context {side}": context for side, context in enumerate(seen.contexts)}
     texts = contexts | {"reference": seen.reference, "guide": seen.guide}
     return _hashed({name: [text] for name, text in texts.items() if text}, "")
 
 
-def _asked(plan: Plan, field: Field) -> dict[str, list[str]]:
+def _asked(plan: Plan, field: FormField) -> dict[str, list[str]]:
     terms = dict(questions_of(plan.judging)[field.question])
     if "method" in terms:  # one mark for these three keeps the ticket short
         terms["method"] = [str([terms.pop(name) for name in ("method", "scale", "direction")])]

@@ -74,7 +74,7 @@ def _beyond_truth(pairs: PairedRatings, cause: pl.Expr) -> Effect | None:
     return Effect(estimate=estimate, interval=(min(bounds), max(bounds)), n=direct.n)
 
 
-def _slope(rows: pl.DataFrame, outcome: str, cause: str, *controls: str) -> Effect | None:
+def _slope(rows: PairedRatings, outcome: str, cause: str, *controls: str) -> Effect | None:
     cases = rows["id"].n_unique()
     if cases < FEWEST_CASES:
         return None
@@ -92,7 +92,7 @@ def _length_class() -> pl.Expr:
     return pl.when(IS_VERDICT).then(by_choice).otherwise(by_third)
 
 
-def _parts(rows: pl.DataFrame) -> Iterator[tuple[SliceBy, str]]:
+def _parts(rows: PairedRatings) -> Iterator[tuple[SliceBy, str]]:
     """Slices that have something to be compared with. A verdict's system has its rival."""
     kinds: tuple[SliceBy, ...] = ("criterion", "task", "system", "length")
     for by in kinds:
@@ -101,7 +101,7 @@ def _parts(rows: pl.DataFrame) -> Iterator[tuple[SliceBy, str]]:
             yield from ((by, value) for value in sorted(sizes[by].head(MOST_SLICES)))
 
 
-def _slice(rows: pl.DataFrame, by: SliceBy, value: str, alpha: float) -> Slice:
+def _slice(rows: PairedRatings, by: SliceBy, value: str, alpha: float) -> Slice:
     member = pl.col(by).eq_missing(value)
     inside, outside = rows.filter(member), rows.filter(~member)
     if by == "system":  # what matters of a system is whether it is favoured, since that moves a comparison
@@ -123,7 +123,7 @@ def _slice(rows: pl.DataFrame, by: SliceBy, value: str, alpha: float) -> Slice:
     )
 
 
-def _contrast(rows: pl.DataFrame, member: pl.Expr, column: str, alpha: float) -> tuple[float, float, float]:
+def _contrast(rows: PairedRatings, member: pl.Expr, column: str, alpha: float) -> tuple[float, float, float]:
     """The members' mean minus the rest's, between its bounds; zeros where a side is too small to tell."""
     is_member, units = rows.select(member).to_series().to_numpy(), units_of(rows)
     if min(len(set(units[is_member])), len(set(units[~is_member]))) < FEWEST_IN_SLICE:

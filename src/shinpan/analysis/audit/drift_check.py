@@ -53,7 +53,7 @@ def _is_steady(drift: Drift) -> bool:
     return drift.shift.n >= FEWEST_CASES and max(-low, high) < RULED_OUT
 
 
-def _drift(rows: pl.DataFrame, against: str, system: str | None) -> Drift | None:
+def _drift(rows: PairedRatings, against: str, system: str | None) -> Drift | None:
     """A judge has drifted when its level moved, it lost agreement with people, or its order was lost."""
     shift = mean_effect(rows, "change")
     if shift is None:

@@ -73,7 +73,7 @@ def _mean_excess(judged: stats.Ratings, truth: stats.Ratings) -> float:
     return float((judged - truth).mean())
 
 
-def _calibration_bin(rows: pl.DataFrame) -> CalibrationBin:
+def _calibration_bin(rows: PairedRatings) -> CalibrationBin:
     hit = rows["hit"].to_numpy()
     return CalibrationBin(
         confidence=float(rows["confidence"].to_numpy().mean()),
@@ -120,5 +120,5 @@ def _label_kind(pairs: PairedRatings) -> LabelKind:
     return "pass_fail" if has_two_levels and pairs["true_worth"].is_in([0.0, 1.0]).all() else "ordinal"
 
 
-def _figure_input(figure: stats.Figure, rows: pl.DataFrame) -> FigureInput:
+def _figure_input(figure: stats.Figure, rows: PairedRatings) -> FigureInput:
     return figure, rows["value"].to_numpy(), rows["truth"].to_numpy(), units_of(rows)

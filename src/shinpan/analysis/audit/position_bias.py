@@ -3,7 +3,7 @@
 import msgspec
 import polars as pl
 
-from shinpan.analysis.estimates.position import figures_from, position_counts
+from shinpan.analysis.estimates.position import PositionFigures, figures_from, position_counts
 from shinpan.analysis.frames.judge_values import order_pairs
 from shinpan.audit_result import GapPoint
 from shinpan.judgments import OVERALL, Judgments
@@ -71,7 +71,7 @@ def list_gaps(ranks: Judgments) -> tuple[GapPoint, ...]:
     return _gap_points(points.with_columns(systems=pl.concat_list("system")))
 
 
-def _gap_points(points: pl.DataFrame) -> tuple[GapPoint, ...]:
+def _gap_points(points: PositionFigures) -> tuple[GapPoint, ...]:
     figures = ["quality_gap", "consistency", "fairness", "pairs"]
     shown = points.drop_nulls(figures).sort("task", pl.col("systems").list.join("\n")).head(MOST_GAP_POINTS)
     return tuple(

@@ -5,7 +5,6 @@ from typing import get_args
 import polars as pl
 
 from shinpan.analysis.audit.effects import mean_effect
-from shinpan.analysis.frames.baseline import with_baseline
 from shinpan.analysis.frames.ratings import IS_VERDICT, judge_ratings
 from shinpan.analysis.frames.schemas import columns
 from shinpan.audit_result import Effect, Probe, ProbeName
@@ -27,7 +26,7 @@ def probe_changes(table: Judgments, rules: Rules) -> ProbeChanges:
     """By judge, probe case and criterion: how far the alteration raised the output's worth."""
     # A user's own prompt may take the output from a column, and then the judge never saw the alteration.
     seen = table.filter(pl.col("hash").n_unique().over("judge", "id", "criterion", "repeat") > 1)
-    ratings = judge_ratings(seen, with_baseline(rules, ORIGINAL)).drop_nulls("value")
+    ratings = judge_ratings(seen, rules.changed(baseline=ORIGINAL)).drop_nulls("value")
     key = ["judge", "id", "kind", "criterion"]
     originals = ratings.filter(system=ORIGINAL).select(*key, before="worth")
     pairs = (

@@ -4,10 +4,9 @@ import polars as pl
 
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import Judgments
-from shinpan.suite.rules import Rules
 
 
-def systems_of(table: Judgments) -> list[str]:
+def judged_systems(table: Judgments) -> list[str]:
     return sorted(
         {name for column in ("system", "system_a", "system_b") for name in table[column].unique()} - {None}
     )
@@ -15,7 +14,7 @@ def systems_of(table: Judgments) -> list[str]:
 
 def choose_baseline(table: Judgments, named: str | None) -> str | None:
     """The named baseline, or the one that the verdicts imply. Scores imply none."""
-    systems = systems_of(table)
+    systems = judged_systems(table)
     if named is not None:
         if named not in systems:
             raise InputError(
@@ -33,12 +32,6 @@ def choose_baseline(table: Judgments, named: str | None) -> str | None:
     raise InputError(
         "The verdicts do not show which system is the baseline. Name it with --baseline, or `baseline` in "
         f"the suite. {choices_hint('', systems)}"
-    )
-
-
-def with_baseline(rules: Rules, baseline: str | None) -> Rules:
-    return Rules.model_validate(
-        {name: getattr(rules, name) for name in Rules.model_fields} | {"baseline": baseline}
     )
 
 

@@ -8,7 +8,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from shinpan.analysis.cascade.routing import apply_cascade
-from shinpan.analysis.frames.baseline import choose_baseline, with_baseline
+from shinpan.analysis.frames.baseline import choose_baseline
 from shinpan.analysis.gate.candidates import Candidate, candidates_of
 from shinpan.analysis.gate.comparison_rules import consistency_limits
 from shinpan.analysis.gate.decision import decide
@@ -37,7 +37,7 @@ def is_decided(table: Judgments, rules: Rules, facts: RunFacts) -> bool:
     """Whether the other cases can be left unjudged. Only a pass or a fail of every system stops a run."""
     if table.is_empty():
         return False
-    rules = with_baseline(rules, choose_baseline(table, rules.baseline))
+    rules = rules.changed(baseline=choose_baseline(table, rules.baseline))
     look = look_at(table, rules, facts)
     inputs = gate_input(apply_cascade(table, rules, None)[0] if rules.cascade else table, rules, facts, look)
     decisions = decide(inputs).candidates

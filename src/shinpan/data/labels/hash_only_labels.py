@@ -10,7 +10,7 @@ from itertools import combinations, permutations
 from msgspec.structs import replace
 
 from shinpan.cases import Case, blind_order, label_hash, shown_hash
-from shinpan.data.labels.rater_view import places_in, seen_of, systems_of, winner_of
+from shinpan.data.labels.rater_view import labelled_systems, places_in, seen_of, winner_of
 from shinpan.data.labels.stale_reasons import CurrentSetup
 from shinpan.details import Details, Seen
 from shinpan.judgments import Judgment
@@ -34,7 +34,7 @@ def with_seen_texts(
             shown = order_shown(details.ticket, version, setup.seed)
             if shown and (sides := _sides(label, details, version, shown, setup)):
                 return replace(details, seen=_texts_only(version, shown), sides=sides)
-    named, systems = systems_of(label), list(case.outputs)
+    named, systems = labelled_systems(label), list(case.outputs)
     if not _has_hash(label, case, named):
         return "texts"
     if label.winner in ("a", "b") and any(
@@ -66,7 +66,7 @@ def _orders(case: Case, seed: int) -> Iterator[tuple[str, ...]]:
 def _sides(
     label: Judgment, details: Details, case: Case, shown: tuple[str, ...], setup: CurrentSetup
 ) -> tuple[int, ...] | None:
-    named, places = systems_of(label), places_in(details, label.criterion)
+    named, places = labelled_systems(label), places_in(details, label.criterion)
     # In a file the winner may have been corrected by hand, and stands if nothing else has changed.
     may_be_edited = not setup.from_store and shown == blind_order(case, setup.seed)
 

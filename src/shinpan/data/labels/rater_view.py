@@ -57,7 +57,7 @@ def passages_fingerprint(passages: Sequence[str]) -> str:
     return text and digest(text)[-16:]
 
 
-def systems_of(label: Judgment) -> tuple[str, ...]:
+def labelled_systems(label: Judgment) -> tuple[str, ...]:
     return tuple(filter(None, (label.system, label.system_a, label.system_b)))
 
 

@@ -13,11 +13,11 @@ from shinpan.data.formats.cells import json_text
 from shinpan.data.labels.hash_only_labels import with_seen_texts
 from shinpan.data.labels.rater_view import (
     fingerprint,
+    labelled_systems,
     places_in,
     replaced_conditions,
     seen_of,
     shown_with,
-    systems_of,
     winner_of,
 )
 from shinpan.data.labels.stale_reasons import CurrentSetup, question_change
@@ -65,7 +65,7 @@ def current_labels(
 
 def subject_of(label: Judgment) -> Hashable:
     """What a label is about, whoever gave it."""
-    return label.id, label.kind, label.criterion, frozenset(systems_of(label))
+    return label.id, label.kind, label.criterion, frozenset(labelled_systems(label))
 
 
 def _rater_and_subject(label: Judgment) -> Hashable:
@@ -74,12 +74,12 @@ def _rater_and_subject(label: Judgment) -> Hashable:
 
 def _records_seen_texts(label: Judgment, details: Details) -> bool:
     shown = range(len(details.seen.outputs) if details.seen else 0)
-    return len(details.sides) == len(systems_of(label)) and all(side in shown for side in details.sides)
+    return len(details.sides) == len(labelled_systems(label)) and all(side in shown for side in details.sides)
 
 
 def _unmatched(each: CheckedLabel, case: Case, reason: str) -> CheckedLabel:
     """A label of a system that is not being judged is unused, which is not the same as stale."""
-    return replace(each, stale=reason) if case.outputs.keys() >= set(systems_of(each.label)) else each
+    return replace(each, stale=reason) if case.outputs.keys() >= set(labelled_systems(each.label)) else each
 
 
 def _under_current_systems(
@@ -110,7 +110,9 @@ def _systems_by_side(group: Sequence[CheckedLabel], seen: Seen, case: Case) -> d
     """A system keeps its side while it keeps its output, so that equal outputs do not share a label."""
     outputs = {system: fingerprint(output.text) for system, output in case.outputs.items()}
     named = [
-        pair for each in group[::-1] for pair in zip(each.details.sides, systems_of(each.label), strict=True)
+        pair
+        for each in group[::-1]
+        for pair in zip(each.details.sides, labelled_systems(each.label), strict=True)
     ]
     others = [(side, system) for side in range(len(seen.outputs)) for system in outputs]
     systems: dict[int, str] = {}

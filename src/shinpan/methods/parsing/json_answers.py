@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from shinpan.methods.parsing.loose_json import BrokenJson, Node, parse
+from shinpan.methods.parsing.loose_json import BrokenJson, JsonNode, parse
 from shinpan.methods.parsing.quoted_verdicts import CaseTexts, is_cited
 from shinpan.methods.parsing.thinking import thinking_in
 from shinpan.methods.spec import Question, Unreadable
@@ -21,7 +21,7 @@ _DECIDING = frozenset({"score", "winner", "ranking", "verdict", "issue_type", "s
 _EXPLAINING = re.compile(r'"(?:reason|reasoning|justification|explanation)"\s*+:\s*+"[^"]', re.I)
 
 
-def json_answer(text: str, keys: Collection[str], case: CaseTexts) -> Node | None:
+def json_answer(text: str, keys: Collection[str], case: CaseTexts) -> JsonNode | None:
     """The JSON object that answers, known by one of `keys` (case-folded); none if the reply has no such key.
 
     Amid prose it is the last such object. It may not be quoted from the case, and any other must be the same
@@ -54,7 +54,7 @@ def json_answer(text: str, keys: Collection[str], case: CaseTexts) -> Node | Non
     return answer
 
 
-def required_json(text: str, key: str, judged: Sequence[str] = ()) -> Node:
+def required_json(text: str, key: str, judged: Sequence[str] = ()) -> JsonNode:
     """The answer of a method that has no plain-text form."""
     answer = json_answer(text, (key,), CaseTexts(judged))
     if answer is None or key not in members(answer):
@@ -78,37 +78,37 @@ def squeezed(text: str) -> str:
     return "".join(text.split())
 
 
-def members(node: Node | None) -> dict[str, Node]:
+def members(node: JsonNode | None) -> dict[str, JsonNode]:
     return node.value if node and isinstance(node.value, dict) else {}
 
 
-def member(node: Node | None, key: str) -> Node:
+def member(node: JsonNode | None, key: str) -> JsonNode:
     found = members(node).get(key.casefold())
     if found is None:
         raise Unreadable(f"the reply has no '{key}'")
     return found
 
 
-def items(node: Node, key: str) -> list[Node]:
+def items(node: JsonNode, key: str) -> list[JsonNode]:
     found = member(node, key).value
     if not isinstance(found, list):
         raise Unreadable(f"the reply's '{key}' is not a list")
     return found
 
 
-def text_at(node: Node | None, *keys: str) -> str | None:
+def text_at(node: JsonNode | None, *keys: str) -> str | None:
     """The first of these members that is text. Reasons are welcome, but a verdict stands without them."""
     found = members(node)
     return next((text for key in keys if key in found and isinstance(text := found[key].value, str)), None)
 
 
-def texts_at(node: Node | None, key: str) -> list[str]:
+def texts_at(node: JsonNode | None, key: str) -> list[str]:
     found = members(node).get(key)
     nodes = [] if found is None else found.value if isinstance(found.value, list) else [found]
     return [text for item in nodes if isinstance(text := item.value, str) and text.strip()]
 
 
-def chosen(node: Node, choices: Iterable[str]) -> str:
+def chosen(node: JsonNode, choices: Iterable[str]) -> str:
     """The choice that a value names. Some providers let the capitals of an enum drift."""
     if isinstance(node.value, str):
         named = node.value.strip().casefold()
@@ -118,11 +118,11 @@ def chosen(node: Node, choices: Iterable[str]) -> str:
     raise Unreadable(f"{shortened(node)} is not one of the choices offered")
 
 
-def shortened(node: Node) -> str:
+def shortened(node: JsonNode) -> str:
     return "a list or an object" if isinstance(node.value, dict | list) else repr(node.value)[:40]
 
 
-def _refuse_copy(answer: Node, text: str, keys: Collection[str], case: CaseTexts) -> None:
+def _refuse_copy(answer: JsonNode, text: str, keys: Collection[str], case: CaseTexts) -> None:
     """An object that is the whole reply is the judge's, even if the case holds the same verdict.
 
     But the same reason too makes it a copy, and a bare quote mark may have let a quotation out of its string.
@@ -140,13 +140,13 @@ def _refuse_copy(answer: Node, text: str, keys: Collection[str], case: CaseTexts
         raise Unreadable("the reply is copied from the case")
 
 
-def _in_the_case(node: Node, keys: Collection[str], case: CaseTexts) -> Iterator[bool]:
+def _in_the_case(node: JsonNode, keys: Collection[str], case: CaseTexts) -> Iterator[bool]:
     """For each member that decides something, whether the case holds it. A quotation may leave out others."""
     for key, values in dict.fromkeys(_deciding(node, keys)):
         yield any(case.hold(name, *values) for name in (keys if key in keys else [key]))
 
 
-def _deciding(node: Node, keys: Collection[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+def _deciding(node: JsonNode, keys: Collection[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
     for key, part in members(node).items():
         parts = part.value if isinstance(part.value, list) else [part]
         if any(isinstance(each.value, dict | list) for each in parts):
@@ -156,7 +156,7 @@ def _deciding(node: Node, keys: Collection[str]) -> Iterator[tuple[str, tuple[st
             yield key, tuple(str(each.value) for each in parts[:MAX_ANSWERS])
 
 
-def _objects(text: str, at: int) -> list[Node]:
+def _objects(text: str, at: int) -> list[JsonNode]:
     found = []
     while opening := _OBJECT_START.search(text, at):
         try:
@@ -167,11 +167,11 @@ def _objects(text: str, at: int) -> list[Node]:
     return found
 
 
-def _stands_alone(node: Node, text: str, start: int) -> bool:
+def _stands_alone(node: JsonNode, text: str, start: int) -> bool:
     return bool(_ONLY_A_FENCE.fullmatch(text, start, node.start) and _ONLY_A_FENCE.fullmatch(text, node.end))
 
 
-def _gaps(text: str, start: int, objects: Sequence[Node]) -> Iterable[str]:
+def _gaps(text: str, start: int, objects: Sequence[JsonNode]) -> Iterable[str]:
     for node in objects:
         yield text[start : node.start]
         start = node.end

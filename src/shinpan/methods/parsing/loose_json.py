@@ -11,8 +11,8 @@ from typing import NamedTuple
 MAX_DEPTH = 32
 
 
-class Node(NamedTuple):
-    value: "dict[str, Node] | list[Node] | str | float | bool | None"
+class JsonNode(NamedTuple):
+    value: "dict[str, JsonNode] | list[JsonNode] | str | float | bool | None"
     start: int  # of the value in the text; for a string, of its first character
     end: int
 
@@ -37,22 +37,22 @@ _AFTER_VALUE = re.compile(r"\s*+(,?)\s*+")
 _NEEDS_ESCAPING = re.compile(r'(\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])|["\\]')
 
 
-def parse(text: str, at: int, depth: int = 0, string: re.Pattern[str] = _MEMBER_STRING) -> Node:
+def parse(text: str, at: int, depth: int = 0, string: re.Pattern[str] = _MEMBER_STRING) -> JsonNode:
     """The value that starts at `at`."""
     opener = text[at : at + 1]
     if opener == '"':
         if match := string.match(text, at):
-            return Node(_unescape(match[1]), at + 1, match.end())
+            return JsonNode(_unescape(match[1]), at + 1, match.end())
         raise BrokenJson(len(text))
     if opener in ("{", "[") and depth < MAX_DEPTH:
         return _object(text, at, depth + 1) if opener == "{" else _array(text, at, depth + 1)
     if match := _BARE.match(text, at):
-        return Node(_CONSTANTS[match[0]] if match[0] in _CONSTANTS else float(match[0]), at, match.end())
+        return JsonNode(_CONSTANTS[match[0]] if match[0] in _CONSTANTS else float(match[0]), at, match.end())
     raise BrokenJson(at)
 
 
-def _object(text: str, start: int, depth: int) -> Node:
-    members: dict[str, Node] = {}
+def _object(text: str, start: int, depth: int) -> JsonNode:
+    members: dict[str, JsonNode] = {}
     at, more = _skip(text, start + 1)[0], True
     while not text.startswith("}", at):
         key = _KEY.match(text, at)
@@ -60,18 +60,18 @@ def _object(text: str, start: int, depth: int) -> Node:
             raise BrokenJson(at)  # a key given twice is two answers
         members[name] = member = parse(text, key.end(), depth)
         at, more = _skip(text, member.end)
-    return Node(members, start, at + 1)
+    return JsonNode(members, start, at + 1)
 
 
-def _array(text: str, start: int, depth: int) -> Node:
-    items: list[Node] = []
+def _array(text: str, start: int, depth: int) -> JsonNode:
+    items: list[JsonNode] = []
     at, more = _skip(text, start + 1)[0], True
     while not text.startswith("]", at):
         if not more:
             raise BrokenJson(at)
         items.append(parse(text, at, depth, _ITEM_STRING))
         at, more = _skip(text, items[-1].end)
-    return Node(items, start, at + 1)
+    return JsonNode(items, start, at + 1)
 
 
 def _skip(text: str, at: int) -> tuple[int, bool]:

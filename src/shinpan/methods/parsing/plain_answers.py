@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from shinpan.methods.parsing.json_answers import MORE_THAN_ONE, json_answer, members
-from shinpan.methods.parsing.loose_json import Node
+from shinpan.methods.parsing.loose_json import JsonNode
 from shinpan.methods.parsing.quoted_verdicts import CaseTexts
 from shinpan.methods.parsing.rival_verdicts import (
     AFTER_A_VERDICT,
@@ -19,7 +19,7 @@ from shinpan.methods.parsing.verdict_marks import (
     LABEL,
     NUMBER,
     TAG,
-    Mark,
+    VerdictMark,
     is_number,
     marks_in,
     plain,
@@ -42,7 +42,7 @@ _SENTENCE_ENDS = ("\n", ".", "。", ":", "!")
 
 def answer_in(
     reply: str, key: str, other_keys: Collection[str], judged: Sequence[str], top: int | None = None
-) -> Node:
+) -> JsonNode:
     """The reply's JSON answer, or its plain one as if it were `{key: value}`.
 
     `other_keys` are the criteria's names, and `top` is the highest score, or none for a choice of outputs.
@@ -51,7 +51,7 @@ def answer_in(
     answer = json_answer(reply, {key, *other_keys}, case)
     if answer is None:
         value = _plain_answer(reply, next(iter(other_keys), ""), case, top)
-        return Node({key: value}, value.start, value.end)
+        return JsonNode({key: value}, value.start, value.end)
     amid_prose = answer.end - answer.start < len(reply.strip())
     if amid_prose or (other_keys and key in members(answer)):
         _refuse_rivals_of_json(reply, answer, key, other_keys, case, top)
@@ -59,7 +59,7 @@ def answer_in(
 
 
 def _refuse_rivals_of_json(
-    reply: str, answer: Node, key: str, names: Collection[str], case: CaseTexts, top: int | None
+    reply: str, answer: JsonNode, key: str, names: Collection[str], case: CaseTexts, top: int | None
 ) -> None:
     # Blanked, since the answer's own strings may hold anything.
     outside = reply[: answer.start] + "~" * (answer.end - answer.start) + reply[answer.end :]
@@ -77,7 +77,7 @@ def _refuse_rivals_of_json(
             refuse_rivals(text, marks, answer, value, case, top)
 
 
-def _values_given(answer: Node, key: str, name: str, alone: bool) -> set[str]:
+def _values_given(answer: JsonNode, key: str, name: str, alone: bool) -> set[str]:
     """What the object gives for a criterion: under its name, and under `key` if it is the only one."""
     given = [members(answer).get(name), members(answer).get(key) if alone else None]
     given += [members(part).get(key) for part in given]
@@ -85,7 +85,7 @@ def _values_given(answer: Node, key: str, name: str, alone: bool) -> set[str]:
     return set(filter(_NUMBER.fullmatch, values)) if name else values
 
 
-def _plain_answer(reply: str, name: str, case: CaseTexts, top: int | None) -> Node:
+def _plain_answer(reply: str, name: str, case: CaseTexts, top: int | None) -> JsonNode:
     text = plain(reply)
     start, answer_start = thinking_in(reply, case)
     answer = _last_line(text, answer_start, top) or _last_element(text, answer_start)
@@ -102,13 +102,13 @@ def _plain_answer(reply: str, name: str, case: CaseTexts, top: int | None) -> No
         if marked := [mark for mark in marks if mark.form != "bare" and mark.value == own.value]:
             # The line only repeats a marked verdict, whose token is the one that the judge weighed.
             own = marked[-1]
-            answer = Node(answer.value, own.value_start, own.end)
+            answer = JsonNode(answer.value, own.value_start, own.end)
     if _is_quoted(text, start, own, case):
         raise Unreadable("the reply's answer may be quoted from the case")
     return answer
 
 
-def _is_quoted(text: str, start: int, own: Mark, case: CaseTexts) -> bool:
+def _is_quoted(text: str, start: int, own: VerdictMark, case: CaseTexts) -> bool:
     """A reply with nothing in it but its verdict quotes nothing."""
     before, after = text[start : own.value_start], text[own.end :]
     opening = before.strip().removesuffix("[[").removesuffix(f"<{own.label}>")
@@ -123,7 +123,7 @@ def _is_quoted(text: str, start: int, own: Mark, case: CaseTexts) -> bool:
 
 
 def _refuse_doubtful_bare_line(
-    text: str, start: int, own: Mark, marks: Sequence[Mark], case: CaseTexts
+    text: str, start: int, own: VerdictMark, marks: Sequence[VerdictMark], case: CaseTexts
 ) -> None:
     """A value with no label is the verdict only if nothing else could be, and no sentence leads into it."""
     if not text[start : own.start].strip(_DECORATION + "\n"):
@@ -146,7 +146,7 @@ def _refuse_doubtful_bare_line(
         raise Unreadable("the reply's last line may be part of its explanation")
 
 
-def _last_line(text: str, start: int, top: int | None) -> Node | None:
+def _last_line(text: str, start: int, top: int | None) -> JsonNode | None:
     """A last line that is an answer and nothing else."""
     end = len(text.rstrip().rstrip("`").rstrip())
     line_start = max(start, text.rfind("\n", 0, end) + 1)
@@ -158,15 +158,15 @@ def _last_line(text: str, start: int, top: int | None) -> Node | None:
         return None
     if value[2] and value[2] != str(top):
         raise Unreadable(f"the score is out of {value[2][:9]}, which is not the scale", "out_of_range")
-    return Node(value[1], *value.span(1))
+    return JsonNode(value[1], *value.span(1))
 
 
-def _last_element(text: str, start: int) -> Node | None:
+def _last_element(text: str, start: int) -> JsonNode | None:
     element = _ELEMENT.search(text, start)
-    return element and Node(element[2], *element.span(2))
+    return element and JsonNode(element[2], *element.span(2))
 
 
-def _last_tag(text: str, start: int) -> Node | None:
+def _last_tag(text: str, start: int) -> JsonNode | None:
     """A tag that closes the reply as a sentence of its own, or a verdict that no other tag contradicts."""
     tags = list(TAG.finditer(text, start))
     if not tags:
@@ -180,4 +180,4 @@ def _last_tag(text: str, start: int) -> Node | None:
     placed = own_sentence or "\n" not in after.strip()
     if not placed or before.endswith("than") or not AFTER_A_VERDICT.match(after):
         raise Unreadable("the reply mentions a tag, but does not give it as the answer")
-    return Node(last[1], *last.span(1))
+    return JsonNode(last[1], *last.span(1))

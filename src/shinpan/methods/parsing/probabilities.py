@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
 from shinpan.calls import Choice, Reply
-from shinpan.methods.parsing.loose_json import Node
+from shinpan.methods.parsing.loose_json import JsonNode
 
 MIN_MASS = 0.5  # with less on valid answers, the alternatives are about something else
 _NOT_REPORTED = -9999.0  # some servers give this for the chosen token, beside another position's alternatives
@@ -21,7 +21,7 @@ class ScoreOdds(NamedTuple):
     split_digits: bool  # a `1` was counted as 1 or 10, whichever is nearer the chosen score
 
 
-def label_odds(reply: Reply, answer: Node, meanings: Mapping[str, str]) -> dict[str, float] | None:
+def label_odds(reply: Reply, answer: JsonNode, meanings: Mapping[str, str]) -> dict[str, float] | None:
     """The probability of each meaning. `meanings` is keyed by case-folded label."""
     place = _place(reply, answer)
     odds: dict[str, float] = defaultdict(float)
@@ -31,7 +31,7 @@ def label_odds(reply: Reply, answer: Node, meanings: Mapping[str, str]) -> dict[
     return _normalised(odds)
 
 
-def score_odds(reply: Reply, answer: Node, score: int, scale: tuple[int, int]) -> ScoreOdds | None:
+def score_odds(reply: Reply, answer: JsonNode, score: int, scale: tuple[int, int]) -> ScoreOdds | None:
     low, high = scale
     place = _place(reply, answer)
     first = _weighed(reply, place)
@@ -58,7 +58,7 @@ def score_odds(reply: Reply, answer: Node, score: int, scale: tuple[int, int]) -
     return ScoreOdds(distribution, guessed)
 
 
-def _place(reply: Reply, answer: Node) -> int | None:
+def _place(reply: Reply, answer: JsonNode) -> int | None:
     """The answer's offset in what the tokens spell. It is found from the end, as reasoning may come first."""
     if not reply.spelled or not reply.choices:
         return None

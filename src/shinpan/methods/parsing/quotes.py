@@ -8,7 +8,7 @@ _QUOTE_MARKS = " \t\n\"'“”‘’「」『』"
 _ELLIPSIS = re.compile(r"\.{3,}|…+")
 
 
-class Haystack:
+class QuotedSource:
     """A text in which quotes are found whatever their spaces, capitals, character width and quote marks."""
 
     def __init__(self, text: str) -> None:

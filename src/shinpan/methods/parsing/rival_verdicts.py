@@ -8,10 +8,10 @@ import re
 from collections.abc import Sequence
 
 from shinpan.methods.parsing.json_answers import MORE_THAN_ONE, texts_at
-from shinpan.methods.parsing.loose_json import Node
+from shinpan.methods.parsing.loose_json import JsonNode
 from shinpan.methods.parsing.quoted_verdicts import CaseTexts, is_cited, sentence_before
 from shinpan.methods.parsing.thinking import thinking_in
-from shinpan.methods.parsing.verdict_marks import LABEL, Mark, is_number, plain
+from shinpan.methods.parsing.verdict_marks import LABEL, VerdictMark, is_number, plain
 from shinpan.methods.spec import Unreadable
 
 # What may follow a tag that is a verdict. Anything else, such as "[[A]] is wrong", only mentions it.
@@ -53,7 +53,7 @@ _RANKING = re.compile(
 
 
 def refuse_rivals(
-    text: str, marks: Sequence[Mark], answer: Node, value: str, case: CaseTexts, top: int | None
+    text: str, marks: Sequence[VerdictMark], answer: JsonNode, value: str, case: CaseTexts, top: int | None
 ) -> None:
     """`value` is the answer's verdict, and `marks` are those of the `plain` reply outside the answer."""
     alike = [mark for mark in marks if is_number(mark.value) == (top is not None)]
@@ -70,7 +70,7 @@ def refuse_rivals(
             raise Unreadable(MORE_THAN_ONE)
 
 
-def refuse_other_ranking(reply: str, answer: Node, judged: Sequence[str]) -> None:
+def refuse_other_ranking(reply: str, answer: JsonNode, judged: Sequence[str]) -> None:
     """A ranking in prose, such as `Ranking: B > A`, must be that of the JSON."""
     start = thinking_in(reply[: answer.start], CaseTexts(judged)).surely_until
     ranking = [label.strip().upper() for label in texts_at(answer, "ranking")]
@@ -79,23 +79,23 @@ def refuse_other_ranking(reply: str, answer: Node, judged: Sequence[str]) -> Non
             raise Unreadable(MORE_THAN_ONE)
 
 
-def is_led_into(text: str, mark: Mark) -> bool:
+def is_led_into(text: str, mark: VerdictMark) -> bool:
     """Whether a bare line finishes a sentence, as after "The correct answer is:"."""
     return bool(_LEADS_ON.search(line_above(text, mark))) and not is_asked_for(text, mark)
 
 
-def is_asked_for(text: str, mark: Mark) -> bool:
+def is_asked_for(text: str, mark: VerdictMark) -> bool:
     """Whether a bare line follows words such as "My rating is:"."""
     return _ASKS_FOR_A_VERDICT.search(line_above(text, mark)) is not None
 
 
-def line_above(text: str, mark: Mark) -> str:
+def line_above(text: str, mark: VerdictMark) -> str:
     lines = text[max(0, mark.start - _LINE) : mark.start].split("\n")[:-1]
     written = [line.strip(" \t*_") for line in lines if line.strip() and not line.lstrip().startswith("```")]
     return written[-1] if written else ""
 
 
-def is_in_the_case(text: str, mark: Mark, case: CaseTexts) -> bool:
+def is_in_the_case(text: str, mark: VerdictMark, case: CaseTexts) -> bool:
     if mark.form == "label":  # a quotation that is cut short may end within the number
         return case.hold(mark.label, text[mark.value_start : mark.end], whole=False)
     if mark.form == "tag":
@@ -103,7 +103,7 @@ def is_in_the_case(text: str, mark: Mark, case: CaseTexts) -> bool:
     return case.hold_in_any_form(mark.value)
 
 
-def _is_no_verdict(text: str, mark: Mark, case: CaseTexts, answer_is_bare: bool) -> bool:
+def _is_no_verdict(text: str, mark: VerdictMark, case: CaseTexts, answer_is_bare: bool) -> bool:
     """Whether a mark before the answer is shown to be a first thought, a quotation or part of a sentence."""
     if mark.form == "bare":
         return is_led_into(text, mark) and not answer_is_bare
@@ -118,7 +118,7 @@ def _is_no_verdict(text: str, mark: Mark, case: CaseTexts, answer_is_bare: bool)
     return is_cited(text, mark.start, mark.end) and is_in_the_case(text, mark, case)
 
 
-def _headings(text: str, marks: Sequence[Mark]) -> set[Mark]:
+def _headings(text: str, marks: Sequence[VerdictMark]) -> set[VerdictMark]:
     """Bare lines that head the parts of an explanation: `### A` and `### B`, or `1.`, `2.` and so on."""
     styled = [
         mark
@@ -132,17 +132,17 @@ def _headings(text: str, marks: Sequence[Mark]) -> set[Mark]:
     return set(styled) if counted else set()
 
 
-def _legend(text: str, marks: Sequence[Mark]) -> set[Mark]:
+def _legend(text: str, marks: Sequence[VerdictMark]) -> set[VerdictMark]:
     legend = _LEGEND.search(text)
     return {mark for mark in marks if legend and legend.start() <= mark.start < legend.end()}
 
 
-def _is_a_figure(mark: Mark, top: int | None) -> bool:
+def _is_a_figure(mark: VerdictMark, top: int | None) -> bool:
     """A number on a line of its own that is no score, such as the result of a sum."""
     return mark.form == "bare" and top is not None and (float(mark.value) > top or "." in mark.value)
 
 
-def _part_name(text: str, mark: Mark) -> str | None:
+def _part_name(text: str, mark: VerdictMark) -> str | None:
     """The name before a label, in a breakdown such as "- Clarity score: 3"."""
     name = _PART_NAME.fullmatch(_line_before(text, mark.start)) if mark.form == "label" else None
     return name[1] if name and not _NO_PART.search(name[1]) else None

@@ -48,7 +48,7 @@ _IN_WORDS = re.compile(
 _TIES = ("c", "引き分け", "同程度")
 
 
-class Mark(NamedTuple):
+class VerdictMark(NamedTuple):
     form: Literal["label", "tag", "bare"]  # `Score: 4` or `<score>4</score>`; `[[4]]`; a line with only `4`
     value: str  # as `spelled` gives it
     start: int
@@ -72,14 +72,14 @@ def is_number(value: str) -> bool:
     return value[-1:].isdigit()
 
 
-def marks_in(text: str, start: int = 0, name: str = "") -> list[Mark]:
+def marks_in(text: str, start: int = 0, name: str = "") -> list[VerdictMark]:
     """In the order of the text, which is `plain` already. A criterion's `name` is a label too."""
     labelled = [
-        Mark("label", spelled(found["value"]), *found.span(), found.start("value"), found["label"])
+        VerdictMark("label", spelled(found["value"]), *found.span(), found.start("value"), found["label"])
         for found in _labelled(name).finditer(text, start)
     ]
     labelled += [
-        Mark("label", spelled(found["value"]), *found.span(), found.start("value"), "score")
+        VerdictMark("label", spelled(found["value"]), *found.span(), found.start("value"), "score")
         for found in _DECLARED.finditer(text, start)
     ]
     taken = {mark.value_start for mark in labelled}
@@ -98,14 +98,14 @@ def _labelled(name: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![a-z])(?<!</)(?P<label>{label})(?:結果)?{_AFTER_A_LABEL}", re.I | re.M)
 
 
-def _tags(text: str, start: int) -> Iterator[Mark]:
+def _tags(text: str, start: int) -> Iterator[VerdictMark]:
     for tag in TAG.finditer(text, start):
         value = _IN_A_TAG.fullmatch(tag[1])
         if value and not _REST_OF_A_WORD.match(text, tag.end()):
-            yield Mark("tag", spelled(value[1]), *tag.span(), tag.start(1))
+            yield VerdictMark("tag", spelled(value[1]), *tag.span(), tag.start(1))
 
 
-def _bare_lines(text: str, start: int) -> Iterator[Mark]:
+def _bare_lines(text: str, start: int) -> Iterator[VerdictMark]:
     for line in _BARE.finditer(text[start:]):  # a slice, since a line may start right after the thinking
         opening, end = line.span("value")
-        yield Mark("bare", spelled(line["value"]), start + opening, start + end, start + opening)
+        yield VerdictMark("bare", spelled(line["value"]), start + opening, start + end, start + opening)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from shinpan.judgments import OVERALL
 from shinpan.methods.parsing.json_answers import member
-from shinpan.methods.parsing.loose_json import Node
+from shinpan.methods.parsing.loose_json import JsonNode
 from shinpan.methods.prompting.reply_schemas import TEXT, Schema, record
 from shinpan.suite.criteria import Criterion
 
@@ -28,7 +28,7 @@ class ComparedCriteria:
             return reasoned
         return {"criteria": record(dict.fromkeys(self.itemised, record(reasoned))), **reasoned}
 
-    def part_for(self, row: str, answer: Node) -> Node:
+    def part_for(self, row: str, answer: JsonNode) -> JsonNode:
         return member(member(answer, "criteria"), row) if row in self.itemised else answer
 
 

@@ -9,7 +9,7 @@ from ruamel.yaml.scalarstring import walk_tree
 
 from shinpan.calls import Reply, Request
 from shinpan.methods.parsing.json_answers import items, member, required_json, text_at, texts_at
-from shinpan.methods.parsing.loose_json import Node
+from shinpan.methods.parsing.loose_json import JsonNode
 from shinpan.methods.prompting.questions import bundled_request
 from shinpan.methods.prompting.reply_schemas import TEXT, list_of, record
 from shinpan.methods.spec import Unreadable
@@ -82,7 +82,7 @@ def _printable(value: object) -> object:
     return value
 
 
-def _level(score: int, level: Node) -> Level:
+def _level(score: int, level: JsonNode) -> Level:
     return Level(
         score=score,
         label=text_at(level, "label") or "",
@@ -92,7 +92,7 @@ def _level(score: int, level: Node) -> Level:
     )
 
 
-def _filled(node: Node, key: str) -> str:
+def _filled(node: JsonNode, key: str) -> str:
     text = text_at(node, key) or ""
     if not text.strip():
         raise Unreadable(f"a '{key}' of the rubric is empty")
