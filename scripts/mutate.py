@@ -37,7 +37,7 @@ TESTS = [
     "tests/analysis/audit/test_agreement_figures.py",
     "tests/methods/test_listwise.py",
 ]
-SECONDS = 600  # after which a mutant is taken to loop for ever
+SECONDS = 150  # of CPU, after which a mutant is taken to loop for ever
 
 # Slips that a person could make. The rest, such as `-` to `>>`, only crash, and would flatter the tests.
 _BINARY = "Add_Sub Sub_Add Mul_Div Div_Mul FloorDiv_Div Pow_Mul BitAnd_BitOr BitOr_BitAnd"
@@ -118,7 +118,7 @@ def run_tests(mutant: Mutant | None, folder: Path, log: Path) -> None:
     sys.path.insert(0, str(folder))
     os.chdir(ROOT)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    signal.alarm(SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, SECONDS)
     options = ["-x", "--tb=no", "-p", "no:cacheprovider", f"--basetemp={folder / 'tests'}"]
     sys.exit(pytest.main([*options, *TESTS], [KillersFirst(log, mutant.file if mutant else "")]))
 

@@ -8,13 +8,13 @@ from msgspec import Struct, field
 from shinpan.calls import digest
 
 
-class Output(Struct, frozen=True, omit_defaults=True):
+class Output(Struct, frozen=True, omit_defaults=True, gc=False):
     """What one system made of one case."""
 
     text: str  # what a judge sees; a conversation is already a transcript here
     passages: tuple[str, ...] | None = None  # what it retrieved, where the systems' passages differ
     messages: tuple[Mapping[str, Any], ...] = ()  # the turns behind a transcript
-    measures: Mapping[str, float] = field(default_factory=dict)  # such as its latency or cost
+    measures: Mapping[str, float] | None = None  # such as its latency or cost
 
 
 class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -26,6 +26,7 @@ async def run_plan(
 ) -> RunRecord:
     async with open_judges(plan, store, executor=executor) as (plan, calls):
         table, facts = await judge_plan(plan, calls, progress=progress, survive_interrupt=survive_interrupt)
+    del calls  # it remembers every request, and the analysis needs the room
     return analysed(plan.name, table, plan.rules, facts, plan.cases, plan.labels)
 
 
