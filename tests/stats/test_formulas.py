@@ -267,3 +267,23 @@ def test_a_slopes_interval_leaves_out_each_unit_in_turn():
     assert (estimate - low, high - estimate) == pytest.approx([t * np.linalg.norm(left_out - estimate)] * 2)
     assert agreement.slope(outcome, np.ones(60), units) is None
     assert agreement.slope(outcome, np.r_[1.0, -1, np.zeros(58)], units) is None
+
+
+def test_a_correction_does_not_depend_on_where_the_scale_starts():
+    judged, labels = labelled(30, 0.7)
+    one, other = (correct_mean(judged + start, labels + start, 1, np.arange(300) // 7) for start in (0, 50))
+    assert other.inference.estimate == pytest.approx(one.inference.estimate + 50)
+    assert other.inference.error == pytest.approx(one.inference.error)
+
+
+def test_a_figure_under_its_lowest_value_has_the_interval_of_that_value():
+    def interval(value):
+        return agreement.figure_interval(lambda *_: value, np.ones(9), np.ones(9), np.arange(9))
+
+    assert interval(-0.5) == interval(0.0)
+    assert interval(1.5) == interval(1.0)
+
+
+def test_equal_lengths_leave_a_win_rate_as_it_is():
+    wins, equal = (np.arange(12) < 10).astype(float), np.full(12, 100.0)
+    assert controlled_win_rate(wins, equal, equal, 0.5).estimate == pytest.approx(10 / 12, abs=1e-5)

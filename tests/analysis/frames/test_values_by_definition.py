@@ -6,9 +6,11 @@ from statistics import fmean, median_low, variance
 
 import polars as pl
 import pytest
+from msgspec.structs import replace
 
 from shinpan.analysis.estimates.position import position_counts, positions
 from shinpan.analysis.frames.judge_values import score_values, verdict_values
+from shinpan.analysis.frames.ranks import ranks_as_verdicts
 from shinpan.analysis.gate.gate_input import gate_input
 from shinpan.judgments import Judgment, judgments_table
 from shinpan.run_record import RunFacts
@@ -90,8 +92,9 @@ def pairs_of(rows, rules=RULES):
     return {inputs.ids[row["case"]]: row for row in inputs.pairs.iter_rows(named=True)}
 
 
-def test_repeated_scores_give_a_mean_its_noise_and_the_share_near_their_median():
-    rows = score_rows(["j"], repeats=3, missing=0.3)
+@pytest.mark.parametrize("count", [2, 3])
+def test_repeated_scores_give_a_mean_its_noise_and_the_share_near_their_median(count):
+    rows = score_rows(["j"], repeats=count, missing=0.3)
     repeats = grouped(rows, "id", "system")
     for found in score_values(judgments_table(rows)).iter_rows(named=True):
         read = [row for row in repeats[found["id"], found["system"]] if row.score is not None]
@@ -122,6 +125,8 @@ def test_the_noise_of_a_panels_difference_adds_the_sides_and_shrinks_with_the_ju
     for (case,), of_case in grouped(rows, "id").items():
         parts = [noise([row.score for row in each]) for each in grouped(of_case, "judge", "system").values()]
         expect(found[case], noise=sum(parts) / 4)
+    [test] = gate_input(judgments_table(rows), RULES, RunFacts(), Look()).tests
+    assert test.sample.noise == pytest.approx(mean(row["noise"] for row in found.values()) / 150)
 
 
 def by_agreement(first, second):
@@ -199,3 +204,44 @@ def test_wins_ties_and_losses_are_the_cases_above_at_and_below_a_half():
     worths = inputs.pairs.select(side=(pl.col("value") - 0.5).sign())["side"].to_list()
     [found] = [test.comparison for test in inputs.tests]
     assert (found.wins, found.ties, found.losses) == tuple(worths.count(side) for side in (1, 0, -1))
+
+
+@pytest.mark.parametrize("judge", ["j", None])
+def test_ranks_become_verdicts_that_keep_their_causes_costs_and_lengths(judge):
+    def rank(case, system, rotation, score, **fields):
+        position = ("old", "x", "y").index(system)
+        where = {"rotation": rotation, "position": (position - rotation) % 3 + 1}
+        return Judgment(
+            id=case,
+            kind="rank",
+            criterion="overall",
+            judge=judge,
+            system=system,
+            score=score,
+            **where,
+            **fields,
+        )
+
+    places = {"old": 1.5, "x": 1.5, "y": 3.0}
+    rows = [
+        row
+        for turn in range(3)
+        for system, place in places.items()
+        for row in (
+            rank("same", system, turn, place, length=7, cost=2.0),
+            rank("tied", system, turn, place, cost=None if system == "old" else 2.0),
+            rank("lost", system, turn, None if system == "old" else place),
+        )
+    ]
+    rows = [replace(row, cause="refused") if row.score is None else row for row in rows]
+    found = ranks_as_verdicts(judgments_table(rows), "old")
+
+    def of(case, system, column):
+        return found.filter(id=case, system_b=system)[column].to_list()
+
+    assert (of("same", "x", "mode"), of("same", "x", "order")) == (["identical"], [None])
+    assert (of("same", "x", "length_a"), of("same", "y", "length_b")) == ([7], [7, 7])
+    assert (of("same", "y", "winner"), of("same", "y", "probability")) == (["a", "a"], [0, 0])
+    assert (of("tied", "x", "winner"), sorted(of("tied", "x", "order"))) == (["tie", "tie"], ["ab", "ba"])
+    assert (of("lost", "y", "winner"), of("lost", "y", "cause")) == ([None] * 2, ["refused"] * 2)
+    assert [found.filter(id=case)["cost"].sum() for case in ("same", "tied", "lost")] == [18, 12, 0]

@@ -2,8 +2,12 @@
 
 import pytest
 
+from shinpan.analysis.analyse import analyse
 from shinpan.analysis.frames.quantities import Quantity
 from shinpan.analysis.gate.margin import outcome_of
+from shinpan.data.recorded.judgment_reader import read_judgments
+from shinpan.errors import InputError
+from shinpan.suite.rules import Rules
 from tests.support.recorded import alone, analyze, every, first, says, scores, verdicts
 
 
@@ -104,3 +108,31 @@ def test_verdicts_that_name_the_baseline_second_are_turned_whole():
     one, other = (analyze(each, combine="probability") for each in (ahead, behind))
     assert one.comparisons == other.comparisons
     assert one.comparisons[0].estimate == 0.6
+
+
+@pytest.mark.parametrize("gate", [{"min": {"acuracy": 3}}, {"criteria": ["acuracy"]}])
+def test_a_name_that_matches_nothing_is_refused(gate):
+    with pytest.raises(InputError, match="names 'acuracy', which has no judgments"):
+        analyze(scores(3, 3, criterion="accuracy"), gate=gate)
+
+
+def test_a_label_off_the_judges_scale_is_refused():
+    judged, labels = (
+        read_judgments(scores(3, first(1, top, 3), sample="random"), scale=(1, top)).table for top in (5, 7)
+    )
+    with pytest.raises(InputError, match="is 7, outside the judge's scale of 1 to 5"):
+        analyse(judged, Rules(baseline="old"), labels=labels)
+
+
+@pytest.mark.parametrize(("start", "decision"), [(0, "invalid"), (1000, "pass")])
+def test_a_case_with_no_row_is_missing_only_where_candidates_share_their_cases(start, decision):
+    one = verdicts((100, "tie", "tie"), system_a="old", system_b="x")
+    other = verdicts((60, "tie", "tie"), system_a="old", system_b="y", id=lambda number: start + number)
+    assert analyze(one + other).decision == decision
+
+
+@pytest.mark.parametrize(("period", "stops"), [(2, True), (7, False)])
+def test_a_run_of_verdicts_stops_at_a_fail_only_past_the_margin(period, stops):
+    winners = map(every(period, "a", "tie"), range(400))
+    result = analyze(verdicts(*((1, each, each) for each in winners)), baseline="a", stop_early=True)
+    assert (result.decision == "fail" and result.comparisons[0].n < 100) == stops

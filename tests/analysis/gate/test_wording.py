@@ -118,3 +118,22 @@ def test_more_data_is_considered_only_where_it_could_help(result, is_advised):
 def test_one_judgment_is_not_none(rows):
     assert not says(analyze(rows).reasons, "not one usable judgment")
     assert says(analyze(scores(None, None, 1)).reasons, "not one usable judgment")
+
+
+def test_a_task_is_named_only_for_its_own_limit_on_consistency():
+    rows = verdicts((45, *FLIPS), (55, *TIES), task=first(50, "code", "chat"))
+    assert says(analyze(rows, baseline="a").reasons, "55.0% of the pairs;")
+    gate = {"tasks": {"code": {"min_consistency": 0.5}}}
+    assert says(analyze(rows, baseline="a", gate=gate).reasons, "10.0% of the pairs", "code", "at least 50%")
+
+
+def test_what_is_missing_is_told_once_when_length_is_held_equal():
+    rows = scores(5, first(6, None, 5), length=100)
+    assert len(analyze(rows, gate={"length_controlled": True}).reasons) == 1
+
+
+def test_a_comparison_makes_the_headline_before_a_minimum_that_is_met():
+    result = analyze(scores(3, 4), gate={"min": {"overall": 2}})
+    assert result.headline.startswith("new is better")
+    result = analyze(scores(3, first(1, 4, 3)), gate={"min": {"overall": 2}})
+    assert result.headline.startswith("new is not meaningfully worse")
