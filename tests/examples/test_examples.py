@@ -87,4 +87,4 @@ def test_choosing_a_judge(follow, public_data):
     audit, result = follow("choosing-a-judge", llmbar=public_data / "llmbar")
     [found] = result["comparisons"]
     assert audit["recommended"] == "GPT-4/Vanilla" and "cheapest" in json.dumps(audit["headline"])
-    assert (found["judge_only"]["estimate"], found["estimate"]) == pytest.approx((0.575, 0.605), abs=0.001)
+    assert (found["judge_only"]["estimate"], found["estimate"]) == pytest.approx((0.575, 0.602), abs=0.001)

@@ -183,7 +183,7 @@ def test_a_panels_verdict_is_its_mean_and_is_split_without_a_majority(judges):
 
 @pytest.mark.parametrize("repeats", [1, 2, 3])
 def test_position_figures_count_pairs_of_orders_and_repeats_of_one(repeats):
-    rows = verdict_rows("j", repeats)
+    rows = verdict_rows("j", repeats, missing=0.3)
     pairs = list(grouped(rows, "id", "repeat").values())
     leans = [WORTH[ab.winner] - WORTH[ba.winner] for ab, ba in pairs if ab.winner and ba.winner]
     answers = [
@@ -245,3 +245,8 @@ def test_ranks_become_verdicts_that_keep_their_causes_costs_and_lengths(judge):
     assert (of("tied", "x", "winner"), sorted(of("tied", "x", "order"))) == (["tie", "tie"], ["ab", "ba"])
     assert (of("lost", "y", "winner"), of("lost", "y", "cause")) == ([None] * 2, ["refused"] * 2)
     assert [found.filter(id=case)["cost"].sum() for case in ("same", "tied", "lost")] == [18, 12, 0]
+
+
+def test_verdicts_asked_once_in_one_order_have_no_position_figures():
+    rows = [row for row in verdict_rows("j", repeats=1) if row.order == "ab"]
+    assert positions(position_counts(judgments_table(rows), ["judge"]), ["judge"]) == {}

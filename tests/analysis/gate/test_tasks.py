@@ -6,6 +6,7 @@ import shinpan
 from tests.support.recorded import (
     analyze,
     every,
+    first,
     says,
     scores,
     verdicts,
@@ -121,3 +122,13 @@ def test_a_misspelt_criterion_does_not_lose_its_direction():
     with pytest.raises(shinpan.InputError, match="Did you mean 'toxicity'"):
         analyze(rows, criteria=[{"name": "toxicty", "lower_is_better": True}])
     assert analyze(rows, criteria=[{"name": "accuracy"}]).decision == "pass"
+
+
+def test_a_task_with_few_labels_is_rid_of_the_bias_that_all_the_labels_show():
+    """The judge takes a point too many off the candidate, which gains one in all tasks but `rare`."""
+    task = first(15, "rare", "common")
+    judged, people = (scores(3, first(15, 2 - off, 4 - off), 300, task=task) for off in (1, 0))
+    labels = [row | {"sample": "random"} for row in people if row["id"] % 5 == 0]
+    result = analyze(judged, labels=labels, gate={"each_task": True})
+    assert result.decision == "fail"
+    assert says(result.reasons, "In the task rare", "is -1.00")
