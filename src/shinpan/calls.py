@@ -36,15 +36,21 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     function_id: str | None = None  # tells apart Python functions that go by one name
     repeat: int = 0
     reask: int = 0
+    turns: tuple[tuple[str, str], ...] = ()  # a conversation's roles and texts, sent in place of `case_text`
 
     @property
     def key(self) -> str:
         return digest(self)
 
     @property
+    def dialogue(self) -> tuple[tuple[str, str], ...]:
+        """The role and text of each message after the instructions."""
+        return self.turns or (("user", self.case_text),)
+
+    @property
     def messages(self) -> list[dict[str, str]]:
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
-        return [*system, {"role": "user", "content": self.case_text}]
+        return [*system, *({"role": role, "content": text} for role, text in self.dialogue)]
 
 
 class Tokens(Struct, frozen=True, omit_defaults=True):
@@ -84,6 +90,8 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="reply"):
     step_downs: tuple[str, ...] = ()  # what this model does not accept, by the provider's names
     batched: bool = False  # billed at the batch price
     failed_attempts: int = 0  # before this one, that the budget has yet to count. It is not stored
+    seconds: float | None = None  # that a system took over it
+    cost: float | None = None  # US dollars, where a system's own code says what it spent
 
 
 Cause = Literal[
@@ -106,7 +114,11 @@ Cause = Literal[
     "quota",
     "budget",
     "not_judged",
+    "no_output",
+    "system_failed",
 ]
+
+SYSTEM_FAILED: Cause = "system_failed"  # the system under test is at fault, which is a result
 
 RETRIED_CAUSES: frozenset[Cause] = frozenset(
     {"rate_limited", "server_error", "timeout", "connection", "bad_response"}
@@ -120,14 +132,24 @@ def remedy(cause: str) -> Text:
     return REMEDIES.get(cause) or message("calls.rerun")
 
 
+def system_remedy(cause: str) -> Text:
+    return section("calls.system_remedy").get(cause) or remedy(cause)
+
+
 class Failure(Struct, frozen=True, omit_defaults=True, tag="failure"):
-    """A call that gave no usable text. It is never cached and never reaches a reader."""
+    """A call that gave no usable text. It is never reused and never reaches a reader."""
 
     cause: Cause
     message: str = ""  # short, and free of secrets
     retry_after: float | None = None  # seconds
     tokens: Tokens = Tokens()  # a cut-off or refused reply is still billed
     failed_attempts: int = 0  # before this one, that the budget has yet to count
+    text: str = ""  # what was written of such a reply. It is a system's output, and never a judge's answer
+    seconds: float | None = None
+
+    @property
+    def described(self) -> str:
+        return f"{self.cause}: {self.message}" if self.message else self.cause
 
 
 Outcome = Reply | Failure

@@ -1,11 +1,14 @@
 """A case: one input, and what each system made of it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from shinpan.calls import digest
+from shinpan.calls import Failure, digest
+
+Message = Mapping[str, Any]  # a chat message, in any provider's shape
 
 
 class Output(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -13,20 +16,60 @@ class Output(Struct, frozen=True, omit_defaults=True, gc=False):
 
     text: str  # what a judge sees; a conversation is already a transcript here
     passages: tuple[str, ...] | None = None  # what it retrieved, where the systems' passages differ
-    messages: tuple[Mapping[str, Any], ...] = ()  # the turns behind a transcript
+    messages: tuple[Message, ...] = ()  # the turns behind a transcript
     measures: Mapping[str, float] | None = None  # such as its latency or cost
+    retrieved: tuple[str, ...] | None = None  # the ids of what it retrieved, best first
+
+
+class Trial(Struct, frozen=True, omit_defaults=True):
+    """What the systems made of a case when they were given it once more."""
+
+    outputs: Mapping[str, Output]
+    faults: Mapping[str, Failure] | None = None
+
+    @property
+    def systems(self) -> tuple[str, ...]:
+        return (*self.outputs, *(self.faults or ()))
 
 
 class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     input: str  # a conversation is already a transcript here
-    outputs: Mapping[str, Output]  # by system; a system that is absent has none
+    outputs: Mapping[str, Output]  # of the first trial, by system; a system that is absent has none
+    faults: Mapping[str, Failure] | None = None  # by system, why it has no output
+    further_trials: tuple[Trial, ...] = ()
+    trial: int | None = None  # where this is one of `each_trial`
+    messages: tuple[Message, ...] = ()  # the turns behind the input, where a system is to be run on them
     reference: str | None = None
     context: tuple[str, ...] = ()
     guide: str | None = None  # a marking guide for this case alone
     task: str | None = None
     group: str | None = None
     columns: Mapping[str, str] = field(default_factory=dict)  # the whole row, for a user's own prompt
+
+    @property
+    def trials(self) -> tuple[Trial, ...]:
+        return (Trial(self.outputs, self.faults), *self.further_trials)
+
+    def with_trials(self, trials: Iterable[Trial]) -> "Case":
+        first, *further = trials
+        return replace(self, outputs=first.outputs, faults=first.faults, further_trials=tuple(further))
+
+    def each_trial(self, *, complete: bool = False) -> Iterator["Case"]:
+        """A case for each trial. With `complete`, a system that has fewer trials starts over with its own."""
+        if not self.further_trials:
+            yield self
+            return
+        trials = self.trials
+        systems = dict.fromkeys(system for trial in trials for system in trial.systems)
+        own = {system: [trial for trial in trials if system in trial.systems] for system in systems}
+        for number, trial in enumerate(trials):
+            source = {name: own[name][number % len(own[name])] if complete else trial for name in systems}
+            outputs = {name: each.outputs[name] for name, each in source.items() if name in each.outputs}
+            faults = {
+                name: each.faults[name] for name, each in source.items() if each.faults and name in each.faults
+            }
+            yield replace(self, outputs=outputs, faults=faults or None, further_trials=(), trial=number)
 
     def context_of(self, system: str) -> tuple[str, ...]:
         own = self.outputs[system].passages if system in self.outputs else None
@@ -41,7 +84,7 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def systems_of(cases: Iterable[Case]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(system for case in cases for system in case.outputs))
+    return tuple(dict.fromkeys(system for case in cases for system in (*case.outputs, *(case.faults or ()))))
 
 
 def label_hash(case: Case, *systems: str) -> str:

@@ -61,6 +61,7 @@ class Details(Struct, frozen=True, kw_only=True, omit_defaults=True):
     failed_checks: tuple[str, ...] = ()
     tokenizer: str | None = None
     message: str | None = None  # why the judgment is missing
+    errors_of_systems: dict[str, str] | None = None  # of those that failed to make an output
 
     def as_cell(self) -> str | None:
         text = msgspec.json.encode(self).decode()

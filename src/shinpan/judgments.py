@@ -7,6 +7,8 @@ from typing import Literal
 import polars as pl
 from msgspec import Struct
 
+from shinpan.calls import SYSTEM_FAILED
+
 OVERALL = "overall"  # the criterion of rows that name none
 
 Kind = Literal["score", "verdict", "rank"]
@@ -16,6 +18,8 @@ Order = Literal["ab", "ba"]
 # Two values of `method` mark rows that no model had a part in.
 CHECK, METRIC = "check", "metric"
 NO_OUTPUT = "no_output"  # the cause of a row whose system has no output for the case
+NOT_MADE = "not_made"  # the same, where a system was to be run, and a provider or the budget was in the way
+MEASURE = "measure_"  # a further column with this prefix holds a measure of the row's output
 
 
 class Judgment(Struct, frozen=True, kw_only=True, gc=False):
@@ -43,7 +47,7 @@ class Judgment(Struct, frozen=True, kw_only=True, gc=False):
 
     confidence: float | None = None
     cause: str | None = None
-    mode: str | None = None  # how the value was reached: weighted, integer, label, check, identical
+    mode: str | None = None  # how it was reached: weighted, integer, label, check, identical, system_failed
     flags: str | None = None  # space-separated, such as unverified_quote
     reason: str | None = None
     details: str | None = None  # a JSON object; see docs/judgments.md
@@ -57,9 +61,10 @@ class Judgment(Struct, frozen=True, kw_only=True, gc=False):
     signature: str | None = None  # of the judge, prompt, rubric and configured scoring mode
     cost: float | None = None  # this row's share of its call's price in US dollars, cached or not
     sample: str | None = None  # human labels: random or routed
+    trial: int | None = None  # which of a system's outputs for the case, where it made several
 
 
-_INTEGERS = {"repeat", "rotation", "position", "length", "length_a", "length_b"}
+_INTEGERS = {"repeat", "trial", "rotation", "position", "length", "length_a", "length_b"}
 _FLOATS = {"score", "scale_min", "scale_max", "probability", "confidence", "cost"}
 SCHEMA = pl.Schema(
     {
@@ -70,6 +75,9 @@ SCHEMA = pl.Schema(
 Judgments = pl.DataFrame  # in SCHEMA; tables read from files may have further columns, as text
 
 BY_A_MODEL = ~pl.col("method").is_in([CHECK, METRIC]).fill_null(False)
+OF_A_FAILURE = pl.col("mode").eq_missing(SYSTEM_FAILED)
+# For each column that names a system, how the names of its measures' columns end.
+MEASURE_SIDES = {"system": "", "system_a": "_a", "system_b": "_b"}
 
 
 def meaning_of_overall(criteria: Collection[str]) -> str:

@@ -36,7 +36,10 @@ EXIT_CODES: dict[Decision, int] = {"pass": 0, "fail": 1, "inconclusive": 3, "inv
 
 
 class Usage(Struct, frozen=True, kw_only=True):
-    """What this run paid for. `calls` leaves out the `cached` ones, which came from the store."""
+    """What this run paid for. `calls` are the judges', without the `cached` ones from the store.
+
+    Tokens and `cost` are those of judges and systems together.
+    """
 
     calls: int = 0
     cached: int = 0
@@ -47,6 +50,8 @@ class Usage(Struct, frozen=True, kw_only=True):
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
     cost: float | None = None  # US dollars
+    system_calls: int = 0  # outputs that were made, or that a system failed to make
+    system_cached: int = 0  # outputs from the store
 
 
 class CaseCounts(Struct, frozen=True, kw_only=True):
@@ -72,6 +77,60 @@ class SystemSummary(Struct, frozen=True, kw_only=True):
     distribution: tuple[tuple[float, int], ...] = ()  # (score, cases), binned for display
     task: str | None = None
     corrected: Estimate | None = None  # the mean corrected by human labels, which a `min` is then held to
+    failed: int = 0  # cases on which the system itself failed, in any trial
+    pass_k: tuple[float, ...] | None = None  # for k from 1, the chance that k trials of a case all pass
+
+
+class ErrorCases(Struct, frozen=True, kw_only=True):
+    error: str
+    cases: tuple[str, ...]  # the ids of those that ended with it
+
+
+class SystemFailures(Struct, frozen=True, kw_only=True):
+    """The outputs that a system failed to make, by an exception, an exit, a timeout or an HTTP error."""
+
+    system: str
+    cases: int  # with a failure in any trial
+    failed: int
+    outputs: int  # that it was asked for
+    errors: tuple[ErrorCases, ...]  # the commonest first
+
+
+class MeasureSummary(Struct, frozen=True, kw_only=True):
+    measure: str
+    system: str
+    n: int  # cases
+    mean: float | None
+    interval: Interval | None
+    median: float | None
+    p95: float | None
+
+
+class MeasureComparison(Struct, frozen=True, kw_only=True):
+    measure: str
+    baseline: str
+    candidate: str
+    n: int
+    ratio: float | None  # the candidate's mean over the baseline's; lower is better
+    interval: Interval | None
+    p: float | None
+    p_adjusted: float | None
+    outcome: ComparisonOutcome
+    gated: bool
+    margin: float | None  # the tolerated rise: 0.2 is a ratio of 1.2
+
+
+class MeasureLimit(Struct, frozen=True, kw_only=True):
+    """A measure's `max`, held against a system's mean, or against a quantile of its values."""
+
+    measure: str
+    system: str
+    max: float
+    quantile: float | None
+    estimate: float | None
+    low: float | None
+    high: float | None  # none where there are too few cases to bound so high a quantile
+    outcome: Literal["met", "missed", "inconclusive"]
 
 
 class RuleOutcome(Struct, frozen=True, kw_only=True):
@@ -241,6 +300,10 @@ class Result(Struct, frozen=True, kw_only=True):
     early_stop: EarlyStop | None = None
     needs: tuple[Need, ...] = ()
     rules: tuple[RuleOutcome, ...] = ()
+    failures: tuple[SystemFailures, ...] = ()
+    measures: tuple[MeasureSummary, ...] = ()
+    measure_comparisons: tuple[MeasureComparison, ...] = ()
+    measure_limits: tuple[MeasureLimit, ...] = ()
     translations: dict[Language, Wording] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:

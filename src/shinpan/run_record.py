@@ -20,6 +20,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     effective_units: float | None = None  # fewer than those, where the groups differ in size
     left_out: int = 0  # cases beyond `limit`, which are not among `total_cases`
     cut_short: Text | None = None  # by a budget, an error or the user; the result is then invalid
+    broken: tuple[str, ...] = ()  # systems that failed on all of their first cases, which stopped the run
     stale: int = 0
     labelled: bool = False  # human labels went into the result
     identical: tuple[str, ...] = ()  # candidates whose every output equals the baseline's

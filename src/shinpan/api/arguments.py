@@ -10,6 +10,8 @@ from shinpan.text import Language
 Keys = Mapping[str, object]  # a part of a suite, with the keys that its file would have
 # A model's name as in "openai:MODEL", a judge's keys, or a function that is given each request.
 JudgeSource = str | Keys | Callable[[Request], object]
+# A column, a system's keys, or a function that is given each case as a mapping.
+SystemSource = str | Keys | Callable[..., object]
 Where = Mapping[str, str] | Sequence[tuple[str, str]]  # a column, and the value that a row must have
 
 
@@ -18,6 +20,7 @@ class DecisionKeys(TypedDict, total=False):
 
     criteria: Sequence[str | Keys] | None
     gate: Keys | None
+    measures: Mapping[str, Keys | None] | Sequence[str] | None
     combine: Literal["verdict", "probability"] | None
     tie_band: float | None
     cascade: bool | Keys | None
@@ -36,7 +39,8 @@ class AuditKeys(DecisionKeys, total=False):
     name: str | None
     data: Rows | None
     columns: Mapping[str, str] | None
-    systems: Mapping[str, str] | Sequence[str] | None
+    systems: Mapping[str, SystemSource] | Sequence[str] | None
+    trials: int | None
     sheet: str | None
     strip_thinking: bool | None
     baseline: str | None
@@ -69,6 +73,7 @@ class DriftKeys(AuditKeys, AnalyzeKeys, total=False):
 class SuiteKeys(DriftKeys, total=False):
     """Every top-level key of a suite. One that is given replaces the suite's own, unless it is None."""
 
+    against: str | None
     judge: JudgeSource | None
     labels: Rows | None
 
@@ -78,6 +83,7 @@ class RunOptions(SuiteKeys, total=False):
     store: FilePath | None
     limit: int | None
     progress: bool
+    reuse_outputs: bool
 
 
 def conditions(where: Where) -> list[tuple[str, str]]:

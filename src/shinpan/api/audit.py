@@ -1,5 +1,6 @@
 """`audit`: measure a judge, on recorded judgments or live, and say whether it can be trusted."""
 
+from shinpan.pipeline.resolve.planning import with_outputs_only
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Unpack, cast
@@ -75,7 +76,7 @@ def audit(
         suite = audited_suite(rows, judge, labels=labels, encoding=encoding, **settings)
         refuse_overwriting(outputs, inputs_of(suite, store))
         chosen, path = chosen_probes(probes), store_path(suite, store)
-        plan = check_judges(resolve(suite, path, limit))
+        plan = check_judges(with_outputs_only(resolve(suite, path, limit)))
         with Store(path) as opened:
             gathered = wait_for(live_input(plan, opened, chosen, progress=progress))
     else:
@@ -101,7 +102,7 @@ def forecast_audit(
     if not is_suite(source):
         raise InputError("--dry-run is for a suite. Auditing recorded judgments calls no model.")
     suite = audited_suite(source, judge)
-    plan = check_judges(resolve(suite, store_path(suite, store), limit), calling=False)
+    plan = check_judges(with_outputs_only(resolve(suite, store_path(suite, store), limit)), calling=False)
     probing = probe_plan(plan, chosen_probes(probes))
     with store_if_any(store_path(suite, store)) as opened:
         both, probed = forecast_run(plan, opened, probing), forecast_run(probing, opened)

@@ -1,5 +1,6 @@
 """`drift`: has the judge changed since an earlier run, or between two versions of it or of its prompt?"""
 
+from shinpan.pipeline.resolve.planning import with_outputs_only
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -57,10 +58,10 @@ def drift(
         suite = audited_suite(source, judge, labels=labels, **settings)
         refuse_overwriting(outputs, inputs_of(suite, store))
         path = store_path(suite, store)
-        plan = check_judges(resolve(suite, path, limit))
+        plan = check_judges(with_outputs_only(resolve(suite, path, limit)))
         if is_suite(against):
             other = audited_suite(against, None)
-            rival = check_judges(resolve(other, store_path(other, store), limit))
+            rival = check_judges(with_outputs_only(resolve(other, store_path(other, store), limit)))
             gathered = wait_for(_against_a_suite(plan, rival, path, progress))
         else:
             gathered = _against_judgments(plan, cast(int | Rows | None, against), path, limit, progress)

@@ -1,5 +1,6 @@
 """`rubric`: have a judge write a rubric, and re-anchor one on human labels."""
 
+from shinpan.pipeline.resolve.planning import with_outputs_only
 from dataclasses import replace
 from functools import partial
 
@@ -69,7 +70,7 @@ async def anchor_rubric(
 ) -> WrittenRubric:
     """The criterion's rubric with examples from labelled cases. One with no levels is written first."""
     criterion, path = _criterion(suite, name), store_path(suite, store)
-    plan = resolve(suite.changed(stop_early=False, cascade=None), path)
+    plan = with_outputs_only(resolve(suite.changed(stop_early=False, cascade=None), path))
     if not method_of(criterion).scores_by_rubric:
         raise InputError(
             f"'{name}' is judged by `{criterion.method}`. Only a `score` criterion is re-anchored."

@@ -10,7 +10,7 @@ from shinpan.errors import StoreError
 from shinpan.pipeline.forecast import DryRun, forecast_run
 from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.pipeline.resolve.loading import SuiteSource, load_suite
-from shinpan.pipeline.resolve.planning import check_judges, resolve, store_if_any, store_path
+from shinpan.pipeline.resolve.planning import check_judges, resolve_to_run, store_if_any, store_path
 from shinpan.pipeline.run_plan import run_plan
 from shinpan.reports.output_folder import REPORT_FILES, make_folder, write_reports
 from shinpan.result import Result
@@ -28,9 +28,10 @@ def run(
     store: FilePath | None = None,
     limit: int | None = None,
     progress: bool = False,
+    reuse_outputs: bool = False,
     **settings: Unpack[SuiteKeys],
 ) -> Result:
-    """Judge a suite and decide. Replies that the store already holds are not paid for again.
+    """Run a suite's systems, judge their outputs and decide. What the store holds is not paid for again.
 
     Args:
         suite: The path of a suite file, or the same keys as a dict.
@@ -38,12 +39,14 @@ def run(
         store: Where replies and runs are kept. By default `.shinpan`, beside the suite.
         limit: Judge only so many of the first cases.
         progress: Show progress on standard error.
-        settings: Keys that replace the suite's, as in `repeats=3`, `data=frame` or `judge=function`.
+        reuse_outputs: Take the outputs last made, though their code may have changed, and make only the rest.
+        settings: Keys that replace the suite's, as in `against="main"`, `data=frame` or `judge=function`.
 
     Raises:
         InputError: The suite or its files are wrong. No call has been made.
     """
-    return wait_for(arun(suite, out=out, store=store, limit=limit, progress=progress, **settings))
+    work = arun(suite, out=out, store=store, limit=limit, progress=progress, reuse_outputs=reuse_outputs, **settings)
+    return wait_for(work)
 
 
 async def arun(
@@ -53,11 +56,13 @@ async def arun(
     store: FilePath | None = None,
     limit: int | None = None,
     progress: bool = False,
+    reuse_outputs: bool = False,
     **settings: Unpack[SuiteKeys],
 ) -> Result:
     """`run`, for an event loop. It takes the same arguments."""
     loaded = load_suite(suite, **settings)
-    return (await run_suite(loaded, out=out, store=store, limit=limit, progress=progress)).result
+    work = run_suite(loaded, out=out, store=store, limit=limit, progress=progress, reuse_outputs=reuse_outputs)
+    return (await work).result
 
 
 def dry_run(
@@ -65,12 +70,13 @@ def dry_run(
     *,
     store: FilePath | None = None,
     limit: int | None = None,
+    reuse_outputs: bool = False,
     **settings: Unpack[SuiteKeys],
 ) -> DryRun:
     """The calls, tokens and price that `run` would spend with these arguments. Nothing is called."""
     loaded = load_suite(suite, **settings)
     path = store_path(loaded, store)
-    plan = check_judges(resolve(loaded, path, limit), calling=False)
+    plan = check_judges(resolve_to_run(loaded, path, limit, reuse_outputs=reuse_outputs), calling=False)
     with store_if_any(path) as opened:
         return forecast_run(plan, opened)
 
@@ -82,11 +88,12 @@ async def run_suite(
     store: FilePath | None = None,
     limit: int | None = None,
     progress: bool = False,
+    reuse_outputs: bool = False,
     survive_interrupt: bool = False,
 ) -> RunRecord:
     refuse_overwriting(files_in(out, REPORT_FILES), inputs_of(suite, store))
     path = store_path(suite, store)
-    plan = check_judges(resolve(suite, path, limit))
+    plan = check_judges(resolve_to_run(suite, path, limit, reuse_outputs=reuse_outputs))
     make_folder(out)
     with Store(path) as opened:
         judge_with = partial(run_plan, plan, opened, progress=progress, survive_interrupt=survive_interrupt)

@@ -1,5 +1,11 @@
-"""`show`: what each judge is asked about a case, and what it replied."""
+"""`show`: what each system and judge is sent about a case, and what it answered."""
 
+from collections.abc import Sequence
+from shinpan.calls import Failure, Reply, Request
+from shinpan.pipeline.resolve.binding import as_last_run, making_of
+from shinpan.store.database import Store
+from shinpan.store.outputs import last_output
+from shinpan.systems.system import System
 from collections.abc import Iterator
 
 from shinpan.errors import InputError, choices_hint
@@ -20,21 +26,48 @@ def transcript(suite: Suite, case_id: str | None, store: FilePath | None = None)
 
 
 def _parts(suite: Suite, case_id: str | None, store: FilePath | None) -> Iterator[str]:
-    plan = resolve(suite)
+    plan = resolve(suite, store_path(suite, store), labelled=False)
     cases = {case.id: case for case in plan.cases}
     case_id = case_id or next(iter(cases))
     if case_id not in cases:
         raise InputError(f"No case has the id '{case_id}'. {choices_hint(case_id, cases, shown=8)}")
     with store_if_any(store_path(suite, store)) as opened:
+        if making := making_of(as_last_run(suite, opened)):
+            for system in making.systems:
+                yield from _of_system(system, system.requests(cases[case_id], making.trials), case_id, opened)
         for judge in with_function_ids(plan.judges, opened):
             asked = list(case_exchanges(plan.judging, judge, [cases[case_id]], opened))
             if not asked:
-                yield f"===== {judge.name} is not asked: a check or identical outputs settle this case."
+                why = "a check or identical outputs settle this case"
+                yield f"===== {judge.name} is not asked: {'an output is lacking' if cases[case_id].faults else why}."
             for question, history in asked:
                 systems = ", then ".join(question.shown)
-                yield f"===== {judge.name} on {case_id}: {systems} (repeat {question.request.repeat})"
+                trial = "" if question.case.trial is None else f"trial {question.case.trial}, "
+                yield f"===== {judge.name} on {case_id}: {systems} ({trial}repeat {question.request.repeat})"
                 for exchange in history:
                     yield from _exchange(exchange)
+
+
+def _of_system(system: System, requests: Sequence[Request], case_id: str, store: Store | None) -> Iterator[str]:
+    yield f"===== the system {system.name} on {case_id}"
+    for message in requests[0].messages:
+        yield f"----- {'sent' if system.connect else message['role']}\n{message['content']}"
+    for request in requests:
+        trial = f" (trial {request.repeat})" if len(requests) > 1 else ""
+        match last_output(store, request.key):
+            case Reply() as reply:
+                output = system.output(reply)
+                yield f"----- output{trial}\n{output.text}"
+                yield from (f"----- context\n{passage}" for passage in output.passages or ())
+                if output.retrieved is not None:
+                    yield f"----- retrieved: {', '.join(output.retrieved)}"
+                if output.measures:
+                    yield "----- " + ", ".join(f"{name} {value:.4g}" for name, value in output.measures.items())
+            case Failure() as failure:
+                yield f"----- failed{trial}\n{failure.message}"
+            case None:
+                yield f"----- no output is stored{trial}"
+    yield ""
 
 
 def _exchange(exchange: Exchange) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Labelled cases as chats for fine-tuning a judge: the real prompt, then a person's answer."""
 
+from shinpan.pipeline.resolve.planning import resolve, with_outputs_only
 import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -53,7 +54,8 @@ def export_training(suite: Suite, path: Path, store: FilePath | None = None) -> 
 
 def training_chats(suite: Suite, store: FilePath | None = None) -> Training:
     """People give no reasons, so the prompts ask for none. Raters who differ each give a chat."""
-    table, plan = past_labels(suite, store, None), plan_of(suite, read_cases(suite))
+    table = past_labels(suite, store, None)
+    plan = with_outputs_only(resolve(suite, store_path(suite, store), labelled=False))
     labels = grouped(_rows(table), lambda row: (row.id, _subject(row)))
     with store_if_any(store_path(suite, store)) as opened:
         judge = next(iter(with_function_ids(plan.judges, opened)), Judge(model="local:"))

@@ -24,16 +24,19 @@ class _DetachedInput(Struct, frozen=True):
     labels: bytes | None
     warnings: tuple[Text, ...]
     left_out: int = 0
+    systems: tuple[str, ...] = ()  # in their order, which a failure in the first case would change
 
 
 def write_input(suite: Suite, plan: Plan) -> bytes:
     # A stack that was deployed before a key was added would refuse that key, even at its default.
-    keys = suite.model_dump(mode="json", exclude={"data", "labels", "prompts"}, exclude_defaults=True)
+    of_the_submitter = {"data", "labels", "prompts", "systems", "against", "trials"}
+    keys = suite.model_dump(mode="json", exclude=of_the_submitter, exclude_defaults=True)
     for written, judge in zip(keys.get("judges", ()), plan.judges, strict=True):
         written["base_url"] = server_of(judge)  # part of each request's key; nothing is ever sent there
     labels = None if plan.labels is None else plan.labels.write_ipc_stream(None).getvalue()
     prompts = {method: path.read_bytes() for method, path in suite.prompts.items()}
-    return compressed(_DetachedInput(keys, prompts, plan.cases, labels, plan.warnings, plan.left_out))
+    given = _DetachedInput(keys, prompts, plan.cases, labels, plan.warnings, plan.left_out, plan.judging.systems)
+    return compressed(given)
 
 
 def read_input(content: bytes, folder: Path) -> Plan:
@@ -44,6 +47,6 @@ def read_input(content: bytes, folder: Path) -> Plan:
         path.write_bytes(given.prompts[method])
     suite = Suite.model_validate(given.suite | {"data": [], "prompts": prompts, "reasks": 0})
     labels = None if given.labels is None else pl.read_ipc_stream(io.BytesIO(given.labels))
-    return replace(
-        plan_of(suite, given.cases), labels=labels, warnings=given.warnings, left_out=given.left_out
-    )
+    plan = plan_of(suite, given.cases)
+    judging = replace(plan.judging, systems=given.systems or plan.judging.systems)
+    return replace(plan, judging=judging, labels=labels, warnings=given.warnings, left_out=given.left_out)

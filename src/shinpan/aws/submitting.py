@@ -1,5 +1,10 @@
 """Handing a suite to the stack, and either waiting for its replies or leaving it there."""
 
+import asyncio
+from dataclasses import replace
+from shinpan.errors import ShinpanError
+from shinpan.pipeline.judging import open_judges
+from shinpan.pipeline.making import open_maker, with_all_outputs
 import os
 import secrets
 import time
@@ -18,7 +23,7 @@ from shinpan.errors import InputError
 from shinpan.execution.executors.protocol import Executor
 from shinpan.github.workflow import commit_of
 from shinpan.pipeline.plan import Plan
-from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve, store_path
+from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve_to_run, store_path
 from shinpan.pipeline.run_plan import cut_short
 from shinpan.pipeline.stored_replies import case_exchanges, lacking_steps, next_requests
 from shinpan.run_record import RunRecord
@@ -40,14 +45,14 @@ async def run_waiting(plan: Plan, judge_with: Callable[[Executor], Awaitable[Run
     return record
 
 
-def submit_detached(suite: Suite, *, store: FilePath | None = None, limit: int | None = None) -> str:
+def submit_detached(suite: Suite, *, store: FilePath | None = None, limit: int | None = None, reuse_outputs: bool = False) -> str:
     """Queue what the store lacks, and return the run's name at once."""
     if problem := next(_further_rounds(suite), None):
         raise InputError(
             f"A detached run has one round, so it cannot {problem}. Remove that, or wait for it."
         )
     path = store_path(suite, store)
-    plan = check_judges(resolve(suite, path, limit))
+    plan = check_judges(resolve_to_run(suite, path, limit, reuse_outputs=reuse_outputs))
     stack = find_stack(suite.aws.stack, suite.aws.region)
     if prompts_version() not in stack.package:
         raise InputError(
@@ -55,9 +60,11 @@ def submit_detached(suite: Suite, *, store: FilePath | None = None, limit: int |
             "run's replies. Deploy a new `shinpan aws package`, or leave out --detach."
         )
     with Store(path) as own, explaining_errors():
+        plan, made = asyncio.run(_with_outputs(plan, own)) if plan.making else (plan, 0)
+        budget = suite.budget.calls and suite.budget.calls - made
         asked = [(judge, set(next_requests(plan.judging, judge, plan.cases, own))) for judge in plan.judges]
         distinct = {request for _, requests in asked for request in requests}
-        opened, spare_calls = _new_run(plan, calls=len(distinct)), _spare_calls(suite.budget.calls, distinct)
+        opened, spare_calls = _new_run(plan, calls=len(distinct)), _spare_calls(budget, distinct)
         stack.put(input_key(opened.run), write_input(suite, plan))
         with temporary_store(stack, target=store_key(opened.run)) as handed_in:
             _copy_known_replies(plan, own, handed_in)
@@ -65,6 +72,20 @@ def submit_detached(suite: Suite, *, store: FilePath | None = None, limit: int |
         for judge, requests in asked:
             send_requests(stack, opened, judge, requests, spare_calls)
     return opened.run
+
+
+async def _with_outputs(plan: Plan, store: Store) -> tuple[Plan, int]:
+    """The submitter makes the outputs, since the stack runs nobody's code. Also the calls that they took."""
+    here = replace(plan, judges=(), execution=plan.execution.changed(executor="local"))
+    async with open_judges(here, store) as (here, calls), open_maker(here, calls, lambda *_: None) as maker:
+        assert maker
+        made = await with_all_outputs(plan, maker)
+    if calls.stopped:
+        raise ShinpanError(f"Nothing was submitted. {calls.stopped.en}")
+    for system in maker.broken:
+        error = (next(iter(maker.made.values())).faults or {})[system].message
+        raise ShinpanError(f"Nothing was submitted: {system} failed on all of its first cases. {error}")
+    return made, calls.usage.system_calls + calls.usage.failed
 
 
 def _new_run(plan: Plan, calls: int | None = None) -> OpenRun:

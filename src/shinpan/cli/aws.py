@@ -46,6 +46,7 @@ def submit(
         bool, typer.Option("--detach", help="Print the run's name and end. The stack decides, in one round.")
     ] = False,
     limit: options.Limit = None,
+    reuse_outputs: options.ReuseOutputs = False,
     store: options.StorePath = None,
     out: options.Out = None,
     as_json: options.Json = False,
@@ -65,10 +66,10 @@ def submit(
     from shinpan.pipeline.resolve.loading import load_suite
 
     if not detach:
-        return run(suite, out=out, limit=limit, executor="aws", store=store, as_json=as_json)
+        return run(suite, out=out, reuse_outputs=reuse_outputs, limit=limit, executor="aws", store=store, as_json=as_json)
     if out:
         raise InputError("A detached run has no reports yet. Give --out to `shinpan aws fetch`.")
-    name = submit_detached(load_suite(suite, executor="aws"), store=store, limit=limit)
+    name = submit_detached(load_suite(suite, executor="aws"), store=store, limit=limit, reuse_outputs=reuse_outputs)
     typer.echo(f"Submitted. For its reports: shinpan aws fetch {name} {suite} --wait --out report", err=True)
     return print_json({"run": name}) if as_json else print(name)
 

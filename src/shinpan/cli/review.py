@@ -49,7 +49,7 @@ def review(
     if export and filled:
         raise InputError("--export and --import are separate steps. Use one at a time.")
     loaded, rater = load_suite(suite), (rater or "").strip() or None
-    plan = plan_to_review(loaded)
+    plan = plan_to_review(loaded, store)
     with Store(store_path(loaded, store)) as opened:
         if filled:
             said = import_sheet(plan, opened, filled, rater)

@@ -9,6 +9,11 @@ from shinpan.cli.output import finish, print_json
 def run(
     suite: options.SuitePath,
     out: options.Out = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="REF", help="Compare the suite's one system with itself at this git ref."),
+    ] = None,
+    reuse_outputs: options.ReuseOutputs = False,
     repeat: Annotated[int | None, typer.Option(metavar="N", help="Judge each case N times.")] = None,
     limit: options.Limit = None,
     dry_run: options.DryRun = False,
@@ -20,14 +25,15 @@ def run(
     labels_are_random: options.LabelsAreRandom = False,
     as_json: options.Json = False,
 ) -> None:
-    """Judge a suite's cases, analyse them and decide.
+    """Run a suite's systems, judge their outputs and decide.
 
-    Replies are stored as they arrive, so a rerun pays only for what is new or missing.
+    Outputs and replies are stored as they arrive, so a rerun pays only for what is new or missing.
 
     \b
     Example:
       shinpan run suite.yaml --dry-run
       shinpan run suite.yaml --out report
+      shinpan run suite.yaml --against main
     """
     from rich.console import Console
 
@@ -38,6 +44,7 @@ def run(
 
     loaded = load_suite(
         suite,
+        against=against,
         repeats=repeat,
         executor=executor,
         judge=options.judge_settings(judge, base_url),
@@ -45,11 +52,11 @@ def run(
         labels_are_random=labels_are_random or None,
     )
     if dry_run:
-        forecast = running.dry_run(loaded, store=store, limit=limit)
+        forecast = running.dry_run(loaded, store=store, limit=limit, reuse_outputs=reuse_outputs)
         if as_json:
             print_json(forecast.to_dict())
         else:
             print_dry_run(forecast, Console())
         return
-    work = running.run_suite(loaded, out=out, store=store, limit=limit, progress=True, survive_interrupt=True)
+    work = running.run_suite(loaded, out=out, store=store, limit=limit, progress=True, reuse_outputs=reuse_outputs, survive_interrupt=True)
     finish(wait_for(work), as_json=as_json, out=out)

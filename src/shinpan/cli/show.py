@@ -10,7 +10,7 @@ def show(
     case: Annotated[str | None, typer.Argument(help="The case's id. By default the first case.")] = None,
     store: options.StorePath = None,
 ) -> None:
-    """Print a case's exact prompts and stored replies.
+    """Print what a case's systems and judges are sent, and what they answered.
 
     \b
     Example:

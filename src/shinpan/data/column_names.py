@@ -26,6 +26,7 @@ ALIASES: dict[str, tuple[str, ...]] = {
     "task": ("category", "タスク", "カテゴリ", "カテゴリー", "分類"),
     "group": ("グループ",),
     "system": ("システム",),
+    "trial": ("試行",),
     "score": ("スコア", "点数"),
     "winner": ("勝者",),
     "criterion": ("評価基準", "評価項目"),

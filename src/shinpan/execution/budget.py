@@ -28,6 +28,7 @@ class BudgetTracker:
         self._budget = settings.budget
         self._batched = settings.executor == "batch"
         self._paid = 0
+        self._system_calls = 0  # among those paid for
         self._failed = 0
         self._tokens = Tokens()
         self._cost = 0.0
@@ -36,6 +37,7 @@ class BudgetTracker:
         self._reserved: dict[str, float] = {}  # by the key of each request in flight
         self._reserved_cost = 0.0
         self._longest_reply: Counter[str] = Counter()  # by model
+        self._dearest_reply: dict[str, float] = {}  # of those that said what they cost
 
     def exhausted(self) -> Text | None:
         """Why no further call may be made, if that is so."""
@@ -79,6 +81,10 @@ class BudgetTracker:
         reserved = self._reserved.pop(key, 0.0)
         self._reserved_cost -= reserved
         self._count(model, outcome, reserved)
+        if isinstance(outcome, Failure) and outcome.cause in model.own_faults and not _is_billed(outcome):
+            # A system's failure is its answer.
+            self._failed, self._paid = self._failed - 1, self._paid + 1
+            self._system_calls += 1
 
     def _attempts(self) -> int:
         return self._paid + self._failed + len(self._reserved)
@@ -86,14 +92,17 @@ class BudgetTracker:
     def _count(self, model: Model, outcome: Outcome, reserved: float) -> None:
         self._failed += outcome.failed_attempts
         tokens = outcome.tokens
-        counted = bool(tokens.input or tokens.output)
+        counted = _is_billed(outcome)
         if not counted and not isinstance(outcome, Reply):
             self._failed += outcome.cause != "rate_limited"
             self._timeouts_cost += _timeout_cost(outcome, reserved)
             return
         self._paid += 1
+        self._system_calls += model.is_system
+        if isinstance(outcome, Reply) and outcome.cost is not None:
+            self._dearest_reply[model.title] = max(self._dearest_reply.get(model.title, 0.0), outcome.cost)
         self._tokens = Tokens(*map(operator.add, astuple(self._tokens), astuple(tokens)))
-        self._longest_reply[model.name] = max(self._longest_reply[model.name], tokens.output)
+        self._longest_reply[model.title] = max(self._longest_reply[model.title], tokens.output)
         price = price_of(model, outcome)
         self._cost_is_known &= price is not None
         # A server that counts no tokens must not make the budget endless.
@@ -101,7 +110,8 @@ class BudgetTracker:
 
     def usage(self, cached: int) -> Usage:
         return Usage(
-            calls=self._paid,
+            calls=self._paid - self._system_calls,
+            system_calls=self._system_calls,
             cached=cached,
             failed=self._failed,
             input_tokens=self._tokens.input,
@@ -113,9 +123,15 @@ class BudgetTracker:
         )
 
     def _high_price(self, model: Model, request: Request) -> float:
-        output = self._longest_reply[model.name] or request.max_tokens or _LONG_REPLY
+        output = self._longest_reply[model.title] or request.max_tokens or _LONG_REPLY
         tokens = Tokens(likely_tokens(request).input, output)
-        return price_of_tokens(model, tokens, batched=self._batched) or 0.0
+        price = price_of_tokens(model, tokens, batched=self._batched)
+        return price or self._dearest_reply.get(model.title, 0.0)
+
+
+def _is_billed(outcome: Outcome) -> bool:
+    has_cost = isinstance(outcome, Reply) and outcome.cost is not None
+    return has_cost or bool(outcome.tokens.input or outcome.tokens.output)
 
 
 def _timeout_cost(failure: Failure, reserved: float) -> float:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from shinpan.calls import FATAL_CAUSES, Failure, Outcome, Reply, Request, remedy
+from shinpan.calls import FATAL_CAUSES, SYSTEM_FAILED, Failure, Outcome, Reply, Request, remedy, system_remedy
 from shinpan.errors import StoreError
 from shinpan.execution.budget import BudgetTracker
 from shinpan.execution.cost import is_cacheable
@@ -41,8 +41,8 @@ class Calls:
         self.stopped: Text | None = None
         self._refusal: Failure | None = None  # what requests get once the run is stopped
         self._executor = executor
-        self._store = store
-        self._budget = budget
+        self.store = store
+        self.budget = budget
         self._fresh = fresh
         self._listeners: dict[str, list[Listener]] = {}  # by the key of a request in flight
         self._keys: dict[Request, str] = {}  # of requests in flight; cheaper than hashing them again
@@ -54,7 +54,7 @@ class Calls:
 
     @property
     def usage(self) -> Usage:
-        return self._budget.usage(cached=sum(self._from_earlier_run.values()))
+        return self.budget.usage(cached=sum(self._from_earlier_run.values()))
 
     @property
     def warnings(self) -> tuple[Text, ...]:
@@ -71,11 +71,15 @@ class Calls:
         model: Model,
         requests: Iterable[tuple[Request, T]],
         deliver: Callable[[T, str, Outcome], None],
+        executor: Executor | None = None,
     ) -> None:
-        """Deliver each item's tag, key and outcome exactly once. Items are taken as there is room."""
-        if model.name not in self._watches:
-            self._watches[model.name] = OutageWatch(self._store)
-            self._secrets[model.name] = secrets_of(model)
+        """Deliver each item's tag, key and outcome exactly once. Items are taken as there is room.
+
+        `executor` takes the place of the run's, for a model that only this machine can run.
+        """
+        if model.title not in self._watches:
+            self._watches[model.title] = OutageWatch(self.store)
+            self._secrets[model.title] = frozenset() if model.is_system else secrets_of(model)
         shared_keys: set[str] = set()
         to_send = self._unanswered(model, requests, deliver, shared_keys)
         for first in to_send:
@@ -83,7 +87,7 @@ class Calls:
                 await asyncio.sleep(_PAUSE_SECONDS)
             else:
                 until_pause = filter(None, chain([first], takewhile(bool, to_send)))
-                await self._executor.execute(model, until_pause, partial(self._receive, model))
+                await (executor or self._executor).execute(model, until_pause, partial(self._receive, model))
         # Another caller may have sent an equal request, which is still in flight.
         while shared_keys & self._listeners.keys():
             await asyncio.sleep(_PAUSE_SECONDS)
@@ -104,10 +108,10 @@ class Calls:
                     shared_keys.add(key)
                 elif outcome := self._known_outcome(model, key) or self._refuse(model):
                     deliver(tag, key, outcome)
-                elif self._budget.reserve(model, request, key):
+                elif self.budget.reserve(model, request, key):
                     self._listeners[key] = [partial(deliver, tag, key)]
                     self._keys[request] = key
-                    self._watches[model.name].sent(key)
+                    self._watches[model.title].sent(key)
                     yield request
                 else:
                     yield None
@@ -120,56 +124,57 @@ class Calls:
         if key in self._unsaved or not self._uses_store(model):
             return self._unsaved.get(key)
         try:
-            reply = self._store.reply(key)
+            reply = self.store.reply(key)
         except StoreError as error:
-            self._stop_for(error)
+            self.stop_for(error)
             return None
         if reply is None:
             return None
         self._from_earlier_run.setdefault(key, True)
         self._report_step_downs(model, reply)
-        return masked_reply(reply, self._secrets[model.name])  # an earlier release stored it as it came
+        return masked_reply(reply, self._secrets[model.title])  # an earlier release stored it as it came
 
     def _refuse(self, model: Model) -> Failure | None:
         """Called only when a call is wanted, so a run that just fits its budget is not cut short."""
-        if reason := self._budget.exhausted():
+        if reason := self.budget.exhausted():
             self._stop(reason, Failure("budget"))
-        elif failure := self._watches[model.name].outage():
-            reason = message(
-                "calls.stopped.outage", model=model.name, calls=OUTAGE_LENGTH, cause=_cause_of(failure)
-            )
-            self._stop(reason, Failure("not_judged"), advice=remedy(failure.cause))
+        elif failure := self._watches[model.title].outage():
+            reason = message("calls.stopped.outage", **_about(model, failure), calls=OUTAGE_LENGTH)
+            self._stop(reason, Failure("not_judged"), advice=_remedy_for(model, failure))
         return self._refusal
 
     def _receive(self, model: Model, request: Request, outcome: Outcome) -> None:
         key = self._keys.pop(request)
-        self._budget.settle(model, key, outcome)
+        self.budget.settle(model, key, outcome)
         outcome = replace(outcome, failed_attempts=0)
+        if model.is_system:
+            outcome = _of_a_system(model, outcome)
         try:
             self._keep(model, request, key, outcome)
-            self._watches[model.name].answered(key, outcome)
+            self._watches[model.title].answered(key, outcome)
         except StoreError as error:
-            self._stop_for(error)
+            self.stop_for(error)
         if isinstance(outcome, Failure) and outcome.cause in FATAL_CAUSES:
-            reason = message("calls.stopped.unusable", model=model.name, cause=_cause_of(outcome))
-            self._stop(reason, Failure(outcome.cause, outcome.message))
-        if self._budget.retry_refused:
-            self._stop(self._budget.retry_refused, Failure("budget"))
+            reason = message("calls.stopped.unusable", **_about(model, outcome))
+            self._stop(reason, Failure(outcome.cause, outcome.message), _remedy_for(model, outcome))
+        if self.budget.retry_refused:
+            self._stop(self.budget.retry_refused, Failure("budget"))
         for listener in self._listeners.pop(key):
             listener(outcome)
 
     def _keep(self, model: Model, request: Request, key: str, outcome: Outcome) -> None:
         if isinstance(outcome, Reply) and self._uses_store(model):
             self._from_earlier_run[key] = False
-            self._store.save_reply(request, outcome, key)
+            self.store.save_reply(request, outcome, key)
         else:
             self._unsaved[key] = outcome
         if isinstance(outcome, Reply):
             for name in self._report_step_downs(model, outcome):
-                remember_step_down(self._store, model, name)
+                remember_step_down(self.store, model, name)
 
     def _uses_store(self, model: Model) -> bool:
-        return not self._fresh and is_cacheable(model)
+        """A system's outputs are kept apart from replies, by rules of their own."""
+        return not (self._fresh or model.is_system) and is_cacheable(model)
 
     def _report_step_downs(self, model: Model, reply: Reply) -> list[str]:
         """Returns the ones that this run had not met."""
@@ -177,7 +182,7 @@ class Calls:
         self._step_downs.update((model.name, name) for name in new)
         return new
 
-    def _stop_for(self, error: StoreError) -> None:
+    def stop_for(self, error: StoreError) -> None:
         self._stop(message("calls.stopped.store", error=error), Failure("not_judged"))
 
     def _stop(self, reason: Text, refusal: Failure, advice: Text | None = None) -> None:
@@ -186,8 +191,21 @@ class Calls:
             self._refusal = refusal
 
 
-def _cause_of(failure: Failure) -> str:
-    return f"{failure.cause}: {failure.message}" if failure.message else failure.cause
+def _of_a_system(model: Model, outcome: Outcome) -> Outcome:
+    """A refusal or a cut-off reply is an output, and a fault of its own that has lasted is its failure."""
+    if isinstance(outcome, Reply):
+        return outcome
+    if outcome.cause in ("refused", "filtered", "truncated"):
+        return Reply(text=outcome.text, tokens=outcome.tokens, seconds=outcome.seconds)
+    return Failure(SYSTEM_FAILED, outcome.message) if outcome.cause in model.own_faults else outcome
+
+
+def _about(model: Model, failure: Failure) -> dict[str, object]:
+    return {"role": message(f"calls.role.{model.role}"), "model": model.name, "cause": failure.described}
+
+
+def _remedy_for(model: Model, failure: Failure) -> Text:
+    return system_remedy(failure.cause) if model.is_system else remedy(failure.cause)
 
 
 @asynccontextmanager

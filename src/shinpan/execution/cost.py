@@ -3,7 +3,7 @@
 Prices come from the suite or from genai-prices' bundled data.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 
 from msgspec import Struct
@@ -34,6 +34,8 @@ class Forecast(Struct, frozen=True):
 
 def price_of(model: Model, reply: Outcome) -> float | None:
     """US dollars. A cut-off or refused reply is billed too."""
+    if isinstance(reply, Reply) and reply.cost is not None:
+        return reply.cost
     return price_of_tokens(model, reply.tokens, batched=isinstance(reply, Reply) and reply.batched)
 
 
@@ -88,14 +90,18 @@ def is_cacheable(model: Model) -> bool:
 
 
 def forecast(
-    model: Model, requests: Iterable[Request], store: Store | None, *, batched: bool = False
+    model: Model,
+    requests: Iterable[Request],
+    stored_reply: Callable[[str], Reply | None] | None,
+    *,
+    batched: bool = False,
 ) -> Forecast:
     """Calls nothing. Where some replies are stored, their length stands in for that of the rest."""
     guesses: dict[str, Tokens] = {}
     stored: dict[str, int] = {}
     for request in requests:
         key = request.key
-        reply = store.reply(key) if store and is_cacheable(model) else None
+        reply = stored_reply(key) if stored_reply else None
         if reply is None:
             guesses[key] = likely_tokens(request)
         else:
@@ -117,7 +123,7 @@ def likely_tokens(request: Request) -> Tokens:
     """A guess that needs no tokenizer. It cannot know how long a reasoning model will think."""
     shared = _shared_tokens(request.instructions, request.schema)
     output = min(shared.output, request.max_tokens or shared.output)
-    return Tokens(shared.input + _text_tokens(request.case_text), output)
+    return Tokens(shared.input + sum(_text_tokens(text) for _, text in request.dialogue), output)
 
 
 @lru_cache(maxsize=256)

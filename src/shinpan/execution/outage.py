@@ -1,6 +1,6 @@
 """Telling a model that fails everything from cases that always fail."""
 
-from shinpan.calls import Failure, Outcome, Reply
+from shinpan.calls import SYSTEM_FAILED, Failure, Outcome, Reply
 from shinpan.store.database import Store
 
 OUTAGE_LENGTH = 50  # requests that fail in a row, in the order they were sent
@@ -28,7 +28,7 @@ class OutageWatch:
     def answered(self, key: str, outcome: Outcome) -> None:
         place = self._places.pop(key)
         is_new = _note(key) not in self._failed_before
-        if isinstance(outcome, Reply):
+        if isinstance(outcome, Reply) or outcome.cause == SYSTEM_FAILED:
             self._after_last_reply = max(self._after_last_reply, place + is_new)
             if not is_new:
                 self._store.remember(_note(key), None)

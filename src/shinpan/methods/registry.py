@@ -1,5 +1,8 @@
 """The methods by name, and a suite's methods bound to a judge."""
 
+from collections.abc import Sequence
+from functools import partial
+from shinpan.methods.trials import over_trials
 from collections.abc import Iterable, Iterator
 
 from shinpan.cases import Case
@@ -34,11 +37,17 @@ def methods_for(settings: JudgingSettings, judge: Judge, names: Iterable[str] = 
     """Those in use, or those of `names`. Each is bound only when it is taken."""
     for name in names or settings.methods:
         if bind := METHODS[name].bind:
-            yield from bind(settings, judge, settings.criteria_of(name))
+            for method in bind(settings, judge, settings.criteria_of(name)):
+                ask = partial(over_trials, method.ask, settings, compares=METHODS[name].compares)
+                yield Method(ask, method.read)
 
 
-def computed_judgments(settings: JudgingSettings, case: Case) -> list[Judgment]:
+def computed_judgments(settings: JudgingSettings, case: Case) -> Sequence[Judgment]:
     """The rows that no judge has a part in: of check criteria, and of reference metrics."""
+    return over_trials(partial(_computed, settings), settings, case, compares=False)
+
+
+def _computed(settings: JudgingSettings, case: Case) -> list[Judgment]:
     computed = [(compute, each) for each in settings.criteria if (compute := method_of(each).compute)]
     rows = []
     for system in settings.systems_for(case) if computed or settings.metrics else ():

@@ -1,5 +1,11 @@
 """What a run would cost, without calling anything."""
 
+from dataclasses import replace
+from functools import partial
+from shinpan.execution.cost import is_cacheable
+from shinpan.pipeline.plan import Making
+from shinpan.pipeline.stored_outputs import standing_reply, with_stand_ins
+from shinpan.systems.system import System
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,8 +21,17 @@ from shinpan.store.database import Store
 from shinpan.suite.models import Judge
 
 
+class SystemForecast(Struct, frozen=True, kw_only=True):
+    system: str
+    calls: int
+    cached: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None  # US dollars. What code spends is not known before it runs, and is 0 here
+
+
 class DryRun(Struct, frozen=True, kw_only=True):
-    """Totals over the judges. Tokens and price are estimates, and cover only the calls still to be made."""
+    """Tokens and price are estimates, for the judges' and the systems' calls that are still to be made."""
 
     cases: int
     calls: int
@@ -26,6 +41,8 @@ class DryRun(Struct, frozen=True, kw_only=True):
     cost: float | None
     judges: tuple[Forecast, ...]
     notes: tuple[str, ...]
+    system_calls: int = 0  # outputs to be made. `calls` are the judges'
+    systems: tuple[SystemForecast, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
@@ -33,6 +50,10 @@ class DryRun(Struct, frozen=True, kw_only=True):
 
 def forecast_run(plan: Plan, store: Store | None, *further: Plan) -> DryRun:
     """`further` are plans that the same judges would go on to, such as an audit's probes."""
+    making = plan.making
+    systems = tuple(_of_system(each, making, plan, store) for each in making.systems) if making else ()
+    if making:
+        plan = replace(plan, cases=tuple(with_stand_ins(case, making, store) for case in plan.cases))
 
     def requests(judge: Judge) -> Iterator[Request]:
         for each in (plan, *further):
@@ -44,31 +65,53 @@ def forecast_run(plan: Plan, store: Store | None, *further: Plan) -> DryRun:
 
     batched = plan.execution.executor == "batch"
     judges = tuple(
-        forecast(judge, requests(judge), store, batched=batched)
+        forecast(judge, requests(judge), store.reply if store and is_cacheable(judge) else None, batched=batched)
         for judge in with_function_ids(plan.judges, store)
     )
-    costs = [each.cost for each in judges if each.cost is not None]
-    cost = sum(costs) if len(costs) == len(judges) else None
-    calls = sum(each.calls for each in judges)
+    parts: list[Forecast | SystemForecast] = [*judges, *systems]
+    costs = [each.cost for each in parts if each.cost is not None]
+    cost = sum(costs) if len(costs) == len(parts) else None
+    calls, system_calls = sum(each.calls for each in judges), sum(each.calls for each in systems)
     return DryRun(
         cases=len(plan.cases),
         calls=calls,
         cached=sum(each.cached for each in judges),
-        input_tokens=sum(each.input_tokens for each in judges),
-        output_tokens=sum(each.output_tokens for each in judges),
+        input_tokens=sum(each.input_tokens for each in parts),
+        output_tokens=sum(each.output_tokens for each in parts),
         cost=cost,
         judges=judges,
-        notes=tuple(_notes(plan, calls, cost)),
+        notes=tuple(_notes(plan, calls, system_calls, cost)),
+        system_calls=system_calls,
+        systems=systems,
     )
 
 
-def _notes(plan: Plan, calls: int, cost: float | None) -> Iterator[str]:
+def _of_system(system: System, making: Making, plan: Plan, store: Store | None) -> SystemForecast:
+    requests = (request for case in plan.cases for request in system.requests(case, making.trials))
+    batched = plan.execution.executor == "batch"
+    guess = forecast(system.model, requests, partial(standing_reply, system, making, store=store), batched=batched)
+    is_model = system.connect is None
+    return SystemForecast(
+        system=system.name,
+        calls=guess.calls,
+        cached=guess.cached,
+        input_tokens=guess.input_tokens * is_model,
+        output_tokens=guess.output_tokens * is_model,
+        cost=guess.cost,
+    )
+
+
+def _notes(plan: Plan, calls: int, system_calls: int, cost: float | None) -> Iterator[str]:
+    if system_calls:
+        yield "Each new output is counted as one to judge. One that comes out as before is judged for free."
+    if plan.making and any(system.connect for system in plan.making.systems):
+        yield "What a `python`, `command` or `url` system spends is not in the price."
     if plan.rules.stop_early or plan.rules.cascade:
         yield "These are upper bounds: early stopping and cascades make only the calls they need."
     if calls and (reasks := plan.judging.reasks):
         yield f"A reply that cannot be read adds up to {reasks} calls. Set `budget` for a hard limit."
     if cost is None:
-        yield "A price is unknown. Give the judge a `price` to see it."
+        yield f"A price is unknown. Give the {'model' if plan.models_to_run else 'judge'} a `price` to see it."
     most_calls, most_cost = plan.execution.budget.calls, plan.execution.budget.cost
-    if (most_calls is not None and calls > most_calls) or (most_cost and cost and cost > most_cost):
+    if (most_calls is not None and calls + system_calls > most_calls) or (most_cost and cost and cost > most_cost):
         yield "This is more than the `budget`. A run that reaches it is cut short and invalid."

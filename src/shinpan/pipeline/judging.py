@@ -1,5 +1,11 @@
 """Judging a plan's cases: panels side by side, cascades stage by stage, early stopping look by look."""
 
+from shinpan.pipeline.making import OutputMaker, open_maker, with_all_outputs
+from shinpan.pipeline.measuring import with_measure_columns
+from shinpan.pipeline.run_facts import facts_of
+from shinpan.pipeline.resolve.vetting import try_own_prompts, vet_outputs
+from shinpan.pipeline.stored_replies import failure_rows
+from shinpan.suite.rules import Cascade
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
@@ -43,54 +49,49 @@ async def open_judges(
     """The plan with its function judges told apart, and the calls, under one budget, for all of its work."""
     async with (
         keeping_function_ids(plan.judges, store, fresh=fresh) as judges,
-        open_calls(plan.execution, judges, store, executor=executor, fresh=fresh, budget=budget) as calls,
+        open_calls(
+            plan.execution, (*judges, *plan.models_to_run), store, executor=executor, fresh=fresh, budget=budget
+        ) as calls,
     ):
         yield replace(plan, judges=judges), calls
 
 
-async def judge_plan(
+async def judge_plan(plan: Plan, calls: Calls, *, progress: bool = False) -> tuple[Judgments, RunFacts]:
+    return (await run_rounds(plan, calls, progress=progress))[1:]
+
+
+async def run_rounds(
     plan: Plan, calls: Calls, *, progress: bool = False, survive_interrupt: bool = False
-) -> tuple[Judgments, RunFacts]:
-    """With `survive_interrupt`, Ctrl-C gives the rows so far, cut short."""
-    facts, interrupted = _facts_of(plan), None
+) -> tuple[Plan, Judgments, RunFacts]:
+    """Also the plan with the outputs that were made. With `survive_interrupt`, Ctrl-C gives the rows so far."""
+    interrupted, commit = None, plan.making and plan.making.commit
     with progress_bars(len(plan.cases), shown=progress) as advance:
-        rounds = _Rounds(plan, calls, advance)
-        try:
-            await (rounds.judge_until_decided(facts) if plan.rules.stop_early else rounds.judge(plan.cases))
-        except asyncio.CancelledError:
-            if not survive_interrupt:
-                raise
-            interrupted = message("runs.interrupted")
-    return rounds.table(), msgspec.structs.replace(
+        async with open_maker(plan, calls, advance) as maker:
+            rounds = _Rounds(plan, calls, advance, maker)
+            try:
+                await (rounds.judge_until_decided() if plan.rules.stop_early else rounds.judge_all())
+            except asyncio.CancelledError:
+                if not survive_interrupt:
+                    raise
+                interrupted = message("runs.interrupted")
+    plan = rounds.plan_as_made()
+    problem, warnings = vet_outputs(plan.judging, list(maker.made.values())) if maker else (None, [])
+    facts = facts_of(plan)
+    if commit and facts.identical:
+        warnings.append(message("runs.same_at_the_ref", commit=commit[:12]))
+    facts = msgspec.structs.replace(
         facts,
-        cut_short=interrupted or calls.stopped,
-        warnings=plan.warnings + calls.warnings,
-        usage=calls.usage,
+        cut_short=interrupted or calls.stopped or (None if maker and maker.broken else problem),
+        broken=maker.broken if maker else (),
+        warnings=(*plan.warnings, *warnings, *calls.warnings),
+        usage=msgspec.structs.replace(calls.usage, system_cached=maker.cached if maker else 0),
     )
-
-
-def _facts_of(plan: Plan) -> RunFacts:
-    cases, baseline = plan.cases, plan.rules.baseline
-    identical = [
-        system
-        for system in sorted(plan.judging.systems)
-        if baseline not in (None, system)
-        and all(case.as_judged(system) == case.as_judged(baseline or "") for case in cases)
-    ]
-    sizes = np.array(sorted(Counter(case.group or case.id for case in cases).values()), dtype=np.float64)
-    return RunFacts(
-        total_cases=len(cases),
-        total_units=len(sizes),
-        effective_units=effective_count(sizes) if cases else None,
-        identical=tuple(identical),
-        labelled=plan.labels is not None,
-        left_out=plan.left_out,
-    )
+    return plan, rounds.table(), facts
 
 
 def _sort_key(row: Judgment) -> tuple[str | int, ...]:
     subject = (row.id, row.judge or "", row.kind, row.criterion, row.system or "", row.system_b or "")
-    return (*subject, row.repeat, row.order or "", row.rotation or 0)
+    return (*subject, row.trial or 0, row.repeat, row.order or "", row.rotation or 0)
 
 
 @dataclass
@@ -100,30 +101,64 @@ class _Rounds:
     plan: Plan
     calls: Calls
     progress: Progress
+    maker: OutputMaker | None
     rows: list[Judgment] = field(default_factory=list)
     methods: dict[str, list[Method]] = field(default_factory=dict)  # by judge
 
     def table(self) -> Judgments:
         """In a fixed order, whatever order the replies came in."""
         self.rows.sort(key=_sort_key)  # sorting the table would copy all its text
-        return judgments_table(self.rows)
+        measured = self._as_made(self.plan.cases) if self.maker or self.plan.rules.measures else ()
+        return with_measure_columns(judgments_table(self.rows), measured)
 
-    async def judge_until_decided(self, facts: RunFacts) -> None:
-        by_unit = defaultdict(list)
+    def plan_as_made(self) -> Plan:
+        is_whole = self.maker is None or len(self.maker.made) == len(self.plan.cases)
+        cases = tuple(self._as_made(self.plan.cases))
+        return replace(self.plan, cases=cases, making=None if is_whole else self.plan.making)
+
+    async def judge_all(self) -> None:
+        if self.maker and self.plan.labels_of:
+            self.plan = await with_all_outputs(self.plan, self.maker)
+        await self._judge(self.plan.cases)
+
+    async def judge_until_decided(self) -> None:
+        by_unit, facts = defaultdict(list), facts_of(self.plan)
         for case in self.plan.cases:
             by_unit[case.group or case.id].append(case)
         for units in early_stop.stages(by_unit, self.plan.rules):
-            await self.judge([case for unit in units for case in by_unit[unit]])
-            if self.calls.stopped or early_stop.is_decided(self.table(), self.plan.rules, facts):
+            await self._judge([case for unit in units for case in by_unit[unit]])
+            if self._is_stopped or early_stop.is_decided(self.table(), self.plan.rules, facts):
                 return
 
-    async def judge(self, cases: Sequence[Case]) -> None:
+    @property
+    def _is_stopped(self) -> bool:
+        return bool(self.calls.stopped or (self.maker and self.maker.broken))
+
+    def _as_made(self, cases: Sequence[Case]) -> Sequence[Case]:
+        return [self.maker.made.get(case.id, case) for case in cases] if self.maker else cases
+
+    async def _judge(self, cases: Sequence[Case]) -> None:
+        """The first stage of a cascade, or all the judges, take each case as soon as its outputs are made."""
+        rules, names = self.plan.rules, [judge.name for judge in self.plan.judges]
+        is_fitted = rules.cascade and rules.cascade.target_agreement is not None
+        first = () if is_fitted and self.plan.labels is not None else stages_of(rules, names)[0]
+
+        async def begin(batch: Sequence[Case]) -> None:
+            if self.maker:
+                try_own_prompts(self.plan, batch)
+            self.rows += (row for case in batch for row in computed_judgments(self.plan.judging, case))
+            await self._ask(first, batch)
+
+        await (self.maker.make(cases, begin) if self.maker and self.plan.making else begin(cases))
+        if self.maker and self.maker.broken:
+            self.rows += failure_rows(self.plan, list(self.maker.made.values()), self.calls.store)
+        elif rules.cascade:
+            await self._follow_cascade(self._as_made(cases), rules.cascade, asked=first)
+
+    async def _follow_cascade(self, cases: Sequence[Case], cascade: Cascade, asked: Sequence[str]) -> None:
         rules, labels, names = self.plan.rules, self.plan.labels, [judge.name for judge in self.plan.judges]
-        self.rows += (row for case in cases for row in computed_judgments(self.plan.judging, case))
-        if rules.cascade is None:
-            return await self._ask(names, cases)
-        threshold = rules.cascade.threshold
-        if rules.cascade.target_agreement is not None and labels is not None:
+        threshold = cascade.threshold
+        if cascade.target_agreement is not None and labels is not None:
             # The fit needs every stage's answer to the labelled cases.
             labelled = set(labels["id"])
             await self._ask(names, [case for case in cases if case.id in labelled])
@@ -131,10 +166,10 @@ class _Rounds:
             cases = [case for case in cases if case.id not in labelled]
         *earlier, last = stages_of(rules, names)
         for stage in earlier:
-            await self._ask(stage, cases)
+            await self._ask(() if stage == asked else stage, cases)
             doubtful = in_doubt(self.table(), rules, stage, threshold)
             cases = [case for case in cases if case.id in doubtful]
-        return await self._ask(last, cases)
+        await self._ask(last, cases)
 
     async def _ask(self, names: Sequence[str], cases: Sequence[Case]) -> None:
         settings, judges = self.plan.judging, [judge for judge in self.plan.judges if judge.name in names]

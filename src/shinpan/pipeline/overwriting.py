@@ -1,5 +1,6 @@
 """No verb writes over a file that it reads. Each checks this before it calls or writes anything."""
 
+from shinpan.suite.systems import ModelSystem
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -32,7 +33,14 @@ def refuse_overwriting(outputs: Iterable[Path], *inputs: object) -> None:
 
 
 def inputs_of(suite: Suite, store: FilePath | None = None) -> list[Path]:
-    sources = (suite.files, suite.data, suite.labels, suite.prompts, store_file(store_path(suite, store)))
+    prompts = [
+        suite.folder / file
+        for keys in suite.systems.values()
+        if isinstance(keys, ModelSystem)
+        for file in filter(None, (keys.system_prompt, keys.prompt))
+    ]
+    own = (suite.own_file, suite.files, suite.prompts, prompts)
+    sources = (*own, suite.data, suite.labels, store_file(store_path(suite, store)))
     return [path for source in sources for path in _paths(source)]
 
 

@@ -1,5 +1,7 @@
 """A plan: a suite resolved against its cases. Each step of a run takes the part of it that it needs."""
 
+from collections.abc import Callable
+from shinpan.systems.system import System
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,9 +10,27 @@ from shinpan.judgments import Judgments
 from shinpan.methods.settings import JudgingSettings
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.keys import ExecutionSettings
-from shinpan.suite.models import Judge
+from shinpan.suite.models import Judge, Model
 from shinpan.suite.rules import Rules
 from shinpan.text import Text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Making:
+    """The outputs that are still to be made."""
+
+    systems: tuple[System, ...]
+    trials: int
+    strip_thinking: bool
+    reuse: bool  # the outputs last made stand, whether or not their system has changed
+    is_timed: bool  # latency is gated
+    commit: str | None  # at which the baseline is run
+
+    def takes_stored(self, system: System) -> bool:
+        return not self.is_timed and (self.reuse or system.series is None)
+
+
+LabelReader = Callable[[Sequence[Case]], tuple[Judgments | None, Sequence[Text]]]
 
 
 # No repr: asyncio builds that of a task's arguments, and this one would hold every case's text.
@@ -26,6 +46,13 @@ class Plan:
     labels: Judgments | None = None
     warnings: tuple[Text, ...] = ()
     left_out: int = 0  # cases beyond the limit
+    making: Making | None = None
+    labels_of: LabelReader | None = None  # where labels must wait for the outputs that they may be about
+
+    @property
+    def models_to_run(self) -> list[Model]:
+        """Those of the `model` systems."""
+        return [each.model for each in (self.making.systems if self.making else ()) if each.connect is None]
 
     def for_cases(self, cases: Sequence[Case], baseline: str | None = None) -> "Plan":
         """The same judging of other cases, whose systems may have another baseline."""

@@ -1,5 +1,7 @@
 """Loading judgments that were recorded earlier or elsewhere, for `analyze`, `audit` and `drift`."""
 
+from shinpan.data.recorded.measures import with_measures
+from shinpan.data.table_errors import errors_located_in
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +22,8 @@ from shinpan.sources import Rows
 from shinpan.suite.keys import Suite
 from shinpan.suite.rules import Rules
 from shinpan.text import Text
+
+_SUBJECT = ("id", "trial", "criterion", "system", "system_b", "order", "rotation", "repeat")
 
 
 @dataclass(frozen=True)
@@ -64,10 +68,12 @@ def load_recorded(
     if where or source.judges or pair_by:  # the run's counts, stages and looks do not describe a selection
         carried = carried | {"cascade": None, "stop_early": False}
         facts = RunFacts(cut_short=facts.cut_short, labelled=facts.labelled, left_out=facts.left_out)
-    rules = load_rules(suite.part(Rules).model_dump() if suite else carried, overrides)
-    table, cases, labels, warnings, plan = recorded.table, recorded.cases, None, recorded.warnings, None
-    if suite is not None:
-        plan = resolve(suite, store_path(suite))
+    plan = resolve(suite, store_path(suite)) if suite else None
+    rules = load_rules(plan.rules.model_dump() if plan else carried, overrides)
+    cases, labels, warnings = recorded.cases, None, recorded.warnings
+    with errors_located_in(source.rows):
+        table = with_measures(recorded.table, rules.measures, exported=bool(recorded.exported.rules))
+    if suite and plan:
         with store_if_any(store_path(suite)) as store:
             table, stale = _without_stale(table, current_hashes(plan, store)) if plan.judges else (table, 0)
         facts, cases, labels = replace(facts, stale=stale), cases or plan.cases, plan.labels
@@ -91,7 +97,7 @@ def load_recorded(
 def _without_stale(table: Judgments, current: set[str | None]) -> tuple[Judgments, int]:
     """A stale row with no fresh one beside it stays as missing, so that too many make the result invalid."""
     stale = pl.col("hash").is_in(list(current - {None})).not_().fill_null(False)
-    replaced = stale.not_().any().over("id", "criterion", "system", "system_b", "order", "rotation", "repeat")
+    replaced = stale.not_().any().over(*_SUBJECT)
     emptied = table.filter(~(stale & replaced)).with_columns(
         pl.when(~stale).then(pl.col("score", "winner", "probability", "confidence", "signature")),
         cause=pl.when(stale).then(pl.lit("stale")).otherwise("cause"),

@@ -8,7 +8,7 @@ from shinpan.analysis.analyse import analyse
 from shinpan.cases import Case
 from shinpan.execution.executors.protocol import Executor
 from shinpan.judgments import Judgments
-from shinpan.pipeline.judging import judge_plan, open_judges
+from shinpan.pipeline.judging import open_judges, run_rounds
 from shinpan.pipeline.plan import Plan
 from shinpan.run_record import RunFacts, RunRecord
 from shinpan.store.database import Store
@@ -25,7 +25,7 @@ async def run_plan(
     survive_interrupt: bool = False,
 ) -> RunRecord:
     async with open_judges(plan, store, executor=executor) as (plan, calls):
-        table, facts = await judge_plan(plan, calls, progress=progress, survive_interrupt=survive_interrupt)
+        plan, table, facts = await run_rounds(plan, calls, progress=progress, survive_interrupt=survive_interrupt)
     del calls  # it remembers every request, and the analysis needs the room
     return analysed(plan.name, table, plan.rules, facts, plan.cases, plan.labels)
 

@@ -7,7 +7,7 @@ from itertools import count
 
 from msgspec import Struct
 
-from shinpan.calls import Reply, Request
+from shinpan.calls import SYSTEM_FAILED, Reply, Request
 from shinpan.cases import Case
 from shinpan.judgments import Judgment
 from shinpan.methods.prompting.evaluation_steps import read_steps, steps_request
@@ -45,6 +45,15 @@ def current_hashes(plan: Plan, store: Store | None) -> set[str | None]:
             asked = (item for case in plan.cases for item in method.ask(case))
             hashes.update(item.hash if isinstance(item, Judgment) else item.request.key for item in asked)
     return hashes
+
+
+def failure_rows(plan: Plan, cases: Sequence[Case], store: Store) -> list[Judgment]:
+    """The rows of the outputs that systems failed to make, which need no call."""
+    planned: list[Question | Judgment] = [row for case in cases for row in computed_judgments(plan.judging, case)]
+    for judge in plan.judges:
+        for method in methods_for(with_saved_steps(plan.judging, judge, store), judge):
+            planned += (item for case in cases for item in method.ask(case))
+    return [row for row in planned if isinstance(row, Judgment) and row.mode == SYSTEM_FAILED]
 
 
 def exchanges(store: Store | None, request: Request, read: Callable[[Reply], object]) -> list[Exchange]:

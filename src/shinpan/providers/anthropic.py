@@ -46,7 +46,7 @@ def body(request: Request, steps: Steps) -> Body:
     fields: Body = {
         "model": model_name(request),
         "max_tokens": request.max_tokens or (OLDER_MAX_TOKENS if "other_max_tokens" in steps else MAX_TOKENS),
-        "messages": [{"role": "user", "content": request.case_text}],
+        "messages": [{"role": role, "content": text} for role, text in request.dialogue],
     }
     if request.instructions:
         cached = {} if "no_prompt_cache" in steps else {"cache_control": {"type": "ephemeral"}}
@@ -104,9 +104,9 @@ def read(content: bytes) -> Outcome:
         cache_write=cache_write,
         reasoning=(usage.output_tokens_details or _OutputDetails()).thinking_tokens,
     )
-    if message.stop_reason not in ("end_turn", "stop_sequence"):
-        return unfinished(message.stop_reason, _STOP_CAUSES, tokens)
     text = "".join(block.text for block in message.content)
+    if message.stop_reason not in ("end_turn", "stop_sequence"):
+        return unfinished(message.stop_reason, _STOP_CAUSES, tokens, text)
     return Reply(text=text, tokens=tokens, served_by=message.model)
 
 

@@ -18,7 +18,7 @@ _KEYS = {"AZURE_OPENAI_API_KEY": ("api-key", ""), "AZURE_OPENAI_AD_TOKEN": BEARE
 def endpoint(model: Model, base_url: str | None) -> Endpoint:
     if base_url is None:
         raise InputError(
-            f"The judge {model.model} needs its resource's address. Set AZURE_OPENAI_ENDPOINT or the "
+            f"The {model.role} {model.model} needs its resource's address. Set AZURE_OPENAI_ENDPOINT or the "
             "judge's `base_url`, as in https://my-resource.openai.azure.com."
         )
     found = find_endpoint(model, base_url, base_url, _KEYS)

@@ -46,7 +46,7 @@ def aws_session(region: str | None, purpose: str) -> "Session":
 
 
 def endpoint(model: Model, base_url: str | None) -> Endpoint:
-    session = aws_session(model.region, f"The judge {model.model}")
+    session = aws_session(model.region, f"The {model.role} {model.model}")
     url = f"https://bedrock-runtime.{session.region_name}.amazonaws.com"
     found = find_endpoint(model, base_url, url, {"AWS_BEARER_TOKEN_BEDROCK": BEARER}, needs_key=False)
     if found.headers:
@@ -76,7 +76,7 @@ def path(model: Model) -> str:
 
 def body(request: Request, steps: Steps) -> Body:
     fields = without_unset(
-        messages=[{"role": "user", "content": [{"text": request.case_text}]}],
+        messages=[{"role": role, "content": [{"text": text}]} for role, text in request.dialogue],
         inferenceConfig=without_unset(temperature=request.temperature, maxTokens=request.max_tokens),
     )
     if request.instructions:
@@ -118,9 +118,10 @@ def read(content: bytes) -> Outcome:
         cache_read=usage.cache_read_input_tokens,
         cache_write=usage.cache_write_input_tokens,
     )
+    text = "".join(block.text for block in response.output.message.content)
     if response.stop_reason not in ("end_turn", "stop_sequence"):
-        return unfinished(response.stop_reason, _STOP_CAUSES, tokens)
-    return Reply(text="".join(block.text for block in response.output.message.content), tokens=tokens)
+        return unfinished(response.stop_reason, _STOP_CAUSES, tokens, text)
+    return Reply(text=text, tokens=tokens)
 
 
 SPEC = WireSpec(

@@ -66,13 +66,13 @@ def find_endpoint(
     elif model.api_key_env:
         # The name is not shown: people paste the key itself here.
         raise InputError(
-            f"The `api_key_env` of the judge {model.model} names no environment variable that is set. "
+            f"The `api_key_env` of the {model.role} {model.model} names no environment variable that is set. "
             "It takes the name of a variable, not a key."
         )
     elif needs_key and base_url is None:
         raise InputError(
-            f"The judge {model.model} needs an API key. Set {' or '.join(keys)}, "
-            "or give the judge a `base_url` for a server of your own."
+            f"The {model.role} {model.model} needs an API key. Set {' or '.join(keys)}, "
+            f"or give the {model.role} a `base_url` for a server of your own."
         )
     return Endpoint(url.with_user(None), headers, tuple(secrets))
 
@@ -86,7 +86,7 @@ def _checked_url(model: Model, text: str) -> URL:
     if not usable:
         fault = "not a web address" if text.strip() else "empty"
         raise InputError(
-            f"The `base_url` of the judge {model.model} is {fault}. "
+            f"The `base_url` of the {model.role} {model.model} is {fault}. "
             "Write it in full, as in http://127.0.0.1:8000/v1."
         )
     return url

@@ -40,14 +40,14 @@ def body(request: Request, steps: Steps) -> Body:
     if request.schema:
         config |= {"responseMimeType": "application/json", "responseJsonSchema": Raw(request.schema)}
     return without_unset(
-        contents=[_content(request.case_text)],
+        contents=[_content(text, role) for role, text in request.dialogue],
         systemInstruction=_content(request.instructions) if request.instructions else None,
         generationConfig=config,
     )
 
 
-def _content(text: str) -> Body:
-    return {"role": "user", "parts": [{"text": text}]}
+def _content(text: str, role: str = "user") -> Body:
+    return {"role": "user" if role == "user" else "model", "parts": [{"text": text}]}
 
 
 class _ContentPart(Struct):
@@ -109,9 +109,9 @@ def read(content: bytes) -> Outcome:
     if blocked := response.prompt_feedback.block_reason:
         return Failure("filtered", f"The prompt was blocked for {blocked!r:.80}.", tokens=tokens)
     candidate = next(iter(response.candidates), _Candidate())
-    if candidate.finish_reason != "STOP":
-        return unfinished(candidate.finish_reason, _STOP_CAUSES, tokens)
     text = "".join(part.text for part in candidate.content.parts if not part.thought)
+    if candidate.finish_reason != "STOP":
+        return unfinished(candidate.finish_reason, _STOP_CAUSES, tokens, text)
     reply = Reply(text=text, tokens=tokens, served_by=response.model_version)
     return _with_logprobs(reply, candidate.logprobs_result) if candidate.logprobs_result else reply
 

@@ -53,7 +53,7 @@ def read(content: bytes) -> Outcome:
     response = msgspec.json.decode(content, type=_ChatResponse)
     tokens = Tokens(input=response.prompt_eval_count, output=response.eval_count)
     if response.done_reason != "stop":
-        return unfinished(response.done_reason, {"length": "truncated"}, tokens)
+        return unfinished(response.done_reason, {"length": "truncated"}, tokens, response.message.content)
     reply = Reply(text=response.message.content, tokens=tokens, served_by=response.model)
     return with_logprobs(reply, response.logprobs)
 

@@ -91,14 +91,14 @@ _COMPLETION = msgspec.json.Decoder(_Completion)
 def read(content: bytes) -> Outcome:
     completion = _COMPLETION.decode(content)
     choice, tokens = completion.choices[0], _tokens(completion.usage or _CompletionUsage())
-    if choice.finish_reason not in _FINISHED:
-        return unfinished(choice.finish_reason, _STOP_CAUSES, tokens)
-    if choice.message.refusal:
-        return Failure("refused", safe_message(choice.message.refusal, ()), tokens=tokens)
     parts = choice.message.content or ""
     text = parts if isinstance(parts, str) else "".join(part.text for part in parts)
+    if choice.finish_reason not in _FINISHED:
+        return unfinished(choice.finish_reason, _STOP_CAUSES, tokens, text)
+    if refusal := choice.message.refusal:
+        return Failure("refused", safe_message(refusal, ()), tokens=tokens, text=refusal)
     if not text and choice.finish_reason is None:
-        return unfinished(None, _STOP_CAUSES, tokens)
+        return unfinished(None, _STOP_CAUSES, tokens, text)
     reply = Reply(text=text, tokens=tokens, served_by=completion.model)
     return with_logprobs(reply, choice.logprobs.content) if choice.logprobs else reply
 

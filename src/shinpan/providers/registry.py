@@ -1,13 +1,13 @@
 """From a model to its provider's spec. Each provider's module is imported when it is first used."""
 
 import importlib
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from functools import cache
 
 from shinpan.errors import InputError, choices_hint
 from shinpan.providers.secrets import public_url
-from shinpan.providers.spec import Provider, ProviderSpec
+from shinpan.providers.spec import Provider, ProviderSpec, TimedProvider
 from shinpan.providers.step_downs import Steps
 from shinpan.suite.models import Model
 
@@ -58,7 +58,9 @@ def check_ready(model: Model) -> None:
     provider_spec(model.provider).check_ready(model)
 
 
-def connect(model: Model, step_downs: Steps = frozenset()) -> AbstractAsyncContextManager[Provider]:
+@asynccontextmanager
+async def connect(model: Model, step_downs: Steps = frozenset()) -> AsyncIterator[Provider]:
     """`step_downs` are those of earlier replies from this model."""
     spec = provider_spec(model.provider)
-    return spec.connect(model, step_downs | spec.initial_step_downs(model))
+    async with spec.connect(model, step_downs | spec.initial_step_downs(model)) as provider:
+        yield TimedProvider(provider) if model.is_system else provider

@@ -62,7 +62,8 @@ def masked_text(text: str, secrets: Collection[str]) -> str:
 
 def masked_outcome(outcome: Outcome, secrets: Collection[str]) -> Outcome:
     if isinstance(outcome, Failure):
-        return replace(outcome, message=safe_message(outcome.message, secrets))
+        message = safe_message(outcome.message, secrets)
+        return replace(outcome, message=message, text=masked_text(outcome.text, secrets))
     return masked_reply(outcome, secrets)
 
 

@@ -1,11 +1,14 @@
 """What a provider declares. Other code asks a spec, and never compares a provider's name."""
 
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
+
+from msgspec.structs import replace
 
 from shinpan.calls import Outcome, Request
 from shinpan.providers.secrets import secrets_in_environment
@@ -19,6 +22,18 @@ if TYPE_CHECKING:
 class Provider(Protocol):
     async def send(self, request: Request) -> Outcome:
         """Make one attempt, and any step-downs, within the model's timeout. A fault is never raised."""
+
+
+@dataclass(frozen=True)
+class TimedProvider:
+    """Times one attempt, so no queue and no wait between retries is in it. A provider may know better."""
+
+    provider: Provider
+
+    async def send(self, request: Request) -> Outcome:
+        started = time.perf_counter()
+        outcome = await self.provider.send(request)
+        return replace(outcome, seconds=outcome.seconds or time.perf_counter() - started)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -45,8 +45,9 @@ def stepped_down_request(request: Request, steps: Steps) -> Request:
         shape = f"Reply with one JSON object that fits this JSON Schema, and nothing else:\n{request.schema}"
         request = replace(request, schema=None, instructions=f"{request.instructions}\n\n{shape}".lstrip())
     if "no_system" in steps and request.instructions:
+        (role, first), *others = request.dialogue
         request = replace(
-            request, instructions="", case_text=f"{request.instructions}\n\n{request.case_text}"
+            request, instructions="", turns=((role, f"{request.instructions}\n\n{first}"), *others)
         )
     return request
 

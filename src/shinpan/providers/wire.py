@@ -19,14 +19,14 @@ Body = dict[str, object]
 
 @dataclass(frozen=True)
 class WireSpec(ProviderSpec):
-    endpoint: Callable[[Model, str | None], Endpoint]  # also without_unset the base URL, where one is set
+    endpoint: Callable[[Model, str | None], Endpoint]  # also given the base URL, where one is set
     path: Callable[[Model], str]
     body: Callable[[Request, Steps], Body]
     read: Callable[[bytes], Outcome]  # raises a decoding error for anything but a reply
 
     def endpoint_of(self, model: Model) -> Endpoint:
         if not model.model_name:
-            raise InputError(f"The judge '{model.model}' names no model. Write it as {model.provider}:MODEL.")
+            raise InputError(f"The {model.role} '{model.model}' names no model. Write it as {model.provider}:MODEL.")
         return self.endpoint(model, self.base_url(model))
 
     def check_ready(self, model: Model) -> None:
@@ -74,7 +74,7 @@ def model_name(request: Request) -> str:
     return request.model.partition(":")[2]
 
 
-def unfinished(ending: str | None, causes: Mapping[str, Cause], tokens: Tokens) -> Failure:
-    """The failure for a reply that did not end well. Its text is never read: it may hold a draft verdict."""
+def unfinished(ending: str | None, causes: Mapping[str, Cause], tokens: Tokens, text: str) -> Failure:
+    """The failure for a reply that did not end well. No verdict is read from its text, which may be a draft."""
     cause = causes.get(ending or "", "bad_response")
-    return Failure(cause, f"The reply ended with {ending!r:.80}.", tokens=tokens)
+    return Failure(cause, f"The reply ended with {ending!r:.80}.", tokens=tokens, text=text)

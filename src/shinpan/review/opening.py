@@ -1,5 +1,7 @@
 """What `shinpan review` works on."""
 
+from shinpan.pipeline.resolve.planning import store_path, with_outputs_only
+from shinpan.sources import FilePath
 from shinpan.errors import InputError
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.planning import resolve
@@ -10,8 +12,8 @@ from shinpan.store.runs import list_runs, load_run
 from shinpan.suite.keys import Suite
 
 
-def plan_to_review(suite: Suite) -> Plan:
-    plan = resolve(suite)
+def plan_to_review(suite: Suite, store: FilePath | None = None) -> Plan:
+    plan = with_outputs_only(resolve(suite, store_path(suite, store), labelled=False))
     if not any(fields_for(plan, size) for size in {len(case.outputs) for case in plan.cases}):
         raise InputError(f"The suite '{plan.name}' has only checks, so there is nothing for people to label.")
     return plan

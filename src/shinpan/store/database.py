@@ -1,4 +1,4 @@
-"""The store: one SQLite file that holds replies, notes, runs and labels."""
+"""The store: one SQLite file that holds replies, outputs, notes, runs and labels."""
 
 import sqlite3
 import time

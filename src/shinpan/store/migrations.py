@@ -43,6 +43,13 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
             UNIQUE (name, subject)
         )""",
     ),
+    "004_outputs": (
+        """CREATE TABLE outputs (
+            key TEXT NOT NULL UNIQUE, -- of the request
+            series TEXT, -- what all the requests to one system share
+            outcome BLOB NOT NULL -- MessagePack: the reply or the failure that came last
+        )""",
+    ),
 }
 
 

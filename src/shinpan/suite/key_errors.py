@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from shinpan.errors import InputError, choices_hint
+from shinpan.suite.systems import KINDS
 from shinpan.suite.yaml_file import line_of
 
 Place = tuple[str | int, ...]
@@ -65,7 +66,9 @@ def _message(detail: ErrorDetails, model: type[BaseModel]) -> str:
 
 def _keys_at(model: type[BaseModel], parents: Sequence[str | int]) -> list[str]:
     for step in parents:
-        if step in model.model_fields:
+        if (kind := str(step).removeprefix("[")[:-1]) in KINDS:
+            model = KINDS[kind]
+        elif step in model.model_fields:
             model = _model_in(model.model_fields[str(step)].annotation) or model
     keys = [name for name, field in model.model_fields.items() if not field.exclude]
     return ["judge", *keys] if "judges" in keys else keys

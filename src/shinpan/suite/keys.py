@@ -9,10 +9,14 @@ from shinpan.suite.base import Settings
 from shinpan.suite.criteria import Check
 from shinpan.suite.models import Judge
 from shinpan.suite.rules import Rules
+from shinpan.suite.systems import SystemEntry, SystemKeys
 
-CaseField = Literal["id", "input", "output", "system", "reference", "context", "guide", "task", "group"]
+CaseField = Literal[
+    "id", "input", "output", "system", "reference", "context", "guide", "task", "group", "trial"
+]
 ExecutorName = Literal["local", "batch", "ray", "aws"]
 
+MOST_TRIALS = 100
 _USUAL_WEIGHTS = {"critical": 10.0, "major": 5.0, "minor": 1.0}
 
 
@@ -44,13 +48,21 @@ class CaseSource(Settings):
     """A file, or one file per system; relative to the suite file. In Python, also rows or a data frame."""
     columns: dict[CaseField, str] = Field(default_factory=dict)
     """Field to column, where the usual names do not apply."""
-    systems: dict[str, str] = Field(default_factory=dict)
-    """System name to column. With a `system` column: system name to the value in that column."""
+    systems: dict[str, SystemEntry] = Field(default_factory=dict)
+    """By name, a system's column, its value in a `system` column, or how to run it."""
     encoding: str | None = None
     """Of the data file, where it is not detected rightly."""
     sheet: str | None = None
     strip_thinking: bool = False
     """Remove <think> blocks from the outputs before judging."""
+
+    @property
+    def recorded_systems(self) -> dict[str, str]:
+        return {name: entry for name, entry in self.systems.items() if isinstance(entry, str)}
+
+    @property
+    def systems_to_run(self) -> dict[str, SystemKeys]:
+        return {name: entry for name, entry in self.systems.items() if not isinstance(entry, str)}
 
 
 class ExecutionSettings(Settings):
@@ -89,6 +101,10 @@ class Suite(ExecutionSettings, ErrorSettings, Rules, CaseSource):
     method: str = "score"
     judges: tuple[Judge, ...] = ()
     """A panel, or the judges of a cascade. `judge` gives a single one."""
+    trials: PositiveInt = Field(default=1, le=MOST_TRIALS)
+    """How often each system is run on each case."""
+    against: str | None = None
+    """A git ref. The suite's one system is compared with itself as it stands there, under the name `base`."""
     repeats: PositiveInt = Field(default=1, le=100)
     reasks: NonNegativeInt = Field(default=2, le=10)
     """How often a reply that cannot be read is asked for again."""
@@ -108,4 +124,5 @@ class Suite(ExecutionSettings, ErrorSettings, Rules, CaseSource):
     """Human labels: a file, or a column of the data. In Python, also rows or a data frame."""
     folder: Path = Field(default=Path(), exclude=True)
     files: tuple[Path, ...] = Field(default=(), exclude=True)
-    """The suite's own file and its rubrics', which loading has read."""
+    """Its rubrics' files, which loading has read."""
+    own_file: Path | None = Field(default=None, exclude=True)

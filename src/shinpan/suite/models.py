@@ -1,11 +1,12 @@
-"""A model: an endpoint with its limits. A judge is a model in one role."""
+"""A model: an endpoint with its limits. A judge is a model in one role, and a system in another."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic.json_schema import SkipJsonSchema
 
+from shinpan.calls import Cause
 from shinpan.suite.base import Settings
 
 
@@ -19,6 +20,10 @@ class Price(Settings):
 
 
 class Model(Settings):
+    role: ClassVar[str] = "judge"
+    own_faults: ClassVar[frozenset[Cause]] = frozenset()
+    """A system's: the causes that are its own failure, and so a result. Any other leaves its output missing."""
+
     model: str
     """The provider and the model, as in `openai:gpt-oss-120b`. `local:` alone is the default embedded one."""
     name: str = ""
@@ -46,6 +51,15 @@ class Model(Settings):
     function: SkipJsonSchema[Callable[..., Any] | None] = Field(default=None, exclude=True)
     function_id: SkipJsonSchema[str | None] = Field(default=None, exclude=True)
     """Set by shinpan, where another function goes by the same name."""
+
+    @property
+    def is_system(self) -> bool:
+        return self.role == "system"
+
+    @property
+    def title(self) -> str:
+        """What tells it from the other models of a run, as in: judge 'fast'."""
+        return f"{self.role} '{self.name}'"
 
     @property
     def provider(self) -> str:

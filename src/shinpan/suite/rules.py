@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from shinpan.suite.base import Settings
 from shinpan.suite.criteria import Criterion
@@ -48,10 +48,26 @@ class Cascade(Settings):
     """Fit the threshold to this agreement with the human labels."""
 
 
+class Measure(Settings):
+    """A number with no upper bound, where lower is better. With neither `margin` nor `max` it is only shown."""
+
+    margin: PositiveFloat | None = None
+    """The tolerated rise: 0.2 tolerates a mean that is 20% higher than the baseline's."""
+    max: NonNegativeFloat | None = None
+    """What the mean, or the `quantile`, must stay under."""
+    quantile: Annotated[float, Field(gt=0, lt=1)] | None = None
+
+    @property
+    def is_gated(self) -> bool:
+        return self.margin is not None or self.max is not None
+
+
 class Rules(Settings):
     baseline: str | None = None
     criteria: tuple[Criterion, ...] = ()
     gate: Gate = Gate()
+    measures: dict[str, Measure] = Field(default_factory=dict)
+    """`latency`, `cost`, `output_tokens`, a number that a system returns, or a column."""
     combine: Literal["verdict", "probability"] = "verdict"
     """How a pair's two orders become one verdict."""
     tie_band: Annotated[float, Field(ge=0, lt=0.5)] = 0.02
@@ -65,3 +81,7 @@ class Rules(Settings):
     language: Language = "en"
     """Of the judge's prompts and reasons, and of the reports."""
     seed: NonNegativeInt = 0
+
+    @property
+    def gates_latency(self) -> bool:
+        return "latency" in self.measures and self.measures["latency"].is_gated

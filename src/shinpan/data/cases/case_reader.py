@@ -1,5 +1,11 @@
 """Reading the cases that a suite names."""
 
+from collections.abc import Collection
+from shinpan.calls import Failure
+from shinpan.cases import Trial
+from shinpan.data.cases.conversations import messages_in
+from shinpan.data.cases.layouts import NO_SYSTEM, TRIALS
+from shinpan.judgments import MEASURE
 import heapq
 import re
 import sys
@@ -33,6 +39,9 @@ class Entry:
     place: str
     cells: Mapping[str, str | None]
     fields: Mapping[CaseField, str]  # those that are filled
+    trial: int
+    trials: int  # that its system has
+    measures: Mapping[str, float] | None
 
 
 def read_cases(source: CaseSource) -> tuple[Case, ...]:
@@ -40,10 +49,10 @@ def read_cases(source: CaseSource) -> tuple[Case, ...]:
     return cases_and_warnings(source)[0]
 
 
-def cases_and_warnings(source: CaseSource) -> tuple[tuple[Case, ...], list[Text]]:
+def cases_and_warnings(source: CaseSource, measures: Collection[str] = ()) -> tuple[tuple[Case, ...], list[Text]]:
     order: dict[str, int] = {}
     files, warnings = [], []
-    for file, table, of_file in read_entries(source):
+    for file, table, of_file in read_entries(source, measures):
         warnings += of_file
         if order and order.keys().isdisjoint(table["id"]):
             raise InputError(
@@ -55,22 +64,22 @@ def cases_and_warnings(source: CaseSource) -> tuple[tuple[Case, ...], list[Text]
     # One case at a time, because all the entries together take far more memory than the cases.
     merged = heapq.merge(*files, key=lambda entry: order[entry.fields["id"]])
     by_id = groupby(merged, key=lambda entry: entry.fields["id"])
-    return tuple(_case(list(entries), source.strip_thinking) for _, entries in by_id), warnings
+    return tuple(_case(list(entries), source) for _, entries in by_id), warnings
 
 
-def read_entries(source: CaseSource) -> Iterator[tuple[str, Entries, list[Text]]]:
+def read_entries(source: CaseSource, measures: Collection[str] = ()) -> Iterator[tuple[str, Entries, list[Text]]]:
     """Each file's name, entries and warnings, as `layouts.entries_of` gives them."""
     files = source.data if isinstance(source.data, Mapping) else {None: source.data}
-    if isinstance(source.data, Mapping) and (source.systems or not files):
+    if isinstance(source.data, Mapping) and (source.recorded_systems or not files):
         raise InputError(
             "With one file per system, `data` names each system. Fill it in, and remove `systems`."
         )
-    expected = (*source.columns.values(), *source.systems.values(), *SIDES.values())
+    expected = (*source.columns.values(), *source.recorded_systems.values(), *SIDES.values())
     for system, file in files.items():
         table = read_table(file, encoding=source.encoding, sheet=source.sheet, expected=expected)
         with errors_located_in(file):
             table = table.with_columns(plain_newlines(pl.exclude(ROW)))
-            entries, warnings = entries_of(table, source, None if system is None else str(system))
+            entries, warnings = entries_of(table, source, None if system is None else str(system), measures)
         yield source_name(file), entries, warnings
 
 
@@ -86,7 +95,7 @@ def without_thinking(output: str) -> str:
     return "".join(kept).strip() if len(parts) > 1 else output
 
 
-def _passages(cell: str | None) -> tuple[str, ...]:
+def passages_in(cell: str | None) -> tuple[str, ...]:
     """A context is one passage, or a JSON list of them."""
     if cell is None or not cell.strip():
         return ()
@@ -100,7 +109,7 @@ def case_of(
     id: str, shared: Mapping[str, str | None], outputs: Mapping[str, str], contexts: Mapping[str, str | None]
 ) -> Case:
     """A case from its cells. `contexts` holds each system's context cell."""
-    own = {system: _passages(cell) for system, cell in contexts.items()}
+    own = {system: passages_in(cell) for system, cell in contexts.items()}
     agreed = len(set(own.values())) <= 1
     return Case(
         id=id,
@@ -120,30 +129,49 @@ def plain_newlines(text: pl.Expr) -> pl.Expr:
 
 
 def _entries(file: str, table: Entries) -> Iterator[Entry]:
+    measures = {name.removeprefix(MEASURE): name for name in table.columns if name.startswith(MEASURE)}
     for row in table.iter_rows(named=True):
-        fields = {field: row[field] for field in FIELDS if row[field] is not None}
-        yield Entry(f"{file}, row {row[ROW]}", row[CELLS], fields)
+        fields = {field: row[field] for field in FIELDS if field != "trial" and row[field] is not None}
+        measured = {name: row[column] for name, column in measures.items() if row[column] is not None}
+        yield Entry(f"{file}, row {row[ROW]}", row[CELLS], fields, row["trial"], row[TRIALS], measured or None)
 
 
-def _case(entries: Sequence[Entry], strip_thinking: bool) -> Case:
+def _case(entries: Sequence[Entry], source: CaseSource) -> Case:
     id = entries[0].fields["id"]
     shared = {str(field): _shared(entries, field) for field in _SHARED}
     if shared["input"] is None:
         raise InputError(
             f"{entries[0].place}: the case '{short(id)}' has no input. Fill it in, or delete the row."
         )
-    outputs = {sys.intern(entry.fields["system"]): entry.fields.get("output", "") for entry in entries}
-    if strip_thinking:
-        outputs = {system: without_thinking(output) for system, output in outputs.items()}
-    contexts = {entry.fields["system"]: entry.fields.get("context") for entry in entries}
+    passages = [passages_in(entry.fields.get("context")) for entry in entries]
+    agreed = len(set(passages)) == 1
     try:
-        case = case_of(id, shared, outputs, contexts)
+        case = case_of(id, shared, {}, {})
+        messages = messages_in(shared["input"]) if source.systems_to_run else ()
     except TableError as error:
         raise InputError(f"{entries[0].place}: {error}") from None
-    held = {text: text for text in (id, case.input, *outputs.values(), *case.context)}  # each is kept once
+    case = case.with_trials(_trials(entries, [None if agreed else own for own in passages], source))
+    context = passages[0] if agreed else ()
+    texts = (id, case.input, *(output.text for output in case.outputs.values()), *context)
+    held = {text: text for text in texts}  # each is kept once
     cells = _agreed_cells(entry.cells for entry in entries)
     columns = {sys.intern(name): held.get(cell, cell) for name, cell in cells.items()}
-    return msgspec.structs.replace(case, columns=columns)
+    return msgspec.structs.replace(case, context=context, columns=columns, messages=messages)
+
+
+def _trials(entries: Sequence[Entry], passages: Sequence[tuple[str, ...] | None], source: CaseSource) -> Iterator[Trial]:
+    """A system that has a trial in other cases, and not in this one, lacks an output."""
+    recorded = [entry for entry in entries if entry.fields["system"] != NO_SYSTEM]
+    by_trial: dict[int, dict[str, Output]] = defaultdict(dict)
+    for entry, own in zip(recorded, passages, strict=False):
+        text = entry.fields.get("output", "")
+        by_trial[entry.trial][sys.intern(entry.fields["system"])] = Output(
+            without_thinking(text) if source.strip_thinking else text, own, measures=entry.measures
+        )
+    counts = {entry.fields["system"]: entry.trials for entry in recorded}
+    for number in sorted(by_trial) or [0]:
+        lacking = [name for name, count in counts.items() if number < count and name not in by_trial[number]]
+        yield Trial(by_trial[number], dict.fromkeys(lacking, Failure("no_output")) or None)
 
 
 def _shared(entries: Sequence[Entry], field: CaseField) -> str | None:

@@ -4,27 +4,48 @@ from typing import Any
 
 import msgspec
 
+from shinpan.cases import Message
 from shinpan.data.formats.cells import json_text
-
-Message = dict[str, Any]
 
 _TOOL_CALLS = ("function", "function_call", "tool_use", "tool_call")
 _TOOL_RESULTS = ("function_call_output", "tool_result")
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "model", "gpt", "ai"), "assistant"),
+}
 _MEDIA = ("image", "audio", "video", "file", "document")
 
 
 def as_transcript(text: str) -> str:
     """The transcript, if `text` is a JSON list of chat messages. Any other text is unchanged."""
+    return "\n\n".join(map(_turn, messages_in(text))) or text
+
+
+def messages_in(text: str) -> tuple[Message, ...]:
+    """Empty unless `text` is a JSON list of chat messages."""
     if not text.lstrip().startswith("["):
-        return text
+        return ()
     try:
-        messages = msgspec.json.decode(text, type=list[Message])
+        messages = msgspec.json.decode(text, type=tuple[dict[str, Any], ...])
     except (msgspec.DecodeError, RecursionError):
-        return text
-    if not messages or not all(map(_role, messages)):
-        return text
+        return ()
+    if not all(map(_role, messages)):
+        return ()
     json_text(messages)  # refuses deep nesting
-    return "\n\n".join(map(_turn, messages))
+    return messages
+
+
+def plain_turn(message: Message) -> tuple[str, str] | None:
+    """Its role, which is system, user or assistant, and its text. None where it holds more than text."""
+    role = _ROLES.get(str(_role(message)).lower())
+    said = next((message[key] for key in ("content", "parts", "value") if message.get(key)), "")
+    parts = said if isinstance(said, list) else [said]
+    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
+    calls_a_tool = message.get("tool_calls") or message.get("function_call")
+    if role is None or calls_a_tool or not all(isinstance(text, str) for text in texts):
+        return None
+    return role, "\n".join(map(str, texts))
 
 
 def _role(message: Message) -> object:

@@ -1,5 +1,11 @@
 """Wide, long and one-system tables, each turned into one entry for every case and system."""
 
+from collections.abc import Collection
+from functools import partial
+from shinpan.data.measure_cells import measure_column, measure_numbers
+from shinpan.data.text_table import has_values
+from shinpan.judgments import MEASURE
+from shinpan.suite.keys import MOST_TRIALS
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
@@ -17,39 +23,51 @@ from shinpan.text import Text
 FIELDS: tuple[CaseField, ...] = get_args(CaseField)
 ONLY_SYSTEM = "output"  # the name of a system that has none
 SIDES = {"a": "output_a", "b": "output_b"}
+NO_SYSTEM = ""  # of an entry that is only an input
 CELLS = "#cells"  # the whole row
+TRIALS = "#trials"  # how many the entry's system has
 
-Entries = pl.DataFrame  # a row for each case and system: ROW, CELLS and a column for each of FIELDS
+Entries = pl.DataFrame  # a row for each output: ROW, CELLS, TRIALS, FIELDS and measures
 
 
-def entries_of(table: TextTable, source: CaseSource, system: str | None = None) -> tuple[Entries, list[Text]]:
+def entries_of(
+    table: TextTable, source: CaseSource, system: str | None = None, measures: Collection[str] = ()
+) -> tuple[Entries, list[Text]]:
     """The entries, and warnings. `system` is given where the table is all one system's."""
     columns = headers(table)
-    wide = {} if system else _wide_systems(columns, source)
+    inputs_only = bool(source.systems_to_run) and not (system or source.recorded_systems)
+    wide = {} if system or inputs_only else _wide_systems(columns, source)
     others = [name for name in columns if name not in wide.values()]
-    found = case_fields(others, source.columns, wide=bool(wide))
+    found = case_fields(others, source.columns, wide=bool(wide) or inputs_only)
     if "input" not in found and not (system and "id" in found):
         raise absent_field("input", columns)
-    if "output" not in found and not wide:
+    if "output" not in found and not (wide or inputs_only):
         raise absent_field("output", columns)
     cells = {str(field): pl.lit(None, pl.String) for field in FIELDS}
     cells |= {field: pl.col(column) for field, column in found.items()}
     cells |= {"id": case_ids(table, found)}
-    if wide:
+    measured = partial(_measures, table, others, measures, shared=len(wide) > 1)
+    if inputs_only:
+        parts = [cells | {"system": pl.lit(NO_SYSTEM), "trial": pl.lit(None, pl.String)}]
+    elif wide:
         parts = [
-            cells | {"system": pl.lit(name), "output": pl.col(column)} | _own_context(columns, name)
+            cells
+            | {"system": pl.lit(name), "output": pl.col(column)}
+            | _own_context(columns, name)
+            | measured(name)
             for name, column in wide.items()
         ]
     elif "system" in found and not system:
-        parts = [cells]
+        parts = [cells | measured(NO_SYSTEM)]
     else:
-        parts = [cells | {"system": pl.lit(system or ONLY_SYSTEM)}]
+        parts = [cells | {"system": pl.lit(system or ONLY_SYSTEM)} | measured(system or ONLY_SYSTEM)]
     entries = pl.concat(table.select(ROW, pl.struct(pl.exclude(ROW)).alias(CELLS), **part) for part in parts)
     typos = []
-    if "system" in found and not (wide or system):
+    if "system" in found and not (wide or system or inputs_only):
         typos = typo_warnings(entries, {"system": ()})
-        entries = _named_systems(with_one_spelling(entries, "system"), source.systems)
+        entries = _named_systems(with_one_spelling(entries, "system"), source.recorded_systems)
     require_ids(entries)
+    entries = _with_trial_numbers(entries)
     _refuse_duplicates(entries, found)
     return with_one_spelling(with_one_spelling(entries, "task"), "group").sort(
         ROW, maintain_order=True
@@ -106,7 +124,7 @@ def _wide_systems(columns: Sequence[str], source: CaseSource) -> dict[str, str]:
     def has(field: CaseField) -> bool:
         return field in source.columns or bool(field_columns(columns, field))
 
-    named = source.systems
+    named = source.recorded_systems
     if not named and not has("output") and all(find_column(columns, name) for name in SIDES.values()):
         named = SIDES
     if has("system") and has("output") and not any(find_column(columns, name) for name in named.values()):
@@ -117,6 +135,29 @@ def _wide_systems(columns: Sequence[str], source: CaseSource) -> dict[str, str]:
 def _own_context(columns: Sequence[str], system: str) -> dict[str, pl.Expr]:
     column = find_column(columns, f"context_{system}")
     return {"context": pl.col(column)} if column else {}
+
+
+def _measures(
+    table: TextTable, columns: Sequence[str], measures: Collection[str], system: str, *, shared: bool
+) -> dict[str, pl.Expr]:
+    found = {name: measure_column(columns, name, system, shared=shared) for name in measures}
+    return {
+        MEASURE + name: pl.lit(measure_numbers(table, column)) if column else pl.lit(None, pl.Float64)
+        for name, column in found.items()
+    }
+
+
+def _with_trial_numbers(entries: Entries) -> Entries:
+    """`trial` as a number from 0, and TRIALS. Where no case comes twice, the column means something else."""
+    if not has_values(entries, "trial") or not entries.select("id", "system").is_duplicated().any():
+        return entries.with_columns(pl.lit(1).alias(TRIALS), trial=0)
+    name = half_width(pl.col("trial")).fill_null("").str.zfill(20)
+    is_shared = name.n_unique().over("system") <= MOST_TRIALS  # or else each run has an id of its own
+    place = pl.when(is_shared).then(name.rank("dense").over("system"))
+    entries = entries.with_columns(trial=place.otherwise(name.rank("dense").over("id", "system")) - 1)
+    problem = f"the case '{{id}}' has over {MOST_TRIALS} trials, which is the limit. Keep fewer."
+    refuse(entries, pl.col("trial") >= MOST_TRIALS, problem)
+    return entries.with_columns((pl.col("trial").max().over("system") + 1).alias(TRIALS))
 
 
 def _named_systems(entries: Entries, systems: Mapping[str, str]) -> Entries:
@@ -140,7 +181,7 @@ def _refuse_duplicates(entries: Entries, found: Mapping[str, str]) -> None:
     same = "the same id, '{id}'" if "id" in found else "the same input, and no `id` column tells them apart"
     refuse_repeated(
         entries,
-        ["id", "system"],
+        ["id", "system", "trial"],
         f"row {{first}} has {same}. Give each case its own id. If a column says which system wrote the row, "
         "name it in the suite, as in `columns: {{system: model}}`.",
     )

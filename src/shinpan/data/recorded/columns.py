@@ -42,6 +42,7 @@ def without_name_clashes(table: TextTable) -> TextTable:
     fits = {name: pl.col(name).is_in(choices) for name, choices in _CHOICES.items()}
     for name in _NUMBERS:
         fits[name] = pl.col(name).cast(pl.Float64, strict=False).is_finite().fill_null(False)
+    fits["trial"] = pl.col("trial").str.contains(r"^\s*\d{1,9}(\.0*)?\s*$")
     fits["details"] = pl.col("details").str.starts_with('{"') | (pl.col("details") == "{}")
     foreign = [
         name

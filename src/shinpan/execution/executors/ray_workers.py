@@ -161,7 +161,7 @@ class _WorkerPool:
             pending = [task for task in self._starting if not task.done()]
             if not pending:
                 problem = next(filter(None, (task.exception() for task in self._starting)), None)
-                raise ShinpanError(f"No Ray worker could run the judge '{self._model.name}'. {_why(problem)}")
+                raise ShinpanError(f"No Ray worker could run the {self._model.title}. {_why(problem)}")
             await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
         return min(self._load, key=self._load.__getitem__)
 

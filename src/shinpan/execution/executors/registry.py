@@ -35,19 +35,19 @@ def check_execution(settings: ExecutionSettings, models: Sequence[Model]) -> Non
     for model in models:
         if can_run and not can_run(provider_spec(model.provider)):
             raise InputError(
-                f"The {settings.executor} executor cannot run the judge '{model.name}': it takes only "
+                f"The {settings.executor} executor cannot run the {model.title}: it takes only "
                 f"{' and '.join(f'{name}:' for name in providers_where(can_run))} models. "
                 "Use `--executor local`."
             )
         if settings.executor == "aws" and (unused := [key for key in _NOT_ON_AWS if getattr(model, key)]):
             raise InputError(
-                f"The aws executor cannot honour `{unused[0]}` of the judge '{model.name}': the stack calls "
+                f"The aws executor cannot honour `{unused[0]}` of the {model.title}: the stack calls "
                 "Bedrock with its own role, at the pace of its `Dispatchers` parameter. Remove the key."
             )
         if settings.budget.cost is not None and price_of_tokens(model, Tokens()) is None:
             raise InputError(
-                f"`budget.cost` cannot be kept, because the price of the judge '{model.name}' is unknown. "
-                "Give the judge a `price: {input: ..., output: ...}` in US dollars per million tokens, "
+                f"`budget.cost` cannot be kept, because the price of the {model.title} is unknown. "
+                "Give it a `price: {input: ..., output: ...}` in US dollars per million tokens, "
                 "or use `budget.calls`."
             )
 

@@ -39,11 +39,11 @@ class Scheduler:
     ) -> None:
         """`may_retry` is for requests that have a budget of their own."""
         async with self._connecting:
-            if model.name not in self._models:
+            if model.title not in self._models:
                 provider = await self._connections.enter_async_context(self._connect(model))
-                self._models[model.name] = provider, Throttle(model)
+                self._models[model.title] = provider, Throttle(model)
         await _ScheduledRound(
-            *self._models[model.name], requests, deliver, partial(may_retry or self._may_retry, model)
+            *self._models[model.title], requests, deliver, partial(may_retry or self._may_retry, model)
         ).run()
 
 

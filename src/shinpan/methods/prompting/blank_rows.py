@@ -11,7 +11,7 @@ from shinpan.judgments import NO_OUTPUT, Judgment
 
 
 def case_row(case: Case, **fields: Any) -> Judgment:
-    return Judgment(id=case.id, task=case.task, group=case.group, **fields)
+    return Judgment(id=case.id, trial=case.trial, task=case.task, group=case.group, **fields)
 
 
 def score_row(case: Case, system: str, name: str, scale: tuple[int, int], **fields: Any) -> Judgment:

@@ -1,5 +1,6 @@
 """Settings that are each well formed, and cannot work together."""
 
+from shinpan.suite.systems import BASE, ModelSystem, UrlSystem
 from collections.abc import Iterator, Sequence
 
 from shinpan.errors import choices_hint
@@ -9,10 +10,11 @@ from shinpan.providers.registry import PROVIDERS, provider_spec, providers_where
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.key_errors import Place, Problem
 from shinpan.suite.keys import Suite
-from shinpan.suite.models import Judge
+from shinpan.suite.models import Model
 from shinpan.suite.secret_parameters import secret_places
 
 _WIDEST_SCALE = 100
+_ONE_SYSTEM = "Keep one `model`, `python` or `command` under `systems`, or leave out --against."
 
 
 def conflicts(suite: Suite) -> Iterator[Problem]:
@@ -24,7 +26,9 @@ def conflicts(suite: Suite) -> Iterator[Problem]:
     for index, criterion in enumerate(suite.criteria):
         yield from _criterion_conflicts(criterion, ("criteria", index), alone=len(suite.criteria) == 1)
     for index, judge in enumerate(suite.judges):
-        yield from judge_conflicts(judge, ("judges", index))
+        yield from model_conflicts(judge, ("judges", index))
+    yield from _system_conflicts(suite)
+    yield from _measure_conflicts(suite)
     yield from _design_conflicts(suite)
     yield from _gate_conflicts(suite)
     yield from _cascade_conflicts(suite)
@@ -50,21 +54,55 @@ def _unknown_methods(suite: Suite) -> Iterator[Problem]:
     )
 
 
-def judge_conflicts(judge: Judge, place: Place = ()) -> Iterator[Problem]:
-    for secret in secret_places(judge.parameters, (*place, "parameters")):
+def model_conflicts(model: Model, place: Place = ()) -> Iterator[Problem]:
+    for secret in secret_places(model.parameters, (*place, "parameters")):
         yield (
             secret,
             "a key does not belong in `parameters`, which are stored with every request. "
             "Remove it, and name its environment variable in `api_key_env`.",
         )
     place = (*place, "model")
-    if judge.provider not in PROVIDERS:
-        hint = choices_hint(judge.provider, providers_where(lambda spec: not spec.takes_function))
-        yield place, f"'{judge.model}' names no provider. Write it as provider:model. {hint}"
-    elif not judge.model_name.strip():
-        yield place, f"name a model after '{judge.provider}:'."
-    elif provider_spec(judge.provider).takes_function != (judge.function is not None):
+    if model.provider not in PROVIDERS:
+        hint = choices_hint(model.provider, providers_where(lambda spec: not spec.takes_function))
+        yield place, f"'{model.model}' names no provider. Write it as provider:model. {hint}"
+    elif not model.model_name.strip():
+        yield place, f"name a model after '{model.provider}:'."
+    elif model.is_system and provider_spec(model.provider).takes_function:
+        yield place, "a function is no model. Write it as `python: FILE:FUNCTION`."
+    elif provider_spec(model.provider).takes_function != (model.function is not None):
         yield place, "a `python:` judge is a function, passed from Python as `judge` or `judge.function`."
+
+
+def _system_conflicts(suite: Suite) -> Iterator[Problem]:
+    to_run = suite.systems_to_run
+    for name, keys in to_run.items():
+        if isinstance(keys, ModelSystem):
+            yield from model_conflicts(keys, ("systems", name))
+    if suite.trials > 1 and not to_run:
+        yield ("trials",), "no system here is run. For recorded outputs, number the rows in a `trial` column."
+    if suite.against is None:
+        return
+    if len(to_run) != 1:
+        yield ("against",), f"compares one system with itself, and this suite runs {len(to_run)}. {_ONE_SYSTEM}"
+    elif BASE in suite.systems:
+        yield ("systems", BASE), "this is what --against calls the system at the ref. Choose another name."
+    elif any(isinstance(keys, UrlSystem) for keys in to_run.values()):
+        yield ("against",), "a `url` cannot be run at a ref. Deploy both versions, and name each under `systems`."
+
+
+def _measure_conflicts(suite: Suite) -> Iterator[Problem]:
+    for name, measure in suite.measures.items():
+        if measure.quantile is not None and measure.max is None:
+            yield ("measures", name, "quantile"), "is what `max` limits. Add a `max`, or remove it."
+        if measure.margin is not None and _lacks_a_baseline(suite):
+            yield ("measures", name, "margin"), "needs a `baseline` to compare with. Name one, or use `max`."
+    if suite.systems_to_run and suite.gates_latency and suite.executor == "batch":
+        yield ("measures", "latency"), "a batch has no latency to gate. Use `--executor local`."
+
+
+def _lacks_a_baseline(suite: Suite) -> bool:
+    """A suite of one system may get its baseline from --against, so that is left for its run to refuse."""
+    return suite.baseline is None and not len(suite.systems) == len(suite.systems_to_run) == 1
 
 
 def _repeated_names(key: str, names: Sequence[str]) -> Iterator[Problem]:
@@ -102,14 +140,14 @@ def _design_conflicts(suite: Suite) -> Iterator[Problem]:
     if suite.criteria and not any(criterion.weight for criterion in suite.criteria):
         yield ("criteria",), "every weight is 0. Give at least one criterion a weight."
     for name in methods_in(suite):
-        if suite.baseline is None and METHODS[name].needs_baseline:
+        if _lacks_a_baseline(suite) and METHODS[name].needs_baseline:
             yield ("baseline",), f"`{name}` compares each system with a baseline. Name the old system here."
     if suite.stop_early and suite.labels is not None:
         yield ("stop_early",), "cannot go with `labels`, which are a sample of all the cases. Remove one."
 
 
 def _gate_conflicts(suite: Suite) -> Iterator[Problem]:
-    if suite.gate.require == "improvement" and suite.baseline is None:
+    if suite.gate.require == "improvement" and _lacks_a_baseline(suite):
         yield ("gate", "require"), "an improvement needs a `baseline` to improve on. Name one."
     scored = {each.name: each for each in suite.criteria if not method_of(each).compares}
     for name, floor in suite.gate.min.items():

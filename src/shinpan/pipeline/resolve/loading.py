@@ -29,9 +29,11 @@ def load_suite(source: SuiteSource, **overrides: object) -> Suite:
         raise origin.error([(("files",), "unknown key. The cases' files go under `data`.")])
     if "judge" in written and "judges" in written:
         raise origin.error([(("judge",), "`judges` is set too. Keep one of the two.")])
-    files = [*_own_files(source), *rubric_files(written, folder)]
+    files = source.files if isinstance(source, Suite) else ()
+    files += tuple(rubric_files(written, folder))
+    loaded = {"folder": folder, "files": files, "own_file": _own_file(source)}
     try:
-        suite = Suite.model_validate(spelled_out(written, folder) | {"folder": folder, "files": files})
+        suite = Suite.model_validate(spelled_out(written, folder) | loaded)
     except ValidationError as error:
         raise origin.error(problems_in(error, Suite)) from None
     if problems := list(conflicts(suite)):
@@ -63,10 +65,10 @@ def load_rules(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> Rules:
         raise Origin("The options").error(problems_in(error, Rules)) from None
 
 
-def _own_files(source: SuiteSource) -> tuple[Path, ...]:
+def _own_file(source: SuiteSource) -> Path | None:
     if isinstance(source, Suite):
-        return source.files
-    return () if isinstance(source, Mapping) else (Path(source).absolute(),)
+        return source.own_file
+    return None if isinstance(source, Mapping) else Path(source).absolute()
 
 
 def _read(source: SuiteSource) -> tuple[dict[str, Any], Origin, Path]:

@@ -1,5 +1,13 @@
 """Resolving a suite into a plan, checked as far as it can be before a call is paid for."""
 
+from msgspec import structs
+from shinpan.judgments import Judgments
+from shinpan.pipeline.plan import Making
+from shinpan.pipeline.resolve.binding import as_last_run, making_of, measure_problems
+from shinpan.pipeline.stored_outputs import with_last_outputs, with_stand_ins
+from shinpan.store.saved_labels import load_labels
+from shinpan.suite.systems import BASE
+from shinpan.text import Text
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
@@ -56,29 +64,89 @@ def plan_of(suite: Suite, cases: Sequence[Case] = ()) -> Plan:
     )
 
 
-def resolve(suite: Suite, store: Path | None = None, limit: int | None = None) -> Plan:
-    """Read the suite's cases and labels, with those from `shinpan review` if there is a `store`."""
+def resolve(
+    suite: Suite, store: Path | None = None, limit: int | None = None, *, labelled: bool = True
+) -> Plan:
+    """The suite's cases with the outputs last made, and its labels with those from `shinpan review`.
+
+    This is for all that only looks at outputs: the plan runs no system.
+    """
+    with store_if_any(store) if store else nullcontext() as opened:
+        suite = as_last_run(suite, opened)
+        plan, making, cases = _checked_plan(suite, limit)
+        if making:
+            cases = [with_last_outputs(case, making, opened) for case in cases]
+            plan = replace(plan, cases=tuple(cases[:limit]))
+        return _with_labels(suite, plan, cases, opened if labelled else None)
+
+
+def resolve_to_run(suite: Suite, store: Path, limit: int | None = None, *, reuse_outputs: bool = False) -> Plan:
+    """The same for a run, with the outputs that it is to make."""
+    plan, making, cases = _checked_plan(suite, limit, reuse=reuse_outputs)
+    _refuse_a_lone_system(plan, suite)
+    with store_if_any(store) as opened:
+        if making is None:
+            return _with_labels(suite, plan, cases, opened)
+        has_labels = suite.labels is not None or bool(opened and len(load_labels(opened, suite.name)))
+        last = [with_last_outputs(case, making, opened) for case in cases] if has_labels else []
+        labelled = _with_labels(suite, plan, last, opened) if has_labels else plan
+
+    def labels_of(made: Sequence[Case]) -> tuple[Judgments | None, list[Text]]:
+        with Store(store) as opened:
+            return labels_for(suite, plan.for_cases([*made, *last[len(made) :]]), opened, remember=True)
+
+    if labelled.labels is None:
+        return replace(labelled, making=making)
+    return replace(plan, making=making, labels_of=labels_of)
+
+
+def _checked_plan(
+    suite: Suite, limit: int | None, *, reuse: bool = False
+) -> tuple[Plan, Making | None, Sequence[Case]]:
+    """With no labels yet; its systems to run; and all its cases, those beyond the limit too."""
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Use 1 or more.")
-    cases, of_cases = cases_and_warnings(suite)
-    whole, plan = plan_of(suite, cases), plan_of(suite, cases[:limit])
-    _check_systems(whole)
-    with store_if_any(store) if store else nullcontext() as opened:
-        labels, of_labels = labels_for(suite, whole, opened)
-    check_labels_fit(labels, plan.rules)
+    cases, of_cases = cases_and_warnings(suite, suite.measures)
+    making, plan = making_of(suite, reuse=reuse), plan_of(suite, cases[:limit])
+    systems, vetted = systems_of(cases), plan.cases
+    if making:
+        place = {name: index for index, name in enumerate(suite.systems)}
+        systems = tuple(sorted({*systems, *(each.name for each in making.systems)}, key=lambda name: (place.get(name, -1), name)))
+        vetted = tuple(with_stand_ins(case, making, None) for case in plan.cases)
+        models = {model.name: model.model for model in replace(plan, making=making).models_to_run}
+        plan = replace(plan, judging=replace(plan.judging, systems=systems), system_models=models | suite.models)
+    _check_systems(plan, systems, is_run=making is not None)
     check_task_names({case.task for case in cases}, plan.rules.gate)
+    if problem := next(measure_problems(suite, making, cases), None):
+        raise InputError(f"The suite '{plan.name}': {problem}")
     warnings = (
         *of_cases,
-        *vet_methods(suite, plan),
+        *vet_methods(suite, replace(plan, cases=vetted)),
         *same_family_warnings({judge.name: judge.model for judge in plan.judges}, plan.system_models),
         *same_requests_warnings(plan.judges, plan.judging),
-        *of_labels,
     )
-    return replace(plan, labels=labels, warnings=warnings, left_out=len(cases) - len(plan.cases))
+    return replace(plan, warnings=warnings, left_out=len(cases) - len(plan.cases)), making, cases
+
+
+def _with_labels(suite: Suite, plan: Plan, cases: Sequence[Case], store: Store | None) -> Plan:
+    labels, warnings = labels_for(suite, plan.for_cases(cases), store)
+    check_labels_fit(labels, plan.rules)
+    return replace(plan, labels=labels, warnings=(*plan.warnings, *warnings))
+
+
+def with_outputs_only(plan: Plan) -> Plan:
+    """For people and audits: the first trial of each case for which every system made an output."""
+    cases = [structs.replace(case, further_trials=()) for case in plan.cases if not case.faults]
+    if not cases:
+        raise InputError(
+            f"The suite '{plan.name}' has no outputs yet, or its systems have changed since. "
+            "Make them first with `shinpan run`."
+        )
+    return replace(plan, cases=tuple(cases))
 
 
 def check_judges(plan: Plan, *, calling: bool = True) -> Plan:
-    """Refuse judges that cannot do the work. A dry run needs no keys, so it is not `calling`."""
+    """Refuse judges and systems that cannot do the work. A dry run needs no keys, so it is not `calling`."""
     if not plan.judges and needs_a_judge(plan.judging):
         raise InputError(
             f"The suite '{plan.name}' has no judge. Add one, such as `judge: openai:MODEL`, "
@@ -87,11 +155,17 @@ def check_judges(plan: Plan, *, calling: bool = True) -> Plan:
     check_execution(plan.execution, plan.judges)
     for judge in plan.judges if calling and plan.execution.executor != "aws" else ():
         check_ready(judge)
+    is_remote = plan.execution.executor == "aws"
+    check_execution(plan.execution.changed(executor="local") if is_remote else plan.execution, plan.models_to_run)
+    for system in plan.making.systems if plan.making and calling else ():
+        system.check_ready()
     return plan
 
 
-def _check_systems(plan: Plan) -> None:
-    systems, baseline, where = plan.judging.systems, plan.rules.baseline, f"The suite '{plan.name}'"
+def _check_systems(plan: Plan, systems: Sequence[str], *, is_run: bool) -> None:
+    baseline, where = plan.rules.baseline, f"The suite '{plan.name}'"
+    if is_run and len(systems) == 1 and baseline in (None, BASE):
+        return  # only a run needs the baseline that --against would give
     for key, name in [("baseline", baseline), *(("models", name) for name in plan.system_models)]:
         if name is not None and name not in systems:
             raise InputError(f"{where}: {key}: no system is called '{name}'. {choices_hint(name, systems)}")
@@ -99,4 +173,15 @@ def _check_systems(plan: Plan) -> None:
         raise InputError(
             f"{where}: the data holds one system, '{systems[0]}', so there is nothing to compare. "
             "Name the other under `systems`, or remove `baseline` and gate with `min`."
+        )
+
+
+def _refuse_a_lone_system(plan: Plan, suite: Suite) -> None:
+    rules = plan.rules
+    compares = any(spec.compares for spec in specs_in_use(plan.judging)) or rules.gate.require == "improvement"
+    has_margins = any(measure.margin is not None for measure in rules.measures.values())
+    if suite.systems_to_run and len(plan.judging.systems) == 1 and (rules.baseline or compares or has_margins):
+        raise InputError(
+            f"The suite '{plan.name}' runs one system, and needs a baseline to compare it with. "
+            "Add --against with a git ref, as in --against main, or name another under `systems`."
         )

@@ -1,5 +1,8 @@
 """The short ways to write a suite, spelled out in full. What is not understood is left for validation."""
 
+import shlex
+from contextlib import suppress
+from shinpan.suite.systems import BASE
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +26,14 @@ def spelled_out(written: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         full["judges"] = _full_judges(full["judges"])
     if isinstance(full.get("systems"), list | tuple):
         full["systems"] = {str(name): name for name in full["systems"]}
+    if isinstance(full.get("systems"), Mapping):
+        full["systems"] = {str(name): full_system(entry) for name, entry in full["systems"].items()}
+    if isinstance(full.get("measures"), list | tuple):
+        full["measures"] = dict.fromkeys(map(str, full["measures"]))
+    if isinstance(full.get("measures"), Mapping):
+        full["measures"] = {name: keys or {} for name, keys in full["measures"].items()}
+    if "against" in full:
+        full["baseline"] = BASE
     if "cascade" in full:
         full["cascade"] = full_cascade(full["cascade"])
     method = full.get("method", Suite.model_fields["method"].default)
@@ -60,6 +71,22 @@ def full_judge(written: Any) -> Any:
     if isinstance(judge.get("model"), str):
         judge["model"] = with_default_model(judge["model"])
     return judge | {"name": judge.get("name") or str(judge.get("model"))}
+
+
+def full_system(written: Any) -> Any:
+    if callable(written):
+        return {"python": written}
+    if not isinstance(written, Mapping):
+        return written
+    system = dict(written)
+    if isinstance(system.get("model"), str):
+        system["model"] = with_default_model(system["model"])
+    if isinstance(system.get("command"), str):
+        with suppress(ValueError):
+            system["command"] = shlex.split(system["command"])
+    if isinstance(system.get("files"), str):
+        system["files"] = [system["files"]]
+    return system
 
 
 def full_cascade(written: Any) -> Any:

@@ -12,7 +12,7 @@ def suite_schema() -> dict[str, Any]:
     """The model's own schema, widened to admit what `shorthand` spells out."""
     schema = Suite.model_json_schema()
     keys, parts = schema["properties"], schema["$defs"]
-    del keys["folder"], keys["files"]
+    del keys["folder"], keys["files"], keys["own_file"]
     names = {"enum": list(METHODS)}
     keys["method"] |= names
     keys["prompts"]["propertyNames"] = names
@@ -21,6 +21,11 @@ def suite_schema() -> dict[str, Any]:
     keys["judge"] = {"description": "The judge, or just its model string.", **keys["judges"]["items"]}
     _admit(keys["criteria"], "items", _TEXT)
     _admit(keys, "systems", {"type": "array", "items": _TEXT})
+    _admit(parts["CommandSystem"]["properties"], "command", _TEXT)
+    for kind in ("PythonSystem", "CommandSystem", "UrlSystem"):
+        _admit(parts[kind]["properties"], "files", _TEXT)
+    _admit(keys["measures"], "additionalProperties", {"type": "null"})
+    _admit(keys, "measures", {"type": "array", "items": _TEXT})
     _admit(keys, "cascade", {"type": "boolean"})
     _admit(parts["Cascade"]["properties"]["stages"], "items", _TEXT)
     by_score = {"type": "object", "propertyNames": {"pattern": "^[0-9]+$"}, "additionalProperties": _TEXT}

@@ -33,10 +33,26 @@ def vet_methods(suite: Suite, plan: Plan) -> list[Text]:
         problems.append(str(error))
     if problems:
         raise InputError("\n".join(f"The suite '{plan.name}': {problem}" for problem in problems))
-    for name, path in settings.prompts.items():
+    try_own_prompts(plan, cases)
+    return _warnings(settings, cases)
+
+
+def vet_outputs(settings: JudgingSettings, cases: Sequence[Case]) -> tuple[Text | None, list[Text]]:
+    """The same of outputs that the run has made: why they could not be judged as asked, and warnings."""
+    made = [case for case in cases if case.outputs]
+    problems = (problem for spec in specs_in_use(settings) for problem in spec.problems(settings, made))
+    problem = next(problems, None) if made else None
+    return (message("runs.unfit_outputs", problem=problem) if problem else None), _warnings(settings, made)
+
+
+def try_own_prompts(plan: Plan, cases: Sequence[Case]) -> None:
+    for name, path in plan.judging.prompts.items():
         for judge in plan.judges:
-            try_prompt(path, methods_for(settings, judge, [name]), cases)
-    warnings = [warning for spec in specs for warning in spec.warnings(settings, cases)]
+            try_prompt(path, methods_for(plan.judging, judge, [name]), cases)
+
+
+def _warnings(settings: JudgingSettings, cases: Sequence[Case]) -> list[Text]:
+    warnings = [warning for spec in specs_in_use(settings) for warning in spec.warnings(settings, cases)]
     swaying = [case.id for case in cases if holds_a_verdict(case, case.outputs)]
     if swaying and needs_a_judge(settings):
         warnings.append(message("runs.verdict_in_output", cases=len(swaying), example=swaying[0]))

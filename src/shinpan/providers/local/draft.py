@@ -52,7 +52,8 @@ class Draft:
             message = f"A prompt of {used.input} tokens leaves no room in a window of {self._window}."
             return Failure("context_overflow", message)
         if written >= self._max_tokens:
-            return Failure("truncated", f"The reply was cut off at {self._max_tokens} tokens.", tokens=used)
+            message = f"The reply was cut off at {self._max_tokens} tokens."
+            return Failure("truncated", message, tokens=used, text=self._spelled().decode(errors="ignore"))
         return None
 
     def _append_fixed_text(self) -> None:

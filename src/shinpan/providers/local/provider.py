@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import queue
 import threading
+import time
 from collections.abc import AsyncIterator
 from concurrent.futures import Future, InvalidStateError
 from importlib.util import find_spec
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from shinpan.calls import Failure, Outcome, Request
 from shinpan.errors import InputError, missing_extra
@@ -28,7 +31,8 @@ class LocalProvider:
     `model.timeout` does not apply: `max_tokens` bounds the work, and a retry would only repeat it.
     """
 
-    def __init__(self, model_name: str) -> None:
+    def __init__(self, model_name: str, *, timed: bool = False) -> None:
+        self._timed = timed
         self._model_name = model_name
         self._jobs: queue.SimpleQueue[_Queued | None] = queue.SimpleQueue()
         self._closed = threading.Event()
@@ -62,9 +66,11 @@ class LocalProvider:
             )
             _settle(jobs, Failure("unknown_model", message))
             return
+        started = time.perf_counter()  # a latency holds neither the loading nor the wait in the queue
         try:
             for index, outcome in loaded.answer([request for request, _ in jobs], self._closed):
-                _settle([jobs[index]], outcome)
+                seconds = time.perf_counter() - started if self._timed else None
+                _settle([jobs[index]], replace(outcome, seconds=seconds))
         except Exception as error:  # such as running out of memory
             _settle(jobs, Failure("server_error", _brief(error)))
 
@@ -82,19 +88,19 @@ def _brief(error: Exception) -> str:
 class _LocalSpec(ProviderSpec):
     def check_ready(self, model: Model) -> None:
         if not all(find_spec(name) for name in ("llguidance", "torch", "transformers")):
-            raise missing_extra(f"The judge '{model.model}'", "local")
+            raise missing_extra(f"The {model.role} '{model.model}'", "local")
         if model.model_name.startswith((".", "/", "~")) and not Path(model.model_name).is_dir():
-            raise InputError(f"The judge '{model.model}' names no folder. Give the model folder's full path.")
+            raise InputError(f"The {model.role} '{model.model}' names no folder. Give the model folder's full path.")
         for key in ("base_url", "parameters"):
             if getattr(model, key):
                 raise InputError(
-                    f"The judge '{model.model}' runs in this process and takes no `{key}`. "
+                    f"The {model.role} '{model.model}' runs in this process and takes no `{key}`. "
                     "Remove the key, or use `openai:` for a model behind a server."
                 )
 
     @contextlib.asynccontextmanager
     async def connect(self, model: Model, step_downs: Steps) -> AsyncIterator[LocalProvider]:
-        provider = LocalProvider(model.model_name)
+        provider = LocalProvider(model.model_name, timed=model.is_system)
         try:
             yield provider
         finally:

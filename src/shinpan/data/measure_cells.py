@@ -1,0 +1,46 @@
+"""Columns that hold a measure, such as a latency or a cost, as people and spreadsheets write its numbers."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from shinpan.data.column_names import find_column
+from shinpan.data.table_errors import refuse
+from shinpan.data.text_table import FILE, ROW, TextTable
+
+_NOTHING = r"(?i)^(#?n/?a|nan|null|none|<na>|-|—)?$"
+_THOUSANDS = r"^[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
+_CELL = pl.col("cell")
+
+
+def measure_column(columns: Sequence[str], measure: str, system: str, *, shared: bool) -> str | None:
+    """`NAME_SYSTEM`, or else `NAME`, unless the row is `shared` by several systems."""
+    names = [f"{measure}_{system}", f"{system}_{measure}", *([] if shared else [measure])]
+    return next(filter(None, (find_column(columns, name) for name in names)), None)
+
+
+def measure_numbers(table: TextTable, column: str) -> pl.Series:
+    text = pl.col(column).cast(pl.String).str.normalize("NFKC").str.strip_chars().str.strip_chars_start("$ ")
+    cells = table.select(
+        pl.selectors.by_name(ROW, FILE, require_all=False),
+        cell=pl.when(~text.str.contains(_NOTHING)).then(text),
+        column=pl.lit(column),
+    )
+    number = _CELL.str.replace_all(",", _meaning_of_commas(cells), literal=True).cast(pl.Float64, strict=False)
+    refuse(
+        cells,
+        _CELL.is_not_null() & ~(number.is_finite() & (number >= 0)).fill_null(False),
+        "the {column} is '{cell}'. Write a measure as a number from 0 up, with no unit.",
+    )
+    return cells.select(number).to_series()
+
+
+def _meaning_of_commas(cells: TextTable) -> str:
+    """A decimal point, or nothing. One cell such as 1,5 or 1,200.5 settles it for the whole column."""
+    has_comma = _CELL.str.contains(",", literal=True)
+    if not cells.select((has_comma & _CELL.str.contains(_THOUSANDS).not_()).any()).item():
+        if not cells.select(_CELL.str.contains(r"\.|,.*,|^\d{3}$").any()).item():
+            problem = "the {column} is '{cell}', whose comma may mark thousands or decimals. Write it with none."
+            refuse(cells, has_comma, problem)
+        return ""
+    return "."

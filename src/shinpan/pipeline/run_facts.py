@@ -1,0 +1,42 @@
+"""What a plan's cases say of a run, beside its judgments."""
+
+from collections import Counter
+
+import numpy as np
+
+from shinpan.calls import SYSTEM_FAILED
+from shinpan.cases import Case
+from shinpan.pipeline.plan import Plan
+from shinpan.run_record import RunFacts
+from shinpan.stats.inference import effective_count
+
+
+def facts_of(plan: Plan) -> RunFacts:
+    cases, baseline = plan.cases, plan.rules.baseline
+    made = {system.name for system in plan.making.systems} if plan.making else set()
+    identical = [
+        system
+        for system in sorted(plan.judging.systems)
+        if baseline is not None
+        and system != baseline
+        and made.isdisjoint((system, baseline))
+        and all(_are_alike(case, system, baseline) for case in cases)
+    ]
+    sizes = np.array(sorted(Counter(case.group or case.id for case in cases).values()), dtype=np.float64)
+    return RunFacts(
+        total_cases=len(cases),
+        total_units=len(sizes),
+        effective_units=effective_count(sizes) if cases else None,
+        identical=tuple(identical),
+        labelled=plan.labels is not None,
+        left_out=plan.left_out,
+    )
+
+
+def _are_alike(case: Case, one: str, other: str) -> bool:
+    """Two failures are alike. Two outputs that could not be made may not be."""
+    for trial in case.each_trial(complete=True):
+        causes = {fault.cause for name, fault in (trial.faults or {}).items() if name in (one, other)}
+        if trial.as_judged(one) != trial.as_judged(other) or causes - {SYSTEM_FAILED}:
+            return False
+    return True

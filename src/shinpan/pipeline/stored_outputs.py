@@ -1,0 +1,74 @@
+"""Cases with the outputs that the store holds, or with stand-ins for them. Nothing here runs a system."""
+
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+
+from msgspec.structs import replace
+
+from shinpan.calls import Failure, Outcome, Reply
+from shinpan.cases import Case, Output, Trial
+from shinpan.data.cases.case_reader import without_thinking
+from shinpan.pipeline.plan import Making
+from shinpan.store.database import Store
+from shinpan.store.outputs import last_output
+from shinpan.systems.system import System
+
+Outcomes = Mapping[str, Sequence[Outcome | None]]  # of one case, by system and trial
+
+_ABSENT = Failure("not_judged", "It has not been run on this case.")
+_STAND_IN = "This stands for an output of about two hundred tokens, which is yet to be made. " * 10
+
+
+def with_outcomes(case: Case, making: Making, outcomes: Outcomes) -> Case:
+    made = {
+        system.name: [_output(system, making, each) for each in outcomes[system.name]]
+        for system in making.systems
+    }
+    return _with_made(case, made)
+
+
+def with_last_outputs(case: Case, making: Making, store: Store | None) -> Case:
+    last = {
+        system.name: [last_output(store, request.key) for request in system.requests(case, making.trials)]
+        for system in making.systems
+    }
+    return with_outcomes(case, making, last)
+
+
+def standing_reply(system: System, making: Making, key: str, store: Store | None) -> Reply | None:
+    """The stored output that a run would use. A failure is never one."""
+    outcome = last_output(store, key) if making.takes_stored(system) else None
+    return outcome if isinstance(outcome, Reply) else None
+
+
+def with_stand_ins(case: Case, making: Making, store: Store | None) -> Case:
+    """As it will be judged, for checks and forecasts: each output that is still to be made differs."""
+
+    def output(system: System, key: str) -> Output | Failure:
+        if reply := standing_reply(system, making, key, store):
+            return _output(system, making, reply)
+        may_retrieve = system.connect is not None and not case.context
+        return Output(_STAND_IN + key, ("A passage.",) if may_retrieve else None, retrieved=())
+
+    made = {
+        system.name: [output(system, request.key) for request in system.requests(case, making.trials)]
+        for system in making.systems
+    }
+    return _with_made(case, made)
+
+
+def _output(system: System, making: Making, outcome: Outcome | None) -> Output | Failure:
+    if not isinstance(outcome, Reply):
+        return outcome or _ABSENT
+    output = system.output(outcome)
+    return replace(output, text=without_thinking(output.text)) if making.strip_thinking else output
+
+
+def _with_made(case: Case, made: Mapping[str, Sequence[Output | Failure]]) -> Case:
+    trials = []
+    for recorded, own in zip_longest(case.trials, zip(*made.values(), strict=True)):
+        earlier, by_system = recorded or Trial({}), dict(zip(made, own or (), strict=False))
+        outputs = {name: each for name, each in by_system.items() if isinstance(each, Output)}
+        faults = {name: each for name, each in by_system.items() if isinstance(each, Failure)}
+        trials.append(Trial({**earlier.outputs, **outputs}, {**(earlier.faults or {}), **faults} or None))
+    return case.with_trials(trials)

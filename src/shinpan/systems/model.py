@@ -1,0 +1,77 @@
+"""A `model` system: prompts over a case, sent to any provider."""
+
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from shinpan.calls import Reply, Request
+from shinpan.cases import Case, Output
+from shinpan.data.cases.conversations import plain_turn
+from shinpan.errors import InputError
+from shinpan.execution.cost import price_of
+from shinpan.methods.prompting.prompt_templates import MAX_TEMPLATE_BYTES
+from shinpan.providers.registry import check_ready, server_of
+from shinpan.suite.systems import ModelSystem
+from shinpan.systems.system import System, Workspace
+from shinpan.systems.templates import Filled, template_of
+from shinpan.text_file import decode, read_bytes
+
+
+def bind(name: str, keys: ModelSystem, workspace: Workspace) -> System:
+    model = keys.changed(name=name)
+    files = [written and workspace.path(written) for written in (keys.system_prompt, keys.prompt)]
+    system_prompt, prompt = (file and _template_in(file, workspace) for file in files)
+    shared = Request(
+        model=model.model,
+        base_url=server_of(model),
+        instructions="",
+        case_text="",
+        temperature=model.temperature,
+        max_tokens=model.max_tokens,
+        parameters=msgspec.json.encode(model.parameters).decode() if model.parameters else None,
+        version=model.version,
+    )
+
+    def request(case: Case) -> Request:
+        turns = [("system", system_prompt(case))] if system_prompt else []
+        turns += [("user", prompt(case))] if prompt else _turns_of(case, name)
+        instructions = "\n\n".join(text for role, text in turns if role == "system" and text.strip())
+        match [turn for turn in turns if turn[0] != "system"]:
+            case [("user", text)]:
+                return msgspec.structs.replace(shared, instructions=instructions, case_text=text)
+            case dialogue:
+                return msgspec.structs.replace(shared, instructions=instructions, turns=tuple(dialogue))
+
+    return System(
+        model=model,
+        request=request,
+        output=partial(_output, model),
+        check_ready=partial(check_ready, model),
+        files=tuple(filter(None, files)),
+    )
+
+
+def _template_in(file: Path, workspace: Workspace) -> Filled:
+    source = decode(read_bytes(file, MAX_TEMPLATE_BYTES), str(file))
+    return template_of(source.replace("\r\n", "\n"), str(file), workspace.folder)
+
+
+def _turns_of(case: Case, system: str) -> list[tuple[str, str]]:
+    turns = list(map(plain_turn, case.messages)) or [("user", case.input)]
+    if None in turns:
+        raise InputError(
+            f"The case '{case.id}' is a conversation with tool calls or files, and the system '{system}' can "
+            "be sent only text. Give it a `prompt`, where {{ input }} is the transcript, or use `python`."
+        )
+    return list(filter(None, turns))
+
+
+def _output(model: ModelSystem, reply: Reply) -> Output:
+    counted = bool(reply.tokens.input or reply.tokens.output)
+    measures = {
+        "latency": reply.seconds,
+        "cost": price_of(model, reply) if counted else None,
+        "output_tokens": float(reply.tokens.output) if counted else None,
+    }
+    return Output(reply.text, measures={name: value for name, value in measures.items() if value is not None})

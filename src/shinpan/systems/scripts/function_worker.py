@@ -1,0 +1,99 @@
+"""Imports a user's function, and calls it on each line of standard input. Each answer is a line of JSON."""
+
+import asyncio
+import dataclasses
+import importlib
+import importlib.util
+import inspect
+import json
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from typing import IO, Any
+
+
+def as_json(value: object) -> bytes:
+    return json.dumps(value, ensure_ascii=False, default=_plain).encode(errors="replace")
+
+
+def _plain(value: Any) -> object:
+    """An SDK's message, a data class or NumPy's numbers."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", exclude_none=True)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(value, "keys"):
+        return dict(value)
+    raise TypeError(f"it returned a {type(value).__name__}. Return text, a list of messages or a mapping")
+
+
+def described(error: BaseException) -> str:
+    """With the last line of the user's own code that it passed through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if Path(frame.filename).is_relative_to(Path.cwd())]
+    own = [frame for frame in own if not {"site-packages", "shinpan"} & {*Path(frame.filename).parts[-4:]}]
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {error}".removesuffix(": ") + place
+
+
+def _module_in(file: Path) -> object:
+    """A file inside a package is imported as part of it, so that its relative imports work."""
+    root = file.parent
+    while (root / "__init__.py").exists() and root != root.parent:
+        root = root.parent
+    sys.path.insert(0, str(root))
+    if root != file.parent:
+        sys.path.append(str(file.parent))
+        return importlib.import_module(".".join(file.relative_to(root).with_suffix("").parts))
+    spec = importlib.util.spec_from_file_location(file.stem, file)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(file.stem, module)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _function(source: str, name: str) -> Callable[[object], Any]:
+    sys.path.insert(0, str(Path.cwd()))
+    module = _module_in(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+    function: Any = reduce(getattr, name.split("."), module)
+    if not callable(function):
+        raise TypeError(f"'{name}' is not a function")
+    return function  # type: ignore[no-any-return]
+
+
+def _serve(source: str, name: str, cases: IO[bytes], answers: IO[bytes]) -> None:
+    def answer(line: bytes) -> None:
+        answers.write(line + b"\n")
+        answers.flush()
+
+    try:
+        function = _function(source, name)
+    except BaseException as error:
+        return answer(as_json({"error": described(error)}))
+    answer(b"{}")
+    loop = asyncio.Runner()  # one for all the cases, since an async client is tied to its loop
+    for line in cases:
+        try:
+            case, started = json.loads(line), time.perf_counter()
+            value = function(case)
+            value = loop.get_loop().run_until_complete(value) if inspect.isawaitable(value) else value
+            answer(as_json({"seconds": time.perf_counter() - started, "value": value}))
+        except BaseException as error:
+            answer(as_json({"error": described(error)}))
+    return None
+
+
+if __name__ == "__main__":
+    # The function gets other streams, so that nothing that it prints or reads is taken for these lines.
+    own_input, own_output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    target, sys.argv = sys.argv[1:], sys.argv[1:2]
+    _serve(target[0], target[1], own_input, own_output)
