@@ -59,4 +59,8 @@ def test_each_lower_bound_is_the_version_that_is_tested():
 
 
 def test_an_editor_is_shown_every_suite_key():
-    assert SuiteKeys.__annotations__.keys() - {"judge"} == Suite.model_fields.keys() - {"folder", "files", "own_file"}
+    assert SuiteKeys.__annotations__.keys() - {"judge"} == Suite.model_fields.keys() - {
+        "folder",
+        "files",
+        "own_file",
+    }

@@ -67,7 +67,9 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
             source = {name: own[name][number % len(own[name])] if complete else trial for name in systems}
             outputs = {name: each.outputs[name] for name, each in source.items() if name in each.outputs}
             faults = {
-                name: each.faults[name] for name, each in source.items() if each.faults and name in each.faults
+                name: each.faults[name]
+                for name, each in source.items()
+                if each.faults and name in each.faults
             }
             yield replace(self, outputs=outputs, faults=faults or None, further_trials=(), trial=number)
 

@@ -9,11 +9,12 @@ from scipy import stats
 
 from shinpan.stats import agreement
 from shinpan.stats.inference import Inference, effective_count, infer_mean
-from shinpan.stats.length_control import controlled_difference, controlled_win_rate, with_unchanged_cases
+from shinpan.stats.length_control import controlled_difference, controlled_win_rate
 from shinpan.stats.power import GatedEstimate, chance_settled, fewest_to_add
 from shinpan.stats.prediction_powered import correct_mean
 from shinpan.stats.sequential import Look, look_sizes
 from shinpan.stats.significance import binomial_upper_bound, sign_test, wilson
+from shinpan.stats.strata import with_settled_cases
 
 
 def test_the_padding_adds_one_squared_step_to_the_sum_of_squares():
@@ -178,10 +179,10 @@ def test_few_cases_get_the_leave_one_out_error_at_equal_length():
 
 def test_unchanged_cases_scale_a_fit_by_the_share_that_changed():
     changed = np.arange(100) < 25
-    found = with_unchanged_cases(Inference(0.3, 0.04, 24, np.array([0.1, 0.7])), changed, 0.5, None)
+    found = with_settled_cases(Inference(0.3, 0.04, 24, np.array([0.1, 0.7])), changed, 0.5 * ~changed, None)
     assert (found.estimate, *found.resamples) == pytest.approx((0.45, 0.4, 0.55))
     assert found.error == pytest.approx(math.hypot(0.01, 0.2 * stats.sem(changed)))
-    assert with_unchanged_cases(found, changed, 0.5, np.zeros(100, int)) is None
+    assert with_settled_cases(found, changed, 0.5 * ~changed, np.zeros(100, int)) is None
 
 
 def test_looks_grow_by_three_tenths_and_skip_one_just_short_of_the_total():

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from shinpan.analysis.cascade.routing import apply_cascade
 from shinpan.analysis.estimates.error_counts import error_counts
+from shinpan.analysis.estimates.measures import summarise_measures
 from shinpan.analysis.estimates.plain_agreement import plain_agreement
 from shinpan.analysis.estimates.summaries import summarise
 from shinpan.analysis.explanation import breakdowns
@@ -18,6 +19,7 @@ from shinpan.analysis.explanation.judging_warnings import judging_warnings
 from shinpan.analysis.explanation.label_notes import label_warnings, labels_saved
 from shinpan.analysis.explanation.missing_judgments import count_missing, missing_advice, missing_warnings
 from shinpan.analysis.explanation.pass_warnings import pass_warnings
+from shinpan.analysis.explanation.system_notes import system_warnings, with_reliability
 from shinpan.analysis.frames.baseline import choose_baseline
 from shinpan.analysis.frames.human_labels import check_labels_fit
 from shinpan.analysis.frames.quantities import check_gate_names
@@ -48,7 +50,8 @@ def analyse(
     """Estimate, decide and explain. No model is called, and the order of the rows does not matter."""
     labels = None if labels is None or labels.is_empty() else labels
     check_labels_fit(labels, rules)
-    complete = not (facts.cut_short or table.is_empty())  # or a system or criterion may not have come up
+    # Or a system or criterion may not have come up.
+    complete = not (facts.cut_short or facts.broken or table.is_empty())
     if complete:
         rules = rules.changed(baseline=choose_baseline(table, rules.baseline))
     look = Look()
@@ -68,6 +71,7 @@ def analyse(
     missing, position = count_missing(deciding, inputs), breakdowns.judge_positions(inputs)
     task_systems, task_comparisons, task_warnings = breakdowns.task_rows(inputs)
     warnings = [
+        *system_warnings(inputs),
         *judging_warnings(inputs, position),
         *pass_warnings(decided, inputs),
         *missing_warnings(deciding, inputs),
@@ -92,7 +96,7 @@ def analyse(
         cases=CaseCounts(total=facts.total_cases or judged, judged=judged, stale=facts.stale),
         baseline=rules.baseline,
         candidates=decided.candidates,
-        systems=summarise(inputs.score_samples, inputs.asked, rules.baseline, look),
+        systems=with_reliability(summarise(inputs.score_samples, inputs.asked, rules.baseline, look), inputs),
         comparisons=tuple(_with_labels_needed(each.comparison, decided, needs) for each in inputs.tests),
         usage=facts.usage,
         task_systems=task_systems,
@@ -109,6 +113,10 @@ def analyse(
         early_stop=_early_stop(table, look, facts) if rules.stop_early else None,
         needs=needs,
         rules=tuple(rule.outcome for rule in inputs.case_rules),
+        failures=tuple(inputs.failures.values()),
+        measures=summarise_measures(inputs.measure_samples, look),
+        measure_comparisons=tuple(test.shown for test in inputs.ratio_tests),
+        measure_limits=tuple(test.shown for test in inputs.limit_tests),
         translations={"ja": japanese},
     )
     return Analysis(result, with_case_ids(cases, inputs))
@@ -141,7 +149,7 @@ def _exit_code(decided: GateDecision, rules: Rules) -> int:
 def _early_stop(table: Judgments, look: Look, facts: RunFacts) -> EarlyStop:
     """The saving is at the judged cases' rate, which is all that a live run can know."""
     spent = spending(table)
-    stopped = look.size < look.sizes[-1] and not facts.cut_short
+    stopped = look.size < look.sizes[-1] and not (facts.cut_short or facts.broken)
     unjudged = (facts.total_cases or spent.cases) / spent.cases - 1 if stopped and spent.cases else 0
     looks = sum(size <= look.size for size in look.sizes)
     return EarlyStop(stopped=stopped, looks=looks, calls_saved=round(spent.calls * unjudged))

@@ -1,6 +1,5 @@
 """`audit`: measure a judge, on recorded judgments or live, and say whether it can be trusted."""
 
-from shinpan.pipeline.resolve.planning import with_outputs_only
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Unpack, cast
@@ -20,7 +19,14 @@ from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.pipeline.probes.probe_cases import probe_plan
 from shinpan.pipeline.recorded_judgments import RecordedSource, load_recorded
 from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_suite
-from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve, store_if_any, store_path
+from shinpan.pipeline.resolve.planning import (
+    check_judges,
+    plan_of,
+    resolve,
+    store_if_any,
+    store_path,
+    with_outputs_only,
+)
 from shinpan.reports.output_folder import AUDIT_FILES, make_folder
 from shinpan.sources import FilePath, Rows
 from shinpan.store.database import Store

@@ -1,6 +1,5 @@
 """`drift`: has the judge changed since an earlier run, or between two versions of it or of its prompt?"""
 
-from shinpan.pipeline.resolve.planning import with_outputs_only
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +23,13 @@ from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.recorded_judgments import RecordedSource, load_recorded
 from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_suite
-from shinpan.pipeline.resolve.planning import check_judges, resolve, store_if_any, store_path
+from shinpan.pipeline.resolve.planning import (
+    check_judges,
+    resolve,
+    store_if_any,
+    store_path,
+    with_outputs_only,
+)
 from shinpan.reports.output_folder import AUDIT_FILES, make_folder
 from shinpan.sources import FilePath, Rows
 from shinpan.store.database import Store

@@ -1,6 +1,5 @@
 """`rubric`: have a judge write a rubric, and re-anchor one on human labels."""
 
-from shinpan.pipeline.resolve.planning import with_outputs_only
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +15,7 @@ from shinpan.methods.score import names_several_things
 from shinpan.pipeline.judging import judge_plan, open_judges
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.reasking import ask_one
-from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve, store_path
+from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve, store_path, with_outputs_only
 from shinpan.pipeline.tuning.rubric_examples import split_labels, with_examples
 from shinpan.pipeline.tuning.rubric_writing import Strictness, described_scores, read_rubric, rubric_request
 from shinpan.sources import FilePath

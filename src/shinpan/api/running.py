@@ -45,7 +45,9 @@ def run(
     Raises:
         InputError: The suite or its files are wrong. No call has been made.
     """
-    work = arun(suite, out=out, store=store, limit=limit, progress=progress, reuse_outputs=reuse_outputs, **settings)
+    work = arun(
+        suite, out=out, store=store, limit=limit, progress=progress, reuse_outputs=reuse_outputs, **settings
+    )
     return wait_for(work)
 
 
@@ -61,7 +63,9 @@ async def arun(
 ) -> Result:
     """`run`, for an event loop. It takes the same arguments."""
     loaded = load_suite(suite, **settings)
-    work = run_suite(loaded, out=out, store=store, limit=limit, progress=progress, reuse_outputs=reuse_outputs)
+    work = run_suite(
+        loaded, out=out, store=store, limit=limit, progress=progress, reuse_outputs=reuse_outputs
+    )
     return (await work).result
 
 

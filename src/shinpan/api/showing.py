@@ -1,21 +1,20 @@
 """`show`: what each system and judge is sent about a case, and what it answered."""
 
-from collections.abc import Sequence
-from shinpan.calls import Failure, Reply, Request
-from shinpan.pipeline.resolve.binding import as_last_run, making_of
-from shinpan.store.database import Store
-from shinpan.store.outputs import last_output
-from shinpan.systems.system import System
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from shinpan.calls import Failure, Reply, Request
 from shinpan.errors import InputError, choices_hint
 from shinpan.pipeline.function_judges.identity import with_function_ids
+from shinpan.pipeline.resolve.binding import as_last_run, making_of
 from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve, store_if_any, store_path
 from shinpan.pipeline.stored_replies import Exchange, case_exchanges
 from shinpan.providers.registry import secrets_of
 from shinpan.providers.secrets import masked_text
 from shinpan.sources import FilePath
+from shinpan.store.database import Store
+from shinpan.store.outputs import last_output
 from shinpan.suite.keys import Suite
+from shinpan.systems.system import System
 
 
 def transcript(suite: Suite, case_id: str | None, store: FilePath | None = None) -> Iterator[str]:
@@ -48,7 +47,9 @@ def _parts(suite: Suite, case_id: str | None, store: FilePath | None) -> Iterato
                     yield from _exchange(exchange)
 
 
-def _of_system(system: System, requests: Sequence[Request], case_id: str, store: Store | None) -> Iterator[str]:
+def _of_system(
+    system: System, requests: Sequence[Request], case_id: str, store: Store | None
+) -> Iterator[str]:
     yield f"===== the system {system.name} on {case_id}"
     for message in requests[0].messages:
         yield f"----- {'sent' if system.connect else message['role']}\n{message['content']}"
@@ -62,7 +63,9 @@ def _of_system(system: System, requests: Sequence[Request], case_id: str, store:
                 if output.retrieved is not None:
                     yield f"----- retrieved: {', '.join(output.retrieved)}"
                 if output.measures:
-                    yield "----- " + ", ".join(f"{name} {value:.4g}" for name, value in output.measures.items())
+                    yield "----- " + ", ".join(
+                        f"{name} {value:.4g}" for name, value in output.measures.items()
+                    )
             case Failure() as failure:
                 yield f"----- failed{trial}\n{failure.message}"
             case None:

@@ -1,6 +1,5 @@
 """Labelled cases as chats for fine-tuning a judge: the real prompt, then a person's answer."""
 
-from shinpan.pipeline.resolve.planning import resolve, with_outputs_only
 import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,14 +11,13 @@ from msgspec.structs import replace
 
 from shinpan.api.past_runs import past_labels
 from shinpan.calls import Reply
-from shinpan.data.cases.case_reader import read_cases
 from shinpan.errors import InputError
 from shinpan.judgments import OVERALL, Judgment, Judgments, meaning_of_overall
 from shinpan.methods.registry import METHODS, method_of
 from shinpan.methods.spec import Method, Question, Unreadable
 from shinpan.pipeline.function_judges.identity import with_function_ids
 from shinpan.pipeline.overwriting import inputs_of, refuse_overwriting
-from shinpan.pipeline.resolve.planning import plan_of, store_if_any, store_path
+from shinpan.pipeline.resolve.planning import resolve, store_if_any, store_path, with_outputs_only
 from shinpan.pipeline.stored_replies import questions_for, with_saved_steps
 from shinpan.reports.tables.table import grouped
 from shinpan.sources import FilePath

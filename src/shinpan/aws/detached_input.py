@@ -35,7 +35,9 @@ def write_input(suite: Suite, plan: Plan) -> bytes:
         written["base_url"] = server_of(judge)  # part of each request's key; nothing is ever sent there
     labels = None if plan.labels is None else plan.labels.write_ipc_stream(None).getvalue()
     prompts = {method: path.read_bytes() for method, path in suite.prompts.items()}
-    given = _DetachedInput(keys, prompts, plan.cases, labels, plan.warnings, plan.left_out, plan.judging.systems)
+    given = _DetachedInput(
+        keys, prompts, plan.cases, labels, plan.warnings, plan.left_out, plan.judging.systems
+    )
     return compressed(given)
 
 

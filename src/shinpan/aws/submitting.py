@@ -1,14 +1,11 @@
 """Handing a suite to the stack, and either waiting for its replies or leaving it there."""
 
 import asyncio
-from dataclasses import replace
-from shinpan.errors import ShinpanError
-from shinpan.pipeline.judging import open_judges
-from shinpan.pipeline.making import open_maker, with_all_outputs
 import os
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from shinpan.aws.detached_input import write_input
@@ -19,9 +16,11 @@ from shinpan.aws.s3_stores import temporary_store
 from shinpan.aws.sqs import send_requests
 from shinpan.aws.stack import explaining_errors, find_stack, input_key, store_key
 from shinpan.calls import Request
-from shinpan.errors import InputError
+from shinpan.errors import InputError, ShinpanError
 from shinpan.execution.executors.protocol import Executor
 from shinpan.github.workflow import commit_of
+from shinpan.pipeline.judging import open_judges
+from shinpan.pipeline.making import open_maker, with_all_outputs
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve_to_run, store_path
 from shinpan.pipeline.run_plan import cut_short
@@ -45,7 +44,9 @@ async def run_waiting(plan: Plan, judge_with: Callable[[Executor], Awaitable[Run
     return record
 
 
-def submit_detached(suite: Suite, *, store: FilePath | None = None, limit: int | None = None, reuse_outputs: bool = False) -> str:
+def submit_detached(
+    suite: Suite, *, store: FilePath | None = None, limit: int | None = None, reuse_outputs: bool = False
+) -> str:
     """Queue what the store lacks, and return the run's name at once."""
     if problem := next(_further_rounds(suite), None):
         raise InputError(

@@ -66,10 +66,20 @@ def submit(
     from shinpan.pipeline.resolve.loading import load_suite
 
     if not detach:
-        return run(suite, out=out, reuse_outputs=reuse_outputs, limit=limit, executor="aws", store=store, as_json=as_json)
+        return run(
+            suite,
+            out=out,
+            reuse_outputs=reuse_outputs,
+            limit=limit,
+            executor="aws",
+            store=store,
+            as_json=as_json,
+        )
     if out:
         raise InputError("A detached run has no reports yet. Give --out to `shinpan aws fetch`.")
-    name = submit_detached(load_suite(suite, executor="aws"), store=store, limit=limit, reuse_outputs=reuse_outputs)
+    name = submit_detached(
+        load_suite(suite, executor="aws"), store=store, limit=limit, reuse_outputs=reuse_outputs
+    )
     typer.echo(f"Submitted. For its reports: shinpan aws fetch {name} {suite} --wait --out report", err=True)
     return print_json({"run": name}) if as_json else print(name)
 

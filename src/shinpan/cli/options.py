@@ -29,7 +29,8 @@ Scale = Annotated[tuple[float, float] | None, typer.Option(metavar="LO HI", help
 Limit = Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="Use only the first N cases.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show calls, tokens and price, and call nothing.")]
 ReuseOutputs = Annotated[
-    bool, typer.Option("--reuse-outputs", help="Take the outputs last made, and make only those that are absent.")
+    bool,
+    typer.Option("--reuse-outputs", help="Take the outputs last made, and make only those that are absent."),
 ]
 Cases = Annotated[
     Path | None,

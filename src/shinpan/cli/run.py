@@ -58,5 +58,13 @@ def run(
         else:
             print_dry_run(forecast, Console())
         return
-    work = running.run_suite(loaded, out=out, store=store, limit=limit, progress=True, reuse_outputs=reuse_outputs, survive_interrupt=True)
+    work = running.run_suite(
+        loaded,
+        out=out,
+        store=store,
+        limit=limit,
+        progress=True,
+        reuse_outputs=reuse_outputs,
+        survive_interrupt=True,
+    )
     finish(wait_for(work), as_json=as_json, out=out)

@@ -26,7 +26,9 @@ def measure_numbers(table: TextTable, column: str) -> pl.Series:
         cell=pl.when(~text.str.contains(_NOTHING)).then(text),
         column=pl.lit(column),
     )
-    number = _CELL.str.replace_all(",", _meaning_of_commas(cells), literal=True).cast(pl.Float64, strict=False)
+    number = _CELL.str.replace_all(",", _meaning_of_commas(cells), literal=True).cast(
+        pl.Float64, strict=False
+    )
     refuse(
         cells,
         _CELL.is_not_null() & ~(number.is_finite() & (number >= 0)).fill_null(False),
@@ -40,7 +42,9 @@ def _meaning_of_commas(cells: TextTable) -> str:
     has_comma = _CELL.str.contains(",", literal=True)
     if not cells.select((has_comma & _CELL.str.contains(_THOUSANDS).not_()).any()).item():
         if not cells.select(_CELL.str.contains(r"\.|,.*,|^\d{3}$").any()).item():
-            problem = "the {column} is '{cell}', whose comma may mark thousands or decimals. Write it with none."
+            problem = (
+                "the {column} is '{cell}', whose comma may mark thousands or decimals. Write it with none."
+            )
             refuse(cells, has_comma, problem)
         return ""
     return "."

@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from shinpan.calls import Outcome, Reply, Request, Tokens
 from shinpan.providers.registry import provider_spec, server_of
-from shinpan.store.database import Store
 from shinpan.suite.models import Model, Price
 
 _FREE = Price(input=0, output=0)

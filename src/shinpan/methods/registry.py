@@ -1,9 +1,7 @@
 """The methods by name, and a suite's methods bound to a judge."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from shinpan.methods.trials import over_trials
-from collections.abc import Iterable, Iterator
 
 from shinpan.cases import Case
 from shinpan.judgments import Judgment
@@ -12,6 +10,7 @@ from shinpan.methods.checks.reference_metrics import metric_rows
 from shinpan.methods.prompting.blank_rows import settled
 from shinpan.methods.settings import JudgingSettings
 from shinpan.methods.spec import Method, MethodSpec
+from shinpan.methods.trials import over_trials
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.models import Judge
 

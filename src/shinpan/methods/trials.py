@@ -42,7 +42,9 @@ def _of_no_output(row: Judgment, case: Case, settings: JudgingSettings) -> Itera
         yield _lost(row, {name: faults[name].message for name in lacking}, settings)
     elif not lacking and any(fault.cause == SYSTEM_FAILED for fault in faults.values()):
         yield replace(row, score=1.0, cause=None, mode="check")  # the one output that is left to rank
-    elif unmade := [faults[name] for name in lacking if name in faults and faults[name].cause not in _SETTLED_CAUSES]:
+    elif unmade := [
+        faults[name] for name in lacking if name in faults and faults[name].cause not in _SETTLED_CAUSES
+    ]:
         yield replace(row, cause=NOT_MADE, details=Details(message=unmade[0].described).as_cell())
     elif not (case.trial and causes == {None} and row.kind == "score"):  # its system has fewer trials
         yield row

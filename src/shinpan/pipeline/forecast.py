@@ -1,24 +1,22 @@
 """What a run would cost, without calling anything."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from shinpan.execution.cost import is_cacheable
-from shinpan.pipeline.plan import Making
-from shinpan.pipeline.stored_outputs import standing_reply, with_stand_ins
-from shinpan.systems.system import System
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from shinpan.calls import Request
-from shinpan.execution.cost import Forecast, forecast
+from shinpan.execution.cost import Forecast, forecast, is_cacheable
 from shinpan.pipeline.function_judges.identity import with_function_ids
-from shinpan.pipeline.plan import Plan
+from shinpan.pipeline.plan import Making, Plan
+from shinpan.pipeline.stored_outputs import standing_reply, with_stand_ins
 from shinpan.pipeline.stored_replies import case_exchanges, lacking_steps, steps_exchange
 from shinpan.store.database import Store
 from shinpan.suite.models import Judge
+from shinpan.systems.system import System
 
 
 class SystemForecast(Struct, frozen=True, kw_only=True):
@@ -65,7 +63,9 @@ def forecast_run(plan: Plan, store: Store | None, *further: Plan) -> DryRun:
 
     batched = plan.execution.executor == "batch"
     judges = tuple(
-        forecast(judge, requests(judge), store.reply if store and is_cacheable(judge) else None, batched=batched)
+        forecast(
+            judge, requests(judge), store.reply if store and is_cacheable(judge) else None, batched=batched
+        )
         for judge in with_function_ids(plan.judges, store)
     )
     parts: list[Forecast | SystemForecast] = [*judges, *systems]
@@ -89,7 +89,9 @@ def forecast_run(plan: Plan, store: Store | None, *further: Plan) -> DryRun:
 def _of_system(system: System, making: Making, plan: Plan, store: Store | None) -> SystemForecast:
     requests = (request for case in plan.cases for request in system.requests(case, making.trials))
     batched = plan.execution.executor == "batch"
-    guess = forecast(system.model, requests, partial(standing_reply, system, making, store=store), batched=batched)
+    guess = forecast(
+        system.model, requests, partial(standing_reply, system, making, store=store), batched=batched
+    )
     is_model = system.connect is None
     return SystemForecast(
         system=system.name,
@@ -113,5 +115,7 @@ def _notes(plan: Plan, calls: int, system_calls: int, cost: float | None) -> Ite
     if cost is None:
         yield f"A price is unknown. Give the {'model' if plan.models_to_run else 'judge'} a `price` to see it."
     most_calls, most_cost = plan.execution.budget.calls, plan.execution.budget.cost
-    if (most_calls is not None and calls + system_calls > most_calls) or (most_cost and cost and cost > most_cost):
+    if (most_calls is not None and calls + system_calls > most_calls) or (
+        most_cost and cost and cost > most_cost
+    ):
         yield "This is more than the `budget`. A run that reaches it is cut short and invalid."

@@ -1,20 +1,13 @@
 """Judging a plan's cases: panels side by side, cascades stage by stage, early stopping look by look."""
 
-from shinpan.pipeline.making import OutputMaker, open_maker, with_all_outputs
-from shinpan.pipeline.measuring import with_measure_columns
-from shinpan.pipeline.run_facts import facts_of
-from shinpan.pipeline.resolve.vetting import try_own_prompts, vet_outputs
-from shinpan.pipeline.stored_replies import failure_rows
-from shinpan.suite.rules import Cascade
 import asyncio
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import msgspec
-import numpy as np
 
 from shinpan.analysis.cascade.routing import in_doubt
 from shinpan.analysis.cascade.stages import stages_of
@@ -29,12 +22,17 @@ from shinpan.messages import message
 from shinpan.methods.registry import computed_judgments
 from shinpan.methods.spec import Method
 from shinpan.pipeline.function_judges.identity import keeping_function_ids
+from shinpan.pipeline.making import OutputMaker, open_maker, with_all_outputs
+from shinpan.pipeline.measuring import with_measure_columns
 from shinpan.pipeline.one_judge import Progress, judge_cases, prepared_methods
 from shinpan.pipeline.plan import Plan
+from shinpan.pipeline.resolve.vetting import try_own_prompts, vet_outputs
+from shinpan.pipeline.run_facts import facts_of
+from shinpan.pipeline.stored_replies import failure_rows
 from shinpan.reports.renderers.progress import progress_bars
 from shinpan.run_record import RunFacts
-from shinpan.stats.inference import effective_count
 from shinpan.store.database import Store
+from shinpan.suite.rules import Cascade
 
 
 @asynccontextmanager
@@ -50,7 +48,12 @@ async def open_judges(
     async with (
         keeping_function_ids(plan.judges, store, fresh=fresh) as judges,
         open_calls(
-            plan.execution, (*judges, *plan.models_to_run), store, executor=executor, fresh=fresh, budget=budget
+            plan.execution,
+            (*judges, *plan.models_to_run),
+            store,
+            executor=executor,
+            fresh=fresh,
+            budget=budget,
         ) as calls,
     ):
         yield replace(plan, judges=judges), calls

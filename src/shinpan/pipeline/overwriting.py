@@ -1,6 +1,5 @@
 """No verb writes over a file that it reads. Each checks this before it calls or writes anything."""
 
-from shinpan.suite.systems import ModelSystem
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -14,6 +13,7 @@ from shinpan.pipeline.resolve.planning import store_path
 from shinpan.sources import FilePath
 from shinpan.store.database import store_file
 from shinpan.suite.keys import Suite
+from shinpan.suite.systems import ModelSystem
 
 _IN_EVERY_EXPORT = {"kind", "criterion", "hash", "signature"}
 

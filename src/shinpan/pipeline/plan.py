@@ -1,8 +1,6 @@
 """A plan: a suite resolved against its cases. Each step of a run takes the part of it that it needs."""
 
-from collections.abc import Callable
-from shinpan.systems.system import System
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from shinpan.cases import Case, systems_of
@@ -12,6 +10,7 @@ from shinpan.suite.criteria import Criterion
 from shinpan.suite.keys import ExecutionSettings
 from shinpan.suite.models import Judge, Model
 from shinpan.suite.rules import Rules
+from shinpan.systems.system import System
 from shinpan.text import Text
 
 

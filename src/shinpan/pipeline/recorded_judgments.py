@@ -1,7 +1,5 @@
 """Loading judgments that were recorded earlier or elsewhere, for `analyze`, `audit` and `drift`."""
 
-from shinpan.data.recorded.measures import with_measures
-from shinpan.data.table_errors import errors_located_in
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +10,8 @@ from shinpan.cases import Case
 from shinpan.data.labels.label_reader import read_labels
 from shinpan.data.labels.stale_reasons import CurrentSetup
 from shinpan.data.recorded.judgment_reader import read_judgments, systems_in
+from shinpan.data.recorded.measures import with_measures
+from shinpan.data.table_errors import errors_located_in
 from shinpan.judgments import Judgments
 from shinpan.pipeline.resolve.label_questions import current_setup, rescored
 from shinpan.pipeline.resolve.loading import load_rules

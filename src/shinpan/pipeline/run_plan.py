@@ -25,7 +25,9 @@ async def run_plan(
     survive_interrupt: bool = False,
 ) -> RunRecord:
     async with open_judges(plan, store, executor=executor) as (plan, calls):
-        plan, table, facts = await run_rounds(plan, calls, progress=progress, survive_interrupt=survive_interrupt)
+        plan, table, facts = await run_rounds(
+            plan, calls, progress=progress, survive_interrupt=survive_interrupt
+        )
     del calls  # it remembers every request, and the analysis needs the room
     return analysed(plan.name, table, plan.rules, facts, plan.cases, plan.labels)
 

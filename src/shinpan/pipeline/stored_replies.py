@@ -49,7 +49,9 @@ def current_hashes(plan: Plan, store: Store | None) -> set[str | None]:
 
 def failure_rows(plan: Plan, cases: Sequence[Case], store: Store) -> list[Judgment]:
     """The rows of the outputs that systems failed to make, which need no call."""
-    planned: list[Question | Judgment] = [row for case in cases for row in computed_judgments(plan.judging, case)]
+    planned: list[Question | Judgment] = [
+        row for case in cases for row in computed_judgments(plan.judging, case)
+    ]
     for judge in plan.judges:
         for method in methods_for(with_saved_steps(plan.judging, judge, store), judge):
             planned += (item for case in cases for item in method.ask(case))

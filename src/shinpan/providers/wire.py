@@ -26,7 +26,9 @@ class WireSpec(ProviderSpec):
 
     def endpoint_of(self, model: Model) -> Endpoint:
         if not model.model_name:
-            raise InputError(f"The {model.role} '{model.model}' names no model. Write it as {model.provider}:MODEL.")
+            raise InputError(
+                f"The {model.role} '{model.model}' names no model. Write it as {model.provider}:MODEL."
+            )
         return self.endpoint(model, self.base_url(model))
 
     def check_ready(self, model: Model) -> None:

@@ -1,12 +1,11 @@
 """What `shinpan review` works on."""
 
-from shinpan.pipeline.resolve.planning import store_path, with_outputs_only
-from shinpan.sources import FilePath
 from shinpan.errors import InputError
 from shinpan.pipeline.plan import Plan
-from shinpan.pipeline.resolve.planning import resolve
+from shinpan.pipeline.resolve.planning import resolve, store_path, with_outputs_only
 from shinpan.review.form import fields_for
 from shinpan.review.queue import ReviewItem, review_queue
+from shinpan.sources import FilePath
 from shinpan.store.database import Store
 from shinpan.store.runs import list_runs, load_run
 from shinpan.suite.keys import Suite

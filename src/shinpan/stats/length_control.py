@@ -1,10 +1,8 @@
 """What a comparison would show if both outputs were equally long: a regression, read at no difference."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit
 
 from shinpan.stats.inference import Floats, Groups, Inference, infer_linear, infer_mean
@@ -14,27 +12,6 @@ _MIN_OVERLAP = 3
 _MAX_REACH = 6.0  # standard deviations of the length difference that may be extrapolated
 _RIDGE = 0.05  # keeps the slopes finite when length alone decides every verdict
 _STEPS = 50
-
-
-def with_unchanged_cases(
-    controlled: Inference, changed: NDArray[np.bool_], even: float, groups: Groups | None
-) -> Inference | None:
-    """From a fit on the changed cases to all of them, the rest being even.
-
-    Identical outputs would pin the fit at no difference, and put a loss in the others down to length.
-    """
-    share = infer_mean(changed.astype(np.float64), 0, groups)
-    if share is None:
-        return None
-    gain = controlled.estimate - even
-    return replace(
-        controlled,
-        estimate=even + share.estimate * gain,
-        error=math.hypot(share.estimate * controlled.error, share.error * gain),
-        resamples=None
-        if controlled.resamples is None
-        else even + share.estimate * (controlled.resamples - even),
-    )
 
 
 def controlled_difference(

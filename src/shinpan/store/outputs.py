@@ -10,7 +10,9 @@ _read_outcome = msgspec.msgpack.Decoder(Outcome).decode
 
 def save_output(store: Store, key: str, series: str | None, outcome: Outcome) -> None:
     """A failure is saved too, so that no older output hides it."""
-    store.query("INSERT OR REPLACE INTO outputs VALUES (?, ?, ?)", key, series, msgspec.msgpack.encode(outcome))
+    store.query(
+        "INSERT OR REPLACE INTO outputs VALUES (?, ?, ?)", key, series, msgspec.msgpack.encode(outcome)
+    )
 
 
 def forget_outputs(store: Store, series: str) -> None:

@@ -68,7 +68,10 @@ class CodeProvider:
             answered = Failure(SYSTEM_FAILED, str(error))
         if isinstance(answered, Failure):
             return masked_outcome(answered, self.secrets)
-        text, cost = msgspec.json.encode(answered.output).decode(), (answered.output.measures or {}).get("cost")
+        text, cost = (
+            msgspec.json.encode(answered.output).decode(),
+            (answered.output.measures or {}).get("cost"),
+        )
         return masked_outcome(Reply(text=text, seconds=answered.seconds, cost=cost), self.secrets)
 
 
@@ -94,7 +97,9 @@ def code_system(
 
     limits = keys.model_dump(include={"concurrency", "timeout", "requests_per_minute"})
     return System(
-        model=CodeLimits(model=identity, name=name, price=Price(input=0, output=0), retries=retries, **limits),
+        model=CodeLimits(
+            model=identity, name=name, price=Price(input=0, output=0), retries=retries, **limits
+        ),
         request=request,
         output=_stored_output,
         series=None if workspace.commit or keys.version or keys.files else version,
@@ -106,7 +111,9 @@ def code_system(
 
 def _stored_output(reply: Reply) -> Output:
     output = msgspec.json.decode(reply.text, type=Output)
-    return msgspec.structs.replace(output, measures={"latency": reply.seconds or 0.0, **(output.measures or {})})
+    return msgspec.structs.replace(
+        output, measures={"latency": reply.seconds or 0.0, **(output.measures or {})}
+    )
 
 
 def _hashed_files(
@@ -191,9 +198,13 @@ class AnswerReader:
 
     def _nothing_in(self, answer: object) -> str:
         if "output" in self._paths:
-            return f"`output: {self._paths['output'].expression}` finds nothing in: {short(json_text(answer))}"
+            return (
+                f"`output: {self._paths['output'].expression}` finds nothing in: {short(json_text(answer))}"
+            )
         if isinstance(answer, dict):
-            return f"Its answer has no `output`, only: {short(', '.join(answer))}. Name the key under `output`."
+            return (
+                f"Its answer has no `output`, only: {short(', '.join(answer))}. Name the key under `output`."
+            )
         return "It returned None."
 
 

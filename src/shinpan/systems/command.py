@@ -12,7 +12,16 @@ from pathlib import Path
 from shinpan.data.formats.cells import json_text
 from shinpan.errors import InputError
 from shinpan.suite.systems import CommandSystem
-from shinpan.systems.code import ANSWER_LIMIT, TOO_LARGE, Answered, AnswerReader, CodeProvider, SystemFailed, code_system, timed_out
+from shinpan.systems.code import (
+    ANSWER_LIMIT,
+    TOO_LARGE,
+    Answered,
+    AnswerReader,
+    CodeProvider,
+    SystemFailed,
+    code_system,
+    timed_out,
+)
 from shinpan.systems.processes import Processes, open_processes
 from shinpan.systems.system import System, Workspace
 
@@ -53,7 +62,9 @@ def _check_program(program: str, workspace: Workspace, place: str) -> None:
     if Path(program).name != program:
         raise InputError(f"{place}: {program} is not executable. Run: chmod +x {program}")
     beside = f"For the file beside the suite, write ./{program}." if workspace.path(program).is_file() else ""
-    raise InputError(f"{place}: no program '{program}' is on the PATH. {beside or 'Install it, or give its path.'}")
+    raise InputError(
+        f"{place}: no program '{program}' is on the PATH. {beside or 'Install it, or give its path.'}"
+    )
 
 
 async def _run(
@@ -63,7 +74,9 @@ async def _run(
     try:
         child = await processes.start(arguments)
     except OSError as error:
-        raise SystemFailed(f"It could not be started: {error.strerror}. Check its first line, #!...") from None
+        raise SystemFailed(
+            f"It could not be started: {error.strerror}. Check its first line, #!..."
+        ) from None
     try:
         child.send(case + b"\n", last=True)
         async with asyncio.timeout(timeout):

@@ -53,7 +53,9 @@ def _root_and_commit(ref: str, folder: Path) -> tuple[Path, str]:
         f"git knows no commit '{ref}'. Name a branch, a tag or a commit. In a shallow clone, "
         "fetch it first, as in: git fetch --depth=1 origin main:main"
     )
-    commit = _git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}", problem=problem)
+    commit = _git(
+        folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}", problem=problem
+    )
     return Path(root.removesuffix("\n")).resolve(), commit.strip()
 
 

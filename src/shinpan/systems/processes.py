@@ -94,7 +94,9 @@ class Child(asyncio.SubprocessProtocol):
 
     def how_it_ended(self) -> str:
         code = self.exit_code or 0
-        ending = f"was killed by {signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exited with {code}"
+        ending = (
+            f"was killed by {signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exited with {code}"
+        )
         said = self._as_text(self._errors).strip()[-_SHOWN_ERROR_CHARACTERS:]
         return f"{ending}: {said}" if said else f"{ending}."
 
@@ -107,7 +109,9 @@ class Child(asyncio.SubprocessProtocol):
         start = len(self._errors) - self._unprinted
         end = self._errors.rfind(b"\n", start) + 1 if whole_lines else len(self._errors)
         if end > start:
-            print(printable(self._as_text(self._errors[start:end]).replace("\r", "")), end="", file=sys.stderr)
+            print(
+                printable(self._as_text(self._errors[start:end]).replace("\r", "")), end="", file=sys.stderr
+            )
             self._unprinted -= end - start
         del self._errors[: -max(_KEPT_ERROR_BYTES, self._unprinted)]
 

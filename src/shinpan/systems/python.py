@@ -44,7 +44,9 @@ def bind(name: str, keys: PythonSystem, workspace: Workspace, measures: Collecti
         _check_defined(file, function.partition(".")[0], place)
     arguments = [str(files[0]) if files else source, function]
     connect = partial(_in_workers, arguments, keys.timeout, reader, workspace, f"{place}: {keys.python}")
-    return code_system(name, keys, workspace, identity=f"python:{keys.python}", connect=connect, own_files=files)
+    return code_system(
+        name, keys, workspace, identity=f"python:{keys.python}", connect=connect, own_files=files
+    )
 
 
 def _check_defined(file: Path, function: str, place: str) -> None:
@@ -62,7 +64,9 @@ def _check_defined(file: Path, function: str, place: str) -> None:
 class _Workers:
     """Each has one case at a time, so that a crash or a timeout takes no other case with it."""
 
-    def __init__(self, processes: Processes, arguments: list[str], timeout: float, reader: AnswerReader) -> None:
+    def __init__(
+        self, processes: Processes, arguments: list[str], timeout: float, reader: AnswerReader
+    ) -> None:
         self._processes = processes
         self._arguments = [sys.executable, "-P", "-u", str(SCRIPTS / "function_worker.py"), *arguments]
         self._timeout = timeout
@@ -134,7 +138,9 @@ async def _in_this_process(
         try:
             async with deadline:
                 is_async = inspect.iscoroutinefunction(function)
-                value = function(json.loads(case)) if is_async else await _in_a_thread(function, json.loads(case))
+                value = (
+                    function(json.loads(case)) if is_async else await _in_a_thread(function, json.loads(case))
+                )
                 value = await value if inspect.isawaitable(value) else value
             seconds, plain = time.perf_counter() - started, json.loads(as_json(value))
         except SystemFailed:

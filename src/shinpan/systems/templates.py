@@ -4,7 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jinja2 import FileSystemLoader, StrictUndefined, TemplateNotFound, TemplateSyntaxError, UndefinedError, meta
+from jinja2 import (
+    FileSystemLoader,
+    StrictUndefined,
+    TemplateNotFound,
+    TemplateSyntaxError,
+    UndefinedError,
+    meta,
+)
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from shinpan.cases import Case
@@ -35,14 +42,20 @@ def template_of(source: str, place: str, folder: Path) -> Filled:
 
     def filled(case: Case) -> str:
         variables = _variables(case)
-        variables |= {name: case.columns[column] for name in uses - variables.keys() if (column := find_column(list(case.columns), name))}
+        variables |= {
+            name: case.columns[column]
+            for name in uses - variables.keys()
+            if (column := find_column(list(case.columns), name))
+        }
         try:
             return template.render(variables)
         except TemplateNotFound as error:
             raise InputError(f"{place}: it includes '{error.name}', which is not in {folder}.") from None
         except Exception as error:  # a template may fail in any way that an expression can
             unknown = sorted(uses - variables.keys() - jinja.globals.keys())
-            hint = choices_hint(unknown[0], variables) if unknown and isinstance(error, UndefinedError) else ""
+            hint = (
+                choices_hint(unknown[0], variables) if unknown and isinstance(error, UndefinedError) else ""
+            )
             problem = f"{place}, on case '{case.id}': {str(error).rstrip('.')}."
             raise InputError(f"{problem} {hint or 'Correct the template.'}") from None
 

@@ -18,7 +18,16 @@ from shinpan.providers.endpoint import Endpoint, url_credentials
 from shinpan.providers.faults import http_failure
 from shinpan.providers.secrets import public_url, secrets_in_environment
 from shinpan.suite.systems import UrlSystem
-from shinpan.systems.code import ANSWER_LIMIT, TOO_LARGE, Answered, AnswerReader, CodeProvider, SystemFailed, code_system, timed_out
+from shinpan.systems.code import (
+    ANSWER_LIMIT,
+    TOO_LARGE,
+    Answered,
+    AnswerReader,
+    CodeProvider,
+    SystemFailed,
+    code_system,
+    timed_out,
+)
 from shinpan.systems.system import System, Workspace
 from shinpan.systems.templates import case_mapping, template_of
 
@@ -85,31 +94,47 @@ def _endpoint(keys: UrlSystem, place: str) -> Endpoint:
     except ValueError:
         usable = False
     if not usable:
-        raise InputError(f"`{place}.url` is not a web address. Write it in full, as in http://127.0.0.1:8000/chat.")
+        raise InputError(
+            f"`{place}.url` is not a web address. Write it in full, as in http://127.0.0.1:8000/chat."
+        )
     headers, secrets = url_credentials(url)
     for name, written in keys.headers.items():
         value = headers[name] = _expanded(written, f"{place}.headers.{name}").strip()
         if not (_HEADER_NAME.fullmatch(name) and value.isprintable()):
-            raise InputError(f"`{place}.headers.{name}` holds a character that no header may have. Remove it.")
+            raise InputError(
+                f"`{place}.headers.{name}` holds a character that no header may have. Remove it."
+            )
         if value and name.lower() not in _NEVER_SECRET:
-            secrets += [value, value.split()[-1], *(os.environ[each].strip() for each in _VARIABLE.findall(written))]
+            secrets += [
+                value,
+                value.split()[-1],
+                *(os.environ[each].strip() for each in _VARIABLE.findall(written)),
+            ]
     return Endpoint(url.with_user(None), headers, tuple(secrets))
 
 
 def _expanded(text: str, place: str) -> str:
     for variable in _VARIABLE.findall(text):
         if not os.environ.get(variable, "").strip():
-            raise InputError(f"`{place}` names the environment variable {variable}, which is not set. Set it.")
+            raise InputError(
+                f"`{place}` names the environment variable {variable}, which is not set. Set it."
+            )
     return _VARIABLE.sub(lambda found: os.environ[found[1]].strip(), text)
 
 
-async def _post(connection: "Connection", timeout: float, reader: AnswerReader, body: bytes) -> Answered | Failure:
+async def _post(
+    connection: "Connection", timeout: float, reader: AnswerReader, body: bytes
+) -> Answered | Failure:
     from aiohttp import ClientError
 
     endpoint, started, content = connection.endpoint, time.perf_counter(), bytearray()
-    headers = {"content-type": "application/json"} | {name.lower(): value for name, value in endpoint.headers.items()}
+    headers = {"content-type": "application/json"} | {
+        name.lower(): value for name, value in endpoint.headers.items()
+    }
     try:
-        async with connection.session.post(endpoint.base, data=body, headers=headers, allow_redirects=False) as response:
+        async with connection.session.post(
+            endpoint.base, data=body, headers=headers, allow_redirects=False
+        ) as response:
             while piece := await response.content.readany():
                 content += piece
                 if len(content) > ANSWER_LIMIT:

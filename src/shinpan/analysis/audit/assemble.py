@@ -24,6 +24,7 @@ from shinpan.analysis.frames.ratings import (
     unrouted,
 )
 from shinpan.analysis.frames.spending import NO_CALL
+from shinpan.analysis.frames.trials import first_trial
 from shinpan.audit_result import Audit, Bias, HumanAgreement, JudgeAudit
 from shinpan.errors import InputError
 from shinpan.judgments import Judgments
@@ -91,9 +92,10 @@ def audit_judges(inputs: AuditInput) -> Audit:
 
 
 def _frames(inputs: AuditInput) -> _AuditFrames:
-    rules, rows = inputs.rules, answered_rows(inputs.table)
+    rules, table = inputs.rules, first_trial(inputs.table)
+    rows = answered_rows(table)
     # A pair whose other order never reached the judge is missing, so the ratings see every row.
-    asked = inputs.table.join(rows, on=["judge", "id"], how="semi").filter(~NO_CALL)
+    asked = table.join(rows, on=["judge", "id"], how="semi").filter(~NO_CALL)
     ratings = judge_ratings(asked, rules)
     labelled = against_people(ratings, inputs.labels, rules)
     _check_label_scale(labelled)
@@ -106,7 +108,7 @@ def _frames(inputs: AuditInput) -> _AuditFrames:
         replies=single_replies(rows, rules, labelled),
         listings=error_matching.paired_listings(error_matching.listing_rows(rows), listed_by_people),
         changes=probes.probe_changes(inputs.probed, rules),
-        earlier=judge_ratings(inputs.earlier, rules),
+        earlier=judge_ratings(first_trial(inputs.earlier), rules),
     )
 
 

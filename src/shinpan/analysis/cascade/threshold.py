@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from shinpan.analysis.cascade.stages import CERTAIN_DOUBT, recorded_stages, stage_sureness, stage_values
 from shinpan.analysis.frames.ratings import HIT, against_people
+from shinpan.analysis.frames.trials import first_trial
 from shinpan.errors import InputError
 from shinpan.judgments import Judgments
 from shinpan.stats.agreement import binomial_lower_bound
@@ -56,7 +57,7 @@ def _labelled_stages(
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """By stage and labelled case: how sure the stage was, and how far it agreed with people."""
     by_stage = [
-        against_people(stage_values(table, rules, stage), labels, rules)
+        against_people(stage_values(first_trial(table), rules, stage), labels, rules)
         .group_by("id")
         .agg(hit=HIT.fill_null(0).mean())
         .join(stage_sureness(table, rules, stage), on="id")

@@ -13,7 +13,7 @@ LISTS_ERRORS = pl.col("details").str.contains(r'"errors"\s*:\s*\[')
 
 
 def error_counts(table: Judgments) -> tuple[ErrorCount, ...]:
-    """Totals over the cases, commonest first. Within a case, repeats and judges are averaged."""
+    """Totals over the cases, commonest first. Within a case, trials, repeats and judges are averaged."""
     read = table.lazy().filter(pl.col("score").is_not_null(), LISTS_ERRORS, kind="score")
     shares = read.select("system", "details", share=1 / pl.len().over("id", "criterion", "system")).collect()
     totals: dict[tuple[str, str, str], list[float]] = defaultdict(list)

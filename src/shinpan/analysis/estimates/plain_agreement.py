@@ -14,7 +14,8 @@ from shinpan.analysis.frames.ratings import (
     paired_with,
     single_replies,
 )
-from shinpan.judgments import Judgments
+from shinpan.analysis.frames.trials import first_trial
+from shinpan.judgments import OF_A_FAILURE, Judgments
 from shinpan.result import Agreement
 from shinpan.stats import agreement as stats
 from shinpan.suite.rules import Rules
@@ -26,6 +27,7 @@ MOST_JUDGES_PAIRED = 12  # the number of pairs grows with the square of this
 def plain_agreement(table: Judgments, rules: Rules, labels: Judgments | None) -> tuple[Agreement, ...]:
     if labels is None and table["judge"].drop_nulls().n_unique() < 2:
         return ()
+    table = first_trial(table.filter(~OF_A_FAILURE))
     ratings = judge_ratings(table, rules)
     with_people = () if labels is None else _with_people(table, rules, against_people(ratings, labels, rules))
     return (*with_people, *between_judges(ratings))

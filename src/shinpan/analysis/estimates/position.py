@@ -69,7 +69,9 @@ def _repeated_questions(table: Judgments | CodedJudgments, by: Sequence[str]) ->
     """For each case and order that was asked more than once, the commonest verdict's share."""
     rows = table if table["repeat"].n_unique() > 1 else table.clear()
     asked = rows.lazy().filter(pl.col("kind") == "verdict", ~NO_CALL)
-    counts = asked.group_by(list(dict.fromkeys([case_column(table), *VERDICT_KEY, "order", *by]))).agg(
+    counts = asked.group_by(
+        list(dict.fromkeys([case_column(table), *VERDICT_KEY, "trial", "order", *by]))
+    ).agg(
         *((pl.col("winner") == winner).sum().alias(winner) for winner in ("a", "b", "tie")), repeats=pl.len()
     )
     commonest = pl.max_horizontal("a", "b", "tie")

@@ -14,18 +14,20 @@ from shinpan.analysis.frames.quantities import Quantity
 from shinpan.analysis.frames.schemas import columns
 from shinpan.result import Estimate, Interval
 from shinpan.stats.inference import Floats, Groups, Inference, effective_count, infer_mean, totals
-from shinpan.stats.length_control import controlled_difference, controlled_win_rate, with_unchanged_cases
+from shinpan.stats.length_control import controlled_difference, controlled_win_rate
 from shinpan.stats.prediction_powered import Corrected, correct_mean
 from shinpan.stats.sequential import Look
 from shinpan.stats.significance import binomial_upper_bound
+from shinpan.stats.strata import with_settled_cases
 
 _LENGTHS = ("baseline_length", "candidate_length")
+_FAILED = pl.col("failed").fill_null(0)
 
 SampleCases = pl.DataFrame  # the columns of CaseValues that estimates need
 SAMPLE_SCHEMA = columns(
     name="tie_reason",
     number="case group baseline_length candidate_length",
-    real="value worst label baseline_value candidate_value noise",
+    real="value worst label baseline_value candidate_value noise failed",
     flag="identical",
 )
 
@@ -78,10 +80,11 @@ class Sample:
         """Of all the cases: a label counts whether or not the judge answered."""
         if self.labelled < MIN_LABELS or self.mean is None:
             return None
+        if made := self.without_failures:
+            inference = made.corrected and self._with_failures(made.corrected.inference)
+            return inference and made.corrected and replace(made.corrected, inference=inference)
         judged = self.cases["value"].fill_null(self.mean).to_numpy()
-        return correct_mean(
-            judged, self.cases["label"].to_numpy(), self.quantity.step, _groups_of(self.cases)
-        )
+        return correct_mean(judged, self.cases["label"].to_numpy(), self.quantity.step, groups_of(self.cases))
 
     @property
     def best(self) -> Inference | None:
@@ -90,7 +93,12 @@ class Sample:
 
     @cached_property
     def controlled(self) -> Inference | None:
-        """At equal length, by a fit on the outputs that changed."""
+        """At equal length, by a fit on the outputs that changed.
+
+        Identical ones would pin the fit at no difference, and put a loss in the others down to length.
+        """
+        if made := self.without_failures:
+            return made.controlled and self._with_failures(made.controlled)
         old, new = map(self._known, _LENGTHS)
         if np.isnan(old + new).any():
             return None
@@ -101,7 +109,9 @@ class Sample:
         control = controlled_win_rate if quantity.kind == "verdict" else controlled_difference
         of_changed = None if groups is None else groups[changed]
         fit = control(values[changed], old[changed], new[changed], quantity.step, of_changed, self.seed)
-        return with_unchanged_cases(fit, changed, quantity.even, groups) if fit and not changed.all() else fit
+        if fit is None or changed.all():
+            return fit
+        return with_settled_cases(fit, changed.astype(np.float64), quantity.even * ~changed, groups)
 
     @cached_property
     def worst_case(self) -> "Sample | None":
@@ -117,13 +127,33 @@ class Sample:
 
     def most_changed(self, alpha: float) -> float:
         """The upper bound on the share of cases in which the two outputs differ."""
-        sizes = totals(np.ones(len(self.cases)), _groups_of(self.cases))
+        sizes = totals(np.ones(len(self.cases)), groups_of(self.cases))
         return binomial_upper_bound(self.changed / len(self.cases), effective_count(sizes), alpha)
+
+    @cached_property
+    def without_failures(self) -> "Sample | None":
+        """Of the outputs that were made. A failure has no length, and nothing for people to label."""
+        if not self.cases["failed"].sum():
+            return None
+        made = (pl.col("value") - self._lost_to_failures) / (1 - _FAILED)
+        return replace(self, cases=self.cases.filter(_FAILED < 1).with_columns(value=made, failed=None))
+
+    def _with_failures(self, of_made: Inference) -> Inference | None:
+        shares, lost = self.cases.select(made=1 - _FAILED, lost=self._lost_to_failures).to_numpy().T
+        return with_settled_cases(of_made, shares, lost, groups_of(self.cases))
+
+    @property
+    def _lost_to_failures(self) -> pl.Expr:
+        """The failed trials' part of a case's value."""
+        worst = pl.lit(self.quantity.worst_and_best[0])
+        if self.quantity.kind == "score" and self.cases["baseline_value"].count():
+            worst -= pl.col("baseline_value").fill_null(self.quantity.worst_and_best[1])
+        return _FAILED * worst
 
     @cached_property
     def _groups(self) -> Groups | None:
         return (
-            _groups_of(self.cases.filter(self.cases["value"].is_finite()))
+            groups_of(self.cases.filter(self.cases["value"].is_finite()))
             if self.cases["group"].count()
             else None
         )
@@ -133,7 +163,7 @@ class Sample:
         return np.asarray(self.cases[column].filter(self.cases["value"].is_finite()), dtype=np.float64)
 
 
-def _groups_of(cases: SampleCases) -> Groups | None:
+def groups_of(cases: pl.DataFrame) -> Groups | None:
     """A case with no group is a group of its own."""
     if not cases["group"].count():
         return None

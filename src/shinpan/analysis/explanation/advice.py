@@ -29,17 +29,20 @@ class _Undecided:
     """An estimate that the gate tests, and the cases behind it."""
 
     estimate: GatedEstimate
-    sample: Sample
+    sample: Sample | None  # none for a measure, which only more cases can settle
 
     @property
     def is_stuck(self) -> bool:
         """Every case lies on the very line that the interval must clear, and more of the same never would."""
-        return self.estimate.estimate == self.estimate.passes_above and len(set(self.sample.values)) == 1
+        on_the_line = self.estimate.estimate == self.estimate.passes_above
+        return on_the_line and self.sample is not None and len(set(self.sample.values)) == 1
 
     def remaining(self, addition: Addition, count: int, spent: Spending) -> float:
         """The share of the variance that is left after the addition."""
         sample, share, growth = self.sample, 1.0, 1 + count / spent.cases
-        if addition == "repeats":
+        if sample is None:
+            share = float(addition == "cases")
+        elif addition == "repeats":
             share = 0.0 if sample.corrected else min(1.0, sample.noise / self.estimate.error**2)
             growth = 1 + count / spent.repeats
         elif addition == "labels":
@@ -52,7 +55,8 @@ class _Undecided:
 
 def next_steps(decided: GateDecision, inputs: GateInput) -> Iterator[Text]:
     yield from (finding.advice for finding in decided.findings if finding.advice)
-    if decided.decision == "fail":
+    failed = (finding for finding in decided.findings if finding.decision == "fail")
+    if decided.decision == "fail" and any(finding.lies_in_cases for finding in failed):
         yield message("explanation.advice.read_worst_cases")
     if decided.decision == "inconclusive" and inputs.rules.gate.on_inconclusive == "pass":
         yield message("explanation.advice.exit_code")
@@ -87,14 +91,15 @@ def _needs_of(undecided: Sequence[Candidate], spent: Spending) -> Needs:
 
 def _count(addition: Addition, candidate: Candidate, spent: Spending) -> int | None:
     held = candidate.samples
-    if not held:
+    units = [sample.units for sample in held] + [test.sample.units for test in candidate.measure_tests]
+    if not units:
         return None
-    fewest = max(min(sample.units for sample in held), 1)
+    fewest = max(min(units), 1)
     short = math.ceil(spent.cases * (candidate.gate.min_cases / fewest - 1))
     estimates = list(_gated_estimates(candidate))
     if short > 0 and addition != "cases":
         return None
-    if len(estimates) < len(held):
+    if len(estimates) < len(units):
         return short if short > 0 else None
     if any(each.is_stuck for each in estimates):
         return None
@@ -129,6 +134,7 @@ def _gated_estimates(candidate: Candidate) -> Iterator[_Undecided]:
             clearance = minimum.sample.quantity.sign * (inference.estimate - minimum.bound)
             error = inference.error_towards(-minimum.sample.quantity.sign)
             yield _Undecided(GatedEstimate(clearance, error, 0.0, 0.0), minimum.sample)
+    yield from (_Undecided(found, None) for each in candidate.measure_tests if (found := each.gated_estimate))
 
 
 def _need_advice(needs: Sequence[Need], *, labelled: bool) -> Iterator[Text]:

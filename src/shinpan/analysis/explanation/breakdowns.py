@@ -58,7 +58,7 @@ def signature_of(table: Judgments, rules: Rules) -> str:
 
 def _member(judge: str, inputs: GateInput) -> PanelMember:
     alone = gate_input_of_coded(
-        inputs.table.filter(judge=judge), inputs.ids, inputs.rules, inputs.facts, inputs.look
+        inputs.table.filter(judge=judge), inputs.ids, inputs.outputs, inputs.rules, inputs.facts, inputs.look
     )
     return PanelMember(
         judge=judge,

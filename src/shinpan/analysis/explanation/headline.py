@@ -13,9 +13,9 @@ from shinpan.text import Text
 
 
 def headline(decided: GateDecision, inputs: GateInput) -> Text:
-    """The decision, then what its reader must not miss: a task that is worse, and labels that did nothing."""
+    """The decision, then what its reader must not miss: a worse task, failures, labels that did nothing."""
     if decided.decision is None:
-        return _ungated(inputs)
+        return joined(_ungated(inputs), *_failures(inputs))
     sentences = [_decision(decided)]
     if decided.decision == "invalid":
         return sentences[0]
@@ -25,9 +25,19 @@ def headline(decided: GateDecision, inputs: GateInput) -> Text:
         _, *others = dict.fromkeys(loss.test.sample.task for loss in losses)
         if others:
             sentences.append(message("explanation.headline.other_tasks", tasks=listed(filter(None, others))))
+    sentences += _failures(inputs)
     if (inputs.labels is not None or inputs.facts.labelled) and (raw := uncorrected(inputs)):
         sentences.append(_not_corrected(raw, inputs))
     return joined(*sentences)
+
+
+def _failures(inputs: GateInput) -> list[Text]:
+    named = (inputs.rules.baseline, *inputs.facts.broken)
+    return [
+        message("explanation.headline.failed", system=name, cases=failures.cases)
+        for name, failures in inputs.failures.items()
+        if name not in named
+    ][:2]
 
 
 def _not_corrected(raw: Sequence[Sample], inputs: GateInput) -> Text:

@@ -116,7 +116,8 @@ def _identical_repeats(table: CodedJudgments) -> Iterator[Text]:
     if table["repeat"].n_unique() < 2:
         return
     rows = table.lazy().filter(~NO_CALL).with_columns(value=pl.coalesce("score", "probability", WORTH_TO_B))
-    questions = rows.group_by("judge", "case", "criterion", "system", "system_a", "system_b", "order").agg(
+    subject = ("case", "trial", "criterion", "system", "system_a", "system_b", "order")
+    questions = rows.group_by("judge", *subject).agg(
         repeats=pl.col("value").count(), same=pl.col("value").min() == pl.col("value").max()
     )
     judges = (

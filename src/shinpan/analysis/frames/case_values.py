@@ -13,20 +13,22 @@ from shinpan.analysis.frames.judge_values import (
     verdict_values,
     win_tie_or_loss,
 )
+from shinpan.analysis.frames.outputs import without_baseline_failures
 from shinpan.analysis.frames.quantities import Quantity, parts_of_overall
 from shinpan.analysis.frames.schemas import columns
-from shinpan.judgments import OVERALL
+from shinpan.judgments import OF_A_FAILURE, OVERALL
 from shinpan.suite.rules import Rules
 
 CASE_KEY = ("kind", "criterion", "candidate", "case")
 # `value` is what is averaged: a score, a difference of scores, or a verdict's worth to the candidate.
 # `worst` is the value had each judge's missing judgment been the worst for the candidate. It is null for a
 # difference that lacks both sides, where the judge's failure says nothing of the candidate.
+# `failed` is the share of the candidate's trials in which it failed to make an output.
 # `identical` is true where nothing shows that the two outputs differ.
 CASE_SCHEMA = columns(
     name="kind criterion candidate task tie_reason",
     number="case group baseline_length candidate_length",
-    real="value worst baseline_value candidate_value confidence noise label",
+    real="value worst baseline_value candidate_value confidence noise label failed",
     flag="flipped split identical",
 )
 CaseValues = pl.DataFrame  # sorted by case, so that no sum depends on the order of the rows
@@ -51,21 +53,48 @@ def case_tables(
     table: CodedJudgments, rules: Rules, quantities: Sequence[Quantity]
 ) -> tuple[CaseTable, CaseTable]:
     """Each system's scores, and each candidate's comparisons. The baseline must be `system_a`."""
-    values = score_values(table).rename(
-        {"system": "candidate", "value": "candidate_value", "length": "candidate_length"}
-    )
-    scores = _scores(values, quantities)
+    values = _judge_scores(table)
+    scores = _with_failures(_scores(values, quantities), table)
     if rules.baseline is None:
         return scores, CaseTable(scores.cases.clear(), scores.missing.clear())
-    differences, verdicts = _differences(values, rules.baseline, quantities), _verdicts(table, rules)
-    return scores, CaseTable(
+    compared = without_baseline_failures(table, rules.baseline)
+    values = values if len(compared) == len(table) else _judge_scores(compared)
+    differences, verdicts = _differences(values, rules.baseline, quantities), _verdicts(compared, rules)
+    pairs = CaseTable(
         pl.concat([differences.cases, verdicts.cases]).sort("case"),
         pl.concat([differences.missing, verdicts.missing]),
     )
+    return scores, _with_failures(pairs, compared)
+
+
+def _judge_scores(table: CodedJudgments) -> pl.DataFrame:
+    names = {"system": "candidate", "value": "candidate_value", "length": "candidate_length"}
+    return score_values(table).rename(names)
+
+
+def _with_failures(found: CaseTable, table: CodedJudgments) -> CaseTable:
+    if not table.select(OF_A_FAILURE.any()).item():
+        return found
+    key = ["kind", "case", "candidate"]
+    shares = (
+        table.filter(pl.col("score").is_not_null() | pl.col("winner").is_not_null())
+        .group_by("kind", "case", "trial", candidate=pl.coalesce("system", "system_b"))
+        .agg(failed=OF_A_FAILURE.any())
+        .group_by(key)
+        .agg(pl.col("failed").mean())
+    )
+    cases = found.cases.drop("failed").join(shares, on=key, how="left", maintain_order="left")
+    return CaseTable(cases.select(CASE_SCHEMA.names()), found.missing)
+
+
+def _filled(value: pl.Expr, known: str, filling: pl.Expr | float) -> pl.Expr:
+    """A mean over trials, had those with no value all been `filling`."""
+    share = pl.col(known).fill_null(0)
+    return pl.when(share == 1).then(value).otherwise(share * value.fill_null(0) + (1 - share) * filling)
 
 
 def _scores(values: pl.DataFrame, quantities: Sequence[Quantity]) -> CaseTable:
-    worst = pl.coalesce("candidate_value", _scale_end(quantities, best=False))
+    worst = _filled(pl.col("candidate_value"), "known", _scale_end(quantities, best=False))
     by_judge = _shaped(values.with_columns(kind=pl.lit("score"), worst=worst), "judge")
     cases = _with_overall(_score_panel(by_judge, quantities), quantities).with_columns(
         value="candidate_value"
@@ -75,12 +104,17 @@ def _scores(values: pl.DataFrame, quantities: Sequence[Quantity]) -> CaseTable:
 
 def _differences(values: pl.DataFrame, baseline: str, quantities: Sequence[Quantity]) -> CaseTable:
     old, new = map(pl.col, _VALUES)
-    at_worst = new.fill_null(_scale_end(quantities, best=False)) - old.fill_null(
-        _scale_end(quantities, best=True)
+    lowest, highest = (_scale_end(quantities, best=best) for best in (False, True))
+
+    def if_either(difference: pl.Expr) -> pl.Expr:
+        return pl.when(old.is_not_null() | new.is_not_null()).then(difference.round(DIGITS))
+
+    worst = if_either(new.fill_null(lowest) - old.fill_null(highest))
+    of_trials = if_either(_filled(new, "known", lowest) - _filled(old, "known_right", highest))
+    by_judge = _paired_with_baseline(values, baseline).with_columns(
+        worst=pl.when("asked_both").then(of_trials)
     )
-    worst = pl.when(old.is_not_null() | new.is_not_null()).then(at_worst.round(DIGITS))
-    by_judge = _paired_with_baseline(values, baseline).with_columns(worst=pl.when("asked_both").then(worst))
-    cases = _score_panel(by_judge.drop("asked_both"), quantities)
+    cases = _score_panel(by_judge.drop("asked_both", "known", "known_right"), quantities)
     difference = (new - old).round(DIGITS)
     is_weighted = (pl.col("criterion") == OVERALL) & bool(parts_of_overall(quantities))  # it is never gated
     same_length = pl.col("baseline_length") == pl.col("candidate_length")
@@ -131,7 +165,8 @@ def _paired_with_baseline(values: pl.DataFrame, baseline: str) -> pl.DataFrame:
         )
         for (candidate,), new in by_system.items()
     )
-    return pl.concat(_shaped(frame, "judge", "asked_both") for frame in (none, *paired))
+    frames = (none.with_columns(known_right="known"), *paired)
+    return pl.concat(_shaped(frame, "judge", "asked_both", "known", "known_right") for frame in frames)
 
 
 def _score_panel(by_judge: pl.DataFrame, quantities: Sequence[Quantity]) -> CaseValues:
@@ -200,7 +235,7 @@ def _verdicts(table: CodedJudgments, rules: Rules) -> CaseTable:
     names = {"system_b": "candidate", "length_a": "baseline_length", "length_b": "candidate_length"}
     by_judge = verdict_values(table, rules).filter(system_a=rules.baseline).rename(names)
     filled = {"kind": pl.lit("verdict"), "candidate_value": pl.col("value")}
-    by_judge = _shaped(by_judge.with_columns(**filled, worst=pl.col("value").fill_null(0)), "judge")
+    by_judge = _shaped(by_judge.with_columns(**filled, worst=_filled(pl.col("value"), "known", 0)), "judge")
     cases = _verdict_panel(by_judge) if by_judge["judge"].n_unique() > 1 else by_judge
     cases = _with_unjudged(cases).with_columns(pl.col("worst").fill_null(0), **filled)
     return CaseTable(_shaped(cases), _lacking(by_judge, "candidate_value"))

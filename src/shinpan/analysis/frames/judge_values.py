@@ -1,4 +1,4 @@
-"""What each judge made of each case, once its repeats and orders are combined."""
+"""What each judge made of each case, once its repeats, orders and trials are combined."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ import polars as pl
 
 from shinpan.analysis.frames.coding import CodedJudgments, case_column
 from shinpan.analysis.frames.schemas import columns
+from shinpan.analysis.frames.trials import has_trials
 from shinpan.judgments import Judgments
 from shinpan.suite.rules import Rules
 
@@ -25,7 +26,8 @@ WORTH_TO_B = pl.col("winner").replace_strict(
 
 # From coded judgments, the columns that these share with them are coded too.
 # `noise` is the part of the value's variance that more repeats remove.
-_VALUES = columns(text="judge id criterion task group", real="value confidence noise")
+# `known` is the share of the case's trials that have a value.
+_VALUES = columns(text="judge id criterion task group", real="value confidence noise known")
 JudgeScores = pl.DataFrame
 JUDGE_SCORES_SCHEMA = _VALUES | columns(text="system", integer="length")
 JudgeVerdicts = pl.DataFrame
@@ -46,7 +48,8 @@ def score_values(table: Judgments | CodedJudgments) -> JudgeScores:
     """One row per case and SCORE_KEY. `value` is null when no repeat was read."""
     rows = table.lazy().filter(kind="score").with_columns(value=pl.col("score"))
     near = (pl.col("scale_max") - pl.col("scale_min")) / 8
-    return _over_repeats(table, rows, SCORE_KEY, near, [pl.col("task", "group", "length").max()]).collect()
+    values = _over_repeats(table, rows, SCORE_KEY, near, [pl.col("task", "group", "length").max()])
+    return _over_trials(table, values, SCORE_KEY, [_mean_length("length")]).collect()
 
 
 def verdict_values(table: Judgments | CodedJudgments, rules: Rules) -> JudgeVerdicts:
@@ -62,6 +65,9 @@ def verdict_values(table: Judgments | CodedJudgments, rules: Rules) -> JudgeVerd
     )
     carried = [pl.col("task", "group", "length_a", "length_b", "settled_by").max(), pl.col("flipped").mean()]
     values = _over_repeats(table, pairs, VERDICT_KEY, pl.lit(0), carried)
+    settled_by = pl.when(pl.col("settled_by").n_unique() == 1).then(pl.col("settled_by").first())
+    carried = [_mean_length("length_a", "length_b"), pl.col("flipped").mean(), settled_by]
+    values = _over_trials(table, values, VERDICT_KEY, carried)
     flipped = (pl.col("flipped") >= 0.5).fill_null(False)
     reason = (
         pl.when(pl.col("settled_by").is_not_null())
@@ -79,12 +85,12 @@ def verdict_values(table: Judgments | CodedJudgments, rules: Rules) -> JudgeVerd
 
 
 def order_pairs(table: Judgments | CodedJudgments, carried: Sequence[str] = ()) -> pl.LazyFrame:
-    """One row per case, VERDICT_KEY and repeat, with the worth to b in each order: `ab` and `ba`.
+    """One row per case, VERDICT_KEY, trial and repeat, with the worth to b in each order: `ab` and `ba`.
 
     `worth` and `probability` are means over the orders. They are null when an order is missing, unless
     the judge was never asked any pair both ways. `both` says that each order has a row, read or not.
     """
-    key = [case_column(table), *VERDICT_KEY, "repeat"]
+    key = [case_column(table), *VERDICT_KEY, *_trial(table), "repeat"]
     rows = (
         table.lazy()
         .filter(kind="verdict")
@@ -136,7 +142,7 @@ def _over_repeats(
     carried: Sequence[pl.Expr],
 ) -> pl.LazyFrame:
     """Average `value`. With no confidence of their own, repeats give the share `near` their median."""
-    value, key = pl.col("value"), [case_column(table), *key]
+    value, key = pl.col("value"), [case_column(table), *key, *_trial(table)]
     if table["repeat"].n_unique() > 1:
         agrees = (value - value.quantile(0.5, "lower").over(key)).abs() <= near
         unverified = pl.col("flags").str.contains("unverified_quote", literal=True).fill_null(False)
@@ -148,3 +154,26 @@ def _over_repeats(
         (value.var() / value.count()).round(DIGITS).alias("noise"),
         *carried,
     )
+
+
+def _over_trials(
+    table: Judgments | CodedJudgments, values: pl.LazyFrame, key: Sequence[str], carried: Sequence[pl.Expr]
+) -> pl.LazyFrame:
+    values = values.with_columns(known=pl.col("value").is_not_null().cast(pl.Float64))
+    if not has_trials(table):
+        return values
+    return values.group_by(case_column(table), *key).agg(
+        *map(rounded_mean, ("value", "confidence", "known")),
+        (pl.col("noise").mean() / pl.col("noise").count()).round(DIGITS),
+        pl.col("task", "group").max(),
+        *carried,
+    )
+
+
+def _trial(table: Judgments | CodedJudgments) -> list[str]:
+    """As part of a key, only where it tells rows apart: each part slows the grouping of a million rows."""
+    return ["trial"] if has_trials(table) else []
+
+
+def _mean_length(*names: str) -> pl.Expr:
+    return pl.col(names).mean().round().cast(pl.Int64)

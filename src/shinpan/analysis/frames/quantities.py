@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import polars as pl
@@ -26,6 +26,7 @@ class Quantity:
     lower_is_better: bool = False
     weight: float = 0.0  # in the weighted overall
     method: str | None = None
+    is_pass_fail: bool = False
     is_rule: bool = False  # its `min` is the best possible score, which no case may fall short of
 
     @property
@@ -135,6 +136,7 @@ def _score_quantities(table: CodedJudgments, rules: Rules) -> list[Quantity]:
         .group_by("criterion", "scale_min", "scale_max")
         .agg(
             integers=(pl.col("score") % 1 == 0).all(),
+            whole=((pl.col("score") % 1 == 0) | pl.col("mode").eq_missing("weighted")).all(),
             method=pl.when(pl.col("method").n_unique() == 1).then(pl.col("method").first()),
         )
         .sort("criterion")
@@ -146,8 +148,11 @@ def _score_quantities(table: CodedJudgments, rules: Rules) -> list[Quantity]:
             "Choose one judge with --judge, or the rows of one scale with --where."
         )
     return [
-        _score_quantity(name, (low, high), integers, method, rules)
-        for name, low, high, integers, method in found.rows()
+        replace(
+            _score_quantity(name, (low, high), integers, method, rules),
+            is_pass_fail=whole and high - low == 1,
+        )
+        for name, low, high, integers, whole, method in found.rows()
     ]
 
 

@@ -3,10 +3,11 @@
 import polars as pl
 
 from shinpan.analysis.frames.judge_values import TOTAL_RANK
-from shinpan.judgments import Judgments
+from shinpan.calls import SYSTEM_FAILED
+from shinpan.judgments import OF_A_FAILURE, Judgments
 from shinpan.result import Ranking
 
-_ROUND = ["judge", "id", "criterion", "repeat"]  # the rotations of one case, each asked once
+_ROUND = ["judge", "id", "criterion", "trial", "repeat"]  # the rotations of one list, each asked once
 _RANK_ONLY = ("system", "score", "scale_min", "scale_max", "rotation", "position", "length")
 _LEAD = pl.col("score_a") - pl.col("score")  # places by which the candidate is ahead of the baseline
 _MEAN_LEAD = pl.when(_LEAD.null_count() == 0).then(_LEAD.mean())
@@ -25,7 +26,8 @@ def ranks_as_verdicts(table: Judgments, baseline: str) -> Judgments:
     ranks = table.filter(is_rank).sort("rotation")
     if ranks.is_empty():
         return table
-    pairs = _with_totals(_with_baseline_rows(ranks, baseline))
+    pairs = _with_baseline_rows(ranks, baseline)
+    pairs = _with_totals(_with_failures(pairs, ranks.filter(OF_A_FAILURE, system=baseline)))
     made = {
         "winner": _MEAN_LEAD.sign(),
         "probability": pl.col("by_total").first(),
@@ -52,15 +54,36 @@ def _with_totals(pairs: pl.DataFrame) -> pl.DataFrame:
     candidates = pl.col("system").filter(pl.col("rotation").is_not_null()).n_unique().over(_ROUND)
     pairs = pairs.with_columns(rotated=pl.col("rotation").n_unique().over(pair) > candidates)
     # A recorded file may lack some rotations of a case, and position then does not cancel.
-    complete = pl.col("rotation").is_null() | pl.col("rotated") | ~pl.col("rotated").any().over("judge")
+    complete = (
+        OF_A_FAILURE
+        | pl.col("rotation").is_null()
+        | pl.col("rotated")
+        | ~pl.col("rotated").any().over("judge")
+    )
     same = (_LEAD == 0) & (pl.col("length") == pl.col("baseline_length"))
     identical = same.all(ignore_nulls=False).over(pair)
     return pairs.with_columns(
         score=pl.when(complete).then("score"), identical=identical.fill_null(False)
     ).with_columns(
         by_total=(_MEAN_LEAD.over(pair).clip(-1, 1) + 1) / 2,
-        mode=pl.when("identical").then(pl.lit("identical")).otherwise(pl.lit(TOTAL_RANK)),
+        mode=pl.when(OF_A_FAILURE)
+        .then("mode")
+        .when("identical")
+        .then(pl.lit("identical"))
+        .otherwise(pl.lit(TOTAL_RANK)),
         order=pl.when(~pl.col("identical")).then("order"),
+    )
+
+
+def _with_failures(pairs: pl.DataFrame, failed_baseline: pl.DataFrame) -> pl.DataFrame:
+    """A system that failed is in no rotation. It stands behind one that did not, and level with one that did."""
+    marked = failed_baseline.select("id", "trial", behind=1.0).unique()
+    pairs = pairs.join(marked, on=["id", "trial"], how="left", nulls_equal=True, maintain_order="left")
+    settled = pl.when(OF_A_FAILURE | pl.col("behind").is_not_null())
+    return pairs.with_columns(
+        score=settled.then(OF_A_FAILURE.cast(pl.Float64)).otherwise("score"),
+        score_a=settled.then(pl.col("behind").fill_null(0)).otherwise("score_a"),
+        mode=settled.then(pl.lit(SYSTEM_FAILED)).otherwise("mode"),
     )
 
 

@@ -10,6 +10,7 @@ from shinpan.analysis.frames.baseline import turn_pairs
 from shinpan.analysis.frames.judge_values import WORTH_TO_B, score_values, verdict_values, win_tie_or_loss
 from shinpan.analysis.frames.ranks import ranks_as_verdicts
 from shinpan.analysis.frames.schemas import columns
+from shinpan.analysis.frames.trials import first_trial
 from shinpan.judgments import OVERALL, Judgments, meaning_of_overall
 from shinpan.stats.agreement import Units
 from shinpan.suite.rules import Rules
@@ -79,7 +80,7 @@ def unrouted(labels: Judgments) -> Judgments:
 def people_ratings(labels: Judgments, criteria: pl.Series, rules: Rules) -> JudgeRatings:
     """Labels as ratings. Those with no criterion are on the judge's, where it has only one."""
     labels = labels.with_columns(pl.col("criterion").replace(OVERALL, meaning_of_overall(criteria.to_list())))
-    return judge_ratings(unrouted(labels), Rules(baseline=rules.baseline)).drop_nulls("value")
+    return judge_ratings(unrouted(first_trial(labels)), Rules(baseline=rules.baseline)).drop_nulls("value")
 
 
 def paired_with(ratings: JudgeRatings, others: JudgeRatings) -> PairedRatings:

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from shinpan.judgments import BY_A_MODEL, NO_OUTPUT, Judgments
+from shinpan.calls import SYSTEM_FAILED
+from shinpan.judgments import BY_A_MODEL, NO_OUTPUT, NOT_MADE, Judgments
 
-NO_CALL = pl.col("mode").is_in(["check", "identical"]).fill_null(False)  # a pair that needed no judge
-WAS_CALLED = ~NO_CALL & pl.col("cause").ne_missing(NO_OUTPUT)
+NO_CALL = (
+    pl.col("mode").is_in(["check", "identical", SYSTEM_FAILED]).fill_null(False)
+)  # settled with no judge
+WAS_CALLED = ~NO_CALL & ~pl.col("cause").is_in([NO_OUTPUT, NOT_MADE]).fill_null(False)
 
 _CALL = ["id", "hash", "repeat", "order", "rotation", "system_a", "system_b"]
 
@@ -33,7 +36,8 @@ def spending(table: Judgments) -> Spending:
 def count_calls(rows: Judgments) -> int:
     """Of one judge. Rows of one call share a hash; without one, a call covers all of the criteria."""
     scored_system = pl.when(pl.col("kind") == "score").then("system")
-    return rows.filter(WAS_CALLED).select(*_CALL, scored_system).n_unique()
+    trial = pl.when(pl.col("hash").is_null()).then("trial")
+    return rows.filter(WAS_CALLED).select(*_CALL, scored_system, trial).n_unique()
 
 
 def total_cost(rows: Judgments) -> float | None:

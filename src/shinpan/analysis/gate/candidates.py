@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from shinpan.analysis.estimates.samples import Sample
 from shinpan.analysis.gate.gate_input import GateInput
 from shinpan.analysis.gate.margin import PairedTest
+from shinpan.analysis.gate.measure_tests import LimitTest, RatioTest
 from shinpan.analysis.gate.minimums import CaseRule, Minimum
 from shinpan.suite.rules import Gate
 
@@ -32,6 +33,18 @@ class Candidate:
         return [rule for rule in found if rule.system == self.name]
 
     @property
+    def ratio_tests(self) -> list[RatioTest]:
+        return [test for test in self.inputs.gated_ratios if test.sample.system == self.name]
+
+    @property
+    def limit_tests(self) -> list[LimitTest]:
+        return [test for test in self.inputs.limit_tests if test.sample.system == self.name]
+
+    @property
+    def measure_tests(self) -> list[RatioTest | LimitTest]:
+        return [*self.ratio_tests, *self.limit_tests]
+
+    @property
     def is_unchanged(self) -> bool:
         return self.name in self.inputs.facts.identical
 
@@ -52,4 +65,8 @@ def candidates_of(inputs: GateInput) -> list[Candidate]:
         tests.setdefault(test.sample.system, []).append(test)
     for minimum in inputs.minimums:
         minimums.setdefault(minimum.sample.system, []).append(minimum)
-    return [Candidate(name, tests.get(name, []), minimums.get(name, []), inputs) for name in tests | minimums]
+    measured = [each.sample.system for each in inputs.gated_ratios] + [
+        each.sample.system for each in inputs.limit_tests
+    ]
+    names = dict.fromkeys((*tests, *minimums, *measured))
+    return [Candidate(name, tests.get(name, []), minimums.get(name, []), inputs) for name in names]

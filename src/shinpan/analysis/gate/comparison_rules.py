@@ -26,7 +26,7 @@ def outcomes(candidate: Candidate) -> Iterator[GateFinding]:
             yield GateFinding("inconclusive", "no_estimate", about_test(test))
         elif candidate.is_unchanged:
             yield GateFinding("pass", "identical", about_test(test))
-        else:
+        elif test.passes or not test.owed_to_failures:
             yield _only_at_equal_length(test) if test.withheld else outcome_finding(test)
 
 

@@ -24,13 +24,34 @@ Positions = Mapping[tuple[str | None, ...], Position]  # by candidate, criterion
 
 
 def compare(
-    found: Sequence[Sample], rules: Rules, look: Look, positions: Positions, identical: Collection[str] = ()
+    found: Sequence[Sample],
+    rules: Rules,
+    look: Look,
+    positions: Positions,
+    identical: Collection[str] = (),
+    fail_as_often: Collection[str] = (),
 ) -> tuple[PairedTest, ...]:
-    plain = _with_outcomes([_paired_test(sample, rules, look, positions) for sample in found], identical)
-    if not rules.gate.length_controlled:
-        return plain
-    controlled = _with_outcomes([_at_equal_length(test) for test in plain], identical)
-    return tuple(map(_stricter, plain, controlled))
+    tests = _with_outcomes([_paired_test(sample, rules, look, positions) for sample in found], identical)
+    if rules.gate.length_controlled:
+        controlled = _with_outcomes([_at_equal_length(test) for test in tests], identical)
+        tests = tuple(map(_stricter, tests, controlled))
+    return tuple(
+        _beside_failures(test, look) if test.sample.system in fail_as_often else test for test in tests
+    )
+
+
+def _beside_failures(test: PairedTest, look: Look) -> PairedTest:
+    """The baseline's failures are left out and a candidate's count, so equal systems show a loss."""
+    made = test.sample.without_failures
+    if made is None or test.comparison.outcome != "worse":
+        return test
+    of_made = made.controlled if test.controlled else made.best
+    if of_made and made.quantity.gains(of_made.interval(look.alpha))[1] < 0:
+        return test
+    outcome = outcome_of(test.gains, 1.0, test.comparison.margin)
+    return dataclasses.replace(
+        test, comparison=replace(test.comparison, outcome=outcome), owed_to_failures=True
+    )
 
 
 def _at_equal_length(test: PairedTest) -> PairedTest:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from shinpan.analysis.gate import comparison_rules, minimum_rules, missing_rules
+from shinpan.analysis.gate import comparison_rules, failure_rules, measure_rules, minimum_rules, missing_rules
 from shinpan.analysis.gate.candidates import Candidate, candidates_of
 from shinpan.analysis.gate.findings import FIRST, GateFinding, about_sample
 from shinpan.analysis.gate.gate_input import GateInput
@@ -33,7 +33,10 @@ class GateDecision:
 
 
 def decide(inputs: GateInput) -> GateDecision:
-    by_system = {each.name: _deciding(each) for each in candidates_of(inputs)}
+    if inputs.facts.broken:
+        by_system = failure_rules.stopped_by_failures(inputs)
+    else:
+        by_system = {each.name: _deciding(each) for each in candidates_of(inputs)}
     return GateDecision(tuple(_unusable(inputs)), by_system)
 
 
@@ -47,9 +50,15 @@ def _unusable(inputs: GateInput) -> Iterator[GateFinding]:
     rules, table = inputs.rules, inputs.table
     if inputs.facts.cut_short:
         yield GateFinding("invalid", "cut_short", {"why": inputs.facts.cut_short})
+    elif failing := failure_rules.failing_baseline(inputs):
+        yield failing
     elif table["score"].count() + table["winner"].count() == 0:
         yield GateFinding("invalid", "nothing_judged")
-    elif rules.baseline and rules.gate.require != "nothing" and not (inputs.gated or inputs.minimums):
+    elif (
+        rules.baseline
+        and rules.gate.require != "nothing"
+        and not (inputs.facts.broken or candidates_of(inputs))
+    ):
         yield GateFinding("invalid", "nothing_to_compare", {"baseline": rules.baseline})
 
 
@@ -70,7 +79,9 @@ _RULES: tuple[Callable[[Candidate], Iterator[GateFinding]], ...] = (
     _too_few,
     comparison_rules.position_consistency,
     comparison_rules.outcomes,
+    failure_rules.failures_on_both_sides,
     comparison_rules.each_task,
+    measure_rules.measure_findings,
     minimum_rules.minimum_findings,
     missing_rules.worst_case,
     comparison_rules.improvement,

@@ -12,6 +12,7 @@ from shinpan.analysis.frames.baseline import choose_baseline
 from shinpan.analysis.gate.candidates import Candidate, candidates_of
 from shinpan.analysis.gate.comparison_rules import consistency_limits
 from shinpan.analysis.gate.decision import decide
+from shinpan.analysis.gate.failure_rules import of_baseline
 from shinpan.analysis.gate.gate_input import gate_input
 from shinpan.analysis.gate.margin import PairedTest, position_decides
 from shinpan.analysis.gate.missing_rules import MOST_MISSING, missing_cases, one_sided_counts
@@ -24,6 +25,7 @@ from shinpan.stats.significance import wilson
 from shinpan.suite.rules import Rules
 
 _MISSING_EVERY_DROP = 0.005
+_RARE_RISE = 0.05  # the share of outputs that a measure's rise may be confined to
 _SERIES = ("system", "system_a", "system_b", "criterion")
 
 
@@ -120,6 +122,8 @@ def _has_failed(candidate: Candidate) -> bool:
     return (
         any(map(_is_past_margin, candidate.tests))
         or any(minimum.is_missed for minimum in candidate.minimums)
+        or any(test.is_past_margin for test in candidate.ratio_tests)
+        or any(test.outcome == "missed" for test in candidate.limit_tests)
         or any(rule.failed for rule in candidate.case_rules)
         or any(loss.test.sample.system == candidate.name for loss in tasks)
     )
@@ -131,7 +135,7 @@ def _has_passed(candidate: Candidate) -> bool:
     improved = all(test.comparison.outcome == "better" for test in candidate.tests)
     proven = candidate.gate.margin is not None or improved or candidate.is_unchanged
     tasks_are_open = candidate.gate.each_task and bool(candidate.tests) and not candidate.is_unchanged
-    guards = (_rare_drops_would_show, _little_is_missing, _is_surely_consistent)
+    guards = (_rare_drops_would_show, _rare_rises_would_show, _little_is_missing, _is_surely_consistent)
     return proven and not tasks_are_open and all(guard(candidate) for guard in guards)
 
 
@@ -144,16 +148,25 @@ def _rare_drops_would_show(candidate: Candidate) -> bool:
     )
 
 
+def _rare_rises_would_show(candidate: Candidate) -> bool:
+    """A mean may rest on a few very slow or costly outputs."""
+    means = [test.sample for test in candidate.limit_tests if test.quantile is None]
+    means += [test.sample for test in candidate.ratio_tests]
+    return all((1 - _RARE_RISE) ** each.units <= _MISSING_EVERY_DROP for each in means)
+
+
 def _little_is_missing(candidate: Candidate) -> bool:
     """So few cases cannot show that what is missing would make the whole run invalid."""
     if any(new > old for _, old, new in one_sided_counts(candidate)):
         return False
-    return all(
-        wilson(len(cases) / len(missing.sample.cases), len(missing.sample.cases))[1] < MOST_MISSING
+    counts = [
+        (len(cases), len(missing.sample.cases))
         for missing in missing_cases(candidate)
         for cases in (missing.of_baseline, missing.of_candidate)
-        if cases
-    )
+    ]
+    if failures := of_baseline(candidate.inputs):
+        counts.append((failures.failed, failures.outputs))
+    return all(wilson(part / whole, whole)[1] < MOST_MISSING for part, whole in counts if part)
 
 
 def _is_surely_consistent(candidate: Candidate) -> bool:

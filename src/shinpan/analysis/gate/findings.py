@@ -23,6 +23,7 @@ class GateFinding:
     values: Mapping[str, object] = field(default_factory=dict)
     overrides: Sequence[str] = ()  # keys whose entries take the place of those of `key`
     more_data_helps: bool = True
+    lies_in_cases: bool = True  # so that reading the worst of them helps
     prominence: float = 0.0  # among findings of one decision, the most prominent gives the headline
 
     @property

@@ -5,20 +5,25 @@ from functools import cached_property
 
 import polars as pl
 
+from shinpan.analysis.estimates.failures import fail_as_often, system_failures
+from shinpan.analysis.estimates.measures import MeasureSample, measure_samples
 from shinpan.analysis.estimates.position import PositionCounts, position_counts, positions
 from shinpan.analysis.estimates.samples import Sample, samples_of
 from shinpan.analysis.estimates.summaries import cases_asked
-from shinpan.analysis.frames.baseline import baseline_first
+from shinpan.analysis.frames.baseline import baseline_first, judged_systems
 from shinpan.analysis.frames.case_values import CaseValues, PanelMissing, case_tables
 from shinpan.analysis.frames.coding import CodedJudgments, case_ids, coded
 from shinpan.analysis.frames.human_labels import coded_labels, is_random, with_labels
 from shinpan.analysis.frames.no_claims import with_no_claim_rows
+from shinpan.analysis.frames.outputs import SystemOutputs, system_outputs
 from shinpan.analysis.frames.quantities import Quantity, quantities_of
 from shinpan.analysis.frames.ranks import ranks_as_verdicts
 from shinpan.analysis.gate.comparisons import compare
 from shinpan.analysis.gate.margin import PairedTest
+from shinpan.analysis.gate.measure_tests import LimitTest, RatioTest, limit_tests, ratio_tests
 from shinpan.analysis.gate.minimums import CaseRule, Minimum, case_rules_of, minimums_of
 from shinpan.judgments import Judgments
+from shinpan.result import SystemFailures
 from shinpan.run_record import RunFacts
 from shinpan.stats.sequential import Look
 from shinpan.suite.rules import Rules
@@ -34,6 +39,7 @@ class GateInput:
     facts: RunFacts
     look: Look
     quantities: tuple[Quantity, ...]
+    outputs: SystemOutputs
     scores: CaseValues  # of each system alone
     pairs: CaseValues  # of each candidate against the baseline
     panel_missing_scores: PanelMissing
@@ -60,6 +66,31 @@ class GateInput:
         unjudged = (self.facts.total_cases or len(self.ids)) - len(self.ids) + self.facts.left_out
         return case_rules_of(self.table, self.labels, self.ids, self.quantities, unjudged)
 
+    @cached_property
+    def systems(self) -> list[str]:
+        return judged_systems(self.table)
+
+    @cached_property
+    def failures(self) -> dict[str, SystemFailures]:
+        return {each.system: each for each in system_failures(self.outputs, self.ids)}
+
+    @cached_property
+    def measure_samples(self) -> list[MeasureSample]:
+        is_measured = len(self.outputs) or self.rules.measures
+        return measure_samples(self.outputs, self.systems, self.rules) if is_measured else []
+
+    @cached_property
+    def ratio_tests(self) -> list[RatioTest]:
+        return ratio_tests(self.measure_samples, self.rules, self.look)
+
+    @property
+    def gated_ratios(self) -> list[RatioTest]:
+        return [test for test in self.ratio_tests if test.margin is not None]
+
+    @cached_property
+    def limit_tests(self) -> list[LimitTest]:
+        return limit_tests(self.measure_samples, self.rules, self.look)
+
     @property
     def task_row_count(self) -> int:
         return len(self.table["task"].unique().drop_nulls()) * (len(self.score_samples) + len(self.tests))
@@ -70,7 +101,8 @@ class GateInput:
             return ()
         found = samples_of(self.pairs, self.quantities, self.rules.seed, by_task=True)
         by_pair = positions(self.baseline_position_counts, ("system_b", "criterion", "task"))
-        return compare(found, self.rules, self.look, by_pair, self.facts.identical)
+        flaky = fail_as_often(self.outputs, self.rules.baseline)
+        return compare(found, self.rules, self.look, by_pair, self.facts.identical, flaky)
 
     @property
     def gated(self) -> list[PairedTest]:
@@ -94,16 +126,18 @@ def gate_input(
     table: Judgments, rules: Rules, facts: RunFacts, look: Look, labels: Judgments | None = None
 ) -> GateInput:
     """Combine the judgments by case and compare the systems. The baseline and any cascade must be settled."""
+    ids = case_ids(table)
+    outputs = system_outputs(table, ids)
     if rules.baseline is not None and "rank" in table["kind"].unique():
         table = ranks_as_verdicts(table, rules.baseline)
-    table, ids = with_no_claim_rows(table), case_ids(table)
-    table = coded(baseline_first(table, rules.baseline), ids)
-    return gate_input_of_coded(table, ids, rules, facts, look, labels)
+    table = coded(baseline_first(with_no_claim_rows(table), rules.baseline), ids)
+    return gate_input_of_coded(table, ids, outputs, rules, facts, look, labels)
 
 
 def gate_input_of_coded(
     table: CodedJudgments,
     ids: pl.Series,
+    outputs: SystemOutputs,
     rules: Rules,
     facts: RunFacts,
     look: Look,
@@ -120,6 +154,7 @@ def gate_input_of_coded(
     by_pair = positions(
         counts.filter(pl.col("system_a").eq_missing(rules.baseline)), ("system_b", "criterion")
     )
+    compared, flaky = samples_of(pairs.cases, quantities, rules.seed), fail_as_often(outputs, rules.baseline)
     return GateInput(
         table=table,
         ids=ids,
@@ -127,6 +162,7 @@ def gate_input_of_coded(
         facts=facts,
         look=look,
         quantities=quantities,
+        outputs=outputs,
         scores=scores.cases,
         pairs=pairs.cases,
         panel_missing_scores=scores.missing,
@@ -134,5 +170,5 @@ def gate_input_of_coded(
         labels=labels,
         position_counts=counts,
         score_samples=tuple(samples_of(scores.cases, quantities, rules.seed)),
-        tests=compare(samples_of(pairs.cases, quantities, rules.seed), rules, look, by_pair, facts.identical),
+        tests=compare(compared, rules, look, by_pair, facts.identical, flaky),
     )

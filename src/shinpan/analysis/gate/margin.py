@@ -21,6 +21,7 @@ class PairedTest:
     estimate: Estimate
     controlled: bool = False  # the estimate is the one at equal length
     few_changed: bool = False  # so few outputs differ that losing them all would stay within the margin
+    owed_to_failures: bool = False  # it is worse only by failures, which the baseline has as often
     withheld: bool = False  # it passes only at equal length, and the estimate is the plain one
 
     @property

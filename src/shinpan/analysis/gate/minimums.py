@@ -10,6 +10,7 @@ from shinpan.analysis.frames.case_values import CaseValues
 from shinpan.analysis.frames.coding import CodedJudgments
 from shinpan.analysis.frames.no_claims import no_claim_criterion
 from shinpan.analysis.frames.quantities import Quantity
+from shinpan.analysis.frames.trials import trial_outcomes
 from shinpan.analysis.gate.margin import PairedTest, position_decides
 from shinpan.result import Estimate, RuleOutcome
 from shinpan.stats.sequential import Look
@@ -139,27 +140,16 @@ def case_rules_of(
     quantities: Sequence[Quantity],
     unjudged: int,
 ) -> list[CaseRule]:
-    """Where people have labelled a case, their answer stands in place of the judge's."""
+    """A case fails if any trial does. People's answer, where there is one, stands in place of the judge's."""
     found = []
     for quantity in filter(lambda quantity: quantity.is_rule, quantities):
-        answers = _majority(table, quantity)
+        answers = trial_outcomes(table, quantity)
         cases = answers["case"].n_unique()
         if labels is not None:
-            answers = answers.update(_majority(labels, quantity), on=["case", "system"])
+            answers = answers.update(trial_outcomes(labels, quantity), on=["case", "system", "trial"])
+        answers = answers.group_by("case", "system").agg(pl.col("met").all(ignore_nulls=False))
         for system in table["system"].drop_nulls().unique().cast(pl.String).sort():
             own = answers.filter(system=system).drop_nulls("met")
             failed = ids.gather(own.filter(~pl.col("met"))["case"].sort())
             found.append(CaseRule(system, quantity, cases, tuple(failed), cases - len(own), unjudged))
     return found
-
-
-def _majority(table: CodedJudgments, quantity: Quantity) -> pl.DataFrame:
-    """By case and system, whether it `met` the rule: the word of over half of the judgments asked for."""
-    shortfall = (pl.col("score") - quantity.worst_and_best[1]).abs()
-    # A score that is weighted by probabilities is never quite whole.
-    met = (shortfall == 0) | (pl.col("mode").eq_missing("weighted") & (shortfall < 0.5))
-    return (
-        table.filter(kind="score", criterion=quantity.criterion)
-        .group_by("case", "system")
-        .agg(met=pl.when(2 * met.sum() > pl.len()).then(True).when(2 * (~met).sum() > pl.len()).then(False))
-    )

@@ -37,7 +37,7 @@ def task_losses(inputs: GateInput, *, worst_case: bool = False) -> list[TaskLoss
     losses = []
     for test, all_cases in rows:
         sample = test.sample.worst_case if worst_case else test.sample
-        if sample is None:
+        if sample is None or test.owed_to_failures:
             continue
         controlled = sample.controlled if inputs.rules.gate.length_controlled else None
         for inference in filter(None, (_corrected(sample, all_cases), controlled)):

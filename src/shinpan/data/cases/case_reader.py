@@ -1,30 +1,26 @@
 """Reading the cases that a suite names."""
 
-from collections.abc import Collection
-from shinpan.calls import Failure
-from shinpan.cases import Trial
-from shinpan.data.cases.conversations import messages_in
-from shinpan.data.cases.layouts import NO_SYSTEM, TRIALS
-from shinpan.judgments import MEASURE
 import heapq
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
 import msgspec
 import polars as pl
 
-from shinpan.cases import Case, Output
-from shinpan.data.cases.conversations import as_transcript
-from shinpan.data.cases.layouts import CELLS, FIELDS, SIDES, Entries, entries_of
+from shinpan.calls import Failure
+from shinpan.cases import Case, Output, Trial
+from shinpan.data.cases.conversations import as_transcript, messages_in
+from shinpan.data.cases.layouts import CELLS, FIELDS, NO_SYSTEM, SIDES, TRIALS, Entries, entries_of
 from shinpan.data.formats.cells import cell_text
 from shinpan.data.formats.tables import read_table
 from shinpan.data.table_errors import TableError, errors_located_in, short, source_name
 from shinpan.data.text_table import ROW
 from shinpan.errors import InputError
+from shinpan.judgments import MEASURE
 from shinpan.suite.keys import CaseField, CaseSource
 from shinpan.text import Text
 
@@ -49,7 +45,9 @@ def read_cases(source: CaseSource) -> tuple[Case, ...]:
     return cases_and_warnings(source)[0]
 
 
-def cases_and_warnings(source: CaseSource, measures: Collection[str] = ()) -> tuple[tuple[Case, ...], list[Text]]:
+def cases_and_warnings(
+    source: CaseSource, measures: Collection[str] = ()
+) -> tuple[tuple[Case, ...], list[Text]]:
     order: dict[str, int] = {}
     files, warnings = [], []
     for file, table, of_file in read_entries(source, measures):
@@ -67,7 +65,9 @@ def cases_and_warnings(source: CaseSource, measures: Collection[str] = ()) -> tu
     return tuple(_case(list(entries), source) for _, entries in by_id), warnings
 
 
-def read_entries(source: CaseSource, measures: Collection[str] = ()) -> Iterator[tuple[str, Entries, list[Text]]]:
+def read_entries(
+    source: CaseSource, measures: Collection[str] = ()
+) -> Iterator[tuple[str, Entries, list[Text]]]:
     """Each file's name, entries and warnings, as `layouts.entries_of` gives them."""
     files = source.data if isinstance(source.data, Mapping) else {None: source.data}
     if isinstance(source.data, Mapping) and (source.recorded_systems or not files):
@@ -133,7 +133,9 @@ def _entries(file: str, table: Entries) -> Iterator[Entry]:
     for row in table.iter_rows(named=True):
         fields = {field: row[field] for field in FIELDS if field != "trial" and row[field] is not None}
         measured = {name: row[column] for name, column in measures.items() if row[column] is not None}
-        yield Entry(f"{file}, row {row[ROW]}", row[CELLS], fields, row["trial"], row[TRIALS], measured or None)
+        yield Entry(
+            f"{file}, row {row[ROW]}", row[CELLS], fields, row["trial"], row[TRIALS], measured or None
+        )
 
 
 def _case(entries: Sequence[Entry], source: CaseSource) -> Case:
@@ -159,7 +161,9 @@ def _case(entries: Sequence[Entry], source: CaseSource) -> Case:
     return msgspec.structs.replace(case, context=context, columns=columns, messages=messages)
 
 
-def _trials(entries: Sequence[Entry], passages: Sequence[tuple[str, ...] | None], source: CaseSource) -> Iterator[Trial]:
+def _trials(
+    entries: Sequence[Entry], passages: Sequence[tuple[str, ...] | None], source: CaseSource
+) -> Iterator[Trial]:
     """A system that has a trial in other cases, and not in this one, lacks an output."""
     recorded = [entry for entry in entries if entry.fields["system"] != NO_SYSTEM]
     by_trial: dict[int, dict[str, Output]] = defaultdict(dict)

@@ -1,23 +1,20 @@
 """Wide, long and one-system tables, each turned into one entry for every case and system."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from shinpan.data.measure_cells import measure_column, measure_numbers
-from shinpan.data.text_table import has_values
-from shinpan.judgments import MEASURE
-from shinpan.suite.keys import MOST_TRIALS
-from collections.abc import Mapping, Sequence
 from typing import get_args
 
 import polars as pl
 
 from shinpan.calls import digest
 from shinpan.data.column_names import ALIASES, field_columns, find_column, require_column
+from shinpan.data.measure_cells import measure_column, measure_numbers
 from shinpan.data.spellings import half_width, typo_warnings, with_one_spelling
 from shinpan.data.table_errors import TableError, refuse, refuse_repeated
-from shinpan.data.text_table import ROW, TextTable, headers
+from shinpan.data.text_table import ROW, TextTable, has_values, headers
 from shinpan.errors import choices_hint
-from shinpan.suite.keys import CaseField, CaseSource
+from shinpan.judgments import MEASURE
+from shinpan.suite.keys import MOST_TRIALS, CaseField, CaseSource
 from shinpan.text import Text
 
 FIELDS: tuple[CaseField, ...] = get_args(CaseField)

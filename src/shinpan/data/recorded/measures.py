@@ -7,8 +7,8 @@ import polars as pl
 from shinpan.data.measure_cells import measure_column, measure_numbers
 from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import ROW, has_values
-from shinpan.judgments import MEASURE, MEASURE_SIDES, SCHEMA, Judgments
 from shinpan.errors import choices_hint
+from shinpan.judgments import MEASURE, MEASURE_SIDES, SCHEMA, Judgments
 
 
 def with_measures(table: Judgments, names: Collection[str], *, exported: bool) -> Judgments:
@@ -39,7 +39,9 @@ def _from_own_columns(table: Judgments, measure: str) -> list[pl.Series]:
             for name in (table[system].drop_nulls().unique() if has_values(table, system) else ())
             if (column := _column_of(columns, measure, name, side))
         ]
-        found += [table.select(pl.coalesce(parts)).to_series().alias(MEASURE + measure + side)] if parts else []
+        found += (
+            [table.select(pl.coalesce(parts)).to_series().alias(MEASURE + measure + side)] if parts else []
+        )
     if not found:
         raise TableError(
             f"no column holds `measures.{measure}`. Call it `{MEASURE}{measure}`. {choices_hint(measure, columns)}"

@@ -18,7 +18,18 @@ Where = Sequence[tuple[str, str]]
 
 ORIGINAL_ID = "original_id"  # after --pair-by, the id that the file gave
 
-_SUBJECT = ("id", "trial", "kind", "criterion", "system", "system_a", "system_b", "order", "rotation", "repeat")
+_SUBJECT = (
+    "id",
+    "trial",
+    "kind",
+    "criterion",
+    "system",
+    "system_a",
+    "system_b",
+    "order",
+    "rotation",
+    "repeat",
+)
 _OUTCOMES = ("score", "winner", "confidence", "probability", "reason", "cause", "cost", "errors", "details")
 
 

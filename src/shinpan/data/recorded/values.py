@@ -42,8 +42,9 @@ def with_values(table: DraftTable) -> DraftTable:
         table = with_one_spelling(table, name)
     for name, choices in _CHOICES.items():
         table = _with_choice(table, name, choices)
+    table = _with_trial_numbers(table)
     for name, kind in SCHEMA.items():
-        if kind.is_numeric() and name != "score":
+        if kind.is_numeric() and name not in ("score", "trial"):
             table = _with_number(table, name)
     problem = "the confidence is {confidence}. Write it from 0 to 1, or as a percentage with its % sign."
     refuse(table, ~pl.col("confidence").is_between(0, 1), problem)
@@ -111,6 +112,16 @@ def _with_choice(table: DraftTable, name: str, choices: Mapping[str, str]) -> Dr
     read = _map_distinct(table[name], lambda cell: choices.get(fold(cell)), pl.String)
     _refuse_unread(table, name, read, " or ".join(dict.fromkeys(choices.values())))
     return table.with_columns(read)
+
+
+def _with_trial_numbers(table: DraftTable) -> DraftTable:
+    """Trials may have names, which only tell them apart."""
+    if not has_values(table, "trial"):
+        return table.with_columns(trial=pl.lit(None, pl.Float64))
+    read = _numbers(table["trial"])
+    if read.count() < table["trial"].count() or not ((read % 1 == 0) & (read.abs() < 2**53)).all():
+        read = _map_distinct(table["trial"], fold, pl.String).rank("dense").cast(pl.Float64) - 1
+    return table.with_columns(trial=read)
 
 
 def _with_number(table: DraftTable, name: str) -> DraftTable:

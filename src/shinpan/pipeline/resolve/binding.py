@@ -53,9 +53,13 @@ def making_of(suite: Suite, *, reuse: bool = False) -> Making | None:
 
 def _at_the_ref(suite: Suite, name: str, workspace: Workspace) -> System:
     try:
-        keys = _keys_in(workspace.path(suite.own_file), name) if suite.own_file else suite.systems_to_run[name]
+        keys = (
+            _keys_in(workspace.path(suite.own_file), name) if suite.own_file else suite.systems_to_run[name]
+        )
         if isinstance(keys, UrlSystem) or callable(getattr(keys, "python", None)):
-            raise InputError("a `url` or a callable cannot be run at a ref. Name a file, as in app.py:answer.")
+            raise InputError(
+                "a `url` or a callable cannot be run at a ref. Name a file, as in app.py:answer."
+            )
         return bind_system(BASE, keys, workspace, suite.measures)
     except InputError as error:
         said = str(error).replace(str(workspace.folder), str(suite.folder))
@@ -65,17 +69,23 @@ def _at_the_ref(suite: Suite, name: str, workspace: Workspace) -> System:
 def _keys_in(file: Path, name: str) -> SystemKeys:
     """The system of this name in a suite file, or else its only one."""
     if not file.is_file():
-        raise InputError(f"there is no {file.name}, so its system is unknown. Commit the suite, then compare.")
+        raise InputError(
+            f"there is no {file.name}, so its system is unknown. Commit the suite, then compare."
+        )
     origin = Origin(file.name, yaml_text(file))
     written = parse_yaml(origin.text, origin.name)
     entries = written.get("systems") if isinstance(written, dict) else None
-    spelled = {str(key): full_system(each) for key, each in entries.items()} if isinstance(entries, dict) else {}
+    spelled = (
+        {str(key): full_system(each) for key, each in entries.items()} if isinstance(entries, dict) else {}
+    )
     try:
         systems = CaseSource(data=(), systems=spelled).systems_to_run
     except ValidationError as error:
         raise origin.error(problems_in(error, CaseSource)) from None
     if name not in systems and len(systems) != 1:
-        raise InputError(f"{file.name} runs no system called '{name}'. Commit the suite as it is, then compare.")
+        raise InputError(
+            f"{file.name} runs no system called '{name}'. Commit the suite as it is, then compare."
+        )
     keys = systems.get(name) or next(iter(systems.values()))
     if isinstance(keys, ModelSystem) and (problems := list(model_conflicts(keys, ("systems", name)))):
         raise origin.error(problems)

@@ -1,6 +1,5 @@
 """Settings that are each well formed, and cannot work together."""
 
-from shinpan.suite.systems import BASE, ModelSystem, UrlSystem
 from collections.abc import Iterator, Sequence
 
 from shinpan.errors import choices_hint
@@ -12,6 +11,7 @@ from shinpan.suite.key_errors import Place, Problem
 from shinpan.suite.keys import Suite
 from shinpan.suite.models import Model
 from shinpan.suite.secret_parameters import secret_places
+from shinpan.suite.systems import BASE, ModelSystem, UrlSystem
 
 _WIDEST_SCALE = 100
 _ONE_SYSTEM = "Keep one `model`, `python` or `command` under `systems`, or leave out --against."
@@ -83,11 +83,17 @@ def _system_conflicts(suite: Suite) -> Iterator[Problem]:
     if suite.against is None:
         return
     if len(to_run) != 1:
-        yield ("against",), f"compares one system with itself, and this suite runs {len(to_run)}. {_ONE_SYSTEM}"
+        yield (
+            ("against",),
+            f"compares one system with itself, and this suite runs {len(to_run)}. {_ONE_SYSTEM}",
+        )
     elif BASE in suite.systems:
         yield ("systems", BASE), "this is what --against calls the system at the ref. Choose another name."
     elif any(isinstance(keys, UrlSystem) for keys in to_run.values()):
-        yield ("against",), "a `url` cannot be run at a ref. Deploy both versions, and name each under `systems`."
+        yield (
+            ("against",),
+            "a `url` cannot be run at a ref. Deploy both versions, and name each under `systems`.",
+        )
 
 
 def _measure_conflicts(suite: Suite) -> Iterator[Problem]:

@@ -1,17 +1,11 @@
 """Resolving a suite into a plan, checked as far as it can be before a call is paid for."""
 
-from msgspec import structs
-from shinpan.judgments import Judgments
-from shinpan.pipeline.plan import Making
-from shinpan.pipeline.resolve.binding import as_last_run, making_of, measure_problems
-from shinpan.pipeline.stored_outputs import with_last_outputs, with_stand_ins
-from shinpan.store.saved_labels import load_labels
-from shinpan.suite.systems import BASE
-from shinpan.text import Text
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
 from pathlib import Path
+
+from msgspec import structs
 
 from shinpan.analysis.audit.families import same_family_warnings
 from shinpan.analysis.frames.human_labels import check_labels_fit
@@ -20,18 +14,24 @@ from shinpan.cases import Case, systems_of
 from shinpan.data.cases.case_reader import cases_and_warnings
 from shinpan.errors import InputError, choices_hint
 from shinpan.execution.executors.registry import check_execution
+from shinpan.judgments import Judgments
 from shinpan.methods.registry import needs_a_judge, specs_in_use
 from shinpan.methods.settings import JudgingSettings
 from shinpan.pipeline.function_judges.identity import same_requests_warnings
-from shinpan.pipeline.plan import Plan
+from shinpan.pipeline.plan import Making, Plan
+from shinpan.pipeline.resolve.binding import as_last_run, making_of, measure_problems
 from shinpan.pipeline.resolve.conflicts import methods_in
 from shinpan.pipeline.resolve.suite_labels import labels_for
 from shinpan.pipeline.resolve.vetting import vet_methods
+from shinpan.pipeline.stored_outputs import with_last_outputs, with_stand_ins
 from shinpan.providers.registry import check_ready
 from shinpan.sources import FilePath
 from shinpan.store.database import Store
+from shinpan.store.saved_labels import load_labels
 from shinpan.suite.keys import ErrorSettings, ExecutionSettings, Suite
 from shinpan.suite.rules import Rules
+from shinpan.suite.systems import BASE
+from shinpan.text import Text
 
 
 def store_path(suite: Suite, chosen: FilePath | None = None) -> Path:
@@ -80,7 +80,9 @@ def resolve(
         return _with_labels(suite, plan, cases, opened if labelled else None)
 
 
-def resolve_to_run(suite: Suite, store: Path, limit: int | None = None, *, reuse_outputs: bool = False) -> Plan:
+def resolve_to_run(
+    suite: Suite, store: Path, limit: int | None = None, *, reuse_outputs: bool = False
+) -> Plan:
     """The same for a run, with the outputs that it is to make."""
     plan, making, cases = _checked_plan(suite, limit, reuse=reuse_outputs)
     _refuse_a_lone_system(plan, suite)
@@ -111,10 +113,17 @@ def _checked_plan(
     systems, vetted = systems_of(cases), plan.cases
     if making:
         place = {name: index for index, name in enumerate(suite.systems)}
-        systems = tuple(sorted({*systems, *(each.name for each in making.systems)}, key=lambda name: (place.get(name, -1), name)))
+        systems = tuple(
+            sorted(
+                {*systems, *(each.name for each in making.systems)},
+                key=lambda name: (place.get(name, -1), name),
+            )
+        )
         vetted = tuple(with_stand_ins(case, making, None) for case in plan.cases)
         models = {model.name: model.model for model in replace(plan, making=making).models_to_run}
-        plan = replace(plan, judging=replace(plan.judging, systems=systems), system_models=models | suite.models)
+        plan = replace(
+            plan, judging=replace(plan.judging, systems=systems), system_models=models | suite.models
+        )
     _check_systems(plan, systems, is_run=making is not None)
     check_task_names({case.task for case in cases}, plan.rules.gate)
     if problem := next(measure_problems(suite, making, cases), None):
@@ -156,7 +165,9 @@ def check_judges(plan: Plan, *, calling: bool = True) -> Plan:
     for judge in plan.judges if calling and plan.execution.executor != "aws" else ():
         check_ready(judge)
     is_remote = plan.execution.executor == "aws"
-    check_execution(plan.execution.changed(executor="local") if is_remote else plan.execution, plan.models_to_run)
+    check_execution(
+        plan.execution.changed(executor="local") if is_remote else plan.execution, plan.models_to_run
+    )
     for system in plan.making.systems if plan.making and calling else ():
         system.check_ready()
     return plan
@@ -178,9 +189,15 @@ def _check_systems(plan: Plan, systems: Sequence[str], *, is_run: bool) -> None:
 
 def _refuse_a_lone_system(plan: Plan, suite: Suite) -> None:
     rules = plan.rules
-    compares = any(spec.compares for spec in specs_in_use(plan.judging)) or rules.gate.require == "improvement"
+    compares = (
+        any(spec.compares for spec in specs_in_use(plan.judging)) or rules.gate.require == "improvement"
+    )
     has_margins = any(measure.margin is not None for measure in rules.measures.values())
-    if suite.systems_to_run and len(plan.judging.systems) == 1 and (rules.baseline or compares or has_margins):
+    if (
+        suite.systems_to_run
+        and len(plan.judging.systems) == 1
+        and (rules.baseline or compares or has_margins)
+    ):
         raise InputError(
             f"The suite '{plan.name}' runs one system, and needs a baseline to compare it with. "
             "Add --against with a git ref, as in --against main, or name another under `systems`."

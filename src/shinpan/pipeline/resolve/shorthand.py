@@ -1,9 +1,8 @@
 """The short ways to write a suite, spelled out in full. What is not understood is left for validation."""
 
 import shlex
-from contextlib import suppress
-from shinpan.suite.systems import BASE
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from shinpan.suite.criteria import Criterion, Rubric
 from shinpan.suite.key_errors import Origin, problems_in
 from shinpan.suite.keys import Suite
 from shinpan.suite.models import Judge
+from shinpan.suite.systems import BASE
 from shinpan.suite.yaml_file import parse_yaml, yaml_text
 
 

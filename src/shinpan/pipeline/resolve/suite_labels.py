@@ -1,18 +1,14 @@
 """A suite's human labels as they stand today: its own, and those from `shinpan review`."""
 
-import msgspec
-from collections.abc import Sequence
-from shinpan.calls import digest
-from shinpan.cases import Case, label_hash
-from shinpan.judgments import MEASURE_SIDES
-from shinpan.store.runs import list_runs, load_run
-from shinpan.suite.systems import BASE
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+import msgspec
 import polars as pl
 
+from shinpan.calls import digest
+from shinpan.cases import Case, label_hash
 from shinpan.data.labels.label_reader import Labels, read_labels, without_copies
 from shinpan.data.spellings import typo_warnings, with_one_spelling
 from shinpan.judgments import Judgments
@@ -20,8 +16,10 @@ from shinpan.messages import message
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.label_questions import current_setup, rescored
 from shinpan.store.database import Store
+from shinpan.store.runs import list_runs, load_run
 from shinpan.store.saved_labels import load_labels
 from shinpan.suite.keys import Suite
+from shinpan.suite.systems import BASE
 from shinpan.text import Text
 
 
@@ -58,7 +56,10 @@ def _about_these_outputs(
     if unsure.is_empty():
         return labels, []
     subjects = [(id, *names) for id, names, *_ in unsure.iter_rows()]
-    now, note = _hashes(subjects, plan.cases), f"labelled:{digest(plan.name, sorted(map(str, unsure.rows())))}"
+    now, note = (
+        _hashes(subjects, plan.cases),
+        f"labelled:{digest(plan.name, sorted(map(str, unsure.rows())))}",
+    )
     noted = store and store.recall(note)
     if noted:
         then = msgspec.json.decode(noted, type=dict[str, str])

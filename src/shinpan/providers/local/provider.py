@@ -90,7 +90,9 @@ class _LocalSpec(ProviderSpec):
         if not all(find_spec(name) for name in ("llguidance", "torch", "transformers")):
             raise missing_extra(f"The {model.role} '{model.model}'", "local")
         if model.model_name.startswith((".", "/", "~")) and not Path(model.model_name).is_dir():
-            raise InputError(f"The {model.role} '{model.model}' names no folder. Give the model folder's full path.")
+            raise InputError(
+                f"The {model.role} '{model.model}' names no folder. Give the model folder's full path."
+            )
         for key in ("base_url", "parameters"):
             if getattr(model, key):
                 raise InputError(

@@ -24,7 +24,10 @@ def print_dry_run(forecast: "DryRun", console: Console) -> None:
     table = Table("System or judge" if forecast.systems else "Judge", box=box.SIMPLE_HEAD)
     for heading in ("Calls", "Cached", "Tokens in", "Tokens out", "Price"):
         table.add_column(heading, justify="right")
-    rows = [*((each.system, each) for each in forecast.systems), *((each.judge, each) for each in forecast.judges)]
+    rows = [
+        *((each.system, each) for each in forecast.systems),
+        *((each.judge, each) for each in forecast.judges),
+    ]
     for name, each in rows:
         counts = (each.calls, each.cached, each.input_tokens, each.output_tokens)
         table.add_row(Text(name), *(f"{count:,}" for count in counts), _dollars(each.cost))

@@ -1,0 +1,85 @@
+"""The outputs behind the judgments: which ones a system failed to make, and the measures of the rest."""
+
+import polars as pl
+
+from shinpan.analysis.frames.coding import CodedJudgments, coded
+from shinpan.analysis.frames.schemas import columns
+from shinpan.details import read_details
+from shinpan.judgments import MEASURE, MEASURE_SIDES, NO_OUTPUT, NOT_MADE, OF_A_FAILURE, Judgments
+
+SystemOutputs = pl.DataFrame  # a row for each, sorted, with a further column for each measure
+OUTPUTS_SCHEMA = columns(number="case group", integer="trial", text="system error", flag="failed made")
+
+_IS_LOSER = {
+    "system": pl.lit(True),
+    "system_a": pl.col("winner").ne_missing("a"),
+    "system_b": pl.col("winner").ne_missing("b"),
+}
+
+
+def system_outputs(table: Judgments, ids: pl.Series) -> SystemOutputs:
+    """Empty where no system failed and nothing was measured. Ranks and pairs must be as they were judged."""
+    names = _measure_columns(table)
+    if not (names or table.select(OF_A_FAILURE.any()).item()):
+        return pl.DataFrame(schema=OUTPUTS_SCHEMA)
+    table = coded(table, ids)
+    sides = [_side(table, system, names) for system in MEASURE_SIDES]
+    outputs = (
+        pl.concat(sides)
+        .group_by("case", "trial", "system")
+        .agg(pl.col("group", "details", "reason", *names).max(), pl.col("failed", "made").any())
+        .sort("case", "trial", "system")
+    )
+    failed = outputs.filter("failed").select("system", "details", "reason").iter_rows()
+    errors = [(read_details(cell).errors_of_systems or {}).get(name, reason) for name, cell, reason in failed]
+    error = pl.Series([None] * len(outputs), dtype=pl.String).scatter(outputs["failed"].arg_true(), errors)
+    return outputs.with_columns(
+        pl.when(~pl.col("failed")).then(pl.col(names)), error=error, made=pl.col("made") & ~pl.col("failed")
+    ).select(*OUTPUTS_SCHEMA, *names)
+
+
+def measure_names(outputs: SystemOutputs) -> list[str]:
+    return [name.removeprefix(MEASURE) for name in outputs.columns if name.startswith(MEASURE)]
+
+
+def without_baseline_failures(table: CodedJudgments, baseline: str) -> CodedJudgments:
+    """The rows to compare. Where the baseline has nothing to be compared with, a candidate earns nothing."""
+    if not table.select(OF_A_FAILURE.any()).item():
+        return table
+    own_score = pl.col("system").eq_missing(baseline)
+    own_pair = pl.col("system_a").eq_missing(baseline) & _IS_LOSER["system_a"]
+    every_trial = (own_score & OF_A_FAILURE).any() & (OF_A_FAILURE | ~own_score).all()
+    return table.filter(
+        pl.when(kind="score")
+        .then(~(own_score & OF_A_FAILURE) & ~every_trial.over("case"))
+        .otherwise(~(own_pair & OF_A_FAILURE).any().over("case", "trial"))
+    )
+
+
+def _measure_columns(table: Judgments) -> list[str]:
+    """Without the endings that say which side of a pair they are about."""
+    own = [name for name, kind in table.schema.items() if name.startswith(MEASURE) and kind.is_numeric()]
+    of_pairs = {name[:-2] for name in own if name.endswith(("_a", "_b")) and _is_of_pairs(table, name)}
+    return sorted({*of_pairs, *(name for name in own if name[:-2] not in of_pairs)})
+
+
+def _is_of_pairs(table: Judgments, column: str) -> bool:
+    """A measure's own name may end as a side does."""
+    return not table.filter(pl.col("system").is_not_null())[column].count()
+
+
+def _side(table: CodedJudgments, system: str, names: list[str]) -> pl.DataFrame:
+    ending, failed = MEASURE_SIDES[system], OF_A_FAILURE & _IS_LOSER[system]
+    return table.filter(pl.col(system).is_not_null()).select(
+        "case",
+        "trial",
+        "group",
+        pl.col(system).cast(pl.String).alias("system"),
+        pl.when(failed).then(pl.col("details", "reason")),
+        *(
+            (pl.col(name + ending) if name + ending in table else pl.lit(None)).cast(pl.Float64).alias(name)
+            for name in names
+        ),
+        failed=failed,
+        made=~pl.col("cause").is_in([NO_OUTPUT, NOT_MADE]).fill_null(False),
+    )
