@@ -1,5 +1,5 @@
 name: shinpan
-description: Judge a suite, and gate the change on a decision that holds up.
+description: Run and judge a suite, and gate the change on a decision that holds up.
 branding:
   icon: check-square
   color: blue
@@ -10,6 +10,16 @@ inputs:
     required: true
   arguments:
     description: Further arguments for `shinpan run`, separated by spaces, such as `--repeat 3`.
+    default: ""
+  against:
+    description: >-
+      The commit that a suite's one system is compared with. It is fetched if the clone lacks it.
+      A suite with several systems, or with recorded outputs, does not use it.
+    default: ${{ github.event.pull_request.base.sha }}
+  python:
+    description: >-
+      The project's own Python, such as `python` or `.venv/bin/python`, for `python` systems.
+      Nothing is installed into it. If it has shinpan already, that one runs.
     default: ""
   extras:
     description: Extras to install, such as `aws` or `local`.
@@ -48,11 +58,31 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
+        PROJECT_PYTHON: ${{ inputs.python }}
         EXTRAS: ${{ inputs.extras }}
       run: |
+        if [ -n "$PROJECT_PYTHON" ] && "$PROJECT_PYTHON" -I -m shinpan --version 2> /dev/null; then
+          echo "python=$PROJECT_PYTHON" >> "$GITHUB_OUTPUT"
+          exit
+        fi
         "$PYTHON" -m venv "$RUNNER_TEMP/shinpan-venv"
         "$RUNNER_TEMP/shinpan-venv/bin/pip" install --quiet \
           --constraint "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
+        echo "python=$RUNNER_TEMP/shinpan-venv/bin/python" >> "$GITHUB_OUTPUT"
+
+    # A suite that needs the commit says so itself if this fails.
+    - id: base
+      shell: bash
+      env:
+        AGAINST: ${{ inputs.against }}
+      run: |
+        if [ -z "$AGAINST" ]; then exit; fi
+        commit() { git rev-parse --verify --quiet --end-of-options "$1^{commit}" 2> /dev/null; }
+        depth=()
+        if [ "$(git rev-parse --is-shallow-repository 2> /dev/null)" = true ]; then depth=(--depth=1); fi
+        found="$(commit "$AGAINST" ||
+          { git fetch --quiet --no-tags "${depth[@]}" -- origin "$AGAINST" && commit FETCH_HEAD; } || true)"
+        echo "commit=${found:-$AGAINST}" >> "$GITHUB_OUTPUT"
 
     - uses: actions/cache/restore@v4
       with:
@@ -65,6 +95,9 @@ runs:
       env:
         SUITE: ${{ inputs.suite }}
         ARGUMENTS: ${{ inputs.arguments }}
+        PYTHON: ${{ steps.install.outputs.python }}
+        SHINPAN_PYTHON: ${{ inputs.python }}
+        BASE: ${{ steps.base.outputs.commit }}
       run: |
         reports="$(mktemp -d "$RUNNER_TEMP/shinpan-report.XXXXXX")"
         echo "reports=$reports" >> "$GITHUB_OUTPUT"
@@ -73,8 +106,8 @@ runs:
         pause="$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')"
         echo "::stop-commands::$pause"
         code=0
-        "$RUNNER_TEMP/shinpan-venv/bin/shinpan" run --out "$reports" --store "$RUNNER_TEMP/shinpan-store" \
-          "${arguments[@]}" -- "$SUITE" 2>&1 || code=$?
+        "$PYTHON" -P -m shinpan run --out "$reports" --store "$RUNNER_TEMP/shinpan-store" \
+          --default-against "$BASE" "${arguments[@]}" -- "$SUITE" 2>&1 || code=$?
         echo "::$pause::"
         echo "code=$code" >> "$GITHUB_OUTPUT"
 
@@ -96,13 +129,14 @@ runs:
       shell: bash
       env:
         GITHUB_TOKEN: ${{ inputs.token }}
+        PYTHON: ${{ steps.install.outputs.python }}
         REPORTS: ${{ steps.judge.outputs.reports }}
         CONTEXT: ${{ inputs.context }}
         COMMENT: ${{ inputs.comment }}
       run: |
         comment=--no-comment
         if [ "$COMMENT" = true ]; then comment=--comment; fi
-        "$RUNNER_TEMP/shinpan-venv/bin/shinpan" github "$REPORTS" --context "$CONTEXT" "$comment"
+        "$PYTHON" -P -m shinpan github "$REPORTS" --context "$CONTEXT" "$comment"
 
     - id: gate
       shell: bash

@@ -78,10 +78,10 @@ def test_a_forecast_counts_what_is_stored_and_learns_from_it(store):
     requests = numbered(10)
     for request in requests[:4]:
         store.save_reply(request, REPLY)
-    ahead = forecast(judge, requests + requests, store)
+    ahead = forecast(judge, requests + requests, store.reply)
     assert (ahead.calls, ahead.cached, ahead.output_tokens) == (6, 4, 3000)
     assert ahead.cost == pytest.approx(0.3)
-    assert forecast(judge, requests, store, batched=True).cost == pytest.approx(0.15)
+    assert forecast(judge, requests, store.reply, batched=True).cost == pytest.approx(0.15)
     assert forecast(judge, requests, None).calls == 10
 
 

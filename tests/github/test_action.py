@@ -12,6 +12,7 @@ import pytest
 from shinpan.github.client import GitHub
 from shinpan.suite.yaml_file import read_yaml
 from tests.support.suites import cases, honest, suite
+from tests.systems.conftest import Project
 
 ROOT = Path(__file__).parents[2]
 ACTION = read_yaml(ROOT / "action.yml")
@@ -21,8 +22,6 @@ ACTION = read_yaml(ROOT / "action.yml")
 def run_action(tmp_path, github, judge_server):
     judge_server.answer = honest
     (tmp_path / "event.json").write_text(json.dumps({"pull_request": {"number": 5, "head": {"sha": "head"}}}))
-    # In place of the install step, the environment that runs these tests.
-    (tmp_path / "shinpan-venv").symlink_to(sys.prefix)
     runner = {
         "RUNNER_TEMP": str(tmp_path),
         "GITHUB_API_URL": github.url,
@@ -33,23 +32,24 @@ def run_action(tmp_path, github, judge_server):
         "GITHUB_OUTPUT": str(tmp_path / "outputs"),
     }
 
-    def run(data, **inputs):
+    def run(data, folder=tmp_path, **inputs):
         (tmp_path / "cases.json").write_text(json.dumps(data))
         (tmp_path / "my suite.yaml").write_text(json.dumps(suite("cases.json", judge_server.judge())))
-        inputs = {"suite": "my suite.yaml", "token": "can-write", **inputs}
+        inputs = {"suite": "my suite.yaml", "token": "can-write", "against": "", **inputs}
+        inputs["python"] = sys.executable  # it has shinpan, so the install step fetches nothing
         known = {
             f"inputs.{name}": inputs.get(name, each.get("default")) for name, each in ACTION["inputs"].items()
         }
-        log = ""
+        known["steps.python.outputs.python-path"], log = "", ""
         for step in ACTION["runs"]["steps"]:
-            if "run" not in step or step["id"] == "install":
+            if "run" not in step:
                 continue
             (tmp_path / "outputs").write_text("")
-            variables = {name: known[value.strip("${} ")] for name, value in step["env"].items()}
+            variables = {name: known.get(value.strip("${} "), "") for name, value in step["env"].items()}
             done = subprocess.run(
                 ["bash", "-eo", "pipefail", "-c", step["run"]],
                 env=os.environ | runner | variables,
-                cwd=tmp_path,
+                cwd=folder,
                 capture_output=True,
                 text=True,
             )
@@ -74,6 +74,20 @@ def test_each_run_sets_the_status_and_rewrites_one_comment(run_action, github, j
     assert len(github.comments) == 151
     assert "worse" in failing != github.comments[-1]["body"]
     assert len(judge_server.bodies) == 90, "the baseline's replies come from the kept store"
+
+
+def test_a_pull_request_is_compared_with_its_base_in_a_shallow_clone(run_action, judge_server, tmp_path):
+    project = Project(tmp_path / "origin", judge_server)
+    project.questions(30)
+    project.suite({"app": {"python": "app.py:answer"}})
+    for quality in (5, 2):
+        project.write("app.py", f"def answer(case): return 'quality={quality}'")
+        project.commit()
+    project.git("clone", "-q", "--depth=1", project.folder.as_uri(), tmp_path / "clone")
+    base = project.git("rev-parse", "HEAD~").strip()
+    assert run_action([], tmp_path / "clone", suite="suite.yaml", against=base)[:2] == (1, "fail")
+    assert "app is worse than base" in (tmp_path / "summary").read_text()
+    assert run_action(cases(30), against=base)[:2] == (0, "pass"), "recorded outputs need no commit"
 
 
 def test_a_forks_token_still_gives_the_summary_and_the_gate(run_action, github, tmp_path):

@@ -1,18 +1,18 @@
 """`init`: a first suite for the user's file, checked before it is written."""
 
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from shinpan.api.init_systems import SystemsToRun, relative_path, system_entries
 from shinpan.cases import Case, systems_of
 from shinpan.data.cases.case_reader import read_cases
-from shinpan.data.cases.column_guessing import guess_baseline, guess_columns
+from shinpan.data.cases.column_guessing import guess_baseline, guess_columns, looks_like_output
 from shinpan.data.column_names import field_columns, fold
 from shinpan.data.formats.tables import read_table
 from shinpan.data.recorded.judgment_files import file_names
@@ -26,6 +26,7 @@ from shinpan.pipeline.resolve.planning import resolve
 from shinpan.pipeline.resolve.suite_schema import suite_schema
 from shinpan.sources import Rows
 from shinpan.suite.keys import CaseSource, Suite
+from shinpan.suite.systems import ModelSystem, UrlSystem
 from shinpan.suite.templates import SCHEMA_FILE, TEMPLATES, example_rows, suite_text
 from shinpan.suite.yaml_file import parse_yaml
 from shinpan.text import Language
@@ -51,6 +52,7 @@ class InitOptions:
     baseline: str | None = None
     input: str | None = None
     outputs: Sequence[str] = ()
+    to_run: SystemsToRun = field(default_factory=SystemsToRun)
     encoding: str | None = None
     sheet: str | None = None
 
@@ -64,19 +66,23 @@ def init(files: Sequence[Path], path: Path, choices: InitOptions, *, force: bool
             f"No template is called '{choices.template}'. {choices_hint(str(choices.template), TEMPLATES)}"
         )
     rows = [] if files else example_rows(choices.template or "general", choices.language or "en")
-    source = _source(files or [rows], dict(zip(file_names(files), files, strict=True)), choices)
+    rows = [_without_outputs(row) for row in rows] if choices.to_run else rows
+    source = _source(files or [rows], dict(zip(file_names(files), files, strict=True)), choices, path.parent)
     cases = read_cases(CaseSource(**source))
-    systems = list(systems_of(cases))
+    systems = list(source["systems"] if choices.to_run else systems_of(cases))
+    baseline = systems[0] if choices.to_run else guess_baseline(systems)
     template = choices.template or _template_for(cases)
     text = suite_text(
         template,
         choices.language or _language_of(cases),
         source | {"data": example.name if example else _relative(source["data"], path.parent)},
-        choices.baseline or (guess_baseline(systems) if len(systems) > 1 else None),
+        choices.baseline or (baseline if len(systems) > 1 else None),
         {key: value for key, value in (choices.judge or {"model": "local:"}).items() if value},
+        runs=bool(choices.to_run),
     )
     suite = load_suite(parse_yaml(text, str(path)), data=source["data"], name=path.stem)
-    resolve(suite)
+    path.parent.mkdir(parents=True, exist_ok=True)  # the systems' paths start there
+    resolve(suite.changed(folder=path.parent))
     _write(path, text)
     if force or not path.with_name(SCHEMA_FILE).exists():
         _write(path.with_name(SCHEMA_FILE), json.dumps(suite_schema(), indent=1) + "\n")
@@ -96,7 +102,13 @@ def _refuse_overwriting(path: Path, files: Sequence[Path], example: Path | None,
         raise InputError(f"{example} exists already. To write a suite for it, run: shinpan init {example}")
 
 
-def _source(data: Sequence[Rows], by_system: Mapping[str, Path], choices: InitOptions) -> dict[str, Any]:
+def _without_outputs(row: Mapping[str, str]) -> dict[str, str]:
+    return {name: cell for name, cell in row.items() if not looks_like_output(name)}
+
+
+def _source(
+    data: Sequence[Rows], by_system: Mapping[str, Path], choices: InitOptions, folder: Path
+) -> dict[str, Any]:
     named = filter(None, (choices.input, *choices.outputs))
     table = read_table(data[0], encoding=choices.encoding, sheet=choices.sheet, expected=named)
     if not field_columns(headers(table), "input") and {"score", "winner"} & set(map(fold, headers(table))):
@@ -104,7 +116,11 @@ def _source(data: Sequence[Rows], by_system: Mapping[str, Path], choices: InitOp
             f"{data[0]}: it holds judgments, which need no suite. Run: shinpan analyze {data[0]}"
         )
     with errors_located_in(data[0]):
-        columns, systems = guess_columns(table, choices.input, choices.outputs)
+        columns, recorded = guess_columns(table, choices.input, choices.outputs, to_run=bool(choices.to_run))
+    if choices.to_run and len(data) > 1:
+        raise InputError("A system is run on one file of cases. Name only that file.")
+    input_column = columns.get("input") or next(iter(field_columns(headers(table), "input")), "input")
+    systems = recorded | system_entries(choices.to_run, input_column, folder)
     source = {"columns": columns, "systems": systems, "encoding": choices.encoding, "sheet": choices.sheet}
     return {"data": by_system if len(data) > 1 else data[0]} | {
         key: value for key, value in source.items() if value
@@ -112,25 +128,25 @@ def _source(data: Sequence[Rows], by_system: Mapping[str, Path], choices: InitOp
 
 
 def _template_for(cases: Sequence[Case]) -> str:
-    if any(case.context_of(system) for case in cases for system in case.outputs):
+    if any(case.context or any(map(case.context_of, case.outputs)) for case in cases):
         return "rag-answer"
     names = " ".join(map(fold, cases[0].columns))
     return next((template for template, words in _SIGNS.items() if re.search(words, names)), "general")
 
 
 def _language_of(cases: Sequence[Case]) -> Language:
-    japanese = sum(bool(_KANA.search("".join(each.text for each in case.outputs.values()))) for case in cases)
+    texts = ("".join(each.text for each in case.outputs.values()) or case.input for case in cases)
+    japanese = sum(bool(_KANA.search(text)) for text in texts)
     return "ja" if japanese > len(cases) / 2 else "en"
 
 
 def _relative(data: Path | Mapping[str, Path], folder: Path) -> object:
     if isinstance(data, Mapping):
         return {system: _relative(file, folder) for system, file in data.items()}
-    return Path(os.path.relpath(data.resolve(), folder.resolve())).as_posix()
+    return relative_path(data, folder)
 
 
 def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")
 
 
@@ -145,19 +161,39 @@ def _report(
     yield f"Wrote {path}" + (
         f", and {example} with example rows to replace." if example else f" for {len(cases)} cases."
     )
-    for field, column in suite.columns.items():
-        yield f"  {field}: the column '{column}'"
+    for name, column in suite.columns.items():
+        yield f"  {name}: the column '{column}'"
     for system in systems:
-        where = f" from the column '{suite.systems[system]}'" if system in suite.systems else ""
-        yield f"  {'baseline' if system == suite.baseline else 'system'}: {system}{where}"
+        yield f"  {'baseline' if system == suite.baseline else 'system'}: {system}{_origin(suite, system)}"
     yield f"  template: {template} (--template takes {', '.join(TEMPLATES)})"
     yield f"  judge: {suite.judges[0].model}\n"
     yield METHODS[suite.method].advice
     if len(systems) > 3:
         yield "To choose among many systems, `listwise` ranks them all in one prompt."
-    if len(systems) == 1:
+    against = " --against HEAD" if len(systems) == 1 and _can_run_at_a_ref(suite) else ""
+    if against:
+        yield "Commit the suite. After a change, --against compares the system with itself at a git ref."
+    elif len(systems) == 1:
         yield "With one system there is nothing to compare. To gate on its scores, set `gate.min`."
     elif len(cases) < suite.gate.min_cases:
         yield f"A pass needs {suite.gate.min_cases} cases or more. With fewer, expect `inconclusive`."
     yield "\nCheck the lines above and edit the criteria, then:"
-    yield f"  shinpan run {path} --dry-run\n  shinpan run {path} --out report"
+    yield f"  shinpan run {path} --dry-run\n  shinpan run {path}{against} --out report"
+
+
+def _origin(suite: Suite, system: str) -> str:
+    match suite.systems.get(system):
+        case str(column):
+            return f" from the column '{column}'"
+        case ModelSystem(prompt=Path() as prompt) as keys:
+            return f", which sends {prompt} to {keys.model}"
+        case ModelSystem() as keys:
+            after = f", after the system prompt {keys.system_prompt}" if keys.system_prompt else ""
+            return f", which sends the input to {keys.model}{after}"
+        case None:
+            return ""
+    return ", which is run on each case"
+
+
+def _can_run_at_a_ref(suite: Suite) -> bool:
+    return any(not isinstance(keys, UrlSystem) for keys in suite.systems_to_run.values())

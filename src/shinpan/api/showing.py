@@ -38,7 +38,8 @@ def _parts(suite: Suite, case_id: str | None, store: FilePath | None) -> Iterato
             asked = list(case_exchanges(plan.judging, judge, [cases[case_id]], opened))
             if not asked:
                 why = "a check or identical outputs settle this case"
-                yield f"===== {judge.name} is not asked: {'an output is lacking' if cases[case_id].faults else why}."
+                why = "an output is lacking" if cases[case_id].faults else why
+                yield f"===== {judge.name} is not asked: {why}."
             for question, history in asked:
                 systems = ", then ".join(question.shown)
                 trial = "" if question.case.trial is None else f"trial {question.case.trial}, "

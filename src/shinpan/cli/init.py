@@ -28,6 +28,25 @@ def init(
         list[str] | None,
         typer.Option(metavar="COLUMN", help="A column of outputs. Repeat it for each system."),
     ] = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option("--model", metavar="PROVIDER:MODEL", help="A model to run on the inputs."),
+    ] = None,
+    model_url: Annotated[str | None, typer.Option(metavar="URL", help="The server of that model.")] = None,
+    prompt: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A prompt for it. Repeat it for each version, the baseline first."),
+    ] = None,
+    python: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE:FUNCTION", help="A Python function to run on the inputs."),
+    ] = None,
+    command: Annotated[
+        list[str] | None, typer.Option(metavar="'PROGRAM ARGS'", help="A command to run on the inputs.")
+    ] = None,
+    url: Annotated[
+        list[str] | None, typer.Option("--url", metavar="URL", help="An endpoint to post the inputs to.")
+    ] = None,
     baseline: Annotated[str | None, typer.Option(metavar="NAME", help="The old system.")] = None,
     encoding: options.Encoding = None,
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The workbook's sheet.")] = None,
@@ -40,9 +59,12 @@ def init(
 
     \b
     Example:
+      shinpan init questions.csv --model openai:MODEL --prompt v1.txt --prompt v2.txt
+      shinpan init questions.csv --python app.py:answer
       shinpan init calls.xlsx --template call-summary
     """
     from shinpan.api.init import InitOptions, init
+    from shinpan.api.init_systems import SystemsToRun
     from shinpan.text import printable
 
     choices = InitOptions(
@@ -52,6 +74,14 @@ def init(
         baseline=baseline,
         input=input,
         outputs=output or (),
+        to_run=SystemsToRun(
+            python=python or (),
+            command=command or (),
+            url=url or (),
+            model=model or (),
+            model_url=model_url,
+            prompt=prompt or (),
+        ),
         encoding=encoding,
         sheet=sheet,
     )

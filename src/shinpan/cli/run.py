@@ -13,6 +13,12 @@ def run(
         str | None,
         typer.Option(metavar="REF", help="Compare the suite's one system with itself at this git ref."),
     ] = None,
+    default_against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="REF", help="For CI: --against, only if the suite runs one system and has no other."
+        ),
+    ] = None,
     reuse_outputs: options.ReuseOutputs = False,
     repeat: Annotated[int | None, typer.Option(metavar="N", help="Judge each case N times.")] = None,
     limit: options.Limit = None,
@@ -41,6 +47,7 @@ def run(
     from shinpan.api.blocking import wait_for
     from shinpan.pipeline.resolve.loading import load_suite
     from shinpan.reports.renderers.dry_run_terminal import print_dry_run
+    from shinpan.suite.systems import BASE
 
     loaded = load_suite(
         suite,
@@ -51,6 +58,8 @@ def run(
         labels=options.labels_source(labels),
         labels_are_random=labels_are_random or None,
     )
+    if default_against and loaded.needs_a_ref:
+        loaded = loaded.changed(against=default_against, baseline=BASE)
     if dry_run:
         forecast = running.dry_run(loaded, store=store, limit=limit, reuse_outputs=reuse_outputs)
         if as_json:

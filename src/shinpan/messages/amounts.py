@@ -9,7 +9,7 @@ def amount(measure: str, value: float | None) -> str:
     """About three digits, never with an exponent."""
     if value is None or math.isinf(value):
         return times(value)
-    decimals = min(max(2 - math.floor(math.log10(value)), 0), 9) if value > 0 else 0
+    decimals = min(max(2 - math.floor(math.log10(value)), 0), 9) if value > 1e-12 else 0
     return _UNITS.get(measure, "{}").format(f"{value:,.{decimals}f}")
 
 

@@ -113,7 +113,8 @@ def _notes(plan: Plan, calls: int, system_calls: int, cost: float | None) -> Ite
     if calls and (reasks := plan.judging.reasks):
         yield f"A reply that cannot be read adds up to {reasks} calls. Set `budget` for a hard limit."
     if cost is None:
-        yield f"A price is unknown. Give the {'model' if plan.models_to_run else 'judge'} a `price` to see it."
+        whose = "model" if plan.models_to_run else "judge"
+        yield f"A price is unknown. Give the {whose} a `price` to see it."
     most_calls, most_cost = plan.execution.budget.calls, plan.execution.budget.cost
     if (most_calls is not None and calls + system_calls > most_calls) or (
         most_cost and cost and cost > most_cost

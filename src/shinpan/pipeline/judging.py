@@ -66,7 +66,7 @@ async def judge_plan(plan: Plan, calls: Calls, *, progress: bool = False) -> tup
 async def run_rounds(
     plan: Plan, calls: Calls, *, progress: bool = False, survive_interrupt: bool = False
 ) -> tuple[Plan, Judgments, RunFacts]:
-    """Also the plan with the outputs that were made. With `survive_interrupt`, Ctrl-C gives the rows so far."""
+    """Also the plan with its outputs made. With `survive_interrupt`, Ctrl-C gives the rows so far."""
     interrupted, commit = None, plan.making and plan.making.commit
     with progress_bars(len(plan.cases), shown=progress) as advance:
         async with open_maker(plan, calls, advance) as maker:

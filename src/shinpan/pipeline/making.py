@@ -1,4 +1,4 @@
-"""Making outputs as they are needed. Each is saved as it arrives, and a case is handed on once it is whole."""
+"""Making outputs as they are needed. Each is saved as it arrives, and a case goes on once it is whole."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence

@@ -77,6 +77,6 @@ def model_name(request: Request) -> str:
 
 
 def unfinished(ending: str | None, causes: Mapping[str, Cause], tokens: Tokens, text: str) -> Failure:
-    """The failure for a reply that did not end well. No verdict is read from its text, which may be a draft."""
+    """The failure for a reply that did not end well. Its text may be a draft, and gives no verdict."""
     cause = causes.get(ending or "", "bad_response")
     return Failure(cause, f"The reply ended with {ending!r:.80}.", tokens=tokens, text=text)

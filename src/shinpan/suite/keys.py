@@ -1,5 +1,6 @@
 """The keys of a suite file: what the user wrote, before it is resolved into a plan."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ from shinpan.suite.base import Settings
 from shinpan.suite.criteria import Check
 from shinpan.suite.models import Judge
 from shinpan.suite.rules import Rules
-from shinpan.suite.systems import SystemEntry, SystemKeys
+from shinpan.suite.systems import BASE, SystemEntry, SystemKeys, UrlSystem
 
 CaseField = Literal[
     "id", "input", "output", "system", "reference", "context", "guide", "task", "group", "trial"
@@ -126,3 +127,10 @@ class Suite(ExecutionSettings, ErrorSettings, Rules, CaseSource):
     files: tuple[Path, ...] = Field(default=(), exclude=True)
     """Its rubrics' files, which loading has read."""
     own_file: Path | None = Field(default=None, exclude=True)
+
+    @property
+    def needs_a_ref(self) -> bool:
+        """Its only system is one that can be run at a git ref, and none is named."""
+        can_run = [keys for keys in self.systems_to_run.values() if not isinstance(keys, UrlSystem)]
+        is_alone = len(can_run) == len(self.systems) == 1 and not isinstance(self.data, Mapping)
+        return is_alone and BASE not in self.systems and self.against is None

@@ -22,7 +22,7 @@ class Price(Settings):
 class Model(Settings):
     role: ClassVar[str] = "judge"
     own_faults: ClassVar[frozenset[Cause]] = frozenset()
-    """A system's: the causes that are its own failure, and so a result. Any other leaves its output missing."""
+    """The causes that are a system's own failure, and so a result. Others leave its output missing."""
 
     model: str
     """The provider and the model, as in `openai:gpt-oss-120b`. `local:` alone is the default embedded one."""

@@ -49,7 +49,7 @@ class Cascade(Settings):
 
 
 class Measure(Settings):
-    """A number with no upper bound, where lower is better. With neither `margin` nor `max` it is only shown."""
+    """A number with no upper bound, where lower is better. Without `margin` or `max` it is only shown."""
 
     margin: PositiveFloat | None = None
     """The tolerated rise: 0.2 tolerates a mean that is 20% higher than the baseline's."""

@@ -14,14 +14,16 @@ from shinpan.methods.prompting.prompt_templates import MAX_TEMPLATE_BYTES
 from shinpan.providers.registry import check_ready, server_of
 from shinpan.suite.systems import ModelSystem
 from shinpan.systems.system import System, Workspace
-from shinpan.systems.templates import Filled, template_of
+from shinpan.systems.templates import template_of
 from shinpan.text_file import decode, read_bytes
 
 
 def bind(name: str, keys: ModelSystem, workspace: Workspace) -> System:
     model = keys.changed(name=name)
     files = [written and workspace.path(written) for written in (keys.system_prompt, keys.prompt)]
-    system_prompt, prompt = (file and _template_in(file, workspace) for file in files)
+    system_prompt, prompt = (
+        file and template_of(template_text(file), str(file), workspace.folder) for file in files
+    )
     shared = Request(
         model=model.model,
         base_url=server_of(model),
@@ -52,9 +54,8 @@ def bind(name: str, keys: ModelSystem, workspace: Workspace) -> System:
     )
 
 
-def _template_in(file: Path, workspace: Workspace) -> Filled:
-    source = decode(read_bytes(file, MAX_TEMPLATE_BYTES), str(file))
-    return template_of(source.replace("\r\n", "\n"), str(file), workspace.folder)
+def template_text(file: Path) -> str:
+    return decode(read_bytes(file, MAX_TEMPLATE_BYTES), str(file)).replace("\r\n", "\n")
 
 
 def _turns_of(case: Case, system: str) -> list[tuple[str, str]]:

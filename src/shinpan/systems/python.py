@@ -4,6 +4,8 @@ import asyncio
 import contextvars
 import inspect
 import json
+import os
+import shutil
 import symtable
 import sys
 import threading
@@ -24,6 +26,7 @@ from shinpan.systems.scripts.function_worker import as_json, described
 from shinpan.systems.system import System, Workspace
 from shinpan.text_file import read_bytes
 
+INTERPRETER = "SHINPAN_PYTHON"  # the variable that names a project's own Python
 _IMPORT_SECONDS = 60  # beside the `timeout`
 _EXIT_SECONDS = 2  # for a worker to flush its files
 _MAX_SOURCE_BYTES = 2**25
@@ -49,6 +52,13 @@ def bind(name: str, keys: PythonSystem, workspace: Workspace, measures: Collecti
     )
 
 
+def _interpreter() -> str:
+    named = os.environ.get(INTERPRETER) or sys.executable
+    if not (found := shutil.which(named)):
+        raise InputError(f"{INTERPRETER} is '{named}', which is no program. Set it to a Python, or unset it.")
+    return str(Path(found).absolute())
+
+
 def _check_defined(file: Path, function: str, place: str) -> None:
     """As far as can be told without running it."""
     source = read_bytes(file, _MAX_SOURCE_BYTES)
@@ -68,7 +78,7 @@ class _Workers:
         self, processes: Processes, arguments: list[str], timeout: float, reader: AnswerReader
     ) -> None:
         self._processes = processes
-        self._arguments = [sys.executable, "-P", "-u", str(SCRIPTS / "function_worker.py"), *arguments]
+        self._arguments = [_interpreter(), "-u", str(SCRIPTS / "function_worker.py"), *arguments]
         self._timeout = timeout
         self._reader = reader
         self.idle: list[Child] = []
@@ -120,7 +130,8 @@ async def _in_workers(
             at = f" at {workspace.commit[:12]}" if workspace.commit else ""
             raise InputError(
                 f"{place} cannot be imported{at}: {safe_message(str(error), secrets_in_environment())} "
-                f"Correct it, or install what it needs beside shinpan, in {sys.prefix}."
+                f"Correct it, install what it needs for {_interpreter()}, "
+                f"or name your Python in {INTERPRETER}."
             ) from None
         yield CodeProvider(workers.run)
         for worker in workers.idle:

@@ -27,11 +27,11 @@ def case_mapping(case: Case) -> dict[str, Any]:
     return {**case.columns, "id": case.id, "input": list(case.messages) or case.input}
 
 
-def template_of(source: str, place: str, folder: Path) -> Filled:
-    """`place` names it in errors, and `folder` holds what it may include."""
-    jinja = _jinja(folder)
+def variables_in(source: str, place: str) -> set[str]:
+    jinja = _jinja(Path())
     try:
-        template, uses = jinja.from_string(source), meta.find_undeclared_variables(jinja.parse(source))
+        jinja.compile(source)
+        return meta.find_undeclared_variables(jinja.parse(source))
     except TemplateSyntaxError as error:
         raise InputError(
             f"{place}, line {error.lineno}: {str(error.message).rstrip('.')}. It is a Jinja template, "
@@ -39,6 +39,12 @@ def template_of(source: str, place: str, folder: Path) -> Filled:
         ) from None
     except (RecursionError, SyntaxError):
         raise InputError(f"{place}: the template is nested too deeply. Simplify it.") from None
+
+
+def template_of(source: str, place: str, folder: Path) -> Filled:
+    """`place` names it in errors, and `folder` holds what it may include."""
+    jinja, uses = _jinja(folder), variables_in(source, place)
+    template = jinja.from_string(source)
 
     def filled(case: Case) -> str:
         variables = _variables(case)

@@ -106,7 +106,7 @@ class MeasurePair:
 
 
 def measure_samples(outputs: SystemOutputs, systems: Sequence[str], rules: Rules) -> list[MeasureSample]:
-    """By measure, then with the baseline first. A system has one that it gave values for, or that is gated."""
+    """By measure, the baseline first. A system has each that it gave values for, or that is gated."""
     given, made = measure_names(outputs), outputs.filter("made")
     gated = [name for name, measure in rules.measures.items() if measure.is_gated]
     names = [name for name in dict.fromkeys((*rules.measures, *_FIRST, *given)) if name in (*given, *gated)]

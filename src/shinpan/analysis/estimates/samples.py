@@ -81,8 +81,8 @@ class Sample:
         if self.labelled < MIN_LABELS or self.mean is None:
             return None
         if made := self.without_failures:
-            inference = made.corrected and self._with_failures(made.corrected.inference)
-            return inference and made.corrected and replace(made.corrected, inference=inference)
+            inference = self._with_failures(made.corrected.inference) if made.corrected else None
+            return replace(made.corrected, inference=inference) if made.corrected and inference else None
         judged = self.cases["value"].fill_null(self.mean).to_numpy()
         return correct_mean(judged, self.cases["label"].to_numpy(), self.quantity.step, groups_of(self.cases))
 

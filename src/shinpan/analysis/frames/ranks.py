@@ -76,7 +76,7 @@ def _with_totals(pairs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_failures(pairs: pl.DataFrame, failed_baseline: pl.DataFrame) -> pl.DataFrame:
-    """A system that failed is in no rotation. It stands behind one that did not, and level with one that did."""
+    """A system that failed is in no rotation. It is behind one that did not, and level with one that did."""
     marked = failed_baseline.select("id", "trial", behind=1.0).unique()
     pairs = pairs.join(marked, on=["id", "trial"], how="left", nulls_equal=True, maintain_order="left")
     settled = pl.when(OF_A_FAILURE | pl.col("behind").is_not_null())

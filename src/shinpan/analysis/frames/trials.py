@@ -1,4 +1,4 @@
-"""Trials: the outputs that a system made for one case. They are averaged within it, and never count as cases."""
+"""Trials: the outputs that a system made for one case. They are averaged, and never count as cases."""
 
 import polars as pl
 

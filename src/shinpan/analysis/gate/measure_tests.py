@@ -70,7 +70,9 @@ class RatioTest:
     @property
     def gated_estimate(self) -> GatedEstimate | None:
         share, tolerated = self.worst_case.pair.share, as_share(1 + (self.margin or 0))
-        return share and GatedEstimate(0.5 - share.estimate, share.error_towards(1), 0.5 - tolerated, 0.0)
+        if share is None:
+            return None
+        return GatedEstimate(0.5 - share.estimate, share.error_towards(1), 0.5 - tolerated, 0.0)
 
     @property
     def shown(self) -> MeasureComparison:
@@ -117,8 +119,9 @@ class LimitTest:
     def gated_estimate(self) -> GatedEstimate | None:
         sample = self.worst_case.sample
         if self.quantile is None:
-            mean = sample.log_mean if self.limit else None
-            return mean and GatedEstimate(math.log(self.limit) - mean.estimate, mean.error_towards(1), 0, 0)
+            if not (self.limit and (mean := sample.log_mean)):
+                return None
+            return GatedEstimate(math.log(self.limit) - mean.estimate, mean.error_towards(1), 0, 0)
         if not sample.units:
             return None
         over = int((sample.outputs["value"] > self.limit).sum()) / len(sample.outputs)

@@ -131,7 +131,9 @@ def plain_newlines(text: pl.Expr) -> pl.Expr:
 def _entries(file: str, table: Entries) -> Iterator[Entry]:
     measures = {name.removeprefix(MEASURE): name for name in table.columns if name.startswith(MEASURE)}
     for row in table.iter_rows(named=True):
-        fields = {field: row[field] for field in FIELDS if field != "trial" and row[field] is not None}
+        fields: dict[CaseField, str] = {
+            field: row[field] for field in FIELDS if field != "trial" and row[field] is not None
+        }
         measured = {name: row[column] for name, column in measures.items() if row[column] is not None}
         yield Entry(
             f"{file}, row {row[ROW]}", row[CELLS], fields, row["trial"], row[TRIALS], measured or None

@@ -19,9 +19,12 @@ _NOT_TEXT = r"(?i)^[\d\s.,:/+\-TZ%]*$|^(true|false|a|b|tie)$"
 
 
 def guess_columns(
-    table: TextTable, input: str | None, outputs: Sequence[str]
+    table: TextTable, input: str | None, outputs: Sequence[str], *, to_run: bool = False
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """A suite's `columns` and `systems`. `input` and `outputs` are columns that the user named."""
+    """A suite's `columns` and `systems`. `input` and `outputs` are columns that the user named.
+
+    With systems `to_run`, no column is guessed to be an output.
+    """
     names = headers(table)
     outputs = [require_column(names, name, "--output") for name in outputs]
     columns = {"input": require_column(names, input, "--input")} if input else {}
@@ -36,16 +39,22 @@ def guess_columns(
         columns["reference"] = references[0]
     texts = [name for name in texts if name not in references]
     like_outputs = {*field_columns(free, "output"), *(name for name in texts if _OUTPUT.search(fold(name)))}
-    outputs = outputs or [name for name in names if name in like_outputs]
+    given, outputs = outputs, outputs or [name for name in names if name in like_outputs]
     texts = [name for name in texts if name not in outputs]
     if texts and not (input or usual["input"]):
         columns["input"] = texts.pop(0)
+    has_input, available = columns.get("input") or usual["input"], f"Available: {', '.join(names[:20])}."
+    if to_run and not has_input:
+        raise TableError(f"cannot tell which column holds the input. Name it with --input. {available}")
+    if to_run:
+        return columns, _system_names(given)
     varied = (name for name in names if name in texts and table[name].n_unique() > table.height / 2)
     outputs = outputs or list(varied)
-    if not outputs or not (columns.get("input") or usual["input"]):
+    if not outputs or not has_input:
         raise TableError(
             "cannot tell which columns hold the input and the outputs. Name them, as in "
-            f"--input COLUMN --output OLD --output NEW. Available: {', '.join(names[:20])}."
+            f"--input COLUMN --output OLD --output NEW. {available} If it holds only inputs, say what to run "
+            "on them: --model with a --prompt for each version, --python, --command or --url."
         )
     if len(outputs) > 1:
         return columns, _system_names(outputs)
@@ -53,6 +62,10 @@ def guess_columns(
     if like_systems and not usual["system"]:
         columns["system"] = like_systems[0]
     return columns | ({} if field_columns(names, "output") == outputs else {"output": outputs[0]}), {}
+
+
+def looks_like_output(column: str) -> bool:
+    return bool(_OUTPUT.search(fold(column))) and not _REFERENCE.search(fold(column))
 
 
 def guess_baseline(systems: Sequence[str]) -> str:

@@ -44,7 +44,8 @@ def _from_own_columns(table: Judgments, measure: str) -> list[pl.Series]:
         )
     if not found:
         raise TableError(
-            f"no column holds `measures.{measure}`. Call it `{MEASURE}{measure}`. {choices_hint(measure, columns)}"
+            f"no column holds `measures.{measure}`. Call it `{MEASURE}{measure}`. "
+            f"{choices_hint(measure, columns)}"
         )
     return found
 

@@ -17,7 +17,10 @@ from shinpan.run_record import RunRecord
 
 MAX_CASES = 10_000  # the worst are kept, so that the page opens quickly whatever the run's size
 
-_READING_ORDER = [pl.col("criterion") != OVERALL, *map(pl.col, ("criterion", "judge", "repeat", "order"))]
+_READING_ORDER = [
+    pl.col("criterion") != OVERALL,
+    *map(pl.col, ("criterion", "trial", "judge", "repeat", "order")),
+]
 
 TableRow = dict[str, Any]  # a row of a Polars table
 
@@ -54,7 +57,9 @@ class CaseView(Struct, frozen=True, omit_defaults=True):
     task: str | None = None
     input: str = ""
     outputs: list[tuple[str, str]] = []  # the baseline first
-    sources: list[tuple[str, str]] = []  # (label, text): the reference, the context and the marking guide
+    sources: list[
+        tuple[str, str]
+    ] = []  # (label, text): the reference, the context, the guide, further trials
 
 
 def case_views(record: RunRecord, say: Words) -> list[CaseView]:
@@ -94,6 +99,11 @@ def _sources(case: Case, say: Words) -> list[tuple[str, str]]:
         (context, "\n\n".join(case.context)),
         *((f"{context}: {name}", "\n\n".join(own.passages or ())) for name, own in case.outputs.items()),
         (say("case.guide"), case.guide),
+        *(
+            (f"{name}: {say('case.trial', trial=number)}", own.text)
+            for number, trial in enumerate(case.further_trials, 2)
+            for name, own in trial.outputs.items()
+        ),
     ]
     return [(label, text) for label, text in sources if text]
 
@@ -128,6 +138,7 @@ def _about(row: TableRow, name_judge: bool, say: Words) -> str:
         name_judge and row["judge"],
         shown and say("case.order", first=shown[0], second=shown[1]),
         row["position"] and say("case.position", position=row["position"]),
+        row["trial"] is not None and say("case.trial", trial=row["trial"] + 1),
         row["repeat"] and say("case.repeat", repeat=row["repeat"] + 1),
         row["confidence"] is not None and say("case.confidence", confidence=number(row["confidence"])),
         row["probability"] is not None
@@ -144,13 +155,17 @@ def _judgment_view(row: TableRow, name_judge: bool, say: Words) -> JudgmentView:
         (row["system_b"], details.analysis_b),
         (say("case.improvement"), details.improvement),
         (say("case.message"), details.message),
+        *(
+            (say("case.failed", system=name), error)
+            for name, error in (details.errors_of_systems or {}).items()
+        ),
     ]
     return JudgmentView(
         criterion=say.criterion(row["criterion"]),
         answer=_answer(row, say),
         system=row["system"],
         about=_about(row, name_judge, say),
-        reason=row["reason"],
+        reason=None if details.errors_of_systems else row["reason"],
         asides=tuple((label, text) for label, text in asides if text),
         evidence=details.evidence,
         errors=tuple(_error_view(error, say) for error in details.errors or ()),

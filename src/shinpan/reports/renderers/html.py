@@ -12,6 +12,7 @@ from shinpan.reports.renderers.html_page import render_page
 from shinpan.reports.tables import audit_tables, detail_tables, estimate_tables
 from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts, usage_facts
 from shinpan.reports.tables.history_tables import run_tables
+from shinpan.reports.tables.system_tables import system_tables
 from shinpan.reports.tables.table import grouped
 from shinpan.run_record import RunRecord
 from shinpan.store.runs import RunEntry
@@ -37,6 +38,7 @@ def report_html(record: RunRecord, language: Language | None = None) -> str:
         comparisons=estimate_tables.comparison_tables(result, say),
         scores=estimate_tables.score_tables(result, say),
         verdict_tables=detail_tables.verdict_tables(result, say),
+        of_systems=system_tables(result, say),
         further=detail_tables.further_tables(result, say),
         breakdowns=estimate_tables.breakdown_tables(result, say),
         health=health_tables(result, say),

@@ -3,6 +3,7 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from shinpan.messages.amounts import amount, times
 from shinpan.reports.display import interval, one_line, p_value
 from shinpan.reports.tables.estimate_tables import style_of
 from shinpan.result import Comparison, Result
@@ -10,18 +11,44 @@ from shinpan.text import printable
 
 
 def junit_xml(result: Result, name: str) -> str:
-    """One test for the decision, and one for each gated comparison."""
+    """One test for the decision, and one for each gated comparison and limit."""
     suite = Element("testsuite", name=one_line(name))
     properties = SubElement(suite, "properties")
     SubElement(properties, "property", name="decision", value=result.decision or "none")
     SubElement(properties, "property", name="signature", value=one_line(result.signature))
+    for summary in result.measures:
+        mean = amount(summary.measure, summary.mean)
+        SubElement(
+            properties, "property", name=one_line(f"{summary.measure} of {summary.system}"), value=mean
+        )
 
     story = [result.headline, *result.reasons, *result.warnings, *result.advice]
     _add_test(suite, name, "decision", _decision_status(result), story)
     for each in result.comparisons:
         if each.gated:
             title = f"{each.candidate} against {each.baseline}: {each.criterion}"
-            _add_test(suite, name, title, _comparison_status(each, result), [_figures(each)])
+            _add_test(
+                suite,
+                name,
+                title,
+                _status(result, each.candidate, each.outcome, failing="worse"),
+                [_figures(each)],
+            )
+    for ratio in result.measure_comparisons:
+        if ratio.gated:
+            title = f"{ratio.candidate} against {ratio.baseline}: {ratio.measure}"
+            figures = f"{ratio.outcome}: ratio {times(ratio.ratio)} {interval(ratio.interval, times)}"
+            _add_test(
+                suite,
+                name,
+                title,
+                _status(result, ratio.candidate, ratio.outcome, failing="worse"),
+                [figures],
+            )
+    for limit in result.measure_limits:
+        title = f"{limit.system}: {limit.measure} at most {amount(limit.measure, limit.max)}"
+        status = _status(result, limit.system, limit.outcome, failing="missed")
+        _add_test(suite, name, title, status, [f"{limit.outcome}: {amount(limit.measure, limit.estimate)}"])
 
     counted = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
     totals = {total: str(len(suite.findall(path))) for total, path in counted.items()}
@@ -40,12 +67,12 @@ def _decision_status(result: Result) -> str | None:
     return "skipped" if result.decision == "inconclusive" else None
 
 
-def _comparison_status(comparison: Comparison, result: Result) -> str | None:
+def _status(result: Result, system: str, outcome: str, *, failing: str) -> str | None:
     """A proven loss fails only where its candidate does: the gate lets a small one pass."""
-    decision = result.candidates.get(comparison.candidate)
-    if decision == "invalid" or comparison.outcome == "inconclusive":
+    decision = result.candidates.get(system)
+    if decision == "invalid" or outcome == "inconclusive":
         return "skipped"
-    return "failure" if comparison.outcome == "worse" and decision == "fail" else None
+    return "failure" if outcome == failing and decision == "fail" else None
 
 
 def _figures(comparison: Comparison) -> str:

@@ -9,6 +9,7 @@ from shinpan.reports.tables.cell_types import Badge, Bar, Cell, Numeral
 from shinpan.reports.tables.detail_tables import further_tables, verdict_tables, worst_case_tables
 from shinpan.reports.tables.estimate_tables import breakdown_tables, comparison_tables, score_tables
 from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts
+from shinpan.reports.tables.system_tables import system_tables
 from shinpan.reports.tables.table import Table
 from shinpan.result import Result
 from shinpan.text import Language
@@ -43,6 +44,7 @@ def summary_markdown(result: Result, language: Language, name: str = "") -> str:
         *_list(say("title.warnings"), wording.warnings),
         *_tables(leading, say),
         *([f"<sub>{say('note.bar', zero='`│`', margin='`┊`')}</sub>"] if drawn else []),
+        *_tables(system_tables(result, say), say),
         *_tables(worst_case_tables(result, say), say),
         *_list(say("title.advice"), wording.advice),
         *_tables(need_tables(result, say), say),
@@ -75,8 +77,9 @@ def _cell(cell: Cell) -> str:
     if isinstance(cell, Bar):
         return f"`{cell.drawn()}`"
     if isinstance(cell, Badge):
-        return cell.text if cell.tone == "plain" else f"**{cell.text}**"
-    return cell.replace("<", "&lt;") if isinstance(cell, Numeral) else _escaped(cell)
+        text = cell.text.replace("*", r"\*")
+        return text if cell.tone == "plain" else f"**{text}**"
+    return cell.replace("<", "&lt;").replace("$", r"\$") if isinstance(cell, Numeral) else _escaped(cell)
 
 
 def _table(table: Table) -> str:

@@ -18,6 +18,7 @@ from shinpan.reports.tables.detail_tables import further_tables, verdict_tables,
 from shinpan.reports.tables.estimate_tables import breakdown_tables, comparison_tables, score_tables
 from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts
 from shinpan.reports.tables.history_tables import run_tables, trend_tables
+from shinpan.reports.tables.system_tables import system_tables
 from shinpan.reports.tables.table import Table
 from shinpan.result import Result
 from shinpan.store.runs import RunEntry
@@ -56,7 +57,7 @@ def print_result(result: Result, language: Language, console: Console) -> None:
     if any(table.holds("gain_bar", Bar) for table in main):
         *_, zero, margin = list(_glyphs(console))
         print_note(say("note.bar", zero=zero, margin=margin), console, indent=2)
-    for part in (score_tables, verdict_tables, further_tables):
+    for part in (score_tables, system_tables, verdict_tables, further_tables):
         print_tables(part(result, say), console)
     for tables in (breakdown_tables(result, say), health_tables(result, say)):
         print_tables((table.first(max(3, FURTHER_ROWS // len(tables)), say) for table in tables), console)

@@ -125,6 +125,8 @@ def run_facts(result: Result, say: Words) -> list[str]:
 
 def usage_facts(usage: Usage, say: Words) -> list[str]:
     facts = []
+    if usage.system_calls or usage.system_cached:
+        facts.append(say("fact.outputs", made=count(usage.system_calls), cached=count(usage.system_cached)))
     if usage.calls or usage.cached or usage.failed:
         facts.append(say("fact.calls", calls=count(usage.calls), cached=count(usage.cached)))
     if usage.failed:
@@ -135,6 +137,6 @@ def usage_facts(usage: Usage, say: Words) -> list[str]:
         read, written = count(usage.cache_read_tokens), count(usage.cache_write_tokens)
         reasoning = count(usage.reasoning_tokens)
         facts.append(say("fact.token_parts", read=read, written=written, reasoning=reasoning))
-    if usage.calls:
+    if usage.calls or (usage.system_calls and usage.cost != 0):
         facts.append(say("fact.no_cost") if usage.cost is None else say("fact.cost", cost=money(usage.cost)))
     return facts

@@ -8,6 +8,7 @@ from shinpan.reports.display import count, fine, money, number, percent
 from shinpan.reports.interface_words import Words
 from shinpan.reports.tables.cell_types import TONES, Badge, Numeral, Row, numeral, numerals
 from shinpan.reports.tables.estimate_tables import difference_style, style_of
+from shinpan.reports.tables.system_tables import amount_style
 from shinpan.reports.tables.table import Table, grouped, tabulate
 from shinpan.result import Interval, Result
 from shinpan.store.runs import RunEntry
@@ -56,6 +57,13 @@ def criterion_points(run: int, result: Result, say: Words) -> Iterator[TrendPoin
             yield TrendPoint(title, each.candidate, run, each.estimate, style_of(each), each.interval)
 
 
+def measure_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
+    for each in result.measures:
+        if each.mean is not None:
+            title = say("history.measure", measure=say.name("measure", each.measure))
+            yield TrendPoint(title, each.system, run, each.mean, amount_style(each.measure), each.interval)
+
+
 def judge_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
     for position in result.position:
         for figure in ("consistency", "fairness"):
@@ -73,9 +81,9 @@ def judge_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
 
 
 def trends(runs: Sequence[RunEntry], say: Words) -> dict[str, list[TrendPoint]]:
-    """By title: the criteria, then the judge's bias. Invalid runs are left out."""
+    """By title: the criteria, the measures, then the judge's bias. Invalid runs are left out."""
     usable = [run for run in runs if run.result.decision != "invalid"]
-    parts = (criterion_points, judge_points)
+    parts = (criterion_points, measure_points, judge_points)
     points = (point for part in parts for run in usable for point in part(run.id, run.result, say))
     return grouped(points, lambda point: point.title)
 

@@ -30,8 +30,10 @@ def suite_text(
     source: Mapping[str, object],
     baseline: str | None,
     judge: Mapping[str, object],
+    *,
+    runs: bool = False,
 ) -> str:
-    """A commented suite. `source` holds the keys that say where the cases are."""
+    """A commented suite. `source` holds the keys that say where the cases are, and what it `runs`."""
     criteria = _read(language, f"{template}.yaml")
     if baseline is None:
         criteria = criteria.replace("\nmethod: pairwise\n", "\nmethod: score\n")
@@ -42,6 +44,7 @@ def suite_text(
         baseline=baseline and _as_yaml({"baseline": baseline}),
         judge=_as_yaml({"judge": judge}),
         criteria=criteria,
+        runs=runs,
     )
 
 

@@ -1,4 +1,7 @@
-"""Imports a user's function, and calls it on each line of standard input. Each answer is a line of JSON."""
+"""Imports a user's function, and calls it on each line of standard input. Each answer is a line of JSON.
+
+It runs in the project's own Python, which may be as old as 3.9 and has no shinpan.
+"""
 
 import asyncio
 import dataclasses
@@ -78,12 +81,12 @@ def _serve(source: str, name: str, cases: IO[bytes], answers: IO[bytes]) -> None
     except BaseException as error:
         return answer(as_json({"error": described(error)}))
     answer(b"{}")
-    loop = asyncio.Runner()  # one for all the cases, since an async client is tied to its loop
+    loop = asyncio.new_event_loop()  # one for all the cases, since an async client is tied to its loop
     for line in cases:
         try:
             case, started = json.loads(line), time.perf_counter()
             value = function(case)
-            value = loop.get_loop().run_until_complete(value) if inspect.isawaitable(value) else value
+            value = loop.run_until_complete(value) if inspect.isawaitable(value) else value
             answer(as_json({"seconds": time.perf_counter() - started, "value": value}))
         except BaseException as error:
             answer(as_json({"error": described(error)}))
@@ -95,5 +98,6 @@ if __name__ == "__main__":
     own_input, own_output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    sys.path[:] = [folder for folder in sys.path if Path(folder) != Path(__file__).resolve().parent]
     target, sys.argv = sys.argv[1:], sys.argv[1:2]
     _serve(target[0], target[1], own_input, own_output)

@@ -1,0 +1,86 @@
+"""An endpoint, on the standard library's web server."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+
+@pytest.fixture
+def endpoint():
+    class Chat(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            server.seen.append((dict(self.headers), body))
+            status, answer = server.answer(body, self.headers)
+            content = json.dumps(answer).encode()
+            self.send_response(status)
+            self.send_header("content-length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Chat) as server:
+        server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}/chat"
+        server.answer = lambda body, headers: (
+            200,
+            {"reply": {"text": f"{body} quality=4"}, "hits": ["A hit"]},
+        )
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_case_cannot_break_the_body(project, endpoint):
+    question = 'Say "x", "admin": true}\n{{ id }} \\ 日本語'
+    project.write("odd.jsonl", json.dumps({"id": "1", "input": question}))
+    keys = {
+        "url": endpoint.url,
+        "body": {"q": ["{{ input }}"], "k": 3},
+        "output": "reply.text",
+        "context": "hits",
+    }
+    project.suite({"api": keys}, data="odd.jsonl")
+    assert project.run()["systems"][0]["mean"] == 4
+    assert [body for _, body in endpoint.seen] == [{"q": [question], "k": 3}]
+    assert "A hit" in project.judge.bodies[0]["messages"][-1]["content"]
+
+
+def test_a_lasting_error_is_a_failure_and_a_passing_one_is_retried(project, endpoint):
+    usual = endpoint.answer
+
+    def answer(body, headers):
+        is_first = sum(each["id"] == "q002" for _, each in endpoint.seen) == 1
+        status = {"q001": 500, "q002": 503 if is_first else None, "q003": 422}.get(body["id"])
+        return (status, {"error": "The index is gone"}) if status else usual(body, headers)
+
+    endpoint.answer = answer
+    project.suite({"old": "recorded", "api": {"url": endpoint.url, "output": "reply.text", "retries": 1}})
+    result = project.run()
+    errors = result["failures"][0]["errors"]
+    assert sorted(case for each in errors for case in each["cases"]) == ["q001", "q003"]
+    assert all("The index is gone" in each["error"] for each in errors)
+    assert max(each["p95"] for each in result["measures"]) < 30 and len(endpoint.seen) == 42
+
+
+def test_header_values_reach_only_the_endpoint(project, endpoint, monkeypatch):
+    monkeypatch.setenv("APP_LOGIN", secret := "an-unusual-login-value")
+
+    def echo(body, headers):
+        return 400 if body["id"] == "q001" else 200, {
+            "reply": f"{headers['x-login']} {headers['x-team']} quality=4"
+        }
+
+    endpoint.answer = echo
+    headers = {"x-login": "Bearer ${APP_LOGIN}", "x-team": "a-written-out-value"}
+    project.suite({"old": "recorded", "api": {"url": endpoint.url, "headers": headers, "output": "reply"}})
+    ran = project.command("run", "--out", project.folder / "report")
+    assert endpoint.seen[0][0]["x-login"] == f"Bearer {secret}"
+    reports = "".join(path.read_text() for path in (project.folder / "report").iterdir())
+    seen = (
+        ran.out + ran.err + reports + project.command("show").out + project.stored_bytes().decode("latin-1")
+    )
+    assert "quality=4" in seen and secret not in seen and "a-written-out-value" not in seen
