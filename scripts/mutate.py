@@ -28,8 +28,11 @@ MUTATED = [
     "stats/*.py",
     "analysis/gate/*.py",
     *(f"analysis/frames/{name}.py" for name in ["baseline", "judge_values", "case_values", "ranks"]),
-    *(f"analysis/frames/{name}.py" for name in ["human_labels", "no_claims", "quantities"]),
-    *(f"analysis/estimates/{name}.py" for name in ["position", "samples"]),
+    *(
+        f"analysis/frames/{name}.py"
+        for name in ["human_labels", "no_claims", "quantities", "outputs", "trials"]
+    ),
+    *(f"analysis/estimates/{name}.py" for name in ["position", "samples", "measures", "failures"]),
 ]
 TESTS = [
     *(f"tests/analysis/{folder}" for folder in ["frames", "estimates", "gate"]),

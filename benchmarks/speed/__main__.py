@@ -1,4 +1,4 @@
-"""shinpan beside pydantic-evals, Inspect and DeepEval, on the same job and the same loopback server.
+"""shinpan beside pydantic-evals, Inspect, DeepEval and promptfoo, on the same jobs and loopback server.
 
 The peers are installed in an environment of their own. Then everything runs in a Linux network namespace
 that has only loopback, so no tool can reach a real service.
@@ -15,6 +15,8 @@ from benchmarks.speed.jobs import PEER_SCRIPTS, open_bench
 from benchmarks.speed.parts import PARTS, WITH_PEERS
 from tests.support.namespace import on_loopback_only
 
+PROMPTFOO = "promptfoo@0.126.0"
+
 
 def install_peers(folder: Path) -> None:
     if not (folder / "bin" / "deepeval").exists():
@@ -22,6 +24,13 @@ def install_peers(folder: Path) -> None:
         subprocess.run(
             [folder / "bin" / "pip", "install", "-qr", PEER_SCRIPTS / "requirements.txt"], check=True
         )
+
+
+def install_promptfoo(folder: Path) -> None:
+    """It needs Node.js 22.22 or later on the PATH."""
+    if not (folder / "node_modules/.bin/promptfoo").exists():
+        options = ["--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
+        subprocess.run(["npm", "install", *options, PROMPTFOO], check=True)
 
 
 def main() -> None:
@@ -37,6 +46,8 @@ def main() -> None:
     if not options.isolated:
         if WITH_PEERS.intersection(options.parts):
             install_peers(options.peers)
+        if "promptfoo" in options.parts:
+            install_promptfoo(options.peers)
         again = on_loopback_only(sys.executable, "-m", __package__, "--isolated", *sys.argv[1:])
         sys.exit(subprocess.run(again, check=False).returncode)
     print("| Figure | Measured | Target |\n|---|---|---|", flush=True)

@@ -23,7 +23,12 @@ SHINPAN = str(Path(sys.executable).with_name("shinpan"))
 CRITERION = "States only what the shop's policy supports."
 
 _PATIENCE = 300  # seconds, after which a tool is stopped
-_NO_TELEMETRY = {"DEEPEVAL_TELEMETRY_OPT_OUT": "1", "OTEL_SDK_DISABLED": "true", "DO_NOT_TRACK": "1"}
+_NO_TELEMETRY = {
+    "DEEPEVAL_TELEMETRY_OPT_OUT": "1",
+    "OTEL_SDK_DISABLED": "true",
+    "DO_NOT_TRACK": "1",
+    **{f"PROMPTFOO_DISABLE_{name}": "1" for name in ("TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION")},
+}
 _POLICY = "Unopened goods may be returned for 30 days, and are refunded within five working days. "
 
 
@@ -44,9 +49,10 @@ class Measured:
     calling_seconds: float  # from the server's first request to its last answer
 
 
-def timed(command: list, folder: Path) -> Process:
+def timed(command: list, folder: Path, **variables: str) -> Process:
     """Run with no keys or proxies in the environment, and with `folder` as the home."""
     environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "LANG": "C.UTF-8", **_NO_TELEMETRY}
+    environment |= variables
     output, errors = folder / "output", folder / "errors"
     with output.open("wb") as stdout, errors.open("wb") as stderr:
         start = time.monotonic()
@@ -86,8 +92,16 @@ class Bench:
             else:
                 python = sys.executable if tool == "bare" else self.peers_python
                 process, scored, mean = _run_script(folder, calls, judge, [python, script_of(tool)])
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as seen:
-            return Measured(process, scored, mean, **json.load(seen))
+        return Measured(process, scored, mean, **seen_by_server(url))
+
+    @property
+    def promptfoo(self) -> Path:
+        return self.peers_python.parents[1] / "node_modules/.bin/promptfoo"
+
+
+def seen_by_server(url: str) -> dict:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as seen:
+        return json.load(seen)
 
 
 def script_of(tool: str) -> Path:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.speed import server
 from benchmarks.speed.jobs import PEERS, SHINPAN, Bench, timed
+from benchmarks.speed.two_prompts import compare_prompts
 
 Rows = Iterator[tuple[str, str, str]]
 
@@ -125,7 +126,24 @@ def ray(bench: Bench) -> Rows:
     yield "Ray: the driver's CPU per further call", f"{driver:.2f} ms", ""
 
 
+def promptfoo(bench: Bench) -> Rows:
+    jobs = {"A clear loss": (server.WORSE_PROMPT, True), "A harmless change": ("Answer kindly.", False)}
+    for job, (prompt, stop_early) in jobs.items():
+        runs = {
+            tool: compare_prompts(bench, tool, prompt, stop_early=stop_early)
+            for tool in ("shinpan", "promptfoo")
+        }
+        ours, theirs = runs.values()
+        goal = target("no more wall time", ours.process.seconds <= theirs.process.seconds)
+        if stop_early:
+            goal = target("a fifth of the calls", 5 * ours.calls <= theirs.calls)
+        for tool, run in runs.items():
+            spent = f"{run.calls} calls, {run.process.seconds:.1f} s, {run.process.cpu_seconds:.1f} s of CPU"
+            yield f"{job}: {tool}", f"{spent}; {run.result}", goal if run is ours else ""
+
+
 PARTS = {
-    part.__name__: part for part in (cpu, logprobs, faults, throughput, limited, scale, analyze, start, ray)
+    part.__name__: part
+    for part in (cpu, logprobs, faults, throughput, limited, scale, analyze, start, ray, promptfoo)
 }
 WITH_PEERS = {"cpu", "faults", "start"}

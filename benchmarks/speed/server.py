@@ -13,6 +13,8 @@ from aiohttp import web
 SLOW_SECONDS = 0.5
 LIMIT = 100  # requests a second; the bucket holds a fifth of a second's worth
 LIMITED_SECONDS = 0.05
+SLOTS, SLOT_SECONDS = 8, 0.1  # in the `prompts` scenario, which serves so many calls at once
+WORSE_PROMPT = "Keep the customer guessing."
 
 # In the `faults` scenario, by the case's number modulo 20.
 PASSING_FAULTS = {1: "429", 3: "500", 5: "hang", 7: "drop"}  # on the first attempt
@@ -34,7 +36,7 @@ def answer_for(tool: str, share: float) -> str:
     """What this tool asks its judge to write."""
     if tool == "inspect":
         return f"{REASON}\n\nGRADE: { {0: 'I', 0.5: 'P', 1: 'C'}.get(share, 'X') }"
-    if tool == "pydantic_evals":
+    if tool in ("pydantic_evals", "promptfoo"):
         return json.dumps({"reason": REASON, "pass": share > 0, "score": share})
     if tool == "deepeval":
         return json.dumps({"reason": REASON, "score": round(share * 10)})
@@ -93,6 +95,15 @@ async def faulty(request: web.Request, tool: str, fault: str) -> web.Response:
     return refusal(429 if fault == "429" else 500)
 
 
+def app_or_judge(tool: str, body: dict, case: int) -> web.Response:
+    """The model `app` answers as its prompt says, and the judge marks down a vague answer."""
+    first, shown = body["messages"][0]["content"], json.dumps(body["messages"])
+    if body["model"] != "app":
+        return answered(tool, max(true_score(case) - 0.5 * ("Who can say" in shown), 0))
+    text = "Who can say?" if first == WORSE_PROMPT else f"Within five working days. {first}"
+    return web.Response(body=completion(f"About order no. {case}: {text}"), content_type="application/json")
+
+
 class Job:
     """What the server saw of one job."""
 
@@ -100,6 +111,7 @@ class Job:
         self.attempts = Counter()
         self.first = self.last = self.filled_at = time.monotonic()
         self.bucket = 0.0
+        self.slots = asyncio.Semaphore(SLOTS)
 
     def admits(self) -> bool:
         now = time.monotonic()
@@ -117,6 +129,10 @@ async def complete(request: web.Request) -> web.Response:
     case = int(re.search(rb"order no\. (\d+)", await request.read())[1])
     seen = JOBS[job]
     seen.attempts[case] += 1
+    if scenario == "prompts":
+        async with seen.slots:
+            await asyncio.sleep(SLOT_SECONDS)
+        return app_or_judge(tool, await request.json(), case)
     if scenario == "faults":
         faults = LASTING_FAULTS | (PASSING_FAULTS if seen.attempts[case] == 1 else {})
         if case % 20 in faults:

@@ -6,12 +6,13 @@ from benchmarks.validation.audits import audits
 from benchmarks.validation.correction import correction, strictness
 from benchmarks.validation.gate import gate
 from benchmarks.validation.matrix import matrix
+from benchmarks.validation.measures import measures
 from benchmarks.validation.recorded import cascades
 from benchmarks.validation.stopping import advice, replays, stopping
 
 PARTS = {
     part.__name__: part
-    for part in (gate, matrix, strictness, correction, stopping, replays, advice, audits, cascades)
+    for part in (gate, matrix, measures, strictness, correction, stopping, replays, advice, audits, cascades)
 }
 
 

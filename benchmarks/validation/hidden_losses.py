@@ -1,17 +1,19 @@
 """Simulated runs in which a loss of exactly the margin hides, and the same runs with a harmless change."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import polars as pl
 
+from benchmarks.validation.crashes import with_crashes
 from shinpan.judgments import SCHEMA
 from shinpan.suite.rules import Rules
 
 METHODS = ("score", "pairwise", "listwise", "errors", "facts")
 FEATURES = (
     *("panel", "cascade", "labels", "length control", "early stopping"),
-    *("groups", "tasks", "candidates", "floors"),
+    *("groups", "tasks", "candidates", "floors", "trials"),
 )
 # The share of the cases that bear the loss. A verdict loses half its scale at most, so a fifth is its least.
 SHARES = {
@@ -24,10 +26,13 @@ SHARES = {
     "shorter": 0.4,
     "mostly identical": 0.2,
     "taste for length": 0.4,
+    "crashes": 0.1,
+    "baseline crashes": 0.4,
 }
 TOPS = {"score": (1, 5), "errors": (0, 100), "facts": (0, 1)}
 MARGIN = 0.1
 TASKS = 10
+TRIALS = 3
 LARGE_GROUP = 19  # cases; one group in twenty is this large, so that those hold half of the cases
 
 
@@ -94,6 +99,9 @@ class Run:
         new = old * self.ratio * np.where(self.exposed, stretch, 1)
         self.lengths = {"a": old, "b": np.where(self.identical, old, new.round().astype(int))}
         self.truth = self.gains(harmful)
+        self.crashed = self.exposed & harmful & (hiding == "crashes")
+        if hiding == "baseline crashes":
+            self.crashed = chance.random(self.count) < 0.1
 
     def gains(self, harmful: bool) -> np.ndarray:
         """A fresh draw of each case's gain. A group's cases share theirs."""
@@ -129,14 +137,17 @@ class Run:
     def table(self) -> pl.DataFrame:
         setting, parts = self.setting, []
         other = self.gains(harmful=False) if "candidates" in setting.features else None
-        for judge in setting.judges:
+        trials = range(TRIALS if "trials" in setting.features else 1)  # they share their case's true gain
+        for judge, trial in product(setting.judges, trials):
             gains = {"b": self.seen(self.truth, self.harmful)}
             if other is not None:
                 gains["c"] = self.seen(other, harmful=False)
             build = {"pairwise": self.verdicts, "listwise": self.ranks}.get(setting.method, self.scores)
             sure = np.where(self.chance.random(self.count) < 0.3, 0.5, 0.9)
-            parts += [{"judge": judge, "confidence": sure} | part for part in build(gains, self.fails(judge))]
-        return self.frame(parts)
+            shared = {"judge": judge, "trial": trial, "confidence": sure}
+            parts += [shared | part for part in build(gains, self.fails(judge))]
+        crashes = "a" if setting.hiding == "baseline crashes" else "b"
+        return with_crashes(self.frame(parts), crashes, np.flatnonzero(self.crashed))
 
     def labels(self, count: int) -> pl.DataFrame:
         gains, never = {"b": self.truth}, np.zeros((2, self.count), bool)
@@ -144,7 +155,7 @@ class Run:
             parts = [self.pair("b") | {"winner": _winners(self.truth)}]
         else:
             parts = self.scores(gains, never)
-        sample = self.chance.choice(self.count, count, replace=False).astype(str)
+        sample = self.chance.choice(np.flatnonzero(~self.crashed), count, replace=False).astype(str)
         table = self.frame([part | {"judge": "rater", "sample": "random", "flags": None} for part in parts])
         if self.setting.method == "facts":  # people mark a refusal down
             true_scores = np.concatenate([self.levels(gains)[system] for system in "ab"])

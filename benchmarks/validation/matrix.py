@@ -12,10 +12,12 @@ import numpy as np
 from benchmarks.validation.hidden_losses import FEATURES, METHODS, SHARES, Run, Setting
 from shinpan.analysis.cascade.routing import apply_cascade
 from shinpan.analysis.gate import early_stop
-from shinpan.analysis.gate.decision import decide
-from shinpan.analysis.gate.gate_input import gate_input
+from shinpan.analysis.gate.decision import GateDecision, decide
+from shinpan.analysis.gate.gate_input import GateInput, gate_input
+from shinpan.judgments import Judgments
 from shinpan.run_record import RunFacts
 from shinpan.stats.sequential import Look
+from shinpan.suite.rules import Rules
 
 SMALL, LARGE = 40, 300  # cases, or groups
 LABELS = {SMALL: 20, LARGE: 40}
@@ -51,11 +53,11 @@ def covering_settings() -> list[Setting]:
     return chosen
 
 
-def trial(setting: Setting, size: int, harmful: bool, chance: np.random.Generator) -> tuple[bool, bool]:
-    """Whether the candidate passes, and whether it is called better or worse. These are `analyse`'s steps."""
-    run, rules, facts, look = Run(setting, size, harmful, chance), setting.rules, RunFacts(), Look()
-    table = run.table()
-    labels = run.labels(LABELS[size]) if "labels" in setting.features else None
+def decided(
+    table: Judgments, rules: Rules, labels: Judgments | None = None
+) -> tuple[GateDecision, GateInput]:
+    """These are `analyse`'s steps, without the words and the tables that it adds."""
+    facts, look = RunFacts(), Look()
     if rules.stop_early:
         facts = early_stop.with_totals(facts, table)
         table = early_stop.replay(table, rules, facts)
@@ -63,8 +65,17 @@ def trial(setting: Setting, size: int, harmful: bool, chance: np.random.Generato
     inputs = gate_input(
         apply_cascade(table, rules, labels)[0] if rules.cascade else table, rules, facts, look, labels
     )
+    return decide(inputs), inputs
+
+
+def trial(setting: Setting, size: int, harmful: bool, chance: np.random.Generator) -> tuple[bool, bool]:
+    """Whether the candidate passes, and whether it is called better or worse."""
+    run = Run(setting, size, harmful, chance)
+    table = run.table()
+    labels = run.labels(LABELS[size]) if "labels" in setting.features else None
+    decision, inputs = decided(table, setting.rules, labels)
     outcome = next(each.comparison.outcome for each in inputs.tests if each.sample.system == "b")
-    return decide(inputs).candidates["b"] == "pass", outcome in ("better", "worse")
+    return decision.candidates["b"] == "pass", outcome in ("better", "worse")
 
 
 def rates(setting: Setting, size: int, harmful: bool, trials: int, most: int = 0) -> np.ndarray:

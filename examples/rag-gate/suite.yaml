@@ -1,10 +1,10 @@
-# A help-centre bot's prompt now asks for short answers. Are they still true to the retrieved passage?
-data: cases.jsonl
-systems: {long: long_prompt, short: short_prompt}
-baseline: long
+# Does the help-centre bot still answer the question? Run it with --against, to compare it with a git ref.
+data: questions.csv
+systems:
+  bot: {python: app.py:answer}
 criteria:
-  - {name: grounded, method: facts}
+  - {name: correct, description: Gives the same answer to the question as the reference., scale: [0, 1]}
 judge: "local:"          # in a real gate, a stronger judge, as in openai:MODEL
-stop_early: true         # stop paying once the decision is known
-budget: {calls: 400}     # with a paid judge, also `cost` in US dollars
+stop_early: true         # stop running and judging once the decision is known
+budget: {calls: 600}     # with a paid judge, also `cost` in US dollars
 gate: {require: no_regression, margin: 0.1}

@@ -1,5 +1,5 @@
 # Copy this to .github/workflows/shinpan.yml.
-name: Judge the prompt
+name: Judge the change
 on:
   pull_request:
   # A run on main fills the cache that every pull request starts from.
@@ -16,7 +16,6 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v5
-      # Put a step here that writes this commit's answers into the suite's data file.
       - uses: OWNER/shinpan@main # the repository that holds your copy of shinpan
         with:
           suite: evals/suite.yaml

@@ -333,3 +333,20 @@ def test_an_echoed_session_token_is_masked_before_it_is_saved(cloud, bedrock, mo
     with cloud.acting_as(None):
         saved = all_outcomes(own_stack(), run).values()
     assert len(saved) == 2 and all("Got [redacted]" in reply.text for reply in saved)
+
+
+@pytest.mark.parametrize("detached", [True, False])
+def test_the_submitter_makes_the_outputs(cloud, bedrock, judge_server, detached):
+    judge_server.answer = lambda body: f"{body['messages'][0]['content']} quality=4"
+    Path("app.py").write_text("def answer(case): return f\"{case['id']} quality=2\"")
+    settings = pairs(systems={"v1": judge_server.judge(), "v2": {"python": "app.py:answer"}})
+    if detached:
+        run = detach(settings)
+        cloud.dispatch()
+        cloud.tick()
+        result = fetch(run)[1]
+    else:
+        write(settings)
+        result = shinpan.run("suite.yaml", executor="aws").to_dict()
+    assert (result["decision"], len(judge_server.bodies), len(bedrock.received)) == ("fail", 32, 64)
+    assert {each["system"] for each in result["measures"] if each["measure"] == "latency"} == {"v1", "v2"}

@@ -1,5 +1,6 @@
 """Each example's commands, as its README gives them."""
 
+import csv
 import json
 import re
 import shlex
@@ -19,7 +20,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 @pytest.fixture
 def follow(tmp_path, monkeypatch):
-    def run(name, judge=None, options=(), llmbar=""):
+    def run(name, judge=None, options=(), init=(), swap=None):
         monkeypatch.chdir(
             shutil.copytree(EXAMPLES / name, tmp_path / name, ignore=shutil.ignore_patterns(".*"))
         )
@@ -29,12 +30,19 @@ def follow(tmp_path, monkeypatch):
                 r"^judge:.*(\n  .*)*", lambda _: f"judge: {json.dumps(judge)}", suite.read_text(), flags=re.M
             )
             suite.write_text(text)
+        if name == "rag-gate":  # as in a clone
+            git = "git -c user.name=test -c user.email=test@example.com"
+            subprocess.run(["bash", "-c", f"git init -q && git add . && {git} commit -qm Bot"], check=True)
         [block] = re.findall(r"```sh\n(.*?)```", Path("README.md").read_text(), re.DOTALL)
-        lines = block.replace("\\\n", "").replace("$LLMBAR", str(llmbar)).replace("\n\n", "\n").splitlines()
+        for written, used in (swap or {}).items():
+            block = block.replace(written, str(used))
+        lines = block.replace("\\\n", "").replace("\n\n", "\n").splitlines()
         assert len(lines) <= 5
         results = []
         for line in lines:
-            if line.startswith("shinpan "):
+            if line.startswith("shinpan init"):
+                assert shinpan_command(*shlex.split(line)[1:], *init).code == 0
+            elif line.startswith("shinpan "):
                 ran = shinpan_command(*shlex.split(line)[1:], *options, "--json")
                 assert ran.out, ran.err
                 results.append(json.loads(ran.out))
@@ -69,22 +77,45 @@ def test_the_call_centres_planted_errors_are_found_by_a_judge_that_knows_them(fo
     }
 
 
+def test_two_prompts_with_a_small_real_model(follow, small_model, judge_server):
+    judge_server.answer = lambda body: fitting(body, score=4)
+    init = ["--judge", "openai:any", "--base-url", judge_server.judge()["base_url"]]
+    swap = {"HuggingFaceTB/SmolLM2-360M-Instruct": small_model}
+    (result,) = follow("two-prompts", options=["--limit", "2"], init=init, swap=swap)
+    assert (result["usage"]["system_calls"], result["comparisons"][0]["n"], result["failures"]) == (4, 2, [])
+    assert "pirate" in Path("report/report.html").read_text()
+
+
 def test_the_rag_gate_with_a_small_real_model(follow, llama_server):
     judge = {"model": "openai:small", "base_url": llama_server, "reasons": False, "concurrency": 2}
-    forecast, first, again = follow("rag-gate", judge, ["--limit", "3"])
-    assert (forecast["calls"], first["usage"]["calls"], again["usage"]["calls"]) == (6, 6, 0)
-    assert first["comparisons"][0]["n"] == 3
+    first, second = follow("rag-gate", judge, ["--limit", "3"])
+    assert (first["usage"]["calls"], first["usage"]["system_calls"], first["comparisons"][0]["n"]) == (
+        6,
+        6,
+        3,
+    )
+    assert second["usage"]["system_cached"] == 3
 
 
-def test_the_rag_gates_advice_settles_it(follow, judge_server):
-    judge_server.answer = lambda body: fitting(body, verdict="supported", evidence="")
-    _, first, second = follow("rag-gate", judge_server.judge())
-    assert (first["decision"], first["needs"][0]["count"]) == ("inconclusive", 87)
-    assert second["decision"] == "pass" and second["early_stop"]["stopped"]
+def test_the_rag_gate_passes_the_harmless_change_and_fails_the_other(follow, judge_server):
+    questions = (EXAMPLES / "rag-gate/questions.csv").read_text().splitlines()[1:]
+    articles = (EXAMPLES / "rag-gate/help.txt").read_text().splitlines()
+    right = [(row[1], article) for row, article in zip(csv.reader(questions), articles, strict=True)]
+
+    def judge(body):
+        shown = body["messages"][-1]["content"]
+        return fitting(
+            body, score=int(any(question in shown and article in shown for question, article in right))
+        )
+
+    judge_server.answer = judge
+    harmless, harmful = follow("rag-gate", judge_server.judge())
+    assert (harmless["decision"], harmful["decision"]) == ("pass", "fail")
+    assert harmless["early_stop"]["stopped"] and harmful["usage"]["system_calls"] == 30
 
 
 def test_choosing_a_judge(follow, public_data):
-    audit, result = follow("choosing-a-judge", llmbar=public_data / "llmbar")
+    audit, result = follow("choosing-a-judge", swap={"$LLMBAR": public_data / "llmbar"})
     [found] = result["comparisons"]
     assert audit["recommended"] == "GPT-4/Vanilla" and "cheapest" in json.dumps(audit["headline"])
     assert (found["judge_only"]["estimate"], found["estimate"]) == pytest.approx((0.575, 0.602), abs=0.001)

@@ -48,6 +48,19 @@ def same_result():
     assert not ray.is_initialized()
 
 
+def systems():
+    def app(body):
+        return f"{body['messages'][0]['content']} quality={body['model']}"
+
+    with JudgeServer(honest) as judge, JudgeServer(app) as models:
+        to_run = {name: models.judge(model=f"openai:{quality}") for name, quality in (("v1", 4), ("v2", 2))}
+        to_run["code"] = lambda case: f"{case['id']} quality=1"
+        settings = suite(cases(100), judge.judge(), systems=to_run, stop_early=True)
+        here, there = run(settings), run(settings, executor="ray")
+    assert (there.decision, there.usage.system_calls, len(models.bodies)) == ("fail", 90, 120)
+    assert (there.comparisons, there.usage) == (here.comparisons, here.usage)
+
+
 def two_nodes():
     in_flight, lost = threading.Event(), []
 

@@ -33,6 +33,10 @@ def test_a_local_ray_gives_exactly_the_in_process_result():
     run_scenario("same_result")
 
 
+def test_model_systems_run_on_ray_beside_code():
+    run_scenario("systems")
+
+
 def test_killing_a_node_loses_nothing_and_repeats_only_its_calls_in_flight():
     run_scenario("two_nodes")
 

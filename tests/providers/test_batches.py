@@ -204,3 +204,17 @@ def test_a_key_in_a_batchs_results_is_masked(run, monkeypatch, provider):
     monkeypatch.setenv("TEAM_JUDGE", "made-up-7Hq2xV9")
     [reply] = run(provider, ["Got made-up-7Hq2xV9."], api_key_env="TEAM_JUDGE")
     assert reply.text == "Got [redacted]."
+
+
+def test_a_model_systems_outputs_are_one_batch_and_their_judging_another(apis, server, tmp_path):
+    def app_or_judge(body):
+        if "response_format" in body:
+            return 200, replies.openai(text=json.dumps(suites.honest(body)))
+        return 200, replies.openai(text=f"{body['messages'][0]['content']} quality=2")
+
+    apis.judge = app_or_judge
+    model = {"model": "openai:any", "base_url": f"{server.url}/v1"}
+    settings = suites.suite(suites.cases(40), model, systems={"v1": "v1", "v2": model}, executor="batch")
+    result = shinpan.run(settings, store=tmp_path)
+    assert (result.decision, sizes(apis), result.usage.system_calls) == ("fail", [40, 80], 40)
+    assert "latency" not in {each.measure for each in result.measures}

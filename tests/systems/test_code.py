@@ -166,7 +166,8 @@ def test_ten_failures_in_a_row_stop_the_run(project, method, failing, decision):
 
 def test_printing_and_stray_processes_touch_neither_the_json_nor_the_machine(project):
     project.questions(3)
-    action = "print('{'); os.write(1, b'}'); open('pids', 'a').write(f\"{subprocess.Popen(['sleep', '90']).pid} \")"
+    stray = "print(subprocess.Popen(['sleep', '90']).pid, file=open('pids', 'a'), flush=True)"
+    action = f"print('{{'); os.write(1, b'}}'); {stray}"
     project.write("app.py", misbehaving(action, every=1))
     project.suite(APP)
     out, err = shinpan_process(project).communicate(timeout=80)

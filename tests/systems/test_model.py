@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.command import shinpan_command
-from tests.support.judge_server import completion
+from tests.support.judge_server import completion, fitting
 from tests.support.suites import honest
 from tests.systems.conftest import prompted
 
@@ -99,7 +99,7 @@ def test_what_only_looks_at_outputs_runs_no_system(project, two_prompts, model_s
         project.command("export", "--out", export),
         shinpan_command("analyze", export, "--suite", project.folder / "suite.yaml"),
         project.command("audit"),
-        project.command("review", "--sheet", project.folder / "sheet.xlsx"),
+        project.command("review", "--export", project.folder / "sheet.xlsx"),
         project.command("report", "--out", project.folder / "again"),
     ]
     assert [each.code for each in ran] == [0, 1, 0, 0, 0], [each.err for each in ran]
@@ -179,3 +179,18 @@ def test_every_method_takes_made_and_recorded_outputs_together(project, model_se
     project.suite(systems, method=method, trials=2, **({"criteria": []} if method == "errors" else {}))
     result = project.run()
     assert (result["decision"], result["missing"], result["comparisons"][0]["n"]) == ("fail", [], 40)
+
+
+def test_two_prompts_on_a_real_llama_server(project, llama_server):
+    project.write("questions.csv", "id,question\nq1,What is the capital of France?\nq2,Name a colour.")
+    project.write("v1.txt", "Answer in one sentence.")
+    project.write("v2.txt", "Question: {{ question }}\nAnswer in one sentence.")
+    model = {"model": "openai:small", "base_url": llama_server, "max_tokens": 16, "temperature": 0}
+    project.judge.answer = lambda body: fitting(body, score=4)
+    project.suite({"v1": model | {"system_prompt": "v1.txt"}, "v2": model | {"prompt": "v2.txt"}})
+    result = project.run()
+    assert (result["usage"]["system_calls"], result["failures"], result["missing"]) == (4, [], [])
+    means = {each["measure"]: each["mean"] for each in result["measures"]}
+    assert means["latency"] > 0 and 1 <= means["output_tokens"] <= 16
+    assert "Paris" in project.command("show", "q1").out
+    assert project.run()["usage"]["system_calls"] == 0

@@ -16,7 +16,7 @@ _DIGITS = 10  # so that a resample that equals the null value does so exactly
 _BINS = 200
 # Below this skewness of the estimate, a percentile bound lies inside the t bound or within 2.4% of its
 # half-width (Cornish-Fisher), which is less than the noise of 2,000 resamples.
-_HARMLESS_SKEW = 0.1
+HARMLESS_SKEW = 0.1
 # Values that are all the same hide their skewness. Taking it as this, on both sides, gives about the exact
 # binomial bound on how often a value one step away occurs.
 _UNSEEN_SKEW = 0.9
@@ -85,7 +85,7 @@ def infer_linear(
     padding = step**2 * float(np.square(shares).sum()) / (count - 1)
     varies = float(np.ptp(errors)) > 1e-15
     skew = _skew(errors) if varies else 0.0
-    resamples = _resample(errors, seed) if abs(skew) > _HARMLESS_SKEW else None
+    resamples = _resample(errors, seed) if abs(skew) > HARMLESS_SKEW else None
     error = math.sqrt(squares + padding)
     skews = [_long_tails(skew) if varies else (_UNSEEN_SKEW, _UNSEEN_SKEW)]
     if varies and groups is not None:
@@ -112,7 +112,7 @@ def totals(values: Floats, groups: Groups | None) -> Floats:
 
 
 def _long_tails(skew: float, stretch: float = 1.0) -> tuple[float, float]:
-    return stretch * max(-skew - _HARMLESS_SKEW, 0), stretch * max(skew - _HARMLESS_SKEW, 0)
+    return stretch * max(-skew - HARMLESS_SKEW, 0), stretch * max(skew - HARMLESS_SKEW, 0)
 
 
 def _long_tails_of_groups(errors: Floats, shares: Floats, error: float) -> tuple[float, float]:

@@ -1,11 +1,16 @@
 """Estimates for values with no upper bound and often a long tail, such as latencies and costs."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import betaincinv
 
-from shinpan.stats.inference import Floats, Groups, Inference, infer_linear
+from shinpan.stats.inference import HARMLESS_SKEW, Floats, Groups, Inference, infer_linear
+
+# The samples whose mean is too low are those that missed the tail, so their skewness is too low as well.
+# With this factor, the upper bound is wrong under 5% of the time for a lognormal of sigma 1.5, or Pareto 2.
+_UNSEEN_TAIL = 3
 
 
 def infer_share(old: Floats, new: Floats, groups: Groups | None = None, seed: int = 0) -> Inference | None:
@@ -36,7 +41,11 @@ def infer_log_mean(values: Floats, groups: Groups | None = None, seed: int = 0) 
     """The logarithm of a mean above zero. On that scale the interval reaches further up than down."""
     mean = float(values.mean())
     weights = np.full(len(values), 1 / len(values))
-    return infer_linear(math.log(mean), weights, values / mean - 1, 1.0, groups, seed)
+    found = infer_linear(math.log(mean), weights, values / mean - 1, 1.0, groups, seed)
+    if found is None or not np.ptp(values):
+        return found
+    down, up = found.skews
+    return replace(found, skews=(down, up and _UNSEEN_TAIL * (up + HARMLESS_SKEW)))
 
 
 def quantile_bounds(
@@ -49,9 +58,8 @@ def quantile_bounds(
     order = np.argsort(values, kind="stable")
     ordered = np.append(values[order], math.inf)
     through = np.minimum(np.cumsum(weights[order]) / weights.sum(), 1).round(10)  # the share up to each value
-    before = np.append(0, through[:-1])
     at_most = betaincinv(through * units + 1, np.maximum((1 - through) * units, 1e-12), 1 - alpha / 2)
-    at_least = np.nan_to_num(betaincinv(before * units, (1 - before) * units + 1, alpha / 2))
+    at_least = betaincinv(through * units, (1 - through) * units + 1, alpha / 2)
     lowest = 0.0 if (1 - quantile) ** units > alpha / 2 else float(ordered[np.argmax(at_most >= quantile)])
     highest = float(ordered[np.searchsorted(at_least, quantile)])
     return float(ordered[np.searchsorted(through, quantile)]), lowest, highest

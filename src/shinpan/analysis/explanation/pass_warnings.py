@@ -7,6 +7,7 @@ from shinpan.analysis.gate.decision import GateDecision
 from shinpan.analysis.gate.findings import about_test, number
 from shinpan.analysis.gate.gate_input import GateInput
 from shinpan.analysis.gate.margin import PairedTest
+from shinpan.analysis.gate.measure_tests import RARE_RISE
 from shinpan.analysis.gate.missing_rules import MOST_MISSING, is_surely_better, missing_cases, unproven_gain
 from shinpan.analysis.gate.task_losses import task_losses
 from shinpan.messages import message
@@ -18,6 +19,8 @@ def pass_warnings(decided: GateDecision, inputs: GateInput) -> Iterator[Text]:
     if not inputs.rules.gate.each_task:
         yield from (loss.finding.reason for loss in task_losses(inputs)[:5])
     for candidate in candidates_of(inputs):
+        if decided.candidates[candidate.name] == "pass":
+            yield from _rare_rises(candidate)
         if decided.candidates[candidate.name] == "pass" and not candidate.is_unchanged:
             yield from _rare_drops(candidate)
             yield from _unjudged_on_both_sides(candidate)
@@ -37,6 +40,14 @@ def _rare_drops(candidate: Candidate) -> Iterator[Text]:
         if (chance := (1 - share) ** size) > ALPHA:
             key = "rare_drops_in_labels" if sample.corrected else "rare_drops"
             yield message(f"explanation.limit.{key}", share=share, size=size, chance=chance)
+            return
+
+
+def _rare_rises(candidate: Candidate) -> Iterator[Text]:
+    for sample in candidate.gated_means:
+        if (chance := (1 - RARE_RISE) ** sample.units) > ALPHA:
+            values = {"measure": sample.measure, "share": RARE_RISE, "size": sample.units, "chance": chance}
+            yield message("explanation.limit.rare_rises", **values)
             return
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from shinpan.analysis.estimates.measures import MeasureSample
 from shinpan.analysis.estimates.samples import Sample
 from shinpan.analysis.gate.gate_input import GateInput
 from shinpan.analysis.gate.margin import PairedTest
@@ -43,6 +44,12 @@ class Candidate:
     @property
     def measure_tests(self) -> list[RatioTest | LimitTest]:
         return [*self.ratio_tests, *self.limit_tests]
+
+    @property
+    def gated_means(self) -> list[MeasureSample]:
+        """The measures whose mean is gated. It may rest on a few very slow or costly outputs."""
+        limited = (test.sample for test in self.limit_tests if test.quantile is None)
+        return [*limited, *(test.sample for test in self.ratio_tests)]
 
     @property
     def is_unchanged(self) -> bool:

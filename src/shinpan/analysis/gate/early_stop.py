@@ -15,6 +15,7 @@ from shinpan.analysis.gate.decision import decide
 from shinpan.analysis.gate.failure_rules import of_baseline
 from shinpan.analysis.gate.gate_input import gate_input
 from shinpan.analysis.gate.margin import PairedTest, position_decides
+from shinpan.analysis.gate.measure_tests import RARE_RISE
 from shinpan.analysis.gate.missing_rules import MOST_MISSING, missing_cases, one_sided_counts
 from shinpan.analysis.gate.task_losses import task_losses
 from shinpan.judgments import Judgments
@@ -25,7 +26,6 @@ from shinpan.stats.significance import wilson
 from shinpan.suite.rules import Rules
 
 _MISSING_EVERY_DROP = 0.005
-_RARE_RISE = 0.05  # the share of outputs that a measure's rise may be confined to
 _SERIES = ("system", "system_a", "system_b", "criterion")
 
 
@@ -149,10 +149,7 @@ def _rare_drops_would_show(candidate: Candidate) -> bool:
 
 
 def _rare_rises_would_show(candidate: Candidate) -> bool:
-    """A mean may rest on a few very slow or costly outputs."""
-    means = [test.sample for test in candidate.limit_tests if test.quantile is None]
-    means += [test.sample for test in candidate.ratio_tests]
-    return all((1 - _RARE_RISE) ** each.units <= _MISSING_EVERY_DROP for each in means)
+    return all((1 - RARE_RISE) ** each.units <= _MISSING_EVERY_DROP for each in candidate.gated_means)
 
 
 def _little_is_missing(candidate: Candidate) -> bool:

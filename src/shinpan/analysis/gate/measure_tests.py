@@ -15,6 +15,8 @@ from shinpan.stats.sequential import Look
 from shinpan.stats.significance import benjamini_hochberg
 from shinpan.suite.rules import Rules
 
+RARE_RISE = 0.05  # the share of outputs that a measure's rise may be confined to
+
 
 @dataclass(frozen=True)
 class RatioTest:
