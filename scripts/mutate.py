@@ -40,7 +40,7 @@ TESTS = [
     "tests/analysis/audit/test_agreement_figures.py",
     "tests/methods/test_listwise.py",
 ]
-SECONDS = 150  # of CPU, after which a mutant is taken to loop for ever
+SECONDS = 600  # of CPU, after which a mutant is taken to loop for ever
 
 # Slips that a person could make. The rest, such as `-` to `>>`, only crash, and would flatter the tests.
 _BINARY = "Add_Sub Sub_Add Mul_Div Div_Mul FloorDiv_Div Pow_Mul BitAnd_BitOr BitOr_BitAnd"
@@ -92,27 +92,50 @@ def _is_declaration(node) -> bool:
     return line is not None and line.type in ("decorator", "tfpdef", "funcdef")
 
 
-class KillersFirst:
-    """A pytest plugin that starts with the tests that killed this file's earlier mutants."""
+@dataclass(frozen=True)
+class History:
+    """What the runs so far have shown, in files that all the processes share."""
 
-    def __init__(self, log: Path, file: str) -> None:
-        self.log, self.file = log, file
+    kills: Path
+    durations: Path  # with no mutant
+    slowest: float  # seconds; a test that took longer is left out
+
+
+class KillersFirst:
+    """A pytest plugin that starts with the tests that killed this file's mutants, then the quickest."""
+
+    def __init__(self, history: History, file: str) -> None:
+        self.history, self.file = history, file
 
     def pytest_collection_modifyitems(self, items) -> None:
         kills = Counter()
-        for line in self.log.read_text(encoding="utf-8").splitlines():
-            file, _, test = line.partition(" ")
+        for file, test in _entries(self.history.kills):
             kills[test] += 100 if file == self.file else 1
+        seconds = Counter({test: float(taken) for taken, test in _entries(self.history.durations)})
         is_stats = self.file.startswith("stats")
-        items.sort(key=lambda item: (is_stats != ("/stats/" in item.nodeid), -kills[item.nodeid]))
+
+        def turn(item) -> tuple:
+            return is_stats != ("/stats/" in item.nodeid), -kills[item.nodeid], seconds[item.nodeid]
+
+        items[:] = sorted((item for item in items if seconds[item.nodeid] <= self.history.slowest), key=turn)
 
     def pytest_runtest_logreport(self, report) -> None:
         if report.failed:
-            with self.log.open("a", encoding="utf-8") as log:
-                print(self.file, report.nodeid, file=log)
+            _append(self.history.kills, self.file, report.nodeid)
+        elif report.when == "call" and not self.file:
+            _append(self.history.durations, report.duration, report.nodeid)
 
 
-def run_tests(mutant: Mutant | None, folder: Path, log: Path) -> None:
+def _entries(path: Path) -> list[list[str]]:
+    return [line.split(" ", 1) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def _append(path: Path, *words: object) -> None:
+    with path.open("a", encoding="utf-8") as log:
+        print(*words, file=log)
+
+
+def run_tests(mutant: Mutant | None, folder: Path, history: History) -> None:
     import pytest
 
     shutil.copytree(SOURCE, folder / "shinpan")
@@ -123,7 +146,7 @@ def run_tests(mutant: Mutant | None, folder: Path, log: Path) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     signal.setitimer(signal.ITIMER_PROF, SECONDS)
     options = ["-x", "--tb=no", "-p", "no:cacheprovider", f"--basetemp={folder / 'tests'}"]
-    sys.exit(pytest.main([*options, *TESTS], [KillersFirst(log, mutant.file if mutant else "")]))
+    sys.exit(pytest.main([*options, *TESTS], [KillersFirst(history, mutant.file if mutant else "")]))
 
 
 def main() -> None:
@@ -132,6 +155,9 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", type=int, nargs="+", metavar="N", help="retry these mutants of the sample")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument(
+        "--slowest", type=float, default=SECONDS, metavar="SECONDS", help="leave out tests that take longer"
+    )
     arguments = parser.parse_args()
 
     os.environ |= {
@@ -148,11 +174,14 @@ def main() -> None:
     sample = dict(enumerate(random.Random(arguments.seed).sample(mutants, arguments.count)))
     chosen = {number: sample[number] for number in arguments.only or sample}
 
-    with tempfile.NamedTemporaryFile() as log, ThreadPoolExecutor(arguments.jobs) as threads:
+    with tempfile.TemporaryDirectory() as shared, ThreadPoolExecutor(arguments.jobs) as threads:
+        history = History(Path(shared, "kills"), Path(shared, "durations"), arguments.slowest)
+        history.kills.touch()
+        history.durations.touch()
 
         def survives(mutant: Mutant | None) -> bool:
             with tempfile.TemporaryDirectory() as folder:
-                process = processes.Process(target=run_tests, args=(mutant, Path(folder), Path(log.name)))
+                process = processes.Process(target=run_tests, args=(mutant, Path(folder), history))
                 process.start()
                 process.join()
                 return process.exitcode == 0

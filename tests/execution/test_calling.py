@@ -44,8 +44,8 @@ def test_equal_requests_are_asked_once_and_each_delivered(tmp_path_factory, numb
     with Store(tmp_path_factory.mktemp("store")) as store:
         result = trial(store, answer, requests, concurrency=concurrency, fresh=fresh)
     assert len(result.attempts) == len(set(numbers))
-    assert [getattr(result.outcomes[place], "text", "0") for place in range(len(numbers))] == [
-        str(number) for number in numbers
+    assert [result.outcomes[place] for place in range(len(numbers))] == [
+        Reply(text=str(number)) if number else Failure("refused") for number in numbers
     ]
     assert result.calls.usage.cached == 0
 

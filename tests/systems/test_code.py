@@ -122,7 +122,10 @@ def test_a_failure_is_the_worst_score_with_its_error_and_no_call(project, action
 @pytest.mark.parametrize("failing", ["old", "new"])
 def test_only_the_candidates_failures_count(project, method, failing):
     project.questions(60)
-    project.write("app.py", misbehaving("raise OSError('Down')", every=6))
+    app = misbehaving("raise OSError('Down')", every=6)
+    project.write(
+        "app.py", app.replace("Answer", "Recorded") if method == "listwise" else app
+    )  # no rank ties
     systems = {"old": "recorded", "new": "recorded"} | {failing: {"python": "app.py:answer"}}
     project.suite(systems, method=method)
     result = project.run("--out", project.folder / "report")

@@ -111,8 +111,7 @@ class _Rounds:
     def table(self) -> Judgments:
         """In a fixed order, whatever order the replies came in."""
         self.rows.sort(key=_sort_key)  # sorting the table would copy all its text
-        measured = self._as_made(self.plan.cases) if self.maker or self.plan.rules.measures else ()
-        return with_measure_columns(judgments_table(self.rows), measured)
+        return with_measure_columns(judgments_table(self.rows), self._as_made(self.plan.cases))
 
     def plan_as_made(self) -> Plan:
         is_whole = self.maker is None or len(self.maker.made) == len(self.plan.cases)

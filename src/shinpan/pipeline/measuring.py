@@ -15,6 +15,7 @@ def with_measure_columns(table: Judgments, cases: Iterable[Case]) -> Judgments:
         {"id": case.id, "trial": trial.trial, "system": system}
         | {MEASURE + name: value for name, value in output.measures.items()}
         for case in cases
+        if case.further_trials or any(output.measures for output in case.outputs.values())
         for trial in case.each_trial(complete=True)
         for system, output in trial.outputs.items()
         if output.measures

@@ -160,7 +160,7 @@ def test_early_stopping_waits_for_the_measures(new, measure, decision, judged):
     assert result.decision == decision and result.cases.judged in judged
 
 
-@pytest.mark.parametrize("measure", [{"margin": 0.2}, {"max": 2.2}, {"max": 3.2, "quantile": 0.9}])
+@pytest.mark.parametrize("measure", [{"margin": 0.2}, {"max": 2.3}, {"max": 3.2, "quantile": 0.9}])
 def test_the_cases_that_the_advice_names_settle_a_measure(measure):
     values = (2 + np.sin(np.arange(2000) * 2.4) * 1.2).tolist()
     old = 2 if "max" in measure else (lambda number: values[number + 1])

@@ -5,7 +5,7 @@ import jsonschema
 import pytest
 import torch
 
-from shinpan.calls import Failure, Reply, Request
+from shinpan.calls import Reply, Request
 from shinpan.providers.local import model as model_module
 from shinpan.providers.local.prompt import prompt_tokens
 
@@ -144,7 +144,9 @@ def test_each_failure_has_its_cause_and_spares_the_rest_of_the_batch(tiny_model)
     )
 
     assert too_long.cause == no_room.cause == "context_overflow"
-    assert cut_off == Failure("truncated", "The reply was cut off at 8 tokens.", tokens=cut_off.tokens)
+    assert cut_off.described == "truncated: The reply was cut off at 8 tokens." and cut_off.text.startswith(
+        "{"
+    )
     assert cut_off.tokens.output == 8
     assert bad_schema.cause == "bad_request"
     assert isinstance(good, Reply)

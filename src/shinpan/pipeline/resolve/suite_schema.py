@@ -20,6 +20,8 @@ def suite_schema() -> dict[str, Any]:
     _admit(keys["judges"], "items", _TEXT)
     keys["judge"] = {"description": "The judge, or just its model string.", **keys["judges"]["items"]}
     _admit(keys["criteria"], "items", _TEXT)
+    column, *kinds = keys["systems"]["additionalProperties"]["oneOf"]
+    keys["systems"]["additionalProperties"] = {"anyOf": [column, {"oneOf": kinds}]}
     _admit(keys, "systems", {"type": "array", "items": _TEXT})
     _admit(parts["CommandSystem"]["properties"], "command", _TEXT)
     for kind in ("PythonSystem", "CommandSystem", "UrlSystem"):
