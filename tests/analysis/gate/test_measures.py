@@ -112,19 +112,20 @@ def test_a_pass_on_few_cases_warns_of_rare_rises(measure):
     ("measure", "lacking", "decision"),
     [
         ({"margin": 0.2}, 1, "pass"),
-        ({"margin": 0.2}, 15, "inconclusive"),
+        ({"margin": 0.2}, 4, "inconclusive"),
         ({"margin": 0.2}, 20, "invalid"),
-        ({"max": 3.6}, 1, "pass"),
-        ({"max": 3.6}, 19, "inconclusive"),
+        ({"max": 3.9}, 1, "pass"),
+        ({"max": 3.9}, 5, "inconclusive"),
         ({"max": 9, "quantile": 0.9}, 2, "pass"),
         ({"max": 9, "quantile": 0.9}, 10, "inconclusive"),
     ],
 )
-def test_missing_values_count_as_the_largest(measure, lacking, decision):
+def test_missing_values_count_as_twice_the_largest(measure, lacking, decision):
     usual = every(4, 6, 2)
     result = gated(timed(usual, lambda number: None if number < lacking else usual(number)), **measure)
     assert result.decision == decision
     assert says(result.reasons, "latency", f"{lacking} of 100") == (decision != "pass")
+    assert says(result.warnings, "twice the largest") == (decision == "pass" and "quantile" not in measure)
 
 
 def test_a_baseline_with_no_values_makes_a_ratio_invalid_and_leaves_a_limit_alone():

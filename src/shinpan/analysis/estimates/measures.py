@@ -64,8 +64,8 @@ class MeasureSample:
         values, weights = known["value"].to_numpy(), known["weight"].to_numpy()
         return quantile_bounds(values, weights, quantile, effective_count(self._sizes), alpha)
 
-    def at_worst(self, largest: float) -> "MeasureSample":
-        return replace(self, outputs=self.outputs.with_columns(pl.col("value").fill_null(largest)))
+    def at_worst(self, filling: float) -> "MeasureSample":
+        return replace(self, outputs=self.outputs.with_columns(pl.col("value").fill_null(filling)))
 
     @property
     def largest(self) -> float:

@@ -21,6 +21,7 @@ def pass_warnings(decided: GateDecision, inputs: GateInput) -> Iterator[Text]:
     for candidate in candidates_of(inputs):
         if decided.candidates[candidate.name] == "pass":
             yield from _rare_rises(candidate)
+            yield from _unmeasured(candidate)
         if decided.candidates[candidate.name] == "pass" and not candidate.is_unchanged:
             yield from _rare_drops(candidate)
             yield from _unjudged_on_both_sides(candidate)
@@ -49,6 +50,13 @@ def _rare_rises(candidate: Candidate) -> Iterator[Text]:
             values = {"measure": sample.measure, "share": RARE_RISE, "size": sample.units, "chance": chance}
             yield message("explanation.limit.rare_rises", **values)
             return
+
+
+def _unmeasured(candidate: Candidate) -> Iterator[Text]:
+    """A measure has no upper bound, so no worst case is the worst."""
+    lacking = {sample.measure: sample.missing for sample in candidate.gated_means if sample.missing}
+    for measure, missing in lacking.items():
+        yield message("explanation.limit.unmeasured", system=candidate.name, measure=measure, missing=missing)
 
 
 def _unjudged_on_both_sides(candidate: Candidate) -> Iterator[Text]:

@@ -16,6 +16,8 @@ from shinpan.stats.significance import benjamini_hochberg
 from shinpan.suite.rules import Rules
 
 RARE_RISE = 0.05  # the share of outputs that a measure's rise may be confined to
+# Values that are missing may be the highest. Past any point, a Pareto tail of 2 averages twice as much.
+_BEYOND_THE_LARGEST = 2
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,11 @@ class RatioTest:
 
     @property
     def worst_case(self) -> "RatioTest":
-        """Had each value that the candidate lacks been the largest of all."""
+        """Had each value that the candidate lacks been far above the largest of all."""
         old, new = self.pair.old, self.pair.new
-        return replace(self, pair=MeasurePair(old, new.at_worst(max(old.largest, new.largest))))
+        return replace(
+            self, pair=MeasurePair(old, new.at_worst(_BEYOND_THE_LARGEST * max(old.largest, new.largest)))
+        )
 
     @property
     def gated_estimate(self) -> GatedEstimate | None:
@@ -114,8 +118,8 @@ class LimitTest:
 
     @property
     def worst_case(self) -> "LimitTest":
-        largest = self.sample.largest if self.quantile is None else math.inf
-        return replace(self, sample=self.sample.at_worst(largest))
+        worst = _BEYOND_THE_LARGEST * self.sample.largest if self.quantile is None else math.inf
+        return replace(self, sample=self.sample.at_worst(worst))
 
     @property
     def gated_estimate(self) -> GatedEstimate | None:
