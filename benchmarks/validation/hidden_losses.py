@@ -47,6 +47,10 @@ class Setting:
         return self.method in ("pairwise", "listwise")
 
     @property
+    def runs_systems(self) -> bool:
+        return "crashes" in self.hiding or "trials" in self.features
+
+    @property
     def share(self) -> float:
         return max(SHARES[self.hiding], 2 * MARGIN if self.is_verdict else 0)
 

@@ -44,12 +44,14 @@ def every_setting() -> list[Setting]:
 
 
 def covering_settings() -> list[Setting]:
-    """Few settings that between them hold every possible pair, chosen greedily."""
+    """Few settings that between them hold every pair, chosen greedily, those of recorded outputs first."""
     pairs = {setting: pairs_in(setting) for setting in every_setting()}
-    left, chosen = set().union(*pairs.values()), []
-    while left:
-        chosen.append(max(pairs, key=lambda each: (len(pairs[each] & left), -len(each.features))))
-        left -= pairs[chosen[-1]]
+    chosen = []
+    for pool in ([each for each in pairs if not each.runs_systems], list(pairs)):
+        left = set().union(*map(pairs.get, pool)).difference(*map(pairs.get, chosen))
+        while left:
+            chosen.append(max(pool, key=lambda each: (len(pairs[each] & left), -len(each.features))))
+            left -= pairs[chosen[-1]]
     return chosen
 
 
@@ -82,12 +84,12 @@ def rates(setting: Setting, size: int, harmful: bool, trials: int, most: int = 0
     """The shares of `trial`'s two answers. The wrong one's rate is measured further while it is near 5%."""
     chance = np.random.default_rng([zlib.crc32(repr(setting).encode()), size, harmful])
     found = [trial(setting, size, harmful, chance) for _ in range(trials)]
-    while len(found) < most and _may_be_over(np.mean(found, axis=0)[0 if harmful else 1], len(found)):
+    while len(found) < most and may_be_over(np.mean(found, axis=0)[0 if harmful else 1], len(found)):
         found += [trial(setting, size, harmful, chance) for _ in range(trials)]
     return np.mean(found, axis=0)
 
 
-def _may_be_over(rate: float, trials: int) -> bool:
+def may_be_over(rate: float, trials: int) -> bool:
     return rate + 1.3 * np.sqrt(rate / trials) > 0.065
 
 

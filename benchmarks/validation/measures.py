@@ -13,7 +13,7 @@ import polars as pl
 from scipy.stats import norm
 
 from benchmarks.validation.crashes import with_crashes
-from benchmarks.validation.matrix import decided
+from benchmarks.validation.matrix import MOST_TRIALS, TRIALS, decided, may_be_over
 from benchmarks.validation.worlds import World
 from shinpan.suite.rules import Rules
 
@@ -66,24 +66,27 @@ def table_of(setting: Setting, size: int, harmful: bool, chance: np.random.Gener
     return with_crashes(rows, "a", crashed)
 
 
-def pass_rate(setting: Setting, size: int, harmful: bool, trials: int) -> float:
-    chance = np.random.default_rng([zlib.crc32(repr(setting).encode()), size, harmful])
-    tables = (table_of(setting, size, harmful, chance) for _ in range(trials))
-    return sum(decided(table, setting.rules)[0].decision == "pass" for table in tables) / trials
+def pass_rate(setting: Setting, size: int, harmful: bool, trials: int, most: int = 0) -> float:
+    """It is measured further while it is near 5%."""
+    chance, passes = np.random.default_rng([zlib.crc32(repr(setting).encode()), size, harmful]), []
+    while not passes or (len(passes) < most and may_be_over(np.mean(passes), len(passes))):
+        tables = (table_of(setting, size, harmful, chance) for _ in range(trials))
+        passes += [decided(table, setting.rules)[0].decision == "pass" for table in tables]
+    return float(np.mean(passes))
 
 
 def measured(setting: Setting) -> dict:
-    row = {"gate": setting.gate, "latencies": setting.shape, "feature": setting.feature}
-    trials = 150 if setting.feature else 450
-    rises = {size: pass_rate(setting, size, True, trials) for size in SIZES[:2]}
-    unchanged = {
-        size: pass_rate(setting, size, False, trials // 3) for size in SIZES[bool(setting.feature) :]
+    rise = max(pass_rate(setting, size, True, TRIALS, MOST_TRIALS) for size in SIZES[:2])
+    sizes = SIZES[1:2] if setting.feature else SIZES
+    return {
+        "gate": setting.gate,
+        "latencies": setting.shape,
+        "feature": setting.feature,
+        "rise passes": rise,
+    } | {
+        f"unchanged passes, {size}": pass_rate(setting, size, False, TRIALS) if size in sizes else ""
+        for size in SIZES
     }
-    return (
-        row
-        | {f"rise passes, {size}": rate for size, rate in rises.items()}
-        | {f"unchanged passes, {size}": unchanged.get(size, "") for size in SIZES}
-    )
 
 
 def measures() -> Iterator[dict]:

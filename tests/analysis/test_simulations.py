@@ -4,7 +4,7 @@ from itertools import combinations, product
 
 import pytest
 
-from benchmarks.validation import matrix
+from benchmarks.validation import matrix, measures
 from benchmarks.validation.correction import corrected_rates
 from benchmarks.validation.gate import rates
 from benchmarks.validation.hidden_losses import FEATURES, METHODS, SHARES, Setting
@@ -54,9 +54,16 @@ def test_the_matrix_holds_every_pair_but_those_that_are_refused():
         Setting("errors", "shorter", ("length control",)),
         Setting("facts", "rare drops"),
         Setting("listwise", "evenly", ("candidates",)),
+        Setting("score", "baseline crashes", ("trials",)),
     ],
     ids=str,
 )
 def test_a_hidden_loss_seldom_passes_and_a_harmless_change_mostly_does(setting):
     assert matrix.rates(setting, matrix.SMALL, True, trials=30)[0] <= 0.1
     assert matrix.rates(setting, matrix.LARGE, False, trials=10)[0] >= 0.7
+
+
+@pytest.mark.parametrize("gate", measures.GATES)
+def test_a_rise_in_a_long_tailed_latency_seldom_passes_and_no_change_mostly_does(gate):
+    assert measures.pass_rate(measures.Setting(gate, "heavy"), 200, True, trials=20) <= 0.1
+    assert measures.pass_rate(measures.Setting(gate, "moderate"), 800, False, trials=5) >= 0.8

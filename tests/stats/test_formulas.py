@@ -288,3 +288,16 @@ def test_a_figure_under_its_lowest_value_has_the_interval_of_that_value():
 def test_equal_lengths_leave_a_win_rate_as_it_is():
     wins, equal = (np.arange(12) < 10).astype(float), np.full(12, 100.0)
     assert controlled_win_rate(wins, equal, equal, 0.5).estimate == pytest.approx(10 / 12, abs=1e-5)
+
+
+def test_resamples_keep_the_shape_of_small_values():
+    values = np.random.default_rng(0).lognormal(0, 1, 50)
+    large, small = infer_mean(values, 0), infer_mean(values / 1000, 0)
+    assert small.resamples * 1000 == pytest.approx(large.resamples, abs=1e-6)
+
+
+def test_settled_cases_bring_their_skew_by_the_cube_of_their_share_of_the_error():
+    failed = np.arange(100) < 3
+    alone = infer_mean(-4.0 * failed, 0)
+    found = with_settled_cases(Inference(0, 0.1, 96), ~failed, -4.0 * failed, None)
+    assert found.skews == pytest.approx((alone.skews[0] * (alone.error / found.error) ** 3, 0))

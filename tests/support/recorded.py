@@ -1,6 +1,14 @@
 """Recorded judgments, written out in few words."""
 
+import polars as pl
+
 import shinpan
+from shinpan.analysis.gate.decision import decide
+from shinpan.analysis.gate.gate_input import gate_input
+from shinpan.judgments import Judgment, judgments_table
+from shinpan.run_record import RunFacts
+from shinpan.stats.sequential import Look
+from shinpan.suite.rules import Rules
 
 
 def scores(old, new, count=60, **columns):
@@ -26,6 +34,28 @@ def verdicts(*runs, **columns):
 
 def analyze(rows, **options):
     return shinpan.analyze(rows, **{"baseline": "old", "scale": (1, 5)} | options)
+
+
+def table_of(rows):
+    """Scores from 1 to 5 as a judgments table, with any further columns."""
+    fields = Judgment.__struct_fields__
+    shared = {"kind": "score", "scale_min": 1, "scale_max": 5}
+    own = (
+        {name: value for name, value in row.items() if name in fields} | {"id": str(row["id"])}
+        for row in rows
+    )
+    table = judgments_table([Judgment(**shared | each) for each in own])
+    return table.with_columns(
+        pl.Series(name, [row[name] for row in rows]) for name in rows[0] if name not in fields
+    )
+
+
+def gate_input_of(rows, facts=None, **rules):
+    return gate_input(table_of(rows), Rules(baseline="old", **rules), facts or RunFacts(), Look())
+
+
+def decided(rows, **rules):
+    return decide(gate_input_of(rows, **rules))
 
 
 def every(period, value, otherwise):

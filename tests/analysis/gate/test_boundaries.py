@@ -3,12 +3,26 @@
 import pytest
 
 from shinpan.analysis.analyse import analyse
+from shinpan.analysis.estimates.position import figures_from
 from shinpan.analysis.frames.quantities import Quantity
+from shinpan.analysis.gate import early_stop
 from shinpan.analysis.gate.margin import outcome_of
 from shinpan.data.recorded.judgment_reader import read_judgments
 from shinpan.errors import InputError
+from shinpan.run_record import RunFacts
 from shinpan.suite.rules import Rules
-from tests.support.recorded import alone, analyze, every, first, says, scores, verdicts
+from tests.support.recorded import (
+    alone,
+    analyze,
+    decided,
+    every,
+    first,
+    gate_input_of,
+    says,
+    scores,
+    table_of,
+    verdicts,
+)
 
 
 @pytest.mark.parametrize(
@@ -136,3 +150,82 @@ def test_a_run_of_verdicts_stops_at_a_fail_only_past_the_margin(period, stops):
     winners = map(every(period, "a", "tie"), range(400))
     result = analyze(verdicts(*((1, each, each) for each in winners)), baseline="a", stop_early=True)
     assert (result.decision == "fail" and result.comparisons[0].n < 100) == stops
+
+
+@pytest.mark.parametrize(("count", "is_corrected"), [(19, False), (20, True)])
+def test_twenty_labels_correct_a_result(count, is_corrected):
+    labels = [row | {"sample": "random"} for row in scores(3, 3, count)]
+    assert (analyze(scores(3, 4), labels=labels).comparisons[0].estimate == 0) == is_corrected
+
+
+def test_a_task_that_holds_every_case_is_no_second_finding():
+    assert [each.key for each in decided(scores(4, 2, task="all"), gate={"each_task": True}).findings] == [
+        "worse"
+    ]
+
+
+def test_a_minimum_under_a_win_rate_is_drawn_in_by_consistency():
+    rows = verdicts((120, "a", "b"), (60, "a", "a"), (220, "tie", "tie"))  # 42.5%, with a consistency of 0.7
+    decisions = [
+        analyze(rows, baseline="a", gate={"require": "nothing", "min": {"overall": least}}).decision
+        for least in (0.35, 0.43)
+    ]
+    assert decisions == ["pass", "fail"]
+
+
+def test_a_flip_is_a_tie_in_the_quality_gap():
+    rows = verdicts((10, "a", "b"), (30, "b", "b"), kind="verdict", system_a="old", system_b="new")
+    assert figures_from(gate_input_of(rows).position_counts, ())["quality_gap"].item() == 0.375
+
+
+def test_a_rule_counts_cases_that_were_never_reached_as_unassessed():
+    rows = scores(5, first(1, None, 5), 10)
+    rules = gate_input_of(rows, RunFacts(left_out=3), gate={"min": {"overall": 5}}).case_rules
+    assert {rule.system: rule.outcome.unassessed for rule in rules} == {"old": 3, "new": 4}
+
+
+def test_the_weighted_overall_has_a_step_of_a_quarter_of_its_scale():
+    rows = scores(3, 3, criterion="one") + scores(3, 3, criterion="two")
+    assert {each.criterion: each.step for each in gate_input_of(rows).quantities}["overall"] == 1
+
+
+def test_the_weighted_overall_of_two_scales_is_their_mean_share():
+    wide = [row | {"scale_min": 0, "scale_max": 10} for row in scores(10, 0, criterion="two")]
+    samples = gate_input_of(scores(3, 3, criterion="one") + wide).score_samples
+    assert {each.system: each.mean for each in samples if each.quantity.criterion == "overall"} == {
+        "old": 0.75,
+        "new": 0.25,
+    }
+
+
+def test_a_score_that_has_no_row_is_as_bad_as_can_be():
+    rows = [row | {"judge": row["system"]} for row in scores(5, first(1, None, 5), 3)]
+    rows += scores(5, 5, 3, judge="both")[2:]
+    assert gate_input_of(rows).pairs["worst"].to_list() == [-4, 0, 0]
+
+
+@pytest.mark.parametrize(("period", "margin", "stops"), [(3, 0.1, False), (2, 0.1, True), (2, None, True)])
+def test_scores_stop_at_a_fail_only_past_the_margin(period, margin, stops):
+    rows, rules = scores(4, every(period, 3, 4), 39), Rules(baseline="old", gate={"margin": margin})
+    assert decided(rows, gate={"margin": margin}).decision == "fail"
+    assert early_stop.is_decided(table_of(rows), rules, RunFacts(total_units=400)) == stops
+
+
+def test_a_plans_total_outlasts_the_rows_so_far():
+    facts = RunFacts(total_cases=400, total_units=200)
+    assert early_stop.with_totals(facts, table_of(scores(4, 4))).total_units == 200
+
+
+def test_a_run_of_large_groups_passes_early_as_one_of_cases_does():
+    table = table_of(scores(4, 4, 300, group=lambda number: str(number // 5)))
+    facts = RunFacts(total_cases=1000, total_units=200, effective_units=200)
+    assert early_stop.is_decided(table, Rules(baseline="old"), facts)
+
+
+def test_a_loss_sends_its_reader_to_the_worst_cases():
+    assert all(each.lies_in_cases for each in decided(scores(4, 2)).findings)
+
+
+def test_a_fifth_missing_under_a_minimum_alone_is_too_much():
+    rows = scores(5, first(12, None, 5))
+    assert analyze(rows, gate={"require": "nothing", "min": {"overall": 2}}).decision == "invalid"

@@ -1,10 +1,13 @@
 """Gates on latency, cost and the user's own numbers, from recorded judgments."""
 
+import math
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 
 import shinpan
-from tests.support.recorded import alone, analyze, every, first, says, scores, verdicts
+from tests.support.recorded import alone, analyze, every, first, gate_input_of, says, scores, verdicts
 
 
 def timed(old, new, count=100, score=4, **columns):
@@ -194,3 +197,18 @@ def test_a_cell_that_is_no_plain_number_is_refused(cell, words):
 def test_a_gated_measure_with_no_column_is_refused():
     with pytest.raises(shinpan.InputError, match="latency"):
         analyze(timed(1, 1), measures={"latancy": {"max": 2}})
+
+
+def test_a_ratios_reason_names_the_tolerated_rise():
+    assert says(gated(timed(2, 4), margin=0.25).reasons, "2.00 times", "tolerated 25%")
+
+
+def test_a_mean_of_zero_has_an_interval_of_zero_from_two_cases_on():
+    assert [gated(timed(0, 0, count)).measures[0].interval for count in (1, 2)] == [None, (0, 0)]
+    assert gated(timed(0, 0)).measure_comparisons[0].ratio == 1
+
+
+def test_a_quantiles_advice_goes_by_the_share_that_is_over_the_limit():
+    rows = [row | {"measure_latency": 1 + row["id"] // 37 + row["id"] // 39} for row in scores(4, 4, 40)]
+    (test,) = gate_input_of(rows, measures={"latency": {"max": 2, "quantile": 0.9}}).limit_tests
+    assert astuple(test.gated_estimate)[:2] == pytest.approx((0.1 - 1 / 40, math.sqrt(0.09 / 40)))

@@ -5,7 +5,9 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from tests.support.recorded import alone, analyze, every, first, says, scores, verdicts
+from shinpan.analysis.frames.judge_values import score_values
+from shinpan.analysis.frames.trials import first_trial
+from tests.support.recorded import alone, analyze, decided, every, first, says, scores, table_of, verdicts
 
 
 def over_trials(rows, count=3):
@@ -157,3 +159,37 @@ def test_no_run_stops_at_a_pass_while_the_baseline_may_fail_too_often():
         for period in (50, 6)
     )
     assert seldom.decision == often.decision == "pass" and seldom.cases.judged < 100 < often.cases.judged
+
+
+def test_a_pair_whose_baseline_failed_is_left_out():
+    sides = {"system_a": "old", "system_b": "new"}
+    failed = [{"id": 100 + number, "winner": "b", "mode": "system_failed", **sides} for number in range(5)]
+    (found,) = analyze(verdicts((40, "tie", "tie"), **sides) + failed).comparisons
+    assert (found.n, found.estimate) == (40, 0.5)
+
+
+def test_a_few_failures_leave_the_rest_corrected_by_people():
+    rows = failing(scores(4, 4, 100), "new", in_cases(range(2)))
+    labels = [row | {"sample": "random"} for row in scores(4, 3, 100) if row["id"] >= 80]
+    (found,) = analyze(rows, labels=labels).comparisons
+    assert (found.correction.labels, found.estimate) == (20, pytest.approx(-1.04))
+
+
+def test_more_cases_are_not_advised_where_both_systems_fail():
+    rows = failing(failing(scores(4, 4, 60), "old", in_cases(range(50, 60))), "new", in_cases(range(8)))
+    (finding,) = decided(rows).findings
+    assert (finding.key, finding.more_data_helps) == ("both_fail", False)
+
+
+def test_people_are_held_against_the_first_trial():
+    rows = [{"id": 0, "system": "new", "trial": trial, "score": trial} for trial in (3, 1, 2)]
+    assert first_trial(table_of(rows))["score"].to_list() == [1]
+
+
+def test_the_judges_noise_in_a_case_falls_with_its_trials():
+    rows = [
+        {"id": 0, "system": "new", "trial": trial, "repeat": repeat, "score": 2 + 2 * repeat}
+        for trial in range(4)
+        for repeat in range(2)
+    ]
+    assert score_values(table_of(rows))["noise"].to_list() == [0.25]
