@@ -301,3 +301,8 @@ def test_settled_cases_bring_their_skew_by_the_cube_of_their_share_of_the_error(
     alone = infer_mean(-4.0 * failed, 0)
     found = with_settled_cases(Inference(0, 0.1, 96), ~failed, -4.0 * failed, None)
     assert found.skews == pytest.approx((alone.skews[0] * (alone.error / found.error) ** 3, 0))
+
+
+def test_kendalls_tau_needs_three_cases():
+    ordered = np.arange(3.0)
+    assert (agreement.kendall(ordered[:2], ordered[:2]), agreement.kendall(ordered, ordered)) == (None, 1)

@@ -226,6 +226,34 @@ def test_a_loss_sends_its_reader_to_the_worst_cases():
     assert all(each.lies_in_cases for each in decided(scores(4, 2)).findings)
 
 
-def test_a_fifth_missing_under_a_minimum_alone_is_too_much():
-    rows = scores(5, first(12, None, 5))
+def test_a_fifth_missing_for_one_judge_is_too_much_under_a_minimum_alone():
+    rows = scores(5, first(12, None, 5), judge="one") + scores(5, 5, judge="two")
     assert analyze(rows, gate={"require": "nothing", "min": {"overall": 2}}).decision == "invalid"
+
+
+def test_ranks_with_no_price_give_verdicts_with_none():
+    assert gate_input_of(scores(1, 2, kind="rank", rotation=0, position=1)).table["cost"].count() == 0
+
+
+def test_a_judge_that_always_flips_is_named_for_it():
+    rows = verdicts((60, "a", "b"), kind="verdict", system_a="old", system_b="new")
+    assert decided(rows, gate={"margin": None}).decision == "inconclusive"
+
+
+def test_a_pair_is_identical_only_if_it_is_so_in_every_trial():
+    shared = {"kind": "verdict", "system_a": "old", "system_b": "new", "winner": "tie"}
+    modes = [("identical", "identical"), ("identical", "label")]
+    rows = [
+        shared | {"id": n, "trial": trial, "mode": mode}
+        for n in (0, 1)
+        for trial, mode in enumerate(modes[n])
+    ]
+    assert gate_input_of(rows).pairs["identical"].to_list() == [True, False]
+
+
+def test_outputs_that_claim_nothing_are_a_loss_of_their_own():
+    rows = [
+        row | {"flags": "no_claims" if row["system"] == "new" else None}
+        for row in scores(5, 5, method="facts")
+    ]
+    assert decided(rows).decision == "fail"
