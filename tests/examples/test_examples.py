@@ -83,7 +83,7 @@ def test_two_prompts_with_a_small_real_model(follow, small_model, judge_server):
     swap = {"HuggingFaceTB/SmolLM2-360M-Instruct": small_model}
     (result,) = follow("two-prompts", options=["--limit", "2"], init=init, swap=swap)
     assert (result["usage"]["system_calls"], result["comparisons"][0]["n"], result["failures"]) == (4, 2, [])
-    assert "pirate" in Path("report/report.html").read_text()
+    assert "playful" in Path("report/report.html").read_text()
 
 
 def test_the_rag_gate_with_a_small_real_model(follow, llama_server):

@@ -21,6 +21,8 @@ from shinpan.suite.models import Model
 DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 _GATHER_SECONDS = 0.02  # requests that are sent together get this long to join one batch
 _STOP_SECONDS = 3  # the model stops within one layer; a download is left to be resumed
+# Models take turns. Each uses every core, so two at once would mostly wait for each other's threads.
+_HARDWARE = threading.Lock()
 
 _Queued = tuple[Request, Future[Outcome]]
 
@@ -51,9 +53,10 @@ class LocalProvider:
 
     def _work(self) -> None:
         while (first := self._jobs.get()) and not self._closed.wait(_GATHER_SECONDS):
-            queued = [first, *(self._jobs.get() for _ in range(self._jobs.qsize()))]
-            jobs = [job for job in queued if job and not job[1].cancelled()]
-            self._answer(jobs)
+            with _HARDWARE:
+                queued = [first, *(self._jobs.get() for _ in range(self._jobs.qsize()))]
+                if jobs := [job for job in queued if job and not job[1].cancelled()]:
+                    self._answer(jobs)
 
     def _answer(self, jobs: list[_Queued]) -> None:
         try:
