@@ -193,3 +193,8 @@ def test_the_judges_noise_in_a_case_falls_with_its_trials():
         for repeat in range(2)
     ]
     assert score_values(table_of(rows))["noise"].to_list() == [0.25]
+
+
+def test_the_warning_of_rare_rises_counts_only_the_cases_that_were_compared():
+    rows = failing(scores(4, 4, 60, latency=1), "old", in_cases(range(6)))
+    assert says(analyze(rows, measures={"latency": {"margin": 0.2}}).warnings, "leapt", "54 cases")

@@ -45,16 +45,22 @@ def _rare_drops(candidate: Candidate) -> Iterator[Text]:
 
 
 def _rare_rises(candidate: Candidate) -> Iterator[Text]:
-    for sample in candidate.gated_means:
-        if (chance := (1 - RARE_RISE) ** sample.units) > ALPHA:
-            values = {"measure": sample.measure, "share": RARE_RISE, "size": sample.units, "chance": chance}
+    for test in candidate.gated_means:
+        if (chance := (1 - RARE_RISE) ** test.units) > ALPHA:
+            values = {
+                "measure": test.sample.measure,
+                "share": RARE_RISE,
+                "size": test.units,
+                "chance": chance,
+            }
             yield message("explanation.limit.rare_rises", **values)
             return
 
 
 def _unmeasured(candidate: Candidate) -> Iterator[Text]:
     """A measure has no upper bound, so no worst case is the worst."""
-    lacking = {sample.measure: sample.missing for sample in candidate.gated_means if sample.missing}
+    samples = (test.sample for test in candidate.gated_means)
+    lacking = {sample.measure: sample.missing for sample in samples if sample.missing}
     for measure, missing in lacking.items():
         yield message("explanation.limit.unmeasured", system=candidate.name, measure=measure, missing=missing)
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shinpan.analysis.estimates.measures import MeasureSample
 from shinpan.analysis.estimates.samples import Sample
 from shinpan.analysis.gate.gate_input import GateInput
 from shinpan.analysis.gate.margin import PairedTest
@@ -46,10 +45,9 @@ class Candidate:
         return [*self.ratio_tests, *self.limit_tests]
 
     @property
-    def gated_means(self) -> list[MeasureSample]:
-        """The measures whose mean is gated. It may rest on a few very slow or costly outputs."""
-        limited = (test.sample for test in self.limit_tests if test.quantile is None)
-        return [*limited, *(test.sample for test in self.ratio_tests)]
+    def gated_means(self) -> list[RatioTest | LimitTest]:
+        """The tests of a measure's mean, which may rest on a few very slow or costly outputs."""
+        return [*self.ratio_tests, *(test for test in self.limit_tests if test.quantile is None)]
 
     @property
     def is_unchanged(self) -> bool:

@@ -20,8 +20,7 @@ def measure_findings(candidate: Candidate) -> Iterator[GateFinding]:
     for sample in {(each.measure, each.system): each for each in samples}.values():
         if sample.missing >= MOST_MISSING * len(sample.outputs):
             yield GateFinding("invalid", "measure_missing", _about(sample))
-    units = [test.pair.units for test in candidate.ratio_tests]
-    units += [test.sample.units for test in candidate.limit_tests]
+    units = [test.units for test in candidate.measure_tests]
     if units and min(units) < min(
         [candidate.gate.min_cases, *(each.units for each in candidate.uncertain_samples)]
     ):

@@ -32,6 +32,10 @@ class RatioTest:
         return self.pair.new
 
     @property
+    def units(self) -> int:
+        return self.pair.units
+
+    @property
     def ratio(self) -> float | None:
         old, new = self.pair.means
         if old is None or new is None:
@@ -103,6 +107,10 @@ class LimitTest:
     limit: float
     quantile: float | None
     look: Look
+
+    @property
+    def units(self) -> int:
+        return self.sample.units
 
     @property
     def figures(self) -> tuple[float | None, float, float]:
