@@ -10,6 +10,8 @@ from shinpan.data.text_table import FILE, ROW, TextTable
 
 _NOTHING = r"(?i)^(#?n/?a|nan|null|none|<na>|-|—)?$"
 _THOUSANDS = r"^[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
+_POINTS_AS_THOUSANDS = r"^[1-9]\d{0,2}(\.\d{3})+(,\d+)?$"
+_SPACES_AS_THOUSANDS = r"^[1-9]\d{0,2}( \d{3})+([.,]\d+)?$"
 _CELL = pl.col("cell")
 
 
@@ -26,9 +28,7 @@ def measure_numbers(table: TextTable, column: str) -> pl.Series:
         cell=pl.when(~text.str.contains(_NOTHING)).then(text),
         column=pl.lit(column),
     )
-    number = _CELL.str.replace_all(",", _meaning_of_commas(cells), literal=True).cast(
-        pl.Float64, strict=False
-    )
+    number = _in_plain_notation(cells).cast(pl.Float64, strict=False)
     refuse(
         cells,
         _CELL.is_not_null() & ~(number.is_finite() & (number >= 0)).fill_null(False),
@@ -37,8 +37,23 @@ def measure_numbers(table: TextTable, column: str) -> pl.Series:
     return cells.select(number).to_series()
 
 
-def _meaning_of_commas(cells: TextTable) -> str:
-    """A decimal point, or nothing. One cell such as 1,5 or 1,200.5 settles it for the whole column."""
+def _in_plain_notation(cells: TextTable) -> pl.Expr:
+    plain = _without(" ", _SPACES_AS_THOUSANDS, _CELL)
+    if not _has_decimal_commas(cells):
+        return plain.str.replace_all(",", "", literal=True)
+    decimal_point = _CELL.str.contains(".", literal=True) & ~_CELL.str.contains(_POINTS_AS_THOUSANDS)
+    if not cells.select(decimal_point.any()).item():
+        plain = _without(".", _POINTS_AS_THOUSANDS, plain)
+    return plain.str.replace_all(",", ".", literal=True)
+
+
+def _without(separator: str, pattern: str, text: pl.Expr) -> pl.Expr:
+    stripped = text.str.replace_all(separator, "", literal=True)
+    return pl.when(text.str.contains(pattern)).then(stripped).otherwise(text)
+
+
+def _has_decimal_commas(cells: TextTable) -> bool:
+    """One cell such as 1,5 or 1,200.5 settles it for the whole column."""
     has_comma = _CELL.str.contains(",", literal=True)
     if not cells.select((has_comma & _CELL.str.contains(_THOUSANDS).not_()).any()).item():
         if not cells.select(_CELL.str.contains(r"\.|,.*,|^\d{3}$").any()).item():
@@ -46,5 +61,5 @@ def _meaning_of_commas(cells: TextTable) -> str:
                 "the {column} is '{cell}', whose comma may mark thousands or decimals. Write it with none."
             )
             refuse(cells, has_comma, problem)
-        return ""
-    return "."
+        return False
+    return True

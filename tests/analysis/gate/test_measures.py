@@ -183,9 +183,25 @@ def test_a_verdict_carries_both_sides_measures(columns):
     assert (result.decision, result.measure_comparisons[0].ratio) == ("fail", 1.5)
 
 
-@pytest.mark.parametrize(("cell", "value"), [("1,5", 1.5), ("1,200.5", 1200.5), ("$0.02", 0.02), ("２", 2)])
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("1,5", 1.5),
+        ("1,200.5", 1200.5),
+        ("$0.02", 0.02),
+        ("２", 2),
+        ("1.044,50", 1044.5),
+        ("1\u00a0044,50", 1044.5),
+        ("1 044", 1044),
+        ("1.044", 1.044),
+    ],
+)
 def test_numbers_are_read_as_spreadsheets_write_them(cell, value):
     assert gated(timed(cell, cell)).measures[0].mean == value
+
+
+def test_a_point_marks_thousands_in_a_column_of_decimal_commas():
+    assert [each.mean for each in gated(timed("999,5", "1.044")).measures] == [999.5, 1044]
 
 
 @pytest.mark.parametrize(("cell", "words"), [("2 s", "no unit"), (-1, "from 0 up"), ("1,200", "comma")])
