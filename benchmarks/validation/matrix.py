@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from itertools import combinations, product
 from multiprocessing import get_context
@@ -80,17 +80,22 @@ def trial(setting: Setting, size: int, harmful: bool, chance: np.random.Generato
     return decision.candidates["b"] == "pass", outcome in ("better", "worse")
 
 
-def rates(setting: Setting, size: int, harmful: bool, trials: int, most: int = 0) -> np.ndarray:
-    """The shares of `trial`'s two answers. The wrong one's rate is measured further while it is near 5%."""
-    chance = np.random.default_rng([zlib.crc32(repr(setting).encode()), size, harmful])
-    found = [trial(setting, size, harmful, chance) for _ in range(trials)]
-    while len(found) < most and may_be_over(np.mean(found, axis=0)[0 if harmful else 1], len(found)):
-        found += [trial(setting, size, harmful, chance) for _ in range(trials)]
+def shares(run: Callable[[], tuple[bool, ...]], watched: int, trials: int, most: int) -> np.ndarray:
+    """The share of each of `run`'s answers. The `watched` one's is measured further while it is near 5%."""
+    found = [run() for _ in range(trials)]
+    while len(found) < most and _may_be_over(np.mean(found, axis=0)[watched], len(found)):
+        found += [run() for _ in range(trials)]
     return np.mean(found, axis=0)
 
 
-def may_be_over(rate: float, trials: int) -> bool:
+def _may_be_over(rate: float, trials: int) -> bool:
     return rate + 1.3 * np.sqrt(rate / trials) > 0.065
+
+
+def rates(setting: Setting, size: int, harmful: bool, trials: int, most: int = 0) -> np.ndarray:
+    """The shares of `trial`'s two answers, watching the wrong one."""
+    chance = np.random.default_rng([zlib.crc32(repr(setting).encode()), size, harmful])
+    return shares(lambda: trial(setting, size, harmful, chance), 0 if harmful else 1, trials, most)
 
 
 def sizes_of(setting: Setting) -> tuple[int, ...]:

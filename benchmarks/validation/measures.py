@@ -13,7 +13,7 @@ import polars as pl
 from scipy.stats import norm
 
 from benchmarks.validation.crashes import with_crashes
-from benchmarks.validation.matrix import MOST_TRIALS, TRIALS, decided, may_be_over
+from benchmarks.validation.matrix import MOST_TRIALS, TRIALS, decided, shares
 from benchmarks.validation.worlds import World
 from shinpan.suite.rules import Rules
 
@@ -67,12 +67,12 @@ def table_of(setting: Setting, size: int, harmful: bool, chance: np.random.Gener
 
 
 def pass_rate(setting: Setting, size: int, harmful: bool, trials: int, most: int = 0) -> float:
-    """It is measured further while it is near 5%."""
-    chance, passes = np.random.default_rng([zlib.crc32(repr(setting).encode()), size, harmful]), []
-    while not passes or (len(passes) < most and may_be_over(np.mean(passes), len(passes))):
-        tables = (table_of(setting, size, harmful, chance) for _ in range(trials))
-        passes += [decided(table, setting.rules)[0].decision == "pass" for table in tables]
-    return float(np.mean(passes))
+    chance = np.random.default_rng([zlib.crc32(repr(setting).encode()), size, harmful])
+
+    def passes() -> tuple[bool]:
+        return (decided(table_of(setting, size, harmful, chance), setting.rules)[0].decision == "pass",)
+
+    return float(shares(passes, 0, trials, most)[0])
 
 
 def measured(setting: Setting) -> dict:

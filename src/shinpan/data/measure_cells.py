@@ -13,6 +13,7 @@ _THOUSANDS = r"^[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
 _POINTS_AS_THOUSANDS = r"^[1-9]\d{0,2}(\.\d{3})+(,\d+)?$"
 _SPACES_AS_THOUSANDS = r"^[1-9]\d{0,2}( \d{3})+([.,]\d+)?$"
 _CELL = pl.col("cell")
+_HAS_COMMA = _CELL.str.contains(",", literal=True)
 
 
 def measure_column(columns: Sequence[str], measure: str, system: str, *, shared: bool) -> str | None:
@@ -40,6 +41,7 @@ def measure_numbers(table: TextTable, column: str) -> pl.Series:
 def _in_plain_notation(cells: TextTable) -> pl.Expr:
     plain = _without(" ", _SPACES_AS_THOUSANDS, _CELL)
     if not _has_decimal_commas(cells):
+        _refuse_ambiguous_commas(cells)
         return plain.str.replace_all(",", "", literal=True)
     decimal_point = _CELL.str.contains(".", literal=True) & ~_CELL.str.contains(_POINTS_AS_THOUSANDS)
     if not cells.select(decimal_point.any()).item():
@@ -53,13 +55,11 @@ def _without(separator: str, pattern: str, text: pl.Expr) -> pl.Expr:
 
 
 def _has_decimal_commas(cells: TextTable) -> bool:
-    """One cell such as 1,5 or 1,200.5 settles it for the whole column."""
-    has_comma = _CELL.str.contains(",", literal=True)
-    if not cells.select((has_comma & _CELL.str.contains(_THOUSANDS).not_()).any()).item():
-        if not cells.select(_CELL.str.contains(r"\.|,.*,|^\d{3}$").any()).item():
-            problem = (
-                "the {column} is '{cell}', whose comma may mark thousands or decimals. Write it with none."
-            )
-            refuse(cells, has_comma, problem)
-        return False
-    return True
+    """One cell such as 1,5 settles it for the whole column."""
+    return bool(cells.select((_HAS_COMMA & ~_CELL.str.contains(_THOUSANDS)).any()).item())
+
+
+def _refuse_ambiguous_commas(cells: TextTable) -> None:
+    if not cells.select(_CELL.str.contains(r"\.|,.*,|^\d{3}$").any()).item():
+        problem = "the {column} is '{cell}', whose comma may mark thousands or decimals. Write it with none."
+        refuse(cells, _HAS_COMMA, problem)

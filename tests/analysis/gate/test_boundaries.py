@@ -235,7 +235,7 @@ def test_ranks_with_no_price_give_verdicts_with_none():
     assert gate_input_of(scores(1, 2, kind="rank", rotation=0, position=1)).table["cost"].count() == 0
 
 
-def test_a_judge_that_always_flips_is_named_for_it():
+def test_a_judge_that_always_flips_gives_no_pass_even_with_no_margin():
     rows = verdicts((60, "a", "b"), kind="verdict", system_a="old", system_b="new")
     assert decided(rows, gate={"margin": None}).decision == "inconclusive"
 
