@@ -26,6 +26,7 @@ os.environ.update(
     AWS_DEFAULT_REGION="us-east-1",
     AWS_EC2_METADATA_DISABLED="true",
     RAY_USAGE_STATS_ENABLED="0",
+    LANGSMITH_TRACING="false",
     HF_HUB_DISABLE_TELEMETRY="1",
 )
 

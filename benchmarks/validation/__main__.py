@@ -8,11 +8,24 @@ from benchmarks.validation.gate import gate
 from benchmarks.validation.matrix import matrix
 from benchmarks.validation.measures import measures
 from benchmarks.validation.recorded import cascades
+from benchmarks.validation.rules import rules
 from benchmarks.validation.stopping import advice, replays, stopping
 
 PARTS = {
     part.__name__: part
-    for part in (gate, matrix, measures, strictness, correction, stopping, replays, advice, audits, cascades)
+    for part in (
+        gate,
+        matrix,
+        rules,
+        measures,
+        strictness,
+        correction,
+        stopping,
+        replays,
+        advice,
+        audits,
+        cascades,
+    )
 }
 
 

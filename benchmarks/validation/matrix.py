@@ -10,13 +10,11 @@ from multiprocessing import get_context
 import numpy as np
 
 from benchmarks.validation.hidden_losses import FEATURES, METHODS, SHARES, Run, Setting
-from shinpan.analysis.cascade.routing import apply_cascade
-from shinpan.analysis.gate import early_stop
 from shinpan.analysis.gate.decision import GateDecision, decide
-from shinpan.analysis.gate.gate_input import GateInput, gate_input
+from shinpan.analysis.gate.gate_input import GateInput
+from shinpan.analysis.gate.preparing import up_to_the_gate
 from shinpan.judgments import Judgments
 from shinpan.run_record import RunFacts
-from shinpan.stats.sequential import Look
 from shinpan.suite.rules import Rules
 
 SMALL, LARGE = 40, 300  # cases, or groups
@@ -59,14 +57,7 @@ def decided(
     table: Judgments, rules: Rules, labels: Judgments | None = None
 ) -> tuple[GateDecision, GateInput]:
     """These are `analyse`'s steps, without the words and the tables that it adds."""
-    facts, look = RunFacts(), Look()
-    if rules.stop_early:
-        facts = early_stop.with_totals(facts, table)
-        table = early_stop.replay(table, rules, facts)
-        look = early_stop.look_at(table, rules, facts)
-    inputs = gate_input(
-        apply_cascade(table, rules, labels)[0] if rules.cascade else table, rules, facts, look, labels
-    )
+    inputs = up_to_the_gate(table, rules, RunFacts(), labels).inputs
     return decide(inputs), inputs
 
 

@@ -7,8 +7,25 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from shinpan.calls import Failure, digest
+from shinpan.nested_cells import as_text
 
 Message = Mapping[str, Any]  # a chat message, in any provider's shape
+
+
+class ToolCall(Struct, frozen=True):
+    name: str
+    arguments: Any = None  # none where none were given; text where they are not JSON
+
+    def __str__(self) -> str:
+        return f"{self.name}({'' if self.arguments in (None, {}) else as_text(self.arguments)})"
+
+
+class Turn(Struct, frozen=True, omit_defaults=True):
+    role: str  # system, user, assistant or tool
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()  # made at once
+    thinking: str = ""
+    tool: str = ""  # whose result this is, where that is known
 
 
 class Output(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -16,9 +33,19 @@ class Output(Struct, frozen=True, omit_defaults=True, gc=False):
 
     text: str  # what a judge sees; a conversation is already a transcript here
     passages: tuple[str, ...] | None = None  # what it retrieved, where the systems' passages differ
-    messages: tuple[Message, ...] = ()  # the turns behind a transcript
+    messages: tuple[Message, ...] = ()  # only in a stored reply, where they take the place of `text`
     measures: Mapping[str, float] | None = None  # such as its latency or cost
     retrieved: tuple[str, ...] | None = None  # the ids of what it retrieved, best first
+    turns: tuple[Turn, ...] = ()  # behind a transcript
+    written: str | None = None  # a conversation as it came, which is usually JSON
+    columns: Mapping[str, str] | None = (
+        None  # the cells of its own row that differ from the case's other rows
+    )
+
+    @property
+    def as_written(self) -> str:
+        """What hashes are made of, so that they do not depend on how a conversation is set out."""
+        return self.written or self.text
 
 
 class Trial(Struct, frozen=True, omit_defaults=True):
@@ -45,6 +72,7 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
     guide: str | None = None  # a marking guide for this case alone
     task: str | None = None
     group: str | None = None
+    must_pass: bool = False  # every pass/fail criterion is a rule for this case
     columns: Mapping[str, str] = field(default_factory=dict)  # the whole row, for a user's own prompt
 
     @property
@@ -85,13 +113,18 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.outputs[system].text if system in self.outputs else None
 
 
+def case_mapping(case: Case) -> dict[str, Any]:
+    """What code is given of a case. A conversation is its list of messages."""
+    return {**case.columns, "id": case.id, "input": list(case.messages) or case.input}
+
+
 def systems_of(cases: Iterable[Case]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(system for case in cases for system in (*case.outputs, *(case.faults or ()))))
 
 
 def label_hash(case: Case, *systems: str) -> str:
     """The input and outputs that a human label is about. It does not say which system had which output."""
-    return digest(case.input, sorted(case.outputs[system].text for system in systems))
+    return digest(case.input, sorted(case.outputs[system].as_written for system in systems))
 
 
 def blind_order(case: Case, seed: int) -> tuple[str, ...]:
@@ -101,4 +134,4 @@ def blind_order(case: Case, seed: int) -> tuple[str, ...]:
 
 def shown_hash(case: Case, shown: Iterable[str]) -> str:
     """Names a case with its outputs on these sides, and gives away nothing of the systems."""
-    return digest(case.id, case.input, [case.outputs[system].text for system in shown])
+    return digest(case.id, case.input, [case.outputs[system].as_written for system in shown])

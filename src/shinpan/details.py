@@ -59,6 +59,7 @@ class Details(Struct, frozen=True, kw_only=True, omit_defaults=True):
     words: int | None = None  # that the errors are spread over
     claims: tuple[Claim, ...] | None = None
     failed_checks: tuple[str, ...] = ()
+    wrong_call: int | None = None  # the first of the output's tool calls that is wrong, counted from 0
     tokenizer: str | None = None
     message: str | None = None  # why the judgment is missing
     errors_of_systems: dict[str, str] | None = None  # of those that failed to make an output

@@ -19,6 +19,9 @@ Order = Literal["ab", "ba"]
 CHECK, METRIC = "check", "metric"
 NO_OUTPUT = "no_output"  # the cause of a row whose system has no output for the case
 NOT_MADE = "not_made"  # the same, where a system was to be run, and a provider or the budget was in the way
+NOT_APPLICABLE = "not_applicable"  # the cause of a check's row whose case gives nothing to check against
+CHECK_ERROR = "check_error"  # the same, where the check itself failed
+GRADED = "graded"  # the mode of a check that gives a score, where others pass or fail
 MEASURE = "measure_"  # a further column with this prefix holds a measure of the row's output
 
 
@@ -62,9 +65,10 @@ class Judgment(Struct, frozen=True, kw_only=True, gc=False):
     cost: float | None = None  # this row's share of its call's price in US dollars, cached or not
     sample: str | None = None  # human labels: random or routed
     trial: int | None = None  # which of a system's outputs for the case, where it made several
+    must_pass: int | None = None  # 1 where every pass/fail criterion is a rule for this case
 
 
-_INTEGERS = {"repeat", "trial", "rotation", "position", "length", "length_a", "length_b"}
+_INTEGERS = {"repeat", "trial", "must_pass", "rotation", "position", "length", "length_a", "length_b"}
 _FLOATS = {"score", "scale_min", "scale_max", "probability", "confidence", "cost"}
 SCHEMA = pl.Schema(
     {
@@ -75,6 +79,8 @@ SCHEMA = pl.Schema(
 Judgments = pl.DataFrame  # in SCHEMA; tables read from files may have further columns, as text
 
 BY_A_MODEL = ~pl.col("method").is_in([CHECK, METRIC]).fill_null(False)
+APPLIES = pl.col("cause").ne_missing(NOT_APPLICABLE)
+MUST_PASS = pl.col("must_pass").eq_missing(1)
 OF_A_FAILURE = pl.col("mode").eq_missing(SYSTEM_FAILED)
 # For each column that names a system, how the names of its measures' columns end.
 MEASURE_SIDES = {"system": "", "system_a": "_a", "system_b": "_b"}

@@ -1,16 +1,19 @@
 """The result of an analysis: what `--json` prints, and all that a report may show of the statistics."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 from msgspec import Struct, field
 
+from shinpan.errors import ShinpanError
 from shinpan.text import Language
 
 if TYPE_CHECKING:
     import polars as pl
 
 FORMAT = 1
+_CASES = "_cases"
 
 _BOUNDS: dict[str, type] = {"low": float, "high": float}
 _SYSTEM_COLUMNS = {
@@ -133,8 +136,13 @@ class MeasureLimit(Struct, frozen=True, kw_only=True):
     outcome: Literal["met", "missed", "inconclusive"]
 
 
+class FailedCase(Struct, frozen=True, kw_only=True):
+    id: str
+    reason: str | None
+
+
 class RuleOutcome(Struct, frozen=True, kw_only=True):
-    """How one system did under a rule that is about these very cases, such as `min: 1` on pass/fail."""
+    """How one system did under a rule, which is about these very cases: `max_failures` or `must_pass`."""
 
     system: str
     criterion: str
@@ -142,6 +150,14 @@ class RuleOutcome(Struct, frozen=True, kw_only=True):
     allowed: int
     cases: tuple[str, ...]  # the ids of those that failed
     unassessed: int  # cases with no judgment, or with a split one
+    total: int | None = None  # the cases that the rule is about
+    must_pass: bool = False  # those are only the cases so marked
+    gated: bool = True  # a baseline's failures are only shown
+    examples: tuple[FailedCase, ...] = ()  # the first that failed
+
+    @property
+    def outcome(self) -> Literal["broken", "unassessed", "kept"]:
+        return "broken" if self.failures > self.allowed else "unassessed" if self.unassessed else "kept"
 
 
 class Position(Struct, frozen=True, kw_only=True):
@@ -271,7 +287,7 @@ class Wording(Struct, frozen=True, kw_only=True):
     advice: tuple[str, ...]
 
 
-class Result(Struct, frozen=True, kw_only=True):
+class Result(Struct, frozen=True, kw_only=True, dict=True):
     format: int = FORMAT
     decision: Decision | None  # none where no gate applies
     exit_code: int
@@ -323,6 +339,20 @@ class Result(Struct, frozen=True, kw_only=True):
         ]
         return pl.DataFrame(rows, schema=_SYSTEM_COLUMNS if of_systems else _COMPARISON_COLUMNS)
 
+    def cases_frame(self) -> "pl.DataFrame":
+        """A row for each case, system and criterion, with the texts, your columns, the score and the reason.
+
+        The score is the mean over repeats, judges and trials. The reason and the output are of the harshest
+        judgment. For a verdict, the system is the candidate, and the score is 1 for a win and 0 for a loss.
+        """
+        if _CASES not in vars(self):
+            raise ShinpanError(
+                "Only the result that `run`, `arun` or `analyze` returned has its cases, and this is a copy. "
+                "Run it again: what is stored is not paid for twice."
+            )
+        frame: pl.DataFrame = vars(self)[_CASES]()
+        return frame
+
     def _repr_html_(self) -> str:
         from shinpan.reports.renderers.notebook import result_fragment
 
@@ -333,3 +363,10 @@ class Result(Struct, frozen=True, kw_only=True):
             headline=self.headline, reasons=self.reasons, warnings=self.warnings, advice=self.advice
         )
         return self.translations.get(language, english)
+
+
+def with_cases(result: Result, frame: "Callable[[], pl.DataFrame]") -> Result:
+    """The cases are no field, since they are no part of the JSON."""
+    result = msgspec.structs.replace(result)
+    vars(result)[_CASES] = frame
+    return result

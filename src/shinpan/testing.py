@@ -1,15 +1,20 @@
-"""A gate inside a pytest suite."""
+"""A gate, or one judged output, inside a pytest suite."""
 
 import io
+from collections.abc import Mapping, Sequence
 from typing import Unpack
 
 from rich.console import Console
 
-from shinpan.api.arguments import RunOptions
+from shinpan.api.arguments import JudgeSource, Keys, RunOptions
+from shinpan.api.blocking import wait_for
+from shinpan.api.one_case import CaseScore, Minimums, judge_one_case
 from shinpan.api.running import run
-from shinpan.pipeline.resolve.loading import SuiteSource
+from shinpan.pipeline.resolve.loading import SuiteSource, load_suite
 from shinpan.reports.renderers.terminal import print_result
 from shinpan.result import Result
+from shinpan.sources import FilePath
+from shinpan.text import Language
 
 
 def assert_passes(suite: SuiteSource | Result, **options: Unpack[RunOptions]) -> Result:
@@ -21,10 +26,84 @@ def assert_passes(suite: SuiteSource | Result, **options: Unpack[RunOptions]) ->
     result = suite if isinstance(suite, Result) else run(suite, **options)
     if result.decision is None:
         raise AssertionError(
-            "No gate applies, so nothing was tested. Give the suite a `baseline` or `gate.min`."
+            "No gate applies, so nothing was tested. Give the suite a `baseline`, `gate.min` or a rule."
         )
     if result.exit_code != 0:
         explanation = io.StringIO()
         print_result(result, "en", Console(file=explanation, width=100, color_system=None))
         raise AssertionError(explanation.getvalue().strip())
     return result
+
+
+def assert_case(
+    output: object,
+    criteria: str | Keys | Sequence[str | Keys],
+    *,
+    input: object = "(no input)",
+    min: Minimums = None,
+    judge: JudgeSource | Sequence[JudgeSource] | None = None,
+    reference: object = None,
+    context: str | Sequence[str] | None = None,
+    columns: Mapping[str, object] | None = None,
+    repeats: int | None = None,
+    language: Language | None = None,
+    store: FilePath | None = None,
+) -> dict[str, float]:
+    """Judge one output, and fail with the reasons unless it reaches `min`. Returns its score by criterion.
+
+    One judgment is noisy, and this takes no statistics. To decide between versions, use `assert_passes`.
+
+    Args:
+        output: Text, or a list of messages.
+        criteria: As in a suite: one, or a list. A sentence alone describes a criterion scored from 1 to 5.
+        input: What the output answers.
+        min: The least score, for all or by criterion; the most, where lower is better. A pass/fail
+            criterion needs none.
+        judge: As in a suite, or a list for a panel. Checks need none.
+        reference: A good answer.
+        context: The passages that the output should rest on.
+        columns: Further cells of the case, such as those that checks read, `retrieved` or `guide`.
+        repeats: How often the judge is asked.
+        language: Of the judge's prompt and reasons.
+        store: Where replies are kept, so that an unchanged output is judged once. By default `.shinpan`.
+
+    Raises:
+        AssertionError: A score falls short, or could not be had.
+    """
+    __tracebackhide__ = True
+    listed = [criteria] if isinstance(criteria, str | Mapping) else criteria
+    cells = {"id": "case", "input": input, "output": output, "reference": reference, "context": context}
+    row = {**(columns or {}), **{name: cell for name, cell in cells.items() if cell is not None}}
+    suite = load_suite(
+        {"name": "assert_case", "data": [{"output": ""} | row]},
+        criteria=[_with_a_name(each, place) for place, each in enumerate(listed, 1)],
+        judges=judge if judge is None or isinstance(judge, list | tuple) else [judge],
+        repeats=repeats,
+        language=language,
+    )
+    scores = wait_for(judge_one_case(suite, min, store))
+    if shortfalls := [_shortfall(each) for each in scores if not each.is_met]:
+        raise AssertionError("\n".join(shortfalls))
+    return {each.criterion.name: each.score for each in scores if each.score is not None}
+
+
+def _with_a_name(criterion: str | Keys, place: int) -> str | Keys:
+    name = "criterion" if place == 1 else f"criterion_{place}"
+    if isinstance(criterion, str):
+        return (
+            criterion
+            if criterion.isascii() and criterion.isidentifier()
+            else {"name": name, "description": criterion}
+        )
+    return {"name": name, **criterion}
+
+
+def _shortfall(found: CaseScore) -> str:
+    if found.is_met is None:
+        said = "could not be assessed"
+    elif found.minimum is None:
+        said = "fails"
+    else:
+        side = "over the limit" if found.criterion.lower_is_better else "under the minimum"
+        said = f"scores {found.score:.3g}, {side} of {found.minimum:g}"
+    return f"{found.criterion.name} {said}" + (f": {found.reason}" if found.reason else ".")

@@ -1,6 +1,7 @@
-"""Sentences that a report can show in either language."""
+"""Sentences in both languages, and text made safe to print or to compare."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Literal
 
@@ -10,6 +11,7 @@ Language = Literal["en", "ja"]
 
 # With the overrides of text direction, and what XML cannot hold.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_GAPS = re.compile(r"[\s_\-\u200b\ufeff]+")
 
 
 class Text(Struct, frozen=True):
@@ -29,3 +31,13 @@ def in_language(texts: Iterable[Text], language: Language) -> tuple[str, ...]:
 def printable(text: str) -> str:
     """The text with its control characters, which a terminal would obey, shown as a replacement mark."""
     return _CONTROL.sub("\ufffd", text)
+
+
+def fold(name: str) -> str:
+    """A header or a word without its case, width and spacing."""
+    return _GAPS.sub("", unicodedata.normalize("NFKC", name).casefold())
+
+
+def short(cell: object, most: int = 80) -> str:
+    text = str(cell)
+    return text if len(text) <= most else text[: most - 1] + "…"

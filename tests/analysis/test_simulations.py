@@ -4,7 +4,7 @@ from itertools import combinations, product
 
 import pytest
 
-from benchmarks.validation import matrix, measures
+from benchmarks.validation import matrix, measures, rules
 from benchmarks.validation.correction import corrected_rates
 from benchmarks.validation.gate import rates
 from benchmarks.validation.hidden_losses import FEATURES, METHODS, SHARES, Setting
@@ -67,3 +67,21 @@ def test_a_hidden_loss_seldom_passes_and_a_harmless_change_mostly_does(setting):
 def test_a_rise_in_a_long_tailed_latency_seldom_passes_and_no_change_mostly_does(gate):
     assert measures.pass_rate(measures.Setting(gate, "heavy"), 200, True, trials=20) <= 0.1
     assert measures.pass_rate(measures.Setting(gate, "moderate"), 800, False, trials=5) >= 0.8
+
+
+@pytest.mark.parametrize(
+    ("setting", "kind", "breach"),
+    [
+        (Setting("score", "evenly", ("groups", "early stopping")), "checked", "the baseline's too"),
+        (Setting("pairwise", "evenly", ("trials",)), "judged", "in the last trial"),
+        (Setting("facts", "evenly", ("cascade", "early stopping")), "must_pass", "split"),
+    ],
+    ids=str,
+)
+def test_a_kept_rule_passes_a_breached_one_does_not_and_an_own_margin_is_as_the_gates(setting, kind, breach):
+    assert rules.rule_trial(setting, kind, breach, seed=0) == (True, True, False)
+    assert rules.margin_trial(setting, True, seed=0) and rules.margin_trial(setting, False, seed=0)
+
+
+def test_a_loss_of_a_small_margin_seldom_passes():
+    assert rules.small_margin_rate(400, False, True, trials=20) <= 0.1

@@ -5,6 +5,7 @@ import pytest
 
 from shinpan.pipeline.resolve.loading import load_suite
 from shinpan.suite.templates import TEMPLATES
+from tests.support.agents import call, conversation
 from tests.support.command import shinpan_command
 
 
@@ -44,3 +45,58 @@ def test_a_suite_is_not_overwritten():
     Path("suite.yaml").write_text("mine")
     ran = shinpan_command("init")
     assert (ran.code, Path("suite.yaml").read_text()) == (2, "mine") and "--force" in ran.err
+
+
+def suite_for(rows, *options):
+    Path("cases.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    ran = shinpan_command("init", "cases.jsonl", *options)
+    assert ran.code == 0, ran.err
+    suite = load_suite("suite.yaml")
+    return suite, {each.name: each for each in suite.criteria}, ran.out
+
+
+@pytest.mark.parametrize(("old_calls", "max_failures"), [("pay", 0), ("wait", None)])
+def test_an_agents_columns_are_recognised_and_what_the_baseline_always_passes_is_a_rule(
+    old_calls, max_failures
+):
+    row = {"input": "Pay it.", "policy": "Ask first.", "Expected Tools": ["pay"], "must_pass": True}
+    outputs = {"old": conversation(call(old_calls)), "new": conversation(call("pay"))}
+    suite, criteria, said = suite_for([{"id": n} | row | outputs for n in range(3)])
+    assert (list(suite.systems), suite.columns) == (["old", "new"], {"context": "policy"})
+    assert list(criteria) == ["tool_calls", "task_done", "policy_kept", "no_card_number"]
+    assert (criteria["tool_calls"].max_failures, criteria["no_card_number"].max_failures) == (max_failures, 0)
+    assert "tool_calls, from the column 'Expected Tools'" in said and "must_pass: 3 of the cases" in said
+
+
+def test_a_retrievers_columns_are_recognised_and_are_not_taken_for_outputs():
+    rows = [
+        {"question": f"Why {n}?", "answer_old": f"So {n}.", "answer_new": f"Thus {n}.", "gold_ids": [f"d{n}"]}
+        | {
+            f"{field}_{name}": [f"d{n}", "x", "y"]
+            for field in ("context", "retrieved")
+            for name in ("old", "new")
+        }
+        for n in range(3)
+    ]
+    suite, criteria, _ = suite_for(rows)
+    assert (list(suite.systems), suite.columns, criteria["ndcg"].check.retrieval.k) == (["old", "new"], {}, 3)
+    assert {"recall", "groundedness", "retrieval_relevance", "retrieval_sufficiency"} < criteria.keys()
+
+
+@pytest.mark.parametrize(
+    ("cells", "max_failures"), [(["30 days"] * 2, [0]), (["30 days", ""], [None]), (["A deadline"] * 2, [])]
+)
+def test_required_text_is_a_rule_where_every_case_has_some_and_it_is_meant_word_for_word(cells, max_failures):
+    rows = [
+        {"id": n, "input": "How long?", "output": "30 days.", "must_contain": cell}
+        for n, cell in enumerate(cells)
+    ]
+    suite, _, said = suite_for(rows)
+    assert [each.max_failures for each in suite.criteria if each.check] == max_failures
+    assert ("no check reads 'must_contain'" in said) == (not max_failures)
+
+
+def test_an_agent_that_is_yet_to_be_run_gets_its_check_too():
+    Path("app.py").write_text("def answer(case): ...")
+    _, criteria, _ = suite_for([{"input": "Pay it.", "expected_tools": ["pay"]}], "--python", "app.py:answer")
+    assert criteria["tool_calls"].max_failures is None

@@ -119,3 +119,15 @@ def test_choosing_a_judge(follow, public_data):
     [found] = result["comparisons"]
     assert audit["recommended"] == "GPT-4/Vanilla" and "cheapest" in json.dumps(audit["headline"])
     assert (found["judge_only"]["estimate"], found["estimate"]) == pytest.approx((0.575, 0.602), abs=0.001)
+
+
+def test_the_agents_planted_fault_is_named(follow):
+    (result,) = follow("agent")
+    assert (result["decision"], result["usage"]["calls"]) == ("fail", 0)
+    readme = Path("README.md").read_text()
+    assert result["headline"] in readme and all(
+        each["reason"] in readme for each in result["rules"][0]["examples"]
+    )
+    source = Path("agent.py")
+    source.write_text(source.read_text().replace('order["price"])', 'order["price"] - order["discount"])'))
+    assert shinpan_command("run", "suite.yaml").code == 0

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import polars as pl
 from msgspec.structs import replace
 
-from shinpan.analysis.cascade.routing import apply_cascade
 from shinpan.analysis.estimates.error_counts import error_counts
 from shinpan.analysis.estimates.measures import summarise_measures
 from shinpan.analysis.estimates.plain_agreement import plain_agreement
 from shinpan.analysis.estimates.summaries import summarise
 from shinpan.analysis.explanation import breakdowns
 from shinpan.analysis.explanation.advice import next_steps, ways_to_settle
-from shinpan.analysis.explanation.by_case import by_case, with_case_ids, worst_cases
+from shinpan.analysis.explanation.by_case import by_case, with_case_ids, with_rule_failures, worst_cases
+from shinpan.analysis.explanation.check_notes import check_warnings
 from shinpan.analysis.explanation.headline import headline
 from shinpan.analysis.explanation.judging_warnings import judging_warnings
 from shinpan.analysis.explanation.label_notes import label_warnings, labels_saved
@@ -22,16 +22,16 @@ from shinpan.analysis.explanation.pass_warnings import pass_warnings
 from shinpan.analysis.explanation.system_notes import system_warnings, with_reliability
 from shinpan.analysis.frames.baseline import choose_baseline
 from shinpan.analysis.frames.human_labels import check_labels_fit
-from shinpan.analysis.frames.quantities import check_gate_names
+from shinpan.analysis.frames.quantities import check_gate_names, check_limits_apply
 from shinpan.analysis.frames.ranks import rankings
 from shinpan.analysis.frames.spending import spending
-from shinpan.analysis.gate import early_stop
+from shinpan.analysis.gate.case_rules import outcome_of_rule
 from shinpan.analysis.gate.decision import GateDecision, decide
-from shinpan.analysis.gate.gate_input import gate_input
+from shinpan.analysis.gate.gate_input import applicable
+from shinpan.analysis.gate.preparing import Prepared, up_to_the_gate
 from shinpan.judgments import Judgments
-from shinpan.result import EXIT_CODES, CaseCounts, Comparison, EarlyStop, Need, Result, Wording
+from shinpan.result import CaseCounts, Comparison, EarlyStop, Need, Result, Wording
 from shinpan.run_record import RunFacts
-from shinpan.stats.sequential import Look
 from shinpan.suite.rules import Rules
 from shinpan.text import Language, Text, in_language
 
@@ -54,17 +54,12 @@ def analyse(
     complete = not (facts.cut_short or facts.broken or table.is_empty())
     if complete:
         rules = rules.changed(baseline=choose_baseline(table, rules.baseline))
-    look = Look()
-    if rules.stop_early:
-        facts = early_stop.with_totals(facts, table)
-        table = early_stop.replay(table, rules, facts) if complete else table
-        look = early_stop.look_at(table, rules, facts)
-    deciding, cascade, cascade_warnings = (
-        apply_cascade(table, rules, labels) if rules.cascade and len(table) else (table, None, [])
-    )
-    inputs = gate_input(deciding, rules, facts, look, labels)
+    step = up_to_the_gate(table, rules, facts, labels, complete=complete)
+    table, deciding, inputs = step.table, applicable(step.deciding), step.inputs
+    facts, look = inputs.facts, inputs.look
     if complete:
         check_gate_names(inputs.quantities, rules)
+        check_limits_apply(inputs.quantities, rules.criteria)
 
     decided = decide(inputs)
     needs, need_words = ways_to_settle(table, decided, inputs)
@@ -76,7 +71,8 @@ def analyse(
         *pass_warnings(decided, inputs),
         *missing_warnings(deciding, inputs),
         *(() if labels is None else label_warnings(labels, inputs)),
-        *cascade_warnings,
+        *check_warnings(step.deciding, inputs),
+        *step.cascade_warnings,
         *task_warnings,
         *facts.warnings,
     ]
@@ -87,7 +83,7 @@ def analyse(
     judged = len(inputs.ids)
     result = Result(
         decision=decided.decision,
-        exit_code=_exit_code(decided, rules),
+        exit_code=decided.exit_code(rules.gate),
         headline=english.headline,
         reasons=english.reasons,
         warnings=english.warnings,
@@ -107,19 +103,19 @@ def analyse(
         position=position,
         agreement=plain_agreement(table, rules, labels),
         panel=() if rules.cascade else breakdowns.panel_members(inputs),
-        cascade=cascade,
+        cascade=step.cascade,
         rankings=rankings(deciding),
         errors=error_counts(deciding),
-        early_stop=_early_stop(table, look, facts) if rules.stop_early else None,
+        early_stop=_early_stop(step) if rules.stop_early else None,
         needs=needs,
-        rules=tuple(rule.outcome for rule in inputs.case_rules),
+        rules=tuple(outcome_of_rule(rule, inputs.rule_evidence) for rule in inputs.case_rules),
         failures=tuple(inputs.failures.values()),
         measures=summarise_measures(inputs.measure_samples, look),
         measure_comparisons=tuple(test.shown for test in inputs.ratio_tests),
         measure_limits=tuple(test.shown for test in inputs.limit_tests),
         translations={"ja": japanese},
     )
-    return Analysis(result, with_case_ids(cases, inputs))
+    return Analysis(result, with_rule_failures(with_case_ids(cases, inputs), inputs))
 
 
 def _with_labels_needed(comparison: Comparison, decided: GateDecision, needs: Iterable[Need]) -> Comparison:
@@ -141,15 +137,13 @@ def _wording(
     )
 
 
-def _exit_code(decided: GateDecision, rules: Rules) -> int:
-    exits_zero = decided.decision == "inconclusive" and rules.gate.on_inconclusive == "pass"
-    return 0 if decided.decision is None or exits_zero else EXIT_CODES[decided.decision]
-
-
-def _early_stop(table: Judgments, look: Look, facts: RunFacts) -> EarlyStop:
+def _early_stop(step: Prepared) -> EarlyStop:
     """The saving is at the judged cases' rate, which is all that a live run can know."""
-    spent = spending(table)
+    spent, look, facts = spending(step.table), step.inputs.look, step.inputs.facts
     stopped = look.size < look.sizes[-1] and not (facts.cut_short or facts.broken)
     unjudged = (facts.total_cases or spent.cases) / spent.cases - 1 if stopped and spent.cases else 0
     looks = sum(size <= look.size for size in look.sizes)
-    return EarlyStop(stopped=stopped, looks=looks, calls_saved=round(spent.calls * unjudged))
+    on_rules = 0 if step.of_rules is None else spending(step.of_rules).calls - spent.calls
+    return EarlyStop(
+        stopped=stopped, looks=looks, calls_saved=max(round(spent.calls * unjudged) - on_rules, 0)
+    )

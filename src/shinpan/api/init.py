@@ -2,23 +2,25 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from shinpan.api.init_checks import check_lines, found_checks
 from shinpan.api.init_systems import SystemsToRun, relative_path, system_entries
 from shinpan.cases import Case, systems_of
 from shinpan.data.cases.case_reader import read_cases
-from shinpan.data.cases.column_guessing import guess_baseline, guess_columns, looks_like_output
-from shinpan.data.column_names import field_columns, fold
+from shinpan.data.cases.column_guessing import guess_baseline, guess_columns, looks_like_output, other_uses
+from shinpan.data.column_names import field_columns
 from shinpan.data.formats.tables import read_table
 from shinpan.data.recorded.judgment_files import file_names
 from shinpan.data.table_errors import errors_located_in
 from shinpan.data.text_table import headers
 from shinpan.errors import InputError, choices_hint
+from shinpan.methods.checks.refusals import column_names
 from shinpan.methods.registry import METHODS
 from shinpan.pipeline.overwriting import refuse_overwriting
 from shinpan.pipeline.resolve.loading import load_suite
@@ -29,7 +31,7 @@ from shinpan.suite.keys import CaseSource, Suite
 from shinpan.suite.systems import ModelSystem, UrlSystem
 from shinpan.suite.templates import SCHEMA_FILE, TEMPLATES, example_rows, suite_text
 from shinpan.suite.yaml_file import parse_yaml
-from shinpan.text import Language
+from shinpan.text import Language, fold
 
 _KANA = re.compile("[ぁ-ヿ]")
 # The first template whose words are in the headers is taken.
@@ -70,15 +72,21 @@ def init(files: Sequence[Path], path: Path, choices: InitOptions, *, force: bool
     source = _source(files or [rows], dict(zip(file_names(files), files, strict=True)), choices, path.parent)
     cases = read_cases(CaseSource(**source))
     systems = list(source["systems"] if choices.to_run else systems_of(cases))
-    baseline = systems[0] if choices.to_run else guess_baseline(systems)
-    template = choices.template or _template_for(cases)
+    first = systems[0] if choices.to_run else guess_baseline(systems)
+    baseline = choices.baseline or (first if len(systems) > 1 else None)
+    runs_code = bool(choices.to_run) and not choices.to_run.model
+    uses = other_uses(column_names(cases))
+    template = choices.template or _template_for(cases, uses if runs_code or not choices.to_run else ())
+    if template == "agent" and "policy" in uses and not any(case.context for case in cases):
+        source = source | {"columns": source.get("columns", {}) | {"context": uses["policy"]}}
     text = suite_text(
         template,
         choices.language or _language_of(cases),
         source | {"data": example.name if example else _relative(source["data"], path.parent)},
-        choices.baseline or (baseline if len(systems) > 1 else None),
+        baseline,
         {key: value for key, value in (choices.judge or {"model": "local:"}).items() if value},
         runs=bool(choices.to_run),
+        checks=found_checks(cases, baseline, runs_code=runs_code),
     )
     suite = load_suite(parse_yaml(text, str(path)), data=source["data"], name=path.stem)
     path.parent.mkdir(parents=True, exist_ok=True)  # the systems' paths start there
@@ -127,8 +135,13 @@ def _source(
     }
 
 
-def _template_for(cases: Sequence[Case]) -> str:
-    if any(case.context or any(map(case.context_of, case.outputs)) for case in cases):
+def _template_for(cases: Sequence[Case], uses: Collection[str]) -> str:
+    if "tools" in uses or any(
+        turn.calls for case in cases for each in case.outputs.values() for turn in each.turns
+    ):
+        return "agent"
+    is_a_retriever = "relevant" in uses and not any(case.outputs for case in cases)  # it will return passages
+    if is_a_retriever or any(case.context or any(map(case.context_of, case.outputs)) for case in cases):
         return "rag-answer"
     names = " ".join(map(fold, cases[0].columns))
     return next((template for template, words in _SIGNS.items() if re.search(words, names)), "general")
@@ -166,6 +179,7 @@ def _report(
     for system in systems:
         yield f"  {'baseline' if system == suite.baseline else 'system'}: {system}{_origin(suite, system)}"
     yield f"  template: {template} (--template takes {', '.join(TEMPLATES)})"
+    yield from check_lines(suite, cases)
     yield f"  judge: {suite.judges[0].model}\n"
     yield METHODS[suite.method].advice
     if len(systems) > 3:
@@ -174,7 +188,7 @@ def _report(
     if against:
         yield "Commit the suite. After a change, --against compares the system with itself at a git ref."
     elif len(systems) == 1:
-        yield "With one system there is nothing to compare. To gate on its scores, set `gate.min`."
+        yield "With one system there is nothing to compare. To gate on its scores, set `gate.min` or a rule."
     elif len(cases) < suite.gate.min_cases:
         yield f"A pass needs {suite.gate.min_cases} cases or more. With fewer, expect `inconclusive`."
     yield "\nCheck the lines above and edit the criteria, then:"

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shinpan.data.column_names import fold
 from shinpan.errors import InputError
 from shinpan.systems.model import template_text
 from shinpan.systems.templates import variables_in
+from shinpan.text import fold
 
 Entry = dict[str, object]
 

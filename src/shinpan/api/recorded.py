@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from shinpan.analysis.frames.quantities import check_criterion_names, check_task_names
 from shinpan.api.arguments import AnalyzeKeys, Where, conditions, names_in
+from shinpan.api.case_frame import result_of
 from shinpan.errors import InputError
 from shinpan.messages import message
 from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
@@ -57,7 +58,7 @@ def analyze(
     """
     source = RecordedSource(rows, cases, labels, conditions(where), pair_by, names_in(judge), scale, encoding)
     overrides = {"baseline": baseline, "stop_early": stop_early, **rules}
-    return analyze_recorded(source, overrides, None if suite is None else load_suite(suite), out).result
+    return result_of(analyze_recorded(source, overrides, None if suite is None else load_suite(suite), out))
 
 
 def analyze_recorded(

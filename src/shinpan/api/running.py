@@ -6,6 +6,7 @@ from typing import Unpack
 
 from shinpan.api.arguments import SuiteKeys
 from shinpan.api.blocking import wait_for
+from shinpan.api.case_frame import result_of
 from shinpan.errors import StoreError
 from shinpan.pipeline.forecast import DryRun, forecast_run
 from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
@@ -66,7 +67,7 @@ async def arun(
     work = run_suite(
         loaded, out=out, store=store, limit=limit, progress=progress, reuse_outputs=reuse_outputs
     )
-    return (await work).result
+    return result_of(await work)
 
 
 def dry_run(

@@ -3,8 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from shinpan.calls import Failure, Reply, Request
+from shinpan.cases import Case
+from shinpan.data.cases.output_reading import read_output
 from shinpan.errors import InputError, choices_hint
+from shinpan.judgments import CHECK
+from shinpan.methods.check import awaits_function
+from shinpan.methods.registry import computed_judgments
 from shinpan.pipeline.function_judges.identity import with_function_ids
+from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.binding import as_last_run, making_of
 from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve, store_if_any, store_path
 from shinpan.pipeline.stored_replies import Exchange, case_exchanges
@@ -34,6 +40,7 @@ def _parts(suite: Suite, case_id: str | None, store: FilePath | None) -> Iterato
         if making := making_of(as_last_run(suite, opened)):
             for system in making.systems:
                 yield from _of_system(system, system.requests(cases[case_id], making.trials), case_id, opened)
+        yield from _of_checks(plan, cases[case_id])
         for judge in with_function_ids(plan.judges, opened):
             asked = list(case_exchanges(plan.judging, judge, [cases[case_id]], opened))
             if not asked:
@@ -48,6 +55,21 @@ def _parts(suite: Suite, case_id: str | None, store: FilePath | None) -> Iterato
                     yield from _exchange(exchange)
 
 
+def _of_checks(plan: Plan, case: Case) -> Iterator[str]:
+    rows = [row for row in computed_judgments(plan.judging, case) if row.method == CHECK]
+    for trial in case.each_trial() if rows else ():
+        for system, output in trial.outputs.items():
+            yield f"===== checks of {system} on {case.id}" + (
+                "" if trial.trial is None else f" (trial {trial.trial})"
+            )
+            yield f"----- output\n{output.text}"
+            for row in (row for row in rows if (row.system, row.trial) == (system, trial.trial)):
+                absent = "its function is run by `shinpan run`" if awaits_function(row) else row.cause
+                answer = (absent or "").replace("_", " ") if row.score is None else f"{row.score:.3g}"
+                yield f"----- {row.criterion}: {answer}" + (f"\n{row.reason}" if row.reason else "")
+            yield ""
+
+
 def _of_system(
     system: System, requests: Sequence[Request], case_id: str, store: Store | None
 ) -> Iterator[str]:
@@ -58,7 +80,7 @@ def _of_system(
         trial = f" (trial {request.repeat})" if len(requests) > 1 else ""
         match last_output(store, request.key):
             case Reply() as reply:
-                output = system.output(reply)
+                output = read_output(system.output(reply))
                 yield f"----- output{trial}\n{output.text}"
                 yield from (f"----- context\n{passage}" for passage in output.passages or ())
                 if output.retrieved is not None:

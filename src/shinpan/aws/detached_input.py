@@ -25,6 +25,7 @@ class _DetachedInput(Struct, frozen=True):
     warnings: tuple[Text, ...]
     left_out: int = 0
     systems: tuple[str, ...] = ()  # in their order, which a failure in the first case would change
+    must_pass_left_out: int = 0
 
 
 def write_input(suite: Suite, plan: Plan) -> bytes:
@@ -36,7 +37,14 @@ def write_input(suite: Suite, plan: Plan) -> bytes:
     labels = None if plan.labels is None else plan.labels.write_ipc_stream(None).getvalue()
     prompts = {method: path.read_bytes() for method, path in suite.prompts.items()}
     given = _DetachedInput(
-        keys, prompts, plan.cases, labels, plan.warnings, plan.left_out, plan.judging.systems
+        keys,
+        prompts,
+        plan.cases,
+        labels,
+        plan.warnings,
+        plan.left_out,
+        plan.judging.systems,
+        plan.must_pass_left_out,
     )
     return compressed(given)
 
@@ -51,4 +59,11 @@ def read_input(content: bytes, folder: Path) -> Plan:
     labels = None if given.labels is None else pl.read_ipc_stream(io.BytesIO(given.labels))
     plan = plan_of(suite, given.cases)
     judging = replace(plan.judging, systems=given.systems or plan.judging.systems)
-    return replace(plan, judging=judging, labels=labels, warnings=given.warnings, left_out=given.left_out)
+    return replace(
+        plan,
+        judging=judging,
+        labels=labels,
+        warnings=given.warnings,
+        left_out=given.left_out,
+        must_pass_left_out=given.must_pass_left_out,
+    )

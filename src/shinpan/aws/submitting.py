@@ -52,6 +52,10 @@ def submit_detached(
         raise InputError(
             f"A detached run has one round, so it cannot {problem}. Remove that, or wait for it."
         )
+    if any(each.check and each.check.python for each in suite.criteria):
+        raise InputError(
+            "The stack runs nobody's code, so a detached run cannot have a `python` check. Wait for it."
+        )
     path = store_path(suite, store)
     plan = check_judges(resolve_to_run(suite, path, limit, reuse_outputs=reuse_outputs))
     stack = find_stack(suite.aws.stack, suite.aws.region)

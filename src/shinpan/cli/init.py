@@ -15,7 +15,8 @@ def init(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="general, call-summary, summary, rag-answer, translation, customer-reply or code-review.",
+            help="general, call-summary, summary, rag-answer, agent, translation, customer-reply or "
+            "code-review.",
         ),
     ] = None,
     language: Annotated[

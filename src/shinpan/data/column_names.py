@@ -1,11 +1,10 @@
 """Which column holds what, whatever its header's case, width or language."""
 
-import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 
 from shinpan.data.table_errors import TableError
 from shinpan.errors import choices_hint
+from shinpan.text import fold
 
 ALIASES: dict[str, tuple[str, ...]] = {
     "id": ("name", "uid", "question_id", "番号", "管理番号", "通話番号", "識別子"),
@@ -22,6 +21,8 @@ ALIASES: dict[str, tuple[str, ...]] = {
         *("正解", "模範解答", "模範回答", "参照", "参照訳", "期待する出力"),
     ),
     "context": ("retrieval_context", "retrieved_contexts", "contexts", "コンテキスト", "文脈", "検索結果"),
+    "retrieved": ("retrieved_ids", "retrieved_context_ids", "検索ID"),
+    "must_pass": ("合格必須",),
     "guide": ("marking_guide", "採点基準"),
     "task": ("category", "タスク", "カテゴリ", "カテゴリー", "分類"),
     "group": ("グループ",),
@@ -33,13 +34,6 @@ ALIASES: dict[str, tuple[str, ...]] = {
     "judge": ("評価モデル",),
     "rater": ("評価者",),
 }
-
-_GAPS = re.compile(r"[\s_\-\u200b\ufeff]+")
-
-
-def fold(header: str) -> str:
-    """A header without its case, width and spacing."""
-    return _GAPS.sub("", unicodedata.normalize("NFKC", header).casefold())
 
 
 def find_column(columns: Sequence[str], name: str) -> str | None:

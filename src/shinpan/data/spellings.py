@@ -8,10 +8,9 @@ from collections.abc import Collection, Iterator, Mapping
 
 import polars as pl
 
-from shinpan.data.table_errors import short
 from shinpan.data.text_table import TextTable
 from shinpan.messages import message
-from shinpan.text import Text
+from shinpan.text import Text, short
 
 _COLUMNS = {
     "system": ("system", "system_a", "system_b"),

@@ -10,6 +10,7 @@ import polars as pl
 from shinpan.data.text_table import FILE, ROW, TextTable
 from shinpan.errors import InputError
 from shinpan.sources import FilePath, Rows
+from shinpan.text import short
 
 
 class TableError(InputError):
@@ -49,8 +50,3 @@ def refuse(table: TextTable, wrong: pl.Expr, problem: str) -> None:
 def refuse_repeated(table: TextTable, key: Sequence[str], problem: str) -> None:
     """Raise at the first row with an earlier one's `key`. `problem` may name that earlier row, as {first}."""
     refuse(table.with_columns(first=pl.col(ROW).first().over(key)), pl.col(ROW) != pl.col("first"), problem)
-
-
-def short(cell: object) -> str:
-    text = str(cell)
-    return text if len(text) <= 80 else text[:79] + "…"

@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from shinpan.calls import Reply
+from shinpan.calls import Reply, digest
 from shinpan.cases import Case
 from shinpan.details import Details
 from shinpan.judgments import NO_OUTPUT, Judgment, Winner
-from shinpan.methods.checks.text_checks import compile_checks
+from shinpan.methods.checks.assessing import expected_cells, failed_checks
 from shinpan.methods.parsing.json_answers import chosen, judged_texts, member, members, text_at
 from shinpan.methods.parsing.loose_json import JsonNode
 from shinpan.methods.parsing.plain_answers import answer_in
@@ -43,7 +43,6 @@ def _method(settings: JudgingSettings, judge: Judge, compared: ComparedCriteria)
         combine=settings.combine,
         checks=[signed(check) for check in settings.checks],
     )
-    failed_checks = compile_checks(settings.checks)
 
     def ask_about_pair(case: Case, a: str, b: str) -> Sequence[Question | Judgment]:
         lengths = {
@@ -65,8 +64,10 @@ def _method(settings: JudgingSettings, judge: Judge, compared: ComparedCriteria)
         ]
         if len(lengths) < 2:
             return settled(case, rows, cause=NO_OUTPUT)
-        failed = failed_checks(case.outputs[a].text), failed_checks(case.outputs[b].text)
+        failed = [failed_checks(settings.checks, case, system, settings.language) for system in (a, b)]
         if any(failed):
+            if cells := [expected_cells(check, case, a) for check in settings.checks if check.columns]:
+                rows = [replace(row, hash=digest(cells)) for row in rows]
             return settled(case, rows, confidence=1.0, mode="check", **_verdict_of_checks(a, b, *failed))
         if case.as_judged(a) == case.as_judged(b):
             return settled(case, rows, winner="tie", confidence=1.0, mode="identical")

@@ -24,6 +24,12 @@ def method_of(criterion: Criterion) -> MethodSpec:
     return METHODS[criterion.method or ""]
 
 
+def is_pass_fail(criterion: Criterion) -> bool:
+    if criterion.check:
+        return criterion.check.retrieval is None
+    return method_of(criterion).scores_by_rubric and criterion.scale[1] - criterion.scale[0] == 1
+
+
 def specs_in_use(settings: JudgingSettings) -> list[MethodSpec]:
     return [METHODS[name] for name in settings.methods]
 
@@ -50,6 +56,6 @@ def _computed(settings: JudgingSettings, case: Case) -> list[Judgment]:
     computed = [(compute, each) for each in settings.criteria if (compute := method_of(each).compute)]
     rows = []
     for system in settings.systems_for(case) if computed or settings.metrics else ():
-        rows += [compute(criterion, case, system) for compute, criterion in computed]
+        rows += [compute(settings, criterion, case, system) for compute, criterion in computed]
         rows += metric_rows(settings.metrics, case, system)
     return settled(case, rows)

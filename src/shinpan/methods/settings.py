@@ -1,7 +1,7 @@
 """How cases are judged: the part of a plan that methods read."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from shinpan.cases import Case
@@ -12,7 +12,7 @@ from shinpan.text import Language
 
 @dataclass(frozen=True, kw_only=True)
 class JudgingSettings:
-    """Each field but the first two is the suite key of its name."""
+    """Each field but the first two and the last is the suite key of its name."""
 
     methods: tuple[str, ...]  # those in use
     systems: tuple[str, ...]  # of all the cases, so that a case which lacks one gives missing rows
@@ -28,6 +28,11 @@ class JudgingSettings:
     checks: tuple[Check, ...]
     metrics: tuple[str, ...]
     errors: ErrorSettings
+    function_versions: Mapping[str, str] = field(default_factory=dict)  # by criterion, of its `python` check
+
+    @property
+    def all_checks(self) -> list[Check]:
+        return [*self.checks, *(criterion.check for criterion in self.criteria if criterion.check)]
 
     def criteria_of(self, method: str) -> list[Criterion]:
         return [criterion for criterion in self.criteria if criterion.method == method]

@@ -48,7 +48,7 @@ class MethodSpec:
     # A Method for each call that these criteria take. None where no judge is asked.
     bind: Callable[[JudgingSettings, Judge, Sequence[Criterion]], Iterable[Method]] | None
     # Otherwise, its judgment of one system's output.
-    compute: Callable[[Criterion, Case, str], Judgment] | None = None
+    compute: Callable[[JudgingSettings, Criterion, Case, str], Judgment] | None = None
     prompts: Path = BUNDLED_PROMPTS  # holds en/NAME.jinja and ja/NAME.jinja
     scale: tuple[int, int] | None = None  # where code computes the score, and no criterion chooses its scale
     needs_baseline: bool = False

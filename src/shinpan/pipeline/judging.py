@@ -19,8 +19,9 @@ from shinpan.execution.calling import Calls, open_calls
 from shinpan.execution.executors.protocol import Executor
 from shinpan.judgments import Judgment, Judgments, judgments_table
 from shinpan.messages import message
-from shinpan.methods.registry import computed_judgments
+from shinpan.methods.settings import JudgingSettings
 from shinpan.methods.spec import Method
+from shinpan.pipeline.checking import Checker, open_checker
 from shinpan.pipeline.function_judges.identity import keeping_function_ids
 from shinpan.pipeline.making import OutputMaker, open_maker, with_all_outputs
 from shinpan.pipeline.measuring import with_measure_columns
@@ -69,8 +70,8 @@ async def run_rounds(
     """Also the plan with its outputs made. With `survive_interrupt`, Ctrl-C gives the rows so far."""
     interrupted, commit = None, plan.making and plan.making.commit
     with progress_bars(len(plan.cases), shown=progress) as advance:
-        async with open_maker(plan, calls, advance) as maker:
-            rounds = _Rounds(plan, calls, advance, maker)
+        async with open_checker(plan) as checker, open_maker(plan, calls, advance) as maker:
+            rounds = _Rounds(plan, calls, advance, maker, checker)
             try:
                 await (rounds.judge_until_decided() if plan.rules.stop_early else rounds.judge_all())
             except asyncio.CancelledError:
@@ -105,6 +106,7 @@ class _Rounds:
     calls: Calls
     progress: Progress
     maker: OutputMaker | None
+    checker: Checker
     rows: list[Judgment] = field(default_factory=list)
     methods: dict[str, list[Method]] = field(default_factory=dict)  # by judge
 
@@ -128,9 +130,28 @@ class _Rounds:
         for case in self.plan.cases:
             by_unit[case.group or case.id].append(case)
         for units in early_stop.stages(by_unit, self.plan.rules):
-            await self._judge([case for unit in units for case in by_unit[unit]])
-            if self._is_stopped or early_stop.is_decided(self.table(), self.plan.rules, facts):
-                return
+            await self._judge([case for unit in units for case in by_unit.pop(unit)])
+            if self._is_stopped or not by_unit:
+                return None
+            if stop := early_stop.stop_at(self.table(), self.plan.rules, facts):
+                return await self._finish_rules(stop, [case for cases in by_unit.values() for case in cases])
+        return None
+
+    async def _finish_rules(self, stop: early_stop.Stop, cases: Sequence[Case]) -> None:
+        """A rule is about every one of its cases. After a fail, they are checked only where that is free."""
+        if stop.passes and stop.must_pass:
+            await self._judge([case for case in cases if case.must_pass])
+            cases = [case for case in cases if not case.must_pass]
+        criteria = tuple(each for each in self.plan.judging.criteria if each.name in stop.checks)
+        check = partial(self._check, replace(self.plan.judging, criteria=criteria, metrics=()))
+        if criteria and not self.maker:
+            await check(cases)
+        elif criteria and self.maker and stop.passes and not self._is_stopped:
+            await self.maker.make(cases, check)
+
+    async def _check(self, settings: JudgingSettings, cases: Sequence[Case]) -> None:
+        for case in cases:
+            self.rows += await self.checker.rows(settings, case)
 
     @property
     def _is_stopped(self) -> bool:
@@ -148,7 +169,7 @@ class _Rounds:
         async def begin(batch: Sequence[Case]) -> None:
             if self.maker:
                 try_own_prompts(self.plan, batch)
-            self.rows += (row for case in batch for row in computed_judgments(self.plan.judging, case))
+            await self._check(self.plan.judging, batch)
             await self._ask(first, batch)
 
         await (self.maker.make(cases, begin) if self.maker and self.plan.making else begin(cases))

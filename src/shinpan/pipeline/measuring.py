@@ -1,24 +1,37 @@
 """Outputs' measures, as further columns of the judgments table."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from shinpan.cases import Case
+from shinpan.cases import Case, Output
 from shinpan.judgments import MEASURE, MEASURE_SIDES, Judgments
+from shinpan.trajectory import STEPS, TOOL_CALLS
 
 _KEY = {"id": pl.String, "trial": pl.Int64, "system": pl.String}
 
 
-def with_measure_columns(table: Judgments, cases: Iterable[Case]) -> Judgments:
+def with_measure_columns(table: Judgments, cases: Sequence[Case]) -> Judgments:
+    agents = {
+        system
+        for case in cases
+        for trial in case.trials
+        for system, output in trial.outputs.items()
+        if output.turns
+    }
+
+    def measures_of(system: str, output: Output) -> Mapping[str, float]:
+        """Where an agent answers in plain text, that is one step."""
+        return ({STEPS: 1.0, TOOL_CALLS: 0.0} if system in agents else {}) | dict(output.measures or {})
+
     rows = [
         {"id": case.id, "trial": trial.trial, "system": system}
-        | {MEASURE + name: value for name, value in output.measures.items()}
+        | {MEASURE + name: value for name, value in measures_of(system, output).items()}
         for case in cases
-        if case.further_trials or any(output.measures for output in case.outputs.values())
+        if agents or case.further_trials or any(output.measures for output in case.outputs.values())
         for trial in case.each_trial(complete=True)
         for system, output in trial.outputs.items()
-        if output.measures
+        if output.measures or system in agents
     ]
     names = sorted({name for row in rows for name in row} - _KEY.keys())
     if not names:

@@ -10,6 +10,7 @@ from shinpan.suite.criteria import Criterion
 from shinpan.suite.keys import ExecutionSettings
 from shinpan.suite.models import Judge, Model
 from shinpan.suite.rules import Rules
+from shinpan.systems.functions import UserFunction
 from shinpan.systems.system import System
 from shinpan.text import Text
 
@@ -45,7 +46,9 @@ class Plan:
     labels: Judgments | None = None
     warnings: tuple[Text, ...] = ()
     left_out: int = 0  # cases beyond the limit
+    must_pass_left_out: int = 0
     making: Making | None = None
+    check_functions: Mapping[str, UserFunction] = field(default_factory=dict)  # by criterion
     labels_of: LabelReader | None = None  # where labels must wait for the outputs that they may be about
 
     @property

@@ -13,6 +13,7 @@ from shinpan.data.recorded.judgment_reader import read_judgments, systems_in
 from shinpan.data.recorded.measures import with_measures
 from shinpan.data.table_errors import errors_located_in
 from shinpan.judgments import Judgments
+from shinpan.methods.registry import needs_a_judge
 from shinpan.pipeline.resolve.label_questions import current_setup, rescored
 from shinpan.pipeline.resolve.loading import load_rules
 from shinpan.pipeline.resolve.planning import resolve, store_if_any, store_path
@@ -74,8 +75,9 @@ def load_recorded(
     with errors_located_in(source.rows):
         table = with_measures(recorded.table, rules.measures, exported=bool(recorded.exported.rules))
     if suite and plan:
+        can_judge = plan.judges or not needs_a_judge(plan.judging)
         with store_if_any(store_path(suite)) as store:
-            table, stale = _without_stale(table, current_hashes(plan, store)) if plan.judges else (table, 0)
+            table, stale = _without_stale(table, current_hashes(plan, store)) if can_judge else (table, 0)
         facts, cases, labels = replace(facts, stale=stale), cases or plan.cases, plan.labels
         warnings += plan.warnings
     if source.labels is not None:

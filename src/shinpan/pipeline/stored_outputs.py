@@ -3,15 +3,14 @@
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
-from msgspec.structs import replace
-
 from shinpan.calls import Failure, Outcome, Reply
-from shinpan.cases import Case, Output, Trial
-from shinpan.data.cases.case_reader import without_thinking
+from shinpan.cases import Case, Output, Trial, Turn
+from shinpan.data.cases.output_reading import read_output
 from shinpan.pipeline.plan import Making
 from shinpan.store.database import Store
 from shinpan.store.outputs import last_output
 from shinpan.systems.system import System
+from shinpan.trajectory import ASSISTANT
 
 Outcomes = Mapping[str, Sequence[Outcome | None]]  # of one case, by system and trial
 
@@ -21,7 +20,7 @@ _STAND_IN = "This stands for an output of about two hundred tokens, which is yet
 
 def with_outcomes(case: Case, making: Making, outcomes: Outcomes) -> Case:
     made = {
-        system.name: [_output(system, making, each) for each in outcomes[system.name]]
+        system.name: [_output(case, system, making, each) for each in outcomes[system.name]]
         for system in making.systems
     }
     return _with_made(case, made)
@@ -46,9 +45,11 @@ def with_stand_ins(case: Case, making: Making, store: Store | None) -> Case:
 
     def output(system: System, key: str) -> Output | Failure:
         if reply := standing_reply(system, making, key, store):
-            return _output(system, making, reply)
-        may_retrieve = system.connect is not None and not case.context
-        return Output(_STAND_IN + key, ("A passage.",) if may_retrieve else None, retrieved=())
+            return _output(case, system, making, reply)
+        if system.connect is None:
+            return Output(_STAND_IN + key)
+        passages, turns = None if case.context else ("A passage.",), (Turn(ASSISTANT, _STAND_IN),)
+        return Output(_STAND_IN + key, passages, retrieved=(), turns=turns)
 
     made = {
         system.name: [output(system, request.key) for request in system.requests(case, making.trials)]
@@ -57,11 +58,10 @@ def with_stand_ins(case: Case, making: Making, store: Store | None) -> Case:
     return _with_made(case, made)
 
 
-def _output(system: System, making: Making, outcome: Outcome | None) -> Output | Failure:
+def _output(case: Case, system: System, making: Making, outcome: Outcome | None) -> Output | Failure:
     if not isinstance(outcome, Reply):
         return outcome or _ABSENT
-    output = system.output(outcome)
-    return replace(output, text=without_thinking(output.text)) if making.strip_thinking else output
+    return read_output(system.output(outcome), case.messages, strip_thinking=making.strip_thinking)
 
 
 def _with_made(case: Case, made: Mapping[str, Sequence[Output | Failure]]) -> Case:

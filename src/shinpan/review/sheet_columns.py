@@ -5,13 +5,14 @@ import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from string import ascii_uppercase
 
-from shinpan.data.column_names import field_columns, find_column, fold
+from shinpan.data.column_names import field_columns, find_column
 from shinpan.data.recorded.values import number_in
 from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import TextTable, has_values, headers
 from shinpan.errors import choices_hint
 from shinpan.pipeline.plan import Plan
 from shinpan.review.form import FormField, fields_for
+from shinpan.text import fold
 
 NARROW = ("id", "rater", "sample", "ticket")
 _SIDES = [f"{text} {side}" for side in ascii_uppercase for text in ("output", "context")]

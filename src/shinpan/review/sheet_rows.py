@@ -12,7 +12,6 @@ from shinpan.data.labels.hash_only_labels import order_shown
 from shinpan.data.labels.rater_view import answer_key, fingerprint, passages_fingerprint
 from shinpan.data.labels.staleness import subject_of
 from shinpan.data.spellings import name_key, typos
-from shinpan.data.table_errors import short
 from shinpan.details import read_details
 from shinpan.judgments import Judgment
 from shinpan.pipeline.plan import Plan
@@ -21,6 +20,7 @@ from shinpan.review.form import fields_for
 from shinpan.review.queue import ReviewItem, Sample, blinded
 from shinpan.review.sheet_texts import may_have_become, plain, texts_of
 from shinpan.review.tickets import Ticket, changed_fields, read_ticket
+from shinpan.text import short
 
 _MISPLACED = (
     "the texts are not those that the ticket names. Were some columns sorted without the rest, or a text "

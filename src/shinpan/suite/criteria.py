@@ -1,10 +1,26 @@
 """Criteria, with their rubrics and checks."""
 
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PlainSerializer,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
+from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import PydanticCustomError
 
-from shinpan.suite.signed import SignedSettings
+from shinpan.suite.signed import SignedSettings, signed
+
+_Function = Annotated[Callable[..., Any], PlainSerializer(signed, when_used="json")]  # saved by its name
+Margin = Annotated[float, Field(gt=0, le=1)] | None
 
 
 class Level(SignedSettings):
@@ -33,6 +49,26 @@ class Rubric(SignedSettings):
     guidelines: tuple[str, ...] = ()
 
 
+class ToolCallsCheck(SignedSettings):
+    expected: str
+    """The column of expected calls."""
+    order: Literal["any", "in_order"] = "any"
+    arguments: Literal["exact", "subset", "ignore"] = "exact"
+    """With `subset`, a call may have arguments beyond the expected ones."""
+    extra: bool = True
+    """Whether calls beyond the expected ones are allowed."""
+    only: tuple[str, ...] = ()
+    """The tools to look at. By default all."""
+
+
+class RetrievalCheck(SignedSettings):
+    metric: Literal["recall", "precision", "mrr", "ndcg"] = "recall"
+    k: PositiveInt | None = None
+    """How many of the first retrieved ids count. By default all."""
+    relevant: str
+    """The column of relevant ids: a list, or a mapping from id to grade."""
+
+
 class Check(SignedSettings):
     """A test that needs no model. An output passes when it meets every key that is set."""
 
@@ -48,6 +84,7 @@ class Check(SignedSettings):
         "max_words",
         "citations",
     )
+    unsigned_keys = ("timeout",)
 
     name: str | None = None
     json_schema: dict[str, Any] | None = None
@@ -61,6 +98,39 @@ class Check(SignedSettings):
     max_words: NonNegativeInt | None = None
     citations: bool = False
     """The output must cite a source."""
+    forbidden_pattern: str | None = None
+    """A regular expression that must match nowhere."""
+    equals: str | None = None
+    """The column that the output must equal, whatever its case, width and surrounding space."""
+    tolerance: NonNegativeFloat = 0
+    """For `equals`: how far a number may be off, as a share of the expected one."""
+    extract: str | None = None
+    """For `equals`: a regular expression whose last match, or that match's group, is compared."""
+    contains: str | None = None
+    """The column whose text, or each item of whose list, the output must hold."""
+    tool_calls: ToolCallsCheck | None = None
+    retrieval: RetrievalCheck | None = None
+    """Gives a score from 0 to 1, where other checks pass or fail."""
+    python: str | SkipJsonSchema[_Function] | None = None
+    """FILE:FUNCTION. Given the output and the case, it returns true, false or a score, and maybe a reason."""
+    timeout: PositiveFloat = 60
+    """For `python`: seconds for one output."""
+
+    @field_validator("tool_calls", mode="before")
+    @classmethod
+    def _from_a_column(cls, value: object) -> object:
+        return {"expected": value} if isinstance(value, str) else value
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """By key, the columns that it reads."""
+        named = {
+            "equals": self.equals,
+            "contains": self.contains,
+            "tool_calls.expected": self.tool_calls and self.tool_calls.expected,
+            "retrieval.relevant": self.retrieval and self.retrieval.relevant,
+        }
+        return {key: column for key, column in named.items() if isinstance(column, str)}
 
 
 class Criterion(SignedSettings):
@@ -75,7 +145,7 @@ class Criterion(SignedSettings):
         "steps",
         "check",
     )
-    unsigned_keys = ("weight",)
+    unsigned_keys = ("weight", "max_failures", "margin")
 
     name: str = Field(min_length=1)
     description: str = ""
@@ -90,4 +160,21 @@ class Criterion(SignedSettings):
     steps: tuple[str, ...] | Literal["auto"] = ()
     """Evaluation steps. With `auto` the judge writes them once, and the store keeps them."""
     check: Check | None = None
-    """Makes this a pass/fail criterion that needs no model."""
+    """Makes this a criterion that needs no model."""
+    max_failures: NonNegativeInt | None = None
+    """Makes a pass/fail criterion a rule: no more cases may fail, whatever the baseline does."""
+    margin: Margin | Literal["gate"] = "gate"
+    """The tolerated loss on this criterion, in place of the gate's. With null, any proven loss fails."""
+
+    @field_validator("margin", mode="wrap")
+    @classmethod
+    def _one_error(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return validate(value)
+        except ValidationError:
+            remedy = "should be over 0 and up to 1. To allow no failure, use `max_failures: 0`"
+            raise PydanticCustomError("margin", remedy) from None
+
+    @property
+    def has_own_margin(self) -> bool:
+        return self.margin != "gate"

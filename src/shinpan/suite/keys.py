@@ -13,7 +13,18 @@ from shinpan.suite.rules import Rules
 from shinpan.suite.systems import BASE, SystemEntry, SystemKeys, UrlSystem
 
 CaseField = Literal[
-    "id", "input", "output", "system", "reference", "context", "guide", "task", "group", "trial"
+    "id",
+    "input",
+    "output",
+    "system",
+    "reference",
+    "context",
+    "guide",
+    "task",
+    "group",
+    "trial",
+    "retrieved",
+    "must_pass",
 ]
 ExecutorName = Literal["local", "batch", "ray", "aws"]
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from shinpan.suite.base import Settings
-from shinpan.suite.criteria import Criterion
+from shinpan.suite.criteria import Criterion, Margin
 from shinpan.text import Language
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -19,7 +19,7 @@ class PositionLimits(Settings):
 class Gate(Settings):
     require: Literal["no_regression", "improvement", "nothing"] = "no_regression"
     """What a candidate must show against the baseline."""
-    margin: Annotated[float, Field(gt=0, le=1)] | None = 0.1
+    margin: Margin = 0.1
     """The tolerated loss, as a share of the scale's range. With null, any proven loss fails."""
     min: dict[str, float] = Field(default_factory=dict)
     """By criterion, the mean that a system must reach (or stay under, where lower is better).
@@ -36,7 +36,7 @@ class Gate(Settings):
     tasks: dict[str, PositionLimits] = Field(default_factory=dict)
     """Position limits of single tasks."""
     on_inconclusive: Literal["block", "pass"] = "block"
-    """With `pass`, an inconclusive result exits 0 and keeps its label."""
+    """With `pass`, an inconclusive result exits 0 and keeps its label, unless a rule is unassessed."""
 
 
 class Cascade(Settings):
@@ -81,6 +81,9 @@ class Rules(Settings):
     language: Language = "en"
     """Of the judge's prompts and reasons, and of the reports."""
     seed: NonNegativeInt = 0
+
+    def margin_on(self, criterion: Criterion) -> float | None:
+        return self.gate.margin if criterion.margin == "gate" else criterion.margin
 
     @property
     def gates_latency(self) -> bool:

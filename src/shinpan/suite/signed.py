@@ -31,7 +31,7 @@ def signed(value: Any) -> Any:
             return {key: signed(part) for key, part in value.items()}
         case list() | tuple():
             return type(value)(map(signed, value))
-    return value
+    return getattr(value, "__qualname__", type(value).__qualname__) if callable(value) else value
 
 
 def _keys_that_count(settings: BaseModel) -> Iterator[tuple[str, Any]]:

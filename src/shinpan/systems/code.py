@@ -14,18 +14,18 @@ import msgspec
 from jmespath.exceptions import JMESPathError
 
 from shinpan.calls import RETRIED_CAUSES, SYSTEM_FAILED, Cause, Failure, Outcome, Reply, Request, digest
-from shinpan.cases import Case, Output
+from shinpan.cases import Case, Output, case_mapping
 from shinpan.data.cases.case_reader import passages_in
-from shinpan.data.cases.conversations import as_transcript, messages_in
 from shinpan.data.formats.cells import cell_text, json_text
-from shinpan.data.table_errors import short
 from shinpan.errors import InputError
+from shinpan.nested_cells import names_in_cell
 from shinpan.providers.secrets import masked_outcome, secrets_in_environment
 from shinpan.providers.spec import Provider
 from shinpan.suite.models import Model, Price
 from shinpan.suite.systems import CodeSystem
 from shinpan.systems.system import System, Workspace
-from shinpan.systems.templates import case_mapping
+from shinpan.text import short
+from shinpan.trajectory import conversation_in
 
 ANSWER_LIMIT = 32 * 2**20  # bytes
 TOO_LARGE = f"Its answer is larger than the limit of {ANSWER_LIMIT // 2**20} MB."
@@ -128,7 +128,7 @@ def _hashed_files(
                 "would go unseen. Correct the pattern."
             )
         files |= found
-    return {name: _hash_of(file) for name, file in files.items()}
+    return {name: file_hash(file) for name, file in files.items()}
 
 
 def _matches(pattern: str, workspace: Workspace) -> Iterator[tuple[str, Path]]:
@@ -139,7 +139,7 @@ def _matches(pattern: str, workspace: Workspace) -> Iterator[tuple[str, Path]]:
             yield name.replace(str(workspace.temporary), ""), file
 
 
-def _hash_of(file: Path) -> str:
+def file_hash(file: Path) -> str:
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
@@ -178,18 +178,21 @@ class AnswerReader:
         members: Mapping[str, Any] = answer if isinstance(answer, dict) else {}
         try:
             found = {name: members.get(name) for name in _FIELDS}
-            found |= {} if isinstance(answer, dict) else {"output": answer}
+            is_a_message = (
+                "role" in members and "output" not in members and conversation_in(json_text(answer))
+            )
+            found |= {} if isinstance(answer, dict) and not is_a_message else {"output": answer}
             found |= {name: path.search(answer) for name, path in self._paths.items()}
             text, context, retrieved = (cell_text(found[name]) for name in _FIELDS)
             if text is None:
                 raise SystemFailed(self._nothing_in(answer))
-            messages = () if isinstance(found["output"], str) else messages_in(text)
             output = Output(
-                as_transcript(text) if messages else text,
+                text,
                 None if context is None else passages_in(context),
-                messages,
-                {name: float(members[name]) for name in sorted(measures) if _is_measure(members.get(name))},
-                None if retrieved is None else passages_in(retrieved),
+                measures={
+                    name: float(members[name]) for name in sorted(measures) if _is_measure(members.get(name))
+                },
+                retrieved=None if retrieved is None else tuple(names_in_cell(retrieved)),
             )
             msgspec.json.encode(output)
         except (JMESPathError, InputError, UnicodeError) as error:

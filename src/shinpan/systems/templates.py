@@ -22,11 +22,6 @@ from shinpan.errors import InputError, choices_hint
 Filled = Callable[[Case], str]
 
 
-def case_mapping(case: Case) -> dict[str, Any]:
-    """What code is given of a case. A conversation is its list of messages."""
-    return {**case.columns, "id": case.id, "input": list(case.messages) or case.input}
-
-
 def variables_in(source: str, place: str) -> set[str]:
     jinja = _jinja(Path())
     try:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from yarl import URL
 
 from shinpan.calls import SYSTEM_FAILED, Cause, Failure, digest
-from shinpan.cases import Case
+from shinpan.cases import Case, case_mapping
 from shinpan.errors import InputError
 from shinpan.providers.endpoint import Endpoint, url_credentials
 from shinpan.providers.faults import http_failure
@@ -29,7 +29,7 @@ from shinpan.systems.code import (
     timed_out,
 )
 from shinpan.systems.system import System, Workspace
-from shinpan.systems.templates import case_mapping, template_of
+from shinpan.systems.templates import template_of
 
 if TYPE_CHECKING:
     from shinpan.providers.connection import Connection

@@ -1,5 +1,7 @@
 """Each threshold of the gate, on both of its sides and on it."""
 
+import dataclasses
+
 import pytest
 
 from shinpan.analysis.analyse import analyse
@@ -45,7 +47,13 @@ def test_a_quantity_knows_its_direction_and_what_can_occur():
     verdict = Quantity("verdict", "overall", (0, 1), 0.5, decides=True)
     assert (score.gains((-1, 0.5)), verdict.gains((0.25, 1))) == ((-0.5, 1), (-0.25, 0.5))
     assert (score.bounds, verdict.bounds, score.worst_and_best) == ((-4, 4), (0, 1), (5, 1))
-    assert [score.rarest_loss(0.1), verdict.rarest_loss(0.1), verdict.rarest_loss(0.7)] == [0.1, 0.2, 1]
+    margins = [(score, 0.1), (verdict, 0.1), (verdict, 0.7), (score, None)]
+    assert [dataclasses.replace(each, margin=margin).rarest_loss for each, margin in margins] == [
+        0.1,
+        0.2,
+        1,
+        None,
+    ]
 
 
 @pytest.mark.parametrize(("count", "decision"), [(29, "inconclusive"), (30, "pass")])
@@ -181,7 +189,7 @@ def test_a_flip_is_a_tie_in_the_quality_gap():
 def test_a_rule_counts_cases_that_were_never_reached_as_unassessed():
     rows = scores(5, first(1, None, 5), 10)
     rules = gate_input_of(rows, RunFacts(left_out=3), gate={"min": {"overall": 5}}).case_rules
-    assert {rule.system: rule.outcome.unassessed for rule in rules} == {"old": 3, "new": 4}
+    assert {rule.system: rule.unassessed for rule in rules} == {"old": 3, "new": 4}
 
 
 def test_the_weighted_overall_has_a_step_of_a_quarter_of_its_scale():
@@ -208,7 +216,7 @@ def test_a_score_that_has_no_row_is_as_bad_as_can_be():
 def test_scores_stop_at_a_fail_only_past_the_margin(period, margin, stops):
     rows, rules = scores(4, every(period, 3, 4), 39), Rules(baseline="old", gate={"margin": margin})
     assert decided(rows, gate={"margin": margin}).decision == "fail"
-    assert early_stop.is_decided(table_of(rows), rules, RunFacts(total_units=400)) == stops
+    assert bool(early_stop.stop_at(table_of(rows), rules, RunFacts(total_units=400))) == stops
 
 
 def test_a_plans_total_outlasts_the_rows_so_far():
@@ -219,7 +227,7 @@ def test_a_plans_total_outlasts_the_rows_so_far():
 def test_a_run_of_large_groups_passes_early_as_one_of_cases_does():
     table = table_of(scores(4, 4, 300, group=lambda number: str(number // 5)))
     facts = RunFacts(total_cases=1000, total_units=200, effective_units=200)
-    assert early_stop.is_decided(table, Rules(baseline="old"), facts)
+    assert early_stop.stop_at(table, Rules(baseline="old"), facts)
 
 
 def test_a_loss_sends_its_reader_to_the_worst_cases():

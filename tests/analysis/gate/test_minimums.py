@@ -53,7 +53,7 @@ def test_a_rule_that_every_case_keeps_passes(count):
 
 def test_one_failure_breaks_a_rule_whatever_the_baseline_did():
     result = analyze(scores(first(9, 0, 1), lambda n: int(n != 7), 200), **RULE)
-    assert (result.decision, result.headline) == ("fail", "new breaks the rule in 1 case.")
+    assert (result.decision, result.headline) == ("fail", "new breaks the rule in 1 case: 7.")
     assert [(each.system, each.failures, each.allowed, each.cases[0]) for each in result.rules] == [
         ("new", 1, 0, "7"),
         ("old", 9, 0, "0"),

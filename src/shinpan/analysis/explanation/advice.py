@@ -57,8 +57,9 @@ def next_steps(decided: GateDecision, inputs: GateInput) -> Iterator[Text]:
     yield from (finding.advice for finding in decided.findings if finding.advice)
     failed = (finding for finding in decided.findings if finding.decision == "fail")
     if decided.decision == "fail" and any(finding.lies_in_cases for finding in failed):
-        yield message("explanation.advice.read_worst_cases")
-    if decided.decision == "inconclusive" and inputs.rules.gate.on_inconclusive == "pass":
+        is_judged = any(quantity.is_judged and quantity.decides for quantity in inputs.quantities)
+        yield message(f"explanation.advice.{'read_worst_cases' if is_judged else 'read_failed_checks'}")
+    if decided.decision == "inconclusive" and not decided.exit_code(inputs.rules.gate):
         yield message("explanation.advice.exit_code")
     if decided.decision is None and inputs.rules.baseline is None:
         several = inputs.table["system"].n_unique() > 1

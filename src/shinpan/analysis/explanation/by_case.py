@@ -8,7 +8,7 @@ from shinpan.analysis.frames.judge_values import DIGITS, WORTH_TO_B
 from shinpan.analysis.frames.schemas import columns
 from shinpan.analysis.gate.gate_input import GateInput
 from shinpan.result import WorstCase
-from shinpan.run_record import BY_CASE_SCHEMA
+from shinpan.run_record import BY_CASE_SCHEMA, ByCase
 
 _WORST_CASES = 5
 
@@ -63,9 +63,31 @@ def with_case_ids(cases: CaseGains, inputs: GateInput) -> pl.DataFrame:
     return with_ids.select(BY_CASE_SCHEMA.names()).cast(BY_CASE_SCHEMA)
 
 
+def with_rule_failures(cases: ByCase, inputs: GateInput) -> ByCase:
+    """A case that fails a rule is as bad as can be, whatever the baseline did, and though not compared."""
+    failed = {
+        (id, rule.quantity.criterion, rule.system): rule.quantity.worst_and_best[0]
+        for rule in inputs.case_rules
+        if rule.gated
+        for id in rule.failed
+    }
+    if not failed:
+        return cases
+    key = ["id", "kind", "criterion", "candidate"]
+    rows = [(id, "score", criterion, system, worst) for (id, criterion, system), worst in failed.items()]
+    found = pl.DataFrame(
+        rows, {name: BY_CASE_SCHEMA[name] for name in (*key, "candidate_value")}, orient="row"
+    )
+    whole = pl.concat([cases, found.join(cases, on=key, how="anti")], how="diagonal")
+    return whole.update(found.select(*key, gain=pl.lit(-1.0)), on=key).sort(
+        "id", "candidate", "kind", "criterion"
+    )
+
+
 def _quantity_table(inputs: GateInput) -> pl.DataFrame:
     rows = [
-        (*each.key, each.sign / each.span, sum(each.scale) / 2, each.decides) for each in inputs.quantities
+        (*each.key, each.sign / each.span, sum(each.scale) / 2, each.is_compared)
+        for each in inputs.quantities
     ]
     schema = columns(name="kind criterion", real="slope middle", flag="decides")
     return pl.DataFrame(rows, schema, orient="row")

@@ -34,14 +34,14 @@ def labels_saved(inputs: GateInput) -> Iterator[Text]:
 
 def uncorrected(inputs: GateInput) -> list[Sample]:
     """The judge's figures that decide, and that too few labels bear on."""
-    judged = (each for each in _deciding(inputs) if each.quantity.is_judged and not each.quantity.is_rule)
+    judged = (each for each in _deciding(inputs) if each.quantity.is_judged)
     return [sample for sample in judged if not sample.corrected]
 
 
 def _deciding(inputs: GateInput) -> list[Sample]:
-    compared = [test.sample for test in inputs.tests if test.sample.quantity.decides]
+    compared = [test.sample for test in inputs.tests if test.sample.quantity.is_compared]
     held = [minimum.sample for minimum in inputs.minimums if minimum.sample.quantity.kind == "score"]
-    return [*compared, *held] or [sample for sample in inputs.score_samples if sample.quantity.decides]
+    return [*compared, *held] or [sample for sample in inputs.score_samples if sample.quantity.is_compared]
 
 
 def _biased_judge(inputs: GateInput) -> Iterator[Text]:

@@ -34,9 +34,8 @@ def pass_warnings(decided: GateDecision, inputs: GateInput) -> Iterator[Text]:
 
 def _rare_drops(candidate: Candidate) -> Iterator[Text]:
     """A loss of the margin is hardest to see where a few cases fall over the whole scale."""
-    margin = candidate.gate.margin
-    for sample in (test.sample for test in candidate.tests if margin):
-        share = sample.quantity.rarest_loss(margin or 0)
+    for sample in (test.sample for test in candidate.tests):
+        share = sample.quantity.rarest_loss or 1.0
         size = sample.labelled if sample.corrected else round(sample.effective_units)
         if (chance := (1 - share) ** size) > ALPHA:
             key = "rare_drops_in_labels" if sample.corrected else "rare_drops"

@@ -8,9 +8,10 @@ from typing import Literal
 import polars as pl
 
 from shinpan.analysis.frames.coding import CodedJudgments
-from shinpan.analysis.frames.no_claims import NO_CLAIM
+from shinpan.analysis.frames.no_claims import NO_CLAIM, no_claim_criterion
 from shinpan.errors import InputError, choices_hint
-from shinpan.judgments import CHECK, METRIC, OVERALL
+from shinpan.judgments import CHECK, GRADED, METRIC, OVERALL, meaning_of_overall
+from shinpan.methods.registry import METHODS
 from shinpan.result import Interval
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.rules import Gate, Rules
@@ -27,7 +28,9 @@ class Quantity:
     weight: float = 0.0  # in the weighted overall
     method: str | None = None
     is_pass_fail: bool = False
-    is_rule: bool = False  # its `min` is the best possible score, which no case may fall short of
+    margin: float | None = None  # the tolerated loss, as a share of the scale
+    has_own_margin: bool = False
+    max_failures: int | None = None  # 0 too where its `min` is the best possible score
 
     @property
     def key(self) -> tuple[str, str]:
@@ -37,6 +40,15 @@ class Quantity:
     def is_judged(self) -> bool:
         """Whether it is a judge's opinion, which people's labels can correct."""
         return self.method not in (CHECK, METRIC, NO_CLAIM)
+
+    @property
+    def is_rule(self) -> bool:
+        return self.max_failures is not None
+
+    @property
+    def is_compared(self) -> bool:
+        """It decides against the baseline. A rule needs none, unless it has a margin too."""
+        return self.decides and (self.has_own_margin or not self.is_rule)
 
     @property
     def is_main(self) -> bool:
@@ -65,9 +77,10 @@ class Quantity:
         """Of a comparison's estimate."""
         return self.scale if self.kind == "verdict" else (-self.span, self.span)
 
-    def rarest_loss(self, margin: float) -> float:
+    @property
+    def rarest_loss(self) -> float | None:
         """The least share of the cases that can make a loss of the margin, each by going all wrong."""
-        return min(margin * (2 if self.kind == "verdict" else 1), 1.0)
+        return self.margin and min(self.margin * (2 if self.kind == "verdict" else 1), 1.0)
 
     def gains(self, interval: Interval) -> Interval:
         """A comparison's interval as gains of the candidate, the worst first."""
@@ -82,13 +95,9 @@ def quantities_of(table: CodedJudgments, rules: Rules) -> tuple[Quantity, ...]:
         _score_quantities(table, rules), key=lambda m: (not m.decides, place.get(m.criterion, len(place)))
     )
     judged = table.lazy().filter(kind="verdict").select("criterion").unique().collect()["criterion"].sort()
-    verdicts = [
-        Quantity(
-            "verdict", name, (0.0, 1.0), 0.5, name in (OVERALL, *rules.gate.criteria) or OVERALL not in judged
-        )
-        for name in sorted(judged, key=lambda name: (name != OVERALL, place.get(name, len(place))))
-    ]
-    return (*scores, *_weighted_overall(scores), *verdicts)
+    names = sorted(judged, key=lambda name: (name != OVERALL, place.get(name, len(place))))
+    verdicts = [_verdict_quantity(name, names, rules) for name in names]
+    return (*scores, *_weighted_overall(scores, rules.gate), *verdicts)
 
 
 def parts_of_overall(quantities: Sequence[Quantity]) -> list[Quantity]:
@@ -107,6 +116,23 @@ def check_gate_names(quantities: Sequence[Quantity], rules: Rules) -> None:
                 raise InputError(
                     f"`gate.{key}` names '{name}', which has no judgments. {choices_hint(name, known)}"
                 )
+
+
+def check_limits_apply(quantities: Sequence[Quantity], criteria: Sequence[Criterion]) -> None:
+    """The same of a criterion's `max_failures` and `margin`."""
+    known = list(dict.fromkeys(quantity.criterion for quantity in quantities))
+    countable = {each.criterion for each in quantities if each.kind == "score" and each.span == 1}
+    for each in criteria:
+        if (each.max_failures is not None or each.has_own_margin) and each.name not in known:
+            raise InputError(
+                f"`criteria` sets a limit on '{each.name}', which has no judgments. "
+                f"{choices_hint(each.name, known)}"
+            )
+        if each.max_failures is not None and each.name not in countable:
+            raise InputError(
+                f"`max_failures` counts the cases that fail, and '{each.name}' is not pass/fail. "
+                "If its scores are 0 and 1, add --scale 0 1. Otherwise use `gate.min`."
+            )
 
 
 def check_task_names(tasks: Collection[str | None], gate: Gate) -> None:
@@ -136,7 +162,8 @@ def _score_quantities(table: CodedJudgments, rules: Rules) -> list[Quantity]:
         .group_by("criterion", "scale_min", "scale_max")
         .agg(
             integers=(pl.col("score") % 1 == 0).all(),
-            whole=((pl.col("score") % 1 == 0) | pl.col("mode").eq_missing("weighted")).all(),
+            whole=((pl.col("score") % 1 == 0) | pl.col("mode").eq_missing("weighted")).all()
+            & pl.col("mode").ne_missing(GRADED).all(),
             method=pl.when(pl.col("method").n_unique() == 1).then(pl.col("method").first()),
         )
         .sort("criterion")
@@ -150,15 +177,45 @@ def _score_quantities(table: CodedJudgments, rules: Rules) -> list[Quantity]:
     return [
         replace(
             _score_quantity(name, (low, high), integers, method, rules),
-            is_pass_fail=whole and high - low == 1,
+            is_pass_fail=whole and high - low == 1 and not _is_a_share(method),
         )
         for name, low, high, integers, whole, method in found.rows()
     ]
 
 
+def _is_a_share(method: str | None) -> bool:
+    """Code works its score out from a judge's answers, so that all may be 0 or 1 only by chance."""
+    spec = METHODS.get(method or "")
+    return bool(spec and spec.bind and spec.scale) or method in (METRIC, NO_CLAIM)
+
+
+def _settings_of(name: str, rules: Rules) -> Criterion:
+    return next((each for each in rules.criteria if each.name == name), Criterion(name=name or OVERALL))
+
+
+def _verdict_quantity(name: str, judged: Sequence[str], rules: Rules) -> Quantity:
+    """A criterion's own margin gates its verdict. The verdict of an only criterion is the overall one."""
+    only = meaning_of_overall([each for each in judged if each != OVERALL])
+    settings = _settings_of(only if name == OVERALL else name, rules)
+    is_gated = name in (OVERALL, *rules.gate.criteria) or (settings.has_own_margin and name != only)
+    return Quantity(
+        "verdict",
+        name,
+        (0.0, 1.0),
+        step=0.5,
+        decides=is_gated or OVERALL not in judged,
+        margin=rules.margin_on(settings),
+        has_own_margin=settings.has_own_margin,
+    )
+
+
 def _score_quantity(name: str, scale: Interval, integers: bool, method: str | None, rules: Rules) -> Quantity:
-    settings = next((each for each in rules.criteria if each.name == name), Criterion(name=name or OVERALL))
+    settings = _settings_of(name, rules)
     lower_is_better = settings.lower_is_better or method == NO_CLAIM
+    is_only_a_rule = settings.max_failures is not None and not settings.has_own_margin
+    source = (
+        _settings_of(name.removesuffix(no_claim_criterion("")), rules) if method == NO_CLAIM else settings
+    )
     return Quantity(
         "score",
         name,
@@ -166,16 +223,18 @@ def _score_quantity(name: str, scale: Interval, integers: bool, method: str | No
         step=max((scale[1] - scale[0]) / 4, 1.0 if integers or method == NO_CLAIM else 0.0),
         decides=method != METRIC,
         lower_is_better=lower_is_better,
-        weight=0.0 if method in (METRIC, NO_CLAIM) else settings.weight,
+        weight=0.0 if method in (METRIC, NO_CLAIM) or is_only_a_rule else settings.weight,
         method=method,
-        is_rule=rules.gate.min.get(name) == scale[not lower_is_better],
+        margin=rules.margin_on(source),
+        has_own_margin=source.has_own_margin,
+        max_failures=0 if rules.gate.min.get(name) == scale[not lower_is_better] else settings.max_failures,
     )
 
 
-def _weighted_overall(scores: Sequence[Quantity]) -> list[Quantity]:
+def _weighted_overall(scores: Sequence[Quantity], gate: Gate) -> list[Quantity]:
     """On the scale that its parts share, or else from 0 to 1. More is always better."""
     scales = {part.scale for part in parts_of_overall(scores)}
     if not scales:
         return []
     low, high = scales.pop() if len(scales) == 1 else (0.0, 1.0)
-    return [Quantity("score", OVERALL, (low, high), (high - low) / 4, decides=False)]
+    return [Quantity("score", OVERALL, (low, high), (high - low) / 4, decides=False, margin=gate.margin)]

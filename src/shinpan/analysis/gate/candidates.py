@@ -1,13 +1,14 @@
-"""Each system that the gate decides on, with its comparisons and minimums."""
+"""Each system that the gate decides on, with its comparisons, minimums and rules."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shinpan.analysis.estimates.samples import Sample
+from shinpan.analysis.gate.case_rules import CaseRule
 from shinpan.analysis.gate.gate_input import GateInput
 from shinpan.analysis.gate.margin import PairedTest
 from shinpan.analysis.gate.measure_tests import LimitTest, RatioTest
-from shinpan.analysis.gate.minimums import CaseRule, Minimum
+from shinpan.analysis.gate.minimums import Minimum
 from shinpan.suite.rules import Gate
 
 
@@ -15,22 +16,13 @@ from shinpan.suite.rules import Gate
 class Candidate:
     name: str
     tests: Sequence[PairedTest]
-    all_minimums: Sequence[Minimum]  # every `min`, those that are rules about each case too
+    minimums: Sequence[Minimum]
+    case_rules: Sequence[CaseRule]
     inputs: GateInput
 
     @property
     def gate(self) -> Gate:
         return self.inputs.rules.gate
-
-    @property
-    def minimums(self) -> list[Minimum]:
-        return [minimum for minimum in self.all_minimums if not minimum.sample.quantity.is_rule]
-
-    @property
-    def case_rules(self) -> list[CaseRule]:
-        ruled = any(minimum.sample.quantity.is_rule for minimum in self.all_minimums)
-        found = self.inputs.case_rules if ruled else []
-        return [rule for rule in found if rule.system == self.name]
 
     @property
     def ratio_tests(self) -> list[RatioTest]:
@@ -73,5 +65,10 @@ def candidates_of(inputs: GateInput) -> list[Candidate]:
     measured = [each.sample.system for each in inputs.gated_ratios] + [
         each.sample.system for each in inputs.limit_tests
     ]
-    names = dict.fromkeys((*tests, *minimums, *measured))
-    return [Candidate(name, tests.get(name, []), minimums.get(name, []), inputs) for name in names]
+    ruled: dict[str, list[CaseRule]] = {}
+    for rule in filter(lambda rule: rule.gated, inputs.case_rules):
+        ruled.setdefault(rule.system, []).append(rule)
+    return [
+        Candidate(name, tests.get(name, []), minimums.get(name, []), ruled.get(name, []), inputs)
+        for name in dict.fromkeys((*tests, *minimums, *ruled, *measured))
+    ]

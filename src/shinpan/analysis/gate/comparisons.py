@@ -85,7 +85,7 @@ def _with_outcomes(tests: list[PairedTest], identical: Collection[str]) -> tuple
         family = {
             index: test.estimate.p
             for index, test in enumerate(tests)
-            if test.estimate.p is not None and test.sample.quantity.decides == decides
+            if test.estimate.p is not None and test.sample.quantity.is_compared == decides
         }
         for index, p_adjusted in zip(family, benjamini_hochberg(list(family.values())), strict=True):
             tests[index] = _with_outcome(tests[index], p_adjusted, identical)
@@ -115,11 +115,10 @@ def _paired_test(sample: Sample, rules: Rules, look: Look, positions: Positions)
         p=main.p,
         p_adjusted=None,
         outcome="inconclusive",
-        gated=quantity.decides
-        and not quantity.is_rule
+        gated=quantity.is_compared
         and (sample.task is None or rules.gate.each_task)
         and rules.gate.require != "nothing",
-        margin=margin_of(quantity, rules, consistency),
+        margin=margin_of(quantity, consistency),
         scale=quantity.scale,
         lower_is_better=quantity.lower_is_better,
         task=sample.task,

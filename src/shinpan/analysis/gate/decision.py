@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from shinpan.analysis.gate import comparison_rules, failure_rules, measure_rules, minimum_rules, missing_rules
 from shinpan.analysis.gate.candidates import Candidate, candidates_of
+from shinpan.analysis.gate.case_rule_findings import UNASSESSED, case_rule_findings
 from shinpan.analysis.gate.findings import FIRST, GateFinding, about_sample
 from shinpan.analysis.gate.gate_input import GateInput
-from shinpan.result import Decision
+from shinpan.result import EXIT_CODES, Decision
+from shinpan.suite.rules import Gate
 
 _MOST_SEVERE_FIRST: tuple[Decision, ...] = ("invalid", "fail", "inconclusive", "pass")
 
@@ -30,6 +32,13 @@ class GateDecision:
     @property
     def candidates(self) -> dict[str, Decision]:
         return {name: (self.general or findings)[0].decision for name, findings in self.by_system.items()}
+
+    def exit_code(self, gate: Gate) -> int:
+        """`on_inconclusive` accepts the doubt of an interval. It never lets a rule go unchecked."""
+        is_accepted = self.decision == "inconclusive" and gate.on_inconclusive == "pass"
+        if self.decision is None or (is_accepted and all(each.key != UNASSESSED for each in self.findings)):
+            return 0
+        return EXIT_CODES[self.decision]
 
 
 def decide(inputs: GateInput) -> GateDecision:
@@ -74,7 +83,7 @@ _RULES: tuple[Callable[[Candidate], Iterator[GateFinding]], ...] = (
     missing_rules.much_missing,
     missing_rules.uneven_missing,
     comparison_rules.different_signatures,
-    minimum_rules.case_rule_findings,
+    case_rule_findings,
     comparison_rules.unmet_checks,
     _too_few,
     comparison_rules.position_consistency,

@@ -1,7 +1,9 @@
 """Early stopping: the order of the cases, the planned looks, and whether a look has decided the gate."""
 
+import dataclasses
 import hashlib
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import pairwise
 
 import polars as pl
@@ -13,12 +15,12 @@ from shinpan.analysis.gate.candidates import Candidate, candidates_of
 from shinpan.analysis.gate.comparison_rules import consistency_limits
 from shinpan.analysis.gate.decision import decide
 from shinpan.analysis.gate.failure_rules import of_baseline
-from shinpan.analysis.gate.gate_input import gate_input
+from shinpan.analysis.gate.gate_input import applicable, gate_input
 from shinpan.analysis.gate.margin import PairedTest, position_decides
 from shinpan.analysis.gate.measure_tests import RARE_RISE
 from shinpan.analysis.gate.missing_rules import MOST_MISSING, missing_cases, one_sided_counts
 from shinpan.analysis.gate.task_losses import task_losses
-from shinpan.judgments import Judgments
+from shinpan.judgments import CHECK, MUST_PASS, Judgments
 from shinpan.run_record import RunFacts
 from shinpan.stats.inference import Floats, effective_count
 from shinpan.stats.sequential import FIRST_LOOK, Look, look_sizes
@@ -35,21 +37,42 @@ def stages(units: Iterable[str], rules: Rules) -> list[list[str]]:
     return [order[start:end] for start, end in pairwise((0, *_sizes(len(order), rules)))]
 
 
-def is_decided(table: Judgments, rules: Rules, facts: RunFacts) -> bool:
-    """Whether the other cases can be left unjudged. Only a pass or a fail of every system stops a run."""
-    if table.is_empty():
-        return False
+@dataclass(frozen=True)
+class Stop:
+    """A look has decided the gate. A pass stands only once the other cases are held to these rules."""
+
+    passes: bool  # some system does
+    checks: tuple[str, ...]  # the criteria that are rules, and need no judge
+    must_pass: bool
+
+
+def stop_at(table: Judgments, rules: Rules, facts: RunFacts) -> Stop | None:
+    """None unless the other cases can be left unjudged. Only a pass or a fail of every system stops a run."""
+    if applicable(table).is_empty():
+        return None
     rules = rules.changed(baseline=choose_baseline(table, rules.baseline))
     look = look_at(table, rules, facts)
     inputs = gate_input(apply_cascade(table, rules, None)[0] if rules.cascade else table, rules, facts, look)
-    decisions = decide(inputs).candidates
-    if "pass" in decisions.values() and not _large_groups_are_met(table, facts):
-        return False
+    inputs = dataclasses.replace(inputs, is_interim=True)
+    decisions, candidates = decide(inputs).candidates, candidates_of(inputs)
+    passes = "pass" in decisions.values()
     settles = {"pass": _has_passed, "fail": _has_failed}
-    return bool(decisions) and all(
-        decisions[each.name] in settles and settles[decisions[each.name]](each)
-        for each in candidates_of(inputs)
-    )
+    if not decisions or (passes and not _large_groups_are_met(table, facts)):
+        return None
+    if not all(
+        decisions[each.name] in settles and settles[decisions[each.name]](each) for each in candidates
+    ):
+        return None
+    checks = (each.criterion for each in inputs.quantities if each.is_rule and each.method == CHECK)
+    return Stop(passes, tuple(checks), any(rule.must_pass for rule in inputs.case_rules))
+
+
+def for_rules(table: Judgments, seen: Judgments, rules: Rules) -> Judgments | None:
+    """The rows that rules count, where they are more than those `seen` by the last look."""
+    ruled = [*rules.gate.min, *(each.name for each in rules.criteria if each.max_failures is not None)]
+    is_checked = pl.col("method").eq_missing(CHECK) & pl.col("criterion").is_in(ruled)
+    rows = table.filter(pl.col("id").is_in(seen["id"].unique().implode()) | is_checked | MUST_PASS)
+    return rows if len(rows) > len(seen) else None
 
 
 def with_totals(facts: RunFacts, table: Judgments) -> RunFacts:
@@ -79,7 +102,7 @@ def replay(table: Judgments, rules: Rules, facts: RunFacts) -> Judgments:
             break
         seen = table.filter(place < size)
         # A system or criterion that has not come up yet is undecided, not absent.
-        if seen.n_unique(_SERIES) == series and is_decided(seen, rules, facts):
+        if seen.n_unique(_SERIES) == series and stop_at(seen, rules, facts):
             return seen
     return table
 
@@ -124,16 +147,18 @@ def _has_failed(candidate: Candidate) -> bool:
         or any(minimum.is_missed for minimum in candidate.minimums)
         or any(test.is_past_margin for test in candidate.ratio_tests)
         or any(test.outcome == "missed" for test in candidate.limit_tests)
-        or any(rule.failed for rule in candidate.case_rules)
+        or any(rule.is_broken for rule in candidate.case_rules)
         or any(loss.test.sample.system == candidate.name for loss in tasks)
     )
 
 
 def _has_passed(candidate: Candidate) -> bool:
     """Whether the pass would stand over all the cases. A task that has hardly come up could still fail."""
-    # With no margin, a pass only means that no loss has shown yet, unless every criterion has improved.
-    improved = all(test.comparison.outcome == "better" for test in candidate.tests)
-    proven = candidate.gate.margin is not None or improved or candidate.is_unchanged
+    if not (candidate.samples or candidate.measure_tests):
+        return False  # it has only rules
+    # With no margin, a pass only means that no loss has shown yet, unless the criterion has improved.
+    unlimited = (test.comparison for test in candidate.tests if test.comparison.margin is None)
+    proven = candidate.is_unchanged or all(each.outcome == "better" for each in unlimited)
     tasks_are_open = candidate.gate.each_task and bool(candidate.tests) and not candidate.is_unchanged
     guards = (_rare_drops_would_show, _rare_rises_would_show, _little_is_missing, _is_surely_consistent)
     return proven and not tasks_are_open and all(guard(candidate) for guard in guards)
@@ -141,9 +166,8 @@ def _has_passed(candidate: Candidate) -> bool:
 
 def _rare_drops_would_show(candidate: Candidate) -> bool:
     """No interval allows for a drop that it never saw, and each look is a chance to have seen none."""
-    margin = candidate.gate.margin
-    return margin is None or all(
-        (1 - each.quantity.rarest_loss(margin)) ** each.units <= _MISSING_EVERY_DROP
+    return all(
+        (1 - (each.quantity.rarest_loss or 1)) ** each.units <= _MISSING_EVERY_DROP
         for each in candidate.uncertain_samples
     )
 

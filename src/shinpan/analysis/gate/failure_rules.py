@@ -25,6 +25,7 @@ def failing_baseline(inputs: GateInput) -> GateFinding | None:
     if failures is None or failures.failed < MOST_MISSING * failures.outputs:
         return None
     is_compared = len(inputs.systems) > 1 and inputs.rules.gate.require != "nothing"
+    is_compared &= any(each.is_compared for each in inputs.quantities) or bool(inputs.gated_ratios)
     matters = is_compared or failures.system in inputs.facts.broken
     return GateFinding("invalid", "baseline_failed", about_failures(failures)) if matters else None
 

@@ -1,6 +1,6 @@
 """Everything that the gate decides on, worked out from a judgments table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import polars as pl
@@ -18,11 +18,12 @@ from shinpan.analysis.frames.no_claims import with_no_claim_rows
 from shinpan.analysis.frames.outputs import SystemOutputs, system_outputs
 from shinpan.analysis.frames.quantities import Quantity, quantities_of
 from shinpan.analysis.frames.ranks import ranks_as_verdicts
+from shinpan.analysis.gate.case_rules import CaseRule, RuleEvidence, case_rules_of
 from shinpan.analysis.gate.comparisons import compare
 from shinpan.analysis.gate.margin import PairedTest
 from shinpan.analysis.gate.measure_tests import LimitTest, RatioTest, limit_tests, ratio_tests
-from shinpan.analysis.gate.minimums import CaseRule, Minimum, case_rules_of, minimums_of
-from shinpan.judgments import Judgments
+from shinpan.analysis.gate.minimums import Minimum, minimums_of
+from shinpan.judgments import APPLIES, CHECK, Judgments
 from shinpan.result import SystemFailures
 from shinpan.run_record import RunFacts
 from shinpan.stats.sequential import Look
@@ -48,6 +49,10 @@ class GateInput:
     position_counts: PositionCounts  # by judge, system_a, system_b, criterion and task
     score_samples: tuple[Sample, ...]
     tests: tuple[PairedTest, ...]
+    of_rules: tuple[CodedJudgments, pl.Series] | None = (
+        None  # with the cases past an early stop, and their ids
+    )
+    is_interim: bool = False  # it only decides whether to stop
 
     @cached_property
     def asked(self) -> dict[tuple[str, str | None], int]:
@@ -61,10 +66,22 @@ class GateInput:
         )
 
     @cached_property
+    def rule_evidence(self) -> RuleEvidence:
+        table, ids = self.of_rules or (self.table, self.ids)
+        cases = max(self.facts.total_cases or 0, len(ids)) + self.facts.left_out
+        return RuleEvidence(table, ids, None if self.of_rules else self.labels, cases, self.facts.must_pass)
+
+    @cached_property
     def case_rules(self) -> list[CaseRule]:
-        """Of every system, the baseline too, whose failures are shown and gate nothing."""
-        unjudged = (self.facts.total_cases or len(self.ids)) - len(self.ids) + self.facts.left_out
-        return case_rules_of(self.table, self.labels, self.ids, self.quantities, unjudged)
+        found = case_rules_of(self.rule_evidence, self.quantities, self.rules.baseline)
+        return [replace(rule, unjudged=0) if self.can_finish_later(rule) else rule for rule in found]
+
+    def can_finish_later(self, rule: CaseRule) -> bool:
+        """At a look: whether the rest of the rule's cases can be assessed with far fewer calls than all."""
+        is_free = rule.quantity.method == CHECK and any(
+            each.is_judged and each.decides for each in self.quantities
+        )
+        return self.is_interim and (rule.must_pass or (is_free and not self.facts.left_out))
 
     @cached_property
     def systems(self) -> list[str]:
@@ -127,11 +144,21 @@ def gate_input(
 ) -> GateInput:
     """Combine the judgments by case and compare the systems. The baseline and any cascade must be settled."""
     ids = case_ids(table)
-    outputs = system_outputs(table, ids)
+    outputs, table = system_outputs(table, ids), applicable(table)
     if rules.baseline is not None and "rank" in table["kind"].unique():
         table = ranks_as_verdicts(table, rules.baseline)
     table = coded(baseline_first(with_no_claim_rows(table), rules.baseline), ids)
     return gate_input_of_coded(table, ids, outputs, rules, facts, look, labels)
+
+
+def with_later_rows(inputs: GateInput, table: Judgments) -> GateInput:
+    """`table` has the cases past the last look too. Only rules count those: they are no random sample."""
+    ids = case_ids(table)
+    return replace(inputs, of_rules=(coded(applicable(table), ids), ids))
+
+
+def applicable(table: Judgments) -> Judgments:
+    return table if table.select(APPLIES.all()).item() else table.filter(APPLIES)
 
 
 def gate_input_of_coded(

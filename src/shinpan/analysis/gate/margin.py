@@ -40,10 +40,11 @@ class PairedTest:
         return self.comparison.outcome != "inconclusive" and not self.fails
 
 
-def margin_of(quantity: Quantity, rules: Rules, consistency: float | None) -> float | None:
-    if rules.gate.margin is None:
+def margin_of(quantity: Quantity, consistency: float | None) -> float | None:
+    """In the estimate's units. A rule tolerates no loss, so it shows no margin."""
+    if quantity.margin is None or (quantity.is_rule and not quantity.is_compared):
         return None
-    return round(rules.gate.margin * quantity.span * (1 if consistency is None else consistency), DIGITS)
+    return round(quantity.margin * quantity.span * (1 if consistency is None else consistency), DIGITS)
 
 
 def outcome_of(gains: Interval, p_adjusted: float, margin: float | None) -> ComparisonOutcome:
@@ -54,11 +55,11 @@ def outcome_of(gains: Interval, p_adjusted: float, margin: float | None) -> Comp
 
 def few_outputs_differ(sample: Sample, rules: Rules, look: Look) -> bool:
     """Scores need this only where too few outputs changed for length to be held equal."""
-    quantity, margin = sample.quantity, rules.gate.margin
-    if margin is None or not (quantity.kind == "verdict" or rules.gate.length_controlled):
+    rarest = sample.quantity.rarest_loss
+    if rarest is None or not (sample.quantity.kind == "verdict" or rules.gate.length_controlled):
         return False
     some_identical = sample.changed < len(sample.cases)
-    return some_identical and sample.most_changed(look.alpha) < quantity.rarest_loss(margin)
+    return some_identical and sample.most_changed(look.alpha) < rarest
 
 
 def position_decides(sample: Sample, rules: Rules, few_changed: bool) -> bool:

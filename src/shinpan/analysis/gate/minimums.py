@@ -1,4 +1,4 @@
-"""`gate.min`: what a system's mean or win rate must reach, or at the best score, every single case."""
+"""`gate.min`: what a system's mean or win rate must reach."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,12 +7,10 @@ import polars as pl
 
 from shinpan.analysis.estimates.samples import Sample, estimate_of
 from shinpan.analysis.frames.case_values import CaseValues
-from shinpan.analysis.frames.coding import CodedJudgments
 from shinpan.analysis.frames.no_claims import no_claim_criterion
 from shinpan.analysis.frames.quantities import Quantity
-from shinpan.analysis.frames.trials import trial_outcomes
 from shinpan.analysis.gate.margin import PairedTest, position_decides
-from shinpan.result import Estimate, RuleOutcome
+from shinpan.result import Estimate
 from shinpan.stats.sequential import Look
 from shinpan.suite.rules import Rules
 
@@ -71,13 +69,13 @@ def minimums_of(
     minimums = []
     for system in systems_with_minimums([sample.system for sample in score_samples], rules.baseline):
         for quantity in scored:
-            sample = own.get((system, quantity.criterion)) or Sample(
-                system, quantity, None, scores.clear(), rules.seed
-            )
+            bound = rules.gate.min[quantity.criterion]
+            if bound == quantity.worst_and_best[1]:
+                continue  # that is a rule about every case
             silent = own.get((system, no_claim_criterion(quantity.criterion)))
             ids = silent.cases.filter(pl.col("value") >= 0.5)["case"].to_list() if silent else []
             minimums.append(
-                Minimum(_with_absent_cases(sample, scores), rules.gate.min[quantity.criterion], look, ids)
+                Minimum(whole_sample(system, quantity, score_samples, scores, rules), bound, look, ids)
             )
     unscored = rules.gate.min.keys() - {quantity.criterion for quantity in scored}
     return minimums + [
@@ -94,11 +92,16 @@ def _win_rate_minimum(test: PairedTest, rules: Rules, look: Look) -> Minimum:
 
 
 def systems_with_minimums(systems: Sequence[str], baseline: str | None) -> list[str]:
-    """Those that a `min` applies to: all but the baseline, unless it is alone."""
+    """Those that a `min` or a rule applies to: all but the baseline, unless it is alone."""
     return sorted({system for system in systems if system != baseline} or set(systems))
 
 
-def _with_absent_cases(sample: Sample, scores: CaseValues) -> Sample:
+def whole_sample(
+    system: str, quantity: Quantity, score_samples: Sequence[Sample], scores: CaseValues, rules: Rules
+) -> Sample:
+    """A system's scores, with a row for every case that any system has one for."""
+    own = (each for each in score_samples if each.system == system and each.quantity == quantity)
+    sample = next(own, None) or Sample(system, quantity, None, scores.clear(), rules.seed)
     absent = (
         scores.filter(
             ~pl.col("case").is_in(sample.cases["case"].implode()), criterion=sample.quantity.criterion
@@ -108,48 +111,3 @@ def _with_absent_cases(sample: Sample, scores: CaseValues) -> Sample:
         .with_columns(worst=pl.lit(sample.quantity.worst_and_best[0], pl.Float64))
     )
     return replace(sample, cases=pl.concat([sample.cases, absent], how="diagonal").sort("case"))
-
-
-@dataclass(frozen=True)
-class CaseRule:
-    """A rule that no case may fail. It counts these very cases, so it has no interval and no baseline."""
-
-    system: str
-    quantity: Quantity
-    cases: int
-    failed: tuple[str, ...]
-    undecided: int  # cases with no judgment, or with a split one
-    unjudged: int  # cases that the run did not come to
-
-    @property
-    def outcome(self) -> RuleOutcome:
-        return RuleOutcome(
-            system=self.system,
-            criterion=self.quantity.criterion,
-            failures=len(self.failed),
-            allowed=0,
-            cases=self.failed,
-            unassessed=self.undecided + self.unjudged,
-        )
-
-
-def case_rules_of(
-    table: CodedJudgments,
-    labels: CodedJudgments | None,
-    ids: pl.Series,
-    quantities: Sequence[Quantity],
-    unjudged: int,
-) -> list[CaseRule]:
-    """A case fails if any trial does. People's answer, where there is one, stands in place of the judge's."""
-    found = []
-    for quantity in filter(lambda quantity: quantity.is_rule, quantities):
-        answers = trial_outcomes(table, quantity)
-        cases = answers["case"].n_unique()
-        if labels is not None:
-            answers = answers.update(trial_outcomes(labels, quantity), on=["case", "system", "trial"])
-        answers = answers.group_by("case", "system").agg(pl.col("met").all(ignore_nulls=False))
-        for system in table["system"].drop_nulls().unique().cast(pl.String).sort():
-            own = answers.filter(system=system).drop_nulls("met")
-            failed = ids.gather(own.filter(~pl.col("met"))["case"].sort())
-            found.append(CaseRule(system, quantity, cases, tuple(failed), cases - len(own), unjudged))
-    return found

@@ -12,6 +12,7 @@ from shinpan.analysis.gate.candidates import Candidate
 from shinpan.analysis.gate.findings import BLANK, GateFinding, about, about_minimum, about_test, number
 from shinpan.analysis.gate.gate_input import GateInput
 from shinpan.analysis.gate.margin import PairedTest
+from shinpan.analysis.gate.minimums import whole_sample
 from shinpan.messages import message
 from shinpan.stats.inference import Inference
 from shinpan.stats.significance import sign_test
@@ -36,10 +37,16 @@ def missing_cases(candidate: Candidate) -> Iterator[MissingCases]:
     for test in candidate.tests:
         if test.sample.quantity.method != NO_CLAIM:  # it lacks just what its own criterion lacks
             yield from _by_judge(test.sample, inputs.panel_missing_pairs, compared=True)
-    for minimum in candidate.all_minimums:
+    for minimum in candidate.minimums:
         is_score = minimum.sample.quantity.kind == "score"
         panel = inputs.panel_missing_scores if is_score else inputs.panel_missing_pairs
         yield from _by_judge(minimum.sample, panel, compared=False)
+    for rule in candidate.case_rules:
+        if not (rule.is_broken or rule.must_pass):  # nothing that is missing could mend a broken rule
+            sample = whole_sample(
+                rule.system, rule.quantity, inputs.score_samples, inputs.scores, inputs.rules
+            )
+            yield from _by_judge(sample, inputs.panel_missing_scores, compared=False)
 
 
 def much_missing(candidate: Candidate) -> Iterator[GateFinding]:

@@ -1,7 +1,6 @@
 """Reading the cases that a suite names."""
 
 import heapq
-import re
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -14,18 +13,19 @@ import polars as pl
 from shinpan.calls import Failure
 from shinpan.cases import Case, Output, Trial
 from shinpan.data.cases.conversations import as_transcript, messages_in
-from shinpan.data.cases.layouts import CELLS, FIELDS, NO_SYSTEM, SIDES, TRIALS, Entries, entries_of
+from shinpan.data.cases.layouts import CELLS, FIELDS, NO_SYSTEM, SIDES, TRIALS, UNUSED, Entries, entries_of
+from shinpan.data.cases.output_reading import read_output
 from shinpan.data.formats.cells import cell_text
 from shinpan.data.formats.tables import read_table
-from shinpan.data.table_errors import TableError, errors_located_in, short, source_name
+from shinpan.data.table_errors import TableError, errors_located_in, source_name
 from shinpan.data.text_table import ROW
 from shinpan.errors import InputError
 from shinpan.judgments import MEASURE
+from shinpan.nested_cells import names_in_cell
 from shinpan.suite.keys import CaseField, CaseSource
-from shinpan.text import Text
+from shinpan.text import Text, short
 
 _SHARED: tuple[CaseField, ...] = ("input", "reference", "guide", "task", "group")
-_THINK_TAG = re.compile(r"(</?think(?:ing)?>)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,7 @@ class Entry:
 
     place: str
     cells: Mapping[str, str | None]
+    unused: Mapping[str, str | None]  # of those, what no field takes, where the row is one system's
     fields: Mapping[CaseField, str]  # those that are filled
     trial: int
     trials: int  # that its system has
@@ -83,18 +84,6 @@ def read_entries(
         yield source_name(file), entries, warnings
 
 
-def without_thinking(output: str) -> str:
-    """Thinking with no opening tag began at the start; with no closing tag it never ends."""
-    parts = _THINK_TAG.split(output)
-    kept, thinking = parts[:1], False
-    for tag, text in zip(parts[1::2], parts[2::2], strict=True):
-        closing = tag.startswith("</")
-        if closing:
-            kept = [*kept, text] if thinking else [text]
-        thinking = not closing
-    return "".join(kept).strip() if len(parts) > 1 else output
-
-
 def passages_in(cell: str | None) -> tuple[str, ...]:
     """A context is one passage, or a JSON list of them."""
     if cell is None or not cell.strip():
@@ -114,7 +103,10 @@ def case_of(
     return Case(
         id=id,
         input=as_transcript(shared.get("input") or ""),
-        outputs={name: Output(text, None if agreed else own.get(name)) for name, text in outputs.items()},
+        outputs={
+            name: read_output(Output(text, None if agreed else own.get(name)))
+            for name, text in outputs.items()
+        },
         reference=shared.get("reference"),
         guide=shared.get("guide"),
         task=shared.get("task"),
@@ -136,7 +128,13 @@ def _entries(file: str, table: Entries) -> Iterator[Entry]:
         }
         measured = {name: row[column] for name, column in measures.items() if row[column] is not None}
         yield Entry(
-            f"{file}, row {row[ROW]}", row[CELLS], fields, row["trial"], row[TRIALS], measured or None
+            f"{file}, row {row[ROW]}",
+            row[CELLS],
+            row.get(UNUSED) or {},
+            fields,
+            row["trial"],
+            row[TRIALS],
+            measured or None,
         )
 
 
@@ -151,29 +149,48 @@ def _case(entries: Sequence[Entry], source: CaseSource) -> Case:
     agreed = len(set(passages)) == 1
     try:
         case = case_of(id, shared, {}, {})
-        messages = messages_in(shared["input"]) if source.systems_to_run else ()
+        messages = messages_in(shared["input"])
     except TableError as error:
         raise InputError(f"{entries[0].place}: {error}") from None
-    case = case.with_trials(_trials(entries, [None if agreed else own for own in passages], source))
+    cells = _agreed_cells(entry.cells for entry in entries)
+    outputs = (
+        read_output(
+            _output(entry, None if agreed else own, cells), messages, strip_thinking=source.strip_thinking
+        )
+        for entry, own in zip(entries, passages, strict=True)
+    )
+    case = case.with_trials(_trials(entries, outputs))
     context = passages[0] if agreed else ()
     texts = (id, case.input, *(output.text for output in case.outputs.values()), *context)
     held = {text: text for text in texts}  # each is kept once
-    cells = _agreed_cells(entry.cells for entry in entries)
     columns = {sys.intern(name): held.get(cell, cell) for name, cell in cells.items()}
-    return msgspec.structs.replace(case, context=context, columns=columns, messages=messages)
+    return msgspec.structs.replace(
+        case,
+        context=context,
+        columns=columns,
+        messages=messages if source.systems_to_run else (),
+        must_pass=any("must_pass" in entry.fields for entry in entries),
+    )
 
 
-def _trials(
-    entries: Sequence[Entry], passages: Sequence[tuple[str, ...] | None], source: CaseSource
-) -> Iterator[Trial]:
+def _output(entry: Entry, passages: tuple[str, ...] | None, agreed: Collection[str]) -> Output:
+    retrieved = entry.fields.get("retrieved")
+    return Output(
+        entry.fields.get("output", ""),
+        passages,
+        measures=entry.measures,
+        retrieved=None if retrieved is None else tuple(names_in_cell(retrieved)),
+        columns={sys.intern(name): cell or "" for name, cell in entry.unused.items() if name not in agreed}
+        or None,
+    )
+
+
+def _trials(entries: Sequence[Entry], outputs: Iterable[Output]) -> Iterator[Trial]:
     """A system that has a trial in other cases, and not in this one, lacks an output."""
     recorded = [entry for entry in entries if entry.fields["system"] != NO_SYSTEM]
     by_trial: dict[int, dict[str, Output]] = defaultdict(dict)
-    for entry, own in zip(recorded, passages, strict=False):
-        text = entry.fields.get("output", "")
-        by_trial[entry.trial][sys.intern(entry.fields["system"])] = Output(
-            without_thinking(text) if source.strip_thinking else text, own, measures=entry.measures
-        )
+    for entry, output in zip(recorded, outputs, strict=False):
+        by_trial[entry.trial][sys.intern(entry.fields["system"])] = output
     counts = {entry.fields["system"]: entry.trials for entry in recorded}
     for number in sorted(by_trial) or [0]:
         lacking = [name for name, count in counts.items() if number < count and name not in by_trial[number]]

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 
 from shinpan.data.cases.layouts import FIELDS
-from shinpan.data.column_names import ALIASES, field_columns, fold, require_column
+from shinpan.data.column_names import ALIASES, field_columns, require_column
 from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import TextTable, headers
+from shinpan.text import fold
 
 _OUTPUT_NAMES = ("output", "reply", "review", "translation", "返信", "翻訳", *ALIASES["output"])
 _OUTPUT_WORDS = "|".join(map(fold, _OUTPUT_NAMES))
@@ -15,6 +16,16 @@ _VERSION = re.compile(rf"{_OLD_WORDS}|new|after|candidate|新|改善|変更後|(
 _OUTPUT = re.compile(rf"{_OUTPUT_WORDS}|^(?:{_VERSION.pattern})(?:版|案|prompt|model|プロンプト|モデル)?$")
 _REFERENCE = re.compile("reference|expected|gold|groundtruth|human|正解|模範|参照|人手")
 _SYSTEM = re.compile("model|version|variant|モデル|バージョン|版")
+# Columns that a check or a template reads, and that are no field of a case.
+_OTHER_USES = {
+    "tools": "(expected|reference|gold)(tools?|toolcalls|calls|actions|trajectory)|"
+    "(期待する?|正解の?)ツール(呼び出し)?",
+    "relevant": "relevant|(relevant|gold|expected|reference)(doc|document|context|passage|chunk)?ids?|"
+    "(relevant|gold)(docs|documents)|qrels|(正解|関連)(文書)?id|関連文書",
+    "required": "must(contain|include|mention)|required(text|words|phrases)|必須(語句|キーワード)",
+    "policy": "policy|ポリシー|規約",
+}
+_OF_ONE_SYSTEM = re.compile(r"(?i)^(context|retrieved\w*)_|_retrieved(_ids)?$")
 _NOT_TEXT = r"(?i)^[\d\s.,:/+\-TZ%]*$|^(true|false|a|b|tie)$"
 
 
@@ -33,6 +44,7 @@ def guess_columns(
     usual = {field: field_columns(free, field) for field in FIELDS if field not in ("output", *columns)}
     columns |= {field: found[0] for field, found in usual.items() if len(found) > 1}
     taken = {name for found in usual.values() for name in found}
+    taken |= {*other_uses(names).values(), *filter(_OF_ONE_SYSTEM.search, names)}
     texts = [name for name in free if name not in taken and not table[name].str.contains(_NOT_TEXT).all()]
     references = [name for name in texts if _REFERENCE.search(fold(name))]
     if references and not usual["reference"]:
@@ -62,6 +74,16 @@ def guess_columns(
     if like_systems and not usual["system"]:
         columns["system"] = like_systems[0]
     return columns | ({} if field_columns(names, "output") == outputs else {"output": outputs[0]}), {}
+
+
+def other_uses(names: Sequence[str]) -> dict[str, str]:
+    """By use, the column whose name says so: `tools`, `relevant`, `required` or `policy`."""
+    return {
+        use: name
+        for use, words in _OTHER_USES.items()
+        for name in names[::-1]
+        if re.fullmatch(words, fold(name))
+    }
 
 
 def looks_like_output(column: str) -> bool:

@@ -1,4 +1,4 @@
-"""A list of chat messages as a transcript that a judge can read."""
+"""An input's chat messages as a transcript. Requests' keys and labels rest on its exact text."""
 
 from typing import Any
 
@@ -6,15 +6,10 @@ import msgspec
 
 from shinpan.cases import Message
 from shinpan.data.formats.cells import json_text
+from shinpan.trajectory import MEDIA, ROLES, TOOL
 
 _TOOL_CALLS = ("function", "function_call", "tool_use", "tool_call")
 _TOOL_RESULTS = ("function_call_output", "tool_result")
-_ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "model", "gpt", "ai"), "assistant"),
-}
-_MEDIA = ("image", "audio", "video", "file", "document")
 
 
 def as_transcript(text: str) -> str:
@@ -38,14 +33,14 @@ def messages_in(text: str) -> tuple[Message, ...]:
 
 def plain_turn(message: Message) -> tuple[str, str] | None:
     """Its role, which is system, user or assistant, and its text. None where it holds more than text."""
-    role = _ROLES.get(str(_role(message)).lower())
+    role = ROLES.get(str(_role(message)).lower())
     said = next((message[key] for key in ("content", "parts", "value") if message.get(key)), "")
     parts = said if isinstance(said, list) else [said]
     texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
     calls_a_tool = message.get("tool_calls") or message.get("function_call")
-    if role is None or calls_a_tool or not all(isinstance(text, str) for text in texts):
+    if role in (None, TOOL) or calls_a_tool or not all(isinstance(text, str) for text in texts):
         return None
-    return role, "\n".join(map(str, texts))
+    return str(role), "\n".join(map(str, texts))
 
 
 def _role(message: Message) -> object:
@@ -79,7 +74,7 @@ def _content(part: object) -> str:
         case {"type": kind, **result} if kind in _TOOL_RESULTS:
             label = _spaced("tool result", result.get("tool_use_id") or result.get("call_id"))
             return f"({label}) {_content(result.get('content', result.get('output')))}"
-        case {"type": str(kind)} if any(medium in kind for medium in _MEDIA):
+        case {"type": str(kind)} if any(medium in kind for medium in MEDIA):
             return f"({kind}, not shown)"
         case {"inlineData": _} | {"inline_data": _}:
             return "(file, not shown)"

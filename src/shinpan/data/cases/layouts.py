@@ -9,6 +9,7 @@ import polars as pl
 from shinpan.calls import digest
 from shinpan.data.column_names import ALIASES, field_columns, find_column, require_column
 from shinpan.data.measure_cells import measure_column, measure_numbers
+from shinpan.data.must_pass import must_pass_marks
 from shinpan.data.spellings import half_width, typo_warnings, with_one_spelling
 from shinpan.data.table_errors import TableError, refuse, refuse_repeated
 from shinpan.data.text_table import ROW, TextTable, has_values, headers
@@ -22,6 +23,7 @@ ONLY_SYSTEM = "output"  # the name of a system that has none
 SIDES = {"a": "output_a", "b": "output_b"}
 NO_SYSTEM = ""  # of an entry that is only an input
 CELLS = "#cells"  # the whole row
+UNUSED = "#unused"  # the cells that no field takes, where a case may have several rows
 TRIALS = "#trials"  # how many the entry's system has
 
 Entries = pl.DataFrame  # a row for each output: ROW, CELLS, TRIALS, FIELDS and measures
@@ -43,6 +45,11 @@ def entries_of(
     cells = {str(field): pl.lit(None, pl.String) for field in FIELDS}
     cells |= {field: pl.col(column) for field, column in found.items()}
     cells |= {"id": case_ids(table, found)}
+    if "must_pass" in found:
+        cells["must_pass"] = pl.lit(must_pass_marks(table, found["must_pass"])).cast(pl.String)
+    cells["retrieved"] = cells["retrieved"].fill_null("") if "retrieved" in found else cells["retrieved"]
+    if not (wide or inputs_only) and (unused := [name for name in columns if name not in found.values()]):
+        cells[UNUSED] = pl.struct(pl.selectors.by_name(unused))
     measured = partial(_measures, table, others, measures, shared=len(wide) > 1)
     if inputs_only:
         parts = [cells | {"system": pl.lit(NO_SYSTEM), "trial": pl.lit(None, pl.String)}]
@@ -50,7 +57,7 @@ def entries_of(
         parts = [
             cells
             | {"system": pl.lit(name), "output": pl.col(column)}
-            | _own_context(columns, name)
+            | _own_retrieval(columns, name)
             | measured(name)
             for name, column in wide.items()
         ]
@@ -129,9 +136,18 @@ def _wide_systems(columns: Sequence[str], source: CaseSource) -> dict[str, str]:
     return {system: require_column(columns, name, f"`systems.{system}`") for system, name in named.items()}
 
 
-def _own_context(columns: Sequence[str], system: str) -> dict[str, pl.Expr]:
-    column = find_column(columns, f"context_{system}")
-    return {"context": pl.col(column)} if column else {}
+def retrieved_column(columns: Sequence[str], system: str) -> str | None:
+    own = (
+        measure_column(columns, name, system, shared=True) for name in ("retrieved", *ALIASES["retrieved"])
+    )
+    return next(filter(None, own), None)
+
+
+def _own_retrieval(columns: Sequence[str], system: str) -> dict[str, pl.Expr]:
+    """An empty cell of ids says that nothing was found."""
+    context, retrieved = find_column(columns, f"context_{system}"), retrieved_column(columns, system)
+    own = {"context": pl.col(context)} if context else {}
+    return own | ({"retrieved": pl.col(retrieved).fill_null("")} if retrieved else {})
 
 
 def _measures(

@@ -9,11 +9,11 @@ from types import NoneType
 import msgspec
 import polars as pl
 
-from shinpan.data.formats.size_limits import MAX_DEPTH, check_shape, too_deep
-from shinpan.data.table_errors import TableError, short
+from shinpan.data.formats.size_limits import check_shape, too_deep
+from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import ROW, TextTable
-
-_NESTED = (dict, list, tuple)
+from shinpan.nested_cells import is_too_deep
+from shinpan.text import short
 
 
 def cell_text(value: object) -> str | None:
@@ -33,13 +33,9 @@ def cell_text(value: object) -> str | None:
 
 def json_text(value: object) -> str:
     """JSON that keeps Japanese as it is written, since a judge will read it."""
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        nested = {id(each): each for each in level if isinstance(each, _NESTED)}.values()
-        if not nested:
-            return msgspec.json.encode(value, enc_hook=_plain).decode()
-        level = [*chain.from_iterable(each.values() if isinstance(each, dict) else each for each in nested)]
-    raise too_deep()
+    if is_too_deep(value):
+        raise too_deep()
+    return msgspec.json.encode(value, enc_hook=_plain).decode()
 
 
 def _plain(value: object) -> object:

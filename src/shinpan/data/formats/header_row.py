@@ -5,9 +5,9 @@ from statistics import median_low
 
 import polars as pl
 
-from shinpan.data.column_names import fold
 from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import ROW, TextTable
+from shinpan.text import fold
 
 HEAD_ROWS = 50  # how far down the header may be
 

@@ -1,6 +1,7 @@
 """The most that a data file may hold. docs/data.md lists these."""
 
 from shinpan.data.table_errors import TableError
+from shinpan.nested_cells import MAX_DEPTH
 
 MAX_FILE_BYTES = 2**30  # after unpacking
 MAX_YAML_BYTES = 10 * 2**20
@@ -8,7 +9,6 @@ MAX_CELL_BYTES = 10 * 2**20
 MAX_COLUMNS = 1_000
 MAX_CELLS = 200_000_000
 MAX_SHEET_CELLS = 20_000_000
-MAX_DEPTH = 50
 
 
 def check_size(size: int, limit: int) -> None:

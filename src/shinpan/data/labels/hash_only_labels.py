@@ -38,7 +38,7 @@ def with_seen_texts(
     if not _has_hash(label, case, named):
         return "texts"
     if label.winner in ("a", "b") and any(
-        _has_hash(label, old, named) and old.outputs[named[0]].text != case.outputs[named[0]].text
+        _has_hash(label, old, named) and old.outputs[named[0]].as_written != case.outputs[named[0]].as_written
         for old in past().get(case.id, ())
     ):
         return "order"

@@ -31,14 +31,14 @@ from shinpan.data.recorded.scales import OUT_OF_RANGE, Scale, scales_of, with_sc
 from shinpan.data.recorded.selection import ORIGINAL_ID, Where, comparable, with_repeats
 from shinpan.data.recorded.values import IS_UNREADABLE, IS_VERDICT, with_named_winners, with_values
 from shinpan.data.spellings import half_width, typo_warnings, with_known_spellings
-from shinpan.data.table_errors import TableError, errors_located_in, refuse, short
+from shinpan.data.table_errors import TableError, errors_located_in, refuse
 from shinpan.data.text_table import ROW, WRITTEN, TextTable, has_values, headers
 from shinpan.errors import InputError
 from shinpan.judgments import OVERALL, SCHEMA, Judgment, Judgments, judgments_table, meaning_of_overall
 from shinpan.messages import message
 from shinpan.sources import Rows
 from shinpan.suite.keys import CaseSource
-from shinpan.text import Text
+from shinpan.text import Text, short
 
 _OF_THE_JUDGE = ("judge", "order", "repeat", "rotation")  # --where on these says nothing of people
 _UPDATED = ("system", "system_a", "system_b", "winner", "hash", "details", "sample")

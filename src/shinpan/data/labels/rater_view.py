@@ -9,12 +9,12 @@ from string import ascii_uppercase
 from shinpan.calls import digest
 from shinpan.cases import Case
 from shinpan.data.cases.conversations import as_transcript
-from shinpan.data.column_names import fold
 from shinpan.data.formats.cells import cell_text
 from shinpan.data.recorded.values import number_in
 from shinpan.data.table_errors import TableError
 from shinpan.details import Details, Seen
 from shinpan.judgments import Judgment, Winner
+from shinpan.text import fold
 
 # What a label was given under, such as its scale, by name. Only an overall preference's criteria are several.
 Conditions = Mapping[str, Sequence[str]]
@@ -37,7 +37,7 @@ def replaced_conditions(then: Conditions, now: Conditions) -> Iterator[str]:
 def seen_of(case: Case, shown: Sequence[str]) -> Seen:
     return Seen(
         input=fingerprint(case.input),
-        outputs=tuple(fingerprint(case.outputs[system].text) for system in shown),
+        outputs=tuple(fingerprint(case.outputs[system].as_written) for system in shown),
         contexts=tuple(passages_fingerprint(case.context_of(system)) for system in shown),
         reference=passages_fingerprint([case.reference or ""]),
         guide=passages_fingerprint([case.guide or ""]),

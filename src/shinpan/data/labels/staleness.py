@@ -108,7 +108,7 @@ def _under_current_systems(
 
 def _systems_by_side(group: Sequence[CheckedLabel], seen: Seen, case: Case) -> dict[int, str]:
     """A system keeps its side while it keeps its output, so that equal outputs do not share a label."""
-    outputs = {system: fingerprint(output.text) for system, output in case.outputs.items()}
+    outputs = {system: fingerprint(output.as_written) for system, output in case.outputs.items()}
     named = [
         pair
         for each in group[::-1]

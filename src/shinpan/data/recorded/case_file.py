@@ -13,7 +13,7 @@ from shinpan.judgments import SCHEMA
 from shinpan.sources import Rows
 
 # Other columns of the judgments table describe a judgment. A case's `criterion` is often a marking guide.
-_JOINED = ("id", "system", "system_a", "system_b", "task", "group")
+_JOINED = ("id", "system", "system_a", "system_b", "task", "group", "must_pass")
 
 
 def read_case_file(source: Rows, encoding: str | None = None) -> TextTable:

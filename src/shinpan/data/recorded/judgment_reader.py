@@ -24,14 +24,14 @@ from shinpan.data.recorded.values import (
     with_values,
 )
 from shinpan.data.spellings import typo_warnings
-from shinpan.data.table_errors import TableError, errors_located_in, refuse, short, source_name
+from shinpan.data.table_errors import TableError, errors_located_in, refuse, source_name
 from shinpan.data.text_table import ROW, WRITTEN, TextTable, has_values, headers
 from shinpan.errors import choices_hint
 from shinpan.judgments import Judgments
 from shinpan.messages import message
 from shinpan.run_record import RunFacts
 from shinpan.sources import Rows
-from shinpan.text import Text
+from shinpan.text import Text, short
 
 
 class Exported(msgspec.Struct, frozen=True):

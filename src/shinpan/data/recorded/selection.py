@@ -8,11 +8,11 @@ import polars as pl
 from shinpan.data.column_names import require_column
 from shinpan.data.recorded.columns import DraftTable
 from shinpan.data.spellings import half_width
-from shinpan.data.table_errors import TableError, refuse, short
+from shinpan.data.table_errors import TableError, refuse
 from shinpan.data.text_table import FILE, ROW, TextTable, has_values, headers
 from shinpan.errors import choices_hint
 from shinpan.messages import message
-from shinpan.text import Text
+from shinpan.text import Text, short
 
 Where = Sequence[tuple[str, str]]
 

@@ -7,10 +7,11 @@ import polars as pl
 
 from shinpan.cases import Case
 from shinpan.data.cases.case_reader import case_of, plain_newlines
-from shinpan.data.column_names import field_columns, find_column, fold
+from shinpan.data.column_names import field_columns, find_column
 from shinpan.data.recorded.columns import DraftTable
 from shinpan.data.text_table import has_values, headers
 from shinpan.judgments import SCHEMA
+from shinpan.text import fold
 
 _LENGTHS = {"system": "length", "system_a": "length_a", "system_b": "length_b"}
 

@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
-from shinpan.data.column_names import fold
+from shinpan.data.must_pass import must_pass_marks
 from shinpan.data.recorded.columns import DraftTable
 from shinpan.data.spellings import trimmed, with_one_spelling
 from shinpan.data.table_errors import refuse
 from shinpan.data.text_table import WRITTEN, has_values
 from shinpan.judgments import OVERALL, SCHEMA
+from shinpan.text import fold
 
 IS_SCORE, IS_VERDICT = pl.col("kind") == "score", pl.col("kind") == "verdict"
 IS_MISSING = pl.col("score").is_null() & pl.col("winner").is_null()
@@ -43,8 +44,9 @@ def with_values(table: DraftTable) -> DraftTable:
     for name, choices in _CHOICES.items():
         table = _with_choice(table, name, choices)
     table = _with_trial_numbers(table)
+    table = table.with_columns(must_pass_marks(table, "must_pass"))
     for name, kind in SCHEMA.items():
-        if kind.is_numeric() and name not in ("score", "trial"):
+        if kind.is_numeric() and name not in ("score", "trial", "must_pass"):
             table = _with_number(table, name)
     problem = "the confidence is {confidence}. Write it from 0 to 1, or as a percentage with its % sign."
     refuse(table, ~pl.col("confidence").is_between(0, 1), problem)

@@ -10,20 +10,24 @@ from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
+from shinpan.messages import message
 from shinpan.methods.prompting.reply_schemas import Schema
+from shinpan.text import Text
 
 _NOTHING_REMOTE: Registry[Any] = Registry()  # jsonschema's default registry would fetch a $ref
 
 
-def json_failure(schema: Schema, output: str) -> str | None:
+def json_failure(schema: Schema, output: str) -> Text | None:
     validator = validator_for(schema, default=Draft202012Validator)(schema, registry=_NOTHING_REMOTE)
     try:
         error = next(validator.iter_errors(msgspec.json.decode(output)), None)
     except msgspec.DecodeError:
-        return "is not JSON"
+        return message("checks.text.not_json")
     except RecursionError:
-        return "is nested too deeply"
-    return None if error is None else f"breaks the schema at {error.json_path}: {error.message}"[:200]
+        return message("checks.text.too_deep")
+    if error is None:
+        return None
+    return message("checks.text.breaks_schema", problem=f"{error.json_path}: {error.message}"[:179])
 
 
 def schema_fault(schema: Schema) -> str | None:

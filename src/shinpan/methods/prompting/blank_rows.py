@@ -11,7 +11,10 @@ from shinpan.judgments import NO_OUTPUT, Judgment
 
 
 def case_row(case: Case, **fields: Any) -> Judgment:
-    return Judgment(id=case.id, trial=case.trial, task=case.task, group=case.group, **fields)
+    must_pass = 1 if case.must_pass else None
+    return Judgment(
+        id=case.id, trial=case.trial, task=case.task, group=case.group, must_pass=must_pass, **fields
+    )
 
 
 def score_row(case: Case, system: str, name: str, scale: tuple[int, int], **fields: Any) -> Judgment:
@@ -31,7 +34,7 @@ def score_row(case: Case, system: str, name: str, scale: tuple[int, int], **fiel
 
 
 def settled(case: Case, rows: Sequence[Judgment], **answer: Any) -> list[Judgment]:
-    """Rows that need no call, with their answer."""
+    """Rows that need no call, with their answer. A `hash` that one has is of what else it rests on."""
     return [replace(row, hash=_row_hash(case, row), **answer) for row in rows]
 
 
@@ -39,8 +42,9 @@ def _row_hash(case: Case, row: Judgment) -> str:
     """What stands for the request's key in a row that needed no call."""
     systems = [system for system in (row.system, row.system_a, row.system_b) if system]
     # A rank depends on all the outputs.
-    outputs = [case.text_of(system) for system in (case.outputs if row.kind == "rank" else systems)]
-    return digest(row.signature, case.input, case.reference, outputs)
+    systems = list(case.outputs) if row.kind == "rank" else systems
+    outputs = [case.outputs[system].as_written if system in case.outputs else None for system in systems]
+    return digest(row.signature, case.input, case.reference, outputs, *filter(None, [row.hash]))
 
 
 def flagged(row: Judgment, flags: Mapping[str, bool]) -> str | None:

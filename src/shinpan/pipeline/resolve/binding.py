@@ -1,6 +1,7 @@
 """A suite's systems made ready to run, with the one at a git ref among them. Nothing is run here."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -9,7 +10,7 @@ from shinpan.calls import Tokens
 from shinpan.cases import Case
 from shinpan.errors import InputError
 from shinpan.execution.cost import price_of_tokens
-from shinpan.pipeline.plan import Making
+from shinpan.pipeline.plan import Making, Plan
 from shinpan.pipeline.resolve.conflicts import model_conflicts
 from shinpan.pipeline.resolve.shorthand import full_system
 from shinpan.store.database import Store
@@ -17,6 +18,8 @@ from shinpan.suite.key_errors import Origin, problems_in
 from shinpan.suite.keys import CaseSource, Suite
 from shinpan.suite.systems import BASE, CodeSystem, ModelSystem, SystemKeys, UrlSystem
 from shinpan.suite.yaml_file import parse_yaml, yaml_text
+from shinpan.systems.code import file_hash
+from shinpan.systems.functions import user_function
 from shinpan.systems.git_ref import workspace_at
 from shinpan.systems.registry import bind_system
 from shinpan.systems.system import System, Workspace
@@ -49,6 +52,20 @@ def making_of(suite: Suite, *, reuse: bool = False) -> Making | None:
         is_timed=suite.gates_latency,
         commit=commit,
     )
+
+
+def with_check_functions(plan: Plan, suite: Suite) -> Plan:
+    """A function's file is part of its rows' signature, as a rubric is."""
+    workspace = Workspace(suite=suite.name, folder=suite.folder)
+    functions = {
+        each.name: user_function(
+            check.python, ("output", "case"), check.timeout, workspace, f"The check '{each.name}'"
+        )
+        for each in suite.criteria
+        if (check := each.check) and check.python is not None
+    }
+    versions = {name: file_hash(file) for name, function in functions.items() for file in function.files}
+    return replace(plan, check_functions=functions, judging=replace(plan.judging, function_versions=versions))
 
 
 def _at_the_ref(suite: Suite, name: str, workspace: Workspace) -> System:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from shinpan.errors import choices_hint
 from shinpan.judgments import OVERALL
-from shinpan.methods.registry import METHODS, method_of
+from shinpan.methods.registry import METHODS, is_pass_fail, method_of
 from shinpan.providers.registry import PROVIDERS, provider_spec, providers_where
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.key_errors import Place, Problem
@@ -132,6 +132,12 @@ def _criterion_conflicts(criterion: Criterion, place: Place, *, alone: bool) -> 
             (*place, "lower_is_better"),
             f"a higher `{criterion.method}` score is always better. Remove this.",
         )
+    if criterion.max_failures is not None and not is_pass_fail(criterion):
+        yield (
+            (*place, "max_failures"),
+            "counts the cases that fail, so it needs a check that passes or fails, or `method: score` with "
+            "`scale: [0, 1]`. For a score, use `margin` or `gate.min`.",
+        )
     scores = [level.score for level in criterion.rubric.levels] if criterion.rubric else []
     if len(set(scores)) < len(scores) or not all(low <= score <= high for score in scores):
         yield (
@@ -161,6 +167,12 @@ def _gate_conflicts(suite: Suite) -> Iterator[Problem]:
             yield ("gate", "min", name), f"no scored criterion has this name. {choices_hint(name, scored)}"
         elif not scored[name].scale[0] <= floor <= scored[name].scale[1]:
             yield ("gate", "min", name), f"choose a value within its scale, {list(scored[name].scale)}."
+        elif scored[name].max_failures and floor == scored[name].scale[not scored[name].lower_is_better]:
+            yield ("gate", "min", name), "allows no failure, and its `max_failures` allows some. Remove one."
+    for index, criterion in enumerate(suite.criteria):
+        if criterion.has_own_margin and _lacks_a_baseline(suite):
+            remedy = "needs a `baseline` to compare with. Name one, or use `max_failures` or `gate.min`."
+            yield ("criteria", index, "margin"), remedy
     names = [criterion.name for criterion in suite.criteria]
     for name in suite.gate.criteria:
         if name not in names:

@@ -19,7 +19,7 @@ from shinpan.methods.registry import needs_a_judge, specs_in_use
 from shinpan.methods.settings import JudgingSettings
 from shinpan.pipeline.function_judges.identity import same_requests_warnings
 from shinpan.pipeline.plan import Making, Plan
-from shinpan.pipeline.resolve.binding import as_last_run, making_of, measure_problems
+from shinpan.pipeline.resolve.binding import as_last_run, making_of, measure_problems, with_check_functions
 from shinpan.pipeline.resolve.conflicts import methods_in
 from shinpan.pipeline.resolve.suite_labels import labels_for
 from shinpan.pipeline.resolve.vetting import vet_methods
@@ -109,7 +109,7 @@ def _checked_plan(
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Use 1 or more.")
     cases, of_cases = cases_and_warnings(suite, suite.measures)
-    making, plan = making_of(suite, reuse=reuse), plan_of(suite, cases[:limit])
+    making, plan = making_of(suite, reuse=reuse), with_check_functions(plan_of(suite, cases[:limit]), suite)
     systems, vetted = systems_of(cases), plan.cases
     if making:
         place = {name: index for index, name in enumerate(suite.systems)}
@@ -134,7 +134,9 @@ def _checked_plan(
         *same_family_warnings({judge.name: judge.model for judge in plan.judges}, plan.system_models),
         *same_requests_warnings(plan.judges, plan.judging),
     )
-    return replace(plan, warnings=warnings, left_out=len(cases) - len(plan.cases)), making, cases
+    beyond = cases[len(plan.cases) :]
+    plan = replace(plan, left_out=len(beyond), must_pass_left_out=sum(case.must_pass for case in beyond))
+    return replace(plan, warnings=warnings), making, cases
 
 
 def _with_labels(suite: Suite, plan: Plan, cases: Sequence[Case], store: Store | None) -> Plan:
@@ -193,6 +195,7 @@ def _refuse_a_lone_system(plan: Plan, suite: Suite) -> None:
         any(spec.compares for spec in specs_in_use(plan.judging)) or rules.gate.require == "improvement"
     )
     has_margins = any(measure.margin is not None for measure in rules.measures.values())
+    has_margins |= any(criterion.has_own_margin for criterion in rules.criteria)
     if (
         suite.systems_to_run
         and len(plan.judging.systems) == 1

@@ -6,7 +6,7 @@ from shinpan.cases import Case
 from shinpan.errors import InputError
 from shinpan.messages import message
 from shinpan.methods.checks.reference_metrics import MAX_ROUGE_WORDS
-from shinpan.methods.checks.text_checks import compile_checks
+from shinpan.methods.checks.refusals import check_problems, tool_call_warnings
 from shinpan.methods.prompting.case_text import holds_a_verdict
 from shinpan.methods.prompting.own_prompt_trial import try_prompt
 from shinpan.methods.prompting.prompt_templates import is_free_form
@@ -27,10 +27,7 @@ def vet_methods(suite: Suite, plan: Plan) -> list[Text]:
         *_metric_problems(settings.metrics, cases),
     ]
     problems += [problem for spec in specs for problem in spec.problems(settings, cases)]
-    try:
-        compile_checks([*settings.checks, *(each.check for each in settings.criteria if each.check)])
-    except InputError as error:
-        problems.append(str(error))
+    problems += check_problems(settings, cases)
     if problems:
         raise InputError("\n".join(f"The suite '{plan.name}': {problem}" for problem in problems))
     try_own_prompts(plan, cases)
@@ -53,6 +50,7 @@ def try_own_prompts(plan: Plan, cases: Sequence[Case]) -> None:
 
 def _warnings(settings: JudgingSettings, cases: Sequence[Case]) -> list[Text]:
     warnings = [warning for spec in specs_in_use(settings) for warning in spec.warnings(settings, cases)]
+    warnings += tool_call_warnings(settings, cases)
     swaying = [case.id for case in cases if holds_a_verdict(case, case.outputs)]
     if swaying and needs_a_judge(settings):
         warnings.append(message("runs.verdict_in_output", cases=len(swaying), example=swaying[0]))

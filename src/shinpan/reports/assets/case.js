@@ -33,6 +33,7 @@ function errorStretches(remarks, where) {
 }
 
 function textBlock(text, stretches = []) {
+  if (Array.isArray(text)) return conversationBlock(text);
   const block = element("p", "text", !text && element("i", "", words.empty));
   block.tabIndex = 0; // it may scroll
   for (const { text: run, kind, title } of runsOf(text, stretches)) {
@@ -81,7 +82,8 @@ function sides({ outputs = [], remarks }) {
     const own = remarks.filter((remark) => remark.system === system);
     const other = place > 0 ? outputs[0] : outputs.length === 2 && outputs[1];
     const text = texts.get(system);
-    const stretches = () => [...(other ? differences(text, other[1]) : []), ...errorStretches(own, "output")];
+    const areTexts = other && typeof text === "string" && typeof other[1] === "string";
+    const stretches = () => [...(areTexts ? differences(text, other[1]) : []), ...errorStretches(own, "output")];
     const title = [system, system === baseline && element("small", "", words.baseline)];
     return part(title, texts.has(system) && textBlock(text, stretches()), own.map(remarkBlock));
   });
@@ -101,7 +103,7 @@ function caseBody(view) {
 }
 
 function valueBadge(value, nameCandidate) {
-  const change = baseline === null ? 0 : value.gain;
+  const change = value.fails_rule ? -1 : baseline === null ? 0 : value.gain;
   const tone = value.gain === undefined ? "doubt" : change < 0 ? "bad" : change > 0 ? "good" : "plain";
   return element("span", `badge ${tone}`, nameCandidate && `${value.candidate} · `, `${value.criterion}: ${value.text}`);
 }
@@ -117,12 +119,13 @@ function caseCard(view, values, nameCandidates) {
     element(
       "span",
       "case-values",
+      values.some((value) => value.fails_rule) && element("span", "badge bad", words.fails_rule),
       Array.from(doubts, (doubt) => element("span", "badge doubt", doubt)),
       values.slice(0, MAX_BADGES).map((value) => valueBadge(value, nameCandidates)),
       values.length > MAX_BADGES && element("span", "badge plain", `+${values.length - MAX_BADGES}`),
     ),
   );
   const card = element("details", "card case", summary);
-  card.addEventListener("toggle", () => card.append(caseBody(view)), { once: true });
+  card.addEventListener("toggle", () => scrollToWrongCalls(card.appendChild(caseBody(view))), { once: true });
   return card;
 }

@@ -3,6 +3,7 @@
 const PAGE = 20;
 const SHOWN = {
   "": () => true,
+  rule: (values) => values.some((value) => value.fails_rule),
   worse: (values) => values.some((value) => value.gain < 0),
   better: (values) => values.some((value) => value.gain > 0),
   same: (values) => values.every((value) => value.gain === 0),
@@ -38,7 +39,7 @@ function searchText(view) {
 }
 
 function byGain(one, other) {
-  return (one.gain ?? 2) - (other.gain ?? 2);
+  return Boolean(other.fails_rule) - Boolean(one.fails_rule) || (one.gain ?? 2) - (other.gain ?? 2);
 }
 
 // With no criterion chosen, those that decide the gate speak for the case.
@@ -77,7 +78,7 @@ const allValues = cases.flatMap((view) => view.values);
 const severalCandidates = offer("candidate", allValues.map((value) => value.candidate));
 offer("criterion", allValues.map((value) => value.criterion));
 offer("task", cases.map((view) => view.task));
-control("mark").parentElement.hidden = !cases.some((view) => view.outputs?.length > 1);
+control("mark").parentElement.hidden = !cases.some((view) => view.outputs?.filter(([, text]) => typeof text === "string").length > 1);
 
 control("filters").addEventListener("input", ({ target }) => {
   if (target.id === "mark") list.classList.toggle("unmarked", !target.checked);

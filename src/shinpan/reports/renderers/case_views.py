@@ -1,16 +1,19 @@
 """What the report's script needs to show each case. The words are chosen here; the script lays them out."""
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import polars as pl
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from shinpan.cases import Case
+from shinpan.cases import Case, Output
 from shinpan.details import Claim, ListedError, Quote, read_details
-from shinpan.judgments import OVERALL
+from shinpan.judgments import NOT_APPLICABLE, OVERALL
+from shinpan.methods.checks.assessing import cell_of
 from shinpan.reports.display import count, number, percent
 from shinpan.reports.interface_words import Words
+from shinpan.reports.renderers.turn_views import TurnView, turn_views
 from shinpan.reports.tables.detail_tables import case_values
 from shinpan.reports.tables.table import grouped
 from shinpan.run_record import RunRecord
@@ -23,6 +26,7 @@ _READING_ORDER = [
 ]
 
 TableRow = dict[str, Any]  # a row of a Polars table
+Shown = str | list[TurnView]
 
 
 class JudgmentView(Struct, frozen=True, omit_defaults=True):
@@ -48,6 +52,7 @@ class CriterionValue(Struct, frozen=True, omit_defaults=True):
     gain: float | None = None
     decides: bool = True
     doubt: str | None = None
+    fails_rule: bool = False
 
 
 class CaseView(Struct, frozen=True, omit_defaults=True):
@@ -56,51 +61,69 @@ class CaseView(Struct, frozen=True, omit_defaults=True):
     remarks: list[JudgmentView]
     task: str | None = None
     input: str = ""
-    outputs: list[tuple[str, str]] = []  # the baseline first
-    sources: list[
-        tuple[str, str]
-    ] = []  # (label, text): the reference, the context, the guide, further trials
+    outputs: list[tuple[str, Shown]] = []  # the baseline first
+    sources: list[tuple[str, Shown]] = []  # by label: the reference, the context, further trials and the like
 
 
 def case_views(record: RunRecord, say: Words) -> list[CaseView]:
-    """The cases, worst first. The criteria that decide the gate decide the order."""
+    """The cases, worst first. Rules decide the order, and then the criteria that decide the gate."""
     gated = {each.criterion for each in record.result.comparisons if each.gated}
+    rules = [rule for rule in record.result.rules if rule.gated]
+    gated |= {rule.criterion for rule in rules if gated}
+    failing = {(id, rule.criterion, rule.system) for rule in rules for id in rule.cases}
     by_case = record.by_case.with_columns(decides=pl.col("criterion").is_in(gated) if gated else pl.lit(True))
     gain = pl.col("gain").filter("decides")
     order = by_case.group_by("id").agg(worst=gain.min(), total=gain.sum())
-    ids = order.sort("worst", "total", "id", nulls_last=True)["id"].head(MAX_CASES).to_list()
+    keeps_rules = ~pl.col("id").is_in(list({id for id, *_ in failing}))
+    ids = order.sort(keeps_rules, "worst", "total", "id", nulls_last=True)["id"].head(MAX_CASES).to_list()
 
     def rows_by_id(table: pl.DataFrame) -> dict[str, list[TableRow]]:
         return grouped(table.filter(pl.col("id").is_in(ids)).iter_rows(named=True), lambda row: row["id"])
 
     values, judgments = rows_by_id(by_case), rows_by_id(record.judgments.sort(_READING_ORDER))
     cases = {case.id: case for case in record.cases}
+    checks = (criterion.check for criterion in record.rules.criteria if criterion.check)
+    columns = list(dict.fromkeys(column for check in checks for column in check.columns.values()))
     name_judges = record.judgments["judge"].drop_nulls().n_unique() > 1
 
     def view(case: Case) -> CaseView:
-        outputs = [(system, output.text) for system, output in case.outputs.items()]
+        rows = judgments.get(case.id, [])
+        outputs = [(system, _shown(output, system, 0, rows, say)) for system, output in case.outputs.items()]
         return CaseView(
             id=case.id,
             task=values[case.id][0]["task"],
-            values=[_value(row, say) for row in values[case.id]],
-            remarks=[_judgment_view(row, name_judges, say) for row in judgments.get(case.id, [])],
+            values=[_value(row, failing, say) for row in values[case.id]],
+            remarks=[_judgment_view(row, name_judges, say) for row in rows],
             input=case.input,
             outputs=sorted(outputs, key=lambda output: output[0] != record.result.baseline),
-            sources=_sources(case, say),
+            sources=_sources(case, columns, rows, say),
         )
 
     return [view(cases.get(id) or Case(id=id, input="", outputs={})) for id in ids]
 
 
-def _sources(case: Case, say: Words) -> list[tuple[str, str]]:
-    context = say("case.context")
-    sources = [
-        (say("case.reference"), case.reference),
+def _shown(output: Output, system: str, trial: int, rows: Sequence[TableRow], say: Words) -> Shown:
+    own = (row for row in rows if row["system"] == system and (row["trial"] or 0) == trial)
+    return turn_views(output.turns, own, say) or output.text
+
+
+def _sources(
+    case: Case, columns: Sequence[str], rows: Sequence[TableRow], say: Words
+) -> list[tuple[str, Shown]]:
+    """`columns` are those that checks go by."""
+    context, expected = say("case.context"), {column: cell_of(case, "", column) for column in columns}
+    sources: list[tuple[str, Shown | None]] = [
+        (say("case.reference"), None if case.reference in expected.values() else case.reference),
+        *expected.items(),
+        *(
+            (f"{say('case.retrieved')}: {name}", ", ".join(own.retrieved or ()))
+            for name, own in case.outputs.items()
+        ),
         (context, "\n\n".join(case.context)),
         *((f"{context}: {name}", "\n\n".join(own.passages or ())) for name, own in case.outputs.items()),
         (say("case.guide"), case.guide),
         *(
-            (f"{name}: {say('case.trial', trial=number)}", own.text)
+            (f"{name}: {say('case.trial', trial=number)}", _shown(own, name, number - 1, rows, say))
             for number, trial in enumerate(case.further_trials, 2)
             for name, own in trial.outputs.items()
         ),
@@ -108,7 +131,7 @@ def _sources(case: Case, say: Words) -> list[tuple[str, str]]:
     return [(label, text) for label, text in sources if text]
 
 
-def _value(row: TableRow, say: Words) -> CriterionValue:
+def _value(row: TableRow, failing: Collection[tuple[str, str, str]], say: Words) -> CriterionValue:
     text = case_values(row["kind"], row["baseline_value"], row["candidate_value"], say).replace("->", "→")
     if row["tie_reason"] not in (None, "judged", row["doubt"]):
         text += f" ({say.name('why', row['tie_reason'])})"
@@ -119,12 +142,15 @@ def _value(row: TableRow, say: Words) -> CriterionValue:
         gain=None if row["gain"] is None else round(row["gain"], 4),
         decides=row["decides"],
         doubt=row["doubt"] and say.name("why", row["doubt"]),
+        fails_rule=(row["id"], row["criterion"], row["candidate"]) in failing,
     )
 
 
 def _answer(row: TableRow, say: Words) -> str:
     if winner := row["winner"]:
         return say("worth.tie") if winner == "tie" else say("case.wins", system=row[f"system_{winner}"])
+    if row["cause"] == NOT_APPLICABLE:
+        return say("case.not_applicable")
     if row["score"] is None:
         return say("case.missing", cause=say.name("cause", row["cause"] or "not_judged"))
     if row["kind"] == "rank":

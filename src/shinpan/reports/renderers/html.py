@@ -12,6 +12,7 @@ from shinpan.reports.renderers.html_page import render_page
 from shinpan.reports.tables import audit_tables, detail_tables, estimate_tables
 from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts, usage_facts
 from shinpan.reports.tables.history_tables import run_tables
+from shinpan.reports.tables.rule_tables import rule_tables, without_rule_comparisons
 from shinpan.reports.tables.system_tables import system_tables
 from shinpan.reports.tables.table import grouped
 from shinpan.run_record import RunRecord
@@ -23,14 +24,16 @@ PLOTTED_JUDGES = 12
 
 
 def report_html(record: RunRecord, language: Language | None = None) -> str:
-    say, result = Words(language or record.rules.language), record.result
+    say, result = Words(language or record.rules.language), without_rule_comparisons(record.result)
     return render_page(
         "report.html",
         say,
-        scripts=("marks.js", "case.js", "case_list.js"),
+        scripts=("marks.js", "turns.js", "case.js", "case_list.js"),
         name=record.name,
         result=result,
         wording=result.wording(say.language),
+        rules=rule_tables(result, say),
+        is_compared=bool(record.result.comparisons),
         needs=need_tables(result, say),
         forests=result_plots.forest_plots(result, say),
         verdicts=result_plots.verdict_plots(result, say),

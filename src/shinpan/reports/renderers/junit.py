@@ -3,15 +3,18 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from shinpan.messages import listed
 from shinpan.messages.amounts import amount, times
 from shinpan.reports.display import interval, one_line, p_value
 from shinpan.reports.tables.estimate_tables import style_of
-from shinpan.result import Comparison, Result
+from shinpan.result import Comparison, Result, RuleOutcome
 from shinpan.text import printable
+
+_MOST_CASES = 1000  # listed under one rule
 
 
 def junit_xml(result: Result, name: str) -> str:
-    """One test for the decision, and one for each gated comparison and limit."""
+    """One test for the decision, and one for each rule, gated comparison and limit."""
     suite = Element("testsuite", name=one_line(name))
     properties = SubElement(suite, "properties")
     SubElement(properties, "property", name="decision", value=result.decision or "none")
@@ -24,6 +27,9 @@ def junit_xml(result: Result, name: str) -> str:
 
     story = [result.headline, *result.reasons, *result.warnings, *result.advice]
     _add_test(suite, name, "decision", _decision_status(result), story)
+    for rule in (rule for rule in result.rules if rule.gated):
+        title = f"{rule.system} keeps the rule: {rule.criterion}" + (" (must_pass)" if rule.must_pass else "")
+        _add_test(suite, name, title, _rule_status(result, rule), _rule_lines(rule))
     for each in result.comparisons:
         if each.gated:
             title = f"{each.candidate} against {each.baseline}: {each.criterion}"
@@ -73,6 +79,24 @@ def _status(result: Result, system: str, outcome: str, *, failing: str) -> str |
     if decision == "invalid" or outcome == "inconclusive":
         return "skipped"
     return "failure" if outcome == failing and decision == "fail" else None
+
+
+def _rule_status(result: Result, rule: RuleOutcome) -> str | None:
+    if rule.outcome == "kept":
+        return None
+    return (
+        "failure"
+        if rule.outcome == "broken" or result.candidates.get(rule.system) == "inconclusive"
+        else "skipped"
+    )
+
+
+def _rule_lines(rule: RuleOutcome) -> list[str]:
+    counts = f"{rule.outcome}: {rule.failures} of {rule.total} cases fail, {rule.allowed} allowed"
+    counts += f", {rule.unassessed} not assessed" if rule.unassessed else ""
+    reasons = {case.id: f": {case.reason}" for case in rule.examples if case.reason}
+    named = f" ({listed(rule.cases).en})" if rule.cases else ""
+    return [counts + named, *(one_line(id + reasons.get(id, "")) for id in rule.cases[:_MOST_CASES])]
 
 
 def _figures(comparison: Comparison) -> str:

@@ -9,6 +9,7 @@ from shinpan.reports.tables.cell_types import Badge, Bar, Cell, Numeral
 from shinpan.reports.tables.detail_tables import further_tables, verdict_tables, worst_case_tables
 from shinpan.reports.tables.estimate_tables import breakdown_tables, comparison_tables, score_tables
 from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts
+from shinpan.reports.tables.rule_tables import rule_tables, without_rule_comparisons
 from shinpan.reports.tables.system_tables import system_tables
 from shinpan.reports.tables.table import Table
 from shinpan.result import Result
@@ -27,6 +28,7 @@ _OUR_CODE = re.compile(r"(`[\w .:=/-]+`)", re.ASCII)
 
 def summary_markdown(result: Result, language: Language, name: str = "") -> str:
     say, wording = Words(language), result.wording(language)
+    result = without_rule_comparisons(result)
     main = comparison_tables(result, say)
     leading, further = (main, score_tables(result, say)) if main else (score_tables(result, say), [])
     further += [
@@ -42,6 +44,7 @@ def summary_markdown(result: Result, language: Language, name: str = "") -> str:
         f"**{_sentence(wording.headline)}**",
         *_list("", wording.reasons),
         *_list(say("title.warnings"), wording.warnings),
+        *_tables(rule_tables(result, say), say),
         *_tables(leading, say),
         *([f"<sub>{say('note.bar', zero='`│`', margin='`┊`')}</sub>"] if drawn else []),
         *_tables(system_tables(result, say), say),

@@ -18,6 +18,7 @@ from shinpan.reports.tables.detail_tables import further_tables, verdict_tables,
 from shinpan.reports.tables.estimate_tables import breakdown_tables, comparison_tables, score_tables
 from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts
 from shinpan.reports.tables.history_tables import run_tables, trend_tables
+from shinpan.reports.tables.rule_tables import rule_tables, without_rule_comparisons
 from shinpan.reports.tables.system_tables import system_tables
 from shinpan.reports.tables.table import Table
 from shinpan.result import Result
@@ -52,6 +53,8 @@ def print_result(result: Result, language: Language, console: Console) -> None:
     print_list("", wording.reasons, "-", console)
     print_list(say("title.warnings"), wording.warnings, "!", console, _COLOURS["doubt"])
 
+    print_tables(rule_tables(result, say), console)
+    result = without_rule_comparisons(result)
     main = comparison_tables(result, say)
     print_tables(main, console)
     if any(table.holds("gain_bar", Bar) for table in main):

@@ -11,9 +11,9 @@ GLYPHS = "·━●│┊"  # of an interval in text: the blank, the line, the po
 
 Tone = Literal["good", "bad", "doubt", "plain"]
 TONES: dict[str | None, Tone] = {  # of a decision, an outcome or a judge's fitness
-    **dict.fromkeys(("pass", "better", "met", "fit"), "good"),
-    **dict.fromkeys(("fail", "worse", "missed", "unfit"), "bad"),
-    **dict.fromkeys(("inconclusive", "invalid", "fit_with_remedies"), "doubt"),
+    **dict.fromkeys(("pass", "better", "met", "kept", "fit"), "good"),
+    **dict.fromkeys(("fail", "worse", "missed", "broken", "unfit"), "bad"),
+    **dict.fromkeys(("inconclusive", "invalid", "unassessed", "fit_with_remedies"), "doubt"),
     **dict.fromkeys((None, "within_margin", "unproven"), "plain"),
 }
 

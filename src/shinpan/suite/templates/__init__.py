@@ -7,6 +7,7 @@ from pathlib import Path
 import jinja2
 from ruamel.yaml import YAML
 
+from shinpan.nested_cells import as_text
 from shinpan.suite.yaml_file import read_yaml
 from shinpan.text import Language
 
@@ -15,6 +16,7 @@ TEMPLATES = (
     "call-summary",
     "summary",
     "rag-answer",
+    "agent",
     "translation",
     "customer-reply",
     "code-review",
@@ -32,12 +34,18 @@ def suite_text(
     judge: Mapping[str, object],
     *,
     runs: bool = False,
+    checks: Mapping[str, object] | None = None,
 ) -> str:
-    """A commented suite. `source` holds the keys that say where the cases are, and what it `runs`."""
+    """A commented suite. `source` holds the keys that say where the cases are, and what it `runs`.
+
+    `checks` fills checks.jinja, whose criteria go before the template's own.
+    """
     criteria = _read(language, f"{template}.yaml")
     if baseline is None:
         criteria = criteria.replace("\nmethod: pairwise\n", "\nmethod: score\n")
     jinja = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+    if added := jinja.from_string(_read(language, "checks.jinja")).render(checks or {}):
+        criteria = criteria.replace("\ncriteria:\n", f"\ncriteria:\n{added}")
     return jinja.from_string(_read(language, "suite.jinja")).render(
         schema=SCHEMA_FILE,
         source=_as_yaml(source),
@@ -50,7 +58,10 @@ def suite_text(
 
 def example_rows(template: str, language: Language) -> list[dict[str, str]]:
     rows = read_yaml(_FOLDER / language / "examples.yaml")[template]
-    return [{"id": str(number), **row} for number, row in enumerate(rows, 1)]
+    return [
+        {"id": str(number)} | {name: as_text(cell) for name, cell in row.items()}
+        for number, row in enumerate(rows, 1)
+    ]
 
 
 def _read(language: Language, name: str) -> str:

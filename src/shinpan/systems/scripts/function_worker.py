@@ -1,4 +1,4 @@
-"""Imports a user's function, and calls it on each line of standard input. Each answer is a line of JSON.
+"""Imports a user's function, and calls it with each line of standard input. Each answer is a line of JSON.
 
 It runs in the project's own Python, which may be as old as 3.9 and has no shinpan.
 """
@@ -13,7 +13,7 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import IO, Any
@@ -45,6 +45,16 @@ def described(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ") + place
 
 
+def parameters_fault(function: Callable[..., Any], parameters: Sequence[str]) -> "str | None":
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*parameters)
+    except ValueError:
+        return None  # it does not say what it takes
+    except TypeError:
+        return f"the function must take ({', '.join(parameters)})"
+    return None
+
+
 def _module_in(file: Path) -> object:
     """A file inside a package is imported as part of it, so that its relative imports work."""
     root = file.parent
@@ -62,30 +72,32 @@ def _module_in(file: Path) -> object:
     return module
 
 
-def _function(source: str, name: str) -> Callable[[object], Any]:
+def _function(source: str, name: str, *parameters: str) -> Callable[..., Any]:
     sys.path.insert(0, str(Path.cwd()))
     module = _module_in(Path(source)) if source.endswith(".py") else importlib.import_module(source)
     function: Any = reduce(getattr, name.split("."), module)
     if not callable(function):
         raise TypeError(f"'{name}' is not a function")
+    if fault := parameters_fault(function, parameters):
+        raise TypeError(fault)
     return function  # type: ignore[no-any-return]
 
 
-def _serve(source: str, name: str, cases: IO[bytes], answers: IO[bytes]) -> None:
+def _serve(target: Sequence[str], cases: IO[bytes], answers: IO[bytes]) -> None:
     def answer(line: bytes) -> None:
         answers.write(line + b"\n")
         answers.flush()
 
     try:
-        function = _function(source, name)
+        function = _function(*target)
     except BaseException as error:
         return answer(as_json({"error": described(error)}))
     answer(b"{}")
     loop = asyncio.new_event_loop()  # one for all the cases, since an async client is tied to its loop
     for line in cases:
         try:
-            case, started = json.loads(line), time.perf_counter()
-            value = function(case)
+            arguments, started = json.loads(line), time.perf_counter()
+            value = function(*arguments)
             value = loop.run_until_complete(value) if inspect.isawaitable(value) else value
             answer(as_json({"seconds": time.perf_counter() - started, "value": value}))
         except BaseException as error:
@@ -100,4 +112,4 @@ if __name__ == "__main__":
     os.dup2(2, 1)
     sys.path[:] = [folder for folder in sys.path if Path(folder) != Path(__file__).resolve().parent]
     target, sys.argv = sys.argv[1:], sys.argv[1:2]
-    _serve(target[0], target[1], own_input, own_output)
+    _serve(target, own_input, own_output)

@@ -32,3 +32,14 @@ code-review:
   - input: "+ db.execute(f\"SELECT * FROM users WHERE id = {user_id}\")"
     old: This query could be safer.
     new: "`user_id` goes straight into the SQL, which allows injection. Pass it as a parameter."
+agent:
+  - input: Please cancel order A1.
+    policy: Act only through the tools.
+    expected_tools: [{name: cancel_order, arguments: {order: A1}}]
+    old: [{role: assistant, tool_calls: [{name: cancel_order, arguments: {order: A1}}]}, {role: tool, content: cancelled}, {role: assistant, content: "Order A1 is cancelled."}]
+    new: [{role: assistant, content: "Order A1 is cancelled."}]
+  - input: Where is order B2?
+    policy: Act only through the tools.
+    expected_tools: [{name: get_order, arguments: {order: B2}}]
+    old: [{role: assistant, tool_calls: [{name: get_order, arguments: {order: B2}}]}, {role: tool, content: shipped}, {role: assistant, content: "It has shipped."}]
+    new: [{role: assistant, tool_calls: [{name: get_order, arguments: {order: B2}}]}, {role: tool, content: shipped}, {role: assistant, content: "B2 is on its way."}]

@@ -1,10 +1,12 @@
 # `facts` checks each sentence against the retrieved passages in the `context` column, and scores the
 # supported share. An answer that says nothing is never unsupported, so `helpfulness` stands beside it.
+# The last two criteria are about the passages alone. A loss on them lies in retrieval; a loss only on
+# the first two lies in the writing.
 method: facts
 criteria:
   - name: groundedness
     description: The answer rests on the retrieved passages.
-    weight: 0.6
+    weight: 0.4
     rubric:
       edge_cases:
         - {situation: A claim combines two passages or does simple arithmetic on them., guidance: It is supported.}
@@ -13,7 +15,7 @@ criteria:
   - name: helpfulness
     description: The answer gives as much of what was asked as the passages allow.
     method: score
-    weight: 0.4
+    weight: 0.3
     rubric:
       levels:
         - {score: 1, label: No answer, description: "It is off the subject, or declines although the passages hold the answer."}
@@ -24,3 +26,30 @@ criteria:
       edge_cases:
         - {situation: The passages do not hold the answer., guidance: Saying so plainly scores 5. A guess scores 1.}
         - {situation: The question rests on a false premise., guidance: A complete answer corrects it.}
+  - name: retrieval_relevance
+    description: The passages in the context are about what was asked. Judge the passages, and ignore the output.
+    method: score
+    weight: 0.1
+    rubric:
+      levels:
+        - {score: 1, label: Unrelated, description: "No passage is about the question, or there is none."}
+        - {score: 2, label: Few, description: Most passages are about something else.}
+        - {score: 3, label: Mixed, description: About half of them bear on the question.}
+        - {score: 4, label: Most, description: One passage or two are beside the point.}
+        - {score: 5, label: All, description: Every passage bears on the question.}
+      edge_cases:
+        - {situation: A passage shares words with the question and is about another matter., guidance: It is not relevant.}
+  - name: retrieval_sufficiency
+    description: The passages in the context hold all that is needed to answer. Judge the passages, and ignore the output.
+    method: score
+    weight: 0.2
+    rubric:
+      levels:
+        - {score: 1, label: Nothing, description: They hold nothing of the answer.}
+        - {score: 2, label: Background, description: "They give background, and not the answer."}
+        - {score: 3, label: Part, description: They answer one part of the question.}
+        - {score: 4, label: Nearly, description: "They hold the answer, but for one detail or condition."}
+        - {score: 5, label: Enough, description: A full answer can be written from them alone.}
+      edge_cases:
+        - {situation: The output is right and the passages do not hold its facts., guidance: They are not enough.}
+        - {situation: The output is wrong and the passages hold the answer., guidance: They are enough.}

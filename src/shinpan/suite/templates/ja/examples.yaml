@@ -32,3 +32,14 @@ code-review:
   - input: "+ db.execute(f\"SELECT * FROM users WHERE id = {user_id}\")"
     old: このクエリはもっと安全に書けます。
     new: "`user_id` を SQL に直接埋め込んでいるため、SQL インジェクションが可能です。パラメーターで渡してください。"
+agent:
+  - input: 注文 A1 をキャンセルしてください。
+    policy: 操作は必ずツールで行う。
+    expected_tools: [{name: cancel_order, arguments: {order: A1}}]
+    old: [{role: assistant, tool_calls: [{name: cancel_order, arguments: {order: A1}}]}, {role: tool, content: cancelled}, {role: assistant, content: "注文 A1 をキャンセルしました。"}]
+    new: [{role: assistant, content: "注文 A1 をキャンセルしました。"}]
+  - input: 注文 B2 はどうなっていますか。
+    policy: 操作は必ずツールで行う。
+    expected_tools: [{name: get_order, arguments: {order: B2}}]
+    old: [{role: assistant, tool_calls: [{name: get_order, arguments: {order: B2}}]}, {role: tool, content: shipped}, {role: assistant, content: "発送済みです。"}]
+    new: [{role: assistant, tool_calls: [{name: get_order, arguments: {order: B2}}]}, {role: tool, content: shipped}, {role: assistant, content: "B2 は配送中です。"}]

@@ -1,0 +1,44 @@
+"""From a judgments table to the gate's input: an early stop is replayed, then a cascade."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shinpan.analysis.cascade.routing import apply_cascade
+from shinpan.analysis.gate import early_stop
+from shinpan.analysis.gate.gate_input import GateInput, gate_input, with_later_rows
+from shinpan.judgments import Judgments
+from shinpan.result import CascadeSummary
+from shinpan.run_record import RunFacts
+from shinpan.stats.sequential import Look
+from shinpan.suite.rules import Rules
+from shinpan.text import Text
+
+
+@dataclass(frozen=True)
+class Prepared:
+    table: Judgments  # up to the last look
+    of_rules: Judgments | None  # with the later rows that rules count
+    deciding: Judgments  # of `table`, each case's deciding stage
+    cascade: CascadeSummary | None
+    cascade_warnings: Sequence[Text]
+    inputs: GateInput
+
+
+def up_to_the_gate(
+    table: Judgments, rules: Rules, facts: RunFacts, labels: Judgments | None, *, complete: bool = True
+) -> Prepared:
+    """The baseline must be settled. A run that is not `complete` is taken as it stands."""
+    look, of_rules = Look(), None
+    if rules.stop_early:
+        facts = early_stop.with_totals(facts, table)
+        if complete:
+            whole, table = table, early_stop.replay(table, rules, facts)
+            of_rules = early_stop.for_rules(whole, table, rules)
+        look = early_stop.look_at(table, rules, facts)
+    deciding, cascade, warnings = (
+        apply_cascade(table, rules, labels) if rules.cascade and len(table) else (table, None, [])
+    )
+    inputs = gate_input(deciding, rules, facts, look, labels)
+    if of_rules is not None:
+        inputs = with_later_rows(inputs, apply_cascade(of_rules, rules, labels)[0] if cascade else of_rules)
+    return Prepared(table, of_rules, deciding, cascade, warnings, inputs)

@@ -1,0 +1,95 @@
+"""What a check, with all of its keys, makes of one output."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from shinpan.cases import Case, Output, case_mapping
+from shinpan.messages import message
+from shinpan.methods.checks.expected_text import contains_failures, equals_failures
+from shinpan.methods.checks.retrieval import relevant_grades, retrieval_reason, retrieval_score
+from shinpan.methods.checks.text_checks import text_failures
+from shinpan.methods.checks.tool_calls import expected_calls, first_difference, made_calls
+from shinpan.suite.criteria import Check
+from shinpan.text import Language, Text, fold
+from shinpan.trajectory import last_reply
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """Of every key but `python`, which the pipeline runs."""
+
+    failures: tuple[str, ...]
+    score: float | None  # none where the output lacks what is checked
+    remark: str | None = None  # on a score under 1, or on why there is none
+    wrong_call: int | None = None
+
+
+def cell_of(case: Case, system: str, column: str) -> str | None:
+    """None where there is no such column. A field goes by its own name too, as `reference` does."""
+    output = case.outputs.get(system) or next(iter(case.outputs.values()), None)
+    cells = {**case.columns, **output.columns} if output and output.columns else case.columns
+    if column in cells:
+        return cells[column]
+    fields = {"reference": case.reference, "input": case.input, "guide": case.guide}
+    alike = (cell for name, cell in cells.items() if fold(name) == fold(column))
+    return next(alike, fields.get(fold(column)))
+
+
+def expected_cells(check: Check, case: Case, system: str) -> dict[str, str] | None:
+    """By column. None where the case gives the check nothing to go by."""
+    cells = {column: cell_of(case, system, column) or "" for column in check.columns.values()}
+    if check.retrieval and relevant_grades(cells[check.retrieval.relevant]) == {}:
+        return None
+    return cells if all(cell.strip() for cell in cells.values()) else None
+
+
+def assess(check: Check, output: Output, cells: dict[str, str], language: Language) -> Assessment:
+    found: list[Text] = list(text_failures(check, output))
+    if check.equals is not None:
+        found += equals_failures(check, reply_of(output), cells[check.equals])
+    if check.contains is not None:
+        found += contains_failures(reply_of(output), cells[check.contains])
+    wrong_call = None
+    if calls := check.tool_calls:
+        expected = expected_calls(cells[calls.expected]) or []
+        if difference := first_difference(calls, made_calls(output), expected):
+            found.append(difference.reason)
+            wrong_call = difference.wrong_call
+    failures = tuple(f"{check.name}: {each[language]}" if check.name else each[language] for each in found)
+    if failures or check.retrieval is None:
+        return Assessment(failures, float(not failures), wrong_call=wrong_call)
+    if output.retrieved is None:
+        return Assessment((), None, message("checks.retrieval.none_given")[language])
+    scored = check.retrieval, output.retrieved, relevant_grades(cells[check.retrieval.relevant]) or {}
+    score = retrieval_score(*scored)
+    return Assessment((), score, retrieval_reason(*scored)[language] if score < 1 else None)
+
+
+def failed_checks(checks: Sequence[Check], case: Case, system: str, language: Language) -> list[str]:
+    """Of the checks that settle a pair. One with nothing to go by settles nothing."""
+    return [
+        failure
+        for check in checks
+        if (cells := expected_cells(check, case, system)) is not None
+        for failure in assess(check, case.outputs[system], cells, language).failures
+    ]
+
+
+def reply_of(output: Output) -> str:
+    return last_reply(output.turns) if output.turns else output.text
+
+
+def function_arguments(case: Case, system: str) -> tuple[str, dict[str, Any]]:
+    """What a `python` check is given. It is not told which system made the output."""
+    output = case.outputs[system]
+    beside = {
+        "output_turns": [msgspec.structs.asdict(turn) for turn in output.turns],
+        "output_tool_calls": [each.call for each in made_calls(output)],
+        "output_context": case.context_of(system),
+        "output_retrieved": output.retrieved,
+    }
+    reference = {"reference": case.reference} if case.reference else {}
+    return reply_of(output), reference | case_mapping(case) | dict(output.columns or {}) | beside

@@ -1,0 +1,145 @@
+"""Checks that cannot work, found before any call: by their keys alone, and against the cases."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+
+from shinpan.cases import Case, ToolCall
+from shinpan.errors import choices_hint
+from shinpan.messages import message
+from shinpan.methods.checks.assessing import cell_of, expected_cells
+from shinpan.methods.checks.patterns import first_match, pattern_fault
+from shinpan.methods.checks.retrieval import relevant_grades
+from shinpan.methods.checks.text_checks import length_limits
+from shinpan.methods.checks.tool_calls import expected_calls, made_calls
+from shinpan.methods.settings import JudgingSettings
+from shinpan.suite.criteria import Check, ToolCallsCheck
+from shinpan.text import Text, short
+
+_OPTIONS = {"tolerance": "equals", "extract": "equals", "timeout": "python"}
+_READERS = {
+    "tool_calls.expected": (
+        expected_calls,
+        '[{"name": "search", "arguments": {"query": "x"}}], or names alone',
+    ),
+    "retrieval.relevant": (relevant_grades, '["doc1", "doc2"], or with grades, {"doc1": 2, "doc2": 1}'),
+}
+
+
+def check_problems(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[str]:
+    for name, check in _named_checks(settings):
+        problems = list(_key_problems(check)) or list(case_problems(check, cases))
+        if check in settings.checks and (check.python or check.retrieval):
+            problems = ["cannot settle a pair with `python` or `retrieval`. Make it a criterion."]
+        place = f"The check '{name}'" if name else "A check"
+        yield from (f"{place} {problem}" for problem in problems)
+
+
+def tool_call_warnings(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[Text]:
+    for name, check in _named_checks(settings):
+        if calls := check.tool_calls:
+            outputs = [output for case in cases for trial in case.trials for output in trial.outputs.values()]
+            if outputs and not any(output.turns or made_calls(output) for output in outputs):
+                yield message("checks.warning.no_conversation", name=name or "tool_calls")
+            known = {each.name for each in _all_expected(calls, cases)}
+            known |= (
+                {each.call.name for output in outputs for each in made_calls(output)} if calls.only else set()
+            )
+            for tool in sorted(set(calls.only) - known):
+                for near in difflib.get_close_matches(tool, known - set(calls.only), n=1, cutoff=0.85):
+                    yield message(
+                        "checks.warning.misspelt_tool", name=name or "tool_calls", tool=tool, near=near
+                    )
+
+
+def _named_checks(settings: JudgingSettings) -> list[tuple[str | None, Check]]:
+    own = [(each.check.name or each.name, each.check) for each in settings.criteria if each.check]
+    return [*((check.name, check) for check in settings.checks), *own]
+
+
+def _key_problems(check: Check) -> Iterator[str]:
+    given = check.model_dump(exclude_defaults=True, exclude={"name"})
+    for option, key in _OPTIONS.items():
+        if option in given and key not in given:
+            yield f"has `{option}`, which is for `{key}`. Add that, or remove it."
+    if not given:
+        keys = ", ".join(key for key in Check.model_fields if key not in ("name", *_OPTIONS))
+        yield f"tests nothing. Set one of: {keys}."
+    if check.python and check.retrieval:
+        yield "has both `python` and `retrieval`, and each gives a score. Make them two criteria."
+    if "" in check.required + check.forbidden:
+        yield "has an empty text under `required` or `forbidden`. Remove it."
+    for unit, least, most in length_limits(check):
+        if least is not None and most is not None and least > most:
+            yield f"has `min_{unit}` above `max_{unit}`, so nothing can pass. Swap them."
+    yield from _pattern_problems(check)
+    if check.json_schema is not None:
+        from shinpan.methods.checks.json_check import schema_fault
+
+        if fault := schema_fault(check.json_schema):
+            yield f"has a `json_schema` that cannot be used: {fault}."
+
+
+def _pattern_problems(check: Check) -> Iterator[str]:
+    for key in ("pattern", "forbidden_pattern", "extract"):
+        if (pattern := getattr(check, key)) is None:
+            continue
+        if fault := pattern_fault(pattern):
+            yield f"has a `{key}` that is not a regular expression: {fault}."
+        elif key != "pattern" and "\b" in pattern:
+            yield f"has a `{key}` in which \\b became a backspace. Put it in single quotes."
+        elif key == "forbidden_pattern" and all(first_match(pattern, text) for text in ("", "a", "\n")):
+            yield "has a `forbidden_pattern` that matches any text, so nothing can pass. Correct it."
+
+
+def case_problems(check: Check, cases: Sequence[Case]) -> Iterator[str]:
+    if not check.columns:
+        return
+    subjects = [
+        (trial, system) for case in cases for trial in case.each_trial() for system in trial.outputs or [""]
+    ]
+    for key, column in check.columns.items():
+        cells = {
+            cell: case.id
+            for case, system in subjects[::-1]
+            if (cell := cell_of(case, system, column)) is not None
+        }
+        if not cells:
+            known = column_names(cases)
+            yield f"reads the column '{column}' for `{key}`, and there is none. {choices_hint(column, known)}"
+            return
+        read, form = _READERS.get(key, (str, ""))
+        for cell in [cell for cell in cells if read(cell) is None][-1:]:
+            where = f"'{column}' in the case '{short(cells[cell])}'"
+            yield f"cannot read {where}: {short(cell)}. Write it as {form}."
+            return
+    if not any(expected_cells(check, *subject) for subject in subjects):
+        yield f"has nothing to check against: no case has {' and '.join(check.columns.values())} filled in."
+    elif (calls := check.tool_calls) and calls.extra and not _counted(calls, _all_expected(calls, cases)):
+        hint = (
+            choices_hint(calls.only[0], {each.name: 0 for each in _all_expected(calls, cases)})
+            if calls.only
+            else ""
+        )
+        yield f"cannot fail: it expects no call in any case, and allows `extra` ones. {hint}".strip()
+    if check.retrieval:
+        outputs = [each for case, _ in subjects for each in case.outputs.items()]
+        giving = {system for system, output in outputs if output.retrieved is not None}
+        for system in sorted({system for system, _ in outputs} - giving)[:1]:
+            yield (
+                f"needs the ids that '{system}' retrieved. Put them in a column called 'retrieved_{system}', "
+                "or 'retrieved' where each row is one system's. Code returns them as `retrieved`."
+            )
+
+
+def column_names(cases: Sequence[Case]) -> list[str]:
+    own = (name for output in cases[0].outputs.values() for name in output.columns or ())
+    return list(dict.fromkeys((*cases[0].columns, *own)))
+
+
+def _all_expected(check: ToolCallsCheck, cases: Sequence[Case]) -> list[ToolCall]:
+    cells = (cell_of(case, system, check.expected) for case in cases for system in case.outputs or [""])
+    return [call for cell in dict.fromkeys(cells) for call in expected_calls(cell or "") or ()]
+
+
+def _counted(check: ToolCallsCheck, calls: Sequence[ToolCall]) -> bool:
+    return any(each.name in check.only or not check.only for each in calls)
