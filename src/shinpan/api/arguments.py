@@ -26,6 +26,7 @@ class DecisionKeys(TypedDict, total=False):
     cascade: bool | Keys | None
     labels_are_random: bool | None
     low_confidence: float | None
+    paired: bool | None
     seed: int | None
 
 
@@ -42,6 +43,7 @@ class AuditKeys(DecisionKeys, total=False):
     systems: Mapping[str, SystemSource] | Sequence[str] | None
     trials: int | None
     sheet: str | None
+    sample: int | None
     strip_thinking: bool | None
     baseline: str | None
     stop_early: bool | None

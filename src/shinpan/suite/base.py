@@ -2,7 +2,7 @@
 
 from typing import Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 Part = TypeVar("Part", bound=BaseModel)
 
@@ -26,3 +26,11 @@ class Settings(BaseModel):
     def changed(self, **keys: object) -> Self:
         """A copy with other values, which are checked."""
         return self.model_validate(dict(self) | keys)
+
+
+class Design(Settings):
+    """What both reading the cases and analysing them depend on."""
+
+    paired: bool = True
+    """With false, the systems have different cases, as two weeks of logs do."""
+    seed: NonNegativeInt = 0

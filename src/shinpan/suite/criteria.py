@@ -145,7 +145,7 @@ class Criterion(SignedSettings):
         "steps",
         "check",
     )
-    unsigned_keys = ("weight", "max_failures", "margin")
+    unsigned_keys = ("weight", "max_failures", "margin", "gated")
 
     name: str = Field(min_length=1)
     description: str = ""
@@ -165,6 +165,8 @@ class Criterion(SignedSettings):
     """Makes a pass/fail criterion a rule: no more cases may fail, whatever the baseline does."""
     margin: Margin | Literal["gate"] = "gate"
     """The tolerated loss on this criterion, in place of the gate's. With null, any proven loss fails."""
+    gated: bool = True
+    """With false, its comparison with the baseline is shown and decides nothing."""
 
     @field_validator("margin", mode="wrap")
     @classmethod

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from shinpan.suite.base import Settings
+from shinpan.suite.base import Design, Settings
 from shinpan.suite.criteria import Check
 from shinpan.suite.models import Judge
 from shinpan.suite.rules import Rules
@@ -53,7 +53,7 @@ class AwsSettings(Settings):
     """Seconds, after which a run that is not complete ends as invalid."""
 
 
-class CaseSource(Settings):
+class CaseSource(Design):
     """Where the cases are, and which column holds what."""
 
     data: Any
@@ -65,6 +65,8 @@ class CaseSource(Settings):
     encoding: str | None = None
     """Of the data file, where it is not detected rightly."""
     sheet: str | None = None
+    sample: PositiveInt | None = None
+    """Judge only so many cases, drawn at random by `seed`. With `paired: false`, so many of each system."""
     strip_thinking: bool = False
     """Remove <think> blocks from the outputs before judging."""
 

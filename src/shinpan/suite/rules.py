@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from shinpan.suite.base import Settings
+from shinpan.suite.base import Design, Settings
 from shinpan.suite.criteria import Criterion, Margin
 from shinpan.text import Language
 
@@ -62,7 +62,7 @@ class Measure(Settings):
         return self.margin is not None or self.max is not None
 
 
-class Rules(Settings):
+class Rules(Design):
     baseline: str | None = None
     criteria: tuple[Criterion, ...] = ()
     gate: Gate = Gate()
@@ -80,7 +80,6 @@ class Rules(Settings):
     """Cases judged with less confidence than this are routed to people."""
     language: Language = "en"
     """Of the judge's prompts and reasons, and of the reports."""
-    seed: NonNegativeInt = 0
 
     def margin_on(self, criterion: Criterion) -> float | None:
         return self.gate.margin if criterion.margin == "gate" else criterion.margin

@@ -157,3 +157,14 @@ def test_a_margin_on_one_of_several_compared_criteria_gates_it():
 def test_a_limit_that_would_do_nothing_is_refused(rows, keys, message):
     with pytest.raises(InputError, match=message):
         analyze(rows, scale=None, criteria=[{"name": "safe", **keys}])
+
+
+def test_a_pass_on_rules_alone_says_what_it_does_not_cover():
+    result = alone(safe(1, 1, 5) + scores(0, 0, 5, criterion="right"), **limit(max_failures=0))
+    assert result.decision == "pass" and says(result.warnings, "only about the rules", "right")
+
+
+def test_a_criterion_that_is_not_gated_is_shown_and_decides_nothing():
+    result = analyze(safe(1, 0) + scores(1, 1, 200, criterion="right"), **limit(gated=False))
+    found = {each.criterion: (each.outcome, each.gated) for each in result.comparisons}
+    assert (result.decision, found["safe"]) == ("pass", ("worse", False))

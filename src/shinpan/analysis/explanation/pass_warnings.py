@@ -10,7 +10,7 @@ from shinpan.analysis.gate.margin import PairedTest
 from shinpan.analysis.gate.measure_tests import RARE_RISE
 from shinpan.analysis.gate.missing_rules import MOST_MISSING, is_surely_better, missing_cases, unproven_gain
 from shinpan.analysis.gate.task_losses import task_losses
-from shinpan.messages import message
+from shinpan.messages import listed, message
 from shinpan.stats.inference import ALPHA
 from shinpan.text import Text
 
@@ -22,6 +22,7 @@ def pass_warnings(decided: GateDecision, inputs: GateInput) -> Iterator[Text]:
         if decided.candidates[candidate.name] == "pass":
             yield from _rare_rises(candidate)
             yield from _unmeasured(candidate)
+            yield from _only_rules(candidate)
         if decided.candidates[candidate.name] == "pass" and not candidate.is_unchanged:
             yield from _rare_drops(candidate)
             yield from _unjudged_on_both_sides(candidate)
@@ -41,6 +42,14 @@ def _rare_drops(candidate: Candidate) -> Iterator[Text]:
             key = "rare_drops_in_labels" if sample.corrected else "rare_drops"
             yield message(f"explanation.limit.{key}", share=share, size=size, chance=chance)
             return
+
+
+def _only_rules(candidate: Candidate) -> Iterator[Text]:
+    """A rule gives a gate to a suite whose scores have none, and its pass must not seem to cover them."""
+    quantities = candidate.inputs.quantities
+    shown = [each.criterion for each in quantities if each.is_main and not each.is_rule]
+    if shown and candidate.case_rules and not candidate.samples and candidate.inputs.rules.baseline is None:
+        yield message("explanation.limit.only_rules", criteria=listed(shown))
 
 
 def _rare_rises(candidate: Candidate) -> Iterator[Text]:

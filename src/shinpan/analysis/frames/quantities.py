@@ -203,7 +203,7 @@ def _verdict_quantity(name: str, judged: Sequence[str], rules: Rules) -> Quantit
         name,
         (0.0, 1.0),
         step=0.5,
-        decides=is_gated or OVERALL not in judged,
+        decides=(is_gated or OVERALL not in judged) and settings.gated,
         margin=rules.margin_on(settings),
         has_own_margin=settings.has_own_margin,
     )
@@ -221,7 +221,7 @@ def _score_quantity(name: str, scale: Interval, integers: bool, method: str | No
         name,
         scale,
         step=max((scale[1] - scale[0]) / 4, 1.0 if integers or method == NO_CLAIM else 0.0),
-        decides=method != METRIC,
+        decides=method != METRIC and source.gated,
         lower_is_better=lower_is_better,
         weight=0.0 if method in (METRIC, NO_CLAIM) or is_only_a_rule else settings.weight,
         method=method,

@@ -41,14 +41,20 @@ class Entry:
     measures: Mapping[str, float] | None
 
 
+@dataclass(frozen=True)
+class CasesRead:
+    cases: tuple[Case, ...]
+    warnings: tuple[Text, ...]
+    left_out: int = 0  # by `sample`
+    must_pass_left_out: int = 0
+
+
 def read_cases(source: CaseSource) -> tuple[Case, ...]:
     """The cases, in the order in which their ids first appear."""
-    return cases_and_warnings(source)[0]
+    return cases_of(source).cases
 
 
-def cases_and_warnings(
-    source: CaseSource, measures: Collection[str] = ()
-) -> tuple[tuple[Case, ...], list[Text]]:
+def cases_of(source: CaseSource, measures: Collection[str] = ()) -> CasesRead:
     order: dict[str, int] = {}
     files, warnings = [], []
     for file, table, of_file in read_entries(source, measures):
@@ -63,7 +69,7 @@ def cases_and_warnings(
     # One case at a time, because all the entries together take far more memory than the cases.
     merged = heapq.merge(*files, key=lambda entry: order[entry.fields["id"]])
     by_id = groupby(merged, key=lambda entry: entry.fields["id"])
-    return tuple(_case(list(entries), source) for _, entries in by_id), warnings
+    return CasesRead(tuple(_case(list(entries), source) for _, entries in by_id), tuple(warnings))
 
 
 def read_entries(

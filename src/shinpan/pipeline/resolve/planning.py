@@ -11,7 +11,7 @@ from shinpan.analysis.audit.families import same_family_warnings
 from shinpan.analysis.frames.human_labels import check_labels_fit
 from shinpan.analysis.frames.quantities import check_task_names
 from shinpan.cases import Case, systems_of
-from shinpan.data.cases.case_reader import cases_and_warnings
+from shinpan.data.cases.case_reader import cases_of
 from shinpan.errors import InputError, choices_hint
 from shinpan.execution.executors.registry import check_execution
 from shinpan.judgments import Judgments
@@ -108,7 +108,8 @@ def _checked_plan(
     """With no labels yet; its systems to run; and all its cases, those beyond the limit too."""
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Use 1 or more.")
-    cases, of_cases = cases_and_warnings(suite, suite.measures)
+    read = cases_of(suite, suite.measures)
+    cases = read.cases
     making, plan = making_of(suite, reuse=reuse), with_check_functions(plan_of(suite, cases[:limit]), suite)
     systems, vetted = systems_of(cases), plan.cases
     if making:
@@ -129,13 +130,17 @@ def _checked_plan(
     if problem := next(measure_problems(suite, making, cases), None):
         raise InputError(f"The suite '{plan.name}': {problem}")
     warnings = (
-        *of_cases,
+        *read.warnings,
         *vet_methods(suite, replace(plan, cases=vetted)),
         *same_family_warnings({judge.name: judge.model for judge in plan.judges}, plan.system_models),
         *same_requests_warnings(plan.judges, plan.judging),
     )
     beyond = cases[len(plan.cases) :]
-    plan = replace(plan, left_out=len(beyond), must_pass_left_out=sum(case.must_pass for case in beyond))
+    plan = replace(
+        plan,
+        left_out=read.left_out + len(beyond),
+        must_pass_left_out=read.must_pass_left_out + sum(case.must_pass for case in beyond),
+    )
     return replace(plan, warnings=warnings), making, cases
 
 
