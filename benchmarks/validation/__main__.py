@@ -10,6 +10,7 @@ from benchmarks.validation.measures import measures
 from benchmarks.validation.recorded import cascades
 from benchmarks.validation.rules import rules
 from benchmarks.validation.stopping import advice, replays, stopping
+from benchmarks.validation.unpaired import unpaired
 
 PARTS = {
     part.__name__: part
@@ -17,6 +18,7 @@ PARTS = {
         gate,
         matrix,
         rules,
+        unpaired,
         measures,
         strictness,
         correction,

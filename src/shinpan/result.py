@@ -178,6 +178,23 @@ class Correction(Struct, frozen=True, kw_only=True):
     labels_needed: int | None  # how many more would probably settle it
 
 
+class Unpaired(Struct, frozen=True, kw_only=True):
+    """Of a comparison between different cases. Its estimate weighs the tasks as the baseline has them."""
+
+    baseline_n: int  # the comparison's `n` is the candidate's
+    raw: float | None  # the difference of the plain means
+    mix: float | None  # the part of that which the change in the tasks' shares accounts for
+    baseline_tasks: tuple[str, ...] = ()  # that only the baseline has, and that are left out
+    candidate_tasks: tuple[str, ...] = ()
+
+
+class TaskShare(Struct, frozen=True, kw_only=True):
+    system: str
+    task: str | None
+    cases: int
+    share: float
+
+
 class Comparison(Struct, frozen=True, kw_only=True):
     baseline: str
     candidate: str
@@ -202,6 +219,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     length_controlled: Estimate | None = None
     judge_only: Estimate | None = None
     correction: Correction | None = None
+    unpaired: Unpaired | None = None
 
 
 class Missing(Struct, frozen=True, kw_only=True):
@@ -304,6 +322,7 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
     usage: Usage
     task_systems: tuple[SystemSummary, ...] = ()
     task_comparisons: tuple[Comparison, ...] = ()
+    task_mix: tuple[TaskShare, ...] = ()  # where the systems have different cases
     worst_cases: tuple[WorstCase, ...] = ()
     missing: tuple[Missing, ...] = ()
     modes: dict[str, dict[str, int]] = field(default_factory=dict)  # system -> mode -> judgments

@@ -4,7 +4,7 @@ from itertools import combinations, product
 
 import pytest
 
-from benchmarks.validation import matrix, measures, rules
+from benchmarks.validation import matrix, measures, rules, unpaired
 from benchmarks.validation.correction import corrected_rates
 from benchmarks.validation.gate import rates
 from benchmarks.validation.hidden_losses import FEATURES, METHODS, SHARES, Setting
@@ -85,3 +85,12 @@ def test_a_kept_rule_passes_a_breached_one_does_not_and_an_own_margin_is_as_the_
 
 def test_a_loss_of_a_small_margin_seldom_passes():
     assert rules.small_margin_rate(400, False, True, trials=20) <= 0.1
+
+
+def test_a_shift_of_tasks_neither_hides_an_unpaired_loss_nor_is_called_one():
+    easier, harder = (
+        unpaired.Setting((300, 300), "wide candidate", mix) for mix in ("toward easy", "toward hard")
+    )
+    assert unpaired.rates(easier, True, trials=15)[0] <= 0.15
+    passes, alarms = unpaired.rates(harder, False, trials=15)
+    assert passes >= 0.6 and alarms <= 0.15

@@ -29,6 +29,7 @@ from shinpan.analysis.gate.case_rules import outcome_of_rule
 from shinpan.analysis.gate.decision import GateDecision, decide
 from shinpan.analysis.gate.gate_input import applicable
 from shinpan.analysis.gate.preparing import Prepared, up_to_the_gate
+from shinpan.analysis.gate.unpaired_rules import check_unpaired
 from shinpan.judgments import Judgments
 from shinpan.result import CaseCounts, Comparison, EarlyStop, Need, Result, Wording
 from shinpan.run_record import RunFacts
@@ -50,6 +51,7 @@ def analyse(
     """Estimate, decide and explain. No model is called, and the order of the rows does not matter."""
     labels = None if labels is None or labels.is_empty() else labels
     check_labels_fit(labels, rules)
+    check_unpaired(table, rules)
     # Or a system or criterion may not have come up.
     complete = not (facts.cut_short or facts.broken or table.is_empty())
     if complete:
@@ -97,6 +99,7 @@ def analyse(
         usage=facts.usage,
         task_systems=task_systems,
         task_comparisons=task_comparisons,
+        task_mix=breakdowns.task_mix(inputs),
         worst_cases=worst_cases(cases, inputs),
         missing=missing,
         modes=breakdowns.scoring_modes(deciding),

@@ -6,6 +6,7 @@ from functools import partial
 import polars as pl
 
 from shinpan.analysis.explanation.case_scores import CaseScores, case_scores
+from shinpan.analysis.gate.preparing import of_all_judged
 from shinpan.cases import Case
 from shinpan.judgments import SCHEMA
 from shinpan.result import Result, with_cases
@@ -21,10 +22,7 @@ def result_of(record: RunRecord) -> Result:
 
 
 def _cases_frame(record: RunRecord) -> pl.DataFrame:
-    rules, cascade = record.rules.changed(baseline=record.result.baseline), record.result.cascade
-    if rules.cascade and cascade:
-        rules = rules.changed(cascade=rules.cascade.changed(threshold=min(cascade.threshold, 1.0)))
-    scores = case_scores(record.judgments, rules)
+    scores = case_scores(record.judgments, of_all_judged(record))
     texts, own = _texts_and_columns(scores, record.cases)
     frame = pl.concat([scores, texts], how="horizontal")
     for column in (*own, *_recorded_columns(scores, record)):

@@ -43,7 +43,7 @@ async def judge_one_case(suite: Suite, minimums: Minimums, store: FilePath | Non
         async with open_judges(plan, opened) as (plan, calls):
             table, facts = await judge_plan(plan, calls)
     inputs = up_to_the_gate(table, plan.rules, RunFacts(), None).inputs
-    rows = {row["criterion"]: row for row in case_scores(table, plan.rules).iter_rows(named=True)}
+    rows = {row["criterion"]: row for row in case_scores(table, inputs).iter_rows(named=True)}
     quantities = {each.criterion: each for each in inputs.quantities}
     found = []
     for criterion in suite.criteria:

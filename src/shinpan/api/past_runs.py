@@ -1,11 +1,14 @@
 """`history`, `report` and `export`: finding what earlier runs left in a store."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 import polars as pl
 
+from shinpan.analysis.run_changes import RunChange, RunValues, changes_between, run_values
 from shinpan.errors import InputError, choices_hint
 from shinpan.pipeline.resolve.planning import resolve, store_path
 from shinpan.providers.registry import secrets_of
@@ -41,6 +44,19 @@ def past_runs(suite: Suite | None, store: FilePath | None) -> list[RunEntry]:
             f"The store {opened.file} holds no run of '{suite.name}'. {choices_hint(suite.name, names)}"
         )
     return own
+
+
+def past_changes(runs: Sequence[RunEntry], suite: Suite | None, store: FilePath | None) -> list[RunChange]:
+    """From each usable run to its suite's next. One run is in memory at a time, beside each suite's last."""
+    changes: list[RunChange] = []
+    usable = [run for run in runs if run.result.decision != "invalid"]
+    counts, last = Counter(run.name for run in usable), dict[str, RunValues]()
+    with _existing_store(suite, store) as opened:
+        for run in (run for run in usable if counts[run.name] > 1):
+            values = run_values(run.id, load_run(opened, run.id))
+            changes += changes_between(last[run.name], values) if run.name in last else ()
+            last[run.name] = values
+    return changes
 
 
 def past_run(suite: Suite | None, store: FilePath | None, run_id: int | None) -> RunRecord:

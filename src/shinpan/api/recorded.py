@@ -16,6 +16,7 @@ from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.pipeline.recorded_judgments import RecordedSource, load_recorded
 from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_suite
 from shinpan.pipeline.run_plan import analysed
+from shinpan.pipeline.unpairing import with_own_ids
 from shinpan.reports.output_folder import REPORT_FILES, write_reports
 from shinpan.result import Result
 from shinpan.run_record import RunRecord
@@ -54,7 +55,7 @@ def analyze(
         suite: Take the gate and the labels from this suite, and leave out rows that are stale under it.
         encoding: Of the files, where it is not detected rightly.
         out: A folder for the reports.
-        rules: Suite keys that bear on the decision, as in `gate={"margin": 0.05}`.
+        rules: Suite keys that bear on the decision, as in `gate={"margin": 0.05}` or `paired=False`.
     """
     source = RecordedSource(rows, cases, labels, conditions(where), pair_by, names_in(judge), scale, encoding)
     overrides = {"baseline": baseline, "stop_early": stop_early, **rules}
@@ -72,6 +73,7 @@ def analyze_recorded(
     if is_suite(source.rows):
         raise InputError("This is a suite, and `analyze` takes recorded judgments. Use `shinpan run` for it.")
     run = load_recorded(source, overrides, suite)
+    run = run if run.rules.paired else with_own_ids(run)
     if not source.where:
         check_criterion_names(run.table["criterion"].unique().to_list(), run.rules.criteria)
         # A suite's tasks were checked against its cases, and an export may hold only a part of its run's.

@@ -15,6 +15,9 @@ def analyze(
     cases: options.Cases = None,
     where: options.Where = None,
     pair_by: options.PairBy = None,
+    unpaired: Annotated[
+        bool, typer.Option("--unpaired", help="The systems have different cases, as two weeks of logs do.")
+    ] = False,
     labels: options.Labels = None,
     labels_are_random: options.LabelsAreRandom = False,
     stop_early: Annotated[bool, typer.Option("--stop-early", help="Replay early stopping.")] = False,
@@ -69,6 +72,7 @@ def analyze(
     )
     overrides = {
         "baseline": baseline,
+        "paired": False if unpaired else None,
         "stop_early": stop_early or None,
         "labels_are_random": labels_are_random or None,
         "language": language,

@@ -16,7 +16,7 @@ def history(
 ) -> None:
     """List past runs, and how each criterion and the judge's bias moved.
 
-    With --out, history.html has the plots.
+    Each change from one run to the next has its interval. With --out, history.html has the plots.
 
     \b
     Example:
@@ -24,7 +24,7 @@ def history(
     """
     from rich.console import Console
 
-    from shinpan.api.past_runs import past_runs
+    from shinpan.api.past_runs import past_changes, past_runs
     from shinpan.pipeline.overwriting import inputs_of_past_runs, refuse_overwriting
     from shinpan.pipeline.resolve.loading import load_suite
     from shinpan.reports.output_folder import HISTORY_FILE, write_history
@@ -32,13 +32,14 @@ def history(
 
     loaded = load_suite(suite) if suite else None
     runs = past_runs(loaded, store)[-last:]
+    changes = past_changes(runs, loaded, store)
     language = language or (loaded.language if loaded else "en")
     if out:
         refuse_overwriting([out / HISTORY_FILE], inputs_of_past_runs(loaded, store))
-        typer.echo(f"Plots: {write_history(runs, out, language)}", err=True)
+        typer.echo(f"Plots: {write_history(runs, changes, out, language)}", err=True)
     if as_json:
         import msgspec
 
-        print_json({"runs": msgspec.to_builtins(runs)})
+        print_json({"runs": msgspec.to_builtins(runs), "changes": msgspec.to_builtins(changes)})
     else:
-        print_history(runs, language, Console())
+        print_history(runs, changes, language, Console())

@@ -18,6 +18,7 @@ class JudgingSettings:
     systems: tuple[str, ...]  # of all the cases, so that a case which lacks one gives missing rows
     criteria: tuple[Criterion, ...]
     baseline: str | None
+    paired: bool
     language: Language
     combine: str
     repeats: int
@@ -38,4 +39,4 @@ class JudgingSettings:
         return [criterion for criterion in self.criteria if criterion.method == method]
 
     def systems_for(self, case: Case) -> list[str]:
-        return list(dict.fromkeys((*self.systems, *case.outputs)))
+        return list(dict.fromkeys((*(self.systems if self.paired else case.faults or ()), *case.outputs)))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from shinpan.analysis.run_changes import RunChange
 from shinpan.errors import InputError
 from shinpan.reports.renderers.junit import junit_xml
 from shinpan.reports.renderers.markdown import summary_markdown
@@ -44,10 +45,12 @@ def write_reports(record: RunRecord, folder: Path) -> None:
     (folder / "report.html").write_text(report_html(record), encoding="utf-8")
 
 
-def write_history(runs: Sequence[RunEntry], folder: Path, language: Language) -> Path:
+def write_history(
+    runs: Sequence[RunEntry], changes: Sequence[RunChange], folder: Path, language: Language
+) -> Path:
     from shinpan.reports.renderers.html import history_html
 
     make_folder(folder)
     page = folder / HISTORY_FILE
-    page.write_text(history_html(runs, language), encoding="utf-8")
+    page.write_text(history_html(runs, changes, language), encoding="utf-8")
     return page

@@ -42,8 +42,10 @@ def infer_log_mean(values: Floats, groups: Groups | None = None, seed: int = 0) 
     mean = float(values.mean())
     weights = np.full(len(values), 1 / len(values))
     found = infer_linear(math.log(mean), weights, values / mean - 1, 1.0, groups, seed)
-    if found is None or not np.ptp(values):
-        return found
+    return with_unseen_tail(found) if found and np.ptp(values) else found
+
+
+def with_unseen_tail(found: Inference) -> Inference:
     down, up = found.skews
     return replace(found, skews=(down, up and _UNSEEN_TAIL * (up + HARMLESS_SKEW)))
 

@@ -32,3 +32,10 @@ def benjamini_hochberg(p_values: Sequence[float]) -> list[float]:
 def sign_test(one_way: int, other_way: int) -> float:
     """The two-sided p-value of so uneven a split."""
     return min(1.0, 2 * float(bdtr(min(one_way, other_way), one_way + other_way, 0.5)))
+
+
+def rates_differ(first: tuple[int, int], second: tuple[int, int]) -> float:
+    """The two-sided p of Fisher's exact test. Each is a count, and what it is out of."""
+    from scipy.stats import fisher_exact
+
+    return float(fisher_exact(np.array([[count, total - count] for count, total in (first, second)])).pvalue)

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from shinpan.analysis.estimates.samples import groups_of
+from shinpan.analysis.estimates.unpaired import in_shared_tasks, stratified
 from shinpan.analysis.frames.judge_values import rounded_mean
 from shinpan.analysis.frames.outputs import SystemOutputs, measure_names
 from shinpan.judgments import MEASURE
@@ -16,6 +17,7 @@ from shinpan.result import Interval, MeasureSummary
 from shinpan.stats.inference import Floats, Inference, effective_count, totals
 from shinpan.stats.positive_values import infer_log_mean, infer_share, quantile_bounds
 from shinpan.stats.sequential import Look
+from shinpan.stats.two_samples import infer_unpaired_share
 from shinpan.suite.rules import Rules
 
 _FIRST = ("latency", "cost", "output_tokens")
@@ -103,6 +105,38 @@ class MeasurePair:
     def share(self) -> Inference | None:
         old, new = self.cases["old"].to_numpy(), self.cases["value"].to_numpy()
         return infer_share(old, new, groups_of(self.cases), self.new.seed)
+
+
+@dataclass(frozen=True)
+class UnpairedMeasures(MeasurePair):
+    """The same of different cases. Tasks weigh as in the baseline, or harder traffic would look slower."""
+
+    tasks: pl.DataFrame  # of each `case`
+
+    @cached_property
+    def cases(self) -> pl.DataFrame:
+        return self._sides[1]
+
+    @property
+    def means(self) -> tuple[float | None, float | None]:
+        if self.cases.is_empty():
+            return None, None
+        old, new = map(stratified, self._sides)
+        return float(old.shares @ old.means), float(old.shares @ new.means)
+
+    @property
+    def units(self) -> int:
+        return min(len(totals(np.ones(len(side)), groups_of(side))) for side in self._sides)
+
+    @cached_property
+    def share(self) -> Inference | None:
+        return None if self.cases.is_empty() else infer_unpaired_share(*map(stratified, self._sides))
+
+    @cached_property
+    def _sides(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        tasks = self.tasks.select("case", "task")
+        old, new = (each.cases.join(tasks, on="case", maintain_order="left") for each in (self.old, self.new))
+        return in_shared_tasks(old, new)
 
 
 def measure_samples(outputs: SystemOutputs, systems: Sequence[str], rules: Rules) -> list[MeasureSample]:

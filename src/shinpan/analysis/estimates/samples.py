@@ -25,7 +25,7 @@ _FAILED = pl.col("failed").fill_null(0)
 
 SampleCases = pl.DataFrame  # the columns of CaseValues that estimates need
 SAMPLE_SCHEMA = columns(
-    name="tie_reason",
+    name="tie_reason task",
     number="case group baseline_length candidate_length",
     real="value worst label baseline_value candidate_value noise failed",
     flag="identical",
@@ -39,6 +39,11 @@ class Sample:
     task: str | None
     cases: SampleCases  # missing ones too
     seed: int
+
+    @property
+    def sides(self) -> tuple["Sample", ...]:
+        """Where two systems' own cases are compared, the baseline's and the candidate's."""
+        return (self,)
 
     @cached_property
     def n(self) -> int:
@@ -177,13 +182,11 @@ def samples_of(
     """By system, then in the order of the quantities, then by task."""
     place = {quantity.key: index for index, quantity in enumerate(quantities)}
     keys = ["candidate", "kind", "criterion", *(["task"] if by_task else [])]
-    parts = (
-        cases.select(*keys, *SAMPLE_SCHEMA)
-        .drop_nulls(keys)
-        .partition_by(keys, as_dict=True, include_key=False)
-    )
+    parts = cases.drop_nulls(keys).select(*keys[:3], *SAMPLE_SCHEMA).partition_by(keys, as_dict=True)
     found = [
-        Sample(system, quantities[place[kind, criterion]], task[0] if task else None, rows, seed)
+        Sample(
+            system, quantities[place[kind, criterion]], task[0] if task else None, rows.drop(keys[:3]), seed
+        )
         for (system, kind, criterion, *task), rows in parts.items()
     ]
     return sorted(found, key=lambda each: (each.system, place[each.quantity.key], each.task))

@@ -9,7 +9,7 @@ from shinpan.analysis.gate.gate_input import MOST_TASK_ROWS, GateInput, gate_inp
 from shinpan.calls import digest
 from shinpan.judgments import Judgments
 from shinpan.messages import message
-from shinpan.result import Comparison, PanelMember, Position, SystemSummary
+from shinpan.result import Comparison, PanelMember, Position, SystemSummary, TaskShare
 from shinpan.suite.rules import Rules
 from shinpan.text import Text
 
@@ -20,8 +20,18 @@ def task_rows(inputs: GateInput) -> tuple[tuple[SystemSummary, ...], tuple[Compa
         warning = message("explanation.warning.too_many_tasks", rows=rows, most_task_rows=MOST_TASK_ROWS)
         return (), (), [warning]
     score_samples = samples_of(inputs.scores, inputs.quantities, rules.seed, by_task=True)
-    summaries = summarise(score_samples, cases_asked(inputs.scores, by_task=True), rules.baseline, look)
+    summaries = summarise(
+        score_samples, cases_asked(inputs.scores, rules, by_task=True), rules.baseline, look
+    )
     return summaries, tuple(test.comparison for test in inputs.task_tests), []
+
+
+def task_mix(inputs: GateInput) -> tuple[TaskShare, ...]:
+    if inputs.rules.paired or not inputs.tasks["task"].count():
+        return ()
+    counts = inputs.tasks.group_by(pl.col("system").cast(pl.String), "task").len("cases")
+    shares = counts.with_columns(share=pl.col("cases") / pl.col("cases").sum().over("system"))
+    return tuple(TaskShare(**row) for row in shares.sort("system", "task").iter_rows(named=True))
 
 
 def judge_positions(inputs: GateInput) -> tuple[Position, ...]:

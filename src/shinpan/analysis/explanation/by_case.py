@@ -98,6 +98,8 @@ def worst_cases(cases: CaseGains, inputs: GateInput) -> tuple[WorstCase, ...]:
     losses = cases.filter(
         "decides", pl.col("gain") < pl.when(pl.col("baseline").is_null()).then(1).otherwise(0)
     )
+    if not inputs.rules.paired:
+        losses = losses.filter(pl.col("candidate").ne_missing(inputs.rules.baseline))
     order = ("gain", -pl.col("confidence").fill_null(0), "case", "candidate", "kind", "criterion")
     worst = losses.bottom_k(_WORST_CASES * len(inputs.quantities), by=order).sort(order)
     worst = worst.unique(["case", "candidate"], keep="first", maintain_order=True).head(_WORST_CASES)

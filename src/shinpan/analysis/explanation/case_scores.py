@@ -5,11 +5,9 @@ import polars as pl
 from shinpan.analysis.frames.judge_values import WORTH_TO_B
 from shinpan.analysis.frames.no_claims import NO_CLAIM
 from shinpan.analysis.frames.schemas import columns
-from shinpan.analysis.gate.preparing import up_to_the_gate
+from shinpan.analysis.gate.gate_input import GateInput
 from shinpan.details import read_details
 from shinpan.judgments import APPLIES, Judgments
-from shinpan.run_record import RunFacts
-from shinpan.suite.rules import Rules
 
 CaseScores = pl.DataFrame  # `cause` says why a score is missing
 CASE_SCORES_SCHEMA = columns(text="id system criterion kind", real="score") | columns(
@@ -18,12 +16,9 @@ CASE_SCORES_SCHEMA = columns(text="id system criterion kind", real="score") | co
 _KEY = ["case", "system", "criterion", "kind"]
 
 
-def case_scores(table: Judgments, rules: Rules) -> CaseScores:
-    """Of all that was judged, past an early stop too. The baseline must be settled."""
-    if table.filter(APPLIES).is_empty():
-        return pl.DataFrame(schema=CASE_SCORES_SCHEMA)
-    cascade = rules.cascade and rules.cascade.changed(target_agreement=None)
-    inputs = up_to_the_gate(table, rules.changed(stop_early=False, cascade=cascade), RunFacts(), None).inputs
+def case_scores(table: Judgments, inputs: GateInput) -> CaseScores:
+    """`inputs` are those of all of `table`."""
+    rules = inputs.rules
     values = pl.concat([inputs.scores, inputs.pairs.filter(kind="verdict")])
     lower = [each.criterion for each in inputs.quantities if each.lower_is_better]
     score = pl.when(pl.col("criterion").is_in(lower)).then(-pl.col("score")).otherwise("score")

@@ -21,7 +21,9 @@ def newly_failing(inputs: GateInput) -> list[Text]:
     tests = [
         each
         for each in inputs.gated
-        if each.sample.quantity.is_pass_fail and not each.sample.quantity.has_own_margin
+        if inputs.rules.paired
+        and each.sample.quantity.is_pass_fail
+        and not each.sample.quantity.has_own_margin
     ]
     counted = [(*counts, test) for test in tests if (counts := _changes(test, inputs))[0]]
     counted.sort(key=lambda each: -each[0])

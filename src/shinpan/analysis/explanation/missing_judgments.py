@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from shinpan.analysis.estimates.samples import Sample
 from shinpan.analysis.gate.findings import BLANK
 from shinpan.analysis.gate.gate_input import GateInput
 from shinpan.analysis.gate.missing_rules import MOST_MISSING
@@ -26,7 +25,7 @@ def count_missing(table: Judgments, inputs: GateInput) -> tuple[Missing, ...]:
     counts = Counter({(cause, system, judge): n for cause, system, judge, n in sizes.iter_rows()})
     for sample in inputs.score_samples:
         if sample.quantity.is_main:
-            counts["not_judged", sample.system, None] += _asked(sample, inputs) - len(sample.cases)
+            counts["not_judged", sample.system, None] += inputs.asked(sample) - len(sample.cases)
     ordered = sorted((+counts).items(), key=lambda item: (-item[1], [name or "" for name in item[0]]))
     return tuple(
         Missing(cause=cause, judgments=n, system=system, judge=judge) for (cause, system, judge), n in ordered
@@ -49,7 +48,7 @@ def missing_warnings(table: Judgments, inputs: GateInput) -> Iterator[Text]:
     shares = _judgments(table).group_by(_SYSTEM, "criterion", "judge").agg(share=_IS_MISSING.mean()).collect()
     found = [(system, share) for system, _, _, share in shares.iter_rows()]
     deciding = (sample for sample in inputs.score_samples if sample.quantity.decides)
-    found += [(sample.system, 1 - sample.n / _asked(sample, inputs)) for sample in deciding]
+    found += [(sample.system, 1 - sample.n / inputs.asked(sample)) for sample in deciding]
     verdicts = (test.sample for test in inputs.gated if test.comparison.kind == "verdict")
     found += [(sample.system, 1 - sample.n / len(sample.cases)) for sample in verdicts]
     heavy = sorted((system or "", share) for system, share in found if round(share, 9) >= MOST_MISSING)
@@ -60,10 +59,6 @@ def missing_warnings(table: Judgments, inputs: GateInput) -> Iterator[Text]:
     says_whose = len(judges) and shares["judge"].drop_nulls().n_unique() > 1
     by = message("explanation.phrase.by", judges=listed(judges)) if says_whose else BLANK
     yield message("explanation.missing.heavy", systems=systems, by=by, most=most)
-
-
-def _asked(sample: Sample, inputs: GateInput) -> int:
-    return inputs.asked[sample.quantity.criterion, None]
 
 
 def _judgments(table: Judgments) -> pl.LazyFrame:

@@ -10,6 +10,7 @@ from shinpan.analysis.gate.margin import PairedTest
 from shinpan.analysis.gate.measure_tests import RARE_RISE
 from shinpan.analysis.gate.missing_rules import MOST_MISSING, is_surely_better, missing_cases, unproven_gain
 from shinpan.analysis.gate.task_losses import task_losses
+from shinpan.analysis.gate.unpaired_rules import lone_task_warnings
 from shinpan.messages import listed, message
 from shinpan.stats.inference import ALPHA
 from shinpan.text import Text
@@ -19,6 +20,8 @@ def pass_warnings(decided: GateDecision, inputs: GateInput) -> Iterator[Text]:
     if not inputs.rules.gate.each_task:
         yield from (loss.finding.reason for loss in task_losses(inputs)[:5])
     for candidate in candidates_of(inputs):
+        if not any(finding.key == "lone_tasks" for finding in decided.by_system.get(candidate.name, ())):
+            yield from lone_task_warnings(candidate)
         if decided.candidates[candidate.name] == "pass":
             yield from _rare_rises(candidate)
             yield from _unmeasured(candidate)

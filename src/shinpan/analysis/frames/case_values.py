@@ -1,7 +1,7 @@
 """One value per case, from all of a panel's judges: a system's score, or a candidate against the baseline."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -55,7 +55,7 @@ def case_tables(
     """Each system's scores, and each candidate's comparisons. The baseline must be `system_a`."""
     values = _judge_scores(table)
     scores = _with_failures(_scores(values, quantities), table)
-    if rules.baseline is None:
+    if rules.baseline is None or not rules.paired:
         return scores, CaseTable(scores.cases.clear(), scores.missing.clear())
     compared = without_baseline_failures(table, rules.baseline)
     values = values if len(compared) == len(table) else _judge_scores(compared)
@@ -65,6 +65,24 @@ def case_tables(
         pl.concat([differences.missing, verdicts.missing]),
     )
     return scores, _with_failures(pairs, compared)
+
+
+def baseline_scores(
+    table: CodedJudgments, scores: CaseValues, baseline: str, quantities: Sequence[Quantity]
+) -> CaseValues:
+    """For a comparison with other cases: without its failures, and with the best score as `worst`."""
+    rows = table.filter(~OF_A_FAILURE, system=baseline)
+    values = _judge_scores(rows)
+    turned = [replace(each, lower_is_better=not each.lower_is_better) for each in quantities]
+    best = _scores(values, turned).cases.select(*CASE_KEY, "worst")
+    is_weighted = (pl.col("criterion") == OVERALL) & bool(parts_of_overall(quantities))  # it is never gated
+    return (
+        _scores(values, quantities)
+        .cases.update(best, on=CASE_KEY)
+        .update(scores.select(*CASE_KEY, "label"), on=CASE_KEY)
+        .with_columns(worst=pl.when(is_weighted).then("value").otherwise("worst"))
+        .sort("case")
+    )
 
 
 def _judge_scores(table: CodedJudgments) -> pl.DataFrame:

@@ -38,7 +38,7 @@ def broken_rule(rule: CaseRule, inputs: GateInput) -> GateFinding:
 
 
 def _unassessed(rule: CaseRule, *, is_limited: bool) -> GateFinding:
-    values = _about(rule) | {"unassessed": rule.unassessed}
+    values = _about(rule, rule.total) | {"unassessed": rule.unassessed}
     overrides = ["cases_left_out"] if rule.unjudged and is_limited else []
     if rule.undecided and not rule.unjudged:
         values |= {"ids": listed(rule.undecided)}
@@ -48,10 +48,12 @@ def _unassessed(rule: CaseRule, *, is_limited: bool) -> GateFinding:
     )
 
 
-def _about(rule: CaseRule) -> dict[str, object]:
+def _about(rule: CaseRule, cases: int | None = None) -> dict[str, object]:
     return about(rule.system, rule.quantity.criterion) | {
         "failed": len(rule.failed),
         "allowed": rule.allowed,
         "ids": listed(rule.failed or [""]),
-        "cases": message(f"gate.phrase.{'must_pass_cases' if rule.must_pass else 'cases'}", total=rule.total),
+        "cases": message(
+            f"gate.phrase.{'must_pass_cases' if rule.must_pass else 'cases'}", total=cases or rule.judged
+        ),
     }

@@ -12,6 +12,7 @@ from shinpan.analysis.frames.trials import trial_outcomes
 from shinpan.analysis.gate.minimums import systems_with_minimums
 from shinpan.judgments import MUST_PASS
 from shinpan.result import FailedCase, RuleOutcome
+from shinpan.suite.rules import Rules
 
 _MOST_EXAMPLES = 5
 
@@ -37,10 +38,14 @@ class CaseRule:
     allowed: int
     must_pass: bool  # it is about the cases so marked, and not about all
     gated: bool
-    total: int
+    judged: int  # cases that the run came to
     failed: tuple[str, ...]
     undecided: tuple[str, ...]  # with no judgment, or with a split one
-    unjudged: int  # cases that the run did not come to
+    unjudged: int  # the rest. Where systems have their own cases, these may be any system's
+
+    @property
+    def total(self) -> int:
+        return self.judged + self.unjudged
 
     @property
     def is_broken(self) -> bool:
@@ -59,25 +64,24 @@ def case_outcomes(table: CodedJudgments, labels: CodedJudgments | None, quantity
     return answers.group_by("case", "system").agg(pl.col("met").all(ignore_nulls=False))
 
 
-def case_rules_of(
-    evidence: RuleEvidence, quantities: Sequence[Quantity], baseline: str | None
-) -> list[CaseRule]:
+def case_rules_of(evidence: RuleEvidence, quantities: Sequence[Quantity], rules: Rules) -> list[CaseRule]:
     """Of every system, the baseline too, whose failures are shown and gate nothing."""
     table, ids = evidence.table, evidence.ids
     marked = table.filter(MUST_PASS)["case"].unique().sort()
-    totals = {False: evidence.cases, True: max(evidence.must_pass_cases, len(marked))}
+    unjudged = {False: evidence.cases - len(ids), True: max(evidence.must_pass_cases - len(marked), 0)}
     limits = [(each, each.max_failures, False) for each in quantities if each.max_failures is not None]
-    if totals[True]:
+    if len(marked) or unjudged[True]:
         limits += [(each, 0, True) for each in quantities if each.is_pass_fail and each.max_failures != 0]
     systems = table["system"].drop_nulls().unique().cast(pl.String).sort().to_list() if limits else []
-    gated, found = systems_with_minimums(systems, baseline), []
+    gated, found = systems_with_minimums(systems, rules.baseline), []
     for quantity, allowed, must_pass in limits:
         outcomes = case_outcomes(table, evidence.labels, quantity)
         cases = (marked if must_pass else pl.int_range(len(ids), dtype=pl.UInt32, eager=True)).to_frame(
             "case"
         )
         for system in systems:
-            own = cases.join(outcomes.filter(system=system), on="case", how="left", maintain_order="left")
+            own = cases if rules.paired else cases.join(table.filter(system=system), on="case", how="semi")
+            own = own.join(outcomes.filter(system=system), on="case", how="left").sort("case")
             found.append(
                 CaseRule(
                     system=system,
@@ -85,13 +89,13 @@ def case_rules_of(
                     allowed=allowed,
                     must_pass=must_pass,
                     gated=system in gated,
-                    total=totals[must_pass],
+                    judged=len(own),
                     failed=tuple(ids.gather(own.filter(~pl.col("met"))["case"])),
                     undecided=tuple(ids.gather(own.filter(pl.col("met").is_null())["case"])),
-                    unjudged=totals[must_pass] - len(cases),
+                    unjudged=unjudged[must_pass],
                 )
             )
-    return found
+    return [rule for rule in found if rule.total]
 
 
 def outcome_of_rule(rule: CaseRule, evidence: RuleEvidence) -> RuleOutcome:

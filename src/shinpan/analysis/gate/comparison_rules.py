@@ -79,8 +79,18 @@ def different_signatures(candidate: Candidate) -> Iterator[GateFinding]:
             candidate.inputs.signatures.get((system, comparison.criterion), {})
             for system in (comparison.baseline, comparison.candidate)
         )
-        if comparison.kind == "score" and any(old[judge] != new[judge] for judge in old.keys() & new.keys()):
+        differ = any(old[judge] != new[judge] for judge in old.keys() & new.keys())
+        if comparison.kind == "score" and (differ or _judges_differ(test, candidate.inputs)):
             yield GateFinding("invalid", "different_signatures", about_test(test))
+
+
+def _judges_differ(test: PairedTest, inputs: GateInput) -> bool:
+    """A paired difference takes only the judges that scored both. Different cases have no such remedy."""
+    if inputs.rules.paired:
+        return False
+    rows = inputs.table.filter(criterion=test.comparison.criterion).drop_nulls("score")
+    old, new = (set(rows.filter(system=side.system)["judge"]) for side in test.sample.sides)
+    return bool(old and new) and old != new
 
 
 def unmet_checks(candidate: Candidate) -> Iterator[GateFinding]:
@@ -92,7 +102,11 @@ def unmet_checks(candidate: Candidate) -> Iterator[GateFinding]:
             unmet = len(cases) - failed < min(failed, candidate.gate.min_cases)
         else:
             failed, worst = test.sample.n, quantity.worst_and_best[0]
-            both = (cases["baseline_value"], cases["candidate_value"])
+            both = (
+                side.cases[name]
+                for side in test.sample.sides
+                for name in ("baseline_value", "candidate_value")
+            )
             unmet = quantity.method == CHECK and all((side == worst).all() for side in both)
         if unmet:
             yield _unmet_check(test, failed, candidate.inputs.table)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec.structs import replace
 
 from shinpan.analysis.estimates.samples import Sample, estimate_of
+from shinpan.analysis.estimates.unpaired import UnpairedSample
 from shinpan.analysis.frames.judge_values import DIGITS
 from shinpan.analysis.gate.margin import (
     PairedTest,
@@ -126,6 +127,7 @@ def _paired_test(sample: Sample, rules: Rules, look: Look, positions: Positions)
         length_controlled=controlled,
         judge_only=shown(sample.plain) if sample.corrected else None,
         correction=_correction(sample),
+        unpaired=sample.summary if isinstance(sample, UnpairedSample) else None,
     )
     return PairedTest(_with_record(comparison, sample), sample, sample.best, main, few_changed=few_changed)
 

@@ -8,6 +8,7 @@ from shinpan.analysis.gate.candidates import Candidate, candidates_of
 from shinpan.analysis.gate.case_rule_findings import UNASSESSED, case_rule_findings
 from shinpan.analysis.gate.findings import FIRST, GateFinding, about_sample
 from shinpan.analysis.gate.gate_input import GateInput
+from shinpan.analysis.gate.unpaired_rules import lone_task_findings
 from shinpan.result import EXIT_CODES, Decision
 from shinpan.suite.rules import Gate
 
@@ -72,7 +73,8 @@ def _unusable(inputs: GateInput) -> Iterator[GateFinding]:
 
 
 def _too_few(candidate: Candidate) -> Iterator[GateFinding]:
-    fewest = min(candidate.uncertain_samples, key=lambda sample: sample.units, default=None)
+    sides = (side for sample in candidate.uncertain_samples for side in sample.sides)
+    fewest = min(sides, key=lambda sample: sample.units, default=None)
     if fewest and fewest.units < candidate.gate.min_cases:
         key = "too_few_cases" if fewest.units == fewest.n else "too_few_groups"
         values = about_sample(fewest) | {"least": candidate.gate.min_cases}
@@ -87,6 +89,7 @@ _RULES: tuple[Callable[[Candidate], Iterator[GateFinding]], ...] = (
     comparison_rules.unmet_checks,
     _too_few,
     comparison_rules.position_consistency,
+    lone_task_findings,
     comparison_rules.outcomes,
     failure_rules.failures_on_both_sides,
     comparison_rules.each_task,

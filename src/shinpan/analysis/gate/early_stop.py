@@ -18,8 +18,9 @@ from shinpan.analysis.gate.failure_rules import of_baseline
 from shinpan.analysis.gate.gate_input import applicable, gate_input
 from shinpan.analysis.gate.margin import PairedTest, position_decides
 from shinpan.analysis.gate.measure_tests import RARE_RISE
-from shinpan.analysis.gate.missing_rules import MOST_MISSING, missing_cases, one_sided_counts
+from shinpan.analysis.gate.missing_rules import MOST_MISSING, case_counts, missing_cases, one_sided_counts
 from shinpan.analysis.gate.task_losses import task_losses
+from shinpan.analysis.gate.unpaired_rules import tasks_are_surely_shared
 from shinpan.judgments import CHECK, MUST_PASS, Judgments
 from shinpan.run_record import RunFacts
 from shinpan.stats.inference import Floats, effective_count
@@ -160,14 +161,22 @@ def _has_passed(candidate: Candidate) -> bool:
     unlimited = (test.comparison for test in candidate.tests if test.comparison.margin is None)
     proven = candidate.is_unchanged or all(each.outcome == "better" for each in unlimited)
     tasks_are_open = candidate.gate.each_task and bool(candidate.tests) and not candidate.is_unchanged
-    guards = (_rare_drops_would_show, _rare_rises_would_show, _little_is_missing, _is_surely_consistent)
+    guards = (
+        _rare_drops_would_show,
+        _rare_rises_would_show,
+        _little_is_missing,
+        _is_surely_consistent,
+        tasks_are_surely_shared,
+    )
     return proven and not tasks_are_open and all(guard(candidate) for guard in guards)
 
 
 def _rare_drops_would_show(candidate: Candidate) -> bool:
     """No interval allows for a drop that it never saw, and each look is a chance to have seen none."""
     return all(
-        (1 - (each.quantity.rarest_loss or 1)) ** each.units <= _MISSING_EVERY_DROP
+        (1 - (each.quantity.rarest_loss or 1))
+        ** (each.units if candidate.inputs.rules.paired else min(each.units, each.effective_units))
+        <= _MISSING_EVERY_DROP
         for each in candidate.uncertain_samples
     )
 
@@ -178,7 +187,8 @@ def _rare_rises_would_show(candidate: Candidate) -> bool:
 
 def _little_is_missing(candidate: Candidate) -> bool:
     """So few cases cannot show that what is missing would make the whole run invalid."""
-    if any(new > old for _, old, new in one_sided_counts(candidate)):
+    old_cases, new_cases = case_counts(candidate)
+    if any(new * old_cases > old * new_cases for _, old, new in one_sided_counts(candidate)):
         return False
     counts = [
         (len(cases), len(missing.sample.cases))

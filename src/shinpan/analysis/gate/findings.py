@@ -100,6 +100,8 @@ def measured(test: PairedTest) -> Text:
         value = number(abs(estimate or 0), quantity)
         key = "same" if float(value) == 0 else "higher" if (estimate or 0) > 0 else "lower"
     equal = message("gate.phrase.at_equal_length") if test.controlled else BLANK
+    if (unpaired := test.comparison.unpaired) and unpaired.mix is not None:
+        equal = message("gate.phrase.at_equal_mix", before=equal)
     basis = _basis(test.sample, test.estimate, signed=True)
     return message(f"gate.measured.{key}", **about_test(test), value=value, equal=equal, basis=basis)
 
@@ -107,8 +109,15 @@ def measured(test: PairedTest) -> Text:
 def _basis(sample: Sample, estimate: Estimate, *, signed: bool = False) -> Text:
     """The brackets after an estimate: its interval, and what it rests on."""
     low, high = (number(end, sample.quantity, signed=signed) for end in estimate.interval or (None, None))
-    key = "corrected_basis" if sample.corrected else "basis"
-    return message(f"gate.phrase.{key}", low=low, high=high, n=sample.n, labels=sample.labelled)
+    key = ("corrected_" if sample.corrected else "") + (
+        "unpaired_basis" if len(sample.sides) > 1 else "basis"
+    )
+    counts = {
+        "n": sample.n,
+        "labels": sum(side.labelled for side in sample.sides),
+        "others": sample.sides[0].n,
+    }
+    return message(f"gate.phrase.{key}", low=low, high=high, **counts)
 
 
 def _limit(test: PairedTest) -> Text:

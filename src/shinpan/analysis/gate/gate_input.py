@@ -1,5 +1,6 @@
 """Everything that the gate decides on, worked out from a judgments table."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,8 +11,9 @@ from shinpan.analysis.estimates.measures import MeasureSample, measure_samples
 from shinpan.analysis.estimates.position import PositionCounts, position_counts, positions
 from shinpan.analysis.estimates.samples import Sample, samples_of
 from shinpan.analysis.estimates.summaries import cases_asked
+from shinpan.analysis.estimates.unpaired import unpaired_samples
 from shinpan.analysis.frames.baseline import baseline_first, judged_systems
-from shinpan.analysis.frames.case_values import CaseValues, PanelMissing, case_tables
+from shinpan.analysis.frames.case_values import CaseValues, PanelMissing, baseline_scores, case_tables
 from shinpan.analysis.frames.coding import CodedJudgments, case_ids, coded
 from shinpan.analysis.frames.human_labels import coded_labels, is_random, with_labels
 from shinpan.analysis.frames.no_claims import with_no_claim_rows
@@ -42,7 +44,7 @@ class GateInput:
     quantities: tuple[Quantity, ...]
     outputs: SystemOutputs
     scores: CaseValues  # of each system alone
-    pairs: CaseValues  # of each candidate against the baseline
+    pairs: CaseValues  # of each candidate against the baseline; empty with `paired: false`
     panel_missing_scores: PanelMissing
     panel_missing_pairs: PanelMissing
     labels: CodedJudgments | None
@@ -50,14 +52,13 @@ class GateInput:
     score_samples: tuple[Sample, ...]
     tests: tuple[PairedTest, ...]
     of_rules: tuple[CodedJudgments, pl.Series] | None = (
-        None  # with the cases past an early stop, and their ids
+        None  # with their ids, where rules count more than `table`
     )
     is_interim: bool = False  # it only decides whether to stop
 
     @cached_property
-    def asked(self) -> dict[tuple[str, str | None], int]:
-        """By scored criterion, with no task, the cases that any system has a row for."""
-        return cases_asked(self.scores)
+    def asked(self) -> Callable[[Sample], int]:
+        return cases_asked(self.scores, self.rules)
 
     @cached_property
     def minimums(self) -> list[Minimum]:
@@ -69,11 +70,11 @@ class GateInput:
     def rule_evidence(self) -> RuleEvidence:
         table, ids = self.of_rules or (self.table, self.ids)
         cases = max(self.facts.total_cases or 0, len(ids)) + self.facts.left_out
-        return RuleEvidence(table, ids, None if self.of_rules else self.labels, cases, self.facts.must_pass)
+        return RuleEvidence(table, ids, self.labels, cases, self.facts.must_pass)
 
     @cached_property
     def case_rules(self) -> list[CaseRule]:
-        found = case_rules_of(self.rule_evidence, self.quantities, self.rules.baseline)
+        found = case_rules_of(self.rule_evidence, self.quantities, self.rules)
         return [replace(rule, unjudged=0) if self.can_finish_later(rule) else rule for rule in found]
 
     def can_finish_later(self, rule: CaseRule) -> bool:
@@ -98,7 +99,14 @@ class GateInput:
 
     @cached_property
     def ratio_tests(self) -> list[RatioTest]:
-        return ratio_tests(self.measure_samples, self.rules, self.look)
+        return ratio_tests(
+            self.measure_samples, self.rules, self.look, None if self.rules.paired else self.tasks
+        )
+
+    @cached_property
+    def tasks(self) -> pl.DataFrame:
+        """Each case's `task`, beside its `system`."""
+        return self.table.group_by("case", "system").agg(pl.col("task").cast(pl.String).max())
 
     @property
     def gated_ratios(self) -> list[RatioTest]:
@@ -116,7 +124,7 @@ class GateInput:
     def task_tests(self) -> tuple[PairedTest, ...]:
         if self.task_row_count > MOST_TASK_ROWS and not self.rules.gate.each_task:
             return ()
-        found = samples_of(self.pairs, self.quantities, self.rules.seed, by_task=True)
+        found = _compared(self.table, self.scores, self.pairs, self.quantities, self.rules, by_task=True)
         by_pair = positions(self.baseline_position_counts, ("system_b", "criterion", "task"))
         flaky = fail_as_often(self.outputs, self.rules.baseline)
         return compare(found, self.rules, self.look, by_pair, self.facts.identical, flaky)
@@ -143,18 +151,20 @@ def gate_input(
     table: Judgments, rules: Rules, facts: RunFacts, look: Look, labels: Judgments | None = None
 ) -> GateInput:
     """Combine the judgments by case and compare the systems. The baseline and any cascade must be settled."""
-    ids = case_ids(table)
+    ids, whole = case_ids(table), table
     outputs, table = system_outputs(table, ids), applicable(table)
+    is_whole = len(table) == len(whole)
     if rules.baseline is not None and "rank" in table["kind"].unique():
         table = ranks_as_verdicts(table, rules.baseline)
     table = coded(baseline_first(with_no_claim_rows(table), rules.baseline), ids)
-    return gate_input_of_coded(table, ids, outputs, rules, facts, look, labels)
+    inputs = gate_input_of_coded(table, ids, outputs, rules, facts, look, labels)
+    return inputs if is_whole else with_rows_for_rules(inputs, whole)
 
 
-def with_later_rows(inputs: GateInput, table: Judgments) -> GateInput:
-    """`table` has the cases past the last look too. Only rules count those: they are no random sample."""
+def with_rows_for_rules(inputs: GateInput, table: Judgments) -> GateInput:
+    """`table` also has rows that enter no estimate: past the last look, or with nothing to check against."""
     ids = case_ids(table)
-    return replace(inputs, of_rules=(coded(applicable(table), ids), ids))
+    return replace(inputs, of_rules=(coded(table, ids), ids))
 
 
 def applicable(table: Judgments) -> Judgments:
@@ -181,7 +191,10 @@ def gate_input_of_coded(
     by_pair = positions(
         counts.filter(pl.col("system_a").eq_missing(rules.baseline)), ("system_b", "criterion")
     )
-    compared, flaky = samples_of(pairs.cases, quantities, rules.seed), fail_as_often(outputs, rules.baseline)
+    compared, flaky = (
+        _compared(table, scores.cases, pairs.cases, quantities, rules),
+        fail_as_often(outputs, rules.baseline),
+    )
     return GateInput(
         table=table,
         ids=ids,
@@ -199,3 +212,22 @@ def gate_input_of_coded(
         score_samples=tuple(samples_of(scores.cases, quantities, rules.seed)),
         tests=compare(compared, rules, look, by_pair, facts.identical, flaky),
     )
+
+
+def _compared(
+    table: CodedJudgments,
+    scores: CaseValues,
+    pairs: CaseValues,
+    quantities: Sequence[Quantity],
+    rules: Rules,
+    *,
+    by_task: bool = False,
+) -> list[Sample]:
+    if rules.paired or rules.baseline is None:
+        return samples_of(pairs, quantities, rules.seed, by_task=by_task)
+    sides = (
+        scores.filter(pl.col("candidate") != rules.baseline),
+        baseline_scores(table, scores, rules.baseline, quantities),
+    )
+    new, old = (samples_of(each, quantities, rules.seed, by_task=by_task) for each in sides)
+    return unpaired_samples(new, old)

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
-from shinpan.analysis.estimates.measures import MeasurePair, MeasureSample
+import polars as pl
+
+from shinpan.analysis.estimates.measures import MeasurePair, MeasureSample, UnpairedMeasures
 from shinpan.analysis.gate.margin import outcome_of
 from shinpan.analysis.gate.minimums import systems_with_minimums
 from shinpan.result import ComparisonOutcome, Interval, MeasureComparison, MeasureLimit
@@ -74,7 +77,8 @@ class RatioTest:
         """Had each value that the candidate lacks been far above the largest of all."""
         old, new = self.pair.old, self.pair.new
         return replace(
-            self, pair=MeasurePair(old, new.at_worst(_BEYOND_THE_LARGEST * max(old.largest, new.largest)))
+            self,
+            pair=replace(self.pair, new=new.at_worst(_BEYOND_THE_LARGEST * max(old.largest, new.largest))),
         )
 
     @property
@@ -157,12 +161,15 @@ class LimitTest:
         )
 
 
-def ratio_tests(samples: Sequence[MeasureSample], rules: Rules, look: Look) -> list[RatioTest]:
-    """Those that are gated are adjusted as one family, and those that are only shown as another."""
+def ratio_tests(
+    samples: Sequence[MeasureSample], rules: Rules, look: Look, tasks: pl.DataFrame | None = None
+) -> list[RatioTest]:
+    """Gated ones are adjusted as one family, and the rest as another. `tasks` are of unpaired cases."""
+    pair = MeasurePair if tasks is None else partial(UnpairedMeasures, tasks=tasks)
     theirs = {sample.measure: sample for sample in samples if sample.system == rules.baseline}
     margins = {name: measure.margin for name, measure in rules.measures.items()}
     tests = [
-        RatioTest(MeasurePair(theirs[sample.measure], sample), margins.get(sample.measure), look)
+        RatioTest(pair(theirs[sample.measure], sample), margins.get(sample.measure), look)
         for sample in samples
         if sample.measure in theirs and sample.system != rules.baseline
     ]

@@ -99,9 +99,11 @@ def systems_with_minimums(systems: Sequence[str], baseline: str | None) -> list[
 def whole_sample(
     system: str, quantity: Quantity, score_samples: Sequence[Sample], scores: CaseValues, rules: Rules
 ) -> Sample:
-    """A system's scores, with a row for every case that any system has one for."""
+    """A system's scores, with a row for every case that any system has one for, where they share cases."""
     own = (each for each in score_samples if each.system == system and each.quantity == quantity)
     sample = next(own, None) or Sample(system, quantity, None, scores.clear(), rules.seed)
+    if not rules.paired:
+        return sample
     absent = (
         scores.filter(
             ~pl.col("case").is_in(sample.cases["case"].implode()), criterion=sample.quantity.criterion

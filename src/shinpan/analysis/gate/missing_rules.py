@@ -15,7 +15,7 @@ from shinpan.analysis.gate.margin import PairedTest
 from shinpan.analysis.gate.minimums import whole_sample
 from shinpan.messages import message
 from shinpan.stats.inference import Inference
-from shinpan.stats.significance import sign_test
+from shinpan.stats.significance import rates_differ, sign_test
 from shinpan.text import Text
 
 MOST_MISSING = 0.2
@@ -36,7 +36,7 @@ def missing_cases(candidate: Candidate) -> Iterator[MissingCases]:
     inputs = candidate.inputs
     for test in candidate.tests:
         if test.sample.quantity.method != NO_CLAIM:  # it lacks just what its own criterion lacks
-            yield from _by_judge(test.sample, inputs.panel_missing_pairs, compared=True)
+            yield from _of_comparison(test.sample, inputs)
     for minimum in candidate.minimums:
         is_score = minimum.sample.quantity.kind == "score"
         panel = inputs.panel_missing_scores if is_score else inputs.panel_missing_pairs
@@ -49,6 +49,15 @@ def missing_cases(candidate: Candidate) -> Iterator[MissingCases]:
             yield from _by_judge(sample, inputs.panel_missing_scores, compared=False)
 
 
+def _of_comparison(sample: Sample, inputs: GateInput) -> Iterator[MissingCases]:
+    if inputs.rules.paired:
+        yield from _by_judge(sample, inputs.panel_missing_pairs, compared=True)
+        return
+    old, new = (_by_judge(side, inputs.panel_missing_scores, compared=False) for side in sample.sides)
+    yield from (MissingCases(each.sample, each.judge, frozenset(), each.of_candidate) for each in old)
+    yield from new
+
+
 def much_missing(candidate: Candidate) -> Iterator[GateFinding]:
     said = set()
     for missing in missing_cases(candidate):
@@ -58,7 +67,7 @@ def much_missing(candidate: Candidate) -> Iterator[GateFinding]:
             (candidate.inputs.rules.baseline or "", missing.of_baseline),
         ]
         for system, cases in sides:
-            if len(cases) / asked >= MOST_MISSING and (system, quantity) not in said:
+            if asked and len(cases) / asked >= MOST_MISSING and (system, quantity) not in said:
                 said.add((system, quantity))
                 counts = {"missing": len(cases), "asked": asked, "share": len(cases) / asked}
                 values = about(system, quantity.criterion) | counts | {"from_judge": _from(missing.judge)}
@@ -66,12 +75,37 @@ def much_missing(candidate: Candidate) -> Iterator[GateFinding]:
 
 
 def uneven_missing(candidate: Candidate) -> Iterator[GateFinding]:
-    for judge, only_baseline, only_candidate in one_sided_counts(candidate):
-        if sign_test(only_baseline, only_candidate) < UNEVEN_MISSING_P:
-            counts = {"only_baseline": only_baseline, "only_candidate": only_candidate}
+    is_paired, (old_cases, new_cases) = candidate.inputs.rules.paired, case_counts(candidate)
+    for judge, old, new in one_sided_counts(candidate):
+        p = (
+            sign_test(old, new)
+            if is_paired
+            else rates_differ((old, old_cases), (new, new_cases))
+            if old + new
+            else 1
+        )
+        if p < UNEVEN_MISSING_P:
+            counts = {
+                "only_baseline": old,
+                "only_candidate": new,
+                "old_cases": old_cases,
+                "new_cases": new_cases,
+            }
             values = about_test(candidate.tests[0], **counts, from_judge=_from(judge))
-            yield GateFinding("invalid", "uneven_missing", values)
+            yield GateFinding(
+                "invalid", "uneven_missing", values, [] if is_paired else ["uneven_missing_unpaired"]
+            )
             return
+
+
+def case_counts(candidate: Candidate) -> tuple[int, int]:
+    """What `one_sided_counts` are out of: the baseline's cases, and the candidate's."""
+    inputs = candidate.inputs
+    if inputs.rules.paired:
+        return len(inputs.ids), len(inputs.ids)
+    return len(inputs.tasks.filter(system=inputs.rules.baseline)), len(
+        inputs.tasks.filter(system=candidate.name)
+    )
 
 
 def one_sided_counts(candidate: Candidate) -> Iterator[tuple[str | None, int, int]]:
@@ -79,7 +113,7 @@ def one_sided_counts(candidate: Candidate) -> Iterator[tuple[str | None, int, in
     scored = [test.sample for test in candidate.tests if test.sample.quantity.kind == "score"]
     by_judge: dict[str | None, tuple[set[int], set[int]]] = {}
     for sample in scored:
-        for missing in _by_judge(sample, candidate.inputs.panel_missing_pairs, compared=True):
+        for missing in _of_comparison(sample, candidate.inputs):
             old, new = by_judge.setdefault(missing.judge, (set(), set()))
             old |= missing.of_baseline
             new |= missing.of_candidate
@@ -124,7 +158,7 @@ def unproven_gain(test: PairedTest) -> GateFinding:
 
 
 def _could_hide_loss(values: dict[str, object], sample: Sample) -> GateFinding:
-    filled = int(sample.cases["worst"].ne_missing(sample.cases["value"]).sum())
+    filled = sum(int(side.cases["worst"].ne_missing(side.cases["value"]).sum()) for side in sample.sides)
     return GateFinding(
         "inconclusive", "missing_could_hide_loss", values | {"cases": filled}, more_data_helps=False
     )

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from shinpan.analysis.cascade.routing import apply_cascade
 from shinpan.analysis.gate import early_stop
-from shinpan.analysis.gate.gate_input import GateInput, gate_input, with_later_rows
+from shinpan.analysis.gate.gate_input import GateInput, gate_input, with_rows_for_rules
 from shinpan.judgments import Judgments
 from shinpan.result import CascadeSummary
-from shinpan.run_record import RunFacts
+from shinpan.run_record import RunFacts, RunRecord
 from shinpan.stats.sequential import Look
 from shinpan.suite.rules import Rules
 from shinpan.text import Text
@@ -40,5 +40,16 @@ def up_to_the_gate(
     )
     inputs = gate_input(deciding, rules, facts, look, labels)
     if of_rules is not None:
-        inputs = with_later_rows(inputs, apply_cascade(of_rules, rules, labels)[0] if cascade else of_rules)
+        inputs = with_rows_for_rules(
+            inputs, apply_cascade(of_rules, rules, labels)[0] if cascade else of_rules
+        )
     return Prepared(table, of_rules, deciding, cascade, warnings, inputs)
+
+
+def of_all_judged(record: RunRecord) -> GateInput:
+    """A finished run's values for every case, past an early stop too, and as the judge alone gave them."""
+    rules, cascade = record.rules.changed(baseline=record.result.baseline), record.result.cascade
+    if rules.cascade and cascade:
+        fitted = rules.cascade.changed(threshold=min(cascade.threshold, 1.0), target_agreement=None)
+        rules = rules.changed(cascade=fitted)
+    return up_to_the_gate(record.judgments, rules.changed(stop_early=False), RunFacts(), None).inputs

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from shinpan.analysis.gate.unpaired_rules import NO_CASCADE
 from shinpan.errors import choices_hint
 from shinpan.judgments import OVERALL
 from shinpan.methods.registry import METHODS, is_pass_fail, method_of
@@ -31,6 +32,7 @@ def conflicts(suite: Suite) -> Iterator[Problem]:
     yield from _measure_conflicts(suite)
     yield from _design_conflicts(suite)
     yield from _gate_conflicts(suite)
+    yield from () if suite.paired else _unpaired_conflicts(suite)
     yield from _cascade_conflicts(suite)
 
 
@@ -177,6 +179,18 @@ def _gate_conflicts(suite: Suite) -> Iterator[Problem]:
     for name in suite.gate.criteria:
         if name not in names:
             yield ("gate", "criteria"), f"no criterion is called '{name}'. {choices_hint(name, names)}"
+
+
+def _unpaired_conflicts(suite: Suite) -> Iterator[Problem]:
+    for name in (name for name in methods_in(suite) if METHODS[name].compares):
+        yield (
+            ("paired",),
+            f"`{name}` sets outputs for one case side by side. For different cases, use `method: score`.",
+        )
+    if suite.systems_to_run:
+        yield ("paired",), "systems that are run get the same cases, so they are paired. Remove this."
+    if suite.cascade:
+        yield ("paired",), NO_CASCADE
 
 
 def _cascade_conflicts(suite: Suite) -> Iterator[Problem]:

@@ -1,8 +1,10 @@
 """Resolving a suite into a plan, checked as far as it can be before a call is paid for."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
+from itertools import count
 from pathlib import Path
 
 from msgspec import structs
@@ -109,7 +111,7 @@ def _checked_plan(
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Use 1 or more.")
     read = cases_of(suite, suite.measures)
-    cases = read.cases
+    cases = read.cases if suite.paired else _in_turns(read.cases)
     making, plan = making_of(suite, reuse=reuse), with_check_functions(plan_of(suite, cases[:limit]), suite)
     systems, vetted = systems_of(cases), plan.cases
     if making:
@@ -142,6 +144,12 @@ def _checked_plan(
         must_pass_left_out=read.must_pass_left_out + sum(case.must_pass for case in beyond),
     )
     return replace(plan, warnings=warnings), making, cases
+
+
+def _in_turns(cases: Sequence[Case]) -> tuple[Case, ...]:
+    """One of each system after another, so that a limit takes some of each."""
+    places: defaultdict[tuple[str, ...], Iterator[int]] = defaultdict(count)
+    return tuple(sorted(cases, key=lambda case: next(places[systems_of([case])])))
 
 
 def _with_labels(suite: Suite, plan: Plan, cases: Sequence[Case], store: Store | None) -> Plan:

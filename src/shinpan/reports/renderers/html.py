@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from shinpan.analysis.run_changes import RunChange
 from shinpan.audit_result import Audit, JudgeAudit
 from shinpan.reports.interface_words import Words
 from shinpan.reports.plots import result_plots
@@ -11,7 +12,7 @@ from shinpan.reports.renderers.case_views import case_views
 from shinpan.reports.renderers.html_page import render_page
 from shinpan.reports.tables import audit_tables, detail_tables, estimate_tables
 from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts, usage_facts
-from shinpan.reports.tables.history_tables import run_tables
+from shinpan.reports.tables.history_tables import change_tables, error_count_tables, run_tables
 from shinpan.reports.tables.rule_tables import rule_tables, without_rule_comparisons
 from shinpan.reports.tables.system_tables import system_tables
 from shinpan.reports.tables.table import grouped
@@ -33,7 +34,7 @@ def report_html(record: RunRecord, language: Language | None = None) -> str:
         result=result,
         wording=result.wording(say.language),
         rules=rule_tables(result, say),
-        is_compared=bool(record.result.comparisons),
+        is_compared=bool(record.result.comparisons) and record.rules.paired,
         needs=need_tables(result, say),
         forests=result_plots.forest_plots(result, say),
         verdicts=result_plots.verdict_plots(result, say),
@@ -78,8 +79,14 @@ def _judge_view(judge: JudgeAudit, plotted: bool, say: Words) -> dict[str, objec
     }
 
 
-def history_html(runs: Sequence[RunEntry], language: Language) -> str:
+def history_html(runs: Sequence[RunEntry], changes: Sequence[RunChange], language: Language) -> str:
     say = Words(language)
     by_suite = grouped(runs, lambda run: run.name)
-    suites = [(name, trend_plots(own, say), run_tables(own, say)) for name, own in by_suite.items()]
+    suites = []
+    for name, own in by_suite.items():
+        ids = {run.id for run in own}
+        tables = change_tables([change for change in changes if change.run in ids], say)
+        suites.append(
+            (name, trend_plots(own, say), [*tables, *error_count_tables(own, say), *run_tables(own, say)])
+        )
     return render_page("history.html", say, suites=suites)

@@ -11,13 +11,14 @@ from rich.padding import Padding
 from rich.segment import Segment
 from rich.text import Text
 
+from shinpan.analysis.run_changes import RunChange
 from shinpan.reports.display import one_line
 from shinpan.reports.interface_words import Words
 from shinpan.reports.tables.cell_types import GLYPHS, TONES, Badge, Bar, Cell, Numeral, Tone
 from shinpan.reports.tables.detail_tables import further_tables, verdict_tables, worst_case_tables
 from shinpan.reports.tables.estimate_tables import breakdown_tables, comparison_tables, score_tables
 from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts
-from shinpan.reports.tables.history_tables import run_tables, trend_tables
+from shinpan.reports.tables.history_tables import change_tables, error_count_tables, run_tables, trend_tables
 from shinpan.reports.tables.rule_tables import rule_tables, without_rule_comparisons
 from shinpan.reports.tables.system_tables import system_tables
 from shinpan.reports.tables.table import Table
@@ -73,11 +74,14 @@ def print_result(result: Result, language: Language, console: Console) -> None:
     print_note(say("fact.signature", signature=result.signature), console)
 
 
-def print_history(runs: Sequence[RunEntry], language: Language, console: Console) -> None:
+def print_history(
+    runs: Sequence[RunEntry], changes: Sequence[RunChange], language: Language, console: Console
+) -> None:
     say = Words(language)
     hidden = ["headline"] if console.width < ROOMY else []
     listed = [table.without(*hidden) for table in run_tables(runs, say)]
-    print_tables([*listed, *trend_tables(runs, say)], console)
+    latest = [table.first(FURTHER_ROWS, say) for table in change_tables(changes, say)]
+    print_tables([*listed, *trend_tables(runs, say), *latest, *error_count_tables(runs, say)], console)
 
 
 def plain_text(text: str, console: Console, style: str = "") -> Text:

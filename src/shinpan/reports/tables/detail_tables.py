@@ -9,6 +9,7 @@ from shinpan.reports.tables.table import Table, tabulate
 from shinpan.result import Comparison, Result, WorstCase
 
 _SEVERITIES = ("critical", "major", "minor")
+_MOST_TASKS = 8
 
 
 def _subject_cells(each: Comparison, result: Result, say: Words) -> Row:
@@ -41,6 +42,31 @@ def length_tables(result: Result, say: Words) -> list[Table]:
         if (controlled := each.length_controlled)
     )
     return tabulate(say, say("title.length"), rows)
+
+
+def mix_tables(result: Result, say: Words) -> list[Table]:
+    """What the change in traffic accounts for, and the tasks whose shares moved most."""
+    parts = (
+        {
+            **_subject_cells(each, result, say),
+            **numerals(
+                display.signed, raw=found.raw, by_mix=found.mix, within_tasks=(found.raw or 0) - found.mix
+            ),
+        }
+        for each in result.comparisons
+        if (found := each.unpaired) and found.mix is not None
+    )
+    shares = {(each.task, each.system): each.share for each in result.task_mix}
+    systems = sorted({system for _, system in shares}, key=lambda system: (system != result.baseline, system))
+    by_task = {task: [shares.get((task, system), 0.0) for system in systems] for task, _ in shares}
+    moved = sorted(by_task.items(), key=lambda each: min(each[1]) - max(each[1]))
+    rows = tuple(
+        {"task": task or "-"} | {f"#{at}": Numeral(percent(share)) for at, share in enumerate(own)}
+        for task, own in moved
+    )
+    headings = {"task": say("column.task")} | {f"#{at}": system for at, system in enumerate(systems)}
+    of_tasks = [Table(say("title.task_mix"), headings, rows).first(_MOST_TASKS, say)] if len(rows) > 1 else []
+    return [*tabulate(say, say("title.mix"), parts, say("note.mix", baseline=result.baseline)), *of_tasks]
 
 
 def correction_tables(result: Result, say: Words) -> list[Table]:
@@ -140,5 +166,5 @@ def worst_case_tables(result: Result, say: Words) -> list[Table]:
 
 def further_tables(result: Result, say: Words) -> list[Table]:
     """All that supports the main table."""
-    parts = (ranking_tables, error_tables, correction_tables, length_tables)
+    parts = (mix_tables, ranking_tables, error_tables, correction_tables, length_tables)
     return [table for part in parts for table in part(result, say)]

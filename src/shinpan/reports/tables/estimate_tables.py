@@ -6,7 +6,16 @@ from dataclasses import replace
 from shinpan.reports import display
 from shinpan.reports.display import count, number, p_value, percent
 from shinpan.reports.interface_words import Words
-from shinpan.reports.tables.cell_types import TONES, Badge, Bar, Row, estimate_cells, numeral, numerals
+from shinpan.reports.tables.cell_types import (
+    TONES,
+    Badge,
+    Bar,
+    Numeral,
+    Row,
+    estimate_cells,
+    numeral,
+    numerals,
+)
 from shinpan.reports.tables.table import Table, grouped, tabulate
 from shinpan.result import Comparison, Result, SystemSummary
 
@@ -61,7 +70,9 @@ def _comparison_row(each: Comparison, bar: Bar | None, say: Words) -> Row:
     column = "win_rate" if each.kind == "verdict" else "change"
     return {
         "criterion": criterion_label(each, say),
-        "n": numeral(each.n, count),
+        "n": Numeral(f"{count(each.n)} / {count(each.unpaired.baseline_n)}")
+        if each.unpaired
+        else numeral(each.n, count),
         **estimate_cells(column, each.estimate, each.interval, style_of(each)),
         "gain_bar": bar,
         **numerals(p_value, p_raw=each.p, p=each.p_adjusted),
@@ -89,10 +100,12 @@ def _main_table(comparisons: Sequence[Comparison], result: Result, say: Words) -
     labels = ({"criterion": criterion_label(each, say) + marks[at]} for at, each in enumerate(comparisons))
     table = _comparison_table("title.against", comparisons, labels, say)
     own_decision = result.candidates.get(comparisons[0].candidate) if len(result.candidates) > 1 else None
+    notes = {"not_gated": any(marks), "unpaired": comparisons[0].unpaired}
+    names = {"candidate": comparisons[0].candidate, "baseline": comparisons[0].baseline}
     return replace(
         table,
         title=f"{table.title}: {say.decision(own_decision)}" if own_decision else table.title,
-        notes=(say("note.not_gated"),) if any(marks) else (),
+        notes=tuple(say(f"note.{key}", **names) for key, applies in notes.items() if applies),
     )
 
 

@@ -1,12 +1,15 @@
 """Past runs: their list, and each figure's course over them."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from shinpan.analysis.run_changes import RunChange
+from shinpan.messages.amounts import times
 from shinpan.reports import display
 from shinpan.reports.display import count, fine, money, number, percent
 from shinpan.reports.interface_words import Words
-from shinpan.reports.tables.cell_types import TONES, Badge, Numeral, Row, numeral, numerals
+from shinpan.reports.tables.cell_types import TONES, Badge, Numeral, Row, estimate_cells, numeral, numerals
 from shinpan.reports.tables.estimate_tables import difference_style, style_of
 from shinpan.reports.tables.system_tables import amount_style
 from shinpan.reports.tables.table import Table, grouped, tabulate
@@ -14,6 +17,7 @@ from shinpan.result import Interval, Result
 from shinpan.store.runs import RunEntry
 
 _LEVELS = "▁▂▃▄▅▆▇█"
+_MOST_RUNS = 6  # side by side
 
 
 @dataclass(frozen=True)
@@ -112,3 +116,48 @@ def trend_tables(runs: Sequence[RunEntry], say: Words) -> list[Table]:
         if len(own) > 1:
             tables += tabulate(say, say("history.over_time", name=name), _trend_rows(own, say))
     return tables
+
+
+def change_tables(changes: Sequence[RunChange], say: Words) -> list[Table]:
+    """The latest first."""
+    ordered = sorted(changes, key=lambda change: -change.run)
+    return tabulate(say, say("title.changes"), (_change_row(change, say) for change in ordered))
+
+
+def _change_row(change: RunChange, say: Words) -> Row:
+    title = {"score": "mean", "verdict": "win_rate", "measure": "ratio"}[change.kind]
+    style = {"score": display.signed, "verdict": display.points, "measure": times}[change.kind]
+    name = {"criterion": say.criterion(change.name), "measure": say.name("measure", change.name)}
+    return {
+        "run": Numeral(f"{change.earlier_run} -> {change.run}"),
+        "figure": say(f"history.{title}", **name),
+        "of": change.system,
+        **estimate_cells("change", change.estimate, change.interval, style),
+        "pairing": say(f"history.{change.pairing}"),
+        "outcome": change.outcome
+        and Badge(say(f"outcome.{change.outcome}"), TONES.get(change.outcome, "plain")),
+    }
+
+
+def error_count_tables(runs: Sequence[RunEntry], say: Words) -> list[Table]:
+    """For each suite whose judge lists errors, their counts in its latest runs."""
+    tables = []
+    usable = (run for run in runs if run.result.decision != "invalid")
+    for name, own in grouped(usable, lambda run: run.name).items():
+        latest = own[-_MOST_RUNS:]
+        counts: defaultdict[tuple[str, str], dict[int, float]] = defaultdict(lambda: defaultdict(float))
+        for run in latest:
+            for each in run.result.errors:
+                counts[each.issue_type, each.system][run.id] += each.count
+        rows = (
+            {"issue_type": say.name("issue_type", kind), "system": system}
+            | {f"#{run.id}": numeral(by_run[run.id], count) if _has(run, system) else None for run in latest}
+            for (kind, system), by_run in sorted(counts.items())
+        )
+        note = say("history.errors_note", cases=" / ".join(count(run.result.cases.judged) for run in latest))
+        tables += tabulate(say, f"{name}: {say('history.errors')}", rows, note)
+    return tables
+
+
+def _has(run: RunEntry, system: str) -> bool:
+    return any(each.system == system for each in run.result.systems)
