@@ -195,3 +195,32 @@ def test_a_workbook_with_numbers_for_answers_is_read(path):
         row[[cell.value for cell in header].index("accuracy A")].value = 4.0
     book.save(sheet)
     assert "Saved 10 labels" in shinpan_command("review", path, "--import", sheet).out
+
+
+@pytest.mark.parametrize("encoding", ["cp932", "euc_jp"])
+@pytest.mark.parametrize("wide", [1, 10])
+def test_an_english_sheet_with_full_width_digits_is_read(write_suite, encoding, wide):
+    path = write_suite(cases(10, 1, 4))
+    rows = filled_rows(path)
+    for row in rows[:wide]:
+        row |= {key: {"1": "１", "4": "４"}[row[key]] for key in ("accuracy A", "accuracy B")}
+    ran = import_rows(path, rows, encoding=encoding)
+    assert "Saved 20 labels" in ran.out, ran.err
+    assert {(each["system"], each["score"]) for each in labels_of(path)} == {("v1", "1.0"), ("v2", "4.0")}
+
+
+def test_a_wrong_answer_among_full_width_digits_is_quoted_as_it_was_typed(path):
+    rows = [row | {"accuracy A": "１"} for row in filled_rows(path)]
+    rows[0]["accuracy A"] = "９"
+    ran = import_rows(path, rows, encoding="cp932")
+    assert (ran.code, labels_of(path)) == (2, [])
+    assert "row 2, column accuracy A: '９' is not a number" in ran.err
+    assert ran.err.count("is not a number") == 1
+
+
+def test_the_encoding_option_settles_what_the_answers_cannot(path):
+    rows = filled_rows(path)
+    rows[0]["rater"] = "甲"
+    assert "of the rater '甲'" in import_rows(path, rows, "--encoding", "cp932", encoding="cp932").out
+    assert "cannot be read as utf-8" in import_rows(path, rows, "--encoding", "utf-8", encoding="cp932").err
+    assert "Add --import FILE" in shinpan_command("review", path, "--encoding", "cp932").err

@@ -21,6 +21,7 @@ def review(
         Path | None, typer.Option("--import", metavar="FILE", help="Read a filled sheet.")
     ] = None,
     store: options.StorePath = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Label cases by hand, to check and correct the judge.
 
@@ -48,11 +49,15 @@ def review(
 
     if export and filled:
         raise InputError("--export and --import are separate steps. Use one at a time.")
+    if encoding and not filled:
+        raise InputError(
+            "--encoding names the encoding of a filled sheet. Add --import FILE, or leave it out."
+        )
     loaded, rater = load_suite(suite), (rater or "").strip() or None
     plan = plan_to_review(loaded, store)
     with Store(store_path(loaded, store)) as opened:
         if filled:
-            said = import_sheet(plan, opened, filled, rater)
+            said = import_sheet(plan, opened, filled, rater, encoding)
             typer.echo(printable("\n".join([*said, f"To use the labels: shinpan run {suite}"])))
         elif export:
             queue = queue_for(plan, opened, sample)

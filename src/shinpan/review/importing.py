@@ -27,9 +27,11 @@ _ALIKE = 0.9  # two people seldom give the same answer this often
 Given = Mapping[Hashable, Judgment]  # one rater's labels, by subject
 
 
-def import_sheet(plan: Plan, store: Store, path: Path, rater: str | None) -> list[str]:
+def import_sheet(
+    plan: Plan, store: Store, path: Path, rater: str | None, encoding: str | None = None
+) -> list[str]:
     """Save a sheet's labels or none of them, and say what was done."""
-    labels, stale = read_sheet(plan, path, rater)
+    labels, stale = read_sheet(plan, path, rater, encoding)
     stored = [each.label for each in stored_labels(plan, plan.cases, store, current_setup(plan, store))]
     is_named = all(label.judge for label in labels)
     labels = [replace(label, judge=label.judge or path.stem) for label in labels]

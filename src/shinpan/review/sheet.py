@@ -1,11 +1,13 @@
 """The review queue as a blinded spreadsheet, to be filled in and read back."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
 
-from shinpan.data.formats.tables import read_table
+from shinpan.data.formats.size_limits import MAX_FILE_BYTES
+from shinpan.data.formats.tables import DELIMITED, format_of, read_table
 from shinpan.data.recorded.judgment_files import unescaped
 from shinpan.data.table_errors import errors_located_in
 from shinpan.data.text_table import ROW
@@ -21,6 +23,9 @@ from shinpan.review.sheet_columns import NARROW, sheet_columns
 from shinpan.review.sheet_rows import SheetRow, labels_in_rows
 from shinpan.review.sheet_texts import texts_of
 from shinpan.review.tickets import ticket_for
+from shinpan.text_file import encoding_of, read_bytes
+
+_JAPANESE_ENCODINGS = ("cp932", "euc_jis_2004")
 
 
 def export_sheet(plan: Plan, queue: Sequence[ReviewItem], path: Path) -> None:
@@ -40,12 +45,39 @@ def export_sheet(plan: Plan, queue: Sequence[ReviewItem], path: Path) -> None:
         write_table(table, path)
 
 
-def read_sheet(plan: Plan, path: Path, rater: str | None) -> tuple[list[Judgment], int]:
+def read_sheet(
+    plan: Plan, path: Path, rater: str | None, encoding: str | None = None
+) -> tuple[list[Judgment], int]:
     """The labels in a filled sheet, and how many rows answer texts or questions that have since changed.
 
     The labels have no rater where neither the sheet nor `rater` names one.
     """
-    table = unescaped(read_table(path, expected=NARROW), path)
+    labels, stale, problems = _read_as(plan, path, rater, encoding)
+    is_in_doubt = bool(problems) and encoding is None and _has_legacy_encoding(path)
+    # A few full-width digits among English are too little to detect an encoding by, so the answers decide.
+    for other in _JAPANESE_ENCODINGS if is_in_doubt else ():
+        with suppress(InputError):
+            if len((reading := _read_as(plan, path, rater, other))[2]) < len(problems):
+                labels, stale, problems = reading
+    if problems:
+        listed = "\n".join(f"  {problem}" for problem in problems)
+        doubt = "\nIf the cells are garbled here, name the sheet's encoding, as in --encoding cp932."
+        raise InputError(
+            f"{path}: nothing was saved. Put these right, and import it again:\n{listed}{doubt * is_in_doubt}"
+        )
+    return labels, stale
+
+
+def _has_legacy_encoding(path: Path) -> bool:
+    if format_of(path) not in DELIMITED:
+        return False
+    return not encoding_of(read_bytes(path, MAX_FILE_BYTES)).lower().startswith(("utf", "ascii"))
+
+
+def _read_as(
+    plan: Plan, path: Path, rater: str | None, encoding: str | None
+) -> tuple[list[Judgment], int, list[str]]:
+    table = unescaped(read_table(path, encoding=encoding, expected=NARROW), path)
     with errors_located_in(path):
         given, answers, problems = sheet_columns(
             plan, table, {len(case.outputs) for case in plan.cases}, rater
@@ -59,10 +91,7 @@ def read_sheet(plan: Plan, path: Path, rater: str | None) -> tuple[list[Judgment
         for row in table.iter_rows(named=True)
     ]
     labels, stale, of_rows = labels_in_rows(plan, rows, rater)
-    if problems := [*problems, *of_rows]:
-        listed = "\n".join(f"  {problem}" for problem in problems)
-        raise InputError(f"{path}: nothing was saved. Put these right, and import it again:\n{listed}")
-    return labels, stale
+    return labels, stale, [*problems, *of_rows]
 
 
 def _guidance(plan: Plan, field: FormField) -> str:
