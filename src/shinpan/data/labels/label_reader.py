@@ -1,7 +1,7 @@
 """Reading human labels."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -29,12 +29,20 @@ from shinpan.data.recorded.judgment_files import require_values, unescaped
 from shinpan.data.recorded.judgment_reader import systems_in
 from shinpan.data.recorded.scales import OUT_OF_RANGE, Scale, scales_of, with_scales
 from shinpan.data.recorded.selection import ORIGINAL_ID, Where, comparable, with_repeats
-from shinpan.data.recorded.values import IS_UNREADABLE, IS_VERDICT, with_named_winners, with_values
+from shinpan.data.recorded.values import IS_SCORE, IS_UNREADABLE, IS_VERDICT, with_named_winners, with_values
 from shinpan.data.spellings import half_width, typo_warnings, with_known_spellings
 from shinpan.data.table_errors import TableError, errors_located_in, refuse
 from shinpan.data.text_table import ROW, WRITTEN, TextTable, has_values, headers
 from shinpan.errors import InputError
-from shinpan.judgments import OVERALL, SCHEMA, Judgment, Judgments, judgments_table, meaning_of_overall
+from shinpan.judgments import (
+    BY_A_MODEL,
+    OVERALL,
+    SCHEMA,
+    Judgment,
+    Judgments,
+    judgments_table,
+    meaning_of_overall,
+)
 from shinpan.messages import message
 from shinpan.sources import Rows
 from shinpan.suite.keys import CaseSource
@@ -89,6 +97,7 @@ def read_labels(
         table = table.filter(pl.any_horizontal(pl.col("score", WRITTEN, "details").is_not_null()))
         refuse(table, pl.col("id").is_null(), "this label has no id. Give it one, or delete the row.")
         table = with_named_winners(_with_sides(_with_system(table, systems), cases, systems, judged))
+        table = _with_criterion(table, scales, _scored_in(judged) if setup.scored is None else setup.scored)
         table, stale = _without_stale(table, cases, systems, setup)
         table = with_scales(table, setup.scales)
         _refuse_unusable(table)
@@ -223,6 +232,18 @@ def _usual_sides(cases: Sequence[Case], systems: Sequence[str]) -> tuple[str, st
     }
     a, b = sorted(systems, key=lambda system: -matches[system])
     return a, b
+
+
+def _scored_in(judged: Judgments | None) -> list[str]:
+    return [] if judged is None else judged.filter(IS_SCORE, BY_A_MODEL)["criterion"].unique().to_list()
+
+
+def _with_criterion(table: DraftTable, criteria: Collection[str], scored: Sequence[str]) -> DraftTable:
+    """Scores that name no criterion are about the one that a judge scores, never about a check beside it."""
+    if len(criteria) < 2 or OVERALL in criteria:
+        return table
+    meant = pl.col("criterion").replace(OVERALL, meaning_of_overall(scored))
+    return table.with_columns(criterion=pl.when(IS_SCORE).then(meant).otherwise("criterion"))
 
 
 def _with_overall(scales: Mapping[str, Scale]) -> dict[str, Scale]:

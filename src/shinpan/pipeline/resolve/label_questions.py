@@ -27,6 +27,7 @@ def current_setup(plan: Plan, store: Store | None) -> CurrentSetup:
         questions=questions_of(plan.judging),
         error_names=_error_names(plan.judging.errors),
         seed=plan.rules.seed,
+        scored=_scored_by_a_judge(plan.judging),
         past_cases=cache(partial(past_cases, store, plan.name)) if store else CurrentSetup.past_cases,
     )
 
@@ -59,6 +60,13 @@ def rescored(labels: Judgments, plan: Plan) -> Judgments:
 
     scores = [score(Judgment(**row)) for row in labels.iter_rows(named=True)]
     return labels.with_columns(score=pl.Series(scores, dtype=pl.Float64))
+
+
+def _scored_by_a_judge(settings: JudgingSettings) -> list[str]:
+    """Without the rules and those that are only shown, unless there are no others."""
+    scored = [each for each in settings.criteria if method_of(each).bind and not method_of(each).compares]
+    scored = [each for each in scored if each.max_failures is None] or scored
+    return [each.name for each in [each for each in scored if each.gated] or scored]
 
 
 def _score_terms(errors: ErrorSettings, criterion: Criterion) -> Conditions:
