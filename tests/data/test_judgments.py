@@ -67,7 +67,7 @@ def test_a_case_file_gives_systems_and_texts_but_never_the_criterion(file):
     ("text", "options", "message"),
     [
         ("case,score\n1,4", {}, "no column is called `id`"),
-        ("id,points\n1,4", {}, "no column is called `score` or `winner`"),
+        ("id,latency\n1,4", {}, "no column is called `score` or `winner`"),
         ("id,model,score\n1,x,4\n1,y,3\n2,x,4\n2,y,3", {}, "row 3.*differ in 'model'"),
         ("id,repeat,score\n1,0,4\n1,0,3", {}, "row 2 judges the case '1' already"),
         ("id,system,score\n1,v1,4\n1,,3", {}, "row 3.*has no system"),
@@ -128,4 +128,4 @@ def test_deepevals_hidden_latest_run_and_promptfoos_provider_errors():
     latest = read_judgments(TOOLS / "deepeval/latest_test_run.json").table
     assert latest.filter(criterion="Exact Match")["score"].to_list() == [1, 0, 0, 0]
     failed = read_judgments(TOOLS / "promptfoo/provider_error.jsonl.gz").table.filter(system="absent")
-    assert (len(failed), failed["score"].count()) == (8, 0)
+    assert (len(failed), failed["score"].count()) == (12, 0)

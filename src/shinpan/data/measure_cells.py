@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import polars as pl
 
 from shinpan.data.column_names import find_column
+from shinpan.data.empty_cells import EMPTY_WORDS
 from shinpan.data.table_errors import refuse
 from shinpan.data.text_table import FILE, ROW, TextTable
 
-_NOTHING = r"(?i)^(#?n/?a|nan|null|none|<na>|-|—)?$"
 _THOUSANDS = r"^[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
 _POINTS_AS_THOUSANDS = r"^[1-9]\d{0,2}(\.\d{3})+(,\d+)?$"
 _SPACES_AS_THOUSANDS = r"^[1-9]\d{0,2}( \d{3})+([.,]\d+)?$"
@@ -26,7 +26,7 @@ def measure_numbers(table: TextTable, column: str) -> pl.Series:
     text = pl.col(column).cast(pl.String).str.normalize("NFKC").str.strip_chars().str.strip_chars_start("$ ")
     cells = table.select(
         pl.selectors.by_name(ROW, FILE, require_all=False),
-        cell=pl.when(~text.str.contains(_NOTHING)).then(text),
+        cell=pl.when(~text.str.to_lowercase().is_in(EMPTY_WORDS)).then(text),
         column=pl.lit(column),
     )
     number = _in_plain_notation(cells).cast(pl.Float64, strict=False)

@@ -2,29 +2,13 @@
 
 import polars as pl
 
+from shinpan.data.empty_cells import EMPTY_WORDS
 from shinpan.data.table_errors import refuse
 from shinpan.data.text_table import FILE, ROW, TextTable
 from shinpan.text import fold
 
 _YES = {"true", "yes", "y", "1", "1.0", "✓", "✔", "○", "〇", "◯", "はい", "必須"}
-_NO = {
-    "",
-    "false",
-    "no",
-    "n",
-    "0",
-    "0.0",
-    "nan",
-    "null",
-    "none",
-    "na",
-    "n/a",
-    "—",
-    "×",
-    "いいえ",
-    "なし",
-    "任意",
-}
+_NO = {*EMPTY_WORDS, "false", "no", "n", "0", "0.0", "×", "いいえ", "任意"}
 
 
 def must_pass_marks(table: TextTable, column: str) -> pl.Series:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from shinpan.pipeline.resolve.planning import resolve, store_if_any, store_path
 from shinpan.pipeline.stored_replies import current_hashes
 from shinpan.run_record import RunFacts
 from shinpan.sources import Rows
+from shinpan.suite.criteria import Criterion
 from shinpan.suite.keys import Suite
 from shinpan.suite.rules import Rules
 from shinpan.text import Text
@@ -72,6 +74,11 @@ def load_recorded(
     plan = resolve(suite, store_path(suite)) if suite else None
     rules = load_rules(plan.rules.model_dump() if plan else carried, overrides)
     cases, labels, warnings = recorded.cases, None, recorded.warnings
+    # Dumping a suite's rules fills in every default, which would hide what its author left unsaid.
+    own = rules.criteria if suite is None or overrides.get("criteria") is not None else suite.criteria
+    rules = _with_carried_criteria(rules, own, recorded.criteria, carried)
+    if rules.baseline is None and recorded.baseline:
+        rules, warnings = rules.changed(baseline=recorded.baseline[0]), (*warnings, recorded.baseline[1])
     with errors_located_in(source.rows):
         table = with_measures(recorded.table, rules.measures, exported=bool(recorded.exported.rules))
     if suite and plan:
@@ -94,6 +101,23 @@ def load_recorded(
         labels = rescored(read.table, plan.for_cases(cases)) if plan else read.table
         warnings += read.warnings
     return RecordedRun(table, rules, facts, cases, labels, warnings)
+
+
+def _with_carried_criteria(
+    rules: Rules, own: Sequence[Criterion], of_tools: Sequence[Criterion], exported: Mapping[str, Any]
+) -> Rules:
+    """The user's criteria change only the keys that they name. Of an export's, the directions are kept."""
+    lower = (each for each in exported.get("criteria") or () if each.get("lower_is_better"))
+    carried: dict[str, dict[str, Any]] = {each["name"]: {"lower_is_better": True} for each in lower}
+    carried |= {each.name: each.model_dump(exclude_unset=True, exclude={"name"}) for each in of_tools}
+    named = {each.name: each.model_fields_set for each in own}
+    merged = []
+    for each in rules.criteria:
+        keys = carried.pop(each.name, {})
+        merged.append(each.changed(**{key: keys[key] for key in keys.keys() - named.get(each.name, set())}))
+    return rules.changed(
+        criteria=[*merged, *(Criterion(name=name, **keys) for name, keys in carried.items())]
+    )
 
 
 def _without_stale(table: Judgments, current: set[str | None]) -> tuple[Judgments, int]:

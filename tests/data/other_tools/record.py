@@ -7,6 +7,7 @@ Install the three apart from shinpan, with `pip install deepeval inspect-ai open
 
 Each tool judges two systems on four questions. A loopback server plays the systems and the judge: `old`
 answers rightly, `new` answers two questions wrongly, and the judge fails on new's last answer.
+To write only some of the files, name their functions, as in `record.py promptfoo_meanings`.
 """
 
 import gzip
@@ -73,11 +74,57 @@ def quiz():
     return Task(samples, scorer=[model_graded_qa(model="openai-api/local/judge"), includes()], epochs=2)
 """
 
+INSPECT_REDUCERS = """
+from inspect_ai import Epochs, Task, task
+from inspect_ai.dataset import Sample
+from inspect_ai.scorer import Score, accuracy, score_reducer, scorer
+
+@score_reducer(name="last")
+def last():
+    return lambda scores: scores[-1]
+
+@scorer(metrics=[accuracy()])
+def planned():
+    async def score(state, target):
+        return Score(value=target.text[state.epoch - 1])
+    return score
+
+@task
+def quiz():
+    grades = ["CCC", "CII", "ICC", "III"]
+    samples = [Sample(input=q, target=g, id=g) for q, g in zip(%r, grades)]
+    reducers = ["max", "median", "mode", "at_least_2", "pass_at_2", "pass_k_2", last()]
+    return Task(samples, scorer=planned(), epochs=Epochs(3, reducers))
+"""
+
+CHECK_FILE = """
+def get_assert(output, context):
+    return {"fine": True}["broken" if "BROKEN" in output else "fine"]
+"""
+THROWS = "if (output.includes('BROKEN')) { throw new Error('It broke.'); }\nreturn true;"
+# Every one of these passes, but for new's last answer, on which it cannot be run.
+ERRING = [
+    {"type": "python", "value": "1 / ('BROKEN' not in output)", "metric": "inline python"},
+    {"type": "python", "value": "file://check.py", "metric": "python file"},
+    {"type": "javascript", "value": THROWS},
+    {"type": "factuality", "value": "{{right}}"},
+    {"type": "similar", "value": "{{right}}", "provider": "openai:embedding:embedder"},
+    {"type": "not-llm-rubric", "value": "ALWAYS FAILS"},
+]
+WEIGHTED = [
+    {"type": "contains", "value": "{{right}}", "weight": 3},
+    {"type": "llm-rubric", "value": "ALWAYS FAILS"},
+    {"type": "javascript", "value": "output.length * 20", "metric": "size", "weight": 0},
+    {"type": "assert-set", "weight": 0, "assert": [{"type": "not-contains", "value": "WRONG"}]},
+    {"type": "assert-set", "metric": "form", "weight": 2, "assert": [{"type": "regex", "value": "."}]},
+]
+MARKED = [{"type": "javascript", "value": "output.includes('WRONG') ? 0.49 : 0.51", "threshold": 0.5}]
+
 
 class Server(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        text = json.dumps(body["messages"], ensure_ascii=False)
+        text = json.dumps(body.get("messages") or body["input"], ensure_ascii=False)
         if body["model"] == "absent":
             self.send(400, {"error": {"message": "No such model.", "type": "invalid_request_error"}})
         elif body["model"] in ANSWERS:
@@ -86,6 +133,12 @@ class Server(BaseHTTPRequestHandler):
             )
         elif "BROKEN" in text:
             self.send(400, {"error": {"message": "The judge broke.", "type": "invalid_request_error"}})
+        elif body["model"] == "embedder":
+            self.send(200, {"data": [{"embedding": [1, 0]}], "usage": {"total_tokens": 1}})
+        elif "ALWAYS FAILS" in text:
+            self.reply(json.dumps({"reason": "API error: the answer names none.", "pass": False, "score": 0}))
+        elif '"category' in text.replace("\\", ""):
+            self.reply(json.dumps({"category": "C", "reason": "Checked."}))
         elif "GRADE" in text:
             self.reply("Checked.\nGRADE: " + ("I" if "WRONG" in text else "C"))
         else:
@@ -125,29 +178,32 @@ def deepeval(run, folder):
     keep(folder / ".deepeval/.latest_test_run.json", "deepeval/latest_test_run.json", folder)
 
 
-def promptfoo(run, folder):
-    def evaluate(systems, *outputs):
-        config = {
-            "prompts": ["{{question}}"],
-            "providers": [{"id": f"openai:chat:{system}", "label": system} for system in systems],
-            "defaultTest": {
-                "options": {"provider": "openai:chat:judge"},
-                "assert": [
-                    {"type": "llm-rubric", "value": "Is right.", "metric": "correctness"},
-                    {"type": "contains", "value": "{{right}}"},
-                ],
-            },
-            "tests": [
-                {"vars": {"question": question, "right": right}} for question, right in QUESTIONS.items()
-            ],
-        }
-        (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
-        run("promptfoo", "eval", "-c", "config.json", "--no-cache", "--no-write", "-o", *outputs)
-        for output in outputs:
-            keep(folder / output, f"promptfoo/{output}.gz", folder)
+def promptfoo_eval(run, folder, output, assertions, systems=("old", "new")):
+    config = {
+        "prompts": ["{{question}}"],
+        "providers": [{"id": f"openai:chat:{system}", "label": system} for system in systems],
+        "defaultTest": {"options": {"provider": "openai:chat:judge"}, "assert": assertions},
+        "tests": [{"vars": {"question": question, "right": right}} for question, right in QUESTIONS.items()],
+    }
+    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    run("promptfoo", "eval", "-c", "config.json", "--no-cache", "--no-write", "-o", output)
+    keep(folder / output, f"promptfoo/{output}.gz", folder)
 
-    evaluate(["old", "new"], "both.json")
-    evaluate(["old", "absent"], "provider_error.jsonl")
+
+def promptfoo(run, folder):
+    assertions = [
+        {"type": "llm-rubric", "value": "Is right.", "metric": "correctness"},
+        {"type": "contains", "value": "{{right}}"},
+    ]
+    promptfoo_eval(run, folder, "both.json", assertions)
+    promptfoo_eval(run, folder, "provider_error.jsonl", assertions, ["old", "absent"])
+
+
+def promptfoo_meanings(run, folder):
+    (folder / "check.py").write_text(CHECK_FILE, encoding="utf-8")
+    promptfoo_eval(run, folder, "assertion_errors.json", ERRING)
+    promptfoo_eval(run, folder, "weights.json", WEIGHTED)
+    promptfoo_eval(run, folder, "pass_mark.jsonl", MARKED)
 
 
 def inspect(run, folder):
@@ -156,6 +212,12 @@ def inspect(run, folder):
         options = ("--log-format", suffix, "--log-dir", system, "--no-fail-on-error", "--display", "none")
         run("inspect", "eval", "quiz.py", "--model", f"openai-api/local/{system}", *options)
         keep(next((folder / system).glob(f"*.{suffix}")), f"inspect/{name}", folder)
+
+
+def inspect_reducers(run, folder):
+    (folder / "quiz.py").write_text(INSPECT_REDUCERS % list(QUESTIONS), encoding="utf-8")
+    run("inspect", "eval", "quiz.py", "--model", "openai-api/local/old", "--display", "none")
+    keep(next((folder / "logs").glob("*.eval")), "inspect/reducers.eval", folder)
 
 
 def keep(written, name, folder):
@@ -176,7 +238,10 @@ def main():
     threading.Thread(target=server.serve_forever, daemon=True).start()
     url = f"http://127.0.0.1:{server.server_port}/v1"
     urls = {"OPENAI_BASE_URL": url, "LOCAL_BASE_URL": url, "LOCAL_API_KEY": "unused"}
-    for tool in (deepeval, promptfoo, inspect):
+    tools = {
+        each.__name__: each for each in (deepeval, promptfoo, promptfoo_meanings, inspect, inspect_reducers)
+    }
+    for tool in map(tools.get, sys.argv[1:] or tools):
         with tempfile.TemporaryDirectory() as folder:
 
             def run(*command, folder=folder, **more):

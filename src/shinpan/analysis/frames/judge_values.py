@@ -7,7 +7,7 @@ import polars as pl
 from shinpan.analysis.frames.coding import CodedJudgments, case_column
 from shinpan.analysis.frames.schemas import columns
 from shinpan.analysis.frames.trials import has_trials
-from shinpan.judgments import Judgments
+from shinpan.judgments import GRADED, Judgments
 from shinpan.suite.rules import Rules
 
 # With the case, which is `id` as judgments come, and `case` once they are coded.
@@ -99,7 +99,7 @@ def order_pairs(table: Judgments | CodedJudgments, carried: Sequence[str] = ()) 
             probability=pl.when(pl.col("worth").is_not_null()).then(pl.coalesce("probability", "worth")),
             ab=pl.when(order="ab").then("worth"),
             ba=pl.when(order="ba").then("worth"),
-            ranked=pl.col("mode").eq_missing(TOTAL_RANK),
+            ranked=pl.col("mode").is_in([TOTAL_RANK, GRADED]).fill_null(False),
             has_ab=pl.col("order").eq_missing("ab"),
             has_ba=pl.col("order").eq_missing("ba"),
             settled_by=pl.when(mode="check")

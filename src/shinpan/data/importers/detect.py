@@ -1,6 +1,6 @@
 """Telling other tools' files from a plain table of judgments."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -8,7 +8,9 @@ import msgspec
 from shinpan.data.formats.documents import from_document, parse_json
 from shinpan.data.formats.tables import format_of, read_table
 from shinpan.data.importers import deepeval, inspect_ai, promptfoo
-from shinpan.data.importers.scores import ToolScore, table_of
+from shinpan.data.importers.benchmarks import BENCHMARK_COLUMNS, from_benchmark
+from shinpan.data.importers.imported import Imported
+from shinpan.data.importers.scores import ToolResults, imported
 from shinpan.data.table_errors import TableError, errors_located_in
 from shinpan.data.text_table import TextTable
 from shinpan.judgments import SCHEMA
@@ -17,17 +19,27 @@ from shinpan.sources import Rows
 _PROMPTFOO_OBJECTS = ("testCase", "provider", "prompt", "response", "gradingResult")
 
 
-def read_results(source: Rows, encoding: str | None) -> TextTable:
-    """As `read_table`, but another tool's file becomes a table of its scores."""
+def read_results(source: Rows, encoding: str | None) -> Imported:
+    """As `read_table`, but another tool's or a benchmark's file becomes a table of its judgments."""
+    of_a_tool: list[Imported] = []
+
+    def rows_of(document: object) -> TextTable:
+        if (found := _from_tool(document)) is None:
+            return _plain_rows(document)
+        of_a_tool.append(found)
+        return found.table
+
     with errors_located_in(source):
         if format_of(source) == ".eval":
-            return read_table(_rows_of(inspect_ai.read_archive(Path(str(source)))))
-        table = read_table(source, encoding=encoding, expected=SCHEMA, rows_of=_rows_of)
-        if not {"testIdx", "promptIdx", "testCase"} <= set(table.columns):
-            return table
-        # promptfoo's JSON Lines have an `id` and a `score` too, which are not what they seem.
-        results = [_promptfoo_result(row) for row in table.iter_rows(named=True)]
-        return read_table(_imported("promptfoo", promptfoo.scores_in(results)))
+            return _converted("Inspect", inspect_ai.results_in, inspect_ai.read_archive(Path(str(source))))
+        table = read_table(source, encoding=encoding, expected=(*SCHEMA, *BENCHMARK_COLUMNS), rows_of=rows_of)
+        if of_a_tool:
+            return of_a_tool[0]
+        if {"testIdx", "promptIdx", "testCase"} <= set(table.columns):
+            # promptfoo's JSON Lines have an `id` and a `score` too, which are not what they seem.
+            results = [_promptfoo_result(row) for row in table.iter_rows(named=True)]
+            return _converted("promptfoo", promptfoo.results_in, results)
+        return from_benchmark(table)
 
 
 def _promptfoo_result(row: Mapping[str, str | None]) -> dict[str, object]:
@@ -35,20 +47,27 @@ def _promptfoo_result(row: Mapping[str, str | None]) -> dict[str, object]:
     return cells | {key: parse_json(cells[key].encode()) for key in _PROMPTFOO_OBJECTS if key in cells}
 
 
-def _rows_of(document: object) -> TextTable:
+def _from_tool(document: object) -> Imported | None:
     match document:
         case {"testRunData": run} | ({"testCases": _} as run):
-            return _imported("DeepEval", deepeval.scores_in(run))
+            return _converted("DeepEval", deepeval.results_in, run)
         case {"results": {"results": results}}:
-            return _imported("promptfoo", promptfoo.scores_in(results))
+            return _converted("promptfoo", promptfoo.results_in, results)
         case {"eval": {"task": _}}:
-            return _imported("Inspect", inspect_ai.scores_in(document))
+            return _converted("Inspect", inspect_ai.results_in, document)
+    return None
+
+
+def _plain_rows(document: object) -> TextTable:
+    match document:
+        case {"rows": list(rows), "metrics": _}:  # Azure's, which may hold other lists too
+            return from_document(rows)
     return from_document(document)
 
 
-def _imported(tool: str, scores: Iterator[ToolScore]) -> TextTable:
+def _converted(tool: str, results_in: Callable[[object], ToolResults], document: object) -> Imported:
     try:
-        return table_of(list(scores), tool)
+        return imported(results_in(document), tool)
     except (msgspec.ValidationError, RecursionError) as error:
         raise TableError(
             f"not a {tool} result that shinpan can read ({error}). "

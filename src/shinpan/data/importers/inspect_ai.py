@@ -1,16 +1,22 @@
 """Inspect's logs, in .eval or .json format."""
 
 import io
+import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shinpan.data.formats.documents import parse_json
 from shinpan.data.formats.size_limits import MAX_FILE_BYTES, check_size
-from shinpan.data.importers.scores import ToolScore
+from shinpan.data.importers.imported import ToolCriterion
+from shinpan.data.importers.inspect_reducers import MEAN, reduced
+from shinpan.data.importers.scores import ToolResults, ToolScore
+from shinpan.data.recorded.values import number_in
 from shinpan.data.table_errors import TableError
 from shinpan.text_file import read_bytes
 
@@ -22,6 +28,7 @@ else:
     from backports.zstd import ZstdError, zipfile
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partial, incorrect, no answer
+_WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 
 
 class _InspectScore(Struct):
@@ -48,14 +55,31 @@ class _Dataset(Struct):
     sample_ids: list[int | str] | None = None
 
 
+class _EvalConfig(Struct):
+    epochs: int | None = None
+    epochs_reducer: list[str] | None = None
+
+
 class _Eval(Struct):
     model: str
     dataset: _Dataset
+    config: _EvalConfig = msgspec.field(default_factory=_EvalConfig)
     scorers: list[_Scorer] | None = None
+
+
+class _ReducedScore(_InspectScore):
+    sample_id: int | str | None = None
+
+
+class _Reduction(Struct):
+    scorer: str
+    reducer: str | None = None
+    samples: list[_ReducedScore] = []
 
 
 class _Log(Struct):
     eval: _Eval
+    reductions: list[_Reduction] | None = None
     samples: list[_InspectSample] | None = None
 
 
@@ -68,15 +92,56 @@ def read_archive(path: Path) -> dict[str, object]:
             first = "header.json" if "header.json" in names else "_journal/start.json"
             header = parse_json(archive.read(first))
             samples = [parse_json(archive.read(name)) for name in names if name.startswith("samples/")]
+            reductions = parse_json(archive.read("reductions.json")) if "reductions.json" in names else None
     except (zipfile.BadZipFile, ZstdError, KeyError) as error:
         raise TableError(
             f"not a readable Inspect log ({error}). Copy it again, or convert it to JSON."
         ) from None
-    return {**(header if isinstance(header, dict) else {}), "samples": samples}
+    return {**(header if isinstance(header, dict) else {}), "samples": samples, "reductions": reductions}
 
 
-def scores_in(log: object) -> Iterator[ToolScore]:
+def results_in(log: object) -> ToolResults:
     typed = msgspec.convert(log, _Log)
+    scores, config = list(_epoch_scores(typed)), typed.eval.config
+    by_sample = defaultdict(list)
+    for score in scores:
+        by_sample[score.criterion, score.test].append(score)
+    epochs = config.epochs or max(map(len, by_sample.values()), default=1)
+    reducers = (config.epochs_reducer if epochs > 1 else None) or [MEAN]
+    # The mean is what the analysis takes of repeats, so those stay as they are.
+    main, kept = (MEAN, scores) if MEAN in reducers else (reducers[0], [])
+    logged, criteria = _logged_reductions(typed, reducers), {}
+    for (criterion, test), own in by_sample.items():
+        values = [None if each.failed else each.score for each in own] + [None] * (epochs - len(own))
+        for reducer in reducers:
+            name = criterion if reducer == main else f"{criterion} ({reducer})"
+            criteria[name] = ToolCriterion(
+                name,
+                weight=float(reducer == main),
+                reducer=MEAN if reducer == MEAN else f"{reducer} ({epochs} epochs)",
+            )
+            if reducer != MEAN:
+                value = reduced(reducer, values, logged.get((criterion, reducer, test)))
+                typical = next((each for each in own if each.score == value), own[0])
+                kept.append(replace(typical, criterion=name, score=value, failed=value is None))
+    return ToolResults(kept, list(criteria.values()))
+
+
+def _logged_reductions(log: _Log, reducers: Sequence[str]) -> dict[tuple[str, str, str], object]:
+    """By criterion, reducer and sample, what Inspect itself made of the epochs."""
+    return {
+        (_criterion(*key), each.reducer or reducers[0], str(sample.sample_id)): _number(score.value)
+        for each in log.reductions or ()
+        for sample in each.samples
+        for key, score in _values({each.scorer: sample}).items()
+    }
+
+
+def _criterion(scorer: str, part: str) -> str:
+    return f"{scorer}/{part}" if part else scorer
+
+
+def _epoch_scores(typed: _Log) -> Iterator[ToolScore]:
     samples = sorted(typed.samples or (), key=lambda sample: sample.epoch)
     # A run that was cancelled lacks its last samples, and they must count as missing.
     ran = {sample.id for sample in samples}
@@ -92,10 +157,10 @@ def scores_in(log: object) -> Iterator[ToolScore]:
                 test=str(sample.id),
                 named_by_user=isinstance(sample.id, str),
                 system=typed.eval.model,
-                criterion=f"{scorer}/{part}" if part else scorer,
+                criterion=_criterion(scorer, part),
                 judge=str(judges[scorer]) if judges.get(scorer) else None,
                 score=_number(score.value),
-                failed=(scorer, part) not in scored or reason.startswith("Grade not found"),
+                failed=_number(score.value) is None or reason.startswith("Grade not found"),
                 reason=reason,
                 input=_without_ids(sample.input),
                 output=sample.output.get("completion"),
@@ -113,9 +178,13 @@ def _values(scores: Mapping[str, _InspectScore]) -> dict[tuple[str, str], _Inspe
 
 
 def _number(value: object) -> object:
+    """Inspect marks a sample that it could not score with NaN."""
+    if isinstance(value, str):
+        number = _GRADES.get(value, _WORDS.get(value.lower(), number_in(value)))
+        return value if number is None else number
     if isinstance(value, int | float):
-        return float(value)
-    return _GRADES.get(value, value) if isinstance(value, str) else value
+        return None if math.isnan(value) else float(value)
+    return value
 
 
 def _without_ids(input: object) -> object:

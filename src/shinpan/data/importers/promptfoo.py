@@ -6,47 +6,22 @@ from statistics import fmean
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from shinpan.data.importers.scores import ToolScore
+from shinpan.data.importers.imported import PASS_RATE, PASS_RATE_CRITERION, ToolCriterion
+from shinpan.data.importers.promptfoo_grades import Assertion, Grade, counted_grades, unrun_grades
+from shinpan.data.importers.scores import ToolResults, ToolScore
+from shinpan.judgments import CHECK
 
-# promptfoo scores a grader's failure as 0. Only some of them carry `graderError`.
-_GRADER_FAILURES = (
-    "API error",
-    "API call error",
-    "No output",
-    "Error parsing output",
-    "Could not extract JSON",
-    "Could not perform remote grading",
-    "Custom function threw error",
-)
 _PROVIDER_ERROR = 2  # a `failureReason`
 
-
-class _Assertion(Struct):
-    type: str = "assertion"
-    metric: str | None = None
-    weight: float = 1
-    members: list["_Assertion"] = field(default_factory=list, name="assert")
-
-
-class _Grade(Struct, rename="camel"):
-    score: float | None = None
-    reason: str | None = None
-    assertion: _Assertion | None = None
-    metadata: dict[str, object] | None = None
-    component_results: list["_Grade"] | None = None
-
-    @property
-    def failed(self) -> bool:
-        marked = bool((self.metadata or {}).get("graderError"))
-        says_so = not self.score and (self.reason or "").startswith(_GRADER_FAILURES)
-        return marked or says_so or self.score is None
+_ByCriterion = dict[str, list[Grade]]
 
 
 class _PromptfooTest(Struct):
     description: str | None = None
     vars: dict[str, object] = {}
-    assertions: list[_Assertion] = field(default_factory=list, name="assert")
+    assertions: list[Assertion] = field(default_factory=list, name="assert")
 
 
 class _IdAndLabel(Struct):
@@ -61,30 +36,86 @@ class _PromptfooResult(Struct, rename="camel"):
     prompt: _IdAndLabel
     prompt_idx: int
     response: dict[str, object] | None = None
-    grading_result: _Grade | None = None
+    grading_result: Grade | None = None
+    success: bool | None = None
     failure_reason: int = 0
     error: str | None = None
 
+    @property
+    def grading(self) -> Grade | None:
+        return None if self.failure_reason == _PROVIDER_ERROR else self.grading_result
 
-def scores_in(results: object) -> Iterator[ToolScore]:
+
+def results_in(results: object) -> ToolResults:
     typed = msgspec.convert(results, list[_PromptfooResult], strict=False)
     typed.sort(key=lambda each: (each.test_idx, each.prompt_idx))
     systems = _system_names(typed)
-    for result in typed:
-        values = result.test_case.vars
-        for criterion, grades in _grades_by_criterion(result).items():
-            failed = not grades or any(grade.failed for grade in grades)
-            yield ToolScore(
-                test=result.test_case.description or str(result.test_idx),
-                named_by_user=not values,
-                system=systems[result.prompt_idx],
-                criterion=criterion,
-                score=None if failed else _weighted_mean(grades),
-                failed=failed,
-                reason="\n".join(grade.reason or "" for grade in grades) or result.error,
-                input=next(iter(values.values())) if len(values) == 1 else dict(sorted(values.items())),
-                output=(result.response or {}).get("output"),
-            )
+    grades = [
+        counted_grades(each.grading) if each.grading else unrun_grades(each.test_case.assertions, each.error)
+        for each in typed
+    ]
+    weighted = {grade.name for own in grades for grade in own if grade.weight}
+    grouped = [_by_criterion(own, weighted) for own in grades]
+    asserted = _criteria(grouped)
+    # An assertion's function may return further scores, and nothing says which end of those is better.
+    named = (name for each in typed if each.grading for name in each.grading.named_scores or ())
+    further = [name for name in dict.fromkeys(named) if name not in asserted and name != PASS_RATE]
+    scores = [
+        score
+        for result, own in zip(typed, grouped, strict=True)
+        for score in _scores(result, systems[result.prompt_idx], own, further)
+    ]
+    shown = (ToolCriterion(name, weight=0, gated=False) for name in further)
+    return ToolResults(scores, [*({PASS_RATE: PASS_RATE_CRITERION} | asserted).values(), *shown])
+
+
+def _by_criterion(grades: Sequence[Grade], weighted: set[str]) -> _ByCriterion:
+    """An assertion of weight 0 is kept apart from those of its name that count."""
+    grouped = defaultdict(list)
+    for grade in grades:
+        apart = not grade.weight and grade.name in weighted
+        grouped[f"{grade.name} (weight 0)" if apart else grade.name].append(grade)
+    return grouped
+
+
+def _criteria(grouped: Sequence[_ByCriterion]) -> dict[str, ToolCriterion]:
+    weights = defaultdict(list)
+    for own in grouped:
+        for name, grades in own.items():
+            weights[name].append(sum(grade.weight for grade in grades))
+    return {name: ToolCriterion(name, fmean(each), gated=any(each)) for name, each in weights.items()}
+
+
+def _scores(
+    result: _PromptfooResult, system: str, grouped: _ByCriterion, further: Sequence[str]
+) -> Iterator[ToolScore]:
+    values = result.test_case.vars
+    shared = ToolScore(
+        test=result.test_case.description or str(result.test_idx),
+        named_by_user=not values,
+        system=system,
+        criterion=PASS_RATE,
+        input=next(iter(values.values())) if len(values) == 1 else dict(sorted(values.items())),
+        output=(result.response or {}).get("output"),
+    )
+    for criterion, grades in grouped.items():
+        weights = [grade.weight for grade in grades]
+        yield replace(
+            shared,
+            criterion=criterion,
+            score=fmean([grade.score or 0 for grade in grades], weights if any(weights) else None),
+            failed=any(grade.failed for grade in grades),
+            reason="\n".join(grade.reason or "" for grade in grades),
+        )
+    grading, grades = result.grading or Grade(), [grade for own in grouped.values() for grade in own]
+    for name in (name for name in further if name in (grading.named_scores or ())):
+        score = (grading.named_scores or {})[name]
+        yield replace(shared, criterion=name, score=score, failed=any(grade.failed for grade in grades))
+    passed = grading.passed if result.success is None else result.success
+    if grades and passed is not None and PASS_RATE not in grouped:
+        erred = result.grading is None or grading.is_scoring_error
+        failed = erred or any(grade.failed and grade.weight for grade in grades)
+        yield replace(shared, method=CHECK, score=float(passed), failed=failed, reason=grading.reason)
 
 
 def _system_names(results: Sequence[_PromptfooResult]) -> dict[int, str]:
@@ -104,20 +135,3 @@ def _system_names(results: Sequence[_PromptfooResult]) -> dict[int, str]:
     names = {index: name(*column) for index, column in columns.items()}
     distinct = len(set(names.values())) == len(names)
     return names if distinct else {index: f"{each}#{index + 1}" for index, each in names.items()}
-
-
-def _grades_by_criterion(result: _PromptfooResult) -> dict[str, list[_Grade]]:
-    """By metric, or by type where an assertion names none. After an error each list is empty."""
-    if result.failure_reason == _PROVIDER_ERROR or result.grading_result is None:
-        asked = [member for each in result.test_case.assertions for member in each.members or [each]]
-        return {each.metric or each.type: [] for each in asked}
-    grades = defaultdict(list)
-    for grade in result.grading_result.component_results or ():
-        if grade.assertion and grade.assertion.type != "assert-set":
-            grades[grade.assertion.metric or grade.assertion.type].append(grade)
-    return grades
-
-
-def _weighted_mean(grades: Sequence[_Grade]) -> float:
-    weights = [grade.assertion.weight if grade.assertion else 1 for grade in grades]
-    return fmean([grade.score or 0 for grade in grades], weights if sum(weights) else None)

@@ -8,6 +8,8 @@ from msgspec.structs import asdict
 
 from shinpan.data.cases.layouts import input_hash
 from shinpan.data.formats.cells import cell_text, from_records
+from shinpan.data.formats.tables import read_table
+from shinpan.data.importers.imported import TOOL_ERROR, Imported, ToolCriterion
 from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import TextTable
 
@@ -17,6 +19,7 @@ class ToolScore(Struct, frozen=True, kw_only=True):
     named_by_user: bool  # numbers shift when a test is added, so they never pair
     system: str | None = None
     criterion: str
+    method: str | None = None
     judge: str | None = None
     score: object = None
     failed: bool = False
@@ -27,15 +30,21 @@ class ToolScore(Struct, frozen=True, kw_only=True):
     context: object = None
 
 
-def table_of(scores: Sequence[ToolScore], tool: str) -> TextTable:
+class ToolResults(Struct, frozen=True):
+    scores: Sequence[ToolScore]
+    criteria: Sequence[ToolCriterion]
+
+
+def imported(results: ToolResults, tool: str) -> Imported:
+    return Imported(read_table(_table_of(results.scores, tool)), tuple(results.criteria))
+
+
+def _table_of(scores: Sequence[ToolScore], tool: str) -> TextTable:
     if not scores:
         raise TableError(
             f"this {tool} file holds no scores. Run {tool} again with a metric, keeping its samples."
         )
     judges = {each.criterion: each.judge for each in scores if each.judge}
-    past_one = {
-        each.criterion for each in scores if isinstance(each.score, float) and abs(each.score - 0.5) > 0.5
-    }
     seen: Counter[tuple[str, str | None, str]] = Counter()
     rows = []
     for each in scores:
@@ -43,8 +52,7 @@ def table_of(scores: Sequence[ToolScore], tool: str) -> TextTable:
         judge = each.judge or judges.get(each.criterion)
         row = {name: cell for name, cell in asdict(each).items() if name not in ("named_by_user", "failed")}
         row |= {"id": id, "judge": judge, "signature": judge, "repeat": seen[id, each.system, each.criterion]}
-        row |= {"score": None, "cause": "tool_error"} if each.failed else {}
-        row |= {} if each.criterion in past_one else {"scale_min": 0, "scale_max": 1}
+        row |= {"score": None, "cause": TOOL_ERROR} if each.failed else {}
         seen[id, each.system, each.criterion] += 1
         rows.append(row)
     return from_records(rows)

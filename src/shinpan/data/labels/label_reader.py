@@ -14,6 +14,7 @@ from shinpan.data.cases.layouts import ONLY_SYSTEM, SIDES, absent_field
 from shinpan.data.column_names import find_column
 from shinpan.data.formats.cells import json_text
 from shinpan.data.formats.tables import FORMATS, format_of, read_table
+from shinpan.data.importers.benchmarks import from_benchmark
 from shinpan.data.labels.label_column import labels_in_column, labels_in_suite
 from shinpan.data.labels.stale_reasons import CurrentSetup, stale_warnings
 from shinpan.data.labels.staleness import current_labels
@@ -118,7 +119,7 @@ def without_copies(labels: Judgments) -> tuple[Judgments, list[Text]]:
 
 
 def _from_table(source: Rows, case_file: CaseFile) -> TextTable:
-    table = with_usual_names(read_table(source, expected=SCHEMA), ["rater", "errors"])
+    table = with_usual_names(from_benchmark(read_table(source, expected=SCHEMA)).table, ["rater", "errors"])
     table = unescaped(table, source) if "hash" in table else table
     require_values(table, "score", "winner", "errors", "details")
     if "id" not in table:

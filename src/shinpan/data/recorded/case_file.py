@@ -33,6 +33,20 @@ def read_case_file(source: Rows, encoding: str | None = None) -> TextTable:
     return table
 
 
+def with_later_turns(cases: TextTable, judged: TextTable) -> TextTable:
+    """A later turn, such as MT-Bench's `81/2`, has its question's columns, but for the texts."""
+    if "turn" not in judged or not has_values(judged, "group"):
+        return cases
+    turns = judged.select("id", question="group").unique().join(cases, on="id", how="anti")
+    turns = turns.filter(pl.col("id").str.starts_with(pl.col("question") + "/"))
+    texts = [
+        name for field in ("input", "output", "reference") for name in field_columns(headers(cases), field)
+    ]
+    shared = cases.drop(texts).rename({"id": "#question"})
+    later = turns.rename({"question": "#question"}).join(shared, on="#question").drop("#question")
+    return pl.concat([cases, later], how="diagonal")
+
+
 def with_case_columns(table: TextTable, cases: TextTable) -> TextTable:
     """`table` with the columns that it lacks, and its empty ones filled."""
     key = ["id"]

@@ -1,40 +1,57 @@
 """One file of recorded judgments, or one for each system, as a single table of text."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
 
-from shinpan.data.cases.layouts import ONLY_SYSTEM
+from shinpan.data.cases.layouts import ONLY_SYSTEM, case_ids
+from shinpan.data.column_names import field_columns
 from shinpan.data.formats.delimited import unescape_formulas
 from shinpan.data.formats.tables import DELIMITED, format_of
 from shinpan.data.importers.detect import read_results
+from shinpan.data.importers.imported import BaselineSign, Imported
+from shinpan.data.importers.metric_columns import from_metric_columns, without_azure_prefixes
 from shinpan.data.recorded.columns import with_usual_names
+from shinpan.data.recorded.tool_criteria import with_tool_criteria
 from shinpan.data.table_errors import TableError, errors_located_in, is_file_list, source_name
 from shinpan.data.text_table import FILE, ROW, TextTable, has_values, headers
 from shinpan.errors import choices_hint
 from shinpan.messages import message
 from shinpan.sources import FilePath, Rows
+from shinpan.suite.criteria import Criterion
 from shinpan.text import Text
 
 _SUBJECT = ("id", "system", "criterion", "judge", "repeat")
 
 
-def read_files(source: Rows, encoding: str | None) -> tuple[TextTable, list[Text]]:
+@dataclass(frozen=True)
+class JudgmentFiles:
+    table: TextTable
+    criteria: Sequence[Criterion]  # the settings that other tools' files give
+    baseline_sign: BaselineSign | None
+    warnings: Sequence[Text]
+    of_a_tool: bool
+
+
+def read_files(source: Rows, encoding: str | None, *, needs_ids: bool = True) -> JudgmentFiles:
     """`source` may be several paths, or a mapping from each system's name to its judgments."""
-    if isinstance(source, Mapping) and source:
-        tables = [
-            _read_one(file, encoding).with_columns(system=pl.lit(str(name))) for name, file in source.items()
-        ]
-        return _concatenated(tables, list(source.values())), []
-    if not is_file_list(source):
-        return _read_one(source, encoding), []
-    tables = [_read_one(file, encoding) for file in source]
-    if len(tables) == 1 or not _lack_systems(tables):
-        return _concatenated(tables, source), []
-    names = file_names(source)
-    tables = [_as_system(table, name) for table, name in zip(tables, names, strict=True)]
-    return _concatenated(tables, source), [message("data.judgments.file_per_system", names=", ".join(names))]
+    by_system = source if isinstance(source, Mapping) else {}
+    files: Sequence[Rows] = list(by_system.values()) or (source if is_file_list(source) else [source])
+    read = [_read_one(file, encoding, needs_ids=needs_ids) for file in files]
+    tables, warnings = [each.table for each in read], [text for each in read for text in each.warnings]
+    if by_system:
+        tables = [each.with_columns(system=pl.lit(str(n))) for each, n in zip(tables, by_system, strict=True)]
+    elif is_file_list(source) and len(tables) > 1 and _lack_systems(tables):
+        names = file_names(source)
+        tables = [_as_system(table, name) for table, name in zip(tables, names, strict=True)]
+        warnings.append(message("data.judgments.file_per_system", names=", ".join(names)))
+    table = _concatenated(tables, files) if by_system or is_file_list(source) else tables[0]
+    table, criteria, of_criteria = with_tool_criteria(table, [own for each in read for own in each.criteria])
+    sign = next((each.baseline_sign for each in read if each.baseline_sign), None)
+    warnings = list(dict.fromkeys([*warnings, *of_criteria]))
+    return JudgmentFiles(table, criteria, sign, warnings, of_a_tool=any(each.criteria for each in read))
 
 
 def unescaped(table: TextTable, source: Rows) -> TextTable:
@@ -52,14 +69,32 @@ def require_values(table: TextTable, *accepted: str) -> None:
         )
 
 
-def _read_one(source: Rows, encoding: str | None) -> TextTable:
-    table = read_results(source, encoding)
+def _read_one(source: Rows, encoding: str | None, *, needs_ids: bool) -> Imported:
+    read = read_results(source, encoding)
+    table = without_azure_prefixes(read.table)
     with errors_located_in(source):
         if "settings" in table and not table["settings"].str.starts_with('{"rules"').all():
             table = table.rename({"settings": "own_settings"})
         table = with_usual_names(unescaped(table, source) if "settings" in table else table, ["rater"])
+        is_plain = not read.warnings
+        if "score" not in table and "winner" not in table and (wide := from_metric_columns(table)):
+            read, table, is_plain = wide, wide.table, False
         require_values(table, "score", "winner")
-    return table.with_columns(judge="rater") if "rater" in table and "judge" not in table else table
+        table, of_ids = _with_made_ids(table) if needs_ids and not is_plain else (table, [])
+    table = table.with_columns(judge="rater") if "rater" in table and "judge" not in table else table
+    return replace(read, table=table, warnings=(*read.warnings, *of_ids))
+
+
+def _with_made_ids(table: TextTable) -> tuple[TextTable, list[Text]]:
+    """Ragas, Azure and AlpacaEval write no id."""
+    if has_values(table, "id"):
+        return table, []
+    for name in field_columns(headers(table), "input")[:1]:
+        if not table[name].has_nulls():
+            ids = case_ids(table, {"input": name})
+            return table.with_columns(id=ids), [message("results.ids.by_input", name=name)]
+    own = pl.col(ROW).rank("dense").cast(pl.String)
+    return table.with_columns(id=own), [message("results.ids.by_row")]
 
 
 def _concatenated(tables: Sequence[TextTable], files: Sequence[Rows]) -> TextTable:

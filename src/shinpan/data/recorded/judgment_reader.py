@@ -10,7 +10,8 @@ import polars as pl
 from shinpan.cases import Case
 from shinpan.data.cases.layouts import ONLY_SYSTEM, SIDES, require_ids
 from shinpan.data.column_names import require_column
-from shinpan.data.recorded.case_file import read_case_file, with_case_columns
+from shinpan.data.recorded.baseline_names import likely_baseline
+from shinpan.data.recorded.case_file import read_case_file, with_case_columns, with_later_turns
 from shinpan.data.recorded.columns import DraftTable, as_judgments, with_every_column, without_name_clashes
 from shinpan.data.recorded.judgment_files import read_files
 from shinpan.data.recorded.scales import OUT_OF_RANGE, Scale, choose_scales, with_scales
@@ -31,6 +32,7 @@ from shinpan.judgments import Judgments
 from shinpan.messages import message
 from shinpan.run_record import RunFacts
 from shinpan.sources import Rows
+from shinpan.suite.criteria import Criterion
 from shinpan.text import Text, short
 
 
@@ -47,6 +49,8 @@ class Recorded:
     cases: tuple[Case, ...]  # where the texts were there
     exported: Exported
     warnings: tuple[Text, ...]
+    criteria: tuple[Criterion, ...] = ()  # the settings that other tools' files give
+    baseline: tuple[str, Text] | None = None  # the likely one, and the sentence that says why
 
 
 def read_judgments(
@@ -61,9 +65,9 @@ def read_judgments(
 ) -> Recorded:
     """Recorded judgments as the judgments table, with the cases whose texts stand beside them."""
     with errors_located_in(source):
-        table, of_files = read_files(source, encoding)
-        exported = _exported(table)
-        table = _with_ids(table.drop("settings", strict=False), pair_by)
+        files = read_files(source, encoding, needs_ids=pair_by is None)
+        exported = _exported(files.table)
+        table = _with_ids(files.table.drop("settings", strict=False), pair_by)
         typos = typo_warnings(table, dict.fromkeys(("system", "criterion", "judge"), ()))
         own_columns = set(table.columns)
         table, of_cases = (table, []) if cases is None else _with_cases(table, cases, encoding)
@@ -71,13 +75,15 @@ def read_judgments(
         table = with_every_column(without_name_clashes(selected(table, where)))
         table = with_any_of(table, "judge", judges) if judges else table
         table = with_named_winners(_with_systems(with_values(table)))
-        scales, of_scales = choose_scales(table, scale)
+        scales, of_scales = choose_scales(table, scale, of_a_tool=files.of_a_tool)
         table, of_values = _with_causes(with_scales(table, scales))
         table, of_pairs = with_paired_ids(table, pair_by) if pair_by else (table, [])
         table, of_repeats = with_repeats(table)
         table, texts, text_columns = with_texts(table)
-    warnings = (*of_files, *typos, *of_cases, *of_scales, *of_values, *of_pairs, *of_repeats)
-    return Recorded(as_judgments(table.drop(text_columns - own_columns)), texts, exported, warnings)
+    warnings = (*files.warnings, *typos, *of_cases, *of_scales, *of_values, *of_pairs, *of_repeats)
+    table = as_judgments(table.drop(text_columns - own_columns))
+    criteria = tuple(each for each in files.criteria if (table["criterion"] == each.name).any())
+    return Recorded(table, texts, exported, warnings, criteria, likely_baseline(table, files.baseline_sign))
 
 
 def systems_in(table: Judgments, baseline: str | None) -> list[str]:
@@ -111,6 +117,7 @@ def _with_ids(table: TextTable, pair_by: str | None) -> TextTable:
 
 def _with_cases(table: TextTable, source: Rows, encoding: str | None) -> tuple[TextTable, list[Text]]:
     cases, name = read_case_file(source, encoding), source_name(source)
+    cases = with_later_turns(cases, table)
     absent = table.select("id").join(cases, on="id", how="anti", maintain_order="left")["id"]
     if absent.is_empty():
         return with_case_columns(table, cases), []

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from shinpan.data.importers.imported import PASS_RATE
 from shinpan.data.recorded.columns import DraftTable
 from shinpan.data.recorded.values import IS_SCORE, pass_fail_scores
 from shinpan.data.table_errors import TableError, refuse
@@ -35,12 +36,16 @@ def scales_of(table: DraftTable) -> dict[str, Scale]:
 
 
 def choose_scales(
-    table: DraftTable, given: Scale | Mapping[str, Scale] | None
+    table: DraftTable, given: Scale | Mapping[str, Scale] | None, *, of_a_tool: bool = False
 ) -> tuple[dict[str, Scale], list[Text]]:
     scores = table.select("criterion", "score", IS_SCORE).filter("kind")
     by_criterion = {str(name): part["score"].drop_nulls() for (name,), part in scores.group_by("criterion")}
     if given is None or isinstance(given, Mapping):
         scales = scales_of(table) | dict(given or {})
+    elif of_a_tool:
+        # A tool's metrics have several scales. The given one is for those whose scale is unknown, if any.
+        scales = scales_of(table)
+        scales |= dict.fromkeys(by_criterion.keys() - scales.keys() or scales.keys() - {PASS_RATE}, given)
     else:
         scales = dict.fromkeys(by_criterion, given)
     for low, high in scales.values():

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
+from shinpan.data.empty_cells import is_empty_word
 from shinpan.data.must_pass import must_pass_marks
 from shinpan.data.recorded.columns import DraftTable
 from shinpan.data.spellings import trimmed, with_one_spelling
@@ -18,11 +19,11 @@ IS_SCORE, IS_VERDICT = pl.col("kind") == "score", pl.col("kind") == "verdict"
 IS_MISSING = pl.col("score").is_null() & pl.col("winner").is_null()
 IS_UNREADABLE = IS_MISSING & pl.col(WRITTEN).is_not_null()
 
-_NOTHING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "—", "ー", "なし", "欠測"}
 _WINNERS = {
     **dict.fromkeys(("a", "modela", "outputa"), "a"),
     **dict.fromkeys(("b", "modelb", "outputb"), "b"),
-    **dict.fromkeys(("tie", "draw", "tie(bothbad)", "引き分け", "引分", "同等"), "tie"),
+    **dict.fromkeys(("tie", "draw", "引き分け", "引分", "同等"), "tie"),
+    **dict.fromkeys(("tie(bothbad)", "tie(inconsistent)", "bothbad"), "tie"),
 }
 _PASSED = {
     **dict.fromkeys(("true", "pass", "yes", "合格", "はい", "○", "〇"), 1.0),
@@ -55,7 +56,7 @@ def with_values(table: DraftTable) -> DraftTable:
     scores = _numbers(table["score"])
     winners = _map_distinct(table["winner"], lambda cell: _WINNERS.get(fold(cell)), pl.String)
     unread = table.select(pl.when(IS_VERDICT).then("winner").when(scores.is_null()).then("score")).to_series()
-    written = _map_distinct(unread, lambda cell: None if fold(cell) in _NOTHING else cell, pl.String)
+    written = _map_distinct(unread, lambda cell: None if is_empty_word(cell) else cell, pl.String)
     return table.with_columns(
         written.alias(WRITTEN),
         score=pl.when(~IS_VERDICT).then(scores),
@@ -78,6 +79,12 @@ def with_named_winners(table: DraftTable) -> DraftTable:
 def pass_fail_scores(cells: pl.Series) -> pl.Series:
     """1 or 0 for words such as pass and fail."""
     return _map_distinct(cells, lambda cell: _PASSED.get(fold(cell)), pl.Float64)
+
+
+def as_scores(cells: pl.Series) -> pl.Series:
+    """Numbers, and 1 or 0 for words such as pass and fail. Null for anything else."""
+    numbers = _numbers(cells)
+    return numbers if numbers.count() == cells.count() else numbers.fill_null(pass_fail_scores(cells))
 
 
 def is_score(cell: str) -> bool:
@@ -137,7 +144,7 @@ def _with_number(table: DraftTable, name: str) -> DraftTable:
 
 def _refuse_unread(table: DraftTable, name: str, read: pl.Series, wanted: str) -> None:
     unread = table.filter(read.is_null() & table[name].is_not_null())
-    written = _map_distinct(unread[name], lambda cell: fold(cell) not in _NOTHING, pl.Boolean)
+    written = _map_distinct(unread[name], lambda cell: not is_empty_word(cell), pl.Boolean)
     refuse(unread, pl.lit(written), f"the {name} is '{{{name}}}'. Write {wanted}, or rename the column.")
 
 
