@@ -228,7 +228,13 @@ def keep(written, name, folder):
         shutil.copy(written, kept)
         return
     text = written.read_text(encoding="utf-8")
-    for path in (folder, sys.prefix, sys.base_prefix, Path(shutil.which("promptfoo")).parents[2]):
+    for path in (
+        folder,
+        sys.prefix,
+        sys.base_prefix,
+        Path(shutil.which("promptfoo")).parents[2],
+        tempfile.gettempdir(),
+    ):
         text = text.replace(str(path), ".")
     kept.write_bytes(gzip.compress(text.encode(), mtime=0) if kept.suffix == ".gz" else text.encode())
 

@@ -1,6 +1,5 @@
 """The judgment files of MT-Bench, Arena-Hard, AlpacaEval and arenas, each described by its columns."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -13,7 +12,7 @@ from shinpan.data.text_table import TextTable, has_values, headers
 from shinpan.judgments import GRADED
 from shinpan.messages import message
 
-_Columns = Mapping[str, str | pl.Expr]  # by the judgments table's column, the file's column or a rule
+_Columns = dict[str, str | pl.Expr]  # by the judgments table's column, the file's column or a rule
 
 
 @dataclass(frozen=True)
@@ -29,20 +28,24 @@ class JudgmentShape:
 
 
 _AB, _BA = pl.lit("ab"), pl.lit("ba")
-_MT_BENCH = {"id": cells.turn_id("question_id"), "group": "question_id", "judge": cells.judge_name("judge")}
+_MT_BENCH: _Columns = {
+    "id": cells.turn_id("question_id"),
+    "group": "question_id",
+    "judge": cells.judge_name("judge"),
+}
 # FastChat's baseline is `model_2`, and its first game shows `model_1` first.
-_MT_BENCH_PAIR = _MT_BENCH | {"system_a": "model_2", "system_b": "model_1"}
-_BATTLE = {"system_a": "model_a", "system_b": "model_b", "judge": cells.judge_name("judge")}
+_MT_BENCH_PAIR: _Columns = {**_MT_BENCH, "system_a": "model_2", "system_b": "model_1"}
+_BATTLE: _Columns = {"system_a": "model_a", "system_b": "model_b", "judge": cells.judge_name("judge")}
 
 SHAPES = (
     JudgmentShape(
         "mt_bench_pair",  # made from two single grades, so that no order was shown
         ("question_id", "model_1", "model_2", "g1_winner", "m1_score", "m2_score"),
-        _MT_BENCH_PAIR
-        | {
+        {
+            **_MT_BENCH_PAIR,
             "winner": pl.when(cells.graded("m1_score") & cells.graded("m2_score")).then(
                 cells.side("g1_winner")
-            )
+            ),
         },
         optional=("turn", "judge"),
         baseline_sign="name",
@@ -61,9 +64,14 @@ SHAPES = (
     JudgmentShape(
         "mt_bench_single",
         ("question_id", "model", "score"),
-        _MT_BENCH
-        | {"system": "model", "score": pl.when(cells.graded("score")).then("score"), "reason": "judgment"}
-        | {"scale_min": pl.lit("1"), "scale_max": pl.lit("10")},
+        {
+            **_MT_BENCH,
+            "system": "model",
+            "score": pl.when(cells.graded("score")).then("score"),
+            "reason": "judgment",
+            "scale_min": pl.lit("1"),
+            "scale_max": pl.lit("10"),
+        },
         optional=("turn", "judge", "judgment"),
         unless=("system", "id", "scale_max"),
         fits=cells.is_from_fastchat(),
@@ -83,9 +91,17 @@ SHAPES = (
     JudgmentShape(
         "alpaca_eval",
         ("instruction", "preference"),
-        {"system_a": "generator_1", "system_b": "generator_2", "judge": "annotator", "task": "dataset"}
-        | {"output_a": "output_1", "output_b": "output_2", "mode": pl.lit(GRADED)}
-        | {"winner": cells.preferred(), "probability": cells.preference()},
+        {
+            "system_a": "generator_1",
+            "system_b": "generator_2",
+            "judge": "annotator",
+            "task": "dataset",
+            "output_a": "output_1",
+            "output_b": "output_2",
+            "mode": pl.lit(GRADED),
+            "winner": cells.preferred(),
+            "probability": cells.preference(),
+        },
         optional=("generator_1", "generator_2", "annotator", "dataset", "output_1", "output_2"),
         unless=("system", "system_a", "system_b", "score", "winner"),
         fits=pl.any_horizontal(pl.col("annotator", "generator_2").is_not_null()).any(),
@@ -103,7 +119,7 @@ SHAPES = (
     JudgmentShape(
         "battles",
         ("model_a", "model_b", "winner_model_a", "winner_model_b"),
-        _BATTLE | {"winner": cells.one_hot_winner()},
+        {**_BATTLE, "winner": cells.one_hot_winner()},
         optional=("judge", "winner_tie"),
         unless=("system_a", "system_b", "winner"),
         baseline_sign="name",

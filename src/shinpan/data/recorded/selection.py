@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from shinpan.data.column_names import require_column
+from shinpan.data.column_names import field_columns, require_column
 from shinpan.data.recorded.columns import DraftTable
 from shinpan.data.spellings import half_width
 from shinpan.data.table_errors import TableError, refuse
@@ -96,6 +96,7 @@ def _first_clash(table: DraftTable, key: Sequence[str], count: pl.Expr) -> Draft
 def _distinguishing_column(twins: DraftTable, table: DraftTable) -> str | None:
     """A column that differs between twins and has few values, as the name of a model or a run would."""
     differing = [name for name in headers(twins) if name not in _OUTCOMES and twins[name].n_unique() > 1]
+    differing.sort(key=lambda name: bool(field_columns([name], "output")))  # outputs differ in any case
     few = (name for name in differing if name != ORIGINAL_ID and table[name].n_unique() <= 2 * twins.height)
     return next((name for name in few if not twins[name].equals(twins["reason"])), None)
 
