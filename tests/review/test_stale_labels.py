@@ -220,6 +220,10 @@ def test_labels_and_sheets_survive_a_better_prompt_or_reading(write_suite, befor
     assert len(labels_of(write_suite(data, **after))) == count > 0
     if after != {"method": "score"}:
         rows = raters.with_first_released_tickets(rows) if released else rows
+        # A sheet from before conversations were read holds their JSON.
+        rows = [
+            {key: {texts["transcript"]: texts["chat"]}.get(x, x) for key, x in row.items()} for row in rows
+        ]
         assert f"Saved {count} labels" in raters.import_rows(path, rows, "--rater", "rater-2").out
 
 
