@@ -1,8 +1,6 @@
 """Writes the trace files in this folder by running the tracing libraries for real.
 
-Install the libraries of README.md apart from shinpan. Then, with loopback as the only network:
-
-    python tests/support/namespace.py ...  # see README.md for the whole command
+README.md has the libraries' versions, and the command, which runs with loopback as the only network.
 
 A loopback server plays the model, and receives the OTLP that each library exports. It writes each request
 as a line of OTLP JSON, as the Collector's file exporter does. `traced_app.py` is the program that is traced.

@@ -9,11 +9,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shinpan.data.formats.tables import read_table
 from shinpan.data.table_errors import TableError
 from shinpan.data.traces import is_trace_record, trace_rows
 
 HERE = Path(__file__).parent
-WITH_CONTENT = ["otel-spans", "otel-events", "otel-logs", "otel-console", "openinference", "langfuse"]
+WITH_CONTENT = [
+    "openllmetry",
+    "otel-spans",
+    "otel-events",
+    "otel-logs",
+    "otel-console",
+    "openinference",
+    "langfuse",
+]
 PASSAGES = ["Returns are accepted for 30 days.", "Sale items are final."]
 CALL = {"id": "call_1", "type": "function", "function": {"name": "track", "arguments": '{"order":41}'}}
 EXCHANGES = [
@@ -83,6 +92,18 @@ def test_the_order_of_the_lines_and_repeats_of_them_change_nothing(name):
     random.Random(0).shuffle(lines)
     mixed, clean = (trace_rows(each, "week.jsonl").rows for each in (lines, records(name)))
     assert {row["id"]: row for row in mixed} == {row["id"]: row for row in clean}
+
+
+@pytest.mark.parametrize("name", ["phoenix-api.json.gz", "phoenix.jsonl.gz", "phoenix.csv.gz"])
+def test_phoenix_gives_back_what_openinference_sent_it(name):
+    text = gzip.decompress((HERE / name).read_bytes())
+    rows = read_table(HERE / name).to_dicts() if "csv" in name else [*map(json.loads, text.splitlines())]
+    assert is_trace_record(rows[0])
+    read, sent = (trace_rows(each, "week") for each in (enumerate(rows, 1), records("openinference")))
+    for row in sent.rows:
+        row["latency"] = pytest.approx(row["latency"], abs=0.002)  # pandas writes milliseconds
+    assert {row["id"]: row for row in read.rows} == {row["id"]: row for row in sent.rows}
+    assert "1 of 7 traces (14.3%) ended in an error" in read.warnings[0].en
 
 
 @pytest.mark.parametrize("name", ["otel-off", "openinference-off", "langfuse-off"])

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from shinpan.data.traces import conventions
 from shinpan.data.traces.otlp import LOGGED_AT
 from shinpan.data.traces.spans import Attributes, Event, Span, as_amount, as_object
-from shinpan.nested_cells import nested_in
 
 
 def attributes_of(span: Span) -> Attributes:
@@ -26,8 +27,11 @@ def attributes_of(span: Span) -> Attributes:
 
 def parsed(value: object) -> object:
     """An attribute cannot nest in most SDKs, so a list or an object is written as JSON."""
-    if isinstance(value, str) and (nested := nested_in(value, json_only=True)) is not None:
-        return nested
+    if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
+        try:
+            return msgspec.json.decode(value)
+        except msgspec.DecodeError:
+            return value
     return value
 
 

@@ -38,7 +38,8 @@ _OBJECT_NAME = re.compile(r"<[\w.]+>|<.* at 0x[0-9a-f]+>")  # what Python prints
 
 def messages_from(value: object) -> Turns:
     """Empty unless `value` is messages in a known shape, or a model's request or reply that holds them."""
-    value = nested_in(value) if isinstance(value, str) else value
+    if isinstance(value := parsed(value), str):
+        value = nested_in(value)  # as pandas saves a list
     if isinstance(value, dict):
         return _held_messages(value)
     if not isinstance(value, list):

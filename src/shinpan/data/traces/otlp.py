@@ -59,7 +59,8 @@ def _span(span: Attributes) -> Span:
 
 def _id(value: object) -> str:
     """Protobuf's own JSON writes an id in base64, and a tracing tool finds it only in hexadecimal."""
-    id = as_name(value)
+    if not (id := as_name(value)):
+        return ""
     return as_id(base64.b64decode(id).hex() if id.endswith("=") and _BASE64_ID.fullmatch(id) else id)
 
 
@@ -74,9 +75,9 @@ def _attributes(pairs: object) -> dict[str, Any]:
 def _value(typed: object) -> object:
     if not isinstance(typed, dict):
         return typed
+    if "stringValue" in typed:
+        return typed["stringValue"]
     for kind, value in typed.items():
-        if kind == "stringValue":
-            return value
         if kind == "arrayValue":
             return list(map(_value, objects_in(as_object(value).get("values"))))
         if kind == "kvlistValue":

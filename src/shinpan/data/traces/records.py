@@ -52,4 +52,4 @@ def _is_case_column(key: object) -> bool:
 
 
 def _identified(span: Span) -> Span | None:
-    return span if span.trace and span.id else None
+    return span if span.trace and span.id and span.trace.isprintable() else None

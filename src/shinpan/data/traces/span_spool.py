@@ -1,8 +1,10 @@
 """Spans set aside by trace. A trace is whole only at the end of the file, which may not fit in memory."""
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import IO
+
+from msgspec.structs import astuple
 
 from shinpan.data.traces.spans import Span
 
@@ -13,20 +15,20 @@ class SpanSpool:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._size = 0
-        self._places: dict[str, list[tuple[int, int]]] = {}
+        # Tuples of numbers, which the garbage collector does not walk again and again as it would lists.
+        self._places: dict[str, tuple[tuple[int, int], ...]] = {}
         self.numbers: dict[str, int] = {}  # the line of each trace's first span
 
-    def add(self, span: Span, number: int) -> None:
-        length = self._file.write(pickle.dumps(span))
-        self._places.setdefault(span.trace, []).append((self._size, length))
-        self.numbers.setdefault(span.trace, number)
+    def add(self, trace: str, spans: Sequence[Span], number: int) -> None:
+        length = self._file.write(pickle.dumps([*map(astuple, spans)]))
+        self._places[trace] = (*self._places.get(trace, ()), (self._size, length))
+        self.numbers.setdefault(trace, number)
         self._size += length
 
     def spans(self, trace: str) -> list[Span]:
         """Call this only after the last `add`."""
-        return list(self._read(trace))
-
-    def _read(self, trace: str) -> Iterator[Span]:
+        spans = []
         for start, length in self._places[trace]:
             self._file.seek(start)
-            yield pickle.loads(self._file.read(length))
+            spans += [Span(*fields) for fields in pickle.loads(self._file.read(length))]
+        return spans

@@ -10,6 +10,7 @@ from msgspec import Struct
 Attributes = Mapping[str, Any]
 Event = tuple[str, Attributes]
 
+_SCALARS = (str, int, float)
 _LATEST_SECOND = 1e11  # a count since 1970 that is larger is in a finer unit
 
 
@@ -63,7 +64,7 @@ def as_object(value: object) -> dict[str, Any]:
 
 
 def as_name(value: object) -> str:
-    return str(value) if isinstance(value, str | int) else ""
+    return value if isinstance(value, str) else str(value) if isinstance(value, int) else ""
 
 
 def as_id(value: object) -> str:
@@ -73,7 +74,7 @@ def as_id(value: object) -> str:
 
 
 def as_amount(value: object) -> float | None:
-    if not isinstance(value, str | int | float):
+    if not isinstance(value, _SCALARS):
         return None
     try:
         number = float(value)

@@ -15,6 +15,7 @@ from shinpan.data.traces.records import spans_in
 from shinpan.data.traces.span_spool import SpanSpool
 from shinpan.data.traces.steps import TraceStep, steps_of
 from shinpan.messages import message
+from shinpan.nested_cells import as_text
 from shinpan.text import Text, short
 
 _IN_MEMORY = 2**26  # bytes of spans, past which they go to a temporary file
@@ -51,16 +52,7 @@ def trace_rows(
     with tempfile.SpooledTemporaryFile(_IN_MEMORY) as temporary:
         spool = SpanSpool(temporary)
         strays = _fill(spool, records, file)
-        ids = list(spool.numbers)
-        if sample is not None:
-            ids.sort(key=lambda id: sample_rank(seed, id))
-        rows: dict[str, dict[str, object]] = {}
-        left_out = 0
-        for id in ids:
-            is_wanted = sample is None or len(rows) < sample
-            if (row := _read(id, spool, findings, is_wanted=is_wanted)) is not None:
-                rows |= {id: row} if is_wanted else {}
-                left_out += not is_wanted
+        rows, left_out = _drawn(spool, findings, sample, seed)
     warnings = [*_warnings(findings, spool.numbers, file, len(rows)), *_about_strays(strays, file)]
     if not rows and not left_out:
         raise _nothing_to_judge(findings, warnings, file)
@@ -73,11 +65,14 @@ def _fill(spool: SpanSpool, records: Iterable[tuple[int, object]], file: str) ->
     strays = []
     for number, record in records:
         try:
+            by_trace = defaultdict(list)
             for span in spans_in(record):
                 if span is None:
                     strays.append(number)
                 else:
-                    spool.add(span, number)
+                    by_trace[span.trace].append(span)
+            for trace, spans in by_trace.items():
+                spool.add(trace, spans, number)
         except RecursionError:
             strays.append(number)
         except OSError as error:
@@ -87,6 +82,21 @@ def _fill(spool: SpanSpool, records: Iterable[tuple[int, object]], file: str) ->
                 file=file,
             ) from None
     return strays
+
+
+def _drawn(
+    spool: SpanSpool, findings: Findings, sample: int | None, seed: int
+) -> tuple[dict[str, dict[str, object]], int]:
+    """The rows by id, and how many usable traces the sample left out."""
+    rows: dict[str, dict[str, object]] = {}
+    unread = dict.fromkeys(spool.numbers)
+    for id in spool.numbers if sample is None else sorted(unread, key=lambda id: sample_rank(seed, id)):
+        if len(rows) == sample:
+            break
+        del unread[id]
+        if row := _read(id, spool, findings, is_wanted=True):
+            rows[id] = row
+    return rows, sum(_read(id, spool, findings, is_wanted=False) is not None for id in unread)
 
 
 def _read(id: str, spool: SpanSpool, findings: Findings, *, is_wanted: bool) -> dict[str, object] | None:
@@ -100,6 +110,7 @@ def _read(id: str, spool: SpanSpool, findings: Findings, *, is_wanted: bool) -> 
         if not is_wanted:
             return {}
         row = row_of(id, exchange, steps)
+        as_text(row)  # raises on half a character, which a table cannot hold
     except (RecursionError, UnicodeError):
         findings["unreadable"].append(id)
         return None

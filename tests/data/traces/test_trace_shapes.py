@@ -1,0 +1,256 @@
+"""Traces of several calls, and the exports that were written from their documents. All are model-written."""
+
+import json
+
+import pytest
+
+from shinpan.data.sampling import sample_rank
+from shinpan.data.table_errors import TableError
+from shinpan.data.traces import is_trace_record, trace_rows
+
+QUESTION, ANSWER = "Can I return it?", "Yes."
+
+
+def said(role, text):
+    return {"role": role, "content": text}
+
+
+def span(id, kind, given=None, made=None, parent=None, *, failed=False, name="", trace="t", **more):
+    """As the Python SDK prints one. Spans begin in the order of their ids, and each lasts a second."""
+    values = {"openinference.span.kind": kind, "input.value": given, "output.value": made, **more}
+    return {
+        "name": name,
+        "context": {"trace_id": trace, "span_id": f"s{id}"},
+        "parent_id": parent and f"s{parent}",
+        "start_time": f"2025-01-01T00:00:{id:02}Z",
+        "end_time": f"2025-01-01T00:00:{id + 1:02}Z",
+        "status": {"status_code": "ERROR" if failed else "UNSET"},
+        "attributes": {key: value if isinstance(value, str | int | float) else json.dumps(value)
+                       for key, value in values.items() if value is not None},
+    }  # fmt: skip
+
+
+def call(id, given=QUESTION, made=ANSWER, parent=1, **more):
+    return span(id, "LLM", [said("user", given)] if isinstance(given, str) else given, made, parent, **more)
+
+
+def read(*records, **options):
+    return trace_rows(enumerate(records, 1), "week.jsonl", **options)
+
+
+def words(result):
+    return " ".join(warning.en for warning in result.warnings)
+
+
+BARE_ROOT, ROOT = span(1, None), span(1, "CHAIN", QUESTION, ANSWER)
+LONGER = "A reply that is longer than the answer."
+SETTLED = {
+    "a title after the answer": [ROOT, call(2), call(3, f"Title for: {QUESTION}", LONGER)],
+    "a title named so": [BARE_ROOT, call(2), call(3, "Name this.", LONGER, name="write_title")],
+    "a guardrail's call": [BARE_ROOT, call(2), span(3, "GUARDRAIL", parent=1), call(4, "Safe?", LONGER, 3)],
+    "a reply that the application replaced": [ROOT, call(2, made=LONGER)],
+    "a chain whose last step lacks the question": [ROOT, call(2, made="Oui."), call(3, "Translate: Oui.")],
+    "a retry": [BARE_ROOT, call(2, made=None, failed=True), call(3)],
+    "a title that failed after the answer": [ROOT, call(2), call(3, "Name this.", None, failed=True)],
+    "an object around the answer": [
+        span(1, "CHAIN", {"question": QUESTION}, {"answer": ANSWER, "title": LONGER}),
+        *(call(2), call(3, "Name this.", LONGER)),
+    ],
+    "a root that returned a stream": [span(1, "CHAIN", QUESTION, "<generator>"), call(2)],
+    "a prompt's template beside the call": [BARE_ROOT, span(2, "CHAIN", "x", LONGER, 1), call(3)],
+    "an agent inside a request": [BARE_ROOT, span(2, "AGENT", QUESTION, ANSWER, 1), call(3, "?", LONGER, 2)],
+    "a graph's state": [span(1, "CHAIN", None, {"messages": [
+        {"type": "human", "content": QUESTION}, {"type": "ai", "data": {"content": ANSWER}},
+    ]})],
+    "two choices": [call(2, made={"choices": [{"message": said("assistant", t)} for t in (ANSWER, LONGER)]})],
+    "the Responses API": [span(2, "LLM", {"model": "m", "input": QUESTION}, {"model": "m", "output": [
+        {"type": "reasoning", "summary": []},
+        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": ANSWER}]},
+    ]})],
+    "messages in span events": [span(2, "LLM") | {"events": [
+        {"name": "gen_ai.user.message", "attributes": {"content": QUESTION}},
+        {"name": "gen_ai.choice", "attributes": {"index": 0, "message": json.dumps({"content": ANSWER})}},
+    ]}],
+    "attributes that the SDK dropped": [call(2, **{"llm.input_messages.1.message.role": "user"})],
+    "spans that are each other's parent": [span(1, None, parent=2), call(2)],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", SETTLED)
+def test_the_case_is_what_the_user_asked_and_got(name):
+    result = read(*SETTLED[name])
+    assert [(row["input"], row["output"]) for row in result.rows] == [(QUESTION, ANSWER)]
+    assert result.warnings == []
+
+
+def test_where_nothing_says_which_reply_the_user_got_the_guess_is_named():
+    result = read(BARE_ROOT, call(2, "Route this.", "faq"), call(3, made=LONGER), call(4, "Safe?", "ok"))
+    assert (result.rows[0]["output"], result.rows[0]["latency"]) == (LONGER, 4)
+    assert "in 1 of 1 case, the trace has several model calls" in words(result)
+
+
+UNUSABLE = {
+    "ended in an error": [
+        [span(1, "CHAIN", QUESTION, failed=True), call(2)],
+        [BARE_ROOT, call(2, "Safe?", "ok"), call(3, made=None, failed=True)],
+        [call(2, made="Yes, if you", failed=True)],
+        [span(1, "CHAIN", QUESTION), span(2, "RETRIEVER", parent=1, failed=True)],
+    ],
+    "had no answer": [[call(2, made=None)], [BARE_ROOT, call(2, "Safe?", "ok"), call(3, made=None)]],
+    "could not be judged because the messages": [
+        [span(2, "LLM")],
+        [span(2, "LLM", '[{"role": "user", "content": "Can I re', ANSWER)],
+        [call(2, "__REDACTED__")],
+    ],
+    "broken characters": [[call(2, made="Yes \ud83d")]],
+    "asked no model": [[BARE_ROOT], [span(2, "EMBEDDING", QUESTION, [0.5])]],
+}
+
+
+@pytest.mark.parametrize(("why", "spans"), [(why, each) for why in UNUSABLE for each in UNUSABLE[why]])
+def test_a_trace_that_cannot_be_judged_is_counted_and_named_and_the_rest_is_read(why, spans):
+    result = read(call(2, trace="good"), *spans)
+    assert ([row["id"] for row in result.rows], result.numbers) == (["good"], [1])
+    (warning,) = result.warnings
+    assert why in warning.en and "1 of 2 traces" in warning.en and "t in row 2" in warning.en
+    with pytest.raises(TableError, match=why):
+        read(*spans)
+
+
+def test_an_empty_reply_is_judged_and_a_span_with_no_content_is_counted():
+    result = read(
+        call(2, made=said("assistant", ""), trace="empty"), ROOT, span(2, "LLM", parent=1), {"x": 1}
+    )
+    assert [row["output"] for row in result.rows] == ["", ANSWER]
+    assert "1 span of a model's call had no content, in traces such as t in row 2" in words(result)
+    assert "1 record could not be read as a span of a trace, such as in row 4" in words(result)
+
+
+USE = {"type": "tool_use", "id": "toolu_1", "name": "policy", "input": {"item": 7}}
+ANTHROPIC = [said("assistant", [USE]), said("user", [{"type": "tool_result", "content": "30 days"}])]
+RESPONSES = {"type": "function_call", "call_id": "x", "name": "policy", "arguments": '{"item": 7}'}
+LOOPS = {
+    "Anthropic's blocks": [
+        BARE_ROOT,
+        call(2, made=ANTHROPIC[0]),
+        call(3, [said("user", QUESTION), *ANTHROPIC]),
+    ],
+    "a conversation that the provider holds": [
+        *(BARE_ROOT, call(2, made={"output": [RESPONSES]})),
+        call(3, {"input": [{"type": "function_call_output", "call_id": "x", "output": "30 days"}]}),
+    ],
+    "a tool's span with a model inside": [
+        *(BARE_ROOT, span(2, "TOOL", {"item": 7}, "30 days", 1, name="policy")),
+        *(call(3, "Look it up.", LONGER, 2), call(4)),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_an_agents_work_is_its_output(name):
+    (row,) = read(*LOOPS[name]).rows
+    function = {"name": "policy", "arguments": '{"item":7}'}
+    assert row["input"] == QUESTION
+    assert row["output"] == [
+        said("assistant", "") | {"tool_calls": [{"id": "call_1", "type": "function", "function": function}]},
+        said("tool", "30 days") | {"tool_call_id": "call_1", "name": "policy"},
+        said("assistant", ANSWER),
+    ]
+
+
+def test_figures_count_each_call_once_and_are_not_given_in_part():
+    billed = {"llm.cost.total": 0.25, "llm.token_count.completion": 10}
+    (row,) = read(ROOT, call(2, **billed), call(3, parent=2, **billed), call(4, "Name.", "x", **billed)).rows
+    assert (row["cost"], row["output_tokens"]) == (0.5, 20)
+    (row,) = read(ROOT, call(2, **billed), call(4, "Name.", "x", **{"llm.model_name": "our-own"})).rows
+    assert not row.keys() & {"cost", "output_tokens"}
+
+
+def test_a_reranker_gives_the_context():
+    found = span(2, "RETRIEVER", made=[{"page_content": "a"}, {"page_content": "b"}], parent=1)
+    kept = span(3, "RERANKER", parent=1, **{"reranker.output_documents.0.document.content": "b"})
+    assert [read(ROOT, *spans).rows[0]["context"] for spans in ([found], [found, kept])] == [
+        ["a", "b"],
+        ["b"],
+    ]
+
+
+def test_a_sample_is_the_lowest_ranks_among_usable_traces_and_errors_are_counted_in_the_whole_file(
+    monkeypatch,
+):
+    monkeypatch.setattr("shinpan.data.traces.trace_reader._IN_MEMORY", 100)
+    spans = [call(2, f"Question {n}", trace=f"t{n}", failed=n % 4 == 0) for n in range(40)]
+    result = read(*spans, sample=5, seed=3)
+    lowest = sorted((n for n in range(40) if n % 4), key=lambda n: sample_rank(3, f"t{n}"))[:5]
+    assert [row["input"] for row in result.rows] == [f"Question {n}" for n in sorted(lowest)]
+    assert (result.numbers, result.left_out) == ([n + 1 for n in sorted(lowest)], 25)
+    assert "10 of 40 traces (25.0%) ended in an error" in words(result)
+
+
+OBSERVATION = {
+    "id": "o1",
+    "traceId": "t",
+    "projectId": "p",
+    "parentObservationId": None,
+    "type": "GENERATION",
+    "startTime": "2025-01-01T00:00:00.000Z",
+    "endTime": "2025-01-01T00:00:01.500Z",
+    "sessionId": "s",
+    "input": [said("user", QUESTION)],
+    "output": said("assistant", ANSWER),
+    "totalCost": 0.25,
+}
+SCHEDULED = {
+    "id": "o1",
+    "trace_id": "t",
+    "parent_observation_id": "",
+    "type": "GENERATION",
+    "session_id": "s",
+    "start_time": "2025-01-01 00:00:00.000000",
+    "end_time": "2025-01-01 00:00:01.500000",
+    "input": json.dumps([said("user", QUESTION)]),
+    "output": '"Yes."',
+    "cost_details": '{"total": 0.25}',
+}
+TRACE = {
+    "id": "t",
+    "timestamp": "2025-01-01T00:00:00.000Z",
+    "sessionId": "s",
+    "htmlPath": "/traces/t",
+    "input": {"args": [QUESTION], "kwargs": {}},
+    "output": ANSWER,
+    "latency": 1.5,
+    "totalCost": 0.25,
+}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        *(OBSERVATION, SCHEDULED, TRACE, [TRACE], {"data": [OBSERVATION], "meta": {}}),
+        *(TRACE | {"observations": [OBSERVATION]}, {"trace": TRACE, "observations": [OBSERVATION]}),
+        TRACE | {"observations": ["o1"]},
+    ],
+)
+def test_langfuses_exports(record):
+    assert is_trace_record(record)
+    row = {"id": "t", "input": QUESTION, "output": ANSWER, "group": "s", "latency": 1.5, "cost": 0.25}
+    assert read(record).rows == [row]
+
+
+CASE = {"id": "1", "input": QUESTION, "output": ANSWER}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        *(None, "text", [], {}, [[]], {"data": []}, CASE, [CASE], {"data": [CASE]}),
+        CASE | {"trace_id": "t", "span_id": "s", "name": "chat", "start_time": "1", "attributes": {}},
+        CASE | {"trace_id": "t", "type": "GENERATION", "start_time": "1"},
+        CASE | {"timestamp": "1", "session_id": "s", "user_id": "u", "tags": [], "project_id": "p"},
+        *(CASE | {"trace": TRACE}, CASE | {"resourceSpans": []}, CASE | ROOT),
+        *(TRACE | {"reference": "Yes."}, OBSERVATION | {"human": 4}),
+    ],
+)
+def test_a_case_file_is_never_taken_for_traces(record):
+    assert not is_trace_record(record)
