@@ -22,6 +22,7 @@ NOT_MADE = "not_made"  # the same, where a system was to be run, and a provider 
 NOT_APPLICABLE = "not_applicable"  # the cause of a check's row whose case gives nothing to check against
 CHECK_ERROR = "check_error"  # the same, where the check itself failed
 GRADED = "graded"  # the mode of a check that gives a score, where others pass or fail
+BATTLE = "battle"  # the mode of a verdict whose pair was drawn, so that other pairs need not have its case
 MEASURE = "measure_"  # a further column with this prefix holds a measure of the row's output
 
 

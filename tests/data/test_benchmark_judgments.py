@@ -77,6 +77,12 @@ def test_battles_from_both_sides_are_two_orders():
     assert win_rates(result) == {"new": 0.5} and result.position[0].consistency == 0
 
 
+def test_a_question_that_a_pair_never_met_is_not_missing():
+    others = [row | {"question_id": row["question_id"] + 31} for row in battles(new="other")]
+    result = shinpan.analyze(battles() + others)
+    assert (result.decision, result.missing, win_rates(result)) == ("pass", (), {"new": 1, "other": 1})
+
+
 def test_columns_of_outputs_are_not_taken_for_systems():
     rows = [
         {"id": n, "model_a": f"It is {n}.", "model_b": f"It is not {n}.", "winner": "b"} for n in range(3)

@@ -24,7 +24,7 @@ def test_each_of_ragass_metrics_is_a_criterion(tmp_path):
     (tmp_path / "ragas.csv").write_text(
         ",user_input,response,faithfulness,answer_relevancy,context_recall\n"
         "0,Open when?,From 9.,1.0000000000000002,0.8,\n"
-        "1,Shut when?,At 5.,0.5,0.9,\n2,Where?,Here.,NaN,0.7,\n",
+        "1,Shut when?,At 5.,0.5,0.9,\n2,Where?,Here.,NaN,0.7,\nAverage,,,0.7,0.1,\n",
         encoding="utf-8",
     )
     found = means(shinpan.analyze(tmp_path / "ragas.csv"))

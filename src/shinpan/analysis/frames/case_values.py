@@ -16,7 +16,7 @@ from shinpan.analysis.frames.judge_values import (
 from shinpan.analysis.frames.outputs import without_baseline_failures
 from shinpan.analysis.frames.quantities import Quantity, parts_of_overall
 from shinpan.analysis.frames.schemas import columns
-from shinpan.judgments import OF_A_FAILURE, OVERALL
+from shinpan.judgments import BATTLE, OF_A_FAILURE, OVERALL
 from shinpan.suite.rules import Rules
 
 CASE_KEY = ("kind", "criterion", "candidate", "case")
@@ -255,7 +255,8 @@ def _verdicts(table: CodedJudgments, rules: Rules) -> CaseTable:
     filled = {"kind": pl.lit("verdict"), "candidate_value": pl.col("value")}
     by_judge = _shaped(by_judge.with_columns(**filled, worst=_filled(pl.col("value"), "known", 0)), "judge")
     cases = _verdict_panel(by_judge) if by_judge["judge"].n_unique() > 1 else by_judge
-    cases = _with_unjudged(cases).with_columns(pl.col("worst").fill_null(0), **filled)
+    cases = cases if (table["mode"] == BATTLE).any() else _with_unjudged(cases)
+    cases = cases.with_columns(pl.col("worst").fill_null(0), **filled)
     return CaseTable(_shaped(cases), _lacking(by_judge, "candidate_value"))
 
 

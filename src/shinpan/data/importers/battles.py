@@ -5,6 +5,7 @@ import polars as pl
 from shinpan.data.column_names import field_columns
 from shinpan.data.importers.benchmark_cells import turn_id
 from shinpan.data.text_table import ROW, TextTable, has_values, headers
+from shinpan.judgments import BATTLE
 from shinpan.messages import message
 from shinpan.text import Text
 
@@ -13,6 +14,7 @@ _A, _B = pl.col("system_a"), pl.col("system_b")
 
 def as_battles(table: TextTable) -> tuple[TextTable, list[Text]]:
     """With an id for each battle, and without those of a system against itself."""
+    table = table if "mode" in table else table.with_columns(mode=pl.lit(BATTLE))
     kept = _with_ids(table).remove(_A == _B)
     same = table.height - kept.height
     if kept.is_empty():  # one system under both names: the sides are all that tell them apart

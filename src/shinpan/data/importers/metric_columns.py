@@ -20,7 +20,7 @@ from shinpan.data.importers.imported import (
 from shinpan.data.importers.metric_names import may_be_metric, suggests_lower, usual_scale, words_of
 from shinpan.data.recorded.baseline_names import look_like_systems
 from shinpan.data.recorded.values import as_scores
-from shinpan.data.text_table import TextTable, has_values, headers
+from shinpan.data.text_table import ROW, TextTable, has_values, headers
 from shinpan.judgments import CHECK, SCHEMA
 from shinpan.messages import listed, message
 from shinpan.text import Text
@@ -28,6 +28,7 @@ from shinpan.text import Text
 _AZURE_OUTPUT = re.compile(r"outputs\.([^.]+)\.(.+)")  # an evaluator, and one of its keys
 _AZURE_TEXTS = {"query": "input", "ground_truth": "reference"}
 _BESIDE = ("reason", "threshold", "result", "passed", "status")  # as in `coherence_threshold`
+_TOTAL = r"(?i)^\s*((grand )?totals?|sum|mean|average|avg|合計|総計|平均値?)\s*:?\s*$"
 _LEAST_READABLE = 0.5
 _LEAST_IN_RANGE = 0.9
 _HIGHEST = 100  # of the usual scales
@@ -63,6 +64,7 @@ def without_azure_prefixes(table: TextTable) -> TextTable:
 
 def from_metric_columns(table: TextTable) -> Imported | None:
     """A row for each metric of each row. None where no column is a metric."""
+    table, of_totals = _without_totals(table)
     numeric = list(_numeric_columns(table))
     metrics = _named_apart(_without_copies([each for each in numeric if _is_metric(each, table)]))
     if len(metrics) > 1:  # one that is alone, or is called a score, is kept whatever its scale
@@ -72,7 +74,7 @@ def from_metric_columns(table: TextTable) -> Imported | None:
     if not has_values(table, "system") and look_like_systems([each.name for each in metrics]):
         return None
     if has_values(table, "criterion"):
-        return _by_criterion_column(table, metrics)
+        return _by_criterion_column(table, metrics, of_totals)
     used = {name for each in metrics for name in (each.column, *each.beside.values())}
     shared, of_systems = _with_systems(table.drop(used))
     shared = _with_repeats(shared)
@@ -82,9 +84,25 @@ def from_metric_columns(table: TextTable) -> Imported | None:
         parts.append(shared.with_columns(criterion=pl.lit(PASS_RATE), score=passed, method=pl.lit(CHECK)))
         criteria.append(PASS_RATE_CRITERION)
     unused = [each.column for each in numeric if each.column not in used and each.scores.count()]
-    warnings = [message("results.metrics.taken", names=listed(each.name for each in metrics)), *of_systems]
+    warnings = [
+        message("results.metrics.taken", names=listed(each.name for each in metrics)),
+        *of_systems,
+        *of_totals,
+    ]
     warnings += [message("results.metrics.unused", names=listed(unused))] if unused else []
     return Imported(pl.concat(parts, how="diagonal"), tuple(criteria), tuple(warnings))
+
+
+def _without_totals(table: TextTable) -> tuple[TextTable, list[Text]]:
+    """Spreadsheets often end in a row of means, which is no case."""
+    columns = headers(table)
+    names = {*columns[:1], *field_columns(columns, "id"), *field_columns(columns, "input")}
+    is_total = pl.any_horizontal(pl.col(name).str.contains(_TOTAL).fill_null(False) for name in names)
+    at_the_end = is_total.reverse().cum_min().reverse()
+    totals = table.filter(at_the_end)
+    if not 0 < totals.height < table.height:
+        return table, []
+    return table.remove(at_the_end), [message("results.metrics.totals", row=totals[ROW][0])]
 
 
 def _numeric_columns(table: TextTable) -> Iterator[_MetricColumn]:
@@ -152,13 +170,15 @@ def _named_apart(metrics: Sequence[_MetricColumn]) -> list[_MetricColumn]:
     ]
 
 
-def _by_criterion_column(table: TextTable, metrics: Sequence[_MetricColumn]) -> Imported | None:
+def _by_criterion_column(
+    table: TextTable, metrics: Sequence[_MetricColumn], said: Sequence[Text]
+) -> Imported | None:
     """The rows name their criterion already, so one column at most can be their score."""
     if len(metrics) > 1:
         return None
     column = metrics[0].column
     return Imported(
-        table.rename({column: "score"}), warnings=(message("results.metrics.score", name=column),)
+        table.rename({column: "score"}), warnings=(message("results.metrics.score", name=column), *said)
     )
 
 
