@@ -1,8 +1,6 @@
 """Tables with a column for each metric. The rows here are model-written."""
 
 import json
-import os
-from pathlib import Path
 
 import pytest
 
@@ -111,10 +109,8 @@ def test_a_column_for_each_system_is_not_taken_for_a_metric(names):
         read_judgments(asked(**dict.fromkeys(names, 1)))
 
 
-def test_tau_benchs_reward_gives_the_published_pass_k():
-    path = Path(os.environ.get("SHINPAN_PUBLIC_DATA", "../shared/data")) / "tau-bench/cases.jsonl.gz"
-    if not path.exists():
-        pytest.skip("the public data is not here")
+def test_tau_benchs_reward_gives_the_published_pass_k(public_data):
+    path = public_data / "tau-bench/cases.jsonl.gz"
     assert shinpan.analyze(path).systems[0].pass_k == pytest.approx((0.420, 0.273, 0.220, 0.200), abs=5e-4)
 
 
