@@ -15,7 +15,9 @@ MAX_DEPTH = 50
 Nested = list[Any] | dict[Any, Any]
 
 _SEPARATORS = re.compile(r"[,;|、，；\n]")
-_NUMPY_LIST = re.compile(r"\[(?:'[^'\\]*'\s+)+'[^'\\]*'\]|\[\s*\d+(?:\s+\d+)+\]")  # it has no commas
+_NUMPY_NUMBERS = re.compile(r"\[\s*\d+(?:\s+\d+)+\]")
+# NumPy puts no commas between items, and Python would join such texts into one.
+_ITEM_END = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|\})(\s+(?=['"{]))?""", re.DOTALL)
 _UNREADABLE = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError, msgspec.MsgspecError)
 
 
@@ -24,15 +26,20 @@ def nested_in(cell: str, *, json_only: bool = False) -> Nested | None:
     text = cell.strip()
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return None
-    if not json_only and _NUMPY_LIST.fullmatch(text):
-        return [quoted or number for quoted, number in re.findall(r"'([^']*)'|(\d+)", text)]
+    if not json_only and _NUMPY_NUMBERS.fullmatch(text):
+        return text[1:-1].split()
     value = None
     with suppress(*_UNREADABLE), warnings.catch_warnings(action="ignore"):  # of unknown escapes
         try:
             value = msgspec.json.decode(text)
         except msgspec.DecodeError:
-            value = None if json_only else msgspec.json.decode(msgspec.json.encode(ast.literal_eval(text)))
+            value = None if json_only else _python_value(text)
     return value if isinstance(value, list | dict) and not is_too_deep(value) else None
+
+
+def _python_value(text: str) -> Any:
+    with_commas = _ITEM_END.sub(lambda end: end[1] + ("," if end[2] else ""), text)
+    return msgspec.json.decode(msgspec.json.encode(ast.literal_eval(with_commas)))
 
 
 def is_too_deep(value: object) -> bool:

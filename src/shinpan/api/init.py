@@ -3,22 +3,18 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from shinpan.api.init_checks import check_lines, found_checks
-from shinpan.api.init_systems import SystemsToRun, relative_path, system_entries
+from shinpan.api.init_columns import column_lines, open_choice_lines, quoted, unused_columns
+from shinpan.api.init_options import InitOptions
+from shinpan.api.init_source import CheckedSource, GuessedSource, checked_source, guessed_source
+from shinpan.api.init_systems import relative_path
 from shinpan.cases import Case, systems_of
-from shinpan.data.cases.case_reader import read_cases
-from shinpan.data.cases.column_guessing import guess_baseline, guess_columns, looks_like_output, other_uses
-from shinpan.data.column_names import field_columns
-from shinpan.data.formats.tables import read_table
-from shinpan.data.recorded.judgment_files import file_names
-from shinpan.data.table_errors import errors_located_in
-from shinpan.data.text_table import headers
+from shinpan.data.cases.column_guessing import guess_baseline, looks_like_output, other_uses
+from shinpan.data.cases.questions import QUESTIONS
 from shinpan.errors import InputError, choices_hint
 from shinpan.methods.checks.refusals import column_names
 from shinpan.methods.registry import METHODS
@@ -26,8 +22,7 @@ from shinpan.pipeline.overwriting import refuse_overwriting
 from shinpan.pipeline.resolve.loading import load_suite
 from shinpan.pipeline.resolve.planning import resolve
 from shinpan.pipeline.resolve.suite_schema import suite_schema
-from shinpan.sources import Rows
-from shinpan.suite.keys import CaseSource, Suite
+from shinpan.suite.keys import Suite
 from shinpan.suite.systems import ModelSystem, UrlSystem
 from shinpan.suite.templates import SCHEMA_FILE, TEMPLATES, example_rows, suite_text
 from shinpan.suite.yaml_file import parse_yaml
@@ -44,21 +39,6 @@ _SIGNS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class InitOptions:
-    """What the user said. The rest is guessed from the data."""
-
-    template: str | None = None
-    language: Language | None = None
-    judge: Mapping[str, str | None] | None = None
-    baseline: str | None = None
-    input: str | None = None
-    outputs: Sequence[str] = ()
-    to_run: SystemsToRun = field(default_factory=SystemsToRun)
-    encoding: str | None = None
-    sheet: str | None = None
-
-
 def init(files: Sequence[Path], path: Path, choices: InitOptions, *, force: bool = False) -> list[str]:
     """Write the suite at `path`, and example cases if there are no `files`. Returns what to tell the user."""
     example = None if files else path.with_name("cases.csv")
@@ -69,8 +49,11 @@ def init(files: Sequence[Path], path: Path, choices: InitOptions, *, force: bool
         )
     rows = [] if files else example_rows(choices.template or "general", choices.language or "en")
     rows = [_without_outputs(row) for row in rows] if choices.to_run else rows
-    source = _source(files or [rows], dict(zip(file_names(files), files, strict=True)), choices, path.parent)
-    cases = read_cases(CaseSource(**source))
+    guessed = guessed_source(files or [rows], choices, path.parent)
+    if guessed.guess.open:
+        return _with_open_choices(path, guessed, choices, force=force)
+    checked = checked_source(guessed.keys)
+    source, cases = dict(checked.keys), checked.read.cases
     systems = list(source["systems"] if choices.to_run else systems_of(cases))
     first = systems[0] if choices.to_run else guess_baseline(systems)
     baseline = choices.baseline or (first if len(systems) > 1 else None)
@@ -79,24 +62,61 @@ def init(files: Sequence[Path], path: Path, choices: InitOptions, *, force: bool
     template = choices.template or _template_for(cases, uses if runs_code or not choices.to_run else ())
     if template == "agent" and "policy" in uses and not any(case.context for case in cases):
         source = source | {"columns": source.get("columns", {}) | {"context": uses["policy"]}}
+    used = list(source.get("columns", {}).values())
     text = suite_text(
         template,
         choices.language or _language_of(cases),
         source | {"data": example.name if example else _relative(source["data"], path.parent)},
         baseline,
-        {key: value for key, value in (choices.judge or {"model": "local:"}).items() if value},
+        _judge(choices),
         runs=bool(choices.to_run),
         checks=found_checks(cases, baseline, runs_code=runs_code),
+        notes={"unused": unused_columns(guessed, used)},
     )
-    suite = load_suite(parse_yaml(text, str(path)), data=source["data"], name=path.stem)
+    suite = load_suite(parse_yaml(text, str(path)), data=checked.rows, name=path.stem)
     path.parent.mkdir(parents=True, exist_ok=True)  # the systems' paths start there
     resolve(suite.changed(folder=path.parent))
-    _write(path, text)
-    if force or not path.with_name(SCHEMA_FILE).exists():
-        _write(path.with_name(SCHEMA_FILE), json.dumps(suite_schema(), indent=1) + "\n")
+    _write(path, text, force=force)
     if example:
         pl.DataFrame(rows).write_csv(example, include_bom=True)
-    return list(_report(path, example, template, suite, cases, systems))
+    count = len(cases) + checked.read.left_out
+    wrote = f", and {example} with example rows to replace." if example else f" for {count:,} cases."
+    return [
+        f"Wrote {path}{wrote}",
+        *column_lines(guessed, used),
+        *_report(path, template, suite, checked, systems),
+    ]
+
+
+def _with_open_choices(path: Path, guessed: GuessedSource, choices: InitOptions, *, force: bool) -> list[str]:
+    """A suite that says what is still to be chosen, and refuses to run until then."""
+    systems = list(guessed.keys.get("systems", ()))
+    if isinstance(data := guessed.keys["data"], Mapping):
+        systems = [name for name in data if name != QUESTIONS]
+    text = suite_text(
+        choices.template or "general",
+        choices.language or ("ja" if _KANA.search(str(guessed.head.table.head(5).rows())) else "en"),
+        {**guessed.keys, "data": _relative(data, path.parent)},
+        choices.baseline or (guess_baseline(systems) if len(systems) > 1 else None),
+        _judge(choices),
+        runs=bool(choices.to_run),
+        notes={
+            "open": {field: list(map(quoted, names)) for field, names in guessed.guess.open.items()},
+            "unused": unused_columns(guessed),
+        },
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _write(path, text, force=force)
+    return [
+        f"Wrote {path}, with a choice left open.",
+        *column_lines(guessed),
+        "",
+        *open_choice_lines(guessed),
+    ]
+
+
+def _judge(choices: InitOptions) -> dict[str, str]:
+    return {key: value for key, value in (choices.judge or {"model": "local:"}).items() if value}
 
 
 def _refuse_overwriting(path: Path, files: Sequence[Path], example: Path | None, *, force: bool) -> None:
@@ -112,27 +132,6 @@ def _refuse_overwriting(path: Path, files: Sequence[Path], example: Path | None,
 
 def _without_outputs(row: Mapping[str, str]) -> dict[str, str]:
     return {name: cell for name, cell in row.items() if not looks_like_output(name)}
-
-
-def _source(
-    data: Sequence[Rows], by_system: Mapping[str, Path], choices: InitOptions, folder: Path
-) -> dict[str, Any]:
-    named = filter(None, (choices.input, *choices.outputs))
-    table = read_table(data[0], encoding=choices.encoding, sheet=choices.sheet, expected=named)
-    if not field_columns(headers(table), "input") and {"score", "winner"} & set(map(fold, headers(table))):
-        raise InputError(
-            f"{data[0]}: it holds judgments, which need no suite. Run: shinpan analyze {data[0]}"
-        )
-    with errors_located_in(data[0]):
-        columns, recorded = guess_columns(table, choices.input, choices.outputs, to_run=bool(choices.to_run))
-    if choices.to_run and len(data) > 1:
-        raise InputError("A system is run on one file of cases. Name only that file.")
-    input_column = columns.get("input") or next(iter(field_columns(headers(table), "input")), "input")
-    systems = recorded | system_entries(choices.to_run, input_column, folder)
-    source = {"columns": columns, "systems": systems, "encoding": choices.encoding, "sheet": choices.sheet}
-    return {"data": by_system if len(data) > 1 else data[0]} | {
-        key: value for key, value in source.items() if value
-    }
 
 
 def _template_for(cases: Sequence[Case], uses: Collection[str]) -> str:
@@ -159,30 +158,28 @@ def _relative(data: Path | Mapping[str, Path], folder: Path) -> object:
     return relative_path(data, folder)
 
 
-def _write(path: Path, text: str) -> None:
+def _write(path: Path, text: str, *, force: bool) -> None:
     path.write_text(text, encoding="utf-8")
+    if force or not path.with_name(SCHEMA_FILE).exists():
+        path.with_name(SCHEMA_FILE).write_text(json.dumps(suite_schema(), indent=1) + "\n", encoding="utf-8")
 
 
 def _report(
-    path: Path,
-    example: Path | None,
-    template: str,
-    suite: Suite,
-    cases: Sequence[Case],
-    systems: Sequence[str],
+    path: Path, template: str, suite: Suite, checked: CheckedSource, systems: Sequence[str]
 ) -> Iterator[str]:
-    yield f"Wrote {path}" + (
-        f", and {example} with example rows to replace." if example else f" for {len(cases)} cases."
-    )
-    for name, column in suite.columns.items():
-        yield f"  {name}: the column '{column}'"
+    cases = checked.read.cases
     for system in systems:
         yield f"  {'baseline' if system == suite.baseline else 'system'}: {system}{_origin(suite, system)}"
+    if not suite.paired:
+        yield "  paired: false, because the systems have few or no cases in common. Each is scored on its own"
+    if suite.sample:
+        yield f"  sample: {suite.sample} cases of each system, drawn at random. Remove it to judge them all"
     yield f"  template: {template} (--template takes {', '.join(TEMPLATES)})"
     yield from check_lines(suite, cases)
     yield f"  judge: {suite.judges[0].model}\n"
+    yield from (f"Warning: {warning.en}" for warning in checked.read.warnings)
     yield METHODS[suite.method].advice
-    if len(systems) > 3:
+    if len(systems) > 3 and suite.paired:
         yield "To choose among many systems, `listwise` ranks them all in one prompt."
     against = " --against HEAD" if len(systems) == 1 and _can_run_at_a_ref(suite) else ""
     if against:

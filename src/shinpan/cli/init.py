@@ -24,10 +24,12 @@ def init(
     ] = None,
     judge: options.Model = None,
     base_url: options.BaseUrl = None,
-    input: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of the inputs.")] = None,
+    input: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The inputs' column, or JMESPath.")
+    ] = None,
     output: Annotated[
         list[str] | None,
-        typer.Option(metavar="COLUMN", help="A column of outputs. Repeat it for each system."),
+        typer.Option(metavar="COLUMN", help="A column of outputs, or a JMESPath. Repeat it for each system."),
     ] = None,
     model: Annotated[
         list[str] | None,
@@ -62,9 +64,11 @@ def init(
     Example:
       shinpan init questions.csv --model openai:MODEL --prompt v1.txt --prompt v2.txt
       shinpan init questions.csv --python app.py:answer
+      shinpan init last_week.jsonl this_week.jsonl --judge openai:MODEL
       shinpan init calls.xlsx --template call-summary
     """
-    from shinpan.api.init import InitOptions, init
+    from shinpan.api.init import init
+    from shinpan.api.init_options import InitOptions
     from shinpan.api.init_systems import SystemsToRun
     from shinpan.text import printable
 

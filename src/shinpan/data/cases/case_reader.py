@@ -12,16 +12,19 @@ import polars as pl
 
 from shinpan.calls import Failure
 from shinpan.cases import Case, Output, Trial
+from shinpan.data.cases.case_files import CaseFile, left_out_of, read_case_files
 from shinpan.data.cases.conversations import as_transcript, messages_in
-from shinpan.data.cases.layouts import CELLS, FIELDS, NO_SYSTEM, SIDES, TRIALS, UNUSED, Entries, entries_of
+from shinpan.data.cases.fields import FIELDS
+from shinpan.data.cases.layouts import CELLS, NO_SYSTEM, TRIALS, UNUSED, Entries
 from shinpan.data.cases.output_reading import read_output
+from shinpan.data.cases.pairing import pairing_warnings
+from shinpan.data.cases.shapes import FAILED
 from shinpan.data.formats.cells import cell_text
-from shinpan.data.formats.tables import read_table
-from shinpan.data.table_errors import TableError, errors_located_in, source_name
+from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import ROW
 from shinpan.errors import InputError
 from shinpan.judgments import MEASURE
-from shinpan.nested_cells import names_in_cell
+from shinpan.nested_cells import names_in_cell, nested_in
 from shinpan.suite.keys import CaseField, CaseSource
 from shinpan.text import Text, short
 
@@ -39,6 +42,7 @@ class Entry:
     trial: int
     trials: int  # that its system has
     measures: Mapping[str, float] | None
+    failed: bool  # it holds an error in place of an output
 
 
 @dataclass(frozen=True)
@@ -55,49 +59,35 @@ def read_cases(source: CaseSource) -> tuple[Case, ...]:
 
 
 def cases_of(source: CaseSource, measures: Collection[str] = ()) -> CasesRead:
+    return cases_in(read_case_files(source, measures), source)
+
+
+def cases_in(files: Sequence[CaseFile], source: CaseSource) -> CasesRead:
+    warnings = [warning for file in files for warning in file.warnings]
+    if source.paired:
+        warnings += pairing_warnings(pl.concat(file.keys for file in files), file_per_system=len(files) > 1)
     order: dict[str, int] = {}
-    files, warnings = [], []
-    for file, table, of_file in read_entries(source, measures):
-        warnings += of_file
-        if order and order.keys().isdisjoint(table["id"]):
-            raise InputError(
-                f"{file}: none of its ids is in the other files: it has '{table['id'][0]}', "
-                f"and they have '{next(iter(order))}'. Give a case the same `id` in every file."
-            )
-        places = pl.Series([order.setdefault(id, len(order)) for id in table["id"]])
-        files.append(_entries(file, table.sort(pl.lit(places), maintain_order=True)))
+    by_file = []
+    for file in files:
+        places = pl.Series([order.setdefault(id, len(order)) for id in file.entries["id"]], dtype=pl.Int64)
+        by_file.append(_entries(file.name, file.entries.sort(pl.lit(places), maintain_order=True)))
     # One case at a time, because all the entries together take far more memory than the cases.
-    merged = heapq.merge(*files, key=lambda entry: order[entry.fields["id"]])
+    merged = heapq.merge(*by_file, key=lambda entry: order[entry.fields["id"]])
     by_id = groupby(merged, key=lambda entry: entry.fields["id"])
-    return CasesRead(tuple(_case(list(entries), source) for _, entries in by_id), tuple(warnings))
-
-
-def read_entries(
-    source: CaseSource, measures: Collection[str] = ()
-) -> Iterator[tuple[str, Entries, list[Text]]]:
-    """Each file's name, entries and warnings, as `layouts.entries_of` gives them."""
-    files = source.data if isinstance(source.data, Mapping) else {None: source.data}
-    if isinstance(source.data, Mapping) and (source.recorded_systems or not files):
-        raise InputError(
-            "With one file per system, `data` names each system. Fill it in, and remove `systems`."
-        )
-    expected = (*source.columns.values(), *source.recorded_systems.values(), *SIDES.values())
-    for system, file in files.items():
-        table = read_table(file, encoding=source.encoding, sheet=source.sheet, expected=expected)
-        with errors_located_in(file):
-            table = table.with_columns(plain_newlines(pl.exclude(ROW)))
-            entries, warnings = entries_of(table, source, None if system is None else str(system), measures)
-        yield source_name(file), entries, warnings
+    cases = tuple(_case(list(entries), source) for _, entries in by_id)
+    return CasesRead(cases, tuple(warnings), *left_out_of(files))
 
 
 def passages_in(cell: str | None) -> tuple[str, ...]:
-    """A context is one passage, or a JSON list of them."""
+    """A context is one passage, or a list of them: in JSON, or as pandas saves one."""
     if cell is None or not cell.strip():
         return ()
     try:
         return tuple(filter(None, map(cell_text, msgspec.json.decode(cell, type=list[object]))))
     except (msgspec.DecodeError, RecursionError):
-        return (cell,)
+        items = nested_in(cell)
+    is_a_list = isinstance(items, list) and all(isinstance(item, str | dict | None) for item in items)
+    return tuple(filter(None, map(cell_text, items or ()))) if is_a_list else (cell,)
 
 
 def case_of(
@@ -121,11 +111,6 @@ def case_of(
     )
 
 
-def plain_newlines(text: pl.Expr) -> pl.Expr:
-    """Saving a file on Windows must not change a case, or its labels would go stale."""
-    return text.str.replace_all("\r\n", "\n", literal=True)
-
-
 def _entries(file: str, table: Entries) -> Iterator[Entry]:
     measures = {name.removeprefix(MEASURE): name for name in table.columns if name.startswith(MEASURE)}
     for row in table.iter_rows(named=True):
@@ -141,6 +126,7 @@ def _entries(file: str, table: Entries) -> Iterator[Entry]:
             row["trial"],
             row[TRIALS],
             measured or None,
+            row[FAILED],
         )
 
 
@@ -196,7 +182,7 @@ def _trials(entries: Sequence[Entry], outputs: Iterable[Output]) -> Iterator[Tri
     recorded = [entry for entry in entries if entry.fields["system"] != NO_SYSTEM]
     by_trial: dict[int, dict[str, Output]] = defaultdict(dict)
     for entry, output in zip(recorded, outputs, strict=False):
-        by_trial[entry.trial][sys.intern(entry.fields["system"])] = output
+        by_trial[entry.trial] |= {} if entry.failed else {sys.intern(entry.fields["system"]): output}
     counts = {entry.fields["system"]: entry.trials for entry in recorded}
     for number in sorted(by_trial) or [0]:
         lacking = [name for name, count in counts.items() if number < count and name not in by_trial[number]]

@@ -1,13 +1,16 @@
 """Wide, long and one-system tables, each turned into one entry for every case and system."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import get_args
 
 import polars as pl
 
 from shinpan.calls import digest
-from shinpan.data.column_names import ALIASES, field_columns, find_column, require_column
+from shinpan.data.cases.fields import FIELDS, case_fields, filled_columns, is_filled
+from shinpan.data.cases.made_ids import REPEATED, has_usable_id, made_ids, unnamed_system_column
+from shinpan.data.cases.shapes import FAILED
+from shinpan.data.column_names import ALIASES, find_column, require_column
 from shinpan.data.measure_cells import measure_column, measure_numbers
 from shinpan.data.must_pass import must_pass_marks
 from shinpan.data.spellings import half_width, typo_warnings, with_one_spelling
@@ -15,10 +18,10 @@ from shinpan.data.table_errors import TableError, refuse, refuse_repeated
 from shinpan.data.text_table import ROW, TextTable, has_values, headers
 from shinpan.errors import choices_hint
 from shinpan.judgments import MEASURE
+from shinpan.messages import listed, message
 from shinpan.suite.keys import MOST_TRIALS, CaseField, CaseSource
-from shinpan.text import Text
+from shinpan.text import Text, fold
 
-FIELDS: tuple[CaseField, ...] = get_args(CaseField)
 ONLY_SYSTEM = "output"  # the name of a system that has none
 SIDES = {"a": "output_a", "b": "output_b"}
 NO_SYSTEM = ""  # of an entry that is only an input
@@ -26,28 +29,55 @@ CELLS = "#cells"  # the whole row
 UNUSED = "#unused"  # the cells that no field takes, where a case may have several rows
 TRIALS = "#trials"  # how many the entry's system has
 
-Entries = pl.DataFrame  # a row for each output: ROW, CELLS, TRIALS, FIELDS and measures
+Entries = pl.DataFrame  # a row for each output: ROW, CELLS, TRIALS, FAILED, FIELDS and measures
+
+
+@dataclass(frozen=True)
+class LaidOut:
+    entries: Entries
+    warnings: tuple[Text, ...]
+    has_made_ids: bool  # the file has no usable ids of its own
 
 
 def entries_of(
-    table: TextTable, source: CaseSource, system: str | None = None, measures: Collection[str] = ()
-) -> tuple[Entries, list[Text]]:
-    """The entries, and warnings. `system` is given where the table is all one system's."""
+    table: TextTable, source: CaseSource, file: str, system: str | None = None, measures: Collection[str] = ()
+) -> LaidOut:
+    """`system` is given where the table is all one system's."""
+    failed = table[FAILED].is_not_null() if FAILED in table else False
+    table = table.drop(FAILED, strict=False)
     columns = headers(table)
     inputs_only = bool(source.systems_to_run) and not (system or source.recorded_systems)
-    wide = {} if system or inputs_only else _wide_systems(columns, source)
+    wide = {} if system or inputs_only else _wide_systems(table, source)
+    if len(wide) > 1 and not source.paired:
+        raise TableError(
+            "each row holds every system's output, so its cases pair. Remove `paired: false`, which is for "
+            "a file per system, or a `system` column."
+        )
     others = [name for name in columns if name not in wide.values()]
-    found = case_fields(others, source.columns, wide=bool(wide) or inputs_only)
+    found = case_fields(table, source.columns, wide.values(), wide=bool(wide) or inputs_only)
     if "input" not in found and not (system and "id" in found):
         raise absent_field("input", columns)
     if "output" not in found and not (wide or inputs_only):
         raise absent_field("output", columns)
-    cells = {str(field): pl.lit(None, pl.String) for field in FIELDS}
-    cells |= {field: pl.col(column) for field, column in found.items()}
-    cells |= {"id": case_ids(table, found)}
-    if "must_pass" in found:
-        cells["must_pass"] = pl.lit(must_pass_marks(table, found["must_pass"])).cast(pl.String)
-    cells["retrieved"] = cells["retrieved"].fill_null("") if "retrieved" in found else cells["retrieved"]
+    keyed = {field: column for field, column in found.items() if not (system and field == "system")}
+    if not has_usable_id(table, keyed, is_named="id" in source.columns):
+        found.pop("id", None)
+    cells = _field_cells(table, found) | {FAILED: pl.lit(failed)}
+    outputs = [*wide.values(), *filter(None, [found.get("output")])]
+    warnings = [
+        message("cases.empty_outputs", file=file, column=name)
+        for name in outputs
+        if not has_values(table, name)
+    ]
+    if "id" not in found:
+        ids = made_ids(table, keyed, wide, input_hash)
+        _refuse_an_unnamed_system(
+            None if system or wide or inputs_only else unnamed_system_column(table, found, ids)
+        )
+        cells |= {"id": pl.lit(ids["id"]), "group": pl.coalesce(cells["group"], pl.lit(ids[REPEATED]))}
+        warnings += rows_warning(
+            "repeated_inputs", file, table.select(ROW).filter(ids[REPEATED].is_not_null())
+        )
     if not (wide or inputs_only) and (unused := [name for name in columns if name not in found.values()]):
         cells[UNUSED] = pl.struct(pl.selectors.by_name(unused))
     measured = partial(_measures, table, others, measures, shared=len(wide) > 1)
@@ -57,7 +87,7 @@ def entries_of(
         parts = [
             cells
             | {"system": pl.lit(name), "output": pl.col(column)}
-            | _own_retrieval(columns, name)
+            | _own_retrieval(table, name, found)
             | measured(name)
             for name, column in wide.items()
         ]
@@ -66,34 +96,43 @@ def entries_of(
     else:
         parts = [cells | {"system": pl.lit(system or ONLY_SYSTEM)} | measured(system or ONLY_SYSTEM)]
     entries = pl.concat(table.select(ROW, pl.struct(pl.exclude(ROW)).alias(CELLS), **part) for part in parts)
-    typos = []
     if "system" in found and not (wide or system or inputs_only):
-        typos = typo_warnings(entries, {"system": ()})
+        warnings += typo_warnings(entries, {"system": ()})
         entries = _named_systems(with_one_spelling(entries, "system"), source.recorded_systems)
     require_ids(entries)
     entries = _with_trial_numbers(entries)
     _refuse_duplicates(entries, found)
-    return with_one_spelling(with_one_spelling(entries, "task"), "group").sort(
-        ROW, maintain_order=True
-    ), typos
+    entries = with_one_spelling(with_one_spelling(entries, "task"), "group")
+    in_order = entries if entries[ROW].is_sorted() else entries.sort(ROW, maintain_order=True)
+    return LaidOut(in_order, tuple(warnings), "id" not in found)
 
 
-def case_fields(columns: Sequence[str], named: Mapping[CaseField, str], *, wide: bool) -> dict[str, str]:
-    """The column of each field that has one."""
-    found = {str(field): require_column(columns, name, f"`columns.{field}`") for field, name in named.items()}
-    free = [name for name in columns if name not in found.values()]
-    for field in FIELDS:
-        if field in found or (wide and field in ("output", "system")):
-            continue
-        match field_columns(free, field):
-            case [only]:
-                found[field] = only
-            case [first, second, *_]:
-                raise TableError(
-                    f"both '{first}' and '{second}' could be the {field}. "
-                    f"Choose one in the suite, as in: columns: {{{field}: {first}}}"
-                )
-    return found
+def rows_warning(key: str, file: str, rows: TextTable, **values: str) -> Iterator[Text]:
+    """A warning that counts and names these rows, if there are any."""
+    if not rows.is_empty():
+        yield message(
+            f"cases.{key}", file=file, count=rows.height, rows=listed(map(str, rows[ROW])), **values
+        )
+
+
+def _field_cells(table: TextTable, found: Mapping[str, str]) -> dict[str, pl.Expr]:
+    cells = {str(field): pl.lit(None, pl.String) for field in FIELDS}
+    cells |= {field: pl.selectors.by_name(column).as_expr() for field, column in found.items()}
+    if "id" in found:
+        cells["id"] = half_width(cells["id"])
+    if "must_pass" in found:
+        cells["must_pass"] = pl.lit(must_pass_marks(table, found["must_pass"])).cast(pl.String)
+    if "retrieved" in found:
+        cells["retrieved"] = cells["retrieved"].fill_null("")
+    return cells
+
+
+def _refuse_an_unnamed_system(column: str | None) -> None:
+    if column:
+        raise TableError(
+            f"rows have the same input, and '{column}' tells them apart. If it says which system wrote "
+            f"the row, name it in the suite, as in `columns: {{system: {column}}}`. Or else add an `id`."
+        )
 
 
 def case_ids(table: TextTable, found: Mapping[str, str]) -> pl.Expr:
@@ -122,16 +161,20 @@ def absent_field(field: str, columns: Sequence[str]) -> TableError:
     )
 
 
-def _wide_systems(columns: Sequence[str], source: CaseSource) -> dict[str, str]:
+def _wide_systems(table: TextTable, source: CaseSource) -> dict[str, str]:
     """Each system's column. Empty where outputs stand in a single column."""
 
     def has(field: CaseField) -> bool:
-        return field in source.columns or bool(field_columns(columns, field))
+        return field in source.columns or bool(filled_columns(table, field))
 
-    named = source.recorded_systems
+    columns, named = headers(table), source.recorded_systems
     if not named and not has("output") and all(find_column(columns, name) for name in SIDES.values()):
         named = SIDES
-    if has("system") and has("output") and not any(find_column(columns, name) for name in named.values()):
+    if (
+        has("system")
+        and (has("output") or find_column(columns, "output"))
+        and not any(find_column(columns, name) for name in named.values())
+    ):
         return {}
     return {system: require_column(columns, name, f"`systems.{system}`") for system, name in named.items()}
 
@@ -143,9 +186,20 @@ def retrieved_column(columns: Sequence[str], system: str) -> str | None:
     return next(filter(None, own), None)
 
 
-def _own_retrieval(columns: Sequence[str], system: str) -> dict[str, pl.Expr]:
-    """An empty cell of ids says that nothing was found."""
+def _own_retrieval(table: TextTable, system: str, found: Mapping[str, str]) -> dict[str, pl.Expr]:
+    """An empty cell of ids says that nothing was found. So does an empty column beside another system's."""
+    columns = headers(table)
     context, retrieved = find_column(columns, f"context_{system}"), retrieved_column(columns, system)
+    if (
+        context
+        and "context" in found
+        and not any(
+            is_filled(table[name])
+            for name in columns
+            if fold(name).startswith("context") and name != found["context"]
+        )
+    ):
+        context = None
     own = {"context": pl.col(context)} if context else {}
     return own | ({"retrieved": pl.col(retrieved).fill_null("")} if retrieved else {})
 

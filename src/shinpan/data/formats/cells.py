@@ -50,6 +50,11 @@ def text_column(name: str, values: Sequence[object]) -> pl.Series:
     return pl.Series(name, list(map(cell_text, values)), dtype=pl.String)
 
 
+def plain_newlines(text: pl.Expr) -> pl.Expr:
+    """Saving a file on Windows must not change a case, or its labels would go stale."""
+    return text.str.replace_all("\r\n", "\n", literal=True)
+
+
 def full_match(content: bytes, pattern: str) -> bool:
     """`re.fullmatch`, by an engine that is linear and much faster on a large file."""
     return bool(pl.Series([content]).cast(pl.String).str.contains(rf"\A(?:{pattern})\z").item())

@@ -2,38 +2,55 @@
 
 import io
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
 import polars as pl
 
 from shinpan.data.formats.cells import from_records, full_match
+from shinpan.data.formats.json_lines import BATCH_BYTES
 from shinpan.data.formats.size_limits import MAX_COLUMNS, check_shape, too_deep
 from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import ROW, TextTable
+from shinpan.nested_cells import MAX_DEPTH
 
-_BATCH_BYTES = 2**23
 _SCALAR = r'(?:"(?:[^"\\\n]|\\.)*"|[\w.+-]+)'
 
 
 def read_json_lines(content: bytes) -> TextTable:
     file, first_line = io.BytesIO(content), 1
     batches, columns = [from_records([])], {ROW}
-    while batch := file.read(_BATCH_BYTES) + file.readline():
-        batches.append(_read_batch(batch, first_line))
+    while batch := file.read(BATCH_BYTES) + file.readline():
+        batches.append(table_of_lines(batch, first_line))
         first_line += batch.count(b"\n")
         columns.update(batches[-1].columns)
         check_shape(first_line, len(columns) - 1)
     return pl.concat(batches, how="diagonal")
 
 
-def _read_batch(batch: bytes, first_line: int) -> TextTable:
+def table_of_lines(batch: bytes, first_line: int) -> TextTable:
     if keys := _flat_keys(batch):
         with suppress(pl.exceptions.PolarsError):
             table = pl.read_ndjson(batch, schema=dict.fromkeys(keys, pl.String))
             return table.with_row_index(ROW, first_line)
-    lines = {row: line for row, line in enumerate(batch.split(b"\n"), first_line) if line.strip()}
-    return from_records([parse_json(line, row) for row, line in lines.items()], lines)
+    lines = dict(numbered_lines(batch, first_line))
+    return from_records([_record(line, row) for row, line in lines.items()], lines)
+
+
+def numbered_lines(batch: bytes, first_line: int) -> Iterator[tuple[int, bytes]]:
+    return ((row, line) for row, line in enumerate(batch.split(b"\n"), first_line) if line.strip())
+
+
+def _record(line: bytes, row: int) -> object:
+    """With its lists and objects already as text, where so few brackets spare measuring their depth."""
+    record = parse_json(line, row)
+    if not isinstance(record, dict) or line.count(b"[") + line.count(b"{") > MAX_DEPTH:
+        return record
+    return {
+        key: msgspec.json.encode(value).decode() if isinstance(value, list | dict) else value
+        for key, value in record.items()
+    }
 
 
 def _flat_keys(batch: bytes) -> list[str]:

@@ -3,7 +3,8 @@
 import gzip
 import io
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
@@ -13,16 +14,20 @@ from shinpan.data.column_names import usual_headers
 from shinpan.data.formats import size_limits as limits
 from shinpan.data.formats.cells import from_records, from_typed
 from shinpan.data.formats.delimited import read_delimited
-from shinpan.data.formats.documents import from_document, parse_json, read_json_lines
+from shinpan.data.formats.documents import from_document, parse_json, read_json_lines, table_of_lines
+from shinpan.data.formats.json_lines import Lines, damaged_gzip, line_batches
 from shinpan.data.formats.workbook import read_workbook
 from shinpan.data.table_errors import TableError, errors_located_in
 from shinpan.data.text_table import ROW, TextTable, has_values
+from shinpan.messages import message
 from shinpan.sources import Rows
 from shinpan.suite.yaml_file import parse_yaml
+from shinpan.text import Text
 from shinpan.text_file import decode, read_bytes
 
 DELIMITED = (".csv", ".tsv", ".txt")
-FORMATS = (*DELIMITED, ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".xlsx", ".xlsm", ".parquet")
+JSON_LINES = (".jsonl", ".ndjson")
+FORMATS = (*DELIMITED, ".json", *JSON_LINES, ".yaml", ".yml", ".xlsx", ".xlsm", ".parquet")
 
 RowFinder = Callable[[object], TextTable]  # finds the rows in a JSON document
 
@@ -39,14 +44,58 @@ def read_table(
 
     `expected` names columns beyond the usual ones, which helps to tell the header from a title above it.
     """
-    with errors_located_in(source):
-        try:
-            if isinstance(source, str | PathLike):
-                return _tidied(_read_file(Path(source), encoding, sheet, usual_headers(expected), rows_of))
-            return _tidied(_from_memory(source))
-        except UnicodeEncodeError as error:
-            broken = ascii(error.object[max(error.start - 20, 0) : error.end])
-            raise TableError(f"the text {broken} ends in half a character. Remove that half.") from None
+    with errors_located_in(source), _whole_characters():
+        if isinstance(source, str | PathLike):
+            table = _tidied(_read_file(Path(source), encoding, sheet, usual_headers(expected), rows_of))
+        else:
+            table = _tidied(_from_memory(source))
+        if table.is_empty():
+            raise _no_rows()
+        return table
+
+
+def read_batches(
+    source: Rows,
+    warn: Callable[[Text], None],
+    *,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    expected: Iterable[str] = (),
+) -> Iterator[TextTable]:
+    """As `read_table`, in parts. This is for cases alone: it leaves out a last line that is cut off."""
+    if format_of(source) not in JSON_LINES:
+        yield read_table(source, encoding=encoding, sheet=sheet, expected=expected)
+        return
+    columns: set[str] = set()
+    with errors_located_in(source), _whole_characters():
+        for lines in whole_lines(source, encoding, warn):
+            if not (table := _tidied(table_of_lines(lines.content, lines.first))).is_empty():
+                columns.update(table.columns)
+                limits.check_shape(table[ROW][-1], len(columns) - 1)
+                yield table
+        if not columns:
+            raise _no_rows()
+
+
+def whole_lines(source: Rows, encoding: str | None, warn: Callable[[Text], None]) -> Iterator[Lines]:
+    for lines in line_batches(Path(str(source)), encoding):
+        if lines.cut_at:
+            key = "cases.cut_gzip" if lines.cut_gzip else "cases.cut_line"
+            warn(message(key, file=str(source), row=lines.cut_at))
+        yield lines
+
+
+@contextmanager
+def _whole_characters() -> Iterator[None]:
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        broken = ascii(error.object[max(error.start - 20, 0) : error.end])
+        raise TableError(f"the text {broken} ends in half a character. Remove that half.") from None
+
+
+def _no_rows() -> TableError:
+    return TableError("it has no rows. Add at least one.")
 
 
 def format_of(source: Rows) -> str | None:
@@ -84,7 +133,7 @@ def _unpacked(path: Path, limit: int) -> bytes:
         limits.check_size(gzip.GzipFile(fileobj=io.BytesIO(content)).seek(limit + 1), limit)
         return gzip.decompress(content)
     except (OSError, EOFError, zlib.error) as error:
-        raise TableError(f"its gzip data is damaged ({error}). Copy or compress it again.") from None
+        raise damaged_gzip(error) from None
 
 
 def _read_parquet(content: bytes) -> TextTable:
@@ -120,6 +169,4 @@ def _tidied(table: TextTable) -> TextTable:
     empty = table
     for name in used:
         empty = empty.remove(pl.col(name).str.contains(r"\S"))
-    if empty.height == table.height:
-        raise TableError("it has no rows. Add at least one.")
     return table if empty.is_empty() else table.remove(pl.col(ROW).is_in(empty[ROW].implode()))

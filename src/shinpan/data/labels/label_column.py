@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from shinpan.data.cases.case_reader import read_entries
+from shinpan.data.cases.case_files import read_case_files
 from shinpan.data.cases.layouts import CELLS
 from shinpan.data.column_names import find_column, require_column
 from shinpan.data.recorded.values import is_score
@@ -20,7 +20,8 @@ _KEPT = ("id", "system", "system_a", "system_b", "task", "group", "sample")
 def labels_in_suite(source: CaseSource, name: str, systems: Sequence[str]) -> TextTable:
     """From a suite's data, with the ids and the systems' names that its cases have."""
     tables = []
-    for file, entries, _ in read_entries(source):
+    for each_file in read_case_files(source):
+        file, entries = each_file.name, each_file.entries
         cells = entries[CELLS].struct.unnest()
         wanted = (name, "sample", "rater", *(f"{name}_{system}" for system in systems))
         with errors_located_in(file):

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from shinpan.cases import Case
-from shinpan.data.cases.case_reader import case_of, plain_newlines
+from shinpan.data.cases.case_reader import case_of
 from shinpan.data.column_names import field_columns, find_column
+from shinpan.data.formats.cells import plain_newlines
 from shinpan.data.recorded.columns import DraftTable
 from shinpan.data.text_table import has_values, headers
 from shinpan.judgments import SCHEMA

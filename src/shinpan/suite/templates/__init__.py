@@ -35,13 +35,16 @@ def suite_text(
     *,
     runs: bool = False,
     checks: Mapping[str, object] | None = None,
+    notes: Mapping[str, object] | None = None,
 ) -> str:
     """A commented suite. `source` holds the keys that say where the cases are, and what it `runs`.
 
-    `checks` fills checks.jinja, whose criteria go before the template's own.
+    `checks` fills checks.jinja, whose criteria go before the template's own. `notes` are the choices left
+    `open` and the columns left `unused`.
     """
     criteria = _read(language, f"{template}.yaml")
-    if baseline is None:
+    paired = source.get("paired", True)
+    if baseline is None or not paired:
         criteria = criteria.replace("\nmethod: pairwise\n", "\nmethod: score\n")
     jinja = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     if added := jinja.from_string(_read(language, "checks.jinja")).render(checks or {}):
@@ -53,6 +56,9 @@ def suite_text(
         judge=_as_yaml({"judge": judge}),
         criteria=criteria,
         runs=runs,
+        paired=paired,
+        sample=source.get("sample"),
+        **(notes or {}),
     )
 
 

@@ -1,0 +1,97 @@
+"""Logged conversations: what follows the last user message is the output, and the rest is the input."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from shinpan.cases import Message, Turn
+from shinpan.data.cases.paths import decoded
+from shinpan.data.column_names import find_column
+from shinpan.data.formats.cells import json_text
+from shinpan.data.text_table import TextTable, headers
+from shinpan.trajectory import ASSISTANT, ROLES, TOOL, turns_of
+
+_COLUMNS = ("messages", "conversation", "conversations", "会話")
+_SYSTEM_PROMPT = r"\S+\s+\S+\s+\S+\s+\S|[。、]"  # no system's name reads like this
+
+
+def conversation_column(table: TextTable, inputs: Sequence[str]) -> str | None:
+    """The first of `inputs`, or of the usual columns, in which a conversation has an answer."""
+    usual = filter(None, (find_column(headers(table), name) for name in _COLUMNS))
+    return next(
+        (
+            name
+            for name in (*inputs, *usual)
+            if any(split(decoded(cell))[1] is not None for cell in table[name])
+        ),
+        None,
+    )
+
+
+def system_prompt_column(table: TextTable) -> str | None:
+    """Anthropic's requests keep the system prompt beside the messages, under `system`."""
+    name = find_column(headers(table), "system")
+    return name if name and table[name].str.contains(_SYSTEM_PROMPT).any() else None
+
+
+def with_answers_apart(table: TextTable, column: str, output: str, system_prompt: str | None) -> TextTable:
+    """`column` keeps the input. `output` is null where there is no answer."""
+    prompts = table[system_prompt] if system_prompt in table.columns else [None] * table.height
+    cells = table[column] if column in table else [None] * table.height
+    pairs = [split(decoded(cell), system_prompt=prompt) for cell, prompt in zip(cells, prompts, strict=True)]
+    return table.drop([system_prompt] if system_prompt else [], strict=False).with_columns(
+        pl.Series(name, [pair[place] for pair in pairs], dtype=pl.String)
+        for place, name in enumerate((column, output))
+    )
+
+
+def split(
+    conversation: Any, *, at_first: bool = False, system_prompt: str | None = None
+) -> tuple[str | None, str | None]:
+    """The input and the output. `at_first` splits before the first reply, which all systems' inputs share."""
+    messages = conversation.get("messages") if isinstance(conversation, dict) else conversation
+    if not (isinstance(messages, list) and messages and all(isinstance(each, dict) for each in messages)):
+        return None, None
+    roles = list(map(_speaker, messages))
+    if "user" not in roles:
+        return None, None
+    end = len(roles) - roles[::-1].index("user")
+    if at_first and ASSISTANT in roles[roles.index("user") :]:
+        end = roles.index(ASSISTANT, roles.index("user"))
+    before = [{"role": "system", "content": decoded(system_prompt)}] if system_prompt else []
+    has_answer = roles[-1] == ASSISTANT and not _is_void(messages[-1])
+    return as_cell([*before, *messages[:end]]), as_cell(messages[end:]) if has_answer else None
+
+
+def as_cell(messages: Sequence[Message]) -> str:
+    """One plain message is its text."""
+    if len(messages) == 1:
+        if _is_plain(messages[0]):
+            return str(messages[0]["content"])
+        match turns_of(messages):
+            case [only] if only == Turn(only.role, only.text):
+                return only.text
+    return json_text(messages)
+
+
+def _is_plain(message: Message) -> bool:
+    return isinstance(message.get("content"), str) and not (
+        message.get("tool_calls") or message.get("function_call") or message.get("refusal")
+    )
+
+
+def _is_void(message: Message) -> bool:
+    """A logger writes null where a call failed. An empty text is an answer, and is judged."""
+    said = (message.get(key) for key in ("content", "parts", "value"))
+    return all(each is None for each in said) and turns_of([message]) == [Turn(ASSISTANT)]
+
+
+def _speaker(message: Message) -> str | None:
+    """Anthropic and Gemini put tools' results into a user's message, which is then the tool's."""
+    if _is_plain(message) and isinstance(role := message.get("role"), str):
+        return ROLES.get(role.lower())
+    if not message.keys() & {"role", "from", "type"}:
+        return None
+    roles = [turn.role for turn in turns_of([message])]
+    return TOOL if TOOL in roles else roles[-1]
