@@ -170,7 +170,12 @@ def _report(
     cases = checked.read.cases
     for system in systems:
         yield f"  {'baseline' if system == suite.baseline else 'system'}: {system}{_origin(suite, system)}"
-    if not suite.paired:
+    if not suite.paired and checked.shares_inputs:
+        yield (
+            "  paired: false, because the systems' ids differ. Their inputs are the same, and pairing needs "
+            "fewer cases: name a column that they share as `id` under `columns`, and remove `paired`"
+        )
+    elif not suite.paired:
         yield "  paired: false, because the systems have few or no cases in common. Each is scored on its own"
     if suite.sample:
         yield f"  sample: {suite.sample} cases of each system, drawn at random. Remove it to judge them all"

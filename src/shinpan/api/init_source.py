@@ -11,7 +11,7 @@ from shinpan.api.init_options import InitOptions
 from shinpan.api.init_systems import system_entries
 from shinpan.data.cases.case_files import CaseFile, sampled, thinned_files
 from shinpan.data.cases.case_reader import CasesRead, cases_in
-from shinpan.data.cases.case_tables import CaseTable, case_table
+from shinpan.data.cases.case_tables import TRACES, CaseTable, case_table
 from shinpan.data.cases.column_guessing import Guess, guess_columns, looks_like_output
 from shinpan.data.cases.fields import filled_columns
 from shinpan.data.cases.layouts import CELLS
@@ -42,6 +42,7 @@ class CheckedSource:
     keys: Mapping[str, Any]
     read: CasesRead
     rows: Any  # `data` for those cases alone, so that a large file need not be read again
+    shares_inputs: bool  # the systems were given the same inputs, whatever their ids say
 
 
 def guessed_source(data: Sequence[Rows], choices: InitOptions, folder: Path) -> GuessedSource:
@@ -66,7 +67,7 @@ def guessed_source(data: Sequence[Rows], choices: InitOptions, folder: Path) -> 
         guess = guess_columns(
             head.table, choices.input, choices.outputs, head.columns, to_run=bool(choices.to_run)
         )
-    if len(data) > 1:
+    if len(data) > 1 or head.shape == TRACES:
         guess = replace(guess, columns={key: name for key, name in guess.columns.items() if key != "system"})
     input_column = guess.columns.get("input") or next(iter(filled_columns(head.table, "input")), "input")
     systems = guess.systems | system_entries(choices.to_run, input_column, folder)
@@ -89,7 +90,13 @@ def checked_source(keys: Mapping[str, Any]) -> CheckedSource:
         files = [file.unpaired() for file in files]
     files = sampled(files, source)
     read = cases_in(files, source)
-    return CheckedSource(keys, read, _rows(files, keys["data"]) if read.left_out else keys["data"])
+    by_input = all_keys.with_columns(id="input").unique(["system", "id"], maintain_order=True)
+    return CheckedSource(
+        keys,
+        read,
+        _rows(files, keys["data"]) if read.left_out else keys["data"],
+        not any(poor_overlaps(by_input)),
+    )
 
 
 def _rows(files: Sequence[CaseFile], data: Any) -> Any:

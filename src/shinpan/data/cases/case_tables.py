@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 
 import polars as pl
 from msgspec import structs
 
+from shinpan.data.cases.batches import TRACE_MEASURES, case_batches
 from shinpan.data.cases.fields import FIELDS, OPEN, filled_columns, is_filled
 from shinpan.data.cases.layouts import SIDES, rows_warning
 from shinpan.data.cases.logged import conversation_column, system_prompt_column, with_answers_apart
@@ -23,7 +24,6 @@ from shinpan.data.cases.questions import (
 from shinpan.data.cases.shapes import FAILED, Shape, in_usual_columns, shape_of
 from shinpan.data.column_names import find_column
 from shinpan.data.formats.cells import plain_newlines
-from shinpan.data.formats.tables import read_batches
 from shinpan.data.table_errors import TableError, errors_located_in, source_name
 from shinpan.data.text_table import ROW, TextTable, has_values, headers
 from shinpan.messages import message
@@ -31,7 +31,7 @@ from shinpan.sources import Rows
 from shinpan.suite.keys import CaseField, CaseSource
 from shinpan.text import Text, short
 
-LOGGED = "logged conversations"
+LOGGED, TRACES = "logged conversations", "traces"
 
 Step = Callable[[TextTable], TextTable]
 
@@ -52,12 +52,9 @@ def case_table(
 ) -> CaseTable:
     """A large log is reshaped batch by batch, so that it is never held twice. The first batch says how."""
     name, warnings = source_name(file), list[Text]()
-    expected = (*source.columns.values(), *source.recorded_systems.values(), *SIDES.values())
-    batches = read_batches(
-        file, warnings.append, encoding=source.encoding, sheet=source.sheet, expected=expected
-    )
     with errors_located_in(file):
-        first = next(batches)
+        batches = case_batches(file, source, warnings.append, head_only=head_only)
+        first = next(batches.tables)
         _refuse_open_choices(first, source)
         shape = shape_of(first)
         if shape and not questions and (beside := questions_beside(file, shape)):
@@ -68,7 +65,7 @@ def case_table(
         first_row = {key: first[key][0] for key in headers(first) if key != KEY}
         paths = _paths(first, source)
         read, reshape = _reshaping(_with_paths(first.head(1000), paths), shape, source)
-        parts = chain([first], map(join, islice(batches, 0 if head_only else None)))
+        parts = chain([first], map(join, batches.tables))
         table = pl.concat(
             (_with_plain_newlines(reshape(_with_paths(each, paths))) for each in parts), how="diagonal"
         )
@@ -76,6 +73,10 @@ def case_table(
         warnings += _path_warnings(read, name, source, first_row)
         if shape and shape.questions and not (filled_columns(table, "input") or "input" in source.columns):
             raise absent_questions(shape)
+    if traces := batches.traces:
+        warnings += traces.warnings
+        measures = tuple(each for each in TRACE_MEASURES if has_values(table, each))
+        read = replace(read, shape=TRACES, measures=measures, left_out=traces.left_out)
     warnings += _unanswered(read, name, questions if not head_only else None)
     if read.shape == LOGGED:
         table = table.drop_nulls(read.columns["output"])

@@ -151,9 +151,9 @@ def _with_guessed_outputs(
         raise TableError(
             "cannot tell which columns hold the input and the outputs. "
             + "".join(f"'{name}' holds {why}. " for name, why in guess.refused.items())
-            + f"Name them, as in --input COLUMN --output OLD --output NEW. {_available(headers(table))} If it "
-            "holds only inputs, say what to run on them: --model with a --prompt for each version, --python, "
-            "--command or --url."
+            + "Name them, as in --input COLUMN --output OLD --output NEW. "
+            f"{_available(headers(table))} If it holds only inputs, say what to run on them: "
+            "--model with a --prompt for each version, --python, --command or --url."
         )
     return Guess(guess.columns | {"output": OPEN}, {}, {**guess.open, "output": candidates}, guess.refused)
 

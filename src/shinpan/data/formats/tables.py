@@ -17,7 +17,7 @@ from shinpan.data.formats.delimited import read_delimited
 from shinpan.data.formats.documents import from_document, parse_json, read_json_lines, table_of_lines
 from shinpan.data.formats.json_lines import Lines, damaged_gzip, line_batches
 from shinpan.data.formats.workbook import read_workbook
-from shinpan.data.table_errors import TableError, errors_located_in
+from shinpan.data.table_errors import TableError, errors_located_in, source_name
 from shinpan.data.text_table import ROW, TextTable, has_values
 from shinpan.messages import message
 from shinpan.sources import Rows
@@ -54,35 +54,26 @@ def read_table(
         return table
 
 
-def read_batches(
-    source: Rows,
-    warn: Callable[[Text], None],
-    *,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    expected: Iterable[str] = (),
-) -> Iterator[TextTable]:
-    """As `read_table`, in parts. This is for cases alone: it leaves out a last line that is cut off."""
-    if format_of(source) not in JSON_LINES:
-        yield read_table(source, encoding=encoding, sheet=sheet, expected=expected)
-        return
+def whole_lines(source: Rows, encoding: str | None, warn: Callable[[Text], None]) -> Iterator[Lines]:
+    """For cases alone: a last line that is cut off is left out. Judgments and labels may lose no line."""
+    for lines in line_batches(Path(str(source)), encoding):
+        if lines.cut_at:
+            key = "cases.cut_gzip" if lines.cut_gzip else "cases.cut_line"
+            warn(message(key, file=source_name(source), row=lines.cut_at))
+        yield lines
+
+
+def line_tables(batches: Iterable[Lines]) -> Iterator[TextTable]:
+    """As `read_table`, in parts."""
     columns: set[str] = set()
-    with errors_located_in(source), _whole_characters():
-        for lines in whole_lines(source, encoding, warn):
+    with _whole_characters():
+        for lines in batches:
             if not (table := _tidied(table_of_lines(lines.content, lines.first))).is_empty():
                 columns.update(table.columns)
                 limits.check_shape(table[ROW][-1], len(columns) - 1)
                 yield table
-        if not columns:
-            raise _no_rows()
-
-
-def whole_lines(source: Rows, encoding: str | None, warn: Callable[[Text], None]) -> Iterator[Lines]:
-    for lines in line_batches(Path(str(source)), encoding):
-        if lines.cut_at:
-            key = "cases.cut_gzip" if lines.cut_gzip else "cases.cut_line"
-            warn(message(key, file=str(source), row=lines.cut_at))
-        yield lines
+    if not columns:
+        raise _no_rows()
 
 
 @contextmanager
