@@ -8,11 +8,12 @@ import polars as pl
 from shinpan.cases import Message, Turn
 from shinpan.data.cases.paths import decoded
 from shinpan.data.column_names import find_column
-from shinpan.data.formats.cells import json_text
 from shinpan.data.text_table import TextTable, headers
-from shinpan.trajectory import ASSISTANT, ROLES, TOOL, turns_of
+from shinpan.nested_cells import as_text
+from shinpan.trajectory import ASSISTANT, TOOL, turns_of
 
 _COLUMNS = ("messages", "conversation", "conversations", "会話")
+_USUAL_ROLES = ("user", ASSISTANT, "system")
 _SYSTEM_PROMPT = r"\S+\s+\S+\s+\S+\s+\S|[。、]"  # no system's name reads like this
 
 
@@ -51,16 +52,22 @@ def split(
 ) -> tuple[str | None, str | None]:
     """The input and the output. `at_first` splits before the first reply, which all systems' inputs share."""
     messages = conversation.get("messages") if isinstance(conversation, dict) else conversation
-    if not (isinstance(messages, list) and messages and all(isinstance(each, dict) for each in messages)):
+    if not (isinstance(messages, list) and set(map(type, messages)) == {dict}):
         return None, None
-    roles = list(map(_speaker, messages))
+    # Most logs are plain, and this runs for every row of one.
+    roles = [
+        each["role"]
+        if each.get("role") in _USUAL_ROLES and type(each.get("content")) is str
+        else _speaker(each)
+        for each in messages
+    ]
     if "user" not in roles:
         return None, None
     end = len(roles) - roles[::-1].index("user")
     if at_first and ASSISTANT in roles[roles.index("user") :]:
         end = roles.index(ASSISTANT, roles.index("user"))
     before = [{"role": "system", "content": decoded(system_prompt)}] if system_prompt else []
-    has_answer = roles[-1] == ASSISTANT and not _is_void(messages[-1])
+    has_answer = roles[-1] == ASSISTANT and (messages[-1].get("content") or not _is_void(messages[-1]))
     return as_cell([*before, *messages[:end]]), as_cell(messages[end:]) if has_answer else None
 
 
@@ -72,7 +79,7 @@ def as_cell(messages: Sequence[Message]) -> str:
         match turns_of(messages):
             case [only] if only == Turn(only.role, only.text):
                 return only.text
-    return json_text(messages)
+    return as_text(messages)
 
 
 def _is_plain(message: Message) -> bool:
@@ -89,8 +96,6 @@ def _is_void(message: Message) -> bool:
 
 def _speaker(message: Message) -> str | None:
     """Anthropic and Gemini put tools' results into a user's message, which is then the tool's."""
-    if _is_plain(message) and isinstance(role := message.get("role"), str):
-        return ROLES.get(role.lower())
     if not message.keys() & {"role", "from", "type"}:
         return None
     roles = [turn.role for turn in turns_of([message])]

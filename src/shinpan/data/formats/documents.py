@@ -56,7 +56,9 @@ def _record(line: bytes, row: int) -> object:
 def _flat_keys(batch: bytes) -> list[str]:
     """The first line's keys, if no line has others or nests. Polars reads such lines five times as fast."""
     try:
-        keys = list(msgspec.json.decode(batch[: batch.find(b"\n")], type=dict[str, msgspec.Raw]))
+        keys = list(
+            msgspec.json.decode(batch[: batch.find(b"\n")], type=dict[str, str | float | bool | None])
+        )
     except (msgspec.DecodeError, RecursionError):
         return []
     if len(keys) > MAX_COLUMNS / 10 or not all(key.isidentifier() for key in keys):
