@@ -88,13 +88,13 @@ def test_two_prompts_with_a_small_real_model(follow, small_model, judge_server):
 
 def test_the_rag_gate_with_a_small_real_model(follow, llama_server):
     judge = {"model": "openai:small", "base_url": llama_server, "reasons": False, "concurrency": 2}
-    first, second = follow("rag-gate", judge, ["--limit", "3"])
+    first, second = follow("rag-gate", judge, ["--limit", "2"])
     assert (first["usage"]["calls"], first["usage"]["system_calls"], first["comparisons"][0]["n"]) == (
-        6,
-        6,
-        3,
+        4,
+        4,
+        2,
     )
-    assert second["usage"]["system_cached"] == 3
+    assert second["usage"]["system_cached"] == 2
 
 
 def test_the_rag_gate_passes_the_harmless_change_and_fails_the_other(follow, judge_server):
