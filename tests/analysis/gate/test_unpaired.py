@@ -183,3 +183,12 @@ def test_verdicts_and_cascades_are_refused():
         shinpan.analyze(verdicts((40, "a", "a")), paired=False)
     with pytest.raises(shinpan.InputError, match="cannot go with a `cascade`"):
         unpaired(OLD, cascade=True)
+
+
+def test_a_few_cases_cannot_stand_for_most_of_the_baseline():
+    old = week("old", ("easy", 240, 4), ("hard", 60, 3))
+    thin = unpaired(old + week("new", ("easy", 15, 4), ("hard", 90, 3)))
+    assert (
+        thin.decision == "inconclusive" and says(thin.reasons, "105 cases of new are worth 23") and thin.needs
+    )
+    assert unpaired(old + week("new", ("easy", 30, 4), ("hard", 180, 3))).decision == "pass"

@@ -53,15 +53,19 @@ class UnpairedSample(Sample):
 
     @cached_property
     def units(self) -> int:
-        return min(side.units for side in self.sides)
+        return min(self.reweighted_units, *(side.units for side in self.sides))
+
+    @cached_property
+    def reweighted_units(self) -> int:
+        """What the candidate's cases are worth, where a few of them must stand for much of the baseline."""
+        if not len(self._judged[0]):
+            return 0
+        old, new = map(stratified, self._judged)
+        return round(1 / float((old.shares**2 / new.units).sum()))
 
     @property
     def effective_units(self) -> float:
-        """A drop hides in the candidate's sample, in which a case of a rare task may stand for many."""
-        if not len(self._judged[0]):
-            return 0.0
-        old, new = map(stratified, self._judged)
-        return min(self.sides[1].effective_units, 1 / float((old.shares**2 / new.units).sum()))
+        return min(self.sides[1].effective_units, self.reweighted_units)
 
     @cached_property
     def labelled(self) -> int:

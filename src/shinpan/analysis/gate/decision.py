@@ -8,7 +8,7 @@ from shinpan.analysis.gate.candidates import Candidate, candidates_of
 from shinpan.analysis.gate.case_rule_findings import UNASSESSED, case_rule_findings
 from shinpan.analysis.gate.findings import FIRST, GateFinding, about_sample
 from shinpan.analysis.gate.gate_input import GateInput
-from shinpan.analysis.gate.unpaired_rules import lone_task_findings
+from shinpan.analysis.gate.unpaired_rules import lone_task_findings, thin_task_findings
 from shinpan.result import EXIT_CODES, Decision
 from shinpan.suite.rules import Gate
 
@@ -90,6 +90,7 @@ _RULES: tuple[Callable[[Candidate], Iterator[GateFinding]], ...] = (
     _too_few,
     comparison_rules.position_consistency,
     lone_task_findings,
+    thin_task_findings,
     comparison_rules.outcomes,
     failure_rules.failures_on_both_sides,
     comparison_rules.each_task,

@@ -174,9 +174,7 @@ def _has_passed(candidate: Candidate) -> bool:
 def _rare_drops_would_show(candidate: Candidate) -> bool:
     """No interval allows for a drop that it never saw, and each look is a chance to have seen none."""
     return all(
-        (1 - (each.quantity.rarest_loss or 1))
-        ** (each.units if candidate.inputs.rules.paired else min(each.units, each.effective_units))
-        <= _MISSING_EVERY_DROP
+        (1 - (each.quantity.rarest_loss or 1)) ** each.units <= _MISSING_EVERY_DROP
         for each in candidate.uncertain_samples
     )
 

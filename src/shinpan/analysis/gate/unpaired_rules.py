@@ -7,7 +7,7 @@ import polars as pl
 
 from shinpan.analysis.estimates.unpaired import UnpairedSample
 from shinpan.analysis.gate.candidates import Candidate
-from shinpan.analysis.gate.findings import FIRST, GateFinding
+from shinpan.analysis.gate.findings import FIRST, GateFinding, about_test
 from shinpan.errors import InputError
 from shinpan.judgments import Judgments
 from shinpan.messages import listed, message
@@ -56,6 +56,20 @@ def lone_task_findings(candidate: Candidate) -> Iterator[GateFinding]:
             yield GateFinding(
                 "inconclusive", "lone_tasks", lone.values, more_data_helps=False, prominence=2 * FIRST
             )
+
+
+def thin_task_findings(candidate: Candidate) -> Iterator[GateFinding]:
+    """`min_cases` guards against rare drops, which could as well hide in a task that has grown rare."""
+    least = candidate.gate.min_cases
+    for test in candidate.tests:
+        sample = test.sample
+        if (
+            isinstance(sample, UnpairedSample)
+            and 0 < sample.reweighted_units < least <= sample.sides[1].units
+        ):
+            values = about_test(test, worth=sample.reweighted_units, least=least)
+            yield GateFinding("inconclusive", "thin_tasks", values, prominence=FIRST)
+            return
 
 
 def lone_task_warnings(candidate: Candidate) -> Iterator[Text]:
