@@ -66,8 +66,7 @@ def test_they_label_the_one_judged_criterion(judge_server, tmp_path, beside):
     exported = tmp_path / "judgments.csv"
     assert shinpan_command("export", "--store", store, "--out", exported).code == 0
     assert corrected_means(shinpan.analyze(exported, labels=label_rows())) == means
-    if JUDGED_RULE not in settings["criteria"]:  # without its suite, an audit sees two judged criteria
-        assert biases(shinpan.audit(exported, labels="human", cases=labelled_cases())) == agreement
+    assert biases(shinpan.audit(exported, labels="human", cases=labelled_cases())) == agreement
 
 
 def test_a_label_off_that_criterions_scale_is_refused_by_its_row_before_any_call(judge_server):

@@ -45,8 +45,8 @@ def analyze(
 ) -> None:
     """Decide from recorded judgments, calling no model.
 
-    Reads a table of scores or verdicts, shinpan's own exports, and the result files of DeepEval,
-    promptfoo and Inspect.
+    Reads a table of scores or verdicts, shinpan's own exports, a table with a column for each metric, and
+    the files of DeepEval, promptfoo, Inspect, MT-Bench, Arena-Hard, AlpacaEval and arenas.
 
     \b
     Example:

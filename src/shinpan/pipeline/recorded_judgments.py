@@ -13,7 +13,7 @@ from shinpan.data.labels.stale_reasons import CurrentSetup
 from shinpan.data.recorded.judgment_reader import read_judgments, systems_in
 from shinpan.data.recorded.measures import with_measures
 from shinpan.data.table_errors import errors_located_in
-from shinpan.judgments import Judgments
+from shinpan.judgments import BY_A_MODEL, Judgments
 from shinpan.methods.registry import needs_a_judge
 from shinpan.pipeline.resolve.label_questions import current_setup, rescored
 from shinpan.pipeline.resolve.loading import load_rules
@@ -21,7 +21,7 @@ from shinpan.pipeline.resolve.planning import resolve, store_if_any, store_path
 from shinpan.pipeline.stored_replies import current_hashes
 from shinpan.run_record import RunFacts
 from shinpan.sources import Rows
-from shinpan.suite.criteria import Criterion
+from shinpan.suite.criteria import Criterion, open_to_unnamed_labels
 from shinpan.suite.keys import Suite
 from shinpan.suite.rules import Rules
 from shinpan.text import Text
@@ -96,11 +96,16 @@ def load_recorded(
             pair_by=pair_by,
             systems=systems_in(table, rules.baseline),
             judged=table,
-            setup=current_setup(plan, None) if plan else CurrentSetup(seed=rules.seed),
+            setup=current_setup(plan, None) if plan else _setup_of(table, rules),
         )
         labels = rescored(read.table, plan.for_cases(cases)) if plan else read.table
         warnings += read.warnings
     return RecordedRun(table, rules, facts, cases, labels, warnings)
+
+
+def _setup_of(table: Judgments, rules: Rules) -> CurrentSetup:
+    judged = table.filter(BY_A_MODEL, kind="score")["criterion"].unique().to_list()
+    return CurrentSetup(seed=rules.seed, scored=open_to_unnamed_labels(judged, rules.criteria))
 
 
 def _with_carried_criteria(

@@ -1,6 +1,6 @@
 """Criteria, with their rubrics and checks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -180,3 +180,11 @@ class Criterion(SignedSettings):
     @property
     def has_own_margin(self) -> bool:
         return self.margin != "gate"
+
+
+def open_to_unnamed_labels(judged: Sequence[str], criteria: Sequence[Criterion]) -> list[str]:
+    """What a label that names no criterion may be about: no rule and nothing ungated, if there are others."""
+    rules = {each.name for each in criteria if each.max_failures is not None}
+    shown = {each.name for each in criteria if not each.gated}
+    compared = [name for name in judged if name not in rules] or list(judged)
+    return [name for name in compared if name not in shown] or compared

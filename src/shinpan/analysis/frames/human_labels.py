@@ -10,6 +10,7 @@ from shinpan.analysis.frames.coding import CodedJudgments, coded
 from shinpan.analysis.frames.quantities import Quantity, parts_of_overall
 from shinpan.errors import InputError
 from shinpan.judgments import OVERALL, Judgments, meaning_of_overall
+from shinpan.suite.criteria import open_to_unnamed_labels
 from shinpan.suite.rules import Rules
 
 MIN_LABELS = 20
@@ -40,7 +41,12 @@ def coded_labels(
     """The labels of these cases, coded as the judgments are, and each on the criterion that it is about."""
     labels = baseline_first(labels, rules.baseline)
     for kind in ("score", "verdict"):
-        meant = pl.col("criterion").replace(OVERALL, meaning_of_overall(_judged(quantities, kind)))
+        judged = [
+            each.criterion for each in quantities if each.kind == kind and each.decides and each.is_judged
+        ]
+        meant = pl.col("criterion").replace(
+            OVERALL, meaning_of_overall(open_to_unnamed_labels(judged, rules.criteria))
+        )
         labels = labels.with_columns(criterion=pl.when(kind=kind).then(meant).otherwise("criterion"))
     _check_scales(labels.filter(is_random(rules)), quantities)
     if parts_of_overall(quantities):  # a weighted overall is corrected through its parts
@@ -55,20 +61,14 @@ def with_labels(judged: CaseTable, labelled: CaseTable) -> CaseTable:
     return CaseTable(cases, judged.missing)
 
 
-def _judged(quantities: Sequence[Quantity], kind: str) -> list[str]:
-    """What labels that name no criterion may be about. That is a rule only where nothing else is judged."""
-    judged = [each for each in quantities if each.kind == kind and each.decides and each.is_judged]
-    return [each.criterion for each in [each for each in judged if not each.is_rule] or judged]
-
-
 def _check_scales(labels: Judgments, quantities: Sequence[Quantity]) -> None:
     for quantity in quantities:
         scores = labels.filter(kind=quantity.kind, criterion=quantity.criterion)["score"]
         low, high = quantity.scale
         for score in scores.filter(~scores.is_between(low, high)).sort().head(1):
+            may_be_unnamed = quantity.criterion == OVERALL and parts_of_overall(quantities)
             raise InputError(
                 f"A human label for '{quantity.criterion}' is {score:g}, outside the judge's scale of "
                 f"{low:g} to {high:g}. Labels must be on the judge's scale."
-                + _NAME_THE_CRITERION
-                * (quantity.criterion == OVERALL and bool(parts_of_overall(quantities)))
+                + (_NAME_THE_CRITERION if may_be_unnamed else "")
             )

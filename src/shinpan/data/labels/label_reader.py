@@ -36,7 +36,6 @@ from shinpan.data.table_errors import TableError, errors_located_in, refuse
 from shinpan.data.text_table import ROW, WRITTEN, TextTable, has_values, headers
 from shinpan.errors import InputError
 from shinpan.judgments import (
-    BY_A_MODEL,
     OVERALL,
     SCHEMA,
     Judgment,
@@ -98,7 +97,7 @@ def read_labels(
         table = table.filter(pl.any_horizontal(pl.col("score", WRITTEN, "details").is_not_null()))
         refuse(table, pl.col("id").is_null(), "this label has no id. Give it one, or delete the row.")
         table = with_named_winners(_with_sides(_with_system(table, systems), cases, systems, judged))
-        table = _with_criterion(table, scales, _scored_in(judged) if setup.scored is None else setup.scored)
+        table = _with_criterion(table, scales, setup.scored)
         table, stale = _without_stale(table, cases, systems, setup)
         table = with_scales(table, setup.scales)
         _refuse_unusable(table)
@@ -233,10 +232,6 @@ def _usual_sides(cases: Sequence[Case], systems: Sequence[str]) -> tuple[str, st
     }
     a, b = sorted(systems, key=lambda system: -matches[system])
     return a, b
-
-
-def _scored_in(judged: Judgments | None) -> list[str]:
-    return [] if judged is None else judged.filter(IS_SCORE, BY_A_MODEL)["criterion"].unique().to_list()
 
 
 def _with_criterion(table: DraftTable, criteria: Collection[str], scored: Sequence[str]) -> DraftTable:

@@ -21,7 +21,7 @@ class CurrentSetup:
     questions: Questions | None = None  # none without a suite
     error_names: Collection[str] = ()  # the types and severities that an error may have
     seed: int = 0
-    scored: Sequence[str] | None = None  # the criteria that a score which names none may be about
+    scored: Sequence[str] = ()  # the criteria that a score which names none may be about
     past_cases: Callable[[frozenset[str]], Mapping[str, Sequence[Case]]] = lambda _: {}
     from_store: bool = False  # nobody has edited these labels, and a later one replaces an earlier one
 

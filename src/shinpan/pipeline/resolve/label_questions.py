@@ -17,7 +17,7 @@ from shinpan.methods.settings import JudgingSettings
 from shinpan.pipeline.plan import Plan
 from shinpan.store.database import Store
 from shinpan.store.runs import past_cases
-from shinpan.suite.criteria import Criterion
+from shinpan.suite.criteria import Criterion, open_to_unnamed_labels
 from shinpan.suite.keys import ErrorSettings
 
 
@@ -63,10 +63,10 @@ def rescored(labels: Judgments, plan: Plan) -> Judgments:
 
 
 def _scored_by_a_judge(settings: JudgingSettings) -> list[str]:
-    """Without the rules and those that are only shown, unless there are no others."""
-    scored = [each for each in settings.criteria if method_of(each).bind and not method_of(each).compares]
-    scored = [each for each in scored if each.max_failures is None] or scored
-    return [each.name for each in [each for each in scored if each.gated] or scored]
+    scored = (
+        each.name for each in settings.criteria if method_of(each).bind and not method_of(each).compares
+    )
+    return open_to_unnamed_labels(list(scored), settings.criteria)
 
 
 def _score_terms(errors: ErrorSettings, criterion: Criterion) -> Conditions:
