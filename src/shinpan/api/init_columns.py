@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from shinpan.api.init_source import GuessedSource
 from shinpan.data.cases.cell_kinds import is_prose
 from shinpan.data.cases.column_guessing import is_of_one_system, likely_field, other_uses
-from shinpan.data.cases.fields import OPEN, case_fields
+from shinpan.data.cases.fields import FIELDS, OPEN, case_fields
 from shinpan.data.cases.paths import keys_in
 from shinpan.data.text_table import headers
 
@@ -26,11 +26,10 @@ def quoted(name: str) -> str:
 
 def read_columns(source: GuessedSource) -> dict[str, str]:
     """By field, whether the suite names it or not."""
-    named = {
-        key: name for key, name in {**source.head.columns, **source.guess.columns}.items() if name != OPEN
-    }
+    given = [*source.head.columns.items(), *source.guess.columns.items()]
+    named = {field: name for field in FIELDS for key, name in given if key == field and name != OPEN}
     has_own_outputs = bool(source.keys.get("systems")) or "output" in source.guess.open
-    return case_fields(source.head.table, named, source.guess.systems.values(), wide=has_own_outputs)  # type: ignore[arg-type]
+    return case_fields(source.head.table, named, source.guess.systems.values(), wide=has_own_outputs)
 
 
 def unused_columns(source: GuessedSource, also_used: Collection[str] = ()) -> list[UnusedColumn]:

@@ -49,7 +49,7 @@ def guessed_source(data: Sequence[Rows], choices: InitOptions, folder: Path) -> 
     if choices.to_run and len(data) > 1:
         raise InputError("A system is run on one file of cases. Name only that file.")
     reading = {key: value for key in ("encoding", "sheet") if (value := getattr(choices, key))}
-    asked = {
+    asked: dict[str, Any] = {
         "columns": {"input": choices.input} if choices.input else {},
         "systems": {name: name for name in choices.outputs},
     }

@@ -17,9 +17,7 @@ def has_usable_id(table: TextTable, found: Mapping[str, str], *, is_named: bool)
     """`name` is often that of an operation, or of a few cases only. A fault in any other id is an error."""
     if "id" not in found or is_named or fold(found["id"]) != "name" or "input" not in found:
         return "id" in found
-    key = table.select(
-        pl.selectors.by_name(found[field] for field in ("id", "system", "trial") if field in found)
-    )
+    key = table[[found[field] for field in ("id", "system", "trial") if field in found]]
     return not (table[found["id"]].has_nulls() or key.is_duplicated().any())
 
 
