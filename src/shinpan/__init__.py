@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from shinpan.api.align import align
     from shinpan.api.audit import audit
     from shinpan.api.drift import drift
     from shinpan.api.recorded import analyze
@@ -19,6 +20,7 @@ __all__ = [
     "Request",
     "Result",
     "ShinpanError",
+    "align",
     "analyze",
     "arun",
     "audit",
@@ -34,6 +36,7 @@ _HOMES = {
     "Request": "calls",
     "Result": "result",
     "ShinpanError": "errors",
+    "align": "api.align",
     "analyze": "api.recorded",
     "arun": "api.running",
     "audit": "api.audit",

@@ -159,6 +159,22 @@ class Drift(Struct, frozen=True, kw_only=True):
     drifted: bool
 
 
+class Disagreement(Struct, frozen=True, kw_only=True):
+    """An output, or a pair, on which the judge and people differ."""
+
+    id: str
+    system: str
+    rival: str | None  # of a verdict: the other system
+    criterion: str
+    judge: float  # a score, or a verdict's worth to `system`: 1 for a win, 0.5 for a tie and 0 for a loss
+    people: float  # the same, as the raters' mean
+    distance: float  # as a share of the scale
+    reason: str | None  # the judge's
+    note: str | None  # the raters'
+    input: str | None = None  # its first words, where the texts are known
+    output: str | None = None
+
+
 class JudgeAudit(Struct, frozen=True, kw_only=True):
     judge: str
     verdict: Fitness
@@ -179,6 +195,7 @@ class JudgeAudit(Struct, frozen=True, kw_only=True):
     probes: tuple[Probe, ...] = ()
     errors_caught: Effect | None = None  # planted errors marked down, less those marked up, as a share
     drift: tuple[Drift, ...] = ()
+    disagreements: tuple[Disagreement, ...] = ()  # the worst first, with those on routed cases
 
 
 class Split(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """A case: one input, and what each system made of it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct, field
@@ -100,6 +100,16 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
                 if each.faults and name in each.faults
             }
             yield replace(self, outputs=outputs, faults=faults or None, further_trials=(), trial=number)
+
+    def of_systems(self, systems: Collection[str]) -> "Case":
+        """Without what the other systems made of it."""
+        return self.with_trials(
+            Trial(
+                {name: output for name, output in trial.outputs.items() if name in systems},
+                {name: fault for name, fault in (trial.faults or {}).items() if name in systems} or None,
+            )
+            for trial in self.trials
+        )
 
     def context_of(self, system: str) -> tuple[str, ...]:
         own = self.outputs[system].passages if system in self.outputs else None

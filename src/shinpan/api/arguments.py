@@ -62,6 +62,7 @@ class AuditKeys(DecisionKeys, total=False):
     error_types: Mapping[str, str] | None
     error_weights: Mapping[str, float] | None
     models: Mapping[str, str] | None
+    notes: str | None
     budget: Keys | None
     executor: Literal["local", "batch", "ray", "aws"] | None
     ray: Keys | None

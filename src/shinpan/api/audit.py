@@ -88,8 +88,17 @@ def audit(
     else:
         refuse_options("recorded judgments", probe=probes, store=store)
         refuse_overwriting(outputs, rows, cases, labels)
+        notes = settings.pop("notes", None)
         source = RecordedSource(
-            cast(Rows, rows), cases, labels, conditions(where), pair_by, names_in(judge), scale, encoding
+            cast(Rows, rows),
+            cases,
+            labels,
+            conditions(where),
+            pair_by,
+            names_in(judge),
+            scale,
+            encoding,
+            notes,
         )
         gathered = recorded_input(load_recorded(source, settings), limit, task, prices)
     result = audit_judges(gathered)

@@ -22,6 +22,7 @@ from shinpan.pipeline.audit_gathering import live_input, recorded_input
 from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.recorded_judgments import RecordedSource, load_recorded
+from shinpan.pipeline.resolve.learned_labels import without_learned
 from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_suite
 from shinpan.pipeline.resolve.planning import (
     check_judges,
@@ -34,6 +35,7 @@ from shinpan.reports.output_folder import AUDIT_FILES, make_folder
 from shinpan.sources import FilePath, Rows
 from shinpan.store.database import Store
 from shinpan.store.runs import list_runs, load_run
+from shinpan.suite.rules import Rules
 
 
 def drift(
@@ -78,9 +80,12 @@ def drift(
         refuse_overwriting(outputs, source, labels)
         recorded = RecordedSource(cast(Rows, source), labels=labels, judges=names_in(judge))
         now = recorded_input(load_recorded(recorded, settings), limit)
-        earlier = recorded_input(load_recorded(RecordedSource(cast(Rows, against)), {})).table
+        then = recorded_input(load_recorded(RecordedSource(cast(Rows, against)), {}))
         gathered = replace(
-            now, earlier=_under_names(earlier, _judges(now.table)), earlier_name=_name(against)
+            now,
+            labels=without_learned(now.labels, then.rules.criteria, now.cases)[0],
+            earlier=_under_names(then.table, _judges(now.table)),
+            earlier_name=_name(against),
         )
     return saved(as_drift_check(audit_judges(gathered), gathered.earlier_name), out)
 
@@ -92,10 +97,8 @@ def _against_judgments(
         plan, earlier, name = _stored_run(plan, against, path, limit)
     else:
         scales = {each.name: each.scale for each in plan.rules.criteria if method_of(each).kind != "verdict"}
-        earlier, name = (
-            recorded_input(load_recorded(RecordedSource(against, scale=scales), {})).table,
-            _name(against),
-        )
+        then = recorded_input(load_recorded(RecordedSource(against, scale=scales), {}))
+        plan, earlier, name = _fair_to(then.rules, plan), then.table, _name(against)
     earlier, judged = _under_names(earlier, [judge.name for judge in plan.judges]), set(earlier["id"])
     if not (cases := [case for case in plan.cases if case.id in judged]):
         raise InputError(f"{name} holds none of the suite's cases. Compare with judgments of the same cases.")
@@ -107,6 +110,7 @@ def _against_judgments(
 async def _against_a_suite(plan: Plan, other: Plan, path: Path, progress: bool) -> AuditInput:
     """The other suite's judges and prompts, on this one's cases and within its budget."""
     _partners([judge.name for judge in other.judges], [judge.name for judge in plan.judges])
+    plan = _fair_to(other.rules, plan)
     other, budget = other.for_cases(plan.cases, plan.rules.baseline), BudgetTracker(plan.execution)
     with Store(path) as store:
         now = await live_input(plan, store, fresh=True, progress=progress, budget=budget)
@@ -129,7 +133,14 @@ def _stored_run(plan: Plan, number: int | None, path: Path, limit: int | None) -
             )
         number = runs[-1] if number is None else number
         record = load_run(store, number)
-    return plan.for_cases(record.cases[:limit], record.rules.baseline), record.judgments, f"run {number}"
+    plan = _fair_to(record.rules, plan.for_cases(record.cases[:limit], record.rules.baseline))
+    return plan, record.judgments, f"run {number}"
+
+
+def _fair_to(other: Rules, plan: Plan) -> Plan:
+    """Without the labels that the other version's rubrics learned from."""
+    labels, warnings = without_learned(plan.labels, other.criteria, plan.cases)
+    return replace(plan, labels=labels, warnings=(*plan.warnings, *warnings))
 
 
 def _under_names(earlier: Judgments, judges: list[str]) -> Judgments:

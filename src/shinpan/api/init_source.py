@@ -11,7 +11,7 @@ from shinpan.api.init_options import InitOptions
 from shinpan.api.init_systems import system_entries
 from shinpan.data.cases.case_files import CaseFile, sampled, thinned_files
 from shinpan.data.cases.case_reader import CasesRead, cases_in
-from shinpan.data.cases.case_tables import TRACES, CaseTable, case_table
+from shinpan.data.cases.case_tables import TRACES, ShapedTable, case_table
 from shinpan.data.cases.column_guessing import Guess, guess_columns, looks_like_output
 from shinpan.data.cases.fields import filled_columns
 from shinpan.data.cases.layouts import CELLS
@@ -33,7 +33,7 @@ _MOST_READ = 5_000  # cases, to choose a template and its checks
 @dataclass(frozen=True)
 class GuessedSource:
     keys: Mapping[str, Any]
-    head: CaseTable  # of the first file with outputs
+    head: ShapedTable  # of the first file with outputs
     guess: Guess
 
 
@@ -108,7 +108,7 @@ def _rows(files: Sequence[CaseFile], data: Any) -> Any:
     )
 
 
-def _head(file: Rows, probe: CaseSource, questions: Questions | None) -> CaseTable:
+def _head(file: Rows, probe: CaseSource, questions: Questions | None) -> ShapedTable:
     """An error about a name from the command line names its option."""
     try:
         return case_table(file, probe, questions, head_only=True)

@@ -6,6 +6,7 @@ import typer
 from typer.core import TyperGroup
 
 from shinpan.cli import (
+    align,
     analyze,
     audit,
     aws,
@@ -49,6 +50,7 @@ app.command()(audit.audit)
 app.command()(drift.drift)
 app.command()(review.review)
 app.command()(rubric.rubric)
+app.command()(align.align)
 app.command()(show.show)
 app.command()(history.history)
 app.command()(report.report)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from shinpan.cli import options
-from shinpan.cli.output import print_json
+from shinpan.cli.output import print_forecast, print_json
 from shinpan.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ def audit(
     source: Source,
     cases: options.Cases = None,
     labels: options.Labels = None,
+    notes: options.Notes = None,
     where: options.Where = None,
     pair_by: options.PairBy = None,
     task: Annotated[
@@ -59,16 +60,16 @@ def audit(
     from shinpan.analysis.audit.fitness import requiring_fit
     from shinpan.api import audit as api
     from shinpan.reports.renderers.audit_terminal import print_audit
-    from shinpan.reports.renderers.dry_run_terminal import print_dry_run
 
     probes = [] if no_probes else probe or None
     if dry_run:
         forecast = api.forecast_audit(source, judge=judge, probes=probes, store=store, limit=limit)
-        print_json(forecast.to_dict()) if as_json else print_dry_run(forecast, Console())
+        print_forecast(forecast, as_json=as_json)
         return
     result = api.audit(
         source,
         labels=options.labels_source(labels),
+        notes=notes,
         judge=judge,
         cases=cases,
         where=options.conditions(where),

@@ -43,6 +43,16 @@ Labels = Annotated[
 LabelsAreRandom = Annotated[
     bool, typer.Option("--labels-are-random", help="Declare labels with no `sample` column a random sample.")
 ]
+Notes = Annotated[
+    str | None, typer.Option("--notes", metavar="COLUMN", help="The raters' notes. By default `note`.")
+]
+Teacher = Annotated[
+    str | None, typer.Option("--teacher", metavar="MODEL", help="A stronger model, to do the writing.")
+]
+TeacherBaseUrl = Annotated[
+    str | None,
+    typer.Option("--teacher-base-url", metavar="URL", help="The server of --teacher, if not the judge's."),
+]
 Where = Annotated[
     list[str] | None,
     typer.Option("--where", metavar="COLUMN=VALUE", help="Keep only these rows. Repeatable."),
@@ -79,3 +89,11 @@ def judge_settings(model: str | None, base_url: str | None) -> dict[str, str | N
     if model is None and base_url is not None:
         raise InputError("--base-url goes with --judge. Add the model, as in --judge openai:MODEL.")
     return None if model is None else {"model": model, "base_url": base_url}
+
+
+def teacher_settings(model: str | None, base_url: str | None) -> str | dict[str, str] | None:
+    if model is None and base_url is not None:
+        raise InputError(
+            "--teacher-base-url goes with --teacher. Add the model, as in --teacher openai:MODEL."
+        )
+    return {"model": model, "base_url": base_url} if model and base_url else model

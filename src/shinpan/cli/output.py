@@ -8,12 +8,21 @@ import typer
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from shinpan.pipeline.forecast import DryRun
     from shinpan.run_record import RunRecord
 
 
 def print_json(data: dict[str, Any]) -> None:
     # Escaped to ASCII, so that it survives any console's encoding.
     print(json.dumps(data, indent=2))
+
+
+def print_forecast(forecast: "DryRun", *, as_json: bool) -> None:
+    from rich.console import Console
+
+    from shinpan.reports.renderers.dry_run_terminal import print_dry_run
+
+    print_json(forecast.to_dict()) if as_json else print_dry_run(forecast, Console())
 
 
 def finish(record: "RunRecord", *, as_json: bool, out: "Path | None") -> NoReturn:

@@ -36,8 +36,8 @@ def rubric(
 ) -> None:
     """Write an editable rubric for a criterion, or re-anchor one on human labels.
 
-    With --anchor or --labels, agreement with people is measured before and after, on cases that gave no
-    example.
+    With --anchor or --labels, agreement with people is measured before and after, on cases that the rubric
+    was not made from.
 
     \b
     Example:
@@ -47,6 +47,7 @@ def rubric(
     from shinpan.api.blocking import wait_for
     from shinpan.api.rubric import anchor_rubric, write_rubric
     from shinpan.pipeline.resolve.loading import load_suite
+    from shinpan.pipeline.tuning.rubric_writing import check_new_yaml
 
     anchor = anchor or labels is not None
     if suite is None and anchor:
@@ -55,8 +56,8 @@ def rubric(
         raise InputError("No model is named. Add --judge, as in --judge openai:MODEL, or --suite FILE.")
     if suite is not None and (description or scale):
         raise InputError("--description and --scale come from the suite. Change them there.")
-    if out and (out.exists() or not out.parent.is_dir() or out.suffix not in (".yaml", ".yml")):
-        raise InputError(f"--out {out}: name a .yaml file that does not exist yet, in a folder that does.")
+    if out:
+        check_new_yaml(out, "--out")
     alone = {"name": criterion, "description": description, "scale": scale or (1, 5)}
     loaded = load_suite(
         suite or {"data": [], "criteria": [alone]},
@@ -78,7 +79,7 @@ def _finish(written: "WrittenRubric", suite: "Suite", out: Path | None, as_json:
     from rich.console import Console
 
     from shinpan.pipeline.tuning.rubric_writing import rubric_yaml
-    from shinpan.reports.renderers.anchoring_terminal import print_anchoring
+    from shinpan.reports.renderers.tuning_terminal import print_anchoring
     from shinpan.text import in_language, printable
 
     warnings = in_language(written.warnings, suite.language)

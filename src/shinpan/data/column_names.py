@@ -34,6 +34,7 @@ ALIASES: dict[str, tuple[str, ...]] = {
     "judge": ("評価モデル",),
     "rater": ("評価者",),
 }
+NOTE_NAMES = ("note", "notes", "comment", "comments", "メモ", "備考", "コメント")
 
 
 def find_column(columns: Sequence[str], name: str) -> str | None:

@@ -40,6 +40,7 @@ def recorded_input(
         rules=run.rules,
         facts=RunFacts(warnings=run.warnings),
         labels=judgments_table([]) if run.labels is None else run.labels,
+        cases=run.cases,
     )
 
 
@@ -74,6 +75,7 @@ async def live_input(
         rules=plan.rules,
         facts=facts,
         labels=judgments_table([]) if plan.labels is None else plan.labels,
+        cases=plan.cases,
         probed=over_equal_words(probed, plan.judging),
         judge_models={judge.name: judge.model for judge in plan.judges},
         system_models=plan.system_models,

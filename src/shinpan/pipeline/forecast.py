@@ -1,6 +1,6 @@
 """What a run would cost, without calling anything."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -84,6 +84,22 @@ def forecast_run(plan: Plan, store: Store | None, *further: Plan) -> DryRun:
         system_calls=system_calls,
         systems=systems,
     )
+
+
+def with_further_calls(
+    dry_run: DryRun, plan: Plan, judge: Judge, requests: Iterable[Request], store: Store | None, note: str
+) -> DryRun:
+    """With what a teacher would be asked beside the plan's judging."""
+    [judge] = with_function_ids((judge,), store)
+    stored = store.reply if store and is_cacheable(judge) else None
+    more = forecast(judge, requests, stored, batched=plan.execution.executor == "batch")
+    counts = ("calls", "cached", "input_tokens", "output_tokens")
+    cost = None if dry_run.cost is None or more.cost is None else dry_run.cost + more.cost
+    total = msgspec.structs.replace(
+        dry_run, **{name: getattr(dry_run, name) + getattr(more, name) for name in counts}, cost=cost
+    )
+    notes = (note, *_notes(plan, total.calls, total.system_calls, cost))
+    return msgspec.structs.replace(total, judges=(*dry_run.judges, more), notes=notes)
 
 
 def _of_system(system: System, making: Making, plan: Plan, store: Store | None) -> SystemForecast:

@@ -16,6 +16,7 @@ from shinpan.data.table_errors import errors_located_in
 from shinpan.judgments import BY_A_MODEL, Judgments
 from shinpan.methods.registry import needs_a_judge
 from shinpan.pipeline.resolve.label_questions import current_setup, rescored
+from shinpan.pipeline.resolve.learned_labels import without_learned
 from shinpan.pipeline.resolve.loading import load_rules
 from shinpan.pipeline.resolve.planning import resolve, store_if_any, store_path
 from shinpan.pipeline.stored_replies import current_hashes
@@ -41,6 +42,7 @@ class RecordedSource:
     judges: Sequence[str] = ()
     scale: tuple[float, float] | Mapping[str, tuple[float, float]] | None = None
     encoding: str | None = None
+    notes: str | None = None
 
 
 @dataclass(frozen=True)
@@ -94,13 +96,17 @@ def load_recorded(
             case_file=source.cases,
             where=where,
             pair_by=pair_by,
+            notes=source.notes,
             systems=systems_in(table, rules.baseline),
             judged=table,
             setup=current_setup(plan, None) if plan else _setup_of(table, rules),
         )
         labels = rescored(read.table, plan.for_cases(cases)) if plan else read.table
         warnings += read.warnings
-    return RecordedRun(table, rules, facts, cases, labels, warnings)
+    exported = load_rules({"criteria": carried.get("criteria") or ()}, {}).criteria
+    criteria = (*exported, *(plan.rules.criteria if plan else ()), *rules.criteria)
+    labels, of_rubrics = without_learned(labels, criteria, cases)
+    return RecordedRun(table, rules, facts, cases, labels, (*warnings, *of_rubrics))
 
 
 def _setup_of(table: Judgments, rules: Rules) -> CurrentSetup:

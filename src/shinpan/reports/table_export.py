@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -10,11 +11,15 @@ from shinpan.data.formats.delimited import escape_formulas
 from shinpan.errors import InputError
 from shinpan.judgments import SCHEMA, Judgments
 from shinpan.run_record import RunRecord
+from shinpan.suite.criteria import Rubric
 
 MAX_SHEET_ROWS = 1_048_575  # Excel's limits, less the header
 MAX_CELL_CHARACTERS = 32_767
 
-_FOR_THE_PROMPT_ONLY = {"criteria": {"__all__": {"description", "rubric", "steps"}}}
+_RUBRIC_TEXT = set(Rubric.model_fields) - set(Rubric.unsigned_keys)
+_FOR_THE_PROMPT_ONLY: dict[str, Any] = {
+    "criteria": {"__all__": {"description": True, "rubric": _RUBRIC_TEXT, "steps": True}}
+}
 
 ExportTable = pl.DataFrame  # any columns of text and numbers, with an `id`
 
@@ -28,7 +33,7 @@ def export_judgments(record: RunRecord, path: Path) -> None:
 
 
 def export_labels(labels: Judgments, path: Path) -> None:
-    write_table(labels.select(SCHEMA.names()).rename({"judge": "rater"}), path)
+    write_table(labels.select(SCHEMA.names()).rename({"judge": "rater"}).with_columns(note="reason"), path)
 
 
 def write_table(table: ExportTable, path: Path) -> None:

@@ -16,7 +16,7 @@ from shinpan.methods.registry import method_of
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.label_questions import questions_of
 from shinpan.reports.interface_words import Words
-from shinpan.review.form import FormField, fields_for
+from shinpan.review.form import FormField, fields_for, note_key
 from shinpan.review.queue import ReviewItem
 
 Answers = Mapping[str, str]  # by FormField.key
@@ -39,7 +39,8 @@ def labels_from(plan: Plan, item: ReviewItem, answers: Answers, rater: str | Non
     for field in fields:
         try:
             if field.kind in ("score", "errors"):
-                labels.append(_score_label(plan, item, field, given))
+                label = _score_label(plan, item, field, given)
+                labels.append(replace(label, reason=_note(answers, field.side)))
             else:
                 places.setdefault(field.question, {}).update(_places(item, field, given[field.key]))
         except InputError as problem:
@@ -47,7 +48,8 @@ def labels_from(plan: Plan, item: ReviewItem, answers: Answers, rater: str | Non
     if problems:
         raise WrongAnswers(problems)
     for question, placed in places.items():
-        labels += _verdict_labels(plan, item, question, placed, given)
+        verdicts = _verdict_labels(plan, item, question, placed, given)
+        labels += [replace(label, reason=_note(answers, None)) for label in verdicts]
     return [replace(label, judge=rater, sample=item.sample) for label in labels]
 
 
@@ -58,6 +60,11 @@ def value_of(label: Judgment) -> Hashable:
     if (errors := read_details(label.details).errors) is None:
         return label.score
     return tuple(sorted((error.span, error.issue_type, error.severity) for error in errors))
+
+
+def _note(answers: Answers, side: int | None) -> str | None:
+    """A note on the whole case stands for each output that has none of its own."""
+    return answers.get(note_key(side), "").strip() or answers.get(note_key(None), "").strip() or None
 
 
 def _blank(

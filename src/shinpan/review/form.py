@@ -1,5 +1,7 @@
 """What a rater is asked about a case. The page and the spreadsheet ask the same."""
 
+from collections.abc import Iterable
+from string import ascii_uppercase
 from typing import Literal
 
 from msgspec import Struct
@@ -62,3 +64,16 @@ def _comparing(criterion: Criterion, outputs: int) -> list[FormField]:
     # Asking only about the pairs that hold the baseline would give it away.
     places = tuple(str(place + 1) for place in range(outputs))
     return [FormField("place", criterion, side, places) for side in range(outputs)]
+
+
+def note_key(side: int | None) -> str:
+    """Of the note on one output, or with no side on the comparison."""
+    return "note" if side is None else f"note {ascii_uppercase[side]}"
+
+
+def note_key_of(field: FormField) -> str:
+    return note_key(field.side if field.question[0] == "score" else None)
+
+
+def note_keys(fields: Iterable[FormField]) -> list[str]:
+    return list(dict.fromkeys(map(note_key_of, fields)))

@@ -125,7 +125,7 @@ def _news(given: Given, own: Given) -> Iterator[Judgment]:
     """A case's labels are saved together, since each holds all of its answers."""
 
     def said(label: Judgment) -> object:
-        return value_of(label), label.sample, read_details(label.details).answers
+        return value_of(label), label.sample, label.reason, read_details(label.details).answers
 
     changed = {
         new.id for subject, new in given.items() if subject not in own or said(own[subject]) != said(new)

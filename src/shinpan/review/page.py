@@ -9,7 +9,7 @@ from shinpan.pipeline.plan import Plan
 from shinpan.reports.interface_words import Words
 from shinpan.reports.renderers.html_page import render_page
 from shinpan.review.answers import Answers
-from shinpan.review.form import fields_for
+from shinpan.review.form import fields_for, note_key, note_key_of
 from shinpan.review.queue import ReviewItem
 from shinpan.review.saved import Saved
 from shinpan.review.tickets import ticket_for
@@ -70,6 +70,8 @@ def _render(plan: Plan, **content: object) -> str:
         styles=["review.css"],
         served=True,
         plan=plan,
+        note_key=note_key,
+        note_key_of=note_key_of,
         lists_errors=any(spec.lists_errors for spec in specs_in_use(plan.judging)),
         **content,
     )

@@ -12,6 +12,7 @@ from shinpan.data.spellings import name_key, typo_warning, typos
 from shinpan.judgments import Judgment
 from shinpan.pipeline.plan import Plan
 from shinpan.review.answers import Answers
+from shinpan.review.form import note_key
 from shinpan.review.queue import ReviewItem
 from shinpan.store.database import Store
 from shinpan.store.saved_labels import load_labels
@@ -41,7 +42,7 @@ def saved_answers(labels: Sequence[CheckedLabel], queue: Sequence[ReviewItem], r
             and name_key(label.judge or "") == name_key(rater)
             and set(each.shown) == set(item.shown)
         ):
-            saved[item.ticket, label.sample or "routed"] |= _answers(each, item)
+            saved[item.ticket, label.sample or "routed"] |= _answers(each, item) | _note(label, item)
     return dict(saved)
 
 
@@ -49,6 +50,11 @@ def rater_typos(names: Iterable[str], labels: Sequence[CheckedLabel]) -> list[Te
     """For names that are new, and close to that of a rater who has labels."""
     known = {each.label.judge for each in labels if each.label.judge}
     return [typo_warning("rater", *pair) for pair in typos(Counter(names), known)]
+
+
+def _note(label: Judgment, item: ReviewItem) -> dict[str, str]:
+    side = item.shown.index(label.system) if label.system else None
+    return {note_key(side): label.reason} if label.reason else {}
 
 
 def _answers(each: CheckedLabel, item: ReviewItem) -> dict[str, str]:

@@ -14,6 +14,7 @@ from shinpan.data.labels.staleness import CheckedLabel
 from shinpan.errors import InputError, ShinpanError
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.label_questions import current_setup
+from shinpan.pipeline.resolve.learned_labels import without_learned
 from shinpan.pipeline.resolve.suite_labels import labels_for
 from shinpan.pipeline.run_plan import analysed
 from shinpan.reports.renderers.html import report_html
@@ -81,6 +82,7 @@ class ReviewSite:
         """The latest run, analysed again with the labels as they stand."""
         record = load_run(self.store, name=self.plan.name)
         labels, _warnings = labels_for(self.suite, self.plan.for_cases(record.cases), self.store)
+        labels, _warnings = without_learned(labels, record.rules.criteria, record.cases)
         rules = record.rules.changed(labels_are_random=self.plan.rules.labels_are_random)
         return _html(
             report_html(analysed(record.name, record.judgments, rules, record.facts, record.cases, labels))

@@ -16,8 +16,9 @@ from shinpan.judgments import Judgment
 from shinpan.messages import message
 from shinpan.methods.error_listing import issue_types
 from shinpan.pipeline.plan import Plan
+from shinpan.reports.interface_words import Words
 from shinpan.reports.table_export import ExportTable, check_fits_sheet, write_table
-from shinpan.review.form import FormField, fields_for
+from shinpan.review.form import FormField, fields_for, note_keys
 from shinpan.review.queue import ReviewItem
 from shinpan.review.sheet_columns import NARROW, sheet_columns
 from shinpan.review.sheet_rows import SheetRow, labels_in_rows
@@ -34,13 +35,14 @@ def export_sheet(plan: Plan, queue: Sequence[ReviewItem], path: Path) -> None:
     sizes = sorted({len(item.shown) for item in queue})
     fields = {field.key: field for size in sizes for field in fields_for(plan, size)}
     texts = pl.DataFrame([texts_of(item) for item in queue], infer_schema_length=None)
+    notes = dict.fromkeys(note_keys(fields.values()), Words(plan.rules.language)("review.note"))
     table = texts.with_columns(
-        **dict.fromkeys([*fields, "rater"], pl.lit(None, pl.String)),
+        **dict.fromkeys([*fields, *notes, "rater"], pl.lit(None, pl.String)),
         sample=pl.Series([item.sample for item in queue]),
         ticket=pl.Series([ticket_for(plan, item) for item in queue]),
     )
     if path.suffix.lower() == ".xlsx":
-        _write_workbook(table, {key: _guidance(plan, field) for key, field in fields.items()}, path)
+        _write_workbook(table, {key: _guidance(plan, field) for key, field in fields.items()} | notes, path)
     else:
         write_table(table, path)
 

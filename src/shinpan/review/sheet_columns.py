@@ -5,17 +5,18 @@ import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from string import ascii_uppercase
 
-from shinpan.data.column_names import field_columns, find_column
+from shinpan.data.column_names import NOTE_NAMES, field_columns, find_column
 from shinpan.data.recorded.values import number_in
 from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import TextTable, has_values, headers
 from shinpan.errors import choices_hint
 from shinpan.pipeline.plan import Plan
-from shinpan.review.form import FormField, fields_for
+from shinpan.review.form import FormField, fields_for, note_key
 from shinpan.text import fold
 
 NARROW = ("id", "rater", "sample", "ticket")
 _SIDES = [f"{text} {side}" for side in ascii_uppercase for text in ("output", "context")]
+_NOTES = [note_key(side) for side in (None, *range(len(ascii_uppercase)))]
 _TEXTS = ("input", "context", "reference", "guide", *_SIDES)
 
 _REMARK = re.compile(r"\s*[(\[【]([^()\[\]【】]*)[)\]】]\s*$")
@@ -31,10 +32,13 @@ def sheet_columns(
     written = headers(table)
     exported = sum(bool(find_column(written, f"output {side}")) for side in ascii_uppercase)
     fields = {field.key: field for size in sorted({*sizes, exported}) for field in fields_for(plan, size)}
-    names = [*NARROW, *(name for name in _TEXTS if not find_column([*fields], name)), *fields]
+    names = [*NARROW, *(name for name in (*_TEXTS, *_NOTES) if not find_column([*fields], name)), *fields]
     columns = {name: column for name in names if (column := find_column(written, name))}
     for alias in field_columns(written, "rater")[:1]:
         columns["rater"] = alias
+    for alias in filter(None, (find_column(written, each) for each in NOTE_NAMES)):
+        if "note" not in fields:
+            columns.setdefault("note", alias)
     problems = []
     for column in [column for column in written if column not in columns.values()]:
         name = find_column(names, _REMARK.sub("", _plain(column)))
@@ -60,7 +64,7 @@ def sheet_columns(
 def _unread_answers(
     unknown: TextTable, table: TextTable, columns: Mapping[str, str], fields: Collection[str]
 ) -> Iterator[str]:
-    """Other columns, such as a rater's notes, are left alone."""
+    """Other columns are left alone."""
     unanswered = [key for key in fields if not has_values(table, columns.get(key, ""))]
     for column in unknown:
         cells = column.drop_nulls()

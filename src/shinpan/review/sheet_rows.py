@@ -16,7 +16,7 @@ from shinpan.details import read_details
 from shinpan.judgments import Judgment
 from shinpan.pipeline.plan import Plan
 from shinpan.review.answers import WrongAnswers, labels_from, value_of
-from shinpan.review.form import fields_for
+from shinpan.review.form import fields_for, note_key
 from shinpan.review.queue import ReviewItem, Sample, blinded
 from shinpan.review.sheet_texts import may_have_become, plain, texts_of
 from shinpan.review.tickets import Ticket, changed_fields, read_ticket
@@ -35,7 +35,7 @@ Problems = dict[str, list[int]]  # the rows that have each
 
 class SheetRow(Struct, frozen=True):
     number: int
-    cells: Mapping[str, str]  # the texts, id, rater, sample and ticket
+    cells: Mapping[str, str]  # the texts, notes, id, rater, sample and ticket
     answers: Mapping[str, str]  # those that are filled
 
     @property
@@ -77,7 +77,7 @@ def labels_in_rows(
             problems[f": {_OTHER_SAMPLE}"].append(row.number)
         answers = {key: answer for key, answer in row.answers.items() if key not in changed}
         stale += len(answers) < len(row.answers)
-        given, wrong = _labels(plan, item, answers, raters[row.number])
+        given, wrong = _labels(plan, item, answers, row.cells, raters[row.number])
         for problem in [*wrong, *_quotes_of_others(given, in_sheet)]:
             problems[f", column {problem}"].append(row.number)
         for label in given:
@@ -144,7 +144,7 @@ def _differing_texts(row: SheetRow, item: ReviewItem, in_sheet: Collection[str])
 
 
 def _labels(
-    plan: Plan, item: ReviewItem, answers: Mapping[str, str], rater: str | None
+    plan: Plan, item: ReviewItem, answers: Mapping[str, str], cells: Mapping[str, str], rater: str | None
 ) -> tuple[list[Judgment], list[str]]:
     """A row's labels, and its problems."""
     fields = {field.key: field for field in fields_for(plan, len(item.shown))}
@@ -152,7 +152,8 @@ def _labels(
         f"{key}: this case has no such question. Empty the cell." for key in answers if key not in fields
     ]
     try:
-        labels = labels_from(plan, item, answers, rater)
+        notes = {key: cells.get(key, "") for key in map(note_key, (None, *range(len(item.shown))))}
+        labels = labels_from(plan, item, notes | dict(answers), rater)
     except WrongAnswers as wrong:
         return [], [*problems, *wrong.problems]
     answered = {(label.kind, label.criterion) for label in labels}

@@ -41,12 +41,30 @@ class EdgeCase(SignedSettings):
     guidance: str
 
 
+class LabelledExample(SignedSettings):
+    """A case with people's answer, which the judge is shown."""
+
+    input: str
+    context: str = ""
+    output: str
+    worse_output: str | None = None
+    """For a comparison: the output that people put below `output`."""
+    score: int | None = None
+    errors: tuple[str, ...] | None = None
+    """For the `errors` method: those that people listed."""
+    note: str = ""
+
+
 class Rubric(SignedSettings):
     first_keys = ("levels", "edge_cases", "guidelines")
+    unsigned_keys = ("learned_from",)
 
     levels: tuple[Level, ...] = ()
     edge_cases: tuple[EdgeCase, ...] = ()
     guidelines: tuple[str, ...] = ()
+    examples: tuple[LabelledExample, ...] = ()
+    learned_from: dict[str, str] = Field(default_factory=dict)
+    """By id, a hash of each case that it was made from. Their labels count toward no figure under it."""
 
 
 class ToolCallsCheck(SignedSettings):

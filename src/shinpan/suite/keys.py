@@ -136,6 +136,8 @@ class Suite(ExecutionSettings, ErrorSettings, Rules, CaseSource):
     """System name to the model that wrote its outputs, to warn when a judge is of the same family."""
     labels: Any = None
     """Human labels: a file, or a column of the data. In Python, also rows or a data frame."""
+    notes: str | None = None
+    """The column of raters' notes beside the labels, where it is not `note`."""
     folder: Path = Field(default=Path(), exclude=True)
     files: tuple[Path, ...] = Field(default=(), exclude=True)
     """Its rubrics' files, which loading has read."""

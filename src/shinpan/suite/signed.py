@@ -18,7 +18,8 @@ class SignedSettings(Settings):
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
         # `{{ criterion.rubric }}` in a prompt puts this text in the request, and so in its key.
-        return _keys_that_count(self)
+        later = set(self.unsigned_keys) - set(self.first_keys)
+        return ((key, value) for key, value in _keys_that_count(self) if key not in later)
 
 
 def signed(value: Any) -> Any:

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 import polars as pl
+from msgspec.structs import replace
 
 from shinpan.analysis.audit import biases, error_matching, people, position_bias, probes
 from shinpan.analysis.audit.audit_input import AuditInput, answered_rows, input_warnings
+from shinpan.analysis.audit.disagreements import disagreements
 from shinpan.analysis.audit.drift_check import drift_figures
 from shinpan.analysis.audit.families import same_family, same_family_warnings
 from shinpan.analysis.audit.fitness import ranked, recommendation, with_verdict
@@ -37,6 +39,7 @@ class _AuditFrames:
     """The input in the shapes that the figures need. Each has a `judge` column."""
 
     rows: Judgments  # as recorded
+    asked: Judgments  # with the calls that never reached the judge
     judged: Judgments  # with ranks as verdicts
     ratings: JudgeRatings
     labelled: PairedRatings
@@ -63,6 +66,8 @@ def audit_judges(inputs: AuditInput) -> Audit:
         own = frames.of(name)
         favouritism = _self_enhancement(name, frames, judge_models, system_models)
         measured = _measured(name, own, favouritism, inputs.earlier_name)
+        differing = disagreements(own.asked, inputs.labels, rules, inputs.cases)
+        measured = replace(measured, disagreements=differing)
         compares = bool((own.ratings["kind"] == "verdict").any())
         return with_verdict(measured, rules, raters, compares=compares, complete=facts.cut_short is None)
 
@@ -102,6 +107,7 @@ def _frames(inputs: AuditInput) -> _AuditFrames:
     listed_by_people = error_matching.listing_rows(unrouted(inputs.labels))
     return _AuditFrames(
         rows=rows,
+        asked=asked,
         judged=judged_rows(rows, rules),
         ratings=ratings,
         labelled=labelled,

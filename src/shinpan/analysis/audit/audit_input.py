@@ -1,6 +1,6 @@
 """An audit's input, and which of it can be used."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -9,6 +9,7 @@ from shinpan.analysis.estimates.plain_agreement import MOST_JUDGES_PAIRED
 from shinpan.analysis.frames.ratings import JudgeRatings, PairedRatings
 from shinpan.analysis.frames.spending import WAS_CALLED
 from shinpan.calls import FATAL_CAUSES, RETRIED_CAUSES
+from shinpan.cases import Case
 from shinpan.judgments import Judgments, judgments_table
 from shinpan.messages import message
 from shinpan.run_record import RunFacts
@@ -27,6 +28,7 @@ class AuditInput:
     probed: Judgments = field(default_factory=lambda: judgments_table([]))
     earlier: Judgments = field(default_factory=lambda: judgments_table([]))  # to check drift against
     earlier_name: str = ""
+    cases: Sequence[Case] = ()
     # The model behind a judge's or a system's name. By default the name is taken to be the model.
     judge_models: Mapping[str, str] = field(default_factory=dict)
     system_models: Mapping[str, str] = field(default_factory=dict)

@@ -37,7 +37,7 @@ Step = Callable[[TextTable], TextTable]
 
 
 @dataclass(frozen=True)
-class CaseTable:
+class ShapedTable:
     table: TextTable
     columns: Mapping[CaseField, str] = field(default_factory=dict)  # that its shape implies
     shape: str | None = None  # in words
@@ -49,7 +49,7 @@ class CaseTable:
 
 def case_table(
     file: Rows, source: CaseSource, questions: Questions | None = None, *, head_only: bool = False
-) -> CaseTable:
+) -> ShapedTable:
     """A large log is reshaped batch by batch, so that it is never held twice. The first batch says how."""
     name, warnings = source_name(file), list[Text]()
     with errors_located_in(file):
@@ -119,7 +119,7 @@ def _with_paths(table: TextTable, paths: list[str]) -> TextTable:
     return table.with_columns(path_column(table, path) for path in paths)
 
 
-def _reshaping(head: TextTable, shape: Shape | None, source: CaseSource) -> tuple[CaseTable, Step]:
+def _reshaping(head: TextTable, shape: Shape | None, source: CaseSource) -> tuple[ShapedTable, Step]:
     """What the suite names wins over any shape."""
     columns = headers(head)
     is_mapped = "output" in source.columns or any(
@@ -138,12 +138,12 @@ def _reshaping(head: TextTable, shape: Shape | None, source: CaseSource) -> tupl
             if is_filled(head[column]) and not (field != "context" and filled_columns(head, field))
         }
         implied |= {"output": "output"} if shape.has_outputs else {}
-        return CaseTable(head, implied, shape.name, consumed=frozenset(shape.keys_read)), partial(
+        return ShapedTable(head, implied, shape.name, consumed=frozenset(shape.keys_read)), partial(
             in_usual_columns, shape=shape
         )
     has_outputs = filled_columns(head, "output") or all(find_column(columns, name) for name in SIDES.values())
     if is_mapped or has_outputs or (source.systems_to_run and not source.recorded_systems):
-        return CaseTable(head), lambda same: same
+        return ShapedTable(head), lambda same: same
     inputs = (
         [find_column(columns, source.columns["input"])]
         if "input" in source.columns
@@ -151,10 +151,10 @@ def _reshaping(head: TextTable, shape: Shape | None, source: CaseSource) -> tupl
     )
     column = conversation_column(head, [name for name in inputs if name])
     if column is None:
-        return CaseTable(head), lambda same: same
+        return ShapedTable(head), lambda same: same
     prompt = None if "system" in source.columns else system_prompt_column(head)
     split = partial(with_answers_apart, column=column, output="output", system_prompt=prompt)
-    return CaseTable(head, {"input": column, "output": "output"}, LOGGED), split
+    return ShapedTable(head, {"input": column, "output": "output"}, LOGGED), split
 
 
 def _without(shape: Shape, columns: set[str]) -> Shape:
@@ -164,7 +164,7 @@ def _without(shape: Shape, columns: set[str]) -> Shape:
 
 
 def _path_warnings(
-    read: CaseTable, file: str, source: CaseSource, first_row: Mapping[str, str | None]
+    read: ShapedTable, file: str, source: CaseSource, first_row: Mapping[str, str | None]
 ) -> Iterator[Text]:
     """Refuses a path that matches nothing. Under `systems`, it may be a name in the `system` column."""
     table = read.table
@@ -180,7 +180,7 @@ def _path_warnings(
             yield from rows_warning("no_match", file, table.filter(table[name].is_null()), path=short(name))
 
 
-def _unanswered(read: CaseTable, file: str, questions: Questions | None) -> Iterator[Text]:
+def _unanswered(read: ShapedTable, file: str, questions: Questions | None) -> Iterator[Text]:
     table = read.table
     if read.shape == LOGGED:
         yield from rows_warning("no_answer", file, table.filter(pl.col(read.columns["output"]).is_null()))

@@ -7,6 +7,7 @@ import polars as pl
 from shinpan.data.cases.case_files import read_case_files
 from shinpan.data.cases.layouts import CELLS
 from shinpan.data.column_names import find_column, require_column
+from shinpan.data.labels.notes import note_names
 from shinpan.data.recorded.values import is_score
 from shinpan.data.spellings import trimmed
 from shinpan.data.table_errors import TableError, errors_located_in
@@ -17,7 +18,9 @@ from shinpan.suite.keys import CaseSource
 _KEPT = ("id", "system", "system_a", "system_b", "task", "group", "sample")
 
 
-def labels_in_suite(source: CaseSource, name: str, systems: Sequence[str]) -> TextTable:
+def labels_in_suite(
+    source: CaseSource, name: str, systems: Sequence[str], notes: str | None = None
+) -> TextTable:
     """From a suite's data, with the ids and the systems' names that its cases have."""
     tables = []
     for each_file in read_case_files(source):
@@ -28,11 +31,13 @@ def labels_in_suite(source: CaseSource, name: str, systems: Sequence[str]) -> Te
             kept = {each: cells[found] for each in wanted if (found := find_column(cells.columns, each))}
             if kept.keys() <= {"sample", "rater"} and not isinstance(source.data, Mapping):
                 require_column(cells.columns, name, "`labels`")
+            noted = (find_column(cells.columns, each) for each in note_names(notes, systems))
+            kept |= {column: cells[column] for column in noted if column}
         table = entries.select(ROW, "id", "system", pl.lit(file).alias(FILE), **kept)
         # A row that holds several systems is no one system's.
         table = table.with_columns(pl.when(pl.col(ROW).is_unique()).then("system"))
         tables.append(table.unique(ROW, maintain_order=True))
-    return labels_in_column(pl.concat(tables, how="diagonal"), name, systems)
+    return labels_in_column(pl.concat(tables, how="diagonal"), name, systems, [notes or ""])
 
 
 def labels_in_column(

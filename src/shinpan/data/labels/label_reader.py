@@ -16,6 +16,7 @@ from shinpan.data.formats.cells import json_text
 from shinpan.data.formats.tables import FORMATS, format_of, read_table
 from shinpan.data.importers.benchmarks import from_benchmark
 from shinpan.data.labels.label_column import labels_in_column, labels_in_suite
+from shinpan.data.labels.notes import note_names, with_notes
 from shinpan.data.labels.stale_reasons import CurrentSetup, stale_warnings
 from shinpan.data.labels.staleness import current_labels
 from shinpan.data.recorded.case_file import read_case_file, with_case_columns
@@ -69,6 +70,7 @@ def read_labels(
     case_file: CaseFile = None,
     where: Where = (),
     pair_by: str | None = None,
+    notes: str | None = None,
     systems: Sequence[str] = (),
     judged: Judgments | None = None,
     scales: Mapping[str, Scale] | None = None,
@@ -83,9 +85,10 @@ def read_labels(
     case_rows = case_file.data if isinstance(case_file, CaseSource) else case_file
     with errors_located_in(case_rows if is_column else source):
         if is_column:
-            table = _from_column(str(source), case_file, judged, systems)
+            table = _from_column(str(source), case_file, judged, systems, notes)
         else:
             table = _from_table(source, case_file)
+        table = with_notes(table, notes, systems)
         table = _with_final_ids(_filtered(table, where), pair_by, judged)
         table = with_every_column(without_name_clashes(_with_error_spans(table)))
         scales = scales or ({} if judged is None else scales_of(judged))
@@ -129,16 +132,17 @@ def _from_table(source: Rows, case_file: CaseFile) -> TextTable:
 
 
 def _from_column(
-    name: str, case_file: CaseFile, judged: Judgments | None, systems: Sequence[str]
+    name: str, case_file: CaseFile, judged: Judgments | None, systems: Sequence[str], notes: str | None
 ) -> TextTable:
     if isinstance(case_file, CaseSource):
-        return labels_in_suite(case_file, name, systems)
+        return labels_in_suite(case_file, name, systems, notes)
     if case_file is not None:
-        return labels_in_column(read_case_file(case_file), name, systems)
+        return labels_in_column(read_case_file(case_file), name, systems, [notes or ""])
     if judged is not None and (column := find_column(judged.columns, name)):
-        rows = judged.select("id", "system", "system_a", "system_b", "criterion", "sample", column)
+        noted = filter(None, (find_column(judged.columns, each) for each in note_names(notes, systems)))
+        rows = judged.select("id", "system", "system_a", "system_b", "criterion", "sample", column, *noted)
         rows = rows.with_row_index(ROW, offset=1).unique(rows.columns, keep="first", maintain_order=True)
-        return labels_in_column(rows, name, systems, keep=["criterion"])
+        return labels_in_column(rows, name, systems, keep=["criterion", notes or ""])
     raise InputError(f"The labels '{name}' are not a file. If they are a column, name its file with --cases.")
 
 

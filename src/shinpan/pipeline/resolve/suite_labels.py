@@ -15,6 +15,7 @@ from shinpan.judgments import Judgments
 from shinpan.messages import message
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.label_questions import current_setup, rescored
+from shinpan.pipeline.resolve.learned_labels import without_learned
 from shinpan.store.database import Store
 from shinpan.store.runs import list_runs, load_run
 from shinpan.store.saved_labels import load_labels
@@ -39,7 +40,8 @@ def labels_for(
     if suite.systems_to_run:
         table, of_outputs = _about_these_outputs(table, suite, plan, store, remember=remember)
         warnings += of_outputs
-    return rescored(table, plan), list(dict.fromkeys(warnings))
+    labels, of_rubrics = without_learned(rescored(table, plan), plan.rules.criteria, plan.cases)
+    return labels, list(dict.fromkeys([*warnings, *of_rubrics]))
 
 
 def _about_these_outputs(
@@ -90,6 +92,6 @@ def _read(suite: Suite, plan: Plan, store: Store | None) -> Iterator[Labels]:
     systems = sorted(plan.judging.systems, key=lambda system: system != plan.rules.baseline)
     read = partial(read_labels, cases=plan.cases, systems=systems, scales=setup.scales)
     if suite.labels is not None:
-        yield read(suite.labels, case_file=suite, setup=setup)
+        yield read(suite.labels, case_file=suite, notes=suite.notes, setup=setup)
     if store is not None and not (reviewed := load_labels(store, plan.name)).is_empty():
         yield read(reviewed, setup=replace(setup, from_store=True))

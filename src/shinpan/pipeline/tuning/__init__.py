@@ -1,1 +1,1 @@
-"""Improving a judge: writing its rubric, and adding examples from labelled cases."""
+"""Improving a judge, and learning from it: rubrics, alignment with people, and kinds of failure."""

@@ -2,12 +2,14 @@
 
 import io
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
 
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import walk_tree
 
 from shinpan.calls import Reply, Request
+from shinpan.errors import InputError
 from shinpan.methods.parsing.json_answers import items, member, required_json, text_at, texts_at
 from shinpan.methods.parsing.loose_json import JsonNode
 from shinpan.methods.prompting.questions import bundled_request
@@ -60,14 +62,26 @@ def read_rubric(criterion: Criterion, reply: Reply) -> tuple[Rubric, list[str]]:
     return rubric, texts_at(answer, "qualities")
 
 
-def rubric_yaml(rubric: Rubric) -> str:
-    content = _printable(rubric.model_dump(mode="json", exclude_defaults=True))
+def check_new_yaml(path: Path, option: str) -> None:
+    if path.exists() or not path.parent.is_dir() or path.suffix not in (".yaml", ".yml"):
+        raise InputError(
+            f"{option} {path}: name a .yaml file that does not exist yet, in a folder that does."
+        )
+
+
+def rubric_yaml(rubric: Rubric, remarks: Sequence[str] = ()) -> str:
+    return editable_yaml(rubric.model_dump(mode="json", exclude_defaults=True) or {"guidelines": []}, remarks)
+
+
+def editable_yaml(value: object, remarks: Sequence[str]) -> str:
+    """`remarks` are comments at its top."""
+    content = _printable(value)
     walk_tree(content)  # texts of several lines become blocks, which are easy to edit
     yaml, text = YAML(), io.StringIO()
     yaml.width = 2**20  # folding would add spaces inside Japanese
     yaml.indent(sequence=4, offset=2)
     yaml.dump(content, text)
-    return text.getvalue()
+    return "".join(f"# {remark}\n" for remark in remarks) + text.getvalue()
 
 
 def _printable(value: object) -> object:

@@ -1,11 +1,19 @@
 // The labelling page. Each answer is posted as soon as it is given, in the spreadsheet's own notation.
 const fields = [...document.querySelectorAll(".field")];
+const notes = [...document.querySelectorAll(".rater-note textarea")];
 const statusLine = document.getElementById("status");
 let saving = Promise.resolve(true);
+
+// A note is stored with the answers that it is about.
+function hasNoAnswer(note) {
+  const about = note.closest(".outputs section") ?? document;
+  return note.value.trim() && !fields.some((field) => about.contains(field) && field.dataset.answer);
+}
 
 async function post() {
   const { rater, ticket } = document.getElementById("answers").dataset;
   const answers = Object.fromEntries(fields.map(({ dataset }) => [dataset.key, dataset.answer]));
+  for (const note of notes) answers[note.name] = note.value;
   const response = await fetch("/label", {
     method: "POST",
     headers: { "Content-Type": "application/json" },
@@ -14,6 +22,7 @@ async function post() {
   const saved = Boolean(response?.ok);
   statusLine.classList.toggle("bad", !saved);
   statusLine.textContent = saved ? statusLine.dataset.saved : response ? await response.text() : statusLine.dataset.unsaved;
+  if (saved && notes.some(hasNoAnswer)) statusLine.textContent = statusLine.dataset.noteAlone;
   return saved;
 }
 
@@ -79,7 +88,7 @@ function choiceFor(field, key) {
 }
 
 function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || notes.includes(event.target)) return;
   const field = event.target.closest(".field");
   if (event.target.matches("input, select")) {
     if (event.key !== "Enter" || !field) return;
@@ -110,6 +119,14 @@ for (const field of fields) {
   for (const button of field.querySelectorAll(".choices button")) button.onclick = () => choose(field, button.value);
   field.elements.add?.addEventListener("click", () => addError(field));
   field.querySelector("[type=number]")?.addEventListener("change", (event) => answer(field, event.target.value));
+}
+for (const note of notes) {
+  let pause;
+  note.addEventListener("input", () => {
+    statusLine.textContent = "";
+    clearTimeout(pause);
+    pause = setTimeout(() => (saving = saving.then(post)), 400);
+  });
 }
 for (const link of document.querySelectorAll("#next, #previous")) {
   link.onclick = (event) => {

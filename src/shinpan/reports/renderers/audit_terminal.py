@@ -7,13 +7,21 @@ from rich.console import Console
 from shinpan.audit_result import Audit, Finding, JudgeAudit
 from shinpan.reports.interface_words import Words
 from shinpan.reports.renderers.terminal import plain_text, print_list, print_note, print_tables
-from shinpan.reports.tables.audit_tables import drift_tables, judge_tables, overview_tables, shared_tables
+from shinpan.reports.tables.audit_tables import (
+    disagreement_tables,
+    drift_tables,
+    judge_tables,
+    overview_tables,
+    shared_tables,
+)
 from shinpan.reports.tables.health_tables import usage_facts
 from shinpan.reports.tables.table import Table
 from shinpan.text import in_language
 
 JUDGES_EXPLAINED = 6  # of more than these, the rest are only in the overview
 ROWS = 14
+_DISAGREEMENTS = 5
+_LONGEST_REASON = 160
 
 
 def print_audit(audit: Audit, console: Console) -> None:
@@ -61,6 +69,8 @@ def _print_figures(judge: JudgeAudit, audit: Audit, say: Words, console: Console
         console.print()
         console.rule(plain_text(judge.judge, console, "bold"), align="left", style="dim")
     _print_shortened(judge_tables(judge, say), say, console)
+    differing = disagreement_tables(judge, say, _LONGEST_REASON)
+    print_tables((each.without("input", "output").first(_DISAGREEMENTS, say) for each in differing), console)
     print_list(say("audit.not_measured"), in_language(judge.not_measured, say.language), "-", console)
 
 

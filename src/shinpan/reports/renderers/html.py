@@ -22,6 +22,7 @@ from shinpan.text import Language
 
 OPEN_JUDGES = 2  # in an audit of many judges, the rest start folded
 PLOTTED_JUDGES = 12
+_LONGEST_REASON = 600
 
 
 def report_html(record: RunRecord, language: Language | None = None) -> str:
@@ -73,6 +74,7 @@ def _judge_view(judge: JudgeAudit, plotted: bool, say: Words) -> dict[str, objec
         "audit": judge,
         "badge": audit_tables.fitness_badge(judge, say),
         "tables": audit_tables.judge_tables(judge, say),
+        "disagreements": audit_tables.disagreement_tables(judge, say, _LONGEST_REASON),
         "gaps": audit_tables.gap_tables(judge, say),
         "gap_plot": plotted and judge.gaps and gap_plot(judge.gaps, say),
         "calibration_plot": plotted and judge.calibration and calibration_plot(judge.calibration, say),

@@ -3,8 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from shinpan.audit_result import FITNESS_NAMES, PROBE_NAMES, Audit, Effect, HumanAgreement, JudgeAudit
-from shinpan.reports.display import count, fine, interval, money, number, percent, points, signed
+from shinpan.audit_result import (
+    FITNESS_NAMES,
+    PROBE_NAMES,
+    Audit,
+    Disagreement,
+    Effect,
+    HumanAgreement,
+    JudgeAudit,
+)
+from shinpan.reports.display import count, fine, interval, money, number, one_line, percent, points, signed
 from shinpan.reports.interface_words import Words
 from shinpan.reports.tables.cell_types import TONES, Badge, Numeral, Row, estimate_cells, numeral, numerals
 from shinpan.reports.tables.health_tables import agreement_tables, position_tables
@@ -148,6 +156,33 @@ def judge_tables(judge: JudgeAudit, say: Words) -> list[Table]:
         *(replace(table, notes=(*table.notes, *kappa)) for table in position_tables(positions, say)),
         *(table for part in (_probes, _biases, drift_tables, _slices) for table in part(judge, say)),
     ]
+
+
+def disagreement_tables(judge: JudgeAudit, say: Words, longest: int) -> list[Table]:
+    """`longest` is the most characters of a text."""
+
+    def answer(each: Disagreement, value: float) -> str:
+        if each.rival is None:
+            return Numeral(count(value))
+        winner = each.system if value > 0.5 else each.rival
+        return say("worth.tie") if value == 0.5 else say("case.wins", system=winner)
+
+    def row(each: Disagreement) -> Row:
+        texts = {"input": each.input, "output": None if each.rival else each.output}
+        said = {"judge_reason": each.reason, "note": each.note}
+        return {
+            "case": each.id,
+            "system": " / ".join(filter(None, (each.rival, each.system))),
+            "criterion": say.criterion(each.criterion) if several else None,
+            **{column: text and one_line(text, longest // 2) for column, text in texts.items()},
+            "judge": answer(each, each.judge),
+            "people": answer(each, each.people),
+            **{column: text and one_line(text, longest) for column, text in said.items()},
+        }
+
+    several = len({each.criterion for each in judge.disagreements}) > 1
+    title = say("audit.disagreements", count=count(len(judge.disagreements)))
+    return tabulate(say, title, map(row, judge.disagreements), say("audit.disagreements_note"))
 
 
 def gap_tables(judge: JudgeAudit, say: Words) -> list[Table]:

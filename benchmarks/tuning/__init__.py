@@ -1,0 +1,1 @@
+"""`align` and `explain` with a real model."""
