@@ -1,4 +1,4 @@
-"""The tables of docs/validation.md. `replays` and `cascades` need SHINPAN_PUBLIC_DATA."""
+"""The tables of docs/validation.md. Those on recorded judgments need SHINPAN_PUBLIC_DATA."""
 
 import argparse
 
@@ -7,9 +7,11 @@ from benchmarks.validation.correction import correction, strictness
 from benchmarks.validation.gate import gate
 from benchmarks.validation.matrix import matrix
 from benchmarks.validation.measures import measures
+from benchmarks.validation.ranking import alpaca, ranking, ten_equal
 from benchmarks.validation.recorded import cascades
 from benchmarks.validation.rules import rules
 from benchmarks.validation.stopping import advice, replays, stopping
+from benchmarks.validation.tuning import gains, rises
 from benchmarks.validation.unpaired import unpaired
 
 PARTS = {
@@ -25,6 +27,11 @@ PARTS = {
         stopping,
         replays,
         advice,
+        ranking,
+        alpaca,
+        ten_equal,
+        rises,
+        gains,
         audits,
         cascades,
     )

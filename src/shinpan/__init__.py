@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from shinpan.api.align import align
     from shinpan.api.audit import audit
     from shinpan.api.drift import drift
+    from shinpan.api.explain import explain
     from shinpan.api.recorded import analyze
     from shinpan.api.running import arun, dry_run, run
     from shinpan.audit_result import Audit
@@ -26,6 +27,7 @@ __all__ = [
     "audit",
     "drift",
     "dry_run",
+    "explain",
     "run",
 ]
 
@@ -42,6 +44,7 @@ _HOMES = {
     "audit": "api.audit",
     "drift": "api.drift",
     "dry_run": "api.running",
+    "explain": "api.explain",
     "run": "api.running",
 }
 

@@ -267,6 +267,63 @@ class Ranking(Struct, frozen=True, kw_only=True):
     ranking_agreement: float | None
 
 
+class RankedSystem(Struct, frozen=True, kw_only=True):
+    system: str
+    mean: float | None  # a score, or from verdicts and ranks its chance of beating a rival drawn at random
+    interval: Interval | None
+    n: int  # cases judged for it
+    could_be_best: bool  # no rival surely beats it
+    gap: float | None = (
+        None  # to `best`, on the cases that they share: in points, or as a win rate less a half
+    )
+    gap_interval: Interval | None = None
+    strength: float | None = None  # Bradley-Terry's, in log-odds
+    dropped: bool = False  # by early stopping, before the run ended
+
+
+class RankingBasis(Struct, frozen=True, kw_only=True):
+    criterion: str
+    kind: Literal["score", "verdict"]
+    scale: Interval
+    lower_is_better: bool
+    margin: float  # in the units of a `gap`
+    settled: bool  # `best` is surely within the margin of every other system
+    measure: str | None = None  # by which `recommended` is chosen
+
+
+class KindRate(Struct, frozen=True, kw_only=True):
+    rate: float | None  # the share of a system's outputs that show the kind
+    interval: Interval | None
+    n: int  # cases
+    cases: tuple[str, ...]  # the ids of those that show it
+
+
+class KindRise(Struct, frozen=True, kw_only=True):
+    """A candidate's rate less the baseline's, on the half of the cases that played no part in naming it."""
+
+    baseline: str
+    candidate: str
+    n: int
+    estimate: float | None
+    interval: Interval | None
+    p_adjusted: float  # one-sided, and adjusted for the number of kinds and candidates
+    real: bool
+
+
+class KindExample(Struct, frozen=True, kw_only=True):
+    id: str
+    system: str
+    quote: str  # from the output
+
+
+class FailureKind(Struct, frozen=True, kw_only=True):
+    name: str
+    description: str
+    rates: dict[str, KindRate]  # by system
+    rises: tuple[KindRise, ...]
+    examples: tuple[KindExample, ...]
+
+
 class ErrorCount(Struct, frozen=True, kw_only=True):
     system: str
     issue_type: str
@@ -339,6 +396,11 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
     measures: tuple[MeasureSummary, ...] = ()
     measure_comparisons: tuple[MeasureComparison, ...] = ()
     measure_limits: tuple[MeasureLimit, ...] = ()
+    ranking: tuple[RankedSystem, ...] = ()  # where there is no baseline; the best first
+    ranked_on: RankingBasis | None = None
+    best: str | None = None  # the leader, whether or not the data settles that
+    recommended: str | None = None
+    failure_kinds: tuple[FailureKind, ...] = ()  # from `explain`
     translations: dict[Language, Wording] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from shinpan.analysis.explanation.judging_warnings import judging_warnings
 from shinpan.analysis.explanation.label_notes import label_warnings, labels_saved
 from shinpan.analysis.explanation.missing_judgments import count_missing, missing_advice, missing_warnings
 from shinpan.analysis.explanation.pass_warnings import pass_warnings
+from shinpan.analysis.explanation.ranking_notes import ranking_advice, ranking_warnings
 from shinpan.analysis.explanation.system_notes import system_warnings, with_reliability
 from shinpan.analysis.frames.baseline import choose_baseline
 from shinpan.analysis.frames.human_labels import check_labels_fit
@@ -30,7 +31,8 @@ from shinpan.analysis.gate.decision import GateDecision, decide
 from shinpan.analysis.gate.gate_input import applicable
 from shinpan.analysis.gate.preparing import Prepared, up_to_the_gate
 from shinpan.analysis.gate.unpaired_rules import check_unpaired
-from shinpan.judgments import Judgments
+from shinpan.analysis.ranking.standings import standings_of
+from shinpan.judgments import MUST_PASS, Judgments
 from shinpan.result import CaseCounts, Comparison, EarlyStop, Need, Result, Wording
 from shinpan.run_record import RunFacts
 from shinpan.suite.rules import Rules
@@ -58,12 +60,13 @@ def analyse(
         rules = rules.changed(baseline=choose_baseline(table, rules.baseline))
     step = up_to_the_gate(table, rules, facts, labels, complete=complete)
     table, deciding, inputs = step.table, applicable(step.deciding), step.inputs
-    facts, look = inputs.facts, inputs.look
+    facts, look_of = inputs.facts, inputs.look_of
     if complete:
         check_gate_names(inputs.quantities, rules)
         check_limits_apply(inputs.quantities, rules.criteria)
 
     decided = decide(inputs)
+    standings = None if decided.general or facts.broken else standings_of(inputs, decided.candidates)
     needs, need_words = ways_to_settle(table, decided, inputs)
     missing, position = count_missing(deciding, inputs), breakdowns.judge_positions(inputs)
     task_systems, task_comparisons, task_warnings = breakdowns.task_rows(inputs)
@@ -73,13 +76,20 @@ def analyse(
         *pass_warnings(decided, inputs),
         *missing_warnings(deciding, inputs),
         *(() if labels is None else label_warnings(labels, inputs)),
+        *ranking_warnings(standings, inputs),
         *check_warnings(step.deciding, inputs),
         *step.cascade_warnings,
         *task_warnings,
         *facts.warnings,
     ]
-    advice = [*need_words, *next_steps(decided, inputs), *missing_advice(missing), *labels_saved(inputs)]
-    title = headline(decided, inputs)
+    advice = [
+        *need_words,
+        *ranking_advice(standings),
+        *next_steps(decided, inputs),
+        *missing_advice(missing),
+        *labels_saved(inputs),
+    ]
+    title = headline(decided, inputs, standings)
     english, japanese = (_wording(title, decided, warnings, advice, language) for language in ("en", "ja"))
     cases = by_case(inputs)
     judged = len(inputs.ids)
@@ -94,7 +104,9 @@ def analyse(
         cases=CaseCounts(total=facts.total_cases or judged, judged=judged, stale=facts.stale),
         baseline=rules.baseline,
         candidates=decided.candidates,
-        systems=with_reliability(summarise(inputs.score_samples, inputs.asked, rules.baseline, look), inputs),
+        systems=with_reliability(
+            summarise(inputs.score_samples, inputs.asked, rules.baseline, look_of), inputs
+        ),
         comparisons=tuple(_with_labels_needed(each.comparison, decided, needs) for each in inputs.tests),
         usage=facts.usage,
         task_systems=task_systems,
@@ -113,9 +125,13 @@ def analyse(
         needs=needs,
         rules=tuple(outcome_of_rule(rule, inputs.rule_evidence) for rule in inputs.case_rules),
         failures=tuple(inputs.failures.values()),
-        measures=summarise_measures(inputs.measure_samples, look),
+        measures=summarise_measures(inputs.measure_samples, look_of),
         measure_comparisons=tuple(test.shown for test in inputs.ratio_tests),
         measure_limits=tuple(test.shown for test in inputs.limit_tests),
+        ranking=standings.rows if standings else (),
+        ranked_on=standings.basis if standings else None,
+        best=standings.best if standings else None,
+        recommended=standings.recommended if standings else None,
         translations={"ja": japanese},
     )
     return Analysis(result, with_rule_failures(with_case_ids(cases, inputs), inputs))
@@ -142,11 +158,12 @@ def _wording(
 
 def _early_stop(step: Prepared) -> EarlyStop:
     """The saving is at the judged cases' rate, which is all that a live run can know."""
-    spent, look, facts = spending(step.table), step.inputs.look, step.inputs.facts
-    stopped = look.size < look.sizes[-1] and not (facts.cut_short or facts.broken)
-    unjudged = (facts.total_cases or spent.cases) / spent.cases - 1 if stopped and spent.cases else 0
-    looks = sum(size <= look.size for size in look.sizes)
-    on_rules = 0 if step.of_rules is None else spending(step.of_rules).calls - spent.calls
-    return EarlyStop(
-        stopped=stopped, looks=looks, calls_saved=max(round(spent.calls * unjudged) - on_rules, 0)
+    look, facts = step.inputs.look, step.inputs.facts
+    is_early = look.size < look.sizes[-1] or bool(step.inputs.dropped)
+    stopped, first = is_early and not (facts.cut_short or facts.broken), spending(step.of_all_systems)
+    in_all = first.calls * (facts.total_cases or first.cases) / first.cases if stopped and first.cases else 0
+    spent = spending(
+        pl.concat([step.table, (step.table if step.of_rules is None else step.of_rules).filter(MUST_PASS)])
     )
+    looks = sum(size <= look.size for size in look.sizes)
+    return EarlyStop(stopped=stopped, looks=looks, calls_saved=max(round(in_all) - spent.calls, 0))

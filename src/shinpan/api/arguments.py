@@ -87,6 +87,7 @@ class RunOptions(SuiteKeys, total=False):
     limit: int | None
     progress: bool
     reuse_outputs: bool
+    explain: bool
 
 
 def conditions(where: Where) -> list[tuple[str, str]]:

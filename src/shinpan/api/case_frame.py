@@ -22,7 +22,7 @@ def result_of(record: RunRecord) -> Result:
 
 
 def _cases_frame(record: RunRecord) -> pl.DataFrame:
-    scores = case_scores(record.judgments, of_all_judged(record))
+    scores = case_scores(record.judgments, of_all_judged(record)).drop("details")
     texts, own = _texts_and_columns(scores, record.cases)
     frame = pl.concat([scores, texts], how="horizontal")
     for column in (*own, *_recorded_columns(scores, record)):

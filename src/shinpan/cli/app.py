@@ -12,6 +12,7 @@ from shinpan.cli import (
     aws,
     demo,
     drift,
+    explain,
     export,
     github,
     history,
@@ -45,6 +46,7 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(init.init)
 app.command()(run.run)
+app.command()(explain.explain)
 app.command()(analyze.analyze)
 app.command()(audit.audit)
 app.command()(drift.drift)

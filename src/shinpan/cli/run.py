@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from shinpan.cli import options
-from shinpan.cli.output import finish, print_json
+from shinpan.cli.output import finish, print_forecast
 
 
 def run(
@@ -20,6 +20,9 @@ def run(
         ),
     ] = None,
     reuse_outputs: options.ReuseOutputs = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Also say what went wrong, as `explain` does.")
+    ] = False,
     repeat: Annotated[int | None, typer.Option(metavar="N", help="Judge each case N times.")] = None,
     limit: options.Limit = None,
     dry_run: options.DryRun = False,
@@ -41,12 +44,9 @@ def run(
       shinpan run suite.yaml --out report
       shinpan run suite.yaml --against main
     """
-    from rich.console import Console
-
     from shinpan.api import running
     from shinpan.api.blocking import wait_for
     from shinpan.pipeline.resolve.loading import load_suite
-    from shinpan.reports.renderers.dry_run_terminal import print_dry_run
     from shinpan.suite.systems import BASE
 
     loaded = load_suite(
@@ -61,11 +61,8 @@ def run(
     if default_against and loaded.needs_a_ref:
         loaded = loaded.changed(against=default_against, baseline=BASE)
     if dry_run:
-        forecast = running.dry_run(loaded, store=store, limit=limit, reuse_outputs=reuse_outputs)
-        if as_json:
-            print_json(forecast.to_dict())
-        else:
-            print_dry_run(forecast, Console())
+        forecast = running.forecast_suite(loaded, store, limit, reuse_outputs=reuse_outputs, explain=explain)
+        print_forecast(forecast, as_json=as_json)
         return
     work = running.run_suite(
         loaded,
@@ -74,6 +71,7 @@ def run(
         limit=limit,
         progress=True,
         reuse_outputs=reuse_outputs,
+        explain=explain,
         survive_interrupt=True,
     )
     finish(wait_for(work), as_json=as_json, out=out)

@@ -1,6 +1,7 @@
 """`pairwise`: two outputs side by side, in both orders. The analysis combines the orders."""
 
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 from msgspec.structs import replace
@@ -78,9 +79,11 @@ def _method(settings: JudgingSettings, judge: Judge, compared: ComparedCriteria)
 
     def ask(case: Case) -> list[Question | Judgment]:
         systems = settings.systems_for(case)
-        baseline = settings.baseline or systems[0]
-        candidates = [system for system in systems if system != baseline]
-        return [planned for candidate in candidates for planned in ask_about_pair(case, baseline, candidate)]
+        if baseline := settings.baseline:
+            pairs = [(baseline, system) for system in systems if system != baseline]
+        else:
+            pairs = list(combinations(systems, 2))
+        return [planned for a, b in pairs for planned in ask_about_pair(case, a, b)]
 
     def read(question: Question, reply: Reply) -> list[Judgment]:
         answer = answer_in(reply.text, "winner", (), judged_texts(question))

@@ -51,7 +51,7 @@ class MethodSpec:
     compute: Callable[[JudgingSettings, Criterion, Case, str], Judgment] | None = None
     prompts: Path = BUNDLED_PROMPTS  # holds en/NAME.jinja and ja/NAME.jinja
     scale: tuple[int, int] | None = None  # where code computes the score, and no criterion chooses its scale
-    needs_baseline: bool = False
+    needs_baseline: bool = False  # where there are two systems. More are ranked
     # The answer is one token. So its probabilities are asked for, it has a NAME_brief prompt that wants no
     # reasons, and a user's own prompt may ask for it in plain text.
     one_token_answer: bool = False

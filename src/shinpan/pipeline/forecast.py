@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -44,6 +44,10 @@ class DryRun(Struct, frozen=True, kw_only=True):
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
+
+
+_Totals = TypeVar("_Totals", DryRun, Forecast)
+_COUNTS = ("calls", "cached", "input_tokens", "output_tokens")
 
 
 def forecast_run(plan: Plan, store: Store | None, *further: Plan) -> DryRun:
@@ -93,13 +97,17 @@ def with_further_calls(
     [judge] = with_function_ids((judge,), store)
     stored = store.reply if store and is_cacheable(judge) else None
     more = forecast(judge, requests, stored, batched=plan.execution.executor == "batch")
-    counts = ("calls", "cached", "input_tokens", "output_tokens")
-    cost = None if dry_run.cost is None or more.cost is None else dry_run.cost + more.cost
-    total = msgspec.structs.replace(
-        dry_run, **{name: getattr(dry_run, name) + getattr(more, name) for name in counts}, cost=cost
-    )
-    notes = (note, *_notes(plan, total.calls, total.system_calls, cost))
-    return msgspec.structs.replace(total, judges=(*dry_run.judges, more), notes=notes)
+    total = _added(dry_run, more)
+    notes = dict.fromkeys((note, *dry_run.notes, *_notes(plan, total.calls, total.system_calls, total.cost)))
+    by_judge = {each.judge: each for each in dry_run.judges}
+    by_judge[more.judge] = _added(by_judge[more.judge], more) if more.judge in by_judge else more
+    return msgspec.structs.replace(total, judges=tuple(by_judge.values()), notes=tuple(notes))
+
+
+def _added(one: _Totals, more: Forecast) -> _Totals:
+    counts = {name: getattr(one, name) + getattr(more, name) for name in _COUNTS}
+    cost = None if one.cost is None or more.cost is None else one.cost + more.cost
+    return msgspec.structs.replace(one, **counts, cost=cost)
 
 
 def _of_system(system: System, making: Making, plan: Plan, store: Store | None) -> SystemForecast:

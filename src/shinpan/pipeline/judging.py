@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import msgspec
 
@@ -108,7 +108,8 @@ class _Rounds:
     maker: OutputMaker | None
     checker: Checker
     rows: list[Judgment] = field(default_factory=list)
-    methods: dict[str, list[Method]] = field(default_factory=dict)  # by judge
+    methods: dict[object, list[Method]] = field(default_factory=dict)  # by judge and systems
+    dropped: early_stop.Dropped = field(default_factory=dict)
 
     def table(self) -> Judgments:
         """In a fixed order, whatever order the replies came in."""
@@ -133,9 +134,32 @@ class _Rounds:
             await self._judge([case for unit in units for case in by_unit.pop(unit)])
             if self._is_stopped or not by_unit:
                 return None
-            if stop := early_stop.stop_at(self.table(), self.plan.rules, facts):
+            outcome = early_stop.decide_look(self.table(), self.plan.rules, facts, self.dropped)
+            if outcome.dropped != self.dropped:
+                self._drop(outcome.dropped)
+            if stop := outcome.stop:
                 return await self._finish_rules(stop, [case for cases in by_unit.values() for case in cases])
         return None
+
+    def _drop(self, dropped: early_stop.Dropped) -> None:
+        """A rule is about every case, so under one a dropped system is still run and checked."""
+        self.dropped = dropped
+        if self.maker and not self._has_rules:
+            self.maker.drop(dropped)
+
+    @cached_property
+    def _has_rules(self) -> bool:
+        gate, criteria = self.plan.rules.gate, self.plan.rules.criteria
+        return any(case.must_pass for case in self.plan.cases) or any(
+            each.max_failures is not None or gate.min.get(each.name) == each.scale[not each.lower_is_better]
+            for each in criteria
+        )
+
+    def _remaining(self, cases: Sequence[Case]) -> tuple[JudgingSettings, Sequence[Case]]:
+        """Without the systems that were dropped."""
+        systems = tuple(system for system in self.plan.judging.systems if system not in self.dropped)
+        kept = [case.of_systems(systems) for case in cases] if self.dropped else cases
+        return replace(self.plan.judging, systems=systems), kept
 
     async def _finish_rules(self, stop: early_stop.Stop, cases: Sequence[Case]) -> None:
         """A rule is about every one of its cases. After a fail, they are checked only where that is free."""
@@ -169,7 +193,7 @@ class _Rounds:
         async def begin(batch: Sequence[Case]) -> None:
             if self.maker:
                 try_own_prompts(self.plan, batch)
-            await self._check(self.plan.judging, batch)
+            await self._check(*((self.plan.judging, batch) if self._has_rules else self._remaining(batch)))
             await self._ask(first, batch)
 
         await (self.maker.make(cases, begin) if self.maker and self.plan.making else begin(cases))
@@ -195,11 +219,21 @@ class _Rounds:
         await self._ask(last, cases)
 
     async def _ask(self, names: Sequence[str], cases: Sequence[Case]) -> None:
-        settings, judges = self.plan.judging, [judge for judge in self.plan.judges if judge.name in names]
-        for judge in judges:
-            if judge.name not in self.methods:
-                self.methods[judge.name] = await prepared_methods(settings, judge, self.calls)
+        marked = [case for case in cases if case.must_pass and self.dropped]
+        if marked:
+            await self._ask_about(names, self.plan.judging, marked)
+        await self._ask_about(
+            names, *self._remaining([case for case in cases if not (marked and case.must_pass)])
+        )
+
+    async def _ask_about(
+        self, names: Sequence[str], settings: JudgingSettings, cases: Sequence[Case]
+    ) -> None:
+        judges = {(judge.name, settings.systems): judge for judge in self.plan.judges if judge.name in names}
+        for key, judge in judges.items():
+            if key not in self.methods:
+                self.methods[key] = await prepared_methods(settings, judge, self.calls)
         ask = partial(
             judge_cases, calls=self.calls, reasks=settings.reasks, rows=self.rows, progress=self.progress
         )
-        await asyncio.gather(*(ask(judge, self.methods[judge.name], cases) for judge in judges))
+        await asyncio.gather(*(ask(judge, self.methods[key], cases) for key, judge in judges.items()))

@@ -1,7 +1,16 @@
 """Making outputs as they are needed. Each is saved as it arrives, and a case goes on once it is whole."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -67,6 +76,11 @@ class OutputMaker:
 
         await _all_of([producing, *(consumer() for _ in range(_CONSUMERS))])
 
+    def drop(self, names: Collection[str]) -> None:
+        """These systems are not run on any later case."""
+        kept = tuple(system for system in self._making.systems if system.name not in names)
+        self._making = replace(self._making, systems=kept)
+
     async def _produce(self, cases: Sequence[Case]) -> None:
         if not self._first:
             self._first = {case.id for case in cases[:FIRST_CASES]}
@@ -80,6 +94,9 @@ class OutputMaker:
 
     async def _run(self, cases: Sequence[Case]) -> None:
         systems = self._making.systems
+        if not systems:  # only recorded ones are left
+            self._finished += cases
+            return None
         if not self._making.is_timed:
             return await _all_of(self._ask(system, cases) for system in systems)
         # One system after the other on each case, taking turns to go first, so that all meet the same load.

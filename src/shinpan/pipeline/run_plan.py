@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from shinpan.analysis.analyse import analyse
 from shinpan.cases import Case
+from shinpan.execution.budget import BudgetTracker
 from shinpan.execution.executors.protocol import Executor
 from shinpan.judgments import Judgments
 from shinpan.pipeline.judging import open_judges, run_rounds
@@ -23,8 +24,9 @@ async def run_plan(
     *,
     progress: bool = False,
     survive_interrupt: bool = False,
+    budget: BudgetTracker | None = None,
 ) -> RunRecord:
-    async with open_judges(plan, store, executor=executor) as (plan, calls):
+    async with open_judges(plan, store, executor=executor, budget=budget) as (plan, calls):
         plan, table, facts = await run_rounds(
             plan, calls, progress=progress, survive_interrupt=survive_interrupt
         )

@@ -36,9 +36,13 @@ class Look:
     @property
     def alpha(self) -> float:
         """The level of an ordinary interval that, taken at any look, leaves 5% for all looks together."""
+        return self.share_of(ALPHA)
+
+    def share_of(self, alpha: float) -> float:
+        """The same for another total."""
         if len(self.sizes) == 1:
-            return ALPHA
-        return 2 * float(ndtr(-min(_boundary(self.sizes) / self._weight, _LARGEST_Z)))
+            return alpha
+        return 2 * float(ndtr(-min(_boundary(self.sizes, alpha) / self._weight, _LARGEST_Z)))
 
     def allow_for_looks(self, p: float) -> float:
         """The repeated p-value: under 5% exactly when the ordinary one is under `alpha`."""
@@ -52,12 +56,12 @@ class Look:
 
 
 @cache
-def _boundary(sizes: tuple[int, ...]) -> float:
+def _boundary(sizes: tuple[int, ...], alpha: float) -> float:
     """The z that the last look must reach."""
-    low, high = 1.9, 4.0
+    low, high = 1.0, 8.0
     while high - low > 1e-10:
         middle = (low + high) / 2
-        low, high = (middle, high) if _crossing(middle, sizes) > ALPHA else (low, middle)
+        low, high = (middle, high) if _crossing(middle, sizes) > alpha else (low, middle)
     return high
 
 

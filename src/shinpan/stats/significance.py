@@ -9,7 +9,7 @@ from scipy.special import bdtr, betaincinv, ndtri
 from shinpan.stats.inference import ALPHA
 
 
-def wilson(share: float, n: int, alpha: float = ALPHA) -> tuple[float, float]:
+def wilson(share: float, n: float, alpha: float = ALPHA) -> tuple[float, float]:
     pull = float(ndtri(alpha / 2)) ** 2 / n
     centre = (share + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
@@ -27,6 +27,13 @@ def benjamini_hochberg(p_values: Sequence[float]) -> list[float]:
     ranks = np.arange(len(order), 0, -1)
     adjusted[order] = np.minimum.accumulate(np.asarray(p_values)[order] * (len(order) / ranks))
     return [float(p) for p in adjusted]
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
+    return [min(float(p), 1.0) for p in adjusted]
 
 
 def sign_test(one_way: int, other_way: int) -> float:

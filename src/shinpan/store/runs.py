@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from shinpan.cases import Case
 from shinpan.errors import InputError
 from shinpan.judgments import SCHEMA
-from shinpan.result import Result
+from shinpan.result import FailureKind, Result
 from shinpan.run_record import BY_CASE_SCHEMA, RunFacts, RunRecord
 from shinpan.store.database import DAMAGE, Store
 from shinpan.suite.rules import Rules
@@ -43,6 +43,13 @@ def save_run(store: Store, record: RunRecord) -> int:
     with store.transaction():
         store.query("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *values)
         return int(store.query("SELECT last_insert_rowid()")[0][0])
+
+
+def save_failure_kinds(store: Store, run_id: int, result: Result, kinds: tuple[FailureKind, ...]) -> None:
+    """`result` is the run's as it was saved."""
+    result = msgspec.structs.replace(result, failure_kinds=kinds)
+    with store.transaction():
+        store.query("UPDATE runs SET result = ? WHERE id = ?", msgspec.json.encode(result), run_id)
 
 
 def load_run(store: Store, run_id: int | None = None, name: str | None = None) -> RunRecord:

@@ -216,7 +216,7 @@ def test_a_score_that_has_no_row_is_as_bad_as_can_be():
 def test_scores_stop_at_a_fail_only_past_the_margin(period, margin, stops):
     rows, rules = scores(4, every(period, 3, 4), 39), Rules(baseline="old", gate={"margin": margin})
     assert decided(rows, gate={"margin": margin}).decision == "fail"
-    assert bool(early_stop.stop_at(table_of(rows), rules, RunFacts(total_units=400))) == stops
+    assert bool(early_stop.decide_look(table_of(rows), rules, RunFacts(total_units=400), {}).stop) == stops
 
 
 def test_a_plans_total_outlasts_the_rows_so_far():
@@ -227,7 +227,7 @@ def test_a_plans_total_outlasts_the_rows_so_far():
 def test_a_run_of_large_groups_passes_early_as_one_of_cases_does():
     table = table_of(scores(4, 4, 300, group=lambda number: str(number // 5)))
     facts = RunFacts(total_cases=1000, total_units=200, effective_units=200)
-    assert early_stop.stop_at(table, Rules(baseline="old"), facts)
+    assert early_stop.decide_look(table, Rules(baseline="old"), facts, {}).stop
 
 
 def test_a_loss_sends_its_reader_to_the_worst_cases():

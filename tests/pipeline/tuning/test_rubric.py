@@ -96,13 +96,19 @@ def test_anchoring_takes_examples_from_labels_and_measures_on_the_other_cases(ju
 
     assert [qualities(level["example"]) for level in done["rubric"]["levels"]] == [[1], [2], [3], [4], [5]]
     agreement = done["agreement"]
-    assert (agreement["cases"], agreement["before"]["exact"], agreement["after"]["exact"]) == (35, 0.2, 1)
-    assert agreement["change"] == pytest.approx(-0.8) and agreement["interval"][1] < 0
+    learned = done["rubric"]["learned_from"]
+    assert (agreement["cases"], len(learned), agreement["after"]["exact"]) == (15, 25, 1)
+    assert (
+        agreement["change"] == pytest.approx(agreement["before"]["exact"] - 1)
+        and agreement["interval"][1] < 0
+    )
     asked = {
         int(re.search(r"Question (\d+)", body["messages"][1]["content"])[1]) for body in judge_server.bodies
     }
-    assert len(judge_server.bodies) == 70
-    assert asked.isdisjoint(int(id[1:]) for id in done["examples"].values())
+    assert len(judge_server.bodies) == 30
+    assert (
+        asked.isdisjoint(int(id[1:]) for id in learned) and set(done["examples"].values()) <= learned.keys()
+    )
 
 
 def test_anchoring_holds_out_whole_groups_and_admits_to_no_change(judge_server, tmp_path):
@@ -110,8 +116,10 @@ def test_anchoring_holds_out_whole_groups_and_admits_to_no_change(judge_server, 
     done = rubric(
         *labelled_suite(tmp_path, judge_server, group=lambda number: f"g{number % 20}"), "--out", "r.yaml"
     )
-    assert "no clear change" in done.stdout and "On 30 cases" in done.stdout
-    assert suite_of(criteria=[{"name": "a", "rubric": "r.yaml"}]).criteria[0].rubric.levels[0].example
+    written = suite_of(criteria=[{"name": "a", "rubric": "r.yaml"}]).criteria[0].rubric
+    learned = {int(id[1:]) for id in written.learned_from}
+    assert "no clear change" in done.stdout and f"On {40 - len(learned)} cases" in done.stdout
+    assert written.levels[0].example and learned == {(number + 20) % 40 for number in learned}
 
 
 @pytest.mark.parametrize(
@@ -122,11 +130,11 @@ def test_anchoring_holds_out_whole_groups_and_admits_to_no_change(judge_server, 
         (["accuracy", "--anchor"], "--suite"),
         (["acuracy", "--suite", "suite.yaml"], "Did you mean 'accuracy'"),
         (["accuracy", "--suite", "suite.yaml", "--anchor"], "needs human labels"),
-        (["accuracy", "--suite", "suite.yaml", "--labels", "labels.csv"], "give 5 and 7"),
+        (["accuracy", "--suite", "suite.yaml", "--labels", "labels.csv"], "give 0 and 9"),
     ],
 )
 def test_bad_settings_are_refused_before_a_call(judge_server, tmp_path, arguments, message):
-    labelled_suite(tmp_path, judge_server, count=12)
+    labelled_suite(tmp_path, judge_server, count=9)
     with pytest.raises(InputError, match=message):
         rubric(*arguments, *served(judge_server))
     assert not judge_server.bodies

@@ -1,7 +1,7 @@
 """Measures, such as latency and cost: each system's values, and those of two systems side by side."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -155,14 +155,16 @@ def measure_samples(outputs: SystemOutputs, systems: Sequence[str], rules: Rules
     return found
 
 
-def summarise_measures(samples: Sequence[MeasureSample], look: Look) -> tuple[MeasureSummary, ...]:
+def summarise_measures(
+    samples: Sequence[MeasureSample], look_of: Callable[[str], Look]
+) -> tuple[MeasureSummary, ...]:
     return tuple(
         MeasureSummary(
             measure=sample.measure,
             system=sample.system,
             n=len(sample.cases),
             mean=sample.mean,
-            interval=sample.interval(look.alpha),
+            interval=sample.interval(look_of(sample.system).alpha),
             median=float(np.median(values)),
             p95=round(float(np.quantile(values, 0.95)), 10),
         )

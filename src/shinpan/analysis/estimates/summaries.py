@@ -1,6 +1,6 @@
 """Each system's own scores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import polars as pl
@@ -13,21 +13,28 @@ from shinpan.suite.rules import Rules
 
 
 def summarise(
-    found: Sequence[Sample], asked: Callable[[Sample], int], baseline: str | None, look: Look
+    found: Sequence[Sample],
+    asked: Callable[[Sample], int],
+    baseline: str | None,
+    look_of: Callable[[str], Look],
 ) -> tuple[SystemSummary, ...]:
     """The baseline comes first. A case that has no row for a system counts as missing for it."""
     ordered = sorted(found, key=lambda sample: sample.system != baseline)
-    return tuple(_summary(each, asked(each), look) for each in ordered)
+    return tuple(_summary(each, asked(each), look_of(each.system)) for each in ordered)
 
 
-def cases_asked(scores: CaseValues, rules: Rules, *, by_task: bool = False) -> Callable[[Sample], int]:
+def cases_asked(
+    scores: CaseValues, rules: Rules, dropped: Collection[str], *, by_task: bool = False
+) -> Callable[[Sample], int]:
     """How many cases a sample should have: those that any system has a row for, unless each has its own."""
     if not rules.paired:
         return lambda sample: len(sample.cases)
     task = pl.col("task") if by_task else pl.lit(None, pl.String).alias("task")
     counts = scores.select("criterion", task, "case").unique().group_by("criterion", "task").len()
     asked = {(criterion, task): count for criterion, task, count in counts.iter_rows()}
-    return lambda sample: int(asked[sample.quantity.criterion, sample.task])
+    return lambda sample: (
+        len(sample.cases) if sample.system in dropped else int(asked[sample.quantity.criterion, sample.task])
+    )
 
 
 def _summary(sample: Sample, asked: int, look: Look) -> SystemSummary:

@@ -1,5 +1,7 @@
 """Figures that are shown with the decision: by task, by judge and by scoring mode."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from shinpan.analysis.estimates.position import positions
@@ -15,13 +17,16 @@ from shinpan.text import Text
 
 
 def task_rows(inputs: GateInput) -> tuple[tuple[SystemSummary, ...], tuple[Comparison, ...], list[Text]]:
-    rules, look = inputs.rules, inputs.look
+    rules = inputs.rules
     if (rows := inputs.task_row_count) > MOST_TASK_ROWS:
         warning = message("explanation.warning.too_many_tasks", rows=rows, most_task_rows=MOST_TASK_ROWS)
         return (), (), [warning]
     score_samples = samples_of(inputs.scores, inputs.quantities, rules.seed, by_task=True)
     summaries = summarise(
-        score_samples, cases_asked(inputs.scores, rules, by_task=True), rules.baseline, look
+        score_samples,
+        cases_asked(inputs.scores, rules, inputs.dropped, by_task=True),
+        rules.baseline,
+        inputs.look_of,
     )
     return summaries, tuple(test.comparison for test in inputs.task_tests), []
 
@@ -70,8 +75,9 @@ def _member(judge: str, inputs: GateInput) -> PanelMember:
     alone = gate_input_of_coded(
         inputs.table.filter(judge=judge), inputs.ids, inputs.outputs, inputs.rules, inputs.facts, inputs.look
     )
+    alone = replace(alone, dropped=inputs.dropped)
     return PanelMember(
         judge=judge,
         comparisons=tuple(test.comparison for test in alone.tests),
-        systems=summarise(alone.score_samples, alone.asked, alone.rules.baseline, alone.look),
+        systems=summarise(alone.score_samples, alone.asked, alone.rules.baseline, alone.look_of),
     )

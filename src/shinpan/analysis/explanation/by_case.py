@@ -42,7 +42,7 @@ def by_case(inputs: GateInput) -> CaseGains:
         .then(pl.lit("low_confidence"))
     )
     return (
-        (inputs.pairs if compared else inputs.scores)
+        (inputs.pairs if compared else inputs.own_values)
         .lazy()
         .join(_quantity_table(inputs).lazy(), on=["kind", "criterion"])
         .join(gaps, on=["kind", "criterion", "candidate", "task"], how="left", nulls_equal=True)

@@ -6,24 +6,27 @@ from itertools import islice
 from shinpan.analysis.estimates.samples import Sample
 from shinpan.analysis.explanation.check_notes import newly_failing
 from shinpan.analysis.explanation.label_notes import uncorrected
+from shinpan.analysis.explanation.ranking_notes import ranking_sentences
 from shinpan.analysis.gate.case_rule_findings import broken_rule
 from shinpan.analysis.gate.decision import GateDecision
 from shinpan.analysis.gate.findings import about_sample, number
 from shinpan.analysis.gate.gate_input import GateInput
 from shinpan.analysis.gate.task_losses import task_losses
+from shinpan.analysis.ranking.standings import Standings
 from shinpan.messages import joined, listed, message
 from shinpan.text import Text
 
 
-def headline(decided: GateDecision, inputs: GateInput) -> Text:
+def headline(decided: GateDecision, inputs: GateInput, standings: Standings | None) -> Text:
     """The decision, then what its reader must not miss: new failures, a worse task, crashes, idle labels."""
+    ranked = list(ranking_sentences(standings)) if standings else []
     if decided.decision is None:
-        return joined(_ungated(inputs), *_failures(inputs))
+        return joined(*(ranked or [_ungated(inputs)]), *_failures(inputs))
     sentences = [_decision(decided)]
     if decided.decision == "invalid":
         broken = (rule for rule in inputs.case_rules if rule.gated and rule.is_broken)
         return joined(*sentences, *(broken_rule(rule, inputs).headline for rule in islice(broken, 1)))
-    sentences += newly_failing(inputs)
+    sentences += [*ranked, *newly_failing(inputs)]
     if losses := task_losses(inputs):
         if (worst := losses[0].finding.headline) != _most_severe(decided):
             sentences.append(worst)

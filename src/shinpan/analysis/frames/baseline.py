@@ -13,7 +13,7 @@ def judged_systems(table: Judgments) -> list[str]:
 
 
 def choose_baseline(table: Judgments, named: str | None) -> str | None:
-    """The named baseline, or the one that the verdicts imply. Scores imply none."""
+    """The named baseline, or the one that the verdicts imply. Scores and varying pairs imply none."""
     systems = judged_systems(table)
     if named is not None:
         if named not in systems:
@@ -29,6 +29,8 @@ def choose_baseline(table: Judgments, named: str | None) -> str | None:
     for choice in (in_every_pair & {"a"}, in_every_pair, always_first):
         if len(choice) == 1:
             return str(choice.pop())
+    if len(systems) > 2:
+        return None
     raise InputError(
         "The verdicts do not show which system is the baseline. Name it with --baseline, or `baseline` in "
         f"the suite. {choices_hint('', systems)}"

@@ -116,6 +116,15 @@ def check_gate_names(quantities: Sequence[Quantity], rules: Rules) -> None:
                 raise InputError(
                     f"`gate.{key}` names '{name}', which has no judgments. {choices_hint(name, known)}"
                 )
+    scored = {quantity.criterion for quantity in quantities if quantity.kind == "score"}
+    on_verdicts = (
+        (rules.gate.min.keys() - scored) or rules.gate.criteria or rules.gate.require == "improvement"
+    )
+    if rules.baseline is None and on_verdicts and any(each.kind == "verdict" for each in quantities):
+        raise InputError(
+            "The `gate` is about verdicts against a baseline, and these show none. Name it with --baseline, "
+            "or `baseline` in the suite."
+        )
 
 
 def check_limits_apply(quantities: Sequence[Quantity], criteria: Sequence[Criterion]) -> None:

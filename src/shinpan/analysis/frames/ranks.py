@@ -48,6 +48,18 @@ def ranks_as_verdicts(table: Judgments, baseline: str) -> Judgments:
     return pl.concat([table.filter(~is_rank), verdicts.drop("system")], how="diagonal_relaxed")
 
 
+def ranks_as_all_pairs(table: Judgments) -> Judgments:
+    """The same for every two systems, in the cases that list both."""
+    ranks = table.filter(kind="rank")
+    pairs = (
+        ranks_as_verdicts(ranks.filter((pl.col("system") == system).any().over("id")), system).filter(
+            pl.col("system_b") > system
+        )
+        for system in ranks["system"].unique().sort()
+    )
+    return pl.concat([table.filter(pl.col("kind") != "rank"), *pairs], how="diagonal_relaxed")
+
+
 def _with_totals(pairs: pl.DataFrame) -> pl.DataFrame:
     """Add the worth of the total rank, and mark identical outputs: they share a place and a length."""
     pair = [*_ROUND, "system"]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -12,23 +12,20 @@ from msgspec.structs import replace
 from shinpan.analysis.cascade.routing import apply_cascade
 from shinpan.analysis.frames.baseline import choose_baseline
 from shinpan.analysis.gate.candidates import Candidate, candidates_of
-from shinpan.analysis.gate.comparison_rules import consistency_limits
 from shinpan.analysis.gate.decision import decide
-from shinpan.analysis.gate.failure_rules import of_baseline
 from shinpan.analysis.gate.gate_input import applicable, gate_input
-from shinpan.analysis.gate.margin import PairedTest, position_decides
-from shinpan.analysis.gate.measure_tests import RARE_RISE
-from shinpan.analysis.gate.missing_rules import MOST_MISSING, case_counts, missing_cases, one_sided_counts
-from shinpan.analysis.gate.task_losses import task_losses
-from shinpan.analysis.gate.unpaired_rules import tasks_are_surely_shared
+from shinpan.analysis.gate.settling import is_settled
+from shinpan.analysis.ranking.dropping import hopeless, ranking_is_settled
+from shinpan.analysis.ranking.standings import ranked_quantity, standings_of
 from shinpan.judgments import CHECK, MUST_PASS, Judgments
+from shinpan.result import Decision
 from shinpan.run_record import RunFacts
 from shinpan.stats.inference import Floats, effective_count
 from shinpan.stats.sequential import FIRST_LOOK, Look, look_sizes
-from shinpan.stats.significance import wilson
 from shinpan.suite.rules import Rules
 
-_MISSING_EVERY_DROP = 0.005
+Dropped = Mapping[str, Look]  # the systems that have left a ranking, each with its last look
+
 _SERIES = ("system", "system_a", "system_b", "criterion")
 
 
@@ -47,25 +44,61 @@ class Stop:
     must_pass: bool
 
 
-def stop_at(table: Judgments, rules: Rules, facts: RunFacts) -> Stop | None:
-    """None unless the other cases can be left unjudged. Only a pass or a fail of every system stops a run."""
+@dataclass(frozen=True)
+class LookOutcome:
+    dropped: Dropped  # at this look or an earlier one
+    stop: Stop | None  # none unless the other cases can be left unjudged
+
+
+def decide_look(table: Judgments, rules: Rules, facts: RunFacts, dropped: Dropped) -> LookOutcome:
+    """A run stops once every system has passed or failed for good, and any ranking is settled."""
     if applicable(table).is_empty():
-        return None
+        return LookOutcome(dropped, None)
     rules = rules.changed(baseline=choose_baseline(table, rules.baseline))
-    look = look_at(table, rules, facts)
+    look, table = look_at(table, rules, facts), without_dropped(table, rules, dropped)
     inputs = gate_input(apply_cascade(table, rules, None)[0] if rules.cascade else table, rules, facts, look)
-    inputs = dataclasses.replace(inputs, is_interim=True)
-    decisions, candidates = decide(inputs).candidates, candidates_of(inputs)
-    passes = "pass" in decisions.values()
-    settles = {"pass": _has_passed, "fail": _has_failed}
-    if not decisions or (passes and not _large_groups_are_met(table, facts)):
-        return None
-    if not all(
-        decisions[each.name] in settles and settles[decisions[each.name]](each) for each in candidates
-    ):
-        return None
+    inputs = dataclasses.replace(inputs, is_interim=True, dropped=dropped)
+    decisions, is_representative = decide(inputs).candidates, _large_groups_are_met(table, facts)
+    unsettled = {
+        each.name
+        for each in candidates_of(inputs)
+        if each.name not in dropped
+        and not (
+            (is_representative or decisions[each.name] != "pass")
+            and (is_settled(each, decisions[each.name]) or _awaits_only_checks(each, decisions[each.name]))
+        )
+    }
+    is_decided = bool(decisions)
+    if standings := standings_of(inputs, decisions):
+        losers = [system for system in hopeless(standings) if system not in unsettled]
+        is_decided = is_representative and ranking_is_settled(standings)
+        stays_ranked = len(standings.remaining) - len(losers) > (
+            standings.evidence.quantity.kind == "verdict"
+        )
+        if is_representative and rules.paired and stays_ranked and not (is_decided and not unsettled):
+            dropped = {**dropped, **dict.fromkeys(losers, look)}
+    if unsettled or not is_decided:
+        return LookOutcome(dropped, None)
     checks = (each.criterion for each in inputs.quantities if each.is_rule and each.method == CHECK)
-    return Stop(passes, tuple(checks), any(rule.must_pass for rule in inputs.case_rules))
+    passes = "pass" in decisions.values() or bool(dropped)
+    return LookOutcome(
+        dropped, Stop(passes, tuple(checks), any(rule.must_pass for rule in inputs.case_rules))
+    )
+
+
+def _awaits_only_checks(candidate: Candidate, decision: Decision) -> bool:
+    """In a ranking, a system with nothing but rules that can be finished later need not be judged further."""
+    has_only_rules = not (candidate.samples or candidate.measure_tests)
+    return decision == "pass" and has_only_rules and ranked_quantity(candidate.inputs) is not None
+
+
+def without_dropped(table: Judgments, rules: Rules, dropped: Dropped) -> Judgments:
+    """Without each dropped system's rows past its last look. `table` must hold the first cases."""
+    if not dropped:
+        return table
+    sizes, place = {system: look.size for system, look in dropped.items()}, _places(table, rules)
+    last = pl.min_horizontal(pl.col("system", "system_a", "system_b").replace_strict(sizes, default=None))
+    return table.filter((last > place).fill_null(True))
 
 
 def for_rules(table: Judgments, seen: Judgments, rules: Rules) -> Judgments | None:
@@ -92,20 +125,42 @@ def look_at(table: Judgments, rules: Rules, facts: RunFacts) -> Look:
     return Look(_sizes(max(facts.total_units or 0, size), rules), size)
 
 
-def replay(table: Judgments, rules: Rules, facts: RunFacts) -> Judgments:
-    """The rows that a run with early stopping would have judged. `facts.total_units` must be known."""
+@dataclass(frozen=True)
+class Replay:
+    """What a run with early stopping would have judged."""
+
+    table: Judgments
+    look: Look
+    dropped: Dropped
+    of_all_systems: Judgments  # the rows up to the first drop
+
+
+def replay(table: Judgments, rules: Rules, facts: RunFacts) -> Replay:
+    """`facts.total_units` must be known."""
+    place, series, seen = _places(table, rules), table.n_unique(_SERIES), table
+    outcome, units = LookOutcome({}, None), place.n_unique()
+    for size in (size for size in _sizes(facts.total_units or 0, rules) if size < units):
+        so_far = table.filter(place < size)
+        # A system or criterion that has not come up yet is undecided, not absent.
+        if so_far.n_unique(_SERIES) == series:
+            outcome = decide_look(so_far, rules, facts, outcome.dropped)
+        if outcome.stop:
+            seen = so_far
+            break
+    first_drop = min((look.size for look in outcome.dropped.values()), default=None)
+    return Replay(
+        without_dropped(seen, rules, outcome.dropped),
+        look_at(seen, rules, facts),
+        outcome.dropped,
+        table.filter(place < first_drop) if first_drop else seen,
+    )
+
+
+def _places(table: Judgments, rules: Rules) -> pl.Series:
+    """Of each row's unit, in the order in which they are judged."""
     units = _units(table)
     order = _in_seeded_order(units.unique().to_list(), rules.seed)
-    place = units.replace_strict(pl.Series(order), pl.int_range(len(order), eager=True))
-    series = table.n_unique(_SERIES)
-    for size in _sizes(facts.total_units or 0, rules):
-        if size >= len(order):
-            break
-        seen = table.filter(place < size)
-        # A system or criterion that has not come up yet is undecided, not absent.
-        if seen.n_unique(_SERIES) == series and stop_at(seen, rules, facts):
-            return seen
-    return table
+    return units.replace_strict(pl.Series(order), pl.int_range(len(order), eager=True))
 
 
 def _units(table: Judgments) -> pl.Series:
@@ -138,79 +193,3 @@ def _in_seeded_order(units: Iterable[str], seed: int) -> list[str]:
 
 def _sizes(total: int, rules: Rules) -> tuple[int, ...]:
     return look_sizes(total, max(FIRST_LOOK, rules.gate.min_cases))
-
-
-def _has_failed(candidate: Candidate) -> bool:
-    """Whether the fail is one that more cases would not undo."""
-    tasks = task_losses(candidate.inputs) if candidate.gate.each_task else []
-    return (
-        any(map(_is_past_margin, candidate.tests))
-        or any(minimum.is_missed for minimum in candidate.minimums)
-        or any(test.is_past_margin for test in candidate.ratio_tests)
-        or any(test.outcome == "missed" for test in candidate.limit_tests)
-        or any(rule.is_broken for rule in candidate.case_rules)
-        or any(loss.test.sample.system == candidate.name for loss in tasks)
-    )
-
-
-def _has_passed(candidate: Candidate) -> bool:
-    """Whether the pass would stand over all the cases. A task that has hardly come up could still fail."""
-    if not (candidate.samples or candidate.measure_tests):
-        return False  # it has only rules
-    # With no margin, a pass only means that no loss has shown yet, unless the criterion has improved.
-    unlimited = (test.comparison for test in candidate.tests if test.comparison.margin is None)
-    proven = candidate.is_unchanged or all(each.outcome == "better" for each in unlimited)
-    tasks_are_open = candidate.gate.each_task and bool(candidate.tests) and not candidate.is_unchanged
-    guards = (
-        _rare_drops_would_show,
-        _rare_rises_would_show,
-        _little_is_missing,
-        _is_surely_consistent,
-        tasks_are_surely_shared,
-    )
-    return proven and not tasks_are_open and all(guard(candidate) for guard in guards)
-
-
-def _rare_drops_would_show(candidate: Candidate) -> bool:
-    """No interval allows for a drop that it never saw, and each look is a chance to have seen none."""
-    return all(
-        (1 - (each.quantity.rarest_loss or 1)) ** each.units <= _MISSING_EVERY_DROP
-        for each in candidate.uncertain_samples
-    )
-
-
-def _rare_rises_would_show(candidate: Candidate) -> bool:
-    return all((1 - RARE_RISE) ** each.units <= _MISSING_EVERY_DROP for each in candidate.gated_means)
-
-
-def _little_is_missing(candidate: Candidate) -> bool:
-    """So few cases cannot show that what is missing would make the whole run invalid."""
-    old_cases, new_cases = case_counts(candidate)
-    if any(new * old_cases > old * new_cases for _, old, new in one_sided_counts(candidate)):
-        return False
-    counts = [
-        (len(cases), len(missing.sample.cases))
-        for missing in missing_cases(candidate)
-        for cases in (missing.of_baseline, missing.of_candidate)
-    ]
-    if failures := of_baseline(candidate.inputs):
-        counts.append((failures.failed, failures.outputs))
-    return all(wilson(part / whole, whole)[1] < MOST_MISSING for part, whole in counts if part)
-
-
-def _is_surely_consistent(candidate: Candidate) -> bool:
-    """Among many looks, one would otherwise find a judge just over the limit by luck."""
-    inputs = candidate.inputs
-    return all(
-        wilson(position.consistency or 0, min(position.pairs, test.sample.n), inputs.look.alpha)[0] >= least
-        for test in candidate.tests
-        if position_decides(test.sample, inputs.rules, test.few_changed)
-        for position, least in consistency_limits(test, inputs)
-    )
-
-
-def _is_past_margin(test: PairedTest) -> bool:
-    """A smaller loss fails only while its interval is wide, and more cases could turn it into a pass."""
-    quantity = test.sample.quantity
-    gain = quantity.sign * ((test.estimate.estimate or 0) - quantity.even)
-    return test.fails and gain < -(test.comparison.margin or 0)

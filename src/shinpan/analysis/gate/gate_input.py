@@ -1,7 +1,7 @@
 """Everything that the gate decides on, worked out from a judgments table."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import polars as pl
@@ -12,14 +12,15 @@ from shinpan.analysis.estimates.position import PositionCounts, position_counts,
 from shinpan.analysis.estimates.samples import Sample, samples_of
 from shinpan.analysis.estimates.summaries import cases_asked
 from shinpan.analysis.estimates.unpaired import unpaired_samples
-from shinpan.analysis.frames.baseline import baseline_first, judged_systems
+from shinpan.analysis.frames.baseline import baseline_first, judged_systems, turn_pairs
+from shinpan.analysis.frames.battles import Battles, against_the_rest, battles_of
 from shinpan.analysis.frames.case_values import CaseValues, PanelMissing, baseline_scores, case_tables
 from shinpan.analysis.frames.coding import CodedJudgments, case_ids, coded
 from shinpan.analysis.frames.human_labels import coded_labels, is_random, with_labels
 from shinpan.analysis.frames.no_claims import with_no_claim_rows
 from shinpan.analysis.frames.outputs import SystemOutputs, system_outputs
 from shinpan.analysis.frames.quantities import Quantity, quantities_of
-from shinpan.analysis.frames.ranks import ranks_as_verdicts
+from shinpan.analysis.frames.ranks import ranks_as_all_pairs, ranks_as_verdicts
 from shinpan.analysis.gate.case_rules import CaseRule, RuleEvidence, case_rules_of
 from shinpan.analysis.gate.comparisons import compare
 from shinpan.analysis.gate.margin import PairedTest
@@ -36,7 +37,9 @@ MOST_TASK_ROWS = 5000
 
 @dataclass(frozen=True, kw_only=True)
 class GateInput:
-    table: CodedJudgments  # ranks are verdicts here, and the baseline is always `system_a`
+    table: (
+        CodedJudgments  # ranks are verdicts here, and `system_a` is the baseline, or else the first by name
+    )
     ids: pl.Series  # the cases' ids, by their numbers
     rules: Rules
     facts: RunFacts
@@ -55,15 +58,28 @@ class GateInput:
         None  # with their ids, where rules count more than `table`
     )
     is_interim: bool = False  # it only decides whether to stop
+    dropped: Mapping[str, Look] = field(default_factory=dict)  # from a ranking, each at its last look
+
+    def look_of(self, system: str) -> Look:
+        return self.dropped.get(system, self.look)
+
+    @cached_property
+    def battles(self) -> Battles:
+        return battles_of(self.table if self.rules.baseline is None else self.table.clear(), self.rules)
+
+    @cached_property
+    def own_values(self) -> CaseValues:
+        """Each system's scores, and with no baseline how it did against the rest."""
+        return pl.concat([self.scores, against_the_rest(self.battles)]) if len(self.battles) else self.scores
 
     @cached_property
     def asked(self) -> Callable[[Sample], int]:
-        return cases_asked(self.scores, self.rules)
+        return cases_asked(self.scores, self.rules, self.dropped)
 
     @cached_property
     def minimums(self) -> list[Minimum]:
         return minimums_of(
-            self.score_samples, self.tests, self.scores, self.quantities, self.rules, self.look
+            self.score_samples, self.tests, self.scores, self.quantities, self.rules, self.look, self.dropped
         )
 
     @cached_property
@@ -114,7 +130,8 @@ class GateInput:
 
     @cached_property
     def limit_tests(self) -> list[LimitTest]:
-        return limit_tests(self.measure_samples, self.rules, self.look)
+        tests = limit_tests(self.measure_samples, self.rules, self.look)
+        return [replace(test, look=self.look_of(test.sample.system)) for test in tests]
 
     @property
     def task_row_count(self) -> int:
@@ -154,8 +171,12 @@ def gate_input(
     ids, whole = case_ids(table), table
     outputs, table = system_outputs(table, ids), applicable(table)
     is_whole = len(table) == len(whole)
-    if rules.baseline is not None and "rank" in table["kind"].unique():
-        table = ranks_as_verdicts(table, rules.baseline)
+    if "rank" in table["kind"].unique():
+        table = (
+            ranks_as_all_pairs(table) if rules.baseline is None else ranks_as_verdicts(table, rules.baseline)
+        )
+    elif rules.baseline is None:
+        table = turn_pairs(table, (pl.col("system_a") > pl.col("system_b")).fill_null(False))
     table = coded(baseline_first(with_no_claim_rows(table), rules.baseline), ids)
     inputs = gate_input_of_coded(table, ids, outputs, rules, facts, look, labels)
     return inputs if is_whole else with_rows_for_rules(inputs, whole)

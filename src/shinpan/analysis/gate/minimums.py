@@ -1,6 +1,6 @@
 """`gate.min`: what a system's mean or win rate must reach."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -62,6 +62,7 @@ def minimums_of(
     quantities: Sequence[Quantity],
     rules: Rules,
     look: Look,
+    dropped: Mapping[str, Look],
 ) -> list[Minimum]:
     """A score goes before a verdict of its name."""
     own = {(sample.system, sample.quantity.criterion): sample for sample in score_samples}
@@ -74,9 +75,8 @@ def minimums_of(
                 continue  # that is a rule about every case
             silent = own.get((system, no_claim_criterion(quantity.criterion)))
             ids = silent.cases.filter(pl.col("value") >= 0.5)["case"].to_list() if silent else []
-            minimums.append(
-                Minimum(whole_sample(system, quantity, score_samples, scores, rules), bound, look, ids)
-            )
+            sample = whole_sample(system, quantity, score_samples, scores, rules, dropped)
+            minimums.append(Minimum(sample, bound, dropped.get(system, look), ids))
     unscored = rules.gate.min.keys() - {quantity.criterion for quantity in scored}
     return minimums + [
         _win_rate_minimum(each, rules, look) for each in compared if each.comparison.criterion in unscored
@@ -97,12 +97,17 @@ def systems_with_minimums(systems: Sequence[str], baseline: str | None) -> list[
 
 
 def whole_sample(
-    system: str, quantity: Quantity, score_samples: Sequence[Sample], scores: CaseValues, rules: Rules
+    system: str,
+    quantity: Quantity,
+    score_samples: Sequence[Sample],
+    scores: CaseValues,
+    rules: Rules,
+    dropped: Collection[str],
 ) -> Sample:
     """A system's scores, with a row for every case that any system has one for, where they share cases."""
     own = (each for each in score_samples if each.system == system and each.quantity == quantity)
     sample = next(own, None) or Sample(system, quantity, None, scores.clear(), rules.seed)
-    if not rules.paired:
+    if not rules.paired or system in dropped:
         return sample
     absent = (
         scores.filter(

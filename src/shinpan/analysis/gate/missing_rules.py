@@ -44,7 +44,7 @@ def missing_cases(candidate: Candidate) -> Iterator[MissingCases]:
     for rule in candidate.case_rules:
         if not (rule.is_broken or rule.must_pass):  # nothing that is missing could mend a broken rule
             sample = whole_sample(
-                rule.system, rule.quantity, inputs.score_samples, inputs.scores, inputs.rules
+                rule.system, rule.quantity, inputs.score_samples, inputs.scores, inputs.rules, inputs.dropped
             )
             yield from _by_judge(sample, inputs.panel_missing_scores, compared=False)
 

@@ -1,7 +1,7 @@
 """From a judgments table to the gate's input: an early stop is replayed, then a cascade."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shinpan.analysis.cascade.routing import apply_cascade
 from shinpan.analysis.gate import early_stop
@@ -17,6 +17,7 @@ from shinpan.text import Text
 @dataclass(frozen=True)
 class Prepared:
     table: Judgments  # up to the last look
+    of_all_systems: Judgments  # up to the look at which the first system was dropped
     of_rules: Judgments | None  # with the later rows that rules count
     deciding: Judgments  # of `table`, each case's deciding stage
     cascade: CascadeSummary | None
@@ -28,22 +29,23 @@ def up_to_the_gate(
     table: Judgments, rules: Rules, facts: RunFacts, labels: Judgments | None, *, complete: bool = True
 ) -> Prepared:
     """The baseline must be settled. A run that is not `complete` is taken as it stands."""
-    look, of_rules = Look(), None
+    replayed, of_rules = early_stop.Replay(table, Look(), {}, table), None
     if rules.stop_early:
         facts = early_stop.with_totals(facts, table)
         if complete:
-            whole, table = table, early_stop.replay(table, rules, facts)
-            of_rules = early_stop.for_rules(whole, table, rules)
-        look = early_stop.look_at(table, rules, facts)
+            replayed = early_stop.replay(table, rules, facts)
+            table, of_rules = replayed.table, early_stop.for_rules(table, replayed.table, rules)
+        else:
+            replayed = replace(replayed, look=early_stop.look_at(table, rules, facts))
     deciding, cascade, warnings = (
         apply_cascade(table, rules, labels) if rules.cascade and len(table) else (table, None, [])
     )
-    inputs = gate_input(deciding, rules, facts, look, labels)
+    inputs = replace(gate_input(deciding, rules, facts, replayed.look, labels), dropped=replayed.dropped)
     if of_rules is not None:
         inputs = with_rows_for_rules(
             inputs, apply_cascade(of_rules, rules, labels)[0] if cascade else of_rules
         )
-    return Prepared(table, of_rules, deciding, cascade, warnings, inputs)
+    return Prepared(table, replayed.of_all_systems, of_rules, deciding, cascade, warnings, inputs)
 
 
 def of_all_judged(record: RunRecord) -> GateInput:

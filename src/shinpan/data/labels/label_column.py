@@ -31,8 +31,12 @@ def labels_in_suite(
             kept = {each: cells[found] for each in wanted if (found := find_column(cells.columns, each))}
             if kept.keys() <= {"sample", "rater"} and not isinstance(source.data, Mapping):
                 require_column(cells.columns, name, "`labels`")
-            noted = (find_column(cells.columns, each) for each in note_names(notes, systems))
-            kept |= {column: cells[column] for column in noted if column}
+            noted = list(
+                filter(None, (find_column(cells.columns, each) for each in note_names(notes, systems)))
+            )
+            if notes and not noted and not isinstance(source.data, Mapping):
+                require_column(cells.columns, notes, "--notes")
+            kept |= {column: cells[column] for column in noted}
         table = entries.select(ROW, "id", "system", pl.lit(file).alias(FILE), **kept)
         # A row that holds several systems is no one system's.
         table = table.with_columns(pl.when(pl.col(ROW).is_unique()).then("system"))

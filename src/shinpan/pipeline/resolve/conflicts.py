@@ -1,6 +1,6 @@
 """Settings that are each well formed, and cannot work together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from shinpan.analysis.gate.unpaired_rules import NO_CASCADE
 from shinpan.errors import choices_hint
@@ -153,11 +153,19 @@ def _design_conflicts(suite: Suite) -> Iterator[Problem]:
         yield ("criteria",), "add at least one, as in: criteria: [{name: accuracy, description: ...}]"
     if suite.criteria and not any(criterion.weight for criterion in suite.criteria):
         yield ("criteria",), "every weight is 0. Give at least one criterion a weight."
-    for name in methods_in(suite):
-        if _lacks_a_baseline(suite) and METHODS[name].needs_baseline:
-            yield ("baseline",), f"`{name}` compares each system with a baseline. Name the old system here."
+    if _lacks_a_baseline(suite) and suite.systems:
+        yield from (
+            (("baseline",), problem) for problem in baseline_problems(methods_in(suite), suite.systems)
+        )
     if suite.stop_early and suite.labels is not None:
         yield ("stop_early",), "cannot go with `labels`, which are a sample of all the cases. Remove one."
+
+
+def baseline_problems(methods: Sequence[str], systems: Collection[str]) -> Iterator[str]:
+    """Of a suite that names no baseline."""
+    for name in methods:
+        if METHODS[name].needs_baseline and len(systems) < 3:
+            yield f"`{name}` compares each system with a baseline. Name the old system here."
 
 
 def _gate_conflicts(suite: Suite) -> Iterator[Problem]:

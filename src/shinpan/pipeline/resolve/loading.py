@@ -8,7 +8,7 @@ from typing import Any, TypeGuard
 from pydantic import ValidationError
 
 from shinpan.pipeline.resolve.conflicts import conflicts
-from shinpan.pipeline.resolve.shorthand import full_cascade, rubric_files, spelled_out
+from shinpan.pipeline.resolve.shorthand import full_cascade, full_measures, rubric_files, spelled_out
 from shinpan.suite.key_errors import Origin, problems_in
 from shinpan.suite.keys import Suite
 from shinpan.suite.rules import Rules
@@ -54,7 +54,7 @@ def is_suite(source: object) -> TypeGuard[SuiteSource]:
 def load_rules(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> Rules:
     """Rules for recorded judgments. Overrides of `gate` and `cascade` change only the keys they name."""
     written = dict(base)
-    for key, value in overrides.items():
+    for key, value in {**overrides, "measures": full_measures(overrides.get("measures"))}.items():
         if isinstance(value, Mapping):
             written[key] = {**(written.get(key) or {}), **value}
         elif value is not None:

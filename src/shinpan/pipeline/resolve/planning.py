@@ -22,7 +22,7 @@ from shinpan.methods.settings import JudgingSettings
 from shinpan.pipeline.function_judges.identity import same_requests_warnings
 from shinpan.pipeline.plan import Making, Plan
 from shinpan.pipeline.resolve.binding import as_last_run, making_of, measure_problems, with_check_functions
-from shinpan.pipeline.resolve.conflicts import methods_in
+from shinpan.pipeline.resolve.conflicts import baseline_problems, methods_in
 from shinpan.pipeline.resolve.suite_labels import labels_for
 from shinpan.pipeline.resolve.vetting import vet_methods
 from shinpan.pipeline.stored_outputs import with_last_outputs, with_stand_ins
@@ -200,6 +200,8 @@ def _check_systems(plan: Plan, systems: Sequence[str], *, is_run: bool) -> None:
             f"{where}: the data holds one system, '{systems[0]}', so there is nothing to compare. "
             "Name the other under `systems`, or remove `baseline` and gate with `min`."
         )
+    for problem in baseline_problems(plan.judging.methods, systems) if baseline is None else ():
+        raise InputError(f"{where}: baseline: {problem}")
 
 
 def _refuse_a_lone_system(plan: Plan, suite: Suite) -> None:

@@ -28,10 +28,8 @@ def spelled_out(written: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         full["systems"] = {str(name): name for name in full["systems"]}
     if isinstance(full.get("systems"), Mapping):
         full["systems"] = {str(name): full_system(entry) for name, entry in full["systems"].items()}
-    if isinstance(full.get("measures"), list | tuple):
-        full["measures"] = dict.fromkeys(map(str, full["measures"]))
-    if isinstance(full.get("measures"), Mapping):
-        full["measures"] = {name: keys or {} for name, keys in full["measures"].items()}
+    if "measures" in full:
+        full["measures"] = full_measures(full["measures"])
     if "against" in full:
         full["baseline"] = BASE
     if "cascade" in full:
@@ -87,6 +85,12 @@ def full_system(written: Any) -> Any:
     if isinstance(system.get("files"), str):
         system["files"] = [system["files"]]
     return system
+
+
+def full_measures(written: Any) -> Any:
+    if isinstance(written, list | tuple):
+        written = dict.fromkeys(map(str, written))
+    return {name: keys or {} for name, keys in written.items()} if isinstance(written, Mapping) else written
 
 
 def full_cascade(written: Any) -> Any:

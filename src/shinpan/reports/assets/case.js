@@ -1,6 +1,6 @@
 // One case as elements. Its text only ever becomes text nodes.
 
-const { baseline, words, severities, cases } = JSON.parse(document.getElementById("case-data").textContent);
+const { baseline, words, severities, cases, kinds } = JSON.parse(document.getElementById("case-data").textContent);
 const MILDEST_FIRST = ["minor", "major", "critical"];
 const MAX_BADGES = 4;
 
@@ -120,6 +120,7 @@ function caseCard(view, values, nameCandidates) {
       "span",
       "case-values",
       values.some((value) => value.fails_rule) && element("span", "badge bad", words.fails_rule),
+      (view.kinds ?? []).map(([kind, system]) => element("span", "badge bad", `${system}: ${kind}`)),
       Array.from(doubts, (doubt) => element("span", "badge doubt", doubt)),
       values.slice(0, MAX_BADGES).map((value) => valueBadge(value, nameCandidates)),
       values.length > MAX_BADGES && element("span", "badge plain", `+${values.length - MAX_BADGES}`),

@@ -51,6 +51,11 @@ function chosenValues(view) {
     .sort(byGain);
 }
 
+function showsKind(view) {
+  const [kind, candidate] = [control("kind").value, control("candidate").value];
+  return !kind || view.kinds?.some(([name, system]) => name === kind && (!candidate || system === candidate));
+}
+
 function showMore() {
   const next = found.slice(list.childElementCount, list.childElementCount + PAGE);
   const cards = next.map(({ view, values }) => caseCard(view, values, severalCandidates));
@@ -63,6 +68,7 @@ function filterCases() {
   const terms = folded(control("search").value).split(/\s+/).filter(Boolean);
   const [task, shown] = [control("task").value, SHOWN[control("show").value]];
   found = cases
+    .filter(showsKind)
     .filter((view) => (!task || view.task === task) && terms.every((term) => searchText(view).includes(term)))
     .map((view) => ({ view, values: chosenValues(view) }))
     .filter(({ values }) => values.length > 0 && shown(values))
@@ -78,6 +84,16 @@ const allValues = cases.flatMap((view) => view.values);
 const severalCandidates = offer("candidate", allValues.map((value) => value.candidate));
 offer("criterion", allValues.map((value) => value.criterion));
 offer("task", cases.map((view) => view.task));
+offer("kind", kinds);
+control("kind").parentElement.hidden = kinds.length === 0;
+for (const button of document.querySelectorAll("button[data-kind]")) {
+  button.addEventListener("click", () => {
+    control("kind").value = kinds[button.dataset.kind];
+    filterCases();
+    control("kind").focus();
+    control("cases").scrollIntoView();
+  });
+}
 control("mark").parentElement.hidden = !cases.some((view) => view.outputs?.filter(([, text]) => typeof text === "string").length > 1);
 
 control("filters").addEventListener("input", ({ target }) => {

@@ -7,30 +7,20 @@ from itertools import pairwise
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
-from rich.cells import cell_len, chop_cells
 
 from shinpan.reports import display
 from shinpan.reports.interface_words import Words
+from shinpan.reports.plots.labelling import FIGURES_WIDTH, MAX_ROWS, NAME_WIDTH, shortened, write, write_name
 from shinpan.reports.plots.svg import COLOUR, NARROW, WIDE, at_both_widths, plot
 from shinpan.reports.tables.cell_types import TONES
 from shinpan.reports.tables.estimate_tables import criterion_label, no_change, style_of
 from shinpan.reports.tables.table import grouped
 from shinpan.result import Comparison, Result, SystemSummary
 
-MAX_ROWS = 40  # in one plot; the tables have them all
 MAX_DISTRIBUTIONS = 12
-_NAME_WIDTH, _FIGURES_WIDTH = 240, 290  # pixels beside a wide plot
 _LABELLED_BARS = 11  # more leave no room for their counts
 
 Labelled = Sequence[tuple[str, Comparison]]
-
-
-def _shortened(text: str, cells: int) -> str:
-    """Shortened in the middle, since names that begin alike often differ at the end."""
-    line, half = display.one_line(text), cells // 2 - 1
-    if cell_len(line) <= cells:
-        return line
-    return f"{chop_cells(line, half)[0]}…{chop_cells(line[::-1], half)[0][::-1]}"
 
 
 def _labelled(comparisons: Sequence[Comparison], result: Result, say: Words) -> Labelled:
@@ -43,18 +33,6 @@ def _labelled(comparisons: Sequence[Comparison], result: Result, say: Words) -> 
         return each.candidate if one_criterion else f"{each.candidate} · {criterion_label(each, say)}"
 
     return [(label(each), each) for each in comparisons[:MAX_ROWS]]
-
-
-def _write(axes: Axes, text: str, side: int, row: float, shift: tuple[float, float], **style: object) -> None:
-    """Text at the left (0) or right (1) edge of the axes, shifted by pixels."""
-    place = (side, row)
-    axes.annotate(text, place, shift, axes.get_yaxis_transform(), "offset points", va="center").set(**style)
-
-
-def _write_name(axes: Axes, name: str, row: int, wide: bool) -> None:
-    """Beside the row on up to two lines, or above it."""
-    lines = chop_cells(_shortened(name, 58), 30) if wide else [_shortened(name, 40)]
-    _write(axes, "\n".join(lines), 0, row, (-_NAME_WIDTH, 0) if wide else (-10, 20), weight="bold")
 
 
 def forest_plots(result: Result, say: Words) -> list[Markup]:
@@ -71,10 +49,10 @@ def _forest(rows: Labelled, say: Words, width: int) -> Markup:
         _forest_axis(axes, [each for _, each in rows], say, wide)
         axes.set_ylim(len(rows) - 0.5, -0.5)
         for row, (name, each) in enumerate(rows):
-            _write_name(axes, name, row, wide)
+            write_name(axes, name, row, wide)
             _forest_row(axes, each, row, say, wide)
 
-    margins = (4, _FIGURES_WIDTH, 48, _NAME_WIDTH) if wide else (4, 10, 48, 10)
+    margins = (4, FIGURES_WIDTH, 48, NAME_WIDTH) if wide else (4, 10, 48, 10)
     return plot(draw, label, width, len(rows) * (44 if wide else 74) + 52, margins)
 
 
@@ -111,9 +89,9 @@ def _forest_row(axes: Axes, each: Comparison, row: int, say: Words, wide: bool) 
             [each.estimate], [row], "o", color=colour, markerfacecolor=face, markersize=10, markeredgewidth=2
         )
     figures = f"{style(each.estimate)}\u2002{display.interval(each.interval, style)}"
-    _write(axes, figures, int(wide), row, (20, 0) if wide else (-10, -21), color=COLOUR["muted"])
-    outcome, shift = say(f"outcome.{each.outcome}"), (_FIGURES_WIDTH, 0) if wide else (10, -21)
-    _write(axes, outcome, 1, row, shift, ha="right", color=colour, weight="bold")
+    write(axes, figures, int(wide), row, (20, 0) if wide else (-10, -21), color=COLOUR["muted"])
+    outcome, shift = say(f"outcome.{each.outcome}"), (FIGURES_WIDTH, 0) if wide else (10, -21)
+    write(axes, outcome, 1, row, shift, ha="right", color=colour, weight="bold")
 
 
 def verdict_plots(result: Result, say: Words) -> list[Markup]:
@@ -128,7 +106,7 @@ def _verdicts(rows: Labelled, say: Words, width: int) -> Markup:
         axes.set_axis_off()
         axes.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5 if wide else -0.6))
         for row, (name, each) in enumerate(rows):
-            _write_name(axes, name, row, wide)
+            write_name(axes, name, row, wide)
             counts = {"good": each.wins or 0, "line": each.ties or 0, "bad": each.losses or 0}
             start = 0.0
             for colour, cases in counts.items():
@@ -139,7 +117,7 @@ def _verdicts(rows: Labelled, say: Words, width: int) -> Markup:
                     axes.text(middle, row, str(cases), ha="center", va="center_baseline", color=ink)
                 start += share
 
-    margins = (0, 0, 0, _NAME_WIDTH) if wide else (0, 10, 0, 10)
+    margins = (0, 0, 0, NAME_WIDTH) if wide else (0, 10, 0, 10)
     return plot(draw, say("title.verdicts"), width, len(rows) * (40 if wide else 56), margins)
 
 
@@ -170,9 +148,9 @@ def _distribution(summaries: Sequence[SystemSummary], baseline: str | None, say:
                 labels = [str(cases or "") for cases in counts]
                 axes.bar_label(bars, labels, padding=2, color=COLOUR["muted"], size=11)
             axes.axhline(row + 1, color=COLOUR["line"], linewidth=1)
-            _write(axes, _shortened(each.system, 26), 0, row + 0.18, (0, 0), color=colour, weight="bold")
+            write(axes, shortened(each.system, 26), 0, row + 0.18, (0, 0), color=colour, weight="bold")
             mean = say("plot.mean", mean=display.number(each.mean))
-            _write(axes, mean, 1, row + 0.18, (0, 0), ha="right", color=COLOUR["muted"])
+            write(axes, mean, 1, row + 0.18, (0, 0), ha="right", color=COLOUR["muted"])
 
     label = f"{say('title.distributions')}: {say.criterion(summaries[0].criterion)}"
     return plot(draw, label, NARROW, 92 * len(summaries) + 26, (0, 4, 26, 4))

@@ -63,6 +63,7 @@ class CaseView(Struct, frozen=True, omit_defaults=True):
     input: str = ""
     outputs: list[tuple[str, Shown]] = []  # the baseline first
     sources: list[tuple[str, Shown]] = []  # by label: the reference, the context, further trials and the like
+    kinds: list[tuple[str, str]] = []  # of failure, each with a system that shows it
 
 
 def case_views(record: RunRecord, say: Words) -> list[CaseView]:
@@ -86,6 +87,12 @@ def case_views(record: RunRecord, say: Words) -> list[CaseView]:
     columns = list(dict.fromkeys(column for check in checks for column in check.columns.values()))
     name_judges = record.judgments["judge"].drop_nulls().n_unique() > 1
 
+    kinds: dict[str, list[tuple[str, str]]] = {}
+    for kind in record.result.failure_kinds:
+        for system, rate in kind.rates.items():
+            for id in rate.cases:
+                kinds.setdefault(id, []).append((kind.name, system))
+
     def view(case: Case) -> CaseView:
         rows = judgments.get(case.id, [])
         outputs = [(system, _shown(output, system, 0, rows, say)) for system, output in case.outputs.items()]
@@ -97,6 +104,7 @@ def case_views(record: RunRecord, say: Words) -> list[CaseView]:
             input=case.input,
             outputs=sorted(outputs, key=lambda output: output[0] != record.result.baseline),
             sources=_sources(case, columns, rows, say),
+            kinds=kinds.get(case.id, []),
         )
 
     return [view(cases.get(id) or Case(id=id, input="", outputs={})) for id in ids]

@@ -8,11 +8,14 @@ from shinpan.reports.interface_words import Words
 from shinpan.reports.plots import result_plots
 from shinpan.reports.plots.audit_plots import calibration_plot, gap_plot
 from shinpan.reports.plots.history_plots import trend_plots
+from shinpan.reports.plots.ranking_plots import cost_plot, ranking_plot
 from shinpan.reports.renderers.case_views import case_views
 from shinpan.reports.renderers.html_page import render_page
 from shinpan.reports.tables import audit_tables, detail_tables, estimate_tables
 from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts, usage_facts
 from shinpan.reports.tables.history_tables import change_tables, error_count_tables, run_tables
+from shinpan.reports.tables.kind_tables import kind_tables
+from shinpan.reports.tables.ranking_tables import standings_tables
 from shinpan.reports.tables.rule_tables import rule_tables, without_rule_comparisons
 from shinpan.reports.tables.system_tables import system_tables
 from shinpan.reports.tables.table import grouped
@@ -37,6 +40,10 @@ def report_html(record: RunRecord, language: Language | None = None) -> str:
         rules=rule_tables(result, say),
         is_compared=bool(record.result.comparisons) and record.rules.paired,
         needs=need_tables(result, say),
+        ranking=standings_tables(result, say),
+        ranking_plot=ranking_plot(result, say),
+        cost_plot=cost_plot(result, say),
+        kinds=kind_tables(result, say, examples=3),
         forests=result_plots.forest_plots(result, say),
         verdicts=result_plots.verdict_plots(result, say),
         distributions=result_plots.distribution_plots(result, say),

@@ -9,6 +9,8 @@ from shinpan.reports.tables.cell_types import Badge, Bar, Cell, Numeral
 from shinpan.reports.tables.detail_tables import further_tables, verdict_tables, worst_case_tables
 from shinpan.reports.tables.estimate_tables import breakdown_tables, comparison_tables, score_tables
 from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts
+from shinpan.reports.tables.kind_tables import kind_tables
+from shinpan.reports.tables.ranking_tables import standings_tables
 from shinpan.reports.tables.rule_tables import rule_tables, without_rule_comparisons
 from shinpan.reports.tables.system_tables import system_tables
 from shinpan.reports.tables.table import Table
@@ -30,7 +32,8 @@ def summary_markdown(result: Result, language: Language, name: str = "") -> str:
     say, wording = Words(language), result.wording(language)
     result = without_rule_comparisons(result)
     main = comparison_tables(result, say)
-    leading, further = (main, score_tables(result, say)) if main else (score_tables(result, say), [])
+    ranked, scores = standings_tables(result, say), score_tables(result, say)
+    leading, further = ([*ranked, *main], scores) if main or ranked else (scores, [])
     further += [
         *verdict_tables(result, say),
         *further_tables(result, say),
@@ -47,6 +50,7 @@ def summary_markdown(result: Result, language: Language, name: str = "") -> str:
         *_tables(rule_tables(result, say), say),
         *_tables(leading, say),
         *([f"<sub>{say('note.bar', zero='`│`', margin='`┊`')}</sub>"] if drawn else []),
+        *_tables(kind_tables(result, say), say),
         *_tables(system_tables(result, say), say),
         *_tables(worst_case_tables(result, say), say),
         *_list(say("title.advice"), wording.advice),

@@ -17,8 +17,10 @@ from shinpan.reports.interface_words import Words
 from shinpan.reports.tables.cell_types import GLYPHS, TONES, Badge, Bar, Cell, Numeral, Tone
 from shinpan.reports.tables.detail_tables import further_tables, verdict_tables, worst_case_tables
 from shinpan.reports.tables.estimate_tables import breakdown_tables, comparison_tables, score_tables
-from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts
+from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts, usage_facts
 from shinpan.reports.tables.history_tables import change_tables, error_count_tables, run_tables, trend_tables
+from shinpan.reports.tables.kind_tables import kind_tables
+from shinpan.reports.tables.ranking_tables import standings_tables
 from shinpan.reports.tables.rule_tables import rule_tables, without_rule_comparisons
 from shinpan.reports.tables.system_tables import system_tables
 from shinpan.reports.tables.table import Table
@@ -48,12 +50,11 @@ class _Prose(Text):
 
 def print_result(result: Result, language: Language, console: Console) -> None:
     say, wording = Words(language), result.wording(language)
-    label = say.decision(result.decision).upper()
-    banner = plain_text(f"[{label}]", console, f"bold reverse {_COLOURS[TONES[result.decision]]}")
-    _print_with_marks([(banner, plain_text(wording.headline, console, "bold"))], console, indent=0)
+    _print_headline(result, say, console)
     print_list("", wording.reasons, "-", console)
     print_list(say("title.warnings"), wording.warnings, "!", console, _COLOURS["doubt"])
 
+    print_tables(standings_tables(result, say), console)
     print_tables(rule_tables(result, say), console)
     result = without_rule_comparisons(result)
     main = comparison_tables(result, say)
@@ -61,7 +62,7 @@ def print_result(result: Result, language: Language, console: Console) -> None:
     if any(table.holds("gain_bar", Bar) for table in main):
         *_, zero, margin = list(_glyphs(console))
         print_note(say("note.bar", zero=zero, margin=margin), console, indent=2)
-    for part in (score_tables, system_tables, verdict_tables, further_tables):
+    for part in (kind_tables, score_tables, system_tables, verdict_tables, further_tables):
         print_tables(part(result, say), console)
     for tables in (breakdown_tables(result, say), health_tables(result, say)):
         print_tables((table.first(max(3, FURTHER_ROWS // len(tables)), say) for table in tables), console)
@@ -72,6 +73,22 @@ def print_result(result: Result, language: Language, console: Console) -> None:
     console.print()
     print_note(say.sentences(run_facts(result, say)), console)
     print_note(say("fact.signature", signature=result.signature), console)
+
+
+def print_explanation(result: Result, language: Language, console: Console) -> None:
+    say = Words(language)
+    _print_headline(result, say, console)
+    print_list(say("title.warnings"), result.wording(language).warnings, "!", console, _COLOURS["doubt"])
+    print_tables(kind_tables(result, say, examples=2), console)
+    console.print()
+    print_note(say.sentences(usage_facts(result.usage, say)), console)
+
+
+def _print_headline(result: Result, say: Words, console: Console) -> None:
+    label = say.decision(result.decision).upper()
+    banner = plain_text(f"[{label}]", console, f"bold reverse {_COLOURS[TONES[result.decision]]}")
+    headline = plain_text(result.wording(say.language).headline, console, "bold")
+    _print_with_marks([(banner, headline)], console, indent=0)
 
 
 def print_history(

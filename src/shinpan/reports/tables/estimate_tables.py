@@ -164,5 +164,13 @@ def _score_row(summary: SystemSummary, say: Words) -> Row:
 
 def score_tables(result: Result, say: Words) -> list[Table]:
     by_criterion = grouped(result.systems, lambda each: each.criterion)
+    basis = result.ranked_on
+    if (
+        basis
+        and basis.kind == "score"
+        and len(by_criterion) == 1
+        and not any(each.missing for each in result.systems)
+    ):
+        return []  # the ranking has them all
     rows = (_score_row(each, say) for group in by_criterion.values() for each in group)
     return tabulate(say, say("title.scores"), rows)

@@ -1,0 +1,1 @@
+"""With no baseline: which system is the best, and which to use."""
