@@ -23,9 +23,12 @@ _DIFFER = (
 
 
 def disagreements(
-    table: Judgments, labels: Judgments, rules: Rules, cases: Sequence[Case] = ()
+    table: Judgments, labels: Judgments, rules: Rules, cases: Sequence[Case] = (), *, agreeing: bool = False
 ) -> tuple[Disagreement, ...]:
-    """The worst first. Routed labels count here: they are no fair sample, but each shows a fault."""
+    """The worst first. Routed labels count here: they are no fair sample, but each shows a fault.
+
+    With `agreeing`, the rest instead.
+    """
     if labels.is_empty() or table.is_empty():
         return ()
     labels = labels.with_columns(pl.col("judge").fill_null(""), sample=pl.lit(None, pl.String))
@@ -35,7 +38,7 @@ def disagreements(
         .drop_nulls("value")
         .group_by(SUBJECT)
         .agg(pl.col("value", "truth", "worth", "true_worth").mean().round(DIGITS))
-        .filter(_DIFFER)
+        .filter(~_DIFFER if agreeing else _DIFFER)
         .with_columns(distance=(pl.col("worth") - pl.col("true_worth")).abs().round(DIGITS))
     )
     meant = pl.col("criterion").replace(OVERALL, meaning_of_overall(ratings["criterion"].unique().to_list()))

@@ -42,21 +42,24 @@ class RubricSearch:
 
     async def attempts(self) -> list[RubricAttempt]:
         """The best first. None where the judge already agrees on all that there is to learn from."""
-        if not (differing := await self._differing(None)):
+        differing, agreeing = await self._beside_people(None)
+        if not differing:
             return []
-        guidelines = await self._written((), differing)
+        guidelines = await self._written((), differing, agreeing)
         examples = examples_from(self.trials.criterion, differing, self.parts.learn)
         tried = [await self._tried(*each) for each in _first_attempts(guidelines, examples)]
         best = min(tried, key=lambda each: each.distance)
-        if differing := await self._differing(self.rubric_of(best)):
-            revised = await self._written(best.guidelines or guidelines, differing)
+        differing, agreeing = await self._beside_people(self.rubric_of(best))
+        if differing:
+            revised = await self._written(best.guidelines or guidelines, differing, agreeing)
             tried += [await self._tried(revised, best.examples)] if revised != guidelines else []
         return sorted(tried, key=lambda each: each.distance)
 
     def rubric_of(self, attempt: RubricAttempt) -> Rubric:
         return _added_to(self.trials.criterion, attempt.guidelines, attempt.examples)
 
-    async def _differing(self, rubric: Rubric | None) -> Sequence[Disagreement]:
+    async def _beside_people(self, rubric: Rubric | None) -> list[Sequence[Disagreement]]:
+        """On the part to learn from: where the judge differs from people, and where it agrees."""
         part = self.parts.learn
         table = await self.trials.judged(rubric, part)
         if not table["score"].count() + table["winner"].count():
@@ -65,12 +68,23 @@ class RubricSearch:
                 "See why with `shinpan run`."
             )
         answers = table.filter(table["criterion"] == part.labels["criterion"][0])
-        return disagreements(answers, part.labels, self.trials.plan.rules)
+        return [
+            disagreements(answers, part.labels, self.trials.plan.rules, agreeing=each)
+            for each in (False, True)
+        ]
 
-    async def _written(self, earlier: Sequence[str], differing: Sequence[Disagreement]) -> tuple[str, ...]:
+    async def _written(
+        self, earlier: Sequence[str], differing: Sequence[Disagreement], agreeing: Sequence[Disagreement]
+    ) -> tuple[str, ...]:
         settings = self.trials.plan.judging
         request = guidelines_request(
-            self.teacher, self.trials.criterion, earlier, differing, self.parts.learn, settings.language
+            self.teacher,
+            self.trials.criterion,
+            earlier,
+            differing,
+            agreeing,
+            self.parts.learn,
+            settings.language,
         )
         return await ask_one(self.trials.calls, self.teacher, request, read_guidelines, settings.reasks)
 
@@ -115,7 +129,7 @@ def largest_search(
     ]
     language = plan.judging.language
     return [plan_with(plan, criterion, *each) for each in work], [
-        guidelines_request(teacher, criterion, earlier, differing, parts.learn, language)
+        guidelines_request(teacher, criterion, earlier, differing, (), parts.learn, language)
         for earlier in ((), first)
     ]
 

@@ -32,12 +32,14 @@ def guidelines_request(
     criterion: Criterion,
     earlier: Sequence[str],
     differing: Sequence[Disagreement],
+    agreeing: Sequence[Disagreement],
     part: LabelledCases,
     language: Language,
 ) -> Request:
     by_id, spec = {case.id: case for case in part.cases}, method_of(criterion)
     blocks = [("earlier_guidelines", "\n".join(earlier))] if earlier else []
-    for number, each in enumerate(islice(_varied(differing), _MOST_READ), 1):
+    shown = list(islice(_varied(differing, agreeing), _MOST_READ))
+    for number, each in enumerate(shown, 1):
         said = _texts(each, by_id[each.id])
         blocks += [
             (f"{tag}_{number}", short(text, EXAMPLE_CHARACTERS)) for tag, text in said if text is not None
@@ -50,6 +52,7 @@ def guidelines_request(
         criterion=criterion,
         task="compare" if spec.compares else "score" if spec.scores_by_rubric else "list",
         most=MOST_GUIDELINES,
+        has_notes=any(each.note for each in shown),
         material=tagged(blocks),
     )
 
@@ -107,11 +110,15 @@ def _example(criterion: Criterion, case: Case, label: dict[str, Any]) -> Labelle
     )
 
 
-def _varied(differing: Sequence[Disagreement]) -> Iterator[Disagreement]:
-    """Those with notes first, and too high and too low in turn."""
+def _varied(differing: Sequence[Disagreement], agreeing: Sequence[Disagreement]) -> Iterator[Disagreement]:
+    """Too high, too low and noted agreements in turn, with notes first.
+
+    People write notes on what they fail. So if a judge fails everything, all the notes are on agreements.
+    """
     noted = sorted(differing, key=lambda each: not each.note)
-    sides = ([each for each in noted if (each.judge > each.people) == high] for high in (True, False))
-    return (each for turn in zip_longest(*sides) for each in turn if each)
+    sides = [[each for each in noted if (each.judge > each.people) == high] for high in (True, False)]
+    turns = zip_longest(*sides, (each for each in agreeing if each.note))
+    return (each for turn in turns for each in turn if each)
 
 
 def _texts(each: Disagreement, case: Case) -> list[tuple[str, str | None]]:
