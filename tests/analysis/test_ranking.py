@@ -89,7 +89,7 @@ def priced(rows, **costs):
 
 
 def test_the_cheapest_that_is_surely_good_enough_is_recommended():
-    rows = priced(scores(400, dear=4, near=3.8, poor=3), dear=9, near=2, poor=1)
+    rows = priced(scores(400, 0.25, dear=4, near=3.8, poor=3), dear=9, near=2, poor=1)
     for stop_early in (False, True):
         result = rank(rows, measures=["cost"], stop_early=stop_early)
         assert (result.best, result.recommended) == (

@@ -49,7 +49,9 @@ def filled_rows(suite):
     rows = read_rows(path)
     for row in rows:
         outputs = {key[-1]: cell for key, cell in row.items() if key.startswith("output ")}
-        row |= answers_to([key for key, cell in row.items() if not cell and key != "rater"], outputs)
+        row |= answers_to(
+            [key for key, cell in row.items() if not (cell or key.startswith(("rater", "note")))], outputs
+        )
     return rows
 
 
