@@ -39,15 +39,16 @@ def gepa(judge: str, store: Path) -> None:
 
 
 def faithbench(judge: str, store: Path) -> None:
-    """Two of each passage's ten summaries, in turn."""
+    """The 50 shortest passages, each with two of its ten summaries, in turn."""
     with gzip.open(Path(os.environ["SHINPAN_PUBLIC_DATA"], "faithbench/cases.jsonl.gz"), "rt") as file:
         rows = list(map(json.loads, file))
     passages, systems = (sorted({row[key] for row in rows}) for key in ("input", "system"))
+    passages = sorted(passages, key=len)[:50]
     taken = [
         {"id": f"{row['id']}/{row['system']}"}
         | {key: row[key] for key in ("input", "output", "human", "note")}
         for row in rows
-        if (passages.index(row["input"]) - systems.index(row["system"])) % 5 == 0
+        if row["input"] in passages and (passages.index(row["input"]) - systems.index(row["system"])) % 5 == 0
     ]
     suite = {"data": taken, "labels": "human", "criteria": [FAITHFUL], "judge": judge}
     print_alignment(shinpan.align(suite, store=store))

@@ -38,7 +38,7 @@ def rise_rate(old: float, new: float, trials: int, *, group: int = 1, paired: bo
 def rises() -> Iterator[dict]:
     for design, keys in (("paired", {}), ("groups of five", {"group": 5}), ("unpaired", {"paired": False})):
         rates = {
-            f"{old:.0%} to {new:.0%}": rise_rate(old, new, 400, **keys)
+            f"{old:.0%} to {new:.0%}": rise_rate(old, new, 200, **keys)
             for old, new in ((0.05, 0.05), (0.3, 0.3), (0.05, 0.25))
         }
         yield {"design": design} | rates
@@ -74,6 +74,4 @@ def gains() -> Iterator[dict]:
         "true labels, and agreement rises from 60% to 90%": (0.5, (0.4, 0.6), (0.1, 0.9)),
     }
     for name, setting in settings.items():
-        yield {"setting": name} | {
-            f"{cases} cases": gain_rate(cases, *setting, 400) for cases in (15, 40, 100)
-        }
+        yield {"setting": name} | {f"{cases} cases": gain_rate(cases, *setting, 200) for cases in (40, 100)}

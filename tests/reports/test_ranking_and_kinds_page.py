@@ -20,7 +20,8 @@ def test_a_ranking_is_plotted_with_its_costs_and_fits_a_phone(language, show, tm
     page = show((tmp_path / "out/report.html").read_text())
     ranking, against_cost = page.locator("#results .wide svg").all()[:2]
     expect(ranking).to_contain_text("recommended" if language == "en" else "推奨")
-    expect(against_cost).to_contain_text("cheap")
+    expect(ranking).to_contain_text("2. cheap")
+    expect(against_cost).to_contain_text("$0.0")
     page.set_viewport_size({"width": 375, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
 

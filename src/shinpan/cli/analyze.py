@@ -28,6 +28,10 @@ def analyze(
     margin: Annotated[
         float | None, typer.Option(metavar="SHARE", help="The tolerated loss, as a share of the scale.")
     ] = None,
+    measure: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="A number where lower is better, such as latency. Repeatable."),
+    ] = None,
     cascade: Annotated[
         str | None, typer.Option(metavar="STAGES", help="Replay a cascade, as in 'cheap1+cheap2,strong'.")
     ] = None,
@@ -43,7 +47,7 @@ def analyze(
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
-    """Decide from recorded judgments, calling no model.
+    """Decide from recorded judgments, calling no model. With no baseline, rank the systems.
 
     Reads a table of scores or verdicts, shinpan's own exports, a table with a column for each metric, and
     the files of DeepEval, promptfoo, Inspect, MT-Bench, Arena-Hard, AlpacaEval and arenas.
@@ -76,6 +80,7 @@ def analyze(
         "stop_early": stop_early or None,
         "labels_are_random": labels_are_random or None,
         "language": language,
+        "measures": measure or None,
         "gate": None if margin is None else {"margin": margin},
         "cascade": {key: value for key, value in staged.items() if value is not None} or None,
     }

@@ -16,7 +16,7 @@ from shinpan.analysis.frames.ratings import (
 )
 from shinpan.judgments import Judgments
 from shinpan.stats import agreement
-from shinpan.stats.inference import ALPHA, Floats, infer_mean
+from shinpan.stats.inference import Floats, infer_mean
 from shinpan.suite.rules import Rules
 
 # `shifted`: closer only as any judge is that gives people's usual answer more often.
@@ -63,7 +63,7 @@ def before_and_after(
     if change is None or skill is None:
         return None
     low, high = change.interval()
-    closer: ChangeOutcome = "closer" if skill.interval(2 * ALPHA)[0] > 0 else "shifted"
+    closer: ChangeOutcome = "closer" if skill.interval()[0] > 0 else "shifted"
     return BeforeAndAfter(
         cases=old["id"].n_unique(),
         before=_closeness(old),

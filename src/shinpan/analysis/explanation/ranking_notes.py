@@ -32,7 +32,6 @@ def ranking_sentences(standings: Standings) -> Iterator[Text]:
         yield message(
             f"ranking.headline.{'use_best' if chosen == best else 'use_other'}",
             system=chosen,
-            best=best,
             least=section("ranking.least").get(measure, other),
             own=amount(measure, means[chosen]),
             of_best=amount(measure, means[best]),

@@ -11,12 +11,10 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, Percent
 from shinpan.messages.amounts import amount
 from shinpan.reports import display
 from shinpan.reports.interface_words import Words
-from shinpan.reports.plots.labelling import FIGURES_WIDTH, MAX_ROWS, NAME_WIDTH, shortened, write, write_name
+from shinpan.reports.plots.labelling import FIGURES_WIDTH, MAX_ROWS, NAME_WIDTH, write, write_name
 from shinpan.reports.plots.svg import COLOUR, WIDE, at_both_widths, plot
 from shinpan.reports.tables.ranking_tables import chosen_measure, mean_style, ranking_title, standing
 from shinpan.result import RankedSystem, RankingBasis, Result
-
-_NAMED_POINTS = 8
 
 
 def ranking_plot(result: Result, say: Words) -> Markup | None:
@@ -48,8 +46,8 @@ def _ranking(result: Result, basis: RankingBasis, say: Words, width: int) -> Mar
         for row, (each, mean) in enumerate(rows):
             badge = standing(each, result, say)
             colour = COLOUR[badge.tone]
-            write_name(axes, each.system, row, wide)
-            axes.axhline(row, color=COLOUR["line"], linewidth=1)
+            write_name(axes, f"{row + 1}. {each.system}", row, wide)
+            axes.axhline(row, 0.04 * wide, color=COLOUR["line"], linewidth=1)
             axes.plot(
                 each.interval or (mean, mean), [row, row], color=colour, linewidth=3, solid_capstyle="round"
             )
@@ -68,10 +66,9 @@ def _ranking(result: Result, basis: RankingBasis, say: Words, width: int) -> Mar
 def _against_cost(
     result: Result, basis: RankingBasis, costs: Mapping[str, float], say: Words, width: int
 ) -> Markup:
-    rows, measure = [row for row in _shown(result) if row[0].system in costs], basis.measure or ""
+    rows, measure = _shown(result), basis.measure or ""
     lowest, highest = min(costs.values()), max(costs.values())
     is_wide_range = highest > 20 * lowest > 0
-    middle = (lowest * highest) ** 0.5 if is_wide_range else (lowest + highest) / 2
 
     def draw(axes: Axes) -> None:
         if is_wide_range:
@@ -83,20 +80,30 @@ def _against_cost(
             FuncFormatter(lambda value, _: amount(measure, value) if value >= 0 else "")
         )
         axes.set_xlabel(say.name("measure", measure))
-        axes.grid(axis="y")
+        axes.margins(0.08)
         if basis.kind == "score":
             edge = rows[0][1] + basis.margin * (1 if basis.lower_is_better else -1)
-            axes.axhspan(edge, rows[0][1], color=COLOUR["good-soft"], linewidth=0)
+            axes.axhspan(edge, rows[0][1], color=COLOUR["good-soft"], linewidth=0, zorder=-MAX_ROWS - 1)
         for place, (each, mean) in enumerate(rows):
+            if each.system not in costs:
+                continue
             colour, cost = COLOUR[standing(each, result, say).tone], costs[each.system]
-            axes.plot([cost, cost], each.interval or (mean, mean), color=colour, linewidth=2)
-            axes.plot([cost], [mean], "o", color=colour, markersize=10)
-            if place < _NAMED_POINTS or each.system == result.recommended:
-                shift, side = ((-10, 0), "right") if cost > middle else ((10, 0), "left")
-                name = shortened(each.system, 30 if width == WIDE else 14)
-                axes.annotate(
-                    name, (cost, mean), shift, textcoords="offset points", ha=side, va="center", size=12
-                )
+            axes.plot(
+                [cost, cost], each.interval or (mean, mean), color=colour, linewidth=2, zorder=-MAX_ROWS
+            )
+            axes.plot(
+                [cost],
+                [mean],
+                "o",
+                color=colour,
+                markersize=19,
+                markeredgecolor=COLOUR["card"],
+                zorder=-place,
+            )
+            number = axes.text(
+                cost, mean, str(place + 1), ha="center", va="center_baseline", zorder=-place + 0.5
+            )
+            number.set(color=COLOUR["card"], size=11, weight="bold")
         _quality_axis(axes.yaxis, basis)
 
     label = (
