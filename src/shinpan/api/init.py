@@ -184,6 +184,8 @@ def _report(
     yield f"  judge: {suite.judges[0].model}\n"
     yield from (f"Warning: {warning.en}" for warning in checked.read.warnings)
     yield METHODS[suite.method].advice
+    if len(systems) > 2:
+        yield "To name the best of them, and not hold each against the baseline, remove `baseline`."
     if len(systems) > 3 and suite.paired:
         yield "To choose among many systems, `listwise` ranks them all in one prompt."
     against = " --against HEAD" if len(systems) == 1 and _can_run_at_a_ref(suite) else ""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from shinpan.analysis.gate.findings import number, on
 from shinpan.analysis.gate.gate_input import GateInput
-from shinpan.analysis.ranking.standings import Standings, judges_differ, ranked_quantity
+from shinpan.analysis.ranking.standings import MOST_RANKED, Standings, judges_differ, ranked_quantity
 from shinpan.messages import listed, message, section
 from shinpan.messages.amounts import amount
 from shinpan.stats.power import MOST_GROWTH
@@ -42,7 +42,9 @@ def ranking_sentences(standings: Standings) -> Iterator[Text]:
 
 def ranking_warnings(standings: Standings | None, inputs: GateInput) -> Iterator[Text]:
     if standings is None:
-        if ranked_quantity(inputs) and judges_differ(inputs):
+        if ranked_quantity(inputs) and len(inputs.systems) > MOST_RANKED:
+            yield message("ranking.too_many", systems=len(inputs.systems), most=MOST_RANKED)
+        elif ranked_quantity(inputs) and judges_differ(inputs):
             yield message("ranking.judges_differ")
         return
     evidence, best = standings.evidence, standings.best

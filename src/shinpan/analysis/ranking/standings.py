@@ -20,6 +20,7 @@ from shinpan.judgments import OVERALL
 from shinpan.result import Decision, RankedSystem, RankingBasis
 from shinpan.stats.inference import ALPHA
 
+MOST_RANKED = 500
 _RIVALS_TRIED = 5  # the leaders. Trying fewer rivals rules out fewer systems, and so is safe
 
 
@@ -128,7 +129,7 @@ class Standings:
 def standings_of(inputs: GateInput, decisions: Mapping[str, Decision]) -> Standings | None:
     """None where there is a baseline, one system, or nothing that all the systems can be ranked on."""
     quantity = ranked_quantity(inputs)
-    if quantity is None or judges_differ(inputs):
+    if quantity is None or len(inputs.systems) > MOST_RANKED or judges_differ(inputs):
         return None
     evidence = (score_evidence if quantity.kind == "score" else verdict_evidence)(inputs, quantity)
     if evidence is None or sum(mean.estimate is not None for mean in evidence.means.values()) < 2:
