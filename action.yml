@@ -31,7 +31,9 @@ inputs:
     description: Keep one pull-request comment up to date.
     default: "true"
   artifact:
-    description: The name of the artifact that holds the reports. Empty uploads nothing.
+    description: >-
+      The name of the artifact that holds the reports. Empty uploads nothing.
+      A context of your own is added to the default name.
     default: shinpan-report
   token:
     description: The token for the status and the comment.
@@ -84,7 +86,8 @@ runs:
           { git fetch --quiet --no-tags "${depth[@]}" -- origin "$AGAINST" && commit FETCH_HEAD; } || true)"
         echo "commit=${found:-$AGAINST}" >> "$GITHUB_OUTPUT"
 
-    - uses: actions/cache/restore@v4
+    - uses: actions/cache/restore@v6
+      continue-on-error: true
       with:
         path: ${{ runner.temp }}/shinpan-store
         key: shinpan-${{ inputs.context }}-${{ github.run_id }}-${{ github.run_attempt }}
@@ -113,15 +116,29 @@ runs:
 
     # Saved even when the gate fails or the job is cancelled, so that no call is paid for twice.
     - if: always()
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v6
+      continue-on-error: true
       with:
         path: ${{ runner.temp }}/shinpan-store
         key: shinpan-${{ inputs.context }}-${{ github.run_id }}-${{ github.run_attempt }}
 
+    # Two uploads of one workflow may not share a name.
+    - id: artifact
+      shell: bash
+      env:
+        ARTIFACT: ${{ inputs.artifact }}
+        CONTEXT: ${{ inputs.context }}
+      run: |
+        if [ "$ARTIFACT" = shinpan-report ] && [ "$CONTEXT" != shinpan ]; then
+          ARTIFACT="$ARTIFACT-$(printf %s "$CONTEXT" | tr '":<>|*?\\/\r\n' _)"
+        fi
+        echo "name=$ARTIFACT" >> "$GITHUB_OUTPUT"
+
     - if: inputs.artifact != ''
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
+      continue-on-error: true
       with:
-        name: ${{ inputs.artifact }}
+        name: ${{ steps.artifact.outputs.name }}
         path: ${{ steps.judge.outputs.reports }}
         if-no-files-found: ignore
 

@@ -15,7 +15,7 @@ jobs:
   judge:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
       - uses: OWNER/shinpan@main # the repository that holds your copy of shinpan
         with:
           suite: evals/suite.yaml

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from shinpan.api.align import align
     from shinpan.api.audit import audit
+    from shinpan.api.doctor import doctor
     from shinpan.api.drift import drift
     from shinpan.api.explain import explain
     from shinpan.api.recorded import analyze
@@ -25,6 +26,7 @@ __all__ = [
     "analyze",
     "arun",
     "audit",
+    "doctor",
     "drift",
     "dry_run",
     "explain",
@@ -42,6 +44,7 @@ _HOMES = {
     "analyze": "api.recorded",
     "arun": "api.running",
     "audit": "api.audit",
+    "doctor": "api.doctor",
     "drift": "api.drift",
     "dry_run": "api.running",
     "explain": "api.explain",

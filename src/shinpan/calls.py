@@ -116,14 +116,22 @@ Cause = Literal[
     "not_judged",
     "no_output",
     "system_failed",
+    "certificate",
+    "proxy_refused",
+    "proxy_unreachable",
+    "schema_failed",
+    "queue_full",
 ]
 
 SYSTEM_FAILED: Cause = "system_failed"  # the system under test is at fault, which is a result
 
 RETRIED_CAUSES: frozenset[Cause] = frozenset(
-    {"rate_limited", "server_error", "timeout", "connection", "bad_response"}
+    {"rate_limited", "server_error", "timeout", "connection", "proxy_unreachable", "bad_response"}
 )
-FATAL_CAUSES: frozenset[Cause] = frozenset({"bad_key", "unknown_model", "quota"})
+FATAL_CAUSES: frozenset[Cause] = frozenset(
+    {"bad_key", "unknown_model", "quota", "certificate", "proxy_refused", "queue_full"}
+)
+_ABOUT_THE_CALLER = re.compile(r"api.?key|security token|credential|signature|not authorized", re.IGNORECASE)
 
 REMEDIES: dict[str, Text] = section("calls.remedy")
 
@@ -150,6 +158,18 @@ class Failure(Struct, frozen=True, omit_defaults=True, tag="failure"):
     @property
     def described(self) -> str:
         return f"{self.cause}: {self.message}" if self.message else self.cause
+
+    @property
+    def is_forbidden(self) -> bool:
+        """A 403, which servers give for a key, for a parameter, and for what one case says."""
+        return self.cause == "bad_key" and self.message.startswith("HTTP 403")
+
+    @property
+    def is_fatal(self) -> bool:
+        """Whether it shows by itself that no other call can succeed."""
+        if self.is_forbidden:
+            return _ABOUT_THE_CALLER.search(self.message) is not None
+        return self.cause in FATAL_CAUSES
 
 
 Outcome = Reply | Failure

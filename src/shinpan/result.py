@@ -227,6 +227,7 @@ class Missing(Struct, frozen=True, kw_only=True):
     judgments: int
     system: str | None = None
     judge: str | None = None
+    message: str | None = None  # the commonest that the server, or the connection to it, gave
 
 
 class Agreement(Struct, frozen=True, kw_only=True):

@@ -1,14 +1,19 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import PackageNotFoundError
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from packaging import markers
+from packaging.requirements import Requirement
 
-from shinpan.aws.package import MAX_UNZIPPED_BYTES, PYTHON
-from tests.aws.cloud import RESOURCES, TEMPLATE_FILE, is_allowed
+from shinpan.aws.package import MAX_UNZIPPED_BYTES, PYTHON, _pins
+from tests.aws.cloud import RESOURCES, TEMPLATE, TEMPLATE_FILE, is_allowed
 
 FUNCTIONS = [each["Properties"] for each in RESOURCES.values() if each["Type"] == "AWS::Lambda::Function"]
 
@@ -94,3 +99,38 @@ def test_the_package_fits_lambda_and_works_in_a_bare_python(tmp_path):
     )
     assert ran.returncode == 0, ran.stderr
     assert json.loads(ran.stdout) == "fail"
+
+
+def test_the_packages_libraries_are_lambdas_whatever_python_builds_it(monkeypatch):
+    needs = {
+        "app": [
+            "old>=1; python_version < '3.14'",
+            "new; python_version >= '3.14'",
+            "mac; sys_platform == 'darwin'",
+        ],
+        "new": [],
+        "mac": [],
+    }
+
+    def installed(name):
+        if name not in needs:
+            raise PackageNotFoundError(name)
+        return SimpleNamespace(version="2", requires=needs[name])
+
+    here = markers.default_environment() | {"python_version": "3.14", "sys_platform": "darwin"}
+    monkeypatch.setattr(markers, "default_environment", lambda: dict(here))
+    monkeypatch.setattr("shinpan.aws.package.distribution", installed)
+    assert _pins([Requirement("app")]) == {"app==2", "old>=1"}
+
+
+def test_the_dispatcher_may_use_the_default_project():
+    [policy] = TEMPLATE["Resources"]["DispatcherRole"]["Properties"]["Policies"]
+    statements = policy["PolicyDocument"]["Statement"]
+    assert any(
+        "bedrock:InvokeModel" in each["Action"] and ":project/default" in str(each) for each in statements
+    )
+
+
+@pytest.mark.parametrize("subject", ["repo:team/*", "repo:team@123/app@456:ref:refs/heads/main"])
+def test_both_forms_of_githubs_subject_are_taken(subject):
+    assert re.fullmatch(TEMPLATE["Parameters"]["GitHubSubjects"]["AllowedPattern"], subject)

@@ -117,3 +117,23 @@ def test_the_example_workflow_passes_actionlint_and_names_real_inputs():
     assert linted.returncode == 0, linted.stdout
     step = read_yaml(workflow)["jobs"]["judge"]["steps"][-1]
     assert step["with"].keys() <= ACTION["inputs"].keys()
+
+
+@pytest.mark.parametrize(
+    ("context", "artifact", "name"),
+    [
+        ("shinpan", "shinpan-report", "shinpan-report"),
+        ("evals/要約: v2", "shinpan-report", "shinpan-report-evals_要約_ v2"),
+        ("evals", "mine", "mine"),
+    ],
+)
+def test_each_context_has_its_own_artifact(tmp_path, context, artifact, name):
+    [step] = (step for step in ACTION["runs"]["steps"] if step.get("id") == "artifact")
+    variables = {"CONTEXT": context, "ARTIFACT": artifact, "GITHUB_OUTPUT": str(tmp_path / "outputs")}
+    subprocess.run(["bash", "-eo", "pipefail", "-c", step["run"]], env=os.environ | variables, check=True)
+    assert (tmp_path / "outputs").read_text() == f"name={name}\n"
+
+
+def test_neither_the_cache_nor_the_upload_decides_the_gate():
+    keeping = [step for step in ACTION["runs"]["steps"] if "path" in step.get("with", {})]
+    assert len(keeping) == 3 and all(step["continue-on-error"] for step in keeping)

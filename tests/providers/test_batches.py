@@ -122,7 +122,13 @@ def test_batches_are_split_by_count_and_by_bytes(run, apis, monkeypatch, provide
 def test_a_batch_too_large_for_the_accounts_queue_is_halved(run, apis):
     apis.queue_limit = 2
     assert shown(run("openai")) == CASES
-    assert sizes(apis) == [5, 3, 2, 1, 2]
+    assert sizes(apis) == [5, 3, 2, 2, 1]
+
+
+def test_a_queue_that_other_work_fills_is_given_up_after_a_few_uploads(run, apis):
+    apis.queue_limit = 0.5
+    assert set(shown(run("openai", [f"Case {number}" for number in range(200)]))) == {"queue_full"}
+    assert sizes(apis) == [200, 100, 50, 25, 13, 7, 4]
 
 
 @both

@@ -1,6 +1,7 @@
 """Error responses become causes, with no secret in their messages."""
 
 import email.utils
+import json
 import socket
 import threading
 import time
@@ -27,7 +28,28 @@ def exhausted(quota):
 
 
 SPEND_LIMIT = {"error_code": "enforced_spend_limit_reached"}
+FLAGGED = 'm requires moderation on OpenAI. Your input was flagged for "harassment"'
+TOO_LONG = "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4097. Given: 4200 and 500"
+
+
+def from_upstream(raw, code=400):
+    return error("Provider returned error", code=code, metadata={"raw": raw, "provider_name": "Other"})
+
+
 FAULTS = [
+    ("openai", 403, error(FLAGGED, code=403, metadata={"reasons": ["harassment"]}), "filtered"),
+    ("openai", 403, error(TOO_LONG, type="invalid_request_error"), "context_overflow"),
+    ("openai", 403, error("Key limit exceeded", code=403), "quota"),
+    ("openai", 407, b"", "proxy_refused"),
+    (
+        "openai",
+        400,
+        from_upstream(json.dumps(error("No.", code="context_length_exceeded"))),
+        "context_overflow",
+    ),
+    ("openai", 400, from_upstream(error("No.", code="content_filter")), "filtered"),
+    ("openai", 400, from_upstream("prompt is too long"), "context_overflow"),
+    ("openai", 200, from_upstream("Slow down.", code=429), "rate_limited"),
     ("openai", 400, b"invalid value\n5", "bad_request"),
     ("openai", 400, error("Too long.", code="context_length_exceeded"), "context_overflow"),
     ("openai", 400, {"message": "This model's maximum context length is 8192"}, "context_overflow"),

@@ -47,7 +47,7 @@ def test_thoughts_are_left_out_of_the_text_and_counted_in_the_usage(provider, to
         ("anthropic", "pause_turn", "truncated"),
         ("anthropic", "refusal", "refused"),
         ("anthropic", "model_context_window_exceeded", "context_overflow"),
-        ("anthropic", "schema_enforcement_failed", "bad_response"),
+        ("anthropic", "schema_enforcement_failed", "schema_failed"),
         ("gemini", "MAX_TOKENS", "truncated"),
         ("gemini", "CONTINUATION", "truncated"),
         ("gemini", "SAFETY", "filtered"),

@@ -16,8 +16,10 @@ class _Tunnel(BaseRequestHandler):
         self.server.heads.append(head.decode())
         self.server.carried.extend(head)
         method, target, _ = head.split(b" ", 2)
-        if method != b"CONNECT":
-            self.request.sendall(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")
+        if method != b"CONNECT" or self.server.refusal:
+            self.request.sendall(
+                b"HTTP/1.1 %d No\r\nContent-Length: 0\r\n\r\n" % (self.server.refusal or 502)
+            )
             return
         with socket.create_connection(("127.0.0.1", int(target.rpartition(b":")[2]))) as upstream:
             self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
@@ -32,8 +34,9 @@ class ConnectProxy(ThreadingTCPServer):
 
     daemon_threads = True
 
-    def __init__(self):
+    def __init__(self, refusal=None):
         super().__init__(("127.0.0.1", 0), _Tunnel)
+        self.refusal = refusal
         self.heads, self.carried = [], bytearray()
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
 

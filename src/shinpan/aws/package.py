@@ -23,7 +23,24 @@ MAX_UNZIPPED_BYTES = 250 * 2**20
 
 _SOURCE = Path(__file__).parents[1]
 _PLATFORMS = [f"manylinux{glibc}_x86_64" for glibc in ("2014", *(f"_2_{minor}" for minor in range(17, 35)))]
-_FOR_CALLS = ("aiohttp", "boto3", "msgspec", "pydantic")  # all that a handler imports before it analyses
+_FOR_CALLS = (
+    "aiohttp",
+    "boto3",
+    "msgspec",
+    "pydantic",
+    "truststore",
+)  # all that a handler imports before it analyses
+_LAMBDA = {  # what requirements' markers are held against, in place of this machine
+    "python_version": PYTHON,
+    "python_full_version": f"{PYTHON}.0",
+    "implementation_name": "cpython",
+    "platform_python_implementation": "CPython",
+    "os_name": "posix",
+    "sys_platform": "linux",
+    "platform_system": "Linux",
+    "platform_machine": "x86_64",
+    "extra": "",
+}
 _UNUSED = ("matplotlib", "typer")
 
 
@@ -39,10 +56,10 @@ def build_package(folder: Path) -> Path:
     copied = ("dashboard.json", "template.yaml")
     refuse_overwriting(files_in(folder, copied), files_in(_SOURCE / "aws", copied))
     try:
-        for_calls = _pins(_FOR_CALLS)
+        for_calls = _pins(map(Requirement, _FOR_CALLS))
     except PackageNotFoundError:
         raise missing_extra("The Lambda package", "aws") from None
-    for_analysis = _pins(name for name in _needs_of("shinpan") if name not in _UNUSED) - for_calls
+    for_analysis = _pins(need for need in _needs_of("shinpan") if need.name not in _UNUSED) - for_calls
     with tempfile.TemporaryDirectory() as scratch:
         outer, inner, built = Path(scratch, "outer"), Path(scratch, "inner"), Path(scratch, "package.zip")
         _install(for_calls, outer)
@@ -66,20 +83,28 @@ def build_package(folder: Path) -> Path:
     return package
 
 
-def _pins(names: Iterable[str]) -> set[str]:
+def _pins(needs: Iterable[Requirement]) -> set[str]:
     """`name==version` for these distributions and all that they need."""
-    pins, wanted = set(), list(names)
+    pins, wanted = set(), list(needs)
     while wanted:
-        name = canonicalize_name(wanted.pop())
-        if (pin := f"{name}=={distribution(name).version}") not in pins:
+        need = wanted.pop()
+        name = canonicalize_name(need.name)
+        try:
+            pin = f"{name}=={distribution(name).version}"
+        except PackageNotFoundError:
+            if not need.marker:
+                raise
+            pins.add(f"{name}{need.specifier}")  # Lambda needs it and this machine does not
+            continue
+        if pin not in pins:
             pins.add(pin)
             wanted += _needs_of(name)
     return pins
 
 
-def _needs_of(name: str) -> list[str]:
+def _needs_of(name: str) -> list[Requirement]:
     needs = map(Requirement, distribution(name).requires or ())
-    return [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
+    return [need for need in needs if not need.marker or need.marker.evaluate(_LAMBDA)]
 
 
 def _install(pins: Iterable[str], target: Path) -> None:

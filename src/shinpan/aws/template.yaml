@@ -12,7 +12,7 @@ Parameters:
   GitHubSubjects:
     Type: CommaDelimitedList
     AllowedPattern: "repo:[^*/:]+/.+"
-    Description: The workflows that may submit, as OIDC subjects such as repo:OWNER/*.
+    Description: The workflows that may submit, as OIDC subjects such as repo:OWNER/* and repo:OWNER@OWNER_ID/*.
   GitHubOidcProvider:
     Type: String
     Default: ""
@@ -142,6 +142,10 @@ Resources:
             Version: "2012-10-17"
             Statement:
               - {Effect: Allow, Action: ["bedrock:InvokeModel"], Resource: !Ref Models}
+              # Converse is checked against the account's default project, as well as against the model.
+              - Effect: Allow
+                Action: ["bedrock:InvokeModel"]
+                Resource: !Sub "arn:${AWS::Partition}:bedrock:*:${AWS::AccountId}:project/default"
               - Effect: Allow
                 Action:
                   - sqs:ReceiveMessage

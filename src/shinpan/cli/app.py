@@ -11,6 +11,7 @@ from shinpan.cli import (
     audit,
     aws,
     demo,
+    doctor,
     drift,
     explain,
     export,
@@ -45,6 +46,7 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(init.init)
+app.command()(doctor.doctor)
 app.command()(run.run)
 app.command()(explain.explain)
 app.command()(analyze.analyze)

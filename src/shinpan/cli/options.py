@@ -28,6 +28,10 @@ ReportLanguage = Annotated[
 Scale = Annotated[tuple[float, float] | None, typer.Option(metavar="LO HI", help="The scores' range.")]
 Limit = Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="Use only the first N cases.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show calls, tokens and price, and call nothing.")]
+Against = Annotated[
+    str | None,
+    typer.Option(metavar="REF", help="Compare the suite's one system with itself at this git ref."),
+]
 ReuseOutputs = Annotated[
     bool,
     typer.Option("--reuse-outputs", help="Take the outputs last made, and make only those that are absent."),

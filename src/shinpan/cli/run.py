@@ -9,10 +9,7 @@ from shinpan.cli.output import finish, print_forecast
 def run(
     suite: options.SuitePath,
     out: options.Out = None,
-    against: Annotated[
-        str | None,
-        typer.Option(metavar="REF", help="Compare the suite's one system with itself at this git ref."),
-    ] = None,
+    against: options.Against = None,
     default_against: Annotated[
         str | None,
         typer.Option(

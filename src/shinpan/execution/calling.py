@@ -9,14 +9,14 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from shinpan.calls import FATAL_CAUSES, SYSTEM_FAILED, Failure, Outcome, Reply, Request, remedy, system_remedy
+from shinpan.calls import SYSTEM_FAILED, Cause, Failure, Outcome, Reply, Request, remedy, system_remedy
 from shinpan.errors import StoreError
 from shinpan.execution.budget import BudgetTracker
 from shinpan.execution.cost import is_cacheable
 from shinpan.execution.executors.protocol import Executor
 from shinpan.execution.executors.registry import open_executor
 from shinpan.execution.known_step_downs import remember_step_down
-from shinpan.execution.outage import OUTAGE_LENGTH, OutageWatch
+from shinpan.execution.outage import OutageWatch
 from shinpan.messages import joined, message
 from shinpan.providers.registry import secrets_of
 from shinpan.providers.secrets import masked_reply
@@ -48,6 +48,7 @@ class Calls:
         self._keys: dict[Request, str] = {}  # of requests in flight; cheaper than hashing them again
         self._from_earlier_run: dict[str, bool] = {}  # by the key of each stored reply that was used
         self._unsaved: dict[str, Outcome] = {}  # failures, and replies that the store must not keep
+        self._forbidden: dict[str, tuple[Model, Failure]] = {}  # by key, until their round shows why
         self._watches: dict[str, OutageWatch] = {}
         self._secrets: dict[str, frozenset[str]] = {}  # by model
         self._step_downs: set[tuple[str, str]] = set()  # a model's name, and a step's
@@ -88,6 +89,7 @@ class Calls:
             else:
                 until_pause = filter(None, chain([first], takewhile(bool, to_send)))
                 await (executor or self._executor).execute(model, until_pause, partial(self._receive, model))
+                self._deliver_forbidden(model)
         # Another caller may have sent an equal request, which is still in flight.
         while shared_keys & self._listeners.keys():
             await asyncio.sleep(_PAUSE_SECONDS)
@@ -131,6 +133,7 @@ class Calls:
         if reply is None:
             return None
         self._from_earlier_run.setdefault(key, True)
+        self._watches[model.title].has_replies = True
         self._report_step_downs(model, reply)
         return masked_reply(reply, self._secrets[model.title])  # an earlier release stored it as it came
 
@@ -138,9 +141,9 @@ class Calls:
         """Called only when a call is wanted, so a run that just fits its budget is not cut short."""
         if reason := self.budget.exhausted():
             self._stop(reason, Failure("budget"))
-        elif failure := self._watches[model.title].outage():
-            reason = message("calls.stopped.outage", **_about(model, failure), calls=OUTAGE_LENGTH)
-            self._stop(reason, Failure("not_judged"), advice=_remedy_for(model, failure))
+        elif failures := self._watches[model.title].outage():
+            reason = message("calls.stopped.outage", **_about(model, failures[-1]), calls=len(failures))
+            self._stop(reason, Failure("not_judged"), advice=_remedy_for(model, failures[-1]))
         return self._refusal
 
     def _receive(self, model: Model, request: Request, outcome: Outcome) -> None:
@@ -154,13 +157,30 @@ class Calls:
             self._watches[model.title].answered(key, outcome)
         except StoreError as error:
             self.stop_for(error)
-        if isinstance(outcome, Failure) and outcome.cause in FATAL_CAUSES:
+        if isinstance(outcome, Failure) and outcome.is_fatal:
             reason = message("calls.stopped.unusable", **_about(model, outcome))
             self._stop(reason, Failure(outcome.cause, outcome.message), _remedy_for(model, outcome))
         if self.budget.retry_refused:
             self._stop(self.budget.retry_refused, Failure("budget"))
+        if isinstance(outcome, Failure) and outcome.is_forbidden and not outcome.is_fatal:
+            self._forbidden[key] = model, outcome
+        else:
+            self._deliver(key, outcome)
+
+    def _deliver(self, key: str, outcome: Outcome) -> None:
         for listener in self._listeners.pop(key):
             listener(outcome)
+
+    def _deliver_forbidden(self, model: Model) -> None:
+        """Where other calls succeed, it is not the key that a 403 refuses but the case."""
+        watch = self._watches[model.title]
+        # For a system, `filtered` would be an empty output, and so a result.
+        own_cause: Cause = "bad_request" if model.is_system else "filtered"
+        is_about_cases = watch.has_replies and not watch.outage()
+        for key in [key for key, (whose, _) in self._forbidden.items() if whose.title == model.title]:
+            _, failure = self._forbidden.pop(key)
+            self._unsaved[key] = replace(failure, cause=own_cause) if is_about_cases else failure
+            self._deliver(key, self._unsaved[key])
 
     def _keep(self, model: Model, request: Request, key: str, outcome: Outcome) -> None:
         if isinstance(outcome, Reply) and self._uses_store(model):

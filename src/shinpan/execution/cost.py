@@ -54,7 +54,7 @@ def price_of_tokens(model: Model, tokens: Tokens, *, batched: bool = False) -> f
 
 def _usual_price(model: Model, input_tokens: int) -> Price | None:
     spec, base_url = provider_spec(model.provider), server_of(model)
-    if spec.is_free(model.model_name):
+    if spec.is_free(model.model_name, base_url):
         return _FREE
     # No hosted service speaks plain HTTP; a server that does is the user's own, whatever its model's name.
     if spec.priced_as is None or (base_url and not base_url.startswith("https://")):

@@ -1,9 +1,12 @@
 """Telling a model that fails everything from cases that always fail."""
 
+from itertools import takewhile
+
 from shinpan.calls import SYSTEM_FAILED, Failure, Outcome, Reply
 from shinpan.store.database import Store
 
 OUTAGE_LENGTH = 50  # requests that fail in a row, in the order they were sent
+_FORBIDDEN_LENGTH = 20  # the same for 403s, from a model that has answered nothing
 
 
 class OutageWatch:
@@ -14,6 +17,7 @@ class OutageWatch:
     """
 
     def __init__(self, store: Store) -> None:
+        self.has_replies = False  # in this run, or in the store
         self._store = store
         self._failed_before = set(store.recall_all(_note("")))
         self._sent = 0
@@ -29,6 +33,7 @@ class OutageWatch:
         place = self._places.pop(key)
         is_new = _note(key) not in self._failed_before
         if isinstance(outcome, Reply) or outcome.cause == SYSTEM_FAILED:
+            self.has_replies = True
             self._after_last_reply = max(self._after_last_reply, place + is_new)
             if not is_new:
                 self._store.remember(_note(key), None)
@@ -36,10 +41,12 @@ class OutageWatch:
             self._failures[place] = outcome
             self._store.remember(_note(key), outcome.cause)
 
-    def outage(self) -> Failure | None:
-        """The last of the failures, where there were enough in a row since the last reply."""
+    def outage(self) -> list[Failure]:
+        """The failures in a row since the last reply, if there are enough of them."""
         places = range(self._after_last_reply, self._after_last_reply + OUTAGE_LENGTH)
-        return self._failures[places[-1]] if all(map(self._failures.__contains__, places)) else None
+        failures = [self._failures[place] for place in takewhile(self._failures.__contains__, places)]
+        is_shut_out = not self.has_replies and all(each.is_forbidden for each in failures)
+        return failures if len(failures) >= (_FORBIDDEN_LENGTH if is_shut_out else OUTAGE_LENGTH) else []
 
 
 def _note(key: str) -> str:

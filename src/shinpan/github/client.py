@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Annotated, Any
 from urllib.error import HTTPError
-from urllib.request import ProxyHandler, Request, build_opener
+from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 
 from msgspec import Meta, Struct
 from yarl import URL
 
 from shinpan.errors import InputError, ShinpanError
+from shinpan.providers.certificates import trusted_certificates
 from shinpan.providers.proxies import proxy_for
 from shinpan.result import Result
 
@@ -88,7 +89,10 @@ class GitHub:
         request.add_unredirected_header("Authorization", f"Bearer {token}")
         try:
             proxied = proxy_for(URL(self.api_url), with_key=bool(token))
-            with build_opener(ProxyHandler(None if proxied else {})).open(request, timeout=30) as response:
+            opener = build_opener(
+                ProxyHandler(None if proxied else {}), HTTPSHandler(context=trusted_certificates())
+            )
+            with opener.open(request, timeout=30) as response:
                 return json.load(response)
         except InputError as error:
             raise GitHubError(str(error)) from None

@@ -23,6 +23,7 @@ _STOP_CAUSES: dict[str, Cause] = {
     "max_tokens": "truncated",
     "pause_turn": "truncated",
     "refusal": "refused",
+    "schema_enforcement_failed": "schema_failed",
     "model_context_window_exceeded": "context_overflow",
 }
 _BATCHES = "/v1/messages/batches"

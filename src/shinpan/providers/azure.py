@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from functools import partial
 
 from shinpan.errors import InputError
@@ -13,6 +14,7 @@ from shinpan.suite.models import Model
 API_VERSION = "2025-04-01-preview"
 
 _KEYS = {"AZURE_OPENAI_API_KEY": ("api-key", ""), "AZURE_OPENAI_AD_TOKEN": BEARER}
+_API_PATH = re.compile(r"/openai(/v1|/deployments/[^/]+)?(/responses)?$")
 
 
 def endpoint(model: Model, base_url: str | None) -> Endpoint:
@@ -22,10 +24,15 @@ def endpoint(model: Model, base_url: str | None) -> Endpoint:
             "judge's `base_url`, as in https://my-resource.openai.azure.com."
         )
     found = find_endpoint(model, base_url, base_url, _KEYS)
-    if found.base.path.rstrip("/").endswith("/openai/v1"):  # this API has no versions or deployment paths
-        return found
-    version = found.base.query.get("api-version") or os.environ.get("OPENAI_API_VERSION") or API_VERSION
-    deployment = found.url(f"/openai/deployments/{path_part(model.model_name)}")
+    path = found.base.raw_path.rstrip("/")
+    root, api = (path[: given.start()], given[1]) if (given := _API_PATH.search(path)) else (path, None)
+    base = found.base.with_path(f"{root}/openai", encoded=True, keep_query=True)
+    found = dataclasses.replace(found, base=base)
+    if api == "/v1":  # it has no versions or deployment paths
+        return dataclasses.replace(found, base=found.url(api))
+    version = base.query.get("api-version") or os.environ.get("OPENAI_API_VERSION") or API_VERSION
+    # As in the SDK, a deployment in the address goes before the model's name.
+    deployment = found.url(api or f"/deployments/{path_part(model.model_name)}")
     return dataclasses.replace(found, base=deployment.update_query({"api-version": version}))
 
 

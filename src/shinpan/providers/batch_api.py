@@ -20,7 +20,6 @@ EXPIRED = Failure("expired", "The batch expired or was cancelled before this req
 class BatchEnd(Struct, frozen=True):
     results: tuple[URL, ...]
     unanswered: Failure = EXPIRED  # the outcome of requests that the results lack
-    too_large: bool = False  # for this account's queue
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from yarl import URL
 
 from shinpan.calls import Cause, Outcome, Reply, Request, Tokens
 from shinpan.errors import InputError, missing_extra
-from shinpan.providers.anthropic import without_bounds
+from shinpan.providers.anthropic import MAX_TOKENS, without_bounds
 from shinpan.providers.endpoint import BEARER, Endpoint, Headers, NoCredentials, find_endpoint, path_part
 from shinpan.providers.secrets import secrets_in_environment
 from shinpan.providers.step_downs import Steps
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _STOP_CAUSES: dict[str, Cause] = {
     "max_tokens": "truncated",
     "refusal": "refused",
+    "schema_enforcement_failed": "schema_failed",
     "guardrail_intervened": "filtered",
     "content_filtered": "filtered",
     "model_context_window_exceeded": "context_overflow",
@@ -75,9 +76,11 @@ def path(model: Model) -> str:
 
 
 def body(request: Request, steps: Steps) -> Body:
+    # With none, Claude stops at 4,096 tokens, whatever its own limit.
+    limit = request.max_tokens or (None if "other_max_tokens" in steps else MAX_TOKENS)
     fields = without_unset(
         messages=[{"role": role, "content": [{"text": text}]} for role, text in request.dialogue],
-        inferenceConfig=without_unset(temperature=request.temperature, maxTokens=request.max_tokens),
+        inferenceConfig=without_unset(temperature=request.temperature, maxTokens=limit),
     )
     if request.instructions:
         cached = [] if "no_prompt_cache" in steps else [{"cachePoint": {"type": "default"}}]

@@ -1,9 +1,8 @@
 """HTTP to one endpoint: proxies and certificates set up once, bounded replies, and no redirects."""
 
-import os
-import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -11,14 +10,14 @@ import aiohttp
 from yarl import URL
 
 from shinpan.calls import Cause, Failure, Outcome
-from shinpan.errors import InputError
+from shinpan.providers.certificates import trusted_certificates
 from shinpan.providers.endpoint import Endpoint, NoCredentials
 from shinpan.providers.faults import UNDECODABLE, http_failure
 from shinpan.providers.secrets import SECRET_NAME, masked_outcome, masked_text, safe_message
 
 REPLY_LIMIT = 128 * 2**20  # bytes; 20 logprobs take up to 4 kB for each token written
+CONNECT_SECONDS = ContextVar("connect_seconds", default=60.0)  # `doctor` waits less
 
-_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
 _JSON = {"Content-Type": "application/json"}
 
 T = TypeVar("T")
@@ -65,12 +64,36 @@ class Connection:
                 "GET" if body is None else "POST", url, data=body, headers=headers, allow_redirects=False
             ) as response:
                 return await self._receive(response, take, limit)
-        except TimeoutError:
-            return self._failure("timeout", f"No reply within {self.session.timeout.total:g} seconds.")
         except NoCredentials as error:
             return self._failure("bad_key", str(error))
         except (aiohttp.ClientError, OSError) as error:
-            return self._failure("connection", f"{type(error).__name__}: {error}")
+            return self.failure_of(error)
+
+    def failure_of(self, error: aiohttp.ClientError | OSError) -> Failure:
+        """Why no answer came. Each cause has a remedy of its own."""
+        proxy, limits = self.endpoint.proxy(), self.session.timeout
+        through = f"the proxy {URL(proxy).origin()}" if proxy else ""
+        match error:
+            case aiohttp.ConnectionTimeoutError():
+                where = f"{self.endpoint.base.origin()}{through and f' through {through}'}"
+                cause: Cause = "proxy_unreachable" if proxy else "connection"
+                return self._failure(cause, f"No connection to {where} within {limits.connect:g} seconds.")
+            case TimeoutError():
+                return self._failure("timeout", f"No reply within {limits.total:g} seconds.")
+            case aiohttp.ClientConnectorCertificateError(certificate_error=reason):
+                words = getattr(reason, "verify_message", reason)
+                return self._failure(
+                    "certificate", f"The certificate of {error.host} is not trusted: {words}"
+                )
+            case aiohttp.ClientHttpProxyError(status=status):
+                cause = "proxy_refused" if status < 500 else "connection"
+                said = f"HTTP {status} from {through}, asked for {self.endpoint.base.host}: {error.message}"
+                return self._failure(cause, said)
+            case aiohttp.ClientConnectorError(host=host, port=port) if proxy and _is_at(proxy, host, port):
+                return self._failure("proxy_unreachable", f"No connection to {through}: {error.os_error}")
+            case aiohttp.ClientSSLError() if "WRONG_VERSION_NUMBER" in str(error):
+                return self._failure("connection", f"{self.endpoint.base.origin()} answers in plain http.")
+        return self._failure("connection", f"{type(error).__name__}: {error}")
 
     async def _receive(
         self, response: aiohttp.ClientResponse, take: Callable[[bytes], None], limit: float
@@ -92,24 +115,20 @@ class Connection:
         return Failure(cause, safe_message(text, self.secrets))
 
 
+def _is_at(url: str, host: str, port: int | None) -> bool:
+    return (URL(url).host, URL(url).port) == (host, port)
+
+
 @asynccontextmanager
 async def open_connection(endpoint: Endpoint, timeout: float) -> AsyncIterator[Connection]:
     # aiohttp's own `trust_env` reads the environment and ~/.netrc again for every call.
     async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, ssl=endpoint.base.scheme != "https" or _trusted()),
+        connector=aiohttp.TCPConnector(
+            limit=0, ssl=endpoint.base.scheme != "https" or trusted_certificates()
+        ),
         headers={"User-Agent": "shinpan"},
         proxy=endpoint.proxy(),
-        timeout=aiohttp.ClientTimeout(total=timeout),
+        timeout=aiohttp.ClientTimeout(total=timeout, connect=CONNECT_SECONDS.get()),
         cookie_jar=aiohttp.DummyCookieJar(),
     ) as session:
         yield Connection(session, endpoint, set(endpoint.secrets))
-
-
-def _trusted() -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    for variable in filter(os.environ.get, _CA_VARIABLES):
-        try:
-            context.load_verify_locations(os.environ[variable])
-        except OSError as error:
-            raise InputError(f"{variable} does not name a file of certificates: {error}") from error
-    return context

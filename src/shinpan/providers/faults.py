@@ -20,7 +20,8 @@ _WORDINGS: tuple[tuple[Cause, set[int], str], ...] = (
         "quota",
         {400, 403, 429},
         r"insufficient_quota|billing_not_active|credit_balance_exhausted|spend_limit_(exceeded|reached)"
-        r"|billing_hard_limit|credit balance is too low to access|specified \w* ?API usage limits",
+        r"|billing_hard_limit|credit balance is too low to access|specified \w* ?API usage limits"
+        r"|key limit exceeded",
     ),
     ("quota", {429}, r"PerDay|too many (tokens|requests) per day"),
     ("bad_key", {400}, r"API_KEY_INVALID|API key (not valid|expired)"),
@@ -31,12 +32,17 @@ _WORDINGS: tuple[tuple[Cause, set[int], str], ...] = (
     ),
     (
         "context_overflow",
-        {400, 422, 500},
-        r"context[ _](length|size|window)|(prompt|input) is too long|input token count.*exceeds"
-        r"|maximum model length",
+        {400, 403, 422, 500},
+        r"context[ _]?(length|size|window)|(prompt|input) is too long|input token count.*exceeds"
+        r"|maximum model length|`inputs` (tokens \+ `max_new_tokens` must be|must have less than)",
     ),
     ("context_overflow", {429}, r"request too large"),  # over the limit per minute all by itself
-    ("filtered", {400}, r"content_filter|content_policy_violation|invalid_prompt|data_inspection_failed"),
+    (
+        "filtered",
+        {400, 403},
+        r"content_filter|content_?policy_?violation|invalid_prompt|data_inspection_failed"
+        r"|requires moderation|input was flagged",
+    ),
     ("rate_limited", {400}, r"ServiceQuotaExceededException"),
 )
 _STATUSES: dict[int, Cause] = {
@@ -45,7 +51,7 @@ _STATUSES: dict[int, Cause] = {
     403: "bad_key",
     404: "unknown_model",
     405: "unknown_model",
-    407: "bad_key",
+    407: "proxy_refused",
     408: "timeout",
     409: "server_error",
     413: "context_overflow",
@@ -65,6 +71,10 @@ class _ApiErrorDetail(Struct, rename="camel"):
     violations: tuple[_QuotaViolation, ...] = ()
 
 
+class _Upstream(Struct):
+    raw: object = None  # OpenRouter's copy of what the model's own provider said
+
+
 class _ApiError(Struct):
     """An error object in any provider's spelling, or the envelope around one."""
 
@@ -74,6 +84,7 @@ class _ApiError(Struct):
     code: str | int | None = None
     param: str | None = None
     details: tuple[_ApiErrorDetail, ...] | _ApiErrorDetail | None = None
+    metadata: _Upstream | None = None
 
     @property
     def all_details(self) -> tuple[_ApiErrorDetail, ...]:
@@ -82,6 +93,8 @@ class _ApiError(Struct):
 
 def http_failure(status: int, body: bytes, headers: Mapping[str, str], secrets: Iterable[str]) -> Failure:
     error = _error_in(body)
+    if status == 200 and isinstance(stated := _innermost_error(body).code, int) and 400 <= stated < 600:
+        status = stated  # a gateway sends its status before the model has answered
     labels = [error.param, error.type, error.code, headers.get("x-amzn-ErrorType", "").partition(":")[0]]
     for detail in error.all_details:
         labels += [detail.reason, detail.error_code, *(violation.quota_id for violation in detail.violations)]
@@ -93,6 +106,15 @@ def http_failure(status: int, body: bytes, headers: Mapping[str, str], secrets: 
 
 
 def _error_in(body: bytes) -> _ApiError:
+    error = _innermost_error(body)
+    if not (raw := error.metadata and error.metadata.raw):
+        return error
+    upstream = _innermost_error(raw.encode() if isinstance(raw, str) else msgspec.json.encode(raw))
+    upstream.message = f"{error.message}: {upstream.message}"
+    return upstream
+
+
+def _innermost_error(body: bytes) -> _ApiError:
     try:
         found = msgspec.json.decode(body, type=_ApiError | tuple[_ApiError])
     except UNDECODABLE:

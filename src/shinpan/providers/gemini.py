@@ -1,6 +1,8 @@
 """Gemini's generateContent."""
 
 import dataclasses
+import os
+import re
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -25,8 +27,12 @@ _STOP_CAUSES: dict[str, Cause] = {
 
 def endpoint(model: Model, base_url: str | None) -> Endpoint:
     found = find_endpoint(model, base_url, "https://generativelanguage.googleapis.com", _KEYS)
-    has_version = found.base.path.rstrip("/").endswith(("/v1", "/v1beta"))
-    return found if has_version else dataclasses.replace(found, base=found.url("/v1"))
+    if re.search(r"/v1(alpha|beta)?\d*/?$", found.base.path):
+        return found
+    usual = "v1beta" if model.model_name.endswith("-latest") else "v1"  # which lacks those names
+    version = os.environ.get("GOOGLE_GENAI_API_VERSION", "").strip() or usual
+    path = f"/{path_part('v1beta' if version == 'beta' else version)}"
+    return dataclasses.replace(found, base=found.url(path))
 
 
 def path(model: Model) -> str:

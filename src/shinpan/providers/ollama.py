@@ -1,7 +1,10 @@
 """Ollama's native chat API. Unlike its /v1, it can be told to refuse a prompt instead of cutting it."""
 
+import re
+
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from shinpan.calls import Outcome, Reply, Request, Tokens
 from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint
@@ -11,15 +14,18 @@ from shinpan.providers.wire import Body, WireSpec, model_name, unfinished, witho
 from shinpan.suite.models import Model
 
 PORT = 11434
+_HOSTED = re.compile(r"\s*(https?://)?([\w-]+\.)*ollama\.com([:/]|\s*$)", re.IGNORECASE)
 
 
 def endpoint(model: Model, base_url: str | None) -> Endpoint:
-    if base_url and "://" not in base_url:  # as OLLAMA_HOST is usually written
+    if base_url and "://" not in base_url and _HOSTED.match(base_url):
+        base_url = f"https://{base_url}"
+    elif base_url and "://" not in base_url:  # as OLLAMA_HOST is usually written
         base_url = f"http://{base_url}{'' if ':' in base_url else f':{PORT}'}"
     found = find_endpoint(
         model, base_url, f"http://127.0.0.1:{PORT}", {"OLLAMA_API_KEY": BEARER}, needs_key=False
     )
-    return found.without_suffix("/v1")
+    return found.without_suffix("/v1").without_suffix("/api")
 
 
 def body(request: Request, steps: Steps) -> Body:
@@ -58,11 +64,25 @@ def read(content: bytes) -> Outcome:
     return with_logprobs(reply, response.logprobs)
 
 
+def reinterpret(model: Model, outcome: Outcome) -> Outcome:
+    """With no limit on its length, a judge's reply is cut off only where the window is full."""
+    has_limit = model.max_tokens or "num_predict" in model.parameters.get("options", ())
+    if isinstance(outcome, Reply) or outcome.cause != "truncated" or has_limit or model.is_system:
+        return outcome
+    said = f"The window (`num_ctx`) was full after {outcome.tokens.input + outcome.tokens.output:,} tokens."
+    return replace(outcome, cause="context_overflow", message=said)
+
+
+def is_free(model_name: str, base_url: str | None) -> bool:
+    return not (model_name.endswith("cloud") or _HOSTED.match(base_url or ""))
+
+
 SPEC = WireSpec(
     endpoint,
     lambda model: "/api/chat",
     body,
     read,
+    reinterpret,
     url_variable="OLLAMA_HOST",
-    is_free=lambda model_name: not model_name.endswith("cloud"),
+    is_free=is_free,
 )

@@ -2,10 +2,12 @@
 
 import io
 import os
+import re
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Raw, Struct
+from msgspec.structs import replace
 
 from shinpan.calls import Cause, Failure, Outcome, Reply, Request, Tokens
 from shinpan.providers.batch_api import EXPIRED, BatchApi, BatchEnd, BatchError, read_id
@@ -17,6 +19,8 @@ from shinpan.providers.wire import Body, TextPart, WireSpec, model_name, unfinis
 from shinpan.suite.models import Model
 
 _ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
+_EXPLICIT = {"mode": "explicit"}
+_GPT_VERSION = re.compile(r"\bgpt-?(\d)(?:\.(\d+))?(?!\d)", re.IGNORECASE)  # Azure writes 3.5 as 35
 _FINISHED = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", None}
 _STOP_CAUSES: dict[str, Cause] = {
     "length": "truncated",
@@ -43,12 +47,23 @@ def body(request: Request, steps: Steps, *, always_hosted: bool = False) -> Body
         hosted = always_hosted or request.base_url is None
         newer = hosted != ("other_max_tokens" in steps)
         fields["max_completion_tokens" if newer else "max_tokens"] = request.max_tokens
+    if request.instructions and _bills_cache_writes(request) and "no_prompt_cache" not in steps:
+        # Left alone, it would also write each case's text to the cache, which nothing reads again.
+        shared = {"type": "text", "text": request.instructions, "prompt_cache_breakpoint": _EXPLICIT}
+        fields["messages"] = [{"role": "system", "content": [shared]}, *request.messages[1:]]
+        fields["prompt_cache_options"] = _EXPLICIT
     if request.top_logprobs:
         fields |= {"logprobs": True, "top_logprobs": request.top_logprobs}
     if request.schema:
         schema = without_unset(name="judgment", strict=True, schema=Raw(request.schema))
         fields["response_format"] = {"type": "json_schema", "json_schema": schema}
     return fields
+
+
+def _bills_cache_writes(request: Request) -> bool:
+    """From GPT-5.6 on. Older models cache for free, and refuse the marks."""
+    version = _GPT_VERSION.search(request.model)
+    return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 6)
 
 
 class _TokenDetails(Struct, frozen=True):
@@ -163,7 +178,9 @@ class OpenAIBatches(BatchApi):
         batch = msgspec.json.decode(content, type=_OpenAIBatch)
         if batch.status == "failed":
             error = batch.errors.data[0] if batch.errors and batch.errors.data else BatchError()
-            return BatchEnd((), self._failure(400, error), too_large=error.code == "token_limit_exceeded")
+            failure = self._failure(400, error)
+            is_full = error.code == "token_limit_exceeded"
+            return BatchEnd((), replace(failure, cause="queue_full") if is_full else failure)
         if batch.status not in ("completed", "expired", "cancelled"):
             return None
         files = filter(None, [batch.output_file_id, batch.error_file_id])

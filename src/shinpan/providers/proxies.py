@@ -2,6 +2,7 @@
 
 import ipaddress
 import urllib.request
+from contextlib import suppress
 
 from yarl import URL
 
@@ -19,16 +20,27 @@ def proxy_in_environment(url: URL) -> str | None:
 def proxy_for(url: URL, *, with_key: bool) -> str | None:
     """The environment's proxy, unless the call is plain http to this machine. Refuses to show it a key."""
     proxy = proxy_in_environment(url)
-    if proxy is None or url.scheme == "https":
-        return proxy
-    if _is_this_machine(url.host or ""):
+    if proxy is None or (url.scheme == "http" and _is_this_machine(url.host or "")):
         return None
-    if with_key:
+    _check_is_http(proxy, url)
+    if with_key and url.scheme == "http":
         raise InputError(
             f"{url.origin()} is plain http, so the proxy in HTTP_PROXY or ALL_PROXY could read the key. "
             f"Use an https address, or add {url.host} to NO_PROXY. If the server needs no key, unset the key."
         )
     return proxy
+
+
+def _check_is_http(proxy: str, url: URL) -> None:
+    """The proxy's address is never shown, since it may hold a password."""
+    variables, scheme = f"{url.scheme.upper()}_PROXY or ALL_PROXY", proxy.partition("://")[0].lower()
+    remedy = f"Name an http proxy, as in http://127.0.0.1:3128, or add {url.host} to NO_PROXY."
+    if scheme.startswith("socks"):
+        raise InputError(f"The proxy in {variables} is a SOCKS proxy, which shinpan cannot use. {remedy}")
+    with suppress(ValueError):
+        if scheme in ("http", "https") and URL(proxy).host and URL(proxy).port:
+            return
+    raise InputError(f"The proxy in {variables} is not a web address. {remedy}")
 
 
 def _is_this_machine(host: str) -> bool:

@@ -20,6 +20,7 @@ PROVIDERS = {
     "gemini": "shinpan.providers.gemini",
     "ollama": "shinpan.providers.ollama",
     "local": "shinpan.providers.local.provider",
+    "local-int8": "shinpan.providers.local.int8",
     "python": "shinpan.providers.function",
 }
 

@@ -42,7 +42,7 @@ class ProviderSpec(ABC):
 
     url_variable: str | None = None  # where the provider's SDK looks for another server
     priced_as: str | None = None  # its id in genai-prices
-    is_free: Callable[[str], bool] = lambda model_name: False
+    is_free: Callable[[str, str | None], bool] = lambda model_name, base_url: False
     batch_api: "type[BatchApi] | None" = None
     runs_on_aws: bool = False  # the stack's role may call it
     embedded: bool = False  # it computes in this process, so on Ray it needs CPUs or GPUs

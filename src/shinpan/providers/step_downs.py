@@ -13,19 +13,22 @@ from shinpan.text import Text
 Steps = frozenset[str]  # the names of step-downs
 Encode = Callable[[Request, Steps], bytes]
 FEWER_LOGPROBS = 5
+_KEY = re.compile(r'"((?:[^"\\]|\\.)*)": ?\{')
+_PLAIN_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
 # Each step, with a pattern for the refusals that call for it.
 STEP_DOWNS = {
     "fewer_logprobs": r"(top_?)?logprob",
     "no_logprobs": r"(top_?)?logprob|^HTTP 403",  # some servers refuse logprobs just as they refuse a key
+    "plain_keys": r"^.*property (key|name)s? (should|must)",
     "no_schema": r"response_?format|schema|structured.output|output_?config|grammar|\bformat\b",
     "no_temperature": r"temperature",
-    "other_max_tokens": r"max_(completion_)?tokens",
+    "other_max_tokens": r"max_?(completion_|new_)?token|max_gen_len|maximum tokens",
     "no_system": (
         r"(system|developer)\W{1,2}(role|message|prompt|instruction)|support 'system'|roles must alternate"
     ),
-    "no_prompt_cache": r"cache_?(point|control)|prompt caching",
+    "no_prompt_cache": r"cache_?(point|control)|prompt.cach",
 }
 
 
@@ -41,7 +44,7 @@ def stepped_down_request(request: Request, steps: Steps) -> Request:
         request = replace(request, top_logprobs=0)
     if "no_temperature" in steps:
         request = replace(request, temperature=None)
-    if "no_schema" in steps and request.schema:
+    if request.schema and ("no_schema" in steps or ("plain_keys" in steps and _has_odd_keys(request.schema))):
         shape = f"Reply with one JSON object that fits this JSON Schema, and nothing else:\n{request.schema}"
         request = replace(request, schema=None, instructions=f"{request.instructions}\n\n{shape}".lstrip())
     if "no_system" in steps and request.instructions:
@@ -52,21 +55,28 @@ def stepped_down_request(request: Request, steps: Steps) -> Request:
     return request
 
 
+def _has_odd_keys(schema: str) -> bool:
+    """Claude's tool schemas take no other names, and its documents do not say what replies' schemas take."""
+    return not all(_PLAIN_KEY.fullmatch(key) for key in _KEY.findall(schema))
+
+
 def is_refusal(failure: Failure) -> bool:
-    return failure.cause == "bad_request" or (failure.cause == "bad_key" and "HTTP 403" in failure.message)
+    return failure.cause == "bad_request" or failure.is_forbidden
 
 
 def step_for(outcome: Outcome, request: Request, taken: Steps, encode: Encode) -> str | None:
     """The step that a refusal names first, among those that would change what was sent."""
-    if isinstance(outcome, Reply) or not is_refusal(outcome):
+    if isinstance(outcome, Reply):
         return None
     named = {
         name: match.start()
         for name, refusal in STEP_DOWNS.items()
-        if (match := re.search(refusal, outcome.message, re.IGNORECASE))
-        and encode(request, taken | {name}) != encode(request, taken)
+        if is_refusal(outcome) and (match := re.search(refusal, outcome.message, re.IGNORECASE))
     }
-    return min(named, key=named.__getitem__, default=None)
+    if outcome.cause == "context_overflow" and request.max_tokens is None:
+        named["other_max_tokens"] = 0  # a limit that the provider chose may be what does not fit
+    changing = (name for name in named if encode(request, taken | {name}) != encode(request, taken))
+    return min(changing, key=named.__getitem__, default=None)
 
 
 def with_step_downs(outcome: Outcome, steps: Steps) -> Outcome:

@@ -1,5 +1,6 @@
 """A provider over HTTP: pure functions from a request to a body, and from a body to an outcome."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -23,13 +24,18 @@ class WireSpec(ProviderSpec):
     path: Callable[[Model], str]
     body: Callable[[Request, Steps], Body]
     read: Callable[[bytes], Outcome]  # raises a decoding error for anything but a reply
+    # Where what a reply means depends on the model's settings.
+    reinterpret: Callable[[Model, Outcome], Outcome] = lambda model, outcome: outcome
 
     def endpoint_of(self, model: Model) -> Endpoint:
         if not model.model_name:
             raise InputError(
                 f"The {model.role} '{model.model}' names no model. Write it as {model.provider}:MODEL."
             )
-        return self.endpoint(model, self.base_url(model))
+        base_url = self.base_url(model)
+        # People paste the whole address of a call.
+        whole = rf"{re.escape(self.path(model))}/?(?=\?|\s*$)"
+        return self.endpoint(model, base_url and re.sub(whole, "", base_url))
 
     def check_ready(self, model: Model) -> None:
         self.endpoint_of(model).proxy()
@@ -39,7 +45,7 @@ class WireSpec(ProviderSpec):
         from shinpan.providers.connection import open_connection  # aiohttp is slow to import
 
         async with open_connection(self.endpoint_of(model), model.timeout) as connection:
-            read = partial(connection.outcome, self.read)
+            read = partial(connection.outcome, lambda content: self.reinterpret(model, self.read(content)))
             post = partial(connection.call, connection.endpoint.url(self.path(model)), read)
             yield StepDownProvider(self.encode, post, step_downs.intersection(STEP_DOWNS))
 

@@ -37,7 +37,10 @@ class CodeLimits(Model):
     """Code as the scheduler and the budget see it. It costs what it says it does."""
 
     role: ClassVar[str] = "system"
-    own_faults: ClassVar[frozenset[Cause]] = frozenset({SYSTEM_FAILED, *RETRIED_CAUSES}) - {"rate_limited"}
+    own_faults: ClassVar[frozenset[Cause]] = frozenset({SYSTEM_FAILED, *RETRIED_CAUSES}) - {
+        "rate_limited",
+        "proxy_unreachable",
+    }
 
 
 class SystemFailed(Exception):

@@ -39,7 +39,7 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _NEVER_SECRET = ("content-type", "accept", "accept-language", "user-agent")
 _JUST_THE_MESSAGES = re.compile(r"\{\{\s*messages\s*\}\}")
 # Any other status is the system's failure at once, and one from 500 up is so if it lasts.
-_CAUSES: dict[int, Cause] = {401: "bad_key", 407: "bad_key", 408: "server_error", 429: "rate_limited"}
+_CAUSES: dict[int, Cause] = {401: "bad_key", 407: "proxy_refused", 408: "server_error", 429: "rate_limited"}
 
 
 def bind(name: str, keys: UrlSystem, workspace: Workspace, measures: Collection[str]) -> System:
@@ -139,10 +139,10 @@ async def _post(
                 content += piece
                 if len(content) > ANSWER_LIMIT:
                     raise SystemFailed(TOO_LARGE)
-    except TimeoutError:
-        raise timed_out(timeout) from None
     except (ClientError, OSError) as error:
-        return Failure("connection", f"{type(error).__name__}: {error}")
+        if (failure := connection.failure_of(error)).cause == "timeout":
+            raise timed_out(timeout) from None
+        return failure
     seconds = time.perf_counter() - started
     if response.status // 100 != 2:
         failure = http_failure(response.status, bytes(content), response.headers, connection.secrets)

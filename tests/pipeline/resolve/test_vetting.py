@@ -14,7 +14,7 @@ SCORED = {"criteria": ["quality"]}
         ({**SCORED, "prompts": {"errors": "own.jinja"}}, case_of(), "prompts.errors"),
         ({**SCORED, "prompts": {"score": "absent.jinja"}}, case_of(), "no such file"),
         ({**SCORED, "metrics": ["bleu"]}, case_of(), "need a reference"),
-        ({**SCORED, "metrics": ["rouge"]}, case_of(reference="word " * 5001), "5,000 words"),
+        ({**SCORED, "metrics": ["rouge"]}, case_of(reference="word " * 100_001), "100,000 words"),
         ({"criteria": ["tone", "Tone"]}, case_of(), "capitals"),
         ({"method": "facts"}, case_of(), "needs a context"),
         ({"method": "facts"}, case_of("はい。" * 301, context=("x",)), "300 sentences"),

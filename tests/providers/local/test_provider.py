@@ -9,6 +9,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 
 from shinpan.calls import FATAL_CAUSES, Request
 from shinpan.errors import InputError
+from shinpan.methods.prompting.questions import request_to
 from shinpan.providers.local import download, model_loading, provider
 from shinpan.providers.registry import check_ready, connect
 from shinpan.suite.models import Judge
@@ -162,3 +163,8 @@ def test_settings_for_a_server_are_refused_not_ignored(setting):
 def test_a_wrong_folder_is_refused_before_any_call(tmp_path):
     with pytest.raises(InputError, match="names no folder"):
         check_ready(Judge(model=f"local:{tmp_path / 'absent'}"))
+
+
+def test_eight_bit_weights_have_keys_of_their_own(folder):
+    judges = [Judge(model=f"{name}:{folder}") for name in ("local", "local-int8")]
+    assert len({request_to(judge, "", "Hello", None).key for judge in judges}) == 2

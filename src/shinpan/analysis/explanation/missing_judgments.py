@@ -9,26 +9,36 @@ from shinpan.analysis.gate.findings import BLANK
 from shinpan.analysis.gate.gate_input import GateInput
 from shinpan.analysis.gate.missing_rules import MOST_MISSING
 from shinpan.calls import remedy
-from shinpan.judgments import METRIC, Judgments
+from shinpan.judgments import CHECK_ERROR, METRIC, NOT_MADE, Judgments
 from shinpan.messages import joined, listed, message, section
 from shinpan.result import Missing
 from shinpan.text import Text
 
+_LONGEST_MESSAGE = 400
 _IS_MISSING = pl.col("score").is_null() & pl.col("winner").is_null()
 _SYSTEM = pl.coalesce("system", "system_b")
+# Their messages are shinpan's own, and add nothing to the cause, or another note gives them.
+_SELF_EXPLAINED = ["unreadable", "out_of_range", "truncated", "timeout", "expired", NOT_MADE, CHECK_ERROR]
 
 
 def count_missing(table: Judgments, inputs: GateInput) -> tuple[Missing, ...]:
     """The table's missing rows, and the rows that a system lacks altogether. The commonest come first."""
     rows = _judgments(table).filter(_IS_MISSING).with_columns(pl.col("cause").fill_null("not_judged"))
-    sizes = rows.group_by("cause", _SYSTEM, "judge").len().collect()
-    counts = Counter({(cause, system, judge): n for cause, system, judge, n in sizes.iter_rows()})
+    words = pl.when(~pl.col("cause").is_in(_SELF_EXPLAINED)).then(
+        pl.col("details").str.json_path_match("$.message").str.head(_LONGEST_MESSAGE)
+    )
+    sizes = rows.group_by("cause", _SYSTEM, "judge").agg(pl.len(), words.drop_nulls().mode().min()).collect()
+    counts = Counter({(cause, system, judge): n for cause, system, judge, n, _ in sizes.iter_rows()})
+    said = {(cause, system, judge): words for cause, system, judge, _, words in sizes.iter_rows()}
     for sample in inputs.score_samples:
         if sample.quantity.is_main:
             counts["not_judged", sample.system, None] += inputs.asked(sample) - len(sample.cases)
     ordered = sorted((+counts).items(), key=lambda item: (-item[1], [name or "" for name in item[0]]))
     return tuple(
-        Missing(cause=cause, judgments=n, system=system, judge=judge) for (cause, system, judge), n in ordered
+        Missing(
+            cause=cause, judgments=n, system=system, judge=judge, message=said.get((cause, system, judge))
+        )
+        for (cause, system, judge), n in ordered
     )
 
 
@@ -40,7 +50,13 @@ def missing_advice(missing: Sequence[Missing]) -> Iterator[Text]:
         unknown = message("explanation.missing.other_cause", cause=cause)
         because = section("explanation.because").get(cause, unknown)
         key = "one" if count == 1 else "several"
-        yield joined(message(f"explanation.missing.{key}", count=count, because=because), remedy(cause))
+        samples = [
+            message("explanation.missing.sample", words=each.message.rstrip(".。"))
+            for each in missing
+            if each.cause == cause and each.message
+        ]
+        counted = message(f"explanation.missing.{key}", count=count, because=because)
+        yield joined(counted, *samples[:1], remedy(cause))
 
 
 def missing_warnings(table: Judgments, inputs: GateInput) -> Iterator[Text]:

@@ -16,6 +16,7 @@ from shinpan.data.formats.cells import from_records, from_typed
 from shinpan.data.formats.delimited import read_delimited
 from shinpan.data.formats.documents import from_document, parse_json, read_json_lines, table_of_lines
 from shinpan.data.formats.json_lines import Lines, damaged_gzip, line_batches
+from shinpan.data.formats.parquet import read_parquet
 from shinpan.data.formats.workbook import read_workbook
 from shinpan.data.table_errors import TableError, errors_located_in, source_name
 from shinpan.data.text_table import ROW, TextTable, has_values
@@ -106,7 +107,7 @@ def _read_file(
     if suffix in (".xlsx", ".xlsm"):
         return read_workbook(content, sheet, usual)
     if suffix == ".parquet":
-        return _read_parquet(content)
+        return read_parquet(content)
     if suffix in (".yaml", ".yml"):
         return from_document(parse_yaml(decode(content, str(path), encoding), str(path), as_text=True))
     content = decode(content, str(path), encoding).encode()
@@ -125,15 +126,6 @@ def _unpacked(path: Path, limit: int) -> bytes:
         return gzip.decompress(content)
     except (OSError, EOFError, zlib.error) as error:
         raise damaged_gzip(error) from None
-
-
-def _read_parquet(content: bytes) -> TextTable:
-    try:
-        rows = pl.scan_parquet(io.BytesIO(content))
-        limits.check_shape(rows.select(pl.len()).collect().item(), len(rows.collect_schema()))
-        return from_typed(rows.collect())
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise TableError(f"not a readable Parquet file ({error}). Write it again.") from None
 
 
 def _from_memory(source: object) -> TextTable:

@@ -28,6 +28,7 @@ from shinpan.suite.models import Model
 
 FIRST_PAUSE = 1.0  # seconds between looks at a batch; it grows to the longest
 _LONGEST_PAUSE = 60
+_MOST_HALVINGS = 6  # of a batch that the account's queue has no room for
 _TRANSFER_SECONDS = 3600  # files run to hundreds of megabytes
 _POLL_RETRIES = 20  # faults in a row while waiting, about a quarter of an hour
 
@@ -70,6 +71,7 @@ class _BatchRound:
     may_retry: MayRetry
     steps: Steps
     failed: dict[Request, Failure] = field(default_factory=dict)  # in a batch; another may do better
+    unqueued: list[tuple[Requests, Failure]] = field(default_factory=list)  # batches that found no room
     uploading: asyncio.Lock = field(default_factory=asyncio.Lock)  # one file in memory at a time
 
     async def run(self, requests: Requests) -> None:
@@ -96,6 +98,22 @@ class _BatchRound:
             if held := {each: requests.pop(each) for each in pending.custom_ids if each in requests}:
                 work.append(self._collect(name.removeprefix(self._store_name("")), pending, held))
         await asyncio.gather(*work, *map(self._submit, self._split(requests)))
+        await self._send_unqueued()
+
+    async def _send_unqueued(self) -> None:
+        """In smaller batches, one after another. If those are refused too, other work fills the queue."""
+        waiting: Requests = {}
+        size = halvings = 0
+        while self.unqueued or waiting:
+            if self.unqueued:
+                refused, self.unqueued = self.unqueued, []
+                waiting = {name: request for part, _ in refused for name, request in part.items()} | waiting
+                size, halvings = max(len(part) for part, _ in refused), halvings + 1
+                if size == 1 or halvings > _MOST_HALVINGS:
+                    return self._give_up(waiting, refused[0][1])
+                size = math.ceil(size / 2)
+            await self._submit({name: waiting.pop(name) for name in list(itertools.islice(waiting, size))})
+        return None
 
     def _split(self, requests: Requests) -> Iterator[Requests]:
         part: Requests = {}
@@ -146,10 +164,8 @@ class _BatchRound:
                 return self._give_up(requests, end)  # the batch stays pending, for the next run
             end = BatchEnd((), Failure("expired", f"The provider no longer has the batch {batch_id!r}."))
         self._keep_pending(batch_id, replace(pending, custom_ids=others if end.results else []))
-        if end.too_large and len(requests) > 1:
-            items = list(requests.items())
-            await self._submit(dict(items[::2]))
-            return await self._submit(dict(items[1::2]))
+        if end.unanswered.cause == "queue_full":
+            return self.unqueued.append((requests, end.unanswered))
         return self._give_up(requests, end.unanswered)
 
     async def _wait_for(self, batch_id: str) -> BatchEnd | Failure:

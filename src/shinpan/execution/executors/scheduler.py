@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
-from shinpan.calls import FATAL_CAUSES, Failure, Request
+from shinpan.calls import Failure, Request
 from shinpan.execution.executors.protocol import Deliver, MayRetry, always_retry
 from shinpan.execution.executors.retries import Call, Throttle
 from shinpan.providers.spec import Provider
@@ -110,7 +110,7 @@ class _ScheduledRound:
         if delay is not None:
             heapq.heappush(self._backing_off, (self._now() + delay, next(self._order), call))
             return
-        if isinstance(outcome, Failure) and outcome.cause in FATAL_CAUSES:
+        if isinstance(outcome, Failure) and outcome.is_fatal:
             self._fatal = outcome
         self._deliver(call.request, outcome)
 

@@ -16,7 +16,7 @@ from shinpan.segmenting import TOKENIZER, words
 if TYPE_CHECKING:
     from sacrebleu.metrics.bleu import BLEU
 
-MAX_ROUGE_WORDS = 5_000  # ROUGE-L's time grows with the product of the two lengths
+MAX_ROUGE_WORDS = 100_000  # ROUGE-L's time grows with the product of the two lengths
 
 
 def metric_rows(metrics: Sequence[str], case: Case, system: str) -> Iterator[Judgment]:

@@ -9,38 +9,44 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, TokenizersBackend
 from transformers.utils.logging import set_tqdm_hook
 
+from shinpan.providers.local.cpu_layers import compute_in_float32, compute_in_int8, has_int8
 from shinpan.providers.local.download import download
 from shinpan.providers.local.model import LocalModel
 
 _loading = threading.Lock()
 
 
-def load_model(name: str) -> LocalModel:
+def load_model(name: str, *, int8: bool = False) -> LocalModel:
     with _loading:
         # Loading takes seconds, and its bar would break up the run's own.
         earlier = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
         try:
-            return _load_once(name)
+            return _load_once(name, int8)
         finally:
             set_tqdm_hook(earlier)
 
 
 @functools.cache
-def _load_once(name: str) -> LocalModel:
+def _load_once(name: str, int8: bool) -> LocalModel:
     try:
-        return _load_from_disk(name)
+        return _load_from_disk(name, int8)
     except OSError:
         if Path(name).is_dir():
             raise
     download(name)
-    return _load_from_disk(name)
+    return _load_from_disk(name, int8)
 
 
-def _load_from_disk(name: str) -> LocalModel:
+def _load_from_disk(name: str, int8: bool) -> LocalModel:
     device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    dtype = fastest_dtype(device)
+    in_int8 = int8 and device.type == "cpu" and has_int8()
+    as_stored = in_int8 or dtype == torch.float32
     network = AutoModelForCausalLM.from_pretrained(
-        name, dtype=fastest_dtype(device), local_files_only=True, trust_remote_code=False
+        name, dtype="auto" if as_stored else dtype, local_files_only=True, trust_remote_code=False
     )
+    if as_stored:
+        (compute_in_int8 if in_int8 else compute_in_float32)(network)
     tokenizer = AutoTokenizer.from_pretrained(name, local_files_only=True, trust_remote_code=False)
     return LocalModel(network.to(device), cast(TokenizersBackend, tokenizer))
 

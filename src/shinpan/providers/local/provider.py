@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import AsyncIterator
 from concurrent.futures import Future, InvalidStateError
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -33,7 +34,8 @@ class LocalProvider:
     `model.timeout` does not apply: `max_tokens` bounds the work, and a retry would only repeat it.
     """
 
-    def __init__(self, model_name: str, *, timed: bool = False) -> None:
+    def __init__(self, model_name: str, *, timed: bool = False, int8: bool = False) -> None:
+        self._int8 = int8
         self._timed = timed
         self._model_name = model_name
         self._jobs: queue.SimpleQueue[_Queued | None] = queue.SimpleQueue()
@@ -62,7 +64,7 @@ class LocalProvider:
         try:
             from shinpan.providers.local.model_loading import load_model
 
-            loaded = load_model(self._model_name)
+            loaded = load_model(self._model_name, int8=self._int8)
         except Exception as error:
             message = (
                 f"Cannot load '{self._model_name}' from a folder or the Hugging Face Hub. {_brief(error)}"
@@ -88,7 +90,10 @@ def _brief(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"[:300]
 
 
+@dataclass(frozen=True, kw_only=True)
 class _LocalSpec(ProviderSpec):
+    int8: bool = False
+
     def check_ready(self, model: Model) -> None:
         if not all(find_spec(name) for name in ("llguidance", "torch", "transformers")):
             raise missing_extra(f"The {model.role} '{model.model}'", "local")
@@ -105,7 +110,7 @@ class _LocalSpec(ProviderSpec):
 
     @contextlib.asynccontextmanager
     async def connect(self, model: Model, step_downs: Steps) -> AsyncIterator[LocalProvider]:
-        provider = LocalProvider(model.model_name, timed=model.is_system)
+        provider = LocalProvider(model.model_name, timed=model.is_system, int8=self.int8)
         try:
             yield provider
         finally:
@@ -113,5 +118,8 @@ class _LocalSpec(ProviderSpec):
 
 
 SPEC = _LocalSpec(
-    is_free=lambda model_name: True, embedded=True, reasons_by_default=False, default_model=DEFAULT_MODEL
+    is_free=lambda model_name, base_url: True,
+    embedded=True,
+    reasons_by_default=False,
+    default_model=DEFAULT_MODEL,
 )
