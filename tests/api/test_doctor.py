@@ -10,6 +10,7 @@ import shinpan
 from tests.support import wire_replies
 from tests.support.command import shinpan_command
 from tests.support.judge_server import completion
+from tests.support.programs import free_port
 from tests.support.proxy import ConnectProxy, server_context
 from tests.support.suites import cases, honest, suite
 from tests.support.wire_server import WireServer
@@ -107,11 +108,6 @@ def test_identical_pairs_are_passed_over_and_a_budget_holds(judge_server):
     settings = suite(rows, judge_server.judge(), method="pairwise", budget={"calls": 1})
     found = shinpan.doctor(settings)
     assert (found.checkups[0].case, len(judge_server.bodies)) == ("b", 1)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
 
 
 @pytest.mark.parametrize(

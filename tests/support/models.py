@@ -2,13 +2,13 @@
 
 import json
 import shutil
-import socket
 import subprocess
-import time
-import urllib.request
 from pathlib import Path
 
 import pytest
+
+from tests.support.programs import free_port, serving
+from tests.support.proxy import ConnectProxy
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -31,32 +31,30 @@ def llama_server(request, tmp_path_factory):
         pytest.skip("llama-server is not on PATH; conda-forge's llama.cpp package has it")
     folder = tmp_path_factory.mktemp("llama")
     write_gguf(Path(request.getfixturevalue("small_model")), folder / "small.gguf")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     options = f"--host 127.0.0.1 --port {port} --ctx-size 4096 --parallel 2 --threads 1 --offline".split()
-    log = folder / "server.log"
-    with (
-        log.open("wb") as output,
-        subprocess.Popen(
-            [program, "-m", folder / "small.gguf", *options], stdout=output, stderr=output
-        ) as server,
-    ):
-        try:
-            while not is_healthy(port):
-                assert server.poll() is None, log.read_text(encoding="utf-8", errors="replace")
-                time.sleep(0.1)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            server.kill()
+    command = [program, "-m", folder / "small.gguf", *options]
+    with serving(command, f"http://127.0.0.1:{port}/health", folder / "server.log"):
+        yield f"http://127.0.0.1:{port}/v1"
 
 
-def is_healthy(port):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        direct.open(f"http://127.0.0.1:{port}/health", timeout=5).close()
-    except OSError:
-        return False
-    return True
+@pytest.fixture(scope="session")
+def ollama_server(request, tmp_path_factory):
+    """The address of Ollama's own server, which has the small model as `small`."""
+    program = shutil.which("ollama")
+    if not program:
+        pytest.skip("ollama is not on PATH; conda-forge's ollama package has it")
+    folder, address = tmp_path_factory.mktemp("ollama"), f"127.0.0.1:{free_port()}"
+    # It follows no link out of a model's folder, and the hub's files are links.
+    shutil.copytree(request.getfixturevalue("small_model"), folder / "model")
+    (folder / "Modelfile").write_text("FROM ./model\nPARAMETER num_thread 1\n")
+    with ConnectProxy(refusal=403) as elsewhere:
+        env = {"HOME": str(folder), "OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1"}
+        env |= {"HTTP_PROXY": elsewhere.url, "HTTPS_PROXY": elsewhere.url}
+        with serving([program, "serve"], f"http://{address}/api/version", folder / "server.log", env=env):
+            subprocess.run([program, "create", "small"], cwd=folder, env=env, check=True, capture_output=True)
+            yield address
+    assert not elsewhere.heads, "Ollama tried to reach another host"
 
 
 def write_gguf(folder, path):

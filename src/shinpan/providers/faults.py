@@ -41,7 +41,7 @@ _WORDINGS: tuple[tuple[Cause, set[int], str], ...] = (
         "filtered",
         {400, 403},
         r"content_filter|content_?policy_?violation|invalid_prompt|data_inspection_failed"
-        r"|requires moderation|input was flagged",
+        r"|content management policy|requires moderation|input was flagged",
     ),
     ("rate_limited", {400}, r"ServiceQuotaExceededException"),
 )
