@@ -89,7 +89,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     judge, requests = demo_requests(arguments.judge, arguments.cases)
-    model = load_model(judge.model_name)
+    model = load_model(judge.model_name, int8=judge.provider == "local-int8")
     if arguments.float32:
         model.network.float()
     plain(model, requests[0])  # brings the weights into memory for both

@@ -102,7 +102,11 @@ def test_a_model_behind_it_that_has_no_probabilities_is_stepped_down(through):
     ("status", "said", "cause"),
     [
         (400, error("This model's maximum context length is 8192 tokens."), "context_overflow"),
-        (400, error("Filtered by Azure OpenAI's content management policy.", code="content_filter"), "filtered"),
+        (
+            400,
+            error("Filtered by Azure OpenAI's content management policy.", code="content_filter"),
+            "filtered",
+        ),
         (403, error("Blocked by rule 1020."), "filtered"),
         (500, error("The disk is on fire."), "server_error"),
     ],

@@ -16,7 +16,7 @@ from shinpan.sources import FilePath
 from shinpan.store.database import Store
 from shinpan.suite.keys import Suite
 
-_CONNECT_SECONDS = 3.5  # systems and then judges may each wait so long, and the answer is due within ten
+_CONNECT_SECONDS = 3  # systems and then judges may each wait so long, and the answer is due within ten
 
 
 def doctor(suite: SuiteSource, *, store: FilePath | None = None, **settings: Unpack[SuiteKeys]) -> Diagnosis:
