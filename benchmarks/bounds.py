@@ -12,9 +12,30 @@ from shinpan.data.formats.tables import read_table
 from shinpan.errors import InputError
 from shinpan.methods.checks.reference_metrics import MAX_ROUGE_WORDS, reference_metrics
 
-WORDS = (
-    ["返金", "は", "明日", "の", "午前", "に", "口座", "へ", "振り込み", "ます", "。", "注文", "を", "確認", "し", "た", "ところ", "配送", "が", "遅れ", "て", "い"]
-)
+WORDS = [
+    "返金",
+    "は",
+    "明日",
+    "の",
+    "午前",
+    "に",
+    "口座",
+    "へ",
+    "振り込み",
+    "ます",
+    "。",
+    "注文",
+    "を",
+    "確認",
+    "し",
+    "た",
+    "ところ",
+    "配送",
+    "が",
+    "遅れ",
+    "て",
+    "い",
+]
 
 
 def rouge(characters: int) -> None:
@@ -34,9 +55,8 @@ def parquet(folder: Path) -> None:
     try:
         read_table(file)
     except InputError as error:
-        print(
-            f"Parquet, {file.stat().st_size // 1000} kB for 3 GB: {time.perf_counter() - start:.3f} s. {error}"
-        )
+        seconds = time.perf_counter() - start
+        print(f"Parquet, {file.stat().st_size // 1000} kB for 3 GB: {seconds:.3f} s. {error}")
 
 
 def main() -> None:

@@ -8,4 +8,4 @@ method: score
 criteria:
   - name: accuracy
     description: The output agrees with the context. 1 if it contradicts the context, 5 if it agrees.
-judge: "local:"
+judge: "local-int8:"
