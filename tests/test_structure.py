@@ -6,9 +6,11 @@ import tomllib
 from collections import Counter
 from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
+from importlib.util import find_spec
 from pathlib import Path
 
 import grimp
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -42,6 +44,8 @@ def declared():
 
 
 def test_all_that_is_imported_is_declared():
+    if not all(map(find_spec, ("ray", "torch"))):
+        pytest.skip("it needs every extra")
     graph = grimp.build_graph("shinpan", include_external_packages=True, cache_dir=None)
     imported = {name.partition(".")[0] for name in graph.modules} - sys.stdlib_module_names
     homes = packages_distributions()

@@ -16,9 +16,8 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 @pytest.fixture(scope="session")
 def small_model():
     """The folder of a small chat model, for `local:FOLDER`. It follows a schema but judges at random."""
-    from huggingface_hub import snapshot_download
-
-    return snapshot_download(
+    hub = pytest.importorskip("huggingface_hub", reason="it needs the `local` extra")
+    return hub.snapshot_download(
         SMALL_MODEL, allow_patterns=["*.json", "model.safetensors"], ignore_patterns="*/*"
     )
 

@@ -7,7 +7,7 @@ from shinpan.api.arguments import SuiteKeys
 from shinpan.api.blocking import wait_for
 from shinpan.execution.budget import BudgetTracker
 from shinpan.pipeline.doctor.diagnosis import Diagnosis, diagnose
-from shinpan.pipeline.doctor.trial_calls import TrialCalls
+from shinpan.pipeline.doctor.examining import Examiner
 from shinpan.pipeline.function_judges.identity import keeping_function_ids
 from shinpan.pipeline.resolve.loading import SuiteSource, load_suite
 from shinpan.pipeline.resolve.planning import check_judges, resolve_to_run, store_path
@@ -40,5 +40,5 @@ async def diagnose_suite(suite: Suite, store: FilePath | None) -> Diagnosis:
     CONNECT_SECONDS.set(_CONNECT_SECONDS)
     with Store(path) as opened:
         async with keeping_function_ids(plan.judges, opened, fresh=False) as judges:
-            trials = await TrialCalls(replace(plan, judges=judges), opened, budget).run()
-        return diagnose(plan, trials, opened, budget.usage(cached=0))
+            examinations = await Examiner(replace(plan, judges=judges), opened, budget).run()
+        return diagnose(plan, examinations, opened, budget.usage(cached=0))

@@ -126,3 +126,9 @@ def test_a_suite_of_checks_is_explained_by_a_teacher(judge_server):
         shinpan.explain(keys)
     rude = shinpan.explain(keys, teacher=teacher).failure_kinds[0]
     assert (rude.rates["v2"].rate, rude.rises) == (0.5, ())
+
+
+def test_a_limit_that_was_set_for_one_judgment_does_not_cut_the_lists(judge_server):
+    shinpan.explain(write_suite(judge_server), judge=judge_server.judge(max_tokens=50))
+    limits = {(asks_for(body, "kinds"), body["max_tokens"]) for body in judge_server.bodies}
+    assert limits == {(False, 50), (True, 2000)}

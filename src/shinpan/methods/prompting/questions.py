@@ -21,6 +21,7 @@ from shinpan.text import Language
 
 TOP_LOGPROBS = 20
 TEMPERATURE_WITH_REPEATS = 0.7
+_LIST_TOKENS = 2000
 
 
 def wants_reasons(settings: JudgingSettings, judge: Judge) -> bool:
@@ -48,6 +49,11 @@ def request_to(judge: Judge, instructions: str, case_text: str, schema: Schema |
         version=judge.version,
         function_id=judge.function_id,
     )
+
+
+def with_room_for_a_list(judge: Judge) -> Judge:
+    """A judge's `max_tokens` is chosen for one judgment, and would cut a list of kinds or guidelines."""
+    return judge.changed(max_tokens=judge.max_tokens and max(judge.max_tokens, _LIST_TOKENS))
 
 
 def bundled_request(

@@ -1,4 +1,4 @@
-"""What the trial calls say of each system and judge, and of the whole run's price."""
+"""What the examinations say of each system and judge, and of the whole run's price."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from msgspec import Struct
 from shinpan.calls import SYSTEM_FAILED, Failure, Reply, Request, Tokens, remedy, system_remedy
 from shinpan.execution.cost import Forecast, likely_tokens, price_of_tokens
 from shinpan.messages import joined, message, section
-from shinpan.pipeline.doctor.trial_calls import Trial
+from shinpan.pipeline.doctor.examining import Examination
 from shinpan.pipeline.forecast import SystemForecast, forecast_run
 from shinpan.pipeline.plan import Plan
 from shinpan.providers.registry import PROVIDERS, provider_spec
@@ -55,16 +55,16 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     checkups: tuple[Checkup, ...]
     cost: float | None  # of the rest of the run
     notes: tuple[str, ...]
-    usage: Usage  # of these trials
+    usage: Usage  # of these calls
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
 
 
-def diagnose(plan: Plan, trials: Sequence[Trial], store: Store, usage: Usage) -> Diagnosis:
+def diagnose(plan: Plan, exams: Sequence[Examination], store: Store, usage: Usage) -> Diagnosis:
     whole, language = forecast_run(plan, store), plan.rules.language
     parts: list[Forecast | SystemForecast] = [*whole.systems, *whole.judges]
-    checkups = tuple(_checkup(trial, plan, part) for trial, part in zip(trials, parts, strict=True))
+    checkups = tuple(_checkup(exam, plan, part) for exam, part in zip(exams, parts, strict=True))
     costs = [each.cost for each in checkups if each.cost is not None]
     cost = sum(costs) if len(costs) == len(checkups) else None
     failing = sum(not each.ok for each in checkups)
@@ -80,20 +80,20 @@ def diagnose(plan: Plan, trials: Sequence[Trial], store: Store, usage: Usage) ->
     )
 
 
-def _checkup(trial: Trial, plan: Plan, whole: Forecast | SystemForecast) -> Checkup:
-    model, failure, language = trial.model, trial.failure, plan.rules.language
-    replies = [(request, outcome) for request, outcome in trial.exchanges if isinstance(outcome, Reply)]
-    counted = [outcome.tokens for _, outcome in trial.exchanges if outcome.tokens.input]
-    faults = {outcome.cause for _, outcome in trial.exchanges if isinstance(outcome, Failure)}
+def _checkup(exam: Examination, plan: Plan, whole: Forecast | SystemForecast) -> Checkup:
+    model, failure, language = exam.model, exam.failure, plan.rules.language
+    replies = [(request, outcome) for request, outcome in exam.exchanges if isinstance(outcome, Reply)]
+    counted = [outcome.tokens for _, outcome in exam.exchanges if outcome.tokens.input]
+    faults = {outcome.cause for _, outcome in exam.exchanges if isinstance(outcome, Failure)}
     answered = bool(replies or counted)
     takes_key = model.provider in PROVIDERS and isinstance(provider_spec(model.provider), WireSpec)
     steps = sorted({step for _, reply in replies for step in reply.step_downs})
     return Checkup(
         role=model.role,
         name=model.name,
-        ok=failure is None and trial.refusal is None,
-        case=trial.case.id if trial.case else None,
-        reached=(answered or faults.isdisjoint(_NOT_REACHED)) if trial.exchanges else None,
+        ok=failure is None and exam.refusal is None,
+        case=exam.case.id if exam.case else None,
+        reached=(answered or faults.isdisjoint(_NOT_REACHED)) if exam.exchanges else None,
         key_accepted=True if answered and takes_key else False if "bad_key" in faults else None,
         schema=_all_of([_keeps_to_schema(request, reply) for request, reply in replies if request.schema]),
         probabilities=_all_of([bool(reply.choices) for request, reply in replies if request.top_logprobs]),
@@ -101,9 +101,9 @@ def _checkup(trial: Trial, plan: Plan, whole: Forecast | SystemForecast) -> Chec
         input_tokens=round(fmean(each.input for each in counted)) if counted else None,
         output_tokens=round(fmean(each.output for each in counted)) if counted else None,
         calls=whole.calls,
-        cost=_cost(trial, plan, whole) if whole.calls else 0.0,
-        cause=failure.cause if failure else "not_ready" if trial.refusal else None,
-        problem=_problem(failure)[language] if failure else trial.refusal,
+        cost=_cost(exam, plan, whole) if whole.calls else 0.0,
+        cause=failure.cause if failure else "not_ready" if exam.refusal else None,
+        problem=_problem(failure)[language] if failure else exam.refusal,
         remedy=(system_remedy if model.is_system else remedy)(failure.cause)[language] if failure else None,
         notes=tuple(describe_step_down(step)[language] for step in steps),
     )
@@ -130,30 +130,30 @@ def _keeps_to_schema(request: Request, reply: Reply) -> bool:
     return "no_schema" not in reply.step_downs
 
 
-def _cost(trial: Trial, plan: Plan, whole: Forecast | SystemForecast) -> float | None:
-    """The forecast knows how long each case is, and the trial how many tokens that makes for this model."""
+def _cost(exam: Examination, plan: Plan, whole: Forecast | SystemForecast) -> float | None:
+    """The forecast knows how long each case is, and the call how many tokens that makes for this model."""
     stated = [
-        reply.cost for _, reply in trial.exchanges if isinstance(reply, Reply) and reply.cost is not None
+        reply.cost for _, reply in exam.exchanges if isinstance(reply, Reply) and reply.cost is not None
     ]
-    counted = [(request, outcome.tokens) for request, outcome in trial.exchanges if outcome.tokens.input]
+    counted = [(request, outcome.tokens) for request, outcome in exam.exchanges if outcome.tokens.input]
     if stated:
         return fmean(stated) * whole.calls
     if not counted:
         return 0.0 if whole.cost == 0 else None
-    guessed = _guessed_input(trial, plan) or fmean(likely_tokens(request).input for request, _ in counted)
+    guessed = _guessed_input(exam, plan) or fmean(likely_tokens(request).input for request, _ in counted)
     scale = fmean(tokens.input for _, tokens in counted) / max(guessed, 1)
     usual = Tokens(
         round(scale * whole.input_tokens / whole.calls), round(fmean(each.output for _, each in counted))
     )
-    price = price_of_tokens(trial.model, usual, batched=plan.execution.executor == "batch")
+    price = price_of_tokens(exam.model, usual, batched=plan.execution.executor == "batch")
     return None if price is None else price * whole.calls
 
 
-def _guessed_input(trial: Trial, plan: Plan) -> float | None:
+def _guessed_input(exam: Examination, plan: Plan) -> float | None:
     """For a judge of outputs that are yet to be made, the forecast also guessed how long those are."""
-    if trial.model.is_system or not plan.making:
+    if exam.model.is_system or not plan.making:
         return None
-    judges = tuple(judge for judge in plan.judges if judge.name == trial.model.name)
+    judges = tuple(judge for judge in plan.judges if judge.name == exam.model.name)
     [guess] = forecast_run(replace(plan, cases=plan.cases[:1], judges=judges), None).judges
     return guess.input_tokens / guess.calls if guess.calls else None
 

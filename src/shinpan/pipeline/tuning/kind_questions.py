@@ -11,10 +11,11 @@ from shinpan.methods.parsing.json_answers import chosen, items, member, required
 from shinpan.methods.parsing.quotes import QuotedSource
 from shinpan.methods.prompting.blank_rows import score_row
 from shinpan.methods.prompting.case_text import background, output_blocks, tagged
-from shinpan.methods.prompting.questions import bundled_request
+from shinpan.methods.prompting.questions import bundled_request, with_room_for_a_list
 from shinpan.methods.prompting.reply_schemas import TEXT, list_of, one_of, record
 from shinpan.methods.spec import Unreadable
 from shinpan.pipeline.tuning.poor_outputs import PoorOutput
+from shinpan.providers.registry import provider_spec
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.models import Judge
 from shinpan.text import Language, fold, short
@@ -45,9 +46,17 @@ def read_fault(reply: Reply) -> str:
 
 def kinds_request(teacher: Judge, reasons: Sequence[str], language: Language) -> Request:
     blocks = [(f"reason_{number}", short(each, _LONGEST_TEXT)) for number, each in enumerate(reasons, 1)]
-    schema = record({"kinds": list_of(record({"name": TEXT, "description": TEXT}))})
+    kinds = list_of(record({"name": TEXT, "description": TEXT}))
+    # A small model lists on and on. Some services refuse a bound, and their models need none.
+    bound = {"maxItems": MOST_KINDS} if provider_spec(teacher.provider).embedded else {}
+    schema = record({"kinds": kinds | bound})
     return bundled_request(
-        teacher, "failure_kinds", language, schema, most=MOST_KINDS, material=tagged(blocks)
+        with_room_for_a_list(teacher),
+        "failure_kinds",
+        language,
+        schema,
+        most=MOST_KINDS,
+        material=tagged(blocks),
     )
 
 
@@ -70,7 +79,9 @@ def marking_requests(
     answer = record({**({"quote": TEXT} if quotes else {}), "present": one_of(("yes", "no"))})
     schema = record({"kinds": record({_key(place): answer for place in range(len(kinds))})})
     listed = tagged([(_key(place), f"{name}: {text}") for place, (name, text) in enumerate(kinds.items())])
-    shared = bundled_request(judge, "marking", language, schema, kinds=listed, quotes=quotes, material="")
+    shared = bundled_request(
+        with_room_for_a_list(judge), "marking", language, schema, kinds=listed, quotes=quotes, material=""
+    )
     for trial in (trial for case in cases for trial in case.each_trial()):
         for system in trial.outputs:
             yield replace(shared, case_text=_material(trial, system)), (trial, system)

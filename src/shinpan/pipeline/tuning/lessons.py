@@ -11,7 +11,7 @@ from shinpan.cases import Case
 from shinpan.details import read_details
 from shinpan.methods.parsing.json_answers import required_json, texts_at
 from shinpan.methods.prompting.case_text import tagged
-from shinpan.methods.prompting.questions import bundled_request
+from shinpan.methods.prompting.questions import bundled_request, with_room_for_a_list
 from shinpan.methods.prompting.reply_schemas import TEXT, list_of, record
 from shinpan.methods.registry import method_of
 from shinpan.methods.spec import Unreadable
@@ -45,7 +45,7 @@ def guidelines_request(
             (f"{tag}_{number}", short(text, EXAMPLE_CHARACTERS)) for tag, text in said if text is not None
         ]
     return bundled_request(
-        teacher,
+        with_room_for_a_list(teacher),
         "guidelines",
         language,
         record({"guidelines": list_of(TEXT)}),

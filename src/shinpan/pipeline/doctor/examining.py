@@ -31,7 +31,7 @@ Connect = Callable[[], AbstractAsyncContextManager[Provider]]
 
 
 @dataclass
-class Trial:
+class Examination:
     """What happened when one model was called."""
 
     model: Model
@@ -44,59 +44,59 @@ class Trial:
 @dataclass(frozen=True)
 class _Recorded:
     provider: Provider
-    trial: Trial
+    exam: Examination
 
     async def send(self, request: Request) -> Outcome:
         outcome = await TimedProvider(self.provider).send(request)
-        self.trial.exchanges.append((request, outcome))
-        return outcome if self.trial.model.is_system else replace(outcome, seconds=None)
+        self.exam.exchanges.append((request, outcome))
+        return outcome if self.exam.model.is_system else replace(outcome, seconds=None)
 
 
 @dataclass(frozen=True)
-class TrialCalls:
+class Examiner:
     plan: Plan
     store: Store
     budget: BudgetTracker
 
-    async def run(self) -> list[Trial]:
+    async def run(self) -> list[Examination]:
         making, cases = self.plan.making, self.plan.cases
-        trials: list[Trial] = []
+        exams: list[Examination] = []
         if making:
             made = await asyncio.gather(*(self._system(each, making, cases[0]) for each in making.systems))
-            trials += [trial for trial, _ in made]
+            exams += [exam for exam, _ in made]
             # Where a system failed, or its outputs need no judge, stand-ins still try the judges.
-            outputs = {trial.model.name: [reply] * making.trials for trial, reply in made if reply}
+            outputs = {exam.model.name: [reply] * making.trials for exam, reply in made if reply}
             real = [with_outcomes(cases[0], making, outputs)] if len(outputs) == len(made) else []
             cases = (*real, with_stand_ins(cases[0], making, None))
-        return trials + await asyncio.gather(*(self._judge(judge, cases) for judge in self.plan.judges))
+        return exams + await asyncio.gather(*(self._judge(judge, cases) for judge in self.plan.judges))
 
-    async def _system(self, system: System, making: Making, case: Case) -> tuple[Trial, Reply | None]:
+    async def _system(self, system: System, making: Making, case: Case) -> tuple[Examination, Reply | None]:
         """With the output that a run would judge."""
-        trial, request = Trial(system.model, case), system.request(case)
-        with _refusals_noted(trial):
+        exam, request = Examination(system.model, case), system.request(case)
+        with _refusals_noted(exam):
             system.check_ready()
-            outcome = await self._send_afresh(trial, request, system.connect)
+            outcome = await self._send_afresh(exam, request, system.connect)
             if isinstance(outcome, Reply):
                 if not isinstance(
                     last_output(self.store, request.key), Reply
                 ):  # labels may be about that one
                     save_output(self.store, request.key, system.series, outcome)
-                return trial, standing_reply(system, making, request.key, self.store) or outcome
-        return trial, None
+                return exam, standing_reply(system, making, request.key, self.store) or outcome
+        return exam, None
 
-    async def _judge(self, judge: Judge, cases: Sequence[Case]) -> Trial:
-        trial = Trial(judge)
-        with _refusals_noted(trial):
+    async def _judge(self, judge: Judge, cases: Sequence[Case]) -> Examination:
+        exam = Examination(judge)
+        with _refusals_noted(exam):
             check_ready(judge)
-            async with self._calls(trial) as calls:
-                request = await self._judge_a_case(trial, judge, cases, calls)
-            trial.failure = _first_failure(trial) or trial.failure
-            if request and not trial.exchanges:  # the store answered, which shows nothing about today
-                await self._send_afresh(trial, request)
-        return trial
+            async with self._calls(exam) as calls:
+                request = await self._judge_a_case(exam, judge, cases, calls)
+            exam.failure = _first_failure(exam) or exam.failure
+            if request and not exam.exchanges:  # the store answered, which shows nothing about today
+                await self._send_afresh(exam, request)
+        return exam
 
     async def _judge_a_case(
-        self, trial: Trial, judge: Judge, cases: Sequence[Case], calls: Calls
+        self, exam: Examination, judge: Judge, cases: Sequence[Case], calls: Calls
     ) -> Request | None:
         """The first case that needs a call. Returns one of its requests."""
         settings = self.plan.judging
@@ -108,41 +108,43 @@ class TrialCalls:
                 await judge_cases(
                     judge, methods, [case], calls=calls, reasks=settings.reasks, rows=rows, progress=_silent
                 )
-                trial.case, trial.failure = case, _unreadable(rows)
+                exam.case, exam.failure = case, _unreadable(rows)
                 return item.request
         return None
 
-    async def _send_afresh(self, trial: Trial, request: Request, start: Connect | None = None) -> Outcome:
+    async def _send_afresh(
+        self, exam: Examination, request: Request, start: Connect | None = None
+    ) -> Outcome:
         outcomes: list[Outcome] = []
-        async with self._calls(trial, start, fresh=True) as calls:
-            await calls.answer(trial.model, [(request, None)], lambda _, __, one: outcomes.append(one))
-        trial.failure = outcomes[0] if isinstance(outcomes[0], Failure) else None
+        async with self._calls(exam, start, fresh=True) as calls:
+            await calls.answer(exam.model, [(request, None)], lambda _, __, one: outcomes.append(one))
+        exam.failure = outcomes[0] if isinstance(outcomes[0], Failure) else None
         return outcomes[0]
 
     @asynccontextmanager
     async def _calls(
-        self, trial: Trial, start: Connect | None = None, *, fresh: bool = False
+        self, exam: Examination, start: Connect | None = None, *, fresh: bool = False
     ) -> AsyncIterator[Calls]:
         @asynccontextmanager
         async def recorded(model: Model) -> AsyncIterator[Provider]:
             async with start() if start else connect(model, recall_step_downs(self.store, model)) as provider:
-                yield _Recorded(provider, trial)
+                yield _Recorded(provider, exam)
 
         async with open_scheduler(recorded, lambda *_: False) as scheduler:
             yield Calls(scheduler, self.store, self.budget, fresh=fresh)
 
 
 @contextmanager
-def _refusals_noted(trial: Trial) -> Iterator[None]:
+def _refusals_noted(exam: Examination) -> Iterator[None]:
     try:
         yield
     except ShinpanError as error:
-        trial.failure = _first_failure(trial)
-        trial.refusal = None if trial.failure else str(error)
+        exam.failure = _first_failure(exam)
+        exam.refusal = None if exam.failure else str(error)
 
 
-def _first_failure(trial: Trial) -> Failure | None:
-    return next((outcome for _, outcome in trial.exchanges if isinstance(outcome, Failure)), None)
+def _first_failure(exam: Examination) -> Failure | None:
+    return next((outcome for _, outcome in exam.exchanges if isinstance(outcome, Failure)), None)
 
 
 def _unreadable(rows: Sequence[Judgment]) -> Failure | None:
