@@ -25,6 +25,11 @@ class ListedError(Struct, frozen=True):
     start: int | None = None
     end: int | None = None
 
+    @property
+    def summary(self) -> str:
+        """Its line in a judgment's `reason`."""
+        return f"{self.issue_type} ({self.severity}): {self.reason or self.span}"
+
 
 class Claim(Struct, frozen=True):
     claim: str

@@ -69,7 +69,7 @@ def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Me
             blank,
             score=score_errors(errors, output, weights),
             flags=flagged(blank, {"unlocated_span": any(error.found_in is None for error in errors)}),
-            reason="\n".join(f"{e.issue_type} ({e.severity}): {e.reason or e.span}" for e in errors) or None,
+            reason="\n".join(error.summary for error in errors) or None,
             details=Details(errors=tuple(errors), words=len(words(output))).as_cell(),
         )
         return [judgment]

@@ -132,3 +132,19 @@ def test_a_limit_that_was_set_for_one_judgment_does_not_cut_the_lists(judge_serv
     shinpan.explain(write_suite(judge_server), judge=judge_server.judge(max_tokens=50))
     limits = {(asks_for(body, "kinds"), body["max_tokens"]) for body in judge_server.bodies}
     assert limits == {(False, 50), (True, 2000)}
+
+
+@pytest.mark.parametrize(("reasons", "first"), [(True, "minor | Addition"), (False, "It is rude.")])
+def test_listed_errors_are_read_once_or_else_asked_about(judge_server, reasons, first):
+    judge_server.answer = lambda body: without_reasons(explaining(body)) if not reasons else explaining(body)
+    shinpan.explain(write_suite(judge_server, method="errors", reasons=reasons))
+    [read] = (
+        text for body in judge_server.bodies if "<reason_1>" in (text := body["messages"][-1]["content"])
+    )
+    assert read.partition("<reason_1>")[2].strip().startswith(first) and "(minor)" not in read
+
+
+def without_reasons(answer):
+    if "errors" not in answer:
+        return answer
+    return {"errors": [{key: each[key] for key in each.keys() - {"reason"}} for each in answer["errors"]]}

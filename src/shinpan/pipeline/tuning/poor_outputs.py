@@ -10,6 +10,7 @@ from shinpan.analysis.frames.reasons import stated_reason
 from shinpan.analysis.gate.preparing import of_all_judged
 from shinpan.calls import digest
 from shinpan.cases import Case
+from shinpan.details import read_details
 from shinpan.run_record import RunRecord
 
 MOST_READ = 40
@@ -59,7 +60,9 @@ def poor_outputs(record: RunRecord, held_out: set[str]) -> list[PoorOutput]:
         trials = by_id[row["id"]].each_trial(complete=True)
         case = next(each for each in trials if (each.trial or 0) == (row["trial"] or 0))
         if row["system"] in case.outputs and len(found) < MOST_READ:
-            reason = stated_reason(row["reason"], row["details"])
+            errors = read_details(row["details"]).errors
+            only_marks = errors and not any(error.reason for error in errors)  # they say where, and not why
+            reason = None if only_marks else stated_reason(row["reason"], row["details"])
             found.append(PoorOutput(case, row["system"], row["criterion"], reason))
     return found
 
