@@ -128,11 +128,13 @@ def plan_alignment(suite: Suite, store: Path, name: str | None, teacher: JudgeSo
     parts = split_labels(labelled, learned_from(suite.criteria))
     if more := units_to_add(parts, FEWEST):
         unit = "groups" if any(case.group for case in labelled.cases) else "cases"
+        is_shared = unit == "cases" and labelled.units < len(labelled.cases)
+        once = "Cases with the same input and context count once. " if is_shared else ""
         raise InputError(
             f"Aligning '{criterion.name}' needs about {labelled.units + more} labelled {unit}, and has "
             f"{labelled.units}. It takes {FEWEST[0]} to learn from, {FEWEST[1]} to choose on and {FEWEST[2]} "
             f"to measure on, and these give {parts.learn.units}, {parts.choose.units} and "
-            f"{parts.test.units}. "
+            f"{parts.test.units}. {once}"
             f"Label about {more} more with `shinpan review`, or name a file or a column with --labels."
         )
     _refuse_an_unread_rubric(plan, criterion, parts)
