@@ -45,7 +45,9 @@ def test_with_no_schema_the_model_writes_until_it_ends_its_turn(small_model):
 
 def test_a_model_is_loaded_by_its_first_request_and_only_once(folder, monkeypatch):
     loads, load = [], model_loading._load_from_disk
-    monkeypatch.setattr(model_loading, "_load_from_disk", lambda name: loads.append(name) or load(name))
+    monkeypatch.setattr(
+        model_loading, "_load_from_disk", lambda name, int8: loads.append(name) or load(name, int8)
+    )
 
     ask(folder)
     assert loads == []

@@ -18,7 +18,7 @@ from shinpan.providers.local.draft import Draft
 from shinpan.providers.local.prompt import prompt_tokens
 
 _CHUNK_TOKENS = 1024  # a long prompt is read in pieces, to bound the memory that attention takes
-_BATCH_TOKENS = 32_768  # rows times the longest prompt; 2.7 GB of cache for the default model
+_BATCH_TOKENS = 32_768  # rows times the longest prompt, in 16 bits; 2.7 GB of cache for the default model
 
 
 @dataclass
@@ -68,7 +68,8 @@ class LocalModel:
 
     def _batches(self, rows: list[_BatchRow]) -> Iterator[list[_BatchRow]]:
         longest = max((row.read for row in rows), default=1)
-        size = max(1, _BATCH_TOKENS // longest) if self._keeps_every_token else 1
+        room = _BATCH_TOKENS * 2 // self.network.dtype.itemsize
+        size = max(1, room // longest) if self._keeps_every_token else 1
         return (rows[start : start + size] for start in range(0, len(rows), size))
 
     def _answer_batch(self, rows: list[_BatchRow]) -> Iterator[tuple[int, Outcome]]:
