@@ -17,6 +17,7 @@ Fault = Literal[
     "instability",
     "disagreement",
     "systematic_disagreement",
+    "level",
     "overconfidence",
     "length",
     "verbosity",
@@ -77,6 +78,7 @@ class HumanAgreement(Struct, frozen=True, kw_only=True):
     macro_f1: float | None = None
     micro_f1: float | None = None
     bias: float | None = None  # the judge's mean score minus people's
+    level: "Effect | None" = None  # of scores: the same as a share of the scale, where positive is lenient
     intervals: dict[str, Interval] = field(default_factory=dict)  # 95%, by the figure's name
     labels: tuple[LabelScore, ...] = ()
     errors: ErrorMatches | None = None
@@ -157,6 +159,7 @@ class Drift(Struct, frozen=True, kw_only=True):
     agreement_before: float | None  # with people, as in Slice
     agreement_after: float | None
     drifted: bool
+    improved: bool = False  # it has changed, and agrees clearly better with people
 
 
 class Disagreement(Struct, frozen=True, kw_only=True):
@@ -221,6 +224,7 @@ class Audit(Struct, frozen=True, kw_only=True):
     warnings: tuple[Text, ...] = ()
     usage: Usage = field(default_factory=Usage)
     language: Language = "en"  # to show it in
+    titles: dict[str, Text] = field(default_factory=dict)  # by criterion, where reports call it otherwise
 
     def to_dict(self) -> dict[str, Any]:
         """The same data as `--json` prints."""

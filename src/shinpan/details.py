@@ -21,7 +21,7 @@ class ListedError(Struct, frozen=True):
     severity: str = ""
     span: str = ""
     reason: str = ""
-    found_in: str | None = None  # output or input
+    found_in: str | None = None  # output, input or context
     start: int | None = None
     end: int | None = None
 
@@ -54,6 +54,7 @@ class Details(Struct, frozen=True, kw_only=True, omit_defaults=True):
     seen: Seen | None = None
     sides: tuple[int, ...] = ()  # where `system`, or `system_a` and `system_b`, were shown
     asked: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    places: dict[str, float] = field(default_factory=dict)  # of a ranking, by each system's name at the time
 
     evidence: tuple[Quote, ...] = ()
     improvement: str | None = None

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct, field
 
 from shinpan.errors import ShinpanError
-from shinpan.text import Language
+from shinpan.text import Language, Text
 
 if TYPE_CHECKING:
     import polars as pl
@@ -55,12 +55,14 @@ class Usage(Struct, frozen=True, kw_only=True):
     cost: float | None = None  # US dollars
     system_calls: int = 0  # outputs that were made, or that a system failed to make
     system_cached: int = 0  # outputs from the store
+    failed_by_cause: dict[str, int] = field(default_factory=dict)  # with those that were rate limited
 
 
 class CaseCounts(Struct, frozen=True, kw_only=True):
     total: int
-    judged: int
+    judged: int  # with at least one usable judgment
     stale: int = 0  # rows left out because their hash no longer matches
+    incomplete: int = 0  # those among the judged that lack a judgment
 
 
 class Estimate(Struct, frozen=True, kw_only=True):
@@ -82,6 +84,7 @@ class SystemSummary(Struct, frozen=True, kw_only=True):
     corrected: Estimate | None = None  # the mean corrected by human labels, which a `min` is then held to
     failed: int = 0  # cases on which the system itself failed, in any trial
     pass_k: tuple[float, ...] | None = None  # for k from 1, the chance that k trials of a case all pass
+    lower_is_better: bool = False
 
 
 class ErrorCases(Struct, frozen=True, kw_only=True):
@@ -228,6 +231,7 @@ class Missing(Struct, frozen=True, kw_only=True):
     system: str | None = None
     judge: str | None = None
     message: str | None = None  # the commonest that the server, or the connection to it, gave
+    example: str | None = None  # the id of one such case
 
 
 class Agreement(Struct, frozen=True, kw_only=True):
@@ -354,6 +358,8 @@ class WorstCase(Struct, frozen=True, kw_only=True):
     baseline_value: float | None
     candidate_value: float | None  # a score, or a verdict's worth to the candidate
     reason: str | None
+    input: str | None = None  # its first words, where the texts are known
+    fails_rule: bool = False
 
 
 class Wording(Struct, frozen=True, kw_only=True):
@@ -361,6 +367,7 @@ class Wording(Struct, frozen=True, kw_only=True):
     reasons: tuple[str, ...]
     warnings: tuple[str, ...]
     advice: tuple[str, ...]
+    causes: tuple[str, ...] | None = None
 
 
 class Result(Struct, frozen=True, kw_only=True, dict=True):
@@ -402,6 +409,8 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
     best: str | None = None  # the leader, whether or not the data settles that
     recommended: str | None = None
     failure_kinds: tuple[FailureKind, ...] = ()  # from `explain`
+    causes: tuple[str, ...] | None = None  # the reasons, less what the headline and the figures say already
+    titles: dict[str, Text] = field(default_factory=dict)  # by criterion, where reports call it otherwise
     translations: dict[Language, Wording] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
@@ -442,7 +451,11 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
 
     def wording(self, language: Language) -> Wording:
         english = Wording(
-            headline=self.headline, reasons=self.reasons, warnings=self.warnings, advice=self.advice
+            headline=self.headline,
+            reasons=self.reasons,
+            warnings=self.warnings,
+            advice=self.advice,
+            causes=self.causes,
         )
         return self.translations.get(language, english)
 

@@ -1,9 +1,12 @@
 """A finished run: its result, and everything a report or a later analysis needs beside it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 import polars as pl
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from shinpan.cases import Case
 from shinpan.judgments import Judgments
@@ -26,7 +29,13 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     labelled: bool = False  # human labels went into the result
     identical: tuple[str, ...] = ()  # candidates whose every output equals the baseline's
     warnings: tuple[Text, ...] = ()
+    label_warnings: tuple[Text, ...] = ()  # those of the warnings that other labels would outdate
     usage: Usage = field(default_factory=Usage)
+
+    def with_label_warnings(self, warnings: Sequence[Text]) -> "RunFacts":
+        """For an analysis of the same run with other labels."""
+        others = (each for each in self.warnings if each not in self.label_warnings)
+        return replace(self, warnings=(*others, *warnings), label_warnings=tuple(warnings))
 
 
 # One row per case, candidate and criterion, after repeats, orders and judges are combined.
@@ -51,6 +60,15 @@ BY_CASE_SCHEMA = pl.Schema(
 )
 
 
+@dataclass(frozen=True, kw_only=True)
+class RunOrigin:
+    """What tells a report from others. It is no part of the result, which a rerun gives again."""
+
+    number: int | None = None  # in the store
+    created: datetime | None = None  # UTC
+    arguments: str | None = None  # that name its suite and store in a command
+
+
 # No repr: asyncio builds that of a finished task's result, and this one would hold every case's text.
 @dataclass(frozen=True, kw_only=True, repr=False)
 class RunRecord:
@@ -62,3 +80,4 @@ class RunRecord:
     by_case: ByCase
     cases: tuple[Case, ...] = ()  # empty for recorded judgments that came without their texts
     labels: Judgments | None = None
+    origin: RunOrigin = RunOrigin()

@@ -11,7 +11,7 @@ from shinpan.api.blocking import wait_for
 from shinpan.api.one_case import CaseScore, Minimums, judge_one_case
 from shinpan.api.running import run
 from shinpan.pipeline.resolve.loading import SuiteSource, load_suite
-from shinpan.reports.renderers.terminal import print_result
+from shinpan.reports.renderers.result_terminal import print_summary
 from shinpan.result import Result
 from shinpan.sources import FilePath
 from shinpan.text import Language
@@ -30,7 +30,7 @@ def assert_passes(suite: SuiteSource | Result, **options: Unpack[RunOptions]) ->
         )
     if result.exit_code != 0:
         explanation = io.StringIO()
-        print_result(result, "en", Console(file=explanation, width=100, color_system=None))
+        print_summary(result, "en", Console(file=explanation, width=100, color_system=None))
         raise AssertionError(explanation.getvalue().strip())
     return result
 

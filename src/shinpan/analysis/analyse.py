@@ -14,10 +14,15 @@ from shinpan.analysis.explanation import breakdowns
 from shinpan.analysis.explanation.advice import next_steps, ways_to_settle
 from shinpan.analysis.explanation.by_case import by_case, with_case_ids, with_rule_failures, worst_cases
 from shinpan.analysis.explanation.check_notes import check_warnings
-from shinpan.analysis.explanation.headline import headline
+from shinpan.analysis.explanation.headline import causes, headline
 from shinpan.analysis.explanation.judging_warnings import judging_warnings
 from shinpan.analysis.explanation.label_notes import label_warnings, labels_saved
-from shinpan.analysis.explanation.missing_judgments import count_missing, missing_advice, missing_warnings
+from shinpan.analysis.explanation.missing_judgments import (
+    count_cases,
+    count_missing,
+    missing_advice,
+    missing_warnings,
+)
 from shinpan.analysis.explanation.pass_warnings import pass_warnings
 from shinpan.analysis.explanation.ranking_notes import ranking_advice, ranking_warnings
 from shinpan.analysis.explanation.system_notes import system_warnings, with_reliability
@@ -33,7 +38,7 @@ from shinpan.analysis.gate.preparing import Prepared, up_to_the_gate
 from shinpan.analysis.gate.unpaired_rules import check_unpaired
 from shinpan.analysis.ranking.standings import standings_of
 from shinpan.judgments import MUST_PASS, Judgments
-from shinpan.result import CaseCounts, Comparison, EarlyStop, Need, Result, Wording
+from shinpan.result import Comparison, EarlyStop, Need, Result, Wording
 from shinpan.run_record import RunFacts
 from shinpan.suite.rules import Rules
 from shinpan.text import Language, Text, in_language
@@ -85,14 +90,13 @@ def analyse(
     advice = [
         *need_words,
         *ranking_advice(standings),
-        *next_steps(decided, inputs),
-        *missing_advice(missing),
+        *next_steps(decided, inputs, is_ranked=standings is not None),
+        *missing_advice(missing, deciding, inputs),
         *labels_saved(inputs),
     ]
     title = headline(decided, inputs, standings)
     english, japanese = (_wording(title, decided, warnings, advice, language) for language in ("en", "ja"))
     cases = by_case(inputs)
-    judged = len(inputs.ids)
     result = Result(
         decision=decided.decision,
         exit_code=decided.exit_code(rules.gate),
@@ -101,7 +105,7 @@ def analyse(
         warnings=english.warnings,
         advice=english.advice,
         signature=breakdowns.signature_of(table, rules),
-        cases=CaseCounts(total=facts.total_cases or judged, judged=judged, stale=facts.stale),
+        cases=count_cases(deciding, inputs),
         baseline=rules.baseline,
         candidates=decided.candidates,
         systems=with_reliability(
@@ -132,6 +136,8 @@ def analyse(
         ranked_on=standings.basis if standings else None,
         best=standings.best if standings else None,
         recommended=standings.recommended if standings else None,
+        causes=english.causes,
+        titles={each.criterion: each.title for each in inputs.quantities if each.title.ja != each.criterion},
         translations={"ja": japanese},
     )
     return Analysis(result, with_rule_failures(with_case_ids(cases, inputs), inputs))
@@ -153,6 +159,7 @@ def _wording(
         reasons=in_language((finding.reason for finding in decided.findings), language),
         warnings=in_language(warnings, language),
         advice=in_language(advice, language),
+        causes=in_language(causes(decided), language),
     )
 
 

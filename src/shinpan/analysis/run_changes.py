@@ -37,6 +37,7 @@ class RunChange(Struct, frozen=True, kw_only=True):
     interval: Interval | None = None
     p_adjusted: float | None = None
     outcome: Literal["better", "worse", "no_clear_change"] | None = None
+    lower_is_better: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ def _changes_of(system: str, known_as: str, earlier: RunValues, later: RunValues
             name=name,
             pairing="paired" if inputs.rules.paired else "unpaired",
             n=found.n,
+            lower_is_better=not isinstance(found, Comparison) or found.lower_is_better,
             estimate=estimate,
             interval=found.interval,
             p_adjusted=found.p_adjusted,

@@ -27,6 +27,7 @@ from shinpan.pipeline.resolve.planning import (
     store_path,
     with_outputs_only,
 )
+from shinpan.reports.commands import suite_arguments
 from shinpan.reports.output_folder import AUDIT_FILES, make_folder
 from shinpan.sources import FilePath, Rows
 from shinpan.store.database import Store
@@ -102,7 +103,8 @@ def audit(
         )
         gathered = recorded_input(load_recorded(source, settings), limit, task, prices)
     result = audit_judges(gathered)
-    return saved(replace(result, language=language or result.language), out)
+    arguments = suite_arguments(rows, store) if is_suite(rows) and labels is None else None
+    return saved(replace(result, language=language or result.language), out, arguments)
 
 
 def forecast_audit(
@@ -154,11 +156,13 @@ def refuse_options(what: str, **options: object) -> None:
             raise InputError(f"--{name.replace('_', '-')} does not apply to {what}. Leave it out.")
 
 
-def saved(result: Audit, out: FilePath | None) -> Audit:
+def saved(result: Audit, out: FilePath | None, arguments: str | None = None) -> Audit:
     if out:
         (Path(out) / "audit.json").write_bytes(msgspec.json.format(msgspec.json.encode(result)) + b"\n")
 
         from shinpan.reports.renderers.html import audit_html
 
-        (Path(out) / "audit.html").write_text(audit_html(result, result.language), encoding="utf-8")
+        (Path(out) / "audit.html").write_text(
+            audit_html(result, result.language, arguments), encoding="utf-8"
+        )
     return result

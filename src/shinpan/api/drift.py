@@ -139,8 +139,7 @@ def _stored_run(plan: Plan, number: int | None, path: Path, limit: int | None) -
 
 def _fair_to(other: Rules, plan: Plan) -> Plan:
     """Without the labels that the other version's rubrics learned from."""
-    labels, warnings = without_learned(plan.labels, other.criteria, plan.cases)
-    return replace(plan, labels=labels, warnings=(*plan.warnings, *warnings))
+    return plan.with_labels(*without_learned(plan.labels, other.criteria, plan.cases))
 
 
 def _under_names(earlier: Judgments, judges: list[str]) -> Judgments:

@@ -63,6 +63,7 @@ async def explain_suite(
     teacher: JudgeSource | None,
     store: FilePath | None,
     progress: bool,
+    arguments: str | None = None,
 ) -> RunRecord:
     refuse_overwriting(files_in(out, REPORT_FILES), inputs_of(suite, store))
     if save:
@@ -70,18 +71,18 @@ async def explain_suite(
     plan, writer = explaining_plan(suite, teacher)
     make_folder(out)
     budget = BudgetTracker(plan.execution)
-    number, record = _latest_run(suite, store) or (None, None)
-    cached = 0
+    record, cached = _latest_run(suite, store), 0
     if record is None:
         record = await run_suite(suite, store=store, progress=progress, budget=budget)
         if record.facts.cut_short:
             raise ShinpanError(record.facts.cut_short.en)
-        number, cached = _latest_number(suite, store), record.result.usage.cached
+        cached = record.result.usage.cached
     with Store(store_path(suite, store)) as opened:
         found, usage = await explained(record, plan, writer, opened, budget, progress=progress)
-        save_failure_kinds(opened, number or 0, record.result, found.result.failure_kinds)
+        save_failure_kinds(opened, record, found.result.failure_kinds)
     usage = msgspec.structs.replace(usage, cached=usage.cached + cached)
-    record = replace(found, result=msgspec.structs.replace(found.result, usage=usage))
+    origin = replace(record.origin, arguments=arguments)
+    record = replace(found, result=msgspec.structs.replace(found.result, usage=usage), origin=origin)
     if out:
         write_reports(record, Path(out))
     if save and record.result.failure_kinds:
@@ -93,9 +94,9 @@ def forecast_explain(suite: Suite, teacher: JudgeSource | None, store: FilePath 
     if (latest := _latest_run(suite, store)) is None:
         return forecast_suite(suite, store, explain=True, teacher=teacher)
     plan, writer = explaining_plan(suite, teacher, calling=False)
-    nothing = forecast_run(replace(plan, judges=(), cases=latest[1].cases), None)
+    nothing = forecast_run(replace(plan, judges=(), cases=latest.cases), None)
     with store_if_any(store_path(suite, store)) as opened:
-        return forecast_explanation(nothing, plan, writer, latest[1].cases, opened)
+        return forecast_explanation(nothing, plan, writer, latest.cases, opened)
 
 
 def _latest_number(suite: Suite, store: FilePath | None) -> int | None:
@@ -107,7 +108,7 @@ def _latest_number(suite: Suite, store: FilePath | None) -> int | None:
         )
 
 
-def _latest_run(suite: Suite, store: FilePath | None) -> tuple[int, RunRecord] | None:
+def _latest_run(suite: Suite, store: FilePath | None) -> RunRecord | None:
     """Unless it was cut short, or is of other texts or criteria than the suite has now."""
     if (number := _latest_number(suite, store)) is None:
         return None
@@ -122,4 +123,4 @@ def _latest_run(suite: Suite, store: FilePath | None) -> tuple[int, RunRecord] |
     has_same_criteria = [signed(each) for each in suite.criteria] == [
         signed(each) for each in record.rules.criteria
     ]
-    return (number, record) if is_current and has_same_criteria and not record.facts.cut_short else None
+    return record if is_current and has_same_criteria and not record.facts.cut_short else None

@@ -1,6 +1,8 @@
 """`analyze`: the analysis of a run, on judgments that were recorded earlier or elsewhere."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
 from typing import Unpack
@@ -19,7 +21,7 @@ from shinpan.pipeline.run_plan import analysed
 from shinpan.pipeline.unpairing import with_own_ids
 from shinpan.reports.output_folder import REPORT_FILES, write_reports
 from shinpan.result import Result
-from shinpan.run_record import RunRecord
+from shinpan.run_record import RunOrigin, RunRecord
 from shinpan.sources import FilePath, Rows
 from shinpan.suite.keys import Suite
 
@@ -83,6 +85,7 @@ def analyze_recorded(
     facts = replace(run.facts, warnings=(*run.facts.warnings, *run.warnings, *absent))
     name = Path(source.rows).name if isinstance(source.rows, str | PathLike) else "judgments"
     record = analysed(suite.name if suite else name, run.table, run.rules, facts, run.cases, run.labels)
+    record = dataclasses.replace(record, origin=RunOrigin(created=datetime.now(UTC)))
     if out:
         write_reports(record, Path(out))
     return record

@@ -24,7 +24,7 @@ from shinpan.pipeline.stored_outputs import with_stand_ins
 from shinpan.pipeline.tuning.explaining import Explanation, with_explanation
 from shinpan.reports.output_folder import REPORT_FILES, make_folder, write_reports
 from shinpan.result import Result
-from shinpan.run_record import RunRecord
+from shinpan.run_record import RunOrigin, RunRecord
 from shinpan.sources import FilePath
 from shinpan.store.database import Store
 from shinpan.store.runs import save_failure_kinds, save_run
@@ -141,7 +141,9 @@ async def run_suite(
     survive_interrupt: bool = False,
     explain: bool = False,
     budget: BudgetTracker | None = None,
+    arguments: str | None = None,
 ) -> RunRecord:
+    """`arguments` name the suite in the commands that its reports suggest."""
     refuse_overwriting(files_in(out, REPORT_FILES), inputs_of(suite, store))
     path = store_path(suite, store)
     plan = check_judges(resolve_to_run(suite, path, limit, reuse_outputs=reuse_outputs))
@@ -158,11 +160,12 @@ async def run_suite(
             record = await run_waiting(plan, judge_with)
         else:
             record = await judge_with()
+        record = replace(record, origin=RunOrigin(arguments=arguments))
         try:
-            number, saved = save_run(opened, record), record.result
+            record = saved = save_run(opened, record)
             if explaining and not record.facts.cut_short:
                 record = await _explained_if_possible(record, *explaining, opened, budget, progress)
-                save_failure_kinds(opened, number, saved, record.result.failure_kinds)
+                save_failure_kinds(opened, saved, record.result.failure_kinds)
         except StoreError:
             # A store that failed while judging has already made the result invalid, with its reason.
             if not record.facts.cut_short:

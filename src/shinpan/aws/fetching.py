@@ -23,8 +23,10 @@ def fetch_run(stack: Stack, run: str, store: Store, *, wait: bool = False) -> Ru
             record = load_run(fetched)
             for request, reply in fetched.exchanges():
                 store.save_reply(request, reply)
-    if not store.recall(f"fetched:{run}"):
-        store.remember(f"fetched:{run}", str(save_run(store, record)))
+    if number := store.recall(f"fetched:{run}"):
+        return load_run(store, int(number))
+    record = save_run(store, record)
+    store.remember(f"fetched:{run}", str(record.origin.number))
     return record
 
 

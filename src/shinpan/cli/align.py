@@ -64,7 +64,7 @@ def _print(aligned: "Alignment", suite: "Suite", out: Path) -> None:
     from shinpan.reports.interface_words import Words
     from shinpan.reports.renderers.terminal import print_list, print_note
     from shinpan.reports.renderers.tuning_terminal import print_agreement_change
-    from shinpan.reports.tables.health_tables import usage_facts
+    from shinpan.reports.run_facts import usage_facts
     from shinpan.text import in_language
 
     console, say, steps = Console(), Words(suite.language), []

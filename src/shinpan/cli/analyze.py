@@ -9,7 +9,7 @@ from shinpan.cli.output import finish
 
 def analyze(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Recorded scores or verdicts.")],
-    baseline: Annotated[str | None, typer.Option(metavar="NAME", help="The old system.")] = None,
+    baseline: options.Baseline = None,
     scale: options.Scale = None,
     judge: options.Judges = None,
     cases: options.Cases = None,
@@ -45,6 +45,7 @@ def analyze(
     language: options.ReportLanguage = None,
     encoding: options.Encoding = None,
     out: options.Out = None,
+    verbose: options.Verbose = False,
     as_json: options.Json = False,
 ) -> None:
     """Decide from recorded judgments, calling no model. With no baseline, rank the systems.
@@ -85,4 +86,4 @@ def analyze(
         "cascade": {key: value for key, value in staged.items() if value is not None} or None,
     }
     record = analyze_recorded(source, overrides, load_suite(suite) if suite else None, out)
-    finish(record, as_json=as_json, out=out)
+    finish(record, as_json=as_json, verbose=verbose, out=out)

@@ -59,6 +59,8 @@ def audit(
 
     from shinpan.analysis.audit.fitness import requiring_fit
     from shinpan.api import audit as api
+    from shinpan.pipeline.resolve.loading import is_suite
+    from shinpan.reports.commands import suite_arguments
     from shinpan.reports.renderers.audit_terminal import print_audit
 
     probes = [] if no_probes else probe or None
@@ -86,7 +88,11 @@ def audit(
         language=language,
     )
     result = requiring_fit(result) if require_fit else result
-    print_json(result.to_dict()) if as_json else print_audit(result, Console())
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        arguments = suite_arguments(source, store) if is_suite(source) and labels is None else None
+        print_audit(result, Console(), arguments, has_page=out is not None)
     finish(result, out)
 
 

@@ -97,6 +97,7 @@ def fetch(
     region: Annotated[str | None, typer.Option(metavar="NAME", help="The stack's region.")] = None,
     store: options.StorePath = None,
     out: options.Out = None,
+    verbose: options.Verbose = False,
     as_json: options.Json = False,
 ) -> None:
     """Bring a finished run into the local store, and exit with its decision.
@@ -121,4 +122,4 @@ def fetch(
         record = fetch_run(found, run, opened, wait=wait)
     if out:
         write_reports(record, out)
-    finish(record, as_json=as_json, out=out)
+    finish(record, as_json=as_json, verbose=verbose, out=out)

@@ -15,6 +15,7 @@ def demo(
     base_url: options.BaseUrl = None,
     language: options.ReportLanguage = None,
     limit: options.Limit = None,
+    verbose: options.Verbose = False,
     as_json: options.Json = False,
 ) -> None:
     """Find the flaw in bundled cases, with no API key.
@@ -36,7 +37,7 @@ def demo(
         suite, out=out, store=out / ".shinpan", limit=limit, progress=True, survive_interrupt=True
     )
     record = wait_for(work)
-    print_record(record, as_json=as_json, out=out)
+    print_record(record, as_json=as_json, verbose=verbose, out=out)
     if record.result.decision == "invalid":
         raise typer.Exit(record.result.exit_code)
     typer.echo(

@@ -37,14 +37,23 @@ def explain(
     from shinpan.api import explain as api
     from shinpan.api.blocking import wait_for
     from shinpan.pipeline.resolve.loading import load_suite
-    from shinpan.reports.renderers.terminal import print_explanation
+    from shinpan.reports.commands import suite_arguments
+    from shinpan.reports.renderers.result_terminal import print_explanation
 
     loaded = load_suite(suite, judge=options.judge_settings(judge, base_url))
     writer = options.teacher_settings(teacher, teacher_base_url)
     if dry_run:
         print_forecast(api.forecast_explain(loaded, writer, store), as_json=as_json)
         return
-    work = api.explain_suite(loaded, out=out, save=save, teacher=writer, store=store, progress=True)
+    work = api.explain_suite(
+        loaded,
+        out=out,
+        save=save,
+        teacher=writer,
+        store=store,
+        progress=True,
+        arguments=None if judge else suite_arguments(suite, store),
+    )
     result = wait_for(work).result
     print_json(result.to_dict()) if as_json else print_explanation(result, loaded.language, Console())
     if save:

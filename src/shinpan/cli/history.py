@@ -28,7 +28,7 @@ def history(
     from shinpan.pipeline.overwriting import inputs_of_past_runs, refuse_overwriting
     from shinpan.pipeline.resolve.loading import load_suite
     from shinpan.reports.output_folder import HISTORY_FILE, write_history
-    from shinpan.reports.renderers.terminal import print_history
+    from shinpan.reports.renderers.history_terminal import print_history
 
     loaded = load_suite(suite) if suite else None
     runs = past_runs(loaded, store)[-last:]

@@ -10,6 +10,9 @@ from shinpan.errors import InputError
 SuitePath = Annotated[Path, typer.Argument(metavar="SUITE", help="The suite file.")]
 Out = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Write the reports into this folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Print every figure, and not only the summary.")
+]
 StorePath = Annotated[
     Path | None,
     typer.Option("--store", metavar="PATH", help="The store. By default .shinpan beside the suite."),
@@ -28,6 +31,7 @@ ReportLanguage = Annotated[
 Scale = Annotated[tuple[float, float] | None, typer.Option(metavar="LO HI", help="The scores' range.")]
 Limit = Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="Use only the first N cases.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show calls, tokens and price, and call nothing.")]
+Baseline = Annotated[str | None, typer.Option("--baseline", metavar="NAME", help="The old system.")]
 Against = Annotated[
     str | None,
     typer.Option(metavar="REF", help="Compare the suite's one system with itself at this git ref."),

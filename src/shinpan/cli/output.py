@@ -25,19 +25,19 @@ def print_forecast(forecast: "DryRun", *, as_json: bool) -> None:
     print_json(forecast.to_dict()) if as_json else print_dry_run(forecast, Console())
 
 
-def finish(record: "RunRecord", *, as_json: bool, out: "Path | None") -> NoReturn:
-    print_record(record, as_json=as_json, out=out)
+def finish(record: "RunRecord", *, as_json: bool, verbose: bool, out: "Path | None") -> NoReturn:
+    print_record(record, as_json=as_json, verbose=verbose, out=out)
     raise typer.Exit(record.result.exit_code)
 
 
-def print_record(record: "RunRecord", *, as_json: bool, out: "Path | None") -> None:
+def print_record(record: "RunRecord", *, as_json: bool, verbose: bool, out: "Path | None") -> None:
     from rich.console import Console
 
-    from shinpan.reports.renderers.terminal import print_result
+    from shinpan.reports.renderers import result_terminal
 
     if as_json:
         print_json(record.result.to_dict())
     else:
-        print_result(record.result, record.rules.language, Console())
+        result_terminal.print_record(record, Console(), verbose=verbose)
     if out:
         typer.echo(f"Report: {out / 'report.html'}", err=True)

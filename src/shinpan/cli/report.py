@@ -10,6 +10,7 @@ def report(
     language: options.ReportLanguage = None,
     store: options.StorePath = None,
     out: options.Out = None,
+    verbose: options.Verbose = False,
     as_json: options.Json = False,
 ) -> None:
     """Show a past run again, and with --out rebuild its reports.
@@ -25,15 +26,17 @@ def report(
     from shinpan.api.past_runs import past_run
     from shinpan.pipeline.overwriting import files_in, inputs_of_past_runs, refuse_overwriting
     from shinpan.pipeline.resolve.loading import load_suite
+    from shinpan.reports.commands import suite_arguments
     from shinpan.reports.output_folder import REPORT_FILES, write_reports
 
     loaded = load_suite(suite) if suite else None
     record = past_run(loaded, store, run)
+    record = replace(record, origin=replace(record.origin, arguments=suite_arguments(suite, store)))
     if language:
         record = replace(record, rules=record.rules.changed(language=language))
     if out:
         refuse_overwriting(files_in(out, REPORT_FILES), inputs_of_past_runs(loaded, store))
         write_reports(record, out)
-    print_record(record, as_json=as_json, out=out)
+    print_record(record, as_json=as_json, verbose=verbose, out=out)
     if not out:
         typer.echo("Add --out DIR to write report.html and the other files.", err=True)

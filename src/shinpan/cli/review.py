@@ -1,3 +1,4 @@
+import shlex
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -37,10 +38,12 @@ def review(
     import asyncio
 
     from shinpan.errors import InputError
+    from shinpan.messages import message
     from shinpan.pipeline.resolve.loading import load_suite
     from shinpan.pipeline.resolve.planning import store_path
+    from shinpan.reports.commands import suite_arguments
     from shinpan.review.importing import import_sheet
-    from shinpan.review.opening import plan_to_review, queue_for
+    from shinpan.review.opening import plan_to_review, queue_for, with_judges_steps
     from shinpan.review.saved import rater_typos
     from shinpan.review.server import ReviewSite, serve
     from shinpan.review.sheet import export_sheet
@@ -56,13 +59,18 @@ def review(
     loaded, rater = load_suite(suite), (rater or "").strip() or None
     plan = plan_to_review(loaded, store)
     with Store(store_path(loaded, store)) as opened:
+        plan, arguments = with_judges_steps(plan, opened), suite_arguments(suite, store)
         if filled:
             said = import_sheet(plan, opened, filled, rater, encoding)
-            typer.echo(printable("\n".join([*said, f"To use the labels: shinpan run {suite}"])))
+            said.append(message("review.import.next", command=f"shinpan run {arguments}"))
+            typer.echo(printable("\n".join(each[loaded.language] for each in said)))
         elif export:
             queue = queue_for(plan, opened, sample)
             export_sheet(plan, queue, export)
-            typer.echo(f"Wrote {len(queue)} cases. Fill them in from the top, then use --import {export}")
+            command = f"shinpan review {arguments} --import {shlex.quote(str(export))}"
+            typer.echo(
+                printable(message("review.sheet.written", cases=len(queue), command=command)[loaded.language])
+            )
         else:
             site = ReviewSite(loaded, plan, queue_for(plan, opened, sample), opened, rater)
             for typo in rater_typos([rater] if rater else [], site.labels()):

@@ -4,11 +4,13 @@ import typer
 
 from shinpan.cli import options
 from shinpan.cli.output import finish, print_forecast
+from shinpan.errors import InputError
 
 
 def run(
     suite: options.SuitePath,
     out: options.Out = None,
+    baseline: options.Baseline = None,
     against: options.Against = None,
     default_against: Annotated[
         str | None,
@@ -29,6 +31,7 @@ def run(
     base_url: options.BaseUrl = None,
     labels: options.Labels = None,
     labels_are_random: options.LabelsAreRandom = False,
+    verbose: options.Verbose = False,
     as_json: options.Json = False,
 ) -> None:
     """Run a suite's systems, judge their outputs and decide.
@@ -44,10 +47,14 @@ def run(
     from shinpan.api import running
     from shinpan.api.blocking import wait_for
     from shinpan.pipeline.resolve.loading import load_suite
+    from shinpan.reports.commands import suite_arguments
     from shinpan.suite.systems import BASE
 
+    if baseline and against:
+        raise InputError("--against makes the git ref the baseline. Leave out --baseline.")
     loaded = load_suite(
         suite,
+        baseline=baseline,
         against=against,
         repeats=repeat,
         executor=executor,
@@ -70,5 +77,7 @@ def run(
         reuse_outputs=reuse_outputs,
         explain=explain,
         survive_interrupt=True,
+        # Other commands would take the suite's own judge, and find none of this one's replies.
+        arguments=None if judge else suite_arguments(suite, store),
     )
-    finish(wait_for(work), as_json=as_json, out=out)
+    finish(wait_for(work), as_json=as_json, verbose=verbose, out=out)

@@ -29,7 +29,7 @@ class BudgetTracker:
         self._batched = settings.executor == "batch"
         self._paid = 0
         self._system_calls = 0  # among those paid for
-        self._failed = 0
+        self._failed_by_cause: Counter[str] = Counter()
         self._tokens = Tokens()
         self._cost = 0.0
         self._timeouts_cost = 0.0  # an estimate: a server may finish, and bill, a call that was given up
@@ -38,6 +38,10 @@ class BudgetTracker:
         self._reserved_cost = 0.0
         self._longest_reply: Counter[str] = Counter()  # by model
         self._dearest_reply: dict[str, float] = {}  # of those that said what they cost
+
+    @property
+    def _failed(self) -> int:
+        return self._failed_by_cause.total() - self._failed_by_cause["rate_limited"]
 
     def exhausted(self) -> Text | None:
         """Why no further call may be made, if that is so."""
@@ -83,18 +87,20 @@ class BudgetTracker:
         self._count(model, outcome, reserved)
         if isinstance(outcome, Failure) and outcome.cause in model.own_faults and not _is_billed(outcome):
             # A system's failure is its answer.
-            self._failed, self._paid = self._failed - 1, self._paid + 1
+            self._failed_by_cause[outcome.cause] -= 1
+            self._paid += 1
             self._system_calls += 1
 
     def _attempts(self) -> int:
         return self._paid + self._failed + len(self._reserved)
 
     def _count(self, model: Model, outcome: Outcome, reserved: float) -> None:
-        self._failed += outcome.failed_attempts
+        # A worker elsewhere says how many attempts it lost, and not why.
+        self._failed_by_cause["retried"] += outcome.failed_attempts
         tokens = outcome.tokens
         counted = _is_billed(outcome)
         if not counted and not isinstance(outcome, Reply):
-            self._failed += outcome.cause != "rate_limited"
+            self._failed_by_cause[outcome.cause] += 1
             self._timeouts_cost += _timeout_cost(outcome, reserved)
             return
         self._paid += 1
@@ -114,6 +120,7 @@ class BudgetTracker:
             system_calls=self._system_calls,
             cached=cached,
             failed=self._failed,
+            failed_by_cause=dict((+self._failed_by_cause).most_common()),
             input_tokens=self._tokens.input,
             output_tokens=self._tokens.output,
             cache_read_tokens=self._tokens.cache_read,

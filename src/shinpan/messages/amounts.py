@@ -1,8 +1,10 @@
-"""Measures and their ratios as they are written, in sentences and in tables."""
+"""Figures as they are written, in sentences and in tables."""
 
 import math
+from collections.abc import Iterable, Sequence
 
 _UNITS = {"latency": "{} s", "cost": "${}"}
+_MOST_FURTHER_DECIMALS = 4
 
 
 def amount(measure: str, value: float | None) -> str:
@@ -13,5 +15,25 @@ def amount(measure: str, value: float | None) -> str:
     return _UNITS.get(measure, "{}").format(f"{value:,.{decimals}f}")
 
 
-def times(ratio: float | None) -> str:
-    return "-" if ratio is None else "∞" if math.isinf(ratio) else f"{ratio:,.2f}"
+def times(ratio: float | None, decimals: int = 2) -> str:
+    return "-" if ratio is None else "∞" if math.isinf(ratio) else f"{ratio:,.{decimals}f}"
+
+
+def decimals_of(scale: Sequence[float]) -> int:
+    """About three digits of the scale."""
+    span = scale[1] - scale[0]
+    return 1 if span >= 50 else 2 if span >= 2 else 3
+
+
+def decimals_apart(least: int, values: Iterable[float | None], marks: Iterable[float]) -> int:
+    """Enough decimals that no value is rounded onto a mark, such as zero or the margin, which it is off."""
+    lines = list(marks)
+    pairs = [
+        (value, mark) for value in values if value is not None for mark in lines if abs(value - mark) > 1e-9
+    ]
+    enough = (
+        decimals
+        for decimals in range(least, least + _MOST_FURTHER_DECIMALS)
+        if all(round(value, decimals) != round(mark, decimals) for value, mark in pairs)
+    )
+    return next(enough, least + _MOST_FURTHER_DECIMALS)

@@ -9,10 +9,10 @@ from shinpan.calls import Reply
 from shinpan.cases import Case
 from shinpan.details import Details, ListedError, read_details
 from shinpan.judgments import Judgment
+from shinpan.methods.error_places import located
 from shinpan.methods.error_types import ISSUE_TYPES, SEVERITIES, SEVERITY_MATRIX, SYNTACTIC_LABELS
 from shinpan.methods.parsing.json_answers import chosen, items, judged_texts, member, required_json, text_at
 from shinpan.methods.parsing.loose_json import JsonNode
-from shinpan.methods.parsing.quotes import QuotedSource
 from shinpan.methods.prompting.blank_rows import flagged, settled
 from shinpan.methods.prompting.questions import QuestionBuilder, wants_reasons
 from shinpan.methods.prompting.reply_schemas import TEXT, Schema, list_of, one_of, record
@@ -25,9 +25,7 @@ from shinpan.suite.models import Judge
 
 
 def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Method:
-    types = settings.errors.error_types or {
-        name: text[settings.language] for name, text in ISSUE_TYPES.items()
-    }
+    types = type_meanings(settings)
     weights = settings.errors.severity_weights
     builder = QuestionBuilder(
         settings,
@@ -36,9 +34,7 @@ def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Me
         [criterion],
         _schema(types, weights, wants_reasons(settings, judge)),
         error_types=types,
-        severities={
-            name: SEVERITIES[name][settings.language] if name in SEVERITIES else "" for name in weights
-        },
+        severities=severity_meanings(settings),
         error_weights=weights,
         severity=settings.errors.severity,
         must_include=settings.errors.must_include,
@@ -63,7 +59,7 @@ def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Me
             _listed(item, types, weights, settings.errors.severity == "matrix")
             for item in items(answer, "errors")
         ]
-        errors = located(listed, output, question.case.input)
+        errors = located(listed, question.case, question.shown[0])
         blank = question.blanks[0]
         judgment = replace(
             blank,
@@ -107,20 +103,6 @@ def _listed(
     )
 
 
-def located(errors: Sequence[ListedError], output: str, source: str) -> list[ListedError]:
-    """An omission is looked for in the source, and any other of the usual types in the output."""
-    texts = {"output": QuotedSource(output), "input": QuotedSource(source)}
-
-    def locate(error: ListedError) -> ListedError:
-        usual = ["input"] if error.issue_type == "Omission" else ["output"]
-        for name in usual if error.issue_type in ISSUE_TYPES else texts:
-            if span := texts[name].span_of(error.span, last=error.issue_type == "Duplication"):
-                return replace(error, found_in=name, start=span[0], end=span[1])
-        return error
-
-    return [locate(error) for error in errors]
-
-
 def _problems(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[str]:
     errors = settings.errors
     if both := sorted(set(errors.must_include) & set(errors.may_omit)):
@@ -131,6 +113,17 @@ def _problems(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[str]
         yield "`severity: matrix` knows none of these `error_types`. Use `severity: judge`."
     if not any(errors.severity_weights.values()):
         yield "every one of the `error_weights` is 0, so no error would count. Raise one."
+
+
+def type_meanings(settings: JudgingSettings) -> dict[str, str]:
+    return settings.errors.error_types or {
+        name: text[settings.language] for name, text in ISSUE_TYPES.items()
+    }
+
+
+def severity_meanings(settings: JudgingSettings) -> dict[str, str]:
+    names = settings.errors.severity_weights
+    return {name: SEVERITIES[name][settings.language] if name in SEVERITIES else "" for name in names}
 
 
 def issue_types(errors: ErrorSettings) -> list[str]:

@@ -173,10 +173,8 @@ async def with_all_outputs(plan: Plan, maker: OutputMaker) -> Plan:
     cases = tuple(maker.made.get(case.id, case) for case in plan.cases)
     labels, warnings = plan.labels_of(cases) if plan.labels_of and not maker.broken else (None, ())
     return replace(
-        plan,
+        plan.with_labels(labels, warnings),
         cases=cases,
-        labels=labels,
-        warnings=(*plan.warnings, *warnings),
         making=plan.making if maker.broken else None,
         labels_of=None,
     )

@@ -45,6 +45,7 @@ class Plan:
     system_models: Mapping[str, str] = field(default_factory=dict)  # the model behind each system
     labels: Judgments | None = None
     warnings: tuple[Text, ...] = ()
+    label_warnings: tuple[Text, ...] = ()  # those of the warnings that are about the labels
     left_out: int = 0  # cases beyond the limit
     must_pass_left_out: int = 0
     making: Making | None = None
@@ -55,6 +56,10 @@ class Plan:
     def models_to_run(self) -> list[Model]:
         """Those of the `model` systems."""
         return [each.model for each in (self.making.systems if self.making else ()) if each.connect is None]
+
+    def with_labels(self, labels: Judgments | None, warnings: Sequence[Text]) -> "Plan":
+        of_labels = (*self.label_warnings, *warnings)
+        return replace(self, labels=labels, warnings=(*self.warnings, *warnings), label_warnings=of_labels)
 
     def for_cases(self, cases: Sequence[Case], baseline: str | None = None) -> "Plan":
         """The same judging of other cases, whose systems may have another baseline."""

@@ -30,6 +30,7 @@ def facts_of(plan: Plan) -> RunFacts:
         effective_units=effective_count(sizes) if cases else None,
         identical=tuple(identical),
         labelled=plan.labels is not None,
+        label_warnings=plan.label_warnings,
         left_out=plan.left_out,
         must_pass=sum(case.must_pass for case in cases) + plan.must_pass_left_out,
     )

@@ -1,12 +1,10 @@
 """Numbers and untrusted text, as every report writes them."""
 
-from collections.abc import Callable
-
+from shinpan.figure_styles import Style
 from shinpan.result import Interval
 from shinpan.text import printable
 
 UNKNOWN = "-"
-Style = Callable[[float | None], str]
 
 
 def one_line(text: str, limit: int = 2000) -> str:

@@ -1,16 +1,18 @@
 """Interface words in one language. They are in messages/reports.toml."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from shinpan.judgments import OVERALL
 from shinpan.messages import entries, section
-from shinpan.text import Language
+from shinpan.text import Language, Text
 
 
 @dataclass(frozen=True)
 class Words:
     language: Language
+    titles: Mapping[str, Text] = field(default_factory=dict)  # of the criteria that shinpan has named
 
     def __call__(self, key: str, /, **values: object) -> str:
         return entries("reports")[key][self.language].format(**values)
@@ -24,11 +26,13 @@ class Words:
         """A whole section, for a page's script."""
         return {name: text[self.language] for name, text in section(f"reports.{heading}").items()}
 
-    def criterion(self, name: str) -> str:
-        return self("name.overall") if name == OVERALL else name
+    def criterion(self, name: str, *, lower_is_better: bool = False) -> str:
+        title = self.titles[name][self.language] if name in self.titles else name
+        title = self("name.overall") if name == OVERALL else title
+        return self("note.lower", criterion=title) if lower_is_better else title
 
     def decision(self, decision: str | None) -> str:
         return self(f"decision.{decision or 'none'}")
 
-    def sentences(self, parts: list[str]) -> str:
+    def sentences(self, parts: Iterable[str]) -> str:
         return ("" if self.language == "ja" else " ").join(parts)

@@ -32,13 +32,13 @@ def make_folder(folder: FilePath | None) -> None:
 
 def write_reports(record: RunRecord, folder: Path) -> None:
     """The data comes first, so that it is safe whatever happens to the pages."""
-    result, language = record.result, record.rules.language
+    result = record.result
     make_folder(folder)
     (folder / "result.json").write_bytes(msgspec.json.format(msgspec.json.encode(result)) + b"\n")
     export_judgments(record, folder / "judgments.jsonl")
     export_judgments(record, folder / "judgments.csv")
-    (folder / "summary.md").write_text(summary_markdown(result, language, record.name), encoding="utf-8")
-    (folder / "junit.xml").write_text(junit_xml(result, record.name), encoding="utf-8")
+    (folder / "summary.md").write_text(summary_markdown(record), encoding="utf-8")
+    (folder / "junit.xml").write_text(junit_xml(result, record.name, record.origin), encoding="utf-8")
 
     from shinpan.reports.renderers.html import report_html
 

@@ -43,7 +43,7 @@ def fields_for(plan: Plan, outputs: int) -> list[FormField]:
     ]
     compared = [each for each in plan.rules.criteria if method_of(each).compares]
     if any(spec.compares for spec in specs_in_use(plan.judging)) and outputs > 1:
-        overall = Criterion(name=OVERALL, description=" ".join(each.description for each in compared))
+        overall = Criterion(name=OVERALL)
         for criterion in [*(each for each in compared if each.name in plan.rules.gate.criteria), overall]:
             fields += _comparing(criterion, outputs)
     return fields
@@ -77,3 +77,10 @@ def note_key_of(field: FormField) -> str:
 
 def note_keys(fields: Iterable[FormField]) -> list[str]:
     return list(dict.fromkeys(map(note_key_of, fields)))
+
+
+def criteria_behind(plan: Plan, field: FormField) -> list[Criterion]:
+    """An overall preference is about all the criteria that are compared."""
+    criteria = plan.judging.criteria
+    named = [each for each in criteria if each.name == field.criterion.name]
+    return named or [each for each in criteria if method_of(each).compares] or list(criteria)

@@ -11,8 +11,9 @@ from shinpan.data.labels.staleness import CheckedLabel, current_labels
 from shinpan.data.spellings import name_key, typo_warning, typos
 from shinpan.judgments import Judgment
 from shinpan.pipeline.plan import Plan
+from shinpan.review.answer_text import written_errors
 from shinpan.review.answers import Answers
-from shinpan.review.form import note_key
+from shinpan.review.form import fields_for, note_key
 from shinpan.review.queue import ReviewItem
 from shinpan.store.database import Store
 from shinpan.store.saved_labels import load_labels
@@ -46,6 +47,22 @@ def saved_answers(labels: Sequence[CheckedLabel], queue: Sequence[ReviewItem], r
     return dict(saved)
 
 
+def answers_to(item: ReviewItem, saved: Saved) -> Answers:
+    return {**saved.get((item.ticket, "routed"), {}), **saved.get((item.ticket, "random"), {})}
+
+
+def is_finished(plan: Plan, item: ReviewItem, saved: Saved) -> bool:
+    """A case first labelled as routed, and now drawn into the sample, must be confirmed."""
+    answers = saved.get((item.ticket, "random"), {}) if item.sample == "random" else answers_to(item, saved)
+    return bool(answers) and all(field.key in answers for field in fields_for(plan, len(item.shown)))
+
+
+def usual_spelling(rater: str, labels: Sequence[CheckedLabel]) -> str:
+    """`Hana` is the `hana` who has labels."""
+    names = (each.label.judge for each in labels)
+    return next((name for name in names if name and name_key(name) == name_key(rater)), rater)
+
+
 def rater_typos(names: Iterable[str], labels: Sequence[CheckedLabel]) -> list[Text]:
     """For names that are new, and close to that of a rater who has labels."""
     known = {each.label.judge for each in labels if each.label.judge}
@@ -53,17 +70,17 @@ def rater_typos(names: Iterable[str], labels: Sequence[CheckedLabel]) -> list[Te
 
 
 def _note(label: Judgment, item: ReviewItem) -> dict[str, str]:
-    side = item.shown.index(label.system) if label.system else None
+    side = item.shown.index(label.system) if label.kind == "score" and label.system else None
     return {note_key(side): label.reason} if label.reason else {}
 
 
 def _answers(each: CheckedLabel, item: ReviewItem) -> dict[str, str]:
     label, details = each.label, each.details
     moves = dict(zip(details.sides, map(item.shown.index, labelled_systems(label)), strict=True))
-    if label.kind == "score":
-        ((then, now),) = moves.items()
-        answer = details.answers.get(answer_key("score", label.criterion, then))
-        return {answer_key("score", label.criterion, now): answer} if answer else {}
+    if label.kind != "verdict":
+        (side,) = moves.values()
+        answer = f"{label.score:.15g}" if details.errors is None else written_errors(details.errors)
+        return {answer_key("place" if label.kind == "rank" else "score", label.criterion, side): answer}
     if len(item.shown) == 2:
         winner = {"a": label.system_a, "b": label.system_b}.get(label.winner or "")
         answer = "tie" if winner is None else "AB"[item.shown.index(winner)]

@@ -12,6 +12,7 @@ from aiohttp.typedefs import Handler
 from shinpan.data.labels.stale_reasons import CurrentSetup
 from shinpan.data.labels.staleness import CheckedLabel
 from shinpan.errors import InputError, ShinpanError
+from shinpan.messages import message
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.label_questions import current_setup
 from shinpan.pipeline.resolve.learned_labels import without_learned
@@ -19,9 +20,20 @@ from shinpan.pipeline.resolve.suite_labels import labels_for
 from shinpan.pipeline.run_plan import analysed
 from shinpan.reports.renderers.html import report_html
 from shinpan.review.answers import labels_from
+from shinpan.review.cleared import delete_cleared, empty_field
+from shinpan.review.form import fields_for
+from shinpan.review.opening import has_run
 from shinpan.review.page import item_page, rater_page
 from shinpan.review.queue import ReviewItem
-from shinpan.review.saved import rater_typos, saved_answers, stored_labels
+from shinpan.review.saved import (
+    Saved,
+    answers_to,
+    is_finished,
+    rater_typos,
+    saved_answers,
+    stored_labels,
+    usual_spelling,
+)
 from shinpan.review.tickets import changed_fields, read_ticket
 from shinpan.store.database import Store
 from shinpan.store.runs import load_run
@@ -55,38 +67,82 @@ class ReviewSite:
         return stored_labels(self.plan, [item.case for item in self.queue], self.store, self.setup)
 
     async def page(self, request: web.Request) -> web.Response:
-        rater = request.query.get("rater", "").strip() or self.rater
+        """`case` numbers the case. Without it, the rater goes to their first unfinished one past `after`."""
+        rater = self._rater_of(request)
         if not rater:
             return _html(rater_page(self.plan))
         labels = self.labels()
         saved = saved_answers(labels, self.queue, rater)
-        number = request.query.get("case", "")
-        place = int(number) - 1 if number.isdecimal() and len(number) < 10 else None
-        notices = rater_typos([rater], labels)
-        return _html(item_page(self.plan, self.queue, saved, rater, place, notices))
+        if (number := _number(request, "case")) is None:
+            rest = enumerate(self.queue[(after := _number(request, "after") or 0) :], after + 1)
+            unfinished = (number for number, item in rest if not is_finished(self.plan, item, saved))
+            query = {"rater": rater, "case": str(next(unfinished, len(self.queue) + 1))}
+            raise web.HTTPFound(request.rel_url.with_query(query), headers=_HEADERS)
+        notices = rater_typos([usual_spelling(rater, labels)], labels)
+        has_report = self._is_sample_done(saved) and has_run(self.plan, self.store)
+        return _html(
+            item_page(self.plan, self.queue, saved, rater, max(number - 1, 0), notices, has_report=has_report)
+        )
+
+    async def answers(self, request: web.Request) -> web.Response:
+        """What the store holds of one rater's answers to one case."""
+        item, rater = self._item(request.query.get("ticket", "")), self._rater_of(request) or ""
+        answers = answers_to(item, saved_answers(self.labels(), [item], rater))
+        return web.json_response(answers, headers=_HEADERS)
 
     async def label(self, request: web.Request) -> web.Response:
+        """An answer that is not sent stays as it is, and an empty one is cleared."""
         try:
             posted = msgspec.json.decode(await request.read(), type=_Posted)
         except msgspec.DecodeError as error:
             raise InputError(f"This is not a label ({error}).") from None
-        ticket = read_ticket(posted.ticket)
-        item = next((item for item in self.queue if ticket and item.ticket == ticket.texts), None)
-        if not (ticket and item and posted.rater.strip()) or changed_fields(self.plan, item, ticket):
-            raise InputError("This case has changed since the page was opened. Reload the page.")
-        labels = labels_from(self.plan, item, posted.answers, posted.rater.strip())
-        save_labels(self.store, self.plan.name, labels)
+        if not posted.rater.strip():
+            raise InputError("This label names no rater.")
+        item = self._item(posted.ticket)
+        fields = fields_for(self.plan, len(item.shown))
+        cleared = {
+            empty_field(item, each) for each in fields if not posted.answers.get(each.key, "-").strip()
+        }
+        with self.store.transaction():
+            stored = self.labels()
+            rater = usual_spelling(posted.rater.strip(), stored)
+            answers = {**answers_to(item, saved_answers(stored, [item], rater)), **posted.answers}
+            labels = labels_from(self.plan, item, answers, rater)
+            delete_cleared(self.plan, [item.case], self.store, self.setup, rater, cleared)
+            save_labels(self.store, self.plan.name, labels)
         return web.Response(status=204)
 
-    async def report(self, _: web.Request) -> web.Response:
+    async def report(self, request: web.Request) -> web.Response:
         """The latest run, analysed again with the labels as they stand."""
+        stored, rater = self.labels(), self._rater_of(request)
+        raters = {rater} if rater else {each.label.judge or "" for each in stored}
+        if not any(self._is_sample_done(saved_answers(stored, self.queue, each)) for each in raters):
+            raise InputError(message("review.page.blind")[self.plan.rules.language])
         record = load_run(self.store, name=self.plan.name)
-        labels, _warnings = labels_for(self.suite, self.plan.for_cases(record.cases), self.store)
-        labels, _warnings = without_learned(labels, record.rules.criteria, record.cases)
+        labels, warnings = labels_for(self.suite, self.plan.for_cases(record.cases), self.store)
+        labels, of_rubrics = without_learned(labels, record.rules.criteria, record.cases)
         rules = record.rules.changed(labels_are_random=self.plan.rules.labels_are_random)
-        return _html(
-            report_html(analysed(record.name, record.judgments, rules, record.facts, record.cases, labels))
-        )
+        facts = record.facts.with_label_warnings([*warnings, *of_rubrics])
+        return _html(report_html(analysed(record.name, record.judgments, rules, facts, record.cases, labels)))
+
+    def _rater_of(self, request: web.Request) -> str | None:
+        return request.query.get("rater", "").strip() or self.rater
+
+    def _item(self, written: str) -> ReviewItem:
+        ticket = read_ticket(written)
+        item = next((item for item in self.queue if ticket and item.ticket == ticket.texts), None)
+        if not (ticket and item) or changed_fields(self.plan, item, ticket):
+            raise InputError(message("review.page.changed")[self.plan.rules.language])
+        return item
+
+    def _is_sample_done(self, saved: Saved) -> bool:
+        sample = [item for item in self.queue if item.sample == "random"] or self.queue
+        return all(is_finished(self.plan, item, saved) for item in sample)
+
+
+def _number(request: web.Request, name: str) -> int | None:
+    written = request.query.get(name, "")
+    return int(written) if written.isdecimal() and len(written) < 10 else None
 
 
 def _html(page: str) -> web.Response:
@@ -114,7 +170,8 @@ async def _own_page_only(request: web.Request, handler: Handler) -> web.StreamRe
 async def serve(site: ReviewSite, port: int, ready: Callable[[str], None]) -> None:
     """Serve until cancelled. `ready` is given the page's address."""
     app = web.Application(middlewares=[_own_page_only])
-    app.add_routes([web.get("/", site.page), web.post("/label", site.label), web.get("/report", site.report)])
+    pages = {"/": site.page, "/answers": site.answers, "/report": site.report}
+    app.add_routes([*(web.get(*each) for each in pages.items()), web.post("/label", site.label)])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

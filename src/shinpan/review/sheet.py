@@ -1,10 +1,11 @@
 """The review queue as a blinded spreadsheet, to be filled in and read back."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
+from msgspec.structs import replace
 
 from shinpan.data.formats.size_limits import MAX_FILE_BYTES
 from shinpan.data.formats.tables import DELIMITED, format_of, read_table
@@ -12,20 +13,22 @@ from shinpan.data.recorded.judgment_files import unescaped
 from shinpan.data.table_errors import errors_located_in
 from shinpan.data.text_table import ROW
 from shinpan.errors import InputError
-from shinpan.judgments import Judgment
 from shinpan.messages import message
-from shinpan.methods.error_listing import issue_types
 from shinpan.pipeline.plan import Plan
 from shinpan.reports.interface_words import Words
 from shinpan.reports.table_export import ExportTable, check_fits_sheet, write_table
 from shinpan.review.form import FormField, fields_for, note_keys
+from shinpan.review.guidance import guidance_for, question_lines
+from shinpan.review.page import words_for
 from shinpan.review.queue import ReviewItem
 from shinpan.review.sheet_columns import NARROW, sheet_columns
-from shinpan.review.sheet_rows import SheetRow, labels_in_rows
+from shinpan.review.sheet_rows import FilledSheet, SheetRow, labels_in_rows
 from shinpan.review.sheet_texts import texts_of
 from shinpan.review.tickets import ticket_for
+from shinpan.text import short
 from shinpan.text_file import encoding_of, read_bytes
 
+_LONGEST_COMMENT = 32_000  # Excel takes no more
 _JAPANESE_ENCODINGS = ("cp932", "euc_jis_2004")
 
 
@@ -35,39 +38,39 @@ def export_sheet(plan: Plan, queue: Sequence[ReviewItem], path: Path) -> None:
     sizes = sorted({len(item.shown) for item in queue})
     fields = {field.key: field for size in sizes for field in fields_for(plan, size)}
     texts = pl.DataFrame([texts_of(item) for item in queue], infer_schema_length=None)
-    notes = dict.fromkeys(note_keys(fields.values()), Words(plan.rules.language)("review.note"))
+    say, errors = words_for(plan), plan.judging.errors
+    notes = dict.fromkeys(note_keys(fields.values()), say("review.note"))
+    lists = {"must_include": errors.must_include, "may_omit": errors.may_omit}
     table = texts.with_columns(
+        **{name: pl.lit("\n".join(lines)) for name, lines in lists.items() if lines},
         **dict.fromkeys([*fields, *notes, "rater"], pl.lit(None, pl.String)),
         sample=pl.Series([item.sample for item in queue]),
         ticket=pl.Series([ticket_for(plan, item) for item in queue]),
     )
     if path.suffix.lower() == ".xlsx":
-        _write_workbook(table, {key: _guidance(plan, field) for key, field in fields.items()} | notes, path)
-    else:
-        write_table(table, path)
+        of_columns = {key: _instructions(plan, [field], say) for key, field in fields.items()}
+        _write_workbook(table, of_columns | notes, path)
+    else:  # in every row, since rows may be sorted or shared out
+        write_table(table.with_columns(instructions=pl.lit(_instructions(plan, fields.values(), say))), path)
 
 
-def read_sheet(
-    plan: Plan, path: Path, rater: str | None, encoding: str | None = None
-) -> tuple[list[Judgment], int]:
-    """The labels in a filled sheet, and how many rows answer texts or questions that have since changed.
-
-    The labels have no rater where neither the sheet nor `rater` names one.
-    """
-    labels, stale, problems = _read_as(plan, path, rater, encoding)
-    is_in_doubt = bool(problems) and encoding is None and _has_legacy_encoding(path)
+def read_sheet(plan: Plan, path: Path, rater: str | None, encoding: str | None = None) -> FilledSheet:
+    """The labels have no rater where neither the sheet nor `rater` names one."""
+    sheet = _read_as(plan, path, rater, encoding)
+    is_in_doubt = bool(sheet.problems) and encoding is None and _has_legacy_encoding(path)
     # A few full-width digits among English are too little to detect an encoding by, so the answers decide.
     for other in _JAPANESE_ENCODINGS if is_in_doubt else ():
         with suppress(InputError):
-            if len((reading := _read_as(plan, path, rater, other))[2]) < len(problems):
-                labels, stale, problems = reading
-    if problems:
-        listed = "\n".join(f"  {problem}" for problem in problems)
-        doubt = "\nIf the cells are garbled here, name the sheet's encoding, as in --encoding cp932."
-        raise InputError(
-            f"{path}: nothing was saved. Put these right, and import it again:\n{listed}{doubt * is_in_doubt}"
-        )
-    return labels, stale
+            sheet = min(sheet, _read_as(plan, path, rater, other), key=lambda each: len(each.problems))
+    if sheet.problems:
+        language = plan.rules.language
+        lines = [
+            message("review.sheet.problems", path=path)[language],
+            *(f"  {problem[language]}" for problem in sheet.problems),
+            *[message("review.sheet.garbled")[language]] * is_in_doubt,
+        ]
+        raise InputError("\n".join(lines))
+    return sheet
 
 
 def _has_legacy_encoding(path: Path) -> bool:
@@ -76,9 +79,7 @@ def _has_legacy_encoding(path: Path) -> bool:
     return not encoding_of(read_bytes(path, MAX_FILE_BYTES)).lower().startswith(("utf", "ascii"))
 
 
-def _read_as(
-    plan: Plan, path: Path, rater: str | None, encoding: str | None
-) -> tuple[list[Judgment], int, list[str]]:
+def _read_as(plan: Plan, path: Path, rater: str | None, encoding: str | None) -> FilledSheet:
     table = unescaped(read_table(path, encoding=encoding, expected=NARROW), path)
     with errors_located_in(path):
         given, answers, problems = sheet_columns(
@@ -88,27 +89,24 @@ def _read_as(
         SheetRow(
             row[ROW],
             {name: row[column] or "" for name, column in given.items()},
-            {key: cell for key, column in answers.items() if (cell := (row[column] or "").strip())},
+            {key: (row[column] or "").strip() for key, column in answers.items()},
         )
         for row in table.iter_rows(named=True)
     ]
-    labels, stale, of_rows = labels_in_rows(plan, rows, rater)
-    return labels, stale, [*problems, *of_rows]
+    sheet = labels_in_rows(plan, rows, rater)
+    return replace(sheet, problems=[*problems, *sheet.problems])
 
 
-def _guidance(plan: Plan, field: FormField) -> str:
-    criterion = field.criterion
-    if field.kind == "errors":
-        severities, types = (
-            ", ".join(plan.judging.errors.severity_weights),
-            ", ".join(issue_types(plan.judging.errors)),
-        )
-        return f"{message('runs.errors_in_a_sheet')[plan.rules.language]}\n{severities}\n{types}"
-    levels = criterion.rubric.levels if criterion.rubric and field.kind == "score" else ()
-    allowed = " / ".join(field.choices) or f"{criterion.scale[0]} - {criterion.scale[1]}"
-    return "\n".join(
-        [allowed, criterion.description, *(f"{each.score}: {each.description}" for each in levels)]
-    )
+def _instructions(plan: Plan, fields: Collection[FormField], say: Words) -> str:
+    def asked(field: FormField) -> list[str]:
+        choices = " / ".join(say("review.tie") if each == "tie" else each for each in field.choices)
+        allowed = choices or "{} - {}".format(*field.criterion.scale)
+        title = say(f"review.ask_{field.kind}", criterion=say.criterion(field.criterion.name))
+        form = say("review.errors_in_a_sheet") if field.kind == "errors" else allowed
+        return [f"{title}: {form}", *question_lines(plan, field, say)]
+
+    longer = ([heading, *lines] for heading, lines in guidance_for(plan, fields, say).items())
+    return "\n\n".join(dict.fromkeys(map("\n".join, [*map(asked, fields), *longer])))
 
 
 def _write_workbook(table: ExportTable, guidance: dict[str, str], path: Path) -> None:
@@ -130,4 +128,6 @@ def _write_workbook(table: ExportTable, guidance: dict[str, str], path: Path) ->
                 if value:
                     sheet.write_string(row, place, value)
             if column.name in guidance:
-                sheet.write_comment(0, place, guidance[column.name], {"x_scale": 3, "y_scale": 3})
+                sheet.write_comment(
+                    0, place, short(guidance[column.name], _LONGEST_COMMENT), {"x_scale": 4, "y_scale": 5}
+                )

@@ -10,24 +10,25 @@ from shinpan.data.recorded.values import number_in
 from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import TextTable, has_values, headers
 from shinpan.errors import choices_hint
+from shinpan.messages import message
 from shinpan.pipeline.plan import Plan
+from shinpan.review.answer_text import is_word_of_ours
 from shinpan.review.form import FormField, fields_for, note_key
-from shinpan.text import fold
+from shinpan.text import Text, fold
 
 NARROW = ("id", "rater", "sample", "ticket")
 _SIDES = [f"{text} {side}" for side in ascii_uppercase for text in ("output", "context")]
 _NOTES = [note_key(side) for side in (None, *range(len(ascii_uppercase)))]
-_TEXTS = ("input", "context", "reference", "guide", *_SIDES)
+_TEXTS = ("input", "context", "reference", "guide", "must_include", "may_omit", "instructions", *_SIDES)
 
 _REMARK = re.compile(r"\s*[(\[【]([^()\[\]【】]*)[)\]】]\s*$")
 _RANGE = re.compile(r"(-?\d+)\s*(?:[-–~〜]|to|から)\s*(-?\d+)")
 _LIKE_A_FIELD = re.compile(r"^(better|place):|\s[A-Z]\b")
-_WORDS = ("a", "b", "tie", "none", "なし", "引き分け")
 
 
 def sheet_columns(
     plan: Plan, table: TextTable, sizes: Collection[int], rater: str | None
-) -> tuple[dict[str, str], dict[str, str], list[str]]:
+) -> tuple[dict[str, str], dict[str, str], list[Text]]:
     """By name, the columns that were exported filled and those to answer in; and the header's problems."""
     written = headers(table)
     exported = sum(bool(find_column(written, f"output {side}")) for side in ascii_uppercase)
@@ -46,24 +47,20 @@ def sheet_columns(
             columns[name] = column
             problems += _other_scale(column, fields[name]) if name in fields else []
     if not columns.keys() >= {"ticket", "sample"}:
-        raise TableError("its `ticket` or `sample` column is gone. Fill in a sheet from --export.")
+        raise TableError(message("review.sheet.no_ticket")[plan.rules.language])
     if columns.keys().isdisjoint({"id", "input"}):
-        raise TableError(
-            "its `id` and `input` columns are gone, so its rows cannot be checked. Put one back."
-        )
+        raise TableError(message("review.sheet.no_id")[plan.rules.language])
     unknown = [column for column in written if column not in columns.values() and has_values(table, column)]
     problems += _unread_answers(table.select(unknown), table, columns, fields)
     if "rater" not in columns and rater is None and unknown and not problems:
-        problems.append(
-            f"header: the `rater` column is gone, and '{unknown[-1]}' is new. Name the rater with --rater."
-        )
+        problems.append(message("review.sheet.no_rater", column=unknown[-1]))
     answers = {key: columns.pop(key) for key in fields if key in columns}
     return columns, answers, problems
 
 
 def _unread_answers(
     unknown: TextTable, table: TextTable, columns: Mapping[str, str], fields: Collection[str]
-) -> Iterator[str]:
+) -> Iterator[Text]:
     """Other columns are left alone."""
     unanswered = [key for key in fields if not has_values(table, columns.get(key, ""))]
     for column in unknown:
@@ -71,25 +68,21 @@ def _unread_answers(
         if sum(map(_is_answer, cells)) * 2 >= len(cells) and (
             unanswered or _LIKE_A_FIELD.search(column.name)
         ):
-            yield (
-                f"header: the column '{column.name}' holds answers, and the suite asks no such question. "
-                f"Give it its own header back, or delete it. "
-                f"{choices_hint(column.name, unanswered or fields)}"
-            )
+            names = unanswered or fields
+            hint, choices = choices_hint(column.name, names), "、".join(names)
+            yield message("review.sheet.unknown_column", column=column.name, hint=hint, choices=choices)
 
 
-def _other_scale(column: str, field: FormField) -> list[str]:
+def _other_scale(column: str, field: FormField) -> list[Text]:
     stated = _RANGE.search("".join(_REMARK.findall(_plain(column))))
     if field.kind != "score" or not stated or tuple(map(int, stated.groups())) == field.criterion.scale:
         return []
     low, high = field.criterion.scale
-    return [
-        f"header: '{column}' names another scale than the suite's, {low} to {high}. Label on the suite's."
-    ]
+    return [message("review.sheet.other_scale", column=column, low=low, high=high)]
 
 
 def _is_answer(cell: str) -> bool:
-    return number_in(cell) is not None or fold(cell) in _WORDS or fold(cell).count("|") > 1
+    return number_in(cell) is not None or is_word_of_ours(cell) or fold(cell).count("|") > 1
 
 
 def _plain(header: str) -> str:

@@ -14,29 +14,34 @@ from shinpan.data.labels.staleness import subject_of
 from shinpan.data.spellings import name_key, typos
 from shinpan.details import read_details
 from shinpan.judgments import Judgment
+from shinpan.messages import message
 from shinpan.pipeline.plan import Plan
 from shinpan.review.answers import WrongAnswers, labels_from, value_of
+from shinpan.review.cleared import EmptyField, empty_field
 from shinpan.review.form import fields_for, note_key
 from shinpan.review.queue import ReviewItem, Sample, blinded
 from shinpan.review.sheet_texts import may_have_become, plain, texts_of
 from shinpan.review.tickets import Ticket, changed_fields, read_ticket
-from shinpan.text import short
+from shinpan.text import Text, short
 
-_MISPLACED = (
-    "the texts are not those that the ticket names. Were some columns sorted without the rest, or a text "
-    "edited? Undo that, or copy the answers into a new export."
-)
-_DAMAGED = "the ticket is missing or damaged. Copy it back from the exported sheet."
-_OTHER_SAMPLE = "the `sample` is not the one that was exported. Put it back."
-_NO_RATER = "it is not clear who answered. Write the name in the `rater` column of every row."
+Problems = dict[Text, list[int]]  # the rows that have each
 
-Problems = dict[str, list[int]]  # the rows that have each
+
+class FilledSheet(Struct, frozen=True):
+    labels: list[Judgment]
+    empty: dict[str | None, set[EmptyField]]  # by rater
+    stale: int  # rows that answer texts or questions which have since changed
+    problems: list[Text]
 
 
 class SheetRow(Struct, frozen=True):
     number: int
     cells: Mapping[str, str]  # the texts, notes, id, rater, sample and ticket
-    answers: Mapping[str, str]  # those that are filled
+    fields: Mapping[str, str]  # the cells to answer in
+
+    @property
+    def answers(self) -> dict[str, str]:
+        return {key: cell for key, cell in self.fields.items() if cell}
 
     @property
     def ticket(self) -> Ticket | None:
@@ -48,10 +53,7 @@ class SheetRow(Struct, frozen=True):
         return "random" if written == "random" else "routed"
 
 
-def labels_in_rows(
-    plan: Plan, rows: Sequence[SheetRow], rater: str | None
-) -> tuple[list[Judgment], int, list[str]]:
-    """The labels, the number of rows with stale answers, and every problem."""
+def labels_in_rows(plan: Plan, rows: Sequence[SheetRow], rater: str | None) -> FilledSheet:
     items = _items(plan.cases, rows, plan.rules.seed)
     in_sheet = {plain(text) for item in items.values() for text in texts_of(item).values()}
     problems: Problems = defaultdict(list)
@@ -61,7 +63,7 @@ def labels_in_rows(
     for row in (row for row in rows if row.answers):
         ticket, item = row.ticket, items.get(row.number)
         if ticket is None:
-            problems[f": {_DAMAGED}"].append(row.number)
+            problems[_problem("damaged")].append(row.number)
             continue
         if item is None:
             stale += 1
@@ -70,30 +72,56 @@ def labels_in_rows(
         differing = _differing_texts(row, item, in_sheet)
         is_vouched_for = ticket.sample and not changed  # the first release's tickets cover less
         if any(is_vouched_for or name.startswith(("id", "input", "output")) for name in differing):
-            problems[f": {_MISPLACED}"].append(row.number)
+            problems[_problem("misplaced")].append(row.number)
         elif differing:  # the rater had another context, reference or guide
             changed = {field.key for field in fields_for(plan, len(item.shown))}
         if name_key(row.cells["sample"]) not in ("", ticket.sample) and ticket.sample:
-            problems[f": {_OTHER_SAMPLE}"].append(row.number)
+            problems[_problem("other_sample")].append(row.number)
         answers = {key: answer for key, answer in row.answers.items() if key not in changed}
         stale += len(answers) < len(row.answers)
         given, wrong = _labels(plan, item, answers, row.cells, raters[row.number])
         for problem in [*wrong, *_quotes_of_others(given, in_sheet)]:
-            problems[f", column {problem}"].append(row.number)
+            problems[problem].append(row.number)
         for label in given:
             number, first = labels.setdefault(
                 (name_key(label.judge or ""), subject_of(label)), (row.number, label)
             )
             if value_of(first) != value_of(label):
-                problems[f": row {number} gives this case other answers. Keep one of the two."].append(
-                    row.number
-                )
-    return [label for _, label in labels.values()], stale, [_in_rows(*each) for each in problems.items()]
+                problems[_problem("twice", row=number)].append(row.number)
+    empty = _empty_fields(plan, rows, items, raters)
+    return FilledSheet(
+        [label for _, label in labels.values()], empty, stale, [_in_rows(*each) for each in problems.items()]
+    )
 
 
-def _in_rows(problem: str, rows: Sequence[int]) -> str:
-    numbers = list(dict.fromkeys(rows))
-    return f"row{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}{problem}"
+def _problem(key: str, column: str | None = None, **values: object) -> Text:
+    return _in_column(column, message(f"review.sheet.{key}", **values))
+
+
+def _in_column(column: str | None, problem: Text) -> Text:
+    return message(
+        "review.sheet.in_column" if column else "review.sheet.in_row", column=column, problem=problem
+    )
+
+
+def _in_rows(problem: Text, rows: Sequence[int]) -> Text:
+    numbers = list(dict.fromkeys(map(str, rows)))
+    place = message("review.sheet.rows" if len(numbers) > 1 else "review.sheet.row", rows=", ".join(numbers))
+    return Text(place.en + problem.en, place.ja + problem.ja)
+
+
+def _empty_fields(
+    plan: Plan, rows: Sequence[SheetRow], items: Mapping[int, ReviewItem], raters: Mapping[int, str | None]
+) -> dict[str | None, set[EmptyField]]:
+    """Of the questions that are still asked as the sheet asks them."""
+    empty = defaultdict(set)
+    for row in rows:
+        if (item := items.get(row.number)) and row.ticket:
+            changed = {field.key for field in changed_fields(plan, item, row.ticket)}
+            for field in fields_for(plan, len(item.shown)):
+                if row.fields.get(field.key) == "" and field.key not in changed:
+                    empty[raters[row.number]].add(empty_field(item, field))
+    return dict(empty)
 
 
 def _items(cases: Sequence[Case], rows: Sequence[SheetRow], seed: int) -> dict[int, ReviewItem]:
@@ -145,24 +173,23 @@ def _differing_texts(row: SheetRow, item: ReviewItem, in_sheet: Collection[str])
 
 def _labels(
     plan: Plan, item: ReviewItem, answers: Mapping[str, str], cells: Mapping[str, str], rater: str | None
-) -> tuple[list[Judgment], list[str]]:
-    """A row's labels, and its problems."""
+) -> tuple[list[Judgment], list[Text]]:
+    """A row's labels, and its problems. A note on the whole case stands for each output that has none."""
     fields = {field.key: field for field in fields_for(plan, len(item.shown))}
-    problems = [
-        f"{key}: this case has no such question. Empty the cell." for key in answers if key not in fields
-    ]
+    problems = [_problem("no_such_question", key) for key in answers if key not in fields]
+    keys = map(note_key, (None, *range(len(item.shown))))
+    notes = {key: cells.get(key, "").strip() or cells.get(note_key(None), "") for key in keys}
     try:
-        notes = {key: cells.get(key, "") for key in map(note_key, (None, *range(len(item.shown))))}
         labels = labels_from(plan, item, notes | dict(answers), rater)
     except WrongAnswers as wrong:
-        return [], [*problems, *wrong.problems]
+        return [], [*problems, *(_in_column(*each) for each in wrong.problems.items())]
     answered = {(label.kind, label.criterion) for label in labels}
     if lost := [key for key in answers if key in fields and fields[key].question not in answered]:
-        problems.append(f"{lost[0]}: the ranking is not complete. Give every output its place, or none.")
+        problems.append(_problem("incomplete_ranking", lost[0]))
     return labels, problems
 
 
-def _quotes_of_others(labels: Sequence[Judgment], in_sheet: Collection[str]) -> Iterator[str]:
+def _quotes_of_others(labels: Sequence[Judgment], in_sheet: Collection[str]) -> Iterator[Text]:
     """Errors that quote another output are the one sign of answers that were sorted on their own."""
     for label in labels:
         details = read_details(label.details)
@@ -171,10 +198,7 @@ def _quotes_of_others(labels: Sequence[Judgment], in_sheet: Collection[str]) -> 
             is_astray = words and not error.found_in and error.issue_type != "Omission"
             if is_astray and any(words in text for text in in_sheet):
                 key = answer_key("errors", label.criterion, details.sides[0])
-                yield (
-                    f"{key}: '{short(error.span)}' is not in this output, but elsewhere in the sheet. "
-                    "Move the answer, or quote this output's words."
-                )
+                yield _problem("quotes_another", key, words=short(error.span))
 
 
 def _raters(rows: Sequence[SheetRow], rater: str | None, problems: Problems) -> dict[int, str | None]:
@@ -184,12 +208,12 @@ def _raters(rows: Sequence[SheetRow], rater: str | None, problems: Problems) -> 
     names = {name_key(name): name for name in counts}
     for name, usual in typos(counts):
         if name_key(name) != name_key(usual):
-            problem = f", column rater: '{short(name)}' may be a typo for '{short(usual)}'. Correct it."
+            problem = _problem("rater_typo", "rater", name=short(name), usual=short(usual))
             problems[problem] += [number for number, cell in cells.items() if cell == name]
     only = next(iter(names.values())) if len(names) == 1 else None
     unnamed = [row.number for row in rows if row.answers and not cells[row.number]]
     if unnamed and only and rater and name_key(rater) != name_key(only):
-        problems[f": the sheet says '{short(only)}' and --rater says '{rater}', so {_NO_RATER}"] += unnamed
+        problems[_problem("two_names", name=short(only), rater=rater)] += unnamed
     elif unnamed and len(names) > 1 and not rater:
-        problems[f": the sheet names {short(', '.join(names.values()))}, so {_NO_RATER}"] += unnamed
+        problems[_problem("many_names", names=short(", ".join(names.values())))] += unnamed
     return {number: cell or only or rater for number, cell in cells.items()}

@@ -104,6 +104,10 @@ class Store:
 
     @contextmanager
     def transaction(self, mode: str = "IMMEDIATE") -> Iterator[None]:
+        """One that is opened inside another is part of that one."""
+        if self._connection.in_transaction:
+            yield
+            return
         with self.explaining_errors(), self._connection:
             self._connection.execute(f"BEGIN {mode}")
             yield

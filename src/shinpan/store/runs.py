@@ -3,6 +3,7 @@
 import io
 import zlib
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import msgspec
@@ -14,7 +15,7 @@ from shinpan.cases import Case
 from shinpan.errors import InputError
 from shinpan.judgments import SCHEMA
 from shinpan.result import FailureKind, Result
-from shinpan.run_record import BY_CASE_SCHEMA, RunFacts, RunRecord
+from shinpan.run_record import BY_CASE_SCHEMA, RunFacts, RunOrigin, RunRecord
 from shinpan.store.database import DAMAGE, Store
 from shinpan.suite.rules import Rules
 
@@ -28,10 +29,12 @@ class RunEntry(Struct, frozen=True):
     result: Result
 
 
-def save_run(store: Store, record: RunRecord) -> int:
+def save_run(store: Store, record: RunRecord) -> RunRecord:
+    """The record, with the number and the time that it is saved under."""
+    created = datetime.now(UTC).replace(microsecond=0)
     values = (
         record.name,
-        datetime.now(UTC).isoformat(timespec="seconds"),
+        created.isoformat(),
         msgspec.json.encode(record.result),
         record.rules.model_dump_json(),
         msgspec.json.encode(record.facts),
@@ -42,20 +45,22 @@ def save_run(store: Store, record: RunRecord) -> int:
     )
     with store.transaction():
         store.query("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *values)
-        return int(store.query("SELECT last_insert_rowid()")[0][0])
+        ((number,),) = store.query("SELECT last_insert_rowid()")
+    return replace(record, origin=replace(record.origin, number=number, created=created))
 
 
-def save_failure_kinds(store: Store, run_id: int, result: Result, kinds: tuple[FailureKind, ...]) -> None:
-    """`result` is the run's as it was saved."""
-    result = msgspec.structs.replace(result, failure_kinds=kinds)
+def save_failure_kinds(store: Store, saved: RunRecord, kinds: tuple[FailureKind, ...]) -> None:
+    result = msgspec.structs.replace(saved.result, failure_kinds=kinds)
     with store.transaction():
-        store.query("UPDATE runs SET result = ? WHERE id = ?", msgspec.json.encode(result), run_id)
+        store.query(
+            "UPDATE runs SET result = ? WHERE id = ?", msgspec.json.encode(result), saved.origin.number
+        )
 
 
 def load_run(store: Store, run_id: int | None = None, name: str | None = None) -> RunRecord:
     """The run with this id, or else the latest one, of this name if one is given."""
     rows = store.query(
-        "SELECT name, result, rules, facts, judgments, by_case, labels, cases FROM runs"
+        "SELECT id, created, name, result, rules, facts, judgments, by_case, labels, cases FROM runs"
         " WHERE (?1 IS NULL OR CAST(id AS TEXT) = ?1) AND (?2 IS NULL OR name = ?2) ORDER BY id DESC LIMIT 1",
         None if run_id is None else str(run_id),
         name,
@@ -66,7 +71,7 @@ def load_run(store: Store, run_id: int | None = None, name: str | None = None) -
             f"The store {store.file} holds no run{which}. "
             "`shinpan history` lists its runs, and --store names another store."
         )
-    saved_name, result, rules, facts, judgments, by_case, labels, cases = rows[0]
+    number, created, saved_name, result, rules, facts, judgments, by_case, labels, cases = rows[0]
     with store.explaining_errors(_RUN_DAMAGE):
         return RunRecord(
             name=saved_name,
@@ -77,6 +82,7 @@ def load_run(store: Store, run_id: int | None = None, name: str | None = None) -
             by_case=_table(by_case, BY_CASE_SCHEMA),
             labels=None if labels is None else _table(labels, SCHEMA),
             cases=tuple(_unpacked(cases)),
+            origin=RunOrigin(number=number, created=datetime.fromisoformat(created)),
         )
 
 

@@ -1,6 +1,6 @@
 """Human labels, kept under the name of the suite that they belong to."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 
@@ -15,6 +15,13 @@ def save_labels(store: Store, name: str, rows: Sequence[Judgment]) -> None:
         for row in rows:
             values = name, _subject(row), msgspec.json.encode(row)
             store.query("INSERT OR REPLACE INTO labels VALUES (?, ?, ?)", *values)
+
+
+def delete_labels(store: Store, name: str, indexes: Collection[int]) -> None:
+    """By their places in `load_labels`, which must have been read in the same transaction."""
+    rows = store.query("SELECT rowid FROM labels WHERE name = ? ORDER BY rowid", name)
+    for index in indexes:
+        store.query("DELETE FROM labels WHERE rowid = ?", *rows[index])
 
 
 def load_labels(store: Store, name: str) -> Judgments:

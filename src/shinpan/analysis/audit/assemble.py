@@ -11,6 +11,7 @@ from shinpan.analysis.audit.disagreements import disagreements
 from shinpan.analysis.audit.drift_check import drift_figures
 from shinpan.analysis.audit.families import same_family, same_family_warnings
 from shinpan.analysis.audit.fitness import ranked, recommendation, with_verdict
+from shinpan.analysis.audit.judge_faults import title_under
 from shinpan.analysis.audit.splits import widest_splits
 from shinpan.analysis.estimates.plain_agreement import MOST_JUDGES_PAIRED, between_judges
 from shinpan.analysis.frames.ratings import (
@@ -93,6 +94,11 @@ def audit_judges(inputs: AuditInput) -> Audit:
         warnings=tuple(dict.fromkeys(warnings)),
         usage=facts.usage,
         language=rules.language,
+        titles={
+            each.name: title
+            for each in rules.criteria
+            if (title := title_under(rules, each.name)).ja != each.name
+        },
     )
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from shinpan.analysis.audit.effects import FEWEST_CASES, MATTERS, clearly_down, clearly_up, mean_effect
 from shinpan.analysis.frames.ratings import STEP, SUBJECT, JudgeRatings, PairedRatings, units_of
 from shinpan.audit_result import Audit, Drift
-from shinpan.messages import message
+from shinpan.messages import joined, message
 from shinpan.result import EXIT_CODES, Decision
 from shinpan.stats.agreement import figure_interval, spearman
 
@@ -31,20 +31,29 @@ def drift_figures(
     )
     figures = []
     for rows in pairs.partition_by("criterion"):
-        figures.append(_drift(rows, against, None))
-        if rows["system"].n_unique() > 1:
-            figures += [_drift(part, against, part["system"][0]) for part in rows.partition_by("system")]
+        whole = _drift(rows, against, None)
+        parts = rows.partition_by("system") if rows["system"].n_unique() > 1 else []
+        is_better = bool(whole and whole.improved)
+        figures += [whole, *(_drift(part, against, part["system"][0], is_better) for part in parts)]
     return tuple(each for each in figures if each)
 
 
 def as_drift_check(audit: Audit, against: str) -> Audit:
     """The audit with the headline and exit code of a gate on drift."""
     drifted = ", ".join(judge.judge for judge in audit.judges if any(each.drifted for each in judge.drift))
-    steady = all(_is_steady(each) for judge in audit.judges for each in judge.drift if each.system is None)
+    wholes = [(judge.judge, each) for judge in audit.judges for each in judge.drift if each.system is None]
+    steady = all(each.improved or _is_steady(each) for _, each in wholes)
     decision: Decision = "fail" if drifted else "pass" if steady else "inconclusive"
     if audit.exit_code or not all(judge.drift for judge in audit.judges):
         decision = "invalid"
     headline = message(f"audit.drift.{decision}", drifted=drifted, against=against)
+    if decision in ("pass", "inconclusive") and (better := [pair for pair in wholes if pair[1].improved]):
+        judge, first = better[0]
+        moved = message(
+            "audit.finding.agreement_moved", before=first.agreement_before, after=first.agreement_after
+        )
+        said = message("audit.drift.improved", judge=judge, against=against, moved=moved)
+        headline = said if steady else joined(said, message("audit.drift.rest_open"))
     return replace(audit, headline=headline, recommended=None, exit_code=EXIT_CODES[decision])
 
 
@@ -53,8 +62,13 @@ def _is_steady(drift: Drift) -> bool:
     return drift.shift.n >= FEWEST_CASES and max(-low, high) < RULED_OUT
 
 
-def _drift(rows: PairedRatings, against: str, system: str | None) -> Drift | None:
-    """A judge has drifted when its level moved, it lost agreement with people, or its order was lost."""
+def _drift(
+    rows: PairedRatings, against: str, system: str | None, is_better_overall: bool = False
+) -> Drift | None:
+    """A judge has drifted when its level moved, it lost agreement with people, or its order was lost.
+
+    A change that brings it clearly closer to people is no drift.
+    """
     shift = mean_effect(rows, "change")
     if shift is None:
         return None
@@ -66,6 +80,9 @@ def _drift(rows: PairedRatings, against: str, system: str | None) -> Drift | Non
         (1 - (pl.col(name) - pl.col("true_worth")).abs()).alias(name) for name in ("worth", "before")
     )
     gained = mean_effect(labelled.with_columns(gained=pl.col("worth") - pl.col("before")), "gained")
+    lost = bool(gained and clearly_down(gained))
+    has_changed = clearly_up(shift) or clearly_down(shift) or scrambled or lost
+    improved = bool(gained and clearly_up(gained)) or (is_better_overall and has_changed and not lost)
     return Drift(
         against=against,
         criterion=rows["criterion"][0],
@@ -75,8 +92,6 @@ def _drift(rows: PairedRatings, against: str, system: str | None) -> Drift | Non
         spearman=spearman(now, before),
         agreement_before=float(labelled["before"].to_numpy().mean()) if gained else None,
         agreement_after=float(labelled["worth"].to_numpy().mean()) if gained else None,
-        drifted=clearly_up(shift)
-        or clearly_down(shift)
-        or scrambled
-        or bool(gained and clearly_down(gained)),
+        drifted=has_changed and not improved,
+        improved=improved,
     )

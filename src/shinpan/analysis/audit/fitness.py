@@ -7,12 +7,14 @@ from msgspec.structs import replace
 
 from shinpan.analysis.audit.effects import FEWEST_CASES, MATTERS, clearly_up
 from shinpan.analysis.audit.judge_faults import (
+    GOOD_AGREEMENT,
     POOR_AGREEMENT,
     RECOMMENDED_CONSISTENCY,
     TOO_FEW_CAUGHT,
     findings,
     leniency,
     skill,
+    title_under,
 )
 from shinpan.audit_result import PROBE_NAMES, Audit, Fitness, HumanAgreement, JudgeAudit
 from shinpan.messages import message
@@ -29,7 +31,7 @@ def with_verdict(
     """`judge` with its findings and verdict. One that `compares` gives verdicts or ranks."""
     found = findings(judge, rules, raters)
     faults = {finding.fault for finding in found}
-    doubts = [*_unsettled_agreement(judge, raters), *_suspected_rewards(judge)]
+    doubts = [*_unsettled_agreement(judge, rules, raters), *_suspected_rewards(judge)]
     if compares and "position" not in faults:
         doubts += _unsettled_position(judge)
     has_skill = bool(_deciding_agreement(judge)) or _catches_errors(judge)
@@ -105,12 +107,19 @@ def _catches_errors(judge: JudgeAudit) -> bool:
     return caught is not None and caught.n >= FEWEST_CASES and caught.interval[0] > TOO_FEW_CAUGHT
 
 
-def _unsettled_agreement(judge: JudgeAudit, raters: Sequence[HumanAgreement]) -> Iterator[Text]:
+def _unsettled_agreement(judge: JudgeAudit, rules: Rules, raters: Sequence[HumanAgreement]) -> Iterator[Text]:
     for each in _deciding_agreement(judge):
         measured = skill(each)
         enough = POOR_AGREEMENT * leniency(each, raters)
         if each.n < FEWEST_CASES or measured is None or measured[1][0] < enough <= measured[1][1]:
-            yield message("audit.unmeasured.few_labels", criterion=each.criterion, n=each.n)
+            # Where it surely agrees too little, all that is open is whether that rules it out.
+            is_low = (
+                each.n >= FEWEST_CASES
+                and measured
+                and measured[1][1] < GOOD_AGREEMENT * leniency(each, raters)
+            )
+            values = {"criterion": title_under(rules, each.criterion), "n": each.n, "least": enough}
+            yield message(f"audit.unmeasured.{'how_low' if is_low else 'few_labels'}", **values)
 
 
 def _suspected_rewards(judge: JudgeAudit) -> Iterator[Text]:

@@ -1,10 +1,13 @@
 """From a judge's figures to its faults. Each is named only when it is clear and large enough to matter."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from shinpan.analysis.audit.effects import FEWEST_CASES, clearly_down, clearly_up
 from shinpan.audit_result import PROBE_NAMES, Drift, Effect, Fault, Finding, HumanAgreement, JudgeAudit, Slice
+from shinpan.judgments import OVERALL
 from shinpan.messages import joined, message
+from shinpan.messages.names import criterion_title
 from shinpan.result import Interval, Position
 from shinpan.stats.agreement import binomial_lower_bound
 from shinpan.suite.rules import PositionLimits, Rules
@@ -16,10 +19,13 @@ GOOD_AGREEMENT, POOR_AGREEMENT = 0.6, 0.4  # kappa or rank correlation, where pe
 ENOUGH_CAUGHT, TOO_FEW_CAUGHT = 0.5, 0.25  # the share of planted errors caught
 SOME_MISSING, TOO_MANY_MISSING = 0.05, 0.2
 OVERCONFIDENT = 0.15
+OFF_LEVEL = 0.125  # of the scale: half a point from 1 to 5
 _WELL_AGREED_RATERS = 0.7
 _FEWEST_VARIED = 5  # where nearly all labels are the same, even a good judge has a kappa near zero
 _NEAR_THE_LIMIT = 0.03  # a consistency under its limit is named once it is surely no more than this above it
 _CLEAR_Z = 2.8  # about 99.5%, as in `effects`
+
+Title = Callable[[str], Text]  # of a criterion
 
 SKILLS = {
     "pairwise": "weighted_kappa",
@@ -30,15 +36,22 @@ SKILLS = {
 
 
 def findings(judge: JudgeAudit, rules: Rules, raters: Sequence[HumanAgreement]) -> tuple[Finding, ...]:
+    title = partial(title_under, rules)
     found = [
         *_missing(judge),
         *_position(judge, rules),
-        *_disagreement(judge, raters),
-        *_biases(judge),
+        *_disagreement(judge, raters, title),
+        *_off_level(judge, title),
+        *_biases(judge, title),
         *_blindness(judge),
-        *(_finding("drift", _drifted(each)) for each in judge.drift if each.drifted),
+        *(_finding("drift", _drifted(each, title)) for each in judge.drift if each.drifted),
     ]
     return tuple(sorted(found, key=lambda finding: not finding.disqualifies))
+
+
+def title_under(rules: Rules, criterion: str) -> Text:
+    method = next((each.method for each in rules.criteria if each.name == criterion), None)
+    return message("reports.name.overall") if criterion == OVERALL else criterion_title(criterion, method)
 
 
 def skill(agreement: HumanAgreement) -> tuple[float, Interval] | None:
@@ -110,12 +123,12 @@ def _is_biased(position: Position, cases: int, min_consistency: float, max_fairn
     return leans or (position.consistency < min_consistency and clear)
 
 
-def _disagreement(judge: JudgeAudit, raters: Sequence[HumanAgreement]) -> Iterator[Finding]:
+def _disagreement(judge: JudgeAudit, raters: Sequence[HumanAgreement], title: Title) -> Iterator[Finding]:
     for agreement in judge.agreement:
         if agreement.n < FEWEST_CASES or agreement.varied < _FEWEST_VARIED:
             continue
         if agreement.kind == "ordinal" and agreement.spearman is None:
-            said = message("audit.finding.constant", criterion=agreement.criterion)
+            said = message("audit.finding.constant", criterion=title(agreement.criterion))
             yield _finding("disagreement", said, disqualifies=True)
         elif measured := skill(agreement):
             figure, (low, high) = measured
@@ -123,7 +136,7 @@ def _disagreement(judge: JudgeAudit, raters: Sequence[HumanAgreement]) -> Iterat
             if at_most < GOOD_AGREEMENT:
                 # Raters who agree on what is good often differ on what to call an error.
                 disqualifies = at_most < POOR_AGREEMENT and agreement.kind != "multi_label"
-                values = {"criterion": agreement.criterion, "figure": figure, "low": low, "high": high}
+                values = {"criterion": title(agreement.criterion), "figure": figure, "low": low, "high": high}
                 name = message(f"audit.skill.{agreement.kind}")
                 said = message("audit.finding.disagrees", **values, name=name)
                 yield _finding("disagreement", said, disqualifies)
@@ -137,7 +150,18 @@ def _disagreement(judge: JudgeAudit, raters: Sequence[HumanAgreement]) -> Iterat
             yield _finding("overconfidence", said)
 
 
-def _biases(judge: JudgeAudit) -> Iterator[Finding]:
+def _off_level(judge: JudgeAudit, title: Title) -> Iterator[Finding]:
+    """A judge can order outputs as people do, and still score them all too low or too high."""
+    for agreement in judge.agreement:
+        level = agreement.level
+        is_large = level and level.n >= FEWEST_CASES and abs(level.estimate) >= OFF_LEVEL
+        if level and agreement.bias and is_large and (clearly_up(level) or clearly_down(level)):
+            key = "scores_over" if agreement.bias > 0 else "scores_under"
+            values = {"criterion": title(agreement.criterion), "points": abs(agreement.bias)}
+            yield _finding("level", message(f"audit.finding.{key}", **values))
+
+
+def _biases(judge: JudgeAudit, title: Title) -> Iterator[Finding]:
     for bias in judge.biases:
         against_length = bias.name == "length" and clearly_down(bias.effect)
         if bias.against != "nothing" and (clearly_up(bias.effect) or against_length):
@@ -146,7 +170,7 @@ def _biases(judge: JudgeAudit) -> Iterator[Finding]:
     for probe in judge.probes:
         if not probe.plants_error and clearly_up(probe.effect):
             name, size = PROBE_NAMES[probe.name], probe.effect.estimate
-            said = message("audit.finding.rewards", name=name, size=size, criterion=probe.criterion)
+            said = message("audit.finding.rewards", name=name, size=size, criterion=title(probe.criterion))
             yield _finding("verbosity" if probe.name == "padding" else "authority", said)
 
 
@@ -178,8 +202,9 @@ def _systematic(part: Slice) -> Text:
     return message("audit.finding.slice", agreement=part.agreement, where=where, rest=part.rest)
 
 
-def _drifted(drift: Drift) -> Text:
-    subject = drift.criterion if drift.system is None else f"{drift.criterion}, {drift.system}"
+def _drifted(drift: Drift, title: Title) -> Text:
+    name, system = title(drift.criterion), "" if drift.system is None else f", {drift.system}"
+    subject = Text(name.en + system, name.ja + system)
     figures = {"shift": drift.shift.estimate, "changed": drift.changed}
     said = message("audit.finding.drifted", against=drift.against, subject=subject, **figures)
     before, after = drift.agreement_before, drift.agreement_after

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
+from msgspec.structs import replace
 
+from shinpan.analysis.audit.effects import mean_effect
 from shinpan.analysis.frames.ratings import (
     HIT,
     SUBJECT,
@@ -47,7 +49,8 @@ def human_agreement(labelled: PairedRatings, replies: PairedRatings) -> tuple[Hu
 def rater_agreement(people: JudgeRatings) -> tuple[HumanAgreement, ...]:
     """Each rater against each other one, on the subjects that both labelled."""
     pairs = paired_with(people, people).filter(pl.col("judge") < pl.col("rater"))
-    return human_agreement(pairs, as_choices(pairs))
+    # Which of two raters is the first is chance, so the sign of their difference means nothing.
+    return tuple(replace(each, bias=None, level=None) for each in human_agreement(pairs, as_choices(pairs)))
 
 
 def calibration(labelled: PairedRatings) -> Calibration | None:
@@ -109,6 +112,9 @@ def _agreement(pairs: PairedRatings, choices: PairedRatings) -> HumanAgreement:
         n=pairs.n_unique(SUBJECT),
         varied=choices.filter(pl.col("truth") != pl.col("truth").mode().min()).n_unique(SUBJECT),
         bias=_mean_excess(pairs["value"].to_numpy(), pairs["truth"].to_numpy()),
+        level=mean_effect(pairs.with_columns(excess=pl.col("worth") - pl.col("true_worth")), "excess")
+        if kind == "ordinal"
+        else None,
         **with_intervals(inputs),
     )
 

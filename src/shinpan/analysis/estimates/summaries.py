@@ -49,6 +49,7 @@ def _summary(sample: Sample, asked: int, look: Look) -> SystemSummary:
         scale=scale,
         distribution=_distribution(sample),
         task=sample.task,
+        lower_is_better=sample.quantity.lower_is_better,
         corrected=estimate_of(sample.corrected.inference, look, scale) if sample.corrected else None,
     )
 

@@ -53,7 +53,7 @@ class _Undecided:
         return 1 - share + share / growth
 
 
-def next_steps(decided: GateDecision, inputs: GateInput) -> Iterator[Text]:
+def next_steps(decided: GateDecision, inputs: GateInput, *, is_ranked: bool) -> Iterator[Text]:
     yield from (finding.advice for finding in decided.findings if finding.advice)
     failed = (finding for finding in decided.findings if finding.decision == "fail")
     if decided.decision == "fail" and any(finding.lies_in_cases for finding in failed):
@@ -61,7 +61,7 @@ def next_steps(decided: GateDecision, inputs: GateInput) -> Iterator[Text]:
         yield message(f"explanation.advice.{'read_worst_cases' if is_judged else 'read_failed_checks'}")
     if decided.decision == "inconclusive" and not decided.exit_code(inputs.rules.gate):
         yield message("explanation.advice.exit_code")
-    if decided.decision is None and inputs.rules.baseline is None:
+    if decided.decision is None and inputs.rules.baseline is None and not is_ranked:
         several = inputs.table["system"].n_unique() > 1
         yield message("explanation.advice.name_baseline" if several else "explanation.advice.add_baseline")
 
@@ -73,6 +73,9 @@ def ways_to_settle(table: Judgments, decided: GateDecision, inputs: GateInput) -
     undecided = [each for each in candidates_of(inputs) if decided.candidates[each.name] == "inconclusive"]
     needs = _needs_of(undecided, spending(table))
     labelled = any(sample.corrected for each in undecided for sample in each.samples)
+    too_few = (each.values for each in decided.findings if each.key in ("too_few_cases", "too_few_groups"))
+    if not needs and (values := next(too_few, None)):
+        return (), [message("explanation.need.the_least", least=values["least"])]
     return needs, list(_need_advice(needs, labelled=labelled))
 
 

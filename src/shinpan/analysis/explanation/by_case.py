@@ -6,6 +6,7 @@ from shinpan.analysis.estimates.position import figures_from
 from shinpan.analysis.frames.coding import CodedJudgments
 from shinpan.analysis.frames.judge_values import DIGITS, WORTH_TO_B
 from shinpan.analysis.frames.schemas import columns
+from shinpan.analysis.gate.case_rules import failure_reason
 from shinpan.analysis.gate.gate_input import GateInput
 from shinpan.result import WorstCase
 from shinpan.run_record import BY_CASE_SCHEMA, ByCase
@@ -94,7 +95,36 @@ def _quantity_table(inputs: GateInput) -> pl.DataFrame:
 
 
 def worst_cases(cases: CaseGains, inputs: GateInput) -> tuple[WorstCase, ...]:
-    """The largest losses, or the lowest scores, with each case named once for a candidate."""
+    """Those that fail a rule, then the largest losses or the lowest scores. Each comes once a candidate."""
+    found: dict[tuple[str, str], WorstCase] = {}
+    for worst in (*_rule_failures(inputs), *_largest_losses(cases, inputs)):
+        found.setdefault((worst.id, worst.candidate), worst)
+    return tuple(found.values())[:_WORST_CASES]
+
+
+def _rule_failures(inputs: GateInput) -> list[WorstCase]:
+    """One of each rule in turn, so that a rule with many does not hide the others."""
+    turns = [
+        (not rule.is_broken, turn, id, rule)
+        for rule in inputs.case_rules
+        if rule.gated
+        for turn, id in enumerate(rule.failed[:_WORST_CASES])
+    ]
+    return [
+        WorstCase(
+            id=id,
+            candidate=rule.system,
+            criterion=rule.quantity.criterion,
+            baseline_value=None,
+            candidate_value=rule.quantity.worst_and_best[0],
+            reason=failure_reason(rule, id, inputs.rule_evidence),
+            fails_rule=True,
+        )
+        for *_, id, rule in sorted(turns, key=lambda each: each[:3])[: 2 * _WORST_CASES]
+    ]
+
+
+def _largest_losses(cases: CaseGains, inputs: GateInput) -> tuple[WorstCase, ...]:
     losses = cases.filter(
         "decides", pl.col("gain") < pl.when(pl.col("baseline").is_null()).then(1).otherwise(0)
     )

@@ -1,4 +1,4 @@
-"""The headline: a result's decision in one plain sentence."""
+"""The headline, which is a result's decision in one plain sentence, and the causes under it."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -28,7 +28,7 @@ def headline(decided: GateDecision, inputs: GateInput, standings: Standings | No
         return joined(*sentences, *(broken_rule(rule, inputs).headline for rule in islice(broken, 1)))
     sentences += [*ranked, *newly_failing(inputs)]
     if losses := task_losses(inputs):
-        if (worst := losses[0].finding.headline) != _most_severe(decided):
+        if (worst := losses[0].finding.headline) != decided.leading.headline:
             sentences.append(worst)
         _, *others = dict.fromkeys(loss.test.sample.task for loss in losses)
         if others:
@@ -37,6 +37,15 @@ def headline(decided: GateDecision, inputs: GateInput, standings: Standings | No
     if (inputs.labels is not None or inputs.facts.labelled) and (raw := uncorrected(inputs)):
         sentences.append(_not_corrected(raw, inputs))
     return joined(*sentences)
+
+
+def causes(decided: GateDecision) -> list[Text]:
+    """Why the leading finding decides, and then each other one that the main table does not show."""
+    if not decided.findings:
+        return []
+    leading = decided.leading
+    others = [each.reason for each in decided.findings if each != leading and not each.is_in_table]
+    return [cause for cause in (leading.cause, *others) if cause.en]
 
 
 def _failures(inputs: GateInput) -> list[Text]:
@@ -58,17 +67,12 @@ def _not_corrected(raw: Sequence[Sample], inputs: GateInput) -> Text:
 
 def _decision(decided: GateDecision) -> Text:
     """The most severe finding, and how the other systems did."""
-    first, decisions = _most_severe(decided), list(decided.candidates.values())
+    first, decisions = decided.leading.headline, list(decided.candidates.values())
     if len(decisions) < 2 or decided.general:
         return first
     clause, passed = Text(first.en.removesuffix("."), first.ja.removesuffix("。")), decisions.count("pass")
     key = "one_passes" if passed == 1 else "some_pass"
     return message(f"explanation.headline.{key}", first=clause, passed=passed, systems=len(decisions))
-
-
-def _most_severe(decided: GateDecision) -> Text:
-    deciding = [finding for finding in decided.findings if finding.decision == decided.decision]
-    return max(deciding, key=lambda finding: finding.prominence).headline
 
 
 def _ungated(inputs: GateInput) -> Text:
@@ -77,5 +81,6 @@ def _ungated(inputs: GateInput) -> Text:
         (only,) = samples
         mean = number(only.mean, only.quantity)
         return message("explanation.headline.one_mean", **about_sample(only), mean=mean)
-    names = listed(inputs.table["system"].fill_null(inputs.table["system_b"]).drop_nulls().unique().sort())
-    return message("explanation.headline.no_gate", names=names)
+    if len(inputs.systems) == 1:
+        return message("explanation.headline.one_system", criteria=len(samples))
+    return message("explanation.headline.no_gate", names=listed(sorted(inputs.systems)))

@@ -7,12 +7,14 @@ import polars as pl
 from shinpan.analysis.frames.coding import CodedJudgments
 from shinpan.analysis.frames.judge_values import WORTH_TO_B
 from shinpan.analysis.frames.spending import NO_CALL
-from shinpan.analysis.gate.comparison_rules import inconsistencies, outcome_finding
-from shinpan.analysis.gate.findings import BLANK
+from shinpan.analysis.gate.comparison_rules import inconsistencies
+from shinpan.analysis.gate.findings import BLANK, about_test
 from shinpan.analysis.gate.gate_input import GateInput
 from shinpan.analysis.gate.margin import position_decides
 from shinpan.messages import listed, message
 from shinpan.result import Position
+from shinpan.stats.inference import ALPHA
+from shinpan.stats.significance import rates_differ
 from shinpan.text import Text
 
 _MODE_GAP = 0.05  # between two systems' shares of weighted scores
@@ -28,7 +30,7 @@ def judging_warnings(inputs: GateInput, by_judge: Sequence[Position]) -> Iterato
     yield from _other_pairs(inputs)
     yield from _mixed_modes(inputs.table)
     yield from _identical_repeats(inputs.table)
-    yield from _flags(inputs.table)
+    yield from _flags(inputs.table, inputs.ids)
     if stale := inputs.facts.stale:
         yield message("explanation.warning.stale", stale=stale)
 
@@ -36,7 +38,7 @@ def judging_warnings(inputs: GateInput, by_judge: Sequence[Position]) -> Iterato
 def _small_losses(inputs: GateInput) -> Iterator[Text]:
     for test in inputs.gated:
         if test.comparison.outcome == "worse" and not test.fails:
-            yield message("explanation.warning.small_loss", small=outcome_finding(test).headline)
+            yield message("explanation.warning.small_loss", **about_test(test))
 
 
 def _unpaired(inputs: GateInput) -> Iterator[Text]:
@@ -104,12 +106,17 @@ def _other_pairs(inputs: GateInput) -> Iterator[Text]:
 
 def _mixed_modes(table: CodedJudgments) -> Iterator[Text]:
     scored = table.lazy().filter(pl.col("score").is_not_null(), pl.col("mode").is_in(["weighted", "integer"]))
-    shares = scored.group_by("judge", "system").agg(weighted=(pl.col("mode") == "weighted").mean()).collect()
+    by_case = scored.group_by("judge", "system", "case").agg(weighted=(pl.col("mode") == "weighted").mean())
+    shares = (
+        by_case.group_by("judge", "system").agg(pl.col("weighted").mean().round(9), cases=pl.len()).collect()
+    )
     gap = (pl.col("weighted").max() - pl.col("weighted").min()).over("judge")
     uneven = shares.filter(gap >= _MODE_GAP).sort("judge", "weighted", "system")
     for rows in uneven.partition_by("judge"):
-        (_, least, low), (_, most, high) = rows.row(0), rows.row(-1)
-        yield message("explanation.warning.mixed_modes", high=high, most=most, low=low, least=least)
+        (_, least, low, of_least), (_, most, high, of_most) = rows.row(0), rows.row(-1)
+        counts = (round(low * of_least), of_least), (round(high * of_most), of_most)
+        if high - low == 1 or rates_differ(*counts) < ALPHA:
+            yield message("explanation.warning.mixed_modes", high=high, most=most, low=low, least=least)
 
 
 def _identical_repeats(table: CodedJudgments) -> Iterator[Text]:
@@ -128,7 +135,8 @@ def _identical_repeats(table: CodedJudgments) -> Iterator[Text]:
         yield message(f"explanation.warning.{key}", judge=judge)
 
 
-def _flags(table: CodedJudgments) -> Iterator[Text]:
+def _flags(table: CodedJudgments, ids: pl.Series) -> Iterator[Text]:
     for flag in ("unverified_quote", "verdict_in_output"):
-        if cases := table["case"].filter(table["flags"].str.contains(flag, literal=True)).n_unique():
-            yield message(f"explanation.warning.{flag}", cases=cases)
+        flagged = table["case"].filter(table["flags"].str.contains(flag, literal=True))
+        if cases := flagged.n_unique():
+            yield message(f"explanation.warning.{flag}", cases=cases, example=ids[flagged.sort()[0]])

@@ -11,7 +11,7 @@ from shinpan.analysis.gate.missing_rules import MOST_MISSING
 from shinpan.calls import remedy
 from shinpan.judgments import CHECK_ERROR, METRIC, NOT_MADE, Judgments
 from shinpan.messages import joined, listed, message, section
-from shinpan.result import Missing
+from shinpan.result import CaseCounts, Missing
 from shinpan.text import Text
 
 _LONGEST_MESSAGE = 400
@@ -27,35 +27,53 @@ def count_missing(table: Judgments, inputs: GateInput) -> tuple[Missing, ...]:
     words = pl.when(~pl.col("cause").is_in(_SELF_EXPLAINED)).then(
         pl.col("details").str.json_path_match("$.message").str.head(_LONGEST_MESSAGE)
     )
-    sizes = rows.group_by("cause", _SYSTEM, "judge").agg(pl.len(), words.drop_nulls().mode().min()).collect()
-    counts = Counter({(cause, system, judge): n for cause, system, judge, n, _ in sizes.iter_rows()})
-    said = {(cause, system, judge): words for cause, system, judge, _, words in sizes.iter_rows()}
-    for sample in inputs.score_samples:
-        if sample.quantity.is_main:
-            counts["not_judged", sample.system, None] += inputs.asked(sample) - len(sample.cases)
-    ordered = sorted((+counts).items(), key=lambda item: (-item[1], [name or "" for name in item[0]]))
-    return tuple(
-        Missing(
-            cause=cause, judgments=n, system=system, judge=judge, message=said.get((cause, system, judge))
-        )
-        for (cause, system, judge), n in ordered
+    grouped = rows.group_by("cause", _SYSTEM, "judge")
+    sizes = grouped.agg(pl.len(), words.drop_nulls().mode().min(), pl.col("id").min()).collect().rows()
+    counts = Counter({(cause, system, judge): n for cause, system, judge, n, *_ in sizes})
+    samples = {(cause, system, judge): (said, id) for cause, system, judge, _, said, id in sizes}
+    for system, absent in _absent_rows(inputs):
+        counts["not_judged", system, None] += absent
+    found = []
+    for key, n in sorted((+counts).items(), key=lambda item: (-item[1], [name or "" for name in item[0]])):
+        (cause, system, judge), (said, id) = key, samples.get(key, (None, None))
+        found.append(Missing(cause=cause, judgments=n, system=system, judge=judge, message=said, example=id))
+    return tuple(found)
+
+
+def count_cases(table: Judgments, inputs: GateInput) -> CaseCounts:
+    by_case = _judgments(table).group_by("id").agg(some=_IS_MISSING.any(), all=_IS_MISSING.all()).collect()
+    deciding = [each.criterion for each in inputs.quantities if each.is_main]
+    unpaired = inputs.pairs.filter(pl.col("value").is_null(), pl.col("criterion").is_in(deciding))["case"]
+    lacks_some = pl.col("some") | pl.col("id").is_in(inputs.ids.gather(unpaired).implode())
+    return CaseCounts(
+        total=inputs.facts.total_cases or len(inputs.ids),
+        judged=len(inputs.ids) - len(by_case.filter("all")),
+        incomplete=len(by_case.filter(lacks_some, ~pl.col("all"))),
+        stale=inputs.facts.stale,
     )
 
 
-def missing_advice(missing: Sequence[Missing]) -> Iterator[Text]:
-    by_cause: Counter[str] = Counter()
-    for each in missing:
-        by_cause[each.cause] += each.judgments
-    for cause, count in by_cause.most_common():
+def _absent_rows(inputs: GateInput) -> Iterator[tuple[str, int]]:
+    """For each system and criterion, the cases that have no row."""
+    for sample in inputs.score_samples:
+        if sample.quantity.is_main:
+            yield sample.system, inputs.asked(sample) - len(sample.cases)
+
+
+def missing_advice(missing: Sequence[Missing], table: Judgments, inputs: GateInput) -> Iterator[Text]:
+    """In cases, since one failed call loses a judgment for each of its criteria."""
+    rows = _judgments(table).filter(_IS_MISSING).group_by(pl.col("cause").fill_null("not_judged"))
+    cases = Counter(dict(rows.agg(pl.col("id").n_unique()).sort("cause").collect().rows()))
+    cases["not_judged"] += max((absent for _, absent in _absent_rows(inputs)), default=0)
+    for cause, count in (+cases).most_common():
         unknown = message("explanation.missing.other_cause", cause=cause)
         because = section("explanation.because").get(cause, unknown)
-        key = "one" if count == 1 else "several"
         samples = [
             message("explanation.missing.sample", words=each.message.rstrip(".。"))
             for each in missing
             if each.cause == cause and each.message
         ]
-        counted = message(f"explanation.missing.{key}", count=count, because=because)
+        counted = message("explanation.missing.in_cases", cases=count, because=because)
         yield joined(counted, *samples[:1], remedy(cause))
 
 
@@ -68,7 +86,7 @@ def missing_warnings(table: Judgments, inputs: GateInput) -> Iterator[Text]:
     verdicts = (test.sample for test in inputs.gated if test.comparison.kind == "verdict")
     found += [(sample.system, 1 - sample.n / len(sample.cases)) for sample in verdicts]
     heavy = sorted((system or "", share) for system, share in found if round(share, 9) >= MOST_MISSING)
-    if not heavy:
+    if not heavy or shares["share"].min() == 1:  # then there is no figure to be biased
         return
     systems, most = listed(system for system, _ in heavy), max(share for _, share in heavy)
     judges = shares.filter(pl.col("share") >= MOST_MISSING)["judge"].drop_nulls().sort()

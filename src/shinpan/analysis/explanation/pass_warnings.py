@@ -12,6 +12,7 @@ from shinpan.analysis.gate.missing_rules import MOST_MISSING, is_surely_better, 
 from shinpan.analysis.gate.task_losses import task_losses
 from shinpan.analysis.gate.unpaired_rules import lone_task_warnings
 from shinpan.messages import listed, message
+from shinpan.messages.names import measure_title
 from shinpan.stats.inference import ALPHA
 from shinpan.text import Text
 
@@ -59,7 +60,7 @@ def _rare_rises(candidate: Candidate) -> Iterator[Text]:
     for test in candidate.gated_means:
         if (chance := (1 - RARE_RISE) ** test.units) > ALPHA:
             values = {
-                "measure": test.sample.measure,
+                "measure": measure_title(test.sample.measure),
                 "share": RARE_RISE,
                 "size": test.units,
                 "chance": chance,
@@ -73,7 +74,12 @@ def _unmeasured(candidate: Candidate) -> Iterator[Text]:
     samples = (test.sample for test in candidate.gated_means)
     lacking = {sample.measure: sample.missing for sample in samples if sample.missing}
     for measure, missing in lacking.items():
-        yield message("explanation.limit.unmeasured", system=candidate.name, measure=measure, missing=missing)
+        yield message(
+            "explanation.limit.unmeasured",
+            system=candidate.name,
+            measure=measure_title(measure),
+            missing=missing,
+        )
 
 
 def _unjudged_on_both_sides(candidate: Candidate) -> Iterator[Text]:

@@ -8,6 +8,7 @@ from shinpan.analysis.gate.gate_input import GateInput
 from shinpan.analysis.ranking.standings import MOST_RANKED, Standings, judges_differ, ranked_quantity
 from shinpan.messages import listed, message, section
 from shinpan.messages.amounts import amount
+from shinpan.messages.names import measure_title
 from shinpan.stats.power import MOST_GROWTH
 from shinpan.text import Text
 
@@ -21,14 +22,14 @@ def ranking_sentences(standings: Standings) -> Iterator[Text]:
         f"ranking.headline.{key}",
         best=best,
         systems=len(evidence.means),
-        on=on(quantity.criterion),
+        on=on(quantity),
         mean=number(evidence.means[best].estimate, quantity),
         rivals=listed(rivals or [best]),
         least=standings.inputs.rules.gate.min_cases,
     )
     if chosen := standings.recommended:
         measure, means = next(iter(standings.prices.items()))
-        other = message("ranking.least_of", measure=measure)
+        other = message("ranking.least_of", measure=measure_title(measure))
         yield message(
             f"ranking.headline.{'use_best' if chosen == best else 'use_other'}",
             system=chosen,

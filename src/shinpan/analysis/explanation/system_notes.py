@@ -9,11 +9,11 @@ from shinpan.analysis.estimates.failures import pass_k
 from shinpan.analysis.frames.trials import has_trials, trial_outcomes
 from shinpan.analysis.gate.failure_rules import about_failures
 from shinpan.analysis.gate.gate_input import GateInput
-from shinpan.analysis.gate.measure_rules import ratio_finding
 from shinpan.calls import system_remedy
 from shinpan.details import read_details
 from shinpan.judgments import NOT_MADE
 from shinpan.messages import joined, message
+from shinpan.messages.names import measure_title
 from shinpan.result import SystemSummary
 from shinpan.text import Text
 
@@ -48,7 +48,8 @@ def system_warnings(inputs: GateInput) -> Iterator[Text]:
             yield message(f"explanation.systems.{key}", **about_failures(failures))
     for test in inputs.gated_ratios:
         if test.outcome == "worse" and not test.fails:
-            yield message("explanation.warning.small_loss", small=ratio_finding(test).headline)
+            on = message("gate.phrase.on", criterion=measure_title(test.sample.measure))
+            yield message("explanation.warning.small_loss", system=test.sample.system, on=on)
     yield from _unmade(inputs)
 
 

@@ -11,10 +11,13 @@ from shinpan.analysis.frames.coding import CodedJudgments
 from shinpan.analysis.frames.no_claims import NO_CLAIM, no_claim_criterion
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import CHECK, GRADED, METRIC, OVERALL, meaning_of_overall
+from shinpan.messages import message
+from shinpan.messages.names import criterion_title
 from shinpan.methods.registry import METHODS
 from shinpan.result import Interval
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.rules import Gate, Rules
+from shinpan.text import Text
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,13 @@ class Quantity:
     @property
     def key(self) -> tuple[str, str]:
         return self.kind, self.criterion
+
+    @property
+    def title(self) -> Text:
+        if self.method != NO_CLAIM:
+            return criterion_title(self.criterion, self.method)
+        source = self.criterion.removesuffix(no_claim_criterion(""))
+        return message("gate.phrase.no_claim", criterion=criterion_title(source, source))
 
     @property
     def is_judged(self) -> bool:

@@ -23,7 +23,7 @@ def case_rule_findings(candidate: Candidate) -> Iterator[GateFinding]:
             overrides = ["rule_within_allowance"] if rule.failed else []
             values = _about(rule) | {"rules": len(rules)}
             overrides = ["rules_kept", *overrides] if len(rules) > 1 else overrides
-            yield GateFinding("pass", "rule_kept", values, overrides, prominence=-1)
+            yield GateFinding("pass", "rule_kept", values, overrides, is_in_table=True, prominence=-1)
 
 
 def broken_rule(rule: CaseRule, inputs: GateInput) -> GateFinding:
@@ -34,7 +34,9 @@ def broken_rule(rule: CaseRule, inputs: GateInput) -> GateFinding:
     example = message("gate.phrase.in_case", id=rule.failed[0], reason=reason) if reason else BLANK
     values = _about(rule) | {"example": example}
     prominence = 3 * FIRST + len(rule.failed) / rule.total
-    return GateFinding("fail", "rule_broken", values, overrides, lies_in_cases=False, prominence=prominence)
+    return GateFinding(
+        "fail", "rule_broken", values, overrides, lies_in_cases=False, is_in_table=True, prominence=prominence
+    )
 
 
 def _unassessed(rule: CaseRule, *, is_limited: bool) -> GateFinding:
@@ -49,7 +51,7 @@ def _unassessed(rule: CaseRule, *, is_limited: bool) -> GateFinding:
 
 
 def _about(rule: CaseRule, cases: int | None = None) -> dict[str, object]:
-    return about(rule.system, rule.quantity.criterion) | {
+    return about(rule.system, rule.quantity) | {
         "failed": len(rule.failed),
         "allowed": rule.allowed,
         "ids": listed(rule.failed or [""]),

@@ -25,7 +25,7 @@ def outcomes(candidate: Candidate) -> Iterator[GateFinding]:
         elif test.inference is None:
             yield GateFinding("inconclusive", "no_estimate", about_test(test))
         elif candidate.is_unchanged:
-            yield GateFinding("pass", "identical", about_test(test))
+            yield GateFinding("pass", "identical", about_test(test), is_in_table=True)
         elif test.passes or not test.owed_to_failures:
             yield _only_at_equal_length(test) if test.withheld else outcome_finding(test)
 
@@ -41,10 +41,20 @@ def outcome_finding(test: PairedTest) -> GateFinding:
         "few_changed": test.few_changed and outcome != "better",
         "more_no_claims": test.fails and test.sample.quantity.method == NO_CLAIM,
         "worse_with_no_margin": test.fails and not has_margin,
+        "past_limit": test.fails and has_margin and test.gains[1] < -(test.comparison.margin or 0),
+        # The interval leaves out zero, but the p-value does not hold beside those of other comparisons.
+        f"{keys.get(outcome, outcome)}_among_many": test.gains[1] < 0 and not test.owed_to_failures,
     }
     overrides = [key for key, applies in special.items() if applies]
     values = about_test(test, measured=measured(test), changed=test.sample.changed)
-    return GateFinding(decision, keys.get(outcome, outcome), values, overrides, prominence=_prominence(test))
+    return GateFinding(
+        decision,
+        keys.get(outcome, outcome),
+        values,
+        overrides,
+        is_in_table=not test.controlled,
+        prominence=_prominence(test),
+    )
 
 
 def _only_at_equal_length(test: PairedTest) -> GateFinding:

@@ -27,6 +27,12 @@ class GateDecision:
         return sorted([*self.general, *own], key=lambda finding: _MOST_SEVERE_FIRST.index(finding.decision))
 
     @property
+    def leading(self) -> GateFinding:
+        """The finding that gives the headline."""
+        deciding = [finding for finding in self.findings if finding.decision == self.decision]
+        return max(deciding, key=lambda finding: finding.prominence)
+
+    @property
     def decision(self) -> Decision | None:
         return next((finding.decision for finding in self.findings), None)
 

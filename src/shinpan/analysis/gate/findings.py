@@ -1,12 +1,13 @@
 """What a rule of the gate found, and the values with which messages/gate.toml words it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from shinpan.analysis.estimates.samples import Sample
 from shinpan.analysis.frames.quantities import Quantity
 from shinpan.analysis.gate.margin import PairedTest
 from shinpan.analysis.gate.minimums import Minimum
+from shinpan.figure_styles import Style, comparison_style, score_style, share_style
 from shinpan.judgments import OVERALL
 from shinpan.messages import entries, message
 from shinpan.result import Decision, Estimate
@@ -24,6 +25,7 @@ class GateFinding:
     overrides: Sequence[str] = ()  # keys whose entries take the place of those of `key`
     more_data_helps: bool = True
     lies_in_cases: bool = True  # so that reading the worst of them helps
+    is_in_table: bool = False  # a report's main table has its figures
     prominence: float = 0.0  # among findings of one decision, the most prominent gives the headline
 
     @property
@@ -35,6 +37,13 @@ class GateFinding:
         return self._worded("reason")[0]
 
     @property
+    def cause(self) -> Text:
+        """The reason as it stands between its own headline and the main table."""
+        brief = replace(self, values={**self.values, "measured": BLANK}) if self.is_in_table else self
+        cause = next(iter(self._worded("cause")), brief.reason)
+        return Text(cause.en.strip(), cause.ja)
+
+    @property
     def advice(self) -> Text | None:
         return next(iter(self._worded("advice")), None)
 
@@ -43,29 +52,29 @@ class GateFinding:
         return [message(f"gate.{name}", **self.values) for name in names if name in entries("gate")]
 
 
-def on(criterion: str) -> Text:
+def on(quantity: Quantity) -> Text:
     """The words "on accuracy", which end an English clause and begin a Japanese one. None for the overall."""
-    return BLANK if criterion == OVERALL else message("gate.phrase.on", criterion=criterion)
+    return BLANK if quantity.criterion == OVERALL else message("gate.phrase.on", criterion=quantity.title)
 
 
 def number(value: float | None, quantity: Quantity, *, signed: bool = False) -> str:
     """A win rate as a percentage; a score with about three digits of its scale."""
-    if value is None:
-        return "-"
-    if quantity.kind == "verdict":
-        return f"{value:.1%}".replace(".0%", "%")
-    digits = 1 if quantity.span >= 50 else 2 if quantity.span >= 2 else 3
-    return f"{value:{'+' if signed else ''}z.{digits}f}"
+    style = share_style() if quantity.kind == "verdict" else score_style(quantity.scale, signed=signed)
+    return _in_a_sentence(style, value)
 
 
-def about(system: str, criterion: str) -> dict[str, object]:
-    words = on(criterion)
+def _in_a_sentence(style: Style, value: float | None) -> str:
+    return style(value).replace(".0%", "%")
+
+
+def about(system: str, quantity: Quantity) -> dict[str, object]:
+    words = on(quantity)
     return {"system": system, "on": words, "on_or_space": words.ja or " "}
 
 
 def about_sample(sample: Sample) -> dict[str, object]:
     counts = {"n": sample.n, "units": sample.units, "cases_in_all": len(sample.cases)}
-    return about(sample.system, sample.quantity.criterion) | counts | {"task": sample.task}
+    return about(sample.system, sample.quantity) | counts | {"task": sample.task}
 
 
 def about_test(test: PairedTest, **more: object) -> dict[str, object]:
@@ -82,33 +91,35 @@ def about_minimum(minimum: Minimum, **more: object) -> dict[str, object]:
     quantity, estimate = minimum.sample.quantity, minimum.estimate
     goal = "upper_limit" if quantity.lower_is_better else "minimum"
     figure = "win_rate" if quantity.kind == "verdict" else "mean_score"
+    shown = (estimate and estimate.interval) or (), [minimum.bound]
+    style = share_style(*shown) if quantity.kind == "verdict" else score_style(quantity.scale, *shown)
     return about_sample(minimum.sample) | {
-        "limit": message(f"gate.phrase.{goal}", bound=number(minimum.bound, quantity)),
+        "limit": message(f"gate.phrase.{goal}", bound=_in_a_sentence(style, minimum.bound)),
         "figure": message(f"gate.phrase.{figure}"),
-        "value": number(estimate.estimate if estimate else None, quantity),
-        "basis": estimate and _basis(minimum.sample, estimate),
+        "value": _in_a_sentence(style, estimate.estimate if estimate else None),
+        "basis": estimate and _basis(minimum.sample, estimate, style),
         **more,
     }
 
 
 def measured(test: PairedTest) -> Text:
     """The sentence that gives a comparison's estimate and interval."""
-    quantity, estimate = test.sample.quantity, test.estimate.estimate
-    if quantity.kind == "verdict":
-        key, value = "win_rate", number(estimate, quantity)
+    style, estimate = comparison_style(test.comparison, test.estimate), test.estimate.estimate
+    if test.comparison.kind == "verdict":
+        key, value = "win_rate", _in_a_sentence(style, estimate)
     else:
-        value = number(abs(estimate or 0), quantity)
+        value = style(abs(estimate or 0)).lstrip("+")
         key = "same" if float(value) == 0 else "higher" if (estimate or 0) > 0 else "lower"
     equal = message("gate.phrase.at_equal_length") if test.controlled else BLANK
     if (unpaired := test.comparison.unpaired) and unpaired.mix is not None:
         equal = message("gate.phrase.at_equal_mix", before=equal)
-    basis = _basis(test.sample, test.estimate, signed=True)
+    basis = _basis(test.sample, test.estimate, style)
     return message(f"gate.measured.{key}", **about_test(test), value=value, equal=equal, basis=basis)
 
 
-def _basis(sample: Sample, estimate: Estimate, *, signed: bool = False) -> Text:
+def _basis(sample: Sample, estimate: Estimate, style: Style) -> Text:
     """The brackets after an estimate: its interval, and what it rests on."""
-    low, high = (number(end, sample.quantity, signed=signed) for end in estimate.interval or (None, None))
+    low, high = (_in_a_sentence(style, end) for end in estimate.interval or (None, None))
     key = ("corrected_" if sample.corrected else "") + (
         "unpaired_basis" if len(sample.sides) > 1 else "basis"
     )
@@ -122,9 +133,9 @@ def _basis(sample: Sample, estimate: Estimate, *, signed: bool = False) -> Text:
 
 def _limit(test: PairedTest) -> Text:
     """The margin, as the end of "a loss that reaches". Blank with no margin."""
-    margin, quantity = test.comparison.margin, test.sample.quantity
+    margin, style = test.comparison.margin, comparison_style(test.comparison, test.estimate)
     if margin is None:
         return BLANK
-    if quantity.kind == "verdict":
-        return message("gate.phrase.win_rate_limit", rate=number(quantity.even - margin, quantity))
-    return message("gate.phrase.score_limit", size=number(margin, quantity))
+    if test.comparison.kind == "verdict":
+        return message("gate.phrase.win_rate_limit", rate=_in_a_sentence(style, 0.5 - margin))
+    return message("gate.phrase.score_limit", size=style(margin).lstrip("+"))

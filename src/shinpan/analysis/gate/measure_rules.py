@@ -7,8 +7,10 @@ from shinpan.analysis.gate.candidates import Candidate
 from shinpan.analysis.gate.findings import FIRST, GateFinding
 from shinpan.analysis.gate.measure_tests import LimitTest, RatioTest
 from shinpan.analysis.gate.missing_rules import MOST_MISSING
+from shinpan.figure_styles import ratio_style
 from shinpan.messages import message
-from shinpan.messages.amounts import amount, times
+from shinpan.messages.amounts import amount
+from shinpan.messages.names import measure_title
 from shinpan.result import Decision
 
 _LIMIT_DECISIONS: dict[str, Decision] = {"met": "pass", "missed": "fail", "inconclusive": "inconclusive"}
@@ -40,14 +42,15 @@ def ratio_finding(test: RatioTest) -> GateFinding:
     measure, outcome = test.sample.measure, test.outcome
     decision: Decision = "fail" if test.fails else "inconclusive" if outcome == "inconclusive" else "pass"
     old, new = (amount(measure, mean) for mean in test.pair.means)
-    low, high = map(times, test.interval)
+    style = ratio_style(test.shown)
+    low, high = map(style, test.interval)
     values = _about(test.sample) | {
         "baseline": test.pair.old.system,
         "margin": f"{100 * (test.margin or 0):g}%",
     }
     basis = message("gate.phrase.basis", low=low, high=high, n=len(test.pair.cases))
     measured = message(
-        "gate.measured.ratio", **values, old=old, new=new, ratio=times(test.ratio), basis=basis
+        "gate.measured.ratio", **values, old=old, new=new, ratio=style(test.ratio), basis=basis
     )
     key = "slightly_worse" if outcome == "worse" and not test.fails else outcome
     # On a pass, quality leads the headline unless only the measure changed.
@@ -56,7 +59,9 @@ def ratio_finding(test: RatioTest) -> GateFinding:
         decision,
         f"measure_{key}",
         values | {"measured": measured},
+        ["measure_past_limit"] if test.fails and test.interval[0] > 1 + (test.margin or 0) else [],
         lies_in_cases=False,
+        is_in_table=True,
         prominence=prominence,
     )
 
@@ -67,12 +72,14 @@ def _limit_finding(test: LimitTest) -> GateFinding:
     figure = "mean" if test.quantile is None else "quantile"
     values = _about(test.sample) | {
         "limit": message("gate.phrase.upper_limit", bound=amount(measure, test.limit)),
-        "on": message("gate.phrase.on", criterion=measure),
+        "on": message("gate.phrase.on", criterion=measure_title(measure)),
         "figure": message(f"gate.phrase.{figure}", percent=100 * (test.quantile or 0)),
         "value": value,
         "basis": message("gate.phrase.basis", low=low, high=high, n=len(test.sample.cases)),
     }
-    return GateFinding(decision, f"minimum_{decision}", values, lies_in_cases=False, prominence=-0.5)
+    return GateFinding(
+        decision, f"minimum_{decision}", values, lies_in_cases=False, is_in_table=True, prominence=-0.5
+    )
 
 
 def _could_hide_rise(sample: MeasureSample) -> GateFinding:
@@ -81,4 +88,4 @@ def _could_hide_rise(sample: MeasureSample) -> GateFinding:
 
 def _about(sample: MeasureSample) -> dict[str, object]:
     counts = {"missing": sample.missing, "outputs": len(sample.outputs)}
-    return {"system": sample.system, "measure": sample.measure, **counts}
+    return {"system": sample.system, "measure": measure_title(sample.measure), **counts}

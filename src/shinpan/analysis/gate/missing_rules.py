@@ -70,7 +70,7 @@ def much_missing(candidate: Candidate) -> Iterator[GateFinding]:
             if asked and len(cases) / asked >= MOST_MISSING and (system, quantity) not in said:
                 said.add((system, quantity))
                 counts = {"missing": len(cases), "asked": asked, "share": len(cases) / asked}
-                values = about(system, quantity.criterion) | counts | {"from_judge": _from(missing.judge)}
+                values = about(system, quantity) | counts | {"from_judge": _from(missing.judge)}
                 yield GateFinding("invalid", "much_missing", values)
 
 

@@ -1,20 +1,36 @@
 """An input's chat messages as a transcript. Requests' keys and labels rest on its exact text."""
 
+import re
 from typing import Any
 
 import msgspec
 
 from shinpan.cases import Message
 from shinpan.data.formats.cells import json_text
+from shinpan.text import short
 from shinpan.trajectory import MEDIA, ROLES, TOOL
 
 _TOOL_CALLS = ("function", "function_call", "tool_use", "tool_call")
 _TOOL_RESULTS = ("function_call_output", "tool_result")
+_SPEAKER = re.compile(rf"(?:^|\n\n)\[({'|'.join(ROLES)})(?: [^\]\n]*)?\]\n", re.IGNORECASE)
+_FIRST_WORDS = 200  # characters
 
 
 def as_transcript(text: str) -> str:
     """The transcript, if `text` is a JSON list of chat messages. Any other text is unchanged."""
     return "\n\n".join(map(_turn, messages_in(text))) or text
+
+
+def turns_in(text: str) -> list[tuple[str, str]]:
+    """Each turn's role and text, if `text` is a transcript."""
+    parts = _SPEAKER.split(text)[1:] if _SPEAKER.match(text) else []
+    return [(ROLES[role.lower()], said) for role, said in zip(parts[::2], parts[1::2], strict=True)]
+
+
+def first_words(text: str) -> str:
+    """Of an input. Conversations often begin alike, so there they are those of the user's last turn."""
+    asked = [said for role, said in turns_in(text) if role == "user"]
+    return short(" ".join([text, *asked][-1][: 4 * _FIRST_WORDS].split()), _FIRST_WORDS)
 
 
 def messages_in(text: str) -> tuple[Message, ...]:

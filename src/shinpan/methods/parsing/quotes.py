@@ -3,8 +3,10 @@
 import re
 import unicodedata
 from functools import cached_property
+from itertools import islice
 
 _QUOTE_MARKS = " \t\n\"'“”‘’「」『』"
+_MOST_PLACES = 100
 _ELLIPSIS = re.compile(r"\.{3,}|…+")
 
 
@@ -27,13 +29,17 @@ class QuotedSource:
     def holds(self, quote: str) -> bool:
         return quote in self.text or self._folded_span(quote) is not None
 
-    def span_of(self, quote: str, *, last: bool = False) -> tuple[int, int] | None:
-        """The start and end of a quote, in code points. It may skip words with an ellipsis."""
-        start = self.text.rfind(quote) if last else self.text.find(quote)
-        if start >= 0 and quote.strip():
-            return start, start + len(quote)
+    def spans_of(self, quote: str) -> list[tuple[int, int]]:
+        """The start and end of each place of a quote, in code points. It may skip words with an ellipsis.
+
+        A place inside a longer word, as of "is" in "this", counts only where there is no other.
+        """
+        exact = re.escape(quote.strip())
+        for pattern in (rf"(?<![A-Za-z0-9]){exact}(?![A-Za-z0-9])", exact) if exact else ():
+            if spans := [found.span() for found in islice(re.finditer(pattern, self.text), _MOST_PLACES)]:
+                return spans
         span = self._folded_span(quote)
-        return span and (self._places[span[0]], self._places[span[1] - 1] + 1)
+        return [(self._places[span[0]], self._places[span[1] - 1] + 1)] if span else []
 
     def _folded_span(self, quote: str) -> tuple[int, int] | None:
         parts = [part for part in map(_folded, _ELLIPSIS.split(quote.strip(_QUOTE_MARKS))) if part]

@@ -39,6 +39,7 @@ def questions_of(settings: JudgingSettings) -> dict[tuple[str, str], Conditions]
     # A preference holds under any method: an audit measures a judge that only scores against it.
     questions: dict[tuple[str, str], Conditions] = {("verdict", name): {} for name in names}
     questions["verdict", OVERALL] = {"criteria": compared or names}
+    questions |= {("rank", name): terms for (_, name), terms in questions.items()}
     scored = (each for each in settings.criteria if not method_of(each).compares)
     return questions | {("score", each.name): _score_terms(settings.errors, each) for each in scored}
 

@@ -155,7 +155,7 @@ def _in_turns(cases: Sequence[Case]) -> tuple[Case, ...]:
 def _with_labels(suite: Suite, plan: Plan, cases: Sequence[Case], store: Store | None) -> Plan:
     labels, warnings = labels_for(suite, plan.for_cases(cases), store)
     check_labels_fit(labels, plan.rules)
-    return replace(plan, labels=labels, warnings=(*plan.warnings, *warnings))
+    return plan.with_labels(labels, warnings)
 
 
 def with_outputs_only(plan: Plan) -> Plan:

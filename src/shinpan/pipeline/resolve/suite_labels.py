@@ -93,5 +93,6 @@ def _read(suite: Suite, plan: Plan, store: Store | None) -> Iterator[Labels]:
     read = partial(read_labels, cases=plan.cases, systems=systems, scales=setup.scales)
     if suite.labels is not None:
         yield read(suite.labels, case_file=suite, notes=suite.notes, setup=setup)
-    if store is not None and not (reviewed := load_labels(store, plan.name)).is_empty():
+    # A rater's places count through the verdicts that are stored beside them.
+    if store is not None and len(reviewed := load_labels(store, plan.name).filter(pl.col("kind") != "rank")):
         yield read(reviewed, setup=replace(setup, from_store=True))

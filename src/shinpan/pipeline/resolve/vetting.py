@@ -7,10 +7,9 @@ from shinpan.errors import InputError
 from shinpan.messages import message
 from shinpan.methods.checks.reference_metrics import MAX_ROUGE_WORDS
 from shinpan.methods.checks.refusals import check_problems, tool_call_warnings
-from shinpan.methods.prompting.case_text import holds_a_verdict
 from shinpan.methods.prompting.own_prompt_trial import try_prompt
 from shinpan.methods.prompting.prompt_templates import is_free_form
-from shinpan.methods.registry import METHODS, methods_for, needs_a_judge, specs_in_use
+from shinpan.methods.registry import METHODS, methods_for, specs_in_use
 from shinpan.methods.settings import JudgingSettings
 from shinpan.pipeline.plan import Plan
 from shinpan.segmenting import is_longer_than, words
@@ -50,11 +49,7 @@ def try_own_prompts(plan: Plan, cases: Sequence[Case]) -> None:
 
 def _warnings(settings: JudgingSettings, cases: Sequence[Case]) -> list[Text]:
     warnings = [warning for spec in specs_in_use(settings) for warning in spec.warnings(settings, cases)]
-    warnings += tool_call_warnings(settings, cases)
-    swaying = [case.id for case in cases if holds_a_verdict(case, case.outputs)]
-    if swaying and needs_a_judge(settings):
-        warnings.append(message("runs.verdict_in_output", cases=len(swaying), example=swaying[0]))
-    return warnings
+    return [*warnings, *tool_call_warnings(settings, cases)]
 
 
 def _unused_keys(suite: Suite, settings: JudgingSettings) -> Iterator[str]:

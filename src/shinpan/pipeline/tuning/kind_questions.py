@@ -102,7 +102,7 @@ def read_marks(kinds: Kinds, asked: tuple[Case, str], reply: Reply) -> list[Judg
     for place, blank in enumerate(blank_marks(kinds, *asked)):
         answer = member(answers, _key(place))
         is_present = chosen(member(answer, "present"), ("yes", "no")) == "yes"
-        span = source.span_of(text_at(answer, "quote") or "")
+        span = next(iter(source.spans_of(text_at(answer, "quote") or "")), None)
         quote = short(output[slice(*span)] if span else output, _LONGEST_QUOTE) if is_present else None
         marks.append(
             replace(blank, score=float(is_present), reason=quote, flags=None if span else "unverified_quote")

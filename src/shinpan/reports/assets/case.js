@@ -1,60 +1,50 @@
-// One case as elements. Its text only ever becomes text nodes.
+// One case as elements.
 
 const { baseline, words, severities, cases, kinds } = JSON.parse(document.getElementById("case-data").textContent);
-const MILDEST_FIRST = ["minor", "major", "critical"];
-const MAX_BADGES = 4;
+const MAX_BADGES = 4; // while the case is closed
 
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children.flat().filter(Boolean));
-  return made;
+function errorsOf(view) {
+  return view.remarks.flatMap((remark) => (remark.errors ?? []).map((error) => Object.assign(error, { system: remark.system })));
 }
 
-function errorClass(error) {
-  return MILDEST_FIRST.includes(error.severity) ? `error ${error.severity}` : "error";
+function severityName(severity) {
+  return Object.hasOwn(severities, severity) ? severities[severity] : severity;
 }
 
-function severityOf(error) {
-  return Object.hasOwn(severities, error.severity) ? severities[error.severity] : error.severity;
-}
-
-function errorStretches(remarks, where) {
-  return remarks
-    .flatMap((remark) => (remark.errors ?? []).map((error) => ({ ...error, system: remark.system })))
-    .filter((error) => error.found_in === where && error.end > error.start)
+// The errors that are marked in the text of this key.
+function errorStretches(view, key) {
+  return errorsOf(view)
+    .filter((error) => error.text === key)
     .sort((one, other) => MILDEST_FIRST.indexOf(one.severity) - MILDEST_FIRST.indexOf(other.severity))
-    .map((error) => ({
-      start: error.start,
-      end: error.end,
-      kind: errorClass(error),
-      title: `${error.system} · ${severityOf(error)} · ${error.issue_type}: ${error.reason ?? ""}`,
-    }));
+    .flatMap(({ places = [], number, system, severity, issue_type, reason = "" }) => {
+      const title = `${number}. ${system} · ${severityName(severity)} · ${issue_type}: ${reason}`;
+      return places.map(([start, end]) => ({ start, end, number, title, kind: errorClass(severity) }));
+    });
 }
 
-function textBlock(text, stretches = []) {
+function textBlock(text, stretches) {
   if (Array.isArray(text)) return conversationBlock(text);
-  const block = element("p", "text", !text && element("i", "", words.empty));
+  if (!text.trim()) return element("p", "text", element("i", "", words.empty));
+  const block = element("p", stretches.some((each) => each.number) ? "text with-errors" : "text");
   block.tabIndex = 0; // it may scroll
-  for (const { text: run, kind, title } of runsOf(text, stretches)) {
-    block.append(kind ? Object.assign(element("mark", kind, run), title && { title }) : run);
-  }
+  block.dir = "auto";
+  for (const node of stretches.length ? markedNodes(text, stretches) : [text]) block.append(node);
   return block;
 }
 
-function quotation(text, verified = true) {
-  return [element("q", "", text), !verified && element("small", "bad", ` ${words.unverified}`)];
+function quotation(text, doubt) {
+  return [element("q", "", text), doubt && element("small", "bad", ` ${doubt}`)];
 }
 
-function errorLine(error) {
-  const label = element("mark", errorClass(error), severityOf(error));
-  const span = error.span ? quotation(error.span, Boolean(error.found_in)) : [];
-  return element("p", "", label, " ", element("b", "", error.issue_type), " ", span, " ", error.reason);
+function errorLine({ number, severity, issue_type, span, reason, doubt }) {
+  const label = element("mark", errorClass(severity), severityName(severity));
+  const said = reason && element("bdi", "", reason);
+  return element("p", "", errorNumber([number]), label, " ", element("b", "", issue_type), " ", span && quotation(span, doubt), " ", said);
 }
 
 function claimLine({ claim, supported, evidence }) {
   const label = supported ? element("b", "good", words.supported) : element("b", "bad", words.unsupported);
-  return element("p", "", label, ` ${claim} `, evidence && quotation(evidence));
+  return element("p", "", label, " ", element("bdi", "", claim), " ", evidence && quotation(evidence));
 }
 
 function remarkBlock({ criterion, answer, about, reason, evidence = [], errors = [], claims = [], asides = [] }) {
@@ -62,11 +52,11 @@ function remarkBlock({ criterion, answer, about, reason, evidence = [], errors =
     "div",
     "remark",
     element("p", "", element("b", "", `${criterion}: ${answer}`), about && element("small", "", ` · ${about}`)),
-    evidence.map(({ quote, verified }) => element("p", "", quotation(quote, verified))),
+    evidence.map(({ quote, verified }) => element("p", "", quotation(quote, !verified && words.unverified))),
     reason && !errors.length && !claims.length && element("p", "", reason),
     errors.map(errorLine),
     claims.map(claimLine),
-    asides.map(([label, text]) => element("p", "", element("span", "label", `${label}: `), text)),
+    asides.map(([label, text]) => element("p", "", element("span", "label", `${label}: `), element("bdi", "", text))),
   );
 }
 
@@ -75,28 +65,31 @@ function part(title, ...content) {
 }
 
 // Each system's output with the judge's remarks on it. Candidates are marked against the first output.
-function sides({ outputs = [], remarks }) {
-  const texts = new Map(outputs);
-  const systems = new Set([...texts.keys(), ...remarks.map((remark) => remark.system).filter(Boolean)]);
+function sides(view, isMarked) {
+  const { outputs = [], remarks } = view;
+  const systems = new Set([...outputs.map(([system]) => system), ...remarks.map((remark) => remark.system).filter(Boolean)]);
   return Array.from(systems, (system, place) => {
-    const own = remarks.filter((remark) => remark.system === system);
+    const [, text, key] = outputs[place] ?? [];
     const other = place > 0 ? outputs[0] : outputs.length === 2 && outputs[1];
-    const text = texts.get(system);
     const areTexts = other && typeof text === "string" && typeof other[1] === "string";
-    const stretches = () => [...(areTexts ? differences(text, other[1]) : []), ...errorStretches(own, "output")];
+    const stretches = isMarked && key ? [...(areTexts ? differences(text, other[1]) : []), ...errorStretches(view, key)] : [];
     const title = [system, system === baseline && element("small", "", words.baseline)];
-    return part(title, texts.has(system) && textBlock(text, stretches()), own.map(remarkBlock));
+    const own = remarks.filter((remark) => remark.system === system);
+    return part(title, key && textBlock(text, stretches), own.map(remarkBlock));
   });
 }
 
-function caseBody(view) {
+// Without its marks, which take long to work out, it has the same words.
+function caseBody(view, isMarked) {
+  errorsOf(view).forEach((error, place) => (error.number = place + 1));
+  const passage = ([label, text, key]) => part(label, textBlock(text, isMarked ? errorStretches(view, key) : []));
   const verdicts = view.remarks.filter((remark) => !remark.system);
-  const outputs = sides(view);
+  const outputs = sides(view, isMarked);
   return element(
     "div",
     "case-body",
-    view.input && part(words.input, textBlock(view.input, errorStretches(view.remarks, "input"))),
-    (view.sources ?? []).map(([label, text]) => part(label, textBlock(text))),
+    view.input && passage([words.input, view.input, "input"]),
+    (view.sources ?? []).map(passage),
     outputs.length > 0 && element("div", "sides", outputs),
     verdicts.length > 0 && part(words.verdicts, element("div", "pairs", verdicts.map(remarkBlock))),
   );
@@ -109,24 +102,30 @@ function valueBadge(value, nameCandidate) {
 }
 
 // `values` are those that the filters leave, worst first.
-function caseCard(view, values, nameCandidates) {
+function caseSummary(view, values, nameCandidates) {
   const doubts = new Set(values.map((value) => value.doubt).filter(Boolean));
-  const summary = element(
+  const badges = values.map((value) => valueBadge(value, nameCandidates));
+  for (const badge of badges.slice(MAX_BADGES)) badge.classList.add("when-open");
+  return element(
     "summary",
     "",
     element("span", "case-id", view.id),
-    element("span", "case-start", [view.task, view.input?.slice(0, 200)].filter(Boolean).join(" · ")),
+    view.task && element("span", "case-task", view.task),
+    Object.assign(element("span", "case-start", view.start), { dir: "auto" }),
     element(
       "span",
       "case-values",
       values.some((value) => value.fails_rule) && element("span", "badge bad", words.fails_rule),
       (view.kinds ?? []).map(([kind, system]) => element("span", "badge bad", `${system}: ${kind}`)),
       Array.from(doubts, (doubt) => element("span", "badge doubt", doubt)),
-      values.slice(0, MAX_BADGES).map((value) => valueBadge(value, nameCandidates)),
-      values.length > MAX_BADGES && element("span", "badge plain", `+${values.length - MAX_BADGES}`),
+      badges,
+      values.length > MAX_BADGES && element("span", "badge plain when-closed", `+${values.length - MAX_BADGES}`),
     ),
   );
-  const card = element("details", "card case", summary);
-  card.addEventListener("toggle", () => scrollToWrongCalls(card.appendChild(caseBody(view))), { once: true });
+}
+
+function caseCard(view, values, nameCandidates) {
+  const card = element("details", "card case", caseSummary(view, values, nameCandidates));
+  card.addEventListener("toggle", () => scrollToWrongCalls(card.appendChild(caseBody(view, true))), { once: true });
   return card;
 }

@@ -1,59 +1,37 @@
-// Which stretches of a text to mark. A stretch is {start, end, kind}, counted in code points.
+// A text with stretches of it marked. A stretch is {start, end, kind}, counted in code points, and an error's
+// also has its {number, title}.
 
-const MAX_DIFF_CELLS = 4_000_000; // word pairs; past this, two texts are left unmarked
-const MIN_SHARED = 0.3; // where less is shared, marks would only hide the text
-const segmenter = new Intl.Segmenter(undefined, { granularity: "word" });
+const MILDEST_FIRST = ["minor", "major", "critical"];
 
-function wordsOf(text) {
-  return Array.from(segmenter.segment(text), (part) => part.segment);
+function errorClass(severity) {
+  return MILDEST_FIRST.includes(severity) ? `error ${severity}` : "error";
 }
 
-// For each word of `own`, whether it is in the longest sequence that the two lists share.
-function sharedWords(own, other) {
-  const width = other.length + 1;
-  const longest = new Uint16Array((own.length + 1) * width);
-  for (let i = own.length - 1; i >= 0; i--) {
-    for (let j = other.length - 1; j >= 0; j--) {
-      const at = i * width + j;
-      longest[at] = own[i] === other[j] ? longest[at + width + 1] + 1 : Math.max(longest[at + width], longest[at + 1]);
-    }
-  }
-  const shared = own.map(() => false);
-  for (let i = 0, j = 0; i < own.length && j < other.length; ) {
-    if (own[i] === other[j]) [shared[i], i, j] = [true, i + 1, j + 1];
-    else if (longest[(i + 1) * width + j] >= longest[i * width + j + 1]) i++;
-    else j++;
-  }
-  return shared;
-}
-
-// The words of `text` that `otherText` lacks, and the spaces between them.
-function differences(text, otherText) {
-  const [own, other] = [wordsOf(text), wordsOf(otherText)];
-  if (own.length * other.length > MAX_DIFF_CELLS) return [];
-  const shared = sharedWords(own, other);
-  const solid = (words) => words.filter((word) => word.trim()).length;
-  if (solid(own.filter((_, at) => shared[at])) < MIN_SHARED * Math.min(solid(own), solid(other))) return [];
-  let end = 0;
-  return own.flatMap((word, at) => {
-    const start = end;
-    end += Array.from(word).length;
-    const differs = word.trim() ? !shared[at] : shared[at - 1] === false && shared[at + 1] === false;
-    return differs ? [{ start, end, kind: "differs" }] : [];
-  });
-}
-
-// `text` cut into runs of {text, kind, title}. Where stretches overlap, the later one shows.
-function runsOf(text, stretches) {
+// Where stretches overlap, an error shows over a difference and a short error over a long one. Each error
+// ends in its number, so that even two on the same words can be told apart.
+function markedNodes(text, stretches) {
   const characters = Array.from(text);
-  const marks = new Array(characters.length);
-  for (const stretch of stretches) marks.fill(stretch, stretch.start, stretch.end);
-  const runs = [];
-  characters.forEach((character, at) => {
-    const { kind, title } = marks[at] ?? {};
-    const last = runs.at(-1);
-    if (last && last.kind === kind && last.title === title) last.text += character;
-    else runs.push({ text: character, kind, title });
-  });
-  return runs;
+  const errors = stretches.filter((each) => each.number).sort((one, other) => other.end - other.start - (one.end - one.start));
+  const shown = new Array(characters.length);
+  for (const each of [...stretches.filter((each) => !each.number), ...errors]) shown.fill(each, each.start, each.end);
+  const edges = new Set(errors.flatMap((each) => [each.start, each.end]));
+  const nodes = [];
+  for (let start = 0, end = 1; end <= characters.length; end++) {
+    if (end < characters.length && !edges.has(end) && shown[end]?.kind === shown[start]?.kind) continue;
+    const run = characters.slice(start, end).join("");
+    const over = errors.filter((each) => each.start <= start && end <= each.end);
+    const mark = shown[start] && element("mark", `${shown[start].kind}${over.length > 1 ? " nested" : ""}`, run);
+    if (over.length) mark.title = over.map((each) => each.title).join("\n");
+    const ending = over.filter((each) => each.end === end).map((each) => each.number);
+    nodes.push(mark ?? run, ...(ending.length ? [errorNumber(ending.sort((one, other) => one - other))] : []));
+    start = end;
+  }
+  return nodes;
+}
+
+// Drawn by the stylesheet, so that it is no part of the text when that is selected.
+function errorNumber(numbers) {
+  const number = element("sup", "error-number");
+  number.dataset.number = numbers;
+  return number;
 }

@@ -1,139 +1,149 @@
-// The labelling page. Each answer is posted as soon as it is given, in the spreadsheet's own notation.
+// The labelling page: its fields, its keys, and moving between cases.
 const fields = [...document.querySelectorAll(".field")];
 const notes = [...document.querySelectorAll(".rater-note textarea")];
-const statusLine = document.getElementById("status");
-let saving = Promise.resolve(true);
+let current; // the field that keys go to
+let typed = ""; // the keys so far of a number that may go on, as 1 may to 10
 
-// A note is stored with the answers that it is about.
-function hasNoAnswer(note) {
-  const about = note.closest(".outputs section") ?? document;
-  return note.value.trim() && !fields.some((field) => about.contains(field) && field.dataset.answer);
+const choicesOf = (field) => [...field.querySelectorAll(".choices button")];
+
+function makeCurrent(field) {
+  if (field !== current) typed = "";
+  current = field;
+  for (const each of fields) each.classList.toggle("current", each === field);
 }
 
-async function post() {
-  const { rater, ticket } = document.getElementById("answers").dataset;
-  const answers = Object.fromEntries(fields.map(({ dataset }) => [dataset.key, dataset.answer]));
-  for (const note of notes) answers[note.name] = note.value;
-  const response = await fetch("/label", {
-    method: "POST",
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify({ rater, ticket, answers }),
-  }).catch(() => null);
-  const saved = Boolean(response?.ok);
-  statusLine.classList.toggle("bad", !saved);
-  statusLine.textContent = saved ? statusLine.dataset.saved : response ? await response.text() : statusLine.dataset.unsaved;
-  if (saved && notes.some(hasNoAnswer)) statusLine.textContent = statusLine.dataset.noteAlone;
-  return saved;
+function focusField(field, options) {
+  makeCurrent(field);
+  (field.elements.number ?? field).focus(options);
+  field.elements.number?.select();
 }
 
-function answer(field, value) {
-  field.dataset.answer = value;
-  statusLine.textContent = "";
-  show(field);
-  saving = saving.then(post); // one after another, so that the last answer is the one kept
+function moveOn() {
+  const next = fields[fields.indexOf(current) + 1];
+  typed = "";
+  if (next) focusField(next);
+  else document.getElementById("next").focus();
+  return next;
+}
+
+function give(field, value) {
+  noteUnsaved(field.dataset.key, value);
+  // A note is stored with its answers, and must not go unnoticed with the last of them.
+  for (const note of notes.filter((each) => !value && each.value.trim())) noteUnsaved(note.name, note.value);
+  showAnswers();
+  save();
 }
 
 function choose(field, value) {
-  const keepsListed = field.dataset.kind === "errors" && listedErrors(field).length;
-  if (!keepsListed) answer(field, value);
-  (fields[fields.indexOf(field) + 1] ?? document.getElementById("next")).focus();
+  makeCurrent(field);
+  if (field.elements.span?.value.trim()) return field.elements.span.focus();
+  if (!errorLines(field).length) give(field, value);
+  moveOn();
 }
 
-function listedErrors(field) {
-  return field.dataset.answer.split("\n").filter((line) => line.includes("|"));
-}
-
-function addError(field) {
-  const { span, issue_type, severity } = field.elements;
-  const words = span.value.replace(/\s+/g, " ").trim();
-  if (!words) return span.focus();
-  answer(field, [...listedErrors(field), `${severity.value} | ${issue_type.value} | ${words}`].join("\n"));
-  span.value = "";
-  field.focus();
-}
-
-function errorItem(field, line, place) {
-  const [severity, issueType, ...words] = line.split("|").map((part) => part.trim());
-  const named = (value) => [...field.querySelectorAll("option")].find((each) => each.value === value)?.text ?? value;
-  const item = document.createElement("li");
-  const remove = Object.assign(document.createElement("button"), { type: "button" });
-  remove.textContent = field.querySelector(".listed").dataset.remove;
-  remove.onclick = () => {
-    answer(field, listedErrors(field).toSpliced(place, 1).join("\n") || "none");
-    field.focus();
-  };
-  item.append(`${named(severity)} · ${named(issueType)} · ${words.join("|")}`, remove);
-  return item;
-}
-
-function show(field) {
-  for (const button of field.querySelectorAll(".choices button")) {
-    button.setAttribute("aria-pressed", button.value === field.dataset.answer);
-    button.hidden = button.value === "none" && listedErrors(field).length > 0;
+function showAnswers() {
+  for (const field of fields) {
+    const { key, kind } = field.dataset;
+    const hasErrors = errorLines(field).length > 0;
+    field.dataset.answer = answerTo(key);
+    for (const button of choicesOf(field)) {
+      button.setAttribute("aria-pressed", button.value === answerTo(key));
+      button.hidden = hasErrors;
+    }
+    field.elements.clear.disabled = !answerTo(key) || hasErrors;
+    if (field.elements.number && field.elements.number.value !== answerTo(key)) field.elements.number.value = answerTo(key);
+    if (kind === "errors") showErrorList(field);
   }
-  field.querySelector(".listed")?.replaceChildren(...listedErrors(field).map((line, at) => errorItem(field, line, at)));
+  for (const note of notes.filter((each) => each.value.trim() !== answerTo(each.name).trim())) note.value = answerTo(note.name);
+  showErrorMarks();
+  showStatus();
 }
 
 async function leave(link) {
-  if (!link) return;
-  // Sent again on leaving: that retries a failed save, and confirms answers shown from an earlier round.
-  const answered = fields.some((field) => field.dataset.answer);
-  if (!answered || (await (saving = saving.then(post)))) location.href = link.href;
+  if (link && (await isSafeToLeave())) location.href = link.href;
 }
 
-function choiceFor(field, key) {
-  const values = [...field.querySelectorAll(".choices button")].map((button) => button.value);
-  const meant = { 0: ["0", "10", "none"], t: ["tie"] }[key] ?? [key.toUpperCase()];
-  return meant.find((value) => values.includes(value));
+// False for a key that means nothing in the current field.
+function typeChoice(key) {
+  const values = choicesOf(current).map((button) => button.value);
+  const meant = { t: "tie", 0: values.find((value) => ["0", "none"].includes(value)) ?? "10" }[key] ?? key.toUpperCase();
+  const wanted = typed ? typed + key : meant;
+  const fitting = values.filter((value) => value.startsWith(wanted) && (value !== "tie" || wanted === "tie"));
+  if (!fitting.length) return values.includes(typed) && /[\d-]/.test(key) ? retypeInNextField(key) : false;
+  if (fitting.length === 1 && fitting[0] === wanted) {
+    choose(current, wanted);
+  } else {
+    typed = wanted;
+    if (values.includes(wanted)) give(current, wanted);
+  }
+  return true;
+}
+
+function retypeInNextField(key) {
+  const number = moveOn()?.elements.number;
+  return !number && typeChoice(key); // a number's own box takes the key
+}
+
+function onEnter(target) {
+  if (target.matches("a, button, summary")) return false;
+  if (current.elements.span && (current.elements.span.value.trim() || target !== current)) addError(current);
+  else moveOn();
+  return true;
+}
+
+function handles(key, target) {
+  const isTyping = target.matches("[name=span], select");
+  if (key === "enter") return onEnter(target);
+  if (key === "escape" && current.elements.span) return endOffer(current), true;
+  if (isTyping) return false;
+  if (key === "n" || key === "p") return leave(document.getElementById(key === "n" ? "next" : "previous")), true;
+  if (key === "e" && current.elements.span) return current.elements.span.focus(), true;
+  if (current.elements.number) {
+    if (target !== current.elements.number && /^[\d.-]$|^backspace$/.test(key)) focusField(current);
+    return false;
+  }
+  if (key === "backspace" || key === "delete") return current.elements.clear.click(), true;
+  return key.length === 1 && typeChoice(key);
 }
 
 function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || notes.includes(event.target)) return;
-  const field = event.target.closest(".field");
-  if (event.target.matches("input, select")) {
-    if (event.key !== "Enter" || !field) return;
-    if (field.dataset.kind === "errors") addError(field);
-    else choose(field, event.target.value);
-  } else if (event.key === "n" || event.key === "p") {
-    leave(document.getElementById(event.key === "n" ? "next" : "previous"));
-  } else if (event.key === "e" && field?.elements.span) {
-    field.elements.span.focus();
-  } else if (field && choiceFor(field, event.key)) {
-    choose(field, choiceFor(field, event.key));
-  } else {
-    return;
-  }
-  event.preventDefault();
-}
-
-// Words selected in an output go to that output's form; words of the input, for an omission, to all.
-function offerSelection(event) {
-  const words = getSelection().toString();
-  if (!words || !event.target.closest(".text")) return;
-  const scope = event.target.closest(".outputs section") ?? document;
-  for (const span of scope.querySelectorAll("[name=span]")) span.value = words;
+  const isConverting = event.isComposing || event.keyCode === 229; // Safari ends a conversion with this alone
+  if (event.ctrlKey || event.metaKey || event.altKey || isConverting || notes.includes(event.target)) return;
+  if (handles(event.key.normalize("NFKC").toLowerCase(), event.target)) event.preventDefault();
 }
 
 for (const field of fields) {
-  show(field);
-  for (const button of field.querySelectorAll(".choices button")) button.onclick = () => choose(field, button.value);
-  field.elements.add?.addEventListener("click", () => addError(field));
-  field.querySelector("[type=number]")?.addEventListener("change", (event) => answer(field, event.target.value));
+  const { number, clear } = field.elements;
+  field.addEventListener("focusin", () => makeCurrent(field));
+  for (const button of choicesOf(field)) button.onclick = () => choose(field, button.value);
+  clear.onclick = () => {
+    typed = "";
+    give(field, "");
+    focusField(field);
+  };
+  number?.addEventListener("input", () => noteUnsaved(field.dataset.key, number.value));
+  number?.addEventListener("change", () => give(field, number.value.trim()));
 }
 for (const note of notes) {
   let pause;
   note.addEventListener("input", () => {
-    statusLine.textContent = "";
+    noteUnsaved(note.name, note.value);
     clearTimeout(pause);
-    pause = setTimeout(() => (saving = saving.then(post)), 400);
+    pause = setTimeout(save, 400);
   });
 }
-for (const link of document.querySelectorAll("#next, #previous")) {
+for (const link of document.querySelectorAll(".moves a, .all-cases a")) {
   link.onclick = (event) => {
     event.preventDefault();
     leave(link);
   };
 }
 document.addEventListener("keydown", onKey);
-document.addEventListener("mouseup", offerSelection);
-fields.find((field) => !field.dataset.answer)?.focus({ preventScroll: true });
+addEventListener("beforeunload", (event) => (unsaved.size || hasUnaddedError()) && event.preventDefault());
+// The case may have been answered meanwhile, in another tab or after Back.
+addEventListener("pageshow", (event) => event.persisted && save());
+addEventListener("focus", () => unsaved.size || save());
+
+showAnswers();
+for (const chat of document.querySelectorAll(".chat")) chat.scrollTop = chat.scrollHeight;
+focusField(fields.find((field) => !field.dataset.answer) ?? fields[0], { preventScroll: true });

@@ -1,11 +1,16 @@
 """Names and figures beside the rows of a plot."""
 
+import re
+from itertools import accumulate
+
+from icu4py.breakers import LineBreaker
 from matplotlib.axes import Axes
 from rich.cells import cell_len, chop_cells
 
 from shinpan.reports import display
 
 MAX_ROWS = 40  # in one plot; the tables have them all
+_LINE_CELLS = 30
 NAME_WIDTH, FIGURES_WIDTH = 240, 290  # pixels beside a wide plot
 
 
@@ -25,5 +30,17 @@ def write(axes: Axes, text: str, side: int, row: float, shift: tuple[float, floa
 
 def write_name(axes: Axes, name: str, row: int, wide: bool) -> None:
     """Beside the row on up to two lines, or above it."""
-    lines = chop_cells(shortened(name, 58), 30) if wide else [shortened(name, 40)]
+    lines = _in_two(shortened(name, 58), _LINE_CELLS) if wide else [shortened(name, 40)]
     write(axes, "\n".join(lines), 0, row, (-NAME_WIDTH, 0) if wide else (-10, 20), weight="bold")
+
+
+def _in_two(name: str, cells: int) -> list[str]:
+    """Broken between words, or else after a separator, unless one word fills a line."""
+    if cell_len(name) <= cells:
+        return [name]
+    first = chop_cells(name, cells)[0]
+    ends = accumulate(
+        len(part) for word in LineBreaker(name, "ja") for part in re.split(r"(?<=[_/:.])", word)
+    )
+    end = max((end for end in ends if 0 < end <= len(first)), default=len(first))
+    return [name[:end].rstrip(), shortened(name[end:], cells + 2)]

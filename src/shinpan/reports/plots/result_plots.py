@@ -8,12 +8,13 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
+from shinpan.figure_styles import comparison_style, score_style
 from shinpan.reports import display
 from shinpan.reports.interface_words import Words
 from shinpan.reports.plots.labelling import FIGURES_WIDTH, MAX_ROWS, NAME_WIDTH, shortened, write, write_name
 from shinpan.reports.plots.svg import COLOUR, NARROW, WIDE, at_both_widths, plot
 from shinpan.reports.tables.cell_types import TONES
-from shinpan.reports.tables.estimate_tables import criterion_label, no_change, style_of
+from shinpan.reports.tables.estimate_tables import criterion_label, no_change
 from shinpan.reports.tables.table import grouped
 from shinpan.result import Comparison, Result, SystemSummary
 
@@ -73,7 +74,7 @@ def _forest_axis(axes: Axes, comparisons: Sequence[Comparison], say: Words, wide
 
 
 def _forest_row(axes: Axes, each: Comparison, row: int, say: Words, wide: bool) -> None:
-    zero, colour, style = no_change(each), COLOUR[TONES[each.outcome]], style_of(each)
+    zero, colour, style = no_change(each), COLOUR[TONES[each.outcome]], comparison_style(each)
     top, bottom = (row - 0.5, row + 0.5) if wide else (row - 0.16, row + 0.16)
     if each.margin:
         limit = zero + (each.margin if each.lower_is_better else -each.margin)
@@ -125,8 +126,8 @@ def distribution_plots(result: Result, say: Words) -> dict[str, Markup]:
     """By criterion: a histogram for each system, one above the other."""
     groups = grouped((each for each in result.systems if each.distribution), lambda each: each.criterion)
     return {
-        say.criterion(criterion): _distribution(group[:MAX_ROWS], result.baseline, say)
-        for criterion, group in list(groups.items())[:MAX_DISTRIBUTIONS]
+        criterion_label(group[0], say): _distribution(group[:MAX_ROWS], result.baseline, say)
+        for group in list(groups.values())[:MAX_DISTRIBUTIONS]
     }
 
 
@@ -149,7 +150,7 @@ def _distribution(summaries: Sequence[SystemSummary], baseline: str | None, say:
                 axes.bar_label(bars, labels, padding=2, color=COLOUR["muted"], size=11)
             axes.axhline(row + 1, color=COLOUR["line"], linewidth=1)
             write(axes, shortened(each.system, 26), 0, row + 0.18, (0, 0), color=colour, weight="bold")
-            mean = say("plot.mean", mean=display.number(each.mean))
+            mean = say("plot.mean", mean=score_style(each.scale)(each.mean))
             write(axes, mean, 1, row + 0.18, (0, 0), ha="right", color=COLOUR["muted"])
 
     label = f"{say('title.distributions')}: {say.criterion(summaries[0].criterion)}"

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from rich.console import Console
 
 from shinpan.audit_result import Audit, Finding, JudgeAudit
+from shinpan.reports.commands import commands_after_audit
 from shinpan.reports.interface_words import Words
 from shinpan.reports.renderers.terminal import plain_text, print_list, print_note, print_tables
+from shinpan.reports.run_facts import usage_facts
 from shinpan.reports.tables.audit_tables import (
     disagreement_tables,
     drift_tables,
@@ -14,7 +16,6 @@ from shinpan.reports.tables.audit_tables import (
     overview_tables,
     shared_tables,
 )
-from shinpan.reports.tables.health_tables import usage_facts
 from shinpan.reports.tables.table import Table
 from shinpan.text import in_language
 
@@ -24,8 +25,10 @@ _DISAGREEMENTS = 5
 _LONGEST_REASON = 160
 
 
-def print_audit(audit: Audit, console: Console) -> None:
-    say = Words(audit.language)
+def print_audit(
+    audit: Audit, console: Console, arguments: str | None = None, *, has_page: bool = False
+) -> None:
+    say = Words(audit.language, audit.titles)
     _print_headline(audit, say, console)
     print_tables(overview_tables(audit, say), console)
     for judge in audit.judges[:JUDGES_EXPLAINED]:
@@ -35,13 +38,15 @@ def print_audit(audit: Audit, console: Console) -> None:
     _print_figures(leading, audit, say, console)
     shared = (table for table in shared_tables(audit, say) if "answers" not in table.headings)
     _print_shortened(shared, say, console)
+    print_list(say("title.advice"), commands_after_audit(audit, arguments, say), "-", console)
     console.print()
+    more = [] if has_page else [say("audit.more")]
     splits = [say("audit.split_cases", count=audit.split_cases)] if audit.split_cases else []
-    print_note(say.sentences([*splits, *usage_facts(audit.usage, say), say("audit.more")]), console)
+    print_note(say.sentences([*splits, *usage_facts(audit.usage, say), *more]), console)
 
 
 def print_drift(audit: Audit, console: Console) -> None:
-    say = Words(audit.language)
+    say = Words(audit.language, audit.titles)
     _print_headline(audit, say, console)
     for judge in audit.judges:
         _print_findings(judge.judge, [each for each in judge.findings if each.fault == "drift"], say, console)

@@ -1,22 +1,24 @@
 """What the report's script needs to show each case. The words are chosen here; the script lays them out."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import polars as pl
 from msgspec import Struct
-from msgspec.structs import asdict, replace
 
 from shinpan.cases import Case, Output
+from shinpan.data.cases.conversations import first_words
 from shinpan.details import Claim, ListedError, Quote, read_details
 from shinpan.judgments import NOT_APPLICABLE, OVERALL
 from shinpan.methods.checks.assessing import cell_of
+from shinpan.methods.error_places import is_of_the_output, possible_spans, quotable_texts
 from shinpan.reports.display import count, number, percent
 from shinpan.reports.interface_words import Words
 from shinpan.reports.renderers.turn_views import TurnView, turn_views
 from shinpan.reports.tables.detail_tables import case_values
 from shinpan.reports.tables.table import grouped
 from shinpan.run_record import RunRecord
+from shinpan.trajectory import conversation_in, turns_of
 
 MAX_CASES = 10_000  # the worst are kept, so that the page opens quickly whatever the run's size
 
@@ -27,6 +29,17 @@ _READING_ORDER = [
 
 TableRow = dict[str, Any]  # a row of a Polars table
 Shown = str | list[TurnView]
+Passage = tuple[str, Shown, str]  # a label, the text, and the key by which errors refer to it
+
+
+class ErrorView(Struct, frozen=True, omit_defaults=True):
+    issue_type: str
+    severity: str
+    span: str = ""
+    reason: str = ""
+    text: str | None = None  # the key of the text that it is marked in
+    places: list[tuple[int, int]] = []
+    doubt: str | None = None  # that its words are not found, or are found more than once
 
 
 class JudgmentView(Struct, frozen=True, omit_defaults=True):
@@ -39,7 +52,7 @@ class JudgmentView(Struct, frozen=True, omit_defaults=True):
     reason: str | None = None
     asides: tuple[tuple[str, str], ...] = ()  # (label, text)
     evidence: tuple[Quote, ...] = ()
-    errors: tuple[dict[str, object], ...] = ()
+    errors: tuple[ErrorView, ...] = ()
     claims: tuple[Claim, ...] = ()
 
 
@@ -60,23 +73,27 @@ class CaseView(Struct, frozen=True, omit_defaults=True):
     values: list[CriterionValue]
     remarks: list[JudgmentView]
     task: str | None = None
+    start: str = ""  # the first words of its input
     input: str = ""
-    outputs: list[tuple[str, Shown]] = []  # the baseline first
-    sources: list[tuple[str, Shown]] = []  # by label: the reference, the context, further trials and the like
+    outputs: list[Passage] = []  # the baseline first
+    sources: list[Passage] = []  # the reference, the context, further trials and the like
     kinds: list[tuple[str, str]] = []  # of failure, each with a system that shows it
 
 
 def case_views(record: RunRecord, say: Words) -> list[CaseView]:
-    """The cases, worst first. Rules decide the order, and then the criteria that decide the gate."""
+    """The result's worst cases, and then the rest in the same way: by rules, and by what decides the gate."""
     gated = {each.criterion for each in record.result.comparisons if each.gated}
     rules = [rule for rule in record.result.rules if rule.gated]
     gated |= {rule.criterion for rule in rules if gated}
     failing = {(id, rule.criterion, rule.system) for rule in rules for id in rule.cases}
     by_case = record.by_case.with_columns(decides=pl.col("criterion").is_in(gated) if gated else pl.lit(True))
     gain = pl.col("gain").filter("decides")
-    order = by_case.group_by("id").agg(worst=gain.min(), total=gain.sum())
+    confidence = pl.col("confidence").filter("decides").fill_null(0).filter(gain == gain.min())
+    order = by_case.group_by("id").agg(worst=gain.min(), doubt=-confidence.max())
     keeps_rules = ~pl.col("id").is_in(list({id for id, *_ in failing}))
-    ids = order.sort(keeps_rules, "worst", "total", "id", nulls_last=True)["id"].head(MAX_CASES).to_list()
+    rest = order.sort(keeps_rules, "worst", "doubt", "id", nulls_last=True)["id"]
+    named = (case.id for case in record.result.worst_cases if case.id in rest)
+    ids = list(dict.fromkeys([*named, *rest.head(MAX_CASES)]))[:MAX_CASES]
 
     def rows_by_id(table: pl.DataFrame) -> dict[str, list[TableRow]]:
         return grouped(table.filter(pl.col("id").is_in(ids)).iter_rows(named=True), lambda row: row["id"])
@@ -95,12 +112,13 @@ def case_views(record: RunRecord, say: Words) -> list[CaseView]:
 
     def view(case: Case) -> CaseView:
         rows = judgments.get(case.id, [])
-        outputs = [(system, _shown(output, system, 0, rows, say)) for system, output in case.outputs.items()]
+        outputs = [_output(system, output, system, 0, rows, say) for system, output in case.outputs.items()]
         return CaseView(
             id=case.id,
             task=values[case.id][0]["task"],
             values=[_value(row, failing, say) for row in values[case.id]],
-            remarks=[_judgment_view(row, name_judges, say) for row in rows],
+            remarks=[_judgment_view(row, case, name_judges, say) for row in rows],
+            start=first_words(case.input),
             input=case.input,
             outputs=sorted(outputs, key=lambda output: output[0] != record.result.baseline),
             sources=_sources(case, columns, rows, say),
@@ -110,37 +128,39 @@ def case_views(record: RunRecord, say: Words) -> list[CaseView]:
     return [view(cases.get(id) or Case(id=id, input="", outputs={})) for id in ids]
 
 
-def _shown(output: Output, system: str, trial: int, rows: Sequence[TableRow], say: Words) -> Shown:
+def _output(
+    label: str, output: Output, system: str, trial: int, rows: Sequence[TableRow], say: Words
+) -> Passage:
     own = (row for row in rows if row["system"] == system and (row["trial"] or 0) == trial)
-    return turn_views(output.turns, own, say) or output.text
+    turns = output.turns or turns_of(conversation_in(output.text))  # the first release kept a chat's JSON
+    return label, turn_views(turns, own, say) or output.text, f"output {trial} {system}"
 
 
-def _sources(
-    case: Case, columns: Sequence[str], rows: Sequence[TableRow], say: Words
-) -> list[tuple[str, Shown]]:
+def _sources(case: Case, columns: Sequence[str], rows: Sequence[TableRow], say: Words) -> list[Passage]:
     """`columns` are those that checks go by."""
     context, expected = say("case.context"), {column: cell_of(case, "", column) for column in columns}
-    sources: list[tuple[str, Shown | None]] = [
-        (say("case.reference"), None if case.reference in expected.values() else case.reference),
-        *expected.items(),
+    outputs = case.outputs.items()
+    sources: list[tuple[str, Shown | None, str]] = [
+        (say("case.reference"), None if case.reference in expected.values() else case.reference, ""),
+        *((column, cell, "") for column, cell in expected.items()),
+        *((f"{say('case.retrieved')}: {name}", ", ".join(own.retrieved or ()), "") for name, own in outputs),
+        (context, "\n\n".join(case.context), "context"),
         *(
-            (f"{say('case.retrieved')}: {name}", ", ".join(own.retrieved or ()))
-            for name, own in case.outputs.items()
+            (f"{context}: {name}", "\n\n".join(own.passages or ()), f"context 0 {name}")
+            for name, own in outputs
         ),
-        (context, "\n\n".join(case.context)),
-        *((f"{context}: {name}", "\n\n".join(own.passages or ())) for name, own in case.outputs.items()),
-        (say("case.guide"), case.guide),
+        (say("case.guide"), case.guide, ""),
         *(
-            (f"{name}: {say('case.trial', trial=number)}", _shown(own, name, number - 1, rows, say))
-            for number, trial in enumerate(case.further_trials, 2)
+            _output(f"{name}: {say('case.trial', trial=number + 1)}", own, name, number, rows, say)
+            for number, trial in enumerate(case.further_trials, 1)
             for name, own in trial.outputs.items()
         ),
     ]
-    return [(label, text) for label, text in sources if text]
+    return [(label, text, key) for label, text, key in sources if text]
 
 
 def _value(row: TableRow, failing: Collection[tuple[str, str, str]], say: Words) -> CriterionValue:
-    text = case_values(row["kind"], row["baseline_value"], row["candidate_value"], say).replace("->", "→")
+    text = case_values(row["kind"], row["baseline_value"], row["candidate_value"], say)
     if row["tie_reason"] not in (None, "judged", row["doubt"]):
         text += f" ({say.name('why', row['tie_reason'])})"
     return CriterionValue(
@@ -182,7 +202,7 @@ def _about(row: TableRow, name_judge: bool, say: Words) -> str:
     return " · ".join(part for part in parts if part)
 
 
-def _judgment_view(row: TableRow, name_judge: bool, say: Words) -> JudgmentView:
+def _judgment_view(row: TableRow, case: Case, name_judge: bool, say: Words) -> JudgmentView:
     details = read_details(row["details"])
     asides = [
         (row["system_a"], details.analysis_a),
@@ -202,11 +222,30 @@ def _judgment_view(row: TableRow, name_judge: bool, say: Words) -> JudgmentView:
         reason=None if details.errors_of_systems else row["reason"],
         asides=tuple((label, text) for label, text in asides if text),
         evidence=details.evidence,
-        errors=tuple(_error_view(error, say) for error in details.errors or ()),
+        errors=tuple(_error_views(details.errors or (), row, case, say)),
         claims=details.claims or (),
     )
 
 
-def _error_view(error: ListedError, say: Words) -> dict[str, object]:
-    shown = replace(error, issue_type=say.name("issue_type", error.issue_type), syntactic_label="")
-    return {name: value for name, value in asdict(shown).items() if value not in ("", None)}
+def _error_views(errors: Sequence[ListedError], row: TableRow, case: Case, say: Words) -> Iterator[ErrorView]:
+    system, trial = row["system"], row["trial"] or 0
+    judged = (
+        next((each for each in case.each_trial() if (each.trial or 0) == trial), case) if errors else case
+    )
+    texts = quotable_texts(judged, system) if errors else {}
+    has_passages = system in judged.outputs and judged.outputs[system].passages is not None
+    for error in errors:
+        where = error.found_in or ""
+        places = possible_spans(error, errors, texts.get(where, ""))
+        lost = "not_in_output" if is_of_the_output(error) else "unverified"
+        doubt = "ambiguous" if len(places) > 1 else lost if error.span and not where else None
+        is_own = where == "output" or (where == "context" and has_passages)
+        yield ErrorView(
+            issue_type=say.name("issue_type", error.issue_type),
+            severity=error.severity,
+            span=error.span,
+            reason=error.reason,
+            text=f"{where} {trial} {system}" if is_own else error.found_in,
+            places=places,
+            doubt=doubt and say(f"script.{doubt}"),
+        )

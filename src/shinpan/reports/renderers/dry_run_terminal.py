@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from shinpan.reports.display import money
+from shinpan.reports.renderers.terminal import plain_text, print_note, print_rows
+from shinpan.reports.tables.cell_types import Numeral
+from shinpan.reports.tables.table import Table
 
 if TYPE_CHECKING:
     from shinpan.execution.cost import Forecast
@@ -17,25 +17,29 @@ if TYPE_CHECKING:
 def print_dry_run(forecast: "DryRun", console: Console) -> None:
     price = "" if forecast.cost is None else f", for about {_dollars(forecast.cost)}"
     outputs = f"{forecast.system_calls:,} new outputs and " if forecast.systems else ""
-    console.print(
-        f"Judging {forecast.cases:,} cases would take {outputs}{forecast.calls:,} calls{price}. "
-        "Nothing was called.",
-        style="bold",
-        highlight=False,
-    )
-    table = Table("System or judge" if forecast.systems else "Judge", box=box.SIMPLE_HEAD)
-    for heading in ("Calls", "Cached", "Tokens in", "Tokens out", "Price"):
-        table.add_column(heading, justify="right")
-    rows: list[tuple[str, SystemForecast | Forecast]] = [
+    headline = f"Judging {forecast.cases:,} cases would take {outputs}{forecast.calls:,} calls{price}."
+    console.print(plain_text(f"{headline} Nothing was called.", console, "bold"), end="\n\n")
+    called: list[tuple[str, SystemForecast | Forecast]] = [
         *((each.system, each) for each in forecast.systems),
         *((each.judge, each) for each in forecast.judges),
     ]
-    for name, each in rows:
-        counts = (each.calls, each.cached, each.input_tokens, each.output_tokens)
-        table.add_row(Text(name), *(f"{count:,}" for count in counts), _dollars(each.cost))
-    console.print(table)
+    headings = (
+        "System or judge" if forecast.systems else "Judge",
+        "Calls",
+        "Cached",
+        "Tokens in",
+        "Tokens out",
+        "Price",
+    )
+    rows = []
+    for name, each in called:
+        counts = (f"{count:,}" for count in (each.calls, each.cached, each.input_tokens, each.output_tokens))
+        rows.append(dict(zip(headings, (name, *map(Numeral, (*counts, _dollars(each.cost)))), strict=True)))
+    if rows:
+        print_rows(Table("", {heading: heading for heading in headings}, tuple(rows)), console)
+        console.print()
     for note in ("Tokens and price are estimates.", *forecast.notes):
-        console.print(Text(note))
+        print_note(note, console)
 
 
 def _dollars(cost: float | None) -> str:

@@ -1,9 +1,11 @@
 """The HTML pages: a run's report, an audit's, and the history of runs."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from shinpan.analysis.run_changes import RunChange
 from shinpan.audit_result import Audit, JudgeAudit
+from shinpan.reports.commands import commands_after_audit
 from shinpan.reports.interface_words import Words
 from shinpan.reports.plots import result_plots
 from shinpan.reports.plots.audit_plots import calibration_plot, gap_plot
@@ -11,9 +13,16 @@ from shinpan.reports.plots.history_plots import trend_plots
 from shinpan.reports.plots.ranking_plots import cost_plot, ranking_plot
 from shinpan.reports.renderers.case_views import case_views
 from shinpan.reports.renderers.html_page import render_page
+from shinpan.reports.run_facts import token_facts, usage_facts
+from shinpan.reports.summary import summary_of
 from shinpan.reports.tables import audit_tables, detail_tables, estimate_tables
-from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts, usage_facts
-from shinpan.reports.tables.history_tables import change_tables, error_count_tables, run_tables
+from shinpan.reports.tables.health_tables import health_tables
+from shinpan.reports.tables.history_tables import (
+    change_tables,
+    error_count_tables,
+    run_tables,
+    words_for_runs,
+)
 from shinpan.reports.tables.kind_tables import kind_tables
 from shinpan.reports.tables.ranking_tables import standings_tables
 from shinpan.reports.tables.rule_tables import rule_tables, without_rule_comparisons
@@ -29,17 +38,17 @@ _LONGEST_REASON = 600
 
 
 def report_html(record: RunRecord, language: Language | None = None) -> str:
-    say, result = Words(language or record.rules.language), without_rule_comparisons(record.result)
+    say = Words(language or record.rules.language, record.result.titles)
+    result = without_rule_comparisons(record.result)
     return render_page(
         "report.html",
         say,
-        scripts=("marks.js", "turns.js", "case.js", "case_list.js"),
+        scripts=("elements.js", "marks.js", "differences.js", "turns.js", "case.js", "case_list.js"),
         name=record.name,
         result=result,
-        wording=result.wording(say.language),
+        summary=summary_of(record.result, say, record.origin, record.facts),
         rules=rule_tables(result, say),
         is_compared=bool(record.result.comparisons) and record.rules.paired,
-        needs=need_tables(result, say),
         ranking=standings_tables(result, say),
         ranking_plot=ranking_plot(result, say),
         cost_plot=cost_plot(result, say),
@@ -55,14 +64,14 @@ def report_html(record: RunRecord, language: Language | None = None) -> str:
         breakdowns=estimate_tables.breakdown_tables(result, say),
         health=health_tables(result, say),
         judges=record.judgments["judge"].drop_nulls().unique(maintain_order=True).to_list(),
-        facts=run_facts(result, say),
+        tokens=token_facts(result.usage, say),
         cases=case_views(record, say),
         case_count=record.by_case["id"].n_unique(),
     )
 
 
-def audit_html(audit: Audit, language: Language) -> str:
-    say = Words(language)
+def audit_html(audit: Audit, language: Language, arguments: str | None = None) -> str:
+    say = Words(language, audit.titles)
     ordered = sorted(audit.judges, key=lambda judge: judge.judge != audit.recommended)
     return render_page(
         "audit.html",
@@ -72,7 +81,8 @@ def audit_html(audit: Audit, language: Language) -> str:
         judges=[_judge_view(judge, place < PLOTTED_JUDGES, say) for place, judge in enumerate(ordered)],
         open_judges=OPEN_JUDGES,
         shared=audit_tables.shared_tables(audit, say),
-        facts=usage_facts(audit.usage, say),
+        commands=commands_after_audit(audit, arguments, say),
+        facts=[say("fact.analysed", created=datetime.now(UTC)), *usage_facts(audit.usage, say)],
     )
 
 
@@ -89,7 +99,7 @@ def _judge_view(judge: JudgeAudit, plotted: bool, say: Words) -> dict[str, objec
 
 
 def history_html(runs: Sequence[RunEntry], changes: Sequence[RunChange], language: Language) -> str:
-    say = Words(language)
+    say = words_for_runs(runs, language)
     by_suite = grouped(runs, lambda run: run.name)
     suites = []
     for name, own in by_suite.items():

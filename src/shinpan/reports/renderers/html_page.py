@@ -42,7 +42,11 @@ def _with_code(sentence: str) -> Markup:
 
 
 def _printable(value: object) -> object:
-    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    return (
+        printable(value.replace("\r\n", "\n"))
+        if isinstance(value, str) and not isinstance(value, Markup)
+        else value
+    )
 
 
 @cache

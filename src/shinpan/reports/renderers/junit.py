@@ -3,22 +3,26 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from shinpan.figure_styles import comparison_style, ratio_style
 from shinpan.messages import listed
-from shinpan.messages.amounts import amount, times
+from shinpan.messages.amounts import amount
 from shinpan.reports.display import interval, one_line, p_value
-from shinpan.reports.tables.estimate_tables import style_of
 from shinpan.result import Comparison, Result, RuleOutcome
+from shinpan.run_record import RunOrigin
 from shinpan.text import printable
 
 _MOST_CASES = 1000  # listed under one rule
 
 
-def junit_xml(result: Result, name: str) -> str:
+def junit_xml(result: Result, name: str, origin: RunOrigin) -> str:
     """One test for the decision, and one for each rule, gated comparison and limit."""
     suite = Element("testsuite", name=one_line(name))
     properties = SubElement(suite, "properties")
     SubElement(properties, "property", name="decision", value=result.decision or "none")
     SubElement(properties, "property", name="signature", value=one_line(result.signature))
+    if origin.number is not None and origin.created:
+        suite.set("timestamp", f"{origin.created:%Y-%m-%dT%H:%M:%S}")
+        SubElement(properties, "property", name="run", value=str(origin.number))
     for summary in result.measures:
         mean = amount(summary.measure, summary.mean)
         SubElement(
@@ -43,7 +47,8 @@ def junit_xml(result: Result, name: str) -> str:
     for ratio in result.measure_comparisons:
         if ratio.gated:
             title = f"{ratio.candidate} against {ratio.baseline}: {ratio.measure}"
-            figures = f"{ratio.outcome}: ratio {times(ratio.ratio)} {interval(ratio.interval, times)}"
+            style = ratio_style(ratio)
+            figures = f"{ratio.outcome}: ratio {style(ratio.ratio)} {interval(ratio.interval, style)}"
             _add_test(
                 suite,
                 name,
@@ -100,7 +105,7 @@ def _rule_lines(rule: RuleOutcome) -> list[str]:
 
 
 def _figures(comparison: Comparison) -> str:
-    style = style_of(comparison)
+    style = comparison_style(comparison)
     measure = "win rate" if comparison.kind == "verdict" else "change"
     return (
         f"{comparison.outcome}: {measure} {style(comparison.estimate)} "

@@ -5,17 +5,11 @@ from collections.abc import Iterable
 
 from shinpan.reports.display import one_line
 from shinpan.reports.interface_words import Words
+from shinpan.reports.run_facts import token_facts
+from shinpan.reports.summary import summary_of, tables_after_summary
 from shinpan.reports.tables.cell_types import Badge, Bar, Cell, Numeral
-from shinpan.reports.tables.detail_tables import further_tables, verdict_tables, worst_case_tables
-from shinpan.reports.tables.estimate_tables import breakdown_tables, comparison_tables, score_tables
-from shinpan.reports.tables.health_tables import health_tables, need_tables, run_facts
-from shinpan.reports.tables.kind_tables import kind_tables
-from shinpan.reports.tables.ranking_tables import standings_tables
-from shinpan.reports.tables.rule_tables import rule_tables, without_rule_comparisons
-from shinpan.reports.tables.system_tables import system_tables
 from shinpan.reports.tables.table import Table
-from shinpan.result import Result
-from shinpan.text import Language
+from shinpan.run_record import RunRecord
 
 MAX_BYTES = 60_000  # GitHub takes 65,536 characters in a comment; the rest is left to whoever posts it
 MAX_ROWS = 40
@@ -28,35 +22,23 @@ _LINKED = re.compile(r"[@#](?=\S)|:(?=//|[\w+-]+:)|\bwww(?=\.)|\bGH(?=-\d)", re.
 _OUR_CODE = re.compile(r"(`[\w .:=/-]+`)", re.ASCII)
 
 
-def summary_markdown(result: Result, language: Language, name: str = "") -> str:
-    say, wording = Words(language), result.wording(language)
-    result = without_rule_comparisons(result)
-    main = comparison_tables(result, say)
-    ranked, scores = standings_tables(result, say), score_tables(result, say)
-    leading, further = ([*ranked, *main], scores) if main or ranked else (scores, [])
-    further += [
-        *verdict_tables(result, say),
-        *further_tables(result, say),
-        *breakdown_tables(result, say),
-        *health_tables(result, say),
-    ]
-    drawn = any(table.holds("gain_bar", Bar) for table in main)
+def summary_markdown(record: RunRecord) -> str:
+    result, say = record.result, Words(record.rules.language, record.result.titles)
+    summary = summary_of(result, say, record.origin, record.facts)
+    drawn = any(table.holds("gain_bar", Bar) for table in summary.evidence)
+    facts = [*token_facts(result.usage, say), say("fact.signature", signature=result.signature)]
+    details = [*_tables(tables_after_summary(result, say), say), _escaped(say.sentences(facts))]
     blocks = [
-        f"## {_ICONS[result.decision]} {say.decision(result.decision)}"
-        + (f" · {_escaped(name)}" if name else ""),
-        f"**{_sentence(wording.headline)}**",
-        *_list("", wording.reasons),
-        *_list(say("title.warnings"), wording.warnings),
-        *_tables(rule_tables(result, say), say),
-        *_tables(leading, say),
+        f"## {_ICONS[result.decision]} {summary.decision} · {_escaped(record.name)}",
+        f"**{_sentence(summary.headline)}**",
+        *_list("", summary.causes),
+        *_list(say("title.warnings"), summary.warnings),
+        *_tables(summary.evidence, say),
         *([f"<sub>{say('note.bar', zero='`│`', margin='`┊`')}</sub>"] if drawn else []),
-        *_tables(kind_tables(result, say), say),
-        *_tables(system_tables(result, say), say),
-        *_tables(worst_case_tables(result, say), say),
-        *_list(say("title.advice"), wording.advice),
-        *_tables(need_tables(result, say), say),
-        *_folded(say("title.more"), _tables(further, say)),
-        _escaped(say.sentences([*run_facts(result, say), say("fact.signature", signature=result.signature)])),
+        *_tables(summary.worst_cases, say),
+        *_list(say("title.advice"), (*summary.advice, *summary.commands)),
+        _escaped(say.sentences(summary.facts)),
+        *_folded(say("title.more"), details),
     ]
     return _within_limit(blocks, say("note.cut"))
 
@@ -84,7 +66,7 @@ def _cell(cell: Cell) -> str:
     if isinstance(cell, Bar):
         return f"`{cell.drawn()}`"
     if isinstance(cell, Badge):
-        text = cell.text.replace("*", r"\*")
+        text = str(cell).replace("*", r"\*")
         return text if cell.tone == "plain" else f"**{text}**"
     return cell.replace("<", "&lt;").replace("$", r"\$") if isinstance(cell, Numeral) else _escaped(cell)
 

@@ -9,6 +9,8 @@ from rich import progress
 from rich.console import Console
 from rich.progress import Progress, TaskID
 
+from shinpan.reports.display import one_line
+
 _SECONDS_BETWEEN_LINES = 15
 
 
@@ -38,7 +40,7 @@ def _advancing(bars: Progress, total: int) -> Callable[[str, float], None]:
 
     def advance(judge: str, cases: float) -> None:
         if judge not in tasks:
-            tasks[judge] = bars.add_task(judge, total=total)
+            tasks[judge] = bars.add_task(one_line(judge), total=total)
         bars.advance(tasks[judge], cases)
 
     return advance
@@ -53,6 +55,8 @@ def _logging(console: Console, total: int) -> Callable[[str, float], None]:
         done[judge] += cases
         if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
-            console.out("; ".join(f"{name}: {count:.0f} of {total} cases" for name, count in done.items()))
+            console.out(
+                "; ".join(f"{one_line(name)}: {count:.0f} of {total} cases" for name, count in done.items())
+            )
 
     return advance

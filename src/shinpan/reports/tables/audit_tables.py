@@ -11,6 +11,7 @@ from shinpan.audit_result import (
     Effect,
     HumanAgreement,
     JudgeAudit,
+    Slice,
 )
 from shinpan.reports.display import count, fine, interval, money, number, one_line, percent, points, signed
 from shinpan.reports.interface_words import Words
@@ -33,6 +34,9 @@ def overview_tables(audit: Audit, say: Words) -> list[Table]:
         return {
             "judge": judge.judge,
             "verdict": fitness_badge(judge, say),
+            "standing": Badge(say("standing.recommended"), "good")
+            if judge.judge == audit.recommended
+            else None,
             "with_people": numeral(only.accuracy if only else None, percent),
             "consistency": numeral(judge.position.consistency, fine),
             "fairness": numeral(judge.position.fairness, fine),
@@ -89,9 +93,14 @@ def _effect_cells(effect: Effect) -> Row:
 
 
 def _slices(judge: JudgeAudit, say: Words) -> list[Table]:
+    def name(part: Slice) -> str:
+        if part.by == "length":
+            return say.name("length", part.value)
+        return say.criterion(part.value) if part.by == "criterion" else part.value
+
     rows = (
         {
-            "part": f"{say(f'column.{each.by}')}: {each.value}",
+            "part": f"{say(f'column.{each.by}')}: {name(each)}",
             "n": numeral(each.n, count),
             **numerals(percent, accuracy=each.agreement, rest=each.rest),
             "bias": numeral(each.bias, points),
@@ -133,15 +142,17 @@ def _probes(judge: JudgeAudit, say: Words) -> list[Table]:
 
 def drift_tables(judge: JudgeAudit, say: Words) -> list[Table]:
     drifted, steady = Badge(say("audit.drifted"), "bad"), Badge(say("audit.steady"), "good")
+    improved, by_system = Badge(say("audit.improved"), "good"), any(each.system for each in judge.drift)
     rows = (
         {
             "against": each.against,
             "criterion": say.criterion(each.criterion),
+            "system": each.system or (say("name.all") if by_system else None),
             **_effect_cells(each.shift),
             "changed": numeral(each.changed, percent),
             "spearman": numeral(each.spearman, number),
             **numerals(percent, agreement_before=each.agreement_before, agreement_after=each.agreement_after),
-            "outcome": drifted if each.drifted else steady,
+            "outcome": drifted if each.drifted else improved if each.improved else steady,
         }
         for each in judge.drift
     )
@@ -182,7 +193,7 @@ def disagreement_tables(judge: JudgeAudit, say: Words, longest: int) -> list[Tab
 
     several = len({each.criterion for each in judge.disagreements}) > 1
     title = say("audit.disagreements", count=count(len(judge.disagreements)))
-    return tabulate(say, title, map(row, judge.disagreements), say("audit.disagreements_note"))
+    return tabulate(say, title, map(row, judge.disagreements))
 
 
 def gap_tables(judge: JudgeAudit, say: Words) -> list[Table]:

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from shinpan.reports.display import Style, interval
+from shinpan.figure_styles import Style
+from shinpan.reports.display import interval
 from shinpan.result import Interval
 
 GLYPHS = "·━●│┊"  # of an interval in text: the blank, the line, the point, no change and the margin
@@ -26,9 +27,10 @@ class Numeral(str):
 class Badge:
     text: str
     tone: Tone
+    decides: bool = True  # otherwise it gets an asterisk, which a note explains
 
     def __str__(self) -> str:
-        return self.text
+        return self.text if self.decides else f"{self.text} *"
 
 
 @dataclass(frozen=True)

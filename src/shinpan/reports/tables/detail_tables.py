@@ -1,10 +1,11 @@
 """The tables that say more about a result than its estimates do."""
 
+from shinpan.figure_styles import comparison_style
 from shinpan.reports import display
 from shinpan.reports.display import count, number, p_value, percent
 from shinpan.reports.interface_words import Words
 from shinpan.reports.tables.cell_types import Numeral, Row, estimate_cells, numeral, numerals
-from shinpan.reports.tables.estimate_tables import difference_style, style_of
+from shinpan.reports.tables.estimate_tables import difference_style
 from shinpan.reports.tables.table import Table, tabulate
 from shinpan.result import Comparison, Result, WorstCase
 
@@ -35,7 +36,7 @@ def length_tables(result: Result, say: Words) -> list[Table]:
     rows = (
         {
             **_subject_cells(each, result, say),
-            **estimate_cells("estimate", controlled.estimate, controlled.interval, style_of(each)),
+            **estimate_cells("estimate", controlled.estimate, controlled.interval, comparison_style(each)),
             "p": Numeral(p_value(controlled.p)),
         }
         for each in result.comparisons
@@ -73,8 +74,8 @@ def correction_tables(result: Result, say: Words) -> list[Table]:
     rows = (
         {
             **_subject_cells(each, result, say),
-            "judge_only": Numeral(style_of(each)(plain.estimate)),
-            "corrected": Numeral(style_of(each)(each.estimate)),
+            "judge_only": Numeral(comparison_style(each)(plain.estimate)),
+            "corrected": Numeral(comparison_style(each)(each.estimate)),
             "bias": numeral(correction.judge_bias, difference_style(each)),
             "labels": numeral(correction.labels, count),
             **numerals(count, labels_saved=correction.labels_saved, labels_needed=correction.labels_needed),
@@ -140,23 +141,25 @@ def case_values(kind: str, baseline: float | None, candidate: float | None, say:
     if kind == "verdict" and candidate is not None:
         return say("worth.loss" if candidate < 0.5 else "worth.win" if candidate > 0.5 else "worth.tie")
     value = say("worth.missing") if candidate is None else count(candidate)
-    return value if baseline is None else f"{count(baseline)} -> {value}"
+    return value if baseline is None else f"{count(baseline)} → {value}"
 
 
 def worst_case_tables(result: Result, say: Words) -> list[Table]:
-    several = len({case.candidate for case in result.worst_cases}) > 1
+    several = len(({each.system for each in result.systems} | {*result.candidates}) - {result.baseline}) > 1
     verdicts = {each.criterion for each in result.comparisons if each.kind == "verdict"}
 
     def values(case: WorstCase) -> str:
+        if case.fails_rule:
+            return say("worth.fails_rule")
         kind = "verdict" if case.criterion in verdicts and case.baseline_value is None else "score"
         return case_values(kind, case.baseline_value, case.candidate_value, say)
 
     rows = (
         {
             "case": case.id,
+            "input": case.input,
             "system": case.candidate if several else None,
-            "criterion": say.criterion(case.criterion),
-            "values": Numeral(values(case)),
+            "values": f"{say.criterion(case.criterion)}: {values(case)}",
             "reason": case.reason and display.one_line(case.reason, 200),
         }
         for case in result.worst_cases

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from shinpan.figure_styles import Style, comparison_style, score_style
 from shinpan.reports import display
-from shinpan.reports.display import count, number, p_value, percent
+from shinpan.reports.display import count, p_value
 from shinpan.reports.interface_words import Words
 from shinpan.reports.tables.cell_types import (
     TONES,
@@ -22,11 +23,7 @@ from shinpan.result import Comparison, Result, SystemSummary
 _WORST_FIRST = ("worse", "inconclusive", "better", "within_margin")
 
 
-def style_of(comparison: Comparison) -> display.Style:
-    return percent if comparison.kind == "verdict" else display.signed
-
-
-def difference_style(comparison: Comparison) -> display.Style:
+def difference_style(comparison: Comparison) -> Style:
     return display.points if comparison.kind == "verdict" else display.signed
 
 
@@ -34,9 +31,8 @@ def no_change(comparison: Comparison) -> float:
     return 0.5 if comparison.kind == "verdict" else 0.0
 
 
-def criterion_label(comparison: Comparison, say: Words) -> str:
-    name = say.criterion(comparison.criterion)
-    return say("note.lower", criterion=name) if comparison.lower_is_better else name
+def criterion_label(figure: Comparison | SystemSummary, say: Words) -> str:
+    return say.criterion(figure.criterion, lower_is_better=figure.lower_is_better)
 
 
 def _gain(comparison: Comparison, value: float) -> float:
@@ -51,7 +47,7 @@ def _margin(comparison: Comparison) -> float:
     return abs(_gain(comparison, no_change(comparison) + (comparison.margin or 0)))
 
 
-def _gain_bars(comparisons: Sequence[Comparison]) -> list[Bar | None]:
+def gain_bars(comparisons: Sequence[Comparison]) -> list[Bar | None]:
     ends = [abs(_gain(each, end)) for each in comparisons for end in each.interval or ()]
     reach = max([0.01, *ends, *(1.5 * _margin(each) for each in comparisons)])
 
@@ -73,7 +69,7 @@ def _comparison_row(each: Comparison, bar: Bar | None, say: Words) -> Row:
         "n": Numeral(f"{count(each.n)} / {count(each.unpaired.baseline_n)}")
         if each.unpaired
         else numeral(each.n, count),
-        **estimate_cells(column, each.estimate, each.interval, style_of(each)),
+        **estimate_cells(column, each.estimate, each.interval, comparison_style(each)),
         "gain_bar": bar,
         **numerals(p_value, p_raw=each.p, p=each.p_adjusted),
         "outcome": Badge(say(f"outcome.{each.outcome}"), TONES[each.outcome]),
@@ -84,7 +80,7 @@ def _comparison_table(title: str, comparisons: Sequence[Comparison], own: Iterab
     """A row's `own` cells go before its comparison's, or replace them."""
     rows = (
         {**cells, **_comparison_row(each, bar, say), **cells}
-        for each, bar, cells in zip(comparisons, _gain_bars(comparisons), own, strict=True)
+        for each, bar, cells in zip(comparisons, gain_bars(comparisons), own, strict=True)
     )
     first = comparisons[0]
     return tabulate(say, say(title, candidate=first.candidate, baseline=first.baseline), rows)[0]
@@ -145,19 +141,22 @@ def breakdown_tables(result: Result, say: Words) -> list[Table]:
     return [*_task_tables(result, say), *_panel_tables(result, say)]
 
 
-def _score_row(summary: SystemSummary, say: Words) -> Row:
+def scale_bar(summary: SystemSummary) -> Bar | None:
     low, high = summary.scale
-    bar = None
-    if summary.mean is not None and summary.interval and high > low:
-        values = (summary.interval[0], summary.mean, summary.interval[1])
-        start, point, end = (min(1, max(0, (value - low) / (high - low))) for value in values)
-        bar = Bar(start, point, end)
+    if summary.mean is None or not summary.interval or high <= low:
+        return None
+    values = (summary.interval[0], summary.mean, summary.interval[1])
+    start, point, end = (min(1, max(0, (value - low) / (high - low))) for value in values)
+    return Bar(start, point, end)
+
+
+def _score_row(summary: SystemSummary, say: Words) -> Row:
     return {
         "task": summary.task,
-        "criterion": say.criterion(summary.criterion),
+        "criterion": criterion_label(summary, say),
         "system": summary.system,
-        **estimate_cells("mean", summary.mean, summary.interval, number),
-        "scale_bar": bar,
+        **estimate_cells("mean", summary.mean, summary.interval, score_style(summary.scale)),
+        "scale_bar": scale_bar(summary),
         **numerals(count, n=summary.n, missing=summary.missing or None),
     }
 

@@ -1,14 +1,12 @@
-"""The tables and sentences that say how the judge did, and what the run cost."""
+"""The tables that say how the judge did."""
 
 from collections.abc import Sequence
 
-from shinpan.calls import remedy
-from shinpan.judgments import NO_OUTPUT
 from shinpan.reports.display import count, fine, money, number, percent
 from shinpan.reports.interface_words import Words
 from shinpan.reports.tables.cell_types import Numeral, numeral, numerals
 from shinpan.reports.tables.table import Table, tabulate
-from shinpan.result import Agreement, CascadeSummary, Position, Result, Usage
+from shinpan.result import Agreement, CascadeSummary, Position, Result
 
 
 def _missing(result: Result, say: Words) -> list[Table]:
@@ -19,7 +17,7 @@ def _missing(result: Result, say: Words) -> list[Table]:
             "system": each.system,
             "judge": each.judge if several else None,
             "judgments": numeral(each.judgments, count),
-            "remedy": None if each.cause == NO_OUTPUT else remedy(each.cause)[say.language],
+            "such_as": each.example,
         }
         for each in result.missing
     )
@@ -57,14 +55,6 @@ def agreement_tables(agreements: Sequence[Agreement], say: Words) -> list[Table]
     return tabulate(say, say("title.agreement"), rows)
 
 
-def _mode_facts(result: Result, say: Words) -> list[str]:
-    def listed(modes: dict[str, int]) -> str:
-        return ", ".join(f"{say.name('mode', mode)} × {count(rows)}" for mode, rows in modes.items())
-
-    by_system = "; ".join(f"{system}: {listed(modes)}" for system, modes in result.modes.items())
-    return [say("fact.modes", modes=by_system)] if by_system else []
-
-
 def _cascade_facts(cascade: CascadeSummary, say: Words) -> list[str]:
     share, threshold = percent(cascade.escalated), number(cascade.threshold)
     facts = [say("fact.escalated", share=share, threshold=threshold, doubt=count(cascade.still_in_doubt))]
@@ -96,47 +86,14 @@ def health_tables(result: Result, say: Words) -> list[Table]:
         *position_tables(result.position, say),
         *agreement_tables(result.agreement, say),
         *_cascade(result, say),
+        *_modes(result, say),
     ]
 
 
-def need_tables(result: Result, say: Words) -> list[Table]:
+def _modes(result: Result, say: Words) -> list[Table]:
     rows = (
-        {
-            "add": say(f"add.{need.add}"),
-            **numerals(count, count=need.count, calls=need.calls),
-            "cost": numeral(need.cost, money),
-        }
-        for need in result.needs
+        {"system": "" if place else system, "mode": say.name("mode", mode), "judgments": numeral(rows, count)}
+        for system, modes in result.modes.items()
+        for place, (mode, rows) in enumerate(modes.items())
     )
-    return tabulate(say, say("title.needs"), rows)
-
-
-def run_facts(result: Result, say: Words) -> list[str]:
-    """Cases, calls, tokens and cost, a sentence each."""
-    cases, stop = result.cases, result.early_stop
-    facts = [say("fact.cases", judged=count(cases.judged), total=count(cases.total))]
-    if cases.stale:
-        facts.append(say("fact.stale", count=count(cases.stale)))
-    if stop:
-        key = "fact.stopped" if stop.stopped else "fact.not_stopped"
-        facts.append(say(key, looks=stop.looks, calls=count(stop.calls_saved)))
-    return facts + _mode_facts(result, say) + usage_facts(result.usage, say)
-
-
-def usage_facts(usage: Usage, say: Words) -> list[str]:
-    facts = []
-    if usage.system_calls or usage.system_cached:
-        facts.append(say("fact.outputs", made=count(usage.system_calls), cached=count(usage.system_cached)))
-    if usage.calls or usage.cached or usage.failed:
-        facts.append(say("fact.calls", calls=count(usage.calls), cached=count(usage.cached)))
-    if usage.failed:
-        facts.append(say("fact.failed_calls", failed=count(usage.failed)))
-    if usage.input_tokens or usage.output_tokens:
-        facts.append(say("fact.tokens", input=count(usage.input_tokens), output=count(usage.output_tokens)))
-    if usage.cache_read_tokens or usage.cache_write_tokens or usage.reasoning_tokens:
-        read, written = count(usage.cache_read_tokens), count(usage.cache_write_tokens)
-        reasoning = count(usage.reasoning_tokens)
-        facts.append(say("fact.token_parts", read=read, written=written, reasoning=reasoning))
-    if usage.calls or (usage.system_calls and usage.cost != 0):
-        facts.append(say("fact.no_cost") if usage.cost is None else say("fact.cost", cost=money(usage.cost)))
-    return facts
+    return tabulate(say, say("title.modes"), rows)

@@ -3,18 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from shinpan.analysis.run_changes import RunChange
-from shinpan.messages.amounts import times
-from shinpan.reports import display
+from shinpan.figure_styles import Style, score_style, share_style
+from shinpan.messages.amounts import decimals_apart, times
 from shinpan.reports.display import count, fine, money, number, percent
 from shinpan.reports.interface_words import Words
 from shinpan.reports.tables.cell_types import TONES, Badge, Numeral, Row, estimate_cells, numeral, numerals
-from shinpan.reports.tables.estimate_tables import difference_style, style_of
+from shinpan.reports.tables.estimate_tables import difference_style
 from shinpan.reports.tables.system_tables import amount_style
 from shinpan.reports.tables.table import Table, grouped, tabulate
 from shinpan.result import Interval, Result
 from shinpan.store.runs import RunEntry
+from shinpan.text import Language
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 _MOST_RUNS = 6  # side by side
@@ -28,8 +30,12 @@ class TrendPoint:
     series: str  # a system or a judge
     run: int
     value: float
-    style: display.Style
+    style: Style
     interval: Interval | None = None
+
+
+def words_for_runs(runs: Sequence[RunEntry], language: Language) -> Words:
+    return Words(language, {name: title for run in runs for name, title in run.result.titles.items()})
 
 
 def run_tables(runs: Sequence[RunEntry], say: Words) -> list[Table]:
@@ -51,14 +57,19 @@ def run_tables(runs: Sequence[RunEntry], say: Words) -> list[Table]:
 
 
 def criterion_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
+    # The first release noted a criterion's direction only in its comparisons.
+    lower = {each.criterion for each in result.comparisons if each.lower_is_better}
     for summary in result.systems:
         if summary.mean is not None:
-            title = say("history.mean", criterion=say.criterion(summary.criterion))
+            name = say.criterion(
+                summary.criterion, lower_is_better=summary.lower_is_better or summary.criterion in lower
+            )
+            title = say("history.mean", criterion=name)
             yield TrendPoint(title, summary.system, run, summary.mean, number, summary.interval)
     for each in result.comparisons:
         if each.kind == "verdict" and each.estimate is not None:
             title = say("history.win_rate", criterion=say.criterion(each.criterion))
-            yield TrendPoint(title, each.candidate, run, each.estimate, style_of(each), each.interval)
+            yield TrendPoint(title, each.candidate, run, each.estimate, percent, each.interval)
 
 
 def measure_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
@@ -126,8 +137,16 @@ def change_tables(changes: Sequence[RunChange], say: Words) -> list[Table]:
 
 def _change_row(change: RunChange, say: Words) -> Row:
     title = {"score": "mean", "verdict": "win_rate", "measure": "ratio"}[change.kind]
-    style = {"score": display.signed, "verdict": display.points, "measure": times}[change.kind]
-    name = {"criterion": say.criterion(change.name), "measure": say.name("measure", change.name)}
+    shown = (change.estimate, *(change.interval or ()))
+    style = {
+        "score": score_style((1, 5), shown, [0], signed=True),
+        "verdict": share_style(shown, [0], signed=True),
+        "measure": partial(times, decimals=decimals_apart(2, shown, [1])),
+    }[change.kind]
+    name = {
+        "criterion": say.criterion(change.name, lower_is_better=change.lower_is_better),
+        "measure": say.name("measure", change.name),
+    }
     return {
         "run": Numeral(f"{change.earlier_run} -> {change.run}"),
         "figure": say(f"history.{title}", **name),

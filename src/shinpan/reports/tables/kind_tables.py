@@ -6,7 +6,7 @@ from shinpan.reports.display import one_line, percent
 from shinpan.reports.interface_words import Words
 from shinpan.reports.tables.cell_types import Badge, Row, estimate_cells
 from shinpan.reports.tables.table import Table, tabulate
-from shinpan.result import FailureKind, Result
+from shinpan.result import FailureKind, KindRise, Result
 
 
 def kind_tables(result: Result, say: Words, examples: int = 1) -> list[Table]:
@@ -20,20 +20,19 @@ def kind_tables(result: Result, say: Words, examples: int = 1) -> list[Table]:
     ]
 
 
+def rise_outcome(rise: KindRise, say: Words) -> Badge:
+    return Badge(say("outcome.rose"), "bad") if rise.real else Badge(say("outcome.no_clear_rise"), "plain")
+
+
 def _rate_rows(kind: FailureKind, say: Words) -> Iterator[Row]:
     rises = {each.candidate: each for each in kind.rises}
     for place, (system, own) in enumerate(kind.rates.items()):
         rise = rises.get(system)
-        outcome = (
-            Badge(say("outcome.rose"), "bad")
-            if rise and rise.real
-            else Badge(say("outcome.no_clear_rise"), "plain")
-        )
         yield {
             "kind": "" if place else kind.name,
             "system": system,
             **estimate_cells("rate", own.rate, own.interval, percent),
-            "outcome": outcome if rise else None,
+            "outcome": rise_outcome(rise, say) if rise else None,
         }
 
 

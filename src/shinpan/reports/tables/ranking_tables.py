@@ -1,5 +1,6 @@
 """The table of a ranking."""
 
+from shinpan.figure_styles import Style
 from shinpan.messages.amounts import amount
 from shinpan.reports import display
 from shinpan.reports.interface_words import Words
@@ -8,16 +9,15 @@ from shinpan.reports.tables.table import Table, tabulate
 from shinpan.result import RankedSystem, RankingBasis, Result
 
 
-def mean_style(basis: RankingBasis) -> display.Style:
+def mean_style(basis: RankingBasis) -> Style:
     if basis.kind == "verdict":
         return display.percent
     return display.fine if basis.scale[1] - basis.scale[0] <= 1 else display.number
 
 
 def ranking_title(basis: RankingBasis, say: Words) -> str:
-    name = say.criterion(basis.criterion)
     return say(
-        "title.ranking", criterion=say("note.lower", criterion=name) if basis.lower_is_better else name
+        "title.ranking", criterion=say.criterion(basis.criterion, lower_is_better=basis.lower_is_better)
     )
 
 

@@ -55,8 +55,12 @@ def rule_tables(result: Result, say: Words) -> list[Table]:
     ]
 
 
+def rule_outcome(rule: RuleOutcome, say: Words) -> Badge:
+    tone = TONES[rule.outcome] if rule.gated else "plain"
+    return Badge(say(f"outcome.rule_{rule.outcome}"), tone, rule.gated)
+
+
 def _rule_row(rule: RuleOutcome, say: Words) -> Row:
-    word = say(f"outcome.rule_{rule.outcome}")
     return {
         "criterion": rule_name(rule, say),
         "system": rule.system,
@@ -67,5 +71,5 @@ def _rule_row(rule: RuleOutcome, say: Words) -> Row:
             allowed=rule.allowed,
             unassessed=rule.unassessed or None,
         ),
-        "outcome": Badge(word, TONES[rule.outcome]) if rule.gated else Badge(f"{word} *", "plain"),
+        "outcome": rule_outcome(rule, say),
     }

@@ -2,8 +2,9 @@
 
 from functools import partial
 
-from shinpan.messages.amounts import amount, times
-from shinpan.reports.display import Style, count, fine, one_line
+from shinpan.figure_styles import Style, ratio_style
+from shinpan.messages.amounts import amount
+from shinpan.reports.display import count, fine, one_line
 from shinpan.reports.interface_words import Words
 from shinpan.reports.tables.cell_types import TONES, Badge, Row, estimate_cells, numerals
 from shinpan.reports.tables.table import Table, tabulate
@@ -29,7 +30,7 @@ def _measure_tables(result: Result, say: Words) -> list[Table]:
     notes = [say("note.measures", baseline=result.baseline)] if compared else []
     return [
         *tabulate(say, say("title.measures"), rows, *notes, *([say("note.not_gated")] if is_gate else [])),
-        *tabulate(say, say("title.limits"), (_limit_row(each, say) for each in result.measure_limits)),
+        *tabulate(say, say("title.limits"), (limit_row(each, say) for each in result.measure_limits)),
     ]
 
 
@@ -41,29 +42,29 @@ def _measure_row(each: MeasureSummary, compared: MeasureComparison | None, say: 
     }
     if compared is None:
         return row
+    ratio = estimate_cells("ratio", compared.ratio, compared.interval, ratio_style(compared))
+    return {**row, **ratio, "outcome": ratio_outcome(compared, say)}
+
+
+def ratio_outcome(compared: MeasureComparison, say: Words) -> Badge:
     # With no margin, "within margin" would claim more than that no change is proven.
     is_open = not compared.gated and compared.outcome == "within_margin"
-    word = say(f"outcome.{'no_clear_change' if is_open else compared.outcome}") + (
-        "" if compared.gated else " *"
-    )
-    return {
-        **row,
-        **estimate_cells("ratio", compared.ratio, compared.interval, times),
-        "outcome": Badge(word, TONES[compared.outcome]),
-    }
+    word = say(f"outcome.{'no_clear_change' if is_open else compared.outcome}")
+    return Badge(word, TONES[compared.outcome], compared.gated)
 
 
-def _limit_row(each: MeasureLimit, say: Words) -> Row:
-    style, figure = (
-        amount_style(each.measure),
-        say("column.mean") if each.quantile is None else f"p{100 * each.quantile:g}",
+def limit_row(each: MeasureLimit, say: Words) -> Row:
+    style, measure = amount_style(each.measure), say.name("measure", each.measure)
+    figure = (
+        say("evidence.mean")
+        if each.quantile is None
+        else say("evidence.quantile", percent=100 * each.quantile)
     )
     bounds = None if each.low is None else (each.low, float("inf") if each.high is None else each.high)
     return {
-        "measure": f"{say.name('measure', each.measure)} ({figure})",
+        "measure": say("evidence.limit", measure=measure, figure=figure, max=style(each.max)),
         "system": each.system,
         **estimate_cells("estimate", each.estimate, bounds, style),
-        **numerals(style, max=each.max),
         "outcome": Badge(say(f"outcome.{each.outcome}"), TONES[each.outcome]),
     }
 

@@ -25,10 +25,10 @@ class Table:
         kept = {column: heading for column, heading in self.headings.items() if column not in columns}
         return replace(self, headings=kept)
 
-    def first(self, limit: int, say: Words) -> Self:
+    def first(self, limit: int, say: Words, note_key: str = "note.more_rows") -> Self:
         if len(self.rows) <= limit:
             return self
-        note = say("note.more_rows", count=len(self.rows) - limit)
+        note = say(note_key, count=len(self.rows) - limit)
         return replace(self, rows=self.rows[:limit], notes=(*self.notes, note))
 
 

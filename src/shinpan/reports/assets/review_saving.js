@@ -1,0 +1,74 @@
+// A case's answers, in the spreadsheet's own notation. "Saved" is said only of what the store has given back.
+const shownCase = JSON.parse(document.getElementById("case").textContent);
+const { rater, ticket } = document.getElementById("answers").dataset;
+const statusLine = document.getElementById("status");
+
+let stored = shownCase.answers;
+const unsaved = new Map(); // by key, the answers and notes given since
+const refusals = new Map(); // by key, why the last attempt to save it failed
+let hasSaved = false;
+let saving = Promise.resolve();
+
+const isNote = (key) => notes.some((note) => note.name === key);
+const answerTo = (key) => unsaved.get(key) ?? stored[key] ?? "";
+
+// Null when it was stored, and otherwise why not.
+async function refusalOf(answers) {
+  const response = await fetch("/label", {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify({ rater, ticket, answers }),
+  }).catch(() => null);
+  return response?.ok ? null : ((await response?.text()) ?? shownCase.status.unreachable);
+}
+
+async function storedAnswers() {
+  const response = await fetch(`/answers?${new URLSearchParams({ rater, ticket })}`).catch(() => null);
+  return response?.ok ? response.json() : null;
+}
+
+// Only what has changed is sent, so that another tab's answers stay. Notes go last, since each needs its answer.
+async function sendUnsaved() {
+  const sent = [...unsaved].sort(([one], [other]) => isNote(one) - isNote(other));
+  const refused = new Map();
+  for (const [key, value] of sent) refused.set(key, await refusalOf({ [key]: value }));
+  const answers = await storedAnswers();
+  stored = answers ?? stored;
+  for (const [key, value] of sent.filter(([key, value]) => unsaved.get(key) === value)) {
+    const isLoneNote = isNote(key) && (stored[key] ?? "") !== value.trim();
+    const refusal = refused.get(key) ?? (!answers ? shownCase.status.unreachable : isLoneNote && shownCase.status.note_alone);
+    if (refusal) refusals.set(key, refusal);
+    else unsaved.delete(key);
+    hasSaved ||= !refusal;
+  }
+  showAnswers();
+}
+
+// One after another, so that the last answer is the one kept.
+function save() {
+  return (saving = saving.then(sendUnsaved));
+}
+
+function noteUnsaved(key, value) {
+  unsaved.set(key, value);
+  refusals.delete(key);
+  showStatus();
+}
+
+function whyNotSaved() {
+  const refusal = [...unsaved.keys()].map((key) => refusals.get(key)).find(Boolean);
+  return refusal ?? (hasUnaddedError() ? shownCase.status.not_added : "");
+}
+
+function showStatus(problem = whyNotSaved()) {
+  statusLine.classList.toggle("bad", Boolean(problem));
+  statusLine.textContent = problem || (hasSaved && !unsaved.size ? shownCase.status.saved : "");
+}
+
+// Sending no answer confirms those shown from an earlier round.
+async function isSafeToLeave() {
+  await save();
+  const problem = whyNotSaved() || (Object.keys(stored).length ? await refusalOf({}) : "") || "";
+  showStatus(problem);
+  return !problem && !unsaved.size;
+}

@@ -1,0 +1,172 @@
+"""A report's main table: a row for each rule, criterion, measure and kind of failure, the worst first."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from shinpan.figure_styles import Style, comparison_style, ratio_style, score_style
+from shinpan.reports.display import count, interval, percent
+from shinpan.reports.interface_words import Words
+from shinpan.reports.tables.cell_types import TONES, Badge, Numeral, Row, estimate_cells, numeral, numerals
+from shinpan.reports.tables.estimate_tables import criterion_label, gain_bars, scale_bar
+from shinpan.reports.tables.kind_tables import rise_outcome
+from shinpan.reports.tables.ranking_tables import standings_tables
+from shinpan.reports.tables.rule_tables import rule_outcome, without_rule_comparisons
+from shinpan.reports.tables.system_tables import amount_style, limit_row, ratio_outcome
+from shinpan.reports.tables.table import Table
+from shinpan.result import Comparison, Result, RuleOutcome
+
+_COLUMNS = ("subject", "system", "before", "after", "change", "interval", "gain_bar", "scale_bar", "outcome")
+_COMMONEST_KINDS = 2  # shown beside those that rose
+_LEAST_LATENCY = 0.05  # seconds, under which a difference is the machine's and not the system's
+
+
+def evidence_tables(result: Result, say: Words) -> list[Table]:
+    """A ranking takes the table's place, and only what fails or is in doubt is then listed under it."""
+    result, ranked = without_rule_comparisons(result), standings_tables(result, say)
+    parts = (_rule_rows, _comparison_rows, _score_rows, _limit_rows, _measure_rows, _kind_rows)
+    rows = sorted((row for part in parts for row in part(result, say)), key=_urgency)
+    if ranked:
+        rows = [row for row in rows if _urgency(row) < 2] + [*_kind_rows(result, say)]
+    return [*ranked, _table(rows, result, say)] if rows else ranked
+
+
+def _urgency(row: Row) -> int:
+    outcome = row.get("outcome")
+    if not isinstance(outcome, Badge):
+        return 5
+    if not outcome.decides:
+        return 3 if outcome.tone == "bad" and row.get("gain_bar") is None else 4
+    return {"bad": 0, "doubt": 1}.get(outcome.tone, 2)
+
+
+def _table(rows: list[Row], result: Result, say: Words) -> Table:
+    systems = list(dict.fromkeys(str(row["system"]) for row in rows))
+    is_alone = len(systems) == 1 and not result.ranking
+    only_verdicts = all(row.get("change") is None or row.get("after") is None for row in rows)
+    own = {
+        "subject": say("evidence.subject"),
+        "before": result.baseline or "",
+        "after": systems[0] if is_alone and result.baseline else say("column.values"),
+        "change": say("column.win_rate" if only_verdicts else "column.change"),
+    }
+    used = [name for name in _COLUMNS if any(row.get(name) is not None for row in rows)]
+    headings = {name: own.get(name) or say(f"column.{name}") for name in used}
+    table = Table(say("evidence.title"), headings, tuple(rows), tuple(_notes(rows, result, say)))
+    return table.without("system") if is_alone else table
+
+
+def _notes(rows: list[Row], result: Result, say: Words) -> Iterator[str]:
+    if result.decision == "invalid":
+        yield say("evidence.invalid")
+    if len(result.candidates) > 1:
+        each = (f"{name} ({say.decision(decision)})" for name, decision in result.candidates.items())
+        yield say("evidence.decisions", decisions=", ".join(each))
+    if any(isinstance(cell, Badge) and not cell.decides for row in rows for cell in row.values()):
+        yield say("note.not_gated")
+    reasons = (_why_not_the_difference(each, result) for each in result.comparisons)
+    yield from (say(f"evidence.{key}") for key in dict.fromkeys(reasons) if key)
+
+
+def _means(comparison: Comparison, result: Result) -> list[float | None]:
+    means = {each.system: each.mean for each in result.systems if each.criterion == comparison.criterion}
+    systems = (comparison.baseline, comparison.candidate)
+    return [means.get(system) if comparison.kind == "score" else None for system in systems]
+
+
+def _why_not_the_difference(comparison: Comparison, result: Result) -> str | None:
+    """A reader takes one mean from the other, and must be told why the change is something else."""
+    (old, new), change, (low, high) = _means(comparison, result), comparison.estimate, comparison.scale
+    if old is None or new is None or change is None or abs(new - old - change) < (high - low) / 400:
+        return None
+    return "corrected" if comparison.correction else "equal_mix" if comparison.unpaired else "shared_cases"
+
+
+def _rule_rows(result: Result, say: Words) -> Iterator[Row]:
+    def failures(rule: RuleOutcome | None) -> Numeral | None:
+        return None if rule is None else Numeral(f"{count(rule.failures)}/{count(rule.total)}")
+
+    of_baseline = {(each.criterion, each.must_pass): each for each in result.rules if not each.gated}
+    for rule in (each for each in result.rules if each.gated):
+        key = "evidence.must_pass" if rule.must_pass else "evidence.rule"
+        yield {
+            "subject": say(key, criterion=say.criterion(rule.criterion), allowed=count(rule.allowed)),
+            "system": rule.system,
+            "before": failures(of_baseline.get((rule.criterion, rule.must_pass))),
+            "after": failures(rule),
+            "outcome": rule_outcome(rule, say),
+        }
+
+
+def _comparison_rows(result: Result, say: Words) -> Iterator[Row]:
+    known = [each for each in result.comparisons if each.estimate is not None]
+    has_scores = bool(result.systems or result.rules or result.measures)
+    for each, bar in zip(known, gain_bars(known), strict=True):
+        (old, new), name = _means(each, result), criterion_label(each, say)
+        is_open = each.outcome == "within_margin" and each.margin is None
+        word = say("outcome.no_clear_change" if is_open else f"outcome.{each.outcome}")
+        yield {
+            "subject": say("evidence.win_rate", criterion=name)
+            if each.kind == "verdict" and has_scores
+            else name,
+            "system": each.candidate,
+            **numerals(score_style(each.scale), before=old, after=new),
+            **estimate_cells("change", each.estimate, each.interval, comparison_style(each)),
+            "gain_bar": bar,
+            "outcome": Badge(word, TONES[each.outcome], each.gated or not result.decision),
+        }
+
+
+def _score_rows(result: Result, say: Words) -> Iterator[Row]:
+    """Where nothing is compared."""
+    ruled = {rule.criterion for rule in result.rules if not rule.must_pass}
+    is_compared = any(each.estimate is not None for each in result.comparisons)
+    for each in () if is_compared else result.systems:
+        if each.mean is not None and each.criterion not in ruled:
+            yield {
+                "subject": criterion_label(each, say),
+                "system": each.system,
+                **estimate_cells("after", each.mean, each.interval, score_style(each.scale)),
+                "scale_bar": scale_bar(each),
+            }
+
+
+def _limit_rows(result: Result, say: Words) -> Iterator[Row]:
+    for row in (limit_row(each, say) for each in result.measure_limits):
+        yield {**row, "subject": row["measure"], "after": row["estimate"]}
+
+
+def _measure_rows(result: Result, say: Words) -> Iterator[Row]:
+    """One that is not gated is worth a row only where it has clearly changed."""
+    means = {(each.measure, each.system): each.mean for each in result.measures}
+    for each in result.measure_comparisons:
+        old, new = (means.get((each.measure, system)) for system in (each.baseline, each.candidate))
+        is_noise = each.measure == "latency" and abs((new or 0) - (old or 0)) < _LEAST_LATENCY
+        if each.gated or (each.outcome in ("better", "worse") and not is_noise):
+            style: Style = ratio_style(each)
+            yield {
+                "subject": say.name("measure", each.measure),
+                "system": each.candidate,
+                **numerals(amount_style(each.measure), before=old, after=new),
+                "change": Numeral(f"×{style(each.ratio)}"),
+                "interval": Numeral(interval(each.interval, style)),
+                "outcome": ratio_outcome(each, say),
+            }
+
+
+def _kind_rows(result: Result, say: Words) -> Iterator[Row]:
+    rates = [
+        (kind, system, own.rate, next((each for each in kind.rises if each.candidate == system), None))
+        for kind in result.failure_kinds
+        for system, own in kind.rates.items()
+        if own.rate and (system != result.baseline or len(kind.rates) == 1)
+    ]
+    for place, (kind, system, rate, rise) in enumerate(sorted(rates, key=lambda each: -each[2])):
+        if place < _COMMONEST_KINDS or (rise and rise.real):
+            outcome = rise and rise_outcome(rise, say)
+            yield {
+                "subject": say("evidence.kind", kind=kind.name),
+                "system": system,
+                "before": numeral(kind.rates[rise.baseline].rate if rise else None, percent),
+                "after": numeral(rate, percent),
+                "outcome": replace(outcome, decides=False) if outcome else None,
+            }
