@@ -62,7 +62,9 @@ def aligned_by_gepa(suite: dict, store: Path) -> str:
             )
 
             def reflect(prompt: str) -> str:
-                request = request_to(teacher, "You improve instructions.", prompt, None)
+                # Left to itself, a small model writes on until it is cut off.
+                role = "You improve instructions. Write only the new instruction, in at most 120 words."
+                request = request_to(teacher, role, prompt, None)
                 return wait(ask_one(calls, teacher, request, lambda reply: reply.text))
 
             found = await asyncio.to_thread(

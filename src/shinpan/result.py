@@ -358,7 +358,6 @@ class WorstCase(Struct, frozen=True, kw_only=True):
     baseline_value: float | None
     candidate_value: float | None  # a score, or a verdict's worth to the candidate
     reason: str | None
-    input: str | None = None  # its first words, where the texts are known
     fails_rule: bool = False
 
 

@@ -156,9 +156,9 @@ def hostile_result():
     )
 
 
-def record_of(result, text="Some text."):
+def record_of(result, text="Some text.", language="en"):
     """A run of one case around `result`."""
-    first = result.comparisons[0]
+    first = next(iter(result.comparisons), comparison())
     row = {"id": text, "kind": "score", "criterion": first.criterion, "task": text}
     scores = {first.baseline: 5.0, first.candidate: 1.0}
     judgments = [
@@ -173,7 +173,7 @@ def record_of(result, text="Some text."):
     }
     return RunRecord(
         name=text,
-        rules=Rules(baseline=first.baseline),
+        rules=Rules(baseline=first.baseline, language=language),
         facts=RunFacts(),
         result=result,
         judgments=judgments_table(judgments),

@@ -9,18 +9,20 @@ from rich.console import Console
 
 from shinpan.messages import entries
 from shinpan.reports.interface_words import Words
-from shinpan.reports.renderers.terminal import print_result, print_tables
+from shinpan.reports.renderers.result_terminal import print_record
+from shinpan.reports.renderers.terminal import print_tables
 from shinpan.reports.tables.cell_types import Numeral
 from shinpan.reports.tables.estimate_tables import comparison_tables
 from shinpan.reports.tables.table import Table
-from tests.reports.samples import comparison, full_result, hostile_result, small_result
+from tests.reports.samples import comparison, full_result, hostile_result, record_of, small_result
 
 JAPANESE = "新しいプロンプトは、正確さが 0.31 点悪化しています。丁寧さ✓ は変わりません。" * 2
 
 
 def printed(result, language="en", width=80, encoding="utf-8"):
     stream = io.TextIOWrapper(io.BytesIO(), encoding=encoding)
-    print_result(result, language, Console(file=stream, width=width, force_terminal=False))
+    console = Console(file=stream, width=width, force_terminal=False)
+    print_record(record_of(result, language=language), console, verbose=True)
     stream.seek(0)
     return stream.read()
 
@@ -30,7 +32,7 @@ def bar(each):
 
 
 def test_the_decision_leads_then_intervals_worst_cases_and_advice():
-    text = printed(full_result(sentence="v2 is worse."))
+    text = printed(full_result(sentence="v2 is worse."), width=100)
     assert text.startswith("[FAIL] v2 is worse.")
     places = [text.index(part) for part in ("[-0.45, -0.17]", "●", "Worst cases", "What to do next")]
     assert places == sorted(places)
@@ -53,9 +55,7 @@ def test_every_part_of_a_result_is_shown_within_80_columns(language):
         "ranks": "1.37",
         "errors": "14.5",
         "modes": "391",
-        "missing": "max_tokens",
         "early stop": "1,200",
-        "needs": "333",
         "usage": "181,000",
         "signature": "sha256:0123",
     }

@@ -1,13 +1,12 @@
 import json
-import subprocess
-import sys
 
 import pytest
 
 from tests.support.browser import browser, page
+from tests.support.review_server import start_review
 from tests.support.suites import honest, suite
 
-__all__ = ["browser", "page"]
+__all__ = ["browser", "page", "start_review"]
 
 
 @pytest.fixture
@@ -20,18 +19,3 @@ def write_suite(tmp_path, judge_server):
         return tmp_path / "s.yaml"
 
     return write
-
-
-@pytest.fixture
-def start_review():
-    started = []
-
-    def start(path, *arguments):
-        command = [sys.executable, "-m", "shinpan", "review", path, "--port", "0", *arguments]
-        started.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
-        return started[-1], started[-1].stdout.readline().split()[2]
-
-    yield start
-    for server in started:
-        server.kill()
-        server.communicate()

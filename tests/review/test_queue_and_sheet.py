@@ -6,6 +6,7 @@ import pytest
 
 import shinpan
 from shinpan.cases import Case
+from shinpan.details import read_details
 from shinpan.errors import InputError
 from shinpan.pipeline.resolve.loading import load_suite
 from shinpan.pipeline.resolve.planning import plan_of
@@ -44,7 +45,9 @@ def test_places_among_three_become_verdicts_against_the_baseline():
         f"place: overall {side}": places[system] for side, system in zip("ABC", item.shown, strict=True)
     }
     labels = labels_from(plan_of(suite), item, answers, "rater-1")
-    assert [(each.system_a, each.system_b, each.winner) for each in labels] == [
+    exported = read_details(labels[-1].details).places
+    assert {each.system: each.score for each in labels[:3]} == exported == {"old": 2, "up": 1, "same": 2}
+    assert [(each.system_a, each.system_b, each.winner) for each in labels[3:]] == [
         ("old", "same", "tie"),
         ("old", "up", "b"),
     ]
@@ -70,7 +73,8 @@ def test_a_filled_workbook_corrects_the_result_until_an_output_changes(write_sui
     book.save(sheet_path)
 
     suite = load_suite(path)
-    labels, stale = read_sheet(plan_to_review(suite), sheet_path, "rater-1")
+    sheet = read_sheet(plan_to_review(suite), sheet_path, "rater-1")
+    labels, stale = sheet.labels, sheet.stale
     assert ({label.winner for label in labels}, len(labels), stale) == ({"b"}, 30, 0)
     with Store(path.parent / ".shinpan") as store:
         save_labels(store, suite.name, labels)

@@ -154,6 +154,6 @@ def test_an_output_keeps_its_passages_messages_and_measures_in_a_saved_run(tmp_p
     }
     cases = (Case(id="1", input="When?", outputs=outputs, context=("shared",)),)
     with Store(tmp_path) as store:
-        run_id = save_run(store, replace(record_of(small_result()), cases=cases))
+        run_id = save_run(store, replace(record_of(small_result()), cases=cases)).origin.number
     with Store(tmp_path) as store:
         assert load_run(store, run_id).cases == cases

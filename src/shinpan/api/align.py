@@ -179,7 +179,7 @@ async def _aligned(planned: AlignmentPlan, store: Store, progress: bool) -> Alig
     return Alignment(
         criterion=criterion.name,
         gain=outcome == "closer",
-        headline=message(f"tuning.outcome.{outcome}")[language],
+        headline=message(f"tuning.outcome.{outcome}", criterion=criterion.name)[language],
         agreement=agreement,
         parts=_counts(parts),
         attempts=tuple(attempts),

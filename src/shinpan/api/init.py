@@ -56,7 +56,10 @@ def init(files: Sequence[Path], path: Path, choices: InitOptions, *, force: bool
     source, cases = dict(checked.keys), checked.read.cases
     systems = list(source["systems"] if choices.to_run else systems_of(cases))
     first = systems[0] if choices.to_run else guess_baseline(systems)
-    baseline = choices.baseline or (first if len(systems) > 1 else None)
+    is_a_choice = (
+        len(systems) > 2 and len(choices.to_run.model) > 2
+    )  # among models, none of which is the old one
+    baseline = choices.baseline or (first if len(systems) > 1 and not is_a_choice else None)
     runs_code = bool(choices.to_run) and not choices.to_run.model
     uses = other_uses(column_names(cases))
     template = choices.template or _template_for(cases, uses if runs_code or not choices.to_run else ())
@@ -184,8 +187,10 @@ def _report(
     yield f"  judge: {suite.judges[0].model}\n"
     yield from (f"Warning: {warning.en}" for warning in checked.read.warnings)
     yield METHODS[suite.method].advice
-    if len(systems) > 2:
+    if len(systems) > 2 and suite.baseline:
         yield "To name the best of them, and not hold each against the baseline, remove `baseline`."
+    elif len(systems) > 2:
+        yield "The run will name the best of them. To hold each against one of them, set `baseline`."
     if len(systems) > 3 and suite.paired:
         yield "To choose among many systems, `listwise` ranks them all in one prompt."
     against = " --against HEAD" if len(systems) == 1 and _can_run_at_a_ref(suite) else ""

@@ -6,13 +6,11 @@ from msgspec.structs import replace
 
 from shinpan.analysis.analyse import analyse
 from shinpan.cases import Case
-from shinpan.data.cases.conversations import first_words
 from shinpan.execution.budget import BudgetTracker
 from shinpan.execution.executors.protocol import Executor
 from shinpan.judgments import Judgments
 from shinpan.pipeline.judging import open_judges, run_rounds
 from shinpan.pipeline.plan import Plan
-from shinpan.result import Result
 from shinpan.run_record import RunFacts, RunRecord
 from shinpan.store.database import Store
 from shinpan.suite.rules import Rules
@@ -49,20 +47,12 @@ def analysed(
         name=name,
         rules=rules,
         facts=facts,
-        result=_with_inputs(analysis.result, cases),
+        result=analysis.result,
         judgments=table,
         by_case=analysis.by_case,
         cases=tuple(cases),
         labels=labels,
     )
-
-
-def _with_inputs(result: Result, cases: Sequence[Case]) -> Result:
-    """The analysis has no texts, and an id may be only a hash."""
-    ids = {worst.id for worst in result.worst_cases}
-    inputs = {case.id: first_words(case.input) for case in cases if case.id in ids}
-    worst_cases = tuple(replace(worst, input=inputs.get(worst.id) or None) for worst in result.worst_cases)
-    return replace(result, worst_cases=worst_cases)
 
 
 def cut_short(record: RunRecord, reason: Text) -> RunRecord:

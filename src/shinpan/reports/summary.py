@@ -15,9 +15,7 @@ from shinpan.reports.tables.rule_tables import rule_tables, without_rule_compari
 from shinpan.reports.tables.system_tables import system_tables
 from shinpan.reports.tables.table import Table
 from shinpan.result import Result
-from shinpan.run_record import RunFacts, RunOrigin
-
-_NO_ORIGIN, _NO_FACTS = RunOrigin(), RunFacts()
+from shinpan.run_record import RunFacts, RunOrigin, RunRecord
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,9 +32,13 @@ class Summary:
     facts: tuple[str, ...]
 
 
-def summary_of(
-    result: Result, say: Words, origin: RunOrigin = _NO_ORIGIN, facts: RunFacts = _NO_FACTS
-) -> Summary:
+def summary_of(run: RunRecord | Result, say: Words) -> Summary:
+    """A result alone has no number, no suite to name in a command, and no texts."""
+    result, origin, facts, cases = (
+        (run, RunOrigin(), RunFacts(), ())
+        if isinstance(run, Result)
+        else (run.result, run.origin, run.facts, run.cases)
+    )
     wording, is_ranking = result.wording(say.language), bool(result.ranking) and result.decision is None
     return Summary(
         decision=say.decision("ranking" if is_ranking else result.decision),
@@ -46,7 +48,7 @@ def summary_of(
         warnings=wording.warnings,
         evidence=tuple(evidence_tables(result, say)),
         # The lowest scores of a ranking are those of systems that nobody will use.
-        worst_cases=() if is_ranking else tuple(worst_case_tables(result, say)),
+        worst_cases=() if is_ranking else tuple(worst_case_tables(result, cases, say)),
         advice=wording.advice,
         commands=tuple(commands_after_run(result, facts, origin.arguments, say)),
         facts=tuple(run_facts(result, origin, say)),

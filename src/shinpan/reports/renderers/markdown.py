@@ -24,7 +24,7 @@ _OUR_CODE = re.compile(r"(`[\w .:=/-]+`)", re.ASCII)
 
 def summary_markdown(record: RunRecord) -> str:
     result, say = record.result, Words(record.rules.language, record.result.titles)
-    summary = summary_of(result, say, record.origin, record.facts)
+    summary = summary_of(record, say)
     drawn = any(table.holds("gain_bar", Bar) for table in summary.evidence)
     facts = [*token_facts(result.usage, say), say("fact.signature", signature=result.signature)]
     details = [*_tables(tables_after_summary(result, say), say), _escaped(say.sentences(facts))]

@@ -21,7 +21,7 @@ from shinpan.reports.renderers.terminal import (
 )
 from shinpan.reports.run_facts import token_facts, usage_facts
 from shinpan.reports.summary import Summary, summary_of, tables_after_summary
-from shinpan.reports.tables.cell_types import Bar
+from shinpan.reports.tables.cell_types import Badge, Bar
 from shinpan.reports.tables.kind_tables import kind_tables
 from shinpan.reports.tables.table import Table
 from shinpan.result import Result
@@ -65,7 +65,7 @@ _ALL = _Room(*[10**6] * 6)
 
 def print_record(record: RunRecord, console: Console, *, verbose: bool = False) -> None:
     result, say = record.result, Words(record.rules.language, record.result.titles)
-    summary = summary_of(result, say, record.origin, record.facts)
+    summary = summary_of(record, say)
     if not verbose:
         _print_summary(summary, _room_for(summary, say, console), say, console)
         return
@@ -136,7 +136,13 @@ def _print_evidence(table: Table, say: Words, console: Console) -> None:
     is_drawn = "gain_bar" in table.headings and table.holds("gain_bar", Bar)
     console.print()
     print_rows(table, console)
-    if notes := [*([say("note.bar", zero=zero, margin=margin)] if is_drawn else []), *table.notes]:
+    is_starred = any(
+        isinstance(cell, Badge) and not cell.decides for cells in table.cells() for cell in cells
+    )
+    own = [
+        note for note in table.notes if is_starred or note != say("note.not_gated")
+    ]  # rows may have been cut
+    if notes := [*([say("note.bar", zero=zero, margin=margin)] if is_drawn else []), *own]:
         print_note(say.sentences(notes), console, indent=2)
 
 

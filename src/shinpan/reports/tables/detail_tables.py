@@ -1,5 +1,9 @@
 """The tables that say more about a result than its estimates do."""
 
+from collections.abc import Sequence
+
+from shinpan.cases import Case
+from shinpan.data.cases.conversations import first_words
 from shinpan.figure_styles import comparison_style
 from shinpan.reports import display
 from shinpan.reports.display import count, number, p_value, percent
@@ -144,7 +148,11 @@ def case_values(kind: str, baseline: float | None, candidate: float | None, say:
     return value if baseline is None else f"{count(baseline)} → {value}"
 
 
-def worst_case_tables(result: Result, say: Words) -> list[Table]:
+def worst_case_tables(result: Result, cases: Sequence[Case], say: Words) -> list[Table]:
+    ids = {case.id for case in result.worst_cases}
+    inputs = {
+        case.id: first_words(case.input) for case in cases if case.id in ids
+    }  # an id may be only a hash
     several = len(({each.system for each in result.systems} | {*result.candidates}) - {result.baseline}) > 1
     verdicts = {each.criterion for each in result.comparisons if each.kind == "verdict"}
 
@@ -157,7 +165,7 @@ def worst_case_tables(result: Result, say: Words) -> list[Table]:
     rows = (
         {
             "case": case.id,
-            "input": case.input,
+            "input": inputs.get(case.id) or None,
             "system": case.candidate if several else None,
             "values": f"{say.criterion(case.criterion)}: {values(case)}",
             "reason": case.reason and display.one_line(case.reason, 200),

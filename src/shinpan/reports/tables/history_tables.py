@@ -138,11 +138,11 @@ def change_tables(changes: Sequence[RunChange], say: Words) -> list[Table]:
 def _change_row(change: RunChange, say: Words) -> Row:
     title = {"score": "mean", "verdict": "win_rate", "measure": "ratio"}[change.kind]
     shown = (change.estimate, *(change.interval or ()))
-    style = {
+    styles: dict[str, Style] = {
         "score": score_style((1, 5), shown, [0], signed=True),
         "verdict": share_style(shown, [0], signed=True),
         "measure": partial(times, decimals=decimals_apart(2, shown, [1])),
-    }[change.kind]
+    }
     name = {
         "criterion": say.criterion(change.name, lower_is_better=change.lower_is_better),
         "measure": say.name("measure", change.name),
@@ -151,7 +151,7 @@ def _change_row(change: RunChange, say: Words) -> Row:
         "run": Numeral(f"{change.earlier_run} -> {change.run}"),
         "figure": say(f"history.{title}", **name),
         "of": change.system,
-        **estimate_cells("change", change.estimate, change.interval, style),
+        **estimate_cells("change", change.estimate, change.interval, styles[change.kind]),
         "pairing": say(f"history.{change.pairing}"),
         "outcome": change.outcome
         and Badge(say(f"outcome.{change.outcome}"), TONES.get(change.outcome, "plain")),
