@@ -10,6 +10,7 @@ import shinpan
 from tests.support.browser import PHONE, checked_page, english_words, fits_its_window, select_words
 from tests.support.judge_server import fitting
 from tests.support.suites import cases, suite
+from tests.support.teachers import asks_for
 
 TEXTS = {
     "en": (
@@ -26,6 +27,7 @@ TEXTS = {
     ),
 }
 NAMES = {"en": ("old", "new", "other", "accuracy", "never"), "ja": ("旧", "新", "別案", "正確さ", "決して")}
+REASON_KEYS = ("justification", "reason", "improvement", "analysis_a", "analysis_b", "evidence")
 IS_BAD = re.compile("never|決して")
 
 
@@ -44,7 +46,7 @@ def judge(language):
             ranking=sorted("ABC"[: len(bad)], key=lambda side: bad["ABC".index(side)]),
             errors=[error | {"severity": "major"}] * bad[0],
             verdict="unsupported" if bad[0] else "supported",
-            **dict.fromkeys(("justification", "reason", "improvement", "analysis", "reasoning"), reason),
+            **dict.fromkeys(REASON_KEYS, reason) | ({"evidence": []} if asks_for(body, "score") else {}),
         )
 
     return answer

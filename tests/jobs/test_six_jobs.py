@@ -87,9 +87,8 @@ def test_ship_a_prompt_change(shell):
     write_table("questions.csv", ({"question": each} for each in QUESTIONS))
     Path("old.txt").write_text("Give a careful answer.")
     Path("new.txt").write_text("Give a vague answer.")
-    shell(
-        "shinpan init questions.csv --model openai:bot --model-url URL --prompt old.txt --prompt new.txt JUDGE"
-    )
+    bot = "--model openai:bot --model-url URL"
+    shell(f"shinpan init questions.csv {bot} --prompt old.txt --prompt new.txt JUDGE")
     failed = shell("shinpan run suite.yaml --out report", code=1)
     assert failed.startswith("[FAIL] new is worse than old") and "When will order" in failed
 
@@ -130,8 +129,8 @@ def commit_to_main():
 RAG_APP = """
 import re
 
-def answer(question):
-    number = int(re.search("[0-9]+", question)[0])
+def answer(case):
+    number = int(re.search("[0-9]+", case["input"])[0])
     found = number + SLIP * (number % 2)
     return {
         "output": f"A careful answer about order {found}.",
@@ -154,10 +153,11 @@ def test_gate_a_rag_application(shell):
 AGENT = """
 import json, re
 
-def agent(request):
-    number = int(re.search("[0-9]+", request)[0])
+def agent(case):
+    number = int(re.search("[0-9]+", case["input"])[0])
     tool = "cancel_order" if SLIP and number % 4 == 0 else "find_order"
-    call = {"id": "1", "type": "function", "function": {"name": tool, "arguments": json.dumps({"order": number})}}
+    function = {"name": tool, "arguments": json.dumps({"order": number})}
+    call = {"id": "1", "type": "function", "function": function}
     return [
         {"role": "assistant", "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "1", "content": "done"},

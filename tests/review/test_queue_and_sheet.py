@@ -84,7 +84,7 @@ def test_a_filled_workbook_corrects_the_result_until_an_output_changes(write_sui
     result = shinpan.run(write_suite(data, method="pairwise"))
     assert result.comparisons[0].correction.labels == 29
     assert any("stale" in warning for warning in result.warnings)
-    assert read_sheet(plan_to_review(suite), sheet_path, None)[1] == 1
+    assert read_sheet(plan_to_review(suite), sheet_path, None).stale == 1
 
 
 def test_a_wrong_cell_is_named_and_a_sheet_is_never_overwritten(write_suite):

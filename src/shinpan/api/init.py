@@ -23,7 +23,7 @@ from shinpan.pipeline.resolve.loading import load_suite
 from shinpan.pipeline.resolve.planning import resolve
 from shinpan.pipeline.resolve.suite_schema import suite_schema
 from shinpan.suite.keys import Suite
-from shinpan.suite.systems import ModelSystem, UrlSystem
+from shinpan.suite.systems import ModelSystem, PythonSystem, UrlSystem
 from shinpan.suite.templates import SCHEMA_FILE, TEMPLATES, example_rows, suite_text
 from shinpan.suite.yaml_file import parse_yaml
 from shinpan.text import Language, fold
@@ -56,9 +56,7 @@ def init(files: Sequence[Path], path: Path, choices: InitOptions, *, force: bool
     source, cases = dict(checked.keys), checked.read.cases
     systems = list(source["systems"] if choices.to_run else systems_of(cases))
     first = systems[0] if choices.to_run else guess_baseline(systems)
-    is_a_choice = (
-        len(systems) > 2 and len(choices.to_run.model) > 2
-    )  # among models, none of which is the old one
+    is_a_choice = len(choices.to_run.model) > 2  # among models, none of which is the old one
     baseline = choices.baseline or (first if len(systems) > 1 and not is_a_choice else None)
     runs_code = bool(choices.to_run) and not choices.to_run.model
     uses = other_uses(column_names(cases))
@@ -213,6 +211,8 @@ def _origin(suite: Suite, system: str) -> str:
         case ModelSystem() as keys:
             after = f", after the system prompt {keys.system_prompt}" if keys.system_prompt else ""
             return f", which sends the input to {keys.model}{after}"
+        case PythonSystem():
+            return ', which is called with each case as a dict, whose question is case["input"]'
         case None:
             return ""
     return ", which is run on each case"

@@ -8,6 +8,12 @@ from shinpan.judgments import OVERALL
 from shinpan.messages import entries, section
 from shinpan.text import Language, Text
 
+# How a line of a reason starts where it lists an error: see `ListedError.summary` and `error_line`.
+_ERROR_NAMES = (
+    re.compile(r"^(?P<issue_type>[\w -]{1,40}) \((?P<severity>\w{1,20})\): ", re.MULTILINE),
+    re.compile(r"^(?P<severity>\w{1,20}) \| (?P<issue_type>[\w -]{1,40}) \| ", re.MULTILINE),
+)
+
 
 @dataclass(frozen=True)
 class Words:
@@ -30,6 +36,16 @@ class Words:
         title = self.titles[name][self.language] if name in self.titles else name
         title = self("name.overall") if name == OVERALL else title
         return self("note.lower", criterion=title) if lower_is_better else title
+
+    def reason(self, reason: str) -> str:
+        """A judge's or a rater's words, with our names for errors as the rest of the report gives them."""
+
+        def named(found: re.Match[str]) -> str:
+            return "{} ({}): ".format(*(self.name(each, found[each]) for each in ("issue_type", "severity")))
+
+        for names in _ERROR_NAMES:
+            reason = names.sub(named, reason)
+        return reason
 
     def decision(self, decision: str | None) -> str:
         return self(f"decision.{decision or 'none'}")

@@ -139,9 +139,8 @@ def _print_evidence(table: Table, say: Words, console: Console) -> None:
     is_starred = any(
         isinstance(cell, Badge) and not cell.decides for cells in table.cells() for cell in cells
     )
-    own = [
-        note for note in table.notes if is_starred or note != say("note.not_gated")
-    ]  # rows may have been cut
+    # The starred rows may have been cut.
+    own = [note for note in table.notes if is_starred or note != say("note.not_gated")]
     if notes := [*([say("note.bar", zero=zero, margin=margin)] if is_drawn else []), *own]:
         print_note(say.sentences(notes), console, indent=2)
 

@@ -188,7 +188,7 @@ def disagreement_tables(judge: JudgeAudit, say: Words, longest: int) -> list[Tab
             **{column: text and one_line(text, longest // 2) for column, text in texts.items()},
             "judge": answer(each, each.judge),
             "people": answer(each, each.people),
-            **{column: text and one_line(text, longest) for column, text in said.items()},
+            **{column: text and one_line(say.reason(text), longest) for column, text in said.items()},
         }
 
     several = len({each.criterion for each in judge.disagreements}) > 1

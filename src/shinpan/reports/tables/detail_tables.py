@@ -149,10 +149,9 @@ def case_values(kind: str, baseline: float | None, candidate: float | None, say:
 
 
 def worst_case_tables(result: Result, cases: Sequence[Case], say: Words) -> list[Table]:
+    """With each input's first words, since an id may be only a hash."""
     ids = {case.id for case in result.worst_cases}
-    inputs = {
-        case.id: first_words(case.input) for case in cases if case.id in ids
-    }  # an id may be only a hash
+    inputs = {case.id: first_words(case.input) for case in cases if case.id in ids}
     several = len(({each.system for each in result.systems} | {*result.candidates}) - {result.baseline}) > 1
     verdicts = {each.criterion for each in result.comparisons if each.kind == "verdict"}
 
@@ -168,7 +167,7 @@ def worst_case_tables(result: Result, cases: Sequence[Case], say: Words) -> list
             "input": inputs.get(case.id) or None,
             "system": case.candidate if several else None,
             "values": f"{say.criterion(case.criterion)}: {values(case)}",
-            "reason": case.reason and display.one_line(case.reason, 200),
+            "reason": case.reason and display.one_line(say.reason(case.reason), 200),
         }
         for case in result.worst_cases
     )

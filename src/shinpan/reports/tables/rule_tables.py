@@ -38,7 +38,7 @@ def rule_tables(result: Result, say: Words) -> list[Table]:
             "case": case.id,
             "system": rule.system if several else None,
             "criterion": say.criterion(rule.criterion),
-            "reason": case.reason and one_line(case.reason, 200),
+            "reason": case.reason and one_line(say.reason(case.reason), 200),
         }
         for rule in gated
         for case in rule.examples[:each]
