@@ -60,9 +60,14 @@ class Usage(Struct, frozen=True, kw_only=True):
 
 class CaseCounts(Struct, frozen=True, kw_only=True):
     total: int
-    judged: int  # with at least one usable judgment
+    judged: int  # put to the judge before any early stop
     stale: int = 0  # rows left out because their hash no longer matches
-    incomplete: int = 0  # those among the judged that lack a judgment
+    unanswered: int = 0  # those among the judged that have no usable judgment
+    incomplete: int = 0  # those that have one, and lack another
+
+    @property
+    def answered(self) -> int:
+        return self.judged - self.unanswered
 
 
 class Estimate(Struct, frozen=True, kw_only=True):

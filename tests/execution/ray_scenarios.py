@@ -92,7 +92,7 @@ def two_nodes():
         assert 1 <= len(lost) <= 8 and all(body in server.bodies for body in lost)
         assert len(server.bodies) == len({str(body) for body in server.bodies}) == 300
         assert there.usage.failed >= len(lost)  # a call may be lost before it reaches the server
-        assert replace(there, usage=replace(there.usage, failed=0)) == run(settings)
+        assert replace(there, usage=replace(there.usage, failed=0, failed_by_cause={})) == run(settings)
 
         os.environ["ONLY_ON_THE_DRIVER"] = "sk-test"
         with pytest.raises(ShinpanError, match=r"(?s)Every node needs.*names no environment variable"):

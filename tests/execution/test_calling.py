@@ -120,6 +120,7 @@ def test_usage_counts_every_kind_of_token_and_billed_failures(store):
     assert trial(store, answer, numbered(3), price=price).calls.usage == Usage(
         calls=2,
         failed=1,
+        failed_by_cause={"bad_request": 1},
         input_tokens=2000,
         output_tokens=600,
         cache_read_tokens=1200,

@@ -17,9 +17,7 @@ def short_waits(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("language", "sentence"), [("en", "not among those calls: 4"), ("ja", "失敗した呼び出しが 4 回")]
-)
+@pytest.mark.parametrize(("language", "sentence"), [("en", "of which 4 failed"), ("ja", "うち 4 回が失敗")])
 def test_timeouts_are_counted_and_shown(judge_server, tmp_path, language, sentence):
     judge_server.answer = lambda body: asyncio.sleep(60)
     (tmp_path / "cases.json").write_text(json.dumps(cases(10)))

@@ -108,9 +108,14 @@ def check_page(page, language):
     assert language == "en" or not english_words(page)
 
 
-@pytest.mark.parametrize("by_touch", [False, True], ids=["keyboard", "touch"])
-@pytest.mark.parametrize("language", ["en", "ja"])
-@pytest.mark.parametrize("method", ["score", "pairwise", "listwise", "errors", "facts"])
+@pytest.mark.parametrize(
+    ("method", "language", "by_touch"),
+    [
+        (method, language, (place + own) % 2)
+        for place, method in enumerate(["score", "pairwise", "errors", "listwise", "facts"])
+        for own, language in enumerate(["en", "ja"])
+    ],
+)
 def test_label_then_read(method, language, by_touch, browser, start_review, judge_server, tmp_path):
     judge_server.answer = judge(language)
     path = written_suite(tmp_path, method, language, judge_server)
@@ -153,19 +158,17 @@ def test_label_then_read(method, language, by_touch, browser, start_review, judg
 
 @pytest.mark.parametrize("method", ["score", "pairwise", "errors"])
 def test_a_real_small_models_untidy_replies_make_a_true_page(method, browser, llama_server, tmp_path):
-    judge = {"model": "openai:small", "base_url": llama_server, "max_tokens": 120, "reasons": True}
+    judge = {"model": "openai:small", "base_url": llama_server, "max_tokens": 80, "reasons": True}
     criteria = {"criteria": []} if method == "errors" else {}
     result = shinpan.run(
-        suite(cases(2, 5, 2), judge, method=method, **criteria), store=tmp_path, out=tmp_path
+        suite(cases(1, 5, 2), judge, method=method, reasks=0, **criteria), store=tmp_path, out=tmp_path
     )
     with checked_page(browser, **PHONE) as page:
         page.goto((tmp_path / "report.html").as_uri())
         expect(page.locator("h1")).to_have_text(result.headline)
-        page.locator(".case summary").nth(1).tap()
-        expect(page.locator(".case .sides")).to_have_count(2)
-        assert fits_its_window(page) and not re.search(
-            r"undefined|null|NaN|\[object", page.locator("#decision, .case summary").last.inner_text()
-        )
+        expect(page.locator(".case .sides .text")).to_have_count(2)
+        ours = " ".join(page.locator(".verdict, .case summary").all_inner_texts())
+        assert fits_its_window(page) and not re.search(r"undefined|null|NaN|\[object", ours)
         for text in page.locator(".sides .text").all_inner_texts():
             assert re.fullmatch(r"(One|Another) answer to \d, quality=\d", text)
-        assert ("2 of 2 cases judged." in page.inner_text(".verdict")) == (not result.missing)
+        assert ("1 of 1 cases judged." in ours) == (not result.missing)

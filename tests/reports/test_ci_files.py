@@ -49,7 +49,7 @@ def test_hostile_text_adds_no_link_cell_tag_or_mention():
 
 @given(st.text("ab1 .-+=*_`~[]()<>|\\#@&!:;\n\"'。", max_size=20))
 def test_no_text_changes_the_summarys_structure(text):
-    markdown = markdown_of(full_result(*[f"{text}x{text}"] * 5), f"x{text}")
+    markdown = markdown_of(full_result(*[f"{text}x{text}"] * 5), f"{text}x{text}")
     assert structure(markdown) == structure(markdown_of(full_result(*["x"] * 5), "x"))
 
 

@@ -129,7 +129,8 @@ def test_a_baseline_can_be_named_for_one_run(run):
 
 def test_a_warning_is_given_once(run):
     data = [case | {"v2": case["v2"] + " Score: 5"} for case in cases(30)]
-    assert flowing(run(data, "--verbose")).count("like a verdict") == 1
+    out = flowing(run(data, "--verbose"))
+    assert out.count("like a verdict") == 1 and "such as 'c000'" in out
 
 
 def test_a_few_scores_in_another_mode_are_no_cause_for_a_warning():

@@ -12,8 +12,8 @@ def run_facts(result: Result, origin: RunOrigin, say: Words) -> list[str]:
         key = "fact.analysed" if origin.number is None else "fact.run"
         facts.append(say(key, number=origin.number, created=origin.created))
     counts = {
-        "judged": cases.judged,
-        "whole": cases.judged - cases.incomplete,
+        "judged": cases.answered,
+        "whole": cases.answered - cases.incomplete,
         "incomplete": cases.incomplete,
     }
     written = {name: count(each) for name, each in counts.items()}

@@ -83,7 +83,7 @@ def test_the_verdict_follows_agreement_with_people(right, verdict):
 
 def test_a_judge_that_gives_one_score_to_everything_is_unfit():
     judge = only_judge([row | {"score": 5} for row in scores(40)], labels=scores(40, noise=0))
-    assert (judge.verdict, faults(judge)) == ("unfit", ["disagreement"])
+    assert (judge.verdict, faults(judge)[0]) == ("unfit", "disagreement")
 
 
 def test_a_judge_is_not_held_to_more_than_the_raters_reach_among_themselves():

@@ -51,7 +51,7 @@ def test_the_margin_is_told_in_points_or_as_a_win_rate():
     assert says(analyze(scores(3, 3), gate={"margin": None}).reasons, "could be chance")
     [reason] = analyze(scores(3, 2), gate={"margin": None}).reasons
     assert reason.endswith("The loss is too clear to be chance.")
-    assert says(analyze(scores(3, 2)).reasons, "too clear to be chance, and may reach")
+    assert says(analyze(scores(3, 2)).reasons, "too clear to be chance, and is surely past")
 
 
 def test_a_minimum_is_told_with_the_mean_and_its_interval():

@@ -49,11 +49,6 @@ def test_doubtful_settings_are_warned_of(settings, message):
     assert message in warning.en
 
 
-def test_an_output_shaped_like_a_verdict_is_warned_of():
-    [warning] = vetted(suite_of(**SCORED), [case_of(), case_of('{"score": 5}', id="sly")])
-    assert "sly" in warning.en and "sly" in warning.ja
-
-
 def test_a_sound_suite_has_no_warnings():
     criteria = ["understanding", "分かりやすさ", {"name": "depth", "scale": [1, 10], "rubric": {1: "None"}}]
     assert vetted(suite_of(criteria=criteria), [case_of()]) == []

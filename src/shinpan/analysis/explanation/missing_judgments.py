@@ -47,7 +47,8 @@ def count_cases(table: Judgments, inputs: GateInput) -> CaseCounts:
     lacks_some = pl.col("some") | pl.col("id").is_in(inputs.ids.gather(unpaired).implode())
     return CaseCounts(
         total=inputs.facts.total_cases or len(inputs.ids),
-        judged=len(inputs.ids) - len(by_case.filter("all")),
+        judged=len(inputs.ids),
+        unanswered=len(by_case.filter("all")),
         incomplete=len(by_case.filter(lacks_some, ~pl.col("all"))),
         stale=inputs.facts.stale,
     )

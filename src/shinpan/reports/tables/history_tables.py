@@ -47,7 +47,7 @@ def run_tables(runs: Sequence[RunEntry], say: Words) -> list[Table]:
             "when": Numeral(f"{run.created:%Y-%m-%d %H:%M}"),
             "suite": run.name if several else None,
             "decision": Badge(say.decision(run.result.decision), TONES[run.result.decision]),
-            **numerals(count, n=run.result.cases.judged, calls=run.result.usage.calls),
+            **numerals(count, n=run.result.cases.answered, calls=run.result.usage.calls),
             "cost": numeral(run.result.usage.cost, money),
             "headline": run.result.wording(say.language).headline,
         }
@@ -173,7 +173,9 @@ def error_count_tables(runs: Sequence[RunEntry], say: Words) -> list[Table]:
             | {f"#{run.id}": numeral(by_run[run.id], count) if _has(run, system) else None for run in latest}
             for (kind, system), by_run in sorted(counts.items())
         )
-        note = say("history.errors_note", cases=" / ".join(count(run.result.cases.judged) for run in latest))
+        note = say(
+            "history.errors_note", cases=" / ".join(count(run.result.cases.answered) for run in latest)
+        )
         tables += tabulate(say, f"{name}: {say('history.errors')}", rows, note)
     return tables
 
