@@ -20,7 +20,7 @@ def message(key: str, /, **values: object) -> Text:
     """A value that is itself a Text is filled in in the sentence's own language."""
     file, _, name = key.partition(".")
     entry = entries(file)[name]
-    return Text(_fill(entry, "en", values), _fill(entry, "ja", values))
+    return Text(filled(entry, "en", values), filled(entry, "ja", values))
 
 
 @cache
@@ -58,7 +58,7 @@ class _Counting(Formatter):
         return format(value, format_spec)
 
 
-def _fill(entry: Text, language: Language, values: Mapping[str, object]) -> str:
+def filled(entry: Text, language: Language, values: Mapping[str, object]) -> str:
     own = {name: value[language] if isinstance(value, Text) else value for name, value in values.items()}
     return _Counting().format(entry[language], **own)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from shinpan.judgments import OVERALL
-from shinpan.messages import entries, section
+from shinpan.messages import entries, filled, section
 from shinpan.text import Language, Text
 
 # How a line of a reason starts where it lists an error: see `ListedError.summary` and `error_line`.
@@ -21,7 +21,7 @@ class Words:
     titles: Mapping[str, Text] = field(default_factory=dict)  # of the criteria that shinpan has named
 
     def __call__(self, key: str, /, **values: object) -> str:
-        return entries("reports")[key][self.language].format(**values)
+        return filled(entries("reports")[key], self.language, values)
 
     def name(self, section: str, name: str) -> str:
         """The word for a name from an open set, such as a cause. A user's own name stays as it is."""

@@ -40,12 +40,12 @@ def call_facts(usage: Usage, say: Words) -> list[str]:
             f"{say.name('cause', cause)} × {count(calls)}" for cause, calls in by_cause.items()
         )
         facts.append(
-            say("fact.failed_calls", calls=count(usage.calls + failed), failed=count(failed), causes=causes)
+            say("fact.failed_calls", calls=usage.calls + failed, failed=count(failed), causes=causes)
         )
     elif usage.calls or usage.cached:
-        facts.append(say("fact.calls", calls=count(usage.calls)))
+        facts.append(say("fact.calls", calls=usage.calls))
     if usage.cached:
-        facts.append(say("fact.cached", cached=count(usage.cached)))
+        facts.append(say("fact.cached", cached=usage.cached))
     if usage.calls or (usage.system_calls and usage.cost != 0):
         facts.append(say("fact.no_cost") if usage.cost is None else say("fact.cost", cost=money(usage.cost)))
     return facts

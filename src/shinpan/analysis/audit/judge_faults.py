@@ -178,7 +178,7 @@ def _blindness(judge: JudgeAudit) -> Iterator[Finding]:
     caught = judge.errors_caught
     if caught and caught.n >= FEWEST_CASES // 2 and caught.interval[1] < ENOUGH_CAUGHT:
         # A judge that agrees with people may have criteria, such as tone, that errors have no bearing on.
-        said = message("audit.finding.blind", share=max(caught.estimate, 0))
+        said = message("audit.finding.blind", share=caught.estimate)
         yield _finding("blindness", said, caught.estimate < TOO_FEW_CAUGHT and not judge.agreement)
         return
     # Leaving a sentence out may be harmless, so only the other errors count on their own.
