@@ -42,7 +42,7 @@ def call_facts(usage: Usage, say: Words) -> list[str]:
         facts.append(
             say("fact.failed_calls", calls=usage.calls + failed, failed=count(failed), causes=causes)
         )
-    elif usage.calls or usage.cached:
+    elif usage.calls:
         facts.append(say("fact.calls", calls=usage.calls))
     if usage.cached:
         facts.append(say("fact.cached", cached=usage.cached))

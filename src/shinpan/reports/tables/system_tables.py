@@ -25,7 +25,11 @@ def system_tables(result: Result, say: Words) -> list[Table]:
 
 def _measure_tables(result: Result, say: Words) -> list[Table]:
     compared = {(each.measure, each.candidate): each for each in result.measure_comparisons}
-    rows = [_measure_row(each, compared.get((each.measure, each.system)), say) for each in result.measures]
+    # A free model's cost is zero for every system, and says nothing.
+    shown = {each.measure for each in result.measures if each.mean != 0}
+    shown |= {each.measure for each in compared.values() if each.gated}
+    measures = (each for each in result.measures if each.measure in shown)
+    rows = [_measure_row(each, compared.get((each.measure, each.system)), say) for each in measures]
     is_gate = result.decision is not None and any(not each.gated for each in compared.values())
     notes = [say("note.measures", baseline=result.baseline)] if compared else []
     return [
