@@ -1,6 +1,7 @@
 """What keeps the source easy to find one's way in."""
 
 import ast
+import re
 import sys
 import tomllib
 from collections import Counter
@@ -68,3 +69,9 @@ def test_an_editor_is_shown_every_suite_key():
         "files",
         "own_file",
     }
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Before 3.11.5, as on Debian 12, `(?:...)*+` can match wrongly. `(?>(?:...)*)` means the same."""
+    files = (ROOT / "src").rglob("*.py")
+    assert [file.name for file in files if re.search(r"\)([*+?]|\{+[\d,]+\}+)\+", file.read_text())] == []

@@ -17,7 +17,9 @@ Nested = list[Any] | dict[Any, Any]
 _SEPARATORS = re.compile(r"[,;|、，；\n]")
 _NUMPY_NUMBERS = re.compile(r"\[\s*\d+(?:\s+\d+)+\]")
 # NumPy puts no commas between items, and Python would join such texts into one.
-_ITEM_END = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|\})(\s+(?=['"{]))?""", re.DOTALL)
+_ITEM_END = re.compile(
+    r"""('(?>(?:[^'\\]++|\\.)*)'?|"(?>(?:[^"\\]++|\\.)*)"?|\})(\s+(?=['"{]))?""", re.DOTALL
+)
 _UNREADABLE = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError, msgspec.MsgspecError)
 
 

@@ -24,10 +24,10 @@ class BrokenJson(Exception):
 
 def _string_before(follower: str) -> re.Pattern[str]:
     """A string that ends at the first quote which `follower` follows, so that other quotes stay in it."""
-    return re.compile(rf'"((?:[^"\\]++|\\.|"(?!\s*+(?:{follower})))*+)"', re.S)
+    return re.compile(rf'"((?>(?:[^"\\]++|\\.|"(?!\s*+(?:{follower})))*))"', re.S)
 
 
-_QUOTED = r'"((?:[^"\\]++|\\.)*+)"'
+_QUOTED = r'"((?>(?:[^"\\]++|\\.)*))"'
 _KEY = re.compile(rf"\s*+{_QUOTED}\s*+:\s*+")
 _MEMBER_STRING = _string_before(rf",\s*+{_QUOTED}\s*+:|,?\s*+}}")
 _ITEM_STRING = _string_before(r"[,\]]")

@@ -32,7 +32,7 @@ _TRIM = r"[\s*_#`]*+"
 _LABEL = rf"(?:my |the )?(?:final |overall |total |最終|総合)?({LABEL})(?:結果)?"
 _LABELLED = re.compile(rf"{_TRIM}{_LABEL}{_TRIM}[:=]{_TRIM}", re.I)
 _VALUE = re.compile(rf"{_TRIM}({NUMBER}|[abc]|tie)(?:\s*+/\s*+([0-9]++))?\s*+点?{_TRIM}[.。]?{_TRIM}", re.I)
-_ELEMENT = re.compile(rf"<({LABEL})>\s*+({NUMBER}|[abc]|tie)\s*+</\1>(?:\s*+</\w++>)*+[\s`]*+\Z", re.I)
+_ELEMENT = re.compile(rf"<({LABEL})>\s*+({NUMBER}|[abc]|tie)\s*+</\1>(?>(?:\s*+</\w++>)*)[\s`]*+\Z", re.I)
 _BEFORE_A_TAG = re.compile(rf"({LABEL})(?:結果)?[\s*_]*+:[\s*_]*+\[\[ *+$", re.I)
 _UNREAD_VERDICT = re.compile(rf"^[ *_#]*+{_LABEL}[ *_]*+:[ *_]*+[^\s.。][^\n.。]{{0,11}}$", re.I | re.M)
 _NUMBER = re.compile(NUMBER)

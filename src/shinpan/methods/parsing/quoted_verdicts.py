@@ -36,7 +36,7 @@ class CaseTexts:
         """Whether the label is there with these values. Unless `whole`, a longer number counts too."""
         given = r"[\W_]*+".join(_respaced(value.removesuffix(".0")) for value in values)
         given = rf"[\W_]*+{given}" + ("(?![0-9])" if whole else "") if values else r"\s*+\["
-        return self._has(rf"{_respaced(label)}(?:結果)?(?:[^\w:=>]|_)*+[:=>]{given}") or (
+        return self._has(rf"{_respaced(label)}(?:結果)?(?>(?:[^\w:=>]|_)*)[:=>]{given}") or (
             len(values) == 1 and (label.casefold(), spelled(values[0])) in self._marks
         )
 

@@ -8,7 +8,7 @@ from shinpan.methods.spec import Unreadable
 
 _START = re.compile(r"<think(?:ing)?>")
 _END = re.compile(r"</think(?:ing)?>")
-_LEADING_BLOCKS = re.compile(r"(?:\s*+<think(?:ing)?>.*?</think(?:ing)?>)++", re.S)
+_LEADING_BLOCKS = re.compile(r"(?>(?:\s*+<think(?:ing)?>.*?</think(?:ing)?>)+)", re.S)
 _TALKED_ABOUT = re.compile(r"""[`"'”」.,。、)]| ++[a-z]| *+(?:タグ|[がはをのと])""")
 _IN_A_SENTENCE = re.compile(r"""(?:[\w:] |[`"'“「：にの])\Z""")
 
