@@ -13,7 +13,8 @@ import pytest
 import shinpan
 from shinpan.aws import deciding, dynamodb, submitting
 from shinpan.aws.dynamodb import all_outcomes
-from shinpan.aws.payloads import MAX_INLINE_BYTES
+from shinpan.aws.payloads import MAX_INLINE_BYTES, unpack
+from shinpan.aws.sqs import QueuedRequest
 from shinpan.aws.stack import own_stack
 from shinpan.errors import ShinpanError
 from tests.aws.cloud import RESOURCES
@@ -94,20 +95,31 @@ def test_repeated_and_reordered_messages_give_the_in_process_result(cloud, bedro
     assert fetch(again)[1]["usage"]["cached"] == 64
 
 
-def test_poison_messages_fail_alone_and_count_as_missing(cloud, bedrock, github):
+@pytest.mark.parametrize(
+    ("outputs", "expected_code", "state"),
+    [
+        (("One answer to 1,", "Another answer to 2,"), 0, "success"),
+        # Two gaps of the candidate's, filled as badly as they could be, reach the margin.
+        (("Another answer to 1,", "Another answer to 2,"), 3, "failure"),
+    ],
+)
+def test_poison_messages_fail_alone_and_count_as_missing(
+    cloud, bedrock, github, outputs, expected_code, state
+):
     run = detach(suite(cases(40), JUDGE))
     with cloud.acting_as(None):
         cloud.sqs.send_message(QueueUrl=cloud.queue, MessageBody="from nobody")
-    poisoned = set()
 
-    def spoil(records):
-        poisoned.update([] if poisoned else [each["messageId"] for each in records[:2]])
-        return [each | {"body": "{"} if each["messageId"] in poisoned else each for each in records]
+    def spoil(record):
+        if record["body"] == "from nobody":
+            return record
+        text = unpack(own_stack(), record["body"], QueuedRequest).request.case_text
+        return record | {"body": "{"} if any(output in text for output in outputs) else record
 
-    cloud.dispatch(spoil)
+    cloud.dispatch(lambda records: [spoil(each) for each in records])
     cloud.tick()
     code, result = fetch(run)
-    assert (code, len(bedrock.received), states(github)) == (0, 78, ["success"])
+    assert (code, len(bedrock.received), states(github)) == (expected_code, 78, [state])
     assert {each["cause"] for each in result["missing"]} == {"dead_letter"}
     assert sum(each["judgments"] for each in result["missing"]) == 2
     assert cloud.values("DeadLetters") == [1, 1, 1] and cloud.values("MissingShare") == [2 / 80]
