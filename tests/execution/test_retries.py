@@ -1,13 +1,14 @@
 """Faults, on a simulated clock: the seconds here are exact, and no test waits for them."""
 
 import asyncio
+import random
 from collections import Counter
 from itertools import pairwise
 
 import pytest
 
 from shinpan.calls import FATAL_CAUSES, RETRIED_CAUSES, Failure
-from tests.support.simulation import GOOD, always_good, now, numbered, trial
+from tests.support.simulation import GOOD, JumpingLoop, always_good, now, numbered, trial
 
 BROKEN = Failure("server_error", "HTTP 500: oops")
 
@@ -48,6 +49,19 @@ def test_waits_double_and_differ_between_calls(store):
     for each in waits:
         assert each == pytest.approx([0.5, 1, 2, 4], rel=0.26)
     assert len({round(each[0], 4) for each in waits}) == 8
+
+
+@pytest.mark.parametrize("settings", [{}, {"retries": 0, "requests_per_minute": 60}], ids=["retry", "pace"])
+def test_a_wait_that_ends_between_two_readings_of_the_clock_hangs_nothing(store, monkeypatch, settings):
+    def time(loop):
+        loop.clock.now += random.uniform(0, 0.3)
+        return loop.clock.now
+
+    monkeypatch.setattr(JumpingLoop, "time", time)
+    for _ in range(50):
+        result = trial(store, failing(lambda _: True), numbered(2), **settings)
+        assert result.causes == ["server_error"] * 2
+        assert len(result.attempts) == 2 * (1 + settings.get("retries", 4))
 
 
 def test_retry_after_is_honoured(store):

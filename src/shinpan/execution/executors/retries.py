@@ -79,8 +79,8 @@ class Throttle:
         self._failing = 0  # calls that began to fail since the last answer
         self._giving_up = False
 
-    def has_slot(self) -> bool:
-        return self._in_flight < self._window.slots and self._now() >= self.next_start
+    def has_slot(self, now: float) -> bool:
+        return self._in_flight < self._window.slots and now >= self.next_start
 
     def wants_more(self) -> bool:
         """New requests wait while many are throttled, and while it is open whether the model is down."""

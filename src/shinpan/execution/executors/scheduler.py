@@ -73,10 +73,12 @@ class _ScheduledRound:
     async def run(self) -> None:
         try:
             while self._has_work() and not self._fatal and not self._crashed:
-                if call := self._next_call():
+                # One reading for both: a call that fell due between two would be neither started nor awaited.
+                now = self._now()
+                if call := self._next_call(now):
                     self._start(call)
                 elif self._has_work():
-                    await self._wait_for_change()
+                    await self._wait_for_change(now)
             if self._fatal:
                 await self._give_up(self._fatal)
             if self._crashed:
@@ -87,10 +89,10 @@ class _ScheduledRound:
     def _has_work(self) -> bool:
         return bool(self._requests is not None or self._in_flight or self._backing_off)
 
-    def _next_call(self) -> Call | None:
-        if not self._throttle.has_slot():
+    def _next_call(self, now: float) -> Call | None:
+        if not self._throttle.has_slot(now):
             return None
-        if self._backing_off and self._backing_off[0][0] <= self._now():
+        if self._backing_off and self._backing_off[0][0] <= now:
             return heapq.heappop(self._backing_off)[-1]
         if self._requests is not None and self._throttle.wants_more():
             if request := next(self._requests, None):
@@ -120,8 +122,7 @@ class _ScheduledRound:
             self._crashed = task
         self._throttle.changed.set()
 
-    async def _wait_for_change(self) -> None:
-        now = self._now()
+    async def _wait_for_change(self, now: float) -> None:
         times = [self._throttle.next_start, *(due for due, _, _ in self._backing_off[:1])]
         self._throttle.changed.clear()
         with suppress(TimeoutError):
