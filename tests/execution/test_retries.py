@@ -51,17 +51,18 @@ def test_waits_double_and_differ_between_calls(store):
     assert len({round(each[0], 4) for each in waits}) == 8
 
 
-@pytest.mark.parametrize("settings", [{}, {"retries": 0, "requests_per_minute": 60}], ids=["retry", "pace"])
-def test_a_wait_that_ends_between_two_readings_of_the_clock_hangs_nothing(store, monkeypatch, settings):
+@pytest.mark.parametrize("retries", [4, 0], ids=["retry", "pace"])
+def test_a_wait_that_ends_between_two_readings_of_the_clock_hangs_nothing(store, monkeypatch, retries):
     def time(loop):
         loop.clock.now += random.uniform(0, 0.3)
         return loop.clock.now
 
     monkeypatch.setattr(JumpingLoop, "time", time)
-    for _ in range(50):
-        result = trial(store, failing(lambda _: True), numbered(2), **settings)
-        assert result.causes == ["server_error"] * 2
-        assert len(result.attempts) == 2 * (1 + settings.get("retries", 4))
+    for limit in range(10, 60):
+        pace = None if retries else limit
+        result = trial(store, failing(lambda _: True), numbered(5), retries=retries, requests_per_minute=pace)
+        assert result.causes == ["server_error"] * 5
+        assert len(result.attempts) == 5 * (1 + retries)
 
 
 def test_retry_after_is_honoured(store):
