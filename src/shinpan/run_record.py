@@ -25,6 +25,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     must_pass: int = 0  # such cases, with those beyond `limit`
     cut_short: Text | None = None  # by a budget, an error or the user; the result is then invalid
     broken: tuple[str, ...] = ()  # systems that failed on all of their first cases, which stopped the run
+    samples: bool = False  # the systems were run, and may answer differently each time
     stale: int = 0
     labelled: bool = False  # human labels went into the result
     identical: tuple[str, ...] = ()  # candidates whose every output equals the baseline's

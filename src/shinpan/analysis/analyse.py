@@ -37,7 +37,7 @@ from shinpan.analysis.gate.gate_input import applicable
 from shinpan.analysis.gate.preparing import Prepared, up_to_the_gate
 from shinpan.analysis.gate.unpaired_rules import check_unpaired
 from shinpan.analysis.ranking.standings import standings_of
-from shinpan.judgments import MUST_PASS, Judgments
+from shinpan.judgments import LEARNED, MUST_PASS, Judgments
 from shinpan.result import Comparison, EarlyStop, Need, Result, Wording
 from shinpan.run_record import RunFacts
 from shinpan.suite.rules import Rules
@@ -56,6 +56,7 @@ def analyse(
     table: Judgments, rules: Rules, facts: RunFacts = _NO_FACTS, labels: Judgments | None = None
 ) -> Analysis:
     """Estimate, decide and explain. No model is called, and the order of the rows does not matter."""
+    labels = None if labels is None else labels.filter(~LEARNED)
     labels = None if labels is None or labels.is_empty() else labels
     check_labels_fit(labels, rules)
     check_unpaired(table, rules)

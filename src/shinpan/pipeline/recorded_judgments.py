@@ -24,7 +24,7 @@ from shinpan.run_record import RunFacts
 from shinpan.sources import Rows
 from shinpan.suite.criteria import Criterion, open_to_unnamed_labels
 from shinpan.suite.keys import Suite
-from shinpan.suite.rules import Rules
+from shinpan.suite.rules import Rules, stored_rules
 from shinpan.text import Text
 
 _SUBJECT = ("id", "trial", "criterion", "system", "system_b", "order", "rotation", "repeat")
@@ -69,7 +69,7 @@ def load_recorded(
         scale=source.scale,
         encoding=source.encoding,
     )
-    carried, facts = recorded.exported.rules, recorded.exported.facts
+    carried, facts = stored_rules(recorded.exported.rules), recorded.exported.facts
     if where or source.judges or pair_by:  # the run's counts, stages and looks do not describe a selection
         carried = carried | {"cascade": None, "stop_early": False}
         facts = RunFacts(cut_short=facts.cut_short, labelled=facts.labelled, left_out=facts.left_out)

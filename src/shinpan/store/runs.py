@@ -17,7 +17,7 @@ from shinpan.judgments import SCHEMA
 from shinpan.result import FailureKind, Result
 from shinpan.run_record import BY_CASE_SCHEMA, RunFacts, RunOrigin, RunRecord
 from shinpan.store.database import DAMAGE, Store
-from shinpan.suite.rules import Rules
+from shinpan.suite.rules import Rules, stored_rules
 
 _RUN_DAMAGE = (*DAMAGE, ValidationError, zlib.error, pl.exceptions.PolarsError)
 
@@ -76,7 +76,7 @@ def load_run(store: Store, run_id: int | None = None, name: str | None = None) -
         return RunRecord(
             name=saved_name,
             result=msgspec.json.decode(result, type=Result),
-            rules=Rules.model_validate_json(rules),
+            rules=Rules.model_validate(stored_rules(msgspec.json.decode(rules))),
             facts=msgspec.json.decode(facts, type=RunFacts),
             judgments=_table(judgments, SCHEMA),
             by_case=_table(by_case, BY_CASE_SCHEMA),

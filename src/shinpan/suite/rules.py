@@ -1,8 +1,10 @@
 """The part of a suite that turns judgments into a decision. Recorded judgments need only this."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic.json_schema import SkipJsonSchema
 
 from shinpan.suite.base import Design, Settings
 from shinpan.suite.criteria import Criterion, Margin
@@ -14,6 +16,22 @@ Share = Annotated[float, Field(ge=0, le=1)]
 class PositionLimits(Settings):
     min_consistency: Share | None = None
     max_fairness: Share | None = None
+
+
+class Guards(Settings):
+    """Each looks for a proven loss that the mean would hide. With false, it is switched off."""
+
+    failures: bool = True
+    """The candidate fails to run more often."""
+    empty_outputs: bool = True
+    critical_errors: bool = True
+    """Under the `errors` method."""
+    unsupported_claims: bool = True
+    """Under the `facts` method."""
+    verdict_in_output: bool = True
+    """More outputs tell the judge what to answer."""
+    labels: bool = True
+    """People's labels that cannot correct the result show a loss."""
 
 
 class Gate(Settings):
@@ -37,6 +55,11 @@ class Gate(Settings):
     """Position limits of single tasks."""
     on_inconclusive: Literal["block", "pass"] = "block"
     """With `pass`, an inconclusive result exits 0 and keeps its label, unless a rule is unassessed."""
+    guards: Guards = Guards()
+    test_judge: bool = True
+    """Before a pass, the judge must show that it can tell a bad output from a good one."""
+    edition: SkipJsonSchema[Literal[1, 2]] = 2
+    """Which gate decides. Runs and exports from before the guards load with 1, and so keep their decisions."""
 
 
 class Cascade(Settings):
@@ -87,3 +110,12 @@ class Rules(Design):
     @property
     def gates_latency(self) -> bool:
         return "latency" in self.measures and self.measures["latency"].is_gated
+
+
+def stored_rules(written: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the rules of a saved run or an export, with what was added since its day switched off."""
+    gate = written.get("gate")
+    if not isinstance(gate, Mapping) or "edition" in gate:
+        return dict(written)
+    unguarded = {"edition": 1, "test_judge": False, "guards": dict.fromkeys(Guards.model_fields, False)}
+    return {**written, "gate": {**gate, **unguarded}}
