@@ -27,6 +27,15 @@ def _cut_down(value, model):
     return value
 
 
+def fields_in(value, path="$"):
+    """The dotted paths in a JSON value."""
+    if isinstance(value, dict):
+        return {path}.union(*(fields_in(part, f"{path}.{key}") for key, part in value.items()))
+    if isinstance(value, list):
+        return {path}.union(*(fields_in(part, f"{path}[]") for part in value))
+    return {path}
+
+
 def assert_same_figures(result, released):
     """Counts, and the judge's own estimates. The intervals and the wording are free to improve."""
     assert result["signature"] == released["signature"]

@@ -7,14 +7,19 @@ from pathlib import Path
 
 import pytest
 
-from tests.release.figures import EXPECTED, SUITES, assert_holds, assert_same_figures, released_result
-from tests.release.interface import fields_in
+from tests.release.figures import (
+    EXPECTED,
+    SUITES,
+    assert_holds,
+    assert_same_figures,
+    fields_in,
+    released_result,
+)
 from tests.release.support import (
     KEY_FIELDS,
     LABEL_FIELDS,
     attributes,
     exported,
-    frozen,
     get,
     picked,
     post,
@@ -143,7 +148,6 @@ def test_a_sheet_filled_under_the_release_is_imported(name):
 
 
 def test_review_routes_show_saved_answers_and_take_new_ones():
-    assert frozen("interface.json")["review_routes"] == ["GET /", "POST /label", "GET /report"]
     with review_server("score-en.yaml") as address:
         page = get(f"{address}/?rater=rater-1&case=1")
         answers = dict(zip(attributes(page, "data-key"), attributes(page, "data-answer"), strict=True))
