@@ -7,4 +7,3 @@ criteria:
 judge: "local:"          # in a real gate, a stronger judge, as in openai:MODEL
 stop_early: true         # stop running and judging once the decision is known
 budget: {calls: 600}     # with a paid judge, also `cost` in US dollars
-gate: {require: no_regression, margin: 0.1}

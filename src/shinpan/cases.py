@@ -1,5 +1,6 @@
 """A case: one input, and what each system made of it."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ from shinpan.calls import Failure, digest
 from shinpan.nested_cells import as_text
 
 Message = Mapping[str, Any]  # a chat message, in any provider's shape
+VISIBLE = r"[^\s\u200b-\u200d\u2060\ufeff]"  # a character that is no space of any width
+_VISIBLE = re.compile(VISIBLE)
 
 
 class ToolCall(Struct, frozen=True):
@@ -46,6 +49,14 @@ class Output(Struct, frozen=True, omit_defaults=True, gc=False):
     def as_written(self) -> str:
         """What hashes are made of, so that they do not depend on how a conversation is set out."""
         return self.written or self.text
+
+    @property
+    def length(self) -> int:
+        """The characters that a judge sees, or 0 where the system said nothing and called no tool."""
+        own = (
+            [turn for turn in self.turns if turn.role == "assistant"] if self.turns else [Turn("", self.text)]
+        )
+        return len(self.text) if any(turn.calls or _VISIBLE.search(turn.text) for turn in own) else 0
 
 
 class Trial(Struct, frozen=True, omit_defaults=True):
@@ -121,6 +132,9 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def text_of(self, system: str) -> str | None:
         return self.outputs[system].text if system in self.outputs else None
+
+    def length_of(self, system: str) -> int | None:
+        return self.outputs[system].length if system in self.outputs else None
 
 
 def case_mapping(case: Case) -> dict[str, Any]:

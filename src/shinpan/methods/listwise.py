@@ -34,15 +34,13 @@ def _method(settings: JudgingSettings, judge: Judge, compared: ComparedCriteria)
         return as_json(_schema(compared, reasons, one_of(LABELS[:count])))
 
     def rows(case: Case, system: str, **fields: object) -> list[Judgment]:
-        output = case.text_of(system)
-        length = None if output is None else len(output)
         return [
             case_row(
                 case,
                 kind="rank",
                 criterion=name,
                 system=system,
-                length=length,
+                length=case.length_of(system),
                 **fields,
                 **builder.shared_columns,
             )

@@ -47,7 +47,7 @@ def _method(settings: JudgingSettings, judge: Judge, compared: ComparedCriteria)
 
     def ask_about_pair(case: Case, a: str, b: str) -> Sequence[Question | Judgment]:
         lengths = {
-            f"length_{side}": len(case.outputs[system].text)
+            f"length_{side}": case.length_of(system)
             for side, system in (("a", a), ("b", b))
             if system in case.outputs
         }

@@ -14,6 +14,7 @@ from shinpan.data.importers.detect import read_results
 from shinpan.data.importers.imported import BaselineSign, Imported
 from shinpan.data.importers.metric_columns import from_metric_columns, without_azure_prefixes
 from shinpan.data.recorded.columns import with_usual_names
+from shinpan.data.recorded.texts import with_empty_outputs
 from shinpan.data.recorded.tool_criteria import with_tool_criteria
 from shinpan.data.table_errors import TableError, errors_located_in, is_file_list, source_name
 from shinpan.data.text_table import FILE, ROW, TextTable, has_values, headers
@@ -47,6 +48,7 @@ def read_files(source: Rows, encoding: str | None, *, needs_ids: bool = True) ->
         names = file_names(source)
         tables = [_as_system(table, name) for table, name in zip(tables, names, strict=True)]
         warnings.append(message("data.judgments.file_per_system", names=", ".join(names)))
+    tables = with_empty_outputs(tables, tables)
     table = _concatenated(tables, files) if by_system or is_file_list(source) else tables[0]
     table, criteria, of_criteria = with_tool_criteria(table, [own for each in read for own in each.criteria])
     sign = next((each.baseline_sign for each in read if each.baseline_sign), None)

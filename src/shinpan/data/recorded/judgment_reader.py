@@ -16,7 +16,7 @@ from shinpan.data.recorded.columns import DraftTable, as_judgments, with_every_c
 from shinpan.data.recorded.judgment_files import read_files
 from shinpan.data.recorded.scales import OUT_OF_RANGE, Scale, choose_scales, with_scales
 from shinpan.data.recorded.selection import Where, selected, with_any_of, with_paired_ids, with_repeats
-from shinpan.data.recorded.texts import with_texts
+from shinpan.data.recorded.texts import with_empty_outputs, with_texts
 from shinpan.data.recorded.values import (
     IS_MISSING,
     IS_UNREADABLE,
@@ -117,7 +117,7 @@ def _with_ids(table: TextTable, pair_by: str | None) -> TextTable:
 
 def _with_cases(table: TextTable, source: Rows, encoding: str | None) -> tuple[TextTable, list[Text]]:
     cases, name = read_case_file(source, encoding), source_name(source)
-    cases = with_later_turns(cases, table)
+    cases = with_later_turns(with_empty_outputs([cases], [table, cases])[0], table)
     absent = table.select("id").join(cases, on="id", how="anti", maintain_order="left")["id"]
     if absent.is_empty():
         return with_case_columns(table, cases), []

@@ -1,20 +1,47 @@
 """The inputs and outputs that stand beside recorded judgments, as cases and as lengths."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import polars as pl
 
-from shinpan.cases import Case
+from shinpan.cases import VISIBLE, Case, Output
 from shinpan.data.cases.case_reader import case_of
+from shinpan.data.cases.fields import filled_columns
+from shinpan.data.cases.layouts import SIDES
+from shinpan.data.cases.output_reading import read_output
 from shinpan.data.column_names import field_columns, find_column
 from shinpan.data.formats.cells import plain_newlines
 from shinpan.data.recorded.columns import DraftTable
-from shinpan.data.text_table import has_values, headers
+from shinpan.data.text_table import TextTable, has_values, headers
 from shinpan.judgments import SCHEMA
 from shinpan.text import fold
 
 _LENGTHS = {"system": "length", "system_a": "length_a", "system_b": "length_b"}
+
+
+def with_empty_outputs(tables: Sequence[TextTable], judged: Sequence[TextTable]) -> list[TextTable]:
+    """Fill the outputs' empty cells with "", so that after a join null means only that a text is unknown.
+
+    `judged` are the tables that name the systems. Files that hold no output at all are left as they are.
+    """
+    names = (table[name].drop_nulls().unique() for table in judged for name in _LENGTHS if name in table)
+    systems = {system for each in names for system in each}
+    found = [(table, _output_columns(table, systems)) for table in tables]
+    if not any(has_values(table, name) for table, columns in found for name in columns):
+        return list(tables)
+    return [table.with_columns(pl.selectors.by_name(columns).fill_null("")) for table, columns in found]
+
+
+def _output_columns(table: TextTable, systems: Collection[str]) -> set[str]:
+    columns = [name for name in headers(table) if name not in SCHEMA]
+    # An empty column gives way to a filled one, and one that holds only `a` and `b` names a side.
+    single = filled_columns(table, "output") or field_columns(columns, "output")
+    single = [
+        name for name in single if not (has_values(table, name) and table[name].is_in(list(SIDES)).all())
+    ]
+    sides = (find_column(columns, name) for name in SIDES.values())
+    return set(filter(None, (*single, *sides, *(_own_column(columns, system) for system in systems))))
 
 
 def with_texts(table: DraftTable) -> tuple[DraftTable, tuple[Case, ...], set[str]]:
@@ -24,7 +51,10 @@ def with_texts(table: DraftTable) -> tuple[DraftTable, tuple[Case, ...], set[str
     fields = {field: names[0] for field, names in found.items() if len(names) == 1}
     outputs = {system: text for system in _LENGTHS if (text := _output(table, columns, system)) is not None}
     table = table.with_columns(
-        pl.coalesce(_LENGTHS[system], text.str.len_chars()).alias(_LENGTHS[system])
+        pl.when(_is_empty(table.select(text).to_series()))
+        .then(0)
+        .otherwise(pl.coalesce(_LENGTHS[system], text.str.len_chars()))
+        .alias(_LENGTHS[system])
         for system, text in outputs.items()
     )
     used = {name for text in outputs.values() for name in text.meta.root_names()} & set(columns)
@@ -50,11 +80,14 @@ def _output(table: DraftTable, columns: Sequence[str], system: str) -> pl.Expr |
         places.append((named.is_not_null(), single[0]))
     if not places:
         return None
-    # An empty cell is an empty output, unless the row's case is not there at all.
-    present = pl.any_horizontal(pl.selectors.by_name(columns).is_not_null())
-    return plain_newlines(
-        pl.coalesce(pl.when(here & present).then(pl.col(name).fill_null("")) for here, name in places)
-    )
+    return plain_newlines(pl.coalesce(pl.when(here).then(pl.col(name)) for here, name in places))
+
+
+def _is_empty(texts: pl.Series) -> pl.Series:
+    """Whether each output is blank, or is a conversation in which the assistant says and calls nothing."""
+    conversations = texts.filter(texts.str.contains(r"^\s*[\[{]")).unique()
+    silent = [text for text in conversations if not read_output(Output(text)).length]
+    return ~texts.str.contains(VISIBLE) | texts.is_in(silent)
 
 
 def _own_column(columns: Sequence[str], system: str) -> str | None:

@@ -19,7 +19,6 @@ def case_row(case: Case, **fields: Any) -> Judgment:
 
 def score_row(case: Case, system: str, name: str, scale: tuple[int, int], **fields: Any) -> Judgment:
     """A system's row on a criterion. It is already missing where the system has no output."""
-    output = case.text_of(system)
     return case_row(
         case,
         kind="score",
@@ -27,8 +26,8 @@ def score_row(case: Case, system: str, name: str, scale: tuple[int, int], **fiel
         system=system,
         scale_min=float(scale[0]),
         scale_max=float(scale[1]),
-        length=None if output is None else len(output),
-        cause=NO_OUTPUT if output is None else None,
+        length=case.length_of(system),
+        cause=None if system in case.outputs else NO_OUTPUT,
         **fields,
     )
 
