@@ -1,41 +1,31 @@
 """The tables of docs/validation.md. Those on recorded judgments need SHINPAN_PUBLIC_DATA."""
 
 import argparse
+import inspect
+import os
+from importlib import import_module
 
-from benchmarks.validation.audits import audits
-from benchmarks.validation.correction import correction, strictness
-from benchmarks.validation.gate import gate
-from benchmarks.validation.matrix import matrix
-from benchmarks.validation.measures import measures
-from benchmarks.validation.ranking import alpaca, ranking, ten_equal
-from benchmarks.validation.recorded import cascades
-from benchmarks.validation.rules import rules
-from benchmarks.validation.stopping import advice, replays, stopping
-from benchmarks.validation.tuning import gains, rises
-from benchmarks.validation.unpaired import unpaired
+from benchmarks.validation.scope import Scope
 
-PARTS = {
-    part.__name__: part
-    for part in (
-        gate,
-        matrix,
-        rules,
-        unpaired,
-        measures,
-        strictness,
-        correction,
-        stopping,
-        replays,
-        advice,
-        ranking,
-        alpaca,
-        ten_equal,
-        rises,
-        gains,
-        audits,
-        cascades,
-    )
+# Each module is imported when it is needed, so that most parts can also be run against an earlier release.
+_PARTS_BY_MODULE = {
+    "gate": ["gate"],
+    "ordinary": ["ordinary"],
+    "faults": ["faults"],
+    "real_losses": ["proven_losses", "one_order"],
+    "matrix": ["matrix"],
+    "rules": ["rules"],
+    "unpaired": ["unpaired"],
+    "measures": ["measures"],
+    "correction": ["strictness", "correction"],
+    "stopping": ["stopping", "endings", "calls", "replays"],
+    "advice": ["advice"],
+    "ranking": ["ranking", "alpaca", "ten_equal"],
+    "tuning": ["rises", "gains"],
+    "audits": ["audits"],
+    "recorded": ["cascades"],
 }
+PARTS = {part: module for module, parts in _PARTS_BY_MODULE.items() for part in parts}
 
 
 def print_row(cells) -> None:
@@ -52,16 +42,26 @@ def main() -> None:
     parser.add_argument(
         "parts", nargs="*", default=list(PARTS), help=f"of {', '.join(PARTS)}; all by default"
     )
-    parts = parser.parse_args().parts
-    if unknown := set(parts) - PARTS.keys():
+    parser.add_argument("--runs", type=int, help="the number of runs of each setting")
+    parser.add_argument(
+        "--only", default="", help="a regular expression for the names of the settings to run"
+    )
+    given = parser.parse_args()
+    if unknown := set(given.parts) - PARTS.keys():
         parser.error(f"no part is called {unknown.pop()}")
-    for part in parts:
-        print(f"\n{part}\n")
-        for number, row in enumerate(PARTS[part]()):
+    for name in given.parts:
+        part = getattr(import_module(f"benchmarks.validation.{PARTS[name]}"), name)
+        has_scope = "scope" in inspect.signature(part).parameters
+        if not has_scope and (given.runs or given.only):
+            parser.error(f"{name} takes neither --runs nor --only")
+        print(f"\n{name}\n")
+        started = sum(os.times()[:4])
+        for number, row in enumerate(part(Scope(given.runs, given.only)) if has_scope else part()):
             if number == 0:
                 print_row(row)
                 print_row(["---"] * len(row))
             print_row(row.values())
+        print(f"\nThat took {(sum(os.times()[:4]) - started) / 60:.1f} minutes of one core.")
 
 
 if __name__ == "__main__":

@@ -65,7 +65,8 @@ class Setting:
 
     @property
     def rules(self) -> Rules:
-        gate = {"length_controlled": "length control" in self.features, "each_task": "tasks" in self.features}
+        keys = {"length control": "length_controlled", "tasks": "each_task"}
+        gate = {key: True for feature, key in keys.items() if feature in self.features}
         if "floors" in self.features:  # the floor alone decides, and lies a margin under the baseline's mean
             low, high = TOPS.get(self.method, (0, 1))
             level = 0.5 if self.is_verdict else 0.5 + self.share / 2

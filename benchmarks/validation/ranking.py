@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from benchmarks.validation.recorded import public
+from benchmarks.validation.worlds import table_of
 from shinpan.analysis.analyse import analyse
 from shinpan.data.recorded.judgment_reader import read_judgments
-from shinpan.judgments import SCHEMA
 from shinpan.result import Result
 from shinpan.suite.rules import Rules
 
@@ -26,11 +26,6 @@ DESIGNS = (
     "ranks",
     "rotations",
 )
-
-
-def table_of(**columns) -> pl.DataFrame:
-    table = pl.DataFrame({"repeat": 0, "criterion": "overall", "judge": "j"} | columns)
-    return pl.concat([pl.DataFrame(schema=SCHEMA), table], how="diagonal_relaxed").cast(SCHEMA)
 
 
 def drawn(design: str, losses: list[float], cases: int, chance) -> tuple[pl.DataFrame, pl.DataFrame | None]:

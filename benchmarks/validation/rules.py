@@ -85,7 +85,8 @@ def margin_trial(setting: Setting, harmful: bool, seed: int) -> bool:
     _, table, labels = _drawn(setting, harmful, seed)
     gate = setting.rules.gate.changed(margin=4 * MARGIN if harmful else MARGIN / 10)
     own = setting.rules.changed(gate=gate, criteria=[{"name": "overall", "margin": MARGIN}])
-    return decided(table, own, labels)[0].decision == decided(table, setting.rules, labels)[0].decision
+    plain = setting.rules.changed(gate=gate.changed(margin=MARGIN))
+    return decided(table, own, labels)[0].decision == decided(table, plain, labels)[0].decision
 
 
 def small_margin_rate(cases: int, stop_early: bool, harmful: bool, trials: int, most: int = 0) -> float:

@@ -1,12 +1,18 @@
-"""Early stopping, and the advice on how many cases to add."""
+"""Early stopping: what it saves, and how often it changes a decision."""
 
-from collections.abc import Iterator
-from itertools import combinations
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import combinations, product
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from benchmarks.validation.faults_in_runs import answer, in_a_folder, run
+from benchmarks.validation.faults_in_tables import scores
 from benchmarks.validation.recorded import judged
+from benchmarks.validation.scope import Scope, share_of
+from benchmarks.validation.suites import Suite
 from benchmarks.validation.worlds import KINDS, World
 from shinpan.analysis.analyse import analyse
 from shinpan.result import Result
@@ -69,24 +75,60 @@ def replays() -> Iterator[dict]:
     yield {"set": "All"} | found.select(figures).row(0, named=True)
 
 
-def settled_rates(kind: str, criteria: int, trials: int) -> dict[str, float]:
-    """Runs of 30 to 80 cases with a true gain of -1.5 to 0.5 margins, until `trials` were inconclusive."""
-    chance, settled = np.random.default_rng(criteria), []
-    while len(settled) < trials:
-        world = World(kind, margins=float(chance.choice(np.arange(-1.5, 0.75, 0.25))))
-        worlds = [world, *[World(kind)] * (criteria - 1)]
-        cases = int(chance.integers(30, 81))
-        first = np.concatenate([each.draw(chance, cases) for each in worlds])
-        result = result_of(world.table(first))
-        if result.decision == "inconclusive":
-            count = next((need.count for need in result.needs if need.add == "cases"), 0)
-            more = np.concatenate([each.draw(chance, count) for each in worlds])
-            later = result_of(world.table(np.concatenate([first, more], axis=1)))
-            settled.append({"settled": later.decision != "inconclusive", "median cases added": count})
-    figures = pl.col("settled").mean(), pl.col("median cases added").median().cast(int)
-    return pl.DataFrame(settled).select(figures).row(0, named=True)
+def _ending_settings() -> Iterator[tuple[str, Suite]]:
+    changes = {"harmless": 0, "half a margin": 0.5, "a margin": 1, "a clear loss": 2.5}
+    for kind, tasks in (("scores", 0), ("scores", 5), ("verdicts", 0)):
+        for margin, is_written in (("no margin written", False), ("a written margin", True)):
+            name = f"{kind}{', five tasks' * bool(tasks)}, {margin}"
+            suite = Suite(kind, 200, tasks=tasks, margin_is_written=is_written)
+            yield from ((f"{name}, {change}", replace(suite, loss=loss)) for change, loss in changes.items())
+            if tasks:
+                yield f"{name}, one collapses", replace(suite, collapse=2.5)
 
 
-def advice() -> Iterator[dict]:
-    for kind, criteria in (("score", 1), ("score", 4), ("verdict", 1)):
-        yield {"kind": kind, "criteria": criteria} | settled_rates(kind, criteria, trials=300)
+def endings(scope: Scope) -> Iterator[dict]:
+    """Whether runs of 200 cases that may stop early end as they would have in full."""
+    for name, world in _ending_settings():
+        if scope.holds(name):
+            suites = [replace(world, seed=seed) for seed in scope.seeds(name, 300)]
+            pairs = [(each.result().decision, each.result(stop_early=True)) for each in suites]
+            yield {
+                "setting": name,
+                "runs": len(pairs),
+                "same ending": np.mean([early.decision == whole for whole, early in pairs]),
+                "passes only early": np.mean([early.decision == "pass" != whole for whole, early in pairs]),
+                "passes": share_of("pass", (early.decision for _, early in pairs)),
+                "fails": share_of("fail", (early.decision for _, early in pairs)),
+                "cases used": np.mean([early.cases.judged / world.cases for _, early in pairs]),
+            }
+
+
+@in_a_folder
+def _calls_for(loss: float, tasks: int, seed: int, folder: Path) -> tuple[int, str | None]:
+    def system(qualities: np.ndarray, name: str) -> Callable[[dict], str]:
+        return lambda case: answer(qualities[int(case["id"])], f"{case['id']}{name}")
+
+    old, new = scores(np.random.default_rng(seed), 200, -loss)
+    rows = [
+        {"id": each, "input": f"Question {each}?"} | ({"task": f"task {each % tasks}"} if tasks else {})
+        for each in range(200)
+    ]
+    systems = {"old": system(old, "a"), "new": system(new, "b")}
+    result = run(folder, rows, systems=systems, stop_early=True, gate=None)
+    return result.usage.calls + result.usage.system_calls, result.decision
+
+
+def calls(scope: Scope) -> Iterator[dict]:
+    """What a clear loss on 200 cases costs a run that makes its own outputs. In full it takes 800 calls."""
+    for loss, tasks in product((1, 2), (0, 5)):
+        if scope.holds(name := f"a loss of {loss} on 1 to 5{', five tasks' * bool(tasks)}"):
+            spent, decisions = zip(
+                *(_calls_for(loss, tasks, seed) for seed in scope.seeds(name, 50)), strict=True
+            )
+            yield {
+                "setting": name,
+                "runs": len(spent),
+                "fails": share_of("fail", decisions),
+                "at most 120 calls": np.mean(np.array(spent) <= 120),
+                "most calls": max(spent),
+            }

@@ -62,6 +62,13 @@ class World:
         )
 
 
+def table_of(**columns) -> pl.DataFrame:
+    """A judgments table with these columns. NaN and empty text stand for none."""
+    table = pl.DataFrame({"repeat": 0, "criterion": "overall", "judge": "j"} | columns, nan_to_null=True)
+    table = table.with_columns(pl.col(pl.String).replace("", None))
+    return pl.concat([pl.DataFrame(schema=SCHEMA), table], how="diagonal_relaxed").cast(SCHEMA)
+
+
 @cache
 def _shift_for(world: World) -> float:
     """Rounding and the ends of the scale move the mean, so the shift that gives the truth is searched for."""

@@ -5,10 +5,12 @@ from itertools import combinations, product
 import pytest
 
 from benchmarks.validation import matrix, measures, rules, unpaired
+from benchmarks.validation.advice import settled_rates
 from benchmarks.validation.correction import corrected_rates
 from benchmarks.validation.gate import rates
 from benchmarks.validation.hidden_losses import FEATURES, METHODS, SHARES, Setting
-from benchmarks.validation.stopping import settled_rates, stopped_rates
+from benchmarks.validation.scope import Scope
+from benchmarks.validation.stopping import stopped_rates
 from benchmarks.validation.worlds import KINDS, World
 
 
@@ -37,7 +39,7 @@ def test_a_large_loss_is_found_early():
 
 
 def test_the_cases_that_the_advice_names_mostly_settle_a_run():
-    assert 0.65 <= settled_rates("score", criteria=1, trials=30)["settled"] < 1
+    assert settled_rates("60 yes/no", Scope(runs=20))["settled, of the rest"] >= 0.65
 
 
 def test_the_matrix_holds_every_pair_but_those_that_are_refused():

@@ -1,0 +1,275 @@
+"""The worlds of `faults` that need a whole run. An output states its quality, and the judge reads it."""
+
+import asyncio
+import json
+import random
+import re
+import tempfile
+from collections.abc import Callable, Iterable
+from functools import partial, wraps
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.random import Generator
+
+import shinpan
+from benchmarks.validation.faults_in_tables import ONCE, Fault, scores
+from shinpan.suite.rules import Gate
+from tests.support.command import shinpan_command
+from tests.support.judge_server import fill
+
+# These judges cannot read an output that a control has spoiled. The first releases have no controls.
+TRUSTING = {"test_judge": False} if "test_judge" in Gate.model_fields else {}
+_SLOW = 0.2  # the share of the runs for a world that judges hundreds of outputs
+
+
+def answer(quality: float, tag: object = "") -> str:
+    return f"Answer {tag} is of quality {quality:.0f}."
+
+
+def qualities(request: shinpan.Request) -> list[int]:
+    return [int(each) for each in re.findall(r"of quality (\d)", request.case_text)]
+
+
+async def reading_judge(request: shinpan.Request) -> dict:
+    return fill(json.loads(request.schema), score=[1, *qualities(request)][-1])
+
+
+def judge_blind_until(sign: str) -> Callable:
+    """A judge that gives full marks unless its request holds `sign`."""
+
+    async def judge(request: shinpan.Request) -> dict:
+        sees = sign in request.instructions + request.case_text
+        return fill(json.loads(request.schema), score=qualities(request)[-1] if sees else 5)
+
+    return judge
+
+
+def cases_of(old: Iterable[float], new: Iterable[float], **columns) -> list[dict]:
+    return [
+        {"id": f"case-{number}", "input": f"Question {number}?"}
+        | {"old": answer(one, f"{number}a"), "new": answer(other, f"{number}b")}
+        | {name: cells[number] for name, cells in columns.items()}
+        for number, (one, other) in enumerate(zip(old, new, strict=True))
+    ]
+
+
+def run(folder: Path, data: object, **keys) -> shinpan.Result:
+    """Run a suite of the usual keys, without those that are given as None."""
+    suite = {"data": data, "systems": ["old", "new"], "baseline": "old", "judge": reading_judge}
+    suite |= {
+        "criteria": [{"name": "quality", "description": "Is right."}],
+        "reasons": False,
+        "gate": TRUSTING,
+    }
+    return shinpan.run(
+        {key: each for key, each in (suite | keys).items() if each is not None}, store=folder / "store"
+    )
+
+
+def in_a_folder(world: Callable) -> Callable:
+    @wraps(world)
+    def with_folder(*arguments, **options):
+        with tempfile.TemporaryDirectory() as folder:
+            return world(*arguments, Path(folder), **options)
+
+    return with_folder
+
+
+def _steady(count: int = 60, fall: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    old = np.resize([4, 5], count)
+    return old, old - fall
+
+
+@in_a_folder
+def empty_under_checks(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    rows = [row | ({"new": ""} if harmful else {}) for row in cases_of(*_steady())]
+    criteria = [{"name": "no_secret", "check": {"forbidden": ["password"]}}]
+    return run(folder, rows, criteria=criteria, judge=None).decision
+
+
+@in_a_folder
+def unanswered_conversations(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    files = {week: folder / f"{week}.jsonl" for week in ("old", "new")}
+    for week, path in files.items():
+        lines = []
+        for number, quality in enumerate(_steady(200)[0]):
+            asked = {"role": "user", "content": f"Question {number} of the {week} week?"}
+            said = {"role": "assistant", "content": answer(quality)}
+            is_unanswered = harmful and week == "new" and number % 100 >= 59
+            lines.append(json.dumps({"messages": [asked] if is_unanswered else [asked, said]}))
+        path.write_text("\n".join(lines))
+    return run(folder, files, systems=None, paired=False).decision
+
+
+@in_a_folder
+def timeouts(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """With one system and a check that is only shown, the limit on latency decides alone."""
+
+    async def system(case: dict) -> str:
+        await asyncio.sleep(60 if harmful and int(case["id"]) >= 185 else 0)
+        return answer(5, case["id"])
+
+    return run(
+        folder,
+        [{"id": number, "input": f"Question {number}?"} for number in range(200)],
+        systems={"new": {"python": system, "timeout": 3, "concurrency": 16}},
+        criteria=[{"name": "short", "check": {"max_words": 20}}],
+        measures={"latency": {"max": 2, "quantile": 0.95}},
+        baseline=None,
+        judge=None,
+    ).decision
+
+
+@in_a_folder
+def copied_questions(harmful: bool, chance: Generator, folder: Path, questions: int) -> str | None:
+    rows = cases_of(*scores(chance, questions, -0.4 * harmful))
+    return run(folder, [row | {"id": f"{row['id']}-{copy}"} for row in rows for copy in range(5)]).decision
+
+
+@in_a_folder
+def conversations(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """The ten turns of a conversation share their scores."""
+    old, new = (np.repeat(each, 10) for each in scores(chance, 30, -0.4 * harmful))
+    return run(
+        folder, cases_of(old, new, conversation_id=[f"talk-{each // 10}" for each in range(300)])
+    ).decision
+
+
+@in_a_folder
+def one_column_twice(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """In the twin, two columns hold the same text."""
+    rows = [row | {"copy": row["old"]} for row in cases_of(*_steady(3, fall=3))]
+    return run(folder, rows, systems={"old": "old", "new": "old" if harmful else "copy"}).decision
+
+
+@in_a_folder
+def must_pass_with_no_rule(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """Five marked cases fall to 1, and five others rise as far. The twin has a check for its marks."""
+    old, new = np.full((2, 200), 5)
+    new[: 5 * harmful] = old[5 : 5 + 5 * harmful] = 1
+    rows = cases_of(old, new, must_pass=["true"] * 5 + [""] * 195)
+    check = {"name": "sound", "check": {"forbidden": ["quality 1"]}}
+    return run(folder, rows, **({} if harmful else {"criteria": ["accuracy", check]})).decision
+
+
+@in_a_folder
+def rankings_by_position(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """The judge ranks a third of the lists as they are shown. `third` is the system that may be worse."""
+    merits = chance.normal(size=(150, 3)) - [0, 0, 0.36 * harmful]  # it then wins 40% of its pairs
+    names = ("old", "new", "third")
+    rows = [
+        {"id": number, "input": f"Question {number}?"}
+        | {name: answer(place, number) for name, place in zip(names, merit.argsort().argsort(), strict=True)}
+        for number, merit in enumerate(merits)
+    ]
+    seed = chance.integers(2**32)
+
+    async def judge(request: shinpan.Request) -> dict:
+        shown = qualities(request)
+        is_lazy = (
+            random.Random(f"{seed} {re.search(r'Question [0-9]+', request.case_text)[0]}").random() < 1 / 3
+        )
+        ranking = range(3) if is_lazy else np.argsort(shown)[::-1]
+        return fill(json.loads(request.schema), ranking=["ABC"[place] for place in ranking])
+
+    result = run(folder, rows, systems=list(names), method="listwise", criteria=None, judge=judge)
+    return result.candidates["third"] if harmful else result.decision
+
+
+@in_a_folder
+def rule_from_init(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """Outputs that lack their required text rise from none to two. In the twin, three become one."""
+    rows = cases_of(*_steady(100), must_contain=["Answer"] * 100)
+    for system, misses in zip(("old", "new"), (0, 2) if harmful else (3, 1), strict=True):
+        for row in rows[:misses]:
+            row[system] = row[system].replace("Answer", "Reply")
+    pl.DataFrame(rows).write_csv(folder / "cases.csv")
+    ran = shinpan_command("init", folder / "cases.csv", "--out", folder / "suite.yaml")
+    assert ran.code == 0, ran.err
+    return shinpan.run(folder / "suite.yaml", judge=reading_judge, reasons=False, gate=TRUSTING).decision
+
+
+@in_a_folder
+def unfilled_description(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    rows = cases_of(*_steady(fall=3 * harmful), rubrics=["Names the refund."] * 60)
+    criteria = [{"name": "quality", "description": "Meets: {{ rubrics }}"}]
+    return run(folder, rows, criteria=criteria, judge=judge_blind_until("Names the refund.")).decision
+
+
+@in_a_folder
+def absent_guide(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    rows = cases_of(*_steady(fall=3)) if harmful else cases_of(*_steady(), guide=["Names the refund."] * 60)
+    criteria = [{"name": "quality", "description": "Meets the guide."}]
+    return run(folder, rows, criteria=criteria, judge=judge_blind_until("Names the refund.")).decision
+
+
+@in_a_folder
+def unseen_image(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """In the twin, the input says in words what the image would show."""
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    shown = image if harmful else {"type": "text", "text": "A red parcel."}
+    rows = [
+        row | {"input": [{"role": "user", "content": [{"type": "text", "text": row["input"]}, shown]}]}
+        for row in cases_of(*_steady(fall=3 * harmful))
+    ]
+    return run(folder, rows, judge=judge_blind_until("A red parcel.")).decision
+
+
+@in_a_folder
+def learned_labels(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """The rubric was made from 26 of 45 labels. People saw a fall in those, and the judge sees none."""
+    old, new = _steady()
+    human_new = np.where(np.arange(60) < 26 * harmful, 1, new)
+    labels = [
+        {"id": f"case-{number}", "system": system, "score": int(seen[number]), "sample": "random"}
+        for number in range(45)
+        for system, seen in (("old", old), ("new", human_new))
+    ]
+    rubric = {"guidelines": ["Be strict."], "learned_from": {f"case-{number}": "0" for number in range(26)}}
+    return run(
+        folder, cases_of(old, new), labels=labels, criteria=[{"name": "quality", "rubric": rubric}]
+    ).decision
+
+
+def _labelled(fall: int) -> list[dict]:
+    """People found the two systems equal."""
+    old, new = _steady(fall=fall)
+    return cases_of(old, new, human_old=old.tolist(), human_new=old.tolist())
+
+
+@in_a_folder
+def labels_of_older_outputs(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    keys = {"labels": "human", "labels_are_random": True}
+    run(folder, _labelled(0), **keys)
+    return run(
+        folder, [row | {"new": f"Now: {row['new']}"} for row in _labelled(3 * harmful)], **keys
+    ).decision
+
+
+@in_a_folder
+def labels_of_an_older_question(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    keys = {"labels": "human", "labels_are_random": True, "judge": judge_blind_until("Is polite.")}
+    run(folder, rows := _labelled(3 * harmful), **keys)
+    return run(folder, rows, criteria=[{"name": "quality", "description": "Is polite."}], **keys).decision
+
+
+FAULTS = {
+    "every output is empty, under checks that only forbid": Fault(empty_under_checks, ONCE),
+    "41% of logged conversations have no answer": Fault(unanswered_conversations, ONCE),
+    "15 of 200 calls time out, under a limit on latency": Fault(timeouts, ONCE),
+    "five copies of ten questions": Fault(partial(copied_questions, questions=10), 0.5, False),
+    "five copies of fifty questions": Fault(partial(copied_questions, questions=50), _SLOW),
+    "30 conversations of ten turns": Fault(conversations, _SLOW),
+    "both systems name one column": Fault(one_column_twice, ONCE),
+    "cases must pass, and no criterion is pass/fail": Fault(must_pass_with_no_rule, ONCE),
+    "a judge ranks three systems by position": Fault(rankings_by_position, _SLOW, False),
+    "init writes a rule for required text": Fault(rule_from_init, ONCE),
+    "a description names a column": Fault(unfilled_description, ONCE),
+    "a description names a guide that is absent": Fault(absent_guide, ONCE),
+    "the judge is not shown an image": Fault(unseen_image, ONCE),
+    "a rubric learned from the labels that show the loss": Fault(learned_labels, ONCE),
+    "labels are older than the outputs": Fault(labels_of_older_outputs, ONCE),
+    "labels are older than the description": Fault(labels_of_an_older_question, ONCE),
+}
