@@ -16,22 +16,24 @@ from unittest import mock
 
 import shinpan
 
-RELEASE = Path(__file__).parent / "format-1"
+FOLDER = Path(__file__).parent
+RELEASES = ("format-1", "format-2")
 LABEL_FIELDS = ("rater", "id", "criterion", "system", "score", "system_a", "system_b", "winner", "sample")
 KEY_FIELDS = ("id", "criterion", "judge", "hash", "signature")
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def frozen(name):
-    return json.loads(gzip.decompress((RELEASE / f"{name}.gz").read_bytes()))
+def frozen(name, release="format-1"):
+    return json.loads(gzip.decompress((FOLDER / release / f"{name}.gz").read_bytes()))
 
 
-def unpack(folder, into):
-    """Copy a folder of the release. Its larger files are kept gzipped, and come out as they were written."""
-    for file in (RELEASE / folder).rglob("*"):
+def unpack(folder, into, release="format-1"):
+    """Copy a folder of a release. Its larger files are kept gzipped, and come out as they were written."""
+    source = FOLDER / release / folder
+    for file in source.rglob("*"):
         if file.is_file():
-            copy = into / str(file.relative_to(RELEASE / folder)).removesuffix(".gz")
+            copy = into / str(file.relative_to(source)).removesuffix(".gz")
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(
                 gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()

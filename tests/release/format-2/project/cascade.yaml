@@ -1,0 +1,24 @@
+data: cascade.jsonl
+systems:
+- old
+- new
+baseline: old
+language: en
+judges:
+- model: openai:scripted-small
+  base_url: http://127.0.0.1:9/v1
+  name: small
+  reasons: false
+- model: openai:scripted
+  base_url: http://127.0.0.1:9/v1
+  price:
+    input: 0.5
+    output: 2.0
+  reasons: false
+budget:
+  calls: 0
+criteria:
+- name: accuracy
+  description: States only what the passages support.
+method: pairwise
+cascade: true

@@ -1,0 +1,25 @@
+data: stopped-at-pass.jsonl
+systems:
+- old
+- new
+baseline: old
+language: en
+judges:
+- model: openai:exact
+  base_url: http://127.0.0.1:9/v1
+  price:
+    input: 0.5
+    output: 2.0
+  reasons: false
+  logprobs: false
+budget:
+  calls: 0
+criteria:
+- name: accuracy
+  description: States only what the passages support.
+- name: no_fee
+  check:
+    forbidden:
+    - fee is due
+  max_failures: 0
+stop_early: true
