@@ -1,6 +1,7 @@
 import ipaddress
 import os
 import socket
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,57 @@ os.environ.update(
     LANGSMITH_TRACING="false",
     HF_HUB_DISABLE_TELEMETRY="1",
 )
+
+# `--quick` leaves out the tests with these markers. A test has one by its own mark, its fixtures or its path.
+SLOW = {
+    "browser": "needs Chromium",
+    "model": "needs a real model, and the `local` extra",
+    "service": "needs Ray, moto, llama-server, Ollama or LiteLLM",
+    "simulation": "a long simulation",
+}
+MARKER_BY_FIXTURE = {
+    "browser": "browser",
+    "small_model": "model",
+    "llama_server": "service",
+    "ollama_server": "service",
+}
+# These cannot even be collected without the library that is named.
+SLOW_PATHS = {
+    Path(__file__).parent / "aws": ("service", "moto"),
+    Path(__file__).parent / "execution/test_ray.py": ("service", "ray"),
+    Path(__file__).parent / "providers/local": ("model", "torch"),
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help=f"leave out tests marked {', '.join(SLOW)}")
+
+
+def pytest_configure(config):
+    for marker, meaning in SLOW.items():
+        config.addinivalue_line("markers", f"{marker}: {meaning}")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if collection_path in SLOW_PATHS:
+        _, library = SLOW_PATHS[collection_path]
+        return config.getoption("quick") or not find_spec(library) or None
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses by marker
+def pytest_collection_modifyitems(config, items):
+    quick, slow = [], []
+    for item in items:
+        for fixture in MARKER_BY_FIXTURE.keys() & item.fixturenames:
+            item.add_marker(MARKER_BY_FIXTURE[fixture])
+        for path, (marker, _) in SLOW_PATHS.items():
+            if item.path.is_relative_to(path):
+                item.add_marker(marker)
+        (slow if any(map(item.get_closest_marker, SLOW)) else quick).append(item)
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=slow)
+        items[:] = quick
 
 
 def is_loopback(host):

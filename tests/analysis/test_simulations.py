@@ -13,6 +13,8 @@ from benchmarks.validation.scope import Scope
 from benchmarks.validation.stopping import stopped_rates
 from benchmarks.validation.worlds import KINDS, World
 
+pytestmark = pytest.mark.simulation
+
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ from tests.support.suites import cases, honest, honest_answer, suite
 from tests.support.wire_replies import error
 from tests.support.wire_server import WireServer
 
+pytestmark = pytest.mark.service
+
 KEY = "sk-team-0123456789abcdef"
 _BUNDLED = (
     "MODEL_COST_MAP",
