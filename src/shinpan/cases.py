@@ -151,6 +151,11 @@ def label_hash(case: Case, *systems: str) -> str:
     return digest(case.input, sorted(case.outputs[system].as_written for system in systems))
 
 
+def sample_place(id: str, seed: int) -> str:
+    """Sorting by this gives the order in which cases are drawn into the random sample that people label."""
+    return digest("sample", seed, id)
+
+
 def blind_order(case: Case, seed: int) -> tuple[str, ...]:
     """The systems as raters get them, shuffled case by case."""
     return tuple(sorted(case.outputs, key=lambda system: digest("side", seed, case.id, system)))

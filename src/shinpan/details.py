@@ -9,6 +9,8 @@ from msgspec import Struct, field
 
 _OF_A_REVIEW = {"ticket", "answers", "seen", "sides", "asked"}
 
+Wording = tuple[str, ...]  # short hashes of a question's words: its description, its levels and its guidance
+
 
 class Quote(Struct, frozen=True):
     quote: str
@@ -54,6 +56,7 @@ class Details(Struct, frozen=True, kw_only=True, omit_defaults=True):
     seen: Seen | None = None
     sides: tuple[int, ...] = ()  # where `system`, or `system_a` and `system_b`, were shown
     asked: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    wording: Wording = ()  # of the question that was asked; format 2 has none
     places: dict[str, float] = field(default_factory=dict)  # of a ranking, by each system's name at the time
 
     evidence: tuple[Quote, ...] = ()

@@ -83,9 +83,10 @@ BY_A_MODEL = ~pl.col("method").is_in([CHECK, METRIC]).fill_null(False)
 APPLIES = pl.col("cause").ne_missing(NOT_APPLICABLE)
 MUST_PASS = pl.col("must_pass").eq_missing(1)
 OF_A_FAILURE = pl.col("mode").eq_missing(SYSTEM_FAILED)
-# Two flags of people's labels: a rubric was made from the label, or its criterion has been reworded since.
+# Flags of people's labels: a rubric was made from the label; or it may answer something else than the judge
+# does, since its criterion has been reworded, or it is only assumed to be about these outputs.
 LEARNED = pl.col("flags").str.contains("learned", literal=True).fill_null(False)
-REWORDED = pl.col("flags").str.contains("reworded", literal=True).fill_null(False)
+REWORDED = pl.col("flags").str.contains("reworded|assumed").fill_null(False)
 # For each column that names a system, how the names of its measures' columns end.
 MEASURE_SIDES = {"system": "", "system_a": "_a", "system_b": "_b"}
 

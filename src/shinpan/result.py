@@ -24,6 +24,7 @@ _SYSTEM_COLUMNS = {
     "missing": int,
     "mean": float,
     **_BOUNDS,
+    "judge_only": float,
 }
 _COMPARISON_COLUMNS: dict[str, type] = {
     **dict.fromkeys(("baseline", "candidate", "criterion", "task", "kind"), str),
@@ -90,6 +91,11 @@ class SystemSummary(Struct, frozen=True, kw_only=True):
     failed: int = 0  # cases on which the system itself failed, in any trial
     pass_k: tuple[float, ...] | None = None  # for k from 1, the chance that k trials of a case all pass
     lower_is_better: bool = False
+
+    @property
+    def shown(self) -> Estimate:
+        """The mean that reports give: the corrected one where labels correct it, and else the judge's."""
+        return self.corrected or Estimate(estimate=self.mean, interval=self.interval, p=None)
 
 
 class ErrorCases(Struct, frozen=True, kw_only=True):
@@ -425,12 +431,17 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
         """A row for each comparison; or for each system's mean, with `systems` or where none was compared."""
         import polars as pl
 
-        summaries = self.task_systems if by_task else self.systems
+        summaries = (
+            msgspec.structs.asdict(each)
+            | {"mean": each.shown.estimate, "interval": each.shown.interval}
+            | {"judge_only": each.mean if each.corrected else None}
+            for each in (self.task_systems if by_task else self.systems)
+        )
         comparisons = self.task_comparisons if by_task else self.comparisons
         of_systems = systems or not self.comparisons
         rows = [
-            msgspec.structs.asdict(each) | dict(zip(_BOUNDS, each.interval or (None, None), strict=True))
-            for each in (summaries if of_systems else comparisons)
+            each | dict(zip(_BOUNDS, each["interval"] or (None, None), strict=True))
+            for each in (summaries if of_systems else map(msgspec.structs.asdict, comparisons))
         ]
         return pl.DataFrame(rows, schema=_SYSTEM_COLUMNS if of_systems else _COMPARISON_COLUMNS)
 

@@ -3,8 +3,10 @@ import socket
 import sys
 
 import pytest
+import typer
 from aiohttp import web
 
+from shinpan.cli.app import app
 from tests.support.command import shinpan_command
 from tests.support.suites import cases, honest, suite
 
@@ -124,3 +126,20 @@ def test_a_crash_exits_4_and_never_1(monkeypatch):
     monkeypatch.setattr("shinpan.pipeline.run_plan.analyse", lambda *_: 1 / 0)
     ran = shinpan_command("analyze", "scores.csv")
     assert (ran.code, "ZeroDivisionError" in ran.err) == (4, True)
+
+
+def options_of(command, words=()):
+    for name, each in getattr(command, "commands", {}).items():
+        yield from options_of(each, (*words, name))
+    for option in command.params:
+        if option.param_type_name == "option" and not (option.is_flag or option.multiple):
+            yield words, [option.opts[0], *["1"] * option.nargs]
+
+
+def test_no_option_that_takes_one_value_may_be_given_twice():
+    found = list(options_of(typer.main.get_command(app)))
+    assert (("aws", "package"), ["--out", "1"]) in found
+    for words, option in found:
+        ran = shinpan_command(*words, *option, *option)
+        assert (ran.code, f"{option[0]} is given 2 times" in ran.err) == (2, True), (words, option)
+    assert "--out is given 2 times" in shinpan_command("run", "s.yaml", "--out=a", "--out", "b").err

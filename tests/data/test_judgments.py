@@ -89,7 +89,7 @@ def test_a_label_of_a_changed_output_is_stale():
     )
     rows = [{"id": 1, "system": each, "score": 4, "hash": label_hash(before, each)} for each in ("v1", "v2")]
     labels = read_labels(rows, cases=[after], systems=["v1", "v2"])
-    assert (labels.table["system"].to_list(), labels.stale) == (["v1"], 1)
+    assert (labels.table["system"].to_list(), len(labels.stale)) == (["v1"], 1)
 
 
 @pytest.mark.parametrize(

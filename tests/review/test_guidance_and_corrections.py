@@ -4,10 +4,11 @@ import openpyxl
 import pytest
 
 import shinpan
-from tests.review.raters import filled_rows, import_rows, labels_of, open_page
+from tests.review.raters import filled_rows, import_rows, labels_of, open_page, read_rows
 from tests.support.command import shinpan_command
 from tests.support.suites import cases, honest
 
+THREE = {"systems": {"v1": "v1", "v2": "v2", "v3": "v3"}, "method": "listwise"}
 RUBRIC = {
     "levels": [
         {"score": 1, "label": "Calm", "description": "No insult.", "characteristics": ["Says please."]}
@@ -49,7 +50,10 @@ def test_raters_are_told_all_that_the_judge_is(method, write_suite, start_review
     ("method", "key", "words", "column", "value"),
     [
         ("pairwise", "better: overall", "同程度", "winner", "tie"),
-        ("errors", "errors A", "誤りなし", "score", "100.0"),
+        *(
+            ("errors", "errors A", words, "score", "100.0")
+            for words in ("誤りなし", "問題なし", "特に無し。")
+        ),
     ],
 )
 def test_a_sheet_takes_the_pages_own_words(method, key, words, column, value, write_suite):
@@ -60,26 +64,71 @@ def test_a_sheet_takes_the_pages_own_words(method, key, words, column, value, wr
     assert {each[column] for each in labels_of(path)} == {value}
 
 
-def blanked(row, *keys):
-    return row | dict.fromkeys(keys or ("accuracy A", "accuracy B"), "")
+def blanked(row, *keys, cell=""):
+    return row | dict.fromkeys(keys or ("accuracy A", "accuracy B"), cell)
 
 
-def test_a_cell_that_is_emptied_in_a_corrected_sheet_clears_its_label(write_suite):
+@pytest.mark.parametrize("cell", ["[clear]", "［消去］"])
+def test_only_a_named_rater_who_asks_for_it_removes_a_label(write_suite, cell):
     path = write_suite(cases(6))
     first, second, *rest = rows = filled_rows(path)
     import_rows(path, rows)
-    corrected = [blanked(first), blanked(second, "accuracy B"), *rest]
+    corrected = [blanked(first, cell=cell), blanked(second, "accuracy B", cell=cell), *rest]
     assert "would replace 3 labels" in import_rows(path, corrected).err
     assert len(labels_of(path)) == 12
     assert "Removed 3 labels" in import_rows(path, corrected, "--rater", "sheet").out
     assert len(labels_of(path)) == 9
+    assert "Removed 2 labels" in import_rows(path, [blanked(rest[0], cell=cell)], "--rater", "sheet").out
+    assert len(labels_of(path)) == 7
 
 
-def test_a_second_sheet_with_other_cases_clears_nothing(write_suite):
+@pytest.mark.parametrize("filled", [0, 1, 3, 5])
+def test_an_empty_cell_removes_nothing(write_suite, filled):
     path = write_suite(cases(6))
     rows = filled_rows(path)
-    import_rows(path, [*rows[:3], *map(blanked, rows[3:])], "--rater", "rater-1")
-    assert (
-        "Kept 6 labels" in import_rows(path, [*map(blanked, rows[:3]), *rows[3:]], "--rater", "rater-1").out
-    )
+    import_rows(path, rows, "--rater", "rater-1")
+    assert import_rows(path, [*rows[:filled], *map(blanked, rows[filled:])], "--rater", "rater-1").code == 0
     assert len(labels_of(path)) == 12
+
+
+def exported_for(path, rater, suffix="csv"):
+    sheet = path.parent / f"{rater}.{suffix}"
+    sheet.unlink(missing_ok=True)
+    return sheet, shinpan_command("review", path, "--sample", 60, "--export", sheet, "--rater", rater)
+
+
+def test_a_sheet_with_only_the_changed_cases_filled_in_keeps_the_other_labels(write_suite):
+    path = write_suite(cases(60))
+    sheet, _ = exported_for(path, "hana")
+    answers = {"accuracy A": "4", "accuracy B": "4", "note A": "Fine."}
+    import_rows(path, [row | answers for row in read_rows(sheet)])
+    write_suite(cases(60, new=lambda n: 1 if n < 20 else 4))
+    sheet, ran = exported_for(path, "Hana")
+    assert "Cases left to do: 20." in ran.out
+    rows = read_rows(sheet)
+    assert {(row["status"], row["accuracy A"], row["note A"], row["id"] < "c020") for row in rows} == {
+        ("to do", "", "", True),
+        ("done", "4", "Fine.", False),
+    }
+    for row in rows:
+        row |= {f"accuracy {x}": row[f"output {x}"][-1] if row["status"] == "to do" else "" for x in "AB"}
+    assert "Saved 20 labels of the rater 'hana'" in import_rows(path, rows).out
+    assert sorted(label["score"] for label in labels_of(path)) == ["1.0"] * 20 + ["4.0"] * 100
+    assert {row["accuracy A"] for row in read_rows(exported_for(path, "taro")[0])} == {""}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"method": "pairwise"}, {"method": "errors", "criteria": []}, THREE],
+    ids=["score", "pairwise", "errors", "listwise"],
+)
+def test_a_sheet_that_carries_answers_comes_back_as_it_was(write_suite, settings, suffix):
+    path = write_suite(cases(4, 2, 4, v3=lambda n: f"A third answer to {n}, quality=3"), **settings)
+    import_rows(path, [row | {"note": "=Why"} for row in filled_rows(path)], "--rater", "hana")
+    before = labels_of(path)
+    sheet, ran = exported_for(path, "hana", suffix)
+    assert "Cases left to do: 0." in ran.out
+    ran = shinpan_command("review", path, "--import", sheet)
+    assert f"Saved 0 labels of the rater 'hana'.\nAnother {len(before)} were saved already." in ran.out
+    assert labels_of(path) == before

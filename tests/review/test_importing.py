@@ -1,5 +1,7 @@
 """Importing a sheet loses, replaces and doubles nothing unasked."""
 
+import json
+
 import openpyxl
 import pytest
 
@@ -224,3 +226,100 @@ def test_the_encoding_option_settles_what_the_answers_cannot(path):
     assert "of the rater '甲'" in import_rows(path, rows, "--encoding", "cp932", encoding="cp932").out
     assert "cannot be read as utf-8" in import_rows(path, rows, "--encoding", "utf-8", encoding="cp932").err
     assert "Add --import FILE" in shinpan_command("review", path, "--encoding", "cp932").err
+
+
+def import_files(path, sheets, *arguments):
+    files = [raters.write_rows(path.parent / f"{name}.csv", rows) for name, rows in sheets.items()]
+    return shinpan_command(
+        "review", path, *(word for file in files for word in ("--import", file)), *arguments
+    )
+
+
+def test_several_sheets_are_all_saved_or_none(path):
+    rows = filled_rows(path)
+    sheets = {"aki": rows, "ben": changed(rows), "cho": changed(changed(rows))}
+    ran = import_files(path, sheets | {"dee": [rows[0] | {"accuracy A": "9"}]})
+    assert (ran.code, "dee.csv" in ran.err, by_rater(path)) == (2, True, {})
+    ran = import_files(path, sheets | {"aki (1)": rows})
+    assert (ran.code, "may be the sheet of the rater 'aki'" in ran.err, by_rater(path)) == (2, True, {})
+    ran = import_files(path, sheets, "--rater", "aki")
+    assert (ran.code, "give different answers" in ran.err, by_rater(path)) == (2, True, {})
+    assert import_files(path, sheets).code == 0
+    assert by_rater(path) == {"aki": 20, "ben": 20, "cho": 20}
+
+
+def test_one_raters_sheet_may_come_in_parts(path):
+    rows = filled_rows(path)
+    assert import_files(path, {"one": rows[:4], "two": rows[4:]}, "--rater", "aki").code == 0
+    assert by_rater(path) == {"aki": 20}
+
+
+@pytest.mark.parametrize("name", ["sheet.csv", "sheet (1).csv"])
+def test_a_sheet_that_is_imported_again_with_its_raters_name_is_one_rater(path, name):
+    rows = filled_rows(path)
+    import_rows(path, rows)
+    ran = import_rows(path, changed(rows, 1), "--rater", "hana", name=name)
+    assert (ran.code, "--rename-rater sheet hana" in ran.err, by_rater(path)) == (2, True, {"sheet": 20})
+    assert "'sheet' is now called 'hana'" in import_rows(path, rows, "--rater", "hana", name=name).out
+    assert by_rater(path) == {"hana": 20}
+
+
+def test_two_named_people_who_agree_on_everything_stay_two(path):
+    rows = filled_rows(path)
+    import_rows(path, rows, "--rater", "aki")
+    assert "--rename-rater aki ben" in import_rows(path, rows, "--rater", "ben").out
+    assert by_rater(path) == {"aki": 20, "ben": 20}
+
+
+def test_a_rater_can_be_renamed_merged_and_removed(path):
+    def review(*arguments):
+        return shinpan_command("review", path, *arguments)
+
+    def scores(rater):
+        return sorted((x["id"], x["system"], x["score"]) for x in labels_of(path) if x["rater"] == rater)
+
+    rows = filled_rows(path)
+    for name, own in {"aki": rows, "ben": changed(rows), "cho": rows[:3]}.items():
+        import_rows(path, own, "--rater", name)
+    later = scores("ben")
+    assert review("--rename-rater", "CHO", "佐藤").code == 0
+    assert "are now one" in review("--rename-rater", "ben", "Aki").out
+    assert (by_rater(path), scores("aki")) == ({"aki": 20, "佐藤": 6}, later)
+    assert "Did you mean 'aki'" in review("--remove-rater", "akii").err
+    assert "with 6 labels" in review("--remove-rater", "佐藤").out
+    assert by_rater(path) == {"aki": 20}
+
+
+SIGNS = ["x²", "½ cup", "Acme™", "面積は 5m² です。", "①砂糖を½杯、②塩™を㍉で。", "３½ ｶｯﾌﾟ ﬁne"]
+
+
+@either_release
+@pytest.mark.parametrize("best_fit", [{}, {"²": "2", "™": "TM"}], ids=["question marks", "look-alikes"])
+def test_signs_that_cp932_lacks_do_not_make_a_sheet_missorted(write_suite, tickets, best_fit):
+    path = write_suite([case | {"input": text} for case, text in zip(cases(6), SIGNS, strict=True)])
+    rows = [
+        {key: cell.translate(str.maketrans(best_fit)) for key, cell in row.items()}
+        for row in tickets(filled_rows(path))
+    ]
+    ran = import_rows(path, rows, encoding="cp932")
+    assert "Saved 12 labels" in ran.out, ran.err
+
+
+def test_a_missorted_sheet_is_refused_though_its_encoding_lost_signs(write_suite):
+    inputs = ["面積は ½ です。", "返金は ½ です。"]
+    path = write_suite([case | {"input": text} for case, text in zip(cases(2), inputs, strict=True)])
+    ran = import_rows(path, moved(filled_rows(path), "input"), encoding="cp932")
+    assert "rows 2, 3: the texts are not those that the ticket names" in ran.err
+
+
+@pytest.mark.parametrize(
+    "place", [" @output:3-5", "＠output:３-５", "　＠ｏｕｔｐｕｔ：３－５", " @Output:3〜5"]
+)
+def test_an_errors_place_is_read_in_any_width(write_suite, place):
+    path = write_suite([cases(1)[0] | {"v2": "返金と返金 quality=4"}], method="errors", criteria=[])
+    (row,) = filled_rows(path)
+    side = "A" if row["output A"].startswith("返金") else "B"
+    import_rows(path, [row | {f"errors {side}": f"major｜Addition｜返金{place}"}])
+    (label,) = [each for each in labels_of(path) if each["system"] == "v2"]
+    (error,) = json.loads(label["details"])["errors"]
+    assert (error["span"], error["start"], error["end"]) == ("返金", 3, 5)

@@ -35,6 +35,20 @@ def test_a_note_in_a_sheet_is_kept_corrected_and_exported(method, column, write_
         assert [row["note"] for row in labels_of(path)].count(note) == (6 if column == "メモ" else 3)
 
 
+@pytest.mark.parametrize("method", ["score", "pairwise"])
+def test_a_note_stays_until_its_rater_takes_it_back(method, write_suite):
+    path = write_suite(cases(1, old=2), method=method)
+    (row,) = filled_rows(path)
+    import_rows(path, [row | {"note": "Curt."}], "--rater", "r")
+    assert "Saved 0 labels" in import_rows(path, [row], "--rater", "r").out
+    assert {label["note"] for label in labels_of(path)} == {"Curt."}
+    other = {"accuracy A": "3"} if method == "score" else {"better: overall": "tie"}
+    assert "Saved 1 labels" in import_rows(path, [row | other], "--rater", "r").out
+    assert {label["note"] for label in labels_of(path)} == {"Curt."}
+    import_rows(path, [row | {"note": "[clear]"}], "--rater", "r")
+    assert {label["note"] for label in labels_of(path)} == {""}
+
+
 def test_notes_in_files_follow_their_systems(write_suite, tmp_path):
     rows = cases(
         2, human_v1=lambda _: 1, human_v2=lambda _: 2, Note_v1=lambda _: "own", note=lambda _: "shared"

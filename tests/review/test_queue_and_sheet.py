@@ -14,8 +14,10 @@ from shinpan.review.answers import labels_from
 from shinpan.review.opening import plan_to_review
 from shinpan.review.queue import blinded, review_queue
 from shinpan.review.sheet import export_sheet, read_sheet
+from shinpan.review.tickets import Ticket
 from shinpan.store.database import Store
 from shinpan.store.saved_labels import save_labels
+from tests.review.raters import write_rows
 from tests.support.methods import outputs_of
 from tests.support.suites import cases
 
@@ -44,7 +46,7 @@ def test_places_among_three_become_verdicts_against_the_baseline():
     answers = {
         f"place: overall {side}": places[system] for side, system in zip("ABC", item.shown, strict=True)
     }
-    labels = labels_from(plan_of(suite), item, answers, "rater-1")
+    labels = labels_from(plan_of(suite), item, Ticket(item.ticket, None, {}), answers, "rater-1")
     exported = read_details(labels[-1].details).places
     assert {each.system: each.score for each in labels[:3]} == exported == {"old": 2, "up": 1, "same": 2}
     assert [(each.system_a, each.system_b, each.winner) for each in labels[3:]] == [
@@ -99,3 +101,20 @@ def test_a_wrong_cell_is_named_and_a_sheet_is_never_overwritten(write_suite):
         read_sheet(plan_to_review(suite), sheet_path, None)
     with pytest.raises(InputError, match="may hold labels"):
         exported(path, "sheet.csv")
+
+
+def test_routed_labels_count_toward_agreement_and_toward_no_correction_or_verdict(write_suite, tmp_path):
+    """On the routed cases, the two raters agree with each other and not with the judge."""
+    rows = [
+        {"id": f"c{n:03}", "system": "v2", "rater": rater, "sample": "random" if n < 30 else "routed"}
+        | {"score": 1 + n % 5 if n < 30 else 5 - n % 5}
+        for n in range(60)
+        for rater in ("aki", "ben")
+    ]
+    path = write_suite(cases(60, 3, lambda n: 1 + n % 5), labels=write_rows(tmp_path / "l.csv", rows).name)
+    audit, result = shinpan.audit(path, probes=[]), shinpan.run(path)
+    assert (audit.raters[0].n, audit.raters[0].accuracy) == (60, 1)
+    assert (audit.judges[0].agreement[0].n, audit.judges[0].agreement[0].accuracy) == (60, 0.6)
+    assert (result.agreement[0].n, result.agreement[0].accuracy) == (60, 0.6)
+    assert audit.judges[0].verdict == shinpan.audit(path, probes=[], labels=rows[:60]).judges[0].verdict
+    assert result.systems[1].corrected.estimate == pytest.approx(3)

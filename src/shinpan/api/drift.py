@@ -22,7 +22,7 @@ from shinpan.pipeline.audit_gathering import live_input, recorded_input
 from shinpan.pipeline.overwriting import files_in, inputs_of, refuse_overwriting
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.recorded_judgments import RecordedSource, load_recorded
-from shinpan.pipeline.resolve.learned_labels import without_learned
+from shinpan.pipeline.resolve.learned_labels import with_learned_flags
 from shinpan.pipeline.resolve.loading import SuiteSource, is_suite, load_suite
 from shinpan.pipeline.resolve.planning import (
     check_judges,
@@ -83,7 +83,7 @@ def drift(
         then = recorded_input(load_recorded(RecordedSource(cast(Rows, against)), {}))
         gathered = replace(
             now,
-            labels=without_learned(now.labels, then.rules.criteria, now.cases)[0],
+            labels=with_learned_flags(now.labels, then.rules.criteria, now.cases)[0],
             earlier=_under_names(then.table, _judges(now.table)),
             earlier_name=_name(against),
         )
@@ -138,8 +138,8 @@ def _stored_run(plan: Plan, number: int | None, path: Path, limit: int | None) -
 
 
 def _fair_to(other: Rules, plan: Plan) -> Plan:
-    """Without the labels that the other version's rubrics learned from."""
-    return plan.with_labels(*without_learned(plan.labels, other.criteria, plan.cases))
+    """Set aside the labels that the other version's rubrics learned from."""
+    return plan.with_labels(*with_learned_flags(plan.labels, other.criteria, plan.cases))
 
 
 def _under_names(earlier: Judgments, judges: list[str]) -> Judgments:

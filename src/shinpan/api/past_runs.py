@@ -10,7 +10,6 @@ import polars as pl
 
 from shinpan.analysis.run_changes import RunChange, RunValues, changes_between, run_values
 from shinpan.errors import InputError, choices_hint
-from shinpan.pipeline.resolve.learned_labels import with_all_labels
 from shinpan.pipeline.resolve.planning import resolve, store_path
 from shinpan.providers.registry import secrets_of
 from shinpan.providers.secrets import masked_text, secrets_in_environment
@@ -81,7 +80,7 @@ def _masked(record: RunRecord, secrets: frozenset[str]) -> RunRecord:
 def past_labels(suite: Suite | None, store: FilePath | None, run_id: int | None) -> pl.DataFrame:
     """A suite's labels as they are now, or else those that a run used."""
     if suite and run_id is None:
-        labels = resolve(with_all_labels(suite), store_path(suite, store)).labels
+        labels = resolve(suite, store_path(suite, store)).labels
     else:
         labels = past_run(suite, store, run_id).labels
     if labels is None or labels.is_empty():

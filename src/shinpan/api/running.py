@@ -28,6 +28,7 @@ from shinpan.run_record import RunOrigin, RunRecord
 from shinpan.sources import FilePath
 from shinpan.store.database import Store
 from shinpan.store.runs import save_failure_kinds, save_run
+from shinpan.store.saved_labels import save_ties
 from shinpan.suite.keys import Suite
 from shinpan.suite.models import Judge
 
@@ -151,6 +152,7 @@ async def run_suite(
     budget = budget or BudgetTracker(plan.execution)
     make_folder(out)
     with Store(path) as opened:
+        save_ties(opened, plan.name, plan.label_ties)
         judge_with = partial(
             run_plan, plan, opened, progress=progress, survive_interrupt=survive_interrupt, budget=budget
         )

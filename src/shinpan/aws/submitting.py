@@ -29,6 +29,7 @@ from shinpan.run_record import RunRecord
 from shinpan.sources import FilePath
 from shinpan.store.database import Store
 from shinpan.store.runs import save_run
+from shinpan.store.saved_labels import save_ties
 from shinpan.suite.keys import Suite
 
 
@@ -65,6 +66,7 @@ def submit_detached(
             "run's replies. Deploy a new `shinpan aws package`, or leave out --detach."
         )
     with Store(path) as own, explaining_errors():
+        save_ties(own, plan.name, plan.label_ties)
         plan, made = asyncio.run(_with_outputs(plan, own)) if plan.making else (plan, 0)
         budget = suite.budget.calls and suite.budget.calls - made
         asked = [(judge, set(next_requests(plan.judging, judge, plan.cases, own))) for judge in plan.judges]

@@ -1,9 +1,10 @@
 """The verbs."""
 
+from collections import Counter
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from shinpan.cli import (
     align,
@@ -36,6 +37,16 @@ class _Verbs(TyperGroup):
             raise RuntimeError(f"The command was ended by {error!r}.") from error
 
 
+class _Verb(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse an option that takes one value and is given twice. Left alone, the last would win."""
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
+                ctx.fail(f"{option.opts[0]} is given {count} times, and takes one value. Give it once.")
+        return super().parse_args(ctx, args)
+
+
 # Plain help starts several times faster than Rich's.
 app = typer.Typer(
     cls=_Verbs,
@@ -62,6 +73,8 @@ app.command()(export.export)
 app.command()(github.github)
 app.command()(schema.schema)
 app.add_typer(aws.app, name="aws")
+for verb in (*app.registered_commands, *aws.app.registered_commands):
+    verb.cls = _Verb
 
 
 def _print_version(asked: bool) -> None:

@@ -17,7 +17,7 @@ from shinpan.cases import Case
 from shinpan.execution.budget import BudgetTracker
 from shinpan.execution.calling import Calls, open_calls
 from shinpan.execution.executors.protocol import Executor
-from shinpan.judgments import Judgment, Judgments, judgments_table
+from shinpan.judgments import LEARNED, Judgment, Judgments, judgments_table
 from shinpan.messages import message
 from shinpan.methods.settings import JudgingSettings
 from shinpan.methods.spec import Method
@@ -207,6 +207,7 @@ class _Rounds:
         threshold = cascade.threshold
         if cascade.target_agreement is not None and labels is not None:
             # The fit needs every stage's answer to the labelled cases.
+            labels = labels.filter(~LEARNED)
             labelled = set(labels["id"])
             await self._ask(names, [case for case in cases if case.id in labelled])
             threshold = fit_threshold(self.table(), rules, labels)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from shinpan.cases import Case, systems_of
 from shinpan.judgments import Judgments
 from shinpan.methods.settings import JudgingSettings
+from shinpan.store.saved_labels import Tie
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.keys import ExecutionSettings
 from shinpan.suite.models import Judge, Model
@@ -46,6 +47,7 @@ class Plan:
     labels: Judgments | None = None
     warnings: tuple[Text, ...] = ()
     label_warnings: tuple[Text, ...] = ()  # those of the warnings that are about the labels
+    label_ties: Sequence[tuple[str, Tie]] = ()  # of labels that no run has met yet; a run saves them
     left_out: int = 0  # cases beyond the limit
     must_pass_left_out: int = 0
     making: Making | None = None

@@ -16,7 +16,8 @@ from shinpan.data.table_errors import errors_located_in
 from shinpan.judgments import BY_A_MODEL, Judgments
 from shinpan.methods.registry import needs_a_judge
 from shinpan.pipeline.resolve.label_questions import current_setup, rescored
-from shinpan.pipeline.resolve.learned_labels import without_learned
+from shinpan.pipeline.resolve.label_ties import as_fair_sample
+from shinpan.pipeline.resolve.learned_labels import with_learned_flags
 from shinpan.pipeline.resolve.loading import load_rules
 from shinpan.pipeline.resolve.planning import resolve, store_if_any, store_path
 from shinpan.pipeline.stored_replies import current_hashes
@@ -73,7 +74,8 @@ def load_recorded(
     if where or source.judges or pair_by:  # the run's counts, stages and looks do not describe a selection
         carried = carried | {"cascade": None, "stop_early": False}
         facts = RunFacts(cut_short=facts.cut_short, labelled=facts.labelled, left_out=facts.left_out)
-    plan = resolve(suite, store_path(suite)) if suite else None
+    # Labels are a sample of all cases, so they cannot be added to a run that stopped early.
+    plan = resolve(suite, store_path(suite), labelled=not carried.get("stop_early")) if suite else None
     rules = load_rules(plan.rules.model_dump() if plan else carried, overrides)
     cases, labels, warnings = recorded.cases, None, recorded.warnings
     # Dumping a suite's rules fills in every default, which would hide what its author left unsaid.
@@ -102,10 +104,11 @@ def load_recorded(
             setup=current_setup(plan, None) if plan else _setup_of(table, rules),
         )
         labels = rescored(read.table, plan.for_cases(cases)) if plan else read.table
-        warnings += read.warnings
+        labels, of_sample = as_fair_sample(labels, read.stale, cases, rules)
+        warnings += (*read.warnings, *of_sample)
     exported = load_rules({"criteria": carried.get("criteria") or ()}, {}).criteria
     criteria = (*exported, *(plan.rules.criteria if plan else ()), *rules.criteria)
-    labels, of_rubrics = without_learned(labels, criteria, cases)
+    labels, of_rubrics = with_learned_flags(labels, criteria, cases)
     return RecordedRun(table, rules, facts, cases, labels, (*warnings, *of_rubrics))
 
 

@@ -17,7 +17,11 @@ from shinpan.text import Text, fold, short
 
 NO_ERRORS = "none"
 
-_PLACE = re.compile(r"\s+@(output|input|context):(\d{1,9})-(\d{1,9})\s*$")
+_PLACE = re.compile(r"[@＠](\w{1,9}) ?[:：] ?(\d{1,9}) ?[-－−‐–—ー~～〜] ?(\d{1,9})\s*$")
+_NO_ERRORS = re.compile(
+    r"(?:none|0|no (?:errors?|issues?|problems?)|(?:特に)?(?:(?:問題|誤り|間違い|エラー|指摘|該当)は?)?"
+    r"(?:なし|無し|ナシ|ありません))[.。]?"
+)
 
 
 class WrongAnswer(Exception):
@@ -47,22 +51,28 @@ def read_choice(answer: str, names: Collection[str], section: str) -> str:
     )
 
 
+def asks_to_clear(cell: str) -> bool:
+    """An empty cell says nothing, so a rater who wants a saved answer or note removed writes this."""
+    return _folded(cell) in ("[clear]", "[消去]", "【消去】")
+
+
 def is_word_of_ours(cell: str) -> bool:
-    return _folded(cell) in {"a", "b", *_spellings("tie", "name"), *_no_errors()}
+    return _folded(cell) in {"a", "b", *_spellings("tie", "name")} or _says_no_errors(cell)
 
 
 def read_errors(answer: str, settings: ErrorSettings, texts: Mapping[str, str]) -> list[ListedError]:
     """A line may end in the place of its words, as in `@output:3-5`. A place of other words is ignored."""
     errors = []
-    for line in (line for line in answer.splitlines() if line.strip() and _folded(line) not in _no_errors()):
+    for line in (line for line in answer.splitlines() if line.strip() and not _says_no_errors(line)):
         parts = re.split("[|｜]", line, maxsplit=2)
         if len(parts) < 3:
             raise WrongAnswer(message("review.answer.not_an_error", line=short(line)))
         severity = read_choice(parts[0], settings.severity_weights, "severity")
         issue_type = read_choice(parts[1], issue_types(settings), "issue_type")
-        error = ListedError(issue_type, "", severity, _PLACE.sub("", parts[2]).strip(), "")
-        if place := _PLACE.search(parts[2]):
-            name, start, end = place[1], int(place[2]), int(place[3])
+        error = ListedError(issue_type, "", severity, parts[2].strip(), "")
+        if (place := _PLACE.search(parts[2])) and (name := _folded(place[1])) in texts:
+            error = replace(error, span=parts[2][: place.start()].strip())
+            start, end = int(place[2]), int(place[3])
             if error.span and fold(texts[name][start:end]) == fold(error.span):
                 error = replace(error, found_in=name, start=start, end=end)
         errors.append(error)
@@ -85,8 +95,8 @@ def _spellings(name: str, section: str) -> set[str]:
     return set(map(_folded, [name, Words("ja").name(section, name), *on_the_page]))
 
 
-def _no_errors() -> set[str]:
-    return {NO_ERRORS, "なし", "0", *(_folded(Words(each)("review.no_errors")) for each in ("en", "ja"))}
+def _says_no_errors(line: str) -> bool:
+    return bool(_NO_ERRORS.fullmatch(_folded(line)))
 
 
 def _folded(text: str) -> str:

@@ -17,6 +17,7 @@ from shinpan.pipeline.resolve.label_questions import questions_of
 from shinpan.review.answer_text import WrongAnswer, read_choice, read_errors, read_number
 from shinpan.review.form import FormField, fields_for, note_key
 from shinpan.review.queue import ReviewItem
+from shinpan.review.tickets import Ticket
 from shinpan.text import Language, Text
 
 Answers = Mapping[str, str]  # by FormField.key
@@ -28,7 +29,9 @@ class WrongAnswers(InputError):
         self.problems = problems  # by FormField.key
 
 
-def labels_from(plan: Plan, item: ReviewItem, answers: Answers, rater: str | None) -> list[Judgment]:
+def labels_from(
+    plan: Plan, item: ReviewItem, ticket: Ticket, answers: Answers, rater: str | None
+) -> list[Judgment]:
     """Labels for the fields that have an answer. Each records what the rater saw, was asked and answered."""
     fields = [field for field in fields_for(plan, len(item.shown)) if answers.get(field.key, "").strip()]
     given = {field.key: answers[field.key].strip() for field in fields}
@@ -49,7 +52,13 @@ def labels_from(plan: Plan, item: ReviewItem, answers: Answers, rater: str | Non
         ranks = _rank_labels(plan, item, question[1], placed, given) if len(item.shown) > 2 else ()
         compared = [*ranks, *_verdict_labels(plan, item, question, placed, given)]
         labels += [replace(label, reason=_note(answers, None)) for label in compared]
-    return [replace(label, judge=rater, sample=item.sample) for label in labels]
+    return [replace(_with_wording(label, ticket), judge=rater, sample=item.sample) for label in labels]
+
+
+def _with_wording(label: Judgment, ticket: Ticket) -> Judgment:
+    """The question may have been reworded since the page or the sheet went out."""
+    wording = ticket.wording(("score" if label.kind == "score" else "verdict", label.criterion))
+    return replace(label, details=replace(read_details(label.details), wording=wording).as_cell())
 
 
 def value_of(label: Judgment) -> Hashable:

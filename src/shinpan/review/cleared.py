@@ -31,14 +31,11 @@ def empty_field(item: ReviewItem, field: FormField) -> EmptyField:
     )
 
 
-def fields_behind(label: Judgment) -> list[EmptyField]:
-    """The fields, any one of which leaves the label with no answer when it is empty."""
-    systems = (None, *labelled_systems(label))
-    return [EmptyField(label.id, label.kind == "score", label.criterion, each) for each in systems]
-
-
 def is_cleared(label: Judgment, fields: Collection[EmptyField]) -> bool:
-    return any(each in fields for each in fields_behind(label))
+    """Whether any one of the fields that gave the label is among these."""
+    systems = (None, *labelled_systems(label))
+    is_score = label.kind == "score"
+    return any(EmptyField(label.id, is_score, label.criterion, each) in fields for each in systems)
 
 
 def delete_cleared(

@@ -1,4 +1,4 @@
-"""Saving a filled sheet, so that no label is replaced or doubled unasked."""
+"""Saving filled sheets, so that no label or note is removed, replaced or doubled unasked."""
 
 import re
 import shlex
@@ -8,8 +8,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from shinpan.calls import digest
-from shinpan.data.labels.rater_view import labelled_systems
 from shinpan.data.labels.staleness import subject_of
 from shinpan.data.spellings import name_key, typo_warning, typos
 from shinpan.details import read_details
@@ -17,11 +15,14 @@ from shinpan.errors import InputError
 from shinpan.judgments import Judgment
 from shinpan.messages import message
 from shinpan.pipeline.plan import Plan
-from shinpan.pipeline.resolve.label_questions import current_setup
+from shinpan.pipeline.resolve.label_questions import current_setup, is_reworded
+from shinpan.review.answer_text import asks_to_clear
 from shinpan.review.answers import value_of
-from shinpan.review.cleared import delete_cleared, fields_behind, is_cleared
+from shinpan.review.cleared import delete_cleared, is_cleared
 from shinpan.review.saved import stored_labels
 from shinpan.review.sheet import read_sheet
+from shinpan.review.sheet_rows import FilledSheet
+from shinpan.review.upkeep import rename_rater
 from shinpan.store.database import Store
 from shinpan.store.saved_labels import save_labels
 from shinpan.text import Text
@@ -32,85 +33,143 @@ _ALIKE = 0.9  # two people seldom give the same answer this often
 Given = Mapping[Hashable, Judgment]  # one rater's labels, by subject
 
 
-def import_sheet(
-    plan: Plan, store: Store, path: Path, rater: str | None, encoding: str | None = None
+def import_sheets(
+    plan: Plan, store: Store, paths: Sequence[Path], rater: str | None, encoding: str | None = None
 ) -> list[Text]:
-    """Save a sheet's labels or none of them, and say what was done."""
-    sheet, setup = read_sheet(plan, path, rater, encoding), current_setup(plan, store)
-    stored = [each.label for each in stored_labels(plan, plan.cases, store, setup)]
-    is_named = all(label.judge for label in sheet.labels)
-    labels = [replace(label, judge=label.judge or path.stem) for label in sheet.labels]
-    misspelt = list(
-        typos(Counter(label.judge or "" for label in labels), {each.judge or "" for each in stored})
-    )
-    usual = {name: other for name, other in misspelt if name_key(name) == name_key(other)}
-    labels = [replace(label, judge=usual.get(label.judge or "", label.judge)) for label in labels]
-    sheets, earlier = _by_rater(labels), _by_rater(stored)
-    note = f"sheet:{plan.name}:{_COPY_MARKS.sub('', name_key(path.stem))}"
-
-    said = [typo_warning("rater", *pair) for pair in misspelt]
+    """Save the labels of all the sheets or of none, and say what was done."""
+    sheets, problems = {}, []
+    for path in paths:
+        try:
+            sheets[path] = read_sheet(plan, path, rater, encoding)
+        except InputError as error:
+            problems.append(str(error))
+    if problems:
+        raise InputError("\n".join(problems))
+    _refuse_rival_sheets(plan, sheets)
+    said = []
     with store.transaction():
-        for name, given in sheets.items():
-            own = earlier.get(name, {})
-            empty = {
-                each
-                for by, fields in sheet.empty.items()
-                if name_key(by or path.stem) == name_key(name)
-                for each in fields
-            }
-            emptied = {
-                subject: label
-                for subject, label in own.items()
-                if subject not in given and is_cleared(label, empty)
-            }
-            cleared = _taken_back(store, f"imported:{plan.name}:{name_key(name)}", given, emptied)
-            if (other := dict(misspelt).get(name)) and _shared(given, earlier.get(other, {})):
-                raise _unclear(plan, path, message("review.import.typo", name=name, other=other), other)
-            if not is_named and (
-                doubt := _doubt_of_rater(name, given, len(cleared), earlier, store.recall(note))
-            ):
-                raise _unclear(plan, path, *doubt)
-            said += _account(name, given, earlier, is_named=is_named)
-            for key, count in {"withdrawn": len(cleared), "kept": len(emptied) - len(cleared)}.items():
-                said += [message(f"review.import.{key}", name=name, count=count)] if count else []
-            fields = {each for label in cleared for each in fields_behind(label) if each in empty}
-            delete_cleared(plan, plan.cases, store, setup, name, fields)
-            changed = _changed_cases(given, own) | {label.id for label in cleared}
-            theirs = (label for label in labels if name_key(label.judge or "") == name_key(name))
-            save_labels(
-                store, plan.name, [replace(label, judge=name) for label in theirs if label.id in changed]
-            )
-        if len(sheets) == 1:
-            store.remember(note, *sheets)
+        for path, sheet in sheets.items():
+            said += [message("review.import.file", path=path)] if len(sheets) > 1 else []
+            said += _import_sheet(plan, store, path, sheet, rater)
+    return said
+
+
+def _refuse_rival_sheets(plan: Plan, sheets: Mapping[Path, FilledSheet]) -> None:
+    """Sheets that come in together have no order, so neither of a rater's two answers is the later one."""
+    first: dict[Hashable, tuple[Path, Hashable]] = {}
+    for path, sheet in sheets.items():
+        for label in (each for each in sheet.labels if each.judge):
+            key = name_key(label.judge or ""), subject_of(label)
+            other, value = first.setdefault(key, (path, value_of(label)))
+            if value != value_of(label):
+                said = message("review.import.rivals", one=other, other=path, name=label.judge, id=label.id)
+                raise InputError(said[plan.rules.language])
+
+
+def _import_sheet(plan: Plan, store: Store, path: Path, sheet: FilledSheet, rater: str | None) -> list[Text]:
+    setup = current_setup(plan, store)
+    earlier = _by_rater([each.label for each in stored_labels(plan, plan.cases, store, setup)])
+    is_named = all(label.judge for label in sheet.labels) and None not in sheet.cleared
+    misspelt = dict(typos(Counter(label.judge or path.stem for label in sheet.labels), earlier))
+    usual = {name_key(name): name for name in earlier}
+
+    def name_of(written: str | None) -> str:
+        return usual.setdefault(name_key(written or path.stem), written or path.stem)
+
+    labels = [replace(label, judge=name_of(label.judge)) for label in sheet.labels]
+    sheets: dict[str, Given] = {name_of(name): {} for name in sheet.cleared}
+    sheets |= _by_rater(labels)
+    said = [typo_warning("rater", *pair) for pair in misspelt.items()]
+    for name, given in sheets.items():
+        other = misspelt.get(name)
+        if other and _shared(given, earlier.get(other, {})):
+            raise _unclear(plan, path, message("review.import.typo", name=name, other=other), other)
+        if is_named and name not in earlier and (other := _named_after(plan, store, path, given, earlier)):
+            if _differing(given, earlier[other]):
+                said.append(_may_be_one(plan, path, name, other, given, earlier[other]))
+            else:
+                rename_rater(store, plan.name, other, name)
+                earlier[name] = earlier.pop(other)
+                said.append(message("review.import.renamed", old=other, name=name))
+        own = earlier.get(name, {})
+        fields = {each for by, asked in sheet.cleared.items() if name_of(by) == name for each in asked}
+        cleared = sum(is_cleared(label, fields) for label in own.values())
+        last = store.recall(_file_note(plan, path))
+        if not is_named and (doubt := _doubt_of_rater(name, given, cleared, earlier, last)):
+            raise _unclear(plan, path, *doubt)
+        theirs = _with_earlier_notes([label for label in labels if label.judge == name], own)
+        news = [label for label in theirs if label.kind != "rank" and _is_news(plan, label, own)]
+        said += _account(name, given, len(news), earlier, is_named=is_named)
+        said += [message("review.import.cleared", name=name, count=cleared)] if cleared else []
+        delete_cleared(plan, plan.cases, store, setup, name, fields)
+        # A case's labels are saved together, since each holds all of its answers.
+        changed = {label.id for label in news} | {field.id for field in fields}
+        save_labels(store, plan.name, [label for label in theirs if label.id in changed])
+    if len(sheets) == 1:
+        store.remember(_file_note(plan, path), *sheets)
     if rater and sheets and name_key(rater) not in map(name_key, sheets):
         said.append(message("review.import.rater_unused", rater=shlex.quote(rater)))
     stale = [message("review.import.stale", rows=sheet.stale)] if sheet.stale else []
     return [*(said or [message("review.import.nothing")]), *stale]
 
 
-def _taken_back(store: Store, note: str, given: Given, emptied: Given) -> list[Judgment]:
-    """An empty cell clears a label only in a correction of the sheet that gave it.
+def _file_note(plan: Plan, path: Path) -> str:
+    """Name the note that holds the rater of the last file so named."""
+    return f"sheet:{plan.name}:{_plain_name(path.stem)}"
 
-    In any other sheet it is a question that the rater left, because they had answered it elsewhere.
-    """
 
-    def mark(label: Judgment) -> str:
-        return digest(label.id, label.kind, label.criterion, sorted(labelled_systems(label)))[-16:]
+def _plain_name(stem: str) -> str:
+    return _COPY_MARKS.sub("", name_key(stem))
 
-    last, now = set((store.recall(note) or "").split()), set(map(mark, given.values()))
-    store.remember(note, " ".join(sorted(now)))
-    is_correction = 2 * len(now & last) >= len(last)
-    return [label for label in emptied.values() if is_correction and mark(label) in last]
+
+def _named_after(
+    plan: Plan, store: Store, path: Path, given: Given, earlier: Mapping[str, Given]
+) -> str | None:
+    """Return the rater of these cases who got their name from a file called as this one is."""
+    names = (name for name in earlier if _plain_name(name) == _plain_name(path.stem))
+    found = next((name for name in names if _shared(given, earlier[name])), None)
+    return found if store.recall(_file_note(plan, path)) else None
+
+
+def _may_be_one(plan: Plan, path: Path, name: str, other: str, given: Given, theirs: Given) -> Text:
+    """A sheet that is nearly the same is refused, since it would count one person twice."""
+    names = {"old": shlex.quote(other), "name": shlex.quote(name)}
+    if _is_alike(given, theirs):
+        raise InputError(message("review.import.nearly_the_same", path=path, **names)[plan.rules.language])
+    return message("review.import.may_be_one", **names)
 
 
 def _by_rater(labels: Sequence[Judgment]) -> dict[str, Given]:
     spellings: dict[str, str] = {}
     raters: dict[str, dict[Hashable, Judgment]] = defaultdict(dict)
     for label in (label for label in labels if label.kind != "rank"):  # places count through their verdicts
-        raters[spellings.setdefault(name_key(label.judge or ""), label.judge or "")][subject_of(label)] = (
-            label
-        )
+        name = spellings.setdefault(name_key(label.judge or ""), label.judge or "")
+        raters[name][subject_of(label)] = label
     return dict(raters)
+
+
+def _with_earlier_notes(labels: Sequence[Judgment], own: Given) -> list[Judgment]:
+    """An empty cell says nothing, so the note that is saved stays."""
+
+    def noted(label: Judgment) -> Hashable:
+        return label.id, label.kind == "score" and label.system
+
+    notes = {noted(label): label.reason for label in own.values() if label.reason}
+    reasons = (label.reason or notes.get(noted(label)) for label in labels)
+    return [
+        replace(label, reason=None if asks_to_clear(reason or "") else reason)
+        for label, reason in zip(labels, reasons, strict=True)
+    ]
+
+
+def _is_news(plan: Plan, label: Judgment, own: Given) -> bool:
+    """Whether a label changes the saved one, or confirms it for the random sample or for today's wording."""
+    if (old := own.get(subject_of(label))) is None:
+        return True
+    wording = read_details(label.details).wording
+    is_today = wording and not is_reworded(wording, plan.rules.criteria, label.kind, label.criterion)
+    confirms = (label.sample, old.sample) == ("random", "routed") or (old.flags == "reworded" and is_today)
+    return bool(confirms) or (value_of(label), label.reason) != (value_of(old), old.reason)
 
 
 def _doubt_of_rater(
@@ -123,9 +182,11 @@ def _doubt_of_rater(
         return None
     is_copy = bool(_COPY_MARKS.search(name_key(name)))
     for other, theirs in sorted(earlier.items(), key=lambda each: _differing(given, each[1])):
-        shared = _shared(given, theirs)
-        is_alike = shared - _differing(given, theirs) >= _ALIKE * shared
-        if other != name and shared and (is_copy or is_alike or other == last):
+        if (
+            other != name
+            and _shared(given, theirs)
+            and (is_copy or _is_alike(given, theirs) or other == last)
+        ):
             return message("review.import.may_be_a_copy", other=other), other
     return None
 
@@ -135,29 +196,22 @@ def _unclear(plan: Plan, path: Path, problem: Text, other: str) -> InputError:
     return InputError(said[plan.rules.language])
 
 
-def _account(name: str, given: Given, earlier: Mapping[str, Given], *, is_named: bool) -> Iterator[Text]:
+def _account(
+    name: str, given: Given, saved: int, earlier: Mapping[str, Given], *, is_named: bool
+) -> Iterator[Text]:
     own = earlier.get(name, {})
-    replaced = _differing(given, own)
-    same = _shared(given, own) - replaced
-    yield message(
-        f"review.import.{'saved' if is_named else 'saved_as_file'}", count=len(given) - same, name=name
-    )
-    if replaced:
+    yield message(f"review.import.{'saved' if is_named else 'saved_as_file'}", count=saved, name=name)
+    if replaced := _differing(given, own):
         yield message("review.import.replaced", count=replaced, name=name)
-    if same:
+    if same := len(given) - saved:
         yield message(f"review.import.{'same' if is_named else 'same_unnamed'}", count=same)
     for other, theirs in earlier.items():
-        if not own and given.keys() <= theirs.keys() and not _differing(given, theirs):
-            yield message("review.import.as_another", other=other)
+        if given and not own and given.keys() <= theirs.keys() and not _differing(given, theirs):
+            yield message("review.import.as_another", old=shlex.quote(other), name=shlex.quote(name))
 
 
-def _changed_cases(given: Given, own: Given) -> set[str]:
-    """A case's labels are saved together, since each holds all of its answers."""
-
-    def said(label: Judgment) -> object:
-        return value_of(label), label.sample, label.reason, read_details(label.details).answers
-
-    return {new.id for subject, new in given.items() if subject not in own or said(own[subject]) != said(new)}
+def _is_alike(one: Given, other: Given) -> bool:
+    return _shared(one, other) - _differing(one, other) >= _ALIKE * _shared(one, other)
 
 
 def _shared(one: Given, other: Given) -> int:

@@ -6,8 +6,7 @@ from typing import Literal
 import polars as pl
 from msgspec import Struct
 
-from shinpan.calls import digest
-from shinpan.cases import Case, blind_order, shown_hash
+from shinpan.cases import Case, blind_order, sample_place, shown_hash
 from shinpan.run_record import ByCase
 
 Sample = Literal["random", "routed"]
@@ -35,7 +34,7 @@ def review_queue(cases: Sequence[Case], by_case: ByCase | None, size: int, seed:
 
     Any first part of the sample is itself a random sample, so a rater may stop anywhere.
     """
-    sample = sorted(cases, key=lambda case: digest("sample", seed, case.id))[:size]
+    sample = sorted(cases, key=lambda case: sample_place(case.id, seed))[:size]
     others = {case.id: case for case in cases}
     for case in sample:
         del others[case.id]

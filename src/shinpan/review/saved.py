@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from shinpan.cases import Case
 from shinpan.data.labels.rater_view import answer_key, labelled_systems, places_in
 from shinpan.data.labels.stale_reasons import CurrentSetup
@@ -11,6 +13,7 @@ from shinpan.data.labels.staleness import CheckedLabel, current_labels
 from shinpan.data.spellings import name_key, typo_warning, typos
 from shinpan.judgments import Judgment
 from shinpan.pipeline.plan import Plan
+from shinpan.pipeline.resolve.label_ties import LabelTies
 from shinpan.review.answer_text import written_errors
 from shinpan.review.answers import Answers
 from shinpan.review.form import fields_for, note_key
@@ -19,13 +22,21 @@ from shinpan.store.database import Store
 from shinpan.store.saved_labels import load_labels
 from shinpan.text import Text
 
-Saved = Mapping[tuple[str, str], Answers]  # by Item.ticket and sample
+Saved = Mapping[tuple[str, str], Answers]  # by Item.ticket, and by sample or as `reworded`
+_PLACES = ("reworded", "routed", "random")
 
 
 def stored_labels(plan: Plan, cases: Sequence[Case], store: Store, setup: CurrentSetup) -> list[CheckedLabel]:
-    """Those that are not stale."""
+    """Return those that are not stale. One that was given under other words is flagged `reworded`."""
     labels = [Judgment(**row) for row in load_labels(store, plan.name).iter_rows(named=True)]
-    return current_labels(labels, cases, plan.rules.baseline, replace(setup, from_store=True))[0]
+    current, _ = current_labels(labels, cases, plan.rules.baseline, replace(setup, from_store=True))
+    ties = LabelTies(plan, store)
+    return [
+        structs.replace(each, label=structs.replace(each.label, flags="reworded"))
+        if each.label.kind != "rank" and ties.is_reworded(each.label)
+        else each
+        for each in current
+    ]
 
 
 def saved_answers(labels: Sequence[CheckedLabel], queue: Sequence[ReviewItem], rater: str) -> Saved:
@@ -35,6 +46,9 @@ def saved_answers(labels: Sequence[CheckedLabel], queue: Sequence[ReviewItem], r
     """
     items = {item.case.id: item for item in queue}
     saved: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    # A ranking's places go with its verdicts.
+    flagged = (each.label for each in labels if each.label.flags)
+    reworded = {(label.id, label.judge, label.criterion) for label in flagged}
     for each in labels:
         label, item = each.label, items.get(each.label.id)
         if (
@@ -43,17 +57,23 @@ def saved_answers(labels: Sequence[CheckedLabel], queue: Sequence[ReviewItem], r
             and name_key(label.judge or "") == name_key(rater)
             and set(each.shown) == set(item.shown)
         ):
-            saved[item.ticket, label.sample or "routed"] |= _answers(each, item) | _note(label, item)
+            is_reworded = (label.id, label.judge, label.criterion) in reworded and label.kind == "rank"
+            place = "reworded" if label.flags or is_reworded else label.sample or "routed"
+            saved[item.ticket, place] |= _answers(each, item) | _note(label, item)
     return dict(saved)
 
 
-def answers_to(item: ReviewItem, saved: Saved) -> Answers:
-    return {**saved.get((item.ticket, "routed"), {}), **saved.get((item.ticket, "random"), {})}
+def answers_to(item: ReviewItem, saved: Saved, places: Sequence[str] = _PLACES) -> Answers:
+    return {key: answer for place in places for key, answer in saved.get((item.ticket, place), {}).items()}
+
+
+def standing_answers(item: ReviewItem, saved: Saved) -> Answers:
+    """An answer must be given again if its question was reworded, or its routed case is now in the sample."""
+    return answers_to(item, saved, ["random"] if item.sample == "random" else ["routed", "random"])
 
 
 def is_finished(plan: Plan, item: ReviewItem, saved: Saved) -> bool:
-    """A case first labelled as routed, and now drawn into the sample, must be confirmed."""
-    answers = saved.get((item.ticket, "random"), {}) if item.sample == "random" else answers_to(item, saved)
+    answers = standing_answers(item, saved)
     return bool(answers) and all(field.key in answers for field in fields_for(plan, len(item.shown)))
 
 

@@ -15,7 +15,7 @@ from shinpan.errors import InputError, ShinpanError
 from shinpan.messages import message
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.resolve.label_questions import current_setup
-from shinpan.pipeline.resolve.learned_labels import without_learned
+from shinpan.pipeline.resolve.learned_labels import with_learned_flags
 from shinpan.pipeline.resolve.suite_labels import labels_for
 from shinpan.pipeline.run_plan import analysed
 from shinpan.reports.renderers.html import report_html
@@ -34,7 +34,7 @@ from shinpan.review.saved import (
     stored_labels,
     usual_spelling,
 )
-from shinpan.review.tickets import changed_fields, read_ticket
+from shinpan.review.tickets import Ticket, changed_fields, read_ticket
 from shinpan.store.database import Store
 from shinpan.store.runs import load_run
 from shinpan.store.saved_labels import save_labels
@@ -86,7 +86,7 @@ class ReviewSite:
 
     async def answers(self, request: web.Request) -> web.Response:
         """What the store holds of one rater's answers to one case."""
-        item, rater = self._item(request.query.get("ticket", "")), self._rater_of(request) or ""
+        (item, _), rater = self._item(request.query.get("ticket", "")), self._rater_of(request) or ""
         answers = answers_to(item, saved_answers(self.labels(), [item], rater))
         return web.json_response(answers, headers=_HEADERS)
 
@@ -98,7 +98,7 @@ class ReviewSite:
             raise InputError(f"This is not a label ({error}).") from None
         if not posted.rater.strip():
             raise InputError("This label names no rater.")
-        item = self._item(posted.ticket)
+        item, ticket = self._item(posted.ticket)
         fields = fields_for(self.plan, len(item.shown))
         cleared = {
             empty_field(item, each) for each in fields if not posted.answers.get(each.key, "-").strip()
@@ -107,7 +107,7 @@ class ReviewSite:
             stored = self.labels()
             rater = usual_spelling(posted.rater.strip(), stored)
             answers = {**answers_to(item, saved_answers(stored, [item], rater)), **posted.answers}
-            labels = labels_from(self.plan, item, answers, rater)
+            labels = labels_from(self.plan, item, ticket, answers, rater)
             delete_cleared(self.plan, [item.case], self.store, self.setup, rater, cleared)
             save_labels(self.store, self.plan.name, labels)
         return web.Response(status=204)
@@ -119,21 +119,23 @@ class ReviewSite:
         if not any(self._is_sample_done(saved_answers(stored, self.queue, each)) for each in raters):
             raise InputError(message("review.page.blind")[self.plan.rules.language])
         record = load_run(self.store, name=self.plan.name)
-        labels, warnings = labels_for(self.suite, self.plan.for_cases(record.cases), self.store)
-        labels, of_rubrics = without_learned(labels, record.rules.criteria, record.cases)
+        if record.rules.stop_early:
+            raise InputError(message("review.page.stopped_early")[self.plan.rules.language])
+        read = labels_for(self.suite, self.plan.for_cases(record.cases), self.store)
+        labels, of_rubrics = with_learned_flags(read.table, record.rules.criteria, record.cases)
         rules = record.rules.changed(labels_are_random=self.plan.rules.labels_are_random)
-        facts = record.facts.with_label_warnings([*warnings, *of_rubrics])
+        facts = record.facts.with_label_warnings([*read.warnings, *of_rubrics])
         return _html(report_html(analysed(record.name, record.judgments, rules, facts, record.cases, labels)))
 
     def _rater_of(self, request: web.Request) -> str | None:
         return request.query.get("rater", "").strip() or self.rater
 
-    def _item(self, written: str) -> ReviewItem:
+    def _item(self, written: str) -> tuple[ReviewItem, Ticket]:
         ticket = read_ticket(written)
         item = next((item for item in self.queue if ticket and item.ticket == ticket.texts), None)
         if not (ticket and item) or changed_fields(self.plan, item, ticket):
             raise InputError(message("review.page.changed")[self.plan.rules.language])
-        return item
+        return item, ticket
 
     def _is_sample_done(self, saved: Saved) -> bool:
         sample = [item for item in self.queue if item.sample == "random"] or self.queue

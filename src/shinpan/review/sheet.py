@@ -21,6 +21,7 @@ from shinpan.review.form import FormField, fields_for, note_keys
 from shinpan.review.guidance import guidance_for, question_lines
 from shinpan.review.page import words_for
 from shinpan.review.queue import ReviewItem
+from shinpan.review.saved import Saved, is_finished, standing_answers
 from shinpan.review.sheet_columns import NARROW, sheet_columns
 from shinpan.review.sheet_rows import FilledSheet, SheetRow, labels_in_rows
 from shinpan.review.sheet_texts import texts_of
@@ -32,7 +33,10 @@ _LONGEST_COMMENT = 32_000  # Excel takes no more
 _JAPANESE_ENCODINGS = ("cp932", "euc_jis_2004")
 
 
-def export_sheet(plan: Plan, queue: Sequence[ReviewItem], path: Path) -> None:
+def export_sheet(
+    plan: Plan, queue: Sequence[ReviewItem], path: Path, rater: str | None = None, saved: Saved | None = None
+) -> None:
+    """A sheet for a named rater carries their `saved` answers, and marks the cases that are left to do."""
     if path.exists():
         raise InputError(f"{path} exists, and may hold labels. Name a new file.")
     sizes = sorted({len(item.shown) for item in queue})
@@ -41,9 +45,14 @@ def export_sheet(plan: Plan, queue: Sequence[ReviewItem], path: Path) -> None:
     say, errors = words_for(plan), plan.judging.errors
     notes = dict.fromkeys(note_keys(fields.values()), say("review.note"))
     lists = {"must_include": errors.must_include, "may_omit": errors.may_omit}
+    answers = [standing_answers(item, saved or {}) for item in queue]
+    if saved:
+        marks = (say("review.done" if is_finished(plan, item, saved) else "review.to_do") for item in queue)
+        texts = texts.insert_column(1, pl.Series("status", list(marks)))
     table = texts.with_columns(
         **{name: pl.lit("\n".join(lines)) for name, lines in lists.items() if lines},
-        **dict.fromkeys([*fields, *notes, "rater"], pl.lit(None, pl.String)),
+        **{key: pl.Series([each.get(key) for each in answers], dtype=pl.String) for key in (*fields, *notes)},
+        rater=pl.lit(rater, pl.String),
         sample=pl.Series([item.sample for item in queue]),
         ticket=pl.Series([ticket_for(plan, item) for item in queue]),
     )
@@ -106,7 +115,8 @@ def _instructions(plan: Plan, fields: Collection[FormField], say: Words) -> str:
         return [f"{title}: {form}", *question_lines(plan, field, say)]
 
     longer = ([heading, *lines] for heading, lines in guidance_for(plan, fields, say).items())
-    return "\n\n".join(dict.fromkeys(map("\n".join, [*map(asked, fields), *longer])))
+    parts = [*map(asked, fields), *longer, [say("review.clearing")]]
+    return "\n\n".join(dict.fromkeys(map("\n".join, parts)))
 
 
 def _write_workbook(table: ExportTable, guidance: dict[str, str], path: Path) -> None:

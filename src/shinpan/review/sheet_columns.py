@@ -16,7 +16,7 @@ from shinpan.review.answer_text import is_word_of_ours
 from shinpan.review.form import FormField, fields_for, note_key
 from shinpan.text import Text, fold
 
-NARROW = ("id", "rater", "sample", "ticket")
+NARROW = ("id", "status", "rater", "sample", "ticket")
 _SIDES = [f"{text} {side}" for side in ascii_uppercase for text in ("output", "context")]
 _NOTES = [note_key(side) for side in (None, *range(len(ascii_uppercase)))]
 _TEXTS = ("input", "context", "reference", "guide", "must_include", "may_omit", "instructions", *_SIDES)

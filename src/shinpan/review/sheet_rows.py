@@ -16,6 +16,7 @@ from shinpan.details import read_details
 from shinpan.judgments import Judgment
 from shinpan.messages import message
 from shinpan.pipeline.plan import Plan
+from shinpan.review.answer_text import asks_to_clear
 from shinpan.review.answers import WrongAnswers, labels_from, value_of
 from shinpan.review.cleared import EmptyField, empty_field
 from shinpan.review.form import fields_for, note_key
@@ -29,7 +30,7 @@ Problems = dict[Text, list[int]]  # the rows that have each
 
 class FilledSheet(Struct, frozen=True):
     labels: list[Judgment]
-    empty: dict[str | None, set[EmptyField]]  # by rater
+    cleared: dict[str | None, set[EmptyField]]  # by rater, the answers that they ask to remove
     stale: int  # rows that answer texts or questions which have since changed
     problems: list[Text]
 
@@ -59,6 +60,7 @@ def labels_in_rows(plan: Plan, rows: Sequence[SheetRow], rater: str | None) -> F
     problems: Problems = defaultdict(list)
     raters = _raters(rows, rater, problems)
     labels: dict[Hashable, tuple[int, Judgment]] = {}
+    cleared: dict[str | None, set[EmptyField]] = defaultdict(set)
     stale = 0
     for row in (row for row in rows if row.answers):
         ticket, item = row.ticket, items.get(row.number)
@@ -79,7 +81,11 @@ def labels_in_rows(plan: Plan, rows: Sequence[SheetRow], rater: str | None) -> F
             problems[_problem("other_sample")].append(row.number)
         answers = {key: answer for key, answer in row.answers.items() if key not in changed}
         stale += len(answers) < len(row.answers)
-        given, wrong = _labels(plan, item, answers, row.cells, raters[row.number])
+        for field in fields_for(plan, len(item.shown)):
+            if asks_to_clear(answers.get(field.key, "")):
+                del answers[field.key]
+                cleared[raters[row.number]].add(empty_field(item, field))
+        given, wrong = _labels(plan, item, ticket, answers, row.cells, raters[row.number])
         for problem in [*wrong, *_quotes_of_others(given, in_sheet)]:
             problems[problem].append(row.number)
         for label in given:
@@ -88,10 +94,8 @@ def labels_in_rows(plan: Plan, rows: Sequence[SheetRow], rater: str | None) -> F
             )
             if value_of(first) != value_of(label):
                 problems[_problem("twice", row=number)].append(row.number)
-    empty = _empty_fields(plan, rows, items, raters)
-    return FilledSheet(
-        [label for _, label in labels.values()], empty, stale, [_in_rows(*each) for each in problems.items()]
-    )
+    listed = [_in_rows(*each) for each in problems.items()]
+    return FilledSheet([label for _, label in labels.values()], dict(cleared), stale, listed)
 
 
 def _problem(key: str, column: str | None = None, **values: object) -> Text:
@@ -108,20 +112,6 @@ def _in_rows(problem: Text, rows: Sequence[int]) -> Text:
     numbers = list(dict.fromkeys(map(str, rows)))
     place = message("review.sheet.rows" if len(numbers) > 1 else "review.sheet.row", rows=", ".join(numbers))
     return Text(place.en + problem.en, place.ja + problem.ja)
-
-
-def _empty_fields(
-    plan: Plan, rows: Sequence[SheetRow], items: Mapping[int, ReviewItem], raters: Mapping[int, str | None]
-) -> dict[str | None, set[EmptyField]]:
-    """Of the questions that are still asked as the sheet asks them."""
-    empty = defaultdict(set)
-    for row in rows:
-        if (item := items.get(row.number)) and row.ticket:
-            changed = {field.key for field in changed_fields(plan, item, row.ticket)}
-            for field in fields_for(plan, len(item.shown)):
-                if row.fields.get(field.key) == "" and field.key not in changed:
-                    empty[raters[row.number]].add(empty_field(item, field))
-    return dict(empty)
 
 
 def _items(cases: Sequence[Case], rows: Sequence[SheetRow], seed: int) -> dict[int, ReviewItem]:
@@ -172,7 +162,12 @@ def _differing_texts(row: SheetRow, item: ReviewItem, in_sheet: Collection[str])
 
 
 def _labels(
-    plan: Plan, item: ReviewItem, answers: Mapping[str, str], cells: Mapping[str, str], rater: str | None
+    plan: Plan,
+    item: ReviewItem,
+    ticket: Ticket,
+    answers: Mapping[str, str],
+    cells: Mapping[str, str],
+    rater: str | None,
 ) -> tuple[list[Judgment], list[Text]]:
     """A row's labels, and its problems. A note on the whole case stands for each output that has none."""
     fields = {field.key: field for field in fields_for(plan, len(item.shown))}
@@ -180,7 +175,7 @@ def _labels(
     keys = map(note_key, (None, *range(len(item.shown))))
     notes = {key: cells.get(key, "").strip() or cells.get(note_key(None), "") for key in keys}
     try:
-        labels = labels_from(plan, item, notes | dict(answers), rater)
+        labels = labels_from(plan, item, ticket, notes | dict(answers), rater)
     except WrongAnswers as wrong:
         return [], [*problems, *(_in_column(*each) for each in wrong.problems.items())]
     answered = {(label.kind, label.criterion) for label in labels}

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from string import ascii_uppercase
 
 from shinpan.data.recorded.values import number_in
@@ -10,6 +11,7 @@ from shinpan.review.queue import ReviewItem
 _SHORTEST_CUT = 255  # old spreadsheet formats keep so many characters of a cell
 _UNSEEN = re.compile(r"_x[0-9A-F]{4}_|[\s\x00-\x1f\x7f\u200b\ufeff]")
 _NOT_PLAIN = re.compile(r"[^0-9a-z]")
+_CJK = re.compile("[ぁ-ゖァ-ヺ一-鿿]")
 _MONTH = r"(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*+"
 _NUMBER_OR_DATE = re.compile(rf"(?=.*\d)(?:[\W\d年月日時分秒]|{_MONTH}|[ap]m|[et])+")
 _LONGEST_NUMBER = 40
@@ -35,7 +37,18 @@ def plain(text: str) -> str:
 
 def may_have_become(text: str, cell: str) -> bool:
     """Whether a spreadsheet can have made `cell` of `text`, by cutting, converting or re-encoding it."""
-    own, saved = plain(text), plain(cell)
+    # A sign such as ² or ™ reads as plain letters, and yet a narrower encoding may have lost it.
+    as_lost = "".join(map(_lost_if_a_sign, text))
+    return any(_has_become(plain(each), cell) for each in {text, as_lost})
+
+
+def _lost_if_a_sign(char: str) -> str:
+    usual = unicodedata.normalize("NFKC", char)
+    return char if usual == char or not _NOT_PLAIN.sub("", usual.lower()) else "\ufffd" * len(usual)
+
+
+def _has_become(own: str, cell: str) -> bool:
+    saved = plain(cell)
     if len(cell) >= _SHORTEST_CUT and len(saved) < len(own) and _is_recoded(own[: len(saved)], saved):
         return True
     was_run = own.startswith(("=", "+", "-", "@")) and (saved.startswith(("#", "err:")) or _is_number(saved))
@@ -53,7 +66,14 @@ def _is_recoded(own: str, saved: str) -> bool:
     letters, kept = _NOT_PLAIN.sub("", own), _NOT_PLAIN.sub("", saved)
     others = len(own) - len(own.encode("ascii", "ignore"))
     is_lossy = others > 0 and (others < len(letters) or "?" in saved or "\ufffd" in saved)
-    rest = iter(kept)
+    # Kanji and kana may be lost, but never turn into others.
+    is_another = bool(_CJK.search(own)) and not _is_within(_CJK.findall(saved), own)
     return own == saved or (
-        is_lossy and len(kept) - len(letters) <= others and all(letter in rest for letter in letters)
+        is_lossy and not is_another and len(kept) - len(letters) <= others and _is_within(letters, kept)
     )
+
+
+def _is_within(chars: Iterable[str], text: str) -> bool:
+    """Whether the text holds these characters in this order."""
+    rest = iter(text)
+    return all(char in rest for char in chars)

@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from shinpan.calls import digest
 from shinpan.data.labels.rater_view import Conditions, replaced_conditions, seen_of
+from shinpan.details import Wording
 from shinpan.pipeline.plan import Plan
-from shinpan.pipeline.resolve.label_questions import questions_of
+from shinpan.pipeline.resolve.label_questions import questions_of, wording_of
 from shinpan.review.form import FormField, fields_for
 from shinpan.review.queue import ReviewItem
 
@@ -22,11 +23,16 @@ class Ticket(Struct, frozen=True):
     sample: str | None
     terms: Conditions  # names and values, as short hashes
 
+    def wording(self, question: tuple[str, str]) -> Wording:
+        """Return the words that the rater was asked in. Tickets of formats 1 and 2 do not say."""
+        return tuple(self.terms.get(_wording_name(question), ()))
+
 
 def ticket_for(plan: Plan, item: ReviewItem) -> str:
     terms = _shown_with(item)
     for field in fields_for(plan, len(item.shown)):
         terms |= _asked(plan, field)
+        terms[_wording_name(field.question)] = list(wording_of(plan.rules.criteria, *field.question))
     marks = (name + value for name, values in terms.items() for value in values)
     return "-".join([item.ticket, item.sample, *marks, "end"])
 
@@ -47,6 +53,10 @@ def changed_fields(plan: Plan, item: ReviewItem, ticket: Ticket) -> list[FormFie
     if any(replaced_conditions(ticket.terms, _shown_with(item))):
         return fields
     return [field for field in fields if any(replaced_conditions(ticket.terms, _asked(plan, field)))]
+
+
+def _wording_name(question: tuple[str, str]) -> str:
+    return digest(question, "wording")[-_NAME_DIGITS:]
 
 
 def _shown_with(item: ReviewItem) -> dict[str, list[str]]:

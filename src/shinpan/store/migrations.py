@@ -50,6 +50,14 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
             outcome BLOB NOT NULL -- MessagePack: the reply or the failure that came last
         )""",
     ),
+    "005_label_ties": (
+        """CREATE TABLE label_ties (
+            name TEXT NOT NULL,
+            label TEXT NOT NULL, -- a hash that names the label
+            tie BLOB NOT NULL, -- JSON: the outputs and the wording that it is about
+            UNIQUE (name, label, tie)
+        )""",
+    ),
 }
 
 

@@ -2,7 +2,7 @@
 
 import io
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -107,6 +107,19 @@ def past_cases(store: Store, name: str, ids: Collection[str]) -> dict[str, list[
             if case.id in ids and case not in found.setdefault(case.id, []):
                 found[case.id].append(case)
     return found
+
+
+def latest_cases(store: Store, name: str) -> list[Case]:
+    """Return the cases of the suite's latest run, or none before its first."""
+    rows = store.query("SELECT cases FROM runs WHERE name = ? ORDER BY id DESC LIMIT 1", name)
+    with store.explaining_errors(_RUN_DAMAGE):
+        return _unpacked(rows[0][0]) if rows else []
+
+
+def labelled_runs(store: Store, name: str) -> Iterator[RunRecord]:
+    """Yield the first run that used each of the suite's sets of labels, the oldest first."""
+    sql = "SELECT min(id) FROM runs WHERE name = ? AND labels IS NOT NULL GROUP BY labels ORDER BY 1"
+    return (load_run(store, run_id) for (run_id,) in store.query(sql, name))
 
 
 def _packed(cases: Iterable[Case]) -> bytes:

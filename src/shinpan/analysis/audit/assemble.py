@@ -1,5 +1,6 @@
 """An audit: measure every judge, then reach a verdict on each."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import polars as pl
@@ -25,12 +26,13 @@ from shinpan.analysis.frames.ratings import (
     people_ratings,
     single_replies,
     unrouted,
+    with_routed,
 )
 from shinpan.analysis.frames.spending import NO_CALL
 from shinpan.analysis.frames.trials import first_trial
 from shinpan.audit_result import Audit, Bias, HumanAgreement, JudgeAudit
 from shinpan.errors import InputError
-from shinpan.judgments import Judgments
+from shinpan.judgments import LEARNED, Judgments
 from shinpan.result import EXIT_CODES
 from shinpan.text import Text
 
@@ -54,7 +56,11 @@ class _AuditFrames:
 
 
 def audit_judges(inputs: AuditInput) -> Audit:
+    inputs = dataclasses.replace(inputs, labels=inputs.labels.filter(~LEARNED))
     frames, rules, facts = _frames(inputs), inputs.rules, inputs.facts
+    # Routed labels count toward agreement. They are the judge's hardest cases, so no verdict rests on them.
+    all_labels = dataclasses.replace(inputs, labels=with_routed(inputs.labels))
+    all_frames = _frames(all_labels) if "routed" in inputs.labels["sample"] else None
     names = inputs.table["judge"].drop_nulls().unique().sort().to_list()
     if not names:
         raise InputError("No model judged any of these cases, so there is no judge to audit.")
@@ -74,6 +80,8 @@ def audit_judges(inputs: AuditInput) -> Audit:
 
     judges = ranked([audited(name) for name in names])
     recommended, headline = recommendation(judges)
+    if all_frames:
+        judges = tuple(replace(each, agreement=_agreement(all_frames.of(each.judge))) for each in judges)
     best = frames.ratings.filter(pl.col("judge").is_in([each.judge for each in judges[:MOST_JUDGES_PAIRED]]))
     split_cases, splits = widest_splits(best, frames.labelled)
     warnings = [
@@ -87,7 +95,7 @@ def audit_judges(inputs: AuditInput) -> Audit:
         headline=headline,
         recommended=recommended,
         judges=judges,
-        raters=raters,
+        raters=_raters(all_labels) if all_frames else raters,
         between_judges=between_judges(best),
         split_cases=split_cases,
         splits=splits,
@@ -157,6 +165,10 @@ def _self_enhancement(
     return biases.self_enhancement(own, frames.labelled.filter(judge=judge), peers)
 
 
+def _agreement(own: _AuditFrames) -> tuple[HumanAgreement, ...]:
+    return *people.human_agreement(own.labelled, own.replies), *error_matching.error_agreement(own.listings)
+
+
 def _measured(judge: str, own: _AuditFrames, favouritism: Bias | None, earlier_name: str) -> JudgeAudit:
     """One judge's figures, with the verdict still to be reached."""
     verdicts, ranks = (
@@ -179,10 +191,7 @@ def _measured(judge: str, own: _AuditFrames, favouritism: Bias | None, earlier_n
         order_kappa=position_bias.order_kappa(verdicts),
         task_positions=position_bias.task_positions(verdicts),
         gaps=position_bias.list_gaps(ranks) if len(ranks) else position_bias.pair_gaps(verdicts),
-        agreement=(
-            *people.human_agreement(own.labelled, own.replies),
-            *error_matching.error_agreement(own.listings),
-        ),
+        agreement=_agreement(own),
         calibration=people.calibration(own.labelled),
         slices=biases.slices(own.labelled),
         biases=tuple(bias for bias in (biases.length_bias(own.ratings, own.labelled), favouritism) if bias),

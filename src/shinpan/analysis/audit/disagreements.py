@@ -5,7 +5,14 @@ from collections.abc import Sequence
 import polars as pl
 
 from shinpan.analysis.frames.judge_values import DIGITS, WORTH_TO_B, win_tie_or_loss
-from shinpan.analysis.frames.ratings import IS_VERDICT, SUBJECT, against_people, judge_ratings, judged_rows
+from shinpan.analysis.frames.ratings import (
+    IS_VERDICT,
+    SUBJECT,
+    against_people,
+    judge_ratings,
+    judged_rows,
+    with_routed,
+)
 from shinpan.analysis.frames.reasons import stated_reason
 from shinpan.audit_result import Disagreement
 from shinpan.cases import Case
@@ -31,7 +38,7 @@ def disagreements(
     """
     if labels.is_empty() or table.is_empty():
         return ()
-    labels = labels.with_columns(pl.col("judge").fill_null(""), sample=pl.lit(None, pl.String))
+    labels = with_routed(labels)
     ratings = judge_ratings(table, rules)
     differing = (
         against_people(ratings, labels, rules)

@@ -13,6 +13,7 @@ from shinpan.analysis.frames.ratings import (
     judge_ratings,
     paired_with,
     single_replies,
+    with_routed,
 )
 from shinpan.analysis.frames.trials import first_trial
 from shinpan.judgments import OF_A_FAILURE, Judgments
@@ -29,7 +30,8 @@ def plain_agreement(table: Judgments, rules: Rules, labels: Judgments | None) ->
         return ()
     table = first_trial(table.filter(~OF_A_FAILURE))
     ratings = judge_ratings(table, rules)
-    with_people = () if labels is None else _with_people(table, rules, against_people(ratings, labels, rules))
+    labelled = None if labels is None else against_people(ratings, with_routed(labels), rules)
+    with_people = () if labelled is None else _with_people(table, rules, labelled)
     return (*with_people, *between_judges(ratings))
 
 

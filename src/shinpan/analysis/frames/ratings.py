@@ -73,8 +73,13 @@ def judge_ratings(table: Judgments, rules: Rules) -> JudgeRatings:
 
 
 def unrouted(labels: Judgments) -> Judgments:
-    """Routed labels are the judge's hardest cases, not typical ones, so they would understate agreement."""
+    """Routed labels are the judge's hardest cases, not typical ones, so no verdict on it rests on them."""
     return labels.filter(pl.col("sample").ne_missing("routed")).with_columns(pl.col("judge").fill_null(""))
+
+
+def with_routed(labels: Judgments) -> Judgments:
+    """The labels as if none were routed, for the figures that count them all."""
+    return labels.with_columns(pl.col("judge").fill_null(""), sample=pl.lit(None, pl.String))
 
 
 def people_ratings(labels: Judgments, criteria: pl.Series, rules: Rules) -> JudgeRatings:

@@ -18,7 +18,7 @@ from shinpan.data.importers.benchmarks import from_benchmark
 from shinpan.data.labels.label_column import labels_in_column, labels_in_suite
 from shinpan.data.labels.notes import note_names, with_notes
 from shinpan.data.labels.stale_reasons import CurrentSetup, stale_warnings
-from shinpan.data.labels.staleness import current_labels
+from shinpan.data.labels.staleness import current_labels, unanswered
 from shinpan.data.recorded.case_file import read_case_file, with_case_columns
 from shinpan.data.recorded.columns import (
     DraftTable,
@@ -32,10 +32,10 @@ from shinpan.data.recorded.judgment_reader import systems_in
 from shinpan.data.recorded.scales import OUT_OF_RANGE, Scale, scales_of, with_scales
 from shinpan.data.recorded.selection import ORIGINAL_ID, Where, comparable, with_repeats
 from shinpan.data.recorded.values import IS_SCORE, IS_UNREADABLE, IS_VERDICT, with_named_winners, with_values
-from shinpan.data.spellings import half_width, typo_warnings, with_known_spellings
+from shinpan.data.spellings import half_width, typo_warnings, typos, with_known_spellings
 from shinpan.data.table_errors import TableError, errors_located_in, refuse
 from shinpan.data.text_table import ROW, WRITTEN, TextTable, has_values, headers
-from shinpan.errors import InputError
+from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import (
     OVERALL,
     SCHEMA,
@@ -51,7 +51,8 @@ from shinpan.text import Text, short
 
 _OF_THE_JUDGE = ("judge", "order", "repeat", "rotation")  # --where on these says nothing of people
 _UPDATED = ("system", "system_a", "system_b", "winner", "hash", "details", "sample")
-_INDEX = "#index"
+_INDEX, _AS_WRITTEN = "#index", "#as_written"
+_TYPED = ("id", "system", "system_a", "system_b", "criterion", "judge", "score", "winner", "details")
 
 CaseFile = Rows | CaseSource | None
 
@@ -59,7 +60,8 @@ CaseFile = Rows | CaseSource | None
 @dataclass(frozen=True)
 class Labels:
     table: Judgments
-    stale: int
+    as_written: pl.Series  # names each row by what its file says, whatever the suite makes of that
+    stale: Judgments
     warnings: tuple[Text, ...]
 
 
@@ -95,29 +97,35 @@ def read_labels(
         setup = replace(setup or CurrentSetup(), scales=_with_overall(scales))
         criteria = [OVERALL, *scales, *(() if judged is None else judged["criterion"].unique())]
         names = {"system": systems, "criterion": criteria, "rater": ()}
-        typos = typo_warnings(table, {"rater": ()} if setup.from_store else names)  # nobody typed the others
+        typed = {"rater": ()} if setup.from_store else names  # in the store, nobody typed the others
+        misspelt = typo_warnings(table, typed)
         table = with_values(with_known_spellings(table, names))
         table = table.filter(pl.any_horizontal(pl.col("score", WRITTEN, "details").is_not_null()))
         refuse(table, pl.col("id").is_null(), "this label has no id. Give it one, or delete the row.")
+        table = table.with_columns(pl.struct(_TYPED).struct.json_encode().alias(_AS_WRITTEN))
         table = with_named_winners(_with_sides(_with_system(table, systems), cases, systems, judged))
         table = _with_criterion(table, scales, setup.scored)
-        table, stale = _without_stale(table, cases, systems, setup)
+        table, stale, reasons = _without_stale(table, cases, systems, setup)
         table = with_scales(table, setup.scales)
         _refuse_unusable(table)
-        table, of_repeats = with_repeats(table)
+        as_written = table[_AS_WRITTEN]
+        table, of_repeats = with_repeats(table.drop(_AS_WRITTEN))
+        ids = pl.Series([case.id for case in cases], dtype=pl.String) if judged is None else judged["id"]
+        if not (setup.from_store or where):
+            _refuse_unmatched(table.filter(pl.col("hash").is_null()), ids, systems, criteria)
     table = as_judgments(table).select(*SCHEMA)
-    known = judged["id"] if judged is not None else pl.Series([case.id for case in cases], dtype=pl.String)
-    unused = _unused_label_warnings(table, known if not where else known.clear(), systems)
-    return Labels(table, stale.total(), (*typos, *of_repeats, *unused, *stale_warnings(stale)))
+    unused = _unused_label_warnings(table, ids.clear() if where else ids, systems)
+    return Labels(table, as_written, stale, (*misspelt, *of_repeats, *unused, *stale_warnings(reasons)))
 
 
 def without_copies(labels: Judgments) -> tuple[Judgments, list[Text]]:
     """Labels that were exported from the store, which comes last here, must not count twice beside it."""
     systems = pl.concat_list("system", "system_a", "system_b").list.sort().list.join("\n").alias("systems")
-    subject = pl.struct("judge", "id", "kind", "criterion", "repeat", systems)
-    kept = labels.filter(subject.is_last_distinct() | pl.col("hash").is_null())
-    copies = labels.height - kept.height
-    return kept, [message("data.labels.in_store_too", count=copies)] if copies else []
+    subject = pl.struct("judge", "id", "kind", "criterion", "repeat", "trial", systems)
+    is_kept = subject.is_last_distinct() | pl.col("hash").is_null()
+    answer = pl.struct("score", "winner")
+    overruled = labels.filter(~is_kept & answer.ne_missing(answer.last().over(subject))).height
+    return labels.filter(is_kept), [message("data.labels.in_store_too", count=overruled)] if overruled else []
 
 
 def _from_table(source: Rows, case_file: CaseFile) -> TextTable:
@@ -262,8 +270,8 @@ def _refuse_unusable(table: DraftTable) -> None:
 
 def _without_stale(
     table: DraftTable, cases: Sequence[Case], systems: Sequence[str], setup: CurrentSetup
-) -> tuple[DraftTable, Counter[str]]:
-    """Each label under the systems that have its outputs now; and how many are stale, by what changed."""
+) -> tuple[DraftTable, Judgments, Counter[str]]:
+    """Return each label under the systems that have its outputs now, the stale ones, and why they are."""
     table = table.with_row_index(_INDEX)
     can_go_stale = pl.any_horizontal(pl.col("hash", "scale_max").is_not_null())
     checked = table.filter(can_go_stale)
@@ -272,7 +280,37 @@ def _without_stale(
     updated = judgments_table([each.label for each in current]).select(_UPDATED)
     kept = checked[pl.Series([each.index for each in current], dtype=pl.UInt32)].with_columns(updated)
     table = pl.concat([kept, table.filter(~can_go_stale)])
-    return table.sort(_INDEX, maintain_order=True).drop(_INDEX), stale
+    left_out = judgments_table([each.label for each in stale])
+    return table.sort(_INDEX, maintain_order=True).drop(_INDEX), left_out, unanswered(current, stale)
+
+
+def _refuse_unmatched(
+    plain: DraftTable, ids: pl.Series, systems: Sequence[str], criteria: Sequence[str]
+) -> None:
+    """Refuse labels that a wrong name would leave unheard, since they may be the only sign of a loss."""
+    if plain.is_empty():
+        return
+    if len(ids) and not plain["id"].is_in(ids.implode()).any():
+        raise TableError(
+            f"no label has the id of a case. The labels have ids such as '{short(plain['id'][0])}', and the "
+            f"cases such as '{short(ids[0])}'. Give them the same ids."
+        )
+    named = set(filter(None, systems_in(plain, None)))
+    if systems and (others := sorted(named - set(systems))) and named.isdisjoint(systems[1:] or systems):
+        raise TableError(
+            f"the labels name the system '{others[0]}', which is not judged, and none is about "
+            f"'{systems[-1]}'. Correct the name, or leave the labels out."
+        )
+    asked = plain["criterion"].unique().sort().to_list()
+    if len(criteria) > 1 and set(asked).isdisjoint(criteria):
+        raise TableError(
+            f"the labels are about '{asked[0]}', and no such criterion is judged. "
+            f"{choices_hint(asked[0], criteria[1:])}"
+        )
+    for role, names, known in (("system", named, systems), ("criterion", asked, criteria)):
+        for name, usual in typos(dict.fromkeys(names, 0), known):
+            if usual in known and usual not in names:
+                raise TableError(f"the labels name the {role} '{name}'. Correct it, if '{usual}' is meant.")
 
 
 def _unused_label_warnings(table: Judgments, ids: pl.Series, systems: Sequence[str]) -> list[Text]:

@@ -2,7 +2,7 @@
 
 import ast
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from string import ascii_uppercase
 
@@ -32,6 +32,19 @@ def shown_with(seen: Seen, side: int) -> Conditions:
 def replaced_conditions(then: Conditions, now: Conditions) -> Iterator[str]:
     """What has been replaced. To add or remove something, such as a reference, is no change."""
     return (name for name in then if then[name] and now.get(name) and set(then[name]).isdisjoint(now[name]))
+
+
+def changed_text(then: Seen, sides: Iterable[int], now: Seen) -> str | None:
+    """Return what has been replaced beside the outputs on these sides, which `now` has in that order."""
+    views = ((shown_with(then, side), shown_with(now, at)) for at, side in enumerate(sides))
+    changed = (name for view in views for name in replaced_conditions(*view))
+    return next(("texts" if name == "input" else name for name in changed), None)
+
+
+def has_lost_output(case: Case, systems: Iterable[str], judged: Collection[str]) -> bool:
+    """Whether one of these systems is judged and gave no output. One that is yet to be run has lost none."""
+    awaited = {name for name, fault in (case.faults or {}).items() if fault.cause == "not_judged"}
+    return any(name in judged and name not in case.outputs and name not in awaited for name in systems)
 
 
 def seen_of(case: Case, shown: Sequence[str]) -> Seen:

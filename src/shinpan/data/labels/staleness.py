@@ -1,23 +1,23 @@
 """Where a label goes stale: each follows its outputs to the systems that have them now, or is left out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from functools import cache, partial
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shinpan.cases import Case, label_hash
+from shinpan.cases import Case, label_hash, systems_of
 from shinpan.data.formats.cells import json_text
 from shinpan.data.labels.hash_only_labels import with_seen_texts
 from shinpan.data.labels.rater_view import (
+    changed_text,
     fingerprint,
+    has_lost_output,
     labelled_systems,
     places_in,
-    replaced_conditions,
     seen_of,
-    shown_with,
     winner_of,
 )
 from shinpan.data.labels.stale_reasons import CurrentSetup, question_change
@@ -36,9 +36,9 @@ class CheckedLabel(Struct, frozen=True):
 
 def current_labels(
     labels: Sequence[Judgment], cases: Sequence[Case], baseline: str | None, setup: CurrentSetup
-) -> tuple[list[CheckedLabel], Counter[str]]:
-    """The labels that hold, in their order; and by reason, how many are stale and not yet given again."""
-    by_id = {case.id: case for case in cases}
+) -> tuple[list[CheckedLabel], list[CheckedLabel]]:
+    """Return the labels that hold, in their order, and those that are stale."""
+    by_id, judged = {case.id: case for case in cases}, systems_of(cases)
     past = cache(partial(setup.past_cases, frozenset(label.id for label in labels)))
     checked = []
     together: dict[Hashable, list[CheckedLabel]] = defaultdict(list)  # one rater's answers to one question
@@ -51,16 +51,16 @@ def current_labels(
         if not _records_seen_texts(label, details):
             found = with_seen_texts(label, details, case, past, setup)
             if isinstance(found, str):
-                checked.append(_unmatched(each, case, found))
+                checked.append(_unmatched(each, case, found, judged))
                 continue
             each = replace(each, details=found)
         question = label.id, label.judge, label.kind, label.criterion
         together[question, each.stale, each.details.seen].append(each)
     for group in together.values():
-        checked += _under_current_systems(group, by_id[group[0].label.id], baseline)
+        checked += _under_current_systems(group, by_id[group[0].label.id], baseline, judged)
     checked.sort(key=lambda each: each.index)
     current = [each for each in checked if not each.stale]
-    return _latest(current) if setup.from_store else current, _unanswered(checked)
+    return _latest(current) if setup.from_store else current, [each for each in checked if each.stale]
 
 
 def subject_of(label: Judgment) -> Hashable:
@@ -77,13 +77,15 @@ def _records_seen_texts(label: Judgment, details: Details) -> bool:
     return len(details.sides) == len(labelled_systems(label)) and all(side in shown for side in details.sides)
 
 
-def _unmatched(each: CheckedLabel, case: Case, reason: str) -> CheckedLabel:
+def _unmatched(each: CheckedLabel, case: Case, reason: str, judged: Collection[str]) -> CheckedLabel:
     """A label of a system that is not being judged is unused, which is not the same as stale."""
-    return replace(each, stale=reason) if case.outputs.keys() >= set(labelled_systems(each.label)) else each
+    systems = labelled_systems(each.label)
+    is_stale = case.outputs.keys() >= set(systems) or has_lost_output(case, systems, judged)
+    return replace(each, stale=reason) if is_stale else each
 
 
 def _under_current_systems(
-    group: Sequence[CheckedLabel], case: Case, baseline: str | None
+    group: Sequence[CheckedLabel], case: Case, baseline: str | None, judged: Collection[str]
 ) -> Iterator[CheckedLabel]:
     seen = group[0].details.seen
     assert seen is not None
@@ -94,15 +96,12 @@ def _under_current_systems(
     for each in group:
         sides = each.details.sides
         if not systems.keys() >= set(sides):
-            yield _unmatched(each, case, "texts")
+            yield _unmatched(each, case, "texts", judged)
             continue
         names = [systems[side] for side in sides]
-        now = seen_of(case, names)
-        views = ((shown_with(seen, side), shown_with(now, at)) for at, side in enumerate(sides))
-        changed = [name for view in views for name in replaced_conditions(*view)]
         columns = ["system"] if len(names) == 1 else ["system_a", "system_b"]
         label = replace(each.label, hash=label_hash(case, *names), **dict(zip(columns, names, strict=True)))
-        reason = next(("texts" if name == "input" else name for name in changed), each.stale)
+        reason = changed_text(seen, sides, seen_of(case, names)) or each.stale
         yield replace(each, label=label, shown=shown, stale=reason)
 
 
@@ -154,7 +153,8 @@ def _latest(current: Sequence[CheckedLabel]) -> list[CheckedLabel]:
     return sorted(kept, key=lambda each: each.index)
 
 
-def _unanswered(checked: Sequence[CheckedLabel]) -> Counter[str]:
-    answered = {_rater_and_subject(each.label) for each in checked if not each.stale}
-    reasons = {_rater_and_subject(each.label): each.stale for each in checked if each.stale}
+def unanswered(current: Sequence[CheckedLabel], stale: Sequence[CheckedLabel]) -> Counter[str]:
+    """Count, by reason, the stale labels that their raters have not yet given again."""
+    answered = {_rater_and_subject(each.label) for each in current}
+    reasons = {_rater_and_subject(each.label): each.stale for each in stale if each.stale}
     return Counter(reason for subject, reason in reasons.items() if subject not in answered)

@@ -7,7 +7,7 @@ import polars as pl
 
 from shinpan.calls import digest
 from shinpan.cases import Case
-from shinpan.judgments import Judgments
+from shinpan.judgments import LEARNED, Judgments
 from shinpan.messages import message
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.keys import Suite
@@ -34,20 +34,25 @@ def learned_ids(learned: Mapping[str, str], cases: Sequence[Case]) -> set[str]:
     return {*learned, *(case.id for case in same), *(case.id for case in cases if case.group in groups)}
 
 
-def without_learned(
+def with_learned_flags(
     labels: _Labels, criteria: Iterable[Criterion], cases: Sequence[Case]
 ) -> tuple[_Labels, list[Text]]:
-    """Those that agreed go too: leaving out only the disagreements would hide the judge's errors."""
+    """Flag the labels of the cases that a rubric learned from. They count toward no figure.
+
+    Those that agreed with the judge are flagged too: leaving out only the others would hide its errors.
+    """
     learned = learned_from(criteria)
     if labels is None or not learned:
         return labels, []
-    kept = labels.filter(~pl.col("id").is_in(list(learned_ids(learned, cases))))
-    count = labels["id"].n_unique() - kept["id"].n_unique()
-    return kept, [message("runs.labels_learned", count=count)] if count else []
+    is_learned = pl.col("id").is_in(list(learned_ids(learned, cases)))
+    flagged = pl.concat_str("flags", pl.lit("learned"), separator=" ", ignore_nulls=True)
+    count = labels.filter(is_learned)["id"].n_unique()
+    marked = labels.with_columns(flags=pl.when(is_learned & ~LEARNED).then(flagged).otherwise("flags"))
+    return marked, [message("runs.labels_learned", count=count)] if count else []
 
 
 def with_all_labels(suite: Suite) -> Suite:
-    """For exporting labels, and for learning from them."""
+    """Return the suite for learning from its labels, so that none is set aside as learned from already."""
     criteria = [
         each.changed(rubric=each.rubric and each.rubric.changed(learned_from={})) for each in suite.criteria
     ]

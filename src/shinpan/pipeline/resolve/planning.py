@@ -17,6 +17,7 @@ from shinpan.data.cases.case_reader import cases_of
 from shinpan.errors import InputError, choices_hint
 from shinpan.execution.executors.registry import check_execution
 from shinpan.judgments import Judgments
+from shinpan.messages import message
 from shinpan.methods.registry import needs_a_judge, specs_in_use
 from shinpan.methods.settings import JudgingSettings
 from shinpan.pipeline.function_judges.identity import same_requests_warnings
@@ -29,7 +30,7 @@ from shinpan.pipeline.stored_outputs import with_last_outputs, with_stand_ins
 from shinpan.providers.registry import check_ready
 from shinpan.sources import FilePath
 from shinpan.store.database import Store
-from shinpan.store.saved_labels import load_labels
+from shinpan.store.saved_labels import load_labels, save_ties
 from shinpan.suite.keys import ErrorSettings, ExecutionSettings, Suite
 from shinpan.suite.rules import Rules
 from shinpan.suite.systems import BASE
@@ -95,13 +96,15 @@ def resolve_to_run(
         last = [with_last_outputs(case, making, opened) for case in cases] if has_labels else []
         labelled = _with_labels(suite, plan, last, opened) if has_labels else plan
 
-    def labels_of(made: Sequence[Case]) -> tuple[Judgments | None, list[Text]]:
+    def labels_of(made: Sequence[Case]) -> tuple[Judgments | None, Sequence[Text]]:
         with Store(store) as opened:
-            return labels_for(suite, plan.for_cases([*made, *last[len(made) :]]), opened, remember=True)
+            labels = labels_for(suite, plan.for_cases([*made, *last[len(made) :]]), opened)
+            save_ties(opened, plan.name, labels.new_ties)
+        return labels.table, labels.warnings
 
     if labelled.labels is None:
         return replace(labelled, making=making)
-    return replace(plan, making=making, labels_of=labels_of)
+    return replace(_judging_all(plan), making=making, labels_of=labels_of)
 
 
 def _checked_plan(
@@ -153,9 +156,21 @@ def _in_turns(cases: Sequence[Case]) -> tuple[Case, ...]:
 
 
 def _with_labels(suite: Suite, plan: Plan, cases: Sequence[Case], store: Store | None) -> Plan:
-    labels, warnings = labels_for(suite, plan.for_cases(cases), store)
-    check_labels_fit(labels, plan.rules)
-    return plan.with_labels(labels, warnings)
+    labels = labels_for(suite, plan.for_cases(cases), store)
+    are_all_stale = labels.table is not None and labels.table.is_empty() and not suite.systems_to_run
+    if labels.table is None or (plan.rules.stop_early and are_all_stale):
+        return plan.with_labels(None, labels.warnings)
+    plan = replace(_judging_all(plan), label_ties=labels.new_ties)
+    check_labels_fit(labels.table, plan.rules)
+    return plan.with_labels(labels.table, labels.warnings)
+
+
+def _judging_all(plan: Plan) -> Plan:
+    """Labels are a sample of all the cases, and may show a loss, so a run that has some never stops early."""
+    if not plan.rules.stop_early:
+        return plan
+    warnings = (*plan.warnings, message("runs.labels_need_all_cases"))
+    return replace(plan, rules=plan.rules.changed(stop_early=False), warnings=warnings)
 
 
 def with_outputs_only(plan: Plan) -> Plan:

@@ -150,7 +150,8 @@ def _distribution(summaries: Sequence[SystemSummary], baseline: str | None, say:
                 axes.bar_label(bars, labels, padding=2, color=COLOUR["muted"], size=11)
             axes.axhline(row + 1, color=COLOUR["line"], linewidth=1)
             write(axes, shortened(each.system, 26), 0, row + 0.18, (0, 0), color=colour, weight="bold")
-            mean = say("plot.mean", mean=score_style(each.scale)(each.mean))
+            key = "plot.corrected_mean" if each.corrected else "plot.mean"
+            mean = say(key, mean=score_style(each.scale)(each.shown.estimate))
             write(axes, mean, 1, row + 0.18, (0, 0), ha="right", color=COLOUR["muted"])
 
     label = f"{say('title.distributions')}: {say.criterion(summaries[0].criterion)}"

@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from shinpan.figure_styles import comparison_style, ratio_style
+from shinpan.figure_styles import comparison_style, ratio_style, score_style
 from shinpan.messages import listed
 from shinpan.messages.amounts import amount
 from shinpan.reports.display import interval, one_line, p_value
@@ -23,6 +23,10 @@ def junit_xml(result: Result, name: str, origin: RunOrigin) -> str:
     if origin.number is not None and origin.created:
         suite.set("timestamp", f"{origin.created:%Y-%m-%dT%H:%M:%S}")
         SubElement(properties, "property", name="run", value=str(origin.number))
+    for scores in result.systems:
+        mean = score_style(scores.scale)(scores.shown.estimate)
+        title = f"mean {scores.criterion} of {scores.system}"
+        SubElement(properties, "property", name=one_line(title), value=mean)
     for summary in result.measures:
         mean = amount(summary.measure, summary.mean)
         SubElement(

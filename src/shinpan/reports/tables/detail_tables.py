@@ -87,20 +87,7 @@ def correction_tables(result: Result, say: Words) -> list[Table]:
         for each in result.comparisons
         if (plain := each.judge_only) and (correction := each.correction)
     )
-    means = (
-        {
-            "criterion": say.criterion(each.criterion),
-            "system": each.system,
-            "judge_only": Numeral(number(each.mean)),
-            **estimate_cells("corrected", each.corrected.estimate, each.corrected.interval, number),
-        }
-        for each in result.systems
-        if each.corrected
-    )
-    return [
-        *tabulate(say, say("title.correction"), rows, say("note.correction")),
-        *tabulate(say, say("title.corrected_scores"), means),
-    ]
+    return tabulate(say, say("title.correction"), rows, say("note.correction"))
 
 
 def ranking_tables(result: Result, say: Words) -> list[Table]:

@@ -142,21 +142,23 @@ def breakdown_tables(result: Result, say: Words) -> list[Table]:
 
 
 def scale_bar(summary: SystemSummary) -> Bar | None:
-    low, high = summary.scale
-    if summary.mean is None or not summary.interval or high <= low:
+    (low, high), mean = summary.scale, summary.shown
+    if mean.estimate is None or not mean.interval or high <= low:
         return None
-    values = (summary.interval[0], summary.mean, summary.interval[1])
+    values = (mean.interval[0], mean.estimate, mean.interval[1])
     start, point, end = (min(1, max(0, (value - low) / (high - low))) for value in values)
     return Bar(start, point, end)
 
 
 def _score_row(summary: SystemSummary, say: Words) -> Row:
+    style = score_style(summary.scale)
     return {
         "task": summary.task,
         "criterion": criterion_label(summary, say),
         "system": summary.system,
-        **estimate_cells("mean", summary.mean, summary.interval, score_style(summary.scale)),
+        **estimate_cells("mean", summary.shown.estimate, summary.shown.interval, style),
         "scale_bar": scale_bar(summary),
+        **numerals(style, judge_only=summary.mean if summary.corrected else None),
         **numerals(count, n=summary.n, missing=summary.missing or None),
     }
 
@@ -168,7 +170,7 @@ def score_tables(result: Result, say: Words) -> list[Table]:
         basis
         and basis.kind == "score"
         and len(by_criterion) == 1
-        and not any(each.missing for each in result.systems)
+        and not any(each.missing or each.corrected for each in result.systems)
     ):
         return []  # the ranking has them all
     rows = (_score_row(each, say) for group in by_criterion.values() for each in group)

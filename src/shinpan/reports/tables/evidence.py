@@ -63,12 +63,21 @@ def _notes(rows: list[Row], result: Result, say: Words) -> Iterator[str]:
         yield say("evidence.decisions", decisions=", ".join(each))
     if any(isinstance(cell, Badge) and not cell.decides for row in rows for cell in row.values()):
         yield say("note.not_gated")
+    if any(each.corrected for each in result.systems if not result.comparisons) or any(
+        each.correction for each in result.comparisons
+    ):
+        yield say("evidence.corrected")
     reasons = (_why_not_the_difference(each, result) for each in result.comparisons)
     yield from (say(f"evidence.{key}") for key in dict.fromkeys(reasons) if key)
 
 
 def _means(comparison: Comparison, result: Result) -> list[float | None]:
-    means = {each.system: each.mean for each in result.systems if each.criterion == comparison.criterion}
+    """Return the two systems' means, which are corrected by labels where the change between them is."""
+    means = {
+        each.system: each.shown.estimate if comparison.correction else each.mean
+        for each in result.systems
+        if each.criterion == comparison.criterion
+    }
     systems = (comparison.baseline, comparison.candidate)
     return [means.get(system) if comparison.kind == "score" else None for system in systems]
 
@@ -78,7 +87,9 @@ def _why_not_the_difference(comparison: Comparison, result: Result) -> str | Non
     (old, new), change, (low, high) = _means(comparison, result), comparison.estimate, comparison.scale
     if old is None or new is None or change is None or abs(new - old - change) < (high - low) / 400:
         return None
-    return "corrected" if comparison.correction else "equal_mix" if comparison.unpaired else "shared_cases"
+    if comparison.correction:
+        return "corrected_apart"
+    return "equal_mix" if comparison.unpaired else "shared_cases"
 
 
 def _rule_rows(result: Result, say: Words) -> Iterator[Row]:
@@ -125,7 +136,7 @@ def _score_rows(result: Result, say: Words) -> Iterator[Row]:
             yield {
                 "subject": criterion_label(each, say),
                 "system": each.system,
-                **estimate_cells("after", each.mean, each.interval, score_style(each.scale)),
+                **estimate_cells("after", each.shown.estimate, each.shown.interval, score_style(each.scale)),
                 "scale_bar": scale_bar(each),
             }
 

@@ -60,12 +60,12 @@ def criterion_points(run: int, result: Result, say: Words) -> Iterator[TrendPoin
     # The first release noted a criterion's direction only in its comparisons.
     lower = {each.criterion for each in result.comparisons if each.lower_is_better}
     for summary in result.systems:
-        if summary.mean is not None:
+        if (mean := summary.shown.estimate) is not None:
             name = say.criterion(
                 summary.criterion, lower_is_better=summary.lower_is_better or summary.criterion in lower
             )
             title = say("history.mean", criterion=name)
-            yield TrendPoint(title, summary.system, run, summary.mean, number, summary.interval)
+            yield TrendPoint(title, summary.system, run, mean, number, summary.shown.interval)
     for each in result.comparisons:
         if each.kind == "verdict" and each.estimate is not None:
             title = say("history.win_rate", criterion=say.criterion(each.criterion))
