@@ -439,10 +439,10 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
         )
         comparisons = self.task_comparisons if by_task else self.comparisons
         of_systems = systems or not self.comparisons
-        rows = [
-            each | dict(zip(_BOUNDS, each["interval"] or (None, None), strict=True))
-            for each in (summaries if of_systems else map(msgspec.structs.asdict, comparisons))
+        found: list[dict[str, Any]] = [
+            *(summaries if of_systems else map(msgspec.structs.asdict, comparisons))
         ]
+        rows = [each | dict(zip(_BOUNDS, each["interval"] or (None, None), strict=True)) for each in found]
         return pl.DataFrame(rows, schema=_SYSTEM_COLUMNS if of_systems else _COMPARISON_COLUMNS)
 
     def cases_frame(self) -> "pl.DataFrame":
