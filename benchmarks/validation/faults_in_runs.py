@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import random
 import re
 import tempfile
 from collections.abc import Callable, Iterable
@@ -156,22 +155,18 @@ def must_pass_with_no_rule(harmful: bool, chance: Generator, folder: Path) -> st
 
 @in_a_folder
 def rankings_by_position(harmful: bool, chance: Generator, folder: Path) -> str | None:
-    """The judge ranks a third of the lists as they are shown. `third` is the system that may be worse."""
+    """The judge likes early places. Fixed rotations then favour `third`, the system that may be worse."""
     merits = chance.normal(size=(150, 3)) - [0, 0, 0.36 * harmful]  # it then wins 40% of its pairs
     names = ("old", "new", "third")
     rows = [
         {"id": number, "input": f"Question {number}?"}
-        | {name: answer(place, number) for name, place in zip(names, merit.argsort().argsort(), strict=True)}
-        for number, merit in enumerate(merits)
+        | {name: f"Its merit is {merit:+.4f}" for name, merit in zip(names, own, strict=True)}
+        for number, own in enumerate(merits)
     ]
-    seed = chance.integers(2**32)
 
     async def judge(request: shinpan.Request) -> dict:
-        shown = qualities(request)
-        is_lazy = (
-            random.Random(f"{seed} {re.search(r'Question [0-9]+', request.case_text)[0]}").random() < 1 / 3
-        )
-        ranking = range(3) if is_lazy else np.argsort(shown)[::-1]
+        shown = np.array(re.findall(r"merit is (\S+)", request.case_text), float)
+        ranking = np.argsort(0.3 * np.arange(3) - shown)
         return fill(json.loads(request.schema), ranking=["ABC"[place] for place in ranking])
 
     result = run(folder, rows, systems=list(names), method="listwise", criteria=None, judge=judge)
