@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
 from rich.console import Console
 
@@ -14,7 +14,10 @@ from shinpan.pipeline.resolve.loading import SuiteSource, load_suite
 from shinpan.reports.renderers.result_terminal import print_summary
 from shinpan.result import Result
 from shinpan.sources import FilePath
-from shinpan.text import Language
+from shinpan.suite.templates import TEMPLATES, template_keys
+from shinpan.text import Language, fold
+
+_TEMPLATES = {fold(name): name for name in TEMPLATES}
 
 
 def assert_passes(suite: SuiteSource | Result, **options: Unpack[RunOptions]) -> Result:
@@ -47,6 +50,7 @@ def assert_case(
     columns: Mapping[str, object] | None = None,
     repeats: int | None = None,
     language: Language | None = None,
+    text_only: bool = False,
     store: FilePath | None = None,
 ) -> dict[str, float]:
     """Judge one output, and fail with the reasons unless it reaches `min`. Returns its score by criterion.
@@ -56,15 +60,18 @@ def assert_case(
     Args:
         output: Text, or a list of messages.
         criteria: As in a suite: one, or a list. A sentence alone describes a criterion scored from 1 to 5.
+            A template's name, such as `rag-answer`, stands for its criteria.
         input: What the output answers.
         min: The least score, for all or by criterion; the most, where lower is better. A pass/fail
-            criterion needs none.
+            criterion needs none. A template's criteria need 4 of 5 by default, and no error or
+            unsupported claim; a number applies to those whose scale it is meant for.
         judge: As in a suite, or a list for a panel. Checks need none.
         reference: A good answer.
         context: The passages that the output should rest on.
         columns: Further cells of the case, such as those that checks read, `retrieved` or `guide`.
         repeats: How often the judge is asked.
         language: Of the judge's prompt and reasons.
+        text_only: Judge the text alone, where the case has an image or another file.
         store: Where replies are kept, so that an unchanged output is judged once. By default `.shinpan`.
 
     Raises:
@@ -74,14 +81,23 @@ def assert_case(
     listed = [criteria] if isinstance(criteria, str | Mapping) else criteria
     cells = {"id": "case", "input": input, "output": output, "reference": reference, "context": context}
     row = {**(columns or {}), **{name: cell for name, cell in cells.items() if cell is not None}}
+    keys: dict[str, Any] = {}
+    written, of_templates = list[str | Keys](), list[str]()
+    for place, each in enumerate(listed, 1):
+        if template := isinstance(each, str) and _TEMPLATES.get(fold(each)):
+            keys |= template_keys(template, language or "en")
+            written += keys["criteria"]
+            of_templates += [criterion["name"] for criterion in keys["criteria"]]
+        else:
+            written.append(_with_a_name(each, place))
     suite = load_suite(
-        {"name": "assert_case", "data": [{"output": ""} | row]},
-        criteria=[_with_a_name(each, place) for place, each in enumerate(listed, 1)],
+        keys | {"name": "assert_case", "data": [{"output": ""} | row], "text_only": text_only},
+        criteria=written,
         judges=judge if judge is None or isinstance(judge, list | tuple) else [judge],
         repeats=repeats,
         language=language,
     )
-    scores = wait_for(judge_one_case(suite, min, store))
+    scores = wait_for(judge_one_case(suite, min, store, of_templates))
     if shortfalls := [_shortfall(each) for each in scores if not each.is_met]:
         raise AssertionError("\n".join(shortfalls))
     return {each.criterion.name: each.score for each in scores if each.score is not None}

@@ -38,6 +38,12 @@ def fold(name: str) -> str:
     return _GAPS.sub("", unicodedata.normalize("NFKC", name).casefold())
 
 
+def words_of(name: str) -> list[str]:
+    """The words of a header, in lower case, however they are joined."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
+    return re.findall(r"[^\W_]+", spaced.lower())
+
+
 def short(cell: object, most: int = 80) -> str:
     text = str(cell)
     return text if len(text) <= most else text[: most - 1] + "…"

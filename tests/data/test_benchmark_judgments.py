@@ -157,11 +157,12 @@ def test_arena_hards_two_games(saved, version):
     assert read_judgments(saved(rows)).table["reason"][0] == "My verdict."
 
 
-def test_of_several_baselines_the_commonest_is_taken_and_said():
+def test_of_several_baselines_one_must_be_chosen():
     games = [{"score": "B>A"}, {"score": "A>B"}]
     rows = [{"uid": n, "model": "m", "baseline": name, "games": games} for n, name in enumerate("xxy")]
-    result = shinpan.analyze(rows)
-    assert win_rates(result) == {"m": 1} and says(result.warnings, "'x', the commonest", "against y")
+    with pytest.raises(shinpan.InputError, match=r"several baselines: x and y\..*--baseline"):
+        shinpan.analyze(rows)
+    assert win_rates(shinpan.analyze(rows, baseline="x")) == {"m": 1}
 
 
 def test_alpaca_evals_win_rate_is_the_mean_preference(saved):

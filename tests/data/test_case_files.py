@@ -62,11 +62,11 @@ def test_lists_as_pandas_saves_them_are_passages_and_keep_their_labels(passages)
     assert passages_fingerprint([str(passages)]) == passages_fingerprint(passages)
 
 
-def test_with_no_usable_id_the_same_input_and_context_is_one_group():
+def test_with_no_usable_id_each_row_is_a_case_whatever_the_order():
     cells = [("P", "A"), ("P", "B"), ("R", "C")]
     rows = [{"name": "chat", "input": "Q", "context": context, "output": text} for context, text in cells]
     first, second, third = read(rows).cases
-    assert first.group == second.group is not None and third.group is None
+    assert second.id == f"{first.id}-2" and not third.id.startswith(first.id)
     assert read(rows[::-1]).cases == (third, second, first)
 
 
@@ -159,7 +159,9 @@ def test_a_sample_has_the_same_ids_in_any_order_and_keeps_its_labels():
 
 def test_a_trace_is_a_case_with_its_latency():
     cases = read(TRACES / "openinference.jsonl.gz").cases
-    assert cases and all("latency" in case.outputs["output"].measures for case in cases)
+    *answered, failed = cases
+    assert answered and all("latency" in case.outputs["output"].measures for case in answered)
+    assert failed.faults["output"].cause == "system_failed" and failed.faults["output"].seconds
     assert "read as: traces" in shinpan_command("init", TRACES / "langfuse.jsonl.gz").out
 
 

@@ -46,7 +46,7 @@ def test_winners_as_people_type_them(file):
 
 
 @pytest.mark.parametrize(
-    ("scores", "scale"), [(["pass", "fail"], (0, 1)), ([1, 4], (1, 5)), ([1, 6], (1, 10)), ([0, 4], (0, 100))]
+    ("scores", "scale"), [(["pass", "fail"], (0, 1)), ([1, 4], (1, 5)), ([1, 6], (1, 10)), ([0, 4], (0, 5))]
 )
 def test_with_no_scale_the_narrowest_is_taken_and_said(scores, scale):
     result = shinpan.analyze([{"id": id, "score": score} for id, score in enumerate(scores)])

@@ -9,7 +9,6 @@ import pytest
 import shinpan
 from shinpan.data.importers.inspect_ai import read_archive
 from shinpan.data.recorded.judgment_reader import read_judgments
-from tests.support.recorded import says
 
 TOOLS = Path(__file__).parent / "other_tools"
 
@@ -89,6 +88,24 @@ def test_promptfoos_assertions_that_could_not_run_are_missing():
 )
 def test_an_error_is_told_from_a_failure(saved, given, score):
     table = read_judgments(saved(promptfoo(old=(True, grade(1)), new=(False, given)))).table
+    assert table.filter(system="new")["score"].to_list() == [score, score]
+
+
+@pytest.mark.parametrize("type", ["llm-rubric", "model-graded-closedqa", "context-faithfulness"])
+@pytest.mark.parametrize(
+    ("others", "own", "score"),
+    [
+        ({"completion": 9}, {"total": 0, "completion": 0}, None),
+        ({"completion": 9}, None, None),
+        ({"cached": 20}, {"total": 0}, None),
+        ({"completion": 9}, {"completion": 9}, 0),
+        ({"completion": 9}, {"cached": 20}, 0),
+        ({"total": 0}, {"total": 0}, 0),  # this grader never counts its tokens
+    ],
+)
+def test_a_grader_that_never_replied_is_known_by_its_tokens_whatever_it_says(saved, type, others, own, score):
+    old, new = grade(1, type, tokensUsed=others), grade(0, type, "fetch failed", tokensUsed=own)
+    table = read_judgments(saved(promptfoo(old=(True, old), new=(False, new)))).table
     assert table.filter(system="new")["score"].to_list() == [score, score]
 
 
@@ -182,6 +199,7 @@ def test_an_epoch_with_no_score_counts_only_where_it_could_matter(saved, reducer
     assert read_judgments(saved(document)).table.filter(id="s1")["score"].to_list() == scores
 
 
-def test_logs_with_different_reducers_are_pointed_out(saved):
+def test_logs_with_different_reducers_are_refused(saved):
     files = [saved(inspect([name], *"CII"), f"{name}.json") for name in ("mean", "max")]
-    assert says([each.en for each in read_judgments(files).warnings], "mean and max (3 epochs)")
+    with pytest.raises(shinpan.InputError, match=r"in different ways: mean and max \(3 epochs\)"):
+        read_judgments(files)

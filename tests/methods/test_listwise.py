@@ -1,8 +1,10 @@
 from itertools import permutations
 
+import polars as pl
 import pytest
 from msgspec.structs import replace
 
+import shinpan
 from shinpan.analysis.frames.judge_values import verdict_values
 from shinpan.analysis.frames.ranks import rankings, ranks_as_verdicts
 from shinpan.judgments import SCHEMA, judgments_table
@@ -93,3 +95,31 @@ def test_each_criterion_is_ranked():
 def test_a_ranking_must_name_each_output_once(ranking):
     with pytest.raises(Unreadable):
         judged(SUITE, case_of("x", "y", "z"), {"ranking": ranking})
+
+
+def ranked_in_a_run(folder, count=60, **keys):
+    """Four equal systems, before a judge that ranks the first output shown best, and the last one second."""
+    rows = [
+        {"id": 100 + n, "input": f"Why {n}?"} | {name: f"{name} {n}" for name in "wxyz"} for n in range(count)
+    ]
+    judge = {"function": lambda request: {"reason": "So.", "ranking": list("ADBC")}, "version": "1"}
+    suite = {"data": rows, "systems": list("wxyz"), "baseline": "w", "method": "listwise", "judge": judge}
+    result = shinpan.run(suite | {"gate": {"test_judge": False}} | keys, store=folder, out=folder / "out")
+    table = pl.read_ndjson(folder / "out/judgments.jsonl").filter(rotation=0).sort("id", "position")
+    return result, table.group_by("id").agg(pl.col("system").str.join()).sort("id")["system"].to_list()
+
+
+def test_each_case_draws_its_order_of_systems_from_its_id_and_the_seed(tmp_path):
+    _, orders = ranked_in_a_run(tmp_path / "a")
+    assert len(set(orders)) == 6  # every way for four systems to stand in a circle
+    again, same = ranked_in_a_run(tmp_path / "a")
+    assert (again.usage.calls, same) == (0, orders)
+    assert ranked_in_a_run(tmp_path / "b", seed=1)[1] != orders
+
+
+def test_a_case_that_was_ranked_in_the_listed_order_is_not_paid_for_again(tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("shinpan.methods.listwise.blind_order", lambda case, seed: tuple(case.outputs))
+        ranked_in_a_run(tmp_path, count=10)
+    result, orders = ranked_in_a_run(tmp_path, count=30)
+    assert result.usage.calls == 20 * 4 and orders[:10] == ["wxyz"] * 10 and len(set(orders[10:])) > 1

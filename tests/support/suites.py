@@ -1,5 +1,6 @@
 """Small suites whose outputs state their own quality, and a judge that reads it."""
 
+import json
 import re
 
 from tests.support.judge_server import fill
@@ -57,3 +58,8 @@ def honest_answer(case_text, schema):
 def honest(body):
     """For JudgeServer."""
     return honest_answer(body["messages"][-1]["content"], body["response_format"]["json_schema"]["schema"])
+
+
+def judge(request):
+    """The same, as a function judge."""
+    return honest_answer(request.case_text, json.loads(request.schema))

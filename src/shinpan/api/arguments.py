@@ -45,6 +45,7 @@ class AuditKeys(DecisionKeys, total=False):
     sheet: str | None
     sample: int | None
     strip_thinking: bool | None
+    text_only: bool | None
     baseline: str | None
     stop_early: bool | None
     method: str | None

@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
-from shinpan.api.init_checks import check_lines, found_checks
+from shinpan.api.init_checks import check_lines, found_checks, further_checks
 from shinpan.api.init_columns import column_lines, open_choice_lines, quoted, unused_columns
 from shinpan.api.init_options import InitOptions
 from shinpan.api.init_source import CheckedSource, GuessedSource, checked_source, guessed_source
@@ -19,6 +20,7 @@ from shinpan.errors import InputError, choices_hint
 from shinpan.methods.checks.refusals import column_names
 from shinpan.methods.registry import METHODS
 from shinpan.pipeline.overwriting import refuse_overwriting
+from shinpan.pipeline.resolve.blind_spots import twice_named
 from shinpan.pipeline.resolve.loading import load_suite
 from shinpan.pipeline.resolve.planning import resolve
 from shinpan.pipeline.resolve.suite_schema import suite_schema
@@ -64,19 +66,28 @@ def init(files: Sequence[Path], path: Path, choices: InitOptions, *, force: bool
     if template == "agent" and "policy" in uses and not any(case.context for case in cases):
         source = source | {"columns": source.get("columns", {}) | {"context": uses["policy"]}}
     used = list(source.get("columns", {}).values())
-    text = suite_text(
+    drafted = partial(
+        suite_text,
         template,
         choices.language or _language_of(cases),
         source | {"data": example.name if example else _relative(source["data"], path.parent)},
         baseline,
         _judge(choices),
         runs=bool(choices.to_run),
-        checks=found_checks(cases, baseline, runs_code=runs_code),
         notes={"unused": unused_columns(guessed, used)},
     )
-    suite = load_suite(parse_yaml(text, str(path)), data=checked.rows, name=path.stem)
+
+    def loaded(text: str) -> Suite:
+        return load_suite(parse_yaml(text, str(path)), data=checked.rows, name=path.stem)
+
+    checks = found_checks(cases, baseline, runs_code=runs_code)
+    text = drafted(checks=checks | further_checks(loaded(drafted(checks=checks)), cases))
+    suite = loaded(text)
     path.parent.mkdir(parents=True, exist_ok=True)  # the systems' paths start there
-    resolve(suite.changed(folder=path.parent))
+    placed = suite.changed(folder=path.parent)
+    resolve(placed)
+    for problem in twice_named(placed, cases):
+        raise InputError(f"{path} was not written: {problem}")
     _write(path, text, force=force)
     if example:
         pl.DataFrame(rows).write_csv(example, include_bom=True)

@@ -1,6 +1,6 @@
 """One output judged against a minimum, with no statistics."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from shinpan.analysis.explanation.case_scores import case_scores
 from shinpan.analysis.gate.case_rules import case_outcomes
 from shinpan.analysis.gate.preparing import up_to_the_gate
 from shinpan.errors import InputError, choices_hint
-from shinpan.methods.registry import is_pass_fail, needs_a_judge
+from shinpan.methods.registry import is_pass_fail, method_of, needs_a_judge
 from shinpan.pipeline.judging import judge_plan, open_judges
 from shinpan.pipeline.resolve.planning import check_judges, resolve, store_path
 from shinpan.run_record import RunFacts
@@ -20,6 +20,7 @@ from shinpan.suite.criteria import Criterion
 from shinpan.suite.keys import Suite
 
 Minimums = float | Mapping[str, float] | None
+_HIGHEST_LEVEL = 5  # of the templates' rubrics
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,11 @@ class CaseScore:
     reason: str | None
 
 
-async def judge_one_case(suite: Suite, minimums: Minimums, store: FilePath | None) -> list[CaseScore]:
+async def judge_one_case(
+    suite: Suite, minimums: Minimums, store: FilePath | None, of_templates: Collection[str] = ()
+) -> list[CaseScore]:
     """The suite's data is the one case. Replies are stored, and no run is."""
-    bounds = _bounds(suite, minimums)
+    bounds = _bounds(suite, minimums, of_templates)
     plan = check_judges(resolve(suite))
     # Checks alone store nothing, so they leave no folder behind.
     place = (
@@ -59,7 +62,7 @@ async def judge_one_case(suite: Suite, minimums: Minimums, store: FilePath | Non
     return found
 
 
-def _bounds(suite: Suite, minimums: Minimums) -> dict[str, float | None]:
+def _bounds(suite: Suite, minimums: Minimums, of_templates: Collection[str]) -> dict[str, float | None]:
     """None where a criterion must simply pass: a score weighted by probabilities is never quite 1."""
     names = [criterion.name for criterion in suite.criteria]
     given = dict(minimums) if isinstance(minimums, Mapping) else {}
@@ -67,8 +70,26 @@ def _bounds(suite: Suite, minimums: Minimums) -> dict[str, float | None]:
         raise InputError(f"`min` names '{name}', which is no criterion. {choices_hint(name, names)}")
     scored = [each.name for each in suite.criteria if not is_pass_fail(each)]
     if isinstance(minimums, int | float):
-        given = dict.fromkeys(scored or names, minimums)
+        meant = [
+            each.name
+            for each in suite.criteria
+            if each.name in scored and (each.name not in of_templates or _is_meant_for(each, minimums))
+        ]
+        if scored and not meant:
+            raise InputError(
+                f"A `min` of {minimums:g} suits none of the template's scales. "
+                f"Give one for each criterion by name: {', '.join(scored)}."
+            )
+        given = dict.fromkeys(meant or names, minimums)
+    for each in (each for each in suite.criteria if each.name in of_templates and each.name in scored):
+        given.setdefault(each.name, each.scale[1] - method_of(each).scores_by_rubric)
     return {each.name: _bound(each, given.get(each.name)) for each in suite.criteria}
+
+
+def _is_meant_for(criterion: Criterion, minimum: float) -> bool:
+    """A template mixes scales, and 4 on its scale of 100 would let anything pass."""
+    low, high = criterion.scale
+    return low <= minimum <= high and (high <= _HIGHEST_LEVEL or minimum > _HIGHEST_LEVEL)
 
 
 def _bound(criterion: Criterion, given: float | None) -> float | None:

@@ -5,6 +5,8 @@ import polars as pl
 ROW = "#row"  # the column of each row's number, as a spreadsheet or an editor shows it
 FILE = "#file"  # where a table joins several files, the column of each row's file
 WRITTEN = "#written"  # a score or winner as it stood in the file, where it is no plain number
+FAULT = "#fault"  # why a row of cases holds no output: MISSING, or a key of [fault] in messages/cases.toml
+MISSING = "missing"  # the one fault that is not the system's: its output was not recorded, or cannot be read
 
 TextTable = pl.DataFrame  # a file's own columns as text, null where empty, and ROW
 

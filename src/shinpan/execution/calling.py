@@ -217,7 +217,10 @@ def _of_a_system(model: Model, outcome: Outcome) -> Outcome:
         return outcome
     if outcome.cause in ("refused", "filtered", "truncated"):
         return Reply(text=outcome.text, tokens=outcome.tokens, seconds=outcome.seconds)
-    return Failure(SYSTEM_FAILED, outcome.message) if outcome.cause in model.own_faults else outcome
+    if outcome.cause not in model.own_faults:
+        return outcome
+    seconds = outcome.seconds or (model.timeout if outcome.cause == "timeout" else None)
+    return Failure(SYSTEM_FAILED, outcome.message, seconds=seconds)
 
 
 def _about(model: Model, failure: Failure) -> dict[str, object]:

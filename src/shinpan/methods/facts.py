@@ -113,7 +113,7 @@ def _problems(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[str]
 
 
 def _warnings(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[Text]:
-    if count := sum(not _has_context(case) for case in cases):
+    if count := sum(not _has_context(case) for case in cases if case.outputs):
         yield message("runs.no_context", cases=count)
 
 

@@ -1,13 +1,13 @@
 """`listwise`: all outputs at once, in as many rotations as there are outputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from statistics import fmean
 
 from msgspec.structs import replace
 
 from shinpan.calls import Reply
-from shinpan.cases import Case
+from shinpan.cases import Case, blind_order
 from shinpan.judgments import NO_OUTPUT, Judgment
 from shinpan.methods.parsing.json_answers import chosen, items, judged_texts, required_json, text_at
 from shinpan.methods.parsing.loose_json import JsonNode
@@ -58,15 +58,25 @@ def _method(settings: JudgingSettings, judge: Judge, compared: ComparedCriteria)
         if len({case.as_judged(system) for system in ranked}) == 1:
             tied = [row for system in ranked for row in rows(case, system, **scale)]
             return [*planned, *settled(case, tied, score=(len(ranked) + 1) / 2, mode="identical")]
-        for rotation in range(len(ranked)):
-            shown = ranked[rotation:] + ranked[:rotation]
+        if len(ranked) < 3:
+            return [*planned, *rotations(case, ranked, scale)]
+        # Rotations even out the positions, and not who stands next to whom. So each case draws its order.
+        others = (system for system in blind_order(case, settings.seed) if system != ranked[0])
+        listed, drawn = (rotations(case, order, scale) for order in (ranked, (ranked[0], *others)))
+        is_kept = settings.keeps_listed_order(*([each.request for each in own] for own in (listed, drawn)))
+        return [*planned, *(listed if is_kept else drawn)]
+
+    def rotations(case: Case, order: tuple[str, ...], scale: Mapping[str, float]) -> list[Question]:
+        questions = []
+        for rotation in range(len(order)):
+            shown = order[rotation:] + order[:rotation]
             blanks = [
                 row
                 for position, system in enumerate(shown, 1)
                 for row in rows(case, system, rotation=rotation, position=position, **scale)
             ]
-            planned += builder.questions(case, shown, blanks, schema=schema_for(len(shown)))
-        return planned
+            questions += builder.questions(case, shown, blanks, schema=schema_for(len(shown)))
+        return questions
 
     def read(question: Question, reply: Reply) -> list[Judgment]:
         answer = required_json(reply.text, "ranking", judged_texts(question))

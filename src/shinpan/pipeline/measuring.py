@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
+from shinpan.calls import SYSTEM_FAILED
 from shinpan.cases import Case, Output
 from shinpan.judgments import MEASURE, MEASURE_SIDES, Judgments
 from shinpan.trajectory import STEPS, TOOL_CALLS
@@ -32,6 +33,13 @@ def with_measure_columns(table: Judgments, cases: Sequence[Case]) -> Judgments:
         for trial in case.each_trial(complete=True)
         for system, output in trial.outputs.items()
         if output.measures or system in agents
+    ]
+    rows += [
+        {"id": case.id, "trial": trial.trial, "system": system, MEASURE + "latency": fault.seconds}
+        for case in cases
+        for trial in case.each_trial(complete=True)
+        for system, fault in (trial.faults or {}).items()
+        if fault.cause == SYSTEM_FAILED and fault.seconds is not None
     ]
     names = sorted({name for row in rows for name in row} - _KEY.keys())
     if not names:

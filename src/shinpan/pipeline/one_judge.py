@@ -14,7 +14,7 @@ from shinpan.methods.registry import methods_for
 from shinpan.methods.settings import JudgingSettings
 from shinpan.methods.spec import Method, Question
 from shinpan.pipeline.reasking import Answer, ask_all, ask_one
-from shinpan.pipeline.stored_replies import lacking_steps, with_steps
+from shinpan.pipeline.stored_replies import lacking_steps, with_saved_orders, with_steps
 from shinpan.suite.models import Judge
 
 Progress = Callable[[str, float], None]  # a judge's name, and how many more cases it has just finished
@@ -29,7 +29,7 @@ async def prepared_methods(settings: JudgingSettings, judge: Judge, calls: Calls
         )
         for criterion in lacking_steps(settings)
     }
-    return list(methods_for(with_steps(settings, steps), judge))
+    return list(methods_for(with_saved_orders(with_steps(settings, steps), calls.store), judge))
 
 
 async def judge_cases(

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import polars as pl
 from msgspec.structs import replace
@@ -12,8 +11,9 @@ from shinpan.data.labels.label_reader import read_labels
 from shinpan.data.labels.stale_reasons import CurrentSetup
 from shinpan.data.recorded.judgment_reader import read_judgments, systems_in
 from shinpan.data.recorded.measures import with_measures
+from shinpan.data.recorded.scales import Scale
 from shinpan.data.table_errors import errors_located_in
-from shinpan.judgments import BY_A_MODEL, Judgments
+from shinpan.judgments import BY_A_MODEL, MUST_PASS, Judgments
 from shinpan.methods.registry import needs_a_judge
 from shinpan.pipeline.resolve.label_questions import current_setup, rescored
 from shinpan.pipeline.resolve.label_ties import as_fair_sample
@@ -54,6 +54,9 @@ class RecordedRun:
     cases: Sequence[Case]
     labels: Judgments | None
     warnings: tuple[Text, ...]  # of reading it
+    other_scales: Mapping[str, Scale]  # narrower ones, that the inferred scales might be instead
+    is_exported: bool
+    is_baseline_guessed: bool
 
 
 def load_recorded(
@@ -68,19 +71,24 @@ def load_recorded(
         pair_by=pair_by,
         judges=source.judges,
         scale=source.scale,
+        stated=_stated_scales(overrides, suite),
         encoding=source.encoding,
     )
     carried, facts = stored_rules(recorded.exported.rules), recorded.exported.facts
     if where or source.judges or pair_by:  # the run's counts, stages and looks do not describe a selection
         carried = carried | {"cascade": None, "stop_early": False}
         facts = RunFacts(cut_short=facts.cut_short, labelled=facts.labelled, left_out=facts.left_out)
+    if recorded.unjudged_must_pass and not (recorded.is_exported or where or pair_by):
+        marked = recorded.table.filter(MUST_PASS)["id"].n_unique()
+        facts = replace(facts, must_pass=marked + recorded.unjudged_must_pass)
     # Labels are a sample of all cases, so they cannot be added to a run that stopped early.
     plan = resolve(suite, store_path(suite), labelled=not carried.get("stop_early")) if suite else None
     rules = load_rules(plan.rules.model_dump() if plan else carried, overrides)
     cases, labels, warnings = recorded.cases, None, recorded.warnings
     # Dumping a suite's rules fills in every default, which would hide what its author left unsaid.
     own = rules.criteria if suite is None or overrides.get("criteria") is not None else suite.criteria
-    rules = _with_carried_criteria(rules, own, recorded.criteria, carried)
+    rules = _with_carried_criteria(rules, own, recorded.criteria)
+    is_guessed = rules.baseline is None and recorded.baseline is not None
     if rules.baseline is None and recorded.baseline:
         rules, warnings = rules.changed(baseline=recorded.baseline[0]), (*warnings, recorded.baseline[1])
     with errors_located_in(source.rows):
@@ -109,7 +117,23 @@ def load_recorded(
     exported = load_rules({"criteria": carried.get("criteria") or ()}, {}).criteria
     criteria = (*exported, *(plan.rules.criteria if plan else ()), *rules.criteria)
     labels, of_rubrics = with_learned_flags(labels, criteria, cases)
-    return RecordedRun(table, rules, facts, cases, labels, (*warnings, *of_rubrics))
+    return RecordedRun(
+        table,
+        rules,
+        facts,
+        cases,
+        labels,
+        (*warnings, *of_rubrics),
+        recorded.other_scales,
+        recorded.is_exported,
+        is_guessed,
+    )
+
+
+def _stated_scales(overrides: Mapping[str, object], suite: Suite | None) -> dict[str, Scale]:
+    given = load_rules({}, {"criteria": overrides.get("criteria")}).criteria
+    criteria = given or (suite.criteria if suite else ())
+    return {each.name: each.scale for each in criteria if "scale" in each.model_fields_set}
 
 
 def _setup_of(table: Judgments, rules: Rules) -> CurrentSetup:
@@ -117,13 +141,9 @@ def _setup_of(table: Judgments, rules: Rules) -> CurrentSetup:
     return CurrentSetup(seed=rules.seed, scored=open_to_unnamed_labels(judged, rules.criteria))
 
 
-def _with_carried_criteria(
-    rules: Rules, own: Sequence[Criterion], of_tools: Sequence[Criterion], exported: Mapping[str, Any]
-) -> Rules:
+def _with_carried_criteria(rules: Rules, own: Sequence[Criterion], of_files: Sequence[Criterion]) -> Rules:
     """The user's criteria change only the keys that they name. Of an export's, the directions are kept."""
-    lower = (each for each in exported.get("criteria") or () if each.get("lower_is_better"))
-    carried: dict[str, dict[str, Any]] = {each["name"]: {"lower_is_better": True} for each in lower}
-    carried |= {each.name: each.model_dump(exclude_unset=True, exclude={"name"}) for each in of_tools}
+    carried = {each.name: each.model_dump(exclude_unset=True, exclude={"name"}) for each in of_files}
     named = {each.name: each.model_fields_set for each in own}
     merged = []
     for each in rules.criteria:

@@ -11,7 +11,7 @@ from shinpan.calls import SYSTEM_FAILED, Reply, Request
 from shinpan.cases import Case
 from shinpan.judgments import Judgment
 from shinpan.methods.prompting.evaluation_steps import read_steps, steps_request
-from shinpan.methods.registry import computed_judgments, methods_for
+from shinpan.methods.registry import computed_judgments, methods_for, specs_in_use
 from shinpan.methods.settings import JudgingSettings
 from shinpan.methods.spec import Method, Question, Unreadable
 from shinpan.pipeline.function_judges.identity import with_function_ids
@@ -41,7 +41,14 @@ def current_hashes(plan: Plan, store: Store | None) -> set[str | None]:
     """The hashes that a run would give its rows today. Any other row is stale."""
     hashes = {row.hash for case in plan.cases for row in computed_judgments(plan.judging, case)}
     for judge in with_function_ids(plan.judges, store):
-        for method in methods_for(with_saved_steps(plan.judging, judge, store), judge):
+        settings = with_saved_steps(plan.judging, judge, store)
+        # A ranking is of today's case in either order: as drawn, or as earlier releases showed it.
+        listed = replace(settings, keeps_listed_order=lambda listed, drawn: True)
+        ranking = [spec.name for spec in specs_in_use(settings) if spec.kind == "rank"]
+        for method in (
+            *methods_for(settings, judge),
+            *(methods_for(listed, judge, ranking) if ranking else ()),
+        ):
             asked = (item for case in plan.cases for item in method.ask(case))
             hashes.update(item.hash if isinstance(item, Judgment) else item.request.key for item in asked)
     return hashes
@@ -78,7 +85,8 @@ def exchanges(store: Store | None, request: Request, read: Callable[[Reply], obj
 def case_exchanges(
     settings: JudgingSettings, judge: Judge, cases: Sequence[Case], store: Store | None
 ) -> Iterator[tuple[Question, list[Exchange]]]:
-    for method, question in questions_for(with_saved_steps(settings, judge, store), judge, cases):
+    settings = with_saved_orders(with_saved_steps(settings, judge, store), store)
+    for method, question in questions_for(settings, judge, cases):
         yield question, exchanges(store, question.request, partial(method.read, question))
 
 
@@ -113,3 +121,14 @@ def with_saved_steps(settings: JudgingSettings, judge: Judge, store: Store | Non
         each.name: steps_exchange(settings, judge, each, store).reply for each in lacking_steps(settings)
     }
     return with_steps(settings, {name: read_steps(reply) if reply else () for name, reply in replies.items()})
+
+
+def with_saved_orders(settings: JudgingSettings, store: Store | None) -> JudgingSettings:
+    """Earlier releases showed the systems as listed. A case that was ranked so is not paid for again."""
+
+    def is_stored(requests: Sequence[Request]) -> bool:
+        return store is not None and all(store.reply(each.key) for each in requests)
+
+    return replace(
+        settings, keeps_listed_order=lambda listed, drawn: is_stored(listed) and not is_stored(drawn)
+    )

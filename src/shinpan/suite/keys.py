@@ -126,6 +126,8 @@ class Suite(ExecutionSettings, ErrorSettings, Rules, CaseSource):
     """Ask for evidence and reasons before the verdict. True by default, but for `local:` judges."""
     one_call: bool = True
     """One call covers all of a case's criteria. With false, each criterion has its own."""
+    text_only: bool = False
+    """Judge cases that hold images or other files by their text alone. Otherwise they are refused."""
     prompts: dict[str, Path] = Field(default_factory=dict)
     """By method, a template file that replaces the bundled one."""
     checks: tuple[Check, ...] = ()

@@ -46,9 +46,13 @@ class CodeLimits(Model):
 class SystemFailed(Exception):
     """The system gave no output. The message is what the report shows."""
 
+    def __init__(self, message: str, seconds: float | None = None) -> None:
+        super().__init__(message)
+        self.seconds = seconds  # that it was waited for, where that is known
+
 
 def timed_out(timeout: float) -> SystemFailed:
-    return SystemFailed(f"It reached its timeout of {timeout:g} seconds.")
+    return SystemFailed(f"It reached its timeout of {timeout:g} seconds.", timeout)
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class CodeProvider:
         try:
             answered = await self.run(request.case_text.encode())
         except SystemFailed as error:
-            answered = Failure(SYSTEM_FAILED, str(error))
+            answered = Failure(SYSTEM_FAILED, str(error), seconds=error.seconds)
         if isinstance(answered, Failure):
             return masked_outcome(answered, self.secrets)
         text, cost = (

@@ -147,7 +147,8 @@ async def _post(
     if response.status // 100 != 2:
         failure = http_failure(response.status, bytes(content), response.headers, connection.secrets)
         cause = _CAUSES.get(response.status, "server_error" if response.status >= 500 else SYSTEM_FAILED)
-        return replace(failure, cause=cause, message=failure.message.replace("`base_url`", "`url`"))
+        said = failure.message.replace("`base_url`", "`url`")
+        return replace(failure, cause=cause, message=said, seconds=seconds)
     try:
         text = content.decode(response.charset or "utf-8-sig", errors="replace")
     except LookupError as error:

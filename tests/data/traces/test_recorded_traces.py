@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from shinpan.data.formats.tables import read_table
 from shinpan.data.table_errors import TableError
+from shinpan.data.text_table import FAULT
 from shinpan.data.traces import is_trace_record, trace_rows
 
 HERE = Path(__file__).parent
@@ -64,6 +65,8 @@ def records(name):
 def test_every_library_gives_the_same_cases(name):
     assert is_trace_record(records(name)[0][1])
     read = trace_rows(records(name), "week.jsonl")
+    failed = read.rows.pop()
+    assert (failed["input"], failed["output"], failed[FAULT]) == ("Break.", None, "error")
     assert [(row["input"], row["output"]) for row in read.rows] == EXCHANGES
     assert [row.get("group") for row in read.rows] == [None, "s1", None, None, None, None]
     assert [row["output_tokens"] for row in read.rows] == [20, 20, 20, 20, 40, 40]
@@ -81,9 +84,9 @@ def test_every_library_gives_the_same_cases(name):
 )
 def test_a_root_span_settles_the_answer_and_a_retriever_gives_the_context(name, says):
     read = trace_rows(records(name), "week.jsonl")
-    assert read.rows[-1].get("context") == (PASSAGES if says else None)
+    assert read.rows[-2].get("context") == (PASSAGES if says else None)
     guesses = [warning.en for warning in read.warnings if "does not say which reply" in warning.en]
-    assert [read.rows[-1]["id"] in guess for guess in guesses] == ([] if says else [True])
+    assert [read.rows[-2]["id"] in guess for guess in guesses] == ([] if says else [True])
 
 
 @pytest.mark.parametrize("name", WITH_CONTENT)
@@ -114,9 +117,10 @@ def test_a_file_with_no_content_says_how_to_capture_it(name):
 
 def test_traces_with_no_content_are_counted_and_the_rest_is_read():
     read = trace_rows(records("otel-off") + records("langfuse"), "week.jsonl")
-    assert [(row["input"], row["output"]) for row in read.rows] == EXCHANGES
+    assert [(row["input"], row["output"]) for row in read.rows if FAULT not in row] == EXCHANGES
+    assert sorted(row[FAULT] for row in read.rows if FAULT in row) == ["error"] * 2 + ["missing"] * 6
     assert "2 of 14 traces (14.3%) ended in an error" in read.warnings[0].en
-    assert "6 of 14 traces could not be judged because the messages were not recorded" in read.warnings[1].en
+    assert "6 of 14 traces count as missing because the messages were not recorded" in read.warnings[1].en
 
 
 def damaged(value, chance, junk):
@@ -157,5 +161,5 @@ def test_malformed_spans_give_rows_or_an_error_about_the_file(file, seed, junk):
     except TableError as error:
         assert "no trace has both an input and an answer" in str(error)
     else:
-        assert all(row["id"] and row["input"] is not None for row in rows)
+        assert all(row["id"] and (FAULT in row or row["input"] is not None) for row in rows)
         assert json.dumps(rows, ensure_ascii=False, allow_nan=False).encode()

@@ -6,6 +6,7 @@ import pytest
 
 from shinpan.data.sampling import sample_rank
 from shinpan.data.table_errors import TableError
+from shinpan.data.text_table import FAULT
 from shinpan.data.traces import is_trace_record, trace_rows
 
 QUESTION, ANSWER = "Can I return it?", "Yes."
@@ -97,7 +98,7 @@ UNUSABLE = {
         [span(1, "CHAIN", QUESTION), span(2, "RETRIEVER", parent=1, failed=True)],
     ],
     "had no answer": [[call(2, made=None)], [BARE_ROOT, call(2, "Safe?", "ok"), call(3, made=None)]],
-    "could not be judged because the messages": [
+    "count as missing because the messages": [
         [span(2, "LLM")],
         [span(2, "LLM", '[{"role": "user", "content": "Can I re', ANSWER)],
         [call(2, "__REDACTED__")],
@@ -110,19 +111,19 @@ UNUSABLE = {
 @pytest.mark.parametrize(("why", "spans"), [(why, each) for why in UNUSABLE for each in UNUSABLE[why]])
 def test_a_trace_that_cannot_be_judged_is_counted_and_named_and_the_rest_is_read(why, spans):
     result = read(call(2, trace="good"), *spans)
-    assert ([row["id"] for row in result.rows], result.numbers) == (["good"], [1])
+    faults = {"ended in an error": ["error"], "had no answer": ["no_answer"], "asked no model": []}
+    assert [row.get(FAULT) for row in result.rows] == [None, *faults.get(why, ["missing"])]
     (warning,) = result.warnings
     assert why in warning.en and "1 of 2 traces" in warning.en and "t in row 2" in warning.en
     with pytest.raises(TableError, match=why):
         read(*spans)
 
 
-def test_an_empty_reply_is_judged_and_a_span_with_no_content_is_counted():
+def test_an_empty_reply_is_judged_and_a_record_that_is_no_span_is_missing():
     result = read(
         call(2, made=said("assistant", ""), trace="empty"), ROOT, span(2, "LLM", parent=1), {"x": 1}
     )
-    assert [row["output"] for row in result.rows] == ["", ANSWER]
-    assert "1 span of a model's call had no content, in traces such as t in row 2" in words(result)
+    assert [row.get(FAULT) or row["output"] for row in result.rows] == ["", ANSWER, "missing"]
     assert "1 record could not be read as a span of a trace, such as in row 4" in words(result)
 
 
@@ -175,15 +176,15 @@ def test_a_reranker_gives_the_context():
     ]
 
 
-def test_a_sample_is_the_lowest_ranks_among_usable_traces_and_errors_are_counted_in_the_whole_file(
+def test_a_sample_is_the_lowest_ranks_among_all_traces_and_errors_are_counted_in_the_whole_file(
     monkeypatch,
 ):
     monkeypatch.setattr("shinpan.data.traces.trace_reader._IN_MEMORY", 100)
     spans = [call(2, f"Question {n}", trace=f"t{n}", failed=n % 4 == 0) for n in range(40)]
     result = read(*spans, sample=5, seed=3)
-    lowest = sorted((n for n in range(40) if n % 4), key=lambda n: sample_rank(3, f"t{n}"))[:5]
+    lowest = sorted(range(40), key=lambda n: sample_rank(3, f"t{n}"))[:5]
     assert [row["input"] for row in result.rows] == [f"Question {n}" for n in sorted(lowest)]
-    assert (result.numbers, result.left_out) == ([n + 1 for n in sorted(lowest)], 25)
+    assert (result.numbers, result.left_out) == ([n + 1 for n in sorted(lowest)], 35)
     assert "10 of 40 traces (25.0%) ended in an error" in words(result)
 
 

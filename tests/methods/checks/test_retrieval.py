@@ -94,7 +94,8 @@ def test_cases_with_nothing_relevant_are_left_out_and_counted(tmp_path, nothing)
 
 def test_a_retrieval_score_is_no_pass_or_fail(tmp_path):
     rows = same_answers(3, retrieved=["x"], must_pass=True)
-    assert shinpan.run(checks_suite(rows, metric(), **BOTH), store=tmp_path).rules == ()
+    with pytest.raises(shinpan.InputError, match="no criterion is pass/fail"):
+        shinpan.run(checks_suite(rows, metric(), **BOTH), store=tmp_path)
     with pytest.raises(shinpan.InputError, match="needs a check that passes or fails"):
         shinpan.run(checks_suite(rows, {"check": metric(), "max_failures": 0}, **BOTH), store=tmp_path)
 

@@ -8,7 +8,6 @@ import pytest
 import shinpan
 from shinpan.details import read_details
 from tests.support.agents import call, checked, checked_rows, checks_suite, conversation
-from tests.support.recorded import says
 
 FIND, BOOK, PAY = call("find", city="Oslo"), call("book", seat=4), call("pay", amount=80)
 
@@ -129,16 +128,20 @@ def test_expected_calls_are_read_in_each_usual_shape(cell):
 def test_an_output_may_be_a_bare_list_of_calls_and_plain_text_makes_none(tmp_path):
     assert checked({"tool_calls": "tools"}, [PAY], tools=[PAY]).score == 1
     rows = [{"input": "?", "output": "I paid.", "tools": [PAY]}]
-    result = shinpan.run(checks_suite(rows, {"tool_calls": "tools"}), store=tmp_path)
-    assert result.systems[0].mean == 0 and says(result.warnings, "No output is a list of messages")
+    assert checked({"tool_calls": "tools"}, "I paid.", tools=[PAY]).score == 0
+    with pytest.raises(shinpan.InputError, match="no output is a list of messages"):
+        shinpan.run(checks_suite(rows, {"tool_calls": "tools"}), store=tmp_path)
+    made = checks_suite(rows, {"tool_calls": "tools"}, systems={"app": lambda case: "I paid."})
+    assert shinpan.run(made, store=tmp_path).decision == "invalid"
 
 
-def test_a_misspelt_tool_under_only_is_pointed_out(tmp_path):
+def test_a_misspelt_tool_under_only_is_refused(tmp_path):
     rows = [{"input": "?", "output": conversation(call("cancel_order")), "tools": [PAY]}]
     check = {"tool_calls": {"expected": "tools", "only": ["pay", "cancel_ordr"]}}
-    assert says(
-        shinpan.run(checks_suite(rows, check), store=tmp_path).warnings, "Did you mean 'cancel_order'"
-    )
+    with pytest.raises(shinpan.InputError, match="Did you mean 'cancel_order'"):
+        shinpan.run(checks_suite(rows, check), store=tmp_path)
+    check = {"tool_calls": {"expected": "tools", "only": ["pay", "cancel_offer"]}}
+    assert shinpan.run(checks_suite(rows, check), store=tmp_path).systems
 
 
 def generated(seed, count=150):

@@ -27,7 +27,7 @@ _FIRST = ("latency", "cost", "output_tokens")
 class MeasureSample:
     measure: str
     system: str
-    outputs: pl.DataFrame  # `case`, `group` and `value`, of all that it made: those with no value too
+    outputs: pl.DataFrame  # `case`, `group`, `value` and `failed`: all that it made, and its slow failures
     seed: int
 
     @cached_property
@@ -39,6 +39,11 @@ class MeasureSample:
     @property
     def missing(self) -> int:
         return self.outputs["value"].null_count()
+
+    @property
+    def unknown(self) -> int:
+        """How many values are missing, or are only the time after which a call was given up."""
+        return self.missing + int(self.outputs["failed"].sum())
 
     @property
     def mean(self) -> float | None:
@@ -67,7 +72,9 @@ class MeasureSample:
         return quantile_bounds(values, weights, quantile, effective_count(self._sizes), alpha)
 
     def at_worst(self, filling: float) -> "MeasureSample":
-        return replace(self, outputs=self.outputs.with_columns(pl.col("value").fill_null(filling)))
+        """Fill in what is missing, and what a failure would have taken beyond its timeout."""
+        at_least = pl.when("failed").then(pl.max_horizontal("value", filling)).otherwise("value")
+        return replace(self, outputs=self.outputs.with_columns(value=at_least.fill_null(filling)))
 
     @property
     def largest(self) -> float:
@@ -141,7 +148,7 @@ class UnpairedMeasures(MeasurePair):
 
 def measure_samples(outputs: SystemOutputs, systems: Sequence[str], rules: Rules) -> list[MeasureSample]:
     """By measure, the baseline first. A system has each that it gave values for, or that is gated."""
-    given, made = measure_names(outputs), outputs.filter("made")
+    given, made = measure_names(outputs), outputs.filter(pl.col("made") | pl.col("failed"))
     gated = [name for name, measure in rules.measures.items() if measure.is_gated]
     names = [name for name in dict.fromkeys((*rules.measures, *_FIRST, *given)) if name in (*given, *gated)]
     by_system = made.partition_by("system", as_dict=True)
@@ -150,8 +157,10 @@ def measure_samples(outputs: SystemOutputs, systems: Sequence[str], rules: Rules
         value = pl.col(MEASURE + name) if name in given else pl.lit(None, pl.Float64)
         for system in sorted(systems, key=lambda system: system != rules.baseline):
             own = by_system.get((system,), made.clear()).with_columns(value=value)
+            own = own.filter(pl.col("made") | pl.col("value").is_not_null())
             if own["value"].count() or name in gated:
-                found.append(MeasureSample(name, system, own.select("case", "group", "value"), rules.seed))
+                own = own.select("case", "group", "value", "failed")
+                found.append(MeasureSample(name, system, own, rules.seed))
     return found
 
 

@@ -1,4 +1,4 @@
-"""The outputs behind the judgments: which ones a system failed to make, and the measures of the rest."""
+"""The outputs behind the judgments: which ones a system failed to make, and their measures."""
 
 import polars as pl
 
@@ -33,9 +33,17 @@ def system_outputs(table: Judgments, ids: pl.Series) -> SystemOutputs:
     failed = outputs.filter("failed").select("system", "details", "reason").iter_rows()
     errors = [(read_details(cell).errors_of_systems or {}).get(name, reason) for name, cell, reason in failed]
     error = pl.Series([None] * len(outputs), dtype=pl.String).scatter(outputs["failed"].arg_true(), errors)
-    return outputs.with_columns(
-        pl.when(~pl.col("failed")).then(pl.col(names)), error=error, made=pl.col("made") & ~pl.col("failed")
-    ).select(*OUTPUTS_SCHEMA, *names)
+    kept = (pl.when(~pl.col("failed") | _is_slow(name)).then(name).alias(name) for name in names)
+    return outputs.with_columns(*kept, error=error, made=pl.col("made") & ~pl.col("failed")).select(
+        *OUTPUTS_SCHEMA, *names
+    )
+
+
+def _is_slow(measure: str) -> pl.Expr:
+    """A timeout counts as at least its duration. A quick crash has no latency, or it would look fast."""
+    if measure != MEASURE + "latency":
+        return pl.lit(False)
+    return pl.col(measure) >= pl.col(measure).filter(~pl.col("failed")).mean().over("system").fill_null(0)
 
 
 def measure_names(outputs: SystemOutputs) -> list[str]:

@@ -27,6 +27,8 @@ class CaseFile:
     keys: CaseKeys  # of all its cases
     warnings: tuple[Text, ...]
     unread: int = 0  # cases that `sample` left out before they were given keys
+    given: tuple[str, ...] = ()  # further columns that a system may have been given
+    is_cut_off: bool = False
 
     def unpaired(self) -> "CaseFile":
         return replace(self, entries=with_own_ids(self.entries), keys=with_own_ids(self.keys))
@@ -83,12 +85,16 @@ def _case_file(
         del implied["system"]
     with errors_located_in(file):
         mapped = source.model_copy(update={"columns": implied | source.columns})
-        laid = entries_of(read.table, mapped, name, system, dict.fromkeys((*measures, *read.measures)))
+        measured = dict.fromkeys((*measures, *read.measures))
+        laid = entries_of(read.table, mapped, name, system, measured, read.paths)
     entries = laid.entries if source.paired else with_own_ids(laid.entries)
     keys = case_keys(entries, name, is_made=laid.has_made_ids)
     if source.sample is not None and keys.height > source.sample:
         entries = _copied(entries.filter(pl.col("id").is_in(_sample_ids(keys, source, each_system=True))))
-    return CaseFile(name, entries, keys, (*read.warnings, *laid.warnings), read.left_out)
+    given = tuple(each for each in laid.given if each not in read.consumed)
+    return CaseFile(
+        name, entries, keys, (*read.warnings, *laid.warnings), read.left_out, given, read.is_cut_off
+    )
 
 
 def _sample_ids(keys: pl.DataFrame, source: CaseSource, *, each_system: bool) -> list[str]:

@@ -10,23 +10,23 @@ from itertools import groupby
 import msgspec
 import polars as pl
 
-from shinpan.calls import Failure
+from shinpan.calls import SYSTEM_FAILED, Failure
 from shinpan.cases import Case, Output, Trial
 from shinpan.data.cases.case_files import CaseFile, left_out_of, read_case_files
 from shinpan.data.cases.conversations import as_transcript, messages_in
 from shinpan.data.cases.fields import FIELDS
-from shinpan.data.cases.layouts import CELLS, NO_SYSTEM, TRIALS, UNUSED, Entries
+from shinpan.data.cases.layouts import CELLS, CONVERSATION, NO_SYSTEM, TRIALS, UNUSED, Entries
 from shinpan.data.cases.output_reading import read_output
 from shinpan.data.cases.pairing import pairing_warnings
-from shinpan.data.cases.shapes import FAILED
 from shinpan.data.formats.cells import cell_text
 from shinpan.data.table_errors import TableError
-from shinpan.data.text_table import ROW
+from shinpan.data.text_table import FAULT, MISSING, ROW
 from shinpan.errors import InputError
 from shinpan.judgments import MEASURE
+from shinpan.messages import message
 from shinpan.nested_cells import names_in_cell, nested_in
 from shinpan.suite.keys import CaseField, CaseSource
-from shinpan.text import Text, short
+from shinpan.text import Language, Text, short
 
 _SHARED: tuple[CaseField, ...] = ("input", "reference", "guide", "task", "group")
 
@@ -42,7 +42,8 @@ class Entry:
     trial: int
     trials: int  # that its system has
     measures: Mapping[str, float] | None
-    failed: bool  # it holds an error in place of an output
+    fault: Failure | None  # why it holds no output
+    conversation: str | None
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class CasesRead:
     warnings: tuple[Text, ...]
     left_out: int = 0  # by `sample`
     must_pass_left_out: int = 0
+    given: tuple[str, ...] = ()  # further columns that a system may have been given
 
 
 def read_cases(source: CaseSource) -> tuple[Case, ...]:
@@ -58,24 +60,30 @@ def read_cases(source: CaseSource) -> tuple[Case, ...]:
     return cases_of(source).cases
 
 
-def cases_of(source: CaseSource, measures: Collection[str] = ()) -> CasesRead:
-    return cases_in(read_case_files(source, measures), source)
+def cases_of(source: CaseSource, measures: Collection[str] = (), language: Language = "en") -> CasesRead:
+    return cases_in(read_case_files(source, measures), source, language)
 
 
-def cases_in(files: Sequence[CaseFile], source: CaseSource) -> CasesRead:
+def cases_in(files: Sequence[CaseFile], source: CaseSource, language: Language = "en") -> CasesRead:
     warnings = [warning for file in files for warning in file.warnings]
     if source.paired:
+        for name in (file.name for file in files if file.is_cut_off):
+            raise InputError(
+                f"{name}: it is cut off in the middle of a line, so cases may be lost. Copy it again. "
+                "To judge only what is there, save its whole lines in a new file."
+            )
         warnings += pairing_warnings(pl.concat(file.keys for file in files), file_per_system=len(files) > 1)
     order: dict[str, int] = {}
     by_file = []
     for file in files:
         places = pl.Series([order.setdefault(id, len(order)) for id in file.entries["id"]], dtype=pl.Int64)
-        by_file.append(_entries(file.name, file.entries.sort(pl.lit(places), maintain_order=True)))
+        by_file.append(_entries(file.name, file.entries.sort(pl.lit(places), maintain_order=True), language))
     # One case at a time, because all the entries together take far more memory than the cases.
     merged = heapq.merge(*by_file, key=lambda entry: order[entry.fields["id"]])
     by_id = groupby(merged, key=lambda entry: entry.fields["id"])
     cases = tuple(_case(list(entries), source) for _, entries in by_id)
-    return CasesRead(cases, tuple(warnings), *left_out_of(files))
+    given = tuple(dict.fromkeys(name for file in files for name in file.given))
+    return CasesRead(cases, tuple(warnings), *left_out_of(files), given)
 
 
 def passages_in(cell: str | None) -> tuple[str, ...]:
@@ -111,7 +119,7 @@ def case_of(
     )
 
 
-def _entries(file: str, table: Entries) -> Iterator[Entry]:
+def _entries(file: str, table: Entries, language: Language) -> Iterator[Entry]:
     measures = {name.removeprefix(MEASURE): name for name in table.columns if name.startswith(MEASURE)}
     for row in table.iter_rows(named=True):
         fields: dict[CaseField, str] = {
@@ -126,14 +134,22 @@ def _entries(file: str, table: Entries) -> Iterator[Entry]:
             row["trial"],
             row[TRIALS],
             measured or None,
-            row[FAILED],
+            _failure(row[FAULT], measured.get("latency"), language) if row[FAULT] else None,
+            row[CONVERSATION],
         )
+
+
+def _failure(fault: str, seconds: float | None, language: Language) -> Failure:
+    if fault == MISSING:
+        return Failure("no_output")
+    return Failure(SYSTEM_FAILED, message(f"cases.fault.{fault}")[language], seconds=seconds)
 
 
 def _case(entries: Sequence[Entry], source: CaseSource) -> Case:
     id = entries[0].fields["id"]
     shared = {str(field): _shared(entries, field) for field in _SHARED}
-    if shared["input"] is None:
+    shared["group"] = shared["group"] or next(filter(None, (entry.conversation for entry in entries)), None)
+    if shared["input"] is None and not all(entry.fault for entry in entries):
         raise InputError(
             f"{entries[0].place}: the case '{short(id)}' has no input. Fill it in, or delete the row."
         )
@@ -141,7 +157,7 @@ def _case(entries: Sequence[Entry], source: CaseSource) -> Case:
     agreed = len(set(passages)) == 1
     try:
         case = case_of(id, shared, {}, {})
-        messages = messages_in(shared["input"])
+        messages = messages_in(shared["input"] or "")
     except TableError as error:
         raise InputError(f"{entries[0].place}: {error}") from None
     cells = _agreed_cells(entry.cells for entry in entries)
@@ -182,11 +198,13 @@ def _trials(entries: Sequence[Entry], outputs: Iterable[Output]) -> Iterator[Tri
     recorded = [entry for entry in entries if entry.fields["system"] != NO_SYSTEM]
     by_trial: dict[int, dict[str, Output]] = defaultdict(dict)
     for entry, output in zip(recorded, outputs, strict=False):
-        by_trial[entry.trial] |= {} if entry.failed else {sys.intern(entry.fields["system"]): output}
+        by_trial[entry.trial] |= {} if entry.fault else {sys.intern(entry.fields["system"]): output}
+    faults = {(entry.trial, entry.fields["system"]): entry.fault for entry in recorded}
     counts = {entry.fields["system"]: entry.trials for entry in recorded}
     for number in sorted(by_trial) or [0]:
         lacking = [name for name, count in counts.items() if number < count and name not in by_trial[number]]
-        yield Trial(by_trial[number], dict.fromkeys(lacking, Failure("no_output")) or None)
+        why = {name: faults.get((number, name)) or Failure("no_output") for name in lacking}
+        yield Trial(by_trial[number], why or None)
 
 
 def _shared(entries: Sequence[Entry], field: CaseField) -> str | None:

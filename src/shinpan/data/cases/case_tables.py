@@ -20,12 +20,13 @@ from shinpan.data.cases.questions import (
     questions_beside,
     read_questions,
     with_questions,
+    with_unanswered,
 )
-from shinpan.data.cases.shapes import FAILED, Shape, in_usual_columns, shape_of
+from shinpan.data.cases.shapes import Shape, in_usual_columns, shape_of
 from shinpan.data.column_names import find_column
 from shinpan.data.formats.cells import plain_newlines
 from shinpan.data.table_errors import TableError, errors_located_in, source_name
-from shinpan.data.text_table import ROW, TextTable, has_values, headers
+from shinpan.data.text_table import FAULT, MISSING, ROW, TextTable, has_values, headers
 from shinpan.messages import message
 from shinpan.sources import Rows
 from shinpan.suite.keys import CaseField, CaseSource
@@ -45,15 +46,17 @@ class ShapedTable:
     consumed: frozenset[str] = frozenset()  # the columns that its shape took the fields from
     measures: tuple[str, ...] = ()  # shown without being named in the suite
     left_out: int = 0  # by `sample`, while it was read
+    paths: tuple[str, ...] = ()  # the columns that were made from JMESPath expressions
+    is_cut_off: bool = False  # it ends in half a line, and is not a log, which may still be being written
 
 
 def case_table(
     file: Rows, source: CaseSource, questions: Questions | None = None, *, head_only: bool = False
 ) -> ShapedTable:
     """A large log is reshaped batch by batch, so that it is never held twice. The first batch says how."""
-    name, warnings = source_name(file), list[Text]()
+    name, warnings, cuts = source_name(file), list[Text](), list[Text]()
     with errors_located_in(file):
-        batches = case_batches(file, source, warnings.append, head_only=head_only)
+        batches = case_batches(file, source, cuts.append, head_only=head_only)
         first = next(batches.tables)
         _refuse_open_choices(first, source)
         shape = shape_of(first)
@@ -69,7 +72,7 @@ def case_table(
         table = pl.concat(
             (_with_plain_newlines(reshape(_with_paths(each, paths))) for each in parts), how="diagonal"
         )
-        read = replace(read, table=table)
+        read = replace(read, table=table, paths=tuple(paths))
         warnings += _path_warnings(read, name, source, first_row)
         if shape and shape.questions and not (filled_columns(table, "input") or "input" in source.columns):
             raise absent_questions(shape)
@@ -77,13 +80,19 @@ def case_table(
         warnings += traces.warnings
         measures = tuple(each for each in TRACE_MEASURES if has_values(table, each))
         read = replace(read, shape=TRACES, measures=measures, left_out=traces.left_out)
-    warnings += _unanswered(read, name, questions if not head_only else None)
-    if read.shape == LOGGED:
-        table = table.drop_nulls(read.columns["output"])
-    if shape and shape.repeats_answers and FAILED in table:
+    is_log = read.shape in (LOGGED, TRACES) or bool(shape and shape.is_log)
+    warnings += cuts
+    if FAULT in table and not traces:
+        warnings += rows_warning("no_answer", name, table.filter(pl.col(FAULT) != MISSING))
+        warnings += rows_warning("failed", name, table.filter(pl.col(FAULT) == MISSING))
+    if shape and shape.repeats_answers and FAULT in table:
         same = [*filled_columns(table, "id"), "system", "input", "output"]
         table = table.unique([each for each in same if each in table], keep="first", maintain_order=True)
-    return replace(read, table=table.drop(KEY, strict=False), warnings=tuple(warnings))
+    if questions and source.paired and not head_only:
+        table, of_questions = with_unanswered(table, name, questions, {**read.columns, **source.columns})
+        warnings += of_questions
+    table = table.drop(KEY, strict=False)
+    return replace(read, table=table, warnings=tuple(warnings), is_cut_off=bool(cuts) and not is_log)
 
 
 def _with_plain_newlines(table: TextTable) -> TextTable:
@@ -178,14 +187,3 @@ def _path_warnings(
                 raise unmatched_path(name, key, first_row)
         elif is_output and name in table:
             yield from rows_warning("no_match", file, table.filter(table[name].is_null()), path=short(name))
-
-
-def _unanswered(read: ShapedTable, file: str, questions: Questions | None) -> Iterator[Text]:
-    table = read.table
-    if read.shape == LOGGED:
-        yield from rows_warning("no_answer", file, table.filter(pl.col(read.columns["output"]).is_null()))
-    if FAILED in table:
-        yield from rows_warning("failed", file, table.drop_nulls(FAILED))
-    if questions and len(ids := questions.table.join(table.select(KEY), KEY, "anti")[KEY]):
-        values = {"questions": questions.file, "count": len(ids), "id": short(ids[0])}
-        yield message("cases.questions_unanswered", file=file, **values)

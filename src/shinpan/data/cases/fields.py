@@ -22,7 +22,8 @@ def case_fields(
     """The column of each field that has one. `taken` are systems' columns."""
     columns = [name for name in headers(table) if name not in taken]
     found = {str(field): require_column(columns, name, f"`columns.{field}`") for field, name in named.items()}
-    used = {*taken, *found.values()}
+    # `columns: {group: id}` makes each case a group of its own, and leaves it its id.
+    used = {*taken, *(column for field, column in found.items() if field != "group")}
     for field in FIELDS:
         if field in found or (wide and field in ("output", "system")):
             continue

@@ -8,14 +8,14 @@ import polars as pl
 
 from shinpan.calls import digest
 from shinpan.data.cases.fields import FIELDS, case_fields, filled_columns, is_filled
-from shinpan.data.cases.made_ids import REPEATED, has_usable_id, made_ids, unnamed_system_column
-from shinpan.data.cases.shapes import FAILED
+from shinpan.data.cases.groups import conversation_ids, given_columns
+from shinpan.data.cases.made_ids import has_usable_id, made_ids, unnamed_system_column
 from shinpan.data.column_names import ALIASES, find_column, require_column
 from shinpan.data.measure_cells import measure_column, measure_numbers
 from shinpan.data.must_pass import must_pass_marks
 from shinpan.data.spellings import half_width, typo_warnings, with_one_spelling
 from shinpan.data.table_errors import TableError, refuse, refuse_repeated
-from shinpan.data.text_table import ROW, TextTable, has_values, headers
+from shinpan.data.text_table import FAULT, MISSING, ROW, TextTable, has_values, headers
 from shinpan.errors import choices_hint
 from shinpan.judgments import MEASURE
 from shinpan.messages import listed, message
@@ -28,8 +28,9 @@ NO_SYSTEM = ""  # of an entry that is only an input
 CELLS = "#cells"  # the whole row
 UNUSED = "#unused"  # the cells that no field takes, where a case may have several rows
 TRIALS = "#trials"  # how many the entry's system has
+CONVERSATION = "#conversation"  # its id, where it has several cases. Each system may have its own
 
-Entries = pl.DataFrame  # a row for each output: ROW, CELLS, TRIALS, FAILED, FIELDS and measures
+Entries = pl.DataFrame  # a row for each output: ROW, CELLS, TRIALS, FAULT, CONVERSATION, FIELDS and measures
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,20 @@ class LaidOut:
     entries: Entries
     warnings: tuple[Text, ...]
     has_made_ids: bool  # the file has no usable ids of its own
+    given: tuple[str, ...]  # the columns that no field takes, and that a system may have been given
 
 
 def entries_of(
-    table: TextTable, source: CaseSource, file: str, system: str | None = None, measures: Collection[str] = ()
+    table: TextTable,
+    source: CaseSource,
+    file: str,
+    system: str | None = None,
+    measures: Collection[str] = (),
+    paths: Collection[str] = (),
 ) -> LaidOut:
-    """`system` is given where the table is all one system's."""
-    failed = table[FAILED].is_not_null() if FAILED in table else False
-    table = table.drop(FAILED, strict=False)
+    """`system` is given where the table is all one system's. `paths` are the columns made by JMESPath."""
+    faults = table[FAULT] if FAULT in table else pl.Series(FAULT, [None] * table.height, dtype=pl.String)
+    table = table.drop(FAULT, strict=False)
     columns = headers(table)
     inputs_only = bool(source.systems_to_run) and not (system or source.recorded_systems)
     wide = {} if system or inputs_only else _wide_systems(table, source)
@@ -62,7 +69,12 @@ def entries_of(
     keyed = {field: column for field, column in found.items() if not (system and field == "system")}
     if not has_usable_id(table, keyed, is_named="id" in source.columns):
         found.pop("id", None)
-    cells = _field_cells(table, found) | {FAILED: pl.lit(failed)}
+
+    def fault_of(output: str | None) -> dict[str, pl.Expr]:
+        unmatched = table[output].is_null() if output and output in paths else False
+        return {FAULT: pl.coalesce(pl.lit(faults), pl.when(unmatched).then(pl.lit("no_match")))}
+
+    cells = _field_cells(table, found) | fault_of(found.get("output"))
     outputs = [*wide.values(), *filter(None, [found.get("output")])]
     warnings = [
         message("cases.empty_outputs", file=file, column=name)
@@ -70,14 +82,15 @@ def entries_of(
         if not has_values(table, name)
     ]
     if "id" not in found:
-        ids = made_ids(table, keyed, wide, input_hash)
+        ids = made_ids(table.with_columns(faults), keyed, wide, input_hash)
         _refuse_an_unnamed_system(
             None if system or wide or inputs_only else unnamed_system_column(table, found, ids)
         )
-        cells |= {"id": pl.lit(ids["id"]), "group": pl.coalesce(cells["group"], pl.lit(ids[REPEATED]))}
-        warnings += rows_warning(
-            "repeated_inputs", file, table.select(ROW).filter(ids[REPEATED].is_not_null())
-        )
+        cells["id"] = pl.lit(ids["id"])
+    # A request that failed early may have left neither an id nor an input.
+    cells["id"] = pl.coalesce(cells["id"], pl.when(faults.is_not_null()).then(pl.format("row-{}", ROW)))
+    runs = [found[field] for field in ("system", "trial") if field in found]
+    cells[CONVERSATION] = pl.lit(conversation_ids(table, table.select(cells["id"]).to_series(), runs))
     if not (wide or inputs_only) and (unused := [name for name in columns if name not in found.values()]):
         cells[UNUSED] = pl.struct(pl.selectors.by_name(unused))
     measured = partial(_measures, table, others, measures, shared=len(wide) > 1)
@@ -87,6 +100,7 @@ def entries_of(
         parts = [
             cells
             | {"system": pl.lit(name), "output": pl.col(column)}
+            | fault_of(column)
             | _own_retrieval(table, name, found)
             | measured(name)
             for name, column in wide.items()
@@ -98,13 +112,16 @@ def entries_of(
     entries = pl.concat(table.select(ROW, pl.struct(pl.exclude(ROW)).alias(CELLS), **part) for part in parts)
     if "system" in found and not (wide or system or inputs_only):
         warnings += typo_warnings(entries, {"system": ()})
-        entries = _named_systems(with_one_spelling(entries, "system"), source.recorded_systems)
+        entries = _with_unowned_faults(with_one_spelling(entries, "system"))
+        entries = _named_systems(entries, source.recorded_systems)
     require_ids(entries)
     entries = _with_trial_numbers(entries)
     _refuse_duplicates(entries, found)
     entries = with_one_spelling(with_one_spelling(entries, "task"), "group")
     in_order = entries if entries[ROW].is_sorted() else entries.sort(ROW, maintain_order=True)
-    return LaidOut(in_order, tuple(warnings), "id" not in found)
+    free = [name for name in others if name not in (*found.values(), *measures)]
+    given = given_columns(table, free, wide, is_run=bool(source.systems_to_run))
+    return LaidOut(in_order, tuple(warnings), "id" not in found, tuple(given))
 
 
 def rows_warning(key: str, file: str, rows: TextTable, **values: str) -> Iterator[Text]:
@@ -225,6 +242,16 @@ def _with_trial_numbers(entries: Entries) -> Entries:
     problem = f"the case '{{id}}' has over {MOST_TRIALS} trials, which is the limit. Keep fewer."
     refuse(entries, pl.col("trial") >= MOST_TRIALS, problem)
     return entries.with_columns((pl.col("trial").max().over("system") + 1).alias(TRIALS))
+
+
+def _with_unowned_faults(entries: Entries) -> Entries:
+    """A request that failed before it named its system may be any system's, so it is missing for each."""
+    is_unowned = pl.col("system").is_null() & pl.col(FAULT).is_not_null()
+    systems, unowned = entries["system"].drop_nulls().unique(maintain_order=True), entries.filter(is_unowned)
+    if unowned.is_empty() or systems.is_empty():
+        return entries
+    copies = (unowned.with_columns(pl.lit(MISSING).alias(FAULT), system=pl.lit(name)) for name in systems)
+    return pl.concat([entries.remove(is_unowned), *copies])
 
 
 def _named_systems(entries: Entries, systems: Mapping[str, str]) -> Entries:

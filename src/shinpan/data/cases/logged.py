@@ -8,7 +8,7 @@ import polars as pl
 from shinpan.cases import Message, Turn
 from shinpan.data.cases.paths import decoded
 from shinpan.data.column_names import find_column
-from shinpan.data.text_table import TextTable, headers
+from shinpan.data.text_table import FAULT, MISSING, TextTable, headers
 from shinpan.nested_cells import as_text
 from shinpan.trajectory import ASSISTANT, TOOL, turns_of
 
@@ -37,14 +37,16 @@ def system_prompt_column(table: TextTable) -> str | None:
 
 
 def with_answers_apart(table: TextTable, column: str, output: str, system_prompt: str | None) -> TextTable:
-    """`column` keeps the input. `output` is null where there is no answer."""
+    """`column` keeps the input. FAULT marks a conversation that has no answer, or cannot be read."""
     prompts = table[system_prompt] if system_prompt in table.columns else [None] * table.height
     cells = table[column] if column in table else [None] * table.height
     pairs = [split(decoded(cell), system_prompt=prompt) for cell, prompt in zip(cells, prompts, strict=True)]
-    return table.drop([system_prompt] if system_prompt else [], strict=False).with_columns(
+    table = table.drop([system_prompt] if system_prompt else [], strict=False).with_columns(
         pl.Series(name, [pair[place] for pair in pairs], dtype=pl.String)
         for place, name in enumerate((column, output))
     )
+    fault = pl.when(table[column].is_null()).then(pl.lit(MISSING)).otherwise(pl.lit("no_answer"))
+    return table.with_columns(pl.when(table[output].is_null()).then(fault).alias(FAULT))
 
 
 def split(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
-from shinpan.data.text_table import ROW, TextTable, headers
+from shinpan.data.text_table import FAULT, ROW, TextTable, headers
 from shinpan.text import fold
 
 SYSTEM_WORDS = re.compile("model|version|variant|generator|モデル|バージョン|版")
@@ -32,6 +32,7 @@ def made_ids(
     named = {field: column for field, column in found.items() if field not in ("id", "input")}
     cells = {field: table[column] for field, column in named.items()}
     cells |= {f"output {name}": table[column] for name, column in outputs.items()}
+    cells |= {FAULT: table[FAULT].is_not_null()} if FAULT in table else {}  # rows with an answer come first
     rows = pl.DataFrame({"id": hashes} | cells)
     key = ["id", *(field for field in ("system", "trial") if field in found)]
     comes_again = pl.struct(key).is_duplicated().any().over("id") & _ID.is_not_null()
@@ -43,7 +44,7 @@ def made_ids(
         ids = [input_hash(f"{id}\n{context or ''}") if id and own else id for id, context, own in parts]
         rows = rows.with_columns(id=pl.Series(ids, dtype=pl.String))
     # What the systems share comes first, so that each file numbers the same case alike.
-    order = sorted(cells, key=lambda name: name.startswith(("output", "retrieved")))
+    order = sorted(cells, key=lambda name: (name.startswith(("output", "retrieved", FAULT)), name != FAULT))
     place = pl.int_range(1, pl.len() + 1).over(key, order_by=order or None)
     rows = rows.with_columns(place=place)
     return rows.select(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from shinpan.data.cases.layouts import CONVERSATION
 from shinpan.errors import InputError
 from shinpan.messages import message
 from shinpan.text import Text, short
@@ -89,5 +90,7 @@ def pairing_warnings(keys: CaseKeys, *, file_per_system: bool) -> list[Text]:
 def with_own_ids(entries: pl.DataFrame) -> pl.DataFrame:
     """For `paired: false`: no two systems have a case or a group in common."""
     return entries.with_columns(
-        (pl.col("system") + "/" + pl.col(name)).alias(name) for name in ("id", "group") if name in entries
+        (pl.col("system") + "/" + pl.col(name)).alias(name)
+        for name in ("id", "group", CONVERSATION)
+        if name in entries
     )

@@ -13,9 +13,11 @@ from shinpan.data.column_names import find_column
 from shinpan.data.formats.tables import read_table
 from shinpan.data.spellings import half_width
 from shinpan.data.table_errors import TableError, errors_located_in, refuse, refuse_repeated, source_name
-from shinpan.data.text_table import ROW, TextTable, headers
+from shinpan.data.text_table import FAULT, MISSING, ROW, TextTable, headers
+from shinpan.messages import message
 from shinpan.sources import Rows
-from shinpan.suite.keys import CaseSource
+from shinpan.suite.keys import CaseField, CaseSource
+from shinpan.text import Text, short
 
 QUESTIONS = "questions"  # the entry of `data` that holds them
 KEY = "#key"
@@ -47,7 +49,7 @@ def read_questions(file: Rows, source: CaseSource) -> Questions | None:
     if filled_columns(table, "output") or find_column(headers(table), source.columns.get("output", KEY)):
         return None
     with errors_located_in(file):
-        column = _id_column(table, source)
+        column = _id_column(table, source.columns)
         table = table.with_columns(half_width(pl.col(column)).alias(KEY)).drop(column)
         refuse_repeated(table, [KEY], "row {first} has the same id. Give each question its own.")
     return Questions(source_name(file), table.drop(ROW))
@@ -55,7 +57,7 @@ def read_questions(file: Rows, source: CaseSource) -> Questions | None:
 
 def with_questions(table: TextTable, questions: Questions, source: CaseSource) -> TextTable:
     """`table` with KEY and the columns that it lacks."""
-    table = table.with_columns(half_width(pl.col(_id_column(table, source))).alias(KEY))
+    table = table.with_columns(half_width(pl.col(_id_column(table, source.columns))).alias(KEY))
     file = questions.file.replace("{", "{{").replace("}", "}}")
     refuse(
         table.select(ROW, id=KEY),
@@ -68,6 +70,27 @@ def with_questions(table: TextTable, questions: Questions, source: CaseSource) -
     )
 
 
+def with_unanswered(
+    table: TextTable, file: str, questions: Questions, columns: Mapping[CaseField, str]
+) -> tuple[TextTable, list[Text]]:
+    """Add a row with a missing output for each system and each question that has no answer in `table`."""
+    lost = questions.table.join(table.select(KEY), KEY, "anti", maintain_order="left")
+    if lost.is_empty():
+        return table, []
+    values = {"questions": questions.file, "count": lost.height, "id": short(lost[KEY][0])}
+    system, trial = (
+        [found] if (found := find_column(headers(table), columns.get(field, field))) else []
+        for field in ("system", "trial")
+    )
+    if system or trial:
+        owners = table.unique(system, keep="first", maintain_order=True) if system else table.head(1)
+        lost = lost.drop(*system, *trial, strict=False).join(owners.select(*system, *trial), how="cross")
+    ids = {_id_column(table, columns), *filled_columns(table, "id")}
+    lost = lost.with_columns(*(pl.col(KEY).alias(name) for name in ids), pl.lit(MISSING).alias(FAULT))
+    table = pl.concat([table, lost.with_row_index(ROW, offset=table[ROW][-1] + 1)], how="diagonal_relaxed")
+    return table, [message("cases.questions_unanswered", file=file, **values)]
+
+
 def absent_questions(shape: Shape) -> TableError:
     return TableError(
         f"it is {shape.name}, with no questions in it. Name {shape.questions} too: in the suite as "
@@ -75,10 +98,8 @@ def absent_questions(shape: Shape) -> TableError:
     )
 
 
-def _id_column(table: TextTable, source: CaseSource) -> str:
-    named = (
-        find_column(headers(table), name) for name in (source.columns.get("id", "custom_id"), "custom_id")
-    )
+def _id_column(table: TextTable, columns: Mapping[CaseField, str]) -> str:
+    named = (find_column(headers(table), name) for name in (columns.get("id", "custom_id"), "custom_id"))
     if column := next(filter(None, (*named, *filled_columns(table, "id"))), None):
         return column
     raise TableError("it has no `id` column, by which to match answers with questions. Add one.")

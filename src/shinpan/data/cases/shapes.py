@@ -17,10 +17,9 @@ from shinpan.data.cases.logged import as_cell, split
 from shinpan.data.cases.paths import decoded, decoded_rows, keys_in
 from shinpan.data.formats.cells import cell_text, json_text
 from shinpan.data.table_errors import TableError
-from shinpan.data.text_table import ROW, TextTable, has_values
+from shinpan.data.text_table import FAULT, MISSING, ROW, TextTable, has_values
 from shinpan.text import short
 
-FAILED = "#failed"  # filled in a row that holds no answer
 _ROWS_TO_TELL = 200
 _ANY: Any = {"types": []}
 
@@ -34,6 +33,7 @@ class Shape(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     paths: Mapping[str, str] = {}
     joined_by_bars: tuple[str, ...] = ()  # columns whose lists are written so
     repeats_answers: bool = False  # once for each opponent or rater
+    is_log: bool = False  # of production, so that a row with no answer is the system's failure
     questions: str | None = None  # the file that holds them, in words
     beside: str | None = None  # that file's usual name
 
@@ -95,7 +95,8 @@ def in_usual_columns(table: TextTable, shape: Shape) -> TextTable:
     if not shape.has_outputs:
         return table
     table = table.with_columns(given["output"])
-    return table.with_columns(pl.when(pl.col("output").is_null()).then(pl.lit("1")).alias(FAILED))
+    fault = "no_answer" if shape.is_log else MISSING
+    return table.with_columns(pl.when(pl.col("output").is_null()).then(pl.lit(fault)).alias(FAULT))
 
 
 @cache

@@ -17,17 +17,17 @@ from shinpan.data.importers.imported import (
     ToolCriterion,
     lower_passes,
 )
-from shinpan.data.importers.metric_names import may_be_metric, suggests_lower, usual_scale, words_of
+from shinpan.data.importers.metric_names import may_be_metric, suggests_lower, usual_scale
 from shinpan.data.recorded.baseline_names import look_like_systems
-from shinpan.data.recorded.values import as_scores
+from shinpan.data.recorded.values import as_scores, error_marks
 from shinpan.data.text_table import ROW, TextTable, has_values, headers
 from shinpan.judgments import CHECK, SCHEMA
 from shinpan.messages import listed, message
-from shinpan.text import Text
+from shinpan.text import Text, words_of
 
 _AZURE_OUTPUT = re.compile(r"outputs\.([^.]+)\.(.+)")  # an evaluator, and one of its keys
 _AZURE_TEXTS = {"query": "input", "ground_truth": "reference"}
-_BESIDE = ("reason", "threshold", "result", "passed", "status")  # as in `coherence_threshold`
+_BESIDE = ("reason", "threshold", "result", "passed", "status", "error")  # as in `coherence_threshold`
 _TOTAL = r"(?i)^\s*((grand )?totals?|sum|mean|average|avg|合計|総計|平均値?)\s*:?\s*$"
 _LEAST_READABLE = 0.5
 _LEAST_IN_RANGE = 0.9
@@ -202,10 +202,11 @@ def _with_repeats(table: TextTable) -> TextTable:
 
 
 def _errors(table: TextTable, metric: _MetricColumn) -> pl.Series:
-    """Azure may put a stand-in score beside the word that says that it has none."""
+    """A tool may put a stand-in score beside the error, or the word, that says that it has none."""
     said = [table[metric.beside[word]] for word in ("status", "result") if word in metric.beside]
     failed = (each.str.contains(r"(?i)^\s*(error|skipped|not.applicable)").fill_null(False) for each in said)
-    return pl.select(pl.any_horizontal(pl.repeat(False, table.height), *failed)).to_series()
+    errors = [error_marks(table[metric.beside["error"]])] if "error" in metric.beside else []
+    return pl.select(pl.any_horizontal(pl.repeat(False, table.height), *failed, *errors)).to_series()
 
 
 def _cells(table: TextTable, metric: _MetricColumn) -> dict[str, pl.Expr]:

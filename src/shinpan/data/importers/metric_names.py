@@ -1,7 +1,8 @@
 """What a column's name says: whether it can be a metric, which end is better, and its usual scale."""
 
 import re
-import unicodedata
+
+from shinpan.text import words_of
 
 Scale = tuple[float, float]
 
@@ -72,11 +73,6 @@ _AZURE: dict[str, Scale] = {
     **dict.fromkeys(("coherence", "fluency", "relevance", "groundedness", "retrieval", "similarity"), (1, 5)),
     **dict.fromkeys(("f1", "bleu", "gleu", "meteor", "rouge"), (0, 1)),
 }
-
-
-def words_of(name: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
-    return re.findall(r"[^\W_]+", spaced.lower())
 
 
 def may_be_metric(name: str) -> bool:

@@ -9,7 +9,13 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from shinpan.data.importers.imported import PASS_RATE, PASS_RATE_CRITERION, ToolCriterion
-from shinpan.data.importers.promptfoo_grades import Assertion, Grade, counted_grades, unrun_grades
+from shinpan.data.importers.promptfoo_grades import (
+    Assertion,
+    Grade,
+    counted_grades,
+    unrun_grades,
+    without_unanswered,
+)
 from shinpan.data.importers.scores import ToolResults, ToolScore
 from shinpan.judgments import CHECK
 
@@ -54,6 +60,7 @@ def results_in(results: object) -> ToolResults:
         counted_grades(each.grading) if each.grading else unrun_grades(each.test_case.assertions, each.error)
         for each in typed
     ]
+    grades = without_unanswered(grades)
     weighted = {grade.name for own in grades for grade in own if grade.weight}
     grouped = [_by_criterion(own, weighted) for own in grades]
     asserted = _criteria(grouped)

@@ -8,6 +8,10 @@ from msgspec.structs import replace
 
 _SET = "assert-set"
 _SCRIPTS = ("javascript", "python", "ruby")
+_BY_A_GRADER = re.compile(
+    r"(not-)?([\w-]+-rubric|g-eval|factuality|model-graded-.+|(answer|conversation)-relevance|context-.+"
+    r"|select-best|trajectory:goal-success)"
+)
 # promptfoo scores an error as 0, or as 1 under `not-`, and marks only some with `graderError`.
 # These say that a script threw or that a reply could not be read.
 _OWN_ERROR = re.compile(
@@ -17,7 +21,7 @@ _OWN_ERROR = re.compile(
     r"|[\w-]+ produced malformed response|Search rubric evaluation failed|Invalid similarity score"
     r"|G-Eval criterion \d.* failed:|Webhook error:"
 )
-# These are how providers word a failed call.
+# These are how providers word a failed call. They count only where a file's fields cannot tell.
 _CALL_ERROR = re.compile(
     r"(?:(?:(?!The |An? )[A-Zxn][\w.]* ){0,4}API(?: [\w-]+){0,3} (?:error|failed)"
     r"|Rate limit(?:ed| exceeded)|Quota exceeded|No (?:output|embedding)|Malformed response(?: data)?"
@@ -37,11 +41,13 @@ class Assertion(Struct):
 
 class _GradeMetadata(Struct, rename="camel"):
     grader_error: object = None
+    rendered_grading_prompt: object = None  # it is kept only beside a grader's answer
     assertion_set: Assertion | None = None
 
 
 class _TokensUsed(Struct):
     completion: float | None = None
+    cached: float | None = None
 
 
 class Grade(Struct, rename="camel"):
@@ -67,16 +73,26 @@ class Grade(Struct, rename="camel"):
         return max(self.asserted.weight, 0)
 
     @property
+    def shows_a_reply(self) -> bool:
+        tokens, metadata = self.tokens_used or _TokensUsed(), self.metadata or _GradeMetadata()
+        return bool(tokens.completion or tokens.cached or metadata.rendered_grading_prompt)
+
+    @property
+    def could_be_an_error(self) -> bool:
+        return self.score == 0 or (self.score == 1 and self.asserted.type.startswith("not-"))
+
+    @property
     def failed(self) -> bool:
         """Its fields come first: a grader that wrote a reply gave that reason, however it reads."""
         if self.score is None or (self.metadata and self.metadata.grader_error):
             return True
         kind, reason = self.asserted.type, self.reason or ""
-        if self.score != 0 and not (self.score == 1 and kind.startswith("not-")):
+        if not self.could_be_an_error:
             return False
-        if _OWN_ERROR.match(reason):
+        # No two embeddings have a similarity of exactly 0.
+        if _OWN_ERROR.match(reason) or (kind.startswith("similar") and self.tokens_used):
             return True
-        if self.tokens_used and self.tokens_used.completion:
+        if self.shows_a_reply:
             return False
         is_script = kind.removeprefix("not-") in _SCRIPTS  # its author may word a failure as an error
         return bool(_CALL_ERROR.match(reason) or (not is_script and _EXCEPTION.match(reason)))
@@ -89,6 +105,25 @@ class Grade(Struct, rename="camel"):
 def counted_grades(grading: Grade) -> list[Grade]:
     """Each assertion's grade once, with the weight that it has in the test's score."""
     return [each for grade in _without_copies(grading.component_results or []) for each in _opened(grade)]
+
+
+def without_unanswered(grades: Sequence[Sequence[Grade]]) -> list[list[Grade]]:
+    """Take the score from each grade whose grader never replied, whatever its reason says.
+
+    Some graders report no tokens even when they do reply. Their other grades in the file show that.
+    """
+    graded = [each for own in grades for each in own if _BY_A_GRADER.fullmatch(each.asserted.type)]
+    counting = {each.asserted.type for each in graded if each.shows_a_reply or each.tokens_used}
+    counting -= {
+        each.asserted.type
+        for each in graded
+        if each.score is not None and not (each.shows_a_reply or each.could_be_an_error)
+    }
+
+    def is_unanswered(grade: Grade) -> bool:
+        return grade.asserted.type in counting and grade.could_be_an_error and not grade.shows_a_reply
+
+    return [[replace(each, score=None) if is_unanswered(each) else each for each in own] for own in grades]
 
 
 def unrun_grades(assertions: Sequence[Assertion], error: str | None) -> list[Grade]:

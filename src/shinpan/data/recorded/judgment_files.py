@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 
 import polars as pl
 
 from shinpan.data.cases.layouts import ONLY_SYSTEM, case_ids
-from shinpan.data.column_names import field_columns
+from shinpan.data.column_names import field_columns, find_column
 from shinpan.data.formats.delimited import unescape_formulas
 from shinpan.data.formats.tables import DELIMITED, format_of
 from shinpan.data.importers.detect import read_results
-from shinpan.data.importers.imported import BaselineSign, Imported
+from shinpan.data.importers.imported import TOOL_ERROR, BaselineSign, Imported
 from shinpan.data.importers.metric_columns import from_metric_columns, without_azure_prefixes
 from shinpan.data.recorded.columns import with_usual_names
 from shinpan.data.recorded.texts import with_empty_outputs
 from shinpan.data.recorded.tool_criteria import with_tool_criteria
+from shinpan.data.recorded.values import ERROR_NAMES, error_marks
 from shinpan.data.table_errors import TableError, errors_located_in, is_file_list, source_name
 from shinpan.data.text_table import FILE, ROW, TextTable, has_values, headers
 from shinpan.errors import choices_hint
@@ -34,12 +36,17 @@ class JudgmentFiles:
     baseline_sign: BaselineSign | None
     warnings: Sequence[Text]
     of_a_tool: bool
+    exports: Sequence[str]  # the `settings` of each file that shinpan exported
+    count: int
 
 
 def read_files(source: Rows, encoding: str | None, *, needs_ids: bool = True) -> JudgmentFiles:
     """`source` may be several paths, or a mapping from each system's name to its judgments."""
     by_system = source if isinstance(source, Mapping) else {}
     files: Sequence[Rows] = list(by_system.values()) or (source if is_file_list(source) else [source])
+    paths = [Path(file).resolve() for file in files if isinstance(file, str | PathLike)]
+    if len(set(paths)) < len(paths):
+        raise TableError("a file is named twice, so a system would be compared with itself. Name each once.")
     read = [_read_one(file, encoding, needs_ids=needs_ids) for file in files]
     tables, warnings = [each.table for each in read], [text for each in read for text in each.warnings]
     if by_system:
@@ -53,7 +60,10 @@ def read_files(source: Rows, encoding: str | None, *, needs_ids: bool = True) ->
     table, criteria, of_criteria = with_tool_criteria(table, [own for each in read for own in each.criteria])
     sign = next((each.baseline_sign for each in read if each.baseline_sign), None)
     warnings = list(dict.fromkeys([*warnings, *of_criteria]))
-    return JudgmentFiles(table, criteria, sign, warnings, of_a_tool=any(each.criteria for each in read))
+    exports = [each["settings"].drop_nulls()[0] for each in tables if has_values(each, "settings")]
+    return JudgmentFiles(
+        table, criteria, sign, warnings, any(each.criteria for each in read), exports, len(files)
+    )
 
 
 def unescaped(table: TextTable, source: Rows) -> TextTable:
@@ -82,9 +92,31 @@ def _read_one(source: Rows, encoding: str | None, *, needs_ids: bool) -> Importe
         if "score" not in table and "winner" not in table and (wide := from_metric_columns(table)):
             read, table, is_plain = wide, wide.table, False
         require_values(table, "score", "winner")
+        table = table if "settings" in table else _without_errors(table)
         table, of_ids = _with_made_ids(table) if needs_ids and not is_plain else (table, [])
     table = table.with_columns(judge="rater") if "rater" in table and "judge" not in table else table
     return replace(read, table=table, warnings=(*read.warnings, *of_ids))
+
+
+def _without_errors(table: TextTable) -> TextTable:
+    """Make a value missing where its row also holds an error: tools write 0 for a grade that failed."""
+    errors = [table[name] for each in ERROR_NAMES if (name := find_column(headers(table), each))]
+    marks = [error_marks(cells) for cells in errors]
+    if status := find_column(headers(table), "status"):  # there, `failed` may be a verdict
+        marks.append(
+            table[status].str.contains(r"(?i)^\s*(error(ed)?|time(d[ _-]?)?out|exception|エラー)\s*$")
+        )
+    if not marks:
+        return table
+    failed = pl.any_horizontal(marks).fill_null(False)
+    said = pl.coalesce(*errors, "reason" if "reason" in table else pl.lit(None, pl.String))
+    return table.with_columns(
+        pl.when(~failed)
+        .then(pl.selectors.by_name("score", "winner", "probability", require_all=False))
+        .name.keep(),
+        cause=pl.when(failed).then(pl.lit(TOOL_ERROR)).otherwise("cause" if "cause" in table else None),
+        reason=pl.when(failed).then(said).otherwise("reason" if "reason" in table else None),
+    )
 
 
 def _with_made_ids(table: TextTable) -> tuple[TextTable, list[Text]]:
@@ -104,8 +136,7 @@ def _concatenated(tables: Sequence[TextTable], files: Sequence[Rows]) -> TextTab
         table.with_columns(pl.lit(source_name(file)).alias(FILE))
         for table, file in zip(tables, files, strict=True)
     ]
-    together = pl.concat(named, how="diagonal")
-    return together.drop("settings", strict=False) if len(tables) > 1 else together
+    return pl.concat(named, how="diagonal")
 
 
 def _lack_systems(tables: Sequence[TextTable]) -> bool:

@@ -1,7 +1,7 @@
 """Reading recorded judgments."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -10,13 +10,15 @@ import polars as pl
 from shinpan.cases import Case
 from shinpan.data.cases.layouts import ONLY_SYSTEM, SIDES, require_ids
 from shinpan.data.column_names import require_column
+from shinpan.data.must_pass import must_pass_marks
 from shinpan.data.recorded.baseline_names import likely_baseline
 from shinpan.data.recorded.case_file import read_case_file, with_case_columns, with_later_turns
 from shinpan.data.recorded.columns import DraftTable, as_judgments, with_every_column, without_name_clashes
 from shinpan.data.recorded.judgment_files import read_files
 from shinpan.data.recorded.scales import OUT_OF_RANGE, Scale, choose_scales, with_scales
 from shinpan.data.recorded.selection import Where, selected, with_any_of, with_paired_ids, with_repeats
-from shinpan.data.recorded.texts import with_empty_outputs, with_texts
+from shinpan.data.recorded.texts import with_empty_outputs, with_found_groups, with_texts
+from shinpan.data.recorded.tool_criteria import lower_by_name
 from shinpan.data.recorded.values import (
     IS_MISSING,
     IS_UNREADABLE,
@@ -42,6 +44,11 @@ class Exported(msgspec.Struct, frozen=True):
     rules: dict[str, Any] = msgspec.field(default_factory=dict)
     facts: RunFacts = msgspec.field(default_factory=RunFacts)
 
+    @property
+    def lower_criteria(self) -> list[Criterion]:
+        lower = (each for each in self.rules.get("criteria") or () if each.get("lower_is_better"))
+        return [Criterion(name=each["name"], lower_is_better=True) for each in lower]
+
 
 @dataclass(frozen=True)
 class Recorded:
@@ -51,6 +58,9 @@ class Recorded:
     warnings: tuple[Text, ...]
     criteria: tuple[Criterion, ...] = ()  # the settings that other tools' files give
     baseline: tuple[str, Text] | None = None  # the likely one, and the sentence that says why
+    other_scales: Mapping[str, Scale] = field(default_factory=dict)  # narrower, where a scale was inferred
+    is_exported: bool = False
+    unjudged_must_pass: int = 0  # such cases of the case file, with no judgment at all
 
 
 def read_judgments(
@@ -61,29 +71,41 @@ def read_judgments(
     pair_by: str | None = None,
     judges: Sequence[str] = (),
     scale: Scale | Mapping[str, Scale] | None = None,
+    stated: Mapping[str, Scale] | None = None,
     encoding: str | None = None,
 ) -> Recorded:
-    """Recorded judgments as the judgments table, with the cases whose texts stand beside them."""
+    """Recorded judgments as the judgments table, with the cases whose texts stand beside them.
+
+    `stated` are the scales to take where neither `scale` nor the file gives one.
+    """
     with errors_located_in(source):
         files = read_files(source, encoding, needs_ids=pair_by is None)
-        exported = _exported(files.table)
+        exports = list(map(_exported, files.exports))
         table = _with_ids(files.table.drop("settings", strict=False), pair_by)
         typos = typo_warnings(table, dict.fromkeys(("system", "criterion", "judge"), ()))
         own_columns = set(table.columns)
-        table, of_cases = (table, []) if cases is None else _with_cases(table, cases, encoding)
+        table, unjudged, of_cases = (table, 0, []) if cases is None else _with_cases(table, cases, encoding)
         typos += typo_warnings(table.select(pl.exclude(own_columns)), {"system": ()})  # from the case file
         table = with_every_column(without_name_clashes(selected(table, where)))
         table = with_any_of(table, "judge", judges) if judges else table
         table = with_named_winners(_with_systems(with_values(table)))
-        scales, of_scales = choose_scales(table, scale, of_a_tool=files.of_a_tool)
+        scales, doubts, of_scales = choose_scales(table, scale, stated, of_a_tool=files.of_a_tool)
         table, of_values = _with_causes(with_scales(table, scales))
         table, of_pairs = with_paired_ids(table, pair_by) if pair_by else (table, [])
         table, of_repeats = with_repeats(table)
+        # An export has its run's groups and directions.
+        table, of_groups = (table, []) if exports else with_found_groups(table)
+        lower, of_names = lower_by_name(table, [each.name for each in files.criteria])
+        if exports:
+            lower, of_names = [each for export in exports for each in export.lower_criteria], []
         table, texts, text_columns = with_texts(table)
     warnings = (*files.warnings, *typos, *of_cases, *of_scales, *of_values, *of_pairs, *of_repeats)
+    warnings += (*of_groups, *of_names)
     table = as_judgments(table.drop(text_columns - own_columns))
-    criteria = tuple(each for each in files.criteria if (table["criterion"] == each.name).any())
-    return Recorded(table, texts, exported, warnings, criteria, likely_baseline(table, files.baseline_sign))
+    criteria = tuple(each for each in (*files.criteria, *lower) if (table["criterion"] == each.name).any())
+    exported = exports[0] if exports and files.count == 1 else Exported()
+    baseline = likely_baseline(table, files.baseline_sign)
+    return Recorded(table, texts, exported, warnings, criteria, baseline, doubts, bool(exports), unjudged)
 
 
 def systems_in(table: Judgments, baseline: str | None) -> list[str]:
@@ -92,11 +114,9 @@ def systems_in(table: Judgments, baseline: str | None) -> list[str]:
     return sorted(names.drop_nulls().unique(maintain_order=True), key=lambda name: name != baseline)
 
 
-def _exported(table: TextTable) -> Exported:
-    if not has_values(table, "settings"):
-        return Exported()
+def _exported(settings: str) -> Exported:
     try:
-        return msgspec.json.decode(table["settings"].drop_nulls()[0], type=Exported)
+        return msgspec.json.decode(settings, type=Exported)
     except msgspec.DecodeError:
         raise TableError(
             "the `settings` column is not one that shinpan exported. Rename or remove it."
@@ -115,19 +135,24 @@ def _with_ids(table: TextTable, pair_by: str | None) -> TextTable:
     return table
 
 
-def _with_cases(table: TextTable, source: Rows, encoding: str | None) -> tuple[TextTable, list[Text]]:
+def _with_cases(table: TextTable, source: Rows, encoding: str | None) -> tuple[TextTable, int, list[Text]]:
+    """Return the joined table, how many `must_pass` cases have no judgment, and a warning."""
     cases, name = read_case_file(source, encoding), source_name(source)
     cases = with_later_turns(with_empty_outputs([cases], [table, cases])[0], table)
+    unjudged = 0
+    if "must_pass" in cases:
+        marked = cases.filter(must_pass_marks(cases, "must_pass").is_not_null())
+        unjudged = marked.join(table, on="id", how="anti")["id"].n_unique()
     absent = table.select("id").join(cases, on="id", how="anti", maintain_order="left")["id"]
     if absent.is_empty():
-        return with_case_columns(table, cases), []
+        return with_case_columns(table, cases), unjudged, []
     count, first = absent.n_unique(), short(absent[0])
     if len(absent) == table.height:
         raise TableError(
             f"none of its ids, such as '{first}', is in {name}. Name the case file that goes with it."
         )
     warning = message("data.judgments.no_case", file=name, count=count, id=first)
-    return with_case_columns(table, cases), [warning]
+    return with_case_columns(table, cases), unjudged, [warning]
 
 
 def _with_systems(table: DraftTable) -> DraftTable:

@@ -10,16 +10,17 @@ from shinpan.data.recorded.values import IS_SCORE, pass_fail_scores
 from shinpan.data.table_errors import TableError, refuse
 from shinpan.data.text_table import WRITTEN
 from shinpan.errors import InputError
-from shinpan.judgments import OVERALL
+from shinpan.judgments import Judgments
 from shinpan.messages import message
 from shinpan.text import Text
 
 Scale = tuple[float, float]
 
-USUAL_SCALES: tuple[Scale, ...] = ((0, 1), (1, 5), (1, 10), (0, 100))
+USUAL_SCALES: tuple[Scale, ...] = ((0, 1), (1, 5), (0, 5), (1, 10), (0, 10), (0, 100))
 OUT_OF_RANGE = IS_SCORE & ~pl.col("score").is_between("scale_min", "scale_max")
 
-_STRAY_SHARE = 0.02  # when no more scores than this need the wider scale, they may be typing errors
+_RARER_TOPS = (2, 3, 4, 5, 6, 7, 10, 20, 25, 30, 40, 50, 100)
+_STRAY_SHARE = 0.05  # when no more scores than this need the wider scale, they may be typing errors
 
 
 def scales_of(table: DraftTable) -> dict[str, Scale]:
@@ -36,8 +37,13 @@ def scales_of(table: DraftTable) -> dict[str, Scale]:
 
 
 def choose_scales(
-    table: DraftTable, given: Scale | Mapping[str, Scale] | None, *, of_a_tool: bool = False
-) -> tuple[dict[str, Scale], list[Text]]:
+    table: DraftTable,
+    given: Scale | Mapping[str, Scale] | None,
+    stated: Mapping[str, Scale] | None = None,
+    *,
+    of_a_tool: bool = False,
+) -> tuple[dict[str, Scale], dict[str, Scale], list[Text]]:
+    """Return each criterion's scale, a narrower one that an inferred scale might be instead, and a note."""
     scores = table.select("criterion", "score", IS_SCORE).filter("kind")
     by_criterion = {str(name): part["score"].drop_nulls() for (name,), part in scores.group_by("criterion")}
     if given is None or isinstance(given, Mapping):
@@ -48,6 +54,7 @@ def choose_scales(
         scales |= dict.fromkeys(by_criterion.keys() - scales.keys() or scales.keys() - {PASS_RATE}, given)
     else:
         scales = dict.fromkeys(by_criterion, given)
+    scales = dict(stated or {}) | scales
     for low, high in scales.values():
         if not -float("inf") < low < high < float("inf"):
             raise InputError(
@@ -55,20 +62,31 @@ def choose_scales(
             )
     unknown = {name: by_criterion[name] for name in sorted(by_criterion.keys() - scales.keys())}
     inferred = {name: _narrowest(table, name, values) for name, values in unknown.items()}
-    doubts = [_too_wide_warning(name, unknown[name], scale) for name, scale in inferred.items()]
-    return scales | inferred, [*filter(None, doubts), *([_inferred_note(inferred)] if inferred else [])]
+    doubts = {name: other for name in inferred if (other := _narrower(unknown[name], inferred[name]))}
+    return scales | inferred, doubts, [_inferred_note(inferred)] if inferred else []
 
 
-def with_scales(table: DraftTable, scales: Mapping[str, Scale]) -> DraftTable:
-    """Each score's scale. Words such as pass and fail are scores on 0 to 1 only."""
+def on_scales(table: Judgments, scales: Mapping[str, Scale]) -> Judgments:
+    """Return the judgments as they would have been read on these scales."""
+    table = _with_ends(table, scales)
+    return table.with_columns(
+        cause=pl.when(OUT_OF_RANGE).then(pl.lit("out_of_range")).otherwise("cause"),
+        score=pl.when(OUT_OF_RANGE).then(None).otherwise("score"),
+    )
 
+
+def _with_ends(table: DraftTable, scales: Mapping[str, Scale]) -> DraftTable:
     def end(index: int, column: str) -> pl.Expr:
         ends = {name: float(scale[index]) for name, scale in scales.items()}
         known = pl.col("criterion").replace_strict(ends, default=None, return_dtype=pl.Float64)
         return pl.coalesce(pl.when(IS_SCORE).then(known), column).alias(column)
 
-    if scales:
-        table = table.with_columns(end(0, "scale_min"), end(1, "scale_max"))
+    return table.with_columns(end(0, "scale_min"), end(1, "scale_max")) if scales else table
+
+
+def with_scales(table: DraftTable, scales: Mapping[str, Scale]) -> DraftTable:
+    """Each score's scale. Words such as pass and fail are scores on 0 to 1 only."""
+    table = _with_ends(table, scales)
     binary = IS_SCORE & (pl.col("scale_min").fill_null(0) == 0) & (pl.col("scale_max").fill_null(1) == 1)
     from_words = pl.when(binary).then(pass_fail_scores(table[WRITTEN]))
     return table.with_columns(score=pl.coalesce("score", from_words))
@@ -93,10 +111,15 @@ def _inferred_note(inferred: Mapping[str, Scale]) -> Text:
     return message("data.scale.inferred", scales=", ".join(listed))
 
 
-def _too_wide_warning(criterion: str, scores: pl.Series, scale: Scale) -> Text | None:
-    """The margin is a share of the scale, so a scale that is too wide lets a real loss pass."""
-    tops = (high for _, high in USUAL_SCALES if (scores > high).sum() <= _STRAY_SHARE * len(scores))
-    if (top := next(tops, scale[1])) >= scale[1]:
-        return None
-    of = "" if criterion == OVERALL else message("data.scale.of_criterion", criterion=criterion)
-    return message("data.scale.too_wide", of=of, top=top, low=scale[0], high=scale[1])
+def _narrower(scores: pl.Series, scale: Scale) -> Scale | None:
+    """The margin is a share of the scale, so a scale that is too wide lets a real loss pass.
+
+    The scores may be on a usual scale but for a few strays, or on a rarer one, such as 1 to 7.
+    """
+    for usual in USUAL_SCALES[: USUAL_SCALES.index(scale)]:
+        kept = scores.filter(scores.is_between(*usual))
+        if len(kept) >= (1 - _STRAY_SHARE) * len(scores) and kept.n_unique() > 1:
+            return usual
+    # Scores that stop one short of a usual top, as 4 on 1 to 5 does, are no sign of another scale.
+    top = next((top for top in _RARER_TOPS if (scores <= top).all()), scale[1])
+    return (scale[0], top) if top < scale[1] - 1 else None

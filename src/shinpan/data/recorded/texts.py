@@ -1,4 +1,4 @@
-"""The inputs and outputs that stand beside recorded judgments, as cases and as lengths."""
+"""The inputs and outputs that stand beside recorded judgments, as cases, lengths and groups."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -8,16 +8,19 @@ import polars as pl
 from shinpan.cases import VISIBLE, Case, Output
 from shinpan.data.cases.case_reader import case_of
 from shinpan.data.cases.fields import filled_columns
+from shinpan.data.cases.groups import conversation_ids, given_columns, given_in, groups_note, merged_groups
 from shinpan.data.cases.layouts import SIDES
 from shinpan.data.cases.output_reading import read_output
 from shinpan.data.column_names import field_columns, find_column
 from shinpan.data.formats.cells import plain_newlines
 from shinpan.data.recorded.columns import DraftTable
+from shinpan.data.recorded.selection import ORIGINAL_ID
 from shinpan.data.text_table import TextTable, has_values, headers
 from shinpan.judgments import SCHEMA
-from shinpan.text import fold
+from shinpan.text import Text, fold
 
 _LENGTHS = {"system": "length", "system_a": "length_a", "system_b": "length_b"}
+_LONGEST_NAME = 20  # bytes
 
 
 def with_empty_outputs(tables: Sequence[TextTable], judged: Sequence[TextTable]) -> list[TextTable]:
@@ -118,3 +121,48 @@ def _cases(table: DraftTable, fields: dict[str, str], outputs: dict[str, pl.Expr
         texts = {row["system"]: row["output"] for row in rows}
         cases.append(case_of(id, rows[0], texts, {row["system"]: row.get("context") for row in rows}))
     return tuple(cases)
+
+
+def with_found_groups(table: DraftTable) -> tuple[DraftTable, list[Text]]:
+    """Group the turns of a conversation, and cases with the same texts. A file's own groups stand."""
+    if has_values(table, "group"):
+        return table, []
+    runs = [name for name in ("system", "system_b", "judge", "trial") if has_values(table, name)]
+    table = table.with_columns(group=conversation_ids(table, table["id"], runs))
+    columns = [name for name in headers(table) if name not in SCHEMA and has_values(table, name)]
+    inputs = [name for name in field_columns(columns, "input") if _holds_inputs(table[name])]
+    if not inputs:
+        return table, []
+    fields = [name for field in ("reference", "guide", "context") for name in field_columns(columns, field)]
+    systems = {system for name in _LENGTHS for system in table[name].drop_nulls().unique()}
+    free = set(columns) - {*inputs, *fields, ORIGINAL_ID, *_output_columns(table, systems)}
+    further = [*inputs[1:], *fields, *given_columns(table, sorted(free), systems, is_run=False)]
+    # Where an id has several inputs, it is only a row's number in its system's file.
+    is_shared = table.select(pl.col(inputs[0]).drop_nulls().n_unique().over("id").max() <= 1).item()
+    is_shared &= table.select(pl.col("system").n_unique().over("id").max() > 1).item()
+    owner = pl.lit("") if is_shared else pl.col("system").fill_null("")
+    table = table.with_columns(owner.alias("#owner"))
+    cells = pl.selectors.by_name(inputs[0], "group", *further).drop_nulls()
+    by_case = table.group_by("#owner", "id", maintain_order=True).agg(
+        pl.when(cells.n_unique() == 1).then(cells.first()).name.keep()
+    )
+    merged: dict[tuple[str, str], str] = {}
+    for (name,), own in by_case.partition_by("#owner", as_dict=True).items():
+        cases = [
+            Case(id=row["id"], input=row[inputs[0]] or "", outputs={}, group=row["group"], columns=row)
+            for row in own.iter_rows(named=True)
+        ]
+        groups = merged_groups(cases, lambda case: given_in(case, further))
+        merged |= {(str(name), id): group for id, group in groups.items()}
+    found = pl.DataFrame(
+        [(*key, group) for key, group in merged.items()],
+        schema=dict.fromkeys(("#owner", "id", "group"), pl.String),
+        orient="row",
+    )
+    note = groups_note({id: group for (_, id), group in merged.items()})
+    return table.update(found, on=["#owner", "id"]).drop("#owner"), note
+
+
+def _holds_inputs(cells: pl.Series) -> bool:
+    """Beside scores, `source` and `prompt` often hold a short name, such as `web` or `v2`."""
+    return fold(cells.name) not in ("source", "prompt") or bool((cells.str.len_bytes() > _LONGEST_NAME).any())

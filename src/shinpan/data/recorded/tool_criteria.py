@@ -1,13 +1,15 @@
 """One weight, direction and scale for each criterion, from what all the result files say of it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from statistics import fmean
 
 import polars as pl
 
 from shinpan.data.importers.imported import PASS_RATE, ToolCriterion
-from shinpan.data.recorded.values import as_scores
+from shinpan.data.importers.metric_names import suggests_lower
+from shinpan.data.recorded.columns import DraftTable
+from shinpan.data.recorded.values import IS_SCORE, as_scores
 from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import TextTable
 from shinpan.messages import listed, message
@@ -22,7 +24,7 @@ def with_tool_criteria(
     by_name = defaultdict(list)
     for each in said:
         by_name[each.name].append(each)
-    criteria, warnings, noted = [], [], defaultdict(list)
+    criteria, noted = [], defaultdict(list)
     for name, own in by_name.items():
         rows = pl.col("criterion") == name
         scores = as_scores(table.select(pl.when(rows).then("score")).to_series())
@@ -38,13 +40,22 @@ def with_tool_criteria(
         for note in (source, None if gated else "not_gated", "pass_rate" if name == PASS_RATE else None):
             noted[note].append(name)
         if len(reducers := dict.fromkeys(each.reducer for each in own if each.reducer)) > 1:
-            warnings.append(message("results.reducers_differ", name=name, reducers=listed(reducers)))
+            raise TableError(
+                f"the logs reduce the epochs of '{name}' in different ways: {listed(reducers).en}. "
+                "A difference could come from that alone. Run both systems with the same epochs and reducer."
+            )
         weight = fmean(each.weight for each in own)
         criteria.append(Criterion(name=name, weight=weight, lower_is_better=lower, gated=gated))
-    warnings += [
-        message(f"results.criteria.{note}", names=listed(own)) for note, own in noted.items() if note
-    ]
+    warnings = [message(f"results.criteria.{note}", names=listed(own)) for note, own in noted.items() if note]
     return table, sorted(criteria, key=lambda each: (each.name == PASS_RATE, each.name)), warnings
+
+
+def lower_by_name(table: DraftTable, known: Collection[str]) -> tuple[list[Criterion], list[Text]]:
+    """Return the scored criteria, but for those `known`, whose names say that lower is better."""
+    scored = table.filter(IS_SCORE)["criterion"].unique().sort()
+    names = [name for name in scored if name not in known and suggests_lower(name)]
+    said = [message("results.criteria.lower_by_name", names=listed(names))] if names else []
+    return [Criterion(name=name, lower_is_better=True) for name in names], said
 
 
 def _direction(own: Sequence[ToolCriterion]) -> tuple[bool, str | None]:

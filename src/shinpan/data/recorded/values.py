@@ -33,6 +33,8 @@ _CHOICES = {
     "order": {"ab": "ab", "ba": "ba"},
     "sample": {"random": "random", "routed": "routed", "ランダム": "random", "無作為": "random"},
 }
+ERROR_NAMES = ("error", "error_message", "error_msg", "exception", "judge_error", "grader_error", "エラー")
+_NO_ERROR = {"0", "0.0", "false", "no", "ok", "success", "noerror", "[]", "{}", "いいえ", "無"}
 # No scale goes past 100, so a comma is a decimal mark.
 _NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?)\s*(点|%)?", re.ASCII)
 
@@ -79,6 +81,16 @@ def with_named_winners(table: DraftTable) -> DraftTable:
 def pass_fail_scores(cells: pl.Series) -> pl.Series:
     """1 or 0 for words such as pass and fail."""
     return _map_distinct(cells, lambda cell: _PASSED.get(fold(cell)), pl.Float64)
+
+
+def error_marks(cells: pl.Series) -> pl.Series:
+    """Whether each cell of a column of errors holds one. A column of fractions measures an error instead."""
+    numbers = _numbers(cells)
+    is_measured = numbers.count() == cells.count() and (numbers % 1 != 0).any()
+    marks = _map_distinct(
+        cells, lambda cell: not (is_empty_word(cell) or fold(cell) in _NO_ERROR), pl.Boolean
+    )
+    return marks.fill_null(False) & (not is_measured)
 
 
 def as_scores(cells: pl.Series) -> pl.Series:

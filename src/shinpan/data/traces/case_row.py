@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from shinpan.data.text_table import FAULT
 from shinpan.data.traces import conventions
 from shinpan.data.traces.content import USER, Turns, passages_from
 from shinpan.data.traces.exchange import TraceExchange
@@ -20,15 +21,26 @@ def row_of(id: str, exchange: TraceExchange, steps: Sequence[TraceStep]) -> dict
         "cost": recorded_cost(steps) or listed_cost(steps),
         "output_tokens": output_tokens_of(steps),
         "model": exchange.call and model_of(exchange.call),
-        "name": _first_named(steps, conventions.TRACE_NAME) or _root_name(steps),
+        "name": name_of(steps),
     }
     row = {"id": id, "input": _cell(exchange.asked, USER), "output": _cell(exchange.answered, ASSISTANT)}
     return row | {name: value for name, value in known.items() if value not in (None, "", [])}
 
 
+def row_of_fault(id: str, steps: Sequence[TraceStep], fault: str) -> dict[str, object]:
+    """Return the row of a trace that gave no answer, with whatever it recorded of the request."""
+    asked = next((step.given for step in steps if step.given), ())
+    call = next((step for step in reversed(steps) if step.kind == "call"), None)
+    return row_of(id, TraceExchange(asked, (), call), steps) | {"output": None, FAULT: fault}
+
+
+def name_of(steps: Sequence[TraceStep]) -> str:
+    return _first_named(steps, conventions.TRACE_NAME) or _root_name(steps)
+
+
 def _cell(turns: Turns, role: str) -> object:
     is_plain = len(turns) == 1 and turns[0].role == role and not turns[0].calls
-    return turns[0].text if is_plain else list(_messages(turns))
+    return turns[0].text if is_plain else list(_messages(turns)) or None
 
 
 def _messages(turns: Turns) -> Iterator[dict[str, object]]:

@@ -1,6 +1,7 @@
-"""A file's records as one row for each trace, with a warning for all that is left out or guessed."""
+"""A file's records as one row for each trace, even for one that failed or cannot be read."""
 
 import heapq
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,7 +9,8 @@ from dataclasses import dataclass
 
 from shinpan.data.sampling import sample_rank
 from shinpan.data.table_errors import TableError
-from shinpan.data.traces.case_row import row_of
+from shinpan.data.text_table import FAULT, MISSING
+from shinpan.data.traces.case_row import name_of, row_of, row_of_fault
 from shinpan.data.traces.exchange import TraceExchange, exchange_of
 from shinpan.data.traces.figures import recorded_cost
 from shinpan.data.traces.records import spans_in
@@ -20,10 +22,8 @@ from shinpan.text import Text, short
 
 _IN_MEMORY = 2**26  # bytes of spans, past which they go to a temporary file
 _EXAMPLES = 3
-_FINDINGS = (
-    *("error", "no_answer", "no_content", "unreadable", "no_call"),
-    *("empty_span", "guessed", "priced"),
-)
+_FAULTS = {"error": "error", "no_answer": "no_answer", "no_content": MISSING, "unreadable": MISSING}
+_FINDINGS = (*_FAULTS, "bypassed", "no_call", "guessed", "priced")
 _HOW_TO_CAPTURE = (
     "Record content, and export again. With OpenTelemetry, set "
     "OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental and "
@@ -54,10 +54,15 @@ def trace_rows(
         strays = _fill(spool, records, file)
         rows, left_out = _drawn(spool, findings, sample, seed)
     warnings = [*_warnings(findings, spool.numbers, file, len(rows)), *_about_strays(strays, file)]
-    if not rows and not left_out:
+    if not findings["answered"]:
         raise _nothing_to_judge(findings, warnings, file)
-    kept = [id for id in spool.numbers if id in rows]
-    return TraceRows([rows[id] for id in kept], [spool.numbers[id] for id in kept], warnings, left_out)
+    numbers = spool.numbers | {f"row-{number}": number for number in strays}
+    rows |= {
+        id: {"id": id, FAULT: MISSING}
+        for id in (*findings["bypassed"], *numbers.keys() - spool.numbers.keys())
+    }
+    kept = sorted((id for id in numbers if id in rows), key=numbers.__getitem__)
+    return TraceRows([rows[id] for id in kept], [numbers[id] for id in kept], warnings, left_out)
 
 
 def _fill(spool: SpanSpool, records: Iterable[tuple[int, object]], file: str) -> list[int]:
@@ -87,44 +92,47 @@ def _fill(spool: SpanSpool, records: Iterable[tuple[int, object]], file: str) ->
 def _drawn(
     spool: SpanSpool, findings: Findings, sample: int | None, seed: int
 ) -> tuple[dict[str, dict[str, object]], int]:
-    """The rows by id, and how many usable traces the sample left out."""
+    """Return the rows by id, and how many cases the sample left out."""
     rows: dict[str, dict[str, object]] = {}
-    unread = dict.fromkeys(spool.numbers)
-    for id in spool.numbers if sample is None else sorted(unread, key=lambda id: sample_rank(seed, id)):
-        if len(rows) == sample:
-            break
-        del unread[id]
-        if row := _read(id, spool, findings, is_wanted=True):
-            rows[id] = row
-    return rows, sum(_read(id, spool, findings, is_wanted=False) is not None for id in unread)
+    names: dict[str, str] = {}
+    left_out = 0
+    for id in (
+        spool.numbers if sample is None else sorted(spool.numbers, key=lambda id: sample_rank(seed, id))
+    ):
+        is_wanted = len(rows) != sample
+        try:
+            steps = steps_of(spool.spans(id))
+            found, row = _read(id, steps, is_wanted=is_wanted)
+            names[id] = sys.intern(name_of(steps))
+        except (RecursionError, UnicodeError):
+            found, row = ["unreadable"], {"id": id, FAULT: MISSING}
+        for finding in found:
+            findings[finding].append(id)
+        if found != ["no_call"]:
+            rows |= {id: row} if is_wanted else {}
+            left_out += not is_wanted
+    # A health check asks no model. Where an operation that usually does has not, its user got something else.
+    answering = {names[id] for id in findings["answered"]} - {""}
+    findings["bypassed"] = [id for id in findings["no_call"] if names[id] in answering]
+    findings["no_call"] = [id for id in findings["no_call"] if names[id] not in answering]
+    return rows, left_out
 
 
-def _read(id: str, spool: SpanSpool, findings: Findings, *, is_wanted: bool) -> dict[str, object] | None:
-    """None for a trace that cannot be judged. One that is not wanted is only checked: its row is empty."""
-    try:
-        steps = steps_of(spool.spans(id))
-        exchange = exchange_of(steps)
-        if not isinstance(exchange, TraceExchange):
-            findings[exchange].append(id)
-            return None
-        if not is_wanted:
-            return {}
+def _read(id: str, steps: Sequence[TraceStep], *, is_wanted: bool) -> tuple[list[str], dict[str, object]]:
+    """Return what was found of a trace, and its row. One that is not wanted is only checked."""
+    exchange = exchange_of(steps)
+    found: list[str] = ["answered" if isinstance(exchange, TraceExchange) else exchange]
+    if not is_wanted or exchange == "no_call":
+        return found, {}
+    if isinstance(exchange, TraceExchange):
         row = row_of(id, exchange, steps)
-        as_text(row)  # raises on half a character, which a table cannot hold
-    except (RecursionError, UnicodeError):
-        findings["unreadable"].append(id)
-        return None
-    for finding in _doubts(row, exchange, steps):
-        findings[finding].append(id)
-    return row
-
-
-def _doubts(row: Mapping[str, object], exchange: TraceExchange, steps: Sequence[TraceStep]) -> Iterator[str]:
-    yield from ("empty_span" for step in steps if step.kind == "call" and not (step.given or step.failed))
-    if exchange.guessed:
-        yield "guessed"
-    if "cost" in row and recorded_cost(steps) is None:
-        yield "priced"
+        found += ["guessed"] * exchange.guessed + ["priced"] * (
+            "cost" in row and recorded_cost(steps) is None
+        )
+    else:
+        row = row_of_fault(id, steps, _FAULTS[exchange])
+    as_text(row)  # raises on half a character, which a table cannot hold
+    return found, row
 
 
 def _warnings(findings: Findings, numbers: Mapping[str, int], file: str, kept: int) -> Iterator[Text]:

@@ -1,11 +1,11 @@
 """Checks that cannot work, found before any call: by their keys alone, and against the cases."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from shinpan.cases import Case, ToolCall
 from shinpan.errors import choices_hint
-from shinpan.messages import message
 from shinpan.methods.checks.assessing import cell_of, expected_cells
 from shinpan.methods.checks.patterns import first_match, pattern_fault
 from shinpan.methods.checks.retrieval import relevant_grades
@@ -13,7 +13,7 @@ from shinpan.methods.checks.text_checks import length_limits
 from shinpan.methods.checks.tool_calls import expected_calls, made_calls
 from shinpan.methods.settings import JudgingSettings
 from shinpan.suite.criteria import Check, ToolCallsCheck
-from shinpan.text import Text, short
+from shinpan.text import fold, short
 
 _OPTIONS = {"tolerance": "equals", "extract": "equals", "timeout": "python"}
 _READERS = {
@@ -34,21 +34,32 @@ def check_problems(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator
         yield from (f"{place} {problem}" for problem in problems)
 
 
-def tool_call_warnings(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[Text]:
+def tool_call_problems(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[str]:
+    """Yield the checks of tool calls that could see no difference between these outputs."""
+    outputs = [output for case in cases for trial in case.trials for output in trial.outputs.values()]
     for name, check in _named_checks(settings):
-        if calls := check.tool_calls:
-            outputs = [output for case in cases for trial in case.trials for output in trial.outputs.values()]
-            if outputs and not any(output.turns or made_calls(output) for output in outputs):
-                yield message("checks.warning.no_conversation", name=name or "tool_calls")
-            known = {each.name for each in _all_expected(calls, cases)}
-            known |= (
-                {each.call.name for output in outputs for each in made_calls(output)} if calls.only else set()
+        if not (calls := check.tool_calls) or not outputs:
+            continue
+        place = f"the check '{name or 'tool_calls'}'"
+        if not any(output.turns or made_calls(output) for output in outputs):
+            yield (
+                f"no output is a list of messages, so {place} sees no tool call. "
+                "Return or record the agent's whole conversation."
             )
-            for tool in sorted(set(calls.only) - known):
-                for near in difflib.get_close_matches(tool, known - set(calls.only), n=1, cutoff=0.85):
-                    yield message(
-                        "checks.warning.misspelt_tool", name=name or "tool_calls", tool=tool, near=near
-                    )
+        known = {each.name for each in _all_expected(calls, cases)}
+        known |= (
+            {each.call.name for output in outputs for each in made_calls(output)} if calls.only else set()
+        )
+        for tool in sorted(set(calls.only) - known):
+            for near in sorted(each for each in known - set(calls.only) if _is_misspelt(tool, each))[:1]:
+                yield f"{place} looks only at '{tool}', which never comes up. Did you mean '{near}'?"
+
+
+def _is_misspelt(tool: str, known: str) -> bool:
+    """A letter more, less or out of place. Another letter makes another tool, as in get_user and set_user."""
+    one, other = Counter(fold(tool)), Counter(fold(known))
+    is_close = difflib.SequenceMatcher(None, fold(tool), fold(known)).ratio() >= 0.85
+    return is_close and ((one - other) + (other - one)).total() <= 1
 
 
 def _named_checks(settings: JudgingSettings) -> list[tuple[str | None, Check]]:

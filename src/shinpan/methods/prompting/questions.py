@@ -9,6 +9,7 @@ from shinpan.cases import Case
 from shinpan.judgments import Judgment
 from shinpan.methods.prompting.blank_rows import score_row, settled
 from shinpan.methods.prompting.case_text import holds_a_verdict
+from shinpan.methods.prompting.placeholders import filled, has_placeholders
 from shinpan.methods.prompting.prompt_templates import Prompt, bundled_prompt, case_variables, own_prompt
 from shinpan.methods.prompting.reply_schemas import Schema, as_json, outline
 from shinpan.methods.settings import JudgingSettings
@@ -84,6 +85,7 @@ class QuestionBuilder:
         So pass a new one only when the suite sets it, or every earlier signature changes.
         """
         self.criteria = criteria
+        self._is_worded_by_case = any(map(has_placeholders, criteria))
         self.prompt = prompt_for(settings, judge, spec)
         self.variables = {
             "criteria": criteria,
@@ -115,11 +117,18 @@ class QuestionBuilder:
         **variables: object,
     ) -> list[Question]:
         """One question for each repeat. `schema` is for a reply whose shape depends on the case."""
-        text = self.prompt.per_case.render(case_variables(case, shown) | self.variables | variables).strip()
+        request, shared = self.request, self.variables
+        if self._is_worded_by_case:
+            criteria = [filled(each, case) for each in self.criteria]
+            shared = (
+                shared | {"criteria": criteria} | ({"criterion": criteria[0]} if len(criteria) == 1 else {})
+            )
+            request = replace(request, instructions=self.prompt.shared.render(shared).strip())
+        text = self.prompt.per_case.render(case_variables(case, shown) | shared | variables).strip()
         flags = "verdict_in_output" if holds_a_verdict(case, shown) else None
         return [
             Question(
-                replace(self.request, case_text=text, schema=schema or self.request.schema, repeat=repeat),
+                replace(request, case_text=text, schema=schema or request.schema, repeat=repeat),
                 case,
                 shown,
                 tuple(replace(blank, repeat=repeat, flags=flags) for blank in blanks),

@@ -1,9 +1,10 @@
 """Resolving a suite into a plan, checked as far as it can be before a call is paid for."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from shinpan.analysis.audit.families import same_family_warnings
 from shinpan.analysis.frames.human_labels import check_labels_fit
 from shinpan.analysis.frames.quantities import check_task_names
 from shinpan.cases import Case, systems_of
-from shinpan.data.cases.case_reader import cases_of
+from shinpan.data.cases.case_reader import CasesRead, cases_of
+from shinpan.data.cases.groups import given_in, groups_note, merged_groups, with_groups
 from shinpan.errors import InputError, choices_hint
 from shinpan.execution.executors.registry import check_execution
 from shinpan.judgments import Judgments
@@ -23,6 +25,7 @@ from shinpan.methods.settings import JudgingSettings
 from shinpan.pipeline.function_judges.identity import same_requests_warnings
 from shinpan.pipeline.plan import Making, Plan
 from shinpan.pipeline.resolve.binding import as_last_run, making_of, measure_problems, with_check_functions
+from shinpan.pipeline.resolve.blind_spots import unseen_problems, untested_problems
 from shinpan.pipeline.resolve.conflicts import baseline_problems, methods_in
 from shinpan.pipeline.resolve.suite_labels import labels_for
 from shinpan.pipeline.resolve.vetting import vet_methods
@@ -89,6 +92,8 @@ def resolve_to_run(
     """The same for a run, with the outputs that it is to make."""
     plan, making, cases = _checked_plan(suite, limit, reuse=reuse_outputs)
     _refuse_a_lone_system(plan, suite)
+    marked = sum(case.must_pass for case in plan.cases) + plan.must_pass_left_out
+    _refuse(plan, untested_problems(suite, plan.judging, cases, marked=marked))
     with store_if_any(store) as opened:
         if making is None:
             return _with_labels(suite, plan, cases, opened)
@@ -113,9 +118,12 @@ def _checked_plan(
     """With no labels yet; its systems to run; and all its cases, those beyond the limit too."""
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Use 1 or more.")
-    read = cases_of(suite, suite.measures)
-    cases = read.cases if suite.paired else _in_turns(read.cases)
-    making, plan = making_of(suite, reuse=reuse), with_check_functions(plan_of(suite, cases[:limit]), suite)
+    read, making = cases_of(suite, suite.measures, suite.language), making_of(suite, reuse=reuse)
+    groups = (
+        {} if "group" in suite.columns else merged_groups(read.cases, partial(_given, suite, read, making))
+    )
+    cases = with_groups(read.cases if suite.paired else _in_turns(read.cases), groups)
+    plan = with_check_functions(plan_of(suite, cases[:limit]), suite)
     systems, vetted = systems_of(cases), plan.cases
     if making:
         place = {name: index for index, name in enumerate(suite.systems)}
@@ -136,6 +144,7 @@ def _checked_plan(
         raise InputError(f"The suite '{plan.name}': {problem}")
     warnings = (
         *read.warnings,
+        *groups_note(groups),
         *vet_methods(suite, replace(plan, cases=vetted)),
         *same_family_warnings({judge.name: judge.model for judge in plan.judges}, plan.system_models),
         *same_requests_warnings(plan.judges, plan.judging),
@@ -147,6 +156,14 @@ def _checked_plan(
         must_pass_left_out=read.must_pass_left_out + sum(case.must_pass for case in beyond),
     )
     return replace(plan, warnings=warnings), making, cases
+
+
+def _given(suite: Suite, read: CasesRead, making: Making | None, case: Case) -> Hashable | None:
+    """Return what the systems were given of a case. Of prompts on models, that is known exactly."""
+    if making and not case.outputs and all(system.connect is None for system in making.systems):
+        return tuple(system.request(case).key for system in making.systems)
+    things = given_in(case, read.given)
+    return things if suite.paired or things is None else (things, systems_of([case]))
 
 
 def _in_turns(cases: Sequence[Case]) -> tuple[Case, ...]:
@@ -191,6 +208,9 @@ def check_judges(plan: Plan, *, calling: bool = True) -> Plan:
             f"The suite '{plan.name}' has no judge. Add one, such as `judge: openai:MODEL`, "
             'or `judge: "local:"` for the embedded one.'
         )
+    runs_code = plan.making is not None and any(system.connect for system in plan.making.systems)
+    judged = [case for case in plan.cases if case.outputs or plan.making]
+    _refuse(plan, unseen_problems(plan.judging, judged, may_retrieve=runs_code))
     check_execution(plan.execution, plan.judges)
     for judge in plan.judges if calling and plan.execution.executor != "aws" else ():
         check_ready(judge)
@@ -201,6 +221,11 @@ def check_judges(plan: Plan, *, calling: bool = True) -> Plan:
     for system in plan.making.systems if plan.making and calling else ():
         system.check_ready()
     return plan
+
+
+def _refuse(plan: Plan, problems: Iterable[str]) -> None:
+    if said := "\n".join(f"The suite '{plan.name}': {problem}" for problem in dict.fromkeys(problems)):
+        raise InputError(said)
 
 
 def _check_systems(plan: Plan, systems: Sequence[str], *, is_run: bool) -> None:

@@ -1,17 +1,19 @@
 """Checking a suite's methods against its cases: errors for what cannot work, and warnings for the rest."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from shinpan.cases import Case
 from shinpan.errors import InputError
 from shinpan.messages import message
 from shinpan.methods.checks.reference_metrics import MAX_ROUGE_WORDS
-from shinpan.methods.checks.refusals import check_problems, tool_call_warnings
+from shinpan.methods.checks.refusals import check_problems, tool_call_problems
 from shinpan.methods.prompting.own_prompt_trial import try_prompt
 from shinpan.methods.prompting.prompt_templates import is_free_form
 from shinpan.methods.registry import METHODS, methods_for, specs_in_use
 from shinpan.methods.settings import JudgingSettings
 from shinpan.pipeline.plan import Plan
+from shinpan.pipeline.resolve.blind_spots import unseen_problems
 from shinpan.segmenting import is_longer_than, words
 from shinpan.suite.keys import Suite
 from shinpan.text import Text
@@ -37,7 +39,8 @@ def vet_outputs(settings: JudgingSettings, cases: Sequence[Case]) -> tuple[Text 
     """The same of outputs that the run has made: why they could not be judged as asked, and warnings."""
     made = [case for case in cases if case.outputs]
     problems = (problem for spec in specs_in_use(settings) for problem in spec.problems(settings, made))
-    problem = next(problems, None) if made else None
+    unseen = chain(unseen_problems(settings, made, may_retrieve=False), tool_call_problems(settings, made))
+    problem = next(chain(problems, unseen), None) if made else None
     return (message("runs.unfit_outputs", problem=problem) if problem else None), _warnings(settings, made)
 
 
@@ -48,8 +51,7 @@ def try_own_prompts(plan: Plan, cases: Sequence[Case]) -> None:
 
 
 def _warnings(settings: JudgingSettings, cases: Sequence[Case]) -> list[Text]:
-    warnings = [warning for spec in specs_in_use(settings) for warning in spec.warnings(settings, cases)]
-    return [*warnings, *tool_call_warnings(settings, cases)]
+    return [warning for spec in specs_in_use(settings) for warning in spec.warnings(settings, cases)]
 
 
 def _unused_keys(suite: Suite, settings: JudgingSettings) -> Iterator[str]:

@@ -1,8 +1,10 @@
 """The bundled suites that `shinpan init` starts from."""
 
 import io
+import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from ruamel.yaml import YAML
@@ -24,6 +26,9 @@ TEMPLATES = (
 SCHEMA_FILE = "shinpan.schema.json"
 
 _FOLDER = Path(__file__).parent
+_RULE = re.compile(
+    r"^  #.*\n(  - .*\n    check: .*\n)    max_failures: 0\n", re.MULTILINE
+)  # with its comment
 
 
 def suite_text(
@@ -47,6 +52,8 @@ def suite_text(
     if baseline is None or not paired:
         criteria = criteria.replace("\nmethod: pairwise\n", "\nmethod: score\n")
     jinja = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+    if (checks or {}).get("is_rule_broken"):
+        criteria = _RULE.sub(r"\1", criteria)
     if added := jinja.from_string(_read(language, "checks.jinja")).render(checks or {}):
         criteria = criteria.replace("\ncriteria:\n", f"\ncriteria:\n{added}")
     return jinja.from_string(_read(language, "suite.jinja")).render(
@@ -60,6 +67,14 @@ def suite_text(
         sample=source.get("sample"),
         **(notes or {}),
     )
+
+
+def template_keys(template: str, language: Language) -> dict[str, Any]:
+    """Return a template's criteria and the keys that go with them, for one system alone."""
+    keys: dict[str, Any] = read_yaml(_FOLDER / language / f"{template}.yaml")
+    method = keys.pop("method").replace("pairwise", "score")
+    criteria = [each if "check" in each else {"method": method} | each for each in keys["criteria"]]
+    return keys | {"criteria": criteria}
 
 
 def example_rows(template: str, language: Language) -> list[dict[str, str]]:
