@@ -176,6 +176,7 @@ def test_alpaca_evals_published_win_rates(public_data):
     assert equal_rates(6, stop_early=False)["an equal one is ruled out"] <= 0.1
 
 
+@pytest.mark.simulation
 def test_a_rise_and_a_gain_are_claimed_when_real_and_seldom_else():
     assert rise_rate(0.3, 0.3, 15) <= 0.15 and rise_rate(0.05, 0.25, 15) >= 0.7
     assert gain_rate(60, 0.8, (0.5, 0.5), (1, 1), 30) <= 0.1

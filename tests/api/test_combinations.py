@@ -47,7 +47,9 @@ def people(method, data, harmful):
 
 
 @pytest.mark.parametrize("harmful", [True, False])
-@pytest.mark.parametrize("features", FEATURES)
+@pytest.mark.parametrize(
+    "features", [pytest.param(each, marks=[pytest.mark.simulation] if each else []) for each in FEATURES]
+)
 @pytest.mark.parametrize("method", METHODS)
 def test_the_decision_is_right(method, features, harmful, judge_server, tmp_path):
     judge_server.answer = honest

@@ -1,6 +1,7 @@
 """A result in the terminal: its summary on one screen, and with --verbose all of it."""
 
 import io
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 
 from rich.console import Console
@@ -92,18 +93,19 @@ def print_explanation(result: Result, language: Language, console: Console) -> N
 
 
 def _room_for(summary: Summary, say: Words, console: Console) -> _Room:
-    def is_too_long(room: _Room) -> bool:
+    def fits(room: _Room) -> bool:
         page = io.StringIO()
         _print_summary(summary, room, say, Console(file=page, width=max(console.width, _NARROWEST)))
-        return page.getvalue().count("\n") > MOST_LINES
+        return page.getvalue().count("\n") <= MOST_LINES
 
-    room = _Room()
+    rooms = [_Room()]
+    if fits(rooms[0]):
+        return rooms[0]
     for part, least in _CUTS:
-        while getattr(room, part) > least:
-            if not is_too_long(room):
-                return room
-            room = replace(room, **{part: getattr(room, part) - 1})
-    return room
+        while (size := getattr(rooms[-1], part)) > least:
+            rooms.append(replace(rooms[-1], **{part: size - 1}))
+    # Each try draws the whole summary. If none fits, the last is taken.
+    return rooms[bisect_left(rooms, True, 1, len(rooms) - 1, key=fits)]
 
 
 def _print_summary(summary: Summary, room: _Room, say: Words, console: Console) -> None:
