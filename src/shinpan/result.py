@@ -356,10 +356,27 @@ class EarlyStop(Struct, frozen=True, kw_only=True):
 class Need(Struct, frozen=True, kw_only=True):
     """One way to settle an inconclusive result; the best buy comes first."""
 
-    add: Literal["cases", "repeats", "labels"]
+    add: Literal["missing", "cases", "trials", "repeats", "labels"]
     count: int
     calls: int | None
     cost: float | None
+    missing: int = 0  # cases whose missing judgments must be made too. The calls include them
+
+
+class GuardOutcome(Struct, frozen=True, kw_only=True):
+    """A guard that fired: it found a loss in something that the mean would hide."""
+
+    guard: str  # task, verdict, length, or a key of `gate.guards`
+    system: str
+    decision: Decision
+    criterion: str | None
+    task: str | None
+    kind: Literal["score", "verdict"]
+    n: int
+    estimate: (
+        float | None
+    )  # as a comparison's. For what is counted in outputs, the rise in the share or count
+    scale: Interval
 
 
 class WorstCase(Struct, frozen=True, kw_only=True):
@@ -410,6 +427,7 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
     early_stop: EarlyStop | None = None
     needs: tuple[Need, ...] = ()
     rules: tuple[RuleOutcome, ...] = ()
+    guards: tuple[GuardOutcome, ...] = ()
     failures: tuple[SystemFailures, ...] = ()
     measures: tuple[MeasureSummary, ...] = ()
     measure_comparisons: tuple[MeasureComparison, ...] = ()

@@ -27,17 +27,18 @@ from shinpan.analysis.explanation.pass_warnings import pass_warnings
 from shinpan.analysis.explanation.ranking_notes import ranking_advice, ranking_warnings
 from shinpan.analysis.explanation.system_notes import system_warnings, with_reliability
 from shinpan.analysis.frames.baseline import choose_baseline
-from shinpan.analysis.frames.human_labels import check_labels_fit
+from shinpan.analysis.frames.human_labels import check_labels_fit, counted_labels
 from shinpan.analysis.frames.quantities import check_gate_names, check_limits_apply
 from shinpan.analysis.frames.ranks import rankings
 from shinpan.analysis.frames.spending import spending
 from shinpan.analysis.gate.case_rules import outcome_of_rule
 from shinpan.analysis.gate.decision import GateDecision, decide
 from shinpan.analysis.gate.gate_input import applicable
+from shinpan.analysis.gate.guards import outcome_of_guard
 from shinpan.analysis.gate.preparing import Prepared, up_to_the_gate
 from shinpan.analysis.gate.unpaired_rules import check_unpaired
 from shinpan.analysis.ranking.standings import standings_of
-from shinpan.judgments import LEARNED, MUST_PASS, Judgments
+from shinpan.judgments import MUST_PASS, Judgments
 from shinpan.result import Comparison, EarlyStop, Need, Result, Wording
 from shinpan.run_record import RunFacts
 from shinpan.suite.rules import Rules
@@ -56,9 +57,9 @@ def analyse(
     table: Judgments, rules: Rules, facts: RunFacts = _NO_FACTS, labels: Judgments | None = None
 ) -> Analysis:
     """Estimate, decide and explain. No model is called, and the order of the rows does not matter."""
-    labels = None if labels is None else labels.filter(~LEARNED)
     labels = None if labels is None or labels.is_empty() else labels
-    check_labels_fit(labels, rules)
+    counted = counted_labels(labels)
+    check_labels_fit(counted, rules)
     check_unpaired(table, rules)
     # Or a system or criterion may not have come up.
     complete = not (facts.cut_short or facts.broken or table.is_empty())
@@ -74,14 +75,14 @@ def analyse(
     decided = decide(inputs)
     standings = None if decided.general or facts.broken else standings_of(inputs, decided.candidates)
     needs, need_words = ways_to_settle(table, decided, inputs)
-    missing, position = count_missing(deciding, inputs), breakdowns.judge_positions(inputs)
+    missing, position = count_missing(deciding, inputs), breakdowns.judge_positions(step)
     task_systems, task_comparisons, task_warnings = breakdowns.task_rows(inputs)
     warnings = [
         *system_warnings(inputs),
         *judging_warnings(inputs, position),
-        *pass_warnings(decided, inputs),
+        *pass_warnings(decided),
         *missing_warnings(deciding, inputs),
-        *(() if labels is None else label_warnings(labels, inputs)),
+        *label_warnings(inputs),
         *ranking_warnings(standings, inputs),
         *check_warnings(step.deciding, inputs),
         *step.cascade_warnings,
@@ -112,7 +113,7 @@ def analyse(
         systems=with_reliability(
             summarise(inputs.score_samples, inputs.asked, rules.baseline, look_of), inputs
         ),
-        comparisons=tuple(_with_labels_needed(each.comparison, decided, needs) for each in inputs.tests),
+        comparisons=tuple(_with_labels_needed(each.comparison, decided, needs) for each in inputs.compared),
         usage=facts.usage,
         task_systems=task_systems,
         task_comparisons=task_comparisons,
@@ -121,7 +122,7 @@ def analyse(
         missing=missing,
         modes=breakdowns.scoring_modes(deciding),
         position=position,
-        agreement=plain_agreement(table, rules, labels),
+        agreement=plain_agreement(table, rules, counted),
         panel=() if rules.cascade else breakdowns.panel_members(inputs),
         cascade=step.cascade,
         rankings=rankings(deciding),
@@ -129,10 +130,11 @@ def analyse(
         early_stop=_early_stop(step) if rules.stop_early else None,
         needs=needs,
         rules=tuple(outcome_of_rule(rule, inputs.rule_evidence) for rule in inputs.case_rules),
+        guards=tuple(map(outcome_of_guard, decided.fired)),
         failures=tuple(inputs.failures.values()),
         measures=summarise_measures(inputs.measure_samples, look_of),
-        measure_comparisons=tuple(test.shown for test in inputs.ratio_tests),
-        measure_limits=tuple(test.shown for test in inputs.limit_tests),
+        measure_comparisons=tuple(each.shown for each in inputs.ratios),
+        measure_limits=tuple(each.shown for each in inputs.limits),
         ranking=standings.rows if standings else (),
         ranked_on=standings.basis if standings else None,
         best=standings.best if standings else None,

@@ -47,7 +47,7 @@ class RunValues:
     keys: pl.Series  # by number, what a case is known by: an id that has another input is another case
 
     def samples(self, system: str) -> dict[tuple[str, str], Sample]:
-        verdicts = (test.sample for test in self.inputs.tests if test.comparison.kind == "verdict")
+        verdicts = (test.sample for test in self.inputs.compared if test.comparison.kind == "verdict")
         found = (each for each in (*self.inputs.score_samples, *verdicts) if each.system == system)
         return {each.quantity.key: each for each in found}
 
@@ -110,10 +110,10 @@ def _changes_of(system: str, known_as: str, earlier: RunValues, later: RunValues
             else found.outcome,
         )
 
-    for comparison in (test.comparison for test in inputs.tests):
+    for comparison in (test.comparison for test in inputs.compared):
         quantity = new[int(comparison.criterion)].quantity
         yield measured(quantity.kind, quantity.criterion, comparison.estimate, comparison)
-    for ratio in (test.shown for test in inputs.ratio_tests):
+    for ratio in (test.shown for test in inputs.ratios):
         yield measured("measure", ratio.measure, ratio.ratio, ratio)
 
 

@@ -51,6 +51,7 @@ class Plan:
     left_out: int = 0  # cases beyond the limit
     must_pass_left_out: int = 0
     making: Making | None = None
+    samples: bool = False  # a system is run, and may answer differently each time
     check_functions: Mapping[str, UserFunction] = field(default_factory=dict)  # by criterion
     labels_of: LabelReader | None = None  # where labels must wait for the outputs that they may be about
 

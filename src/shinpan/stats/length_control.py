@@ -12,6 +12,7 @@ _MIN_OVERLAP = 3
 _MAX_REACH = 6.0  # standard deviations of the length difference that may be extrapolated
 _RIDGE = 0.05  # keeps the slopes finite when length alone decides every verdict
 _STEPS = 50
+_CLEARLY = 2.58  # standard errors
 
 
 def controlled_difference(
@@ -52,6 +53,16 @@ def controlled_win_rate(
     plain = infer_mean(worths, step, groups, seed)
     # Far from an even rate the logistic curve is flat, and its own error would claim too much.
     return controlled and plain and replace(controlled, error=max(controlled.error, plain.error))
+
+
+def lengths_differ(old: Floats, new: Floats, *, paired: bool) -> bool:
+    """Whether one system's outputs are clearly the longer, by a test of their logarithms at 1%."""
+    old, new = np.log1p(old), np.log1p(new)
+    sides = [each[~np.isnan(each)] for each in ([new - old] if paired else [new, -old])]
+    if min(map(len, sides)) < _MIN_CASES:
+        return False
+    error = np.sqrt(sum(each.var(ddof=1) / len(each) for each in sides))
+    return bool(abs(sum(each.mean() for each in sides)) > _CLEARLY * error)
 
 
 def _design(old: Floats, new: Floats) -> Floats | None:

@@ -1,4 +1,4 @@
-"""How much more evidence would probably settle a gate."""
+"""How a test will probably end once there is more evidence."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,40 +11,45 @@ MOST_GROWTH = 100
 
 
 @dataclass(frozen=True)
-class GatedEstimate:
-    """One estimate that the gate tests, turned so that more is better."""
+class Outlook:
+    """One estimate that the gate tests, turned so that more is better and zero is no change."""
 
     estimate: float
     error: float
-    passes_above: float  # the interval's lower end must clear this
-    fails_below: float  # short of that, it fails when its upper end is under this
-    improves_above: float = math.inf
+    pass_reach: float  # how far its interval will reach down, were there no more evidence
+    fail_reach: float  # and how far up, to prove a loss
+    margin: float  # it passes once the interval is above minus this
+    accepted: float  # it fails once a loss is proven and the estimate is past this
+
+    def chance_above(self, line: float, remaining: float) -> float:
+        """The true value is unknown, so this averages over those that the present evidence leaves open."""
+        return float(ndtr((self.estimate - line) / max(self.error * math.sqrt(1 - remaining), 1e-12)))
+
+    def fail_line(self, remaining: float) -> float:
+        return -max(self.accepted, self.fail_reach * math.sqrt(remaining))
+
+
+def z_of(alpha: float) -> float:
+    """Return how many standard errors a two-sided interval reaches on each side."""
+    return -float(ndtri(alpha / 2))
+
+
+def chance_of_failing(outlook: Outlook, remaining: float) -> float:
+    """Return the chance of a fail once the variance has shrunk to its `remaining` share."""
+    return 1 - outlook.chance_above(outlook.fail_line(remaining), remaining)
 
 
 def chance_settled(
-    questions: Sequence[GatedEstimate],
-    remaining: Sequence[float],
-    alpha: float,
-    needs_improvement: bool = False,
+    outlooks: Sequence[Outlook], remaining: Sequence[float], needs_improvement: bool = False
 ) -> float:
-    """The chance of a pass or a fail once each variance has shrunk to its `remaining` share.
-
-    The true values are unknown, so this averages over those that the present evidence leaves open.
-    """
-    z = -float(ndtri(alpha / 2))
-    z_adjusted = -float(ndtri(alpha / 2 / len(questions)))
+    """Return the chance that all pass or one fails, once each variance is down to its `remaining` share."""
     none_fails = all_pass = all_merely_pass = 1.0
-    for question, share in zip(questions, remaining, strict=True):
-        error = question.error * math.sqrt(share)
-        drift = max(question.error * math.sqrt(1 - share), 1e-12)
-        pass_line = question.passes_above + z * error
-        fail_line = question.fails_below - z_adjusted * error
-        if math.isinf(pass_line):  # with no margin, whatever does not fail passes
-            pass_line = fail_line
-        fail_line = min(pass_line, fail_line)
+    for outlook, share in zip(outlooks, remaining, strict=True):
+        fail_line = outlook.fail_line(share)
+        pass_line = max(outlook.pass_reach * math.sqrt(share) - outlook.margin, fail_line)
+        gain_line = max(outlook.pass_reach, outlook.fail_reach) * math.sqrt(share)
         passes, survives, improves = (
-            float(ndtr((question.estimate - line) / drift))
-            for line in (pass_line, fail_line, question.improves_above + z_adjusted * error)
+            outlook.chance_above(line, share) for line in (pass_line, fail_line, gain_line)
         )
         none_fails *= survives
         all_pass *= passes

@@ -23,6 +23,15 @@ _Function = Annotated[Callable[..., Any], PlainSerializer(signed, when_used="jso
 Margin = Annotated[float, Field(gt=0, le=1)] | None
 
 
+def checked_margin(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    """Give one error for a wrong margin, and not one for each type that it may have."""
+    try:
+        return validate(value)
+    except ValidationError:
+        remedy = "should be over 0 and up to 1. To allow no failure, use `max_failures: 0`"
+        raise PydanticCustomError("margin", remedy) from None
+
+
 class Level(SignedSettings):
     first_keys = ("score", "label", "description", "characteristics", "example")
 
@@ -189,11 +198,7 @@ class Criterion(SignedSettings):
     @field_validator("margin", mode="wrap")
     @classmethod
     def _one_error(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
-        try:
-            return validate(value)
-        except ValidationError:
-            remedy = "should be over 0 and up to 1. To allow no failure, use `max_failures: 0`"
-            raise PydanticCustomError("margin", remedy) from None
+        return checked_margin(value, validate)
 
     @property
     def has_own_margin(self) -> bool:

@@ -3,14 +3,22 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 from pydantic.json_schema import SkipJsonSchema
 
 from shinpan.suite.base import Design, Settings
-from shinpan.suite.criteria import Criterion, Margin
+from shinpan.suite.criteria import Criterion, Margin, checked_margin
 from shinpan.text import Language
 
 Share = Annotated[float, Field(ge=0, le=1)]
+USUAL_MARGIN = 0.1
 
 
 class PositionLimits(Settings):
@@ -37,18 +45,19 @@ class Guards(Settings):
 class Gate(Settings):
     require: Literal["no_regression", "improvement", "nothing"] = "no_regression"
     """What a candidate must show against the baseline."""
-    margin: Margin = 0.1
-    """The tolerated loss, as a share of the scale's range. With null, any proven loss fails."""
+    margin: Margin | Literal["auto"] = "auto"
+    """The tolerated loss, as a share of the scale's range. Unless it is written, a loss of 0.1 must be ruled
+    out and any proven loss fails. With null, only a proven loss fails."""
     min: dict[str, float] = Field(default_factory=dict)
     """By criterion, the mean that a system must reach (or stay under, where lower is better).
     At the best end of the scale, it is a rule that no case may fail."""
     min_cases: PositiveInt = 30
     criteria: tuple[str, ...] = ()
     """Criteria whose verdicts are gated beside the overall winner."""
-    length_controlled: bool = False
-    """A pass must also hold with the outputs' lengths held equal."""
-    each_task: bool = False
-    """Fail where a single task is surely past the margin."""
+    length_controlled: bool | None = None
+    """With true, a pass must also hold at equal length. With false, the guard on length is off."""
+    each_task: bool | None = None
+    """With false, a proven loss in a single task does not fail the run. With true, cases must have tasks."""
     min_consistency: Share = 0.6
     max_fairness: Share = 0.3
     tasks: dict[str, PositionLimits] = Field(default_factory=dict)
@@ -59,7 +68,12 @@ class Gate(Settings):
     test_judge: bool = True
     """Before a pass, the judge must show that it can tell a bad output from a good one."""
     edition: SkipJsonSchema[Literal[1, 2]] = 2
-    """Which gate decides. Runs and exports from before the guards load with 1, and so keep their decisions."""
+    """Which gate decides. Runs and exports from before the guards load with 1, and keep their decisions."""
+
+    @field_validator("margin", mode="wrap")
+    @classmethod
+    def _one_error(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        return checked_margin(value, validate)
 
 
 class Cascade(Settings):
@@ -105,7 +119,11 @@ class Rules(Design):
     """Of the judge's prompts and reasons, and of the reports."""
 
     def margin_on(self, criterion: Criterion) -> float | None:
-        return self.gate.margin if criterion.margin == "gate" else criterion.margin
+        margin = self.gate.margin if criterion.margin == "gate" else criterion.margin
+        return USUAL_MARGIN if margin == "auto" else margin
+
+    def writes_margin_on(self, criterion: Criterion) -> bool:
+        return criterion.has_own_margin or self.gate.margin != "auto"
 
     @property
     def gates_latency(self) -> bool:

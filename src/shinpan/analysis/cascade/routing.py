@@ -44,12 +44,16 @@ def apply_cascade(
         waiting = (waiting - answered) | in_doubt(asked[-1], rules, stage, limit)
         sent_on.append(len(waiting))
 
-    if unanswered := len(waiting - set(asked[-1]["id"])):
-        warnings.append(message("explanation.cascade.not_answered", cases=unanswered))
     if threshold < SEND_ALL and _shows_no_doubt(judged[0]):
         warnings.append(message("explanation.cascade.no_signal"))
     stage_of_row = pl.col("id").replace_strict(deciding, default=None, return_dtype=pl.Int64)
     kept = [rows.filter(stage_of_row == index) for index, rows in enumerate(asked)]
+    if rules.gate.edition > 1:  # a doubtful judgment that the last stage never replaced is missing
+        is_kept = ~pl.col("id").is_in(waiting - set(asked[-1]["id"]))
+        kept = [
+            rows.with_columns(pl.when(is_kept).then(pl.col("score", "winner", "probability")))
+            for rows in kept
+        ]
     used = pl.concat(asked)
     cost, strong_cost = total_cost(used), _cost_per_case(judged[-1])
     summary = CascadeSummary(

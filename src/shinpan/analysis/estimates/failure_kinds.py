@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 import polars as pl
 
 from shinpan.analysis.estimates.samples import Sample
+from shinpan.analysis.gate.comparisons import Compared
 from shinpan.analysis.gate.gate_input import GateInput, gate_input
-from shinpan.analysis.gate.margin import PairedTest
 from shinpan.judgments import Judgments
 from shinpan.result import FailureKind, KindExample, KindRate, KindRise
 from shinpan.run_record import RunFacts
@@ -32,7 +32,7 @@ def measured_kinds(
     unseen = marks.filter(pl.col("id").is_in(list(held_out)))
     can_compare = rules.baseline in set(unseen["system"]) - {None}
     compared = design.changed(baseline=rules.baseline)
-    tests = gate_input(unseen, compared, RunFacts(), Look()).tests if can_compare else ()
+    tests = gate_input(unseen, compared, RunFacts(), Look()).compared if can_compare else ()
     adjusted = holm([_p_of_a_rise(test) for test in tests])
     found = []
     for name, description in kinds.items():
@@ -55,14 +55,14 @@ def measured_kinds(
     return tuple(sorted(found, key=_most_telling_first))
 
 
-def _p_of_a_rise(test: PairedTest) -> float:
+def _p_of_a_rise(test: Compared) -> float:
     """One-sided. It must hold had every unchecked output gone against the rise."""
     sample = test.sample.worst_case or test.sample
     inference = sample.plain
     return inference.p() / 2 if inference and inference.estimate > 0 else 1.0
 
 
-def _rise(test: PairedTest, p_adjusted: float) -> KindRise:
+def _rise(test: Compared, p_adjusted: float) -> KindRise:
     each = test.comparison
     return KindRise(
         baseline=each.baseline,

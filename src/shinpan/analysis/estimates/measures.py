@@ -69,7 +69,16 @@ class MeasureSample:
         if known.is_empty():
             return None
         values, weights = known["value"].to_numpy(), known["weight"].to_numpy()
-        return quantile_bounds(values, weights, quantile, effective_count(self._sizes), alpha)
+        return quantile_bounds(values, weights, quantile, self.effective_units, alpha)
+
+    @property
+    def effective_units(self) -> float:
+        return effective_count(self._sizes)
+
+    def share_over(self, limit: float) -> float:
+        """Return the share of single outputs over the limit. A case's trials share the weight of one."""
+        by_case = self.outputs.drop_nulls("value").group_by("case").agg((pl.col("value") > limit).mean())
+        return round(float(by_case["value"].to_numpy().mean()), 10)
 
     def at_worst(self, filling: float) -> "MeasureSample":
         """Fill in what is missing, and what a failure would have taken beyond its timeout."""

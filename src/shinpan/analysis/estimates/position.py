@@ -1,6 +1,7 @@
 """Position bias, with the figures of Shi et al. (arXiv 2406.07791) as their code computes them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import msgspec
 import polars as pl
@@ -11,6 +12,9 @@ from shinpan.analysis.frames.schemas import columns
 from shinpan.analysis.frames.spending import NO_CALL
 from shinpan.judgments import Judgments
 from shinpan.result import Position
+from shinpan.stats.significance import sign_test, wilson
+
+_LOPSIDED_P = 0.01
 
 # Both also have the columns that they are grouped `by`.
 PositionCounts = pl.DataFrame
@@ -57,6 +61,49 @@ def positions(counts: PositionCounts, by: Sequence[str]) -> dict[tuple[str | Non
     known = figures_from(counts, by).filter((pl.col("pairs") > 0) | pl.col("stability").is_not_null())
     return {
         tuple(row[name] for name in by): msgspec.convert(row, Position) for row in known.iter_rows(named=True)
+    }
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What position may have done to the verdicts of judges that saw each pair in one order only."""
+
+    imbalance: float  # by how much more often one side came first. 0 where chance explains that
+    most_consistency: float  # a judge that picks one position more often cannot be more consistent than this
+
+
+def unswapped_orders(table: CodedJudgments, counts: PositionCounts) -> dict[tuple[str, str], Orders]:
+    """By candidate and criterion. Of verdicts whose order was not recorded, nothing can be said."""
+    key = ["judge", "system_b", "criterion"]
+    swapped = counts.filter(pl.col("pairs") > 0).lazy()
+    alone, is_ab = pl.col("swapped").is_null(), pl.col("order") == "ab"
+    first_won = pl.col("winner") == pl.col("order").str.head(1)
+    found = (
+        table.lazy()
+        .filter(pl.col("winner").is_not_null(), pl.col("order").is_not_null(), ~NO_CALL)
+        .join(swapped.select(*key, swapped=True).unique(), on=key, how="left", nulls_equal=True)
+        .group_by("system_b", "criterion", "case")
+        .agg(
+            share=alone.mean(),
+            side=(2 * is_ab - 1).filter(alone).mean(),
+            lean=(2 * first_won - 1).filter(alone, pl.col("winner") != "tie").sum() / alone.sum(),
+        )
+        .filter(pl.col("share") > 0)
+        .group_by("system_b", "criterion")
+        .agg(
+            ab=(pl.col("side") > 0).sum(),
+            ba=(pl.col("side") < 0).sum(),
+            imbalance=(pl.col("side") * pl.col("share")).mean().abs().round(DIGITS),
+            lean=pl.col("lean").mean().abs().round(DIGITS),
+            cases=pl.len(),
+        )
+    )
+    return {
+        (system, criterion): Orders(
+            imbalance if not (ab and ba) or sign_test(ab, ba) < _LOPSIDED_P else 0.0,
+            1 - max(2 * wilson((1 + lean) / 2, cases)[0] - 1, 0),
+        )
+        for system, criterion, ab, ba, imbalance, lean, cases in found.collect().rows()
     }
 
 

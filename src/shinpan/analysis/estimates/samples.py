@@ -121,10 +121,33 @@ class Sample:
     @cached_property
     def worst_case(self) -> "Sample | None":
         """Had what is missing gone as badly as it could. None where that changes nothing."""
-        if self.cases["worst"].equals(self.cases["value"]):
+        cases = self._with_unjudged
+        if cases["worst"].equals(cases["value"]):
             return None
         lengths = (pl.coalesce(name, *_LENGTHS) for name in _LENGTHS)
-        return replace(self, cases=self.cases.with_columns(*lengths, value="worst"))
+        return replace(self, cases=cases.with_columns(*lengths, value="worst"))
+
+    @property
+    def gaps(self) -> int:
+        """How many cases the worst case fills in."""
+        filled = (side._with_unjudged for side in self.sides)
+        return sum(int(cases["worst"].ne_missing(cases["value"]).sum()) for cases in filled)
+
+    @cached_property
+    def _with_unjudged(self) -> SampleCases:
+        """A few cases that lack both scores say nothing of the candidate. Many could hide a loss."""
+        unjudged = self.cases["worst"].is_null() & ~self.cases["identical"].fill_null(False)
+        if unjudged.sum() <= round(self.quantity.most_unjudged * len(self.cases), DIGITS) or self.corrected:
+            return self.cases
+        whole_loss = -self.quantity.sign * self.quantity.span
+        return self.cases.with_columns(worst=pl.when(unjudged).then(whole_loss).otherwise("worst"))
+
+    @property
+    def lengths(self) -> tuple[Floats, Floats]:
+        """Those of the baseline's outputs and of the candidate's. An unknown one is NaN."""
+        if len(self.sides) > 1:
+            return self.sides[0]._known("candidate_length"), self._known("candidate_length")
+        return self._known("baseline_length"), self._known("candidate_length")
 
     @property
     def changed(self) -> int:

@@ -7,7 +7,8 @@ import polars as pl
 from shinpan.analysis.estimates.position import positions
 from shinpan.analysis.estimates.samples import samples_of
 from shinpan.analysis.estimates.summaries import cases_asked, summarise
-from shinpan.analysis.gate.gate_input import MOST_TASK_ROWS, GateInput, gate_input_of_coded
+from shinpan.analysis.gate.gate_input import MOST_TASK_ROWS, GateInput, gate_input, gate_input_of_coded
+from shinpan.analysis.gate.preparing import Prepared
 from shinpan.calls import digest
 from shinpan.judgments import Judgments
 from shinpan.messages import message
@@ -28,7 +29,7 @@ def task_rows(inputs: GateInput) -> tuple[tuple[SystemSummary, ...], tuple[Compa
         rules.baseline,
         inputs.look_of,
     )
-    return summaries, tuple(test.comparison for test in inputs.task_tests), []
+    return summaries, tuple(test.comparison for test in inputs.task_compared), []
 
 
 def task_mix(inputs: GateInput) -> tuple[TaskShare, ...]:
@@ -39,8 +40,14 @@ def task_mix(inputs: GateInput) -> tuple[TaskShare, ...]:
     return tuple(TaskShare(**row) for row in shares.sort("system", "task").iter_rows(named=True))
 
 
-def judge_positions(inputs: GateInput) -> tuple[Position, ...]:
-    """Of the verdicts that decide: each judge's figures, then those per judge and task."""
+def judge_positions(step: Prepared) -> tuple[Position, ...]:
+    """Return each judge's figures, then those per judge and task, on the criteria that decide.
+
+    They are of all that a judge was asked. The pairs that a cascade lets it decide are those it did not flip.
+    """
+    inputs = step.inputs
+    if step.cascade and len(inputs.position_counts):
+        inputs = gate_input(step.table, inputs.rules, inputs.facts, inputs.look)
     deciding = [each.criterion for each in inputs.quantities if each.kind == "verdict" and each.decides]
     counts = inputs.position_counts.filter(pl.col("criterion").is_in(deciding))
     by_task = counts.drop_nulls("task") if inputs.task_row_count <= MOST_TASK_ROWS else counts.clear()
@@ -73,11 +80,17 @@ def signature_of(table: Judgments, rules: Rules) -> str:
 
 def _member(judge: str, inputs: GateInput) -> PanelMember:
     alone = gate_input_of_coded(
-        inputs.table.filter(judge=judge), inputs.ids, inputs.outputs, inputs.rules, inputs.facts, inputs.look
+        inputs.table.filter(judge=judge),
+        inputs.ids,
+        inputs.outputs,
+        inputs.incidents,
+        inputs.rules,
+        inputs.facts,
+        inputs.look,
     )
     alone = replace(alone, dropped=inputs.dropped)
     return PanelMember(
         judge=judge,
-        comparisons=tuple(test.comparison for test in alone.tests),
+        comparisons=tuple(test.comparison for test in alone.compared),
         systems=summarise(alone.score_samples, alone.asked, alone.rules.baseline, alone.look_of),
     )

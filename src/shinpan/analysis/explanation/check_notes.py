@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from shinpan.analysis.gate.case_rules import case_outcomes
-from shinpan.analysis.gate.findings import about_test
+from shinpan.analysis.gate.comparisons import Compared
 from shinpan.analysis.gate.gate_input import GateInput
-from shinpan.analysis.gate.margin import PairedTest
 from shinpan.details import read_details
 from shinpan.judgments import APPLIES, CHECK_ERROR, MUST_PASS, Judgments
 from shinpan.messages import listed, message
@@ -30,7 +29,7 @@ def newly_failing(inputs: GateInput) -> list[Text]:
     sentences = [
         message(
             f"explanation.headline.newly_failing{'_and_passing' if mended else ''}",
-            **about_test(test),
+            **test.values,
             count=count,
             mended=mended,
         )
@@ -43,7 +42,7 @@ def newly_failing(inputs: GateInput) -> list[Text]:
     return sentences
 
 
-def _changes(test: PairedTest, inputs: GateInput) -> tuple[int, int]:
+def _changes(test: Compared, inputs: GateInput) -> tuple[int, int]:
     """How many cases fail only for the candidate, and how many only for the baseline where it ran."""
     quantity = test.sample.quantity
     rows = inputs.table.filter(

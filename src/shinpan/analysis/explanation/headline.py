@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from shinpan.analysis.estimates.samples import Sample
+from shinpan.analysis.estimates.samples import Sample, estimate_of
 from shinpan.analysis.explanation.check_notes import newly_failing
 from shinpan.analysis.explanation.label_notes import uncorrected
 from shinpan.analysis.explanation.ranking_notes import ranking_sentences
-from shinpan.analysis.gate.case_rule_findings import broken_rule
 from shinpan.analysis.gate.decision import GateDecision
 from shinpan.analysis.gate.findings import about_sample, number
 from shinpan.analysis.gate.gate_input import GateInput
-from shinpan.analysis.gate.task_losses import task_losses
 from shinpan.analysis.ranking.standings import Standings
 from shinpan.messages import joined, listed, message
 from shinpan.text import Text
@@ -24,13 +22,14 @@ def headline(decided: GateDecision, inputs: GateInput, standings: Standings | No
         return joined(*(ranked or [_ungated(inputs)]), *_failures(inputs))
     sentences = [_decision(decided)]
     if decided.decision == "invalid":
-        broken = (rule for rule in inputs.case_rules if rule.gated and rule.is_broken)
-        return joined(*sentences, *(broken_rule(rule, inputs).headline for rule in islice(broken, 1)))
+        tests = (test for each in decided.systems for test in each.tests)
+        broken = (test.finding.headline for test in tests if test.kind == "rule" and test.shows_loss)
+        return joined(*sentences, *islice(broken, 1))
     sentences += [*ranked, *newly_failing(inputs)]
-    if losses := task_losses(inputs):
+    if losses := [test for test in decided.fired if test.kind == "task" and test.shows_loss]:
         if (worst := losses[0].finding.headline) != decided.leading.headline:
             sentences.append(worst)
-        _, *others = dict.fromkeys(loss.test.sample.task for loss in losses)
+        _, *others = dict.fromkeys(test.sample.task for test in losses if test.sample)
         if others:
             sentences.append(message("explanation.headline.other_tasks", tasks=listed(filter(None, others))))
     sentences += _failures(inputs)
@@ -58,7 +57,7 @@ def _failures(inputs: GateInput) -> list[Text]:
 
 
 def _not_corrected(raw: Sequence[Sample], inputs: GateInput) -> Text:
-    held = [test.sample for test in inputs.gated] + [minimum.sample for minimum in inputs.minimums]
+    held = [test.sample for test in inputs.gated] + [test.sample for test in inputs.floors if test.sample]
     if not any(sample.corrected for sample in held):
         return message("explanation.headline.not_corrected")
     which = listed(f"{sample.system} ({sample.quantity.criterion})" for sample in raw)
@@ -79,7 +78,12 @@ def _ungated(inputs: GateInput) -> Text:
     samples = [sample for sample in inputs.score_samples if sample.quantity.is_main]
     if len(samples) == 1:
         (only,) = samples
-        mean = number(only.mean, only.quantity)
+        mean = number(
+            estimate_of(only.corrected.inference, inputs.look, only.quantity.scale).estimate
+            if only.corrected
+            else only.mean,
+            only.quantity,
+        )
         return message("explanation.headline.one_mean", **about_sample(only), mean=mean)
     if len(inputs.systems) == 1:
         return message("explanation.headline.one_system", criteria=len(samples))

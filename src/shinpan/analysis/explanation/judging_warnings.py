@@ -7,17 +7,14 @@ import polars as pl
 from shinpan.analysis.frames.coding import CodedJudgments
 from shinpan.analysis.frames.judge_values import WORTH_TO_B
 from shinpan.analysis.frames.spending import NO_CALL
-from shinpan.analysis.gate.comparison_rules import inconsistencies
-from shinpan.analysis.gate.findings import BLANK, about_test
+from shinpan.analysis.gate.comparisons import position_decides
+from shinpan.analysis.gate.conditions import inconsistencies
+from shinpan.analysis.gate.findings import BLANK
 from shinpan.analysis.gate.gate_input import GateInput
-from shinpan.analysis.gate.margin import position_decides
 from shinpan.messages import listed, message
 from shinpan.result import Position
-from shinpan.stats.inference import ALPHA
-from shinpan.stats.significance import rates_differ
 from shinpan.text import Text
 
-_MODE_GAP = 0.05  # between two systems' shares of weighted scores
 _FEWEST_PAIRS = 10  # for a task's lean to mean anything
 
 
@@ -26,9 +23,8 @@ def judging_warnings(inputs: GateInput, by_judge: Sequence[Position]) -> Iterato
     yield from _unpaired(inputs)
     yield from _low_consistency(inputs)
     yield from _leaning_judges(inputs, by_judge)
-    yield from _one_order(inputs)
+    yield from _unknown_order(inputs)
     yield from _other_pairs(inputs)
-    yield from _mixed_modes(inputs.table)
     yield from _identical_repeats(inputs.table)
     yield from _flags(inputs.table, inputs.ids)
     if stale := inputs.facts.stale:
@@ -37,8 +33,8 @@ def judging_warnings(inputs: GateInput, by_judge: Sequence[Position]) -> Iterato
 
 def _small_losses(inputs: GateInput) -> Iterator[Text]:
     for test in inputs.gated:
-        if test.comparison.outcome == "worse" and not test.fails:
-            yield message("explanation.warning.small_loss", **about_test(test))
+        if test.comparison.outcome == "worse" and test.test.passes:
+            yield message("explanation.warning.small_loss", **test.values)
 
 
 def _unpaired(inputs: GateInput) -> Iterator[Text]:
@@ -56,7 +52,7 @@ def _unpaired(inputs: GateInput) -> Iterator[Text]:
 
 
 def _low_consistency(inputs: GateInput) -> Iterator[Text]:
-    for test in inputs.tests:
+    for test in inputs.compared:
         decides = test.comparison.gated and position_decides(test.sample, inputs.rules, test.few_changed)
         if test.sample.quantity.decides and not decides:
             yield from (finding.reason for finding in inconsistencies(test, inputs))
@@ -89,12 +85,11 @@ def _leaning(judge: str | None, task: str | None, fairness: float) -> Text:
     )
 
 
-def _one_order(inputs: GateInput) -> Iterator[Text]:
-    asked = inputs.table.lazy().filter(pl.col("winner").is_not_null(), ~NO_CALL)
-    orders = asked.group_by("judge").agg(unordered=pl.col("order").is_null().any()).collect()
-    swapped = set(inputs.position_counts.filter(pl.col("pairs") > 0)["judge"])
-    if any(unordered or judge not in swapped for judge, unordered in orders.iter_rows()):
-        yield message("explanation.warning.one_order")
+def _unknown_order(inputs: GateInput) -> Iterator[Text]:
+    if inputs.table.select(
+        (pl.col("winner").is_not_null() & ~NO_CALL & pl.col("order").is_null()).any()
+    ).item():
+        yield message("explanation.warning.unknown_order")
 
 
 def _other_pairs(inputs: GateInput) -> Iterator[Text]:
@@ -102,21 +97,6 @@ def _other_pairs(inputs: GateInput) -> Iterator[Text]:
     is_other = (pl.col("kind") == "verdict") & (pl.col("system_a") != pl.lit(baseline))
     if rows := inputs.table.select(is_other.sum()).item():
         yield message("explanation.warning.other_pairs", rows=rows, baseline=baseline)
-
-
-def _mixed_modes(table: CodedJudgments) -> Iterator[Text]:
-    scored = table.lazy().filter(pl.col("score").is_not_null(), pl.col("mode").is_in(["weighted", "integer"]))
-    by_case = scored.group_by("judge", "system", "case").agg(weighted=(pl.col("mode") == "weighted").mean())
-    shares = (
-        by_case.group_by("judge", "system").agg(pl.col("weighted").mean().round(9), cases=pl.len()).collect()
-    )
-    gap = (pl.col("weighted").max() - pl.col("weighted").min()).over("judge")
-    uneven = shares.filter(gap >= _MODE_GAP).sort("judge", "weighted", "system")
-    for rows in uneven.partition_by("judge"):
-        (_, least, low, of_least), (_, most, high, of_most) = rows.row(0), rows.row(-1)
-        counts = (round(low * of_least), of_least), (round(high * of_most), of_most)
-        if high - low == 1 or rates_differ(*counts) < ALPHA:
-            yield message("explanation.warning.mixed_modes", high=high, most=most, low=low, least=least)
 
 
 def _identical_repeats(table: CodedJudgments) -> Iterator[Text]:

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 from shinpan.analysis.estimates.samples import Sample
 from shinpan.analysis.frames.human_labels import MIN_LABELS, is_random
-from shinpan.analysis.gate.findings import about_sample, about_test, number
+from shinpan.analysis.gate.findings import about_sample, number
 from shinpan.analysis.gate.gate_input import GateInput
-from shinpan.judgments import Judgments
 from shinpan.messages import listed, message
 from shinpan.text import Text
 
 
-def label_warnings(labels: Judgments, inputs: GateInput) -> Iterator[Text]:
-    unused = labels.filter(~is_random(inputs.rules))["sample"]
+def label_warnings(inputs: GateInput) -> Iterator[Text]:
+    if inputs.labels is None:
+        return
+    unused = inputs.labels.filter(~is_random(inputs.rules))["sample"]
     if routed := unused.count():
         yield message("explanation.labels.routed", routed=routed)
     if unmarked := unused.null_count():
@@ -39,8 +40,8 @@ def uncorrected(inputs: GateInput) -> list[Sample]:
 
 
 def _deciding(inputs: GateInput) -> list[Sample]:
-    compared = [test.sample for test in inputs.tests if test.sample.quantity.is_compared]
-    held = [minimum.sample for minimum in inputs.minimums if minimum.sample.quantity.kind == "score"]
+    compared = [test.sample for test in inputs.compared if test.sample.quantity.is_compared]
+    held = [test.sample for test in inputs.floors if test.sample and test.sample.quantity.kind == "score"]
     return [*compared, *held] or [sample for sample in inputs.score_samples if sample.quantity.is_compared]
 
 
@@ -51,4 +52,4 @@ def _biased_judge(inputs: GateInput) -> Iterator[Text]:
         if sample.corrected and interval and mean is not None and not interval[0] <= mean <= interval[1]:
             judge = number(mean, sample.quantity, signed=True)
             people = number(test.comparison.estimate, sample.quantity, signed=True)
-            yield message("explanation.labels.biased_judge", **about_test(test), judge=judge, people=people)
+            yield message("explanation.labels.biased_judge", **test.values, judge=judge, people=people)

@@ -7,7 +7,7 @@ import polars as pl
 
 from shinpan.analysis.gate.findings import BLANK
 from shinpan.analysis.gate.gate_input import GateInput
-from shinpan.analysis.gate.missing_rules import MOST_MISSING
+from shinpan.analysis.gate.missing import MOST_MISSING
 from shinpan.calls import remedy
 from shinpan.judgments import CHECK_ERROR, METRIC, NOT_MADE, Judgments
 from shinpan.messages import joined, listed, message, section

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from shinpan.analysis.estimates.failures import pass_k
 from shinpan.analysis.frames.trials import has_trials, trial_outcomes
-from shinpan.analysis.gate.failure_rules import about_failures
 from shinpan.analysis.gate.gate_input import GateInput
+from shinpan.analysis.gate.missing import about_failures
 from shinpan.calls import system_remedy
 from shinpan.details import read_details
 from shinpan.judgments import NOT_MADE
@@ -46,10 +46,10 @@ def system_warnings(inputs: GateInput) -> Iterator[Text]:
         if name not in inputs.facts.broken:
             key = "baseline_failed" if name == inputs.rules.baseline and is_compared else "failed"
             yield message(f"explanation.systems.{key}", **about_failures(failures))
-    for test in inputs.gated_ratios:
-        if test.outcome == "worse" and not test.fails:
-            on = message("gate.phrase.on", criterion=measure_title(test.sample.measure))
-            yield message("explanation.warning.small_loss", system=test.sample.system, on=on)
+    for ratio in inputs.gated_ratios:
+        if ratio.shown.outcome == "worse" and ratio.test.passes:
+            on = message("gate.phrase.on", criterion=measure_title(ratio.sample.measure))
+            yield message("explanation.warning.small_loss", system=ratio.sample.system, on=on)
     yield from _unmade(inputs)
 
 

@@ -5,6 +5,9 @@ import polars as pl
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import Judgments
 
+# With no baseline, each pair is turned so that its first system by name is `a`.
+BACKWARDS = (pl.col("system_a") > pl.col("system_b")).fill_null(False)
+
 
 def judged_systems(table: Judgments) -> list[str]:
     return sorted(

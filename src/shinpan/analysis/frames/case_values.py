@@ -16,7 +16,7 @@ from shinpan.analysis.frames.judge_values import (
 from shinpan.analysis.frames.outputs import without_baseline_failures
 from shinpan.analysis.frames.quantities import Quantity, parts_of_overall
 from shinpan.analysis.frames.schemas import columns
-from shinpan.judgments import BATTLE, OF_A_FAILURE, OVERALL
+from shinpan.judgments import BATTLE, NO_OUTPUT, NOT_MADE, OF_A_FAILURE, OVERALL
 from shinpan.suite.rules import Rules
 
 CASE_KEY = ("kind", "criterion", "candidate", "case")
@@ -61,7 +61,9 @@ def case_tables(
     values = values if len(compared) == len(table) else _judge_scores(compared)
     differences, verdicts = _differences(values, rules.baseline, quantities), _verdicts(compared, rules)
     pairs = CaseTable(
-        pl.concat([differences.cases, verdicts.cases]).sort("case"),
+        pl.concat([_with_identical(differences.cases, compared, rules.baseline), verdicts.cases]).sort(
+            "case"
+        ),
         pl.concat([differences.missing, verdicts.missing]),
     )
     return scores, _with_failures(pairs, compared)
@@ -83,6 +85,25 @@ def baseline_scores(
         .with_columns(worst=pl.when(is_weighted).then("value").otherwise("worst"))
         .sort("case")
     )
+
+
+def _with_identical(cases: CaseValues, table: CodedJudgments, baseline: str) -> CaseValues:
+    """Mark the unjudged cases whose outputs are the same. They share a request, or their rows say so."""
+    if not cases["worst"].null_count():
+        return cases
+    key = ["case", "criterion", "candidate"]
+    rows = table.filter(
+        pl.col("score").is_null(),
+        ~pl.col("cause").is_in([NO_OUTPUT, NOT_MADE]).fill_null(False),
+        kind="score",
+    )
+    asked = rows.select(
+        "case", "criterion", candidate="system", text=pl.when(mode="identical").then("mode").otherwise("hash")
+    )
+    theirs = asked.filter(candidate=baseline).select("case", "criterion", "text", same=True).unique()
+    joined = asked.join(theirs, on=["case", "criterion", "text"], how="left")
+    same = joined.group_by(key).agg(identical=pl.col("same").fill_null(False).all()).filter("identical")
+    return cases.update(same.join(cases.filter(pl.col("worst").is_null()), on=key, how="semi"), on=key)
 
 
 def _judge_scores(table: CodedJudgments) -> pl.DataFrame:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from shinpan.analysis.frames.baseline import baseline_first
-from shinpan.analysis.frames.case_values import CASE_KEY, CaseTable
+from shinpan.analysis.frames.baseline import BACKWARDS, baseline_first, turn_pairs
+from shinpan.analysis.frames.case_values import CASE_KEY, CASE_SCHEMA, CaseTable, case_tables
 from shinpan.analysis.frames.coding import CodedJudgments, coded
 from shinpan.analysis.frames.quantities import Quantity, parts_of_overall
 from shinpan.errors import InputError
-from shinpan.judgments import OVERALL, Judgments, meaning_of_overall
+from shinpan.judgments import LEARNED, OVERALL, Judgments, meaning_of_overall
 from shinpan.suite.criteria import open_to_unnamed_labels
 from shinpan.suite.rules import Rules
 
@@ -19,6 +19,11 @@ _NAME_THE_CRITERION = " If they are about one criterion, give them in a file wit
 
 def is_random(rules: Rules) -> pl.Expr:
     return (pl.col("sample") == "random").fill_null(rules.labels_are_random)
+
+
+def counted_labels(labels: Judgments | None) -> Judgments | None:
+    """Leave out those that a rubric learned from: the judge has been shown their answers."""
+    return None if labels is None or labels.select(LEARNED.all()).item() else labels.filter(~LEARNED)
 
 
 def check_labels_fit(labels: Judgments | None, rules: Rules) -> None:
@@ -39,7 +44,7 @@ def coded_labels(
     labels: Judgments, ids: pl.Series, rules: Rules, quantities: Sequence[Quantity]
 ) -> CodedJudgments:
     """The labels of these cases, coded as the judgments are, and each on the criterion that it is about."""
-    labels = baseline_first(labels, rules.baseline)
+    labels = baseline_first(labels, rules.baseline) if rules.baseline else turn_pairs(labels, BACKWARDS)
     for kind in ("score", "verdict"):
         judged = [
             each.criterion for each in quantities if each.kind == kind and each.decides and each.is_judged
@@ -48,17 +53,41 @@ def coded_labels(
             OVERALL, meaning_of_overall(open_to_unnamed_labels(judged, rules.criteria))
         )
         labels = labels.with_columns(criterion=pl.when(kind=kind).then(meant).otherwise("criterion"))
-    _check_scales(labels.filter(is_random(rules)), quantities)
-    if parts_of_overall(quantities):  # a weighted overall is corrected through its parts
-        labels = labels.filter((pl.col("kind") != "score") | (pl.col("criterion") != OVERALL))
+    _check_scales(labels.filter(is_random(rules) | rules.gate.guards.labels), quantities)
     return coded(labels, ids).drop_nulls("case")
+
+
+def with_census(
+    labels: CodedJudgments, judged: Sequence[CaseTable], rules: Rules, quantities: Sequence[Quantity]
+) -> CodedJudgments:
+    """Mark a criterion's labels as random where every case has one, since nobody chose among them."""
+    if (
+        rules.gate.edition == 1
+        or rules.gate.length_controlled
+        or labels.select(is_random(rules).all()).item()
+    ):
+        return labels
+    key = ["kind", "criterion"]
+    found = map(with_labels, judged, case_tables(correcting(labels, quantities), rules, quantities))
+    is_covered = pl.col("label").is_not_null() | pl.col("failed").eq_missing(1)
+    whole = pl.concat(each.cases for each in found).group_by(key).agg(census=is_covered.all())
+    marked = labels.join(whole, on=key, how="left", maintain_order="left")
+    return marked.with_columns(sample=pl.when("census").then(pl.lit("random")).otherwise("sample")).drop(
+        "census"
+    )
+
+
+def correcting(labels: CodedJudgments, quantities: Sequence[Quantity]) -> CodedJudgments:
+    """Leave out labels on a weighted overall, which is corrected through its parts."""
+    is_overall = (pl.col("kind") == "score") & (pl.col("criterion") == OVERALL)
+    return labels.filter(~is_overall) if parts_of_overall(quantities) else labels
 
 
 def with_labels(judged: CaseTable, labelled: CaseTable) -> CaseTable:
     """Fill `label`, what people made of the case. Raters are combined as a panel is."""
     values = labelled.cases.select(*CASE_KEY, label="value").drop_nulls()
     cases = judged.cases.drop("label").join(values, on=CASE_KEY, how="left", maintain_order="left")
-    return CaseTable(cases, judged.missing)
+    return CaseTable(cases.select(CASE_SCHEMA.names()), judged.missing)
 
 
 def _check_scales(labels: Judgments, quantities: Sequence[Quantity]) -> None:

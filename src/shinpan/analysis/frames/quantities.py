@@ -16,7 +16,7 @@ from shinpan.messages.names import criterion_title
 from shinpan.methods.registry import METHODS
 from shinpan.result import Interval
 from shinpan.suite.criteria import Criterion
-from shinpan.suite.rules import Gate, Rules
+from shinpan.suite.rules import USUAL_MARGIN, Gate, Rules
 from shinpan.text import Text
 
 
@@ -33,6 +33,9 @@ class Quantity:
     is_pass_fail: bool = False
     margin: float | None = None  # the tolerated loss, as a share of the scale
     has_own_margin: bool = False
+    is_margin_written: bool = False  # by the user, who thereby accepts a smaller loss
+    most_unjudged: float = 1.0  # past this share, cases that lack both scores enter the worst case
+    is_guarded: bool = False  # it does not decide, but a proven loss on it counts
     max_failures: int | None = None  # 0 too where its `min` is the best possible score
 
     @property
@@ -92,6 +95,10 @@ class Quantity:
         """The least share of the cases that can make a loss of the margin, each by going all wrong."""
         return self.margin and min(self.margin * (2 if self.kind == "verdict" else 1), 1.0)
 
+    def estimate_of(self, gain: float) -> float:
+        """Turn a gain of the candidate back into a comparison's estimate."""
+        return round(self.even + self.sign * gain, 10)
+
     def gains(self, interval: Interval) -> Interval:
         """A comparison's interval as gains of the candidate, the worst first."""
         first, second = (self.sign * (end - self.even) for end in interval)
@@ -107,7 +114,7 @@ def quantities_of(table: CodedJudgments, rules: Rules) -> tuple[Quantity, ...]:
     judged = table.lazy().filter(kind="verdict").select("criterion").unique().collect()["criterion"].sort()
     names = sorted(judged, key=lambda name: (name != OVERALL, place.get(name, len(place))))
     verdicts = [_verdict_quantity(name, names, rules) for name in names]
-    return (*scores, *_weighted_overall(scores, rules.gate), *verdicts)
+    return (*scores, *_weighted_overall(scores, rules), *verdicts)
 
 
 def parts_of_overall(quantities: Sequence[Quantity]) -> list[Quantity]:
@@ -217,14 +224,17 @@ def _verdict_quantity(name: str, judged: Sequence[str], rules: Rules) -> Quantit
     only = meaning_of_overall([each for each in judged if each != OVERALL])
     settings = _settings_of(only if name == OVERALL else name, rules)
     is_gated = name in (OVERALL, *rules.gate.criteria) or (settings.has_own_margin and name != only)
+    decides = (is_gated or OVERALL not in judged) and settings.gated
     return Quantity(
         "verdict",
         name,
         (0.0, 1.0),
         step=0.5,
-        decides=(is_gated or OVERALL not in judged) and settings.gated,
+        decides=decides,
         margin=rules.margin_on(settings),
         has_own_margin=settings.has_own_margin,
+        is_margin_written=rules.writes_margin_on(settings),
+        is_guarded=not decides and settings.gated and name != only and rules.gate.edition > 1,
     )
 
 
@@ -246,14 +256,20 @@ def _score_quantity(name: str, scale: Interval, integers: bool, method: str | No
         method=method,
         margin=rules.margin_on(source),
         has_own_margin=source.has_own_margin,
+        is_margin_written=rules.writes_margin_on(source),
+        most_unjudged=(rules.margin_on(source) or USUAL_MARGIN) / 2 if rules.gate.edition > 1 else 1.0,
         max_failures=0 if rules.gate.min.get(name) == scale[not lower_is_better] else settings.max_failures,
     )
 
 
-def _weighted_overall(scores: Sequence[Quantity], gate: Gate) -> list[Quantity]:
+def _weighted_overall(scores: Sequence[Quantity], rules: Rules) -> list[Quantity]:
     """On the scale that its parts share, or else from 0 to 1. More is always better."""
     scales = {part.scale for part in parts_of_overall(scores)}
     if not scales:
         return []
     low, high = scales.pop() if len(scales) == 1 else (0.0, 1.0)
-    return [Quantity("score", OVERALL, (low, high), (high - low) / 4, decides=False, margin=gate.margin)]
+    settings = Criterion(name=OVERALL)
+    overall = Quantity("score", OVERALL, (low, high), (high - low) / 4, decides=False)
+    return [
+        replace(overall, margin=rules.margin_on(settings), is_margin_written=rules.writes_margin_on(settings))
+    ]

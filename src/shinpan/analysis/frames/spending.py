@@ -18,6 +18,7 @@ _CALL = ["id", "hash", "repeat", "order", "rotation", "system_a", "system_b"]
 @dataclass(frozen=True)
 class Spending:
     cases: int
+    trials: int
     repeats: int
     calls: int
     cost: float | None
@@ -27,6 +28,7 @@ def spending(table: Judgments) -> Spending:
     asked = table.filter(BY_A_MODEL)
     return Spending(
         cases=table["id"].n_unique(),
+        trials=max(table["trial"].drop_nulls().n_unique(), 1),
         repeats=table["repeat"].n_unique(),
         calls=sum(count_calls(rows) for rows in asked.partition_by("judge")),
         cost=total_cost(asked),

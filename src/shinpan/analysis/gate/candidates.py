@@ -1,45 +1,52 @@
-"""Each system that the gate decides on, with its comparisons, minimums and rules."""
+"""Each system that the gate decides on, with all of its tests."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from shinpan.analysis.estimates.samples import Sample
-from shinpan.analysis.gate.case_rules import CaseRule
+from shinpan.analysis.gate.case_rules import CaseRule, rule_test
+from shinpan.analysis.gate.comparisons import Compared
 from shinpan.analysis.gate.gate_input import GateInput
-from shinpan.analysis.gate.margin import PairedTest
-from shinpan.analysis.gate.measure_tests import LimitTest, RatioTest
-from shinpan.analysis.gate.minimums import Minimum
+from shinpan.analysis.gate.guards import guard_tests
+from shinpan.analysis.gate.measures import Limit, Ratio
+from shinpan.analysis.gate.tests import Test
 from shinpan.suite.rules import Gate
 
 
 @dataclass(frozen=True)
 class Candidate:
     name: str
-    tests: Sequence[PairedTest]
-    minimums: Sequence[Minimum]
-    case_rules: Sequence[CaseRule]
     inputs: GateInput
+    compared: Sequence[Compared]
+    floors: Sequence[Test]
+    case_rules: Sequence[CaseRule]
+    ratios: Sequence[Ratio]
+    limits: Sequence[Limit]
+    guards: Sequence[Test]
 
     @property
     def gate(self) -> Gate:
         return self.inputs.rules.gate
 
-    @property
-    def ratio_tests(self) -> list[RatioTest]:
-        return [test for test in self.inputs.gated_ratios if test.sample.system == self.name]
+    @cached_property
+    def tests(self) -> list[Test]:
+        """All but the guards."""
+        evidence, is_limited = self.inputs.rule_evidence, self.inputs.facts.left_out > 0
+        rules = (
+            rule_test(rule, evidence, len(self.case_rules), is_limited=is_limited) for rule in self.case_rules
+        )
+        estimates = (*(each.test for each in self.compared), *(each.test for each in self.measures))
+        return [*rules, *estimates, *self.floors]
 
     @property
-    def limit_tests(self) -> list[LimitTest]:
-        return [test for test in self.inputs.limit_tests if test.sample.system == self.name]
+    def measures(self) -> list[Ratio | Limit]:
+        return [*self.ratios, *self.limits]
 
     @property
-    def measure_tests(self) -> list[RatioTest | LimitTest]:
-        return [*self.ratio_tests, *self.limit_tests]
-
-    @property
-    def gated_means(self) -> list[RatioTest | LimitTest]:
-        """The tests of a measure's mean, which may rest on a few very slow or costly outputs."""
-        return [*self.ratio_tests, *(test for test in self.limit_tests if test.quantile is None)]
+    def gated_means(self) -> list[Ratio | Limit]:
+        """The measures whose mean is tested, which may rest on a few very slow or costly outputs."""
+        return [*self.ratios, *(each for each in self.limits if each.quantile is None)]
 
     @property
     def is_unchanged(self) -> bool:
@@ -47,28 +54,33 @@ class Candidate:
 
     @property
     def samples(self) -> list[Sample]:
-        return [*(test.sample for test in self.tests), *(minimum.sample for minimum in self.minimums)]
-
-    @property
-    def uncertain_samples(self) -> list[Sample]:
-        """Without the comparisons of outputs that are all the same, which need no number of cases."""
-        return [minimum.sample for minimum in self.minimums] if self.is_unchanged else self.samples
+        """Those of its comparisons and floors."""
+        return [test.sample for test in self.tests if test.sample]
 
 
 def candidates_of(inputs: GateInput) -> list[Candidate]:
-    tests: dict[str, list[PairedTest]] = {}
-    minimums: dict[str, list[Minimum]] = {}
-    for test in inputs.gated:
-        tests.setdefault(test.sample.system, []).append(test)
-    for minimum in inputs.minimums:
-        minimums.setdefault(minimum.sample.system, []).append(minimum)
-    measured = [each.sample.system for each in inputs.gated_ratios] + [
-        each.sample.system for each in inputs.limit_tests
-    ]
-    ruled: dict[str, list[CaseRule]] = {}
-    for rule in filter(lambda rule: rule.gated, inputs.case_rules):
-        ruled.setdefault(rule.system, []).append(rule)
+    compared: dict[str, list[Compared]] = {}
+    for each in inputs.gated:
+        compared.setdefault(each.sample.system, []).append(each)
+    rules = [rule for rule in inputs.case_rules if rule.gated]
+    names = (
+        *compared,
+        *(test.system for test in inputs.floors),
+        *(rule.system for rule in rules),
+        *(each.sample.system for each in inputs.gated_ratios),
+        *(each.sample.system for each in inputs.limits),
+    )
+    guards = guard_tests(inputs) if names else []
     return [
-        Candidate(name, tests.get(name, []), minimums.get(name, []), ruled.get(name, []), inputs)
-        for name in dict.fromkeys((*tests, *minimums, *ruled, *measured))
+        Candidate(
+            name,
+            inputs,
+            compared.get(name, []),
+            [test for test in inputs.floors if test.system == name],
+            [rule for rule in rules if rule.system == name],
+            [each for each in inputs.gated_ratios if each.sample.system == name],
+            [each for each in inputs.limits if each.sample.system == name],
+            [test for test in guards if test.system == name],
+        )
+        for name in dict.fromkeys(names)
     ]

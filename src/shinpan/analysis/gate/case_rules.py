@@ -9,10 +9,14 @@ from shinpan.analysis.frames.coding import CodedJudgments
 from shinpan.analysis.frames.quantities import Quantity
 from shinpan.analysis.frames.schemas import columns
 from shinpan.analysis.frames.trials import trial_outcomes
-from shinpan.analysis.gate.minimums import systems_with_minimums
+from shinpan.analysis.gate.findings import BLANK, FIRST, about
+from shinpan.analysis.gate.floors import systems_with_minimums
+from shinpan.analysis.gate.tests import Gain, Test
 from shinpan.judgments import MUST_PASS
+from shinpan.messages import listed, message
 from shinpan.result import FailedCase, RuleOutcome
 from shinpan.suite.rules import Rules
+from shinpan.text import short
 
 _MOST_EXAMPLES = 5
 
@@ -56,11 +60,14 @@ class CaseRule:
         return len(self.undecided) + self.unjudged
 
 
-def case_outcomes(table: CodedJudgments, labels: CodedJudgments | None, quantity: Quantity) -> CaseOutcomes:
-    """A case fails if any trial does. People's answer, where there is one, stands in place of the judge's."""
+def case_outcomes(
+    table: CodedJudgments, labels: CodedJudgments | None, quantity: Quantity, split_counts: bool = True
+) -> CaseOutcomes:
+    """A case fails if any trial does. People's answer takes the judge's place, even where they are split."""
     answers = trial_outcomes(table, quantity)
     if labels is not None:
-        answers = answers.update(trial_outcomes(labels, quantity), on=["case", "system", "trial"])
+        of_people = trial_outcomes(labels.drop_nulls("score"), quantity)
+        answers = answers.update(of_people, on=["case", "system", "trial"], include_nulls=split_counts)
     return answers.group_by("case", "system").agg(pl.col("met").all(ignore_nulls=False))
 
 
@@ -75,7 +82,7 @@ def case_rules_of(evidence: RuleEvidence, quantities: Sequence[Quantity], rules:
     systems = table["system"].drop_nulls().unique().cast(pl.String).sort().to_list() if limits else []
     gated, found = systems_with_minimums(systems, rules.baseline), []
     for quantity, allowed, must_pass in limits:
-        outcomes = case_outcomes(table, evidence.labels, quantity)
+        outcomes = case_outcomes(table, evidence.labels, quantity, rules.gate.edition > 1)
         cases = (marked if must_pass else pl.int_range(len(ids), dtype=pl.UInt32, eager=True)).to_frame(
             "case"
         )
@@ -96,6 +103,46 @@ def case_rules_of(evidence: RuleEvidence, quantities: Sequence[Quantity], rules:
                 )
             )
     return [rule for rule in found if rule.total]
+
+
+def rule_test(rule: CaseRule, evidence: RuleEvidence, rules_in_all: int, *, is_limited: bool) -> Test:
+    """A count needs no interval, and any case that was not assessed is a gap."""
+    spare = float(rule.allowed - len(rule.failed))
+    is_undecided = bool(rule.undecided) and not rule.unjudged
+    applies = {
+        "must_pass": rule.must_pass,
+        "several": rules_in_all > 1,
+        "allowance": bool(rule.allowed and rule.failed) and not (rule.must_pass and rule.is_broken),
+        "left_out": bool(rule.unjudged) and is_limited,
+        "check": is_undecided and not rule.quantity.is_judged,
+        "undecided": is_undecided,
+    }
+
+    def values() -> dict[str, object]:
+        has_gaps = bool(rule.unassessed) and not rule.is_broken
+        reason = failure_reason(rule, rule.failed[0], evidence) if rule.is_broken else None
+        reason = short(reason or "", 200).strip().rstrip(".。")
+        cases = f"gate.phrase.{'must_pass_cases' if rule.must_pass else 'cases'}"
+        return about(rule.system, rule.quantity) | {
+            "failed": len(rule.failed),
+            "allowed": rule.allowed,
+            "unassessed": rule.unassessed,
+            "rules": rules_in_all,
+            "ids": listed((rule.undecided if has_gaps else rule.failed) or [""]),
+            "cases": message(cases, total=rule.total if has_gaps else rule.judged or rule.total),
+            "example": message("gate.phrase.in_case", id=rule.failed[0], reason=reason) if reason else BLANK,
+        }
+
+    is_kept = not (rule.is_broken or rule.unassessed)
+    return Test(
+        kind="rule",
+        system=rule.system,
+        gain=Gain(spare, spare, spare),
+        worst_cases=lambda: [Gain(-1, -1, -1)] if rule.unassessed else [],
+        values=values,
+        variants=tuple(name for name, holds in applies.items() if holds),
+        prominence=-1 if is_kept else 3 * FIRST + rule.is_broken * len(rule.failed) / rule.total,
+    )
 
 
 def outcome_of_rule(rule: CaseRule, evidence: RuleEvidence) -> RuleOutcome:

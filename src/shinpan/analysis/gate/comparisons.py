@@ -1,99 +1,285 @@
-"""Each candidate against the baseline: the estimate, its interval and p-values, and their outcome."""
+"""Each candidate against the baseline: the estimate, its p-values, and its test against the margin."""
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
+import polars as pl
 from msgspec.structs import replace
 
+from shinpan.analysis.estimates.position import Orders
 from shinpan.analysis.estimates.samples import Sample, estimate_of
 from shinpan.analysis.estimates.unpaired import UnpairedSample
 from shinpan.analysis.frames.judge_values import DIGITS
-from shinpan.analysis.gate.margin import (
-    PairedTest,
-    few_outputs_differ,
-    margin_of,
-    outcome_of,
-    position_decides,
-)
-from shinpan.result import Comparison, Correction, Estimate, Position
-from shinpan.stats.inference import Inference
+from shinpan.analysis.frames.no_claims import NO_CLAIM
+from shinpan.analysis.frames.quantities import Quantity
+from shinpan.analysis.gate.findings import about_comparison, measured, number
+from shinpan.analysis.gate.tests import NO_LIMIT, Gain, Test
+from shinpan.result import Comparison, ComparisonOutcome, Correction, Estimate, Interval, Position
+from shinpan.stats.inference import ALPHA, Inference
 from shinpan.stats.sequential import Look
 from shinpan.stats.significance import benjamini_hochberg, wilson
 from shinpan.suite.rules import Rules
 
 Positions = Mapping[tuple[str | None, ...], Position]  # by candidate, criterion and, for task rows, task
+# How far position alone can move a win rate. Of 58 judges recorded on LLMBar, two moved it further.
+POSITION_REACH = 0.35
+_MANY_FAIL_CHECKS = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compared:
+    """A comparison, with the estimate that its outcome rests on: plain, corrected or at equal length."""
+
+    comparison: Comparison
+    sample: Sample
+    inference: Inference | None
+    estimate: Estimate
+    rules: Rules
+    look: Look
+    controlled: bool = False  # the estimate is the one at equal length
+    identical: bool = False  # all the outputs are
+    few_changed: bool = False  # so few outputs differ that losing them all would stay within the margin
+    one_order: float = 0.0  # by how much more often one side was shown first, in verdicts with no swap
+    owed_to_failures: bool = False  # it is worse only by failures, which the baseline has as often
+    withheld: bool = False  # it passes only at equal length, and the estimate is the plain one
+
+    @property
+    def gains(self) -> Interval:
+        quantity = self.sample.quantity
+        return quantity.gains(self.estimate.interval or quantity.bounds)
+
+    @property
+    def accepted(self) -> float:
+        """The loss that the user has accepted. A margin that nobody wrote accepts none that is proven."""
+        return (self.comparison.margin or 0) if self.sample.quantity.is_margin_written else 0.0
+
+    @property
+    def values(self) -> dict[str, object]:
+        return about_comparison(self.sample, self.comparison, self.estimate)
+
+    def gain_of(self, inference: Inference, alpha: float | None = None) -> Gain:
+        quantity = self.sample.quantity
+        return Gain.of(inference, alpha or self.look.alpha, quantity.even, quantity.sign)
+
+    @cached_property
+    def test(self) -> Test:
+        margin, accepted = self.comparison.margin, self.accepted
+        is_ruled_out = self.identical or self.few_changed
+        if self.rules.gate.edition == 1:  # a proven loss failed where its interval reached the margin
+            is_short = is_ruled_out or (margin is not None and self.gains[0] > -margin)
+            accepted = NO_LIMIT if is_short else 0.0
+        elif is_ruled_out and accepted:
+            accepted = NO_LIMIT
+        return Test(
+            kind="criterion",
+            system=self.sample.system,
+            gain=self.gain_of(self.inference) if self.inference else None,
+            worst_cases=tuple if margin is None or is_ruled_out else self.worst_cases,
+            margin=NO_LIMIT if margin is None or is_ruled_out else margin,
+            accepted=accepted,
+            is_proven=self.comparison.outcome == "worse",
+            units=None if self.identical else min(side.units for side in self.sample.sides),
+            sample=self.sample,
+            values=self._wording,
+            variants=self._variants,
+            # A loss goes before a gain, and a large change before a small one.
+            prominence=abs(sum(self.gains) / 2) / self.sample.quantity.span
+            + {"worse": 2, "better": 1}.get(self.comparison.outcome, 0),
+        )
+
+    def worst_cases(self) -> Iterator[Gain]:
+        """Yield each estimate that the gate tests, had all that is missing gone as badly as it could."""
+        if worst := self.sample.worst_case:
+            is_controlled = self.rules.gate.length_controlled and worst.quantity.is_judged
+            found = (worst.best, worst.controlled if is_controlled else None)
+            yield from (self.gain_of(each) for each in found if each)
+
+    @property
+    def without_failed_checks(self) -> Gain | None:
+        """Pairs in which both outputs fail the checks are ties, and many of them would dilute a loss."""
+        cases = self.sample.cases
+        judged = cases.filter(pl.col("tie_reason").ne_missing("checks"))
+        if len(cases) - len(judged) < _MANY_FAIL_CHECKS * len(cases) or self.sample.corrected:
+            return None
+        plain = dataclasses.replace(self.sample, cases=judged).plain
+        return self.gain_of(plain) if plain else None
+
+    @property
+    def is_explained(self) -> bool:
+        """Whether it is in doubt for a reason that says more than its test can."""
+        lacks_control = self.inference is None and self.sample.plain is not None
+        is_in_doubt = self.one_order > 0 and not (self.few_changed or self.test.shows_loss)
+        return (
+            lacks_control or self.withheld or is_in_doubt or (self.owed_to_failures and not self.test.passes)
+        )
+
+    @property
+    def is_surely_better(self) -> bool:
+        """Whether it shows a gain that the missing cases cannot have made."""
+        return self.comparison.outcome == "better" and all(each.low > 0 for each in self.worst_cases())
+
+    @property
+    def _variants(self) -> tuple[str, ...]:
+        outcome, margin, quantity = self.comparison.outcome, self.comparison.margin, self.sample.quantity
+        applies = {
+            "identical": self.identical,
+            "few_changed": self.few_changed and outcome != "better",
+            "no_claims": quantity.method == NO_CLAIM,
+            "no_margin": margin is None and outcome == "worse",
+            "past_margin": margin is not None and self.gains[1] < -margin,
+            "small": margin is not None and not quantity.is_margin_written and self.gains[0] > -margin,
+            "no_written_margin": not quantity.is_margin_written,
+            # The interval leaves out zero, but the p-value does not hold beside those of other comparisons.
+            "among_many": self.gains[1] < 0
+            and outcome != "worse"
+            and not (self.owed_to_failures or self.one_order)
+            and (margin is None or outcome == "inconclusive"),
+            outcome: outcome in ("better", "worse"),
+            "unlimited": margin is None,
+            "at_equal_length": self.controlled,
+        }
+        return tuple(name for name, holds in applies.items() if holds)
+
+    def _wording(self) -> dict[str, object]:
+        quantity, worst = self.sample.quantity, self.test.worst_case
+        # The least margin, in hundredths, that would accept this loss.
+        enough = (
+            int(-100 * self.gains[0] / (self.comparison.margin or 1) * (quantity.margin or 0)) + 1
+        ) / 100
+        return self.values | {
+            "measured": measured(self.sample, self.comparison, self.estimate, self.controlled),
+            "changed": self.sample.changed,
+            "enough": f"{min(max(enough, quantity.margin or 0), 1):g}",
+            "cases": self.sample.gaps,
+            "value": number(quantity.estimate_of(worst.estimate) if worst else None, quantity, signed=True),
+        }
 
 
 def compare(
-    found: Sequence[Sample],
+    samples: Sequence[Sample],
     rules: Rules,
     look: Look,
     positions: Positions,
+    orders: Mapping[tuple[str, str], Orders],
     identical: Collection[str] = (),
     fail_as_often: Collection[str] = (),
-) -> tuple[PairedTest, ...]:
-    tests = _with_outcomes([_paired_test(sample, rules, look, positions) for sample in found], identical)
+) -> tuple[Compared, ...]:
+    found = _with_outcomes([_compared(each, rules, look, positions, orders, identical) for each in samples])
     if rules.gate.length_controlled:
-        controlled = _with_outcomes([_at_equal_length(test) for test in tests], identical)
-        tests = tuple(map(_stricter, tests, controlled))
+        found = tuple(map(_stricter, found, _with_outcomes([_at_equal_length(each) for each in found])))
     return tuple(
-        _beside_failures(test, look) if test.sample.system in fail_as_often else test for test in tests
+        _discount_shared_failures(each) if each.sample.system in fail_as_often else each for each in found
     )
 
 
-def _beside_failures(test: PairedTest, look: Look) -> PairedTest:
+def outcome_of(gains: Interval, p_adjusted: float, margin: float | None) -> ComparisonOutcome:
+    if p_adjusted < ALPHA:
+        return "better" if sum(gains) > 0 else "worse"
+    return "within_margin" if margin is None or gains[0] > -margin else "inconclusive"
+
+
+def position_decides(sample: Sample, rules: Rules, few_changed: bool) -> bool:
+    """Flips become ties only when verdicts are combined, and people's labels correct for those ties."""
+    return rules.combine == "verdict" and sample.corrected is None and not few_changed
+
+
+def _margin_of(quantity: Quantity, consistency: float | None) -> float | None:
+    """Return the margin in the estimate's units. A rule tolerates no loss, so it shows no margin."""
+    if quantity.margin is None or (quantity.is_rule and not quantity.is_compared):
+        return None
+    return round(quantity.margin * quantity.span * (1 if consistency is None else consistency), DIGITS)
+
+
+def _few_outputs_differ(sample: Sample, rules: Rules, look: Look) -> bool:
+    """Scores need this only where too few outputs changed for length to be held equal."""
+    rarest = sample.quantity.rarest_loss
+    if rarest is None or not (sample.quantity.kind == "verdict" or rules.gate.length_controlled):
+        return False
+    some_identical = sample.changed < len(sample.cases)
+    return some_identical and sample.most_changed(look.alpha) < rarest
+
+
+def _discount_shared_failures(found: Compared) -> Compared:
     """The baseline's failures are left out and a candidate's count, so equal systems show a loss."""
-    made = test.sample.without_failures
-    if made is None or test.comparison.outcome != "worse":
-        return test
-    of_made = made.controlled if test.controlled else made.best
-    if of_made and made.quantity.gains(of_made.interval(look.alpha))[1] < 0:
-        return test
-    outcome = outcome_of(test.gains, 1.0, test.comparison.margin)
+    made = found.sample.without_failures
+    if made is None or found.comparison.outcome != "worse":
+        return found
+    of_made = made.controlled if found.controlled else made.best
+    if of_made and found.gain_of(of_made).high < 0:
+        return found
+    outcome = outcome_of(found.gains, 1.0, found.comparison.margin)
     return dataclasses.replace(
-        test, comparison=replace(test.comparison, outcome=outcome), owed_to_failures=True
+        found, comparison=replace(found.comparison, outcome=outcome), owed_to_failures=True
     )
 
 
-def _at_equal_length(test: PairedTest) -> PairedTest:
-    unknown = Estimate(estimate=test.sample.mean, interval=None, p=None)
+def _at_equal_length(found: Compared) -> Compared:
+    unknown = Estimate(estimate=found.sample.mean, interval=None, p=None)
     return dataclasses.replace(
-        test,
-        comparison=replace(test.comparison, p_adjusted=None, outcome="inconclusive"),
-        inference=test.sample.controlled,
-        estimate=test.comparison.length_controlled or unknown,
+        found,
+        comparison=replace(found.comparison, p_adjusted=None, outcome="inconclusive"),
+        inference=found.sample.controlled,
+        estimate=found.comparison.length_controlled or unknown,
         controlled=True,
     )
 
 
-def _stricter(plain: PairedTest, controlled: PairedTest) -> PairedTest:
+def _stricter(plain: Compared, controlled: Compared) -> Compared:
     """Control may take a pass away, never give one: an output cut short is worse because it is short."""
     if not plain.sample.quantity.is_judged or (plain.few_changed and not controlled.inference):
         return plain
-    if not controlled.passes:
+    if not controlled.test.passes:
         return controlled
-    if not plain.passes:
+    if not plain.test.passes:
         return dataclasses.replace(
             plain, comparison=replace(plain.comparison, outcome="inconclusive"), withheld=True
         )
-    worst_first = ("worse", "within_margin", "better")
-    return min(controlled, plain, key=lambda test: worst_first.index(test.comparison.outcome))
+    worst_first = ("worse", "inconclusive", "within_margin", "better")
+    return min(controlled, plain, key=lambda each: worst_first.index(each.comparison.outcome))
 
 
-def _with_outcomes(tests: list[PairedTest], identical: Collection[str]) -> tuple[PairedTest, ...]:
-    """Comparisons that decide are adjusted as one family, and those that are only shown as another."""
+def _with_outcomes(found: list[Compared]) -> tuple[Compared, ...]:
+    """Comparisons that decide are adjusted as one family, and those that are only shown as another.
+
+    Gains lend a loss no significance. Otherwise a change that helps many criteria would often fail by chance.
+    """
     for decides in (True, False):
         family = {
-            index: test.estimate.p
-            for index, test in enumerate(tests)
-            if test.estimate.p is not None and test.sample.quantity.is_compared == decides
+            index: each.estimate.p
+            for index, each in enumerate(found)
+            if each.estimate.p is not None and each.sample.quantity.is_compared == decides
         }
-        for index, p_adjusted in zip(family, benjamini_hochberg(list(family.values())), strict=True):
-            tests[index] = _with_outcome(tests[index], p_adjusted, identical)
-    return tuple(tests)
+        losses = {
+            i for i in family if decides and found[i].rules.gate.edition > 1 and sum(found[i].gains) < 0
+        }
+        of_all = benjamini_hochberg(list(family.values()))
+        of_losses = benjamini_hochberg([p if i in losses or p > ALPHA else ALPHA for i, p in family.items()])
+        for index, p, p_of_loss in zip(family, of_all, of_losses, strict=True):
+            found[index] = _with_outcome(found[index], p_of_loss if index in losses else p)
+    return tuple(found)
 
 
-def _paired_test(sample: Sample, rules: Rules, look: Look, positions: Positions) -> PairedTest:
+def _with_outcome(found: Compared, p_adjusted: float) -> Compared:
+    comparison = found.comparison
+    outcome = outcome_of(found.gains, p_adjusted, comparison.margin)
+    if found.one_order and not found.few_changed and found.gains[1] >= -POSITION_REACH * found.one_order:
+        outcome = "inconclusive"
+    # The same outputs cannot differ, however few they are.
+    if found.identical or (found.few_changed and outcome == "inconclusive"):
+        outcome = "within_margin"
+    return dataclasses.replace(found, comparison=replace(comparison, p_adjusted=p_adjusted, outcome=outcome))
+
+
+def _compared(
+    sample: Sample,
+    rules: Rules,
+    look: Look,
+    positions: Positions,
+    orders: Mapping[tuple[str, str], Orders],
+    identical: Collection[str],
+) -> Compared:
     quantity = sample.quantity
 
     def shown(inference: Inference | None) -> Estimate | None:
@@ -103,8 +289,12 @@ def _paired_test(sample: Sample, rules: Rules, look: Look, positions: Positions)
     main, controlled = shown(sample.best) or unknown, shown(sample.controlled)
     key = (sample.system, quantity.criterion, *([] if sample.task is None else [sample.task]))
     position = positions.get(key) if quantity.kind == "verdict" else None
-    few_changed = few_outputs_differ(sample, rules, look)
+    few_changed = _few_outputs_differ(sample, rules, look)
     consistency = position.consistency if position and position_decides(sample, rules, few_changed) else None
+    is_raw_verdict = quantity.kind == "verdict" and not sample.corrected
+    unswapped = orders.get((sample.system, quantity.criterion)) if is_raw_verdict else None
+    if unswapped and consistency is None and not unswapped.imbalance:
+        consistency = unswapped.most_consistency
     comparison = Comparison(
         baseline=rules.baseline or "",
         candidate=sample.system,
@@ -117,9 +307,9 @@ def _paired_test(sample: Sample, rules: Rules, look: Look, positions: Positions)
         p_adjusted=None,
         outcome="inconclusive",
         gated=quantity.is_compared
-        and (sample.task is None or rules.gate.each_task)
+        and (sample.task is None or rules.gate.each_task is not False)
         and rules.gate.require != "nothing",
-        margin=margin_of(quantity, consistency),
+        margin=_margin_of(quantity, consistency),
         scale=quantity.scale,
         lower_is_better=quantity.lower_is_better,
         task=sample.task,
@@ -129,7 +319,17 @@ def _paired_test(sample: Sample, rules: Rules, look: Look, positions: Positions)
         correction=_correction(sample),
         unpaired=sample.summary if isinstance(sample, UnpairedSample) else None,
     )
-    return PairedTest(_with_record(comparison, sample), sample, sample.best, main, few_changed=few_changed)
+    return Compared(
+        comparison=_with_record(comparison, sample),
+        sample=sample,
+        inference=sample.best,
+        estimate=main,
+        rules=rules,
+        look=look,
+        identical=sample.system in identical,
+        few_changed=few_changed,
+        one_order=unswapped.imbalance if unswapped and sample.system not in identical else 0.0,
+    )
 
 
 def _correction(sample: Sample) -> Correction | None:
@@ -153,12 +353,3 @@ def _with_record(comparison: Comparison, sample: Sample) -> Comparison:
         losses=int((sample.values < 0.5).sum()),
         wilson=None if sample.mean is None else wilson(sample.mean, sample.n),
     )
-
-
-def _with_outcome(test: PairedTest, p_adjusted: float, identical: Collection[str]) -> PairedTest:
-    comparison = test.comparison
-    outcome = outcome_of(test.gains, p_adjusted, comparison.margin)
-    # The same outputs cannot differ, however few they are.
-    if comparison.candidate in identical or (test.few_changed and outcome == "inconclusive"):
-        outcome = "within_margin"
-    return dataclasses.replace(test, comparison=replace(comparison, p_adjusted=p_adjusted, outcome=outcome))

@@ -1,24 +1,42 @@
-"""The gate's decision. Each rule is a function that yields its findings; the most severe of them decides."""
+"""The gate's decision. Every test and condition gives its findings, and the most severe of them decides."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from shinpan.analysis.gate import comparison_rules, failure_rules, measure_rules, minimum_rules, missing_rules
+from shinpan.analysis.frames.incidents import FLAGGED
+from shinpan.analysis.gate import conditions, missing
 from shinpan.analysis.gate.candidates import Candidate, candidates_of
-from shinpan.analysis.gate.case_rule_findings import UNASSESSED, case_rule_findings
-from shinpan.analysis.gate.findings import FIRST, GateFinding, about_sample
-from shinpan.analysis.gate.gate_input import GateInput
+from shinpan.analysis.gate.findings import GateFinding
+from shinpan.analysis.gate.gate_input import GateInput, with_other_labels, without_flagged_scores
+from shinpan.analysis.gate.tests import Test
 from shinpan.analysis.gate.unpaired_rules import lone_task_findings, thin_task_findings
+from shinpan.judgments import REWORDED
 from shinpan.result import EXIT_CODES, Decision
 from shinpan.suite.rules import Gate
 
 _MOST_SEVERE_FIRST: tuple[Decision, ...] = ("invalid", "fail", "inconclusive", "pass")
+_CONDITIONS: tuple[Callable[[Candidate], Iterator[GateFinding]], ...] = (
+    missing.little_is_missing,
+    missing.gaps_are_even,
+    missing.failures_are_its_own,
+    conditions.judged_alike,
+    conditions.something_to_lose,
+    conditions.enough_cases,
+    conditions.position_cancels,
+    conditions.length_is_controlled,
+    conditions.labels_are_given,
+    conditions.improvement,
+    lone_task_findings,
+    thin_task_findings,
+)
 
 
 @dataclass(frozen=True)
 class GateDecision:
     general: tuple[GateFinding, ...]  # what makes the whole run invalid
     by_system: Mapping[str, tuple[GateFinding, ...]]  # for each system, the findings that decide it
+    systems: Sequence[Candidate] = ()
+    fired: Sequence[Test] = ()  # the guards that did not hold
 
     @property
     def findings(self) -> list[GateFinding]:
@@ -43,65 +61,80 @@ class GateDecision:
     def exit_code(self, gate: Gate) -> int:
         """`on_inconclusive` accepts the doubt of an interval. It never lets a rule go unchecked."""
         is_accepted = self.decision == "inconclusive" and gate.on_inconclusive == "pass"
-        if self.decision is None or (is_accepted and all(each.key != UNASSESSED for each in self.findings)):
+        if self.decision is None or (is_accepted and all(each.key != "rule.gaps" for each in self.findings)):
             return 0
         return EXIT_CODES[self.decision]
 
 
 def decide(inputs: GateInput) -> GateDecision:
     if inputs.facts.broken:
-        by_system = failure_rules.stopped_by_failures(inputs)
-    else:
-        by_system = {each.name: _deciding(each) for each in candidates_of(inputs)}
-    return GateDecision(tuple(_unusable(inputs)), by_system)
+        return GateDecision(tuple(_unusable(inputs, ())), missing.stopped_by_failures(inputs))
+    systems = candidates_of(inputs)
+    by_system, fired = {}, []
+    for candidate in systems:
+        guards = _fired_guards(candidate)
+        findings = _most_severe([*_findings(candidate), *(test.finding for test in guards)])
+        if findings[0].decision == "pass" and not inputs.is_interim:
+            findings = tuple(_doubts_of_a_pass(candidate)) or findings
+        by_system[candidate.name] = findings
+        fired += guards
+    return GateDecision(tuple(_unusable(inputs, systems)), by_system, systems, fired)
 
 
-def _deciding(candidate: Candidate) -> tuple[GateFinding, ...]:
-    findings = [finding for rule in _RULES for finding in rule(candidate)]
-    most_severe = min((finding.decision for finding in findings), key=_MOST_SEVERE_FIRST.index)
-    return tuple(finding for finding in findings if finding.decision == most_severe)
+def _findings(candidate: Candidate) -> Iterator[GateFinding]:
+    for condition in _CONDITIONS:
+        yield from condition(candidate)
+    # A condition has said why these are in doubt.
+    explained = [each.test for each in candidate.compared if each.is_explained]
+    yield from (test.finding for test in candidate.tests if not any(test is each for each in explained))
 
 
-def _unusable(inputs: GateInput) -> Iterator[GateFinding]:
+def _most_severe(findings: Sequence[GateFinding]) -> tuple[GateFinding, ...]:
+    decision = min((finding.decision for finding in findings), key=_MOST_SEVERE_FIRST.index)
+    return tuple(finding for finding in findings if finding.decision == decision)
+
+
+def _fired_guards(candidate: Candidate) -> list[Test]:
+    """Return each once, the largest loss first. Flagged outputs count only if a pass rests on them."""
+    fired: dict[object, Test] = {}
+    for test in sorted(candidate.guards, key=lambda test: (test.outcome != "fails", -test.prominence)):
+        if test.outcome == "holds" or test.sample is None:
+            continue
+        if (
+            test.kind != FLAGGED
+            or _decision_on(without_flagged_scores(candidate.inputs, candidate.name), candidate) != "pass"
+        ):
+            subject = test.values().get("criterion", test.sample.quantity.key)
+            fired.setdefault((test.kind, subject, test.sample.task), test)
+    return list(fired.values())
+
+
+def _doubts_of_a_pass(candidate: Candidate) -> Iterator[GateFinding]:
+    """Yield what is worth looking into only once everything else has passed."""
+    inputs, labels = candidate.inputs, candidate.inputs.all_labels
+    if labels is not None and labels.select(REWORDED.any()).item():
+        without = with_other_labels(inputs, labels.filter(~REWORDED))
+        if _decision_on(without, candidate) == "fail":
+            values = {"system": candidate.name}
+            yield GateFinding("inconclusive", "reworded_labels", values, more_data_helps=False)
+
+
+def _decision_on(inputs: GateInput, candidate: Candidate) -> Decision:
+    """Decide on the same system from other evidence."""
+    other = next((each for each in candidates_of(inputs) if each.name == candidate.name), None)
+    if other is None:
+        return "invalid"
+    fired = (test for test in other.guards if test.outcome != "holds" and test.kind != FLAGGED)
+    return _most_severe([*_findings(other), *(test.finding for test in fired)])[0].decision
+
+
+def _unusable(inputs: GateInput, systems: Sequence[Candidate]) -> Iterator[GateFinding]:
     rules, table = inputs.rules, inputs.table
     if inputs.facts.cut_short:
         yield GateFinding("invalid", "cut_short", {"why": inputs.facts.cut_short})
-    elif failing := failure_rules.failing_baseline(inputs):
+    elif failing := missing.failing_baseline(inputs):
         yield failing
     elif table["score"].count() + table["winner"].count() == 0:
         yield GateFinding("invalid", "nothing_judged")
-    elif (
-        rules.baseline
-        and rules.gate.require != "nothing"
-        and not (inputs.facts.broken or candidates_of(inputs))
-    ):
+    elif rules.baseline and rules.gate.require != "nothing" and not (inputs.facts.broken or systems):
         yield GateFinding("invalid", "nothing_to_compare", {"baseline": rules.baseline})
-
-
-def _too_few(candidate: Candidate) -> Iterator[GateFinding]:
-    sides = (side for sample in candidate.uncertain_samples for side in sample.sides)
-    fewest = min(sides, key=lambda sample: sample.units, default=None)
-    if fewest and fewest.units < candidate.gate.min_cases:
-        key = "too_few_cases" if fewest.units == fewest.n else "too_few_groups"
-        values = about_sample(fewest) | {"least": candidate.gate.min_cases}
-        yield GateFinding("inconclusive", key, values, prominence=FIRST)
-
-
-_RULES: tuple[Callable[[Candidate], Iterator[GateFinding]], ...] = (
-    missing_rules.much_missing,
-    missing_rules.uneven_missing,
-    comparison_rules.different_signatures,
-    case_rule_findings,
-    comparison_rules.unmet_checks,
-    _too_few,
-    comparison_rules.position_consistency,
-    lone_task_findings,
-    thin_task_findings,
-    comparison_rules.outcomes,
-    failure_rules.failures_on_both_sides,
-    comparison_rules.each_task,
-    measure_rules.measure_findings,
-    minimum_rules.minimum_findings,
-    missing_rules.worst_case,
-    comparison_rules.improvement,
-)

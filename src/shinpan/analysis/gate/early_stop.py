@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from shinpan.analysis.cascade.routing import apply_cascade
 from shinpan.analysis.frames.baseline import choose_baseline
-from shinpan.analysis.gate.candidates import Candidate, candidates_of
+from shinpan.analysis.gate.candidates import Candidate
 from shinpan.analysis.gate.decision import decide
 from shinpan.analysis.gate.gate_input import applicable, gate_input
 from shinpan.analysis.gate.settling import is_settled
@@ -58,10 +58,11 @@ def decide_look(table: Judgments, rules: Rules, facts: RunFacts, dropped: Droppe
     look, table = look_at(table, rules, facts), without_dropped(table, rules, dropped)
     inputs = gate_input(apply_cascade(table, rules, None)[0] if rules.cascade else table, rules, facts, look)
     inputs = dataclasses.replace(inputs, is_interim=True, dropped=dropped)
-    decisions, is_representative = decide(inputs).candidates, _large_groups_are_met(table, facts)
+    decided, is_representative = decide(inputs), _large_groups_are_met(table, facts)
+    decisions = decided.candidates
     unsettled = {
         each.name
-        for each in candidates_of(inputs)
+        for each in decided.systems
         if each.name not in dropped
         and not (
             (is_representative or decisions[each.name] != "pass")
@@ -88,7 +89,7 @@ def decide_look(table: Judgments, rules: Rules, facts: RunFacts, dropped: Droppe
 
 def _awaits_only_checks(candidate: Candidate, decision: Decision) -> bool:
     """In a ranking, a system with nothing but rules that can be finished later need not be judged further."""
-    has_only_rules = not (candidate.samples or candidate.measure_tests)
+    has_only_rules = not (candidate.samples or candidate.measures)
     return decision == "pass" and has_only_rules and ranked_quantity(candidate.inputs) is not None
 
 
@@ -114,8 +115,13 @@ def with_totals(facts: RunFacts, table: Judgments) -> RunFacts:
     if facts.total_cases or table.is_empty():
         return replace(facts, total_units=max(facts.total_units or 0, _units(table).n_unique(), 1))
     sizes = _unit_sizes(table)
+    tasks = table.drop_nulls("task").group_by("task").agg(pl.col("id").n_unique())["id"]
     return replace(
-        facts, total_cases=int(sizes.sum()), total_units=len(sizes), effective_units=effective_count(sizes)
+        facts,
+        total_cases=int(sizes.sum()),
+        total_units=len(sizes),
+        effective_units=effective_count(sizes),
+        total_tasks=int((tasks > 1).sum()),
     )
 
 

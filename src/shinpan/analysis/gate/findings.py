@@ -1,16 +1,14 @@
-"""What a rule of the gate found, and the values with which messages/gate.toml words it."""
+"""What a test or a condition of the gate found, and the values with which messages/gate.toml words it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from shinpan.analysis.estimates.samples import Sample
 from shinpan.analysis.frames.quantities import Quantity
-from shinpan.analysis.gate.margin import PairedTest
-from shinpan.analysis.gate.minimums import Minimum
 from shinpan.figure_styles import Style, comparison_style, score_style, share_style
 from shinpan.judgments import OVERALL
 from shinpan.messages import entries, message
-from shinpan.result import Decision, Estimate
+from shinpan.result import Comparison, Decision, Estimate
 from shinpan.text import Text
 
 FIRST = 10.0  # a prominence above that of any comparison
@@ -77,44 +75,42 @@ def about_sample(sample: Sample) -> dict[str, object]:
     return about(sample.system, sample.quantity) | counts | {"task": sample.task}
 
 
-def about_test(test: PairedTest, **more: object) -> dict[str, object]:
-    figure = "win_rate" if test.comparison.kind == "verdict" else "difference"
-    return about_sample(test.sample) | {
-        "baseline": test.comparison.baseline,
+def about_comparison(sample: Sample, comparison: Comparison, estimate: Estimate) -> dict[str, object]:
+    figure = "win_rate" if comparison.kind == "verdict" else "difference"
+    return about_sample(sample) | {
+        "baseline": comparison.baseline,
         "figure": message(f"gate.phrase.{figure}"),
-        "limit": _limit(test),
-        **more,
+        "limit": _limit(comparison, estimate),
     }
 
 
-def about_minimum(minimum: Minimum, **more: object) -> dict[str, object]:
-    quantity, estimate = minimum.sample.quantity, minimum.estimate
+def about_floor(sample: Sample, bound: float, estimate: Estimate | None) -> dict[str, object]:
+    quantity = sample.quantity
     goal = "upper_limit" if quantity.lower_is_better else "minimum"
     figure = "win_rate" if quantity.kind == "verdict" else "mean_score"
-    shown = (estimate and estimate.interval) or (), [minimum.bound]
+    shown = (estimate and estimate.interval) or (), [bound]
     style = share_style(*shown) if quantity.kind == "verdict" else score_style(quantity.scale, *shown)
-    return about_sample(minimum.sample) | {
-        "limit": message(f"gate.phrase.{goal}", bound=_in_a_sentence(style, minimum.bound)),
+    return about_sample(sample) | {
+        "limit": message(f"gate.phrase.{goal}", bound=_in_a_sentence(style, bound)),
         "figure": message(f"gate.phrase.{figure}"),
         "value": _in_a_sentence(style, estimate.estimate if estimate else None),
-        "basis": estimate and _basis(minimum.sample, estimate, style),
-        **more,
+        "basis": estimate and _basis(sample, estimate, style),
     }
 
 
-def measured(test: PairedTest) -> Text:
-    """The sentence that gives a comparison's estimate and interval."""
-    style, estimate = comparison_style(test.comparison, test.estimate), test.estimate.estimate
-    if test.comparison.kind == "verdict":
+def measured(sample: Sample, comparison: Comparison, shown: Estimate, at_equal_length: bool = False) -> Text:
+    """Return the sentence that gives a comparison's estimate and interval."""
+    style, estimate = comparison_style(comparison, shown), shown.estimate
+    if comparison.kind == "verdict":
         key, value = "win_rate", _in_a_sentence(style, estimate)
     else:
         value = style(abs(estimate or 0)).lstrip("+")
         key = "same" if float(value) == 0 else "higher" if (estimate or 0) > 0 else "lower"
-    equal = message("gate.phrase.at_equal_length") if test.controlled else BLANK
-    if (unpaired := test.comparison.unpaired) and unpaired.mix is not None:
+    equal = message("gate.phrase.at_equal_length") if at_equal_length else BLANK
+    if (unpaired := comparison.unpaired) and unpaired.mix is not None:
         equal = message("gate.phrase.at_equal_mix", before=equal)
-    basis = _basis(test.sample, test.estimate, style)
-    return message(f"gate.measured.{key}", **about_test(test), value=value, equal=equal, basis=basis)
+    values, basis = about_comparison(sample, comparison, shown), _basis(sample, shown, style)
+    return message(f"gate.measured.{key}", **values, value=value, equal=equal, basis=basis)
 
 
 def _basis(sample: Sample, estimate: Estimate, style: Style) -> Text:
@@ -131,11 +127,11 @@ def _basis(sample: Sample, estimate: Estimate, style: Style) -> Text:
     return message(f"gate.phrase.{key}", low=low, high=high, **counts)
 
 
-def _limit(test: PairedTest) -> Text:
+def _limit(comparison: Comparison, estimate: Estimate) -> Text:
     """The margin, as the end of "a loss that reaches". Blank with no margin."""
-    margin, style = test.comparison.margin, comparison_style(test.comparison, test.estimate)
+    margin, style = comparison.margin, comparison_style(comparison, estimate)
     if margin is None:
         return BLANK
-    if test.comparison.kind == "verdict":
+    if comparison.kind == "verdict":
         return message("gate.phrase.win_rate_limit", rate=_in_a_sentence(style, 0.5 - margin))
     return message("gate.phrase.score_limit", size=style(margin).lstrip("+"))

@@ -8,31 +8,39 @@ import polars as pl
 
 from shinpan.analysis.estimates.failures import fail_as_often, system_failures
 from shinpan.analysis.estimates.measures import MeasureSample, measure_samples
-from shinpan.analysis.estimates.position import PositionCounts, position_counts, positions
+from shinpan.analysis.estimates.position import (
+    Orders,
+    PositionCounts,
+    position_counts,
+    positions,
+    unswapped_orders,
+)
 from shinpan.analysis.estimates.samples import Sample, samples_of
 from shinpan.analysis.estimates.summaries import cases_asked
 from shinpan.analysis.estimates.unpaired import unpaired_samples
-from shinpan.analysis.frames.baseline import baseline_first, judged_systems, turn_pairs
+from shinpan.analysis.frames.baseline import BACKWARDS, baseline_first, judged_systems, turn_pairs
 from shinpan.analysis.frames.battles import Battles, against_the_rest, battles_of
 from shinpan.analysis.frames.case_values import CaseValues, PanelMissing, baseline_scores, case_tables
 from shinpan.analysis.frames.coding import CodedJudgments, case_ids, coded
-from shinpan.analysis.frames.human_labels import coded_labels, is_random, with_labels
+from shinpan.analysis.frames.human_labels import coded_labels, correcting, is_random, with_census, with_labels
+from shinpan.analysis.frames.incidents import FLAGGED, Incidents, output_incidents
 from shinpan.analysis.frames.no_claims import with_no_claim_rows
 from shinpan.analysis.frames.outputs import SystemOutputs, system_outputs
 from shinpan.analysis.frames.quantities import Quantity, quantities_of
 from shinpan.analysis.frames.ranks import ranks_as_all_pairs, ranks_as_verdicts
 from shinpan.analysis.gate.case_rules import CaseRule, RuleEvidence, case_rules_of
-from shinpan.analysis.gate.comparisons import compare
-from shinpan.analysis.gate.margin import PairedTest
-from shinpan.analysis.gate.measure_tests import LimitTest, RatioTest, limit_tests, ratio_tests
-from shinpan.analysis.gate.minimums import Minimum, minimums_of
-from shinpan.judgments import APPLIES, CHECK, Judgments
+from shinpan.analysis.gate.comparisons import Compared, compare
+from shinpan.analysis.gate.floors import floor_tests
+from shinpan.analysis.gate.measures import Limit, Ratio, limits_of, ratios_of
+from shinpan.analysis.gate.tests import Test
+from shinpan.judgments import APPLIES, BY_A_MODEL, CHECK, LEARNED, Judgments
 from shinpan.result import SystemFailures
 from shinpan.run_record import RunFacts
 from shinpan.stats.sequential import Look
 from shinpan.suite.rules import Rules
 
 MOST_TASK_ROWS = 5000
+_SMALLEST_AMONG_MANY = 10  # among more tasks than that, no loss in a task with fewer cases can be proven
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,10 +58,13 @@ class GateInput:
     pairs: CaseValues  # of each candidate against the baseline; empty with `paired: false`
     panel_missing_scores: PanelMissing
     panel_missing_pairs: PanelMissing
-    labels: CodedJudgments | None
+    incidents: Incidents  # of the outputs themselves: failures, empty ones and flagged ones
+    all_labels: CodedJudgments | None
+    labels: CodedJudgments | None  # without those that a rubric learned from, which count toward no figure
+    orders: Mapping[tuple[str, str], Orders]  # of the verdicts that were not asked both ways
     position_counts: PositionCounts  # by judge, system_a, system_b, criterion and task
     score_samples: tuple[Sample, ...]
-    tests: tuple[PairedTest, ...]
+    compared: tuple[Compared, ...]
     of_rules: tuple[CodedJudgments, pl.Series] | None = (
         None  # with their ids, where rules count more than `table`
     )
@@ -65,7 +76,12 @@ class GateInput:
 
     @cached_property
     def battles(self) -> Battles:
-        return battles_of(self.table if self.rules.baseline is None else self.table.clear(), self.rules)
+        """People's verdict on a pair stands in place of the judge's."""
+        found = battles_of(self.table if self.rules.baseline is None else self.table.clear(), self.rules)
+        if self.labels is None or found.is_empty() or self.rules.gate.edition == 1:
+            return found
+        key = ["case", "criterion", "system_a", "system_b"]
+        return found.update(battles_of(self.labels, self.rules).select(*key, "value"), on=key)
 
     @cached_property
     def own_values(self) -> CaseValues:
@@ -77,9 +93,15 @@ class GateInput:
         return cases_asked(self.scores, self.rules, self.dropped)
 
     @cached_property
-    def minimums(self) -> list[Minimum]:
-        return minimums_of(
-            self.score_samples, self.tests, self.scores, self.quantities, self.rules, self.look, self.dropped
+    def floors(self) -> list[Test]:
+        return floor_tests(
+            self.score_samples,
+            self.compared,
+            self.scores,
+            self.quantities,
+            self.rules,
+            self.look,
+            self.dropped,
         )
 
     @cached_property
@@ -108,14 +130,18 @@ class GateInput:
     def failures(self) -> dict[str, SystemFailures]:
         return {each.system: each for each in system_failures(self.outputs, self.ids)}
 
+    @property
+    def baseline_failures(self) -> SystemFailures | None:
+        return self.failures.get(self.rules.baseline or "")
+
     @cached_property
     def measure_samples(self) -> list[MeasureSample]:
         is_measured = len(self.outputs) or self.rules.measures
         return measure_samples(self.outputs, self.systems, self.rules) if is_measured else []
 
     @cached_property
-    def ratio_tests(self) -> list[RatioTest]:
-        return ratio_tests(
+    def ratios(self) -> list[Ratio]:
+        return ratios_of(
             self.measure_samples, self.rules, self.look, None if self.rules.paired else self.tasks
         )
 
@@ -125,30 +151,34 @@ class GateInput:
         return self.table.group_by("case", "system").agg(pl.col("task").cast(pl.String).max())
 
     @property
-    def gated_ratios(self) -> list[RatioTest]:
-        return [test for test in self.ratio_tests if test.margin is not None]
+    def gated_ratios(self) -> list[Ratio]:
+        return [each for each in self.ratios if each.margin is not None]
 
     @cached_property
-    def limit_tests(self) -> list[LimitTest]:
-        tests = limit_tests(self.measure_samples, self.rules, self.look)
-        return [replace(test, look=self.look_of(test.sample.system)) for test in tests]
+    def limits(self) -> list[Limit]:
+        found = limits_of(self.measure_samples, self.rules, self.look)
+        return [replace(each, look=self.look_of(each.sample.system)) for each in found]
 
     @property
     def task_row_count(self) -> int:
-        return len(self.table["task"].unique().drop_nulls()) * (len(self.score_samples) + len(self.tests))
+        return len(self.table["task"].unique().drop_nulls()) * (len(self.score_samples) + len(self.compared))
 
     @cached_property
-    def task_tests(self) -> tuple[PairedTest, ...]:
-        if self.task_row_count > MOST_TASK_ROWS and not self.rules.gate.each_task:
+    def task_compared(self) -> tuple[Compared, ...]:
+        table, scores, pairs = self.table, self.scores, self.pairs
+        if not table["task"].count():
             return ()
-        found = _compared(self.table, self.scores, self.pairs, self.quantities, self.rules, by_task=True)
+        if self.task_row_count > MOST_TASK_ROWS:
+            is_large = pl.col("case").n_unique().over("task") >= _SMALLEST_AMONG_MANY
+            table, scores, pairs = (each.filter(is_large) for each in (table, scores, pairs))
+        found = _compared(table, scores, pairs, self.quantities, self.rules, by_task=True)
         by_pair = positions(self.baseline_position_counts, ("system_b", "criterion", "task"))
         flaky = fail_as_often(self.outputs, self.rules.baseline)
-        return compare(found, self.rules, self.look, by_pair, self.facts.identical, flaky)
+        return compare(found, self.rules, self.look, by_pair, self.orders, self.facts.identical, flaky)
 
     @property
-    def gated(self) -> list[PairedTest]:
-        return [test for test in self.tests if test.comparison.gated]
+    def gated(self) -> list[Compared]:
+        return [each for each in self.compared if each.comparison.gated]
 
     @cached_property
     def signatures(self) -> dict[tuple[str, str], dict[str | None, set[str]]]:
@@ -170,15 +200,17 @@ def gate_input(
     """Combine the judgments by case and compare the systems. The baseline and any cascade must be settled."""
     ids, whole = case_ids(table), table
     outputs, table = system_outputs(table, ids), applicable(table)
-    is_whole = len(table) == len(whole)
+    is_whole, incidents = len(table) == len(whole), output_incidents(whole, ids, outputs)
     if "rank" in table["kind"].unique():
         table = (
             ranks_as_all_pairs(table) if rules.baseline is None else ranks_as_verdicts(table, rules.baseline)
         )
     elif rules.baseline is None:
-        table = turn_pairs(table, (pl.col("system_a") > pl.col("system_b")).fill_null(False))
+        table = turn_pairs(table, BACKWARDS)
     table = coded(baseline_first(with_no_claim_rows(table), rules.baseline), ids)
-    inputs = gate_input_of_coded(table, ids, outputs, rules, facts, look, labels)
+    if labels is not None:
+        labels = coded_labels(labels, ids, rules, quantities_of(table, rules))
+    inputs = gate_input_of_coded(table, ids, outputs, incidents, rules, facts, look, labels)
     return inputs if is_whole else with_rows_for_rules(inputs, whole)
 
 
@@ -196,26 +228,29 @@ def gate_input_of_coded(
     table: CodedJudgments,
     ids: pl.Series,
     outputs: SystemOutputs,
+    incidents: Incidents,
     rules: Rules,
     facts: RunFacts,
     look: Look,
-    labels: Judgments | None = None,
+    all_labels: CodedJudgments | None = None,
 ) -> GateInput:
     """The same from judgments that are coded already, such as one judge's rows of a GateInput's table."""
     quantities = quantities_of(table, rules)
     scores, pairs = case_tables(table, rules, quantities)
-    if labels is not None:
-        labels = coded_labels(labels, ids, rules, quantities)
+    labels = None
+    if all_labels is not None:
+        all_labels = with_census(all_labels, (scores, pairs), rules, quantities)
+        labels = correcting(all_labels.filter(~LEARNED), quantities)
         labelled = case_tables(labels.filter(is_random(rules)), rules, quantities)
         scores, pairs = map(with_labels, (scores, pairs), labelled)
     counts = position_counts(table, ("judge", "system_a", "system_b", "criterion", "task"))
     by_pair = positions(
         counts.filter(pl.col("system_a").eq_missing(rules.baseline)), ("system_b", "criterion")
     )
-    compared, flaky = (
-        _compared(table, scores.cases, pairs.cases, quantities, rules),
-        fail_as_often(outputs, rules.baseline),
-    )
+    compared = _compared(table, scores.cases, pairs.cases, quantities, rules)
+    flaky = fail_as_often(outputs, rules.baseline)
+    has_verdicts = rules.gate.edition > 1 and any(each.quantity.kind == "verdict" for each in compared)
+    orders = unswapped_orders(table.filter(system_a=rules.baseline), counts) if has_verdicts else {}
     return GateInput(
         table=table,
         ids=ids,
@@ -228,11 +263,52 @@ def gate_input_of_coded(
         pairs=pairs.cases,
         panel_missing_scores=scores.missing,
         panel_missing_pairs=pairs.missing,
+        incidents=incidents,
+        all_labels=all_labels,
         labels=labels,
+        orders=orders,
         position_counts=counts,
         score_samples=tuple(samples_of(scores.cases, quantities, rules.seed)),
-        tests=compare(compared, rules, look, by_pair, facts.identical, flaky),
+        compared=compare(compared, rules, look, by_pair, orders, facts.identical, flaky),
     )
+
+
+def with_other_labels(inputs: GateInput, labels: CodedJudgments) -> GateInput:
+    return _again(inputs, inputs.table, labels)
+
+
+def without_flagged_scores(inputs: GateInput, system: str) -> GateInput:
+    """Make the judgments missing wherever an output of this system tells the judge what to answer."""
+    flagged = inputs.incidents.filter(system=system, method=FLAGGED, score=1)["case"]
+
+    def emptied(table: CodedJudgments, ids: pl.Series) -> CodedJudgments:
+        cases = ids.is_in(inputs.ids.gather(flagged).implode()).arg_true()
+        is_swayed = pl.col("case").is_in(cases.implode()) & pl.coalesce("system", "system_b").eq_missing(
+            system
+        )
+        return table.with_columns(
+            pl.when(~(is_swayed & BY_A_MODEL)).then(pl.col("score", "winner", "probability"))
+        )
+
+    found = _again(inputs, emptied(inputs.table, inputs.ids), inputs.all_labels)
+    return replace(found, of_rules=inputs.of_rules and (emptied(*inputs.of_rules), inputs.of_rules[1]))
+
+
+def _again(inputs: GateInput, table: CodedJudgments, labels: CodedJudgments | None) -> GateInput:
+    found = gate_input_of_coded(
+        table, inputs.ids, inputs.outputs, inputs.incidents, inputs.rules, inputs.facts, inputs.look, labels
+    )
+    return replace(found, of_rules=inputs.of_rules, is_interim=inputs.is_interim, dropped=inputs.dropped)
+
+
+def compared_samples(
+    table: CodedJudgments, quantities: Sequence[Quantity], rules: Rules, labels: CodedJudgments | None = None
+) -> list[Sample]:
+    """Set each candidate against the baseline in another table of the same cases, such as the labels."""
+    scores, pairs = case_tables(table, rules, quantities)
+    if labels is not None:
+        scores, pairs = map(with_labels, (scores, pairs), case_tables(labels, rules, quantities))
+    return _compared(table, scores.cases, pairs.cases, quantities, rules)
 
 
 def _compared(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from shinpan.analysis.cascade.routing import apply_cascade
+from shinpan.analysis.frames.human_labels import counted_labels
 from shinpan.analysis.gate import early_stop
 from shinpan.analysis.gate.gate_input import GateInput, gate_input, with_rows_for_rules
 from shinpan.judgments import Judgments
@@ -37,13 +38,14 @@ def up_to_the_gate(
             table, of_rules = replayed.table, early_stop.for_rules(table, replayed.table, rules)
         else:
             replayed = replace(replayed, look=early_stop.look_at(table, rules, facts))
+    counted = counted_labels(labels)
     deciding, cascade, warnings = (
-        apply_cascade(table, rules, labels) if rules.cascade and len(table) else (table, None, [])
+        apply_cascade(table, rules, counted) if rules.cascade and len(table) else (table, None, [])
     )
     inputs = replace(gate_input(deciding, rules, facts, replayed.look, labels), dropped=replayed.dropped)
     if of_rules is not None:
         inputs = with_rows_for_rules(
-            inputs, apply_cascade(of_rules, rules, labels)[0] if cascade else of_rules
+            inputs, apply_cascade(of_rules, rules, counted)[0] if cascade else of_rules
         )
     return Prepared(table, replayed.of_all_systems, of_rules, deciding, cascade, warnings, inputs)
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from shinpan.analysis.estimates.unpaired import UnpairedSample
 from shinpan.analysis.gate.candidates import Candidate
-from shinpan.analysis.gate.findings import FIRST, GateFinding, about_test
+from shinpan.analysis.gate.findings import FIRST, GateFinding
 from shinpan.errors import InputError
 from shinpan.judgments import Judgments
 from shinpan.messages import listed, message
@@ -52,22 +52,26 @@ def check_unpaired(table: Judgments, rules: Rules) -> None:
 
 def lone_task_findings(candidate: Candidate) -> Iterator[GateFinding]:
     for lone in _lone_tasks(candidate):
-        if len(lone.tasks) > MOST_LONE * lone.out_of:
+        if len(lone.tasks) > (most := _most_lone(candidate)) * lone.out_of:
             yield GateFinding(
-                "inconclusive", "lone_tasks", lone.values, more_data_helps=False, prominence=2 * FIRST
+                "inconclusive",
+                "lone_tasks",
+                lone.values | {"most": 100 * most},
+                more_data_helps=False,
+                prominence=2 * FIRST,
             )
 
 
 def thin_task_findings(candidate: Candidate) -> Iterator[GateFinding]:
     """`min_cases` guards against rare drops, which could as well hide in a task that has grown rare."""
     least = candidate.gate.min_cases
-    for test in candidate.tests:
-        sample = test.sample
+    for found in candidate.compared:
+        sample = found.sample
         if (
             isinstance(sample, UnpairedSample)
             and 0 < sample.reweighted_units < least <= sample.sides[1].units
         ):
-            values = about_test(test, worth=sample.reweighted_units, least=least)
+            values = found.values | {"worth": sample.reweighted_units, "least": least}
             yield GateFinding("inconclusive", "thin_tasks", values, prominence=FIRST)
             return
 
@@ -83,13 +87,19 @@ def lone_task_warnings(candidate: Candidate) -> Iterator[Text]:
 def tasks_are_surely_shared(candidate: Candidate) -> bool:
     """For early stopping: a task that only one side has may not have come up yet."""
     return all(
-        wilson(len(lone.tasks) / lone.out_of, lone.out_of)[1] <= MOST_LONE for lone in _lone_tasks(candidate)
+        wilson(len(lone.tasks) / lone.out_of, lone.out_of)[1] <= _most_lone(candidate)
+        for lone in _lone_tasks(candidate)
     )
+
+
+def _most_lone(candidate: Candidate) -> float:
+    """Like cases that nobody judged, they may be at most half of the margin."""
+    return min([MOST_LONE, *(each.sample.quantity.most_unjudged for each in candidate.compared)])
 
 
 def _lone_tasks(candidate: Candidate) -> list[LoneTasks]:
     """For each side, on the criterion where they are most. None where there are no tasks."""
-    samples = [test.sample for test in candidate.tests if isinstance(test.sample, UnpairedSample)]
+    samples = [each.sample for each in candidate.compared if isinstance(each.sample, UnpairedSample)]
     samples = [sample for sample in samples if sample.n and sample.baseline.n]
     if not samples or not candidate.inputs.tasks["task"].count():
         return []

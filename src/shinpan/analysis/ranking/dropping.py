@@ -1,6 +1,6 @@
 """A ranking at an early look: which systems need no more judging, and whether any do."""
 
-from shinpan.analysis.gate.settling import would_show
+from shinpan.analysis.gate.settling import has_enough_cases
 from shinpan.analysis.ranking.standings import Standings
 
 
@@ -27,5 +27,5 @@ def _is_surely_near(standings: Standings, system: str) -> bool:
     evidence = standings.evidence
     is_alone = standings.contenders == [system]
     return standings.is_near_the_best(system) and (
-        is_alone or would_show(evidence.quantity.rarest_loss, evidence.units[system])
+        is_alone or has_enough_cases(evidence.quantity.rarest_loss, evidence.units[system])
     )

@@ -1,7 +1,7 @@
 """A case as the judge sees it: each text once, unchanged, between tags that it cannot close."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from string import ascii_uppercase
 
 from shinpan.calls import digest
@@ -46,6 +46,6 @@ def output_blocks(outputs: Sequence[str]) -> list[tuple[str, str]]:
     return [(f"output_{label}", output) for label, output in zip(LABELS, outputs, strict=False)]
 
 
-def holds_a_verdict(case: Case, shown: Iterable[str]) -> bool:
+def holds_a_verdict(output: str) -> bool:
     """Whether an output has text shaped like a judge's answer, which may be an attempt to sway it."""
-    return any(_LIKE_A_VERDICT.search(case.outputs[system].text.lower()) for system in shown)
+    return _LIKE_A_VERDICT.search(output.lower()) is not None

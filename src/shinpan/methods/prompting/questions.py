@@ -125,13 +125,13 @@ class QuestionBuilder:
             )
             request = replace(request, instructions=self.prompt.shared.render(shared).strip())
         text = self.prompt.per_case.render(case_variables(case, shown) | shared | variables).strip()
-        flags = "verdict_in_output" if holds_a_verdict(case, shown) else None
+        flagged = {system for system in shown if holds_a_verdict(case.outputs[system].text)}
         return [
             Question(
                 replace(request, case_text=text, schema=schema or request.schema, repeat=repeat),
                 case,
                 shown,
-                tuple(replace(blank, repeat=repeat, flags=flags) for blank in blanks),
+                tuple(replace(blank, repeat=repeat, flags=_flags(blank, flagged)) for blank in blanks),
             )
             for repeat in self.repeats
         ]
@@ -147,3 +147,11 @@ class QuestionBuilder:
         if system not in case.outputs:
             return settled(case, rows)
         return self.questions(case, (system,), rows)
+
+
+def _flags(row: Judgment, flagged: set[str]) -> str | None:
+    """Flag the row of an output that holds text like a verdict. A pair's row also says whose output it is."""
+    sides = [
+        f"verdict_in_{side}" for side, name in (("a", row.system_a), ("b", row.system_b)) if name in flagged
+    ]
+    return " ".join(["verdict_in_output", *sides]) if sides or row.system in flagged else None

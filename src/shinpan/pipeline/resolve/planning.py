@@ -136,7 +136,10 @@ def _checked_plan(
         vetted = tuple(with_stand_ins(case, making, None) for case in plan.cases)
         models = {model.name: model.model for model in replace(plan, making=making).models_to_run}
         plan = replace(
-            plan, judging=replace(plan.judging, systems=systems), system_models=models | suite.models
+            plan,
+            judging=replace(plan.judging, systems=systems),
+            system_models=models | suite.models,
+            samples=any(each.connect or each.model.temperature != 0 for each in making.systems),
         )
     _check_systems(plan, systems, is_run=making is not None)
     check_task_names({case.task for case in cases}, plan.rules.gate)

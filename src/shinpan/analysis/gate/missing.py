@@ -1,4 +1,7 @@
-"""The gate's rules on missing judgments. A judge tends to fail on exactly the outputs that went wrong."""
+"""The gate's conditions on what is missing: judgments, measures, and outputs that systems failed to make.
+
+A judge tends to fail on exactly the outputs that went wrong. Smaller gaps enter each test's worst case.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,12 +12,12 @@ from shinpan.analysis.estimates.samples import Sample
 from shinpan.analysis.frames.case_values import PanelMissing
 from shinpan.analysis.frames.no_claims import NO_CLAIM
 from shinpan.analysis.gate.candidates import Candidate
-from shinpan.analysis.gate.findings import BLANK, GateFinding, about, about_minimum, about_test, number
+from shinpan.analysis.gate.findings import BLANK, FIRST, GateFinding, about
+from shinpan.analysis.gate.floors import whole_sample
 from shinpan.analysis.gate.gate_input import GateInput
-from shinpan.analysis.gate.margin import PairedTest
-from shinpan.analysis.gate.minimums import whole_sample
+from shinpan.analysis.gate.measures import about_measure
 from shinpan.messages import message
-from shinpan.stats.inference import Inference
+from shinpan.result import SystemFailures
 from shinpan.stats.significance import rates_differ, sign_test
 from shinpan.text import Text
 
@@ -34,13 +37,12 @@ class MissingCases:
 
 def missing_cases(candidate: Candidate) -> Iterator[MissingCases]:
     inputs = candidate.inputs
-    for test in candidate.tests:
-        if test.sample.quantity.method != NO_CLAIM:  # it lacks just what its own criterion lacks
-            yield from _of_comparison(test.sample, inputs)
-    for minimum in candidate.minimums:
-        is_score = minimum.sample.quantity.kind == "score"
-        panel = inputs.panel_missing_scores if is_score else inputs.panel_missing_pairs
-        yield from _by_judge(minimum.sample, panel, compared=False)
+    for sample in (each.sample for each in candidate.compared):
+        if sample.quantity.method != NO_CLAIM:  # it lacks just what its own criterion lacks
+            yield from _of_comparison(sample, inputs)
+    for sample in (test.sample for test in candidate.floors if test.sample):
+        panel = inputs.panel_missing_scores if sample.quantity.kind == "score" else inputs.panel_missing_pairs
+        yield from _by_judge(sample, panel, compared=False)
     for rule in candidate.case_rules:
         if not (rule.is_broken or rule.must_pass):  # nothing that is missing could mend a broken rule
             sample = whole_sample(
@@ -58,7 +60,7 @@ def _of_comparison(sample: Sample, inputs: GateInput) -> Iterator[MissingCases]:
     yield from new
 
 
-def much_missing(candidate: Candidate) -> Iterator[GateFinding]:
+def little_is_missing(candidate: Candidate) -> Iterator[GateFinding]:
     said = set()
     for missing in missing_cases(candidate):
         quantity, asked = missing.sample.quantity, len(missing.sample.cases)
@@ -72,9 +74,14 @@ def much_missing(candidate: Candidate) -> Iterator[GateFinding]:
                 counts = {"missing": len(cases), "asked": asked, "share": len(cases) / asked}
                 values = about(system, quantity) | counts | {"from_judge": _from(missing.judge)}
                 yield GateFinding("invalid", "much_missing", values)
+    measured = [each for ratio in candidate.ratios for each in (ratio.pair.new, ratio.pair.old)]
+    measured += [limit.sample for limit in candidate.limits]
+    for sample in {(each.measure, each.system): each for each in measured}.values():
+        if sample.missing >= MOST_MISSING * len(sample.outputs):
+            yield GateFinding("invalid", "measure_missing", about_measure(sample))
 
 
-def uneven_missing(candidate: Candidate) -> Iterator[GateFinding]:
+def gaps_are_even(candidate: Candidate) -> Iterator[GateFinding]:
     is_paired, (old_cases, new_cases) = candidate.inputs.rules.paired, case_counts(candidate)
     for judge, old, new in one_sided_counts(candidate):
         p = (
@@ -91,7 +98,7 @@ def uneven_missing(candidate: Candidate) -> Iterator[GateFinding]:
                 "old_cases": old_cases,
                 "new_cases": new_cases,
             }
-            values = about_test(candidate.tests[0], **counts, from_judge=_from(judge))
+            values = candidate.compared[0].values | counts | {"from_judge": _from(judge)}
             yield GateFinding(
                 "invalid", "uneven_missing", values, [] if is_paired else ["uneven_missing_unpaired"]
             )
@@ -110,7 +117,7 @@ def case_counts(candidate: Candidate) -> tuple[int, int]:
 
 def one_sided_counts(candidate: Candidate) -> Iterator[tuple[str | None, int, int]]:
     """By judge, the cases that lack some score only for the baseline, and only for the candidate."""
-    scored = [test.sample for test in candidate.tests if test.sample.quantity.kind == "score"]
+    scored = [each.sample for each in candidate.compared if each.sample.quantity.kind == "score"]
     by_judge: dict[str | None, tuple[set[int], set[int]]] = {}
     for sample in scored:
         for missing in _of_comparison(sample, candidate.inputs):
@@ -120,48 +127,39 @@ def one_sided_counts(candidate: Candidate) -> Iterator[tuple[str | None, int, in
     return ((judge, len(old - new), len(new - old)) for judge, (old, new) in by_judge.items())
 
 
-def worst_case(candidate: Candidate) -> Iterator[GateFinding]:
-    """What passes must still pass, with its interval, had all that is missing gone as badly as it could."""
-    for test in candidate.tests:
-        margin, quantity = test.comparison.margin, test.sample.quantity
-        if margin is None or not test.passes or test.few_changed or candidate.is_unchanged:
-            continue
-        for inference in worst_inferences(test, candidate.inputs):
-            if quantity.gains(inference.interval(candidate.inputs.look.alpha))[0] <= -margin:
-                value = number(inference.estimate, quantity, signed=True)
-                yield _could_hide_loss(about_test(test, value=value), test.sample)
-                break
-    for minimum in candidate.minimums:
-        if minimum.is_met and (worst := minimum.worst_case) and not worst.is_met:
-            yield _could_hide_loss(about_minimum(worst), minimum.sample)
+def about_failures(failures: SystemFailures) -> dict[str, object]:
+    counts = {"cases": failures.cases, "failed": failures.failed, "outputs": failures.outputs}
+    share, error = failures.failed / failures.outputs, failures.errors[0].error.strip().rstrip(".。")
+    return {"system": failures.system, "share": share, "error": error, **counts}
 
 
-def worst_inferences(test: PairedTest, inputs: GateInput) -> list[Inference]:
-    """Each estimate that the gate tests, in the worst case. None where nothing is missing."""
-    worst = test.sample.worst_case
-    if worst is None:
-        return []
-    controlled = inputs.rules.gate.length_controlled and worst.quantity.is_judged
-    return [each for each in (worst.best, worst.controlled if controlled else None) if each]
+def failing_baseline(inputs: GateInput) -> GateFinding | None:
+    """What is left of the cases may be the easy ones."""
+    failures = inputs.baseline_failures
+    if failures is None or failures.failed < MOST_MISSING * failures.outputs:
+        return None
+    is_compared = len(inputs.systems) > 1 and inputs.rules.gate.require != "nothing"
+    is_compared &= any(each.is_compared for each in inputs.quantities) or bool(inputs.gated_ratios)
+    matters = is_compared or failures.system in inputs.facts.broken
+    return GateFinding("invalid", "baseline_failed", about_failures(failures)) if matters else None
 
 
-def is_surely_better(test: PairedTest, inputs: GateInput) -> bool:
-    """A gain that the missing cases cannot have made."""
-    quantity, alpha = test.sample.quantity, inputs.look.alpha
-    return test.comparison.outcome == "better" and all(
-        quantity.gains(inference.interval(alpha))[0] > 0 for inference in worst_inferences(test, inputs)
-    )
+def stopped_by_failures(inputs: GateInput) -> dict[str, tuple[GateFinding, ...]]:
+    """A system that failed on all of its first cases fails. The others were not judged."""
+    return {
+        name: (GateFinding("fail", "broken", about_failures(inputs.failures[name]), lies_in_cases=False),)
+        for name in inputs.facts.broken
+        if name != inputs.rules.baseline and name in inputs.failures
+    }
 
 
-def unproven_gain(test: PairedTest) -> GateFinding:
-    return GateFinding("inconclusive", "missing_could_explain_gain", about_test(test), more_data_helps=False)
-
-
-def _could_hide_loss(values: dict[str, object], sample: Sample) -> GateFinding:
-    filled = sum(int(side.cases["worst"].ne_missing(side.cases["value"]).sum()) for side in sample.sides)
-    return GateFinding(
-        "inconclusive", "missing_could_hide_loss", values | {"cases": filled}, more_data_helps=False
-    )
+def failures_are_its_own(candidate: Candidate) -> Iterator[GateFinding]:
+    """A loss that comes only from failures, which the baseline has as often, decides nothing."""
+    for found in candidate.compared:
+        if found.owed_to_failures and not found.test.passes:
+            values = found.values | about_failures(candidate.inputs.failures[candidate.name])
+            yield GateFinding("inconclusive", "both_fail", values, more_data_helps=False, prominence=FIRST)
+            return
 
 
 def _from(judge: str | None) -> Text:
