@@ -43,7 +43,7 @@ def rates(kind: str, shape: str, cases: int, repeats: int, trials: int) -> dict[
             if world is harmful:
                 of_loss += [decide(each).decision for each in gated(inputs, 1)]
             else:
-                outcomes += [each.tests[0].comparison.outcome for each in gated(inputs, 1)]
+                outcomes += [each.compared[0].comparison.outcome for each in gated(inputs, 1)]
                 of_four += [decide(each).decision for each in gated(inputs, 4)]
     return {
         "false alarm": np.isin(outcomes, ["better", "worse"]).mean(),

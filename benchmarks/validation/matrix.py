@@ -67,7 +67,7 @@ def trial(setting: Setting, size: int, harmful: bool, chance: np.random.Generato
     table = run.table()
     labels = run.labels(LABELS[size]) if "labels" in setting.features else None
     decision, inputs = decided(table, setting.rules, labels)
-    outcome = next(each.comparison.outcome for each in inputs.tests if each.sample.system == "b")
+    outcome = next(each.comparison.outcome for each in inputs.compared if each.sample.system == "b")
     return decision.candidates["b"] == "pass", outcome in ("better", "worse")
 
 

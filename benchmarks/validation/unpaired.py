@@ -130,7 +130,7 @@ def trial(setting: Setting, harmful: bool, chance: np.random.Generator) -> tuple
     decision, inputs = decided(
         table, setting.rules, _as_judgments(labels) if setting.feature == "labels" else None
     )
-    outcome = inputs.ratio_tests[0].outcome if is_timed else inputs.tests[0].comparison.outcome
+    outcome = inputs.ratios[0].shown.outcome if is_timed else inputs.compared[0].comparison.outcome
     return decision.decision == "pass", outcome in ("better", "worse")
 
 

@@ -202,7 +202,7 @@ def test_wins_ties_and_losses_are_the_cases_above_at_and_below_a_half():
     rows = verdict_rows("jk", repeats=2)
     inputs = gate_input(judgments_table(rows), RULES, RunFacts(), Look())
     worths = inputs.pairs.select(side=(pl.col("value") - 0.5).sign())["side"].to_list()
-    [found] = [test.comparison for test in inputs.tests]
+    [found] = [test.comparison for test in inputs.compared]
     assert (found.wins, found.ties, found.losses) == tuple(worths.count(side) for side in (1, 0, -1))
 
 

@@ -8,7 +8,7 @@ from shinpan.analysis.analyse import analyse
 from shinpan.analysis.estimates.position import figures_from
 from shinpan.analysis.frames.quantities import Quantity
 from shinpan.analysis.gate import early_stop
-from shinpan.analysis.gate.margin import outcome_of
+from shinpan.analysis.gate.comparisons import outcome_of
 from shinpan.data.recorded.judgment_reader import read_judgments
 from shinpan.errors import InputError
 from shinpan.run_record import RunFacts
