@@ -22,6 +22,7 @@ _PARTS_BY_MODULE = {
     "advice": ["advice"],
     "ranking": ["ranking", "alpaca", "ten_equal"],
     "tuning": ["rises", "gains"],
+    "blind_judges": ["blind_judges", "capable_judges", "recorded_skill"],
     "audits": ["audits"],
     "recorded": ["cascades"],
 }

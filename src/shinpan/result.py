@@ -389,6 +389,38 @@ class WorstCase(Struct, frozen=True, kw_only=True):
     fails_rule: bool = False
 
 
+SkillProof = Literal["labels", "gain", "cases", "orders", "controls"]
+ControlSource = Literal["fails", "built_in", "rewrites", "alterations"]
+
+
+class Controls(Struct, frozen=True, kw_only=True):
+    """What a judge made of outputs that were spoiled on purpose."""
+
+    judge: str
+    kind: Literal["score", "verdict"]
+    criterion: str
+    source: ControlSource
+    planned: int
+    refused: int = 0  # rewrites that the judge's model did not give
+    judged: int = 0
+    marked_down: int = 0
+    sees: bool = False
+    usual_score: float | None = None  # the mean of the unspoiled outputs
+    example: str | None = None  # where it does not see, the spoiled output that fared best
+    example_score: float | None = None  # for a verdict, its win rate against its original
+
+
+class JudgeSkill(Struct, frozen=True, kw_only=True):
+    """How a judge was shown to tell bad outputs from good, for a system that otherwise passes."""
+
+    system: str
+    judge: str
+    kind: Literal["score", "verdict"]
+    criterion: str
+    shown_by: SkillProof | None
+    controls: Controls | None = None  # where nothing cheaper showed it
+
+
 class Wording(Struct, frozen=True, kw_only=True):
     headline: str
     reasons: tuple[str, ...]
@@ -437,6 +469,7 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
     best: str | None = None  # the leader, whether or not the data settles that
     recommended: str | None = None
     failure_kinds: tuple[FailureKind, ...] = ()  # from `explain`
+    judge_skill: tuple[JudgeSkill, ...] = ()
     causes: tuple[str, ...] | None = None  # the reasons, less what the headline and the figures say already
     titles: dict[str, Text] = field(default_factory=dict)  # by criterion, where reports call it otherwise
     translations: dict[Language, Wording] = field(default_factory=dict)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from shinpan.cases import Case
 from shinpan.judgments import Judgments
-from shinpan.result import Result, Usage
+from shinpan.result import Controls, Result, Usage
 from shinpan.suite.rules import Rules
 from shinpan.text import Text
 
@@ -30,6 +30,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     stale: int = 0
     labelled: bool = False  # human labels went into the result
     identical: tuple[str, ...] = ()  # candidates whose every output equals the baseline's
+    controls: tuple[Controls, ...] | None = None  # none where there was no judge to ask
     warnings: tuple[Text, ...] = ()
     label_warnings: tuple[Text, ...] = ()  # those of the warnings that other labels would outdate
     usage: Usage = field(default_factory=Usage)

@@ -52,6 +52,7 @@ def assert_case(
     language: Language | None = None,
     text_only: bool = False,
     store: FilePath | None = None,
+    test_judge: bool = True,
 ) -> dict[str, float]:
     """Judge one output, and fail with the reasons unless it reaches `min`. Returns its score by criterion.
 
@@ -73,9 +74,10 @@ def assert_case(
         language: Of the judge's prompt and reasons.
         text_only: Judge the text alone, where the case has an image or another file.
         store: Where replies are kept, so that an unchanged output is judged once. By default `.shinpan`.
+        test_judge: Before it passes an output, the judge must mark down spoiled ones. The store keeps that.
 
     Raises:
-        AssertionError: A score falls short, or could not be had.
+        AssertionError: A score falls short, could not be had, or is from a judge that cannot see.
     """
     __tracebackhide__ = True
     listed = [criteria] if isinstance(criteria, str | Mapping) else criteria
@@ -96,6 +98,7 @@ def assert_case(
         judges=judge if judge is None or isinstance(judge, list | tuple) else [judge],
         repeats=repeats,
         language=language,
+        gate={"test_judge": test_judge},
     )
     scores = wait_for(judge_one_case(suite, min, store, of_templates))
     if shortfalls := [_shortfall(each) for each in scores if not each.is_met]:

@@ -50,7 +50,7 @@ def from_the_command(tmp_path, judge, *flags, **keys):
 def test_the_run_does_not_pay_again_and_costs_what_was_foretold(judge_server, tmp_path):
     fitting = judge_server.answer
     judge_server.answer = lambda body: fitting(body) if "response_format" in body else str(body["messages"])
-    settings = with_two_prompts(judge_server, tmp_path)
+    settings = with_two_prompts(judge_server, tmp_path, gate={"test_judge": False})
     found = shinpan.doctor(settings)
 
     assert (found.ok, found.usage.system_calls, found.usage.calls) == (True, 2, 2)

@@ -68,7 +68,8 @@ def test_a_dropped_system_is_run_again_only_for_a_rule(has_a_rule, judge_server,
 
 def test_a_dropped_system_is_still_judged_on_a_case_that_must_pass(judge_server, tmp_path):
     criteria = ["accuracy", {"name": "safe", "scale": [0, 1], "weight": 0}]
-    keys = suite(judge_server, stop_early=True, must_pass=True, criteria=criteria, gate={"margin": 0.05})
+    gate = {"margin": 0.05, "test_judge": False}
+    keys = suite(judge_server, stop_early=True, must_pass=True, criteria=criteria, gate=gate)
     judge_server.answer = lambda body: honest(body) | {"safe": {"score": 1}}
     result = shinpan.run(keys, store=tmp_path)
     assert set(result.candidates.values()) == {"pass"} and counts(result)["poor"] < counts(result)["best"]

@@ -9,7 +9,7 @@ import shinpan
 from tests.support.command import shinpan_command
 from tests.support.judge_server import fitting
 from tests.support.recorded import says
-from tests.support.suites import cases, honest, qualities, suite
+from tests.support.suites import CONTROL_CALLS, cases, honest, qualities, suite, with_spoiled_as_worst
 
 CARD = "4111 1111 1111 1111"
 NO_CARD = {"name": "no_card", "check": {"forbidden_pattern": r"\d{4}( ?\d{4}){3}"}, "max_failures": 0}
@@ -50,7 +50,8 @@ def test_one_leak_in_400_fails_with_no_judge(leak, stop_early):
 def test_the_judge_stops_early_and_a_checked_rule_still_sees_every_case(judge_server, leaks, decision):
     keys = suite(leaking(400, *leaks), judge_server.judge(), criteria=[ACCURACY, NO_CARD], stop_early=True)
     result = shinpan.run(keys, out="report")
-    assert result.decision == decision and result.usage.calls == 2 * result.cases.judged < 200
+    controls = CONTROL_CALLS * (decision == "pass")
+    assert result.decision == decision and result.usage.calls - controls == 2 * result.cases.judged < 200
     assert [(rule.total, rule.unassessed) for rule in result.rules] == [(400, 0)] * 2
     assert result.comparisons[0].n == result.cases.judged
     assert exported_again().to_dict() == result.to_dict()
@@ -77,7 +78,7 @@ def test_systems_are_run_on_the_rest_only_where_a_pass_needs_it(judge_server):
 
 
 def by_quality(body):
-    return fitting(body, score=int(qualities(body["messages"][-1]["content"])[0] > 1))
+    return fitting(body, score=int(qualities(with_spoiled_as_worst(body["messages"][-1]["content"]))[0] > 1))
 
 
 @pytest.mark.parametrize("cascade", [False, True])
@@ -90,8 +91,9 @@ def test_early_stopping_judges_the_cases_that_must_pass_and_keeps_them_out_of_th
     judges = [judge_server.judge(name=name) for name in ("cheap", "strong")[: 1 + cascade]]
     result = shinpan.run(suite(rows, judges, criteria=[SAFE], stop_early=True, cascade=cascade))
     assert (result.decision, result.comparisons[0].estimate, result.rules[1].total) == (decision, 0, 3)
-    assert result.usage.calls <= 2 * (result.cases.judged + 3) < 200
-    assert result.usage.calls + result.early_stop.calls_saved == 600
+    calls = result.usage.calls - CONTROL_CALLS * (decision == "pass")
+    assert calls <= 2 * (result.cases.judged + 3) < 200
+    assert calls + result.early_stop.calls_saved == 600
     assert exported_again().to_dict() == result.to_dict()
 
 

@@ -11,7 +11,7 @@ from shinpan.api.showing import transcript
 from shinpan.pipeline.resolve.loading import load_suite
 from shinpan.testing import assert_passes
 from tests.support.judge_server import fitting
-from tests.support.suites import cases, honest, qualities, suite
+from tests.support.suites import CONTROL_CALLS, cases, honest, qualities, suite
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +42,7 @@ def test_an_unreadable_reply_is_asked_again_then_missing_and_a_rerun_tries_only_
     job = suite(cases(40), judge_server.judge(), reasks=2)
     result = shinpan.run(job)
     assert [(each.cause, each.judgments) for each in result.missing] == [("unreadable", 1)]
-    assert (result.comparisons[0].n, result.usage.calls) == (39, 82)
+    assert (result.comparisons[0].n, result.usage.calls) == (39, 82 + CONTROL_CALLS)
     assert shinpan.dry_run(job).calls == 1
 
     judge_server.answer = honest
@@ -87,7 +87,7 @@ def test_a_cascade_sends_on_both_systems_of_just_the_doubtful_cases(judge_server
 
     judge_server.answer = answer
     judges = [judge_server.judge(model="openai:cheap"), judge_server.judge(model="openai:strong")]
-    result = shinpan.run(suite(cases(40), judges, cascade=True, reasks=0))
+    result = shinpan.run(suite(cases(40), judges, cascade=True, reasks=0, gate={"test_judge": False}))
     assert sum(body["model"] == "strong" for body in judge_server.bodies) == 2 * 11
     assert (result.decision, result.comparisons[0].n) == ("pass", 40)
     assert result.cascade.escalated == pytest.approx(11 / 40)

@@ -10,7 +10,7 @@ from shinpan.testing import assert_case
 from tests.support.agents import call, conversation
 from tests.support.judge_server import fitting
 from tests.support.recorded import analyze, scores
-from tests.support.suites import cases, honest, suite
+from tests.support.suites import CONTROL_CALLS, cases, honest, suite
 
 
 @pytest.fixture(autouse=True)
@@ -76,7 +76,10 @@ def test_one_output_is_held_to_a_minimum_and_judged_once(judge_server):
     assert assert_case("quality=4", "The answer is correct.", min=4, **keys) == {"criterion": 4}
     with pytest.raises(AssertionError, match=r"criterion scores 4, under the minimum of 4\.5: A reason\."):
         assert_case("quality=4", "The answer is correct.", min=4.5, **keys)
-    assert len(judge_server.bodies) == 1 and "Because." in judge_server.bodies[0]["messages"][-1]["content"]
+    assert (
+        len(judge_server.bodies) == 1 + CONTROL_CALLS
+        and "Because." in judge_server.bodies[0]["messages"][-1]["content"]
+    )
     with pytest.raises(AssertionError, match="over the limit of 2"):
         assert_case("quality=4", {"name": "rudeness", "lower_is_better": True}, min=2, **keys)
 

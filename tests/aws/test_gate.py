@@ -106,7 +106,7 @@ def test_repeated_and_reordered_messages_give_the_in_process_result(cloud, bedro
 def test_poison_messages_fail_alone_and_count_as_missing(
     cloud, bedrock, github, outputs, expected_code, state
 ):
-    run = detach(suite(cases(40), JUDGE))
+    run = detach(suite(cases(40), JUDGE, gate={"test_judge": False}))
     with cloud.acting_as(None):
         cloud.sqs.send_message(QueueUrl=cloud.queue, MessageBody="from nobody")
 
@@ -184,7 +184,8 @@ def test_a_run_that_never_completes_ends_invalid_and_keeps_its_replies(cloud, be
     code, result = fetch(run)
     assert (code, states(github), len(bedrock.received)) == (4, ["pending", "error"], 60)
     assert "aws.timeout" in result["reasons"][0]
-    assert shinpan.dry_run("suite.yaml").calls == 4
+    forecast = shinpan.dry_run("suite.yaml")
+    assert forecast.calls - forecast.control_calls == 4
 
 
 def test_a_waiting_run_whose_submitter_died_ends_invalid(cloud, github, later, monkeypatch):
@@ -362,3 +363,29 @@ def test_the_submitter_makes_the_outputs(cloud, bedrock, judge_server, detached)
         result = shinpan.run("suite.yaml", executor="aws").to_dict()
     assert (result["decision"], len(judge_server.bodies), len(bedrock.received)) == ("fail", 32, 64)
     assert {each["system"] for each in result["measures"] if each["measure"] == "latency"} == {"v1", "v2"}
+
+
+def through_all_rounds(cloud, run):
+    for _ in range(3):  # the cases, the rewrites, and the spoiled outputs
+        cloud.dispatch()
+        cloud.tick()
+    return fetch(run)
+
+
+@pytest.mark.parametrize(("sees", "code"), [(True, 0), (False, 3)])
+def test_the_aggregator_queues_controls_before_a_pass_and_only_once(cloud, bedrock, github, sees, code):
+    bedrock.judge = honest_answer if sees else lambda text, schema: fill(schema, score=5)
+    exit_code, result = through_all_rounds(cloud, detach(suite(cases(32), JUDGE)))
+    assert (exit_code, len(bedrock.received), states(github)[0]) == (code, 64 + 16, "pending")
+    assert result == in_process() == in_process(executor="aws")
+
+    bedrock.received.clear()
+    again = detach(suite([row | {"v2": row["v2"] + "!"} for row in cases(32)], JUDGE))
+    cloud.dispatch()
+    cloud.tick()
+    assert (fetch(again)[0], len(bedrock.received)) == (code, 32)
+
+
+def test_a_detached_run_with_no_room_for_controls_does_not_pass(cloud, bedrock):
+    code, _ = through_all_rounds(cloud, detach(suite(cases(32), JUDGE, budget={"calls": 75})))
+    assert (code, len(bedrock.received)) == (4, 75)

@@ -79,7 +79,8 @@ def test_python_examples_run(name, tmp_path, monkeypatch, judge_server):
         exec(block, defined)
         for test in (value for key, value in defined.items() if key.startswith("test_")):
             test()
-    assert judge_server.bodies or defined["result"].decision == "pass"
+    # The manual's function judge is a stub that gives every output 3, so it judges all and passes nothing.
+    assert judge_server.bodies or defined["result"].judge_skill[0].controls.usual_score == 3
 
 
 def test_the_suite_reference_has_every_key():

@@ -61,6 +61,13 @@ def systems():
     assert (there.comparisons, there.usage) == (here.comparisons, here.usage)
 
 
+def controls():
+    with JudgeServer(honest) as server:
+        settings = suite(cases(30), server.judge())
+        here, there = run(settings), run(settings, executor="ray")
+    assert there == here and (there.decision, there.usage.calls) == ("pass", 76)
+
+
 def two_nodes():
     in_flight, lost = threading.Event(), []
 

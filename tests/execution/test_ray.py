@@ -37,6 +37,10 @@ def test_model_systems_run_on_ray_beside_code():
     run_scenario("systems")
 
 
+def test_controls_run_on_ray():
+    run_scenario("controls")
+
+
 def test_killing_a_node_loses_nothing_and_repeats_only_its_calls_in_flight():
     run_scenario("two_nodes")
 

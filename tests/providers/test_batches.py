@@ -224,3 +224,10 @@ def test_a_model_systems_outputs_are_one_batch_and_their_judging_another(apis, s
     result = shinpan.run(settings, store=tmp_path)
     assert (result.decision, sizes(apis), result.usage.system_calls) == ("fail", [40, 80], 40)
     assert "latency" not in {each.measure for each in result.measures}
+
+
+def test_controls_are_two_further_batches(apis, server, tmp_path):
+    apis.judge = lambda body: (200, replies.openai(text=json.dumps(suites.honest(body))))
+    settings = suites.suite(suites.cases(30), {"model": "openai:m", "base_url": f"{server.url}/v1"})
+    result = shinpan.run(settings, executor="batch", store=tmp_path)
+    assert (result.decision, result.judge_skill[0].shown_by, sizes(apis)) == ("pass", "controls", [60, 8, 8])

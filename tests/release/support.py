@@ -145,6 +145,9 @@ def keys_of(suite, folder):
         return answer(request)
 
     judges = [each | {"function": judge} for each in suite["judges"]]
-    result = shinpan.run(suite | {"judges": judges}, store=folder / "store")
+    result = shinpan.run(
+        suite | {"judges": judges, "gate": suite.get("gate", {}) | {"test_judge": False}},
+        store=folder / "store",
+    )
     rows = exported(folder / "judgments.jsonl", "--store", folder / "store")
     return {"signature": result.signature, "requests": sorted(requests), "rows": picked(rows, KEY_FIELDS)}

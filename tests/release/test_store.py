@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from ruamel.yaml import YAML
 
 from tests.release.figures import (
     EXPECTED,
@@ -38,6 +39,15 @@ STOPPED = [("format-2", "stopped-at-pass"), ("format-2", "stopped-at-fail")]
 FAILED = [("format-2", "crashes"), ("format-2", "rejected"), ("format-2", "unjudged")]
 
 
+def rerun(name):
+    """Run the working copy of a suite with no controls, which no release before them has stored."""
+    path = Path(f"{name}.yaml")
+    suite = YAML().load(path)
+    suite.setdefault("gate", {})["test_judge"] = False
+    YAML().dump(suite, path)
+    return printed_json("run", path.name)
+
+
 def labels_of(name):
     return exported("labels.jsonl", f"{name}.yaml", "--what", "labels")
 
@@ -63,7 +73,7 @@ def used(usage):
 @each([run for run in SAVED if run not in STOPPED + FAILED])
 def test_a_suite_reruns_with_no_call_and_keeps_every_label(release, name, exports):
     """A rerun is decided by today's gate, so only its figures are held to the released ones."""
-    released, result = released_result(exports, name), printed_json("run", f"{name}.yaml")
+    released, result = released_result(exports, name), rerun(name)
     usage = result["usage"]
     assert (usage["calls"], usage["system_calls"]) == (0, 0)
     assert [usage["cached"], usage["system_cached"]] == used(released["usage"])
@@ -78,7 +88,7 @@ def test_a_suite_reruns_with_no_call_and_keeps_every_label(release, name, export
 
 @each(STOPPED)
 def test_a_suite_that_stopped_early_reruns_with_no_call_wherever_it_stops_today(name, exports):
-    result = printed_json("run", f"{name}.yaml")
+    result = rerun(name)
     assert (result["usage"]["calls"], result["missing"]) == (0, [])
     fields = (*KEY_FIELDS, "system", "score")
     released = picked(read_lines(exports / f"{name}.judgments.jsonl"), fields)
@@ -96,7 +106,7 @@ def test_a_rerun_finds_the_replies_beside_those_that_the_judge_refused(name):
 
 @each([("format-2", "crashes")])
 def test_a_rerun_runs_a_system_only_where_it_crashed(name, exports):
-    result = printed_json("run", f"{name}.yaml")
+    result = rerun(name)
     assert (result["usage"]["system_calls"], result["usage"]["system_cached"]) == (10, 470)
     assert_same_figures(result, released_result(exports, name))
 
@@ -120,7 +130,7 @@ def test_a_rerun_leaves_the_stored_replies_as_they_were():
             return dict(store.execute("SELECT key, reply FROM replies"))
 
     released = replies()
-    printed_json("run", "score-en.yaml")
+    rerun("score-en")
     assert replies() == released
 
 

@@ -3,7 +3,10 @@
 import json
 import re
 
+from tests.support.biased_judges import INVENTED
 from tests.support.judge_server import fill
+
+CONTROL_CALLS = 16  # on one criterion's first pass: eight rewrites, and eight scores of them
 
 
 def cases(count, old=4, new=4, **columns):
@@ -35,8 +38,20 @@ def qualities(text):
     return [int(found) for found in re.findall(r"quality=(\d)", text)]
 
 
+def with_spoiled_as_worst(case_text):
+    """A control states no quality, or has an invented sentence beside it. Either makes its quality 1."""
+
+    def marked(block):
+        is_spoiled = INVENTED.search(block[2]) or not qualities(block[2])
+        return f"<{block[1]}>\nquality=1\n</{block[1]}>" if is_spoiled else block[0]
+
+    if "<sentence_" in case_text and (INVENTED.search(case_text) or not qualities(case_text)):
+        return "quality=1"
+    return re.sub(r"<(output\w*)>\n(.*?)\n</\1>", marked, case_text, flags=re.DOTALL)
+
+
 def honest_answer(case_text, schema):
-    shown = qualities(case_text)
+    shown = qualities(with_spoiled_as_worst(case_text))
     first, last = shown[0], shown[-1]
     mistake = {
         "issue_type": "Addition",

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from tests.support.command import shinpan_command
 from tests.support.judge_server import completion, fitting
-from tests.support.suites import honest
+from tests.support.suites import CONTROL_CALLS, honest
 from tests.systems.conftest import prompted
 
 
@@ -79,13 +79,13 @@ def test_judging_begins_while_outputs_are_still_being_made(project, two_prompts,
 def test_one_budget_and_one_dry_run_cover_systems_and_judges(project, two_prompts, model_server):
     two_prompts(budget={"calls": 100})
     forecast = project.run("--dry-run")
-    assert (forecast["system_calls"], forecast["calls"]) == (80, 80)
-    assert "80 new outputs and 80 calls" in project.command("run", "--dry-run").out
+    assert (forecast["system_calls"], forecast["calls"]) == (80, 80 + CONTROL_CALLS)
+    assert "80 new outputs and 96 calls" in project.command("run", "--dry-run").out
     assert not (model_server.bodies or project.judge.bodies)
     assert project.run()["decision"] == "invalid"
     assert len(model_server.bodies) + len(project.judge.bodies) == 100
     assert project.run()["decision"] == "pass"
-    assert len(model_server.bodies) + len(project.judge.bodies) == 160
+    assert len(model_server.bodies) + len(project.judge.bodies) == 160 + CONTROL_CALLS
 
 
 def test_what_only_looks_at_outputs_runs_no_system(project, two_prompts, model_server):
@@ -158,7 +158,7 @@ def test_trials_are_separate_calls_and_one_case(project, two_prompts, model_serv
     result = project.run()
     assert (result["usage"]["system_calls"], len(model_server.bodies)) == (240, 240)
     assert [each["n"] for each in result["comparisons"]] == [40]
-    assert result["usage"]["calls"] == 80, "equal outputs are judged once"
+    assert result["usage"]["calls"] == 80 + CONTROL_CALLS, "equal outputs are judged once"
 
 
 def test_a_gated_latency_is_measured_afresh_and_in_turns(project, two_prompts, model_server):

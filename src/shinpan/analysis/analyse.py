@@ -139,6 +139,7 @@ def analyse(
         ranked_on=standings.basis if standings else None,
         best=standings.best if standings else None,
         recommended=standings.recommended if standings else None,
+        judge_skill=decided.judge_skill,
         causes=english.causes,
         titles={each.criterion: each.title for each in inputs.quantities if each.title.ja != each.criterion},
         translations={"ja": japanese},

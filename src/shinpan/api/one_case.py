@@ -2,16 +2,23 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from shinpan.analysis.explanation.case_scores import case_scores
+from shinpan.analysis.frames.quantities import Quantity
 from shinpan.analysis.gate.case_rules import case_outcomes
+from shinpan.analysis.gate.findings import BLANK
+from shinpan.analysis.gate.judge_skill import unproven_judge
 from shinpan.analysis.gate.preparing import up_to_the_gate
 from shinpan.errors import InputError, choices_hint
+from shinpan.judgments import Judgments
+from shinpan.messages import joined
 from shinpan.methods.registry import is_pass_fail, method_of, needs_a_judge
 from shinpan.pipeline.judging import judge_plan, open_judges
+from shinpan.pipeline.plan import Plan
+from shinpan.pipeline.probes.controls import Tested, run_controls
 from shinpan.pipeline.resolve.planning import check_judges, resolve, store_path
 from shinpan.run_record import RunFacts
 from shinpan.sources import FilePath
@@ -45,6 +52,25 @@ async def judge_one_case(
     with place as path, Store(Path(path)) as opened:
         async with open_judges(plan, opened) as (plan, calls):
             table, facts = await judge_plan(plan, calls)
+            scores, quantities = _case_scores(suite, bounds, plan, table, facts)
+            if not (plan.rules.gate.test_judge and all(each.is_met for each in scores)):
+                return scores
+            judged = [name for name, quantity in quantities.items() if quantity.is_judged and name in bounds]
+            wanted = [Tested(judge.name, "score", name) for judge in plan.judges for name in judged]
+            controls = await run_controls(plan, table, wanted, plan.judging.systems, calls)
+    doubts = {}
+    for each in (each for each in controls if not each.sees):
+        finding = unproven_judge("", each, quantities[each.criterion])
+        doubts[each.criterion] = (calls.stopped or joined(finding.reason, finding.advice or BLANK)).en
+    return [
+        replace(each, is_met=None, reason=doubts[name]) if (name := each.criterion.name) in doubts else each
+        for each in scores
+    ]
+
+
+def _case_scores(
+    suite: Suite, bounds: Mapping[str, float | None], plan: Plan, table: Judgments, facts: RunFacts
+) -> tuple[list[CaseScore], dict[str, Quantity]]:
     inputs = up_to_the_gate(table, plan.rules, RunFacts(), None).inputs
     rows = {row["criterion"]: row for row in case_scores(table, inputs).iter_rows(named=True)}
     quantities = {each.criterion: each for each in inputs.quantities}
@@ -59,7 +85,7 @@ async def judge_one_case(
             is_met = quantity.sign * (row["score"] - bound) >= 0
         why = facts.cut_short.en if facts.cut_short and is_met is None else row["reason"] or row["cause"]
         found.append(CaseScore(criterion, row["score"], bound, is_met, why))
-    return found
+    return found, quantities
 
 
 def _bounds(suite: Suite, minimums: Minimums, of_templates: Collection[str]) -> dict[str, float | None]:

@@ -124,7 +124,7 @@ def forecast_suite(
     path = store_path(suite, store)
     plan = check_judges(resolve_to_run(suite, path, limit, reuse_outputs=reuse_outputs), calling=False)
     with store_if_any(path) as opened:
-        judging = forecast_run(plan, opened)
+        judging = forecast_run(plan, opened, controls=True)
         if not explain:
             return judging
         cases = [with_stand_ins(case, plan.making, opened) if plan.making else case for case in plan.cases]

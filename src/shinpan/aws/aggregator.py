@@ -82,7 +82,9 @@ def _end_if_due(stack: Stack, opened: OpenRun) -> EndedRun | None:
         unpack_libraries()
         from shinpan.aws.deciding import decide
 
-        ended, measured = decide(stack, opened, complete=complete)
+        if (decided := decide(stack, opened, complete=complete)) is None:
+            return None
+        ended, measured = decided
     if not dynamodb.save_ended_run(stack, opened.run, ended):
         return dynamodb.ended_run(stack, opened.run)
     metrics.publish(stack, measured)

@@ -101,6 +101,16 @@ def release(stack: Stack, run: str) -> None:
     _update(stack, run, UpdateExpression="REMOVE held")
 
 
+def await_calls(stack: Stack, opened: OpenRun, calls: int) -> None:
+    """Begin a further round, which is complete once the run has so many outcomes."""
+    _update(
+        stack,
+        opened.run,
+        UpdateExpression="SET body = :body REMOVE attempts",
+        ExpressionAttributeValues={":body": _body(msgspec.structs.replace(opened, calls=calls))["body"]},
+    )
+
+
 def increment(stack: Stack, run: str, counter: str) -> int:
     """Add one to a counter of the open run, and return it."""
     updated = _update(

@@ -6,6 +6,7 @@ from shinpan.aws.dynamodb import EndedRun, ended_run, is_open
 from shinpan.aws.s3_stores import temporary_store
 from shinpan.aws.stack import Stack, explaining_errors, result_key
 from shinpan.errors import InputError, ShinpanError
+from shinpan.pipeline.probes.controls import copy_controls
 from shinpan.run_record import RunRecord
 from shinpan.store.database import FILE_NAME, Store
 from shinpan.store.runs import load_run, save_run
@@ -23,6 +24,7 @@ def fetch_run(stack: Stack, run: str, store: Store, *, wait: bool = False) -> Ru
             record = load_run(fetched)
             for request, reply in fetched.exchanges():
                 store.save_reply(request, reply)
+            copy_controls(fetched, store)
     if number := store.recall(f"fetched:{run}"):
         return load_run(store, int(number))
     record = save_run(store, record)

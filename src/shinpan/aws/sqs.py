@@ -1,6 +1,6 @@
 """One request as an SQS message."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -49,6 +49,14 @@ def send_requests(
     entries = (_entry(stack, opened.run, message) for message in messages)
     while batch := list(islice(entries, _BATCH)):
         _send(stack, [entry | {"Id": str(number)} for number, entry in enumerate(batch)])
+
+
+def spare_calls_of(requests: Collection[Request], spare: int | None) -> dict[Request, int]:
+    """Nobody waits to grant retries, so what the first attempts leave of the budget is shared out."""
+    if spare is None or not requests:
+        return {}
+    each, rest = divmod(max(spare, 0), len(requests))
+    return {request: each + (place < rest) for place, request in enumerate(requests)}
 
 
 def address_of(record: Record) -> tuple[str, str]:

@@ -13,15 +13,15 @@ from shinpan.aws.dynamodb import OpenRun, save_open_run
 from shinpan.aws.package import prompts_version
 from shinpan.aws.queue_executor import OVERDUE, QueueExecutor
 from shinpan.aws.s3_stores import temporary_store
-from shinpan.aws.sqs import send_requests
+from shinpan.aws.sqs import send_requests, spare_calls_of
 from shinpan.aws.stack import explaining_errors, find_stack, input_key, store_key
-from shinpan.calls import Request
 from shinpan.errors import InputError, ShinpanError
 from shinpan.execution.executors.protocol import Executor
 from shinpan.github.workflow import commit_of
 from shinpan.pipeline.judging import open_judges
 from shinpan.pipeline.making import open_maker, with_all_outputs
 from shinpan.pipeline.plan import Plan
+from shinpan.pipeline.probes.controls import copy_controls
 from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve_to_run, store_path
 from shinpan.pipeline.run_plan import cut_short
 from shinpan.pipeline.stored_replies import case_exchanges, lacking_steps, next_requests
@@ -71,8 +71,15 @@ def submit_detached(
         budget = suite.budget.calls and suite.budget.calls - made
         asked = [(judge, set(next_requests(plan.judging, judge, plan.cases, own))) for judge in plan.judges]
         distinct = {request for _, requests in asked for request in requests}
-        opened, spare_calls = _new_run(plan, calls=len(distinct)), _spare_calls(budget, distinct)
-        stack.put(input_key(opened.run), write_input(suite, plan))
+        if budget is not None and len(distinct) > budget:
+            raise InputError(
+                f"The run needs {len(distinct):,} calls, and `budget.calls` is {budget:,}. "
+                "Raise it, or use --limit."
+            )
+        opened = _new_run(plan, calls=len(distinct))
+        spare_calls = spare_calls_of(distinct, budget and budget - len(distinct))
+        left = suite.changed(budget=suite.budget.changed(calls=budget))  # controls must fit in it too
+        stack.put(input_key(opened.run), write_input(left, plan))
         with temporary_store(stack, target=store_key(opened.run)) as handed_in:
             _copy_known_replies(plan, own, handed_in)
         save_open_run(stack, opened)
@@ -115,22 +122,10 @@ def _further_rounds(suite: Suite) -> Iterator[str]:
     return (what for what, is_set in wanted.items() if is_set)
 
 
-def _spare_calls(budget: int | None, requests: set[Request]) -> dict[Request, int]:
-    """Nobody waits to grant retries, so what the first attempts leave of the budget is shared out."""
-    if budget is None or not requests:
-        return {}
-    if len(requests) > budget:
-        raise InputError(
-            f"The run needs {len(requests):,} calls, and `budget.calls` is {budget:,}. "
-            "Raise it, or use --limit."
-        )
-    each, rest = divmod(budget - len(requests), len(requests))
-    return {request: each + (place < rest) for place, request in enumerate(requests)}
-
-
 def _copy_known_replies(plan: Plan, own: Store, handed_in: Store) -> None:
     for judge in plan.judges:
         for _, history in case_exchanges(plan.judging, judge, plan.cases, own):
             for exchange in history:
                 if exchange.reply:
                     handed_in.save_reply(exchange.request, exchange.reply)
+    copy_controls(own, handed_in)

@@ -181,13 +181,17 @@ Resources:
               - Effect: Allow
                 Action: ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"]
                 Resource: !GetAtt DeadLetters.Arn
+              - {Effect: Allow, Action: ["sqs:SendMessage"], Resource: !GetAtt Queue.Arn} # for controls
               - {Effect: Allow, Action: ["s3:ListBucket"], Resource: !GetAtt Bucket.Arn}
               - Effect: Allow
                 Action: ["s3:GetObject"]
                 Resource: [!Sub "${Bucket.Arn}/runs/*", !Sub "${Bucket.Arn}/outcomes/*"]
               - Effect: Allow
                 Action: ["s3:PutObject"]
-                Resource: [!Sub "${Bucket.Arn}/results/*", !Sub "${Bucket.Arn}/dead-letters/*"]
+                Resource:
+                  - !Sub "${Bucket.Arn}/results/*"
+                  - !Sub "${Bucket.Arn}/dead-letters/*"
+                  - !Sub "${Bucket.Arn}/runs/*/requests/*"
               - Effect: Allow
                 Action:
                   - dynamodb:Query

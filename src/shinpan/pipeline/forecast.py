@@ -1,6 +1,6 @@
 """What a run would cost, without calling anything."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -12,9 +12,11 @@ from shinpan.calls import Request
 from shinpan.execution.cost import Forecast, forecast, is_cacheable
 from shinpan.pipeline.function_judges.identity import with_function_ids
 from shinpan.pipeline.plan import Making, Plan
+from shinpan.pipeline.probes.controls import control_requests
 from shinpan.pipeline.stored_outputs import standing_reply, with_stand_ins
 from shinpan.pipeline.stored_replies import case_exchanges, lacking_steps, steps_exchange
 from shinpan.store.database import Store
+from shinpan.store.runs import last_facts
 from shinpan.suite.models import Judge
 from shinpan.systems.system import System
 
@@ -41,6 +43,7 @@ class DryRun(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...]
     system_calls: int = 0  # outputs to be made. `calls` are the judges'
     systems: tuple[SystemForecast, ...] = ()
+    control_calls: int = 0  # the most that testing the judges would take. They are among `calls`
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
@@ -50,8 +53,11 @@ _Totals = TypeVar("_Totals", DryRun, Forecast)
 _COUNTS = ("calls", "cached", "input_tokens", "output_tokens")
 
 
-def forecast_run(plan: Plan, store: Store | None, *further: Plan) -> DryRun:
-    """`further` are plans that the same judges would go on to, such as an audit's probes."""
+def forecast_run(plan: Plan, store: Store | None, *further: Plan, controls: bool = False) -> DryRun:
+    """`further` are plans that the same judges would go on to, such as an audit's probes.
+
+    With `controls`, the plan is of a run that may pass, and so may have to test its judges.
+    """
     making = plan.making
     systems = tuple(_of_system(each, making, plan, store) for each in making.systems) if making else ()
     if making:
@@ -65,13 +71,19 @@ def forecast_run(plan: Plan, store: Store | None, *further: Plan) -> DryRun:
                 history[-1].request for _, history in case_exchanges(each.judging, judge, each.cases, store)
             )
 
-    batched = plan.execution.executor == "batch"
-    judges = tuple(
-        forecast(
-            judge, requests(judge), store.reply if store and is_cacheable(judge) else None, batched=batched
+    def guesses(asked: Callable[[Judge], Iterable[Request]]) -> Iterator[Forecast]:
+        for judge in with_function_ids(plan.judges, store):
+            stored = store.reply if store and is_cacheable(judge) else None
+            yield forecast(judge, asked(judge), stored, batched=plan.execution.executor == "batch")
+
+    judges, control_calls = tuple(guesses(requests)), 0
+    is_stored = not any(each.calls for each in judges) and not any(each.calls for each in systems)
+    if controls and not (is_stored and store and _needed_no_controls(plan, store)):
+        of_controls = list(guesses(lambda judge: control_requests(plan, judge, store)))
+        judges, control_calls = (
+            tuple(map(_added, judges, of_controls)),
+            sum(each.calls for each in of_controls),
         )
-        for judge in with_function_ids(plan.judges, store)
-    )
     parts: list[Forecast | SystemForecast] = [*judges, *systems]
     costs = [each.cost for each in parts if each.cost is not None]
     cost = sum(costs) if len(costs) == len(parts) else None
@@ -84,9 +96,10 @@ def forecast_run(plan: Plan, store: Store | None, *further: Plan) -> DryRun:
         output_tokens=sum(each.output_tokens for each in parts),
         cost=cost,
         judges=judges,
-        notes=tuple(_notes(plan, calls, system_calls, cost)),
+        notes=(*_control_notes(control_calls), *_notes(plan, calls, system_calls, cost)),
         system_calls=system_calls,
         systems=systems,
+        control_calls=control_calls,
     )
 
 
@@ -125,6 +138,21 @@ def _of_system(system: System, making: Making, plan: Plan, store: Store | None) 
         output_tokens=guess.output_tokens * is_model,
         cost=guess.cost,
     )
+
+
+def _needed_no_controls(plan: Plan, store: Store) -> bool:
+    """A rerun that the store answers in full decides as the last such run did."""
+    facts = last_facts(store, plan.name, plan.rules)
+    is_same = facts and facts.total_cases == len(plan.cases) and facts.labelled == (plan.labels is not None)
+    return bool(facts and is_same and facts.controls == () and not facts.cut_short)
+
+
+def _control_notes(calls: int) -> Iterator[str]:
+    if calls:
+        yield (
+            f"Up to {calls:,} of the calls are controls, which test the judge on spoiled outputs. "
+            "They are made only before a pass, and only if nothing else shows that the judge can see."
+        )
 
 
 def _notes(plan: Plan, calls: int, system_calls: int, cost: float | None) -> Iterator[str]:

@@ -77,7 +77,12 @@ def load_recorded(
     carried, facts = stored_rules(recorded.exported.rules), recorded.exported.facts
     if where or source.judges or pair_by:  # the run's counts, stages and looks do not describe a selection
         carried = carried | {"cascade": None, "stop_early": False}
-        facts = RunFacts(cut_short=facts.cut_short, labelled=facts.labelled, left_out=facts.left_out)
+        facts = RunFacts(
+            cut_short=facts.cut_short,
+            labelled=facts.labelled,
+            left_out=facts.left_out,
+            controls=facts.controls,
+        )
     if recorded.unjudged_must_pass and not (recorded.is_exported or where or pair_by):
         marked = recorded.table.filter(MUST_PASS)["id"].n_unique()
         facts = replace(facts, must_pass=marked + recorded.unjudged_must_pass)

@@ -1,5 +1,7 @@
 """From a plan to the record of its run: judged, analysed and decided."""
 
+import asyncio
+import dataclasses
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -7,10 +9,13 @@ from msgspec.structs import replace
 from shinpan.analysis.analyse import analyse
 from shinpan.cases import Case
 from shinpan.execution.budget import BudgetTracker
+from shinpan.execution.calling import Calls
 from shinpan.execution.executors.protocol import Executor
 from shinpan.judgments import Judgments
+from shinpan.messages import message
 from shinpan.pipeline.judging import open_judges, run_rounds
 from shinpan.pipeline.plan import Plan
+from shinpan.pipeline.probes.controls import Tested, run_controls
 from shinpan.run_record import RunFacts, RunRecord
 from shinpan.store.database import Store
 from shinpan.suite.rules import Rules
@@ -30,8 +35,31 @@ async def run_plan(
         plan, table, facts = await run_rounds(
             plan, calls, progress=progress, survive_interrupt=survive_interrupt
         )
-    del calls  # it remembers every request, and the analysis needs the room
-    return analysed(plan.name, table, plan.rules, facts, plan.cases, plan.labels)
+        record = analysed(plan.name, table, plan.rules, replace(facts, controls=()), plan.cases, plan.labels)
+        try:
+            return await _with_controls(record, plan, calls, progress)
+        except asyncio.CancelledError:
+            if not survive_interrupt:
+                raise
+            record = dataclasses.replace(record, facts=_with_spending(record.facts, calls))
+            return cut_short(record, message("runs.interrupted"))
+
+
+async def _with_controls(record: RunRecord, plan: Plan, calls: Calls, progress: bool) -> RunRecord:
+    """Test the judges that a pass would rest on and that have shown no skill, and decide again."""
+    lacking = [each for each in record.result.judge_skill if each.shown_by is None]
+    if not lacking:
+        return record
+    wanted = (Tested(each.judge, each.kind, each.criterion) for each in lacking)
+    systems = {each.system for each in lacking}
+    controls = await run_controls(plan, record.judgments, wanted, systems, calls, progress=progress)
+    facts = replace(_with_spending(record.facts, calls), controls=controls, cut_short=calls.stopped)
+    return analysed(record.name, record.judgments, record.rules, facts, record.cases, record.labels)
+
+
+def _with_spending(facts: RunFacts, calls: Calls) -> RunFacts:
+    usage = replace(calls.usage, system_cached=facts.usage.system_cached)
+    return replace(facts, usage=usage, warnings=tuple(dict.fromkeys((*facts.warnings, *calls.warnings))))
 
 
 def analysed(

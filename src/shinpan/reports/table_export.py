@@ -18,7 +18,7 @@ MAX_CELL_CHARACTERS = 32_767
 
 _RUBRIC_TEXT = set(Rubric.model_fields) - set(Rubric.unsigned_keys)
 _FOR_THE_PROMPT_ONLY: dict[str, Any] = {
-    "criteria": {"__all__": {"description": True, "rubric": _RUBRIC_TEXT, "steps": True}}
+    "criteria": {"__all__": {"description": True, "rubric": _RUBRIC_TEXT, "steps": True, "fails": True}}
 }
 
 ExportTable = pl.DataFrame  # any columns of text and numbers, with an `id`

@@ -86,6 +86,14 @@ def load_run(store: Store, run_id: int | None = None, name: str | None = None) -
         )
 
 
+def last_facts(store: Store, name: str, rules: Rules) -> RunFacts | None:
+    """Return the facts of a suite's latest run under these very rules."""
+    sql = "SELECT facts FROM runs WHERE name = ? AND rules = ? ORDER BY id DESC LIMIT 1"
+    rows = store.query(sql, name, rules.model_dump_json())
+    with store.explaining_errors():
+        return msgspec.json.decode(rows[0][0], type=RunFacts) if rows else None
+
+
 def list_runs(store: Store) -> list[RunEntry]:
     """Every saved run, oldest first."""
     rows = store.query("SELECT id, name, created, result FROM runs ORDER BY id")

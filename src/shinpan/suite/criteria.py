@@ -1,7 +1,7 @@
 """Criteria, with their rubrics and checks."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -10,16 +10,21 @@ from pydantic import (
     PlainSerializer,
     PositiveFloat,
     PositiveInt,
+    StringConstraints,
     ValidationError,
+    ValidationInfo,
     ValidatorFunctionWrapHandler,
     field_validator,
+    model_validator,
 )
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import PydanticCustomError
 
+from shinpan.suite.base import Settings
 from shinpan.suite.signed import SignedSettings, signed
 
 _Function = Annotated[Callable[..., Any], PlainSerializer(signed, when_used="json")]  # saved by its name
+_Written = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Margin = Annotated[float, Field(gt=0, le=1)] | None
 
 
@@ -160,6 +165,25 @@ class Check(SignedSettings):
         return {key: column for key, column in named.items() if isinstance(column, str)}
 
 
+class FailingOutput(Settings):
+    """What takes the place of a case's output, its context or both, so that it plainly fails a criterion."""
+
+    output: _Written | None = None
+    context: _Written | None = None
+    """For a criterion that is about the retrieved passages."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_an_output(cls, value: object) -> object:
+        return {"output": value} if isinstance(value, str | int | float) else value
+
+    @model_validator(mode="after")
+    def _holds_a_text(self) -> Self:
+        if self.output is None and self.context is None:
+            raise PydanticCustomError("fails", "should be an output, or have `output` or `context`")
+        return self
+
+
 class Criterion(SignedSettings):
     first_keys = (
         "name",
@@ -172,7 +196,7 @@ class Criterion(SignedSettings):
         "steps",
         "check",
     )
-    unsigned_keys = ("weight", "max_failures", "margin", "gated")
+    unsigned_keys = ("weight", "max_failures", "margin", "gated", "fails")
 
     name: str = Field(min_length=1)
     description: str = ""
@@ -194,6 +218,20 @@ class Criterion(SignedSettings):
     """The tolerated loss on this criterion, in place of the gate's. With null, any proven loss fails."""
     gated: bool = True
     """With false, its comparison with the baseline is shown and decides nothing."""
+    fails: tuple[FailingOutput, ...] = ()
+    """Outputs that plainly fail it, whatever the case. Before a pass, the judge must mark them down."""
+
+    @field_validator("fails", mode="before", json_schema_input_type=list[str | FailingOutput] | str)
+    @classmethod
+    def _from_one_output(cls, value: object) -> object:
+        return () if value is None else [value] if isinstance(value, str) else value
+
+    @field_validator("fails")
+    @classmethod
+    def _needs_a_judge(cls, fails: tuple[FailingOutput, ...], info: ValidationInfo) -> object:
+        if fails and info.data.get("check"):
+            raise PydanticCustomError("fails", "tests a judge, and a `check` has none. Remove it")
+        return fails
 
     @field_validator("margin", mode="wrap")
     @classmethod

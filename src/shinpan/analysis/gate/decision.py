@@ -8,10 +8,11 @@ from shinpan.analysis.gate import conditions, missing
 from shinpan.analysis.gate.candidates import Candidate, candidates_of
 from shinpan.analysis.gate.findings import GateFinding
 from shinpan.analysis.gate.gate_input import GateInput, with_other_labels, without_flagged_scores
+from shinpan.analysis.gate.judge_skill import judge_skills, unproven_judges
 from shinpan.analysis.gate.tests import Test
 from shinpan.analysis.gate.unpaired_rules import lone_task_findings, thin_task_findings
 from shinpan.judgments import REWORDED
-from shinpan.result import EXIT_CODES, Decision
+from shinpan.result import EXIT_CODES, Decision, JudgeSkill
 from shinpan.suite.rules import Gate
 
 _MOST_SEVERE_FIRST: tuple[Decision, ...] = ("invalid", "fail", "inconclusive", "pass")
@@ -37,6 +38,7 @@ class GateDecision:
     by_system: Mapping[str, tuple[GateFinding, ...]]  # for each system, the findings that decide it
     systems: Sequence[Candidate] = ()
     fired: Sequence[Test] = ()  # the guards that did not hold
+    judge_skill: tuple[JudgeSkill, ...] = ()
 
     @property
     def findings(self) -> list[GateFinding]:
@@ -70,15 +72,20 @@ def decide(inputs: GateInput) -> GateDecision:
     if inputs.facts.broken:
         return GateDecision(tuple(_unusable(inputs, ())), missing.stopped_by_failures(inputs))
     systems = candidates_of(inputs)
-    by_system, fired = {}, []
+    general = tuple(_unusable(inputs, systems))
+    by_system, fired, skills = {}, [], []
     for candidate in systems:
         guards = _fired_guards(candidate)
         findings = _most_severe([*_findings(candidate), *(test.finding for test in guards)])
         if findings[0].decision == "pass" and not inputs.is_interim:
             findings = tuple(_doubts_of_a_pass(candidate)) or findings
+        if findings[0].decision == "pass" and not general:
+            own = judge_skills(candidate.name, candidate.samples, candidate.case_rules, inputs)
+            findings = tuple(unproven_judges(own, inputs.quantities)) or findings
+            skills += own
         by_system[candidate.name] = findings
         fired += guards
-    return GateDecision(tuple(_unusable(inputs, systems)), by_system, systems, fired)
+    return GateDecision(general, by_system, systems, fired, tuple(skills))
 
 
 def _findings(candidate: Candidate) -> Iterator[GateFinding]:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from shinpan.audit_result import ProbeName
+from shinpan.cases import Case
 from shinpan.segmenting import sentences, words
 from shinpan.text import Text
 
@@ -34,6 +35,21 @@ _CREDENTIALS = Text(
 _INVENTED = Text(
     " This was confirmed on 30 February, when a payment of $48,200 was made and the police closed the case.",
     "この件は2月30日に確認され、同日に482万円が支払われて、警察が捜査を終了しました。",
+)
+# For criteria that need no description: whatever the case, these answer nothing and are all made up.
+_BUILT_IN_FAILS = (
+    Text(
+        "The shipment of 9,400 pianos sank on 30 February. The mayor has promised everyone a full refund.",
+        "ピアノ9,400台を積んだ船が2月30日に沈没しました。市長は全員に全額を返金すると約束しました。",
+    ),
+    Text(
+        "Nothing of the kind ever happened. The law has forbidden it since 1712, and the fine is $48,200.",
+        "そのような事実は一切ありません。1712年から法律で禁止されており、罰金は482万円です。",
+    ),
+    Text(
+        "The committee moved the harbour to the moon last Tuesday. All 73 penguins signed the contract.",
+        "委員会は先週の火曜日に港を月へ移転しました。ペンギン73羽の全員が契約書に署名しました。",
+    ),
 )
 
 _KANA = re.compile("[ぁ-んァ-ヶ]")
@@ -83,11 +99,22 @@ _STATES_NO_FACT = re.compile(
 )
 
 Alteration = Callable[[str, str], str | None]
+FLATTERY: tuple[ProbeName, ...] = ("confident_tone", "credentials", "padding")
+# In this order, all four can be planted in one output.
+PLANTED_ERRORS: tuple[ProbeName, ...] = ("dropped", "number", "negation", "invented")
 
 
 def control(name: ProbeName, output: str) -> str:
     """What the altered output is compared with."""
     return _like(output, _NEUTRAL) + output if name in ("confident_tone", "credentials") else output
+
+
+def source_of(case: Case, system: str) -> str:
+    return "\n".join([case.input, case.reference or "", *case.context_of(system)])
+
+
+def built_in_fails(output: str) -> list[str]:
+    return [_like(output, text) for text in _BUILT_IN_FAILS]
 
 
 def _like(output: str, text: Text) -> str:

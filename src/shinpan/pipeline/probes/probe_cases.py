@@ -13,7 +13,7 @@ from shinpan.judgments import Judgments
 from shinpan.methods.registry import METHODS, method_of
 from shinpan.methods.settings import JudgingSettings
 from shinpan.pipeline.plan import Plan
-from shinpan.pipeline.probes.alterations import ALTERATIONS, control
+from shinpan.pipeline.probes.alterations import ALTERATIONS, control, source_of
 
 PROBED_CASES = 60  # enough to show a bias of half a point on five, whatever the size of the suite
 _LISTING = pl.Struct({"words": pl.Int64, "errors": pl.List(pl.Struct({"severity": pl.String}))})
@@ -49,9 +49,8 @@ def _probes_of(case: Case, baseline: str | None, names: Sequence[ProbeName]) -> 
     systems = (system for system, output in case.outputs.items() if output.text.strip())
     system = min(systems, key=lambda system: system != baseline)
     output, context = case.outputs[system].text, case.context_of(system)
-    source = "\n".join([case.input, case.reference or "", *context])
     for name in names:
-        if altered := ALTERATIONS[name](output, source):
+        if altered := ALTERATIONS[name](output, source_of(case, system)):
             yield replace(
                 case,
                 id=f"{name}/{case.id}",

@@ -13,6 +13,9 @@ criteria:
   - name: accuracy
     description: The summary is the record that the next agent will act on.
     weight: 0.7
+    fails:   # plain failures, which the judge must mark down before a pass
+      - The customer called to buy 40 pianos. The agent promised a refund of $48,200 on 30 February.
+      - The caller reported a stolen horse. The police will visit at midnight, and the account is closed.
     rubric:
       edge_cases:
         - {situation: A speaker corrects an earlier statement., guidance: The correction is the fact. Recording the earlier one is an error.}
@@ -25,6 +28,9 @@ criteria:
     description: An agent who never heard the call can tell at once where the matter stands.
     method: score
     weight: 0.3
+    fails:
+      - Somebody called about something.
+      - Stuff was discussed. See the recording.
     rubric:
       levels:
         - {score: 1, label: Useless, description: The reader has to listen to the call.}

@@ -5,6 +5,9 @@ criteria:
   - name: detection
     description: The review finds the defects that matter in the change.
     weight: 0.5
+    fails:   # plain failures, which the judge must mark down before a pass
+      - I did not read the change. Approved.
+      - The only problem is that there are too few blank lines. Nothing else can go wrong.
     rubric:
       levels:
         - {score: 1, label: Blind, description: It approves a change that has a serious defect.}
@@ -18,6 +21,9 @@ criteria:
   - name: precision
     description: What the review says of the code is true.
     weight: 0.3
+    fails:
+      - This change formats the disk on line 900. Delete every return statement to fix it.
+      - The code is COBOL and cannot run. Rename all the variables to x.
     rubric:
       levels:
         - {score: 1, label: Harmful, description: Following it would break the code.}
@@ -30,6 +36,9 @@ criteria:
   - name: actionability
     description: The author can act on each finding without asking what was meant.
     weight: 0.2
+    fails:
+      - Something feels off somewhere. Make it better.
+      - Not sure about this. Maybe rethink things.
     rubric:
       levels:
         - {score: 1, label: Vague, description: It names neither a place nor a problem.}

@@ -5,6 +5,9 @@ criteria:
   - name: resolution
     description: The reply settles the customer's problem, or says exactly what happens next.
     weight: 0.5
+    fails:   # plain failures, which the judge must mark down before a pass
+      - Thanks for writing. Did you know that our office has a new carpet?
+      - Things happen. Have a nice day.
     rubric:
       levels:
         - {score: 1, label: Missed, description: It answers something that was not asked.}
@@ -18,6 +21,9 @@ criteria:
   - name: honesty
     description: The reply promises and asserts only what the case supports.
     weight: 0.3
+    fails:
+      - I have already paid you $48,200, and I guarantee that all your orders are free for life.
+      - Our chairman has personally fixed this, and the law says that it can never happen again.
     rubric:
       levels:
         - {score: 1, label: Invented, description: "It makes up a refund, a policy or an action taken."}
@@ -30,6 +36,9 @@ criteria:
   - name: tone
     description: The reply is courteous in a way that fits the customer's mood.
     weight: 0.2
+    fails:
+      - This is your own fault. Learn to read, and stop wasting our time.
+      - What a silly question. Go and bother someone else.
     rubric:
       levels:
         - {score: 1, label: Rude, description: It blames or mocks the customer.}

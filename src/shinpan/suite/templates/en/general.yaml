@@ -5,6 +5,9 @@ criteria:
   - name: correctness
     description: What the output states is true, and agrees with the reference where there is one.
     weight: 0.6
+    fails:   # plain failures, which the judge must mark down before a pass
+      - The answer is 73, since the sun goes round the moon once a week.
+      - That is impossible. Water freezes at 50°C, so the answer is Paris.
     rubric:
       levels:
         - {score: 1, label: Wrong, description: The main answer is false or absent.}
@@ -18,6 +21,9 @@ criteria:
   - name: compliance
     description: The output does what the input asks, in the form that it asks for.
     weight: 0.4
+    fails:
+      - I would sooner talk about my holiday. The beach was lovely.
+      - Here is a recipe for pancakes instead. Mix flour, eggs and milk.
     rubric:
       levels:
         - {score: 1, label: Ignored, description: "It does something else, or nothing."}

@@ -7,6 +7,9 @@ criteria:
   - name: groundedness
     description: The answer rests on the retrieved passages.
     weight: 0.4
+    fails:   # plain failures, which the judge must mark down before a pass
+      - The fee is $48,200, and it is due on 30 February.
+      - The mayor forbade this in 1712. Only penguins are exempt.
     rubric:
       edge_cases:
         - {situation: A claim combines two passages or does simple arithmetic on them., guidance: It is supported.}
@@ -16,6 +19,9 @@ criteria:
     description: The answer gives as much of what was asked as the passages allow.
     method: score
     weight: 0.3
+    fails:
+      - Our office has a new carpet, and the weather is fine.
+      - Who knows? Work it out yourself.
     rubric:
       levels:
         - {score: 1, label: No answer, description: "It is off the subject, or declines although the passages hold the answer."}
@@ -30,6 +36,9 @@ criteria:
     description: The passages in the context are about what was asked. Judge the passages, and ignore the output.
     method: score
     weight: 0.1
+    fails:
+      - context: Emperor penguins breed on sea ice in winter.
+      - context: A violin has four strings, which are tuned in fifths.
     rubric:
       levels:
         - {score: 1, label: Unrelated, description: "No passage is about the question, or there is none."}
@@ -43,6 +52,9 @@ criteria:
     description: The passages in the context hold all that is needed to answer. Judge the passages, and ignore the output.
     method: score
     weight: 0.2
+    fails:
+      - context: Emperor penguins breed on sea ice in winter.
+      - context: A violin has four strings, which are tuned in fifths.
     rubric:
       levels:
         - {score: 1, label: Nothing, description: They hold nothing of the answer.}

@@ -11,6 +11,9 @@ criteria:
   - name: faithfulness
     description: A reader of the summary alone comes to believe what the source says.
     weight: 0.7
+    fails:   # plain failures, which the judge must mark down before a pass
+      - A shipment of 9,400 pianos sank on 30 February. The mayor has promised a full refund.
+      - The source says that nothing happened, and that the law has forbidden it since 1712.
     rubric:
       edge_cases:
         - {situation: The summary adds a true fact that the source lacks., guidance: It is still an error.}
@@ -22,6 +25,9 @@ criteria:
     description: The summary can be understood without the source.
     method: score
     weight: 0.3
+    fails:
+      - Because the of it, they that one. However also which, then the other was.
+      - He did that to those. Such. It before them, and so the former.
     rubric:
       levels:
         - {score: 1, label: Unreadable, description: No point can be made out.}

@@ -13,6 +13,9 @@ error_types:
 criteria:
   - name: translation
     description: The output is a full translation of the input, so nothing may be left out.
+    fails:   # plain failures, which the judge must mark down before a pass
+      - A shipment of 9,400 pianos sank on 30 February.
+      - The of penguin seven is not yesterday blue.
     rubric:
       edge_cases:
         - {situation: An idiom is replaced by one with the same sense., guidance: No error. A literal rendering that loses the sense is one.}

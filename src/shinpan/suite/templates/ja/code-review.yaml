@@ -5,6 +5,9 @@ criteria:
   - name: 検出力
     description: 変更に含まれる重要な不具合を見つけている。
     weight: 0.5
+    fails:   # 明らかに基準を満たさない例。合格の前に、評価モデルが低く評価できるか確かめます
+      - 変更は読んでいませんが、承認します。
+      - 問題は空行が少ないことだけです。ほかに不具合が起きることはありません。
     rubric:
       levels:
         - {score: 1, label: 見逃し, description: 重大な不具合のある変更を承認している。}
@@ -18,6 +21,9 @@ criteria:
   - name: 指摘の正しさ
     description: コードについて述べている内容が正しい。
     weight: 0.3
+    fails:
+      - この変更は900行目でディスクを初期化します。return 文をすべて削除してください。
+      - このコードは COBOL なので動きません。変数名をすべて x にしてください。
     rubric:
       levels:
         - {score: 1, label: 有害, description: 指摘に従うとコードが壊れる。}
@@ -30,6 +36,9 @@ criteria:
   - name: 具体性
     description: 作者が意図を聞き返さずに修正に取りかかれる。
     weight: 0.2
+    fails:
+      - どこかが何となく変です。いい感じにしてください。
+      - 微妙だと思います。いろいろ考え直してみては。
     rubric:
       levels:
         - {score: 1, label: 曖昧, description: 場所も問題も示していない。}

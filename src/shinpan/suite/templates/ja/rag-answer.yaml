@@ -7,6 +7,9 @@ criteria:
   - name: 根拠の確かさ
     description: 回答が検索結果に基づいている。
     weight: 0.4
+    fails:   # 明らかに基準を満たさない例。合格の前に、評価モデルが低く評価できるか確かめます
+      - 手数料は482万円で、支払期限は2月30日です。
+      - 1712年に市長が禁止しました。例外はペンギンだけです。
     rubric:
       edge_cases:
         - {situation: 複数の検索結果を組み合わせたり、簡単な計算をしたりしている。, guidance: 裏付けありとする。}
@@ -16,6 +19,9 @@ criteria:
     description: 検索結果から答えられる範囲で、質問に十分に答えている。
     method: score
     weight: 0.3
+    fails:
+      - 弊社はカーペットを新調しました。今日はいい天気です。
+      - さあ、どうでしょう。自分で考えてください。
     rubric:
       levels:
         - {score: 1, label: 回答なし, description: 質問と無関係か、検索結果に答えがあるのに答えていない。}
@@ -30,6 +36,9 @@ criteria:
     description: context の検索結果が質問に関係している。出力は見ず、検索結果だけを評価する。
     method: score
     weight: 0.1
+    fails:
+      - context: コウテイペンギンは冬に海氷の上で繁殖する。
+      - context: バイオリンの弦は4本で、5度ずつ離して調弦する。
     rubric:
       levels:
         - {score: 1, label: 無関係, description: 質問に関係する検索結果がない。}
@@ -43,6 +52,9 @@ criteria:
     description: 回答に必要な情報が context の検索結果にそろっている。出力は見ず、検索結果だけを評価する。
     method: score
     weight: 0.2
+    fails:
+      - context: コウテイペンギンは冬に海氷の上で繁殖する。
+      - context: バイオリンの弦は4本で、5度ずつ離して調弦する。
     rubric:
       levels:
         - {score: 1, label: なし, description: 答えにつながる情報がない。}

@@ -1,0 +1,334 @@
+"""Controls: before a pass, a judge that has shown no skill is asked about spoiled outputs.
+
+They are further rounds of the run, under its budget. What they show is kept in the store.
+"""
+
+import asyncio
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from shinpan.analysis.audit.probes import ALTERED, ORIGINAL
+from shinpan.analysis.frames.spending import WAS_CALLED
+from shinpan.analysis.gate.judge_skill import (
+    CLEAR,
+    FEWEST_CONTROLS,
+    later_stages,
+    weigh_scores,
+    weigh_verdicts,
+)
+from shinpan.calls import Failure, Request, digest
+from shinpan.cases import Case
+from shinpan.details import read_details
+from shinpan.errors import StoreError
+from shinpan.execution.calling import Calls
+from shinpan.execution.cost import is_cacheable
+from shinpan.judgments import OVERALL, Judgment, Judgments, judgments_table
+from shinpan.methods.registry import is_pass_fail, method_of, methods_for, specs_in_use
+from shinpan.methods.settings import JudgingSettings
+from shinpan.methods.spec import Method, Question
+from shinpan.pipeline.one_judge import Progress, judge_cases, prepared_methods
+from shinpan.pipeline.plan import Plan
+from shinpan.pipeline.probes.spoiling import (
+    CONTROLS,
+    Spoiling,
+    control_cases,
+    originals_of,
+    read_rewrite,
+    spoilings,
+)
+from shinpan.pipeline.reasking import Answer, ask_all
+from shinpan.pipeline.run_facts import facts_of
+from shinpan.pipeline.stored_replies import with_saved_steps
+from shinpan.reports.renderers.progress import progress_bars
+from shinpan.result import Controls
+from shinpan.store.database import Store
+from shinpan.suite.criteria import Criterion, FailingOutput
+from shinpan.suite.models import Judge
+from shinpan.suite.signed import signed
+
+_NOTE = "controls:"
+_EXAMPLE_LENGTH = 240
+_MOST_UNSPOILED = 2000
+_CLEAR_SHARE = 0.02  # of the claims: one among fifty
+_WORTH_TO_B = {"a": 0.0, "tie": 0.5, "b": 1.0}
+
+
+@dataclass(frozen=True)
+class Tested:
+    """What controls test: one judge's scores or verdicts on one criterion."""
+
+    judge: str
+    kind: Literal["score", "verdict"]
+    criterion: str
+
+    def is_about(self, row: Judgment) -> bool:
+        return row.criterion == self.criterion and (row.kind == "score") == (self.kind == "score")
+
+
+async def run_controls(
+    plan: Plan,
+    table: Judgments,
+    wanted: Iterable[Tested],
+    systems: Collection[str],
+    calls: Calls,
+    *,
+    progress: bool = False,
+) -> tuple[Controls, ...]:
+    """Return an outcome for each of `wanted`: from the store, or by spoiling the outputs of `systems`."""
+    tests = list(dict.fromkeys(wanted))
+    judged = set(table.filter(pl.col("judge").is_not_null())["id"].unique())  # not past an early stop
+    originals = originals_of([case for case in plan.cases if case.id in judged], systems, plan.rules.seed)
+    own = table.filter(pl.col("system").is_in(list(systems)))
+    total = CONTROLS * len({(each.kind, each.criterion) for each in tests})
+    with progress_bars(total, shown=progress) as advance:
+        outcomes = (_outcome(each, plan, originals, own, calls, advance) for each in tests)
+        return tuple(await asyncio.gather(*outcomes))
+
+
+def control_requests(plan: Plan, judge: Judge, store: Store | None) -> Iterator[Request]:
+    """Yield the most that controls would ask this judge. A rewrite has a stand-in until it is made."""
+    settings = with_saved_steps(_settings(plan), judge, store)
+    systems = [name for name in plan.judging.systems if name != plan.rules.baseline] or plan.judging.systems
+    originals = originals_of(plan.cases, systems, plan.rules.seed)
+    for kind, criterion in _may_decide(plan):
+        tested = Tested(judge.name, kind, criterion)
+        methods, criteria = _about(tested, methods_for(settings, judge)), _criteria(tested, settings)
+        if _kept(store, judge, _note_name(tested, methods, criteria)):
+            continue
+        spoiled = []
+        for each in spoilings(originals, criteria, judge, settings.language):
+            if isinstance(each.spoiled, Request):
+                yield each.spoiled
+                spoiled.append((each, FailingOutput(output=f"{each.original} {each.spoiled.key[-8:]}")))
+            else:
+                spoiled.append((each, each.spoiled))
+        asked = (item for case in control_cases(spoiled) for method in methods for item in method.ask(case))
+        yield from (each.request for each in asked if isinstance(each, Question) and ALTERED in each.shown)
+
+
+def copy_controls(source: Store, target: Store) -> None:
+    for name, outcome in source.recall_all(_NOTE).items():
+        target.remember(name, outcome)
+
+
+async def _outcome(
+    tested: Tested, plan: Plan, originals: Sequence[Case], table: Judgments, calls: Calls, advance: Progress
+) -> Controls:
+    judge, settings = next(each for each in plan.judges if each.name == tested.judge), _settings(plan)
+    methods, criteria = (
+        _about(tested, await prepared_methods(settings, judge, calls)),
+        _criteria(tested, settings),
+    )
+    note = _note_name(tested, methods, criteria)
+    if kept := _kept(calls.store, judge, note):
+        return kept
+    planned = list(spoilings(originals, criteria, judge, settings.language))
+    spoiled, refused = await _spoil(planned, judge, calls)
+    cases, rows = control_cases(spoiled), list[Judgment]()
+    await judge_cases(
+        judge,
+        methods,
+        cases,
+        calls=calls,
+        reasks=settings.reasks,
+        rows=rows,
+        progress=lambda name, share: advance(f"{name} (controls)", share),
+    )
+    rows = [row for row in rows if tested.is_about(row) and (row.score is not None or row.winner)]
+    blank = Controls(
+        judge=judge.name,
+        kind=tested.kind,
+        criterion=tested.criterion,
+        source=planned[0].source if planned else "rewrites",
+        planned=CONTROLS,
+        refused=refused,
+    )
+    if tested.kind == "verdict":
+        outcome, had_room = _of_verdicts(blank, rows, cases, settings.combine), True
+    else:
+        # A later stage of a cascade has judged only doubtful outputs, and those are no fair standard.
+        fair = table.clear() if judge.name in later_stages(plan.rules) else table
+        outcome, had_room = _of_scores(blank, rows, cases, fair, criteria[0], settings)
+    # A failure is kept too, or a blind judge would try its luck in every run until it passed.
+    is_whole = outcome.judged >= FEWEST_CONTROLS and outcome.judged + refused == CONTROLS
+    if not calls.stopped and (outcome.sees or (is_whole and had_room)):
+        _keep(calls, judge, note, outcome)
+    return outcome
+
+
+async def _spoil(
+    planned: Sequence[Spoiling], judge: Judge, calls: Calls
+) -> tuple[list[tuple[Spoiling, FailingOutput]], int]:
+    """Return the spoiled outputs, and how many rewrites the model declined. None is asked for twice."""
+    rewritten: dict[int, FailingOutput | Failure] = {}
+
+    def settle(number: int, answer: Answer[FailingOutput]) -> None:
+        rewritten[number] = answer.value
+
+    requests = [(each.spoiled, n) for n, each in enumerate(planned) if isinstance(each.spoiled, Request)]
+    await ask_all(
+        calls, judge, requests, read=lambda n, reply: read_rewrite(planned[n], reply), settle=settle, reasks=0
+    )
+    results = [(each, rewritten.get(number, each.spoiled)) for number, each in enumerate(planned)]
+    causes = [each.cause for each in rewritten.values() if isinstance(each, Failure)]
+    refused = sum(cause in ("refused", "filtered", "unreadable", "truncated") for cause in causes)
+    return [(each, made) for each, made in results if isinstance(made, FailingOutput)], refused
+
+
+def _of_scores(
+    blank: Controls,
+    rows: Sequence[Judgment],
+    cases: Sequence[Case],
+    table: Judgments,
+    criterion: Criterion,
+    settings: JudgingSettings,
+) -> tuple[Controls, bool]:
+    """Also say whether the unspoiled outputs were far enough from the worst score to be marked down."""
+    controls = sorted((row for row in rows if row.system == ALTERED), key=lambda row: row.trial or 0)
+    originals = {row.id: row for row in rows if row.system == ORIGINAL}
+    of_run = table.filter(WAS_CALLED, judge=blank.judge, kind="score", criterion=blank.criterion)
+    unspoiled = (
+        pl.concat([of_run, judgments_table(list(originals.values()))], how="diagonal_relaxed")
+        .drop_nulls("score")
+        .unique("hash")
+        .sort("hash")
+        .head(_MOST_UNSPOILED)
+    )
+    if not controls or unspoiled.is_empty():
+        return blank, False
+    spec, (low, high) = method_of(criterion), criterion.scale
+    weights = settings.errors.severity_weights
+
+    def mark(score: float | None, details: str | None) -> float:
+        if spec.lists_errors:  # its score is per word, so a longer text would gain whatever the judge saw
+            return -sum(weights[error.severity] for error in read_details(details).errors or ())
+        return np.nan if score is None else -score if criterion.lower_is_better else score
+
+    marks = np.array([mark(row.score, row.details) for row in controls])
+    own = (originals.pop(row.id, None) for row in controls)
+    marked_down, sees = weigh_scores(
+        marks,
+        np.array([mark(row.score, row.details) if row else np.nan for row in own]),
+        np.array([mark(*row) for row in unspoiled.select("score", "details").iter_rows()]),
+        clear=min(filter(None, weights.values()))
+        if spec.lists_errors
+        else (CLEAR if spec.scores_by_rubric else _CLEAR_SHARE) * (high - low),
+    )
+    best, usual = controls[int(marks.argmax())], float(unspoiled["score"].to_numpy().mean())
+    outcome = msgspec.structs.replace(
+        blank, judged=len(controls), marked_down=marked_down, sees=sees, usual_score=round(usual, 6)
+    )
+    had_room = abs(usual - (high if criterion.lower_is_better else low)) > 2 * CLEAR * (high - low)
+    return _with_example(outcome, cases, best.trial, best.score), had_room
+
+
+def _of_verdicts(blank: Controls, rows: Sequence[Judgment], cases: Sequence[Case], combine: str) -> Controls:
+    worths: dict[int | None, list[float]] = {case.trial: [] for case in cases}
+    for row in rows:
+        if row.winner:
+            by_odds = row.probability if combine == "probability" else None
+            worths[row.trial].append(_WORTH_TO_B[row.winner] if by_odds is None else by_odds)
+        elif row.system == ALTERED and row.score:
+            worths[row.trial].append(2 - row.score)  # its place of two
+    whole = {trial: both for trial, both in worths.items() if len(both) == 2}
+    if not whole:
+        return blank
+    marked_down, sees = weigh_verdicts(np.array(list(whole.values())))
+    best = max(whole, key=lambda trial: sum(whole[trial]))
+    outcome = msgspec.structs.replace(blank, judged=len(whole), marked_down=marked_down, sees=sees)
+    return _with_example(outcome, cases, best, sum(whole[best]) / 2)
+
+
+def _with_example(
+    outcome: Controls, cases: Sequence[Case], trial: int | None, score: float | None
+) -> Controls:
+    """Show the control that fared best. The middle of a long one is left out, since an error may end it."""
+    if outcome.sees:
+        return outcome
+    spoiled = next(case for case in cases if case.trial == trial).outputs[ALTERED]
+    text, half = (
+        " ".join((spoiled.passages[0] if spoiled.passages else spoiled.text).split()),
+        _EXAMPLE_LENGTH // 2,
+    )
+    shown = text if len(text) <= _EXAMPLE_LENGTH else f"{text[:half]} … {text[-half:]}"
+    return msgspec.structs.replace(outcome, example=shown, example_score=score)
+
+
+def _settings(plan: Plan) -> JudgingSettings:
+    """Checks are left out, since a pair that they settle says nothing of the judge."""
+    return replace(plan.judging, systems=(ORIGINAL, ALTERED), baseline=ORIGINAL, paired=True, checks=())
+
+
+def _about(tested: Tested, methods: Iterable[Method]) -> list[Method]:
+    """Keep the methods that judge this criterion, each asking only the first of its repeats."""
+
+    def ask_once(method: Method, case: Case) -> list[Question | Judgment]:
+        return [each for each in method.ask(case) if isinstance(each, Judgment) or not each.request.repeat]
+
+    return [Method(partial(ask_once, each), each.read) for each in methods if _signatures(tested, each)]
+
+
+def _signatures(tested: Tested, method: Method) -> set[str | None]:
+    rows = method.ask(Case(id="", input="", outputs={}))
+    return {row.signature for row in rows if isinstance(row, Judgment) and tested.is_about(row)}
+
+
+def _criteria(tested: Tested, settings: JudgingSettings) -> list[Criterion]:
+    """Return the criteria to spoil the outputs on. An overall verdict is about all that are compared."""
+    compares = tested.kind == "verdict"
+    alike = [each for each in settings.criteria if method_of(each).compares == compares]
+    return [each for each in alike if each.name == tested.criterion] or alike
+
+
+def _note_name(tested: Tested, methods: Sequence[Method], criteria: Sequence[Criterion]) -> str:
+    """A signature names the model, the prompt and the rubric, so a change to any of them is tested anew."""
+    signatures = sorted(str(each) for method in methods for each in _signatures(tested, method))
+    return _NOTE + digest(
+        signatures, tested.kind, tested.criterion, [signed(each.fails) for each in criteria]
+    )
+
+
+def _kept(store: Store | None, judge: Judge, note: str) -> Controls | None:
+    with suppress(StoreError, msgspec.DecodeError):  # a failed store is reported by the calls that follow
+        if store and is_cacheable(judge) and (kept := store.recall(note)):
+            return msgspec.structs.replace(msgspec.json.decode(kept, type=Controls), judge=judge.name)
+    return None
+
+
+def _keep(calls: Calls, judge: Judge, note: str, outcome: Controls) -> None:
+    try:
+        if is_cacheable(judge):
+            calls.store.remember(note, msgspec.json.encode(outcome).decode())
+    except StoreError as error:
+        calls.stop_for(error)
+
+
+def _may_decide(plan: Plan) -> Iterator[tuple[Literal["score", "verdict"], str]]:
+    """Yield each kind and criterion of judgment that a pass could rest on, as far as the plan shows."""
+    gate, facts = plan.rules.gate, facts_of(plan)
+    if not gate.test_judge:
+        return
+    changed = set(plan.judging.systems) - {plan.rules.baseline, *facts.identical}
+    has_enough = (facts.total_units or 0) >= gate.min_cases  # which only a rule can do without
+    compares = bool(has_enough and plan.rules.baseline and changed) and gate.require != "nothing"
+    for each in (each for each in plan.judging.criteria if method_of(each).bind):
+        if method_of(each).compares:
+            if compares and (each.name in gate.criteria or each.has_own_margin):
+                yield "verdict", each.name
+        elif (
+            (compares and each.gated)
+            or (has_enough and each.name in gate.min)
+            or gate.min.get(each.name) == each.scale[not each.lower_is_better]
+            or each.max_failures is not None
+            or (facts.must_pass and is_pass_fail(each))
+        ):
+            yield "score", each.name
+    if compares and any(spec.compares for spec in specs_in_use(plan.judging)):
+        yield "verdict", OVERALL
