@@ -163,7 +163,8 @@ def test_identical_outputs_and_copied_cases_are_no_evidence(run):
     mostly_same = [row | {"v2": row["v1"]} if n > 2 else row for n, row in enumerate(cases(60))]
     copied = [row | {"id": f"{row['id']}-{n}"} for row in cases(3) for n in range(20)]
     for data in (mostly_same, copied):
-        assert proofs(run(at_random, data, gate={"margin": 1})) == [None]
+        result = run(at_random, data, gate={"margin": 1, "min_cases": 3})
+        assert proofs(result) == [None], result.reasons
 
 
 def test_crashes_of_the_baseline_and_error_scores_that_follow_length_are_no_evidence(run):
