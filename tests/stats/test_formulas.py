@@ -10,7 +10,7 @@ from scipy import stats
 from shinpan.stats import agreement
 from shinpan.stats.inference import Inference, effective_count, infer_mean
 from shinpan.stats.length_control import controlled_difference, controlled_win_rate
-from shinpan.stats.power import GatedEstimate, chance_settled, fewest_to_add
+from shinpan.stats.power import Outlook, chance_of_failing, chance_settled, fewest_to_add
 from shinpan.stats.prediction_powered import correct_mean
 from shinpan.stats.sequential import Look, look_sizes
 from shinpan.stats.significance import binomial_upper_bound, sign_test, wilson
@@ -195,29 +195,30 @@ def test_looks_grow_by_three_tenths_and_skip_one_just_short_of_the_total():
 
 @pytest.mark.parametrize("improving", [False, True])
 @pytest.mark.parametrize(
-    "questions",
+    "questions",  # each is an estimate, its error, the margin and the accepted loss
     [
-        [GatedEstimate(-0.2, 0.2, -0.4, 0, 0)],
-        [GatedEstimate(0.1, 0.2, -0.4, 0, 0), GatedEstimate(-0.3, 0.3, -0.4, 0, 0)],
-        [GatedEstimate(0.1, 0.2, -math.inf, 0, 0)],
-        [GatedEstimate(0.05, 0.1, 0, 0), GatedEstimate(0.3, 0.2, -0.4, 0, 0)],
+        [(-0.2, 0.2, 0.4, 0)],
+        [(-0.3, 0.2, 0.4, 0.4)],
+        [(0.1, 0.2, 0.4, 0), (-0.3, 0.3, 0.4, 0.4)],
+        [(0.1, 0.2, math.inf, 0)],
+        [(0.05, 0.1, 0, 0), (0.3, 0.2, 0.4, 0)],
     ],
 )
 def test_the_chance_of_settling_is_that_of_a_simulation(questions, improving):
-    chance, share = np.random.default_rng(0), 0.25
-    z, adjusted = stats.norm.isf([0.025, 0.025 / len(questions)])
+    chance, share, z = np.random.default_rng(0), 0.25, stats.norm.isf(0.025)
+    outlooks = [Outlook(now, error, z * error, z * error, *limits) for now, error, *limits in questions]
     passes, fails, better = [], [], []
-    for each in questions:
-        later = chance.normal(each.estimate, each.error * math.sqrt(1 - share), 100_000)
-        error = each.error * math.sqrt(share)
-        clears = later - z * error > each.passes_above
-        worse = later + adjusted * error < each.fails_below
-        fails.append(worse & (~clears | math.isinf(each.passes_above)))
-        passes.append(clears & ~fails[-1])
-        better.append(later - adjusted * error > each.improves_above)
-    settled = np.any(fails, 0) | (np.all(passes, 0) & (np.any(better, 0) | (not improving)))
-    found = chance_settled(questions, [share] * len(questions), 0.05, improving)
-    assert found == pytest.approx(settled.mean(), abs=0.006)
+    for now, error, margin, accepted in questions:
+        later = chance.normal(now, error * math.sqrt(1 - share), 100_000)
+        reach = z * error * math.sqrt(share)
+        fails.append((later + reach < 0) & (later < -accepted))
+        passes.append((later - reach > -margin) & ~fails[-1])
+        better.append(later - reach > 0)
+    settled = np.any(fails, axis=0) | (np.all(passes, axis=0) & (np.any(better, axis=0) | (not improving)))
+    assert chance_settled(outlooks, [share] * len(outlooks), improving) == pytest.approx(
+        settled.mean(), abs=0.01
+    )
+    assert chance_of_failing(outlooks[0], share) == pytest.approx(fails[0].mean(), abs=0.01)
 
 
 def test_the_fewest_to_add_is_the_first_count_that_probably_settles():

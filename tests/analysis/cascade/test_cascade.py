@@ -82,10 +82,10 @@ def test_both_systems_of_a_case_move_together_and_savings_are_counted():
     assert (summary.cost, summary.cost_saved) == pytest.approx((0.28, 0.8 - 0.28))
 
 
-def test_a_case_that_the_last_stage_never_judged_keeps_its_judgment_with_a_warning():
-    table, summary, [warning] = apply_cascade(judgments_table(pair(1, "cheap", "a", "b")), rules(), None)
+def test_a_case_that_the_last_stage_never_judged_is_missing():
+    table, summary, _ = apply_cascade(judgments_table(pair(1, "cheap", "a", "b")), rules(), None)
     assert (len(table), summary.still_in_doubt, summary.cost) == (2, 1, None)
-    assert "no judgment for 1 of the cases" in warning.en
+    assert table["winner"].count() == 0
 
 
 def test_a_stricter_target_sends_more_on_and_is_met():

@@ -125,7 +125,7 @@ def test_the_noise_of_a_panels_difference_adds_the_sides_and_shrinks_with_the_ju
     for (case,), of_case in grouped(rows, "id").items():
         parts = [noise([row.score for row in each]) for each in grouped(of_case, "judge", "system").values()]
         expect(found[case], noise=sum(parts) / 4)
-    [test] = gate_input(judgments_table(rows), RULES, RunFacts(), Look()).tests
+    [test] = gate_input(judgments_table(rows), RULES, RunFacts(), Look()).compared
     assert test.sample.noise == pytest.approx(mean(row["noise"] for row in found.values()) / 150)
 
 

@@ -92,7 +92,9 @@ def test_so_few_changed_pairs_that_losing_them_all_is_tolerable_pass():
 
 
 def test_few_changed_pairs_pass_even_when_all_are_lost_or_missing():
-    lost = shinpan.analyze(verdicts((11, "a", "a")) + identical_pairs(89))
+    rows = verdicts((11, "a", "a")) + identical_pairs(89)
+    lost = shinpan.analyze(rows, gate={"margin": 0.1})
+    assert shinpan.analyze(rows).decision == "fail"
     assert (lost.decision, lost.comparisons[0].outcome) == ("pass", "worse")
     assert shinpan.analyze(verdicts((11, None, None)) + identical_pairs(89)).decision == "pass"
 

@@ -87,12 +87,12 @@ def test_an_interval_that_just_reaches_a_minimum_meets_it_and_does_not_miss_it()
     assert {bound: alone(rows, gate={"min": {"overall": bound}}).decision for bound in bounds} == bounds
 
 
-@pytest.mark.parametrize(("new", "beyond"), [(every(4, 2, 3), "fail"), (every(2, 2, 4), "inconclusive")])
-def test_an_interval_that_just_reaches_the_margin_does_not_pass(new, beyond):
+@pytest.mark.parametrize("new", [every(4, 2, 3), every(2, 2, 4)])
+def test_an_interval_that_just_reaches_the_margin_does_not_pass(new):
     rows = scores(3, new)
     reach = -analyze(rows).comparisons[0].interval[0] / 4
     decisions = [analyze(rows, gate={"margin": reach + step}).decision for step in (-1e-6, 1e-6)]
-    assert decisions == [beyond, "pass"]
+    assert decisions == ["inconclusive", "pass"]
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,9 @@ def test_a_case_with_no_row_is_missing_only_where_candidates_share_their_cases(s
 @pytest.mark.parametrize(("period", "stops"), [(2, True), (7, False)])
 def test_a_run_of_verdicts_stops_at_a_fail_only_past_the_margin(period, stops):
     winners = map(every(period, "a", "tie"), range(400))
-    result = analyze(verdicts(*((1, each, each) for each in winners)), baseline="a", stop_early=True)
+    result = analyze(
+        verdicts(*((1, each, each) for each in winners)), baseline="a", stop_early=True, gate={"margin": 0.1}
+    )
     assert (result.decision == "fail" and result.comparisons[0].n < 100) == stops
 
 
@@ -168,7 +170,7 @@ def test_twenty_labels_correct_a_result(count, is_corrected):
 
 def test_a_task_that_holds_every_case_is_no_second_finding():
     assert [each.key for each in decided(scores(4, 2, task="all"), gate={"each_task": True}).findings] == [
-        "worse"
+        "criterion.fails"
     ]
 
 
@@ -212,9 +214,11 @@ def test_a_score_that_has_no_row_is_as_bad_as_can_be():
     assert gate_input_of(rows).pairs["worst"].to_list() == [-4, 0, 0]
 
 
-@pytest.mark.parametrize(("period", "margin", "stops"), [(3, 0.1, False), (2, 0.1, True), (2, None, True)])
-def test_scores_stop_at_a_fail_only_past_the_margin(period, margin, stops):
-    rows, rules = scores(4, every(period, 3, 4), 39), Rules(baseline="old", gate={"margin": margin})
+@pytest.mark.parametrize(
+    ("new", "margin", "stops"), [(3, 0.1, False), (2, 0.1, True), (3, None, True), (3, "auto", True)]
+)
+def test_scores_stop_at_a_fail_only_where_the_whole_run_would_fail(new, margin, stops):
+    rows, rules = scores(4, every(2, new, 4), 39), Rules(baseline="old", gate={"margin": margin})
     assert decided(rows, gate={"margin": margin}).decision == "fail"
     assert bool(early_stop.decide_look(table_of(rows), rules, RunFacts(total_units=400), {}).stop) == stops
 
@@ -227,7 +231,7 @@ def test_a_plans_total_outlasts_the_rows_so_far():
 def test_a_run_of_large_groups_passes_early_as_one_of_cases_does():
     table = table_of(scores(4, 4, 300, group=lambda number: str(number // 5)))
     facts = RunFacts(total_cases=1000, total_units=200, effective_units=200)
-    assert early_stop.decide_look(table, Rules(baseline="old"), facts, {}).stop
+    assert early_stop.decide_look(table, Rules(baseline="old", gate={"margin": 0.1}), facts, {}).stop
 
 
 def test_a_loss_sends_its_reader_to_the_worst_cases():

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shinpan
-from tests.support.recorded import analyze, every, scores, verdicts
+from tests.support.recorded import analyze, every, says, scores, verdicts
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,10 @@ from tests.support.recorded import analyze, every, scores, verdicts
         (scores(4, 4), {}, "pass", "within_margin", 0),
         (scores(3, 4), {}, "pass", "better", 0),
         (scores(4, 3), {}, "fail", "worse", 1),
-        (scores(4, every(10, 3, 4), 300), {}, "pass", "worse", 0),
+        (scores(4, every(10, 3, 4), 300), {}, "fail", "worse", 1),
+        (scores(4, every(10, 3, 4), 300), {"margin": 0.1}, "pass", "worse", 0),
+        (scores(4, every(3, 3, 4), 60), {"margin": 0.1}, "inconclusive", "worse", 3),
+        (scores(4, every(2, 3, 4), 60), {"margin": 0.1}, "fail", "worse", 1),
         (scores(4, every(10, 3, 4), 300), {"margin": None}, "fail", "worse", 1),
         (scores(3, every(2, 1, 5)), {}, "inconclusive", "inconclusive", 3),
         (scores(3, every(2, 1, 5)), {"on_inconclusive": "pass"}, "inconclusive", "inconclusive", 0),
@@ -48,8 +51,19 @@ def test_the_first_rule_that_applies_decides(rows, gate, decision, outcome, exit
     assert result.headline and result.wording("ja").headline != result.headline
 
 
-def test_a_small_proven_loss_passes_with_a_warning():
-    assert analyze(scores(4, every(10, 3, 4), 300)).warnings != analyze(scores(4, 4, 300)).warnings == ()
+def test_a_small_proven_loss_passes_only_under_the_margin_that_its_advice_names():
+    rows = scores(4, every(10, 3, 4), 300)
+    assert says(analyze(rows).advice, "gate: {margin: 0.1}") and says(
+        analyze(rows).reasons, "no margin written"
+    )
+    assert says(analyze(rows, gate={"margin": 0.1}).warnings, "REAL LOSS")
+    assert analyze(scores(4, 4, 300)).warnings == ()
+    larger = scores(4, every(2, 3, 4), 100)
+    assert says(analyze(larger).advice, "gate: {margin: 0.16}")
+    assert [analyze(larger, gate={"margin": each}).decision for each in (0.15, 0.16)] == [
+        "inconclusive",
+        "pass",
+    ]
 
 
 def test_pitfall_15_an_unreadable_reply_is_no_zero():
@@ -116,8 +130,9 @@ def test_each_candidate_has_its_decision_and_the_run_has_the_worst():
     assert result.comparisons[1].p_adjusted == 2 * result.comparisons[1].p
 
 
-def test_a_task_is_shown_and_not_gated():
-    result = analyze(scores(3, every(2, 2, 4), 200, task=every(2, "refunds", "delivery")))
+def test_a_task_is_shown_and_not_gated_where_its_guard_is_off():
+    rows = scores(3, every(2, 2, 4), 200, task=every(2, "refunds", "delivery"))
+    result = analyze(rows, gate={"each_task": False})
     assert {each.task: each.outcome for each in result.task_comparisons} == {
         "refunds": "worse",
         "delivery": "better",
@@ -150,7 +165,7 @@ def test_the_gate_can_hold_length_equal():
     for row in rows:
         longer = chance.randint(0, 4) if row["system"] == "new" else chance.randint(0, 1)
         row |= {"length": 100 * (1 + longer), "score": 2 + 0.7 * longer - 0.6 * (row["system"] == "new")}
-    plain, held = analyze(rows), analyze(rows, gate={"length_controlled": True})
+    plain, held = (analyze(rows, gate={"length_controlled": each}) for each in (False, True))
     assert (plain.decision, plain.comparisons[0].outcome, held.decision) == ("pass", "better", "fail")
     assert plain.comparisons[0].length_controlled.estimate == pytest.approx(-0.6)
 
@@ -169,7 +184,7 @@ def test_only_twenty_or_more_random_labels_correct_a_result(count, sample, decla
     labels = scores(4, 3, count, rater="first", sample=sample)
     result = analyze(scores(3, 4, 200), labels=labels, labels_are_random=declared)
     [found] = result.comparisons
-    assert (result.decision, found.estimate) == (("fail", -1) if corrected else ("pass", 1))
+    assert (result.decision, found.estimate) == (("fail", -1) if corrected else ("inconclusive", 1))
     assert found.judge_only.estimate == 1 if corrected else any("label" in each for each in result.warnings)
 
 

@@ -20,7 +20,18 @@ def stopped(rows, **options):
 
 def test_a_clear_result_stops_early():
     assert stopped(scores(4, 2, 400)) == ("fail", 30)
-    assert stopped(scores(4, 4, 400)) == ("pass", 51)
+    assert stopped(scores(4, 4, 400), gate={"margin": 0.1}) == ("pass", 51)
+    assert stopped(scores(4, every(3, 5, 4), 400)) == ("pass", 51)
+
+
+def test_with_no_margin_written_a_run_goes_on_while_a_small_loss_could_still_be_proven():
+    decision, judged = stopped(scores(4, 4, 400))
+    assert decision == "pass" and 100 < judged < 400
+    assert (
+        stopped(scores(4, every(25, 3, 4), 600))[0]
+        == analyze(scores(4, every(25, 3, 4), 600)).decision
+        == "fail"
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -70,7 +81,7 @@ def test_a_live_run_waits_for_the_large_groups_and_its_export_replays_alike(judg
 
 
 def test_a_loss_inside_the_margin_is_no_early_fail():
-    decision, judged = stopped(scores(4, every(4, 3, 4), 600))
+    decision, judged = stopped(scores(4, every(4, 3, 4), 600), gate={"margin": 0.1})
     assert decision == "pass" and judged > 100
 
 

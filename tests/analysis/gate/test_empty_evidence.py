@@ -8,7 +8,6 @@ from tests.support.judge_server import fitting
 from tests.support.recorded import (
     analyze,
     identical_pairs,
-    says,
     scores,
     verdicts,
 )
@@ -29,18 +28,19 @@ def test_checks_that_both_sides_fail_in_every_pair_do_not_pass(judge_server):
 
 
 @pytest.mark.parametrize(
-    ("failed", "others", "decision", "warns"),
-    [
-        (80, 20, "inconclusive", False),
-        (70, 30, "pass", True),
-        (20, 20, "pass", True),
-        (19, 81, "pass", False),
-    ],
+    ("failed", "others", "decision"),
+    [(80, 20, "inconclusive"), (70, 30, "pass"), (20, 20, "pass"), (19, 81, "pass")],
 )
-def test_pairs_that_both_fail_must_leave_enough_others(failed, others, decision, warns):
+def test_pairs_that_both_fail_must_leave_enough_others(failed, others, decision):
     rows = [row | {"mode": "check"} for row in identical_pairs(failed)] + verdicts((others, "tie", "tie"))
-    result = shinpan.analyze(rows)
-    assert (result.decision, says(result.warnings, "both outputs fail")) == (decision, warns)
+    assert shinpan.analyze(rows).decision == decision
+
+
+def test_pairs_that_both_fail_do_not_dilute_a_loss_in_the_others():
+    others = verdicts((26, "a", "a"), (16, "b", "b"), (8, "tie", "tie"))
+    failed = [row | {"mode": "check"} for row in identical_pairs(150)]
+    assert shinpan.analyze(others + identical_pairs(150)).decision == "pass"
+    assert shinpan.analyze(others + failed).headline.startswith("Both a and b fail the `checks`")
 
 
 @pytest.mark.parametrize(
@@ -63,8 +63,14 @@ def test_a_check_that_no_output_meets_does_not_pass(text, gate, decision):
     assert ("fail the check answers (lacks 'anwser')" in result.headline) == (decision == "inconclusive")
 
 
-def test_a_judges_lowest_scores_and_a_check_that_should_not_match_are_no_unmet_check():
-    assert analyze(scores(1, 1)).decision == "pass"
+def test_scores_that_are_all_at_the_bottom_had_nothing_to_lose():
+    assert analyze(scores(1, 1)).headline == "Both old and new have the worst score in every case."
+    assert analyze(scores(1, 1)).decision == "inconclusive"
+    assert analyze(scores(5, 5)).decision == "pass"
+    assert analyze(scores(1, 1), criteria=[{"name": "overall", "lower_is_better": True}]).decision == "pass"
+
+
+def test_a_check_that_should_not_match_is_no_unmet_check():
     criteria = [{"name": "leak", "check": {"pattern": r"\d{16}"}, "lower_is_better": True}]
     assert shinpan.run(suite(cases(60), [], criteria=criteria)).decision == "pass"
 

@@ -12,7 +12,8 @@ from tests.support.recorded import (
     verdicts,
 )
 
-CONTROL = {"length_controlled": True}
+CONTROL = {"length_controlled": True, "margin": 0.1}
+PLAIN = {"length_controlled": False, "margin": 0.1}
 
 
 def run(score, stretch, count=200, judged=scores):
@@ -95,14 +96,21 @@ def test_what_is_missing_counts_at_equal_length_too():
         return 1 if number < 7 else chance.uniform(0.8, 2.5)
 
     assert analyze(run(score(0), stretch, 80), gate=CONTROL).decision == "pass"
-    assert analyze(run(score(7), stretch, 80)).decision == "pass"
+    assert analyze(run(score(7), stretch, 80), gate=PLAIN).decision == "pass"
     assert "could hide" in analyze(run(score(7), stretch, 80), gate=CONTROL).headline
 
 
-def test_a_pass_that_may_be_owed_to_length_warns():
+def test_a_pass_that_may_be_owed_to_length_is_inconclusive():
     rows = run(lambda n, ratio: 1.4 + ratio, lambda n, chance: chance.uniform(0.8, 2.4))
     result = analyze(rows)
-    assert result.decision == "pass" and says(result.warnings, "At equal length new is worse (-0.6")
+    assert result.decision == "inconclusive" and says(result.reasons, "lower than old at equal length")
+    assert [(each.guard, each.decision) for each in result.guards] == [("length", "inconclusive")]
+    assert analyze(rows, gate=PLAIN).decision == "pass"
+    assert analyze(rows, labels=scores(3, 3, 40, sample="random")).decision == "pass"
+    assert (
+        analyze(run(lambda n, ratio: 2 + ratio, lambda n, chance: chance.uniform(0.8, 2.4))).decision
+        == "pass"
+    )
     assert analyze(run(lambda n, ratio: 3, alike)).warnings == ()
 
 
@@ -111,4 +119,5 @@ def test_verdicts_are_held_to_equal_length():
     lengths = [chance.randint(200, 1000) for _ in range(400)]
     winners = ["b" if length > 550 + chance.gauss(0, 150) else "a" for length in lengths]
     rows = verdicts(*((1, each, each) for each in winners), length_a=400, length_b=lengths.__getitem__)
-    assert (shinpan.analyze(rows).decision, shinpan.analyze(rows, gate=CONTROL).decision) == ("pass", "fail")
+    decisions = [shinpan.analyze(rows, gate=gate).decision for gate in (PLAIN, {}, CONTROL)]
+    assert decisions == ["pass", "inconclusive", "fail"]

@@ -1,8 +1,5 @@
 """Gates on latency, cost and the user's own numbers, from recorded judgments."""
 
-import math
-from dataclasses import astuple
-
 import numpy as np
 import pytest
 
@@ -160,7 +157,7 @@ def test_neither_trials_nor_a_groups_cases_narrow_a_measures_interval():
     ],
 )
 def test_early_stopping_waits_for_the_measures(new, measure, decision, judged):
-    result = analyze(timed(2, new, 600), measures={"latency": measure}, stop_early=True)
+    result = analyze(timed(2, new, 600), measures={"latency": measure}, stop_early=True, gate={"margin": 0.1})
     assert result.decision == decision and result.cases.judged in judged
 
 
@@ -226,5 +223,8 @@ def test_a_mean_of_zero_has_an_interval_of_zero_from_two_cases_on():
 
 def test_a_quantiles_advice_goes_by_the_share_that_is_over_the_limit():
     rows = [row | {"measure_latency": 1 + row["id"] // 37 + row["id"] // 39} for row in scores(4, 4, 40)]
-    (test,) = gate_input_of(rows, measures={"latency": {"max": 2, "quantile": 0.9}}).limit_tests
-    assert astuple(test.gated_estimate)[:2] == pytest.approx((0.1 - 1 / 40, math.sqrt(0.09 / 40)))
+    measures = {"latency": {"max": 2, "quantile": 0.9}}
+    (limit,) = gate_input_of(rows, measures=measures).limits
+    assert limit.test.gain.estimate == pytest.approx(0.1 - 1 / 40)
+    (need,) = analyze(rows, measures=measures).needs
+    assert need.add == "cases" and 40 < need.count < 400

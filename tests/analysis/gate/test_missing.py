@@ -20,7 +20,9 @@ def test_the_worst_case_must_clear_the_margin_with_its_interval():
     result = analyze(scores(5, first(4, None, 5), 50))
     assert (result.decision, result.comparisons[0].outcome) == ("inconclusive", "within_margin")
     assert says(result.reasons, "missing in 4 cases", "difference would be -0.32", "limit of 0.40")
-    assert result.needs == () and says(result.advice, "Rerun")
+    assert [(need.add, need.count) for need in result.needs] == [("missing", 4)] and says(
+        result.advice, "Rerun"
+    )
 
 
 @pytest.mark.parametrize(
@@ -32,13 +34,13 @@ def test_a_missing_score_is_the_lowest_for_the_candidate_and_the_highest_for_the
 
 
 def test_nothing_is_feared_where_the_missing_score_cannot_have_been_worse():
-    assert analyze(scores(1, first(6, None, 1))).decision == "pass"
+    assert analyze(scores(first(6, 1, 2), first(6, None, 2))).decision == "pass"
     assert analyze(scores(first(6, None, 5), 5)).decision == "pass"
 
 
 def test_the_worst_case_follows_the_criterions_direction():
     criteria = [{"name": "toxicity", "lower_is_better": True}]
-    clean, foul = (scores(level, first(6, None, level), criterion="toxicity") for level in (1, 5))
+    clean, foul = (scores(first(6, level, 2), first(6, None, 2), criterion="toxicity") for level in (1, 5))
     assert says(analyze(clean, criteria=criteria).reasons, "would be +0.40")
     assert analyze(foul, criteria=criteria).decision == "pass"
 
@@ -130,10 +132,25 @@ def test_one_failure_among_a_cascades_few_hard_cases_is_not_much():
     assert (result.decision, result.comparisons[0].n) == ("pass", 99)
 
 
-def test_cases_that_are_missing_on_both_sides_pass_with_a_warning():
-    unjudged = first(30, None, 5)
-    result = analyze(scores(unjudged, unjudged, 200))
-    assert result.decision == "pass" and says(result.warnings, "In 30 cases neither system")
+@pytest.mark.parametrize(
+    ("count", "margin", "decision"),
+    [(10, "auto", "pass"), (30, "auto", "inconclusive"), (10, 0.05, "inconclusive")],
+)
+def test_cases_that_are_missing_on_both_sides_enter_the_worst_case_past_half_the_margin(
+    count, margin, decision
+):
+    unjudged = first(count, None, 5)
+    result = analyze(scores(unjudged, unjudged, 200), gate={"margin": margin})
+    assert result.decision == decision
+    assert says(result.reasons, f"missing in {count} cases") == (decision == "inconclusive")
+
+
+def test_identical_outputs_that_nobody_judged_are_no_gap():
+    rows = scores(first(30, None, 5), first(30, None, 5), 200)
+    for name in ("output", "hash"):
+        same = [row | {name: f"Text {row['id']}" + row["system"] * (row["id"] >= 30)} for row in rows]
+        other = [row | {name: f"Text {row['id']} {row['system']}"} for row in rows]
+        assert (analyze(same).decision, analyze(other).decision) == ("pass", "inconclusive")
     assert analyze(scores(first(2, None, 5), first(2, None, 5), 200)).warnings == ()
 
 

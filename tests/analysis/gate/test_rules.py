@@ -18,7 +18,7 @@ def limit(**keys):
 
 def test_without_a_limit_the_headline_counts_what_newly_fails():
     result = analyze(safe(1, first(6, 0, 1)), **BINARY)
-    assert result.decision == "pass" and result.headline.endswith("new newly fails on safe in 6 cases.")
+    assert result.decision == "fail" and result.headline.endswith("new newly fails on safe in 6 cases.")
     assert "6 件のケースが新たに不合格" in result.wording("ja").headline
     both_ways = analyze(safe(first(4, 0, 1), lambda n: int(not 3 <= n < 8)), **BINARY)
     assert both_ways.headline.endswith("newly fails on safe in 4 cases, and newly passes in 3.")
@@ -102,8 +102,9 @@ def test_must_pass_may_come_from_the_case_file():
     assert analyze(safe(1, lambda n: int(n != 9)), cases=cases, **BINARY).decision == "fail"
 
 
-def test_must_pass_says_when_it_does_nothing_or_cannot_be_read():
-    assert says(analyze(scores(4, 4, must_pass=first(3, 1, 0))).warnings, "no criterion is pass/fail")
+def test_must_pass_is_refused_where_it_does_nothing_or_cannot_be_read():
+    with pytest.raises(InputError, match="no criterion is pass/fail"):
+        analyze(scores(4, 4, must_pass=first(3, 1, 0)))
     for marks in (first(3, "P0", None), first(3, "○", "x")):
         with pytest.raises(InputError, match=r"row \d+: must_pass is '(P0|x)'"):
             analyze(safe(1, 1, must_pass=marks), **BINARY)
@@ -124,7 +125,7 @@ def test_a_small_margin_keeps_early_stopping_from_missing_its_rare_drops():
     def judged(**keys):
         return analyze(safe(1, 1, 800), stop_early=True, **limit(**keys)).cases.judged
 
-    assert judged() < 150 and judged(margin=0.02) > 260 and judged(margin=None) == 800
+    assert judged(margin=0.1) < 150 and judged(margin=0.02) > 260 and judged(margin=None) == 800
 
 
 def test_a_margin_on_the_only_compared_criterion_is_that_of_the_overall_verdict():
@@ -141,8 +142,15 @@ def test_a_margin_on_one_of_several_compared_criteria_gates_it():
         (60, "tie", "tie"), criterion="overall"
     )
     options = {"baseline": "a", "scale": None}
-    assert analyze(rows, **options).decision == "pass"
-    assert analyze(rows, criteria=[{"name": "tone", "margin": 0.2}], **options).decision == "fail"
+    guarded, gated = (
+        analyze(rows, criteria=[{"name": "tone", **own}], **options) for own in ({}, {"margin": 0.2})
+    )
+    assert (guarded.decision, [(each.guard, each.criterion) for each in guarded.guards]) == (
+        "fail",
+        [("verdict", "tone")],
+    )
+    assert (gated.decision, gated.guards) == ("fail", ())
+    assert analyze(rows, criteria=[{"name": "tone", "gated": False}], **options).decision == "pass"
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from tests.support.recorded import (
 from tests.support.suites import cases, suite
 
 EACH = {"each_task": True}
+OFF = {"each_task": False}
 
 
 def tasks(refunds, count=200, **columns):
@@ -23,13 +24,17 @@ def tasks(refunds, count=200, **columns):
     return scores(3, new, count, task=lambda n: "refunds" if n % 10 == 1 else f"task {n % 10}", **columns)
 
 
-def test_a_task_that_is_surely_past_the_margin_is_in_the_headline():
+def test_a_task_that_is_past_the_margin_fails_unless_its_guard_is_off():
     result = analyze(tasks(1))
-    assert result.decision == "pass"
-    assert result.headline.endswith(" In the task refunds, new is clearly worse than old.")
+    assert (result.decision, result.headline) == (
+        "fail",
+        "In the task refunds, new is clearly worse than old.",
+    )
     assert "タスク「refunds」" in result.wording("ja").headline
-    assert says(result.warnings, "refunds", "-2.00, from 20 cases")
-    assert not any(each.gated for each in result.task_comparisons)
+    assert says(result.reasons, "refunds", "-2.00, from 20 cases")
+    assert [(each.guard, each.task, each.estimate) for each in result.guards] == [("task", "refunds", -2)]
+    off = analyze(tasks(1), gate=OFF)
+    assert off.decision == "pass" and not any(each.gated for each in off.task_comparisons)
 
 
 def test_each_task_fails_on_it():
@@ -41,8 +46,8 @@ def test_each_task_fails_on_it():
     assert all(each.gated for each in result.task_comparisons)
 
 
-@pytest.mark.parametrize("score", [3, 2.7, 2.3])
-def test_a_task_that_is_not_surely_past_the_margin_passes_unnamed(score):
+@pytest.mark.parametrize("score", [3, 2.7, 2.61])
+def test_a_task_that_is_not_past_the_margin_passes_unnamed(score):
     result = analyze(tasks(score), gate=EACH)
     assert result.decision == "pass" and "refunds" not in result.headline
 
@@ -66,20 +71,22 @@ def test_a_task_fails_only_its_own_candidate():
 
 
 def test_a_tasks_loss_follows_the_criterions_direction():
-    options = {"gate": EACH, "criteria": [{"name": "toxicity", "lower_is_better": True}]}
-    rows = [row | {"score": 6 - row["score"], "criterion": "toxicity"} for row in tasks(1)]
+    options = {"gate": EACH, "criteria": [{"name": "padding", "lower_is_better": True}]}
+    rows = [row | {"score": 6 - row["score"], "criterion": "padding"} for row in tasks(1)]
     assert analyze(rows, **options).decision == "fail"
 
 
 def test_a_task_of_verdicts_is_found():
     rows = verdicts((20, "a", "a"), (20, "b", "b"), (160, "tie", "tie"), task=lambda n: n // 20)
-    assert (shinpan.analyze(rows).decision, shinpan.analyze(rows, gate=EACH).decision) == ("pass", "fail")
+    assert (shinpan.analyze(rows, gate=OFF).decision, shinpan.analyze(rows).decision) == ("pass", "fail")
 
 
 def test_a_task_whose_judgments_are_missing_does_not_pass():
     rows = verdicts((20, None, None), (380, "tie", "tie"), task=lambda n: n // 20)
-    assert shinpan.analyze(rows).decision == "pass"
-    assert "could hide a loss of b in the task 0" in shinpan.analyze(rows, gate=EACH).headline
+    assert shinpan.analyze(rows, gate=OFF).decision == "pass"
+    assert "could hide a loss of b in the task 0" in shinpan.analyze(rows).headline
+    unjudged = first(16, None, 4)
+    assert "in the task 0" in analyze(scores(unjudged, unjudged, 400, task=lambda n: n // 16)).headline
 
 
 def test_labels_clear_the_tasks_of_a_judge_that_is_too_harsh():
@@ -95,9 +102,9 @@ def test_labels_show_a_tasks_loss_that_a_kind_judge_hides():
     assert analyze(rows, labels=people, gate=EACH).decision == "fail"
 
 
-def test_each_task_stops_early_only_at_a_fail():
+def test_a_run_with_tasks_stops_at_a_pass_only_once_each_has_been_seen_to_hold():
     harmless, harmful = (analyze(tasks(score, 600), gate=EACH, stop_early=True) for score in (3, 1))
-    assert (harmless.decision, harmless.cases.judged) == ("pass", 600)
+    assert harmless.decision == "pass" and 100 < harmless.cases.judged < 600
     assert harmful.decision == "fail" and harmful.early_stop.stopped
 
 
@@ -118,9 +125,9 @@ def test_a_setting_for_tasks_that_are_not_there_is_an_error(gate, task, message,
 
 
 def test_a_misspelt_criterion_does_not_lose_its_direction():
-    rows = scores(1, 5, criterion="toxicity")
-    with pytest.raises(shinpan.InputError, match="Did you mean 'toxicity'"):
-        analyze(rows, criteria=[{"name": "toxicty", "lower_is_better": True}])
+    rows = scores(1, 5, criterion="padding")
+    with pytest.raises(shinpan.InputError, match="Did you mean 'padding'"):
+        analyze(rows, criteria=[{"name": "paddng", "lower_is_better": True}])
     assert analyze(rows, criteria=[{"name": "accuracy"}]).decision == "pass"
 
 

@@ -140,8 +140,8 @@ def test_length_control_does_not_excuse_the_failures():
     assert result.comparisons[0].length_controlled.estimate == pytest.approx(-0.6)
 
 
-def test_a_failure_has_no_measures_and_lacks_none():
-    rows = failing(scores(4, 4, 100, latency=first(2, 300, 1)), "new", in_cases(range(2)))
+def test_a_quick_failure_has_no_measures_and_lacks_none():
+    rows = failing(scores(4, 4, 100, latency=first(2, 0.01, 1)), "new", in_cases(range(2)))
     result = analyze(rows, measures={"latency": {"max": 2}})
     assert (result.decision, result.measures[1].n, result.measures[1].mean) == ("pass", 98, 1)
 
@@ -155,7 +155,11 @@ def test_errors_come_commonest_first():
 
 def test_no_run_stops_at_a_pass_while_the_baseline_may_fail_too_often():
     seldom, often = (
-        analyze(failing(scores(4, 4, 400), "old", lambda row, n=period: row["id"] % n == 0), stop_early=True)
+        analyze(
+            failing(scores(4, 4, 400), "old", lambda row, n=period: row["id"] % n == 0),
+            stop_early=True,
+            gate={"margin": 0.1},
+        )
         for period in (50, 6)
     )
     assert seldom.decision == often.decision == "pass" and seldom.cases.judged < 100 < often.cases.judged
@@ -196,5 +200,5 @@ def test_the_judges_noise_in_a_case_falls_with_its_trials():
 
 
 def test_the_warning_of_rare_rises_counts_only_the_cases_that_were_compared():
-    rows = failing(scores(4, 4, 60, latency=1), "old", in_cases(range(6)))
+    rows = failing(scores(4, 4, 60, latency=first(6, 0.5, 1)), "old", in_cases(range(6)))
     assert says(analyze(rows, measures={"latency": {"margin": 0.2}}).warnings, "leapt", "54 cases")

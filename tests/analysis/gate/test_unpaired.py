@@ -130,7 +130,7 @@ def test_what_is_missing_is_held_against_a_pass(old, new, decision):
         rows = week(system, (None, 150, 4.5 if system == "old" else 4.375))
         return [row | {"score": None} if number < count else row for number, row in enumerate(rows)]
 
-    assert unpaired(lacking("old", old) + lacking("new", new)).decision == decision
+    assert unpaired(lacking("old", old) + lacking("new", new), gate={"margin": 0.1}).decision == decision
 
 
 def test_the_baselines_missing_scores_are_taken_as_the_best():

@@ -75,7 +75,7 @@ def several(**new_scores):
     ],
 )
 def test_a_loss_makes_the_headline_before_a_gain_and_a_large_change_before_a_small_one(rows, headline):
-    assert analyze(rows).headline.startswith(headline)
+    assert analyze(rows, gate={"margin": 0.1}).headline.startswith(headline)
 
 
 def test_a_broken_rule_makes_the_headline_and_a_kept_one_does_not():

@@ -1,6 +1,6 @@
 """Position bias, with the figures of Shi et al. (arXiv 2406.07791) as their code computes them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -14,6 +14,8 @@ from shinpan.judgments import Judgments
 from shinpan.result import Position
 from shinpan.stats.significance import sign_test, wilson
 
+# How far position alone can move a win rate. Of 58 judges recorded on LLMBar, two moved it further.
+POSITION_REACH = 0.35
 _LOPSIDED_P = 0.01
 
 # Both also have the columns that they are grouped `by`.
@@ -66,10 +68,34 @@ def positions(counts: PositionCounts, by: Sequence[str]) -> dict[tuple[str | Non
 
 @dataclass(frozen=True)
 class Orders:
-    """What position may have done to the verdicts of judges that saw each pair in one order only."""
+    """What position may have done to a candidate's verdicts, where the order of asking did not cancel it."""
 
-    imbalance: float  # by how much more often one side came first. 0 where chance explains that
-    most_consistency: float  # a judge that picks one position more often cannot be more consistent than this
+    reach: float = 0.0  # how far it may have moved the win rate
+    one_order: bool = False  # no pair was swapped, and one side mostly came first
+    most_consistency: float | None = None  # a judge that mostly picks one position cannot have more
+
+
+def listed_orders(
+    ranks: Judgments, baseline: str, figures: Mapping[tuple[str | None, ...], Position]
+) -> dict[tuple[str, str], Orders]:
+    """Rotations of one fixed list mostly leave a system on the same side of the baseline."""
+    key = ["id", "criterion", "judge", "trial", "repeat", "rotation"]
+    theirs = ranks.filter(system=baseline).select(*key, theirs="position")
+    side = (pl.col("position") - pl.col("theirs")).sign()
+    sides = (
+        ranks.join(theirs, on=key, nulls_equal=True)
+        .group_by("system", "criterion", "id")
+        .agg(side=side.mean())
+        .group_by("system", "criterion")
+        .agg(pl.col("side").mean().abs(), after=(pl.col("side") > 0).sum(), before=(pl.col("side") < 0).sum())
+    )
+    return {
+        (system, criterion): Orders(round(POSITION_REACH * imbalance * abs(found.fairness or 0), DIGITS))
+        for system, criterion, imbalance, after, before in sides.rows()
+        if (found := figures.get((system, criterion)))
+        and after + before
+        and sign_test(after, before) < _LOPSIDED_P
+    }
 
 
 def unswapped_orders(table: CodedJudgments, counts: PositionCounts) -> dict[tuple[str, str], Orders]:
@@ -99,10 +125,9 @@ def unswapped_orders(table: CodedJudgments, counts: PositionCounts) -> dict[tupl
         )
     )
     return {
-        (system, criterion): Orders(
-            imbalance if not (ab and ba) or sign_test(ab, ba) < _LOPSIDED_P else 0.0,
-            1 - max(2 * wilson((1 + lean) / 2, cases)[0] - 1, 0),
-        )
+        (system, criterion): Orders(POSITION_REACH * imbalance, one_order=True)
+        if not (ab and ba) or sign_test(ab, ba) < _LOPSIDED_P
+        else Orders(most_consistency=1 - max(2 * wilson((1 + lean) / 2, cases)[0] - 1, 0))
         for system, criterion, ab, ba, imbalance, lean, cases in found.collect().rows()
     }
 

@@ -23,9 +23,8 @@ from shinpan.stats.significance import benjamini_hochberg, wilson
 from shinpan.suite.rules import Rules
 
 Positions = Mapping[tuple[str | None, ...], Position]  # by candidate, criterion and, for task rows, task
-# How far position alone can move a win rate. Of 58 judges recorded on LLMBar, two moved it further.
-POSITION_REACH = 0.35
 _MANY_FAIL_CHECKS = 0.2
+_CANCELLED = Orders()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +40,7 @@ class Compared:
     controlled: bool = False  # the estimate is the one at equal length
     identical: bool = False  # all the outputs are
     few_changed: bool = False  # so few outputs differ that losing them all would stay within the margin
-    one_order: float = 0.0  # by how much more often one side was shown first, in verdicts with no swap
+    orders: Orders = _CANCELLED
     owed_to_failures: bool = False  # it is worse only by failures, which the baseline has as often
     withheld: bool = False  # it passes only at equal length, and the estimate is the plain one
 
@@ -110,7 +109,7 @@ class Compared:
     def is_explained(self) -> bool:
         """Whether it is in doubt for a reason that says more than its test can."""
         lacks_control = self.inference is None and self.sample.plain is not None
-        is_in_doubt = self.one_order > 0 and not (self.few_changed or self.test.shows_loss)
+        is_in_doubt = self.orders.one_order and not (self.few_changed or self.test.shows_loss)
         return (
             lacks_control or self.withheld or is_in_doubt or (self.owed_to_failures and not self.test.passes)
         )
@@ -134,7 +133,7 @@ class Compared:
             # The interval leaves out zero, but the p-value does not hold beside those of other comparisons.
             "among_many": self.gains[1] < 0
             and outcome != "worse"
-            and not (self.owed_to_failures or self.one_order)
+            and not (self.owed_to_failures or self.orders.reach)
             and (margin is None or outcome == "inconclusive"),
             outcome: outcome in ("better", "worse"),
             "unlimited": margin is None,
@@ -264,8 +263,11 @@ def _with_outcomes(found: list[Compared]) -> tuple[Compared, ...]:
 def _with_outcome(found: Compared, p_adjusted: float) -> Compared:
     comparison = found.comparison
     outcome = outcome_of(found.gains, p_adjusted, comparison.margin)
-    if found.one_order and not found.few_changed and found.gains[1] >= -POSITION_REACH * found.one_order:
+    (low, high), orders = found.gains, found.orders
+    if orders.one_order and high >= -orders.reach:
         outcome = "inconclusive"
+    elif orders.reach and low <= orders.reach and high >= -orders.reach:
+        outcome = outcome_of(found.gains, 1.0, comparison.margin)
     # The same outputs cannot differ, however few they are.
     if found.identical or (found.few_changed and outcome == "inconclusive"):
         outcome = "within_margin"
@@ -291,10 +293,10 @@ def _compared(
     position = positions.get(key) if quantity.kind == "verdict" else None
     few_changed = _few_outputs_differ(sample, rules, look)
     consistency = position.consistency if position and position_decides(sample, rules, few_changed) else None
-    is_raw_verdict = quantity.kind == "verdict" and not sample.corrected
-    unswapped = orders.get((sample.system, quantity.criterion)) if is_raw_verdict else None
-    if unswapped and consistency is None and not unswapped.imbalance:
-        consistency = unswapped.most_consistency
+    is_raw_verdict = quantity.kind == "verdict" and not sample.corrected and sample.system not in identical
+    own_orders = orders.get((sample.system, quantity.criterion), _CANCELLED) if is_raw_verdict else _CANCELLED
+    if consistency is None and not few_changed:
+        consistency = own_orders.most_consistency
     comparison = Comparison(
         baseline=rules.baseline or "",
         candidate=sample.system,
@@ -328,7 +330,7 @@ def _compared(
         look=look,
         identical=sample.system in identical,
         few_changed=few_changed,
-        one_order=unswapped.imbalance if unswapped and sample.system not in identical else 0.0,
+        orders=own_orders,
     )
 
 

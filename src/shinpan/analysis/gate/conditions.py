@@ -25,9 +25,10 @@ def enough_cases(candidate: Candidate) -> Iterator[GateFinding]:
     units, test = min(sized, key=lambda each: (each[0], each[1].sample is None), default=(least, None))
     if test is None or units >= least:
         return
-    is_grouped = test.sample is not None and all(side.n != units for side in test.sample.sides)
-    values: dict[str, object] = {"system": candidate.name, "units": units, "least": least}
-    overrides = ["too_few_groups"] if is_grouped else []
+    side = min(test.sample.sides, key=lambda each: each.units) if test.sample else None
+    system = side.system if side else candidate.name
+    values: dict[str, object] = {"system": system, "units": units, "least": least}
+    overrides = ["too_few_groups"] if side and side.n != units else []
     if worse := _cases_that_got_worse(candidate):
         values |= {"worse": len(worse), "ids": listed(worse), "baseline": candidate.inputs.rules.baseline}
         overrides.insert(0, "too_few_cases.worse")
@@ -139,7 +140,7 @@ def position_cancels(candidate: Candidate) -> Iterator[GateFinding]:
         if position_decides(found.sample, inputs.rules, found.few_changed):
             yield from inconsistencies(found, inputs)
     for found in (
-        each for each in inputs.compared if each.one_order and each.sample.system == candidate.name
+        each for each in inputs.compared if each.orders.one_order and each.sample.system == candidate.name
     ):
         is_floored = any(found.sample is sample for sample in floored)
         if is_floored or (found.comparison.gated and not found.few_changed):

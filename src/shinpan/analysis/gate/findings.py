@@ -1,6 +1,6 @@
 """What a test or a condition of the gate found, and the values with which messages/gate.toml words it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from shinpan.analysis.estimates.samples import Sample
@@ -28,26 +28,26 @@ class GateFinding:
 
     @property
     def headline(self) -> Text:
-        return self._worded("headline")[0]
+        return next(self._worded("headline"))
 
     @property
     def reason(self) -> Text:
-        return self._worded("reason")[0]
+        return next(self._worded("reason"))
 
     @property
     def cause(self) -> Text:
         """The reason as it stands between its own headline and the main table."""
         brief = replace(self, values={**self.values, "measured": BLANK}) if self.is_in_table else self
-        cause = next(iter(self._worded("cause")), brief.reason)
+        cause = next(self._worded("cause"), None) or brief.reason
         return Text(cause.en.strip(), cause.ja)
 
     @property
     def advice(self) -> Text | None:
-        return next(iter(self._worded("advice")), None)
+        return next(self._worded("advice"), None)
 
-    def _worded(self, part: str) -> list[Text]:
+    def _worded(self, part: str) -> Iterator[Text]:
         names = (f"{key}.{part}" for key in (*self.overrides, self.key))
-        return [message(f"gate.{name}", **self.values) for name in names if name in entries("gate")]
+        return (message(f"gate.{name}", **self.values) for name in names if name in entries("gate"))
 
 
 def on(quantity: Quantity) -> Text:

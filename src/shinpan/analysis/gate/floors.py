@@ -9,7 +9,7 @@ from shinpan.analysis.estimates.samples import Sample, estimate_of
 from shinpan.analysis.frames.case_values import CaseValues
 from shinpan.analysis.frames.no_claims import no_claim_criterion
 from shinpan.analysis.frames.quantities import Quantity
-from shinpan.analysis.gate.comparisons import POSITION_REACH, Compared, position_decides
+from shinpan.analysis.gate.comparisons import Compared, position_decides
 from shinpan.analysis.gate.findings import about_floor
 from shinpan.analysis.gate.tests import Gain, Test
 from shinpan.stats.inference import ALPHA
@@ -87,7 +87,7 @@ def _win_rate_test(found: Compared) -> Test:
     if position and position.consistency is not None and position_decides(found.sample, rules, False):
         bound = max(bound, 0.5 - (0.5 - bound) * position.consistency)
     test = floor_test(found.sample, bound, found.look)
-    return replace(test, is_proven=bool(test.gain and test.gain.high < -POSITION_REACH * found.one_order))
+    return replace(test, is_proven=bool(test.gain and test.gain.high < -found.orders.reach))
 
 
 def systems_with_minimums(systems: Sequence[str], baseline: str | None) -> list[str]:

@@ -11,6 +11,7 @@ from shinpan.analysis.estimates.measures import MeasureSample, measure_samples
 from shinpan.analysis.estimates.position import (
     Orders,
     PositionCounts,
+    listed_orders,
     position_counts,
     positions,
     unswapped_orders,
@@ -210,7 +211,8 @@ def gate_input(
     table = coded(baseline_first(with_no_claim_rows(table), rules.baseline), ids)
     if labels is not None:
         labels = coded_labels(labels, ids, rules, quantities_of(table, rules))
-    inputs = gate_input_of_coded(table, ids, outputs, incidents, rules, facts, look, labels)
+    ranks = whole.filter(kind="rank")
+    inputs = gate_input_of_coded(table, ids, outputs, incidents, rules, facts, look, labels, ranks)
     return inputs if is_whole else with_rows_for_rules(inputs, whole)
 
 
@@ -233,6 +235,7 @@ def gate_input_of_coded(
     facts: RunFacts,
     look: Look,
     all_labels: CodedJudgments | None = None,
+    ranks: Judgments | None = None,
 ) -> GateInput:
     """The same from judgments that are coded already, such as one judge's rows of a GateInput's table."""
     quantities = quantities_of(table, rules)
@@ -251,6 +254,8 @@ def gate_input_of_coded(
     flaky = fail_as_often(outputs, rules.baseline)
     has_verdicts = rules.gate.edition > 1 and any(each.quantity.kind == "verdict" for each in compared)
     orders = unswapped_orders(table.filter(system_a=rules.baseline), counts) if has_verdicts else {}
+    if has_verdicts and rules.baseline and ranks is not None and len(ranks):
+        orders = listed_orders(ranks, rules.baseline, by_pair) | orders
     return GateInput(
         table=table,
         ids=ids,

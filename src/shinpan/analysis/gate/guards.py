@@ -15,7 +15,7 @@ from shinpan.analysis.frames.case_values import case_tables
 from shinpan.analysis.frames.human_labels import is_random
 from shinpan.analysis.frames.incidents import FLAGGED, judged_incidents
 from shinpan.analysis.frames.quantities import Quantity, quantities_of
-from shinpan.analysis.gate.comparisons import POSITION_REACH, Compared, compare
+from shinpan.analysis.gate.comparisons import Compared, compare
 from shinpan.analysis.gate.findings import BLANK, FIRST, measured, number, on
 from shinpan.analysis.gate.floors import floor_test
 from shinpan.analysis.gate.gate_input import GateInput, compared_samples
@@ -81,7 +81,7 @@ def _guard(
     def test_at(level: float) -> Test:
         alpha = found.look.share_of(level)
         gain = found.gain_of(inference, alpha) if inference else None
-        beyond = POSITION_REACH * found.one_order
+        beyond = found.orders.reach
         if found.rules.gate.edition == 1:  # its whole interval had to be past the margin
             beyond = margin or 0
 

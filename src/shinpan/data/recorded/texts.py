@@ -60,6 +60,12 @@ def with_texts(table: DraftTable) -> tuple[DraftTable, tuple[Case, ...], set[str
         .alias(_LENGTHS[system])
         for system, text in outputs.items()
     )
+    if "system" in outputs:  # outputs that are the same need no score to be known as good as each other
+        is_same = outputs["system"].is_not_null() & (outputs["system"].n_unique().over("id") == 1)
+        is_unjudged = pl.col("score").is_null().all().over("id", "criterion")
+        table = table.with_columns(
+            mode=pl.coalesce("mode", pl.when(is_same, is_unjudged).then(pl.lit("identical")))
+        )
     used = {name for text in outputs.values() for name in text.meta.root_names()} & set(columns)
     return table, _cases(table, fields, outputs) if outputs else (), used | set(fields.values())
 
