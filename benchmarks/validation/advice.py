@@ -30,9 +30,11 @@ WORLDS = {
 
 
 def followed(suite: Suite, need: Need) -> Suite:
-    """Further cases have the same share of gaps and of labels as the first had."""
+    """Further cases have the same share of labels as the first had. Gaps are judged where the need says so."""
+    if need.missing:
+        suite = replace(suite, one_sided_gaps=0.0, shared_gaps=0.0)
     if need.add == "missing":
-        return replace(suite, one_sided_gaps=0.0, shared_gaps=0.0)
+        return suite
     grown = replace(suite, **{need.add: getattr(suite, need.add) + need.count})
     return replace(grown, labels=round(grown.labels * grown.cases / suite.cases))
 
