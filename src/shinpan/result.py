@@ -377,6 +377,8 @@ class GuardOutcome(Struct, frozen=True, kw_only=True):
         float | None
     )  # as a comparison's. For what is counted in outputs, the rise in the share or count
     scale: Interval
+    before: float | None = None  # for what is counted in outputs, the baseline's share or mean count
+    after: float | None = None
 
 
 class WorstCase(Struct, frozen=True, kw_only=True):

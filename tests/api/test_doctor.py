@@ -156,3 +156,26 @@ def test_it_speaks_the_suites_language(judge_server, tmp_path):
     judge_server.answer = honest
     ran = from_the_command(tmp_path, judge_server.judge(price=PRICE), language="ja")
     assert ran.code == 0 and "残りの実行" in ran.out and "100 + 20" in ran.out
+
+
+def chance_of(count, **keys):
+    return shinpan.doctor(suite(cases(count), [honest], **keys))
+
+
+def test_it_says_how_likely_a_harmless_change_is_to_pass():
+    few, some, many = (chance_of(count) for count in (12, 30, 200))
+    assert few.pass_chance == 0 and "A rule can gate a set of any size" in few.notes[0]
+    assert 0.6 < some.pass_chance < 0.8 and "About 50 cases would make that 90%" in some.notes[0]
+    assert many.pass_chance > 0.95 and "cases would make" not in many.notes[0]
+    assert chance_of(30, criteria=["accuracy", "clarity"]).pass_chance < some.pass_chance
+    assert chance_of(30, gate={"margin": 0.25}).pass_chance > 0.95
+    assert chance_of(30, baseline=None).pass_chance is None
+
+
+def test_the_chance_of_a_pass_goes_by_the_last_run_where_there_is_one():
+    def noisy(request):
+        return {"score": 1 + int(request.key[-4:], 16) % 5}
+
+    shinpan.run(suite(cases(40), [noisy]))
+    found = chance_of(40)
+    assert found.pass_chance < 0.4 and "in the last run" in found.notes[0]

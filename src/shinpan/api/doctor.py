@@ -1,4 +1,4 @@
-"""`doctor`: can this suite run here, and what would it cost?"""
+"""`doctor`: can this suite run here, what would it cost, and would a harmless change pass?"""
 
 from dataclasses import replace
 from typing import Unpack

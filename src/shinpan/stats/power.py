@@ -8,6 +8,8 @@ from scipy.special import ndtr, ndtri
 
 CHANCE = 0.8  # what "probably" means
 MOST_GROWTH = 100
+# One trial cannot show how much of the variance comes from a system's sampling. This share is assumed.
+OF_SAMPLING = 0.7
 
 
 @dataclass(frozen=True)

@@ -20,15 +20,13 @@ from shinpan.judgments import Judgments
 from shinpan.messages import message
 from shinpan.result import Need
 from shinpan.stats.inference import ALPHA
-from shinpan.stats.power import CHANCE, MOST_GROWTH, Outlook, chance_settled, fewest_to_add, z_of
+from shinpan.stats.power import CHANCE, MOST_GROWTH, OF_SAMPLING, Outlook, chance_settled, fewest_to_add, z_of
 from shinpan.stats.sequential import Look
 from shinpan.text import Text
 
 Addition = Literal["missing", "labels", "cases", "trials", "repeats"]
 Needs = tuple[Need, ...]
 _MOST_REPEATS = _MOST_TRIALS = 10
-# One trial cannot show how much of the variance comes from sampling. This is a usual share.
-_OF_SAMPLING = 0.7
 
 
 def next_steps(decided: GateDecision, inputs: GateInput, *, is_ranked: bool) -> Iterator[Text]:
@@ -150,9 +148,7 @@ class _Undecided:
         if addition == "repeats":
             return min(1.0, sample.noise / error**2), 1 + count / self.spent.repeats
         share = (
-            self._trial_noise.get(sample.quantity.key, 0) / error**2
-            if self.spent.trials > 1
-            else _OF_SAMPLING
+            self._trial_noise.get(sample.quantity.key, 0) / error**2 if self.spent.trials > 1 else OF_SAMPLING
         )
         return min(1.0, share), 1 + count / self.spent.trials
 

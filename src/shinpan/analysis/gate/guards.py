@@ -60,7 +60,13 @@ def outcome_of_guard(test: Test) -> GuardOutcome:
         n=sample.n,
         estimate=None if "bound" in values else quantity.estimate_of(gain.estimate),
         scale=quantity.scale,
+        before=_mean(values.get("old")),
+        after=_mean(values.get("new")),
     )
+
+
+def _mean(value: object) -> float | None:
+    return round(value, 10) if isinstance(value, float) else None
 
 
 def _guard(

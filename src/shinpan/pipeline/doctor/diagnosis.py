@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from statistics import fmean, median
 from typing import Any
@@ -10,17 +11,21 @@ import jsonschema
 import msgspec
 from msgspec import Struct
 
+from shinpan.analysis.gate.prospects import LIKELY, Prospect, prospect_of
 from shinpan.calls import SYSTEM_FAILED, Failure, Reply, Request, Tokens, remedy, system_remedy
+from shinpan.errors import InputError
 from shinpan.execution.cost import Forecast, likely_tokens, price_of_tokens
 from shinpan.messages import joined, message, section
 from shinpan.pipeline.doctor.examining import Examination
 from shinpan.pipeline.forecast import SystemForecast, forecast_run
 from shinpan.pipeline.plan import Plan
+from shinpan.pipeline.run_facts import facts_of
 from shinpan.providers.registry import PROVIDERS, provider_spec
 from shinpan.providers.step_downs import describe_step_down
 from shinpan.providers.wire import WireSpec
 from shinpan.result import Usage
 from shinpan.store.database import Store
+from shinpan.store.runs import load_run
 from shinpan.text import Text
 
 _NOT_REACHED = ("connection", "certificate", "proxy_refused", "proxy_unreachable")
@@ -56,6 +61,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     cost: float | None  # of the rest of the run
     notes: tuple[str, ...]
     usage: Usage  # of these calls
+    pass_chance: float | None = None  # that a harmless change passes its comparisons with the baseline
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
@@ -68,6 +74,8 @@ def diagnose(plan: Plan, exams: Sequence[Examination], store: Store, usage: Usag
     costs = [each.cost for each in checkups if each.cost is not None]
     cost = sum(costs) if len(costs) == len(checkups) else None
     failing = sum(not each.ok for each in checkups)
+    prospect = _prospect(plan, store)
+    notes = (*_prospect_notes(prospect, plan), *_notes(plan, checkups, cost))
     key = "failing" if failing else "well" if checkups else "nothing"
     return Diagnosis(
         ok=not failing,
@@ -75,8 +83,9 @@ def diagnose(plan: Plan, exams: Sequence[Examination], store: Store, usage: Usag
         headline=message(f"doctor.headline.{key}", failing=failing, count=len(checkups))[language],
         checkups=checkups,
         cost=cost,
-        notes=() if failing else tuple(note[language] for note in _notes(plan, checkups, cost)),
+        notes=() if failing else tuple(note[language] for note in notes),
         usage=usage,
+        pass_chance=prospect.chance if prospect else None,
     )
 
 
@@ -156,6 +165,31 @@ def _guessed_input(exam: Examination, plan: Plan) -> float | None:
     judges = tuple(judge for judge in plan.judges if judge.name == exam.model.name)
     [guess] = forecast_run(replace(plan, cases=plan.cases[:1], judges=judges), None).judges
     return guess.input_tokens / guess.calls if guess.calls else None
+
+
+def _prospect(plan: Plan, store: Store) -> Prospect | None:
+    last_run = None
+    with suppress(InputError):  # there is none yet
+        last_run = load_run(store, name=plan.name).by_case
+    units = round(facts_of(plan).effective_units or 0)
+    return prospect_of(plan.rules, units, plan.making.trials if plan.making else 1, last_run)
+
+
+def _prospect_notes(prospect: Prospect | None, plan: Plan) -> Iterator[Text]:
+    if prospect is None:
+        return
+    basis = message(f"doctor.chance.{'last_run' if prospect.is_from_last_run else 'usual'}")
+    least = plan.rules.gate.min_cases
+    is_too_few = not prospect.chance and len(plan.cases) < least
+    values = {"chance": min(prospect.chance, 0.99), "basis": basis, "least": least, "cases": len(plan.cases)}
+    sentences = [message(f"doctor.chance.{'too_few' if is_too_few else 'of_passing'}", **values)]
+    if prospect.enough_cases:
+        per_unit = len(plan.cases) / (facts_of(plan).effective_units or 1)
+        cases = round(prospect.enough_cases * per_unit)
+        sentences.append(message("doctor.chance.more_cases", cases=cases, likely=LIKELY))
+    if prospect.chance < LIKELY and plan.samples and not is_too_few:
+        sentences.append(message("doctor.chance.more_trials"))
+    yield joined(*sentences)
 
 
 def _notes(plan: Plan, checkups: Sequence[Checkup], cost: float | None) -> Iterator[Text]:

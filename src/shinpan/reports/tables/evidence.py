@@ -1,4 +1,4 @@
-"""A report's main table: a row for each rule, criterion, measure and kind of failure, the worst first."""
+"""A report's main table: its rules, fired guards, criteria, measures and kinds of failure, worst first."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,6 +16,7 @@ from shinpan.reports.tables.table import Table
 from shinpan.result import Comparison, Result, RuleOutcome
 
 _COLUMNS = ("subject", "system", "before", "after", "change", "interval", "gain_bar", "scale_bar", "outcome")
+_MOST_GUARDS = 10
 _COMMONEST_KINDS = 2  # shown beside those that rose
 _LEAST_LATENCY = 0.05  # seconds, under which a difference is the machine's and not the system's
 
@@ -23,7 +24,7 @@ _LEAST_LATENCY = 0.05  # seconds, under which a difference is the machine's and 
 def evidence_tables(result: Result, say: Words) -> list[Table]:
     """A ranking takes the table's place, and only what fails or is in doubt is then listed under it."""
     result, ranked = without_rule_comparisons(result), standings_tables(result, say)
-    parts = (_rule_rows, _comparison_rows, _score_rows, _limit_rows, _measure_rows, _kind_rows)
+    parts = (_rule_rows, _guard_rows, _comparison_rows, _score_rows, _limit_rows, _measure_rows, _kind_rows)
     rows = sorted((row for part in parts for row in part(result, say)), key=_urgency)
     if ranked:
         rows = [row for row in rows if _urgency(row) < 2] + [*_kind_rows(result, say)]
@@ -108,8 +109,34 @@ def _rule_rows(result: Result, say: Words) -> Iterator[Row]:
         }
 
 
+def _guard_rows(result: Result, say: Words) -> Iterator[Row]:
+    for each in result.guards[:_MOST_GUARDS]:
+        if each.guard == "verdict":
+            continue  # it is its criterion's own row
+        subject = say(
+            f"evidence.guard.{each.guard}", criterion=say.criterion(each.criterion or ""), task=each.task
+        )
+        if each.after is not None:
+            figures = numerals(
+                percent if each.scale[1] == 1 else score_style(each.scale),
+                before=each.before,
+                after=each.after,
+            )
+        else:
+            style = percent if each.kind == "verdict" else score_style(each.scale, signed=True)
+            figures = numerals(style, change=each.estimate)
+        outcome = "worse" if each.decision == "fail" else "inconclusive"
+        yield {
+            "subject": subject,
+            "system": each.system,
+            **figures,
+            "outcome": Badge(say(f"outcome.{outcome}"), TONES[outcome]),
+        }
+
+
 def _comparison_rows(result: Result, say: Words) -> Iterator[Row]:
     known = [each for each in result.comparisons if each.estimate is not None]
+    lost = {(each.system, each.criterion) for each in result.guards if each.guard == "verdict"}
     has_scores = bool(result.systems or result.rules or result.measures)
     for each, bar in zip(known, gain_bars(known), strict=True):
         (old, new), name = _means(each, result), criterion_label(each, say)
@@ -123,7 +150,11 @@ def _comparison_rows(result: Result, say: Words) -> Iterator[Row]:
             **numerals(score_style(each.scale), before=old, after=new),
             **estimate_cells("change", each.estimate, each.interval, comparison_style(each)),
             "gain_bar": bar,
-            "outcome": Badge(word, TONES[each.outcome], each.gated or not result.decision),
+            "outcome": Badge(
+                word,
+                TONES[each.outcome],
+                each.gated or not result.decision or (each.candidate, each.criterion) in lost,
+            ),
         }
 
 
