@@ -49,3 +49,11 @@ def test_the_means_beside_a_corrected_change_are_corrected_too(write):
     path = write(cases(40, 5, 5, human_v1=lambda _: 4, human_v2=lambda _: 2))
     (row,) = [line for line in shinpan_command("run", path).out.splitlines() if " 4.00 " in line]
     assert row.split()[:4] == ["accuracy", "4.00", "2.00", "-2.00"]
+
+
+def test_history_gives_the_change_that_people_saw(write):
+    for said in (5, 2):
+        path = write(cases(40, 5, 5, human_v1=lambda _: 5, human_v2=lambda _, said=said: said))
+        shinpan.run(path)
+    changes = json.loads(shinpan_command("history", path, "--json").out)["changes"]
+    assert {each["system"]: each["estimate"] for each in changes} == {"v1": 0, "v2": pytest.approx(-3)}
