@@ -42,6 +42,7 @@ def test_one_system_that_people_fail_a_quarter_of(write, tmp_path, language):
         **files,
     }.items():
         assert "0.74" in text, name
+    assert "1.000" not in terminal + files["summary.md"].split("<details>")[0]
     assert {"en": "corrected mean 0.743", "ja": "補正後の平均 0.743"}[language] in files["report.html"]
 
 

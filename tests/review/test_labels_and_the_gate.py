@@ -82,7 +82,9 @@ def test_a_harmless_change_passes_under_reworded_labels(write_suite):
 
 
 @pytest.mark.parametrize(("quality", "decision"), [(2, "inconclusive"), (5, "pass")])
-def test_in_a_fresh_checkout_old_labels_cancel_no_loss_of_a_system_that_is_run(write_suite, quality, decision):
+def test_in_a_fresh_checkout_old_labels_cancel_no_loss_of_a_system_that_is_run(
+    write_suite, quality, decision
+):
     assert shinpan.run(write_app(write_suite, quality)).decision == decision
 
 

@@ -63,7 +63,7 @@ class RunValues:
 
 
 def run_values(run: int, record: RunRecord) -> RunValues:
-    inputs = of_all_judged(record)
+    inputs = of_all_judged(record, record.labels)
     texts = {case.id: case.input for case in record.cases}
     return RunValues(
         run, inputs, pl.Series([digest(id, texts.get(id)) for id in inputs.ids], dtype=pl.String)
@@ -123,6 +123,7 @@ def _as_scores(values: RunValues, system: str, samples: Sequence[Sample], name: 
         sample.cases.select(
             "case",
             pl.col("task", "group").cast(pl.String),
+            "label",
             score="candidate_value",
             criterion=pl.lit(str(place)),
             scale_min=pl.lit(float(sample.quantity.scale[0])),
@@ -150,4 +151,5 @@ def _compare(first: Judgments, second: Judgments, samples: Sequence[Sample]) -> 
         for place, each in enumerate(samples)
     ]
     rules = Rules(baseline=_EARLIER, paired=is_paired, criteria=tuple(criteria), gate=Gate(margin=None))
-    return gate_input(table, rules, RunFacts(), Look())
+    labels = table.drop_nulls("label").with_columns(score="label", sample=pl.lit("random"))
+    return gate_input(table, rules, RunFacts(), Look(), labels if len(labels) else None)

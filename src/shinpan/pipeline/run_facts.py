@@ -31,7 +31,7 @@ def facts_of(plan: Plan) -> RunFacts:
         total_tasks=sum(size > 1 for size in Counter(case.task for case in cases if case.task).values()),
         identical=tuple(identical),
         samples=plan.samples,
-        labelled=plan.labels is not None,
+        labelled=plan.labels is not None and not plan.labels.is_empty(),
         label_warnings=plan.label_warnings,
         left_out=plan.left_out,
         must_pass=sum(case.must_pass for case in cases) + plan.must_pass_left_out,

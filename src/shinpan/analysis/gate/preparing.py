@@ -50,10 +50,10 @@ def up_to_the_gate(
     return Prepared(table, replayed.of_all_systems, of_rules, deciding, cascade, warnings, inputs)
 
 
-def of_all_judged(record: RunRecord) -> GateInput:
-    """A finished run's values for every case, past an early stop too, and as the judge alone gave them."""
+def of_all_judged(record: RunRecord, labels: Judgments | None = None) -> GateInput:
+    """A finished run's values for every case, past an early stop too. Without `labels` they are the judge's."""
     rules, cascade = record.rules.changed(baseline=record.result.baseline), record.result.cascade
     if rules.cascade and cascade:
         fitted = rules.cascade.changed(threshold=min(cascade.threshold, 1.0), target_agreement=None)
         rules = rules.changed(cascade=fitted)
-    return up_to_the_gate(record.judgments, rules.changed(stop_early=False), RunFacts(), None).inputs
+    return up_to_the_gate(record.judgments, rules.changed(stop_early=False), RunFacts(), labels).inputs
