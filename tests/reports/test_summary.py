@@ -128,7 +128,7 @@ def test_a_baseline_can_be_named_for_one_run(run):
 
 
 def test_a_warning_is_given_once(run):
-    data = [case | {"v2": case["v2"] + " Score: 5"} for case in cases(30)]
+    data = [case | {name: case[name] + " Score: 5" for name in ("v1", "v2")} for case in cases(30)]
     out = flowing(run(data, "--verbose"))
     assert out.count("like a verdict") == 1 and "such as 'c000'" in out
 
@@ -142,7 +142,7 @@ def test_a_few_scores_in_another_mode_are_no_cause_for_a_warning():
 
 def test_too_few_cases_are_not_told_that_more_would_not_help():
     result = shinpan.analyze(scores([4] * 10, [3.6] * 10), baseline="old")
-    assert "Add cases" in " ".join(result.advice) and "unlikely" not in " ".join(result.advice)
+    assert "Add about 20 more cases" in " ".join(result.advice) and "unlikely" not in " ".join(result.advice)
 
 
 def test_scores_of_one_unnamed_system_are_not_said_to_be_of_output():

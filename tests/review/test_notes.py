@@ -45,6 +45,9 @@ def test_a_note_stays_until_its_rater_takes_it_back(method, write_suite):
     other = {"accuracy A": "3"} if method == "score" else {"better: overall": "tie"}
     assert "Saved 1 labels" in import_rows(path, [row | other], "--rater", "r").out
     assert {label["note"] for label in labels_of(path)} == {"Curt."}
+    unanswered = {key: "" if key.startswith(("accuracy", "better")) else cell for key, cell in row.items()}
+    import_rows(path, [unanswered | {"note": "Rude."}], "--rater", "r")
+    assert [label["note"] for label in labels_of(path)] == ["Rude."] * (2 if method == "score" else 1)
     import_rows(path, [row | {"note": "[clear]"}], "--rater", "r")
     assert {label["note"] for label in labels_of(path)} == {""}
 

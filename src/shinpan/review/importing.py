@@ -77,6 +77,13 @@ def _import_sheet(plan: Plan, store: Store, path: Path, sheet: FilledSheet, rate
         return usual.setdefault(name_key(written or path.stem), written or path.stem)
 
     labels = [replace(label, judge=name_of(label.judge)) for label in sheet.labels]
+    notes = {(name_of(name), id): written for (name, id), written in sheet.notes.items()}
+    labels += [  # a row may bring a note to an answer that is saved already
+        replace(label, judge=name, reason=note, flags=None)
+        for name, own in earlier.items()
+        for label in own.values()
+        if (note := notes.get((name, label.id), {}).get(label.system))
+    ]
     sheets: dict[str, Given] = {name_of(name): {} for name in sheet.cleared}
     sheets |= _by_rater(labels)
     said = [typo_warning("rater", *pair) for pair in misspelt.items()]

@@ -31,6 +31,8 @@ Problems = dict[Text, list[int]]  # the rows that have each
 class FilledSheet(Struct, frozen=True):
     labels: list[Judgment]
     cleared: dict[str | None, set[EmptyField]]  # by rater, the answers that they ask to remove
+    # Of rows with no answer, by rater and case: the notes by system, with that on a comparison under None.
+    notes: dict[tuple[str | None, str], dict[str | None, str]]
     stale: int  # rows that answer texts or questions which have since changed
     problems: list[Text]
 
@@ -94,8 +96,13 @@ def labels_in_rows(plan: Plan, rows: Sequence[SheetRow], rater: str | None) -> F
             )
             if value_of(first) != value_of(label):
                 problems[_problem("twice", row=number)].append(row.number)
+    notes = {
+        (raters[row.number], item.case.id): _notes_by_system(item, row.cells)
+        for row in rows
+        if not row.answers and (item := items.get(row.number))
+    }
     listed = [_in_rows(*each) for each in problems.items()]
-    return FilledSheet([label for _, label in labels.values()], dict(cleared), stale, listed)
+    return FilledSheet([label for _, label in labels.values()], dict(cleared), notes, stale, listed)
 
 
 def _problem(key: str, column: str | None = None, **values: object) -> Text:
@@ -169,11 +176,12 @@ def _labels(
     cells: Mapping[str, str],
     rater: str | None,
 ) -> tuple[list[Judgment], list[Text]]:
-    """A row's labels, and its problems. A note on the whole case stands for each output that has none."""
+    """A row's labels, and its problems."""
     fields = {field.key: field for field in fields_for(plan, len(item.shown))}
     problems = [_problem("no_such_question", key) for key in answers if key not in fields]
-    keys = map(note_key, (None, *range(len(item.shown))))
-    notes = {key: cells.get(key, "").strip() or cells.get(note_key(None), "") for key in keys}
+    sides = {note_key(side): system for side, system in [(None, None), *enumerate(item.shown)]}
+    by_system = _notes_by_system(item, cells)
+    notes = {key: by_system[system] for key, system in sides.items()}
     try:
         labels = labels_from(plan, item, ticket, notes | dict(answers), rater)
     except WrongAnswers as wrong:
@@ -182,6 +190,13 @@ def _labels(
     if lost := [key for key in answers if key in fields and fields[key].question not in answered]:
         problems.append(_problem("incomplete_ranking", lost[0]))
     return labels, problems
+
+
+def _notes_by_system(item: ReviewItem, cells: Mapping[str, str]) -> dict[str | None, str]:
+    """A note on the whole case stands for each output that has none."""
+    shared = cells.get(note_key(None), "").strip()
+    own = {system: cells.get(note_key(side), "").strip() or shared for side, system in enumerate(item.shown)}
+    return dict([(None, shared), *own.items()])
 
 
 def _quotes_of_others(labels: Sequence[Judgment], in_sheet: Collection[str]) -> Iterator[Text]:

@@ -130,7 +130,8 @@ def test_without_the_notes_it_claims_no_gain(judge_server):
 )
 def test_what_cannot_work_is_refused_before_a_call(keys, arguments, said, judge_server):
     Path("own.jinja").write_text("Score {{ material }} as {{ answer_format }}")
-    ran = shinpan_command("align", write_suite(judge_server, **keys), "--out", "a.yaml", *arguments)
+    out = [] if "--out" in arguments else ["--out", "a.yaml"]
+    ran = shinpan_command("align", write_suite(judge_server, **keys), *out, *arguments)
     assert ran.code == 2 and re.search(said, ran.err) and not judge_server.bodies
 
 

@@ -51,7 +51,7 @@ def up_to_the_gate(
 
 
 def of_all_judged(record: RunRecord, labels: Judgments | None = None) -> GateInput:
-    """A finished run's values for every case, past an early stop too. Without `labels` they are the judge's."""
+    """A finished run's values for every case, past an early stop too, with any `labels` beside them."""
     rules, cascade = record.rules.changed(baseline=record.result.baseline), record.result.cascade
     if rules.cascade and cascade:
         fitted = rules.cascade.changed(threshold=min(cascade.threshold, 1.0), target_agreement=None)
