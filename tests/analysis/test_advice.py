@@ -1,7 +1,5 @@
 """What an inconclusive result says would settle it."""
 
-import random
-
 import shinpan
 from shinpan.analysis.analyse import analyse
 from shinpan.run_record import RunFacts
@@ -35,9 +33,10 @@ def test_trials_are_advised_only_where_systems_sample():
 
 
 def test_trials_that_never_differ_are_not_advised():
-    chance = random.Random(0)
     steady = [row | {"trial": trial} for row in UNCLEAR for trial in range(2)]
-    varied = [row | {"score": chance.choice([1, 3, 5, 3])} for row in steady]
+    varied = [
+        row | {"score": row["score"] + (2 * row["trial"] - 1) * (row["system"] == "old")} for row in steady
+    ]
     assert [need.add for need in analyze(steady).needs] == ["cases"]
     assert "trials" in {need.add for need in analyze(varied).needs}
 

@@ -12,7 +12,7 @@ from tests.support.command import shinpan_command
 from tests.support.judge_server import completion
 from tests.support.programs import free_port
 from tests.support.proxy import ConnectProxy, server_context
-from tests.support.suites import cases, honest, suite
+from tests.support.suites import cases, honest, judge, suite
 from tests.support.wire_server import WireServer
 
 KEY, PASSWORD = "k3y-0123456789abcdef", "pr0xy-passw0rd"
@@ -159,7 +159,7 @@ def test_it_speaks_the_suites_language(judge_server, tmp_path):
 
 
 def chance_of(count, **keys):
-    return shinpan.doctor(suite(cases(count), [honest], **keys))
+    return shinpan.doctor(suite(cases(count), judge, **keys))
 
 
 def test_it_says_how_likely_a_harmless_change_is_to_pass():
@@ -176,6 +176,6 @@ def test_the_chance_of_a_pass_goes_by_the_last_run_where_there_is_one():
     def noisy(request):
         return {"score": 1 + int(request.key[-4:], 16) % 5}
 
-    shinpan.run(suite(cases(40), [noisy]))
+    shinpan.run(suite(cases(40), noisy))
     found = chance_of(40)
     assert found.pass_chance < 0.4 and "in the last run" in found.notes[0]
