@@ -46,6 +46,17 @@ def test_logged_conversations_with_no_answer_are_failures(ending, paired):
     assert (result.decision, failures(result)) == ("fail", {"new": 41})
 
 
+def test_two_weeks_that_fail_alike_show_no_loss():
+    result = run({"old": log("a", 36, count=300), "new": log("b", 36, count=300)}, paired=False)
+    assert (result.decision, result.comparisons[0].estimate) == ("pass", 0)
+
+
+def test_failing_less_does_not_make_up_for_worse_answers():
+    worse = json.loads(json.dumps(log("b", 0, count=300)).replace("quality=5", "quality=3"))
+    result = run({"old": log("a", 54, count=300), "new": worse}, paired=False)
+    assert result.decision == "fail" and result.comparisons[0].estimate == pytest.approx(-2 / 3)
+
+
 def test_a_failure_is_worded_in_the_suites_language():
     result = run({"old": log("a", 0), "new": log("b", 41)}, paired=False, language="ja")
     assert result.failures[0].errors[0].error == "ログに応答がありません。"

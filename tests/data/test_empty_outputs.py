@@ -62,3 +62,16 @@ def test_a_file_with_no_column_of_outputs_says_nothing_of_them(cells, length):
     row = {"id": 1, "input": "Why?", "score": 1}
     table = read_judgments({"old": [row | {"output": "So."}], "new": [row | cells]}).table
     assert table["length"].to_list() == [3, length]
+
+
+def test_empty_outputs_fail_under_a_check_that_only_forbids(tmp_path):
+    data = [{"input": f"Question {n}", "old": "Yes.", "new": "So." if n % 2 else None} for n in range(60)]
+    criteria = [{"name": "polite", "check": {"forbidden": ["idiot"]}}]
+    suite = {"data": data, "systems": ["old", "new"], "baseline": "old", "criteria": criteria}
+    assert shinpan.run(suite, store=tmp_path).decision == "fail"
+    recorded = [
+        {"id": n, "system": name, "score": 1, "output": row[name]}
+        for n, row in enumerate(data)
+        for name in ("old", "new")
+    ]
+    assert shinpan.analyze(recorded, baseline="old").decision == "fail"

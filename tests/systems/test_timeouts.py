@@ -38,6 +38,11 @@ def test_timeouts_count_as_their_duration(tmp_path):
     assert limit.estimate == 1 and limit.outcome != "met" and decision != "pass"
 
 
+def test_a_timeout_that_is_under_the_limit_does_not_meet_it(tmp_path):
+    decision, limit = limit_of(app(hang, 1), tmp_path, most=60)
+    assert (decision, limit.estimate) == ("inconclusive", 1)
+
+
 def test_a_crash_has_no_latency(tmp_path):
     decision, limit = limit_of(app(crash, 300), tmp_path, most=60)
     assert (decision, limit.outcome) == ("pass", "met")

@@ -84,7 +84,7 @@ def analyse(
         *missing_warnings(deciding, inputs),
         *label_warnings(inputs),
         *ranking_warnings(standings, inputs),
-        *check_warnings(step.deciding, inputs),
+        *check_warnings(step.deciding),
         *step.cascade_warnings,
         *task_warnings,
         *facts.warnings,

@@ -8,7 +8,7 @@ from shinpan.analysis.gate.case_rules import case_outcomes
 from shinpan.analysis.gate.comparisons import Compared
 from shinpan.analysis.gate.gate_input import GateInput
 from shinpan.details import read_details
-from shinpan.judgments import APPLIES, CHECK_ERROR, MUST_PASS, Judgments
+from shinpan.judgments import APPLIES, CHECK_ERROR, Judgments
 from shinpan.messages import listed, message
 from shinpan.text import Text
 
@@ -55,15 +55,12 @@ def _changes(test: Compared, inputs: GateInput) -> tuple[int, int]:
     return len(both.filter(~pl.col("met"), "met_right")), len(both.filter("met", ~pl.col("met_right")))
 
 
-def check_warnings(table: Judgments, inputs: GateInput) -> Iterator[Text]:
+def check_warnings(table: Judgments) -> Iterator[Text]:
     for criterion, cases, id, _ in _by_criterion(table.lazy().filter(~APPLIES)):
         yield message("explanation.checks.not_applicable", criterion=criterion, cases=cases, id=id)
     for criterion, cases, id, details in _by_criterion(table.lazy().filter(cause=CHECK_ERROR)):
         error = (read_details(details).message or "").strip().rstrip(".。")
         yield message("explanation.checks.error", criterion=criterion, cases=cases, id=id, error=error)
-    is_marked = inputs.facts.must_pass or table.select(MUST_PASS.any()).item()
-    if is_marked and inputs.quantities and not any(quantity.is_pass_fail for quantity in inputs.quantities):
-        yield message("explanation.checks.nothing_to_pass")
 
 
 def _by_criterion(rows: pl.LazyFrame) -> list[tuple[str, int, str, str | None]]:

@@ -69,11 +69,8 @@ def case_tables(
     return scores, _with_failures(pairs, compared)
 
 
-def baseline_scores(
-    table: CodedJudgments, scores: CaseValues, baseline: str, quantities: Sequence[Quantity]
-) -> CaseValues:
-    """For a comparison with other cases: without its failures, and with the best score as `worst`."""
-    rows = table.filter(~OF_A_FAILURE, system=baseline)
+def baseline_scores(rows: CodedJudgments, scores: CaseValues, quantities: Sequence[Quantity]) -> CaseValues:
+    """The baseline's `rows` for a comparison with other cases, with the best score as `worst`."""
     values = _judge_scores(rows)
     turned = [replace(each, lower_is_better=not each.lower_is_better) for each in quantities]
     best = _scores(values, turned).cases.select(*CASE_KEY, "worst")

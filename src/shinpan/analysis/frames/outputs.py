@@ -64,6 +64,23 @@ def without_baseline_failures(table: CodedJudgments, baseline: str) -> CodedJudg
     )
 
 
+def with_matched_failures(table: CodedJudgments, baseline: str, candidate: str) -> CodedJudgments:
+    """Return the baseline's rows for a comparison of different cases, failing no more often than `candidate`.
+
+    Without its failures, two weeks that fail alike would show a loss. With all of them, failing less would
+    make up for worse answers.
+    """
+    outputs = table.group_by("system", "case", "trial").agg(failed=OF_A_FAILURE.any())
+    own, theirs = (outputs.filter(system=name) for name in (baseline, candidate))
+    failed, their_failed = own.filter("failed"), theirs["failed"].sum()
+    matched = round((len(own) - len(failed)) * their_failed / max(len(theirs) - their_failed, 1))
+    # Those that go are spread evenly over the cases, and so over the tasks.
+    share = min(matched / max(len(failed), 1), 1)
+    place = pl.int_range(pl.len())
+    spare = failed.sort("case", "trial").filter(((place + 1) * share).round() == (place * share).round())
+    return table.filter(system=baseline).join(spare, on=["case", "trial"], how="anti", nulls_equal=True)
+
+
 def _measure_columns(table: Judgments) -> list[str]:
     """Without the endings that say which side of a pair they are about."""
     own = [name for name, kind in table.schema.items() if name.startswith(MEASURE) and kind.is_numeric()]

@@ -26,7 +26,7 @@ from shinpan.analysis.frames.coding import CodedJudgments, case_ids, coded
 from shinpan.analysis.frames.human_labels import coded_labels, correcting, is_random, with_census, with_labels
 from shinpan.analysis.frames.incidents import FLAGGED, Incidents, output_incidents
 from shinpan.analysis.frames.no_claims import with_no_claim_rows
-from shinpan.analysis.frames.outputs import SystemOutputs, system_outputs
+from shinpan.analysis.frames.outputs import SystemOutputs, system_outputs, with_matched_failures
 from shinpan.analysis.frames.quantities import Quantity, quantities_of
 from shinpan.analysis.frames.ranks import ranks_as_all_pairs, ranks_as_verdicts
 from shinpan.analysis.gate.case_rules import CaseRule, RuleEvidence, case_rules_of
@@ -327,9 +327,12 @@ def _compared(
 ) -> list[Sample]:
     if rules.paired or rules.baseline is None:
         return samples_of(pairs, quantities, rules.seed, by_task=by_task)
-    sides = (
-        scores.filter(pl.col("candidate") != rules.baseline),
-        baseline_scores(table, scores, rules.baseline, quantities),
-    )
-    new, old = (samples_of(each, quantities, rules.seed, by_task=by_task) for each in sides)
-    return unpaired_samples(new, old)
+    found = []
+    for name in scores["candidate"].cast(pl.String).unique().drop_nulls().sort():
+        if name != rules.baseline:
+            theirs = with_matched_failures(table, rules.baseline, name)
+            sides = scores.filter(candidate=name), baseline_scores(theirs, scores, quantities)
+            found += unpaired_samples(
+                *(samples_of(each, quantities, rules.seed, by_task=by_task) for each in sides)
+            )
+    return found

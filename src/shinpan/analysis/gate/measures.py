@@ -179,7 +179,7 @@ class Limit:
         return Gain(0, 0, 0) if is_zero else Gain(0, -math.inf, math.inf)
 
     def _worst_cases(self) -> Iterator[Gain]:
-        if self.sample.missing:
+        if self.sample.unknown:
             worst = _BEYOND_THE_LARGEST * self.sample.largest if self.quantile is None else math.inf
             yield self._gain(self.sample.at_worst(worst))
 
