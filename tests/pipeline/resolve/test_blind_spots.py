@@ -109,6 +109,13 @@ def test_a_placeholder_is_filled_from_each_case_as_text(run, asked, method, writ
     assert len(asked) == 4
 
 
+def test_a_control_is_spoiled_on_the_criterion_as_its_case_words_it(judge_server):
+    criteria = [{"name": "good", "description": "Meets: {{ rubrics }}"}]
+    shinpan.run(suite(cases(40, rubrics=lambda n: f"rule {n}"), judge_server.judge(), criteria=criteria))
+    rewrites = [str(body["messages"]) for body in judge_server.bodies if "spoiled_output" in str(body)]
+    assert rewrites and all("Meets: rule " in each for each in rewrites)
+
+
 def test_a_rubric_is_filled_too_and_an_output_stays_in_its_block(run, asked):
     criterion = {"name": "good", "description": "{{ output }} is right.", "rubric": {5: "Says {{ fact }}."}}
     run(cases(1, fact=lambda n: "Tokyo"), criteria=[criterion])

@@ -72,7 +72,7 @@ def with_matched_failures(table: CodedJudgments, baseline: str, candidate: str) 
     """
     outputs = table.group_by("system", "case", "trial").agg(failed=OF_A_FAILURE.any())
     own, theirs = (outputs.filter(system=name) for name in (baseline, candidate))
-    failed, their_failed = own.filter("failed"), theirs["failed"].sum()
+    failed, their_failed = own.filter("failed"), int(theirs["failed"].sum())
     matched = round((len(own) - len(failed)) * their_failed / max(len(theirs) - their_failed, 1))
     # Those that go are spread evenly over the cases, and so over the tasks.
     share = min(matched / max(len(failed), 1), 1)

@@ -11,6 +11,7 @@ from shinpan.analysis.audit.probes import ALTERED, ORIGINAL
 from shinpan.calls import Reply, Request, digest
 from shinpan.cases import Case, Output
 from shinpan.methods.parsing.json_answers import required_json, squeezed, text_at
+from shinpan.methods.prompting.placeholders import filled
 from shinpan.methods.prompting.prompt_templates import case_variables
 from shinpan.methods.prompting.questions import (
     TEMPERATURE_WITH_REPEATS,
@@ -131,7 +132,7 @@ def _rewrite_request(
         "spoil",
         language,
         record({"spoiled_output": TEXT}),
-        criterion=criterion,
+        criterion=filled(criterion, case),
         material=case_variables(case, [ORIGINAL])["material"],
     )
     return replace(request, repeat=repeat, temperature=TEMPERATURE_WITH_REPEATS) if repeat else request
