@@ -1,6 +1,7 @@
 """A suite that would pass without testing what it says is refused before any call."""
 
 import json
+import re
 
 import pytest
 
@@ -9,7 +10,7 @@ from shinpan.pipeline.resolve.loading import load_suite
 from shinpan.suite.templates import TEMPLATES, template_keys
 from shinpan.testing import assert_case
 from tests.support.command import shinpan_command
-from tests.support.judge_server import fill
+from tests.support.judge_server import fill, fitting
 from tests.support.suites import cases, judge, suite
 
 
@@ -110,6 +111,7 @@ def test_a_placeholder_is_filled_from_each_case_as_text(run, asked, method, writ
 
 
 def test_a_control_is_spoiled_on_the_criterion_as_its_case_words_it(judge_server):
+    judge_server.answer = lambda body: fitting(body, score=4)
     criteria = [{"name": "good", "description": "Meets: {{ rubrics }}"}]
     shinpan.run(suite(cases(40, rubrics=lambda n: f"rule {n}"), judge_server.judge(), criteria=criteria))
     rewrites = [str(body["messages"]) for body in judge_server.bodies if "spoiled_output" in str(body)]
@@ -213,7 +215,18 @@ def test_a_logged_image_is_refused_too(refused):
 
 
 def answering(verdict, score):
-    return lambda request: fill(json.loads(request.schema), verdict=verdict, score=score, errors=[])
+    """A judge that says this of the tests' own outputs and passages, and the worst of any other."""
+
+    def answer(request):
+        texts = re.findall(r"<(?:output|sentence_\d+|context)>\n(.*?)\n</", request.case_text, re.DOTALL)
+        schema = json.loads(request.schema)
+        if set(texts) <= {"On Monday.", "On Friday.", "So it is.", "So."}:
+            return fill(schema, verdict=verdict, score=score, errors=[])
+        kinds = schema["properties"].get("errors", {}).get("items")
+        errors = [fill(kinds, severity="critical")] if kinds else []
+        return fill(schema, verdict="unsupported", score=int(score > 1), errors=errors)
+
+    return answer
 
 
 def test_a_templates_name_means_the_template(refused):
