@@ -31,17 +31,17 @@ def measured_kinds(
     whole = gate_input(marks, design, RunFacts(), Look())
     unseen = marks.filter(pl.col("id").is_in(list(held_out)))
     can_compare = rules.baseline in set(unseen["system"]) - {None}
-    compared = design.changed(baseline=rules.baseline)
-    tests = gate_input(unseen, compared, RunFacts(), Look()).compared if can_compare else ()
-    adjusted = holm([_p_of_a_rise(test) for test in tests])
+    against = design.changed(baseline=rules.baseline)
+    comparisons = gate_input(unseen, against, RunFacts(), Look()).compared if can_compare else ()
+    adjusted = holm([_p_of_a_rise(compared) for compared in comparisons])
     found = []
     for name, description in kinds.items():
         samples = [each for each in whole.score_samples if each.quantity.criterion == name]
         samples.sort(key=lambda each: each.system != rules.baseline)
         rises = tuple(
-            _rise(test, p)
-            for test, p in zip(tests, adjusted, strict=True)
-            if test.comparison.criterion == name
+            _rise(compared, p)
+            for compared, p in zip(comparisons, adjusted, strict=True)
+            if compared.comparison.criterion == name
         )
         found.append(
             FailureKind(
@@ -55,15 +55,15 @@ def measured_kinds(
     return tuple(sorted(found, key=_most_telling_first))
 
 
-def _p_of_a_rise(test: Compared) -> float:
+def _p_of_a_rise(compared: Compared) -> float:
     """One-sided. It must hold had every unchecked output gone against the rise."""
-    sample = test.sample.worst_case or test.sample
+    sample = compared.sample.worst_case or compared.sample
     inference = sample.plain
     return inference.p() / 2 if inference and inference.estimate > 0 else 1.0
 
 
-def _rise(test: Compared, p_adjusted: float) -> KindRise:
-    each = test.comparison
+def _rise(compared: Compared, p_adjusted: float) -> KindRise:
+    each = compared.comparison
     return KindRise(
         baseline=each.baseline,
         candidate=each.candidate,

@@ -17,23 +17,23 @@ _MOST_NAMED = 3
 
 def newly_failing(inputs: GateInput) -> list[Text]:
     """Where nobody chose a tolerance, the gate's margin must not hide cases that went from pass to fail."""
-    tests = [
+    comparisons = [
         each
         for each in inputs.gated
         if inputs.rules.paired
         and each.sample.quantity.is_pass_fail
         and not each.sample.quantity.has_own_margin
     ]
-    counted = [(*counts, test) for test in tests if (counts := _changes(test, inputs))[0]]
+    counted = [(*counts, compared) for compared in comparisons if (counts := _changes(compared, inputs))[0]]
     counted.sort(key=lambda each: -each[0])
     sentences = [
         message(
             f"explanation.headline.newly_failing{'_and_passing' if mended else ''}",
-            **test.values,
+            **compared.values,
             count=count,
             mended=mended,
         )
-        for count, mended, test in counted[:_MOST_NAMED]
+        for count, mended, compared in counted[:_MOST_NAMED]
     ]
     if others := [
         f"{each.sample.system} ({each.comparison.criterion})" for *_, each in counted[_MOST_NAMED:]
@@ -42,15 +42,15 @@ def newly_failing(inputs: GateInput) -> list[Text]:
     return sentences
 
 
-def _changes(test: Compared, inputs: GateInput) -> tuple[int, int]:
+def _changes(compared: Compared, inputs: GateInput) -> tuple[int, int]:
     """How many cases fail only for the candidate, and how many only for the baseline where it ran."""
-    quantity = test.sample.quantity
+    quantity = compared.sample.quantity
     rows = inputs.table.filter(
-        pl.col("case").is_in(test.sample.cases["case"].implode()), criterion=quantity.criterion
+        pl.col("case").is_in(compared.sample.cases["case"].implode()), criterion=quantity.criterion
     )
     outcomes = case_outcomes(rows, inputs.labels, quantity)
-    both = outcomes.filter(system=test.sample.system).join(
-        outcomes.filter(system=test.comparison.baseline), on="case"
+    both = outcomes.filter(system=compared.sample.system).join(
+        outcomes.filter(system=compared.comparison.baseline), on="case"
     )
     return len(both.filter(~pl.col("met"), "met_right")), len(both.filter("met", ~pl.col("met_right")))
 

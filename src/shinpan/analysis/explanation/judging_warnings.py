@@ -32,9 +32,9 @@ def judging_warnings(inputs: GateInput, by_judge: Sequence[Position]) -> Iterato
 
 
 def _small_losses(inputs: GateInput) -> Iterator[Text]:
-    for test in inputs.gated:
-        if test.comparison.outcome == "worse" and test.test.passes:
-            yield message("explanation.warning.small_loss", **test.values)
+    for compared in inputs.gated:
+        if compared.comparison.outcome == "worse" and compared.test.passes:
+            yield message("explanation.warning.small_loss", **compared.values)
 
 
 def _unpaired(inputs: GateInput) -> Iterator[Text]:
@@ -42,20 +42,22 @@ def _unpaired(inputs: GateInput) -> Iterator[Text]:
     scored = {(sample.system, sample.quantity): sample.n for sample in inputs.score_samples}
     baseline = inputs.rules.baseline or ""
     apart = [
-        test.sample.system
-        for test in inputs.gated
-        if test.sample.n == 0
-        and all(scored.get((name, test.sample.quantity)) for name in (baseline, test.sample.system))
+        compared.sample.system
+        for compared in inputs.gated
+        if compared.sample.n == 0
+        and all(scored.get((name, compared.sample.quantity)) for name in (baseline, compared.sample.system))
     ]
     if apart:
         yield message("explanation.warning.unpaired", baseline=baseline, names=listed(apart))
 
 
 def _low_consistency(inputs: GateInput) -> Iterator[Text]:
-    for test in inputs.compared:
-        decides = test.comparison.gated and position_decides(test.sample, inputs.rules, test.few_changed)
-        if test.sample.quantity.decides and not decides:
-            yield from (finding.reason for finding in inconsistencies(test, inputs))
+    for compared in inputs.compared:
+        decides = compared.comparison.gated and position_decides(
+            compared.sample, inputs.rules, compared.few_changed
+        )
+        if compared.sample.quantity.decides and not decides:
+            yield from (finding.reason for finding in inconsistencies(compared, inputs))
 
 
 def _leaning_judges(inputs: GateInput, by_judge: Sequence[Position]) -> Iterator[Text]:

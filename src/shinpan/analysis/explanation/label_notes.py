@@ -40,16 +40,16 @@ def uncorrected(inputs: GateInput) -> list[Sample]:
 
 
 def _deciding(inputs: GateInput) -> list[Sample]:
-    compared = [test.sample for test in inputs.compared if test.sample.quantity.is_compared]
+    compared = [each.sample for each in inputs.compared if each.sample.quantity.is_compared]
     held = [test.sample for test in inputs.floors if test.sample and test.sample.quantity.kind == "score"]
     return [*compared, *held] or [sample for sample in inputs.score_samples if sample.quantity.is_compared]
 
 
 def _biased_judge(inputs: GateInput) -> Iterator[Text]:
     """Where the judge's own estimate lies outside the corrected interval."""
-    for test in inputs.gated:
-        sample, interval, mean = test.sample, test.comparison.interval, test.sample.mean
+    for compared in inputs.gated:
+        sample, interval, mean = compared.sample, compared.comparison.interval, compared.sample.mean
         if sample.corrected and interval and mean is not None and not interval[0] <= mean <= interval[1]:
             judge = number(mean, sample.quantity, signed=True)
-            people = number(test.comparison.estimate, sample.quantity, signed=True)
-            yield message("explanation.labels.biased_judge", **test.values, judge=judge, people=people)
+            people = number(compared.comparison.estimate, sample.quantity, signed=True)
+            yield message("explanation.labels.biased_judge", **compared.values, judge=judge, people=people)

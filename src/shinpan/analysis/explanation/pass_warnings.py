@@ -47,10 +47,11 @@ def _only_rules(candidate: Candidate) -> Iterator[Text]:
 
 
 def _rare_rises(candidate: Candidate) -> Iterator[Text]:
-    for test in candidate.gated_means:
-        if (chance := (1 - RARE_RISE) ** (units := test.test.units or 0)) > ALPHA:
+    for gated in candidate.gated_means:
+        units = gated.test.units or 0
+        if (chance := (1 - RARE_RISE) ** units) > ALPHA:
             values = {
-                "measure": measure_title(test.sample.measure),
+                "measure": measure_title(gated.sample.measure),
                 "share": RARE_RISE,
                 "size": units,
                 "chance": chance,
@@ -61,7 +62,7 @@ def _rare_rises(candidate: Candidate) -> Iterator[Text]:
 
 def _unmeasured(candidate: Candidate) -> Iterator[Text]:
     """A measure has no upper bound, so no worst case is the worst."""
-    samples = (test.sample for test in candidate.gated_means)
+    samples = (each.sample for each in candidate.gated_means)
     lacking = {sample.measure: sample.missing for sample in samples if sample.missing}
     for measure, missing in lacking.items():
         yield message(

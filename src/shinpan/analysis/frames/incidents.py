@@ -8,7 +8,8 @@ from shinpan.analysis.frames.spending import WAS_CALLED
 from shinpan.judgments import NO_OUTPUT, NOT_MADE, OF_A_FAILURE, Judgments
 
 FLAGGED = "verdict_in_output"
-# Score rows whose `method` names the guard. Their `criterion` does too, with the criterion that was judged.
+# Score rows whose `method` names the guard. Their `criterion` is the guard's name too or, for what a judge
+# listed, GUARD:share:CRITERION or GUARD:count:CRITERION.
 Incidents = CodedJudgments
 
 _SIDES = {"system": "length", "system_a": "length_a", "system_b": "length_b"}
@@ -57,12 +58,21 @@ def judged_incidents(table: CodedJudgments, *, keep_all: bool = False) -> Incide
         ).with_columns(score=pl.col("details").str.count_matches(item), method=pl.lit(name))
         judged = pl.col("criterion").cast(pl.String)
         parts += [
-            rows.with_columns(criterion=f"{name} in " + judged, score=pl.col("score") > 0),
+            rows.with_columns(criterion=f"{name}:share:" + judged, score=pl.col("score") > 0),
             rows.filter((pl.col("score").max().over("criterion") > 1) | keep_all).with_columns(
-                criterion=f"{name} per " + judged
+                criterion=f"{name}:count:" + judged
             ),
         ]
     return _rows(parts, keep_all)
+
+
+def judged_criterion(name: str) -> str:
+    """Return the criterion that incidents of this name were listed under, or nothing."""
+    return "".join(name.split(":", 2)[2:])
+
+
+def is_count(name: str) -> bool:
+    return name.split(":")[1:2] == ["count"]
 
 
 def _rows(parts: list[pl.DataFrame], keep_all: bool = False) -> Incidents:

@@ -7,13 +7,14 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 
 from shinpan.analysis.estimates.samples import Sample, estimate_of, samples_of
 from shinpan.analysis.frames.case_values import case_tables
 from shinpan.analysis.frames.human_labels import is_random
-from shinpan.analysis.frames.incidents import FLAGGED, judged_incidents
+from shinpan.analysis.frames.incidents import FLAGGED, is_count, judged_criterion, judged_incidents
 from shinpan.analysis.frames.quantities import Quantity, quantities_of
 from shinpan.analysis.gate.comparisons import Compared, compare
 from shinpan.analysis.gate.findings import BLANK, FIRST, measured, number, on
@@ -28,6 +29,7 @@ from shinpan.stats.length_control import lengths_differ
 from shinpan.stats.sequential import Look
 
 _SURE = 1.645  # standard errors, for a one-sided 5%
+_UNKNOWN = Gain(0, -math.inf, math.inf)  # of a task with no judgments, which has only its worst case
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def _guard(
 
     def test_at(level: float) -> Test:
         alpha = found.look.share_of(level)
-        gain = found.gain_of(inference, alpha) if inference else None
+        gain = found.gain_of(inference, alpha) if inference else _UNKNOWN if worst() else None
         beyond = found.orders.reach
         if found.rules.gate.edition == 1:  # its whole interval had to be past the margin
             beyond = margin or 0
@@ -132,16 +134,16 @@ def _of_tasks(inputs: GateInput) -> Iterator[_Guard]:
     whole = {(each.sample.system, each.sample.quantity): each.sample for each in _changed(inputs)}
     for found in inputs.task_compared if whole else ():
         task, all_cases = found.sample, whole.get((found.sample.system, found.sample.quantity))
-        if all_cases and 1 < len(task.cases) < len(all_cases.cases):
+        if all_cases is None or not 1 < len(task.cases) < len(all_cases.cases):
+            continue
+        worst = partial(_corrected_at_worst, task, all_cases)
+        yield _guard("task", found, _corrected(task, all_cases), worst=worst)
+        if inputs.rules.gate.length_controlled and task.controlled:
+            yield _guard("task", found, task.controlled)
 
-            def worst(task: Sample = task, all_cases: Sample = all_cases) -> Inference | None:
-                return _corrected(task.worst_case, all_cases) if task.worst_case else None
 
-            # A task with no judgment at all has only its worst case.
-            inference = _corrected(task, all_cases) or (worst() and Inference(task.quantity.even, 1e9, 1))
-            yield _guard("task", found, inference, worst=worst)
-            if inputs.rules.gate.length_controlled and task.controlled:
-                yield _guard("task", found, task.controlled)
+def _corrected_at_worst(task: Sample, all_cases: Sample) -> Inference | None:
+    return _corrected(task.worst_case, all_cases) if task.worst_case else None
 
 
 def _corrected(task: Sample, all_cases: Sample) -> Inference | None:
@@ -194,19 +196,19 @@ def _of_outputs(inputs: GateInput) -> Iterator[_Guard]:
             found.sample.best,
             family="outputs",
             on_loss="inconclusive" if guard == FLAGGED else "fail",
-            values=lambda sample=found.sample: _about_incidents(sample, inputs),  # type: ignore[misc]
-            variants=("count",) if found.sample.quantity.criterion.startswith(f"{guard} per ") else (),
+            values=partial(_about_incidents, found.sample, inputs),
+            variants=("count",) if is_count(found.sample.quantity.criterion) else (),
         )
 
 
 def _about_incidents(sample: Sample, inputs: GateInput) -> dict[str, object]:
-    criterion = " ".join(sample.quantity.criterion.split(" ")[2:])
+    criterion = judged_criterion(sample.quantity.criterion)
     judged = next((each for each in inputs.quantities if each.criterion == criterion), None)
-    old, new = (side.mean for side in sample.sides) if len(sample.sides) > 1 else (None, None)
-    if len(sample.sides) == 1:
-        old, new = (
-            sample.cases.drop_nulls("value").select(pl.col("baseline_value", "candidate_value").mean()).row(0)
-        )
+    if len(sample.sides) > 1:
+        old, new = (side.mean for side in sample.sides)
+    else:
+        paired = sample.cases.drop_nulls("value")
+        old, new = paired.select(pl.col("baseline_value", "candidate_value").mean()).row(0)
     return {
         "criterion": criterion,
         "on": on(judged) if judged else BLANK,

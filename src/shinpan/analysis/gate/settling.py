@@ -7,7 +7,7 @@ from shinpan.analysis.gate.comparisons import position_decides
 from shinpan.analysis.gate.conditions import consistency_limits
 from shinpan.analysis.gate.measures import RARE_RISE
 from shinpan.analysis.gate.missing import MOST_MISSING, case_counts, missing_cases, one_sided_counts
-from shinpan.analysis.gate.tests import Test
+from shinpan.analysis.gate.tests import NO_LIMIT, Test
 from shinpan.analysis.gate.unpaired_rules import tasks_are_surely_shared
 from shinpan.result import Decision
 from shinpan.stats.power import chance_of_failing
@@ -37,13 +37,10 @@ def _chance_of_failing(test: Test, candidate: Candidate) -> float:
 
 def _has_failed(candidate: Candidate) -> bool:
     failing = [test for test in (*candidate.tests, *candidate.guards) if test.decision == "fail"]
-    if candidate.gate.edition == 1:
-        return any(test.gain and test.gain.estimate < -_finite(test.margin) for test in failing)
+    if candidate.gate.edition == 1:  # it was enough that the estimate was past any margin
+        unlimited = any(test.margin == NO_LIMIT for test in failing)
+        return unlimited or any(test.gain and test.gain.estimate < -test.margin for test in failing)
     return any(_chance_of_failing(test, candidate) >= 1 - _CHANCE_OF_ANOTHER_END for test in failing)
-
-
-def _finite(margin: float) -> float:
-    return margin if margin < float("inf") else 0.0
 
 
 def _has_passed(candidate: Candidate) -> bool:
