@@ -30,7 +30,7 @@ WORLDS = {
 
 
 def followed(suite: Suite, need: Need) -> Suite:
-    """Further cases have the same share of labels as the first had. Gaps are judged where the need says so."""
+    """Further cases have the same share of labels as the first had."""
     if need.missing:
         suite = replace(suite, one_sided_gaps=0.0, shared_gaps=0.0)
     if need.add == "missing":

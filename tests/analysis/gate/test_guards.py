@@ -239,7 +239,7 @@ def test_a_few_labels_block_a_floor_that_they_show_to_be_missed():
 def test_labels_from_before_a_rewording_count_but_cannot_overrule_a_proven_loss():
     labels = scores(4, 4, 40, sample="random", flags="reworded")
     assert analyze(scores(4, 1, 60), labels=labels).headline.endswith(
-        "labels that answered another question."
+        "labels that may answer something else."
     )
     assert analyze(JUDGED, labels=labels).decision == "pass"
     assert analyze(JUDGED, labels=scores(4, 1, 40, sample="random", flags="reworded")).decision == "fail"

@@ -116,7 +116,7 @@ class Test:
         return Outlook(gain.estimate, (down + up) / 2, z * down, z * up, self.margin, self.accepted)
 
     def _rules_out_margin(self, gain: Gain) -> bool:
-        return gain.low > -self.margin or gain.low >= 0
+        return self.margin == NO_LIMIT or gain.low > -self.margin or gain.low >= 0
 
     def _is_past_accepted(self, gain: Gain) -> bool:
         return gain.high < 0 and gain.estimate < -self.accepted
