@@ -46,6 +46,15 @@ def test_raters_are_told_all_that_the_judge_is(method, write_suite, start_review
         assert [each for each in told if each not in shown] == []
 
 
+def test_raters_read_a_criterion_as_it_is_worded_for_the_case(write_suite, start_review):
+    criteria = [{"name": "accuracy", "description": "Meets: {{ wanted }}"}]
+    path = write_suite(cases(2, wanted=lambda number: f"Names order {number}."), criteria=criteria)
+    assert "Meets: Names order" in open_page(start_review(path)[1], rater="rater-1")
+    rows = filled_rows(path)
+    assert all(f"Meets: Names order {int(row['id'][1:])}." in row["instructions"] for row in rows)
+    assert "Saved 4 labels" in import_rows(path, rows, "--rater", "rater-1").out
+
+
 @pytest.mark.parametrize(
     ("method", "key", "words", "column", "value"),
     [

@@ -1,14 +1,23 @@
 """What raters are told about a question, which is all that the judge is told."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
+from shinpan.cases import Case
 from shinpan.methods.error_listing import severity_meanings, type_meanings
+from shinpan.methods.prompting.placeholders import filled
 from shinpan.pipeline.plan import Plan
 from shinpan.reports.interface_words import Words
 from shinpan.review.form import FormField, criteria_behind
 from shinpan.suite.criteria import Criterion, LabelledExample, Rubric
 
 Guidance = dict[str, list[str]]  # lines, by their heading
+
+
+def worded_for(plan: Plan, case: Case) -> Plan:
+    """Fill the criteria's placeholders from this case, as they are filled for the judge."""
+    criteria = tuple(filled(each, case) for each in plan.judging.criteria)
+    return replace(plan, judging=replace(plan.judging, criteria=criteria))
 
 
 def question_lines(plan: Plan, field: FormField, say: Words) -> list[str]:

@@ -10,7 +10,7 @@ from shinpan.pipeline.plan import Plan
 from shinpan.reports.interface_words import Words
 from shinpan.reports.renderers.html_page import render_page
 from shinpan.review.form import fields_for, note_key, note_key_of
-from shinpan.review.guidance import guidance_for, question_lines
+from shinpan.review.guidance import guidance_for, question_lines, worded_for
 from shinpan.review.queue import ReviewItem
 from shinpan.review.saved import Saved, answers_to, is_finished
 from shinpan.review.sheet_texts import texts_of
@@ -41,7 +41,7 @@ def item_page(
     finished = [is_finished(plan, item, saved) for item in queue]
     item = queue[place] if place < len(queue) else None
     fields = fields_for(plan, len(item.shown)) if item else []
-    say = words_for(plan)
+    say, asked = words_for(plan), worded_for(plan, item.case) if item else plan
     return _render(
         plan,
         rater=rater,
@@ -55,8 +55,8 @@ def item_page(
         is_chat=item and bool(turns_in(item.case.input)),
         answers=item and answers_to(item, saved),
         fields=fields,
-        questions={field.key: question_lines(plan, field, say) for field in fields},
-        guidance=guidance_for(plan, fields, say),
+        questions={field.key: question_lines(asked, field, say) for field in fields},
+        guidance=guidance_for(asked, fields, say),
     )
 
 

@@ -14,11 +14,12 @@ from shinpan.data.table_errors import errors_located_in
 from shinpan.data.text_table import ROW
 from shinpan.errors import InputError
 from shinpan.messages import message
+from shinpan.methods.prompting.placeholders import has_placeholders
 from shinpan.pipeline.plan import Plan
 from shinpan.reports.interface_words import Words
 from shinpan.reports.table_export import ExportTable, check_fits_sheet, write_table
 from shinpan.review.form import FormField, fields_for, note_keys
-from shinpan.review.guidance import guidance_for, question_lines
+from shinpan.review.guidance import guidance_for, question_lines, worded_for
 from shinpan.review.page import words_for
 from shinpan.review.queue import ReviewItem
 from shinpan.review.saved import Saved, is_finished, standing_answers
@@ -56,11 +57,16 @@ def export_sheet(
         sample=pl.Series([item.sample for item in queue]),
         ticket=pl.Series([ticket_for(plan, item) for item in queue]),
     )
+    if any(map(has_placeholders, plan.judging.criteria)):
+        own = [_instructions(worded_for(plan, item.case), fields.values(), say) for item in queue]
+        table = table.with_columns(instructions=pl.Series(own))
+    elif path.suffix.lower() != ".xlsx":  # in every row, since rows may be sorted or shared out
+        table = table.with_columns(instructions=pl.lit(_instructions(plan, fields.values(), say)))
     if path.suffix.lower() == ".xlsx":
         of_columns = {key: _instructions(plan, [field], say) for key, field in fields.items()}
         _write_workbook(table, of_columns | notes, path)
-    else:  # in every row, since rows may be sorted or shared out
-        write_table(table.with_columns(instructions=pl.lit(_instructions(plan, fields.values(), say))), path)
+    else:
+        write_table(table, path)
 
 
 def read_sheet(plan: Plan, path: Path, rater: str | None, encoding: str | None = None) -> FilledSheet:
