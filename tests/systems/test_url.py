@@ -84,3 +84,17 @@ def test_header_values_reach_only_the_endpoint(project, endpoint, monkeypatch):
         ran.out + ran.err + reports + project.command("show").out + project.stored_bytes().decode("latin-1")
     )
     assert "quality=4" in seen and secret not in seen and "a-written-out-value" not in seen
+
+
+@pytest.mark.parametrize(
+    "written", ["{url}?code=${{APP_CODE}}", "{url}/${{APP_CODE}}/v1", "${{APP_ADDRESS}}"]
+)
+def test_an_error_that_repeats_the_address_shows_no_variable_of_it(written, project, endpoint, monkeypatch):
+    monkeypatch.setenv("APP_CODE", secret := "Zq81-an-unusual-code")
+    monkeypatch.setenv("APP_ADDRESS", f"{endpoint.url}?code={secret}")
+    endpoint.answer = lambda body, headers: (404, {"error": f"Cannot POST /chat with {secret}"})
+    project.suite({"old": "recorded", "api": {"url": written.format(url=endpoint.url)}})
+    ran = project.command("run", "--out", project.folder / "report")
+    reports = "".join(path.read_text() for path in (project.folder / "report").iterdir())
+    seen = ran.out + ran.err + reports + project.stored_bytes().decode("latin-1")
+    assert "Cannot POST" in seen and secret not in seen

@@ -16,7 +16,7 @@ from shinpan.cases import Case, case_mapping
 from shinpan.errors import InputError
 from shinpan.providers.endpoint import Endpoint, url_credentials
 from shinpan.providers.faults import http_failure
-from shinpan.providers.secrets import public_url, secrets_in_environment
+from shinpan.providers.secrets import is_placeholder, public_url, secrets_in_environment
 from shinpan.suite.systems import UrlSystem
 from shinpan.systems.code import (
     ANSWER_LIMIT,
@@ -52,7 +52,7 @@ def bind(name: str, keys: UrlSystem, workspace: Workspace, measures: Collection[
         endpoint = _endpoint(keys, place)
         async with open_connection(endpoint, keys.timeout) as connection:
             secrets = (*endpoint.secrets, *secrets_in_environment())
-            yield CodeProvider(partial(_post, connection, keys.timeout, reader), secrets)
+            yield CodeProvider(partial(_post, connection, keys, reader), secrets)
 
     def check_ready() -> None:
         _endpoint(keys, place).proxy()
@@ -113,6 +113,14 @@ def _endpoint(keys: UrlSystem, place: str) -> Endpoint:
     return Endpoint(url.with_user(None), headers, tuple(secrets))
 
 
+def _secrets_in(written: str, url: URL) -> list[str]:
+    """Return what variables put in the path or the query. A server may repeat either in an error."""
+    values = [os.environ[name].strip() for name in _VARIABLE.findall(written)]
+    parts = [part for part in (*url.parts, *url.query.values()) if values and part not in written]
+    given = [value for value in values if value in url.path_qs or value in url.query.values()]
+    return [each for each in (*given, *parts) if not is_placeholder(each)]
+
+
 def _expanded(text: str, place: str) -> str:
     for variable in _VARIABLE.findall(text):
         if not os.environ.get(variable, "").strip():
@@ -123,7 +131,7 @@ def _expanded(text: str, place: str) -> str:
 
 
 async def _post(
-    connection: "Connection", timeout: float, reader: AnswerReader, body: bytes
+    connection: "Connection", keys: UrlSystem, reader: AnswerReader, body: bytes
 ) -> Answered | Failure:
     from aiohttp import ClientError
 
@@ -141,11 +149,12 @@ async def _post(
                     raise SystemFailed(TOO_LARGE)
     except (ClientError, OSError) as error:
         if (failure := connection.failure_of(error)).cause == "timeout":
-            raise timed_out(timeout) from None
+            raise timed_out(keys.timeout) from None
         return failure
     seconds = time.perf_counter() - started
     if response.status // 100 != 2:
-        failure = http_failure(response.status, bytes(content), response.headers, connection.secrets)
+        secrets = (*connection.secrets, *_secrets_in(keys.url, endpoint.base))
+        failure = http_failure(response.status, bytes(content), response.headers, secrets)
         cause = _CAUSES.get(response.status, "server_error" if response.status >= 500 else SYSTEM_FAILED)
         said = failure.message.replace("`base_url`", "`url`")
         return replace(failure, cause=cause, message=said, seconds=seconds)
