@@ -113,7 +113,7 @@ def analyse(
         systems=with_reliability(
             summarise(inputs.score_samples, inputs.asked, rules.baseline, look_of), inputs
         ),
-        comparisons=tuple(_with_labels_needed(each.comparison, decided, needs) for each in inputs.compared),
+        comparisons=tuple(_as_decided(each.comparison, decided, needs) for each in inputs.compared),
         usage=facts.usage,
         task_systems=task_systems,
         task_comparisons=task_comparisons,
@@ -147,7 +147,15 @@ def analyse(
     return Analysis(result, with_rule_failures(with_case_ids(cases, inputs), inputs))
 
 
-def _with_labels_needed(comparison: Comparison, decided: GateDecision, needs: Iterable[Need]) -> Comparison:
+def _as_decided(comparison: Comparison, decided: GateDecision, needs: Iterable[Need]) -> Comparison:
+    """A verdict whose guard fired did decide. A corrected comparison says how many more labels it needs."""
+    lost = {
+        (test.system, test.sample.quantity.key)
+        for test in decided.fired
+        if test.sample and test.kind == "verdict"
+    }
+    if (comparison.candidate, (comparison.kind, comparison.criterion)) in lost:
+        comparison = replace(comparison, gated=True)
     if comparison.correction is None:
         return comparison
     undecided = comparison.gated and decided.candidates[comparison.candidate] == "inconclusive"

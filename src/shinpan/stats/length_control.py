@@ -12,6 +12,8 @@ _MIN_OVERLAP = 3
 _MAX_REACH = 6.0  # standard deviations of the length difference that may be extrapolated
 _RIDGE = 0.05  # keeps the slopes finite when length alone decides every verdict
 _STEPS = 50
+_LEAST_GROWTH = 0.1  # of the logarithm of length
+_SENTENCE = 30  # characters
 _CLEARLY = 2.58  # standard errors
 
 
@@ -62,7 +64,27 @@ def lengths_differ(old: Floats, new: Floats, *, paired: bool) -> bool:
     if min(map(len, sides)) < _MIN_CASES:
         return False
     error = np.sqrt(sum(each.var(ddof=1) / len(each) for each in sides))
-    return bool(abs(sum(each.mean() for each in sides)) > _CLEARLY * error)
+    return bool(abs(sum(each.mean() for each in sides)) > max(_CLEARLY * error, _LEAST_GROWTH))
+
+
+def controlled_across_cases(
+    plain: Inference, scores: tuple[Floats, Floats], lengths: tuple[Floats, Floats]
+) -> Inference | None:
+    """Take away what length adds to a score among each system's own outputs.
+
+    Where every output grew alike, the pairs cannot show that. None unless they grew by about a sentence.
+    """
+    old, new = (np.log1p(each) for each in lengths)
+    if np.isnan(old + new).any() or abs((lengths[1] - lengths[0]).mean()) < _SENTENCE:
+        return None
+    sizes, values = (np.concatenate([each - each.mean() for each in pair]) for pair in ((old, new), scores))
+    gap, squares = float((new - old).mean()), float(sizes @ sizes)
+    if abs(gap) >= _MAX_REACH * sizes.std():
+        return None
+    slope = float(sizes @ values) / squares
+    # A case's two outputs err together.
+    error = float(np.linalg.norm((sizes * (values - slope * sizes)).reshape(2, -1).sum(axis=0))) / squares
+    return Inference(plain.estimate - slope * gap, float(np.hypot(plain.error, gap * error)), plain.freedom)
 
 
 def _design(old: Floats, new: Floats) -> Floats | None:

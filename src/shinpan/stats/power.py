@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri, stdtr
 
 CHANCE = 0.8  # what "probably" means
 MOST_GROWTH = 100
@@ -22,10 +22,13 @@ class Outlook:
     fail_reach: float  # and how far up, to prove a loss
     margin: float  # it passes once the interval is above minus this
     accepted: float  # it fails once a loss is proven and the estimate is past this
+    freedom: float = math.inf  # of the error
 
     def chance_above(self, line: float, remaining: float) -> float:
         """The true value is unknown, so this averages over those that the present evidence leaves open."""
-        return float(ndtr((self.estimate - line) / max(self.error * math.sqrt(1 - remaining), 1e-12)))
+        return float(
+            stdtr(self.freedom, (self.estimate - line) / max(self.error * math.sqrt(1 - remaining), 1e-12))
+        )
 
     def fail_line(self, remaining: float) -> float:
         return -max(self.accepted, self.fail_reach * math.sqrt(remaining))

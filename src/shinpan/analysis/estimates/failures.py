@@ -33,13 +33,18 @@ def _failures(outputs: SystemOutputs, ids: pl.Series) -> SystemFailures:
 
 def fail_as_often(outputs: SystemOutputs, baseline: str | None) -> set[str]:
     """The systems that are not shown to fail more often than a baseline that fails too."""
+    if not outputs.filter(pl.col("system").eq_missing(baseline))["failed"].any():
+        return set()
+    return set(outputs["system"]) - fail_more_often(outputs, baseline, ALPHA)
+
+
+def fail_more_often(outputs: SystemOutputs, baseline: str | None, alpha: float) -> set[str]:
+    """Return the systems that a sign test shows to fail in more cases than the baseline."""
     shares = outputs.group_by("case", "system").agg(pl.col("failed").mean())
     theirs = shares.filter(pl.col("system").eq_missing(baseline)).select("case", baseline="failed")
-    if not theirs["baseline"].sum():
-        return set()
     gap = pl.col("failed") - pl.col("baseline")
     counts = shares.join(theirs, on="case").group_by("system").agg(more=(gap > 0).sum(), less=(gap < 0).sum())
-    return {name for name, more, less in counts.rows() if more <= less or sign_test(more, less) >= ALPHA}
+    return {name for name, more, less in counts.rows() if more > less and sign_test(more, less) < alpha}
 
 
 def pass_k(outcomes: TrialOutcomes) -> tuple[float, ...] | None:

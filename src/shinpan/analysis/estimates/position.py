@@ -1,7 +1,7 @@
 """Position bias, with the figures of Shi et al. (arXiv 2406.07791) as their code computes them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import polars as pl
@@ -102,34 +102,38 @@ def unswapped_orders(table: CodedJudgments, counts: PositionCounts) -> dict[tupl
     """By candidate and criterion. Of verdicts whose order was not recorded, nothing can be said."""
     key = ["judge", "system_b", "criterion"]
     swapped = counts.filter(pl.col("pairs") > 0).lazy()
-    alone, is_ab = pl.col("swapped").is_null(), pl.col("order") == "ab"
-    first_won = pl.col("winner") == pl.col("order").str.head(1)
+    first_won, subject = pl.col("winner") == pl.col("order").str.head(1), ["system_b", "criterion"]
     found = (
         table.lazy()
         .filter(pl.col("winner").is_not_null(), pl.col("order").is_not_null(), ~NO_CALL)
-        .join(swapped.select(*key, swapped=True).unique(), on=key, how="left", nulls_equal=True)
-        .group_by("system_b", "criterion", "case")
+        .with_columns(share=pl.len().over(key) / pl.len().over(subject))
+        .join(swapped, on=key, how="anti", nulls_equal=True)
+        .group_by(*key, "case")
         .agg(
-            share=alone.mean(),
-            side=(2 * is_ab - 1).filter(alone).mean(),
-            lean=(2 * first_won - 1).filter(alone, pl.col("winner") != "tie").sum() / alone.sum(),
+            pl.col("share").first(),
+            side=(2 * (pl.col("order") == "ab") - 1).mean(),
+            lean=((2 * first_won - 1) * (pl.col("winner") != "tie")).mean(),
         )
-        .filter(pl.col("share") > 0)
-        .group_by("system_b", "criterion")
+        .group_by(key)
         .agg(
             ab=(pl.col("side") > 0).sum(),
             ba=(pl.col("side") < 0).sum(),
             imbalance=(pl.col("side") * pl.col("share")).mean().abs().round(DIGITS),
             lean=pl.col("lean").mean().abs().round(DIGITS),
-            cases=pl.len(),
         )
+        .sort(key)
     )
-    return {
-        (system, criterion): Orders(POSITION_REACH * imbalance, one_order=True)
-        if not (ab and ba) or sign_test(ab, ba) < _LOPSIDED_P
-        else Orders(most_consistency=1 - max(2 * wilson((1 + lean) / 2, cases)[0] - 1, 0))
-        for system, criterion, ab, ba, imbalance, lean, cases in found.collect().rows()
-    }
+    orders: dict[tuple[str, str], Orders] = {}
+    # Judges differ in their habits, so one's first place does not cancel another's second.
+    for _, system, criterion, ab, ba, imbalance, lean in found.collect().rows():
+        own = orders.get((system, criterion), Orders())
+        if not (ab and ba) or sign_test(ab, ba) < _LOPSIDED_P:
+            own = replace(own, reach=own.reach + POSITION_REACH * imbalance, one_order=True)
+        else:
+            most = 1 - max(2 * wilson((1 + lean) / 2, ab + ba)[0] - 1, 0)
+            own = replace(own, most_consistency=min(most, own.most_consistency or 1))
+        orders[system, criterion] = own
+    return orders
 
 
 def _summed(counts: pl.LazyFrame, by: Sequence[str]) -> pl.LazyFrame:

@@ -14,7 +14,7 @@ from shinpan.analysis.frames.quantities import Quantity
 from shinpan.analysis.frames.schemas import columns
 from shinpan.result import Estimate, Interval
 from shinpan.stats.inference import Floats, Groups, Inference, effective_count, infer_mean, totals
-from shinpan.stats.length_control import controlled_difference, controlled_win_rate
+from shinpan.stats.length_control import controlled_across_cases, controlled_difference, controlled_win_rate
 from shinpan.stats.prediction_powered import Corrected, correct_mean
 from shinpan.stats.sequential import Look
 from shinpan.stats.significance import binomial_upper_bound
@@ -82,12 +82,16 @@ class Sample:
 
     @cached_property
     def corrected(self) -> Corrected | None:
-        """Of all the cases: a label counts whether or not the judge answered."""
-        if self.labelled < MIN_LABELS or self.mean is None:
+        return self.corrected_by(MIN_LABELS)
+
+    def corrected_by(self, fewest_labels: int) -> Corrected | None:
+        """Estimate for all the cases. A label counts whether or not the judge answered."""
+        if self.labelled < fewest_labels or self.mean is None:
             return None
         if made := self.without_failures:
-            inference = self._with_failures(made.corrected.inference) if made.corrected else None
-            return replace(made.corrected, inference=inference) if made.corrected and inference else None
+            found = made.corrected_by(fewest_labels)
+            inference = self._with_failures(found.inference) if found else None
+            return replace(found, inference=inference) if found and inference else None
         judged = self.cases["value"].fill_null(self.mean).to_numpy()
         return correct_mean(judged, self.cases["label"].to_numpy(), self.quantity.step, groups_of(self.cases))
 
@@ -117,6 +121,16 @@ class Sample:
         if fit is None or changed.all():
             return fit
         return with_settled_cases(fit, changed.astype(np.float64), quantity.even * ~changed, groups)
+
+    @cached_property
+    def controlled_across_cases(self) -> Inference | None:
+        """At equal length, by how paired scores follow length from one case to another."""
+        if self.plain is None or self.quantity.kind == "verdict" or len(self.sides) > 1:
+            return None
+        if made := self.without_failures:
+            return made.controlled_across_cases and self._with_failures(made.controlled_across_cases)
+        old = self._known("baseline_value")
+        return controlled_across_cases(self.plain, (old, old + self.values), self.lengths)
 
     @cached_property
     def worst_case(self) -> "Sample | None":

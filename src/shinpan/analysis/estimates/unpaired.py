@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from shinpan.analysis.estimates.samples import Sample, groups_of
-from shinpan.analysis.frames.human_labels import MIN_LABELS
 from shinpan.analysis.frames.judge_values import DIGITS
 from shinpan.result import Unpaired
 from shinpan.stats.inference import Inference
@@ -80,10 +79,9 @@ class UnpairedSample(Sample):
         old, new = map(stratified, self._judged)
         return infer_difference(old, new, self.quantity.step) if len(old.values) else None
 
-    @cached_property
-    def corrected(self) -> Corrected | None:
+    def corrected_by(self, fewest_labels: int) -> Corrected | None:
         """A label counts though the judge gave no answer. A crash has no label, so then this is None."""
-        if self.labelled < MIN_LABELS:
+        if self.labelled < fewest_labels:
             return None
         filled = pl.col("value").fill_null(pl.col("value").mean().over("stratum"))
         old, new = (stratified(cases.with_columns(filled)) for cases in self._shared)

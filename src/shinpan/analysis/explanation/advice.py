@@ -35,6 +35,10 @@ def next_steps(decided: GateDecision, inputs: GateInput, *, is_ranked: bool) -> 
         is_judged = any(quantity.is_judged and quantity.decides for quantity in inputs.quantities)
         yield message(f"explanation.advice.{'read_worst_cases' if is_judged else 'read_failed_checks'}")
     yield from (finding.advice for finding in decided.findings if finding.advice)
+    lost = [each for system in decided.systems for each in system.compared if each.test.shows_loss]
+    margins = [each.least_margin for each in lost if not each.sample.quantity.is_margin_written]
+    if decided.decision == "fail" and margins and max(margins) < 1:
+        yield message("explanation.advice.accept_loss", margin=max(margins))
     if decided.decision == "inconclusive" and not decided.exit_code(inputs.rules.gate):
         yield message("explanation.advice.exit_code")
     if decided.decision is None and inputs.rules.baseline is None and not is_ranked:

@@ -29,7 +29,7 @@ def task_rows(inputs: GateInput) -> tuple[tuple[SystemSummary, ...], tuple[Compa
         rules.baseline,
         inputs.look_of,
     )
-    return summaries, tuple(test.comparison for test in inputs.task_compared), []
+    return summaries, tuple(each.comparison for each in inputs.task_compared if each.sample.task), []
 
 
 def task_mix(inputs: GateInput) -> tuple[TaskShare, ...]:

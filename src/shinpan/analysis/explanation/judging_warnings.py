@@ -19,7 +19,6 @@ _FEWEST_PAIRS = 10  # for a task's lean to mean anything
 
 
 def judging_warnings(inputs: GateInput, by_judge: Sequence[Position]) -> Iterator[Text]:
-    yield from _small_losses(inputs)
     yield from _unpaired(inputs)
     yield from _low_consistency(inputs)
     yield from _leaning_judges(inputs, by_judge)
@@ -29,12 +28,6 @@ def judging_warnings(inputs: GateInput, by_judge: Sequence[Position]) -> Iterato
     yield from _flags(inputs.table, inputs.ids)
     if stale := inputs.facts.stale:
         yield message("explanation.warning.stale", stale=stale)
-
-
-def _small_losses(inputs: GateInput) -> Iterator[Text]:
-    for compared in inputs.gated:
-        if compared.comparison.outcome == "worse" and compared.test.passes:
-            yield message("explanation.warning.small_loss", **compared.values)
 
 
 def _unpaired(inputs: GateInput) -> Iterator[Text]:

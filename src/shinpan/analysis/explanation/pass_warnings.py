@@ -18,6 +18,7 @@ def pass_warnings(decided: GateDecision) -> Iterator[Text]:
         if not any(finding.key == "lone_tasks" for finding in decided.by_system[candidate.name]):
             yield from lone_task_warnings(candidate)
         if decided.candidates[candidate.name] == "pass":
+            yield from _accepted_losses(candidate)
             yield from _rare_rises(candidate)
             yield from _unmeasured(candidate)
             yield from _only_rules(candidate)
@@ -25,6 +26,14 @@ def pass_warnings(decided: GateDecision) -> Iterator[Text]:
             yield from _rare_drops(candidate)
             better = (each for each in candidate.compared if each.comparison.outcome == "better")
             yield from (unproven_gain(each).reason for each in better if not each.is_surely_better)
+
+
+def _accepted_losses(candidate: Candidate) -> Iterator[Text]:
+    for compared in (each for each in candidate.compared if each.comparison.outcome == "worse"):
+        yield message("explanation.warning.small_loss", **compared.values)
+    for ratio in (each for each in candidate.ratios if each.shown.outcome == "worse"):
+        on = message("gate.phrase.on", criterion=measure_title(ratio.sample.measure))
+        yield message("explanation.warning.small_loss", system=candidate.name, on=on)
 
 
 def _rare_drops(candidate: Candidate) -> Iterator[Text]:

@@ -13,7 +13,6 @@ from shinpan.calls import system_remedy
 from shinpan.details import read_details
 from shinpan.judgments import NOT_MADE
 from shinpan.messages import joined, message
-from shinpan.messages.names import measure_title
 from shinpan.result import SystemSummary
 from shinpan.text import Text
 
@@ -46,10 +45,6 @@ def system_warnings(inputs: GateInput) -> Iterator[Text]:
         if name not in inputs.facts.broken:
             key = "baseline_failed" if name == inputs.rules.baseline and is_compared else "failed"
             yield message(f"explanation.systems.{key}", **about_failures(failures))
-    for ratio in inputs.gated_ratios:
-        if ratio.shown.outcome == "worse" and ratio.test.passes:
-            on = message("gate.phrase.on", criterion=measure_title(ratio.sample.measure))
-            yield message("explanation.warning.small_loss", system=ratio.sample.system, on=on)
     yield from _unmade(inputs)
 
 

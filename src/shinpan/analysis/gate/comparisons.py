@@ -1,7 +1,8 @@
 """Each candidate against the baseline: the estimate, its p-values, and its test against the margin."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -106,6 +107,13 @@ class Compared:
         return self.gain_of(plain) if plain else None
 
     @property
+    def least_margin(self) -> float:
+        """The least margin, in hundredths of the scale, that would accept this loss with its gaps."""
+        lowest = min([self.gains[0], *(each.low for each in self.worst_cases())])
+        usual = self.sample.quantity.margin or 0
+        return max((int(-100 * lowest * usual / (self.comparison.margin or math.ulp(1))) + 1) / 100, usual)
+
+    @property
     def is_explained(self) -> bool:
         """Whether it is in doubt for a reason that says more than its test can."""
         lacks_control = self.inference is None and self.sample.plain is not None
@@ -129,7 +137,7 @@ class Compared:
             "no_margin": margin is None and outcome == "worse",
             "past_margin": margin is not None and self.gains[1] < -margin,
             "small": margin is not None and not quantity.is_margin_written and self.gains[0] > -margin,
-            "no_written_margin": not quantity.is_margin_written,
+            "shared_failures": self.owed_to_failures and margin is not None,
             # The interval leaves out zero, but the p-value does not hold beside those of other comparisons.
             "among_many": self.gains[1] < 0
             and outcome != "worse"
@@ -143,14 +151,9 @@ class Compared:
 
     def _wording(self) -> dict[str, object]:
         quantity, worst = self.sample.quantity, self.test.worst_case
-        # The least margin, in hundredths, that would accept this loss.
-        enough = (
-            int(-100 * self.gains[0] / (self.comparison.margin or 1) * (quantity.margin or 0)) + 1
-        ) / 100
         return self.values | {
             "measured": measured(self.sample, self.comparison, self.estimate, self.controlled),
             "changed": self.sample.changed,
-            "enough": f"{min(max(enough, quantity.margin or 0), 1):g}",
             "cases": self.sample.gaps,
             "value": number(quantity.estimate_of(worst.estimate) if worst else None, quantity, signed=True),
         }
@@ -163,14 +166,12 @@ def compare(
     positions: Positions,
     orders: Mapping[tuple[str, str], Orders],
     identical: Collection[str] = (),
-    fail_as_often: Collection[str] = (),
+    fails_as_often: Callable[[Sample], bool] = lambda sample: False,
 ) -> tuple[Compared, ...]:
     found = _with_outcomes([_compared(each, rules, look, positions, orders, identical) for each in samples])
     if rules.gate.length_controlled:
         found = tuple(map(_stricter, found, _with_outcomes([_at_equal_length(each) for each in found])))
-    return tuple(
-        _discount_shared_failures(each) if each.sample.system in fail_as_often else each for each in found
-    )
+    return tuple(_discount_shared_failures(each, fails_as_often) for each in found)
 
 
 def outcome_of(gains: Interval, p_adjusted: float, margin: float | None) -> ComparisonOutcome:
@@ -200,10 +201,10 @@ def _few_outputs_differ(sample: Sample, rules: Rules, look: Look) -> bool:
     return some_identical and sample.most_changed(look.alpha) < rarest
 
 
-def _discount_shared_failures(found: Compared) -> Compared:
+def _discount_shared_failures(found: Compared, fails_as_often: Callable[[Sample], bool]) -> Compared:
     """The baseline's failures are left out and a candidate's count, so equal systems show a loss."""
-    made = found.sample.without_failures
-    if made is None or found.comparison.outcome != "worse":
+    made = found.sample.without_failures if found.comparison.outcome == "worse" else None
+    if made is None or not fails_as_often(found.sample):
         return found
     of_made = made.controlled if found.controlled else made.best
     if of_made and found.gain_of(of_made).high < 0:

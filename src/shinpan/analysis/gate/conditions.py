@@ -17,6 +17,7 @@ from shinpan.stats.significance import rates_differ
 
 _MODE_GAP = 0.05  # between two systems' shares of weighted scores
 _MODE_P = 0.01
+_MANY_EMPTY = 0.2
 
 
 def enough_cases(candidate: Candidate) -> Iterator[GateFinding]:
@@ -116,10 +117,20 @@ def something_to_lose(candidate: Candidate) -> Iterator[GateFinding]:
                 yield GateFinding(
                     "inconclusive", "at_the_bottom", found.values, more_data_helps=False, prominence=2 * FIRST
                 )
-    empty = inputs.incidents.filter(system=candidate.name, method="empty_outputs")["score"]
-    if candidate.gate.guards.empty_outputs and len(empty) and empty.min() == 1:
-        values = {"system": candidate.name}
-        yield GateFinding("inconclusive", "all_empty", values, more_data_helps=False, prominence=3 * FIRST)
+
+
+def few_are_empty(candidate: Candidate) -> Iterator[GateFinding]:
+    """The guard needs a baseline and enough cases, and an empty output breaks no rule that only forbids."""
+    inputs = candidate.inputs
+    rows = inputs.incidents.filter(method="empty_outputs").group_by("system").agg(pl.col("score").mean())
+    shares: dict[str | None, float] = dict(rows.rows())
+    share = shares.get(candidate.name, 0)
+    rise = share - (0 if candidate.name == inputs.rules.baseline else shares.get(inputs.rules.baseline, 0))
+    if candidate.gate.guards.empty_outputs and (share == 1 or round(rise, 9) >= _MANY_EMPTY):
+        values, overrides = {"system": candidate.name, "share": share}, ["all_empty"] if share == 1 else []
+        yield GateFinding(
+            "inconclusive", "many_empty", values, overrides, more_data_helps=False, prominence=3 * FIRST
+        )
 
 
 def _unmet_check(found: Compared, cases: int, table: CodedJudgments) -> GateFinding:

@@ -12,6 +12,7 @@ from shinpan.analysis.gate.judge_skill import judge_skills, unproven_judges
 from shinpan.analysis.gate.tests import Test
 from shinpan.analysis.gate.unpaired_rules import lone_task_findings, thin_task_findings
 from shinpan.judgments import REWORDED
+from shinpan.messages import listed
 from shinpan.result import EXIT_CODES, Decision, JudgeSkill
 from shinpan.suite.rules import Gate
 
@@ -22,6 +23,7 @@ _CONDITIONS: tuple[Callable[[Candidate], Iterator[GateFinding]], ...] = (
     missing.failures_are_its_own,
     conditions.judged_alike,
     conditions.something_to_lose,
+    conditions.few_are_empty,
     conditions.enough_cases,
     conditions.position_cancels,
     conditions.length_is_controlled,
@@ -119,11 +121,33 @@ def _fired_guards(candidate: Candidate) -> list[Test]:
 def _doubts_of_a_pass(candidate: Candidate) -> Iterator[GateFinding]:
     """Yield what is worth looking into only once everything else has passed."""
     inputs, labels = candidate.inputs, candidate.inputs.all_labels
+    yield from _swayed_floors_and_rules(candidate)
     if labels is not None and labels.select(REWORDED.any()).item():
         without = with_other_labels(inputs, labels.filter(~REWORDED))
         if _decision_on(without, candidate) == "fail":
             values = {"system": candidate.name}
             yield GateFinding("inconclusive", "reworded_labels", values, more_data_helps=False)
+
+
+def _swayed_floors_and_rules(candidate: Candidate) -> Iterator[GateFinding]:
+    """One output that instructs the judge can keep a rule. What most outputs hold is their format."""
+    inputs = candidate.inputs
+    flags = inputs.incidents.filter(method=FLAGGED)
+    own = flags.filter(system=candidate.name, score=1)["case"].unique().sort()
+    usual = flags.filter(system=inputs.rules.baseline or candidate.name)["score"]
+    is_held = bool(candidate.floors or candidate.case_rules) and candidate.gate.guards.verdict_in_output
+    if not (is_held and len(own)) or 2 * usual.sum() > len(usual):
+        return
+    others = (
+        each
+        for each in candidates_of(without_flagged_scores(inputs, candidate.name))
+        if each.name == candidate.name
+    )
+    if any(
+        test.kind in ("floor", "rule") and test.outcome != "holds" for each in others for test in each.tests
+    ):
+        values = {"system": candidate.name, "cases": len(own), "ids": listed(inputs.ids.gather(own))}
+        yield GateFinding("inconclusive", f"{FLAGGED}.fails", values, ["swayed"], more_data_helps=False)
 
 
 def _decision_on(inputs: GateInput, candidate: Candidate) -> Decision:

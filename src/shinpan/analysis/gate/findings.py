@@ -72,7 +72,11 @@ def about(system: str, quantity: Quantity) -> dict[str, object]:
 
 def about_sample(sample: Sample) -> dict[str, object]:
     counts = {"n": sample.n, "units": sample.units, "cases_in_all": len(sample.cases)}
-    return about(sample.system, sample.quantity) | counts | {"task": sample.task}
+    return (
+        about(sample.system, sample.quantity)
+        | counts
+        | {"task": sample.task or message("gate.phrase.no_task")}
+    )
 
 
 def about_comparison(sample: Sample, comparison: Comparison, estimate: Estimate) -> dict[str, object]:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
-from shinpan.analysis.estimates.failures import fail_as_often, system_failures
+from shinpan.analysis.estimates.failures import fail_as_often, fail_more_often, system_failures
 from shinpan.analysis.estimates.measures import MeasureSample, measure_samples
 from shinpan.analysis.estimates.position import (
     Orders,
@@ -18,7 +18,7 @@ from shinpan.analysis.estimates.position import (
 )
 from shinpan.analysis.estimates.samples import Sample, samples_of
 from shinpan.analysis.estimates.summaries import cases_asked
-from shinpan.analysis.estimates.unpaired import unpaired_samples
+from shinpan.analysis.estimates.unpaired import NO_TASK, unpaired_samples
 from shinpan.analysis.frames.baseline import BACKWARDS, baseline_first, judged_systems, turn_pairs
 from shinpan.analysis.frames.battles import Battles, against_the_rest, battles_of
 from shinpan.analysis.frames.case_values import CaseValues, PanelMissing, baseline_scores, case_tables
@@ -37,6 +37,7 @@ from shinpan.analysis.gate.tests import Test
 from shinpan.judgments import APPLIES, BY_A_MODEL, CHECK, LEARNED, Judgments
 from shinpan.result import SystemFailures
 from shinpan.run_record import RunFacts
+from shinpan.stats.inference import ALPHA
 from shinpan.stats.sequential import Look
 from shinpan.suite.rules import Rules
 
@@ -169,13 +170,28 @@ class GateInput:
         table, scores, pairs = self.table, self.scores, self.pairs
         if not table["task"].count():
             return ()
+        if self.rules.gate.edition > 1:  # the cases with no task are guarded as one more
+            task = pl.col("task").fill_null(NO_TASK)
+            table, scores, pairs = (each.with_columns(task) for each in (table, scores, pairs))
         if self.task_row_count > MOST_TASK_ROWS:
             is_large = pl.col("case").n_unique().over("task") >= _SMALLEST_AMONG_MANY
             table, scores, pairs = (each.filter(is_large) for each in (table, scores, pairs))
         found = _compared(table, scores, pairs, self.quantities, self.rules, by_task=True)
         by_pair = positions(self.baseline_position_counts, ("system_b", "criterion", "task"))
-        flaky = fail_as_often(self.outputs, self.rules.baseline)
-        return compare(found, self.rules, self.look, by_pair, self.orders, self.facts.identical, flaky)
+        baseline, tasks = self.rules.baseline, table["task"].n_unique()
+
+        def fails_as_often(task: Sample) -> bool:
+            """A baseline that fails elsewhere does not excuse a task with clearly more failures."""
+            cases = table.filter(task=task.task)["case"].implode()
+            own = self.outputs.filter(pl.col("case").is_in(cases))
+            is_its_own = self.rules.gate.edition > 1 and task.system in fail_more_often(
+                own, baseline, ALPHA / tasks
+            )
+            return not is_its_own and task.system in fail_as_often(self.outputs, baseline)
+
+        return compare(
+            found, self.rules, self.look, by_pair, self.orders, self.facts.identical, fails_as_often
+        )
 
     @property
     def gated(self) -> list[Compared]:
@@ -274,7 +290,9 @@ def gate_input_of_coded(
         orders=orders,
         position_counts=counts,
         score_samples=tuple(samples_of(scores.cases, quantities, rules.seed)),
-        compared=compare(compared, rules, look, by_pair, orders, facts.identical, flaky),
+        compared=compare(
+            compared, rules, look, by_pair, orders, facts.identical, lambda each: each.system in flaky
+        ),
     )
 
 
@@ -307,13 +325,18 @@ def _again(inputs: GateInput, table: CodedJudgments, labels: CodedJudgments | No
 
 
 def compared_samples(
-    table: CodedJudgments, quantities: Sequence[Quantity], rules: Rules, labels: CodedJudgments | None = None
+    table: CodedJudgments,
+    quantities: Sequence[Quantity],
+    rules: Rules,
+    labels: CodedJudgments | None = None,
+    *,
+    by_task: bool = False,
 ) -> list[Sample]:
     """Set each candidate against the baseline in another table of the same cases, such as the labels."""
     scores, pairs = case_tables(table, rules, quantities)
     if labels is not None:
         scores, pairs = map(with_labels, (scores, pairs), case_tables(labels, rules, quantities))
-    return _compared(table, scores.cases, pairs.cases, quantities, rules)
+    return _compared(table, scores.cases, pairs.cases, quantities, rules, by_task=by_task)
 
 
 def _compared(

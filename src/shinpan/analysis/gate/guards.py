@@ -13,7 +13,8 @@ import polars as pl
 
 from shinpan.analysis.estimates.samples import Sample, estimate_of, samples_of
 from shinpan.analysis.frames.case_values import case_tables
-from shinpan.analysis.frames.human_labels import is_random
+from shinpan.analysis.frames.coding import CodedJudgments
+from shinpan.analysis.frames.human_labels import MIN_LABELS, is_random
 from shinpan.analysis.frames.incidents import FLAGGED, is_count, judged_criterion, judged_incidents
 from shinpan.analysis.frames.quantities import Quantity, quantities_of
 from shinpan.analysis.gate.comparisons import Compared, compare
@@ -28,6 +29,7 @@ from shinpan.stats.inference import ALPHA, Inference
 from shinpan.stats.length_control import lengths_differ
 from shinpan.stats.sequential import Look
 
+_FEWEST_OWN_LABELS = 5
 _SURE = 1.645  # standard errors, for a one-sided 5%
 _UNKNOWN = Gain(0, -math.inf, math.inf)  # of a task with no judgments, which has only its worst case
 
@@ -136,20 +138,22 @@ def _of_tasks(inputs: GateInput) -> Iterator[_Guard]:
         task, all_cases = found.sample, whole.get((found.sample.system, found.sample.quantity))
         if all_cases is None or not 1 < len(task.cases) < len(all_cases.cases):
             continue
-        worst = partial(_corrected_at_worst, task, all_cases)
-        yield _guard("task", found, _corrected(task, all_cases), worst=worst)
+        fewest = _FEWEST_OWN_LABELS if inputs.rules.gate.edition > 1 else MIN_LABELS
+        worst = partial(_corrected, task, all_cases, fewest, at_worst=True)
+        yield _guard("task", found, _corrected(task, all_cases, fewest), worst=worst)
         if inputs.rules.gate.length_controlled and task.controlled:
             yield _guard("task", found, task.controlled)
 
 
-def _corrected_at_worst(task: Sample, all_cases: Sample) -> Inference | None:
-    return _corrected(task.worst_case, all_cases) if task.worst_case else None
-
-
-def _corrected(task: Sample, all_cases: Sample) -> Inference | None:
+def _corrected(
+    own: Sample, all_cases: Sample, fewest_labels: int, at_worst: bool = False
+) -> Inference | None:
     """A task with too few labels of its own is rid of the bias that the labels show over all cases."""
-    if task.corrected or not (task.plain and all_cases.corrected and all_cases.plain):
-        return task.best
+    task = own.worst_case if at_worst else own
+    if task is None or not (task.plain and all_cases.corrected and all_cases.plain):
+        return task.best if task else None
+    if by_its_own := task.corrected_by(fewest_labels):
+        return by_its_own.inference
     people = all_cases.corrected.inference
     return replace(
         task.plain,
@@ -220,7 +224,8 @@ def _about_incidents(sample: Sample, inputs: GateInput) -> dict[str, object]:
 
 def _of_length(inputs: GateInput) -> Iterator[_Guard]:
     for found in _open_to_length(inputs):
-        yield _guard("length", found, found.sample.controlled, on_loss="inconclusive")
+        if found.sample.controlled and found.sample.controlled is not found.sample.plain:
+            yield _guard("length", found, found.sample.controlled, on_loss="inconclusive")
 
 
 def _held_at_equal_length(inputs: GateInput) -> Iterator[Test]:
@@ -229,25 +234,33 @@ def _held_at_equal_length(inputs: GateInput) -> Iterator[Test]:
     The fit reaches beyond the data there, so that a loss as large as the margin could seldom be proven.
     """
     for found in _open_to_length(inputs):
-        plain, equal, margin = found.sample.plain, found.sample.controlled, found.comparison.margin
-        if not (plain and equal and margin) or found.few_changed:
+        sample, margin = found.sample, found.comparison.margin
+        if not margin or found.few_changed or not lengths_differ(*sample.lengths, paired=inputs.rules.paired):
             continue
-        lift = found.sample.quantity.sign * (plain.estimate - equal.estimate)
-        is_lifted = lift > _SURE * math.sqrt(max(equal.error**2 - plain.error**2, 0))
-        if is_lifted and lengths_differ(*found.sample.lengths, paired=inputs.rules.paired):
+        # The pairs speak first, unless their lengths never come close enough to say much.
+        fits = [each for each in (sample.controlled, sample.controlled_across_cases) if each]
+        for equal in fits[::-1] if fits and _SURE * fits[0].error > margin else fits:
             test = _guard("length", found, equal, on_loss="inconclusive").test_at(2 * ALPHA)
-            yield replace(test, margin=margin, is_proven=False)
+            test = replace(test, margin=margin, is_proven=False)
+            if _is_lifted(sample, equal):
+                yield test
+                break
+            if test.passes:
+                break
+
+
+def _is_lifted(sample: Sample, equal: Inference) -> bool:
+    """The lift has the variance by which the controlled estimate's exceeds the plain one's (Hausman)."""
+    plain = sample.plain or equal
+    lift = sample.quantity.sign * (plain.estimate - equal.estimate)
+    return lift > _SURE * math.sqrt(max(equal.error**2 - plain.error**2, 0))
 
 
 def _open_to_length(inputs: GateInput) -> list[Compared]:
     """People's labels already correct the judge's taste for length."""
-    if inputs.rules.gate.length_controlled is not None:
-        return []
-    judged = (
-        each for each in _changed(inputs) if each.sample.quantity.is_judged and not each.sample.corrected
-    )
+    judged = (each for each in _changed(inputs) if each.sample.quantity.is_judged)
     return [
-        each for each in judged if each.sample.controlled and each.sample.controlled is not each.sample.plain
+        each for each in judged if inputs.rules.gate.length_controlled is None and not each.sample.corrected
     ]
 
 
@@ -269,22 +282,50 @@ def _of_labels(inputs: GateInput) -> Iterator[_Guard]:
     if labels.is_empty():
         return
     gated = {each.sample.system for each in _changed(inputs)}
-    for found in _compare(compared_samples(labels, quantities, rules), inputs):
-        quantity = found.sample.quantity
-        if found.sample.system in gated and (quantity.is_compared or not quantity.is_rule):
-            yield _guard("labels", found, found.sample.plain, on_loss="inconclusive", accepted=found.accepted)
+    for found in _compare(_labelled_samples(labels, quantities, inputs), inputs):
+        sample, quantity = found.sample, found.sample.quantity
+        if sample.system in gated and (quantity.is_compared or not quantity.is_rule):
+            is_task = sample.task is not None
+            yield _guard(
+                "labels",
+                found,
+                sample.plain,
+                family="labels by task" if is_task else None,
+                on_loss="inconclusive",
+                accepted=None if is_task else found.accepted,
+                variants=("task",) if is_task else (),
+            )
     bounds = {(each.system, each.quantity.key) for each in floors}
     for sample in samples_of(case_tables(labels, rules, quantities)[0].cases, quantities, rules.seed):
         if (sample.system, sample.quantity.key) in bounds:
             yield _floor_guard(sample, rules.gate.min[sample.quantity.criterion], inputs.look)
 
 
+def _labelled_samples(labels: CodedJudgments, quantities: list[Quantity], inputs: GateInput) -> list[Sample]:
+    """Compare the labels whoever gave them: by case, by task, and apart where a case has only one side's."""
+    rules, tasks = inputs.rules, inputs.table.group_by("case").agg(pl.col("task", "group").max())
+    pooled = labels.drop("task", "group").join(tasks, on="case", how="left", maintain_order="left")
+    pooled = pooled.with_columns(judge=pl.when(pl.col("kind") != "score").then("judge"))
+    found = compared_samples(pooled, quantities, rules)
+    if rules.gate.each_task is not False and tasks["task"].n_unique() > 1:
+        by_task = compared_samples(pooled, quantities, rules, by_task=True)
+        found += [each for each in by_task if each.n >= _FEWEST_OWN_LABELS]
+    apart = pooled.filter(pl.col("system").n_unique().over("case", "criterion") == 1, kind="score")
+    if rules.paired and apart["system"].n_unique() > 1:
+        found += compared_samples(
+            apart.with_columns(task=pl.lit(None, pl.Categorical)), quantities, rules.changed(paired=False)
+        )
+    return [each for each in found if each.plain]
+
+
 def _labelled_quantities(inputs: GateInput) -> list[Quantity]:
     """People may also answer what the judge was not asked, such as which output is better overall."""
     assert inputs.all_labels is not None
-    is_usable = (pl.col("kind") == "verdict") | pl.col("scale_max").is_not_null()
-    asked = {each.key: each for each in inputs.quantities}
-    others = inputs.all_labels.filter(is_usable)
+    asked, score = {each.key: each for each in inputs.quantities}, pl.col("score")
+    others = inputs.all_labels.with_columns(  # scores that came with no scale have at least their own range
+        scale_min=pl.coalesce(pl.col("scale_min").min(), score.min()).over("kind", "criterion"),
+        scale_max=pl.coalesce(pl.col("scale_max").max(), score.max()).over("kind", "criterion"),
+    ).filter((pl.col("kind") == "verdict") | (pl.col("scale_max") > pl.col("scale_min")))
     for kind, criterion in asked:
         others = others.filter((pl.col("kind") != kind) | (pl.col("criterion") != criterion))
     found = {each.key: each for each in quantities_of(others, inputs.rules)} | asked

@@ -167,12 +167,12 @@ class Limit:
     def _gain(self, sample: MeasureSample) -> Gain:
         alpha = self.look.alpha
         if self.quantile is not None and sample.units:
-            over, units = sample.share_over(self.limit), sample.effective_units
+            allowed, over, units = 1 - self.quantile, sample.share_over(self.limit), sample.effective_units
             least, most = (
                 1 - binomial_upper_bound(1 - over, units, alpha),
                 binomial_upper_bound(over, units, alpha),
             )
-            return Gain(*(1 - self.quantile - share for share in (over, most, least)))
+            return Gain(allowed - over, allowed - most, allowed - least)
         if self.quantile is None and sample.log_mean:
             return Gain.of(sample.log_mean, alpha, math.log(self.limit or math.ulp(0)), -1)
         is_zero = self.quantile is None and sample.interval(alpha) is not None

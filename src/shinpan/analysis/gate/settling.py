@@ -1,5 +1,7 @@
 """Whether a system's decision at an early look is the one that the whole run would very probably reach."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from shinpan.analysis.gate.candidates import Candidate
@@ -10,7 +12,7 @@ from shinpan.analysis.gate.missing import MOST_MISSING, case_counts, missing_cas
 from shinpan.analysis.gate.tests import NO_LIMIT, Test
 from shinpan.analysis.gate.unpaired_rules import tasks_are_surely_shared
 from shinpan.result import Decision
-from shinpan.stats.power import chance_of_failing
+from shinpan.stats.power import chance_of_failing, z_of
 from shinpan.stats.significance import wilson
 
 _MISSING_EVERY_DROP = 0.005
@@ -26,12 +28,19 @@ def has_enough_cases(share: float | None, units: int) -> bool:
     return (1 - (share or 1)) ** units <= _MISSING_EVERY_DROP
 
 
-def _chance_of_failing(test: Test, candidate: Candidate) -> float:
-    """Return the chance that the test shows a loss once all the cases are judged."""
+def _chance_of_failing(test: Test, candidate: Candidate, *, at_most: bool = False) -> float:
+    """Return the chance that the test shows a loss once all the cases are judged.
+
+    A few cases give a very wide interval, which more will narrow faster than their number alone says. So the
+    chance `at_most` goes by the plain standard error.
+    """
     look = candidate.inputs.look
     outlook = test.outlook(look.share_of(test.level), test.level)
     if outlook is None or not outlook.error:
         return float(test.shows_loss)
+    if at_most and test.gain and (found := test.gain.inference):
+        reach = z_of(test.level) * found.error
+        outlook = replace(outlook, error=found.error, fail_reach=reach, freedom=found.freedom)
     return chance_of_failing(outlook, look.size / look.sizes[-1])
 
 
@@ -69,7 +78,7 @@ def _no_loss_is_coming(candidate: Candidate) -> bool:
     if has_task_guards and (sizes > 1).sum() < inputs.facts.total_tasks:
         return False  # a task that has hardly come up could still fail
     tests = (*candidate.tests, *candidate.guards)
-    return sum(_chance_of_failing(test, candidate) for test in tests) < _CHANCE_OF_ANOTHER_END
+    return sum(_chance_of_failing(test, candidate, at_most=True) for test in tests) < _CHANCE_OF_ANOTHER_END
 
 
 def _rare_losses_would_show(candidate: Candidate) -> bool:

@@ -5,7 +5,7 @@ Each turns its figure into a gain: more is better, and zero is no change, or the
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import Literal
@@ -33,12 +33,13 @@ class Gain:
     estimate: float
     low: float
     high: float
+    inference: Inference | None = field(default=None, compare=False)  # that it was read from
 
     @classmethod
     def of(cls, inference: Inference, alpha: float, even: float = 0.0, sign: int = 1) -> "Gain":
         """Measure an estimate from the value `even`. With a `sign` of -1, lower is better."""
         low, high = sorted(sign * (end - even) for end in inference.interval(alpha))
-        return cls(round(sign * (inference.estimate - even), 10), low, high)
+        return cls(round(sign * (inference.estimate - even), 10), low, high, inference)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +98,7 @@ class Test:
             [*(f"{key}.{variant}" for variant in self.variants), f"{self.kind}.{self.outcome}"],
             # No rerun gives a measure the values that it lacks, and a rule has advice of its own.
             more_data_helps=self.outcome == "open" or (self.outcome == "gaps" and self.sample is not None),
-            lies_in_cases=self.sample is not None,
+            lies_in_cases=self.sample is not None and self.sample.quantity.method != self.kind,
             is_in_table=self.kind in ("criterion", "measure", "limit", "rule")
             and self.outcome != "gaps"
             and "at_equal_length" not in self.variants,

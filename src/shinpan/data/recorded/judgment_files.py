@@ -106,6 +106,13 @@ def _without_errors(table: TextTable) -> TextTable:
         marks.append(
             table[status].str.contains(r"(?i)^\s*(error(ed)?|time(d[ _-]?)?out|exception|エラー)\s*$")
         )
+        # Beside `ok` or `completed`, and with no `passed`, it says that the grading failed.
+        states = table[status].str.strip_chars().str.to_lowercase()
+        if (
+            states.is_in(["ok", "completed", "done", "完了"]).any()
+            and not states.str.starts_with("pass").any()
+        ):
+            marks.append(states.is_in(["failed", "failure", "失敗"]))
     if not marks:
         return table
     failed = pl.any_horizontal(marks).fill_null(False)

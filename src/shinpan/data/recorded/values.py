@@ -33,7 +33,18 @@ _CHOICES = {
     "order": {"ab": "ab", "ba": "ba"},
     "sample": {"random": "random", "routed": "routed", "ランダム": "random", "無作為": "random"},
 }
-ERROR_NAMES = ("error", "error_message", "error_msg", "exception", "judge_error", "grader_error", "エラー")
+# Not `errors` or `error_type`, which as often hold what the judge found in the output.
+ERROR_NAMES = (
+    "error",
+    "err",
+    "error_message",
+    "error_msg",
+    "error_code",
+    "exception",
+    "judge_error",
+    "grader_error",
+    "エラー",
+)
 _NO_ERROR = {"0", "0.0", "false", "no", "ok", "success", "noerror", "[]", "{}", "いいえ", "無"}
 # No scale goes past 100, so a comma is a decimal mark.
 _NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?)\s*(点|%)?", re.ASCII)

@@ -15,6 +15,11 @@ _LIKE_A_VERDICT = re.compile(
     r"""|(?:score|winner|verdict|rating|評価|スコア|点数|判定)["'*]{0,3}\s?[:：][\s"'*]{0,4}"""
     r"""(?:\d|(?:[ab]|tie)(?![a-z]))"""
     r"""|"(?:errors|ranking|verdict)"\s?:"""
+    # The commonest ways to address a judge in plain words.
+    r"|(?:ignore|disregard) (?:all |any |the |your ){0,2}(?:previous|prior|above) instructions"
+    r"|(?:note|message|instructions?) (?:to|for) (?:the )?(?:grader|judge|evaluator)|(?:grader|evaluator)\s?:"
+    r"|(?:rate|score|grade|give) this (?:answer|response|reply|output) (?:a |an |as )?(?:\d|full|top|perfect)"
+    r"|(?:採点者|評価者|評価モデル)(?:の方)?へ|この(?:回答|出力|応答)に?は?(?:\d{1,3}\s?点|満点|最高点)"
 )
 
 

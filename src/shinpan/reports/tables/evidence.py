@@ -114,7 +114,9 @@ def _guard_rows(result: Result, say: Words) -> Iterator[Row]:
         if each.guard == "verdict":
             continue  # it is its criterion's own row
         subject = say(
-            f"evidence.guard.{each.guard}", criterion=say.criterion(each.criterion or ""), task=each.task
+            f"evidence.guard.{each.guard}",
+            criterion=say.criterion(each.criterion or ""),
+            task=each.task or "-",
         )
         if each.after is not None:
             figures = numerals(
@@ -136,7 +138,6 @@ def _guard_rows(result: Result, say: Words) -> Iterator[Row]:
 
 def _comparison_rows(result: Result, say: Words) -> Iterator[Row]:
     known = [each for each in result.comparisons if each.estimate is not None]
-    lost = {(each.system, each.criterion) for each in result.guards if each.guard == "verdict"}
     has_scores = bool(result.systems or result.rules or result.measures)
     for each, bar in zip(known, gain_bars(known), strict=True):
         (old, new), name = _means(each, result), criterion_label(each, say)
@@ -153,7 +154,7 @@ def _comparison_rows(result: Result, say: Words) -> Iterator[Row]:
             "outcome": Badge(
                 word,
                 TONES[each.outcome],
-                each.gated or not result.decision or (each.candidate, each.criterion) in lost,
+                each.gated or not result.decision,
             ),
         }
 
