@@ -192,7 +192,8 @@ def test_other_commands_find_their_replies_and_print_the_same_fields(released):
         assert_holds(old["rubric"], new["rubric"])
     else:
         spent, spent_before = new.get("usage", new), old.get("usage", old)
-        assert (spent["calls"], spent["cached"]) == (0, spent_before["cached"])
+        calls = spent["calls"] - spent.get("control_calls", 0)  # which a dry run allows for
+        assert (calls, spent["cached"]) == (0, spent_before["cached"])
 
 
 @each([run for run in SAVED if run != ("format-2", "crashes")])
