@@ -11,7 +11,7 @@ import pytest
 
 from shinpan.github.client import GitHub
 from shinpan.suite.yaml_file import read_yaml
-from tests.support.suites import cases, honest, suite
+from tests.support.suites import CONTROL_CALLS, cases, honest, suite
 from tests.systems.conftest import Project
 
 ROOT = Path(__file__).parents[2]
@@ -73,7 +73,7 @@ def test_each_run_sets_the_status_and_rewrites_one_comment(run_action, github, j
     ]
     assert len(github.comments) == 151
     assert "worse" in failing != github.comments[-1]["body"]
-    assert len(judge_server.bodies) == 90, "the baseline's replies come from the kept store"
+    assert len(judge_server.bodies) == 90 + CONTROL_CALLS, "the baseline's replies come from the kept store"
 
 
 def test_a_pull_request_is_compared_with_its_base_in_a_shallow_clone(run_action, judge_server, tmp_path):
