@@ -32,6 +32,7 @@ class Look:
 
     sizes: tuple[int, ...] = (1,)
     size: int = 1
+    ends_plainly: bool = False  # the last look is read as a run with no looks would be
 
     @property
     def alpha(self) -> float:
@@ -40,15 +41,19 @@ class Look:
 
     def share_of(self, alpha: float) -> float:
         """The same for another total."""
-        if len(self.sizes) == 1:
+        if self._is_plain:
             return alpha
         return 2 * float(ndtr(-min(_boundary(self.sizes, alpha) / self._weight, _LARGEST_Z)))
 
     def allow_for_looks(self, p: float) -> float:
         """The repeated p-value: under 5% exactly when the ordinary one is under `alpha`."""
-        if len(self.sizes) == 1:
+        if self._is_plain:
             return p
         return max(p, _crossing(min(-float(ndtri(p / 2)), 37.0) * self._weight, self.sizes))
+
+    @property
+    def _is_plain(self) -> bool:
+        return len(self.sizes) == 1 or (self.ends_plainly and self.size == self.sizes[-1])
 
     @property
     def _weight(self) -> float:

@@ -120,3 +120,10 @@ def test_no_early_pass_on_so_few_cases_that_a_rare_drop_could_be_missed():
     assert stopped(scores(2, 4, 400), gate={"margin": 0.05}) == ("pass", 111)
     assert stopped(scores(2, 5, 400), gate={"require": "nothing", "min": {"overall": 3}}) == ("pass", 51)
     assert shinpan.analyze(verdicts((400, "b", "b")), stop_early=True).cases.judged == 30
+
+
+def test_a_run_that_never_stops_is_decided_as_a_plain_one():
+    rows = scores(4, lambda n: 3 if n % 5 == 0 else 5 if n % 9 == 1 else 4, 150)
+    plain, with_looks = (analyze(rows, stop_early=each) for each in (False, True))
+    assert not with_looks.early_stop.stopped and with_looks.early_stop.looks > 1
+    assert (with_looks.decision, with_looks.comparisons) == ("fail", plain.comparisons)

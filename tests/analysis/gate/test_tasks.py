@@ -139,3 +139,10 @@ def test_a_task_with_few_labels_is_rid_of_the_bias_that_all_the_labels_show():
     result = analyze(judged, labels=labels, gate={"each_task": True})
     assert result.decision == "fail"
     assert says(result.reasons, "In the task rare", "is -1.00")
+
+
+def test_an_accepted_loss_in_every_task_does_not_fail_the_one_that_looks_worst():
+    def rows(others):
+        return scores(4, lambda n: 4 - (n % 2 if n < 40 else n % 4 < others), 200, task=lambda n: n // 40)
+
+    assert [analyze(rows(others), gate={"margin": 0.1}).decision for others in (1, 0)] == ["pass", "fail"]

@@ -21,7 +21,6 @@ from shinpan.messages import message
 from shinpan.result import Need
 from shinpan.stats.inference import ALPHA
 from shinpan.stats.power import CHANCE, MOST_GROWTH, OF_SAMPLING, Outlook, chance_settled, fewest_to_add, z_of
-from shinpan.stats.sequential import Look
 from shinpan.text import Text
 
 Addition = Literal["missing", "labels", "cases", "trials", "repeats"]
@@ -97,7 +96,7 @@ class _Undecided:
     @cached_property
     def outlooks(self) -> list[Outlook]:
         look = self.candidate.inputs.look
-        last, compared = Look(look.sizes, look.sizes[-1]), max(len(self.candidate.inputs.gated), 1)
+        last, compared = replace(look, size=look.sizes[-1]), max(len(self.candidate.inputs.gated), 1)
         found = []
         for test in self.tests:
             if outlook := test.outlook(look.share_of(test.level), last.share_of(test.level)):

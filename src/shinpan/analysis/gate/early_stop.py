@@ -126,9 +126,14 @@ def with_totals(facts: RunFacts, table: Judgments) -> RunFacts:
 
 
 def look_at(table: Judgments, rules: Rules, facts: RunFacts) -> Look:
-    """The look that a table of this size is."""
+    """Return the look that a table of this size is.
+
+    A comparison stops only where the whole run would very probably agree, so its earlier looks add little
+    chance of error. Its last one is therefore plain, and a run that never stops decides as any other.
+    """
     size = max(_units(table).n_unique(), 1)
-    return Look(_sizes(max(facts.total_units or 0, size), rules), size)
+    ends_plainly = rules.baseline is not None and rules.gate.edition > 1
+    return Look(_sizes(max(facts.total_units or 0, size), rules), size, ends_plainly)
 
 
 @dataclass(frozen=True)

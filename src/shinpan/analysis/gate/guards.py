@@ -29,6 +29,8 @@ from shinpan.stats.inference import ALPHA, Inference
 from shinpan.stats.length_control import lengths_differ
 from shinpan.stats.sequential import Look
 
+# Two-sided, so that guards fail 1.5% of harmless changes at most, beside the 2.5% that criteria do.
+_ALLOWANCE = 0.03
 _FEWEST_OWN_LABELS = 5
 _SURE = 1.645  # standard errors, for a one-sided 5%
 _UNKNOWN = Gain(0, -math.inf, math.inf)  # of a task with no judgments, which has only its worst case
@@ -46,7 +48,8 @@ def guard_tests(inputs: GateInput) -> list[Test]:
     guards = [*_of_tasks(inputs), *_of_verdicts(inputs), *_of_outputs(inputs)]
     guards += [*_of_length(inputs), *_of_labels(inputs)]
     sizes = Counter(guard.family for guard in guards)
-    tests = [guard.test_at(ALPHA / len(sizes) / sizes[guard.family]) for guard in guards]
+    allowance = _ALLOWANCE if inputs.rules.gate.edition > 1 else ALPHA
+    tests = [guard.test_at(allowance / len(sizes) / sizes[guard.family]) for guard in guards]
     return [test for test in (*tests, *_held_at_equal_length(inputs)) if test.gain]
 
 
@@ -81,17 +84,21 @@ def _guard(
     family: str | None = None,
     on_loss: Decision = "fail",
     accepted: float | None = None,
+    shared_loss: float = 0.0,
     worst: Callable[[], Inference | None] = lambda: None,
     values: Callable[[], Mapping[str, object]] = dict,
     variants: tuple[str, ...] = (),
 ) -> _Guard:
-    """By default it fires where the loss is proven and its estimate is past the margin."""
+    """By default it fires where the loss is proven and its estimate is past the margin.
+
+    With a `shared_loss`, it must be proven to lose more than that.
+    """
     quantity, margin = found.sample.quantity, found.comparison.margin
 
     def test_at(level: float) -> Test:
         alpha = found.look.share_of(level)
         gain = found.gain_of(inference, alpha) if inference else _UNKNOWN if worst() else None
-        beyond = found.orders.reach
+        beyond = max(found.orders.reach, shared_loss)
         if found.rules.gate.edition == 1:  # its whole interval had to be past the margin
             beyond = margin or 0
 
@@ -133,16 +140,19 @@ def _guard(
 def _of_tasks(inputs: GateInput) -> Iterator[_Guard]:
     if inputs.rules.gate.each_task is False:
         return
-    whole = {(each.sample.system, each.sample.quantity): each.sample for each in _changed(inputs)}
+    whole = {(each.sample.system, each.sample.quantity): each for each in _changed(inputs)}
     for found in inputs.task_compared if whole else ():
-        task, all_cases = found.sample, whole.get((found.sample.system, found.sample.quantity))
-        if all_cases is None or not 1 < len(task.cases) < len(all_cases.cases):
+        task, overall = found.sample, whole.get((found.sample.system, found.sample.quantity))
+        if overall is None or not 1 < len(task.cases) < len(overall.sample.cases):
             continue
+        # Where every task has a loss that the user accepts, one of them will often look larger by chance.
+        all_cases, gain = overall.sample, overall.test.gain
+        shared = min(max(-gain.estimate, 0), overall.accepted) if gain else 0
         fewest = _FEWEST_OWN_LABELS if inputs.rules.gate.edition > 1 else MIN_LABELS
         worst = partial(_corrected, task, all_cases, fewest, at_worst=True)
-        yield _guard("task", found, _corrected(task, all_cases, fewest), worst=worst)
+        yield _guard("task", found, _corrected(task, all_cases, fewest), worst=worst, shared_loss=shared)
         if inputs.rules.gate.length_controlled and task.controlled:
-            yield _guard("task", found, task.controlled)
+            yield _guard("task", found, task.controlled, shared_loss=shared)
 
 
 def _corrected(
