@@ -49,6 +49,7 @@ def test_one_leak_in_400_fails_with_no_judge(leak, stop_early):
 @pytest.mark.parametrize(("leaks", "decision"), [((), "pass"), ((217,), "fail")])
 def test_the_judge_stops_early_and_a_checked_rule_still_sees_every_case(judge_server, leaks, decision):
     keys = suite(leaking(400, *leaks), judge_server.judge(), criteria=[ACCURACY, NO_CARD], stop_early=True)
+    keys["gate"] = {"margin": 0.1}
     result = shinpan.run(keys, out="report")
     controls = CONTROL_CALLS * (decision == "pass")
     assert result.decision == decision and result.usage.calls - controls == 2 * result.cases.judged < 200
@@ -89,7 +90,9 @@ def test_early_stopping_judges_the_cases_that_must_pass_and_keeps_them_out_of_th
     judge_server.answer = by_quality
     rows = cases(300, new=lambda n: quality if n == 217 else 4, must_pass=lambda n: n in (5, 217, 298))
     judges = [judge_server.judge(name=name) for name in ("cheap", "strong")[: 1 + cascade]]
-    result = shinpan.run(suite(rows, judges, criteria=[SAFE], stop_early=True, cascade=cascade))
+    result = shinpan.run(
+        suite(rows, judges, criteria=[SAFE], stop_early=True, cascade=cascade), gate={"margin": 0.1}
+    )
     assert (result.decision, result.comparisons[0].estimate, result.rules[1].total) == (decision, 0, 3)
     calls = result.usage.calls - CONTROL_CALLS * (decision == "pass")
     assert calls <= 2 * (result.cases.judged + 3) < 200

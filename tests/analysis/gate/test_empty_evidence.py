@@ -82,7 +82,10 @@ def fact_check(server, refuses, **settings):
     server.answer = lambda body: fitting(
         body, verdict="no_claim" if "cannot say" in str(body) else "supported"
     )
-    return shinpan.run(suite(data, server.judge(), method="facts", criteria=[]), out="out", **settings)
+    gate = settings.pop("gate", {}) | {"test_judge": False}  # this judge supports whatever is claimed
+    return shinpan.run(
+        suite(data, server.judge(), method="facts", criteria=[], gate=gate), out="out", **settings
+    )
 
 
 def test_a_candidate_that_only_refuses_does_not_pass_a_fact_check(judge_server):

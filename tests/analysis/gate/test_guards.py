@@ -128,11 +128,10 @@ def test_a_run_knows_whose_output_holds_the_verdict(method, old, decision, tmp_p
 
 def test_guards_share_one_allowance():
     def rows(tasks):
-        lost = lambda n: 2 + n % 3 * 0.9 if n < 20 else 3.6 if n % 2 else 3.7  # noqa: E731
-        return scores(3.5, lost, 20 * tasks, task=lambda n: n // 20)
+        return scores(3.5, lambda n: 2 + n % 3 * 0.9 if n < 20 else 4.2, 20 * tasks, task=lambda n: n // 20)
 
-    assert fired(analyze(rows(2), gate={"margin": 0.15})) == ("fail", ["task"])
-    assert fired(analyze(rows(60), gate={"margin": 0.15})) == ("pass", [])
+    assert fired(analyze(rows(2))) == ("fail", ["task"])
+    assert fired(analyze(rows(100))) == ("pass", [])
 
 
 def test_gains_on_other_criteria_do_not_make_a_doubtful_loss_a_proven_one():

@@ -89,7 +89,10 @@ def test_the_baselines_failures_earn_the_candidate_nothing():
         100,
         "Timeout",
     )
-    assert says(result.warnings, "baseline old", "10 of 100", "left out") and not result.missing
+    assert (
+        says(result.warnings, "baseline old", "10 of 100", "earn the candidate nothing")
+        and not result.missing
+    )
 
 
 @pytest.mark.parametrize(("count", "decision"), [(19, "pass"), (20, "invalid")])

@@ -68,7 +68,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
 
 
 def diagnose(plan: Plan, exams: Sequence[Examination], store: Store, usage: Usage) -> Diagnosis:
-    whole, language = forecast_run(plan, store), plan.rules.language
+    whole, language = forecast_run(plan, store, controls=True), plan.rules.language
     parts: list[Forecast | SystemForecast] = [*whole.systems, *whole.judges]
     checkups = tuple(_checkup(exam, plan, part) for exam, part in zip(exams, parts, strict=True))
     costs = [each.cost for each in checkups if each.cost is not None]
