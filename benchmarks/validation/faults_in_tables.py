@@ -102,6 +102,31 @@ def collapsed_task(harmful: bool, chance: Generator) -> str | None:
     )
 
 
+def crashing_task(harmful: bool, chance: Generator) -> str | None:
+    """The baseline crashes on eight cases anywhere. In the twin, so does the candidate."""
+    task = np.where(np.arange(200) < 15, "refunds", "questions")
+    old, new = scores(chance, 200, 0.3 * harmful)
+    table = pl.concat([score_rows("a", score=old, task=task), score_rows("b", score=new, task=task)])
+    table = with_crashes(table, "a", chance.choice(200, 8, replace=False))
+    return decision(
+        with_crashes(table, "b", np.arange(15) if harmful else chance.choice(200, 8, replace=False))
+    )
+
+
+def labelled_task(harmful: bool, chance: Generator) -> str | None:
+    """People label every case, and only they see that a task of fifteen has collapsed."""
+    task = np.where(np.arange(200) < 15, "refunds", "questions")
+    judged, labelled = (
+        scores(chance, 200),
+        scores(chance, 200, np.where(task == "refunds", -2, 0.2) * harmful),
+    )
+    table, labels = (
+        [score_rows(name, score=own, task=task) for name, own in zip("ab", each, strict=True)]
+        for each in (judged, labelled)
+    )
+    return decision(*table, labels=pl.concat(labels))
+
+
 def lost_criterion(harmful: bool, chance: Generator) -> str | None:
     names = ("overall", "resolution", "honesty", "tone")
     worth = {name: chance.choice([0, 0.5, 1], 120, p=[0.2, 0.6, 0.2]) for name in names}
@@ -117,6 +142,15 @@ def much_longer(harmful: bool, chance: Generator, likes_length: bool) -> str | N
     old, new = scores(chance, 200, likes_length * np.log(stretch) - 0.5 * harmful)
     longer = (length * stretch).astype(int)
     return decision(score_rows("a", score=old, length=length), score_rows("b", score=new, length=longer))
+
+
+def all_alike_longer(harmful: bool, chance: Generator) -> str | None:
+    """Every output grows by 65%, so only the differences between cases show the judge's taste."""
+    size, growth = chance.normal(0, 0.4, 200), np.log(1.65)
+    case, gain = chance.normal(3, 0.4, 200) + size, growth - 0.5 * harmful
+    old, new = (np.clip(np.rint(case + each + chance.normal(0, 0.4, 200)), 1, 5) for each in (0, gain))
+    short, long = ((400 * np.exp(size + each)).astype(int) for each in (0, growth))
+    return decision(score_rows("a", score=old, length=short), score_rows("b", score=new, length=long))
 
 
 def a_little_longer(harmful: bool, chance: Generator, likes_length: bool) -> str | None:
@@ -250,9 +284,12 @@ FAULTS = {
     "new crashes in 15 of 200 cases": Fault(new_crashes),
     "half of the outputs are empty": Fault(empty_outputs),
     "one task in five collapses": Fault(collapsed_task),
+    "a task always crashes, beside a flaky baseline": Fault(crashing_task),
+    "people see a small task collapse": Fault(labelled_task, 0.5),
     "one criterion loses every pair": Fault(lost_criterion),
     "65% longer, and the judge likes length": Fault(partial(much_longer, likes_length=True)),
     "65% longer, and the judge is fair": Fault(partial(much_longer, likes_length=False)),
+    "every output is 65% longer, and the judge likes length": Fault(all_alike_longer),
     "22% longer, and the judge likes length": Fault(partial(a_little_longer, likes_length=True)),
     "22% longer, and the judge is fair": Fault(partial(a_little_longer, likes_length=False)),
     "18% of the cases are unjudged on both sides": Fault(unjudged_cases),

@@ -29,8 +29,8 @@ def gated(inputs: GateInput, criteria: int) -> Iterator[GateInput]:
     """The trials as runs of so many criteria each."""
     samples = [test.sample for test in inputs.gated]
     for start in range(0, len(samples), criteria):
-        tests = compare(samples[start : start + criteria], inputs.rules, inputs.look, {})
-        yield replace(inputs, table=inputs.table.head(2), tests=tests)
+        compared = compare(samples[start : start + criteria], inputs.rules, inputs.look, {}, {})
+        yield replace(inputs, table=inputs.table.head(2), compared=compared)
 
 
 def rates(kind: str, shape: str, cases: int, repeats: int, trials: int) -> dict[str, float]:

@@ -4,7 +4,7 @@ from itertools import combinations, product
 
 import pytest
 
-from benchmarks.validation import matrix, measures, rules, unpaired
+from benchmarks.validation import faults, matrix, measures, rules, unpaired
 from benchmarks.validation.advice import settled_rates
 from benchmarks.validation.correction import corrected_rates
 from benchmarks.validation.gate import rates
@@ -42,6 +42,15 @@ def test_a_large_loss_is_found_early():
 
 def test_the_cases_that_the_advice_names_mostly_settle_a_run():
     assert settled_rates("60 yes/no", Scope(runs=20))["settled, of the rest"] >= 0.65
+
+
+@pytest.mark.parametrize("name", faults.FAULTS)
+def test_a_loss_that_the_mean_hides_does_not_pass_and_its_twin_does_not_fail(name):
+    fault = faults.FAULTS[name]
+    seeds = Scope(runs=3).seeds(name, 3, fault.share_of_runs)
+    loss, twin = (faults.decisions(fault, harmful, seeds) for harmful in (True, False))
+    assert 2 * loss.count("pass") < len(seeds) > 2 * twin.count("fail")
+    assert "pass" in twin or not fault.twin_can_pass
 
 
 def test_the_matrix_holds_every_pair_but_those_that_are_refused():
