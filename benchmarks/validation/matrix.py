@@ -4,12 +4,14 @@ import os
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import combinations, product
 from multiprocessing import get_context
 
 import numpy as np
 
 from benchmarks.validation.hidden_losses import FEATURES, METHODS, SHARES, Run, Setting
+from benchmarks.validation.scope import Scope
 from shinpan.analysis.gate.decision import GateDecision, decide
 from shinpan.analysis.gate.gate_input import GateInput
 from shinpan.analysis.gate.preparing import up_to_the_gate
@@ -95,19 +97,21 @@ def sizes_of(setting: Setting) -> tuple[int, ...]:
     return (LARGE,) if too_thin or "early stopping" in setting.features else (SMALL, LARGE)
 
 
-def measured(setting: Setting) -> dict:
-    passes, alarms = rates(setting, LARGE, False, TRIALS, MOST_TRIALS)
+def measured(setting: Setting, runs: int | None) -> dict:
+    trials = (runs, runs) if runs else (TRIALS, MOST_TRIALS)
+    passes, alarms = rates(setting, LARGE, False, *trials)
     return {
         "method": setting.method,
         "features": ", ".join(setting.features),
         "the loss hides": setting.hiding,
-        "loss passes": max(rates(setting, size, True, TRIALS, MOST_TRIALS)[0] for size in sizes_of(setting)),
+        "loss passes": max(rates(setting, size, True, *trials)[0] for size in sizes_of(setting)),
         "harmless is better or worse": alarms,
         "harmless passes": passes,
     }
 
 
-def matrix() -> Iterator[dict]:
+def matrix(scope: Scope) -> Iterator[dict]:
     os.environ["POLARS_MAX_THREADS"] = "1"  # for the workers, whose tables are small
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as workers:
-        yield from workers.map(measured, covering_settings())
+        settings = [each for each in covering_settings() if scope.holds(repr(each))]
+        yield from workers.map(partial(measured, runs=scope.runs), settings)

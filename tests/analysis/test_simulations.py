@@ -47,7 +47,7 @@ def test_the_cases_that_the_advice_names_mostly_settle_a_run():
 @pytest.mark.parametrize("name", faults.FAULTS)
 def test_a_loss_that_the_mean_hides_does_not_pass_and_its_twin_does_not_fail(name):
     fault = faults.FAULTS[name]
-    seeds = Scope(runs=3).seeds(name, 3, fault.share_of_runs)
+    seeds = Scope().seeds(name, 3 if fault.share_of_runs else 1)
     loss, twin = (faults.decisions(fault, harmful, seeds) for harmful in (True, False))
     assert 2 * loss.count("pass") < len(seeds) > 2 * twin.count("fail")
     assert "pass" in twin or not fault.twin_can_pass
