@@ -376,6 +376,7 @@ class GuardOutcome(Struct, frozen=True, kw_only=True):
     estimate: (
         float | None
     )  # as a comparison's. For what is counted in outputs, the rise in the share or count
+    interval: Interval | None
     scale: Interval
     before: float | None = None  # for what is counted in outputs, the baseline's share or mean count
     after: float | None = None

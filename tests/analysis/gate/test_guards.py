@@ -42,7 +42,9 @@ def listing(key, old, new, count=100):
 def test_a_rise_in_listed_faults_fails_whatever_the_score(key, guard):
     rows = listing(key, every(20, 1, 0), every(3, 1, 0))
     result = analyze(rows)
-    assert fired(result) == ("fail", [guard]) and says(result.reasons, "34.0%", "against 5.0%", "See 12, 15")
+    assert fired(result) == ("fail", [guard]) and says(
+        result.reasons, "34.0%", "against 5.0%", "cases are 12, 15"
+    )
     assert fired(analyze(rows, gate={"guards": {guard: False}})) == ("pass", [])
     assert fired(analyze(listing(key, every(3, 1, 0), every(20, 1, 0)))) == ("pass", [])
     assert fired(analyze(listing(key, every(4, 1, 0), lambda n: n % 4 == 1))) == ("pass", [])

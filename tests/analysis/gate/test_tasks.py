@@ -31,7 +31,7 @@ def test_a_task_that_is_past_the_margin_fails_unless_its_guard_is_off():
         "In the task refunds, new is clearly worse than old.",
     )
     assert "タスク「refunds」" in result.wording("ja").headline
-    assert says(result.reasons, "refunds", "-2.00, from 20 cases")
+    assert says(result.reasons, "refunds", "2.00 lower than old", "from 20 cases")
     assert [(each.guard, each.task, each.estimate) for each in result.guards] == [("task", "refunds", -2)]
     off = analyze(tasks(1), gate=OFF)
     assert off.decision == "pass" and not any(each.gated for each in off.task_comparisons)

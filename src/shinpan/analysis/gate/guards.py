@@ -66,6 +66,9 @@ def outcome_of_guard(test: Test) -> GuardOutcome:
         kind=quantity.kind,
         n=sample.n,
         estimate=None if "bound" in values else quantity.estimate_of(gain.estimate),
+        interval=estimate_of(gain.inference, Look(), quantity.bounds).interval
+        if gain.inference and "bound" not in values
+        else None,
         scale=quantity.scale,
         before=_mean(values.get("old")),
         after=_mean(values.get("new")),

@@ -126,7 +126,7 @@ def _guard_rows(result: Result, say: Words) -> Iterator[Row]:
             )
         else:
             style = percent if each.kind == "verdict" else score_style(each.scale, signed=True)
-            figures = numerals(style, change=each.estimate)
+            figures = estimate_cells("change", each.estimate, each.interval, style)
         outcome = "worse" if each.decision == "fail" else "inconclusive"
         yield {
             "subject": subject,
