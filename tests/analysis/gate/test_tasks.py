@@ -138,7 +138,7 @@ def test_a_task_with_few_labels_is_rid_of_the_bias_that_all_the_labels_show():
     labels = [row | {"sample": "random"} for row in people if row["id"] % 5 == 0]
     result = analyze(judged, labels=labels, gate={"each_task": True})
     assert result.decision == "fail"
-    assert says(result.reasons, "In the task rare", "is -1.00")
+    assert says(result.reasons, "In the task rare", "1.00 lower")
 
 
 def test_an_accepted_loss_in_every_task_does_not_fail_the_one_that_looks_worst():
