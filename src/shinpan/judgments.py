@@ -79,14 +79,20 @@ SCHEMA = pl.Schema(
 )
 Judgments = pl.DataFrame  # in SCHEMA; tables read from files may have further columns, as text
 
+
+def has_flag(name: str) -> pl.Expr:
+    return pl.col("flags").str.contains(name, literal=True).fill_null(False)
+
+
 BY_A_MODEL = ~pl.col("method").is_in([CHECK, METRIC]).fill_null(False)
 APPLIES = pl.col("cause").ne_missing(NOT_APPLICABLE)
+WAS_MADE = ~pl.col("cause").is_in([NO_OUTPUT, NOT_MADE]).fill_null(False)
 MUST_PASS = pl.col("must_pass").eq_missing(1)
 OF_A_FAILURE = pl.col("mode").eq_missing(SYSTEM_FAILED)
 # Flags of people's labels: a rubric was made from the label; or it may answer something else than the judge
 # does, since its criterion has been reworded, or it is only assumed to be about these outputs.
-LEARNED = pl.col("flags").str.contains("learned", literal=True).fill_null(False)
-REWORDED = pl.col("flags").str.contains("reworded|assumed").fill_null(False)
+LEARNED = has_flag("learned")
+REWORDED = has_flag("reworded") | has_flag("assumed")
 # For each column that names a system, how the names of its measures' columns end.
 MEASURE_SIDES = {"system": "", "system_a": "_a", "system_b": "_b"}
 

@@ -16,7 +16,7 @@ from shinpan.analysis.frames.judge_values import (
 from shinpan.analysis.frames.outputs import without_baseline_failures
 from shinpan.analysis.frames.quantities import Quantity, parts_of_overall
 from shinpan.analysis.frames.schemas import columns
-from shinpan.judgments import BATTLE, NO_OUTPUT, NOT_MADE, OF_A_FAILURE, OVERALL
+from shinpan.judgments import BATTLE, OF_A_FAILURE, OVERALL, WAS_MADE
 from shinpan.suite.rules import Rules
 
 CASE_KEY = ("kind", "criterion", "candidate", "case")
@@ -91,7 +91,7 @@ def _with_identical(cases: CaseValues, table: CodedJudgments, baseline: str) -> 
     key = ["case", "criterion", "candidate"]
     rows = table.filter(
         pl.col("score").is_null(),
-        ~pl.col("cause").is_in([NO_OUTPUT, NOT_MADE]).fill_null(False),
+        WAS_MADE,
         kind="score",
     )
     asked = rows.select(

@@ -5,7 +5,7 @@ import polars as pl
 from shinpan.analysis.frames.coding import CODED_SCHEMA, CodedJudgments, coded
 from shinpan.analysis.frames.outputs import SystemOutputs
 from shinpan.analysis.frames.spending import WAS_CALLED
-from shinpan.judgments import NO_OUTPUT, NOT_MADE, OF_A_FAILURE, Judgments
+from shinpan.judgments import OF_A_FAILURE, WAS_MADE, Judgments, has_flag
 
 FLAGGED = "verdict_in_output"
 # Score rows whose `method` names the guard. Their `criterion` is the guard's name too or, for what a judge
@@ -24,7 +24,7 @@ _IN_DETAILS = {
 def output_incidents(table: Judgments, ids: pl.Series, outputs: SystemOutputs) -> Incidents:
     """Return rows for each guard that has anything to count. Ranks and pairs must be as they were judged."""
     is_empty = pl.any_horizontal(pl.col(_SIDES.values()) == 0)
-    if not table.select((OF_A_FAILURE | is_empty | _has_flag(FLAGGED)).any()).item():
+    if not table.select((OF_A_FAILURE | is_empty | has_flag(FLAGGED)).any()).item():
         return pl.DataFrame(schema=CODED_SCHEMA)
     table = coded(table, ids)
     each = pl.concat(_side(table, system) for system in _SIDES).group_by(_KEY).agg(pl.all().max())
@@ -91,19 +91,14 @@ def _rows(parts: list[pl.DataFrame], keep_all: bool = False) -> Incidents:
 
 def _side(table: CodedJudgments, system: str) -> pl.DataFrame:
     """A flagged pair that does not say whose output it was counts against the second system."""
-    in_a, in_b = _has_flag("verdict_in_a"), _has_flag("verdict_in_b")
-    own = {"system": _has_flag(FLAGGED), "system_a": in_a, "system_b": in_b | (_has_flag(FLAGGED) & ~in_a)}
-    was_made = ~pl.col("cause").is_in([NO_OUTPUT, NOT_MADE]).fill_null(False)
+    in_a, in_b = has_flag("verdict_in_a"), has_flag("verdict_in_b")
+    own = {"system": has_flag(FLAGGED), "system_a": in_a, "system_b": in_b | (has_flag(FLAGGED) & ~in_a)}
     return table.filter(pl.col(system).is_not_null()).select(
         "case",
         "trial",
         "group",
         pl.col("task").cast(pl.String),
         system=pl.col(system).cast(pl.String),
-        empty=pl.when(was_made).then(pl.col(_SIDES[system]) == 0),
+        empty=pl.when(WAS_MADE).then(pl.col(_SIDES[system]) == 0),
         flagged=pl.when(WAS_CALLED).then(own[system]),
     )
-
-
-def _has_flag(name: str) -> pl.Expr:
-    return pl.col("flags").str.contains(name, literal=True).fill_null(False)

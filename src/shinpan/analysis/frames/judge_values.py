@@ -7,7 +7,7 @@ import polars as pl
 from shinpan.analysis.frames.coding import CodedJudgments, case_column
 from shinpan.analysis.frames.schemas import columns
 from shinpan.analysis.frames.trials import has_trials
-from shinpan.judgments import GRADED, Judgments
+from shinpan.judgments import GRADED, Judgments, has_flag
 from shinpan.suite.rules import Rules
 
 # With the case, which is `id` as judgments come, and `case` once they are coded.
@@ -145,7 +145,7 @@ def _over_repeats(
     value, key = pl.col("value"), [case_column(table), *key, *_trial(table)]
     if table["repeat"].n_unique() > 1:
         agrees = (value - value.quantile(0.5, "lower").over(key)).abs() <= near
-        unverified = pl.col("flags").str.contains("unverified_quote", literal=True).fill_null(False)
+        unverified = has_flag("unverified_quote")
         share = pl.when(value.count().over(key) > 1).then(agrees * (1 - UNVERIFIED_PENALTY * unverified))
         rows = rows.with_columns(pl.coalesce("confidence", share))
     return rows.group_by(key).agg(

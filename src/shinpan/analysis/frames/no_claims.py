@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from shinpan.judgments import Judgments
+from shinpan.judgments import Judgments, has_flag
 
 NO_CLAIM = "no_claim"  # the method of the rows that are added here
 
@@ -13,7 +13,7 @@ def no_claim_criterion(criterion: str) -> str:
 
 def with_no_claim_rows(table: Judgments) -> Judgments:
     """For each criterion that has such an output, rows that score 1 for one and 0 for any other."""
-    claims_nothing = pl.col("flags").str.contains("no_claims", literal=True).fill_null(False)
+    claims_nothing = has_flag("no_claims")
     if not table.select(claims_nothing.any()).item():
         return table
     added = (

@@ -5,7 +5,7 @@ import polars as pl
 from shinpan.analysis.frames.coding import CodedJudgments, coded
 from shinpan.analysis.frames.schemas import columns
 from shinpan.details import read_details
-from shinpan.judgments import MEASURE, MEASURE_SIDES, NO_OUTPUT, NOT_MADE, OF_A_FAILURE, Judgments
+from shinpan.judgments import MEASURE, MEASURE_SIDES, OF_A_FAILURE, WAS_MADE, Judgments
 
 SystemOutputs = pl.DataFrame  # a row for each, sorted, with a further column for each measure
 OUTPUTS_SCHEMA = columns(number="case group", integer="trial", text="system error", flag="failed made")
@@ -106,5 +106,5 @@ def _side(table: CodedJudgments, system: str, names: list[str]) -> pl.DataFrame:
             for name in names
         ),
         failed=failed,
-        made=~pl.col("cause").is_in([NO_OUTPUT, NOT_MADE]).fill_null(False),
+        made=WAS_MADE,
     )

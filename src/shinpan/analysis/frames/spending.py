@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import polars as pl
 
 from shinpan.calls import SYSTEM_FAILED
-from shinpan.judgments import BY_A_MODEL, NO_OUTPUT, NOT_MADE, Judgments
+from shinpan.judgments import BY_A_MODEL, WAS_MADE, Judgments
 
 NO_CALL = (
     pl.col("mode").is_in(["check", "identical", SYSTEM_FAILED]).fill_null(False)
 )  # settled with no judge
-WAS_CALLED = ~NO_CALL & ~pl.col("cause").is_in([NO_OUTPUT, NOT_MADE]).fill_null(False)
+WAS_CALLED = ~NO_CALL & WAS_MADE
 
 _CALL = ["id", "hash", "repeat", "order", "rotation", "system_a", "system_b"]
 

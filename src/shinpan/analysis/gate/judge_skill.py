@@ -19,7 +19,7 @@ from shinpan.analysis.frames.spending import WAS_CALLED
 from shinpan.analysis.gate.case_rules import CaseRule
 from shinpan.analysis.gate.findings import BLANK, GateFinding, about, number
 from shinpan.analysis.gate.gate_input import GateInput
-from shinpan.judgments import MUST_PASS
+from shinpan.judgments import MUST_PASS, has_flag
 from shinpan.messages import message
 from shinpan.methods.registry import METHODS
 from shinpan.result import Controls, JudgeSkill, SkillProof
@@ -163,7 +163,7 @@ def _is_all_labelled(rule: CaseRule, inputs: GateInput) -> bool:
 
 def _answers(table: CodedJudgments, quantity: Quantity) -> CodedJudgments:
     """Keep the rows that a judge answered. Code scores a crash, however blind the judge is."""
-    by_code = pl.col("mode").is_null() & pl.col("flags").str.contains("empty_output").fill_null(False)
+    by_code = pl.col("mode").is_null() & has_flag("empty_output")
     answered = pl.col("score").is_not_null() | pl.col("winner").is_not_null()
     return table.filter(WAS_CALLED, answered, ~by_code, kind=quantity.kind, criterion=quantity.criterion)
 
