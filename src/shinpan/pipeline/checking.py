@@ -15,7 +15,7 @@ from shinpan.methods.registry import computed_judgments
 from shinpan.methods.settings import JudgingSettings
 from shinpan.pipeline.plan import Plan
 from shinpan.providers.secrets import masked_text, secrets_in_environment
-from shinpan.systems.code import SystemFailed
+from shinpan.systems.answers import SystemFailed
 from shinpan.systems.functions import Call
 
 

@@ -12,16 +12,16 @@ from pathlib import Path
 from shinpan.data.formats.cells import json_text
 from shinpan.errors import InputError
 from shinpan.suite.systems import CommandSystem
-from shinpan.systems.code import (
+from shinpan.systems.answers import (
     ANSWER_LIMIT,
     TOO_LARGE,
     Answered,
     AnswerReader,
     CodeProvider,
     SystemFailed,
-    code_system,
     timed_out,
 )
+from shinpan.systems.code import code_system
 from shinpan.systems.processes import Processes, open_processes
 from shinpan.systems.system import System, Workspace
 
@@ -90,5 +90,4 @@ async def _run(
         raise SystemFailed(TOO_LARGE)
     if child.exit_code:
         raise SystemFailed(f"It {child.how_it_ended()}")
-    text = child.written.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").rstrip("\n")
-    return Answered(reader.of_text(text), seconds)
+    return Answered(reader.of_bytes(bytes(child.written)), seconds)

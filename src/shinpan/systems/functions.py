@@ -21,7 +21,7 @@ from typing import Any
 from shinpan.errors import InputError, choices_hint
 from shinpan.providers.secrets import safe_message, secrets_in_environment
 from shinpan.suite.signed import signed
-from shinpan.systems.code import SystemFailed, timed_out
+from shinpan.systems.answers import SystemFailed, timed_out
 from shinpan.systems.processes import SCRIPTS, Child, Processes, open_processes
 from shinpan.systems.scripts.function_worker import as_json, described, parameters_fault
 from shinpan.systems.system import Workspace

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import cast
 
 from shinpan.providers.secrets import masked_text, secrets_in_environment
-from shinpan.systems.code import ANSWER_LIMIT, TOO_LARGE, SystemFailed
+from shinpan.systems.answers import ANSWER_LIMIT, TOO_LARGE, SystemFailed
 from shinpan.systems.system import Workspace
 from shinpan.text import printable
 

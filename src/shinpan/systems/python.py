@@ -4,7 +4,8 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 
 from shinpan.suite.systems import PythonSystem
-from shinpan.systems.code import Answered, AnswerReader, CodeProvider, code_system
+from shinpan.systems.answers import Answered, AnswerReader, CodeProvider
+from shinpan.systems.code import code_system
 from shinpan.systems.functions import user_function
 from shinpan.systems.system import System, Workspace
 

@@ -18,16 +18,16 @@ from shinpan.providers.endpoint import Endpoint, url_credentials
 from shinpan.providers.faults import http_failure
 from shinpan.providers.secrets import is_placeholder, public_url, secrets_in_environment
 from shinpan.suite.systems import UrlSystem
-from shinpan.systems.code import (
+from shinpan.systems.answers import (
     ANSWER_LIMIT,
     TOO_LARGE,
     Answered,
     AnswerReader,
     CodeProvider,
     SystemFailed,
-    code_system,
     timed_out,
 )
+from shinpan.systems.code import code_system
 from shinpan.systems.system import System, Workspace
 from shinpan.systems.templates import template_of
 
