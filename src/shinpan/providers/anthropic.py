@@ -12,6 +12,7 @@ from shinpan.providers.logprobs import ABSENT
 from shinpan.providers.step_downs import Steps
 from shinpan.providers.wire import Body, TextPart, WireSpec, model_name, unfinished
 from shinpan.suite.models import Model
+from shinpan.usage import tokens_in
 
 API_VERSION = "2026-10-21"
 MAX_TOKENS = 16_000  # the API requires a limit, and thinking counts against it
@@ -75,36 +76,16 @@ def _described(schema: Body) -> Body:
     return kept
 
 
-class _OutputDetails(Struct):
-    thinking_tokens: int = 0
-
-
-class _MessageUsage(Struct):
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_input_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
-    output_tokens_details: _OutputDetails | None = None
-
-
 class _MessageResponse(Struct):
     content: list[TextPart]
     stop_reason: str | None = None
     model: str | None = None
-    usage: _MessageUsage = msgspec.field(default_factory=_MessageUsage)
+    usage: object = None
 
 
 def read(content: bytes) -> Outcome:
     message = msgspec.json.decode(content, type=_MessageResponse)
-    usage = message.usage
-    cache_read, cache_write = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
-    tokens = Tokens(
-        input=usage.input_tokens + cache_read + cache_write,
-        output=usage.output_tokens,
-        cache_read=cache_read,
-        cache_write=cache_write,
-        reasoning=(usage.output_tokens_details or _OutputDetails()).thinking_tokens,
-    )
+    tokens = tokens_in(message.usage) or Tokens()
     text = "".join(block.text for block in message.content)
     if message.stop_reason not in ("end_turn", "stop_sequence"):
         return unfinished(message.stop_reason, _STOP_CAUSES, tokens, text)

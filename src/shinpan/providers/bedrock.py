@@ -17,6 +17,7 @@ from shinpan.providers.secrets import secrets_in_environment
 from shinpan.providers.step_downs import Steps
 from shinpan.providers.wire import Body, TextPart, WireSpec, unfinished, without_unset
 from shinpan.suite.models import Model
+from shinpan.usage import tokens_in
 
 if TYPE_CHECKING:
     from boto3 import Session
@@ -99,28 +100,15 @@ class _ConverseOutput(Struct):
     message: _ConverseMessage = field(default_factory=_ConverseMessage)
 
 
-class _ConverseUsage(Struct, rename="camel"):
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_input_tokens: int = 0
-    cache_write_input_tokens: int = 0
-
-
 class _ConverseResponse(Struct, rename="camel"):
     stop_reason: str
     output: _ConverseOutput = field(default_factory=_ConverseOutput)
-    usage: _ConverseUsage = field(default_factory=_ConverseUsage)
+    usage: object = None
 
 
 def read(content: bytes) -> Outcome:
     response = msgspec.json.decode(content, type=_ConverseResponse)
-    usage = response.usage
-    tokens = Tokens(
-        input=usage.input_tokens + usage.cache_read_input_tokens + usage.cache_write_input_tokens,
-        output=usage.output_tokens,
-        cache_read=usage.cache_read_input_tokens,
-        cache_write=usage.cache_write_input_tokens,
-    )
+    tokens = tokens_in(response.usage) or Tokens()
     text = "".join(block.text for block in response.output.message.content)
     if response.stop_reason not in ("end_turn", "stop_sequence"):
         return unfinished(response.stop_reason, _STOP_CAUSES, tokens, text)

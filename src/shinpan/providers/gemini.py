@@ -14,6 +14,7 @@ from shinpan.providers.logprobs import choice
 from shinpan.providers.step_downs import Steps
 from shinpan.providers.wire import Body, WireSpec, unfinished, without_unset
 from shinpan.suite.models import Model
+from shinpan.usage import tokens_in
 
 _KEYS = dict.fromkeys(["GOOGLE_API_KEY", "GEMINI_API_KEY"], ("x-goog-api-key", ""))
 _FILTERS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
@@ -85,13 +86,6 @@ class _Candidate(Struct, rename="camel"):
     logprobs_result: _LogprobsResult | None = None
 
 
-class _UsageMetadata(Struct, rename="camel"):
-    prompt_token_count: int = 0
-    cached_content_token_count: int = 0
-    candidates_token_count: int = 0
-    thoughts_token_count: int = 0
-
-
 class _PromptFeedback(Struct, rename="camel"):
     block_reason: str | None = None
 
@@ -99,19 +93,13 @@ class _PromptFeedback(Struct, rename="camel"):
 class _GenerateResponse(Struct, rename="camel"):
     candidates: tuple[_Candidate, ...] = ()
     prompt_feedback: _PromptFeedback = field(default_factory=_PromptFeedback)
-    usage_metadata: _UsageMetadata = field(default_factory=_UsageMetadata)
+    usage_metadata: object = None
     model_version: str | None = None
 
 
 def read(content: bytes) -> Outcome:
     response = msgspec.json.decode(content, type=_GenerateResponse)
-    usage = response.usage_metadata
-    tokens = Tokens(
-        input=usage.prompt_token_count,
-        output=usage.candidates_token_count + usage.thoughts_token_count,
-        cache_read=usage.cached_content_token_count,
-        reasoning=usage.thoughts_token_count,
-    )
+    tokens = tokens_in(response.usage_metadata) or Tokens()
     if blocked := response.prompt_feedback.block_reason:
         return Failure("filtered", f"The prompt was blocked for {blocked!r:.80}.", tokens=tokens)
     candidate = next(iter(response.candidates), _Candidate())

@@ -17,6 +17,7 @@ from shinpan.providers.secrets import safe_message
 from shinpan.providers.step_downs import Steps
 from shinpan.providers.wire import Body, TextPart, WireSpec, model_name, unfinished, without_unset
 from shinpan.suite.models import Model
+from shinpan.usage import tokens_in
 
 _ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 _EXPLICIT = {"mode": "explicit"}
@@ -66,19 +67,6 @@ def _bills_cache_writes(request: Request) -> bool:
     return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 6)
 
 
-class _TokenDetails(Struct, frozen=True):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
-
-
-class _CompletionUsage(Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    prompt_tokens_details: _TokenDetails | None = None
-    completion_tokens_details: _TokenDetails | None = None
-
-
 class _CompletionMessage(Struct):
     content: str | list[TextPart] | None = None
     refusal: str | None = None
@@ -97,7 +85,7 @@ class _CompletionChoice(Struct):
 class _Completion(Struct):
     choices: Annotated[list[_CompletionChoice], Meta(min_length=1)]
     model: str | None = None
-    usage: _CompletionUsage | None = None
+    usage: object = None
 
 
 _COMPLETION = msgspec.json.Decoder(_Completion)
@@ -105,7 +93,7 @@ _COMPLETION = msgspec.json.Decoder(_Completion)
 
 def read(content: bytes) -> Outcome:
     completion = _COMPLETION.decode(content)
-    choice, tokens = completion.choices[0], _tokens(completion.usage or _CompletionUsage())
+    choice, tokens = completion.choices[0], tokens_in(completion.usage) or Tokens()
     parts = choice.message.content or ""
     text = parts if isinstance(parts, str) else "".join(part.text for part in parts)
     if choice.finish_reason not in _FINISHED:
@@ -116,17 +104,6 @@ def read(content: bytes) -> Outcome:
         return unfinished(None, _STOP_CAUSES, tokens, text)
     reply = Reply(text=text, tokens=tokens, served_by=completion.model)
     return with_logprobs(reply, choice.logprobs.content) if choice.logprobs else reply
-
-
-def _tokens(usage: _CompletionUsage) -> Tokens:
-    prompt = usage.prompt_tokens_details or _TokenDetails()
-    return Tokens(
-        input=usage.prompt_tokens or 0,
-        output=usage.completion_tokens or 0,
-        cache_read=prompt.cached_tokens or 0,
-        cache_write=prompt.cache_write_tokens or 0,
-        reasoning=(usage.completion_tokens_details or _TokenDetails()).reasoning_tokens or 0,
-    )
 
 
 class _BatchErrors(Struct):

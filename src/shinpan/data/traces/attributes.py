@@ -17,11 +17,6 @@ def attributes_of(span: Span) -> Attributes:
             own = {key[len(prefix) :]: value for key, value in numbered.items() if key.startswith(prefix)}
             if own and isinstance(items := undotted(own), list):
                 attributes[prefix[:-1]] = items
-    for short, name in conventions.FIGURE_OBJECTS.items():
-        if name in attributes:
-            figures = as_object(parsed(attributes[name]))
-            details = as_object(figures.get("prompt_tokens_details") or figures.get("input_tokens_details"))
-            attributes |= {f"{short}.{key}": value for key, value in (details | figures).items()}
     return attributes
 
 

@@ -57,19 +57,7 @@ MODEL = (
 )
 PROVIDER = ("gen_ai.provider.name", "llm.provider", "gen_ai.system", "llm.system")
 LEVEL = "langfuse.observation.level"
-# Langfuse holds these figures in objects, whose keys are read here as `usage.KEY` and `cost.KEY`.
-FIGURE_OBJECTS = {"usage": "langfuse.observation.usage_details", "cost": "langfuse.observation.cost_details"}
-INPUT_TOKENS = (
-    *("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
-    *("usage.prompt_tokens", "usage.input_tokens", "usage.input"),
-)
-OUTPUT_TOKENS = (
-    *("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
-    *("usage.completion_tokens", "usage.output_tokens", "usage.output"),
-)
-CACHED_TOKENS = (
-    *("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),
-    *("llm.token_count.prompt_details.cache_read", "usage.cached_tokens"),
-)
-COST = ("llm.cost.total", "gen_ai.usage.cost", "cost.total")
-COST_PARTS = ("cost.input", "cost.output", "llm.cost.prompt", "llm.cost.completion")
+LANGFUSE_USAGE = "langfuse.observation.usage_details"
+LANGFUSE_COST = "langfuse.observation.cost_details"
+COST = ("llm.cost.total", "gen_ai.usage.cost")
+COST_PARTS = ("llm.cost.prompt", "llm.cost.completion")

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
+from shinpan.calls import Tokens
 from shinpan.data.traces import conventions
-from shinpan.data.traces.spans import as_amount, as_name, first_value
+from shinpan.data.traces.attributes import parsed
+from shinpan.data.traces.spans import as_amount, as_name, as_object, first_value
 from shinpan.data.traces.steps import TraceStep
-
-_MOST_TOKENS = 1e9
+from shinpan.usage import cost_in, tokens_in
 
 
 def latency_of(steps: Sequence[TraceStep]) -> float | None:
@@ -19,7 +20,7 @@ def latency_of(steps: Sequence[TraceStep]) -> float | None:
 
 def output_tokens_of(steps: Sequence[TraceStep]) -> int | None:
     calls = [call for call in _billed(steps) if call.kind == "call"]
-    total = _total([_amount(call, conventions.OUTPUT_TOKENS) for call in calls])
+    total = _total([tokens.output if tokens else None for tokens in map(_tokens, calls)])
     return None if total is None else round(total)
 
 
@@ -46,12 +47,14 @@ def _billed(steps: Sequence[TraceStep]) -> list[TraceStep]:
     return [
         call
         for call in calls
-        if call.span.id not in wrappers and (not call.failed or _amount(call, conventions.OUTPUT_TOKENS))
+        if call.span.id not in wrappers and (not call.failed or (_tokens(call) or Tokens()).output)
     ]
 
 
-def _amount(step: TraceStep, names: Sequence[str]) -> float | None:
-    return as_amount(first_value(step.attributes, names))
+def _tokens(call: TraceStep) -> Tokens | None:
+    usage = {name: value for name, value in call.attributes.items() if "." in name}
+    usage["usage"] = parsed(usage.get(conventions.LANGFUSE_USAGE))
+    return tokens_in(usage, with_output=call.kind != "embedding")
 
 
 def _total(amounts: Sequence[float | None]) -> float | None:
@@ -61,27 +64,36 @@ def _total(amounts: Sequence[float | None]) -> float | None:
 
 def _cost(step: TraceStep) -> float | None:
     """Langfuse exports 0 for a model whose price it does not know."""
-    parts = (as_amount(step.attributes.get(name)) or 0 for name in conventions.COST_PARTS)
-    return _amount(step, conventions.COST) or sum(parts) or None
+    details = as_object(parsed(step.attributes.get(conventions.LANGFUSE_COST)))
+    parts = [*details.values(), *map(step.attributes.get, conventions.COST_PARTS)]
+    return (
+        as_amount(first_value(step.attributes, conventions.COST))
+        or as_amount(details.get("total"))
+        or sum(as_amount(part) or 0 for part in parts)
+        or cost_in(parsed(step.attributes.get(conventions.LANGFUSE_USAGE)))
+        or None
+    )
 
 
 def _list_price(call: TraceStep) -> float | None:
-    read = _amount(call, conventions.INPUT_TOKENS)
-    written = 0 if call.kind == "embedding" else _amount(call, conventions.OUTPUT_TOKENS)
-    if not read or written is None or read + written > _MOST_TOKENS:
+    tokens = _tokens(call)
+    if tokens is None or not tokens.input:
         return None
-    cached = min(read, _amount(call, conventions.CACHED_TOKENS) or 0)
-    provider = as_name(first_value(call.attributes, conventions.PROVIDER))
-    return _price(model_of(call), provider, int(read), int(cached), int(written))
+    return _price(model_of(call), as_name(first_value(call.attributes, conventions.PROVIDER)), tokens)
 
 
 @lru_cache(maxsize=4096)
-def _price(model: str, provider: str, read: int, cached: int, written: int) -> float | None:
+def _price(model: str, provider: str, tokens: Tokens) -> float | None:
     if not model:
         return None
     from genai_prices import Usage, calc_price
 
-    usage = Usage(input_tokens=read, cache_read_tokens=cached or None, output_tokens=written)
+    usage = Usage(
+        input_tokens=tokens.input,
+        cache_read_tokens=tokens.cache_read or None,
+        cache_write_tokens=tokens.cache_write or None,
+        output_tokens=tokens.output,
+    )
     try:
         return float(calc_price(usage, model, provider_id=provider.lower() or None).total_price)
     except (LookupError, ValueError):
