@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import shinpan
 from shinpan.methods.checks import patterns
-from shinpan.methods.checks.expected_text import equals_failures
+from shinpan.methods.checks.expected_text import contains_failures, equals_failures
 from shinpan.suite.criteria import Check
 from tests.support.agents import call, checked, checked_rows, checks_suite, conversation
 from tests.support.recorded import says
@@ -47,6 +47,25 @@ from tests.support.suites import cases, suite
         ("It is 5 or so", 5, {"extract": r"\d*"}, True),
         ("I do not know.", 18, {"extract": r"\d+"}, False),
         ("", "Paris", {}, False),
+        ("2³", 23, {}, False),
+        ("①25", 125, {}, False),
+        ("③", 3, {}, True),
+        ("x²", "x₂", {}, False),
+        ("12㎡ CO₂", "12m2 CO2", {}, True),
+        ("The floor is 12 m².", 12, {"extract": r"\d+"}, True),
+        ("広さは１２㎡です", 12, {"extract": r"\d+"}, True),
+        ("It is 2³", 2, {"extract": r"\d+"}, False),
+        ("It is -5.", 5, {"extract": r"\d+"}, False),
+        ("気温は－５度", -5, {"extract": r"\d+"}, True),
+        ("It fell to -1,250.5.", -1250.5, {"extract": r"\d+"}, True),
+        ("It takes 3-5 days", 5, {"extract": r"\d+"}, True),
+        ("Answer: 3.5", 3, {"extract": r"Answer: (\d+)"}, False),
+        ("Score: 4/5", 4, {"extract": r"Score: (\d+)"}, True),
+        ("Version 3.11", 3, {"extract": r"(\d+)\.\d+"}, True),
+        ("Card 41112222", 2222, {"extract": r"\d{4}$"}, True),
+        ('```json\n{"b": 2, "a": 1}\n```\n', {"a": 1, "b": 2}, {}, True),
+        ("```\r\n[1]\r\n```", [2], {}, False),
+        ("```\n[1]\n```\nOr:\n```\n[2]\n```", [1], {}, False),
     ],
 )
 def test_equals(output, cell, options, passes):
@@ -80,6 +99,73 @@ def test_json_equals_itself_however_it_is_laid_out_and_no_text_raises(value, oth
 def test_contains(cell, reason):
     row = checked({"contains": "facts"}, "A refund takes 30 days.", facts=cell)
     assert (row.score, row.reason) == (reason is None, reason)
+
+
+@pytest.mark.parametrize(
+    ("cell", "holding", "lacking"),
+    [
+        (
+            "5",
+            "5.|5kg|$5.00|USD5|3-5 days|No.5|- 5|3,5,7|約５日|3日-5日|①5日|⑤|+5|in 5, or 6|A-5",
+            "25|50|-5|−5|-$5|2.5|.5|5.5|5,000|05|5²|m⁵|5½|4/5|5:30|A5|5e3|２５日|気温は-5度|5万円|1万5円|▲5|マイナス5",
+        ),
+        ("-5", "-5|It is −5.0|気温は－５度|マイナス5度", "5|3-5|-55"),
+        ("1000円", "１，０００円|税込1000円", "11,000円|1,000,000円|1万1000円"),
+        ("30 days", "in 30 days|(30 DAYS)", "130 days|0.30 days"),
+        ("5万", "約5万円", "15万円|5万3千円|2.5万"),
+        ("五日", "約五日", "十五日"),
+        ("千葉", "①千葉|第一千葉支店", "千歳"),
+        ("10:00", "2026-05-01T10:00:00|9:00-10:00", "110:00"),
+        ("090-1234", "電話は090-1234です", "090-12345"),
+        ("H2O", "H₂O", "H20"),
+        (
+            "12345678901234567890123456789012",
+            "12345678901234567890123456789012",
+            "12345678901234567890123456789013",
+        ),
+    ],
+)
+def test_a_number_is_found_only_whole(cell, holding, lacking):
+    found = [text for text in f"{holding}|{lacking}".split("|") if not list(contains_failures(text, cell))]
+    assert found == holding.split("|")
+
+
+@given(st.text("0123456789５,.-/:e万五²① aT$", max_size=12))
+def test_a_text_holds_itself(text):
+    assert not list(contains_failures(f"It is: {text} (yes)", text))
+
+
+def test_a_required_number_is_whole_and_a_forbidden_one_need_not_be():
+    assert checked({"required": ["30 days", "1000"]}, "130 days, 1,000 yen").reason == "lacks '30 days'"
+    assert checked({"forbidden": ["4111", "23"]}, "41112222 and 2³").reason == "holds '4111'"
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"),
+    [
+        ("date", "2028-02-29", ["next Friday", "2026-02-30", "２０２６-01-01"]),
+        ("date-time", "2026-05-01T10:00:00.5+09:00", ["2026-05-01", "2026-13-01T10:00:00Z"]),
+        ("time", "10:00:00Z", ["25:00:00Z", "10時"]),
+        ("duration", "P1DT2H", ["P", "PT", "two hours"]),
+        ("email", "a.b+c@example.co.jp", ["ask @support", "a@", "a..b@example.com"]),
+        ("hostname", "example.com", ["a b", "-a.com"]),
+        ("uri", "https://example.com/a%20b?c=d#e", ["see the site", "/a", "https://a b"]),
+        ("uuid", "123e4567-e89b-12d3-a456-426614174000", ["123"]),
+        ("ipv4", "10.0.0.1", ["10.0.0.256"]),
+        ("int32", 2**31 - 1, [2**31]),
+    ],
+)
+def test_a_schemas_formats_are_checked(name, right, wrong):
+    rows = [{"output": json.dumps({"it": value})} for value in (right, None, *wrong)]
+    found = checked_rows({"json_schema": {"properties": {"it": {"format": name}}}}, rows)
+    assert [row.score for row in found] == [1, 1, *[0] * len(wrong)]
+    assert f"is not a '{name}'" in found[-1].reason
+
+
+def test_a_schema_says_that_a_fence_is_why_it_failed():
+    check = {"json_schema": {"type": "object"}}
+    assert "inside a code fence" in checked(check, 'Here:\n```json\n{"a": 1}\n```').reason
+    assert checked(check, "```python\nprint(1)\n```").reason == "is not JSON"
 
 
 def test_a_column_is_found_under_its_fields_name_or_in_another_case():
@@ -149,6 +235,9 @@ def test_a_pattern_that_would_never_end_is_named(monkeypatch):
         ({"equals": "golb"}, "reads the column 'golb' for `equals`.*Did you mean 'gold'"),
         ({"equals": "reference"}, "reads the column 'reference'"),
         ({"contains": "blank"}, "no case has blank filled in"),
+        ({"contains": "hollow"}, "cannot read 'hollow' in the case 'c001'.*no empty text"),
+        ({"json_schema": {"items": {"format": "phone"}}}, "the format 'phone' cannot be checked"),
+        ({"json_schema": {"$ref": "#/parts/a", "parts": {"a": {"format": "iri"}}}}, "the format 'iri'"),
         ({"forbidden_pattern": "(a"}, "`forbidden_pattern` that is not a regular expression"),
         ({"forbidden_pattern": "\b16\b"}, "single quotes"),
         ({"forbidden_pattern": r"\d*"}, "matches any text"),
@@ -164,6 +253,7 @@ def test_a_pattern_that_would_never_end_is_named(monkeypatch):
 )
 def test_a_check_that_cannot_work_is_refused_before_any_call(judge_server, tmp_path, check, message):
     rows = cases(2, gold=lambda n: "Two words", blank=lambda n: "", tools=lambda n: ["search"])
+    rows = [row | {"hollow": cell} for row, cell in zip(rows, (["a"], ["a", " "]), strict=True)]
     keys = suite(rows, judge_server.judge(), criteria=["accuracy", {"name": "it", "check": check}])
     with pytest.raises(shinpan.InputError, match=message):
         shinpan.run(keys, store=tmp_path)

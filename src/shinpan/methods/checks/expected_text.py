@@ -6,22 +6,23 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
+from itertools import compress
 
 from shinpan.messages import message
+from shinpan.methods.checks.numbers import absent_from, number_in, same_width, whole_span
 from shinpan.methods.checks.patterns import last_match
 from shinpan.nested_cells import as_text, nested_in
 from shinpan.suite.criteria import Check
 from shinpan.text import Text, short
 
-# With no leading zero, since 007 is a code. A comma marks thousands only.
-_NUMBER = re.compile(
-    r"[+-]?(?:(?:0|[1-9]\d*|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d+)?|\.\d+)(?:e[+-]?\d{1,3})?", re.ASCII
-)
-_LONGEST_NUMBER = 1000
+_FENCE = re.compile(r"(`{3,}+|~{3,}+)(?:json[c5]?)?(.*?)\1", re.I | re.DOTALL)
+_VISIBLE = re.compile(r"[^\s\u200b-\u200d\ufeff]")
+# CO₂ is also written CO2, and m² m2. No other raised or lowered digit is a plain one.
+_PLAIN_IN_WORDS = re.compile(r"(?<=[a-z])[₀-₉]++(?!\d)|(?:(?<=(?<![a-z])m)|(?<=(?<![a-z])[kcm]m))[²³](?!\d)")
 
 
 def equals_failures(check: Check, reply: str, cell: str) -> Iterator[Text]:
-    given = reply if check.extract is None else last_match(check.extract, reply)
+    given = reply if check.extract is None else _extracted(check.extract, reply)
     if given is None:
         yield message("checks.equals.nothing_extracted", pattern=check.extract)
     elif _comparable(given) != _comparable(cell) and not is_same(
@@ -31,13 +32,37 @@ def equals_failures(check: Check, reply: str, cell: str) -> Iterator[Text]:
 
 
 def contains_failures(reply: str, cell: str) -> Iterator[Text]:
-    items, text = nested_in(cell), _comparable(reply)
-    parts = [as_text(item) for item in items if item is not None] if isinstance(items, list) else [cell]
-    return (
-        message("checks.text.lacks", part=short(part.strip()))
-        for part in parts
-        if _comparable(part) not in text
-    )
+    parts = expected_parts(cell)
+    parts = [cell] if parts is None else parts
+    absent = absent_from(_comparable(reply), list(map(_comparable, parts)))
+    return (message("checks.text.lacks", part=short(part.strip())) for part in compress(parts, absent))
+
+
+def expected_parts(cell: str) -> list[str] | None:
+    """Return the texts that a `contains` cell asks for, or None if one is empty: any output would hold it."""
+    if not isinstance(items := nested_in(cell), list):
+        return [cell]
+    parts = [as_text(item) for item in items if item is not None]
+    return parts if all(map(_VISIBLE.search, parts)) and (parts or not items) else None
+
+
+def fenced_json(text: str) -> str | None:
+    """Return the JSON list or object in the text's first code fence, if it holds one."""
+    fence = _FENCE.search(text)
+    return fence[2] if fence and nested_in(fence[2], json_only=True) is not None else None
+
+
+def _extracted(pattern: str, reply: str) -> str | None:
+    """Take the last match's group, or all of it. A number that it ends or begins in is taken whole."""
+    if (found := last_match(pattern, reply)) is None:
+        return None
+    group = next((place for place, each in enumerate(found.groups(), 1) if each is not None), 0)
+    start, end = found.span(group)
+    wide_start, wide_end = whole_span(found.string, start, end)
+    # Where the pattern goes on beyond its group, it has said where to cut.
+    return found.string[
+        wide_start if start == found.start() else start : wide_end if end == found.end() else end
+    ]
 
 
 def is_same(given: object, expected: object, tolerance: Decimal = Decimal(0)) -> bool:
@@ -55,8 +80,10 @@ def is_same(given: object, expected: object, tolerance: Decimal = Decimal(0)) ->
 
 def _value_of(text: str) -> object:
     plain = _comparable(text)
-    if len(plain) <= _LONGEST_NUMBER and _NUMBER.fullmatch(number := plain.replace("−", "-")):
-        return Decimal(number.replace(",", ""))
+    if (number := number_in(plain)) is not None:
+        return number
+    if (fence := _FENCE.match(text.strip())) and fence[0] == text.strip():
+        text = fenced_json(text) or text
     if (nested := nested_in(text)) is None:
         return plain
     # As decimals, since long ids are equal as floats.
@@ -75,4 +102,5 @@ def _comparable_value(value: object) -> object:
 
 
 def _comparable(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().replace("\r\n", "\n").strip()
+    folded = same_width(text).casefold().replace("\r\n", "\n").strip()
+    return _PLAIN_IN_WORDS.sub(lambda digits: unicodedata.normalize("NFKC", digits[0]), folded)

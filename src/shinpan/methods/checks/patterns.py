@@ -1,12 +1,12 @@
 """A user's regular expressions, searched with a time limit."""
 
-import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import regex
 
 from shinpan.errors import InputError
+from shinpan.methods.checks.numbers import same_width
 
 SECONDS = 2  # for one text
 
@@ -24,18 +24,17 @@ def first_match(pattern: str, text: str) -> regex.Match[str] | None:
         return regex.search(pattern, text, timeout=SECONDS)
 
 
-def last_match(pattern: str, text: str) -> str | None:
-    """Its first group that matched, or else all of it."""
+def last_match(pattern: str, text: str) -> regex.Match[str] | None:
     with _naming(pattern):
         for form in widths(text):
             if found := [each for each in regex.finditer(pattern, form, timeout=SECONDS) if each[0]]:
-                return next((group for group in found[-1].groups() if group is not None), found[-1][0])
+                return found[-1]
     return None
 
 
 def widths(text: str) -> list[str]:
     """With full-width digits and letters as plain ones, then as it is. A pattern may be for either."""
-    return list(dict.fromkeys((unicodedata.normalize("NFKC", text), text)))
+    return list(dict.fromkeys((same_width(text), text)))
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from shinpan.cases import Case, ToolCall
 from shinpan.errors import choices_hint
 from shinpan.methods.checks.assessing import cell_of, expected_cells
+from shinpan.methods.checks.expected_text import expected_parts
 from shinpan.methods.checks.patterns import first_match, pattern_fault
 from shinpan.methods.checks.retrieval import relevant_grades
 from shinpan.methods.checks.text_checks import length_limits
@@ -17,6 +18,7 @@ from shinpan.text import fold, short
 
 _OPTIONS = {"tolerance": "equals", "extract": "equals", "timeout": "python"}
 _READERS = {
+    "contains": (expected_parts, '["30 days", "receipt"] with no empty text, or as [] to expect nothing'),
     "tool_calls.expected": (
         expected_calls,
         '[{"name": "search", "arguments": {"query": "x"}}], or names alone',

@@ -1,17 +1,18 @@
 """Checks of an output against constants: a schema, patterns, texts, lengths and citations."""
 
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 
 from shinpan.cases import Output
 from shinpan.messages import message
+from shinpan.methods.checks.numbers import absent_from, same_width
 from shinpan.methods.checks.patterns import first_match, widths
 from shinpan.segmenting import words
 from shinpan.suite.criteria import Check
 from shinpan.text import Text
 
 _CITATION = re.compile(
+    r"\[[¹²³⁴-⁹][⁰¹²³⁴-⁹]{0,3}\]|"
     r"[\[【][\^]?\s?(?:(?:source|doc|document|ref|passage|出典|資料|文書|参考)[\s:_-]{0,2})?[1-9]\d{0,3}"
     r"(?:\s?[,、–-]\s?\d{1,4}){0,20}\s?[\]】]"  # [1], [2, 3], [doc 4], 【資料5】
     r"|https?://\S|\bdoi:\s?10\."
@@ -33,7 +34,7 @@ def text_failures(check: Check, output: Output) -> Iterator[Text]:
         yield message("checks.text.no_match", pattern=check.pattern)
     if check.forbidden_pattern is not None:
         yield from _forbidden_match(check.forbidden_pattern, output.text)
-    yield from _part_failures(check, [_same_width(form) for form in forms])
+    yield from _part_failures(check, [same_width(form) for form in forms])
     yield from _length_failures(check, output.text)
 
 
@@ -51,11 +52,14 @@ def _forbidden_match(pattern: str, text: str) -> Iterator[Text]:
 
 
 def _part_failures(check: Check, forms: Sequence[str]) -> Iterator[Text]:
-    def holds(part: str) -> bool:
-        return any(_same_width(part) in form for form in forms)
-
-    yield from (message("checks.text.lacks", part=part) for part in check.required if not holds(part))
-    yield from (message("checks.text.holds", part=part) for part in check.forbidden if holds(part))
+    absent = [absent_from(form, list(map(same_width, check.required))) for form in forms]
+    for part, *in_each in zip(check.required, *absent, strict=True):
+        if all(in_each):
+            yield message("checks.text.lacks", part=part)
+    # A forbidden text counts inside a longer number too, since it may be the start of a card's.
+    for part in check.forbidden:
+        if any(same_width(part) in form for form in forms):
+            yield message("checks.text.holds", part=part)
     if check.citations and not _CITATION.search(forms[0]):
         yield message("checks.text.no_citation")
 
@@ -69,7 +73,3 @@ def _length_failures(check: Check, text: str) -> Iterator[Text]:
             yield message(f"checks.text.few_{unit}", count=count, limit=least)
         if most is not None and count > most:
             yield message(f"checks.text.many_{unit}", count=count, limit=most)
-
-
-def _same_width(text: str) -> str:
-    return unicodedata.normalize("NFKC", text)
