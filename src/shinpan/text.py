@@ -1,6 +1,8 @@
 """Sentences in both languages, and text made safe to print or to compare."""
 
+import os
 import re
+import shlex
 import unicodedata
 from collections.abc import Iterable
 from typing import Literal
@@ -42,6 +44,17 @@ def words_of(name: str) -> list[str]:
     """The words of a header, in lower case, however they are joined."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
     return re.findall(r"[^\W_]+", spaced.lower())
+
+
+def command_words(command: str) -> list[str]:
+    """Split a command as a shell does. On Windows a backslash is part of a path, and escapes nothing."""
+    if os.path.sep == "/":
+        return shlex.split(command)
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", ""
+    if not re.search(r"(?:^|[\s=])'", command):  # an apostrophe in a name, as in C:\Users\O'Neil
+        words.quotes = '"'
+    return list(words)
 
 
 def short(cell: object, most: int = 80) -> str:

@@ -169,7 +169,8 @@ def test_ten_failures_in_a_row_stop_the_run(project, method, failing, decision):
 
 def test_printing_and_stray_processes_touch_neither_the_json_nor_the_machine(project):
     project.questions(3)
-    stray = "print(subprocess.Popen(['sleep', '90']).pid, file=open('pids', 'a'), flush=True)"
+    child = "subprocess.Popen(['sleep', '90'], start_new_session=case['id'] != 'q000')"
+    stray = f"print({child}.pid, file=open('pids', 'a'), flush=True)"
     action = f"print('{{'); os.write(1, b'}}'); {stray}"
     project.write("app.py", misbehaving(action, every=1))
     project.suite(APP)
@@ -181,7 +182,8 @@ def test_printing_and_stray_processes_touch_neither_the_json_nor_the_machine(pro
 
 
 def test_after_a_kill_only_the_output_in_flight_is_made_again(project):
-    action = "os.path.exists('hang') and (open('pid', 'w').write(str(os.getpid())), time.sleep(90))"
+    pids = 'f\'{os.getpid()} {subprocess.Popen(["sleep", "90"], start_new_session=True).pid}\''
+    action = f"os.path.exists('hang') and (open('pid', 'w').write({pids}), time.sleep(90))"
     project.write("app.py", misbehaving(f"case['id'] == 'q025' and {action}", every=1))
     project.write("hang", "")
     project.suite(APP)
@@ -189,7 +191,7 @@ def test_after_a_kill_only_the_output_in_flight_is_made_again(project):
     with shinpan_process(project) as process:
         wait_until(lambda: pid.exists() and pid.read_text())
         os.kill(process.pid, signal.SIGKILL)
-    wait_until(lambda: not is_running(pid.read_text()))
+    wait_until(lambda: not any(map(is_running, pid.read_text().split())))
     (project.folder / "hang").unlink()
     result = project.run("--reuse-outputs")
     assert (result["decision"], result["usage"]["system_calls"]) == ("pass", 15)

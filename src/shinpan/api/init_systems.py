@@ -1,7 +1,6 @@
 """The `systems` that `init` writes for code, endpoints and prompts that are named on the command line."""
 
 import os
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from pathlib import Path
 from shinpan.errors import InputError
 from shinpan.systems.model import template_text
 from shinpan.systems.templates import variables_in
-from shinpan.text import fold
+from shinpan.text import command_words, fold
 
 Entry = dict[str, object]
 
@@ -75,10 +74,13 @@ def _code(given: SystemsToRun, folder: Path) -> Iterator[tuple[str, Entry]]:
         yield name or "app", {"python": moved + colon + function}
     for written in given.command:
         try:
-            words = shlex.split(written) or [written]
+            words = command_words(written) or [written]
         except ValueError as error:
             raise InputError(f"--command {written}: {str(error).lower()}. Quote it as in a shell.") from None
-        files = [word for place, word in enumerate(words) if os.path.isfile(word) and (place or "/" in word)]  # noqa: PTH113
+        if os.path.sep != "/" and words[0].lower().endswith(".py"):  # Windows reads no #! line
+            words.insert(0, "python")
+        paths = [word for place, word in enumerate(words) if place or {"/", os.path.sep} & set(word)]
+        files = list(filter(os.path.isfile, paths))
         moved_words = [_moved(word, folder) if word in files else word for word in words]
         yield Path(files[-1] if files else words[0]).stem or "app", {"command": moved_words}
     for url in given.url:
@@ -89,4 +91,4 @@ def _moved(word: str, folder: Path) -> str:
     if Path(word).is_absolute():
         return word
     path = Path(os.path.relpath(Path(word).parent.resolve() / Path(word).name, folder.resolve())).as_posix()
-    return f"./{path}" if "/" in word and "/" not in path else path
+    return f"./{path}" if Path(word).name != word and "/" not in path else path

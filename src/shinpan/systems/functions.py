@@ -23,7 +23,7 @@ from shinpan.providers.secrets import safe_message, secrets_in_environment
 from shinpan.suite.signed import signed
 from shinpan.systems.answers import SystemFailed, timed_out
 from shinpan.systems.processes import SCRIPTS, Child, Processes, open_processes
-from shinpan.systems.scripts.function_worker import as_json, described, parameters_fault
+from shinpan.systems.scripts.function_worker import described, parameters_fault, returned_as_json
 from shinpan.systems.system import Workspace
 from shinpan.text_file import read_bytes
 
@@ -168,7 +168,7 @@ async def _in_this_process(function: Callable[..., Any], timeout: float) -> Asyn
                 is_async = inspect.iscoroutinefunction(function)
                 value = function(*given) if is_async else await _in_a_thread(partial(function, *given))
                 value = await value if inspect.isawaitable(value) else value
-            seconds, plain = time.perf_counter() - started, json.loads(as_json(value))
+            seconds, plain = time.perf_counter() - started, json.loads(returned_as_json(value))
         except SystemFailed:
             raise
         except (Exception, SystemExit) as error:

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import cast
 
 from shinpan.providers.secrets import masked_text, secrets_in_environment
 from shinpan.systems.answers import ANSWER_LIMIT, TOO_LARGE, SystemFailed
+from shinpan.systems.scripts.reaper import end_marked
 from shinpan.systems.system import Workspace
 from shinpan.text import printable
 
@@ -122,12 +124,19 @@ class Child(asyncio.SubprocessProtocol):
 class Processes:
     """Starts one system's processes. A further one, the reaper, ends them if this process is killed."""
 
-    def __init__(self, workspace: Workspace, reaper: "subprocess.Popen[bytes]") -> None:
+    def __init__(self, workspace: Workspace, reaper: "subprocess.Popen[bytes]", mark: str) -> None:
         self._workspace = workspace
         self._reaper = reaper
         self._running: set[Child] = set()
-        # Python trusts cached bytecode whose source has the same size and second, which an edit can have.
-        self._environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", **workspace.environment}
+        self._environment = {
+            **os.environ,
+            # Python trusts cached bytecode whose source has the same size and second, which an edit can have.
+            "PYTHONDONTWRITEBYTECODE": "1",
+            # On Windows, Python's pipes would be in the ANSI code page.
+            "PYTHONIOENCODING": "utf-8",
+            mark: "1",
+            **workspace.environment,
+        }
 
     async def start(self, arguments: Sequence[str]) -> Child:
         _, child = await asyncio.get_running_loop().subprocess_exec(
@@ -156,14 +165,16 @@ class Processes:
 
 @asynccontextmanager
 async def open_processes(workspace: Workspace) -> AsyncIterator[Processes]:
-    arguments = [sys.executable, "-I", "-S", str(SCRIPTS / "reaper.py"), str(workspace.temporary or "")]
+    mark = f"SHINPAN_STARTED_{uuid.uuid4().hex.upper()}"
+    arguments = [sys.executable, "-I", "-S", str(SCRIPTS / "reaper.py"), str(workspace.temporary or ""), mark]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(
         arguments, bufsize=0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
     ) as reaper:
-        processes = Processes(workspace, reaper)
+        processes = Processes(workspace, reaper, mark)
         try:
             yield processes
         finally:
             await processes.end_all()
+            end_marked(mark)
             reaper.kill()

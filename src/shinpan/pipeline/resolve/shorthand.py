@@ -1,6 +1,5 @@
 """The short ways to write a suite, spelled out in full. What is not understood is left for validation."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from shinpan.suite.keys import Suite
 from shinpan.suite.models import Judge
 from shinpan.suite.systems import BASE
 from shinpan.suite.yaml_file import parse_yaml, yaml_text
+from shinpan.text import command_words
 
 
 def spelled_out(written: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -81,7 +81,7 @@ def full_system(written: Any) -> Any:
         system["model"] = with_default_model(system["model"])
     if isinstance(system.get("command"), str):
         with suppress(ValueError):
-            system["command"] = shlex.split(system["command"])
+            system["command"] = command_words(system["command"])
     if isinstance(system.get("files"), str):
         system["files"] = [system["files"]]
     return system

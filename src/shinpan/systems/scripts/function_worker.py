@@ -5,6 +5,9 @@ It runs in the project's own Python, which may be as old as 3.9 and has no shinp
 
 import asyncio
 import dataclasses
+import datetime
+import decimal
+import enum
 import importlib
 import importlib.util
 import inspect
@@ -13,10 +16,44 @@ import os
 import sys
 import time
 import traceback
+import uuid
 from collections.abc import Callable, Sequence
 from functools import reduce
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any
+
+# The keys that an answer is read from. What cannot be written under them is a failure, and is never left out.
+_READ_WHOLE = {"output", "arguments", "args", "input"}
+_READ = {*_READ_WHOLE, "context", "retrieved", "choices", "messages", "message", "content", "parts", "text"}
+_READ |= {"refusal", "tool_calls", "function_call", "function", "name", "role", "type", "error"}
+
+
+def returned_as_json(value: object) -> bytes:
+    """Write what a function returned. A value beside its output that JSON cannot hold is left out."""
+    try:
+        return as_json(value)
+    except Exception:
+        return as_json(_without_extras(value, ()))
+
+
+def _without_extras(value: Any, within: "tuple[int, ...]") -> object:
+    if id(value) in within:
+        raise ValueError("what it returned holds itself")
+    within = (*within, id(value))
+    if isinstance(value, (list, tuple)):
+        return [_without_extras(each, within) for each in value]
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if not isinstance(value, dict):
+        return _without_extras(_plain(value), within)
+    kept = {}
+    for key, each in value.items():
+        try:
+            kept[str(key)] = each if key in _READ_WHOLE else _without_extras(each, within)
+        except Exception:
+            if key in _READ:
+                raise
+    return kept
 
 
 def as_json(value: object) -> bytes:
@@ -24,11 +61,22 @@ def as_json(value: object) -> bytes:
 
 
 def _plain(value: Any) -> object:
-    """An SDK's message, a data class or NumPy's numbers."""
+    """An SDK's message, a data class, a date, an id or NumPy's numbers."""
+    if isinstance(value, (datetime.date, datetime.time)):
+        return value.isoformat()
+    if isinstance(value, (uuid.UUID, PurePath)):
+        return str(value)
+    if isinstance(value, decimal.Decimal):
+        return float(value)
+    if isinstance(value, enum.Enum):
+        return value.value
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", exclude_none=True)
+        try:
+            return value.model_dump(mode="json", exclude_none=True)
+        except ValueError:  # a field holds an object that Pydantic cannot write
+            return value.model_dump(exclude_none=True)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.asdict(value)
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if hasattr(value, "tolist"):
         return value.tolist()
     if hasattr(value, "keys"):
@@ -99,7 +147,7 @@ def _serve(target: Sequence[str], cases: IO[bytes], answers: IO[bytes]) -> None:
             arguments, started = json.loads(line), time.perf_counter()
             value = function(*arguments)
             value = loop.run_until_complete(value) if inspect.isawaitable(value) else value
-            answer(as_json({"seconds": time.perf_counter() - started, "value": value}))
+            answer(b'{"seconds": %r, "value": %b}' % (time.perf_counter() - started, returned_as_json(value)))
         except BaseException as error:
             answer(as_json({"error": described(error)}))
     return None
