@@ -1,6 +1,7 @@
 import ipaddress
 import os
 import socket
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -50,6 +51,15 @@ SLOW_PATHS = {
     Path(__file__).parent / "execution/test_ray.py": ("service", "ray"),
     Path(__file__).parent / "providers/local": ("model", "torch"),
 }
+# These need signals, resource limits or a POSIX shell.
+if sys.platform == "win32":
+    collect_ignore = [
+        "cli/test_exit_codes.py",
+        "examples",
+        "execution/test_whole_runs.py",
+        "github",
+        "systems/test_code.py",
+    ]
 
 
 def pytest_addoption(parser):

@@ -56,9 +56,8 @@ def test_all_that_is_imported_is_declared():
 
 def test_each_lower_bound_is_the_version_that_is_tested():
     lines = (ROOT / "constraints.txt").read_text(encoding="utf-8").splitlines()
-    tested = {
-        canonicalize_name(name): version for name, _, version in (line.partition("==") for line in lines)
-    }
+    pins = (Requirement(line) for line in reversed(lines) if not line.startswith("#"))  # the oldest is first
+    tested = {canonicalize_name(pin.name): str(pin.specifier).removeprefix("==") for pin in pins}
     for name, specifier in declared().items():
         assert [each.version for each in specifier if each.operator == ">="] == [tested[name]], name
 
