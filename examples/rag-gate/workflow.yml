@@ -2,6 +2,7 @@
 name: Judge the change
 on:
   pull_request:
+  merge_group:
   # A run on main fills the cache that every pull request starts from.
   push:
     branches: [main]

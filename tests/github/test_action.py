@@ -1,64 +1,26 @@
 """The Action's own steps, run by bash against a stand-in for GitHub's API."""
 
 import json
-import os
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from shinpan.github.client import GitHub
 from shinpan.suite.yaml_file import read_yaml
+from tests.github.runner import ACTION, ROOT, Job
 from tests.support.suites import CONTROL_CALLS, cases, honest, suite
-from tests.systems.conftest import Project
-
-ROOT = Path(__file__).parents[2]
-ACTION = read_yaml(ROOT / "action.yml")
 
 
 @pytest.fixture
 def run_action(tmp_path, github, judge_server):
     judge_server.answer = honest
-    (tmp_path / "event.json").write_text(json.dumps({"pull_request": {"number": 5, "head": {"sha": "head"}}}))
-    runner = {
-        "RUNNER_TEMP": str(tmp_path),
-        "GITHUB_API_URL": github.url,
-        "GITHUB_REPOSITORY": "team/app",
-        "GITHUB_SHA": "merge",
-        "GITHUB_EVENT_PATH": str(tmp_path / "event.json"),
-        "GITHUB_STEP_SUMMARY": str(tmp_path / "summary"),
-        "GITHUB_OUTPUT": str(tmp_path / "outputs"),
-    }
+    event = {"pull_request": {"number": 5, "head": {"sha": "head"}}}
 
-    def run(data, folder=tmp_path, **inputs):
+    def run(data, **inputs):
         (tmp_path / "cases.json").write_text(json.dumps(data))
         (tmp_path / "my suite.yaml").write_text(json.dumps(suite("cases.json", judge_server.judge())))
-        inputs = {"suite": "my suite.yaml", "token": "can-write", "against": "", **inputs}
-        inputs["python"] = sys.executable  # it has shinpan, so the install step fetches nothing
-        known = {
-            f"inputs.{name}": inputs.get(name, each.get("default")) for name, each in ACTION["inputs"].items()
-        }
-        known["steps.python.outputs.python-path"], log = "", ""
-        for step in ACTION["runs"]["steps"]:
-            if "run" not in step:
-                continue
-            (tmp_path / "outputs").write_text("")
-            variables = {name: known.get(value.strip("${} "), "") for name, value in step["env"].items()}
-            done = subprocess.run(
-                ["bash", "-eo", "pipefail", "-c", step["run"]],
-                env=os.environ | runner | variables,
-                cwd=folder,
-                capture_output=True,
-                text=True,
-            )
-            log += done.stdout + done.stderr
-            assert done.returncode == 0 or step["id"] == "gate", log
-            for line in (tmp_path / "outputs").read_text().splitlines():
-                name, value = line.split("=", 1)
-                known[f"steps.{step['id']}.outputs.{name}"] = value
-        return done.returncode, known["steps.publish.outputs.decision"], log
+        return Job(tmp_path, tmp_path, github.url, event, {"suite": "my suite.yaml", **inputs}).run()
 
     return run
 
@@ -66,7 +28,7 @@ def run_action(tmp_path, github, judge_server):
 def test_each_run_sets_the_status_and_rewrites_one_comment(run_action, github, judge_server):
     assert run_action(cases(30, new=2))[:2] == (1, "fail")
     failing = github.comments[-1]["body"]
-    assert run_action(cases(30))[:2] == (0, "pass")
+    assert run_action(cases(30), against="absent")[:2] == (0, "pass"), "recorded outputs need no commit"
     assert [(each["path"], each["state"]) for each in github.statuses] == [
         ("/repos/team/app/statuses/head", "failure"),
         ("/repos/team/app/statuses/head", "success"),
@@ -74,20 +36,6 @@ def test_each_run_sets_the_status_and_rewrites_one_comment(run_action, github, j
     assert len(github.comments) == 151
     assert "worse" in failing != github.comments[-1]["body"]
     assert len(judge_server.bodies) == 90 + CONTROL_CALLS, "the baseline's replies come from the kept store"
-
-
-def test_a_pull_request_is_compared_with_its_base_in_a_shallow_clone(run_action, judge_server, tmp_path):
-    project = Project(tmp_path / "origin", judge_server)
-    project.questions(30)
-    project.suite({"app": {"python": "app.py:answer"}})
-    for quality in (5, 2):
-        project.write("app.py", f"def answer(case): return 'quality={quality}'")
-        project.commit()
-    project.git("clone", "-q", "--depth=1", project.folder.as_uri(), tmp_path / "clone")
-    base = project.git("rev-parse", "HEAD~").strip()
-    assert run_action([], tmp_path / "clone", suite="suite.yaml", against=base)[:2] == (1, "fail")
-    assert "app is worse than base" in (tmp_path / "summary").read_text()
-    assert run_action(cases(30), against=base)[:2] == (0, "pass"), "recorded outputs need no commit"
 
 
 def test_a_forks_token_still_gives_the_summary_and_the_gate(run_action, github, tmp_path):
@@ -111,9 +59,10 @@ def test_a_long_status_with_emoji_is_made_acceptable(github):
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
-def test_the_example_workflow_passes_actionlint_and_names_real_inputs():
+def test_the_workflows_pass_actionlint_and_name_real_inputs():
     workflow = ROOT / "examples/rag-gate/workflow.yml"
-    linted = subprocess.run(["actionlint", workflow], capture_output=True, text=True)
+    own = ROOT / ".github/workflows/tests.yml"
+    linted = subprocess.run(["actionlint", workflow, own], capture_output=True, text=True)
     assert linted.returncode == 0, linted.stdout
     step = read_yaml(workflow)["jobs"]["judge"]["steps"][-1]
     assert step["with"].keys() <= ACTION["inputs"].keys()
@@ -128,10 +77,21 @@ def test_the_example_workflow_passes_actionlint_and_names_real_inputs():
     ],
 )
 def test_each_context_has_its_own_artifact(tmp_path, context, artifact, name):
-    [step] = (step for step in ACTION["runs"]["steps"] if step.get("id") == "artifact")
-    variables = {"CONTEXT": context, "ARTIFACT": artifact, "GITHUB_OUTPUT": str(tmp_path / "outputs")}
-    subprocess.run(["bash", "-eo", "pipefail", "-c", step["run"]], env=os.environ | variables, check=True)
-    assert (tmp_path / "outputs").read_text() == f"name={name}\n"
+    job = Job(tmp_path, tmp_path, "", {}, {"context": context, "artifact": artifact})
+    assert job.step("artifact") == {"name": name}
+
+
+def test_a_context_restores_its_own_store_and_no_other(tmp_path):
+    restore, save = (step["with"] for step in ACTION["runs"]["steps"] if "key" in step.get("with", {}))
+    jobs = [
+        Job(tmp_path, tmp_path, "", {}, {"context": each}) for each in ("rag", "rag-ja", "rag:ja", "rag,ja")
+    ]
+    for job in jobs:
+        job.step("cache")
+    for job in jobs:
+        start = job.filled(restore["restore-keys"])
+        assert [each for each in jobs if each.filled(save["key"]).startswith(start)] == [job]
+        assert "," not in start, "the cache refuses a comma"
 
 
 def test_neither_the_cache_nor_the_upload_decides_the_gate():

@@ -1,12 +1,17 @@
-"""A stand-in for GitHub's API, with its limits on statuses and comments."""
+"""A stand-in for GitHub's API, with its limits on statuses and comments, and for its git server."""
 
+import base64
 import json
+import os
 import re
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+
+GIT_CREDENTIALS = "basic " + base64.b64encode(b"x-access-token:can-write").decode()
 
 
 class Api(BaseHTTPRequestHandler):
@@ -15,12 +20,36 @@ class Api(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
 
+    def serve_git(self):
+        """Serve a private repository. Like GitHub, refuse a second Authorization header."""
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers.get_all("Authorization") != [GIT_CREDENTIALS]:
+            return self.respond(401, {})
+        address = urlsplit(self.path)
+        variables = {
+            "PATH": os.environ["PATH"],
+            "GIT_PROJECT_ROOT": str(self.server.repository),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "GIT_PROTOCOL": self.headers.get("Git-Protocol", ""),
+            "PATH_INFO": address.path.removeprefix("/team/app"),
+            "QUERY_STRING": address.query,
+            "REQUEST_METHOD": self.command,
+            "CONTENT_TYPE": self.headers.get("Content-Type", ""),
+            "HTTP_CONTENT_ENCODING": self.headers.get("Content-Encoding", ""),
+        }
+        done = subprocess.run(["git", "http-backend"], input=body, env=variables, capture_output=True)
+        return self.wfile.write(b"HTTP/1.0 200 OK\r\n" + done.stdout)
+
     def do_GET(self):
+        if self.path.startswith("/team/app/"):
+            return self.serve_git()
         query = {key: int(values[0]) for key, values in parse_qs(urlsplit(self.path).query).items()}
         start = (query["page"] - 1) * query["per_page"]
-        self.respond(200, self.server.comments[start : start + query["per_page"]])
+        return self.respond(200, self.server.comments[start : start + query["per_page"]])
 
     def do_POST(self):
+        if self.path.startswith("/team/app/"):
+            return self.serve_git()
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         description = body.get("description", "")
         if self.headers["Authorization"] != "Bearer can-write":
