@@ -19,8 +19,8 @@ from shinpan.data.traces import trace_rows
 WORDS = ["where", "is", "my", "order", "and", "when", "will", "the", "refund", "reach", "that", "account"]
 
 
-def request_line(number: int, texts: list[str]) -> str:
-    """One trace: a request's span, and a model's call inside it."""
+def request_line(number: int, texts: list[str], call: int = 0) -> str:
+    """The request's span of a trace, and one of the model's calls inside it."""
     roles = ["system", "user", "assistant", "user", "assistant"]
     said = [
         {"role": role, "parts": [{"type": "text", "content": text}]}
@@ -39,8 +39,8 @@ def request_line(number: int, texts: list[str]) -> str:
     times = {"startTimeUnixNano": str(start), "endTimeUnixNano": str(start + 10**9)}
     root = {"traceId": f"{number + 1:032x}", "spanId": f"{1:016x}", "name": "POST /chat", **times}
     attributes = [{"key": key, "value": {"stringValue": value}} for key, value in values.items()]
-    call = root | {"spanId": f"{2:016x}", "parentSpanId": root["spanId"], "attributes": attributes}
-    return json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [call, root]}]}]}) + "\n"
+    span = root | {"spanId": f"{call + 2:016x}", "parentSpanId": root["spanId"], "attributes": attributes}
+    return json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span, root]}]}]}) + "\n"
 
 
 def main() -> None:

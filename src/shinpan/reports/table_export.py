@@ -28,7 +28,8 @@ def export_judgments(record: RunRecord, path: Path) -> None:
     """The first row's `settings` carries the rules, so that analysing the file gives the run's own result."""
     rules = record.rules.model_dump(mode="json", exclude=_FOR_THE_PROMPT_ONLY)
     settings = msgspec.json.encode({"rules": rules, "facts": record.facts}).decode()
-    in_first_row = pl.when(pl.int_range(pl.len()) == 0).then(pl.lit(settings))
+    # Under `pl.when`, every row would keep a hidden copy, which escaping for CSV then writes out in memory.
+    in_first_row = pl.Series([settings]).extend_constant(None, record.judgments.height)[:-1]
     write_table(record.judgments.with_columns(settings=in_first_row), path)
 
 

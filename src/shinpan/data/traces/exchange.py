@@ -83,9 +83,10 @@ def _from_threads(
 
 def _from_root(root: TraceStep, threads: Sequence[CallThread], steps: Sequence[TraceStep]) -> TraceExchange:
     answer = parsed(root.made[-1].text)
-    same = [thread for thread in threads if _trimmed(parsed(thread.reply)) == _trimmed(answer)]
+    trimmed, texts = _trimmed(answer), set(texts_in(answer))
+    same = [thread for thread in threads if _trimmed(parsed(thread.reply)) == trimmed]
     # An object of the application's own may hold the reply beside other things.
-    held = [thread for thread in threads if thread.reply and thread.reply in texts_in(answer)]
+    held = [thread for thread in threads if thread.reply and thread.reply in texts]
     question = _question(root.given)
     if not (matching := same or held):
         asked, answered = _after_user(root.made)

@@ -1,10 +1,12 @@
 """A trace's model calls as threads: each is one conversation, however many calls an agent's loop made."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec import Struct
 
+from shinpan.cases import Turn
 from shinpan.data.traces.content import SYSTEM, Turns
 from shinpan.data.traces.steps import TraceStep
 from shinpan.trajectory import TOOL
@@ -47,23 +49,33 @@ def main_calls(steps: Sequence[TraceStep]) -> list[TraceStep]:
 
 
 def threads_of(calls: Sequence[TraceStep]) -> list[CallThread]:
-    """In the order of their last calls."""
-    threads: list[CallThread] = []
-    for call in calls:
-        given = call.given
-        if not given:
+    """Return the threads in the order of their last calls.
+
+    A call takes the place of an earlier one whose conversation it continues, or sends again as a retry does.
+    The system prompt is set aside, because a handover to another agent changes it.
+    """
+    # Each beginning of a conversation gets a number, so that no two calls need to be compared.
+    beginnings: dict[tuple[object, ...], int] = {}
+    ending_at: dict[int, dict[tuple[str, ...], int]] = defaultdict(dict)  # calls' places, by system prompt
+    open_threads: dict[int, list[Turn]] = {}  # what each was given, by the place of its last call
+    latest, end, prompt = 0, 0, tuple[str, ...]()
+    for place, call in enumerate(calls):
+        if not call.given:
             continue
-        if threads and given[0].role == TOOL:  # the provider holds the conversation, and is sent only results
-            earlier = threads.pop()
-            given = (*earlier.given, *earlier.last.made, *given)
-        threads = [thread for thread in threads if not _continues(given, thread.given)]
-        threads.append(CallThread(call, given))
-    return threads
-
-
-def _continues(later: Turns, earlier: Turns) -> bool:
-    """A retry sends the same again. A handover to another agent changes the system prompt."""
-    if later == earlier:
-        return True
-    said, before = ([turn for turn in turns if turn.role != SYSTEM] for turns in (later, earlier))
-    return 0 < len(before) < len(said) and said[: len(before)] == before
+        if open_threads and call.given[0].role == TOOL:  # the provider holds the conversation so far
+            given, added = open_threads.pop(latest), (*calls[latest].made, *call.given)
+        else:
+            given, added, end, prompt = [], call.given, 0, ()
+        for turn in added:
+            if turn.role == SYSTEM:
+                prompt += (turn.text,)
+                continue
+            for continued in ending_at.pop(end, {}).values() if end else ():
+                open_threads.pop(continued, None)
+            step = (end, turn.role, turn.text, turn.tool, *map(str, turn.calls))
+            end = beginnings.setdefault(step, len(beginnings) + 1)
+        open_threads.pop(ending_at[end].get(prompt, place), None)
+        given += added
+        open_threads[place] = given
+        ending_at[end][prompt] = latest = place
+    return [CallThread(calls[place], tuple(given)) for place, given in open_threads.items()]

@@ -21,6 +21,7 @@ from shinpan.run_record import RunRecord
 from shinpan.trajectory import conversation_in, turns_of
 
 MAX_CASES = 10_000  # the worst are kept, so that the page opens quickly whatever the run's size
+_CASES_AT_ONCE = 100
 
 _READING_ORDER = [
     pl.col("criterion") != OVERALL,
@@ -95,10 +96,7 @@ def case_views(record: RunRecord, say: Words) -> list[CaseView]:
     named = (case.id for case in record.result.worst_cases if case.id in rest)
     ids = list(dict.fromkeys([*named, *rest.head(MAX_CASES)]))[:MAX_CASES]
 
-    def rows_by_id(table: pl.DataFrame) -> dict[str, list[TableRow]]:
-        return grouped(table.filter(pl.col("id").is_in(ids)).iter_rows(named=True), lambda row: row["id"])
-
-    values, judgments = rows_by_id(by_case), rows_by_id(record.judgments.sort(_READING_ORDER))
+    values, judgments = _rows_of_each(by_case, ids), _rows_of_each(record.judgments, ids, _READING_ORDER)
     cases = {case.id: case for case in record.cases}
     checks = (criterion.check for criterion in record.rules.criteria if criterion.check)
     columns = list(dict.fromkeys(column for check in checks for column in check.columns.values()))
@@ -110,13 +108,12 @@ def case_views(record: RunRecord, say: Words) -> list[CaseView]:
             for id in rate.cases:
                 kinds.setdefault(id, []).append((kind.name, system))
 
-    def view(case: Case) -> CaseView:
-        rows = judgments.get(case.id, [])
+    def view(case: Case, own_values: Sequence[TableRow], rows: Sequence[TableRow]) -> CaseView:
         outputs = [_output(system, output, system, 0, rows, say) for system, output in case.outputs.items()]
         return CaseView(
             id=case.id,
-            task=values[case.id][0]["task"],
-            values=[_value(row, failing, say) for row in values[case.id]],
+            task=own_values[0]["task"],
+            values=[_value(row, failing, say) for row in own_values],
             remarks=[_judgment_view(row, case, name_judges, say) for row in rows],
             start=first_words(case.input),
             input=case.input,
@@ -125,7 +122,19 @@ def case_views(record: RunRecord, say: Words) -> list[CaseView]:
             kinds=kinds.get(case.id, []),
         )
 
-    return [view(cases.get(id) or Case(id=id, input="", outputs={})) for id in ids]
+    shown = (cases.get(id) or Case(id=id, input="", outputs={}) for id in ids)
+    return list(map(view, shown, values, judgments))
+
+
+def _rows_of_each(
+    table: pl.DataFrame, ids: Sequence[str], order: Sequence[pl.Expr] = ()
+) -> Iterator[list[TableRow]]:
+    """Yield each case's rows. Only a few cases' are made at a time, since a dict takes much room."""
+    for start in range(0, len(ids), _CASES_AT_ONCE):
+        some = ids[start : start + _CASES_AT_ONCE]
+        part = table.filter(pl.col("id").is_in(some)).sort("id", *order, maintain_order=True)
+        by_id = grouped(part.iter_rows(named=True), lambda row: row["id"])
+        yield from (by_id.pop(id, []) for id in some)
 
 
 def _output(
