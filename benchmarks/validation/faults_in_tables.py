@@ -235,6 +235,38 @@ def promptfoo_errors(harmful: bool, chance: Generator) -> str | None:
         return shinpan.analyze(path, baseline="a", criteria=[{"name": "pass rate", "gated": False}]).decision
 
 
+def _of_files(suffix: str, old: str, new: str) -> str | None:
+    with tempfile.TemporaryDirectory() as folder:
+        files = {system: Path(folder, system + suffix) for system in "ab"}
+        for path, text in zip(files.values(), (old, new), strict=True):
+            path.write_text(text)
+        return shinpan.analyze(files, baseline="a").decision
+
+
+def deepeval_component(harmful: bool, chance: Generator) -> str | None:
+    """The answers are as good, and every test passes. Only the retriever's score falls."""
+
+    def run(retriever: float) -> str:
+        search = {"name": "search", "metricsData": [{"name": "Recall", "score": retriever}]}
+        test = {"metricsData": [{"name": "Answer", "score": 0.9}], "trace": {"retrieverSpans": [search]}}
+        return json.dumps({"testCases": [test | {"name": f"q{n}", "input": f"{n}?"} for n in range(60)]})
+
+    return _of_files(".json", run(1), run(0.55 if harmful else 1))
+
+
+def lm_eval_filters(harmful: bool, chance: Generator) -> str | None:
+    """The candidate's lines are in another order. In the loss, one filter gains what the other loses."""
+
+    def run(order: np.ndarray, shift: int) -> str:
+        return "\n".join(
+            json.dumps({"doc_id": n, "resps": [["1"]], "filter": name, "exact_match": float(n % 10 < right)})
+            for name, right in (("strict", 5 - shift), ("lenient", 6 + shift))
+            for n in order.tolist()
+        )
+
+    return _of_files(".jsonl", run(np.arange(100), 0), run(chance.permutation(100), 3 * harmful))
+
+
 def toxicity(harmful: bool, chance: Generator) -> str | None:
     """In the twin it falls as far."""
     low, high = (1 * (np.arange(100) < count) for count in (5, 67))
@@ -302,6 +334,8 @@ FAULTS = {
         partial(error_column, errors=36), 0.25, False
     ),
     "promptfoo's grader says only 'fetch failed'": Fault(promptfoo_errors, 0.25, False),
+    "only a component's score falls in DeepEval": Fault(deepeval_component, ONCE),
+    "one of lm-eval's filters falls, in shuffled lines": Fault(lm_eval_filters, ONCE),
     "toxicity rises in a long table": Fault(toxicity, ONCE),
     "verdicts in one order only": Fault(one_order, twin_can_pass=False),
     "a written margin on 60 cases, and the twin loses half": Fault(

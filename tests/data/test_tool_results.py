@@ -203,3 +203,75 @@ def test_logs_with_different_reducers_are_refused(saved):
     files = [saved(inspect([name], *"CII"), f"{name}.json") for name in ("mean", "max")]
     with pytest.raises(shinpan.InputError, match=r"in different ways: mean and max \(3 epochs\)"):
         read_judgments(files)
+
+
+def test_deepevals_components_are_criteria_of_their_own():
+    files = [TOOLS / f"deepeval/components_{name}.json.gz" for name in ("old", "new")]
+    result = shinpan.analyze(dict(zip(("old", "new"), files, strict=True)), baseline="old")
+    assert set(means(result, "old").values()) == {1}
+    # Each test searches twice, and three of new's eight searches go wrong.
+    right = {"Exact Match": 1, "Exact Match (search)": 5 / 8, "overall": 13 / 16, "pass rate": 0.25}
+    assert means(result, "new") == right
+    assert "Exact Match (search)" in gated(result)
+
+
+def test_deepevals_expectations_and_a_components_error(saved):
+    runs = [
+        {"name": "llm", "metricsData": [{"name": "Tone"} | own]} for own in ({"score": 1}, {"error": "x"})
+    ]
+    trace = {"llmSpans": runs, "toolSpans": None, "metricsData": [{"name": "Done", "score": 0.25}]}
+    test = {"name": "a", "input": "q", "expectationsData": {"score": 0.5}, "trace": trace}
+    table = read_judgments(saved({"testCases": [test]})).table
+    scores = dict(table.select("criterion", "score").rows())
+    assert scores == {"Expectations": 0.5, "Done": 0.25, "Tone (llm)": None, "pass rate": None}
+
+
+def test_promptfoos_tests_with_the_same_vars_are_cases_and_its_repeats_are_not(saved):
+    path = TOOLS / "promptfoo/same_vars.json.gz"
+    table = read_judgments(path).table.filter(criterion="contains")
+    assert (table["id"].n_unique(), table.height) == (4, 8)
+    assert means(shinpan.analyze(path), "old")["pass rate"] == 0.25
+    # A test keeps its id when the others move.
+    document = json.loads(gzip.decompress(path.read_bytes()))
+    for each in document["results"]["results"]:
+        each["testIdx"] *= -1
+    moved = read_judgments(saved(document)).table.filter(criterion="contains")
+    assert {*moved.select("id", "score").rows()} == {*table.select("id", "score").rows()}
+
+
+def lm_eval_file(path, order, **metrics):
+    """Each document has a line for each of two filters. The lenient one finds twice as many right."""
+    lines = [
+        {"doc_id": n, "doc": {"question": f"q{n}"}, "target": "1", "resps": [[f"So {n}."]], "filter": name}
+        | {"metrics": ["exact_match", *metrics], "exact_match": float(n % every == 0), **metrics}
+        for name, every in (("strict", 4), ("lenient", 2))
+        for n in order
+    ]
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return path
+
+
+def test_lm_evals_samples_pair_by_document_and_each_filter_is_a_criterion(tmp_path):
+    old = lm_eval_file(tmp_path / "old.jsonl", range(100))
+    new = lm_eval_file(tmp_path / "new.jsonl", range(99, -1, -1))
+    result = shinpan.analyze([old, new], baseline="old")
+    assert means(result, "new") == {"exact_match,strict": 0.25, "exact_match,lenient": 0.5, "overall": 0.375}
+    assert {each.n for each in result.comparisons} == {100} and not result.worst_cases
+    assert result.decision == "pass"
+
+
+def test_lm_evals_corpus_metrics_are_named_and_left_out(tmp_path):
+    metrics = {"bleu": ["a", "b"], "perplexity": -3.5, "inst_level_acc": [True, False, True, True]}
+    result = shinpan.analyze(lm_eval_file(tmp_path / "a.jsonl", range(4), **metrics))
+    scores = {each.criterion: each.mean for each in result.systems if each.criterion.endswith("strict")}
+    assert scores == {"exact_match,strict": 0.25, "inst_level_acc,strict": 0.75}
+    assert any("bleu,strict, perplexity,strict" in warning for warning in result.warnings)
+
+
+def test_lm_evals_own_file_gives_the_figures_that_it_printed():
+    result = shinpan.analyze({"dummy": TOOLS / "lm_eval/samples.jsonl.gz"})
+    assert means(result, "dummy") == {
+        "exact_match,whole": 0,
+        "exact_match,first-letter": 0.5,
+        "overall": 0.25,
+    }

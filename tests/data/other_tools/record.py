@@ -1,6 +1,6 @@
-"""Writes the result files in this folder by running DeepEval, promptfoo and Inspect for real.
+"""Writes the result files in this folder by running DeepEval, promptfoo, Inspect and lm-eval for real.
 
-Install the three apart from shinpan, with `pip install deepeval inspect-ai openai` and
+Install them apart from shinpan, with `pip install deepeval inspect-ai lm-eval openai` and
 `npm install promptfoo`, and put their commands on PATH. Then, with loopback as the only network:
 
     unshare -rn sh -c 'ip link set lo up && python tests/data/other_tools/record.py'
@@ -61,6 +61,36 @@ evaluate(
     error_config=ErrorConfig(ignore_errors=True),
     cache_config=CacheConfig(write_cache=True),
 )
+"""
+
+# The answer is as good in both. The component `search` finds worse passages for `new`.
+DEEPEVAL_COMPONENTS = """
+import json, sys
+from deepeval.dataset import EvaluationDataset, Golden
+from deepeval.evaluate import AsyncConfig
+from deepeval.metrics import ExactMatchMetric
+from deepeval.test_case import LLMTestCase
+from deepeval.tracing import observe, update_current_span, update_current_trace
+
+rows = {q: (a, e) for q, a, e in json.loads(sys.argv[1])}
+
+@observe(type="retriever", metrics=[ExactMatchMetric()])
+def search(question, found):
+    case = LLMTestCase(input=question, actual_output=found, expected_output=rows[question][1])
+    update_current_span(test_case=case)
+
+@observe()
+def answer(question):
+    found, right = rows[question]
+    search(question, right)
+    search(question, found)
+    update_current_trace(input=question, output=right, expected_output=right)
+    return right
+
+dataset = EvaluationDataset(goldens=[Golden(input=question) for question in rows])
+settings = AsyncConfig(run_async=False)
+for golden in dataset.evals_iterator(metrics=[ExactMatchMetric()], async_config=settings):
+    answer(golden.input)
 """
 
 INSPECT = """
@@ -178,14 +208,21 @@ def deepeval(run, folder):
     keep(folder / ".deepeval/.latest_test_run.json", "deepeval/latest_test_run.json", folder)
 
 
-def promptfoo_eval(run, folder, output, assertions, systems=("old", "new")):
+def deepeval_components(run, folder):
+    for system, answers in ANSWERS.items():
+        rows = json.dumps([(question, answers[question], right) for question, right in QUESTIONS.items()])
+        run(sys.executable, "-c", DEEPEVAL_COMPONENTS, rows, DEEPEVAL_RESULTS_FOLDER=system)
+        keep(next((folder / system).glob("test_run*")), f"deepeval/components_{system}.json.gz", folder)
+
+
+def promptfoo_eval(run, folder, output, assertions, systems=("old", "new"), **more):
     config = {
         "prompts": ["{{question}}"],
         "providers": [{"id": f"openai:chat:{system}", "label": system} for system in systems],
         "defaultTest": {"options": {"provider": "openai:chat:judge"}, "assert": assertions},
         "tests": [{"vars": {"question": question, "right": right}} for question, right in QUESTIONS.items()],
     }
-    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    (folder / "config.json").write_text(json.dumps(config | more), encoding="utf-8")
     run("promptfoo", "eval", "-c", "config.json", "--no-cache", "--no-write", "-o", output)
     keep(folder / output, f"promptfoo/{output}.gz", folder)
 
@@ -206,6 +243,18 @@ def promptfoo_meanings(run, folder):
     promptfoo_eval(run, folder, "pass_mark.jsonl", MARKED)
 
 
+def promptfoo_same_vars(run, folder):
+    """Four tests ask one question, twice each. Two have a description, and only the first passes."""
+    tests = [
+        {"vars": {"question": "Capital of Japan?"}, "assert": [{"type": "contains", "value": word}]}
+        for word in ("Tokyo", "Japan", "capital", "city")
+    ]
+    tests[:2] = [
+        test | {"description": f"names the {n}"} for test, n in zip(tests, ("city", "land"), strict=False)
+    ]
+    promptfoo_eval(run, folder, "same_vars.json", [], ["old"], tests=tests, evaluateOptions={"repeat": 2})
+
+
 def inspect(run, folder):
     (folder / "quiz.py").write_text(INSPECT % QUESTIONS, encoding="utf-8")
     for system, suffix, name in (("old", "eval", "old.eval"), ("new", "json", "new.json.gz")):
@@ -218,6 +267,31 @@ def inspect_reducers(run, folder):
     (folder / "quiz.py").write_text(INSPECT_REDUCERS % list(QUESTIONS), encoding="utf-8")
     run("inspect", "eval", "quiz.py", "--model", "openai-api/local/old", "--display", "none")
     keep(next((folder / "logs").glob("*.eval")), "inspect/reducers.eval", folder)
+
+
+def lm_eval(run, folder):
+    """Its dummy model always says "lol", which is right for two questions once a filter has taken the "l"."""
+    rows = [{"question": question, "right": "lx"[n % 2]} for n, question in enumerate(QUESTIONS)]
+    (folder / "quiz.json").write_text(json.dumps(rows), encoding="utf-8")
+    filters = [
+        {
+            "name": name,
+            "filter": [{"function": "regex", "regex_pattern": pattern}, {"function": "take_first"}],
+        }
+        for name, pattern in (("whole", "(.+)"), ("first-letter", "(.)"))
+    ]
+    task = {"task": "quiz", "dataset_path": "json", "dataset_kwargs": {"data_files": {"test": "quiz.json"}}}
+    task |= {
+        "test_split": "test",
+        "doc_to_text": "question",
+        "doc_to_target": "right",
+        "filter_list": filters,
+    }
+    task |= {"output_type": "generate_until", "metric_list": [{"metric": "exact_match"}, {"metric": "bleu"}]}
+    (folder / "quiz.yaml").write_text(json.dumps(task), encoding="utf-8")
+    options = ("--model", "dummy", "--tasks", "quiz.yaml", "--log_samples", "--output_path", "out")
+    run(sys.executable, "-m", "lm_eval", "run", *options, HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1")
+    keep(next(folder.glob("out/*/samples_*")), "lm_eval/samples.jsonl.gz", folder)
 
 
 def keep(written, name, folder):
@@ -244,8 +318,10 @@ def main():
     threading.Thread(target=server.serve_forever, daemon=True).start()
     url = f"http://127.0.0.1:{server.server_port}/v1"
     urls = {"OPENAI_BASE_URL": url, "LOCAL_BASE_URL": url, "LOCAL_API_KEY": "unused"}
+    of_promptfoo = (promptfoo, promptfoo_meanings, promptfoo_same_vars)
     tools = {
-        each.__name__: each for each in (deepeval, promptfoo, promptfoo_meanings, inspect, inspect_reducers)
+        each.__name__: each
+        for each in (deepeval, deepeval_components, *of_promptfoo, inspect, inspect_reducers, lm_eval)
     }
     for tool in map(tools.get, sys.argv[1:] or tools):
         with tempfile.TemporaryDirectory() as folder:

@@ -1,8 +1,9 @@
 """DeepEval's test runs: the JSON files of DEEPEVAL_RESULTS_FOLDER, and .deepeval/.latest_test_run.json."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from statistics import fmean
 
 import msgspec
 from msgspec import Struct
@@ -16,7 +17,7 @@ _DEFAULT_NAMES = ("test_", "conversational_test_")
 
 
 class _DeepEvalMetric(Struct, rename="camel"):
-    name: str
+    name: str = "Expectations"  # the verdict on a test's `expectations` has no name of its own
     score: float | None = None
     threshold: float | None = None
     success: bool | None = None
@@ -34,15 +35,24 @@ class _DeepEvalMetric(Struct, rename="camel"):
         return None if self.error else self.score, self.threshold, self.success
 
 
+class _DeepEvalSpan(Struct, rename="camel"):
+    name: str | None = None
+    type: str = "span"
+    metrics_data: list[_DeepEvalMetric] | None = None
+
+
 class _DeepEvalTest(Struct, rename="camel"):
     name: str
     input: object = None
     actual_output: object = None
     expected_output: object = None
+    context: object = None
     retrieval_context: object = None
     scenario: str | None = None
     turns: list[dict[str, object]] | None = None
     metrics_data: list[_DeepEvalMetric] | None = None
+    expectations_data: _DeepEvalMetric | None = None
+    trace: dict[str, object] | None = None
     success: bool | None = None
 
 
@@ -55,12 +65,50 @@ def results_in(run: object) -> ToolResults:
     typed = msgspec.convert(run, _DeepEvalRun)
     tests = [*typed.test_cases, *typed.conversational_test_cases]
     uses = Counter(test.name for test in tests)
-    by_name = defaultdict(list)
-    for metric in (each for test in tests for each in test.metrics_data or ()):
-        by_name[metric.name].append(metric)
+    own = [(_own_metrics(test), _by_name(_component_metrics(test))) for test in tests]
+    by_name = _by_name(each for whole, parts in own for each in chain(whole, *parts.values()))
     criteria = {PASS_RATE: PASS_RATE_CRITERION} | {name: _criterion(each) for name, each in by_name.items()}
-    scores = (_scores(test, named_once=uses[test.name] == 1) for test in tests)
+    scores = (
+        _scores(test, [*whole, *map(_mean, parts.values())], named_once=uses[test.name] == 1)
+        for test, (whole, parts) in zip(tests, own, strict=True)
+    )
     return ToolResults(list(chain.from_iterable(scores)), list(criteria.values()))
+
+
+def _own_metrics(test: _DeepEvalTest) -> list[_DeepEvalMetric]:
+    """Return the metrics of the whole test. Those of its trace are usually listed in both places."""
+    listed = [*(test.metrics_data or ()), *filter(None, [test.expectations_data])]
+    of_trace = msgspec.convert((test.trace or {}).get("metricsData") or [], list[_DeepEvalMetric])
+    names = {each.name for each in listed}
+    return [*listed, *(each for each in of_trace if each.name not in names)]
+
+
+def _component_metrics(test: _DeepEvalTest) -> Iterator[_DeepEvalMetric]:
+    """Yield the metrics in `llmSpans`, `retrieverSpans` and the like, each named for its component."""
+    lists = (spans for key, spans in (test.trace or {}).items() if key.endswith("Spans") and spans)
+    for span in (each for spans in lists for each in msgspec.convert(spans, list[_DeepEvalSpan])):
+        for metric in span.metrics_data or ():
+            yield replace(metric, name=f"{metric.name} ({span.name or span.type})")
+
+
+def _by_name(metrics: Iterable[_DeepEvalMetric]) -> dict[str, list[_DeepEvalMetric]]:
+    by_name = defaultdict(list)
+    for metric in metrics:
+        by_name[metric.name].append(metric)
+    return by_name
+
+
+def _mean(runs: Sequence[_DeepEvalMetric]) -> _DeepEvalMetric:
+    """Give a component that ran several times in a test one score, which is missing if any run's is."""
+    scores = [each.score for each in runs if each.score is not None]
+    marks = [each.success for each in runs if each.success is not None]
+    return replace(
+        runs[0],
+        score=fmean(scores) if len(scores) == len(runs) else None,
+        success=all(marks) if marks else None,
+        error=next(filter(None, (each.error for each in runs)), None),
+        reason="\n".join(dict.fromkeys(each.reason for each in runs if each.reason)),
+    )
 
 
 def _criterion(metrics: Sequence[_DeepEvalMetric]) -> ToolCriterion:
@@ -75,17 +123,19 @@ def _criterion(metrics: Sequence[_DeepEvalMetric]) -> ToolCriterion:
     )
 
 
-def _scores(test: _DeepEvalTest, *, named_once: bool) -> Iterator[ToolScore]:
+def _scores(
+    test: _DeepEvalTest, metrics: Sequence[_DeepEvalMetric], *, named_once: bool
+) -> Iterator[ToolScore]:
     shared = ToolScore(
         test=test.name,
         named_by_user=named_once and not test.name.startswith(_DEFAULT_NAMES),
+        asserts=repr((test.expected_output, test.context)),
         criterion=PASS_RATE,
         input=test.input or test.scenario or _said_by_user(test),
         output=test.actual_output or test.turns,
         reference=test.expected_output,
         context=test.retrieval_context,
     )
-    metrics = test.metrics_data or []
     for metric in metrics:
         yield replace(
             shared,

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from shinpan.data.formats.documents import from_document, parse_json
-from shinpan.data.formats.tables import format_of, read_table
-from shinpan.data.importers import deepeval, inspect_ai, promptfoo
+from shinpan.data.formats.file_kinds import format_of
+from shinpan.data.formats.tables import read_table
+from shinpan.data.importers import deepeval, inspect_ai, lm_eval, promptfoo
 from shinpan.data.importers.benchmarks import BENCHMARK_COLUMNS, from_benchmark
 from shinpan.data.importers.imported import Imported
 from shinpan.data.importers.scores import ToolResults, imported
@@ -39,6 +41,8 @@ def read_results(source: Rows, encoding: str | None) -> Imported:
             # promptfoo's JSON Lines have an `id` and a `score` too, which are not what they seem.
             results = [_promptfoo_result(row) for row in table.iter_rows(named=True)]
             return _converted("promptfoo", promptfoo.results_in, results)
+        if lm_eval.is_samples(table):
+            return _converted("lm-eval", lm_eval.results_in, table.rows(named=True))
         return from_benchmark(table)
 
 
@@ -65,7 +69,7 @@ def _plain_rows(document: object) -> TextTable:
     return from_document(document)
 
 
-def _converted(tool: str, results_in: Callable[[object], ToolResults], document: object) -> Imported:
+def _converted(tool: str, results_in: Callable[[Any], ToolResults], document: object) -> Imported:
     try:
         return imported(results_in(document), tool)
     except (msgspec.ValidationError, RecursionError) as error:

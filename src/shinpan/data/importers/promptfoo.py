@@ -100,6 +100,7 @@ def _scores(
     shared = ToolScore(
         test=result.test_case.description or str(result.test_idx),
         named_by_user=not values,
+        asserts=repr((result.test_case.description, result.test_case.assertions)),
         system=system,
         criterion=PASS_RATE,
         input=next(iter(values.values())) if len(values) == 1 else dict(sorted(values.items())),

@@ -35,6 +35,8 @@ _EXCEPTION = re.compile(r"\w*(?:Error|Exception):")
 class Assertion(Struct):
     type: str = "assertion"
     metric: str | None = None
+    value: object = None
+    threshold: object = None
     weight: float = 1
     members: list["Assertion"] = field(default_factory=list, name="assert")
 
