@@ -100,3 +100,33 @@ def test_an_agent_that_is_yet_to_be_run_gets_its_check_too():
     Path("app.py").write_text("def answer(case): ...")
     _, criteria, _ = suite_for([{"input": "Pay it.", "expected_tools": ["pay"]}], "--python", "app.py:answer")
     assert criteria["tool_calls"].max_failures is None
+
+
+def numbered(header, numbers):
+    return [
+        {header: id, "質問": f"{n} 番の件はいつですか", "回答": f"{n} 日です。"}
+        for n, id in enumerate(numbers)
+    ]
+
+
+@pytest.mark.parametrize(
+    "header", ["受付No.", "受付Ｎｏ", "問い合わせ番号", "案件ID", "№", "#", "Ticket ID", "caseId"]
+)
+def test_a_column_that_numbers_the_cases_is_their_id(header):
+    suite, _, said = suite_for(numbered(header, ["R-1", "R-2", "R-3"]))
+    assert suite.columns == {"id": header} and f"id: the column '{header}'" in said
+
+
+def test_a_number_that_repeats_or_names_a_person_is_no_id():
+    suite, _, said = suite_for(numbered("受付No.", "112"))
+    assert not suite.columns and "not the id: '受付No.'" in said
+    assert not suite_for(numbered("電話番号", "123"), "--force")[0].columns
+
+
+@pytest.mark.parametrize(("numbers", "columns"), [("123", {"id": "受付No."}), ("321", {}), ("456", {})])
+def test_two_files_share_an_id_only_if_it_names_the_same_cases(numbers, columns):
+    for name, own in (("old", "123"), ("new", numbers)):
+        Path(f"{name}.json").write_text(json.dumps(numbered("受付No.", own)))
+    assert shinpan_command("init", "old.json", "new.json").code == 0
+    suite = load_suite("suite.yaml")
+    assert (suite.columns, suite.paired) == (columns, True)

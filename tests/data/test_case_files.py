@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,6 +16,7 @@ from shinpan.data.formats.tables import read_table
 from shinpan.data.labels.label_column import labels_in_suite
 from shinpan.data.labels.rater_view import passages_fingerprint
 from shinpan.pipeline.resolve.loading import load_suite
+from shinpan.reports.table_export import write_table
 from shinpan.suite.keys import CaseSource
 from tests.support.command import shinpan_command
 from tests.support.methods import texts_of
@@ -189,3 +191,51 @@ def test_two_weeks_of_logs_reach_a_decision_in_two_commands(judge_server):
     assert (suite.paired, suite.baseline) == (False, "last_week")
     result = json.loads(shinpan_command("run", "suite.yaml", "--json").out)
     assert result["comparisons"] and not result["missing"]
+
+
+ROWS = [{"id": "a", "input": "何時？", "output": "9時。"}, {"id": "b", "input": "Where?", "output": "Here."}]
+CONTENTS = {
+    "a list": json.dumps(ROWS).encode(),
+    "an indented list in UTF-16": json.dumps(ROWS, indent=1, ensure_ascii=False).encode("utf-16"),
+    "a list under a key": json.dumps({"cases": ROWS}, indent=1).encode(),
+    "gzipped lines": gzip.compress("\r\n".join(map(json.dumps, ROWS)).encode("utf-8-sig")),
+    "indented objects": "\n".join(json.dumps(row, indent=1) for row in ROWS).encode(),
+    "CSV": "id,input,output\na,何時？,9時。\nb,Where?,Here.".encode(),
+    ".xlsx": None,
+    ".parquet": None,
+}
+
+
+@pytest.mark.parametrize("content", CONTENTS)
+def test_a_file_is_read_by_its_content_whatever_its_suffix(content):
+    if not CONTENTS[content]:
+        write_table(pl.DataFrame(ROWS), Path(f"own{content}"))
+    for suffix in ("json", "jsonl", "csv", "xlsx", "xls"):
+        Path(f"cases.{suffix}").write_bytes(CONTENTS[content] or Path(f"own{content}").read_bytes())
+        assert seen(f"cases.{suffix}") == seen(ROWS)
+
+
+def test_an_old_workbook_is_named():
+    Path("cases.xlsx").write_bytes(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600))
+    with pytest.raises(InputError, match="old Excel workbook"):
+        read("cases.xlsx")
+
+
+def with_ids(ids):
+    return [{"ID": id, "input": f"Question {n}?", "output": "Yes."} for n, id in enumerate(ids)]
+
+
+@pytest.mark.parametrize("ids", ["AAB", "AABBCDEFGHIJ"])
+def test_an_id_that_cases_share_is_their_group(ids):
+    result = read(with_ids(ids))
+    assert len({case.id for case in result.cases}) == len(ids)
+    assert "".join(case.group for case in result.cases) == ids
+    assert any("the same `ID`" in warning.en for warning in result.warnings)
+
+
+def test_an_id_that_repeats_by_a_slip_or_for_each_system_is_an_error():
+    by_model = [row | {"model": "xy"[n % 2]} for n, row in enumerate(with_ids("AABB"))]
+    for rows in (with_ids("AABCDE"), by_model, with_ids("AB") * 2):
+        with pytest.raises(InputError, match="the same id"):
+            read(rows)
+    assert len(read(with_ids("AABCDE"), columns={"group": "ID"}).cases) == 6

@@ -119,3 +119,16 @@ def test_the_same_words_are_empty_in_a_score_a_measure_and_must_pass():
     rows = [{"id": n} | row for n, row in enumerate([{"score": 4, "latency": 2}, *cells])]
     result = shinpan.analyze(rows, measures={"latency": {}})
     assert [each.cause for each in result.missing] == ["not_recorded"] and result.measures[0].mean == 2
+
+
+@pytest.mark.parametrize(
+    "header", ["MEASURE_LATENCY", "Measure Latency", "measure-Latency", "Ｌａｔｅｎｃｙ"]
+)
+def test_a_measures_header_matches_in_any_case_and_spacing(header):
+    rows = [
+        {"id": n, "system": system, "score": 4, header: seconds}
+        for n in range(3)
+        for system, seconds in (("old", 1.5), ("new", 3))
+    ]
+    result = shinpan.analyze(rows, baseline="old", scale=(1, 5), measures={"latency": {}})
+    assert {each.system: each.mean for each in result.measures} == {"old": 1.5, "new": 3}

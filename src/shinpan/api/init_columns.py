@@ -59,6 +59,8 @@ def column_lines(source: GuessedSource, also_used: Collection[str] = ()) -> Iter
             yield f"  {field}: the column '{column}'"
     for column, holds in source.guess.refused.items():
         yield f"  not an output: '{column}', which holds {holds}"
+    for column in source.guess.no_ids:
+        yield f"  not the id: '{column}', which does not name each case once. The input does instead"
     unused = unused_columns(source, also_used)
     for each in unused[:_MOST_UNUSED]:
         how = f"`{each.field}: {each.name}`" if each.field else "it as `reference`, `context` or `guide`"

@@ -20,7 +20,7 @@ from shinpan.data.cases.paths import is_path
 from shinpan.data.cases.questions import QUESTIONS, Questions, named_questions
 from shinpan.data.recorded.judgment_files import file_names
 from shinpan.data.table_errors import errors_located_in
-from shinpan.data.text_table import ROW, headers
+from shinpan.data.text_table import ROW, TextTable, headers
 from shinpan.errors import InputError
 from shinpan.sources import Rows
 from shinpan.suite.keys import CaseSource
@@ -70,6 +70,11 @@ def guessed_source(data: Sequence[Rows], choices: InitOptions, folder: Path) -> 
     if len(data) > 1 or head.shape == TRACES:
         guess = replace(guess, columns={key: name for key, name in guess.columns.items() if key != "system"})
     input_column = guess.columns.get("input") or next(iter(filled_columns(head.table, "input")), "input")
+    if len(data) > 1 and not filled_columns(head.table, "id") and (id := guess.columns.get("id")):
+        heads = [_head(file, probe, None).table for file in data]
+        if not _name_the_same_cases(heads, id, input_column):
+            columns = {key: name for key, name in guess.columns.items() if key != "id"}
+            guess = replace(guess, columns=columns, no_ids=[id])
     systems = guess.systems | system_entries(choices.to_run, input_column, folder)
     keys = {"columns": guess.columns, "systems": systems}
     return GuessedSource(
@@ -97,6 +102,16 @@ def checked_source(keys: Mapping[str, Any]) -> CheckedSource:
         _rows(files, keys["data"]) if read.left_out else keys["data"],
         not any(poor_overlaps(by_input)),
     )
+
+
+def _name_the_same_cases(tables: Sequence[TextTable], id: str, input: str) -> bool:
+    """Each file may count its rows from 1, or give each request an id of its own."""
+    if not all({id, input} <= {*each.columns} and not each[id].has_nulls() for each in tables):
+        return False
+    pairs = pl.concat(each[[id, input]] for each in tables).unique()
+    most_repeats = max(each.height - each[input].n_unique() for each in tables)
+    is_once = all(each[id].is_unique().all() for each in tables)
+    return is_once and pairs.height == pairs[id].n_unique() <= pairs[input].n_unique() + most_repeats
 
 
 def _rows(files: Sequence[CaseFile], data: Any) -> Any:

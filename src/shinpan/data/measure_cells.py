@@ -8,6 +8,7 @@ from shinpan.data.column_names import find_column
 from shinpan.data.empty_cells import EMPTY_WORDS
 from shinpan.data.table_errors import refuse
 from shinpan.data.text_table import FILE, ROW, TextTable
+from shinpan.judgments import MEASURE
 
 _THOUSANDS = r"^[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
 _POINTS_AS_THOUSANDS = r"^[1-9]\d{0,2}(\.\d{3})+(,\d+)?$"
@@ -17,8 +18,9 @@ _HAS_COMMA = _CELL.str.contains(",", literal=True)
 
 
 def measure_column(columns: Sequence[str], measure: str, system: str, *, shared: bool) -> str | None:
-    """`NAME_SYSTEM`, or else `NAME`, unless the row is `shared` by several systems."""
+    """Find `NAME_SYSTEM`, or else `NAME` unless the row is `shared`. Either may start with `measure_`."""
     names = [f"{measure}_{system}", f"{system}_{measure}", *([] if shared else [measure])]
+    names = [*(MEASURE + name for name in names), *names]
     return next(filter(None, (find_column(columns, name) for name in names)), None)
 
 

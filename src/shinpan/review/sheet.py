@@ -7,8 +7,9 @@ from pathlib import Path
 import polars as pl
 from msgspec.structs import replace
 
+from shinpan.data.formats.file_kinds import DELIMITED, format_of
 from shinpan.data.formats.size_limits import MAX_FILE_BYTES
-from shinpan.data.formats.tables import DELIMITED, format_of, read_table
+from shinpan.data.formats.tables import read_table
 from shinpan.data.recorded.judgment_files import unescaped
 from shinpan.data.table_errors import errors_located_in
 from shinpan.data.text_table import ROW

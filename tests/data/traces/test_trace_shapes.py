@@ -4,10 +4,13 @@ import json
 
 import pytest
 
+from shinpan import InputError
+from shinpan.data.cases.case_reader import cases_of
 from shinpan.data.sampling import sample_rank
 from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import FAULT
 from shinpan.data.traces import is_trace_record, trace_rows
+from shinpan.suite.keys import CaseSource
 
 QUESTION, ANSWER = "Can I return it?", "Yes."
 
@@ -255,3 +258,81 @@ CASE = {"id": "1", "input": QUESTION, "output": ANSWER}
 )
 def test_a_case_file_is_never_taken_for_traces(record):
     assert not is_trace_record(record)
+
+
+TAGS = {
+    "gen_ai.operation.name": "chat",
+    "gen_ai.input.messages": json.dumps([said("user", QUESTION)]),
+    "gen_ai.output.messages": json.dumps([said("assistant", ANSWER)]),
+}
+MICROSECONDS = 1_700_000_000_000_000
+OTLP_SPAN = {
+    "traceId": "q6urq6urq6urq6urq6urqw==",
+    "spanId": "ERERERERERE=",
+    "startTimeUnixNano": f"{MICROSECONDS}000",
+    "endTimeUnixNano": f"{MICROSECONDS + 1_500_000}000",
+    "attributes": [{"key": key, "value": {"stringValue": value}} for key, value in TAGS.items()],
+}
+JAEGER_SPAN = {
+    "traceID": "ab" * 16,
+    "spanID": "1",
+    "operationName": "",
+    "startTime": MICROSECONDS,
+    "duration": 1_500_000,
+    "tags": [{"key": key, "type": "string", "value": value} for key, value in TAGS.items()],
+}
+JAEGER = {"traceID": "ab" * 16, "spans": [JAEGER_SPAN], "processes": {}, "warnings": None}
+ZIPKIN = {"traceId": "ab" * 16, "id": "1", "timestamp": MICROSECONDS, "duration": 1_500_000}
+ZIPKIN |= {"localEndpoint": {"serviceName": "shop"}, "tags": TAGS}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"batches": [{"instrumentationLibrarySpans": [{"spans": [OTLP_SPAN]}]}]},
+        {"batches": [{"scopeSpans": [{"spans": [OTLP_SPAN]}]}]},
+        {"trace": {"resourceSpans": [{"scopeSpans": [{"spans": [OTLP_SPAN]}]}]}, "metrics": {}},
+        {"result": {"resourceSpans": [{"scopeSpans": [{"spans": [OTLP_SPAN]}]}]}},
+        *(JAEGER, {"data": [JAEGER], "total": 0, "errors": None}, [ZIPKIN], [[ZIPKIN]]),
+    ],
+)
+def test_tempos_jaegers_and_zipkins_files(record, tmp_path):
+    assert read(record).rows == [{"id": "ab" * 16, "input": QUESTION, "output": ANSWER, "latency": 1.5}]
+    (tmp_path / "t.json").write_text(json.dumps(record, indent=1))
+    assert [case.input for case in cases_of(CaseSource(data=tmp_path / "t.json")).cases] == [QUESTION]
+
+
+def test_jaegers_and_zipkins_errors_are_failures():
+    root = JAEGER_SPAN | {"spanID": "2", "tags": [{"key": "error", "type": "bool", "value": True}]}
+    inner = JAEGER_SPAN | {"references": [{"refType": "CHILD_OF", "spanID": "2"}]}
+    for spans in ([root, inner], [ZIPKIN | {"id": "2", "tags": {"error": ""}}, ZIPKIN | {"parentId": "2"}]):
+        assert [row.get(FAULT) for row in read(call(2), *spans).rows] == [None, "error"]
+
+
+RUN = {"id": "r", "trace_id": "r", "run_type": "chain", "inputs": {"q": QUESTION}, "outputs": {"a": ANSWER}}
+MLFLOW_SPAN = {"trace_id": "t", "span_id": "s", "attributes": {"mlflow.traceRequestId": '"tr-1"'}}
+
+
+@pytest.mark.parametrize(
+    ("record", "named"),
+    [
+        ({"info": {}, "data": {"spans": [MLFLOW_SPAN]}}, "MLflow"),
+        ([MLFLOW_SPAN | {"context": {"trace_id": "t", "span_id": "s"}}], "MLflow"),
+        ([{"trace_id": "t", "request": QUESTION, "response": ANSWER, "spans": []}], "MLflow"),
+        *(([RUN], "LangSmith"), ({"runs": [RUN], "cursors": {}}, "LangSmith")),
+        (
+            [{"trace_id": "t", "span_id": "s", "parent_id": None, "meta": {}}],
+            "spans in a format of their own",
+        ),
+    ],
+)
+@pytest.mark.parametrize("suffix", ["json", "jsonl"])
+def test_other_tools_traces_are_refused_by_name(record, named, suffix, tmp_path):
+    (path := tmp_path / f"t.{suffix}").write_text(json.dumps(record))
+    with pytest.raises(InputError, match=f"{named}.* `file` exporter"):
+        cases_of(CaseSource(data=path))
+
+
+def test_runs_whose_columns_the_suite_names_are_a_table():
+    (case,) = cases_of(CaseSource(data=[RUN], columns={"input": "inputs.q", "output": "outputs.a"})).cases
+    assert (case.input, case.outputs["output"].text) == (QUESTION, ANSWER)

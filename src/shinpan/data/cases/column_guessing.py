@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from shinpan.data.cases.cell_kinds import MODEL_NAME, is_prose, is_text, why_no_output
 from shinpan.data.cases.fields import FIELDS, OPEN, filled_columns
@@ -12,7 +12,7 @@ from shinpan.data.column_names import ALIASES, require_column
 from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import TextTable, headers
 from shinpan.suite.keys import CaseField
-from shinpan.text import fold
+from shinpan.text import fold, words_of
 
 _OUTPUT_NAMES = (
     "output",
@@ -42,6 +42,12 @@ _LIKELY_FIELDS = {
     "reference": f"{_REFERENCE.pattern}|truth|ideal|correct|solution|{_OUTPUT_WORDS}|正答",
 }
 _EARLIER_WORDS = rf"{_OLD_WORDS.replace('current|', '')}|last|prev|yesterday|先週|先月|前週|前回"
+_ID_ENDINGS = re.compile(r"(?:(?<![a-z])(?:id|no|num|number|key)|[#]|番号|連番|項番|通番|ナンバー|コード)$")
+# Ids are printed in reports and comments, so none is taken that names a person. Conversations are groups.
+_NO_CASE_IDS = re.compile(
+    "phone|tel|fax|card|account|user|customer|member|zip|post|api|conversation|session|thread|"
+    "電話|携帯|郵便|口座|カード|会員|顧客|社員|個人|ユーザ|マイナ|会話|セッション|スレッド"
+)
 _MOST_CANDIDATES = 12
 # Columns that a check or a template reads, and that are no field of a case.
 _OTHER_USES = {
@@ -61,6 +67,7 @@ class Guess:
     systems: dict[str, str] = field(default_factory=dict)
     open: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by field, the candidates
     refused: Mapping[str, str] = field(default_factory=dict)  # named like outputs; what each holds instead
+    no_ids: Sequence[str] = ()  # named like ids, though their values do not name each case once
 
 
 def guess_columns(
@@ -75,7 +82,7 @@ def guess_columns(
 
     With systems `to_run`, no column is guessed to be an output.
     """
-    names = [name for name in headers(table) if not name.startswith("#")]
+    names = [name for name in headers(table) if name == "#" or not name.startswith("#")]
     outputs = [require_column(names, name, "--output") for name in outputs]
     columns = {"input": require_column(names, input, "--input")} if input else {}
     named = {*outputs, *columns.values()}
@@ -95,6 +102,8 @@ def guess_columns(
     )
     taken = {name for found in usual.values() for name in found}
     taken |= {*other_uses(names).values(), *filter(_OF_ONE_SYSTEM.search, names)}
+    numbers = [name for name in names if name in free and name not in taken and _looks_like_id(name)]
+    taken |= set(numbers)
     texts = [name for name in free if name not in taken and is_text(table[name])]
     references = [name for name in texts if _REFERENCE.search(fold(name)) and is_prose(table[name])]
     if (answers := [name for name in references if "context" not in fold(name)]) and usual.get(
@@ -110,13 +119,32 @@ def guess_columns(
     if not inputs:
         raise TableError(f"no column holds text for an input. Name one with --input. {_available(names)}")
     if to_run or len(outputs) > 1:
-        return Guess(columns, _system_names(outputs), guess.open)
-    if outputs or "output" in implied:
-        return _with_one_output(table, guess, outputs[0] if outputs else "output", free)
-    others = [name for name in names if name in texts and name != columns.get("input")]
-    return _with_guessed_outputs(
-        table, guess, others, free, inputs_vary=inputs[0] not in table or table[inputs[0]].n_unique() > 1
-    )
+        guess = Guess(columns, _system_names(outputs), guess.open)
+    elif outputs or "output" in implied:
+        guess = _with_one_output(table, guess, outputs[0] if outputs else "output", free)
+    else:
+        others = [name for name in names if name in texts and name != columns.get("input")]
+        inputs_vary = inputs[0] not in table or table[inputs[0]].n_unique() > 1
+        guess = _with_guessed_outputs(table, guess, others, free, inputs_vary=inputs_vary)
+    return guess if usual.get("id", True) else _with_id(table, guess, numbers, inputs[0])
+
+
+def _looks_like_id(column: str) -> bool:
+    """Is it named like 受付No., 問い合わせ番号 or ticket_id?"""
+    name = " ".join(words_of(column)) or fold(column)
+    return bool(_ID_ENDINGS.search(name)) and not _NO_CASE_IDS.search(name)
+
+
+def _with_id(table: TextTable, guess: Guess, candidates: Sequence[str], input: str) -> Guess:
+    """Take the first column that names each case once. In a long table, the systems must share its values."""
+    runs = [guess.columns["system"]] if "system" in guess.columns else filled_columns(table, "system")
+    runs += filled_columns(table, "trial")
+    cases = table[input].n_unique() if input in table else 0
+    for name in candidates:
+        is_once = not (table[name].has_nulls() or table[[name, *runs]].is_duplicated().any())
+        if is_once and (not runs or table[name].n_unique() == cases == table[[name, input]].n_unique()):
+            return replace(guess, columns={"id": name} | guess.columns)
+    return replace(guess, no_ids=candidates)
 
 
 def _with_guessed_outputs(

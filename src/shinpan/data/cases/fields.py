@@ -5,6 +5,7 @@ from typing import get_args
 
 import polars as pl
 
+from shinpan.data.cases.made_ids import is_shared_by_cases
 from shinpan.data.column_names import field_columns, require_column
 from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import TextTable, headers
@@ -40,6 +41,8 @@ def case_fields(
             case _ if field not in ("id", "system"):
                 empty = field_columns([name for name in columns if name not in used], field)
                 found |= {field: empty[0]} if empty else {}
+    if "id" not in named and is_shared_by_cases(table, found):
+        found.setdefault("group", found.pop("id"))
     return found
 
 

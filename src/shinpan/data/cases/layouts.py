@@ -82,6 +82,11 @@ def entries_of(
         if not has_values(table, name)
     ]
     if "id" not in found:
+        warnings += [
+            message("cases.shared_id", file=file, column=name)
+            for name in filled_columns(table, "id")
+            if name == found.get("group") and "group" not in source.columns
+        ]
         ids = made_ids(table.with_columns(faults), keyed, wide, input_hash)
         _refuse_an_unnamed_system(
             None if system or wide or inputs_only else unnamed_system_column(table, found, ids)
@@ -277,5 +282,6 @@ def _refuse_duplicates(entries: Entries, found: Mapping[str, str]) -> None:
         entries,
         ["id", "system", "trial"],
         f"row {{first}} has {same}. Give each case its own id. If a column says which system wrote the row, "
-        "name it in the suite, as in `columns: {{system: model}}`.",
+        "name it in the suite, as in `columns: {{system: model}}`. If cases are meant to share an id, "
+        "name its column as `group` there.",
     )

@@ -21,6 +21,26 @@ def has_usable_id(table: TextTable, found: Mapping[str, str], *, is_named: bool)
     return not (table[found["id"]].has_nulls() or key.is_duplicated().any())
 
 
+def is_shared_by_cases(table: TextTable, found: Mapping[str, str]) -> bool:
+    """Is the id column that of something which cases share, such as a passage or a ticket?
+
+    One id that comes again in a file of many is more likely a slip, and stays an error.
+    """
+    if not {"id", "input"} <= found.keys() or fold(found["id"]) == "name":
+        return False
+    key = list(dict.fromkeys(found[field] for field in ("id", "system", "trial") if field in found))
+    again = table.filter(table[key].is_duplicated() & table[found["id"]].is_not_null())
+    if again.is_empty():
+        return False
+    free = (name for name in headers(table) if name not in found.values() and SYSTEM_WORDS.search(fold(name)))
+    if any(not again[[*key, name]].is_duplicated().any() for name in free):
+        return False  # the rows are several systems' answers to one case
+    inputs = pl.selectors.by_name(found["input"]).n_unique().over(pl.selectors.by_name(key))
+    shared = again.filter(inputs > 1)[found["id"]]
+    is_most = table.height / 2 < len(shared) < table.height
+    return shared.n_unique() > 1 or is_most or found.get("group") == found["id"]
+
+
 def made_ids(
     table: TextTable, found: Mapping[str, str], outputs: Mapping[str, str], input_hash: Callable[[str], str]
 ) -> pl.DataFrame:

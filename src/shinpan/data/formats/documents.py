@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -15,6 +16,7 @@ from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import ROW, TextTable
 from shinpan.nested_cells import MAX_DEPTH
 
+_OBJECT = re.compile(r"\s*(?=\{)")
 _SCALAR = r'(?:"(?:[^"\\\n]|\\.)*"|[\w.+-]+)'
 
 
@@ -65,6 +67,21 @@ def _flat_keys(batch: bytes) -> list[str]:
         return []
     member = f'"(?:{"|".join(keys)})": ?{_SCALAR}'
     return keys if full_match(batch, rf"(?:\{{{member}(?:, ?{member})*\}}\r?(?:\n|$))*") else []
+
+
+def parse_documents(content: bytes) -> object:
+    """Parse JSON. Several objects in a row, as `jq` and console exporters print them, become a list."""
+    try:
+        return parse_json(content)
+    except TableError:
+        text, decoder, place, documents = content.decode(), json.JSONDecoder(), 0, []
+        with suppress(ValueError, RecursionError):
+            while start := _OBJECT.match(text, place):
+                document, place = decoder.raw_decode(text, start.end())
+                documents.append(document)
+        if text[place:].strip() or not documents:
+            raise
+        return documents
 
 
 def parse_json(content: bytes, first_line: int = 1) -> object:

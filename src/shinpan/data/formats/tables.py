@@ -14,7 +14,8 @@ from shinpan.data.column_names import usual_headers
 from shinpan.data.formats import size_limits as limits
 from shinpan.data.formats.cells import from_records, from_typed
 from shinpan.data.formats.delimited import read_delimited
-from shinpan.data.formats.documents import from_document, parse_json, read_json_lines, table_of_lines
+from shinpan.data.formats.documents import from_document, parse_documents, read_json_lines, table_of_lines
+from shinpan.data.formats.file_kinds import DELIMITED, FORMATS, OLD_WORKBOOK, WORKBOOKS, YAML, format_of
 from shinpan.data.formats.json_lines import Lines, damaged_gzip, line_batches
 from shinpan.data.formats.parquet import read_parquet
 from shinpan.data.formats.workbook import read_workbook
@@ -25,10 +26,6 @@ from shinpan.sources import Rows
 from shinpan.suite.yaml_file import parse_yaml
 from shinpan.text import Text
 from shinpan.text_file import decode, read_bytes
-
-DELIMITED = (".csv", ".tsv", ".txt")
-JSON_LINES = (".jsonl", ".ndjson")
-FORMATS = (*DELIMITED, ".json", *JSON_LINES, ".yaml", ".yml", ".xlsx", ".xlsm", ".parquet")
 
 RowFinder = Callable[[object], TextTable]  # finds the rows in a JSON document
 
@@ -90,30 +87,25 @@ def _no_rows() -> TableError:
     return TableError("it has no rows. Add at least one.")
 
 
-def format_of(source: Rows) -> str | None:
-    """A file's suffix, looking past .gz."""
-    if not isinstance(source, str | PathLike):
-        return None
-    return Path(Path(source).name.lower().removesuffix(".gz")).suffix
-
-
 def _read_file(
     path: Path, encoding: str | None, sheet: str | None, usual: frozenset[str], rows_of: RowFinder
 ) -> TextTable:
     suffix = format_of(path)
-    content = _unpacked(path, limits.MAX_YAML_BYTES if suffix in (".yaml", ".yml") else limits.MAX_FILE_BYTES)
+    content = _unpacked(path, limits.MAX_YAML_BYTES if suffix in YAML else limits.MAX_FILE_BYTES)
+    if suffix == OLD_WORKBOOK:
+        raise TableError("it is an old Excel workbook, or has a password. Save it as .xlsx with no password.")
     if suffix not in FORMATS:
         raise TableError(f"its format is not one that shinpan reads. Save it as one of {', '.join(FORMATS)}.")
-    if suffix in (".xlsx", ".xlsm"):
+    if suffix in WORKBOOKS:
         return read_workbook(content, sheet, usual)
     if suffix == ".parquet":
         return read_parquet(content)
-    if suffix in (".yaml", ".yml"):
+    if suffix in YAML:
         return from_document(parse_yaml(decode(content, str(path), encoding), str(path), as_text=True))
     content = decode(content, str(path), encoding).encode()
     if suffix in DELIMITED:
         return read_delimited(content, usual)
-    return rows_of(parse_json(content)) if suffix == ".json" else read_json_lines(content)
+    return rows_of(parse_documents(content)) if suffix == ".json" else read_json_lines(content)
 
 
 def _unpacked(path: Path, limit: int) -> bytes:

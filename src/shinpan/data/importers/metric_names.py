@@ -84,7 +84,12 @@ def may_be_metric(name: str) -> bool:
     if words[-2:] == ["at", "k"] or name.lower().endswith("@k"):
         return True
     is_count = words[0] in ("n", "top", "max") and len(words) > 1
-    return not (is_count or _NOT_METRICS & set(words) or words[-1] in _NOT_AS_LAST or words[0] == "column")
+    return not (
+        is_count
+        or _NOT_METRICS & set(words)
+        or words[-1] in _NOT_AS_LAST
+        or words[0] in ("column", "measure")
+    )
 
 
 def suggests_lower(name: str) -> bool:

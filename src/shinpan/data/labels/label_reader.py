@@ -13,7 +13,8 @@ from shinpan.cases import Case
 from shinpan.data.cases.layouts import ONLY_SYSTEM, SIDES, absent_field
 from shinpan.data.column_names import find_column
 from shinpan.data.formats.cells import json_text
-from shinpan.data.formats.tables import FORMATS, format_of, read_table
+from shinpan.data.formats.file_kinds import FORMATS, format_of
+from shinpan.data.formats.tables import read_table
 from shinpan.data.importers.benchmarks import from_benchmark
 from shinpan.data.labels.label_column import labels_in_column, labels_in_suite
 from shinpan.data.labels.notes import note_names, with_notes

@@ -10,7 +10,7 @@ import polars as pl
 from shinpan.data.cases.layouts import ONLY_SYSTEM, case_ids
 from shinpan.data.column_names import field_columns, find_column
 from shinpan.data.formats.delimited import unescape_formulas
-from shinpan.data.formats.tables import DELIMITED, format_of
+from shinpan.data.formats.file_kinds import DELIMITED, format_of
 from shinpan.data.importers.detect import read_results
 from shinpan.data.importers.imported import TOOL_ERROR, BaselineSign, Imported
 from shinpan.data.importers.metric_columns import from_metric_columns, without_azure_prefixes

@@ -20,13 +20,13 @@ def with_measures(table: Judgments, names: Collection[str], *, exported: bool) -
     if not (own or names):
         return table
     numbered = table.with_row_index(ROW, offset=2)
-    wanted = {MEASURE + name + side for name in names for side in MEASURE_SIDES.values()}
-    kept = [name for name in own if exported or name in wanted]
+    kept = own if exported else []
     found = [measure_numbers(numbered, name).alias(name) for name in kept]
     for name in names:
         if not any(MEASURE + name + side in kept for side in MEASURE_SIDES.values()):
             found += _from_own_columns(numbered, name)
-    return table.rename({name: f"own_{name}" for name in own if name not in kept}).with_columns(found)
+    read = {each.name for each in found}
+    return table.rename({name: f"own_{name}" for name in own if name not in read}).with_columns(found)
 
 
 def _from_own_columns(table: Judgments, measure: str) -> list[pl.Series]:

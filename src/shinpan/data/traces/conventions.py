@@ -31,9 +31,9 @@ INPUT = ("gen_ai.prompt", "langfuse.observation.input", "input.value", "traceloo
 OUTPUT = ("gen_ai.completion", "langfuse.observation.output", "output.value", "traceloop.entity.output")
 TRACE_INPUT, TRACE_OUTPUT = "langfuse.trace.input", "langfuse.trace.output"
 INSTRUCTIONS = "gen_ai.system_instructions"
-TOOL_NAME = ("gen_ai.tool.name", "tool.name")
-TOOL_ARGUMENTS = ("gen_ai.tool.call.arguments", *INPUT)
-TOOL_RESULT = ("gen_ai.tool.call.result", *OUTPUT)
+TOOL_NAME = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name")
+TOOL_ARGUMENTS = ("gen_ai.tool.call.arguments", "ai.toolCall.args", *INPUT)
+TOOL_RESULT = ("gen_ai.tool.call.result", "ai.toolCall.result", *OUTPUT)
 RERANKED = "reranker.output_documents"
 DOCUMENTS = (RERANKED, "retrieval.documents", "gen_ai.retrieval.documents", *OUTPUT)
 # Lists that are spread over attributes, as in gen_ai.prompt.0.role.

@@ -1,4 +1,4 @@
-"""Files with one span a record: the Python SDK's console output, and Phoenix's and Langfuse's exports."""
+"""Files with one span a record: the Python SDK's, Phoenix's, Jaeger's, Zipkin's and Langfuse's."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+from shinpan.data.traces import conventions
+from shinpan.data.traces.otlp import keyed_values
 from shinpan.data.traces.spans import (
     Attributes,
     Span,
@@ -73,6 +75,42 @@ def sdk_span(record: Attributes) -> Span:
     )
 
 
+def is_jaeger_span(record: Attributes) -> bool:
+    return record.keys() >= {"traceID", "spanID", "operationName"}
+
+
+def jaeger_span(record: Attributes) -> Span:
+    tags, start = keyed_values(record.get("tags")), as_seconds(record.get("startTime"))
+    parents = (each.get("spanID") for each in objects_in(record.get("references")))
+    logs = (keyed_values(log.get("fields")) for log in objects_in(record.get("logs")))
+    return Span(
+        as_id(record["traceID"]),
+        as_id(record["spanID"]),
+        as_id(next(parents, None)),
+        as_name(record["operationName"]),
+        start,
+        _end(start, record.get("duration")),
+        tags.get("error") in (True, "true") or tags.get("otel.status_code") == "ERROR",
+        tags,
+        tuple((as_name(fields.get("event")), fields) for fields in logs),
+    )
+
+
+def is_zipkin_span(record: Attributes) -> bool:
+    return record.keys() >= {"traceId", "id", "localEndpoint"}
+
+
+def zipkin_span(record: Attributes) -> Span:
+    tags, start = as_object(record.get("tags")), as_seconds(record.get("timestamp"))
+    trace, id, parent = (as_id(record.get(key)) for key in ("traceId", "id", "parentId"))
+    end = _end(start, record.get("duration"))
+    return Span(trace, id, parent, as_name(record.get("name")), start, end, "error" in tags, tags)
+
+
+def _end(start: float | None, microseconds: object) -> float | None:
+    return start and start + (as_amount(microseconds) or 0) / 1e6
+
+
 def is_langfuse_record(record: Attributes) -> bool:
     fields = _folded(record)
     return _is_observation(fields) or _is_trace(fields)
@@ -95,8 +133,11 @@ def _is_observation(fields: Attributes) -> bool:
 
 
 def _is_trace(fields: Attributes) -> bool:
-    has_keys = fields.keys() >= {"id", "timestamp", "sessionid"} and "traceid" not in fields
-    return has_keys and any(fields.keys() >= marks for marks in _TRACE_MARKS)
+    if not fields.keys() >= {"id", "timestamp"} or "traceid" in fields:
+        return False
+    if "sessionid" in fields and any(fields.keys() >= marks for marks in _TRACE_MARKS):
+        return True
+    return any(_is_observation(_folded(each)) for each in objects_in(fields.get("observations")))
 
 
 def _observation(fields: Attributes) -> Span:
@@ -128,7 +169,10 @@ def _trace(fields: Attributes) -> Span:
 
 def _langfuse_attributes(fields: Attributes) -> Attributes:
     values = ((name, first_value(fields, keys)) for name, keys in _LANGFUSE_FIELDS.items())
-    return {name: _unquoted(value) for name, value in values if value is not None}
+    attributes = {name: _unquoted(value) for name, value in values if value is not None}
+    # A span that came by OpenTelemetry keeps its own attributes here. Only they may say which tool it ran.
+    sent = as_object(_unpacked(as_object(_unpacked(fields.get("metadata"))).get("attributes")))
+    return attributes | {name: sent[name] for name in conventions.TOOL_NAME if name in sent}
 
 
 def _unquoted(value: object) -> object:

@@ -64,9 +64,12 @@ def _steps(span: Span, ancestors: tuple[str, ...]) -> Iterator[TraceStep]:
 
 
 def _kind(attributes: Attributes) -> SpanKind:
-    for name in conventions.KIND:
-        if name in attributes and (kind := conventions.KINDS.get(as_name(attributes[name]).lower())):
-            return kind
+    names = (as_name(attributes[name]).lower() for name in conventions.KIND if name in attributes)
+    named = next(filter(conventions.KINDS.__contains__, names), None)
+    if named in (None, "span") and first_value(attributes, conventions.TOOL_NAME):
+        return "tool"
+    if named:
+        return conventions.KINDS[named]
     if first_value(attributes, (*conventions.MODEL, *conventions.INPUT_MESSAGES, "gen_ai.prompt")):
         return "call"
     return "app" if first_value(attributes, (*conventions.OUTPUT_MESSAGES, *conventions.OUTPUT)) else "other"
