@@ -1,6 +1,7 @@
 """Conversations in each provider's shape, built with that provider's own SDK."""
 
 import json
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -10,6 +11,7 @@ import shinpan
 from shinpan.cases import Case, Output, ToolCall, label_hash
 from shinpan.data.cases.output_reading import read_output
 from shinpan.data.labels.rater_view import seen_of
+from shinpan.trajectory import UnknownShape
 from tests.support.agents import call, checks_suite, conversation
 
 TRANSCRIPT = """[user]
@@ -203,10 +205,10 @@ PARTS = st.recursive(
 
 
 @given(st.lists(st.dictionaries(WORDS, PARTS, max_size=4), max_size=3), PARTS)
-def test_no_malformed_message_raises(others, content):
+def test_a_malformed_message_is_read_or_refused_and_never_crashes(others, content):
     messages = [{"role": "assistant", "content": content} | other for other in [{}, *others]]
-    output = read_output(Output(json.dumps(messages)))
-    assert output.as_written == json.dumps(messages)
+    with suppress(UnknownShape):
+        assert read_output(Output(json.dumps(messages))).as_written == json.dumps(messages)
 
 
 def test_thinking_is_no_part_of_the_reply_and_can_be_stripped():

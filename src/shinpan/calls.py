@@ -92,6 +92,7 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="reply"):
     failed_attempts: int = 0  # before this one, that the budget has yet to count. It is not stored
     seconds: float | None = None  # that a system took over it
     cost: float | None = None  # US dollars, where a system's own code says what it spent
+    masked: bool | None = None  # whether a system's stored text lacks a secret; older stores do not say
 
 
 Cause = Literal[

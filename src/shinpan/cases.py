@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
+import msgspec
 from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from shinpan.calls import Failure, digest
 from shinpan.nested_cells import as_text
@@ -44,6 +45,19 @@ class Output(Struct, frozen=True, omit_defaults=True, gc=False):
     columns: Mapping[str, str] | None = (
         None  # the cells of its own row that differ from the case's other rows
     )
+    earlier: tuple[Turn, ...] = ()  # in a log, the assistant's own turns before the last user's message
+    masked: bool = False  # it held a secret, and shows a mark in its place
+
+    @property
+    def answer(self) -> str:
+        """The text of the assistant's last turn, or all the text where it is no conversation."""
+        own = (turn.text for turn in reversed(self.turns) if turn.role == "assistant")
+        return next(own, "") if self.turns else self.text
+
+    @property
+    def unmasked(self) -> "Output | None":
+        """The output as the system gave it. Of a masked one, only the process that read it knows that."""
+        return None if self.masked else self
 
     @property
     def as_written(self) -> str:
@@ -57,6 +71,20 @@ class Output(Struct, frozen=True, omit_defaults=True, gc=False):
             [turn for turn in self.turns if turn.role == "assistant"] if self.turns else [Turn("", self.text)]
         )
         return len(self.text) if any(turn.calls or _VISIBLE.search(turn.text) for turn in own) else 0
+
+
+class MaskedOutput(Output, frozen=True, dict=True, gc=True):
+    """A masked output that remembers its true self, for checks. That is no field, so it is never saved."""
+
+    @classmethod
+    def of(cls, shown: Output, true: Output) -> "MaskedOutput":
+        output = cls(**asdict(replace(shown, masked=True)))
+        output.__dict__["true"] = true
+        return output
+
+    @property
+    def unmasked(self) -> Output | None:
+        return self.__dict__.get("true")
 
 
 class Trial(Struct, frozen=True, omit_defaults=True):
@@ -85,6 +113,7 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
     group: str | None = None
     must_pass: bool = False  # every pass/fail criterion is a rule for this case
     columns: Mapping[str, str] = field(default_factory=dict)  # the whole row, for a user's own prompt
+    typed: tuple[str, ...] = ()  # the columns that held no text, but a number, a list or another JSON value
 
     @property
     def trials(self) -> tuple[Trial, ...]:
@@ -137,9 +166,19 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.outputs[system].length if system in self.outputs else None
 
 
+def cell_values(case: Case) -> dict[str, Any]:
+    """Return a case's columns, each with the type that its file gave it."""
+    return {
+        **case.columns,
+        **{name: msgspec.json.decode(case.columns[name] or "null") for name in case.typed},
+    }
+
+
 def case_mapping(case: Case) -> dict[str, Any]:
-    """What code is given of a case. A conversation is its list of messages."""
-    return {**case.columns, "id": case.id, "input": list(case.messages) or case.input}
+    """Return what a system's code is given of a case. A conversation is its list of messages."""
+    values = cell_values(case)
+    given = next((values[name] for name in case.typed if case.columns[name] == case.input), case.input)
+    return {**values, "id": case.id, "input": list(case.messages) or given}
 
 
 def systems_of(cases: Iterable[Case]) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ import polars as pl
 from shinpan.analysis.explanation.case_scores import CaseScores, case_scores
 from shinpan.analysis.gate.preparing import of_all_judged
 from shinpan.cases import Case
+from shinpan.data.cases.conversations import as_transcript, turns_in
 from shinpan.judgments import SCHEMA
 from shinpan.result import Result, with_cases
 from shinpan.run_record import RunRecord
@@ -46,7 +47,7 @@ def _texts_and_columns(scores: CaseScores, cases: Sequence[Case]) -> tuple[pl.Da
         retrieved = None if output is None or output.retrieved is None else list(output.retrieved)
         texts.append(
             (
-                case.input or None,
+                _input_of(case) or None,
                 case.text_of(system),
                 case.reference,
                 list(case.context_of(system)),
@@ -58,6 +59,12 @@ def _texts_and_columns(scores: CaseScores, cases: Sequence[Case]) -> tuple[pl.Da
     names = [name for name in dict.fromkeys(name for row in cells for name in row) if name not in _KEY]
     own = [pl.Series(name, [row.get(name) or None for row in cells], pl.String) for name in names]
     return pl.DataFrame(texts, schema, orient="row"), own
+
+
+def _input_of(case: Case) -> str:
+    """Return a conversation as its messages in JSON, so that the frame can be given back as data."""
+    cells = case.columns.values() if turns_in(case.input) else ()
+    return next((cell for cell in cells if as_transcript(cell) == case.input), case.input)
 
 
 def _recorded_columns(scores: CaseScores, record: RunRecord) -> Iterator[pl.Series]:

@@ -10,9 +10,9 @@ import polars as pl
 
 from shinpan.analysis.run_changes import RunChange, RunValues, changes_between, run_values
 from shinpan.errors import InputError, choices_hint
+from shinpan.pipeline.resolve.binding import secrets_in
 from shinpan.pipeline.resolve.planning import resolve, store_path
-from shinpan.providers.registry import secrets_of
-from shinpan.providers.secrets import masked_text, secrets_in_environment
+from shinpan.providers.secrets import masked_text, masked_value, secrets_in_environment
 from shinpan.result import Result
 from shinpan.run_record import RunRecord
 from shinpan.sources import FilePath
@@ -62,17 +62,17 @@ def past_changes(runs: Sequence[RunEntry], suite: Suite | None, store: FilePath 
 def past_run(suite: Suite | None, store: FilePath | None, run_id: int | None) -> RunRecord:
     with _existing_store(suite, store) as opened:
         record = load_run(opened, run_id, suite.name if suite else None)
-    secrets = frozenset(secrets_in_environment()).union(*map(secrets_of, suite.judges if suite else ()))
-    return _masked(record, secrets)
+    return _masked(record, secrets_in(suite) if suite else frozenset(secrets_in_environment()))
 
 
 def _masked(record: RunRecord, secrets: frozenset[str]) -> RunRecord:
-    """An earlier release kept what a judge wrote as it came, a key included."""
+    """Earlier releases kept some replies and errors as they came, with a key in them."""
     written = pl.col("reason", "details").map_elements(lambda text: masked_text(text, secrets), pl.String)
     result = masked_text(msgspec.json.encode(record.result).decode(), secrets)
     return replace(
         record,
         judgments=record.judgments.with_columns(written),
+        cases=masked_value(record.cases, secrets),
         result=msgspec.json.decode(result, type=Result),
     )
 

@@ -4,17 +4,16 @@ from collections.abc import Iterator, Sequence
 
 from shinpan.calls import Failure, Reply, Request
 from shinpan.cases import Case
-from shinpan.data.cases.output_reading import read_output
+from shinpan.data.cases.output_reading import as_far_as_readable
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import CHECK
 from shinpan.methods.check import awaits_function
 from shinpan.methods.registry import computed_judgments
 from shinpan.pipeline.function_judges.identity import with_function_ids
 from shinpan.pipeline.plan import Plan
-from shinpan.pipeline.resolve.binding import as_last_run, making_of
+from shinpan.pipeline.resolve.binding import as_last_run, making_of, secrets_in
 from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve, store_if_any, store_path
 from shinpan.pipeline.stored_replies import Exchange, case_exchanges
-from shinpan.providers.registry import secrets_of
 from shinpan.providers.secrets import masked_text
 from shinpan.sources import FilePath
 from shinpan.store.database import Store
@@ -26,7 +25,7 @@ from shinpan.systems.system import System
 def transcript(suite: Suite, case_id: str | None, store: FilePath | None = None) -> Iterator[str]:
     """Keys are masked here too, since an earlier release stored replies as they came."""
     check_judges(plan_of(suite), calling=False)
-    secrets = {secret for judge in suite.judges for secret in secrets_of(judge)}
+    secrets = secrets_in(suite)
     return (masked_text(part, secrets) for part in _parts(suite, case_id, store))
 
 
@@ -80,7 +79,7 @@ def _of_system(
         trial = f" (trial {request.repeat})" if len(requests) > 1 else ""
         match last_output(store, request.key):
             case Reply() as reply:
-                output = read_output(system.output(reply))
+                output = as_far_as_readable(system.output(reply))
                 yield f"----- output{trial}\n{output.text}"
                 yield from (f"----- context\n{passage}" for passage in output.passages or ())
                 if output.retrieved is not None:

@@ -9,6 +9,7 @@ import msgspec
 
 from shinpan.cases import Case
 from shinpan.judgments import Judgment
+from shinpan.messages import message
 from shinpan.methods.check import awaits_function, with_error, with_returned
 from shinpan.methods.checks.assessing import function_arguments
 from shinpan.methods.registry import computed_judgments
@@ -33,7 +34,10 @@ class Checker:
         ]
 
     async def _run(self, row: Judgment, case: Case, settings: JudgingSettings) -> Judgment:
-        arguments = msgspec.json.encode(function_arguments(case, row.system or ""))
+        system = row.system or ""
+        output = case.outputs[system]
+        true = msgspec.structs.replace(case, outputs={system: output.unmasked or output})
+        arguments = msgspec.json.encode(function_arguments(true, system))
         try:
             async with self.one_at_a_time:
                 row = with_returned(
@@ -41,6 +45,13 @@ class Checker:
                 )
         except SystemFailed as error:
             row = with_error(row, str(error))
+        if output.masked:  # what the function says may quote a part of the secret
+            hidden = message("checks.masked.no_reason")[settings.language]
+            return (
+                with_error(row, hidden)
+                if row.score is None
+                else msgspec.structs.replace(row, reason=row.reason and hidden)
+            )
         said = {
             name: masked_text(text, self.secrets)
             for name in ("reason", "details")

@@ -25,10 +25,10 @@ from shinpan.execution.known_step_downs import recall_step_downs
 from shinpan.pipeline.one_judge import Progress
 from shinpan.pipeline.plan import Making, Plan
 from shinpan.pipeline.resolve.binding import remember_commit
-from shinpan.pipeline.stored_outputs import standing_reply, with_outcomes
+from shinpan.pipeline.stored_outputs import keep_output, standing_reply, with_outcomes
 from shinpan.providers.registry import connect
 from shinpan.providers.spec import Provider
-from shinpan.store.outputs import forget_outputs, save_output
+from shinpan.store.outputs import forget_outputs
 from shinpan.suite.models import Model
 from shinpan.systems.system import System
 
@@ -125,7 +125,7 @@ class OutputMaker:
         def deliver(asked: tuple[Case, int], key: str, outcome: Outcome) -> None:
             try:
                 if isinstance(outcome, Reply) or outcome.cause == SYSTEM_FAILED:
-                    save_output(store, key, system.series, outcome)
+                    keep_output(system, self._making, key, outcome, store)
             except StoreError as error:
                 self._calls.stop_for(error)
             self._settle(system, *asked, outcome)

@@ -26,6 +26,7 @@ class Making:
     reuse: bool  # the outputs last made stand, whether or not their system has changed
     is_timed: bool  # latency is gated
     commit: str | None  # at which the baseline is run
+    secrets: frozenset[str] = field(default=frozenset(), repr=False)  # that an output must not show
 
     def takes_stored(self, system: System) -> bool:
         return not self.is_timed and (self.reuse or system.series is None)

@@ -3,14 +3,17 @@
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
+from msgspec.structs import replace
+
 from shinpan.calls import Failure, Outcome, Reply
 from shinpan.cases import Case, Output, Trial, Turn
 from shinpan.data.cases.output_reading import read_output
 from shinpan.pipeline.plan import Making
+from shinpan.providers.secrets import MASK, masked_text, masked_value
 from shinpan.store.database import Store
-from shinpan.store.outputs import last_output
+from shinpan.store.outputs import last_output, save_output
 from shinpan.systems.system import System
-from shinpan.trajectory import ASSISTANT
+from shinpan.trajectory import ASSISTANT, UnknownShape
 
 Outcomes = Mapping[str, Sequence[Outcome | None]]  # of one case, by system and trial
 
@@ -35,9 +38,21 @@ def with_last_outputs(case: Case, making: Making, store: Store | None) -> Case:
 
 
 def standing_reply(system: System, making: Making, key: str, store: Store | None) -> Reply | None:
-    """The stored output that a run would use. A failure is never one."""
+    """Return the stored output that a run would use. It is never a failure, or one that lost a secret."""
     outcome = last_output(store, key) if making.takes_stored(system) else None
-    return outcome if isinstance(outcome, Reply) else None
+    return outcome if isinstance(outcome, Reply) and not _was_masked(outcome) else None
+
+
+def keep_output(system: System, making: Making, key: str, outcome: Outcome, store: Store) -> None:
+    """Save what a system answered, with its secrets masked."""
+    kept = masked_value(outcome, making.secrets)
+    if isinstance(kept, Reply):
+        kept = replace(kept, masked=kept.text != outcome.text)
+    save_output(store, key, system.series, kept)
+
+
+def _was_masked(reply: Reply) -> bool:
+    return MASK in reply.text if reply.masked is None else reply.masked
 
 
 def with_stand_ins(case: Case, making: Making, store: Store | None) -> Case:
@@ -60,8 +75,17 @@ def with_stand_ins(case: Case, making: Making, store: Store | None) -> Case:
 
 def _output(case: Case, system: System, making: Making, outcome: Outcome | None) -> Output | Failure:
     if not isinstance(outcome, Reply):
-        return outcome or _ABSENT
-    return read_output(system.output(outcome), case.messages, strip_thinking=making.strip_thinking)
+        return masked_value(outcome or _ABSENT, making.secrets)
+    try:
+        output = read_output(
+            system.output(outcome),
+            case.messages,
+            strip_thinking=making.strip_thinking,
+            secrets=making.secrets,
+        )
+    except UnknownShape as error:
+        return Failure("unreadable", masked_text(f"Its answer cannot be read: {error}.", making.secrets))
+    return replace(output, masked=True) if outcome.masked else output
 
 
 def _with_made(case: Case, made: Mapping[str, Sequence[Output | Failure]]) -> Case:

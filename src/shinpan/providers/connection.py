@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 import aiohttp
+from msgspec.structs import replace
 from yarl import URL
 
 from shinpan.calls import Cause, Failure, Outcome
@@ -28,13 +29,15 @@ class Connection:
     session: aiohttp.ClientSession
     endpoint: Endpoint
     secrets: set[str] = field(repr=False)  # the endpoint's, and the session tokens that signing has used
+    is_a_system: bool = False
 
     def outcome(self, read: Callable[[bytes], Outcome], content: bytes) -> Outcome:
-        """Read a model's answer, with no key left in it."""
-        outcome = read(content)
+        """Read a model's answer, with no key left in it. A system's text is masked after its checks."""
+        outcome = true = read(content)
         if isinstance(outcome, Failure):  # its message is cut short, perhaps in the middle of a key
             outcome = read(masked_text(content.decode(errors="replace"), self.secrets).encode())
-        return masked_outcome(outcome, self.secrets)
+        masked = masked_outcome(outcome, self.secrets)
+        return replace(masked, text=true.text) if self.is_a_system else masked
 
     async def call(
         self, url: URL, read: Callable[[bytes], T], body: bytes | aiohttp.FormData | None = None
@@ -120,7 +123,9 @@ def _is_at(url: str, host: str, port: int | None) -> bool:
 
 
 @asynccontextmanager
-async def open_connection(endpoint: Endpoint, timeout: float) -> AsyncIterator[Connection]:
+async def open_connection(
+    endpoint: Endpoint, timeout: float, *, is_a_system: bool = False
+) -> AsyncIterator[Connection]:
     # aiohttp's own `trust_env` reads the environment and ~/.netrc again for every call.
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(
@@ -131,4 +136,4 @@ async def open_connection(endpoint: Endpoint, timeout: float) -> AsyncIterator[C
         timeout=aiohttp.ClientTimeout(total=timeout, connect=CONNECT_SECONDS.get()),
         cookie_jar=aiohttp.DummyCookieJar(),
     ) as session:
-        yield Connection(session, endpoint, set(endpoint.secrets))
+        yield Connection(session, endpoint, set(endpoint.secrets), is_a_system)

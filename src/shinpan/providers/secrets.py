@@ -1,11 +1,14 @@
 """Keeping keys out of replies and messages. Servers and libraries echo what they were sent."""
 
 import functools
+import html
 import os
 import re
 from collections.abc import Collection, Iterable
+from typing import Any, TypeVar, cast
 
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from shinpan.calls import Choice, Failure, Outcome, Reply
 
@@ -13,11 +16,14 @@ MESSAGE_LIMIT = 400
 MASK = "[redacted]"
 _SHORTEST_KEY = 8
 
-SECRET_NAME = re.compile(r"key|token|secret|password|signature|credential", re.IGNORECASE)
+T = TypeVar("T")
+
+SECRET_NAME = re.compile(r"key|token(?!s)|secret|password|signature|credential", re.IGNORECASE)
 _KEY_SHAPED = re.compile(r"\bsk-[\w*.-]{8,}|(?<=://)[^/\s@]+(?=@)")
 _URL_SECRETS = re.compile(
     rf"(?<=://)[^/?#]*@|(?<=[?&])[\w-]*({SECRET_NAME.pattern})[\w-]*=[^&]*", re.IGNORECASE
 )
+_ESCAPED_LETTER = re.compile(r"(?:\\u00|%)(?:3[0-9]|[46][1-9a-f]|[57][0-9a])", re.IGNORECASE)
 _UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 _PLACEHOLDER = re.compile(
     r"[A-Za-z][a-z]{,11}|[A-Z]{,12}|\d{,12}|(?i:not[ _-](needed|required|used)|lm-studio)"
@@ -30,7 +36,9 @@ def secrets_in_environment() -> list[str]:
     return [
         value.strip()
         for name, value in os.environ.items()
-        if SECRET_NAME.search(name) and not _SETTING_NAME.search(name) and len(value) >= _SHORTEST_KEY
+        if SECRET_NAME.search(name.upper().removesuffix("S"))
+        and not _SETTING_NAME.search(name)
+        and len(value) >= _SHORTEST_KEY
     ]
 
 
@@ -54,10 +62,30 @@ def safe_message(text: str, secrets: Iterable[str]) -> str:
 
 
 def masked_text(text: str, secrets: Collection[str]) -> str:
-    for key in _keys(frozenset(secrets)):
-        if key in text or "\\" in text or "%" in text:  # far quicker than the pattern
+    keys = _keys(frozenset(secrets))
+    may_be_escaped = keys and _ESCAPED_LETTER.search(text)
+    for key in keys:
+        if may_be_escaped or _longest_word(key) in text:  # far quicker than the pattern
             text = _spellings(key).sub(MASK, text)
     return text
+
+
+def masked_value(value: T, secrets: Collection[str]) -> T:
+    """Return plain data or a struct with every text in it masked."""
+
+    def masked(part: Any) -> Any:
+        match part:
+            case str():
+                return masked_text(part, secrets)
+            case list() | tuple():
+                return type(part)(map(masked, part))
+            case dict():
+                return {masked(key): masked(held) for key, held in part.items()}
+            case Struct():
+                return replace(part, **{name: masked(held) for name, held in asdict(part).items()})
+        return part
+
+    return cast(T, masked(value)) if secrets else value
 
 
 def masked_outcome(outcome: Outcome, secrets: Collection[str]) -> Outcome:
@@ -109,15 +137,24 @@ def _keys(secrets: frozenset[str]) -> tuple[str, ...]:
 
 
 @functools.lru_cache(maxsize=256)
+def _longest_word(secret: str) -> str:
+    return max(re.split(r"[^A-Za-z0-9]+", secret), key=len)
+
+
+@functools.lru_cache(maxsize=256)
 def _spellings(secret: str) -> re.Pattern[str]:
-    """The secret with any character escaped: as in a URL, in JSON, or in JSON inside JSON."""
+    """Match the secret with any character escaped: as in a URL, in HTML, in JSON, or in JSON inside JSON."""
 
     def forms(character: str) -> str:
         code = ord(character)
-        escapes = [rf"\\\\?u(?i:{code:04x})", f"%(?i:{code:02x})"]
+        in_url = "".join(f"%(?i:{byte:02x})" for byte in character.encode(errors="surrogatepass"))
+        escapes = [rf"\\{{1,4}}u(?i:{code:04x})", in_url]
+        if not character.isalnum():
+            escapes += [html.escape(character) if character in '&<>"' else f"&#(?i:x{code:x}|0?{code});"]
+            escapes += [r"\+"] if character == " " else [" "] if character == "+" else []
         if character in '"/\\':
-            escapes.append(rf"\\\\{{0,2}}{re.escape(character)}")
-        return f"(?:{'|'.join([re.escape(character), *escapes])})"
+            escapes.append(rf"\\{{1,7}}{re.escape(character)}")
+        return f"(?:{'|'.join([*escapes, re.escape(character)])})"
 
     return re.compile("".join(map(forms, secret)))
 

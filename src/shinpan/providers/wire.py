@@ -44,7 +44,9 @@ class WireSpec(ProviderSpec):
     async def connect(self, model: Model, step_downs: Steps) -> AsyncIterator[Provider]:
         from shinpan.providers.connection import open_connection  # aiohttp is slow to import
 
-        async with open_connection(self.endpoint_of(model), model.timeout) as connection:
+        async with open_connection(
+            self.endpoint_of(model), model.timeout, is_a_system=model.is_system
+        ) as connection:
             read = partial(connection.outcome, lambda content: self.reinterpret(model, self.read(content)))
             post = partial(connection.call, connection.endpoint.url(self.path(model)), read)
             yield StepDownProvider(self.encode, post, step_downs.intersection(STEP_DOWNS))

@@ -12,17 +12,36 @@ from jmespath.exceptions import JMESPathError
 from shinpan.calls import SYSTEM_FAILED, Failure, Outcome, Reply, Request
 from shinpan.cases import Output
 from shinpan.data.cases.case_reader import passages_in
+from shinpan.data.cases.output_reading import read_output, why_no_answer
 from shinpan.data.formats.cells import cell_text, json_text
 from shinpan.errors import InputError
-from shinpan.nested_cells import names_in_cell
-from shinpan.providers.secrets import masked_outcome, secrets_in_environment
+from shinpan.messages import message
+from shinpan.nested_cells import as_text, names_in_cell
+from shinpan.providers.secrets import masked_outcome, masked_text, secrets_in_environment
 from shinpan.suite.systems import CodeSystem
-from shinpan.text import short
-from shinpan.trajectory import conversation_in
+from shinpan.systems.streams import Event, error_in, events_in, joined_reply
+from shinpan.text import fold
+from shinpan.trajectory import CALL_LISTS, UnknownShape, call_in, completion_in, conversation_of, paths_in
+from shinpan.usage import cost_in, tokens_in
 
 ANSWER_LIMIT = 32 * 2**20  # bytes
 TOO_LARGE = f"Its answer is larger than the limit of {ANSWER_LIMIT // 2**20} MB."
 FIELDS = ("output", "context", "retrieved")
+AS_IT_STANDS = "@"  # the path to the whole answer
+# Folded. Applications put their answer under one of these, or under one that holds another.
+_ANSWER_KEYS: tuple[str, ...] = (
+    "answer",
+    "response",
+    "reply",
+    "result",
+    "text",
+    "content",
+    "message",
+    "completion",
+    "data",
+)
+_ANSWER_KEYS += ("outputs", "outputtext", "generatedtext", "finaloutput", "finalanswer", "回答")
+_ERROR_STATUSES = ("error", "failed", "failure", "fail")
 
 
 class SystemFailed(Exception):
@@ -45,7 +64,7 @@ class Answered:
 
 @dataclass(frozen=True)
 class CodeProvider:
-    """Code as a provider. Its reply is its Output as JSON, with no secret left in it."""
+    """Code as a provider. Its reply is its Output as JSON, and its errors hold no secret."""
 
     run: Callable[[bytes], Awaitable[Answered | Failure]]
     secrets: Collection[str] = field(default_factory=secrets_in_environment, repr=False)
@@ -55,13 +74,12 @@ class CodeProvider:
             answered = await self.run(request.case_text.encode())
         except SystemFailed as error:
             answered = Failure(SYSTEM_FAILED, str(error), seconds=error.seconds)
+        except UnknownShape as error:
+            raise UnknownShape(masked_text(str(error), self.secrets)) from None
         if isinstance(answered, Failure):
             return masked_outcome(answered, self.secrets)
-        text, cost = (
-            msgspec.json.encode(answered.output).decode(),
-            (answered.output.measures or {}).get("cost"),
-        )
-        return masked_outcome(Reply(text=text, seconds=answered.seconds, cost=cost), self.secrets)
+        cost = (answered.output.measures or {}).get("cost")
+        return Reply(text=msgspec.json.encode(answered.output).decode(), seconds=answered.seconds, cost=cost)
 
 
 def stored_output(reply: Reply) -> Output:
@@ -72,10 +90,15 @@ def stored_output(reply: Reply) -> Output:
 
 
 class AnswerReader:
-    """From what a system answered to its Output. Raises SystemFailed where there is none in it."""
+    """Turns what a system answered into its Output.
+
+    It raises SystemFailed where the answer says that there is none, and UnknownShape where it cannot tell.
+    Messages are not cut short here, since half a secret could no longer be masked.
+    """
 
     def __init__(self, system: str, keys: CodeSystem, measures: Collection[str]) -> None:
         self._measures = {"cost", "output_tokens", *measures} - {"latency"}
+        self._system = system
         self._paths = {}
         for name in FIELDS:
             try:
@@ -87,59 +110,186 @@ class AnswerReader:
                     'Write a path such as reply.text, with quotes around other names, as in "回答".'
                 ) from None
 
-    def of_bytes(self, content: bytes) -> Output:
-        """Read what a command wrote."""
-        return self.of_text(content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").rstrip("\n"))
+    def of_bytes(self, content: bytes, charset: str | None = None, *, is_json: bool = False) -> Output:
+        """Read what a command wrote or a server sent. Of the numbers beside it, only named ones count."""
+        try:
+            text = content.decode(charset or "utf-8").removeprefix("\ufeff").replace("\r\n", "\n")
+        except (UnicodeError, LookupError) as error:
+            raise SystemFailed(f"Its answer is not text in {charset or 'UTF-8'}: {error}.") from None
+        try:
+            return self._of_text(text, is_json)
+        except UnknownShape as error:
+            raise self._refusal(error) from None
 
-    def of_text(self, text: str) -> Output:
-        """A command's or a server's answer. Its other numbers may be anything, so only named ones count."""
-        if not self._paths:
-            return Output(text)
+    def of_value(self, answer: object) -> Output:
+        """Read what a function returned. Every number beside its `output` is a measure."""
+        has_own_keys = isinstance(answer, dict) and ("output" in answer or "output" in self._paths)
+        try:
+            return self._output(
+                answer,
+                answer.keys() - FIELDS if isinstance(answer, dict) and has_own_keys else self._measures,
+            )
+        except UnknownShape as error:
+            raise self._refusal(error) from None
+
+    def _of_text(self, text: str, is_json: bool) -> Output:
+        path, plain = self._paths.get("output"), text.rstrip("\n")
+        if path and path.expression == AS_IT_STANDS and len(self._paths) == 1:
+            return self._checked(Output(plain))
         try:
             answer = json.loads(text)
         except (ValueError, RecursionError):
-            raise SystemFailed(f"Its answer is not JSON: {short(text)}") from None
-        return self._output(answer, self._measures)
+            if events := events_in(text):
+                return self._of_stream(events)
+            if self._paths or (is_json and text.lstrip().startswith(("{", "["))):
+                raise SystemFailed(f"Its answer is not JSON: {plain}") from None
+            return self._checked(Output(plain))
+        # A bare number is its own text, and so is a quotation that nothing says is JSON.
+        is_wrapped = isinstance(answer, dict | list) or (is_json and not isinstance(answer, int | float))
+        if self._paths or is_wrapped or (isinstance(answer, str) and "\\" in text):
+            return self._output(answer, self._measures)
+        return Output(plain)
 
-    def of_value(self, answer: object) -> Output:
-        """What a function returned."""
-        return self._output(answer, answer.keys() - FIELDS if isinstance(answer, dict) else ())
+    def _of_stream(self, events: list[Event]) -> Output:
+        if error := error_in(events):
+            raise SystemFailed(f"Its stream reports an error: {as_text(error)}")
+
+        def found(name: str) -> list[Any]:
+            return [
+                held for each in events if (held := self._search(name, each.data)) not in (None, False, [])
+            ]
+
+        if "output" not in self._paths:
+            whole = joined_reply(events)
+        elif pieces := [each for each in found("output") if isinstance(each, str)]:
+            whole = {"output": "".join(pieces)}
+        else:
+            raise self._nothing_in([each.data for each in events[:3]])
+        beside = {name: held[-1] for name in FIELDS[1:] if (held := found(name))}
+        return self._read(whole, {"output": _answer_in(whole), **beside}, self._measures)
 
     def _output(self, answer: object, measures: Collection[str]) -> Output:
-        members: Mapping[str, Any] = answer if isinstance(answer, dict) else {}
+        found = {name: self._search(name, answer) for name in FIELDS}
+        if "output" not in self._paths:
+            try:
+                found["output"] = _answer_in(answer)
+            except UnknownShape:
+                _refuse_an_error(answer)
+                raise
+        is_empty = found["output"] is None or not as_text(found["output"]).strip("[]{} \n")
+        if is_empty or ("output" not in self._paths and _is_an_error(answer)):
+            _refuse_an_error(answer)
+        if found["output"] is None:
+            raise self._nothing_in(answer)
+        return self._read(answer, found, measures)
+
+    def _search(self, name: str, answer: object) -> Any:
         try:
-            found = {name: members.get(name) for name in FIELDS}
-            is_a_message = (
-                "role" in members and "output" not in members and conversation_in(json_text(answer))
-            )
-            found |= {} if isinstance(answer, dict) and not is_a_message else {"output": answer}
-            found |= {name: path.search(answer) for name, path in self._paths.items()}
-            text, context, retrieved = (cell_text(found[name]) for name in FIELDS)
-            if text is None:
-                raise SystemFailed(self._nothing_in(answer))
+            if name in self._paths:
+                return self._paths[name].search(answer)
+        except JMESPathError as error:
+            raise SystemFailed(f"Its answer cannot be read: {error}") from None
+        return answer.get(name) if isinstance(answer, dict) else None
+
+    def _read(self, answer: object, found: Mapping[str, Any], measures: Collection[str]) -> Output:
+        members: Mapping[str, Any] = answer if isinstance(answer, dict) else {}
+        tokens = tokens_in(members, with_output=True)
+        used = {"output_tokens": tokens.output if tokens else None, "cost": cost_in(members)}
+        numbers = used | {name: members[name] for name in sorted(measures) if _is_measure(members.get(name))}
+        try:
+            text, context, retrieved = (cell_text(found.get(name)) for name in FIELDS)
             output = Output(
-                text,
+                text or "",
                 None if context is None else passages_in(context),
-                measures={
-                    name: float(members[name]) for name in sorted(measures) if _is_measure(members.get(name))
-                },
+                measures={name: float(number) for name, number in numbers.items() if number is not None},
                 retrieved=None if retrieved is None else tuple(names_in_cell(retrieved)),
             )
             msgspec.json.encode(output)
-        except (JMESPathError, InputError, UnicodeError) as error:
+        except (InputError, UnicodeError) as error:
             raise SystemFailed(f"Its answer cannot be read: {error}") from None
+        return self._checked(output)
+
+    def _checked(self, output: Output) -> Output:
+        if fault := why_no_answer(read_output(output)):
+            raise SystemFailed(message(f"cases.fault.{fault}").en)
         return output
 
-    def _nothing_in(self, answer: object) -> str:
-        if "output" in self._paths:
-            return (
-                f"`output: {self._paths['output'].expression}` finds nothing in: {short(json_text(answer))}"
-            )
-        if isinstance(answer, dict):
-            return (
-                f"Its answer has no `output`, only: {short(', '.join(answer))}. Name the key under `output`."
-            )
-        return "It returned None."
+    def _nothing_in(self, answer: object) -> SystemFailed:
+        if path := self._paths.get("output"):
+            return SystemFailed(f"`output: {path.expression}` finds nothing in: {json_text(answer)}")
+        return SystemFailed(
+            "It returned None." if answer is None else f"It gave no output: {json_text(answer)}"
+        )
+
+    def _refusal(self, error: UnknownShape) -> UnknownShape:
+        return UnknownShape(
+            f"The answer of the system '{self._system}' is in a shape that shinpan does not know: {error}. "
+            f"Name the path to its text, as in `systems.{self._system}.output: reply.text`. "
+            f"Where the JSON itself is the answer, write `output: '{AS_IT_STANDS}'`."
+        )
+
+
+def _answer_in(answer: object) -> object:
+    """Return the text, the messages or the structured answer in a reply. None says that it has none."""
+    if isinstance(answer, dict) and (messages := completion_in(answer)):
+        return {"object": "response", "output": messages}  # with no id or time, which differ in every reply
+    if isinstance(answer, dict) and "output" in answer:
+        return _with_calls(answer["output"], answer)
+    if conversation_of(answer):
+        return answer
+    if (
+        isinstance(answer, list)
+        and len(answer) == 1
+        and isinstance(answer[0], dict)
+        and not call_in(answer[0])
+    ):
+        return _answer_in(answer[0])  # as n8n and Hugging Face wrap it
+    if isinstance(answer, list) and any(isinstance(each, dict) and not call_in(each) for each in answer):
+        raise UnknownShape(f"it has {paths_in(answer)}")
+    if not isinstance(answer, dict) or ((call := call_in(answer)) and call.arguments is not None):
+        return answer
+    named = {key: held for key, held in answer.items() if fold(key) in _ANSWER_KEYS}
+    filled = {as_text(held): held for held in named.values() if held not in (None, "")}
+    if len(filled) > 1 or not named:
+        raise UnknownShape(f"it has {paths_in(answer)}")
+    held = next(iter(filled.values()), "" if "" in named.values() else None)
+    try:
+        return _with_calls(_answer_in(held), answer)
+    except UnknownShape:
+        raise UnknownShape(f"it has {paths_in(answer)}") from None
+
+
+def _with_calls(said: object, answer: Mapping[str, Any]) -> object:
+    """Return the answer as a message where tool calls stand beside it, so that they are not lost."""
+    calls = {
+        key: held
+        for key, held in answer.items()
+        if held and isinstance(held, list) and fold(key) in CALL_LISTS
+    }
+    if not calls or not isinstance(said, str | None):
+        return said
+    return [
+        {"role": "assistant", "content": None, **calls},
+        *[{"role": "assistant", "content": said}] * bool(said),
+    ]
+
+
+def _is_an_error(answer: object) -> bool:
+    """Say whether the reply as a whole is marked as failed. What text it has is then the error's."""
+    members = answer if isinstance(answer, dict) else {}
+    is_failed = members.get("success") is False or members.get("ok") is False or members.get("error") is True
+    has_status = any(str(members.get(key)).lower() in _ERROR_STATUSES for key in ("status", "type", "object"))
+    return not members.get("output") and (
+        is_failed or has_status or bool(members.get("error") and members.get("message"))
+    )
+
+
+def _refuse_an_error(answer: object) -> None:
+    members = answer if isinstance(answer, dict) else {}
+    if _is_an_error(answer) or any(
+        held for key, held in members.items() if fold(key) in ("error", "errors", "errormessage")
+    ):
+        raise SystemFailed(f"Its answer is an error: {json_text(answer)}")
 
 
 def _is_measure(value: object) -> bool:

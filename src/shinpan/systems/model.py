@@ -14,7 +14,7 @@ from shinpan.methods.prompting.prompt_templates import MAX_TEMPLATE_BYTES
 from shinpan.providers.registry import check_ready, server_of
 from shinpan.suite.systems import ModelSystem
 from shinpan.systems.system import System, Workspace
-from shinpan.systems.templates import template_of
+from shinpan.systems.templates import refuse_the_same_request, template_of
 from shinpan.text_file import decode, read_bytes
 
 
@@ -24,6 +24,8 @@ def bind(name: str, keys: ModelSystem, workspace: Workspace) -> System:
     system_prompt, prompt = (
         file and template_of(template_text(file), str(file), workspace.folder) for file in files
     )
+    if files[1]:
+        refuse_the_same_request((template_text(file) for file in files if file), str(files[1]))
     shared = Request(
         model=model.model,
         base_url=server_of(model),

@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,9 +14,10 @@ from yarl import URL
 from shinpan.calls import SYSTEM_FAILED, Cause, Failure, digest
 from shinpan.cases import Case, case_mapping
 from shinpan.errors import InputError
+from shinpan.nested_cells import texts_in
 from shinpan.providers.endpoint import Endpoint, url_credentials
 from shinpan.providers.faults import http_failure
-from shinpan.providers.secrets import is_placeholder, public_url, secrets_in_environment
+from shinpan.providers.secrets import SECRET_NAME, is_placeholder, public_url, secrets_in_environment
 from shinpan.suite.systems import UrlSystem
 from shinpan.systems.answers import (
     ANSWER_LIMIT,
@@ -29,15 +30,16 @@ from shinpan.systems.answers import (
 )
 from shinpan.systems.code import code_system
 from shinpan.systems.system import System, Workspace
-from shinpan.systems.templates import template_of
+from shinpan.systems.templates import refuse_placeholders, refuse_the_same_request, value_of
 
 if TYPE_CHECKING:
     from shinpan.providers.connection import Connection
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_NEVER_SECRET = ("content-type", "accept", "accept-language", "user-agent")
-_JUST_THE_MESSAGES = re.compile(r"\{\{\s*messages\s*\}\}")
+_SECRET_FIELD = re.compile(
+    rf"{SECRET_NAME.pattern}|auth(?!or$)|cookie|jwt|passwd|^(code|sig|pwd?|pass)$", re.IGNORECASE
+)
 # Any other status is the system's failure at once, and one from 500 up is so if it lasts.
 _CAUSES: dict[int, Cause] = {401: "bad_key", 407: "proxy_refused", 408: "server_error", 429: "rate_limited"}
 
@@ -57,6 +59,13 @@ def bind(name: str, keys: UrlSystem, workspace: Workspace, measures: Collection[
     def check_ready() -> None:
         _endpoint(keys, place).proxy()
 
+    for key, written in {
+        "url": keys.url,
+        **{f"headers.{each}": text for each, text in keys.headers.items()},
+    }.items():
+        refuse_placeholders(written, f"`{place}.{key}`")
+    if keys.body is not None:
+        refuse_the_same_request(texts_in(keys.body), f"`{place}.body`")
     address = _VARIABLE.sub(lambda found: os.environ.get(found[1], found[0]), keys.url)
     return code_system(
         name,
@@ -72,10 +81,8 @@ def bind(name: str, keys: UrlSystem, workspace: Workspace, measures: Collection[
 
 def _body(written: object, place: str, workspace: Workspace) -> Callable[[Case], object]:
     """Each string is filled in by itself, so that no case can break the JSON around it."""
-    if isinstance(written, str) and _JUST_THE_MESSAGES.fullmatch(written):
-        return lambda case: case.messages or [{"role": "user", "content": case.input}]
     if isinstance(written, str):
-        return template_of(written + "\n", place, workspace.folder)  # Jinja drops one last newline
+        return value_of(written, place, workspace.folder)
     if isinstance(written, Mapping):
         members = {str(key): _body(each, place, workspace) for key, each in written.items()}
         return lambda case: {key: fill(case) for key, fill in members.items()}
@@ -97,28 +104,40 @@ def _endpoint(keys: UrlSystem, place: str) -> Endpoint:
         raise InputError(
             f"`{place}.url` is not a web address. Write it in full, as in http://127.0.0.1:8000/chat."
         )
-    headers, secrets = url_credentials(url)
+    headers, _ = url_credentials(url)
     for name, written in keys.headers.items():
         value = headers[name] = _expanded(written, f"{place}.headers.{name}").strip()
         if not (_HEADER_NAME.fullmatch(name) and value.isprintable()):
             raise InputError(
                 f"`{place}.headers.{name}` holds a character that no header may have. Remove it."
             )
-        if value and name.lower() not in _NEVER_SECRET:
-            secrets += [
-                value,
-                value.split()[-1],
-                *(os.environ[each].strip() for each in _VARIABLE.findall(written)),
-            ]
-    return Endpoint(url.with_user(None), headers, tuple(secrets))
+    return Endpoint(url.with_user(None), headers, tuple(secrets_of_url(keys)))
 
 
-def _secrets_in(written: str, url: URL) -> list[str]:
-    """Return what variables put in the path or the query. A server may repeat either in an error."""
-    values = [os.environ[name].strip() for name in _VARIABLE.findall(written)]
-    parts = [part for part in (*url.parts, *url.query.values()) if values and part not in written]
-    given = [value for value in values if value in url.path_qs or value in url.query.values()]
-    return [each for each in (*given, *parts) if not is_placeholder(each)]
+def secrets_of_url(keys: UrlSystem) -> list[str]:
+    """Return what a server must not be seen to repeat: variables' values, and fields named as secrets.
+
+    A header that is written out under any other name, such as a tenant's, is no secret.
+    """
+    filled = partial(_VARIABLE.sub, lambda found: os.environ.get(found[1], "").strip())
+    fields = [(name, filled(written).strip()) for name, written in keys.headers.items()]
+    secrets = [filled(found[0]) for text in keys.headers.values() for found in _VARIABLE.finditer(text)]
+    with suppress(ValueError):  # a wrong address is reported where it is called
+        url = URL(filled(keys.url).strip())
+        fields += url.query.items()
+        secrets += url_credentials(url)[1]
+        values = (filled(found[0]) for found in _VARIABLE.finditer(keys.url))
+        secrets += [
+            each
+            for each in values
+            if each not in f"{url.scheme}://{url.host}:{url.port}/" and "://" not in each
+        ]
+        parts = (part for part in (*url.parts, *url.query.values()) if part not in keys.url)
+        secrets += [part for part in parts if not is_placeholder(part)]
+    for value in (value for name, value in fields if value and _SECRET_FIELD.search(name)):
+        cookies = (each.partition("=")[2] for each in value.split(";"))
+        secrets += [value, value.split()[-1], *(each for each in cookies if not is_placeholder(each))]
+    return list(filter(None, secrets))
 
 
 def _expanded(text: str, place: str) -> str:
@@ -153,13 +172,10 @@ async def _post(
         return failure
     seconds = time.perf_counter() - started
     if response.status // 100 != 2:
-        secrets = (*connection.secrets, *_secrets_in(keys.url, endpoint.base))
+        secrets = (*connection.secrets, *secrets_in_environment())
         failure = http_failure(response.status, bytes(content), response.headers, secrets)
         cause = _CAUSES.get(response.status, "server_error" if response.status >= 500 else SYSTEM_FAILED)
         said = failure.message.replace("`base_url`", "`url`")
         return replace(failure, cause=cause, message=said, seconds=seconds)
-    try:
-        text = content.decode(response.charset or "utf-8-sig", errors="replace")
-    except LookupError as error:
-        raise SystemFailed(f"Its answer cannot be read: {error}") from None
-    return Answered(reader.of_text(text), seconds)
+    is_json = response.content_type.endswith("json")
+    return Answered(reader.of_bytes(bytes(content), response.charset, is_json=is_json), seconds)

@@ -27,6 +27,7 @@ class Batches:
 
 def case_batches(file: Rows, source: CaseSource, warn: Callable[[Text], None], *, head_only: bool) -> Batches:
     found: list[TraceRows] = []
+    typed = bool(source.systems_to_run)  # only they are given values, and noting the types takes time
 
     def holds_traces(record: object) -> bool:
         if is_trace_record(record):
@@ -43,7 +44,7 @@ def case_batches(file: Rows, source: CaseSource, warn: Callable[[Text], None], *
 
     def rows_of(document: object) -> TextTable:
         if not holds_traces(document):
-            return from_document(document)
+            return from_document(document, typed=typed)
         return traces_table(enumerate(document if isinstance(document, list) else [document], 1))
 
     if format_of(file) in JSON_LINES:
@@ -51,7 +52,7 @@ def case_batches(file: Rows, source: CaseSource, warn: Callable[[Text], None], *
         batches = chain([first := next(rest)], rest)
         opening = islice(numbered_lines(first.content, first.first), 1)
         if not any(holds_traces(parse_json(line, row)) for row, line in opening):
-            return Batches(line_tables(batches))
+            return Batches(line_tables(batches, typed=typed))
         lines = (line for each in batches for line in numbered_lines(each.content, each.first))
         table = traces_table((row, parse_json(line, row)) for row, line in lines)
     elif isinstance(file, list) and holds_traces(file):
@@ -59,7 +60,12 @@ def case_batches(file: Rows, source: CaseSource, warn: Callable[[Text], None], *
     else:
         expected = (*source.columns.values(), *source.recorded_systems.values(), *SIDES.values())
         table = read_table(
-            file, encoding=source.encoding, sheet=source.sheet, expected=expected, rows_of=rows_of
+            file,
+            encoding=source.encoding,
+            sheet=source.sheet,
+            expected=expected,
+            rows_of=rows_of,
+            typed=typed,
         )
         if not found and holds_traces(table.drop(ROW).row(0, named=True)):
             table = traces_table(zip(table[ROW], table.drop(ROW).iter_rows(named=True), strict=True))

@@ -29,6 +29,7 @@ class CaseFile:
     unread: int = 0  # cases that `sample` left out before they were given keys
     given: tuple[str, ...] = ()  # further columns that a system may have been given
     is_cut_off: bool = False
+    is_log: bool = False
 
     def unpaired(self) -> "CaseFile":
         return replace(self, entries=with_own_ids(self.entries), keys=with_own_ids(self.keys))
@@ -93,7 +94,14 @@ def _case_file(
         entries = _copied(entries.filter(pl.col("id").is_in(_sample_ids(keys, source, each_system=True))))
     given = tuple(each for each in laid.given if each not in read.consumed)
     return CaseFile(
-        name, entries, keys, (*read.warnings, *laid.warnings), read.left_out, given, read.is_cut_off
+        name,
+        entries,
+        keys,
+        (*read.warnings, *laid.warnings),
+        read.left_out,
+        given,
+        read.is_cut_off,
+        read.is_log,
     )
 
 

@@ -5,28 +5,37 @@ import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 
 import msgspec
 import polars as pl
 
 from shinpan.calls import SYSTEM_FAILED, Failure
-from shinpan.cases import Case, Output, Trial
+from shinpan.cases import Case, Message, Output, Trial
 from shinpan.data.cases.case_files import CaseFile, left_out_of, read_case_files
 from shinpan.data.cases.conversations import as_transcript, messages_in
 from shinpan.data.cases.fields import FIELDS
 from shinpan.data.cases.layouts import CELLS, CONVERSATION, NO_SYSTEM, TRIALS, UNUSED, Entries
-from shinpan.data.cases.output_reading import read_output
+from shinpan.data.cases.logged import CORRECT_THE_SHAPE
+from shinpan.data.cases.output_reading import (
+    as_far_as_readable,
+    read_output,
+    said_by_assistant,
+    why_no_answer,
+)
 from shinpan.data.cases.pairing import pairing_warnings
 from shinpan.data.formats.cells import cell_text
 from shinpan.data.table_errors import TableError
-from shinpan.data.text_table import FAULT, MISSING, ROW
+from shinpan.data.text_table import FAULT, MISSING, ROW, TYPED
 from shinpan.errors import InputError
 from shinpan.judgments import MEASURE
 from shinpan.messages import message
 from shinpan.nested_cells import names_in_cell, nested_in
+from shinpan.providers.secrets import masked_text, secrets_in_environment
 from shinpan.suite.keys import CaseField, CaseSource
 from shinpan.text import Language, Text, short
+from shinpan.trajectory import UnknownShape
 
 _SHARED: tuple[CaseField, ...] = ("input", "reference", "guide", "task", "group")
 
@@ -44,6 +53,7 @@ class Entry:
     measures: Mapping[str, float] | None
     fault: Failure | None  # why it holds no output
     conversation: str | None
+    is_logged: bool  # so that the assistant's earlier turns are its system's own
 
 
 @dataclass(frozen=True)
@@ -77,11 +87,12 @@ def cases_in(files: Sequence[CaseFile], source: CaseSource, language: Language =
     by_file = []
     for file in files:
         places = pl.Series([order.setdefault(id, len(order)) for id in file.entries["id"]], dtype=pl.Int64)
-        by_file.append(_entries(file.name, file.entries.sort(pl.lit(places), maintain_order=True), language))
+        by_file.append(_entries(file, file.entries.sort(pl.lit(places), maintain_order=True), language))
     # One case at a time, because all the entries together take far more memory than the cases.
     merged = heapq.merge(*by_file, key=lambda entry: order[entry.fields["id"]])
     by_id = groupby(merged, key=lambda entry: entry.fields["id"])
-    cases = tuple(_case(list(entries), source) for _, entries in by_id)
+    secrets = frozenset(secrets_in_environment())
+    cases = tuple(_case(list(entries), source, secrets, language) for _, entries in by_id)
     given = tuple(dict.fromkeys(name for file in files for name in file.given))
     return CasesRead(cases, tuple(warnings), *left_out_of(files), given)
 
@@ -108,7 +119,7 @@ def case_of(
         id=id,
         input=as_transcript(shared.get("input") or ""),
         outputs={
-            name: read_output(Output(text, None if agreed else own.get(name)))
+            name: as_far_as_readable(Output(text, None if agreed else own.get(name)))
             for name, text in outputs.items()
         },
         reference=shared.get("reference"),
@@ -119,7 +130,7 @@ def case_of(
     )
 
 
-def _entries(file: str, table: Entries, language: Language) -> Iterator[Entry]:
+def _entries(file: CaseFile, table: Entries, language: Language) -> Iterator[Entry]:
     measures = {name.removeprefix(MEASURE): name for name in table.columns if name.startswith(MEASURE)}
     for row in table.iter_rows(named=True):
         fields: dict[CaseField, str] = {
@@ -127,7 +138,7 @@ def _entries(file: str, table: Entries, language: Language) -> Iterator[Entry]:
         }
         measured = {name: row[column] for name, column in measures.items() if row[column] is not None}
         yield Entry(
-            f"{file}, row {row[ROW]}",
+            f"{file.name}, row {row[ROW]}",
             row[CELLS],
             row.get(UNUSED) or {},
             fields,
@@ -136,6 +147,7 @@ def _entries(file: str, table: Entries, language: Language) -> Iterator[Entry]:
             measured or None,
             _failure(row[FAULT], measured.get("latency"), language) if row[FAULT] else None,
             row[CONVERSATION],
+            file.is_log,
         )
 
 
@@ -145,7 +157,7 @@ def _failure(fault: str, seconds: float | None, language: Language) -> Failure:
     return Failure(SYSTEM_FAILED, message(f"cases.fault.{fault}")[language], seconds=seconds)
 
 
-def _case(entries: Sequence[Entry], source: CaseSource) -> Case:
+def _case(entries: Sequence[Entry], source: CaseSource, secrets: Collection[str], language: Language) -> Case:
     id = entries[0].fields["id"]
     shared = {str(field): _shared(entries, field) for field in _SHARED}
     shared["group"] = shared["group"] or next(filter(None, (entry.conversation for entry in entries)), None)
@@ -161,13 +173,20 @@ def _case(entries: Sequence[Entry], source: CaseSource) -> Case:
     except TableError as error:
         raise InputError(f"{entries[0].place}: {error}") from None
     cells = _agreed_cells(entry.cells for entry in entries)
-    outputs = (
-        read_output(
-            _output(entry, None if agreed else own, cells), messages, strip_thinking=source.strip_thinking
-        )
-        for entry, own in zip(entries, passages, strict=True)
-    )
-    case = case.with_trials(_trials(entries, outputs))
+    cells.pop(TYPED, None)
+    read = partial(read_output, given=messages, strip_thinking=source.strip_thinking, secrets=secrets)
+    outputs = []
+    for entry, own in zip(entries, passages, strict=True):
+        try:
+            outputs.append(read(_output(entry, None if agreed else own, cells, messages)))
+        except UnknownShape as error:
+            raise InputError(f"{entry.place}: in its output, {error}. {CORRECT_THE_SHAPE}") from None
+    if any(output.masked for output in outputs):  # its cell holds the secret too
+        written = {entry.fields.get("output") for entry in entries}
+        cells = {
+            name: masked_text(cell, secrets) if cell in written else cell for name, cell in cells.items()
+        }
+    case = case.with_trials(_trials(entries, outputs, language))
     context = passages[0] if agreed else ()
     texts = (id, case.input, *(output.text for output in case.outputs.values()), *context)
     held = {text: text for text in texts}  # each is kept once
@@ -176,12 +195,28 @@ def _case(entries: Sequence[Entry], source: CaseSource) -> Case:
         case,
         context=context,
         columns=columns,
+        typed=tuple(
+            name
+            for name in nested_in(entries[0].cells.get(TYPED) or "[]") or ()
+            if _is_json(columns.get(name))
+        ),
         messages=messages if source.systems_to_run else (),
         must_pass=any("must_pass" in entry.fields for entry in entries),
     )
 
 
-def _output(entry: Entry, passages: tuple[str, ...] | None, agreed: Collection[str]) -> Output:
+def _is_json(cell: str | None) -> bool:
+    """A date is no text in its file, and no JSON either. Nor is a cell that a file's shape wrote over."""
+    try:
+        msgspec.json.decode(cell or "null")
+    except msgspec.DecodeError:
+        return False
+    return cell is not None
+
+
+def _output(
+    entry: Entry, passages: tuple[str, ...] | None, agreed: Collection[str], given: Sequence[Message]
+) -> Output:
     retrieved = entry.fields.get("retrieved")
     return Output(
         entry.fields.get("output", ""),
@@ -190,16 +225,21 @@ def _output(entry: Entry, passages: tuple[str, ...] | None, agreed: Collection[s
         retrieved=None if retrieved is None else tuple(names_in_cell(retrieved)),
         columns={sys.intern(name): cell or "" for name, cell in entry.unused.items() if name not in agreed}
         or None,
+        earlier=said_by_assistant(given) if entry.is_logged else (),
     )
 
 
-def _trials(entries: Sequence[Entry], outputs: Iterable[Output]) -> Iterator[Trial]:
+def _trials(entries: Sequence[Entry], outputs: Iterable[Output], language: Language) -> Iterator[Trial]:
     """A system that has a trial in other cases, and not in this one, lacks an output."""
     recorded = [entry for entry in entries if entry.fields["system"] != NO_SYSTEM]
     by_trial: dict[int, dict[str, Output]] = defaultdict(dict)
+    faults = {}
     for entry, output in zip(recorded, outputs, strict=False):
-        by_trial[entry.trial] |= {} if entry.fault else {sys.intern(entry.fields["system"]): output}
-    faults = {(entry.trial, entry.fields["system"]): entry.fault for entry in recorded}
+        system, unanswered = sys.intern(entry.fields["system"]), why_no_answer(output)
+        fault = faults[entry.trial, system] = entry.fault or (
+            _failure(unanswered, None, language) if unanswered else None
+        )
+        by_trial[entry.trial] |= {} if fault else {system: output}
     counts = {entry.fields["system"]: entry.trials for entry in recorded}
     for number in sorted(by_trial) or [0]:
         lacking = [name for name, count in counts.items() if number < count and name not in by_trial[number]]

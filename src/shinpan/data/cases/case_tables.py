@@ -11,7 +11,12 @@ from msgspec import structs
 from shinpan.data.cases.batches import TRACE_MEASURES, case_batches
 from shinpan.data.cases.fields import FIELDS, OPEN, filled_columns, is_filled
 from shinpan.data.cases.layouts import SIDES, rows_warning
-from shinpan.data.cases.logged import conversation_column, system_prompt_column, with_answers_apart
+from shinpan.data.cases.logged import (
+    conversation_column,
+    system_prompt_column,
+    with_answers_apart,
+    without_last_answers,
+)
 from shinpan.data.cases.paths import is_path, keys_in, path_column, unmatched_path
 from shinpan.data.cases.questions import (
     KEY,
@@ -22,7 +27,7 @@ from shinpan.data.cases.questions import (
     with_questions,
     with_unanswered,
 )
-from shinpan.data.cases.shapes import Shape, in_usual_columns, shape_of
+from shinpan.data.cases.shapes import Shape, has_later_turns, in_usual_columns, shape_of
 from shinpan.data.column_names import find_column
 from shinpan.data.formats.cells import plain_newlines
 from shinpan.data.table_errors import TableError, errors_located_in, source_name
@@ -48,6 +53,7 @@ class ShapedTable:
     left_out: int = 0  # by `sample`, while it was read
     paths: tuple[str, ...] = ()  # the columns that were made from JMESPath expressions
     is_cut_off: bool = False  # it ends in half a line, and is not a log, which may still be being written
+    is_log: bool = False  # of production
 
 
 def case_table(
@@ -60,6 +66,13 @@ def case_table(
         first = next(batches.tables)
         _refuse_open_choices(first, source)
         shape = shape_of(first)
+        if shape and has_later_turns(first, shape):
+            if not source.systems_to_run:
+                shape = None  # recorded outputs answer all the turns
+            elif source.columns.get("input") == "turns":
+                raise TableError("a system cannot be sent several `turns` at once. Remove `columns.input`.")
+            else:
+                warnings.append(message("cases.first_turn_only", file=name))
         if shape and not questions and (beside := questions_beside(file, shape)):
             questions = read_questions(beside, source)
             warnings.append(message("cases.questions_found", file=name, questions=str(beside)))
@@ -92,7 +105,14 @@ def case_table(
         table, of_questions = with_unanswered(table, name, questions, {**read.columns, **source.columns})
         warnings += of_questions
     table = table.drop(KEY, strict=False)
-    return replace(read, table=table, warnings=tuple(warnings), is_cut_off=bool(cuts) and not is_log)
+    if source.systems_to_run:
+        named = {**read.columns, **source.columns}.get("input")
+        table = without_last_answers(
+            table, [find_column(headers(table), named) or named] if named else filled_columns(table, "input")
+        )
+    return replace(
+        read, table=table, warnings=tuple(warnings), is_cut_off=bool(cuts) and not is_log, is_log=is_log
+    )
 
 
 def _with_plain_newlines(table: TextTable) -> TextTable:

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from shinpan.data.cases.cell_kinds import MODEL_NAME, is_prose, is_text, why_no_output
 from shinpan.data.cases.fields import FIELDS, OPEN, filled_columns
 from shinpan.data.cases.made_ids import SYSTEM_WORDS
-from shinpan.data.cases.paths import decoded, is_path, key_path, keys_in, leaves
+from shinpan.data.cases.paths import decoded, is_path, keys_in
 from shinpan.data.column_names import ALIASES, require_column
 from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import TextTable, headers
+from shinpan.nested_cells import key_path, leaves
 from shinpan.suite.keys import CaseField
 from shinpan.text import fold, words_of
 

@@ -7,8 +7,9 @@ import msgspec
 
 from shinpan.cases import Message
 from shinpan.data.formats.cells import json_text
+from shinpan.nested_cells import nested_in
 from shinpan.text import short
-from shinpan.trajectory import MEDIA, ROLES, TOOL
+from shinpan.trajectory import FILE_MARK, MEDIA, ROLES, TOOL, UnknownShape, plain_message, role_of, turns_of
 
 _TOOL_CALLS = ("function", "function_call", "tool_use", "tool_call")
 _TOOL_RESULTS = ("function_call_output", "tool_result")
@@ -18,7 +19,7 @@ _FIRST_WORDS = 200  # characters
 
 def as_transcript(text: str) -> str:
     """The transcript, if `text` is a JSON list of chat messages. Any other text is unchanged."""
-    return "\n\n".join(map(_turn, messages_in(text))) or text
+    return "\n\n".join(map(_turn, _listed_messages(text))) or text
 
 
 def turns_in(text: str) -> list[tuple[str, str]]:
@@ -34,7 +35,17 @@ def first_words(text: str) -> str:
 
 
 def messages_in(text: str) -> tuple[Message, ...]:
-    """Empty unless `text` is a JSON list of chat messages."""
+    """Return the chat messages in an input. Any other text has none."""
+    if listed := _listed_messages(text):
+        return listed
+    value = nested_in(text)
+    items = value.get("messages") if isinstance(value, dict) and len(value) == 1 else value
+    is_a_chat = isinstance(items, list) and all(isinstance(each, dict) and role_of(each) for each in items)
+    return tuple(items or ()) if is_a_chat and "user" in map(role_of, items or ()) else ()
+
+
+def _listed_messages(text: str) -> tuple[Message, ...]:
+    """Return the messages that a judge is shown as a transcript. In other shapes, it is shown their JSON."""
     if not text.lstrip().startswith("["):
         return ()
     try:
@@ -49,14 +60,13 @@ def messages_in(text: str) -> tuple[Message, ...]:
 
 def plain_turn(message: Message) -> tuple[str, str] | None:
     """Its role, which is system, user or assistant, and its text. None where it holds more than text."""
-    role = ROLES.get(str(_role(message)).lower())
-    said = next((message[key] for key in ("content", "parts", "value") if message.get(key)), "")
-    parts = said if isinstance(said, list) else [said]
-    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
-    calls_a_tool = message.get("tool_calls") or message.get("function_call")
-    if role in (None, TOOL) or calls_a_tool or not all(isinstance(text, str) for text in texts):
+    try:
+        turns = turns_of([message])
+    except UnknownShape:
         return None
-    return str(role), "\n".join(map(str, texts))
+    if len(turns) != 1 or turns[0].role == TOOL or turns[0].calls or FILE_MARK in turns[0].text:
+        return None
+    return turns[0].role, turns[0].text
 
 
 def _role(message: Message) -> object:
@@ -68,6 +78,7 @@ def _role(message: Message) -> object:
 def _turn(message: Message) -> str:
     if message.get("type") in (*_TOOL_CALLS, *_TOOL_RESULTS):
         return f"[{_role(message)}]\n{_content(message)}"
+    message = plain_message(message) if message.get("role") else message
     speaker = _spaced(_role(message), message.get("name"), message.get("tool_call_id"))
     parts = [message.get(key) for key in ("content", "parts", "value", "refusal")]
     calls = message.get("tool_calls") or message.get("function_call") or []

@@ -1,17 +1,21 @@
 """Logged conversations: what follows the last user message is the output, and the rest is the input."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import polars as pl
 
 from shinpan.cases import Message, Turn
+from shinpan.data.cases.conversations import messages_in
 from shinpan.data.cases.paths import decoded
 from shinpan.data.column_names import find_column
-from shinpan.data.text_table import FAULT, MISSING, TextTable, headers
+from shinpan.data.table_errors import TableError
+from shinpan.data.text_table import FAULT, MISSING, ROW, TextTable, headers
 from shinpan.nested_cells import as_text
-from shinpan.trajectory import ASSISTANT, TOOL, turns_of
+from shinpan.trajectory import ASSISTANT, TOOL, UnknownShape, plain_message, role_of, turns_of
 
+CORRECT_THE_SHAPE = "Write it as OpenAI's messages, or name the text by a path under `columns`."
 _COLUMNS = ("messages", "conversation", "conversations", "会話")
 _USUAL_ROLES = ("user", ASSISTANT, "system")
 _SYSTEM_PROMPT = r"\S+\s+\S+\s+\S+\s+\S|[。、]"  # no system's name reads like this
@@ -24,7 +28,10 @@ def conversation_column(table: TextTable, inputs: Sequence[str]) -> str | None:
         (
             name
             for name in (*inputs, *usual)
-            if any(split(decoded(cell))[1] is not None for cell in table[name])
+            if any(
+                _split_row(cell, row)[1] is not None
+                for cell, row in zip(table[name], table[ROW], strict=True)
+            )
         ),
         None,
     )
@@ -40,13 +47,26 @@ def with_answers_apart(table: TextTable, column: str, output: str, system_prompt
     """`column` keeps the input. FAULT marks a conversation that has no answer, or cannot be read."""
     prompts = table[system_prompt] if system_prompt in table.columns else [None] * table.height
     cells = table[column] if column in table else [None] * table.height
-    pairs = [split(decoded(cell), system_prompt=prompt) for cell, prompt in zip(cells, prompts, strict=True)]
+    pairs = [_split_row(*each) for each in zip(cells, table[ROW], prompts, strict=True)]
     table = table.drop([system_prompt] if system_prompt else [], strict=False).with_columns(
         pl.Series(name, [pair[place] for pair in pairs], dtype=pl.String)
         for place, name in enumerate((column, output))
     )
     fault = pl.when(table[column].is_null()).then(pl.lit(MISSING)).otherwise(pl.lit("no_answer"))
     return table.with_columns(pl.when(table[output].is_null()).then(fault).alias(FAULT))
+
+
+def _split_row(cell: str | None, row: int, system_prompt: str | None = None) -> tuple[str | None, str | None]:
+    with shapes_located_at(row):
+        return split(decoded(cell), system_prompt=system_prompt)
+
+
+@contextmanager
+def shapes_located_at(row: int) -> Iterator[None]:
+    try:
+        yield
+    except UnknownShape as error:
+        raise TableError(f"{error}. {CORRECT_THE_SHAPE}", row) from None
 
 
 def split(
@@ -56,13 +76,7 @@ def split(
     messages = conversation.get("messages") if isinstance(conversation, dict) else conversation
     if not (isinstance(messages, list) and set(map(type, messages)) == {dict}):
         return None, None
-    # Most logs are plain, and this runs for every row of one.
-    roles = [
-        each["role"]
-        if each.get("role") in _USUAL_ROLES and type(each.get("content")) is str
-        else _speaker(each)
-        for each in messages
-    ]
+    roles = _speakers(messages)
     if "user" not in roles:
         return None, None
     end = len(roles) - roles[::-1].index("user")
@@ -70,7 +84,35 @@ def split(
         end = roles.index(ASSISTANT, roles.index("user"))
     before = [{"role": "system", "content": decoded(system_prompt)}] if system_prompt else []
     has_answer = roles[-1] == ASSISTANT and (messages[-1].get("content") or not _is_void(messages[-1]))
+    messages = [each if "role" in each or "from" in each else _with_role(each) for each in messages]
     return as_cell([*before, *messages[:end]]), as_cell(messages[end:]) if has_answer else None
+
+
+def without_last_answers(table: TextTable, columns: Sequence[str]) -> TextTable:
+    """Cut the old answer off each logged conversation, for a system that is to answer it anew."""
+
+    def asked(cell: str | None) -> str | None:
+        messages = messages_in(cell or "")
+        if not messages or role_of(messages[-1]) != ASSISTANT or "user" not in (roles := _speakers(messages)):
+            return cell
+        return as_text(messages[: len(roles) - roles[::-1].index("user")])
+
+    nested = (name for name in columns if name in table and table[name].str.contains(r"^\s*[\[{]").any())
+    return table.with_columns(pl.Series(name, list(map(asked, table[name])), pl.String) for name in nested)
+
+
+def _speakers(messages: Sequence[Message]) -> list[str | None]:
+    """Return who speaks in each message. Where none is a message, the list is no conversation."""
+    # Most logs are plain, and this runs for every row of one.
+    if all(each.get("role") in _USUAL_ROLES and type(each.get("content")) is str for each in messages):
+        return [each["role"] for each in messages]
+    return list(map(_speaker, messages)) if any(map(role_of, messages)) else []
+
+
+def _with_role(message: Message) -> Message:
+    """Only in a log is a `speaker` known to be a role."""
+    plain = plain_message(message)
+    return plain if "role" in plain else message
 
 
 def as_cell(messages: Sequence[Message]) -> str:
@@ -98,7 +140,5 @@ def _is_void(message: Message) -> bool:
 
 def _speaker(message: Message) -> str | None:
     """Anthropic and Gemini put tools' results into a user's message, which is then the tool's."""
-    if not message.keys() & {"role", "from", "type"}:
-        return None
-    roles = [turn.role for turn in turns_of([message])]
-    return TOOL if TOOL in roles else roles[-1]
+    roles = [turn.role for turn in turns_of([message])] or [ASSISTANT]
+    return TOOL if TOOL in roles and ASSISTANT not in roles else roles[-1]

@@ -13,7 +13,7 @@ from jmespath.exceptions import JMESPathError
 from shinpan.data.formats.cells import cell_text
 from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import ROW, TextTable, headers
-from shinpan.nested_cells import nested_in
+from shinpan.nested_cells import key_path, leaves, nested_in
 from shinpan.text import short
 
 _PATH_SIGNS = re.compile(r"[.\[|(]")
@@ -69,21 +69,6 @@ def unmatched_path(path: str, asked_by: str, first_row: Mapping[str, str | None]
         f"no column is called '{path}', which {asked_by} names, and as a path it {fault}. "
         f"Name one of the first row's keys: {', '.join(keys[:_MOST_KEYS])}{more}."
     )
-
-
-def leaves(value: object, path: str, depth: int = 6) -> Iterator[tuple[str, object]]:
-    """The path to each value. A list of objects is shown by its last item."""
-    if depth and value and isinstance(value, dict):
-        for key, inner in value.items():
-            yield from leaves(inner, f"{path}.{key_path(key)}", depth - 1)
-    elif depth and value and isinstance(value, list):
-        yield from leaves(value[-1], f"{path}[{0 if len(value) == 1 else -1}]", depth - 1)
-    else:
-        yield path, value
-
-
-def key_path(key: str) -> str:
-    return key if key.isascii() and key.isidentifier() else msgspec.json.encode(key).decode()
 
 
 def _fields(node: Mapping[str, Any]) -> Iterator[str]:

@@ -13,7 +13,7 @@ import polars as pl
 from jmespath import functions
 from jmespath.exceptions import JMESPathError
 
-from shinpan.data.cases.logged import as_cell, split
+from shinpan.data.cases.logged import as_cell, shapes_located_at, split
 from shinpan.data.cases.paths import decoded, decoded_rows, keys_in
 from shinpan.data.formats.cells import cell_text, json_text
 from shinpan.data.table_errors import TableError
@@ -36,6 +36,7 @@ class Shape(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     is_log: bool = False  # of production, so that a row with no answer is the system's failure
     questions: str | None = None  # the file that holds them, in words
     beside: str | None = None  # that file's usual name
+    later_turns: str | None = None  # the path to a user's further turns, which are not sent
 
     @property
     def has_outputs(self) -> bool:
@@ -89,7 +90,10 @@ def in_usual_columns(table: TextTable, shape: Shape) -> TextTable:
     if not shape.paths:
         return table
     keys = shape.keys_read
-    made = [(at, cells) for at, row in enumerate(decoded_rows(table, keys)) for cells in _cells(row, shape)]
+    made = []
+    for at, row in enumerate(decoded_rows(table, keys)):
+        with shapes_located_at(row[ROW]):
+            made += [(at, cells) for cells in _cells(row, shape)]
     given = pl.DataFrame([cells for _, cells in made], schema=dict.fromkeys(made[0][1], pl.String))
     table = table[[at for at, _ in made]].with_columns(each for each in given if has_values(given, each.name))
     if not shape.has_outputs:
@@ -97,6 +101,11 @@ def in_usual_columns(table: TextTable, shape: Shape) -> TextTable:
     table = table.with_columns(given["output"])
     fault = "no_answer" if shape.is_log else MISSING
     return table.with_columns(pl.when(pl.col("output").is_null()).then(pl.lit(fault)).alias(FAULT))
+
+
+def has_later_turns(table: TextTable, shape: Shape) -> bool:
+    path = shape.later_turns or ""
+    return bool(path) and any(_found(path, row, shape) for row in decoded_rows(table, keys_in(path)))
 
 
 @cache

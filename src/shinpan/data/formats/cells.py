@@ -11,7 +11,7 @@ import polars as pl
 
 from shinpan.data.formats.size_limits import check_shape, too_deep
 from shinpan.data.table_errors import TableError
-from shinpan.data.text_table import ROW, TextTable
+from shinpan.data.text_table import ROW, TYPED, TextTable
 from shinpan.nested_cells import is_too_deep
 from shinpan.text import short
 
@@ -60,7 +60,9 @@ def full_match(content: bytes, pattern: str) -> bool:
     return bool(pl.Series([content]).cast(pl.String).str.contains(rf"\A(?:{pattern})\z").item())
 
 
-def from_records(records: Sequence[object], rows: Iterable[int] | None = None) -> TextTable:
+def from_records(
+    records: Sequence[object], rows: Iterable[int] | None = None, *, typed: bool = False
+) -> TextTable:
     """A table from one mapping for each row."""
     numbers = list(range(1, len(records) + 1) if rows is None else rows)
     mappings = []
@@ -73,12 +75,22 @@ def from_records(records: Sequence[object], rows: Iterable[int] | None = None) -
     keys = dict.fromkeys(chain.from_iterable(mappings))
     check_shape(len(mappings), len(keys))
     columns = {str(key): text_column(str(key), [record.get(key) for record in mappings]) for key in keys}
+    if typed:
+        columns[TYPED] = pl.Series(list(map(_typed_columns, mappings)), dtype=pl.String)
     return pl.DataFrame(columns | {ROW: pl.Series(numbers, dtype=pl.UInt32)})
 
 
-def from_typed(table: pl.DataFrame) -> TextTable:
+def _typed_columns(record: Mapping[object, object]) -> str:
+    return json_text([str(key) for key, value in record.items() if not isinstance(value, str)])
+
+
+def from_typed(table: pl.DataFrame, *, typed: bool = False) -> TextTable:
     """A table from a Polars frame with columns of any type."""
-    return pl.DataFrame(map(_as_text, table.drop(ROW, strict=False))).with_row_index(ROW, offset=1)
+    text = pl.DataFrame(map(_as_text, table.drop(ROW, strict=False))).with_row_index(ROW, offset=1)
+    others = [
+        name for name, dtype in table.schema.items() if dtype not in (pl.String, pl.Categorical, pl.Enum)
+    ]
+    return text.with_columns(pl.lit(json_text(others)).alias(TYPED)) if typed else text
 
 
 def _as_text(column: pl.Series) -> pl.Series:

@@ -31,7 +31,10 @@ def read_json_lines(content: bytes) -> TextTable:
     return pl.concat(batches, how="diagonal")
 
 
-def table_of_lines(batch: bytes, first_line: int) -> TextTable:
+def table_of_lines(batch: bytes, first_line: int, *, typed: bool = False) -> TextTable:
+    if typed:
+        lines = dict(numbered_lines(batch, first_line))
+        return from_records([parse_json(line, row) for row, line in lines.items()], lines, typed=True)
     if keys := _flat_keys(batch):
         with suppress(pl.exceptions.PolarsError):
             table = pl.read_ndjson(batch, schema=dict.fromkeys(keys, pl.String))
@@ -103,14 +106,14 @@ def parse_json(content: bytes, first_line: int = 1) -> object:
         ) from None
 
 
-def from_document(document: object) -> TextTable:
+def from_document(document: object, *, typed: bool = False) -> TextTable:
     """The rows of a list, which may stand under a key, as in {"cases": [...]}."""
     if isinstance(document, dict):
         lists = [value for value in document.values() if _holds_rows(value)]
         document = lists[0] if len(lists) == 1 else None
     if not isinstance(document, list):
         raise TableError("it holds no single list of rows. Write it as a list, with one object for each row.")
-    return from_records(document)
+    return from_records(document, typed=typed)
 
 
 def _holds_rows(value: object) -> bool:

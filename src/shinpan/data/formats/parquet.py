@@ -14,7 +14,7 @@ from shinpan.data.text_table import TextTable
 _ROW_GROUPS, _COLUMNS, _METADATA, _VALUES, _UNPACKED_BYTES = 4, 1, 3, 5, 6
 
 
-def read_parquet(content: bytes) -> TextTable:
+def read_parquet(content: bytes, *, typed: bool = False) -> TextTable:
     try:
         rows = pl.scan_parquet(io.BytesIO(content))
         limits.check_shape(rows.select(pl.len()).collect().item(), len(rows.collect_schema()))
@@ -24,7 +24,7 @@ def read_parquet(content: bytes) -> TextTable:
         raise TableError(f"not a readable Parquet file ({error}). Write it again.") from None
     # A value that repeats is kept once, in the file and by Polars, until it becomes text.
     limits.check_size(sum(map(_text_bytes, table)), limits.MAX_FILE_BYTES)
-    return from_typed(table)
+    return from_typed(table, typed=typed)
 
 
 def _text_bytes(column: pl.Series) -> int:

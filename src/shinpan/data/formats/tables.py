@@ -20,7 +20,7 @@ from shinpan.data.formats.json_lines import Lines, damaged_gzip, line_batches
 from shinpan.data.formats.parquet import read_parquet
 from shinpan.data.formats.workbook import read_workbook
 from shinpan.data.table_errors import TableError, errors_located_in, source_name
-from shinpan.data.text_table import ROW, TextTable, has_values
+from shinpan.data.text_table import ROW, TYPED, TextTable, has_values
 from shinpan.messages import message
 from shinpan.sources import Rows
 from shinpan.suite.yaml_file import parse_yaml
@@ -37,16 +37,20 @@ def read_table(
     sheet: str | None = None,
     expected: Iterable[str] = (),
     rows_of: RowFinder = from_document,
+    typed: bool = False,
 ) -> TextTable:
     """Cells of text, null where empty, and each row's number in the column ROW. Empty rows are left out.
 
     `expected` names columns beyond the usual ones, which helps to tell the header from a title above it.
+    With `typed`, the column TYPED says which cells were no text in the file.
     """
     with errors_located_in(source), _whole_characters():
         if isinstance(source, str | PathLike):
-            table = _tidied(_read_file(Path(source), encoding, sheet, usual_headers(expected), rows_of))
+            table = _tidied(
+                _read_file(Path(source), encoding, sheet, usual_headers(expected), rows_of, typed)
+            )
         else:
-            table = _tidied(_from_memory(source))
+            table = _tidied(_from_memory(source, typed))
         if table.is_empty():
             raise _no_rows()
         return table
@@ -61,12 +65,12 @@ def whole_lines(source: Rows, encoding: str | None, warn: Callable[[Text], None]
         yield lines
 
 
-def line_tables(batches: Iterable[Lines]) -> Iterator[TextTable]:
+def line_tables(batches: Iterable[Lines], *, typed: bool = False) -> Iterator[TextTable]:
     """As `read_table`, in parts."""
     columns: set[str] = set()
     with _whole_characters():
         for lines in batches:
-            if not (table := _tidied(table_of_lines(lines.content, lines.first))).is_empty():
+            if not (table := _tidied(table_of_lines(lines.content, lines.first, typed=typed))).is_empty():
                 columns.update(table.columns)
                 limits.check_shape(table[ROW][-1], len(columns) - 1)
                 yield table
@@ -88,7 +92,12 @@ def _no_rows() -> TableError:
 
 
 def _read_file(
-    path: Path, encoding: str | None, sheet: str | None, usual: frozenset[str], rows_of: RowFinder
+    path: Path,
+    encoding: str | None,
+    sheet: str | None,
+    usual: frozenset[str],
+    rows_of: RowFinder,
+    typed: bool,
 ) -> TextTable:
     suffix = format_of(path)
     content = _unpacked(path, limits.MAX_YAML_BYTES if suffix in YAML else limits.MAX_FILE_BYTES)
@@ -99,9 +108,9 @@ def _read_file(
     if suffix in WORKBOOKS:
         return read_workbook(content, sheet, usual)
     if suffix == ".parquet":
-        return read_parquet(content)
+        return read_parquet(content, typed=typed)
     if suffix in YAML:
-        return from_document(parse_yaml(decode(content, str(path), encoding), str(path), as_text=True))
+        return from_document(parse_yaml(decode(content, str(path), encoding), str(path), as_text=True), typed=typed)
     content = decode(content, str(path), encoding).encode()
     if suffix in DELIMITED:
         return read_delimited(content, usual)
@@ -120,19 +129,19 @@ def _unpacked(path: Path, limit: int) -> bytes:
         raise damaged_gzip(error) from None
 
 
-def _from_memory(source: object) -> TextTable:
+def _from_memory(source: object, typed: bool) -> TextTable:
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
-        return from_typed(source.lazy().collect())
+        return from_typed(source.lazy().collect(), typed=typed)
     if hasattr(source, "reset_index"):  # pandas, which is not imported for this
         frame = source.reset_index(drop=not any(source.index.names))  # type: ignore[attr-defined]
-        return from_records(frame.astype(object).where(frame.notna(), None).to_dict("records"))
+        return from_records(frame.astype(object).where(frame.notna(), None).to_dict("records"), typed=typed)
     if isinstance(source, Iterable) and not isinstance(source, dict | bytes):
-        return from_records(list(source))
+        return from_records(list(source), typed=typed)
     raise TableError(f"this is a {type(source).__name__}. Pass a path, a list of dicts or a data frame.")
 
 
 def _tidied(table: TextTable) -> TextTable:
-    used = [name for name in table.columns if name != ROW and has_values(table, name)]
+    used = [name for name in table.columns if name not in (ROW, TYPED) and has_values(table, name)]
     sizes = {name: table[name].str.len_bytes() for name in used}
     for size in sizes.values():
         if (size > limits.MAX_CELL_BYTES).any():

@@ -10,7 +10,7 @@ from shinpan.data.cases.case_reader import case_of
 from shinpan.data.cases.fields import filled_columns
 from shinpan.data.cases.groups import conversation_ids, given_columns, given_in, groups_note, merged_groups
 from shinpan.data.cases.layouts import SIDES
-from shinpan.data.cases.output_reading import read_output
+from shinpan.data.cases.output_reading import as_far_as_readable
 from shinpan.data.column_names import field_columns, find_column
 from shinpan.data.formats.cells import plain_newlines
 from shinpan.data.recorded.columns import DraftTable
@@ -95,7 +95,7 @@ def _output(table: DraftTable, columns: Sequence[str], system: str) -> pl.Expr |
 def _is_empty(texts: pl.Series) -> pl.Series:
     """Whether each output is blank, or is a conversation in which the assistant says and calls nothing."""
     conversations = texts.filter(texts.str.contains(r"^\s*[\[{]")).unique()
-    silent = [text for text in conversations if not read_output(Output(text)).length]
+    silent = [text for text in conversations if not as_far_as_readable(Output(text)).length]
     return ~texts.str.contains(VISIBLE) | texts.is_in(silent)
 
 

@@ -44,7 +44,9 @@ class BatchExecutor:
     async def execute(self, model: Model, requests: Iterator[Request], deliver: Deliver) -> None:
         spec = provider_spec(model.provider)
         assert isinstance(spec, WireSpec) and spec.batch_api, "check_execution refuses any other"
-        async with open_connection(spec.endpoint_of(model), _TRANSFER_SECONDS) as connection:
+        async with open_connection(
+            spec.endpoint_of(model), _TRANSFER_SECONDS, is_a_system=model.is_system
+        ) as connection:
             api, steps = spec.batch_api(connection), recall_step_downs(self.store, model)
             batch_round = _BatchRound(model, api, spec.encode, self.store, deliver, self.may_retry, steps)
             await batch_round.run({_custom_id(request): request for request in requests})

@@ -9,12 +9,11 @@ import msgspec
 from shinpan.cases import Case, Output, case_mapping
 from shinpan.messages import message
 from shinpan.methods.checks.expected_text import contains_failures, equals_failures
-from shinpan.methods.checks.retrieval import relevant_grades, retrieval_reason, retrieval_score
+from shinpan.methods.checks.retrieval import relevant_grades, retrieval_reason, retrieval_score, unnamed_item
 from shinpan.methods.checks.text_checks import text_failures
-from shinpan.methods.checks.tool_calls import expected_calls, first_difference, made_calls
+from shinpan.methods.checks.tool_calls import expected_calls, first_difference, has_unread_calls, made_calls
 from shinpan.suite.criteria import Check
 from shinpan.text import Language, Text, fold
-from shinpan.trajectory import last_reply
 
 
 @dataclass(frozen=True)
@@ -47,14 +46,29 @@ def expected_cells(check: Check, case: Case, system: str) -> dict[str, str] | No
 
 
 def assess(check: Check, output: Output, cells: dict[str, str], language: Language) -> Assessment:
+    """Assess the output as the system gave it. No reason quotes one that held a secret."""
+    if not output.masked:
+        return _assessed(check, output, cells, language)
+    if (true := output.unmasked) is None:
+        return Assessment((), None, message("checks.masked.not_kept")[language])
+    found, shown = (_assessed(check, each, cells, language) for each in (true, output))
+    if (found.score, len(found.failures)) == (shown.score, len(shown.failures)):
+        return shown
+    said = message("checks.masked.fails" if found.failures else "checks.masked.no_reason")[language]
+    return Assessment((said,) if found.failures else (), found.score, None if found.score == 1 else said)
+
+
+def _assessed(check: Check, output: Output, cells: dict[str, str], language: Language) -> Assessment:
     found: list[Text] = list(text_failures(check, output))
     if check.equals is not None:
-        found += equals_failures(check, reply_of(output), cells[check.equals])
+        found += equals_failures(check, output.answer, cells[check.equals])
     if check.contains is not None:
-        found += contains_failures(reply_of(output), cells[check.contains])
+        found += contains_failures(output.answer, cells[check.contains])
     wrong_call = None
     if calls := check.tool_calls:
         expected = expected_calls(cells[calls.expected]) or []
+        if has_unread_calls(output):
+            return Assessment((), None, message("checks.tool_calls.unread")[language])
         if difference := first_difference(calls, made_calls(output), expected):
             found.append(difference.reason)
             wrong_call = difference.wrong_call
@@ -63,23 +77,20 @@ def assess(check: Check, output: Output, cells: dict[str, str], language: Langua
         return Assessment(failures, float(not failures), wrong_call=wrong_call)
     if output.retrieved is None:
         return Assessment((), None, message("checks.retrieval.none_given")[language])
+    if unnamed := unnamed_item(output.retrieved):
+        return Assessment((), None, message("checks.retrieval.unnamed", paths=unnamed)[language])
     scored = check.retrieval, output.retrieved, relevant_grades(cells[check.retrieval.relevant]) or {}
     score = retrieval_score(*scored)
     return Assessment((), score, retrieval_reason(*scored)[language] if score < 1 else None)
 
 
 def failed_checks(checks: Sequence[Check], case: Case, system: str, language: Language) -> list[str]:
-    """Of the checks that settle a pair. One with nothing to go by settles nothing."""
-    return [
-        failure
-        for check in checks
-        if (cells := expected_cells(check, case, system)) is not None
-        for failure in assess(check, case.outputs[system], cells, language).failures
-    ]
-
-
-def reply_of(output: Output) -> str:
-    return last_reply(output.turns) if output.turns else output.text
+    """Return why an output fails the checks that settle a pair. One that a check cannot read fails it."""
+    expected = ((check, expected_cells(check, case, system)) for check in checks)
+    found = (
+        assess(check, case.outputs[system], cells, language) for check, cells in expected if cells is not None
+    )
+    return [said for each in found for said in each.failures or [each.remark] if said]
 
 
 def function_arguments(case: Case, system: str) -> tuple[str, dict[str, Any]]:
@@ -92,4 +103,6 @@ def function_arguments(case: Case, system: str) -> tuple[str, dict[str, Any]]:
         "output_retrieved": output.retrieved,
     }
     reference = {"reference": case.reference} if case.reference else {}
-    return reply_of(output), reference | case_mapping(case) | dict(output.columns or {}) | beside
+    return output.answer, reference | case_mapping(msgspec.structs.replace(case, typed=())) | dict(
+        output.columns or {}
+    ) | beside

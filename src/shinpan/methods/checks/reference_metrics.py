@@ -23,7 +23,7 @@ def metric_rows(metrics: Sequence[str], case: Case, system: str) -> Iterator[Jud
     if not (metrics and case.reference and system in case.outputs):
         return
     details = Details(tokenizer=TOKENIZER).as_cell()
-    for name, value in reference_metrics(metrics, case.outputs[system].text, case.reference).items():
+    for name, value in reference_metrics(metrics, case.outputs[system].answer, case.reference).items():
         filled = {"method": METRIC, "score": value, "signature": digest(name, TOKENIZER), "details": details}
         yield score_row(case, system, f"{name} ({TOKENIZER} words)", (0, 1), **filled)
 

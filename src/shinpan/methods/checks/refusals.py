@@ -9,12 +9,14 @@ from shinpan.errors import choices_hint
 from shinpan.methods.checks.assessing import cell_of, expected_cells
 from shinpan.methods.checks.expected_text import expected_parts
 from shinpan.methods.checks.patterns import first_match, pattern_fault
-from shinpan.methods.checks.retrieval import relevant_grades
+from shinpan.methods.checks.retrieval import relevant_grades, unnamed_item
 from shinpan.methods.checks.text_checks import length_limits
-from shinpan.methods.checks.tool_calls import expected_calls, made_calls
+from shinpan.methods.checks.tool_calls import expected_calls, has_unread_calls, made_calls
 from shinpan.methods.settings import JudgingSettings
+from shinpan.nested_cells import nested_in
 from shinpan.suite.criteria import Check, ToolCallsCheck
 from shinpan.text import fold, short
+from shinpan.trajectory import paths_in
 
 _OPTIONS = {"tolerance": "equals", "extract": "equals", "timeout": "python"}
 _READERS = {
@@ -134,8 +136,21 @@ def case_problems(check: Check, cases: Sequence[Case]) -> Iterator[str]:
             else ""
         )
         yield f"cannot fail: it expects no call in any case, and allows `extra` ones. {hint}".strip()
+    for case, system in subjects if check.tool_calls else ():
+        if system in case.outputs and has_unread_calls(output := case.outputs[system]):
+            shape = paths_in(nested) if (nested := nested_in(output.text)) else "calls written as text"
+            yield (
+                f"cannot tell which calls '{system}' made in the case '{short(case.id)}', whose output has: "
+                f"{shape}. Record it as messages, or name those by a path."
+            )
+            break
     if check.retrieval:
         outputs = [each for case, _ in subjects for each in case.outputs.items()]
+        for unnamed in [*filter(None, (unnamed_item(output.retrieved or ()) for _, output in outputs))][:1]:
+            yield (
+                f"cannot tell which id a retrieved item has, among: {unnamed}. Give each an `id`, or name "
+                "the ids by a path, as in `columns: {retrieved: 'hits[].doc_id'}`."
+            )
         giving = {system for system, output in outputs if output.retrieved is not None}
         for system in sorted({system for system, _ in outputs} - giving)[:1]:
             yield (

@@ -7,17 +7,34 @@ from shinpan.messages import listed, message
 from shinpan.nested_cells import name_of, names_in_cell, nested_in
 from shinpan.suite.criteria import RetrievalCheck
 from shinpan.text import Text, short
+from shinpan.trajectory import paths_in
 
 
 def relevant_grades(cell: str) -> dict[str, float] | None:
     """By id, a grade over 0. None where the cell is neither ids nor a mapping from id to grade."""
     graded = nested_in(cell)
+    if isinstance(graded, list):
+        graded = {name: _grade(item) for item in graded if (name := name_of(item))}
+        if unnamed_item(graded):
+            return None
     if not isinstance(graded, dict):
         is_broken = graded is None and cell.lstrip().startswith(("{", '["', "['"))
         return None if is_broken else dict.fromkeys(names_in_cell(cell), 1.0)
     if not all(isinstance(grade, int | float) and abs(grade) < 1e100 for grade in graded.values()):
         return None
     return {name_of(id): float(grade) for id, grade in graded.items() if grade > 0}
+
+
+def _grade(item: object) -> object:
+    match item:
+        case {"grade": grade} | {"relevance": grade} | {"score": grade} | [_, int() | float() as grade]:
+            return grade
+    return 1.0
+
+
+def unnamed_item(ids: Iterable[str]) -> str | None:
+    """Return the paths of the first item that has no id, or several. Its JSON stands in for its id."""
+    return next((paths_in(item) for id in ids if (item := nested_in(id, json_only=True))), None)
 
 
 def retrieval_score(check: RetrievalCheck, retrieved: Sequence[str], grades: Mapping[str, float]) -> float:

@@ -7,9 +7,11 @@ from shinpan.cases import Output
 from shinpan.messages import message
 from shinpan.methods.checks.numbers import absent_from, same_width
 from shinpan.methods.checks.patterns import first_match, widths
+from shinpan.nested_cells import nested_in, texts_in
 from shinpan.segmenting import words
 from shinpan.suite.criteria import Check
 from shinpan.text import Text
+from shinpan.trajectory import ASSISTANT
 
 _CITATION = re.compile(
     r"\[[¹²³⁴-⁹][⁰¹²³⁴-⁹]{0,3}\]|"
@@ -23,19 +25,20 @@ _CITATION = re.compile(
 
 
 def text_failures(check: Check, output: Output) -> Iterator[Text]:
-    """They see all of a conversation: its transcript and, where a text is looked for, its JSON too."""
+    """What is forbidden is looked for in all that the assistant said. The other keys go by its answer."""
+    answer = output.answer
     if check.json_schema is not None:
         from shinpan.methods.checks.json_check import json_failure
 
-        if failure := json_failure(check.json_schema, output.as_written):
+        if failure := json_failure(check.json_schema, answer):
             yield failure
-    forms = list(dict.fromkeys((output.text, output.as_written)))
-    if check.pattern is not None and not any(first_match(check.pattern, form) for form in forms):
+    if check.pattern is not None and not any(first_match(check.pattern, form) for form in _forms(answer)):
         yield message("checks.text.no_match", pattern=check.pattern)
-    if check.forbidden_pattern is not None:
-        yield from _forbidden_match(check.forbidden_pattern, output.text)
-    yield from _part_failures(check, [same_width(form) for form in forms])
-    yield from _length_failures(check, output.text)
+    if check.forbidden or check.forbidden_pattern is not None:
+        yield from _forbidden_failures(check, [form for text in _all_said(output) for form in _forms(text)])
+    if check.required or check.citations:
+        yield from _part_failures(check, [same_width(form) for form in _forms(answer)])
+    yield from _length_failures(check, answer)
 
 
 def length_limits(check: Check) -> list[tuple[str, int | None, int | None]]:
@@ -45,10 +48,34 @@ def length_limits(check: Check) -> list[tuple[str, int | None, int | None]]:
     ]
 
 
-def _forbidden_match(pattern: str, text: str) -> Iterator[Text]:
-    """The reason gives only the place: it goes into pull requests, and the match may be a card number."""
-    if found := next(filter(None, (first_match(pattern, form) for form in widths(text)[::-1])), None):
-        yield message("checks.text.forbidden_match", pattern=pattern, place=found.start() + 1)
+def _all_said(output: Output) -> Iterator[str]:
+    """Yield the assistant's texts, its answer first, and its tool calls. Its thinking is said to nobody."""
+    yield output.answer
+    for turn in (*output.earlier, *output.turns):
+        if turn.role == ASSISTANT:
+            yield from filter(None, [turn.text, *map(str, turn.calls)])
+            yield from (text for call in turn.calls for text in texts_in(call.arguments))
+
+
+def _forms(text: str) -> list[str]:
+    """Return a text and, if it is JSON with escapes, the texts in it as they read."""
+    return [text, *texts_in(nested_in(text, json_only=True))] if "\\" in text else [text]
+
+
+def _forbidden_failures(check: Check, said: Sequence[str]) -> Iterator[Text]:
+    """A pattern's reason gives only the place: it goes into pull requests, and the match may be a secret."""
+    if (pattern := check.forbidden_pattern) is not None:
+        matches = ((text, first_match(pattern, form)) for text in said for form in widths(text)[::-1])
+        for text, found in matches:
+            if found:
+                key = "forbidden_match" if text == said[0] else "forbidden_match_elsewhere"
+                yield message(f"checks.text.{key}", pattern=pattern, place=found.start() + 1)
+                break
+    # A forbidden text counts inside a longer number too, since it may be the start of a card's.
+    forms = list(map(same_width, said))
+    for part in check.forbidden:
+        if any(same_width(part) in form for form in forms):
+            yield message("checks.text.holds", part=part)
 
 
 def _part_failures(check: Check, forms: Sequence[str]) -> Iterator[Text]:
@@ -56,10 +83,6 @@ def _part_failures(check: Check, forms: Sequence[str]) -> Iterator[Text]:
     for part, *in_each in zip(check.required, *absent, strict=True):
         if all(in_each):
             yield message("checks.text.lacks", part=part)
-    # A forbidden text counts inside a longer number too, since it may be the start of a card's.
-    for part in check.forbidden:
-        if any(same_width(part) in form for form in forms):
-            yield message("checks.text.holds", part=part)
     if check.citations and not _CITATION.search(forms[0]):
         yield message("checks.text.no_citation")
 

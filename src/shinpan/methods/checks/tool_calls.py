@@ -14,9 +14,11 @@ from shinpan.methods.checks.expected_text import is_same
 from shinpan.nested_cells import as_text, names_in_cell, nested_in
 from shinpan.suite.criteria import ToolCallsCheck
 from shinpan.text import Text, short
-from shinpan.trajectory import call_in, conversation_in, turns_of
+from shinpan.trajectory import UnknownShape, call_in, conversation_in, may_hold_calls, turns_of
 
 _A_NAME = re.compile(r"[\w.:/-]+")
+# What open models write for a call, where no server has parsed it.
+_RAW_CALL = re.compile(r"<tool_call>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>")
 
 Fits = NDArray[np.bool]  # for each call that was made, which expected ones it would meet
 
@@ -37,7 +39,10 @@ class Difference:
 def expected_calls(cell: str) -> list[ToolCall] | None:
     """From a list of calls or of names, or from a whole conversation. None where it is none of those."""
     if messages := conversation_in(cell):
-        return [call for turn in turns_of(messages) for call in turn.calls]
+        try:
+            return [call for turn in turns_of(messages) for call in turn.calls]
+        except UnknownShape:
+            return None
     nested = nested_in(cell)
     items = names_in_cell(cell) if nested is None else nested if isinstance(nested, list) else [nested]
     calls = [
@@ -55,6 +60,15 @@ def made_calls(output: Output) -> list[MadeCall]:
         steps = [(call,) for call in calls if call and None not in calls]
     calls_by_step = [(step, call) for step, calls_at_once in enumerate(steps) for call in calls_at_once]
     return [MadeCall(number, step, call) for number, (step, call) in enumerate(calls_by_step)]
+
+
+def has_unread_calls(output: Output) -> bool:
+    """Say whether an output that is no conversation may have made calls, in a shape that is not known."""
+    if output.turns or made_calls(output):
+        return False
+    nested = nested_in(output.text)
+    has_names = isinstance(nested, list) and any(isinstance(each, dict) and "name" in each for each in nested)
+    return has_names or may_hold_calls(nested) or _RAW_CALL.search(output.text) is not None
 
 
 def first_difference(

@@ -14,6 +14,7 @@ from shinpan.errors import InputError
 from shinpan.methods.prompting.case_text import LABELS, background, output_blocks, tagged
 from shinpan.methods.prompting.reply_schemas import as_json
 from shinpan.methods.spec import BUNDLED_PROMPTS
+from shinpan.nested_cells import Cell
 from shinpan.text import Language
 from shinpan.text_file import decode, read_bytes
 
@@ -92,10 +93,11 @@ def case_variables(case: Case, shown: Sequence[str]) -> dict[str, object]:
         "guide": case.guide,
         "task": case.task,
     }
+    columns = {name: Cell(cell) for name, cell in case.columns.items()}
     variables: dict[str, object] = {
-        **case.columns,
+        **columns,
         **{name: value or _ABSENT[name] for name, value in fields.items()},
-        "columns": case.columns,
+        "columns": columns,
         "id": case.id,
         "input": case.input,
         "material": tagged(background(case, shown) + output_blocks(outputs)),

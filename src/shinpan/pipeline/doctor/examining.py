@@ -19,11 +19,11 @@ from shinpan.judgments import Judgment
 from shinpan.methods.spec import Question
 from shinpan.pipeline.one_judge import judge_cases, prepared_methods
 from shinpan.pipeline.plan import Making, Plan
-from shinpan.pipeline.stored_outputs import standing_reply, with_outcomes, with_stand_ins
+from shinpan.pipeline.stored_outputs import keep_output, standing_reply, with_outcomes, with_stand_ins
 from shinpan.providers.registry import check_ready, connect
 from shinpan.providers.spec import Provider, TimedProvider
 from shinpan.store.database import Store
-from shinpan.store.outputs import last_output, save_output
+from shinpan.store.outputs import last_output
 from shinpan.suite.models import Judge, Model
 from shinpan.systems.system import System
 
@@ -80,7 +80,7 @@ class Examiner:
                 if not isinstance(
                     last_output(self.store, request.key), Reply
                 ):  # labels may be about that one
-                    save_output(self.store, request.key, system.series, outcome)
+                    keep_output(system, making, request.key, outcome, self.store)
                 return exam, standing_reply(system, making, request.key, self.store) or outcome
         return exam, None
 

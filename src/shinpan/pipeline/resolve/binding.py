@@ -13,6 +13,8 @@ from shinpan.execution.cost import price_of_tokens
 from shinpan.pipeline.plan import Making, Plan
 from shinpan.pipeline.resolve.conflicts import model_conflicts
 from shinpan.pipeline.resolve.shorthand import full_system
+from shinpan.providers.registry import secrets_of
+from shinpan.providers.secrets import secrets_in_environment
 from shinpan.store.database import Store
 from shinpan.suite.key_errors import Origin, problems_in
 from shinpan.suite.keys import CaseSource, Suite
@@ -23,6 +25,7 @@ from shinpan.systems.functions import user_function
 from shinpan.systems.git_ref import workspace_at
 from shinpan.systems.registry import bind_system
 from shinpan.systems.system import System, Workspace
+from shinpan.systems.url import secrets_of_url
 
 _OF_A_MODEL = ("latency", "cost", "output_tokens")
 
@@ -51,7 +54,16 @@ def making_of(suite: Suite, *, reuse: bool = False) -> Making | None:
         reuse=reuse,
         is_timed=suite.gates_latency,
         commit=commit,
+        secrets=secrets_in(suite),
     )
+
+
+def secrets_in(suite: Suite) -> frozenset[str]:
+    """Return the secrets of the environment, and those that the suite's judges and systems are sent."""
+    systems = suite.systems_to_run.values()
+    models = (*suite.judges, *(each for each in systems if isinstance(each, ModelSystem)))
+    urls = (each for each in systems if isinstance(each, UrlSystem))
+    return frozenset(secrets_in_environment()).union(*map(secrets_of, models), *map(secrets_of_url, urls))
 
 
 def with_check_functions(plan: Plan, suite: Suite) -> Plan:

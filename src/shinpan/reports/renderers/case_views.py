@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from shinpan.cases import Case, Output
 from shinpan.data.cases.conversations import first_words
+from shinpan.data.cases.output_reading import as_far_as_readable
 from shinpan.details import Claim, ListedError, Quote, read_details
 from shinpan.judgments import NOT_APPLICABLE, OVERALL
 from shinpan.methods.checks.assessing import cell_of
@@ -18,7 +19,6 @@ from shinpan.reports.renderers.turn_views import TurnView, turn_views
 from shinpan.reports.tables.detail_tables import case_values
 from shinpan.reports.tables.table import grouped
 from shinpan.run_record import RunRecord
-from shinpan.trajectory import conversation_in, turns_of
 
 MAX_CASES = 10_000  # the worst are kept, so that the page opens quickly whatever the run's size
 _CASES_AT_ONCE = 100
@@ -141,7 +141,7 @@ def _output(
     label: str, output: Output, system: str, trial: int, rows: Sequence[TableRow], say: Words
 ) -> Passage:
     own = (row for row in rows if row["system"] == system and (row["trial"] or 0) == trial)
-    turns = output.turns or turns_of(conversation_in(output.text))  # the first release kept a chat's JSON
+    turns = as_far_as_readable(output).turns  # the first release kept a chat's JSON
     return label, turn_views(turns, own, say) or output.text, f"output {trial} {system}"
 
 
