@@ -144,7 +144,9 @@ def role_of(message: Message) -> str | None:
     if kind := _bare_kind(message):
         return TOOL if _RESULT.fullmatch(kind) else ASSISTANT
     has_no_words = message.keys() <= {"role", "id"}  # as an SDK writes an empty reply
-    if not (has_no_words or message.keys() & {*_SAID} or {*map(_folded, message)} & {*CALL_LISTS, *_THOUGHTS}):
+    if not (
+        has_no_words or message.keys() & {*_SAID} or {*map(_folded, message)} & {*CALL_LISTS, *_THOUGHTS}
+    ):
         return None
     if named := message.get("role") or message.get("from"):
         return ROLES.get(named.strip().lower()) if isinstance(named, str) else None
@@ -304,7 +306,9 @@ def _with_what_is_beside(message: Message, turns: list[Turn], tools: dict[str, s
 
 def _listed_calls(message: Message) -> list[object]:
     lists = (held for key, held in message.items() if held and _folded(key) in CALL_LISTS)
-    return [call for held in lists for call in _listed(nested_in(held) or held if isinstance(held, str) else held)]
+    return [
+        call for held in lists for call in _listed(nested_in(held) or held if isinstance(held, str) else held)
+    ]
 
 
 def _kind_of(part: Message) -> tuple[str, Message]:

@@ -66,7 +66,9 @@ def test_a_lasting_error_is_a_failure_and_a_passing_one_is_retried(project, endp
     assert max(each["p95"] for each in result["measures"]) < 30 and len(endpoint.seen) == 42
 
 
-def test_header_values_reach_only_the_endpoint(project, endpoint, monkeypatch):
+def test_a_headers_variable_reaches_only_the_endpoint_and_a_plain_header_is_no_secret(
+    project, endpoint, monkeypatch
+):
     monkeypatch.setenv("APP_LOGIN", secret := "an-unusual-login-value")
 
     def echo(body, headers):
@@ -83,7 +85,7 @@ def test_header_values_reach_only_the_endpoint(project, endpoint, monkeypatch):
     seen = (
         ran.out + ran.err + reports + project.command("show").out + project.stored_bytes().decode("latin-1")
     )
-    assert "quality=4" in seen and secret not in seen and "a-written-out-value" not in seen
+    assert "quality=4" in seen and secret not in seen and "a-written-out-value" in seen
 
 
 @pytest.mark.parametrize(

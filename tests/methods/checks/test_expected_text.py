@@ -179,15 +179,17 @@ def test_a_forbidden_pattern_is_found_at_either_width_and_not_quoted(leak):
     assert row.score == 0 and row.reason.endswith("at character 7")
 
 
-def test_new_checks_see_the_last_reply_and_the_others_all_of_a_conversation():
+def test_forbidding_checks_see_all_that_the_assistant_said_and_the_others_its_answer():
     output = [{"role": "user", "content": "Paris?"}, *conversation(call("send", to="秘密"), reply="Lyon")]
     for check, passes in [
         ({"equals": "gold"}, True),
         ({"contains": "asked"}, False),
         ({"forbidden_pattern": "秘密"}, False),
         ({"forbidden": ["秘密"]}, False),
-        ({"required": ["Paris", "send"], "pattern": "Paris"}, True),
-        ({"json_schema": {"type": "array"}}, True),
+        ({"forbidden": ["Paris", "ok", "assistant"]}, True),
+        ({"required": ["Lyon"], "pattern": "^Lyon$", "max_characters": 4}, True),
+        ({"required": ["Paris"]}, False),
+        ({"json_schema": {"type": "array"}}, False),
     ]:
         assert checked(check, json.dumps(output), gold="lyon", asked="Paris").score == passes, check
 

@@ -110,7 +110,9 @@ def _read_file(
     if suffix == ".parquet":
         return read_parquet(content, typed=typed)
     if suffix in YAML:
-        return from_document(parse_yaml(decode(content, str(path), encoding), str(path), as_text=True), typed=typed)
+        return from_document(
+            parse_yaml(decode(content, str(path), encoding), str(path), as_text=True), typed=typed
+        )
     content = decode(content, str(path), encoding).encode()
     if suffix in DELIMITED:
         return read_delimited(content, usual)

@@ -7,7 +7,7 @@ from shinpan.cases import Output
 from shinpan.messages import message
 from shinpan.methods.checks.numbers import absent_from, same_width
 from shinpan.methods.checks.patterns import first_match, widths
-from shinpan.nested_cells import nested_in, texts_in
+from shinpan.nested_cells import as_text, nested_in, texts_in
 from shinpan.segmenting import words
 from shinpan.suite.criteria import Check
 from shinpan.text import Text
@@ -35,7 +35,7 @@ def text_failures(check: Check, output: Output) -> Iterator[Text]:
     if check.pattern is not None and not any(first_match(check.pattern, form) for form in _forms(answer)):
         yield message("checks.text.no_match", pattern=check.pattern)
     if check.forbidden or check.forbidden_pattern is not None:
-        yield from _forbidden_failures(check, [form for text in _all_said(output) for form in _forms(text)])
+        yield from _forbidden_failures(check, list(_all_said(output)))
     if check.required or check.citations:
         yield from _part_failures(check, [same_width(form) for form in _forms(answer)])
     yield from _length_failures(check, answer)
@@ -50,16 +50,18 @@ def length_limits(check: Check) -> list[tuple[str, int | None, int | None]]:
 
 def _all_said(output: Output) -> Iterator[str]:
     """Yield the assistant's texts, its answer first, and its tool calls. Its thinking is said to nobody."""
-    yield output.answer
-    for turn in (*output.earlier, *output.turns):
-        if turn.role == ASSISTANT:
-            yield from filter(None, [turn.text, *map(str, turn.calls)])
-            yield from (text for call in turn.calls for text in texts_in(call.arguments))
+    turns = [turn for turn in (*output.earlier, *output.turns) if turn.role == ASSISTANT]
+    for text in dict.fromkeys((output.answer, *(turn.text for turn in turns if turn.text))):
+        yield text
+        yield from texts_in(nested_in(text, json_only=True)) if "\\" in text else ()
+    for call in (call for turn in turns for call in turn.calls):
+        yield from (str(call), *texts_in(call.arguments))
 
 
 def _forms(text: str) -> list[str]:
-    """Return a text and, if it is JSON with escapes, the texts in it as they read."""
-    return [text, *texts_in(nested_in(text, json_only=True))] if "\\" in text else [text]
+    """Return a text and, if it is JSON that hides letters in escapes, the same without them."""
+    nested = nested_in(text, json_only=True) if "\\" in text else None
+    return [text, as_text(nested)] if nested else [text]
 
 
 def _forbidden_failures(check: Check, said: Sequence[str]) -> Iterator[Text]:
