@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from shinpan.errors import InputError
+from shinpan.systems.lock_files import setup_for
 from shinpan.systems.model import template_text
 from shinpan.systems.templates import variables_in
 from shinpan.text import command_words, fold
@@ -36,6 +38,9 @@ def system_entries(given: SystemsToRun, input_column: str, folder: Path) -> dict
     entries = {}
     for name, entry in named:
         seen[name] += 1
+        if "python" in entry or "command" in entry:
+            setup = setup_for(folder, cast(list[str], entry.get("command", ["python"])))
+            entry |= {"setup": setup} if setup and len(named) == 1 else {}
         entries[name if counts[name] == 1 else f"{name}-{seen[name]}"] = entry
     return entries
 

@@ -11,7 +11,7 @@ from shinpan.methods.check import awaits_function
 from shinpan.methods.registry import computed_judgments
 from shinpan.pipeline.function_judges.identity import with_function_ids
 from shinpan.pipeline.plan import Plan
-from shinpan.pipeline.resolve.binding import as_last_run, making_of, secrets_in
+from shinpan.pipeline.resolve.binding import making_of, secrets_in
 from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve, store_if_any, store_path
 from shinpan.pipeline.stored_replies import Exchange, case_exchanges
 from shinpan.providers.secrets import masked_text
@@ -36,7 +36,7 @@ def _parts(suite: Suite, case_id: str | None, store: FilePath | None) -> Iterato
     if case_id not in cases:
         raise InputError(f"No case has the id '{case_id}'. {choices_hint(case_id, cases, shown=8)}")
     with store_if_any(store_path(suite, store)) as opened:
-        if making := making_of(as_last_run(suite, opened)):
+        if making := making_of(suite, store_path(suite, store), opened, is_looking=True)[1]:
             for system in making.systems:
                 yield from _of_system(system, system.requests(cases[case_id], making.trials), case_id, opened)
         yield from _of_checks(plan, cases[case_id])

@@ -24,7 +24,7 @@ from shinpan.execution.executors.scheduler import open_scheduler
 from shinpan.execution.known_step_downs import recall_step_downs
 from shinpan.pipeline.one_judge import Progress
 from shinpan.pipeline.plan import Making, Plan
-from shinpan.pipeline.resolve.binding import remember_commit
+from shinpan.pipeline.resolve.binding import remembering
 from shinpan.pipeline.stored_outputs import keep_output, standing_reply, with_outcomes
 from shinpan.providers.registry import connect
 from shinpan.providers.spec import Provider
@@ -210,7 +210,7 @@ async def open_maker(plan: Plan, calls: Calls, progress: Progress) -> AsyncItera
                 return nullcontext(started[model.name])
             return connect(model, recall_step_downs(store, model))
 
-        remember_commit(store, plan.name, making.commit)
+        stack.enter_context(remembering(store, plan, making))
         for system in making.systems:
             # Or a run that is interrupted and resumed would mix the outputs of two versions.
             if system.series and not making.reuse:

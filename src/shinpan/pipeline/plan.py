@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from shinpan.cases import Case, systems_of
 from shinpan.judgments import Judgments
 from shinpan.methods.settings import JudgingSettings
+from shinpan.pipeline.resolve.against import InRepository, Memory
 from shinpan.store.saved_labels import Tie
 from shinpan.suite.criteria import Criterion
 from shinpan.suite.keys import ExecutionSettings
@@ -27,6 +28,9 @@ class Making:
     is_timed: bool  # latency is gated
     commit: str | None  # at which the baseline is run
     secrets: frozenset[str] = field(default=frozenset(), repr=False)  # that an output must not show
+    note: str  # the name under which the store keeps `memory`
+    memory: Memory
+    repository: InRepository | None  # of a suite's one function or command
 
     def takes_stored(self, system: System) -> bool:
         return not self.is_timed and (self.reuse or system.series is None)

@@ -50,12 +50,21 @@ class CodeSystem(Settings):
     requests_per_minute: PositiveFloat | None = None
 
 
-class PythonSystem(CodeSystem):
+class LocalCode(CodeSystem):
+    """Code that runs on this machine, and so can be run at a git ref."""
+
+    setup: tuple[str, ...] = ()
+    """A command that builds a fresh checkout, such as [uv, sync]. It never runs in your own."""
+    ignored_files: tuple[str, ...] | None = None
+    """Globs. The files that git ignores and a fresh checkout needs. By default, those that look like data."""
+
+
+class PythonSystem(LocalCode):
     python: str | SkipJsonSchema[Callable[..., Any]]
     """FILE:FUNCTION or MODULE:FUNCTION. It is given the case as a mapping."""
 
 
-class CommandSystem(CodeSystem):
+class CommandSystem(LocalCode):
     command: tuple[str, ...] = Field(min_length=1)
     """A program and its arguments, run with no shell. It reads the case as JSON on standard input."""
 

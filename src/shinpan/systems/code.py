@@ -2,8 +2,10 @@
 
 import glob
 import hashlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,6 +19,7 @@ from shinpan.suite.systems import CodeSystem
 from shinpan.systems.answers import FIELDS, stored_output
 from shinpan.systems.system import System, Workspace
 
+SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".php", ".jar")
 _NEVER_HASHED = {"__pycache__", ".shinpan", ".git"}
 
 
@@ -43,9 +46,7 @@ def code_system(
     check_ready: Callable[[], None] = lambda: None,
 ) -> System:
     """`identity` says what is run, and `own_files` are hashed with the user's `files`."""
-    hashed = _hashed_files(name, keys.files, workspace, own_files) if keys.files else {}
-    expressions = [getattr(keys, field) for field in FIELDS]
-    version = digest(workspace.suite, name, expressions, workspace.commit or keys.version, hashed)
+    version = workspace.version or _version(name, keys, workspace, own_files)
 
     def request(case: Case) -> Request:
         return Request(model=identity, instructions="", case_text=json_text(sent(case)), version=version)
@@ -64,19 +65,46 @@ def code_system(
     )
 
 
-def _hashed_files(
-    system: str, patterns: Sequence[str], workspace: Workspace, own_files: Sequence[Path]
-) -> dict[str, str]:
-    files = {f"#{number}": file for number, file in enumerate(own_files)}
-    for pattern in patterns:
+def _version(system: str, keys: CodeSystem, workspace: Workspace, own_files: Sequence[Path]) -> str:
+    """What is new in it comes last, and only where it applies, so that stored outputs keep their keys."""
+    files = {f"#{number}": file for number, file in enumerate(own_files) if keys.files and file.is_file()}
+    for pattern in keys.files:
         found = dict(_matches(workspace.relocated(pattern), workspace))
-        if not found and not workspace.commit:  # the change may be what adds them
+        if not found and not workspace.is_unbuilt:
             raise InputError(
                 f"`systems.{system}.files`: nothing in {workspace.folder} matches '{pattern}', so a change "
                 "would go unseen. Correct the pattern."
             )
         files |= found
-    return {name: file_hash(file) for name, file in files.items()}
+    further = dict(workspace.circumstances or {})
+    if keys.files and workspace.circumstances is not None:
+        listed = {file.resolve() for file in files.values()}
+        named = (file for file in named_files(keys, workspace) if file.is_file())
+        further["named"] = [file_hash(file) for file in named if file.resolve() not in listed]
+    hashed = {name: file_hash(file) for name, file in files.items()}
+    expressions = [getattr(keys, field) for field in FIELDS]
+    added = [part for part in sorted(further.items()) if part[1]]
+    return digest(workspace.suite, system, expressions, workspace.commit or keys.version, hashed, *added)
+
+
+def named_files(keys: CodeSystem, workspace: Workspace) -> list[Path]:
+    """Return the files that a system's entry names, with a program or a script even if it is absent."""
+    modules, words = [], [*getattr(keys, "command", ()), *getattr(keys, "setup", ())]
+    if isinstance(function := getattr(keys, "python", None), str):
+        source = function.rpartition(":")[0]
+        (words if source.endswith(".py") else modules).append(source)
+    modules += [word for flag, word in pairwise(words) if flag == "-m"]
+    for module in (module.replace(".", "/") for module in modules):
+        ends = (".py", "/__init__.py", "/__main__.py")
+        paths = (f"{folder}{module}{end}" for folder in ("", "src/") for end in ends)
+        words += [path for path in paths if os.path.isfile(workspace.path(path))]  # noqa: PTH113
+    paths = (word.rpartition("=")[2] if word.startswith("-") else word for word in words)
+    return [
+        workspace.folder / path
+        for place, path in enumerate(paths)
+        if os.path.isfile(workspace.folder / path)  # noqa: PTH113
+        or (" " not in path and (path.endswith(SCRIPT_SUFFIXES) or (place == 0 and "/" in path)))
+    ]
 
 
 def _matches(pattern: str, workspace: Workspace) -> Iterator[tuple[str, Path]]:

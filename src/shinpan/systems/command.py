@@ -1,11 +1,11 @@
 """A `command` system: a program that reads a case on standard input, and writes its output."""
 
 import asyncio
-import os
 import shutil
 import time
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -21,29 +21,26 @@ from shinpan.systems.answers import (
     SystemFailed,
     timed_out,
 )
-from shinpan.systems.code import code_system
+from shinpan.systems.code import SCRIPT_SUFFIXES, code_system
 from shinpan.systems.processes import Processes, open_processes
 from shinpan.systems.system import System, Workspace
 
-_SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".php", ".jar")
-
 
 def bind(name: str, keys: CommandSystem, workspace: Workspace, measures: Collection[str]) -> System:
-    program, *rest = map(workspace.relocated, keys.command)
-    place = f"`systems.{name}.command`"
-    files = [workspace.path(each) for each in rest[:1] if each.endswith(_SCRIPT_SUFFIXES) and " " not in each]
-    if Path(program).name != program:
-        program = str(workspace.path(program))
-        files.insert(0, Path(program))
-    for file in files:
-        if not file.is_file():
-            raise InputError(f"{place}: there is no file {file}. A path starts from the suite's folder.")
-    run = partial(_run, [program, *rest], keys.timeout, AnswerReader(name, keys, measures))
+    place, reader = f"`systems.{name}.command`", AnswerReader(name, keys, measures)
+    files = _own_files(keys.command, workspace, place)
 
     @asynccontextmanager
     async def connect() -> AsyncIterator[CodeProvider]:
-        async with open_processes(workspace) as processes:
-            yield CodeProvider(partial(run, processes))
+        ready = replace(await workspace.ready(), is_unbuilt=False)
+        _own_files(keys.command, ready, place)
+        arguments = [_program(keys.command[0], ready, place), *map(ready.relocated, keys.command[1:])]
+        async with open_processes(ready) as processes:
+            yield CodeProvider(partial(_run, arguments, keys.timeout, reader, processes))
+
+    def check_ready() -> None:
+        if not workspace.is_unbuilt:
+            _program(keys.command[0], workspace, place)
 
     return code_system(
         name,
@@ -52,19 +49,35 @@ def bind(name: str, keys: CommandSystem, workspace: Workspace, measures: Collect
         identity=f"command:{json_text(keys.command)}",
         connect=connect,
         own_files=files,
-        check_ready=partial(_check_program, program, workspace, place),
+        check_ready=check_ready,
     )
 
 
-def _check_program(program: str, workspace: Workspace, place: str) -> None:
-    if shutil.which(program, path=workspace.environment.get("PATH", os.environ.get("PATH"))):
-        return
+def _own_files(command: Sequence[str], workspace: Workspace, place: str) -> list[Path]:
+    """Return the program, where it is given by its path, and the script that follows it."""
+    program, *rest = command
+    files = [workspace.path(each) for each in rest[:1] if each.endswith(SCRIPT_SUFFIXES) and " " not in each]
     if Path(program).name != program:
-        raise InputError(f"{place}: {program} is not executable. Run: chmod +x {program}")
-    beside = f"For the file beside the suite, write ./{program}." if workspace.path(program).is_file() else ""
-    raise InputError(
-        f"{place}: no program '{program}' is on the PATH. {beside or 'Install it, or give its path.'}"
-    )
+        files.insert(0, Path(shutil.which(workspace.path(program)) or workspace.path(program)))
+    for file in files:
+        if not (file.is_file() or workspace.is_unbuilt):
+            at = f" at {workspace.commit[:12]}. If it is built, write a `setup`" if workspace.commit else ""
+            raise InputError(f"{place}: there is no file {file}{at}. A path starts from the suite's folder.")
+    return files
+
+
+def _program(written: str, workspace: Workspace, place: str) -> str:
+    if found := workspace.program(written):
+        return found
+    if Path(written).name != written:
+        path = workspace.path(written)
+        raise InputError(f"{place}: {path} is not executable. Run: chmod +x {path}")
+    advice = "Install it, or give its path."
+    if workspace.path(written).is_file():
+        advice = f"For the file beside the suite, write ./{written}."
+    elif workspace.commit and shutil.which(written):
+        advice = "Yours is in the working tree, so write a `setup` that builds the baseline's own."
+    raise InputError(f"{place}: no program '{written}' is on the PATH. {advice}")
 
 
 async def _run(

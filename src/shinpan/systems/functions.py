@@ -65,7 +65,7 @@ def user_function(
     if not (source and function):
         raise InputError(f"{place} is '{written}'. Write it as FILE:FUNCTION, as in app.py:answer.")
     files = (workspace.path(source),) if source.endswith(".py") else ()
-    for file in files:
+    for file in (file for file in files if file.exists() or not workspace.is_unbuilt):
         _check_defined(file, function.partition(".")[0], place)
     arguments = [str(files[0]) if files else source, function, *parameters]
     return UserFunction(
@@ -73,8 +73,17 @@ def user_function(
     )
 
 
-def _interpreter() -> str:
-    named = os.environ.get(INTERPRETER) or sys.executable
+def defines(file: Path, function: str) -> bool:
+    """Does a file define this function, as far as can be told without running it?"""
+    try:
+        _check_defined(file, function.partition(".")[0], "")
+    except InputError:
+        return False
+    return True
+
+
+def _interpreter(workspace: Workspace) -> str:
+    named = workspace.environment.get(INTERPRETER) or os.environ.get(INTERPRETER) or sys.executable
     if not (found := shutil.which(named)):
         raise InputError(f"{INTERPRETER} is '{named}', which is no program. Set it to a Python, or unset it.")
     return str(Path(found).absolute())
@@ -95,9 +104,9 @@ def _check_defined(file: Path, function: str, place: str) -> None:
 class _Workers:
     """Each has one case at a time, so that a crash or a timeout takes no other case with it."""
 
-    def __init__(self, processes: Processes, arguments: list[str], timeout: float) -> None:
+    def __init__(self, processes: Processes, python: str, arguments: list[str], timeout: float) -> None:
         self._processes = processes
-        self._arguments = [_interpreter(), "-u", str(SCRIPTS / "function_worker.py"), *arguments]
+        self._arguments = [python, "-u", str(SCRIPTS / "function_worker.py"), *arguments]
         self._timeout = timeout
         self.idle: list[Child] = []
 
@@ -141,14 +150,14 @@ async def _in_workers(
     arguments: list[str], timeout: float, workspace: Workspace, place: str
 ) -> AsyncIterator[Call]:
     async with open_processes(workspace) as processes:
-        workers = _Workers(processes, arguments, timeout)
+        workers = _Workers(processes, _interpreter(workspace), arguments, timeout)
         try:
             workers.idle.append(await workers.started())
         except SystemFailed as error:
             at = f" at {workspace.commit[:12]}" if workspace.commit else ""
             raise InputError(
                 f"{place} cannot be imported{at}: {safe_message(str(error), secrets_in_environment())} "
-                f"Correct it, install what it needs for {_interpreter()}, "
+                f"Correct it, install what it needs for {_interpreter(workspace)}, "
                 f"or name your Python in {INTERPRETER}."
             ) from None
         yield workers.run

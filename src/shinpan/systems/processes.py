@@ -139,8 +139,9 @@ class Processes:
         }
 
     async def start(self, arguments: Sequence[str]) -> Child:
+        variables = self._workspace.variables(self._environment)
         _, child = await asyncio.get_running_loop().subprocess_exec(
-            Child, *arguments, cwd=self._workspace.folder, env=self._environment, start_new_session=True
+            Child, *arguments, cwd=self._workspace.folder, env=variables, start_new_session=True
         )
         self._running.add(child)
         self._tell_reaper(child)

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
+from functools import partial
 
 from shinpan.suite.systems import PythonSystem
 from shinpan.systems.answers import Answered, AnswerReader, CodeProvider
@@ -12,11 +13,14 @@ from shinpan.systems.system import System, Workspace
 
 def bind(name: str, keys: PythonSystem, workspace: Workspace, measures: Collection[str]) -> System:
     reader = AnswerReader(name, keys, measures)
-    function = user_function(keys.python, ("case",), keys.timeout, workspace, f"`systems.{name}.python`")
+    function_in = partial(
+        user_function, keys.python, ("case",), keys.timeout, place=f"`systems.{name}.python`"
+    )
+    function = function_in(workspace)
 
     @asynccontextmanager
     async def connect() -> AsyncIterator[CodeProvider]:
-        async with function.start() as call:
+        async with function_in(await workspace.ready()).start() as call:
 
             async def run(case: bytes) -> Answered:
                 returned = await call(b"[" + case + b"]")

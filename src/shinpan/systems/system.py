@@ -1,6 +1,8 @@
 """A system that is ready to run, whatever its kind."""
 
-from collections.abc import Callable, Mapping
+import os
+import shutil
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,20 +14,49 @@ from shinpan.cases import Case, Output
 from shinpan.providers.spec import Provider
 from shinpan.suite.models import Model
 
+# A hook sets these. They would lead git to the user's repository and index, from any folder.
+GIT_VARIABLES = frozenset(
+    f"GIT_{name}"
+    for name in (
+        *("DIR", "WORK_TREE", "IMPLICIT_WORK_TREE", "INDEX_FILE", "PREFIX", "COMMON_DIR"),
+        *("OBJECT_DIRECTORY", "SHALLOW_FILE", "GRAFT_FILE", "QUARANTINE_PATH"),
+    )
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Workspace:
-    """Where a system's files are: in the working tree, or in a copy of it at a git ref."""
+    """Where a system's files are: in the working tree, or in a checkout of shinpan's own."""
 
     suite: str  # its name
     folder: Path
     commit: str | None = None
     environment: Mapping[str, str] = field(default_factory=dict)  # beside this process's own
-    relocated: Callable[[str], str] = lambda path: path  # from a path in the working tree to its own
+    unset: frozenset[str] = GIT_VARIABLES
+    relocated: Callable[[str], str] = lambda text: text  # from paths in the working tree to its own
     temporary: Path | None = None  # to be removed, even if this process is killed
+    prepare: Callable[[], Awaitable["Workspace"]] | None = None  # gives the one that code is run in
+    is_unbuilt: bool = False  # a file that is absent may be there once it is prepared
+    version: str | None = None  # of its outputs, where one names all that they are made from
+    # What else its outputs depend on. With None, they are looked up as release 0.2.0 stored them.
+    circumstances: Mapping[str, object] | None = None
 
     def path(self, written: str | Path) -> Path:
         return Path(self.relocated(str(self.folder / Path(written).expanduser())))
+
+    def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+        return {name: value for name, value in environment.items() if name not in self.unset}
+
+    def program(self, written: str) -> str | None:
+        """Return a program's full path. Windows starts `npm` only by that of npm.cmd."""
+        if Path(written).name != written:
+            found = shutil.which(self.path(written))
+        else:
+            found = shutil.which(written, path=self.environment.get("PATH", os.environ.get("PATH")))
+        return self.relocated(os.path.abspath(found)) if found else None  # noqa: PTH100
+
+    async def ready(self) -> "Workspace":
+        return await self.prepare() if self.prepare else self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +70,7 @@ class System:
     # How to start it, where no provider does.
     connect: Callable[[], AbstractAsyncContextManager[Provider]] | None = None
     files: tuple[Path, ...] = ()  # that it is known to be made of
+    workspace: Workspace | None = None  # a checkout lasts as long as this is held
 
     @property
     def name(self) -> str:

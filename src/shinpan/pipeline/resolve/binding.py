@@ -1,61 +1,170 @@
 """A suite's systems made ready to run, with the one at a git ref among them. Nothing is run here."""
 
+import json
+import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import ValidationError
+from msgspec import structs
 
-from shinpan.calls import Tokens
+from shinpan.calls import Reply, Tokens
 from shinpan.cases import Case
-from shinpan.errors import InputError
+from shinpan.errors import InputError, StoreError
 from shinpan.execution.cost import price_of_tokens
+from shinpan.methods.registry import METHODS, method_of
 from shinpan.pipeline.plan import Making, Plan
-from shinpan.pipeline.resolve.conflicts import model_conflicts
-from shinpan.pipeline.resolve.shorthand import full_system
+from shinpan.pipeline.resolve.against import InRepository, Memory
+from shinpan.pipeline.stored_outputs import standing_reply
 from shinpan.providers.registry import secrets_of
 from shinpan.providers.secrets import secrets_in_environment
-from shinpan.store.database import Store
-from shinpan.suite.key_errors import Origin, problems_in
-from shinpan.suite.keys import CaseSource, Suite
-from shinpan.suite.systems import BASE, CodeSystem, ModelSystem, SystemKeys, UrlSystem
-from shinpan.suite.yaml_file import parse_yaml, yaml_text
+from shinpan.store.database import Store, store_file
+from shinpan.store.outputs import copy_output, last_output
+from shinpan.suite.keys import Suite
+from shinpan.suite.systems import (
+    BASE,
+    CodeSystem,
+    LocalCode,
+    ModelSystem,
+    PythonSystem,
+    SystemKeys,
+    UrlSystem,
+)
+from shinpan.systems.checkout import with_own_python
 from shinpan.systems.code import file_hash
 from shinpan.systems.functions import user_function
-from shinpan.systems.git_ref import workspace_at
 from shinpan.systems.registry import bind_system
-from shinpan.systems.system import System, Workspace
+from shinpan.systems.system import Workspace
 from shinpan.systems.url import secrets_of_url
 
 _OF_A_MODEL = ("latency", "cost", "output_tokens")
 
 
-def making_of(suite: Suite, *, reuse: bool = False) -> Making | None:
-    to_run, working = suite.systems_to_run, Workspace(suite=suite.name, folder=suite.folder)
-    if not to_run:
-        return None
+def making_of(
+    suite: Suite, path: Path | None, store: Store | None, *, is_looking: bool, reuse: bool = False
+) -> tuple[Suite, Making | None]:
+    """Return the suite as it can be run, and its systems. `store` is the one at `path`, if that exists.
+
+    What only looks at outputs gets the baseline that the suite's last run had.
+    """
+    if not suite.systems_to_run:
+        return suite, None
     if reuse and suite.gates_latency:
         raise InputError(
             "--reuse-outputs cannot go with a gate on `latency`, since an earlier latency says nothing of "
             "today's. Leave out one of the two."
         )
-    base, commit = [], None
+    place = _place(suite, path)
+    note = f"systems:{place}:{suite.name}"
+    memory: Memory = json.loads((store and store.recall(note)) or "{}")
+    is_old = is_looking and not memory  # release 0.2.0 made the last run, if there was one
+    if is_looking and len(suite.systems_to_run) == 1:
+        commit = store and store.recall(f"against:{suite.name}") if is_old else memory.get("commit")
+        suite = suite.changed(against=commit, baseline=BASE) if commit else suite
+    workspaces = {
+        name: _workspace(suite, keys, None if is_old else place)
+        for name, keys in suite.systems_to_run.items()
+    }
+    to_run, base, repository = suite.systems_to_run, None, None
+    name, keys = next(iter(to_run.items()))
+    is_code = isinstance(keys, LocalCode) and not callable(getattr(keys, "python", None))
     if suite.against is not None:
-        ((name, keys),) = to_run.items()
-        at_ref = workspace_at(suite.against, working)
-        base, commit = [_at_the_ref(suite, name, at_ref)], at_ref.commit
+        repository = InRepository(suite, workspaces[name], memory, path and store_file(path))
+        base = repository.baseline(suite.against, is_looking=is_looking)
         # Nobody raises a version for a pull request.
         to_run = {name: keys.changed(version=None) if isinstance(keys, CodeSystem) else keys}
-    own = [bind_system(name, keys, working, suite.measures) for name, keys in to_run.items()]
-    return Making(
-        systems=(*base, *own),
+    elif suite.needs_a_ref and is_code and not is_looking:
+        with suppress(InputError):  # it is in no repository
+            repository = InRepository(suite, workspaces[name], memory, path and store_file(path))
+    at_ref = base.workspace if base else None
+    if not is_looking:
+        memory["commit"] = repository and repository.commit
+        memory["version"], memory["given"] = at_ref and at_ref.version, repository and repository.given
+    if repository and not is_old:
+        prepare = repository.preparing_candidate() if is_code and not is_looking else None
+        circumstances = {**(workspaces[name].circumstances or {}), "given": memory.get("given")}
+        workspaces[name] = replace(workspaces[name], prepare=prepare, circumstances=circumstances)
+    own = [bind_system(name, keys, workspaces[name], suite.measures) for name, keys in to_run.items()]
+    making = Making(
+        systems=(*([base] if base else []), *own),
         trials=suite.trials,
         strip_thinking=suite.strip_thinking,
         reuse=reuse,
         is_timed=suite.gates_latency,
-        commit=commit,
         secrets=secrets_in(suite),
+        commit=at_ref.commit if at_ref else None,
+        note=note,
+        memory=memory,
+        repository=repository if is_code else None,
     )
+    return _with_no_baseline(suite) if suite.against is not None and not base else suite, making
+
+
+def _place(suite: Suite, store: Path | None) -> str:
+    """Tell apart suites of one name that share a store, in a way that holds in another clone."""
+    folder = suite.folder.resolve()
+    if store is None or store.resolve().parent == folder:
+        return ""
+    root = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    with suppress(ValueError):  # Windows has no path from one drive to another
+        folder = Path(os.path.relpath(folder, root or store.resolve().parent))
+    return "" if folder == Path() else ascii(folder.as_posix())
+
+
+def _workspace(suite: Suite, keys: SystemKeys, place: str | None) -> Workspace:
+    """A function's output keeps all its numbers. Any other keeps only the measures that the suite names."""
+    is_reused = isinstance(keys, CodeSystem) and (keys.version or keys.files)
+    read = suite.measures.keys() - _OF_A_MODEL if is_reused and not isinstance(keys, PythonSystem) else ()
+    setup = keys.setup if isinstance(keys, LocalCode) else ()
+    workspace = Workspace(
+        suite=suite.name,
+        folder=suite.folder,
+        is_unbuilt=bool(setup),
+        circumstances=None if place is None else {"place": place, "measures": sorted(read), "setup": setup},
+    )
+    return with_own_python(workspace) if setup else workspace
+
+
+def _with_no_baseline(suite: Suite) -> Suite:
+    """Keep the rules, floors and limits, and leave out all that compares."""
+    criteria = [
+        each.changed(margin="gate", method="score" if method_of(each).compares else each.method)
+        for each in suite.criteria
+    ]
+    return suite.changed(
+        baseline=None,
+        method="score" if METHODS[suite.method].compares else suite.method,
+        criteria=criteria
+        or [{"name": "quality", "description": "Answers the input well.", "method": "score"}],
+        checks=(),
+        gate=suite.gate.changed(require=type(suite.gate)().require),
+        measures={name: measure.changed(margin=None) for name, measure in suite.measures.items()},
+    )
+
+
+@contextmanager
+def remembering(store: Store, plan: Plan, making: Making) -> Iterator[None]:
+    """Note what a run is compared with. Then keep a clean working tree's outputs as its commit's."""
+    store.remember(making.note, json.dumps(making.memory))
+    system, repository = making.systems[-1], making.repository
+    requests = (each for case in plan.cases if repository for each in system.requests(case, making.trials))
+    to_make = [each for each in requests if not standing_reply(system, making, each.key, store)]
+    try:
+        yield
+    finally:
+        with suppress(InputError, StoreError):
+            if repository and to_make:
+                made = {
+                    each: reply
+                    for each in to_make
+                    if isinstance(reply := last_output(store, each.key), Reply)
+                }
+                repository.note_what_was_written(system.output(reply).text for reply in made.values())
+                store.remember(making.note, json.dumps(making.memory))
+                with store.transaction():
+                    for each in made if repository.at_head else ():
+                        copy_output(store, each.key, structs.replace(each, version=repository.at_head).key)
 
 
 def secrets_in(suite: Suite) -> frozenset[str]:
@@ -78,61 +187,6 @@ def with_check_functions(plan: Plan, suite: Suite) -> Plan:
     }
     versions = {name: file_hash(file) for name, function in functions.items() for file in function.files}
     return replace(plan, check_functions=functions, judging=replace(plan.judging, function_versions=versions))
-
-
-def _at_the_ref(suite: Suite, name: str, workspace: Workspace) -> System:
-    try:
-        keys = (
-            _keys_in(workspace.path(suite.own_file), name) if suite.own_file else suite.systems_to_run[name]
-        )
-        if isinstance(keys, UrlSystem) or callable(getattr(keys, "python", None)):
-            raise InputError(
-                "a `url` or a callable cannot be run at a ref. Name a file, as in app.py:answer."
-            )
-        return bind_system(BASE, keys, workspace, suite.measures)
-    except InputError as error:
-        said = str(error).replace(str(workspace.folder), str(suite.folder))
-        raise InputError(f"At the ref '{suite.against}': {said}") from None
-
-
-def _keys_in(file: Path, name: str) -> SystemKeys:
-    """The system of this name in a suite file, or else its only one."""
-    if not file.is_file():
-        raise InputError(
-            f"there is no {file.name}, so its system is unknown. Commit the suite, then compare."
-        )
-    origin = Origin(file.name, yaml_text(file))
-    written = parse_yaml(origin.text, origin.name)
-    entries = written.get("systems") if isinstance(written, dict) else None
-    spelled = (
-        {str(key): full_system(each) for key, each in entries.items()} if isinstance(entries, dict) else {}
-    )
-    try:
-        systems = CaseSource(data=(), systems=spelled).systems_to_run
-    except ValidationError as error:
-        raise origin.error(problems_in(error, CaseSource)) from None
-    if name not in systems and len(systems) != 1:
-        raise InputError(
-            f"{file.name} runs no system called '{name}'. Commit the suite as it is, then compare."
-        )
-    keys = systems.get(name) or next(iter(systems.values()))
-    if isinstance(keys, ModelSystem) and (problems := list(model_conflicts(keys, ("systems", name)))):
-        raise origin.error(problems)
-    return keys
-
-
-def as_last_run(suite: Suite, store: Store | None) -> Suite:
-    """For what only looks at outputs: with the commit that the suite's last run was compared with."""
-    commit = store and len(suite.systems_to_run) == 1 and store.recall(_against_note(suite.name))
-    return suite.changed(against=commit, baseline=BASE) if commit else suite
-
-
-def remember_commit(store: Store, suite: str, commit: str | None) -> None:
-    store.remember(_against_note(suite), commit)
-
-
-def _against_note(suite: str) -> str:
-    return f"against:{suite}"
 
 
 def measure_problems(suite: Suite, making: Making | None, cases: Sequence[Case]) -> Iterator[str]:

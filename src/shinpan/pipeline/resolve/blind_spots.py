@@ -171,4 +171,8 @@ def _what_is_run(keys: SystemKeys, folder: Path) -> dict[str, object]:
             return located(Path(value))
         return (folder / value).resolve() if isinstance(value, Path) else value
 
-    return {key: located(value) for key, value in keys if key not in ("name", "price", "files")}
+    return {
+        key: located(value)
+        for key, value in keys
+        if key not in ("name", "price", "files", "setup", "ignored_files")
+    }

@@ -24,7 +24,7 @@ from shinpan.methods.registry import needs_a_judge, specs_in_use
 from shinpan.methods.settings import JudgingSettings
 from shinpan.pipeline.function_judges.identity import same_requests_warnings
 from shinpan.pipeline.plan import Making, Plan
-from shinpan.pipeline.resolve.binding import as_last_run, making_of, measure_problems, with_check_functions
+from shinpan.pipeline.resolve.binding import making_of, measure_problems, with_check_functions
 from shinpan.pipeline.resolve.blind_spots import unseen_problems, untested_problems
 from shinpan.pipeline.resolve.conflicts import baseline_problems, methods_in
 from shinpan.pipeline.resolve.suite_labels import labels_for
@@ -78,8 +78,8 @@ def resolve(
     This is for all that only looks at outputs: the plan runs no system.
     """
     with store_if_any(store) if store else nullcontext() as opened:
-        suite = as_last_run(suite, opened)
-        plan, making, cases = _checked_plan(suite, limit)
+        suite, making = making_of(suite, store, opened, is_looking=True)
+        plan, cases = _checked_plan(suite, making, limit)
         if making:
             cases = [with_last_outputs(case, making, opened) for case in cases]
             plan = replace(plan, cases=tuple(cases[:limit]))
@@ -90,7 +90,9 @@ def resolve_to_run(
     suite: Suite, store: Path, limit: int | None = None, *, reuse_outputs: bool = False
 ) -> Plan:
     """The same for a run, with the outputs that it is to make."""
-    plan, making, cases = _checked_plan(suite, limit, reuse=reuse_outputs)
+    with store_if_any(store) if suite.systems_to_run else nullcontext() as opened:
+        suite, making = making_of(suite, store, opened, is_looking=False, reuse=reuse_outputs)
+    plan, cases = _checked_plan(suite, making, limit)
     _refuse_a_lone_system(plan, suite)
     marked = sum(case.must_pass for case in plan.cases) + plan.must_pass_left_out
     _refuse(plan, untested_problems(suite, plan.judging, cases, marked=marked))
@@ -112,13 +114,11 @@ def resolve_to_run(
     return replace(_judging_all(plan), making=making, labels_of=labels_of)
 
 
-def _checked_plan(
-    suite: Suite, limit: int | None, *, reuse: bool = False
-) -> tuple[Plan, Making | None, Sequence[Case]]:
-    """With no labels yet; its systems to run; and all its cases, those beyond the limit too."""
+def _checked_plan(suite: Suite, making: Making | None, limit: int | None) -> tuple[Plan, Sequence[Case]]:
+    """Return the plan with no labels yet, and all its cases, those beyond the limit too."""
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Use 1 or more.")
-    read, making = cases_of(suite, suite.measures, suite.language), making_of(suite, reuse=reuse)
+    read = cases_of(suite, suite.measures, suite.language)
     groups = (
         {} if "group" in suite.columns else merged_groups(read.cases, partial(_given, suite, read, making))
     )
@@ -146,6 +146,11 @@ def _checked_plan(
     if problem := next(measure_problems(suite, making, cases), None):
         raise InputError(f"The suite '{plan.name}': {problem}")
     warnings = (
+        *(
+            [message("runs.new_at_the_ref", ref=suite.against)]
+            if suite.against and not suite.baseline
+            else []
+        ),
         *read.warnings,
         *groups_note(groups),
         *vet_methods(suite, replace(plan, cases=vetted)),
@@ -158,7 +163,7 @@ def _checked_plan(
         left_out=read.left_out + len(beyond),
         must_pass_left_out=read.must_pass_left_out + sum(case.must_pass for case in beyond),
     )
-    return replace(plan, warnings=warnings), making, cases
+    return replace(plan, warnings=warnings), cases
 
 
 def _given(suite: Suite, read: CasesRead, making: Making | None, case: Case) -> Hashable | None:

@@ -79,11 +79,13 @@ def full_system(written: Any) -> Any:
     system = dict(written)
     if isinstance(system.get("model"), str):
         system["model"] = with_default_model(system["model"])
-    if isinstance(system.get("command"), str):
-        with suppress(ValueError):
-            system["command"] = command_words(system["command"])
-    if isinstance(system.get("files"), str):
-        system["files"] = [system["files"]]
+    for key in ("command", "setup"):
+        if isinstance(system.get(key), str):
+            with suppress(ValueError):
+                system[key] = command_words(system[key])
+    for key in ("files", "ignored_files"):
+        if isinstance(system.get(key), str):
+            system[key] = [system[key]]
     return system
 
 

@@ -26,6 +26,9 @@ def suite_schema() -> dict[str, Any]:
     _admit(parts["CommandSystem"]["properties"], "command", _TEXT)
     for kind in ("PythonSystem", "CommandSystem", "UrlSystem"):
         _admit(parts[kind]["properties"], "files", _TEXT)
+    for kind in ("PythonSystem", "CommandSystem"):
+        _admit(parts[kind]["properties"], "setup", _TEXT)
+        _admit(parts[kind]["properties"], "ignored_files", _TEXT)
     _admit(keys["measures"], "additionalProperties", {"type": "null"})
     _admit(keys, "measures", {"type": "array", "items": _TEXT})
     _admit(keys, "cascade", {"type": "boolean"})

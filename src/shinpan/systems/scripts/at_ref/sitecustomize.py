@@ -1,16 +1,19 @@
-"""Makes a Python that runs at a git ref import the project from that ref, and never from the working tree.
+"""Makes a Python import the project from the checkout that it is run for, and from nowhere else.
 
-An editable install, or a path that was written out in full, would make the baseline the candidate.
+An install of the project, or a path that was written out in full, would make the baseline the candidate.
 It may run in an older Python than shinpan's own.
 """
 
 from __future__ import annotations
 
+import csv
+import filecmp
 import glob
 import importlib.machinery
 import importlib.util
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
@@ -18,28 +21,39 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from urllib.parse import unquote, urlparse
 
-WORKING_TREE, COPY = "SHINPAN_WORKING_TREE", "SHINPAN_TREE_AT_REF"
+# A JSON list: the working tree, its copy, and then the environments in it that both of them use.
+PLACES = "SHINPAN_CHECKOUTS"
 
 
-def relocated(tree: str, copy: str, path: str) -> str:
+def is_inside(path: str, folder: str) -> bool:
+    return os.path.normcase(path + os.path.sep).startswith(os.path.normcase(os.path.join(folder, "")))
+
+
+def relocated(tree: str, copy: str, shared: Sequence[str], path: str) -> str:
     """The place in the copy of a path in the working tree. Any other text is unchanged."""
-    if not os.path.isabs(path) or "\0" in path or (path + os.sep).startswith(copy + os.sep):
+    if not os.path.isabs(path) or "\0" in path or is_inside(path, copy):
         return path
     folder, name = os.path.split(path)
     # The last part is left as it is, for a virtual environment's Python is a link to one outside.
     for real in (os.path.join(os.path.realpath(folder), name), os.path.realpath(path)):
-        if (real + os.sep).startswith(tree + os.sep):
-            moved = copy + real[len(tree) :]
-            is_shared = os.path.realpath(moved) == os.path.realpath(path)  # git ignores it
-            return path if is_shared else moved
+        if is_inside(real, tree):
+            return path if any(is_inside(real, each) for each in shared) else copy + real[len(tree) :]
     return path
 
 
-class _FromTheCopy:
-    """Asks the other finders, and moves what they find in the working tree."""
+def path_of(url: str) -> str:
+    """Read a file: address, which on Windows is file:///C:/folder or file://server/share."""
+    parts = urlparse(url)
+    path = re.sub("^/(?=[A-Za-z]:)", "", unquote(parts.path))
+    return os.path.normpath(path if parts.netloc in ("", "localhost") else f"//{parts.netloc}{path}")
 
-    def __init__(self, tree: str, copy: str) -> None:
-        self.moved = lru_cache(maxsize=None)(partial(relocated, tree, copy))
+
+class _FromTheCopy:
+    """Asks the other finders, and moves what they find in the working tree or in an install of it."""
+
+    def __init__(self, tree: str, copy: str, *shared: str) -> None:
+        self.moved = lru_cache(maxsize=None)(partial(relocated, tree, copy, shared))
+        self.installed: set[str] = set()  # files that were installed from the working tree
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -55,34 +69,65 @@ class _FromTheCopy:
             if folders != list(map(self.moved, folders)):
                 spec.submodule_search_locations = list(map(self.moved, folders))
             return spec
-        if (origin := self.moved(spec.origin)) == spec.origin:
-            return spec
-        if not os.path.exists(origin):
-            raise ModuleNotFoundError(f"No module named '{name}' at the ref", name=name)
-        return importlib.util.spec_from_file_location(name, origin)
+        origin = self.moved(spec.origin)
+        if spec.origin in self.installed or (origin != spec.origin and not os.path.exists(origin)):
+            said = f"No module named '{name}' at the ref. If it must be built, give the system a `setup`"
+            raise ModuleNotFoundError(said, name=name)
+        return spec if origin == spec.origin else importlib.util.spec_from_file_location(name, origin)
 
 
-def _installed_projects() -> Iterator[str]:
-    """The folders that `pip install .` has copied from."""
+def _installs(tree: str, copy: str) -> Iterator[tuple[str, list[str], str]]:
+    """Yield each install from the working tree: its folder in the copy, its files, and where they are."""
+    seen = set()
     for folder in sys.path:
         for record in glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "direct_url.json")):
+            name = os.path.basename(os.path.dirname(record)).partition("-")[0].lower()
             with open(record, encoding="utf-8") as file:
                 source = json.load(file)
-            if "dir_info" in source:
-                yield unquote(urlparse(source["url"]).path)
+            project = os.path.realpath(path_of(source["url"]))
+            if name not in seen and source["url"].startswith("file:") and is_inside(project, tree):
+                with open(os.path.join(os.path.dirname(record), "RECORD"), encoding="utf-8") as file:
+                    files = [row[0] for row in csv.reader(file) if row and not row[0].startswith("..")]
+                if source.get("dir_info", {}).get("editable"):
+                    yield copy + project[len(tree) :], [], folder
+                elif "dir_info" in source:
+                    yield copy + project[len(tree) :], files, folder
+                elif os.path.basename(os.path.dirname(project)) == "dist":  # and not a vendored wheel
+                    yield copy + os.path.dirname(os.path.dirname(project))[len(tree) :], files, folder
+            seen.add(name)  # `setup` may have installed it from the copy
 
 
-def _install(finder: _FromTheCopy) -> None:
-    here = os.path.dirname(os.path.abspath(__file__))
+def _source_folders(project: str, files: Sequence[str]) -> list[str]:
+    """Return the folders of a project from which its modules were installed."""
+    modules = {name.partition("/")[0]: name for name in reversed(files) if name.endswith(".py")}.values()
+    folders = [os.path.join(project, "src"), project, *glob.glob(os.path.join(glob.escape(project), "*"))]
+    found = (
+        next((each for each in folders if os.path.exists(os.path.join(each, name))), "") for name in modules
+    )
+    return list(dict.fromkeys([*filter(None, found), *folders[:2]]))
+
+
+def _differs(files: Sequence[str], installed: str, sources: Sequence[str]) -> bool:
+    pairs = ((os.path.join(installed, name), os.path.join(each, name)) for name in files for each in sources)
+    return any(all(map(os.path.isfile, pair)) and not filecmp.cmp(*pair, shallow=False) for pair in pairs)
+
+
+def _install(tree: str, copy: str, *shared: str) -> None:
+    finder, here = _FromTheCopy(tree, copy, *shared), os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [finder.moved(folder) for folder in sys.path if folder != here]
     first_site = next((i for i, each in enumerate(sys.path) if each.endswith("-packages")), len(sys.path))
-    for project in list(_installed_projects()):
-        if (moved := finder.moved(project)) != project:
-            sys.path[first_site:first_site] = [os.path.join(moved, "src"), moved]
-    sys.meta_path.insert(0, finder)
+    for project, files, installed in list(_installs(tree, copy)):
+        sources = _source_folders(project, files)
+        # In the working tree itself, an install is passed over only when it is out of date.
+        if tree != copy or _differs(files, installed, sources):
+            sys.path[first_site:first_site] = sources
+        if tree != copy:
+            finder.installed.update(os.path.join(installed, *name.split("/")) for name in files)
+    if tree != copy:
+        sys.meta_path.insert(0, finder)
     if (own := importlib.machinery.PathFinder.find_spec("sitecustomize")) and own.loader:
         own.loader.exec_module(importlib.util.module_from_spec(own))  # the one that this one hides
 
 
-if __name__ == "sitecustomize" and WORKING_TREE in os.environ:
-    _install(_FromTheCopy(os.environ[WORKING_TREE], os.environ[COPY]))
+if __name__ == "sitecustomize" and PLACES in os.environ:
+    _install(*json.loads(os.environ[PLACES]))

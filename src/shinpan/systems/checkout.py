@@ -1,0 +1,374 @@
+"""A checkout of shinpan's own, in which a system runs with no way back into the user's."""
+
+import asyncio
+import json
+import os
+import re
+import shlex
+import shutil
+import sqlite3
+import stat
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path, PurePath
+
+from shinpan.errors import InputError
+from shinpan.providers.secrets import SECRET_NAME, masked_text, secrets_in_environment
+from shinpan.systems import git_ref
+from shinpan.systems.answers import SystemFailed
+from shinpan.systems.functions import INTERPRETER
+from shinpan.systems.ignored import Ignored, is_settings, names_pattern, small_text, target_within
+from shinpan.systems.processes import SCRIPTS, open_processes
+from shinpan.systems.scripts.at_ref.sitecustomize import PLACES, relocated
+from shinpan.systems.system import GIT_VARIABLES, Workspace
+from shinpan.text import printable
+
+_PREFIX = "shinpan-checkout-"
+_HOOK = str(SCRIPTS / "at_ref")
+_PROGRAMS = "Scripts" if os.name == "nt" else "bin"
+_LONG_AGO = 946_684_800  # the time of copied data, so that an incremental build takes none of it for current
+_SETUP_SECONDS = 3600
+_SHOWN_CHARACTERS = 4000
+# One stream keeps the order of what `setup` wrote, and lets all of it be masked.
+_MERGED = "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:], stderr=1))"
+# These would have an installer change the user's environment.
+_NAMES_AN_ENVIRONMENT = {"UV_PROJECT_ENVIRONMENT", "UV_SYSTEM_PYTHON", "UV_PYTHON", "PDM_PYTHON", "PIP_USER"}
+_ACTIVE = {"VIRTUAL_ENV", "CONDA_PREFIX", "PIPENV_ACTIVE", "POETRY_ACTIVE", "PIP_TARGET", "PIP_PREFIX"}
+_IN_THE_PROJECT = {
+    "POETRY_VIRTUALENVS_CREATE": "true",
+    "POETRY_VIRTUALENVS_IN_PROJECT": "true",
+    "PIPENV_VENV_IN_PROJECT": "1",
+    "PDM_VENV_IN_PROJECT": "true",
+    "PIP_REQUIRE_VIRTUALENV": "1",
+}
+_BUILD_FILES = ("Makefile", "justfile", "package.json", "tsconfig.json")
+
+
+def path_mover(root: PurePath, home: PurePath, move: Callable[[str], str]) -> Callable[[str], str]:
+    """Return a function that applies `move` to each path into `root` in a text, however it is spelled."""
+    is_windows = bool(root.drive)
+    slash = r"(?:\\\\|[\\/])" if is_windows else "/"
+
+    def spelled(path: PurePath) -> str:
+        return slash.join(map(re.escape, path.as_posix().split("/")))
+
+    starts = [spelled(root)]
+    if root.is_relative_to(home) and root != home:
+        starts.append(r"(?:~|\$HOME|\$\{HOME\})" + slash + spelled(root.relative_to(home)))
+    rest = r"""[^\s"'`:;,<>|()\[\]{}]*"""
+    before, after = r"(?:(?<![\w./~})\]-])|(?<=://)|(?<=:///)|(?<=-[A-Za-z]))", r"(?![\w.@+-])"
+    paths = re.compile(f"{before}(?:{'|'.join(starts)}){after}({rest})", re.IGNORECASE * is_windows)
+
+    def moved(found: re.Match[str]) -> str:
+        path = move(str(root) + found[1])
+        if not is_windows:
+            return path
+        written = re.search(slash, found[0])
+        return re.sub(r"[\\/]+", lambda _: written[0] if written else "\\", path)
+
+    return lambda text: paths.sub(moved, text)
+
+
+class Checkout:
+    """A copy of a commit, or of the working tree. It is removed once nothing refers to it."""
+
+    def __init__(self, ignored: Ignored, working: Workspace, commit: str | None) -> None:
+        self._ignored, self._working, self._commit, self._root = ignored, working, commit, ignored.root
+        self._temporary = _temporary_folder(self, self._root)
+        self.copy = self._temporary / "tree" / self._root.name
+        self._folder = self.copy / working.folder.resolve().relative_to(self._root)
+        self._moved = path_mover(self._root, Path.home(), self._moved_path)
+        self._fill()
+
+    @property
+    def workspace(self) -> Workspace:
+        """Where its files are. Nothing is built yet."""
+        return replace(
+            self._working,
+            folder=self._folder,
+            commit=self._commit,
+            relocated=self._relocated,
+            temporary=self._temporary,
+        )
+
+    def give(self, names: Iterable[str]) -> None:
+        """Copy these ignored files, but never over what the commit has."""
+        links = []
+        for name in (name for name in names if self._is_free(self.copy / name)):
+            if target_within(self._root, self._root / name):
+                links.append(name)
+            else:
+                self._copy_file(name)
+                os.utime(self.copy / name, (_LONG_AGO, _LONG_AGO))
+        for name in links:
+            self._link(self.copy / name, Path(self._moved_path(os.path.realpath(self._root / name))))
+
+    async def prepared(self, setup: Sequence[str], suspects: Collection[str]) -> tuple[Workspace, set[str]]:
+        """Give it its data, and build it. Also return the entries of data that `setup` makes for itself.
+
+        `suspects` are entries that it may make. What it makes must not be there before it runs, and what it
+        reads must be. So where the guess proves wrong, it runs once more in a fresh copy.
+        """
+        data = self._ignored.data
+        held = {*suspects, *self._named_by(setup)} if setup else set()
+        for is_last in (False, True):
+            self.give(name for entry in data.keys() - held for name in data[entry])
+            if not setup:
+                break
+            before = {entry: _times(self.copy / entry) for entry in data}
+            failure = await self._set_up(setup)
+            made = {
+                entry
+                for entry in data
+                if not is_settings(entry) and _times(self.copy / entry) != before[entry]
+            }
+            if made == held or is_last or (failure and held <= made):
+                if failure:
+                    raise InputError(failure)
+                break
+            held = made
+            self._fill()
+        built = next(environments_above(self._folder, self.copy), None) if setup else None
+        for name in self._ignored.pythons:
+            self._stand_in(self._root / name, self.copy / name)
+        return self._to_run(built, has_setup=bool(setup)), held
+
+    def _fill(self) -> None:
+        _remove(self.copy)
+        if self._commit:
+            git_ref.check_out(self._root, self._commit, self.copy)
+            spellings = {str(self._root), self._root.as_posix()}
+            for file in (self.copy / name for name in git_ref.files_holding(self.copy, spellings)):
+                self._rewrite(file, file)
+        else:
+            if head := git_ref.commit_of(self._root, "HEAD"):
+                git_ref.borrow(self._root, head, self.copy)
+            for name in git_ref.working_names(self._root):
+                if (self._root / name).is_symlink():
+                    self._link(self.copy / name, (self._root / name).readlink())
+                elif (self._root / name).is_file():
+                    self._copy_file(name)
+        for link in [path for path in _walk(self.copy) if path.is_symlink()]:
+            written = self._root / link.parent.relative_to(self.copy) / link.readlink()
+            if link.readlink().is_absolute() or not Path(os.path.normpath(written)).is_relative_to(
+                self._root
+            ):
+                link.unlink()
+                self._link(link, Path(self._moved_path(os.path.normpath(written))))
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def _is_free(self, path: Path) -> bool:
+        above = (each for each in path.parents if each.is_relative_to(self.copy))
+        return not os.path.lexists(path) and not any(each.is_symlink() or each.is_file() for each in above)
+
+    def _copy_file(self, name: str) -> None:
+        source, target = self._root / name, self.copy / name
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if not self._rewrite(source, target):
+                shutil.copyfile(source, target)
+            shutil.copymode(source, target)
+        except OSError as error:
+            raise InputError(
+                f"{source} cannot be copied to {self._temporary}: {error.strerror}. Make room there, set "
+                "TMPDIR, or list what the system needs under its `ignored_files`."
+            ) from None
+
+    def _rewrite(self, source: Path, target: Path) -> bool:
+        """Write a text that names the user's checkout, so that it names this one. Return whether it did."""
+        text = small_text(source)
+        if text is None or (moved := self._moved(text)) == text:
+            return False
+        target.write_bytes(moved.encode(errors="surrogateescape"))
+        return True
+
+    def _link(self, link: Path, target: Path) -> None:
+        link.parent.mkdir(parents=True, exist_ok=True)
+        source = link.parent / target
+        try:
+            link.symlink_to(target, target_is_directory=source.is_dir())
+        except OSError:  # Windows allows links only to an administrator
+            if source.exists():
+                shutil.copytree(source, link) if source.is_dir() else shutil.copy(source, link)
+
+    def _moved_path(self, path: str) -> str:
+        shared = [str(self._root / name) for name in self._ignored.shared]
+        return relocated(str(self._root), str(self.copy), shared, path)
+
+    def _relocated(self, text: str) -> str:
+        """Move each path in an argument or a variable. One may also reach the checkout through a link."""
+        parts = re.split(f"([={os.pathsep}])", self._moved(text))
+        return "".join(map(self._moved_path, parts))
+
+    def _named_by(self, setup: Sequence[str]) -> Iterator[str]:
+        """Yield the entries of data that `setup` or its scripts name."""
+        files = [self._folder / self._relocated(each) for each in (*" ".join(setup).split(), *_BUILD_FILES)]
+        text = "\n".join(
+            [*(f'"{word}"' for word in " ".join(setup).split()), *filter(None, map(small_text, files))]
+        )
+        for entry in self._ignored.data:
+            if not is_settings(entry) and re.search(names_pattern(entry), text, re.MULTILINE):
+                yield entry
+
+    @cached_property
+    def _users_python(self) -> str:
+        """The one that an installer would change: the named one, the active one, or else shinpan's own."""
+        named = filter(None, (os.environ.get(INTERPRETER), "python", "python3"))
+        return os.path.abspath(next(filter(None, map(shutil.which, named)), sys.executable))  # noqa: PTH100
+
+    def _stand_in(self, python: Path, folder: Path) -> None:
+        """Make an environment that only reads the user's, which is given by its folder or its Python."""
+        found = shutil.which("python", path=python / _PROGRAMS) if python.is_dir() else str(python)
+        if found and self._is_free(folder):
+            arguments = [found, "-E", "-B", "-c", (SCRIPTS / "stand_in.py").read_text(), str(folder), _HOOK]
+            with suppress(OSError):  # a broken environment is of no use to the candidate either
+                subprocess.run(arguments, cwd=self._temporary, capture_output=True, check=False)
+
+    def _to_run(self, built: Path | None, *, has_setup: bool) -> Workspace:
+        """Return the workspace in which a process sees only the copy, and the environment that was built."""
+        variables = {name: self._relocated(value) for name, value in os.environ.items()}
+        shared = [str(self._root / name) for name in (*self._ignored.pythons, *self._ignored.shared)]
+        first, named = [], os.environ.get(INTERPRETER)
+        if named:
+            variables[INTERPRETER] = self._moved_path(self._users_python)
+        elif (own := self._moved_path(sys.executable)) != sys.executable:
+            variables[INTERPRETER] = own
+        unset = GIT_VARIABLES | _NAMES_AN_ENVIRONMENT
+        stand_ins: dict[str, Path] = {}
+        if has_setup:
+            # Any Python that `setup` may install into is replaced by one that only reads the user's.
+            pythons = dict.fromkeys([self._users_python, *([] if named else [sys.executable])])
+            for python in pythons:
+                folder = self._temporary / f"python-{len(stand_ins)}"
+                self._stand_in(Path(python), stand_ins.setdefault(str(Path(python).parent), folder))
+            environment = built or stand_ins[str(Path(list(pythons)[-1]).parent)]
+            variables |= _IN_THE_PROJECT | {INTERPRETER: str(environment / _PROGRAMS / "python")}
+            first = [str(each / _PROGRAMS) for each in (built, self._temporary / "python-0") if each]
+            variables |= {"VIRTUAL_ENV": str(built)} if built else {}
+            unset |= _ACTIVE - ({"VIRTUAL_ENV"} if built else set())
+        variables |= {
+            PLACES: json.dumps([str(self._root), str(self.copy), *shared]),
+            "PYTHONPATH": os.pathsep.join(filter(None, [_HOOK, variables.get("PYTHONPATH")])),
+            "PATH": os.pathsep.join([*first, *map(self._relocated, os.get_exec_path())]),
+            "PWD": str(self._folder),
+        }
+
+        def moved(text: str) -> str:
+            folder, name = os.path.split(text)
+            if folder in stand_ins and (program := stand_ins[folder] / _PROGRAMS / name).exists():
+                return str(program)
+            return self._relocated(text)
+
+        changed = {name: value for name, value in variables.items() if value != os.environ.get(name)}
+        return replace(self.workspace, environment=changed, unset=unset, relocated=moved)
+
+    async def _set_up(self, setup: Sequence[str]) -> str | None:
+        """Return what went wrong, if anything did."""
+        for name in self._ignored.pythons:
+            if (self._working.folder / setup[0]).parent.resolve().parent == self._root / name:
+                self._stand_in(self._root / name, self.copy / name)
+        workspace = self._to_run(None, has_setup=True)
+        at = f"at {self._commit[:12]}" if self._commit else "in a copy of the working tree"
+        about = f"`setup` ({shlex.join(setup)}) {at}"
+        if not (program := workspace.program(setup[0])):
+            return f"{about} cannot start: there is no program '{setup[0]}'. Install it, or give its path."
+        arguments = [sys.executable, "-I", "-S", "-c", _MERGED, program, *map(workspace.relocated, setup[1:])]
+        async with open_processes(workspace) as processes:
+            child = await processes.start(arguments)
+            child.send(b"", last=True)
+            with suppress(TimeoutError, SystemFailed):
+                await asyncio.wait_for(child.wait(), _SETUP_SECONDS)
+            code = child.exit_code
+        if code == 0:
+            return None
+        secrets = [*secrets_in_environment(), *self._secrets_in_settings()]
+        said = masked_text(child.written.decode(errors="replace"), secrets).replace("\r", "").strip()
+        ending = "was stopped, as it did not end" if code is None else f"failed with exit code {code}"
+        return f"{masked_text(about, secrets)} {ending}. It wrote:\n{printable(said[-_SHOWN_CHARACTERS:])}"
+
+    def _secrets_in_settings(self) -> Iterator[str]:
+        for name in filter(is_settings, self._ignored.files):
+            for line in (small_text(self._root / name) or "").splitlines():
+                variable, _, value = line.partition("=")
+                if SECRET_NAME.search(variable):
+                    yield value.strip().strip("\"'")
+
+
+def in_place(root: Path, working: Workspace) -> Workspace:
+    """Return the working tree's workspace, in which an outdated `pip install .` does not hide an edit."""
+    paths = os.pathsep.join(filter(None, [_HOOK, os.environ.get("PYTHONPATH")]))
+    variables = {PLACES: json.dumps([str(root), str(root)]), "PYTHONPATH": paths}
+    return replace(working, environment={**working.environment, **variables})
+
+
+def with_own_python(working: Workspace) -> Workspace:
+    """A system with `setup` runs in the project's environment on both sides, unless another is named."""
+    folder = working.folder.resolve()
+    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    own = None if os.environ.get(INTERPRETER) else next(environments_above(folder, top), None)
+    return replace(working, environment={INTERPRETER: str(own / _PROGRAMS / "python")}) if own else working
+
+
+def environments_above(folder: Path, top: Path) -> Iterator[Path]:
+    """Yield the virtual environments in a folder and in those above it, the nearest first."""
+    for each in (each for each in (folder, *folder.parents) if each.is_relative_to(top)):
+        yield from sorted(
+            (file.parent for file in each.glob("*/pyvenv.cfg")), key=lambda one: one.name != ".venv"
+        )
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name != ".git"]
+        yield from (Path(parent, name) for name in (*folders, *files))
+
+
+def _times(entry: Path) -> dict[Path, int]:
+    return {path: path.lstat().st_mtime_ns for path in (entry, *_walk(entry)) if path.is_file()}
+
+
+def _temporary_folder(owner: object, root: Path) -> Path:
+    """Make a folder that is locked while its owner lives, and remove those whose owners were killed."""
+    places = (Path(each).resolve() for each in (tempfile.gettempdir(), "/tmp", root.parent))
+    place = next(each for each in places if each.is_dir() and not each.is_relative_to(root))
+    for tree in place.glob(f"{_PREFIX}*/tree"):
+        with suppress(sqlite3.Error):
+            _lock(tree.parent).close()
+            _remove(tree.parent)
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=place))
+    lock = _lock(folder)
+
+    def release() -> None:
+        with closing(lock):
+            _remove(folder / "tree")
+        _remove(folder)
+
+    weakref.finalize(owner, release)
+    return folder
+
+
+def _lock(folder: Path) -> sqlite3.Connection:
+    """SQLite's lock works on every platform, and ends with its process."""
+    connection = sqlite3.connect(folder / "lock", timeout=0, isolation_level=None, check_same_thread=False)
+    try:
+        connection.execute("BEGIN EXCLUSIVE")
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    for parent, folders, files in os.walk(folder):  # git and Go leave things that are read-only
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            with suppress(OSError):
+                if not path.is_symlink() and (path.is_dir() or os.name == "nt"):
+                    path.chmod(stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)
