@@ -118,6 +118,8 @@ class Checkout:
         data = self._ignored.data
         held = {*suspects, *self._named_by(setup)} if setup else set()
         for is_last in (False, True):
+            for name in git_ref.files_holding(self.copy, {str(self._root), self._root.as_posix()}):
+                self._rewrite(self.copy / name, self.copy / name)
             self.give(name for entry in data.keys() - held for name in data[entry])
             if not setup:
                 break
@@ -143,9 +145,6 @@ class Checkout:
         _remove(self.copy)
         if self._commit:
             git_ref.check_out(self._root, self._commit, self.copy)
-            spellings = {str(self._root), self._root.as_posix()}
-            for file in (self.copy / name for name in git_ref.files_holding(self.copy, spellings)):
-                self._rewrite(file, file)
         else:
             if head := git_ref.commit_of(self._root, "HEAD"):
                 git_ref.borrow(self._root, head, self.copy)

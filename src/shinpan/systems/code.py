@@ -89,7 +89,8 @@ def _version(system: str, keys: CodeSystem, workspace: Workspace, own_files: Seq
 
 def named_files(keys: CodeSystem, workspace: Workspace) -> list[Path]:
     """Return the files that a system's entry names, with a program or a script even if it is absent."""
-    modules, words = [], [*getattr(keys, "command", ()), *getattr(keys, "setup", ())]
+    modules: list[str] = []
+    words = [*getattr(keys, "command", ()), *getattr(keys, "setup", ())]
     if isinstance(function := getattr(keys, "python", None), str):
         source = function.rpartition(":")[0]
         (words if source.endswith(".py") else modules).append(source)

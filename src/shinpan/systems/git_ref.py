@@ -6,7 +6,6 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
 from pathlib import Path
 
 from shinpan.errors import InputError
@@ -174,5 +173,7 @@ def _run(
 ) -> "subprocess.CompletedProcess[bytes]":
     environment = {name: value for name, value in os.environ.items() if name not in GIT_VARIABLES}
     environment |= {"GIT_OPTIONAL_LOCKS": "0", **(variables or {})}
-    run = partial(subprocess.run, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    return run(["git", "-C", str(folder), *_OPTIONS, *arguments], env=environment)
+    command = ["git", "-C", str(folder), *_OPTIONS, *arguments]
+    return subprocess.run(
+        command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False
+    )

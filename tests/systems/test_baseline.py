@@ -1,0 +1,446 @@
+"""The baseline runs its own code in a checkout of its own, and is reused only when nothing differs."""
+
+import hashlib
+import json
+import ntpath
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from types import SimpleNamespace
+
+import pytest
+from msgspec import structs
+
+from shinpan.calls import Reply, digest
+from shinpan.errors import InputError
+from shinpan.pipeline.resolve.loading import load_suite
+from shinpan.pipeline.resolve.planning import resolve, resolve_to_run
+from shinpan.store.database import Store
+from shinpan.store.outputs import save_output
+from shinpan.suite.yaml_file import read_yaml
+from shinpan.systems import ignored
+from shinpan.systems.checkout import path_mover
+from shinpan.systems.lock_files import setup_for
+from shinpan.systems.scripts.at_ref import sitecustomize
+from tests.support.command import shinpan_command
+from tests.systems.test_code import shinpan_process, wait_until
+
+RULE = {"criteria": [{"name": "sound", "check": {"forbidden": ["bad"]}, "max_failures": 0}], "judge": None}
+
+
+@pytest.fixture
+def repo(project, tmp_path, monkeypatch):
+    project.questions(1)
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    return project
+
+
+def start(repo, files, entry, ignore="", **settings):
+    """Commit these files, with a suite that runs `entry` or else a line of shell."""
+    for name, text in (files | {".gitignore": "\n".join([".shinpan", ".env", *ignore.split()])}).items():
+        repo.write(name, text)
+    repo.suite({"app": shell(entry) if isinstance(entry, str) else entry}, **RULE | settings)
+    repo.commit()
+
+
+def shell(line, **keys):
+    return {"command": ["sh", "-c", line], **keys}
+
+
+def said(repo, *flags, store=None):
+    """Run against main. Return what each system answered, and how many outputs were reused."""
+    store = store or repo.folder / ".shinpan"
+    result = repo.run(*(flags or ("--against", "main")), "--store", store)
+    (case,) = resolve(load_suite(repo.folder / "suite.yaml"), store).cases
+    assert not case.faults
+    return [output.text for output in case.outputs.values()], result["usage"]["system_cached"]
+
+
+def key_of(repo, system=0, against="main", suite="suite.yaml", store=None):
+    """Return the key under which a run would look for a system's output."""
+    plan = resolve_to_run(load_suite(repo.folder / suite, against=against), store or repo.folder / ".shinpan")
+    return plan.making.systems[system].request(plan.cases[0]).key
+
+
+def refusal(repo, against="main"):
+    with pytest.raises(InputError) as raised:
+        key_of(repo, against=against)
+    return str(raised.value)
+
+
+def every_byte(folder):
+    paths = (path for path in folder.rglob("*") if ".shinpan" not in path.parts)
+    return {
+        path: path.readlink()
+        if path.is_symlink()
+        else path.is_file() and hashlib.sha1(path.read_bytes()).digest()
+        for path in paths
+    }
+
+
+def test_no_path_leads_the_baseline_into_the_working_tree(repo, tmp_path, monkeypatch):
+    root = repo.folder
+    (tmp_path / "alias").symlink_to(root)
+    (root / "tracked-link").symlink_to(root / "prompts")
+    monkeypatch.setenv("PROMPT_DIR", f"{root}/prompts")
+    monkeypatch.setenv("BY_ALIAS", f"{tmp_path}/alias/prompts")
+    monkeypatch.setenv("PATH", f"{root}/tools:{os.environ['PATH']}")
+    repo.write("tools/version", "#!/bin/sh\nprintf old").chmod(0o755)
+    script = f"""
+        . ./.env; version
+        cat "$PROMPT_DIR/p" "$BY_ALIAS/p" "$FROM_FILE/p" "${{1#--in=}}/p"
+        cat {root}/prompts/p tracked-link/p current/p
+        if [ "$(version)" = old ]; then echo spoiled > index/data; echo spoiled > .env; git add -A; fi
+    """
+    files = {"prompts/p": "old", "app.sh": script, "index/data": "kept", ".env": f"FROM_FILE={root}/prompts"}
+    start(repo, files, {"command": ["sh", "app.sh", f"--in={root}/prompts"]}, "index current")
+    (root / "current").symlink_to("prompts")
+    repo.write("prompts/p", "new")
+    repo.write("tools/version", "#!/bin/sh\nprintf new")
+    before = every_byte(root)
+    monkeypatch.setenv("GIT_DIR", ".git")  # as in a hook
+    monkeypatch.setenv("GIT_INDEX_FILE", str(root / ".git/index"))
+    assert said(repo)[0] == ["old" * 8, "new" * 8]
+    assert every_byte(root) == before
+
+
+def test_setup_builds_the_commit_once_and_a_stale_build_hides_no_change(repo, tmp_path):
+    count = tmp_path / "count"
+    build = f"""
+        echo >> {count}; mkdir -p dist made
+        for each in dist/app made/app; do [ -f $each ] || cp source $each; done
+    """
+    start(repo, {"source": "old", "build.sh": build}, "cat dist/app made/app index/data", "dist made index")
+    for name in ("source", "dist/app", "made/app"):
+        repo.write(name, "new")
+    repo.write("index/data", "!")
+    assert "may use dist" in refusal(repo) and "`setup: [" in refusal(repo)
+    repo.suite({"app": shell("cat dist/app made/app index/data", setup="sh build.sh")}, **RULE)
+    repo.command("run", "--against", "main", "--dry-run")
+    assert not count.exists()
+    assert said(repo) == (["oldold!", "newnew!"], 0)
+    for name in ("source", "dist/app", "made/app"):
+        repo.write(name, "two")
+    assert (said(repo), count.read_text()) == ((["oldold!", "twotwo!"], 1), "\n")
+    repo.write("source", "bad")
+    assert said(repo) == (["oldold!", "badbad!"], 1)
+    assert (repo.folder / "dist/app").read_text() == "two"
+
+
+def test_setup_is_given_the_data_that_it_reads_and_its_failure_is_an_error(repo, monkeypatch):
+    setup = ["sh", "-c", "mkdir out; cat source corpus/* > out/index; [ -z $BREAK ] || { cat .env; exit 3; }"]
+    files = {"source": "old", "corpus/a": "!", "out/index": "new!", ".env": "API_KEY=k3y-0123456789"}
+    start(repo, files, shell("cat out/index", setup=setup), "corpus out")
+    repo.write("out/index", "new!")
+    monkeypatch.setenv("BREAK", "1")
+    ran = repo.command("run", "--against", "main")
+    assert ran.code == 2 and "exit code 3" in " ".join(ran.err.split()) and "API_KEY=[redacted]" in ran.err
+    monkeypatch.delenv("BREAK")
+    assert said(repo)[0] == ["old!", "new!"]
+
+
+@pytest.mark.parametrize("memo", ["llm_cache", "state"])
+def test_answers_that_the_system_keeps_reach_neither_side(repo, memo):
+    app = f"mkdir -p {memo}; [ -f {memo}/answer ] || cp prompt {memo}/answer; cat {memo}/answer"
+    start(repo, {"prompt": "The first answer", "app.sh": app}, {"command": ["sh", "app.sh"]}, memo)
+    repo.write("prompt", "The second answer")
+    assert said(repo)[0] == ["The first answer", "The second answer"]
+    repo.write("prompt", "The third answer")
+    repo.write(".env", "A=1")
+    assert said(repo) == (["The first answer", "The third answer"], 0)
+
+
+def test_a_baseline_is_reused_only_when_all_that_it_was_made_from_is_the_same(repo, monkeypatch):
+    app = "import os\ndef answer(case): return os.environ['STYLE']"
+    files = {"app.py": app, "b/app.py": app, "index/data": "1", ".env": "A=1"}
+    ignore = "index report .idea *.log .DS_Store dist __pycache__ node_modules scratch.py"
+    start(repo, files, {"python": "app.py:answer"}, ignore)
+    for name in ("suite.yaml", "questions.csv"):
+        shutil.copy(repo.folder / name, repo.folder / "b")
+    repo.commit()
+    keys = [key_of(repo)]
+    clutter = "report/result.json report/judgments.jsonl .idea/a.xml app.log index/.DS_Store dist/a-1.whl"
+    for name in (*clutter.split(), "__pycache__/app.pyc", "node_modules/a/index.js", "scratch.py"):
+        repo.write(name, "clutter")
+    monkeypatch.setenv("GITHUB_RUN_ID", "7")
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-another-key-0123")
+    assert key_of(repo) == keys[0]
+    for change in (
+        lambda: repo.write(".env", "A=2"),
+        lambda: repo.write("index/000003.log", "2"),
+        lambda: monkeypatch.setenv("STYLE", "terse"),
+        lambda: monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/"),
+        lambda: repo.suite({"app": {"python": "app.py:answer"}}, measures=["steps"], **RULE),
+    ):
+        change()
+        keys.append(key_of(repo))
+    shutil.copy(repo.folder / "suite.yaml", repo.folder / "b")
+    assert len({*keys, key_of(repo, suite="b/suite.yaml")}) == 7
+
+
+@pytest.mark.parametrize(
+    ("entry", "edited"),
+    [
+        ({"python": "app:answer"}, "app.py"),
+        ({"command": ["sh", "-e", "app.sh"]}, "app.sh"),
+        ({"command": ["python", "-m", "shop"]}, "src/shop/__main__.py"),
+    ],
+)
+def test_files_cover_what_the_entry_names(repo, entry, edited):
+    repo.write("prompt.txt", "")
+    repo.write(edited, "# one")
+    repo.suite({"app": entry | {"files": ["prompt.txt"]}}, **RULE)
+    first = key_of(repo, against=None)
+    repo.write(edited, "# two")
+    assert key_of(repo, against=None) != first
+
+
+def test_a_version_names_one_suites_outputs_with_the_measures_that_were_read(repo, tmp_path):
+    def key(folder, **settings):
+        own = replace(repo, folder=tmp_path / folder)
+        own.questions(1)
+        own.suite({"app": shell("true", version="1")}, **RULE, **settings)
+        return key_of(own, against=None, store=tmp_path / "store")
+
+    assert len({key("a"), key("a"), key("b"), key("a", measures=["steps"])}) == 3
+
+
+@pytest.mark.parametrize("entry", [{"python": "app.py:answer"}, {"command": ["cat", "prompt", ".env"]}])
+def test_a_run_on_main_makes_the_baseline_of_a_pull_request_in_another_clone(repo, tmp_path, entry):
+    app = "def answer(case): return open('prompt').read() + open('.env').read()"
+    start(repo, {"app.py": app, "prompt": "old", ".env": "!"}, entry)
+    repo.write("prompt", "draft")
+    assert said(repo, "--json", store=tmp_path / "drafts") == (["draft!"], 0)
+    repo.git("checkout", "prompt")
+    assert said(repo, "--out", repo.folder / "report", store=tmp_path / "store") == (["old!"], 0)
+    clone = replace(repo, folder=tmp_path / "elsewhere/clone")
+    repo.git("clone", "-q", ".", clone.folder)
+    clone.write(".env", "!")
+    clone.write("prompt", "new")
+    assert said(clone, store=tmp_path / "store") == (["old!", "new!"], 1)
+    assert said(clone, store=tmp_path / "drafts") == (["old!", "new!"], 0)
+
+
+def test_what_an_earlier_release_stored_under_a_commit_is_shown_and_never_reused(repo):
+    start(repo, {"prompt": "old"}, "cat prompt")
+    commit, suite = repo.git("rev-parse", "HEAD").strip(), load_suite(repo.folder / "suite.yaml")
+    plan = resolve_to_run(suite, repo.folder / ".shinpan")
+    request = plan.making.systems[0].request(plan.cases[0])
+
+    with Store(repo.folder / ".shinpan") as store:
+        store.remember("against:suite", commit)
+        key = structs.replace(request, version=digest("suite", "base", [None] * 3, commit, {})).key
+        save_output(store, key, None, Reply(text='{"text": "made by the wrong code"}'))
+    assert "made by the wrong code" in repo.command("show").out
+    assert said(repo) == (["old", "old"], 0)
+
+
+def test_what_cannot_be_told_is_refused_with_what_to_write(repo, monkeypatch):
+    files = {"prompt": "Be careful.", "app.sh": "cat stuff/p", "package-lock.json": "{}", ".env": ""}
+    start(repo, files, {"command": ["sh", "app.sh"]}, "stuff node_modules")
+    repo.write("prompt", "Be careless.")
+    repo.write("stuff/p", "# Built\nBe careless.")
+    assert "may use stuff" in refusal(repo)
+    repo.write("stuff/p", "An index")
+    monkeypatch.setattr(ignored, "MOST_BYTES", 4)
+    assert "The largest is stuff" in refusal(repo) and "`ignored_files: [.env]`" in refusal(repo)
+    monkeypatch.setattr(ignored, "MOST_BYTES", 400)
+    repo.write("node_modules/a/index.js", "")
+    assert "`setup: [npm, ci]`" in refusal(repo)
+    repo.suite({"app": {"command": ["sh", "app.sh"], "ignored_files": "stuff"}}, **RULE)
+    assert said(repo)[0] == ["An index", "An index"]
+
+
+def test_a_large_file_is_hashed_again_only_when_it_has_changed(repo, monkeypatch):
+    start(repo, {"index": "1" * (ignored.SMALL + 1)}, "head -c 1 index", "index")
+    hashed, file_hash = [], ignored.file_hash
+    monkeypatch.setattr(ignored, "_SETTLED_SECONDS", -1)
+    monkeypatch.setattr(ignored, "file_hash", lambda file: hashed.append(file) or file_hash(file))
+    said(repo)
+    first = key_of(repo)
+    repo.write("index", "2" * (ignored.SMALL + 1))
+    assert (len(hashed), key_of(repo) == first, len(hashed)) == (1, False, 2)
+
+
+def test_a_prompt_includes_the_refs_own_files(repo, model_server):
+    files = {"prompt.txt": "{% include 'part.txt' ignore missing %}", "part.txt": "old"}
+    start(repo, files, model_server.judge(system_prompt="prompt.txt"))
+    repo.write("part.txt", "new")
+    assert said(repo)[0] == ["To Question 0: old", "To Question 0: new"]
+
+
+def test_the_change_that_adds_the_suite(repo):
+    repo.write("app.py", "def answer(case): return 'old'")
+    repo.commit()
+    repo.write("app.py", "def answer(case): return 'new'\ndef added(case): return 'bad'")
+    repo.write("adapter.py", "from app import answer")
+    repo.suite({"app": {"python": "app.py:answer"}}, **RULE)
+    assert said(repo)[0] == ["old", "new"]
+    compared = {
+        "method": "pairwise",
+        "measures": {"latency": {"margin": 0.1}},
+        "gate": {"require": "improvement"},
+    }
+    for function, settings, code in (("app.py:added", RULE, 1), ("adapter:answer", compared, 0)):
+        repo.suite({"app": {"python": function}}, **settings)
+        result = repo.run("--against", "main")
+        assert (result["exit_code"], result["baseline"]) == (code, None)
+        assert "The system does not exist at main" in " ".join(result["warnings"])
+    assert "new" in repo.command("show").out
+
+
+def test_in_a_shallow_clone_the_advice_works(repo, tmp_path):
+    start(repo, {"prompt": "old"}, "cat prompt")
+    first = repo.git("rev-parse", "HEAD").strip()
+    repo.git("tag", "v1")
+    repo.git("checkout", "-qb", "change")
+    repo.git("commit", "-qm", "Another", "--allow-empty")
+    for number, ref in enumerate(("main", "origin/main", "HEAD~1", "v1", first, first[:9])):
+        clone = replace(repo, folder=tmp_path / f"clone-{number}")
+        repo.git("clone", "-q", "--depth=1", "--branch=change", repo.folder.as_uri(), clone.folder)
+        clone.git(*shlex.split(refusal(clone, ref).partition(": git fetch")[2].join(["fetch", ""])))
+        assert clone.git("rev-parse", ref).strip() == first
+
+
+def test_a_sparse_partial_clone_fetches_once_and_stays_as_it_is(repo, tmp_path, monkeypatch):
+    start(repo, {"prompt": "old"} | {f"docs/{n}": str(n) for n in range(20)}, "cat prompt")
+    repo.git("config", "uploadpack.allowFilter", "true")
+    repo.git("checkout", "-qb", "change")
+    repo.write("prompt", "new")
+    repo.commit()
+    clone = replace(repo, folder=tmp_path / "clone")
+    repo.git("clone", "-q", "--sparse", "--filter=blob:none", repo.folder.as_uri(), clone.folder)
+    before = every_byte(clone.folder)
+    monkeypatch.setenv("GIT_TRACE", str(tmp_path / "trace"))
+    clone.run("--against", "origin/main")
+    assert (tmp_path / "trace").read_text().count("built-in: git fetch") == 1
+    assert every_byte(clone.folder) == before
+    assert "----- output\nold" in clone.command("show").out
+
+
+def test_a_repository_of_another_user_gets_the_command_that_trusts_it(repo, tmp_path, monkeypatch):
+    start(repo, {}, "true")
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    subprocess.run(shlex.split(refusal(repo).partition("run: ")[2]), check=True)
+    assert "old" not in repo.git("status")
+
+
+def test_a_run_removes_the_checkouts_of_killed_runs_and_no_others(repo, tmp_path):
+    started, temporary = tmp_path / "started", tmp_path / "temporary"
+    setup = ["sh", "-c", f"[ -e {started} ] || {{ touch {started}; sleep 90; }}"]
+    start(repo, {"prompt": "old"}, shell("cat prompt", setup=setup))
+    with shinpan_process(repo, "--against", "main") as process:
+        wait_until(started.exists)
+        (live,) = temporary.iterdir()
+        shutil.copytree(live, temporary / "shinpan-checkout-killed", symlinks=True)
+        assert said(repo)[0] == ["old", "old"]
+        assert live.exists() and not (temporary / "shinpan-checkout-killed").exists()
+        os.kill(process.pid, signal.SIGKILL)
+    wait_until(lambda: not live.exists())
+
+
+def installed_environment(repo, install):
+    """Make .venv with the project installed as pip leaves it, and a console script."""
+    environment = repo.folder / ".venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
+    (site,) = environment.glob("lib/*/site-packages")
+    source = {"url": repo.folder.as_uri(), "dir_info": {"editable": install == "editable"}}
+    repo.write(site / "shop-1.dist-info/direct_url.json", json.dumps(source))
+    repo.write(site / "shop-1.dist-info/RECORD", "shop.py,,")
+    repo.write(site / "helper.py", "")
+    repo.write(site / "shop.pth", str(repo.folder / "code") * (install == "editable"))
+    if install != "editable":
+        repo.write(site / "shop.py", "NAME = 'stale'")
+    script = f"#!{environment}/bin/python\nimport helper, shop, sys\nprint(shop.NAME)\n"
+    script += "shop.NAME == 'old' and open(sys.prefix + '/spoiled', 'w')"
+    repo.write(".venv/bin/shop", script).chmod(0o755)
+
+
+@pytest.mark.parametrize(("install", "command"), [("editable", "shop"), ("copied", ".venv/bin/shop")])
+def test_the_users_environment_is_shared_and_cannot_be_changed(repo, monkeypatch, install, command):
+    start(repo, {"code/shop.py": "NAME = 'old'"}, {"command": [command]}, ".venv")
+    installed_environment(repo, install)
+    monkeypatch.setenv("PATH", f"{repo.folder}/.venv/bin:{os.environ['PATH']}")
+    repo.write("code/shop.py", "NAME = 'new'")
+    before = every_byte(repo.folder)
+    assert said(repo)[0] == ["old", "new"]
+    assert every_byte(repo.folder) == before
+
+
+def test_a_function_runs_in_the_environment_that_setup_built(repo):
+    build = "python -m venv --without-pip .venv && cp pinned $(echo .venv/lib/*/site-packages)/library.py"
+    app = "from library import VERSION\ndef answer(case): return VERSION"
+    entry = {"python": "app.py:answer", "setup": ["sh", "-c", build]}
+    start(repo, {"pinned": "VERSION = 'old'", "app.py": app}, entry, ".venv")
+    repo.write("pinned", "VERSION = 'new'")
+    subprocess.run(entry["setup"], cwd=repo.folder, check=True)
+    assert said(repo)[0] == ["old", "new"]
+
+
+def test_no_link_is_needed(repo, monkeypatch):
+    start(repo, {"prompts/p": "old", ".env": "!"}, "cat current/p .env", "current")
+    (repo.folder / "current").symlink_to("prompts")
+    repo.write("prompts/p", "new")
+
+    def refuse(*_, **__):
+        raise OSError(1314, "A required privilege is not held by the client")
+
+    monkeypatch.setattr(os, "symlink", refuse)
+    assert said(repo)[0] == ["old!", "new!"]
+
+
+@pytest.mark.parametrize(
+    ("root", "text", "moved"),
+    [
+        ("/home/a/my app", "A='/home/a/my app/p' B=~/my app:$HOME/my app/q", "A='/copy/p' B=/copy:/copy/q"),
+        ("/app", "sqlite:////app/db file:///app -I/app/x", "sqlite:////copy/db file:///copy -I/copy/x"),
+        ("/app", "/app2 /app.old ./app /srv/app http://host/app http://app/", None),
+        (r"C:\work\app", r"c:\Work\app\p;C:/work/app/q", r"D:\copy\p;D:/copy/q"),
+        (r"C:\work\app", r'{"p": "C:\\work\\app\\p"}', r'{"p": "D:\\copy\\p"}'),
+    ],
+)
+def test_paths_are_found_in_a_text(root, text, moved):
+    kind, copy = (PurePosixPath, "/copy") if root.startswith("/") else (PureWindowsPath, r"D:\copy")
+    assert path_mover(kind(root), kind("/home/a"), lambda path: copy + path[len(root) :])(text) == (
+        moved or text
+    )
+
+
+def test_an_editable_install_on_windows_is_led_to_the_copy(monkeypatch):
+    monkeypatch.setattr(sitecustomize, "os", SimpleNamespace(path=ntpath))
+    project = sitecustomize.path_of("file:///c:/My%20Work/app/pkg")
+    assert sitecustomize.relocated(r"C:\My Work\app", r"D:\copy", [], project) == r"D:\copy\pkg"
+    assert sitecustomize.path_of("file://server/share/app") == r"\\server\share\app"
+
+
+def test_a_program_is_started_by_the_path_that_is_found_for_it(repo, monkeypatch):
+    """On Windows, that is how `npm` becomes npm.cmd."""
+    script, which = repo.write("../npm.cmd", "#!/bin/sh\nprintf found"), shutil.which
+    script.chmod(0o755)
+    monkeypatch.setattr(
+        shutil, "which", lambda name, **keys: which(script if name == "npm-like" else name, **keys)
+    )
+    start(repo, {}, {"command": ["npm-like"], "setup": ["npm-like"]})
+    assert said(repo)[0] == ["found", "found"]
+
+
+def test_init_writes_the_setup_of_a_lock_file_that_fits(repo, monkeypatch):
+    for name in ("uv.lock", "pnpm-lock.yaml", ".git/HEAD", "web/package-lock.json"):
+        repo.write(name, "")
+    repo.write("web/package.json", '{"scripts": {"build": "tsc"}}')
+    repo.write("app.py", "def answer(case): ...")
+    assert setup_for(repo.folder, ["node", "a.js"]) == ["pnpm", "install", "--frozen-lockfile"]
+    assert setup_for(repo.folder / "web", ["npm", "start"]) == ["sh", "-c", "npm ci && npm run build"]
+    monkeypatch.chdir(repo.folder)
+    shinpan_command("init", "questions.csv", "--python", "app.py:answer", "--out", "web/suite.yaml")
+    assert read_yaml(Path("web/suite.yaml"))["systems"]["app"]["setup"] == ["uv", "sync"]
