@@ -59,6 +59,10 @@ _ARGUMENTS = re.compile(
 )
 _CALL_IDS = ("id", "callid", "tooluseid", "toolcallid")
 _ABOUT_A_CALL = {*_NAMES, *_CALL_IDS, "type", "index", "status", "state", "description", "output", "result"}
+_ABOUT_A_MESSAGE = re.compile(
+    r"(id|role|from|speaker|sender|author|type|name|model|status|reason|phase|object|sequence|tier|version"
+    r"|signature|system|time|timestamp|date|created|at|ts|channel|recipient|error)$"
+)
 _CALL_SIGNS = re.compile(r"tool|function|call|action|^args$|^arguments$")
 _SHOWN_PATHS = 12
 
@@ -301,6 +305,9 @@ def _with_what_is_beside(message: Message, turns: list[Turn], tools: dict[str, s
         beside = _members(_object(members.get("additionalkwargs")) | _object(members.get("audio"))) | members
         said, thought = (next(filter(None, map(beside.get, keys)), "") for keys in (_ALSO_SAID, _THOUGHTS))
         last = Turn(ASSISTANT, _text(said), thinking=_text(thought))
+        texts = (key for key, held in members.items() if held and isinstance(held, str))
+        if last == Turn(ASSISTANT) and not all(map(_ABOUT_A_MESSAGE.search, texts)):
+            raise _unknown_message(message)
     return [*earlier, last]
 
 

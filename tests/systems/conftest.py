@@ -1,7 +1,12 @@
 import json
+import sqlite3
 import subprocess
 import textwrap
+import threading
+import zlib
+from contextlib import closing
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -58,6 +63,12 @@ class Project:
         self.git("add", "-A")
         self.git("commit", "-qm", "A change")
 
+    def stored_cases(self):
+        """The store keeps them compressed, where a search of its bytes would miss a text."""
+        (file,) = (self.folder / ".shinpan").glob("*.sqlite")
+        with closing(sqlite3.connect(file)) as database:
+            return b"".join(zlib.decompress(cases) for (cases,) in database.execute("SELECT cases FROM runs"))
+
     def stored_bytes(self):
         return b"".join(path.read_bytes() for path in (self.folder / ".shinpan").rglob("*") if path.is_file())
 
@@ -94,3 +105,30 @@ def two_prompts(project, model_server):
         project.suite(systems, **settings)
 
     return write
+
+
+@pytest.fixture
+def endpoint():
+    class Chat(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            server.seen.append((dict(self.headers), body))
+            status, answer = server.answer(body, self.headers)
+            content = json.dumps(answer).encode()
+            self.send_response(status)
+            self.send_header("content-length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Chat) as server:
+        server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}/chat"
+        server.answer = lambda body, headers: (
+            200,
+            {"reply": {"text": f"{body} quality=4"}, "hits": ["A hit"]},
+        )
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()

@@ -1,37 +1,8 @@
 """An endpoint, on the standard library's web server."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-
-
-@pytest.fixture
-def endpoint():
-    class Chat(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            server.seen.append((dict(self.headers), body))
-            status, answer = server.answer(body, self.headers)
-            content = json.dumps(answer).encode()
-            self.send_response(status)
-            self.send_header("content-length", str(len(content)))
-            self.end_headers()
-            self.wfile.write(content)
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Chat) as server:
-        server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}/chat"
-        server.answer = lambda body, headers: (
-            200,
-            {"reply": {"text": f"{body} quality=4"}, "hits": ["A hit"]},
-        )
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def test_a_case_cannot_break_the_body(project, endpoint):
@@ -100,3 +71,13 @@ def test_an_error_that_repeats_the_address_shows_no_variable_of_it(written, proj
     reports = "".join(path.read_text() for path in (project.folder / "report").iterdir())
     seen = ran.out + ran.err + reports + project.stored_bytes().decode("latin-1")
     assert "Cannot POST" in seen and secret not in seen
+
+
+def test_a_string_that_is_one_expression_keeps_its_type(project, endpoint):
+    row = {"id": 1, "input": "?", "vip": False, "items": ["tea"], "k": 3, "code": "007"}
+    project.write("typed.jsonl", json.dumps(row))
+    body = {name: f"{{{{ {name} }}}}" for name in (*row, "messages")} | {"note": "{{ k }} of {{ items }}"}
+    project.suite({"api": {"url": endpoint.url, "body": body, "output": "reply.text"}}, data="typed.jsonl")
+    project.run()
+    beside = {"id": "1", "messages": [{"role": "user", "content": "?"}], "note": '3 of ["tea"]'}
+    assert [body for _, body in endpoint.seen] == [row | beside]

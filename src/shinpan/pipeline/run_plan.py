@@ -16,6 +16,7 @@ from shinpan.messages import message
 from shinpan.pipeline.judging import open_judges, run_rounds
 from shinpan.pipeline.plan import Plan
 from shinpan.pipeline.probes.controls import Tested, run_controls
+from shinpan.providers.secrets import masked_value, secrets_in_environment
 from shinpan.run_record import RunFacts, RunRecord
 from shinpan.store.database import Store
 from shinpan.suite.rules import Rules
@@ -35,7 +36,10 @@ async def run_plan(
         plan, table, facts = await run_rounds(
             plan, calls, progress=progress, survive_interrupt=survive_interrupt
         )
-        record = analysed(plan.name, table, plan.rules, replace(facts, controls=()), plan.cases, plan.labels)
+        # A case's own columns may hold a secret too, such as a token that its system was given.
+        secrets = plan.making.secrets if plan.making else secrets_in_environment()
+        cases = [masked_value(case, secrets) for case in plan.cases]
+        record = analysed(plan.name, table, plan.rules, replace(facts, controls=()), cases, plan.labels)
         try:
             return await _with_controls(record, plan, calls, progress)
         except asyncio.CancelledError:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any, TypeVar, cast
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
@@ -85,7 +86,8 @@ def masked_value(value: T, secrets: Collection[str]) -> T:
                 return replace(part, **{name: masked(held) for name, held in asdict(part).items()})
         return part
 
-    return cast(T, masked(value)) if secrets else value
+    whole = msgspec.json.encode(value, enc_hook=str).decode() if _keys(frozenset(secrets)) else ""
+    return value if masked_text(whole, secrets) == whole else cast(T, masked(value))
 
 
 def masked_outcome(outcome: Outcome, secrets: Collection[str]) -> Outcome:
@@ -148,12 +150,12 @@ def _spellings(secret: str) -> re.Pattern[str]:
     def forms(character: str) -> str:
         code = ord(character)
         in_url = "".join(f"%(?i:{byte:02x})" for byte in character.encode(errors="surrogatepass"))
-        escapes = [rf"\\{{1,4}}u(?i:{code:04x})", in_url]
+        escapes = [rf"\\{{1,16}}u(?i:{code:04x})", in_url]
         if not character.isalnum():
             escapes += [html.escape(character) if character in '&<>"' else f"&#(?i:x{code:x}|0?{code});"]
             escapes += [r"\+"] if character == " " else [" "] if character == "+" else []
         if character in '"/\\':
-            escapes.append(rf"\\{{1,7}}{re.escape(character)}")
+            escapes.append(rf"\\{{1,16}}{re.escape(character)}")
         return f"(?:{'|'.join([*escapes, re.escape(character)])})"
 
     return re.compile("".join(map(forms, secret)))

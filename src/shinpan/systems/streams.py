@@ -153,8 +153,12 @@ def _add(joined: _Joined, data: dict[str, Any]) -> bool:
 
 
 def _add_delta(joined: _Joined, delta: dict[str, Any]) -> None:
-    joined.text.append(str(delta.get("content") or delta.get("refusal") or ""))
-    joined.thinking.append(str(delta.get("reasoning_content") or delta.get("reasoning") or ""))
+    """Add a piece of a message. Its calls come in pieces too, which only add up at the end."""
+    for turn in turns_of(
+        [{"content": "", **delta, "role": ASSISTANT, "tool_calls": None, "function_call": None}]
+    ):
+        joined.text.append(turn.text)
+        joined.thinking.append(turn.thinking)
     for call in [*(delta.get("tool_calls") or ()), *filter(None, [delta.get("function_call")])]:
         function = call.get("function", call)
         joined.add_call(call.get("index", call.get("id")), function.get("name"), function.get("arguments"))

@@ -32,7 +32,7 @@ from shinpan.errors import InputError
 from shinpan.judgments import MEASURE
 from shinpan.messages import message
 from shinpan.nested_cells import names_in_cell, nested_in
-from shinpan.providers.secrets import masked_text, secrets_in_environment
+from shinpan.providers.secrets import secrets_in_environment
 from shinpan.suite.keys import CaseField, CaseSource
 from shinpan.text import Language, Text, short
 from shinpan.trajectory import UnknownShape
@@ -181,11 +181,6 @@ def _case(entries: Sequence[Entry], source: CaseSource, secrets: Collection[str]
             outputs.append(read(_output(entry, None if agreed else own, cells, messages)))
         except UnknownShape as error:
             raise InputError(f"{entry.place}: in its output, {error}. {CORRECT_THE_SHAPE}") from None
-    if any(output.masked for output in outputs):  # its cell holds the secret too
-        written = {entry.fields.get("output") for entry in entries}
-        cells = {
-            name: masked_text(cell, secrets) if cell in written else cell for name, cell in cells.items()
-        }
     case = case.with_trials(_trials(entries, outputs, language))
     context = passages[0] if agreed else ()
     texts = (id, case.input, *(output.text for output in case.outputs.values()), *context)
