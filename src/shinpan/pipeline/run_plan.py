@@ -32,12 +32,12 @@ async def run_plan(
     survive_interrupt: bool = False,
     budget: BudgetTracker | None = None,
 ) -> RunRecord:
+    secrets = plan.making.secrets if plan.making else secrets_in_environment()
     async with open_judges(plan, store, executor=executor, budget=budget) as (plan, calls):
         plan, table, facts = await run_rounds(
             plan, calls, progress=progress, survive_interrupt=survive_interrupt
         )
         # A case's own columns may hold a secret too, such as a token that its system was given.
-        secrets = plan.making.secrets if plan.making else secrets_in_environment()
         cases = [masked_value(case, secrets) for case in plan.cases]
         record = analysed(plan.name, table, plan.rules, replace(facts, controls=()), cases, plan.labels)
         try:
