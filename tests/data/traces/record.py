@@ -3,7 +3,7 @@
 README.md has the libraries' versions, and the command, which runs with loopback as the only network.
 
 A loopback server plays the model, and receives the OTLP that each library exports. It writes each request
-as a line of OTLP JSON, as the Collector's file exporter does. `traced_app.py` is the program that is traced.
+as a line of OTLP JSON, as the Collector's file exporter does. The programs traced are `traced_*.py`.
 """
 
 import base64
@@ -36,6 +36,8 @@ RECORDINGS = {
     "openllmetry": ("openllmetry", {}),
     "langfuse": ("langfuse", {}),
     "langfuse-off": ("langfuse", {"CONTENT": "off"}),
+    "agents-langfuse": ("langfuse", {}),
+    "agents-openinference": ("openinference", {}),
 }
 ANSWERS = {
     "Capital of Japan?": "Tokyo.",
@@ -61,6 +63,8 @@ class Server(BaseHTTPRequestHandler):
             vector = {"object": "embedding", "index": 0, "embedding": [0.5, 0.5]}
             usage = {"prompt_tokens": 4, "total_tokens": 4}
             self.send(200, json.dumps({"model": "text-embedding-3-small", "data": [vector], "usage": usage}))
+        elif self.path.endswith("/responses"):
+            self.respond(json.loads(content)["input"])
         else:
             self.chat(json.loads(content))
 
@@ -102,6 +106,18 @@ class Server(BaseHTTPRequestHandler):
                 200, json.dumps(REPLY | {"object": "chat.completion", "choices": [choice], "usage": USAGE})
             )
 
+    def respond(self, items):
+        """Answer as the Responses API does, with reasoning first."""
+        said = items if isinstance(items, str) else items[-1].get("content") or items[-1]["output"]
+        if said in ANSWERS:
+            text = {"type": "output_text", "text": ANSWERS[said], "annotations": []}
+            item = {"type": "message", "id": "m1", "role": "assistant", "content": [text]}
+        else:
+            item = {"type": "function_call", "id": "f1", "call_id": "c1", **CALL["function"]}
+        thought = {"type": "reasoning", "id": "r1", "summary": [{"type": "summary_text", "text": "Hmm."}]}
+        reply = {"object": "response", "created_at": 0, "status": "completed", "output": [thought, item]}
+        self.send(200, json.dumps(REPLY | reply))
+
     def send(self, status, text, kind="application/json"):
         self.send_response(status)
         self.send_header("Content-Type", kind)
@@ -121,7 +137,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             command = [
                 sys.executable,
-                HERE / "traced_app.py",
+                HERE / ("traced_agents.py" if name.startswith("agents") else "traced_app.py"),
                 library,
                 f"http://127.0.0.1:{server.server_port}",
             ]

@@ -159,7 +159,17 @@ def test_malformed_spans_give_rows_or_an_error_about_the_file(file, seed, junk):
     try:
         rows = trace_rows(lines, "week.jsonl").rows
     except TableError as error:
-        assert "no trace has both an input and an answer" in str(error)
+        assert "no trace has both an input and an answer" in str(error) or "cannot be read" in str(error)
     else:
         assert all(row["id"] and (FAULT in row or row["input"] is not None) for row in rows)
         assert json.dumps(rows, ensure_ascii=False, allow_nan=False).encode()
+
+
+@pytest.mark.parametrize(("library", "further"), [("langfuse", []), ("openinference", EXCHANGES[:1])])
+def test_a_graph_that_calls_a_tool_with_and_without_reasoning(library, further):
+    lines = gzip.decompress((HERE / f"agents-{library}.jsonl.gz").read_bytes()).splitlines()
+    result = trace_rows(enumerate(map(json.loads, lines), 1), "agents.jsonl")
+    question, work = EXCHANGES[4]
+    asked = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": question}]
+    assert [(row["input"], row["output"]) for row in result.rows] == [(asked, work), (asked, work), *further]
+    assert not any("does not say which reply" in warning.en for warning in result.warnings)

@@ -133,7 +133,51 @@ def test_an_empty_reply_is_judged_and_a_record_that_is_no_span_is_missing():
 USE = {"type": "tool_use", "id": "toolu_1", "name": "policy", "input": {"item": 7}}
 ANTHROPIC = [said("assistant", [USE]), said("user", [{"type": "tool_result", "content": "30 days"}])]
 RESPONSES = {"type": "function_call", "call_id": "x", "name": "policy", "arguments": '{"item": 7}'}
+FUNCTION = {"id": "x", "type": "function", "function": {"name": "policy", "arguments": '{"item": 7}'}}
+ASKED, RESULT = said("user", QUESTION), said("tool", "30 days")
+LANGCHAIN = said("assistant", "") | {"additional_kwargs": {"tool_calls": [FUNCTION]}}
+DEFINITIONS = [
+    said("tool", {"type": "function", "function": {"name": "policy", "parameters": {}}}),
+    said("tool", {"name": "policy", "input_schema": {}}),
+    said("tool", {"type": "web_search"}),
+]
+VERCEL = [{"toolCallId": "x", "toolName": "policy", "input": '{"item": 7}'}]
+
+
+def observed(id, type, given, made, **more):
+    """As Langfuse's page downloads one, with its content as text."""
+    own = {"id": f"o{id}", "traceId": "t", "type": type, "startTime": f"2025-01-01T00:00:0{id}Z"}
+    texts = {"input": json.dumps(given), "output": json.dumps(made)}
+    return own | texts | {"parentObservationId": "o1" if id > 1 else None} | more
+
+
+def download(*observations):
+    trace = {"id": "t", "timestamp": "2025-01-01T00:00:00Z", "input": QUESTION, "output": ANSWER}
+    return [{"trace": trace, "observations": [observed(1, "SPAN", None, None), *observations]}]
+
+
+def tool_named_in(type, name, attribute):
+    metadata = json.dumps({"attributes": {attribute: "policy"}})
+    tool = observed(2, type, {"item": 7}, "30 days", name=name, metadata=metadata)
+    return download(tool, observed(3, "GENERATION", [ASKED], ANSWER))
+
+
 LOOPS = {
+    "LangChain's calls beside the message, and its tools' definitions": download(
+        observed(2, "GENERATION", [ASKED, *DEFINITIONS], LANGCHAIN),
+        observed(3, "GENERATION", [ASKED, LANGCHAIN, RESULT, *DEFINITIONS], said("assistant", ANSWER)),
+    ),
+    "a result whose role is the tool's name": [call(2, [ASKED, LANGCHAIN, said("policy", "30 days")])],
+    "Koog's calls, as the text of a tool's message": [
+        call(2, [ASKED], [said("tool", json.dumps([FUNCTION]))]),
+        call(3, [ASKED, said("tool", json.dumps([FUNCTION])), RESULT]),
+    ],
+    "Koog's tool, which is a plain span": tool_named_in("SPAN", "tool.policy", "gen_ai.tool.name"),
+    "the Vercel AI SDK's tool": tool_named_in("TOOL", "ai.toolCall", "ai.toolCall.name"),
+    "a tool's span that holds LangChain's message": [
+        *(BARE_ROOT, span(2, "TOOL", {"item": 7}, {"type": "tool", "content": "30 days"}, 1, name="policy")),
+        call(3),
+    ],
     "Anthropic's blocks": [
         BARE_ROOT,
         call(2, made=ANTHROPIC[0]),
@@ -160,6 +204,41 @@ def test_an_agents_work_is_its_output(name):
         said("tool", "30 days") | {"tool_call_id": "call_1", "name": "policy"},
         said("assistant", ANSWER),
     ]
+
+
+@pytest.mark.parametrize("made", [VERCEL, [FUNCTION], {"text": "", "toolCalls": VERCEL}, [USE]])
+def test_calls_that_were_recorded_with_no_role_are_calls(made):
+    for spans in ([call(2, made=made)], [span(1, "CHAIN", QUESTION, VERCEL), call(2, made=made)]):
+        (reply,) = read(*spans).rows[0]["output"]
+        assert [each["function"] for each in reply["tool_calls"]] == [
+            {"name": "policy", "arguments": '{"item":7}'}
+        ]
+
+
+UNKNOWN = {
+    "hologram": call(2, made=said("assistant", [{"type": "hologram", "says": "Yes."}])),
+    "narrator": call(2, [ASKED, said("narrator", "Later.")]),
+    "requests": call(2, made=said("assistant", "") | {"tool_requests": [{"name": "policy"}]}),
+    "finish_reason": call(2, made={"results": [{"words": ANSWER, "finish_reason": "stop"}]}),
+    "who": call(2, made=None, **{"gen_ai.output.messages": [{"who": "bot", "words": ANSWER}]}),
+    "verb": span(1, "CHAIN", QUESTION, [ASKED, said("assistant", "") | {"tool_calls": [{"verb": "policy"}]}]),
+}
+
+
+@pytest.mark.parametrize("named", UNKNOWN)
+def test_an_answer_in_an_unknown_shape_is_refused_by_name(named):
+    with pytest.raises(
+        TableError, match=f"in the trace t, the span 's.' cannot be read: .*{named}"
+    ) as raised:
+        read(call(2, trace="good"), UNKNOWN[named])
+    assert raised.value.row == 2
+
+
+def test_a_structured_answer_is_text_and_an_inner_steps_shape_does_not_matter():
+    answer = {"action": "refund", "choices": ["a", "b"], "people": [{"role": "manager"}]}
+    inner = span(2, "CHAIN", None, [ASKED, said("narrator", "Later.")], 1)
+    (row,) = read(BARE_ROOT, inner, call(3, made=answer)).rows
+    assert json.loads(row["output"]) == answer
 
 
 def test_figures_count_each_call_once_and_are_not_given_in_part():

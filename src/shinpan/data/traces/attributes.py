@@ -7,7 +7,7 @@ import msgspec
 
 from shinpan.data.traces import conventions
 from shinpan.data.traces.otlp import LOGGED_AT
-from shinpan.data.traces.spans import Attributes, Event, Span, as_amount, as_object
+from shinpan.data.traces.spans import Attributes, Event, Span, as_amount, as_object, objects_in
 
 
 def attributes_of(span: Span) -> Attributes:
@@ -15,7 +15,7 @@ def attributes_of(span: Span) -> Attributes:
     if numbered := {key: value for key, value in attributes.items() if key.startswith(conventions.NUMBERED)}:
         for prefix in conventions.NUMBERED:
             own = {key[len(prefix) :]: value for key, value in numbered.items() if key.startswith(prefix)}
-            if own and isinstance(items := undotted(own), list):
+            if own and isinstance(items := undotted(own), list) and _is_whole(own, items):
                 attributes[prefix[:-1]] = items
     return attributes
 
@@ -31,7 +31,7 @@ def parsed(value: object) -> object:
 
 
 def undotted(values: Attributes) -> object:
-    """{"0.role": "user"} as [{"role": "user"}]. A list with gaps, where attributes were dropped, is None."""
+    """Turn {"0.role": "user"} into [{"role": "user"}]. A part that a library does not record leaves a gap."""
     grouped: dict[str, Any] = {}
     plain = {}
     for key, value in values.items():
@@ -42,10 +42,16 @@ def undotted(values: Attributes) -> object:
             plain[head] = value
     for head, inner in grouped.items():
         plain[head] = undotted(inner)
-    if not plain or not all(map(str.isdigit, plain)):
+    if not plain or not all(map(str.isdecimal, plain)):
         return plain
-    items = [plain.get(str(number)) for number in range(len(plain))]
-    return None if None in items else items
+    return [plain[number] for number in sorted(plain, key=lambda number: number.zfill(20))]
+
+
+def _is_whole(spread: Attributes, items: list[Any]) -> bool:
+    """Past its limit on attributes, an SDK drops some, so that a message or its role is gone."""
+    numbers = {key.partition(".")[0] for key in spread}
+    has_roles = all("role" in as_object(each["message"]) for each in objects_in(items) if "message" in each)
+    return has_roles and numbers == {*map(str, range(len(items)))}
 
 
 def _from_events(events: tuple[Event, ...]) -> Attributes:
@@ -79,4 +85,5 @@ def _choice(events: list[Event]) -> Iterator[Attributes]:
 
 
 def _body(fields: Attributes) -> Attributes:
-    return as_object(parsed(fields.get("gen_ai.event.content"))) or fields
+    own = {key: value for key, value in fields.items() if key != LOGGED_AT and "." not in key}
+    return as_object(parsed(fields.get("gen_ai.event.content"))) or own

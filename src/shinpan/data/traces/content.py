@@ -9,15 +9,15 @@ from msgspec.structs import replace
 from shinpan.cases import Turn
 from shinpan.data.traces.attributes import parsed, undotted
 from shinpan.data.traces.conventions import HIDDEN
+from shinpan.data.traces.span_messages import bare_calls, messages_in
 from shinpan.data.traces.spans import as_object, first_value, objects_in
 from shinpan.nested_cells import as_text, nested_in
-from shinpan.trajectory import ASSISTANT, ROLES, turns_of
+from shinpan.text import fold
+from shinpan.trajectory import ASSISTANT, CALL_LISTS, UnknownShape, paths_in, turns_of
 
 USER, SYSTEM = "user", "system"
 Turns = tuple[Turn, ...]
 
-_ITEM_TYPES = (*ROLES, "function_call", "function_call_output", "reasoning", "web_search_call")
-_FILE_PARTS = ("blob", "uri")
 _PLAIN_KEYS = {"role", "content", "parts", "finish_reason"}
 _QUESTION_KEYS = ("input", "question", "query", "prompt", "message", "user_input", "text", "inputs")
 _ANSWER_KEYS = (
@@ -34,39 +34,46 @@ _ANSWER_KEYS = (
 _PASSAGE_KEYS = ("content", "page_content", "pageContent", "text")
 _CUT_OFF = re.compile(r'\s*(\[\s*)?\{\s*"(role|messages|model|tools|choices|id|args)"')
 _OBJECT_NAME = re.compile(r"<[\w.]+>|<.* at 0x[0-9a-f]+>")  # what Python prints for a stream
+# JSON with one of these is a model's traffic, and no structured answer or prompt.
+_TRAFFIC = re.compile(
+    r'"((finish|stop)_?reason|tool_?(calls?|uses?|name|call_?id)|function_?calls?|(prompt|input)_?tokens)":'
+    r'|"role":"(assistant|model|ai)"|"type":"(tool|function)[\w-]*"',
+    re.IGNORECASE,
+)
 
 
 def messages_from(value: object) -> Turns:
-    """Empty unless `value` is messages in a known shape, or a model's request or reply that holds them."""
-    if isinstance(value := parsed(value), str):
-        value = nested_in(value)  # as pandas saves a list
-    if isinstance(value, dict):
-        return _held_messages(value)
-    if not isinstance(value, list):
-        return ()
-    if len(value) == 1 and isinstance(value[0], list):  # LangChain's batch of one
-        return messages_from(value[0])
-    if plain := _plain_turns(value):
+    """Return the turns of messages, or of a request or a reply that holds them. Anything else gives none."""
+    if isinstance(value := parsed(value), list) and (plain := _plain_turns(value)):
         return plain
-    messages = [_message(item) for item in objects_in(value)]
-    if len(messages) < len(value) or not all(map(_is_message, messages)):
-        return ()
-    return tuple(replace(turn, thinking="") for turn in turns_of(messages))
+    return tuple(replace(turn, thinking="") for turn in turns_of(messages_in(value)))
 
 
 def call_content(value: object, role: str) -> Turns:
-    """What a model was sent, or what it wrote."""
+    """Return what a model was sent, or what it wrote."""
     read = parsed(value)
-    if turns := () if isinstance(read, str) else messages_from(read):
+    if isinstance(read, str):
+        return _said(read, role)
+    if turns := messages_from(read) or (role == ASSISTANT and _bare_reply(read)):
         return turns
-    if isinstance(read, dict) and read.keys() & {"model", "choices", "messages"}:
-        read = first_value(read, ("prompt", "input")) if role == USER else None
+    if isinstance(read, dict) and role == USER and read.keys() & {"model", "messages"}:
+        is_unread = any(map(read.get, ("messages", "contents")))
+        read = first_value(read, ("prompt", "input")) if not is_unread else read
+    else:
+        fields = as_object(read)
+        if [] in (fields.get("choices"), fields.get("output")) and fields.keys() & {"model", "id", "usage"}:
+            return ()
+        is_unread = "model" in fields and bool(fields.keys() & {"choices", "usage"})
+    if is_unread or (isinstance(read, dict | list) and _TRAFFIC.search(as_text(read))):
+        raise UnknownShape(f"it has {paths_in(read)}, and no messages in a known shape")
     return _said(read, role)
 
 
 def app_content(value: object, role: str) -> Turns:
     """What a function of the application was given, or what it returned."""
     read = parsed(value)
+    if role == ASSISTANT and (calls := bare_calls(read)):
+        return messages_from([{"role": ASSISTANT, "tool_calls": calls}])
     while not (turns := () if isinstance(read, str) else messages_from(read)):
         if (inner := _only_argument(read) if role == USER else _named_answer(read)) is read:
             return _said(read, role)
@@ -75,8 +82,8 @@ def app_content(value: object, role: str) -> Turns:
 
 
 def arguments_in(value: object) -> object:
-    """Langfuse's decorator records {"args": [...], "kwargs": {...}}."""
-    read = parsed(value)
+    """Langfuse's decorator records {"args": [...], "kwargs": {...}}, and LangChain may print a dict."""
+    read = nested_in(value) or parsed(value) if isinstance(value, str) else value
     if isinstance(read, dict) and read.keys() == {"args", "kwargs"}:
         args, named = read["args"], read["kwargs"]
         return read if args and named else args or named
@@ -126,18 +133,15 @@ def _named_answer(value: object) -> object:
     return first_value(value, _ANSWER_KEYS) or value if isinstance(value, dict) else value
 
 
-def _held_messages(value: dict[str, Any]) -> Turns:
-    if choices := objects_in(value.get("choices") or value.get("candidates")):
-        said = first_value(choices[0], ("message", "content")) or {"content": choices[0].get("text")}
-        return messages_from([{"role": ASSISTANT, **as_object(said)}])
-    if _is_message(_message(value)):
-        return messages_from([value])
-    held = first_value(value, ("messages", "contents", "output", "input"))
-    turns = messages_from(held) if isinstance(held, list) else ()
-    instructions = first_value(value, ("system", "instructions"))
-    if turns and instructions and held is not value.get("output"):
-        return (*messages_from([{"role": SYSTEM, "content": instructions}]), *turns)
-    return turns
+def _bare_reply(value: object) -> Turns:
+    """Read a reply that was recorded with no role: its calls, its parts, or its text beside its calls."""
+    if calls := bare_calls(value):
+        value = {"tool_calls": calls}
+    elif any(part.get("type") == "text" for part in objects_in(value)):
+        value = {"content": value}
+    elif not any(fold(key) in CALL_LISTS for key in as_object(value)):
+        return ()
+    return messages_from([{**as_object(value), "role": ASSISTANT}])
 
 
 def _plain_turns(items: list[Any]) -> Turns:
@@ -150,40 +154,7 @@ def _plain_turns(items: list[Any]) -> Turns:
         role, text = message.get("role"), message.get("content") or message.get("parts")
         if isinstance(text, list) and len(text) == 1 and as_object(text[0]).get("type") == "text":
             text = text[0].get("content")
-        if role not in (SYSTEM, USER, ASSISTANT) or not isinstance(text, str):
+        if role not in (SYSTEM, USER, ASSISTANT) or not isinstance(text, str) or text.startswith("[{"):
             return ()
         turns.append(Turn(role, text))
     return tuple(turns)
-
-
-def _message(item: dict[str, Any]) -> dict[str, Any]:
-    """Without the wrappers of OpenInference and LangChain."""
-    item = as_object(undotted(item))
-    inner = as_object(first_value(item, ("message", "kwargs", "data")))
-    message = item if "role" in item or not inner else {"type": item.get("type"), **inner}
-    if parts := message.get("contents") or message.get("parts"):
-        message = {**message, "parts": [_part(part) for part in parts] if isinstance(parts, list) else parts}
-        message.pop("content", None)
-    elif isinstance(text := message.get("content"), str) and text.startswith('[{"type": "'):
-        message = {**message, "content": parsed(text)}  # a list of parts, which an attribute holds as JSON
-    if calls := objects_in(message.get("tool_calls")):
-        message = {**message, "tool_calls": [undotted(call) for call in calls]}
-        message["tool_calls"] = [as_object(call).get("tool_call", call) for call in message["tool_calls"]]
-    return message
-
-
-def _part(part: object) -> object:
-    if not isinstance(part, dict):
-        return part
-    fields = as_object(undotted(part))
-    fields = as_object(fields.get("message_content")) or fields
-    if fields.get("type") in _FILE_PARTS:
-        return {"type": "file"}
-    return {"response": fields["result"], **fields} if "result" in fields else fields
-
-
-def _is_message(item: dict[str, Any]) -> bool:
-    role = item.get("role")
-    if isinstance(role, str) and role.lower() in ROLES:
-        return True
-    return item.get("type") in _ITEM_TYPES and bool(item.keys() & {"content", "call_id", "summary", "action"})

@@ -9,7 +9,8 @@ from shinpan.data.traces.attributes import parsed
 from shinpan.data.traces.content import USER, Turns, texts_in
 from shinpan.data.traces.steps import TraceStep
 from shinpan.data.traces.threads import CallThread, main_calls, threads_of
-from shinpan.trajectory import ASSISTANT, TOOL
+from shinpan.text import short
+from shinpan.trajectory import ASSISTANT, TOOL, UnknownShape
 
 Unusable = Literal["error", "no_answer", "no_content", "no_call"]
 
@@ -30,6 +31,11 @@ def exchange_of(steps: Sequence[TraceStep]) -> TraceExchange | Unusable:
     root = _answering_root(steps, calls)
     if _ended_in_error(steps, threads, root):
         return "error"
+    for step in (*calls, root):
+        if step and step.unread:
+            raise UnknownShape(
+                f"the span '{short(step.span.name or step.span.id)}' cannot be read: {step.unread}"
+            )
     found = _from_root(root, threads, steps) if root else _from_threads(threads, calls, steps)
     if found and found.asked and found.answered:
         return found

@@ -1,6 +1,7 @@
 """The spans of one trace as steps, which no longer differ by convention."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 from msgspec import Struct
 
@@ -17,9 +18,22 @@ from shinpan.data.traces.content import (
     messages_from,
 )
 from shinpan.data.traces.conventions import HIDDEN, SpanKind
-from shinpan.data.traces.spans import Attributes, Span, as_name, first_value, merged_spans
+from shinpan.data.traces.spans import (
+    Attributes,
+    Span,
+    as_name,
+    as_object,
+    first_value,
+    merged_spans,
+    objects_in,
+)
 from shinpan.nested_cells import MAX_DEPTH, as_text
-from shinpan.trajectory import ASSISTANT, TOOL
+from shinpan.trajectory import ASSISTANT, TOOL, UnknownShape, paths_in, role_of
+
+_PLACES = {
+    USER: (conventions.INPUT_MESSAGES, conventions.INPUT),
+    ASSISTANT: (conventions.OUTPUT_MESSAGES, conventions.OUTPUT),
+}
 
 
 class TraceStep(Struct, frozen=True):
@@ -30,6 +44,7 @@ class TraceStep(Struct, frozen=True):
     failed: bool = False
     given: Turns = ()
     made: Turns = ()  # of a tool, its call and its result
+    unread: str = ""  # why its messages cannot be read
 
 
 def steps_of(spans: Sequence[Span]) -> list[TraceStep]:
@@ -52,15 +67,32 @@ def _steps(span: Span, ancestors: tuple[str, ...]) -> Iterator[TraceStep]:
     failed = span.failed or attributes.get(conventions.LEVEL) == "ERROR" or bool(attributes.get("error.type"))
     given: Turns = ()
     made: Turns = ()
+    unread: list[str] = []
     if kind == "tool":
         made = _tool_use(span, attributes)
     elif kind in ("call", "app", "trace"):
-        given, made = _given(attributes, kind), _made(attributes, kind)
-    yield TraceStep(span, kind, attributes, ancestors, failed, given, made)
+        given = _or_as_text(_given, attributes, kind, USER, unread if kind == "call" else [])
+        made = _or_as_text(_made, attributes, kind, ASSISTANT, unread)
+    yield TraceStep(span, kind, attributes, ancestors, failed, given, made, next(iter(unread), ""))
     if conventions.TRACE_OUTPUT in attributes:
-        given = _shown(app_content(attributes.get(conventions.TRACE_INPUT), USER))
-        made = _shown(app_content(attributes[conventions.TRACE_OUTPUT], ASSISTANT))
-        yield TraceStep(Span(span.trace, "trace"), "trace", {}, (), given=given, made=made)
+        whole = {conventions.KIND[0]: "trace", conventions.INPUT[0]: attributes.get(conventions.TRACE_INPUT)}
+        whole[conventions.OUTPUT[0]] = attributes[conventions.TRACE_OUTPUT]
+        yield from _steps(Span(span.trace, "trace", attributes=whole), ())
+
+
+def _or_as_text(
+    read: Callable[[Attributes, SpanKind], Turns],
+    attributes: Attributes,
+    kind: SpanKind,
+    role: str,
+    unread: list[str],
+) -> Turns:
+    """Note an unknown shape in `unread`. It matters only if the answer turns out to depend on this step."""
+    try:
+        return read(attributes, kind)
+    except UnknownShape as error:
+        unread.append(f"in its {'input' if role == USER else 'output'}, {error}")
+        return (Turn(role, as_text(first_value(attributes, chain(*_PLACES[role])))),)
 
 
 def _kind(attributes: Attributes) -> SpanKind:
@@ -92,11 +124,15 @@ def _made(attributes: Attributes, kind: SpanKind) -> Turns:
 
 
 def _content(attributes: Attributes, kind: SpanKind, role: str) -> Turns:
-    for name in conventions.INPUT_MESSAGES if role == USER else conventions.OUTPUT_MESSAGES:
-        if name in attributes and (turns := messages_from(attributes[name])):
-            return _shown(turns)
-    value = first_value(attributes, conventions.INPUT if role == USER else conventions.OUTPUT)
-    return _shown((call_content if kind == "call" else app_content)(value, role))
+    """The messages' own attributes come first. The raw value may hold a part that they leave out."""
+    of_messages, raw = (first_value(attributes, names) for names in _PLACES[role])
+    turns = messages_from(of_messages)
+    if not any(turn.text or turn.calls for turn in turns):
+        of_raw = (call_content if kind == "call" else app_content)(raw, role)
+        if not (turns or of_raw) and objects_in(listed := parsed(of_messages)):
+            raise UnknownShape(f"it has {paths_in(listed)}, and no messages in a known shape")
+        turns = of_raw or turns
+    return _shown(turns)
 
 
 def _shown(turns: Turns) -> Turns:
@@ -104,8 +140,15 @@ def _shown(turns: Turns) -> Turns:
 
 
 def _tool_use(span: Span, attributes: Attributes) -> Turns:
-    name = as_name(first_value(attributes, conventions.TOOL_NAME)) or span.name
+    name = as_name(first_value(attributes, conventions.TOOL_NAME)) or _tool_in(span.name)
     call = ToolCall(name, arguments_in(first_value(attributes, conventions.TOOL_ARGUMENTS)))
     result = first_value(attributes, conventions.TOOL_RESULT)
     text = "" if result is None else as_text(parsed(result))
+    if role_of(as_object(parsed(result))) == TOOL:  # LangChain records the whole message
+        text = "\n".join(turn.text for turn in messages_from(result))
     return Turn(ASSISTANT, calls=(call,)), Turn(TOOL, text, tool=name)
+
+
+def _tool_in(span_name: str) -> str:
+    """OpenTelemetry calls the span `execute_tool NAME`, and OpenLLMetry `NAME.tool`."""
+    return span_name.removeprefix("execute_tool ").removesuffix(".tool")

@@ -19,6 +19,7 @@ from shinpan.data.traces.steps import TraceStep, steps_of
 from shinpan.messages import message
 from shinpan.nested_cells import as_text
 from shinpan.text import Text, short
+from shinpan.trajectory import UnknownShape
 
 _IN_MEMORY = 2**26  # bytes of spans, past which they go to a temporary file
 _EXAMPLES = 3
@@ -106,6 +107,12 @@ def _drawn(
             names[id] = sys.intern(name_of(steps))
         except (RecursionError, UnicodeError):
             found, row = ["unreadable"], {"id": id, FAULT: MISSING}
+        except UnknownShape as error:
+            raise TableError(
+                f"in the trace {short(id)}, {error}. Record messages in the shape of a provider's API, "
+                "or leave this trace out.",
+                spool.numbers[id],
+            ) from None
         for finding in found:
             findings[finding].append(id)
         if found != ["no_call"]:
