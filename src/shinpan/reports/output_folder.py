@@ -40,9 +40,10 @@ def write_reports(record: RunRecord, folder: Path) -> None:
     (folder / "summary.md").write_text(summary_markdown(record), encoding="utf-8")
     (folder / "junit.xml").write_text(junit_xml(result, record.name, record.origin), encoding="utf-8")
 
-    from shinpan.reports.renderers.html import report_html
+    from shinpan.reports.renderers.html import report_parts
 
-    (folder / "report.html").write_text(report_html(record), encoding="utf-8")
+    with (folder / "report.html").open("w", encoding="utf-8") as page:
+        page.writelines(report_parts(record))
 
 
 def write_history(

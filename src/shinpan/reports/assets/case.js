@@ -1,6 +1,6 @@
 // One case as elements.
 
-const { baseline, words, severities, cases, kinds } = JSON.parse(document.getElementById("case-data").textContent);
+const [{ baseline, words, severities, kinds }, ...cases] = JSON.parse(document.getElementById("case-data").textContent);
 const MAX_BADGES = 4; // while the case is closed
 
 function errorsOf(view) {

@@ -81,7 +81,7 @@ class CaseView(Struct, frozen=True, omit_defaults=True):
     kinds: list[tuple[str, str]] = []  # of failure, each with a system that shows it
 
 
-def case_views(record: RunRecord, say: Words) -> list[CaseView]:
+def case_views(record: RunRecord, say: Words) -> Iterator[CaseView]:
     """The result's worst cases, and then the rest in the same way: by rules, and by what decides the gate."""
     gated = {each.criterion for each in record.result.comparisons if each.gated}
     rules = [rule for rule in record.result.rules if rule.gated]
@@ -123,7 +123,7 @@ def case_views(record: RunRecord, say: Words) -> list[CaseView]:
         )
 
     shown = (cases.get(id) or Case(id=id, input="", outputs={}) for id in ids)
-    return list(map(view, shown, values, judgments))
+    return map(view, shown, values, judgments)
 
 
 def _rows_of_each(

@@ -1,6 +1,6 @@
 """The HTML pages: a run's report, an audit's, and the history of runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from shinpan.analysis.run_changes import RunChange
@@ -11,8 +11,8 @@ from shinpan.reports.plots import result_plots
 from shinpan.reports.plots.audit_plots import calibration_plot, gap_plot
 from shinpan.reports.plots.history_plots import trend_plots
 from shinpan.reports.plots.ranking_plots import cost_plot, ranking_plot
-from shinpan.reports.renderers.case_views import case_views
-from shinpan.reports.renderers.html_page import render_page
+from shinpan.reports.renderers import case_views
+from shinpan.reports.renderers.html_page import page_parts, render_page
 from shinpan.reports.run_facts import token_facts, usage_facts
 from shinpan.reports.summary import summary_of
 from shinpan.reports.tables import audit_tables, detail_tables, estimate_tables
@@ -38,9 +38,13 @@ _LONGEST_REASON = 600
 
 
 def report_html(record: RunRecord, language: Language | None = None) -> str:
+    return "".join(report_parts(record, language))
+
+
+def report_parts(record: RunRecord, language: Language | None = None) -> Iterator[str]:
     say = Words(language or record.rules.language, record.result.titles)
     result = without_rule_comparisons(record.result)
-    return render_page(
+    return page_parts(
         "report.html",
         say,
         scripts=("elements.js", "marks.js", "differences.js", "turns.js", "case.js", "case_list.js"),
@@ -65,7 +69,8 @@ def report_html(record: RunRecord, language: Language | None = None) -> str:
         health=health_tables(result, say),
         judges=record.judgments["judge"].drop_nulls().unique(maintain_order=True).to_list(),
         tokens=token_facts(result.usage, say),
-        cases=case_views(record, say),
+        cases=case_views.case_views(record, say),
+        most_cases=case_views.MAX_CASES,
         case_count=record.by_case["id"].n_unique(),
     )
 

@@ -2,9 +2,10 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 import jinja2
 import msgspec
@@ -66,15 +67,15 @@ def templates() -> jinja2.Environment:
     return environment
 
 
-def render_page(
+def page_parts(
     template: str,
     say: Words,
     scripts: Sequence[str] = (),
     styles: Sequence[str] = ("report.css",),
     served: bool = False,
     **content: object,
-) -> str:
-    """A `served` page may talk to its own server."""
+) -> Iterator[str]:
+    """Yield a page in parts, since one can be large. A `served` page may talk to its own server."""
     style = "".join(asset(name) for name in ("base.css", *styles))
     own = "'self'" if served else "'none'"
     script = "\n".join(asset(name) for name in ("theme.js", *scripts))
@@ -83,4 +84,8 @@ def render_page(
         f"base-uri 'none'; form-action {own}; connect-src {own}"
     )
     page = templates().get_template(template)
-    return page.render(say=say, style=Markup(style), script=Markup(script), policy=policy, **content)
+    return page.generate(say=say, style=Markup(style), script=Markup(script), policy=policy, **content)
+
+
+def render_page(template: str, say: Words, **options: Any) -> str:
+    return "".join(page_parts(template, say, **options))
