@@ -87,7 +87,7 @@ def conversation_of(value: object) -> tuple[Message, ...]:
         value = completion_in(value) or value.get("messages", [value])
     if not isinstance(value, list):
         return ()
-    messages = [_from_pair(item) for item in value]
+    messages = [from_pair(item) for item in value]
     # Speakers and their words are also what people have a model extract.
     if not all(
         isinstance(each, dict) and ("role" in each or each.keys().isdisjoint(_SPEAKERS)) for each in messages
@@ -225,7 +225,7 @@ def paths_in(value: object) -> str:
     return (", ".join(paths[:_SHOWN_PATHS]) or "none") + more
 
 
-def _from_pair(item: Any) -> Any:
+def from_pair(item: Any) -> Any:
     match item:
         case ["system" | "user" | "human" | "assistant" | "ai" as role, str(text)]:
             return {"role": role, "content": text}

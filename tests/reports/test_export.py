@@ -85,3 +85,16 @@ def test_what_a_sheet_cannot_hold_is_refused_and_not_cut(tmp_path, monkeypatch):
 def test_an_unknown_format_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"\.csv, \.jsonl, \.parquet, \.xlsx"):
         export_judgments(record_of(small_result()), tmp_path / "out.xls")
+
+
+def test_only_the_first_row_holds_the_settings_in_memory(tmp_path, monkeypatch):
+    sizes, write_csv = [], pl.DataFrame.write_csv
+
+    def measuring(table, *arguments, **options):
+        sizes.append((table["settings"].estimated_size(), len(table["settings"][0])))
+        write_csv(table, *arguments, **options)
+
+    monkeypatch.setattr(pl.DataFrame, "write_csv", measuring)
+    export_judgments(runs.run(tmp_path), tmp_path / "out.csv")
+    ((whole, first),) = sizes
+    assert whole < 2 * first

@@ -1,5 +1,6 @@
 """Traces of several calls, and the exports that were written from their documents. All are model-written."""
 
+import cProfile
 import json
 
 import pytest
@@ -415,3 +416,13 @@ def test_other_tools_traces_are_refused_by_name(record, named, suffix, tmp_path)
 def test_runs_whose_columns_the_suite_names_are_a_table():
     (case,) = cases_of(CaseSource(data=[RUN], columns={"input": "inputs.q", "output": "outputs.a"})).cases
     assert (case.input, case.outputs["output"].text) == (QUESTION, ANSWER)
+
+
+def test_ten_times_the_calls_in_a_trace_take_about_ten_times_the_steps():
+    def steps(count):
+        spans = [call(2, f"Page {n}?") | {"context": {"trace_id": "t", "span_id": n}} for n in range(count)]
+        with cProfile.Profile() as profile:
+            assert read(*spans).rows[0]["output"] == ANSWER
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert steps(300) < 12 * steps(30)

@@ -48,7 +48,7 @@ def _scores(sample: Sample) -> Iterator[ToolScore]:
         yield ToolScore(
             test=sample["doc_id"] or "",
             named_by_user=True,  # its place in the data set, whatever the order of the lines
-            asserts=sample.get("doc") or "",  # every task counts from 0
+            asserts=sample.get("doc_hash") or sample.get("doc") or "",  # every task counts from 0
             system=sample.get("system"),
             criterion=metric + suffix,
             score=_score(metric, sample.get(metric)),

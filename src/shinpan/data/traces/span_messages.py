@@ -50,7 +50,7 @@ def _held_messages(request: dict[str, Any]) -> list[Message]:
 
 def _listed_messages(items: list[Any]) -> list[Message]:
     """A list that is messages only in part is returned too, so that it is refused and not taken for data."""
-    messages, called = [], set[str]()
+    messages, called = list[Message](), set[str]()
     for item in map(from_pair, items):
         message = _unspread(item) if isinstance(item, dict) else {"content": item}
         if _is_definition(message):
