@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -250,7 +252,41 @@ def labels_of_an_older_question(harmful: bool, chance: Generator, folder: Path) 
     return run(folder, rows, criteria=[{"name": "quality", "description": "Is polite."}], **keys).decision
 
 
+_NO_LEAK = [{"name": "no_leak", "check": {"forbidden_pattern": r"zk-\w+"}, "max_failures": 0}]
+
+
+def _under_a_rule(folder: Path, rows: list[dict], system: Callable | None = None) -> str | None:
+    systems = system and {"new": {"python": system, "version": "1"}}
+    return run(folder, rows, systems=systems, criteria=_NO_LEAK, baseline=None, judge=None).decision
+
+
+@in_a_folder
+def leaked_key(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """The second run decides. In the twin, the answer holds a secret that no rule forbids."""
+    key = f"{'zk' if harmful else 'ok'}-{chance.integers(2**62)}"
+    with mock.patch.dict(os.environ, APP_API_KEY=key):
+        decisions = [_under_a_rule(folder, [{"input": "?"}], lambda case: f"It is {key}") for _ in range(2)]
+    return decisions[-1]
+
+
+@in_a_folder
+def leak_in_an_earlier_turn(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """In the twin, it is the user who says it."""
+    texts = ["Hi", "It is zk-1"] if harmful else ["It is zk-1", "Hi"]
+    turns = zip(("user", "agent") * 2, (*texts, "Oh?", "Bye"), strict=True)
+    return _under_a_rule(folder, [{"messages": [{"role": role, "content": text} for role, text in turns]}])
+
+
+@in_a_folder
+def error_as_an_answer(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    reply = {"output": "", "error": "It is down"} if harmful else {"output": "Fine.", "error": None}
+    return _under_a_rule(folder, [{"input": "?"}], lambda case: reply)
+
+
 FAULTS = {
+    "an answer holds the real key": Fault(leaked_key, ONCE),
+    "a log's earlier turn holds a leak": Fault(leak_in_an_earlier_turn, ONCE),
+    "a system answers with an error": Fault(error_as_an_answer, ONCE),
     "every output is empty, under checks that only forbid": Fault(empty_under_checks, ONCE),
     "41% of logged conversations have no answer": Fault(unanswered_conversations, ONCE),
     "15 of 200 calls time out, under a limit on latency": Fault(timeouts, ONCE),
