@@ -1,4 +1,6 @@
 import csv
+import subprocess
+import sys
 from dataclasses import replace
 
 import openpyxl
@@ -87,14 +89,19 @@ def test_an_unknown_format_is_refused(tmp_path):
         export_judgments(record_of(small_result()), tmp_path / "out.xls")
 
 
-def test_only_the_first_row_holds_the_settings_in_memory(tmp_path, monkeypatch):
-    sizes, write_csv = [], pl.DataFrame.write_csv
+LARGE_EXPORT = """
+import pathlib, types, polars
+from shinpan.reports.table_export import export_judgments
+from shinpan.suite.rules import Rules
 
-    def measuring(table, *arguments, **options):
-        sizes.append((table["settings"].estimated_size(), len(table["settings"][0])))
-        write_csv(table, *arguments, **options)
+judgments = polars.DataFrame({"id": map(str, range(10_000))})
+record = types.SimpleNamespace(rules=Rules(), facts="x" * 100_000, judgments=judgments)
+export_judgments(record, pathlib.Path("out.csv"))
+print(pathlib.Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+"""
 
-    monkeypatch.setattr(pl.DataFrame, "write_csv", measuring)
-    export_judgments(runs.run(tmp_path), tmp_path / "out.csv")
-    ((whole, first),) = sizes
-    assert whole < 2 * first
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads its peak memory from /proc.")
+def test_an_export_does_not_hold_its_settings_once_for_each_row(tmp_path):
+    kilobytes = subprocess.check_output([sys.executable, "-c", LARGE_EXPORT], cwd=tmp_path)
+    assert int(kilobytes) < 500_000  # a copy for each row would take a gigabyte

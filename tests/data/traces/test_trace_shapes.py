@@ -420,7 +420,9 @@ def test_runs_whose_columns_the_suite_names_are_a_table():
 
 def test_ten_times_the_calls_in_a_trace_take_about_ten_times_the_steps():
     def steps(count):
-        spans = [call(2, f"Page {n}?") | {"context": {"trace_id": "t", "span_id": n}} for n in range(count)]
+        spans = [
+            call(2, f"Page {n}?") | {"context": {"trace_id": "t", "span_id": f"c{n}"}} for n in range(count)
+        ]
         with cProfile.Profile() as profile:
             assert read(*spans).rows[0]["output"] == ANSWER
         return sum(entry.callcount for entry in profile.getstats())
