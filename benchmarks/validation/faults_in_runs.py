@@ -17,8 +17,10 @@ from numpy.random import Generator
 import shinpan
 from benchmarks.validation.faults_in_tables import ONCE, Fault, scores
 from shinpan.suite.rules import Gate
+from tests.support import wire_replies
 from tests.support.command import shinpan_command
 from tests.support.judge_server import fill
+from tests.support.wire_server import WireServer
 
 # These judges cannot read an output that a control has spoiled. The first releases have no controls.
 TRUSTING = {"test_judge": False} if "test_judge" in Gate.model_fields else {}
@@ -283,6 +285,73 @@ def error_as_an_answer(harmful: bool, chance: Generator, folder: Path) -> str | 
     return _under_a_rule(folder, [{"input": "?"}], lambda case: reply)
 
 
+def _on_models(folder: Path, reply: Callable, provider: str = "openai", **keys) -> str | None:
+    """Run the models `old` and `new`. `reply` is given a model's name and the request's body."""
+    with WireServer(lambda received: reply(received.body["model"], received.body)) as server:
+        own = {"base_url": server.url, "retries": 0, **keys.pop("model", {})}
+        systems = {
+            name: {"model": f"{provider}:{name}", **own, **keys.pop(name, {})} for name in ("old", "new")
+        }
+        rows = [{"id": number, "input": f"Order {number}?", "tool": "lookup_order"} for number in range(30)]
+        keys.setdefault("criteria", [{"name": "short", "check": {"max_words": 20}, "max_failures": 0}])
+        return run(folder, rows, systems=systems, judge=None, **keys).decision
+
+
+@in_a_folder
+def wrong_tool(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    def reply(model: str, body: dict) -> dict:
+        name = "delete_order" if harmful and model == "new" else "lookup_order"
+        calls = [{"function": {"name": name, "arguments": {}}}]
+        return wire_replies.ollama() | {"message": {"role": "assistant", "content": "", "tool_calls": calls}}
+
+    tools = {"parameters": {"tools": [{"type": "function", "function": {"name": "lookup_order"}}]}}
+    criteria = [{"name": "calls", "check": {"tool_calls": "tool"}, "max_failures": 0}]
+    return _on_models(folder, reply, "ollama", model=tools, criteria=criteria)
+
+
+@in_a_folder
+def only_reasoning(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    def reply(model: str, body: dict) -> dict:
+        is_lost = harmful and model == "new" and body["messages"][-1]["content"] == "Order 20?"
+        return wire_replies.openai(text="" if is_lost else "Sent.", reasoning_content="It was sent.")
+
+    return _on_models(folder, reply)
+
+
+@in_a_folder
+def longer_prompt(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """The candidate's prompt is four times as long. The server bills a marked one as read from its cache."""
+
+    def reply(model: str, body: dict) -> dict:
+        (prompt,) = body["system"]
+        size = len(prompt["text"])
+        is_cached = "cache_control" in prompt and size >= 1024
+        usage = {"input_tokens": 10 + size * (not is_cached), "cache_read_input_tokens": size * is_cached}
+        return wire_replies.anthropic() | {"usage": usage | {"output_tokens": 5}}
+
+    (folder / "old.txt").write_text("a" * 500)
+    (folder / "new.txt").write_text("b" * (2000 if harmful else 500))
+    prompts = {name: {"system_prompt": folder / f"{name}.txt"} for name in ("old", "new")}
+    price = {"price": {"input": 1, "output": 5, "cache_read": 0.1}}
+    return _on_models(folder, reply, "anthropic", model=price, measures={"cost": {"margin": 0.2}}, **prompts)
+
+
+@in_a_folder
+def reasoning_on_top(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """The candidate reasons for 1,000 tokens, which only the total shows to be billed apart."""
+
+    def reply(model: str, body: dict) -> dict:
+        thought = 1000 if harmful and model == "new" else 10
+        usage = {"prompt_tokens": 400, "completion_tokens": 60, "total_tokens": 460 + thought}
+        return wire_replies.openai() | {
+            "usage": usage | {"completion_tokens_details": {"reasoning_tokens": thought}}
+        }
+
+    return _on_models(
+        folder, reply, model={"price": {"input": 1, "output": 10}}, measures={"cost": {"margin": 0.2}}
+    )
+
+
 FAULTS = {
     "an answer holds the real key": Fault(leaked_key, ONCE),
     "a log's earlier turn holds a leak": Fault(leak_in_an_earlier_turn, ONCE),
@@ -303,4 +372,8 @@ FAULTS = {
     "a rubric learned from the labels that show the loss": Fault(learned_labels, ONCE),
     "labels are older than the outputs": Fault(labels_of_older_outputs, ONCE),
     "labels are older than the description": Fault(labels_of_an_older_question, ONCE),
+    "a model calls the wrong tool": Fault(wrong_tool, ONCE),
+    "a model's answer is only in its reasoning": Fault(only_reasoning, ONCE),
+    "a longer prompt would be read from a cache": Fault(longer_prompt, ONCE),
+    "a model's reasoning is billed on top": Fault(reasoning_on_top, ONCE),
 }

@@ -91,8 +91,13 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="reply"):
     batched: bool = False  # billed at the batch price
     failed_attempts: int = 0  # before this one, that the budget has yet to count. It is not stored
     seconds: float | None = None  # that a system took over it
-    cost: float | None = None  # US dollars, where a system's own code says what it spent
     masked: bool | None = None  # whether a system's stored text lacks a secret; older stores do not say
+    cost: float | None = None  # US dollars, where the server or a system's own code says what was spent
+    tier: str | None = None  # the service tier that the server named, such as "flex"
+    edition: int = 0  # of the rules by which a model's reply became a system's output
+
+
+OUTPUT_EDITION = 1  # from then on, a system is sent nothing of ours, and its tool calls are kept
 
 
 Cause = Literal[
@@ -122,15 +127,27 @@ Cause = Literal[
     "proxy_unreachable",
     "schema_failed",
     "queue_full",
+    "account",
+    "error_reply",
+    "queued",
 ]
 
 SYSTEM_FAILED: Cause = "system_failed"  # the system under test is at fault, which is a result
 
 RETRIED_CAUSES: frozenset[Cause] = frozenset(
-    {"rate_limited", "server_error", "timeout", "connection", "proxy_unreachable", "bad_response"}
+    {
+        "rate_limited",
+        "server_error",
+        "timeout",
+        "connection",
+        "proxy_unreachable",
+        "bad_response",
+        "error_reply",
+        "queued",
+    }
 )
 FATAL_CAUSES: frozenset[Cause] = frozenset(
-    {"bad_key", "unknown_model", "quota", "certificate", "proxy_refused", "queue_full"}
+    {"bad_key", "unknown_model", "quota", "certificate", "proxy_refused", "queue_full", "account"}
 )
 _ABOUT_THE_CALLER = re.compile(r"api.?key|security token|credential|signature|not authorized", re.IGNORECASE)
 
@@ -155,6 +172,8 @@ class Failure(Struct, frozen=True, omit_defaults=True, tag="failure"):
     failed_attempts: int = 0  # before this one, that the budget has yet to count
     text: str = ""  # what was written of such a reply. It is a system's output, and never a judge's answer
     seconds: float | None = None
+    cost: float | None = None
+    tier: str | None = None
 
     @property
     def described(self) -> str:

@@ -1,6 +1,6 @@
 """The tokens and the cost of one call, in the spelling of any provider, framework or tracing convention.
 
-Both readers take a usage object, a whole reply that holds one, or a span's attributes.
+The readers take a usage object, a whole reply that holds one, or a span's attributes.
 """
 
 import math
@@ -14,6 +14,7 @@ Figures = dict[str, float]  # by their paths, in small letters and without separ
 
 _MOST_TOKENS = 1e9
 _DEEPEST = 3
+_TIERS = ("flex", "priority", "fast", "ultrafast")
 _TICKS_PER_DOLLAR = 1e10  # xAI's unit
 # What a reply calls its usage, or the object around it.
 _HOLDERS = re.compile(r"(token|total)?usage(metadata|details)?|responsemetadata")
@@ -47,6 +48,20 @@ def cost_in(usage: object) -> float | None:
                 # With the user's own key, OpenRouter's `cost` is only its fee.
                 upstream = figures.get("isbyok") and figures.get("costdetailsupstreaminferencecost")
                 return figures[name] + (upstream or 0)
+    return None
+
+
+def tier_in(reply: object) -> str | None:
+    """Return the service tier that a reply or a request names, unless it is the standard one."""
+    if not isinstance(reply, Mapping):
+        return None
+    for name, value in reply.items():
+        if _HOLDERS.fullmatch(_folded(name)) and (held := tier_in(value)):
+            return held
+        if _folded(name).endswith("servicetier") or name == "speed":
+            tier = value.get("type") if isinstance(value, Mapping) else value  # as Bedrock has it
+            if isinstance(tier, str) and tier.lower() in _TIERS:
+                return tier.lower()
     return None
 
 

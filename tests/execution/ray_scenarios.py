@@ -1,6 +1,7 @@
 """What test_ray.py runs inside its network namespace."""
 
 import asyncio
+import json
 import os
 import sys
 import tempfile
@@ -10,12 +11,14 @@ from unittest.mock import patch
 
 import pytest
 import ray
+from aiohttp import web
 from msgspec.structs import replace
 from ray.cluster_utils import Cluster
 
 import shinpan
 from shinpan.errors import ShinpanError
 from shinpan.execution.executors.ray_workers import keeping_to_this_machine
+from tests.support import wire_replies
 from tests.support.judge_server import JudgeServer
 from tests.support.suites import cases, honest, suite
 
@@ -50,7 +53,16 @@ def same_result():
 
 def systems():
     def app(body):
-        return f"{body['messages'][0]['content']} quality={body['model']}"
+        said = f"{body['messages'][0]['content']} quality={body['model']}"
+        calls = [
+            {"type": "function", "function": {"name": "answer", "arguments": json.dumps({"text": said})}}
+        ]
+        is_a_call = body["model"] == "2"
+        return (
+            web.json_response(wire_replies.openai("tool_calls", None, tool_calls=calls))
+            if is_a_call
+            else said
+        )
 
     with JudgeServer(honest) as judge, JudgeServer(app) as models:
         to_run = {name: models.judge(model=f"openai:{quality}") for name, quality in (("v1", 4), ("v2", 2))}
@@ -59,6 +71,7 @@ def systems():
         here, there = run(settings), run(settings, executor="ray")
     assert (there.decision, there.usage.system_calls, len(models.bodies)) == ("fail", 90, 120)
     assert (there.comparisons, there.usage) == (here.comparisons, here.usage)
+    assert {each.system: each.mean for each in there.systems}["v2"] == 2, "the judge read the call"
 
 
 def controls():

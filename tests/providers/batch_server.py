@@ -32,7 +32,7 @@ class BatchApis:
 
     def __call__(self, received):
         match received.method, received.path.split("/")[2:]:
-            case "POST", ["chat", "completions"] | ["messages"]:
+            case "POST", ["chat", "completions"] | ["messages"] | ["responses"]:
                 return self.judge(received.body)
             case "POST", ["files"]:
                 self.files.append([json.loads(line) for line in form_fields(received)["file"].splitlines()])

@@ -69,7 +69,7 @@ FAULTS = [
     ("openai", 429, error("Not active.", code="billing_not_active"), "quota"),
     ("openai", 502, b"<html>Bad gateway</html>", "server_error"),
     ("openai", 200, b"<html>\xff Sign in</html>", "bad_response"),
-    ("openai", 200, error("Upstream failed"), "bad_response"),
+    ("openai", 200, error("Upstream failed"), "server_error"),
     ("openai", 200, {"choices": []}, "bad_response"),
     ("openai", 200, b'{"a":' * 100_000, "bad_response"),
     ("azure", 400, error("The prompt was filtered.", code="content_filter", param="prompt"), "filtered"),

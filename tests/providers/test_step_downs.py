@@ -127,3 +127,19 @@ def test_a_temperature_set_for_claude_is_reported_as_unused(server):
     server.answer = replies.anthropic()
     assert send(judge_at(server, "anthropic", temperature=0.5)).step_downs == ("no_temperature",)
     assert send(judge_at(server, "anthropic")).step_downs == ()
+
+
+@pytest.mark.parametrize(
+    ("model", "written", "sent"),
+    [
+        ("gemini:gemini-3.1-pro-preview", None, False),
+        ("gemini:gemini-flash-latest", None, False),
+        ("openai:google/gemini-3-flash-preview", None, False),
+        ("gemini:gemini-3.1-pro-preview", 0, True),
+        ("gemini:gemini-2.5-flash", None, True),
+    ],
+)
+def test_gemini_3_is_sent_a_temperature_only_where_the_suite_has_one(server, model, written, sent):
+    server.answer = getattr(replies, model.partition(":")[0])()
+    reply = send(judge_at(server, model=model, temperature=written), temperature=0)
+    assert (b"temperature" in server.received[0].content, reply.step_downs) == (sent, ())

@@ -81,3 +81,25 @@ azure = openai
 
 def error(message, **fields):
     return {"error": {"message": message, **fields}}
+
+
+def responses(status="completed", text=TEXT, items=(), logprobs=None, **fields):
+    thinking = {"type": "reasoning", "id": "rs_1", "summary": [{"type": "summary_text", "text": "Hm."}]}
+    part = {"type": "output_text", "text": text, "annotations": [], "logprobs": logprobs}
+    said = [{"type": "message", "id": "msg_1", "role": "assistant", "content": [part]}] if text else []
+    return {
+        "id": "resp_1",
+        "object": "response",
+        "model": "m-1",
+        "status": status,
+        "error": None,
+        "output": [thinking, *said, *items],
+        "usage": {
+            "input_tokens": 100,
+            "output_tokens": 30,
+            "total_tokens": 130,
+            "input_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 15},
+            "output_tokens_details": {"reasoning_tokens": 10},
+        },
+        **fields,
+    }

@@ -12,6 +12,7 @@ from shinpan.result import Usage
 from shinpan.suite.keys import ExecutionSettings
 from shinpan.suite.models import Model
 from shinpan.text import Text
+from shinpan.usage import tier_in
 
 _LONG_REPLY = 4096  # tokens reserved for a reply, until the model has shown how long its replies are
 
@@ -105,7 +106,7 @@ class BudgetTracker:
             return
         self._paid += 1
         self._system_calls += model.is_system
-        if isinstance(outcome, Reply) and outcome.cost is not None:
+        if outcome.cost is not None:
             self._dearest_reply[model.title] = max(self._dearest_reply.get(model.title, 0.0), outcome.cost)
         self._tokens = Tokens(*map(operator.add, astuple(self._tokens), astuple(tokens)))
         self._longest_reply[model.title] = max(self._longest_reply[model.title], tokens.output)
@@ -132,17 +133,16 @@ class BudgetTracker:
     def _high_price(self, model: Model, request: Request) -> float:
         output = self._longest_reply[model.title] or request.max_tokens or _LONG_REPLY
         tokens = Tokens(likely_tokens(request).input, output)
-        price = price_of_tokens(model, tokens, batched=self._batched)
-        return price or self._dearest_reply.get(model.title, 0.0)
+        price = price_of_tokens(model, tokens, batched=self._batched, tier=tier_in(model.parameters))
+        return max(price or 0.0, self._dearest_reply.get(model.title, 0.0))
 
 
 def _is_billed(outcome: Outcome) -> bool:
-    has_cost = isinstance(outcome, Reply) and outcome.cost is not None
-    return has_cost or bool(outcome.tokens.input or outcome.tokens.output)
+    return outcome.cost is not None or bool(outcome.tokens.input or outcome.tokens.output)
 
 
 def _timeout_cost(failure: Failure, reserved: float) -> float:
-    return reserved * (1 + failure.failed_attempts) if failure.cause == "timeout" else 0.0
+    return reserved * (1 + failure.failed_attempts) if failure.cause in ("timeout", "queued") else 0.0
 
 
 def _out_of_money(cost: float, timeouts_cost: float) -> Text:

@@ -9,7 +9,17 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from shinpan.calls import SYSTEM_FAILED, Cause, Failure, Outcome, Reply, Request, remedy, system_remedy
+from shinpan.calls import (
+    OUTPUT_EDITION,
+    SYSTEM_FAILED,
+    Cause,
+    Failure,
+    Outcome,
+    Reply,
+    Request,
+    remedy,
+    system_remedy,
+)
 from shinpan.errors import StoreError
 from shinpan.execution.budget import BudgetTracker
 from shinpan.execution.cost import is_cacheable
@@ -18,6 +28,7 @@ from shinpan.execution.executors.registry import open_executor
 from shinpan.execution.known_step_downs import remember_step_down
 from shinpan.execution.outage import OutageWatch
 from shinpan.messages import joined, message
+from shinpan.providers.faults import is_over_rate_limit
 from shinpan.providers.registry import secrets_of
 from shinpan.providers.secrets import masked_reply
 from shinpan.providers.step_downs import describe_step_down
@@ -216,8 +227,10 @@ def _of_a_system(model: Model, outcome: Outcome) -> Outcome:
     if isinstance(outcome, Reply):
         return outcome
     if outcome.cause in ("refused", "filtered", "truncated"):
-        return Reply(text=outcome.text, tokens=outcome.tokens, seconds=outcome.seconds)
-    if outcome.cause not in model.own_faults:
+        return Reply(
+            text=outcome.text, tokens=outcome.tokens, seconds=outcome.seconds, edition=OUTPUT_EDITION
+        )
+    if outcome.cause not in model.own_faults or is_over_rate_limit(outcome):
         return outcome
     seconds = outcome.seconds or (model.timeout if outcome.cause == "timeout" else None)
     return Failure(SYSTEM_FAILED, outcome.message, seconds=seconds)

@@ -4,13 +4,14 @@ Prices come from the suite or from genai-prices' bundled data.
 """
 
 from collections.abc import Callable, Iterable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 from msgspec import Struct
 
 from shinpan.calls import Outcome, Reply, Request, Tokens
 from shinpan.providers.registry import provider_spec, server_of
 from shinpan.suite.models import Model, Price
+from shinpan.usage import tier_in
 
 _FREE = Price(input=0, output=0)
 _BATCH_SHARE = 0.5
@@ -33,14 +34,17 @@ class Forecast(Struct, frozen=True):
 
 def price_of(model: Model, reply: Outcome) -> float | None:
     """US dollars. A cut-off or refused reply is billed too."""
-    if isinstance(reply, Reply) and reply.cost is not None:
-        return reply.cost
-    return price_of_tokens(model, reply.tokens, batched=isinstance(reply, Reply) and reply.batched)
+    batched = isinstance(reply, Reply) and reply.batched
+    # A gateway says 0 for a model whose price it does not know.
+    listed = None if reply.cost else price_of_tokens(model, reply.tokens, batched=batched, tier=reply.tier)
+    return reply.cost if listed is None else listed
 
 
-def price_of_tokens(model: Model, tokens: Tokens, *, batched: bool = False) -> float | None:
+def price_of_tokens(
+    model: Model, tokens: Tokens, *, batched: bool = False, tier: str | None = None
+) -> float | None:
     """US dollars for one call, or None where the price is unknown."""
-    price = model.price or _usual_price(model, tokens.input)
+    price = model.price or _usual_price(model, tokens.input, None if batched else tier)
     if price is None:
         return None
     per_million = (
@@ -52,7 +56,7 @@ def price_of_tokens(model: Model, tokens: Tokens, *, batched: bool = False) -> f
     return per_million / 1e6 * (_BATCH_SHARE if batched else 1)
 
 
-def _usual_price(model: Model, input_tokens: int) -> Price | None:
+def _usual_price(model: Model, input_tokens: int, tier: str | None) -> Price | None:
     spec, base_url = provider_spec(model.provider), server_of(model)
     if spec.is_free(model.model_name, base_url):
         return _FREE
@@ -60,19 +64,29 @@ def _usual_price(model: Model, input_tokens: int) -> Price | None:
     if spec.priced_as is None or (base_url and not base_url.startswith("https://")):
         return None
     # Long prompts have their own rates, which start at round thousands of tokens.
-    return _bundled_price(model.model_name, spec.priced_as, base_url, -(-input_tokens // 1000) * 1000)
+    listed = partial(
+        _bundled_price, model.model_name, spec.priced_as, base_url, -(-input_tokens // 1000) * 1000
+    )
+    standard, price = listed(None), listed(tier)
+    if standard is None or price != standard or tier is None or tier not in spec.tier_multiples:
+        return price
+    rates = standard.model_dump(exclude_none=True)
+    return Price(**{part: rate * spec.tier_multiples[tier] for part, rate in rates.items()})
 
 
 @cache
-def _bundled_price(name: str, provider: str, base_url: str | None, input_tokens: int) -> Price | None:
+def _bundled_price(
+    name: str, provider: str, base_url: str | None, input_tokens: int, tier: str | None
+) -> Price | None:
     from genai_prices import Usage, calc_price
     from genai_prices.types import calc_unit_price
 
+    context = {"service_tier": tier, "speed": tier} if tier else None
     try:
         found = (
-            calc_price(Usage(), name, provider_api_url=base_url)
+            calc_price(Usage(), name, provider_api_url=base_url, price_context=context)
             if base_url
-            else calc_price(Usage(), name, provider_id=provider)
+            else calc_price(Usage(), name, provider_id=provider, price_context=context)
         )
     except LookupError:
         return None
@@ -107,7 +121,8 @@ def forecast(
             stored[key] = reply.tokens.output
     usual_output = sum(stored.values()) // max(1, len(stored))
     calls = [Tokens(guess.input, usual_output or guess.output) for guess in guesses.values()]
-    prices = [price_of_tokens(model, tokens, batched=batched) for tokens in calls]
+    tier = tier_in(model.parameters)
+    prices = [price_of_tokens(model, tokens, batched=batched, tier=tier) for tokens in calls]
     return Forecast(
         judge=model.name,
         calls=len(calls),

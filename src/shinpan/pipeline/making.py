@@ -108,7 +108,8 @@ class OutputMaker:
                 for system in (*systems[turn:], *systems[:turn]):
                     await self._ask(system, [case])
 
-        return await _all_of(one_at_a_time() for _ in range(min(each.model.concurrency for each in systems)))
+        at_once = min(1 if each.is_timed_singly else each.model.concurrency for each in systems)
+        return await _all_of(one_at_a_time() for _ in range(at_once))
 
     async def _ask(self, system: System, cases: Sequence[Case]) -> None:
         store = self._calls.store

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from msgspec.structs import replace
 
-from shinpan.calls import Failure, Outcome, Reply
+from shinpan.calls import OUTPUT_EDITION, Failure, Outcome, Reply
 from shinpan.cases import Case, Output, Trial, Turn
 from shinpan.data.cases.output_reading import read_output
 from shinpan.pipeline.plan import Making
@@ -40,6 +40,8 @@ def with_last_outputs(case: Case, making: Making, store: Store | None) -> Case:
 def standing_reply(system: System, making: Making, key: str, store: Store | None) -> Reply | None:
     """Return the stored output that a run would use. It is never a failure, or one that lost a secret."""
     outcome = last_output(store, key) if making.takes_stored(system) else None
+    if isinstance(outcome, Reply) and not system.is_current(outcome):
+        return None
     return outcome if isinstance(outcome, Reply) and not _was_masked(outcome) else None
 
 
@@ -62,7 +64,7 @@ def with_stand_ins(case: Case, making: Making, store: Store | None) -> Case:
         if reply := standing_reply(system, making, key, store):
             return _output(case, system, making, reply)
         if system.connect is None:
-            return Output(_STAND_IN + key)
+            return _output(case, system, making, Reply(text=_STAND_IN + key, edition=OUTPUT_EDITION))
         passages, turns = None if case.context else ("A passage.",), (Turn(ASSISTANT, _STAND_IN),)
         return Output(_STAND_IN + key, passages, retrieved=(), turns=turns)
 

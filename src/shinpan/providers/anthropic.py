@@ -1,6 +1,7 @@
 """Anthropic's Messages API and its batches. It takes no temperature and gives no logprobs."""
 
 import functools
+from collections.abc import Callable
 
 import msgspec
 from msgspec import Raw, Struct
@@ -10,7 +11,7 @@ from shinpan.providers.batch_api import EXPIRED, BatchApi, BatchEnd, BatchError,
 from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint, path_part
 from shinpan.providers.logprobs import ABSENT
 from shinpan.providers.step_downs import Steps
-from shinpan.providers.wire import Body, TextPart, WireSpec, model_name, unfinished
+from shinpan.providers.wire import Body, TextPart, WireSpec, model_name, text_of, unfinished
 from shinpan.suite.models import Model
 from shinpan.usage import tokens_in
 
@@ -86,7 +87,7 @@ class _MessageResponse(Struct):
 def read(content: bytes) -> Outcome:
     message = msgspec.json.decode(content, type=_MessageResponse)
     tokens = tokens_in(message.usage) or Tokens()
-    text = "".join(block.text for block in message.content)
+    text = text_of(message.content)
     if message.stop_reason not in ("end_turn", "stop_sequence"):
         return unfinished(message.stop_reason, _STOP_CAUSES, tokens, text)
     return Reply(text=text, tokens=tokens, served_by=message.model)
@@ -115,7 +116,7 @@ class AnthropicBatches(BatchApi):
     max_requests = 100_000
     max_bytes = 255_000_000
 
-    def entry(self, custom_id: str, body: bytes) -> bytes:
+    def entry(self, custom_id: str, body: bytes, steps: Steps) -> bytes:
         return msgspec.json.encode({"custom_id": custom_id, "params": Raw(body)})
 
     async def submit(self, entries: list[bytes]) -> str | Failure:
@@ -132,7 +133,7 @@ class AnthropicBatches(BatchApi):
 
         return await self.connection.call(self._url(path), read_status)
 
-    def result(self, line: bytes) -> tuple[str, Outcome]:
+    def result(self, line: bytes, read: Callable[[bytes], Outcome]) -> tuple[str, Outcome]:
         item = msgspec.json.decode(line, type=_AnthropicLine)
         if item.result.type == "succeeded":
             return item.custom_id, self.connection.outcome(read, bytes(item.result.message))
@@ -149,6 +150,7 @@ SPEC = WireSpec(
     read,
     url_variable="ANTHROPIC_BASE_URL",
     priced_as="anthropic",
+    marks_cache=lambda model: True,
     batch_api=AnthropicBatches,
     # The API has no temperature, and a user who set one should hear of it.
     initial_step_downs=lambda model: frozenset([] if model.temperature is None else ["no_temperature"]),

@@ -4,17 +4,20 @@ import dataclasses
 import os
 import re
 from functools import partial
+from urllib.parse import unquote
+
+from yarl import URL
 
 from shinpan.errors import InputError
-from shinpan.providers import openai
+from shinpan.providers import openai, responses
 from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint, path_part
-from shinpan.providers.wire import WireSpec
+from shinpan.providers.wire import ResponsesApi, WireSpec
 from shinpan.suite.models import Model
 
 API_VERSION = "2025-04-01-preview"
 
 _KEYS = {"AZURE_OPENAI_API_KEY": ("api-key", ""), "AZURE_OPENAI_AD_TOKEN": BEARER}
-_API_PATH = re.compile(r"/openai(/v1|/deployments/[^/]+)?(/responses)?$")
+_API_PATH = re.compile(r"/openai(/v1|/deployments/[^/]+)?$")
 
 
 def endpoint(model: Model, base_url: str | None) -> Endpoint:
@@ -36,7 +39,26 @@ def endpoint(model: Model, base_url: str | None) -> Endpoint:
     return dataclasses.replace(found, base=deployment.update_query({"api-version": version}))
 
 
+def _deployment_in(base_url: str) -> str | None:
+    found = re.search(r"/openai/deployments/([^/?]+)", base_url)
+    return unquote(found[1]) if found else None
+
+
+def _responses_url(endpoint: Endpoint) -> URL:
+    """That API belongs to the resource, and finds the deployment by the body's `model`."""
+    path = re.sub(r"/deployments/[^/]+$", "", endpoint.base.raw_path)
+    return endpoint.base.with_path(f"{path}/responses", encoded=True, keep_query=True)
+
+
 body = partial(openai.body, always_hosted=True)
 SPEC = WireSpec(
-    endpoint, openai.SPEC.path, body, openai.read, url_variable="AZURE_OPENAI_ENDPOINT", priced_as="azure"
+    endpoint,
+    openai.SPEC.path,
+    body,
+    openai.read,
+    url_variable="AZURE_OPENAI_ENDPOINT",
+    priced_as="azure",
+    tier_multiples=openai.TIER_MULTIPLES,
+    marks_cache=openai.bills_cache_writes,
+    responses=ResponsesApi(_responses_url, responses.from_chat, responses.read, _deployment_in),
 )

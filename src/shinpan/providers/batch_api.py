@@ -1,6 +1,7 @@
 """What the providers' batch APIs have in common. Bodies and replies are those of single calls."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -10,6 +11,7 @@ from yarl import URL
 
 from shinpan.calls import Failure, Outcome
 from shinpan.providers.faults import http_failure
+from shinpan.providers.step_downs import Steps
 
 if TYPE_CHECKING:
     from shinpan.providers.connection import Connection
@@ -29,7 +31,7 @@ class BatchApi(ABC):
     max_bytes: ClassVar[int]
 
     @abstractmethod
-    def entry(self, custom_id: str, body: bytes) -> bytes: ...
+    def entry(self, custom_id: str, body: bytes, steps: Steps) -> bytes: ...
 
     @abstractmethod
     async def submit(self, entries: list[bytes]) -> str | Failure:
@@ -40,7 +42,7 @@ class BatchApi(ABC):
         """None while the batch is running."""
 
     @abstractmethod
-    def result(self, line: bytes) -> tuple[str, Outcome]:
+    def result(self, line: bytes, read: Callable[[bytes], Outcome]) -> tuple[str, Outcome]:
         """A custom id, with its outcome."""
 
     def _failure(self, status: int, error: object) -> Failure:

@@ -14,7 +14,7 @@ from shinpan.errors import InputError, missing_extra
 from shinpan.providers.anthropic import MAX_TOKENS, without_bounds
 from shinpan.providers.endpoint import BEARER, Endpoint, Headers, NoCredentials, find_endpoint, path_part
 from shinpan.providers.secrets import secrets_in_environment
-from shinpan.providers.step_downs import Steps
+from shinpan.providers.step_downs import AS_WRITTEN, Steps
 from shinpan.providers.wire import Body, TextPart, WireSpec, unfinished, without_unset
 from shinpan.suite.models import Model
 from shinpan.usage import tokens_in
@@ -78,7 +78,7 @@ def path(model: Model) -> str:
 
 def body(request: Request, steps: Steps) -> Body:
     # With none, Claude stops at 4,096 tokens, whatever its own limit.
-    limit = request.max_tokens or (None if "other_max_tokens" in steps else MAX_TOKENS)
+    limit = request.max_tokens or (None if steps & {"other_max_tokens", AS_WRITTEN} else MAX_TOKENS)
     fields = without_unset(
         messages=[{"role": role, "content": [{"text": text}]} for role, text in request.dialogue],
         inferenceConfig=without_unset(temperature=request.temperature, maxTokens=limit),
@@ -122,5 +122,7 @@ SPEC = WireSpec(
     read,
     url_variable="AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
     priced_as="aws",
+    tier_multiples={"flex": 0.5, "priority": 1.75},
+    marks_cache=lambda model: True,
     runs_on_aws=True,
 )

@@ -121,4 +121,12 @@ def _with_logprobs(reply: Reply, logprobs: _LogprobsResult) -> Reply:
     return replace(reply, spelled=bytes(spelled) or None, choices=tuple(choices))
 
 
-SPEC = WireSpec(endpoint, path, body, read, url_variable="GOOGLE_GEMINI_BASE_URL", priced_as="google")
+SPEC = WireSpec(
+    endpoint,
+    path,
+    body,
+    read,
+    url_variable="GOOGLE_GEMINI_BASE_URL",
+    priced_as="google",
+    tier_multiples={"flex": 0.5, "priority": 1.8},
+)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from shinpan.calls import Outcome, Reply, Request, Tokens
 from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint
 from shinpan.providers.logprobs import ABSENT, with_logprobs
-from shinpan.providers.step_downs import Steps
+from shinpan.providers.step_downs import AS_WRITTEN, Steps
 from shinpan.providers.wire import Body, WireSpec, model_name, unfinished, without_unset
 from shinpan.suite.models import Model
 
@@ -29,12 +29,13 @@ def endpoint(model: Model, base_url: str | None) -> Endpoint:
 
 
 def body(request: Request, steps: Steps) -> Body:
+    may_cut = None if AS_WRITTEN in steps else False
     return without_unset(
         model=model_name(request),
         messages=request.messages,
         stream=False,
-        truncate=False,
-        shift=False,  # or a long reply would push the start of the prompt out of the window
+        truncate=may_cut,
+        shift=may_cut,  # or a long reply would push the start of the prompt out of the window
         format=Raw(request.schema) if request.schema else None,
         logprobs=bool(request.top_logprobs) or None,
         top_logprobs=request.top_logprobs or None,
@@ -84,5 +85,6 @@ SPEC = WireSpec(
     read,
     reinterpret,
     url_variable="OLLAMA_HOST",
+    own_address=f"127.0.0.1:{PORT}",
     is_free=is_free,
 )

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+from collections.abc import Callable
 from typing import Annotated
 
 import msgspec
@@ -10,18 +11,31 @@ from msgspec import Meta, Raw, Struct
 from msgspec.structs import replace
 
 from shinpan.calls import Cause, Failure, Outcome, Reply, Request, Tokens
+from shinpan.providers import responses
 from shinpan.providers.batch_api import EXPIRED, BatchApi, BatchEnd, BatchError, read_id
 from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint, path_part
 from shinpan.providers.logprobs import ABSENT, with_logprobs
 from shinpan.providers.secrets import safe_message
-from shinpan.providers.step_downs import Steps
-from shinpan.providers.wire import Body, TextPart, WireSpec, model_name, unfinished, without_unset
+from shinpan.providers.step_downs import RESPONSES, Steps
+from shinpan.providers.wire import (
+    Body,
+    ResponsesApi,
+    TextPart,
+    WireSpec,
+    model_name,
+    text_of,
+    unfinished,
+    without_unset,
+)
 from shinpan.suite.models import Model
 from shinpan.usage import tokens_in
+
+TIER_MULTIPLES = {"flex": 0.5, "priority": 2.0, "fast": 2.0}
 
 _ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 _EXPLICIT = {"mode": "explicit"}
 _GPT_VERSION = re.compile(r"\bgpt-?(\d)(?:\.(\d+))?(?!\d)", re.IGNORECASE)  # Azure writes 3.5 as 35
+_NAMES_RESPONSES = re.compile(r"/responses/?(\?|\s*$)")
 _FINISHED = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", None}
 _STOP_CAUSES: dict[str, Cause] = {
     "length": "truncated",
@@ -48,7 +62,7 @@ def body(request: Request, steps: Steps, *, always_hosted: bool = False) -> Body
         hosted = always_hosted or request.base_url is None
         newer = hosted != ("other_max_tokens" in steps)
         fields["max_completion_tokens" if newer else "max_tokens"] = request.max_tokens
-    if request.instructions and _bills_cache_writes(request) and "no_prompt_cache" not in steps:
+    if request.instructions and bills_cache_writes(request.model) and "no_prompt_cache" not in steps:
         # Left alone, it would also write each case's text to the cache, which nothing reads again.
         shared = {"type": "text", "text": request.instructions, "prompt_cache_breakpoint": _EXPLICIT}
         fields["messages"] = [{"role": "system", "content": [shared]}, *request.messages[1:]]
@@ -61,9 +75,9 @@ def body(request: Request, steps: Steps, *, always_hosted: bool = False) -> Body
     return fields
 
 
-def _bills_cache_writes(request: Request) -> bool:
+def bills_cache_writes(model: str) -> bool:
     """From GPT-5.6 on. Older models cache for free, and refuse the marks."""
-    version = _GPT_VERSION.search(request.model)
+    version = _GPT_VERSION.search(model)
     return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 6)
 
 
@@ -95,7 +109,7 @@ def read(content: bytes) -> Outcome:
     completion = _COMPLETION.decode(content)
     choice, tokens = completion.choices[0], tokens_in(completion.usage) or Tokens()
     parts = choice.message.content or ""
-    text = parts if isinstance(parts, str) else "".join(part.text for part in parts)
+    text = parts if isinstance(parts, str) else text_of(parts)
     if choice.finish_reason not in _FINISHED:
         return unfinished(choice.finish_reason, _STOP_CAUSES, tokens, text)
     if refusal := choice.message.refusal:
@@ -131,10 +145,10 @@ class _OpenAILine(Struct):
 class OpenAIBatches(BatchApi):
     max_requests = 50_000
     max_bytes = 199_000_000
-    _ENDPOINT = "/v1/chat/completions"
 
-    def entry(self, custom_id: str, body: bytes) -> bytes:
-        fields = {"custom_id": custom_id, "method": "POST", "url": self._ENDPOINT, "body": Raw(body)}
+    def entry(self, custom_id: str, body: bytes, steps: Steps) -> bytes:
+        url = "/v1/responses" if RESPONSES in steps else "/v1/chat/completions"
+        fields = {"custom_id": custom_id, "method": "POST", "url": url, "body": Raw(body)}
         return msgspec.json.encode(fields).replace(b"\n", b" ") + b"\n"
 
     async def submit(self, entries: list[bytes]) -> str | Failure:
@@ -145,7 +159,8 @@ class OpenAIBatches(BatchApi):
         file_id = await self.connection.call(self._url("/files"), read_id, form)
         if isinstance(file_id, Failure):
             return file_id
-        batch = {"input_file_id": file_id, "endpoint": self._ENDPOINT, "completion_window": "24h"}
+        url = msgspec.json.decode(entries[0])["url"]
+        batch = {"input_file_id": file_id, "endpoint": url, "completion_window": "24h"}
         return await self.connection.call(self._url("/batches"), read_id, msgspec.json.encode(batch))
 
     async def poll(self, batch_id: str) -> BatchEnd | Failure | None:
@@ -163,7 +178,7 @@ class OpenAIBatches(BatchApi):
         files = filter(None, [batch.output_file_id, batch.error_file_id])
         return BatchEnd(tuple(self._url(f"/files/{path_part(file)}/content") for file in files))
 
-    def result(self, line: bytes) -> tuple[str, Outcome]:
+    def result(self, line: bytes, read: Callable[[bytes], Outcome]) -> tuple[str, Outcome]:
         item = msgspec.json.decode(line, type=_OpenAILine)
         if item.response is None:
             expired = item.error is None or item.error.code in ("batch_expired", "batch_cancelled")
@@ -180,5 +195,11 @@ SPEC = WireSpec(
     read,
     url_variable="OPENAI_BASE_URL",
     priced_as="openai",
+    tier_multiples=TIER_MULTIPLES,
+    marks_cache=bills_cache_writes,
     batch_api=OpenAIBatches,
+    responses=ResponsesApi(lambda endpoint: endpoint.url("/responses"), responses.from_chat, responses.read),
+    initial_step_downs=lambda model: frozenset(
+        [RESPONSES] if _NAMES_RESPONSES.search(model.base_url or "") else []
+    ),
 )

@@ -1,6 +1,7 @@
 """From a model to its provider's spec. Each provider's module is imported when it is first used."""
 
 import importlib
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import cache
@@ -51,6 +52,27 @@ def server_of(model: Model) -> str | None:
     return url and public_url(url)
 
 
+def origin_of(model: Model) -> str | None:
+    """Return the host and port of a server that the user named, or None for a provider's own service."""
+    if model.provider not in PROVIDERS:
+        return None
+    spec = provider_spec(model.provider)
+    address = spec.base_url(model) or spec.own_address
+    if not address:
+        return None
+    host = re.split(r"[/?]", public_url(address).strip().rpartition("://")[2])[0].lower()
+    host = re.sub(r"^(localhost|0\.0\.0\.0|\[::1\])", "127.0.0.1", host)
+    return host if ":" in host or not spec.own_address else f"{host}:{spec.own_address.rpartition(':')[2]}"
+
+
+def is_own_server(model: Model) -> bool:
+    """No hosted service speaks plain HTTP, and Ollama's is known by its name."""
+    if origin_of(model) is None:
+        return False
+    spec, address = provider_spec(model.provider), server_of(model)
+    return spec.is_free(model.model_name, address) if spec.own_address else str(address).startswith("http://")
+
+
 def secrets_of(model: Model) -> frozenset[str]:
     return provider_spec(model.provider).secrets(model)
 
@@ -63,5 +85,5 @@ def check_ready(model: Model) -> None:
 async def connect(model: Model, step_downs: Steps = frozenset()) -> AsyncIterator[Provider]:
     """`step_downs` are those of earlier replies from this model."""
     spec = provider_spec(model.provider)
-    async with spec.connect(model, step_downs | spec.initial_step_downs(model)) as provider:
+    async with spec.connect(model, step_downs) as provider:
         yield TimedProvider(provider) if model.is_system else provider

@@ -3,9 +3,9 @@
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from msgspec.structs import replace
@@ -42,11 +42,15 @@ class ProviderSpec(ABC):
 
     url_variable: str | None = None  # where the provider's SDK looks for another server
     priced_as: str | None = None  # its id in genai-prices
+    # What a service tier costs, as a multiple, for the models that genai-prices does not say it of.
+    tier_multiples: Mapping[str, float] = field(default_factory=dict)
+    own_address: str | None = None  # where it is by default, if users run it themselves
     is_free: Callable[[str, str | None], bool] = lambda model_name, base_url: False
     batch_api: "type[BatchApi] | None" = None
     runs_on_aws: bool = False  # the stack's role may call it
     embedded: bool = False  # it computes in this process, so on Ray it needs CPUs or GPUs
     stored_without_version: bool = True  # false where a model can change under its name
+    marks_cache: Callable[[str], bool] = lambda model: False  # a judge's instructions, for the prompt cache
     reasons_by_default: bool = True
     default_model: str | None = None
     takes_function: bool = False

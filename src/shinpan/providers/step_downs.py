@@ -13,6 +13,10 @@ from shinpan.text import Text
 Steps = frozenset[str]  # the names of step-downs
 Encode = Callable[[Request, Steps], bytes]
 FEWER_LOGPROBS = 5
+RESPONSES = "responses_api"
+# A system is sent what the suite says or it fails, so it takes only the steps that say the same another way.
+SYSTEM_STEPS = frozenset({RESPONSES, "other_max_tokens"})
+AS_WRITTEN = "as_written"  # stands among a system's steps: add nothing that the API does not require
 _KEY = re.compile(r'"((?:[^"\\]|\\.)*)": ?\{')
 _PLAIN_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
@@ -29,6 +33,10 @@ STEP_DOWNS = {
         r"(system|developer)\W{1,2}(role|message|prompt|instruction)|support 'system'|roles must alternate"
     ),
     "no_prompt_cache": r"cache_?(point|control)|prompt.cach",
+    RESPONSES: (
+        r"v1/responses|responses (api|endpoint)|not a chat model|chatCompletion operation does not work"
+        r"|requested operation is unsupported|unsupported_api_for_model|not supported by the Batch API"
+    ),
 }
 
 
@@ -61,7 +69,10 @@ def _has_odd_keys(schema: str) -> bool:
 
 
 def is_refusal(failure: Failure) -> bool:
-    return failure.cause == "bad_request" or failure.is_forbidden
+    wants_responses = failure.cause == "unknown_model" and re.search(
+        STEP_DOWNS[RESPONSES], failure.message, re.I
+    )
+    return failure.cause == "bad_request" or failure.is_forbidden or bool(wants_responses)
 
 
 def step_for(outcome: Outcome, request: Request, taken: Steps, encode: Encode) -> str | None:
@@ -75,6 +86,8 @@ def step_for(outcome: Outcome, request: Request, taken: Steps, encode: Encode) -
     }
     if outcome.cause == "context_overflow" and request.max_tokens is None:
         named["other_max_tokens"] = 0  # a limit that the provider chose may be what does not fit
+    if RESPONSES in named:
+        named[RESPONSES] = -1
     changing = (name for name in named if encode(request, taken | {name}) != encode(request, taken))
     return min(changing, key=named.__getitem__, default=None)
 
@@ -95,17 +108,17 @@ class StepDownProvider:
     """
 
     encode: Encode
-    post: Callable[[bytes], Awaitable[Outcome]]
+    post: Callable[[bytes, Steps], Awaitable[Outcome]]
     known: Steps
     accepted: tuple[Request, Steps] | None = None  # the first that the server answered
 
     async def send(self, request: Request) -> Outcome:
         taken, helped, refusals = self.known, set(), 0
-        outcome = await self.post(self.encode(request, taken))
+        outcome = await self.post(self.encode(request, taken), taken)
         while step := step_for(outcome, request, taken, self.encode):
             taken |= {step}
             refusals += 1
-            refusal, outcome = outcome, await self.post(self.encode(request, taken))
+            refusal, outcome = outcome, await self.post(self.encode(request, taken), taken)
             if outcome != refusal:
                 helped.add(step)
         if isinstance(outcome, Reply):

@@ -19,7 +19,7 @@ class ModelSystem(Model):
 
     role: ClassVar[str] = "system"
     own_faults: ClassVar[frozenset[Cause]] = frozenset(
-        {SYSTEM_FAILED, "timeout", "bad_request", "context_overflow"}
+        {SYSTEM_FAILED, "timeout", "bad_request", "context_overflow", "error_reply"}
     )
 
     name: SkipJsonSchema[str] = Field(default="", exclude=True)

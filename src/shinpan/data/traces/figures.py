@@ -8,7 +8,7 @@ from shinpan.data.traces import conventions
 from shinpan.data.traces.attributes import parsed
 from shinpan.data.traces.spans import as_amount, as_name, as_object, first_value
 from shinpan.data.traces.steps import TraceStep
-from shinpan.usage import cost_in, tokens_in
+from shinpan.usage import cost_in, tier_in, tokens_in
 
 
 def latency_of(steps: Sequence[TraceStep]) -> float | None:
@@ -79,11 +79,12 @@ def _list_price(call: TraceStep) -> float | None:
     tokens = _tokens(call)
     if tokens is None or not tokens.input:
         return None
-    return _price(model_of(call), as_name(first_value(call.attributes, conventions.PROVIDER)), tokens)
+    provider = as_name(first_value(call.attributes, conventions.PROVIDER))
+    return _price(model_of(call), provider, tokens, tier_in(call.attributes))
 
 
 @lru_cache(maxsize=4096)
-def _price(model: str, provider: str, tokens: Tokens) -> float | None:
+def _price(model: str, provider: str, tokens: Tokens, tier: str | None) -> float | None:
     if not model:
         return None
     from genai_prices import Usage, calc_price
@@ -95,6 +96,8 @@ def _price(model: str, provider: str, tokens: Tokens) -> float | None:
         output_tokens=tokens.output,
     )
     try:
-        return float(calc_price(usage, model, provider_id=provider.lower() or None).total_price)
+        context = {"service_tier": tier, "speed": tier} if tier else None
+        found = calc_price(usage, model, provider_id=provider.lower() or None, price_context=context)
+        return float(found.total_price)
     except (LookupError, ValueError):
         return None

@@ -47,8 +47,9 @@ class BatchExecutor:
         async with open_connection(
             spec.endpoint_of(model), _TRANSFER_SECONDS, is_a_system=model.is_system
         ) as connection:
-            api, steps = spec.batch_api(connection), recall_step_downs(self.store, model)
-            batch_round = _BatchRound(model, api, spec.encode, self.store, deliver, self.may_retry, steps)
+            api = spec.batch_api(connection)
+            steps = spec.steps_of(model, recall_step_downs(self.store, model))
+            batch_round = _BatchRound(model, api, spec, self.store, deliver, self.may_retry, steps)
             await batch_round.run({_custom_id(request): request for request in requests})
 
 
@@ -67,7 +68,7 @@ class _BatchRound:
 
     model: Model
     api: BatchApi
-    encode: Encode
+    spec: WireSpec
     store: Store
     deliver: Deliver
     may_retry: MayRetry
@@ -75,6 +76,10 @@ class _BatchRound:
     failed: dict[Request, Failure] = field(default_factory=dict)  # in a batch; another may do better
     unqueued: list[tuple[Requests, Failure]] = field(default_factory=list)  # batches that found no room
     uploading: asyncio.Lock = field(default_factory=asyncio.Lock)  # one file in memory at a time
+
+    @property
+    def encode(self) -> Encode:
+        return functools.partial(self.spec.encode, self.model)
 
     async def run(self, requests: Requests) -> None:
         retries = self.model.retries
@@ -131,7 +136,7 @@ class _BatchRound:
             yield part
 
     def _entry(self, custom_id: str, request: Request) -> bytes:
-        return self.api.entry(custom_id, self.encode(request, self.steps))
+        return self.api.entry(custom_id, self.encode(request, self.steps), self.steps)
 
     async def _upload(self, requests: Requests) -> str | Failure:
         async with self.uploading:
@@ -168,6 +173,8 @@ class _BatchRound:
         self._keep_pending(batch_id, replace(pending, custom_ids=others if end.results else []))
         if end.unanswered.cause == "queue_full":
             return self.unqueued.append((requests, end.unanswered))
+        if any(step_for(end.unanswered, each, self.steps, self.encode) for each in requests.values()):
+            return self.failed.update(dict.fromkeys(requests.values(), end.unanswered))
         return self._give_up(requests, end.unanswered)
 
     async def _wait_for(self, batch_id: str) -> BatchEnd | Failure:
@@ -195,7 +202,7 @@ class _BatchRound:
 
     def _settle(self, line: bytes, steps: Steps, requests: Requests) -> None:
         try:
-            custom_id, outcome = self.api.result(line)
+            custom_id, outcome = self.api.result(line, self.spec.reader(self.model, steps))
         except UNDECODABLE:
             return  # its request counts as unanswered
         if (request := requests.pop(custom_id, None)) is None:

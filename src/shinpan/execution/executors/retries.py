@@ -132,6 +132,8 @@ class Throttle:
         self._window.answered(call.started, self._now())
 
     def _after_fault(self, call: Call) -> float | None:
+        if call.failure and call.failure.cause == "queued":  # it will now be sent by itself
+            return 0
         call.faults += 1
         return _backoff(call, call.faults, self._model.retries)
 

@@ -10,6 +10,8 @@ from functools import partial
 from shinpan.calls import Failure, Request
 from shinpan.execution.executors.protocol import Deliver, MayRetry, always_retry
 from shinpan.execution.executors.retries import Call, Throttle
+from shinpan.execution.executors.server_queue import QueuedProvider, ServerQueue
+from shinpan.providers.registry import is_own_server, origin_of, provider_spec
 from shinpan.providers.spec import Provider
 from shinpan.suite.models import Model
 
@@ -33,6 +35,7 @@ class Scheduler:
         self._connections = connections
         self._connecting = asyncio.Lock()
         self._models: dict[str, tuple[Provider, Throttle]] = {}
+        self._queues: dict[str, ServerQueue] = {}  # by server
 
     async def execute(
         self, model: Model, requests: Iterator[Request], deliver: Deliver, may_retry: MayRetry | None = None
@@ -41,10 +44,19 @@ class Scheduler:
         async with self._connecting:
             if model.title not in self._models:
                 provider = await self._connections.enter_async_context(self._connect(model))
-                self._models[model.title] = provider, Throttle(model)
+                self._models[model.title] = self._queued(model, provider), Throttle(model)
         await _ScheduledRound(
             *self._models[model.title], requests, deliver, partial(may_retry or self._may_retry, model)
         ).run()
+
+    def _queued(self, model: Model, provider: Provider) -> Provider:
+        if (origin := origin_of(model)) is None:
+            return provider
+        queue = self._queues.setdefault(origin, ServerQueue())
+        # A judge is not timed, so it starts singly only on a kind of server that is known to queue.
+        if is_own_server(model) and (model.is_system or provider_spec(model.provider).own_address):
+            queue.go_singly()
+        return QueuedProvider(queue, model, provider)
 
 
 class _ScheduledRound:

@@ -34,9 +34,11 @@ from shinpan.suite.systems import (
 from shinpan.systems.checkout import with_own_python
 from shinpan.systems.code import file_hash
 from shinpan.systems.functions import user_function
+from shinpan.systems.model import has_tools
 from shinpan.systems.registry import bind_system
 from shinpan.systems.system import Workspace
 from shinpan.systems.url import secrets_of_url
+from shinpan.trajectory import STEPS, TOOL_CALLS
 
 _OF_A_MODEL = ("latency", "cost", "output_tokens")
 
@@ -205,7 +207,7 @@ def measure_problems(suite: Suite, making: Making | None, cases: Sequence[Case])
                 f"'{name}_{(needed or lacking)[0]}', or '{name}' where each row is one system's."
             )
         for model in models if measure.is_gated else ():
-            if name not in _OF_A_MODEL:
+            if name not in _OF_A_MODEL and not (name in (STEPS, TOOL_CALLS) and has_tools(model)):
                 yield f"the {model.title} is a model, and has no `{name}`. It has: {', '.join(_OF_A_MODEL)}."
             elif name == "cost" and price_of_tokens(model, Tokens()) is None:
                 yield f"`measures.cost` needs the price of the {model.title}. Give it a `price`."
