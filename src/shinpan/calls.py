@@ -91,10 +91,11 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="reply"):
     batched: bool = False  # billed at the batch price
     failed_attempts: int = 0  # before this one, that the budget has yet to count. It is not stored
     seconds: float | None = None  # that a system took over it
-    masked: bool | None = None  # whether a system's stored text lacks a secret; older stores do not say
+    masked: bool = False  # a system's stored text lacks a secret that it held
+    made_from: str = ""  # that of its system, when it was stored
     cost: float | None = None  # US dollars, where the server or a system's own code says what was spent
     tier: str | None = None  # the service tier that the server named, such as "flex"
-    edition: int = 0  # of the rules by which a model's reply became a system's output
+    edition: int = 0  # of the rules by which a reply became a system's output
 
 
 OUTPUT_EDITION = 1  # from then on, a system is sent nothing of ours, and its tool calls are kept

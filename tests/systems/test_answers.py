@@ -7,13 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shinpan
+from shinpan.calls import Reply
 from shinpan.cases import Output
 from shinpan.data.cases.output_reading import read_output
 from shinpan.errors import InputError
 from shinpan.methods.checks.assessing import assess
 from shinpan.suite.criteria import Check
 from shinpan.suite.systems import UrlSystem
-from shinpan.systems.answers import AnswerReader, SystemFailed
+from shinpan.systems.answers import AnswerReader, SystemFailed, is_read_as_today
 from shinpan.trajectory import UnknownShape
 from tests.support import reply_shapes as shapes
 from tests.support.agents import checked, checks_suite
@@ -279,3 +280,29 @@ def test_a_recorded_error_is_a_failure(tmp_path):
     rows = [{"input": "?", "output": {"error": {"message": "Overloaded", "type": "server_error"}}}]
     rule = {"check": {"forbidden": ["secret"]}, "max_failures": 0}
     assert shinpan.run(checks_suite(rows, rule), store=tmp_path).decision == "fail"
+
+
+@pytest.mark.parametrize(
+    ("answer", "decision"),
+    [
+        ({"answer": "A", "sure": 1}, "pass"),
+        ({"output": '{"sure": 1}'}, "pass"),
+        (shapes.as_messages('{"sure": 1}')["chat"], "pass"),
+        ({"answer": "A"}, "fail"),
+        ({"answer": "社外秘", "sure": 1}, "fail"),
+        ({"error": "It is down"}, "fail"),
+    ],
+)
+def test_under_a_schema_json_in_no_known_shape_is_the_answer(answer, decision, tmp_path):
+    rule = {
+        "check": {"json_schema": {"type": "object", "required": ["sure"]}, "forbidden": ["社外秘"]},
+        "max_failures": 0,
+    }
+    suite = checks_suite([{"input": "?"}], rule, systems={"app": lambda case: answer})
+    assert shinpan.run(suite, store=tmp_path).decision == decision
+
+
+def test_a_wrapper_that_an_earlier_release_stored_as_the_output_is_not_reused():
+    texts = ["Fine.", '{"error": "It is down"}', 'data: {"token": "A"}', "\ufffd\ufffd", ""]
+    stored = (Reply(text=json.dumps({"text": text})) for text in texts)
+    assert list(map(is_read_as_today, stored)) == [True, False, False, False, False]

@@ -81,3 +81,29 @@ def test_a_string_that_is_one_expression_keeps_its_type(project, endpoint):
     project.run()
     beside = {"id": "1", "messages": [{"role": "user", "content": "?"}], "note": '3 of ["tea"]'}
     assert [body for _, body in endpoint.seen] == [row | beside]
+
+
+@pytest.mark.parametrize("kept_by", [{"version": "1"}, {"files": ["questions.csv"]}])
+def test_outputs_are_reused_only_for_the_same_address_and_headers(kept_by, project, endpoint, monkeypatch):
+    project.questions(2)
+
+    def calls(query="?max_tokens=9", mode="a", *arguments):
+        headers, before = {"x-mode": mode, "authorization": "${APP_LOGIN}"}, len(endpoint.seen)
+        keys = {"url": endpoint.url + query, "headers": headers, "output": "reply.text", **kept_by}
+        project.suite({"api": keys})
+        project.run(*arguments)
+        return len(endpoint.seen) - before
+
+    monkeypatch.setenv("APP_LOGIN", "the-first-application")
+    assert [
+        calls(),
+        calls(),
+        calls(mode="b"),
+        calls("?max_tokens=5"),
+        calls("?key=abc"),
+        calls("?key=d"),
+    ] == [2, 0, 2, 2, 2, 2]
+    monkeypatch.setenv("APP_LOGIN", "the-second-application")
+    assert [calls("?key=d", "a", "--reuse-outputs"), calls("?key=d")] == [0, 2]
+    monkeypatch.delenv("APP_LOGIN")
+    assert "quality=4" in project.command("show").out

@@ -40,21 +40,18 @@ def with_last_outputs(case: Case, making: Making, store: Store | None) -> Case:
 def standing_reply(system: System, making: Making, key: str, store: Store | None) -> Reply | None:
     """Return the stored output that a run would use. It is never a failure, or one that lost a secret."""
     outcome = last_output(store, key) if making.takes_stored(system) else None
-    if isinstance(outcome, Reply) and not system.is_current(outcome):
+    if not isinstance(outcome, Reply) or not system.is_current(outcome):
         return None
-    return outcome if isinstance(outcome, Reply) and not _was_masked(outcome) else None
+    was_masked = outcome.masked if outcome.edition else MASK in outcome.text  # earlier releases do not say
+    return outcome if not was_masked and (making.reuse or outcome.made_from == system.made_from) else None
 
 
 def keep_output(system: System, making: Making, key: str, outcome: Outcome, store: Store) -> None:
     """Save what a system answered, with its secrets masked."""
     kept = masked_value(outcome, making.secrets)
     if isinstance(kept, Reply):
-        kept = replace(kept, masked=kept.text != outcome.text)
+        kept = replace(kept, masked=kept.text != outcome.text, made_from=system.made_from)
     save_output(store, key, system.series, kept)
-
-
-def _was_masked(reply: Reply) -> bool:
-    return MASK in reply.text if reply.masked is None else reply.masked
 
 
 def with_stand_ins(case: Case, making: Making, store: Store | None) -> Case:

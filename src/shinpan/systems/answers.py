@@ -9,7 +9,7 @@ import jmespath
 import msgspec
 from jmespath.exceptions import JMESPathError
 
-from shinpan.calls import SYSTEM_FAILED, Failure, Outcome, Reply, Request
+from shinpan.calls import OUTPUT_EDITION, SYSTEM_FAILED, Failure, Outcome, Reply, Request
 from shinpan.cases import Output
 from shinpan.data.cases.case_reader import passages_in
 from shinpan.data.cases.output_reading import read_output, why_no_answer
@@ -79,7 +79,18 @@ class CodeProvider:
         if isinstance(answered, Failure):
             return masked_outcome(answered, self.secrets)
         cost = (answered.output.measures or {}).get("cost")
-        return Reply(text=msgspec.json.encode(answered.output).decode(), seconds=answered.seconds, cost=cost)
+        text = msgspec.json.encode(answered.output).decode()
+        return Reply(text=text, seconds=answered.seconds, cost=cost, edition=OUTPUT_EDITION)
+
+
+def is_read_as_today(reply: Reply) -> bool:
+    """Earlier releases kept a wrapper, a stream, an error or broken bytes as the output."""
+    if reply.edition:
+        return True
+    text = stored_output(reply).text.lstrip()
+    return bool(text) and not (
+        text.startswith(("{", "[", '"')) or events_in(text + "\n\n") or "\ufffd" in text
+    )
 
 
 def stored_output(reply: Reply) -> Output:
@@ -96,7 +107,11 @@ class AnswerReader:
     Messages are not cut short here, since half a secret could no longer be masked.
     """
 
-    def __init__(self, system: str, keys: CodeSystem, measures: Collection[str]) -> None:
+    def __init__(
+        self, system: str, keys: CodeSystem, measures: Collection[str], *, expects_json: bool = False
+    ) -> None:
+        """With `expects_json`, JSON that is no model's reply and has no `output` is itself the answer."""
+        self._expects_json = expects_json
         self._measures = {"cost", "output_tokens", *measures} - {"latency"}
         self._system = system
         self._paths = {}
@@ -170,6 +185,16 @@ class AnswerReader:
 
     def _output(self, answer: object, measures: Collection[str]) -> Output:
         found = {name: self._search(name, answer) for name in FIELDS}
+        if self._expects_json and not (conversation_of(answer) or self._search("output", answer) is not None):
+            if isinstance(answer, dict) and answer.keys() <= {
+                "error",
+                "errors",
+                "message",
+                "status",
+                "output",
+            }:
+                _refuse_an_error(answer)
+            return self._read({}, {"output": answer}, ())
         if "output" not in self._paths:
             try:
                 found["output"] = _answer_in(answer)

@@ -16,7 +16,7 @@ from shinpan.errors import InputError
 from shinpan.providers.spec import Provider
 from shinpan.suite.models import Model, Price
 from shinpan.suite.systems import CodeSystem
-from shinpan.systems.answers import FIELDS, stored_output
+from shinpan.systems.answers import FIELDS, is_read_as_today, stored_output
 from shinpan.systems.system import System, Workspace
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".php", ".jar")
@@ -44,6 +44,7 @@ def code_system(
     own_files: Sequence[Path] = (),
     retries: int = 0,
     check_ready: Callable[[], None] = lambda: None,
+    made_from: str = "",
 ) -> System:
     """`identity` says what is run, and `own_files` are hashed with the user's `files`."""
     version = workspace.version or _version(name, keys, workspace, own_files)
@@ -61,6 +62,8 @@ def code_system(
         series=None if workspace.commit or keys.version or keys.files else version,
         check_ready=check_ready,
         connect=connect,
+        is_current=is_read_as_today,
+        made_from=made_from,
         files=tuple(own_files),
     )
 

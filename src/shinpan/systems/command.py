@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 import time
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -26,8 +26,8 @@ from shinpan.systems.processes import Processes, open_processes
 from shinpan.systems.system import System, Workspace
 
 
-def bind(name: str, keys: CommandSystem, workspace: Workspace, measures: Collection[str]) -> System:
-    place, reader = f"`systems.{name}.command`", AnswerReader(name, keys, measures)
+def bind(name: str, keys: CommandSystem, workspace: Workspace, reader: AnswerReader) -> System:
+    place = f"`systems.{name}.command`"
     files = _own_files(keys.command, workspace, place)
 
     @asynccontextmanager

@@ -1,6 +1,6 @@
 """A `python` system: a function that is given each case."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -11,8 +11,7 @@ from shinpan.systems.functions import user_function
 from shinpan.systems.system import System, Workspace
 
 
-def bind(name: str, keys: PythonSystem, workspace: Workspace, measures: Collection[str]) -> System:
-    reader = AnswerReader(name, keys, measures)
+def bind(name: str, keys: PythonSystem, workspace: Workspace, reader: AnswerReader) -> System:
     function_in = partial(
         user_function, keys.python, ("case",), keys.timeout, place=f"`systems.{name}.python`"
     )

@@ -70,6 +70,7 @@ class System:
     # How to start it, where no provider does.
     connect: Callable[[], AbstractAsyncContextManager[Provider]] | None = None
     is_current: Callable[[Reply], bool] = lambda reply: True  # false for an output that must be made again
+    made_from: str = ""  # what its outputs also depend on, and their keys leave out so that anyone finds them
     is_timed_singly: bool = False  # under a gate on latency, since its server may keep calls waiting
     files: tuple[Path, ...] = ()  # that it is known to be made of
     workspace: Workspace | None = None  # a checkout lasts as long as this is held

@@ -1,9 +1,10 @@
 """A `url` system: an HTTP endpoint that each case is posted to."""
 
+import hashlib
 import os
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from yarl import URL
 
 from shinpan.calls import SYSTEM_FAILED, Cause, Failure, digest
 from shinpan.cases import Case, case_mapping
+from shinpan.data.formats.cells import json_text
 from shinpan.errors import InputError
 from shinpan.nested_cells import texts_in
 from shinpan.providers.endpoint import Endpoint, url_credentials
@@ -44,8 +46,8 @@ _SECRET_FIELD = re.compile(
 _CAUSES: dict[int, Cause] = {401: "bad_key", 407: "proxy_refused", 408: "server_error", 429: "rate_limited"}
 
 
-def bind(name: str, keys: UrlSystem, workspace: Workspace, measures: Collection[str]) -> System:
-    place, reader = f"systems.{name}", AnswerReader(name, keys, measures)
+def bind(name: str, keys: UrlSystem, workspace: Workspace, reader: AnswerReader) -> System:
+    place = f"systems.{name}"
 
     @asynccontextmanager
     async def connect() -> AsyncIterator[CodeProvider]:
@@ -76,7 +78,18 @@ def bind(name: str, keys: UrlSystem, workspace: Workspace, measures: Collection[
         sent=case_mapping if keys.body is None else _body(keys.body, f"`{place}.body`", workspace),
         retries=keys.retries,
         check_ready=check_ready,
+        made_from=_whole_request(keys) if keys.version or keys.files else "",
     )
+
+
+def _whole_request(keys: UrlSystem) -> str:
+    """Hash the address and the headers as they are sent, since a token may choose the application.
+
+    The hash is slow, so that a store gives no way to guess a weak password.
+    """
+    written = json_text([keys.url, keys.headers])
+    sent = _VARIABLE.sub(lambda found: os.environ.get(found[1], "").strip(), written)
+    return hashlib.pbkdf2_hmac("sha256", sent.encode(errors="replace"), b"shinpan", 200_000).hex()
 
 
 def _body(written: object, place: str, workspace: Workspace) -> Callable[[Case], object]:

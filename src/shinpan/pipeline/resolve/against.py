@@ -128,7 +128,7 @@ class InRepository:
             else:
                 checkout.give(name for name in self._ignored.files if self._stamps[name][0] <= SMALL)
                 workspace = replace(workspace, version=self._memory.get("version"), is_unbuilt=True)
-            return bind_system(BASE, keys, workspace, self._suite.measures)
+            return bind_system(BASE, keys, workspace, self._suite)
         except InputError as error:
             said = str(error).replace(str(checkout.copy), str(self._root))
             raise InputError(f"At the ref '{ref}': {said}") from None

@@ -87,7 +87,7 @@ def making_of(
         prepare = repository.preparing_candidate() if is_code and not is_looking else None
         circumstances = {**(workspaces[name].circumstances or {}), "given": memory.get("given")}
         workspaces[name] = replace(workspaces[name], prepare=prepare, circumstances=circumstances)
-    own = [bind_system(name, keys, workspaces[name], suite.measures) for name, keys in to_run.items()]
+    own = [bind_system(name, keys, workspaces[name], suite) for name, keys in to_run.items()]
     making = Making(
         systems=(*([base] if base else []), *own),
         trials=suite.trials,
