@@ -2,11 +2,16 @@
 
 import json
 import os
+import re
 import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
-from tests.github.runner import Job
+from shinpan.suite.yaml_file import parse_yaml
+from tests.github.runner import ROOT, Job
 from tests.support.github_api import GIT_CREDENTIALS
 from tests.support.suites import cases, honest, suite
 
@@ -125,3 +130,52 @@ def test_a_checkout_of_another_user_in_a_subfolder_is_read(server):
 def test_a_checkout_that_lacks_the_pull_request_is_given_no_commit(server):
     job = server.job(server.clone(server.moved), server.pull_request())
     assert job.step("base") == {"commit": "the-pull-requests-base"} and "::warning::" in job.log
+
+
+def test_a_pull_request_reuses_mains_run_and_a_queue_stops_a_loss(server, github, tmp_path):
+    code, decision, log = server.job(server.clone(server.moved), {}).run()
+    assert (code, decision, log.count("made by main")) == (0, "none", 30)
+
+    files = {"evals/app.py": APP.format(name="harmful", quality=2)}
+    _, queued = server.propose(server.moved, files)
+    event = {"merge_group": {"base_sha": server.moved}}
+    job = server.job(server.clone(queued, persist=False), event, GITHUB_SHA=queued)
+    code, decision, log = job.run()
+    assert (code, decision, log.count("made by harmful"), log.count("made by main")) == (1, "fail", 30, 0)
+    assert github.statuses[-1]["path"].endswith(queued)
+    assert "app is worse than base" in (tmp_path / "summary").read_text().replace("`", "")
+
+    code, decision, log = server.job(server.clone(server.merge), server.pull_request()).run()
+    assert (code, decision) == (0, "pass") and "made by old" not in log, "main's loss is not the README's"
+
+
+def test_the_pull_request_that_adds_the_suite_is_compared_too(server):
+    merge = server.merged(server.fork, server.before_the_suite)
+    event = server.pull_request(server.fork, server.before_the_suite)
+    code, decision, log = server.job(server.clone(merge, persist=False), event).run()
+    assert (code, decision, log.count("made by old")) == (0, "pass", 60), log
+
+
+def test_the_manuals_gitlab_job(server):
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text(encoding="utf-8"), re.DOTALL)
+    job = parse_yaml(blocks[0], "ci.md")["shinpan"]
+    [store] = job["cache"]["paths"]
+    cache = server.folder.parent / "cache"
+
+    def pipeline(commit, **bases):
+        folder = server.clone(commit)
+        variables = {f"CI_MERGE_REQUEST_{name}_SHA": each for name, each in bases.items()}
+        variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        if cache.exists():
+            cache.rename(folder / store)
+        script = ["bash", "-eo", "pipefail", "-c", "\n".join(job["script"])]
+        done = subprocess.run(script, cwd=folder, env=os.environ | variables, capture_output=True, text=True)
+        (folder / store).rename(cache)
+        failures = ElementTree.parse(folder / job["artifacts"]["reports"]["junit"]).findall(".//failure")
+        return done.returncode, bool(failures), set(re.findall(r"made by (\w+)", done.stderr))
+
+    assert pipeline(server.moved) == (0, False, {"main"})
+    _, harmful = server.propose(server.moved, {"evals/app.py": APP.format(name="harmful", quality=2)})
+    # Merged results and a merge train set both. The baseline is the run on `main`.
+    assert pipeline(harmful, TARGET_BRANCH=server.moved, DIFF_BASE=server.fork) == (1, True, {"harmful"})
+    assert pipeline(server.head, TARGET_BRANCH="", DIFF_BASE=server.fork) == (0, False, {"old"})
