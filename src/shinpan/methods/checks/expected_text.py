@@ -15,7 +15,7 @@ from shinpan.nested_cells import as_text, nested_in
 from shinpan.suite.criteria import Check
 from shinpan.text import Text, short
 
-_FENCE = re.compile(r"(`{3,}+|~{3,}+)(?:json[c5]?)?(.*?)\1", re.I | re.DOTALL)
+_FENCE = re.compile(r"(?<![`~])(`{3,}+|~{3,}+)(?:json[c5]?)?(.*?)\1", re.I | re.DOTALL)
 _VISIBLE = re.compile(r"[^\s\u200b-\u200d\ufeff]")
 # CO₂ is also written CO2, and m² m2. No other raised or lowered digit is a plain one.
 _PLAIN_IN_WORDS = re.compile(r"(?<=[a-z])[₀-₉]++(?!\d)|(?:(?<=(?<![a-z])m)|(?<=(?<![a-z])[kcm]m))[²³](?!\d)")

@@ -13,6 +13,7 @@ import importlib.util
 import inspect
 import json
 import os
+import re
 import sys
 import time
 import traceback
@@ -22,10 +23,21 @@ from functools import reduce
 from pathlib import Path, PurePath
 from typing import IO, Any
 
-# The keys that an answer is read from. What cannot be written under them is a failure, and is never left out.
+# What cannot be written under a key that the answer is read from is a failure, and is never left out.
 _READ_WHOLE = {"output", "arguments", "args", "input"}
-_READ = {*_READ_WHOLE, "context", "retrieved", "choices", "messages", "message", "content", "parts", "text"}
-_READ |= {"refusal", "tool_calls", "function_call", "function", "name", "role", "type", "error"}
+_READ_BESIDE_OUTPUT = {"output", "context", "retrieved"}
+_READ = {
+    *_READ_BESIDE_OUTPUT,
+    "choices",
+    "messages",
+    "message",
+    "content",
+    "parts",
+    "text",
+    "function",
+    "name",
+}
+_CALLS = re.compile("(?:^|_|tool|function)(?:calls?|use|invocations)$", re.IGNORECASE)
 
 
 def returned_as_json(value: object) -> bytes:
@@ -46,12 +58,13 @@ def _without_extras(value: Any, within: "tuple[int, ...]") -> object:
         return value
     if not isinstance(value, dict):
         return _without_extras(_plain(value), within)
-    kept = {}
+    kept, has_output = {}, "output" in value
     for key, each in value.items():
         try:
-            kept[str(key)] = each if key in _READ_WHOLE else _without_extras(each, within)
+            is_whole = key == "output" if has_output else key in _READ_WHOLE
+            kept[str(key)] = each if is_whole else _without_extras(each, within)
         except Exception:
-            if key in _READ:
+            if key in (_READ_BESIDE_OUTPUT if has_output else _READ) or _CALLS.search(str(key)):
                 raise
     return kept
 
@@ -64,7 +77,7 @@ def _plain(value: Any) -> object:
     """An SDK's message, a data class, a date, an id or NumPy's numbers."""
     if isinstance(value, (datetime.date, datetime.time)):
         return value.isoformat()
-    if isinstance(value, (uuid.UUID, PurePath)):
+    if isinstance(value, (uuid.UUID, PurePath, Exception)):
         return str(value)
     if isinstance(value, decimal.Decimal):
         return float(value)
