@@ -85,12 +85,13 @@ runs:
         PULL_HEAD: ${{ github.event.pull_request.head.sha }}
         GIT_TERMINAL_PROMPT: "0"
       run: |
+        workspace="$(pwd -P)"
         cd -- "$(dirname -- "$SUITE")" 2> /dev/null || true
         # In a container the checkout belongs to another user, and git refuses to read it.
         if ! git rev-parse --git-dir > /dev/null 2>&1; then
           root="$(pwd -P)"
-          while [ -n "$root" ] && [ ! -e "$root/.git" ]; do root="${root%/*}"; done
-          if [ -n "$root" ]; then git config --global --add safe.directory "$root" || true; fi
+          while [[ "$root" == "$workspace"/* && ! -e "$root/.git" ]]; do root="${root%/*}"; done
+          if [ -e "$root/.git" ]; then git config --global --add safe.directory "$root" || true; fi
         fi
         if [ -z "$AGAINST" ]; then exit; fi
 

@@ -139,7 +139,8 @@ def test_a_pull_request_reuses_mains_run_and_a_queue_stops_a_loss(server, github
     files = {"evals/app.py": APP.format(name="harmful", quality=2)}
     _, queued = server.propose(server.moved, files)
     event = {"merge_group": {"base_sha": server.moved}}
-    job = server.job(server.clone(queued, persist=False), event, GITHUB_SHA=queued)
+    partial = server.clone(queued, ["--depth=1", "--filter=blob:none"], persist=False)
+    job = server.job(partial, event, GITHUB_SHA=queued)
     code, decision, log = job.run()
     assert (code, decision, log.count("made by harmful"), log.count("made by main")) == (1, "fail", 30, 0)
     assert github.statuses[-1]["path"].endswith(queued)
