@@ -1,3 +1,4 @@
+import gc
 import ipaddress
 import os
 import socket
@@ -11,6 +12,9 @@ from hypothesis import HealthCheck, settings
 from tests.support.judge_server import JudgeServer
 
 pytest_plugins = ["tests.support.github_api", "tests.support.models"]
+
+# Collection imports a million objects that live to the end, and the default would scan them again and again.
+gc.set_threshold(50_000)
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
@@ -91,6 +95,10 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
         config.hook.pytest_deselected(items=slow)
         items[:] = quick
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def is_loopback(host):

@@ -120,7 +120,7 @@ def test_label_then_read(method, language, by_touch, browser, start_review, judg
     judge_server.answer = judge(language)
     path = written_suite(tmp_path, method, language, judge_server)
     assert shinpan.run(path).decision == "fail"
-    url = start_review(path, "--sample", "2", "--rater", "1")[1]
+    url = start_review(path, "--sample", "2", "--rater", "1")
     with checked_page(browser, **(PHONE if by_touch else {})) as page:
 
         def press(control):

@@ -42,14 +42,14 @@ def test_raters_are_told_all_that_the_judge_is(method, write_suite, start_review
     shinpan_command("review", path, "--export", path.parent / "sheet.xlsx")
     cells = [cell for row in openpyxl.load_workbook(path.parent / "sheet.xlsx").active for cell in row]
     workbook = " ".join(f"{cell.value} {cell.comment and cell.comment.text}" for cell in cells)
-    for shown in (open_page(start_review(path)[1], rater="rater-1"), str(filled_rows(path)[-1]), workbook):
+    for shown in (open_page(start_review(path), rater="rater-1"), str(filled_rows(path)[-1]), workbook):
         assert [each for each in told if each not in shown] == []
 
 
 def test_raters_read_a_criterion_as_it_is_worded_for_the_case(write_suite, start_review):
     criteria = [{"name": "accuracy", "description": "Meets: {{ wanted }}"}]
     path = write_suite(cases(2, wanted=lambda number: f"Names order {number}."), criteria=criteria)
-    assert "Meets: Names order" in open_page(start_review(path)[1], rater="rater-1")
+    assert "Meets: Names order" in open_page(start_review(path), rater="rater-1")
     rows = filled_rows(path)
     assert all(f"Meets: Names order {int(row['id'][1:])}." in row["instructions"] for row in rows)
     assert "Saved 4 labels" in import_rows(path, rows, "--rater", "rater-1").out

@@ -99,7 +99,7 @@ def test_a_mistyped_rater_is_not_a_second_person(path, start_review):
     assert "'first.' may be a typo for 'first'" in import_rows(path, rows, "--rater", "first.").err
     assert "'Ｆirst' may be a typo for 'first'" in import_rows(path, changed(rows), "--rater", "Ｆirst").out
     assert by_rater(path) == {"first": 20}
-    url = start_review(path)[1]
+    url = start_review(path)
     assert "'first.' may be a typo for 'first'" in raters.open_page(url, rater="first.")
     assert "labelled 10 of 10" in raters.open_page(url, rater="First")
 

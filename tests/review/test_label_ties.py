@@ -213,7 +213,7 @@ def test_a_sheet_answers_the_words_that_it_went_out_with_and_labelling_again_con
 def test_the_page_asks_a_reworded_question_again_with_the_earlier_answers(write_suite, start_review):
     label_all(write_suite(cases(1, 2, 4)))
     path = write_suite(cases(1, 2, 4), **described("Is polite."))
-    url = start_review(path, "--rater", "rater-1")[1]
+    url = start_review(path, "--rater", "rater-1")
     page = raters.open_page(url)
     assert raters.shown_answers(page) == raters.right_answers(page) != {}
     assert raters.post_page(url, page) == 204

@@ -12,7 +12,7 @@ NOTE = "=1+1 </textarea><b>約束</b>\nno dates"
 
 def test_a_note_on_the_page_is_saved_with_its_output_and_shown_again(page, write_suite, start_review):
     path = write_suite(cases(3, old=2))
-    page.goto(start_review(path, "--rater", "rater-1")[1])
+    page.goto(start_review(path, "--rater", "rater-1"))
     card = page.locator(".outputs section", has_text="Another answer")
     card.locator("textarea").press_sequentially("no 1")  # its letters and digits are no shortcuts
     expect(page.locator("#status")).to_contain_text("not saved yet")

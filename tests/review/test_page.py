@@ -19,11 +19,13 @@ def saved(path):
         return load_labels(store, "s")
 
 
-def test_labels_typed_by_keyboard_survive_a_kill_and_correct_the_result(page, write_suite, start_review):
+def test_labels_typed_by_keyboard_survive_a_kill_and_correct_the_result(
+    page, write_suite, start_review_process
+):
     # The judge sees no difference; people give the new outputs two points less.
     path = write_suite(cases(60))
     assert shinpan.run(path).decision == "pass"
-    server, url = start_review(path, "--sample", "24")
+    server, url = start_review_process(path, "--sample", "24")
     page.goto(url)
     expect(page.locator("[name=rater]")).to_be_focused()
     page.keyboard.type("rater-1\n")
@@ -63,7 +65,7 @@ def test_error_spans_are_located_and_scored_and_hostile_text_stays_text(page, wr
         criteria=[],
         language="ja",
     )
-    page.goto(start_review(path, "--rater", "担当1")[1])
+    page.goto(start_review(path, "--rater", "担当1"))
     expect(page.locator(".output").first).to_have_text(output)
     page.keyboard.press("e")
     page.keyboard.insert_text("明日")
@@ -81,7 +83,7 @@ def test_error_spans_are_located_and_scored_and_hostile_text_stays_text(page, wr
 
 def test_requests_from_other_origins_and_hosts_are_refused(write_suite, start_review):
     path = write_suite(cases(3), method="pairwise")
-    url = start_review(path, "--rater", "rater-1")[1]
+    url = start_review(path, "--rater", "rater-1")
     assert url.startswith("http://127.0.0.1:")
     with urlopen(url) as response:
         ticket = re.search(r'data-ticket="(.+?)"', response.read().decode())[1]

@@ -20,7 +20,7 @@ ONE_SUMMARY = [{"id": "1", "input": "名古屋に戻った。", "v1": SUMMARY}]
 def review(page, write_suite, start_review):
     def opened(data, *arguments, **settings):
         path = write_suite(data, **settings)
-        page.goto(start_review(path, "--rater", "rater-1", *arguments)[1])
+        page.goto(start_review(path, "--rater", "rater-1", *arguments))
         return path
 
     return opened
@@ -124,8 +124,8 @@ def test_a_cleared_answer_is_gone_and_another_tabs_answer_stays(page, review):
     assert [each["score"] for each in labels_of(path)] == ["5.0"]
 
 
-def test_nothing_is_called_saved_while_the_server_is_gone(page, write_suite, start_review):
-    server, url = start_review(write_suite(cases(2)), "--rater", "rater-1")
+def test_nothing_is_called_saved_while_the_server_is_gone(page, write_suite, start_review_process):
+    server, url = start_review_process(write_suite(cases(2)), "--rater", "rater-1")
     page.goto(url)
     server.kill()
     server.wait()
@@ -176,7 +176,7 @@ def test_next_goes_to_what_is_left_and_the_report_forgets_old_warnings(page, wri
     for row in (rows[1], rows[4]):
         next(case for case in data if case["id"] == row["id"])["v2"] = "Rewritten, quality=4"
     assert any("stale" in each for each in shinpan.run(write_suite(data)).warnings)
-    page.goto(start_review(path, "--rater", "Rater-1")[1])
+    page.goto(start_review(path, "--rater", "Rater-1"))
     for number in (2, 5):
         expect(page.locator("h1")).to_have_text(f"Case {number} of 6")
         page.wait_for_load_state()
@@ -190,7 +190,7 @@ def test_next_goes_to_what_is_left_and_the_report_forgets_old_warnings(page, wri
 def test_the_report_is_closed_until_the_sample_is_done(write_suite, start_review):
     path = write_suite(cases(3))
     shinpan.run(path)
-    url = start_review(path, "--sample", "2")[1]
+    url = start_review(path, "--sample", "2")
     for _ in range(2):
         assert "/report" not in open_page(url, rater="rater-1", case=9)
         with pytest.raises(HTTPError) as refused:
@@ -206,7 +206,7 @@ def test_a_long_chat_opens_at_its_end_and_a_phone_shows_every_control(browser, w
     chat = [{"role": ("user", "assistant")[at % 2], "content": f"Turn {at}"} for at in range(41)]
     path = write_suite([{"id": id, "input": json.dumps(chat), "v1": SUMMARY} for id in "12"], **ERRORS)
     with checked_page(browser, **PHONE) as page:
-        page.goto(start_review(path, "--rater", "rater-1")[1])
+        page.goto(start_review(path, "--rater", "rater-1"))
         assert (
             page.locator(".chat").evaluate("box => box.scrollHeight - box.scrollTop - box.clientHeight") < 2
         )

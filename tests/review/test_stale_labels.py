@@ -253,11 +253,11 @@ def test_listed_errors_are_scored_by_todays_weights(write_suite, released):
 def test_an_open_page_is_refused_after_a_change_and_only_stale_cases_are_asked_again(
     write_suite, start_review, before, after, is_asked_again
 ):
-    url = start_review(write_suite(varied(1), **before), "--rater", "rater-1")[1]
+    url = start_review(write_suite(varied(1), **before), "--rater", "rater-1")
     opened = raters.open_page(url)
     assert raters.post_page(url, opened) == 204
 
-    url = start_review(write_suite(varied(1), **before | after), "--rater", "rater-1")[1]
+    url = start_review(write_suite(varied(1), **before | after), "--rater", "rater-1")
     assert raters.post_page(url, opened) == 400
     assert ("Case 1 of 1" in raters.open_page(url)) == is_asked_again
     page = raters.open_page(url, case=1)

@@ -7,9 +7,12 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
-_NAMES = ("chromium", "chromium-browser", "google-chrome", "chrome")
+expect.set_options(timeout=30_000)  # on a busy machine, a report can take longer than the default 5 seconds
+
+# The headless shell is the same engine without the windows, which cost most of a page's start.
+_NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome", "chrome")
 PHONE = {"viewport": {"width": 375, "height": 667}, "has_touch": True, "is_mobile": True}
 _FLAGS = [
     "--disable-background-networking",

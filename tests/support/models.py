@@ -31,7 +31,8 @@ def llama_server(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("llama")
     write_gguf(Path(request.getfixturevalue("small_model")), folder / "small.gguf")
     port = free_port()
-    options = f"--host 127.0.0.1 --port {port} --ctx-size 4096 --parallel 2 --threads 1 --offline".split()
+    # With one slot, the instructions that calls share are read once.
+    options = f"--host 127.0.0.1 --port {port} --ctx-size 4096 --parallel 1 --threads 1 --offline".split()
     command = [program, "-m", folder / "small.gguf", *options]
     with serving(command, f"http://127.0.0.1:{port}/health", folder / "server.log"):
         yield f"http://127.0.0.1:{port}/v1"
@@ -80,8 +81,10 @@ def write_gguf(folder, path):
             weight = (
                 weight.reshape(-1, 2, head_size // 2, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
             )
-        weight = weight.half() if weight.ndim == 2 else weight.float()
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.numpy())
+        # conda-forge's build has no AVX, and so widens 16-bit weights far more slowly than 8-bit ones.
+        kind = gguf.GGMLQuantizationType.Q8_0 if weight.ndim == 2 else gguf.GGMLQuantizationType.F32
+        packed = gguf.quantize(weight.float().numpy(), kind)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), packed, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
