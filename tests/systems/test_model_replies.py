@@ -100,7 +100,7 @@ def test_calls_are_a_systems_output_and_no_judges_answer(server, provider):
 
 @pytest.mark.parametrize("name", RECORDED)
 def test_a_real_servers_wrong_call_fails(server, tmp_path, name):
-    """Each server ran granite-3.3-2b-instruct, told to call `lookup_order`, or else `delete_order`."""
+    """Each server ran granite-3.3-2b-instruct, given the tool `lookup_order`, or else `delete_order`."""
     server.answer = lambda received: RECORDED[name][received.body["model"]]
     provider = "ollama" if name == "Ollama" else "openai"
     old, new = (keys_of(server, provider, each, parameters={"tools": TOOLS}) for each in ("right", "wrong"))

@@ -250,6 +250,23 @@ def test_figures_count_each_call_once_and_are_not_given_in_part():
     assert not row.keys() & {"cost", "output_tokens"}
 
 
+def test_a_call_costs_the_same_however_its_reasoning_and_its_cache_are_counted():
+    def figures(usage):
+        (row,) = read(ROOT, call(2, **{"llm.model_name": "gpt-5.5", **usage})).rows
+        return row["cost"], row["output_tokens"]
+
+    def otel(**counts):
+        return {f"gen_ai.usage.{name}_tokens": count for name, count in counts.items()}
+
+    whole = otel(input=10_000, cache_read=9000, output=1060, reasoning=1000)
+    subtracted = {"input": 1000, "input_cache_read": 9000, "output": 60, "output_reasoning": 1000}
+    cost, written = figures(whole)
+    assert written == 1060 and cost < figures(otel(input=10_000, output=1060))[0]
+    assert figures(whole | otel(output=60, total=11_060)) == (cost, 1060)
+    assert figures({"langfuse.observation.usage_details": subtracted}) == (cost, 1060)
+    assert figures(whole | {"openai.response.service_tier": "flex"})[0] == pytest.approx(cost / 2)
+
+
 def test_a_reranker_gives_the_context():
     found = span(2, "RETRIEVER", made=[{"page_content": "a"}, {"page_content": "b"}], parent=1)
     kept = span(3, "RERANKER", parent=1, **{"reranker.output_documents.0.document.content": "b"})
