@@ -17,7 +17,7 @@ from benchmarks.speed.jobs import SHINPAN, Process, case, timed
 from benchmarks.speed.large_traces import request_line
 
 MOST_MEGABYTES = 500
-MOST_GROWTH = 12  # for ten times the work
+MOST_GROWTH = 15  # for ten times the work, leaving out what a run of size 1 costs
 
 
 def with_checks(folder: Path, checks: int, cases: int) -> dict:
@@ -58,14 +58,19 @@ def main() -> bool:
     missed = run.megabytes >= MOST_MEGABYTES
     table.add_row("3,000 cases, 20 checks", *_figures(run), f"Under {MOST_MEGABYTES} MB")
     for job, suite_in, size in (
-        ("100 cases, {:,} checks", partial(with_checks, cases=100), 20),
-        ("A trace of {:,} calls", with_calls, 1000),
+        ("100 cases, {:,} checks", partial(with_checks, cases=100), 100),
+        ("A trace of {:,} calls", with_calls, 3000),
     ):
-        small, large = measured(suite_in, size), measured(suite_in, 10 * size)
-        growth = large.cpu_seconds / small.cpu_seconds, large.megabytes / small.megabytes
+        least, small, large = (measured(suite_in, each) for each in (1, size, 10 * size))
+        growth = (
+            (large.cpu_seconds - least.cpu_seconds) / (small.cpu_seconds - least.cpu_seconds),
+            large.megabytes / small.megabytes,
+        )
         missed |= max(growth) > MOST_GROWTH
         table.add_row(job.format(size), *_figures(small))
-        times = f"{growth[0]:.1f} and {growth[1]:.1f} times as much, of at most {MOST_GROWTH}"
+        times = (
+            f"{growth[0]:.1f} times the further CPU, {growth[1]:.1f} times the memory; at most {MOST_GROWTH}"
+        )
         table.add_row(job.format(10 * size), *_figures(large), times)
     Console().print(table)
     return missed

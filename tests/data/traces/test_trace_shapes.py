@@ -216,6 +216,13 @@ def test_calls_that_were_recorded_with_no_role_are_calls(made):
         ]
 
 
+@pytest.mark.parametrize("calls", [[], [call(2)]])
+def test_calls_that_only_the_application_lists_are_kept(calls):
+    root = span(1, "CHAIN", QUESTION, {"answer": ANSWER, "tool_calls": [FUNCTION]})
+    called, reply = read(root, *calls).rows[0]["output"]
+    assert (called["tool_calls"][0]["function"]["name"], reply["content"]) == ("policy", ANSWER)
+
+
 UNKNOWN = {
     "hologram": call(2, made=said("assistant", [{"type": "hologram", "says": "Yes."}])),
     "narrator": call(2, [ASKED, said("narrator", "Later.")]),

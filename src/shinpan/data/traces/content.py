@@ -74,11 +74,13 @@ def app_content(value: object, role: str) -> Turns:
     read = parsed(value)
     if role == ASSISTANT and (calls := bare_calls(read)):
         return messages_from([{"role": ASSISTANT, "tool_calls": calls}])
+    beside: Turns = ()
     while not (turns := () if isinstance(read, str) else messages_from(read)):
+        beside += _calls_beside(read) if role == ASSISTANT else ()
         if (inner := _only_argument(read) if role == USER else _named_answer(read)) is read:
-            return _said(read, role)
+            return (*beside, *_said(read, role))
         read = inner
-    return turns
+    return turns if any(turn.calls for turn in turns) else (*beside, *turns)
 
 
 def arguments_in(value: object) -> object:
@@ -131,6 +133,13 @@ def _only_argument(value: object) -> object:
 
 def _named_answer(value: object) -> object:
     return first_value(value, _ANSWER_KEYS) or value if isinstance(value, dict) else value
+
+
+def _calls_beside(value: object) -> Turns:
+    """Read the calls that an application returns beside its answer."""
+    lists = (objects_in(held) for key, held in as_object(value).items() if fold(key) in CALL_LISTS)
+    calls = next(filter(None, lists), None)
+    return messages_from([{"role": ASSISTANT, "tool_calls": calls}]) if calls else ()
 
 
 def _bare_reply(value: object) -> Turns:

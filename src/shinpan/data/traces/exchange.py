@@ -109,7 +109,11 @@ def _from_root(root: TraceStep, threads: Sequence[CallThread], steps: Sequence[T
     has_question = any(question in turn.text for turn in asked if turn.role == USER)
     guessed = not same and len(threads) > 1
     asked = asked if has_question or not root.given else root.given
-    return TraceExchange(asked, _with_tools(answered, steps), thread.last, guessed)
+    answered = _with_tools(answered, steps)
+    if not any(turn.calls for turn in answered):  # only the application's own output may list them
+        work = _after_user(root.made)[1][:-1]
+        answered = (*(turn for turn in work if turn.calls or turn.role == TOOL), *answered)
+    return TraceExchange(asked, answered, thread.last, guessed)
 
 
 def _likeliest(threads: Sequence[CallThread]) -> CallThread:
