@@ -36,6 +36,7 @@ def unused_columns(source: GuessedSource, also_used: Collection[str] = ()) -> li
     """The text that never reaches the judge."""
     table, read = source.head.table, read_columns(source)
     used = {*read.values(), *source.guess.systems.values(), *source.head.consumed, *also_used}
+    used |= set(source.head.measures)
     used |= {key for name in used for key in keys_in(name)}
     used |= {name for names in source.guess.open.values() for name in names}
     used |= {name for use, name in other_uses(headers(table)).items() if use != "policy"}

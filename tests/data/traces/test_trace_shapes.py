@@ -7,6 +7,7 @@ import pytest
 
 from shinpan import InputError
 from shinpan.data.cases.case_reader import cases_of
+from shinpan.data.recorded.judgment_reader import read_judgments
 from shinpan.data.sampling import sample_rank
 from shinpan.data.table_errors import TableError
 from shinpan.data.text_table import FAULT
@@ -404,6 +405,9 @@ def test_tempos_jaegers_and_zipkins_files(record, tmp_path):
     assert read(record).rows == [{"id": "ab" * 16, "input": QUESTION, "output": ANSWER, "latency": 1.5}]
     (tmp_path / "t.json").write_text(json.dumps(record, indent=1))
     assert [case.input for case in cases_of(CaseSource(data=tmp_path / "t.json")).cases] == [QUESTION]
+    if isinstance(record, dict):
+        with pytest.raises(InputError, match="it holds traces, and no judgments"):
+            read_judgments(tmp_path / "t.json")
 
 
 def test_jaegers_and_zipkins_errors_are_failures():

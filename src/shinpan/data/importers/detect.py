@@ -15,9 +15,11 @@ from shinpan.data.importers.imported import Imported
 from shinpan.data.importers.scores import ToolResults, imported
 from shinpan.data.table_errors import TableError, errors_located_in
 from shinpan.data.text_table import TextTable
+from shinpan.data.traces import is_trace_record
 from shinpan.judgments import SCHEMA
 from shinpan.sources import Rows
 
+_TRACES = "it holds traces, and no judgments. To judge them, write a suite for it with `shinpan init`."
 _PROMPTFOO_OBJECTS = ("testCase", "provider", "prompt", "response", "gradingResult")
 
 
@@ -41,6 +43,8 @@ def read_results(source: Rows, encoding: str | None) -> Imported:
             # promptfoo's JSON Lines have an `id` and a `score` too, which are not what they seem.
             results = [_promptfoo_result(row) for row in table.iter_rows(named=True)]
             return _converted("promptfoo", promptfoo.results_in, results)
+        if "resourceSpans" in table:
+            raise TableError(_TRACES)
         if lm_eval.is_samples(table):
             return _converted("lm-eval", lm_eval.results_in, table.rows(named=True))
         return from_benchmark(table)
@@ -66,6 +70,8 @@ def _plain_rows(document: object) -> TextTable:
     match document:
         case {"rows": list(rows), "metrics": _}:  # Azure's, which may hold other lists too
             return from_document(rows)
+        case dict() if is_trace_record(document):
+            raise TableError(_TRACES)
     return from_document(document)
 
 

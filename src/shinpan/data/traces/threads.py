@@ -54,6 +54,8 @@ def threads_of(calls: Sequence[TraceStep]) -> list[CallThread]:
     A call takes the place of an earlier one whose conversation it continues, or sends again as a retry does.
     The system prompt is set aside, because a handover to another agent changes it.
     """
+    if len(calls) == 1:  # as in most traces
+        return [CallThread(call, call.given) for call in calls if call.given]
     # Each beginning of a conversation gets a number, so that no two calls need to be compared.
     beginnings: dict[tuple[object, ...], int] = {}
     ending_at: dict[int, dict[tuple[str, ...], int]] = defaultdict(dict)  # calls' places, by system prompt
