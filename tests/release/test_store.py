@@ -39,13 +39,13 @@ STOPPED = [("format-2", "stopped-at-pass"), ("format-2", "stopped-at-fail")]
 FAILED = [("format-2", "crashes"), ("format-2", "rejected"), ("format-2", "unjudged")]
 
 
-def rerun(name):
+def rerun(name, *arguments):
     """Run the working copy of a suite with no controls, which no release before them has stored."""
     path = Path(f"{name}.yaml")
     suite = YAML().load(path)
     suite.setdefault("gate", {})["test_judge"] = False
     YAML().dump(suite, path)
-    return printed_json("run", path.name)
+    return printed_json("run", path.name, *arguments)
 
 
 def labels_of(name):
@@ -106,8 +106,15 @@ def test_a_rerun_finds_the_replies_beside_those_that_the_judge_refused(name):
 
 @each([("format-2", "crashes")])
 def test_a_rerun_runs_a_system_only_where_it_crashed(name, exports):
-    result = rerun(name)
+    result = rerun(name, "--reuse-outputs")
     assert (result["usage"]["system_calls"], result["usage"]["system_cached"]) == (10, 470)
+    assert_same_figures(result, released_result(exports, name))
+
+
+@each([("format-2", "crashes")])
+def test_a_system_that_was_given_a_number_as_text_runs_again_and_is_judged_for_free(name, exports):
+    result = rerun(name)
+    assert (result["usage"]["system_calls"], result["usage"]["calls"]) == (480, 0)
     assert_same_figures(result, released_result(exports, name))
 
 

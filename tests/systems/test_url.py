@@ -107,3 +107,12 @@ def test_outputs_are_reused_only_for_the_same_address_and_headers(kept_by, proje
     assert [calls("?key=d", "a", "--reuse-outputs"), calls("?key=d")] == [0, 2]
     monkeypatch.delenv("APP_LOGIN")
     assert "quality=4" in project.command("show").out
+
+
+@pytest.mark.parametrize(
+    ("said", "decision"), [("budget_exceeded", "invalid"), ("Insufficient funds", "fail")]
+)
+def test_a_gateways_spent_budget_is_no_failure_of_the_system(said, decision, project, endpoint):
+    endpoint.answer = lambda body, headers: (422, {"error": {"message": said}})
+    project.suite({"old": "recorded", "api": {"url": endpoint.url}})
+    assert project.run()["decision"] == decision

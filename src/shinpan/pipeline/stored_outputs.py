@@ -1,6 +1,7 @@
 """Cases with the outputs that the store holds, or with stand-ins for them. Nothing here runs a system."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import zip_longest
 
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from shinpan.calls import OUTPUT_EDITION, Failure, Outcome, Reply
 from shinpan.cases import Case, Output, Trial, Turn
 from shinpan.data.cases.output_reading import read_output
+from shinpan.errors import InputError
 from shinpan.pipeline.plan import Making
 from shinpan.providers.secrets import MASK, masked_text, masked_value
 from shinpan.store.database import Store
@@ -35,6 +37,20 @@ def with_last_outputs(case: Case, making: Making, store: Store | None) -> Case:
         for system in making.systems
     }
     return with_outcomes(case, making, last)
+
+
+def as_last_sent(case: Case, making: Making, store: Store | None) -> Case:
+    """Return the case with its values as text, if that is how its stored outputs were made.
+
+    Earlier releases sent every value so. A run makes those outputs again, unless it is told to reuse them.
+    """
+    if not case.typed:
+        return case
+    for form in (case, replace(case, typed=())):
+        with suppress(InputError):  # a template may need the types
+            if any(last_output(store, system.request(form).key) for system in making.systems):
+                return form
+    return case
 
 
 def standing_reply(system: System, making: Making, key: str, store: Store | None) -> Reply | None:

@@ -42,6 +42,10 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SECRET_FIELD = re.compile(
     rf"{SECRET_NAME.pattern}|auth(?!or$)|cookie|jwt|passwd|^(code|sig|pwd?|pass)$", re.IGNORECASE
 )
+# A model's provider says these, through a gateway. "Insufficient funds" may be the application's own fault.
+_OF_A_PROVIDER = re.compile(
+    r"budget.{0,10}exceeded|ExceededBudget|insufficient_quota|location is not supp", re.IGNORECASE
+)
 # Any other status is the system's failure at once, and one from 500 up is so if it lasts.
 _CAUSES: dict[int, Cause] = {401: "bad_key", 407: "proxy_refused", 408: "server_error", 429: "rate_limited"}
 
@@ -188,6 +192,8 @@ async def _post(
         secrets = (*connection.secrets, *secrets_in_environment())
         failure = http_failure(response.status, bytes(content), response.headers, secrets)
         cause = _CAUSES.get(response.status, "server_error" if response.status >= 500 else SYSTEM_FAILED)
+        if failure.cause in ("quota", "account") and _OF_A_PROVIDER.search(failure.message):
+            cause = failure.cause
         said = failure.message.replace("`base_url`", "`url`")
         return replace(failure, cause=cause, message=said, seconds=seconds)
     is_json = response.content_type.endswith("json")

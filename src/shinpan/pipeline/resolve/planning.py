@@ -29,7 +29,7 @@ from shinpan.pipeline.resolve.blind_spots import unseen_problems, untested_probl
 from shinpan.pipeline.resolve.conflicts import baseline_problems, methods_in
 from shinpan.pipeline.resolve.suite_labels import labels_for
 from shinpan.pipeline.resolve.vetting import vet_methods
-from shinpan.pipeline.stored_outputs import with_last_outputs, with_stand_ins
+from shinpan.pipeline.stored_outputs import as_last_sent, with_last_outputs, with_stand_ins
 from shinpan.providers.registry import check_ready
 from shinpan.sources import FilePath
 from shinpan.store.database import Store
@@ -81,7 +81,7 @@ def resolve(
         suite, making = making_of(suite, store, opened, is_looking=True)
         plan, cases = _checked_plan(suite, making, limit)
         if making:
-            cases = [with_last_outputs(case, making, opened) for case in cases]
+            cases = [with_last_outputs(as_last_sent(case, making, opened), making, opened) for case in cases]
             plan = replace(plan, cases=tuple(cases[:limit]))
         return _with_labels(suite, plan, cases, opened if labelled else None)
 
@@ -99,6 +99,9 @@ def resolve_to_run(
     with store_if_any(store) as opened:
         if making is None:
             return _with_labels(suite, plan, cases, opened)
+        if reuse_outputs:
+            cases = [as_last_sent(case, making, opened) for case in cases]
+            plan = replace(plan, cases=tuple(cases[:limit]))
         has_labels = suite.labels is not None or bool(opened and len(load_labels(opened, suite.name)))
         last = [with_last_outputs(case, making, opened) for case in cases] if has_labels else []
         labelled = _with_labels(suite, plan, last, opened) if has_labels else plan
