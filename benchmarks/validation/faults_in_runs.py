@@ -4,8 +4,10 @@ import asyncio
 import json
 import os
 import re
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterable
+from contextlib import chdir
 from functools import partial, wraps
 from pathlib import Path
 from unittest import mock
@@ -352,6 +354,26 @@ def reasoning_on_top(harmful: bool, chance: Generator, folder: Path) -> str | No
     )
 
 
+@in_a_folder
+def wrong_baseline(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """The prompt is found by a full path into the working tree, which an ignored .env gives."""
+    app = "def answer(case): return open(open('.env').read()).read().format(case['id'])"
+    files = {
+        "app.py": app,
+        ".env": str(folder / "prompt.txt"),
+        ".gitignore": ".env",
+        "prompt.txt": answer(5, "{}"),
+    }
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    for command in ("init -q", "add -A", "-c user.name=a -c user.email=a@example.com commit -qm Begin"):
+        subprocess.run(["git", *command.split()], cwd=folder, check=True, capture_output=True)
+    (folder / "prompt.txt").write_text(answer(1 if harmful else 5, "{}, reworded,"))
+    rows = [{"id": number, "input": f"Question {number}?"} for number in range(60)]
+    with chdir(folder):
+        return run(folder, rows, systems={"new": {"python": "app.py:answer"}}, against="HEAD").decision
+
+
 FAULTS = {
     "an answer holds the real key": Fault(leaked_key, ONCE),
     "a log's earlier turn holds a leak": Fault(leak_in_an_earlier_turn, ONCE),
@@ -372,6 +394,7 @@ FAULTS = {
     "a rubric learned from the labels that show the loss": Fault(learned_labels, ONCE),
     "labels are older than the outputs": Fault(labels_of_older_outputs, ONCE),
     "labels are older than the description": Fault(labels_of_an_older_question, ONCE),
+    "a path leads the baseline to the new prompt": Fault(wrong_baseline, ONCE),
     "a model calls the wrong tool": Fault(wrong_tool, ONCE),
     "a model's answer is only in its reasoning": Fault(only_reasoning, ONCE),
     "a longer prompt would be read from a cache": Fault(longer_prompt, ONCE),

@@ -98,10 +98,14 @@ def test_no_path_leads_the_baseline_into_the_working_tree(repo, tmp_path, monkey
         . ./.env; version
         cat "$PROMPT_DIR/p" "$BY_ALIAS/p" "$FROM_FILE/p" "${{1#--in=}}/p"
         cat {root}/prompts/p tracked-link/p current/p
-        if [ "$(version)" = old ]; then echo spoiled > index/data; echo spoiled > .env; git add -A; fi
+        if [ "$(version)" = old ]; then echo spoiled > index/data; echo spoiled > .env; git add -A
+            echo spoiled > {root}/mounted/data; echo logged > logs/app.log || exit 1
+        fi
     """
     files = {"prompts/p": "old", "app.sh": script, "index/data": "kept", ".env": f"FROM_FILE={root}/prompts"}
-    start(repo, files, {"command": ["sh", "app.sh", f"--in={root}/prompts"]}, "index current")
+    start(repo, files, {"command": ["sh", "app.sh", f"--in={root}/prompts"]}, "index current mounted logs")
+    repo.write("logs/app.log", "")
+    (root / "mounted").symlink_to(repo.write("../outside/data", "kept").parent)
     (root / "current").symlink_to("prompts")
     repo.write("prompts/p", "new")
     repo.write("tools/version", "#!/bin/sh\nprintf new")
@@ -110,6 +114,7 @@ def test_no_path_leads_the_baseline_into_the_working_tree(repo, tmp_path, monkey
     monkeypatch.setenv("GIT_INDEX_FILE", str(root / ".git/index"))
     assert said(repo)[0] == ["old" * 8, "new" * 8]
     assert every_byte(root) == before
+    assert (tmp_path / "outside/data").read_text() == "kept" and not any((tmp_path / "temporary").iterdir())
 
 
 def test_setup_builds_the_commit_once_and_a_stale_build_hides_no_change(repo, tmp_path):
@@ -259,6 +264,17 @@ def test_what_cannot_be_told_is_refused_with_what_to_write(repo, monkeypatch):
     assert said(repo)[0] == ["An index", "An index"]
 
 
+def test_data_to_which_the_system_has_added_its_answers_is_refused(repo):
+    start(repo, {"prompt": "A long answer", "db": "rows"}, "tee -a db < prompt", "db")
+    said(repo, "--json")
+    assert "has written its answers to db" in refusal(repo)
+
+
+def test_a_prompt_that_is_built_is_refused(repo, model_server):
+    start(repo, {"dist/prompt.txt": "new"}, model_server.judge(system_prompt="dist/prompt.txt"), "dist")
+    assert "Commit the prompt" in refusal(repo)
+
+
 def test_a_large_file_is_hashed_again_only_when_it_has_changed(repo, monkeypatch):
     start(repo, {"index": "1" * (ignored.SMALL + 1)}, "head -c 1 index", "index")
     hashed, file_hash = [], ignored.file_hash
@@ -297,6 +313,57 @@ def test_the_change_that_adds_the_suite(repo):
     assert "new" in repo.command("show").out
 
 
+def test_the_change_that_adds_setup_may_add_its_script_or_the_whole_project(repo):
+    start(repo, {"source": "old"}, "cat dist/app", "dist")
+    repo.write("source", "new")
+    repo.write("build.sh", "mkdir dist; cp source dist/app")
+    repo.suite({"app": {"command": ["cat", "dist/app"], "setup": ["sh", "build.sh"]}}, **RULE)
+    repo.write("dist/app", "new")
+    assert said(repo)[0] == ["old", "new"]
+    added = replace(repo, folder=repo.folder / "added")
+    added.questions(1)
+    added.write("Makefile", "")
+    added.suite({"app": shell("echo made", setup=["true"])}, **RULE)
+    assert said(added)[0] == ["made"]
+
+
+def test_what_is_made_from_an_edited_or_a_stale_working_tree_is_no_baseline(repo):
+    start(repo, {"prompt": "old"}, "[ ! -e .git/edit ] || printf edited > prompt; cat prompt")
+    repo.write(".git/edit", "")
+    assert said(repo, "--json")[0] == ["edited"]
+    (repo.folder / ".git/edit").unlink()
+    assert said(repo) == (["old", "edited"], 0)
+    start(repo, {}, shell("cat dist/app", setup=["sh", "-c", "mkdir dist; cp prompt dist/app"]), "dist")
+    repo.write("dist/app", "from another branch")
+    assert said(repo, "--json")[0] == ["edited"]
+    assert said(repo) == (["edited", "from another branch"], 1)
+
+
+def test_a_submodule_is_at_its_commit_with_its_own_ignored_data(repo, tmp_path):
+    library = replace(repo, folder=tmp_path / "library")
+    library.write("prompt", "old")
+    library.write(".gitignore", "data")
+    library.commit()
+    repo.commit()
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library.folder, "library")
+    start(repo, {"library/data": "!"}, "cat library/prompt library/data")
+    repo.write("library/prompt", "new")
+    assert said(repo)[0] == ["old!", "new!"]
+
+
+@pytest.mark.parametrize(
+    ("entry", "using", "other"),
+    [
+        ("dist", 'open(Path("dist") / name)', "# see dist/app.js"),
+        ("out", "node ./out/app.js", 'return {"out": reply["out"], "a": reply.get("out")}'),
+        ("api/shop_pb2.py", "from api import orders, shop_pb2", "shop_pb2_old = 1"),
+        ("bin", "exec bin/app", "/usr/bin/env python"),
+    ],
+)
+def test_a_build_counts_only_where_code_names_it(entry, using, other):
+    assert (ignored.is_named(entry, [using]), ignored.is_named(entry, [other])) == (True, False)
+
+
 def test_in_a_shallow_clone_the_advice_works(repo, tmp_path):
     start(repo, {"prompt": "old"}, "cat prompt")
     first = repo.git("rev-parse", "HEAD").strip()
@@ -332,7 +399,7 @@ def test_a_repository_of_another_user_gets_the_command_that_trusts_it(repo, tmp_
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     subprocess.run(shlex.split(refusal(repo).partition("run: ")[2]), check=True)
-    assert "old" not in repo.git("status")
+    assert key_of(repo)
 
 
 def test_a_run_removes_the_checkouts_of_killed_runs_and_no_others(repo, tmp_path):

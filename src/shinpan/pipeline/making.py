@@ -25,7 +25,7 @@ from shinpan.execution.known_step_downs import recall_step_downs
 from shinpan.pipeline.one_judge import Progress
 from shinpan.pipeline.plan import Making, Plan
 from shinpan.pipeline.resolve.binding import remembering
-from shinpan.pipeline.stored_outputs import keep_output, standing_reply, with_outcomes
+from shinpan.pipeline.stored_outputs import keep_as_a_baseline, keep_output, standing_reply, with_outcomes
 from shinpan.providers.registry import connect
 from shinpan.providers.spec import Provider
 from shinpan.store.outputs import forget_outputs
@@ -127,6 +127,7 @@ class OutputMaker:
             try:
                 if isinstance(outcome, Reply) or outcome.cause == SYSTEM_FAILED:
                     keep_output(system, self._making, key, outcome, store)
+                    keep_as_a_baseline(system, self._making, *asked, outcome, store)
             except StoreError as error:
                 self._calls.stop_for(error)
             self._settle(system, *asked, outcome)

@@ -1,5 +1,6 @@
 """Cases with the outputs that the store holds, or with stand-ins for them. Nothing here runs a system."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import zip_longest
@@ -68,6 +69,16 @@ def keep_output(system: System, making: Making, key: str, outcome: Outcome, stor
     if isinstance(kept, Reply):
         kept = replace(kept, masked=kept.text != outcome.text, made_from=system.made_from)
     save_output(store, key, system.series, kept)
+
+
+def keep_as_a_baseline(
+    system: System, making: Making, case: Case, trial: int, outcome: Outcome, store: Store
+) -> None:
+    """Save a clean working tree's output as its commit's too, where a later `--against` will look for it."""
+    version = making.repository and making.repository.at_head
+    if version and system.workspace and not system.workspace.commit and isinstance(outcome, Reply):
+        request = replace(system.request(case), version=version, repeat=trial)
+        keep_output(dataclasses.replace(system, series=version), making, request.key, outcome, store)
 
 
 def with_stand_ins(case: Case, making: Making, store: Store | None) -> Case:

@@ -15,12 +15,6 @@ def save_output(store: Store, key: str, series: str | None, outcome: Outcome) ->
     )
 
 
-def copy_output(store: Store, key: str, other: str) -> None:
-    store.query(
-        "INSERT OR REPLACE INTO outputs SELECT ?, NULL, outcome FROM outputs WHERE key = ?", other, key
-    )
-
-
 def forget_outputs(store: Store, series: str) -> None:
     store.query("DELETE FROM outputs WHERE series = ?", series)
 

@@ -1,6 +1,7 @@
 """A checkout of shinpan's own, in which a system runs with no way back into the user's."""
 
 import asyncio
+import glob
 import json
 import os
 import re
@@ -15,7 +16,7 @@ import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from pathlib import Path, PurePath
 
 from shinpan.errors import InputError
@@ -23,7 +24,7 @@ from shinpan.providers.secrets import SECRET_NAME, masked_text, secrets_in_envir
 from shinpan.systems import git_ref
 from shinpan.systems.answers import SystemFailed
 from shinpan.systems.functions import INTERPRETER
-from shinpan.systems.ignored import Ignored, is_settings, names_pattern, small_text, target_within
+from shinpan.systems.ignored import Ignored, is_named, is_settings, small_text, target_within
 from shinpan.systems.processes import SCRIPTS, open_processes
 from shinpan.systems.scripts.at_ref.sitecustomize import PLACES, relocated
 from shinpan.systems.system import GIT_VARIABLES, Workspace
@@ -83,6 +84,8 @@ class Checkout:
         self._temporary = _temporary_folder(self, self._root)
         self.copy = self._temporary / "tree" / self._root.name
         self._folder = self.copy / working.folder.resolve().relative_to(self._root)
+        shared = [str(self._root / name) for name in ignored.shared]
+        self._moved_path = partial(relocated, str(self._root), str(self.copy), shared)
         self._moved = path_mover(self._root, Path.home(), self._moved_path)
         self._fill()
 
@@ -109,18 +112,21 @@ class Checkout:
         for name in links:
             self._link(self.copy / name, Path(self._moved_path(os.path.realpath(self._root / name))))
 
-    async def prepared(self, setup: Sequence[str], suspects: Collection[str]) -> tuple[Workspace, set[str]]:
+    async def prepared(
+        self, setup: Sequence[str], suspects: Collection[str] = (), scripts: Collection[str] = ()
+    ) -> tuple[Workspace, set[str]]:
         """Give it its data, and build it. Also return the entries of data that `setup` makes for itself.
 
         `suspects` are entries that it may make. What it makes must not be there before it runs, and what it
         reads must be. So where the guess proves wrong, it runs once more in a fresh copy.
+        `scripts` are files of the working tree that `setup` runs, and that the commit lacks.
         """
         data = self._ignored.data
         held = {*suspects, *self._named_by(setup)} if setup else set()
         for is_last in (False, True):
             for name in git_ref.files_holding(self.copy, {str(self._root), self._root.as_posix()}):
                 self._rewrite(self.copy / name, self.copy / name)
-            self.give(name for entry in data.keys() - held for name in data[entry])
+            self.give([*scripts, *(name for entry in data.keys() - held for name in data[entry])])
             if not setup:
                 break
             before = {entry: _times(self.copy / entry) for entry in data}
@@ -139,7 +145,13 @@ class Checkout:
         built = next(environments_above(self._folder, self.copy), None) if setup else None
         for name in self._ignored.pythons:
             self._stand_in(self._root / name, self.copy / name)
+        for name in (*self._ignored.folders, *self._ignored.caches):
+            if (self._root / name).is_dir() and self._is_free(self.copy / name):
+                (self.copy / name).mkdir(parents=True)
         return self._to_run(built, has_setup=bool(setup)), held
+
+    def lacking(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if not (self.copy / name).exists()]
 
     def _fill(self) -> None:
         _remove(self.copy)
@@ -196,10 +208,6 @@ class Checkout:
             if source.exists():
                 shutil.copytree(source, link) if source.is_dir() else shutil.copy(source, link)
 
-    def _moved_path(self, path: str) -> str:
-        shared = [str(self._root / name) for name in self._ignored.shared]
-        return relocated(str(self._root), str(self.copy), shared, path)
-
     def _relocated(self, text: str) -> str:
         """Move each path in an argument or a variable. One may also reach the checkout through a link."""
         parts = re.split(f"([={os.pathsep}])", self._moved(text))
@@ -207,19 +215,14 @@ class Checkout:
 
     def _named_by(self, setup: Sequence[str]) -> Iterator[str]:
         """Yield the entries of data that `setup` or its scripts name."""
-        files = [self._folder / self._relocated(each) for each in (*" ".join(setup).split(), *_BUILD_FILES)]
+        names = (*" ".join(setup).split(), *_BUILD_FILES)
+        files = [folder / name for name in names for folder in (self._folder, self._working.folder)]
         text = "\n".join(
             [*(f'"{word}"' for word in " ".join(setup).split()), *filter(None, map(small_text, files))]
         )
         for entry in self._ignored.data:
-            if not is_settings(entry) and re.search(names_pattern(entry), text, re.MULTILINE):
+            if not is_settings(entry) and is_named(entry, text.splitlines()):
                 yield entry
-
-    @cached_property
-    def _users_python(self) -> str:
-        """The one that an installer would change: the named one, the active one, or else shinpan's own."""
-        named = filter(None, (os.environ.get(INTERPRETER), "python", "python3"))
-        return os.path.abspath(next(filter(None, map(shutil.which, named)), sys.executable))  # noqa: PTH100
 
     def _stand_in(self, python: Path, folder: Path) -> None:
         """Make an environment that only reads the user's, which is given by its folder or its Python."""
@@ -232,31 +235,15 @@ class Checkout:
     def _to_run(self, built: Path | None, *, has_setup: bool) -> Workspace:
         """Return the workspace in which a process sees only the copy, and the environment that was built."""
         variables = {name: self._relocated(value) for name, value in os.environ.items()}
-        shared = [str(self._root / name) for name in (*self._ignored.pythons, *self._ignored.shared)]
-        first, named = [], os.environ.get(INTERPRETER)
-        if named:
-            variables[INTERPRETER] = self._moved_path(self._users_python)
-        elif (own := self._moved_path(sys.executable)) != sys.executable:
-            variables[INTERPRETER] = own
-        unset = GIT_VARIABLES | _NAMES_AN_ENVIRONMENT
+        named = self._working.environment.get(INTERPRETER) or os.environ.get(INTERPRETER) or sys.executable
+        python, active = _found(named), _found("python") or _found("python3")
+        # An environment that a command may install into is replaced by one that only reads it.
+        outside = os.environ.get("VIRTUAL_ENV")
+        is_exposed = bool(active and outside == variables.get("VIRTUAL_ENV") == str(Path(active).parents[1]))
         stand_ins: dict[str, Path] = {}
-        if has_setup:
-            # Any Python that `setup` may install into is replaced by one that only reads the user's.
-            pythons = dict.fromkeys([self._users_python, *([] if named else [sys.executable])])
-            for python in pythons:
-                folder = self._temporary / f"python-{len(stand_ins)}"
-                self._stand_in(Path(python), stand_ins.setdefault(str(Path(python).parent), folder))
-            environment = built or stand_ins[str(Path(list(pythons)[-1]).parent)]
-            variables |= _IN_THE_PROJECT | {INTERPRETER: str(environment / _PROGRAMS / "python")}
-            first = [str(each / _PROGRAMS) for each in (built, self._temporary / "python-0") if each]
-            variables |= {"VIRTUAL_ENV": str(built)} if built else {}
-            unset |= _ACTIVE - ({"VIRTUAL_ENV"} if built else set())
-        variables |= {
-            PLACES: json.dumps([str(self._root), str(self.copy), *shared]),
-            "PYTHONPATH": os.pathsep.join(filter(None, [_HOOK, variables.get("PYTHONPATH")])),
-            "PATH": os.pathsep.join([*first, *map(self._relocated, os.get_exec_path())]),
-            "PWD": str(self._folder),
-        }
+        for each in filter(None, [active, python] if has_setup else [active] * is_exposed):
+            folder = self._temporary / f"python-{len(stand_ins)}"
+            self._stand_in(Path(each), stand_ins.setdefault(str(Path(each).parent), folder))
 
         def moved(text: str) -> str:
             folder, name = os.path.split(text)
@@ -264,6 +251,20 @@ class Checkout:
                 return str(program)
             return self._relocated(text)
 
+        first = list(filter(None, [built, stand_ins.get(str(Path(active or "").parent))]))
+        unset = GIT_VARIABLES | _NAMES_AN_ENVIRONMENT | (_ACTIVE if has_setup else set())
+        if built or (first and not has_setup):
+            variables["VIRTUAL_ENV"], unset = str(first[0]), unset - {"VIRTUAL_ENV"}
+        shared = [str(self._root / name) for name in (*self._ignored.pythons, *self._ignored.shared)]
+        paths = [*(str(each / _PROGRAMS) for each in first), *map(self._relocated, os.get_exec_path())]
+        function_python = moved(python) if python and has_setup else python or named
+        variables |= (_IN_THE_PROJECT if has_setup else {}) | {
+            INTERPRETER: str(built / _PROGRAMS / "python") if built else function_python,
+            PLACES: json.dumps([str(self._root), str(self.copy), *shared]),
+            "PYTHONPATH": os.pathsep.join(filter(None, [_HOOK, variables.get("PYTHONPATH")])),
+            "PATH": os.pathsep.join(paths),
+            "PWD": str(self._folder),
+        }
         changed = {name: value for name, value in variables.items() if value != os.environ.get(name)}
         return replace(self.workspace, environment=changed, unset=unset, relocated=moved)
 
@@ -278,6 +279,7 @@ class Checkout:
         if not (program := workspace.program(setup[0])):
             return f"{about} cannot start: there is no program '{setup[0]}'. Install it, or give its path."
         arguments = [sys.executable, "-I", "-S", "-c", _MERGED, program, *map(workspace.relocated, setup[1:])]
+        print(f"Running `setup` {at}.", file=sys.stderr)
         async with open_processes(workspace) as processes:
             child = await processes.start(arguments)
             child.send(b"", last=True)
@@ -322,6 +324,11 @@ def environments_above(folder: Path, top: Path) -> Iterator[Path]:
         )
 
 
+def _found(program: str) -> str | None:
+    found = shutil.which(program)
+    return found and os.path.abspath(found)  # noqa: PTH100
+
+
 def _walk(folder: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name != ".git"]
@@ -336,12 +343,14 @@ def _temporary_folder(owner: object, root: Path) -> Path:
     """Make a folder that is locked while its owner lives, and remove those whose owners were killed."""
     places = (Path(each).resolve() for each in (tempfile.gettempdir(), "/tmp", root.parent))
     place = next(each for each in places if each.is_dir() and not each.is_relative_to(root))
-    for tree in place.glob(f"{_PREFIX}*/tree"):
-        with suppress(sqlite3.Error):
-            _lock(tree.parent).close()
-            _remove(tree.parent)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=place))
     lock = _lock(folder)
+    # A folder gets its tree only once it is locked.
+    for other in ((place / tree).parent for tree in glob.glob(f"{_PREFIX}*/tree", root_dir=place)):  # noqa: PTH207
+        with suppress(sqlite3.Error, OSError):
+            if not other.is_symlink() and other.stat().st_uid == folder.stat().st_uid:
+                _lock(other).close()
+                _remove(other)
 
     def release() -> None:
         with closing(lock):

@@ -133,9 +133,11 @@ def working_names(root: Path) -> list[str]:
     return _listed(root, "--cached", "--others")
 
 
-def changed_names(root: Path, commit: str) -> list[str]:
-    """Return the files of the working tree that may differ from the commit."""
-    return [*_names(root, "diff-index", "--name-only", "--no-renames", commit), *_listed(root, "--others")]
+def changed_names(root: Path, commit: str, copy: Path) -> list[str]:
+    """Return the files of the working tree that may differ from the commit, which `copy` has checked out."""
+    objects = {"GIT_OBJECT_DIRECTORY": str(copy / ".git/objects")}  # a partial clone may lack its folders
+    done = _run(root, "diff-index", "-z", "--name-only", "--no-renames", commit, variables=objects)
+    return [*os.fsdecode(done.stdout).split("\0")[:-1], *_listed(root, "--others")]
 
 
 def is_at(root: Path, commit: str) -> bool:
@@ -150,6 +152,12 @@ def is_at(root: Path, commit: str) -> bool:
 def found_in(tree: Path, pattern: str, paths: Iterable[str]) -> set[str]:
     """Return each piece of the tracked text files that matches an extended regular expression."""
     return set(os.fsdecode(_run(tree, "grep", "-IohE", "-e", pattern, "--", *paths).stdout).splitlines())
+
+
+def lines_holding(tree: Path, texts: Iterable[str], paths: Iterable[str]) -> list[str]:
+    patterns = os.fsencode("\n".join(texts))
+    found = _run(tree, "grep", "-IhF", "-f", "-", "--", *paths, given=patterns).stdout if patterns else b""
+    return list(set(found.decode(errors="replace").splitlines()))
 
 
 def files_holding(tree: Path, texts: Iterable[str]) -> list[str]:
@@ -169,11 +177,9 @@ def _git(folder: Path, *arguments: str) -> str:
 
 
 def _run(
-    folder: Path, *arguments: str, variables: Mapping[str, str] | None = None
+    folder: Path, *arguments: str, variables: Mapping[str, str] | None = None, given: bytes = b""
 ) -> "subprocess.CompletedProcess[bytes]":
     environment = {name: value for name, value in os.environ.items() if name not in GIT_VARIABLES}
     environment |= {"GIT_OPTIONAL_LOCKS": "0", **(variables or {})}
     command = ["git", "-C", str(folder), *_OPTIONS, *arguments]
-    return subprocess.run(
-        command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False
-    )
+    return subprocess.run(command, env=environment, input=given, capture_output=True, check=False)

@@ -9,11 +9,15 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from shinpan.calls import digest
 from shinpan.systems import git_ref
 from shinpan.systems.code import file_hash
+
+Stamp = tuple[int, int, int]  # a file's size and its two times
 
 MOST_BYTES, MOST_FILES = 2 * 2**30, 50_000  # of data that is copied unasked
 SMALL = 2**20  # bytes. A larger file is not read as text, and its hash is remembered
@@ -23,13 +27,15 @@ _CLUTTER = re.compile(
     r"\.(git|shinpan|DS_Store|idea|vscode|vs|claude|cursor|fleet|history|worktrees|direnv|terraform|husky"
     r"|tox|nox|eggs|hypothesis|benchmarks|ipynb_checkpoints|nyc_output|turbo|gradle|pdm-python|pdm-build"
     r"|(pytest|mypy|ruff|import_linter)_cache|(eslint|stylelint)cache|coverage(\..+)?|#.*|~lock\..*|_.*)"
-    r"|__pycache__|Thumbs\.db|desktop\.ini|htmlcov|coverage(\.xml)?|logs|nohup\.out|~\$.*|.*~"
-    r"|.*\.(py[co]|egg-info|sw[op]|iml|orig|rej|pid|tsbuildinfo|whl)"
-    r"|(?!\d+\.log).*\.log(\.\d+)?"  # a numbered one is part of a LevelDB or RocksDB index
+    r"|__pycache__|Thumbs\.db|desktop\.ini|htmlcov|nohup\.out|~\$.*|.*~"
+    r"|.*\.(py[co]|egg-info|sw[op]|iml|tsbuildinfo)"
+    r"|(?!\d+\.log).*\.log(\.[\d-]+)?"  # a numbered one is part of a LevelDB or RocksDB index
 )
-_CACHE = re.compile(r"(?i)cache|^\.?(tmp|temp|memo)$")
+# Inside a folder of data, these names may be data too.
+_CLUTTER_BY_ITSELF = re.compile(r"logs|coverage(\.xml)?|.*\.(orig|rej|pid)")
+_CACHE, _CACHE_BY_ITSELF = re.compile("(?i)cache"), re.compile(r"\.?(tmp|temp|memo)")
 _PACKAGES = ("node_modules", ".yarn", ".pnpm-store", ".pnp.cjs", ".pnp.loader.mjs", "__pypackages__", ".pixi")
-_BUILT = re.compile(r"[._]?(dist|builds?|out|target|bin|obj|lib|gen|generated_*|compiled|next|nuxt|output)")
+_BUILT = re.compile(r"[._]?(dist|builds?|out|target|gen|generated_*|compiled|next|nuxt|svelte-kit)")
 _CODE = re.compile(r".*\.(py|[cm]?[jt]sx?|sh|rb|php|go|so|pyd|dylib|dll|exe|jar|class|wasm|node|beam)")
 _SETTINGS = re.compile(r"(?i)(.*(settings|config|secret|credential|local).*|_*version_*)\.(py|[cm]?js|sh)")
 
@@ -53,7 +59,8 @@ class Ignored:
     pythons: list[str] = field(default_factory=list)  # virtual environments
     shared: list[str] = field(default_factory=list)  # conda's, which are used where they are
     packages: list[str] = field(default_factory=list)  # such as node_modules
-    stamps: dict[str, tuple[int, int, int]] = field(default_factory=dict)  # of data: its size and its times
+    folders: list[str] = field(default_factory=list)  # of logs and the like, which a system may write to
+    stamps: dict[str, Stamp] = field(default_factory=dict)  # of data
 
     @property
     def files(self) -> list[str]:
@@ -79,39 +86,60 @@ def sort_ignored(
     """Where the suite has `patterns`, the data is exactly the ignored files that they match."""
     ignored = Ignored(root)
 
-    def is_set_aside(name: str) -> bool:
-        path = root / name
-        if _CLUTTER.fullmatch(path.name) or is_shinpans(path):
-            return True
-        for kind, is_so in (
-            (ignored.pythons, os.path.exists(path / "pyvenv.cfg")),  # noqa: PTH110
-            (ignored.shared, os.path.exists(path / "conda-meta")),  # noqa: PTH110
-            (ignored.packages, path.name in _PACKAGES),
-            (ignored.caches, _CACHE.search(path.name)),
-        ):
-            if is_so:
-                kind.append(name)
-                return True
-        return False
-
+    is_set_aside = partial(_set_aside, ignored, is_shinpans)
     entries = [entry for entry in entries if (root / entry).exists()]
-    for entry in (entry for entry in entries if not is_set_aside(entry) and not _is_packaging(root / entry)):
-        is_built = bool(_BUILT.fullmatch(Path(entry).name))
-        stamps = {} if is_built else _stamps(root, entry, is_set_aside, MOST_FILES + 1)
-        if is_built or any(_is_code(root / name) for name in stamps):
+    for entry in entries:
+        if is_set_aside(entry, is_entry=True) or _is_packaging(root / entry):
+            continue
+        is_built, stamps = bool(_BUILT.fullmatch(Path(entry).name)), {}
+        for name, stamp in islice(_stamps(root, entry, is_set_aside), MOST_FILES + 1):
+            stamps[name] = stamp
+            if is_built := is_built or _is_code(root / name):
+                break
+        if stamps and is_built:
             ignored.built.append(entry)
-        elif stamps and patterns is None:
+        elif not stamps:
+            ignored.folders.append(entry)
+        elif patterns is None:
             ignored.data[entry] = list(stamps)
             ignored.stamps |= stamps
-    for pattern in patterns or ():
+    for entry, name in _matches(root, entries, patterns or ()):
+        stamps = dict(_stamps(root, name, lambda each: is_shinpans(root / each)))
+        ignored.data.setdefault(entry, []).extend(stamps.keys() - ignored.stamps.keys())
+        ignored.stamps |= stamps
+    return ignored
+
+
+def _set_aside(
+    ignored: Ignored, is_shinpans: Callable[[Path], bool], name: str, *, is_entry: bool = False
+) -> bool:
+    """Note what is plainly no data and no build under its kind, and return whether it is such."""
+    path = ignored.root / name
+    if _CLUTTER.fullmatch(path.name) or is_shinpans(path):
+        return True
+    for kind, is_so in (
+        (ignored.pythons, os.path.exists(f"{path}/pyvenv.cfg")),  # noqa: PTH110
+        (ignored.shared, os.path.exists(f"{path}/conda-meta")),  # noqa: PTH110
+        (ignored.packages, path.name in _PACKAGES),
+        (
+            ignored.caches,
+            _CACHE.search(path.name) or (is_entry and _CACHE_BY_ITSELF.fullmatch(path.name)),
+        ),
+        (ignored.folders, is_entry and _CLUTTER_BY_ITSELF.fullmatch(path.name)),
+    ):
+        if is_so:
+            kind.append(name)
+            return True
+    return False
+
+
+def _matches(root: Path, entries: Sequence[str], patterns: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield each ignored file or folder that a pattern names, after the entry that it is in."""
+    for pattern in patterns:
         for match in glob.glob(pattern, recursive=True, include_hidden=True):  # noqa: PTH207
             name = Path(os.path.relpath(match, root)).as_posix()
-            for entry in entries:
-                if inner := name if is_within(name, entry) else entry if is_within(entry, name) else None:
-                    stamps = _stamps(root, inner, lambda each: is_shinpans(root / each), None)
-                    ignored.data[entry] = sorted({*ignored.data.get(entry, ()), *stamps})
-                    ignored.stamps |= stamps
-    return ignored
+            yield from ((entry, name) for entry in entries if is_within(name, entry))
+            yield from ((entry, entry) for entry in entries if is_within(entry, name))
 
 
 def is_within(name: str, folder: str) -> bool:
@@ -127,23 +155,19 @@ def target_within(root: Path, path: Path) -> Path | None:
     )
 
 
-def _stamps(
-    root: Path, entry: str, is_left_out: Callable[[str], bool], most: int | None
-) -> dict[str, tuple[int, int, int]]:
+def _stamps(root: Path, entry: str, is_left_out: Callable[[str], bool]) -> Iterator[tuple[str, Stamp]]:
     """A link that leaves the repository is followed, so that its target cannot be changed through it."""
-    stamps: dict[str, tuple[int, int, int]] = {}
     waiting, seen = [entry], set()
-    while waiting and len(stamps) != most:
+    while waiting:
         path = root / (name := waiting.pop())
         with suppress(OSError):  # what cannot be read here cannot be read by the system
             about = path.stat()
             if target_within(root, path) or (stat.S_ISREG(about.st_mode) and os.access(path, os.R_OK)):
-                stamps[name] = about.st_size, about.st_mtime_ns, about.st_ctime_ns
+                yield name, (about.st_size, about.st_mtime_ns, about.st_ctime_ns)
             elif stat.S_ISDIR(about.st_mode) and (real := path.resolve()) not in seen:
                 seen.add(real)
                 inner = (f"{name}/{each.name}" for each in path.iterdir())
                 waiting += [each for each in inner if not is_left_out(each)]
-    return stamps
 
 
 def _is_packaging(path: Path) -> bool:
@@ -194,27 +218,34 @@ def data_hash(
     return digest({ascii(name): hashed(name) for name in names})
 
 
-def names_pattern(entry: str) -> str:
-    """Match an entry's name where it is part of a path or is imported, for Python and for git alike."""
+def is_named(entry: str, lines: Iterable[str]) -> bool:
+    """Does a line of code have an entry's name in a path or an import, and not as a key or a comment?"""
     name = Path(entry).name
-    whole, module = (re.sub(r"([][.*+?(){}|^$\\])", r"\\\1", each) for each in (name, name.partition(".")[0]))
-    imported = rf"|(import|from) ([A-Za-z_.]*\.)?{module}([ .,]|$)|/{module}[\"']" if module else ""
-    return rf"(^|[\"'`/\\=: ]){whole}[/\\]|[\"'`/\\=]{whole}([\"'`:; ]|$){imported}"
+    whole, module = re.escape(name), re.escape(_module_of(name))
+    pattern = (
+        rf"""(?:^|[\s"'`/\\=:]){whole}[/\\]|[/\\=]{whole}(?![\w.-])"""
+        rf"""|(?<!\[)(?<!get\()["'`]{whole}["'`](?!\s*:)"""
+        rf"""|\b(?:import|from|cd)\s+(?:[\w.]*\.|[\w, ]*, *)?{module}(?![\w-])|/{module}["']"""
+    )
+    code = (line for line in lines if _module_of(name) in line and not line.lstrip().startswith(("#", "//")))
+    return any(re.search(pattern, re.sub("/usr/[\\w/]+", "", line)) for line in code)
 
 
-def in_use(entries: Iterable[str], tree: Path, told: str, *, is_python: bool) -> Iterator[str]:
-    """Yield the entries that the tracked code names, or that the system is `told` of."""
-    for entry in entries:
-        pattern = names_pattern(entry)
-        files = _PYTHON_FILES if is_python else RUNNING_FILES
-        if re.search(pattern, told, re.MULTILINE) or git_ref.found_in(tree, pattern, files):
-            yield entry
+def _module_of(name: str) -> str:
+    return name.partition(".")[0] or name
+
+
+def in_use(entries: Sequence[str], tree: Path, told: Sequence[str], *, is_python: bool) -> list[str]:
+    """Return the entries that the tracked code names, or that the system is `told` of."""
+    names = {_module_of(Path(entry).name) for entry in entries}
+    lines = [*told, *git_ref.lines_holding(tree, names, _PYTHON_FILES if is_python else RUNNING_FILES)]
+    return [entry for entry in entries if is_named(entry, lines)]
 
 
 def made_from_changes(ignored: Ignored, commit: str, copy: Path, inputs: Collection[Path]) -> list[str]:
     """Return the entries that hold every line that some file has gained since the commit."""
     gains = []
-    for name in git_ref.changed_names(ignored.root, commit) if ignored.data else ():
+    for name in git_ref.changed_names(ignored.root, commit, copy) if ignored.data else ():
         if ignored.root / name not in inputs and (new := small_text(ignored.root / name)):
             old = small_text(copy / name) or ""
             lines = {line.strip() for line in new.splitlines()} - {line.strip() for line in old.splitlines()}

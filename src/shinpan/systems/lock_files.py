@@ -33,6 +33,11 @@ def runs_python(command: Sequence[str]) -> bool:
     return bool(_RUNS_PYTHON.fullmatch(Path(command[0]).name))
 
 
+def only_installs(setup: Sequence[str]) -> bool:
+    """Is it an installer's usual command, which builds nothing but an environment?"""
+    return any(list(setup[:2]) == each[:2] for each in (_FOR_PYTHON | _FOR_NODE).values())
+
+
 def setup_for(folder: Path, command: Sequence[str]) -> list[str] | None:
     """Return the command for the nearest lock file that fits a system, up to the repository's root."""
     locks = _FOR_NODE | _FOR_PYTHON | _FOR_OTHERS

@@ -8,11 +8,10 @@ import json
 import mmap
 import os
 import re
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +37,7 @@ from shinpan.suite.systems import (
 from shinpan.suite.yaml_file import parse_yaml, yaml_text
 from shinpan.systems import git_ref
 from shinpan.systems.checkout import Checkout, in_place, path_mover
-from shinpan.systems.code import named_files
+from shinpan.systems.code import file_hash, named_files
 from shinpan.systems.functions import defines
 from shinpan.systems.ignored import (
     MOST_BYTES,
@@ -54,7 +53,7 @@ from shinpan.systems.ignored import (
     small_text,
     sort_ignored,
 )
-from shinpan.systems.lock_files import runs_python, setup_for
+from shinpan.systems.lock_files import only_installs, runs_python, setup_for
 from shinpan.systems.registry import bind_system
 from shinpan.systems.system import System, Workspace
 
@@ -63,16 +62,18 @@ Memory = dict[str, Any]
 
 # Keys that bear on when and how fast a system runs, and not on what it answers.
 _NO_BEARING = {"version", "files", "concurrency", "timeout", "requests_per_minute", "ignored_files"}
-# A variable counts where the code names it, or where a library may take a model's settings from it.
+# A variable counts where the code names it, or where a library may take its settings from it.
 _NAMED_VARIABLE = "[\"'${.][A-Z][A-Z0-9_]+"
-_MODEL_SETTING = re.compile("MODEL|PROMPT_(?!COMMAND)|TEMPERATURE|BASE_URL|API_BASE|API_VERSION|OLLAMA_HOST")
+_LIBRARY_SETTING = re.compile(
+    "MODEL|PROMPT(?!_COMMAND)|TEMPERATURE|BASE_URL|API_BASE|API_VERSION|OLLAMA_HOST|^PYTHONPATH$|^NODE_(PATH|ENV)$"
+)
 _OF_THE_MACHINE = re.compile(
     r"(GITHUB|RUNNER|ACTIONS|CI|GITLAB|CIRCLE|BUILDKITE|GIT|SSH|XDG|TERM|SHINPAN|PYTEST|CONDA|VIRTUAL_ENV)(_.*)?"
     r"|PATH|(OLD)?PWD|HOME|HOSTNAME|USER|SHELL|SHLVL|TMPDIR|TE?MP|COLUMNS|LINES|BUILD_(ID|NUMBER|URL|TAG)"
     r"|BASE|SUITE|ARGUMENTS|PYTHON"
 )
+_PROJECT_FILES = ("package.json", "pyproject.toml", "Makefile", "Cargo.toml", "go.mod")
 _SHORTEST_ANSWER = 8  # characters. A shorter one is in a file by chance
-_SAMPLED_ANSWERS = 20
 
 
 class InRepository:
@@ -92,6 +93,7 @@ class InRepository:
         self._written = {name for name, stamp in self._stamps.items() if written.get(name) == list(stamp)}
         if self._patterns is None:
             self._ignored.withhold(self._written)
+        self._named: dict[Path, set[str]] = {}  # the variables that each tree's code names
         self.commit: str | None = None  # the baseline's
         self.given: str | None = None  # names the data and the variables that the baseline has
         self.at_head: str | None = None  # the version under which the working tree's outputs are HEAD's
@@ -126,8 +128,12 @@ class InRepository:
             if isinstance(keys, LocalCode) and not is_looking:
                 workspace = self._for_code(keys, checkout, workspace)
             else:
-                checkout.give(name for name in self._ignored.files if self._stamps[name][0] <= SMALL)
-                workspace = replace(workspace, version=self._memory.get("version"), is_unbuilt=True)
+                version = self._memory.get("version") if isinstance(keys, LocalCode) else None
+                workspace = replace(workspace, version=version, is_unbuilt=True)
+                if not version:  # a prompt, or the `files` of an old run, may be among them
+                    checkout.give(name for name in self._ignored.files if self._stamps[name][0] <= SMALL)
+                if not is_looking:
+                    self._refuse_built_prompts(keys, checkout)
             return bind_system(BASE, keys, workspace, self._suite)
         except InputError as error:
             said = str(error).replace(str(checkout.copy), str(self._root))
@@ -146,51 +152,69 @@ class InRepository:
             return keys.changed(setup=own.setup)
         return keys
 
+    def _tracked(self, files: Iterable[Path]) -> list[str]:
+        """Return those of these files of the working tree that a commit of it would have."""
+        paths = (file.parent.resolve() / file.name for file in files if file.exists())
+        names = (path.relative_to(self._root).as_posix() for path in paths if path.is_relative_to(self._root))
+        return [name for name in names if not any(is_within(name, each) for each in self._entries)]
+
     def _is_added(self, workspace: Workspace) -> bool:
-        """Does the commit lack a file of the system that a later commit would have?"""
-        keys, working = self._keys, self._working
-        if isinstance(keys, ModelSystem):
-            files = [working.path(each) for each in (keys.system_prompt, keys.prompt) if each]
+        """Does the commit lack the files that the entry names, or else the project that it runs?"""
+        keys, folder = self._keys, self._suite.folder.resolve()
+        if isinstance(keys, LocalCode):
+            names = self._tracked(named_files(keys.changed(setup=()), self._working))
+            projects = (each / name for each in (folder, *folder.parents) for name in _PROJECT_FILES)
+            names = names or self._tracked(projects)[:1]
         else:
-            files = named_files(keys, working)
-        names = [
-            path.relative_to(self._root).as_posix()
-            for file in files
-            if (path := file.parent.resolve() / file.name).is_relative_to(self._root) and path.exists()
-        ]
-        tracked = [name for name in names if not any(is_within(name, each) for each in self._entries)]
-        if not all(workspace.path(self._root / name).exists() for name in tracked):
+            names = self._tracked(_prompts(keys, self._working))
+        if not all(workspace.path(self._root / name).exists() for name in names):
             return True
         source, _, function = str(getattr(keys, "python", "")).rpartition(":")
         is_there = source.endswith(".py") and workspace.path(source).is_file()
         return is_there and not defines(workspace.path(source), function)
 
+    def _refuse_built_prompts(self, keys: SystemKeys, checkout: Checkout) -> None:
+        prompts = [os.path.relpath(each.resolve(), self._root) for each in _prompts(keys, self._working)]
+        if any(is_within(Path(name).as_posix(), each) for name in prompts for each in self._entries):
+            derived = made_from_changes(self._ignored, str(self.commit), checkout.copy, self._inputs)
+            for each in (*self._ignored.built, *derived):
+                if any(is_within(Path(name).as_posix(), each) for name in prompts):
+                    raise InputError(
+                        f"the prompt is in {self._shown([each])}, which git ignores and which may be built "
+                        "from the new files. Commit the prompt, or name the template that it is built from."
+                    )
+
     def _for_code(self, keys: LocalCode, checkout: Checkout, workspace: Workspace) -> Workspace:
         ignored, commit, is_told = self._ignored, str(workspace.commit), self._patterns is not None
-        if not is_told:
-            self._refuse_doubtful_data()
+        if problem := self._doubt_about_data():
+            raise InputError(problem)
         derived = [] if is_told else made_from_changes(ignored, commit, checkout.copy, self._inputs)
-        needed = [] if is_told else [*self._builds_in_use(keys, checkout.copy), *derived]
-        if needed and not keys.setup:
-            raise InputError(self._unbuilt(needed, "has no `setup` to build its own"))
-        version = partial(self._version, keys, commit, checkout.copy)
+        builds = [] if is_told else self._builds_in_use(keys, checkout.copy)
+        packages = [] if is_told or _is_python(keys) else ignored.packages
+        if (builds or derived or packages) and not keys.setup:
+            raise InputError(self._unbuilt([*builds, *derived, *packages], "has no `setup` to build its own"))
+        # The change that adds `setup` may add its script too.
+        named = self._tracked(self._working.folder / word for word in " ".join(keys.setup).split())
+        is_new = keys.setup == getattr(self._keys, "setup", None)
+        scripts = [
+            name
+            for name in named
+            if is_new and (self._root / name).is_file() and not (checkout.copy / name).exists()
+        ]
+        version = partial(self._version, keys, commit, checkout.copy, scripts)
         used = version()
 
         async def prepare() -> Workspace:
-            ready, made = await checkout.prepared(keys.setup, derived)
-            absent = [each for each in needed if not (checkout.copy / each).exists()]
-            if lacking := [
-                each for each in (*absent, *(set(derived) - made)) if each not in ignored.packages
-            ]:
+            ready, made = await checkout.prepared(keys.setup, derived, scripts)
+            if lacking := [*checkout.lacking(builds), *(set(derived) - made)]:
                 raise InputError(self._unbuilt(lacking, "its `setup` did not build that"))
             if made:  # from now on these are not hashed, and the outputs of this run are still found
                 self._memory["built"] = {digest(commit, keys.setup): sorted(made)}
                 self._memory["same"] = {version(): used}
             return ready
 
-        self.given = (
-            self._given(keys, self._root, ignored.files) if getattr(self._keys, "files", ()) else None
-        )
+        if getattr(self._keys, "files", ()):
+            self.given = self._given(keys, self._root, ignored.files)
         return replace(workspace, version=used, prepare=prepare, is_unbuilt=True)
 
     @cached_property
@@ -204,16 +228,22 @@ class InRepository:
         return {each.resolve() for each in named if isinstance(each, Path)}
 
     def _builds_in_use(self, keys: LocalCode, tree: Path) -> list[str]:
-        ignored = self._ignored
-        settings = (small_text(self._root / name) or "" for name in ignored.files if is_settings(name))
-        pointing = (value for value in os.environ.values() if self._portable(value) != value)
-        words = keys.command if isinstance(keys, CommandSystem) else [str(getattr(keys, "python", ""))]
-        words = [*words, *pointing, *self._variables(tree).values(), os.environ.get("PYTHONPATH", "")]
-        told = "\n".join([*(f'"{self._portable(word)}"' for word in words), *map(self._portable, settings)])
-        is_python = isinstance(keys, PythonSystem) or runs_python(words)
-        told += f"\nimport {words[0].partition(':')[0]}" if isinstance(keys, PythonSystem) else ""
-        packages = [] if is_python else ignored.packages
-        return [*in_use(ignored.built, tree, told, is_python=is_python), *packages]
+        builds = [each for each in self._ignored.built if each not in self._ignored.data]
+        return self._in_use(builds, keys, tree) if builds else []
+
+    def _in_use(self, entries: Sequence[str], keys: LocalCode, tree: Path) -> list[str]:
+        settings = (small_text(self._root / name) or "" for name in self._ignored.files if is_settings(name))
+        pointing = (
+            value for name, value in os.environ.items() if name != "_" and self._portable(value) != value
+        )
+        words = [*getattr(keys, "command", ()), *pointing, *self._variables(keys, tree).values()]
+        told = [
+            *(f' "{self._portable(word)}"' for word in words),
+            *self._portable("\n".join(settings)).splitlines(),
+        ]
+        if isinstance(keys, PythonSystem):
+            told += [str(keys.python), f"import {str(keys.python).partition(':')[0]}"]
+        return in_use(entries, tree, told, is_python=_is_python(keys))
 
     def _unbuilt(self, entries: Sequence[str], why: str) -> str:
         setup = setup_for(self._suite.folder, getattr(self._keys, "command", ["python"])) or ["make"]
@@ -230,121 +260,148 @@ class InRepository:
             Path(os.path.relpath(self._root / name, folder)).as_posix() for name in list(names)[:8]
         )
 
-    def _refuse_doubtful_data(self) -> None:
+    def _doubt_about_data(self) -> str | None:
         ignored = self._ignored
-        answers = sorted({*self._memory.get("answers", ())} & {*ignored.files})
+        if self._patterns is not None:
+            return None
         if ignored.is_too_large:
             doubtful = [max(ignored.data, key=lambda entry: ignored.size_of(ignored.data[entry]))]
             problem = (
                 f"the ignored files are more than the {MOST_BYTES // 2**30} GB or {MOST_FILES:,} files "
                 f"that are copied for the baseline unasked. The largest is {self._shown(doubtful)}."
             )
-        elif doubtful := answers:
+        elif doubtful := sorted({*self._memory.get("answers", ())} & {*ignored.files}):
             problem = (
-                f"the system has written its answers to {self._shown(answers)}, which git ignores, so the "
+                f"the system has written its answers to {self._shown(doubtful)}, which git ignores, so the "
                 "baseline might repeat them."
             )
         else:
-            return
+            return None
         rest = [entry for entry in ignored.data if not any(is_within(each, entry) for each in doubtful)]
-        raise InputError(
+        return (
             f"{problem} Under `systems.{self._name}`, list the ignored files that the baseline needs, as in "
             f"`ignored_files: [{self._shown(rest)}]`."
         )
 
-    def _version(self, keys: LocalCode, commit: str, tree: Path) -> str:
+    def _version(self, keys: LocalCode, commit: str, tree: Path, scripts: Sequence[str] = ()) -> str:
         built = self._memory.get("built", {}).get(digest(commit, keys.setup), ())
         names = [name for entry, files in self._ignored.data.items() if entry not in built for name in files]
-        place = self._suite.folder.resolve().relative_to(self._root).as_posix()
-        entry = self._portable(keys.model_dump_json(exclude=_NO_BEARING, exclude_defaults=True))
         version = digest(
-            commit, ascii(place), entry, sorted(self._suite.measures), self._given(keys, tree, names)
+            commit,
+            ascii(self._suite.folder.resolve().relative_to(self._root).as_posix()),
+            self._portable(keys.model_dump_json(exclude=_NO_BEARING, exclude_defaults=True)),
+            sorted(self._suite.measures),
+            self._given(keys, tree, names),
+            [file_hash(self._root / name) for name in scripts],
         )
         return str(self._memory.get("same", {}).get(version, version))
 
     def _given(self, keys: LocalCode, tree: Path, names: Sequence[str]) -> str:
         data = data_hash(self._ignored, names, self._portable, self._memory.setdefault("hashes", {}))
-        named = set(re.findall(r"\w+", f"{getattr(keys, 'command', '')}"))
-        return digest(data, ascii(sorted(self._variables(tree, named).items())))
+        return digest(data, ascii(sorted(self._variables(keys, tree).items())))
 
-    def _variables(self, tree: Path, also: Collection[str] = ()) -> dict[str, str]:
+    def _variables(self, keys: LocalCode, tree: Path) -> dict[str, str]:
         """Return the variables that may change what the system answers. A new key changes no answer."""
-        named = {each[1:] for each in git_ref.found_in(tree, _NAMED_VARIABLE, RUNNING_FILES)} | {*also}
-        for name in filter(is_settings, self._ignored.files):
-            named.update(re.findall(r"(\w+) *=", small_text(self._root / name) or ""))
+        if tree not in self._named:
+            self._named[tree] = _variables_named(tree, self._ignored)
+        named = self._named[tree] | {
+            *re.findall(r"\w+", " ".join([*getattr(keys, "command", ()), *keys.setup]))
+        }
         prefixes, secrets = tuple(each for each in named if each.endswith("_")), secrets_in_environment()
         return {
             name: self._portable(value)
             for name, value in os.environ.items()
-            if name in named or name.startswith(prefixes) or _MODEL_SETTING.search(name)
+            if name in named or name.startswith(prefixes) or _LIBRARY_SETTING.search(name)
             if not _OF_THE_MACHINE.fullmatch(name) and value.strip() not in secrets
         }
 
-    def preparing_candidate(self) -> Callable[[], Awaitable[Workspace]] | None:
+    def preparing_candidate(self, keys: LocalCode) -> Callable[[], Awaitable[Workspace]] | None:
         """Return how the working tree's code is made ready.
 
         It runs in a fresh copy where a build or a cache in the working tree may hold older code or answers.
         """
-        keys, ignored, head, commit = self._keys, self._ignored, self._head, self.commit
-        if not isinstance(keys, LocalCode):
+        ignored, head, commit = self._ignored, self._head, self.commit
+        is_head = head not in (None, commit) and not self._doubt_about_data() and self._is_at_head()
+        if not (commit or is_head or keys.setup):
             return None
-        is_head = head is not None and head != commit and self._is_at_head()
-        is_told = self._patterns is not None
-        builds = [each for each in self._builds_in_use(keys, self._root) if each not in ignored.packages]
-        builds = [each for each in builds if each not in ignored.data]
-        caches = [each for each in ignored.caches if not any(is_within(each, one) for one in self._listed)]
-        has_cache = bool(self._written) or any(in_use(caches, self._root, "", is_python=False))
-        is_unbuilt = not all(file.exists() for file in named_files(keys, self._working))
-        is_stale = bool(builds) and ((is_head and not commit) or self._is_older_than_its_source(builds))
-        is_copied = bool(keys.setup and (is_stale or is_unbuilt)) or bool(commit and has_cache)
-        is_copied &= is_told or not ignored.is_too_large
-        is_doubtful = not is_told and (
-            ignored.is_too_large or {*self._memory.get("answers", ())} & {*ignored.files}
-        )
-        if is_head and not is_doubtful and (is_copied or not (builds or has_cache)):
+        builds = self._builds_in_use(keys, self._root)
+        made = self._memory.get("built", {}).get(digest(commit, keys.setup), [])
+        # Until `setup` has run, any data may be something that it builds.
+        unsure = keys.setup and not only_installs(keys.setup) and not all(map(is_settings, ignored.data))
+        given = () if self._patterns is None else ignored.files
+        caches = [each for each in ignored.caches if not any(is_within(name, each) for name in given)]
+        has_cache = bool(self._written & {*caches} or (caches and self._in_use(caches, keys, self._root)))
+        is_proven = not (builds or has_cache or unsure)
+        is_stale = self._is_older_than_its_source([*builds, *made])
+        is_stale |= not all(file.exists() for file in named_files(keys, self._working))
+        is_copied = bool(keys.setup and (is_stale or (is_head and not commit and not is_proven)))
+        is_copied = (is_copied or bool(commit and has_cache)) and not self._doubt_about_data()
+        if is_head and (is_copied or is_proven):
             self.at_head = self._version(keys, str(head), self._root)
 
         async def prepare() -> Workspace:
-            if not is_copied:
-                return in_place(self._root, self._working)
-            return (await Checkout(ignored, self._working, None).prepared(keys.setup, ()))[0]
+            if is_copied:
+                checkout = Checkout(ignored, self._working, None)
+                ready, _ = await checkout.prepared(keys.setup, made)
+                if self._patterns is not None or not checkout.lacking(builds):
+                    return ready
+                self.at_head = None
+            return in_place(self._root, self._working)
 
         return prepare if commit or is_copied or self.at_head else None
 
-    @property
-    def _listed(self) -> Sequence[str]:
-        return () if self._patterns is None else list(self._ignored.data)
-
     def _is_at_head(self) -> bool:
-        if not git_ref.is_at(self._root, str(self._head)):
+        if not self.is_still_at_head():
             return False
         new = sort_ignored(self._root, git_ref.untracked_names(self._root), self._is_shinpans, None)
         return not (new.data or new.built or new.caches)
 
     def _is_older_than_its_source(self, builds: Sequence[str]) -> bool:
-        def newest(paths: Iterator[Path]) -> float:
+        def newest(paths: Iterable[Path]) -> float:
             return max((path.stat().st_mtime for path in paths if path.is_file()), default=0)
 
-        files = (self._root / name for name in git_ref.working_names(self._root))
+        files = (self._root / name for name in (git_ref.working_names(self._root) if builds else ()))
         sources = (file for file in files if file.suffix != ".md" and file not in self._inputs)
         edited = newest(file for file in sources if not self._is_shinpans(file))
-        return any(newest(iter([path := self._root / each, *path.rglob("*")])) < edited for each in builds)
+        return any(newest([path, *path.rglob("*")]) < edited for path in map(self._root.joinpath, builds))
 
-    def note_what_was_written(self, answers: Iterable[str]) -> None:
+    def is_still_at_head(self) -> bool:
+        return git_ref.is_at(self._root, str(self._head))
+
+    def note_what_was_written(self, answers: Sequence[str]) -> None:
         """After a run, remember what the working tree's code has written, so that no baseline is given it."""
-        if self.at_head and not git_ref.is_at(self._root, str(self._head)):
-            self.at_head = None
         after = self._sorted(git_ref.ignored_names(self._root))
-        sample = list(islice((each for each in answers if len(each) >= _SHORTEST_ANSWER), _SAMPLED_ANSWERS))
         written, holding = {}, {*self._memory.get("answers", ())} & {*after.stamps}
         for entry, names in after.data.items():
             is_new = entry not in self._ignored.data
             for name in names:
-                holds = after.stamps[name] != self._stamps.get(name) and _holds(self._root / name, sample)
+                holds = after.stamps[name] != self._stamps.get(name) and _holds(self._root / name, answers)
                 holding |= {name} if holds else set()
                 if is_new or name in self._written or (holds and name not in self._stamps):
                     written[name] = after.stamps[name]
         self._memory |= {"written": written, "answers": sorted(holding)}
+
+
+def _is_python(keys: LocalCode) -> bool:
+    return not isinstance(keys, CommandSystem) or runs_python(keys.command)
+
+
+def _prompts(keys: SystemKeys, workspace: Workspace) -> list[Path]:
+    written = (keys.system_prompt, keys.prompt) if isinstance(keys, ModelSystem) else ()
+    return [workspace.path(each) for each in written if each]
+
+
+def _variables_named(tree: Path, ignored: Ignored) -> set[str]:
+    """Return the names that code and .env files may take from the environment."""
+    named = {each[1:] for each in git_ref.found_in(tree, _NAMED_VARIABLE, RUNNING_FILES)}
+    settings = [ignored.root / name for name in ignored.files if is_settings(name)]
+    # Pydantic reads a variable for each field of such a class, in any case.
+    settings += [
+        tree / name for name in git_ref.files_holding(tree, ["(BaseSettings"]) if name.endswith(".py")
+    ]
+    for text in filter(None, map(small_text, settings)):
+        named.update(each for name in re.findall(r"(\w+) *[=:]", text) for each in (name, name.upper()))
+    return named
 
 
 def _has(folder: Path, names: Sequence[str]) -> bool:
@@ -352,7 +409,7 @@ def _has(folder: Path, names: Sequence[str]) -> bool:
 
 
 def _holds(file: Path, texts: Sequence[str]) -> bool:
-    spellings = {each for text in texts for each in (text, json.dumps(text)[1:-1], text.splitlines()[0])}
+    spellings = {each for text in texts for each in (text, json.dumps(text)[1:-1], text.partition("\n")[0])}
     wanted = [each.encode(errors="replace") for each in spellings if len(each) >= _SHORTEST_ANSWER]
     with (
         suppress(OSError, ValueError),

@@ -7,8 +7,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from msgspec import structs
-
 from shinpan.calls import Reply, Tokens
 from shinpan.cases import Case
 from shinpan.errors import InputError, StoreError
@@ -16,12 +14,12 @@ from shinpan.execution.cost import price_of_tokens
 from shinpan.methods.registry import METHODS, method_of
 from shinpan.pipeline.plan import Making, Plan
 from shinpan.pipeline.resolve.against import InRepository, Memory
-from shinpan.pipeline.stored_outputs import standing_reply
 from shinpan.providers.registry import secrets_of
 from shinpan.providers.secrets import secrets_in_environment
 from shinpan.store.database import Store, store_file
-from shinpan.store.outputs import copy_output, last_output
+from shinpan.store.outputs import forget_outputs, last_output
 from shinpan.suite.keys import Suite
+from shinpan.suite.rules import Gate
 from shinpan.suite.systems import (
     BASE,
     CodeSystem,
@@ -40,6 +38,7 @@ from shinpan.systems.system import Workspace
 from shinpan.systems.url import secrets_of_url
 from shinpan.trajectory import STEPS, TOOL_CALLS
 
+_SAMPLED_ANSWERS = 20  # that are looked for in the files that a run has changed
 _OF_A_MODEL = ("latency", "cost", "output_tokens")
 
 
@@ -84,7 +83,9 @@ def making_of(
         memory["commit"] = repository and repository.commit
         memory["version"], memory["given"] = at_ref and at_ref.version, repository and repository.given
     if repository and not is_old:
-        prepare = repository.preparing_candidate() if is_code and not is_looking else None
+        prepare = (
+            repository.preparing_candidate(keys) if isinstance(keys, LocalCode) and not is_looking else None
+        )
         circumstances = {**(workspaces[name].circumstances or {}), "given": memory.get("given")}
         workspaces[name] = replace(workspaces[name], prepare=prepare, circumstances=circumstances)
     own = [bind_system(name, keys, workspaces[name], suite) for name, keys in to_run.items()]
@@ -111,7 +112,8 @@ def _place(suite: Suite, store: Path | None) -> str:
     root = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
     with suppress(ValueError):  # Windows has no path from one drive to another
         folder = Path(os.path.relpath(folder, root or store.resolve().parent))
-    return "" if folder == Path() else ascii(folder.as_posix())
+    is_outside = not (root and store.resolve().is_relative_to(root))
+    return "" if folder == Path() and is_outside else ascii(folder.as_posix())
 
 
 def _workspace(suite: Suite, keys: SystemKeys, place: str | None) -> Workspace:
@@ -140,33 +142,30 @@ def _with_no_baseline(suite: Suite) -> Suite:
         criteria=criteria
         or [{"name": "quality", "description": "Answers the input well.", "method": "score"}],
         checks=(),
-        gate=suite.gate.changed(require=type(suite.gate)().require),
+        gate=suite.gate.changed(require=Gate().require),
         measures={name: measure.changed(margin=None) for name, measure in suite.measures.items()},
     )
 
 
 @contextmanager
 def remembering(store: Store, plan: Plan, making: Making) -> Iterator[None]:
-    """Note what a run is compared with. Then keep a clean working tree's outputs as its commit's."""
+    """Note what a run is compared with, and after it, what the working tree's code has written."""
     store.remember(making.note, json.dumps(making.memory))
-    system, repository = making.systems[-1], making.repository
-    requests = (each for case in plan.cases if repository for each in system.requests(case, making.trials))
-    to_make = [each for each in requests if not standing_reply(system, making, each.key, store)]
     try:
         yield
     finally:
+        system, repository = making.systems[-1], making.repository
         with suppress(InputError, StoreError):
-            if repository and to_make:
-                made = {
-                    each: reply
-                    for each in to_make
-                    if isinstance(reply := last_output(store, each.key), Reply)
-                }
-                repository.note_what_was_written(system.output(reply).text for reply in made.values())
+            if repository and repository.at_head and not repository.is_still_at_head():
+                forget_outputs(store, repository.at_head)  # it was edited during the run
+            if repository:
+                last = (
+                    last_output(store, system.request(case).key) for case in plan.cases[:_SAMPLED_ANSWERS]
+                )
+                repository.note_what_was_written(
+                    [system.output(each).text for each in last if isinstance(each, Reply)]
+                )
                 store.remember(making.note, json.dumps(making.memory))
-                with store.transaction():
-                    for each in made if repository.at_head else ():
-                        copy_output(store, each.key, structs.replace(each, version=repository.at_head).key)
 
 
 def secrets_in(suite: Suite) -> frozenset[str]:

@@ -16,6 +16,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -35,9 +36,14 @@ def relocated(tree: str, copy: str, shared: Sequence[str], path: str) -> str:
         return path
     folder, name = os.path.split(path)
     # The last part is left as it is, for a virtual environment's Python is a link to one outside.
-    for real in (os.path.join(os.path.realpath(folder), name), os.path.realpath(path)):
+    for real in (
+        os.path.normpath(path),
+        os.path.join(os.path.realpath(folder), name),
+        os.path.realpath(path),
+    ):
         if is_inside(real, tree):
-            return path if any(is_inside(real, each) for each in shared) else copy + real[len(tree) :]
+            moved = copy + real[len(tree) :] + (path[-1] if path[-1] in "/\\" else "")
+            return path if any(is_inside(real, each) for each in shared) else moved
     return path
 
 
@@ -82,19 +88,27 @@ def _installs(tree: str, copy: str) -> Iterator[tuple[str, list[str], str]]:
     for folder in sys.path:
         for record in glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "direct_url.json")):
             name = os.path.basename(os.path.dirname(record)).partition("-")[0].lower()
-            with open(record, encoding="utf-8") as file:
-                source = json.load(file)
-            project = os.path.realpath(path_of(source["url"]))
-            if name not in seen and source["url"].startswith("file:") and is_inside(project, tree):
-                with open(os.path.join(os.path.dirname(record), "RECORD"), encoding="utf-8") as file:
-                    files = [row[0] for row in csv.reader(file) if row and not row[0].startswith("..")]
-                if source.get("dir_info", {}).get("editable"):
-                    yield copy + project[len(tree) :], [], folder
-                elif "dir_info" in source:
-                    yield copy + project[len(tree) :], files, folder
-                elif os.path.basename(os.path.dirname(project)) == "dist":  # and not a vendored wheel
-                    yield copy + os.path.dirname(os.path.dirname(project))[len(tree) :], files, folder
+            with suppress(OSError, ValueError, KeyError):  # or else Python would go on without this hook
+                install = None if name in seen else _install_from(tree, record)
+                if install:
+                    yield copy + install[0][len(tree) :], install[1], folder
             seen.add(name)  # `setup` may have installed it from the copy
+
+
+def _install_from(tree: str, record: str) -> tuple[str, list[str]] | None:
+    """Return the project in the working tree that a record names, and the files that were copied from it."""
+    with open(record, encoding="utf-8") as file:
+        source = json.load(file)
+    project = os.path.realpath(path_of(source["url"]))
+    if "dir_info" not in source:  # a wheel is the project's own where it is in dist/, and else vendored
+        project, folder = os.path.split(os.path.dirname(project))
+        project = project if folder == "dist" else ""
+    if not (source["url"].startswith("file:") and is_inside(project, tree)):
+        return None
+    if source.get("dir_info", {}).get("editable"):
+        return project, []
+    with open(os.path.join(os.path.dirname(record), "RECORD"), encoding="utf-8") as file:
+        return project, [row[0] for row in csv.reader(file) if row and not row[0].startswith("..")]
 
 
 def _source_folders(project: str, files: Sequence[str]) -> list[str]:
@@ -112,7 +126,7 @@ def _differs(files: Sequence[str], installed: str, sources: Sequence[str]) -> bo
     return any(all(map(os.path.isfile, pair)) and not filecmp.cmp(*pair, shallow=False) for pair in pairs)
 
 
-def _install(tree: str, copy: str, *shared: str) -> None:
+def _hook_in(tree: str, copy: str, *shared: str) -> None:
     finder, here = _FromTheCopy(tree, copy, *shared), os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [finder.moved(folder) for folder in sys.path if folder != here]
     first_site = next((i for i, each in enumerate(sys.path) if each.endswith("-packages")), len(sys.path))
@@ -130,4 +144,4 @@ def _install(tree: str, copy: str, *shared: str) -> None:
 
 
 if __name__ == "sitecustomize" and PLACES in os.environ:
-    _install(*json.loads(os.environ[PLACES]))
+    _hook_in(*json.loads(os.environ[PLACES]))
