@@ -20,7 +20,7 @@ from functools import partial
 from pathlib import Path, PurePath
 
 from shinpan.errors import InputError
-from shinpan.providers.secrets import SECRET_NAME, masked_text, secrets_in_environment
+from shinpan.providers.secrets import SECRET_NAME, masked_text, safe_message, secrets_in_environment
 from shinpan.systems import git_ref
 from shinpan.systems.answers import SystemFailed
 from shinpan.systems.functions import INTERPRETER
@@ -28,14 +28,13 @@ from shinpan.systems.ignored import Ignored, is_named, is_settings, small_text, 
 from shinpan.systems.processes import SCRIPTS, open_processes
 from shinpan.systems.scripts.at_ref.sitecustomize import PLACES, relocated
 from shinpan.systems.system import GIT_VARIABLES, Workspace
-from shinpan.text import printable
 
 _PREFIX = "shinpan-checkout-"
 _HOOK = str(SCRIPTS / "at_ref")
 _PROGRAMS = "Scripts" if os.name == "nt" else "bin"
 _LONG_AGO = 946_684_800  # the time of copied data, so that an incremental build takes none of it for current
 _SETUP_SECONDS = 3600
-_SHOWN_CHARACTERS = 4000
+_SHOWN_LINES = 60
 # One stream keeps the order of what `setup` wrote, and lets all of it be masked.
 _MERGED = "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:], stderr=1))"
 # These would have an installer change the user's environment.
@@ -289,9 +288,10 @@ class Checkout:
         if code == 0:
             return None
         secrets = [*secrets_in_environment(), *self._secrets_in_settings()]
-        said = masked_text(child.written.decode(errors="replace"), secrets).replace("\r", "").strip()
+        lines = masked_text(child.written.decode(errors="replace"), secrets).strip().splitlines()
+        said = "\n".join(safe_message(line, ()) for line in lines[-_SHOWN_LINES:])
         ending = "was stopped, as it did not end" if code is None else f"failed with exit code {code}"
-        return f"{masked_text(about, secrets)} {ending}. It wrote:\n{printable(said[-_SHOWN_CHARACTERS:])}"
+        return f"{masked_text(about, secrets)} {ending}. It wrote:\n{said}"
 
     def _secrets_in_settings(self) -> Iterator[str]:
         for name in filter(is_settings, self._ignored.files):

@@ -33,7 +33,7 @@ _CLUTTER = re.compile(
 )
 # Inside a folder of data, these names may be data too.
 _CLUTTER_BY_ITSELF = re.compile(r"logs|coverage(\.xml)?|.*\.(orig|rej|pid)")
-_CACHE, _CACHE_BY_ITSELF = re.compile("(?i)cache"), re.compile(r"\.?(tmp|temp|memo)")
+_CACHE, _CACHE_BY_ITSELF = re.compile(r"(?i)cache|^\.langchain\.db"), re.compile(r"\.?(tmp|temp|memo)")
 _PACKAGES = ("node_modules", ".yarn", ".pnpm-store", ".pnp.cjs", ".pnp.loader.mjs", "__pypackages__", ".pixi")
 _BUILT = re.compile(r"[._]?(dist|builds?|out|target|gen|generated_*|compiled|next|nuxt|svelte-kit)")
 _CODE = re.compile(r".*\.(py|[cm]?[jt]sx?|sh|rb|php|go|so|pyd|dylib|dll|exe|jar|class|wasm|node|beam)")
