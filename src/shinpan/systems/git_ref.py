@@ -81,8 +81,7 @@ def borrow(repository: Path, commit: str, copy: Path) -> None:
     own = copy / ".git"
     (own / "objects/info/alternates").write_bytes(os.fsencode(repository / objects) + b"\n")
     (own / "HEAD").write_bytes(f"{commit}\n".encode())
-    tags = _git(repository, "for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
-    (own / "packed-refs").write_bytes(os.fsencode(tags))
+    (own / "packed-refs").write_bytes(_run(repository, "show-ref", "--tags").stdout)
     if (repository / shallow).exists():
         shutil.copyfile(repository / shallow, own / "shallow")
 
