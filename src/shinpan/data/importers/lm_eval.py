@@ -1,4 +1,4 @@
-"""The samples that lm-evaluation-harness writes with `--log_samples`: a line for each document and filter."""
+"""The samples that lm-evaluation-harness logs: a line for each document and filter."""
 
 from collections.abc import Iterator, Sequence
 from statistics import fmean
