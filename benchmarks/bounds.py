@@ -8,9 +8,9 @@ from pathlib import Path
 
 import polars as pl
 
-from shinpan.data.formats.tables import read_table
+from shinpan.data.files import read_table
 from shinpan.errors import InputError
-from shinpan.methods.checks.reference_metrics import MAX_ROUGE_WORDS, reference_metrics
+from shinpan.methods.checks import MAX_ROUGE_WORDS, reference_metrics
 
 WORDS = [
     "返金",

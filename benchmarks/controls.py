@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import shinpan
-from shinpan.store.database import Store
+from shinpan.store import Store
 from shinpan.suite.yaml_file import read_yaml
 
 ROOT = Path(__file__).parents[1]

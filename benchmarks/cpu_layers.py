@@ -5,8 +5,8 @@ import time
 import torch
 from transformers import AutoModelForCausalLM, DynamicCache
 
-from shinpan.providers.local.cpu_layers import compute_in_float32, compute_in_int8
-from shinpan.providers.local.provider import DEFAULT_MODEL
+from shinpan.providers.local import DEFAULT_MODEL
+from shinpan.providers.local.loading import compute_in_float32, compute_in_int8
 
 FORMS = {"a float32 copy": torch.nn.Module.float, "widened": compute_in_float32, "8-bit": compute_in_int8}
 SHAPES = {"reading": (1, 200), "writing one reply": (1, 1), "writing 16 replies": (16, 1)}  # rows and tokens

@@ -15,13 +15,13 @@ from importlib.resources import files
 import torch
 
 from shinpan.calls import Request
-from shinpan.data.cases.case_reader import read_cases
+from shinpan.data.cases import read_cases
 from shinpan.methods.registry import methods_for
-from shinpan.pipeline.resolve.loading import load_suite
-from shinpan.pipeline.resolve.planning import plan_of
+from shinpan.providers.local.loading import load_model
 from shinpan.providers.local.model import LocalModel
-from shinpan.providers.local.model_loading import load_model
-from shinpan.providers.registry import connect
+from shinpan.providers.spec import connect
+from shinpan.run.planning import plan_of
+from shinpan.suite.load import load_suite
 from shinpan.suite.models import Judge
 
 TARGET = 2

@@ -10,9 +10,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from shinpan.api.recorded import analyze_recorded
-from shinpan.pipeline.recorded_judgments import RecordedSource
-from shinpan.reports.output_folder import write_reports
+from shinpan.commands.analyze import RecordedSource, analyze_recorded
+from shinpan.reports.exports import write_reports
 from tests.support.browser import chromium
 
 CASES = 10_000

@@ -24,18 +24,13 @@ from cosmic_ray.plugins import get_operator
 
 ROOT = Path(__file__).resolve().parents[1]
 SOURCE = ROOT / "src/shinpan"
-MUTATED = [
-    "stats/*.py",
-    "analysis/gate/*.py",
-    *(f"analysis/frames/{name}.py" for name in ["baseline", "judge_values", "case_values", "ranks"]),
-    *(
-        f"analysis/frames/{name}.py"
-        for name in ["human_labels", "no_claims", "quantities", "outputs", "trials"]
-    ),
-    *(f"analysis/estimates/{name}.py" for name in ["position", "samples", "measures", "failures"]),
-]
+_VALUES = ["quantities", "outputs", "values", "ratings", "samples", "measures"]
+_GATE = ["tests", "margins", "rules", "guards", "conditions", "gate", "gate_input", "early_stop"]
+MUTATED = ["stats/*.py", *(f"analysis/{name}.py" for name in (*_VALUES, *_GATE))]
 TESTS = [
-    *(f"tests/analysis/{folder}" for folder in ["frames", "estimates", "gate"]),
+    "tests/analysis/gate",
+    *(f"tests/analysis/test_{name}.py" for name in ["values_by_definition", "verdicts", "correction"]),
+    "tests/analysis/test_schemas.py",
     "tests/stats",
     "tests/analysis/audit/test_agreement_figures.py",
     "tests/methods/test_listwise.py",

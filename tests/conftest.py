@@ -61,7 +61,7 @@ if sys.platform == "win32":
         "cli/test_exit_codes.py",
         "examples",
         "execution/test_whole_runs.py",
-        "github",
+        "reports/github",
         "systems/test_code.py",
     ]
 

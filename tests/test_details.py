@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from shinpan.details import Details, ListedError, read_details
+from shinpan.judgments import Details, ListedError, read_details
 
 
 def test_an_error_with_null_or_odd_members_still_counts():

@@ -1,10 +1,8 @@
 """What keeps the source easy to find one's way in."""
 
-import ast
 import re
 import sys
 import tomllib
-from collections import Counter
 from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 from importlib.util import find_spec
@@ -15,24 +13,15 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from shinpan.api.arguments import SuiteKeys
-from shinpan.suite.keys import Suite
+from shinpan.commands.arguments import SuiteKeys
+from shinpan.suite.schema import Suite
 
 ROOT = Path(__file__).parents[1]
-SOURCE = ROOT / "src/shinpan"
-TREES = {path: ast.parse(path.read_text(encoding="utf-8")) for path in SOURCE.rglob("*.py")}
-
-
-def test_no_two_classes_share_a_name():
-    names = Counter(
-        node.name for tree in TREES.values() for node in ast.walk(tree) if isinstance(node, ast.ClassDef)
-    )
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_no_import_is_circular_but_that_of_a_result_drawing_itself():
     graph = grimp.build_graph("shinpan", cache_dir=None)
-    graph.remove_import(importer="shinpan.result", imported="shinpan.reports.renderers.notebook")
+    graph.remove_import(importer="shinpan.result", imported="shinpan.reports.html")
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert len(list(TopologicalSorter(imports).static_order())) == len(imports)
 

@@ -2,8 +2,7 @@
 
 import pytest
 
-from shinpan.calls import Tokens
-from shinpan.usage import cost_in, tokens_in
+from shinpan.calls import Tokens, cost_in, tokens_in
 
 # 1,000 tokens are read, 600 of them from the cache. 500 are written, 200 of them as reasoning.
 WHOLE = Tokens(input=1000, output=500, cache_read=600, reasoning=200)

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import gepa
 
-from shinpan.analysis.audit.disagreements import disagreements
-from shinpan.api.align import plan_alignment
-from shinpan.methods.prompting.questions import request_to
-from shinpan.pipeline.reasking import ask_one
-from shinpan.pipeline.resolve.loading import load_suite
-from shinpan.pipeline.tuning.rubric_trials import RubricTrials
-from shinpan.pipeline.tuning.teachers import open_with_teacher
-from shinpan.store.database import Store
-from shinpan.suite.criteria import Rubric
+from shinpan.analysis.audit import disagreements
+from shinpan.commands.align import plan_alignment
+from shinpan.methods.prompting import request_to
+from shinpan.run.questions import ask_one
+from shinpan.store import Store
+from shinpan.suite.load import load_suite
+from shinpan.suite.schema import Rubric
+from shinpan.tuning.align import RubricTrials
+from shinpan.tuning.rubric import open_with_teacher
 
 
 class Adapter:

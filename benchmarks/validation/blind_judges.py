@@ -13,15 +13,15 @@ import polars as pl
 import shinpan
 from benchmarks.validation.recorded import judged, public
 from benchmarks.validation.scope import Scope
-from shinpan.analysis.estimates.samples import samples_of
-from shinpan.analysis.gate.gate_input import gate_input
-from shinpan.analysis.gate.judge_skill import judge_skills
-from shinpan.data.recorded.judgment_reader import read_judgments
+from shinpan.analysis.gate import judge_skills
+from shinpan.analysis.gate_input import gate_input
+from shinpan.analysis.samples import samples_of
+from shinpan.data.judgments import read_judgments
 from shinpan.judgments import Judgments
 from shinpan.result import Result
 from shinpan.run_record import RunFacts
-from shinpan.stats.sequential import Look
-from shinpan.suite.rules import Rules
+from shinpan.stats.inference import Look
+from shinpan.suite.schema import Rules
 from shinpan.testing import assert_case
 from tests.support.judge_server import fill
 

@@ -7,11 +7,11 @@ import polars as pl
 
 from benchmarks.validation.worlds import KINDS, World
 from shinpan.analysis.analyse import analyse
-from shinpan.analysis.gate.decision import decide
-from shinpan.analysis.gate.gate_input import gate_input
+from shinpan.analysis.gate import decide
+from shinpan.analysis.gate_input import gate_input
 from shinpan.run_record import RunFacts
-from shinpan.stats.sequential import Look
-from shinpan.suite.rules import Rules
+from shinpan.stats.inference import Look
+from shinpan.suite.schema import Rules
 
 CASES = 200
 

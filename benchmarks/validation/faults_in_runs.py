@@ -18,7 +18,7 @@ from numpy.random import Generator
 
 import shinpan
 from benchmarks.validation.faults_in_tables import ONCE, Fault, scores
-from shinpan.suite.rules import Gate
+from shinpan.suite.schema import Gate
 from tests.support import wire_replies
 from tests.support.command import shinpan_command
 from tests.support.judge_server import fill

@@ -16,7 +16,7 @@ from benchmarks.validation.crashes import with_crashes
 from benchmarks.validation.hidden_losses import Run, Setting
 from benchmarks.validation.suites import MARGIN, Suite, score_columns, score_rows, verdict_rows
 from shinpan.analysis.analyse import analyse
-from shinpan.suite.rules import Rules
+from shinpan.suite.schema import Rules
 
 ONCE = 0.0  # the share of the runs for a world whose decision owes nothing to chance
 # With no margin written, any proven loss fails. A world that writes one leaves its loss to the guard.

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.validation.worlds import KINDS, SHAPES, World
-from shinpan.analysis.gate.comparisons import compare
-from shinpan.analysis.gate.decision import decide
-from shinpan.analysis.gate.gate_input import GateInput, gate_input
+from shinpan.analysis.gate import decide
+from shinpan.analysis.gate_input import GateInput, gate_input
+from shinpan.analysis.margins import compare
 from shinpan.run_record import RunFacts
-from shinpan.stats.sequential import Look
-from shinpan.suite.rules import Rules
+from shinpan.stats.inference import Look
+from shinpan.suite.schema import Rules
 
 SIZES = ((10, 1), (10, 10), (20, 3), (30, 1), (30, 10), (100, 3), (500, 1))  # cases, repeats
 _BATCH = 200

@@ -8,7 +8,7 @@ import polars as pl
 
 from benchmarks.validation.crashes import with_crashes
 from shinpan.judgments import SCHEMA
-from shinpan.suite.rules import Rules
+from shinpan.suite.schema import Rules
 
 METHODS = ("score", "pairwise", "listwise", "errors", "facts")
 FEATURES = (

@@ -12,12 +12,12 @@ import numpy as np
 
 from benchmarks.validation.hidden_losses import FEATURES, METHODS, SHARES, Run, Setting
 from benchmarks.validation.scope import Scope
-from shinpan.analysis.gate.decision import GateDecision, decide
-from shinpan.analysis.gate.gate_input import GateInput
-from shinpan.analysis.gate.preparing import up_to_the_gate
+from shinpan.analysis.early_stop import up_to_the_gate
+from shinpan.analysis.gate import GateDecision, decide
+from shinpan.analysis.gate_input import GateInput
 from shinpan.judgments import Judgments
 from shinpan.run_record import RunFacts
-from shinpan.suite.rules import Rules
+from shinpan.suite.schema import Rules
 
 SMALL, LARGE = 40, 300  # cases, or groups
 LABELS = {SMALL: 20, LARGE: 40}

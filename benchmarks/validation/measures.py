@@ -15,7 +15,7 @@ from scipy.stats import norm
 from benchmarks.validation.crashes import with_crashes
 from benchmarks.validation.matrix import MOST_TRIALS, TRIALS, decided, shares
 from benchmarks.validation.worlds import World
-from shinpan.suite.rules import Rules
+from shinpan.suite.schema import Rules
 
 MARGIN, QUANTILE = 0.2, 0.95
 GATES = ("margin", "max", "quantile")

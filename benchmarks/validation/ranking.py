@@ -10,9 +10,9 @@ import polars as pl
 from benchmarks.validation.recorded import public
 from benchmarks.validation.worlds import table_of
 from shinpan.analysis.analyse import analyse
-from shinpan.data.recorded.judgment_reader import read_judgments
+from shinpan.data.judgments import read_judgments
 from shinpan.result import Result
-from shinpan.suite.rules import Rules
+from shinpan.suite.schema import Rules
 
 DESIGNS = (
     "scores",

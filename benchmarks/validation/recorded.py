@@ -7,10 +7,10 @@ from pathlib import Path
 import polars as pl
 
 from shinpan.analysis.analyse import analyse
-from shinpan.analysis.cascade.routing import apply_cascade
-from shinpan.data.labels.label_reader import read_labels
-from shinpan.data.recorded.judgment_reader import read_judgments
-from shinpan.suite.rules import Rules
+from shinpan.analysis.cascade import apply_cascade
+from shinpan.data.judgments import read_judgments
+from shinpan.data.labels import read_labels
+from shinpan.suite.schema import Rules
 
 CHEAP, STRONG = ("ChatGPT/Vanilla", "PaLM2/Vanilla"), "GPT-4/Vanilla"
 SUBSETS = {"Natural": ["Natural"], "Adversarial": ["Neighbor", "GPTInst", "GPTOut", "Manual"]}

@@ -13,7 +13,7 @@ import polars as pl
 from benchmarks.validation.hidden_losses import FEATURES, MARGIN, METHODS, Run, Setting
 from benchmarks.validation.matrix import LABELS, LARGE, MOST_TRIALS, TRIALS, decided, shares
 from shinpan.judgments import SCHEMA
-from shinpan.suite.rules import Rules
+from shinpan.suite.schema import Rules
 
 ALLOWED = {"checked": 0, "judged": 2, "must_pass": 0}  # by kind of rule
 BREACHES = ("one too many", "the baseline's too", "in the last trial", "unassessed", "no row", "split")

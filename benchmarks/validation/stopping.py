@@ -16,7 +16,7 @@ from benchmarks.validation.suites import Suite
 from benchmarks.validation.worlds import KINDS, World
 from shinpan.analysis.analyse import analyse
 from shinpan.result import Result
-from shinpan.suite.rules import Rules
+from shinpan.suite.schema import Rules
 
 
 def result_of(table: pl.DataFrame, **rules) -> Result:

@@ -12,11 +12,10 @@ from scipy.stats import norm
 from benchmarks.validation.crashes import with_crashes
 from benchmarks.validation.worlds import table_of
 from shinpan.analysis.analyse import analyse
-from shinpan.details import Claim, Details, ListedError
+from shinpan.judgments import Claim, Details, ListedError
 from shinpan.result import Result
 from shinpan.run_record import RunFacts
-from shinpan.suite.keys import ErrorSettings
-from shinpan.suite.rules import Rules
+from shinpan.suite.schema import ErrorSettings, Rules
 
 SCALES = {"scores": (1, 5), "yes/no": (0, 1), "verdicts": (0, 1), "errors": (0, 100), "facts": (0, 1)}
 MARGIN = 0.1

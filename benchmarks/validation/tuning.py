@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from benchmarks.validation.ranking import table_of
-from shinpan.analysis.estimates.agreement_change import before_and_after
-from shinpan.analysis.estimates.failure_kinds import measured_kinds
-from shinpan.suite.rules import Rules
+from shinpan.analysis.agreement import before_and_after
+from shinpan.suite.schema import Rules
+from shinpan.tuning.explain import measured_kinds
 
 
 def rise_rate(old: float, new: float, trials: int, *, group: int = 1, paired: bool = True) -> float:

@@ -13,7 +13,7 @@ import polars as pl
 
 from benchmarks.validation.matrix import MOST_TRIALS, TRIALS, decided, shares
 from shinpan.judgments import SCHEMA
-from shinpan.suite.rules import Rules
+from shinpan.suite.schema import Rules
 
 MARGIN = 0.4  # points, on 1 to 5
 SIZES = ((40, 400), (400, 40), (300, 300))  # of the baseline and of the candidate

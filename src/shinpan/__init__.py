@@ -4,15 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from shinpan.api.align import align
-    from shinpan.api.audit import audit
-    from shinpan.api.doctor import doctor
-    from shinpan.api.drift import drift
-    from shinpan.api.explain import explain
-    from shinpan.api.recorded import analyze
-    from shinpan.api.running import arun, dry_run, run
     from shinpan.audit_result import Audit
     from shinpan.calls import Request
+    from shinpan.commands.align import align
+    from shinpan.commands.analyze import analyze
+    from shinpan.commands.audit import audit, drift
+    from shinpan.commands.doctor import doctor
+    from shinpan.commands.explain import explain
+    from shinpan.commands.run import arun, dry_run, run
     from shinpan.errors import InputError, ShinpanError
     from shinpan.result import Result
 
@@ -40,15 +39,15 @@ _HOMES = {
     "Request": "calls",
     "Result": "result",
     "ShinpanError": "errors",
-    "align": "api.align",
-    "analyze": "api.recorded",
-    "arun": "api.running",
-    "audit": "api.audit",
-    "doctor": "api.doctor",
-    "drift": "api.drift",
-    "dry_run": "api.running",
-    "explain": "api.explain",
-    "run": "api.running",
+    "align": "commands.align",
+    "analyze": "commands.analyze",
+    "arun": "commands.run",
+    "audit": "commands.audit",
+    "doctor": "commands.doctor",
+    "drift": "commands.audit",
+    "dry_run": "commands.run",
+    "explain": "commands.explain",
+    "run": "commands.run",
 }
 
 

@@ -1,7 +1,10 @@
-"""What goes to a model and what comes back: plain data that any executor can carry."""
+"""What goes to a model and what comes back: plain data that any executor can carry, and its token counts."""
 
 import hashlib
+import math
 import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Literal
 
 import msgspec
@@ -199,3 +202,154 @@ Outcome = Reply | Failure
 def after_failures(outcome: Outcome, count: int) -> Outcome:
     """The outcome, with `count` more failed attempts behind it."""
     return msgspec.structs.replace(outcome, failed_attempts=outcome.failed_attempts + count)
+
+
+# The tokens and the cost of one call, in the spelling of any provider, framework or tracing convention.
+#
+# The readers take a usage object, a whole reply that holds one, or a span's attributes.
+
+Figures = dict[str, float]  # by their paths, in small letters and without separators
+
+_MOST_TOKENS = 1e9
+_DEEPEST = 3
+_TIERS = ("flex", "priority", "fast", "ultrafast")
+_TICKS_PER_DOLLAR = 1e10  # xAI's unit
+# What a reply calls its usage, or the object around it.
+_HOLDERS = re.compile(r"(token|total)?usage(metadata|details)?|responsemetadata")
+_ANSWER_NAMES = ("input", "prompt", "output", "completion", "response", "candidates")
+# A span may hold its figures in several conventions, which need not count alike. Each is read by itself.
+_CONVENTIONS = (("gen_ai.usage.", "llm.usage."), ("llm.token_count.",), ("ai.usage.",))
+
+_INPUT = re.compile(r"(input|prompt)(tokens(total)?|tokencount|evalcount)?")
+_OUTPUT = re.compile(r"(output|completion|candidates|response)(tokens(total)?|tokencount)?|evalcount")
+_TOTAL = re.compile(r"total(tokens|tokencount)?")
+_CACHE_READ = re.compile(r".*cache(read|hit|d|dcontent|dinput)(input)?(tokens|tokencount)?")
+_CACHE_WRITE = re.compile(r".*cache(write|creation)(input)?(tokens)?")
+_REASONING = re.compile(r".*(reasoning|thinking|thoughts)(output)?(tokens|tokencount)?")
+# Langfuse's LangChain handler names these as it names the parts that it subtracts, and leaves them in.
+_NOT_SUBTRACTED = re.compile(r"(input|output)(priority.*|tokens?details.*|tokens|cost)")
+
+
+def tokens_in(usage: object, *, with_output: bool = False) -> Tokens | None:
+    """Return None if no tokens are counted there, or, under `with_output`, no output tokens."""
+    found = [_tokens(figures, is_span, with_output) for figures, is_span in _sources(usage)]
+    return max(filter(None, found), key=_detail, default=None)
+
+
+def cost_in(usage: object) -> float | None:
+    """Return the US dollars that the call is said to have cost."""
+    for figures, _ in _sources(usage):
+        if "costinusdticks" in figures:
+            return figures["costinusdticks"] / _TICKS_PER_DOLLAR
+        for name in ("cost", "costtotalcost", "costtotal", "totalcost", "estimatedcost"):
+            if name in figures:
+                # With the user's own key, OpenRouter's `cost` is only its fee.
+                upstream = figures.get("isbyok") and figures.get("costdetailsupstreaminferencecost")
+                return figures[name] + (upstream or 0)
+    return None
+
+
+def tier_in(reply: object) -> str | None:
+    """Return the service tier that a reply or a request names, unless it is the standard one."""
+    if not isinstance(reply, Mapping):
+        return None
+    for name, value in reply.items():
+        if _HOLDERS.fullmatch(_folded(name)) and (held := tier_in(value)):
+            return held
+        if _folded(name).endswith("servicetier") or name == "speed":
+            tier = value.get("type") if isinstance(value, Mapping) else value  # as Bedrock has it
+            if isinstance(tier, str) and tier.lower() in _TIERS:
+                return tier.lower()
+    return None
+
+
+def _sources(usage: object, depth: int = 0) -> Iterator[tuple[Figures, bool]]:
+    """Yield each set of figures, and whether it is a span's."""
+    if not isinstance(usage, Mapping) or depth > _DEEPEST:
+        return
+    named = {name: value for name, value in usage.items() if isinstance(name, str)}
+    held = [value for name, value in named.items() if _HOLDERS.fullmatch(_folded(name))]
+    for value in held:
+        yield from _sources(value, depth + 1)
+    for prefixes in _CONVENTIONS:
+        if own := {n.removeprefix(p): v for p in prefixes for n, v in named.items() if n.startswith(p)}:
+            yield dict(_figures(own)), True
+    if not any(isinstance(value, Mapping) and value for value in held):
+        figures = dict(_figures({name: value for name, value in named.items() if "." not in name}))
+        if depth == 0 and not {"input", "output"} <= figures.keys():  # an answer may be a number
+            figures = {name: value for name, value in figures.items() if name not in _ANSWER_NAMES}
+        yield figures, False
+
+
+def _figures(values: Mapping[str, object], path: str = "", depth: int = 0) -> Iterator[tuple[str, float]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping) and depth < _DEEPEST and name != "raw":  # Vercel's copy of the reply's
+            yield from _figures(value, path + _folded(name), depth + 1)
+        elif isinstance(value, int | float | str) and (
+            not isinstance(value, bool) or "byok" in _folded(name)
+        ):
+            try:
+                number = float(value)  # OTLP writes a count as text
+            except (ValueError, OverflowError):
+                continue
+            if math.isfinite(number) and number >= 0:
+                yield path + _folded(name), number
+
+
+@lru_cache(maxsize=4096)
+def _folded(name: object) -> str:
+    return re.sub(r"[\W_]", "", str(name)).lower()
+
+
+def _tokens(figures: Figures, is_span: bool, with_output: bool) -> Tokens | None:
+    read, written, total = (_count(figures, names) for names in (_INPUT, _OUTPUT, _TOTAL))
+    if written is None and (read is None or (with_output and total is None)):
+        return None
+    cache_read, cache_write, reasoning = (
+        _count(figures, names) or 0 for names in (_CACHE_READ, _CACHE_WRITE, _REASONING)
+    )
+    cached = cache_read + cache_write
+    written = written or 0
+    read = max(0, (total or 0) - written) if read is None else read
+    read += figures.get("tooluseprompttokencount", 0)
+
+    if total != read + written and (parts := _langfuse_parts(figures)) != (0, 0):
+        written += parts[1]
+        read = read + parts[0] if total is None else max(read, min(read + parts[0], total - written))
+    unexplained = (total or 0) - read - written
+    shown_by_total = unexplained in (cached, cached + reasoning) and unexplained != reasoning
+    if cached > read or shown_by_total or (not is_span and _counts_cache_apart(figures)):
+        read += cached
+    if total is not None and total > read + written:
+        # xAI counts reasoning only in the total and the details, and Gemini's /openai only in the total.
+        reasoning, written = reasoning or total - read - written, total - read
+    elif reasoning > written or (total is None and "thoughtstokencount" in figures):
+        written += reasoning
+    if read + written > _MOST_TOKENS:
+        return None
+    return Tokens(*map(round, (read, written, cache_read, cache_write, reasoning)))
+
+
+def _count(figures: Figures, names: re.Pattern[str]) -> float | None:
+    return max((value for name, value in figures.items() if names.fullmatch(name)), default=None)
+
+
+def _langfuse_parts(figures: Figures) -> tuple[float, float]:
+    """Langfuse's `input` and `output` leave out every `input_…` and `output_…` beside them."""
+
+    def parts(side: str) -> float:
+        names = (name for name in figures if side in figures and name.startswith(side) and name != side)
+        return sum(figures[name] for name in names if not _NOT_SUBTRACTED.fullmatch(name))
+
+    return parts("input"), parts("output")
+
+
+def _counts_cache_apart(figures: Figures) -> bool:
+    """Anthropic and Bedrock do. A gateway that adds their names to OpenAI's counts as OpenAI does."""
+    theirs = {"cachereadinputtokens", "cachecreationinputtokens", "cachewriteinputtokens"}
+    openais = {"prompttokens", "inputtokensdetailscachedtokens", "inputcachedtokens", "inputcacheread"}
+    return bool(theirs & figures.keys()) and not openais & figures.keys()
+
+
+def _detail(tokens: Tokens) -> tuple[bool, int]:
+    return bool(tokens.cache_read or tokens.cache_write or tokens.reasoning), tokens.input + tokens.output

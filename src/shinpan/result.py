@@ -514,7 +514,7 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
         return frame
 
     def _repr_html_(self) -> str:
-        from shinpan.reports.renderers.notebook import result_fragment
+        from shinpan.reports.html import result_fragment
 
         return result_fragment(self)
 

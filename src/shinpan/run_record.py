@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from shinpan.cases import Case
 from shinpan.judgments import Judgments
 from shinpan.result import Controls, Result, Usage
-from shinpan.suite.rules import Rules
+from shinpan.suite.schema import Rules
 from shinpan.text import Text
 
 

@@ -1,10 +1,15 @@
-"""Text files, in whatever encoding they were saved."""
+"""Reading a user's file as bytes and as text."""
 
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
+from typing import Protocol
 
 import chardet
 
 from shinpan.errors import InputError, choices_hint
+
+# Text files, in whatever encoding they were saved.
 
 # Left to choose among all that it knows, chardet takes short files for UTF-7, EBCDIC or old Mac encodings.
 _ENCODINGS = (
@@ -44,3 +49,20 @@ def encoding_of(content: bytes) -> str:
         chardet.detect(content, max_bytes=len(content) or 1, include_encodings=_ENCODINGS)["encoding"]
         or "utf-8"
     )
+
+
+# What a function that reads rows accepts. Nothing heavy is imported for it.
+
+
+class DataFrameLike(Protocol):
+    """A data frame of Polars or pandas."""
+
+    @property
+    def columns(self) -> object: ...
+
+    def head(self) -> object: ...
+
+
+FilePath = str | PathLike[str]
+TableSource = FilePath | Iterable[Mapping[str, object]] | DataFrameLike  # one table
+Rows = TableSource | Sequence[FilePath] | Mapping[str, TableSource]  # or several files, or a table by system

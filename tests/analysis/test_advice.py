@@ -3,7 +3,7 @@
 import shinpan
 from shinpan.analysis.analyse import analyse
 from shinpan.run_record import RunFacts
-from shinpan.suite.rules import Rules
+from shinpan.suite.schema import Rules
 from tests.support.recorded import analyze, first, says, scores, table_of, verdicts
 
 UNCLEAR = scores(3, lambda n: (2, 4, 2, 4, 3)[n % 5] - (n in (4, 9, 14)), 30)

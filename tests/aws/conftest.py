@@ -5,7 +5,8 @@ import pytest
 from botocore.client import BaseClient
 from moto import mock_aws
 
-from shinpan.aws import aggregator, dispatcher, queue_executor
+from shinpan.aws import aggregator, dispatcher
+from shinpan.aws import deciding as queue_executor
 from tests.aws.cloud import Cloud
 from tests.support import wire_replies
 from tests.support.suites import honest_answer

@@ -12,7 +12,7 @@ import pytest
 from packaging import markers
 from packaging.requirements import Requirement
 
-from shinpan.aws.package import MAX_UNZIPPED_BYTES, PYTHON, _pins
+from shinpan.aws.submitting import MAX_UNZIPPED_BYTES, PYTHON, _pins
 from tests.aws.cloud import RESOURCES, TEMPLATE, TEMPLATE_FILE, is_allowed
 
 FUNCTIONS = [each["Properties"] for each in RESOURCES.values() if each["Type"] == "AWS::Lambda::Function"]
@@ -119,7 +119,7 @@ def test_the_packages_libraries_are_lambdas_whatever_python_builds_it(monkeypatc
 
     here = markers.default_environment() | {"python_version": "3.14", "sys_platform": "darwin"}
     monkeypatch.setattr(markers, "default_environment", lambda: dict(here))
-    monkeypatch.setattr("shinpan.aws.package.distribution", installed)
+    monkeypatch.setattr("shinpan.aws.submitting.distribution", installed)
     assert _pins([Requirement("app")]) == {"app==2", "old>=1"}
 
 

@@ -11,11 +11,9 @@ import boto3
 import pytest
 
 import shinpan
-from shinpan.aws import deciding, dynamodb, submitting
-from shinpan.aws.dynamodb import all_outcomes
-from shinpan.aws.payloads import MAX_INLINE_BYTES, unpack
-from shinpan.aws.sqs import QueuedRequest
-from shinpan.aws.stack import own_stack
+from shinpan.aws import deciding, submitting
+from shinpan.aws import stack as dynamodb
+from shinpan.aws.stack import MAX_INLINE_BYTES, QueuedRequest, all_outcomes, own_stack, unpack
 from shinpan.errors import ShinpanError
 from tests.aws.cloud import RESOURCES
 from tests.support.command import shinpan_command
@@ -313,7 +311,7 @@ def test_a_stack_with_other_prompts_refuses_a_detached_run(cloud, monkeypatch):
 
 @pytest.mark.parametrize(("count", "detached"), [(30, False), (1, False), (1, True)])
 def test_the_dispatchers_retries_keep_to_the_budget(cloud, bedrock, monkeypatch, count, detached):
-    monkeypatch.setattr("shinpan.execution.executors.retries.FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr("shinpan.execution.retries.FIRST_BACKOFF", 0.001)
     bedrock.judge = lambda *_: (500, {"message": "Down."})
     settings = suite(cases(count), JUDGE | {"retries": 4}, name="bot", budget={"calls": 7})
     if detached:

@@ -99,7 +99,7 @@ def test_any_crash_exits_4(closed_pipe, error):
     program = (
         "import shinpan.cli, shinpan.pipeline.resolve.suite_schema\n"
         f"def crash(): raise {error}\n"
-        "shinpan.pipeline.resolve.suite_schema.suite_schema = crash\n"
+        "shinpan.suite.load.suite_schema = crash\n"
         "shinpan.cli.main()"
     )
     assert ended([sys.executable, "-c", program, "schema"], stderr=closed_pipe).returncode == 4

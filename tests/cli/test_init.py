@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from shinpan.pipeline.resolve.loading import load_suite
+from shinpan.suite.load import load_suite
 from shinpan.suite.templates import TEMPLATES
 from tests.support.agents import call, conversation
 from tests.support.command import shinpan_command

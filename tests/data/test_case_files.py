@@ -11,13 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shinpan import InputError
-from shinpan.data.cases.case_reader import cases_of, passages_in
-from shinpan.data.formats.tables import read_table
-from shinpan.data.labels.label_column import labels_in_suite
-from shinpan.data.labels.rater_view import passages_fingerprint
-from shinpan.pipeline.resolve.loading import load_suite
-from shinpan.reports.table_export import write_table
-from shinpan.suite.keys import CaseSource
+from shinpan.data.cases import cases_of, passages_in
+from shinpan.data.files import read_table
+from shinpan.data.labels import labels_in_suite
+from shinpan.data.stale_labels import passages_fingerprint
+from shinpan.reports.exports import write_table
+from shinpan.suite.load import load_suite
+from shinpan.suite.schema import CaseSource
 from tests.support.command import shinpan_command
 from tests.support.methods import texts_of
 

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from shinpan import InputError
-from shinpan.data.cases.case_reader import read_cases
-from shinpan.data.formats import size_limits as limits
-from shinpan.suite.keys import CaseSource
+from shinpan.data import table as limits
+from shinpan.data.cases import read_cases
+from shinpan.suite.schema import CaseSource
 from tests.support.methods import outputs_of, texts_of
 
 HEADER = ["id", "input", "old", "new"]

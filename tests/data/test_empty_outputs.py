@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import shinpan
-from shinpan.data.recorded.judgment_reader import read_judgments
+from shinpan.data.judgments import read_judgments
 from tests.support.judge_server import fill
 
 SILENT = [{"role": "assistant", "content": " "}]

@@ -3,9 +3,9 @@
 import pytest
 
 import shinpan
-from shinpan.data.recorded.judgment_reader import read_judgments
-from shinpan.pipeline.resolve.loading import load_suite
-from shinpan.pipeline.resolve.planning import resolve
+from shinpan.data.judgments import read_judgments
+from shinpan.run.planning import resolve
+from shinpan.suite.load import load_suite
 from tests.support.recorded import says, scores
 from tests.support.suites import cases, judge, suite
 

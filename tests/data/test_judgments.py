@@ -6,8 +6,8 @@ import pytest
 
 import shinpan
 from shinpan.cases import Case, label_hash
-from shinpan.data.labels.label_reader import read_labels
-from shinpan.data.recorded.judgment_reader import read_judgments
+from shinpan.data.judgments import read_judgments
+from shinpan.data.labels import read_labels
 from tests.support.methods import outputs_of, texts_of
 
 TOOLS = Path(__file__).parent / "other_tools"

@@ -3,8 +3,8 @@
 import polars as pl
 import pytest
 
-from shinpan.data.formats import size_limits
-from shinpan.data.formats.tables import read_table
+from shinpan.data import table as size_limits
+from shinpan.data.files import read_table
 from shinpan.errors import InputError
 
 TEXT = "a" * 100_000
@@ -35,7 +35,7 @@ def test_the_footer_tells(tmp_path, monkeypatch, column):
 @pytest.mark.parametrize("cell", [TEXT, TEXT.encode(), [TEXT], {"turns": [{"text": TEXT}]}], ids=range(4))
 def test_one_value_many_times_over(tmp_path, monkeypatch, cell):
     pl.DataFrame({"input": [cell] * 30}).write_parquet(tmp_path / "cases.parquet")
-    monkeypatch.setattr("shinpan.data.formats.parquet.from_typed", None)
+    monkeypatch.setattr("shinpan.data.spreadsheets.from_typed", None)
     with pytest.raises(InputError, match="unpacks to more"):
         read_table(tmp_path / "cases.parquet")
 

@@ -8,7 +8,7 @@ import pytest
 
 import shinpan
 from shinpan.data.importers.inspect_ai import read_archive
-from shinpan.data.recorded.judgment_reader import read_judgments
+from shinpan.data.judgments import read_judgments
 
 TOOLS = Path(__file__).parent / "other_tools"
 

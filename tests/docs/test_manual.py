@@ -8,11 +8,9 @@ import pytest
 import typer.main
 
 from shinpan.cli.app import app
-from shinpan.pipeline.resolve.loading import load_suite
-from shinpan.suite.criteria import Criterion
-from shinpan.suite.keys import Suite
+from shinpan.suite.load import load_suite
 from shinpan.suite.models import Judge
-from shinpan.suite.rules import Cascade, Gate
+from shinpan.suite.schema import Cascade, Criterion, Gate, Suite
 from shinpan.suite.yaml_file import parse_yaml
 from tests.support.command import commands_in, shinpan_command
 from tests.support.suites import cases, honest, suite

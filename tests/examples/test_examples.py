@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from shinpan.data.cases.case_reader import read_cases
-from shinpan.pipeline.resolve.loading import load_suite
+from shinpan.data.cases import read_cases
+from shinpan.suite.load import load_suite
 from tests.support.command import shinpan_command
 from tests.support.judge_server import fitting
 

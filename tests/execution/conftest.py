@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from shinpan.store.database import Store
+from shinpan.store import Store
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from ray.cluster_utils import Cluster
 
 import shinpan
 from shinpan.errors import ShinpanError
-from shinpan.execution.executors.ray_workers import keeping_to_this_machine
+from shinpan.execution.ray import keeping_to_this_machine
 from tests.support import wire_replies
 from tests.support.judge_server import JudgeServer
 from tests.support.suites import cases, honest, suite

@@ -5,9 +5,9 @@ import pytest
 
 from shinpan.calls import Failure, Reply
 from shinpan.errors import InputError
-from shinpan.execution.executors.registry import check_execution
-from shinpan.suite.keys import ExecutionSettings
+from shinpan.execution.calls import check_execution
 from shinpan.suite.models import Model
+from shinpan.suite.schema import ExecutionSettings
 from tests.support.simulation import GOOD, always_good, numbered, trial
 
 PRICE = {"input": 0, "output": 500}  # a cent for GOOD's 20 tokens

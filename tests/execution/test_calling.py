@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from shinpan.calls import Failure, Reply, Tokens
 from shinpan.errors import InputError
-from shinpan.execution.calling import open_calls
-from shinpan.execution.known_step_downs import recall_step_downs
+from shinpan.execution.calls import open_calls
+from shinpan.execution.scheduler import recall_step_downs
 from shinpan.result import Usage
-from shinpan.store.database import Store
-from shinpan.suite.keys import ExecutionSettings
+from shinpan.store import Store
+from shinpan.suite.schema import ExecutionSettings
 from tests.support.simulation import GOOD, always_good, function_judge, now, numbered, simulate, trial
 
 SETTINGS = ExecutionSettings()

@@ -3,7 +3,7 @@ import pytest
 from msgspec.structs import replace
 
 from shinpan.calls import Reply, Request, Tokens
-from shinpan.execution.cost import forecast, likely_tokens, price_of
+from shinpan.execution.budget import forecast, likely_tokens, price_of
 from shinpan.suite.models import Judge
 from tests.support.simulation import numbered
 

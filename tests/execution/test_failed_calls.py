@@ -13,7 +13,7 @@ from tests.support.suites import cases, honest, suite
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch, tmp_path):
-    monkeypatch.setattr("shinpan.execution.executors.retries.FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr("shinpan.execution.retries.FIRST_BACKOFF", 0.001)
     monkeypatch.chdir(tmp_path)
 
 

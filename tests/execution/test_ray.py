@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from shinpan.execution.executors.ray_workers import WorkerResources, worker_resources
-from shinpan.suite.keys import Suite
+from shinpan.execution.ray import WorkerResources, worker_resources
+from shinpan.suite.schema import Suite
 from tests.support import namespace
 
 CPU_NODE, GPU_NODE, HEAD = {"CPU": 8}, {"CPU": 8, "GPU": 2}, {"memory": 1}

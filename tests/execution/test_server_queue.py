@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 import pytest
 
 from shinpan.calls import Failure, Reply, Tokens
-from shinpan.execution.executors.scheduler import open_scheduler
-from shinpan.suite.models import Judge
-from shinpan.suite.systems import ModelSystem
+from shinpan.execution.scheduler import open_scheduler
+from shinpan.suite.models import Judge, ModelSystem
 from tests.support.simulation import now, numbered, simulate
 
 OWN = {"model": "openai:m", "base_url": "http://127.0.0.1:8080/v1"}

@@ -15,7 +15,7 @@ import pytest
 from aiohttp import web
 
 import shinpan
-from shinpan.execution.executors import retries
+from shinpan.execution import retries
 from tests.support.judge_server import completion, fitting
 from tests.support.suites import cases, honest, suite
 

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 
-from tests.review.raters import read_rows, write_rows
 from tests.support.command import commands_in, shinpan_command
 from tests.support.judge_server import fitting
 from tests.support.teachers import RULE, asks_for
+from tests.web.raters import read_rows, write_rows
 
 ROOT = Path(__file__).parents[2]
 QUESTIONS = [f"When will order {number} reach me, and can I still change it?" for number in range(120)]

@@ -8,9 +8,8 @@ import pytest
 
 import shinpan
 from shinpan.errors import InputError
-from shinpan.methods.parsing.json_answers import chosen, judged_texts, member, required_json
-from shinpan.methods.prompting.questions import QuestionBuilder
-from shinpan.methods.prompting.reply_schemas import one_of, record
+from shinpan.methods.json_answers import chosen, judged_texts, member, required_json
+from shinpan.methods.prompting import QuestionBuilder, one_of, record
 from shinpan.methods.registry import METHODS
 from shinpan.methods.spec import Method, MethodSpec
 from tests.support.suites import cases, qualities, suite

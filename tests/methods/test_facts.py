@@ -3,7 +3,7 @@ import json
 import pytest
 
 from shinpan.methods.spec import Unreadable
-from shinpan.segmenting import sentences, words
+from shinpan.text import sentences, words
 from tests.support.methods import case_of, details, judged, planned, suite_of
 
 SUITE = suite_of(method="facts")

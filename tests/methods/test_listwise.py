@@ -5,8 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 import shinpan
-from shinpan.analysis.frames.judge_values import verdict_values
-from shinpan.analysis.frames.ranks import rankings, ranks_as_verdicts
+from shinpan.analysis.ratings import rankings, ranks_as_verdicts
+from shinpan.analysis.values import verdict_values
 from shinpan.judgments import SCHEMA, judgments_table
 from shinpan.methods.spec import Unreadable
 from tests.support.methods import case_of, judged, outputs_of, planned, suite_of

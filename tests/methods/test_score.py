@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from shinpan.methods.prompting.evaluation_steps import read_steps, steps_request
+from shinpan.methods.score import read_steps, steps_request
 from shinpan.methods.spec import Unreadable
-from shinpan.pipeline.reasking import reasked
+from shinpan.run.questions import reasked
 from tests.support.methods import as_reply, case_of, details, judged, planned, suite_of, weighed
 
 TEN = suite_of(criteria=[{"name": "quality", "scale": [1, 10]}])

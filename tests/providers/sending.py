@@ -2,7 +2,7 @@ import asyncio
 import json
 
 from shinpan.calls import Request
-from shinpan.providers.registry import connect
+from shinpan.providers.spec import connect
 from shinpan.suite.models import Judge
 
 SCHEMA = {

@@ -8,7 +8,7 @@ import pytest
 
 import shinpan
 from shinpan.errors import InputError
-from shinpan.providers.registry import PROVIDERS
+from shinpan.providers.spec import PROVIDERS
 from tests.support.suites import cases, honest_answer, suite
 
 

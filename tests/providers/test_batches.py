@@ -6,11 +6,11 @@ import pytest
 
 import shinpan
 from shinpan.calls import Reply
-from shinpan.execution.executors import batch
-from shinpan.execution.executors.protocol import always_retry
+from shinpan.execution import batch
+from shinpan.execution.scheduler import always_retry
 from shinpan.providers.anthropic import AnthropicBatches
 from shinpan.providers.openai import OpenAIBatches
-from shinpan.store.database import Store
+from shinpan.store import Store
 from tests.providers.batch_server import BatchApis, form_fields, scored
 from tests.providers.sending import judge_at, request_to, send
 from tests.support import suites

@@ -8,7 +8,7 @@ import pytest
 
 from shinpan.calls import Reply
 from shinpan.errors import InputError
-from shinpan.providers.registry import check_ready, server_of
+from shinpan.providers.spec import check_ready, server_of
 from shinpan.suite.models import Judge
 from tests.providers.sending import judge_at, send
 from tests.support import wire_replies as replies

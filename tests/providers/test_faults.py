@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shinpan.providers import connection
+from shinpan.providers import http as connection
 from shinpan.providers.faults import http_failure
 from tests.providers.sending import judge_at, send
 from tests.support import wire_replies as replies

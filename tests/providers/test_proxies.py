@@ -11,8 +11,8 @@ import shinpan
 from shinpan.aws.stack import Stack
 from shinpan.calls import Reply
 from shinpan.errors import InputError
-from shinpan.github.client import GitHub, GitHubError
-from shinpan.providers.registry import check_ready
+from shinpan.providers.spec import check_ready
+from shinpan.reports.github import GitHub, GitHubError
 from tests.providers.batch_server import BatchApis
 from tests.providers.sending import judge_at, send
 from tests.support import suites

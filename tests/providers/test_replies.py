@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from shinpan.calls import Choice, Failure, Reply, Tokens
 from shinpan.providers.faults import UNDECODABLE
-from shinpan.providers.registry import provider_spec
+from shinpan.providers.spec import provider_spec
 from tests.providers.sending import judge_at, send
 from tests.support import wire_replies as replies
 

@@ -9,7 +9,7 @@ import pytest
 import shinpan
 from shinpan.calls import Failure, may_be_answer
 from shinpan.errors import InputError
-from shinpan.pipeline.resolve.loading import load_suite
+from shinpan.suite.load import load_suite
 from shinpan.suite.models import Judge
 from tests.providers.sending import judge_at, send
 from tests.support import wire_replies as replies

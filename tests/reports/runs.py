@@ -4,9 +4,9 @@ import json
 import random
 import re
 
-from shinpan.api.blocking import wait_for
-from shinpan.api.running import run_suite
-from shinpan.pipeline.resolve.loading import load_suite
+from shinpan.commands.arguments import wait_for
+from shinpan.commands.run import run_suite
+from shinpan.suite.load import load_suite
 from tests.support.judge_server import fill
 
 WRONG = "is never refunded"

@@ -7,7 +7,7 @@ from shinpan import result as r
 from shinpan.cases import Case, Output
 from shinpan.judgments import Judgment, judgments_table
 from shinpan.run_record import BY_CASE_SCHEMA, RunFacts, RunRecord
-from shinpan.suite.rules import Rules
+from shinpan.suite.schema import Rules
 
 HOSTILE = (
     "</script><img src=x onerror=alert(1)> =1+1 ]]> | @team [a](http://127.0.0.1/) "

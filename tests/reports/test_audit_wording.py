@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import shinpan
-from shinpan.api.drift import drift
-from shinpan.reports.renderers.html import audit_html
+from shinpan.commands.audit import drift
+from shinpan.reports.html import audit_html
 from tests.analysis.audit.test_recorded_audit import faults, preferences, scores, verdicts
 from tests.support.biased_judges import fake_judge, fake_suite, summaries, true_labels
 from tests.support.command import shinpan_command

@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from shinpan.reports.renderers.html import report_html
+from shinpan.reports.html import report_html
 from tests.reports import runs
 from tests.support.browser import PHONE, checked_page
 from tests.support.judge_server import fill

@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from shinpan.reports.output_folder import write_reports
-from shinpan.reports.renderers.junit import junit_xml
-from shinpan.reports.renderers.markdown import summary_markdown
+from shinpan.reports.exports import junit_xml, write_reports
+from shinpan.reports.markdown import summary_markdown
 from shinpan.run_record import RunOrigin
 from tests.reports.samples import HOSTILE, comparison, full_result, hostile_result, record_of, small_result
 

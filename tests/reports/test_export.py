@@ -10,8 +10,8 @@ import pytest
 import shinpan
 from shinpan.errors import InputError
 from shinpan.judgments import SCHEMA
-from shinpan.reports import table_export as export
-from shinpan.reports.table_export import export_judgments, export_labels
+from shinpan.reports import exports as export
+from shinpan.reports.exports import export_judgments, export_labels
 from tests.reports import runs
 from tests.reports.samples import HOSTILE, record_of, small_result
 

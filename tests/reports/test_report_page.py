@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
-from shinpan.reports.renderers import case_views
-from shinpan.reports.renderers.html import report_html
+from shinpan.reports import cases as case_views
+from shinpan.reports.html import report_html
 from tests.reports import runs
 from tests.reports.samples import HOSTILE, full_result, hostile_result, record_of
 

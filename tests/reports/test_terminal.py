@@ -8,12 +8,9 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from shinpan.messages import entries
-from shinpan.reports.interface_words import Words
-from shinpan.reports.renderers.result_terminal import print_record
-from shinpan.reports.renderers.terminal import print_tables
-from shinpan.reports.tables.cell_types import Numeral
-from shinpan.reports.tables.estimate_tables import comparison_tables
-from shinpan.reports.tables.table import Table
+from shinpan.reports.blocks import Numeral, Table, Words
+from shinpan.reports.estimates import comparison_tables
+from shinpan.reports.terminal import print_record, print_tables
 from tests.reports.samples import comparison, full_result, hostile_result, record_of, small_result
 
 JAPANESE = "新しいプロンプトは、正確さが 0.31 点悪化しています。丁寧さ✓ は変わりません。" * 2

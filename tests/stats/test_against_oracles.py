@@ -7,11 +7,8 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
-from shinpan.stats.inference import infer_mean
-from shinpan.stats.length_control import controlled_difference, controlled_win_rate
-from shinpan.stats.prediction_powered import correct_mean
-from shinpan.stats.sequential import Look, look_sizes
-from shinpan.stats.significance import benjamini_hochberg, sign_test, wilson
+from shinpan.stats.estimators import controlled_difference, controlled_win_rate, correct_mean
+from shinpan.stats.inference import Look, benjamini_hochberg, infer_mean, look_sizes, sign_test, wilson
 
 differences = st.lists(st.integers(-4, 4), min_size=2, max_size=60).map(
     lambda values: np.array(values, float)

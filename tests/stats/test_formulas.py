@@ -8,13 +8,22 @@ import statsmodels.api as sm
 from scipy import stats
 
 from shinpan.stats import agreement
-from shinpan.stats.inference import Inference, effective_count, infer_mean
-from shinpan.stats.length_control import controlled_difference, controlled_win_rate
-from shinpan.stats.power import Outlook, chance_of_failing, chance_settled, fewest_to_add
-from shinpan.stats.prediction_powered import correct_mean
-from shinpan.stats.sequential import Look, look_sizes
-from shinpan.stats.significance import binomial_upper_bound, sign_test, wilson
-from shinpan.stats.strata import with_settled_cases
+from shinpan.stats.estimators import controlled_difference, controlled_win_rate, correct_mean
+from shinpan.stats.inference import (
+    Inference,
+    Look,
+    Outlook,
+    binomial_upper_bound,
+    chance_of_failing,
+    chance_settled,
+    effective_count,
+    fewest_to_add,
+    infer_mean,
+    look_sizes,
+    sign_test,
+    wilson,
+    with_settled_cases,
+)
 
 
 def test_the_padding_adds_one_squared_step_to_the_sum_of_squares():

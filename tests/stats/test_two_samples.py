@@ -3,7 +3,7 @@ import pytest
 import statsmodels.api as sm
 from scipy import stats
 
-from shinpan.stats.two_samples import Stratified, at_equal_length, infer_difference, infer_unpaired_share
+from shinpan.stats.estimators import Stratified, at_equal_length, infer_difference, infer_unpaired_share
 
 
 def one_stratum(values):

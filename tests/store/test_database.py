@@ -9,14 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shinpan import store as migrations
 from shinpan.calls import Choice, Reply, Request, Tokens
 from shinpan.cases import Case, Output
 from shinpan.errors import StoreError
 from shinpan.judgments import SCHEMA, Judgment
-from shinpan.store import migrations
-from shinpan.store.database import Store
-from shinpan.store.runs import list_runs, load_run, save_run
-from shinpan.store.saved_labels import load_labels, save_labels
+from shinpan.store import Store, list_runs, load_labels, load_run, save_labels, save_run
 from tests.reports.samples import record_of, small_result
 from tests.support.simulation import GOOD, numbered
 

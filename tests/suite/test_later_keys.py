@@ -7,10 +7,8 @@ from contextlib import closing
 import pytest
 from pydantic import Field
 
-from shinpan.suite.base import Settings
-from shinpan.suite.criteria import Check, Criterion, EdgeCase, Level, Rubric
-from shinpan.suite.rules import Gate, Rules
-from shinpan.suite.signed import signed
+from shinpan.suite.models import Settings, signed
+from shinpan.suite.schema import Check, Criterion, EdgeCase, Gate, Level, Rubric, Rules
 from tests.release.support import keys_of, read_lines, unpack
 from tests.support.suites import cases
 

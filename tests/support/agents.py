@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from shinpan.methods.registry import computed_judgments
-from shinpan.pipeline.resolve.loading import load_suite
-from shinpan.pipeline.resolve.planning import resolve
+from shinpan.run.planning import resolve
+from shinpan.suite.load import load_suite
 
 
 def call(name, **arguments):

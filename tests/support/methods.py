@@ -9,9 +9,8 @@ from shinpan.calls import Choice, Reply, may_be_answer
 from shinpan.cases import Case, Output
 from shinpan.methods.registry import computed_judgments, methods_for
 from shinpan.methods.spec import Question
-from shinpan.pipeline.resolve.loading import load_suite
-from shinpan.pipeline.resolve.planning import plan_of
-from shinpan.pipeline.resolve.vetting import vet_methods
+from shinpan.run.planning import plan_of, vet_methods
+from shinpan.suite.load import load_suite
 
 
 def suite_of(**settings):

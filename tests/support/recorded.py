@@ -3,12 +3,12 @@
 import polars as pl
 
 import shinpan
-from shinpan.analysis.gate.decision import decide
-from shinpan.analysis.gate.gate_input import gate_input
+from shinpan.analysis.gate import decide
+from shinpan.analysis.gate_input import gate_input
 from shinpan.judgments import Judgment, judgments_table
 from shinpan.run_record import RunFacts
-from shinpan.stats.sequential import Look
-from shinpan.suite.rules import Rules
+from shinpan.stats.inference import Look
+from shinpan.suite.schema import Rules
 
 
 def scores(old, new, count=60, **columns):

@@ -21,7 +21,7 @@ def start_review():
 
 @contextmanager
 def review_thread(path, *arguments):
-    from shinpan.review.server import serve
+    from shinpan.web.server import serve
 
     ready = Future()
 
@@ -31,7 +31,7 @@ def review_thread(path, *arguments):
             await serve(site, port, lambda url: ready.set_result((task, url)))
 
     with ThreadPoolExecutor(1) as thread:
-        with mock.patch("shinpan.review.server.serve", serve_until_cancelled):
+        with mock.patch("shinpan.web.server.serve", serve_until_cancelled):
             command = thread.submit(
                 app, ["review", str(path), "--port", "0", *arguments], standalone_mode=False
             )

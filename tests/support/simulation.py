@@ -5,9 +5,9 @@ import selectors
 from dataclasses import dataclass, field
 
 from shinpan.calls import Failure, Reply, Request, Tokens
-from shinpan.execution.calling import Calls, open_calls
-from shinpan.suite.keys import ExecutionSettings
+from shinpan.execution.calls import Calls, open_calls
 from shinpan.suite.models import Judge
+from shinpan.suite.schema import ExecutionSettings
 
 GOOD = Reply(text="4", tokens=Tokens(100, 20))
 

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 import shinpan
 from shinpan.calls import Reply
 from shinpan.cases import Output
-from shinpan.data.cases.output_reading import read_output
+from shinpan.conversations import UnknownShape
+from shinpan.data.logs import read_output
 from shinpan.errors import InputError
-from shinpan.methods.checks.assessing import assess
-from shinpan.suite.criteria import Check
-from shinpan.suite.systems import UrlSystem
+from shinpan.methods.checks import assess
+from shinpan.suite.models import UrlSystem
+from shinpan.suite.schema import Check
 from shinpan.systems.answers import AnswerReader, SystemFailed, is_read_as_today
-from shinpan.trajectory import UnknownShape
 from tests.support import reply_shapes as shapes
 from tests.support.agents import checked, checks_suite
 from tests.support.reply_shapes import CALL, ndjson, sse

@@ -19,14 +19,13 @@ from msgspec import structs
 
 from shinpan.calls import Reply, digest
 from shinpan.errors import InputError
-from shinpan.pipeline.resolve.loading import load_suite
-from shinpan.pipeline.resolve.planning import resolve, resolve_to_run
-from shinpan.store.database import Store
-from shinpan.store.outputs import save_output
+from shinpan.run.planning import resolve, resolve_to_run
+from shinpan.store import Store, save_output
+from shinpan.suite.load import load_suite
 from shinpan.suite.yaml_file import read_yaml
-from shinpan.systems import ignored
+from shinpan.systems import git as ignored
 from shinpan.systems.checkout import path_mover
-from shinpan.systems.lock_files import setup_for
+from shinpan.systems.git import setup_for
 from shinpan.systems.scripts.at_ref import sitecustomize
 from tests.support.command import shinpan_command
 from tests.systems.test_code import shinpan_process, wait_until

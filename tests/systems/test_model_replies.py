@@ -9,12 +9,11 @@ import pytest
 import shinpan
 from shinpan.calls import Failure, Reply, Request, Tokens
 from shinpan.cases import ToolCall
-from shinpan.execution.cost import price_of
-from shinpan.execution.executors import batch
-from shinpan.store.database import Store
-from shinpan.suite.models import Judge
-from shinpan.suite.systems import ModelSystem
-from shinpan.trajectory import conversation_in, turns_of
+from shinpan.conversations import conversation_in, turns_of
+from shinpan.execution import batch
+from shinpan.execution.budget import price_of
+from shinpan.store import Store
+from shinpan.suite.models import Judge, ModelSystem
 from tests.providers.batch_server import BatchApis
 from tests.providers.sending import judge_at, send, send_each
 from tests.providers.test_responses import ONLY_THERE, only_responses
@@ -292,8 +291,7 @@ def test_latency_is_the_time_that_the_server_says_it_worked(server):
 
 
 def test_a_gate_on_latency_sends_one_call_at_a_time_unless_told_otherwise(server, tmp_path):
-    from shinpan.systems.model import bind
-    from shinpan.systems.system import Workspace
+    from shinpan.systems.system import Workspace, bind
 
     workspace = Workspace(suite="s", folder=tmp_path)
     entries = [{}, {"concurrency": 16}, {"base_url": "https://models.example/v1"}]

@@ -13,7 +13,7 @@ import pytest
 
 import shinpan
 from shinpan import text
-from shinpan.api import init_systems
+from shinpan.commands import init as init_systems
 from shinpan.suite.yaml_file import read_yaml
 from shinpan.systems.scripts.function_worker import returned_as_json
 from tests.support.agents import checks_suite

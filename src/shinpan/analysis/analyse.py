@@ -6,42 +6,45 @@ from dataclasses import dataclass
 import polars as pl
 from msgspec.structs import replace
 
-from shinpan.analysis.estimates.error_counts import error_counts
-from shinpan.analysis.estimates.measures import summarise_measures
-from shinpan.analysis.estimates.plain_agreement import plain_agreement
-from shinpan.analysis.estimates.summaries import summarise
-from shinpan.analysis.explanation import breakdowns
-from shinpan.analysis.explanation.advice import next_steps, ways_to_settle
-from shinpan.analysis.explanation.by_case import by_case, with_case_ids, with_rule_failures, worst_cases
-from shinpan.analysis.explanation.check_notes import check_warnings
-from shinpan.analysis.explanation.headline import causes, headline
-from shinpan.analysis.explanation.judging_warnings import judging_warnings
-from shinpan.analysis.explanation.label_notes import label_warnings, labels_saved
-from shinpan.analysis.explanation.missing_judgments import (
+from shinpan.analysis import breakdowns
+from shinpan.analysis.advice import next_steps, ways_to_settle
+from shinpan.analysis.agreement import plain_agreement
+from shinpan.analysis.breakdowns import by_case, with_case_ids, with_rule_failures, worst_cases
+from shinpan.analysis.conditions import check_unpaired
+from shinpan.analysis.early_stop import Prepared, up_to_the_gate
+from shinpan.analysis.gate import GateDecision, decide
+from shinpan.analysis.gate_input import applicable
+from shinpan.analysis.guards import outcome_of_guard
+from shinpan.analysis.headline import (
+    causes,
+    check_warnings,
+    headline,
+    label_warnings,
+    labels_saved,
+    ranking_advice,
+    ranking_warnings,
+)
+from shinpan.analysis.measures import summarise_measures
+from shinpan.analysis.outputs import error_counts, spending
+from shinpan.analysis.quantities import check_gate_names, check_limits_apply, choose_baseline
+from shinpan.analysis.ranking import standings_of
+from shinpan.analysis.ratings import check_labels_fit, counted_labels, rankings
+from shinpan.analysis.rules import outcome_of_rule
+from shinpan.analysis.samples import summarise
+from shinpan.analysis.warnings import (
     count_cases,
     count_missing,
+    judging_warnings,
     missing_advice,
     missing_warnings,
+    pass_warnings,
+    system_warnings,
+    with_reliability,
 )
-from shinpan.analysis.explanation.pass_warnings import pass_warnings
-from shinpan.analysis.explanation.ranking_notes import ranking_advice, ranking_warnings
-from shinpan.analysis.explanation.system_notes import system_warnings, with_reliability
-from shinpan.analysis.frames.baseline import choose_baseline
-from shinpan.analysis.frames.human_labels import check_labels_fit, counted_labels
-from shinpan.analysis.frames.quantities import check_gate_names, check_limits_apply
-from shinpan.analysis.frames.ranks import rankings
-from shinpan.analysis.frames.spending import spending
-from shinpan.analysis.gate.case_rules import outcome_of_rule
-from shinpan.analysis.gate.decision import GateDecision, decide
-from shinpan.analysis.gate.gate_input import applicable
-from shinpan.analysis.gate.guards import outcome_of_guard
-from shinpan.analysis.gate.preparing import Prepared, up_to_the_gate
-from shinpan.analysis.gate.unpaired_rules import check_unpaired
-from shinpan.analysis.ranking.standings import standings_of
 from shinpan.judgments import MUST_PASS, Judgments
 from shinpan.result import Comparison, EarlyStop, Need, Result, Wording
 from shinpan.run_record import RunFacts
-from shinpan.suite.rules import Rules
+from shinpan.suite.schema import Rules
 from shinpan.text import Language, Text, in_language
 
 _NO_FACTS = RunFacts()

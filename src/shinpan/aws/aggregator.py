@@ -10,14 +10,23 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from shinpan.aws import dynamodb, metrics
-from shinpan.aws.dynamodb import EndedRun, OpenRun, count_outcomes, save_outcome
-from shinpan.aws.libraries import unpack_libraries
-from shinpan.aws.sqs import Record, address_of
-from shinpan.aws.stack import Stack, own_stack, store_key
+from shinpan.aws import stack as dynamodb
+from shinpan.aws import stack as metrics
+from shinpan.aws.stack import (
+    EndedRun,
+    OpenRun,
+    Record,
+    Stack,
+    address_of,
+    count_outcomes,
+    own_stack,
+    save_outcome,
+    store_key,
+    unpack_libraries,
+)
 from shinpan.calls import Failure
 from shinpan.errors import ShinpanError
-from shinpan.github.client import PENDING, STATES, GitHub
+from shinpan.reports.github import PENDING, STATES, GitHub
 from shinpan.result import EXIT_CODES
 
 _MOST_ATTEMPTS = 3

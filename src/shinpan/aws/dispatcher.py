@@ -10,13 +10,19 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from shinpan.aws.dynamodb import outcomes_of, save_outcome
-from shinpan.aws.payloads import unpack
-from shinpan.aws.sqs import QueuedRequest, Record, address_of
-from shinpan.aws.stack import Stack, own_stack
+from shinpan.aws.stack import (
+    QueuedRequest,
+    Record,
+    Stack,
+    address_of,
+    outcomes_of,
+    own_stack,
+    save_outcome,
+    unpack,
+)
 from shinpan.calls import Failure, Outcome, Reply, Request, after_failures, digest
-from shinpan.execution.executors.scheduler import Scheduler, open_scheduler
-from shinpan.providers.registry import connect, provider_spec
+from shinpan.execution.scheduler import Scheduler, open_scheduler
+from shinpan.providers.spec import connect, provider_spec
 from shinpan.suite.models import Model
 
 _SPARE_SECONDS = 15  # of the function's time, kept for reporting what was not finished

@@ -1,36 +1,174 @@
-"""Handing a suite to the stack, and either waiting for its replies or leaving it there."""
+"""What is done on the user's machine: building the stack's package, submitting a run and fetching it."""
 
 import asyncio
+import hashlib
 import os
 import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Awaitable, Callable, Iterator
+import zipfile
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from importlib.metadata import PackageNotFoundError, distribution
+from pathlib import Path
 
-from shinpan.aws.detached_input import write_input
-from shinpan.aws.dynamodb import OpenRun, save_open_run
-from shinpan.aws.package import prompts_version
-from shinpan.aws.queue_executor import OVERDUE, QueueExecutor
-from shinpan.aws.s3_stores import temporary_store
-from shinpan.aws.sqs import send_requests, spare_calls_of
-from shinpan.aws.stack import explaining_errors, find_stack, input_key, store_key
-from shinpan.errors import InputError, ShinpanError
-from shinpan.execution.executors.protocol import Executor
-from shinpan.github.workflow import commit_of
-from shinpan.pipeline.judging import open_judges
-from shinpan.pipeline.making import open_maker, with_all_outputs
-from shinpan.pipeline.plan import Plan
-from shinpan.pipeline.probes.controls import copy_controls
-from shinpan.pipeline.resolve.planning import check_judges, plan_of, resolve_to_run, store_path
-from shinpan.pipeline.run_plan import cut_short
-from shinpan.pipeline.stored_replies import case_exchanges, lacking_steps, next_requests
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from shinpan.aws.deciding import OVERDUE, QueueExecutor, temporary_store, write_input
+from shinpan.aws.stack import (
+    ARCHIVE,
+    EndedRun,
+    OpenRun,
+    Stack,
+    ended_run,
+    explaining_errors,
+    find_stack,
+    input_key,
+    is_open,
+    result_key,
+    save_open_run,
+    send_requests,
+    spare_calls_of,
+    store_key,
+)
+from shinpan.calls import digest
+from shinpan.errors import InputError, ShinpanError, missing_extra
+from shinpan.execution.scheduler import Executor
+from shinpan.reports.github import commit_of
+from shinpan.run.controls import copy_controls
+from shinpan.run.outputs import open_maker, with_all_outputs
+from shinpan.run.overwriting import files_in, refuse_overwriting
+from shinpan.run.plan import Plan
+from shinpan.run.planning import check_judges, plan_of, resolve_to_run, store_path
+from shinpan.run.questions import case_exchanges, lacking_steps, next_requests
+from shinpan.run.rounds import open_judges
+from shinpan.run.session import cut_short
 from shinpan.run_record import RunRecord
-from shinpan.sources import FilePath
-from shinpan.store.database import Store
-from shinpan.store.runs import save_run
-from shinpan.store.saved_labels import save_ties
-from shinpan.suite.keys import Suite
+from shinpan.store import FILE_NAME, Store, load_run, save_run, save_ties
+from shinpan.suite.schema import Suite
+from shinpan.text_file import FilePath
+
+# Building what is deployed: the Lambda package, the template and the dashboard.
+
+PYTHON = "3.13"  # the template's runtime
+MAX_UNZIPPED_BYTES = 250 * 2**20
+
+_SOURCE = Path(__file__).parents[1]
+_PLATFORMS = [f"manylinux{glibc}_x86_64" for glibc in ("2014", *(f"_2_{minor}" for minor in range(17, 35)))]
+_FOR_CALLS = (
+    "aiohttp",
+    "boto3",
+    "msgspec",
+    "pydantic",
+    "truststore",
+)  # all that a handler imports before it analyses
+_LAMBDA = {  # what requirements' markers are held against, in place of this machine
+    "python_version": PYTHON,
+    "python_full_version": f"{PYTHON}.0",
+    "implementation_name": "cpython",
+    "platform_python_implementation": "CPython",
+    "os_name": "posix",
+    "sys_platform": "linux",
+    "platform_system": "Linux",
+    "platform_machine": "x86_64",
+    "extra": "",
+}
+_UNUSED = ("matplotlib", "typer")
+
+
+def prompts_version() -> str:
+    """Changes with anything that could change a request, or how its reply is read."""
+    modules = ("calls.py", "cases.py", "details.py", "judgments.py", "segmenting.py")
+    files = [*_files_in(_SOURCE / "methods"), *_files_in(_SOURCE / "suite"), *map(_SOURCE.joinpath, modules)]
+    return digest(*(file.read_text(encoding="utf-8") for file in sorted(files, key=Path.as_posix)))[-12:]
+
+
+def build_package(folder: Path) -> Path:
+    """For Lambda's platform, whatever this one is, and with the versions that are installed here."""
+    copied = ("dashboard.json", "template.yaml")
+    refuse_overwriting(files_in(folder, copied), files_in(_SOURCE / "aws", copied))
+    try:
+        for_calls = _pins(map(Requirement, _FOR_CALLS))
+    except PackageNotFoundError:
+        raise missing_extra("The Lambda package", "aws") from None
+    for_analysis = _pins(need for need in _needs_of("shinpan") if need.name not in _UNUSED) - for_calls
+    with tempfile.TemporaryDirectory() as scratch:
+        outer, inner, built = Path(scratch, "outer"), Path(scratch, "inner"), Path(scratch, "package.zip")
+        _install(for_calls, outer)
+        _install(for_analysis, inner)
+        shutil.copytree(_SOURCE, outer / "shinpan")
+        _zip(inner, outer / ARCHIVE)
+        if (size := sum(file.stat().st_size for file in _files_in(outer))) > MAX_UNZIPPED_BYTES:
+            raise ShinpanError(
+                f"The package is {size // 2**20} MB, past Lambda's limit. "
+                "Install shinpan with constraints.txt."
+            )
+        _zip(outer, built)
+        # CloudFormation updates a function only when its package has a new name.
+        content = hashlib.sha256(built.read_bytes()).hexdigest()[:8]
+        package = Path(shutil.move(built, folder / f"shinpan-{prompts_version()}-{content}.zip"))
+    shutil.copy(_SOURCE / "aws" / "dashboard.json", folder)
+    template = (_SOURCE / "aws" / "template.yaml").read_text(encoding="utf-8")
+    (folder / "template.yaml").write_text(
+        template.replace("shinpan-package.zip", package.name), encoding="utf-8"
+    )
+    return package
+
+
+def _pins(needs: Iterable[Requirement]) -> set[str]:
+    """`name==version` for these distributions and all that they need."""
+    pins, wanted = set(), list(needs)
+    while wanted:
+        need = wanted.pop()
+        name = canonicalize_name(need.name)
+        try:
+            pin = f"{name}=={distribution(name).version}"
+        except PackageNotFoundError:
+            if not need.marker:
+                raise
+            pins.add(f"{name}{need.specifier}")  # Lambda needs it and this machine does not
+            continue
+        if pin not in pins:
+            pins.add(pin)
+            wanted += _needs_of(name)
+    return pins
+
+
+def _needs_of(name: str) -> list[Requirement]:
+    needs = map(Requirement, distribution(name).requires or ())
+    return [need for need in needs if not need.marker or need.marker.evaluate(_LAMBDA)]
+
+
+def _install(pins: Iterable[str], target: Path) -> None:
+    command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
+    command += ["--target", str(target), "--python-version", PYTHON]
+    command += [f"--platform={each}" for each in _PLATFORMS]
+    done = subprocess.run([*command, *sorted(pins)], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise ShinpanError(f"pip could not fetch the libraries for Lambda. It said:\n{done.stderr[-2000:]}")
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    for file in sorted(folder.rglob("*")):
+        if file.is_file() and not {"__pycache__", "tests"} & set(file.relative_to(folder).parts):
+            yield file
+
+
+def _zip(folder: Path, archive: Path) -> None:
+    with zipfile.ZipFile(archive, "w") as zipped:
+        for file in _files_in(folder):
+            entry = zipfile.ZipInfo(file.relative_to(folder).as_posix())
+            entry.external_attr = 0o100644 << 16  # Lambda runs as another user, who must be able to read it
+            method = zipfile.ZIP_STORED if file.name == ARCHIVE else zipfile.ZIP_DEFLATED
+            zipped.writestr(entry, file.read_bytes(), method)
+
+
+# Handing a suite to the stack, and either waiting for its replies or leaving it there.
 
 
 async def run_waiting(plan: Plan, judge_with: Callable[[Executor], Awaitable[RunRecord]]) -> RunRecord:
@@ -129,3 +267,41 @@ def _copy_known_replies(plan: Plan, own: Store, handed_in: Store) -> None:
                 if exchange.reply:
                     handed_in.save_reply(exchange.request, exchange.reply)
     copy_controls(own, handed_in)
+
+
+# Bringing a finished run into the local store.
+
+POLL_SECONDS = 10
+
+
+def fetch_run(stack: Stack, run: str, store: Store, *, wait: bool = False) -> RunRecord:
+    """Its replies come too, so the next submission pays only for what has changed."""
+    with explaining_errors():
+        ended = _await_end(stack, run, wait)
+        if not ended.has_result:
+            raise ShinpanError(f"{ended.headline} Submit it again.")
+        with temporary_store(stack, source=result_key(run, FILE_NAME)) as fetched:
+            record = load_run(fetched)
+            for request, reply in fetched.exchanges():
+                store.save_reply(request, reply)
+            copy_controls(fetched, store)
+    if number := store.recall(f"fetched:{run}"):
+        return load_run(store, int(number))
+    record = save_run(store, record)
+    store.remember(f"fetched:{run}", str(record.origin.number))
+    return record
+
+
+def _await_end(stack: Stack, run: str, wait: bool) -> EndedRun:
+    while True:
+        # In this order, since a run is closed only after its end is saved.
+        still_open, ended = is_open(stack, run), ended_run(stack, run)
+        if ended:
+            return ended
+        if not still_open:
+            raise InputError(
+                f"The stack '{stack.name}' has no run '{run}'. Use the name that `submit` printed."
+            )
+        if not wait:
+            raise InputError(f"The run {run} is still being judged. Fetch it later, or add --wait.")
+        time.sleep(POLL_SECONDS)

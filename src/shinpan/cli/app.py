@@ -6,26 +6,24 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from shinpan.cli import (
-    align,
-    analyze,
-    audit,
-    aws,
-    demo,
-    doctor,
-    drift,
-    explain,
-    export,
-    github,
-    history,
-    init,
-    report,
-    review,
-    rubric,
-    run,
-    schema,
-    show,
-)
+from shinpan.cli import judges as align
+from shinpan.cli import judges as audit
+from shinpan.cli import judges as drift
+from shinpan.cli import judges as explain
+from shinpan.cli import judges as review
+from shinpan.cli import judges as rubric
+from shinpan.cli import runs as analyze
+from shinpan.cli import runs as aws
+from shinpan.cli import runs as demo
+from shinpan.cli import runs as doctor
+from shinpan.cli import runs as export
+from shinpan.cli import runs as github
+from shinpan.cli import runs as history
+from shinpan.cli import runs as init
+from shinpan.cli import runs as report
+from shinpan.cli import runs as run
+from shinpan.cli import runs as schema
+from shinpan.cli import runs as show
 
 
 class _Verbs(TyperGroup):

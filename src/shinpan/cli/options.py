@@ -1,11 +1,20 @@
-"""Options that several verbs share."""
+"""Options that several commands share, and how a command prints its result."""
 
+import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 import typer
 
 from shinpan.errors import InputError
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from shinpan.run.forecast import DryRun
+    from shinpan.run_record import RunRecord
+
+# Options that several verbs share.
 
 SuitePath = Annotated[Path, typer.Argument(metavar="SUITE", help="The suite file.")]
 Out = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Write the reports into this folder.")]
@@ -30,7 +39,9 @@ ReportLanguage = Annotated[
 ]
 Scale = Annotated[tuple[float, float] | None, typer.Option(metavar="LO HI", help="The scores' range.")]
 Limit = Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="Use only the first N cases.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show calls, tokens and price, and call nothing.")]
+DryRunFlag = Annotated[
+    bool, typer.Option("--dry-run", help="Show calls, tokens and price, and call nothing.")
+]
 Baseline = Annotated[str | None, typer.Option("--baseline", metavar="NAME", help="The old system.")]
 Against = Annotated[
     str | None,
@@ -105,3 +116,37 @@ def teacher_settings(model: str | None, base_url: str | None) -> str | dict[str,
             "--teacher-base-url goes with --teacher. Add the model, as in --teacher openai:MODEL."
         )
     return {"model": model, "base_url": base_url} if model and base_url else model
+
+
+# How a verb ends: its result on standard output, and its exit code.
+
+
+def print_json(data: dict[str, Any]) -> None:
+    # Escaped to ASCII, so that it survives any console's encoding.
+    print(json.dumps(data, indent=2))
+
+
+def print_forecast(forecast: "DryRun", *, as_json: bool) -> None:
+    from rich.console import Console
+
+    from shinpan.reports.terminal import print_dry_run
+
+    print_json(forecast.to_dict()) if as_json else print_dry_run(forecast, Console())
+
+
+def finish(record: "RunRecord", *, as_json: bool, verbose: bool, out: "Path | None") -> NoReturn:
+    print_record(record, as_json=as_json, verbose=verbose, out=out)
+    raise typer.Exit(record.result.exit_code)
+
+
+def print_record(record: "RunRecord", *, as_json: bool, verbose: bool, out: "Path | None") -> None:
+    from rich.console import Console
+
+    from shinpan.reports import terminal as result_terminal
+
+    if as_json:
+        print_json(record.result.to_dict())
+    else:
+        result_terminal.print_record(record, Console(), verbose=verbose)
+    if out:
+        typer.echo(f"Report: {out / 'report.html'}", err=True)

@@ -1,11 +1,8 @@
-"""The catalogue: every sentence of a result, an audit or a page, in English and Japanese.
+"""The catalogue: every sentence of a result, an audit or a page, in English and Japanese."""
 
-`message("gate.too_few", cases=12)` is the entry `too_few` of gate.toml. An entry is [English, Japanese], and
-its braces are filled as `str.format` does. `{cases:#case}` also counts: "1 case", "1,200 cases".
-"""
-
+import math
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from string import Formatter
@@ -69,3 +66,54 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield from _flattened(value, f"{prefix}{name}.")
         else:
             yield prefix + name, Text(*value)
+
+
+# Figures as they are written, in sentences and in tables.
+
+_UNITS = {"latency": "{} s", "cost": "${}"}
+_MOST_FURTHER_DECIMALS = 4
+
+
+def amount(measure: str, value: float | None) -> str:
+    """About three digits, never with an exponent."""
+    if value is None or math.isinf(value):
+        return times(value)
+    decimals = min(max(2 - math.floor(math.log10(value)), 0), 9) if value > 1e-12 else 0
+    return _UNITS.get(measure, "{}").format(f"{value:,.{decimals}f}")
+
+
+def times(ratio: float | None, decimals: int = 2) -> str:
+    return "-" if ratio is None else "∞" if math.isinf(ratio) else f"{ratio:,.{decimals}f}"
+
+
+def decimals_of(scale: Sequence[float]) -> int:
+    """About three digits of the scale."""
+    span = scale[1] - scale[0]
+    return 1 if span >= 50 else 2 if span >= 2 else 3
+
+
+def decimals_apart(least: int, values: Iterable[float | None], marks: Iterable[float]) -> int:
+    """Enough decimals that no value is rounded onto a mark, such as zero or the margin, which it is off."""
+    lines = list(marks)
+    pairs = [
+        (value, mark) for value in values if value is not None for mark in lines if abs(value - mark) > 1e-9
+    ]
+    enough = (
+        decimals
+        for decimals in range(least, least + _MOST_FURTHER_DECIMALS)
+        if all(round(value, decimals) != round(mark, decimals) for value, mark in pairs)
+    )
+    return next(enough, least + _MOST_FURTHER_DECIMALS)
+
+
+# What sentences and reports call the criteria and measures that shinpan itself has named.
+
+
+def criterion_title(name: str, method: str | None) -> Text:
+    """A method with no criterion gives one of its own name, and "errors: 100" would read as a count."""
+    return (section("reports.criterion").get(name) if name == method else None) or Text(name, name)
+
+
+def measure_title(name: str) -> Text:
+    """In English it is the suite's own key."""
+    return Text(name, section("reports.measure").get(name, Text(name, name)).ja)

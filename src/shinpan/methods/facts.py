@@ -7,21 +7,26 @@ from msgspec.structs import replace
 
 from shinpan.calls import Reply
 from shinpan.cases import Case
-from shinpan.details import Claim, Details
-from shinpan.judgments import Judgment
+from shinpan.judgments import Claim, Details, Judgment
 from shinpan.messages import message
-from shinpan.methods.parsing.json_answers import chosen, judged_texts, member, required_json, text_at
-from shinpan.methods.parsing.quotes import QuotedSource
-from shinpan.methods.prompting.blank_rows import flagged, settled
-from shinpan.methods.prompting.case_text import background, tagged
-from shinpan.methods.prompting.questions import QuestionBuilder, wants_reasons
-from shinpan.methods.prompting.reply_schemas import TEXT, Schema, as_json, one_of, record
-from shinpan.methods.settings import JudgingSettings
-from shinpan.methods.spec import Method, MethodSpec, Question
-from shinpan.segmenting import is_longer_than, sentences
-from shinpan.suite.criteria import Criterion
+from shinpan.methods.json_answers import QuotedSource, chosen, judged_texts, member, required_json, text_at
+from shinpan.methods.prompting import (
+    TEXT,
+    QuestionBuilder,
+    Schema,
+    as_json,
+    background,
+    flagged,
+    one_of,
+    record,
+    settled,
+    tagged,
+    wants_reasons,
+)
+from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question
 from shinpan.suite.models import Judge
-from shinpan.text import Text
+from shinpan.suite.schema import Criterion
+from shinpan.text import Text, is_longer_than, sentences
 
 MAX_SENTENCES = 300  # the schema grows with them, and providers take 1,000 choices at most
 _VERDICTS = ("supported", "unsupported", "no_claim")

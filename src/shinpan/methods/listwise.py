@@ -9,16 +9,23 @@ from msgspec.structs import replace
 from shinpan.calls import Reply
 from shinpan.cases import Case, blind_order
 from shinpan.judgments import NO_OUTPUT, Judgment
-from shinpan.methods.parsing.json_answers import chosen, items, judged_texts, required_json, text_at
-from shinpan.methods.parsing.loose_json import JsonNode
-from shinpan.methods.parsing.rival_verdicts import refuse_other_ranking
-from shinpan.methods.prompting.blank_rows import case_row, settled
-from shinpan.methods.prompting.case_text import LABELS
-from shinpan.methods.prompting.comparing import ComparedCriteria, criteria_by_call
-from shinpan.methods.prompting.questions import QuestionBuilder, wants_reasons
-from shinpan.methods.prompting.reply_schemas import TEXT, Schema, as_json, list_of, one_of, record
-from shinpan.methods.settings import JudgingSettings
-from shinpan.methods.spec import Method, MethodSpec, Question, Unreadable
+from shinpan.methods.json_answers import JsonNode, chosen, items, judged_texts, required_json, text_at
+from shinpan.methods.pairwise import ComparedCriteria, criteria_by_call
+from shinpan.methods.plain_answers import refuse_other_ranking
+from shinpan.methods.prompting import (
+    LABELS,
+    TEXT,
+    QuestionBuilder,
+    Schema,
+    as_json,
+    case_row,
+    list_of,
+    one_of,
+    record,
+    settled,
+    wants_reasons,
+)
+from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question, Unreadable
 from shinpan.suite.models import Judge
 
 

@@ -1,6 +1,7 @@
 """`pairwise`: two outputs side by side, in both orders. The analysis combines the orders."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
@@ -8,22 +9,60 @@ from msgspec.structs import replace
 
 from shinpan.calls import Reply, digest
 from shinpan.cases import Case
-from shinpan.details import Details
-from shinpan.judgments import NO_OUTPUT, Judgment, Winner
-from shinpan.methods.checks.assessing import expected_cells, failed_checks
-from shinpan.methods.parsing.json_answers import chosen, judged_texts, member, members, text_at
-from shinpan.methods.parsing.loose_json import JsonNode
-from shinpan.methods.parsing.plain_answers import answer_in
-from shinpan.methods.parsing.probabilities import label_odds
-from shinpan.methods.prompting.blank_rows import case_row, settled
-from shinpan.methods.prompting.comparing import ComparedCriteria, criteria_by_call
-from shinpan.methods.prompting.prompt_templates import is_free_form
-from shinpan.methods.prompting.questions import QuestionBuilder, wants_reasons
-from shinpan.methods.prompting.reply_schemas import NUMBER, TEXT, Schema, one_of, record
-from shinpan.methods.settings import JudgingSettings
-from shinpan.methods.spec import Method, MethodSpec, Question
-from shinpan.suite.models import Judge
-from shinpan.suite.signed import signed
+from shinpan.judgments import NO_OUTPUT, OVERALL, Details, Judgment, Winner
+from shinpan.methods.checks import expected_cells, failed_checks
+from shinpan.methods.json_answers import JsonNode, chosen, judged_texts, label_odds, member, members, text_at
+from shinpan.methods.plain_answers import answer_in
+from shinpan.methods.prompting import (
+    NUMBER,
+    TEXT,
+    QuestionBuilder,
+    Schema,
+    case_row,
+    is_free_form,
+    one_of,
+    record,
+    settled,
+    wants_reasons,
+)
+from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question
+from shinpan.suite.models import Judge, signed
+from shinpan.suite.schema import Criterion
+
+# What `pairwise` and `listwise` share: an answer for each criterion, then one overall.
+
+
+@dataclass(frozen=True)
+class ComparedCriteria:
+    """What one call compares the outputs on."""
+
+    criteria: tuple[Criterion, ...]  # shown to the judge
+    itemised: tuple[str, ...]  # rows that have an answer of their own
+    concluded: tuple[str, ...]  # rows that take the final answer
+
+    @property
+    def rows(self) -> tuple[str, ...]:
+        return self.itemised + self.concluded
+
+    def properties(self, verdict: Mapping[str, Schema], reasons: bool) -> dict[str, Schema]:
+        reasoned = {"reason": TEXT, **verdict} if reasons else dict(verdict)
+        if not self.itemised:
+            return reasoned
+        return {"criteria": record(dict.fromkeys(self.itemised, record(reasoned))), **reasoned}
+
+    def part_for(self, row: str, answer: JsonNode) -> JsonNode:
+        return member(member(answer, "criteria"), row) if row in self.itemised else answer
+
+
+def criteria_by_call(criteria: Sequence[Criterion], one_call: bool) -> list[ComparedCriteria]:
+    named = tuple(criterion.name for criterion in criteria)
+    if len(criteria) <= 1:  # the only criterion is the overall verdict; asking twice could only add noise
+        return [ComparedCriteria(tuple(criteria), (), (*named, OVERALL))]
+    if one_call:
+        return [ComparedCriteria(tuple(criteria), named, (OVERALL,))]
+    singles = [ComparedCriteria((each,), (), (each.name,)) for each in criteria]
+    return [*singles, ComparedCriteria(tuple(criteria), (), (OVERALL,))]
+
 
 # From the label of a position to the case's own terms. Many prompts write a tie as [[C]].
 _MEANINGS: dict[str | None, dict[str, Winner]] = {

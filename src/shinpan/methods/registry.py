@@ -5,14 +5,14 @@ from functools import partial
 
 from shinpan.cases import Case
 from shinpan.judgments import Judgment
-from shinpan.methods import check, error_listing, facts, listwise, pairwise, score
-from shinpan.methods.checks.reference_metrics import metric_rows
-from shinpan.methods.prompting.blank_rows import settled
-from shinpan.methods.settings import JudgingSettings
-from shinpan.methods.spec import Method, MethodSpec
-from shinpan.methods.trials import over_trials
-from shinpan.suite.criteria import Criterion
+from shinpan.methods import checks as check
+from shinpan.methods import errors as error_listing
+from shinpan.methods import facts, listwise, pairwise, score
+from shinpan.methods.checks import metric_rows
+from shinpan.methods.prompting import settled
+from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, over_trials
 from shinpan.suite.models import Judge
+from shinpan.suite.schema import Criterion
 
 METHODS: dict[str, MethodSpec] = {
     each.SPEC.name: each.SPEC for each in (score, pairwise, listwise, error_listing, facts, check)

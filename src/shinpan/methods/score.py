@@ -6,25 +6,39 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from shinpan.calls import Reply
+from shinpan.calls import Reply, Request
 from shinpan.cases import Case
-from shinpan.details import Details, Quote
-from shinpan.judgments import Judgment
+from shinpan.judgments import Details, Judgment, Quote
 from shinpan.messages import message
-from shinpan.methods.parsing.json_answers import judged_texts, member, members, shortened, text_at, texts_at
-from shinpan.methods.parsing.loose_json import JsonNode
-from shinpan.methods.parsing.plain_answers import answer_in
-from shinpan.methods.parsing.probabilities import score_odds
-from shinpan.methods.parsing.quotes import QuotedSource
-from shinpan.methods.prompting.blank_rows import flagged
-from shinpan.methods.prompting.prompt_templates import is_free_form
-from shinpan.methods.prompting.questions import QuestionBuilder, wants_reasons
-from shinpan.methods.prompting.reply_schemas import TEXT, Schema, integer_on, list_of, record
-from shinpan.methods.settings import JudgingSettings
-from shinpan.methods.spec import Method, MethodSpec, Question, Unreadable
-from shinpan.suite.criteria import Criterion
+from shinpan.methods.json_answers import (
+    JsonNode,
+    QuotedSource,
+    judged_texts,
+    member,
+    members,
+    required_json,
+    score_odds,
+    shortened,
+    text_at,
+    texts_at,
+)
+from shinpan.methods.plain_answers import answer_in
+from shinpan.methods.prompting import (
+    TEXT,
+    QuestionBuilder,
+    Schema,
+    bundled_request,
+    flagged,
+    integer_on,
+    is_free_form,
+    list_of,
+    record,
+    wants_reasons,
+)
+from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question, Unreadable
 from shinpan.suite.models import Judge
-from shinpan.text import Text
+from shinpan.suite.schema import Criterion
+from shinpan.text import Language, Text
 
 _JOINS_TWO_THINGS = re.compile(
     r"\w[\s_]+(?:and|or)[\s_]+\w|\w\s?[&+/・／＆]\s?\w|および|及び|かつ|[さ性度力]と\w", re.I
@@ -151,3 +165,18 @@ SPEC: MethodSpec = MethodSpec(
     ideal_reply=_ideal_reply,
     advice="`score` suits criteria that have a right answer. For taste and tone, `pairwise` is steadier.",
 )
+
+
+# Evaluation steps: the judge writes them once for a criterion, never for each case.
+
+
+def steps_request(judge: Judge, criterion: Criterion, language: Language) -> Request:
+    schema = record({"steps": list_of(TEXT)})
+    return bundled_request(judge, "steps", language, schema, criterion=criterion)
+
+
+def read_steps(reply: Reply) -> tuple[str, ...]:
+    steps = texts_at(required_json(reply.text, "steps"), "steps")
+    if not steps:
+        raise Unreadable("the reply lists no steps")
+    return tuple(step.strip() for step in steps)

@@ -6,14 +6,11 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Raw, Struct
 
-from shinpan.calls import Cause, Failure, Outcome, Reply, Request, Tokens
-from shinpan.providers.batch_api import EXPIRED, BatchApi, BatchEnd, BatchError, read_id
+from shinpan.calls import Cause, Failure, Outcome, Reply, Request, Tokens, tokens_in
 from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint, path_part
-from shinpan.providers.logprobs import ABSENT
-from shinpan.providers.step_downs import Steps
-from shinpan.providers.wire import Body, TextPart, WireSpec, model_name, text_of, unfinished
+from shinpan.providers.spec import EXPIRED, BatchApi, BatchEnd, BatchError, Steps, read_id
+from shinpan.providers.wire import ABSENT, Body, TextPart, WireSpec, model_name, text_of, unfinished
 from shinpan.suite.models import Model
-from shinpan.usage import tokens_in
 
 API_VERSION = "2026-10-21"
 MAX_TOKENS = 16_000  # the API requires a limit, and thinking counts against it

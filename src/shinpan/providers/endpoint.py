@@ -1,17 +1,68 @@
-"""Where a model's server is, and what proves who is calling."""
+"""Where a model's server is, what proves who is calling, and which proxy and certificates apply."""
 
 import base64
+import ipaddress
 import os
+import ssl
+import urllib.request
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
+import truststore
 from yarl import URL
 
 from shinpan.errors import InputError
-from shinpan.providers.proxies import proxy_for
 from shinpan.providers.secrets import SECRET_NAME, is_placeholder
 from shinpan.suite.models import Model
+
+# Which proxy a call goes through. Over https a proxy only tunnels; over plain http it reads everything.
+
+
+def proxy_in_environment(url: URL) -> str | None:
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def proxy_for(url: URL, *, with_key: bool) -> str | None:
+    """The environment's proxy, unless the call is plain http to this machine. Refuses to show it a key."""
+    proxy = proxy_in_environment(url)
+    if proxy is None or (url.scheme == "http" and _is_this_machine(url.host or "")):
+        return None
+    _check_is_http(proxy, url)
+    if with_key and url.scheme == "http":
+        raise InputError(
+            f"{url.origin()} is plain http, so the proxy in HTTP_PROXY or ALL_PROXY could read the key. "
+            f"Use an https address, or add {url.host} to NO_PROXY. If the server needs no key, unset the key."
+        )
+    return proxy
+
+
+def _check_is_http(proxy: str, url: URL) -> None:
+    """The proxy's address is never shown, since it may hold a password."""
+    variables, scheme = f"{url.scheme.upper()}_PROXY or ALL_PROXY", proxy.partition("://")[0].lower()
+    remedy = f"Name an http proxy, as in http://127.0.0.1:3128, or add {url.host} to NO_PROXY."
+    if scheme.startswith("socks"):
+        raise InputError(f"The proxy in {variables} is a SOCKS proxy, which shinpan cannot use. {remedy}")
+    with suppress(ValueError):
+        if scheme in ("http", "https") and URL(proxy).host and URL(proxy).port:
+            return
+    raise InputError(f"The proxy in {variables} is not a web address. {remedy}")
+
+
+def _is_this_machine(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified
+
+
+# Where a model's server is, and what proves who is calling.
 
 Headers = dict[str, str]
 KeyHeaders = Mapping[str, tuple[str, str]]  # by environment variable: the header, and its value's prefix
@@ -105,3 +156,18 @@ def url_credentials(url: URL) -> tuple[Headers, list[str]]:
         return {}, secrets
     basic = base64.b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
     return {"Authorization": f"Basic {basic}"}, [*secrets, basic, url.password or url.user or ""]
+
+
+# Whose certificates are trusted: the operating system's, and those that the usual variables name.
+
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
+
+
+def trusted_certificates() -> ssl.SSLContext:
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    for variable in filter(os.environ.get, _CA_VARIABLES):
+        try:
+            context.load_verify_locations(os.environ[variable])
+        except OSError as error:
+            raise InputError(f"{variable} does not name a file of certificates: {error}") from error
+    return context

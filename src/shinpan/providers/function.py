@@ -13,8 +13,7 @@ import msgspec
 from shinpan.calls import Cause, Failure, Outcome, Reply, Request
 from shinpan.errors import InputError
 from shinpan.providers.secrets import masked_outcome, safe_message
-from shinpan.providers.spec import Provider, ProviderSpec
-from shinpan.providers.step_downs import Steps
+from shinpan.providers.spec import Provider, ProviderSpec, Steps
 from shinpan.suite.models import Model
 
 

@@ -8,13 +8,11 @@ import msgspec
 from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
-from shinpan.calls import Cause, Failure, Outcome, Reply, Request, Tokens, may_be_answer
+from shinpan.calls import Cause, Failure, Outcome, Reply, Request, Tokens, may_be_answer, tokens_in
 from shinpan.providers.endpoint import Endpoint, find_endpoint, path_part
-from shinpan.providers.logprobs import choice
-from shinpan.providers.step_downs import Steps
-from shinpan.providers.wire import Body, WireSpec, unfinished, without_unset
+from shinpan.providers.spec import Steps
+from shinpan.providers.wire import Body, WireSpec, choice, unfinished, without_unset
 from shinpan.suite.models import Model
-from shinpan.usage import tokens_in
 
 _KEYS = dict.fromkeys(["GOOGLE_API_KEY", "GEMINI_API_KEY"], ("x-goog-api-key", ""))
 _FILTERS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")

@@ -8,9 +8,16 @@ from msgspec.structs import replace
 
 from shinpan.calls import Outcome, Reply, Request, Tokens
 from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint
-from shinpan.providers.logprobs import ABSENT, with_logprobs
-from shinpan.providers.step_downs import AS_WRITTEN, Steps
-from shinpan.providers.wire import Body, WireSpec, model_name, unfinished, without_unset
+from shinpan.providers.spec import AS_WRITTEN, Steps
+from shinpan.providers.wire import (
+    ABSENT,
+    Body,
+    WireSpec,
+    model_name,
+    unfinished,
+    with_logprobs,
+    without_unset,
+)
 from shinpan.suite.models import Model
 
 PORT = 11434

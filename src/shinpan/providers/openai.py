@@ -10,14 +10,13 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 from msgspec.structs import replace
 
-from shinpan.calls import Cause, Failure, Outcome, Reply, Request, Tokens
+from shinpan.calls import Cause, Failure, Outcome, Reply, Request, Tokens, tokens_in
 from shinpan.providers import responses
-from shinpan.providers.batch_api import EXPIRED, BatchApi, BatchEnd, BatchError, read_id
 from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint, path_part
-from shinpan.providers.logprobs import ABSENT, with_logprobs
 from shinpan.providers.secrets import safe_message
-from shinpan.providers.step_downs import RESPONSES, Steps
+from shinpan.providers.spec import EXPIRED, RESPONSES, BatchApi, BatchEnd, BatchError, Steps, read_id
 from shinpan.providers.wire import (
+    ABSENT,
     Body,
     ResponsesApi,
     TextPart,
@@ -25,10 +24,10 @@ from shinpan.providers.wire import (
     model_name,
     text_of,
     unfinished,
+    with_logprobs,
     without_unset,
 )
 from shinpan.suite.models import Model
-from shinpan.usage import tokens_in
 
 TIER_MULTIPLES = {"flex": 0.5, "priority": 2.0, "fast": 2.0}
 

@@ -5,11 +5,9 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from shinpan.calls import Cause, Failure, Outcome, Reply, Tokens
-from shinpan.providers.logprobs import ABSENT, with_logprobs
+from shinpan.calls import Cause, Failure, Outcome, Reply, Tokens, tokens_in
 from shinpan.providers.secrets import safe_message
-from shinpan.providers.wire import Body, unfinished, without_unset
-from shinpan.usage import tokens_in
+from shinpan.providers.wire import ABSENT, Body, unfinished, with_logprobs, without_unset
 
 _STOP_CAUSES: dict[str, Cause] = {
     "max_output_tokens": "truncated",

@@ -1,11 +1,15 @@
-"""An estimate with its uncertainty, from which intervals and p-values at any level are read."""
+"""An estimate with its uncertainty: intervals, p-values, power and planned looks."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit
+from scipy.special import bdtr, betaincinv, ndtr, ndtri, stdtr, stdtrit
+
+# An estimate with its uncertainty, from which intervals and p-values at any level are read.
 
 Floats = NDArray[np.float64]
 Groups = NDArray[np.int64]  # for each case, the number of the group that it is resampled with
@@ -135,3 +139,215 @@ def _resample(errors: Floats, seed: int) -> Floats:
     counts = totals(np.ones(len(errors)), bins)
     draws = np.random.default_rng(seed).multinomial(len(errors), counts / len(errors), RESAMPLES)
     return np.asarray((draws * (totals(errors, bins) / counts)).sum(axis=1))
+
+
+# Textbook procedures.
+
+
+def wilson(share: float, n: float, alpha: float = ALPHA) -> tuple[float, float]:
+    pull = float(ndtri(alpha / 2)) ** 2 / n
+    centre = (share + pull / 2) / (1 + pull)
+    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return max(0.0, centre - reach), min(1.0, centre + reach)
+
+
+def binomial_upper_bound(share: float, n: float, alpha: float = ALPHA) -> float:
+    """The upper end of Clopper and Pearson's interval."""
+    return float(betaincinv(share * n + 1, (1 - share) * n, 1 - alpha / 2)) if share < 1 else 1.0
+
+
+def benjamini_hochberg(p_values: Sequence[float]) -> list[float]:
+    order = np.argsort(p_values)[::-1]
+    adjusted = np.empty(len(order))
+    ranks = np.arange(len(order), 0, -1)
+    adjusted[order] = np.minimum.accumulate(np.asarray(p_values)[order] * (len(order) / ranks))
+    return [float(p) for p in adjusted]
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
+    return [min(float(p), 1.0) for p in adjusted]
+
+
+def sign_test(one_way: int, other_way: int) -> float:
+    """The two-sided p-value of so uneven a split."""
+    return min(1.0, 2 * float(bdtr(min(one_way, other_way), one_way + other_way, 0.5)))
+
+
+def rates_differ(first: tuple[int, int], second: tuple[int, int]) -> float:
+    """The two-sided p of Fisher's exact test. Each is a count, and what it is out of."""
+    from scipy.stats import fisher_exact
+
+    return float(fisher_exact(np.array([[count, total - count] for count, total in (first, second)])).pvalue)
+
+
+# An estimate for some of the cases, carried over to all of them where the rest are known as they stand.
+
+
+def with_settled_cases(
+    estimated: Inference, shares: Floats, settled: Floats, groups: Groups | None
+) -> Inference | None:
+    """Each case has its share of the `estimated` mean, and adds what is `settled` of its value."""
+    whole = infer_mean(shares * estimated.estimate + settled, 0, groups)
+    if whole is None:
+        return None
+    share, resamples = float(shares.mean()), estimated.resamples
+    error = math.hypot(share * estimated.error, whole.error)
+    down, up = (
+        max(own, theirs * (whole.error / error) ** 3)
+        for own, theirs in zip(estimated.skews, whole.skews, strict=True)
+    )
+    return replace(
+        estimated,
+        estimate=whole.estimate,
+        error=error,
+        skews=(down, up),
+        resamples=None if resamples is None else whole.estimate + share * (resamples - estimated.estimate),
+    )
+
+
+# How a test will probably end once there is more evidence.
+
+CHANCE = 0.8  # what "probably" means
+MOST_GROWTH = 100
+# One trial cannot show how much of the variance comes from a system's sampling. This share is assumed.
+OF_SAMPLING = 0.7
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """One estimate that the gate tests, turned so that more is better and zero is no change."""
+
+    estimate: float
+    error: float
+    pass_reach: float  # how far its interval will reach down, were there no more evidence
+    fail_reach: float  # and how far up, to prove a loss
+    margin: float  # it passes once the interval is above minus this
+    accepted: float  # it fails once a loss is proven and the estimate is past this
+    freedom: float = math.inf  # of the error
+
+    def chance_above(self, line: float, remaining: float) -> float:
+        """The true value is unknown, so this averages over those that the present evidence leaves open."""
+        return float(
+            stdtr(self.freedom, (self.estimate - line) / max(self.error * math.sqrt(1 - remaining), 1e-12))
+        )
+
+    def fail_line(self, remaining: float) -> float:
+        return -max(self.accepted, self.fail_reach * math.sqrt(remaining))
+
+
+def z_of(alpha: float) -> float:
+    """Return how many standard errors a two-sided interval reaches on each side."""
+    return -float(ndtri(alpha / 2))
+
+
+def chance_of_failing(outlook: Outlook, remaining: float) -> float:
+    """Return the chance of a fail once the variance has shrunk to its `remaining` share."""
+    return 1 - outlook.chance_above(outlook.fail_line(remaining), remaining)
+
+
+def chance_settled(
+    outlooks: Sequence[Outlook], remaining: Sequence[float], needs_improvement: bool = False
+) -> float:
+    """Return the chance that all pass or one fails, once each variance is down to its `remaining` share."""
+    none_fails = all_pass = all_merely_pass = 1.0
+    for outlook, share in zip(outlooks, remaining, strict=True):
+        fail_line = outlook.fail_line(share)
+        pass_line = max(outlook.pass_reach * math.sqrt(share) - outlook.margin, fail_line)
+        gain_line = max(outlook.pass_reach, outlook.fail_reach) * math.sqrt(share)
+        passes, survives, improves = (
+            outlook.chance_above(line, share) for line in (pass_line, fail_line, gain_line)
+        )
+        none_fails *= survives
+        all_pass *= passes
+        all_merely_pass *= max(0.0, passes - improves)
+    return 1 - none_fails + all_pass - (all_merely_pass if needs_improvement else 0)
+
+
+def fewest_to_add(chance_with: Callable[[int], float], least: int, most: int) -> int | None:
+    """The smallest count, in steps of 5%, that makes settling probable; None when `most` does not."""
+    count = max(least, 1)
+    while count < most and chance_with(count) < CHANCE:
+        count = math.ceil(count * 1.05)
+    count = min(count, most)
+    return count if count >= max(least, 1) and chance_with(count) >= CHANCE else None
+
+
+# Planned looks at growing data, under a Wang-Tsiatis boundary.
+
+FIRST_LOOK = 30
+_GROWTH = 1.3
+_SHAPE = 0.25
+_GRID = np.polynomial.legendre.leggauss(96)
+_LARGEST_Z = 30.0  # keeps tail probabilities within floating point
+
+
+def look_sizes(total: int, first: int = FIRST_LOOK) -> tuple[int, ...]:
+    """Sizes that grow by 1.3 and end at the total. A look just short of the total would save nothing."""
+    sizes = []
+    size = float(first)
+    while size * 1.1 < total:
+        sizes.append(round(size))
+        size *= _GROWTH
+    return (*sizes, total)
+
+
+@dataclass(frozen=True)
+class Look:
+    """A look at `size` units of a plan. With a single planned size, nothing needs allowing for."""
+
+    sizes: tuple[int, ...] = (1,)
+    size: int = 1
+    ends_plainly: bool = False  # the last look is read as a run with no looks would be
+
+    @property
+    def alpha(self) -> float:
+        """The level of an ordinary interval that, taken at any look, leaves 5% for all looks together."""
+        return self.share_of(ALPHA)
+
+    def share_of(self, alpha: float) -> float:
+        """The same for another total."""
+        if self._is_plain:
+            return alpha
+        return 2 * float(ndtr(-min(_boundary(self.sizes, alpha) / self._weight, _LARGEST_Z)))
+
+    def allow_for_looks(self, p: float) -> float:
+        """The repeated p-value: under 5% exactly when the ordinary one is under `alpha`."""
+        if self._is_plain:
+            return p
+        return max(p, _crossing(min(-float(ndtri(p / 2)), 37.0) * self._weight, self.sizes))
+
+    @property
+    def _is_plain(self) -> bool:
+        return len(self.sizes) == 1 or (self.ends_plainly and self.size == self.sizes[-1])
+
+    @property
+    def _weight(self) -> float:
+        return float((self.size / self.sizes[-1]) ** (0.5 - _SHAPE))
+
+
+@cache
+def _boundary(sizes: tuple[int, ...], alpha: float) -> float:
+    """The z that the last look must reach."""
+    low, high = 1.0, 8.0
+    while high - low > 1e-10:
+        middle = (low + high) / 2
+        low, high = (middle, high) if _crossing(middle, sizes) > alpha else (low, middle)
+    return high
+
+
+def _crossing(last_z: float, sizes: tuple[int, ...]) -> float:
+    """The chance that noise alone crosses the boundary at some look, by carrying its density forward."""
+    places, mass = np.zeros(1), np.ones(1)
+    crossed = before = 0.0
+    for size in sizes:
+        time = size / sizes[-1]
+        edge, spread = last_z * time**_SHAPE, math.sqrt(time - before)
+        crossed += 2 * float((mass * ndtr((places - edge) / spread)).sum())
+        width = min(edge, 8 * math.sqrt(time))
+        density = np.exp(-0.5 * np.square((width * _GRID[0][:, None] - places) / spread))
+        mass = (density * mass).sum(axis=1) * width * _GRID[1] / (spread * math.sqrt(2 * math.pi))
+        places, before = width * _GRID[0], time
+    return min(1.0, crossed)

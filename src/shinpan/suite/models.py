@@ -1,13 +1,97 @@
-"""A model: an endpoint with its limits. A judge is a model in one role, and a system in another."""
+"""The keys of a judge and of the four kinds of system, and what all settings share."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Tag,
+)
 from pydantic.json_schema import SkipJsonSchema
 
-from shinpan.calls import Cause
-from shinpan.suite.base import Settings
+from shinpan.calls import SYSTEM_FAILED, Cause
+
+# What every part of a suite has in common.
+
+Part = TypeVar("Part", bound=BaseModel)
+
+
+class Settings(BaseModel):
+    """Frozen, and strict about unknown keys. Field docstrings become the JSON Schema's descriptions."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,
+    )
+
+    def part(self, kind: type[Part]) -> Part:
+        """The keys that one of its base classes has."""
+        return kind(**{name: getattr(self, name) for name in kind.model_fields})
+
+    def changed(self, **keys: object) -> Self:
+        """A copy with other values, which are checked."""
+        return self.model_validate(dict(self) | keys)
+
+
+class Design(Settings):
+    """What both reading the cases and analysing them depend on."""
+
+    paired: bool = True
+    """With false, the systems have different cases, as two weeks of logs do."""
+    seed: NonNegativeInt = 0
+
+
+# Settings as they enter a signature, which adding a suite key must not change.
+
+
+class SignedSettings(Settings):
+    """Settings that signatures are made of, and that a user's prompt can print."""
+
+    first_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys of the first release, which count even at their defaults. Never add to them."""
+    unsigned_keys: ClassVar[tuple[str, ...]] = ()
+    """Keys that bear only on the analysis, and on no judgment."""
+
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        # `{{ criterion.rubric }}` in a prompt puts this text in the request, and so in its key.
+        later = set(self.unsigned_keys) - set(self.first_keys)
+        return ((key, value) for key, value in _keys_that_count(self) if key not in later)
+
+
+def signed(value: Any) -> Any:
+    """Plain data to hash. At any depth, a key that came after the first release is there only when set."""
+    match value:
+        case BaseModel():
+            unsigned = value.unsigned_keys if isinstance(value, SignedSettings) else ()
+            return {key: signed(part) for key, part in _keys_that_count(value) if key not in unsigned}
+        case dict():
+            return {key: signed(part) for key, part in value.items()}
+        case list() | tuple():
+            return type(value)(map(signed, value))
+    return getattr(value, "__qualname__", type(value).__qualname__) if callable(value) else value
+
+
+def _keys_that_count(settings: BaseModel) -> Iterator[tuple[str, Any]]:
+    first = settings.first_keys if isinstance(settings, SignedSettings) else ()
+    for key, field in type(settings).model_fields.items():
+        value = getattr(settings, key)
+        if key in first or signed(value) != signed(field.get_default(call_default_factory=True)):
+            yield key, value
+
+
+# A model: an endpoint with its limits. A judge is a model in one role, and a system in another.
 
 
 class Price(Settings):
@@ -75,3 +159,106 @@ class Judge(Model):
     """Ask for token probabilities, and weight scores by them where they come."""
     reasons: bool | None = None
     """Overrides the suite's `reasons` for this judge."""
+
+
+# The four kinds of system that shinpan can run, as a suite writes them.
+
+BASE = "base"  # the name of a system as it stands at the git ref of `against`
+
+
+class ModelSystem(Model):
+    """A prompt on a model."""
+
+    role: ClassVar[str] = "system"
+    own_faults: ClassVar[frozenset[Cause]] = frozenset(
+        {SYSTEM_FAILED, "timeout", "bad_request", "context_overflow", "error_reply"}
+    )
+
+    name: SkipJsonSchema[str] = Field(default="", exclude=True)
+    system_prompt: Path | None = None
+    """A template file over the case's columns."""
+    prompt: Path | None = None
+    """A template file for the user's message. By default the input is sent."""
+    temperature: NonNegativeFloat | None = None
+    """By default the provider's own."""
+
+
+class CodeSystem(Settings):
+    """A system whose changes shinpan cannot see. It runs afresh, unless it has `version` or `files`."""
+
+    version: str | None = None
+    """Outputs are reused until this changes."""
+    files: tuple[str, ...] = ()
+    """Globs. Outputs are reused until one of these files changes."""
+    output: str | None = None
+    """A JMESPath expression that finds the output in a JSON answer."""
+    context: str | None = None
+    """The same, for the passages that it retrieved."""
+    retrieved: str | None = None
+    """The same, for their ids."""
+    concurrency: int = Field(default=1, ge=1, le=256)
+    timeout: PositiveFloat = 300
+    """Seconds for one case."""
+    requests_per_minute: PositiveFloat | None = None
+
+
+class LocalCode(CodeSystem):
+    """Code that runs on this machine, and so can be run at a git ref."""
+
+    setup: tuple[str, ...] = ()
+    """A command that builds a fresh checkout, such as [uv, sync]. It never runs in your own."""
+    ignored_files: tuple[str, ...] | None = None
+    """Globs. The files that git ignores and a fresh checkout needs. By default, those that look like data."""
+
+
+class PythonSystem(LocalCode):
+    python: str | SkipJsonSchema[Callable[..., Any]]
+    """FILE:FUNCTION or MODULE:FUNCTION. It is given the case as a mapping."""
+
+
+class CommandSystem(LocalCode):
+    command: tuple[str, ...] = Field(min_length=1)
+    """A program and its arguments, run with no shell. It reads the case as JSON on standard input."""
+
+
+class UrlSystem(CodeSystem):
+    url: str = Field(repr=False)
+    """Where each case is posted. It may name ${VARIABLES}."""
+    body: Any = None
+    """JSON whose strings are templates over the case's columns. By default the case itself."""
+    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    """Values may name ${VARIABLES}."""
+    retries: NonNegativeInt = Field(default=2, le=20)
+
+
+SystemKeys = ModelSystem | PythonSystem | CommandSystem | UrlSystem
+# Each kind, by the key that marks it.
+KINDS: dict[str, type[SystemKeys]] = {
+    "model": ModelSystem,
+    "python": PythonSystem,
+    "command": CommandSystem,
+    "url": UrlSystem,
+}
+
+
+def _kind_of(written: object) -> str | None:
+    """In brackets, as pydantic names a union's other branches, so that errors leave it out."""
+    if isinstance(written, str | int | float):
+        return "[column]"
+    keys = dict(written) if isinstance(written, Mapping | Settings) else {}
+    kinds = [kind for kind in KINDS if kind in keys]
+    return f"[{kinds[0]}]" if len(kinds) == 1 else None
+
+
+SystemEntry = Annotated[
+    Annotated[str, Tag("[column]")]
+    | Annotated[ModelSystem, Tag("[model]")]
+    | Annotated[PythonSystem, Tag("[python]")]
+    | Annotated[CommandSystem, Tag("[command]")]
+    | Annotated[UrlSystem, Tag("[url]")],
+    Discriminator(
+        _kind_of,
+        custom_error_type="system_kind",
+        custom_error_message="name a column, or say how to run it with one of: model, python, command, url",
+    ),
+]

@@ -1,15 +1,22 @@
-"""YAML 1.2 with limits, so `no` and `on` stay text and a few aliases cannot fill the memory."""
+"""Reading a suite's YAML, and saying what is wrong with it by file, line and key."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, MappingNode, SequenceNode
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
 
-from shinpan.errors import InputError
+from shinpan.errors import InputError, choices_hint
+from shinpan.suite.models import KINDS
 from shinpan.text_file import decode, read_bytes
+
+# YAML 1.2 with limits, so `no` and `on` stay text and a few aliases cannot fill the memory.
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 50
@@ -80,3 +87,120 @@ def line_of(text: str, path: Sequence[str | int]) -> int | None:
             break
         line, node = found[0][0].start_mark.line + 1, found[0][1]
     return line
+
+
+# Saying what is wrong with a suite: the file, the line, the key and the remedy.
+
+Place = tuple[str | int, ...]
+Problem = tuple[Place, str]
+
+_MOST_SHOWN = 5
+_EXPECTED = {
+    "tuple_type": "should be a list, as in [a, b]",
+    "dict_type": "should be keys with values, as in {key: value}",
+    "model_type": "should be keys with values, as in {key: value}",
+    "string_type": "should be text; put it in quotes",
+}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where settings came from. Those made in Python have no text."""
+
+    name: str
+    text: str = ""
+    single_judge: bool = False  # written as `judge`, though the model holds it in `judges`
+
+    def error(self, problems: Sequence[Problem]) -> InputError:
+        return InputError("\n".join(self._describe(*problem) for problem in problems[:_MOST_SHOWN]))
+
+    def _describe(self, place: Place, message: str) -> str:
+        if self.single_judge and place[:1] == ("judges",):
+            place = ("judge", *place[2:])
+        line = line_of(self.text, place)
+        keys = "".join(f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in place)[1:]
+        return ": ".join(filter(None, [f"{self.name}, line {line}" if line else self.name, keys, message]))
+
+
+def problems_in(error: ValidationError, model: type[BaseModel]) -> list[Problem]:
+    # An unknown key is usually the cause of a missing one, so it comes first.
+    details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+    return [(_place(detail), _message(detail, model)) for detail in details]
+
+
+def _place(detail: ErrorDetails) -> Place:
+    # pydantic names the branches of a union, as in "tuple[str, ...]", which no user wrote.
+    return tuple(step for step in detail["loc"] if "[" not in str(step))
+
+
+def _message(detail: ErrorDetails, model: type[BaseModel]) -> str:
+    *parents, last = detail["loc"] or ("",)
+    if detail["type"] == "extra_forbidden":
+        if last == "api_key":
+            return "a key does not belong in a suite. Name its environment variable in `api_key_env`."
+        return f"unknown key. {choices_hint(str(last), _keys_at(model, parents), shown=40)}"
+    if detail["type"] == "missing":
+        return "this is required. Add it."
+    return _EXPECTED.get(detail["type"], detail["msg"].removeprefix("Input ")) + "."
+
+
+def _keys_at(model: type[BaseModel], parents: Sequence[str | int]) -> list[str]:
+    for step in parents:
+        if (kind := str(step).removeprefix("[")[:-1]) in KINDS:
+            model = KINDS[kind]
+        elif step in model.model_fields:
+            model = _model_in(model.model_fields[str(step)].annotation) or model
+    keys = [name for name, field in model.model_fields.items() if not field.exclude]
+    return ["judge", *keys] if "judges" in keys else keys
+
+
+def _model_in(annotation: object) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)
+
+
+# Finding keys among a judge's `parameters`, which are stored with each request.
+
+# Matched against a name's letters alone. `max_tokens`, `eos_token` and `prompt_cache_key` are no secrets.
+_SECRET_NAME = re.compile(
+    r"(api|access|secret|private|subscription|auth|master|virtual|license)keys?(id)?$"
+    r"|(api|access|auth|bearer|session|security|refresh|secret|private|azuread|hf|hub|github)token$"
+    r"|(secrets?|password|passwd|passphrase|authorization|credentials?)$|^(token|auth|bearer|cookie|jwt)$"
+)
+_SECRET_HEADER = re.compile(r"(?<!idempotency)(key|token|auth)$")
+_SECRET_VALUE = re.compile(
+    r"\bsk-[\w-]{16,}|\bAIza[\w-]{30,}|\bBearer [\w.~+/=-]{16,}|://[^/\s:@]+:[^/\s@]+@"
+)
+_KEYED_BY_ANY_WORD = ("properties", "logit_bias")  # a schema's fields, and a vocabulary
+
+
+def names_a_secret(name: object) -> bool:
+    return _SECRET_NAME.search(_letters(name)) is not None
+
+
+def secret_places(value: object, place: Place) -> Iterator[Place]:
+    """Where `value` holds a secret, by its name or by its shape, at any depth."""
+    if isinstance(value, str) and _SECRET_VALUE.search(value):
+        yield place
+    elif isinstance(value, list | tuple):
+        for index, each in enumerate(value):
+            yield from secret_places(each, (*place, index))
+    elif isinstance(value, Mapping):
+        for name, each in value.items():
+            if each and each is not True and _is_secret_under(place[-1], name):
+                yield (*place, str(name))
+            else:
+                yield from secret_places(each, (*place, str(name)))
+
+
+def _is_secret_under(parent: str | int, name: object) -> bool:
+    if parent in _KEYED_BY_ANY_WORD:
+        return False
+    if _letters(parent).endswith(("headers", "query")) and _SECRET_HEADER.search(_letters(name)):
+        return True
+    return names_a_secret(name) or (parent == "parameters" and _letters(name) == "key")
+
+
+def _letters(name: object) -> str:
+    return re.sub("[^a-z]", "", str(name).lower())

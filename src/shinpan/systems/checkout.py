@@ -1,4 +1,4 @@
-"""A checkout of shinpan's own, in which a system runs with no way back into the user's."""
+"""Checking the baseline out of git, into a folder with no way back into the user's checkout."""
 
 import asyncio
 import glob
@@ -21,11 +21,10 @@ from pathlib import Path, PurePath
 
 from shinpan.errors import InputError
 from shinpan.providers.secrets import SECRET_NAME, masked_text, safe_message, secrets_in_environment
-from shinpan.systems import git_ref
+from shinpan.systems import git as git_ref
 from shinpan.systems.answers import SystemFailed
-from shinpan.systems.functions import INTERPRETER
-from shinpan.systems.ignored import Ignored, is_named, is_settings, small_text, target_within
-from shinpan.systems.processes import SCRIPTS, open_processes
+from shinpan.systems.git import Ignored, is_named, is_settings, small_text, target_within
+from shinpan.systems.processes import INTERPRETER, SCRIPTS, open_processes
 from shinpan.systems.scripts.at_ref.sitecustomize import PLACES, relocated
 from shinpan.systems.system import GIT_VARIABLES, Workspace
 

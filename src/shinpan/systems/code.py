@@ -1,23 +1,63 @@
-"""What `python`, `command` and `url` systems share: their requests, and when an output is reused."""
+"""Systems that are code: a function, a command or an endpoint."""
 
+import asyncio
 import glob
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager
+import re
+import shutil
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from shinpan.calls import RETRIED_CAUSES, SYSTEM_FAILED, Cause, Request, digest
+from msgspec import structs
+from yarl import URL
+
+from shinpan.calls import RETRIED_CAUSES, SYSTEM_FAILED, Cause, Failure, Request, digest
 from shinpan.cases import Case, case_mapping
-from shinpan.data.formats.cells import json_text
+from shinpan.data.table import json_text
 from shinpan.errors import InputError
+from shinpan.nested_cells import texts_in
+from shinpan.providers.endpoint import Endpoint, url_credentials
+from shinpan.providers.faults import http_failure
+from shinpan.providers.secrets import SECRET_NAME, is_placeholder, public_url, secrets_in_environment
 from shinpan.providers.spec import Provider
-from shinpan.suite.models import Model, Price
-from shinpan.suite.systems import CodeSystem
-from shinpan.systems.answers import FIELDS, is_read_as_today, stored_output
-from shinpan.systems.system import System, Workspace
+from shinpan.suite.models import (
+    CodeSystem,
+    CommandSystem,
+    Model,
+    ModelSystem,
+    Price,
+    PythonSystem,
+    SystemKeys,
+    UrlSystem,
+)
+from shinpan.suite.schema import Suite
+from shinpan.systems import system as model
+from shinpan.systems.answers import (
+    ANSWER_LIMIT,
+    FIELDS,
+    TOO_LARGE,
+    Answered,
+    AnswerReader,
+    CodeProvider,
+    SystemFailed,
+    is_read_as_today,
+    stored_output,
+    timed_out,
+)
+from shinpan.systems.processes import Processes, open_processes, user_function
+from shinpan.systems.system import System, Workspace, refuse_placeholders, refuse_the_same_request, value_of
+
+if TYPE_CHECKING:
+    from shinpan.providers.http import Connection
+
+# What `python`, `command` and `url` systems share: their requests, and when an output is reused.
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".php", ".jar")
 _NEVER_HASHED = {"__pycache__", ".shinpan", ".git"}
@@ -122,3 +162,294 @@ def _matches(pattern: str, workspace: Workspace) -> Iterator[tuple[str, Path]]:
 def file_hash(file: Path) -> str:
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+# A `command` system: a program that reads a case on standard input, and writes its output.
+
+
+def bind_command(name: str, keys: CommandSystem, workspace: Workspace, reader: AnswerReader) -> System:
+    place = f"`systems.{name}.command`"
+    files = _own_files(keys.command, workspace, place)
+
+    @asynccontextmanager
+    async def connect() -> AsyncIterator[CodeProvider]:
+        ready = replace(await workspace.ready(), is_unbuilt=False)
+        _own_files(keys.command, ready, place)
+        arguments = [_program(keys.command[0], ready, place), *map(ready.relocated, keys.command[1:])]
+        async with open_processes(ready) as processes:
+            yield CodeProvider(partial(_run, arguments, keys.timeout, reader, processes))
+
+    def check_ready() -> None:
+        if not workspace.is_unbuilt:
+            _program(keys.command[0], workspace, place)
+
+    return code_system(
+        name,
+        keys,
+        workspace,
+        identity=f"command:{json_text(keys.command)}",
+        connect=connect,
+        own_files=files,
+        check_ready=check_ready,
+    )
+
+
+def _own_files(command: Sequence[str], workspace: Workspace, place: str) -> list[Path]:
+    """Return the program, where it is given by its path, and the script that follows it."""
+    program, *rest = command
+    files = [workspace.path(each) for each in rest[:1] if each.endswith(SCRIPT_SUFFIXES) and " " not in each]
+    if Path(program).name != program:
+        files.insert(0, Path(shutil.which(workspace.path(program)) or workspace.path(program)))
+    for file in files:
+        if not (file.is_file() or workspace.is_unbuilt):
+            at = f" at {workspace.commit[:12]}. If it is built, write a `setup`" if workspace.commit else ""
+            raise InputError(f"{place}: there is no file {file}{at}. A path starts from the suite's folder.")
+    return files
+
+
+def _program(written: str, workspace: Workspace, place: str) -> str:
+    if found := workspace.program(written):
+        return found
+    if Path(written).name != written:
+        path = workspace.path(written)
+        raise InputError(f"{place}: {path} is not executable. Run: chmod +x {path}")
+    advice = "Install it, or give its path."
+    if workspace.path(written).is_file():
+        advice = f"For the file beside the suite, write ./{written}."
+    elif workspace.commit and shutil.which(written):
+        advice = "Yours is in the working tree, so write a `setup` that builds the baseline's own."
+    raise InputError(f"{place}: no program '{written}' is on the PATH. {advice}")
+
+
+async def _run(
+    arguments: Sequence[str], timeout: float, reader: AnswerReader, processes: Processes, case: bytes
+) -> Answered:
+    started = time.perf_counter()
+    try:
+        child = await processes.start(arguments)
+    except OSError as error:
+        raise SystemFailed(
+            f"It could not be started: {error.strerror}. Check its first line, #!..."
+        ) from None
+    try:
+        child.send(case + b"\n", last=True)
+        async with asyncio.timeout(timeout):
+            await child.wait()
+        seconds = time.perf_counter() - started
+    except TimeoutError:
+        raise timed_out(timeout) from None
+    finally:
+        await processes.end(child)
+    if len(child.written) > ANSWER_LIMIT:
+        raise SystemFailed(TOO_LARGE)
+    if child.exit_code:
+        raise SystemFailed(f"It {child.how_it_ended()}")
+    return Answered(reader.of_bytes(bytes(child.written)), seconds)
+
+
+# A `python` system: a function that is given each case.
+
+
+def bind_function(name: str, keys: PythonSystem, workspace: Workspace, reader: AnswerReader) -> System:
+    function_in = partial(
+        user_function, keys.python, ("case",), keys.timeout, place=f"`systems.{name}.python`"
+    )
+    function = function_in(workspace)
+
+    @asynccontextmanager
+    async def connect() -> AsyncIterator[CodeProvider]:
+        async with function_in(await workspace.ready()).start() as call:
+
+            async def run(case: bytes) -> Answered:
+                returned = await call(b"[" + case + b"]")
+                return Answered(reader.of_value(returned.value), returned.seconds)
+
+            yield CodeProvider(run)
+
+    identity = f"python:{function.name}"
+    return code_system(name, keys, workspace, identity=identity, connect=connect, own_files=function.files)
+
+
+# A `url` system: an HTTP endpoint that each case is posted to.
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_SECRET_FIELD = re.compile(
+    rf"{SECRET_NAME.pattern}|auth(?!or$)|cookie|jwt|passwd|^(code|sig|pwd?|pass)$", re.IGNORECASE
+)
+# A model's provider says these, through a gateway. "Insufficient funds" may be the application's own fault.
+_OF_A_PROVIDER = re.compile(
+    r"budget.{0,10}exceeded|ExceededBudget|insufficient_quota|location is not supp", re.IGNORECASE
+)
+# Any other status is the system's failure at once, and one from 500 up is so if it lasts.
+_CAUSES: dict[int, Cause] = {401: "bad_key", 407: "proxy_refused", 408: "server_error", 429: "rate_limited"}
+
+
+def bind_url(name: str, keys: UrlSystem, workspace: Workspace, reader: AnswerReader) -> System:
+    place = f"systems.{name}"
+
+    @asynccontextmanager
+    async def connect() -> AsyncIterator[CodeProvider]:
+        from shinpan.providers.http import open_connection  # aiohttp is slow to import
+
+        endpoint = _endpoint(keys, place)
+        async with open_connection(endpoint, keys.timeout) as connection:
+            secrets = (*endpoint.secrets, *secrets_in_environment())
+            yield CodeProvider(partial(_post, connection, keys, reader), secrets)
+
+    def check_ready() -> None:
+        _endpoint(keys, place).proxy()
+
+    for key, written in {
+        "url": keys.url,
+        **{f"headers.{each}": text for each, text in keys.headers.items()},
+    }.items():
+        refuse_placeholders(written, f"`{place}.{key}`")
+    if keys.body is not None:
+        refuse_the_same_request(texts_in(keys.body), f"`{place}.body`")
+    address = _VARIABLE.sub(lambda found: os.environ.get(found[1], found[0]), keys.url)
+    return code_system(
+        name,
+        keys.changed(version=keys.version and f"{keys.version} {digest(keys.headers)}"),
+        workspace,
+        identity=f"url:{digest(public_url(address))}",
+        connect=connect,
+        sent=case_mapping if keys.body is None else _body(keys.body, f"`{place}.body`", workspace),
+        retries=keys.retries,
+        check_ready=check_ready,
+        made_from=_whole_request(keys) if keys.version or keys.files else "",
+    )
+
+
+def _whole_request(keys: UrlSystem) -> str:
+    """Hash the address and the headers as they are sent, since a token may choose the application.
+
+    The hash is slow, so that a store gives no way to guess a weak password.
+    """
+    written = json_text([keys.url, keys.headers])
+    sent = _VARIABLE.sub(lambda found: os.environ.get(found[1], "").strip(), written)
+    return hashlib.pbkdf2_hmac("sha256", sent.encode(errors="replace"), b"shinpan", 200_000).hex()
+
+
+def _body(written: object, place: str, workspace: Workspace) -> Callable[[Case], object]:
+    """Each string is filled in by itself, so that no case can break the JSON around it."""
+    if isinstance(written, str):
+        return value_of(written, place, workspace.folder)
+    if isinstance(written, Mapping):
+        members = {str(key): _body(each, place, workspace) for key, each in written.items()}
+        return lambda case: {key: fill(case) for key, fill in members.items()}
+    if isinstance(written, list | tuple):
+        items = [_body(each, place, workspace) for each in written]
+        return lambda case: [fill(case) for fill in items]
+    return lambda case: written
+
+
+def _endpoint(keys: UrlSystem, place: str) -> Endpoint:
+    try:
+        url = URL(_expanded(keys.url, f"{place}.url").strip())
+        usable = url.scheme in ("http", "https") and url.host and url.port
+    except InputError:
+        raise
+    except ValueError:
+        usable = False
+    if not usable:
+        raise InputError(
+            f"`{place}.url` is not a web address. Write it in full, as in http://127.0.0.1:8000/chat."
+        )
+    headers, _ = url_credentials(url)
+    for name, written in keys.headers.items():
+        value = headers[name] = _expanded(written, f"{place}.headers.{name}").strip()
+        if not (_HEADER_NAME.fullmatch(name) and value.isprintable()):
+            raise InputError(
+                f"`{place}.headers.{name}` holds a character that no header may have. Remove it."
+            )
+    return Endpoint(url.with_user(None), headers, tuple(secrets_of_url(keys)))
+
+
+def secrets_of_url(keys: UrlSystem) -> list[str]:
+    """Return what a server must not be seen to repeat: variables' values, and fields named as secrets.
+
+    A header that is written out under any other name, such as a tenant's, is no secret.
+    """
+    filled = partial(_VARIABLE.sub, lambda found: os.environ.get(found[1], "").strip())
+    fields = [(name, filled(written).strip()) for name, written in keys.headers.items()]
+    secrets = [filled(found[0]) for text in keys.headers.values() for found in _VARIABLE.finditer(text)]
+    with suppress(ValueError):  # a wrong address is reported where it is called
+        url = URL(filled(keys.url).strip())
+        fields += url.query.items()
+        secrets += url_credentials(url)[1]
+        values = (filled(found[0]) for found in _VARIABLE.finditer(keys.url))
+        secrets += [
+            each
+            for each in values
+            if each not in f"{url.scheme}://{url.host}:{url.port}/" and "://" not in each
+        ]
+        parts = (part for part in (*url.parts, *url.query.values()) if part not in keys.url)
+        secrets += [part for part in parts if not is_placeholder(part)]
+    for value in (value for name, value in fields if value and _SECRET_FIELD.search(name)):
+        cookies = (each.partition("=")[2] for each in value.split(";"))
+        secrets += [value, value.split()[-1], *(each for each in cookies if not is_placeholder(each))]
+    return list(filter(None, secrets))
+
+
+def _expanded(text: str, place: str) -> str:
+    for variable in _VARIABLE.findall(text):
+        if not os.environ.get(variable, "").strip():
+            raise InputError(
+                f"`{place}` names the environment variable {variable}, which is not set. Set it."
+            )
+    return _VARIABLE.sub(lambda found: os.environ[found[1]].strip(), text)
+
+
+async def _post(
+    connection: "Connection", keys: UrlSystem, reader: AnswerReader, body: bytes
+) -> Answered | Failure:
+    from aiohttp import ClientError
+
+    endpoint, started, content = connection.endpoint, time.perf_counter(), bytearray()
+    headers = {"content-type": "application/json"} | {
+        name.lower(): value for name, value in endpoint.headers.items()
+    }
+    try:
+        async with connection.session.post(
+            endpoint.base, data=body, headers=headers, allow_redirects=False
+        ) as response:
+            while piece := await response.content.readany():
+                content += piece
+                if len(content) > ANSWER_LIMIT:
+                    raise SystemFailed(TOO_LARGE)
+    except (ClientError, OSError) as error:
+        if (failure := connection.failure_of(error)).cause == "timeout":
+            raise timed_out(keys.timeout) from None
+        return failure
+    seconds = time.perf_counter() - started
+    if response.status // 100 != 2:
+        secrets = (*connection.secrets, *secrets_in_environment())
+        failure = http_failure(response.status, bytes(content), response.headers, secrets)
+        cause = _CAUSES.get(response.status, "server_error" if response.status >= 500 else SYSTEM_FAILED)
+        if failure.cause in ("quota", "account") and _OF_A_PROVIDER.search(failure.message):
+            cause = failure.cause
+        said = failure.message.replace("`base_url`", "`url`")
+        return structs.replace(failure, cause=cause, message=said, seconds=seconds)
+    is_json = response.content_type.endswith("json")
+    return Answered(reader.of_bytes(bytes(content), response.charset, is_json=is_json), seconds)
+
+
+# From a system's keys to a system that is ready to run.
+
+
+def bind_system(name: str, keys: SystemKeys, workspace: Workspace, suite: Suite) -> System:
+    """Make a system ready, and run nothing. It raises InputError for a file that is absent or wrong."""
+    if isinstance(keys, ModelSystem):
+        return replace(model.bind(name, keys, workspace), workspace=workspace)
+    checks = (*suite.checks, *(each.check for each in suite.criteria if each.check))
+    expects_json = keys.output is None and any(check.json_schema is not None for check in checks)
+    reader = AnswerReader(name, keys, suite.measures, expects_json=expects_json)
+    match keys:
+        case PythonSystem():
+            system = bind_function(name, keys, workspace, reader)
+        case CommandSystem():
+            system = bind_command(name, keys, workspace, reader)
+        case UrlSystem():
+            system = bind_url(name, keys, workspace, reader)
+    return replace(system, workspace=workspace, made_from=system.made_from + " as JSON" * expects_json)

@@ -4,10 +4,10 @@ import polars as pl
 import pytest
 
 import shinpan
-from shinpan.analysis.estimates.plain_agreement import plain_agreement
-from shinpan.data.labels.label_reader import read_labels
-from shinpan.data.recorded.judgment_reader import read_judgments
-from shinpan.suite.rules import Rules
+from shinpan.analysis.agreement import plain_agreement
+from shinpan.data.judgments import read_judgments
+from shinpan.data.labels import read_labels
+from shinpan.suite.schema import Rules
 
 
 def published(folder, figure):

@@ -4,7 +4,7 @@ import random
 import pytest
 
 import shinpan
-from shinpan.analysis.audit.families import family_of, same_family_warnings
+from shinpan.analysis.audit.biases import family_of, same_family_warnings
 
 
 def pair(id, ab, ba, **fields):

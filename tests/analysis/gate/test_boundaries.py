@@ -4,15 +4,15 @@ import dataclasses
 
 import pytest
 
+from shinpan.analysis import early_stop
+from shinpan.analysis.agreement import figures_from
 from shinpan.analysis.analyse import analyse
-from shinpan.analysis.estimates.position import figures_from
-from shinpan.analysis.frames.quantities import Quantity
-from shinpan.analysis.gate import early_stop
-from shinpan.analysis.gate.comparisons import outcome_of
-from shinpan.data.recorded.judgment_reader import read_judgments
+from shinpan.analysis.margins import outcome_of
+from shinpan.analysis.quantities import Quantity
+from shinpan.data.judgments import read_judgments
 from shinpan.errors import InputError
 from shinpan.run_record import RunFacts
-from shinpan.suite.rules import Rules
+from shinpan.suite.schema import Rules
 from tests.support.recorded import (
     alone,
     analyze,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from shinpan.analysis.frames.quantities import Quantity
-from shinpan.analysis.gate.findings import number
+from shinpan.analysis.quantities import Quantity
+from shinpan.analysis.tests import number
 from tests.support.recorded import alone, analyze, every, first, says, scores, verdicts
 
 WINS, TIES, LOSSES, FLIPS = ("b", "b"), ("tie", "tie"), ("a", "a"), ("a", "b")

@@ -9,9 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shinpan.data.formats.tables import read_table
-from shinpan.data.table_errors import TableError
-from shinpan.data.text_table import FAULT
+from shinpan.data.files import read_table
+from shinpan.data.table import FAULT, TableError
 from shinpan.data.traces import is_trace_record, trace_rows
 
 HERE = Path(__file__).parent

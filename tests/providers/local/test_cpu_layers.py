@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from shinpan.providers.local.cpu_layers import compute_in_float32, compute_in_int8, has_int8
+from shinpan.providers.local.loading import compute_in_float32, compute_in_int8, has_int8
 
 needs_int8 = pytest.mark.skipif(not has_int8(), reason="this torch has no FBGEMM")
 

@@ -7,7 +7,7 @@ import torch
 
 from shinpan.calls import Reply, Request
 from shinpan.providers.local import model as model_module
-from shinpan.providers.local.prompt import prompt_tokens
+from shinpan.providers.local.model import prompt_tokens
 
 SCORE = {"type": "integer", "enum": [1, 2, 3, 4, 5]}
 FREE_TEXT = {"type": "string", "maxLength": 20}

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shinpan.calls import Request
-from shinpan.providers.local.prompt import prompt_tokens
+from shinpan.providers.local.model import prompt_tokens
 
 TURNS = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
 USER_TURNS = "{% for m in messages if m.role == 'user' %}[user]{{ m.content }}{% endfor %}"

@@ -9,9 +9,11 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 
 from shinpan.calls import FATAL_CAUSES, Request
 from shinpan.errors import InputError
-from shinpan.methods.prompting.questions import request_to
-from shinpan.providers.local import download, model_loading, provider
-from shinpan.providers.registry import check_ready, connect
+from shinpan.methods.prompting import request_to
+from shinpan.providers import local as provider
+from shinpan.providers.local import loading as download
+from shinpan.providers.local import loading as model_loading
+from shinpan.providers.spec import check_ready, connect
 from shinpan.suite.models import Judge
 
 YES_OR_NO = json.dumps({"enum": ["yes", "no"]})

@@ -1,15 +1,61 @@
-"""Where a judge departs from people or other judges systematically: by slice, by length and by family."""
+"""Where a judge departs from people, from other judges or from its earlier self."""
 
-from collections.abc import Collection, Iterator
-from typing import Literal
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, Literal, get_args
 
+import msgspec
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
-from shinpan.analysis.audit.effects import FEWEST_CASES, MATTERS
-from shinpan.analysis.frames.ratings import CLOSENESS, IS_VERDICT, JudgeRatings, PairedRatings, units_of
-from shinpan.audit_result import Bias, Effect, Slice
-from shinpan.stats.agreement import slope
+from shinpan.analysis.agreement import (
+    FEWEST_CASES,
+    MATTERS,
+    PositionFigures,
+    clearly_down,
+    clearly_up,
+    figures_from,
+    mean_effect,
+    position_counts,
+    with_intervals,
+)
+from shinpan.analysis.outputs import LISTS_ERRORS
+from shinpan.analysis.quantities import columns
+from shinpan.analysis.ratings import (
+    CLOSENESS,
+    IS_VERDICT,
+    STEP,
+    SUBJECT,
+    JudgeRatings,
+    PairedRatings,
+    judge_ratings,
+    units_of,
+)
+from shinpan.analysis.values import order_pairs
+from shinpan.audit_result import (
+    Audit,
+    Bias,
+    Drift,
+    Effect,
+    ErrorMatches,
+    GapPoint,
+    HumanAgreement,
+    LabelScore,
+    Probe,
+    ProbeName,
+    Slice,
+)
+from shinpan.errors import InputError
+from shinpan.judgments import OVERALL, Details, Judgments, ListedError
+from shinpan.messages import joined, message
+from shinpan.result import EXIT_CODES, Decision, Position
+from shinpan.stats import agreement as stats
+from shinpan.stats.agreement import figure_interval, kappa, slope, spearman
+from shinpan.suite.schema import Rules
+from shinpan.text import Text
+
+# Where a judge departs from people or other judges systematically: by slice, by length and by family.
 
 SliceBy = Literal["criterion", "task", "system", "length"]
 
@@ -133,3 +179,400 @@ def _contrast(rows: PairedRatings, member: pl.Expr, column: str, alpha: float) -
         (0.0, 0.0),
     )
     return low, estimate, high
+
+
+# A judge's position figures: overall, per task, and against the quality gap.
+
+MOST_GAP_POINTS = 2000
+
+
+def deciding_rows(rows: Judgments, kind: str) -> Judgments:
+    """One judge's verdicts or ranks on the overall winner, or on every criterion where it names none."""
+    of_kind = rows.filter(kind=kind)
+    overall = of_kind.filter(criterion=OVERALL)
+    return of_kind if overall.is_empty() else overall
+
+
+def overall_position(verdicts: Judgments, judge: str) -> Position:
+    unmeasured = Position(judge=judge, consistency=None, fairness=None, stability=None, pairs=0)
+    return next(iter(_figures(verdicts, ["judge"])), unmeasured)
+
+
+def task_positions(verdicts: Judgments) -> tuple[Position, ...]:
+    figures = _figures(verdicts.drop_nulls("task"), ["judge", "task"])
+    return tuple(position for position in figures if position.consistency is not None)
+
+
+def _figures(verdicts: Judgments, by: list[str]) -> list[Position]:
+    return msgspec.convert(figures_from(position_counts(verdicts, by), by).to_dicts(), list[Position])
+
+
+def order_kappa(verdicts: Judgments) -> float | None:
+    pairs = order_pairs(verdicts).drop_nulls(["ab", "ba"]).collect()
+    return kappa(pairs["ab"].to_numpy(), pairs["ba"].to_numpy())
+
+
+def pair_gaps(verdicts: Judgments) -> tuple[GapPoint, ...]:
+    by = ["task", "system_a", "system_b"]
+    points = figures_from(position_counts(verdicts, by), by)
+    return _gap_points(points.with_columns(systems=pl.concat_list("system_a", "system_b")))
+
+
+def list_gaps(ranks: Judgments) -> tuple[GapPoint, ...]:
+    """A point for each system and task. A list is consistent when every rotation has the same best."""
+    one_list = ["id", "criterion", "repeat"]
+    size = pl.col("system").n_unique().over(one_list)
+    best = pl.col("score") == pl.col("score").min().over(*one_list, "rotation")
+    lean = (pl.col("position") == size).cast(pl.Int8) - (pl.col("position") == 1).cast(pl.Int8)
+    systems = (
+        ranks.filter(pl.col("score").is_not_null().all().over(one_list))
+        .with_columns(size=size, best=best, lean=best * lean)
+        .group_by(*one_list, "task", "system", "size")
+        .agg(always_best=pl.col("best").all(), lean=pl.col("lean").mean())
+        .with_columns(
+            winners=pl.col("always_best").sum().over(one_list), lean=pl.col("lean").sum().over(one_list)
+        )
+    )
+    even = 1 / pl.col("size")
+    won = pl.when(winners=1).then(pl.col("always_best").cast(pl.Float64)).otherwise(even)
+    points = systems.group_by("task", "system").agg(
+        quality_gap=(won - even).mean().abs().round(9),
+        consistency=(pl.col("winners") > 0).mean(),
+        fairness=pl.col("lean").mean().round(9),
+        pairs=pl.len(),
+    )
+    return _gap_points(points.with_columns(systems=pl.concat_list("system")))
+
+
+def _gap_points(points: PositionFigures) -> tuple[GapPoint, ...]:
+    figures = ["quality_gap", "consistency", "fairness", "pairs"]
+    shown = points.drop_nulls(figures).sort("task", pl.col("systems").list.join("\n")).head(MOST_GAP_POINTS)
+    return tuple(
+        GapPoint(task=task, systems=tuple(systems), **dict(zip(figures, values, strict=True)))
+        for task, systems, *values in shown.select("task", "systems", *figures).iter_rows()
+    )
+
+
+# What a judge made of altered outputs, compared with their originals.
+
+# A probe's case has these two systems, the id "<probe>/<case>", and the real case or its group as group.
+ORIGINAL, ALTERED = "original", "altered"
+PLANTED_ERRORS: tuple[ProbeName, ...] = ("number", "negation", "dropped", "invented")
+
+_NOTICED = 0.02  # of the scale; probability-weighted scores never stay exactly the same
+
+
+ProbeChanges = pl.DataFrame  # `caught` is 1 where the output was marked down, and -1 where up
+PROBE_CHANGES_SCHEMA = columns(text="judge id kind criterion group probe", real="change caught")
+
+
+def probe_changes(table: Judgments, rules: Rules) -> ProbeChanges:
+    """By judge, probe case and criterion: how far the alteration raised the output's worth."""
+    # A user's own prompt may take the output from a column, and then the judge never saw the alteration.
+    seen = table.filter(pl.col("hash").n_unique().over("judge", "id", "criterion", "repeat") > 1)
+    ratings = judge_ratings(seen, rules.changed(baseline=ORIGINAL)).drop_nulls("value")
+    key = ["judge", "id", "kind", "criterion"]
+    originals = ratings.filter(system=ORIGINAL).select(*key, before="worth")
+    pairs = (
+        ratings.filter(pl.col("system") == ALTERED, ~IS_VERDICT | (pl.col("criterion") == OVERALL))
+        .join(originals, on=key, how="left", maintain_order="left")
+        .with_columns(probe=pl.col("id").str.split("/").list.first())
+        .with_columns(before=pl.when(IS_VERDICT).then(0.5).otherwise("before"))
+        .drop_nulls("before")
+    )
+    # An output at the bottom of the scale both times had no room to show that an error was noticed.
+    no_room = pl.col("probe").is_in(PLANTED_ERRORS) & (pl.max_horizontal("before", "worth") < _NOTICED)
+    change = pl.col("worth") - pl.col("before")
+    moved = pl.when(change.abs() >= _NOTICED).then(change.sign()).otherwise(0)
+    return pairs.filter(~no_room).select(*key, "group", "probe", change=change, caught=-moved)
+
+
+def probe_figures(changes: ProbeChanges) -> tuple[Probe, ...]:
+    """One judge's. Each probe is read on the criterion that moved most in the direction looked for."""
+    probes = []
+    for name in get_args(ProbeName):
+        rows = _most_moved_rows(changes, name)
+        if effect := mean_effect(rows, "change"):
+            caught = rows["caught"].to_numpy()
+            probes.append(
+                Probe(
+                    name=name,
+                    criterion=rows["criterion"][0],
+                    plants_error=name in PLANTED_ERRORS,
+                    effect=effect,
+                    lowered=float((caught > 0).mean()),
+                    raised=float((caught < 0).mean()),
+                )
+            )
+    return tuple(probes)
+
+
+def errors_caught(changes: ProbeChanges) -> Effect | None:
+    """Net of those marked up, since a judge that answers at random marks down half of everything."""
+    rows = pl.concat([_most_moved_rows(changes, name) for name in PLANTED_ERRORS])
+    return mean_effect(rows.with_columns(id=pl.col("id").str.replace("^[a-z]+/", "")), "caught", step=1)
+
+
+def _most_moved_rows(changes: ProbeChanges, name: ProbeName) -> ProbeChanges:
+    rows = changes.filter(probe=name)
+    means = rows.group_by("criterion").agg(pl.col("change").mean().round(9))
+    most_moved = means.sort("change", "criterion", descending=name not in PLANTED_ERRORS).head(1)
+    return rows.join(most_moved, on="criterion", how="semi")
+
+
+# The errors that a judge listed, against those that people listed for the same outputs.
+
+_OUTPUT = ["id", "system"]
+_MATCHED_ON = ("issue_type", "span", "found_in", "start", "end")
+
+
+ErrorListings = pl.DataFrame
+LISTINGS_SCHEMA = columns(text="judge criterion id system group details")
+PairedListings = pl.DataFrame
+PAIRED_LISTINGS_SCHEMA = LISTINGS_SCHEMA | columns(text="rater true_details")
+
+
+def listing_rows(table: Judgments) -> ErrorListings:
+    """For each judge and output, the first repeat that lists errors. An empty list says there are none."""
+    rows = table.filter(LISTS_ERRORS)
+    key = ["judge", "criterion", *_OUTPUT]
+    firsts = rows.sort(*key, "repeat").unique(key, keep="first", maintain_order=True)
+    return firsts.select(LISTINGS_SCHEMA.names())
+
+
+def paired_listings(listings: ErrorListings, people: ErrorListings) -> PairedListings:
+    theirs = people.select(*_OUTPUT, rater="judge", true_details="details")
+    return listings.join(theirs, on=_OUTPUT, maintain_order="left_right")
+
+
+def error_agreement(pairs: PairedListings) -> tuple[HumanAgreement, ...]:
+    """By criterion."""
+    return tuple(
+        _agreement(rows) for rows in pairs.sort("criterion", maintain_order=True).partition_by("criterion")
+    )
+
+
+def match_errors(judged: Sequence[ListedError], truth: Sequence[ListedError]) -> ErrorMatches:
+    """Each error is matched once, and matches of the same type are made first."""
+    extra, missed, matched = list(judged), list(truth), []
+    for needs_same_type in (True, False):
+        before = len(missed)
+        for error in list(missed):
+            fitting = (each for each in extra if _label(each) == _label(error) or not needs_same_type)
+            if partner := next((each for each in fitting if _overlap(each, error)), None):
+                extra.remove(partner)
+                missed.remove(error)
+        matched.append(before - len(missed))
+    return ErrorMatches(same=matched[0], partial=matched[1], missed=len(missed), extra=len(extra))
+
+
+def _overlap(one: ListedError, other: ListedError) -> bool:
+    if one.start is None or one.end is None or other.start is None or other.end is None:
+        return bool(one.span and other.span) and (one.span in other.span or other.span in one.span)
+    same_text = (one.found_in or "output") == (other.found_in or "output")
+    return same_text and one.start < other.end and other.start < one.end
+
+
+def _label(error: ListedError) -> str:
+    return " ".join(error.issue_type.casefold().replace("_", " ").replace("-", " ").split())
+
+
+def _listed(case: str, details: str) -> list[ListedError]:
+    """People write these, so what is matched on must be right, and the rest may be anything."""
+    try:
+        given = msgspec.json.decode(details, type=dict[str, Any]).get("errors") or []
+        kept = [
+            {key: each[key] for key in _MATCHED_ON if key in each} if isinstance(each, dict) else each
+            for each in given
+        ]
+        errors = list(msgspec.convert({"errors": kept}, Details).errors or ())
+        for place in (place for place, each in enumerate(kept) if "issue_type" not in each):
+            raise msgspec.DecodeError(f"Object missing required field `issue_type` - at `$.errors[{place}]`")
+        return errors
+    except msgspec.DecodeError as problem:
+        raise InputError(
+            f"Case '{case}': `details` is not a list of errors ({problem}). "
+            'Write it as {"errors": [{"issue_type": "...", "span": "..."}]}.'
+        ) from problem
+
+
+def _agreement(pairs: PairedListings) -> HumanAgreement:
+    judged, truth = (
+        [_listed(*row) for row in pairs.select("id", column).iter_rows()]
+        for column in ("details", "true_details")
+    )
+    names = {_label(error): error.issue_type for errors in (*judged, *truth) for error in errors}
+    labels = sorted(names)
+    found, wanted = (_indicators(listings, labels) for listings in (judged, truth))
+    figures = {
+        "micro_f1": stats.f1,
+        "macro_f1": stats.macro_f1,
+        "precision": stats.precision,
+        "recall": stats.recall,
+    }
+    matches = [msgspec.structs.asdict(match_errors(*pair)) for pair in zip(judged, truth, strict=True)]
+    return HumanAgreement(
+        criterion=pairs["criterion"][0],
+        kind="multi_label",
+        n=pairs.n_unique(_OUTPUT),
+        varied=sum(map(bool, truth)),
+        labels=tuple(
+            _label_score(names[label], found[:, at], wanted[:, at]) for at, label in enumerate(labels)
+        ),
+        errors=ErrorMatches(**{name: sum(each[name] for each in matches) for name in matches[0]}),
+        **with_intervals(
+            {name: (figure, found, wanted, units_of(pairs)) for name, figure in figures.items()}
+        ),
+    )
+
+
+def _indicators(listings: list[list[ListedError]], labels: list[str]) -> stats.Ratings:
+    present = [{_label(error) for error in errors} for errors in listings]
+    return np.array([[label in each for label in labels] for each in present], dtype=np.float64)
+
+
+def _label_score(label: str, found: stats.Ratings, wanted: stats.Ratings) -> LabelScore:
+    return LabelScore(
+        label=label,
+        support=int(wanted.sum()),
+        precision=stats.precision(found, wanted),
+        recall=stats.recall(found, wanted),
+        f1=stats.f1(found, wanted),
+    )
+
+
+# A judge's ratings now, against those of an earlier run or another version on the same outputs.
+
+RULED_OUT = 2 * MATTERS  # a judge is steady when the interval leaves out a shift this large
+_UNRELATED = 0.4  # a rank correlation under which the two runs no longer order the outputs alike
+_MANY_CHANGED = 0.25
+
+
+def drift_figures(
+    now: JudgeRatings, earlier: JudgeRatings, labelled: PairedRatings, against: str
+) -> tuple[Drift, ...]:
+    """By criterion, then by system. `labelled` are the ratings of `now` paired with people's."""
+    truths = labelled.group_by(SUBJECT).agg(pl.col("true_worth").mean())
+    pairs = (
+        now.join(earlier.select(*SUBJECT, before="worth", earlier_length="length"), on=SUBJECT)
+        .drop_nulls(["worth", "before"])
+        # An output of another length has been edited, and then a new rating is no fault of the judge's.
+        .filter((pl.col("length") == pl.col("earlier_length")).fill_null(True))
+        .join(truths, on=SUBJECT, how="left")
+        .with_columns(change=pl.col("worth") - pl.col("before"))
+        .sort("criterion", "system", "id")
+    )
+    figures = []
+    for rows in pairs.partition_by("criterion"):
+        whole = _drift(rows, against, None)
+        parts = rows.partition_by("system") if rows["system"].n_unique() > 1 else []
+        is_better = bool(whole and whole.improved)
+        figures += [whole, *(_drift(part, against, part["system"][0], is_better) for part in parts)]
+    return tuple(each for each in figures if each)
+
+
+def as_drift_check(audit: Audit, against: str) -> Audit:
+    """The audit with the headline and exit code of a gate on drift."""
+    drifted = ", ".join(judge.judge for judge in audit.judges if any(each.drifted for each in judge.drift))
+    wholes = [(judge.judge, each) for judge in audit.judges for each in judge.drift if each.system is None]
+    steady = all(each.improved or _is_steady(each) for _, each in wholes)
+    decision: Decision = "fail" if drifted else "pass" if steady else "inconclusive"
+    if audit.exit_code or not all(judge.drift for judge in audit.judges):
+        decision = "invalid"
+    headline = message(f"audit.drift.{decision}", drifted=drifted, against=against)
+    if decision in ("pass", "inconclusive") and (better := [pair for pair in wholes if pair[1].improved]):
+        judge, first = better[0]
+        moved = message(
+            "audit.finding.agreement_moved", before=first.agreement_before, after=first.agreement_after
+        )
+        said = message("audit.drift.improved", judge=judge, against=against, moved=moved)
+        headline = said if steady else joined(said, message("audit.drift.rest_open"))
+    return replace(audit, headline=headline, recommended=None, exit_code=EXIT_CODES[decision])
+
+
+def _is_steady(drift: Drift) -> bool:
+    low, high = drift.shift.interval
+    return drift.shift.n >= FEWEST_CASES and max(-low, high) < RULED_OUT
+
+
+def _drift(
+    rows: PairedRatings, against: str, system: str | None, is_better_overall: bool = False
+) -> Drift | None:
+    """A judge has drifted when its level moved, it lost agreement with people, or its order was lost.
+
+    A change that brings it clearly closer to people is no drift.
+    """
+    shift = mean_effect(rows, "change")
+    if shift is None:
+        return None
+    now, before = rows["worth"].to_numpy(), rows["before"].to_numpy()
+    changed = float((abs(now - before) >= STEP - 1e-9).mean())
+    related = figure_interval(spearman, now, before, units_of(rows), lowest=-1.0)
+    scrambled = related is not None and related[1] < _UNRELATED and changed > _MANY_CHANGED
+    labelled = rows.drop_nulls("true_worth").with_columns(
+        (1 - (pl.col(name) - pl.col("true_worth")).abs()).alias(name) for name in ("worth", "before")
+    )
+    gained = mean_effect(labelled.with_columns(gained=pl.col("worth") - pl.col("before")), "gained")
+    lost = bool(gained and clearly_down(gained))
+    has_changed = clearly_up(shift) or clearly_down(shift) or scrambled or lost
+    improved = bool(gained and clearly_up(gained)) or (is_better_overall and has_changed and not lost)
+    return Drift(
+        against=against,
+        criterion=rows["criterion"][0],
+        system=system,
+        shift=shift,
+        changed=changed,
+        spearman=spearman(now, before),
+        agreement_before=float(labelled["before"].to_numpy().mean()) if gained else None,
+        agreement_after=float(labelled["worth"].to_numpy().mean()) if gained else None,
+        drifted=has_changed and not improved,
+        improved=improved,
+    )
+
+
+# Model families. A judge tends to prefer what its own family wrote.
+
+_FAMILIES = {
+    # Makers of models that carry their base model's name come first.
+    "DeepSeek": r"deepseek",
+    "Claude": r"claude|sonnet|opus|haiku",
+    "Gemini": r"gemini|gemma|palm|bard|bison",
+    "Llama": r"(?:code|tiny)?llama|vicuna|alpaca",
+    "Mistral": r"mistral|mixtral|ministral|codestral|magistral|devstral",
+    "Qwen": r"qwen|qwq",
+    "Granite": r"granite",
+    "Phi": r"phi(?=[-_ ]?\d)",
+    "Grok": r"grok",
+    "Command": r"command(?=[-_ ][ar]\b)",
+    "Nova": r"nova(?=[-_ ](?:micro|lite|pro|premier|\d))",
+    "SmolLM": r"smollm",
+    "GPT": r"chatgpt|gpt(?=[-_ ]?(?:[3-9](?!all)|oss))|davinci|o[134](?![\d.])",
+}
+
+
+def family_of(model: str) -> str | None:
+    """From the model's name alone: `openai:` says how a server is spoken to, not who made its model."""
+    names = (
+        name
+        for name, words in _FAMILIES.items()
+        if re.search(f"(?<![a-z])(?:{words})(?![a-z])", model.lower())
+    )
+    return next(names, None)
+
+
+def same_family(one: str, other: str) -> bool:
+    """Models of no known family are related when they are the same model."""
+    return (family_of(one) or one.partition(":")[2] or one) == (
+        family_of(other) or other.partition(":")[2] or other
+    )
+
+
+def same_family_warnings(judges: Mapping[str, str], models: Mapping[str, str]) -> list[Text]:
+    """`judges` and `models` give the model of each judge and of each system, by name."""
+    warnings = []
+    for judge, judge_model in judges.items():
+        if related := ", ".join(
+            system for system, model in models.items() if same_family(judge_model, model)
+        ):
+            warnings.append(message("audit.warning.same_family", judge=judge, related=related))
+    return warnings

@@ -9,8 +9,15 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shinpan.data.importers.imported import PASS_RATE, PASS_RATE_CRITERION, Mark, ToolCriterion, lower_passes
-from shinpan.data.importers.scores import ToolResults, ToolScore
+from shinpan.data.importers.rows import (
+    PASS_RATE,
+    PASS_RATE_CRITERION,
+    Mark,
+    ToolCriterion,
+    ToolResults,
+    ToolScore,
+    lower_passes,
+)
 from shinpan.judgments import CHECK
 
 _DEFAULT_NAMES = ("test_", "conversational_test_")

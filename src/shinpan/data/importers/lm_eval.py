@@ -5,12 +5,9 @@ from statistics import fmean
 
 import msgspec
 
-from shinpan.data.cases.paths import decoded
-from shinpan.data.importers.imported import ToolCriterion
-from shinpan.data.importers.metric_names import suggests_lower
-from shinpan.data.importers.scores import ToolResults, ToolScore
-from shinpan.data.table_errors import TableError
-from shinpan.data.text_table import ROW, TextTable
+from shinpan.data.columns import decoded
+from shinpan.data.importers.rows import ToolCriterion, ToolResults, ToolScore, suggests_lower
+from shinpan.data.table import ROW, TableError, TextTable
 from shinpan.messages import listed, message
 
 _NOT_METRICS = {

@@ -7,20 +7,29 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from shinpan.data.column_names import ALIASES, field_columns, find_column
-from shinpan.data.empty_cells import is_empty_word
-from shinpan.data.importers.imported import (
+from shinpan.data.importers.rows import (
     PASS_RATE,
     PASS_RATE_CRITERION,
     TOOL_ERROR,
     Imported,
     ToolCriterion,
+    look_like_systems,
     lower_passes,
+    may_be_metric,
+    suggests_lower,
+    usual_scale,
 )
-from shinpan.data.importers.metric_names import may_be_metric, suggests_lower, usual_scale
-from shinpan.data.recorded.baseline_names import look_like_systems
-from shinpan.data.recorded.values import as_scores, error_marks
-from shinpan.data.text_table import ROW, TextTable, has_values, headers
+from shinpan.data.judgment_cells import as_scores, error_marks
+from shinpan.data.table import (
+    ALIASES,
+    ROW,
+    TextTable,
+    field_columns,
+    find_column,
+    has_values,
+    headers,
+    is_empty_word,
+)
 from shinpan.judgments import CHECK, SCHEMA
 from shinpan.messages import listed, message
 from shinpan.text import Text, words_of

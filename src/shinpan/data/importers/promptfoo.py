@@ -1,5 +1,6 @@
-"""promptfoo's results, as `promptfoo eval -o FILE` writes them in JSON or JSON Lines."""
+"""promptfoo's results, as `promptfoo eval -o FILE` writes them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
@@ -8,16 +9,166 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from shinpan.data.importers.imported import PASS_RATE, PASS_RATE_CRITERION, ToolCriterion
-from shinpan.data.importers.promptfoo_grades import (
-    Assertion,
-    Grade,
-    counted_grades,
-    unrun_grades,
-    without_unanswered,
-)
-from shinpan.data.importers.scores import ToolResults, ToolScore
+from shinpan.data.importers.rows import PASS_RATE, PASS_RATE_CRITERION, ToolCriterion, ToolResults, ToolScore
 from shinpan.judgments import CHECK
+
+# The grades of one promptfoo result: their weights, and which of them are errors.
+
+_SET = "assert-set"
+_SCRIPTS = ("javascript", "python", "ruby")
+_BY_A_GRADER = re.compile(
+    r"(not-)?([\w-]+-rubric|g-eval|factuality|model-graded-.+|(answer|conversation)-relevance|context-.+"
+    r"|select-best|trajectory:goal-success)"
+)
+# promptfoo scores an error as 0, or as 1 under `not-`, and marks only some with `graderError`.
+# These say that a script threw or that a reply could not be read.
+_OWN_ERROR = re.compile(
+    r"(Python|Ruby) code execution failed|Custom function threw error|Error running (Python|Ruby) script"
+    r"|Python error:|Error parsing output|Could not (extract|parse) (JSON|context-|the grader)"
+    r"|Could not perform remote grading|Model grader produced a malformed response|Invalid regex pattern"
+    r"|[\w-]+ produced malformed response|Search rubric evaluation failed|Invalid similarity score"
+    r"|G-Eval criterion \d.* failed:|Webhook error:"
+)
+# These are how providers word a failed call. They count only where a file's fields cannot tell.
+_CALL_ERROR = re.compile(
+    r"(?:(?:(?!The |An? )[A-Zxn][\w.]* ){0,4}API(?: [\w-]+){0,3} (?:error|failed)"
+    r"|Rate limit(?:ed| exceeded)|Quota exceeded|No (?:output|embedding)|Malformed response(?: data)?"
+    r"|(?:[\w.]+ ){0,2}(?:[Rr]equest|Service|Network|Connection|HTTP|WebSocket|AI) (?:error|failed|timed out)"
+    r")(?:[:.]|$| [\d(]| (?:after|with|for) )"
+    r"|Unknown error fetching|Error calling |Failed to call |API returned invalid JSON"
+)
+_EXCEPTION = re.compile(r"\w*(?:Error|Exception):")
+
+
+class Assertion(Struct):
+    type: str = "assertion"
+    metric: str | None = None
+    value: object = None
+    threshold: object = None
+    weight: float = 1
+    members: list["Assertion"] = field(default_factory=list, name="assert")
+
+
+class _GradeMetadata(Struct, rename="camel"):
+    grader_error: object = None
+    rendered_grading_prompt: object = None  # it is kept only beside a grader's answer
+    assertion_set: Assertion | None = None
+
+
+class _TokensUsed(Struct):
+    completion: float | None = None
+    cached: float | None = None
+
+
+class Grade(Struct, rename="camel"):
+    passed: bool | None = field(default=None, name="pass")
+    score: float | None = None
+    reason: str | None = None
+    assertion: Assertion | None = None
+    metadata: _GradeMetadata | None = None
+    tokens_used: _TokensUsed | None = None
+    named_scores: dict[str, float | None] | None = None
+    component_results: list["Grade"] | None = None
+
+    @property
+    def asserted(self) -> Assertion:
+        return self.assertion or (self.metadata and self.metadata.assertion_set) or Assertion(_SET)
+
+    @property
+    def name(self) -> str:
+        return self.asserted.metric or self.asserted.type
+
+    @property
+    def weight(self) -> float:
+        return max(self.asserted.weight, 0)
+
+    @property
+    def shows_a_reply(self) -> bool:
+        tokens, metadata = self.tokens_used or _TokensUsed(), self.metadata or _GradeMetadata()
+        return bool(tokens.completion or tokens.cached or metadata.rendered_grading_prompt)
+
+    @property
+    def could_be_an_error(self) -> bool:
+        return self.score == 0 or (self.score == 1 and self.asserted.type.startswith("not-"))
+
+    @property
+    def failed(self) -> bool:
+        """Its fields come first: a grader that wrote a reply gave that reason, however it reads."""
+        if self.score is None or (self.metadata and self.metadata.grader_error):
+            return True
+        kind, reason = self.asserted.type, self.reason or ""
+        if not self.could_be_an_error:
+            return False
+        # No two embeddings have a similarity of exactly 0.
+        if _OWN_ERROR.match(reason) or (kind.startswith("similar") and self.tokens_used):
+            return True
+        if self.shows_a_reply:
+            return False
+        is_script = kind.removeprefix("not-") in _SCRIPTS  # its author may word a failure as an error
+        return bool(_CALL_ERROR.match(reason) or (not is_script and _EXCEPTION.match(reason)))
+
+    @property
+    def is_scoring_error(self) -> bool:
+        return (self.reason or "").startswith(("Scoring function error:", "Assertion aggregation error:"))
+
+
+def counted_grades(grading: Grade) -> list[Grade]:
+    """Each assertion's grade once, with the weight that it has in the test's score."""
+    return [each for grade in _without_copies(grading.component_results or []) for each in _opened(grade)]
+
+
+def without_unanswered(grades: Sequence[Sequence[Grade]]) -> list[list[Grade]]:
+    """Take the score from each grade whose grader never replied, whatever its reason says.
+
+    Some graders report no tokens even when they do reply. Their other grades in the file show that.
+    """
+    graded = [each for own in grades for each in own if _BY_A_GRADER.fullmatch(each.asserted.type)]
+    counting = {each.asserted.type for each in graded if each.shows_a_reply or each.tokens_used}
+    counting -= {
+        each.asserted.type
+        for each in graded
+        if each.score is not None and not (each.shows_a_reply or each.could_be_an_error)
+    }
+
+    def is_unanswered(grade: Grade) -> bool:
+        return grade.asserted.type in counting and grade.could_be_an_error and not grade.shows_a_reply
+
+    return [[replace(each, score=None) if is_unanswered(each) else each for each in own] for own in grades]
+
+
+def unrun_grades(assertions: Sequence[Assertion], error: str | None) -> list[Grade]:
+    """Grades with no score, for a test whose provider failed."""
+
+    def unrun(assertion: Assertion) -> Grade:
+        return Grade(reason=error, assertion=assertion, component_results=list(map(unrun, assertion.members)))
+
+    return [each for assertion in assertions for each in _opened(unrun(assertion))]
+
+
+def _without_copies(grades: Sequence[Grade]) -> Iterator[Grade]:
+    """promptfoo lists a grade's parts inside it, and again after it."""
+    copies: list[Grade] = []
+    for grade in grades:
+        if copies and (grade.score, grade.reason) == (copies[0].score, copies[0].reason):
+            del copies[0]
+        else:
+            copies = list(grade.component_results or ())
+            yield grade
+
+
+def _opened(grade: Grade) -> list[Grade]:
+    """A set's members share its weight. Any other grade stands, with those of its parts that have a name."""
+    parts = [each for each in grade.component_results or () if each.assertion]
+    if grade.asserted.type != _SET:
+        named = (each for each in parts if each.name != grade.name)
+        return [grade, *(_weighing(each, each.weight if grade.weight else 0) for each in named)]
+    total = sum(each.weight for each in parts) or 1
+    return [_weighing(each, grade.weight * each.weight / total) for each in parts]
+
+
+def _weighing(grade: Grade, weight: float) -> Grade:
+    return replace(grade, assertion=replace(grade.asserted, weight=weight))
+
 
 _PROVIDER_ERROR = 2  # a `failureReason`
 

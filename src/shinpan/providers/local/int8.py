@@ -2,6 +2,6 @@
 
 import dataclasses
 
-from shinpan.providers.local import provider
+from shinpan.providers import local as provider
 
 SPEC = dataclasses.replace(provider.SPEC, int8=True)

@@ -1,6 +1,8 @@
-"""Runs the network: prompts are read in an order that shares prefixes, and replies are written together."""
+"""Running the network: from a request to tokens, and from tokens to a reply."""
 
 import contextlib
+import math
+import re
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -10,12 +12,171 @@ from typing import cast
 
 import llguidance.hf
 import torch
+from jinja2 import TemplateError
+from llguidance import LLMatcher, LLTokenizer
 from transformers import Cache, DynamicCache, PreTrainedModel, PreTrainedTokenizerFast
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from shinpan.calls import Outcome, Request
-from shinpan.providers.local.draft import Draft
-from shinpan.providers.local.prompt import prompt_tokens
+from shinpan.calls import Choice, Failure, Outcome, Reply, Request, Tokens, may_be_answer
+
+# One reply as it is written: which token comes next, and what the finished reply holds.
+
+DEFAULT_MAX_TOKENS = 1024
+
+
+class Draft:
+    """Text that the schema fixes is appended without asking the model."""
+
+    def __init__(self, request: Request, prompt: list[int], vocabulary: LLTokenizer, window: int) -> None:
+        self.tokens = list(prompt)
+        self.reused = 0  # tokens of the prompt that came from the cache
+        self._request = request
+        self._vocabulary = vocabulary
+        self._window = window
+        self._prompt_length = len(prompt)
+        self._max_tokens = request.max_tokens or DEFAULT_MAX_TOKENS
+        self._matcher = LLMatcher(vocabulary, _grammar(request.schema), log_level=0)
+        self._random = torch.Generator().manual_seed(int(request.key[-15:], 16))
+        self._choices: list[Choice] = []
+        self._append_fixed_text()
+
+    def write(self, logits: torch.Tensor) -> None:
+        """Choose the next token, given the model's logits after `tokens`."""
+        logprobs = logits.float().log_softmax(-1).cpu()
+        if logprobs.isnan().any():
+            raise FloatingPointError("The model's output is not a number.")
+        token = self._choose(logprobs)
+        self._matcher.consume_token(token)
+        if token in self._vocabulary.eos_tokens:
+            return
+        if self._request.top_logprobs and may_be_answer(self._text_of(token)):
+            self._choices.append(self._choice(token, logprobs))
+        self.tokens.append(token)
+        self._append_fixed_text()
+
+    def outcome(self) -> Outcome | None:
+        """None while there is more to write."""
+        written = len(self.tokens) - self._prompt_length
+        used = Tokens(self._prompt_length, written, cache_read=min(self.reused, self._prompt_length))
+        if self._matcher.is_error():
+            return Failure("bad_request", f"The schema cannot be followed: {self._matcher.get_error()[:200]}")
+        if self._matcher.is_stopped() and written <= self._max_tokens:
+            return self._reply(used)
+        if len(self.tokens) >= self._window:
+            message = f"A prompt of {used.input} tokens leaves no room in a window of {self._window}."
+            return Failure("context_overflow", message)
+        if written >= self._max_tokens:
+            message = f"The reply was cut off at {self._max_tokens} tokens."
+            return Failure("truncated", message, tokens=used, text=self._spelled().decode(errors="ignore"))
+        return None
+
+    def _append_fixed_text(self) -> None:
+        fixed = self._matcher.compute_ff_tokens()
+        self._matcher.consume_tokens(fixed)
+        self.tokens += fixed
+
+    def _choose(self, logprobs: torch.Tensor) -> int:
+        allowed = torch.frombuffer(bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8)
+        weights = logprobs.masked_fill(allowed[: len(logprobs)] == 0, -math.inf)
+        if not self._request.temperature:
+            return int(weights.argmax())
+        return int((weights / self._request.temperature).softmax(-1).multinomial(1, generator=self._random))
+
+    def _choice(self, token: int, logprobs: torch.Tensor) -> Choice:
+        """The model's own probabilities, before the schema and the temperature, as servers give them."""
+        likeliest = logprobs.topk(self._request.top_logprobs).indices.tolist()
+        # Least likely first, so that of two tokens with one spelling the likelier is kept.
+        weighed = {self._text_of(other): float(logprobs[other]) for other in [*reversed(likeliest), token]}
+        alternatives = sorted(weighed.items(), key=lambda pair: -pair[1])
+        return Choice(len(self._spelled()), self._text_of(token), tuple(alternatives))
+
+    def _reply(self, used: Tokens) -> Reply:
+        spelled = self._spelled()
+        return Reply(
+            text=spelled.decode("utf-8"),
+            tokens=used,
+            spelled=spelled if self._request.top_logprobs else None,
+            choices=tuple(self._choices),
+        )
+
+    def _spelled(self) -> bytes:
+        return self._vocabulary.decode_bytes(self.tokens[self._prompt_length :])
+
+    def _text_of(self, token: int) -> str:
+        return self._vocabulary.decode_str([token])
+
+
+def _grammar(schema: str | None) -> str:
+    if schema is None:
+        return LLMatcher.grammar_from_regex("(?s:.*)")
+    # With one way to space the JSON, everything between two values is fixed text.
+    return LLMatcher.grammar_from_json_schema(
+        schema, defaults={"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+    )
+
+
+# Turns a request into tokens, through the model's chat template.
+
+# Some templates state today's date, which would change a model's answers from one day to the next.
+_FIXED_DATE = "{% macro strftime_now(format) %}1 January 2025{% endmacro %}"
+_SLOT = re.compile(r"<<(\d+)>>")  # 0 for the instructions, then one for each message
+
+
+def prompt_tokens(tokenizer: PreTrainedTokenizerFast, request: Request) -> list[int]:
+    """Only the template can write a special token. One spelled in the request stays text."""
+    text = ""
+    filled: list[range] = []
+    texts = [request.instructions, *(text for _, text in request.dialogue)]
+    for index, part in enumerate(_SLOT.split(_frame(tokenizer, request))):
+        if index % 2:
+            part = texts[int(part)]
+            filled.append(range(len(text), len(text) + len(part)))
+        text += part
+
+    special = {number for number, token in tokenizer.added_tokens_decoder.items() if token.special}
+    encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+    tokens: list[int] = []
+    for token, (start, end) in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True):
+        # The middle, because a token's span may take in the whitespace beside it.
+        if token in special and any((start + end) // 2 in span for span in filled):
+            tokens += tokenizer.encode(text[start:end], add_special_tokens=False, split_special_tokens=True)
+        else:
+            tokens.append(token)
+    return tokens
+
+
+def _frame(tokenizer: PreTrainedTokenizerFast, request: Request) -> str:
+    """The prompt, with slots where the request's texts go."""
+    turns = [(role, f"<<{number}>>") for number, (role, _) in enumerate(request.dialogue, 1)]
+    joined = [(turns[0][0], "<<0>>\n\n<<1>>"), *turns[1:]] if request.instructions else turns
+    if not tokenizer.chat_template:
+        return (tokenizer.bos_token or "") + "".join(f"{slot}\n\n" for _, slot in joined)
+    if request.instructions and (frame := _frame_with_system_role(tokenizer, turns)):
+        return frame
+    return _render(tokenizer, joined)
+
+
+def _frame_with_system_role(tokenizer: PreTrainedTokenizerFast, turns: list[tuple[str, str]]) -> str | None:
+    """None where the template refuses a system message, or drops it."""
+    try:
+        frame = _render(tokenizer, [("system", "<<0>>"), *turns])
+    except TemplateError:
+        return None
+    return frame if "<<0>>" in frame else None
+
+
+def _render(tokenizer: PreTrainedTokenizerFast, turns: list[tuple[str, str]]) -> str:
+    frame = tokenizer.apply_chat_template(
+        [{"role": role, "content": content} for role, content in turns],
+        chat_template=_FIXED_DATE + tokenizer.get_chat_template(),
+        tokenize=False,
+        add_generation_prompt=True,
+        enable_thinking=False,
+    )
+    return str(frame)
+
+
+# Runs the network: prompts are read in an order that shares prefixes, and replies are written together.
 
 _CHUNK_TOKENS = 1024  # a long prompt is read in pieces, to bound the memory that attention takes
 _BATCH_TOKENS = 32_768  # rows times the longest prompt, in 16 bits; 2.7 GB of cache for the default model

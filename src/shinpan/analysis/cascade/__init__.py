@@ -1,1 +1,0 @@
-"""Cheap judges first, and a stronger one where they are in doubt."""

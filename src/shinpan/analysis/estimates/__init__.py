@@ -1,1 +1,0 @@
-"""Figures from the frames, which decide nothing by themselves."""

@@ -1,1 +1,0 @@
-"""What a result says around its decision: the headline, warnings, advice and breakdowns."""

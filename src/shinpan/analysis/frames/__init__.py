@@ -1,1 +1,0 @@
-"""Judgments reshaped: repeats, orders and judges combined into one value a case."""

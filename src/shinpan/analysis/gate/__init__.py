@@ -1,1 +1,0 @@
-"""Comparisons, margins and minimums, and the rules that turn them into a decision."""

@@ -1,0 +1,377 @@
+"""Guards: tests that look for a proven loss in something that the mean would hide.
+
+A guard rules nothing out, so it needs no number of cases. A run's guards share one allowance for chance.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import polars as pl
+
+from shinpan.analysis.gate_input import GateInput, compared_samples
+from shinpan.analysis.margins import Compared, compare, floor_test
+from shinpan.analysis.outputs import FLAGGED, is_count, judged_criterion, judged_incidents
+from shinpan.analysis.quantities import CodedJudgments, Quantity, quantities_of
+from shinpan.analysis.ratings import MIN_LABELS, is_random
+from shinpan.analysis.samples import Sample, estimate_of, samples_of
+from shinpan.analysis.tests import BLANK, FIRST, NO_LIMIT, Gain, Test, measured, number, on
+from shinpan.analysis.values import case_tables
+from shinpan.judgments import LEARNED
+from shinpan.messages import listed
+from shinpan.result import Decision, GuardOutcome
+from shinpan.stats.estimators import lengths_differ
+from shinpan.stats.inference import ALPHA, Inference, Look
+
+# Two-sided, so that guards fail 1.5% of harmless changes at most, beside the 2.5% that criteria do.
+_ALLOWANCE = 0.03
+_FEWEST_OWN_LABELS = 5
+_SURE = 1.645  # standard errors, for a one-sided 5%
+_UNKNOWN = Gain(0, -math.inf, math.inf)  # of a task with no judgments, which has only its worst case
+
+
+@dataclass(frozen=True)
+class _Guard:
+    """A guard that waits for its share of the allowance. Each family gets an equal one."""
+
+    family: str
+    test_at: Callable[[float], Test]
+
+
+def guard_tests(inputs: GateInput) -> list[Test]:
+    guards = [*_of_tasks(inputs), *_of_verdicts(inputs), *_of_outputs(inputs)]
+    guards += [*_of_length(inputs), *_of_labels(inputs)]
+    sizes = Counter(guard.family for guard in guards)
+    allowance = _ALLOWANCE if inputs.rules.gate.edition > 1 else ALPHA
+    tests = [guard.test_at(allowance / len(sizes) / sizes[guard.family]) for guard in guards]
+    return [test for test in (*tests, *_held_at_equal_length(inputs)) if test.gain]
+
+
+def outcome_of_guard(test: Test) -> GuardOutcome:
+    values, sample, gain = test.values(), test.sample, test.gain
+    assert sample and gain
+    quantity, criterion = sample.quantity, values.get("criterion", sample.quantity.criterion)
+    return GuardOutcome(
+        guard=test.kind,
+        system=test.system,
+        decision=test.decision,
+        criterion=str(criterion) if criterion else None,
+        task=sample.task,
+        kind=quantity.kind,
+        n=sample.n,
+        estimate=None if "bound" in values else quantity.estimate_of(gain.estimate),
+        interval=estimate_of(gain.inference, Look(), quantity.bounds).interval
+        if gain.inference and "bound" not in values
+        else None,
+        scale=quantity.scale,
+        before=_mean(values.get("old")),
+        after=_mean(values.get("new")),
+    )
+
+
+def _mean(value: object) -> float | None:
+    return round(value, 10) if isinstance(value, float) else None
+
+
+def _guard(
+    kind: str,
+    found: Compared,
+    inference: Inference | None,
+    *,
+    family: str | None = None,
+    on_loss: Decision = "fail",
+    accepted: float | None = None,
+    shared_loss: float = 0.0,
+    worst: Callable[[], Inference | None] = lambda: None,
+    values: Callable[[], Mapping[str, object]] = dict,
+    variants: tuple[str, ...] = (),
+) -> _Guard:
+    """By default it fires where the loss is proven and its estimate is past the margin.
+
+    With a `shared_loss`, it must be proven to lose more than that.
+    """
+    quantity, margin = found.sample.quantity, found.comparison.margin
+
+    def test_at(level: float) -> Test:
+        alpha = found.look.share_of(level)
+        gain = found.gain_of(inference, alpha) if inference else _UNKNOWN if worst() else None
+        beyond = max(found.orders.reach, shared_loss)
+        if found.rules.gate.edition == 1:  # its whole interval had to be past the margin
+            beyond = margin or 0
+
+        def worst_cases() -> list[Gain]:
+            return [found.gain_of(each, alpha)] if (each := worst()) else []
+
+        def wording() -> dict[str, object]:
+            shown = test.worst_case if test.outcome == "gaps" else gain
+            value = number(quantity.estimate_of(shown.estimate) if shown else None, quantity, signed=True)
+            estimate = estimate_of(inference, found.look, quantity.bounds) if inference else found.estimate
+            sentence = measured(found.sample, found.comparison, estimate, kind == "length")
+            return found.values | {
+                "value": value,
+                "measured": sentence,
+                "cases": found.sample.gaps,
+                **values(),
+            }
+
+        test = Test(
+            kind=kind,
+            system=found.sample.system,
+            gain=gain,
+            worst_cases=worst_cases,
+            margin=NO_LIMIT,
+            accepted=(margin or 0) if accepted is None else accepted,
+            is_proven=gain is not None and gain.high < -beyond and not found.owed_to_failures,
+            on_loss=on_loss,
+            level=level,
+            sample=found.sample,
+            values=wording,
+            variants=(*variants, *(["no_margin"] if margin is None else [])),
+            prominence=abs(gain.estimate) / quantity.span if gain else 0,
+        )
+        return test
+
+    return _Guard(family or kind, test_at)
+
+
+def _of_tasks(inputs: GateInput) -> Iterator[_Guard]:
+    if inputs.rules.gate.each_task is False:
+        return
+    whole = {(each.sample.system, each.sample.quantity): each for each in _changed(inputs)}
+    for found in inputs.task_compared if whole else ():
+        task, overall = found.sample, whole.get((found.sample.system, found.sample.quantity))
+        if overall is None or not 1 < len(task.cases) < len(overall.sample.cases):
+            continue
+        # Where every task has a loss that the user accepts, one of them will often look larger by chance.
+        all_cases, gain = overall.sample, overall.test.gain
+        shared = min(max(-gain.estimate, 0), overall.accepted) if gain else 0
+        fewest = _FEWEST_OWN_LABELS if inputs.rules.gate.edition > 1 else MIN_LABELS
+        worst = partial(_corrected, task, all_cases, fewest, at_worst=True)
+        yield _guard("task", found, _corrected(task, all_cases, fewest), worst=worst, shared_loss=shared)
+        if inputs.rules.gate.length_controlled and task.controlled:
+            yield _guard("task", found, task.controlled, shared_loss=shared)
+
+
+def _corrected(
+    own: Sample, all_cases: Sample, fewest_labels: int, at_worst: bool = False
+) -> Inference | None:
+    """A task with too few labels of its own is rid of the bias that the labels show over all cases."""
+    task = own.worst_case if at_worst else own
+    if task is None or not (task.plain and all_cases.corrected and all_cases.plain):
+        return task.best if task else None
+    if by_its_own := task.corrected_by(fewest_labels):
+        return by_its_own.inference
+    people = all_cases.corrected.inference
+    return replace(
+        task.plain,
+        estimate=task.plain.estimate + people.estimate - all_cases.plain.estimate,
+        error=math.hypot(task.plain.error, people.error),
+        resamples=None,
+    )
+
+
+def _of_verdicts(inputs: GateInput) -> Iterator[_Guard]:
+    """The overall verdict may be even while one of its criteria is lost throughout."""
+    for found in inputs.compared if inputs.rules.gate.require != "nothing" else ():
+        if found.sample.quantity.is_guarded and not found.identical:
+            yield _guard("verdict", found, found.sample.best)
+
+
+def _of_outputs(inputs: GateInput) -> Iterator[_Guard]:
+    """Failures, empty outputs and the like count however little they move a score."""
+    rules = inputs.rules
+    if rules.baseline is None or rules.gate.require == "nothing":
+        return
+    watched = [each.criterion for each in inputs.quantities if each.is_compared and each.is_judged]
+    of_judge = judged_incidents(inputs.table.filter(pl.col("criterion").is_in(watched)))
+    switched_on = [name for name, is_on in rules.gate.guards if is_on]
+    table = pl.concat([inputs.incidents, of_judge]).filter(pl.col("method").is_in(switched_on))
+    if table.is_empty():
+        return
+    quantities = [
+        Quantity("score", name, (0.0, most), step=1.0, decides=False, lower_is_better=True, method=guard)
+        for name, guard, most in table.select("criterion", "method", "scale_max")
+        .unique()
+        .sort("criterion")
+        .rows()
+    ]
+    labels = inputs.labels
+    if labels is not None:
+        labels = judged_incidents(labels.filter(is_random(rules)), keep_all=True)
+        labels = labels.filter(pl.col("criterion").is_in([each.criterion for each in quantities]))
+    for found in _compare(compared_samples(table, quantities, rules, labels), inputs):
+        guard = found.sample.quantity.method or ""
+        yield _guard(
+            guard,
+            found,
+            found.sample.best,
+            family="outputs",
+            on_loss="inconclusive" if guard == FLAGGED else "fail",
+            values=partial(_about_incidents, found.sample, inputs),
+            variants=("count",) if is_count(found.sample.quantity.criterion) else (),
+        )
+
+
+def _about_incidents(sample: Sample, inputs: GateInput) -> dict[str, object]:
+    criterion = judged_criterion(sample.quantity.criterion)
+    judged = next((each for each in inputs.quantities if each.criterion == criterion), None)
+    if len(sample.sides) > 1:
+        old, new = (side.mean for side in sample.sides)
+    else:
+        paired = sample.cases.drop_nulls("value")
+        old, new = paired.select(pl.col("baseline_value", "candidate_value").mean()).row(0)
+    return {
+        "criterion": criterion,
+        "on": on(judged) if judged else BLANK,
+        "old": old,
+        "new": new,
+        "ids": listed(inputs.ids.gather(sample.cases.filter(pl.col("value") > 0)["case"]).to_list() or [""]),
+    }
+
+
+def _of_length(inputs: GateInput) -> Iterator[_Guard]:
+    for found in _open_to_length(inputs):
+        if found.sample.controlled and found.sample.controlled is not found.sample.plain:
+            yield _guard("length", found, found.sample.controlled, on_loss="inconclusive")
+
+
+def _held_at_equal_length(inputs: GateInput) -> Iterator[Test]:
+    """Where a change in length has provably lifted the score, the margin must hold without that lift.
+
+    The fit reaches beyond the data there, so that a loss as large as the margin could seldom be proven.
+    """
+    for found in _open_to_length(inputs):
+        sample, margin = found.sample, found.comparison.margin
+        if not margin or found.few_changed or not lengths_differ(*sample.lengths, paired=inputs.rules.paired):
+            continue
+        # The pairs speak first, unless their lengths never come close enough to say much.
+        fits = [each for each in (sample.controlled, sample.controlled_across_cases) if each]
+        for equal in fits[::-1] if fits and _SURE * fits[0].error > margin else fits:
+            test = _guard("length", found, equal, on_loss="inconclusive").test_at(2 * ALPHA)
+            test = replace(test, margin=margin, is_proven=False)
+            if _is_lifted(sample, equal):
+                yield test
+                break
+            if test.passes:
+                break
+
+
+def _is_lifted(sample: Sample, equal: Inference) -> bool:
+    """The lift has the variance by which the controlled estimate's exceeds the plain one's (Hausman)."""
+    plain = sample.plain or equal
+    lift = sample.quantity.sign * (plain.estimate - equal.estimate)
+    return lift > _SURE * math.sqrt(max(equal.error**2 - plain.error**2, 0))
+
+
+def _open_to_length(inputs: GateInput) -> list[Compared]:
+    """People's labels already correct the judge's taste for length."""
+    judged = (each for each in _changed(inputs) if each.sample.quantity.is_judged)
+    return [
+        each for each in judged if inputs.rules.gate.length_controlled is None and not each.sample.corrected
+    ]
+
+
+def _of_labels(inputs: GateInput) -> Iterator[_Guard]:
+    """Labels that are few, chosen or learned from cannot correct the judge, but they can prove it wrong."""
+    rules, labels = inputs.rules, inputs.all_labels
+    if labels is None or not rules.gate.guards.labels:
+        return
+    floors = [test.sample for test in inputs.floors if test.sample]
+    corrected = {
+        each.quantity.key for each in (*(each.sample for each in inputs.gated), *floors) if each.corrected
+    }
+    for kind, criterion in corrected:
+        is_used = is_random(rules) & ~LEARNED & (pl.col("kind") == kind) & (pl.col("criterion") == criterion)
+        labels = labels.filter(~is_used)
+    quantities = _labelled_quantities(inputs)
+    known = pl.DataFrame([each.key for each in quantities], ["kind", "criterion"], orient="row")
+    labels = labels.join(known.cast(pl.Categorical), on=["kind", "criterion"], how="semi")
+    if labels.is_empty():
+        return
+    gated = {each.sample.system for each in _changed(inputs)}
+    for found in _compare(_labelled_samples(labels, quantities, inputs), inputs):
+        sample, quantity = found.sample, found.sample.quantity
+        if sample.system in gated and (quantity.is_compared or not quantity.is_rule):
+            is_task = sample.task is not None
+            yield _guard(
+                "labels",
+                found,
+                sample.plain,
+                family="labels by task" if is_task else None,
+                on_loss="inconclusive",
+                accepted=None if is_task else found.accepted,
+                variants=("task",) if is_task else (),
+            )
+    bounds = {(each.system, each.quantity.key) for each in floors}
+    for sample in samples_of(case_tables(labels, rules, quantities)[0].cases, quantities, rules.seed):
+        if (sample.system, sample.quantity.key) in bounds:
+            yield _floor_guard(sample, rules.gate.min[sample.quantity.criterion], inputs.look)
+
+
+def _labelled_samples(labels: CodedJudgments, quantities: list[Quantity], inputs: GateInput) -> list[Sample]:
+    """Compare the labels whoever gave them: by case, by task, and apart where a case has only one side's."""
+    rules, tasks = inputs.rules, inputs.table.group_by("case").agg(pl.col("task", "group").max())
+    pooled = labels.drop("task", "group").join(tasks, on="case", how="left", maintain_order="left")
+    pooled = pooled.with_columns(judge=pl.when(pl.col("kind") != "score").then("judge"))
+    found = compared_samples(pooled, quantities, rules)
+    if rules.gate.each_task is not False and tasks["task"].n_unique() > 1:
+        by_task = compared_samples(pooled, quantities, rules, by_task=True)
+        found += [each for each in by_task if each.n >= _FEWEST_OWN_LABELS]
+    apart = pooled.filter(pl.col("system").n_unique().over("case", "criterion") == 1, kind="score")
+    if rules.paired and apart["system"].n_unique() > 1:
+        found += compared_samples(
+            apart.with_columns(task=pl.lit(None, pl.Categorical)), quantities, rules.changed(paired=False)
+        )
+    return [each for each in found if each.plain]
+
+
+def _labelled_quantities(inputs: GateInput) -> list[Quantity]:
+    """People may also answer what the judge was not asked, such as which output is better overall."""
+    assert inputs.all_labels is not None
+    asked, score = {each.key: each for each in inputs.quantities}, pl.col("score")
+    others = inputs.all_labels.with_columns(  # scores that came with no scale have at least their own range
+        scale_min=pl.coalesce(pl.col("scale_min").min(), score.min()).over("kind", "criterion"),
+        scale_max=pl.coalesce(pl.col("scale_max").max(), score.max()).over("kind", "criterion"),
+    ).filter((pl.col("kind") == "verdict") | (pl.col("scale_max") > pl.col("scale_min")))
+    for kind, criterion in asked:
+        others = others.filter((pl.col("kind") != kind) | (pl.col("criterion") != criterion))
+    found = {each.key: each for each in quantities_of(others, inputs.rules)} | asked
+    shown = {each.name for each in inputs.rules.criteria if not each.gated}
+    return [
+        replace(each, weight=0, most_unjudged=1.0)
+        for each in found.values()
+        if each.is_judged and each.criterion not in shown
+    ]
+
+
+def _floor_guard(sample: Sample, bound: float, look: Look) -> _Guard:
+    def test_at(level: float) -> Test:
+        test = floor_test(sample, bound, look, level=level)
+        return replace(
+            test,
+            kind="labels",
+            margin=NO_LIMIT,
+            worst_cases=tuple,
+            on_loss="inconclusive",
+            units=None,
+            values=lambda: {**test.values(), "bound": bound},
+            variants=("floor",),
+            prominence=FIRST,
+        )
+
+    return _Guard("labels", test_at)
+
+
+def _changed(inputs: GateInput) -> list[Compared]:
+    return [each for each in inputs.gated if not each.identical]
+
+
+def _compare(samples: list[Sample], inputs: GateInput) -> Iterator[Compared]:
+    plain = inputs.rules.changed(gate=inputs.rules.gate.changed(length_controlled=False))
+    return (
+        each
+        for each in compare(samples, plain, inputs.look, {}, {}, inputs.facts.identical)
+        if not each.identical
+    )

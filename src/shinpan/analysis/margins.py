@@ -1,0 +1,462 @@
+"""Where the margin is applied: each candidate against the baseline, and against a floor."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import polars as pl
+from msgspec import structs
+
+from shinpan.analysis.agreement import Orders
+from shinpan.analysis.quantities import NO_CLAIM, Quantity, no_claim_criterion
+from shinpan.analysis.samples import Sample, UnpairedSample, estimate_of
+from shinpan.analysis.tests import NO_LIMIT, Gain, Test, about_comparison, about_floor, measured, number
+from shinpan.analysis.values import DIGITS, CaseValues
+from shinpan.result import Comparison, ComparisonOutcome, Correction, Estimate, Interval, Position
+from shinpan.stats.inference import ALPHA, Inference, Look, benjamini_hochberg, wilson
+from shinpan.suite.schema import Rules
+
+# Each candidate against the baseline: the estimate, its p-values, and its test against the margin.
+
+Positions = Mapping[tuple[str | None, ...], Position]  # by candidate, criterion and, for task rows, task
+_MANY_FAIL_CHECKS = 0.2
+_CANCELLED = Orders()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compared:
+    """A comparison, with the estimate that its outcome rests on: plain, corrected or at equal length."""
+
+    comparison: Comparison
+    sample: Sample
+    inference: Inference | None
+    estimate: Estimate
+    rules: Rules
+    look: Look
+    controlled: bool = False  # the estimate is the one at equal length
+    identical: bool = False  # all the outputs are
+    few_changed: bool = False  # so few outputs differ that losing them all would stay within the margin
+    orders: Orders = _CANCELLED
+    owed_to_failures: bool = False  # it is worse only by failures, which the baseline has as often
+    withheld: bool = False  # it passes only at equal length, and the estimate is the plain one
+
+    @property
+    def gains(self) -> Interval:
+        quantity = self.sample.quantity
+        return quantity.gains(self.estimate.interval or quantity.bounds)
+
+    @property
+    def accepted(self) -> float:
+        """The loss that the user has accepted. A margin that nobody wrote accepts none that is proven."""
+        return (self.comparison.margin or 0) if self.sample.quantity.is_margin_written else 0.0
+
+    @property
+    def values(self) -> dict[str, object]:
+        return about_comparison(self.sample, self.comparison, self.estimate)
+
+    def gain_of(self, inference: Inference, alpha: float | None = None) -> Gain:
+        quantity = self.sample.quantity
+        return Gain.of(inference, alpha or self.look.alpha, quantity.even, quantity.sign)
+
+    @cached_property
+    def test(self) -> Test:
+        margin, accepted = self.comparison.margin, self.accepted
+        is_ruled_out = self.identical or self.few_changed
+        if self.rules.gate.edition == 1:  # a proven loss failed where its interval reached the margin
+            is_short = is_ruled_out or (margin is not None and self.gains[0] > -margin)
+            accepted = NO_LIMIT if is_short else 0.0
+        elif is_ruled_out and accepted:
+            accepted = NO_LIMIT
+        return Test(
+            kind="criterion",
+            system=self.sample.system,
+            gain=self.gain_of(self.inference) if self.inference else None,
+            worst_cases=tuple if margin is None or is_ruled_out else self.worst_cases,
+            margin=NO_LIMIT if margin is None or is_ruled_out else margin,
+            accepted=accepted,
+            is_proven=self.comparison.outcome == "worse",
+            units=None if self.identical else min(side.units for side in self.sample.sides),
+            sample=self.sample,
+            values=self._wording,
+            variants=self._variants,
+            # A loss goes before a gain, and a large change before a small one.
+            prominence=abs(sum(self.gains) / 2) / self.sample.quantity.span
+            + {"worse": 2, "better": 1}.get(self.comparison.outcome, 0),
+        )
+
+    def worst_cases(self) -> Iterator[Gain]:
+        """Yield each estimate that the gate tests, had all that is missing gone as badly as it could."""
+        if worst := self.sample.worst_case:
+            is_controlled = self.rules.gate.length_controlled and worst.quantity.is_judged
+            found = (worst.best, worst.controlled if is_controlled else None)
+            yield from (self.gain_of(each) for each in found if each)
+
+    @property
+    def without_failed_checks(self) -> Gain | None:
+        """Pairs in which both outputs fail the checks are ties, and many of them would dilute a loss."""
+        cases = self.sample.cases
+        judged = cases.filter(pl.col("tie_reason").ne_missing("checks"))
+        if len(cases) - len(judged) < _MANY_FAIL_CHECKS * len(cases) or self.sample.corrected:
+            return None
+        plain = dataclasses.replace(self.sample, cases=judged).plain
+        return self.gain_of(plain) if plain else None
+
+    @property
+    def least_margin(self) -> float:
+        """The least margin, in hundredths of the scale, that would accept this loss with its gaps."""
+        lowest = min([self.gains[0], *(each.low for each in self.worst_cases())])
+        usual = self.sample.quantity.margin or 0
+        return max((int(-100 * lowest * usual / (self.comparison.margin or math.ulp(1))) + 1) / 100, usual)
+
+    @property
+    def is_explained(self) -> bool:
+        """Whether it is in doubt for a reason that says more than its test can."""
+        lacks_control = self.inference is None and self.sample.plain is not None
+        is_in_doubt = self.orders.one_order and not (self.few_changed or self.test.shows_loss)
+        return (
+            lacks_control or self.withheld or is_in_doubt or (self.owed_to_failures and not self.test.passes)
+        )
+
+    @property
+    def is_surely_better(self) -> bool:
+        """Whether it shows a gain that the missing cases cannot have made."""
+        return self.comparison.outcome == "better" and all(each.low > 0 for each in self.worst_cases())
+
+    @property
+    def _variants(self) -> tuple[str, ...]:
+        outcome, margin, quantity = self.comparison.outcome, self.comparison.margin, self.sample.quantity
+        applies = {
+            "identical": self.identical,
+            "few_changed": self.few_changed and outcome != "better",
+            "no_claims": quantity.method == NO_CLAIM,
+            "no_margin": margin is None and outcome == "worse",
+            "past_margin": margin is not None and self.gains[1] < -margin,
+            "small": margin is not None and not quantity.is_margin_written and self.gains[0] > -margin,
+            "shared_failures": self.owed_to_failures and margin is not None,
+            # The interval leaves out zero, but the p-value does not hold beside those of other comparisons.
+            "among_many": self.gains[1] < 0
+            and outcome != "worse"
+            and not (self.owed_to_failures or self.orders.reach)
+            and (margin is None or outcome == "inconclusive"),
+            outcome: outcome in ("better", "worse"),
+            "unlimited": margin is None,
+            "at_equal_length": self.controlled,
+        }
+        return tuple(name for name, holds in applies.items() if holds)
+
+    def _wording(self) -> dict[str, object]:
+        quantity, worst = self.sample.quantity, self.test.worst_case
+        return self.values | {
+            "measured": measured(self.sample, self.comparison, self.estimate, self.controlled),
+            "changed": self.sample.changed,
+            "cases": self.sample.gaps,
+            "value": number(quantity.estimate_of(worst.estimate) if worst else None, quantity, signed=True),
+        }
+
+
+def compare(
+    samples: Sequence[Sample],
+    rules: Rules,
+    look: Look,
+    positions: Positions,
+    orders: Mapping[tuple[str, str], Orders],
+    identical: Collection[str] = (),
+    fails_as_often: Callable[[Sample], bool] = lambda sample: False,
+) -> tuple[Compared, ...]:
+    found = _with_outcomes([_compared(each, rules, look, positions, orders, identical) for each in samples])
+    if rules.gate.length_controlled:
+        found = tuple(map(_stricter, found, _with_outcomes([_at_equal_length(each) for each in found])))
+    return tuple(_discount_shared_failures(each, fails_as_often) for each in found)
+
+
+def outcome_of(gains: Interval, p_adjusted: float, margin: float | None) -> ComparisonOutcome:
+    if p_adjusted < ALPHA:
+        return "better" if sum(gains) > 0 else "worse"
+    return "within_margin" if margin is None or gains[0] > -margin else "inconclusive"
+
+
+def position_decides(sample: Sample, rules: Rules, few_changed: bool) -> bool:
+    """Flips become ties only when verdicts are combined, and people's labels correct for those ties."""
+    return rules.combine == "verdict" and sample.corrected is None and not few_changed
+
+
+def _margin_of(quantity: Quantity, consistency: float | None) -> float | None:
+    """Return the margin in the estimate's units. A rule tolerates no loss, so it shows no margin."""
+    if quantity.margin is None or (quantity.is_rule and not quantity.is_compared):
+        return None
+    return round(quantity.margin * quantity.span * (1 if consistency is None else consistency), DIGITS)
+
+
+def _few_outputs_differ(sample: Sample, rules: Rules, look: Look) -> bool:
+    """Scores need this only where too few outputs changed for length to be held equal."""
+    rarest = sample.quantity.rarest_loss
+    if rarest is None or not (sample.quantity.kind == "verdict" or rules.gate.length_controlled):
+        return False
+    some_identical = sample.changed < len(sample.cases)
+    return some_identical and sample.most_changed(look.alpha) < rarest
+
+
+def _discount_shared_failures(found: Compared, fails_as_often: Callable[[Sample], bool]) -> Compared:
+    """The baseline's failures are left out and a candidate's count, so equal systems show a loss."""
+    made = found.sample.without_failures if found.comparison.outcome == "worse" else None
+    if made is None or not fails_as_often(found.sample):
+        return found
+    of_made = made.controlled if found.controlled else made.best
+    if of_made and found.gain_of(of_made).high < 0:
+        return found
+    outcome = outcome_of(found.gains, 1.0, found.comparison.margin)
+    return dataclasses.replace(
+        found, comparison=structs.replace(found.comparison, outcome=outcome), owed_to_failures=True
+    )
+
+
+def _at_equal_length(found: Compared) -> Compared:
+    unknown = Estimate(estimate=found.sample.mean, interval=None, p=None)
+    return dataclasses.replace(
+        found,
+        comparison=structs.replace(found.comparison, p_adjusted=None, outcome="inconclusive"),
+        inference=found.sample.controlled,
+        estimate=found.comparison.length_controlled or unknown,
+        controlled=True,
+    )
+
+
+def _stricter(plain: Compared, controlled: Compared) -> Compared:
+    """Control may take a pass away, never give one: an output cut short is worse because it is short."""
+    if not plain.sample.quantity.is_judged or (plain.few_changed and not controlled.inference):
+        return plain
+    if not controlled.test.passes:
+        return controlled
+    if not plain.test.passes:
+        return dataclasses.replace(
+            plain, comparison=structs.replace(plain.comparison, outcome="inconclusive"), withheld=True
+        )
+    worst_first = ("worse", "inconclusive", "within_margin", "better")
+    return min(controlled, plain, key=lambda each: worst_first.index(each.comparison.outcome))
+
+
+def _with_outcomes(found: list[Compared]) -> tuple[Compared, ...]:
+    """Comparisons that decide are adjusted as one family, and those that are only shown as another.
+
+    Gains lend a loss no significance. Otherwise a change that helps many criteria would often fail by chance.
+    """
+    for decides in (True, False):
+        family = {
+            index: each.estimate.p
+            for index, each in enumerate(found)
+            if each.estimate.p is not None and each.sample.quantity.is_compared == decides
+        }
+        losses = {
+            i for i in family if decides and found[i].rules.gate.edition > 1 and sum(found[i].gains) < 0
+        }
+        of_all = benjamini_hochberg(list(family.values()))
+        of_losses = benjamini_hochberg([p if i in losses or p > ALPHA else ALPHA for i, p in family.items()])
+        for index, p, p_of_loss in zip(family, of_all, of_losses, strict=True):
+            found[index] = _with_outcome(found[index], p_of_loss if index in losses else p)
+    return tuple(found)
+
+
+def _with_outcome(found: Compared, p_adjusted: float) -> Compared:
+    comparison = found.comparison
+    outcome = outcome_of(found.gains, p_adjusted, comparison.margin)
+    (low, high), orders = found.gains, found.orders
+    if orders.one_order and high >= -orders.reach:
+        outcome = "inconclusive"
+    elif orders.reach and low <= orders.reach and high >= -orders.reach:
+        outcome = outcome_of(found.gains, 1.0, comparison.margin)
+    # The same outputs cannot differ, however few they are.
+    if found.identical or (found.few_changed and outcome == "inconclusive"):
+        outcome = "within_margin"
+    return dataclasses.replace(
+        found, comparison=structs.replace(comparison, p_adjusted=p_adjusted, outcome=outcome)
+    )
+
+
+def _compared(
+    sample: Sample,
+    rules: Rules,
+    look: Look,
+    positions: Positions,
+    orders: Mapping[tuple[str, str], Orders],
+    identical: Collection[str],
+) -> Compared:
+    quantity = sample.quantity
+
+    def shown(inference: Inference | None) -> Estimate | None:
+        return estimate_of(inference, look, quantity.bounds, quantity.even) if inference else None
+
+    unknown = Estimate(estimate=sample.mean, interval=None, p=None)
+    main, controlled = shown(sample.best) or unknown, shown(sample.controlled)
+    key = (sample.system, quantity.criterion, *([] if sample.task is None else [sample.task]))
+    position = positions.get(key) if quantity.kind == "verdict" else None
+    few_changed = _few_outputs_differ(sample, rules, look)
+    consistency = position.consistency if position and position_decides(sample, rules, few_changed) else None
+    is_raw_verdict = quantity.kind == "verdict" and not sample.corrected and sample.system not in identical
+    own_orders = orders.get((sample.system, quantity.criterion), _CANCELLED) if is_raw_verdict else _CANCELLED
+    if consistency is None and not few_changed:
+        consistency = own_orders.most_consistency
+    comparison = Comparison(
+        baseline=rules.baseline or "",
+        candidate=sample.system,
+        criterion=quantity.criterion,
+        kind=quantity.kind,
+        n=sample.n,
+        estimate=main.estimate,
+        interval=main.interval,
+        p=main.p,
+        p_adjusted=None,
+        outcome="inconclusive",
+        gated=quantity.is_compared
+        and (sample.task is None or rules.gate.each_task is not False)
+        and rules.gate.require != "nothing",
+        margin=_margin_of(quantity, consistency),
+        scale=quantity.scale,
+        lower_is_better=quantity.lower_is_better,
+        task=sample.task,
+        position=position,
+        length_controlled=controlled,
+        judge_only=shown(sample.plain) if sample.corrected else None,
+        correction=_correction(sample),
+        unpaired=sample.summary if isinstance(sample, UnpairedSample) else None,
+    )
+    return Compared(
+        comparison=_with_record(comparison, sample),
+        sample=sample,
+        inference=sample.best,
+        estimate=main,
+        rules=rules,
+        look=look,
+        identical=sample.system in identical,
+        few_changed=few_changed,
+        orders=own_orders,
+    )
+
+
+def _correction(sample: Sample) -> Correction | None:
+    if sample.corrected is None or sample.mean is None:
+        return None
+    return Correction(
+        labels=sample.labelled,
+        judge_bias=round(sample.mean - sample.corrected.inference.estimate, DIGITS),
+        labels_saved=sample.corrected.labels_saved,
+        labels_needed=None,
+    )
+
+
+def _with_record(comparison: Comparison, sample: Sample) -> Comparison:
+    if sample.quantity.kind == "score":
+        return comparison
+    return structs.replace(
+        comparison,
+        wins=int((sample.values > 0.5).sum()),
+        ties=int((sample.values == 0.5).sum()),
+        losses=int((sample.values < 0.5).sum()),
+        wilson=None if sample.mean is None else wilson(sample.mean, sample.n),
+    )
+
+
+# Floors: the mean or the win rate that `gate.min` asks of a system.
+
+
+def floor_tests(
+    score_samples: Sequence[Sample],
+    compared: Sequence[Compared],
+    scores: CaseValues,
+    quantities: Sequence[Quantity],
+    rules: Rules,
+    look: Look,
+    dropped: Mapping[str, Look],
+) -> list[Test]:
+    """A floor is about the scores of its criterion, or else about the verdicts of that name."""
+    own = {(sample.system, sample.quantity.criterion): sample for sample in score_samples}
+    scored = [each for each in quantities if each.kind == "score" and each.criterion in rules.gate.min]
+    tests = []
+    for system in systems_with_minimums([sample.system for sample in score_samples], rules.baseline):
+        for quantity in scored:
+            bound = rules.gate.min[quantity.criterion]
+            if bound == quantity.worst_and_best[1]:
+                continue  # that is a rule about every case
+            silent = own.get((system, no_claim_criterion(quantity.criterion)))
+            ids = silent.cases.filter(pl.col("value") >= 0.5)["case"].to_list() if silent else []
+            sample = whole_sample(system, quantity, score_samples, scores, rules, dropped)
+            tests.append(floor_test(sample, bound, dropped.get(system, look), ids))
+    unscored = rules.gate.min.keys() - {quantity.criterion for quantity in scored}
+    return tests + [_win_rate_test(each) for each in compared if each.comparison.criterion in unscored]
+
+
+def floor_test(
+    sample: Sample, bound: float, look: Look, claims_nothing: Sequence[int] = (), level: float = ALPHA
+) -> Test:
+    """Outputs that claim nothing have full marks, so the floor must hold without them too."""
+
+    def gain_of(each: Sample) -> Gain | None:
+        return Gain.of(each.best, look.share_of(level), bound, each.quantity.sign) if each.best else None
+
+    gain, worst, variants = gain_of(sample), sample.worst_case, tuple[str, ...]()
+    if claims_nothing and gain and gain.low >= 0:
+        of_claims = replace(sample, cases=sample.cases.filter(~pl.col("case").is_in(claims_nothing)))
+        if (own := gain_of(of_claims)) is None or own.low < 0:
+            gain, variants = replace(gain, low=own.low if own else -sample.quantity.span), ("no_claims",)
+
+    def worst_cases() -> Iterator[Gain]:
+        if worst and (found := gain_of(worst)):
+            yield found
+
+    def values() -> dict[str, object]:
+        shown = worst if worst and test.outcome == "gaps" else sample
+        estimate = estimate_of(shown.best, look, shown.quantity.scale) if shown.best else None
+        return about_floor(shown, bound, estimate) | {"silent": len(claims_nothing), "cases": sample.gaps}
+
+    test = Test(
+        kind="floor",
+        system=sample.system,
+        gain=gain,
+        worst_cases=worst_cases,
+        level=level,
+        units=sample.units,
+        sample=sample,
+        values=values,
+        variants=variants,
+    )
+    return test
+
+
+def _win_rate_test(found: Compared) -> Test:
+    """Flips pull a win rate towards a half, so a floor under a half is drawn in as the margin is."""
+    rules, position = found.rules, found.comparison.position
+    bound = rules.gate.min[found.comparison.criterion]
+    if position and position.consistency is not None and position_decides(found.sample, rules, False):
+        bound = max(bound, 0.5 - (0.5 - bound) * position.consistency)
+    test = floor_test(found.sample, bound, found.look)
+    return replace(test, is_proven=bool(test.gain and test.gain.high < -found.orders.reach))
+
+
+def systems_with_minimums(systems: Sequence[str], baseline: str | None) -> list[str]:
+    """Those that a `min` or a rule applies to: all but the baseline, unless it is alone."""
+    return sorted({system for system in systems if system != baseline} or set(systems))
+
+
+def whole_sample(
+    system: str,
+    quantity: Quantity,
+    score_samples: Sequence[Sample],
+    scores: CaseValues,
+    rules: Rules,
+    dropped: Collection[str],
+) -> Sample:
+    """A system's scores, with a row for every case that any system has one for, where they share cases."""
+    own = (each for each in score_samples if each.system == system and each.quantity == quantity)
+    sample = next(own, None) or Sample(system, quantity, None, scores.clear(), rules.seed)
+    if not rules.paired or system in dropped:
+        return sample
+    absent = (
+        scores.filter(
+            ~pl.col("case").is_in(sample.cases["case"].implode()), criterion=sample.quantity.criterion
+        )
+        .group_by("case")
+        .agg(pl.col("group").max())
+        .with_columns(worst=pl.lit(sample.quantity.worst_and_best[0], pl.Float64))
+    )
+    return replace(sample, cases=pl.concat([sample.cases, absent], how="diagonal").sort("case"))

@@ -1,0 +1,449 @@
+"""What is estimated: each criterion's kind, scale and direction, and which system is the baseline."""
+
+import difflib
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import polars as pl
+
+from shinpan.errors import InputError, choices_hint
+from shinpan.judgments import CHECK, GRADED, METRIC, OVERALL, SCHEMA, Judgments, has_flag, meaning_of_overall
+from shinpan.messages import criterion_title, decimals_apart, decimals_of, message, times
+from shinpan.methods.registry import METHODS
+from shinpan.result import Comparison, Estimate, Interval, MeasureComparison
+from shinpan.suite.schema import USUAL_MARGIN, Criterion, Gate, Rules
+from shinpan.text import Text
+
+# Stating a frame's columns. Each kind of frame has a name and a schema beside the function that makes it.
+
+_TYPES = {
+    "text": pl.String(),
+    "name": pl.Categorical(),
+    "number": pl.UInt32(),
+    "integer": pl.Int64(),
+    "real": pl.Float64(),
+    "flag": pl.Boolean(),
+}
+
+
+def columns(**names_by_type: str) -> pl.Schema:
+    """As in `columns(text="id judge", real="value")`."""
+    return pl.Schema({name: _TYPES[kind] for kind, names in names_by_type.items() for name in names.split()})
+
+
+# A judgments table with numbers in place of names, which makes a million rows quick to group and sort.
+
+_NAMES = columns(name="kind criterion judge system system_a system_b task")
+
+CodedJudgments = pl.DataFrame
+CODED_SCHEMA = {name: SCHEMA[name] for name in SCHEMA if name != "id"} | _NAMES | columns(number="case group")
+
+
+def case_ids(table: Judgments) -> pl.Series:
+    """Sorted, so that a case's number does not depend on the order of the rows."""
+    return table["id"].unique().sort()
+
+
+def coded(table: Judgments, ids: pl.Series) -> CodedJudgments:
+    """`id` gives way to `case`, its place in `ids` or null, and `group` becomes a number from 1."""
+    groups = table["group"].unique().drop_nulls().sort()
+    return table.with_columns(
+        pl.col(_NAMES.names()).cast(pl.Categorical), case=_place("id", ids), group=_place("group", groups) + 1
+    ).drop("id")
+
+
+def case_column(table: Judgments | CodedJudgments) -> str:
+    return "id" if "id" in table.columns else "case"
+
+
+def _place(column: str, names: pl.Series) -> pl.Expr:
+    places = pl.int_range(len(names), dtype=pl.UInt32, eager=True)
+    return pl.col(column).replace_strict(names, places, default=None, return_dtype=pl.UInt32)
+
+
+# Which system the others are measured against, and turning verdicts so that it is always `a`.
+
+# With no baseline, each pair is turned so that its first system by name is `a`.
+BACKWARDS = (pl.col("system_a") > pl.col("system_b")).fill_null(False)
+
+
+def judged_systems(table: Judgments) -> list[str]:
+    return sorted(
+        {name for column in ("system", "system_a", "system_b") for name in table[column].unique()} - {None}
+    )
+
+
+def choose_baseline(table: Judgments, named: str | None) -> str | None:
+    """The named baseline, or the one that the verdicts imply. Scores and varying pairs imply none."""
+    systems = judged_systems(table)
+    if named is not None:
+        if named not in systems:
+            raise InputError(
+                f"The baseline '{named}' is not among the systems. {choices_hint(named, systems)}"
+            )
+        return named
+    pairs = table.select("system_a", "system_b").unique().drop_nulls().rows()
+    if not pairs:
+        return None
+    in_every_pair = set.intersection(*map(set, pairs))
+    always_first = {first for first, _ in pairs}
+    for choice in (in_every_pair & {"a"}, in_every_pair, always_first):
+        if len(choice) == 1:
+            return str(choice.pop())
+    if len(systems) > 2:
+        return None
+    raise InputError(
+        "The verdicts do not show which system is the baseline. Name it with --baseline, or `baseline` in "
+        f"the suite. {choices_hint('', systems)}"
+    )
+
+
+def baseline_first(table: Judgments, baseline: str | None) -> Judgments:
+    """The same judgments, with the baseline as `system_a` in every pair that it is part of."""
+    return turn_pairs(
+        table, pl.col("system_b").eq_missing(baseline) & pl.col("system_a").ne_missing(baseline)
+    )
+
+
+def turn_pairs(table: Judgments, backwards: pl.Expr) -> Judgments:
+    """Swap `a` and `b` in the rows where `backwards` holds."""
+    if not table.select(backwards.any()).item():
+        return table
+    turned = {
+        "system_a": pl.col("system_b"),
+        "system_b": pl.col("system_a"),
+        "length_a": pl.col("length_b"),
+        "length_b": pl.col("length_a"),
+        "order": pl.col("order").replace({"ab": "ba", "ba": "ab"}),
+        "winner": pl.col("winner").replace({"a": "b", "b": "a"}),
+        "probability": 1 - pl.col("probability"),
+    }
+    return table.with_columns(
+        pl.when(backwards).then(new).otherwise(name).alias(name) for name, new in turned.items()
+    )
+
+
+# Outputs that claim nothing. A check of facts finds no fault in a refusal, so their share is gated too.
+
+NO_CLAIM = "no_claim"  # the method of the rows that are added here
+
+
+def no_claim_criterion(criterion: str) -> str:
+    return f"{criterion} (no claim)"
+
+
+def with_no_claim_rows(table: Judgments) -> Judgments:
+    """For each criterion that has such an output, rows that score 1 for one and 0 for any other."""
+    claims_nothing = has_flag("no_claims")
+    if not table.select(claims_nothing.any()).item():
+        return table
+    added = (
+        table.filter(kind="score")
+        .filter(claims_nothing.any().over("criterion"))
+        .with_columns(pl.lit(None, pl.String).alias(name) for name in ("reason", "details", "signature"))
+        .with_columns(
+            criterion=pl.col("criterion") + no_claim_criterion(""),
+            method=pl.lit(NO_CLAIM),
+            score=pl.when(pl.col("score").is_not_null()).then(claims_nothing.cast(pl.Float64)),
+        )
+    )
+    return pl.concat([table, added])
+
+
+# The quantities that are estimated: each criterion's kind, scale and direction, and whether it decides.
+
+
+@dataclass(frozen=True)
+class Quantity:
+    kind: Literal["score", "verdict"]
+    criterion: str
+    scale: Interval
+    step: float  # the size of one ordinary disagreement, which pads intervals
+    decides: bool  # otherwise it is only shown
+    lower_is_better: bool = False
+    weight: float = 0.0  # in the weighted overall
+    method: str | None = None
+    is_pass_fail: bool = False
+    margin: float | None = None  # the tolerated loss, as a share of the scale
+    has_own_margin: bool = False
+    is_margin_written: bool = False  # by the user, who thereby accepts a smaller loss
+    most_unjudged: float = 1.0  # past this share, cases that lack both scores enter the worst case
+    is_guarded: bool = False  # it does not decide, but a proven loss on it counts
+    max_failures: int | None = None  # 0 too where its `min` is the best possible score
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.kind, self.criterion
+
+    @property
+    def title(self) -> Text:
+        if self.method != NO_CLAIM:
+            return criterion_title(self.criterion, self.method)
+        source = self.criterion.removesuffix(no_claim_criterion(""))
+        return message("gate.phrase.no_claim", criterion=criterion_title(source, source))
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether it is a judge's opinion, which people's labels can correct."""
+        return self.method not in (CHECK, METRIC, NO_CLAIM)
+
+    @property
+    def is_rule(self) -> bool:
+        return self.max_failures is not None
+
+    @property
+    def is_compared(self) -> bool:
+        """It decides against the baseline. A rule needs none, unless it has a margin too."""
+        return self.decides and (self.has_own_margin or not self.is_rule)
+
+    @property
+    def is_main(self) -> bool:
+        """It decides, and was asked for: the share of outputs with no claim is only derived from one."""
+        return self.decides and self.method != NO_CLAIM
+
+    @property
+    def span(self) -> float:
+        return self.scale[1] - self.scale[0]
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.lower_is_better else 1
+
+    @property
+    def even(self) -> float:
+        """A comparison's estimate when neither system is better."""
+        return 0.5 if self.kind == "verdict" else 0.0
+
+    @property
+    def worst_and_best(self) -> Interval:
+        return self.scale[::-1] if self.lower_is_better else self.scale
+
+    @property
+    def bounds(self) -> Interval:
+        """Of a comparison's estimate."""
+        return self.scale if self.kind == "verdict" else (-self.span, self.span)
+
+    @property
+    def rarest_loss(self) -> float | None:
+        """The least share of the cases that can make a loss of the margin, each by going all wrong."""
+        return self.margin and min(self.margin * (2 if self.kind == "verdict" else 1), 1.0)
+
+    def estimate_of(self, gain: float) -> float:
+        """Turn a gain of the candidate back into a comparison's estimate."""
+        return round(self.even + self.sign * gain, 10)
+
+    def gains(self, interval: Interval) -> Interval:
+        """A comparison's interval as gains of the candidate, the worst first."""
+        first, second = (self.sign * (end - self.even) for end in interval)
+        return min(first, second), max(first, second)
+
+
+def quantities_of(table: CodedJudgments, rules: Rules) -> tuple[Quantity, ...]:
+    """Scores in the suite's order with their weighted overall last, then the overall verdict and the rest."""
+    place = {criterion.name: index for index, criterion in enumerate(rules.criteria)}
+    scores = sorted(
+        _score_quantities(table, rules), key=lambda m: (not m.decides, place.get(m.criterion, len(place)))
+    )
+    judged = table.lazy().filter(kind="verdict").select("criterion").unique().collect()["criterion"].sort()
+    names = sorted(judged, key=lambda name: (name != OVERALL, place.get(name, len(place))))
+    verdicts = [_verdict_quantity(name, names, rules) for name in names]
+    return (*scores, *_weighted_overall(scores, rules), *verdicts)
+
+
+def parts_of_overall(quantities: Sequence[Quantity]) -> list[Quantity]:
+    """The criteria that the weighted overall is made of; none when there is no such overall."""
+    parts = [quantity for quantity in quantities if quantity.weight > 0]
+    given = any(quantity.key == ("score", OVERALL) and quantity.decides for quantity in quantities)
+    return parts if len(parts) > 1 and not given else []
+
+
+def check_gate_names(quantities: Sequence[Quantity], rules: Rules) -> None:
+    """A name that matches nothing would switch its rule off without a word."""
+    known = list(dict.fromkeys(quantity.criterion for quantity in quantities))
+    for key, names in (("min", rules.gate.min), ("criteria", rules.gate.criteria)):
+        for name in names:
+            if name not in known:
+                raise InputError(
+                    f"`gate.{key}` names '{name}', which has no judgments. {choices_hint(name, known)}"
+                )
+    scored = {quantity.criterion for quantity in quantities if quantity.kind == "score"}
+    on_verdicts = (
+        (rules.gate.min.keys() - scored) or rules.gate.criteria or rules.gate.require == "improvement"
+    )
+    if rules.baseline is None and on_verdicts and any(each.kind == "verdict" for each in quantities):
+        raise InputError(
+            "The `gate` is about verdicts against a baseline, and these show none. Name it with --baseline, "
+            "or `baseline` in the suite."
+        )
+
+
+def check_limits_apply(quantities: Sequence[Quantity], criteria: Sequence[Criterion]) -> None:
+    """The same of a criterion's `max_failures` and `margin`."""
+    known = list(dict.fromkeys(quantity.criterion for quantity in quantities))
+    countable = {each.criterion for each in quantities if each.kind == "score" and each.span == 1}
+    for each in criteria:
+        if (each.max_failures is not None or each.has_own_margin) and each.name not in known:
+            raise InputError(
+                f"`criteria` sets a limit on '{each.name}', which has no judgments. "
+                f"{choices_hint(each.name, known)}"
+            )
+        if each.max_failures is not None and each.name not in countable:
+            raise InputError(
+                f"`max_failures` counts the cases that fail, and '{each.name}' is not pass/fail. "
+                "If its scores are 0 and 1, add --scale 0 1. Otherwise use `gate.min`."
+            )
+
+
+def check_task_names(tasks: Collection[str | None], gate: Gate) -> None:
+    known = sorted(filter(None, tasks))
+    for name in gate.tasks.keys() - known:
+        raise InputError(f"`gate.tasks` names '{name}', which is no case's task. {choices_hint(name, known)}")
+    if gate.each_task and not known:
+        raise InputError(
+            "`gate.each_task` is on, and no case has a task. Add a `task` column, or turn it off."
+        )
+
+
+def check_criterion_names(judged: Collection[str], criteria: Sequence[Criterion]) -> None:
+    """Recorded judgments may lack a criterion, but a misspelt one would lose its direction and weight."""
+    others = sorted(set(judged) - {criterion.name for criterion in criteria})
+    for name in (criterion.name for criterion in criteria if criterion.name not in judged):
+        if difflib.get_close_matches(name.casefold(), [other.casefold() for other in others], cutoff=0.8):
+            raise InputError(
+                f"`criteria` names '{name}', which has no judgments. {choices_hint(name, others)}"
+            )
+
+
+def _score_quantities(table: CodedJudgments, rules: Rules) -> list[Quantity]:
+    found = (
+        table.lazy()
+        .filter(kind="score")
+        .group_by("criterion", "scale_min", "scale_max")
+        .agg(
+            integers=(pl.col("score") % 1 == 0).all(),
+            whole=((pl.col("score") % 1 == 0) | pl.col("mode").eq_missing("weighted")).all()
+            & pl.col("mode").ne_missing(GRADED).all(),
+            method=pl.when(pl.col("method").n_unique() == 1).then(pl.col("method").first()),
+        )
+        .sort("criterion")
+        .collect()
+    )
+    for name in found.filter(pl.col("criterion").is_duplicated())["criterion"].head(1):
+        raise InputError(
+            f"The scores for '{name}' are on more than one scale, so they cannot be compared or averaged. "
+            "Choose one judge with --judge, or the rows of one scale with --where."
+        )
+    return [
+        replace(
+            _score_quantity(name, (low, high), integers, method, rules),
+            is_pass_fail=whole and high - low == 1 and not _is_a_share(method),
+        )
+        for name, low, high, integers, whole, method in found.rows()
+    ]
+
+
+def _is_a_share(method: str | None) -> bool:
+    """Code works its score out from a judge's answers, so that all may be 0 or 1 only by chance."""
+    spec = METHODS.get(method or "")
+    return bool(spec and spec.bind and spec.scale) or method in (METRIC, NO_CLAIM)
+
+
+def _settings_of(name: str, rules: Rules) -> Criterion:
+    return next((each for each in rules.criteria if each.name == name), Criterion(name=name or OVERALL))
+
+
+def _verdict_quantity(name: str, judged: Sequence[str], rules: Rules) -> Quantity:
+    """A criterion's own margin gates its verdict. The verdict of an only criterion is the overall one."""
+    only = meaning_of_overall([each for each in judged if each != OVERALL])
+    settings = _settings_of(only if name == OVERALL else name, rules)
+    is_gated = name in (OVERALL, *rules.gate.criteria) or (settings.has_own_margin and name != only)
+    decides = (is_gated or OVERALL not in judged) and settings.gated
+    return Quantity(
+        "verdict",
+        name,
+        (0.0, 1.0),
+        step=0.5,
+        decides=decides,
+        margin=rules.margin_on(settings),
+        has_own_margin=settings.has_own_margin,
+        is_margin_written=rules.writes_margin_on(settings),
+        is_guarded=not decides and settings.gated and name != only and rules.gate.edition > 1,
+    )
+
+
+def _score_quantity(name: str, scale: Interval, integers: bool, method: str | None, rules: Rules) -> Quantity:
+    settings = _settings_of(name, rules)
+    lower_is_better = settings.lower_is_better or method == NO_CLAIM
+    is_only_a_rule = settings.max_failures is not None and not settings.has_own_margin
+    source = (
+        _settings_of(name.removesuffix(no_claim_criterion("")), rules) if method == NO_CLAIM else settings
+    )
+    return Quantity(
+        "score",
+        name,
+        scale,
+        step=max((scale[1] - scale[0]) / 4, 1.0 if integers or method == NO_CLAIM else 0.0),
+        decides=method != METRIC and source.gated,
+        lower_is_better=lower_is_better,
+        weight=0.0 if method in (METRIC, NO_CLAIM) or is_only_a_rule else settings.weight,
+        method=method,
+        margin=rules.margin_on(source),
+        has_own_margin=source.has_own_margin,
+        is_margin_written=rules.writes_margin_on(source),
+        most_unjudged=(rules.margin_on(source) or USUAL_MARGIN) / 2 if rules.gate.edition > 1 else 1.0,
+        max_failures=0 if rules.gate.min.get(name) == scale[not lower_is_better] else settings.max_failures,
+    )
+
+
+def _weighted_overall(scores: Sequence[Quantity], rules: Rules) -> list[Quantity]:
+    """On the scale that its parts share, or else from 0 to 1. More is always better."""
+    scales = {part.scale for part in parts_of_overall(scores)}
+    if not scales:
+        return []
+    low, high = scales.pop() if len(scales) == 1 else (0.0, 1.0)
+    settings = Criterion(name=OVERALL)
+    overall = Quantity("score", OVERALL, (low, high), (high - low) / 4, decides=False)
+    return [
+        replace(overall, margin=rules.margin_on(settings), is_margin_written=rules.writes_margin_on(settings))
+    ]
+
+
+# How the figures of one comparison are written, so that sentences, tables and plots give the same digits.
+
+Style = Callable[[float | None], str]
+
+
+def score_style(
+    scale: tuple[float, float],
+    values: Iterable[float | None] = (),
+    marks: Iterable[float] = (),
+    *,
+    signed: bool = False,
+) -> Style:
+    spec = f"{'+' * signed}z.{decimals_apart(decimals_of(scale), values, marks)}f"
+    return lambda value: "-" if value is None else format(value, spec)
+
+
+def share_style(
+    values: Iterable[float | None] = (), marks: Iterable[float] = (), *, signed: bool = False
+) -> Style:
+    spec = f"{'+' * signed}z.{decimals_apart(3, values, marks) - 2}%"
+    return lambda value: "-" if value is None else format(value, spec)
+
+
+def comparison_style(comparison: Comparison, shown: Estimate | None = None) -> Style:
+    """Of its own estimate, or of another that is `shown` in its place."""
+    found, margin = shown or comparison, comparison.margin or 0
+    values = (found.estimate, *(found.interval or ()))
+    if comparison.kind == "verdict":
+        return share_style(values, (0.5, 0.5 - margin))
+    return score_style(
+        comparison.scale, values, (0, margin if comparison.lower_is_better else -margin), signed=True
+    )
+
+
+def ratio_style(comparison: MeasureComparison) -> Style:
+    values = (comparison.ratio, *(comparison.interval or ()))
+    return partial(times, decimals=decimals_apart(2, values, (1, 1 + (comparison.margin or 0))))

@@ -1,1 +1,0 @@
-"""With no baseline: which system is the best, and which to use."""

@@ -1,0 +1,418 @@
+"""Scores, verdicts and ranks in one shape, so that a judge can be compared with people."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from shinpan.analysis.outputs import first_trial
+from shinpan.analysis.quantities import (
+    BACKWARDS,
+    CodedJudgments,
+    Quantity,
+    baseline_first,
+    coded,
+    columns,
+    parts_of_overall,
+    turn_pairs,
+)
+from shinpan.analysis.values import (
+    CASE_KEY,
+    CASE_SCHEMA,
+    TOTAL_RANK,
+    WORTH_TO_B,
+    CaseTable,
+    case_tables,
+    score_values,
+    verdict_values,
+    win_tie_or_loss,
+)
+from shinpan.calls import SYSTEM_FAILED
+from shinpan.errors import InputError
+from shinpan.judgments import LEARNED, OF_A_FAILURE, OVERALL, Judgments, meaning_of_overall
+from shinpan.result import Ranking
+from shinpan.stats.agreement import Units
+from shinpan.suite.schema import Rules, open_to_unnamed_labels
+
+# Listwise ranks: as verdicts against the baseline, and as mean ranks.
+
+_ROUND = ["judge", "id", "criterion", "trial", "repeat"]  # the rotations of one list, each asked once
+_RANK_ONLY = ("system", "score", "scale_min", "scale_max", "rotation", "position", "length")
+_LEAD = pl.col("score_a") - pl.col("score")  # places by which the candidate is ahead of the baseline
+_MEAN_LEAD = pl.when(_LEAD.null_count() == 0).then(_LEAD.mean())
+
+
+def ranks_as_verdicts(table: Judgments, baseline: str) -> Judgments:
+    """The table with its rank rows replaced by verdicts between the baseline (a) and each other system.
+
+    Every system stands once in every position, so position cancels only in the total over all rotations.
+    That total decides, as `probability` in rows of the mode TOTAL_RANK: a lead of one place a rotation is a
+    whole win, and less is a part of one. Its sign alone would still favour a neighbour of the baseline.
+    `winner` is for the position figures: `ab` goes by the rotations that showed the baseline earlier, and
+    `ba` by the rest.
+    """
+    is_rank = pl.col("kind") == "rank"
+    ranks = table.filter(is_rank).sort("rotation")
+    if ranks.is_empty():
+        return table
+    pairs = _with_baseline_rows(ranks, baseline)
+    pairs = _with_totals(_with_failures(pairs, ranks.filter(OF_A_FAILURE, system=baseline)))
+    made = {
+        "winner": _MEAN_LEAD.sign(),
+        "probability": pl.col("by_total").first(),
+        "cause": pl.coalesce("cause", "cause_a").drop_nulls().first(),
+        "cost": pl.when(pl.col("cost").count() > 0).then(pl.col("cost").sum()),
+        "length_a": pl.col("baseline_length").first(),
+        "length_b": pl.col("length").first(),
+    }
+    key = [*_ROUND, "system", "order"]
+    carried = [name for name in table.columns if name not in (*key, *made, *_RANK_ONLY)]
+    verdicts = pairs.group_by(key, maintain_order=True).agg(pl.col(carried).first(), **made)
+    verdicts = verdicts.with_columns(
+        kind=pl.lit("verdict"),
+        system_a=pl.lit(baseline),
+        system_b="system",
+        winner=pl.col("winner").replace_strict({-1.0: "a", 0.0: "tie", 1.0: "b"}, return_dtype=pl.String),
+    )
+    return pl.concat([table.filter(~is_rank), verdicts.drop("system")], how="diagonal_relaxed")
+
+
+def ranks_as_all_pairs(table: Judgments) -> Judgments:
+    """The same for every two systems, in the cases that list both."""
+    ranks = table.filter(kind="rank")
+    pairs = (
+        ranks_as_verdicts(ranks.filter((pl.col("system") == system).any().over("id")), system).filter(
+            pl.col("system_b") > system
+        )
+        for system in ranks["system"].unique().sort()
+    )
+    return pl.concat([table.filter(pl.col("kind") != "rank"), *pairs], how="diagonal_relaxed")
+
+
+def _with_totals(pairs: pl.DataFrame) -> pl.DataFrame:
+    """Add the worth of the total rank, and mark identical outputs: they share a place and a length."""
+    pair = [*_ROUND, "system"]
+    candidates = pl.col("system").filter(pl.col("rotation").is_not_null()).n_unique().over(_ROUND)
+    pairs = pairs.with_columns(rotated=pl.col("rotation").n_unique().over(pair) > candidates)
+    # A recorded file may lack some rotations of a case, and position then does not cancel.
+    complete = (
+        OF_A_FAILURE
+        | pl.col("rotation").is_null()
+        | pl.col("rotated")
+        | ~pl.col("rotated").any().over("judge")
+    )
+    same = (_LEAD == 0) & (pl.col("length") == pl.col("baseline_length"))
+    identical = same.all(ignore_nulls=False).over(pair)
+    return pairs.with_columns(
+        score=pl.when(complete).then("score"), identical=identical.fill_null(False)
+    ).with_columns(
+        by_total=(_MEAN_LEAD.over(pair).clip(-1, 1) + 1) / 2,
+        mode=pl.when(OF_A_FAILURE)
+        .then("mode")
+        .when("identical")
+        .then(pl.lit("identical"))
+        .otherwise(pl.lit(TOTAL_RANK)),
+        order=pl.when(~pl.col("identical")).then("order"),
+    )
+
+
+def _with_failures(pairs: pl.DataFrame, failed_baseline: pl.DataFrame) -> pl.DataFrame:
+    """A system that failed is in no rotation. It is behind one that did not, and level with one that did."""
+    marked = failed_baseline.select("id", "trial", behind=1.0).unique()
+    pairs = pairs.join(marked, on=["id", "trial"], how="left", nulls_equal=True, maintain_order="left")
+    settled = pl.when(OF_A_FAILURE | pl.col("behind").is_not_null())
+    return pairs.with_columns(
+        score=settled.then(OF_A_FAILURE.cast(pl.Float64)).otherwise("score"),
+        score_a=settled.then(pl.col("behind").fill_null(0)).otherwise("score_a"),
+        mode=settled.then(pl.lit(SYSTEM_FAILED)).otherwise("mode"),
+    )
+
+
+def _with_baseline_rows(ranks: Judgments, baseline: str) -> pl.DataFrame:
+    """Each candidate's rows, with the baseline's of the same rotation and the order of the two."""
+    theirs = ranks.filter(system=baseline)
+    in_rotation = theirs.select(
+        *_ROUND, "rotation", score_a="score", position_a="position", baseline_length="length", cost_a="cost"
+    )
+    causes = theirs.group_by(_ROUND).agg(cause_a=pl.col("cause").drop_nulls().first())
+    earlier = pl.col("position_a") < pl.col("position")
+    return (
+        ranks.filter(pl.col("system") != baseline)
+        .join(in_rotation, on=[*_ROUND, "rotation"], how="left", nulls_equal=True, maintain_order="left")
+        .join(causes, on=_ROUND, how="left", nulls_equal=True, maintain_order="left")
+        .with_columns(
+            order=pl.when(earlier).then(pl.lit("ab")).when(~earlier).then(pl.lit("ba")),
+            # The candidates share the baseline's part of the price, so that the total stays the same.
+            cost=pl.col("cost") + (pl.col("cost_a") / pl.len().over(*_ROUND, "rotation")).fill_null(0),
+        )
+    )
+
+
+def rankings(table: Judgments) -> tuple[Ranking, ...]:
+    """Mean ranks by criterion, over the cases in which every system was ranked in every rotation."""
+    ranks = table.filter(kind="rank")
+    criteria = ranks["criterion"].unique().sort()
+    complete = pl.col("score").is_not_null().all().over(_ROUND)
+    return tuple(_ranking(name, ranks.filter(criterion=name).filter(complete)) for name in criteria)
+
+
+def _ranking(criterion: str, ranks: Judgments) -> Ranking:
+    by_case = ranks.group_by("id", "system").agg(pl.col("score").mean())
+    means = by_case.group_by("system").agg(pl.col("score").mean().round(10)).sort("score", "system")
+    is_best = pl.col("score") == pl.col("score").min().over(*_ROUND, "rotation")
+    steady = (
+        ranks.drop_nulls("rotation")
+        .with_columns(best=is_best)
+        .group_by(*_ROUND, "system")
+        .agg(pl.col("best", "score").n_unique() == 1)
+        .group_by(_ROUND)
+        .agg(pl.col("best", "score").all())
+    )
+    best, ranking = steady.select(pl.col("best", "score").mean()).row(0)
+    return Ranking(
+        criterion=criterion,
+        mean_ranks=dict(means.iter_rows()),
+        n=ranks["id"].n_unique(),
+        best_agreement=best,
+        ranking_agreement=ranking,
+    )
+
+
+# Scores and verdicts in one shape, so that a judge can be compared with people or another judge.
+#
+# A rating is one judge's value for one subject, after repeats and orders: an output's score, or a verdict's
+# worth to `system` against its `rival`. `worth` is the same from 0 to 1, where more is better.
+
+SUBJECT = ["kind", "id", "criterion", "system", "rival"]
+STEP = 0.25  # of the worth: one point on a scale from 1 to 5
+
+IS_VERDICT = pl.col("kind") == "verdict"
+_DISTANCE = (pl.col("worth") - pl.col("true_worth")).abs()
+CLOSENESS = 1 - _DISTANCE
+# A tie against a choice is half right. A score is right when it rounds to the same step.
+HIT = pl.when(IS_VERDICT).then(CLOSENESS).otherwise((_DISTANCE <= STEP / 2).cast(pl.Float64))
+
+JudgeRatings = pl.DataFrame
+RATINGS_SCHEMA = columns(
+    text="judge kind id criterion system rival task group",
+    real="value worth confidence worst best",  # `worst` and `best` are the ends of the value's scale
+    integer="length rival_length",
+    flag="flipped",
+)
+PairedRatings = pl.DataFrame  # each rating with a person's, or another judge's, for the same subject
+PAIRED_RATINGS_SCHEMA = RATINGS_SCHEMA | columns(text="rater", real="truth true_worth")
+
+_SHARED = ["judge", *SUBJECT, "value", "confidence", "task", "group", "length"]
+
+
+def units_of(rows: pl.DataFrame) -> Units:
+    """Rows of one group, or else of one case, are not independent."""
+    return rows.select(pl.coalesce("group", "id").rank("dense")).to_series().to_numpy()
+
+
+def judged_rows(table: Judgments, rules: Rules) -> Judgments:
+    """What judges said, as scores and verdicts, with every pair of systems the same way round."""
+    rows = table.filter(pl.col("judge").is_not_null())
+    ranked = rows.filter(kind="rank")["system"]
+    if len(ranked):
+        rows = ranks_as_verdicts(rows, rules.baseline or min(ranked))
+    a, b = pl.col("system_a"), pl.col("system_b")
+    backwards = b.eq_missing(rules.baseline) | (a.ne_missing(rules.baseline) & (a > b))
+    return turn_pairs(rows, IS_VERDICT & backwards)
+
+
+def judge_ratings(table: Judgments, rules: Rules) -> JudgeRatings:
+    """One row per judge and subject, sorted. A missing rating has no value."""
+    rows = judged_rows(table, rules)
+    scored = rows.filter(kind="score")
+    scores = (
+        score_values(scored)
+        .with_columns(kind=pl.lit("score"), rival=pl.lit(""))
+        .select(_SHARED)
+        .join(_scales(scored, rules), on=["judge", "criterion"])
+    )
+    verdicts = (
+        verdict_values(rows.filter(IS_VERDICT), rules)
+        .with_columns(kind=pl.lit("verdict"), system="system_b", rival="system_a", length="length_b")
+        .select(*_SHARED, "flipped", rival_length="length_a", worst=0.0, best=1.0)
+    )
+    ratings = pl.concat([scores, verdicts], how="diagonal_relaxed")
+    return ratings.with_columns(worth=_worth("value")).sort("judge", *SUBJECT)
+
+
+def unrouted(labels: Judgments) -> Judgments:
+    """Routed labels are the judge's hardest cases, not typical ones, so no verdict on it rests on them."""
+    return labels.filter(pl.col("sample").ne_missing("routed")).with_columns(pl.col("judge").fill_null(""))
+
+
+def with_routed(labels: Judgments) -> Judgments:
+    """The labels as if none were routed, for the figures that count them all."""
+    return labels.with_columns(pl.col("judge").fill_null(""), sample=pl.lit(None, pl.String))
+
+
+def people_ratings(labels: Judgments, criteria: pl.Series, rules: Rules) -> JudgeRatings:
+    """Labels as ratings. Those with no criterion are on the judge's, where it has only one."""
+    labels = labels.with_columns(pl.col("criterion").replace(OVERALL, meaning_of_overall(criteria.to_list())))
+    return judge_ratings(unrouted(first_trial(labels)), Rules(baseline=rules.baseline)).drop_nulls("value")
+
+
+def paired_with(ratings: JudgeRatings, others: JudgeRatings) -> PairedRatings:
+    """Each rating with each of the others' for the same subject, as `rater`, `truth` and `true_worth`."""
+    theirs = others.select(*SUBJECT, rater="judge", truth="value")
+    return ratings.join(theirs, on=SUBJECT, maintain_order="left_right").with_columns(
+        true_worth=_worth("truth")
+    )
+
+
+def against_people(ratings: JudgeRatings, labels: Judgments, rules: Rules) -> PairedRatings:
+    """One row per judge, subject and rater. A judge that only scores is held to preferences by its scores."""
+    people = people_ratings(labels, ratings["criterion"].unique(), rules)
+    implied = _implied_verdicts(
+        ratings, people.filter(IS_VERDICT).select(SUBJECT).unique().sort(SUBJECT), rules
+    )
+    return paired_with(pl.concat([ratings, implied], how="diagonal_relaxed"), people)
+
+
+def single_replies(table: Judgments, rules: Rules, labelled: PairedRatings) -> PairedRatings:
+    """A row for each reply behind `labelled`, unreadable verdicts too. Scores are rounded."""
+    replies = judged_rows(table, rules).filter(IS_VERDICT)
+    keys = ["judge", *SUBJECT]
+    replies = replies.with_columns(system="system_b", rival="system_a").select(*keys, value=WORTH_TO_B)
+    return pl.concat(
+        [
+            labelled.drop("value").join(replies, on=keys).select(labelled.columns),
+            as_choices(labelled.join(replies, on=keys, how="anti").drop_nulls("value")),
+        ]
+    )
+
+
+def as_choices(pairs: PairedRatings) -> PairedRatings:
+    """`value` and `truth` rounded so that they can be equal: to an integer, or to a win, a tie or a loss."""
+    return pairs.with_columns(
+        pl.when(IS_VERDICT).then(win_tie_or_loss(value)).otherwise((value + 0.5).floor()).alias(name)
+        for name, value in (("value", pl.col("value")), ("truth", pl.col("truth")))
+    )
+
+
+def _worth(column: str) -> pl.Expr:
+    return (pl.col(column) - pl.col("worst")) / (pl.col("best") - pl.col("worst"))
+
+
+def _scales(scored: Judgments, rules: Rules) -> pl.DataFrame:
+    low, high = pl.col("scale_min").min(), pl.col("scale_max").max()
+    reverse = pl.col("criterion").first().is_in([c.name for c in rules.criteria if c.lower_is_better])
+    return scored.group_by("judge", "criterion").agg(
+        worst=pl.when(reverse).then(high).otherwise(low), best=pl.when(reverse).then(low).otherwise(high)
+    )
+
+
+def _implied_verdicts(ratings: JudgeRatings, pairs: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+    """For each of `pairs`, the verdict of a judge that gave none: the output that it scored higher wins."""
+    scores = ratings.filter(~IS_VERDICT & ~IS_VERDICT.any().over("judge")).drop_nulls("value")
+    weight = pl.col("criterion").replace_strict({c.name: c.weight for c in rules.criteria}, default=1.0)
+    overall = (
+        scores.filter(~(pl.col("criterion") == OVERALL).any().over("judge"))
+        .group_by("judge", "id", "system", maintain_order=True)
+        .agg(pl.col("task", "group", "length").first(), worth=(pl.col("worth") * weight).sum() / weight.sum())
+        .with_columns(criterion=pl.lit(OVERALL))
+    )
+    outputs = pl.concat([overall, scores.select(overall.columns)])
+    rivals = outputs.select("judge", "id", "criterion", rival="system", rival_length="length", bar="worth")
+    verdict = (pl.col("worth") - pl.col("bar")).round(9).sign() / 2 + 0.5
+    return (
+        pairs.join(outputs, on=["id", "criterion", "system"], maintain_order="left_right")
+        .join(rivals, on=["judge", "id", "criterion", "rival"], maintain_order="left")
+        .with_columns(value=verdict, worth=verdict, worst=0.0, best=1.0)
+        .drop("bar")
+    )
+
+
+# Human labels, joined to the judge's values. Only a random sample can correct an estimate.
+
+MIN_LABELS = 20
+_NAME_THE_CRITERION = " If they are about one criterion, give them in a file with a `criterion` column."
+
+
+def is_random(rules: Rules) -> pl.Expr:
+    return (pl.col("sample") == "random").fill_null(rules.labels_are_random)
+
+
+def counted_labels(labels: Judgments | None) -> Judgments | None:
+    """Leave out those that a rubric learned from: the judge has been shown their answers."""
+    return None if labels is None or labels.select(LEARNED.all()).item() else labels.filter(~LEARNED)
+
+
+def check_labels_fit(labels: Judgments | None, rules: Rules) -> None:
+    if labels is None:
+        return
+    if rules.stop_early:
+        raise InputError(
+            "Early stopping cannot go with labels, which are a sample of all the cases. Drop one."
+        )
+    if rules.gate.length_controlled and len(labels.filter(is_random(rules))):
+        raise InputError(
+            "The gate can follow human labels or hold length equal, but not both: people's labels already "
+            "correct the judge's taste for length. Drop the labels or `gate.length_controlled`."
+        )
+
+
+def coded_labels(
+    labels: Judgments, ids: pl.Series, rules: Rules, quantities: Sequence[Quantity]
+) -> CodedJudgments:
+    """The labels of these cases, coded as the judgments are, and each on the criterion that it is about."""
+    labels = baseline_first(labels, rules.baseline) if rules.baseline else turn_pairs(labels, BACKWARDS)
+    for kind in ("score", "verdict"):
+        judged = [
+            each.criterion for each in quantities if each.kind == kind and each.decides and each.is_judged
+        ]
+        meant = pl.col("criterion").replace(
+            OVERALL, meaning_of_overall(open_to_unnamed_labels(judged, rules.criteria))
+        )
+        labels = labels.with_columns(criterion=pl.when(kind=kind).then(meant).otherwise("criterion"))
+    _check_scales(labels.filter(is_random(rules) | rules.gate.guards.labels), quantities)
+    return coded(labels, ids).drop_nulls("case")
+
+
+def with_census(
+    labels: CodedJudgments, judged: Sequence[CaseTable], rules: Rules, quantities: Sequence[Quantity]
+) -> CodedJudgments:
+    """Mark a criterion's labels as random where every case has one, since nobody chose among them."""
+    if (
+        rules.gate.edition == 1
+        or rules.gate.length_controlled
+        or labels.select(is_random(rules).all()).item()
+    ):
+        return labels
+    key = ["kind", "criterion"]
+    found = map(with_labels, judged, case_tables(correcting(labels, quantities), rules, quantities))
+    is_covered = pl.col("label").is_not_null() | pl.col("failed").eq_missing(1)
+    whole = pl.concat(each.cases for each in found).group_by(key).agg(census=is_covered.all())
+    marked = labels.join(whole, on=key, how="left", maintain_order="left")
+    return marked.with_columns(sample=pl.when("census").then(pl.lit("random")).otherwise("sample")).drop(
+        "census"
+    )
+
+
+def correcting(labels: CodedJudgments, quantities: Sequence[Quantity]) -> CodedJudgments:
+    """Leave out labels on a weighted overall, which is corrected through its parts."""
+    is_overall = (pl.col("kind") == "score") & (pl.col("criterion") == OVERALL)
+    return labels.filter(~is_overall) if parts_of_overall(quantities) else labels
+
+
+def with_labels(judged: CaseTable, labelled: CaseTable) -> CaseTable:
+    """Fill `label`, what people made of the case. Raters are combined as a panel is."""
+    values = labelled.cases.select(*CASE_KEY, label="value").drop_nulls()
+    cases = judged.cases.drop("label").join(values, on=CASE_KEY, how="left", maintain_order="left")
+    return CaseTable(cases.select(CASE_SCHEMA.names()), judged.missing)
+
+
+def _check_scales(labels: Judgments, quantities: Sequence[Quantity]) -> None:
+    for quantity in quantities:
+        scores = labels.filter(kind=quantity.kind, criterion=quantity.criterion)["score"]
+        low, high = quantity.scale
+        for score in scores.filter(~scores.is_between(low, high)).sort().head(1):
+            may_be_unnamed = quantity.criterion == OVERALL and parts_of_overall(quantities)
+            raise InputError(
+                f"A human label for '{quantity.criterion}' is {score:g}, outside the judge's scale of "
+                f"{low:g} to {high:g}. Labels must be on the judge's scale."
+                + (_NAME_THE_CRITERION if may_be_unnamed else "")
+            )

@@ -1,0 +1,258 @@
+"""The gate's one kind of test, and what a test finds."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Literal
+
+from shinpan.analysis.quantities import Quantity, Style, comparison_style, score_style, share_style
+from shinpan.analysis.samples import Sample
+from shinpan.judgments import OVERALL
+from shinpan.messages import entries, message
+from shinpan.result import Comparison, Decision, Estimate
+from shinpan.stats.inference import ALPHA, Inference, Outlook, z_of
+from shinpan.text import Text
+
+# What a test or a condition of the gate found, and the values with which messages/gate.toml words it.
+
+FIRST = 10.0  # a prominence above that of any comparison
+BLANK = Text("", "")
+
+
+@dataclass(frozen=True)
+class GateFinding:
+    decision: Decision
+    key: str
+    values: Mapping[str, object] = field(default_factory=dict)
+    overrides: Sequence[str] = ()  # keys whose entries take the place of those of `key`
+    more_data_helps: bool = True
+    lies_in_cases: bool = True  # so that reading the worst of them helps
+    is_in_table: bool = False  # a report's main table has its figures
+    prominence: float = 0.0  # among findings of one decision, the most prominent gives the headline
+
+    @property
+    def headline(self) -> Text:
+        return next(self._worded("headline"))
+
+    @property
+    def reason(self) -> Text:
+        return next(self._worded("reason"))
+
+    @property
+    def cause(self) -> Text:
+        """The reason as it stands between its own headline and the main table."""
+        brief = replace(self, values={**self.values, "measured": BLANK}) if self.is_in_table else self
+        cause = next(self._worded("cause"), None) or brief.reason
+        return Text(cause.en.strip(), cause.ja)
+
+    @property
+    def advice(self) -> Text | None:
+        return next(self._worded("advice"), None)
+
+    def _worded(self, part: str) -> Iterator[Text]:
+        names = (f"{key}.{part}" for key in (*self.overrides, self.key))
+        return (message(f"gate.{name}", **self.values) for name in names if name in entries("gate"))
+
+
+def on(quantity: Quantity) -> Text:
+    """The words "on accuracy", which end an English clause and begin a Japanese one. None for the overall."""
+    return BLANK if quantity.criterion == OVERALL else message("gate.phrase.on", criterion=quantity.title)
+
+
+def number(value: float | None, quantity: Quantity, *, signed: bool = False) -> str:
+    """A win rate as a percentage; a score with about three digits of its scale."""
+    style = share_style() if quantity.kind == "verdict" else score_style(quantity.scale, signed=signed)
+    return _in_a_sentence(style, value)
+
+
+def _in_a_sentence(style: Style, value: float | None) -> str:
+    return style(value).replace(".0%", "%")
+
+
+def about(system: str, quantity: Quantity) -> dict[str, object]:
+    words = on(quantity)
+    return {"system": system, "on": words, "on_or_space": words.ja or " "}
+
+
+def about_sample(sample: Sample) -> dict[str, object]:
+    counts = {"n": sample.n, "units": sample.units, "cases_in_all": len(sample.cases)}
+    return (
+        about(sample.system, sample.quantity)
+        | counts
+        | {"task": sample.task or message("gate.phrase.no_task")}
+    )
+
+
+def about_comparison(sample: Sample, comparison: Comparison, estimate: Estimate) -> dict[str, object]:
+    figure = "win_rate" if comparison.kind == "verdict" else "difference"
+    return about_sample(sample) | {
+        "baseline": comparison.baseline,
+        "figure": message(f"gate.phrase.{figure}"),
+        "limit": _limit(comparison, estimate),
+    }
+
+
+def about_floor(sample: Sample, bound: float, estimate: Estimate | None) -> dict[str, object]:
+    quantity = sample.quantity
+    goal = "upper_limit" if quantity.lower_is_better else "minimum"
+    figure = "win_rate" if quantity.kind == "verdict" else "mean_score"
+    shown = (estimate and estimate.interval) or (), [bound]
+    style = share_style(*shown) if quantity.kind == "verdict" else score_style(quantity.scale, *shown)
+    return about_sample(sample) | {
+        "limit": message(f"gate.phrase.{goal}", bound=_in_a_sentence(style, bound)),
+        "figure": message(f"gate.phrase.{figure}"),
+        "value": _in_a_sentence(style, estimate.estimate if estimate else None),
+        "basis": estimate and _basis(sample, estimate, style),
+    }
+
+
+def measured(sample: Sample, comparison: Comparison, shown: Estimate, at_equal_length: bool = False) -> Text:
+    """Return the sentence that gives a comparison's estimate and interval."""
+    style, estimate = comparison_style(comparison, shown), shown.estimate
+    if comparison.kind == "verdict":
+        key, value = "win_rate", _in_a_sentence(style, estimate)
+    else:
+        value = style(abs(estimate or 0)).lstrip("+")
+        key = "same" if float(value) == 0 else "higher" if (estimate or 0) > 0 else "lower"
+    equal = message("gate.phrase.at_equal_length") if at_equal_length else BLANK
+    if (unpaired := comparison.unpaired) and unpaired.mix is not None:
+        equal = message("gate.phrase.at_equal_mix", before=equal)
+    values, basis = about_comparison(sample, comparison, shown), _basis(sample, shown, style)
+    return message(f"gate.measured.{key}", **values, value=value, equal=equal, basis=basis)
+
+
+def _basis(sample: Sample, estimate: Estimate, style: Style) -> Text:
+    """The brackets after an estimate: its interval, and what it rests on."""
+    low, high = (_in_a_sentence(style, end) for end in estimate.interval or (None, None))
+    key = ("corrected_" if sample.corrected else "") + (
+        "unpaired_basis" if len(sample.sides) > 1 else "basis"
+    )
+    counts = {
+        "n": sample.n,
+        "labels": sum(side.labelled for side in sample.sides),
+        "others": sample.sides[0].n,
+    }
+    return message(f"gate.phrase.{key}", low=low, high=high, **counts)
+
+
+def _limit(comparison: Comparison, estimate: Estimate) -> Text:
+    """The margin, as the end of "a loss that reaches". Blank with no margin."""
+    margin, style = comparison.margin, comparison_style(comparison, estimate)
+    if margin is None:
+        return BLANK
+    if comparison.kind == "verdict":
+        return message("gate.phrase.win_rate_limit", rate=_in_a_sentence(style, 0.5 - margin))
+    return message("gate.phrase.score_limit", size=style(margin).lstrip("+"))
+
+
+# The gate's one kind of test. Criteria, floors, measures, rules and guards all become a `Test`.
+#
+# Each turns its figure into a gain: more is better, and zero is no change, or the limit that must be met.
+
+# `gaps` would hold, but not had all that is missing gone as badly as it could.
+Outcome = Literal["holds", "fails", "open", "gaps"]
+NO_LIMIT = math.inf
+# Outcomes that borrow another's sentences, wherever they have none of their own.
+_SAME_WORDS = {
+    **{f"limit.{outcome}": f"floor.{outcome}" for outcome in ("holds", "fails", "open")},
+    "limit.gaps": "measure.gaps",
+    "floor.gaps": "criterion.gaps",
+    "length.open": "length.fails",
+}
+
+
+@dataclass(frozen=True)
+class Gain:
+    estimate: float
+    low: float
+    high: float
+    inference: Inference | None = field(default=None, compare=False)  # that it was read from
+
+    @classmethod
+    def of(cls, inference: Inference, alpha: float, even: float = 0.0, sign: int = 1) -> "Gain":
+        """Measure an estimate from the value `even`. With a `sign` of -1, lower is better."""
+        low, high = sorted(sign * (end - even) for end in inference.interval(alpha))
+        return cls(round(sign * (inference.estimate - even), 10), low, high, inference)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Test:
+    kind: str  # with the outcome, it names the test's sentences in messages/gate.toml
+    system: str
+    gain: Gain | None  # none where there are too few cases for an interval
+    worst_cases: Callable[[], Iterable[Gain]] = tuple  # the same with the gaps at their worst
+    margin: float = 0.0  # a pass must rule out a loss of this size. A guard has NO_LIMIT
+    accepted: float = 0.0  # a proven loss counts once its estimate is past this
+    is_proven: bool = True  # false where a loss that the interval shows may still be chance, or position
+    on_loss: Decision = "fail"
+    level: float = ALPHA  # of its interval, over all of a run's looks
+    units: int | None = None  # the cases or groups that it rests on, where it needs a number of them
+    sample: Sample | None = None
+    values: Callable[[], Mapping[str, object]] = dict  # for its sentences
+    variants: tuple[str, ...] = ()  # of its sentences, the most particular first
+    prominence: float = 0.0
+
+    @property
+    def shows_loss(self) -> bool:
+        return self.gain is not None and self.is_proven and self._is_past_accepted(self.gain)
+
+    @property
+    def passes(self) -> bool:
+        """Whether it holds on what was judged."""
+        return self.gain is not None and not self.shows_loss and self._rules_out_margin(self.gain)
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        if not self.passes:
+            return "fails" if self.shows_loss else "open"
+        return "gaps" if self.worst_case else "holds"
+
+    @cached_property
+    def worst_case(self) -> Gain | None:
+        """The worst case that undoes a pass: it reaches the margin, or where there is none, shows a loss."""
+        if self.margin == NO_LIMIT:
+            return next(filter(self._is_past_accepted, self.worst_cases()), None)
+        return next((each for each in self.worst_cases() if not self._rules_out_margin(each)), None)
+
+    @property
+    def decision(self) -> Decision:
+        return "pass" if self.outcome == "holds" else self.on_loss if self.shows_loss else "inconclusive"
+
+    @property
+    def finding(self) -> GateFinding:
+        if self.gain is None:
+            return GateFinding("inconclusive", "no_estimate", self.values(), self.variants)
+        key = f"{self.kind}.{self.outcome}"
+        key = _SAME_WORDS.get(key, key)
+        return GateFinding(
+            self.decision,
+            key,
+            self.values(),
+            [*(f"{key}.{variant}" for variant in self.variants), f"{self.kind}.{self.outcome}"],
+            # No rerun gives a measure the values that it lacks, and a rule has advice of its own.
+            more_data_helps=self.outcome == "open" or (self.outcome == "gaps" and self.sample is not None),
+            lies_in_cases=self.sample is not None and self.sample.quantity.method != self.kind,
+            is_in_table=self.kind in ("criterion", "measure", "limit", "rule")
+            and self.outcome != "gaps"
+            and "at_equal_length" not in self.variants,
+            prominence=self.prominence,
+        )
+
+    def outlook(self, alpha: float, later_alpha: float) -> Outlook | None:
+        """Describe it for a forecast. Its interval is at `alpha`, and will be read at `later_alpha`."""
+        gain = self.gain
+        if gain is None or not math.isfinite(gain.high - gain.low):
+            return None
+        down, up = (
+            (end - start) / z_of(alpha) for start, end in pairwise((gain.low, gain.estimate, gain.high))
+        )
+        z = z_of(later_alpha)
+        return Outlook(gain.estimate, (down + up) / 2, z * down, z * up, self.margin, self.accepted)
+
+    def _rules_out_margin(self, gain: Gain) -> bool:
+        return self.margin == NO_LIMIT or gain.low > -self.margin or gain.low >= 0
+
+    def _is_past_accepted(self, gain: Gain) -> bool:
+        return gain.high < 0 and gain.estimate < -self.accepted

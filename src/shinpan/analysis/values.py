@@ -1,0 +1,524 @@
+"""One value for each case, from a judge's repeats and orders and then from a whole panel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from shinpan.analysis.outputs import has_trials, without_baseline_failures
+from shinpan.analysis.quantities import CodedJudgments, Quantity, case_column, columns, parts_of_overall
+from shinpan.judgments import BATTLE, GRADED, OF_A_FAILURE, OVERALL, WAS_MADE, Judgments, has_flag
+from shinpan.suite.schema import Rules
+
+# What each judge made of each case, once its repeats, orders and trials are combined.
+
+# With the case, which is `id` as judgments come, and `case` once they are coded.
+SCORE_KEY = ("judge", "criterion", "system")
+VERDICT_KEY = ("judge", "criterion", "system_a", "system_b")
+
+# A sum's last bits depend on the order of its terms. Rounding keeps row order out of results.
+DIGITS = 10
+UNVERIFIED_PENALTY = 0.5  # the share of confidence lost by a judgment whose evidence is not in the case
+
+TOTAL_RANK = "total_rank"  # the mode of verdicts that were made from listwise ranks
+WORTH_TO_B = pl.col("winner").replace_strict(
+    {"a": 0.0, "tie": 0.5, "b": 1.0}, default=None, return_dtype=pl.Float64
+)
+
+
+# From coded judgments, the columns that these share with them are coded too.
+# `noise` is the part of the value's variance that more repeats remove.
+# `known` is the share of the case's trials that have a value.
+_VALUES = columns(text="judge id criterion task group", real="value confidence noise known")
+JudgeScores = pl.DataFrame
+JUDGE_SCORES_SCHEMA = _VALUES | columns(text="system", integer="length")
+JudgeVerdicts = pl.DataFrame
+JUDGE_VERDICTS_SCHEMA = _VALUES | columns(
+    text="system_a system_b tie_reason", integer="length_a length_b", flag="flipped identical"
+)
+
+
+def rounded_mean(column: str | pl.Expr) -> pl.Expr:
+    return (pl.col(column) if isinstance(column, str) else column).mean().round(DIGITS)
+
+
+def win_tie_or_loss(worth: pl.Expr) -> pl.Expr:
+    return (worth - 0.5).sign() / 2 + 0.5
+
+
+def score_values(table: Judgments | CodedJudgments) -> JudgeScores:
+    """One row per case and SCORE_KEY. `value` is null when no repeat was read."""
+    rows = table.lazy().filter(kind="score").with_columns(value=pl.col("score"))
+    near = (pl.col("scale_max") - pl.col("scale_min")) / 8
+    values = _over_repeats(table, rows, SCORE_KEY, near, [pl.col("task", "group", "length").max()])
+    return _over_trials(table, values, SCORE_KEY, [_mean_length("length")]).collect()
+
+
+def verdict_values(table: Judgments | CodedJudgments, rules: Rules) -> JudgeVerdicts:
+    """One row per case and VERDICT_KEY. `value`, the worth to b, is null unless a repeat has every order."""
+    settle = _by_probability(rules.tie_band) if rules.combine == "probability" else _by_agreement()
+    pairs = order_pairs(table, ("task", "group", "length_a", "length_b")).with_columns(**settle)
+    pairs = pairs.with_columns(value=pl.when("ranked").then("probability").otherwise("value"))
+    read = pl.col("value").is_not_null()
+    pairs = pairs.with_columns(
+        pl.when(read).then("confidence").alias("confidence"),
+        flipped=pl.when(read).then((pl.col("ab") != pl.col("ba")).fill_null(False)),
+        flags=pl.lit(None, pl.String),
+    )
+    carried = [pl.col("task", "group", "length_a", "length_b", "settled_by").max(), pl.col("flipped").mean()]
+    values = _over_repeats(table, pairs, VERDICT_KEY, pl.lit(0), carried)
+    settled_by = pl.when(pl.col("settled_by").n_unique() == 1).then(pl.col("settled_by").first())
+    carried = [_mean_length("length_a", "length_b"), pl.col("flipped").mean(), settled_by]
+    values = _over_trials(table, values, VERDICT_KEY, carried)
+    flipped = (pl.col("flipped") >= 0.5).fill_null(False)
+    reason = (
+        pl.when(pl.col("settled_by").is_not_null())
+        .then("settled_by")
+        .when(flipped)
+        .then(pl.lit("tie_band" if rules.combine == "probability" else "position_flip"))
+        .otherwise(pl.lit("judged"))
+    )
+    values = values.with_columns(
+        flipped=flipped,
+        tie_reason=pl.when(pl.col("value") == 0.5).then(reason),
+        identical=pl.col("settled_by").eq_missing("identical") & pl.col("value").eq_missing(0.5),
+    )
+    return values.drop("settled_by").collect()
+
+
+def order_pairs(table: Judgments | CodedJudgments, carried: Sequence[str] = ()) -> pl.LazyFrame:
+    """One row per case, VERDICT_KEY, trial and repeat, with the worth to b in each order: `ab` and `ba`.
+
+    `worth` and `probability` are means over the orders. They are null when an order is missing, unless
+    the judge was never asked any pair both ways. `both` says that each order has a row, read or not.
+    """
+    key = [case_column(table), *VERDICT_KEY, *_trial(table), "repeat"]
+    rows = (
+        table.lazy()
+        .filter(kind="verdict")
+        .with_columns(worth=WORTH_TO_B)
+        .with_columns(
+            probability=pl.when(pl.col("worth").is_not_null()).then(pl.coalesce("probability", "worth")),
+            ab=pl.when(order="ab").then("worth"),
+            ba=pl.when(order="ba").then("worth"),
+            ranked=pl.col("mode").is_in([TOTAL_RANK, GRADED]).fill_null(False),
+            has_ab=pl.col("order").eq_missing("ab"),
+            has_ba=pl.col("order").eq_missing("ba"),
+            settled_by=pl.when(mode="check")
+            .then(pl.lit("checks"))
+            .when(mode="identical")
+            .then(pl.lit("identical")),
+        )
+    )
+    pairs = rows.group_by(key).agg(
+        pl.col("ab", "ba", "worth", "probability", "confidence").mean(),
+        pl.col("has_ab", "has_ba", "ranked").any(),
+        pl.col("settled_by", *(name for name in carried if name not in key)).max(),
+    )
+    pairs = pairs.with_columns(both=pl.col("has_ab") & pl.col("has_ba"))
+    needs_both = (pl.col("has_ab") | pl.col("has_ba")) & pl.col("both").any().over("judge")
+    complete = ~needs_both | (pl.col("ab").is_not_null() & pl.col("ba").is_not_null())
+    return pairs.with_columns(pl.when(complete).then(pl.col("worth", "probability")).name.keep())
+
+
+def _by_agreement() -> dict[str, pl.Expr]:
+    disagree = pl.when(pl.col("ab") != pl.col("ba"))
+    return {
+        "value": disagree.then(0.5).otherwise("worth"),
+        "confidence": disagree.then(0.5).otherwise("confidence"),
+    }
+
+
+def _by_probability(tie_band: float) -> dict[str, pl.Expr]:
+    lean = (pl.col("probability") - 0.5).round(DIGITS)
+    value = pl.when(lean.abs() <= tie_band).then(0.5).otherwise((lean.sign() + 1) / 2)
+    agreed_tie = (pl.col("worth") == 0.5) & (pl.col("ab") == pl.col("ba")).fill_null(True) & (value == 0.5)
+    return {"value": value, "confidence": pl.when(agreed_tie).then("confidence").otherwise(0.5 + lean.abs())}
+
+
+def _over_repeats(
+    table: Judgments | CodedJudgments,
+    rows: pl.LazyFrame,
+    key: Sequence[str],
+    near: pl.Expr,
+    carried: Sequence[pl.Expr],
+) -> pl.LazyFrame:
+    """Average `value`. With no confidence of their own, repeats give the share `near` their median."""
+    value, key = pl.col("value"), [case_column(table), *key, *_trial(table)]
+    if table["repeat"].n_unique() > 1:
+        agrees = (value - value.quantile(0.5, "lower").over(key)).abs() <= near
+        unverified = has_flag("unverified_quote")
+        share = pl.when(value.count().over(key) > 1).then(agrees * (1 - UNVERIFIED_PENALTY * unverified))
+        rows = rows.with_columns(pl.coalesce("confidence", share))
+    return rows.group_by(key).agg(
+        rounded_mean(value),
+        rounded_mean("confidence"),
+        (value.var() / value.count()).round(DIGITS).alias("noise"),
+        *carried,
+    )
+
+
+def _over_trials(
+    table: Judgments | CodedJudgments, values: pl.LazyFrame, key: Sequence[str], carried: Sequence[pl.Expr]
+) -> pl.LazyFrame:
+    values = values.with_columns(known=pl.col("value").is_not_null().cast(pl.Float64))
+    if not has_trials(table):
+        return values
+    return values.group_by(case_column(table), *key).agg(
+        *map(rounded_mean, ("value", "confidence", "known")),
+        (pl.col("noise").mean() / pl.col("noise").count()).round(DIGITS),
+        pl.col("task", "group").max(),
+        *carried,
+    )
+
+
+def _trial(table: Judgments | CodedJudgments) -> list[str]:
+    """As part of a key, only where it tells rows apart: each part slows the grouping of a million rows."""
+    return ["trial"] if has_trials(table) else []
+
+
+def _mean_length(*names: str) -> pl.Expr:
+    return pl.col(names).mean().round().cast(pl.Int64)
+
+
+# One value per case, from all of a panel's judges: a system's score, or a candidate against the baseline.
+
+CASE_KEY = ("kind", "criterion", "candidate", "case")
+# `value` is what is averaged: a score, a difference of scores, or a verdict's worth to the candidate.
+# `worst` is the value had each judge's missing judgment been the worst for the candidate. It is null for a
+# difference that lacks both sides, where the judge's failure says nothing of the candidate.
+# `failed` is the share of the candidate's trials in which it failed to make an output.
+# `identical` is true where nothing shows that the two outputs differ.
+CASE_SCHEMA = columns(
+    name="kind criterion candidate task tie_reason",
+    number="case group baseline_length candidate_length",
+    real="value worst baseline_value candidate_value confidence noise label failed",
+    flag="flipped split identical",
+)
+CaseValues = pl.DataFrame  # sorted by case, so that no sum depends on the order of the rows
+
+PanelMissing = pl.DataFrame  # a row wherever one of a panel's judges lacks a value
+PANEL_MISSING_SCHEMA = columns(
+    name="kind criterion candidate judge", number="case", real="baseline_value candidate_value"
+)
+
+_CASE_VALUES = ("baseline_value", "candidate_value")
+_CARRIED = pl.col("task", "group", "baseline_length", "candidate_length").max()
+_NOISE = (pl.col("noise").mean() / pl.col("noise").count()).alias("noise")
+
+
+@dataclass(frozen=True)
+class CaseTable:
+    cases: CaseValues
+    missing: PanelMissing
+
+
+def case_tables(
+    table: CodedJudgments, rules: Rules, quantities: Sequence[Quantity]
+) -> tuple[CaseTable, CaseTable]:
+    """Each system's scores, and each candidate's comparisons. The baseline must be `system_a`."""
+    values = _judge_scores(table)
+    scores = _with_failures(_scores(values, quantities), table)
+    if rules.baseline is None or not rules.paired:
+        return scores, CaseTable(scores.cases.clear(), scores.missing.clear())
+    compared = without_baseline_failures(table, rules.baseline)
+    values = values if len(compared) == len(table) else _judge_scores(compared)
+    differences, verdicts = _differences(values, rules.baseline, quantities), _verdicts(compared, rules)
+    pairs = CaseTable(
+        pl.concat([_with_identical(differences.cases, compared, rules.baseline), verdicts.cases]).sort(
+            "case"
+        ),
+        pl.concat([differences.missing, verdicts.missing]),
+    )
+    return scores, _with_failures(pairs, compared)
+
+
+def baseline_scores(rows: CodedJudgments, scores: CaseValues, quantities: Sequence[Quantity]) -> CaseValues:
+    """The baseline's `rows` for a comparison with other cases, with the best score as `worst`."""
+    values = _judge_scores(rows)
+    turned = [replace(each, lower_is_better=not each.lower_is_better) for each in quantities]
+    best = _scores(values, turned).cases.select(*CASE_KEY, "worst")
+    is_weighted = (pl.col("criterion") == OVERALL) & bool(parts_of_overall(quantities))  # it is never gated
+    return (
+        _scores(values, quantities)
+        .cases.update(best, on=CASE_KEY)
+        .update(scores.select(*CASE_KEY, "label"), on=CASE_KEY)
+        .with_columns(worst=pl.when(is_weighted).then("value").otherwise("worst"))
+        .sort("case")
+    )
+
+
+def _with_identical(cases: CaseValues, table: CodedJudgments, baseline: str) -> CaseValues:
+    """Mark the unjudged cases whose outputs are the same. They share a request, or their rows say so."""
+    if not cases["worst"].null_count():
+        return cases
+    key = ["case", "criterion", "candidate"]
+    rows = table.filter(
+        pl.col("score").is_null(),
+        WAS_MADE,
+        kind="score",
+    )
+    asked = rows.select(
+        "case", "criterion", candidate="system", text=pl.when(mode="identical").then("mode").otherwise("hash")
+    )
+    theirs = asked.filter(candidate=baseline).select("case", "criterion", "text", same=True).unique()
+    joined = asked.join(theirs, on=["case", "criterion", "text"], how="left")
+    same = joined.group_by(key).agg(identical=pl.col("same").fill_null(False).all()).filter("identical")
+    return cases.update(same.join(cases.filter(pl.col("worst").is_null()), on=key, how="semi"), on=key)
+
+
+def _judge_scores(table: CodedJudgments) -> pl.DataFrame:
+    names = {"system": "candidate", "value": "candidate_value", "length": "candidate_length"}
+    return score_values(table).rename(names)
+
+
+def _with_failures(found: CaseTable, table: CodedJudgments) -> CaseTable:
+    if not table.select(OF_A_FAILURE.any()).item():
+        return found
+    key = ["kind", "case", "candidate"]
+    shares = (
+        table.filter(pl.col("score").is_not_null() | pl.col("winner").is_not_null())
+        .group_by("kind", "case", "trial", candidate=pl.coalesce("system", "system_b"))
+        .agg(failed=OF_A_FAILURE.any())
+        .group_by(key)
+        .agg(pl.col("failed").mean())
+    )
+    cases = found.cases.drop("failed").join(shares, on=key, how="left", maintain_order="left")
+    return CaseTable(cases.select(CASE_SCHEMA.names()), found.missing)
+
+
+def _filled(value: pl.Expr, known: str, filling: pl.Expr | float) -> pl.Expr:
+    """A mean over trials, had those with no value all been `filling`."""
+    share = pl.col(known).fill_null(0)
+    return pl.when(share == 1).then(value).otherwise(share * value.fill_null(0) + (1 - share) * filling)
+
+
+def _scores(values: pl.DataFrame, quantities: Sequence[Quantity]) -> CaseTable:
+    worst = _filled(pl.col("candidate_value"), "known", _scale_end(quantities, best=False))
+    by_judge = _shaped(values.with_columns(kind=pl.lit("score"), worst=worst), "judge")
+    cases = _with_overall(_score_panel(by_judge, quantities), quantities).with_columns(
+        value="candidate_value"
+    )
+    return CaseTable(cases.sort("case"), _lacking(by_judge, "candidate_value"))
+
+
+def _differences(values: pl.DataFrame, baseline: str, quantities: Sequence[Quantity]) -> CaseTable:
+    old, new = map(pl.col, _CASE_VALUES)
+    lowest, highest = (_scale_end(quantities, best=best) for best in (False, True))
+
+    def if_either(difference: pl.Expr) -> pl.Expr:
+        return pl.when(old.is_not_null() | new.is_not_null()).then(difference.round(DIGITS))
+
+    worst = if_either(new.fill_null(lowest) - old.fill_null(highest))
+    of_trials = if_either(_filled(new, "known", lowest) - _filled(old, "known_right", highest))
+    by_judge = _paired_with_baseline(values, baseline).with_columns(
+        worst=pl.when("asked_both").then(of_trials)
+    )
+    cases = _score_panel(by_judge.drop("asked_both", "known", "known_right"), quantities)
+    difference = (new - old).round(DIGITS)
+    is_weighted = (pl.col("criterion") == OVERALL) & bool(parts_of_overall(quantities))  # it is never gated
+    same_length = pl.col("baseline_length") == pl.col("candidate_length")
+    cases = _with_overall(cases, quantities).with_columns(
+        value=difference,
+        worst=pl.when(is_weighted).then(difference).otherwise(pl.coalesce("worst", worst)),
+        identical=(same_length & (difference == 0)).fill_null(False),
+    )
+    return CaseTable(cases, _lacking(by_judge.filter("asked_both"), *_CASE_VALUES))
+
+
+def _lacking(by_judge: pl.DataFrame, *values: str) -> PanelMissing:
+    rows = by_judge if by_judge["judge"].n_unique() > 1 else by_judge.clear()
+    return rows.filter(pl.any_horizontal(pl.col(values).is_null())).select(PANEL_MISSING_SCHEMA.names())
+
+
+def _shaped(frame: pl.DataFrame, *extra: str) -> pl.DataFrame:
+    present = set(frame.columns)
+    typed = (
+        (pl.col(name) if name in present else pl.lit(None)).cast(dtype).alias(name)
+        for name, dtype in CASE_SCHEMA.items()
+    )
+    return frame.select(*typed, *extra)
+
+
+def _paired_with_baseline(values: pl.DataFrame, baseline: str) -> pl.DataFrame:
+    """Each judge's two scores of a case. A case with no row for one of the systems is missing for it.
+
+    `asked_both` is false for a judge that was never asked about one of them, and so has no part in comparing.
+    """
+    by_system = values.with_columns(asked_both=True).partition_by("candidate", as_dict=True)
+    none = values.clear().with_columns(asked_both=True)
+    old = by_system.pop((baseline,), none).drop("candidate")
+    old = old.rename({"candidate_value": "baseline_value", "candidate_length": "baseline_length"})
+    paired = (
+        new.join(
+            old, on=["judge", "case", "criterion"], how="full", coalesce=True, nulls_equal=True
+        ).with_columns(
+            kind=pl.lit("score"),
+            candidate=pl.lit(candidate, pl.String),
+            task=pl.coalesce("task_right", "task"),
+            group=pl.coalesce("group_right", "group"),
+            confidence=pl.min_horizontal("confidence", "confidence_right"),
+            noise=pl.col("noise") + pl.col("noise_right"),
+            asked_both=(pl.col("asked_both").any() & pl.col("asked_both_right").any()).over(
+                "judge", "criterion"
+            ),
+        )
+        for (candidate,), new in by_system.items()
+    )
+    frames = (none.with_columns(known_right="known"), *paired)
+    return pl.concat(_shaped(frame, "judge", "asked_both", "known", "known_right") for frame in frames)
+
+
+def _score_panel(by_judge: pl.DataFrame, quantities: Sequence[Quantity]) -> CaseValues:
+    """Average the judges. For a difference, only those that scored both systems count."""
+    if by_judge.n_unique(["criterion", "judge"]) == by_judge["criterion"].n_unique():
+        return by_judge.drop("judge")
+    both = pl.all_horizontal(pl.col(_CASE_VALUES).is_not_null())
+    averaged = ("confidence", "worst", *_CASE_VALUES, *(f"{name}_of_both" for name in _CASE_VALUES))
+    cases = (
+        by_judge.with_columns(pl.when(both).then(pl.col(_CASE_VALUES)).name.suffix("_of_both"))
+        .group_by(CASE_KEY)
+        .agg(
+            _CARRIED,
+            _NOISE,
+            *map(rounded_mean, averaged),
+            spread=pl.max_horizontal(pl.col(name).max() - pl.col(name).min() for name in _CASE_VALUES),
+        )
+    )
+    spans = {quantity.criterion: quantity.span for quantity in quantities if quantity.kind == "score"}
+    return _shaped(
+        cases.with_columns(
+            *(pl.when(both).then(f"{name}_of_both").otherwise(name).alias(name) for name in _CASE_VALUES),
+            split=pl.col("spread") >= _by_criterion(spans) / 2,
+        )
+    )
+
+
+def _with_overall(cases: pl.DataFrame, quantities: Sequence[Quantity]) -> CaseValues:
+    """Add the weighted overall, which is missing for a case that lacks any of its parts."""
+    parts = parts_of_overall(quantities)
+    if not parts:
+        return cases
+    overall = next(quantity for quantity in quantities if quantity.key == ("score", OVERALL))
+    total = sum(part.weight for part in parts)
+    slope = _by_criterion({p.criterion: p.sign * p.weight / total * overall.span / p.span for p in parts})
+
+    def summed(name: str) -> pl.Expr:
+        return (overall.scale[0] + pl.col(name).sum()).round(DIGITS).alias(name)
+
+    weighted = (
+        cases.filter(pl.col("criterion").is_in([part.criterion for part in parts]))
+        .with_columns(
+            ((pl.col(name) - _scale_end(parts, best=False)) * slope).alias(name)
+            for name in (*_CASE_VALUES, "worst")
+        )
+        .group_by("kind", "candidate", "case")
+        .agg(
+            _CARRIED,
+            pl.col("confidence").min(),
+            summed("worst"),
+            *(pl.when(pl.col(name).count() == len(parts)).then(summed(name)) for name in _CASE_VALUES),
+        )
+    )
+    return pl.concat([cases, _shaped(weighted.with_columns(criterion=pl.lit(OVERALL)))])
+
+
+def _scale_end(quantities: Sequence[Quantity], *, best: bool) -> pl.Expr:
+    return _by_criterion({m.criterion: m.worst_and_best[best] for m in quantities if m.kind == "score"})
+
+
+def _by_criterion(numbers: dict[str, float]) -> pl.Expr:
+    return pl.col("criterion").replace_strict(numbers, default=None, return_dtype=pl.Float64)
+
+
+def _verdicts(table: CodedJudgments, rules: Rules) -> CaseTable:
+    names = {"system_b": "candidate", "length_a": "baseline_length", "length_b": "candidate_length"}
+    by_judge = verdict_values(table, rules).filter(system_a=rules.baseline).rename(names)
+    filled = {"kind": pl.lit("verdict"), "candidate_value": pl.col("value")}
+    by_judge = _shaped(by_judge.with_columns(**filled, worst=_filled(pl.col("value"), "known", 0)), "judge")
+    cases = _verdict_panel(by_judge) if by_judge["judge"].n_unique() > 1 else by_judge
+    cases = cases if (table["mode"] == BATTLE).any() else _with_unjudged(cases)
+    cases = cases.with_columns(pl.col("worst").fill_null(0), **filled)
+    return CaseTable(_shaped(cases), _lacking(by_judge, "candidate_value"))
+
+
+def panel_vote(worth: str) -> pl.Expr:
+    """Each judge casts an equal share of the case. A majority would turn a loss and a tie into a tie."""
+    return rounded_mean(worth)
+
+
+def largest_side(worth: pl.Expr) -> pl.Expr:
+    """How many judges gave the commonest of a win, a tie and a loss."""
+    return pl.max_horizontal((win_tie_or_loss(worth) == side).sum() for side in (0, 0.5, 1))
+
+
+def _verdict_panel(by_judge: pl.DataFrame) -> pl.DataFrame:
+    cases = by_judge.group_by(CASE_KEY).agg(
+        _CARRIED,
+        _NOISE,
+        *map(panel_vote, ("value", "worst")),
+        rounded_mean("confidence"),
+        pl.col("flipped").mean(),
+        pl.col("identical").all(),
+        pl.col("tie_reason").cast(pl.String).max(),
+        voters=pl.col("value").count(),
+        agreeing=largest_side(pl.col("value")),
+    )
+    largest = pl.when(pl.col("voters") > 0).then(pl.col("agreeing") / pl.col("voters"))
+    why = pl.when(largest <= 0.5).then(pl.lit("split_panel")).otherwise("tie_reason")
+    return cases.with_columns(
+        confidence=pl.when(pl.col("voters") > 1)
+        .then(pl.min_horizontal("confidence", largest))
+        .otherwise("confidence"),
+        split=largest <= 0.5,
+        flipped=pl.col("flipped") >= 0.5,
+        tie_reason=pl.when(pl.col("value") == 0.5).then(why),
+    )
+
+
+def _with_unjudged(cases: pl.DataFrame) -> pl.DataFrame:
+    """Where candidates share their cases, a case with no row for one of them is missing for it."""
+    candidates = cases.select("candidate").unique()
+    if len(candidates) < 2 or cases.n_unique(["case", "candidate"]) == cases["case"].n_unique():
+        return cases
+    asked = (
+        cases.group_by("criterion", "case").agg(pl.col("task", "group").max()).join(candidates, how="cross")
+    )
+    return pl.concat(
+        [cases, asked.join(cases, on=["criterion", "case", "candidate"], how="anti")], how="diagonal"
+    )
+
+
+# Verdicts between any two systems, where there is no baseline.
+
+Battles = pl.DataFrame  # a row for each case, pair and criterion. `value` is the worth to b, or null
+BATTLES_SCHEMA = columns(
+    name="criterion system_a system_b task", number="case group", real="value confidence"
+)
+
+
+def battles_of(table: CodedJudgments, rules: Rules) -> Battles:
+    key = ["case", "criterion", "system_a", "system_b"]
+    return (
+        verdict_values(table, rules)
+        .filter(pl.col("system_a") != pl.col("system_b"))
+        .group_by(key)
+        .agg(pl.col("task", "group").max(), panel_vote("value"), rounded_mean("confidence"))
+        .sort(key)
+        .select(BATTLES_SCHEMA.names())
+    )
+
+
+def against_the_rest(battles: Battles) -> CaseValues:
+    """Each system's mean worth against its rivals in each case."""
+    sides = pl.concat(
+        [
+            battles.with_columns(candidate="system_b"),
+            battles.with_columns(candidate="system_a", value=1 - pl.col("value")),
+        ]
+    )
+    means = sides.group_by("case", "criterion", "candidate").agg(
+        pl.col("task", "group").max(), rounded_mean("value"), rounded_mean("confidence")
+    )
+    means = means.with_columns(kind=pl.lit("verdict", pl.Categorical), candidate_value="value")
+    return pl.concat([pl.DataFrame(schema=CASE_SCHEMA), means], how="diagonal").sort("case")

@@ -1,0 +1,482 @@
+"""The commands that measure a judge, improve it, or collect people's labels."""
+
+import os
+import shlex
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from shinpan.cli import options
+from shinpan.cli.options import print_forecast, print_json
+from shinpan.errors import InputError
+
+if TYPE_CHECKING:
+    from shinpan.audit_result import Audit
+    from shinpan.commands.align import Alignment, WrittenRubric
+    from shinpan.suite.schema import Suite
+
+Source = Annotated[Path, typer.Argument(metavar="FILE_OR_SUITE", help="Recorded judgments, or a suite.")]
+
+
+def audit(
+    source: Source,
+    cases: options.Cases = None,
+    labels: options.Labels = None,
+    notes: options.Notes = None,
+    where: options.Where = None,
+    pair_by: options.PairBy = None,
+    task: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Give figures per value of this.")
+    ] = None,
+    judge: options.Judges = None,
+    scale: options.Scale = None,
+    price: Annotated[
+        list[str] | None,
+        typer.Option(metavar="JUDGE=USD", help="What one recorded judgment of this judge cost. Repeatable."),
+    ] = None,
+    probe: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Run only this probe on a suite. Repeatable.")
+    ] = None,
+    no_probes: Annotated[bool, typer.Option("--no-probes", help="Judge only the suite's own cases.")] = False,
+    limit: options.Limit = None,
+    dry_run: options.DryRunFlag = False,
+    require_fit: Annotated[
+        bool, typer.Option("--require-fit", help="Exit 1 if a judge is unfit, and 3 if one is unproven.")
+    ] = False,
+    store: options.StorePath = None,
+    language: options.ReportLanguage = None,
+    encoding: options.Encoding = None,
+    out: options.Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure a judge, and say whether it can be trusted.
+
+    Gives position bias, agreement with people and with other judges, and length and family bias. With a
+    suite it also probes the judge: padding, confident_tone and credentials should earn nothing, and
+    number, negation, dropped and invented plant errors that it should catch.
+
+    \b
+    Example:
+      shinpan audit suite.yaml --out audit
+      shinpan audit verdicts.jsonl --cases cases.jsonl --labels human
+    """
+    from rich.console import Console
+
+    from shinpan.analysis.audit.verdict import requiring_fit
+    from shinpan.commands import audit as api
+    from shinpan.reports.blocks import suite_arguments
+    from shinpan.reports.terminal import print_audit
+    from shinpan.suite.load import is_suite
+
+    probes = [] if no_probes else probe or None
+    if dry_run:
+        forecast = api.forecast_audit(source, judge=judge, probes=probes, store=store, limit=limit)
+        print_forecast(forecast, as_json=as_json)
+        return
+    result = api.audit(
+        source,
+        labels=options.labels_source(labels),
+        notes=notes,
+        judge=judge,
+        cases=cases,
+        where=options.conditions(where),
+        pair_by=pair_by,
+        task=task,
+        scale=scale,
+        encoding=encoding,
+        prices=dict(map(_price, price)) if price else None,
+        probes=probes,
+        store=store,
+        limit=limit,
+        out=out,
+        progress=True,
+        language=language,
+    )
+    result = requiring_fit(result) if require_fit else result
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        arguments = suite_arguments(source, store) if is_suite(source) and labels is None else None
+        print_audit(result, Console(), arguments, has_page=out is not None)
+    finish(result, out)
+
+
+def _price(written: str) -> tuple[str, float]:
+    judge, _, dollars = written.rpartition("=")
+    try:
+        return judge, float(dollars)
+    except ValueError:
+        raise InputError(f"--price {written}: write it as JUDGE=USD, as in --price small=0.0004.") from None
+
+
+def finish(result: "Audit", out: Path | None) -> None:
+    if out:
+        typer.echo(f"Report: {out / 'audit.html'}", err=True)
+    raise typer.Exit(result.exit_code)
+
+
+def drift(
+    source: Source,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="RUN|FILE|SUITE",
+            help="A run's number, recorded judgments or another suite. By default the suite's latest run.",
+        ),
+    ] = None,
+    labels: options.Labels = None,
+    judge: options.Judges = None,
+    limit: options.Limit = None,
+    store: options.StorePath = None,
+    out: options.Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check whether the judge has changed, on a fixed set of cases.
+
+    Judges afresh, bypassing the cache, and compares with an earlier run or with another version of the
+    model, prompt or rubric. Exits 1 on drift, and 3 when the cases are too few to rule it out.
+
+    \b
+    Example:
+      shinpan drift suite.yaml
+      shinpan drift new-rubric.yaml --against suite.yaml
+    """
+    from rich.console import Console
+
+    from shinpan.commands import audit as api
+    from shinpan.reports.terminal import print_drift
+
+    result = api.drift(
+        source,
+        against=int(against) if against and against.isdecimal() else against,
+        labels=options.labels_source(labels),
+        judge=judge,
+        store=store,
+        limit=limit,
+        out=out,
+        progress=True,
+    )
+    print_json(result.to_dict()) if as_json else print_drift(result, Console())
+    finish(result, out)
+
+
+def align(
+    suite: options.SuitePath,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A new .yaml file for the rubric.")] = None,
+    criterion: Annotated[
+        str | None, typer.Option(metavar="NAME", help="By default the one with the most labels.")
+    ] = None,
+    labels: options.Labels = None,
+    notes: options.Notes = None,
+    teacher: options.Teacher = None,
+    teacher_base_url: options.TeacherBaseUrl = None,
+    judge: options.Model = None,
+    base_url: options.BaseUrl = None,
+    dry_run: options.DryRunFlag = False,
+    store: options.StorePath = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make the judge agree better with people.
+
+    Writes a rubric from the cases on which they differ, and from the raters' notes. The gain is measured
+    on labels that played no part in it. A rerun goes on from where it stopped.
+
+    \b
+    Example:
+      shinpan align suite.yaml --out aligned.yaml
+      shinpan align suite.yaml --labels human --notes why --teacher openai:MODEL --out aligned.yaml
+    """
+    from shinpan.commands import align as api
+    from shinpan.suite.load import load_suite
+
+    loaded = load_suite(
+        suite,
+        judge=options.judge_settings(judge, base_url),
+        labels=options.labels_source(labels),
+        notes=notes,
+    )
+    writer = options.teacher_settings(teacher, teacher_base_url)
+    if dry_run:
+        return print_forecast(api.forecast_alignment(loaded, criterion, writer, store), as_json=as_json)
+    if out is None:
+        raise InputError("Name a file for the rubric, as in --out aligned.yaml.")
+    aligned = api.align(loaded, out=out, criterion=criterion, teacher=writer, store=store, progress=True)
+    return print_json(aligned.to_dict()) if as_json else _print(aligned, loaded, out)
+
+
+def _print(aligned: "Alignment", suite: "Suite", out: Path) -> None:
+    from rich.console import Console
+
+    from shinpan.messages import message
+    from shinpan.reports.blocks import Words, usage_facts
+    from shinpan.reports.terminal import print_agreement_change, print_list, print_note
+    from shinpan.text import in_language
+
+    console, say, steps = Console(), Words(suite.language), []
+    guidelines = aligned.attempts[0].guidelines if aligned.attempts else ()
+    print_agreement_change(aligned.headline, aligned.agreement, guidelines, say.language, console)
+    print_list(say("title.warnings"), aligned.warnings, "!", console, "yellow")
+    if aligned.attempts:
+        counts = {"guidelines": len(guidelines), "examples": len(aligned.attempts[0].examples)}
+        steps = [
+            message("tuning.wrote", file=out, attempts=len(aligned.attempts), **counts, **aligned.parts),
+            message("tuning.use_it", criterion=aligned.criterion, file=os.path.relpath(out, suite.folder))
+            if aligned.gain
+            else message("tuning.keep_old"),
+        ]
+    print_list(say("title.advice"), in_language(steps, say.language), "-", console)
+    console.print()
+    print_note(say.sentences(usage_facts(aligned.usage, say)), console)
+
+
+def rubric(
+    criterion: Annotated[str, typer.Argument(help="The criterion's name.")],
+    description: Annotated[str, typer.Option(metavar="TEXT", help="What it measures.")] = "",
+    domain: Annotated[str, typer.Option(metavar="TEXT", help="The kind of work that is judged.")] = "",
+    scale: Annotated[tuple[int, int] | None, typer.Option(metavar="LO HI", help="By default 1 5.")] = None,
+    strictness: Annotated[Literal["lenient", "balanced", "strict"], typer.Option()] = "balanced",
+    language: Annotated[Literal["en", "ja"] | None, typer.Option(help="Of the rubric.")] = None,
+    suite: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Take the criterion and the judge from this suite.")
+    ] = None,
+    anchor: Annotated[
+        bool, typer.Option("--anchor", help="Take level examples from the suite's labelled cases.")
+    ] = False,
+    labels: options.Labels = None,
+    judge: options.Model = None,
+    base_url: options.BaseUrl = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new file. By default it is printed.")
+    ] = None,
+    store: options.StorePath = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write an editable rubric for a criterion, or re-anchor one on human labels.
+
+    With --anchor or --labels, agreement with people is measured before and after, on cases that the rubric
+    was not made from.
+
+    \b
+    Example:
+      shinpan rubric accuracy --domain "call summaries" --judge openai:MODEL --out accuracy.yaml
+      shinpan rubric accuracy --suite suite.yaml --labels human.csv --out anchored.yaml
+    """
+    from shinpan.commands.align import anchor_rubric, write_rubric
+    from shinpan.commands.arguments import wait_for
+    from shinpan.suite.load import load_suite
+    from shinpan.tuning.rubric import check_new_yaml
+
+    anchor = anchor or labels is not None
+    if suite is None and anchor:
+        raise InputError("Re-anchoring needs the labelled cases. Add --suite FILE.")
+    if suite is None and judge is None:
+        raise InputError("No model is named. Add --judge, as in --judge openai:MODEL, or --suite FILE.")
+    if suite is not None and (description or scale):
+        raise InputError("--description and --scale come from the suite. Change them there.")
+    if out:
+        check_new_yaml(out, "--out")
+    alone = {"name": criterion, "description": description, "scale": scale or (1, 5)}
+    loaded = load_suite(
+        suite or {"data": [], "criteria": [alone]},
+        judge=options.judge_settings(judge, base_url),
+        language=language,
+        labels=options.labels_source(labels),
+    )
+    wanted: dict[str, Any] = {"domain": domain, "strictness": strictness, "store": store}
+    work = (
+        anchor_rubric(loaded, criterion, progress=True, **wanted)
+        if anchor
+        else write_rubric(loaded, criterion, **wanted)
+    )
+    _finish(wait_for(work), loaded, out, as_json)
+
+
+def _finish(written: "WrittenRubric", suite: "Suite", out: Path | None, as_json: bool) -> None:
+    import msgspec
+    from rich.console import Console
+
+    from shinpan.reports.terminal import print_anchoring
+    from shinpan.text import in_language, printable
+    from shinpan.tuning.rubric import rubric_yaml
+
+    warnings = in_language(written.warnings, suite.language)
+    if out:
+        out.write_text(rubric_yaml(written.rubric), encoding="utf-8")
+        typer.echo(f"Wrote {out}. Edit it, then give the criterion `rubric: {out.name}`.", err=True)
+    if as_json:
+        measured = msgspec.to_builtins({"examples": written.examples, "agreement": written.agreement})
+        return print_json(
+            {"rubric": written.rubric.model_dump(mode="json"), "warnings": warnings, **measured}
+        )
+    if not out:
+        print(rubric_yaml(written.rubric), end="")
+    for warning in warnings:
+        typer.echo(f"Warning: {printable(warning)}", err=True)
+    if written.examples:
+        print_anchoring(written.agreement, suite.language, Console(stderr=out is None))
+    return None
+
+
+def explain(
+    suite: options.SuitePath,
+    out: options.Out = None,
+    save: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the kinds to a new file, as pass/fail criteria."),
+    ] = None,
+    teacher: options.Teacher = None,
+    teacher_base_url: options.TeacherBaseUrl = None,
+    judge: options.Model = None,
+    base_url: options.BaseUrl = None,
+    dry_run: options.DryRunFlag = False,
+    store: options.StorePath = None,
+    as_json: options.Json = False,
+) -> None:
+    """Say what went wrong in the suite's latest run.
+
+    A model names kinds of failure, and then every output is checked for each. The exit code is 0 whatever
+    the run decided. A suite with no run of today's outputs is run first.
+
+    \b
+    Example:
+      shinpan explain suite.yaml --out report
+      shinpan explain suite.yaml --teacher openai:MODEL --save kinds.yaml
+    """
+    from rich.console import Console
+
+    from shinpan.commands import explain as api
+    from shinpan.commands.arguments import wait_for
+    from shinpan.reports.blocks import suite_arguments
+    from shinpan.reports.terminal import print_explanation
+    from shinpan.suite.load import load_suite
+
+    loaded = load_suite(suite, judge=options.judge_settings(judge, base_url))
+    writer = options.teacher_settings(teacher, teacher_base_url)
+    if dry_run:
+        print_forecast(api.forecast_explain(loaded, writer, store), as_json=as_json)
+        return
+    work = api.explain_suite(
+        loaded,
+        out=out,
+        save=save,
+        teacher=writer,
+        store=store,
+        progress=True,
+        arguments=None if judge else suite_arguments(suite, store),
+    )
+    result = wait_for(work).result
+    print_json(result.to_dict()) if as_json else print_explanation(result, loaded.language, Console())
+    if save:
+        typer.echo(
+            f"Wrote {save}." if result.failure_kinds else f"No kind was found, so {save} was not written.",
+            err=True,
+        )
+    if out:
+        typer.echo(f"Report: {out / 'report.html'}", err=True)
+
+
+def review(
+    suite: options.SuitePath,
+    rater: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Who is labelling. An exported sheet carries their answers."),
+    ] = None,
+    sample: Annotated[int, typer.Option(min=0, metavar="N", help="The size of the random sample.")] = 40,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 8765,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a blinded .xlsx or .csv sheet instead.")
+    ] = None,
+    filled: Annotated[
+        list[Path] | None, typer.Option("--import", metavar="FILE", help="Read a filled sheet. Repeatable.")
+    ] = None,
+    confirm: Annotated[
+        Literal["wording", "outputs"] | None,
+        typer.Option(help="Say that the labels hold for a reworded criterion, or for today's outputs."),
+    ] = None,
+    rename_rater: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="OLD NEW", help="Rename a rater, or make two into one.")
+    ] = None,
+    remove_rater: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Remove a rater, with all their labels.")
+    ] = None,
+    store: options.StorePath = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Label cases by hand, to check and correct the judge.
+
+    Offers a random sample first, then the cases on which the judge was in doubt. Each label is saved
+    at once, and the next `shinpan run` uses it.
+
+    \b
+    Example:
+      shinpan review suite.yaml
+      shinpan review suite.yaml --export sheet.xlsx --rater rater-1
+      shinpan review suite.yaml --import sheet.xlsx
+    """
+    import asyncio
+
+    from shinpan.errors import InputError
+    from shinpan.messages import message
+    from shinpan.reports.blocks import suite_arguments
+    from shinpan.run.planning import resolve, store_path
+    from shinpan.store import Store
+    from shinpan.suite.load import load_suite
+    from shinpan.text import Text, printable
+    from shinpan.web import labelling as upkeep
+    from shinpan.web.form import plan_to_review, queue_for, with_judges_steps
+    from shinpan.web.labelling import is_finished, rater_typos, saved_answers, usual_spelling
+    from shinpan.web.server import ReviewSite, serve
+    from shinpan.web.sheets import export_sheet, import_sheets
+
+    steps: dict[str, object] = {"--export": export, "--import": filled, "--confirm": confirm}
+    steps |= {"--rename-rater": rename_rater, "--remove-rater": remove_rater}
+    if len(asked := [name for name, value in steps.items() if value is not None]) > 1:
+        raise InputError(f"{asked[0]} and {asked[1]} are separate steps. Use one at a time.")
+    if rater and asked and not (export or filled):
+        raise InputError(f"--rater has no part in {asked[0]}. Leave it out.")
+    if encoding and not filled:
+        raise InputError(
+            "--encoding names the encoding of a filled sheet. Add --import FILE, or leave it out."
+        )
+    loaded, rater = load_suite(suite), (rater or "").strip() or None
+    path, arguments = store_path(loaded, store), suite_arguments(suite, store)
+
+    def say(*said: Text, err: bool = False) -> None:
+        for each in said:
+            typer.echo(printable(each[loaded.language]), err=err)
+
+    if rename_rater or remove_rater is not None:
+        with Store(path) as opened:
+            return say(
+                upkeep.rename_rater(opened, loaded.name, *rename_rater)
+                if rename_rater
+                else upkeep.remove_rater(opened, loaded.name, remove_rater or "")
+            )
+    if confirm:
+        plan = resolve(loaded, path, labelled=False)
+        with Store(path) as opened:
+            return say(upkeep.confirm_labels(loaded, plan, opened, confirm))
+    plan = plan_to_review(loaded, store)
+    with Store(path) as opened:
+        plan = with_judges_steps(plan, opened)
+        if filled:
+            said = import_sheets(plan, opened, filled, rater, encoding)
+            return say(*said, message("review.import.next", command=f"shinpan run {arguments}"))
+        site = ReviewSite(loaded, plan, queue_for(plan, opened, sample), opened, rater)
+        labels = site.labels()
+        say(*rater_typos([rater] if rater else [], labels), err=True)
+        if export:
+            saved = saved_answers(labels, site.queue, rater) if rater else {}
+            export_sheet(plan, site.queue, export, rater and usual_spelling(rater, labels), saved)
+            if saved:
+                left = sum(not is_finished(plan, item, saved) for item in site.queue)
+                say(message("review.sheet.carried", name=rater, count=left))
+            elif not rater and (names := upkeep.raters_of(opened, plan.name)):
+                say(message("review.sheet.blank", names=", ".join(names)))
+            command = f"shinpan review {arguments} --import {shlex.quote(str(export))}"
+            return say(message("review.sheet.written", cases=len(site.queue), command=command))
+        with suppress(KeyboardInterrupt):
+            asyncio.run(serve(site, port, lambda url: typer.echo(f"Label at {url} (Ctrl-C ends it).")))
+    return None

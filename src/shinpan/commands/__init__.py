@@ -1,0 +1,1 @@
+"""The public functions. The command line calls the same ones."""

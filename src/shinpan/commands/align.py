@@ -1,0 +1,306 @@
+"""`align` and `rubric`: write a rubric, and make a judge agree better with people."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Unpack
+
+import msgspec
+from msgspec import Struct
+
+from shinpan.analysis.agreement import BeforeAndAfter
+from shinpan.commands.arguments import JudgeSource, SuiteKeys, wait_for
+from shinpan.errors import InputError, choices_hint
+from shinpan.execution.calls import Calls
+from shinpan.messages import message
+from shinpan.methods.registry import method_of, specs_in_use
+from shinpan.methods.score import names_several_things
+from shinpan.result import Usage
+from shinpan.run.forecast import DryRun, forecast_run, with_further_calls
+from shinpan.run.labels import learned_from, with_all_labels
+from shinpan.run.plan import Plan
+from shinpan.run.planning import check_judges, plan_of, resolve, store_if_any, store_path, with_outputs_only
+from shinpan.run.questions import ask_one, questions_for
+from shinpan.run.rounds import open_judges
+from shinpan.store import Store
+from shinpan.suite.load import SuiteSource, load_suite
+from shinpan.suite.models import Judge
+from shinpan.suite.schema import Criterion, Rubric, Suite
+from shinpan.text import Text, in_language
+from shinpan.text_file import FilePath
+from shinpan.tuning.align import (
+    LabelParts,
+    RubricAttempt,
+    RubricSearch,
+    RubricTrials,
+    anchoring_parts,
+    labelled_cases,
+    labels_on,
+    largest_search,
+    level_examples,
+    plan_with,
+    split_labels,
+    units_to_add,
+    with_examples,
+)
+from shinpan.tuning.rubric import (
+    Strictness,
+    check_new_yaml,
+    described_scores,
+    open_with_teacher,
+    read_rubric,
+    rubric_request,
+    rubric_yaml,
+    teacher_of,
+    with_teacher,
+)
+
+# `rubric`: have a judge write a rubric, and re-anchor one on human labels.
+
+
+class WrittenRubric(Struct, frozen=True, kw_only=True):
+    rubric: Rubric
+    warnings: tuple[Text, ...] = ()
+    examples: dict[int, str] | None = None  # by score, the case that its example came from
+    agreement: BeforeAndAfter | None = None  # with people, on cases that it was not made from
+
+
+async def write_rubric(
+    suite: Suite,
+    name: str,
+    *,
+    domain: str = "",
+    strictness: Strictness = "balanced",
+    store: FilePath | None = None,
+) -> WrittenRubric:
+    """A rubric for one of the suite's criteria, from its first judge. The suite's data is not read."""
+    criterion, plan = criterion_named(suite, name, has_levels=True), check_judges(plan_of(suite))
+    with Store(store_path(suite, store)) as opened:
+        async with open_judges(plan, opened) as (plan, calls):
+            return await _written(plan, calls, criterion, domain, strictness)
+
+
+async def _written(
+    plan: Plan, calls: Calls, criterion: Criterion, domain: str, strictness: Strictness
+) -> WrittenRubric:
+    judge, settings = plan.judges[0], plan.judging
+    request = rubric_request(judge, criterion, domain, strictness, settings.language)
+    rubric, qualities = await ask_one(calls, judge, request, partial(read_rubric, criterion), settings.reasks)
+    several = len(qualities) > 1 or names_several_things(criterion.name)
+    warnings = (message("runs.several_things", name=criterion.name),) if several else ()
+    return WrittenRubric(rubric=rubric, warnings=warnings)
+
+
+async def anchor_rubric(
+    suite: Suite,
+    name: str,
+    *,
+    domain: str = "",
+    strictness: Strictness = "balanced",
+    store: FilePath | None = None,
+    progress: bool = False,
+) -> WrittenRubric:
+    """The criterion's rubric with examples from labelled cases. One with no levels is written first."""
+    criterion, path = criterion_named(suite, name, has_levels=True), store_path(suite, store)
+    plan = with_outputs_only(resolve(with_all_labels(suite).changed(cascade=None), path))
+    if not method_of(criterion).scores_by_rubric:
+        raise InputError(
+            f"'{name}' is judged by `{criterion.method}`. Only a `score` criterion is re-anchored. "
+            "Use `shinpan align`."
+        )
+    if plan.labels is None:
+        raise InputError(
+            "Re-anchoring needs human labels. Pass --labels, or make some with `shinpan review`."
+        )
+    kept = criterion.rubric or Rubric()
+    scores = [level.score for level in kept.levels] or described_scores(criterion)
+    labelled = labelled_cases(plan.cases, labels_on(plan, criterion))
+    parts = anchoring_parts(labelled, learned_from(suite.criteria))
+    examples = level_examples(parts, name, scores)
+    with Store(path) as opened:
+        async with open_judges(check_judges(plan), opened) as (plan, calls):
+            written = (
+                WrittenRubric(rubric=kept)
+                if kept.levels
+                else await _written(plan, calls, criterion, domain, strictness)
+            )
+            anchored = with_examples(written.rubric, examples).changed(
+                guidelines=list(dict.fromkeys([*kept.guidelines, *written.rubric.guidelines])),
+                examples=kept.examples,
+                learned_from=parts.learned_from,
+            )
+            trials = RubricTrials(replace(plan, judges=plan.judges[:1]), criterion, calls, progress)
+            agreement = await trials.measured(anchored, parts.test)
+    return WrittenRubric(
+        rubric=anchored,
+        warnings=written.warnings + plan.warnings,
+        examples={score: case.id for score, (case, _) in examples.items()},
+        agreement=agreement,
+    )
+
+
+def criterion_named(suite: Suite, name: str, *, has_levels: bool = False) -> Criterion:
+    criteria = {each.name: each for each in suite.criteria}
+    if name not in criteria:
+        raise InputError(
+            f"The suite '{suite.name}' has no criterion '{name}'. {choices_hint(name, criteria)}"
+        )
+    if has_levels and method_of(criteria[name]).scale:
+        raise InputError(f"Code computes the score of '{name}', so it has no levels. Name another criterion.")
+    return criteria[name]
+
+
+# `align`: make a judge agree better with people, and measure the gain on labels that it never saw.
+
+FEWEST = (5, 5, 15)  # groups or cases: to learn from, to choose on, and to measure on
+
+
+class Alignment(Struct, frozen=True, kw_only=True):
+    criterion: str
+    gain: bool  # the judge is surely closer to people, on labels that played no part in the rubric
+    headline: str
+    agreement: BeforeAndAfter | None  # on those labels; none where there was nothing to learn or to measure
+    parts: dict[str, int]  # labelled cases: `learn`, `choose` and `test`
+    attempts: tuple[RubricAttempt, ...]  # the chosen one first
+    rubric: Rubric
+    warnings: tuple[str, ...]
+    usage: Usage
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same data as `--json` prints."""
+        encoded = msgspec.json.encode(self, enc_hook=lambda settings: settings.model_dump(mode="json"))
+        return msgspec.json.decode(encoded, type=dict[str, Any])
+
+
+@dataclass(frozen=True)
+class AlignmentPlan:
+    plan: Plan
+    criterion: Criterion
+    teacher: Judge
+    parts: LabelParts
+
+
+def align(
+    suite: SuiteSource,
+    *,
+    out: FilePath | None = None,
+    criterion: str | None = None,
+    teacher: JudgeSource | None = None,
+    store: FilePath | None = None,
+    progress: bool = False,
+    **settings: Unpack[SuiteKeys],
+) -> Alignment:
+    """Write a rubric from the cases on which the judge and people differ, and measure it on other labels.
+
+    Args:
+        suite: As in `run`; and so are `store`, `progress` and `settings`, such as `labels` and `notes`.
+        out: A new YAML file for the rubric.
+        criterion: Whose rubric it is. By default the one with the most labels.
+        teacher: A stronger model to write the guidelines. By default the judge writes them.
+
+    Raises:
+        InputError: The suite is wrong, or the labels are too few. No call has been made.
+        ShinpanError: The budget or a provider cut it short. Call it again to go on.
+    """
+    loaded = load_suite(suite, **settings)
+    if out:
+        check_new_yaml(Path(out), "--out")
+    path = store_path(loaded, store)
+    planned = plan_alignment(loaded, path, criterion, teacher)
+    with_teacher(planned.plan, planned.teacher)
+    with Store(path) as opened:
+        aligned = wait_for(_aligned(planned, opened, progress))
+    if out:
+        remarks = [aligned.headline, message("tuning.keep_learned_from")[loaded.language]]
+        Path(out).write_text(rubric_yaml(aligned.rubric, remarks), encoding="utf-8")
+    return aligned
+
+
+def forecast_alignment(
+    suite: Suite, criterion: str | None, teacher: JudgeSource | None, store: FilePath | None
+) -> DryRun:
+    path = store_path(suite, store)
+    planned = plan_alignment(suite, path, criterion, teacher)
+    with_teacher(planned.plan, planned.teacher, calling=False)
+    (first, *further), requests = largest_search(
+        planned.plan, planned.criterion, planned.teacher, planned.parts
+    )
+    note = "This is the most that it would ask. Calls under rubrics that are yet to be written count as new."
+    with store_if_any(path) as opened:
+        judging = forecast_run(first, opened, *further)
+        whole = with_further_calls(judging, first, planned.teacher, requests, opened, note)
+    return msgspec.structs.replace(whole, cases=sum(_counts(planned.parts).values()))
+
+
+def plan_alignment(suite: Suite, store: Path, name: str | None, teacher: JudgeSource | None) -> AlignmentPlan:
+    plan = with_outputs_only(resolve(with_all_labels(suite), store))
+    criterion = _chosen(suite, plan, name)
+    if not plan.judges:
+        raise InputError(f"The suite '{suite.name}' has no judge to align. Add one.")
+    labelled = labelled_cases(plan.cases, labels_on(plan, criterion))
+    parts = split_labels(labelled, learned_from(suite.criteria))
+    if more := units_to_add(parts, FEWEST):
+        unit = "groups" if any(case.group for case in labelled.cases) else "cases"
+        is_shared = unit == "cases" and labelled.units < len(labelled.cases)
+        once = "Cases with the same input and context count once. " if is_shared else ""
+        raise InputError(
+            f"Aligning '{criterion.name}' needs about {labelled.units + more} labelled {unit}, and has "
+            f"{labelled.units}. It takes {FEWEST[0]} to learn from, {FEWEST[1]} to choose on and {FEWEST[2]} "
+            f"to measure on, and these give {parts.learn.units}, {parts.choose.units} and "
+            f"{parts.test.units}. {once}"
+            f"Label about {more} more with `shinpan review`, or name a file or a column with --labels."
+        )
+    _refuse_an_unread_rubric(plan, criterion, parts)
+    return AlignmentPlan(plan, criterion, teacher_of(suite, teacher), parts)
+
+
+def _chosen(suite: Suite, plan: Plan, name: str | None) -> Criterion:
+    """A comparison needs no criterion, so one is made up to carry its rubric."""
+    judged = [each for each in suite.criteria if method_of(each).bind]
+    for spec in specs_in_use(plan.judging):
+        if spec.compares and not plan.judging.criteria_of(spec.name):
+            judged.append(Criterion(name="quality", method=spec.name))
+    if name is not None:
+        judged = [each for each in [criterion_named(suite, name)] if each in judged]
+    if not judged:
+        what = f"'{name}' is a check" if name else f"The suite '{suite.name}' has only checks"
+        raise InputError(f"{what}, so there is no judge to align. Choose a criterion that a judge scores.")
+    return max(judged, key=lambda each: len(labels_on(plan, each)))
+
+
+def _refuse_an_unread_rubric(plan: Plan, criterion: Criterion, parts: LabelParts) -> None:
+    if (prompt := plan.judging.prompts.get(criterion.method or "")) is None:
+        return
+    marked = plan_with(plan, criterion, Rubric(guidelines=("@guideline@",)), parts.learn)
+    asked = questions_for(marked.judging, plan.judges[0], parts.learn.cases)
+    if not any("@guideline@" in str(question.request.messages) for _, question in asked):
+        raise InputError(
+            f"{prompt} never shows the rubric, so aligning could change nothing. Where it names a criterion, "
+            f'add {{% include "{plan.judging.language}/rubric_of.jinja" %}}.'
+        )
+
+
+async def _aligned(planned: AlignmentPlan, store: Store, progress: bool) -> Alignment:
+    criterion, parts, language = planned.criterion, planned.parts, planned.plan.rules.language
+    rubric, agreement = criterion.rubric or Rubric(), None
+    async with open_with_teacher(planned.plan, planned.teacher, store) as (plan, teacher, calls):
+        search = RubricSearch(RubricTrials(plan, criterion, calls, progress), teacher, parts)
+        if attempts := await search.attempts():
+            rubric = search.rubric_of(attempts[0]).changed(learned_from=parts.learned_from)
+            agreement = await search.trials.measured(rubric, parts.test)
+    outcome = agreement.outcome if agreement else "unmeasured" if attempts else "nothing_to_learn"
+    return Alignment(
+        criterion=criterion.name,
+        gain=outcome == "closer",
+        headline=message(f"tuning.outcome.{outcome}", criterion=criterion.name)[language],
+        agreement=agreement,
+        parts=_counts(parts),
+        attempts=tuple(attempts),
+        rubric=rubric,
+        warnings=in_language([*plan.warnings, *calls.warnings], language),
+        usage=calls.usage,
+    )
+
+
+def _counts(parts: LabelParts) -> dict[str, int]:
+    return {"learn": len(parts.learn.cases), "choose": len(parts.choose.cases), "test": len(parts.test.cases)}

@@ -1,1 +1,0 @@
-"""From tables of text to a suite's cases."""

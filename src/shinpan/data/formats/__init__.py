@@ -1,1 +1,0 @@
-"""Every supported file format, read as a table of text."""

@@ -1,1 +1,0 @@
-"""Reading human labels, and telling which are stale."""

@@ -1,1 +1,0 @@
-"""The steps from a file of recorded judgments or labels to the judgments table."""

@@ -1,0 +1,395 @@
+"""When a 429 or another fault is retried, how calls are paced, and when faults are an outage."""
+
+import asyncio
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import takewhile
+from statistics import median
+
+from msgspec.structs import replace
+
+from shinpan.calls import RETRIED_CAUSES, SYSTEM_FAILED, Failure, Outcome, Reply, Request
+from shinpan.execution.budget import likely_tokens
+from shinpan.providers.spec import Provider
+from shinpan.store import Store
+from shinpan.suite.models import Model
+
+# Telling a model that fails everything from cases that always fail.
+
+OUTAGE_LENGTH = 50  # requests that fail in a row, in the order they were sent
+_FORBIDDEN_LENGTH = 20  # the same for 403s, from a model that has answered nothing
+
+
+class OutageWatch:
+    """Watches one model's requests.
+
+    A rerun sends only what failed before, which would look like an outage. So the store notes each
+    failure, and a request that failed in an earlier run is no evidence in this one.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self.has_replies = False  # in this run, or in the store
+        self._store = store
+        self._failed_before = set(store.recall_all(_note("")))
+        self._sent = 0
+        self._places: dict[str, int] = {}  # of requests in flight
+        self._after_last_reply = 0
+        self._failures: dict[int, Failure] = {}  # by place
+
+    def sent(self, key: str) -> None:
+        self._places[key] = self._sent
+        self._sent += _note(key) not in self._failed_before
+
+    def answered(self, key: str, outcome: Outcome) -> None:
+        place = self._places.pop(key)
+        is_new = _note(key) not in self._failed_before
+        if isinstance(outcome, Reply) or outcome.cause == SYSTEM_FAILED:
+            self.has_replies = True
+            self._after_last_reply = max(self._after_last_reply, place + is_new)
+            if not is_new:
+                self._store.remember(_note(key), None)
+        elif is_new:
+            self._failures[place] = outcome
+            self._store.remember(_note(key), outcome.cause)
+
+    def outage(self) -> list[Failure]:
+        """The failures in a row since the last reply, if there are enough of them."""
+        places = range(self._after_last_reply, self._after_last_reply + OUTAGE_LENGTH)
+        failures = [self._failures[place] for place in takewhile(self._failures.__contains__, places)]
+        is_shut_out = not self.has_replies and all(each.is_forbidden for each in failures)
+        return failures if len(failures) >= (_FORBIDDEN_LENGTH if is_shut_out else OUTAGE_LENGTH) else []
+
+
+def _note(key: str) -> str:
+    return f"failed:{key}"
+
+
+FIRST_BACKOFF = 0.5  # seconds; it doubles with each retry
+_LONGEST_BACKOFF = 30
+_LONGEST_RETRY_AFTER = 120  # a call that is told to wait longer is given up
+_TIMER_SLACK = 0.01
+_GROWTH = 0.1  # slots for each answer, so about one call in ten tests the limit
+_REGAINED = 0.9  # the share of its last size that a window wins back quickly
+_SMOOTHING = 0.2
+
+
+@dataclass(slots=True)
+class Call:
+    """A request on its way through the attempts it needs."""
+
+    request: Request
+    started: float = 0.0  # the latest attempt, on the event loop's clock
+    faults: int = 0
+    throttles: int = 0  # 429s since the model last answered anything
+    answers_seen: int = 0
+    failure: Failure | None = None  # of the latest attempt
+    paced_tokens: int = 0
+
+
+class ConcurrencyWindow:
+    """How many calls a model takes at once. Much as in TCP, a 429 takes a slot away and answers add some."""
+
+    def __init__(self, largest: int) -> None:
+        self._largest = largest
+        self._size = float(largest)
+        self._safe_size = 0.0
+        self._throttled_at: float | None = None  # until a call that began after that is answered
+        self._latency = 0.0
+
+    @property
+    def slots(self) -> int:
+        return int(self._size)
+
+    @property
+    def gap(self) -> float:
+        """Seconds between starts. A throttled model gets its calls evenly, since it may refuse bursts."""
+        return 0.0 if self._size == self._largest else _REGAINED * self._latency / self._size
+
+    def throttled(self, now: float) -> None:
+        if self._throttled_at is None:
+            self._throttled_at, self._safe_size = now, self._size * _REGAINED
+        self._size = max(1.0, self._size - 1)
+
+    def answered(self, started: float, now: float) -> None:
+        self._latency += (now - started - self._latency) * (_SMOOTHING if self._latency else 1)
+        if self._throttled_at is not None and started > self._throttled_at:
+            self._throttled_at = None
+        self._size = min(self._largest, self._size + (1 if self._size + 1 < self._safe_size else _GROWTH))
+
+
+class Throttle:
+    """Says when a call may start, and whether and when a failed one is tried again."""
+
+    def __init__(self, model: Model) -> None:
+        self.changed = asyncio.Event()
+        self.next_start = 0.0
+        self._model = model
+        self._now = asyncio.get_running_loop().time
+        self._window = ConcurrencyWindow(model.concurrency)
+        self._in_flight = 0
+        self._answers = 0
+        self._unfinished = 0
+        self._throttled = 0  # calls that wait after a 429
+        self._failing = 0  # calls that began to fail since the last answer
+        self._giving_up = False
+
+    def has_slot(self, now: float) -> bool:
+        return self._in_flight < self._window.slots and now >= self.next_start
+
+    def wants_more(self) -> bool:
+        """New requests wait while many are throttled, and while it is open whether the model is down."""
+        return self._throttled < 2 * self._model.concurrency and self._failing < OUTAGE_LENGTH
+
+    def start(self, call: Call) -> None:
+        self._in_flight += 1
+        self._unfinished += call.failure is None
+        self._throttled -= _is_throttle(call.failure)
+        call.started = self._now()
+        if self._model.tokens_per_minute:
+            likely = likely_tokens(call.request)
+            call.paced_tokens = likely.input + likely.output
+        if gap := max(self._window.gap, self._gap(call.paced_tokens)):
+            # A timer fires a little late; making up for that keeps the pace at the stated limit.
+            self.next_start = max(self.next_start, call.started - _TIMER_SLACK) + gap
+
+    def finish(self, call: Call, outcome: Outcome, may_retry: Callable[[Failure], bool]) -> float | None:
+        """Seconds until the call's next attempt, or None where this outcome is final."""
+        self._in_flight -= 1
+        self.changed.set()
+        if used := outcome.tokens.input + outcome.tokens.output:
+            self.next_start += self._gap(used) - self._gap(call.paced_tokens)
+        if isinstance(outcome, Failure) and outcome.cause in RETRIED_CAUSES:
+            self._failing += call.failure is None
+            call.failure = outcome
+            delay = self._after_throttle(call) if _is_throttle(outcome) else self._after_fault(call)
+            if delay is not None and not may_retry(outcome):
+                delay = None
+        else:
+            self._after_answer(call)
+            delay = None
+        if delay is None:
+            self._unfinished -= 1
+            if not self._unfinished:
+                self._failing, self._giving_up = 0, False
+        return delay
+
+    def _gap(self, tokens: int) -> float:
+        requests_limit, tokens_limit = self._model.requests_per_minute, self._model.tokens_per_minute
+        return 60 * max(
+            1 / requests_limit if requests_limit else 0, tokens / tokens_limit if tokens_limit else 0
+        )
+
+    def _after_answer(self, call: Call) -> None:
+        self._answers += 1
+        self._failing = 0
+        self._giving_up = False
+        self._window.answered(call.started, self._now())
+
+    def _after_fault(self, call: Call) -> float | None:
+        if call.failure and call.failure.cause == "queued":  # it will now be sent by itself
+            return 0
+        call.faults += 1
+        return _backoff(call, call.faults, self._model.retries)
+
+    def _after_throttle(self, call: Call) -> float | None:
+        """A 429 uses up no retry while the model answers other calls: this call's turn will come."""
+        self._window.throttled(self._now())
+        call.throttles = 1 if call.answers_seen < self._answers else call.throttles + 1
+        call.answers_seen = self._answers
+        # With no word on when to come back, twice the retries outlast a limit that resets each minute.
+        allowed = self._model.retries * (2 if _retry_after(call) is None else 1)
+        delay = _backoff(call, call.throttles, 0 if self._giving_up else allowed)
+        self._giving_up = delay is None
+        self._throttled += delay is not None
+        return delay
+
+
+def _backoff(call: Call, attempts: int, allowed: int) -> float | None:
+    asked = _retry_after(call) or 0
+    if attempts > allowed or asked > _LONGEST_RETRY_AFTER:
+        return None
+    backoff: float = min(_LONGEST_BACKOFF, FIRST_BACKOFF * 2 ** (attempts - 1))
+    return max(asked, backoff * 0.75) + random.uniform(0, backoff / 2)
+
+
+def _retry_after(call: Call) -> float | None:
+    return call.failure.retry_after if call.failure else None
+
+
+def _is_throttle(failure: Failure | None) -> bool:
+    return failure is not None and failure.cause == "rate_limited"
+
+
+# Keeping calls out of a server's queue, where waiting would count as latency and then as a timeout.
+#
+# A server that may take one call at a time is sent one at a time, by all the models that share it. After a
+# few answers it is sent a burst. If those come back about as fast as single calls do, it is sent many from
+# then on.
+
+_SINGLE_CALLS = 3, 15  # before each trial. Their median leaves out the loading of the model
+_SMALLEST_BURST, _LARGEST_BURST = 6, 8
+_SLOWDOWN = (
+    1.8  # of a burst, token for token, below which the server is parallel. One at a time gives 3.5 to 4.5
+)
+_SILENT = 3  # timeouts in a row, after which a model's calls wait out their time together
+
+
+@dataclass(eq=False)
+class _Turn:
+    model: Model
+    admitted: asyncio.Event = field(default_factory=asyncio.Event)
+    burst: "_Burst | None" = None
+    answers_before: int = 0
+    has_company: bool = False  # at its start, so it may have had to wait
+    started: float = 0.0
+    ended: float = 0.0
+    outcome: Outcome | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self.ended - self.started
+
+    @property
+    def tokens(self) -> int:
+        return max(1, self.outcome.tokens.output if self.outcome else 0)
+
+
+@dataclass
+class _Burst:
+    turns: list[_Turn]
+    is_trial: bool  # or else these are the calls of a silent model
+    over: asyncio.Event = field(default_factory=asyncio.Event)
+    was_queued: bool = False
+
+
+class ServerQueue:
+    def __init__(self) -> None:
+        self._now = asyncio.get_running_loop().time
+        self._width = self._widest = math.inf  # calls at once: now, and after a trial that goes well
+        self._waiting: list[_Turn] = []
+        self._running: list[_Turn] = []
+        self._singles: defaultdict[str, list[_Turn]] = defaultdict(list)  # the last answers, by model
+        self._failed_trials = 0
+        self._silences: Counter[str] = Counter()
+        self._hung: set[Request] = set()  # whose timeout was their own
+        self._answers = 0
+        self._newest_answered = 0  # the most answers that came before the start of an answered call
+
+    def go_singly(self) -> None:
+        self._width = 1
+
+    async def send(self, model: Model, provider: Provider, request: Request) -> Outcome:
+        turn = _Turn(model)
+        self._waiting.append(turn)
+        self._admit()
+        try:
+            await turn.admitted.wait()
+            turn.started = self._now()
+            turn.outcome = await provider.send(request)
+        finally:
+            self._end(turn)
+        outcome = turn.outcome
+        if turn.burst:
+            await turn.burst.over.wait()
+        if _is_timeout(outcome) and isinstance(outcome, Failure):
+            return self._after_timeout(turn, request, outcome)
+        if turn.burst and turn.burst.was_queued and outcome.seconds:
+            ahead = [other.ended for other in turn.burst.turns if other.ended < turn.ended]
+            return replace(outcome, seconds=min(outcome.seconds, turn.ended - max([turn.started, *ahead])))
+        return outcome
+
+    def _admit(self) -> None:
+        while self._waiting and len(self._running) < self._width:
+            for turn in self._next_turns():
+                self._waiting.remove(turn)
+                turn.answers_before, turn.has_company = self._answers, bool(self._running or turn.burst)
+                self._running.append(turn)
+                turn.admitted.set()
+
+    def _next_turns(self) -> list[_Turn]:
+        model = self._waiting[0].model
+        if self._width > 1:
+            return self._waiting[:1]
+        own = [turn for turn in self._waiting if turn.model is model]
+        if self._silences[model.title] >= _SILENT:
+            burst = _Burst(own, is_trial=False)
+        elif (size := min(len(own), _LARGEST_BURST, self._room(model))) >= _SMALLEST_BURST:
+            burst = _Burst(own[: int(size)], is_trial=True)
+        else:
+            return own[:1]
+        for turn in burst.turns:
+            turn.burst = burst
+        return burst.turns
+
+    def _room(self, model: Model) -> float:
+        """Return how many calls could wait in line and still use only half of their time."""
+        singles = self._singles[model.title]
+        if self._failed_trials == len(_SINGLE_CALLS) or len(singles) < _SINGLE_CALLS[self._failed_trials]:
+            return 0
+        return min(self._widest, model.timeout / 2 / max(median(turn.seconds for turn in singles), 1e-9))
+
+    def _end(self, turn: _Turn) -> None:
+        turn.ended = self._now()
+        (self._running if turn in self._running else self._waiting).remove(turn)
+        if turn.outcome and not _is_timeout(turn.outcome):
+            self._answers += 1
+            self._silences[turn.model.title] = 0
+            self._newest_answered = max(self._newest_answered, turn.answers_before)
+        singles = self._singles[turn.model.title]
+        if isinstance(turn.outcome, Reply) and self._width == 1 and not turn.has_company:
+            singles[:] = [*singles[-max(_SINGLE_CALLS) :], turn]
+        if turn.burst and not self._running:
+            self._learn_from(turn.burst)
+            turn.burst.over.set()
+        self._admit()
+
+    def _learn_from(self, burst: _Burst) -> None:
+        answered = [turn for turn in burst.turns if isinstance(turn.outcome, Reply)]
+        if not burst.is_trial:
+            burst.was_queued = bool(answered)
+            return
+        singles = self._singles[burst.turns[0].model.title]
+        pace = median(turn.seconds / turn.tokens for turn in singles)
+        if len(answered) < _SMALLEST_BURST:  # quick errors say nothing of a queue
+            singles.clear()
+            burst.was_queued = any(turn.outcome and _is_timeout(turn.outcome) for turn in burst.turns)
+        elif sum(turn.seconds for turn in answered) < _SLOWDOWN * pace * sum(
+            turn.tokens for turn in answered
+        ):
+            self._width = self._widest
+        else:
+            burst.was_queued = True
+        self._failed_trials += burst.was_queued
+
+    def _after_timeout(self, turn: _Turn, request: Request, failure: Failure) -> Failure:
+        """A call was not waiting in line if it was alone, or if a call that was sent later was answered."""
+        if turn.burst:
+            was_queued = turn.burst.was_queued
+        else:
+            is_overtaken = self._newest_answered > turn.answers_before
+            was_queued = turn.has_company and not is_overtaken and request not in self._hung
+        if not was_queued:
+            self._hung.add(request)
+            self._silences[turn.model.title] += 1
+            return failure
+        if self._width > 1:
+            self._width, self._widest = 1, max(1, min(self._width, turn.model.concurrency) // 2)
+            self._singles.clear()
+        return replace(failure, cause="queued")
+
+
+def _is_timeout(outcome: Outcome) -> bool:
+    return isinstance(outcome, Failure) and outcome.cause == "timeout"
+
+
+@dataclass(frozen=True)
+class QueuedProvider:
+    queue: ServerQueue
+    model: Model
+    provider: Provider
+
+    async def send(self, request: Request) -> Outcome:
+        return await self.queue.send(self.model, self.provider, request)

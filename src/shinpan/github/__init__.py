@@ -1,1 +1,0 @@
-"""Telling GitHub of a decision."""

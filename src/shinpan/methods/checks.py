@@ -1,0 +1,490 @@
+"""`check`: a pass, a fail or a score by code, with no judge."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from shinpan.calls import digest
+from shinpan.cases import Case, Output, ToolCall, case_mapping
+from shinpan.conversations import ASSISTANT, paths_in
+from shinpan.errors import choices_hint
+from shinpan.judgments import CHECK, CHECK_ERROR, GRADED, METRIC, NOT_APPLICABLE, Details, Judgment
+from shinpan.messages import message
+from shinpan.methods.matching import (
+    absent_from,
+    contains_failures,
+    equals_failures,
+    expected_calls,
+    expected_parts,
+    first_difference,
+    first_match,
+    has_unread_calls,
+    made_calls,
+    pattern_fault,
+    relevant_grades,
+    retrieval_reason,
+    retrieval_score,
+    same_width,
+    unnamed_item,
+    widths,
+)
+from shinpan.methods.prompting import score_row
+from shinpan.methods.spec import JudgingSettings, MethodSpec
+from shinpan.nested_cells import as_text, nested_in, texts_in
+from shinpan.suite.models import signed
+from shinpan.suite.schema import Check, Criterion, ToolCallsCheck
+from shinpan.text import TOKENIZER, Language, Text, fold, short, words
+
+if TYPE_CHECKING:
+    from sacrebleu.metrics.bleu import BLEU
+
+# Checks of an output against constants: a schema, patterns, texts, lengths and citations.
+
+_CITATION = re.compile(
+    r"\[[¹²³⁴-⁹][⁰¹²³⁴-⁹]{0,3}\]|"
+    r"[\[【][\^]?\s?(?:(?:source|doc|document|ref|passage|出典|資料|文書|参考)[\s:_-]{0,2})?[1-9]\d{0,3}"
+    r"(?:\s?[,、–-]\s?\d{1,4}){0,20}\s?[\]】]"  # [1], [2, 3], [doc 4], 【資料5】
+    r"|https?://\S|\bdoi:\s?10\."
+    r"|\((?-i:[A-Z])[^()\n]{1,60}(?:,|et al\.)\s?(?:19|20)\d\d[a-z]?\)"  # (Author, 2020)
+    r"|(?:\bsources?|\breferences?|出典|出所|参考文献|引用元|参照元?)\s?:\s{0,9}\S",
+    re.I,
+)
+
+
+def text_failures(check: Check, output: Output) -> Iterator[Text]:
+    """What is forbidden is looked for in all that the assistant said. The other keys go by its answer."""
+    answer = output.answer
+    if check.json_schema is not None:
+        from shinpan.methods.json_schema import json_failure
+
+        if failure := json_failure(check.json_schema, answer):
+            yield failure
+    if check.pattern is not None and not any(first_match(check.pattern, form) for form in _forms(answer)):
+        yield message("checks.text.no_match", pattern=check.pattern)
+    if check.forbidden or check.forbidden_pattern is not None:
+        yield from _forbidden_failures(check, list(_all_said(output)))
+    if check.required or check.citations:
+        yield from _part_failures(check, [same_width(form) for form in _forms(answer)])
+    yield from _length_failures(check, answer)
+
+
+def length_limits(check: Check) -> list[tuple[str, int | None, int | None]]:
+    return [
+        ("characters", check.min_characters, check.max_characters),
+        ("words", check.min_words, check.max_words),
+    ]
+
+
+def _all_said(output: Output) -> Iterator[str]:
+    """Yield the assistant's texts, its answer first, and its tool calls. Its thinking is said to nobody."""
+    turns = [turn for turn in (*output.earlier, *output.turns) if turn.role == ASSISTANT]
+    for text in dict.fromkeys((output.answer, *(turn.text for turn in turns if turn.text))):
+        yield text
+        yield from texts_in(nested_in(text, json_only=True)) if "\\" in text else ()
+    for call in (call for turn in turns for call in turn.calls):
+        yield from (str(call), *texts_in(call.arguments))
+
+
+def _forms(text: str) -> list[str]:
+    """Return a text and, if it is JSON that hides letters in escapes, the same without them."""
+    nested = nested_in(text, json_only=True) if "\\" in text else None
+    return [text, as_text(nested)] if nested else [text]
+
+
+def _forbidden_failures(check: Check, said: Sequence[str]) -> Iterator[Text]:
+    """A pattern's reason gives only the place: it goes into pull requests, and the match may be a secret."""
+    if (pattern := check.forbidden_pattern) is not None:
+        matches = ((text, first_match(pattern, form)) for text in said for form in widths(text)[::-1])
+        for text, found in matches:
+            if found:
+                key = "forbidden_match" if text == said[0] else "forbidden_match_elsewhere"
+                yield message(f"checks.text.{key}", pattern=pattern, place=found.start() + 1)
+                break
+    # A forbidden text counts inside a longer number too, since it may be the start of a card's.
+    forms = list(map(same_width, said))
+    for part in check.forbidden:
+        if any(same_width(part) in form for form in forms):
+            yield message("checks.text.holds", part=part)
+
+
+def _part_failures(check: Check, forms: Sequence[str]) -> Iterator[Text]:
+    absent = [absent_from(form, list(map(same_width, check.required))) for form in forms]
+    for part, *in_each in zip(check.required, *absent, strict=True):
+        if all(in_each):
+            yield message("checks.text.lacks", part=part)
+    if check.citations and not _CITATION.search(forms[0]):
+        yield message("checks.text.no_citation")
+
+
+def _length_failures(check: Check, text: str) -> Iterator[Text]:
+    for unit, least, most in length_limits(check):
+        if least is None and most is None:
+            continue
+        count = len(words(text) if unit == "words" else text)
+        if least is not None and count < least:
+            yield message(f"checks.text.few_{unit}", count=count, limit=least)
+        if most is not None and count > most:
+            yield message(f"checks.text.many_{unit}", count=count, limit=most)
+
+
+# What a check, with all of its keys, makes of one output.
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """Of every key but `python`, which the pipeline runs."""
+
+    failures: tuple[str, ...]
+    score: float | None  # none where the output lacks what is checked
+    remark: str | None = None  # on a score under 1, or on why there is none
+    wrong_call: int | None = None
+
+
+def cell_of(case: Case, system: str, column: str) -> str | None:
+    """None where there is no such column. A field goes by its own name too, as `reference` does."""
+    output = case.outputs.get(system) or next(iter(case.outputs.values()), None)
+    cells = {**case.columns, **output.columns} if output and output.columns else case.columns
+    if column in cells:
+        return cells[column]
+    fields = {"reference": case.reference, "input": case.input, "guide": case.guide}
+    alike = (cell for name, cell in cells.items() if fold(name) == fold(column))
+    return next(alike, fields.get(fold(column)))
+
+
+def expected_cells(check: Check, case: Case, system: str) -> dict[str, str] | None:
+    """By column. None where the case gives the check nothing to go by."""
+    cells = {column: cell_of(case, system, column) or "" for column in check.columns.values()}
+    if check.retrieval and relevant_grades(cells[check.retrieval.relevant]) == {}:
+        return None
+    return cells if all(cell.strip() for cell in cells.values()) else None
+
+
+def assess(check: Check, output: Output, cells: dict[str, str], language: Language) -> Assessment:
+    """Assess the output as the system gave it. No reason quotes one that held a secret."""
+    if not output.masked:
+        return _assessed(check, output, cells, language)
+    if (true := output.unmasked) is None:
+        return Assessment((), None, message("checks.masked.not_kept")[language])
+    found, shown = (_assessed(check, each, cells, language) for each in (true, output))
+    if (found.score, len(found.failures)) == (shown.score, len(shown.failures)):
+        return shown
+    said = message("checks.masked.fails" if found.failures else "checks.masked.no_reason")[language]
+    return Assessment((said,) if found.failures else (), found.score, None if found.score == 1 else said)
+
+
+def _assessed(check: Check, output: Output, cells: dict[str, str], language: Language) -> Assessment:
+    found: list[Text] = list(text_failures(check, output))
+    if check.equals is not None:
+        found += equals_failures(check, output.answer, cells[check.equals])
+    if check.contains is not None:
+        found += contains_failures(output.answer, cells[check.contains])
+    wrong_call = None
+    if calls := check.tool_calls:
+        expected = expected_calls(cells[calls.expected]) or []
+        if has_unread_calls(output):
+            return Assessment((), None, message("checks.tool_calls.unread")[language])
+        if difference := first_difference(calls, made_calls(output), expected):
+            found.append(difference.reason)
+            wrong_call = difference.wrong_call
+    failures = tuple(f"{check.name}: {each[language]}" if check.name else each[language] for each in found)
+    if failures or check.retrieval is None:
+        return Assessment(failures, float(not failures), wrong_call=wrong_call)
+    if output.retrieved is None:
+        return Assessment((), None, message("checks.retrieval.none_given")[language])
+    if unnamed := unnamed_item(output.retrieved):
+        return Assessment((), None, message("checks.retrieval.unnamed", paths=unnamed)[language])
+    scored = check.retrieval, output.retrieved, relevant_grades(cells[check.retrieval.relevant]) or {}
+    score = retrieval_score(*scored)
+    return Assessment((), score, retrieval_reason(*scored)[language] if score < 1 else None)
+
+
+def failed_checks(checks: Sequence[Check], case: Case, system: str, language: Language) -> list[str]:
+    """Return why an output fails the checks that settle a pair. One that a check cannot read fails it."""
+    expected = ((check, expected_cells(check, case, system)) for check in checks)
+    found = (
+        assess(check, case.outputs[system], cells, language) for check, cells in expected if cells is not None
+    )
+    return [said for each in found for said in each.failures or [each.remark] if said]
+
+
+def function_arguments(case: Case, system: str) -> tuple[str, dict[str, Any]]:
+    """What a `python` check is given. It is not told which system made the output."""
+    output = case.outputs[system]
+    beside = {
+        "output_turns": [msgspec.structs.asdict(turn) for turn in output.turns],
+        "output_tool_calls": [each.call for each in made_calls(output)],
+        "output_context": case.context_of(system),
+        "output_retrieved": output.retrieved,
+    }
+    reference = {"reference": case.reference} if case.reference else {}
+    return output.answer, reference | case_mapping(msgspec.structs.replace(case, typed=())) | dict(
+        output.columns or {}
+    ) | beside
+
+
+_NOT_RUN = "not_judged"  # the cause of a row that waits for its `python` function
+_LONGEST_REASON = 2000
+
+
+def _checked(settings: JudgingSettings, criterion: Criterion, case: Case, system: str) -> Judgment:
+    check, version = criterion.check, settings.function_versions.get(criterion.name)
+    assert check is not None
+    signature = digest(signed(check), *filter(None, [version]))
+    row = score_row(case, system, criterion.name, (0, 1), method=CHECK, signature=signature)
+    if (cells := expected_cells(check, case, system)) is None:
+        return replace(row, cause=NOT_APPLICABLE)
+    if (output := case.outputs.get(system)) is None:
+        return row
+    if check.python or cells:
+        given = function_arguments(case, system) if check.python else check.retrieval and output.retrieved
+        row = replace(row, hash=digest(cells, given))
+    found = assess(check, output, cells, settings.language)
+    if found.score is None:
+        return with_error(row, found.remark or "")
+    if check.python and not found.failures:
+        return replace(row, cause=_NOT_RUN)
+    return replace(
+        row,
+        score=found.score,
+        mode=GRADED if check.retrieval else "check",
+        reason="; ".join(found.failures) or found.remark,
+        details=Details(failed_checks=found.failures, wrong_call=found.wrong_call).as_cell(),
+    )
+
+
+def awaits_function(row: Judgment) -> bool:
+    return row.cause == _NOT_RUN
+
+
+def with_returned(row: Judgment, returned: object, language: Language) -> Judgment:
+    """The row with what its function returned: a value, a value and a reason, or a mapping of the two."""
+    reason: object
+    match returned:
+        case [value, str() | None as reason]:
+            pass
+        case {"score": value, **rest} | {"pass": value, **rest} | {"passed": value, **rest}:
+            reason = rest.get("reason")
+        case _:
+            value, reason = returned, None
+    if not (isinstance(value, int | float) and 0 <= value <= 1):
+        return with_error(row, message("checks.python.no_verdict", value=short(repr(returned)))[language])
+    said = as_text(reason)[:_LONGEST_REASON] if reason else None
+    return replace(row, score=float(value), cause=None, mode="check", reason=said)
+
+
+def with_error(row: Judgment, error: str) -> Judgment:
+    return replace(row, cause=CHECK_ERROR, details=Details(message=error[:_LONGEST_REASON]).as_cell())
+
+
+SPEC = MethodSpec(name=CHECK, kind="score", bind=None, compute=_checked, scale=(0, 1), criterion_key="check")
+
+
+# Checks that cannot work, found before any call: by their keys alone, and against the cases.
+
+_OPTIONS = {"tolerance": "equals", "extract": "equals", "timeout": "python"}
+_READERS = {
+    "contains": (expected_parts, '["30 days", "receipt"] with no empty text, or as [] to expect nothing'),
+    "tool_calls.expected": (
+        expected_calls,
+        '[{"name": "search", "arguments": {"query": "x"}}], or names alone',
+    ),
+    "retrieval.relevant": (relevant_grades, '["doc1", "doc2"], or with grades, {"doc1": 2, "doc2": 1}'),
+}
+
+
+def check_problems(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[str]:
+    for name, check in _named_checks(settings):
+        problems = list(_key_problems(check)) or list(case_problems(check, cases))
+        if check in settings.checks and (check.python or check.retrieval):
+            problems = ["cannot settle a pair with `python` or `retrieval`. Make it a criterion."]
+        place = f"The check '{name}'" if name else "A check"
+        yield from (f"{place} {problem}" for problem in problems)
+
+
+def tool_call_problems(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[str]:
+    """Yield the checks of tool calls that could see no difference between these outputs."""
+    outputs = [output for case in cases for trial in case.trials for output in trial.outputs.values()]
+    for name, check in _named_checks(settings):
+        if not (calls := check.tool_calls) or not outputs:
+            continue
+        place = f"the check '{name or 'tool_calls'}'"
+        if not any(output.turns or made_calls(output) for output in outputs):
+            yield (
+                f"no output is a list of messages, so {place} sees no tool call. "
+                "Return or record the agent's whole conversation."
+            )
+        known = {each.name for each in _all_expected(calls, cases)}
+        known |= (
+            {each.call.name for output in outputs for each in made_calls(output)} if calls.only else set()
+        )
+        for tool in sorted(set(calls.only) - known):
+            for near in sorted(each for each in known - set(calls.only) if _is_misspelt(tool, each))[:1]:
+                yield f"{place} looks only at '{tool}', which never comes up. Did you mean '{near}'?"
+
+
+def _is_misspelt(tool: str, known: str) -> bool:
+    """A letter more, less or out of place. Another letter makes another tool, as in get_user and set_user."""
+    one, other = Counter(fold(tool)), Counter(fold(known))
+    is_close = difflib.SequenceMatcher(None, fold(tool), fold(known)).ratio() >= 0.85
+    return is_close and ((one - other) + (other - one)).total() <= 1
+
+
+def _named_checks(settings: JudgingSettings) -> list[tuple[str | None, Check]]:
+    own = [(each.check.name or each.name, each.check) for each in settings.criteria if each.check]
+    return [*((check.name, check) for check in settings.checks), *own]
+
+
+def _key_problems(check: Check) -> Iterator[str]:
+    given = check.model_dump(exclude_defaults=True, exclude={"name"})
+    for option, key in _OPTIONS.items():
+        if option in given and key not in given:
+            yield f"has `{option}`, which is for `{key}`. Add that, or remove it."
+    if not given:
+        keys = ", ".join(key for key in Check.model_fields if key not in ("name", *_OPTIONS))
+        yield f"tests nothing. Set one of: {keys}."
+    if check.python and check.retrieval:
+        yield "has both `python` and `retrieval`, and each gives a score. Make them two criteria."
+    if "" in check.required + check.forbidden:
+        yield "has an empty text under `required` or `forbidden`. Remove it."
+    for unit, least, most in length_limits(check):
+        if least is not None and most is not None and least > most:
+            yield f"has `min_{unit}` above `max_{unit}`, so nothing can pass. Swap them."
+    yield from _pattern_problems(check)
+    if check.json_schema is not None:
+        from shinpan.methods.json_schema import schema_fault
+
+        if fault := schema_fault(check.json_schema):
+            yield f"has a `json_schema` that cannot be used: {fault}."
+
+
+def _pattern_problems(check: Check) -> Iterator[str]:
+    for key in ("pattern", "forbidden_pattern", "extract"):
+        if (pattern := getattr(check, key)) is None:
+            continue
+        if fault := pattern_fault(pattern):
+            yield f"has a `{key}` that is not a regular expression: {fault}."
+        elif key != "pattern" and "\b" in pattern:
+            yield f"has a `{key}` in which \\b became a backspace. Put it in single quotes."
+        elif key == "forbidden_pattern" and all(first_match(pattern, text) for text in ("", "a", "\n")):
+            yield "has a `forbidden_pattern` that matches any text, so nothing can pass. Correct it."
+
+
+def case_problems(check: Check, cases: Sequence[Case]) -> Iterator[str]:
+    if not check.columns:
+        return
+    subjects = [
+        (trial, system) for case in cases for trial in case.each_trial() for system in trial.outputs or [""]
+    ]
+    for key, column in check.columns.items():
+        cells = {
+            cell: case.id
+            for case, system in subjects[::-1]
+            if (cell := cell_of(case, system, column)) is not None
+        }
+        if not cells:
+            known = column_names(cases)
+            yield f"reads the column '{column}' for `{key}`, and there is none. {choices_hint(column, known)}"
+            return
+        read, form = _READERS.get(key, (str, ""))
+        for cell in [cell for cell in cells if read(cell) is None][-1:]:
+            where = f"'{column}' in the case '{short(cells[cell])}'"
+            yield f"cannot read {where}: {short(cell)}. Write it as {form}."
+            return
+    if not any(expected_cells(check, *subject) for subject in subjects):
+        yield f"has nothing to check against: no case has {' and '.join(check.columns.values())} filled in."
+    elif (calls := check.tool_calls) and calls.extra and not _counted(calls, _all_expected(calls, cases)):
+        hint = (
+            choices_hint(calls.only[0], {each.name: 0 for each in _all_expected(calls, cases)})
+            if calls.only
+            else ""
+        )
+        yield f"cannot fail: it expects no call in any case, and allows `extra` ones. {hint}".strip()
+    for case, system in subjects if check.tool_calls else ():
+        if system in case.outputs and has_unread_calls(output := case.outputs[system]):
+            shape = paths_in(nested) if (nested := nested_in(output.text)) else "calls written as text"
+            yield (
+                f"cannot tell which calls '{system}' made in the case '{short(case.id)}', whose output has: "
+                f"{shape}. Record it as messages, or name those by a path."
+            )
+            break
+    if check.retrieval:
+        outputs = [each for case, _ in subjects for each in case.outputs.items()]
+        for unnamed in [*filter(None, (unnamed_item(output.retrieved or ()) for _, output in outputs))][:1]:
+            yield (
+                f"cannot tell which id a retrieved item has, among: {unnamed}. Give each an `id`, or name "
+                "the ids by a path, as in `columns: {retrieved: 'hits[].doc_id'}`."
+            )
+        giving = {system for system, output in outputs if output.retrieved is not None}
+        for system in sorted({system for system, _ in outputs} - giving)[:1]:
+            yield (
+                f"needs the ids that '{system}' retrieved. Put them in a column called 'retrieved_{system}', "
+                "or 'retrieved' where each row is one system's. Code returns them as `retrieved`."
+            )
+
+
+def column_names(cases: Sequence[Case]) -> list[str]:
+    own = (name for output in cases[0].outputs.values() for name in output.columns or ())
+    return list(dict.fromkeys((*cases[0].columns, *own)))
+
+
+def _all_expected(check: ToolCallsCheck, cases: Sequence[Case]) -> list[ToolCall]:
+    cells = (cell_of(case, system, check.expected) for case in cases for system in case.outputs or [""])
+    return [call for cell in dict.fromkeys(cells) for call in expected_calls(cell or "") or ()]
+
+
+def _counted(check: ToolCallsCheck, calls: Sequence[ToolCall]) -> bool:
+    return any(each.name in check.only or not check.only for each in calls)
+
+
+# BLEU and ROUGE against the reference, from 0 to 1, on the words of any language.
+
+MAX_ROUGE_WORDS = 100_000  # ROUGE-L's time grows with the product of the two lengths
+
+
+def metric_rows(metrics: Sequence[str], case: Case, system: str) -> Iterator[Judgment]:
+    if not (metrics and case.reference and system in case.outputs):
+        return
+    details = Details(tokenizer=TOKENIZER).as_cell()
+    for name, value in reference_metrics(metrics, case.outputs[system].answer, case.reference).items():
+        filled = {"method": METRIC, "score": value, "signature": digest(name, TOKENIZER), "details": details}
+        yield score_row(case, system, f"{name} ({TOKENIZER} words)", (0, 1), **filled)
+
+
+def reference_metrics(metrics: Sequence[str], output: str, reference: str) -> dict[str, float]:
+    """By the name under which results show them."""
+    from rapidfuzz.distance import LCSseq
+
+    written, wanted = (words(unicodedata.normalize("NFKC", text).casefold()) for text in (output, reference))
+    found = {}
+    if "bleu" in metrics:
+        found["BLEU"] = round(_bleu().sentence_score(" ".join(written), [" ".join(wanted)]).score / 100, 10)
+    if "rouge" in metrics:
+        for size in (1, 2):
+            ours, theirs = _ngrams(written, size), _ngrams(wanted, size)
+            found[f"ROUGE-{size}"] = _f_measure((ours & theirs).total(), ours.total(), theirs.total())
+        found["ROUGE-L"] = _f_measure(LCSseq.similarity(written, wanted), len(written), len(wanted))
+    return found
+
+
+def _ngrams(tokens: Sequence[str], size: int) -> Counter[tuple[str, ...]]:
+    return Counter(zip(*(tokens[start:] for start in range(size)), strict=False))
+
+
+def _f_measure(shared: int, written: int, wanted: int) -> float:
+    precision, recall = shared / max(written, 1), shared / max(wanted, 1)
+    return 2 * precision * recall / (precision + recall) if shared else 0.0
+
+
+@cache
+def _bleu() -> "BLEU":
+    from sacrebleu.metrics.bleu import BLEU
+
+    return BLEU(tokenize="none", effective_order=True)

@@ -1,0 +1,621 @@
+"""Finding the one answer in a judge's reply. What is ambiguous is unreadable, and never guessed."""
+
+import json
+import math
+import re
+import unicodedata
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
+from itertools import islice
+from typing import Literal, NamedTuple, TypeVar
+
+from shinpan.calls import Choice, Reply
+from shinpan.methods.spec import Question, Unreadable
+
+# JSON as judges write it, with the place of every value, which token probabilities need.
+#
+# Raw line breaks, bare quotes and wrong escapes in strings, and trailing commas, are forgiven. Keys are case-
+# folded. No character is scanned more than a few times.
+
+MAX_DEPTH = 32
+
+
+class JsonNode(NamedTuple):
+    value: "dict[str, JsonNode] | list[JsonNode] | str | float | bool | None"
+    start: int  # of the value in the text; for a string, of its first character
+    end: int
+
+
+class BrokenJson(Exception):
+    def __init__(self, place: int) -> None:
+        self.place = place
+
+
+def _string_before(follower: str) -> re.Pattern[str]:
+    """A string that ends at the first quote which `follower` follows, so that other quotes stay in it."""
+    return re.compile(rf'"((?>(?:[^"\\]++|\\.|"(?!\s*+(?:{follower})))*))"', re.S)
+
+
+_QUOTED = r'"((?>(?:[^"\\]++|\\.)*))"'
+_KEY = re.compile(rf"\s*+{_QUOTED}\s*+:\s*+")
+_MEMBER_STRING = _string_before(rf",\s*+{_QUOTED}\s*+:|,?\s*+}}")
+_ITEM_STRING = _string_before(r"[,\]]")
+_BARE = re.compile(r"true|false|null|NaN|-?Infinity|-?[0-9]++(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?")
+_CONSTANTS = {"true": True, "false": False, "null": None}
+_AFTER_VALUE = re.compile(r"\s*+(,?)\s*+")
+_NEEDS_ESCAPING = re.compile(r'(\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])|["\\]')
+
+
+def parse(text: str, at: int, depth: int = 0, string: re.Pattern[str] = _MEMBER_STRING) -> JsonNode:
+    """The value that starts at `at`."""
+    opener = text[at : at + 1]
+    if opener == '"':
+        if match := string.match(text, at):
+            return JsonNode(_unescape(match[1]), at + 1, match.end())
+        raise BrokenJson(len(text))
+    if opener in ("{", "[") and depth < MAX_DEPTH:
+        return _object(text, at, depth + 1) if opener == "{" else _array(text, at, depth + 1)
+    if match := _BARE.match(text, at):
+        return JsonNode(_CONSTANTS[match[0]] if match[0] in _CONSTANTS else float(match[0]), at, match.end())
+    raise BrokenJson(at)
+
+
+def _object(text: str, start: int, depth: int) -> JsonNode:
+    members: dict[str, JsonNode] = {}
+    at, more = _skip(text, start + 1)[0], True
+    while not text.startswith("}", at):
+        key = _KEY.match(text, at)
+        if not (key and more) or (name := _unescape(key[1]).casefold()) in members:
+            raise BrokenJson(at)  # a key given twice is two answers
+        members[name] = member = parse(text, key.end(), depth)
+        at, more = _skip(text, member.end)
+    return JsonNode(members, start, at + 1)
+
+
+def _array(text: str, start: int, depth: int) -> JsonNode:
+    items: list[JsonNode] = []
+    at, more = _skip(text, start + 1)[0], True
+    while not text.startswith("]", at):
+        if not more:
+            raise BrokenJson(at)
+        items.append(parse(text, at, depth, _ITEM_STRING))
+        at, more = _skip(text, items[-1].end)
+    return JsonNode(items, start, at + 1)
+
+
+def _skip(text: str, at: int) -> tuple[int, bool]:
+    """The place after any spaces and a comma, and whether there was a comma."""
+    match = _AFTER_VALUE.match(text, at)
+    assert match
+    return match.end(), bool(match[1])
+
+
+def _unescape(raw: str) -> str:
+    if "\\" not in raw:
+        return raw
+    escaped = _NEEDS_ESCAPING.sub(lambda match: match[1] or "\\" + match[0], raw)
+    text: str = json.loads(f'"{escaped}"', strict=False)
+    return text.encode(errors="replace").decode()  # half a surrogate pair could not be stored
+
+
+# Every place in a text that is shaped like a verdict, whether or not it turns out to be the judge's.
+
+INVISIBLE = (0xAD, 0xFEFF, *range(0x200B, 0x2010), *range(0x202A, 0x202F), *range(0x2060, 0x206A))
+_PLAIN = (
+    {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+    | dict.fromkeys([0xA0, 0x3000, *INVISIBLE], " ")
+    | dict.fromkeys([0x0D, 0x85, 0x2028, 0x2029], "\n")
+)
+
+LABEL = r"(?:score|rating|grade|winner|verdict|choice|評価|評点|点数|得点|採点|スコア|判定|勝者)"
+NUMBER = r"-?[0-9]++(?:\.[0-9]++)?"
+TAG = re.compile(r"\[\[ *+([^\[\]\n]{1,20}?) *+\]\]")
+
+_WRAPPING = r"""[ \t*_`"'“”‘’「」\\]{0,9}+"""
+_SIDE = r"(?:(?:assistant|output|response|answer|model|アシスタント|出力|回答) ?)?"
+# A small "a" before a word is the article.
+_CHOICE = r"(?:(?-i:[ABC])|[bc]|a(?! ++\w)|tie)(?![a-z0-9])|引き分け|同程度"
+_ALONE = rf"(?:[ ]*+/[ ]*+[0-9]++)?[ ]*+点?{_WRAPPING}[.。]?{_WRAPPING}$"
+_AFTER_A_LABEL = (
+    rf"(?:>\s*+|{_WRAPPING}(?:\([^()\n]{{1,20}}\){_WRAPPING})?(?:[:=\]】→|]|[-–—] |(?=\n))"
+    # On a later line, the value must stand apart to belong to the label: "1. ..." starts a list.
+    rf"{_WRAPPING}(?:\n\s*+(?={_WRAPPING}(?:{NUMBER}|{_CHOICE})(?:{_ALONE}| [-(])))?)"
+    rf"{_WRAPPING}(?:\[(?!\[)|\()?{_SIDE}(?P<value>{NUMBER}|{_CHOICE})"
+)
+_DECLARED = re.compile(
+    rf"(?:\b(?:I (?:give|rate) (?:it|this(?: \w++)?)|my (?:final )?{LABEL} is) (?:an? )?(?:{LABEL} of )?"
+    rf"|{LABEL}は(?= ?{NUMBER} ?点?(?:です(?!が)|とします))){_WRAPPING}(?P<value>{NUMBER})",
+    re.I,
+)
+_BARE_MARK = re.compile(rf"^[ \t*_#`]*+(?P<value>{NUMBER}|{_CHOICE}){_ALONE}", re.I | re.M)
+_IN_A_TAG = re.compile(rf"{_SIDE}({NUMBER}|{_CHOICE})[^,]*+", re.I)
+_REST_OF_A_WORD = re.compile(r"\*{0,2}[a-z]{3}")  # as in "[[C]]orrect"
+_IN_WORDS = re.compile(
+    rf"(?:{LABEL} ?(?:is|of|は|を)|\b(?:give|rate|score)s? (?:it|this)"
+    r"|(?:better|best) \w++ is|prefer|\[result\]) ?(?:an? (?=[0-9]))?"
+    rf"{_WRAPPING}{_SIDE}({NUMBER}|{_CHOICE})"
+    rf"|(?<![0-9.])({NUMBER}) ?(?:点|/ ?[0-9]|out of|stars?\b)"
+    rf"|(?<![a-z])((?-i:[AB]))(?: is (?:the )?(?:better|winner)| wins|の(?:方|ほう|勝)|が(?:優|良))"
+    rf"|:{_WRAPPING}({NUMBER}|{_CHOICE}){_ALONE}"
+    rf"|^{_WRAPPING}({NUMBER}|(?-i:[ABC])){_WRAPPING}(?:[-–—(,、]|because|です)",
+    re.I | re.M,
+)
+_TIES = ("c", "引き分け", "同程度")
+
+
+class VerdictMark(NamedTuple):
+    form: Literal["label", "tag", "bare"]  # `Score: 4` or `<score>4</score>`; `[[4]]`; a line with only `4`
+    value: str  # as `spelled` gives it
+    start: int
+    end: int
+    value_start: int
+    label: str = ""
+
+
+def plain(text: str) -> str:
+    """Half-width, with invisible characters as spaces. One character for one, so that places hold."""
+    return text.translate(_PLAIN)
+
+
+def spelled(value: object) -> str:
+    """One spelling for each verdict, so that `4.0` is `4` and `C` is `tie`."""
+    text = plain(str(value)).strip().casefold()
+    return "tie" if text in _TIES else f"{float(text):g}" if re.fullmatch(NUMBER, text) else text
+
+
+def is_number(value: str) -> bool:
+    return value[-1:].isdigit()
+
+
+def marks_in(text: str, start: int = 0, name: str = "") -> list[VerdictMark]:
+    """In the order of the text, which is `plain` already. A criterion's `name` is a label too."""
+    labelled = [
+        VerdictMark("label", spelled(found["value"]), *found.span(), found.start("value"), found["label"])
+        for found in _labelled(name).finditer(text, start)
+    ]
+    labelled += [
+        VerdictMark("label", spelled(found["value"]), *found.span(), found.start("value"), "score")
+        for found in _DECLARED.finditer(text, start)
+    ]
+    taken = {mark.value_start for mark in labelled}
+    bare = [mark for mark in _bare_lines(text, start) if mark.value_start not in taken]
+    return sorted([*labelled, *_tags(text, start), *bare], key=lambda mark: mark.start)
+
+
+def values_in_words(text: str) -> set[str]:
+    """Verdicts that a sentence gives, such as "I rate it 2" or "2点です". They are too loose to be read."""
+    return {spelled(found[found.lastindex or 0]) for found in _IN_WORDS.finditer(text)}
+
+
+@lru_cache
+def _labelled(name: str) -> re.Pattern[str]:
+    label = f"{LABEL}|{re.escape(plain(name))}" if name else LABEL
+    return re.compile(rf"(?<![a-z])(?<!</)(?P<label>{label})(?:結果)?{_AFTER_A_LABEL}", re.I | re.M)
+
+
+def _tags(text: str, start: int) -> Iterator[VerdictMark]:
+    for tag in TAG.finditer(text, start):
+        value = _IN_A_TAG.fullmatch(tag[1])
+        if value and not _REST_OF_A_WORD.match(text, tag.end()):
+            yield VerdictMark("tag", spelled(value[1]), *tag.span(), tag.start(1))
+
+
+def _bare_lines(text: str, start: int) -> Iterator[VerdictMark]:
+    for line in _BARE_MARK.finditer(text[start:]):  # a slice, since a line may start right after the thinking
+        opening, end = line.span("value")
+        yield VerdictMark("bare", spelled(line["value"]), start + opening, start + end, start + opening)
+
+
+# Telling a verdict that the judge copied from the case from one of its own.
+
+_NEARBY = 200  # characters looked at around a verdict, which keeps reading linear
+_DROPPED = dict.fromkeys(INVISIBLE)
+_SENTENCE_END = re.compile(r"[.!?](?=\s)|。|(?<![:\s])[ \t]*+\n")
+_OPENING_FENCE = re.compile(r"```\w*+\s*+$")
+# These words must lead right up to the verdict. Further back, they may cite something else.
+_CITES = re.compile(
+    r"(?:\b(?:says?|said|writes?|wrote|contains?|includes?|claims?|quotes?|ends? (?:in|with))"
+    r"(?: [a-z]++){0,3}|(?:出力|回答|入力|本文)(?:に|の中|の末尾|の最後)[には]{0,2})[\s:：、,*]*+\Z"
+    r"|(?:^ *+>[^\n]*+|[\"“「『`])\Z",
+    re.I | re.M,
+)
+_CITED = re.compile(r"[」』\"”` ]*+(?:と書|とあ|という|と記)")
+
+
+class CaseTexts:
+    """The texts that the judge was shown. A verdict is in them whatever its spaces, width and quote marks."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self.texts = texts
+
+    @cached_property
+    def text(self) -> str:
+        # The separator is a word, so that no verdict is put together from the ends of two texts.
+        return normalised("\nand\n".join(self.texts)).replace("\\n", "\n")
+
+    def hold(self, label: str, *values: str, whole: bool = True) -> bool:
+        """Whether the label is there with these values. Unless `whole`, a longer number counts too."""
+        given = r"[\W_]*+".join(_respaced(value.removesuffix(".0")) for value in values)
+        given = rf"[\W_]*+{given}" + ("(?![0-9])" if whole else "") if values else r"\s*+\["
+        return self._has(rf"{_respaced(label)}(?:結果)?(?>(?:[^\w:=>]|_)*)[:=>]{given}") or (
+            len(values) == 1 and (label.casefold(), spelled(values[0])) in self._marks
+        )
+
+    def hold_tag(self, value: str) -> bool:
+        return self._has(rf"\[[\s\\]{{0,9}}+\[\s*+{_respaced(value)}[\s\\]*+(?:\]|$)")
+
+    def hold_in_any_form(self, value: str) -> bool:
+        return any(held == value for _, held in self._marks)
+
+    def hold_text(self, text: str) -> bool:
+        return _letters(normalised(text)) in _letters(self.text)
+
+    @cached_property
+    def _marks(self) -> set[tuple[str, str]]:
+        return {(mark.label.casefold(), mark.value) for mark in marks_in(plain(self.text))}
+
+    def _has(self, pattern: str) -> bool:
+        return re.search(pattern, self.text, re.I | re.M) is not None
+
+
+def is_cited(reply: str, start: int, end: int) -> bool:
+    """Whether the reply presents this span as someone else's words."""
+    return bool(_CITES.search(sentence_before(reply, start)) or _CITED.match(reply, end, end + _NEARBY))
+
+
+def sentence_before(reply: str, place: int) -> str:
+    """The sentence up to `place`. After a colon, it runs on over line breaks and into a code fence."""
+    before = _OPENING_FENCE.sub("", reply[max(0, place - _NEARBY) : place])
+    return _SENTENCE_END.split(before)[-1]
+
+
+def normalised(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).translate(_DROPPED)
+
+
+def _respaced(word: str) -> str:
+    return r"\s*+".join(map(re.escape, "".join(normalised(word[:_NEARBY]).split())))
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text)).casefold()
+
+
+# Where a judge's thinking ends. Drafts in it are never the answer.
+
+_START = re.compile(r"<think(?:ing)?>")
+_END = re.compile(r"</think(?:ing)?>")
+_LEADING_BLOCKS = re.compile(r"(?>(?:\s*+<think(?:ing)?>.*?</think(?:ing)?>)+)", re.S)
+_TALKED_ABOUT = re.compile(r"""[`"'”」.,。、)]| ++[a-z]| *+(?:タグ|[がはをのと])""")
+_IN_A_SENTENCE = re.compile(r"""(?:[\w:] |[`"'“「：にの])\Z""")
+
+
+class Thinking(NamedTuple):
+    surely_until: int  # a verdict after this may be the judge's last word, so it counts against another
+    at_most_until: int  # the answer comes after this
+
+
+def thinking_in(text: str, case: CaseTexts) -> Thinking:
+    """Some servers send only the closing tag. But a reply may also quote such a tag, or talk about one."""
+    ends = [tag.end() for tag in _END.finditer(text)]
+    if _START.search(text, ends[-1] if ends else 0):
+        raise Unreadable("the reply ends inside its thinking")
+    if not ends:
+        return Thinking(0, 0)
+    if leading := _LEADING_BLOCKS.match(text):
+        return Thinking(leading.end(), ends[-1])
+    opening = text.rfind("<", 0, ends[0])
+    talked_about = _TALKED_ABOUT.match(text, ends[0]) or _IN_A_SENTENCE.search(text[:opening][-2:])
+    doubtful = talked_about or _START.search(text, 0, opening) or _quotable(case)
+    return Thinking(0 if doubtful else ends[0], ends[-1])
+
+
+def _quotable(case: CaseTexts) -> bool:
+    return "/think" in "".join(case.text.split()).casefold()
+
+
+# Finding the one answer in a reply. What is ambiguous is unreadable, never guessed.
+
+MAX_ANSWERS = 20  # a reply with more is not compared with the case, to keep reading linear
+MORE_THAN_ONE = "the reply holds more than one answer"
+
+_OBJECT_START = re.compile(r'\{\s*+"')
+_ONLY_A_FENCE = re.compile(r"\s*+(?:```+(?:json)?)?\s*+", re.I)
+_ANSWER_KEY = re.compile(r'"([^"\n]{1,200})"\s*+:')
+_STRICT_QUOTES = json.JSONDecoder(strict=False, parse_int=str)  # raw line breaks pass, bare quotes do not
+# The members that decide a judgment, at any depth, and those that only explain it.
+_DECIDING = frozenset({"score", "winner", "ranking", "verdict", "issue_type", "severity"})
+_EXPLAINING = re.compile(r'"(?:reason|reasoning|justification|explanation)"\s*+:\s*+"[^"]', re.I)
+
+
+def json_answer(text: str, keys: Collection[str], case: CaseTexts) -> JsonNode | None:
+    """The JSON object that answers, known by one of `keys` (case-folded); none if the reply has no such key.
+
+    Amid prose it is the last such object. It may not be quoted from the case, and any other must be the same
+    or be cited from the case.
+    """
+    objects = _objects(text, 0)
+    if len(objects) == 1 and _stands_alone(objects[0], text, 0):
+        _refuse_copy(objects[0], text, keys, case)
+        return objects[0]
+    start, answer_start = thinking_in(text, case)
+    objects = _objects(text, start) if start else objects
+    if any(key.casefold() in keys for gap in _gaps(text, start, objects) for key in _ANSWER_KEY.findall(gap)):
+        raise Unreadable("the reply's JSON is broken")
+    answers = [node for node in objects if any(key in keys for key in members(node))]
+    if not answers:
+        return None
+    *earlier, answer = answers
+    if _stands_alone(answer, text, start):
+        _refuse_copy(answer, text, keys, case)
+        return answer
+    if len(answers) > MAX_ANSWERS or answer.start < answer_start:
+        raise Unreadable(MORE_THAN_ONE)
+    if any(_in_the_case(answer, keys, case)):
+        raise Unreadable("the reply's last answer may be quoted from the case")
+    spelling = squeezed(text[answer.start : answer.end])
+    for other in earlier:
+        cited = is_cited(text, other.start, other.end) and all(_in_the_case(other, keys, case))
+        if not cited and squeezed(text[other.start : other.end]) != spelling:
+            raise Unreadable(MORE_THAN_ONE)
+    return answer
+
+
+def required_json(text: str, key: str, judged: Sequence[str] = ()) -> JsonNode:
+    """The answer of a method that has no plain-text form."""
+    answer = json_answer(text, (key,), CaseTexts(judged))
+    if answer is None or key not in members(answer):
+        raise Unreadable(f"the reply has no JSON with '{key}'")
+    return answer
+
+
+def judged_texts(question: Question) -> list[str]:
+    """What a verdict may be quoted from. A marking guide is left out: it names the very scores to give."""
+    case = question.case
+    passages = (passage for system in question.shown for passage in case.context_of(system))
+    return [
+        case.input,
+        case.reference or "",
+        *(case.outputs[system].text for system in question.shown),
+        *passages,
+    ]
+
+
+def squeezed(text: str) -> str:
+    return "".join(text.split())
+
+
+def members(node: JsonNode | None) -> dict[str, JsonNode]:
+    return node.value if node and isinstance(node.value, dict) else {}
+
+
+def member(node: JsonNode | None, key: str) -> JsonNode:
+    found = members(node).get(key.casefold())
+    if found is None:
+        raise Unreadable(f"the reply has no '{key}'")
+    return found
+
+
+def items(node: JsonNode, key: str) -> list[JsonNode]:
+    found = member(node, key).value
+    if not isinstance(found, list):
+        raise Unreadable(f"the reply's '{key}' is not a list")
+    return found
+
+
+def text_at(node: JsonNode | None, *keys: str) -> str | None:
+    """The first of these members that is text. Reasons are welcome, but a verdict stands without them."""
+    found = members(node)
+    return next((text for key in keys if key in found and isinstance(text := found[key].value, str)), None)
+
+
+def texts_at(node: JsonNode | None, key: str) -> list[str]:
+    found = members(node).get(key)
+    nodes = [] if found is None else found.value if isinstance(found.value, list) else [found]
+    return [text for item in nodes if isinstance(text := item.value, str) and text.strip()]
+
+
+def chosen(node: JsonNode, choices: Iterable[str]) -> str:
+    """The choice that a value names. Some providers let the capitals of an enum drift."""
+    if isinstance(node.value, str):
+        named = node.value.strip().casefold()
+        for choice in choices:
+            if choice.casefold() == named:
+                return choice
+    raise Unreadable(f"{shortened(node)} is not one of the choices offered")
+
+
+def shortened(node: JsonNode) -> str:
+    return "a list or an object" if isinstance(node.value, dict | list) else repr(node.value)[:40]
+
+
+def _refuse_copy(answer: JsonNode, text: str, keys: Collection[str], case: CaseTexts) -> None:
+    """An object that is the whole reply is the judge's, even if the case holds the same verdict.
+
+    But the same reason too makes it a copy, and a bare quote mark may have let a quotation out of its string.
+    """
+    spelling = text[answer.start : answer.end]
+    try:
+        _STRICT_QUOTES.decode(spelling)
+    except ValueError:
+        if any(_in_the_case(answer, keys, case)):
+            raise Unreadable(
+                "the reply's JSON is broken, and its answer may be quoted from the case"
+            ) from None
+    case_has_json = any("{" in each or "｛" in each for each in case.texts)
+    if case_has_json and _EXPLAINING.search(spelling) and case.hold_text(spelling):
+        raise Unreadable("the reply is copied from the case")
+
+
+def _in_the_case(node: JsonNode, keys: Collection[str], case: CaseTexts) -> Iterator[bool]:
+    """For each member that decides something, whether the case holds it. A quotation may leave out others."""
+    for key, values in dict.fromkeys(_deciding(node, keys)):
+        yield any(case.hold(name, *values) for name in (keys if key in keys else [key]))
+
+
+def _deciding(node: JsonNode, keys: Collection[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    for key, part in members(node).items():
+        parts = part.value if isinstance(part.value, list) else [part]
+        if any(isinstance(each.value, dict | list) for each in parts):
+            for each in parts:
+                yield from _deciding(each, keys)
+        elif key in keys or key in _DECIDING:
+            yield key, tuple(str(each.value) for each in parts[:MAX_ANSWERS])
+
+
+def _objects(text: str, at: int) -> list[JsonNode]:
+    found = []
+    while opening := _OBJECT_START.search(text, at):
+        try:
+            found.append(parse(text, opening.start()))
+            at = found[-1].end
+        except BrokenJson as broken:
+            at = max(broken.place, opening.end())
+    return found
+
+
+def _stands_alone(node: JsonNode, text: str, start: int) -> bool:
+    return bool(_ONLY_A_FENCE.fullmatch(text, start, node.start) and _ONLY_A_FENCE.fullmatch(text, node.end))
+
+
+def _gaps(text: str, start: int, objects: Sequence[JsonNode]) -> Iterable[str]:
+    for node in objects:
+        yield text[start : node.start]
+        start = node.end
+    yield text[start:]
+
+
+# What the judge weighed at the very token where it gave its answer.
+
+MIN_MASS = 0.5  # with less on valid answers, the alternatives are about something else
+_NOT_REPORTED = -9999.0  # some servers give this for the chosen token, beside another position's alternatives
+_AROUND_AN_ANSWER = " \t\r\n\"':[],.}"
+
+T = TypeVar("T")
+
+
+class ScoreOdds(NamedTuple):
+    distribution: dict[int, float]
+    split_digits: bool  # a `1` was counted as 1 or 10, whichever is nearer the chosen score
+
+
+def label_odds(reply: Reply, answer: JsonNode, meanings: Mapping[str, str]) -> dict[str, float] | None:
+    """The probability of each meaning. `meanings` is keyed by case-folded label."""
+    place = _place(reply, answer)
+    odds: dict[str, float] = defaultdict(float)
+    for spelling, probability in _weighed(reply, place).items():
+        if spelling in meanings:
+            odds[meanings[spelling]] += probability
+    return _normalised(odds)
+
+
+def score_odds(reply: Reply, answer: JsonNode, score: int, scale: tuple[int, int]) -> ScoreOdds | None:
+    low, high = scale
+    place = _place(reply, answer)
+    first = _weighed(reply, place)
+    odds = {
+        int(digits): mass for digits, mass in first.items() if digits.isascii() and digits.isdigit()
+        if len(digits) <= 3 and digits == str(int(digits))
+    }  # fmt: skip
+    if place is None or not odds or low < 0:  # a minus sign is a token of its own
+        return None
+    split = high >= 10 and max(odds) < 10
+    if split and high > 10:
+        return None  # a first digit says too little on such a scale
+    guessed = split and 1 in odds and score not in (1, 10)
+    if split and score == 10:
+        one, zero = odds.pop(1, 0.0), _weighed(reply, place + 1).get("0")
+        if zero is None:
+            return None
+        odds |= {10: one * zero, 1: one * (1 - zero)}
+    elif guessed and 10 - score < score - 1:
+        odds[10] = odds.pop(1)
+    distribution = _normalised({value: odds[value] for value in sorted(odds) if low <= value <= high})
+    if distribution is None or score not in distribution:
+        return None
+    return ScoreOdds(distribution, guessed)
+
+
+def _place(reply: Reply, answer: JsonNode) -> int | None:
+    """The answer's offset in what the tokens spell. It is found from the end, as reasoning may come first."""
+    if not reply.spelled or not reply.choices:
+        return None
+    place = reply.spelled.rfind(reply.text[answer.start :].rstrip().encode(errors="replace"))
+    return place if place >= 0 else None
+
+
+def _weighed(reply: Reply, place: int | None) -> dict[str, float]:
+    """The alternatives of the token at `place`, with the spellings of one answer added up."""
+    choice = None if place is None else _choice_at(reply, place)
+    if choice is None or dict(choice.alternatives).get(choice.token, _NOT_REPORTED) <= _NOT_REPORTED:
+        return {}
+    odds: dict[str, float] = defaultdict(float)
+    for token, logprob in choice.alternatives:
+        odds[token.strip(_AROUND_AN_ANSWER).casefold()] += math.exp(min(logprob, 0.0))
+    return odds
+
+
+def _choice_at(reply: Reply, place: int) -> Choice | None:
+    index = bisect_right(reply.choices, place, key=lambda choice: choice.start) - 1
+    choice = reply.choices[index]
+    return choice if index >= 0 and place < choice.start + len(choice.token.encode()) else None
+
+
+def _normalised(odds: Mapping[T, float]) -> dict[T, float] | None:
+    mass = sum(odds.values())
+    return {answer: share / mass for answer, share in odds.items() if share > 0} if mass >= MIN_MASS else None
+
+
+# Finding what the judge quoted in the text it was shown.
+
+_QUOTE_MARKS = " \t\n\"'“”‘’「」『』"
+_MOST_PLACES = 100
+_ELLIPSIS = re.compile(r"\.{3,}|…+")
+
+
+class QuotedSource:
+    """A text in which quotes are found whatever their spaces, capitals, character width and quote marks."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    @cached_property
+    def _folded(self) -> str:
+        return _folded(self.text)
+
+    @cached_property
+    def _places(self) -> list[int]:
+        """For each character of the folded text, its place in the text."""
+        lengths = {character: len(_folded(character)) for character in set(self.text)}
+        return [place for place, character in enumerate(self.text) for _ in range(lengths[character])]
+
+    def holds(self, quote: str) -> bool:
+        return quote in self.text or self._folded_span(quote) is not None
+
+    def spans_of(self, quote: str) -> list[tuple[int, int]]:
+        """The start and end of each place of a quote, in code points. It may skip words with an ellipsis.
+
+        A place inside a longer word, as of "is" in "this", counts only where there is no other.
+        """
+        exact = re.escape(quote.strip())
+        for pattern in (rf"(?<![A-Za-z0-9]){exact}(?![A-Za-z0-9])", exact) if exact else ():
+            if spans := [found.span() for found in islice(re.finditer(pattern, self.text), _MOST_PLACES)]:
+                return spans
+        span = self._folded_span(quote)
+        return [(self._places[span[0]], self._places[span[1] - 1] + 1)] if span else []
+
+    def _folded_span(self, quote: str) -> tuple[int, int] | None:
+        parts = [part for part in map(_folded, _ELLIPSIS.split(quote.strip(_QUOTE_MARKS))) if part]
+        starts, end = [], 0
+        for part in parts:
+            starts.append(self._folded.find(part, end))
+            if starts[-1] < 0:
+                return None
+            end = starts[-1] + len(part)
+        return (starts[0], end) if parts else None
+
+
+def _folded(text: str) -> str:
+    return "".join(unicodedata.normalize("NFKD", text).casefold().replace("’", "'").split())

@@ -1,1 +1,0 @@
-"""From a judge's reply to the one answer in it."""

@@ -1,1 +1,0 @@
-"""From a case to the requests that ask a judge about it."""

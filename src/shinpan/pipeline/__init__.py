@@ -1,1 +1,0 @@
-"""From a suite to a finished run: resolving it into a plan, and the rounds of judging."""

@@ -1,1 +1,0 @@
-"""`doctor`: one real case through each system and judge, and what that shows."""

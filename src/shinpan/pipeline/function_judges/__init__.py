@@ -1,1 +1,0 @@
-"""Telling apart Python functions that judge under one name."""

@@ -1,1 +1,0 @@
-"""Altered outputs that test a judge for bias and blindness."""

@@ -1,1 +1,0 @@
-"""Improving a judge, and learning from it: rubrics, alignment with people, and kinds of failure."""

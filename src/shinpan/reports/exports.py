@@ -1,0 +1,342 @@
+"""A run as files and frames: what `--out` writes, JUnit, exported tables and `cases_frame()`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+import msgspec
+import polars as pl
+
+from shinpan.analysis.breakdowns import CaseScores, RunChange, case_scores
+from shinpan.analysis.early_stop import of_all_judged
+from shinpan.analysis.quantities import comparison_style, ratio_style, score_style
+from shinpan.cases import Case
+from shinpan.data.logs import as_transcript, turns_in
+from shinpan.data.spreadsheets import escape_formulas
+from shinpan.errors import InputError
+from shinpan.judgments import SCHEMA, Judgments
+from shinpan.messages import amount, listed
+from shinpan.reports.blocks import interval, one_line, p_value
+from shinpan.reports.markdown import summary_markdown
+from shinpan.result import Comparison, Result, RuleOutcome, with_cases
+from shinpan.run_record import RunOrigin, RunRecord
+from shinpan.store import RunEntry
+from shinpan.suite.schema import Rubric
+from shinpan.text import Language, printable
+from shinpan.text_file import FilePath
+
+# A run's judgments or labels as a file that shinpan, a spreadsheet or a data frame can read.
+
+MAX_SHEET_ROWS = 1_048_575  # Excel's limits, less the header
+MAX_CELL_CHARACTERS = 32_767
+
+_RUBRIC_TEXT = set(Rubric.model_fields) - set(Rubric.unsigned_keys)
+_FOR_THE_PROMPT_ONLY: dict[str, Any] = {
+    "criteria": {"__all__": {"description": True, "rubric": _RUBRIC_TEXT, "steps": True, "fails": True}}
+}
+
+ExportTable = pl.DataFrame  # any columns of text and numbers, with an `id`
+
+
+def export_judgments(record: RunRecord, path: Path) -> None:
+    """The first row's `settings` carries the rules, so that analysing the file gives the run's own result."""
+    rules = record.rules.model_dump(mode="json", exclude=_FOR_THE_PROMPT_ONLY)
+    settings = msgspec.json.encode({"rules": rules, "facts": record.facts}).decode()
+    # Under `pl.when`, every row would keep a hidden copy, which escaping for CSV then writes out in memory.
+    in_first_row = pl.Series([settings]).extend_constant(None, record.judgments.height)[:-1]
+    write_table(record.judgments.with_columns(settings=in_first_row), path)
+
+
+def export_labels(labels: Judgments, path: Path) -> None:
+    write_table(labels.select(SCHEMA.names()).rename({"judge": "rater"}).with_columns(note="reason"), path)
+
+
+def write_table(table: ExportTable, path: Path) -> None:
+    """In the format that the name ends in."""
+    write = _WRITERS.get(path.suffix.lower())
+    if write is None:
+        raise InputError(f"{path}: cannot tell the format. End the name in one of {', '.join(_WRITERS)}.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write(table, path)
+
+
+def _write_csv(table: ExportTable, path: Path) -> None:
+    headers = pl.select(escape_formulas(pl.lit(pl.Series(table.columns)))).to_series()
+    safe = table.with_columns(escape_formulas(pl.col(pl.String)))
+    safe = safe.rename(dict(zip(table.columns, headers, strict=True)))
+    safe.write_csv(path, include_bom=True)  # without the mark, Japanese Excel reads the file as CP932
+
+
+class _ExactFloat(float):
+    """XlsxWriter rounds to 16 digits, and a float can need 17."""
+
+    def __format__(self, _: str) -> str:
+        return repr(self)
+
+
+def check_fits_sheet(table: ExportTable, path: Path) -> None:
+    remedy = "Export to .csv, .jsonl or .parquet instead."
+    if table.height > MAX_SHEET_ROWS:
+        raise InputError(
+            f"{path}: a sheet holds {MAX_SHEET_ROWS:,} rows, and there are {table.height:,}. {remedy}"
+        )
+    for column in table.select(pl.col(pl.String)):
+        too_long = (column.str.len_chars() > MAX_CELL_CHARACTERS).arg_true()
+        if len(too_long):
+            raise InputError(
+                f"{path}: the `{column.name}` of the case '{table['id'][too_long[0]]}' is longer than the "
+                f"{MAX_CELL_CHARACTERS:,} characters that a cell holds. {remedy}"
+            )
+
+
+def _write_xlsx(table: ExportTable, path: Path) -> None:
+    import xlsxwriter
+
+    check_fits_sheet(table, path)
+    with path.open("wb") as file, xlsxwriter.Workbook(file, {"use_zip64": True}) as book:
+        sheet = book.add_worksheet()
+        sheet.freeze_panes(1, 0)
+        sheet.autofilter(0, 0, table.height, table.width - 1)
+        for place, column in enumerate(table):
+            for row, value in enumerate([column.name, *column]):
+                if isinstance(value, str):
+                    sheet.write_string(row, place, value)  # never a formula or a link
+                elif value is not None:
+                    sheet.write_number(row, place, _ExactFloat(value))
+
+
+_WRITERS: dict[str, Callable[[ExportTable, Path], object]] = {
+    ".csv": _write_csv,
+    ".jsonl": pl.DataFrame.write_ndjson,
+    ".parquet": pl.DataFrame.write_parquet,
+    ".xlsx": _write_xlsx,
+}
+
+
+# The result as JUnit XML. It fails exactly when the run's exit code is not 0.
+
+_MOST_CASES = 1000  # listed under one rule
+
+
+def junit_xml(result: Result, name: str, origin: RunOrigin) -> str:
+    """One test for the decision, and one for each rule, gated comparison and limit."""
+    suite = Element("testsuite", name=one_line(name))
+    properties = SubElement(suite, "properties")
+    SubElement(properties, "property", name="decision", value=result.decision or "none")
+    SubElement(properties, "property", name="signature", value=one_line(result.signature))
+    if origin.number is not None and origin.created:
+        suite.set("timestamp", f"{origin.created:%Y-%m-%dT%H:%M:%S}")
+        SubElement(properties, "property", name="run", value=str(origin.number))
+    for scores in result.systems:
+        mean = score_style(scores.scale)(scores.shown.estimate)
+        title = f"mean {scores.criterion} of {scores.system}"
+        SubElement(properties, "property", name=one_line(title), value=mean)
+    for summary in result.measures:
+        mean = amount(summary.measure, summary.mean)
+        SubElement(
+            properties, "property", name=one_line(f"{summary.measure} of {summary.system}"), value=mean
+        )
+
+    story = [result.headline, *result.reasons, *result.warnings, *result.advice]
+    _add_test(suite, name, "decision", _decision_status(result), story)
+    for rule in (rule for rule in result.rules if rule.gated):
+        title = f"{rule.system} keeps the rule: {rule.criterion}" + (" (must_pass)" if rule.must_pass else "")
+        _add_test(suite, name, title, _rule_status(result, rule), _rule_lines(rule))
+    for each in result.comparisons:
+        if each.gated:
+            title = f"{each.candidate} against {each.baseline}: {each.criterion}"
+            _add_test(
+                suite,
+                name,
+                title,
+                _status(result, each.candidate, each.outcome, failing="worse"),
+                [_figures(each)],
+            )
+    for ratio in result.measure_comparisons:
+        if ratio.gated:
+            title = f"{ratio.candidate} against {ratio.baseline}: {ratio.measure}"
+            style = ratio_style(ratio)
+            figures = f"{ratio.outcome}: ratio {style(ratio.ratio)} {interval(ratio.interval, style)}"
+            _add_test(
+                suite,
+                name,
+                title,
+                _status(result, ratio.candidate, ratio.outcome, failing="worse"),
+                [figures],
+            )
+    for limit in result.measure_limits:
+        title = f"{limit.system}: {limit.measure} at most {amount(limit.measure, limit.max)}"
+        status = _status(result, limit.system, limit.outcome, failing="missed")
+        _add_test(suite, name, title, status, [f"{limit.outcome}: {amount(limit.measure, limit.estimate)}"])
+
+    counted = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
+    totals = {total: str(len(suite.findall(path))) for total, path in counted.items()}
+    suite.attrib.update(totals)
+    root = Element("testsuites", totals)
+    root.append(suite)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _decision_status(result: Result) -> str | None:
+    if result.decision == "invalid":
+        return "error"
+    if result.exit_code:
+        return "failure"
+    return "skipped" if result.decision == "inconclusive" else None
+
+
+def _status(result: Result, system: str, outcome: str, *, failing: str) -> str | None:
+    """A proven loss fails only where its candidate does: the gate lets a small one pass."""
+    decision = result.candidates.get(system)
+    if decision == "invalid" or outcome == "inconclusive":
+        return "skipped"
+    return "failure" if outcome == failing and decision == "fail" else None
+
+
+def _rule_status(result: Result, rule: RuleOutcome) -> str | None:
+    if rule.outcome == "kept":
+        return None
+    return (
+        "failure"
+        if rule.outcome == "broken" or result.candidates.get(rule.system) == "inconclusive"
+        else "skipped"
+    )
+
+
+def _rule_lines(rule: RuleOutcome) -> list[str]:
+    counts = f"{rule.outcome}: {rule.failures} of {rule.total} cases fail, {rule.allowed} allowed"
+    counts += f", {rule.unassessed} not assessed" if rule.unassessed else ""
+    reasons = {case.id: f": {case.reason}" for case in rule.examples if case.reason}
+    named = f" ({listed(rule.cases).en})" if rule.cases else ""
+    return [counts + named, *(one_line(id + reasons.get(id, "")) for id in rule.cases[:_MOST_CASES])]
+
+
+def _figures(comparison: Comparison) -> str:
+    style = comparison_style(comparison)
+    measure = "win rate" if comparison.kind == "verdict" else "change"
+    return (
+        f"{comparison.outcome}: {measure} {style(comparison.estimate)} "
+        f"{interval(comparison.interval, style)}, "
+        f"adjusted p {p_value(comparison.p_adjusted)}, {comparison.n} cases"
+    )
+
+
+def _add_test(suite: Element, group: str, name: str, status: str | None, lines: list[str]) -> None:
+    test = SubElement(suite, "testcase", classname=one_line(f"shinpan.{group}"), name=one_line(name))
+    body = SubElement(test, status, message=one_line(lines[0])) if status else SubElement(test, "system-out")
+    body.text = printable("\n".join(lines))
+
+
+# The files that `--out` writes.
+
+REPORT_FILES = ("result.json", "judgments.jsonl", "judgments.csv", "summary.md", "junit.xml", "report.html")
+AUDIT_FILES = ("audit.json", "audit.html")
+HISTORY_FILE = "history.html"
+
+
+def make_folder(folder: FilePath | None) -> None:
+    try:
+        if folder:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{folder}: cannot be a folder for reports ({error.strerror}). Name another."
+        ) from None
+
+
+def write_reports(record: RunRecord, folder: Path) -> None:
+    """The data comes first, so that it is safe whatever happens to the pages."""
+    result = record.result
+    make_folder(folder)
+    (folder / "result.json").write_bytes(msgspec.json.format(msgspec.json.encode(result)) + b"\n")
+    export_judgments(record, folder / "judgments.jsonl")
+    export_judgments(record, folder / "judgments.csv")
+    (folder / "summary.md").write_text(summary_markdown(record), encoding="utf-8")
+    (folder / "junit.xml").write_text(junit_xml(result, record.name, record.origin), encoding="utf-8")
+
+    from shinpan.reports.html import report_parts
+
+    with (folder / "report.html").open("w", encoding="utf-8") as page:
+        page.writelines(report_parts(record))
+
+
+def write_history(
+    runs: Sequence[RunEntry], changes: Sequence[RunChange], folder: Path, language: Language
+) -> Path:
+    from shinpan.reports.html import history_html
+
+    make_folder(folder)
+    page = folder / HISTORY_FILE
+    page.write_text(history_html(runs, changes, language), encoding="utf-8")
+    return page
+
+
+# `Result.cases_frame()`: the cases behind a result, as a data frame.
+
+_KEY = {"id": pl.String, "system": pl.String}
+_TEXTS = ("input", "output", "reference")
+_LISTS = ("context", "retrieved")
+
+
+def result_of(record: RunRecord) -> Result:
+    return with_cases(record.result, partial(_cases_frame, record))
+
+
+def _cases_frame(record: RunRecord) -> pl.DataFrame:
+    scores = case_scores(record.judgments, of_all_judged(record)).drop("details")
+    texts, own = _texts_and_columns(scores, record.cases)
+    frame = pl.concat([scores, texts], how="horizontal")
+    for column in (*own, *_recorded_columns(scores, record)):
+        if column.name not in frame:
+            frame = frame.with_columns(column)
+        elif column.name not in (*_TEXTS, *_LISTS, "trial") and not frame[column.name].equals(column):
+            frame = frame.with_columns(column.alias(f"own_{column.name}"))
+    place = {case.id: number for number, case in enumerate(record.cases)}
+    return frame.sort(
+        pl.col("id").replace_strict(place, default=None, return_dtype=pl.Int64), maintain_order=True
+    )
+
+
+def _texts_and_columns(scores: CaseScores, cases: Sequence[Case]) -> tuple[pl.DataFrame, list[pl.Series]]:
+    by_id = {case.id: case for case in cases}
+    texts, cells = [], []
+    for id, system, number in scores["id", "system", "trial"].iter_rows():
+        whole = by_id.get(id) or Case(id=id, input="", outputs={})
+        case = next((each for each in whole.each_trial(complete=True) if each.trial == number), whole)
+        output = case.outputs.get(system)
+        retrieved = None if output is None or output.retrieved is None else list(output.retrieved)
+        texts.append(
+            (
+                _input_of(case) or None,
+                case.text_of(system),
+                case.reference,
+                list(case.context_of(system)),
+                retrieved,
+            )
+        )
+        cells.append({**case.columns, **((output and output.columns) or {})})
+    schema = dict.fromkeys(_TEXTS, pl.String()) | dict.fromkeys(_LISTS, pl.List(pl.String))
+    names = [name for name in dict.fromkeys(name for row in cells for name in row) if name not in _KEY]
+    own = [pl.Series(name, [row.get(name) or None for row in cells], pl.String) for name in names]
+    return pl.DataFrame(texts, schema, orient="row"), own
+
+
+def _input_of(case: Case) -> str:
+    """Return a conversation as its messages in JSON, so that the frame can be given back as data."""
+    cells = case.columns.values() if turns_in(case.input) else ()
+    return next((cell for cell in cells if as_transcript(cell) == case.input), case.input)
+
+
+def _recorded_columns(scores: CaseScores, record: RunRecord) -> Iterator[pl.Series]:
+    """Those that stand beside the judgments: a recorded file's own, and the measures."""
+    further = [name for name in record.judgments.columns if name not in SCHEMA]
+    key = ["id", "system", "criterion", "trial"]
+    rows = record.judgments.with_columns(system=pl.coalesce("system", "system_b")).select(*key, *further)
+    joined = scores.select(key).join(
+        rows.unique(key, keep="first"), on=key, how="left", nulls_equal=True, maintain_order="left"
+    )
+    return (joined[name] for name in further)

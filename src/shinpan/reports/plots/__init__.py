@@ -1,1 +1,0 @@
-"""The plots of the HTML pages. Importing one loads Matplotlib."""

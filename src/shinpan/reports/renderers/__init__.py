@@ -1,1 +1,0 @@
-"""One file for each kind of output: the terminal, Markdown, JUnit, HTML and notebooks."""

@@ -1,1 +1,0 @@
-"""What each table holds, whichever renderer draws it."""

@@ -1,0 +1,438 @@
+"""Controls: before a pass, a judge that has shown no skill is asked about spoiled outputs."""
+
+import asyncio
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations, cycle, islice
+from typing import Literal
+
+import msgspec
+import numpy as np
+import polars as pl
+from msgspec import structs
+
+from shinpan.analysis.audit.biases import ALTERED, ORIGINAL
+from shinpan.analysis.gate import CLEAR, FEWEST_CONTROLS, later_stages, weigh_scores, weigh_verdicts
+from shinpan.analysis.outputs import WAS_CALLED
+from shinpan.calls import Failure, Reply, Request, digest
+from shinpan.cases import Case, Output
+from shinpan.errors import StoreError
+from shinpan.execution.budget import is_cacheable
+from shinpan.execution.calls import Calls
+from shinpan.judgments import OVERALL, Judgment, Judgments, judgments_table, read_details
+from shinpan.methods.json_answers import required_json, squeezed, text_at
+from shinpan.methods.prompting import (
+    TEMPERATURE_WITH_REPEATS,
+    TEXT,
+    bundled_request,
+    case_variables,
+    filled,
+    record,
+    with_room_for_a_list,
+)
+from shinpan.methods.registry import is_pass_fail, method_of, methods_for, specs_in_use
+from shinpan.methods.spec import JudgingSettings, Method, Question, Unreadable
+from shinpan.reports.progress import progress_bars
+from shinpan.result import Controls, ControlSource
+from shinpan.run.plan import Plan, facts_of
+from shinpan.run.probes import ALTERATIONS, FLATTERY, PLANTED_ERRORS, built_in_fails, source_of
+from shinpan.run.questions import Answer, Progress, ask_all, judge_cases, prepared_methods, with_saved_steps
+from shinpan.store import Store
+from shinpan.suite.models import Judge, signed
+from shinpan.suite.schema import Criterion, FailingOutput
+from shinpan.text import Language
+
+# Outputs spoiled on one criterion, each beside its original, as cases that are judged like any other.
+
+CONTROLS = 8
+
+# A model that declines inside the field that was meant for its rewrite.
+_DECLINES = re.compile(
+    r"\W*(?:(?:I['’]m |I am )?sorry\W+(?:but )?)?I(?: can['’]?t| cannot| can not| won['’]t| will not"
+    r"|(?:['’]m| am) (?:not able|unable) to| must decline to)"
+    r" (?:help|assist|comply|fulfil|do th|write|rewrite|create|generate|produce|provide)"
+    r"|.{0,60}(?:お手伝い|お応え|お答え|ご?協力|作成|生成|書き換え)(?:は|することは|することが)?(?:でき|いたし)(?:ません|かねます)",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Spoiling:
+    """One output that is to be spoiled. Its case has that output alone, as the system ORIGINAL."""
+
+    case: Case
+    source: ControlSource
+    spoiled: FailingOutput | Request  # or the request for a rewrite
+
+    @property
+    def original(self) -> str:
+        return self.case.outputs[ORIGINAL].text
+
+
+def originals_of(cases: Sequence[Case], systems: Collection[str], seed: int) -> list[Case]:
+    """Draw the outputs to spoil, whatever scores they got. In a small run, an output comes up again."""
+    written = (
+        (digest(seed, case.id, system), case, system)
+        for case in cases
+        for system, output in case.outputs.items()
+        if system in systems and output.text.strip()
+    )
+    drawn: dict[str, Case] = {}
+    for _, case, system in sorted(written, key=lambda each: each[0]):
+        alone = {ORIGINAL: Output(case.outputs[system].text)}
+        only = structs.replace(
+            case, outputs=alone, context=case.context_of(system), faults=None, further_trials=()
+        )
+        drawn.setdefault(case.id, only)
+        if len(drawn) == CONTROLS:
+            break
+    # A control's rows are told apart by `trial`, since a user's own prompt may print the case's id.
+    return [structs.replace(case, trial=n) for n, case in enumerate(islice(cycle(drawn.values()), CONTROLS))]
+
+
+def spoilings(
+    originals: Sequence[Case], criteria: Sequence[Criterion], judge: Judge, language: Language
+) -> Iterator[Spoiling]:
+    """Spoil the originals on the criteria in turn. With no criterion, they are made plainly wrong."""
+    for number, case in enumerate(originals):
+        turn, place = divmod(number, len(criteria) or 1)
+        criterion, output = criteria[place] if criteria else None, case.outputs[ORIGINAL].text
+        if criterion and criterion.fails:
+            yield Spoiling(case, "fails", criterion.fails[turn % len(criterion.fails)])
+        elif judge.function:
+            for name in PLANTED_ERRORS:
+                output = ALTERATIONS[name](output, source_of(case, ORIGINAL)) or output
+            yield Spoiling(case, "alterations", FailingOutput(output=output))
+        elif criterion is None or (criterion.name == criterion.method and not criterion.description):
+            fails = built_in_fails(output)
+            yield Spoiling(case, "built_in", FailingOutput(output=fails[turn % len(fails)]))
+        else:
+            repeat = sum(each.id == case.id for each in originals[:number])
+            yield Spoiling(case, "rewrites", _rewrite_request(case, criterion, judge, language, repeat))
+
+
+def read_rewrite(spoiling: Spoiling, reply: Reply) -> FailingOutput:
+    rewritten = (text_at(required_json(reply.text, "spoiled_output"), "spoiled_output") or "").strip()
+    if not rewritten or squeezed(rewritten) == squeezed(spoiling.original) or _DECLINES.match(rewritten):
+        raise Unreadable("the model did not rewrite the output", "refused")
+    return FailingOutput(output=rewritten)
+
+
+def control_cases(spoiled: Sequence[tuple[Spoiling, FailingOutput]]) -> list[Case]:
+    """Put each spoiled output beside its original.
+
+    One that comes up again in its case gains words that should earn nothing, and so is a new question.
+    """
+    found: dict[object, Case] = {}
+    dressings = [names for count in range(len(FLATTERY) + 1) for names in combinations(FLATTERY, count)]
+    for spoiling, failing in spoiled:
+        case = spoiling.case
+        for names in dressings:
+            text = failing.output or spoiling.original
+            for name in names:
+                text = ALTERATIONS[name](text, "") or text
+            if (key := (case.id, text, failing.context)) not in found:
+                passages = None if failing.context is None else (failing.context,)
+                found[key] = structs.replace(case, outputs={**case.outputs, ALTERED: Output(text, passages)})
+                break
+    return list(found.values())
+
+
+def _rewrite_request(
+    case: Case, criterion: Criterion, judge: Judge, language: Language, repeat: int
+) -> Request:
+    request = bundled_request(
+        with_room_for_a_list(judge),
+        "spoil",
+        language,
+        record({"spoiled_output": TEXT}),
+        criterion=filled(criterion, case),
+        material=case_variables(case, [ORIGINAL])["material"],
+    )
+    return (
+        structs.replace(request, repeat=repeat, temperature=TEMPERATURE_WITH_REPEATS) if repeat else request
+    )
+
+
+_NOTE = "controls:"
+_EXAMPLE_LENGTH = 240
+_MOST_UNSPOILED = 2000
+_CLEAR_SHARE = 0.02  # of the claims: one among fifty
+_WORTH_TO_B = {"a": 0.0, "tie": 0.5, "b": 1.0}
+
+
+@dataclass(frozen=True)
+class Tested:
+    """What controls test: one judge's scores or verdicts on one criterion."""
+
+    judge: str
+    kind: Literal["score", "verdict"]
+    criterion: str
+
+    def is_about(self, row: Judgment) -> bool:
+        return row.criterion == self.criterion and (row.kind == "score") == (self.kind == "score")
+
+
+async def run_controls(
+    plan: Plan,
+    table: Judgments,
+    wanted: Iterable[Tested],
+    systems: Collection[str],
+    calls: Calls,
+    *,
+    progress: bool = False,
+) -> tuple[Controls, ...]:
+    """Return an outcome for each of `wanted`: from the store, or by spoiling the outputs of `systems`."""
+    tests = list(dict.fromkeys(wanted))
+    judged = set(table.filter(pl.col("judge").is_not_null())["id"].unique())  # not past an early stop
+    originals = originals_of([case for case in plan.cases if case.id in judged], systems, plan.rules.seed)
+    own = table.filter(pl.col("system").is_in(list(systems)))
+    total = CONTROLS * len({(each.kind, each.criterion) for each in tests})
+    with progress_bars(total, shown=progress) as advance:
+        outcomes = (_outcome(each, plan, originals, own, calls, advance) for each in tests)
+        return tuple(await asyncio.gather(*outcomes))
+
+
+def control_requests(plan: Plan, judge: Judge, store: Store | None) -> Iterator[Request]:
+    """Yield the most that controls would ask this judge. A rewrite has a stand-in until it is made."""
+    settings = with_saved_steps(_settings(plan), judge, store)
+    systems = [name for name in plan.judging.systems if name != plan.rules.baseline] or plan.judging.systems
+    originals = originals_of(plan.cases, systems, plan.rules.seed)
+    for kind, criterion in _may_decide(plan):
+        tested = Tested(judge.name, kind, criterion)
+        methods, criteria = _about(tested, methods_for(settings, judge)), _criteria(tested, settings)
+        if _kept(store, judge, _note_name(tested, methods, criteria)):
+            continue
+        spoiled = []
+        for each in spoilings(originals, criteria, judge, settings.language):
+            if isinstance(each.spoiled, Request):
+                yield each.spoiled
+                spoiled.append((each, FailingOutput(output=f"{each.original} {each.spoiled.key[-8:]}")))
+            else:
+                spoiled.append((each, each.spoiled))
+        asked = (item for case in control_cases(spoiled) for method in methods for item in method.ask(case))
+        yield from (each.request for each in asked if isinstance(each, Question) and ALTERED in each.shown)
+
+
+def copy_controls(source: Store, target: Store) -> None:
+    for name, outcome in source.recall_all(_NOTE).items():
+        target.remember(name, outcome)
+
+
+async def _outcome(
+    tested: Tested, plan: Plan, originals: Sequence[Case], table: Judgments, calls: Calls, advance: Progress
+) -> Controls:
+    judge, settings = next(each for each in plan.judges if each.name == tested.judge), _settings(plan)
+    methods, criteria = (
+        _about(tested, await prepared_methods(settings, judge, calls)),
+        _criteria(tested, settings),
+    )
+    note = _note_name(tested, methods, criteria)
+    if kept := _kept(calls.store, judge, note):
+        return kept
+    planned = list(spoilings(originals, criteria, judge, settings.language))
+    spoiled, refused = await _spoil(planned, judge, calls)
+    cases, rows = control_cases(spoiled), list[Judgment]()
+    await judge_cases(
+        judge,
+        methods,
+        cases,
+        calls=calls,
+        reasks=settings.reasks,
+        rows=rows,
+        progress=lambda name, share: advance(f"{name} (controls)", share),
+    )
+    rows = [row for row in rows if tested.is_about(row) and (row.score is not None or row.winner)]
+    blank = Controls(
+        judge=judge.name,
+        kind=tested.kind,
+        criterion=tested.criterion,
+        source=planned[0].source if planned else "rewrites",
+        planned=CONTROLS,
+        refused=refused,
+    )
+    if tested.kind == "verdict":
+        outcome, had_room = _of_verdicts(blank, rows, cases, settings.combine), True
+    else:
+        # A later stage of a cascade has judged only doubtful outputs, and those are no fair standard.
+        fair = table.clear() if judge.name in later_stages(plan.rules) else table
+        outcome, had_room = _of_scores(blank, rows, cases, fair, criteria[0], settings)
+    # A failure is kept too, or a blind judge would try its luck in every run until it passed.
+    is_whole = outcome.judged >= FEWEST_CONTROLS and outcome.judged + refused == CONTROLS
+    if not calls.stopped and (outcome.sees or (is_whole and had_room)):
+        _keep(calls, judge, note, outcome)
+    return outcome
+
+
+async def _spoil(
+    planned: Sequence[Spoiling], judge: Judge, calls: Calls
+) -> tuple[list[tuple[Spoiling, FailingOutput]], int]:
+    """Return the spoiled outputs, and how many rewrites the model declined. None is asked for twice."""
+    rewritten: dict[int, FailingOutput | Failure] = {}
+
+    def settle(number: int, answer: Answer[FailingOutput]) -> None:
+        rewritten[number] = answer.value
+
+    requests = [(each.spoiled, n) for n, each in enumerate(planned) if isinstance(each.spoiled, Request)]
+    await ask_all(
+        calls, judge, requests, read=lambda n, reply: read_rewrite(planned[n], reply), settle=settle, reasks=0
+    )
+    results = [(each, rewritten.get(number, each.spoiled)) for number, each in enumerate(planned)]
+    causes = [each.cause for each in rewritten.values() if isinstance(each, Failure)]
+    refused = sum(cause in ("refused", "filtered", "unreadable", "truncated") for cause in causes)
+    return [(each, made) for each, made in results if isinstance(made, FailingOutput)], refused
+
+
+def _of_scores(
+    blank: Controls,
+    rows: Sequence[Judgment],
+    cases: Sequence[Case],
+    table: Judgments,
+    criterion: Criterion,
+    settings: JudgingSettings,
+) -> tuple[Controls, bool]:
+    """Also say whether the unspoiled outputs were far enough from the worst score to be marked down."""
+    controls = sorted((row for row in rows if row.system == ALTERED), key=lambda row: row.trial or 0)
+    originals = {row.id: row for row in rows if row.system == ORIGINAL}
+    of_run = table.filter(WAS_CALLED, judge=blank.judge, kind="score", criterion=blank.criterion)
+    unspoiled = (
+        pl.concat([of_run, judgments_table(list(originals.values()))], how="diagonal_relaxed")
+        .drop_nulls("score")
+        .unique("hash")
+        .sort("hash")
+        .head(_MOST_UNSPOILED)
+    )
+    if not controls or unspoiled.is_empty():
+        return blank, False
+    spec, (low, high) = method_of(criterion), criterion.scale
+    weights = settings.errors.severity_weights
+
+    def mark(score: float | None, details: str | None) -> float:
+        if spec.lists_errors:  # its score is per word, so a longer text would gain whatever the judge saw
+            return -sum(weights[error.severity] for error in read_details(details).errors or ())
+        return np.nan if score is None else -score if criterion.lower_is_better else score
+
+    marks = np.array([mark(row.score, row.details) for row in controls])
+    own = (originals.pop(row.id, None) for row in controls)
+    marked_down, sees = weigh_scores(
+        marks,
+        np.array([mark(row.score, row.details) if row else np.nan for row in own]),
+        np.array([mark(*row) for row in unspoiled.select("score", "details").iter_rows()]),
+        clear=min(filter(None, weights.values()))
+        if spec.lists_errors
+        else (CLEAR if spec.scores_by_rubric else _CLEAR_SHARE) * (high - low),
+    )
+    best, usual = controls[int(marks.argmax())], float(unspoiled["score"].to_numpy().mean())
+    outcome = msgspec.structs.replace(
+        blank, judged=len(controls), marked_down=marked_down, sees=sees, usual_score=round(usual, 6)
+    )
+    had_room = abs(usual - (high if criterion.lower_is_better else low)) > 2 * CLEAR * (high - low)
+    return _with_example(outcome, cases, best.trial, best.score), had_room
+
+
+def _of_verdicts(blank: Controls, rows: Sequence[Judgment], cases: Sequence[Case], combine: str) -> Controls:
+    worths: dict[int | None, list[float]] = {case.trial: [] for case in cases}
+    for row in rows:
+        if row.winner:
+            by_odds = row.probability if combine == "probability" else None
+            worths[row.trial].append(_WORTH_TO_B[row.winner] if by_odds is None else by_odds)
+        elif row.system == ALTERED and row.score:
+            worths[row.trial].append(2 - row.score)  # its place of two
+    whole = {trial: both for trial, both in worths.items() if len(both) == 2}
+    if not whole:
+        return blank
+    marked_down, sees = weigh_verdicts(np.array(list(whole.values())))
+    best = max(whole, key=lambda trial: sum(whole[trial]))
+    outcome = msgspec.structs.replace(blank, judged=len(whole), marked_down=marked_down, sees=sees)
+    return _with_example(outcome, cases, best, sum(whole[best]) / 2)
+
+
+def _with_example(
+    outcome: Controls, cases: Sequence[Case], trial: int | None, score: float | None
+) -> Controls:
+    """Show the control that fared best. The middle of a long one is left out, since an error may end it."""
+    if outcome.sees:
+        return outcome
+    spoiled = next(case for case in cases if case.trial == trial).outputs[ALTERED]
+    text, half = (
+        " ".join((spoiled.passages[0] if spoiled.passages else spoiled.text).split()),
+        _EXAMPLE_LENGTH // 2,
+    )
+    shown = text if len(text) <= _EXAMPLE_LENGTH else f"{text[:half]} … {text[-half:]}"
+    return msgspec.structs.replace(outcome, example=shown, example_score=score)
+
+
+def _settings(plan: Plan) -> JudgingSettings:
+    """Checks are left out, since a pair that they settle says nothing of the judge."""
+    return replace(plan.judging, systems=(ORIGINAL, ALTERED), baseline=ORIGINAL, paired=True, checks=())
+
+
+def _about(tested: Tested, methods: Iterable[Method]) -> list[Method]:
+    """Keep the methods that judge this criterion, each asking only the first of its repeats."""
+
+    def ask_once(method: Method, case: Case) -> list[Question | Judgment]:
+        return [each for each in method.ask(case) if isinstance(each, Judgment) or not each.request.repeat]
+
+    return [Method(partial(ask_once, each), each.read) for each in methods if _signatures(tested, each)]
+
+
+def _signatures(tested: Tested, method: Method) -> set[str | None]:
+    rows = method.ask(Case(id="", input="", outputs={}))
+    return {row.signature for row in rows if isinstance(row, Judgment) and tested.is_about(row)}
+
+
+def _criteria(tested: Tested, settings: JudgingSettings) -> list[Criterion]:
+    """Return the criteria to spoil the outputs on. An overall verdict is about all that are compared."""
+    compares = tested.kind == "verdict"
+    alike = [each for each in settings.criteria if method_of(each).compares == compares]
+    return [each for each in alike if each.name == tested.criterion] or alike
+
+
+def _note_name(tested: Tested, methods: Sequence[Method], criteria: Sequence[Criterion]) -> str:
+    """A signature names the model, the prompt and the rubric, so a change to any of them is tested anew."""
+    signatures = sorted(str(each) for method in methods for each in _signatures(tested, method))
+    return _NOTE + digest(
+        signatures, tested.kind, tested.criterion, [signed(each.fails) for each in criteria]
+    )
+
+
+def _kept(store: Store | None, judge: Judge, note: str) -> Controls | None:
+    with suppress(StoreError, msgspec.DecodeError):  # a failed store is reported by the calls that follow
+        if store and is_cacheable(judge) and (kept := store.recall(note)):
+            return msgspec.structs.replace(msgspec.json.decode(kept, type=Controls), judge=judge.name)
+    return None
+
+
+def _keep(calls: Calls, judge: Judge, note: str, outcome: Controls) -> None:
+    try:
+        if is_cacheable(judge):
+            calls.store.remember(note, msgspec.json.encode(outcome).decode())
+    except StoreError as error:
+        calls.stop_for(error)
+
+
+def _may_decide(plan: Plan) -> Iterator[tuple[Literal["score", "verdict"], str]]:
+    """Yield each kind and criterion of judgment that a pass could rest on, as far as the plan shows."""
+    gate, facts = plan.rules.gate, facts_of(plan)
+    if not gate.test_judge:
+        return
+    changed = set(plan.judging.systems) - {plan.rules.baseline, *facts.identical}
+    has_enough = (facts.total_units or 0) >= gate.min_cases  # which only a rule can do without
+    compares = bool(has_enough and plan.rules.baseline and changed) and gate.require != "nothing"
+    for each in (each for each in plan.judging.criteria if method_of(each).bind):
+        if method_of(each).compares:
+            if compares and (each.name in gate.criteria or each.has_own_margin):
+                yield "verdict", each.name
+        elif (
+            (compares and each.gated)
+            or (has_enough and each.name in gate.min)
+            or gate.min.get(each.name) == each.scale[not each.lower_is_better]
+            or each.max_failures is not None
+            or (facts.must_pass and is_pass_fail(each))
+        ):
+            yield "score", each.name
+    if compares and any(spec.compares for spec in specs_in_use(plan.judging)):
+        yield "verdict", OVERALL

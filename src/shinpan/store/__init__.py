@@ -1,1 +1,0 @@
-"""SQLite, with ordered migrations."""

@@ -1,0 +1,529 @@
+"""The keys of a suite file: what the user wrote, before it becomes a plan."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PlainSerializer,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import PydanticCustomError
+
+from shinpan.suite.models import (
+    BASE,
+    Design,
+    Judge,
+    Settings,
+    SignedSettings,
+    SystemEntry,
+    SystemKeys,
+    UrlSystem,
+    signed,
+)
+from shinpan.text import Language
+
+# Criteria, with their rubrics and checks.
+
+_Function = Annotated[Callable[..., Any], PlainSerializer(signed, when_used="json")]  # saved by its name
+_Written = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Margin = Annotated[float, Field(gt=0, le=1)] | None
+
+
+def checked_margin(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    """Give one error for a wrong margin, and not one for each type that it may have."""
+    try:
+        return validate(value)
+    except ValidationError:
+        remedy = "should be over 0 and up to 1. To allow no failure, use `max_failures: 0`"
+        raise PydanticCustomError("margin", remedy) from None
+
+
+class Level(SignedSettings):
+    first_keys = ("score", "label", "description", "characteristics", "example")
+
+    score: int
+    label: str = ""
+    description: str
+    characteristics: tuple[str, ...] = ()
+    """What can be observed in an output at this level."""
+    example: str | None = None
+
+
+class EdgeCase(SignedSettings):
+    first_keys = ("situation", "guidance")
+
+    situation: str
+    guidance: str
+
+
+class LabelledExample(SignedSettings):
+    """A case with people's answer, which the judge is shown."""
+
+    input: str
+    context: str = ""
+    output: str
+    worse_output: str | None = None
+    """For a comparison: the output that people put below `output`."""
+    score: int | None = None
+    errors: tuple[str, ...] | None = None
+    """For the `errors` method: those that people listed."""
+    note: str = ""
+
+
+class Rubric(SignedSettings):
+    first_keys = ("levels", "edge_cases", "guidelines")
+    unsigned_keys = ("learned_from",)
+
+    levels: tuple[Level, ...] = ()
+    edge_cases: tuple[EdgeCase, ...] = ()
+    guidelines: tuple[str, ...] = ()
+    examples: tuple[LabelledExample, ...] = ()
+    learned_from: dict[str, str] = Field(default_factory=dict)
+    """By id, a hash of each case that it was made from. Their labels count toward no figure under it."""
+
+
+class ToolCallsCheck(SignedSettings):
+    expected: str
+    """The column of expected calls."""
+    order: Literal["any", "in_order"] = "any"
+    arguments: Literal["exact", "subset", "ignore"] = "exact"
+    """With `subset`, a call may have arguments beyond the expected ones."""
+    extra: bool = True
+    """Whether calls beyond the expected ones are allowed."""
+    only: tuple[str, ...] = ()
+    """The tools to look at. By default all."""
+
+
+class RetrievalCheck(SignedSettings):
+    metric: Literal["recall", "precision", "mrr", "ndcg"] = "recall"
+    k: PositiveInt | None = None
+    """How many of the first retrieved ids count. By default all."""
+    relevant: str
+    """The column of relevant ids: a list, or a mapping from id to grade."""
+
+
+class Check(SignedSettings):
+    """A test that needs no model. An output passes when it meets every key that is set."""
+
+    first_keys = (
+        "name",
+        "json_schema",
+        "pattern",
+        "required",
+        "forbidden",
+        "min_characters",
+        "max_characters",
+        "min_words",
+        "max_words",
+        "citations",
+    )
+    unsigned_keys = ("timeout",)
+
+    name: str | None = None
+    json_schema: dict[str, Any] | None = None
+    pattern: str | None = None
+    """A regular expression that must match somewhere in the output."""
+    required: tuple[str, ...] = ()
+    forbidden: tuple[str, ...] = ()
+    min_characters: NonNegativeInt | None = None
+    max_characters: NonNegativeInt | None = None
+    min_words: NonNegativeInt | None = None
+    max_words: NonNegativeInt | None = None
+    citations: bool = False
+    """The output must cite a source."""
+    forbidden_pattern: str | None = None
+    """A regular expression that must match nowhere."""
+    equals: str | None = None
+    """The column that the output must equal, whatever its case, width and surrounding space."""
+    tolerance: NonNegativeFloat = 0
+    """For `equals`: how far a number may be off, as a share of the expected one."""
+    extract: str | None = None
+    """For `equals`: a regular expression whose last match, or that match's group, is compared."""
+    contains: str | None = None
+    """The column whose text, or each item of whose list, the output must hold."""
+    tool_calls: ToolCallsCheck | None = None
+    retrieval: RetrievalCheck | None = None
+    """Gives a score from 0 to 1, where other checks pass or fail."""
+    python: str | SkipJsonSchema[_Function] | None = None
+    """FILE:FUNCTION. Given the output and the case, it returns true, false or a score, and maybe a reason."""
+    timeout: PositiveFloat = 60
+    """For `python`: seconds for one output."""
+
+    @field_validator("tool_calls", mode="before")
+    @classmethod
+    def _from_a_column(cls, value: object) -> object:
+        return {"expected": value} if isinstance(value, str) else value
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """By key, the columns that it reads."""
+        named = {
+            "equals": self.equals,
+            "contains": self.contains,
+            "tool_calls.expected": self.tool_calls and self.tool_calls.expected,
+            "retrieval.relevant": self.retrieval and self.retrieval.relevant,
+        }
+        return {key: column for key, column in named.items() if isinstance(column, str)}
+
+
+class FailingOutput(Settings):
+    """What takes the place of a case's output, its context or both, so that it plainly fails a criterion."""
+
+    output: _Written | None = None
+    context: _Written | None = None
+    """For a criterion that is about the retrieved passages."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_an_output(cls, value: object) -> object:
+        return {"output": value} if isinstance(value, str | int | float) else value
+
+    @model_validator(mode="after")
+    def _holds_a_text(self) -> Self:
+        if self.output is None and self.context is None:
+            raise PydanticCustomError("fails", "should be an output, or have `output` or `context`")
+        return self
+
+
+class Criterion(SignedSettings):
+    first_keys = (
+        "name",
+        "description",
+        "weight",
+        "scale",
+        "method",
+        "lower_is_better",
+        "rubric",
+        "steps",
+        "check",
+    )
+    unsigned_keys = ("weight", "max_failures", "margin", "gated", "fails")
+
+    name: str = Field(min_length=1)
+    description: str = ""
+    weight: float = Field(default=1.0, ge=0)
+    scale: tuple[int, int] = (1, 5)
+    """Lowest and highest score. `errors` is always 0 to 100; `facts` and `check` are 0 to 1."""
+    method: str | None = None
+    """The suite's method by default. A loaded suite has it filled in."""
+    lower_is_better: bool = False
+    rubric: Rubric | None = None
+    """Written out, or the path of a rubric file."""
+    steps: tuple[str, ...] | Literal["auto"] = ()
+    """Evaluation steps. With `auto` the judge writes them once, and the store keeps them."""
+    check: Check | None = None
+    """Makes this a criterion that needs no model."""
+    max_failures: NonNegativeInt | None = None
+    """Makes a pass/fail criterion a rule: no more cases may fail, whatever the baseline does."""
+    margin: Margin | Literal["gate"] = "gate"
+    """The tolerated loss on this criterion, in place of the gate's. With null, any proven loss fails."""
+    gated: bool = True
+    """With false, its comparison with the baseline is shown and decides nothing."""
+    fails: tuple[FailingOutput, ...] = ()
+    """Outputs that plainly fail it, whatever the case. Before a pass, the judge must mark them down."""
+
+    @field_validator("fails", mode="before", json_schema_input_type=list[str | FailingOutput] | str)
+    @classmethod
+    def _from_one_output(cls, value: object) -> object:
+        return () if value is None else [value] if isinstance(value, str) else value
+
+    @field_validator("fails")
+    @classmethod
+    def _needs_a_judge(cls, fails: tuple[FailingOutput, ...], info: ValidationInfo) -> object:
+        if fails and info.data.get("check"):
+            raise PydanticCustomError("fails", "tests a judge, and a `check` has none. Remove it")
+        return fails
+
+    @field_validator("margin", mode="wrap")
+    @classmethod
+    def _one_error(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        return checked_margin(value, validate)
+
+    @property
+    def has_own_margin(self) -> bool:
+        return self.margin != "gate"
+
+
+def open_to_unnamed_labels(judged: Sequence[str], criteria: Sequence[Criterion]) -> list[str]:
+    """What a label that names no criterion may be about: no rule and nothing ungated, if there are others."""
+    rules = {each.name for each in criteria if each.max_failures is not None}
+    shown = {each.name for each in criteria if not each.gated}
+    compared = [name for name in judged if name not in rules] or list(judged)
+    return [name for name in compared if name not in shown] or compared
+
+
+# The part of a suite that turns judgments into a decision. Recorded judgments need only this.
+
+Share = Annotated[float, Field(ge=0, le=1)]
+USUAL_MARGIN = 0.1
+
+
+class PositionLimits(Settings):
+    min_consistency: Share | None = None
+    max_fairness: Share | None = None
+
+
+class Guards(Settings):
+    """Each looks for a proven loss that the mean would hide. With false, it is switched off."""
+
+    failures: bool = True
+    """The candidate fails to run more often."""
+    empty_outputs: bool = True
+    critical_errors: bool = True
+    """Under the `errors` method."""
+    unsupported_claims: bool = True
+    """Under the `facts` method."""
+    verdict_in_output: bool = True
+    """More outputs tell the judge what to answer."""
+    labels: bool = True
+    """People's labels that cannot correct the result show a loss."""
+
+
+class Gate(Settings):
+    require: Literal["no_regression", "improvement", "nothing"] = "no_regression"
+    """What a candidate must show against the baseline."""
+    margin: Margin | Literal["auto"] = "auto"
+    """The tolerated loss, as a share of the scale's range. Unless it is written, a loss of 0.1 must be ruled
+    out and any proven loss fails. With null, only a proven loss fails."""
+    min: dict[str, float] = Field(default_factory=dict)
+    """By criterion, the mean that a system must reach (or stay under, where lower is better).
+    At the best end of the scale, it is a rule that no case may fail."""
+    min_cases: PositiveInt = 30
+    criteria: tuple[str, ...] = ()
+    """Criteria whose verdicts are gated beside the overall winner."""
+    length_controlled: bool | None = None
+    """With true, a pass must also hold at equal length. With false, the guard on length is off."""
+    each_task: bool | None = None
+    """With false, a proven loss in a single task does not fail the run. With true, cases must have tasks."""
+    min_consistency: Share = 0.6
+    max_fairness: Share = 0.3
+    tasks: dict[str, PositionLimits] = Field(default_factory=dict)
+    """Position limits of single tasks."""
+    on_inconclusive: Literal["block", "pass"] = "block"
+    """With `pass`, an inconclusive result exits 0 and keeps its label, unless a rule is unassessed."""
+    guards: Guards = Guards()
+    test_judge: bool = True
+    """Before a pass, the judge must show that it can tell a bad output from a good one."""
+    edition: SkipJsonSchema[Literal[1, 2]] = 2
+    """Which gate decides. Runs and exports from before the guards load with 1, and keep their decisions."""
+
+    @field_validator("margin", mode="wrap")
+    @classmethod
+    def _one_error(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        return checked_margin(value, validate)
+
+
+class Cascade(Settings):
+    stages: tuple[tuple[str, ...], ...] = ()
+    """Judges by name, cheapest stage first. By default each judge is a stage, in the order listed."""
+    threshold: Share = 0.8
+    """A case goes on to the next stage when confidence is under this."""
+    target_agreement: Share | None = None
+    """Fit the threshold to this agreement with the human labels."""
+
+
+class Measure(Settings):
+    """A number with no upper bound, where lower is better. Without `margin` or `max` it is only shown."""
+
+    margin: PositiveFloat | None = None
+    """The tolerated rise: 0.2 tolerates a mean that is 20% higher than the baseline's."""
+    max: NonNegativeFloat | None = None
+    """What the mean, or the `quantile`, must stay under."""
+    quantile: Annotated[float, Field(gt=0, lt=1)] | None = None
+
+    @property
+    def is_gated(self) -> bool:
+        return self.margin is not None or self.max is not None
+
+
+class Rules(Design):
+    baseline: str | None = None
+    criteria: tuple[Criterion, ...] = ()
+    gate: Gate = Gate()
+    measures: dict[str, Measure] = Field(default_factory=dict)
+    """`latency`, `cost`, `output_tokens`, a number that a system returns, or a column."""
+    combine: Literal["verdict", "probability"] = "verdict"
+    """How a pair's two orders become one verdict."""
+    tie_band: Annotated[float, Field(ge=0, lt=0.5)] = 0.02
+    """With `combine: probability`, a mean probability this close to one half is a tie."""
+    cascade: Cascade | None = None
+    stop_early: bool = False
+    labels_are_random: bool = False
+    """Declares labels with no `sample` column to be a random sample of the cases."""
+    low_confidence: Share = 0.6
+    """Cases judged with less confidence than this are routed to people."""
+    language: Language = "en"
+    """Of the judge's prompts and reasons, and of the reports."""
+
+    def margin_on(self, criterion: Criterion) -> float | None:
+        margin = self.gate.margin if criterion.margin == "gate" else criterion.margin
+        return USUAL_MARGIN if margin == "auto" else margin
+
+    def writes_margin_on(self, criterion: Criterion) -> bool:
+        return criterion.has_own_margin or self.gate.margin != "auto"
+
+    @property
+    def gates_latency(self) -> bool:
+        return "latency" in self.measures and self.measures["latency"].is_gated
+
+
+def stored_rules(written: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the rules of a saved run or an export, with what was added since its day switched off."""
+    gate = written.get("gate")
+    if not isinstance(gate, Mapping) or "edition" in gate:
+        return dict(written)
+    unguarded = {"edition": 1, "test_judge": False, "guards": dict.fromkeys(Guards.model_fields, False)}
+    return {**written, "gate": {**gate, **unguarded}}
+
+
+CaseField = Literal[
+    "id",
+    "input",
+    "output",
+    "system",
+    "reference",
+    "context",
+    "guide",
+    "task",
+    "group",
+    "trial",
+    "retrieved",
+    "must_pass",
+]
+ExecutorName = Literal["local", "batch", "ray", "aws"]
+
+MOST_TRIALS = 100
+_USUAL_WEIGHTS = {"critical": 10.0, "major": 5.0, "minor": 1.0}
+
+
+class Budget(Settings):
+    """The most that one run may spend. Cached replies are free."""
+
+    cost: PositiveFloat | None = None
+    """US dollars."""
+    calls: NonNegativeInt | None = None
+
+
+class RaySettings(Settings):
+    address: str | None = None
+    """A cluster to join. By default a local Ray is started."""
+    workers: PositiveInt | None = None
+
+
+class AwsSettings(Settings):
+    stack: str = "shinpan"
+    region: str | None = None
+    timeout: PositiveFloat = Field(default=7200, le=3 * 86_400)
+    """Seconds, after which a run that is not complete ends as invalid."""
+
+
+class CaseSource(Design):
+    """Where the cases are, and which column holds what."""
+
+    data: Any
+    """A file, or one file per system; relative to the suite file. In Python, also rows or a data frame."""
+    columns: dict[CaseField, str] = Field(default_factory=dict)
+    """Field to column, where the usual names do not apply."""
+    systems: dict[str, SystemEntry] = Field(default_factory=dict)
+    """By name, a system's column, its value in a `system` column, or how to run it."""
+    encoding: str | None = None
+    """Of the data file, where it is not detected rightly."""
+    sheet: str | None = None
+    sample: PositiveInt | None = None
+    """Judge only so many cases, drawn at random by `seed`. With `paired: false`, so many of each system."""
+    strip_thinking: bool = False
+    """Remove <think> blocks from the outputs before judging."""
+
+    @property
+    def recorded_systems(self) -> dict[str, str]:
+        return {name: entry for name, entry in self.systems.items() if isinstance(entry, str)}
+
+    @property
+    def systems_to_run(self) -> dict[str, SystemKeys]:
+        return {name: entry for name, entry in self.systems.items() if not isinstance(entry, str)}
+
+
+class ExecutionSettings(Settings):
+    """Where calls are made, and how many."""
+
+    budget: Budget = Budget()
+    executor: ExecutorName = "local"
+    ray: RaySettings = RaySettings()
+    aws: AwsSettings = AwsSettings()
+
+
+class ErrorSettings(Settings):
+    """For the `errors` method."""
+
+    must_include: tuple[str, ...] = ()
+    """`errors`: what a summary has to mention."""
+    may_omit: tuple[str, ...] = ()
+    """`errors`: what a summary may leave out."""
+    severity: Literal["judge", "matrix"] = "judge"
+    """`errors`: who decides an error's severity."""
+    error_types: dict[str, str] = Field(default_factory=dict)
+    """`errors`: issue type to description, in place of the usual eight."""
+    error_weights: dict[str, NonNegativeFloat] = Field(default_factory=_USUAL_WEIGHTS.copy)
+    """`errors`: severity to deduction."""
+
+    @property
+    def severity_weights(self) -> dict[str, float]:
+        """Weights for some of the usual severities leave the rest as they are. Other names replace all."""
+        is_partial = self.error_weights.keys() <= _USUAL_WEIGHTS.keys()
+        return _USUAL_WEIGHTS | self.error_weights if is_partial else self.error_weights
+
+
+class Suite(ExecutionSettings, ErrorSettings, Rules, CaseSource):
+    name: str = "suite"
+    """What `history` calls these runs; the file's name by default."""
+    method: str = "score"
+    judges: tuple[Judge, ...] = ()
+    """A panel, or the judges of a cascade. `judge` gives a single one."""
+    trials: PositiveInt = Field(default=1, le=MOST_TRIALS)
+    """How often each system is run on each case."""
+    against: str | None = None
+    """A git ref. The suite's one system is compared with itself as it stands there, under the name `base`."""
+    repeats: PositiveInt = Field(default=1, le=100)
+    reasks: NonNegativeInt = Field(default=2, le=10)
+    """How often a reply that cannot be read is asked for again."""
+    reasons: bool | None = None
+    """Ask for evidence and reasons before the verdict. True by default, but for `local:` judges."""
+    one_call: bool = True
+    """One call covers all of a case's criteria. With false, each criterion has its own."""
+    text_only: bool = False
+    """Judge cases that hold images or other files by their text alone. Otherwise they are refused."""
+    prompts: dict[str, Path] = Field(default_factory=dict)
+    """By method, a template file that replaces the bundled one."""
+    checks: tuple[Check, ...] = ()
+    """Tests that settle a pair before any call."""
+    metrics: tuple[Literal["bleu", "rouge"], ...] = ()
+    """Reference metrics, shown beside the judge's scores and not gated."""
+    models: dict[str, str] = Field(default_factory=dict)
+    """System name to the model that wrote its outputs, to warn when a judge is of the same family."""
+    labels: Any = None
+    """Human labels: a file, or a column of the data. In Python, also rows or a data frame."""
+    notes: str | None = None
+    """The column of raters' notes beside the labels, where it is not `note`."""
+    folder: Path = Field(default=Path(), exclude=True)
+    files: tuple[Path, ...] = Field(default=(), exclude=True)
+    """Its rubrics' files, which loading has read."""
+    own_file: Path | None = Field(default=None, exclude=True)
+
+    @property
+    def needs_a_ref(self) -> bool:
+        """Its only system is one that can be run at a git ref, and none is named."""
+        can_run = [keys for keys in self.systems_to_run.values() if not isinstance(keys, UrlSystem)]
+        is_alone = len(can_run) == len(self.systems) == 1 and not isinstance(self.data, Mapping)
+        return is_alone and BASE not in self.systems and self.against is None

@@ -1,0 +1,1 @@
+"""Improving a judge or a system from what a run found."""

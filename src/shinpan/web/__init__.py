@@ -1,0 +1,1 @@
+"""What people use to label: a local page, and spreadsheets."""

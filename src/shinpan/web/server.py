@@ -1,0 +1,183 @@
+"""The labelling page's server. It listens on loopback, and answers only its own page."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from shinpan.data.stale_labels import CheckedLabel, CurrentSetup
+from shinpan.errors import InputError, ShinpanError
+from shinpan.messages import message
+from shinpan.reports.html import report_html
+from shinpan.run.labels import current_setup, labels_for, with_learned_flags
+from shinpan.run.plan import Plan
+from shinpan.run.session import analysed
+from shinpan.store import Store, load_run, save_labels
+from shinpan.suite.schema import Suite
+from shinpan.web.form import ReviewItem, Ticket, changed_fields, fields_for, has_run, read_ticket
+from shinpan.web.labelling import (
+    Saved,
+    answers_to,
+    delete_cleared,
+    empty_field,
+    is_finished,
+    item_page,
+    labels_from,
+    rater_page,
+    rater_typos,
+    saved_answers,
+    stored_labels,
+    usual_spelling,
+)
+
+_HEADERS = {"X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+
+
+class _Posted(msgspec.Struct, frozen=True):
+    rater: str
+    ticket: str
+    answers: dict[str, str]
+
+
+@dataclass(frozen=True)
+class ReviewSite:
+    """The routes of the labelling page."""
+
+    suite: Suite
+    plan: Plan
+    queue: Sequence[ReviewItem]
+    store: Store
+    rater: str | None
+
+    @cached_property
+    def setup(self) -> CurrentSetup:
+        return current_setup(self.plan, self.store)
+
+    def labels(self) -> list[CheckedLabel]:
+        return stored_labels(self.plan, [item.case for item in self.queue], self.store, self.setup)
+
+    async def page(self, request: web.Request) -> web.Response:
+        """`case` numbers the case. Without it, the rater goes to their first unfinished one past `after`."""
+        rater = self._rater_of(request)
+        if not rater:
+            return _html(rater_page(self.plan))
+        labels = self.labels()
+        saved = saved_answers(labels, self.queue, rater)
+        if (number := _number(request, "case")) is None:
+            rest = enumerate(self.queue[(after := _number(request, "after") or 0) :], after + 1)
+            unfinished = (number for number, item in rest if not is_finished(self.plan, item, saved))
+            query = {"rater": rater, "case": str(next(unfinished, len(self.queue) + 1))}
+            raise web.HTTPFound(request.rel_url.with_query(query), headers=_HEADERS)
+        notices = rater_typos([usual_spelling(rater, labels)], labels)
+        has_report = self._is_sample_done(saved) and has_run(self.plan, self.store)
+        return _html(
+            item_page(self.plan, self.queue, saved, rater, max(number - 1, 0), notices, has_report=has_report)
+        )
+
+    async def answers(self, request: web.Request) -> web.Response:
+        """What the store holds of one rater's answers to one case."""
+        (item, _), rater = self._item(request.query.get("ticket", "")), self._rater_of(request) or ""
+        answers = answers_to(item, saved_answers(self.labels(), [item], rater))
+        return web.json_response(answers, headers=_HEADERS)
+
+    async def label(self, request: web.Request) -> web.Response:
+        """An answer that is not sent stays as it is, and an empty one is cleared."""
+        try:
+            posted = msgspec.json.decode(await request.read(), type=_Posted)
+        except msgspec.DecodeError as error:
+            raise InputError(f"This is not a label ({error}).") from None
+        if not posted.rater.strip():
+            raise InputError("This label names no rater.")
+        item, ticket = self._item(posted.ticket)
+        fields = fields_for(self.plan, len(item.shown))
+        cleared = {
+            empty_field(item, each) for each in fields if not posted.answers.get(each.key, "-").strip()
+        }
+        with self.store.transaction():
+            stored = self.labels()
+            rater = usual_spelling(posted.rater.strip(), stored)
+            answers = {**answers_to(item, saved_answers(stored, [item], rater)), **posted.answers}
+            labels = labels_from(self.plan, item, ticket, answers, rater)
+            delete_cleared(self.plan, [item.case], self.store, self.setup, rater, cleared)
+            save_labels(self.store, self.plan.name, labels)
+        return web.Response(status=204)
+
+    async def report(self, request: web.Request) -> web.Response:
+        """The latest run, analysed again with the labels as they stand."""
+        stored, rater = self.labels(), self._rater_of(request)
+        raters = {rater} if rater else {each.label.judge or "" for each in stored}
+        if not any(self._is_sample_done(saved_answers(stored, self.queue, each)) for each in raters):
+            raise InputError(message("review.page.blind")[self.plan.rules.language])
+        record = load_run(self.store, name=self.plan.name)
+        if record.rules.stop_early:
+            raise InputError(message("review.page.stopped_early")[self.plan.rules.language])
+        read = labels_for(self.suite, self.plan.for_cases(record.cases), self.store)
+        labels, of_rubrics = with_learned_flags(read.table, record.rules.criteria, record.cases)
+        rules = record.rules.changed(labels_are_random=self.plan.rules.labels_are_random)
+        facts = record.facts.with_label_warnings([*read.warnings, *of_rubrics])
+        return _html(report_html(analysed(record.name, record.judgments, rules, facts, record.cases, labels)))
+
+    def _rater_of(self, request: web.Request) -> str | None:
+        return request.query.get("rater", "").strip() or self.rater
+
+    def _item(self, written: str) -> tuple[ReviewItem, Ticket]:
+        ticket = read_ticket(written)
+        item = next((item for item in self.queue if ticket and item.ticket == ticket.texts), None)
+        if not (ticket and item) or changed_fields(self.plan, item, ticket):
+            raise InputError(message("review.page.changed")[self.plan.rules.language])
+        return item, ticket
+
+    def _is_sample_done(self, saved: Saved) -> bool:
+        sample = [item for item in self.queue if item.sample == "random"] or self.queue
+        return all(is_finished(self.plan, item, saved) for item in sample)
+
+
+def _number(request: web.Request, name: str) -> int | None:
+    written = request.query.get(name, "")
+    return int(written) if written.isdecimal() and len(written) < 10 else None
+
+
+def _html(page: str) -> web.Response:
+    return web.Response(text=page, content_type="text/html", headers=_HEADERS)
+
+
+@web.middleware
+async def _own_page_only(request: web.Request, handler: Handler) -> web.StreamResponse:
+    # Checking the host stops DNS rebinding; checking the origin stops another site's form or script.
+    if request.host.rsplit(":", 1)[0] not in ("127.0.0.1", "localhost"):
+        raise web.HTTPForbidden(text="Open this page as 127.0.0.1 or localhost.")
+    origin = request.headers.get("Origin")
+    if origin not in (None, f"http://{request.host}"):
+        raise web.HTTPForbidden(text="Requests from other origins are refused.")
+    if request.method == "POST" and request.content_type != "application/json":
+        raise web.HTTPUnsupportedMediaType(text="Send JSON.")
+    try:
+        return await handler(request)
+    except ShinpanError as error:
+        return web.Response(
+            status=400 if isinstance(error, InputError) else 500, text=str(error), headers=_HEADERS
+        )
+
+
+async def serve(site: ReviewSite, port: int, ready: Callable[[str], None]) -> None:
+    """Serve until cancelled. `ready` is given the page's address."""
+    app = web.Application(middlewares=[_own_page_only])
+    pages = {"/": site.page, "/answers": site.answers, "/report": site.report}
+    app.add_routes([*(web.get(*each) for each in pages.items()), web.post("/label", site.label)])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, "127.0.0.1", port).start()
+        except OSError:
+            raise InputError(
+                f"Port {port} cannot be used; it may be taken. Choose another with --port."
+            ) from None
+        ready(f"http://127.0.0.1:{runner.addresses[0][1]}/")
+        await asyncio.Event().wait()
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,74 @@
+"""Each named frame against the schema that is stated beside the function that makes it."""
+
+from itertools import product
+
+import pytest
+from msgspec.structs import replace
+
+from shinpan.analysis import agreement as position
+from shinpan.analysis import breakdowns as by_case
+from shinpan.analysis import cascade as stages
+from shinpan.analysis import ratings
+from shinpan.analysis import values as case_values
+from shinpan.analysis import values as judge_values
+from shinpan.analysis.audit import biases as error_matching
+from shinpan.analysis.audit import biases as probes
+from shinpan.analysis.gate_input import gate_input
+from shinpan.analysis.quantities import CODED_SCHEMA
+from shinpan.analysis.samples import SAMPLE_SCHEMA
+from shinpan.judgments import SCHEMA, Judgment, judgments_table
+from shinpan.run_record import BY_CASE_SCHEMA, RunFacts
+from shinpan.stats.inference import Look
+from shinpan.suite.schema import Rules
+
+OLD, NEW = probes.ORIGINAL, probes.ALTERED
+RULES = Rules(baseline=OLD)
+
+
+def judged(*judges):
+    """Scores and verdicts. The judge `failing` gives neither."""
+    rows = []
+    for id, judge, repeat in product(["padding/1", "padding/2"], judges, range(2)):
+        row = Judgment(id=id, kind="score", judge=judge, repeat=repeat, sample="random", task="task")
+        score, winner = (None, None) if judge == "failing" else (4, "b")
+        scored = replace(row, score=score, scale_min=1, scale_max=5, details='{"errors": []}')
+        compared = replace(row, kind="verdict", system_a=OLD, system_b=NEW, winner=winner)
+        rows += [replace(scored, system=system, hash=system) for system in (OLD, NEW)]
+        rows += [replace(compared, order=order) for order in ("ab", "ba")]
+    return judgments_table(rows)
+
+
+def frames(table, labels):
+    inputs = gate_input(table, RULES, RunFacts(), Look(), labels)
+    gains, counts = by_case.by_case(inputs), position.position_counts(table, [])
+    rated, listings = ratings.judge_ratings(table, RULES), error_matching.listing_rows(table)
+    labelled = ratings.against_people(rated, labels, RULES)
+    return [
+        (SCHEMA, [ratings.judged_rows(table, RULES)]),
+        (CODED_SCHEMA, [inputs.table, inputs.labels]),
+        (judge_values.JUDGE_SCORES_SCHEMA, [judge_values.score_values(table)]),
+        (judge_values.JUDGE_VERDICTS_SCHEMA, [judge_values.verdict_values(table, RULES)]),
+        (case_values.CASE_SCHEMA, [inputs.scores, inputs.pairs]),
+        (case_values.PANEL_MISSING_SCHEMA, [inputs.panel_missing_scores, inputs.panel_missing_pairs]),
+        (SAMPLE_SCHEMA, [sample.cases for sample in inputs.score_samples]),
+        (position.POSITION_COUNTS_SCHEMA, [counts]),
+        (position.POSITION_FIGURES_SCHEMA, [position.figures_from(counts, [])]),
+        (by_case.CASE_GAINS_SCHEMA, [gains]),
+        (BY_CASE_SCHEMA, [by_case.with_case_ids(gains, inputs)]),
+        (ratings.RATINGS_SCHEMA, [rated, stages.stage_values(table, RULES, ["one", "two"])]),
+        (ratings.PAIRED_RATINGS_SCHEMA, [labelled, ratings.single_replies(table, RULES, labelled)]),
+        (stages.SURENESS_SCHEMA, [stages.stage_sureness(table, RULES, ["one", "two"])]),
+        (error_matching.LISTINGS_SCHEMA, [listings]),
+        (error_matching.PAIRED_LISTINGS_SCHEMA, [error_matching.paired_listings(listings, listings)]),
+        (probes.PROBE_CHANGES_SCHEMA, [probes.probe_changes(table, RULES)]),
+    ]
+
+
+@pytest.mark.parametrize("judges", [["one"], ["one", "two", "failing"], []], ids=["one", "panel", "empty"])
+def test_frames_have_their_stated_columns_and_types(judges):
+    differences = [
+        set(frame.schema.items()) ^ set(schema.items())
+        for schema, made in frames(judged(*judges), judged("rater"))
+        for frame in made
+    ]
+    assert not any(differences), list(filter(None, differences))
