@@ -20,7 +20,7 @@ from shinpan.methods.registry import methods_for
 from shinpan.providers.local.loading import load_model
 from shinpan.providers.local.model import LocalModel
 from shinpan.providers.spec import connect
-from shinpan.run.planning import plan_of
+from shinpan.runner.planning import plan_of
 from shinpan.suite.load import load_suite
 from shinpan.suite.models import Judge
 

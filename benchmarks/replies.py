@@ -16,7 +16,7 @@ from shinpan.calls import Reply
 from shinpan.cases import Case, Output
 from shinpan.methods.registry import methods_for
 from shinpan.methods.spec import Unreadable
-from shinpan.run.planning import plan_of
+from shinpan.runner.planning import plan_of
 from shinpan.suite.load import load_suite
 
 # Files whose replies end in a score or a tag, with the scale. The others hold pairwise verdicts.

@@ -14,7 +14,7 @@ from shinpan.calls import Reply
 from shinpan.cases import Case, Output
 from shinpan.methods.registry import methods_for
 from shinpan.methods.spec import Method, Unreadable
-from shinpan.run.planning import plan_of
+from shinpan.runner.planning import plan_of
 from shinpan.suite.load import load_suite
 
 PLACE = "〈reason〉"  # where a reply explains itself

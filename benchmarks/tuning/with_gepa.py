@@ -8,7 +8,7 @@ import gepa
 from shinpan.analysis.audit import disagreements
 from shinpan.commands.align import plan_alignment
 from shinpan.methods.prompting import request_to
-from shinpan.run.questions import ask_one
+from shinpan.runner.questions import ask_one
 from shinpan.store import Store
 from shinpan.suite.load import load_suite
 from shinpan.suite.schema import Rubric

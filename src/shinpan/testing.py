@@ -24,11 +24,11 @@ from shinpan.messages import joined
 from shinpan.methods.registry import is_pass_fail, method_of, needs_a_judge
 from shinpan.reports.terminal import print_summary
 from shinpan.result import Result
-from shinpan.run.controls import Tested, run_controls
-from shinpan.run.plan import Plan
-from shinpan.run.planning import check_judges, resolve, store_path
-from shinpan.run.rounds import judge_plan, open_judges
 from shinpan.run_record import RunFacts
+from shinpan.runner.controls import Tested, run_controls
+from shinpan.runner.plan import Plan
+from shinpan.runner.planning import check_judges, resolve, store_path
+from shinpan.runner.rounds import judge_plan, open_judges
 from shinpan.store import Store
 from shinpan.suite.load import SuiteSource, load_suite
 from shinpan.suite.schema import Criterion, Suite

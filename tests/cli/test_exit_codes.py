@@ -97,7 +97,7 @@ def test_a_full_disk_under_both_streams_exits_4():
 )
 def test_any_crash_exits_4(closed_pipe, error):
     program = (
-        "import shinpan.cli, shinpan.pipeline.resolve.suite_schema\n"
+        "import shinpan.cli, shinpan.suite.load\n"
         f"def crash(): raise {error}\n"
         "shinpan.suite.load.suite_schema = crash\n"
         "shinpan.cli.main()"

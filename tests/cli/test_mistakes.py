@@ -123,7 +123,7 @@ def test_a_server_that_is_down_stops_the_run(write_suite):
 
 
 def test_a_crash_exits_4_and_never_1(monkeypatch):
-    monkeypatch.setattr("shinpan.run.session.analyse", lambda *_: 1 / 0)
+    monkeypatch.setattr("shinpan.runner.session.analyse", lambda *_: 1 / 0)
     ran = shinpan_command("analyze", "scores.csv")
     assert (ran.code, "ZeroDivisionError" in ran.err) == (4, True)
 

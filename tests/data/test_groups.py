@@ -4,7 +4,7 @@ import pytest
 
 import shinpan
 from shinpan.data.judgments import read_judgments
-from shinpan.run.planning import resolve
+from shinpan.runner.planning import resolve
 from shinpan.suite.load import load_suite
 from tests.support.recorded import says, scores
 from tests.support.suites import cases, judge, suite

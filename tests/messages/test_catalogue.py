@@ -14,7 +14,7 @@ from shinpan.text import Text
 SOURCE = Path(shinpan.__file__).parent
 MODULES = {path: ast.parse(path.read_text(encoding="utf-8")) for path in SOURCE.rglob("*.py")}
 # These are sent to a judge, so they are prompts, and part of its requests' keys.
-PROMPT_TEXT = {"error_types.py", "alterations.py"}
+PROMPT_TEXT = {"errors.py", "probes.py"}
 
 
 def calls_of(name):

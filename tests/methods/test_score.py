@@ -4,7 +4,7 @@ import pytest
 
 from shinpan.methods.score import read_steps, steps_request
 from shinpan.methods.spec import Unreadable
-from shinpan.run.questions import reasked
+from shinpan.runner.questions import reasked
 from tests.support.methods import as_reply, case_of, details, judged, planned, suite_of, weighed
 
 TEN = suite_of(criteria=[{"name": "quality", "scale": [1, 10]}])

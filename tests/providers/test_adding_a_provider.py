@@ -67,7 +67,7 @@ def test_what_it_cannot_do_is_refused_before_any_call(acme, monkeypatch, tmp_pat
 
 def test_reading_the_specs_imports_no_heavy_library():
     program = (
-        "import sys; from shinpan.providers.registry import providers_where;"
+        "import sys; from shinpan.providers.spec import providers_where;"
         "providers_where(lambda spec: spec.embedded);"
         "print({'aiohttp', 'boto3', 'torch', 'polars', 'genai_prices'} & sys.modules.keys())"
     )

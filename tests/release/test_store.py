@@ -115,7 +115,8 @@ def test_a_rerun_runs_a_system_only_where_it_crashed(name, exports):
 def test_a_system_that_was_given_a_number_as_text_runs_again_and_is_judged_for_free(name, exports):
     result = rerun(name)
     assert (result["usage"]["system_calls"], result["usage"]["calls"]) == (480, 0)
-    assert_same_figures(result, released_result(exports, name) | {"measures": []})  # its latency is today's
+    untimed = {"measures": [], "measure_comparisons": []}  # its latency is today's
+    assert_same_figures(result, released_result(exports, name) | untimed)
 
 
 @pytest.mark.parametrize("name", ["score-en", "pairwise-en", "listwise-en"])

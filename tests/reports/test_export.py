@@ -91,8 +91,8 @@ def test_an_unknown_format_is_refused(tmp_path):
 
 LARGE_EXPORT = """
 import pathlib, types, polars
-from shinpan.reports.table_export import export_judgments
-from shinpan.suite.rules import Rules
+from shinpan.reports.exports import export_judgments
+from shinpan.suite.schema import Rules
 
 judgments = polars.DataFrame({"id": map(str, range(10_000))})
 record = types.SimpleNamespace(rules=Rules(), facts="x" * 100_000, judgments=judgments)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from shinpan.methods.registry import computed_judgments
-from shinpan.run.planning import resolve
+from shinpan.runner.planning import resolve
 from shinpan.suite.load import load_suite
 
 

@@ -9,7 +9,7 @@ from shinpan.calls import Choice, Reply, may_be_answer
 from shinpan.cases import Case, Output
 from shinpan.methods.registry import computed_judgments, methods_for
 from shinpan.methods.spec import Question
-from shinpan.run.planning import plan_of, vet_methods
+from shinpan.runner.planning import plan_of, vet_methods
 from shinpan.suite.load import load_suite
 
 

@@ -19,7 +19,7 @@ from msgspec import structs
 
 from shinpan.calls import Reply, digest
 from shinpan.errors import InputError
-from shinpan.run.planning import resolve, resolve_to_run
+from shinpan.runner.planning import resolve, resolve_to_run
 from shinpan.store import Store, save_output
 from shinpan.suite.load import load_suite
 from shinpan.suite.yaml_file import read_yaml

@@ -8,7 +8,7 @@ import shinpan
 from shinpan.cases import Case
 from shinpan.errors import InputError
 from shinpan.judgments import read_details
-from shinpan.run.planning import plan_of
+from shinpan.runner.planning import plan_of
 from shinpan.store import Store, save_labels
 from shinpan.suite.load import load_suite
 from shinpan.web.form import Ticket, blinded, plan_to_review, review_queue

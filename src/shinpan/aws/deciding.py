@@ -35,11 +35,11 @@ from shinpan.cases import Case
 from shinpan.execution.scheduler import Deliver
 from shinpan.messages import message
 from shinpan.providers.spec import server_of
-from shinpan.run.plan import Plan
-from shinpan.run.planning import plan_of
-from shinpan.run.questions import next_requests
-from shinpan.run.session import cut_short, run_plan
 from shinpan.run_record import RunRecord
+from shinpan.runner.plan import Plan
+from shinpan.runner.planning import plan_of
+from shinpan.runner.questions import next_requests
+from shinpan.runner.session import cut_short, run_plan
 from shinpan.store import FILE_NAME, Store, load_run, save_run
 from shinpan.suite.models import Model
 from shinpan.suite.schema import Suite

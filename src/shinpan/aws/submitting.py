@@ -40,15 +40,15 @@ from shinpan.calls import digest
 from shinpan.errors import InputError, ShinpanError, missing_extra
 from shinpan.execution.scheduler import Executor
 from shinpan.reports.github import commit_of
-from shinpan.run.controls import copy_controls
-from shinpan.run.outputs import open_maker, with_all_outputs
-from shinpan.run.overwriting import files_in, refuse_overwriting
-from shinpan.run.plan import Plan
-from shinpan.run.planning import check_judges, plan_of, resolve_to_run, store_path
-from shinpan.run.questions import case_exchanges, lacking_steps, next_requests
-from shinpan.run.rounds import open_judges
-from shinpan.run.session import cut_short
 from shinpan.run_record import RunRecord
+from shinpan.runner.controls import copy_controls
+from shinpan.runner.outputs import open_maker, with_all_outputs
+from shinpan.runner.overwriting import files_in, refuse_overwriting
+from shinpan.runner.plan import Plan
+from shinpan.runner.planning import check_judges, plan_of, resolve_to_run, store_path
+from shinpan.runner.questions import case_exchanges, lacking_steps, next_requests
+from shinpan.runner.rounds import open_judges
+from shinpan.runner.session import cut_short
 from shinpan.store import FILE_NAME, Store, load_run, save_run, save_ties
 from shinpan.suite.schema import Suite
 from shinpan.text_file import FilePath

@@ -420,7 +420,7 @@ def review(
     from shinpan.errors import InputError
     from shinpan.messages import message
     from shinpan.reports.blocks import suite_arguments
-    from shinpan.run.planning import resolve, store_path
+    from shinpan.runner.planning import resolve, store_path
     from shinpan.store import Store
     from shinpan.suite.load import load_suite
     from shinpan.text import Text, printable

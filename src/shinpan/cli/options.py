@@ -11,8 +11,8 @@ from shinpan.errors import InputError
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from shinpan.run.forecast import DryRun
     from shinpan.run_record import RunRecord
+    from shinpan.runner.forecast import DryRun
 
 # Options that several verbs share.
 

@@ -373,7 +373,7 @@ def history(
     from shinpan.commands.history import past_changes, past_runs
     from shinpan.reports.exports import HISTORY_FILE, write_history
     from shinpan.reports.terminal import print_history
-    from shinpan.run.overwriting import inputs_of_past_runs, refuse_overwriting
+    from shinpan.runner.overwriting import inputs_of_past_runs, refuse_overwriting
     from shinpan.suite.load import load_suite
 
     loaded = load_suite(suite) if suite else None
@@ -413,7 +413,7 @@ def report(
     from shinpan.commands.history import past_run
     from shinpan.reports.blocks import suite_arguments
     from shinpan.reports.exports import REPORT_FILES, write_reports
-    from shinpan.run.overwriting import files_in, inputs_of_past_runs, refuse_overwriting
+    from shinpan.runner.overwriting import files_in, inputs_of_past_runs, refuse_overwriting
     from shinpan.suite.load import load_suite
 
     loaded = load_suite(suite) if suite else None
@@ -450,7 +450,7 @@ def export(
     """
     from shinpan.commands.history import export_training, past_labels, past_run
     from shinpan.reports.exports import export_judgments, export_labels
-    from shinpan.run.overwriting import (
+    from shinpan.runner.overwriting import (
         inputs_of_past_runs,
         refuse_overwriting,
         refuse_replacing_all_but_exports,
@@ -601,8 +601,8 @@ def fetch(
     from shinpan.aws.stack import find_stack
     from shinpan.aws.submitting import fetch_run
     from shinpan.reports.exports import REPORT_FILES, write_reports
-    from shinpan.run.overwriting import files_in, inputs_of_past_runs, refuse_overwriting
-    from shinpan.run.planning import store_path
+    from shinpan.runner.overwriting import files_in, inputs_of_past_runs, refuse_overwriting
+    from shinpan.runner.planning import store_path
     from shinpan.store import Store
     from shinpan.suite.load import load_suite
     from shinpan.suite.schema import Suite

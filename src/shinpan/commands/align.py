@@ -16,12 +16,19 @@ from shinpan.messages import message
 from shinpan.methods.registry import method_of, specs_in_use
 from shinpan.methods.score import names_several_things
 from shinpan.result import Usage
-from shinpan.run.forecast import DryRun, forecast_run, with_further_calls
-from shinpan.run.labels import learned_from, with_all_labels
-from shinpan.run.plan import Plan
-from shinpan.run.planning import check_judges, plan_of, resolve, store_if_any, store_path, with_outputs_only
-from shinpan.run.questions import ask_one, questions_for
-from shinpan.run.rounds import open_judges
+from shinpan.runner.forecast import DryRun, forecast_run, with_further_calls
+from shinpan.runner.labels import learned_from, with_all_labels
+from shinpan.runner.plan import Plan
+from shinpan.runner.planning import (
+    check_judges,
+    plan_of,
+    resolve,
+    store_if_any,
+    store_path,
+    with_outputs_only,
+)
+from shinpan.runner.questions import ask_one, questions_for
+from shinpan.runner.rounds import open_judges
 from shinpan.store import Store
 from shinpan.suite.load import SuiteSource, load_suite
 from shinpan.suite.models import Judge

@@ -26,12 +26,12 @@ from shinpan.messages import listed, message
 from shinpan.methods.registry import needs_a_judge
 from shinpan.reports.exports import REPORT_FILES, result_of, write_reports
 from shinpan.result import Result
-from shinpan.run.labels import as_fair_sample, current_setup, rescored, with_learned_flags
-from shinpan.run.overwriting import files_in, inputs_of, refuse_overwriting
-from shinpan.run.planning import resolve, store_if_any, store_path
-from shinpan.run.questions import current_hashes
-from shinpan.run.session import analysed
 from shinpan.run_record import RunFacts, RunOrigin, RunRecord
+from shinpan.runner.labels import as_fair_sample, current_setup, rescored, with_learned_flags
+from shinpan.runner.overwriting import files_in, inputs_of, refuse_overwriting
+from shinpan.runner.planning import resolve, store_if_any, store_path
+from shinpan.runner.questions import current_hashes
+from shinpan.runner.session import analysed
 from shinpan.suite.load import SuiteSource, is_suite, load_rules, load_suite
 from shinpan.suite.schema import Criterion, Rules, Suite, open_to_unnamed_labels, stored_rules
 from shinpan.text import Text

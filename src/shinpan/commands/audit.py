@@ -29,14 +29,21 @@ from shinpan.judgments import BY_A_MODEL, Judgments, judgments_table
 from shinpan.methods.registry import method_of, needs_a_judge
 from shinpan.reports.blocks import suite_arguments
 from shinpan.reports.exports import AUDIT_FILES, make_folder
-from shinpan.run.forecast import DryRun, forecast_run
-from shinpan.run.labels import with_learned_flags
-from shinpan.run.overwriting import files_in, inputs_of, refuse_overwriting
-from shinpan.run.plan import Plan
-from shinpan.run.planning import check_judges, plan_of, resolve, store_if_any, store_path, with_outputs_only
-from shinpan.run.probes import over_equal_words, probe_plan
-from shinpan.run.rounds import judge_plan, open_judges
 from shinpan.run_record import RunFacts
+from shinpan.runner.forecast import DryRun, forecast_run
+from shinpan.runner.labels import with_learned_flags
+from shinpan.runner.overwriting import files_in, inputs_of, refuse_overwriting
+from shinpan.runner.plan import Plan
+from shinpan.runner.planning import (
+    check_judges,
+    plan_of,
+    resolve,
+    store_if_any,
+    store_path,
+    with_outputs_only,
+)
+from shinpan.runner.probes import over_equal_words, probe_plan
+from shinpan.runner.rounds import judge_plan, open_judges
 from shinpan.store import Store, list_runs, load_run
 from shinpan.suite.load import SuiteSource, is_suite, load_suite
 from shinpan.suite.schema import Rules, Suite

@@ -35,11 +35,11 @@ from shinpan.providers.spec import (
 )
 from shinpan.providers.wire import WireSpec
 from shinpan.result import Usage
-from shinpan.run.forecast import SystemForecast, forecast_run
-from shinpan.run.outputs import keep_output, standing_reply, with_outcomes, with_stand_ins
-from shinpan.run.plan import Making, Plan, facts_of
-from shinpan.run.planning import check_judges, resolve_to_run, store_path
-from shinpan.run.questions import judge_cases, keeping_function_ids, prepared_methods
+from shinpan.runner.forecast import SystemForecast, forecast_run
+from shinpan.runner.outputs import keep_output, standing_reply, with_outcomes, with_stand_ins
+from shinpan.runner.plan import Making, Plan, facts_of
+from shinpan.runner.planning import check_judges, resolve_to_run, store_path
+from shinpan.runner.questions import judge_cases, keeping_function_ids, prepared_methods
 from shinpan.store import Store, last_output, load_run
 from shinpan.suite.load import SuiteSource, load_suite
 from shinpan.suite.models import Judge, Model

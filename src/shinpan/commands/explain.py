@@ -13,10 +13,10 @@ from shinpan.errors import ShinpanError
 from shinpan.execution.budget import BudgetTracker
 from shinpan.reports.exports import REPORT_FILES, make_folder, result_of, write_reports
 from shinpan.result import Result
-from shinpan.run.forecast import DryRun, forecast_run
-from shinpan.run.overwriting import files_in, inputs_of, refuse_overwriting
-from shinpan.run.planning import resolve, store_if_any, store_path
 from shinpan.run_record import RunRecord
+from shinpan.runner.forecast import DryRun, forecast_run
+from shinpan.runner.overwriting import files_in, inputs_of, refuse_overwriting
+from shinpan.runner.planning import resolve, store_if_any, store_path
 from shinpan.store import Store, list_runs, save_failure_kinds
 from shinpan.suite.load import SuiteSource, load_suite
 from shinpan.suite.models import signed

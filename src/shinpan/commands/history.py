@@ -23,12 +23,25 @@ from shinpan.methods.spec import Method, Question, Unreadable
 from shinpan.providers.secrets import masked_text, masked_value, secrets_in_environment
 from shinpan.reports.blocks import grouped
 from shinpan.result import Result
-from shinpan.run.outputs import making_of, secrets_in
-from shinpan.run.overwriting import inputs_of, refuse_overwriting
-from shinpan.run.plan import Plan
-from shinpan.run.planning import check_judges, plan_of, resolve, store_if_any, store_path, with_outputs_only
-from shinpan.run.questions import Exchange, case_exchanges, questions_for, with_function_ids, with_saved_steps
 from shinpan.run_record import RunRecord
+from shinpan.runner.outputs import making_of, secrets_in
+from shinpan.runner.overwriting import inputs_of, refuse_overwriting
+from shinpan.runner.plan import Plan
+from shinpan.runner.planning import (
+    check_judges,
+    plan_of,
+    resolve,
+    store_if_any,
+    store_path,
+    with_outputs_only,
+)
+from shinpan.runner.questions import (
+    Exchange,
+    case_exchanges,
+    questions_for,
+    with_function_ids,
+    with_saved_steps,
+)
 from shinpan.store import RunEntry, Store, last_output, list_runs, load_run
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion, Suite

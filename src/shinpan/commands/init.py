@@ -37,8 +37,8 @@ from shinpan.data.table import ROW, TextTable, errors_located_in, headers
 from shinpan.errors import InputError, choices_hint
 from shinpan.methods.checks import assess, case_problems, column_names, expected_cells
 from shinpan.methods.registry import METHODS, is_pass_fail
-from shinpan.run.overwriting import refuse_overwriting
-from shinpan.run.planning import resolve
+from shinpan.runner.overwriting import refuse_overwriting
+from shinpan.runner.planning import resolve
 from shinpan.suite.load import load_suite, suite_schema
 from shinpan.suite.models import ModelSystem, PythonSystem, UrlSystem
 from shinpan.suite.schema import CaseSource, Check, RetrievalCheck, Suite, ToolCallsCheck

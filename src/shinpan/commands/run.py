@@ -13,13 +13,13 @@ from shinpan.execution.budget import BudgetTracker
 from shinpan.messages import message
 from shinpan.reports.exports import REPORT_FILES, make_folder, result_of, write_reports
 from shinpan.result import Result
-from shinpan.run.forecast import DryRun, forecast_run
-from shinpan.run.outputs import with_stand_ins
-from shinpan.run.overwriting import files_in, inputs_of, refuse_overwriting
-from shinpan.run.plan import Plan
-from shinpan.run.planning import check_judges, resolve_to_run, store_if_any, store_path
-from shinpan.run.session import run_plan
 from shinpan.run_record import RunOrigin, RunRecord
+from shinpan.runner.forecast import DryRun, forecast_run
+from shinpan.runner.outputs import with_stand_ins
+from shinpan.runner.overwriting import files_in, inputs_of, refuse_overwriting
+from shinpan.runner.plan import Plan
+from shinpan.runner.planning import check_judges, resolve_to_run, store_if_any, store_path
+from shinpan.runner.session import run_plan
 from shinpan.store import Store, save_failure_kinds, save_run, save_ties
 from shinpan.suite.load import SuiteSource, load_suite
 from shinpan.suite.models import Judge

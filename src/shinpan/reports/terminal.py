@@ -64,7 +64,7 @@ from shinpan.text import Language, in_language
 if TYPE_CHECKING:
     from shinpan.commands.doctor import Checkup, Diagnosis
     from shinpan.execution.budget import Forecast
-    from shinpan.run.forecast import DryRun, SystemForecast
+    from shinpan.runner.forecast import DryRun, SystemForecast
 
 # Sentences, lists and tables in a terminal. Text is never markup, and never holds a control character.
 

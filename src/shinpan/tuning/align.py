@@ -22,10 +22,10 @@ from shinpan.methods.json_answers import required_json, texts_at
 from shinpan.methods.prompting import TEXT, bundled_request, list_of, record, tagged, with_room_for_a_list
 from shinpan.methods.registry import method_of
 from shinpan.methods.spec import Unreadable
-from shinpan.run.labels import learned_ids, question_hash
-from shinpan.run.plan import Plan
-from shinpan.run.questions import ask_one
-from shinpan.run.rounds import judge_plan
+from shinpan.runner.labels import learned_ids, question_hash
+from shinpan.runner.plan import Plan
+from shinpan.runner.questions import ask_one
+from shinpan.runner.rounds import judge_plan
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion, LabelledExample, Rubric, open_to_unnamed_labels
 from shinpan.text import Language, short

@@ -41,11 +41,11 @@ from shinpan.methods.spec import Unreadable
 from shinpan.providers.spec import provider_spec
 from shinpan.reports.progress import progress_bars
 from shinpan.result import FailureKind, KindExample, KindRate, KindRise, Usage, Wording
-from shinpan.run.forecast import DryRun, with_further_calls
-from shinpan.run.plan import Plan
-from shinpan.run.planning import plan_of
-from shinpan.run.questions import Answer, Progress, ask_all, ask_one
 from shinpan.run_record import RunFacts, RunRecord
+from shinpan.runner.forecast import DryRun, with_further_calls
+from shinpan.runner.plan import Plan
+from shinpan.runner.planning import plan_of
+from shinpan.runner.questions import Answer, Progress, ask_all, ask_one
 from shinpan.stats.inference import ALPHA, Look, holm, wilson
 from shinpan.store import Store
 from shinpan.suite.models import Judge

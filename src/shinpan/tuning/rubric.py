@@ -17,9 +17,9 @@ from shinpan.execution.calls import Calls
 from shinpan.methods.json_answers import JsonNode, items, member, required_json, text_at, texts_at
 from shinpan.methods.prompting import TEXT, bundled_request, list_of, record
 from shinpan.methods.spec import Unreadable
-from shinpan.run.plan import Plan
-from shinpan.run.planning import check_judges
-from shinpan.run.rounds import open_judges
+from shinpan.runner.plan import Plan
+from shinpan.runner.planning import check_judges
+from shinpan.runner.rounds import open_judges
 from shinpan.store import Store
 from shinpan.suite.load import load_suite
 from shinpan.suite.models import Judge

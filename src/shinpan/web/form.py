@@ -22,11 +22,11 @@ from shinpan.methods.errors import issue_types, severity_meanings, type_meanings
 from shinpan.methods.prompting import filled
 from shinpan.methods.registry import method_of, specs_in_use
 from shinpan.reports.blocks import Words
-from shinpan.run.labels import questions_of, wording_of
-from shinpan.run.plan import Plan
-from shinpan.run.planning import resolve, store_path, with_outputs_only
-from shinpan.run.questions import with_function_ids, with_saved_steps
 from shinpan.run_record import ByCase
+from shinpan.runner.labels import questions_of, wording_of
+from shinpan.runner.plan import Plan
+from shinpan.runner.planning import resolve, store_path, with_outputs_only
+from shinpan.runner.questions import with_function_ids, with_saved_steps
 from shinpan.store import Store, list_runs, load_run
 from shinpan.suite.schema import Criterion, ErrorSettings, LabelledExample, Rubric, Suite
 from shinpan.text import Text, fold, short

@@ -31,8 +31,8 @@ from shinpan.methods.errors import issue_types, located, quotable_texts, score_e
 from shinpan.methods.registry import method_of
 from shinpan.reports.blocks import Words
 from shinpan.reports.html import render_page
-from shinpan.run.labels import Confirmed, LabelTies, labels_for, questions_of
-from shinpan.run.plan import Plan
+from shinpan.runner.labels import Confirmed, LabelTies, labels_for, questions_of
+from shinpan.runner.plan import Plan
 from shinpan.store import Store, delete_labels, load_labels, replace_labels, save_ties
 from shinpan.suite.schema import Suite
 from shinpan.text import Language, Text, in_language

@@ -13,9 +13,9 @@ from shinpan.data.stale_labels import CheckedLabel, CurrentSetup
 from shinpan.errors import InputError, ShinpanError
 from shinpan.messages import message
 from shinpan.reports.html import report_html
-from shinpan.run.labels import current_setup, labels_for, with_learned_flags
-from shinpan.run.plan import Plan
-from shinpan.run.session import analysed
+from shinpan.runner.labels import current_setup, labels_for, with_learned_flags
+from shinpan.runner.plan import Plan
+from shinpan.runner.session import analysed
 from shinpan.store import Store, load_run, save_labels
 from shinpan.suite.schema import Suite
 from shinpan.web.form import ReviewItem, Ticket, changed_fields, fields_for, has_run, read_ticket

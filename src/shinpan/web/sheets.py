@@ -40,8 +40,8 @@ from shinpan.messages import message
 from shinpan.methods.prompting import has_placeholders
 from shinpan.reports.blocks import Words
 from shinpan.reports.exports import ExportTable, check_fits_sheet, write_table
-from shinpan.run.labels import current_setup, is_reworded
-from shinpan.run.plan import Plan
+from shinpan.runner.labels import current_setup, is_reworded
+from shinpan.runner.plan import Plan
 from shinpan.store import Store, save_labels
 from shinpan.text import Text, fold, short
 from shinpan.text_file import encoding_of, read_bytes

@@ -14,10 +14,10 @@ from shinpan.execution.scheduler import Executor
 from shinpan.judgments import Judgments
 from shinpan.messages import message
 from shinpan.providers.secrets import masked_value, secrets_in_environment
-from shinpan.run.controls import Tested, run_controls
-from shinpan.run.plan import Plan
-from shinpan.run.rounds import open_judges, run_rounds
 from shinpan.run_record import RunFacts, RunRecord
+from shinpan.runner.controls import Tested, run_controls
+from shinpan.runner.plan import Plan
+from shinpan.runner.rounds import open_judges, run_rounds
 from shinpan.store import Store
 from shinpan.suite.schema import Rules
 from shinpan.text import Text

@@ -25,8 +25,8 @@ from shinpan.methods.prompting import is_free_form, try_prompt
 from shinpan.methods.registry import METHODS, methods_for, needs_a_judge, specs_in_use
 from shinpan.methods.spec import JudgingSettings
 from shinpan.providers.spec import check_ready
-from shinpan.run.labels import labels_for
-from shinpan.run.outputs import (
+from shinpan.runner.labels import labels_for
+from shinpan.runner.outputs import (
     as_last_sent,
     making_of,
     measure_problems,
@@ -34,8 +34,8 @@ from shinpan.run.outputs import (
     with_last_outputs,
     with_stand_ins,
 )
-from shinpan.run.plan import Making, Plan
-from shinpan.run.questions import same_requests_warnings
+from shinpan.runner.plan import Making, Plan
+from shinpan.runner.questions import same_requests_warnings
 from shinpan.store import Store, load_labels, save_ties
 from shinpan.suite.models import BASE
 from shinpan.suite.schema import ErrorSettings, ExecutionSettings, Rules, Suite

@@ -37,9 +37,16 @@ from shinpan.methods.registry import is_pass_fail, method_of, methods_for, specs
 from shinpan.methods.spec import JudgingSettings, Method, Question, Unreadable
 from shinpan.reports.progress import progress_bars
 from shinpan.result import Controls, ControlSource
-from shinpan.run.plan import Plan, facts_of
-from shinpan.run.probes import ALTERATIONS, FLATTERY, PLANTED_ERRORS, built_in_fails, source_of
-from shinpan.run.questions import Answer, Progress, ask_all, judge_cases, prepared_methods, with_saved_steps
+from shinpan.runner.plan import Plan, facts_of
+from shinpan.runner.probes import ALTERATIONS, FLATTERY, PLANTED_ERRORS, built_in_fails, source_of
+from shinpan.runner.questions import (
+    Answer,
+    Progress,
+    ask_all,
+    judge_cases,
+    prepared_methods,
+    with_saved_steps,
+)
 from shinpan.store import Store
 from shinpan.suite.models import Judge, signed
 from shinpan.suite.schema import Criterion, FailingOutput

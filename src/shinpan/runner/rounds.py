@@ -25,11 +25,17 @@ from shinpan.methods.registry import computed_judgments
 from shinpan.methods.spec import JudgingSettings, Method
 from shinpan.providers.secrets import masked_text, secrets_in_environment
 from shinpan.reports.progress import progress_bars
-from shinpan.run.outputs import OutputMaker, open_maker, with_all_outputs
-from shinpan.run.plan import Plan, facts_of
-from shinpan.run.planning import try_own_prompts, vet_outputs
-from shinpan.run.questions import Progress, failure_rows, judge_cases, keeping_function_ids, prepared_methods
 from shinpan.run_record import RunFacts
+from shinpan.runner.outputs import OutputMaker, open_maker, with_all_outputs
+from shinpan.runner.plan import Plan, facts_of
+from shinpan.runner.planning import try_own_prompts, vet_outputs
+from shinpan.runner.questions import (
+    Progress,
+    failure_rows,
+    judge_cases,
+    keeping_function_ids,
+    prepared_methods,
+)
 from shinpan.store import Store
 from shinpan.suite.schema import Cascade
 from shinpan.systems.answers import SystemFailed

@@ -10,10 +10,10 @@ from msgspec import Struct
 
 from shinpan.calls import Request
 from shinpan.execution.budget import Forecast, forecast, is_cacheable
-from shinpan.run.controls import control_requests
-from shinpan.run.outputs import standing_reply, with_stand_ins
-from shinpan.run.plan import Making, Plan
-from shinpan.run.questions import case_exchanges, lacking_steps, steps_exchange, with_function_ids
+from shinpan.runner.controls import control_requests
+from shinpan.runner.outputs import standing_reply, with_stand_ins
+from shinpan.runner.plan import Making, Plan
+from shinpan.runner.questions import case_exchanges, lacking_steps, steps_exchange, with_function_ids
 from shinpan.store import Store, last_facts
 from shinpan.suite.models import Judge
 from shinpan.systems.system import System

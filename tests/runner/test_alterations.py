@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shinpan.run.probes import ALTERATIONS, control
+from shinpan.runner.probes import ALTERATIONS, control
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from shinpan.methods.prompting import request_to, wants_reasons
 from shinpan.methods.registry import computed_judgments, methods_for, specs_in_use
 from shinpan.methods.score import read_steps, steps_request
 from shinpan.methods.spec import JudgingSettings, Method, Question, Unreadable
-from shinpan.run.plan import Plan
+from shinpan.runner.plan import Plan
 from shinpan.store import Store
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion

@@ -41,8 +41,8 @@ from shinpan.execution.scheduler import Executor, open_scheduler, recall_step_do
 from shinpan.methods.registry import METHODS, method_of
 from shinpan.providers.secrets import MASK, masked_text, masked_value, secrets_in_environment
 from shinpan.providers.spec import Provider, connect, secrets_of
-from shinpan.run.plan import Making, Plan
-from shinpan.run.questions import Progress
+from shinpan.runner.plan import Making, Plan
+from shinpan.runner.questions import Progress
 from shinpan.store import Store, forget_outputs, last_output, save_output, store_file
 from shinpan.suite.models import (
     BASE,

@@ -39,7 +39,7 @@ from shinpan.messages import message
 from shinpan.methods.errors import issue_types, score_errors
 from shinpan.methods.registry import method_of, specs_in_use
 from shinpan.methods.spec import JudgingSettings
-from shinpan.run.plan import Plan
+from shinpan.runner.plan import Plan
 from shinpan.store import Store, Tie, labelled_runs, latest_cases, load_labels, load_ties, past_cases
 from shinpan.suite.models import BASE
 from shinpan.suite.schema import Criterion, ErrorSettings, Rubric, Rules, Suite, open_to_unnamed_labels

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shinpan.data.files import read_table
 from shinpan.errors import InputError
-from shinpan.run.planning import store_path
+from shinpan.runner.planning import store_path
 from shinpan.store import store_file
 from shinpan.suite.load import is_suite, load_suite
 from shinpan.suite.models import ModelSystem

@@ -13,7 +13,7 @@ from shinpan.cases import Case, Output
 from shinpan.judgments import Judgments
 from shinpan.methods.registry import METHODS, method_of
 from shinpan.methods.spec import JudgingSettings
-from shinpan.run.plan import Plan
+from shinpan.runner.plan import Plan
 from shinpan.text import Text, sentences, words
 
 # Ways to alter an output, in English and Japanese: flattery that should earn nothing, and planted errors.
