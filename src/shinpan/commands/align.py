@@ -141,7 +141,7 @@ async def anchor_rubric(
     return WrittenRubric(
         rubric=anchored,
         warnings=written.warnings + plan.warnings,
-        examples={score: case.id for score, (case, _) in examples.items()},
+        examples={score: output.case.id for score, output in examples.items()},
         agreement=agreement,
     )
 

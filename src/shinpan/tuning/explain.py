@@ -1,4 +1,4 @@
-"""Naming the kinds of failure on one half of a run, and counting them on the other."""
+"""Name the kinds of failure on one half of a run, and count them on the other, for `explain`."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import msgspec
 import polars as pl
 from msgspec import structs
 
@@ -53,17 +52,316 @@ from shinpan.suite.schema import Criterion, Rules, Suite
 from shinpan.text import Language, Text, fold, in_language, short
 from shinpan.tuning.rubric import editable_yaml, open_with_teacher, teacher_of, with_teacher
 
-# How often each system shows each kind of failure, and whether a candidate shows it more often.
-
+_MOST_READ = 40  # poor outputs that the teacher reads
+_MOST_KINDS = 8
 _MOST_EXAMPLES = 3
+_LOW = 0.5  # of the scale
+_CLEAR_LOSS = 0.1  # of the scale. Weighted scores differ a little on almost every case
+_LONGEST_NAME, _LONGEST_TEXT, _LONGEST_QUOTE = 60, 400, 200
+_STAND_IN = "This stands for a sentence of about twenty-five tokens, which a model is yet to write for it."
+
+Kinds = Mapping[str, str]  # descriptions, by name
+
+
+@dataclass(frozen=True)
+class Explanation:
+    kinds: tuple[FailureKind, ...]
+    warnings: tuple[Text, ...] = ()
+
+
+@dataclass(frozen=True)
+class _PoorOutput:
+    case: Case  # the trial that was judged most harshly
+    system: str
+    criterion: str
+    reason: str | None  # the judge's
+
+
+def explaining_plan(suite: Suite, teacher: object | None, *, calling: bool = True) -> tuple[Plan, Judge]:
+    """Return a plan with the one judge that checks outputs, and the teacher, who does so if there is none."""
+    writer = teacher_of(suite, teacher)
+    plan = replace(plan_of(suite), judges=(teacher_of(suite, None) if suite.judges else writer,))
+    with_teacher(plan, writer, calling=calling)
+    return plan, writer
+
+
+async def explained(
+    record: RunRecord, plan: Plan, teacher: Judge, store: Store, budget: BudgetTracker, *, progress: bool
+) -> tuple[RunRecord, Usage]:
+    """Find the run's kinds of failure, and return its record with them and what the calls used."""
+    async with open_with_teacher(plan, teacher, store, budget) as (plan, teacher, calls):
+        with progress_bars(len(record.cases), shown=progress) as advance:
+            explanation = await _Explainer(plan, teacher, calls, advance).explain(record)
+    return with_explanation(record, explanation), calls.usage
+
+
+def with_explanation(record: RunRecord, explanation: Explanation) -> RunRecord:
+    """Add the kinds and their warnings to the result. The decision and the exit code stay as they are."""
+    result = record.result
+
+    def worded(wording: Wording, language: Language) -> Wording:
+        warnings = (*wording.warnings, *in_language(explanation.warnings, language))
+        return structs.replace(wording, warnings=tuple(dict.fromkeys(warnings)))
+
+    explained = structs.replace(
+        result,
+        failure_kinds=explanation.kinds,
+        warnings=worded(result.wording("en"), "en").warnings,
+        translations={language: worded(each, language) for language, each in result.translations.items()},
+    )
+    return replace(record, result=explained)
+
+
+def forecast_explanation(
+    so_far: DryRun, plan: Plan, teacher: Judge, cases: Sequence[Case], store: Store | None
+) -> DryRun:
+    """Add to a forecast the most that the teacher and the judge would be asked, with stand-in texts."""
+    [judge], language = plan.judges, plan.judging.language
+    quotes = wants_reasons(plan.judging, judge)
+    poor = [_PoorOutput(case, system, "", None) for case in cases[:_MOST_READ] for system in case.outputs]
+    naming = [_fault_request(teacher, each, (), language) for each in poor[:_MOST_READ] if not quotes]
+    naming.append(_kinds_request(teacher, [_STAND_IN * 2] * _MOST_READ, language))
+    kinds = {f"A kind's name {number}": _STAND_IN for number in range(_MOST_KINDS)}
+    marking = [request for request, _ in _marking_requests(judge, kinds, cases, language, quotes=quotes)]
+    note = "Explaining is counted at its most, with eight kinds. What was explained before is free."
+    so_far = with_further_calls(so_far, plan, teacher, naming, store, note)
+    return with_further_calls(so_far, plan, judge, marking, store, note)
+
+
+def save_kinds(kinds: Sequence[FailureKind], path: Path, language: Language) -> None:
+    """Write the kinds as pass/fail criteria, which an output passes where it is free of the fault."""
+    criteria = [
+        {
+            "name": message("tuning.explain.criterion_name", name=kind.name)[language],
+            "description": message("tuning.explain.criterion", description=kind.description)[language],
+            "method": "score",
+            "scale": [0, 1],
+        }
+        for kind in kinds
+    ]
+    remark = message("tuning.explain.saved")[language]
+    path.write_text(editable_yaml({"criteria": criteria}, [remark]), encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class _Explainer:
+    """Has the teacher name the kinds, and the plan's only judge check the outputs for them."""
+
+    plan: Plan
+    teacher: Judge
+    calls: Calls
+    progress: Progress
+
+    async def explain(self, record: RunRecord) -> Explanation:
+        held_out = _held_out_half(record.cases, record.rules.seed)
+        if not (poor := _poor_outputs(record, held_out)):
+            return Explanation((), (message("tuning.explain.nothing_poor"),))
+        settings = self.plan.judging
+        request = _kinds_request(self.teacher, await self._reasons(poor), settings.language)
+        if not (kinds := await ask_one(self.calls, self.teacher, request, _read_kinds, settings.reasks)):
+            return Explanation((), (message("tuning.explain.no_kinds"),))
+        marks, causes = await self._marks(kinds, record.cases)
+        warnings = [
+            joined(message("tuning.explain.unchecked", count=count), remedy(cause))
+            for cause, count in causes.most_common(1)
+        ]
+        rules = record.rules.changed(baseline=record.result.baseline)
+        return Explanation(measured_kinds(judgments_table(marks), kinds, held_out, rules), tuple(warnings))
+
+    async def _reasons(self, poor: Sequence[_PoorOutput]) -> list[str]:
+        reasons, settings = [each.reason or "" for each in poor], self.plan.judging
+
+        def settle(place: int, answer: Answer[str]) -> None:
+            reasons[place] = "" if isinstance(answer.value, Failure) else answer.value
+
+        requests = (
+            (_fault_request(self.teacher, each, settings.criteria, settings.language), place)
+            for place, each in enumerate(poor)
+            if not each.reason
+        )
+        await ask_all(
+            self.calls,
+            self.teacher,
+            requests,
+            read=lambda _, reply: _read_fault(reply),
+            settle=settle,
+            reasks=settings.reasks,
+        )
+        if self.calls.stopped or not any(reasons):
+            raise ShinpanError(
+                (self.calls.stopped or message("tuning.explain.no_reasons", model=self.teacher.name)).en
+            )
+        return list(filter(None, reasons))
+
+    async def _marks(self, kinds: Kinds, cases: Sequence[Case]) -> tuple[list[Judgment], Counter[str]]:
+        """Check every output for each kind. Return the marks, and the causes of those that are missing."""
+        [judge], settings = self.plan.judges, self.plan.judging
+        marks, causes = list[Judgment](), Counter[str]()
+        share = len(cases) / sum(len(trial.outputs) for case in cases for trial in case.trials)
+
+        def settle(asked: tuple[Case, str], answer: Answer[list[Judgment]]) -> None:
+            if isinstance(answer.value, Failure):
+                causes[answer.value.cause] += 1
+            marks.extend(_blank_marks(kinds, *asked) if isinstance(answer.value, Failure) else answer.value)
+            self.progress(judge.name, share)
+
+        requests = _marking_requests(
+            judge, kinds, cases, settings.language, quotes=wants_reasons(settings, judge)
+        )
+        await ask_all(
+            self.calls,
+            judge,
+            requests,
+            read=partial(_read_marks, kinds),
+            settle=settle,
+            reasks=settings.reasks,
+        )
+        if self.calls.stopped:
+            raise ShinpanError(self.calls.stopped.en)
+        return marks, causes
+
+
+def _held_out_half(cases: Sequence[Case], seed: int) -> set[str]:
+    """Return the ids of a random half of the cases. A group stays together."""
+    units = sorted({case.group or case.id for case in cases}, key=lambda unit: digest("half", seed, unit))
+    second = set(units[(len(units) + 1) // 2 :])
+    return {case.id for case in cases if (case.group or case.id) in second}
+
+
+def _poor_outputs(record: RunRecord, held_out: set[str]) -> list[_PoorOutput]:
+    """Choose outputs to learn from: losses to the baseline, then the lowest scores. A crash has no output."""
+    inputs, key = of_all_judged(record), ["kind", "criterion"]
+    scales = pl.DataFrame(
+        [(*each.key, *each.worst_and_best) for each in inputs.quantities if each.decides],
+        schema={"kind": pl.String, "criterion": pl.String, "worst": pl.Float64, "best": pl.Float64},
+        orient="row",
+    )
+    worth, is_baseline = pl.col("worth"), pl.col("system").eq_missing(inputs.rules.baseline)
+    of_baseline = (
+        pl.when(kind="verdict").then(0.5).otherwise(worth.filter(is_baseline).first().over("id", *key))
+    )
+    poor = (
+        case_scores(record.judgments, inputs)
+        .filter(~pl.col("id").is_in(list(held_out)))
+        .join(scales, on=key)
+        .with_columns(worth=(pl.col("score") - pl.col("worst")) / (pl.col("best") - pl.col("worst")))
+        .with_columns(loss=pl.when(of_baseline - worth >= _CLEAR_LOSS).then(of_baseline - worth).otherwise(0))
+        .filter((pl.col("loss") > 0) | ((worth <= _LOW) & (pl.col("kind") == "score")))
+        .sort(-pl.col("loss"), "worth", is_baseline, "id", "system", "criterion")
+        .unique(["id", "system"], keep="first", maintain_order=True)
+    )
+    by_id, found = {case.id: case for case in record.cases}, list[_PoorOutput]()
+    for row in _spread(poor).iter_rows(named=True):
+        trials = by_id[row["id"]].each_trial(complete=True)
+        case = next(each for each in trials if (each.trial or 0) == (row["trial"] or 0))
+        if row["system"] in case.outputs and len(found) < _MOST_READ:
+            errors = read_details(row["details"]).errors
+            only_marks = errors and not any(error.reason for error in errors)  # they say where, and not why
+            reason = None if only_marks else stated_reason(row["reason"], row["details"])
+            found.append(_PoorOutput(case, row["system"], row["criterion"], reason))
+    return found
+
+
+def _spread(poor: pl.DataFrame) -> pl.DataFrame:
+    """Take each criterion and system in turn, so that the commonest fault does not crowd out the rest."""
+    turn = pl.int_range(pl.len()).over(pl.col("loss") > 0, "criterion", "system")
+    return poor.sort(pl.col("loss") == 0, turn, maintain_order=True)
+
+
+def _fault_request(
+    teacher: Judge, poor: _PoorOutput, criteria: Sequence[Criterion], language: Language
+) -> Request:
+    """Ask what is wrong with an output that the judge gave no reason about."""
+    return bundled_request(
+        teacher,
+        "fault",
+        language,
+        record({"fault": TEXT}),
+        criteria=[each for each in criteria if poor.criterion in (each.name, OVERALL)],
+        material=_material(poor.case, poor.system),
+    )
+
+
+def _read_fault(reply: Reply) -> str:
+    return text_at(required_json(reply.text, "fault"), "fault") or ""
+
+
+def _kinds_request(teacher: Judge, reasons: Sequence[str], language: Language) -> Request:
+    blocks = [(f"reason_{number}", short(each, _LONGEST_TEXT)) for number, each in enumerate(reasons, 1)]
+    kinds = list_of(record({"name": TEXT, "description": TEXT}))
+    # A small model lists on and on. Some services refuse a bound, and their models need none.
+    bound = {"maxItems": _MOST_KINDS} if provider_spec(teacher.provider).embedded else {}
+    schema = record({"kinds": kinds | bound})
+    writer = with_room_for_a_list(teacher)
+    return bundled_request(
+        writer, "failure_kinds", language, schema, most=_MOST_KINDS, material=tagged(blocks)
+    )
+
+
+def _read_kinds(reply: Reply) -> Kinds:
+    kinds: dict[str, tuple[str, str]] = {}
+    for each in items(required_json(reply.text, "kinds"), "kinds"):
+        name, description = (" ".join((text_at(each, key) or "").split()) for key in ("name", "description"))
+        if not (name and description):
+            raise Unreadable("a kind has no name or no description")
+        name = short(name, _LONGEST_NAME)
+        if fold(name) != OVERALL:
+            kinds.setdefault(fold(name), (name, short(description, _LONGEST_TEXT)))
+    return dict(list(kinds.values())[:_MOST_KINDS])
+
+
+def _marking_requests(
+    judge: Judge, kinds: Kinds, cases: Sequence[Case], language: Language, *, quotes: bool
+) -> Iterator[tuple[Request, tuple[Case, str]]]:
+    """Ask of each output which kinds it shows. A request names no system, and shows no score."""
+    answer = record({**({"quote": TEXT} if quotes else {}), "present": one_of(("yes", "no"))})
+    schema = record({"kinds": record({_key(place): answer for place in range(len(kinds))})})
+    listed = tagged([(_key(place), f"{name}: {text}") for place, (name, text) in enumerate(kinds.items())])
+    shared = bundled_request(
+        with_room_for_a_list(judge), "marking", language, schema, kinds=listed, quotes=quotes, material=""
+    )
+    for trial in (trial for case in cases for trial in case.each_trial()):
+        for system in trial.outputs:
+            yield structs.replace(shared, case_text=_material(trial, system)), (trial, system)
+
+
+def _blank_marks(kinds: Kinds, case: Case, system: str) -> list[Judgment]:
+    return [score_row(case, system, name, (0, 1)) for name in kinds]
+
+
+def _read_marks(kinds: Kinds, asked: tuple[Case, str], reply: Reply) -> list[Judgment]:
+    """Read which kinds an output shows. Its own first words replace a quote that is not in it."""
+    output = asked[0].outputs[asked[1]].text
+    answers = member(required_json(reply.text, "kinds", [output]), "kinds")
+    source, marks = QuotedSource(output), []
+    for place, blank in enumerate(_blank_marks(kinds, *asked)):
+        answer = member(answers, _key(place))
+        is_present = chosen(member(answer, "present"), ("yes", "no")) == "yes"
+        span = next(iter(source.spans_of(text_at(answer, "quote") or "")), None)
+        quote = short(output[slice(*span)] if span else output, _LONGEST_QUOTE) if is_present else None
+        marks.append(
+            structs.replace(
+                blank, score=float(is_present), reason=quote, flags=None if span else "unverified_quote"
+            )
+        )
+    return marks
+
+
+def _key(place: int) -> str:
+    return f"kind_{place + 1}"
+
+
+def _material(case: Case, system: str) -> str:
+    return tagged(background(case, [system]) + output_blocks([case.outputs[system].text]))
 
 
 def measured_kinds(
-    marks: Judgments, kinds: Mapping[str, str], held_out: Collection[str], rules: Rules
+    marks: Judgments, kinds: Kinds, held_out: Collection[str], rules: Rules
 ) -> tuple[FailureKind, ...]:
-    """`marks` score 1 where an output shows the kind that is their criterion, with a quote as their reason.
+    """Measure how often each system shows each kind, and test for rises on the held-out cases.
 
-    `kinds` are descriptions by name. The real rises come first, and then the commonest.
+    `marks` score 1 where an output shows the kind that is their criterion, with a quote as their reason.
+    Kinds with a real rise come first, and then the commonest.
     """
     criteria = tuple(Criterion(name=name, scale=(0, 1), weight=0) for name in kinds)
     design = Rules(criteria=criteria, paired=rules.paired, seed=rules.seed)
@@ -95,7 +393,7 @@ def measured_kinds(
 
 
 def _p_of_a_rise(compared: Compared) -> float:
-    """One-sided. It must hold had every unchecked output gone against the rise."""
+    """Return a one-sided p-value that holds even if every unchecked output went against the rise."""
     sample = compared.sample.worst_case or compared.sample
     inference = sample.plain
     return inference.p() / 2 if inference and inference.estimate > 0 else 1.0
@@ -124,7 +422,7 @@ def _rate(sample: Sample, inputs: GateInput) -> KindRate:
 
 
 def _examples(shown: Judgments, baseline: str | None) -> Iterator[KindExample]:
-    """Of candidates, where only that system shows the kind, and with a quote of the fault itself."""
+    """Prefer examples from candidates, where only that system shows the kind, with a quote of the fault."""
     order = (
         pl.col("system").eq_missing(baseline),
         pl.col("system").n_unique().over("id"),
@@ -141,332 +439,3 @@ def _examples(shown: Judgments, baseline: str | None) -> Iterator[KindExample]:
 def _most_telling_first(kind: FailureKind) -> tuple[float, float]:
     real = (each.estimate or 0 for each in kind.rises if each.real)
     return -max(real, default=0), -max((each.rate or 0 for each in kind.rates.values()), default=0)
-
-
-# The outputs that `explain` learns from: those of one half of the cases that lost or scored low.
-
-MOST_READ = 40
-_LOW = 0.5  # of the scale
-_CLEAR_LOSS = 0.1  # of the scale. Weighted scores differ a little on almost every case
-
-
-@dataclass(frozen=True)
-class PoorOutput:
-    case: Case  # the trial that was judged most harshly
-    system: str
-    criterion: str
-    reason: str | None  # the judge's
-
-
-def held_out_half(cases: Sequence[Case], seed: int) -> set[str]:
-    """The ids of a random half. A group stays together."""
-    units = sorted({case.group or case.id for case in cases}, key=lambda unit: digest("half", seed, unit))
-    second = set(units[(len(units) + 1) // 2 :])
-    return {case.id for case in cases if (case.group or case.id) in second}
-
-
-def poor_outputs(record: RunRecord, held_out: set[str]) -> list[PoorOutput]:
-    """Losses to the baseline first, then the lowest scores. A crash has no output to read."""
-    inputs, key = of_all_judged(record), ["kind", "criterion"]
-    scales = pl.DataFrame(
-        [(*each.key, *each.worst_and_best) for each in inputs.quantities if each.decides],
-        schema={"kind": pl.String, "criterion": pl.String, "worst": pl.Float64, "best": pl.Float64},
-        orient="row",
-    )
-    worth, is_baseline = pl.col("worth"), pl.col("system").eq_missing(inputs.rules.baseline)
-    of_baseline = (
-        pl.when(kind="verdict").then(0.5).otherwise(worth.filter(is_baseline).first().over("id", *key))
-    )
-    poor = (
-        case_scores(record.judgments, inputs)
-        .filter(~pl.col("id").is_in(list(held_out)))
-        .join(scales, on=key)
-        .with_columns(worth=(pl.col("score") - pl.col("worst")) / (pl.col("best") - pl.col("worst")))
-        .with_columns(loss=pl.when(of_baseline - worth >= _CLEAR_LOSS).then(of_baseline - worth).otherwise(0))
-        .filter((pl.col("loss") > 0) | ((worth <= _LOW) & (pl.col("kind") == "score")))
-        .sort(-pl.col("loss"), "worth", is_baseline, "id", "system", "criterion")
-        .unique(["id", "system"], keep="first", maintain_order=True)
-    )
-    by_id, found = {case.id: case for case in record.cases}, list[PoorOutput]()
-    for row in _spread(poor).iter_rows(named=True):
-        trials = by_id[row["id"]].each_trial(complete=True)
-        case = next(each for each in trials if (each.trial or 0) == (row["trial"] or 0))
-        if row["system"] in case.outputs and len(found) < MOST_READ:
-            errors = read_details(row["details"]).errors
-            only_marks = errors and not any(error.reason for error in errors)  # they say where, and not why
-            reason = None if only_marks else stated_reason(row["reason"], row["details"])
-            found.append(PoorOutput(case, row["system"], row["criterion"], reason))
-    return found
-
-
-def _spread(poor: pl.DataFrame) -> pl.DataFrame:
-    """Each criterion and system in turn, so that the commonest fault does not crowd out the rest."""
-    turn = pl.int_range(pl.len()).over(pl.col("loss") > 0, "criterion", "system")
-    return poor.sort(pl.col("loss") == 0, turn, maintain_order=True)
-
-
-# What `explain` asks: an output's fault, the kinds of all the faults, and which kinds an output shows.
-
-MOST_KINDS = 8
-_LONGEST_NAME, _LONGEST_TEXT, _LONGEST_QUOTE = 60, 400, 200
-
-Kinds = Mapping[str, str]  # descriptions, by name
-
-
-def fault_request(
-    teacher: Judge, poor: PoorOutput, criteria: Sequence[Criterion], language: Language
-) -> Request:
-    """For an output that the judge gave no reason about."""
-    return bundled_request(
-        teacher,
-        "fault",
-        language,
-        record({"fault": TEXT}),
-        criteria=[each for each in criteria if poor.criterion in (each.name, OVERALL)],
-        material=_material(poor.case, poor.system),
-    )
-
-
-def read_fault(reply: Reply) -> str:
-    return text_at(required_json(reply.text, "fault"), "fault") or ""
-
-
-def kinds_request(teacher: Judge, reasons: Sequence[str], language: Language) -> Request:
-    blocks = [(f"reason_{number}", short(each, _LONGEST_TEXT)) for number, each in enumerate(reasons, 1)]
-    kinds = list_of(record({"name": TEXT, "description": TEXT}))
-    # A small model lists on and on. Some services refuse a bound, and their models need none.
-    bound = {"maxItems": MOST_KINDS} if provider_spec(teacher.provider).embedded else {}
-    schema = record({"kinds": kinds | bound})
-    return bundled_request(
-        with_room_for_a_list(teacher),
-        "failure_kinds",
-        language,
-        schema,
-        most=MOST_KINDS,
-        material=tagged(blocks),
-    )
-
-
-def read_kinds(reply: Reply) -> Kinds:
-    kinds: dict[str, tuple[str, str]] = {}
-    for each in items(required_json(reply.text, "kinds"), "kinds"):
-        name, description = (" ".join((text_at(each, key) or "").split()) for key in ("name", "description"))
-        if not (name and description):
-            raise Unreadable("a kind has no name or no description")
-        name = short(name, _LONGEST_NAME)
-        if fold(name) != OVERALL:
-            kinds.setdefault(fold(name), (name, short(description, _LONGEST_TEXT)))
-    return dict(list(kinds.values())[:MOST_KINDS])
-
-
-def marking_requests(
-    judge: Judge, kinds: Kinds, cases: Sequence[Case], language: Language, *, quotes: bool
-) -> Iterator[tuple[Request, tuple[Case, str]]]:
-    """One for each output. It names no system, and shows no score."""
-    answer = record({**({"quote": TEXT} if quotes else {}), "present": one_of(("yes", "no"))})
-    schema = record({"kinds": record({_key(place): answer for place in range(len(kinds))})})
-    listed = tagged([(_key(place), f"{name}: {text}") for place, (name, text) in enumerate(kinds.items())])
-    shared = bundled_request(
-        with_room_for_a_list(judge), "marking", language, schema, kinds=listed, quotes=quotes, material=""
-    )
-    for trial in (trial for case in cases for trial in case.each_trial()):
-        for system in trial.outputs:
-            yield structs.replace(shared, case_text=_material(trial, system)), (trial, system)
-
-
-def blank_marks(kinds: Kinds, case: Case, system: str) -> list[Judgment]:
-    return [score_row(case, system, name, (0, 1)) for name in kinds]
-
-
-def read_marks(kinds: Kinds, asked: tuple[Case, str], reply: Reply) -> list[Judgment]:
-    """A quote that is not in the output gives way to the output's own first words."""
-    output = asked[0].outputs[asked[1]].text
-    answers, source, marks = (
-        member(required_json(reply.text, "kinds", [output]), "kinds"),
-        QuotedSource(output),
-        [],
-    )
-    for place, blank in enumerate(blank_marks(kinds, *asked)):
-        answer = member(answers, _key(place))
-        is_present = chosen(member(answer, "present"), ("yes", "no")) == "yes"
-        span = next(iter(source.spans_of(text_at(answer, "quote") or "")), None)
-        quote = short(output[slice(*span)] if span else output, _LONGEST_QUOTE) if is_present else None
-        marks.append(
-            structs.replace(
-                blank, score=float(is_present), reason=quote, flags=None if span else "unverified_quote"
-            )
-        )
-    return marks
-
-
-def _key(place: int) -> str:
-    return f"kind_{place + 1}"
-
-
-def _material(case: Case, system: str) -> str:
-    return tagged(background(case, [system]) + output_blocks([case.outputs[system].text]))
-
-
-# The rounds of `explain`: name kinds of failure on one half of a run, then check every output for them.
-
-_STAND_IN = "This stands for a sentence of about twenty-five tokens, which a model is yet to write for it."
-
-
-@dataclass(frozen=True)
-class Explanation:
-    kinds: tuple[FailureKind, ...]
-    warnings: tuple[Text, ...] = ()
-
-
-@dataclass(frozen=True)
-class Explainer:
-    """The teacher names the kinds. The plan's only judge checks the outputs."""
-
-    plan: Plan
-    teacher: Judge
-    calls: Calls
-    progress: Progress
-
-    async def explain(self, record: RunRecord) -> Explanation:
-        held_out = held_out_half(record.cases, record.rules.seed)
-        if not (poor := poor_outputs(record, held_out)):
-            return Explanation((), (message("tuning.explain.nothing_poor"),))
-        settings = self.plan.judging
-        request = kinds_request(self.teacher, await self._reasons(poor), settings.language)
-        if not (kinds := await ask_one(self.calls, self.teacher, request, read_kinds, settings.reasks)):
-            return Explanation((), (message("tuning.explain.no_kinds"),))
-        marks, causes = await self._marks(kinds, record.cases)
-        warnings = [
-            joined(message("tuning.explain.unchecked", count=count), remedy(cause))
-            for cause, count in causes.most_common(1)
-        ]
-        rules = record.rules.changed(baseline=record.result.baseline)
-        return Explanation(measured_kinds(judgments_table(marks), kinds, held_out, rules), tuple(warnings))
-
-    async def _reasons(self, poor: Sequence[PoorOutput]) -> list[str]:
-        reasons, settings = [each.reason or "" for each in poor], self.plan.judging
-
-        def settle(place: int, answer: Answer[str]) -> None:
-            reasons[place] = "" if isinstance(answer.value, Failure) else answer.value
-
-        requests = (
-            (fault_request(self.teacher, each, settings.criteria, settings.language), place)
-            for place, each in enumerate(poor)
-            if not each.reason
-        )
-        await ask_all(
-            self.calls,
-            self.teacher,
-            requests,
-            read=lambda _, reply: read_fault(reply),
-            settle=settle,
-            reasks=settings.reasks,
-        )
-        if self.calls.stopped or not any(reasons):
-            raise ShinpanError(
-                (self.calls.stopped or message("tuning.explain.no_reasons", model=self.teacher.name)).en
-            )
-        return list(filter(None, reasons))
-
-    async def _marks(self, kinds: Kinds, cases: Sequence[Case]) -> tuple[list[Judgment], Counter[str]]:
-        """With the causes of those that are missing."""
-        [judge], settings = self.plan.judges, self.plan.judging
-        marks, causes = list[Judgment](), Counter[str]()
-        share = len(cases) / sum(len(trial.outputs) for case in cases for trial in case.trials)
-
-        def settle(asked: tuple[Case, str], answer: Answer[list[Judgment]]) -> None:
-            if isinstance(answer.value, Failure):
-                causes[answer.value.cause] += 1
-            marks.extend(blank_marks(kinds, *asked) if isinstance(answer.value, Failure) else answer.value)
-            self.progress(judge.name, share)
-
-        requests = marking_requests(
-            judge, kinds, cases, settings.language, quotes=wants_reasons(settings, judge)
-        )
-        await ask_all(
-            self.calls,
-            judge,
-            requests,
-            read=partial(read_marks, kinds),
-            settle=settle,
-            reasks=settings.reasks,
-        )
-        if self.calls.stopped:
-            raise ShinpanError(self.calls.stopped.en)
-        return marks, causes
-
-
-def largest_explanation(
-    plan: Plan, teacher: Judge, cases: Sequence[Case]
-) -> tuple[list[Request], list[Request]]:
-    """For a forecast: the most that the teacher and the judge would be asked, with stand-ins."""
-    [judge], settings = plan.judges, plan.judging
-    quotes = wants_reasons(settings, judge)
-    poor = [PoorOutput(case, system, "", None) for case in cases[:MOST_READ] for system in case.outputs]
-    asked = [fault_request(teacher, each, (), settings.language) for each in poor[:MOST_READ] if not quotes]
-    kinds = {f"A kind's name {number}": _STAND_IN for number in range(MOST_KINDS)}
-    marking = marking_requests(judge, kinds, cases, settings.language, quotes=quotes)
-    return [*asked, kinds_request(teacher, [_STAND_IN * 2] * MOST_READ, settings.language)], [
-        each for each, _ in marking
-    ]
-
-
-def with_explanation(record: RunRecord, explanation: Explanation) -> RunRecord:
-    """The decision and the exit code stay as they are."""
-    result = record.result
-
-    def worded(wording: Wording, language: Language) -> Wording:
-        warnings = (*wording.warnings, *in_language(explanation.warnings, language))
-        return msgspec.structs.replace(wording, warnings=tuple(dict.fromkeys(warnings)))
-
-    explained = msgspec.structs.replace(
-        result,
-        failure_kinds=explanation.kinds,
-        warnings=worded(result.wording("en"), "en").warnings,
-        translations={language: worded(each, language) for language, each in result.translations.items()},
-    )
-    return replace(record, result=explained)
-
-
-# Explaining a finished run: its models, its forecast, and the kinds as criteria.
-
-
-def explaining_plan(suite: Suite, teacher: object | None, *, calling: bool = True) -> tuple[Plan, Judge]:
-    """With the one judge that checks the outputs, and the teacher. A suite of checks has only the teacher."""
-    writer = teacher_of(suite, teacher)
-    plan = replace(plan_of(suite), judges=(teacher_of(suite, None) if suite.judges else writer,))
-    with_teacher(plan, writer, calling=calling)
-    return plan, writer
-
-
-async def explained(
-    record: RunRecord, plan: Plan, teacher: Judge, store: Store, budget: BudgetTracker, *, progress: bool
-) -> tuple[RunRecord, Usage]:
-    async with open_with_teacher(plan, teacher, store, budget) as (plan, teacher, calls):
-        with progress_bars(len(record.cases), shown=progress) as advance:
-            explanation = await Explainer(plan, teacher, calls, advance).explain(record)
-    return with_explanation(record, explanation), calls.usage
-
-
-def forecast_explanation(
-    so_far: DryRun, plan: Plan, teacher: Judge, cases: Sequence[Case], store: Store | None
-) -> DryRun:
-    note = "Explaining is counted at its most, with eight kinds. What was explained before is free."
-    naming, marking = largest_explanation(plan, teacher, cases)
-    so_far = with_further_calls(so_far, plan, teacher, naming, store, note)
-    return with_further_calls(so_far, plan, plan.judges[0], marking, store, note)
-
-
-def save_kinds(kinds: Sequence[FailureKind], path: Path, language: Language) -> None:
-    """An output passes such a criterion where it is free of the fault."""
-    criteria = [
-        {
-            "name": message("tuning.explain.criterion_name", name=kind.name)[language],
-            "description": message("tuning.explain.criterion", description=kind.description)[language],
-            "method": "score",
-            "scale": [0, 1],
-        }
-        for kind in kinds
-    ]
-    remark = message("tuning.explain.saved")[language]
-    path.write_text(editable_yaml({"criteria": criteria}, [remark]), encoding="utf-8")

@@ -139,6 +139,12 @@ def disagreements(
     return tuple(found)
 
 
+def differing_and_agreeing(
+    table: Judgments, labels: Judgments, rules: Rules
+) -> tuple[Sequence[Disagreement], ...]:
+    return tuple(disagreements(table, labels, rules, agreeing=each) for each in (False, True))
+
+
 def _said(table: Judgments, subjects: pl.DataFrame, rules: Rules) -> dict[tuple[str, ...], list[str]]:
     """By subject, each different reason. The first is of the answer furthest from people's."""
     rows = (
