@@ -13,8 +13,8 @@ import polars as pl
 import shinpan
 from benchmarks.validation.recorded import judged, public
 from benchmarks.validation.scope import Scope
-from shinpan.analysis.gate import judge_skills
 from shinpan.analysis.gate_input import gate_input
+from shinpan.analysis.judge_skill import judge_skills
 from shinpan.analysis.samples import samples_of
 from shinpan.data.judgments import read_judgments
 from shinpan.judgments import Judgments

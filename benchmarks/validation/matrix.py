@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.validation.hidden_losses import FEATURES, METHODS, SHARES, Run, Setting
 from benchmarks.validation.scope import Scope
-from shinpan.analysis.early_stop import up_to_the_gate
+from shinpan.analysis.analyse import prepare_gate
 from shinpan.analysis.gate import GateDecision, decide
 from shinpan.analysis.gate_input import GateInput
 from shinpan.judgments import Judgments
@@ -59,7 +59,7 @@ def decided(
     table: Judgments, rules: Rules, labels: Judgments | None = None
 ) -> tuple[GateDecision, GateInput]:
     """These are `analyse`'s steps, without the words and the tables that it adds."""
-    inputs = up_to_the_gate(table, rules, RunFacts(), labels).inputs
+    inputs = prepare_gate(table, rules, RunFacts(), labels).inputs
     return decide(inputs), inputs
 
 

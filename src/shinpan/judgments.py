@@ -212,3 +212,135 @@ def _valid_members(written: dict[str, Any], kind: type[Struct]) -> dict[str, Any
             msgspec.convert({name: value}, kind)
             valid[name] = value
     return valid
+
+
+WORTH_BY_WINNER = {"a": 0.0, "tie": 0.5, "b": 1.0}
+WORTH_TO_B = pl.col("winner").replace_strict(WORTH_BY_WINNER, default=None, return_dtype=pl.Float64)
+
+
+_TYPES = {
+    "text": pl.String(),
+    "name": pl.Categorical(),
+    "number": pl.UInt32(),
+    "integer": pl.Int64(),
+    "real": pl.Float64(),
+    "flag": pl.Boolean(),
+}
+
+
+def columns(**names_by_type: str) -> pl.Schema:
+    """As in `columns(text="id judge", real="value")`."""
+    return pl.Schema({name: _TYPES[kind] for kind, names in names_by_type.items() for name in names.split()})
+
+
+_NAMES = columns(name="kind criterion judge system system_a system_b task")
+CodedJudgments = pl.DataFrame
+CODED_SCHEMA = {name: SCHEMA[name] for name in SCHEMA if name != "id"} | _NAMES | columns(number="case group")
+
+
+def case_ids(table: Judgments) -> pl.Series:
+    """Sorted, so that a case's number does not depend on the order of the rows."""
+    return table["id"].unique().sort()
+
+
+def coded(table: Judgments, ids: pl.Series) -> CodedJudgments:
+    """`id` gives way to `case`, its place in `ids` or null, and `group` becomes a number from 1."""
+    groups = table["group"].unique().drop_nulls().sort()
+    return table.with_columns(
+        pl.col(_NAMES.names()).cast(pl.Categorical), case=_place("id", ids), group=_place("group", groups) + 1
+    ).drop("id")
+
+
+def case_column(table: Judgments | CodedJudgments) -> str:
+    return "id" if "id" in table.columns else "case"
+
+
+def _place(column: str, names: pl.Series) -> pl.Expr:
+    places = pl.int_range(len(names), dtype=pl.UInt32, eager=True)
+    return pl.col(column).replace_strict(names, places, default=None, return_dtype=pl.UInt32)
+
+
+# With no baseline, each pair is turned so that its first system by name is `a`.
+BACKWARDS = (pl.col("system_a") > pl.col("system_b")).fill_null(False)
+
+
+def judged_systems(table: Judgments) -> list[str]:
+    return sorted(
+        {name for column in ("system", "system_a", "system_b") for name in table[column].unique()} - {None}
+    )
+
+
+def baseline_first(table: Judgments, baseline: str | None) -> Judgments:
+    """The same judgments, with the baseline as `system_a` in every pair that it is part of."""
+    return turn_pairs(
+        table, pl.col("system_b").eq_missing(baseline) & pl.col("system_a").ne_missing(baseline)
+    )
+
+
+def turn_pairs(table: Judgments, backwards: pl.Expr) -> Judgments:
+    """Swap `a` and `b` in the rows where `backwards` holds."""
+    if not table.select(backwards.any()).item():
+        return table
+    turned = {
+        "system_a": pl.col("system_b"),
+        "system_b": pl.col("system_a"),
+        "length_a": pl.col("length_b"),
+        "length_b": pl.col("length_a"),
+        "order": pl.col("order").replace({"ab": "ba", "ba": "ab"}),
+        "winner": pl.col("winner").replace({"a": "b", "b": "a"}),
+        "probability": 1 - pl.col("probability"),
+    }
+    return table.with_columns(
+        pl.when(backwards).then(new).otherwise(name).alias(name) for name, new in turned.items()
+    )
+
+
+NO_CALL = (
+    pl.col("mode").is_in(["check", "identical", SYSTEM_FAILED]).fill_null(False)
+)  # settled with no judge
+WAS_CALLED = ~NO_CALL & WAS_MADE
+LISTS_ERRORS = pl.col("details").str.contains(r'"errors"\s*:\s*\[')
+
+
+def has_trials(table: Judgments | CodedJudgments) -> bool:
+    return table["trial"].n_unique() > 1
+
+
+def first_trial(table: Judgments) -> Judgments:
+    """People are shown a case's first trial, so only that one can be held against their labels."""
+    return table.filter(trial_from_zero(table) == 0) if has_trials(table) else table
+
+
+def trial_from_zero(table: Judgments | CodedJudgments) -> pl.Expr:
+    return (pl.col("trial") - pl.col("trial").min().over(case_column(table))).fill_null(0)
+
+
+_CALL = ["id", "hash", "repeat", "order", "rotation", "system_a", "system_b"]
+
+
+def count_calls(rows: Judgments) -> int:
+    """Of one judge. Rows of one call share a hash; without one, a call covers all of the criteria."""
+    scored_system = pl.when(pl.col("kind") == "score").then("system")
+    trial = pl.when(pl.col("hash").is_null()).then("trial")
+    return rows.filter(WAS_CALLED).select(*_CALL, scored_system, trial).n_unique()
+
+
+def total_cost(rows: Judgments) -> float | None:
+    """Unknown unless every answered call has a price."""
+    called = rows.filter(WAS_CALLED)
+    unpriced = called.filter(pl.col("cause").is_null() & pl.col("cost").is_null())
+    return float(called["cost"].sum()) if unpriced.is_empty() else None
+
+
+def stated_reason(reason: str | None, details: str | None) -> str | None:
+    """With the errors that were listed, and the claims that were not supported."""
+    said = read_details(details)
+    claims = [each.claim for each in said.claims or () if not each.supported]
+    errors = said.errors or ()
+    repeats_them = reason in ("\n".join(error.summary for error in errors), "\n".join(claims))
+    parts = [None if repeats_them else reason, *map(error_line, errors), *claims]
+    return "\n".join(dict.fromkeys(filter(None, parts))) or None
+
+
+def error_line(error: ListedError) -> str:
+    return " | ".join(filter(None, (error.severity, error.issue_type, error.span, error.reason)))

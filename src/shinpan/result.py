@@ -1,12 +1,14 @@
 """The result of an analysis: what `--json` prints, and all that a report may show of the statistics."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 from msgspec import Struct, field
 
 from shinpan.errors import ShinpanError
+from shinpan.messages import decimals_apart, decimals_of, times
 from shinpan.text import Language, Text
 
 if TYPE_CHECKING:
@@ -534,3 +536,40 @@ def with_cases(result: Result, frame: "Callable[[], pl.DataFrame]") -> Result:
     result = msgspec.structs.replace(result)
     vars(result)[_CASES] = frame
     return result
+
+
+Style = Callable[[float | None], str]
+
+
+def score_style(
+    scale: tuple[float, float],
+    values: Iterable[float | None] = (),
+    marks: Iterable[float] = (),
+    *,
+    signed: bool = False,
+) -> Style:
+    spec = f"{'+' * signed}z.{decimals_apart(decimals_of(scale), values, marks)}f"
+    return lambda value: "-" if value is None else format(value, spec)
+
+
+def share_style(
+    values: Iterable[float | None] = (), marks: Iterable[float] = (), *, signed: bool = False
+) -> Style:
+    spec = f"{'+' * signed}z.{decimals_apart(3, values, marks) - 2}%"
+    return lambda value: "-" if value is None else format(value, spec)
+
+
+def comparison_style(comparison: Comparison, shown: Estimate | None = None) -> Style:
+    """Of its own estimate, or of another that is `shown` in its place."""
+    found, margin = shown or comparison, comparison.margin or 0
+    values = (found.estimate, *(found.interval or ()))
+    if comparison.kind == "verdict":
+        return share_style(values, (0.5, 0.5 - margin))
+    return score_style(
+        comparison.scale, values, (0, margin if comparison.lower_is_better else -margin), signed=True
+    )
+
+
+def ratio_style(comparison: MeasureComparison) -> Style:
+    values = (comparison.ratio, *(comparison.interval or ()))
+    return partial(times, decimals=decimals_apart(2, values, (1, 1 + (comparison.margin or 0))))

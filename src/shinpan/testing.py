@@ -10,9 +10,9 @@ from typing import Any, Unpack
 
 from rich.console import Console
 
+from shinpan.analysis.analyse import prepare_gate
 from shinpan.analysis.breakdowns import case_scores
-from shinpan.analysis.early_stop import up_to_the_gate
-from shinpan.analysis.gate import unproven_judge
+from shinpan.analysis.judge_skill import unproven_judge
 from shinpan.analysis.quantities import Quantity
 from shinpan.analysis.rules import case_outcomes
 from shinpan.analysis.tests import BLANK
@@ -83,7 +83,7 @@ async def judge_one_case(
 def _case_scores(
     suite: Suite, bounds: Mapping[str, float | None], plan: Plan, table: Judgments, facts: RunFacts
 ) -> tuple[list[CaseScore], dict[str, Quantity]]:
-    inputs = up_to_the_gate(table, plan.rules, RunFacts(), None).inputs
+    inputs = prepare_gate(table, plan.rules, RunFacts(), None).inputs
     rows = {row["criterion"]: row for row in case_scores(table, inputs).iter_rows(named=True)}
     quantities = {each.criterion: each for each in inputs.quantities}
     found = []

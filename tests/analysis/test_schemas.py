@@ -14,9 +14,8 @@ from shinpan.analysis import values as judge_values
 from shinpan.analysis.audit import biases as error_matching
 from shinpan.analysis.audit import biases as probes
 from shinpan.analysis.gate_input import gate_input
-from shinpan.analysis.quantities import CODED_SCHEMA
 from shinpan.analysis.samples import SAMPLE_SCHEMA
-from shinpan.judgments import SCHEMA, Judgment, judgments_table
+from shinpan.judgments import CODED_SCHEMA, SCHEMA, Judgment, judgments_table
 from shinpan.run_record import BY_CASE_SCHEMA, RunFacts
 from shinpan.stats.inference import Look
 from shinpan.suite.schema import Rules

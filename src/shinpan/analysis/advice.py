@@ -15,8 +15,7 @@ from shinpan.analysis.gate_input import GateInput
 from shinpan.analysis.outputs import Spending, spending
 from shinpan.analysis.samples import Sample
 from shinpan.analysis.tests import BLANK, NO_LIMIT, Gain, Test
-from shinpan.analysis.values import WORTH_TO_B
-from shinpan.judgments import OVERALL, Judgments
+from shinpan.judgments import OVERALL, WORTH_TO_B, Judgments
 from shinpan.messages import message
 from shinpan.methods.registry import METHODS
 from shinpan.result import Need

@@ -10,8 +10,6 @@ import numpy as np
 import polars as pl
 from msgspec import Struct, structs
 
-from shinpan.analysis.outputs import NO_CALL, first_trial
-from shinpan.analysis.quantities import CodedJudgments, case_column, columns
 from shinpan.analysis.ratings import (
     HIT,
     STEP,
@@ -28,7 +26,15 @@ from shinpan.analysis.ratings import (
 )
 from shinpan.analysis.values import DIGITS, VERDICT_KEY, order_pairs
 from shinpan.audit_result import Calibration, CalibrationBin, Effect, HumanAgreement, LabelKind
-from shinpan.judgments import OF_A_FAILURE, Judgments
+from shinpan.judgments import (
+    NO_CALL,
+    OF_A_FAILURE,
+    CodedJudgments,
+    Judgments,
+    case_column,
+    columns,
+    first_trial,
+)
 from shinpan.result import Agreement, Position
 from shinpan.stats import agreement
 from shinpan.stats import agreement as stats

@@ -1,5 +1,6 @@
 """From a judgments table to a result."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -10,10 +11,10 @@ from shinpan.analysis import breakdowns
 from shinpan.analysis.advice import next_steps, ways_to_settle
 from shinpan.analysis.agreement import plain_agreement
 from shinpan.analysis.breakdowns import by_case, with_case_ids, with_rule_failures, worst_cases
-from shinpan.analysis.conditions import check_unpaired
-from shinpan.analysis.early_stop import Prepared, up_to_the_gate
+from shinpan.analysis.cascade import apply_cascade
+from shinpan.analysis.early_stop import Replay, for_rules, look_at, replay, with_totals
 from shinpan.analysis.gate import GateDecision, decide
-from shinpan.analysis.gate_input import applicable
+from shinpan.analysis.gate_input import GateInput, applicable, gate_input, with_rows_for_rules
 from shinpan.analysis.guards import outcome_of_guard
 from shinpan.analysis.headline import (
     causes,
@@ -26,7 +27,7 @@ from shinpan.analysis.headline import (
 )
 from shinpan.analysis.measures import summarise_measures
 from shinpan.analysis.outputs import error_counts, spending
-from shinpan.analysis.quantities import check_gate_names, check_limits_apply, choose_baseline
+from shinpan.analysis.quantities import check_gate_names, check_limits_apply, check_unpaired, choose_baseline
 from shinpan.analysis.ranking import standings_of
 from shinpan.analysis.ratings import check_labels_fit, counted_labels, rankings
 from shinpan.analysis.rules import outcome_of_rule
@@ -42,8 +43,9 @@ from shinpan.analysis.warnings import (
     with_reliability,
 )
 from shinpan.judgments import MUST_PASS, Judgments
-from shinpan.result import Comparison, EarlyStop, Need, Result, Wording
-from shinpan.run_record import RunFacts
+from shinpan.result import CascadeSummary, Comparison, EarlyStop, Need, Result, Wording
+from shinpan.run_record import RunFacts, RunRecord
+from shinpan.stats.inference import Look
 from shinpan.suite.schema import Rules
 from shinpan.text import Language, Text, in_language
 
@@ -54,6 +56,17 @@ _NO_FACTS = RunFacts()
 class Analysis:
     result: Result
     by_case: pl.DataFrame  # in BY_CASE_SCHEMA
+
+
+@dataclass(frozen=True)
+class Prepared:
+    table: Judgments  # up to the last look
+    of_all_systems: Judgments  # up to the look at which the first system was dropped
+    of_rules: Judgments | None  # with the later rows that rules count
+    deciding: Judgments  # of `table`, each case's deciding stage
+    cascade: CascadeSummary | None
+    cascade_warnings: Sequence[Text]
+    inputs: GateInput
 
 
 def analyse(
@@ -68,7 +81,7 @@ def analyse(
     complete = not (facts.cut_short or facts.broken or table.is_empty())
     if complete:
         rules = rules.changed(baseline=choose_baseline(table, rules.baseline))
-    step = up_to_the_gate(table, rules, facts, labels, complete=complete)
+    step = prepare_gate(table, rules, facts, labels, complete=complete)
     table, deciding, inputs = step.table, applicable(step.deciding), step.inputs
     facts, look_of = inputs.facts, inputs.look_of
     if complete:
@@ -78,7 +91,7 @@ def analyse(
     decided = decide(inputs)
     standings = None if decided.general or facts.broken else standings_of(inputs, decided.candidates)
     needs, need_words = ways_to_settle(table, decided, inputs)
-    missing, position = count_missing(deciding, inputs), breakdowns.judge_positions(step)
+    missing, position = count_missing(deciding, inputs), breakdowns.judge_positions(inputs, table)
     task_systems, task_comparisons, task_warnings = breakdowns.task_rows(inputs)
     warnings = [
         *system_warnings(inputs),
@@ -189,3 +202,38 @@ def _early_stop(step: Prepared) -> EarlyStop:
     )
     looks = sum(size <= look.size for size in look.sizes)
     return EarlyStop(stopped=stopped, looks=looks, calls_saved=max(round(in_all) - spent.calls, 0))
+
+
+def prepare_gate(
+    table: Judgments, rules: Rules, facts: RunFacts, labels: Judgments | None, *, complete: bool = True
+) -> Prepared:
+    """The baseline must be settled. A run that is not `complete` is taken as it stands."""
+    replayed, of_rules = Replay(table, Look(), {}, table), None
+    if rules.stop_early:
+        facts = with_totals(facts, table)
+        if complete:
+            replayed = replay(table, rules, facts)
+            table, of_rules = replayed.table, for_rules(table, replayed.table, rules)
+        else:
+            replayed = dataclasses.replace(replayed, look=look_at(table, rules, facts))
+    counted = counted_labels(labels)
+    deciding, cascade, warnings = (
+        apply_cascade(table, rules, counted) if rules.cascade and len(table) else (table, None, [])
+    )
+    inputs = dataclasses.replace(
+        gate_input(deciding, rules, facts, replayed.look, labels), dropped=replayed.dropped
+    )
+    if of_rules is not None:
+        inputs = with_rows_for_rules(
+            inputs, apply_cascade(of_rules, rules, counted)[0] if cascade else of_rules
+        )
+    return Prepared(table, replayed.of_all_systems, of_rules, deciding, cascade, warnings, inputs)
+
+
+def gate_input_of_run(record: RunRecord, labels: Judgments | None = None) -> GateInput:
+    """A finished run's values for every case, past an early stop too, with any `labels` beside them."""
+    rules, cascade = record.rules.changed(baseline=record.result.baseline), record.result.cascade
+    if rules.cascade and cascade:
+        fitted = rules.cascade.changed(threshold=min(cascade.threshold, 1.0), target_agreement=None)
+        rules = rules.changed(cascade=fitted)
+    return prepare_gate(record.judgments, rules.changed(stop_early=False), RunFacts(), labels).inputs

@@ -1,36 +1,36 @@
 """A result in parts: by task, by judge, by case, and from one run to the next."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Literal
+from dataclasses import replace
 
 import polars as pl
-from msgspec import Struct
 
 from shinpan.analysis.agreement import figures_from, positions
-from shinpan.analysis.early_stop import Prepared, of_all_judged
 from shinpan.analysis.gate_input import MOST_TASK_ROWS, GateInput, gate_input, gate_input_of_coded
-from shinpan.analysis.quantities import NO_CLAIM, CodedJudgments, columns, turn_pairs
+from shinpan.analysis.quantities import NO_CLAIM
 from shinpan.analysis.rules import failure_reason
-from shinpan.analysis.samples import Sample, cases_asked, samples_of, summarise
-from shinpan.analysis.values import DIGITS, WORTH_TO_B
+from shinpan.analysis.samples import cases_asked, samples_of, summarise
+from shinpan.analysis.values import DIGITS
 from shinpan.calls import digest
-from shinpan.judgments import APPLIES, MEASURE, SCHEMA, Judgments, read_details
+from shinpan.judgments import (
+    APPLIES,
+    WORTH_TO_B,
+    CodedJudgments,
+    Judgments,
+    columns,
+    read_details,
+    turn_pairs,
+)
 from shinpan.messages import message
 from shinpan.result import (
     Comparison,
-    Interval,
-    MeasureComparison,
     PanelMember,
     Position,
     SystemSummary,
     TaskShare,
     WorstCase,
 )
-from shinpan.run_record import BY_CASE_SCHEMA, ByCase, RunFacts, RunRecord
-from shinpan.stats.inference import Look
-from shinpan.suite.schema import Criterion, Gate, Rules
+from shinpan.run_record import BY_CASE_SCHEMA, ByCase
+from shinpan.suite.schema import Rules
 from shinpan.text import Text
 
 # Figures that are shown with the decision: by task, by judge and by scoring mode.
@@ -59,14 +59,13 @@ def task_mix(inputs: GateInput) -> tuple[TaskShare, ...]:
     return tuple(TaskShare(**row) for row in shares.sort("system", "task").iter_rows(named=True))
 
 
-def judge_positions(step: Prepared) -> tuple[Position, ...]:
+def judge_positions(inputs: GateInput, table: Judgments) -> tuple[Position, ...]:
     """Return each judge's figures, then those per judge and task, on the criteria that decide.
 
     They are of all that a judge was asked. The pairs that a cascade lets it decide are those it did not flip.
     """
-    inputs = step.inputs
-    if step.cascade and len(inputs.position_counts):
-        inputs = gate_input(step.table, inputs.rules, inputs.facts, inputs.look)
+    if inputs.rules.cascade and len(inputs.position_counts):
+        inputs = gate_input(table, inputs.rules, inputs.facts, inputs.look)
     deciding = [each.criterion for each in inputs.quantities if each.kind == "verdict" and each.decides]
     counts = inputs.position_counts.filter(pl.col("criterion").is_in(deciding))
     by_task = counts.drop_nulls("task") if inputs.task_row_count <= MOST_TASK_ROWS else counts.clear()
@@ -314,138 +313,3 @@ def _from_each_side(inputs: GateInput) -> CodedJudgments:
 
 
 # How each figure changed from one run to the next, with its interval.
-
-_LEAST_SHARED = 0.8  # of the smaller run's cases, for pairing to say more than using them all
-_EARLIER, _LATER = "earlier", "later"
-
-Figure = Literal["score", "verdict", "measure"]
-
-
-class RunChange(Struct, frozen=True, kw_only=True):
-    run: int
-    earlier_run: int
-    system: str
-    kind: Figure
-    name: str  # the criterion or the measure
-    pairing: Literal["paired", "unpaired", "not_comparable"]  # the last where the judge or rubric changed
-    n: int = 0
-    estimate: float | None = None  # later minus earlier; for a measure, later over earlier
-    interval: Interval | None = None
-    p_adjusted: float | None = None
-    outcome: Literal["better", "worse", "no_clear_change"] | None = None
-    lower_is_better: bool = False
-
-
-@dataclass(frozen=True)
-class RunValues:
-    run: int
-    inputs: GateInput
-    keys: pl.Series  # by number, what a case is known by: an id that has another input is another case
-
-    def samples(self, system: str) -> dict[tuple[str, str], Sample]:
-        verdicts = (test.sample for test in self.inputs.compared if test.comparison.kind == "verdict")
-        found = (each for each in (*self.inputs.score_samples, *verdicts) if each.system == system)
-        return {each.quantity.key: each for each in found}
-
-    def judged_under(self, sample: Sample) -> object:
-        """A win rate also depends on its baseline. A weighted overall has no rows, and rests on all."""
-        quantity, table = sample.quantity, self.inputs.table
-        rows = table.filter(kind=quantity.kind, criterion=quantity.criterion)
-        signed = (
-            (rows if len(rows) else table).select("judge", "signature", "system_a").drop_nulls("signature")
-        )
-        weights = () if len(rows) else [each.weight for each in self.inputs.quantities]
-        return set(signed.unique().rows()), quantity.scale, quantity.lower_is_better, weights
-
-
-def run_values(run: int, record: RunRecord) -> RunValues:
-    inputs = of_all_judged(record, record.labels)
-    texts = {case.id: case.input for case in record.cases}
-    return RunValues(
-        run, inputs, pl.Series([digest(id, texts.get(id)) for id in inputs.ids], dtype=pl.String)
-    )
-
-
-def changes_between(earlier: RunValues, later: RunValues) -> Iterator[RunChange]:
-    """Of each system that both runs have, or of their only systems."""
-    before, after = earlier.inputs.systems, later.inputs.systems
-    names = {name: name for name in after if name in before}
-    for system, known_as in ({after[0]: before[0]} if len(before) == len(after) == 1 else names).items():
-        yield from _changes_of(system, known_as, earlier, later)
-
-
-def _changes_of(system: str, known_as: str, earlier: RunValues, later: RunValues) -> Iterator[RunChange]:
-    change = partial(RunChange, run=later.run, earlier_run=earlier.run, system=system)
-    theirs, old, new = earlier.samples(known_as), [], []
-    for key, sample in later.samples(system).items():
-        if key in theirs and earlier.judged_under(theirs[key]) == later.judged_under(sample):
-            old.append(theirs[key])
-            new.append(sample)
-        elif key in theirs:
-            yield change(kind=sample.quantity.kind, name=sample.quantity.criterion, pairing="not_comparable")
-    if not new:
-        return
-    inputs = _compare(
-        _as_scores(earlier, known_as, old, _EARLIER), _as_scores(later, system, new, _LATER), new
-    )
-
-    def measured(
-        kind: Figure, name: str, estimate: float | None, found: Comparison | MeasureComparison
-    ) -> RunChange:
-        return change(
-            kind=kind,
-            name=name,
-            pairing="paired" if inputs.rules.paired else "unpaired",
-            n=found.n,
-            lower_is_better=not isinstance(found, Comparison) or found.lower_is_better,
-            estimate=estimate,
-            interval=found.interval,
-            p_adjusted=found.p_adjusted,
-            outcome="no_clear_change"
-            if found.outcome in ("within_margin", "inconclusive")
-            else found.outcome,
-        )
-
-    for comparison in (test.comparison for test in inputs.compared):
-        quantity = new[int(comparison.criterion)].quantity
-        yield measured(quantity.kind, quantity.criterion, comparison.estimate, comparison)
-    for ratio in (test.shown for test in inputs.ratios):
-        yield measured("measure", ratio.measure, ratio.ratio, ratio)
-
-
-def _as_scores(values: RunValues, system: str, samples: Sequence[Sample], name: str) -> Judgments:
-    """Each case's value as a score of the system `name`, on a criterion that is called by its place."""
-    parts = (
-        sample.cases.select(
-            "case",
-            pl.col("task", "group").cast(pl.String),
-            "label",
-            score="candidate_value",
-            criterion=pl.lit(str(place)),
-            scale_min=pl.lit(float(sample.quantity.scale[0])),
-            scale_max=pl.lit(float(sample.quantity.scale[1])),
-        )
-        for place, sample in enumerate(samples)
-    )
-    outputs = values.inputs.outputs.filter(system=system)
-    measures = outputs.group_by("case").agg(pl.selectors.starts_with(MEASURE).mean())
-    rows = pl.concat(parts).join(measures, on="case", how="left", maintain_order="left")
-    rows = rows.with_columns(id=values.keys.gather(rows["case"]), system=pl.lit(name), kind=pl.lit("score"))
-    return pl.concat([pl.DataFrame(schema=SCHEMA), rows.drop("case")], how="diagonal")
-
-
-def _compare(first: Judgments, second: Judgments, samples: Sequence[Sample]) -> GateInput:
-    old, new = set(first["id"]), set(second["id"])
-    is_paired = len(old & new) >= _LEAST_SHARED * min(len(old), len(new))
-    if is_paired:  # each run numbers its groups in its own way
-        groups = second.select("id", "group").unique("id")
-        first = first.drop("group").join(groups, on="id", how="left")
-    table = pl.concat([first, second], how="diagonal")
-    table = table if is_paired else table.with_columns(id=pl.col("system") + pl.col("id"))
-    criteria = [
-        Criterion(name=str(place), weight=0, lower_is_better=each.quantity.lower_is_better)
-        for place, each in enumerate(samples)
-    ]
-    rules = Rules(baseline=_EARLIER, paired=is_paired, criteria=tuple(criteria), gate=Gate(margin=None))
-    labels = table.drop_nulls("label").with_columns(score="label", sample=pl.lit("random"))
-    return gate_input(table, rules, RunFacts(), Look(), labels if len(labels) else None)

@@ -6,8 +6,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from shinpan.analysis.outputs import count_calls, first_trial, total_cost
-from shinpan.analysis.quantities import columns
 from shinpan.analysis.ratings import (
     HIT,
     IS_VERDICT,
@@ -18,9 +16,9 @@ from shinpan.analysis.ratings import (
     judge_ratings,
     judged_rows,
 )
-from shinpan.analysis.values import WORTH_TO_B, largest_side, panel_vote, win_tie_or_loss
+from shinpan.analysis.values import largest_side, panel_vote, win_tie_or_loss
 from shinpan.errors import InputError, choices_hint
-from shinpan.judgments import OVERALL, Judgments
+from shinpan.judgments import OVERALL, WORTH_TO_B, Judgments, columns, count_calls, first_trial, total_cost
 from shinpan.messages import message
 from shinpan.result import CascadeSummary
 from shinpan.stats.agreement import binomial_lower_bound

@@ -11,17 +11,16 @@ from shinpan.analysis.gate_input import GateInput
 from shinpan.analysis.guards import guard_tests
 from shinpan.analysis.margins import Compared, position_decides, whole_sample
 from shinpan.analysis.measures import Limit, Ratio, about_measure
-from shinpan.analysis.quantities import NO_CLAIM, CodedJudgments
+from shinpan.analysis.quantities import NO_CLAIM
 from shinpan.analysis.rules import CaseRule, rule_test
 from shinpan.analysis.samples import Sample, UnpairedSample
 from shinpan.analysis.tests import BLANK, FIRST, GateFinding, Test, about, number
 from shinpan.analysis.values import PanelMissing
-from shinpan.errors import InputError
-from shinpan.judgments import CHECK, Judgments
+from shinpan.judgments import CHECK, CodedJudgments
 from shinpan.messages import listed, message
 from shinpan.result import Position, SystemFailures
 from shinpan.stats.inference import rates_differ, sign_test, wilson
-from shinpan.suite.schema import Gate, Rules
+from shinpan.suite.schema import Gate
 from shinpan.text import Text
 
 # Each system that the gate decides on, with all of its tests.
@@ -491,10 +490,6 @@ def _by_judge(sample: Sample, panel: PanelMissing, *, compared: bool) -> Iterato
 # What comparing different cases needs: no verdicts, no cascade, and tasks that both sides have.
 
 MOST_LONE = 0.05  # the share of a side's cases whose tasks the other side may lack
-NO_CASCADE = (
-    "cannot go with a `cascade`: the systems' cases would reach its judges in different shares, and judges "
-    "differ in how they score. Remove one."
-)
 
 
 @dataclass(frozen=True)
@@ -514,15 +509,6 @@ class LoneTasks:
         names = listed(task or "-" for task in commonest)
         counts = {"cases": len(self.tasks), "share": len(self.tasks) / self.out_of}
         return {"system": self.system, "other": self.other, "tasks": names, **counts}
-
-
-def check_unpaired(table: Judgments, rules: Rules) -> None:
-    if not rules.paired and (table["kind"] != "score").any():
-        raise InputError(
-            "A verdict or a rank is about outputs for one case, so it cannot be unpaired. Leave that out."
-        )
-    if not rules.paired and rules.cascade:
-        raise InputError(f"`paired: false` {NO_CASCADE}")
 
 
 def lone_task_findings(candidate: Candidate) -> Iterator[GateFinding]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -20,16 +20,15 @@ from shinpan.analysis.conditions import (
     tasks_are_surely_shared,
 )
 from shinpan.analysis.gate import decide
-from shinpan.analysis.gate_input import GateInput, applicable, gate_input, with_rows_for_rules
+from shinpan.analysis.gate_input import applicable, gate_input
 from shinpan.analysis.margins import position_decides
 from shinpan.analysis.measures import RARE_RISE
 from shinpan.analysis.quantities import choose_baseline
 from shinpan.analysis.ranking import Standings, ranked_quantity, standings_of
-from shinpan.analysis.ratings import counted_labels
 from shinpan.analysis.tests import NO_LIMIT, Test
 from shinpan.judgments import CHECK, MUST_PASS, Judgments
-from shinpan.result import CascadeSummary, Decision
-from shinpan.run_record import RunFacts, RunRecord
+from shinpan.result import Decision
+from shinpan.run_record import RunFacts
 from shinpan.stats.inference import (
     FIRST_LOOK,
     Floats,
@@ -41,7 +40,6 @@ from shinpan.stats.inference import (
     z_of,
 )
 from shinpan.suite.schema import Rules
-from shinpan.text import Text
 
 # Whether a system's decision at an early look is the one that the whole run would very probably reach.
 
@@ -357,47 +355,3 @@ def _sizes(total: int, rules: Rules) -> tuple[int, ...]:
 
 
 # From a judgments table to the gate's input: an early stop is replayed, then a cascade.
-
-
-@dataclass(frozen=True)
-class Prepared:
-    table: Judgments  # up to the last look
-    of_all_systems: Judgments  # up to the look at which the first system was dropped
-    of_rules: Judgments | None  # with the later rows that rules count
-    deciding: Judgments  # of `table`, each case's deciding stage
-    cascade: CascadeSummary | None
-    cascade_warnings: Sequence[Text]
-    inputs: GateInput
-
-
-def up_to_the_gate(
-    table: Judgments, rules: Rules, facts: RunFacts, labels: Judgments | None, *, complete: bool = True
-) -> Prepared:
-    """The baseline must be settled. A run that is not `complete` is taken as it stands."""
-    replayed, of_rules = Replay(table, Look(), {}, table), None
-    if rules.stop_early:
-        facts = with_totals(facts, table)
-        if complete:
-            replayed = replay(table, rules, facts)
-            table, of_rules = replayed.table, for_rules(table, replayed.table, rules)
-        else:
-            replayed = replace(replayed, look=look_at(table, rules, facts))
-    counted = counted_labels(labels)
-    deciding, cascade, warnings = (
-        apply_cascade(table, rules, counted) if rules.cascade and len(table) else (table, None, [])
-    )
-    inputs = replace(gate_input(deciding, rules, facts, replayed.look, labels), dropped=replayed.dropped)
-    if of_rules is not None:
-        inputs = with_rows_for_rules(
-            inputs, apply_cascade(of_rules, rules, counted)[0] if cascade else of_rules
-        )
-    return Prepared(table, replayed.of_all_systems, of_rules, deciding, cascade, warnings, inputs)
-
-
-def of_all_judged(record: RunRecord, labels: Judgments | None = None) -> GateInput:
-    """A finished run's values for every case, past an early stop too, with any `labels` beside them."""
-    rules, cascade = record.rules.changed(baseline=record.result.baseline), record.result.cascade
-    if rules.cascade and cascade:
-        fitted = rules.cascade.changed(threshold=min(cascade.threshold, 1.0), target_agreement=None)
-        rules = rules.changed(cascade=fitted)
-    return up_to_the_gate(record.judgments, rules.changed(stop_early=False), RunFacts(), labels).inputs

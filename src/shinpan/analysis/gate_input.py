@@ -27,18 +27,7 @@ from shinpan.analysis.outputs import (
     system_outputs,
     with_matched_failures,
 )
-from shinpan.analysis.quantities import (
-    BACKWARDS,
-    CodedJudgments,
-    Quantity,
-    baseline_first,
-    case_ids,
-    coded,
-    judged_systems,
-    quantities_of,
-    turn_pairs,
-    with_no_claim_rows,
-)
+from shinpan.analysis.quantities import Quantity, quantities_of, with_no_claim_rows
 from shinpan.analysis.ratings import (
     coded_labels,
     correcting,
@@ -60,7 +49,20 @@ from shinpan.analysis.values import (
     battles_of,
     case_tables,
 )
-from shinpan.judgments import APPLIES, BY_A_MODEL, CHECK, LEARNED, Judgments
+from shinpan.judgments import (
+    APPLIES,
+    BACKWARDS,
+    BY_A_MODEL,
+    CHECK,
+    LEARNED,
+    CodedJudgments,
+    Judgments,
+    baseline_first,
+    case_ids,
+    coded,
+    judged_systems,
+    turn_pairs,
+)
 from shinpan.result import SystemFailures
 from shinpan.run_record import RunFacts
 from shinpan.stats.inference import ALPHA, Look

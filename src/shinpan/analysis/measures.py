@@ -11,13 +11,12 @@ import polars as pl
 
 from shinpan.analysis.margins import outcome_of, systems_with_minimums
 from shinpan.analysis.outputs import SystemOutputs, measure_names
-from shinpan.analysis.quantities import ratio_style
 from shinpan.analysis.samples import groups_of, in_shared_tasks, stratified
 from shinpan.analysis.tests import NO_LIMIT, Gain, Test
 from shinpan.analysis.values import rounded_mean
 from shinpan.judgments import MEASURE
 from shinpan.messages import amount, measure_title, message
-from shinpan.result import Interval, MeasureComparison, MeasureLimit, MeasureSummary
+from shinpan.result import Interval, MeasureComparison, MeasureLimit, MeasureSummary, ratio_style
 from shinpan.stats.estimators import (
     as_ratio,
     as_share,

@@ -6,18 +6,25 @@ from math import comb, fsum
 
 import polars as pl
 
-from shinpan.analysis.quantities import CODED_SCHEMA, CodedJudgments, Quantity, case_column, coded, columns
-from shinpan.calls import SYSTEM_FAILED
+from shinpan.analysis.quantities import Quantity
 from shinpan.judgments import (
     BY_A_MODEL,
+    CODED_SCHEMA,
+    LISTS_ERRORS,
     MEASURE,
     MEASURE_SIDES,
     OF_A_FAILURE,
+    WAS_CALLED,
     WAS_MADE,
+    CodedJudgments,
     Judgments,
-    ListedError,
+    coded,
+    columns,
+    count_calls,
     has_flag,
     read_details,
+    total_cost,
+    trial_from_zero,
 )
 from shinpan.result import ErrorCases, ErrorCount, SystemFailures
 from shinpan.stats.inference import ALPHA, sign_test
@@ -133,15 +140,6 @@ TrialOutcomes = pl.DataFrame
 TRIAL_OUTCOMES_SCHEMA = columns(number="case", name="system", integer="trial", flag="met")
 
 
-def has_trials(table: Judgments | CodedJudgments) -> bool:
-    return table["trial"].n_unique() > 1
-
-
-def first_trial(table: Judgments) -> Judgments:
-    """People are shown a case's first trial, so only that one can be held against their labels."""
-    return table.filter(_from_zero(table) == 0) if has_trials(table) else table
-
-
 def trial_outcomes(table: CodedJudgments, quantity: Quantity) -> TrialOutcomes:
     """Whether each output has the best score, by the word of over half of the judgments asked for."""
     shortfall = (pl.col("score") - quantity.worst_and_best[1]).abs()
@@ -149,24 +147,13 @@ def trial_outcomes(table: CodedJudgments, quantity: Quantity) -> TrialOutcomes:
     met = (shortfall == 0) | (pl.col("mode").eq_missing("weighted") & (shortfall < 0.5))
     return (
         table.filter(kind="score", criterion=quantity.criterion)
-        .with_columns(trial=_from_zero(table))
+        .with_columns(trial=trial_from_zero(table))
         .group_by("case", "system", "trial")
         .agg(met=pl.when(2 * met.sum() > pl.len()).then(True).when(2 * (~met).sum() > pl.len()).then(False))
     )
 
 
-def _from_zero(table: Judgments | CodedJudgments) -> pl.Expr:
-    return (pl.col("trial") - pl.col("trial").min().over(case_column(table))).fill_null(0)
-
-
 # Which rows took a call to a judge, how many calls that was, and what they cost.
-
-NO_CALL = (
-    pl.col("mode").is_in(["check", "identical", SYSTEM_FAILED]).fill_null(False)
-)  # settled with no judge
-WAS_CALLED = ~NO_CALL & WAS_MADE
-
-_CALL = ["id", "hash", "repeat", "order", "rotation", "system_a", "system_b"]
 
 
 @dataclass(frozen=True)
@@ -187,20 +174,6 @@ def spending(table: Judgments) -> Spending:
         calls=sum(count_calls(rows) for rows in asked.partition_by("judge")),
         cost=total_cost(asked),
     )
-
-
-def count_calls(rows: Judgments) -> int:
-    """Of one judge. Rows of one call share a hash; without one, a call covers all of the criteria."""
-    scored_system = pl.when(pl.col("kind") == "score").then("system")
-    trial = pl.when(pl.col("hash").is_null()).then("trial")
-    return rows.filter(WAS_CALLED).select(*_CALL, scored_system, trial).n_unique()
-
-
-def total_cost(rows: Judgments) -> float | None:
-    """Unknown unless every answered call has a price."""
-    called = rows.filter(WAS_CALLED)
-    unpriced = called.filter(pl.col("cause").is_null() & pl.col("cost").is_null())
-    return float(called["cost"].sum()) if unpriced.is_empty() else None
 
 
 # What the guards count in each output: a failure, no text, a critical error, and the like.
@@ -305,20 +278,6 @@ def _incident_side(table: CodedJudgments, system: str) -> pl.DataFrame:
 # What a judge or a rater said for a value, as one text.
 
 
-def stated_reason(reason: str | None, details: str | None) -> str | None:
-    """With the errors that were listed, and the claims that were not supported."""
-    said = read_details(details)
-    claims = [each.claim for each in said.claims or () if not each.supported]
-    errors = said.errors or ()
-    repeats_them = reason in ("\n".join(error.summary for error in errors), "\n".join(claims))
-    parts = [None if repeats_them else reason, *map(error_line, errors), *claims]
-    return "\n".join(dict.fromkeys(filter(None, parts))) or None
-
-
-def error_line(error: ListedError) -> str:
-    return " | ".join(filter(None, (error.severity, error.issue_type, error.span, error.reason)))
-
-
 # The outputs that systems failed to make, and how reliably a system passes over its trials.
 
 
@@ -376,8 +335,6 @@ def pass_k(outcomes: TrialOutcomes) -> tuple[float, ...] | None:
 
 
 # How many errors of each type and severity each system made.
-
-LISTS_ERRORS = pl.col("details").str.contains(r'"errors"\s*:\s*\[')
 
 
 def error_counts(table: Judgments) -> tuple[ErrorCount, ...]:

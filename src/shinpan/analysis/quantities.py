@@ -1,78 +1,37 @@
 """What is estimated: each criterion's kind, scale and direction, and which system is the baseline."""
 
 import difflib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Literal
 
 import polars as pl
 
 from shinpan.errors import InputError, choices_hint
-from shinpan.judgments import CHECK, GRADED, METRIC, OVERALL, SCHEMA, Judgments, has_flag, meaning_of_overall
-from shinpan.messages import criterion_title, decimals_apart, decimals_of, message, times
+from shinpan.judgments import (
+    CHECK,
+    GRADED,
+    METRIC,
+    OVERALL,
+    CodedJudgments,
+    Judgments,
+    has_flag,
+    judged_systems,
+    meaning_of_overall,
+)
+from shinpan.messages import criterion_title, message
 from shinpan.methods.registry import METHODS
-from shinpan.result import Comparison, Estimate, Interval, MeasureComparison
+from shinpan.result import Interval
 from shinpan.suite.schema import USUAL_MARGIN, Criterion, Gate, Rules
 from shinpan.text import Text
 
 # Stating a frame's columns. Each kind of frame has a name and a schema beside the function that makes it.
 
-_TYPES = {
-    "text": pl.String(),
-    "name": pl.Categorical(),
-    "number": pl.UInt32(),
-    "integer": pl.Int64(),
-    "real": pl.Float64(),
-    "flag": pl.Boolean(),
-}
-
-
-def columns(**names_by_type: str) -> pl.Schema:
-    """As in `columns(text="id judge", real="value")`."""
-    return pl.Schema({name: _TYPES[kind] for kind, names in names_by_type.items() for name in names.split()})
-
 
 # A judgments table with numbers in place of names, which makes a million rows quick to group and sort.
 
-_NAMES = columns(name="kind criterion judge system system_a system_b task")
-
-CodedJudgments = pl.DataFrame
-CODED_SCHEMA = {name: SCHEMA[name] for name in SCHEMA if name != "id"} | _NAMES | columns(number="case group")
-
-
-def case_ids(table: Judgments) -> pl.Series:
-    """Sorted, so that a case's number does not depend on the order of the rows."""
-    return table["id"].unique().sort()
-
-
-def coded(table: Judgments, ids: pl.Series) -> CodedJudgments:
-    """`id` gives way to `case`, its place in `ids` or null, and `group` becomes a number from 1."""
-    groups = table["group"].unique().drop_nulls().sort()
-    return table.with_columns(
-        pl.col(_NAMES.names()).cast(pl.Categorical), case=_place("id", ids), group=_place("group", groups) + 1
-    ).drop("id")
-
-
-def case_column(table: Judgments | CodedJudgments) -> str:
-    return "id" if "id" in table.columns else "case"
-
-
-def _place(column: str, names: pl.Series) -> pl.Expr:
-    places = pl.int_range(len(names), dtype=pl.UInt32, eager=True)
-    return pl.col(column).replace_strict(names, places, default=None, return_dtype=pl.UInt32)
-
 
 # Which system the others are measured against, and turning verdicts so that it is always `a`.
-
-# With no baseline, each pair is turned so that its first system by name is `a`.
-BACKWARDS = (pl.col("system_a") > pl.col("system_b")).fill_null(False)
-
-
-def judged_systems(table: Judgments) -> list[str]:
-    return sorted(
-        {name for column in ("system", "system_a", "system_b") for name in table[column].unique()} - {None}
-    )
 
 
 def choose_baseline(table: Judgments, named: str | None) -> str | None:
@@ -97,31 +56,6 @@ def choose_baseline(table: Judgments, named: str | None) -> str | None:
     raise InputError(
         "The verdicts do not show which system is the baseline. Name it with --baseline, or `baseline` in "
         f"the suite. {choices_hint('', systems)}"
-    )
-
-
-def baseline_first(table: Judgments, baseline: str | None) -> Judgments:
-    """The same judgments, with the baseline as `system_a` in every pair that it is part of."""
-    return turn_pairs(
-        table, pl.col("system_b").eq_missing(baseline) & pl.col("system_a").ne_missing(baseline)
-    )
-
-
-def turn_pairs(table: Judgments, backwards: pl.Expr) -> Judgments:
-    """Swap `a` and `b` in the rows where `backwards` holds."""
-    if not table.select(backwards.any()).item():
-        return table
-    turned = {
-        "system_a": pl.col("system_b"),
-        "system_b": pl.col("system_a"),
-        "length_a": pl.col("length_b"),
-        "length_b": pl.col("length_a"),
-        "order": pl.col("order").replace({"ab": "ba", "ba": "ab"}),
-        "winner": pl.col("winner").replace({"a": "b", "b": "a"}),
-        "probability": 1 - pl.col("probability"),
-    }
-    return table.with_columns(
-        pl.when(backwards).then(new).otherwise(name).alias(name) for name, new in turned.items()
     )
 
 
@@ -412,38 +346,17 @@ def _weighted_overall(scores: Sequence[Quantity], rules: Rules) -> list[Quantity
 
 # How the figures of one comparison are written, so that sentences, tables and plots give the same digits.
 
-Style = Callable[[float | None], str]
+
+NO_CASCADE = (
+    "cannot go with a `cascade`: the systems' cases would reach its judges in different shares, and judges "
+    "differ in how they score. Remove one."
+)
 
 
-def score_style(
-    scale: tuple[float, float],
-    values: Iterable[float | None] = (),
-    marks: Iterable[float] = (),
-    *,
-    signed: bool = False,
-) -> Style:
-    spec = f"{'+' * signed}z.{decimals_apart(decimals_of(scale), values, marks)}f"
-    return lambda value: "-" if value is None else format(value, spec)
-
-
-def share_style(
-    values: Iterable[float | None] = (), marks: Iterable[float] = (), *, signed: bool = False
-) -> Style:
-    spec = f"{'+' * signed}z.{decimals_apart(3, values, marks) - 2}%"
-    return lambda value: "-" if value is None else format(value, spec)
-
-
-def comparison_style(comparison: Comparison, shown: Estimate | None = None) -> Style:
-    """Of its own estimate, or of another that is `shown` in its place."""
-    found, margin = shown or comparison, comparison.margin or 0
-    values = (found.estimate, *(found.interval or ()))
-    if comparison.kind == "verdict":
-        return share_style(values, (0.5, 0.5 - margin))
-    return score_style(
-        comparison.scale, values, (0, margin if comparison.lower_is_better else -margin), signed=True
-    )
-
-
-def ratio_style(comparison: MeasureComparison) -> Style:
-    values = (comparison.ratio, *(comparison.interval or ()))
-    return partial(times, decimals=decimals_apart(2, values, (1, 1 + (comparison.margin or 0))))
+def check_unpaired(table: Judgments, rules: Rules) -> None:
+    if not rules.paired and (table["kind"] != "score").any():
+        raise InputError(
+            "A verdict or a rank is about outputs for one case, so it cannot be unpaired. Leave that out."
+        )
+    if not rules.paired and rules.cascade:
+        raise InputError(f"`paired: false` {NO_CASCADE}")

@@ -4,22 +4,11 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from shinpan.analysis.outputs import first_trial
-from shinpan.analysis.quantities import (
-    BACKWARDS,
-    CodedJudgments,
-    Quantity,
-    baseline_first,
-    coded,
-    columns,
-    parts_of_overall,
-    turn_pairs,
-)
+from shinpan.analysis.quantities import Quantity, parts_of_overall
 from shinpan.analysis.values import (
     CASE_KEY,
     CASE_SCHEMA,
     TOTAL_RANK,
-    WORTH_TO_B,
     CaseTable,
     case_tables,
     score_values,
@@ -28,7 +17,21 @@ from shinpan.analysis.values import (
 )
 from shinpan.calls import SYSTEM_FAILED
 from shinpan.errors import InputError
-from shinpan.judgments import LEARNED, OF_A_FAILURE, OVERALL, Judgments, meaning_of_overall
+from shinpan.judgments import (
+    BACKWARDS,
+    LEARNED,
+    OF_A_FAILURE,
+    OVERALL,
+    WORTH_TO_B,
+    CodedJudgments,
+    Judgments,
+    baseline_first,
+    coded,
+    columns,
+    first_trial,
+    meaning_of_overall,
+    turn_pairs,
+)
 from shinpan.result import Ranking
 from shinpan.stats.agreement import Units
 from shinpan.suite.schema import Rules, open_to_unnamed_labels

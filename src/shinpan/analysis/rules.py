@@ -7,9 +7,9 @@ import polars as pl
 
 from shinpan.analysis.margins import systems_with_minimums
 from shinpan.analysis.outputs import trial_outcomes
-from shinpan.analysis.quantities import CodedJudgments, Quantity, columns
+from shinpan.analysis.quantities import Quantity
 from shinpan.analysis.tests import BLANK, FIRST, Gain, Test, about
-from shinpan.judgments import MUST_PASS
+from shinpan.judgments import MUST_PASS, CodedJudgments, columns
 from shinpan.messages import listed, message
 from shinpan.result import FailedCase, RuleOutcome
 from shinpan.suite.schema import Rules

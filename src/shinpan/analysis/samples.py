@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from shinpan.analysis.quantities import Quantity, columns
+from shinpan.analysis.quantities import Quantity
 from shinpan.analysis.ratings import MIN_LABELS
 from shinpan.analysis.values import DIGITS, CaseValues
+from shinpan.judgments import columns
 from shinpan.result import Estimate, Interval, SystemSummary, Unpaired
 from shinpan.stats.estimators import (
     Corrected,

@@ -7,11 +7,11 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
-from shinpan.analysis.quantities import Quantity, Style, comparison_style, score_style, share_style
+from shinpan.analysis.quantities import Quantity
 from shinpan.analysis.samples import Sample
 from shinpan.judgments import OVERALL
 from shinpan.messages import entries, message
-from shinpan.result import Comparison, Decision, Estimate
+from shinpan.result import Comparison, Decision, Estimate, Style, comparison_style, score_style, share_style
 from shinpan.stats.inference import ALPHA, Inference, Outlook, z_of
 from shinpan.text import Text
 

@@ -5,9 +5,22 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from shinpan.analysis.outputs import has_trials, without_baseline_failures
-from shinpan.analysis.quantities import CodedJudgments, Quantity, case_column, columns, parts_of_overall
-from shinpan.judgments import BATTLE, GRADED, OF_A_FAILURE, OVERALL, WAS_MADE, Judgments, has_flag
+from shinpan.analysis.outputs import without_baseline_failures
+from shinpan.analysis.quantities import Quantity, parts_of_overall
+from shinpan.judgments import (
+    BATTLE,
+    GRADED,
+    OF_A_FAILURE,
+    OVERALL,
+    WAS_MADE,
+    WORTH_TO_B,
+    CodedJudgments,
+    Judgments,
+    case_column,
+    columns,
+    has_flag,
+    has_trials,
+)
 from shinpan.suite.schema import Rules
 
 # What each judge made of each case, once its repeats, orders and trials are combined.
@@ -21,9 +34,6 @@ DIGITS = 10
 UNVERIFIED_PENALTY = 0.5  # the share of confidence lost by a judgment whose evidence is not in the case
 
 TOTAL_RANK = "total_rank"  # the mode of verdicts that were made from listwise ranks
-WORTH_TO_B = pl.col("winner").replace_strict(
-    {"a": 0.0, "tie": 0.5, "b": 1.0}, default=None, return_dtype=pl.Float64
-)
 
 
 # From coded judgments, the columns that these share with them are coded too.

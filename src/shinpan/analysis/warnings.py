@@ -18,12 +18,20 @@ from shinpan.analysis.gate import GateDecision
 from shinpan.analysis.gate_input import GateInput
 from shinpan.analysis.margins import position_decides
 from shinpan.analysis.measures import RARE_RISE
-from shinpan.analysis.outputs import NO_CALL, has_trials, pass_k, trial_outcomes
-from shinpan.analysis.quantities import CodedJudgments
+from shinpan.analysis.outputs import pass_k, trial_outcomes
 from shinpan.analysis.tests import BLANK
-from shinpan.analysis.values import WORTH_TO_B
 from shinpan.calls import remedy, system_remedy
-from shinpan.judgments import CHECK_ERROR, METRIC, NOT_MADE, Judgments, read_details
+from shinpan.judgments import (
+    CHECK_ERROR,
+    METRIC,
+    NO_CALL,
+    NOT_MADE,
+    WORTH_TO_B,
+    CodedJudgments,
+    Judgments,
+    has_trials,
+    read_details,
+)
 from shinpan.messages import joined, listed, measure_title, message, section
 from shinpan.result import CaseCounts, Missing, Position, SystemSummary
 from shinpan.stats.inference import ALPHA

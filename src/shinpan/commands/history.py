@@ -11,7 +11,7 @@ import msgspec
 import polars as pl
 from msgspec import structs
 
-from shinpan.analysis.breakdowns import RunChange, RunValues, changes_between, run_values
+from shinpan.analysis.changes import RunChange, RunValues, changes_between, run_values
 from shinpan.calls import Failure, Reply, Request
 from shinpan.cases import Case
 from shinpan.data.logs import as_far_as_readable

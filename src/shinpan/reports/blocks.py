@@ -7,11 +7,10 @@ from dataclasses import dataclass, field, replace
 from os import PathLike, fspath
 from typing import Literal, Self, TypeVar
 
-from shinpan.analysis.quantities import Style
 from shinpan.audit_result import Audit
 from shinpan.judgments import OVERALL
 from shinpan.messages import entries, filled, section
-from shinpan.result import Interval, Result, Usage
+from shinpan.result import Interval, Result, Style, Usage
 from shinpan.run_record import RunFacts, RunOrigin
 from shinpan.text import Language, Text, printable
 from shinpan.text_file import FilePath

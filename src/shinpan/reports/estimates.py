@@ -6,7 +6,6 @@ from functools import partial
 
 from msgspec import structs
 
-from shinpan.analysis.quantities import Style, comparison_style, ratio_style, score_style
 from shinpan.messages import amount
 from shinpan.reports import blocks as display
 from shinpan.reports.blocks import (
@@ -39,7 +38,11 @@ from shinpan.result import (
     RankingBasis,
     Result,
     RuleOutcome,
+    Style,
     SystemSummary,
+    comparison_style,
+    ratio_style,
+    score_style,
 )
 
 _WORST_FIRST = ("worse", "inconclusive", "better", "within_margin")

@@ -10,9 +10,9 @@ from xml.etree.ElementTree import Element, SubElement
 import msgspec
 import polars as pl
 
-from shinpan.analysis.breakdowns import CaseScores, RunChange, case_scores
-from shinpan.analysis.early_stop import of_all_judged
-from shinpan.analysis.quantities import comparison_style, ratio_style, score_style
+from shinpan.analysis.analyse import gate_input_of_run
+from shinpan.analysis.breakdowns import CaseScores, case_scores
+from shinpan.analysis.changes import RunChange
 from shinpan.cases import Case
 from shinpan.data.logs import as_transcript, turns_in
 from shinpan.data.spreadsheets import escape_formulas
@@ -21,7 +21,15 @@ from shinpan.judgments import SCHEMA, Judgments
 from shinpan.messages import amount, listed
 from shinpan.reports.blocks import interval, one_line, p_value
 from shinpan.reports.markdown import summary_markdown
-from shinpan.result import Comparison, Result, RuleOutcome, with_cases
+from shinpan.result import (
+    Comparison,
+    Result,
+    RuleOutcome,
+    comparison_style,
+    ratio_style,
+    score_style,
+    with_cases,
+)
 from shinpan.run_record import RunOrigin, RunRecord
 from shinpan.store import RunEntry
 from shinpan.suite.schema import Rubric
@@ -287,7 +295,7 @@ def result_of(record: RunRecord) -> Result:
 
 
 def _cases_frame(record: RunRecord) -> pl.DataFrame:
-    scores = case_scores(record.judgments, of_all_judged(record)).drop("details")
+    scores = case_scores(record.judgments, gate_input_of_run(record)).drop("details")
     texts, own = _texts_and_columns(scores, record.cases)
     frame = pl.concat([scores, texts], how="horizontal")
     for column in (*own, *_recorded_columns(scores, record)):

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from shinpan.analysis.breakdowns import RunChange
-from shinpan.analysis.quantities import Style, score_style, share_style
+from shinpan.analysis.changes import RunChange
 from shinpan.messages import decimals_apart, times
 from shinpan.reports.blocks import (
     TONES,
@@ -27,7 +26,7 @@ from shinpan.reports.blocks import (
     tabulate,
 )
 from shinpan.reports.estimates import amount_style, difference_style
-from shinpan.result import Interval, Result
+from shinpan.result import Interval, Result, Style, score_style, share_style
 from shinpan.store import RunEntry
 from shinpan.text import Language
 

@@ -12,7 +12,7 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from shinpan.analysis.breakdowns import RunChange
+from shinpan.analysis.changes import RunChange
 from shinpan.audit_result import Audit, JudgeAudit
 from shinpan.reports import audit as audit_tables
 from shinpan.reports import blocks as display

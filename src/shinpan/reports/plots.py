@@ -20,7 +20,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, MultipleLocator, NullFormatter, PercentFormatter
 from rich.cells import cell_len, chop_cells
 
-from shinpan.analysis.quantities import comparison_style, score_style
 from shinpan.audit_result import Calibration, GapPoint
 from shinpan.calls import digest
 from shinpan.messages import amount
@@ -35,7 +34,15 @@ from shinpan.reports.estimates import (
     standing,
 )
 from shinpan.reports.history import TrendPoint, trends
-from shinpan.result import Comparison, RankedSystem, RankingBasis, Result, SystemSummary
+from shinpan.result import (
+    Comparison,
+    RankedSystem,
+    RankingBasis,
+    Result,
+    SystemSummary,
+    comparison_style,
+    score_style,
+)
 from shinpan.store import RunEntry
 
 # Matplotlib figures as inline SVG whose text stays text and whose colours follow the page's theme.

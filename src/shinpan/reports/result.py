@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from shinpan.analysis.quantities import Style, comparison_style, ratio_style, score_style
 from shinpan.cases import Case
 from shinpan.data.logs import first_words
 from shinpan.reports import blocks as display
@@ -48,7 +47,19 @@ from shinpan.reports.estimates import (
     system_tables,
     without_rule_comparisons,
 )
-from shinpan.result import Agreement, CascadeSummary, Comparison, Position, Result, RuleOutcome, WorstCase
+from shinpan.result import (
+    Agreement,
+    CascadeSummary,
+    Comparison,
+    Position,
+    Result,
+    RuleOutcome,
+    Style,
+    WorstCase,
+    comparison_style,
+    ratio_style,
+    score_style,
+)
 from shinpan.run_record import RunFacts, RunOrigin, RunRecord
 
 # A report's main table: its rules, fired guards, criteria, measures and kinds of failure, worst first.

@@ -16,7 +16,7 @@ from rich.segment import Segment
 from rich.text import Text
 
 from shinpan.analysis.agreement import BeforeAndAfter
-from shinpan.analysis.breakdowns import RunChange
+from shinpan.analysis.changes import RunChange
 from shinpan.audit_result import Audit, Finding, JudgeAudit
 from shinpan.messages import message
 from shinpan.reports.audit import (

@@ -15,14 +15,21 @@ import polars as pl
 from msgspec import structs
 
 from shinpan.analysis.audit.biases import ALTERED, ORIGINAL
-from shinpan.analysis.gate import CLEAR, FEWEST_CONTROLS, later_stages, weigh_scores, weigh_verdicts
-from shinpan.analysis.outputs import WAS_CALLED
+from shinpan.analysis.judge_skill import CLEAR, FEWEST_CONTROLS, later_stages, weigh_scores, weigh_verdicts
 from shinpan.calls import Failure, Reply, Request, digest
 from shinpan.cases import Case, Output
 from shinpan.errors import StoreError
 from shinpan.execution.budget import is_cacheable
 from shinpan.execution.calls import Calls
-from shinpan.judgments import OVERALL, Judgment, Judgments, judgments_table, read_details
+from shinpan.judgments import (
+    OVERALL,
+    WAS_CALLED,
+    WORTH_BY_WINNER,
+    Judgment,
+    Judgments,
+    judgments_table,
+    read_details,
+)
 from shinpan.methods.json_answers import required_json, squeezed, text_at
 from shinpan.methods.prompting import (
     TEMPERATURE_WITH_REPEATS,
@@ -168,7 +175,6 @@ _NOTE = "controls:"
 _EXAMPLE_LENGTH = 240
 _MOST_UNSPOILED = 2000
 _CLEAR_SHARE = 0.02  # of the claims: one among fifty
-_WORTH_TO_B = {"a": 0.0, "tie": 0.5, "b": 1.0}
 
 
 @dataclass(frozen=True)
@@ -345,7 +351,7 @@ def _of_verdicts(blank: Controls, rows: Sequence[Judgment], cases: Sequence[Case
     for row in rows:
         if row.winner:
             by_odds = row.probability if combine == "probability" else None
-            worths[row.trial].append(_WORTH_TO_B[row.winner] if by_odds is None else by_odds)
+            worths[row.trial].append(WORTH_BY_WINNER[row.winner] if by_odds is None else by_odds)
         elif row.system == ALTERED and row.score:
             worths[row.trial].append(2 - row.score)  # its place of two
     whole = {trial: both for trial, both in worths.items() if len(both) == 2}

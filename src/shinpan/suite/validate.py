@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from shinpan.analysis.conditions import NO_CASCADE
+from shinpan.analysis.quantities import NO_CASCADE
 from shinpan.cases import Case
 from shinpan.data.table import find_column
 from shinpan.errors import choices_hint

@@ -16,13 +16,12 @@ from msgspec import Struct
 
 from shinpan.analysis.agreement import BeforeAndAfter, before_and_after, mean_distance
 from shinpan.analysis.audit import differing_and_agreeing
-from shinpan.analysis.outputs import error_line
 from shinpan.audit_result import Disagreement
 from shinpan.calls import Reply, Request, digest
 from shinpan.cases import Case
 from shinpan.errors import InputError, ShinpanError
 from shinpan.execution.calls import Calls
-from shinpan.judgments import OVERALL, Judgments, judgments_table, read_details
+from shinpan.judgments import OVERALL, Judgments, error_line, judgments_table, read_details
 from shinpan.methods.json_answers import required_json, texts_at
 from shinpan.methods.prompting import TEXT, bundled_request, list_of, record, tagged, with_room_for_a_list
 from shinpan.methods.registry import method_of

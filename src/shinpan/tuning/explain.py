@@ -9,18 +9,17 @@ from pathlib import Path
 import polars as pl
 from msgspec import structs
 
+from shinpan.analysis.analyse import gate_input_of_run
 from shinpan.analysis.breakdowns import case_scores
-from shinpan.analysis.early_stop import of_all_judged
 from shinpan.analysis.gate_input import GateInput, gate_input
 from shinpan.analysis.margins import Compared
-from shinpan.analysis.outputs import stated_reason
 from shinpan.analysis.samples import Sample
 from shinpan.calls import Failure, Reply, Request, digest, remedy
 from shinpan.cases import Case
 from shinpan.errors import ShinpanError
 from shinpan.execution.budget import BudgetTracker
 from shinpan.execution.calls import Calls
-from shinpan.judgments import OVERALL, Judgment, Judgments, judgments_table, read_details
+from shinpan.judgments import OVERALL, Judgment, Judgments, judgments_table, read_details, stated_reason
 from shinpan.messages import joined, message
 from shinpan.methods.json_answers import QuotedSource, chosen, items, member, required_json, text_at
 from shinpan.methods.prompting import (
@@ -230,7 +229,7 @@ def _held_out_half(cases: Sequence[Case], seed: int) -> set[str]:
 
 def _poor_outputs(record: RunRecord, held_out: set[str]) -> list[_PoorOutput]:
     """Choose outputs to learn from: losses to the baseline, then the lowest scores. A crash has no output."""
-    inputs, key = of_all_judged(record), ["kind", "criterion"]
+    inputs, key = gate_input_of_run(record), ["kind", "criterion"]
     scales = pl.DataFrame(
         [(*each.key, *each.worst_and_best) for each in inputs.quantities if each.decides],
         schema={"kind": pl.String, "criterion": pl.String, "worst": pl.Float64, "best": pl.Float64},

@@ -5,8 +5,8 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from shinpan.analysis.outputs import first_trial
 from shinpan.analysis.values import score_values
+from shinpan.judgments import first_trial
 from tests.support.recorded import alone, analyze, decided, every, first, says, scores, table_of, verdicts
 
 

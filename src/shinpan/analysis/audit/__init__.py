@@ -15,7 +15,6 @@ from shinpan.analysis.audit import biases as position_bias
 from shinpan.analysis.audit import biases as probes
 from shinpan.analysis.audit.biases import drift_figures, same_family, same_family_warnings
 from shinpan.analysis.audit.verdict import ranked, recommendation, title_under, with_verdict
-from shinpan.analysis.outputs import NO_CALL, WAS_CALLED, first_trial, stated_reason
 from shinpan.analysis.ratings import (
     IS_VERDICT,
     STEP,
@@ -31,12 +30,23 @@ from shinpan.analysis.ratings import (
     unrouted,
     with_routed,
 )
-from shinpan.analysis.values import DIGITS, WORTH_TO_B, win_tie_or_loss
+from shinpan.analysis.values import DIGITS, win_tie_or_loss
 from shinpan.audit_result import Audit, Bias, Disagreement, HumanAgreement, JudgeAudit, Split
 from shinpan.calls import FATAL_CAUSES, RETRIED_CAUSES
 from shinpan.cases import Case
 from shinpan.errors import InputError
-from shinpan.judgments import LEARNED, OVERALL, Judgments, judgments_table, meaning_of_overall
+from shinpan.judgments import (
+    LEARNED,
+    NO_CALL,
+    OVERALL,
+    WAS_CALLED,
+    WORTH_TO_B,
+    Judgments,
+    first_trial,
+    judgments_table,
+    meaning_of_overall,
+    stated_reason,
+)
 from shinpan.messages import message
 from shinpan.result import EXIT_CODES
 from shinpan.run_record import RunFacts

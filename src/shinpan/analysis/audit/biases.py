@@ -20,8 +20,6 @@ from shinpan.analysis.agreement import (
     position_counts,
     with_intervals,
 )
-from shinpan.analysis.outputs import LISTS_ERRORS
-from shinpan.analysis.quantities import columns
 from shinpan.analysis.ratings import (
     CLOSENESS,
     IS_VERDICT,
@@ -47,7 +45,7 @@ from shinpan.audit_result import (
     Slice,
 )
 from shinpan.errors import InputError
-from shinpan.judgments import OVERALL, Details, Judgments, ListedError
+from shinpan.judgments import LISTS_ERRORS, OVERALL, Details, Judgments, ListedError, columns
 from shinpan.messages import joined, message
 from shinpan.result import EXIT_CODES, Decision, Position
 from shinpan.stats import agreement as stats
