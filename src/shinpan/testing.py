@@ -22,7 +22,8 @@ from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import Judgments
 from shinpan.messages import joined
 from shinpan.methods.registry import is_pass_fail, method_of, needs_a_judge
-from shinpan.reports.terminal import print_summary
+from shinpan.reports.result import summary_report
+from shinpan.reports.terminal import print_report
 from shinpan.result import Result
 from shinpan.run_record import RunFacts
 from shinpan.runner.controls import Tested, run_controls
@@ -157,7 +158,7 @@ def assert_passes(suite: SuiteSource | Result, **options: Unpack[RunOptions]) ->
         )
     if result.exit_code != 0:
         explanation = io.StringIO()
-        print_summary(result, "en", Console(file=explanation, width=100, color_system=None))
+        print_report(summary_report(result), Console(file=explanation, width=100, color_system=None))
         raise AssertionError(explanation.getvalue().strip())
     return result
 

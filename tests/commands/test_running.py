@@ -8,6 +8,7 @@ import pytest
 
 import shinpan
 from shinpan.commands.history import transcript
+from shinpan.reports.preview import transcript_report
 from shinpan.suite.load import load_suite
 from shinpan.testing import assert_passes
 from tests.support.judge_server import fitting
@@ -134,11 +135,15 @@ def test_a_function_can_judge():
 def test_the_transcript_holds_the_exact_prompt_and_reply(judge_server):
     job = suite(cases(2), judge_server.judge())
     shinpan.run(job, limit=1)
-    shown = list(transcript(load_suite(job), "c000"))
+
+    def parts(case):
+        return [block.text for block in transcript_report(transcript(load_suite(job), case)).blocks]
+
+    shown = parts("c000")
     for body in judge_server.bodies:
         assert all(message["content"] in shown for message in body["messages"])
         assert any(json.dumps(honest(body)) in part for part in shown)
-    assert "----- no reply is stored\n" in transcript(load_suite(job), "c001")
+    assert "----- no reply is stored\n" in parts("c001")
 
 
 def test_the_pytest_helper_explains_a_failure_and_refuses_a_suite_with_no_gate(judge_server):

@@ -8,12 +8,17 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from shinpan.reports.exports import junit_xml, write_reports
-from shinpan.reports.markdown import summary_markdown
+from shinpan.reports.markdown import to_markdown
+from shinpan.reports.result import run_report
 from shinpan.run_record import RunOrigin
 from tests.reports.samples import HOSTILE, comparison, full_result, hostile_result, record_of, small_result
 
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 SIX_FILES = {"result.json", "judgments.jsonl", "judgments.csv", "report.html", "summary.md", "junit.xml"}
+
+
+def summary_markdown(record):
+    return to_markdown(run_report(record))
 
 
 def markdown_of(result, name=""):

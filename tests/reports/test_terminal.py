@@ -8,9 +8,11 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from shinpan.messages import entries
-from shinpan.reports.blocks import Numeral, Table, Words
-from shinpan.reports.estimates import comparison_tables
-from shinpan.reports.terminal import print_record, print_tables
+from shinpan.reports.blocks import Numeral, Report, Table
+from shinpan.reports.result import run_report
+from shinpan.reports.tables import comparison_tables
+from shinpan.reports.terminal import print_report
+from shinpan.reports.words import Words
 from tests.reports.samples import comparison, full_result, hostile_result, record_of, small_result
 
 JAPANESE = "新しいプロンプトは、正確さが 0.31 点悪化しています。丁寧さ✓ は変わりません。" * 2
@@ -19,7 +21,7 @@ JAPANESE = "新しいプロンプトは、正確さが 0.31 点悪化してい�
 def printed(result, language="en", width=80, encoding="utf-8"):
     stream = io.TextIOWrapper(io.BytesIO(), encoding=encoding)
     console = Console(file=stream, width=width, force_terminal=False)
-    print_record(record_of(result, language=language), console, verbose=True)
+    print_report(run_report(record_of(result, language=language)), console)
     stream.seek(0)
     return stream.read()
 
@@ -126,6 +128,6 @@ def test_a_table_too_wide_for_the_console_keeps_its_names():
     figures = {f"figure number {number}": Numeral(f"0.{number}5") for number in range(8)}
     row = {"judge": "small", **figures}
     console = Console(width=60, record=True)
-    print_tables([Table("Judges", {column: column for column in row}, (row,))], console)
+    print_report(Report(Words("en"), [Table("Judges", {column: column for column in row}, (row,))]), console)
     lines = [line for line in console.export_text().splitlines() if "0." in line]
     assert all("small" in line for line in lines) and all(each in "".join(lines) for each in figures.values())

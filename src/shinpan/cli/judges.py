@@ -1,6 +1,5 @@
 """The commands that measure a judge, improve it, or collect people's labels."""
 
-import os
 import shlex
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ from shinpan.errors import InputError
 
 if TYPE_CHECKING:
     from shinpan.audit_result import Audit
-    from shinpan.commands.align import Alignment, WrittenRubric
+    from shinpan.commands.align import WrittenRubric
     from shinpan.suite.schema import Suite
 
 Source = Annotated[Path, typer.Argument(metavar="FILE_OR_SUITE", help="Recorded judgments, or a suite.")]
@@ -62,12 +61,12 @@ def audit(
       shinpan audit suite.yaml --out audit
       shinpan audit verdicts.jsonl --cases cases.jsonl --labels human
     """
-    from rich.console import Console
 
     from shinpan.analysis.audit.verdict import requiring_fit
     from shinpan.commands import audit as api
-    from shinpan.reports.blocks import suite_arguments
-    from shinpan.reports.terminal import print_audit
+    from shinpan.reports.judges import audit_report
+    from shinpan.reports.terminal import print_report
+    from shinpan.reports.words import suite_arguments
     from shinpan.suite.load import is_suite
 
     probes = [] if no_probes else probe or None
@@ -99,7 +98,7 @@ def audit(
         print_json(result.to_dict())
     else:
         arguments = suite_arguments(source, store) if is_suite(source) and labels is None else None
-        print_audit(result, Console(), arguments, has_page=out is not None)
+        print_report(audit_report(result, arguments, has_page=out is not None))
     finish(result, out)
 
 
@@ -143,10 +142,10 @@ def drift(
       shinpan drift suite.yaml
       shinpan drift new-rubric.yaml --against suite.yaml
     """
-    from rich.console import Console
 
     from shinpan.commands import audit as api
-    from shinpan.reports.terminal import print_drift
+    from shinpan.reports.judges import drift_report
+    from shinpan.reports.terminal import print_report
 
     result = api.drift(
         source,
@@ -158,7 +157,7 @@ def drift(
         out=out,
         progress=True,
     )
-    print_json(result.to_dict()) if as_json else print_drift(result, Console())
+    print_json(result.to_dict()) if as_json else print_report(drift_report(result))
     finish(result, out)
 
 
@@ -189,6 +188,8 @@ def align(
       shinpan align suite.yaml --labels human --notes why --teacher openai:MODEL --out aligned.yaml
     """
     from shinpan.commands import align as api
+    from shinpan.reports.judges import alignment_report
+    from shinpan.reports.terminal import print_report
     from shinpan.suite.load import load_suite
 
     loaded = load_suite(
@@ -203,32 +204,9 @@ def align(
     if out is None:
         raise InputError("Name a file for the rubric, as in --out aligned.yaml.")
     aligned = api.align(loaded, out=out, criterion=criterion, teacher=writer, store=store, progress=True)
-    return print_json(aligned.to_dict()) if as_json else _print(aligned, loaded, out)
-
-
-def _print(aligned: "Alignment", suite: "Suite", out: Path) -> None:
-    from rich.console import Console
-
-    from shinpan.messages import message
-    from shinpan.reports.blocks import Words, usage_facts
-    from shinpan.reports.terminal import print_agreement_change, print_list, print_note
-    from shinpan.text import in_language
-
-    console, say, steps = Console(), Words(suite.language), []
-    guidelines = aligned.attempts[0].guidelines if aligned.attempts else ()
-    print_agreement_change(aligned.headline, aligned.agreement, guidelines, say.language, console)
-    print_list(say("title.warnings"), aligned.warnings, "!", console, "yellow")
-    if aligned.attempts:
-        counts = {"guidelines": len(guidelines), "examples": len(aligned.attempts[0].examples)}
-        steps = [
-            message("tuning.wrote", file=out, attempts=len(aligned.attempts), **counts, **aligned.parts),
-            message("tuning.use_it", criterion=aligned.criterion, file=os.path.relpath(out, suite.folder))
-            if aligned.gain
-            else message("tuning.keep_old"),
-        ]
-    print_list(say("title.advice"), in_language(steps, say.language), "-", console)
-    console.print()
-    print_note(say.sentences(usage_facts(aligned.usage, say)), console)
+    if as_json:
+        return print_json(aligned.to_dict())
+    return print_report(alignment_report(aligned, loaded.language, out, loaded.folder))
 
 
 def rubric(
@@ -297,7 +275,8 @@ def _finish(written: "WrittenRubric", suite: "Suite", out: Path | None, as_json:
     import msgspec
     from rich.console import Console
 
-    from shinpan.reports.terminal import print_anchoring
+    from shinpan.reports.judges import anchoring_report
+    from shinpan.reports.terminal import print_report
     from shinpan.text import in_language, printable
     from shinpan.tuning.rubric import rubric_yaml
 
@@ -315,7 +294,7 @@ def _finish(written: "WrittenRubric", suite: "Suite", out: Path | None, as_json:
     for warning in warnings:
         typer.echo(f"Warning: {printable(warning)}", err=True)
     if written.examples:
-        print_anchoring(written.agreement, suite.language, Console(stderr=out is None))
+        print_report(anchoring_report(written.agreement, suite.language), Console(stderr=out is None))
     return None
 
 
@@ -344,12 +323,12 @@ def explain(
       shinpan explain suite.yaml --out report
       shinpan explain suite.yaml --teacher openai:MODEL --save kinds.yaml
     """
-    from rich.console import Console
 
     from shinpan.commands import explain as api
     from shinpan.commands.arguments import wait_for
-    from shinpan.reports.blocks import suite_arguments
-    from shinpan.reports.terminal import print_explanation
+    from shinpan.reports.result import explanation_report
+    from shinpan.reports.terminal import print_report
+    from shinpan.reports.words import suite_arguments
     from shinpan.suite.load import load_suite
 
     loaded = load_suite(suite, judge=options.judge_settings(judge, base_url))
@@ -367,7 +346,7 @@ def explain(
         arguments=None if judge else suite_arguments(suite, store),
     )
     result = wait_for(work).result
-    print_json(result.to_dict()) if as_json else print_explanation(result, loaded.language, Console())
+    print_json(result.to_dict()) if as_json else print_report(explanation_report(result, loaded.language))
     if save:
         typer.echo(
             f"Wrote {save}." if result.failure_kinds else f"No kind was found, so {save} was not written.",
@@ -419,7 +398,7 @@ def review(
 
     from shinpan.errors import InputError
     from shinpan.messages import message
-    from shinpan.reports.blocks import suite_arguments
+    from shinpan.reports.words import suite_arguments
     from shinpan.runner.planning import resolve, store_path
     from shinpan.store import Store
     from shinpan.suite.load import load_suite

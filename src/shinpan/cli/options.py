@@ -127,11 +127,11 @@ def print_json(data: dict[str, Any]) -> None:
 
 
 def print_forecast(forecast: "DryRun", *, as_json: bool) -> None:
-    from rich.console import Console
 
-    from shinpan.reports.terminal import print_dry_run
+    from shinpan.reports.preview import forecast_report
+    from shinpan.reports.terminal import print_report
 
-    print_json(forecast.to_dict()) if as_json else print_dry_run(forecast, Console())
+    print_json(forecast.to_dict()) if as_json else print_report(forecast_report(forecast))
 
 
 def finish(record: "RunRecord", *, as_json: bool, verbose: bool, out: "Path | None") -> NoReturn:
@@ -140,13 +140,13 @@ def finish(record: "RunRecord", *, as_json: bool, verbose: bool, out: "Path | No
 
 
 def print_record(record: "RunRecord", *, as_json: bool, verbose: bool, out: "Path | None") -> None:
-    from rich.console import Console
 
-    from shinpan.reports import terminal as result_terminal
+    from shinpan.reports.result import run_report
+    from shinpan.reports.terminal import print_report
 
     if as_json:
         print_json(record.result.to_dict())
     else:
-        result_terminal.print_record(record, Console(), verbose=verbose)
+        print_report(run_report(record, verbose=verbose))
     if out:
         typer.echo(f"Report: {out / 'report.html'}", err=True)

@@ -50,7 +50,7 @@ def run(
     """
     from shinpan.commands import run as running
     from shinpan.commands.arguments import wait_for
-    from shinpan.reports.blocks import suite_arguments
+    from shinpan.reports.words import suite_arguments
     from shinpan.suite.load import load_suite
     from shinpan.suite.models import BASE
 
@@ -227,16 +227,16 @@ def doctor(
     Example:
       shinpan doctor suite.yaml
     """
-    from rich.console import Console
 
     from shinpan.commands.arguments import wait_for
     from shinpan.commands.doctor import diagnose_suite
-    from shinpan.reports.terminal import print_diagnosis
+    from shinpan.reports.preview import doctor_report
+    from shinpan.reports.terminal import print_report
     from shinpan.suite.load import load_suite
 
     loaded = load_suite(suite, against=against, judge=options.judge_settings(judge, base_url))
     diagnosis = wait_for(diagnose_suite(loaded, store))
-    print_json(diagnosis.to_dict()) if as_json else print_diagnosis(diagnosis, loaded.language, Console())
+    print_json(diagnosis.to_dict()) if as_json else print_report(doctor_report(diagnosis, loaded.language))
     raise typer.Exit(diagnosis.exit_code)
 
 
@@ -333,11 +333,11 @@ def show(
       shinpan show suite.yaml call-017
     """
     from shinpan.commands.history import transcript
+    from shinpan.reports.preview import transcript_report
+    from shinpan.reports.terminal import print_report
     from shinpan.suite.load import load_suite
-    from shinpan.text import printable
 
-    for part in transcript(load_suite(suite), case, store):
-        print(printable(part))
+    print_report(transcript_report(transcript(load_suite(suite), case, store)))
 
 
 def schema() -> None:
@@ -368,11 +368,11 @@ def history(
     Example:
       shinpan history suite.yaml --out report
     """
-    from rich.console import Console
 
     from shinpan.commands.history import past_changes, past_runs
     from shinpan.reports.exports import HISTORY_FILE, write_history
-    from shinpan.reports.terminal import print_history
+    from shinpan.reports.history import history_report
+    from shinpan.reports.terminal import print_report
     from shinpan.runner.overwriting import inputs_of_past_runs, refuse_overwriting
     from shinpan.suite.load import load_suite
 
@@ -388,7 +388,7 @@ def history(
 
         print_json({"runs": msgspec.to_builtins(runs), "changes": msgspec.to_builtins(changes)})
     else:
-        print_history(runs, changes, language, Console())
+        print_report(history_report(runs, changes, language))
 
 
 def report(
@@ -411,8 +411,8 @@ def report(
     from dataclasses import replace
 
     from shinpan.commands.history import past_run
-    from shinpan.reports.blocks import suite_arguments
     from shinpan.reports.exports import REPORT_FILES, write_reports
+    from shinpan.reports.words import suite_arguments
     from shinpan.runner.overwriting import files_in, inputs_of_past_runs, refuse_overwriting
     from shinpan.suite.load import load_suite
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack, cast
 
-import msgspec
 import polars as pl
 from msgspec import structs
 
@@ -27,8 +26,8 @@ from shinpan.errors import InputError, choices_hint
 from shinpan.execution.budget import BudgetTracker
 from shinpan.judgments import BY_A_MODEL, Judgments, judgments_table
 from shinpan.methods.registry import method_of, needs_a_judge
-from shinpan.reports.blocks import suite_arguments
-from shinpan.reports.exports import AUDIT_FILES, make_folder
+from shinpan.reports.exports import AUDIT_FILES, make_folder, write_audit
+from shinpan.reports.words import suite_arguments
 from shinpan.run_record import RunFacts
 from shinpan.runner.forecast import DryRun, forecast_run
 from shinpan.runner.labels import with_learned_flags
@@ -243,13 +242,7 @@ def refuse_options(what: str, **options: object) -> None:
 
 def saved(result: Audit, out: FilePath | None, arguments: str | None = None) -> Audit:
     if out:
-        (Path(out) / "audit.json").write_bytes(msgspec.json.format(msgspec.json.encode(result)) + b"\n")
-
-        from shinpan.reports.html import audit_html
-
-        (Path(out) / "audit.html").write_text(
-            audit_html(result, result.language, arguments), encoding="utf-8"
-        )
+        write_audit(result, Path(out), arguments)
     return result
 
 

@@ -13,8 +13,9 @@ from shinpan.judgments import NOT_APPLICABLE, OVERALL, Claim, ListedError, Quote
 from shinpan.methods.checks import cell_of
 from shinpan.methods.errors import is_of_the_output, possible_spans, quotable_texts
 from shinpan.nested_cells import as_text
-from shinpan.reports.blocks import Words, count, grouped, number, percent
+from shinpan.reports.blocks import grouped
 from shinpan.reports.result import case_values
+from shinpan.reports.words import Words, count, number, percent
 from shinpan.run_record import RunRecord
 
 # A conversation as the report's script shows it: turn by turn, with the first wrong call marked.

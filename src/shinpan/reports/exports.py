@@ -13,14 +13,16 @@ import polars as pl
 from shinpan.analysis.analyse import gate_input_of_run
 from shinpan.analysis.breakdowns import CaseScores, case_scores
 from shinpan.analysis.changes import RunChange
+from shinpan.audit_result import Audit
 from shinpan.cases import Case
 from shinpan.data.logs import as_transcript, turns_in
 from shinpan.data.spreadsheets import escape_formulas
 from shinpan.errors import InputError
 from shinpan.judgments import SCHEMA, Judgments
 from shinpan.messages import amount, listed
-from shinpan.reports.blocks import interval, one_line, p_value
-from shinpan.reports.markdown import summary_markdown
+from shinpan.reports.markdown import to_markdown
+from shinpan.reports.result import run_report
+from shinpan.reports.words import interval, one_line, p_value
 from shinpan.result import (
     Comparison,
     Result,
@@ -263,13 +265,20 @@ def write_reports(record: RunRecord, folder: Path) -> None:
     (folder / "result.json").write_bytes(msgspec.json.format(msgspec.json.encode(result)) + b"\n")
     export_judgments(record, folder / "judgments.jsonl")
     export_judgments(record, folder / "judgments.csv")
-    (folder / "summary.md").write_text(summary_markdown(record), encoding="utf-8")
+    (folder / "summary.md").write_text(to_markdown(run_report(record)), encoding="utf-8")
     (folder / "junit.xml").write_text(junit_xml(result, record.name, record.origin), encoding="utf-8")
 
     from shinpan.reports.html import report_parts
 
     with (folder / "report.html").open("w", encoding="utf-8") as page:
         page.writelines(report_parts(record))
+
+
+def write_audit(audit: Audit, folder: Path, arguments: str | None = None) -> None:
+    from shinpan.reports.html import audit_html
+
+    (folder / "audit.json").write_bytes(msgspec.json.format(msgspec.json.encode(audit)) + b"\n")
+    (folder / "audit.html").write_text(audit_html(audit, audit.language, arguments), encoding="utf-8")
 
 
 def write_history(

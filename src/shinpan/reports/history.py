@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from shinpan.analysis.changes import RunChange
@@ -11,21 +11,17 @@ from shinpan.reports.blocks import (
     TONES,
     Badge,
     Numeral,
+    Report,
     Row,
     Table,
-    Words,
-    count,
     estimate_cells,
-    fine,
     grouped,
-    money,
-    number,
     numeral,
     numerals,
-    percent,
     tabulate,
 )
-from shinpan.reports.estimates import amount_style, difference_style
+from shinpan.reports.tables import amount_style, difference_style
+from shinpan.reports.words import Words, count, fine, money, number, percent
 from shinpan.result import Interval, Result, Style, score_style, share_style
 from shinpan.store import RunEntry
 from shinpan.text import Language
@@ -44,6 +40,13 @@ class TrendPoint:
     value: float
     style: Style
     interval: Interval | None = None
+
+
+def history_report(runs: Sequence[RunEntry], changes: Sequence[RunChange], language: Language) -> Report:
+    say = words_for_runs(runs, language)
+    listed = [replace(table, wide_only=("headline",)) for table in run_tables(runs, say)]
+    latest = [table.first(18, say) for table in change_tables(changes, say)]
+    return Report(say, [*listed, *trend_tables(runs, say), *latest, *error_count_tables(runs, say)])
 
 
 def words_for_runs(runs: Sequence[RunEntry], language: Language) -> Words:

@@ -14,33 +14,25 @@ from markupsafe import Markup
 
 from shinpan.analysis.changes import RunChange
 from shinpan.audit_result import Audit, JudgeAudit
-from shinpan.reports import audit as audit_tables
-from shinpan.reports import blocks as display
 from shinpan.reports import cases as case_views
-from shinpan.reports import estimates as estimate_tables
+from shinpan.reports import judges as audit_tables
 from shinpan.reports import plots as result_plots
 from shinpan.reports import result as detail_tables
-from shinpan.reports.blocks import (
-    TONES,
-    Badge,
-    Bar,
-    Numeral,
-    Words,
-    commands_after_audit,
-    grouped,
-    token_facts,
-    usage_facts,
-)
-from shinpan.reports.estimates import (
+from shinpan.reports import tables as estimate_tables
+from shinpan.reports import words as display
+from shinpan.reports.blocks import TONES, Badge, Bar, Numeral, grouped
+from shinpan.reports.history import change_tables, error_count_tables, run_tables, words_for_runs
+from shinpan.reports.judges import commands_after_audit, health_tables
+from shinpan.reports.plots import calibration_plot, cost_plot, gap_plot, ranking_plot, trend_plots
+from shinpan.reports.result import summary_of
+from shinpan.reports.tables import (
     kind_tables,
     rule_tables,
     standings_tables,
     system_tables,
     without_rule_comparisons,
 )
-from shinpan.reports.history import change_tables, error_count_tables, run_tables, words_for_runs
-from shinpan.reports.plots import calibration_plot, cost_plot, gap_plot, ranking_plot, trend_plots
-from shinpan.reports.result import health_tables, summary_of
+from shinpan.reports.words import Words, token_facts, usage_facts
 from shinpan.result import Result
 from shinpan.run_record import RunRecord
 from shinpan.store import RunEntry

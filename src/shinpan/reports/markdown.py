@@ -1,16 +1,15 @@
-"""The result as GitHub Markdown, for a job summary or a pull-request comment."""
+"""Drawing a report as GitHub Markdown, for a job summary or a pull-request comment."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from shinpan.reports.blocks import Badge, Bar, Cell, Numeral, Table, Words, one_line, token_facts
-from shinpan.reports.result import summary_of, tables_after_summary
-from shinpan.run_record import RunRecord
+from shinpan.reports import blocks
+from shinpan.reports.blocks import Badge, Bar, Block, Cell, Numeral, Report, Table, blocks_for
+from shinpan.reports.words import one_line
 
-MAX_BYTES = 60_000  # GitHub takes 65,536 characters in a comment; the rest is left to whoever posts it
-MAX_ROWS = 40
+_MAX_BYTES = 60_000  # GitHub takes 65,536 characters in a comment; the rest is left to whoever posts it
+_MAX_ROWS = 40
 
-_ICONS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️", "invalid": "🚫", None: "📊"}
 _SYNTAX = re.compile(r"[\\`*_\[\]<>|&~$#!]|^[-+=]|(?<=\d)[.)](?= )")
 # GitHub finds mentions, references, addresses and emoji after it has read the escapes. A zero-width space
 # is what it cannot see through.
@@ -18,53 +17,38 @@ _LINKED = re.compile(r"[@#](?=\S)|:(?=//|[\w+-]+:)|\bwww(?=\.)|\bGH(?=-\d)", re.
 _OUR_CODE = re.compile(r"(`[\w .:=/-]+`)", re.ASCII)
 
 
-def summary_markdown(record: RunRecord) -> str:
-    result, say = record.result, Words(record.rules.language, record.result.titles)
-    summary = summary_of(record, say)
-    drawn = any(table.holds("gain_bar", Bar) for table in summary.evidence)
-    facts = [*token_facts(result.usage, say), say("fact.signature", signature=result.signature)]
-    details = [*_tables(tables_after_summary(result, say), say), _escaped(say.sentences(facts))]
-    blocks = [
-        f"## {_ICONS[result.decision]} {summary.decision} · {_escaped(record.name)}",
-        f"**{_sentence(summary.headline)}**",
-        *_list("", summary.causes),
-        *_list(say("title.warnings"), summary.warnings),
-        *_tables(summary.evidence, say),
-        *([f"<sub>{say('note.bar', zero='`│`', margin='`┊`')}</sub>"] if drawn else []),
-        *_tables(summary.worst_cases, say),
-        *_list(say("title.advice"), (*summary.advice, *summary.commands)),
-        _escaped(say.sentences(summary.facts)),
-        *_folded(say("title.more"), details),
-    ]
-    return _within_limit(blocks, say("note.cut"))
+def to_markdown(report: Report) -> str:
+    """Return the report, less the paragraphs that do not fit. No table or tag is ever cut open."""
+    paragraphs, note = list(_paragraphs(report.blocks, report)), report.say("note.cut")
+    kept, room = [], _MAX_BYTES - len(note.encode()) - 1
+    for paragraph in paragraphs:
+        size = len(paragraph.encode()) + 2
+        if size <= room:
+            kept.append(paragraph)
+            room -= size
+    return "\n\n".join(kept if len(kept) == len(paragraphs) else [*kept, note]) + "\n"
 
 
-def _without_markup(line: str) -> str:
-    return _SYNTAX.sub(r"\\\g<0>", _LINKED.sub("\\g<0>\u200b", line))
-
-
-def _escaped(text: str) -> str:
-    return _without_markup(one_line(text))
-
-
-def _sentence(text: str) -> str:
-    """Our messages put commands and keys in backticks. Nothing inside such a plain span can act."""
-    parts = _OUR_CODE.split(one_line(text))
-    return "".join(part if place % 2 else _without_markup(part) for place, part in enumerate(parts))
-
-
-def _list(title: str, items: tuple[str, ...]) -> list[str]:
-    lines = "\n".join(f"- {_sentence(item)}" for item in items)
-    return [f"### {title}\n\n{lines}" if title else lines] if items else []
-
-
-def _cell(cell: Cell) -> str:
-    if isinstance(cell, Bar):
-        return f"`{cell.drawn()}`"
-    if isinstance(cell, Badge):
-        text = str(cell).replace("*", r"\*")
-        return text if cell.tone == "plain" else f"**{text}**"
-    return cell.replace("<", "&lt;").replace("$", r"\$") if isinstance(cell, Numeral) else _escaped(cell)
+def _paragraphs(content: Iterable[Block], report: Report) -> Iterator[str]:
+    for block in blocks_for("markdown", content):
+        match block:
+            case blocks.Headline(text, badge, icon):
+                yield f"## {icon} {badge} · {_escaped(report.name)}"
+                yield f"**{_sentence(text)}**"
+            case blocks.Bullets(title, items) if items:
+                lines = "\n".join(f"- {_sentence(item)}" for item in items)
+                yield f"### {title}\n\n{lines}" if title else lines
+            case Table():
+                yield _table(block.first(_MAX_ROWS, report.say))
+                if block.needs_bar_legend():
+                    yield f"<sub>{report.say('note.bar', zero='`│`', margin='`┊`')}</sub>"
+            case blocks.Footer(lines=notes):
+                yield from map(_escaped, notes)
+            case blocks.Group("folded", title, inner):
+                summary = f"<details><summary>{title}</summary>"
+                yield "\n\n".join([summary, *_paragraphs(inner, report), "</details>"])
+            case blocks.Group():
+                yield from _paragraphs(block.blocks, report)
 
 
 def _table(table: Table) -> str:
@@ -77,20 +61,24 @@ def _table(table: Table) -> str:
     return "\n\n".join([f"### {_escaped(table.title)}", grid, *map(_escaped, table.notes)])
 
 
-def _tables(tables: Iterable[Table], say: Words) -> list[str]:
-    return [_table(table.without("p_raw").first(MAX_ROWS, say)) for table in tables]
+def _cell(cell: Cell) -> str:
+    if isinstance(cell, Bar):
+        return f"`{cell.drawn()}`"
+    if isinstance(cell, Badge):
+        text = str(cell).replace("*", r"\*")
+        return text if cell.tone == "plain" else f"**{text}**"
+    return cell.replace("<", "&lt;").replace("$", r"\$") if isinstance(cell, Numeral) else _escaped(cell)
 
 
-def _folded(title: str, blocks: list[str]) -> list[str]:
-    return ["\n\n".join([f"<details><summary>{title}</summary>", *blocks, "</details>"])] if blocks else []
+def _sentence(text: str) -> str:
+    """Escape all but the commands and keys that messages put in backticks. Nothing in those can act."""
+    parts = _OUR_CODE.split(one_line(text))
+    return "".join(part if place % 2 else _without_markup(part) for place, part in enumerate(parts))
 
 
-def _within_limit(blocks: list[str], note: str) -> str:
-    """Leaves out whole blocks that do not fit, so that no table or tag is cut open."""
-    kept, room = [], MAX_BYTES - len(note.encode()) - 1
-    for block in blocks:
-        size = len(block.encode()) + 2
-        if size <= room:
-            kept.append(block)
-            room -= size
-    return "\n\n".join(kept if len(kept) == len(blocks) else [*kept, note]) + "\n"
+def _escaped(text: str) -> str:
+    return _without_markup(one_line(text))
+
+
+def _without_markup(line: str) -> str:
+    return _SYNTAX.sub(r"\\\g<0>", _LINKED.sub("\\g<0>\u200b", line))

@@ -23,9 +23,10 @@ from rich.cells import cell_len, chop_cells
 from shinpan.audit_result import Calibration, GapPoint
 from shinpan.calls import digest
 from shinpan.messages import amount
-from shinpan.reports import blocks as display
-from shinpan.reports.blocks import TONES, Words, grouped, one_line
-from shinpan.reports.estimates import (
+from shinpan.reports import words as display
+from shinpan.reports.blocks import TONES, grouped
+from shinpan.reports.history import TrendPoint, trends
+from shinpan.reports.tables import (
     chosen_measure,
     criterion_label,
     mean_style,
@@ -33,7 +34,7 @@ from shinpan.reports.estimates import (
     ranking_title,
     standing,
 )
-from shinpan.reports.history import TrendPoint, trends
+from shinpan.reports.words import Words, one_line
 from shinpan.result import (
     Comparison,
     RankedSystem,

@@ -5,30 +5,31 @@ from dataclasses import dataclass, replace
 
 from shinpan.cases import Case
 from shinpan.data.logs import first_words
-from shinpan.reports import blocks as display
+from shinpan.reports import words as display
 from shinpan.reports.blocks import (
     TONES,
     Badge,
+    Block,
+    Bullets,
+    Entries,
+    Footer,
+    Group,
+    Headline,
     Numeral,
+    OneScreen,
+    Only,
+    Report,
     Row,
     Table,
     Tone,
-    Words,
-    commands_after_run,
-    count,
     estimate_cells,
-    fine,
-    interval,
-    money,
-    number,
     numeral,
     numerals,
-    p_value,
-    percent,
-    run_facts,
     tabulate,
+    warning_list,
 )
-from shinpan.reports.estimates import (
+from shinpan.reports.judges import health_tables
+from shinpan.reports.tables import (
     amount_style,
     breakdown_tables,
     comparison_tables,
@@ -47,11 +48,20 @@ from shinpan.reports.estimates import (
     system_tables,
     without_rule_comparisons,
 )
+from shinpan.reports.words import (
+    Words,
+    call_facts,
+    count,
+    interval,
+    number,
+    p_value,
+    percent,
+    suggest_commands,
+    token_facts,
+    usage_facts,
+)
 from shinpan.result import (
-    Agreement,
-    CascadeSummary,
     Comparison,
-    Position,
     Result,
     RuleOutcome,
     Style,
@@ -61,6 +71,7 @@ from shinpan.result import (
     score_style,
 )
 from shinpan.run_record import RunFacts, RunOrigin, RunRecord
+from shinpan.text import Language
 
 # A report's main table: its rules, fired guards, criteria, measures and kinds of failure, worst first.
 
@@ -420,99 +431,6 @@ def further_tables(result: Result, say: Words) -> list[Table]:
     return [table for part in parts for table in part(result, say)]
 
 
-# The tables that say how the judge did.
-
-
-def _missing(result: Result, say: Words) -> list[Table]:
-    several = len({each.judge for each in result.missing}) > 1
-    rows = (
-        {
-            "cause": say.name("cause", each.cause),
-            "system": each.system,
-            "judge": each.judge if several else None,
-            "judgments": numeral(each.judgments, count),
-            "such_as": each.example,
-        }
-        for each in result.missing
-    )
-    return tabulate(say, say("title.missing"), rows)
-
-
-def position_tables(positions: Sequence[Position], say: Words) -> list[Table]:
-    by_task, several = any(each.task for each in positions), len({each.judge for each in positions}) > 1
-    rows = (
-        {
-            "judge": each.judge if several else None,
-            "task": each.task or (say("name.all") if by_task else None),
-            "consistency": Numeral(fine(each.consistency)),
-            "fairness": Numeral(fine(each.fairness)),
-            "stability": numeral(each.stability, fine),
-            "pairs": numeral(each.pairs, count),
-        }
-        for each in sorted(positions, key=lambda each: each.task is not None)
-    )
-    return tabulate(say, say("title.position"), rows, say("note.position"))
-
-
-def agreement_tables(agreements: Sequence[Agreement], say: Words) -> list[Table]:
-    rows = (
-        {
-            "judge": each.judge,
-            "other": say("name.people") if each.other == "people" else each.other,
-            "criterion": say.criterion(each.criterion),
-            "n": numeral(each.n, count),
-            "accuracy": numeral(each.accuracy, percent),
-            **numerals(number, kappa=each.kappa, spearman=each.spearman),
-        }
-        for each in agreements
-    )
-    return tabulate(say, say("title.agreement"), rows)
-
-
-def _cascade_facts(cascade: CascadeSummary, say: Words) -> list[str]:
-    share, threshold = percent(cascade.escalated), number(cascade.threshold)
-    facts = [say("fact.escalated", share=share, threshold=threshold, doubt=count(cascade.still_in_doubt))]
-    if cascade.cost is not None:
-        facts.append(say("fact.cascade_cost", cost=money(cascade.cost)))
-    if cascade.cost_saved is not None:
-        key = "fact.cascade_saved" if cascade.cost_saved >= 0 else "fact.cascade_lost"
-        facts.append(say(key, amount=money(abs(cascade.cost_saved))))
-    if cascade.target_agreement is not None:
-        key = "fact.target_met" if cascade.target_met else "fact.target_missed"
-        facts.append(say(key, target=percent(cascade.target_agreement)))
-    return facts
-
-
-def _cascade(result: Result, say: Words) -> list[Table]:
-    if not result.cascade:
-        return []
-    rows = (
-        {"stage": str(place), "judge": judge, "calls": numeral(result.cascade.calls.get(judge, 0), count)}
-        for place, stage in enumerate(result.cascade.stages, start=1)
-        for judge in stage
-    )
-    return tabulate(say, say("title.cascade"), rows, say.sentences(_cascade_facts(result.cascade, say)))
-
-
-def health_tables(result: Result, say: Words) -> list[Table]:
-    return [
-        *_missing(result, say),
-        *position_tables(result.position, say),
-        *agreement_tables(result.agreement, say),
-        *_cascade(result, say),
-        *_modes(result, say),
-    ]
-
-
-def _modes(result: Result, say: Words) -> list[Table]:
-    rows = (
-        {"system": "" if place else system, "mode": say.name("mode", mode), "judgments": numeral(rows, count)}
-        for system, modes in result.modes.items()
-        for place, (mode, rows) in enumerate(modes.items())
-    )
-    return tabulate(say, say("title.modes"), rows)
-
-
 # What every report says first, in one order: the decision, its cause, the evidence, and the next step.
 
 
@@ -544,11 +462,11 @@ def summary_of(run: RunRecord | Result, say: Words) -> Summary:
         headline=wording.headline,
         causes=wording.reasons if wording.causes is None else wording.causes,
         warnings=wording.warnings,
-        evidence=tuple(evidence_tables(result, say)),
+        evidence=tuple(replace(table, explains_bars=True) for table in evidence_tables(result, say)),
         # The lowest scores of a ranking are those of systems that nobody will use.
         worst_cases=() if is_ranking else tuple(worst_case_tables(result, cases, say)),
         advice=wording.advice,
-        commands=tuple(commands_after_run(result, facts, origin.arguments, say)),
+        commands=tuple(suggest_commands(_after_run(result, facts), origin.arguments, say)),
         facts=tuple(run_facts(result, origin, say)),
     )
 
@@ -559,3 +477,155 @@ def tables_after_summary(result: Result, say: Words) -> list[Table]:
         *(verdict_tables, further_tables, breakdown_tables, health_tables),
     )
     return [table for part in parts for table in part(without_rule_comparisons(result), say)]
+
+
+def _after_run(result: Result, facts: RunFacts) -> Iterator[tuple[str, ...]]:
+    is_judged = bool(result.usage.calls or result.usage.cached)
+    is_bad = result.decision in ("fail", "inconclusive")
+    to_read = [
+        *(case.id for case in result.worst_cases if is_bad),
+        *(each.errors[0].cases[0] for each in result.failures),
+        *(each.example for each in result.missing if each.example and each.cause == "unreadable"),
+    ]
+    if to_read and to_read[0].isprintable():
+        yield ("show", "--", to_read[0]) if to_read[0].startswith("-") else ("show", to_read[0])
+    if not is_judged or result.decision == "invalid":
+        return
+    is_checked = any(each.other == "people" for each in result.agreement)
+    more_cases_settle = any(need.add == "cases" for need in result.needs[:1])
+    if result.decision == "fail" and not result.failure_kinds and result.worst_cases:
+        yield ("explain",)
+    if facts.label_warnings or (
+        result.decision == "inconclusive" and not (more_cases_settle or result.early_stop)
+    ):
+        yield ("review",)
+    elif not is_bad and not is_checked:
+        yield ("audit",)
+
+
+def run_facts(result: Result, origin: RunOrigin, say: Words) -> list[str]:
+    cases, stop, facts = result.cases, result.early_stop, []
+    if origin.created:
+        key = "fact.analysed" if origin.number is None else "fact.run"
+        facts.append(say(key, number=origin.number, created=origin.created))
+    counts = {
+        "judged": cases.answered,
+        "whole": cases.answered - cases.incomplete,
+        "incomplete": cases.incomplete,
+    }
+    written = {name: count(each) for name, each in counts.items()}
+    facts.append(
+        say("fact.incomplete" if cases.incomplete else "fact.cases", total=count(cases.total), **written)
+    )
+    if stop and stop.stopped:
+        facts.append(say("fact.stopped", looks=stop.looks, calls=count(stop.calls_saved)))
+    return facts + call_facts(result.usage, say)
+
+
+@dataclass(frozen=True)
+class _Room:
+    """How many items of each part of a summary are printed."""
+
+    causes: int = 4
+    warnings: int = 6
+    rows: int = 14
+    cases: int = 5
+    advice: int = 4
+    commands: int = 3
+
+
+# A summary that is too long gives these up in turn, each down to the number beside it.
+_CUTS = (
+    *(
+        ("cases", 3),
+        ("causes", 2),
+        ("advice", 3),
+        ("rows", 10),
+        ("warnings", 3),
+        ("cases", 2),
+        ("commands", 1),
+    ),
+    *(("rows", 6), ("advice", 2), ("warnings", 2), ("cases", 1), ("causes", 1), ("rows", 5), ("warnings", 1)),
+    *(("cases", 0), ("advice", 1), ("rows", 2)),
+)
+_ALL = _Room(*[10**6] * 6)
+
+
+_ICONS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️", "invalid": "🚫", None: "📊"}
+
+
+def run_report(record: RunRecord, *, verbose: bool = True) -> Report:
+    result, say = record.result, Words(record.rules.language, record.result.titles)
+    summary = summary_of(record, say)
+    if not verbose:
+        return Report(say, [OneScreen([list(_in_terminal(summary, room, say)) for room in _rooms()])])
+    tables = tables_after_summary(result, say)
+    facts = [*token_facts(result.usage, say), say("fact.signature", signature=result.signature)]
+    footer = Footer([say.sentences(facts)])
+    markdown: list[Block] = [
+        Headline(summary.headline, Badge(summary.decision, summary.tone), _ICONS[result.decision]),
+        Bullets("", summary.causes),
+        warning_list(summary.warnings, say),
+        *summary.evidence,
+        *summary.worst_cases,
+        Bullets(say("title.advice"), (*summary.advice, *summary.commands)),
+        Footer([say.sentences(summary.facts)]),
+        Group("folded", say("title.more"), [*(table.without("p_raw") for table in tables), footer]),
+    ]
+    terminal = [*_in_terminal(summary, _ALL, say), *(table.first(40, say) for table in tables), footer]
+    return Report(say, [Only(["terminal"], terminal), Only(["markdown"], markdown)], record.name)
+
+
+def summary_report(result: Result) -> Report:
+    say = Words("en", result.titles)
+    return Report(say, list(_in_terminal(summary_of(result, say), _ALL, say)))
+
+
+def explanation_report(result: Result, language: Language) -> Report:
+    say = Words(language, result.titles)
+    headline, _, warnings, *_ = _in_terminal(summary_of(result, say), _ALL, say)
+    footer = Footer([say.sentences(usage_facts(result.usage, say))])
+    return Report(say, [headline, warnings, *kind_tables(result, say, examples=2), footer])
+
+
+def _rooms() -> Iterator[_Room]:
+    yield (room := _Room())
+    for part, least in _CUTS:
+        while (size := getattr(room, part)) > least:
+            yield (room := replace(room, **{part: size - 1}))
+
+
+def _in_terminal(summary: Summary, room: _Room, say: Words) -> Iterator[Block]:
+    yield Headline(summary.headline, Badge(summary.decision, summary.tone))
+    yield Bullets("", summary.causes[: room.causes])
+    yield replace(warning_list(summary.warnings[: room.warnings], say), title="")
+    for table in summary.evidence:
+        yield _compact(table.first(room.rows, say, "evidence.more_rows"), say)
+    for table in summary.worst_cases if room.cases else ():
+        yield Entries(table.title, [_case_lines(row) for row in table.rows[: room.cases]], wraps=room == _ALL)
+    yield Bullets(say("title.advice"), (*summary.advice[: room.advice], *summary.commands[: room.commands]))
+    hidden = len(summary.warnings[room.warnings :])
+    more = say("fact.verbose_with_warnings" if hidden else "fact.verbose", count=hidden)
+    yield Footer([say.sentences([*summary.facts, *([] if room == _ALL else [more])])])
+
+
+def _compact(table: Table, say: Words) -> Table:
+    """Fit a table of evidence to a terminal. The means may go only where every row has its change."""
+    has_changes = "change" in table.headings and all(row.get("change") is not None for row in table.rows)
+    is_starred = any(
+        isinstance(cell, Badge) and not cell.decides for row in table.rows for cell in row.values()
+    )
+    return replace(
+        table,
+        shows_title=False,
+        expendable=(("gain_bar", "scale_bar", "n"), ("before", "after") if has_changes else ()),
+        # The starred rows may have been cut.
+        notes=tuple(note for note in table.notes if is_starred or note != say("note.not_gated")),
+    )
+
+
+def _case_lines(row: Row) -> list[tuple[str, str]]:
+    """Return what was asked on one line, and what the judge made of the answer on the next."""
+    case, asked, reason = (str(row[column] or "") for column in ("case", "input", "reason"))
+    found = " ".join(str(row[column]) for column in ("system", "values") if row[column])
+    return [(case, asked), (found, reason)] if asked or reason else [(case, found)]

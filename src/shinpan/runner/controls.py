@@ -42,7 +42,7 @@ from shinpan.methods.prompting import (
 )
 from shinpan.methods.registry import is_pass_fail, method_of, methods_for, specs_in_use
 from shinpan.methods.spec import JudgingSettings, Method, Question, Unreadable
-from shinpan.reports.progress import progress_bars
+from shinpan.reports.terminal import progress_bars
 from shinpan.result import Controls, ControlSource
 from shinpan.runner.plan import Plan, facts_of
 from shinpan.runner.probes import ALTERATIONS, FLATTERY, PLANTED_ERRORS, built_in_fails, source_of

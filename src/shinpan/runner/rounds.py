@@ -24,7 +24,7 @@ from shinpan.methods.checks import awaits_function, function_arguments, with_err
 from shinpan.methods.registry import computed_judgments
 from shinpan.methods.spec import JudgingSettings, Method
 from shinpan.providers.secrets import masked_text, secrets_in_environment
-from shinpan.reports.progress import progress_bars
+from shinpan.reports.terminal import progress_bars
 from shinpan.run_record import RunFacts
 from shinpan.runner.outputs import OutputMaker, open_maker, with_all_outputs
 from shinpan.runner.plan import Plan, facts_of

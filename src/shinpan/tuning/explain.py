@@ -37,7 +37,7 @@ from shinpan.methods.prompting import (
 )
 from shinpan.methods.spec import Unreadable
 from shinpan.providers.spec import provider_spec
-from shinpan.reports.progress import progress_bars
+from shinpan.reports.terminal import progress_bars
 from shinpan.result import FailureKind, KindExample, KindRate, KindRise, Usage, Wording
 from shinpan.run_record import RunFacts, RunRecord
 from shinpan.runner.forecast import DryRun, with_further_calls

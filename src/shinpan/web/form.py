@@ -21,7 +21,7 @@ from shinpan.messages import message
 from shinpan.methods.errors import issue_types, severity_meanings, type_meanings
 from shinpan.methods.prompting import filled
 from shinpan.methods.registry import method_of, specs_in_use
-from shinpan.reports.blocks import Words
+from shinpan.reports.words import Words
 from shinpan.run_record import ByCase
 from shinpan.runner.labels import questions_of, wording_of
 from shinpan.runner.plan import Plan

@@ -29,8 +29,8 @@ from shinpan.judgments import Details, Judgment, Kind, ListedError, read_details
 from shinpan.messages import criterion_title, message
 from shinpan.methods.errors import issue_types, located, quotable_texts, score_errors
 from shinpan.methods.registry import method_of
-from shinpan.reports.blocks import Words
 from shinpan.reports.html import render_page
+from shinpan.reports.words import Words
 from shinpan.runner.labels import Confirmed, LabelTies, labels_for, questions_of
 from shinpan.runner.plan import Plan
 from shinpan.store import Store, delete_labels, load_labels, replace_labels, save_ties

@@ -38,8 +38,8 @@ from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import Judgment, read_details
 from shinpan.messages import message
 from shinpan.methods.prompting import has_placeholders
-from shinpan.reports.blocks import Words
 from shinpan.reports.exports import ExportTable, check_fits_sheet, write_table
+from shinpan.reports.words import Words
 from shinpan.runner.labels import current_setup, is_reworded
 from shinpan.runner.plan import Plan
 from shinpan.store import Store, save_labels

@@ -7,7 +7,7 @@ from functools import partial
 from msgspec import structs
 
 from shinpan.messages import amount
-from shinpan.reports import blocks as display
+from shinpan.reports import words as display
 from shinpan.reports.blocks import (
     TONES,
     Badge,
@@ -15,18 +15,13 @@ from shinpan.reports.blocks import (
     Numeral,
     Row,
     Table,
-    Words,
-    count,
     estimate_cells,
-    fine,
     grouped,
     numeral,
     numerals,
-    one_line,
-    p_value,
-    percent,
     tabulate,
 )
+from shinpan.reports.words import Words, count, fine, one_line, p_value, percent
 from shinpan.result import (
     Comparison,
     FailureKind,
@@ -108,7 +103,8 @@ def _comparison_table(title: str, comparisons: Sequence[Comparison], own: Iterab
         for each, bar, cells in zip(comparisons, gain_bars(comparisons), own, strict=True)
     )
     first = comparisons[0]
-    return tabulate(say, say(title, candidate=first.candidate, baseline=first.baseline), rows)[0]
+    [table] = tabulate(say, say(title, candidate=first.candidate, baseline=first.baseline), rows)
+    return replace(table, wide_only=("n", "p_raw") if "gain_bar" in table.headings else ())
 
 
 def _table_key(comparison: Comparison) -> tuple[str, ...]:

@@ -1,0 +1,480 @@
+"""The reports on a judge: an audit, drift and an alignment. A run's report shares some of their tables."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from shinpan.analysis.agreement import BeforeAndAfter
+from shinpan.audit_result import (
+    FITNESS_NAMES,
+    PROBE_NAMES,
+    Audit,
+    Disagreement,
+    Effect,
+    Finding,
+    HumanAgreement,
+    JudgeAudit,
+    Slice,
+)
+from shinpan.messages import message
+from shinpan.reports.blocks import (
+    TONES,
+    Badge,
+    Block,
+    Bullets,
+    Footer,
+    Heading,
+    Headline,
+    Numeral,
+    Report,
+    Row,
+    Table,
+    estimate_cells,
+    grouped,
+    numeral,
+    numerals,
+    tabulate,
+    warning_list,
+)
+from shinpan.reports.words import (
+    Words,
+    count,
+    fine,
+    interval,
+    money,
+    number,
+    one_line,
+    percent,
+    points,
+    signed,
+    suggest_commands,
+    usage_facts,
+)
+from shinpan.result import Agreement, CascadeSummary, Position, Result
+from shinpan.text import Language, in_language
+
+if TYPE_CHECKING:
+    from shinpan.commands.align import Alignment
+
+_EXPLAINED_JUDGES = 6  # in a terminal; the rest are only in the overview
+_TERMINAL_ROWS = 14
+_TERMINAL_DISAGREEMENTS = 5
+_TERMINAL_REASON = 160  # characters
+_LABELS_TO_ALIGN = 45
+
+_SHARES = ("accuracy", "after_swap", "precision", "recall")
+_COEFFICIENTS = ("kappa", "weighted_kappa", "spearman", "kendall", "f1", "macro_f1", "micro_f1")
+_STYLES = {**dict.fromkeys(_SHARES, percent), **dict.fromkeys(_COEFFICIENTS, number), "bias": signed}
+
+
+def audit_report(audit: Audit, arguments: str | None = None, *, has_page: bool = False) -> Report:
+    """Return the verdict, each judge's faults with their remedies, and the figures."""
+    say = Words(audit.language, audit.titles)
+    return Report(say, list(_audit_in_terminal(audit, arguments, has_page, say)))
+
+
+def _audit_in_terminal(audit: Audit, arguments: str | None, has_page: bool, say: Words) -> Iterator[Block]:
+    yield Headline(audit.headline[say.language])
+    yield warning_list(in_language(audit.warnings, say.language), say)
+    yield from overview_tables(audit, say)
+    several = len(audit.judges) > 1
+    for judge in audit.judges[:_EXPLAINED_JUDGES]:
+        yield _findings(
+            judge.summary[say.language] if several else say("audit.findings"), judge.findings, say
+        )
+    leader = next((judge for judge in audit.judges if judge.judge == audit.recommended), audit.judges[0])
+    if several:
+        yield Heading(leader.judge)
+    yield from (table.first(_TERMINAL_ROWS, say) for table in judge_tables(leader, say))
+    for table in disagreement_tables(leader, say, _TERMINAL_REASON):
+        yield table.without("input", "output").first(_TERMINAL_DISAGREEMENTS, say)
+    yield Bullets(say("audit.not_measured"), in_language(leader.not_measured, say.language))
+    yield from (
+        each.first(_TERMINAL_ROWS, say)
+        for each in shared_tables(audit, say)
+        if "answers" not in each.headings
+    )
+    yield Bullets(say("title.advice"), commands_after_audit(audit, arguments, say))
+    more = [] if has_page else [say("audit.more")]
+    splits = [say("audit.split_cases", count=audit.split_cases)] if audit.split_cases else []
+    yield Footer([say.sentences([*splits, *usage_facts(audit.usage, say), *more])])
+
+
+def drift_report(audit: Audit) -> Report:
+    say = Words(audit.language, audit.titles)
+    content: list[Block] = [
+        Headline(audit.headline[say.language]),
+        warning_list(in_language(audit.warnings, say.language), say),
+    ]
+    for judge in audit.judges:
+        content.append(
+            _findings(judge.judge, [each for each in judge.findings if each.fault == "drift"], say)
+        )
+        content += (table.without("against", "spearman") for table in drift_tables(judge, say))
+    return Report(say, [*content, Footer([say.sentences(usage_facts(audit.usage, say))])])
+
+
+def _findings(title: str, findings: Iterable[Finding], say: Words) -> Bullets:
+    """List the faults. Those that share a remedy share a paragraph."""
+    paragraphs = [
+        say.sentences([*(each.message[say.language] for each in faults), remedy])
+        for remedy, faults in grouped(findings, lambda each: each.remedy[say.language]).items()
+    ]
+    return Bullets(title, paragraphs)
+
+
+def commands_after_audit(audit: Audit, arguments: str | None, say: Words) -> list[str]:
+    judge = audit.judges[0]
+    # An audit counts outputs, and `align` counts cases.
+    labelled = min(judge.cases, max((each.n for each in judge.agreement), default=0))
+    can_learn = judge.disagreements and len(audit.judges) == 1 and labelled >= _LABELS_TO_ALIGN
+    steps = [("align", "--out", "aligned.yaml")] if can_learn else [("review",)] * (labelled < judge.cases)
+    return suggest_commands(steps, arguments, say)
+
+
+def alignment_report(aligned: "Alignment", language: Language, out: Path, suite_folder: Path) -> Report:
+    """Return what `align` did. `out` is the file that it wrote the rubric to."""
+    say, steps = Words(language), []
+    guidelines = aligned.attempts[0].guidelines if aligned.attempts else ()
+    if aligned.attempts:
+        counts = {"guidelines": len(guidelines), "examples": len(aligned.attempts[0].examples)}
+        use_it = (
+            message("tuning.use_it", criterion=aligned.criterion, file=os.path.relpath(out, suite_folder))
+            if aligned.gain
+            else message("tuning.keep_old")
+        )
+        steps = [
+            message("tuning.wrote", file=out, attempts=len(aligned.attempts), **counts, **aligned.parts),
+            use_it,
+        ]
+    content: list[Block] = [
+        Headline(aligned.headline),
+        *_agreement_change_tables(aligned.agreement, say),
+        Bullets(say("anchoring.guidelines"), guidelines),
+        warning_list(aligned.warnings, say),
+        Bullets(say("title.advice"), in_language(steps, language)),
+        Footer([say.sentences(usage_facts(aligned.usage, say))]),
+    ]
+    return Report(say, content)
+
+
+def anchoring_report(measured: BeforeAndAfter | None, language: Language) -> Report:
+    """Return what a rubric's new examples did to the agreement with people."""
+    say, headline = (
+        Words(language),
+        message(f"tuning.outcome.{measured.outcome if measured else 'unmeasured'}"),
+    )
+    return Report(say, [Headline(headline[language]), *_agreement_change_tables(measured, say)])
+
+
+def _agreement_change_tables(measured: BeforeAndAfter | None, say: Words) -> list[Table]:
+    if not measured:
+        return []
+    styles = {"exact": percent, "weighted_kappa": number, "spearman": number, "distance": number}
+    rows = (
+        {
+            "figure": say(f"anchoring.{name}"),
+            **numerals(style, before=getattr(measured.before, name), after=getattr(measured.after, name)),
+        }
+        for name, style in styles.items()
+    )
+    low, high = measured.interval
+    change = say("anchoring.change", cases=measured.cases, change=measured.change, low=low, high=high)
+    return tabulate(say, say("anchoring.title"), rows, change)
+
+
+def fitness_badge(judge: JudgeAudit, say: Words) -> Badge:
+    return Badge(FITNESS_NAMES[judge.verdict][say.language], TONES[judge.verdict])
+
+
+def overview_tables(audit: Audit, say: Words) -> list[Table]:
+    def row(judge: JudgeAudit) -> Row:
+        only = judge.agreement[0] if len(judge.agreement) == 1 else None
+        return {
+            "judge": judge.judge,
+            "verdict": fitness_badge(judge, say),
+            "standing": Badge(say("standing.recommended"), "good")
+            if judge.judge == audit.recommended
+            else None,
+            "with_people": numeral(only.accuracy if only else None, percent),
+            "consistency": numeral(judge.position.consistency, fine),
+            "fairness": numeral(judge.position.fairness, fine),
+            "stability": numeral(judge.position.stability, fine),
+            "missing": numeral(judge.missing, percent),
+            "n": numeral(judge.cases, count),
+            "cost_per_case": numeral(judge.cost_per_case, money),
+        }
+
+    return tabulate(say, say("audit.judges"), map(row, audit.judges))
+
+
+def _agreement_rows(agreements: Sequence[HumanAgreement], say: Words) -> Iterator[Row]:
+    for each in agreements:
+        figures = [name for name in _STYLES if getattr(each, name) is not None]
+        for place, name in enumerate(figures):
+            bounds = each.intervals.get(name)
+            yield {
+                "criterion": "" if place else say.criterion(each.criterion),
+                "n": None if place else numeral(each.n, count),
+                "figure": say(f"figure.{name}"),
+                "estimate": numeral(getattr(each, name), _STYLES[name]),
+                "interval": Numeral(interval(bounds, _STYLES[name])) if bounds else None,
+            }
+
+
+def _people_tables(title: str, agreements: Sequence[HumanAgreement], say: Words) -> list[Table]:
+    labels = (
+        {
+            "issue_type": say.name("issue_type", label.label),
+            "n": numeral(label.support, count),
+            say("figure.precision"): numeral(label.precision, percent),
+            say("figure.recall"): numeral(label.recall, percent),
+            say("figure.f1"): numeral(label.f1, number),
+        }
+        for each in agreements
+        for label in each.labels
+    )
+    matches = (
+        {kind: numeral(getattr(each.errors, kind), count) for kind in ("same", "partial", "missed", "extra")}
+        for each in agreements
+        if each.errors
+    )
+    return [
+        *tabulate(say, title, _agreement_rows(agreements, say)),
+        *tabulate(say, say("audit.labels"), labels),
+        *tabulate(say, say("audit.matches"), matches),
+    ]
+
+
+def _effect_cells(effect: Effect) -> Row:
+    cells = estimate_cells("effect", effect.estimate, effect.interval, points)
+    return {**cells, "n": numeral(effect.n, count)}
+
+
+def _slices(judge: JudgeAudit, say: Words) -> list[Table]:
+    def name(part: Slice) -> str:
+        if part.by == "length":
+            return say.name("length", part.value)
+        return say.criterion(part.value) if part.by == "criterion" else part.value
+
+    rows = (
+        {
+            "part": f"{say(f'column.{each.by}')}: {name(each)}",
+            "n": numeral(each.n, count),
+            **numerals(percent, accuracy=each.agreement, rest=each.rest),
+            "bias": numeral(each.bias, points),
+            "outcome": Badge(say("audit.systematic"), "bad") if each.systematic else None,
+        }
+        for each in sorted(judge.slices, key=lambda each: not each.systematic)
+    )
+    return tabulate(say, say("audit.slices"), rows)
+
+
+def _biases(judge: JudgeAudit, say: Words) -> list[Table]:
+    rows = (
+        {
+            "bias": say(f"bias.{each.name}"),
+            "against": say(f"against.{each.against}"),
+            **_effect_cells(each.effect),
+        }
+        for each in judge.biases
+    )
+    return tabulate(say, say("audit.biases"), rows, say("audit.effect_note"))
+
+
+def _probes(judge: JudgeAudit, say: Words) -> list[Table]:
+    rows = (
+        {
+            "probe": PROBE_NAMES[each.name][say.language],
+            "wanted": say("audit.should_fall" if each.plants_error else "audit.should_not_rise"),
+            **_effect_cells(each.effect),
+            **numerals(percent, lowered=each.lowered, raised=each.raised),
+        }
+        for each in judge.probes
+    )
+    notes = [say("audit.effect_note")]
+    if caught := judge.errors_caught:
+        share, bounds = percent(caught.estimate), interval(caught.interval, percent)
+        notes.append(say("audit.caught", share=share, interval=bounds))
+    return tabulate(say, say("audit.probes"), rows, say.sentences(notes))
+
+
+def drift_tables(judge: JudgeAudit, say: Words) -> list[Table]:
+    drifted, steady = Badge(say("audit.drifted"), "bad"), Badge(say("audit.steady"), "good")
+    improved, by_system = Badge(say("audit.improved"), "good"), any(each.system for each in judge.drift)
+    rows = (
+        {
+            "against": each.against,
+            "criterion": say.criterion(each.criterion),
+            "system": each.system or (say("name.all") if by_system else None),
+            **_effect_cells(each.shift),
+            "changed": numeral(each.changed, percent),
+            "spearman": numeral(each.spearman, number),
+            **numerals(percent, agreement_before=each.agreement_before, agreement_after=each.agreement_after),
+            "outcome": drifted if each.drifted else improved if each.improved else steady,
+        }
+        for each in judge.drift
+    )
+    return tabulate(say, say("audit.drift"), rows, say("audit.effect_note"))
+
+
+def judge_tables(judge: JudgeAudit, say: Words) -> list[Table]:
+    positions = [each for each in (judge.position, *judge.task_positions) if each.pairs]
+    kappa = [] if judge.order_kappa is None else [say("audit.order_kappa", kappa=number(judge.order_kappa))]
+    return [
+        *_people_tables(say("audit.people"), judge.agreement, say),
+        *(replace(table, notes=(*table.notes, *kappa)) for table in position_tables(positions, say)),
+        *(table for part in (_probes, _biases, drift_tables, _slices) for table in part(judge, say)),
+    ]
+
+
+def disagreement_tables(judge: JudgeAudit, say: Words, longest: int) -> list[Table]:
+    """`longest` is the most characters of a text."""
+
+    def answer(each: Disagreement, value: float) -> str:
+        if each.rival is None:
+            return Numeral(count(value))
+        winner = each.system if value > 0.5 else each.rival
+        return say("worth.tie") if value == 0.5 else say("case.wins", system=winner)
+
+    def row(each: Disagreement) -> Row:
+        texts = {"input": each.input, "output": None if each.rival else each.output}
+        said = {"judge_reason": each.reason, "note": each.note}
+        return {
+            "case": each.id,
+            "system": " / ".join(filter(None, (each.rival, each.system))),
+            "criterion": say.criterion(each.criterion) if several else None,
+            **{column: text and one_line(text, longest // 2) for column, text in texts.items()},
+            "judge": answer(each, each.judge),
+            "people": answer(each, each.people),
+            **{column: text and one_line(say.reason(text), longest) for column, text in said.items()},
+        }
+
+    several = len({each.criterion for each in judge.disagreements}) > 1
+    title = say("audit.disagreements", count=count(len(judge.disagreements)))
+    return tabulate(say, title, map(row, judge.disagreements))
+
+
+def gap_tables(judge: JudgeAudit, say: Words) -> list[Table]:
+    rows = (
+        {
+            "task": each.task,
+            "system": " / ".join(each.systems),
+            "quality_gap": numeral(each.quality_gap, fine),
+            **numerals(fine, consistency=each.consistency, fairness=each.fairness),
+            "pairs": numeral(each.pairs, count),
+        }
+        for each in sorted(judge.gaps, key=lambda each: each.consistency)
+    )
+    return tabulate(say, say("audit.gaps"), rows)
+
+
+def shared_tables(audit: Audit, say: Words) -> list[Table]:
+    """What is about no single judge."""
+    splits = (
+        {
+            "case": each.id,
+            "criterion": say.criterion(each.criterion),
+            "system": " / ".join(each.systems),
+            "answers": ", ".join(f"{judge}: {count(value)}" for judge, value in each.values.items()),
+            "people": numeral(each.people, count),
+        }
+        for each in audit.splits
+    )
+    return [
+        *_people_tables(say("audit.raters"), audit.raters, say),
+        *agreement_tables(audit.between_judges, say),
+        *tabulate(say, say("audit.splits"), splits, say("audit.splits_note", count=count(audit.split_cases))),
+    ]
+
+
+def _missing(result: Result, say: Words) -> list[Table]:
+    several = len({each.judge for each in result.missing}) > 1
+    rows = (
+        {
+            "cause": say.name("cause", each.cause),
+            "system": each.system,
+            "judge": each.judge if several else None,
+            "judgments": numeral(each.judgments, count),
+            "such_as": each.example,
+        }
+        for each in result.missing
+    )
+    return tabulate(say, say("title.missing"), rows)
+
+
+def position_tables(positions: Sequence[Position], say: Words) -> list[Table]:
+    by_task, several = any(each.task for each in positions), len({each.judge for each in positions}) > 1
+    rows = (
+        {
+            "judge": each.judge if several else None,
+            "task": each.task or (say("name.all") if by_task else None),
+            "consistency": Numeral(fine(each.consistency)),
+            "fairness": Numeral(fine(each.fairness)),
+            "stability": numeral(each.stability, fine),
+            "pairs": numeral(each.pairs, count),
+        }
+        for each in sorted(positions, key=lambda each: each.task is not None)
+    )
+    return tabulate(say, say("title.position"), rows, say("note.position"))
+
+
+def agreement_tables(agreements: Sequence[Agreement], say: Words) -> list[Table]:
+    rows = (
+        {
+            "judge": each.judge,
+            "other": say("name.people") if each.other == "people" else each.other,
+            "criterion": say.criterion(each.criterion),
+            "n": numeral(each.n, count),
+            "accuracy": numeral(each.accuracy, percent),
+            **numerals(number, kappa=each.kappa, spearman=each.spearman),
+        }
+        for each in agreements
+    )
+    return tabulate(say, say("title.agreement"), rows)
+
+
+def _cascade_facts(cascade: CascadeSummary, say: Words) -> list[str]:
+    share, threshold = percent(cascade.escalated), number(cascade.threshold)
+    facts = [say("fact.escalated", share=share, threshold=threshold, doubt=count(cascade.still_in_doubt))]
+    if cascade.cost is not None:
+        facts.append(say("fact.cascade_cost", cost=money(cascade.cost)))
+    if cascade.cost_saved is not None:
+        key = "fact.cascade_saved" if cascade.cost_saved >= 0 else "fact.cascade_lost"
+        facts.append(say(key, amount=money(abs(cascade.cost_saved))))
+    if cascade.target_agreement is not None:
+        key = "fact.target_met" if cascade.target_met else "fact.target_missed"
+        facts.append(say(key, target=percent(cascade.target_agreement)))
+    return facts
+
+
+def _cascade(result: Result, say: Words) -> list[Table]:
+    if not result.cascade:
+        return []
+    rows = (
+        {"stage": str(place), "judge": judge, "calls": numeral(result.cascade.calls.get(judge, 0), count)}
+        for place, stage in enumerate(result.cascade.stages, start=1)
+        for judge in stage
+    )
+    return tabulate(say, say("title.cascade"), rows, say.sentences(_cascade_facts(result.cascade, say)))
+
+
+def health_tables(result: Result, say: Words) -> list[Table]:
+    return [
+        *_missing(result, say),
+        *position_tables(result.position, say),
+        *agreement_tables(result.agreement, say),
+        *_cascade(result, say),
+        *_modes(result, say),
+    ]
+
+
+def _modes(result: Result, say: Words) -> list[Table]:
+    rows = (
+        {"system": "" if place else system, "mode": say.name("mode", mode), "judgments": numeral(rows, count)}
+        for system, modes in result.modes.items()
+        for place, (mode, rows) in enumerate(modes.items())
+    )
+    return tabulate(say, say("title.modes"), rows)

@@ -1,0 +1,151 @@
+"""How reports write things: words in one language, numbers, what a run cost, and the commands to suggest."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from os import PathLike, fspath
+
+from shinpan.judgments import OVERALL
+from shinpan.messages import entries, filled, section
+from shinpan.result import Interval, Style, Usage
+from shinpan.text import Language, Text, printable
+from shinpan.text_file import FilePath
+
+# How a line of a reason starts where it lists an error: see `ListedError.summary` and `error_line`.
+_ERROR_NAMES = (
+    re.compile(r"^(?P<issue_type>[\w -]{1,40}) \((?P<severity>\w{1,20})\): ", re.MULTILINE),
+    re.compile(r"^(?P<severity>\w{1,20}) \| (?P<issue_type>[\w -]{1,40}) \| ", re.MULTILINE),
+)
+
+
+@dataclass(frozen=True)
+class Words:
+    language: Language
+    titles: Mapping[str, Text] = field(default_factory=dict)  # of the criteria that shinpan has named
+
+    def __call__(self, key: str, /, **values: object) -> str:
+        return filled(entries("reports")[key], self.language, values)
+
+    def name(self, section: str, name: str) -> str:
+        """The word for a name from an open set, such as a cause. A user's own name stays as it is."""
+        known = entries("reports").get(f"{section}.{re.sub('[ -]', '_', name.lower())}")
+        return known[self.language] if known else name
+
+    def section(self, heading: str) -> dict[str, str]:
+        """A whole section, for a page's script."""
+        return {name: text[self.language] for name, text in section(f"reports.{heading}").items()}
+
+    def criterion(self, name: str, *, lower_is_better: bool = False) -> str:
+        title = self.titles[name][self.language] if name in self.titles else name
+        title = self("name.overall") if name == OVERALL else title
+        return self("note.lower", criterion=title) if lower_is_better else title
+
+    def reason(self, reason: str) -> str:
+        """A judge's or a rater's words, with our names for errors as the rest of the report gives them."""
+
+        def named(found: re.Match[str]) -> str:
+            return "{} ({}): ".format(*(self.name(each, found[each]) for each in ("issue_type", "severity")))
+
+        for names in _ERROR_NAMES:
+            reason = names.sub(named, reason)
+        return reason
+
+    def decision(self, decision: str | None) -> str:
+        return self(f"decision.{decision or 'none'}")
+
+    def sentences(self, parts: Iterable[str]) -> str:
+        return ("" if self.language == "ja" else " ").join(parts)
+
+
+UNKNOWN = "-"
+
+
+def one_line(text: str, limit: int = 2000) -> str:
+    line = printable(" ".join(text.split()))
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def _style(spec: str) -> Style:
+    return lambda value: UNKNOWN if value is None else format(value, spec)
+
+
+number, fine, signed = _style("z.2f"), _style("z.3f"), _style("+z.2f")
+percent = _style("z.1%")
+points = _style("+z.1%")  # a difference between two shares
+
+
+def count(value: float | None) -> str:
+    """A count, which averaging over repeats may have made fractional."""
+    return UNKNOWN if value is None else f"{value:z,.2f}".rstrip("0").rstrip(".")
+
+
+def p_value(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def money(dollars: float | None) -> str:
+    if dollars is None:
+        return UNKNOWN
+    return f"${dollars:,.4f}" if 0 < abs(dollars) < 0.1 else f"${dollars:,.2f}"
+
+
+def interval(bounds: Interval | None, style: Style = number) -> str:
+    return UNKNOWN if bounds is None else f"[{style(bounds[0])}, {style(bounds[1])}]"
+
+
+def usage_facts(usage: Usage, say: Words) -> list[str]:
+    return call_facts(usage, say) + token_facts(usage, say)
+
+
+def call_facts(usage: Usage, say: Words) -> list[str]:
+    facts = []
+    if usage.system_calls or usage.system_cached:
+        facts.append(say("fact.outputs", made=count(usage.system_calls), cached=count(usage.system_cached)))
+    # A result of the first release has no causes.
+    by_cause = usage.failed_by_cause or ({"retried": usage.failed} if usage.failed else {})
+    if failed := sum(by_cause.values()):
+        causes = ", ".join(
+            f"{say.name('cause', cause)} × {count(calls)}" for cause, calls in by_cause.items()
+        )
+        facts.append(
+            say("fact.failed_calls", calls=usage.calls + failed, failed=count(failed), causes=causes)
+        )
+    elif usage.calls:
+        facts.append(say("fact.calls", calls=usage.calls))
+    if usage.cached:
+        facts.append(say("fact.cached", cached=usage.cached))
+    if usage.calls or (usage.system_calls and usage.cost != 0):
+        facts.append(say("fact.no_cost") if usage.cost is None else say("fact.cost", cost=money(usage.cost)))
+    return facts
+
+
+def token_facts(usage: Usage, say: Words) -> list[str]:
+    facts = []
+    if usage.input_tokens or usage.output_tokens:
+        facts.append(say("fact.tokens", input=count(usage.input_tokens), output=count(usage.output_tokens)))
+    if usage.cache_read_tokens or usage.cache_write_tokens or usage.reasoning_tokens:
+        read, written = count(usage.cache_read_tokens), count(usage.cache_write_tokens)
+        reasoning = count(usage.reasoning_tokens)
+        facts.append(say("fact.token_parts", read=read, written=written, reasoning=reasoning))
+    return facts
+
+
+def suite_arguments(suite: object, store: FilePath | None) -> str | None:
+    """What names a suite and its store in a command. None for a suite that is no file."""
+    if not isinstance(suite, str | PathLike):
+        return None
+    path = fspath(suite)
+    named = [f"./{path}" if path.startswith("-") else path, *(["--store", fspath(store)] if store else [])]
+    return shlex.join(named)
+
+
+def suggest_commands(steps: Iterable[tuple[str, ...]], arguments: str | None, say: Words) -> list[str]:
+    """Return a sentence for each verb and its options. It names the user's suite, ready to be pasted."""
+    return [
+        say(f"command.{verb}", command=" ".join(["shinpan", verb, arguments, *map(shlex.quote, rest)]))
+        for verb, *rest in steps
+        if arguments
+    ]
