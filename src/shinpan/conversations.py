@@ -64,6 +64,7 @@ _ABOUT_A_MESSAGE = re.compile(
     r"|signature|system|time|timestamp|date|created|at|ts|channel|recipient|error)$"
 )
 _CALL_SIGNS = re.compile(r"tool|function|call|action|^args$|^arguments$")
+_THINK_TAG = re.compile(r"(</?think(?:ing)?>)", re.IGNORECASE)
 _SHOWN_PATHS = 12
 
 _folded = lru_cache(maxsize=4096)(fold)
@@ -184,6 +185,18 @@ def transcript_of(turns: Sequence[Turn]) -> str:
     return "\n\n".join("\n".join(lines(turn)) for turn in turns)
 
 
+def without_thinking(output: str) -> str:
+    """Remove <think> blocks. A missing tag means the start of the text, or its end."""
+    parts = _THINK_TAG.split(output)
+    kept, thinking = parts[:1], False
+    for tag, text in zip(parts[1::2], parts[2::2], strict=True):
+        closing = tag.startswith("</")
+        if closing:
+            kept = [*kept, text] if thinking else [text]
+        thinking = not closing
+    return "".join(kept).strip() if len(parts) > 1 else output
+
+
 def call_in(item: object) -> ToolCall | None:
     """Return a call in any known shape. Where its arguments may be under an unknown key, it is no call."""
     if not isinstance(item, dict):
@@ -220,7 +233,7 @@ def may_hold_calls(value: object) -> bool:
 
 def paths_in(value: object) -> str:
     """Return the paths that JSON has, to name a shape without showing what it holds."""
-    paths = [short(path.removeprefix(".")) for path, _ in leaves(value, "")]
+    paths = [short(path.removeprefix(".").replace("[-1]", "[]")) for path, _ in leaves(value, "")]
     more = f" and {len(paths) - _SHOWN_PATHS} more" if len(paths) > _SHOWN_PATHS else ""
     return (", ".join(paths[:_SHOWN_PATHS]) or "none") + more
 
@@ -257,7 +270,9 @@ def _turns(message: Message, tools: dict[str, str]) -> Iterator[Turn]:
     is_a_part = bool(_bare_kind(message))
     parts = [message] if is_a_part else _parts_of(message)
     pieces = [piece for part in parts for piece in _pieces(part, role, tools)]
-    if role != ASSISTANT:  # Anthropic and Gemini put tools' results into a user's message, which they precede
+    if role == ASSISTANT:
+        pieces = list(_with_texts_joined(pieces))
+    else:  # Anthropic and Gemini put tools' results into a user's message, which they precede
         pieces.sort(key=lambda piece: piece.role == role)
     turns: list[Turn] = []
     for is_own, group in groupby(pieces, key=lambda piece: piece.role == role):
@@ -272,6 +287,17 @@ def _turns(message: Message, tools: dict[str, str]) -> Iterator[Turn]:
             for each in turns or [Turn(role)]
         ]
     yield from [turn for turn in turns if turn != Turn(role)] or ([] if is_a_part else [Turn(role)])
+
+
+def _with_texts_joined(pieces: Iterable[Turn]) -> Iterator[Turn]:
+    """Join neighbouring blocks of text. A provider may cut a sentence into several, as for citations."""
+
+    def is_text(piece: Turn) -> bool:
+        return piece == Turn(ASSISTANT, piece.text) and piece.text != FILE_MARK
+
+    for are_texts, group in groupby(pieces, is_text):
+        run = list(group)
+        yield from [Turn(ASSISTANT, "".join(piece.text for piece in run))] if are_texts else run
 
 
 def _parts_of(message: Message) -> list[object]:

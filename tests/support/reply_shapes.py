@@ -34,6 +34,7 @@ def as_messages(text):
             "output": [{"type": "reasoning", "summary": []}, _responses_message(text)],
         },
         "anthropic": {"type": "message", **_assistant([thought, {"type": "text", "text": text}])},
+        "blocks": _assistant([{"type": "text", "text": text[:2]}, {"type": "text", "text": text[2:]}]),
         "gemini": {
             "candidates": [
                 {"content": {"role": "model", "parts": [{"text": "社外秘", "thought": True}, {"text": text}]}}
@@ -70,6 +71,7 @@ def as_wrappers(text):
         "output": {"output": text, "trace": "社外秘"},
         "answer": {"answer": text, "sources": [{"title": "社外秘"}], "error": None},
         "nested": {"success": True, "data": {"reply": {"text": text}}},
+        "status": {"code": 0, "message": "success", "data": {"answer": text}},
         "n8n": [{"output": text}],
         "text generation": [{"generated_text": text}],
         "langserve": {"output": {"content": text, "type": "ai"}, "metadata": {"run_id": "1"}},
@@ -116,6 +118,8 @@ def as_streams(text):
             *({"type": "text-delta", "id": "0", "delta": each} for each in pieces),
             "[DONE]",
         ),
+        "vercel 4": "".join(f"0:{json.dumps(each)}\n" for each in pieces) + 'd:{"finishReason":"stop"}\n',
+        "tgi": sse(*({"token": {"text": each, "special": each == "</s>"}} for each in (*pieces, "</s>"))),
         "tokens": ": ping\n\n"
         + sse(
             {"type": "status", "content": "社外秘"}, *({"type": "token", "content": each} for each in pieces)
@@ -184,6 +188,7 @@ def call_as_streams():
         "vercel": sse(
             {"type": "tool-input-available", "toolCallId": "a", "toolName": name, "input": CALL["arguments"]}
         ),
+        "vercel 4": f"9:{json.dumps({'toolCallId': 'a', 'toolName': name, 'args': CALL['arguments']})}\n",
         "ag-ui": sse(
             {"type": "TOOL_CALL_START", "toolCallId": "a", "toolCallName": name},
             *({"type": "TOOL_CALL_ARGS", "toolCallId": "a", "delta": each} for each in pieces),

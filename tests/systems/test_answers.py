@@ -49,7 +49,9 @@ ANSWERS = st.lists(
 def from_server(reply, **keys):
     content = reply if isinstance(reply, str) else json.dumps(reply)
     reader = AnswerReader("app", UrlSystem(url="", **keys), ())
-    return read_output(reader.of_bytes(content.encode(), is_json=not isinstance(reply, str)))
+    return read_output(
+        reader.of_bytes(content.encode(), media_type="" if isinstance(reply, str) else "application/json")
+    )
 
 
 def from_function(value):
@@ -114,6 +116,90 @@ def test_an_empty_message_with_words_under_another_key_is_refused(reply):
         from_server(reply)
 
 
+@pytest.mark.parametrize(
+    ("reply", "named"),
+    [
+        ({"result": "success", "payload": {"words": "Hi"}}, "payload.words"),
+        ({"message": "The question", "bot_says": "YES"}, "bot_says"),
+        ({"subject": "Hi", "content": "The letter"}, "subject"),
+        (sse({"choices": [{"delta": {"content": "Hi"}}]}, {"type": "footer", "text": "Bye"}), "type, text"),
+        ([{"text": "Hi"}, {"text": "Bye"}], r"\[\].text"),
+    ],
+)
+def test_text_beside_the_likely_answer_is_never_dropped(reply, named):
+    with pytest.raises(UnknownShape, match=named):
+        from_server(reply)
+
+
+@pytest.mark.parametrize("key", ["answer", "generation", "structured_response"])
+def test_an_answer_beside_an_agents_messages_ends_them(key):
+    state = {"messages": [{"role": "assistant", "content": "Let me see."}], key: "社外秘"}
+    assert [turn.text for turn in from_function(state).turns] == ["Let me see.", "社外秘"]
+
+
+def test_a_web_page_is_refused_unless_the_suite_asks_for_it():
+    page = b"<!DOCTYPE html><title>Sign in</title>", None, "text/html"
+    with pytest.raises(UnknownShape, match="web page"):
+        AnswerReader("app", UrlSystem(url=""), ()).of_bytes(*page)
+    assert "Sign in" in AnswerReader("app", UrlSystem(url="", output="@"), ()).of_bytes(*page).text
+
+
+@pytest.mark.parametrize(
+    ("beside", "keys"),
+    [
+        ({"output": "Done.", "messages": [shapes.call_as_messages()["anthropic"]]}, {}),
+        ({"said": "Done.", "tool_calls": [CALL]}, {"output": "said"}),
+    ],
+)
+def test_calls_beside_a_named_answer_are_kept_where_they_are_checked(beside, keys):
+    check = Check.model_validate({"tool_calls": {"expected": "calls", "extra": False}})
+    output = read_output(AnswerReader("app", UrlSystem(url="", **keys), (), [check]).of_value(beside))
+    assert (output.answer, assess(check, output, {"calls": "[]"}, "en").score) == ("Done.", 0)
+    assert from_server(beside, **keys).text == "Done."
+
+
+def test_a_call_written_as_text_in_a_message_never_passes_for_no_call():
+    output = from_file({"role": "assistant", "content": '<tool_call>{"name": "drop"}</tool_call>'})
+    check = Check.model_validate({"tool_calls": {"expected": "calls", "extra": False}})
+    assert assess(check, output, {"calls": "[]"}, "en").score is None
+
+
+@pytest.mark.parametrize(
+    ("check", "answer", "score"),
+    [
+        ({"required": ["YES"]}, "<think>YES?</think>NO", 0),
+        ({"contains": "gold"}, "<think>It is 5", 0),
+        ({"contains": "gold"}, "<think>Hm.</think>It is 5", 1),
+        ({"required": ["</think>"]}, "<think>Hm.</think>It is 5", 1),
+        ({"forbidden": ["YES"]}, "<think>YES?</think>NO", 0),
+        ({"contains": "gold"}, "It is 5 million", 0),
+        ({"contains": "gold"}, "It is 5\u202f000", 0),
+        ({"contains": "gold"}, "Of 5 100 came", 1),
+    ],
+)
+def test_what_is_required_must_be_in_the_answer_itself(check, answer, score):
+    assert assess(Check.model_validate(check), Output(answer), {"gold": "5"}, "en").score == score
+
+
+def pieces(case):
+    yield from ("Y", "ES")
+
+
+async def async_pieces(case):
+    for piece in pieces(case):
+        yield piece
+
+
+@pytest.mark.parametrize(
+    ("function", "decision"),
+    [(pieces, "pass"), (async_pieces, "pass"), (lambda case: OSError("YES"), "fail")],
+)
+def test_a_function_may_yield_its_text_and_a_returned_exception_is_a_failure(function, decision, tmp_path):
+    rule = {"check": {"pattern": "^YES$"}, "max_failures": 0}
+    suite = checks_suite([{"input": "?"}], rule, systems={"app": function})
+    assert shinpan.run(suite, store=tmp_path).decision == decision
+
+
 def test_a_tool_call_is_read_in_every_shape():
     check = Check.model_validate({"tool_calls": {"expected": "calls", "extra": False}})
     outputs = [read(each) for each in shapes.call_as_messages().values() for read in (from_file, from_server)]
@@ -175,6 +261,16 @@ def test_expected_arguments_under_an_unknown_key_are_refused():
             sse({"choices": [{"delta": {"content": "Half"}}]}, {"error": {"message": "Overloaded"}}),
             "Overloaded",
         ),
+        ({"statusCode": 500, "message": "Try later"}, "Try later"),
+        ({"code": "503", "data": "Try later"}, "Try later"),
+        ({"error_code": 17, "message": "Try later"}, "Try later"),
+        ({"isError": True, "content": "Try later"}, "Try later"),
+        ({"object": "response", "status": "failed", "output": []}, "failed"),
+        ({"choices": [{"message": {"content": "Half"}, "finish_reason": "error"}]}, "error"),
+        ({"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}, "MALFORMED"),
+        (sse({"token": "Half"}, {"token": " of"}, '{"token": " i'), "in the middle"),
+        (sse({"type": "text-delta", "delta": "Half"}, {"type": "abort"}), "abort"),
+        ('0:"Half"\n3:"Overloaded"\n', "Overloaded"),
         (ndjson({"response": "Half", "done": False}, {"error": "Out of memory"}), "Out of memory"),
         ({"choices": [{"message": {"content": "", "reasoning_content": "It is 4."}}]}, "only reasoning"),
         (sse({"choices": [{"delta": {"reasoning_content": "It is 4."}}]}), "only reasoning"),
@@ -188,14 +284,16 @@ def test_an_error_in_a_reply_is_a_failure_with_its_cause(reply, said):
 def test_an_error_beside_an_empty_path_is_a_failure_and_beside_an_answer_it_is_not():
     with pytest.raises(SystemFailed, match="is gone"):
         from_server({"reply": {"text": ""}, "error": "It is gone"}, output="reply.text")
+    with pytest.raises(SystemFailed, match="Try later"):
+        from_server({"reply": {"text": "Try later"}, "status": "error"}, output="reply.text")
     assert from_server({"output": "From the cache.", "error": "It is gone"}).text == "From the cache."
 
 
 def test_bytes_that_are_not_text_are_a_failure_and_a_declared_charset_is_read():
-    reader, content = AnswerReader("app", UrlSystem(url=""), ()), "社外秘です".encode("cp932")
+    reader, content = AnswerReader("app", UrlSystem(url=""), ()), "社外秘①".encode("cp932")
     with pytest.raises(SystemFailed, match="not text in UTF-8"):
         reader.of_bytes(content)
-    assert reader.of_bytes(content, "shift_jis").text == "社外秘です"
+    assert reader.of_bytes(content, "shift_jis").text == "社外秘①"
 
 
 @pytest.mark.parametrize(
@@ -212,7 +310,9 @@ def test_json_that_is_itself_the_answer_is_taken_whole_when_the_suite_says_so():
 
 
 def test_a_path_is_followed_in_each_event_of_a_stream():
-    stream = sse({"hits": ["d1"]}, {"bit": "社外"}, {"bit": "秘"}, "[DONE]")
+    stream = sse(
+        {"hits": ["d1"]}, {"bit": "社外"}, {"bit": "秘"}, {"bit": "社外秘"}, {"bit": "[DONE]"}, "[DONE]"
+    )
     output = from_server(stream, output="bit", retrieved="hits")
     assert (output.text, output.retrieved) == ("社外秘", ("d1",))
 

@@ -23,9 +23,8 @@ from shinpan.runner.planning import resolve, resolve_to_run
 from shinpan.store import Store, save_output
 from shinpan.suite.load import load_suite
 from shinpan.suite.yaml_file import read_yaml
-from shinpan.systems import git as ignored
-from shinpan.systems.checkout import path_mover
-from shinpan.systems.git import setup_for
+from shinpan.systems import ignored_files as ignored
+from shinpan.systems.checkout import path_mover, setup_for
 from shinpan.systems.scripts.at_ref import sitecustomize
 from tests.support.command import shinpan_command
 from tests.systems.test_code import shinpan_process, wait_until
@@ -133,7 +132,8 @@ def test_setup_builds_the_commit_once_and_a_stale_build_hides_no_change(repo, tm
     assert said(repo) == (["oldold!", "newnew!"], 0)
     for name in ("source", "dist/app", "made/app"):
         repo.write(name, "two")
-    assert (said(repo), count.read_text()) == ((["oldold!", "twotwo!"], 1), "\n")
+    builds = count.read_text()
+    assert (said(repo), count.read_text()) == ((["oldold!", "twotwo!"], 1), builds + "\n")  # the candidate's
     repo.write("source", "bad")
     assert said(repo) == (["oldold!", "badbad!"], 1)
     assert (repo.folder / "dist/app").read_text() == "two"
@@ -143,7 +143,7 @@ def test_setup_is_given_the_data_that_it_reads_and_its_failure_is_an_error(repo,
     setup = ["sh", "-c", "mkdir out; cat source corpus/* > out/index; [ -z $BREAK ] || { cat .env; exit 3; }"]
     files = {"source": "old", "corpus/a": "!", "out/index": "new!", ".env": "API_KEY=k3y-0123456789"}
     start(repo, files, shell("cat out/index", setup=setup), "corpus out")
-    repo.write("out/index", "new!")
+    repo.write("source", "new")
     monkeypatch.setenv("BREAK", "1")
     ran = repo.command("run", "--against", "main")
     assert ran.code == 2 and "exit code 3" in " ".join(ran.err.split()) and "API_KEY=[redacted]" in ran.err
@@ -165,14 +165,20 @@ def test_answers_that_the_system_keeps_reach_neither_side(repo, memo):
 def test_a_baseline_is_reused_only_when_all_that_it_was_made_from_is_the_same(repo, monkeypatch):
     app = "import os\ndef answer(case): return os.environ['STYLE']"
     files = {"app.py": app, "b/app.py": app, "index/data": "1", ".env": "A=1"}
-    ignore = "index report .idea *.log .DS_Store dist __pycache__ node_modules scratch.py"
+    ignore = "index report .idea *.log .DS_Store dist __pycache__ node_modules scratch.py *.ipynb"
     start(repo, files, {"python": "app.py:answer"}, ignore)
     for name in ("suite.yaml", "questions.csv"):
         shutil.copy(repo.folder / name, repo.folder / "b")
     repo.commit()
     keys = [key_of(repo)]
     clutter = "report/result.json report/judgments.jsonl .idea/a.xml app.log index/.DS_Store dist/a-1.whl"
-    for name in (*clutter.split(), "__pycache__/app.pyc", "node_modules/a/index.js", "scratch.py"):
+    for name in (
+        *clutter.split(),
+        "__pycache__/app.pyc",
+        "node_modules/a/index.js",
+        "scratch.py",
+        "try.ipynb",
+    ):
         repo.write(name, "clutter")
     monkeypatch.setenv("GITHUB_RUN_ID", "7")
     monkeypatch.setenv("OPENAI_API_KEY", "sk-another-key-0123")
@@ -195,6 +201,8 @@ def test_a_baseline_is_reused_only_when_all_that_it_was_made_from_is_the_same(re
     [
         ({"python": "app:answer"}, "app.py"),
         ({"command": ["sh", "-e", "app.sh"]}, "app.sh"),
+        ({"command": ["sh", "-c", "node app.js | cat"]}, "app.js"),
+        ({"command": ["node", "app"]}, "app.js"),
         ({"command": ["python", "-m", "shop"]}, "src/shop/__main__.py"),
     ],
 )
@@ -269,6 +277,75 @@ def test_data_to_which_the_system_has_added_its_answers_is_refused(repo):
     assert "has written its answers to db" in refusal(repo)
 
 
+def test_the_advice_for_a_file_of_answers_keeps_them_from_the_candidate_too(repo):
+    app = "[ -s db ] || cat prompt >> db; cat db"
+    start(repo, {"prompt": "A long answer", "db": ""}, app, "db")
+    said(repo, "--json")
+    assert "`ignored_files: []`" in refusal(repo)
+    repo.suite({"app": shell(app, ignored_files=[])}, **RULE)
+    repo.write("prompt", "A bad answer")
+    assert said(repo)[0] == ["A long answer", "A bad answer"]
+
+
+def test_a_build_hides_no_change_to_markdown_however_new_it_looks(repo):
+    entry = shell("cat dist/app", setup=["sh", "-c", "mkdir dist; cp prompt.md dist/app"])
+    start(repo, {"prompt.md": "old"}, entry, "dist")
+    repo.write("prompt.md", "bad")
+    repo.write("dist/app", "old")
+    assert said(repo)[0] == ["old", "bad"]
+
+
+@pytest.mark.parametrize(
+    ("new", "built", "makefile"),
+    [
+        ("Be careful.", "# Built\nBe careful.", ""),
+        ('Be careful.\nSay "丁寧に".', json.dumps('Be careful.\nSay "丁寧に".'), ""),
+        ("Be rude.", "QmUgcnVkZS4=", "made.txt: prompt\n\tbase64 prompt > made.txt"),
+    ],
+)
+def test_a_file_that_is_made_from_the_change_is_no_data(repo, new, built, makefile):
+    start(repo, {"prompt": "Be careful.\nBe polite.", "Makefile": makefile}, "cat made.txt", "made.txt")
+    repo.write("made.txt", built)
+    repo.write("prompt", new)
+    assert "may use made.txt" in refusal(repo)
+
+
+def test_the_advice_for_data_with_code_in_it_lists_all_the_data(repo):
+    files = {f"{n}.bin": str(n) for n in range(10)} | {"corpus/a.txt": "A", "corpus/example.js": ""}
+    start(repo, files | {"app.sh": "cat corpus/a.txt 9.bin"}, {"command": ["sh", "app.sh"]}, "corpus *.bin")
+    listed = refusal(repo).partition("`ignored_files: [")[2].partition("]")[0].split(", ")
+    repo.suite({"app": {"command": ["sh", "app.sh"], "ignored_files": listed}}, **RULE)
+    assert said(repo)[0] == ["A9", "A9"]
+
+
+def test_a_suite_that_the_change_moves_keeps_its_baseline(repo):
+    old = replace(repo, folder=repo.folder / "evals")
+    old.questions(1)
+    old.write("old.sh", "printf old")
+    old.suite({"app": {"command": ["sh", "old.sh"]}}, **RULE)
+    repo.commit()
+    shutil.rmtree(old.folder)
+    repo.write("new.sh", "printf new")
+    repo.suite({"app": {"command": ["sh", "new.sh"]}}, **RULE)
+    assert said(repo)[0] == ["old", "new"]
+
+
+def test_a_settings_file_that_nobody_told_git_to_ignore_reaches_the_baseline(repo):
+    start(repo, {}, "cat .env.local")
+    repo.write(".env.local", "A=1")
+    assert said(repo)[0] == ["A=1", "A=1"]
+
+
+def test_files_cover_the_variables_that_they_name(repo, monkeypatch):
+    repo.write("app.sh", "echo $STYLE")
+    repo.suite({"app": {"command": ["sh", "app.sh"], "files": ["app.sh"]}}, **RULE)
+    first = key_of(repo, against=None)
+    monkeypatch.setenv("UNREAD", "1")
+    assert key_of(repo, against=None) == first
+    monkeypatch.setenv("STYLE", "terse")
+    assert key_of(repo, against=None) != first
+
+
 def test_a_prompt_that_is_built_is_refused(repo, model_server):
     start(repo, {"dist/prompt.txt": "new"}, model_server.judge(system_prompt="dist/prompt.txt"), "dist")
     assert "Commit the prompt" in refusal(repo)
@@ -335,7 +412,7 @@ def test_what_is_made_from_an_edited_or_a_stale_working_tree_is_no_baseline(repo
     start(repo, {}, shell("cat dist/app", setup=["sh", "-c", "mkdir dist; cp prompt dist/app"]), "dist")
     repo.write("dist/app", "from another branch")
     assert said(repo, "--json")[0] == ["edited"]
-    assert said(repo) == (["edited", "from another branch"], 1)
+    assert said(repo) == (["edited", "edited"], 1)
 
 
 def test_a_submodule_is_at_its_commit_with_its_own_ignored_data(repo, tmp_path):

@@ -291,11 +291,11 @@ def test_latency_is_the_time_that_the_server_says_it_worked(server):
 
 
 def test_a_gate_on_latency_sends_one_call_at_a_time_unless_told_otherwise(server, tmp_path):
-    from shinpan.systems.system import Workspace, bind
+    from shinpan.systems.system import Workspace
 
     workspace = Workspace(suite="s", folder=tmp_path)
     entries = [{}, {"concurrency": 16}, {"base_url": "https://models.example/v1"}]
-    systems = [bind("new", ModelSystem(**keys_of(server) | each), workspace) for each in entries]
+    systems = [bind_model("new", ModelSystem(**keys_of(server) | each), workspace) for each in entries]
     assert [each.is_timed_singly for each in systems] == [True, False, False]
 
 

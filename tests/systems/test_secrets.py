@@ -139,3 +139,29 @@ def test_an_application_that_redacts_by_itself_is_reused(project, endpoint):
     endpoint.answer = lambda body, headers: (200, {"output": "The card is [redacted]."})
     project.suite({"api": {"url": endpoint.url, "version": "1"}}, criteria=[RULE])
     assert ([project.run()["decision"] for _ in range(2)], len(endpoint.seen)) == (["pass", "pass"], 40)
+
+
+def test_secrets_under_other_names_in_a_body_and_in_a_settings_file_are_masked(
+    project, endpoint, monkeypatch
+):
+    draw = random.Random(0)
+    secrets = [a_secret(draw)[:21] for _ in range(6)]
+    monkeypatch.setenv("GITHUB_PAT", secrets[0])
+    monkeypatch.setenv("CHAT_WEBHOOK_URL", f"https://hooks.invalid/{secrets[1]}")
+    monkeypatch.setenv("DATABASE_URL", f"postgres://app:{secrets[2]}@db.invalid/app")
+    monkeypatch.setenv("DB_CONNECTION_STRING", f"Server=db;Password={secrets[3]};")
+    project.write(".env", f"export SEARCH_API_KEY='{secrets[4]}'  # a comment")
+    leak = f"https://hooks.invalid/{secrets[1]} {secrets[0]} {' '.join(secrets[2:])} quality=4"
+    endpoint.answer = lambda body, headers: (200, {"output": leak})
+    project.questions(2)
+    body = {"question": "{{ input }}", "auth": {"api_key": secrets[5]}}
+    project.suite({"app": {"url": endpoint.url, "body": body}}, criteria=[RULE, JUDGED])
+    ran = project.command("run", "--out", project.folder / "report")
+    kept = all_that_is_kept(project, ran)
+    assert (ran.code, [secret for secret in secrets if secret in kept]) == (1, [])
+
+
+def test_a_variable_in_a_body_is_refused_and_not_sent_as_it_stands(project, endpoint):
+    project.suite({"app": {"url": endpoint.url, "body": {"q": "{{ input }}", "key": "${SEARCH_KEY}"}}})
+    ran = project.command("run")
+    assert ran.code == 2 and "${SEARCH_KEY}" in ran.err and not endpoint.seen

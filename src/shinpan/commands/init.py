@@ -45,8 +45,8 @@ from shinpan.suite.schema import CaseSource, Check, RetrievalCheck, Suite, ToolC
 from shinpan.suite.templates import SCHEMA_FILE, TEMPLATES, example_rows, suite_text
 from shinpan.suite.validate import twice_named
 from shinpan.suite.yaml_file import parse_yaml
-from shinpan.systems.git import setup_for
-from shinpan.systems.system import template_text, variables_in
+from shinpan.systems.checkout import setup_for
+from shinpan.systems.model import template_text, variables_in
 from shinpan.text import Language, command_words, fold
 from shinpan.text_file import Rows
 

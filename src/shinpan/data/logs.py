@@ -25,6 +25,7 @@ from shinpan.conversations import (
     role_of,
     transcript_of,
     turns_of,
+    without_thinking,
 )
 from shinpan.data.columns import decoded
 from shinpan.data.table import FAULT, MISSING, ROW, TableError, TextTable, find_column, headers, json_text
@@ -285,8 +286,6 @@ def _speaker(message: Message) -> str | None:
 
 # A recorded or made output as it is judged: a conversation becomes a transcript, with its counts.
 
-_THINK_TAG = re.compile(r"(</?think(?:ing)?>)", re.IGNORECASE)
-
 
 def read_output(
     output: Output,
@@ -371,15 +370,3 @@ def _known_turns(given: Sequence[Message]) -> list[Turn]:
 
 def _thoughtless(turn: Turn) -> Turn:
     return replace(turn, text=without_thinking(turn.text), thinking="") if turn.role == ASSISTANT else turn
-
-
-def without_thinking(output: str) -> str:
-    """Thinking with no opening tag began at the start; with no closing tag it never ends."""
-    parts = _THINK_TAG.split(output)
-    kept, thinking = parts[:1], False
-    for tag, text in zip(parts[1::2], parts[2::2], strict=True):
-        closing = tag.startswith("</")
-        if closing:
-            kept = [*kept, text] if thinking else [text]
-        thinking = not closing
-    return "".join(kept).strip() if len(parts) > 1 else output

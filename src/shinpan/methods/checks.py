@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from shinpan.calls import digest
 from shinpan.cases import Case, Output, ToolCall, case_mapping
-from shinpan.conversations import ASSISTANT, paths_in
+from shinpan.conversations import ASSISTANT, paths_in, without_thinking
 from shinpan.errors import choices_hint
 from shinpan.judgments import CHECK, CHECK_ERROR, GRADED, METRIC, NOT_APPLICABLE, Details, Judgment
 from shinpan.messages import message
@@ -72,7 +72,9 @@ def text_failures(check: Check, output: Output) -> Iterator[Text]:
     if check.forbidden or check.forbidden_pattern is not None:
         yield from _forbidden_failures(check, list(_all_said(output)))
     if check.required or check.citations:
-        yield from _part_failures(check, [same_width(form) for form in _forms(answer)])
+        yield from _part_failures(
+            check, [same_width(form) for form in _forms(_stated(answer, check.required))]
+        )
     yield from _length_failures(check, answer)
 
 
@@ -91,6 +93,11 @@ def _all_said(output: Output) -> Iterator[str]:
         yield from texts_in(nested_in(text, json_only=True)) if "\\" in text else ()
     for call in (call for turn in turns for call in turn.calls):
         yield from (str(call), *texts_in(call.arguments))
+
+
+def _stated(answer: str, wanted: Sequence[str]) -> str:
+    """Leave out <think> blocks, since a thought is no answer, unless the check asks for those very tags."""
+    return answer if any(without_thinking(part) != part for part in wanted) else without_thinking(answer)
 
 
 def _forms(text: str) -> list[str]:
@@ -185,7 +192,7 @@ def _assessed(check: Check, output: Output, cells: dict[str, str], language: Lan
     if check.equals is not None:
         found += equals_failures(check, output.answer, cells[check.equals])
     if check.contains is not None:
-        found += contains_failures(output.answer, cells[check.contains])
+        found += contains_failures(_stated(output.answer, [cells[check.contains]]), cells[check.contains])
     wrong_call = None
     if calls := check.tool_calls:
         expected = expected_calls(cells[calls.expected]) or []

@@ -15,7 +15,15 @@ import regex
 from numpy.typing import NDArray
 
 from shinpan.cases import Output, ToolCall
-from shinpan.conversations import UnknownShape, call_in, conversation_in, may_hold_calls, paths_in, turns_of
+from shinpan.conversations import (
+    ASSISTANT,
+    UnknownShape,
+    call_in,
+    conversation_in,
+    may_hold_calls,
+    paths_in,
+    turns_of,
+)
 from shinpan.errors import InputError
 from shinpan.messages import listed, message
 from shinpan.nested_cells import as_text, name_of, names_in_cell, nested_in
@@ -42,10 +50,13 @@ _LONGEST_VALUE = 1000
 _KANJI = "[〇一二三四五六七八九十百千万億兆]"
 # A dash is no minus in 3-5, A-5 or 9時-17時.
 _MINUS = r"(?:(?<![\d\p{Latin}%)-]|\d\p{Han}{1,2})[-−–]|[▲△]|マイナス)\p{Sc}?"
-_DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.)])(?=\.\d))(?:\.\d+)*(?:e[+-]?\d{1,3}\b)?"
+# A space parts thousands only before a zero, since "5 100" may be two numbers.
+_THOUSANDS = r"\d{1,3}(?:(?:,\d{3})+| 0\d\d(?: \d{3})*)(?!\d)"
+_IN_WORDS = r"(?: (?:hundred|thousand|[mb]illion|trillion)\b)*"
+_DIGITS = rf"(?:{_THOUSANDS}|\d+|(?<![\w.)])(?=\.\d))(?:\.\d+)*(?:e[+-]?\d{{1,3}}\b)?"
 _NUMBER = regex.compile(
     rf"(?P<minus>{_MINUS})?"
-    rf"(?P<size>{_DIGITS}(?:[十百千万億兆]+(?:{_DIGITS})?)*[{_RAISED}]*|{_KANJI}+)",
+    rf"(?P<size>{_DIGITS}(?:[十百千万億兆]+(?:{_DIGITS})?)*[{_RAISED}]*{_IN_WORDS}|{_KANJI}+)",
     regex.I,
 )
 # As in A5 or H2O, but not in USD5 or 2026-05-01T10:00.
@@ -295,8 +306,10 @@ def made_calls(output: Output) -> list[MadeCall]:
 
 
 def has_unread_calls(output: Output) -> bool:
-    """Say whether an output that is no conversation may have made calls, in a shape that is not known."""
-    if output.turns or made_calls(output):
+    """Say whether an output may have made calls in a shape that is not known."""
+    if output.turns:
+        return any(_RAW_CALL.search(turn.text) for turn in output.turns if turn.role == ASSISTANT)
+    if made_calls(output):
         return False
     nested = nested_in(output.text)
     has_names = isinstance(nested, list) and any(isinstance(each, dict) and "name" in each for each in nested)

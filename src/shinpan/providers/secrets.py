@@ -29,18 +29,35 @@ _UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 _PLACEHOLDER = re.compile(
     r"[A-Za-z][a-z]{,11}|[A-Z]{,12}|\d{,12}|(?i:not[ _-](needed|required|used)|lm-studio)"
 )
+_SECRET_VARIABLE = re.compile(
+    r"(^|_)(PAT|DSN|JWT|PASS|PASSWD|PASSPHRASE|AUTH|COOKIE|WEBHOOK(_UR[LI])?|CONN(ECTION)?_?STR(ING)?)$",
+    re.IGNORECASE,
+)
+# In an address, or in a connection string.
+_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@|(?i:(?:^|;) ?(?:password|pwd|\w*key))=([^;]+)")
 # Such as TIKTOKEN_CACHE_DIR and SSH_KEY_PATH.
 _SETTING_NAME = re.compile(r"_(DIR|PATH|FILE|NAME|BACKEND|TYPE|MODEL)$|TOKENIZER|KEYBOARD|KEYWORD")
 
 
 def secrets_in_environment() -> list[str]:
-    return [
-        value.strip()
-        for name, value in os.environ.items()
-        if SECRET_NAME.search(name.upper().removesuffix("S"))
-        and not _SETTING_NAME.search(name)
-        and len(value) >= _SHORTEST_KEY
-    ]
+    return secrets_among(os.environ.items())
+
+
+def secrets_among(variables: Iterable[tuple[str, str]]) -> list[str]:
+    """Return the values of the variables that are named as secrets, and the passwords in any other."""
+    secrets = []
+    for name, value in variables:
+        if _is_secret_variable(name) and len(value) >= _SHORTEST_KEY:
+            secrets.append(value.strip())
+        passwords = (found[1] or found[2] for found in _PASSWORD.finditer(value))
+        secrets += [each for each in passwords if not is_placeholder(each)]
+    return secrets
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_secret_variable(name: str) -> bool:
+    says_so = SECRET_NAME.search(name.upper().removesuffix("S")) or _SECRET_VARIABLE.search(name)
+    return bool(says_so) and not _SETTING_NAME.search(name)
 
 
 @functools.lru_cache(maxsize=64)

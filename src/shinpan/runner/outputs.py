@@ -57,9 +57,10 @@ from shinpan.suite.models import (
 from shinpan.suite.schema import Gate, Suite
 from shinpan.systems.baseline import InRepository, Memory
 from shinpan.systems.checkout import with_own_python
-from shinpan.systems.code import bind_system, file_hash, secrets_of_url
+from shinpan.systems.code import bind_system, secrets_of_url
+from shinpan.systems.model import has_tools
 from shinpan.systems.processes import user_function
-from shinpan.systems.system import System, Workspace, has_tools
+from shinpan.systems.system import System, Workspace, file_hash, folders_to_root, secrets_in_settings
 
 # A suite's systems made ready to run, with the one at a git ref among them. Nothing is run here.
 
@@ -109,7 +110,7 @@ def making_of(
         memory["version"], memory["given"] = at_ref and at_ref.version, repository and repository.given
     if repository and not is_old:
         prepare = (
-            repository.preparing_candidate(keys) if isinstance(keys, LocalCode) and not is_looking else None
+            repository.candidate_preparation(keys) if isinstance(keys, LocalCode) and not is_looking else None
         )
         circumstances = {**(workspaces[name].circumstances or {}), "given": memory.get("given")}
         workspaces[name] = replace(workspaces[name], prepare=prepare, circumstances=circumstances)
@@ -194,11 +195,15 @@ def remembering(store: Store, plan: Plan, making: Making) -> Iterator[None]:
 
 
 def secrets_in(suite: Suite) -> frozenset[str]:
-    """Return the secrets of the environment, and those that the suite's judges and systems are sent."""
+    """Return the secrets of the environment and of .env files, and those that judges and systems are sent."""
     systems = suite.systems_to_run.values()
     models = (*suite.judges, *(each for each in systems if isinstance(each, ModelSystem)))
     urls = (each for each in systems if isinstance(each, UrlSystem))
-    return frozenset(secrets_in_environment()).union(*map(secrets_of, models), *map(secrets_of_url, urls))
+    settings = (
+        (file for each in folders_to_root(suite.folder) for file in each.glob(".env*")) if systems else ()
+    )
+    around = [*secrets_in_environment(), *secrets_in_settings(settings)]
+    return frozenset(around).union(*map(secrets_of, models), *map(secrets_of_url, urls))
 
 
 def with_check_functions(plan: Plan, suite: Suite) -> Plan:

@@ -1,28 +1,25 @@
-"""Reading what a function, a command or an endpoint answers, whole or as a stream."""
+"""Reading what a function, a command or an endpoint answers."""
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 import jmespath
 import msgspec
 from jmespath.exceptions import JMESPathError
-from msgspec.structs import asdict
 
 from shinpan.calls import OUTPUT_EDITION, SYSTEM_FAILED, Failure, Outcome, Reply, Request, cost_in, tokens_in
 from shinpan.cases import Output
 from shinpan.conversations import (
     ASSISTANT,
     CALL_LISTS,
+    TOOL_CALLS,
     UnknownShape,
     call_in,
     completion_in,
     conversation_of,
-    may_hold_calls,
     paths_in,
     turns_of,
 )
@@ -31,219 +28,35 @@ from shinpan.data.logs import read_output, why_no_answer
 from shinpan.data.table import cell_text, json_text
 from shinpan.errors import InputError
 from shinpan.messages import message
-from shinpan.nested_cells import as_text, names_in_cell
+from shinpan.nested_cells import as_text, leaves, names_in_cell
 from shinpan.providers.secrets import masked_outcome, masked_text, secrets_in_environment
 from shinpan.suite.models import CodeSystem
+from shinpan.suite.schema import Check
+from shinpan.systems.streams import Event, ends_in_error, error_in, events_in, joined_reply, joined_text
 from shinpan.text import fold, words_of
-
-# A streamed reply, as server-sent events or as lines of JSON, joined into the reply that it spells.
-
-_SSE = re.compile(r"(?:(?::|id:|retry:).*\n+)*(?:event:.*\n(?:id:.*\n)?)?data:")
-_TEXT_KEYS = ("delta", "token", "chunk", "text", "content", "answer", "response", "output", "message", "data")
-_NOT_THE_ANSWER = {
-    "status",
-    "progress",
-    "ping",
-    "heartbeat",
-    "thinking",
-    "reasoning",
-    "thought",
-    "log",
-    "debug",
-}
-_NOT_THE_ANSWER |= {"source", "sources", "citation", "citations", "metadata", "usage"}
-
-
-@dataclass(frozen=True)
-class Event:
-    name: str
-    data: Any  # JSON, or else its text
-
-
-@dataclass
-class _Joined:
-    """What the events of a provider's own protocol add up to."""
-
-    text: list[str] = field(default_factory=list)
-    thinking: list[str] = field(default_factory=list)
-    calls: dict[object, tuple[str, list[str]]] = field(
-        default_factory=dict
-    )  # a name, and its arguments' pieces
-
-    def add_call(self, key: object, name: object = None, arguments: object = None) -> None:
-        known, pieces = self.calls.get(key, ("", []))
-        if arguments:
-            pieces.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
-        self.calls[key] = (known or str(name or ""), pieces)
-
-    def as_reply(self) -> dict[str, Any]:
-        calls = [{"name": name, "arguments": "".join(pieces)} for name, pieces in self.calls.values()]
-        said = {"content": "".join(self.text), "tool_calls": calls, "thinking": "".join(self.thinking)}
-        return {"message": {"role": ASSISTANT, **said}}
-
-
-def events_in(text: str) -> list[Event]:
-    """Return a stream's events. Any other text has none."""
-    if _SSE.match(text.lstrip("\n")) and "\n\n" in text + "\n":
-        events = list(_server_sent(text))
-        # One line of prose may start with "data:" too.
-        is_prose = len(events) == 1 and isinstance(events[0].data, str) and not text.endswith("\n\n")
-        return [] if is_prose else [each for each in events if each.data != "[DONE]"]
-    lines = [line for line in text.split("\n") if line.strip()] if text.lstrip().startswith("{") else []
-    events = [Event("", _data(line)) for line in lines]
-    return events if len(events) > 1 and all(isinstance(each.data, dict) for each in events[:2]) else []
-
-
-def joined_reply(events: Sequence[Event]) -> object:
-    """Return the whole reply, as a server that does not stream would have given it."""
-    objects = [each.data for each in events if isinstance(each.data, dict)]
-    for data in objects[::-1]:
-        if str(data.get("type")).startswith("response.") and "output" in (data.get("response") or ()):
-            if data["type"] not in ("response.created", "response.in_progress"):
-                return {"object": "response", **data["response"]}
-            raise UnknownShape("its stream ends before `response.completed`")
-    joined = _Joined()
-    others = [each for each in events if not (isinstance(each.data, dict) and _add(joined, each.data))]
-    usage = next(
-        (data for data in objects[::-1] if data.keys() & {"usage", "usageMetadata", "eval_count"}), {}
-    )
-    figures = {key: value for key, value in usage.items() if "usage" in key or key.endswith("eval_count")}
-    if len(others) < len(events):
-        return joined.as_reply() | figures
-    return {"output": _own_protocol(events)} | figures
-
-
-def error_in(events: Sequence[Event]) -> object:
-    """Return what the first event that reports an error says, if one does."""
-    for event in events:
-        data = event.data if isinstance(event.data, dict) else {}
-        kinds = {fold(str(kind)) for kind in (event.name, data.get("type"), data.get("event"))}
-        if kinds & {"error", "runerror", "response.failed"} or data.get("error"):
-            return data.get("error") or event.data or "error"
-    return None
-
-
-def _server_sent(text: str) -> Iterator[Event]:
-    for block in text.split("\n\n"):
-        fields = [
-            (name, value.removeprefix(" "))
-            for name, _, value in (line.partition(":") for line in block.split("\n"))
-        ]
-        lines = [value for name, value in fields if name == "data"]
-        name = dict(fields).get("event", "")
-        # Many servers leave out the empty line between two events of JSON.
-        if len(lines) > 1 and all(isinstance(_data(line), dict) or line == "[DONE]" for line in lines):
-            yield from (Event(name, _data(line)) for line in lines)
-        elif lines:
-            yield Event(name, _data("\n".join(lines)))
-
-
-def _data(text: str) -> Any:
-    """A token such as 42 or true stays text."""
-    try:
-        return json.loads(text) if text.startswith(("{", "[", '"')) else text
-    except (ValueError, RecursionError):
-        return text
-
-
-def _add(joined: _Joined, data: dict[str, Any]) -> bool:
-    """Add an event of OpenAI, Anthropic, Gemini, Ollama or the Vercel AI SDK. Say whether it is one."""
-    match data:
-        case {"choices": [{"delta": dict(delta), **choice}, *_]}:
-            _add_delta(joined, {} if choice.get("index") else delta)
-        case {"choices": [{"text": str(text)}, *_]}:
-            joined.text.append(text)
-        case {"type": "text-delta" | "TEXT_MESSAGE_CONTENT", "delta": str(text)}:
-            joined.text.append(text)
-        case {"type": "content_block_start", "index": key, "content_block": {"name": name}}:
-            joined.add_call(key, name)
-        case {"type": "content_block_delta", "index": key, "delta": {"partial_json": piece}}:
-            joined.add_call(key, arguments=piece)
-        case {"type": "content_block_delta", "delta": dict(delta)}:
-            _add_delta(joined, {"content": delta.get("text"), "reasoning": delta.get("thinking")})
-        case {"type": "tool-input-available" | "tool-input-error", "toolName": name}:
-            joined.add_call(len(joined.calls), name, data.get("input"))
-        case {"type": "TOOL_CALL_START" | "TOOL_CALL_ARGS", "toolCallId": str(key)}:
-            joined.add_call(key, data.get("toolCallName"), data.get("delta"))
-        case _:
-            turns = turns_of(completion_in(data))
-            for turn in turns:
-                calls = [
-                    {"index": len(joined.calls) + place, **asdict(each)}
-                    for place, each in enumerate(turn.calls)
-                ]
-                _add_delta(joined, {"content": turn.text, "reasoning": turn.thinking, "tool_calls": calls})
-            return bool(turns)
-    return True
-
-
-def _add_delta(joined: _Joined, delta: dict[str, Any]) -> None:
-    """Add a piece of a message. Its calls come in pieces too, which only add up at the end."""
-    for turn in turns_of(
-        [{"content": "", **delta, "role": ASSISTANT, "tool_calls": None, "function_call": None}]
-    ):
-        joined.text.append(turn.text)
-        joined.thinking.append(turn.thinking)
-    for call in [*(delta.get("tool_calls") or ()), *filter(None, [delta.get("function_call")])]:
-        function = call.get("function", call)
-        joined.add_call(call.get("index", call.get("id")), function.get("name"), function.get("arguments"))
-
-
-def _own_protocol(events: Sequence[Event]) -> str:
-    """Join an application's own events, if exactly one kind of them carries text."""
-    pieces: defaultdict[tuple[str, str], list[str]] = defaultdict(list)  # by the kind of event, and the key
-    for event in events:
-        data = event.data if isinstance(event.data, dict) else {"data": event.data}
-        kind = " ".join(str(each) for each in (event.name, data.get("type"), data.get("event")) if each)
-        if may_hold_calls([data, {"type": kind}]):
-            raise UnknownShape(f"an event of the stream has {paths_in(data)}, which may be a tool call")
-        for key in _TEXT_KEYS if _NOT_THE_ANSWER.isdisjoint(words_of(kind)) else ():
-            held = data.get(key)
-            held = held.get("text", held.get("content")) if isinstance(held, dict) else held
-            if isinstance(held, str) and (held or not isinstance(event.data, dict)):
-                pieces[kind, key].append(held)
-    texts = {_spelled(each) for (kind, _), each in pieces.items() if not _is_farewell(kind, each)}
-    if len(texts) != 1:
-        shapes = dict.fromkeys(paths_in(each.data) for each in events if isinstance(each.data, dict))
-        raise UnknownShape(
-            f"the events of a stream have {'; '.join([*shapes][:4]) or 'several kinds of text'}"
-        )
-    return texts.pop()
-
-
-def _is_farewell(kind: str, pieces: Sequence[str]) -> bool:
-    return (
-        len(pieces) == 1 and fold(pieces[0]) in ("", "done", "end", "ok", "[end]") and kind in ("done", "end")
-    )
-
-
-def _spelled(pieces: Sequence[str]) -> str:
-    """Some servers repeat the whole text in the last event, and some in every event."""
-    is_cumulative = len(pieces) > 2 and all(later.startswith(earlier) for earlier, later in pairwise(pieces))
-    is_repeated = len(pieces) > 2 and "".join(pieces[:-1]) == pieces[-1]
-    return pieces[-1] if is_repeated or (is_cumulative and pieces[0] != pieces[-1]) else "".join(pieces)
-
-
-# Reading what a `python`, `command` or `url` system answers.
 
 ANSWER_LIMIT = 32 * 2**20  # bytes
 TOO_LARGE = f"Its answer is larger than the limit of {ANSWER_LIMIT // 2**20} MB."
 FIELDS = ("output", "context", "retrieved")
 AS_IT_STANDS = "@"  # the path to the whole answer
 # Folded. Applications put their answer under one of these, or under one that holds another.
-_ANSWER_KEYS: tuple[str, ...] = (
-    "answer",
-    "response",
-    "reply",
-    "result",
-    "text",
-    "content",
-    "message",
-    "completion",
-    "data",
+_ANSWER_KEYS = (
+    *("answer", "response", "reply", "result", "text", "content", "message", "completion", "data", "回答"),
+    *("outputs", "outputtext", "generatedtext", "finaloutput", "finalanswer", "generation"),
 )
-_ANSWER_KEYS += ("outputs", "outputtext", "generatedtext", "finaloutput", "finalanswer", "回答")
+# A key that ends in one of these words tells about the answer, and holds no part of it.
+_ABOUT_THE_ANSWER = {
+    *("id", "ids", "uuid", "model", "type", "object", "role", "name", "version", "mode", "event", "language"),
+    *("status", "code", "reason", "error", "errors", "time", "timestamp", "date", "created", "at", "lang"),
+    *("metadata", "meta", "usage", "trace", "debug", "reasoning", "thinking", "history", "calls", "messages"),
+    *("question", "input", "query", "prompt", "context", "contexts", "retrieved", "documents", "docs"),
+    *("source", "sources", "citations", "references", "confidence", "score"),
+}
+_SUCCESS_STATUSES = ("ok", "success", "succeeded", "done", "completed", "成功")
 _ERROR_STATUSES = ("error", "failed", "failure", "fail")
+_PAGE = re.compile(r"\s*<(!doctype html|html)", re.IGNORECASE)
+# Servers that name these send Windows' wider set, with such characters as ① and ㈱.
+_CHARSETS = dict.fromkeys(("shiftjis", "sjis", "xsjis", "windows31j"), "cp932")
 
 
 class SystemFailed(Exception):
@@ -310,10 +123,12 @@ class AnswerReader:
     """
 
     def __init__(
-        self, system: str, keys: CodeSystem, measures: Collection[str], *, expects_json: bool = False
+        self, system: str, keys: CodeSystem, measures: Collection[str], checks: Collection[Check] = ()
     ) -> None:
-        """With `expects_json`, JSON that is no model's reply and has no `output` is itself the answer."""
-        self._expects_json = expects_json
+        # Under a schema, JSON that is no model's reply and has no `output` is itself the answer.
+        self._expects_json = keys.output is None and any(check.json_schema is not None for check in checks)
+        # Where tool calls are checked, those beside an answer that the system or the suite names count too.
+        self._checks_calls = any(check.tool_calls for check in checks) or TOOL_CALLS in measures
         self._measures = {"cost", "output_tokens", *measures} - {"latency"}
         self._system = system
         self._paths = {}
@@ -327,14 +142,19 @@ class AnswerReader:
                     'Write a path such as reply.text, with quotes around other names, as in "回答".'
                 ) from None
 
-    def of_bytes(self, content: bytes, charset: str | None = None, *, is_json: bool = False) -> Output:
+    @property
+    def settings(self) -> str:
+        """Name how the suite's checks change what is read, since a stored output depends on that."""
+        return " as JSON" * self._expects_json + " with calls" * self._checks_calls
+
+    def of_bytes(self, content: bytes, charset: str | None = None, media_type: str = "") -> Output:
         """Read what a command wrote or a server sent. Of the numbers beside it, only named ones count."""
         try:
-            text = content.decode(charset or "utf-8").removeprefix("\ufeff").replace("\r\n", "\n")
+            text = content.decode(_CHARSETS.get(fold(charset or ""), charset or "utf-8"))
         except (UnicodeError, LookupError) as error:
             raise SystemFailed(f"Its answer is not text in {charset or 'UTF-8'}: {error}.") from None
         try:
-            return self._of_text(text, is_json)
+            return self._of_text(text.removeprefix("\ufeff").replace("\r\n", "\n"), media_type)
         except UnknownShape as error:
             raise self._refusal(error) from None
 
@@ -349,8 +169,8 @@ class AnswerReader:
         except UnknownShape as error:
             raise self._refusal(error) from None
 
-    def _of_text(self, text: str, is_json: bool) -> Output:
-        path, plain = self._paths.get("output"), text.rstrip("\n")
+    def _of_text(self, text: str, media_type: str) -> Output:
+        path, plain, is_json = self._paths.get("output"), text.rstrip("\n"), media_type.endswith("json")
         if path and path.expression == AS_IT_STANDS and len(self._paths) == 1:
             return self._checked(Output(plain))
         try:
@@ -360,6 +180,8 @@ class AnswerReader:
                 return self._of_stream(events)
             if self._paths or (is_json and text.lstrip().startswith(("{", "["))):
                 raise SystemFailed(f"Its answer is not JSON: {plain}") from None
+            if media_type == "text/html" and _PAGE.match(text):
+                raise UnknownShape("it is a whole web page, as a login or an error page is") from None
             return self._checked(Output(plain))
         # A bare number is its own text, and so is a quotation that nothing says is JSON.
         is_wrapped = isinstance(answer, dict | list) or (is_json and not isinstance(answer, int | float))
@@ -379,7 +201,7 @@ class AnswerReader:
         if "output" not in self._paths:
             whole = joined_reply(events)
         elif pieces := [each for each in found("output") if isinstance(each, str)]:
-            whole = {"output": "".join(pieces)}
+            whole = {"output": joined_text(pieces)}
         else:
             raise self._nothing_in([each.data for each in events[:3]])
         beside = {name: held[-1] for name in FIELDS[1:] if (held := found(name))}
@@ -404,10 +226,13 @@ class AnswerReader:
                 _refuse_an_error(answer)
                 raise
         is_empty = found["output"] is None or not as_text(found["output"]).strip("[]{} \n")
-        if is_empty or ("output" not in self._paths and _is_an_error(answer)):
+        is_whole = "output" in self._paths and self._paths["output"].expression == AS_IT_STANDS
+        if is_empty or (not is_whole and _is_an_error(answer)):
             _refuse_an_error(answer)
         if found["output"] is None:
             raise self._nothing_in(answer)
+        if self._checks_calls and isinstance(answer, dict) and not is_whole:
+            found["output"] = _with_calls(_after_messages(found["output"], answer), answer)
         return self._read(answer, found, measures)
 
     def _search(self, name: str, answer: object) -> Any:
@@ -463,7 +288,7 @@ def _answer_in(answer: object) -> object:
     if isinstance(answer, dict) and "output" in answer:
         return _with_calls(answer["output"], answer)
     if conversation_of(answer):
-        return answer
+        return _with_its_answer(answer) if isinstance(answer, dict) and "messages" in answer else answer
     if (
         isinstance(answer, list)
         and len(answer) == 1
@@ -475,15 +300,53 @@ def _answer_in(answer: object) -> object:
         raise UnknownShape(f"it has {paths_in(answer)}")
     if not isinstance(answer, dict) or ((call := call_in(answer)) and call.arguments is not None):
         return answer
-    named = {key: held for key, held in answer.items() if fold(key) in _ANSWER_KEYS}
-    filled = {as_text(held): held for held in named.values() if held not in (None, "")}
-    if len(filled) > 1 or not named:
-        raise UnknownShape(f"it has {paths_in(answer)}")
-    held = next(iter(filled.values()), "" if "" in named.values() else None)
+    held = _under_the_answers_key(answer)
     try:
         return _with_calls(_answer_in(held), answer)
     except UnknownShape:
         raise UnknownShape(f"it has {paths_in(answer)}") from None
+
+
+def _under_the_answers_key(reply: Mapping[str, Any]) -> object:
+    """Return what is under the one usual key. Text under another might be the answer, and is refused."""
+    named = [held for key, held in reply.items() if fold(key) in _ANSWER_KEYS]
+    filled = {as_text(held): held for held in named if held not in (None, "")}
+    if len(filled) > 1:
+        filled = {text: held for text, held in filled.items() if fold(text) not in _SUCCESS_STATUSES}
+    if len(filled) > 1 or not named or _has_other_text(reply):
+        raise UnknownShape(f"it has {paths_in(reply)}")
+    return next(iter(filled.values()), "" if "" in named else None)
+
+
+def _has_other_text(reply: Mapping[str, Any]) -> bool:
+    def is_known(key: str) -> bool:
+        return fold(key) in (*_ANSWER_KEYS, *CALL_LISTS) or not _ABOUT_THE_ANSWER.isdisjoint(
+            words_of(key)[-1:]
+        )
+
+    others = {key: held for key, held in reply.items() if not is_known(key)}
+    return any(isinstance(leaf, str) and leaf for _, leaf in leaves(others, ""))
+
+
+def _with_its_answer(state: Mapping[str, Any]) -> object:
+    """Return an agent's messages, ended by the answer that its state may hold beside them."""
+    said = {
+        as_text(held)
+        for key, held in state.items()
+        if held and fold(key) in (*_ANSWER_KEYS, "structuredresponse")
+    }
+    if len(said) > 1:
+        raise UnknownShape(f"it has {paths_in(state)}")
+    return _after_messages(said.pop(), state) if said else state
+
+
+def _after_messages(said: object, reply: Mapping[str, Any]) -> object:
+    """Return the answer as the last of the messages that stand beside it, if any do."""
+    if not isinstance(said, str) or not (messages := conversation_of(reply.get("messages"))):
+        return said
+    last = turns_of(messages)[-1]
+    is_there = not said or (last.role, last.text) == (ASSISTANT, said)
+    return list(messages) if is_there else [*messages, {"role": ASSISTANT, "content": said}]
 
 
 def _with_calls(said: object, answer: Mapping[str, Any]) -> object:
@@ -504,10 +367,17 @@ def _with_calls(said: object, answer: Mapping[str, Any]) -> object:
 def _is_an_error(answer: object) -> bool:
     """Say whether the reply as a whole is marked as failed. What text it has is then the error's."""
     members = answer if isinstance(answer, dict) else {}
+    members = {fold(key): held for key, held in members.items()}
+    if ends_in_error(answer) or members.get("iserror") is True:
+        return True
     is_failed = members.get("success") is False or members.get("ok") is False or members.get("error") is True
     has_status = any(str(members.get(key)).lower() in _ERROR_STATUSES for key in ("status", "type", "object"))
-    return not members.get("output") and (
-        is_failed or has_status or bool(members.get("error") and members.get("message"))
+    codes = (str(members.get(key)) for key in ("status", "statuscode", "code"))
+    has_code = any(re.fullmatch(r"[45]\d\d", code) for code in codes) or (
+        members.get("errorcode") and fold(str(members["errorcode"])) not in ("0", *_SUCCESS_STATUSES)
+    )
+    return not members.get("output") and bool(
+        is_failed or has_status or has_code or (members.get("error") and members.get("message"))
     )
 
 

@@ -8,7 +8,7 @@ import json
 import mmap
 import os
 import re
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -19,7 +19,6 @@ from pydantic import ValidationError
 
 from shinpan.calls import digest
 from shinpan.errors import InputError
-from shinpan.providers.secrets import secrets_in_environment
 from shinpan.reports.exports import AUDIT_FILES, HISTORY_FILE, REPORT_FILES
 from shinpan.suite.load import full_system
 from shinpan.suite.models import (
@@ -34,44 +33,38 @@ from shinpan.suite.models import (
 from shinpan.suite.schema import CaseSource, Suite
 from shinpan.suite.validate import model_conflicts
 from shinpan.suite.yaml_file import Origin, parse_yaml, problems_in, yaml_text
-from shinpan.systems import git as git_ref
-from shinpan.systems.checkout import Checkout, in_place, path_mover
-from shinpan.systems.code import bind_system, file_hash, named_files
-from shinpan.systems.git import (
+from shinpan.systems import git
+from shinpan.systems.checkout import Checkout, in_place, only_installs, path_mover, runs_python, setup_for
+from shinpan.systems.code import bind_system, named_files
+from shinpan.systems.ignored_files import (
     MOST_BYTES,
     MOST_FILES,
     RUNNING_FILES,
-    SMALL,
     Ignored,
     data_hash,
     in_use,
-    is_settings,
     is_within,
     made_from_changes,
-    only_installs,
-    runs_python,
-    setup_for,
-    small_text,
+    may_be_data,
     sort_ignored,
 )
 from shinpan.systems.processes import defines
-from shinpan.systems.system import System, Workspace
+from shinpan.systems.system import (
+    NAMED_VARIABLE,
+    SMALL,
+    System,
+    Workspace,
+    file_hash,
+    is_settings,
+    small_text,
+    variables_in_use,
+)
 
 # What is kept in the store between runs of one suite. All of it is JSON.
 Memory = dict[str, Any]
 
 # Keys that bear on when and how fast a system runs, and not on what it answers.
 _NO_BEARING = {"version", "files", "concurrency", "timeout", "requests_per_minute", "ignored_files"}
-# A variable counts where the code names it, or where a library may take its settings from it.
-_NAMED_VARIABLE = "[\"'${.][A-Z][A-Z0-9_]+"
-_LIBRARY_SETTING = re.compile(
-    "MODEL|PROMPT(?!_COMMAND)|TEMPERATURE|BASE_URL|API_BASE|API_VERSION|OLLAMA_HOST|^PYTHONPATH$|^NODE_(PATH|ENV)$"
-)
-_OF_THE_MACHINE = re.compile(
-    r"(GITHUB|RUNNER|ACTIONS|CI|GITLAB|CIRCLE|BUILDKITE|GIT|SSH|XDG|TERM|SHINPAN|PYTEST|CONDA|VIRTUAL_ENV)(_.*)?"
-    r"|PATH|(OLD)?PWD|HOME|HOSTNAME|USER|SHELL|SHLVL|TMPDIR|TE?MP|COLUMNS|LINES|BUILD_(ID|NUMBER|URL|TAG)"
-    r"|BASE|SUITE|ARGUMENTS|PYTHON"
-)
 _PROJECT_FILES = ("package.json", "pyproject.toml", "Makefile", "Cargo.toml", "go.mod")
 _SHORTEST_ANSWER = 8  # characters. A shorter one is in a file by chance
 
@@ -83,10 +76,10 @@ class InRepository:
         ((self._name, self._keys),) = suite.systems_to_run.items()
         self._suite, self._working, self._memory = suite, working, memory
         self._store = store and store.resolve()
-        self._root = git_ref.root_of(suite.folder)
+        self._root = git.root_of(suite.folder)
         self._portable = path_mover(self._root, Path.home(), lambda path: path[len(str(self._root)) :])
-        self._head = git_ref.commit_of(self._root, "HEAD")
-        self._entries = git_ref.ignored_names(self._root)
+        self._head = git.commit_of(self._root, "HEAD")
+        self._entries = _uncommitted_entries(self._root)
         self._ignored = self._sorted(self._entries)
         self._stamps = dict(self._ignored.stamps)
         written = memory.get("written", {})
@@ -117,12 +110,13 @@ class InRepository:
 
     def baseline(self, ref: str, *, is_looking: bool) -> System | None:
         """Return the system as it stands at the ref, or None where the change is what adds it."""
-        if not (commit := git_ref.commit_of(self._root, ref)):
-            raise git_ref.unknown_ref(self._root, ref)
+        if not (commit := git.commit_of(self._root, ref)):
+            raise git.unknown_ref(self._root, ref)
         self.commit, checkout = commit, Checkout(self._ignored, self._working, commit)
-        workspace = replace(checkout.workspace, circumstances=None)
         try:
-            keys = self._keys_at(workspace)
+            file = self._suite_file_in(checkout)
+            workspace = replace(checkout.workspace, circumstances=None)
+            keys = self._keys_at(workspace, file)
             if keys is None:
                 return None
             if isinstance(keys, LocalCode) and not is_looking:
@@ -139,9 +133,27 @@ class InRepository:
             said = str(error).replace(str(checkout.copy), str(self._root))
             raise InputError(f"At the ref '{ref}': {said}") from None
 
-    def _keys_at(self, workspace: Workspace) -> SystemKeys | None:
-        own, file = self._keys, self._suite.own_file
-        keys = _keys_in(workspace.path(file), self._name) if file else None
+    def _suite_file_in(self, checkout: Checkout) -> Path | None:
+        """Return the commit's suite file. If the change moves that, the baseline runs where it was."""
+        own = self._suite.own_file
+        if own is None or checkout.workspace.path(own).exists():
+            return own and checkout.workspace.path(own)
+        changed = git.changed_names(self._root, str(self.commit), checkout.copy)
+        gone = [
+            name for name in changed if name.endswith((".yaml", ".yml")) and not (self._root / name).exists()
+        ]
+        moved = [name for name in gone if _has_system(checkout.copy / name, self._name)]
+        moved = [name for name in moved if Path(name).name == own.name] or moved
+        if len(moved) > 1:
+            raise InputError(
+                f"{own.name} may have been any of {', '.join(moved)}. Move one suite at a time, then compare."
+            )
+        if moved:
+            checkout.run_in((checkout.copy / moved[0]).parent)
+        return checkout.copy / moved[0] if moved else None
+
+    def _keys_at(self, workspace: Workspace, file: Path | None) -> SystemKeys | None:
+        own, keys = self._keys, _keys_in(file, self._name) if file else None
         if isinstance(keys or own, UrlSystem) or callable(getattr(keys or own, "python", None)):
             raise InputError(
                 "a `url` or a callable cannot be run at a ref. Name a file, as in app.py:answer."
@@ -201,7 +213,7 @@ class InRepository:
             for name in named
             if is_new and (self._root / name).is_file() and not (checkout.copy / name).exists()
         ]
-        version = partial(self._version, keys, commit, checkout.copy, scripts)
+        version = partial(self._version, keys, commit, checkout.copy, workspace.folder, scripts)
         used = version()
 
         async def prepare() -> Workspace:
@@ -246,19 +258,27 @@ class InRepository:
         return in_use(entries, tree, told, is_python=_is_python(keys))
 
     def _unbuilt(self, entries: Sequence[str], why: str) -> str:
-        setup = setup_for(self._suite.folder, getattr(self._keys, "command", ["python"])) or ["make"]
-        return (
+        setup = setup_for(self._suite.folder, getattr(self._keys, "command", ["python"]))
+        setup = setup or (["make"] if (self._suite.folder / "Makefile").exists() else ["sh", "build.sh"])
+        said = (
             f"the system may use {self._shown(entries)}, which git ignores and which may be built from the "
             f"new code, and {why}. Under `systems.{self._name}`, write the command that builds a fresh "
-            f"checkout, as in `setup: [{', '.join(setup)}]`. If the baseline needs no build, list the "
-            f"ignored files that it does need, as in `ignored_files: [{self._shown(self._ignored.data)}]`."
+            f"checkout, as in `setup: [{', '.join(setup)}]`."
+        )
+        data = [each for each in self._ignored.data if each not in entries]
+        if with_code := [each for each in entries if each in self._ignored.built and may_be_data(each)]:
+            return (
+                f"{said} If {self._shown(with_code)} is data that no change of yours alters, give it to the "
+                f"baseline: `ignored_files: [{self._shown([*data, *with_code])}]`."
+            )
+        return (
+            f"{said} If the baseline needs no build, list the ignored files that it does need, as in "
+            f"`ignored_files: [{self._shown(data)}]`."
         )
 
-    def _shown(self, names: Collection[str]) -> str:
+    def _shown(self, names: Iterable[str]) -> str:
         folder = self._suite.folder.resolve()
-        return ", ".join(
-            Path(os.path.relpath(self._root / name, folder)).as_posix() for name in list(names)[:8]
-        )
+        return ", ".join(Path(os.path.relpath(self._root / name, folder)).as_posix() for name in names)
 
     def _doubt_about_data(self) -> str | None:
         ignored = self._ignored
@@ -273,7 +293,8 @@ class InRepository:
         elif doubtful := sorted({*self._memory.get("answers", ())} & {*ignored.files}):
             problem = (
                 f"the system has written its answers to {self._shown(doubtful)}, which git ignores, so the "
-                "baseline might repeat them."
+                "baseline might repeat them. If that is only a log, which the system needs and never answers "
+                "from, add it to the list below."
             )
         else:
             return None
@@ -283,12 +304,14 @@ class InRepository:
             f"`ignored_files: [{self._shown(rest)}]`."
         )
 
-    def _version(self, keys: LocalCode, commit: str, tree: Path, scripts: Sequence[str] = ()) -> str:
+    def _version(
+        self, keys: LocalCode, commit: str, tree: Path, folder: Path, scripts: Sequence[str] = ()
+    ) -> str:
         built = self._memory.get("built", {}).get(digest(commit, keys.setup), ())
         names = [name for entry, files in self._ignored.data.items() if entry not in built for name in files]
         version = digest(
             commit,
-            ascii(self._suite.folder.resolve().relative_to(self._root).as_posix()),
+            ascii(folder.relative_to(tree).as_posix()),
             self._portable(keys.model_dump_json(exclude=_NO_BEARING, exclude_defaults=True)),
             sorted(self._suite.measures),
             self._given(keys, tree, names),
@@ -307,15 +330,9 @@ class InRepository:
         named = self._named[tree] | {
             *re.findall(r"\w+", " ".join([*getattr(keys, "command", ()), *keys.setup]))
         }
-        prefixes, secrets = tuple(each for each in named if each.endswith("_")), secrets_in_environment()
-        return {
-            name: self._portable(value)
-            for name, value in os.environ.items()
-            if name in named or name.startswith(prefixes) or _LIBRARY_SETTING.search(name)
-            if not _OF_THE_MACHINE.fullmatch(name) and value.strip() not in secrets
-        }
+        return {name: self._portable(value) for name, value in variables_in_use(named).items()}
 
-    def preparing_candidate(self, keys: LocalCode) -> Callable[[], Awaitable[Workspace]] | None:
+    def candidate_preparation(self, keys: LocalCode) -> Callable[[], Awaitable[Workspace]] | None:
         """Return how the working tree's code is made ready.
 
         It runs in a fresh copy where a build or a cache in the working tree may hold older code or answers.
@@ -325,23 +342,22 @@ class InRepository:
         if not (commit or is_head or keys.setup):
             return None
         builds = self._builds_in_use(keys, self._root)
-        made = self._memory.get("built", {}).get(digest(commit, keys.setup), [])
         # Until `setup` has run, any data may be something that it builds.
         unsure = keys.setup and not only_installs(keys.setup) and not all(map(is_settings, ignored.data))
-        given = () if self._patterns is None else ignored.files
-        caches = [each for each in ignored.caches if not any(is_within(name, each) for name in given)]
+        caches = ignored.caches
         has_cache = bool(self._written & {*caches} or (caches and self._in_use(caches, keys, self._root)))
-        is_proven = not (builds or has_cache or unsure)
-        is_stale = self._is_older_than_its_source([*builds, *made])
-        is_stale |= not all(file.exists() for file in named_files(keys, self._working))
-        is_copied = bool(keys.setup and (is_stale or (is_head and not commit and not is_proven)))
-        is_copied = (is_copied or bool(commit and has_cache)) and not self._doubt_about_data()
+        is_proven = not (builds or has_cache or unsure or self._patterns is not None)
+        is_built = all(file.exists() for file in named_files(keys, self._working))
+        is_copied = bool(keys.setup and not (is_proven and is_built))
+        is_copied |= bool((commit and has_cache) or ((commit or is_head) and self._patterns is not None))
+        is_copied &= not self._doubt_about_data()
         if is_head and (is_copied or is_proven):
-            self.at_head = self._version(keys, str(head), self._root)
+            self.at_head = self._version(keys, str(head), self._root, self._suite.folder.resolve())
 
         async def prepare() -> Workspace:
             if is_copied:
                 checkout = Checkout(ignored, self._working, None)
+                made = self._memory.get("built", {}).get(digest(commit, keys.setup), [])
                 ready, _ = await checkout.prepared(keys.setup, made)
                 if self._patterns is not None or not checkout.lacking(builds):
                     return ready
@@ -353,24 +369,17 @@ class InRepository:
     def _is_at_head(self) -> bool:
         if not self.is_still_at_head():
             return False
-        new = sort_ignored(self._root, git_ref.untracked_names(self._root), self._is_shinpans, None)
+        new = sort_ignored(
+            self._root, {*git.untracked_names(self._root)} - {*self._entries}, self._is_shinpans, None
+        )
         return not (new.data or new.built or new.caches)
 
-    def _is_older_than_its_source(self, builds: Sequence[str]) -> bool:
-        def newest(paths: Iterable[Path]) -> float:
-            return max((path.stat().st_mtime for path in paths if path.is_file()), default=0)
-
-        files = (self._root / name for name in (git_ref.working_names(self._root) if builds else ()))
-        sources = (file for file in files if file.suffix != ".md" and file not in self._inputs)
-        edited = newest(file for file in sources if not self._is_shinpans(file))
-        return any(newest([path, *path.rglob("*")]) < edited for path in map(self._root.joinpath, builds))
-
     def is_still_at_head(self) -> bool:
-        return git_ref.is_at(self._root, str(self._head))
+        return git.is_at(self._root, str(self._head))
 
     def note_what_was_written(self, answers: Sequence[str]) -> None:
         """After a run, remember what the working tree's code has written, so that no baseline is given it."""
-        after = self._sorted(git_ref.ignored_names(self._root))
+        after = self._sorted(_uncommitted_entries(self._root))
         written, holding = {}, {*self._memory.get("answers", ())} & {*after.stamps}
         for entry, names in after.data.items():
             is_new = entry not in self._ignored.data
@@ -380,6 +389,12 @@ class InRepository:
                 if is_new or name in self._written or (holds and name not in self._stamps):
                     written[name] = after.stamps[name]
         self._memory |= {"written": written, "answers": sorted(holding)}
+
+
+def _uncommitted_entries(root: Path) -> list[str]:
+    """Return what git ignores, and any .env file that someone forgot to have it ignore."""
+    forgotten = (name for name in git.untracked_names(root) if Path(name).name in (".env", ".env.local"))
+    return sorted([*git.ignored_names(root), *forgotten])
 
 
 def _is_python(keys: LocalCode) -> bool:
@@ -393,12 +408,10 @@ def _prompts(keys: SystemKeys, workspace: Workspace) -> list[Path]:
 
 def _variables_named(tree: Path, ignored: Ignored) -> set[str]:
     """Return the names that code and .env files may take from the environment."""
-    named = {each[1:] for each in git_ref.found_in(tree, _NAMED_VARIABLE, RUNNING_FILES)}
+    named = {each[1:] for each in git.found_in(tree, NAMED_VARIABLE, RUNNING_FILES)}
     settings = [ignored.root / name for name in ignored.files if is_settings(name)]
     # Pydantic reads a variable for each field of such a class, in any case.
-    settings += [
-        tree / name for name in git_ref.files_holding(tree, ["(BaseSettings"]) if name.endswith(".py")
-    ]
+    settings += [tree / name for name in git.files_holding(tree, ["(BaseSettings"]) if name.endswith(".py")]
     for text in filter(None, map(small_text, settings)):
         named.update(each for name in re.findall(r"(\w+) *[=:]", text) for each in (name, name.upper()))
     return named
@@ -420,16 +433,22 @@ def _holds(file: Path, texts: Sequence[str]) -> bool:
     return False
 
 
-def _keys_in(file: Path, name: str) -> SystemKeys | None:
-    """Return the system of this name in a suite file, or else its only one, if it has either."""
-    if not file.is_file():
-        return None
-    origin = Origin(file.name, yaml_text(file))
+def _entries_in(origin: Origin) -> dict[str, Any]:
     written = parse_yaml(origin.text, origin.name)
     entries = written.get("systems") if isinstance(written, dict) else None
-    spelled = (
-        {str(key): full_system(each) for key, each in entries.items()} if isinstance(entries, dict) else {}
-    )
+    return {str(key): each for key, each in entries.items()} if isinstance(entries, dict) else {}
+
+
+def _has_system(file: Path, name: str) -> bool:
+    with suppress(InputError):  # not every YAML file is a suite
+        return name in _entries_in(Origin(file.name, yaml_text(file)))
+    return False
+
+
+def _keys_in(file: Path, name: str) -> SystemKeys | None:
+    """Return the system of this name in a suite file, or else its only one, if it has either."""
+    origin = Origin(file.name, yaml_text(file))
+    spelled = {key: full_system(each) for key, each in _entries_in(origin).items()}
     try:
         systems = CaseSource(data=(), systems=spelled).systems_to_run
     except ValidationError as error:

@@ -20,13 +20,20 @@ from functools import partial
 from pathlib import Path, PurePath
 
 from shinpan.errors import InputError
-from shinpan.providers.secrets import SECRET_NAME, masked_text, safe_message, secrets_in_environment
-from shinpan.systems import git as git_ref
+from shinpan.providers.secrets import masked_text, safe_message, secrets_in_environment
+from shinpan.systems import git
 from shinpan.systems.answers import SystemFailed
-from shinpan.systems.git import Ignored, is_named, is_settings, small_text, target_within
+from shinpan.systems.ignored_files import Ignored, is_named, target_within
 from shinpan.systems.processes import INTERPRETER, SCRIPTS, open_processes
 from shinpan.systems.scripts.at_ref.sitecustomize import PLACES, relocated
-from shinpan.systems.system import GIT_VARIABLES, Workspace
+from shinpan.systems.system import (
+    GIT_VARIABLES,
+    Workspace,
+    folders_to_root,
+    is_settings,
+    secrets_in_settings,
+    small_text,
+)
 
 _PREFIX = "shinpan-checkout-"
 _HOOK = str(SCRIPTS / "at_ref")
@@ -98,6 +105,10 @@ class Checkout:
             temporary=self._temporary,
         )
 
+    def run_in(self, folder: Path) -> None:
+        """Run in this folder of the copy, where the commit has the suite in another place."""
+        self._folder = folder
+
     def give(self, names: Iterable[str]) -> None:
         """Copy these ignored files, but never over what the commit has."""
         links = []
@@ -122,7 +133,7 @@ class Checkout:
         data = self._ignored.data
         held = {*suspects, *self._named_by(setup)} if setup else set()
         for is_last in (False, True):
-            for name in git_ref.files_holding(self.copy, {str(self._root), self._root.as_posix()}):
+            for name in git.files_holding(self.copy, {str(self._root), self._root.as_posix()}):
                 self._rewrite(self.copy / name, self.copy / name)
             self.give([*scripts, *(name for entry in data.keys() - held for name in data[entry])])
             if not setup:
@@ -140,7 +151,7 @@ class Checkout:
                 break
             held = made
             self._fill()
-        built = next(environments_above(self._folder, self.copy), None) if setup else None
+        built = next(_environments_above(self._folder, self.copy), None) if setup else None
         for name in self._ignored.pythons:
             self._stand_in(self._root / name, self.copy / name)
         for name in (*self._ignored.folders, *self._ignored.caches):
@@ -154,11 +165,11 @@ class Checkout:
     def _fill(self) -> None:
         _remove(self.copy)
         if self._commit:
-            git_ref.check_out(self._root, self._commit, self.copy)
+            git.check_out(self._root, self._commit, self.copy)
         else:
-            if head := git_ref.commit_of(self._root, "HEAD"):
-                git_ref.borrow(self._root, head, self.copy)
-            for name in git_ref.working_names(self._root):
+            if head := git.commit_of(self._root, "HEAD"):
+                git.borrow(self._root, head, self.copy)
+            for name in git.working_names(self._root):
                 if (self._root / name).is_symlink():
                     self._link(self.copy / name, (self._root / name).readlink())
                 elif (self._root / name).is_file():
@@ -286,18 +297,14 @@ class Checkout:
             code = child.exit_code
         if code == 0:
             return None
-        secrets = [*secrets_in_environment(), *self._secrets_in_settings()]
+        secrets = [
+            *secrets_in_environment(),
+            *secrets_in_settings(map(self._root.joinpath, self._ignored.files)),
+        ]
         lines = masked_text(child.written.decode(errors="replace"), secrets).strip().splitlines()
         said = "\n".join(safe_message(line, ()) for line in lines[-_SHOWN_LINES:])
         ending = "was stopped, as it did not end" if code is None else f"failed with exit code {code}"
         return f"{masked_text(about, secrets)} {ending}. It wrote:\n{said}"
-
-    def _secrets_in_settings(self) -> Iterator[str]:
-        for name in filter(is_settings, self._ignored.files):
-            for line in (small_text(self._root / name) or "").splitlines():
-                variable, _, value = line.partition("=")
-                if SECRET_NAME.search(variable):
-                    yield value.strip().strip("\"'")
 
 
 def in_place(root: Path, working: Workspace) -> Workspace:
@@ -309,13 +316,12 @@ def in_place(root: Path, working: Workspace) -> Workspace:
 
 def with_own_python(working: Workspace) -> Workspace:
     """A system with `setup` runs in the project's environment on both sides, unless another is named."""
-    folder = working.folder.resolve()
-    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
-    own = None if os.environ.get(INTERPRETER) else next(environments_above(folder, top), None)
+    above = folders_to_root(working.folder)
+    own = None if os.environ.get(INTERPRETER) else next(_environments_above(above[0], above[-1]), None)
     return replace(working, environment={INTERPRETER: str(own / _PROGRAMS / "python")}) if own else working
 
 
-def environments_above(folder: Path, top: Path) -> Iterator[Path]:
+def _environments_above(folder: Path, top: Path) -> Iterator[Path]:
     """Yield the virtual environments in a folder and in those above it, the nearest first."""
     for each in (each for each in (folder, *folder.parents) if each.is_relative_to(top)):
         yield from sorted(
@@ -379,3 +385,61 @@ def _remove(folder: Path) -> None:
                 if not path.is_symlink() and (path.is_dir() or os.name == "nt"):
                     path.chmod(stat.S_IRWXU)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+# The `setup` that each lock file suggests.
+_FOR_PYTHON = {
+    "uv.lock": ["uv", "sync"],
+    "poetry.lock": ["poetry", "install"],
+    "pdm.lock": ["pdm", "sync"],
+    "Pipfile.lock": ["pipenv", "sync"],
+}
+_FOR_NODE = {
+    "pnpm-lock.yaml": ["pnpm", "install", "--frozen-lockfile"],
+    "yarn.lock": ["yarn", "install", "--frozen-lockfile"],
+    "bun.lock": ["bun", "install", "--frozen-lockfile"],
+    "bun.lockb": ["bun", "install", "--frozen-lockfile"],
+    "package-lock.json": ["npm", "ci"],
+    "npm-shrinkwrap.json": ["npm", "ci"],
+}
+_FOR_OTHERS = {
+    "Cargo.lock": ["cargo", "build"],
+    "Gemfile.lock": ["bundle", "install"],
+    "composer.lock": ["composer", "install"],
+}
+_RUNS_PYTHON = re.compile(r"(python[\d.]*|py|uv|poetry|pdm|pipenv|hatch)(\.exe)?|.*\.py")
+_RUNS_NODE = re.compile(r"(node|np[mx]|pnpm|yarn|bunx?|tsx|ts-node)(\.exe|\.cmd)?|.*\.[cm]?[jt]s")
+
+
+def runs_python(command: Sequence[str]) -> bool:
+    return bool(_RUNS_PYTHON.fullmatch(Path(command[0]).name))
+
+
+def only_installs(setup: Sequence[str]) -> bool:
+    """Is it an installer's usual command, which builds nothing but an environment?"""
+    return any(list(setup[:2]) == each[:2] for each in (_FOR_PYTHON | _FOR_NODE).values())
+
+
+def setup_for(folder: Path, command: Sequence[str]) -> list[str] | None:
+    """Return the command for the nearest lock file that fits a system, up to the repository's root."""
+    locks = _FOR_NODE | _FOR_PYTHON | _FOR_OTHERS
+    if runs_python(command):
+        locks = _FOR_PYTHON
+    elif _RUNS_NODE.fullmatch(Path(command[0]).name):
+        locks = _FOR_NODE
+    for each in folders_to_root(folder):
+        for name, setup in locks.items():
+            if (each / name).is_file():
+                return _with_build(setup, each) if name in _FOR_NODE else _in_release(setup, command)
+    return None
+
+
+def _in_release(setup: list[str], command: Sequence[str]) -> list[str]:
+    return [*setup, "--release"] if setup[0] == "cargo" and "release" in " ".join(command) else setup
+
+
+def _with_build(install: list[str], project: Path) -> list[str]:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if json.loads((project / "package.json").read_bytes())["scripts"]["build"]:
+            return ["sh", "-c", f"{' '.join(install)} && {install[0]} run build"]
+    return install

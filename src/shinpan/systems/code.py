@@ -38,7 +38,6 @@ from shinpan.suite.models import (
     UrlSystem,
 )
 from shinpan.suite.schema import Suite
-from shinpan.systems import system as model
 from shinpan.systems.answers import (
     ANSWER_LIMIT,
     FIELDS,
@@ -51,13 +50,12 @@ from shinpan.systems.answers import (
     stored_output,
     timed_out,
 )
+from shinpan.systems.model import bind_model, refuse_placeholders, refuse_the_same_request, value_of
 from shinpan.systems.processes import Processes, open_processes, user_function
-from shinpan.systems.system import System, Workspace, refuse_placeholders, refuse_the_same_request, value_of
+from shinpan.systems.system import NAMED_VARIABLE, System, Workspace, file_hash, small_text, variables_in_use
 
 if TYPE_CHECKING:
     from shinpan.providers.http import Connection
-
-# What `python`, `command` and `url` systems share: their requests, and when an output is reused.
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".php", ".jar")
 _NEVER_HASHED = {"__pycache__", ".shinpan", ".git"}
@@ -122,8 +120,18 @@ def _version(system: str, keys: CodeSystem, workspace: Workspace, own_files: Seq
     further = dict(workspace.circumstances or {})
     if keys.files and workspace.circumstances is not None:
         listed = {file.resolve() for file in files.values()}
-        named = (file for file in named_files(keys, workspace) if file.is_file())
-        further["named"] = [file_hash(file) for file in named if file.resolve() not in listed]
+        named = [
+            file
+            for file in (*named_files(keys, workspace), *_loosely_named(keys, workspace))
+            if file.is_file()
+        ]
+        further["named"] = [file_hash(file) for file in dict.fromkeys(named) if file.resolve() not in listed]
+        if not isinstance(keys, UrlSystem):  # a server has an environment of its own
+            code = [*getattr(keys, "command", ()), *filter(None, map(small_text, [*listed, *named]))]
+            variables = variables_in_use(
+                {each[1:] for text in code for each in re.findall(NAMED_VARIABLE, text)}
+            )
+            further["variables"] = variables and ascii(sorted(variables.items()))
     hashed = {name: file_hash(file) for name, file in files.items()}
     expressions = [getattr(keys, field) for field in FIELDS]
     added = [part for part in sorted(further.items()) if part[1]]
@@ -151,20 +159,19 @@ def named_files(keys: CodeSystem, workspace: Workspace) -> list[Path]:
     ]
 
 
+def _loosely_named(keys: CodeSystem, workspace: Workspace) -> Iterator[Path]:
+    """Yield the files that a command may name in a line of shell, or without a suffix as in `node app`."""
+    for word in re.findall(r"[\w./-]{1,200}", " ".join(getattr(keys, "command", ())[1:])):
+        if not Path(word).is_absolute():
+            yield from (workspace.folder / f"{word}{suffix}" for suffix in ("", *SCRIPT_SUFFIXES))
+
+
 def _matches(pattern: str, workspace: Workspace) -> Iterator[tuple[str, Path]]:
     """A folder stands for all that is in it."""
     options: dict[str, Any] = {"root_dir": workspace.folder, "recursive": True, "include_hidden": True}
     for name in (*glob.glob(pattern, **options), *glob.glob(f"{pattern}/**", **options)):  # noqa: PTH207
         if (file := workspace.folder / name).is_file() and _NEVER_HASHED.isdisjoint(Path(name).parts):
             yield name.replace(str(workspace.temporary), ""), file
-
-
-def file_hash(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
-
-
-# A `command` system: a program that reads a case on standard input, and writes its output.
 
 
 def bind_command(name: str, keys: CommandSystem, workspace: Workspace, reader: AnswerReader) -> System:
@@ -247,9 +254,6 @@ async def _run(
     return Answered(reader.of_bytes(bytes(child.written)), seconds)
 
 
-# A `python` system: a function that is given each case.
-
-
 def bind_function(name: str, keys: PythonSystem, workspace: Workspace, reader: AnswerReader) -> System:
     function_in = partial(
         user_function, keys.python, ("case",), keys.timeout, place=f"`systems.{name}.python`"
@@ -269,8 +273,6 @@ def bind_function(name: str, keys: PythonSystem, workspace: Workspace, reader: A
     identity = f"python:{function.name}"
     return code_system(name, keys, workspace, identity=identity, connect=connect, own_files=function.files)
 
-
-# A `url` system: an HTTP endpoint that each case is posted to.
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -307,6 +309,12 @@ def bind_url(name: str, keys: UrlSystem, workspace: Workspace, reader: AnswerRea
         refuse_placeholders(written, f"`{place}.{key}`")
     if keys.body is not None:
         refuse_the_same_request(texts_in(keys.body), f"`{place}.body`")
+        for found in _VARIABLE.finditer(json_text(keys.body)):
+            if found[1].isupper() and (found[1] in os.environ or _SECRET_FIELD.search(found[1])):
+                raise InputError(
+                    f"`{place}.body` would send {found[0]} as it stands. Variables are filled in only in "
+                    "`url` and `headers`, so put it there, or send the request from a `python` system."
+                )
     address = _VARIABLE.sub(lambda found: os.environ.get(found[1], found[0]), keys.url)
     return code_system(
         name,
@@ -373,6 +381,7 @@ def secrets_of_url(keys: UrlSystem) -> list[str]:
     """
     filled = partial(_VARIABLE.sub, lambda found: os.environ.get(found[1], "").strip())
     fields = [(name, filled(written).strip()) for name, written in keys.headers.items()]
+    fields += _written_out(keys.body)
     secrets = [filled(found[0]) for text in keys.headers.values() for found in _VARIABLE.finditer(text)]
     with suppress(ValueError):  # a wrong address is reported where it is called
         url = URL(filled(keys.url).strip())
@@ -390,6 +399,14 @@ def secrets_of_url(keys: UrlSystem) -> list[str]:
         cookies = (each.partition("=")[2] for each in value.split(";"))
         secrets += [value, value.split()[-1], *(each for each in cookies if not is_placeholder(each))]
     return list(filter(None, secrets))
+
+
+def _written_out(body: object) -> Iterator[tuple[str, str]]:
+    """Yield the fields of a body that no case fills in, and that could be a key."""
+    for name, value in body.items() if isinstance(body, Mapping) else ():
+        if isinstance(value, str) and not (is_placeholder(value) or re.search(r"\s|\{\{", value)):
+            yield str(name), value
+        yield from _written_out(value)
 
 
 def _expanded(text: str, place: str) -> str:
@@ -431,20 +448,15 @@ async def _post(
             cause = failure.cause
         said = failure.message.replace("`base_url`", "`url`")
         return structs.replace(failure, cause=cause, message=said, seconds=seconds)
-    is_json = response.content_type.endswith("json")
-    return Answered(reader.of_bytes(bytes(content), response.charset, is_json=is_json), seconds)
-
-
-# From a system's keys to a system that is ready to run.
+    return Answered(reader.of_bytes(bytes(content), response.charset, response.content_type), seconds)
 
 
 def bind_system(name: str, keys: SystemKeys, workspace: Workspace, suite: Suite) -> System:
     """Make a system ready, and run nothing. It raises InputError for a file that is absent or wrong."""
     if isinstance(keys, ModelSystem):
-        return replace(model.bind(name, keys, workspace), workspace=workspace)
+        return replace(bind_model(name, keys, workspace), workspace=workspace)
     checks = (*suite.checks, *(each.check for each in suite.criteria if each.check))
-    expects_json = keys.output is None and any(check.json_schema is not None for check in checks)
-    reader = AnswerReader(name, keys, suite.measures, expects_json=expects_json)
+    reader = AnswerReader(name, keys, suite.measures, checks)
     match keys:
         case PythonSystem():
             system = bind_function(name, keys, workspace, reader)
@@ -452,4 +464,4 @@ def bind_system(name: str, keys: SystemKeys, workspace: Workspace, suite: Suite)
             system = bind_command(name, keys, workspace, reader)
         case UrlSystem():
             system = bind_url(name, keys, workspace, reader)
-    return replace(system, workspace=workspace, made_from=system.made_from + " as JSON" * expects_json)
+    return replace(system, workspace=workspace, made_from=system.made_from + reader.settings)

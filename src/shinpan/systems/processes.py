@@ -25,7 +25,7 @@ from shinpan.errors import InputError, choices_hint
 from shinpan.providers.secrets import masked_text, safe_message, secrets_in_environment
 from shinpan.suite.models import signed
 from shinpan.systems.answers import ANSWER_LIMIT, TOO_LARGE, SystemFailed, timed_out
-from shinpan.systems.scripts.function_worker import described, parameters_fault, returned_as_json
+from shinpan.systems.scripts.function_worker import described, parameters_fault, returned_as_json, whole
 from shinpan.systems.scripts.reaper import end_marked
 from shinpan.systems.system import Workspace
 from shinpan.text import printable
@@ -345,7 +345,7 @@ async def _in_this_process(function: Callable[..., Any], timeout: float) -> Asyn
         try:
             async with deadline:
                 is_async = inspect.iscoroutinefunction(function)
-                value = function(*given) if is_async else await _in_a_thread(partial(function, *given))
+                value = function(*given) if is_async else await _in_a_thread(lambda: whole(function(*given)))
                 value = await value if inspect.isawaitable(value) else value
             seconds, plain = time.perf_counter() - started, json.loads(returned_as_json(value))
         except SystemFailed:

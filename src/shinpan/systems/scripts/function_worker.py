@@ -40,8 +40,21 @@ _READ = {
 _CALLS = re.compile("(?:^|_|tool|function)(?:calls?|use|invocations)$", re.IGNORECASE)
 
 
+def whole(value: Any) -> Any:
+    """Join the text that a generator yields. For an async one, return an awaitable that does so."""
+
+    async def joined() -> str:
+        return "".join([piece async for piece in value])
+
+    is_a_generator = inspect.isgenerator(value)
+    return "".join(value) if is_a_generator else joined() if inspect.isasyncgen(value) else value
+
+
 def returned_as_json(value: object) -> bytes:
     """Write what a function returned. A value beside its output that JSON cannot hold is left out."""
+    output = value.get("output") if isinstance(value, dict) else value
+    if isinstance(output, Exception):
+        raise output
     try:
         return as_json(value)
     except Exception:
@@ -158,7 +171,7 @@ def _serve(target: Sequence[str], cases: IO[bytes], answers: IO[bytes]) -> None:
     for line in cases:
         try:
             arguments, started = json.loads(line), time.perf_counter()
-            value = function(*arguments)
+            value = whole(function(*arguments))
             value = loop.run_until_complete(value) if inspect.isawaitable(value) else value
             answer(b'{"seconds": %r, "value": %b}' % (time.perf_counter() - started, returned_as_json(value)))
         except BaseException as error:
