@@ -14,6 +14,8 @@ from shinpan.execution import batch
 from shinpan.execution.budget import price_of
 from shinpan.store import Store
 from shinpan.suite.models import Judge, ModelSystem
+from shinpan.systems.model import bind_model
+from shinpan.systems.system import Workspace
 from tests.providers.batch_server import BatchApis
 from tests.providers.sending import judge_at, send, send_each
 from tests.providers.test_responses import ONLY_THERE, only_responses
@@ -291,7 +293,6 @@ def test_latency_is_the_time_that_the_server_says_it_worked(server):
 
 
 def test_a_gate_on_latency_sends_one_call_at_a_time_unless_told_otherwise(server, tmp_path):
-    from shinpan.systems.system import Workspace
 
     workspace = Workspace(suite="s", folder=tmp_path)
     entries = [{}, {"concurrency": 16}, {"base_url": "https://models.example/v1"}]
