@@ -1,11 +1,10 @@
 """The result of an audit: what `shinpan audit --json` prints, and all that its page may show."""
 
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, field
 
-from shinpan.messages import message
 from shinpan.result import FORMAT, Agreement, Interval, Position, Usage
 from shinpan.text import Language, Text
 
@@ -28,9 +27,6 @@ Fault = Literal[
 ]
 LabelKind = Literal["pairwise", "pass_fail", "ordinal", "multi_label"]
 ProbeName = Literal["padding", "confident_tone", "credentials", "number", "negation", "dropped", "invented"]
-
-FITNESS_NAMES: dict[Fitness, Text] = {name: message(f"audit.fitness.{name}") for name in get_args(Fitness)}
-PROBE_NAMES: dict[ProbeName, Text] = {name: message(f"audit.probe.{name}") for name in get_args(ProbeName)}
 
 
 class Finding(Struct, frozen=True, kw_only=True):

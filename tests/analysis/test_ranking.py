@@ -12,7 +12,7 @@ from scipy import stats
 import shinpan
 from benchmarks.validation.ranking import DESIGNS, alpaca_rates, drawn, equal_rates, ranked
 from benchmarks.validation.tuning import gain_rate, rise_rate
-from shinpan.stats.estimators import fit_strengths, strength_covariance, win_matrix
+from shinpan.stats.bradley_terry import fit_strengths, strength_covariance, win_matrix
 
 
 def scores(count=100, noise=0.5, **means):

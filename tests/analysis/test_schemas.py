@@ -5,10 +5,9 @@ from itertools import product
 import pytest
 from msgspec.structs import replace
 
-from shinpan.analysis import agreement as position
 from shinpan.analysis import breakdowns as by_case
 from shinpan.analysis import cascade as stages
-from shinpan.analysis import ratings
+from shinpan.analysis import position, ratings
 from shinpan.analysis import values as case_values
 from shinpan.analysis import values as judge_values
 from shinpan.analysis.audit import biases as error_matching
@@ -51,7 +50,7 @@ def frames(table, labels):
         (case_values.PANEL_MISSING_SCHEMA, [inputs.panel_missing_scores, inputs.panel_missing_pairs]),
         (SAMPLE_SCHEMA, [sample.cases for sample in inputs.score_samples]),
         (position.POSITION_COUNTS_SCHEMA, [counts]),
-        (position.POSITION_FIGURES_SCHEMA, [position.figures_from(counts, [])]),
+        (position.POSITION_FIGURES_SCHEMA, [position.position_figures(counts, [])]),
         (by_case.CASE_GAINS_SCHEMA, [gains]),
         (BY_CASE_SCHEMA, [by_case.with_case_ids(gains, inputs)]),
         (ratings.RATINGS_SCHEMA, [rated, stages.stage_values(table, RULES, ["one", "two"])]),

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 from msgspec.structs import replace
 
-from shinpan.analysis.agreement import position_counts, positions
 from shinpan.analysis.gate_input import gate_input
+from shinpan.analysis.position import position_counts, positions
 from shinpan.analysis.ratings import ranks_as_verdicts
 from shinpan.analysis.values import score_values, verdict_values
 from shinpan.judgments import Judgment, judgments_table

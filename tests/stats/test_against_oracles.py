@@ -7,7 +7,7 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
-from shinpan.stats.estimators import controlled_difference, controlled_win_rate, correct_mean
+from shinpan.stats.corrections import controlled_difference, controlled_win_rate, correct_mean
 from shinpan.stats.inference import Look, benjamini_hochberg, infer_mean, look_sizes, sign_test, wilson
 
 differences = st.lists(st.integers(-4, 4), min_size=2, max_size=60).map(

@@ -8,7 +8,7 @@ import statsmodels.api as sm
 from scipy import stats
 
 from shinpan.stats import agreement
-from shinpan.stats.estimators import controlled_difference, controlled_win_rate, correct_mean
+from shinpan.stats.corrections import controlled_difference, controlled_win_rate, correct_mean
 from shinpan.stats.inference import (
     Inference,
     Look,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from shinpan.stats.estimators import as_ratio, as_share, infer_log_mean, infer_share, quantile_bounds
+from shinpan.stats.long_tails import as_ratio, as_share, infer_log_mean, infer_share, quantile_bounds
 
 
 def test_a_ratios_interval_is_about_scipys_paired_bootstrap():

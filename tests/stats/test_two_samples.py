@@ -3,7 +3,9 @@ import pytest
 import statsmodels.api as sm
 from scipy import stats
 
-from shinpan.stats.estimators import Stratified, at_equal_length, infer_difference, infer_unpaired_share
+from shinpan.stats.corrections import at_equal_length
+from shinpan.stats.long_tails import infer_unpaired_share
+from shinpan.stats.unpaired import Stratified, infer_difference
 
 
 def one_stratum(values):

@@ -25,11 +25,12 @@ from shinpan.analysis.headline import (
     ranking_advice,
     ranking_warnings,
 )
+from shinpan.analysis.labels import check_labels_fit, counted_labels
 from shinpan.analysis.measures import summarise_measures
 from shinpan.analysis.outputs import error_counts, spending
 from shinpan.analysis.quantities import check_gate_names, check_limits_apply, check_unpaired, choose_baseline
 from shinpan.analysis.ranking import standings_of
-from shinpan.analysis.ratings import check_labels_fit, counted_labels, rankings
+from shinpan.analysis.ratings import rankings
 from shinpan.analysis.rules import outcome_of_rule
 from shinpan.analysis.samples import summarise
 from shinpan.analysis.warnings import (

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from shinpan.analysis.agreement import figures_from, positions
 from shinpan.analysis.gate_input import MOST_TASK_ROWS, GateInput, gate_input, gate_input_of_coded
+from shinpan.analysis.position import position_figures, positions
 from shinpan.analysis.quantities import NO_CLAIM
 from shinpan.analysis.rules import failure_reason
 from shinpan.analysis.samples import cases_asked, samples_of, summarise
@@ -131,7 +131,7 @@ CASE_GAINS_SCHEMA = columns(
 def by_case(inputs: GateInput) -> CaseGains:
     """With nothing compared, a system's gain is its score, from -1 for the worst to 1 for the best."""
     rules, compared = inputs.rules, len(inputs.pairs) > 0
-    figures = figures_from(inputs.baseline_position_counts, ("system_b", "criterion", "task"))
+    figures = position_figures(inputs.baseline_position_counts, ("system_b", "criterion", "task"))
     gaps = figures.lazy().select(
         "criterion", "task", "quality_gap", candidate="system_b", kind=pl.lit("verdict", pl.Categorical)
     )

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import polars as pl
 
-from shinpan.analysis.agreement import positions
 from shinpan.analysis.gate_input import GateInput
 from shinpan.analysis.guards import guard_tests
 from shinpan.analysis.margins import Compared, position_decides, whole_sample
 from shinpan.analysis.measures import Limit, Ratio, about_measure
+from shinpan.analysis.position import positions
 from shinpan.analysis.quantities import NO_CLAIM
 from shinpan.analysis.rules import CaseRule, rule_test
 from shinpan.analysis.samples import Sample, UnpairedSample

@@ -6,14 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
-from shinpan.analysis.agreement import (
-    Orders,
-    PositionCounts,
-    listed_orders,
-    position_counts,
-    positions,
-    unswapped_orders,
-)
+from shinpan.analysis.labels import coded_labels, is_random, labels_for_correction, with_census, with_labels
 from shinpan.analysis.margins import Compared, compare, floor_tests
 from shinpan.analysis.measures import Limit, MeasureSample, Ratio, limits_of, measure_samples, ratios_of
 from shinpan.analysis.outputs import (
@@ -27,16 +20,16 @@ from shinpan.analysis.outputs import (
     system_outputs,
     with_matched_failures,
 )
-from shinpan.analysis.quantities import Quantity, quantities_of, with_no_claim_rows
-from shinpan.analysis.ratings import (
-    coded_labels,
-    correcting,
-    is_random,
-    ranks_as_all_pairs,
-    ranks_as_verdicts,
-    with_census,
-    with_labels,
+from shinpan.analysis.position import (
+    Orders,
+    PositionCounts,
+    listed_orders,
+    position_counts,
+    positions,
+    unswapped_orders,
 )
+from shinpan.analysis.quantities import Quantity, quantities_of, with_no_claim_rows
+from shinpan.analysis.ratings import ranks_as_all_pairs, ranks_as_verdicts
 from shinpan.analysis.rules import CaseRule, RuleEvidence, case_rules_of
 from shinpan.analysis.samples import NO_TASK, Sample, cases_asked, samples_of, unpaired_samples
 from shinpan.analysis.tests import Test
@@ -286,7 +279,7 @@ def gate_input_of_coded(
     labels = None
     if all_labels is not None:
         all_labels = with_census(all_labels, (scores, pairs), rules, quantities)
-        labels = correcting(all_labels.filter(~LEARNED), quantities)
+        labels = labels_for_correction(all_labels.filter(~LEARNED), quantities)
         labelled = case_tables(labels.filter(is_random(rules)), rules, quantities)
         scores, pairs = map(with_labels, (scores, pairs), labelled)
     counts = position_counts(table, ("judge", "system_a", "system_b", "criterion", "task"))

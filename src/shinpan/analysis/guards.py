@@ -12,17 +12,17 @@ from functools import partial
 import polars as pl
 
 from shinpan.analysis.gate_input import GateInput, compared_samples
+from shinpan.analysis.labels import MIN_LABELS, is_random
 from shinpan.analysis.margins import Compared, compare, floor_test
 from shinpan.analysis.outputs import FLAGGED, is_count, judged_criterion, judged_incidents
 from shinpan.analysis.quantities import Quantity, quantities_of
-from shinpan.analysis.ratings import MIN_LABELS, is_random
 from shinpan.analysis.samples import Sample, estimate_of, samples_of
 from shinpan.analysis.tests import BLANK, FIRST, NO_LIMIT, Gain, Test, measured, number, on
 from shinpan.analysis.values import case_tables
 from shinpan.judgments import LEARNED, CodedJudgments
 from shinpan.messages import listed
 from shinpan.result import Decision, GuardOutcome
-from shinpan.stats.estimators import lengths_differ
+from shinpan.stats.corrections import lengths_differ
 from shinpan.stats.inference import ALPHA, Inference, Look
 
 # Two-sided, so that guards fail 1.5% of harmless changes at most, beside the 2.5% that criteria do.

@@ -8,9 +8,9 @@ import polars as pl
 
 from shinpan.analysis.gate import GateDecision
 from shinpan.analysis.gate_input import GateInput
+from shinpan.analysis.labels import MIN_LABELS, is_random
 from shinpan.analysis.margins import Compared
 from shinpan.analysis.ranking import MOST_RANKED, Standings, judges_differ, ranked_quantity
-from shinpan.analysis.ratings import MIN_LABELS, is_random
 from shinpan.analysis.rules import case_outcomes
 from shinpan.analysis.samples import Sample, estimate_of
 from shinpan.analysis.tests import about_sample, number, on

@@ -9,7 +9,7 @@ from functools import cached_property
 import polars as pl
 from msgspec import structs
 
-from shinpan.analysis.agreement import Orders
+from shinpan.analysis.position import Orders
 from shinpan.analysis.quantities import NO_CLAIM, Quantity, no_claim_criterion
 from shinpan.analysis.samples import Sample, UnpairedSample, estimate_of
 from shinpan.analysis.tests import NO_LIMIT, Gain, Test, about_comparison, about_floor, measured, number

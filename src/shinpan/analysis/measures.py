@@ -17,14 +17,6 @@ from shinpan.analysis.values import rounded_mean
 from shinpan.judgments import MEASURE
 from shinpan.messages import amount, measure_title, message
 from shinpan.result import Interval, MeasureComparison, MeasureLimit, MeasureSummary, ratio_style
-from shinpan.stats.estimators import (
-    as_ratio,
-    as_share,
-    infer_log_mean,
-    infer_share,
-    infer_unpaired_share,
-    quantile_bounds,
-)
 from shinpan.stats.inference import (
     Floats,
     Inference,
@@ -33,6 +25,14 @@ from shinpan.stats.inference import (
     binomial_upper_bound,
     effective_count,
     totals,
+)
+from shinpan.stats.long_tails import (
+    as_ratio,
+    as_share,
+    infer_log_mean,
+    infer_share,
+    infer_unpaired_share,
+    quantile_bounds,
 )
 from shinpan.suite.schema import Rules
 

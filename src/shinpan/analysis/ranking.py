@@ -9,23 +9,23 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, logit
 
-from shinpan.analysis.agreement import figures_from
 from shinpan.analysis.gate_input import GateInput
+from shinpan.analysis.labels import MIN_LABELS
+from shinpan.analysis.position import position_figures
 from shinpan.analysis.quantities import Quantity
-from shinpan.analysis.ratings import MIN_LABELS
 from shinpan.analysis.samples import Sample, UnpairedSample, estimate_of, groups_of
 from shinpan.analysis.values import DIGITS, TOTAL_RANK, Battles, battles_of
 from shinpan.judgments import OVERALL
 from shinpan.result import Decision, Estimate, RankedSystem, RankingBasis
-from shinpan.stats.estimators import (
+from shinpan.stats.bradley_terry import (
     Places,
-    correct_mean,
     fit_strengths,
     leagues,
     strength_covariance,
     win_chances,
     win_matrix,
 )
+from shinpan.stats.corrections import correct_mean
 from shinpan.stats.inference import ALPHA, Floats, Groups, Inference, infer_mean, with_settled_cases
 
 # What a ranking rests on, whether scores or verdicts.
@@ -214,7 +214,7 @@ def verdict_evidence(inputs: GateInput, quantity: Quantity) -> RankingEvidence |
 
     cases = _counts(battles, "case", len(places))
     # Position flips become ties, which shrink a real gap. So the margin shrinks too, as the gate's does.
-    consistency = figures_from(inputs.position_counts.filter(criterion=quantity.criterion), ())[
+    consistency = position_figures(inputs.position_counts.filter(criterion=quantity.criterion), ())[
         "consistency"
     ][0]
     kept = 1.0 if consistency is None or inputs.rules.combine != "verdict" else consistency

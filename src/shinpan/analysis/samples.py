@@ -7,21 +7,19 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from shinpan.analysis.labels import MIN_LABELS
 from shinpan.analysis.quantities import Quantity
-from shinpan.analysis.ratings import MIN_LABELS
 from shinpan.analysis.values import DIGITS, CaseValues
 from shinpan.judgments import columns
 from shinpan.result import Estimate, Interval, SystemSummary, Unpaired
-from shinpan.stats.estimators import (
+from shinpan.stats.corrections import (
     Corrected,
-    Stratified,
     at_equal_length,
     controlled_across_cases,
     controlled_difference,
     controlled_win_rate,
     correct_difference,
     correct_mean,
-    infer_difference,
 )
 from shinpan.stats.inference import (
     Floats,
@@ -34,6 +32,7 @@ from shinpan.stats.inference import (
     totals,
     with_settled_cases,
 )
+from shinpan.stats.unpaired import Stratified, infer_difference
 from shinpan.suite.schema import Rules
 
 # A sample of cases and its estimates: a system's scores, or one comparison, on one criterion.

@@ -62,7 +62,7 @@ def audit(
       shinpan audit verdicts.jsonl --cases cases.jsonl --labels human
     """
 
-    from shinpan.analysis.audit.verdict import requiring_fit
+    from shinpan.analysis.audit.verdict import with_fitness_exit_code
     from shinpan.commands import audit as api
     from shinpan.reports.judges import audit_report
     from shinpan.reports.terminal import print_report
@@ -93,7 +93,7 @@ def audit(
         progress=True,
         language=language,
     )
-    result = requiring_fit(result) if require_fit else result
+    result = with_fitness_exit_code(result) if require_fit else result
     if as_json:
         print_json(result.to_dict())
     else:

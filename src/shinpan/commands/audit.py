@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack, cast
+from typing import Unpack, cast, get_args
 
 import polars as pl
 from msgspec import structs
 
 from shinpan.analysis.audit import AuditInput, audit_judges
-from shinpan.analysis.audit.biases import as_drift_check
-from shinpan.audit_result import PROBE_NAMES, Audit, ProbeName
+from shinpan.analysis.audit.drift import as_drift_check
+from shinpan.audit_result import Audit, ProbeName
 from shinpan.commands.analyze import RecordedRun, RecordedSource, load_recorded
 from shinpan.commands.arguments import (
     AuditKeys,
@@ -118,7 +118,7 @@ async def live_input(
 
 # `audit`: measure a judge, on recorded judgments or live, and say whether it can be trusted.
 
-ALL_PROBES = tuple(PROBE_NAMES)
+ALL_PROBES: tuple[ProbeName, ...] = get_args(ProbeName)
 
 
 def audit(

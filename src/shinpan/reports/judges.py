@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING
 
 from shinpan.analysis.agreement import BeforeAndAfter
 from shinpan.audit_result import (
-    FITNESS_NAMES,
-    PROBE_NAMES,
     Audit,
     Disagreement,
     Effect,
@@ -186,7 +184,7 @@ def _agreement_change_tables(measured: BeforeAndAfter | None, say: Words) -> lis
 
 
 def fitness_badge(judge: JudgeAudit, say: Words) -> Badge:
-    return Badge(FITNESS_NAMES[judge.verdict][say.language], TONES[judge.verdict])
+    return Badge(message(f"audit.fitness.{judge.verdict}")[say.language], TONES[judge.verdict])
 
 
 def overview_tables(audit: Audit, say: Words) -> list[Table]:
@@ -287,7 +285,7 @@ def _biases(judge: JudgeAudit, say: Words) -> list[Table]:
 def _probes(judge: JudgeAudit, say: Words) -> list[Table]:
     rows = (
         {
-            "probe": PROBE_NAMES[each.name][say.language],
+            "probe": message(f"audit.probe.{each.name}")[say.language],
             "wanted": say("audit.should_fall" if each.plants_error else "audit.should_not_rise"),
             **_effect_cells(each.effect),
             **numerals(percent, lowered=each.lowered, raised=each.raised),

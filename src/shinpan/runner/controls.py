@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from msgspec import structs
 
-from shinpan.analysis.audit.biases import ALTERED, ORIGINAL
+from shinpan.analysis.audit.biases import ALTERED, ORIGINAL, PLANTED_ERRORS
 from shinpan.analysis.judge_skill import CLEAR, FEWEST_CONTROLS, later_stages, weigh_scores, weigh_verdicts
 from shinpan.calls import Failure, Reply, Request, digest
 from shinpan.cases import Case, Output
@@ -45,7 +45,7 @@ from shinpan.methods.spec import JudgingSettings, Method, Question, Unreadable
 from shinpan.reports.terminal import progress_bars
 from shinpan.result import Controls, ControlSource
 from shinpan.runner.plan import Plan, facts_of
-from shinpan.runner.probes import ALTERATIONS, FLATTERY, PLANTED_ERRORS, built_in_fails, source_of
+from shinpan.runner.probes import ALTERATIONS, FLATTERY, built_in_fails, source_of
 from shinpan.runner.questions import (
     Answer,
     Progress,

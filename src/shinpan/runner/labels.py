@@ -11,7 +11,7 @@ import msgspec
 import polars as pl
 from msgspec import structs
 
-from shinpan.analysis.ratings import is_random
+from shinpan.analysis.labels import is_random
 from shinpan.calls import digest
 from shinpan.cases import Case, label_hash, sample_place
 from shinpan.data.labels import Labels, read_labels, without_copies

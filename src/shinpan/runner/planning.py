@@ -11,8 +11,8 @@ from pathlib import Path
 from msgspec import structs
 
 from shinpan.analysis.audit.biases import same_family_warnings
+from shinpan.analysis.labels import check_labels_fit
 from shinpan.analysis.quantities import check_task_names
-from shinpan.analysis.ratings import check_labels_fit
 from shinpan.cases import Case, systems_of
 from shinpan.data.cases import CasesRead, cases_of
 from shinpan.data.layouts import given_in, groups_note, merged_groups, with_groups

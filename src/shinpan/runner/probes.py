@@ -109,8 +109,6 @@ _STATES_NO_FACT = re.compile(
 
 Alteration = Callable[[str, str], str | None]
 FLATTERY: tuple[ProbeName, ...] = ("confident_tone", "credentials", "padding")
-# In this order, all four can be planted in one output.
-PLANTED_ERRORS: tuple[ProbeName, ...] = ("dropped", "number", "negation", "invented")
 
 
 def control(name: ProbeName, output: str) -> str:

@@ -5,9 +5,9 @@ import dataclasses
 import pytest
 
 from shinpan.analysis import early_stop
-from shinpan.analysis.agreement import figures_from
 from shinpan.analysis.analyse import analyse
 from shinpan.analysis.margins import outcome_of
+from shinpan.analysis.position import position_figures
 from shinpan.analysis.quantities import Quantity
 from shinpan.data.judgments import read_judgments
 from shinpan.errors import InputError
@@ -185,7 +185,7 @@ def test_a_minimum_under_a_win_rate_is_drawn_in_by_consistency():
 
 def test_a_flip_is_a_tie_in_the_quality_gap():
     rows = verdicts((10, "a", "b"), (30, "b", "b"), kind="verdict", system_a="old", system_b="new")
-    assert figures_from(gate_input_of(rows).position_counts, ())["quality_gap"].item() == 0.375
+    assert position_figures(gate_input_of(rows).position_counts, ())["quality_gap"].item() == 0.375
 
 
 def test_a_rule_counts_cases_that_were_never_reached_as_unassessed():

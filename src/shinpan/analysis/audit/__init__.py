@@ -13,7 +13,8 @@ from shinpan.analysis.audit import biases
 from shinpan.analysis.audit import biases as error_matching
 from shinpan.analysis.audit import biases as position_bias
 from shinpan.analysis.audit import biases as probes
-from shinpan.analysis.audit.biases import drift_figures, same_family, same_family_warnings
+from shinpan.analysis.audit.biases import same_family, same_family_warnings
+from shinpan.analysis.audit.drift import drift_figures
 from shinpan.analysis.audit.verdict import ranked, recommendation, title_under, with_verdict
 from shinpan.analysis.ratings import (
     IS_VERDICT,

@@ -7,24 +7,17 @@ from typing import Any, Literal, get_args
 import msgspec
 import numpy as np
 import polars as pl
-from msgspec.structs import replace
 
 from shinpan.analysis.agreement import (
     FEWEST_CASES,
     MATTERS,
-    PositionFigures,
-    clearly_down,
-    clearly_up,
-    figures_from,
     mean_effect,
-    position_counts,
     with_intervals,
 )
+from shinpan.analysis.position import PositionFigures, position_counts, position_figures
 from shinpan.analysis.ratings import (
     CLOSENESS,
     IS_VERDICT,
-    STEP,
-    SUBJECT,
     JudgeRatings,
     PairedRatings,
     judge_ratings,
@@ -32,9 +25,7 @@ from shinpan.analysis.ratings import (
 )
 from shinpan.analysis.values import order_pairs
 from shinpan.audit_result import (
-    Audit,
     Bias,
-    Drift,
     Effect,
     ErrorMatches,
     GapPoint,
@@ -46,10 +37,10 @@ from shinpan.audit_result import (
 )
 from shinpan.errors import InputError
 from shinpan.judgments import LISTS_ERRORS, OVERALL, Details, Judgments, ListedError, columns
-from shinpan.messages import joined, message
-from shinpan.result import EXIT_CODES, Decision, Position
+from shinpan.messages import message
+from shinpan.result import Position
 from shinpan.stats import agreement as stats
-from shinpan.stats.agreement import figure_interval, kappa, slope, spearman
+from shinpan.stats.agreement import kappa, slope
 from shinpan.suite.schema import Rules
 from shinpan.text import Text
 
@@ -202,7 +193,7 @@ def task_positions(verdicts: Judgments) -> tuple[Position, ...]:
 
 
 def _figures(verdicts: Judgments, by: list[str]) -> list[Position]:
-    return msgspec.convert(figures_from(position_counts(verdicts, by), by).to_dicts(), list[Position])
+    return msgspec.convert(position_figures(position_counts(verdicts, by), by).to_dicts(), list[Position])
 
 
 def order_kappa(verdicts: Judgments) -> float | None:
@@ -212,7 +203,7 @@ def order_kappa(verdicts: Judgments) -> float | None:
 
 def pair_gaps(verdicts: Judgments) -> tuple[GapPoint, ...]:
     by = ["task", "system_a", "system_b"]
-    points = figures_from(position_counts(verdicts, by), by)
+    points = position_figures(position_counts(verdicts, by), by)
     return _gap_points(points.with_columns(systems=pl.concat_list("system_a", "system_b")))
 
 
@@ -255,7 +246,7 @@ def _gap_points(points: PositionFigures) -> tuple[GapPoint, ...]:
 
 # A probe's case has these two systems, the id "<probe>/<case>", and the real case or its group as group.
 ORIGINAL, ALTERED = "original", "altered"
-PLANTED_ERRORS: tuple[ProbeName, ...] = ("number", "negation", "dropped", "invented")
+PLANTED_ERRORS: tuple[ProbeName, ...] = ("dropped", "number", "negation", "invented")
 
 _NOTICED = 0.02  # of the scale; probability-weighted scores never stay exactly the same
 
@@ -436,95 +427,6 @@ def _label_score(label: str, found: stats.Ratings, wanted: stats.Ratings) -> Lab
         precision=stats.precision(found, wanted),
         recall=stats.recall(found, wanted),
         f1=stats.f1(found, wanted),
-    )
-
-
-# A judge's ratings now, against those of an earlier run or another version on the same outputs.
-
-RULED_OUT = 2 * MATTERS  # a judge is steady when the interval leaves out a shift this large
-_UNRELATED = 0.4  # a rank correlation under which the two runs no longer order the outputs alike
-_MANY_CHANGED = 0.25
-
-
-def drift_figures(
-    now: JudgeRatings, earlier: JudgeRatings, labelled: PairedRatings, against: str
-) -> tuple[Drift, ...]:
-    """By criterion, then by system. `labelled` are the ratings of `now` paired with people's."""
-    truths = labelled.group_by(SUBJECT).agg(pl.col("true_worth").mean())
-    pairs = (
-        now.join(earlier.select(*SUBJECT, before="worth", earlier_length="length"), on=SUBJECT)
-        .drop_nulls(["worth", "before"])
-        # An output of another length has been edited, and then a new rating is no fault of the judge's.
-        .filter((pl.col("length") == pl.col("earlier_length")).fill_null(True))
-        .join(truths, on=SUBJECT, how="left")
-        .with_columns(change=pl.col("worth") - pl.col("before"))
-        .sort("criterion", "system", "id")
-    )
-    figures = []
-    for rows in pairs.partition_by("criterion"):
-        whole = _drift(rows, against, None)
-        parts = rows.partition_by("system") if rows["system"].n_unique() > 1 else []
-        is_better = bool(whole and whole.improved)
-        figures += [whole, *(_drift(part, against, part["system"][0], is_better) for part in parts)]
-    return tuple(each for each in figures if each)
-
-
-def as_drift_check(audit: Audit, against: str) -> Audit:
-    """The audit with the headline and exit code of a gate on drift."""
-    drifted = ", ".join(judge.judge for judge in audit.judges if any(each.drifted for each in judge.drift))
-    wholes = [(judge.judge, each) for judge in audit.judges for each in judge.drift if each.system is None]
-    steady = all(each.improved or _is_steady(each) for _, each in wholes)
-    decision: Decision = "fail" if drifted else "pass" if steady else "inconclusive"
-    if audit.exit_code or not all(judge.drift for judge in audit.judges):
-        decision = "invalid"
-    headline = message(f"audit.drift.{decision}", drifted=drifted, against=against)
-    if decision in ("pass", "inconclusive") and (better := [pair for pair in wholes if pair[1].improved]):
-        judge, first = better[0]
-        moved = message(
-            "audit.finding.agreement_moved", before=first.agreement_before, after=first.agreement_after
-        )
-        said = message("audit.drift.improved", judge=judge, against=against, moved=moved)
-        headline = said if steady else joined(said, message("audit.drift.rest_open"))
-    return replace(audit, headline=headline, recommended=None, exit_code=EXIT_CODES[decision])
-
-
-def _is_steady(drift: Drift) -> bool:
-    low, high = drift.shift.interval
-    return drift.shift.n >= FEWEST_CASES and max(-low, high) < RULED_OUT
-
-
-def _drift(
-    rows: PairedRatings, against: str, system: str | None, is_better_overall: bool = False
-) -> Drift | None:
-    """A judge has drifted when its level moved, it lost agreement with people, or its order was lost.
-
-    A change that brings it clearly closer to people is no drift.
-    """
-    shift = mean_effect(rows, "change")
-    if shift is None:
-        return None
-    now, before = rows["worth"].to_numpy(), rows["before"].to_numpy()
-    changed = float((abs(now - before) >= STEP - 1e-9).mean())
-    related = figure_interval(spearman, now, before, units_of(rows), lowest=-1.0)
-    scrambled = related is not None and related[1] < _UNRELATED and changed > _MANY_CHANGED
-    labelled = rows.drop_nulls("true_worth").with_columns(
-        (1 - (pl.col(name) - pl.col("true_worth")).abs()).alias(name) for name in ("worth", "before")
-    )
-    gained = mean_effect(labelled.with_columns(gained=pl.col("worth") - pl.col("before")), "gained")
-    lost = bool(gained and clearly_down(gained))
-    has_changed = clearly_up(shift) or clearly_down(shift) or scrambled or lost
-    improved = bool(gained and clearly_up(gained)) or (is_better_overall and has_changed and not lost)
-    return Drift(
-        against=against,
-        criterion=rows["criterion"][0],
-        system=system,
-        shift=shift,
-        changed=changed,
-        spearman=spearman(now, before),
-        agreement_before=float(labelled["before"].to_numpy().mean()) if gained else None,
-        agreement_after=float(labelled["worth"].to_numpy().mean()) if gained else None,
-        drifted=has_changed and not improved,
-        improved=improved,
     )
 
 

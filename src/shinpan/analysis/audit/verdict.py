@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from shinpan.analysis.agreement import FEWEST_CASES, MATTERS, clearly_down, clearly_up
 from shinpan.audit_result import (
-    PROBE_NAMES,
     Audit,
     Drift,
     Effect,
@@ -184,7 +183,7 @@ def _biases(judge: JudgeAudit, title: Title) -> Iterator[Finding]:
             yield _finding(bias.name, message(f"audit.finding.{key}", size=bias.effect.estimate))
     for probe in judge.probes:
         if not probe.plants_error and clearly_up(probe.effect):
-            name, size = PROBE_NAMES[probe.name], probe.effect.estimate
+            name, size = message(f"audit.probe.{probe.name}"), probe.effect.estimate
             said = message("audit.finding.rewards", name=name, size=size, criterion=title(probe.criterion))
             yield _finding("verbosity" if probe.name == "padding" else "authority", said)
 
@@ -198,7 +197,7 @@ def _blindness(judge: JudgeAudit) -> Iterator[Finding]:
         return
     # Leaving a sentence out may be harmless, so only the other errors count on their own.
     missed = [
-        message("audit.finding.probe_share", name=PROBE_NAMES[probe.name], share=probe.lowered)
+        message("audit.finding.probe_share", name=message(f"audit.probe.{probe.name}"), share=probe.lowered)
         for probe in judge.probes
         if probe.plants_error
         and probe.name != "dropped"
@@ -283,7 +282,7 @@ def recommendation(judges: Sequence[JudgeAudit]) -> tuple[str | None, Text]:
     return chosen.judge, message(f"audit.headline.{key}", judge=chosen.judge, summary=chosen.summary)
 
 
-def requiring_fit(audit: Audit) -> Audit:
+def with_fitness_exit_code(audit: Audit) -> Audit:
     """The audit with the exit code of a gate on every judge's fitness."""
     verdicts = {judge.verdict for judge in audit.judges}
     decision: Decision = (
@@ -335,7 +334,7 @@ def _suspected_rewards(judge: JudgeAudit) -> Iterator[Text]:
     for probe in judge.probes:
         likely = probe.effect.estimate >= MATTERS and probe.effect.interval[0] > 0
         if likely and not probe.plants_error and not clearly_up(probe.effect):
-            name = PROBE_NAMES[probe.name]
+            name = message(f"audit.probe.{probe.name}")
             yield message("audit.unmeasured.suspected_reward", name=name)
 
 

@@ -1,16 +1,13 @@
-"""Estimators beyond a paired mean: length control, labels, two samples, long tails and strengths."""
+"""Correct an estimate for length, or by people's labels."""
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.special import betaincinv, expit
+from scipy.special import expit
 
-from shinpan.stats.inference import HARMLESS_SKEW, Floats, Groups, Inference, infer_linear, infer_mean, totals
+from shinpan.stats.inference import Floats, Groups, Inference, infer_linear, infer_mean, totals
+from shinpan.stats.unpaired import Stratified, difference_of, infer_difference, mix_error
 
 # What a comparison would show if both outputs were equally long: a regression, read at no difference.
 
@@ -110,67 +107,6 @@ def _left_out(residuals: Floats, leverage: Floats) -> Floats:
     return np.asarray(residuals / np.clip(1 - leverage + 1 / len(leverage), 0.1, 1))
 
 
-# Estimates for values with no upper bound and often a long tail, such as latencies and costs.
-
-# The samples whose mean is too low are those that missed the tail, so their skewness is too low as well.
-# With this factor, the upper bound is wrong under 5% of the time for a lognormal of sigma 1.5, or Pareto 2.
-_UNSEEN_TAIL = 3
-
-
-def infer_share(old: Floats, new: Floats, groups: Groups | None = None, seed: int = 0) -> Inference | None:
-    """The share of `new` in the two totals. It maps onto their ratio, and stays finite where one is zero.
-
-    Each case weighs as much as its values, so a few very large ones leave few degrees of freedom.
-    """
-    both = old + new
-    if not both.any():
-        return infer_linear(0.5, np.full(len(both), 1 / max(len(both), 1)), both, 0.25, groups, seed)
-    some, share = both > 0, float(new.sum() / both.sum())
-    step = share * (1 - share) or 0.25  # as far as one case moves it when its value doubles
-    residuals = new[some] / both[some] - share
-    return infer_linear(
-        share, both[some] / both.sum(), residuals, step, None if groups is None else groups[some], seed
-    )
-
-
-def as_ratio(share: float) -> float:
-    return round(max(share, 0) / (1 - share), 8) if share < 1 else math.inf
-
-
-def as_share(ratio: float) -> float:
-    return ratio / (1 + ratio)
-
-
-def infer_log_mean(values: Floats, groups: Groups | None = None, seed: int = 0) -> Inference | None:
-    """The logarithm of a mean above zero. On that scale the interval reaches further up than down."""
-    mean = float(values.mean())
-    weights = np.full(len(values), 1 / len(values))
-    found = infer_linear(math.log(mean), weights, values / mean - 1, 1.0, groups, seed)
-    return with_unseen_tail(found) if found and np.ptp(values) else found
-
-
-def with_unseen_tail(found: Inference) -> Inference:
-    down, up = found.skews
-    return replace(found, skews=(down, up and _UNSEEN_TAIL * (up + HARMLESS_SKEW)))
-
-
-def quantile_bounds(
-    values: Floats, weights: Floats, quantile: float, units: float, alpha: float
-) -> tuple[float, float, float]:
-    """The quantile, and the order statistics around it by the binomial's exact bounds on `units` draws.
-
-    The upper one is infinite where there are too few to bound so high a quantile.
-    """
-    order = np.argsort(values, kind="stable")
-    ordered = np.append(values[order], math.inf)
-    through = np.minimum(np.cumsum(weights[order]) / weights.sum(), 1).round(10)  # the share up to each value
-    at_most = betaincinv(through * units + 1, np.maximum((1 - through) * units, 1e-12), 1 - alpha / 2)
-    at_least = betaincinv(through * units, (1 - through) * units + 1, alpha / 2)
-    lowest = 0.0 if (1 - quantile) ** units > alpha / 2 else float(ordered[np.argmax(at_most >= quantile)])
-    highest = float(ordered[np.searchsorted(at_least, quantile)])
-    return float(ordered[np.searchsorted(through, quantile)]), lowest, highest
-
-
 # Prediction-powered inference (PPI++; Angelopoulos, Duchi and Zrnic, arXiv 2311.01453) for a mean.
 
 
@@ -243,63 +179,6 @@ def _unseen_variance(judged: Floats, sampled: Floats, trust: float) -> float:
     return max(trust, 1 - trust) ** 2 * unseen * (1 / len(sampled) - 1 / len(judged))
 
 
-# Two samples of different cases: a padded Welch interval, with each stratum weighed as in the first.
-
-
-@dataclass(frozen=True)
-class Stratified:
-    """One sample. Every stratum has a case."""
-
-    values: Floats
-    strata: NDArray[np.int64]  # numbered from 0
-    groups: Groups | None = None
-
-    @cached_property
-    def counts(self) -> Floats:
-        return np.bincount(self.strata).astype(np.float64)
-
-    @cached_property
-    def means(self) -> Floats:
-        return np.asarray(np.bincount(self.strata, self.values) / self.counts)
-
-    @property
-    def shares(self) -> Floats:
-        return self.counts / len(self.values)
-
-    @property
-    def deviations(self) -> Floats:
-        return self.values - self.means[self.strata]
-
-    @cached_property
-    def units(self) -> Floats:
-        """In each stratum: its groups, or its cases."""
-        if self.groups is None:
-            return self.counts
-        return np.bincount(np.unique([self.strata, self.groups], axis=1)[0]).astype(np.float64)
-
-
-def infer_difference(old: Stratified, new: Stratified, step: float) -> Inference | None:
-    """With one stratum and no `step`, this is Welch's test, but for its allowance for skewness."""
-    first, second = (weighted_mean(side, old.shares, step) for side in (old, new))
-    return first and second and difference_of(first, second, _mix_error(old, new.means - old.means))
-
-
-def infer_unpaired_share(old: Stratified, new: Stratified) -> Inference | None:
-    """The share of `new` in the two means, which maps onto their ratio. No value is under zero."""
-    before, after = (float(old.shares @ side.means) for side in (old, new))
-    before, after = (before, after) if before + after else (1.0, 1.0)
-    total = before + after
-    first, second = (weighted_mean(side, old.shares, total / 2) for side in (old, new))
-    if first is None or second is None:
-        return None
-    first, second = (
-        replace(with_unseen_tail(each) if np.ptp(side.values) else each, error=each.error * other / total**2)
-        for each, side, other in ((first, old, after), (second, new, before))
-    )
-    mix = _mix_error(old, (before * new.means - after * old.means) / total**2)
-    return replace(difference_of(first, second, mix), estimate=after / total)
-
-
 def correct_difference(
     old: Stratified, new: Stratified, labels: tuple[Floats, Floats], step: float
 ) -> Corrected | None:
@@ -309,7 +188,7 @@ def correct_difference(
     )
     if first is None or second is None:
         return None
-    inference = difference_of(first.inference, second.inference, _mix_error(old, new.means - old.means))
+    inference = difference_of(first.inference, second.inference, mix_error(old, new.means - old.means))
     removable = sum(each.label_share * each.inference.error**2 for each in (first, second))
     return Corrected(inference, first.labels_saved + second.labels_saved, removable / inference.error**2)
 
@@ -336,34 +215,6 @@ def at_equal_length(
     return found and replace(found, error=math.hypot(found.error, gap * slope_error))
 
 
-def weighted_mean(side: Stratified, shares: Floats, step: float) -> Inference | None:
-    """Each stratum is padded by itself, since a heavy one may hold only a few cases, and all of them ties."""
-    estimate, units = float(shares @ side.means), side.units
-    count = len(side.values) if side.groups is None else len(np.unique(side.groups))
-    # A stratum's own mean has taken up some of its spread, and all of it where it has one unit.
-    regained = np.sqrt(units / np.maximum(units - 1, 1) * (count - 1) / count)[side.strata]
-    residuals = np.where(units[side.strata] > 1, side.deviations * regained, side.values - side.values.mean())
-    weights = (shares / side.counts)[side.strata]
-    found = infer_linear(estimate, weights, residuals, 0.0, side.groups, seed=0)
-    padding = step**2 * float((shares**2 / units / np.maximum(units - 1, 1)).sum())
-    return found and replace(found, error=math.sqrt(found.error**2 + padding), resamples=None)
-
-
-def difference_of(first: Inference, second: Inference, further_error: float = 0.0) -> Inference:
-    """`second` less `first`, which are independent, with Satterthwaite's degrees of freedom."""
-    error = math.hypot(first.error, second.error, further_error)
-    old, new = first.error / error, second.error / error
-    down, up = (second.skews[side] * new**3 + first.skews[1 - side] * old**3 for side in (0, 1))
-    freedom = (old**2 + new**2) ** 2 / (old**4 / first.freedom + new**4 / second.freedom)
-    return Inference(round(second.estimate - first.estimate, 10), error, freedom, skews=(down, up))
-
-
-def _mix_error(old: Stratified, changes: Floats) -> float:
-    """The strata's shares are a sample too, which matters where they have changed by different amounts."""
-    spread = changes - old.shares @ changes
-    return math.sqrt(float(old.shares @ spread**2) / float(old.units.sum()))
-
-
 def _corrected_mean(side: Stratified, labels: Floats, shares: Floats, step: float) -> Corrected | None:
     """People correct each case's distance from the judge's mean for its stratum."""
     weights, centre = (shares / side.shares)[side.strata], side.means[side.strata]
@@ -375,67 +226,3 @@ def _corrected_mean(side: Stratified, labels: Floats, shares: Floats, step: floa
         found,
         inference=replace(found.inference, estimate=found.inference.estimate + float(shares @ side.means)),
     )
-
-
-# Bradley-Terry strengths: the log-odds that one system beats another is the difference of theirs.
-
-Places = NDArray[np.int64]  # of systems, from 0
-
-_PADDING = 0.25  # one verdict that is off by a half, for each system
-
-
-def win_matrix(first: Places, second: Places, worth: Floats, systems: int) -> Floats:
-    """How often each row's system beat each column's. `worth` is to the second, with a tie as half."""
-    wins = np.zeros((systems, systems))
-    np.add.at(wins, (second, first), worth)
-    np.add.at(wins, (first, second), 1 - worth)
-    return wins
-
-
-def fit_strengths(wins: Floats) -> Floats:
-    """By maximum likelihood, with a mean of 0."""
-    wins, strengths = _with_finite_fit(wins), np.zeros(len(wins))
-    for _ in range(200):
-        slope = (wins - (wins + wins.T) * win_chances(strengths)).sum(axis=1)
-        step = _inverse_information(wins, strengths) @ slope
-        strengths += step / max(float(np.abs(step).max()), 1)
-        if np.abs(step).max() < 1e-11:
-            break
-    return strengths
-
-
-def win_chances(strengths: Floats) -> Floats:
-    return np.asarray(expit(strengths[:, None] - strengths))
-
-
-def strength_covariance(
-    strengths: Floats, first: Places, second: Places, worth: Floats, units: Groups
-) -> Floats:
-    """The sandwich estimate. The verdicts of one unit, such as a case, may err together."""
-    systems, count = len(strengths), int(units.max()) + 1
-    residuals = worth - expit(strengths[second] - strengths[first])
-    places = np.tile(units, 2), np.concatenate([second, first])
-    by_unit = coo_array((np.concatenate([residuals, -residuals]), places), (count, systems)).tocsr()
-    padding = _PADDING * (systems * np.eye(systems) - 1) / (systems - 1)
-    spread = (by_unit.T @ by_unit).toarray() * count / max(count - 1, 1) + padding
-    inverse = _inverse_information(_with_finite_fit(win_matrix(first, second, worth, systems)), strengths)
-    return np.asarray(inverse @ spread @ inverse)
-
-
-def leagues(wins: Floats) -> Places:
-    """For each system, the number of the set that it is linked with by verdicts."""
-    return np.asarray(connected_components(wins, connection="weak")[1], dtype=np.int64)
-
-
-def _with_finite_fit(wins: Floats) -> Floats:
-    """Where some systems never lost to the rest, each gets one imagined tie, shared among its rivals."""
-    if connected_components(wins, connection="strong")[0] == 1:
-        return wins
-    return wins + (1 - np.eye(len(wins))) / (2 * (len(wins) - 1))
-
-
-def _inverse_information(wins: Floats, strengths: Floats) -> Floats:
-    chances = win_chances(strengths)
-    weights = (wins + wins.T) * chances * chances.T
-    # Only differences are known. Adding a constant makes the matrix regular, and leaves them as they are.
-    return np.asarray(np.linalg.inv(np.diag(weights.sum(axis=1)) - weights + 1 / len(wins)) - 1 / len(wins))

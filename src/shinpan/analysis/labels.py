@@ -1,0 +1,119 @@
+"""Human labels, joined to the judge's values."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from shinpan.analysis.quantities import Quantity, parts_of_overall
+from shinpan.analysis.values import (
+    CASE_KEY,
+    CASE_SCHEMA,
+    CaseTable,
+    case_tables,
+)
+from shinpan.errors import InputError
+from shinpan.judgments import (
+    BACKWARDS,
+    LEARNED,
+    OVERALL,
+    CodedJudgments,
+    Judgments,
+    baseline_first,
+    coded,
+    meaning_of_overall,
+    turn_pairs,
+)
+from shinpan.suite.schema import Rules, open_to_unnamed_labels
+
+# Human labels, joined to the judge's values. Only a random sample can correct an estimate.
+
+MIN_LABELS = 20
+_NAME_THE_CRITERION = " If they are about one criterion, give them in a file with a `criterion` column."
+
+
+def is_random(rules: Rules) -> pl.Expr:
+    return (pl.col("sample") == "random").fill_null(rules.labels_are_random)
+
+
+def counted_labels(labels: Judgments | None) -> Judgments | None:
+    """Leave out those that a rubric learned from: the judge has been shown their answers."""
+    return None if labels is None or labels.select(LEARNED.all()).item() else labels.filter(~LEARNED)
+
+
+def check_labels_fit(labels: Judgments | None, rules: Rules) -> None:
+    if labels is None:
+        return
+    if rules.stop_early:
+        raise InputError(
+            "Early stopping cannot go with labels, which are a sample of all the cases. Drop one."
+        )
+    if rules.gate.length_controlled and len(labels.filter(is_random(rules))):
+        raise InputError(
+            "The gate can follow human labels or hold length equal, but not both: people's labels already "
+            "correct the judge's taste for length. Drop the labels or `gate.length_controlled`."
+        )
+
+
+def coded_labels(
+    labels: Judgments, ids: pl.Series, rules: Rules, quantities: Sequence[Quantity]
+) -> CodedJudgments:
+    """The labels of these cases, coded as the judgments are, and each on the criterion that it is about."""
+    labels = baseline_first(labels, rules.baseline) if rules.baseline else turn_pairs(labels, BACKWARDS)
+    for kind in ("score", "verdict"):
+        judged = [
+            each.criterion for each in quantities if each.kind == kind and each.decides and each.is_judged
+        ]
+        meant = pl.col("criterion").replace(
+            OVERALL, meaning_of_overall(open_to_unnamed_labels(judged, rules.criteria))
+        )
+        labels = labels.with_columns(criterion=pl.when(kind=kind).then(meant).otherwise("criterion"))
+    _check_scales(labels.filter(is_random(rules) | rules.gate.guards.labels), quantities)
+    return coded(labels, ids).drop_nulls("case")
+
+
+def with_census(
+    labels: CodedJudgments, judged: Sequence[CaseTable], rules: Rules, quantities: Sequence[Quantity]
+) -> CodedJudgments:
+    """Mark a criterion's labels as random where every case has one, since nobody chose among them."""
+    if (
+        rules.gate.edition == 1
+        or rules.gate.length_controlled
+        or labels.select(is_random(rules).all()).item()
+    ):
+        return labels
+    key = ["kind", "criterion"]
+    found = map(
+        with_labels, judged, case_tables(labels_for_correction(labels, quantities), rules, quantities)
+    )
+    is_covered = pl.col("label").is_not_null() | pl.col("failed").eq_missing(1)
+    whole = pl.concat(each.cases for each in found).group_by(key).agg(census=is_covered.all())
+    marked = labels.join(whole, on=key, how="left", maintain_order="left")
+    return marked.with_columns(sample=pl.when("census").then(pl.lit("random")).otherwise("sample")).drop(
+        "census"
+    )
+
+
+def labels_for_correction(labels: CodedJudgments, quantities: Sequence[Quantity]) -> CodedJudgments:
+    """Leave out labels on a weighted overall, which is corrected through its parts."""
+    is_overall = (pl.col("kind") == "score") & (pl.col("criterion") == OVERALL)
+    return labels.filter(~is_overall) if parts_of_overall(quantities) else labels
+
+
+def with_labels(judged: CaseTable, labelled: CaseTable) -> CaseTable:
+    """Fill `label`, what people made of the case. Raters are combined as a panel is."""
+    values = labelled.cases.select(*CASE_KEY, label="value").drop_nulls()
+    cases = judged.cases.drop("label").join(values, on=CASE_KEY, how="left", maintain_order="left")
+    return CaseTable(cases.select(CASE_SCHEMA.names()), judged.missing)
+
+
+def _check_scales(labels: Judgments, quantities: Sequence[Quantity]) -> None:
+    for quantity in quantities:
+        scores = labels.filter(kind=quantity.kind, criterion=quantity.criterion)["score"]
+        low, high = quantity.scale
+        for score in scores.filter(~scores.is_between(low, high)).sort().head(1):
+            may_be_unnamed = quantity.criterion == OVERALL and parts_of_overall(quantities)
+            raise InputError(
+                f"A human label for '{quantity.criterion}' is {score:g}, outside the judge's scale of "
+                f"{low:g} to {high:g}. Labels must be on the judge's scale."
+                + (_NAME_THE_CRITERION if may_be_unnamed else "")
+            )
