@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import shinpan
 from shinpan.cases import Case, Output, ToolCall, label_hash
 from shinpan.conversations import UnknownShape
-from shinpan.data.logs import read_output
 from shinpan.data.stale_labels import seen_of
+from shinpan.data.transcripts import read_output
 from tests.support.agents import call, checks_suite, conversation
 
 TRANSCRIPT = """[user]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from shinpan.data.traces import trace_rows
+from shinpan.data.traces.rows import trace_rows
 
 WORDS = ["where", "is", "my", "order", "and", "when", "will", "the", "refund", "reach", "that", "account"]
 

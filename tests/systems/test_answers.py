@@ -10,7 +10,7 @@ import shinpan
 from shinpan.calls import Reply
 from shinpan.cases import Output
 from shinpan.conversations import UnknownShape
-from shinpan.data.logs import read_output
+from shinpan.data.transcripts import read_output
 from shinpan.errors import InputError
 from shinpan.methods.checks import assess
 from shinpan.suite.models import UrlSystem

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import shinpan
-from shinpan.data.logs import as_transcript
+from shinpan.data.transcripts import as_transcript
 from tests.support.suites import cases, qualities
 from tests.web import raters
 from tests.web.raters import label_all, labels_of, stale_warnings

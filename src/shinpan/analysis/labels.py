@@ -23,7 +23,7 @@ from shinpan.judgments import (
     meaning_of_overall,
     turn_pairs,
 )
-from shinpan.suite.schema import Rules, open_to_unnamed_labels
+from shinpan.suite.schema import Rules, criteria_for_unnamed_labels
 
 # Human labels, joined to the judge's values. Only a random sample can correct an estimate.
 
@@ -64,7 +64,7 @@ def coded_labels(
             each.criterion for each in quantities if each.kind == kind and each.decides and each.is_judged
         ]
         meant = pl.col("criterion").replace(
-            OVERALL, meaning_of_overall(open_to_unnamed_labels(judged, rules.criteria))
+            OVERALL, meaning_of_overall(criteria_for_unnamed_labels(judged, rules.criteria))
         )
         labels = labels.with_columns(criterion=pl.when(kind=kind).then(meant).otherwise("criterion"))
     _check_scales(labels.filter(is_random(rules) | rules.gate.guards.labels), quantities)

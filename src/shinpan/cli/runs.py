@@ -186,7 +186,7 @@ def init(
       shinpan init last_week.jsonl this_week.jsonl --judge openai:MODEL
       shinpan init calls.xlsx --template call-summary
     """
-    from shinpan.commands.init import InitOptions, SystemsToRun, init
+    from shinpan.commands.init import InitOptions, init
     from shinpan.text import printable
 
     choices = InitOptions(
@@ -196,14 +196,12 @@ def init(
         baseline=baseline,
         input=input,
         outputs=output or (),
-        to_run=SystemsToRun(
-            python=python or (),
-            command=command or (),
-            url=url or (),
-            model=model or (),
-            model_url=model_url,
-            prompt=prompt or (),
-        ),
+        python=python or (),
+        command=command or (),
+        url=url or (),
+        model=model or (),
+        model_url=model_url,
+        prompt=prompt or (),
         encoding=encoding,
         sheet=sheet,
     )

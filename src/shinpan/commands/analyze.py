@@ -33,7 +33,7 @@ from shinpan.runner.planning import resolve, store_if_any, store_path
 from shinpan.runner.questions import current_hashes
 from shinpan.runner.session import analysed
 from shinpan.suite.load import SuiteSource, is_suite, load_rules, load_suite
-from shinpan.suite.schema import Criterion, Rules, Suite, open_to_unnamed_labels, stored_rules
+from shinpan.suite.schema import Criterion, Rules, Suite, criteria_for_unnamed_labels, stored_rules
 from shinpan.text import Text
 from shinpan.text_file import FilePath, Rows
 
@@ -154,7 +154,7 @@ def _stated_scales(overrides: Mapping[str, object], suite: Suite | None) -> dict
 
 def _setup_of(table: Judgments, rules: Rules) -> CurrentSetup:
     judged = table.filter(BY_A_MODEL, kind="score")["criterion"].unique().to_list()
-    return CurrentSetup(seed=rules.seed, scored=open_to_unnamed_labels(judged, rules.criteria))
+    return CurrentSetup(seed=rules.seed, scored=criteria_for_unnamed_labels(judged, rules.criteria))
 
 
 def _with_carried_criteria(rules: Rules, own: Sequence[Criterion], of_files: Sequence[Criterion]) -> Rules:

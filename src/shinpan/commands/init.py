@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -43,7 +43,7 @@ from shinpan.suite.load import load_suite, suite_schema
 from shinpan.suite.models import ModelSystem, PythonSystem, UrlSystem
 from shinpan.suite.schema import CaseSource, Check, RetrievalCheck, Suite, ToolCallsCheck
 from shinpan.suite.templates import SCHEMA_FILE, TEMPLATES, example_rows, suite_text
-from shinpan.suite.validate import twice_named
+from shinpan.suite.validate import duplicate_systems
 from shinpan.suite.yaml_file import parse_yaml
 from shinpan.systems.checkout import setup_for
 from shinpan.systems.model import template_text, variables_in
@@ -229,7 +229,7 @@ def _moved(word: str, folder: Path) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class InitOptions:
+class InitOptions(SystemsToRun):
     """The rest is guessed from the data."""
 
     template: str | None = None
@@ -238,9 +238,12 @@ class InitOptions:
     baseline: str | None = None
     input: str | None = None
     outputs: Sequence[str] = ()
-    to_run: SystemsToRun = field(default_factory=SystemsToRun)
     encoding: str | None = None
     sheet: str | None = None
+
+    @property
+    def to_run(self) -> SystemsToRun:
+        return SystemsToRun(**{name: getattr(self, name) for name in SystemsToRun.__annotations__})
 
 
 # The keys with which `init` says where the cases are: guessed from each file's first rows, then checked.
@@ -499,7 +502,7 @@ def init(files: Sequence[Path], path: Path, choices: InitOptions, *, force: bool
     path.parent.mkdir(parents=True, exist_ok=True)  # the systems' paths start there
     placed = suite.changed(folder=path.parent)
     resolve(placed)
-    for problem in twice_named(placed, cases):
+    for problem in duplicate_systems(placed, cases):
         raise InputError(f"{path} was not written: {problem}")
     _write(path, text, force=force)
     if example:

@@ -45,8 +45,8 @@ from shinpan.data.logs import (
     conversation_column,
     shapes_located_at,
     split,
+    split_conversations,
     system_prompt_column,
-    with_answers_apart,
     without_last_answers,
 )
 from shinpan.data.table import (
@@ -68,7 +68,8 @@ from shinpan.data.table import (
     refuse_repeated,
     source_name,
 )
-from shinpan.data.traces import TraceRows, is_trace_record, refuse_other_traces, trace_rows
+from shinpan.data.traces.rows import TraceRows, trace_rows
+from shinpan.data.traces.spans import is_trace_record, refuse_other_traces
 from shinpan.messages import message
 from shinpan.suite.schema import CaseField, CaseSource
 from shinpan.text import Text, short
@@ -502,7 +503,7 @@ def _reshaping(head: TextTable, shape: Shape | None, source: CaseSource) -> tupl
     if column is None:
         return ShapedTable(head), lambda same: same
     prompt = None if "system" in source.columns else system_prompt_column(head)
-    split = partial(with_answers_apart, column=column, output="output", system_prompt=prompt)
+    split = partial(split_conversations, column=column, output="output", system_prompt=prompt)
     return ShapedTable(head, {"input": column, "output": "output"}, LOGGED), split
 
 

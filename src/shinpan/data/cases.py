@@ -30,15 +30,7 @@ from shinpan.data.layouts import (
     pairing_warnings,
     with_own_ids,
 )
-from shinpan.data.logs import (
-    CORRECT_THE_SHAPE,
-    as_far_as_readable,
-    as_transcript,
-    messages_in,
-    read_output,
-    said_by_assistant,
-    why_no_answer,
-)
+from shinpan.data.logs import CORRECT_THE_SHAPE
 from shinpan.data.table import (
     FAULT,
     MISSING,
@@ -49,6 +41,14 @@ from shinpan.data.table import (
     errors_located_in,
     sample_rank,
     source_name,
+)
+from shinpan.data.transcripts import (
+    as_transcript,
+    assistant_turns,
+    messages_in,
+    read_judged_output,
+    read_output,
+    why_no_answer,
 )
 from shinpan.errors import InputError
 from shinpan.judgments import MEASURE
@@ -241,7 +241,7 @@ def case_of(
         id=id,
         input=as_transcript(shared.get("input") or ""),
         outputs={
-            name: as_far_as_readable(Output(text, None if agreed else own.get(name)))
+            name: read_judged_output(Output(text, None if agreed else own.get(name)))
             for name, text in outputs.items()
         },
         reference=shared.get("reference"),
@@ -342,7 +342,7 @@ def _output(
         retrieved=None if retrieved is None else tuple(names_in_cell(retrieved)),
         columns={sys.intern(name): cell or "" for name, cell in entry.unused.items() if name not in agreed}
         or None,
-        earlier=said_by_assistant(given) if entry.is_logged else (),
+        earlier=assistant_turns(given) if entry.is_logged else (),
     )
 
 

@@ -42,7 +42,6 @@ from shinpan.data.layouts import (
     groups_note,
     merged_groups,
 )
-from shinpan.data.logs import as_far_as_readable
 from shinpan.data.spreadsheets import unescape_formulas
 from shinpan.data.table import (
     FILE,
@@ -58,6 +57,7 @@ from shinpan.data.table import (
     plain_newlines,
     source_name,
 )
+from shinpan.data.transcripts import read_judged_output
 from shinpan.errors import choices_hint
 from shinpan.judgments import SCHEMA
 from shinpan.messages import listed, message
@@ -143,7 +143,7 @@ def _output(table: DraftTable, columns: Sequence[str], system: str) -> pl.Expr |
 def _is_empty(texts: pl.Series) -> pl.Series:
     """Whether each output is blank, or is a conversation in which the assistant says and calls nothing."""
     conversations = texts.filter(texts.str.contains(r"^\s*[\[{]")).unique()
-    silent = [text for text in conversations if not as_far_as_readable(Output(text)).length]
+    silent = [text for text in conversations if not read_judged_output(Output(text)).length]
     return ~texts.str.contains(VISIBLE) | texts.is_in(silent)
 
 

@@ -8,7 +8,7 @@ import polars as pl
 from msgspec import Struct
 
 from shinpan.cases import Case, Output, Turn
-from shinpan.data.logs import as_far_as_readable, first_words
+from shinpan.data.transcripts import first_words, read_judged_output
 from shinpan.judgments import NOT_APPLICABLE, OVERALL, Claim, ListedError, Quote, read_details
 from shinpan.methods.checks import cell_of
 from shinpan.methods.errors import is_of_the_output, possible_spans, quotable_texts
@@ -181,7 +181,7 @@ def _output(
     label: str, output: Output, system: str, trial: int, rows: Sequence[TableRow], say: Words
 ) -> Passage:
     own = (row for row in rows if row["system"] == system and (row["trial"] or 0) == trial)
-    turns = as_far_as_readable(output).turns  # the first release kept a chat's JSON
+    turns = read_judged_output(output).turns  # the first release kept a chat's JSON
     return label, turn_views(turns, own, say) or output.text, f"output {trial} {system}"
 
 

@@ -15,8 +15,8 @@ from shinpan.analysis.breakdowns import CaseScores, case_scores
 from shinpan.analysis.changes import RunChange
 from shinpan.audit_result import Audit
 from shinpan.cases import Case
-from shinpan.data.logs import as_transcript, turns_in
 from shinpan.data.spreadsheets import escape_formulas
+from shinpan.data.transcripts import as_transcript, turns_in
 from shinpan.errors import InputError
 from shinpan.judgments import SCHEMA, Judgments
 from shinpan.messages import amount, listed

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from shinpan.calls import Failure, Outcome, Reply, Request
 from shinpan.cases import Case
-from shinpan.data.logs import as_far_as_readable
+from shinpan.data.transcripts import read_judged_output
 from shinpan.judgments import Judgment
 from shinpan.messages import message
 from shinpan.methods.checks import awaits_function
@@ -120,7 +120,7 @@ def _system_parts(system: "System", trials: Trials, case: Case) -> Iterator[str]
         trial = f" (trial {request.repeat})" if len(trials) > 1 else ""
         match outcome:
             case Reply():
-                output = as_far_as_readable(system.output(outcome))
+                output = read_judged_output(system.output(outcome))
                 yield f"----- output{trial}\n{output.text}"
                 yield from (f"----- context\n{passage}" for passage in output.passages or ())
                 if output.retrieved is not None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from shinpan.cases import Case
-from shinpan.data.logs import first_words
+from shinpan.data.transcripts import first_words
 from shinpan.reports import words as display
 from shinpan.reports.blocks import (
     TONES,

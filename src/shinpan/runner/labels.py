@@ -42,7 +42,7 @@ from shinpan.methods.spec import JudgingSettings
 from shinpan.runner.plan import Plan
 from shinpan.store import Store, Tie, labelled_runs, latest_cases, load_labels, load_ties, past_cases
 from shinpan.suite.models import BASE
-from shinpan.suite.schema import Criterion, ErrorSettings, Rubric, Rules, Suite, open_to_unnamed_labels
+from shinpan.suite.schema import Criterion, ErrorSettings, Rubric, Rules, Suite, criteria_for_unnamed_labels
 from shinpan.text import Text, fold
 
 # What a suite asks of raters today, in the terms that tell whether a label still answers it.
@@ -131,7 +131,7 @@ def rescored(labels: Judgments, plan: Plan) -> Judgments:
 
 def _scored_by_a_judge(criteria: Sequence[Criterion]) -> list[str]:
     scored = (each.name for each in criteria if method_of(each).bind and not method_of(each).compares)
-    return open_to_unnamed_labels(list(scored), criteria)
+    return criteria_for_unnamed_labels(list(scored), criteria)
 
 
 def _score_terms(errors: ErrorSettings, criterion: Criterion) -> Conditions:

@@ -33,7 +33,7 @@ from msgspec import structs
 from shinpan.calls import OUTPUT_EDITION, SYSTEM_FAILED, Failure, Outcome, Reply, Request, Tokens
 from shinpan.cases import Case, Output, Trial, Turn
 from shinpan.conversations import ASSISTANT, STEPS, TOOL_CALLS, UnknownShape
-from shinpan.data.logs import read_output
+from shinpan.data.transcripts import read_output
 from shinpan.errors import InputError, StoreError, choices_hint
 from shinpan.execution.budget import price_of_tokens
 from shinpan.execution.calls import Calls

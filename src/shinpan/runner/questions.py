@@ -28,7 +28,7 @@ from shinpan.runner.plan import Plan
 from shinpan.store import Store
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion
-from shinpan.suite.yaml_file import names_a_secret
+from shinpan.suite.validate import names_a_secret
 from shinpan.text import Text
 
 # Asking until a reply can be read. Each re-ask is a further round, so it works on every executor.

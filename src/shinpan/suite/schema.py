@@ -256,7 +256,7 @@ class Criterion(SignedSettings):
         return self.margin != "gate"
 
 
-def open_to_unnamed_labels(judged: Sequence[str], criteria: Sequence[Criterion]) -> list[str]:
+def criteria_for_unnamed_labels(judged: Sequence[str], criteria: Sequence[Criterion]) -> list[str]:
     """What a label that names no criterion may be about: no rule and nothing ungated, if there are others."""
     rules = {each.name for each in criteria if each.max_failures is not None}
     shown = {each.name for each in criteria if not each.gated}

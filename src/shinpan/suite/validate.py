@@ -17,7 +17,7 @@ from shinpan.providers.spec import PROVIDERS, provider_spec, providers_where
 from shinpan.suite.models import BASE, Model, ModelSystem, SystemKeys, UrlSystem
 from shinpan.suite.schema import Criterion, Suite
 from shinpan.suite.templates import TEMPLATES
-from shinpan.suite.yaml_file import Place, Problem, secret_places
+from shinpan.suite.yaml_file import Place, Problem
 from shinpan.text import fold, short
 
 # Settings that are each well formed, and cannot work together.
@@ -334,7 +334,7 @@ def untested_problems(
     suite: Suite, settings: JudgingSettings, cases: Sequence[Case], *, marked: int
 ) -> Iterator[str]:
     """Yield what would make a run's pass say nothing. `marked` counts the cases that are `must_pass`."""
-    yield from twice_named(suite, cases)
+    yield from duplicate_systems(suite, cases)
     if marked and not any(map(is_pass_fail, suite.criteria)):
         yield (
             f"{marked:,} of the cases are marked `must_pass`, and no criterion is pass/fail, so nothing "
@@ -351,7 +351,7 @@ def untested_problems(
         )
 
 
-def twice_named(suite: Suite, cases: Sequence[Case]) -> Iterator[str]:
+def duplicate_systems(suite: Suite, cases: Sequence[Case]) -> Iterator[str]:
     columns = list(cases[0].columns) if cases else []
     sources: dict[str, tuple[str, object]] = {
         name: (f"'{column}'", find_column(columns, column) or fold(column))
@@ -386,3 +386,49 @@ def _what_is_run(keys: SystemKeys, folder: Path) -> dict[str, object]:
         for key, value in keys
         if key not in ("name", "price", "files", "setup", "ignored_files")
     }
+
+
+# Finding keys among a judge's `parameters`, which are stored with each request.
+
+# Matched against a name's letters alone. `max_tokens`, `eos_token` and `prompt_cache_key` are no secrets.
+_SECRET_NAME = re.compile(
+    r"(api|access|secret|private|subscription|auth|master|virtual|license)keys?(id)?$"
+    r"|(api|access|auth|bearer|session|security|refresh|secret|private|azuread|hf|hub|github)token$"
+    r"|(secrets?|password|passwd|passphrase|authorization|credentials?)$|^(token|auth|bearer|cookie|jwt)$"
+)
+_SECRET_HEADER = re.compile(r"(?<!idempotency)(key|token|auth)$")
+_SECRET_VALUE = re.compile(
+    r"\bsk-[\w-]{16,}|\bAIza[\w-]{30,}|\bBearer [\w.~+/=-]{16,}|://[^/\s:@]+:[^/\s@]+@"
+)
+_KEYED_BY_ANY_WORD = ("properties", "logit_bias")  # a schema's fields, and a vocabulary
+
+
+def names_a_secret(name: object) -> bool:
+    return _SECRET_NAME.search(_letters(name)) is not None
+
+
+def secret_places(value: object, place: Place) -> Iterator[Place]:
+    """Where `value` holds a secret, by its name or by its shape, at any depth."""
+    if isinstance(value, str) and _SECRET_VALUE.search(value):
+        yield place
+    elif isinstance(value, list | tuple):
+        for index, each in enumerate(value):
+            yield from secret_places(each, (*place, index))
+    elif isinstance(value, Mapping):
+        for name, each in value.items():
+            if each and each is not True and _is_secret_under(place[-1], name):
+                yield (*place, str(name))
+            else:
+                yield from secret_places(each, (*place, str(name)))
+
+
+def _is_secret_under(parent: str | int, name: object) -> bool:
+    if parent in _KEYED_BY_ANY_WORD:
+        return False
+    if _letters(parent).endswith(("headers", "query")) and _SECRET_HEADER.search(_letters(name)):
+        return True
+    return names_a_secret(name) or (parent == "parameters" and _letters(name) == "key")
+
+
+def _letters(name: object) -> str:
+    return re.sub("[^a-z]", "", str(name).lower())

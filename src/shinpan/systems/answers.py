@@ -24,8 +24,8 @@ from shinpan.conversations import (
     turns_of,
 )
 from shinpan.data.cases import passages_in
-from shinpan.data.logs import read_output, why_no_answer
 from shinpan.data.table import cell_text, json_text
+from shinpan.data.transcripts import read_output, why_no_answer
 from shinpan.errors import InputError
 from shinpan.messages import message
 from shinpan.nested_cells import as_text, leaves, names_in_cell

@@ -21,8 +21,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from shinpan.calls import OUTPUT_EDITION, Reply, Request
 from shinpan.cases import Case, Output, case_mapping, cell_values
 from shinpan.conversations import ASSISTANT, conversation_in
-from shinpan.data.logs import plain_turn
 from shinpan.data.table import cell_text, field_columns, find_column, json_text
+from shinpan.data.transcripts import plain_turn
 from shinpan.errors import InputError, choices_hint
 from shinpan.execution.budget import price_of
 from shinpan.methods.prompting import MAX_TEMPLATE_BYTES

@@ -31,7 +31,7 @@ from shinpan.runner.plan import Plan
 from shinpan.runner.questions import ask_one
 from shinpan.runner.rounds import judge_plan
 from shinpan.suite.models import Judge
-from shinpan.suite.schema import Criterion, LabelledExample, Rubric, open_to_unnamed_labels
+from shinpan.suite.schema import Criterion, LabelledExample, Rubric, criteria_for_unnamed_labels
 from shinpan.text import Language, short
 
 _LEARN_SHARE, _CHOOSE_SHARE, _TEST_SHARE = 0.35, 0.25, 0.4
@@ -242,7 +242,7 @@ def labels_on(plan: Plan, criterion: Criterion) -> Judgments:
     spec, criteria, named = method_of(criterion), plan.judging.criteria, pl.col("criterion")
     if not spec.compares:
         scored = [each.name for each in criteria if method_of(each).bind and not method_of(each).compares]
-        is_meant = open_to_unnamed_labels(scored, criteria) == [criterion.name]
+        is_meant = criteria_for_unnamed_labels(scored, criteria) == [criterion.name]
         own = plan.labels.filter(named.is_in([criterion.name, *[OVERALL] * is_meant]), kind="score")
         return own.drop_nulls("score").with_columns(criterion=pl.lit(criterion.name))
     verdicts = plan.labels.filter(kind="verdict").drop_nulls("winner")

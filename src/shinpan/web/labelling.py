@@ -11,7 +11,6 @@ from msgspec import Struct, structs
 
 from shinpan.cases import Case, label_hash
 from shinpan.data.judgment_cells import number_in
-from shinpan.data.logs import turns_in
 from shinpan.data.stale_labels import (
     PLACES_BY_PREFERENCE,
     CheckedLabel,
@@ -24,6 +23,7 @@ from shinpan.data.stale_labels import (
     winner_of,
 )
 from shinpan.data.table import name_key, typo_warning, typos
+from shinpan.data.transcripts import turns_in
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import Details, Judgment, Kind, ListedError, read_details
 from shinpan.messages import criterion_title, message

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from shinpan.data.files import read_table
 from shinpan.data.table import FAULT, TableError
-from shinpan.data.traces import is_trace_record, trace_rows
+from shinpan.data.traces.rows import trace_rows
+from shinpan.data.traces.spans import is_trace_record
 
 HERE = Path(__file__).parent
 WITH_CONTENT = [

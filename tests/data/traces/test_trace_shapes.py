@@ -9,7 +9,8 @@ from shinpan import InputError
 from shinpan.data.cases import cases_of
 from shinpan.data.judgments import read_judgments
 from shinpan.data.table import FAULT, TableError, sample_rank
-from shinpan.data.traces import is_trace_record, trace_rows
+from shinpan.data.traces.rows import trace_rows
+from shinpan.data.traces.spans import is_trace_record
 from shinpan.suite.schema import CaseSource
 
 QUESTION, ANSWER = "Can I return it?", "Yes."
@@ -285,7 +286,7 @@ def test_a_reranker_gives_the_context():
 def test_a_sample_is_the_lowest_ranks_among_all_traces_and_errors_are_counted_in_the_whole_file(
     monkeypatch,
 ):
-    monkeypatch.setattr("shinpan.data.traces._IN_MEMORY", 100)
+    monkeypatch.setattr("shinpan.data.traces.rows._IN_MEMORY", 100)
     spans = [call(2, f"Question {n}", trace=f"t{n}", failed=n % 4 == 0) for n in range(40)]
     result = read(*spans, sample=5, seed=3)
     lowest = sorted(range(40), key=lambda n: sample_rank(3, f"t{n}"))[:5]

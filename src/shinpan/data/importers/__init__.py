@@ -11,7 +11,7 @@ from shinpan.data.importers import deepeval, inspect_ai, lm_eval, promptfoo
 from shinpan.data.importers.benchmarks import BENCHMARK_COLUMNS, from_benchmark
 from shinpan.data.importers.rows import Imported, ToolResults, imported
 from shinpan.data.table import TableError, TextTable, errors_located_in
-from shinpan.data.traces import is_trace_record
+from shinpan.data.traces.spans import is_trace_record
 from shinpan.judgments import SCHEMA
 from shinpan.text_file import Rows
 
