@@ -15,7 +15,7 @@ from importlib.resources import files
 import torch
 
 from shinpan.calls import Request
-from shinpan.data.cases import read_cases
+from shinpan.data.cases import load_cases
 from shinpan.methods.registry import methods_for
 from shinpan.providers.local.loading import load_model
 from shinpan.providers.local.model import LocalModel
@@ -43,7 +43,9 @@ def demo_requests(model: str, cases: int) -> tuple[Judge, list[Request]]:
     suite = load_suite(files("shinpan") / "demo" / "suite.yaml", judge=model, criteria=[criterion])
     [judge] = suite.judges
     [method] = methods_for(plan_of(suite).judging, judge)
-    return judge, [question.request for case in read_cases(suite)[:cases] for question in method.ask(case)]
+    return judge, [
+        question.request for case in load_cases(suite).cases[:cases] for question in method.ask(case)
+    ]
 
 
 async def embedded(judge: Judge, requests: list[Request]) -> Probabilities:

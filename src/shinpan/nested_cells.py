@@ -152,3 +152,12 @@ def _is_id(key: str, value: object) -> bool:
 
 def _is_number(value: object) -> bool:
     return isinstance(value, int | float)
+
+
+def decoded(cell: str | None) -> Any:
+    if cell is None or not cell.lstrip().startswith(("[", "{")):
+        return cell
+    with suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(cell)
+    nested = nested_in(cell)
+    return cell if nested is None else nested

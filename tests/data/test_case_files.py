@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shinpan import InputError
-from shinpan.data.cases import cases_of, passages_in
+from shinpan.data.cases import load_cases, passages_in
 from shinpan.data.files import read_table
 from shinpan.data.labels import labels_in_suite
 from shinpan.data.stale_labels import passages_fingerprint
@@ -30,7 +30,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
 
 
 def read(data, **keys):
-    return cases_of(CaseSource(data=data, **keys))
+    return load_cases(CaseSource(data=data, **keys))
 
 
 def seen(data, **keys):
@@ -153,7 +153,7 @@ def test_logs_that_share_little_are_refused_unless_unpaired(numbered):
 def test_a_sample_has_the_same_ids_in_any_order_and_keeps_its_labels():
     rows = [{"id": n, "input": f"Q{n}", "output": "A", "must_pass": True, "human": 3} for n in range(20)]
     source = CaseSource(data={"old": rows, "new": rows[::-1]}, sample=5)
-    found = cases_of(source)
+    found = load_cases(source)
     ids = {case.id for case in found.cases if len(case.outputs) == 2}
     assert (len(ids), found.left_out, found.must_pass_left_out) == (5, 15, 15)
     assert set(labels_in_suite(source, "human", ["old", "new"])["id"]) == ids

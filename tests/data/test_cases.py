@@ -14,9 +14,9 @@ from msgspec.structs import replace
 
 from shinpan import InputError
 from shinpan.data import table as limits
-from shinpan.data.cases import read_cases
 from shinpan.suite.schema import CaseSource
 from tests.support.methods import outputs_of, texts_of
+from tests.support.suites import read_cases
 
 HEADER = ["id", "input", "old", "new"]
 ROWS = [

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import shinpan
+from shinpan.data.cells import EMPTY_WORDS
 from shinpan.data.judgments import read_judgments
-from shinpan.data.table import EMPTY_WORDS
 from tests.support.recorded import says
 
 

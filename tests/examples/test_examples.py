@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from shinpan.data.cases import read_cases
 from shinpan.suite.load import load_suite
 from tests.support.command import shinpan_command
 from tests.support.judge_server import fitting
+from tests.support.suites import read_cases
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -3,6 +3,7 @@
 import json
 import re
 
+from shinpan.data.cases import load_cases
 from tests.support.biased_judges import INVENTED
 from tests.support.judge_server import fill
 
@@ -32,6 +33,10 @@ def suite(data, judge, **settings):
         "judges" if isinstance(judge, list) else "judge": judge,
         **settings,
     }
+
+
+def read_cases(source):
+    return load_cases(source).cases
 
 
 def qualities(text):

@@ -14,7 +14,7 @@ import polars as pl
 
 from shinpan.cases import Case, systems_of
 from shinpan.data.case_files import QUESTIONS, TRACES, Questions, ShapedTable, case_table, named_questions
-from shinpan.data.cases import CaseFile, CasesRead, cases_in, sampled, thinned_files
+from shinpan.data.cases import CaseFile, CasesRead, build_cases, poor_overlaps, read_case_files, take_sample
 from shinpan.data.columns import (
     FIELDS,
     OPEN,
@@ -32,7 +32,7 @@ from shinpan.data.columns import (
     other_uses,
 )
 from shinpan.data.judgment_files import file_names
-from shinpan.data.layouts import CELLS, poor_overlaps
+from shinpan.data.layouts import CELLS
 from shinpan.data.table import ROW, TextTable, errors_located_in, headers
 from shinpan.errors import InputError, choices_hint
 from shinpan.methods.checks import assess, case_problems, column_names, expected_cells
@@ -307,7 +307,7 @@ def guessed_source(data: Sequence[Rows], choices: InitOptions, folder: Path) -> 
 def checked_source(keys: Mapping[str, Any]) -> CheckedSource:
     """With `paired` and `sample` where the systems have different cases. Each file is read once."""
     source = CaseSource(**keys, sample=_MOST_READ)
-    files = thinned_files(source)
+    files = read_case_files(source)
     all_keys = pl.concat(file.keys for file in files)
     if next(poor_overlaps(all_keys), None):
         counts = all_keys["system"].value_counts()["count"]
@@ -315,8 +315,8 @@ def checked_source(keys: Mapping[str, Any]) -> CheckedSource:
         keys = {**keys, "paired": False} | ({"sample": LOG_SAMPLE} if is_large else {})
         source = CaseSource(**keys)
         files = [file.unpaired() for file in files]
-    files = sampled(files, source)
-    read = cases_in(files, source)
+    files = take_sample(files, source)
+    read = build_cases(files, source)
     by_input = all_keys.with_columns(id="input").unique(["system", "id"], maintain_order=True)
     return CheckedSource(
         keys,

@@ -17,10 +17,10 @@ from jmespath import functions
 from jmespath.exceptions import JMESPathError
 from msgspec import structs
 
+from shinpan.data.cells import half_width
 from shinpan.data.columns import (
     FIELDS,
     OPEN,
-    decoded,
     decoded_rows,
     filled_columns,
     is_filled,
@@ -59,7 +59,6 @@ from shinpan.data.table import (
     errors_located_in,
     find_column,
     from_records,
-    half_width,
     has_values,
     headers,
     json_text,
@@ -71,6 +70,7 @@ from shinpan.data.table import (
 from shinpan.data.traces.rows import TraceRows, trace_rows
 from shinpan.data.traces.spans import is_trace_record, refuse_other_traces
 from shinpan.messages import message
+from shinpan.nested_cells import decoded
 from shinpan.suite.schema import CaseField, CaseSource
 from shinpan.text import Text, short
 from shinpan.text_file import Rows

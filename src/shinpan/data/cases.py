@@ -16,20 +16,9 @@ from shinpan.calls import SYSTEM_FAILED, Failure
 from shinpan.cases import Case, Message, Output, Trial
 from shinpan.conversations import UnknownShape
 from shinpan.data.case_files import QUESTIONS, Questions, case_table, named_questions
+from shinpan.data.cells import sample_rank
 from shinpan.data.columns import FIELDS
-from shinpan.data.layouts import (
-    CELLS,
-    CONVERSATION,
-    NO_SYSTEM,
-    TRIALS,
-    UNUSED,
-    CaseKeys,
-    Entries,
-    case_keys,
-    entries_of,
-    pairing_warnings,
-    with_own_ids,
-)
+from shinpan.data.layouts import CELLS, CONVERSATION, NO_SYSTEM, TRIALS, UNUSED, CaseKeys, Entries, entries_of
 from shinpan.data.logs import CORRECT_THE_SHAPE
 from shinpan.data.table import (
     FAULT,
@@ -39,7 +28,6 @@ from shinpan.data.table import (
     TableError,
     cell_text,
     errors_located_in,
-    sample_rank,
     source_name,
 )
 from shinpan.data.transcripts import (
@@ -77,11 +65,11 @@ class CaseFile:
         return replace(self, entries=with_own_ids(self.entries), keys=with_own_ids(self.keys))
 
 
+def sampled_files(source: CaseSource, measures: Collection[str] = ()) -> list[CaseFile]:
+    return take_sample(read_case_files(source, measures), source)
+
+
 def read_case_files(source: CaseSource, measures: Collection[str] = ()) -> list[CaseFile]:
-    return sampled(thinned_files(source, measures), source)
-
-
-def thinned_files(source: CaseSource, measures: Collection[str] = ()) -> list[CaseFile]:
     """Each has the cases that its systems' own samples would take, which hold any sample of them all."""
     if isinstance(source.data, Mapping) and (source.recorded_systems or not source.data):
         raise InputError(
@@ -100,7 +88,7 @@ def thinned_files(source: CaseSource, measures: Collection[str] = ()) -> list[Ca
     ]
 
 
-def sampled(files: Sequence[CaseFile], source: CaseSource) -> list[CaseFile]:
+def take_sample(files: Sequence[CaseFile], source: CaseSource) -> list[CaseFile]:
     if source.sample is None:
         return list(files)
     ids = _sample_ids(
@@ -187,16 +175,11 @@ class CasesRead:
     given: tuple[str, ...] = ()  # further columns that a system may have been given
 
 
-def read_cases(source: CaseSource) -> tuple[Case, ...]:
-    """The cases, in the order in which their ids first appear."""
-    return cases_of(source).cases
+def load_cases(source: CaseSource, measures: Collection[str] = (), language: Language = "en") -> CasesRead:
+    return build_cases(sampled_files(source, measures), source, language)
 
 
-def cases_of(source: CaseSource, measures: Collection[str] = (), language: Language = "en") -> CasesRead:
-    return cases_in(read_case_files(source, measures), source, language)
-
-
-def cases_in(files: Sequence[CaseFile], source: CaseSource, language: Language = "en") -> CasesRead:
+def build_cases(files: Sequence[CaseFile], source: CaseSource, language: Language = "en") -> CasesRead:
     warnings = [warning for file in files for warning in file.warnings]
     if source.paired:
         for name in (file.name for file in files if file.is_cut_off):
@@ -385,3 +368,87 @@ def _agreed_cells(rows: Iterable[Mapping[str, str | None]]) -> dict[str, str]:
             values[name].add(cell)
     filled = {name: [cell for cell in cells if cell] for name, cells in values.items()}
     return {name: "".join(cells) for name, cells in filled.items() if len(cells) <= 1}
+
+
+_UNPAIRED = "To compare samples of different cases, such as two weeks of logs, set `paired: false`."
+
+
+_SLICE_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Of a system that has too few cases in common with those before it."""
+
+    file: str
+    system: str
+    cases: int
+    shared: int  # ids
+    differing: int  # of those, the ids under which the inputs differ
+    is_made: bool  # the ids are hashes of the inputs
+    examples: tuple[str, str]  # an id of its own, and one of the others
+
+
+def case_keys(entries: pl.DataFrame, file: str, *, is_made: bool) -> CaseKeys:
+    text = pl.col("input").str.strip_chars()
+    keys = pl.concat(
+        part.select(
+            "system", "id", pl.col("must_pass").is_not_null(), input=pl.when(text != "").then(text.hash())
+        )
+        for part in entries.select("system", "id", "must_pass", "input").iter_slices(_SLICE_ROWS)
+    )
+    keys = keys.group_by("system", "id", maintain_order=True).agg(
+        pl.col("must_pass").any(), pl.col("input").max()
+    )
+    return keys.with_columns(file=pl.lit(file), is_made=is_made)
+
+
+def poor_overlaps(keys: CaseKeys) -> Iterator[Overlap]:
+    """Systems that share under half of their cases with the rest, and the rest under half with them."""
+    systems = keys["system"].unique(maintain_order=True)
+    for system in systems[1:]:
+        own, others = keys.filter(system=system), keys.filter(pl.col("system") != system)
+        inputs = others.group_by("id").agg(other=pl.col("input").max())
+        shared = own.join(inputs, "id")
+        differing = int((shared["input"] != shared["other"]).sum())
+        if differing > shared.height / 2 or shared.height < min(own.height, inputs.height) / 2:
+            examples = short(own["id"][0]), short(others["id"][0])
+            yield Overlap(
+                own["file"][0], system, own.height, shared.height, differing, own["is_made"][0], examples
+            )
+
+
+def pairing_warnings(keys: CaseKeys, *, file_per_system: bool) -> list[Text]:
+    """Refuses files that are not of the same cases. Where the user's own ids say that a few are, it warns."""
+    overlaps = list(poor_overlaps(keys))
+    for each in overlaps:
+        if each.differing > max(each.shared / 2, 1):
+            raise InputError(
+                f"{each.file}: '{each.system}' has another input than the other systems under "
+                f"{each.differing:,} of the {each.shared:,} ids that they share, so the ids may be only "
+                f"row numbers. {_UNPAIRED} "
+                "Otherwise set `columns.input` to a column that the systems share."
+            )
+        if file_per_system and not each.shared:
+            raise InputError(
+                f"{each.file}: none of its ids is in the other files: it has '{each.examples[0]}', and they "
+                f"have '{each.examples[1]}'. Give a case the same `id` in every file. {_UNPAIRED}"
+            )
+        if file_per_system and each.is_made:
+            raise InputError(
+                f"{each.file}: only {each.shared:,} of its {each.cases:,} inputs are in the other files. "
+                f"{_UNPAIRED} To compare only those that they share, give each case an `id`."
+            )
+    return [
+        message("cases.few_shared", system=short(each.system), shared=each.shared, count=each.cases)
+        for each in overlaps[:1]
+    ]
+
+
+def with_own_ids(entries: pl.DataFrame) -> pl.DataFrame:
+    """For `paired: false`: no two systems have a case or a group in common."""
+    return entries.with_columns(
+        (pl.col("system") + "/" + pl.col(name)).alias(name)
+        for name in ("id", "group", CONVERSATION)
+        if name in entries
+    )

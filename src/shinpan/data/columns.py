@@ -2,19 +2,17 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
 import jmespath
-import msgspec
 import polars as pl
 from jmespath.exceptions import JMESPathError
 
 from shinpan.conversations import conversation_in
+from shinpan.data.cells import EMPTY_WORDS
 from shinpan.data.table import (
     ALIASES,
-    EMPTY_WORDS,
     FAULT,
     FILE,
     ROW,
@@ -28,7 +26,7 @@ from shinpan.data.table import (
     require_column,
 )
 from shinpan.judgments import MEASURE
-from shinpan.nested_cells import key_path, leaves, nested_in
+from shinpan.nested_cells import decoded, key_path, leaves
 from shinpan.suite.schema import CaseField
 from shinpan.text import fold, short, words_of
 
@@ -266,15 +264,6 @@ def decoded_rows(table: TextTable, keys: Collection[str]) -> Iterator[dict[str, 
     names = [name for name in headers(table) if name in keys]
     for number, *cells in table.select(pl.selectors.by_name(ROW, *names)).iter_rows():
         yield {ROW: number} | {name: decoded(cell) for name, cell in zip(names, cells, strict=True)}
-
-
-def decoded(cell: str | None) -> Any:
-    if cell is None or not cell.lstrip().startswith(("[", "{")):
-        return cell
-    with suppress(msgspec.DecodeError, RecursionError):
-        return msgspec.json.decode(cell)
-    nested = nested_in(cell)
-    return cell if nested is None else nested
 
 
 def path_column(table: TextTable, path: str) -> pl.Series:

@@ -13,6 +13,7 @@ from shinpan.cases import VISIBLE, Case, Output
 from shinpan.data.cases import case_of
 from shinpan.data.columns import filled_columns
 from shinpan.data.files import DELIMITED, format_of
+from shinpan.data.groups import conversation_ids, given_columns, given_in, groups_note, merged_groups
 from shinpan.data.importers import read_results
 from shinpan.data.importers.metric_columns import from_metric_columns, without_azure_prefixes
 from shinpan.data.importers.rows import (
@@ -23,7 +24,7 @@ from shinpan.data.importers.rows import (
     ToolCriterion,
     suggests_lower,
 )
-from shinpan.data.judgment_cells import (
+from shinpan.data.judgment_rows import (
     ERROR_NAMES,
     IS_SCORE,
     ORIGINAL_ID,
@@ -32,16 +33,7 @@ from shinpan.data.judgment_cells import (
     error_marks,
     with_usual_names,
 )
-from shinpan.data.layouts import (
-    ONLY_SYSTEM,
-    SIDES,
-    case_ids,
-    conversation_ids,
-    given_columns,
-    given_in,
-    groups_note,
-    merged_groups,
-)
+from shinpan.data.layouts import ONLY_SYSTEM, SIDES, case_ids
 from shinpan.data.spreadsheets import unescape_formulas
 from shinpan.data.table import (
     FILE,

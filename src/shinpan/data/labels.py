@@ -10,36 +10,34 @@ import msgspec
 import polars as pl
 
 from shinpan.cases import Case
-from shinpan.data.cases import read_case_files
+from shinpan.data.cases import sampled_files
+from shinpan.data.cells import half_width, trimmed, typo_warnings, typos, with_known_spellings
 from shinpan.data.files import FORMATS, format_of, read_table
 from shinpan.data.importers.benchmarks import from_benchmark
-from shinpan.data.judgment_cells import (
+from shinpan.data.importers.rows import Scale
+from shinpan.data.judgment_files import require_values, unescaped
+from shinpan.data.judgment_rows import (
     IS_SCORE,
     IS_UNREADABLE,
     IS_VERDICT,
     ORIGINAL_ID,
+    OUT_OF_RANGE,
     DraftTable,
     Where,
     as_judgments,
     comparable,
     is_score,
+    scales_of,
+    systems_in,
     with_every_column,
     with_named_winners,
     with_repeats,
+    with_scales,
     with_usual_names,
     with_values,
     without_name_clashes,
 )
-from shinpan.data.judgment_files import require_values, unescaped
-from shinpan.data.judgments import (
-    OUT_OF_RANGE,
-    Scale,
-    read_case_file,
-    scales_of,
-    systems_in,
-    with_case_columns,
-    with_scales,
-)
+from shinpan.data.judgments import read_case_file, with_case_columns
 from shinpan.data.layouts import CELLS, ONLY_SYSTEM, SIDES, absent_field
 from shinpan.data.stale_labels import CurrentSetup, current_labels, stale_warnings, unanswered
 from shinpan.data.table import (
@@ -51,16 +49,11 @@ from shinpan.data.table import (
     TextTable,
     errors_located_in,
     find_column,
-    half_width,
     has_values,
     headers,
     json_text,
     refuse,
     require_column,
-    trimmed,
-    typo_warnings,
-    typos,
-    with_known_spellings,
 )
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import OVERALL, SCHEMA, Judgment, Judgments, judgments_table, meaning_of_overall
@@ -104,7 +97,7 @@ def labels_in_suite(
 ) -> TextTable:
     """From a suite's data, with the ids and the systems' names that its cases have."""
     tables = []
-    for each_file in read_case_files(source):
+    for each_file in sampled_files(source):
         file, entries = each_file.name, each_file.entries
         cells = entries[CELLS].struct.unnest()
         wanted = (name, "sample", "rater", *(f"{name}_{system}" for system in systems))

@@ -1,162 +1,47 @@
 """Wide, long and one-system tables as one entry for every case and system, and which cases go together."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import polars as pl
-from msgspec.structs import replace
 
 from shinpan.calls import digest
-from shinpan.cases import Case
+from shinpan.data.cells import half_width, typo_warnings, with_one_spelling
 from shinpan.data.columns import (
     FIELDS,
     case_fields,
     filled_columns,
     has_usable_id,
     is_filled,
-    is_prose,
-    looks_like_output,
     made_ids,
     measure_column,
     measure_numbers,
     must_pass_marks,
     unnamed_system_column,
 )
+from shinpan.data.groups import conversation_ids, given_columns
 from shinpan.data.table import (
     ALIASES,
     FAULT,
     MISSING,
-    NOTE_NAMES,
     ROW,
     TableError,
     TextTable,
     find_column,
-    half_width,
     has_values,
     headers,
-    is_empty_word,
     refuse,
     refuse_repeated,
     require_column,
-    trimmed,
-    typo_warnings,
-    with_one_spelling,
 )
-from shinpan.errors import InputError, choices_hint
+from shinpan.errors import choices_hint
 from shinpan.judgments import MEASURE
 from shinpan.messages import listed, message
 from shinpan.suite.schema import MOST_TRIALS, CaseField, CaseSource
-from shinpan.text import Text, fold, short, words_of
+from shinpan.text import Text, fold
 
 # Which cases count as one piece of evidence: the turns of a conversation, and copies of one question.
-
-_CONVERSATION_IDS = (
-    *("conversation_id", "conv_id", "session_id", "thread_id", "chat_id", "dialogue_id", "dialog_id"),
-    *("会話ID", "セッションID", "スレッドID", "チャットID", "対話ID"),
-)
-# A column with one of these words in its name says something about a row, and was given to no system.
-_ABOUT_A_ROW = {
-    *("no", "row", "index", "idx", "unnamed", "copy", "repeat", "rep", "run", "attempt", "epoch", "sample"),
-    *("seed", "timestamp", "created", "updated", "latency", "duration", "tokens", "usage", "model", "human"),
-    *("rater", "label", "score", "rating", "feedback", "reason", "reasoning", "error", *NOTE_NAMES),
-}
-_ABOUT_A_ROW_IN_JAPANESE = re.compile("番号|連番|日時|人手|評価|理由|モデル|メモ|備考|コメント")
-_STAND_IN = re.compile(r"(?i)\W*(no input\W*)?")
-_TIME = r"^\d{4}[-/]\d\d?[-/]\d\d?[T ]\d\d?:\d\d"
-
-
-def conversation_ids(table: TextTable, cases: pl.Series, runs: Sequence[str]) -> pl.Series:
-    """Return each row's conversation, session or thread, where it holds several of the `cases`.
-
-    Of several such ids, the broadest is taken. One that is the same throughout each run names that run, and
-    no conversation. `runs` are the columns that tell runs apart, such as the system's.
-    """
-    columns = headers(table)
-    found = [table[name] for each in _CONVERSATION_IDS if (name := find_column(columns, each))]
-    if not found and (nested := find_column(columns, "metadata")):
-        keys = "|".join(name.replace("_", "_?") for name in _CONVERSATION_IDS)
-        found = [table[nested].str.extract(rf"""(?i)["'](?:{keys})["']\s*:\s*["']?([^"',}}]+)""")]
-    ids = (pl.select(trimmed(pl.lit(each))).to_series() for each in found)
-    known = (each.set(each.str.contains("(?i)^(null|none|nan|-)$").fill_null(False), None) for each in ids)
-    apart = table.select(runs).hash_rows() if runs and found else pl.zeros(table.height, eager=True)
-    usable = [
-        each for each in known if pl.DataFrame({"run": apart, "id": each}).n_unique() > apart.n_unique()
-    ]
-    if not usable:
-        return pl.repeat(None, table.height, dtype=pl.String, eager=True)
-    broadest = min(usable, key=lambda each: each.drop_nulls().n_unique() + each.null_count())
-    has_turns = pl.col("case").n_unique().over("id") > 1
-    return pl.DataFrame({"case": cases, "id": broadest}).select(pl.when(has_turns).then("id")).to_series()
-
-
-def given_columns(
-    table: TextTable, free: Collection[str], systems: Collection[str], *, is_run: bool
-) -> list[str]:
-    """Return those of the `free` columns that a system may have been given beside the input.
-
-    In doubt a column is left out, since copies that are taken for different cases make the gate too sure.
-    A system that `is_run` gets the whole row. Beside recorded outputs, numbers and JSON are about those.
-    """
-    of_systems = {word for system in systems for word in words_of(system)}
-
-    def may_be_given(name: str) -> bool:
-        words, cells = words_of(name), table[name].drop_nulls()
-        if name.startswith("#") or _ABOUT_A_ROW.intersection(words) or _ABOUT_A_ROW_IN_JAPANESE.search(name):
-            return False
-        if (looks_like_output(name) and not is_run) or of_systems.intersection(words):
-            return False
-        if not is_run:
-            return is_prose(cells) and not cells.str.starts_with("{").all()
-        is_an_id = words[-1:] in (["id"], ["uuid"], ["name"]) and cells.n_unique() == len(cells)
-        return not (is_an_id or cells.str.contains(_TIME).all())
-
-    return list(filter(may_be_given, free))
-
-
-def given_in(case: Case, columns: Collection[str]) -> Hashable | None:
-    """Return what a case was given, or None where its input is only a stand-in, such as a dash."""
-    if not case.context and (_STAND_IN.fullmatch(case.input) or is_empty_word(case.input[:20])):
-        return None
-    further = (case.columns.get(name) for name in columns)
-    texts = (case.input, *case.context, case.reference, case.guide, *further)
-    return digest([" ".join((text or "").split()) for text in texts])
-
-
-def merged_groups(cases: Sequence[Case], given: Callable[[Case], Hashable | None]) -> dict[str, str]:
-    """Return the new group of each case, by id, that was given the same things as another.
-
-    Groups merge only where they are alike throughout: conversations that all open with "Hello" stay apart.
-    """
-    members: dict[tuple[str | None, str], list[Case]] = defaultdict(list)
-    for case in cases:
-        members[case.group, "" if case.group else case.id].append(case)
-    alike: dict[Hashable, list[list[Case]]] = defaultdict(list)
-    for unit in members.values():
-        if None not in (things := frozenset(map(given, unit))):
-            alike[things].append(unit)
-    merged = ([case for unit in units for case in unit] for units in alike.values() if len(units) > 1)
-    taken, groups = {case.group for case in cases}, dict[str, str]()
-    for together in merged:
-        name = min(case.group or case.id for case in together)
-        is_taken = name in taken and all(case.group != name for case in together)
-        groups |= dict.fromkeys((case.id for case in together), f"same as {name}" if is_taken else name)
-    return groups
-
-
-def with_groups(cases: Sequence[Case], groups: Mapping[str, str]) -> tuple[Case, ...]:
-    return tuple(replace(case, group=groups[case.id]) if case.id in groups else case for case in cases)
-
-
-def groups_note(groups: Mapping[str, str]) -> list[Text]:
-    if not groups:
-        return []
-    commonest = Counter(groups.values()).most_common(1)[0][0]
-    first, *others = (short(id) for id, group in groups.items() if group == commonest)
-    counts = {"count": len(groups), "groups": len(set(groups.values()))}
-    return [message("cases.same_things", first=first, second=next(iter(others), first), **counts)]
 
 
 # Wide, long and one-system tables, each turned into one entry for every case and system.
@@ -431,84 +316,3 @@ def _refuse_duplicates(entries: Entries, found: Mapping[str, str]) -> None:
 # A row for each system and case, sampled or not: `file`, `system`, `id`, `is_made`, `must_pass`, and as
 # `input` a number for that text.
 CaseKeys = pl.DataFrame
-
-_UNPAIRED = "To compare samples of different cases, such as two weeks of logs, set `paired: false`."
-_SLICE_ROWS = 10_000
-
-
-@dataclass(frozen=True)
-class Overlap:
-    """Of a system that has too few cases in common with those before it."""
-
-    file: str
-    system: str
-    cases: int
-    shared: int  # ids
-    differing: int  # of those, the ids under which the inputs differ
-    is_made: bool  # the ids are hashes of the inputs
-    examples: tuple[str, str]  # an id of its own, and one of the others
-
-
-def case_keys(entries: pl.DataFrame, file: str, *, is_made: bool) -> CaseKeys:
-    text = pl.col("input").str.strip_chars()
-    keys = pl.concat(
-        part.select(
-            "system", "id", pl.col("must_pass").is_not_null(), input=pl.when(text != "").then(text.hash())
-        )
-        for part in entries.select("system", "id", "must_pass", "input").iter_slices(_SLICE_ROWS)
-    )
-    keys = keys.group_by("system", "id", maintain_order=True).agg(
-        pl.col("must_pass").any(), pl.col("input").max()
-    )
-    return keys.with_columns(file=pl.lit(file), is_made=is_made)
-
-
-def poor_overlaps(keys: CaseKeys) -> Iterator[Overlap]:
-    """Systems that share under half of their cases with the rest, and the rest under half with them."""
-    systems = keys["system"].unique(maintain_order=True)
-    for system in systems[1:]:
-        own, others = keys.filter(system=system), keys.filter(pl.col("system") != system)
-        inputs = others.group_by("id").agg(other=pl.col("input").max())
-        shared = own.join(inputs, "id")
-        differing = int((shared["input"] != shared["other"]).sum())
-        if differing > shared.height / 2 or shared.height < min(own.height, inputs.height) / 2:
-            examples = short(own["id"][0]), short(others["id"][0])
-            yield Overlap(
-                own["file"][0], system, own.height, shared.height, differing, own["is_made"][0], examples
-            )
-
-
-def pairing_warnings(keys: CaseKeys, *, file_per_system: bool) -> list[Text]:
-    """Refuses files that are not of the same cases. Where the user's own ids say that a few are, it warns."""
-    overlaps = list(poor_overlaps(keys))
-    for each in overlaps:
-        if each.differing > max(each.shared / 2, 1):
-            raise InputError(
-                f"{each.file}: '{each.system}' has another input than the other systems under "
-                f"{each.differing:,} of the {each.shared:,} ids that they share, so the ids may be only "
-                f"row numbers. {_UNPAIRED} "
-                "Otherwise set `columns.input` to a column that the systems share."
-            )
-        if file_per_system and not each.shared:
-            raise InputError(
-                f"{each.file}: none of its ids is in the other files: it has '{each.examples[0]}', and they "
-                f"have '{each.examples[1]}'. Give a case the same `id` in every file. {_UNPAIRED}"
-            )
-        if file_per_system and each.is_made:
-            raise InputError(
-                f"{each.file}: only {each.shared:,} of its {each.cases:,} inputs are in the other files. "
-                f"{_UNPAIRED} To compare only those that they share, give each case an `id`."
-            )
-    return [
-        message("cases.few_shared", system=short(each.system), shared=each.shared, count=each.cases)
-        for each in overlaps[:1]
-    ]
-
-
-def with_own_ids(entries: pl.DataFrame) -> pl.DataFrame:
-    """For `paired: false`: no two systems have a case or a group in common."""
-    return entries.with_columns(
-        (pl.col("system") + "/" + pl.col(name)).alias(name)
-        for name in ("id", "group", CONVERSATION)
-        if name in entries
-    )

@@ -15,10 +15,9 @@ from shinpan.conversations import (
     role_of,
     turns_of,
 )
-from shinpan.data.columns import decoded
 from shinpan.data.table import FAULT, MISSING, ROW, TableError, TextTable, find_column, headers
 from shinpan.data.transcripts import messages_in
-from shinpan.nested_cells import as_text
+from shinpan.nested_cells import as_text, decoded
 
 # Logged conversations: what follows the last user message is the output, and the rest is the input.
 

@@ -16,8 +16,8 @@ from msgspec.structs import replace
 
 from shinpan.calls import digest
 from shinpan.cases import Case, blind_order, label_hash, shown_hash, systems_of
-from shinpan.data.judgment_cells import number_in
-from shinpan.data.table import TableError, cell_text, json_text, name_key
+from shinpan.data.cells import name_key, number_in
+from shinpan.data.table import TableError, cell_text, json_text
 from shinpan.data.transcripts import as_transcript
 from shinpan.judgments import CHECK, Details, Judgment, Seen, Winner, read_details
 from shinpan.messages import message, section

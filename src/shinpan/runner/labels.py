@@ -14,6 +14,7 @@ from msgspec import structs
 from shinpan.analysis.labels import is_random
 from shinpan.calls import digest
 from shinpan.cases import Case, label_hash, sample_place
+from shinpan.data.cells import typo_warnings, with_one_spelling
 from shinpan.data.labels import Labels, read_labels, without_copies
 from shinpan.data.stale_labels import (
     Conditions,
@@ -24,7 +25,7 @@ from shinpan.data.stale_labels import (
     passages_fingerprint,
     seen_of,
 )
-from shinpan.data.table import json_text, typo_warnings, with_one_spelling
+from shinpan.data.table import json_text
 from shinpan.judgments import (
     LEARNED,
     OVERALL,

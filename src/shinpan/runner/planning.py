@@ -14,8 +14,8 @@ from shinpan.analysis.audit.biases import same_family_warnings
 from shinpan.analysis.labels import check_labels_fit
 from shinpan.analysis.quantities import check_task_names
 from shinpan.cases import Case, systems_of
-from shinpan.data.cases import CasesRead, cases_of
-from shinpan.data.layouts import given_in, groups_note, merged_groups, with_groups
+from shinpan.data.cases import CasesRead, load_cases
+from shinpan.data.groups import given_in, groups_note, merged_groups, with_groups
 from shinpan.errors import InputError, choices_hint
 from shinpan.execution.calls import check_execution
 from shinpan.judgments import Judgments
@@ -201,7 +201,7 @@ def _checked_plan(suite: Suite, making: Making | None, limit: int | None) -> tup
     """Return the plan with no labels yet, and all its cases, those beyond the limit too."""
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Use 1 or more.")
-    read = cases_of(suite, suite.measures, suite.language)
+    read = load_cases(suite, suite.measures, suite.language)
     groups = (
         {} if "group" in suite.columns else merged_groups(read.cases, partial(_given, suite, read, making))
     )

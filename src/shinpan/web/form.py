@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 
 from shinpan.calls import digest
 from shinpan.cases import Case, blind_order, sample_place, shown_hash
-from shinpan.data.judgment_cells import number_in
+from shinpan.data.cells import number_in
 from shinpan.data.stale_labels import Conditions, answer_key, replaced_conditions, seen_of
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import OVERALL, Kind, ListedError, Wording

@@ -10,7 +10,7 @@ from string import ascii_uppercase
 from msgspec import Struct, structs
 
 from shinpan.cases import Case, label_hash
-from shinpan.data.judgment_cells import number_in
+from shinpan.data.cells import name_key, number_in, typo_warning, typos
 from shinpan.data.stale_labels import (
     PLACES_BY_PREFERENCE,
     CheckedLabel,
@@ -22,7 +22,6 @@ from shinpan.data.stale_labels import (
     seen_of,
     winner_of,
 )
-from shinpan.data.table import name_key, typo_warning, typos
 from shinpan.data.transcripts import turns_in
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import Details, Judgment, Kind, ListedError, read_details

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from shinpan.calls import digest
 from shinpan.cases import Case
+from shinpan.data.cells import name_key, number_in, typo_warning, typos
 from shinpan.data.files import DELIMITED, format_of, read_table
-from shinpan.data.judgment_cells import number_in
 from shinpan.data.judgment_files import unescaped
 from shinpan.data.stale_labels import answer_key, fingerprint, order_shown, passages_fingerprint, subject_of
 from shinpan.data.table import (
@@ -30,9 +30,6 @@ from shinpan.data.table import (
     find_column,
     has_values,
     headers,
-    name_key,
-    typo_warning,
-    typos,
 )
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import Judgment, read_details

@@ -6,9 +6,10 @@ import json
 import pytest
 
 from shinpan import InputError
-from shinpan.data.cases import cases_of
+from shinpan.data.cases import load_cases
+from shinpan.data.cells import sample_rank
 from shinpan.data.judgments import read_judgments
-from shinpan.data.table import FAULT, TableError, sample_rank
+from shinpan.data.table import FAULT, TableError
 from shinpan.data.traces.rows import trace_rows
 from shinpan.data.traces.spans import is_trace_record
 from shinpan.suite.schema import CaseSource
@@ -403,7 +404,7 @@ ZIPKIN |= {"localEndpoint": {"serviceName": "shop"}, "tags": TAGS}
 def test_tempos_jaegers_and_zipkins_files(record, tmp_path):
     assert read(record).rows == [{"id": "ab" * 16, "input": QUESTION, "output": ANSWER, "latency": 1.5}]
     (tmp_path / "t.json").write_text(json.dumps(record, indent=1))
-    assert [case.input for case in cases_of(CaseSource(data=tmp_path / "t.json")).cases] == [QUESTION]
+    assert [case.input for case in load_cases(CaseSource(data=tmp_path / "t.json")).cases] == [QUESTION]
     if isinstance(record, dict):
         with pytest.raises(InputError, match="it holds traces, and no judgments"):
             read_judgments(tmp_path / "t.json")
@@ -437,11 +438,11 @@ MLFLOW_SPAN = {"trace_id": "t", "span_id": "s", "attributes": {"mlflow.traceRequ
 def test_other_tools_traces_are_refused_by_name(record, named, suffix, tmp_path):
     (path := tmp_path / f"t.{suffix}").write_text(json.dumps(record))
     with pytest.raises(InputError, match=f"{named}.* `file` exporter"):
-        cases_of(CaseSource(data=path))
+        load_cases(CaseSource(data=path))
 
 
 def test_runs_whose_columns_the_suite_names_are_a_table():
-    (case,) = cases_of(CaseSource(data=[RUN], columns={"input": "inputs.q", "output": "outputs.a"})).cases
+    (case,) = load_cases(CaseSource(data=[RUN], columns={"input": "inputs.q", "output": "outputs.a"})).cases
     assert (case.input, case.outputs["output"].text) == (QUESTION, ANSWER)
 
 

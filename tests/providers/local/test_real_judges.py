@@ -84,8 +84,8 @@ def test_ollamas_own_faults(ollama_server, keys, text, cause):
 
 
 def test_the_demo_has_enough_cases_for_a_decision_in_both_languages():
-    from shinpan.data.cases import read_cases
     from shinpan.suite.load import load_suite
+    from tests.support.suites import read_cases
 
     suite = load_suite(files("shinpan") / "demo" / "suite.yaml")
     cases = read_cases(suite)

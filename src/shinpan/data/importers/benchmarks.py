@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from shinpan.data.importers.rows import TOOL_ERROR, BaselineSign, Imported
-from shinpan.data.judgment_cells import as_scores
+from shinpan.data.judgment_rows import as_scores
 from shinpan.data.table import ROW, TextTable, field_columns, find_column, has_values, headers
 from shinpan.judgments import BATTLE, GRADED
 from shinpan.messages import message

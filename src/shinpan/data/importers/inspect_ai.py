@@ -13,9 +13,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from shinpan.data.cells import number_in
 from shinpan.data.files import parse_json
 from shinpan.data.importers.rows import ToolCriterion, ToolResults, ToolScore
-from shinpan.data.judgment_cells import number_in
 from shinpan.data.table import MAX_FILE_BYTES, TableError, check_size
 from shinpan.text_file import read_bytes
 

@@ -5,10 +5,10 @@ from statistics import fmean
 
 import msgspec
 
-from shinpan.data.columns import decoded
 from shinpan.data.importers.rows import ToolCriterion, ToolResults, ToolScore, suggests_lower
 from shinpan.data.table import ROW, TableError, TextTable
 from shinpan.messages import listed, message
+from shinpan.nested_cells import decoded
 
 _NOT_METRICS = {
     *(ROW, "doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "metrics"),

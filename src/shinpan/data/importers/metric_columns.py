@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from shinpan.data.cells import is_empty_word
 from shinpan.data.importers.rows import (
     PASS_RATE,
     PASS_RATE_CRITERION,
@@ -19,17 +20,8 @@ from shinpan.data.importers.rows import (
     suggests_lower,
     usual_scale,
 )
-from shinpan.data.judgment_cells import as_scores, error_marks
-from shinpan.data.table import (
-    ALIASES,
-    ROW,
-    TextTable,
-    field_columns,
-    find_column,
-    has_values,
-    headers,
-    is_empty_word,
-)
+from shinpan.data.judgment_rows import as_scores, error_marks
+from shinpan.data.table import ALIASES, ROW, TextTable, field_columns, find_column, has_values, headers
 from shinpan.judgments import CHECK, SCHEMA
 from shinpan.messages import listed, message
 from shinpan.text import Text, words_of

@@ -15,7 +15,8 @@ from msgspec import Struct
 from shinpan.calls import Tokens, cost_in, tier_in, tokens_in
 from shinpan.cases import Turn
 from shinpan.conversations import ASSISTANT, TOOL, UnknownShape
-from shinpan.data.table import FAULT, MISSING, TableError, sample_rank
+from shinpan.data.cells import sample_rank
+from shinpan.data.table import FAULT, MISSING, TableError
 from shinpan.data.traces import spans as conventions
 from shinpan.data.traces.spans import (
     SpanSpool,

@@ -1,14 +1,14 @@
 """The columns and cells of recorded judgments, as people and programs spell them."""
 
-import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import get_args
 
 import polars as pl
 
+from shinpan.data.cells import half_width, is_empty_word, number_in, trimmed, with_one_spelling
 from shinpan.data.columns import measure_column, measure_numbers, must_pass_marks
+from shinpan.data.importers.rows import PASS_RATE
 from shinpan.data.table import (
     FILE,
     ROW,
@@ -17,16 +17,12 @@ from shinpan.data.table import (
     TextTable,
     field_columns,
     find_column,
-    half_width,
     has_values,
     headers,
-    is_empty_word,
     refuse,
     require_column,
-    trimmed,
-    with_one_spelling,
 )
-from shinpan.errors import choices_hint
+from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import MEASURE, MEASURE_SIDES, METRIC, OVERALL, SCHEMA, Judgments, Kind
 from shinpan.messages import message
 from shinpan.methods.registry import METHODS
@@ -121,8 +117,6 @@ ERROR_NAMES = (
     "エラー",
 )
 _NO_ERROR = {"0", "0.0", "false", "no", "ok", "success", "noerror", "[]", "{}", "いいえ", "無"}
-# No scale goes past 100, so a comma is a decimal mark.
-_NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?)\s*(点|%)?", re.ASCII)
 
 
 def with_values(table: DraftTable) -> DraftTable:
@@ -196,14 +190,6 @@ def _numbers(cells: pl.Series, *, percent: bool = False) -> pl.Series:
     odd = pl.select(pl.when(plain.is_null()).then(cells)).to_series()
     read = _map_distinct(odd, lambda cell: number_in(cell, percent=percent), pl.Float64)
     return plain.fill_null(read).alias(cells.name)
-
-
-def number_in(cell: str, *, percent: bool = False) -> float | None:
-    text = unicodedata.normalize("NFKC", cell).strip().lower().replace("−", "-")
-    found = _NUMBER.fullmatch(text) if len(text) < 50 else None
-    if found is None or (found[2] == "%" and not percent):
-        return None
-    return float(found[1].replace(",", ".")) / (100 if found[2] == "%" else 1)
 
 
 def _map_distinct(cells: pl.Series, read: Callable[[str], object], kind: type[pl.DataType]) -> pl.Series:
@@ -397,3 +383,126 @@ def _from_own_columns(table: Judgments, measure: str) -> list[pl.Series]:
 def _column_of(columns: list[str], measure: str, system: str, side: str) -> str | None:
     by_side = measure_column(columns, measure, side[1:], shared=True) if side else None
     return by_side or measure_column(columns, measure, system, shared=bool(side))
+
+
+Scale = tuple[float, float]
+
+
+USUAL_SCALES: tuple[Scale, ...] = ((0, 1), (1, 5), (0, 5), (1, 10), (0, 10), (0, 100))
+
+
+OUT_OF_RANGE = IS_SCORE & ~pl.col("score").is_between("scale_min", "scale_max")
+
+
+_RARER_TOPS = (2, 3, 4, 5, 6, 7, 10, 20, 25, 30, 40, 50, 100)
+
+
+_STRAY_SHARE = 0.05  # when no more scores than this need the wider scale, they may be typing errors
+
+
+def scales_of(table: DraftTable) -> dict[str, Scale]:
+    """By criterion, the scales that a table carries."""
+    ends = table.select("criterion", "scale_min", "scale_max", IS_SCORE)
+    carried = ends.drop_nulls().filter("kind").unique()
+    mixed = carried.filter(pl.col("criterion").is_duplicated()).sort(pl.all())
+    if not mixed.is_empty():
+        raise TableError(
+            f"the criterion '{mixed['criterion'][0]}' has more than one scale. "
+            "Keep one with --where scale_max=VALUE, or give each its own criterion."
+        )
+    return {criterion: (low, high) for criterion, low, high, _ in carried.rows()}
+
+
+def choose_scales(
+    table: DraftTable,
+    given: Scale | Mapping[str, Scale] | None,
+    stated: Mapping[str, Scale] | None = None,
+    *,
+    of_a_tool: bool = False,
+) -> tuple[dict[str, Scale], dict[str, Scale], list[Text]]:
+    """Return each criterion's scale, a narrower one that an inferred scale might be instead, and a note."""
+    scores = table.select("criterion", "score", IS_SCORE).filter("kind")
+    by_criterion = {str(name): part["score"].drop_nulls() for (name,), part in scores.group_by("criterion")}
+    if given is None or isinstance(given, Mapping):
+        scales = scales_of(table) | dict(given or {})
+    elif of_a_tool:
+        # A tool's metrics have several scales. The given one is for those whose scale is unknown, if any.
+        scales = scales_of(table)
+        scales |= dict.fromkeys(by_criterion.keys() - scales.keys() or scales.keys() - {PASS_RATE}, given)
+    else:
+        scales = dict.fromkeys(by_criterion, given)
+    scales = dict(stated or {}) | scales
+    for low, high in scales.values():
+        if not -float("inf") < low < high < float("inf"):
+            raise InputError(
+                f"The scale is {low:g} to {high:g}. Give the lowest score first, as in --scale 1 5."
+            )
+    unknown = {name: by_criterion[name] for name in sorted(by_criterion.keys() - scales.keys())}
+    inferred = {name: _narrowest(table, name, values) for name, values in unknown.items()}
+    doubts = {name: other for name in inferred if (other := _narrower(unknown[name], inferred[name]))}
+    return scales | inferred, doubts, [_inferred_note(inferred)] if inferred else []
+
+
+def on_scales(table: Judgments, scales: Mapping[str, Scale]) -> Judgments:
+    """Return the judgments as they would have been read on these scales."""
+    table = _with_ends(table, scales)
+    return table.with_columns(
+        cause=pl.when(OUT_OF_RANGE).then(pl.lit("out_of_range")).otherwise("cause"),
+        score=pl.when(OUT_OF_RANGE).then(None).otherwise("score"),
+    )
+
+
+def _with_ends(table: DraftTable, scales: Mapping[str, Scale]) -> DraftTable:
+    def end(index: int, column: str) -> pl.Expr:
+        ends = {name: float(scale[index]) for name, scale in scales.items()}
+        known = pl.col("criterion").replace_strict(ends, default=None, return_dtype=pl.Float64)
+        return pl.coalesce(pl.when(IS_SCORE).then(known), column).alias(column)
+
+    return table.with_columns(end(0, "scale_min"), end(1, "scale_max")) if scales else table
+
+
+def with_scales(table: DraftTable, scales: Mapping[str, Scale]) -> DraftTable:
+    """Each score's scale. Words such as pass and fail are scores on 0 to 1 only."""
+    table = _with_ends(table, scales)
+    binary = IS_SCORE & (pl.col("scale_min").fill_null(0) == 0) & (pl.col("scale_max").fill_null(1) == 1)
+    from_words = pl.when(binary).then(pass_fail_scores(table[WRITTEN]))
+    return table.with_columns(score=pl.coalesce("score", from_words))
+
+
+def _narrowest(table: DraftTable, criterion: str, scores: pl.Series) -> Scale:
+    fitting = [scale for scale in USUAL_SCALES if scores.is_between(*scale).all()]
+    if not fitting:
+        refuse(
+            table,
+            IS_SCORE & (pl.col("criterion") == criterion) & ~pl.col("score").is_between(*USUAL_SCALES[-1]),
+            "the score {score} fits no usual scale. Give the scale with --scale LO HI; "
+            "scores outside it then count as missing.",
+        )
+    return fitting[0]
+
+
+def _inferred_note(inferred: Mapping[str, Scale]) -> Text:
+    spans = {name: f"{low:g}–{high:g}" for name, (low, high) in inferred.items()}
+    distinct = set(spans.values())
+    listed = distinct if len(distinct) == 1 else (f"{span} ({name})" for name, span in spans.items())
+    return message("data.scale.inferred", scales=", ".join(listed))
+
+
+def _narrower(scores: pl.Series, scale: Scale) -> Scale | None:
+    """The margin is a share of the scale, so a scale that is too wide lets a real loss pass.
+
+    The scores may be on a usual scale but for a few strays, or on a rarer one, such as 1 to 7.
+    """
+    for usual in USUAL_SCALES[: USUAL_SCALES.index(scale)]:
+        kept = scores.filter(scores.is_between(*usual))
+        if len(kept) >= (1 - _STRAY_SHARE) * len(scores) and kept.n_unique() > 1:
+            return usual
+    # Scores that stop one short of a usual top, as 4 on 1 to 5 does, are no sign of another scale.
+    top = next((top for top in _RARER_TOPS if (scores <= top).all()), scale[1])
+    return (scale[0], top) if top < scale[1] - 1 else None
+
+
+def systems_in(table: Judgments, baseline: str | None) -> list[str]:
+    """The systems that a table names, with the baseline first."""
+    names = pl.concat([table["system"], table["system_a"], table["system_b"]])
+    return sorted(names.drop_nulls().unique(maintain_order=True), key=lambda name: name != baseline)
