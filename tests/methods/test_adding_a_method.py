@@ -8,7 +8,7 @@ import pytest
 
 import shinpan
 from shinpan.errors import InputError
-from shinpan.methods.json_answers import chosen, judged_texts, member, required_json
+from shinpan.methods.parsing import chosen, judged_texts, member, required_json
 from shinpan.methods.prompting import QuestionBuilder, one_of, record
 from shinpan.methods.registry import METHODS
 from shinpan.methods.spec import Method, MethodSpec

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shinpan.methods.json_answers import parse
+from shinpan.methods.parsing import parse
 from shinpan.methods.spec import Unreadable
 from tests.support.methods import case_of, judged, suite_of
 

@@ -18,7 +18,7 @@ from benchmarks.reply_variants import (
     read,
     written,
 )
-from shinpan.methods.json_answers import plain
+from shinpan.methods.prose_verdicts import plain
 from tests.support.methods import as_reply, weighed
 
 SEEDED = st.integers(0, 2**32).map(Random)

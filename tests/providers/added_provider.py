@@ -3,7 +3,7 @@
 import json
 
 from shinpan.calls import Reply, Tokens
-from shinpan.providers.endpoint import BEARER, find_endpoint
+from shinpan.providers.http import BEARER, find_endpoint
 from shinpan.providers.wire import WireSpec, model_name
 
 

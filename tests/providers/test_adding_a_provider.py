@@ -18,7 +18,7 @@ def acme(server, monkeypatch):
         said = honest_answer(received.body["prompt"], received.body["shape"])
         return {"said": json.dumps(said), "billed": [1000, 100]}
 
-    monkeypatch.setitem(PROVIDERS, "acme", "tests.providers.added_provider")
+    monkeypatch.setitem(PROVIDERS, "acme", "tests.providers.added_provider:SPEC")
     monkeypatch.setenv("ACME_URL", server.url)
     server.answer = answer
     return server

@@ -3,7 +3,7 @@
 import pytest
 
 from shinpan.calls import Reply, Tokens
-from shinpan.providers.azure import API_VERSION
+from shinpan.providers.openai import AZURE_API_VERSION
 from tests.providers.sending import CASE, INSTRUCTIONS, SCHEMA, judge_at, request_to, send, send_each
 from tests.support import wire_replies as replies
 
@@ -26,7 +26,7 @@ def test_a_refusal_leads_to_the_request_that_the_sdk_sends(server, provider, sta
     server.answer = only_responses(replies.responses(), status, words)
     client = openai.OpenAI(base_url=server.url, api_key="x")
     if provider == "azure":
-        client = openai.AzureOpenAI(azure_endpoint=server.url, api_version=API_VERSION, api_key="x")
+        client = openai.AzureOpenAI(azure_endpoint=server.url, api_version=AZURE_API_VERSION, api_key="x")
     client.responses.create(
         model="m",
         input=[{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": CASE}],

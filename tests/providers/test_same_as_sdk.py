@@ -6,7 +6,7 @@ import pytest
 
 from shinpan.calls import Reply
 from shinpan.providers.anthropic import without_bounds
-from shinpan.providers.azure import API_VERSION
+from shinpan.providers.openai import AZURE_API_VERSION
 from tests.providers.sending import CASE, INSTRUCTIONS, SCHEMA, judge_at, send
 from tests.support import wire_replies as replies
 
@@ -55,7 +55,7 @@ def test_azure(server, monkeypatch, variable, header):
 
     monkeypatch.setenv(f"AZURE_OPENAI_{variable}", KEY)
     server.answer = replies.azure()
-    client = openai.AzureOpenAI(azure_endpoint=server.url, api_version=API_VERSION)
+    client = openai.AzureOpenAI(azure_endpoint=server.url, api_version=AZURE_API_VERSION)
     client.chat.completions.create(**CHAT, max_completion_tokens=500)
     assert_same(server, judge_at(server, "azure"), header)
 

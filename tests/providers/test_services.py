@@ -9,7 +9,7 @@ import truststore
 from shinpan.calls import Tokens, remedy
 from shinpan.errors import InputError
 from shinpan.execution.budget import price_of_tokens
-from shinpan.providers.endpoint import trusted_certificates
+from shinpan.providers.http import trusted_certificates
 from shinpan.providers.spec import check_ready
 from shinpan.suite.models import Judge
 from tests.providers.sending import INSTRUCTIONS, SCHEMA, judge_at, request_to, send, send_each

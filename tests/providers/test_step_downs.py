@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shinpan.calls import Reply
-from shinpan.providers.spec import describe_step_down
+from shinpan.providers.step_downs import describe_step_down
 from tests.providers.sending import INSTRUCTIONS, SCHEMA, judge_at, request_to, send, send_each
 from tests.support import wire_replies as replies
 from tests.support.wire_replies import error

@@ -24,7 +24,7 @@ from yarl import URL
 from shinpan.calls import Outcome, Request, digest
 from shinpan.errors import InputError, ShinpanError
 from shinpan.providers.bedrock import aws_session
-from shinpan.providers.endpoint import proxy_for
+from shinpan.providers.http import proxy_for
 from shinpan.reports.github import Commit
 from shinpan.result import Decision, Position, Result
 from shinpan.suite.models import Model

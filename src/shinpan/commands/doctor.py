@@ -24,15 +24,8 @@ from shinpan.judgments import Judgment, read_details
 from shinpan.messages import joined, message, section
 from shinpan.methods.spec import Question
 from shinpan.providers.http import CONNECT_SECONDS
-from shinpan.providers.spec import (
-    PROVIDERS,
-    Provider,
-    TimedProvider,
-    check_ready,
-    connect,
-    describe_step_down,
-    provider_spec,
-)
+from shinpan.providers.spec import PROVIDERS, Provider, TimedProvider, check_ready, connect, provider_spec
+from shinpan.providers.step_downs import describe_step_down
 from shinpan.providers.wire import WireSpec
 from shinpan.result import Usage
 from shinpan.runner.forecast import SystemForecast, forecast_run

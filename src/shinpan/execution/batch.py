@@ -18,19 +18,9 @@ from shinpan.calls import RETRIED_CAUSES, Failure, Reply, Request, digest
 from shinpan.execution.scheduler import Deliver, MayRetry, recall_step_downs
 from shinpan.providers.faults import UNDECODABLE
 from shinpan.providers.http import open_connection
-from shinpan.providers.spec import (
-    BatchApi,
-    BatchEnd,
-    Encode,
-    Steps,
-    connect,
-    is_refusal,
-    provider_spec,
-    server_of,
-    step_for,
-    with_step_downs,
-)
-from shinpan.providers.wire import WireSpec
+from shinpan.providers.spec import Steps, connect, provider_spec, server_of
+from shinpan.providers.step_downs import Encode, is_refusal, step_for, with_step_downs
+from shinpan.providers.wire import BatchApi, BatchEnd, WireSpec
 from shinpan.store import Store
 from shinpan.suite.models import Model
 

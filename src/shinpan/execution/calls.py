@@ -40,11 +40,11 @@ from shinpan.providers.spec import (
     ProviderSpec,
     Steps,
     connect,
-    describe_step_down,
     provider_spec,
     providers_where,
     secrets_of,
 )
+from shinpan.providers.step_downs import describe_step_down
 from shinpan.result import Usage
 from shinpan.store import Store
 from shinpan.suite.models import Model

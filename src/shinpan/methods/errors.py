@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from shinpan.calls import Reply
 from shinpan.cases import Case
 from shinpan.judgments import Details, Judgment, ListedError, read_details
-from shinpan.methods.json_answers import (
+from shinpan.methods.parsing import (
     JsonNode,
     QuotedSource,
     chosen,
@@ -112,7 +112,7 @@ def quotable_texts(case: Case, system: str) -> dict[str, str]:
     return {"output": case.text_of(system) or "", "input": case.input, "context": context}
 
 
-def located(errors: Sequence[ListedError], case: Case, system: str) -> list[ListedError]:
+def locate_errors(errors: Sequence[ListedError], case: Case, system: str) -> list[ListedError]:
     """Words that are listed twice take their first and second places. An error that has a place keeps it."""
     texts = {name: QuotedSource(text) for name, text in quotable_texts(case, system).items()}
     listed: Counter[tuple[str, str]] = Counter()
@@ -185,7 +185,7 @@ def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Me
             _listed(item, types, weights, settings.errors.severity == "matrix")
             for item in items(answer, "errors")
         ]
-        errors = located(listed, question.case, question.shown[0])
+        errors = locate_errors(listed, question.case, question.shown[0])
         blank = question.blanks[0]
         judgment = replace(
             blank,

@@ -9,7 +9,7 @@ from shinpan.calls import Reply
 from shinpan.cases import Case
 from shinpan.judgments import Claim, Details, Judgment
 from shinpan.messages import message
-from shinpan.methods.json_answers import QuotedSource, chosen, judged_texts, member, required_json, text_at
+from shinpan.methods.parsing import QuotedSource, chosen, judged_texts, member, required_json, text_at
 from shinpan.methods.prompting import (
     TEXT,
     QuestionBuilder,

@@ -9,9 +9,16 @@ from msgspec.structs import replace
 from shinpan.calls import Reply
 from shinpan.cases import Case, blind_order
 from shinpan.judgments import NO_OUTPUT, Judgment
-from shinpan.methods.json_answers import JsonNode, chosen, items, judged_texts, required_json, text_at
 from shinpan.methods.pairwise import ComparedCriteria, criteria_by_call
-from shinpan.methods.plain_answers import refuse_other_ranking
+from shinpan.methods.parsing import (
+    JsonNode,
+    chosen,
+    items,
+    judged_texts,
+    refuse_other_ranking,
+    required_json,
+    text_at,
+)
 from shinpan.methods.prompting import (
     LABELS,
     TEXT,

@@ -11,8 +11,16 @@ from shinpan.calls import Reply, digest
 from shinpan.cases import Case
 from shinpan.judgments import NO_OUTPUT, OVERALL, Details, Judgment, Winner
 from shinpan.methods.checks import expected_cells, failed_checks
-from shinpan.methods.json_answers import JsonNode, chosen, judged_texts, label_odds, member, members, text_at
-from shinpan.methods.plain_answers import answer_in
+from shinpan.methods.parsing import (
+    JsonNode,
+    answer_in,
+    chosen,
+    judged_texts,
+    label_odds,
+    member,
+    members,
+    text_at,
+)
 from shinpan.methods.prompting import (
     NUMBER,
     TEXT,

@@ -134,7 +134,7 @@ def has_placeholders(criterion: Criterion) -> bool:
     return any(map(_PLACEHOLDER.search, _texts(criterion)))
 
 
-def filled(criterion: Criterion, case: Case) -> Criterion:
+def fill_placeholders(criterion: Criterion, case: Case) -> Criterion:
     """Return the criterion as it reads for this case. What a cell holds is never filled in turn."""
     return _reworded(
         criterion, lambda text: _PLACEHOLDER.sub(lambda found: _value(found, case) or found[0], text)
@@ -461,7 +461,7 @@ class QuestionBuilder:
         """One question for each repeat. `schema` is for a reply whose shape depends on the case."""
         request, shared = self.request, self.variables
         if self._is_worded_by_case:
-            criteria = [filled(each, case) for each in self.criteria]
+            criteria = [fill_placeholders(each, case) for each in self.criteria]
             shared = (
                 shared | {"criteria": criteria} | ({"criterion": criteria[0]} if len(criteria) == 1 else {})
             )

@@ -10,9 +10,10 @@ from shinpan.calls import Reply, Request
 from shinpan.cases import Case
 from shinpan.judgments import Details, Judgment, Quote
 from shinpan.messages import message
-from shinpan.methods.json_answers import (
+from shinpan.methods.parsing import (
     JsonNode,
     QuotedSource,
+    answer_in,
     judged_texts,
     member,
     members,
@@ -22,7 +23,6 @@ from shinpan.methods.json_answers import (
     text_at,
     texts_at,
 )
-from shinpan.methods.plain_answers import answer_in
 from shinpan.methods.prompting import (
     TEXT,
     QuestionBuilder,

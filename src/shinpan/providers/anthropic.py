@@ -7,9 +7,22 @@ import msgspec
 from msgspec import Raw, Struct
 
 from shinpan.calls import Cause, Failure, Outcome, Reply, Request, Tokens, tokens_in
-from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint, path_part
-from shinpan.providers.spec import EXPIRED, BatchApi, BatchEnd, BatchError, Steps, read_id
-from shinpan.providers.wire import ABSENT, Body, TextPart, WireSpec, model_name, text_of, unfinished
+from shinpan.providers.http import BEARER, Endpoint, find_endpoint, path_part
+from shinpan.providers.spec import Steps
+from shinpan.providers.wire import (
+    ABSENT,
+    EXPIRED,
+    BatchApi,
+    BatchEnd,
+    BatchError,
+    Body,
+    TextPart,
+    WireSpec,
+    model_name,
+    read_id,
+    text_of,
+    unfinished,
+)
 from shinpan.suite.models import Model
 
 API_VERSION = "2026-10-21"

@@ -12,9 +12,10 @@ from yarl import URL
 from shinpan.calls import Cause, Outcome, Reply, Request, Tokens, tokens_in
 from shinpan.errors import InputError, missing_extra
 from shinpan.providers.anthropic import MAX_TOKENS, without_bounds
-from shinpan.providers.endpoint import BEARER, Endpoint, Headers, NoCredentials, find_endpoint, path_part
+from shinpan.providers.http import BEARER, Endpoint, Headers, NoCredentials, find_endpoint, path_part
 from shinpan.providers.secrets import secrets_in_environment
-from shinpan.providers.spec import AS_WRITTEN, Steps
+from shinpan.providers.spec import Steps
+from shinpan.providers.step_downs import AS_WRITTEN
 from shinpan.providers.wire import Body, TextPart, WireSpec, unfinished, without_unset
 from shinpan.suite.models import Model
 

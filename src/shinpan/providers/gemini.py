@@ -9,7 +9,7 @@ from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
 from shinpan.calls import Cause, Failure, Outcome, Reply, Request, Tokens, may_be_answer, tokens_in
-from shinpan.providers.endpoint import Endpoint, find_endpoint, path_part
+from shinpan.providers.http import Endpoint, find_endpoint, path_part
 from shinpan.providers.spec import Steps
 from shinpan.providers.wire import Body, WireSpec, choice, unfinished, without_unset
 from shinpan.suite.models import Model

@@ -7,8 +7,9 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from shinpan.calls import Outcome, Reply, Request, Tokens
-from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint
-from shinpan.providers.spec import AS_WRITTEN, Steps
+from shinpan.providers.http import BEARER, Endpoint, find_endpoint
+from shinpan.providers.spec import Steps
+from shinpan.providers.step_downs import AS_WRITTEN
 from shinpan.providers.wire import (
     ABSENT,
     Body,

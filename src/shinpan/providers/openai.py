@@ -1,27 +1,38 @@
 """OpenAI's chat completions, which vLLM, llama.cpp and many others also speak, and its batch API."""
 
+import dataclasses
 import io
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated
+from urllib.parse import unquote
 
 import msgspec
 from msgspec import Meta, Raw, Struct
 from msgspec.structs import replace
+from yarl import URL
 
 from shinpan.calls import Cause, Failure, Outcome, Reply, Request, Tokens, tokens_in
+from shinpan.errors import InputError
 from shinpan.providers import responses
-from shinpan.providers.endpoint import BEARER, Endpoint, find_endpoint, path_part
+from shinpan.providers.http import BEARER, Endpoint, find_endpoint, path_part
 from shinpan.providers.secrets import safe_message
-from shinpan.providers.spec import EXPIRED, RESPONSES, BatchApi, BatchEnd, BatchError, Steps, read_id
+from shinpan.providers.spec import Steps
+from shinpan.providers.step_downs import RESPONSES
 from shinpan.providers.wire import (
     ABSENT,
+    EXPIRED,
+    BatchApi,
+    BatchEnd,
+    BatchError,
     Body,
     ResponsesApi,
     TextPart,
     WireSpec,
     model_name,
+    read_id,
     text_of,
     unfinished,
     with_logprobs,
@@ -201,4 +212,53 @@ SPEC = WireSpec(
     initial_step_downs=lambda model: frozenset(
         [RESPONSES] if _NAMES_RESPONSES.search(model.base_url or "") else []
     ),
+)
+
+
+AZURE_API_VERSION = "2025-04-01-preview"
+
+_AZURE_KEYS = {"AZURE_OPENAI_API_KEY": ("api-key", ""), "AZURE_OPENAI_AD_TOKEN": BEARER}
+_AZURE_PATH = re.compile(r"/openai(/v1|/deployments/[^/]+)?$")
+
+
+def _azure_endpoint(model: Model, base_url: str | None) -> Endpoint:
+    if base_url is None:
+        raise InputError(
+            f"The {model.role} {model.model} needs its resource's address. Set AZURE_OPENAI_ENDPOINT or the "
+            "judge's `base_url`, as in https://my-resource.openai.azure.com."
+        )
+    found = find_endpoint(model, base_url, base_url, _AZURE_KEYS)
+    path = found.base.raw_path.rstrip("/")
+    root, api = (path[: given.start()], given[1]) if (given := _AZURE_PATH.search(path)) else (path, None)
+    base = found.base.with_path(f"{root}/openai", encoded=True, keep_query=True)
+    found = dataclasses.replace(found, base=base)
+    if api == "/v1":  # it has no versions or deployment paths
+        return dataclasses.replace(found, base=found.url(api))
+    version = base.query.get("api-version") or os.environ.get("OPENAI_API_VERSION") or AZURE_API_VERSION
+    # As in the SDK, a deployment in the address goes before the model's name.
+    deployment = found.url(api or f"/deployments/{path_part(model.model_name)}")
+    return dataclasses.replace(found, base=deployment.update_query({"api-version": version}))
+
+
+def _deployment_in(base_url: str) -> str | None:
+    found = re.search(r"/openai/deployments/([^/?]+)", base_url)
+    return unquote(found[1]) if found else None
+
+
+def _responses_url(endpoint: Endpoint) -> URL:
+    """That API belongs to the resource, and finds the deployment by the body's `model`."""
+    path = re.sub(r"/deployments/[^/]+$", "", endpoint.base.raw_path)
+    return endpoint.base.with_path(f"{path}/responses", encoded=True, keep_query=True)
+
+
+AZURE_SPEC = WireSpec(
+    _azure_endpoint,
+    SPEC.path,
+    partial(body, always_hosted=True),
+    read,
+    url_variable="AZURE_OPENAI_ENDPOINT",
+    priced_as="azure",
+    tier_multiples=TIER_MULTIPLES,
+    marks_cache=bills_cache_writes,
+    responses=ResponsesApi(_responses_url, responses.from_chat, responses.read, _deployment_in),
 )

@@ -1,5 +1,6 @@
 """Keeping keys out of replies and messages. Servers and libraries echo what they were sent."""
 
+import base64
 import functools
 import html
 import os
@@ -10,6 +11,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
+from yarl import URL
 
 from shinpan.calls import Choice, Failure, Outcome, Reply
 
@@ -181,3 +183,11 @@ def _spellings(secret: str) -> re.Pattern[str]:
 @functools.lru_cache(maxsize=256)
 def _spellings_in_bytes(secret: str) -> re.Pattern[bytes]:
     return re.compile(_spellings(secret).pattern.encode(errors="surrogatepass"))
+
+
+def url_credentials(url: URL) -> tuple[dict[str, str], list[str]]:
+    secrets = [value for name, value in url.query.items() if SECRET_NAME.search(name)]
+    if not (url.user or url.password):
+        return {}, secrets
+    basic = base64.b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
+    return {"Authorization": f"Basic {basic}"}, [*secrets, basic, url.password or url.user or ""]

@@ -1,15 +1,17 @@
 """A provider over HTTP: pure functions from a request to a body, and from a body to an outcome."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
+from yarl import URL
 
 from shinpan.calls import (
     OUTPUT_EDITION,
@@ -28,23 +30,18 @@ from shinpan.calls import (
 from shinpan.cases import Message
 from shinpan.conversations import ASSISTANT, UnknownShape, completion_in, paths_in, turns_of
 from shinpan.errors import InputError
-from shinpan.providers.endpoint import Endpoint
 from shinpan.providers.faults import UNDECODABLE, http_failure
-from shinpan.providers.spec import (
+from shinpan.providers.http import Connection, Endpoint, open_connection
+from shinpan.providers.spec import Provider, ProviderSpec, Steps
+from shinpan.providers.step_downs import (
     AS_WRITTEN,
     RESPONSES,
     STEP_DOWNS,
     SYSTEM_STEPS,
-    Provider,
-    ProviderSpec,
     StepDownProvider,
-    Steps,
     stepped_down_request,
 )
 from shinpan.suite.models import Model
-
-if TYPE_CHECKING:
-    from yarl import URL
 
 # What any provider's reply comes to: its bill, and an output for a system or an answer for a judge.
 
@@ -201,8 +198,6 @@ class WireSpec(ProviderSpec):
 
     @asynccontextmanager
     async def connect(self, model: Model, step_downs: Steps) -> AsyncIterator[Provider]:
-        from shinpan.providers.http import open_connection  # aiohttp is slow to import
-
         async with open_connection(
             self.endpoint_of(model), model.timeout, is_a_system=model.is_system
         ) as connection:
@@ -334,3 +329,55 @@ def with_logprobs(reply: Reply, tokens: Raw) -> Reply:
     except (*UNDECODABLE, ValueError):
         return reply
     return replace(reply, spelled=bytes(spelled), choices=tuple(choices)) if spelled else reply
+
+
+# What the providers' batch APIs have in common. Bodies and replies are those of single calls.
+
+EXPIRED = Failure("expired", "The batch expired or was cancelled before this request's turn.")
+
+
+class BatchEnd(Struct, frozen=True):
+    results: tuple[URL, ...]
+    unanswered: Failure = EXPIRED  # the outcome of requests that the results lack
+
+
+@dataclass(frozen=True)
+class BatchApi(ABC):
+    connection: "Connection"
+    max_requests: ClassVar[int]
+    max_bytes: ClassVar[int]
+
+    @abstractmethod
+    def entry(self, custom_id: str, body: bytes, steps: Steps) -> bytes: ...
+
+    @abstractmethod
+    async def submit(self, entries: list[bytes]) -> str | Failure:
+        """The new batch's id."""
+
+    @abstractmethod
+    async def poll(self, batch_id: str) -> BatchEnd | Failure | None:
+        """None while the batch is running."""
+
+    @abstractmethod
+    def result(self, line: bytes, read: Callable[[bytes], Outcome]) -> tuple[str, Outcome]:
+        """A custom id, with its outcome."""
+
+    def _failure(self, status: int, error: object) -> Failure:
+        return http_failure(status, msgspec.json.encode(error), {}, self.connection.endpoint.secrets)
+
+    def _url(self, path: str) -> URL:
+        return self.connection.endpoint.url(path)
+
+
+class _Created(Struct):
+    id: str
+
+
+def read_id(content: bytes) -> str:
+    return msgspec.json.decode(content, type=_Created).id
+
+
+class BatchError(Struct):
+    type: str | None = None
+    code: str | None = None
+    message: str | None = None

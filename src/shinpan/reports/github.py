@@ -16,7 +16,7 @@ from msgspec import Meta, Struct
 from yarl import URL
 
 from shinpan.errors import InputError, ShinpanError
-from shinpan.providers.endpoint import proxy_for, trusted_certificates
+from shinpan.providers.http import proxy_for, trusted_certificates
 from shinpan.result import Result
 
 # The few GitHub REST calls that publish a decision.

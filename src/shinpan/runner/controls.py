@@ -30,13 +30,13 @@ from shinpan.judgments import (
     judgments_table,
     read_details,
 )
-from shinpan.methods.json_answers import required_json, squeezed, text_at
+from shinpan.methods.parsing import required_json, text_at, without_spaces
 from shinpan.methods.prompting import (
     TEMPERATURE_WITH_REPEATS,
     TEXT,
     bundled_request,
     case_variables,
-    filled,
+    fill_placeholders,
     record,
     with_room_for_a_list,
 )
@@ -130,7 +130,11 @@ def spoilings(
 
 def read_rewrite(spoiling: Spoiling, reply: Reply) -> FailingOutput:
     rewritten = (text_at(required_json(reply.text, "spoiled_output"), "spoiled_output") or "").strip()
-    if not rewritten or squeezed(rewritten) == squeezed(spoiling.original) or _DECLINES.match(rewritten):
+    if (
+        not rewritten
+        or without_spaces(rewritten) == without_spaces(spoiling.original)
+        or _DECLINES.match(rewritten)
+    ):
         raise Unreadable("the model did not rewrite the output", "refused")
     return FailingOutput(output=rewritten)
 
@@ -163,7 +167,7 @@ def _rewrite_request(
         "spoil",
         language,
         record({"spoiled_output": TEXT}),
-        criterion=filled(criterion, case),
+        criterion=fill_placeholders(criterion, case),
         material=case_variables(case, [ORIGINAL])["material"],
     )
     return (

@@ -23,9 +23,15 @@ from shinpan.cases import Case, case_mapping
 from shinpan.data.table import json_text
 from shinpan.errors import InputError
 from shinpan.nested_cells import texts_in
-from shinpan.providers.endpoint import Endpoint, url_credentials
 from shinpan.providers.faults import http_failure
-from shinpan.providers.secrets import SECRET_NAME, is_placeholder, public_url, secrets_in_environment
+from shinpan.providers.http import Endpoint
+from shinpan.providers.secrets import (
+    SECRET_NAME,
+    is_placeholder,
+    public_url,
+    secrets_in_environment,
+    url_credentials,
+)
 from shinpan.providers.spec import Provider
 from shinpan.suite.models import (
     CodeSystem,

@@ -27,13 +27,8 @@ from shinpan.errors import InputError, choices_hint
 from shinpan.execution.budget import price_of
 from shinpan.methods.prompting import MAX_TEMPLATE_BYTES
 from shinpan.nested_cells import Cell
-from shinpan.providers.spec import (
-    SYSTEM_STEPS,
-    check_ready,
-    is_own_server,
-    provider_spec,
-    server_of,
-)
+from shinpan.providers.spec import check_ready, is_own_server, provider_spec, server_of
+from shinpan.providers.step_downs import SYSTEM_STEPS
 from shinpan.suite.models import Model, ModelSystem
 from shinpan.systems.system import System, Workspace
 from shinpan.text import short

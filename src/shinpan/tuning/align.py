@@ -22,7 +22,7 @@ from shinpan.cases import Case
 from shinpan.errors import InputError, ShinpanError
 from shinpan.execution.calls import Calls
 from shinpan.judgments import OVERALL, Judgments, error_line, judgments_table, read_details
-from shinpan.methods.json_answers import required_json, texts_at
+from shinpan.methods.parsing import required_json, texts_at
 from shinpan.methods.prompting import TEXT, bundled_request, list_of, record, tagged, with_room_for_a_list
 from shinpan.methods.registry import method_of
 from shinpan.methods.spec import Unreadable

@@ -21,7 +21,7 @@ from shinpan.execution.budget import BudgetTracker
 from shinpan.execution.calls import Calls
 from shinpan.judgments import OVERALL, Judgment, Judgments, judgments_table, read_details, stated_reason
 from shinpan.messages import joined, message
-from shinpan.methods.json_answers import QuotedSource, chosen, items, member, required_json, text_at
+from shinpan.methods.parsing import QuotedSource, chosen, items, member, required_json, text_at
 from shinpan.methods.prompting import (
     TEXT,
     background,

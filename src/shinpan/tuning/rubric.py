@@ -17,7 +17,7 @@ from shinpan.calls import Reply, Request
 from shinpan.errors import InputError
 from shinpan.execution.budget import BudgetTracker
 from shinpan.execution.calls import Calls
-from shinpan.methods.json_answers import JsonNode, items, member, required_json, text_at, texts_at
+from shinpan.methods.parsing import JsonNode, items, member, required_json, text_at, texts_at
 from shinpan.methods.prompting import TEXT, bundled_request, list_of, record
 from shinpan.methods.spec import Unreadable
 from shinpan.runner.plan import Plan

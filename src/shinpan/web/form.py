@@ -19,7 +19,7 @@ from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import OVERALL, Kind, ListedError, Wording
 from shinpan.messages import message
 from shinpan.methods.errors import issue_types, severity_meanings, type_meanings
-from shinpan.methods.prompting import filled
+from shinpan.methods.prompting import fill_placeholders
 from shinpan.methods.registry import method_of, specs_in_use
 from shinpan.reports.words import Words
 from shinpan.run_record import ByCase
@@ -250,7 +250,7 @@ Guidance = dict[str, list[str]]  # lines, by their heading
 
 def worded_for(plan: Plan, case: Case) -> Plan:
     """Fill the criteria's placeholders from this case, as they are filled for the judge."""
-    criteria = tuple(filled(each, case) for each in plan.judging.criteria)
+    criteria = tuple(fill_placeholders(each, case) for each in plan.judging.criteria)
     return replace(plan, judging=replace(plan.judging, criteria=criteria))
 
 

@@ -26,7 +26,7 @@ from shinpan.data.transcripts import turns_in
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import Details, Judgment, Kind, ListedError, read_details
 from shinpan.messages import criterion_title, message
-from shinpan.methods.errors import issue_types, located, quotable_texts, score_errors
+from shinpan.methods.errors import issue_types, locate_errors, quotable_texts, score_errors
 from shinpan.methods.registry import method_of
 from shinpan.reports.html import render_page
 from shinpan.reports.words import Words
@@ -143,7 +143,7 @@ def _score_label(plan: Plan, item: ReviewItem, field: FormField, given: Answers)
     if field.kind == "errors":
         output = item.case.outputs[system].text
         listed = read_errors(given[field.key], plan.judging.errors, quotable_texts(item.case, system))
-        errors = tuple(located(listed, item.case, system))
+        errors = tuple(locate_errors(listed, item.case, system))
         score = score_errors(errors, output, plan.judging.errors.severity_weights)
     else:
         score = read_number(given[field.key], low, high, whole=method_of(field.criterion).scores_by_rubric)

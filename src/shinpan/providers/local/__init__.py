@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import queue
 import threading
 import time
@@ -124,3 +125,5 @@ SPEC = _LocalSpec(
     reasons_by_default=False,
     default_model=DEFAULT_MODEL,
 )
+# Rounding changes its answers a little, so `local-int8:` has a name and request keys of its own.
+INT8_SPEC = dataclasses.replace(SPEC, int8=True)

@@ -19,7 +19,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, TokenizersBackend
 from transformers.utils.logging import set_tqdm_hook
 from yarl import URL
 
-from shinpan.providers.endpoint import proxy_in_environment
+from shinpan.providers.http import proxy_in_environment
 from shinpan.providers.local.model import LocalModel
 
 # Linear layers for a CPU, which hold their weights in fewer bits than they compute with.

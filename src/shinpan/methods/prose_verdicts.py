@@ -1,29 +1,237 @@
 """Answers outside JSON, such as a last line `Score: 4`, and replies that hold two verdicts."""
 
 import re
-from collections.abc import Collection, Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import Literal, NamedTuple
 
-from shinpan.methods.json_answers import (
-    LABEL,
-    MORE_THAN_ONE,
-    NUMBER,
-    TAG,
-    CaseTexts,
-    JsonNode,
-    VerdictMark,
-    is_cited,
-    is_number,
-    json_answer,
-    marks_in,
-    members,
-    plain,
-    sentence_before,
-    spelled,
-    texts_at,
-    thinking_in,
-    values_in_words,
-)
 from shinpan.methods.spec import Unreadable
+
+MORE_THAN_ONE = "the reply holds more than one answer"
+
+
+# Every place in a text that is shaped like a verdict, whether or not it turns out to be the judge's.
+
+INVISIBLE = (0xAD, 0xFEFF, *range(0x200B, 0x2010), *range(0x202A, 0x202F), *range(0x2060, 0x206A))
+_PLAIN = (
+    {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+    | dict.fromkeys([0xA0, 0x3000, *INVISIBLE], " ")
+    | dict.fromkeys([0x0D, 0x85, 0x2028, 0x2029], "\n")
+)
+
+LABEL = r"(?:score|rating|grade|winner|verdict|choice|評価|評点|点数|得点|採点|スコア|判定|勝者)"
+NUMBER = r"-?[0-9]++(?:\.[0-9]++)?"
+TAG = re.compile(r"\[\[ *+([^\[\]\n]{1,20}?) *+\]\]")
+
+_WRAPPING = r"""[ \t*_`"'“”‘’「」\\]{0,9}+"""
+_SIDE = r"(?:(?:assistant|output|response|answer|model|アシスタント|出力|回答) ?)?"
+# A small "a" before a word is the article.
+_CHOICE = r"(?:(?-i:[ABC])|[bc]|a(?! ++\w)|tie)(?![a-z0-9])|引き分け|同程度"
+_ALONE = rf"(?:[ ]*+/[ ]*+[0-9]++)?[ ]*+点?{_WRAPPING}[.。]?{_WRAPPING}$"
+_AFTER_A_LABEL = (
+    rf"(?:>\s*+|{_WRAPPING}(?:\([^()\n]{{1,20}}\){_WRAPPING})?(?:[:=\]】→|]|[-–—] |(?=\n))"
+    # On a later line, the value must stand apart to belong to the label: "1. ..." starts a list.
+    rf"{_WRAPPING}(?:\n\s*+(?={_WRAPPING}(?:{NUMBER}|{_CHOICE})(?:{_ALONE}| [-(])))?)"
+    rf"{_WRAPPING}(?:\[(?!\[)|\()?{_SIDE}(?P<value>{NUMBER}|{_CHOICE})"
+)
+_DECLARED = re.compile(
+    rf"(?:\b(?:I (?:give|rate) (?:it|this(?: \w++)?)|my (?:final )?{LABEL} is) (?:an? )?(?:{LABEL} of )?"
+    rf"|{LABEL}は(?= ?{NUMBER} ?点?(?:です(?!が)|とします))){_WRAPPING}(?P<value>{NUMBER})",
+    re.I,
+)
+_BARE_MARK = re.compile(rf"^[ \t*_#`]*+(?P<value>{NUMBER}|{_CHOICE}){_ALONE}", re.I | re.M)
+_IN_A_TAG = re.compile(rf"{_SIDE}({NUMBER}|{_CHOICE})[^,]*+", re.I)
+_REST_OF_A_WORD = re.compile(r"\*{0,2}[a-z]{3}")  # as in "[[C]]orrect"
+_IN_WORDS = re.compile(
+    rf"(?:{LABEL} ?(?:is|of|は|を)|\b(?:give|rate|score)s? (?:it|this)"
+    r"|(?:better|best) \w++ is|prefer|\[result\]) ?(?:an? (?=[0-9]))?"
+    rf"{_WRAPPING}{_SIDE}({NUMBER}|{_CHOICE})"
+    rf"|(?<![0-9.])({NUMBER}) ?(?:点|/ ?[0-9]|out of|stars?\b)"
+    rf"|(?<![a-z])((?-i:[AB]))(?: is (?:the )?(?:better|winner)| wins|の(?:方|ほう|勝)|が(?:優|良))"
+    rf"|:{_WRAPPING}({NUMBER}|{_CHOICE}){_ALONE}"
+    rf"|^{_WRAPPING}({NUMBER}|(?-i:[ABC])){_WRAPPING}(?:[-–—(,、]|because|です)",
+    re.I | re.M,
+)
+_TIES = ("c", "引き分け", "同程度")
+
+
+class ProseAnswer(NamedTuple):
+    value: str
+    start: int
+    end: int
+
+
+class VerdictMark(NamedTuple):
+    form: Literal["label", "tag", "bare"]  # `Score: 4` or `<score>4</score>`; `[[4]]`; a line with only `4`
+    value: str  # as `spelled` gives it
+    start: int
+    end: int
+    value_start: int
+    label: str = ""
+
+
+def plain(text: str) -> str:
+    """Half-width, with invisible characters as spaces. One character for one, so that places hold."""
+    return text.translate(_PLAIN)
+
+
+def spelled(value: object) -> str:
+    """One spelling for each verdict, so that `4.0` is `4` and `C` is `tie`."""
+    text = plain(str(value)).strip().casefold()
+    return "tie" if text in _TIES else f"{float(text):g}" if re.fullmatch(NUMBER, text) else text
+
+
+def is_number(value: str) -> bool:
+    return value[-1:].isdigit()
+
+
+def marks_in(text: str, start: int = 0, name: str = "") -> list[VerdictMark]:
+    """In the order of the text, which is `plain` already. A criterion's `name` is a label too."""
+    labelled = [
+        VerdictMark("label", spelled(found["value"]), *found.span(), found.start("value"), found["label"])
+        for found in _labelled(name).finditer(text, start)
+    ]
+    labelled += [
+        VerdictMark("label", spelled(found["value"]), *found.span(), found.start("value"), "score")
+        for found in _DECLARED.finditer(text, start)
+    ]
+    taken = {mark.value_start for mark in labelled}
+    bare = [mark for mark in _bare_lines(text, start) if mark.value_start not in taken]
+    return sorted([*labelled, *_tags(text, start), *bare], key=lambda mark: mark.start)
+
+
+def values_in_words(text: str) -> set[str]:
+    """Verdicts that a sentence gives, such as "I rate it 2" or "2点です". They are too loose to be read."""
+    return {spelled(found[found.lastindex or 0]) for found in _IN_WORDS.finditer(text)}
+
+
+@lru_cache
+def _labelled(name: str) -> re.Pattern[str]:
+    label = f"{LABEL}|{re.escape(plain(name))}" if name else LABEL
+    return re.compile(rf"(?<![a-z])(?<!</)(?P<label>{label})(?:結果)?{_AFTER_A_LABEL}", re.I | re.M)
+
+
+def _tags(text: str, start: int) -> Iterator[VerdictMark]:
+    for tag in TAG.finditer(text, start):
+        value = _IN_A_TAG.fullmatch(tag[1])
+        if value and not _REST_OF_A_WORD.match(text, tag.end()):
+            yield VerdictMark("tag", spelled(value[1]), *tag.span(), tag.start(1))
+
+
+def _bare_lines(text: str, start: int) -> Iterator[VerdictMark]:
+    for line in _BARE_MARK.finditer(text[start:]):  # a slice, since a line may start right after the thinking
+        opening, end = line.span("value")
+        yield VerdictMark("bare", spelled(line["value"]), start + opening, start + end, start + opening)
+
+
+# Telling a verdict that the judge copied from the case from one of its own.
+
+_NEARBY = 200  # characters looked at around a verdict, which keeps reading linear
+_DROPPED = dict.fromkeys(INVISIBLE)
+_SENTENCE_END = re.compile(r"[.!?](?=\s)|。|(?<![:\s])[ \t]*+\n")
+_OPENING_FENCE = re.compile(r"```\w*+\s*+$")
+# These words must lead right up to the verdict. Further back, they may cite something else.
+_CITES = re.compile(
+    r"(?:\b(?:says?|said|writes?|wrote|contains?|includes?|claims?|quotes?|ends? (?:in|with))"
+    r"(?: [a-z]++){0,3}|(?:出力|回答|入力|本文)(?:に|の中|の末尾|の最後)[には]{0,2})[\s:：、,*]*+\Z"
+    r"|(?:^ *+>[^\n]*+|[\"“「『`])\Z",
+    re.I | re.M,
+)
+_CITED = re.compile(r"[」』\"”` ]*+(?:と書|とあ|という|と記)")
+
+
+class CaseTexts:
+    """The texts that the judge was shown. A verdict is in them whatever its spaces, width and quote marks."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self.texts = texts
+
+    @cached_property
+    def text(self) -> str:
+        # The separator is a word, so that no verdict is put together from the ends of two texts.
+        return normalised("\nand\n".join(self.texts)).replace("\\n", "\n")
+
+    def hold(self, label: str, *values: str, whole: bool = True) -> bool:
+        """Whether the label is there with these values. Unless `whole`, a longer number counts too."""
+        given = r"[\W_]*+".join(_respaced(value.removesuffix(".0")) for value in values)
+        given = rf"[\W_]*+{given}" + ("(?![0-9])" if whole else "") if values else r"\s*+\["
+        return self._has(rf"{_respaced(label)}(?:結果)?(?>(?:[^\w:=>]|_)*)[:=>]{given}") or (
+            len(values) == 1 and (label.casefold(), spelled(values[0])) in self._marks
+        )
+
+    def hold_tag(self, value: str) -> bool:
+        return self._has(rf"\[[\s\\]{{0,9}}+\[\s*+{_respaced(value)}[\s\\]*+(?:\]|$)")
+
+    def hold_in_any_form(self, value: str) -> bool:
+        return any(held == value for _, held in self._marks)
+
+    def hold_text(self, text: str) -> bool:
+        return _letters(normalised(text)) in _letters(self.text)
+
+    @cached_property
+    def _marks(self) -> set[tuple[str, str]]:
+        return {(mark.label.casefold(), mark.value) for mark in marks_in(plain(self.text))}
+
+    def _has(self, pattern: str) -> bool:
+        return re.search(pattern, self.text, re.I | re.M) is not None
+
+
+def is_cited(reply: str, start: int, end: int) -> bool:
+    """Whether the reply presents this span as someone else's words."""
+    return bool(_CITES.search(sentence_before(reply, start)) or _CITED.match(reply, end, end + _NEARBY))
+
+
+def sentence_before(reply: str, place: int) -> str:
+    """The sentence up to `place`. After a colon, it runs on over line breaks and into a code fence."""
+    before = _OPENING_FENCE.sub("", reply[max(0, place - _NEARBY) : place])
+    return _SENTENCE_END.split(before)[-1]
+
+
+def normalised(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).translate(_DROPPED)
+
+
+def _respaced(word: str) -> str:
+    return r"\s*+".join(map(re.escape, "".join(normalised(word[:_NEARBY]).split())))
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text)).casefold()
+
+
+# Where a judge's thinking ends. Drafts in it are never the answer.
+
+_START = re.compile(r"<think(?:ing)?>")
+_END = re.compile(r"</think(?:ing)?>")
+_LEADING_BLOCKS = re.compile(r"(?>(?:\s*+<think(?:ing)?>.*?</think(?:ing)?>)+)", re.S)
+_TALKED_ABOUT = re.compile(r"""[`"'”」.,。、)]| ++[a-z]| *+(?:タグ|[がはをのと])""")
+_IN_A_SENTENCE = re.compile(r"""(?:[\w:] |[`"'“「：にの])\Z""")
+
+
+class Thinking(NamedTuple):
+    surely_until: int  # a verdict after this may be the judge's last word, so it counts against another
+    at_most_until: int  # the answer comes after this
+
+
+def thinking_in(text: str, case: CaseTexts) -> Thinking:
+    """Some servers send only the closing tag. But a reply may also quote such a tag, or talk about one."""
+    ends = [tag.end() for tag in _END.finditer(text)]
+    if _START.search(text, ends[-1] if ends else 0):
+        raise Unreadable("the reply ends inside its thinking")
+    if not ends:
+        return Thinking(0, 0)
+    if leading := _LEADING_BLOCKS.match(text):
+        return Thinking(leading.end(), ends[-1])
+    opening = text.rfind("<", 0, ends[0])
+    talked_about = _TALKED_ABOUT.match(text, ends[0]) or _IN_A_SENTENCE.search(text[:opening][-2:])
+    doubtful = talked_about or _START.search(text, 0, opening) or _quotable(case)
+    return Thinking(0 if doubtful else ends[0], ends[-1])
+
+
+def _quotable(case: CaseTexts) -> bool:
+    return "/think" in "".join(case.text.split()).casefold()
+
 
 # Two verdicts that differ leave a reply without an answer.
 #
@@ -63,18 +271,15 @@ _ASKS_FOR_A_VERDICT = re.compile(
     r"|\bI (?:would )?(?:give|rate|choose)\b[^.]*?):?$",
     re.I,
 )
-_RANKING = re.compile(
-    r"(?i:ranking|順位|ランキング)[ *_'\"]{0,9}:[\s*_\['\"]{0,9}((?:[A-Z](?![A-Za-z])[ >,、→'\"]{0,9}){2,26})"
-)
 
 
 def refuse_rivals(
-    text: str, marks: Sequence[VerdictMark], answer: JsonNode, value: str, case: CaseTexts, top: int | None
+    text: str, marks: Sequence[VerdictMark], answer_start: int, value: str, case: CaseTexts, top: int | None
 ) -> None:
     """`value` is the answer's verdict, and `marks` are those of the `plain` reply outside the answer."""
     alike = [mark for mark in marks if is_number(mark.value) == (top is not None)]
     parts = {mark: name for mark in alike if (name := _part_name(text, mark))}
-    own = next((mark for mark in marks if mark.value_start == answer.start), None)
+    own = next((mark for mark in marks if mark.value_start == answer_start), None)
     itemised = len(set(parts.values())) > 1 or bool(own and _FINAL.search(_line_before(text, own.start)))
     bare = own is not None and own.form == "bare"
     listed = _headings(text, alike) | _legend(text, alike)
@@ -82,16 +287,7 @@ def refuse_rivals(
         if mark.value == value or _is_a_figure(mark, top):
             continue
         set_aside = mark in listed or (itemised and mark in parts) or _is_no_verdict(text, mark, case, bare)
-        if mark.start > answer.start or not set_aside:
-            raise Unreadable(MORE_THAN_ONE)
-
-
-def refuse_other_ranking(reply: str, answer: JsonNode, judged: Sequence[str]) -> None:
-    """A ranking in prose, such as `Ranking: B > A`, must be that of the JSON."""
-    start = thinking_in(reply[: answer.start], CaseTexts(judged)).surely_until
-    ranking = [label.strip().upper() for label in texts_at(answer, "ranking")]
-    for prose in (reply[start : answer.start], reply[answer.end :]):
-        if any(re.findall("[A-Z]", found) != ranking for found in _RANKING.findall(plain(prose))):
+        if mark.start > answer_start or not set_aside:
             raise Unreadable(MORE_THAN_ONE)
 
 
@@ -177,60 +373,14 @@ _VALUE = re.compile(rf"{_TRIM}({NUMBER}|[abc]|tie)(?:\s*+/\s*+([0-9]++))?\s*+点
 _ELEMENT = re.compile(rf"<({LABEL})>\s*+({NUMBER}|[abc]|tie)\s*+</\1>(?>(?:\s*+</\w++>)*)[\s`]*+\Z", re.I)
 _BEFORE_A_TAG = re.compile(rf"({LABEL})(?:結果)?[\s*_]*+:[\s*_]*+\[\[ *+$", re.I)
 _UNREAD_VERDICT = re.compile(rf"^[ *_#]*+{_LABEL}[ *_]*+:[ *_]*+[^\s.。][^\n.。]{{0,11}}$", re.I | re.M)
-_NUMBER = re.compile(NUMBER)
 _DECORATION = " \t*_#`"
 _SENTENCE_ENDS = ("\n", ".", "。", ":", "!")
 
 
-def answer_in(
-    reply: str, key: str, other_keys: Collection[str], judged: Sequence[str], top: int | None = None
-) -> JsonNode:
-    """The reply's JSON answer, or its plain one as if it were `{key: value}`.
-
-    `other_keys` are the criteria's names, and `top` is the highest score, or none for a choice of outputs.
-    """
-    case = CaseTexts(judged)
-    answer = json_answer(reply, {key, *other_keys}, case)
-    if answer is None:
-        value = _plain_answer(reply, next(iter(other_keys), ""), case, top)
-        return JsonNode({key: value}, value.start, value.end)
-    amid_prose = answer.end - answer.start < len(reply.strip())
-    if amid_prose or (other_keys and key in members(answer)):
-        _refuse_rivals_of_json(reply, answer, key, other_keys, case, top)
-    return answer
-
-
-def _refuse_rivals_of_json(
-    reply: str, answer: JsonNode, key: str, names: Collection[str], case: CaseTexts, top: int | None
-) -> None:
-    # Blanked, since the answer's own strings may hold anything.
-    outside = reply[: answer.start] + "~" * (answer.end - answer.start) + reply[answer.end :]
-    text, start, alone = plain(outside), thinking_in(outside, case).surely_until, len(names) <= 1
-    if alone:
-        _last_line(text, answer.end, top)  # one that cannot be read may be a correction
-    for name in names or [""]:
-        values = _values_given(answer, key, name, alone)
-        if len(values) > 1:
-            raise Unreadable(MORE_THAN_ONE)
-        for value in values:
-            marks = [
-                mark for mark in marks_in(text, start, name) if alone or mark.label.casefold() == plain(name)
-            ]
-            refuse_rivals(text, marks, answer, value, case, top)
-
-
-def _values_given(answer: JsonNode, key: str, name: str, alone: bool) -> set[str]:
-    """What the object gives for a criterion: under its name, and under `key` if it is the only one."""
-    given = [members(answer).get(name), members(answer).get(key) if alone else None]
-    given += [members(part).get(key) for part in given]
-    values = {spelled(part.value) for part in given if part and isinstance(part.value, str | float)}
-    return set(filter(_NUMBER.fullmatch, values)) if name else values
-
-
-def _plain_answer(reply: str, name: str, case: CaseTexts, top: int | None) -> JsonNode:
+def prose_answer(reply: str, name: str, case: CaseTexts, top: int | None) -> ProseAnswer:
     text = plain(reply)
     start, answer_start = thinking_in(reply, case)
-    answer = _last_line(text, answer_start, top) or _last_element(text, answer_start)
+    answer = last_line_answer(text, answer_start, top) or _last_element(text, answer_start)
     answer = answer or _last_tag(text, answer_start)
     if answer is None:
         raise Unreadable("the reply has no JSON answer, no answer on its last line and no [[tag]]")
@@ -238,13 +388,13 @@ def _plain_answer(reply: str, name: str, case: CaseTexts, top: int | None) -> Js
     own = next((mark for mark in marks if mark.value_start == answer.start), None)
     if own is None:
         raise Unreadable(f"{answer.value!r:.40} is not a verdict")
-    refuse_rivals(text, marks, answer, own.value, case, top)
+    refuse_rivals(text, marks, answer.start, own.value, case, top)
     if own.form == "bare":
         _refuse_doubtful_bare_line(text, start, own, marks, case)
         if marked := [mark for mark in marks if mark.form != "bare" and mark.value == own.value]:
             # The line only repeats a marked verdict, whose token is the one that the judge weighed.
             own = marked[-1]
-            answer = JsonNode(answer.value, own.value_start, own.end)
+            answer = ProseAnswer(answer.value, own.value_start, own.end)
     if _is_quoted(text, start, own, case):
         raise Unreadable("the reply's answer may be quoted from the case")
     return answer
@@ -288,7 +438,7 @@ def _refuse_doubtful_bare_line(
         raise Unreadable("the reply's last line may be part of its explanation")
 
 
-def _last_line(text: str, start: int, top: int | None) -> JsonNode | None:
+def last_line_answer(text: str, start: int, top: int | None) -> ProseAnswer | None:
     """A last line that is an answer and nothing else."""
     end = len(text.rstrip().rstrip("`").rstrip())
     line_start = max(start, text.rfind("\n", 0, end) + 1)
@@ -300,15 +450,15 @@ def _last_line(text: str, start: int, top: int | None) -> JsonNode | None:
         return None
     if value[2] and value[2] != str(top):
         raise Unreadable(f"the score is out of {value[2][:9]}, which is not the scale", "out_of_range")
-    return JsonNode(value[1], *value.span(1))
+    return ProseAnswer(value[1], *value.span(1))
 
 
-def _last_element(text: str, start: int) -> JsonNode | None:
+def _last_element(text: str, start: int) -> ProseAnswer | None:
     element = _ELEMENT.search(text, start)
-    return element and JsonNode(element[2], *element.span(2))
+    return element and ProseAnswer(element[2], *element.span(2))
 
 
-def _last_tag(text: str, start: int) -> JsonNode | None:
+def _last_tag(text: str, start: int) -> ProseAnswer | None:
     """A tag that closes the reply as a sentence of its own, or a verdict that no other tag contradicts."""
     tags = list(TAG.finditer(text, start))
     if not tags:
@@ -322,4 +472,4 @@ def _last_tag(text: str, start: int) -> JsonNode | None:
     placed = own_sentence or "\n" not in after.strip()
     if not placed or before.endswith("than") or not AFTER_A_VERDICT.match(after):
         raise Unreadable("the reply mentions a tag, but does not give it as the answer")
-    return JsonNode(last[1], *last.span(1))
+    return ProseAnswer(last[1], *last.span(1))
