@@ -1,24 +1,23 @@
-"""Which cases raters are shown, and what they are asked about each."""
+"""Which cases raters are shown and what they are asked about each, on the page and in a sheet alike."""
 
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from string import ascii_uppercase
 from typing import Literal
 
 import polars as pl
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from shinpan.calls import digest
 from shinpan.cases import Case, blind_order, sample_place, shown_hash
-from shinpan.data.cells import number_in
 from shinpan.data.stale_labels import Conditions, answer_key, replaced_conditions, seen_of
-from shinpan.errors import InputError, choices_hint
-from shinpan.judgments import OVERALL, Kind, ListedError, Wording
-from shinpan.messages import message
-from shinpan.methods.errors import issue_types, severity_meanings, type_meanings
+from shinpan.errors import InputError
+from shinpan.judgments import OVERALL, Kind, Wording
+from shinpan.messages import criterion_title
+from shinpan.methods.errors import severity_meanings, type_meanings
 from shinpan.methods.prompting import fill_placeholders
 from shinpan.methods.registry import method_of, specs_in_use
 from shinpan.reports.words import Words
@@ -28,48 +27,70 @@ from shinpan.runner.plan import Plan
 from shinpan.runner.planning import resolve, store_path, with_outputs_only
 from shinpan.runner.questions import with_function_ids, with_saved_steps
 from shinpan.store import Store, list_runs, load_run
-from shinpan.suite.schema import Criterion, ErrorSettings, LabelledExample, Rubric, Suite
-from shinpan.text import Text, fold, short
+from shinpan.suite.schema import Criterion, LabelledExample, Rubric, Suite
 from shinpan.text_file import FilePath
 
-# Which cases people are shown, in what order, and with their outputs on which side.
-
 Sample = Literal["random", "routed"]
+Guidance = dict[str, list[str]]  # lines, by their heading
 
 _CLOSE_GAP = 0.1
+_MOST_CHOICES = 11
+# The first release's tickets end after the hash.
+_TICKET = re.compile(r"(sha256:[0-9a-f]{32})(?:-(random|routed)((?:-[0-9a-f]{12})*)-end)?")
+_NAME_DIGITS = 6
 
 
-class ReviewItem(Struct, frozen=True):
+class ReviewItem(Struct, frozen=True, dict=True):
     case: Case
     shown: tuple[str, ...]  # the systems, shuffled; raters see only A, B, ...
     sample: Sample
 
-    @property
+    @cached_property
     def ticket(self) -> str:
-        """Names the texts on each side. A page or a sheet adds the questions: see `tickets`."""
+        """The hash of the texts on each side. `ticket_for` adds the questions to it."""
         return shown_hash(self.case, self.shown)
+
+
+def plan_to_review(suite: Suite, store: FilePath | None = None) -> Plan:
+    plan = with_outputs_only(resolve(suite, store_path(suite, store), labelled=False))
+    if not any(fields_for(plan, size) for size in {len(case.outputs) for case in plan.cases}):
+        raise InputError(f"The suite '{plan.name}' has only checks, so there is nothing for people to label.")
+    return plan
+
+
+def with_judges_steps(plan: Plan, store: Store) -> Plan:
+    """Add the steps that the judge has written for itself, so that raters get them too."""
+    judges = with_function_ids(plan.judges, store)
+    return replace(plan, judging=with_saved_steps(plan.judging, judges[0], store)) if judges else plan
+
+
+def has_run(plan: Plan, store: Store) -> bool:
+    return any(run.name == plan.name for run in list_runs(store))
+
+
+def queue_for(plan: Plan, store: Store, size: int) -> list[ReviewItem]:
+    """Return the cases to label. Before the suite's first run, there is only the random sample."""
+    by_case = load_run(store, name=plan.name).by_case if has_run(plan, store) else None
+    return review_queue(plan.cases, by_case, size, plan.rules.seed)
+
+
+def review_queue(cases: Sequence[Case], by_case: ByCase | None, size: int, seed: int) -> list[ReviewItem]:
+    """Return a random sample of all the cases, and then the doubtful ones among the rest.
+
+    Any first part of the sample is itself a random sample, so a rater may stop anywhere.
+    """
+    shuffled = sorted(cases, key=lambda case: sample_place(case.id, seed))
+    rest = {case.id: case for case in shuffled[size:]}
+    doubtful = [] if by_case is None else _doubtful_ids(by_case)
+    routed = [blinded(rest[id], "routed", seed) for id in doubtful if id in rest]
+    return [blinded(case, "random", seed) for case in shuffled[:size]] + routed
 
 
 def blinded(case: Case, sample: Sample, seed: int) -> ReviewItem:
     return ReviewItem(case, blind_order(case, seed), sample)
 
 
-def review_queue(cases: Sequence[Case], by_case: ByCase | None, size: int, seed: int) -> list[ReviewItem]:
-    """The random sample, drawn from all cases before any routing, and then the doubtful cases.
-
-    Any first part of the sample is itself a random sample, so a rater may stop anywhere.
-    """
-    sample = sorted(cases, key=lambda case: sample_place(case.id, seed))[:size]
-    others = {case.id: case for case in cases}
-    for case in sample:
-        del others[case.id]
-    routed = [others[id] for id in _doubtful(by_case) if id in others] if by_case is not None else []
-    return [blinded(case, "random", seed) for case in sample] + [
-        blinded(case, "routed", seed) for case in routed
-    ]
-
-
-def _doubtful(by_case: ByCase) -> list[str]:
+def _doubtful_ids(by_case: ByCase) -> list[str]:
     flipped = pl.col("doubt") == "position_flip"
     close = flipped & (pl.col("quality_gap") < _CLOSE_GAP).fill_null(False)
     urgency = pl.when(close).then(0).when(flipped).then(1).when(pl.col("doubt") == "low_confidence").then(2)
@@ -77,9 +98,15 @@ def _doubtful(by_case: ByCase) -> list[str]:
     return doubtful["id"].unique(maintain_order=True).to_list()
 
 
-# What a rater is asked about a case. The page and the spreadsheet ask the same.
-
-_MOST_CHOICES = 11
+def texts_of(item: ReviewItem) -> dict[str, str]:
+    case = item.case
+    shared = {"context": "\n\n".join(case.context), "reference": case.reference, "guide": case.guide}
+    texts = {"id": case.id, "input": case.input} | {name: text for name, text in shared.items() if text}
+    for side, system in zip(ascii_uppercase, item.shown, strict=False):
+        texts[f"output {side}"] = case.outputs[system].text
+        if (passages := case.outputs[system].passages) is not None:
+            texts[f"context {side}"] = "\n\n".join(passages)
+    return texts
 
 
 class FormField(Struct, frozen=True):
@@ -99,33 +126,30 @@ class FormField(Struct, frozen=True):
 
 
 def fields_for(plan: Plan, outputs: int) -> list[FormField]:
-    """Preferences are asked for where the gate uses them: overall, and for the criteria it lists."""
+    """Return the questions about one case. Preferences are asked overall, and where the gate lists them."""
     fields = [
         FormField("errors", criterion, side)
         if method_of(criterion).lists_errors
-        else FormField("score", criterion, side, _scores(criterion))
+        else FormField("score", criterion, side, _score_choices(criterion))
         for side in range(outputs)
         for criterion in plan.rules.criteria
         if method_of(criterion).bind and not method_of(criterion).compares
     ]
     compared = [each for each in plan.rules.criteria if method_of(each).compares]
     if any(spec.compares for spec in specs_in_use(plan.judging)) and outputs > 1:
-        overall = Criterion(name=OVERALL)
-        for criterion in [*(each for each in compared if each.name in plan.rules.gate.criteria), overall]:
-            fields += _comparing(criterion, outputs)
+        gated = [each for each in compared if each.name in plan.rules.gate.criteria]
+        for criterion in [*gated, Criterion(name=OVERALL)]:
+            fields += _comparison_fields(criterion, outputs)
     return fields
 
 
-def _scores(criterion: Criterion) -> tuple[str, ...]:
+def _score_choices(criterion: Criterion) -> tuple[str, ...]:
     scores = range(criterion.scale[0], criterion.scale[1] + 1)
-    return (
-        tuple(map(str, scores))
-        if method_of(criterion).scores_by_rubric and len(scores) <= _MOST_CHOICES
-        else ()
-    )
+    has_buttons = method_of(criterion).scores_by_rubric and len(scores) <= _MOST_CHOICES
+    return tuple(map(str, scores)) if has_buttons else ()
 
 
-def _comparing(criterion: Criterion, outputs: int) -> list[FormField]:
+def _comparison_fields(criterion: Criterion, outputs: int) -> list[FormField]:
     if outputs == 2:
         return [FormField("preference", criterion, choices=("A", "tie", "B"))]
     # Asking only about the pairs that hold the baseline would give it away.
@@ -134,7 +158,7 @@ def _comparing(criterion: Criterion, outputs: int) -> list[FormField]:
 
 
 def note_key(side: int | None) -> str:
-    """Of the note on one output, or with no side on the comparison."""
+    """Return the key of the note on one output, or with no side, of the note on the comparison."""
     return "note" if side is None else f"note {ascii_uppercase[side]}"
 
 
@@ -146,106 +170,9 @@ def note_keys(fields: Iterable[FormField]) -> list[str]:
     return list(dict.fromkeys(map(note_key_of, fields)))
 
 
-def criteria_behind(plan: Plan, field: FormField) -> list[Criterion]:
-    """An overall preference is about all the criteria that are compared."""
-    criteria = plan.judging.criteria
-    named = [each for each in criteria if each.name == field.criterion.name]
-    return named or [each for each in criteria if method_of(each).compares] or list(criteria)
-
-
-# An answer as it is written, on the page or in a sheet: a number, a choice, or a list of errors.
-
-NO_ERRORS = "none"
-
-_PLACE = re.compile(r"[@＠](\w{1,9}) ?[:：] ?(\d{1,9}) ?[-－−‐–—ー~～〜] ?(\d{1,9})\s*$")
-_NO_ERRORS = re.compile(
-    r"(?:none|0|no (?:errors?|issues?|problems?)|(?:特に)?(?:(?:問題|誤り|間違い|エラー|指摘|該当)は?)?"
-    r"(?:なし|無し|ナシ|ありません))[.。]?"
-)
-
-
-class WrongAnswer(Exception):
-    def __init__(self, problem: Text) -> None:
-        super().__init__(problem.en)
-        self.problem = problem
-
-
-def read_number(answer: str, low: int, high: int, *, whole: bool) -> float:
-    number, values = number_in(answer), {"answer": short(answer), "low": low, "high": high}
-    if number is None or not low <= number <= high:
-        raise WrongAnswer(message("review.answer.not_a_number", **values))
-    if whole and not number.is_integer():
-        raise WrongAnswer(message("review.answer.not_whole", **values))
-    return number
-
-
-def read_choice(answer: str, names: Collection[str], section: str) -> str:
-    """The name that was meant, in any letter case or width, and in any words that a page has for it."""
-    for name in names:
-        if _folded(answer) in _spellings(name, section):
-            return name
-    choices = "、".join(Words("ja").name(section, name) for name in names)
-    hint = choices_hint(answer.strip(), names)
-    raise WrongAnswer(
-        message("review.answer.not_a_choice", answer=short(answer.strip()), hint=hint, choices=choices)
-    )
-
-
-def asks_to_clear(cell: str) -> bool:
-    """An empty cell says nothing, so a rater who wants a saved answer or note removed writes this."""
-    return _folded(cell) in ("[clear]", "[消去]", "【消去】")
-
-
-def is_word_of_ours(cell: str) -> bool:
-    return _folded(cell) in {"a", "b", *_spellings("tie", "name")} or _says_no_errors(cell)
-
-
-def read_errors(answer: str, settings: ErrorSettings, texts: Mapping[str, str]) -> list[ListedError]:
-    """A line may end in the place of its words, as in `@output:3-5`. A place of other words is ignored."""
-    errors = []
-    for line in (line for line in answer.splitlines() if line.strip() and not _says_no_errors(line)):
-        parts = re.split("[|｜]", line, maxsplit=2)
-        if len(parts) < 3:
-            raise WrongAnswer(message("review.answer.not_an_error", line=short(line)))
-        severity = read_choice(parts[0], settings.severity_weights, "severity")
-        issue_type = read_choice(parts[1], issue_types(settings), "issue_type")
-        error = ListedError(issue_type, "", severity, parts[2].strip(), "")
-        if (place := _PLACE.search(parts[2])) and (name := _folded(place[1])) in texts:
-            error = structs.replace(error, span=parts[2][: place.start()].strip())
-            start, end = int(place[2]), int(place[3])
-            if error.span and fold(texts[name][start:end]) == fold(error.span):
-                error = structs.replace(error, found_in=name, start=start, end=end)
-        errors.append(error)
-    return errors
-
-
-def written_errors(errors: Sequence[ListedError]) -> str:
-    """What `read_errors` reads back as these."""
-    lines = (
-        f"{each.severity} | {each.issue_type} | {each.span}"
-        + (f" @{each.found_in}:{each.start}-{each.end}" if each.found_in else "")
-        for each in errors
-    )
-    return "\n".join(lines) or NO_ERRORS
-
-
-def _spellings(name: str, section: str) -> set[str]:
-    words = (Words("en"), Words("ja"))
-    on_the_page = (say("review.tie") if name == "tie" else say.name(section, name) for say in words)
-    return set(map(_folded, [name, Words("ja").name(section, name), *on_the_page]))
-
-
-def _says_no_errors(line: str) -> bool:
-    return bool(_NO_ERRORS.fullmatch(_folded(line)))
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().strip()
-
-
-# What raters are told about a question, which is all that the judge is told.
-
-Guidance = dict[str, list[str]]  # lines, by their heading
+def words_for(plan: Plan) -> Words:
+    titles = {each.name: criterion_title(each.name, each.method) for each in plan.judging.criteria}
+    return Words(plan.rules.language, titles)
 
 
 def worded_for(plan: Plan, case: Case) -> Plan:
@@ -255,8 +182,8 @@ def worded_for(plan: Plan, case: Case) -> Plan:
 
 
 def question_lines(plan: Plan, field: FormField, say: Words) -> list[str]:
-    """What stands beside the question itself: what is asked, and which way is better."""
-    criteria, lines = criteria_behind(plan, field), []
+    """Return the lines under a question: what is asked, and which way is better."""
+    criteria, lines = _criteria_behind(plan, field), []
     for each in criteria:
         low, high = each.scale
         parts = [each.description] if each.description else []
@@ -272,18 +199,25 @@ def question_lines(plan: Plan, field: FormField, say: Words) -> list[str]:
 
 
 def guidance_for(plan: Plan, fields: Iterable[FormField], say: Words) -> Guidance:
-    """The longer part, once for all the fields that share it."""
+    """Return the rubrics, steps and examples that the judge is given, once for all the fields."""
     guidance: Guidance = {}
     for field in fields:
-        for criterion in criteria_behind(plan, field):
-            guidance |= _of_criterion(criterion, say)
+        for criterion in _criteria_behind(plan, field):
+            guidance |= _criterion_guidance(criterion, say)
         if field.kind == "errors":
             guidance[say("review.issue_type")] = _meanings(type_meanings(plan.judging), "issue_type", say)
             guidance[say("review.severity")] = _meanings(severity_meanings(plan.judging), "severity", say)
     return {heading: lines for heading, lines in guidance.items() if lines}
 
 
-def _of_criterion(criterion: Criterion, say: Words) -> Guidance:
+def _criteria_behind(plan: Plan, field: FormField) -> list[Criterion]:
+    """Return the field's own criterion, or for an overall preference, all those that are compared."""
+    criteria = plan.judging.criteria
+    named = [each for each in criteria if each.name == field.criterion.name]
+    return named or [each for each in criteria if method_of(each).compares] or list(criteria)
+
+
+def _criterion_guidance(criterion: Criterion, say: Words) -> Guidance:
     name, rubric = say.criterion(criterion.name), criterion.rubric or Rubric()
     steps = () if criterion.steps == "auto" else criterion.steps
     return {
@@ -319,15 +253,10 @@ def _meanings(meanings: Mapping[str, str], section: str, say: Words) -> list[str
     return [": ".join(filter(None, (say.name(section, name), text))) for name, text in meanings.items()]
 
 
-# The ticket that goes out with a case, on the page or in a sheet, and says on return what was answered.
-
-# The first release's tickets end after the hash.
-_TICKET = re.compile(r"(sha256:[0-9a-f]{32})(?:-(random|routed)((?:-[0-9a-f]{12})*)-end)?")
-_NAME_DIGITS = 6
-
-
 class Ticket(Struct, frozen=True):
-    texts: str  # Item.ticket
+    """What goes out with a case, and says on its return which texts and questions were answered."""
+
+    texts: str  # ReviewItem.ticket
     sample: str | None
     terms: Conditions  # names and values, as short hashes
 
@@ -337,9 +266,9 @@ class Ticket(Struct, frozen=True):
 
 
 def ticket_for(plan: Plan, item: ReviewItem) -> str:
-    terms = _shown_with(item)
+    terms = _context_terms(item)
     for field in fields_for(plan, len(item.shown)):
-        terms |= _asked(plan, field)
+        terms |= _question_terms(plan, field)
         terms[_wording_name(field.question)] = list(wording_of(plan.rules.criteria, *field.question))
     marks = (name + value for name, values in terms.items() for value in values)
     return "-".join([item.ticket, item.sample, *marks, "end"])
@@ -356,25 +285,25 @@ def read_ticket(written: str) -> Ticket | None:
 
 
 def changed_fields(plan: Plan, item: ReviewItem, ticket: Ticket) -> list[FormField]:
-    """The fields whose answer would be stale, for an item that has the ticket's texts."""
+    """Return the fields whose answer would be stale. The item must have the ticket's texts."""
     fields = fields_for(plan, len(item.shown))
-    if any(replaced_conditions(ticket.terms, _shown_with(item))):
+    if any(replaced_conditions(ticket.terms, _context_terms(item))):
         return fields
-    return [field for field in fields if any(replaced_conditions(ticket.terms, _asked(plan, field)))]
+    return [field for field in fields if any(replaced_conditions(ticket.terms, _question_terms(plan, field)))]
 
 
 def _wording_name(question: tuple[str, str]) -> str:
     return digest(question, "wording")[-_NAME_DIGITS:]
 
 
-def _shown_with(item: ReviewItem) -> dict[str, list[str]]:
+def _context_terms(item: ReviewItem) -> dict[str, list[str]]:
     seen = seen_of(item.case, item.shown)
     contexts = {f"context {side}": context for side, context in enumerate(seen.contexts)}
     texts = contexts | {"reference": seen.reference, "guide": seen.guide}
     return _hashed({name: [text] for name, text in texts.items() if text}, "")
 
 
-def _asked(plan: Plan, field: FormField) -> dict[str, list[str]]:
+def _question_terms(plan: Plan, field: FormField) -> dict[str, list[str]]:
     terms = dict(questions_of(plan.judging)[field.question])
     if "method" in terms:  # one mark for these three keeps the ticket short
         terms["method"] = [str([terms.pop(name) for name in ("method", "scale", "direction")])]
@@ -386,29 +315,3 @@ def _hashed(terms: Conditions, owner: object) -> dict[str, list[str]]:
         digest(owner, name)[-_NAME_DIGITS:]: [digest(value)[-_NAME_DIGITS:] for value in values]
         for name, values in terms.items()
     }
-
-
-# What `shinpan review` works on.
-
-
-def plan_to_review(suite: Suite, store: FilePath | None = None) -> Plan:
-    plan = with_outputs_only(resolve(suite, store_path(suite, store), labelled=False))
-    if not any(fields_for(plan, size) for size in {len(case.outputs) for case in plan.cases}):
-        raise InputError(f"The suite '{plan.name}' has only checks, so there is nothing for people to label.")
-    return plan
-
-
-def with_judges_steps(plan: Plan, store: Store) -> Plan:
-    """Raters get the steps that the judge has written for itself."""
-    judges = with_function_ids(plan.judges, store)
-    return replace(plan, judging=with_saved_steps(plan.judging, judges[0], store)) if judges else plan
-
-
-def has_run(plan: Plan, store: Store) -> bool:
-    return any(run.name == plan.name for run in list_runs(store))
-
-
-def queue_for(plan: Plan, store: Store, size: int) -> list[ReviewItem]:
-    """Before the suite's first run there is only the random sample."""
-    by_case = load_run(store, name=plan.name).by_case if has_run(plan, store) else None
-    return review_queue(plan.cases, by_case, size, plan.rules.seed)

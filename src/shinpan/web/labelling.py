@@ -1,11 +1,10 @@
-"""Raters' answers as labels, and the page on which they are given."""
+"""Turning raters' answers into labels and back, and the upkeep of the labels in a store."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from string import ascii_uppercase
 
 from msgspec import Struct, structs
 
@@ -22,40 +21,28 @@ from shinpan.data.stale_labels import (
     seen_of,
     winner_of,
 )
-from shinpan.data.transcripts import turns_in
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import Details, Judgment, Kind, ListedError, read_details
-from shinpan.messages import criterion_title, message
+from shinpan.messages import message
 from shinpan.methods.errors import issue_types, locate_errors, quotable_texts, score_errors
 from shinpan.methods.registry import method_of
-from shinpan.reports.html import render_page
 from shinpan.reports.words import Words
 from shinpan.runner.labels import Confirmed, LabelTies, labels_for, questions_of
 from shinpan.runner.plan import Plan
 from shinpan.store import Store, delete_labels, load_labels, replace_labels, save_ties
-from shinpan.suite.schema import Suite
-from shinpan.text import Language, Text, in_language
-from shinpan.web.form import (
-    FormField,
-    ReviewItem,
-    Ticket,
-    WrongAnswer,
-    fields_for,
-    guidance_for,
-    note_key,
-    note_key_of,
-    question_lines,
-    read_choice,
-    read_errors,
-    read_number,
-    ticket_for,
-    worded_for,
-    written_errors,
-)
-
-# From a rater's answers, given by side, to labels in the systems' own terms.
+from shinpan.suite.schema import ErrorSettings, Suite
+from shinpan.text import Language, Text, fold, short
+from shinpan.web.form import FormField, ReviewItem, Sample, Ticket, fields_for, note_key
 
 Answers = Mapping[str, str]  # by FormField.key
+Saved = Mapping[tuple[str, str], Answers]  # by ReviewItem.ticket, and by sample or as `reworded`
+
+_KINDS_OF_ANSWER = ("reworded", "routed", "random")  # each overrides those before it
+_PLACE = re.compile(r"[@＠](\w{1,9}) ?[:：] ?(\d{1,9}) ?[-－−‐–—ー~～〜] ?(\d{1,9})\s*$")
+_NO_ERRORS = re.compile(
+    r"(?:none|0|no (?:errors?|issues?|problems?)|(?:特に)?(?:(?:問題|誤り|間違い|エラー|指摘|該当)は?)?"
+    r"(?:なし|無し|ナシ|ありません))[.。]?"
+)
 
 
 class WrongAnswers(InputError):
@@ -64,10 +51,16 @@ class WrongAnswers(InputError):
         self.problems = problems  # by FormField.key
 
 
+class _WrongAnswer(Exception):
+    def __init__(self, problem: Text) -> None:
+        super().__init__(problem.en)
+        self.problem = problem
+
+
 def labels_from(
     plan: Plan, item: ReviewItem, ticket: Ticket, answers: Answers, rater: str | None
 ) -> list[Judgment]:
-    """Labels for the fields that have an answer. Each records what the rater saw, was asked and answered."""
+    """Return labels for the fields that are filled. Each records what the rater saw, was asked and said."""
     fields = [field for field in fields_for(plan, len(item.shown)) if answers.get(field.key, "").strip()]
     given = {field.key: answers[field.key].strip() for field in fields}
     labels, problems = [], {}
@@ -79,7 +72,7 @@ def labels_from(
                 labels.append(structs.replace(label, reason=_note(answers, field.side)))
             else:
                 places.setdefault(field.question, {}).update(_places(item, field, given[field.key]))
-        except WrongAnswer as wrong:
+        except _WrongAnswer as wrong:
             problems[field.key] = wrong.problem
     if problems:
         raise WrongAnswers(problems, plan.rules.language)
@@ -87,33 +80,21 @@ def labels_from(
         ranks = _rank_labels(plan, item, question[1], placed, given) if len(item.shown) > 2 else ()
         compared = [*ranks, *_verdict_labels(plan, item, question, placed, given)]
         labels += [structs.replace(label, reason=_note(answers, None)) for label in compared]
-    return [
-        structs.replace(_with_wording(label, ticket), judge=rater, sample=item.sample) for label in labels
-    ]
+    return [_signed(label, ticket, rater, item.sample) for label in labels]
 
 
-def _with_wording(label: Judgment, ticket: Ticket) -> Judgment:
-    """The question may have been reworded since the page or the sheet went out."""
+def _signed(label: Judgment, ticket: Ticket, rater: str | None, sample: Sample) -> Judgment:
+    """Add the rater, and the words that they were asked in, which may have changed since."""
     wording = ticket.wording(("score" if label.kind == "score" else "verdict", label.criterion))
-    return structs.replace(
-        label, details=structs.replace(read_details(label.details), wording=wording).as_cell()
-    )
-
-
-def value_of(label: Judgment) -> Hashable:
-    """Equal for two labels of one subject that say the same."""
-    if label.kind == "verdict":
-        return {"a": label.system_a, "b": label.system_b}.get(label.winner or "")
-    if (errors := read_details(label.details).errors) is None:
-        return label.score
-    return tuple(sorted((error.span, error.issue_type, error.severity) for error in errors))
+    details = structs.replace(read_details(label.details), wording=wording)
+    return structs.replace(label, details=details.as_cell(), judge=rater, sample=sample)
 
 
 def _note(answers: Answers, side: int | None) -> str | None:
     return answers.get(note_key(side), "").strip() or None
 
 
-def _blank(
+def _blank_label(
     plan: Plan,
     item: ReviewItem,
     question: tuple[Kind, str],
@@ -142,19 +123,19 @@ def _score_label(plan: Plan, item: ReviewItem, field: FormField, given: Answers)
     errors = None
     if field.kind == "errors":
         output = item.case.outputs[system].text
-        listed = read_errors(given[field.key], plan.judging.errors, quotable_texts(item.case, system))
+        listed = _read_errors(given[field.key], plan.judging.errors, quotable_texts(item.case, system))
         errors = tuple(locate_errors(listed, item.case, system))
         score = score_errors(errors, output, plan.judging.errors.severity_weights)
     else:
-        score = read_number(given[field.key], low, high, whole=method_of(field.criterion).scores_by_rubric)
-    label = _blank(plan, item, field.question, [side], given, errors)
+        score = _read_number(given[field.key], low, high, whole=method_of(field.criterion).scores_by_rubric)
+    label = _blank_label(plan, item, field.question, [side], given, errors)
     return structs.replace(label, system=system, score=score, scale_min=low, scale_max=high)
 
 
 def _places(item: ReviewItem, field: FormField, answer: str) -> dict[int, float]:
     if field.side is not None:
-        return {field.side: read_number(answer, 1, len(item.shown), whole=True)}
-    return dict(enumerate(PLACES_BY_PREFERENCE[read_choice(answer, field.choices, "name")]))
+        return {field.side: _read_number(answer, 1, len(item.shown), whole=True)}
+    return dict(enumerate(PLACES_BY_PREFERENCE[_read_choice(answer, field.choices, "name")]))
 
 
 def _verdict_labels(
@@ -165,28 +146,97 @@ def _verdict_labels(
     for system in sorted(sides.keys() - {baseline}) if baseline in sides else ():
         pair = sides[baseline], sides[system]
         winner = winner_of(*(places[side] for side in pair))
-        label = _blank(plan, item, question, pair, given, places=places if len(item.shown) > 2 else None)
+        label = _blank_label(
+            plan, item, question, pair, given, places=places if len(item.shown) > 2 else None
+        )
         yield structs.replace(label, system_a=baseline, system_b=system, winner=winner)
 
 
 def _rank_labels(
     plan: Plan, item: ReviewItem, criterion: str, places: Mapping[int, float], given: Answers
 ) -> Iterator[Judgment]:
-    """Each place is kept under its system, even one that gives no verdict until the baseline has its own."""
+    """Yield each system's place, even one that gives no verdict until the baseline has a place too."""
     for side, place in places.items():
-        label = _blank(plan, item, ("rank", criterion), [side], given)
+        label = _blank_label(plan, item, ("rank", criterion), [side], given)
         yield structs.replace(label, system=item.shown[side], score=place)
 
 
-# What the store already holds of each rater, as it stands today.
+def _read_number(answer: str, low: int, high: int, *, whole: bool) -> float:
+    number, values = number_in(answer), {"answer": short(answer), "low": low, "high": high}
+    if number is None or not low <= number <= high:
+        raise _WrongAnswer(message("review.answer.not_a_number", **values))
+    if whole and not number.is_integer():
+        raise _WrongAnswer(message("review.answer.not_whole", **values))
+    return number
 
-Saved = Mapping[tuple[str, str], Answers]  # by Item.ticket, and by sample or as `reworded`
-_PLACES = ("reworded", "routed", "random")
+
+def _read_choice(answer: str, names: Collection[str], section: str) -> str:
+    """Return the name that was meant, in any letter case or width, and in any of a page's words for it."""
+    for name in names:
+        if _folded(answer) in _spellings(name, section):
+            return name
+    choices = "、".join(Words("ja").name(section, name) for name in names)
+    hint = choices_hint(answer.strip(), names)
+    raise _WrongAnswer(
+        message("review.answer.not_a_choice", answer=short(answer.strip()), hint=hint, choices=choices)
+    )
+
+
+def asks_to_clear(cell: str) -> bool:
+    """Return whether a cell asks to remove a saved answer or note. An empty cell says nothing."""
+    return _folded(cell) in ("[clear]", "[消去]", "【消去】")
+
+
+def is_word_of_ours(cell: str) -> bool:
+    return _folded(cell) in {"a", "b", *_spellings("tie", "name")} or _says_no_errors(cell)
+
+
+def _read_errors(answer: str, settings: ErrorSettings, texts: Mapping[str, str]) -> list[ListedError]:
+    """Read an error from each line. A place such as `@output:3-5` counts if it holds the quoted words."""
+    errors = []
+    for line in (line for line in answer.splitlines() if line.strip() and not _says_no_errors(line)):
+        parts = re.split("[|｜]", line, maxsplit=2)
+        if len(parts) < 3:
+            raise _WrongAnswer(message("review.answer.not_an_error", line=short(line)))
+        severity = _read_choice(parts[0], settings.severity_weights, "severity")
+        issue_type = _read_choice(parts[1], issue_types(settings), "issue_type")
+        error = ListedError(issue_type, "", severity, parts[2].strip(), "")
+        if (place := _PLACE.search(parts[2])) and (name := _folded(place[1])) in texts:
+            error = structs.replace(error, span=parts[2][: place.start()].strip())
+            start, end = int(place[2]), int(place[3])
+            if error.span and fold(texts[name][start:end]) == fold(error.span):
+                error = structs.replace(error, found_in=name, start=start, end=end)
+        errors.append(error)
+    return errors
+
+
+def _written_errors(errors: Sequence[ListedError]) -> str:
+    """Write the errors so that `_read_errors` reads them back."""
+    lines = (
+        f"{each.severity} | {each.issue_type} | {each.span}"
+        + (f" @{each.found_in}:{each.start}-{each.end}" if each.found_in else "")
+        for each in errors
+    )
+    return "\n".join(lines) or "none"
+
+
+def _spellings(name: str, section: str) -> set[str]:
+    words = (Words("en"), Words("ja"))
+    on_the_page = (say("review.tie") if name == "tie" else say.name(section, name) for say in words)
+    return set(map(_folded, [name, Words("ja").name(section, name), *on_the_page]))
+
+
+def _says_no_errors(line: str) -> bool:
+    return bool(_NO_ERRORS.fullmatch(_folded(line)))
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().strip()
 
 
 def stored_labels(plan: Plan, cases: Sequence[Case], store: Store, setup: CurrentSetup) -> list[CheckedLabel]:
-    """Return those that are not stale. One that was given under other words is flagged `reworded`."""
-    labels = [Judgment(**row) for row in load_labels(store, plan.name).iter_rows(named=True)]
+    """Return the labels that are not stale. One that was given under other words is flagged `reworded`."""
+    labels = _all_labels(store, plan.name)
     current, _ = current_labels(labels, cases, plan.rules.baseline, replace(setup, from_store=True))
     ties = LabelTies(plan, store)
     return [
@@ -197,8 +247,12 @@ def stored_labels(plan: Plan, cases: Sequence[Case], store: Store, setup: Curren
     ]
 
 
+def _all_labels(store: Store, suite: str) -> list[Judgment]:
+    return [Judgment(**row) for row in load_labels(store, suite).iter_rows(named=True)]
+
+
 def saved_answers(labels: Sequence[CheckedLabel], queue: Sequence[ReviewItem], rater: str) -> Saved:
-    """A rater's answers, on the sides where their outputs are now.
+    """Return a rater's answers, on the sides where their outputs are now.
 
     Where one output has changed, the whole case is asked again: one filled side would give the other away.
     """
@@ -216,17 +270,17 @@ def saved_answers(labels: Sequence[CheckedLabel], queue: Sequence[ReviewItem], r
             and set(each.shown) == set(item.shown)
         ):
             is_reworded = (label.id, label.judge, label.criterion) in reworded and label.kind == "rank"
-            place = "reworded" if label.flags or is_reworded else label.sample or "routed"
-            saved[item.ticket, place] |= _answers(each, item) | _saved_note(label, item)
+            kind = "reworded" if label.flags or is_reworded else label.sample or "routed"
+            saved[item.ticket, kind] |= _answers_in(each, item) | _saved_note(label, item)
     return dict(saved)
 
 
-def answers_to(item: ReviewItem, saved: Saved, places: Sequence[str] = _PLACES) -> Answers:
-    return {key: answer for place in places for key, answer in saved.get((item.ticket, place), {}).items()}
+def answers_to(item: ReviewItem, saved: Saved, kinds: Sequence[str] = _KINDS_OF_ANSWER) -> Answers:
+    return {key: answer for kind in kinds for key, answer in saved.get((item.ticket, kind), {}).items()}
 
 
 def standing_answers(item: ReviewItem, saved: Saved) -> Answers:
-    """An answer must be given again if its question was reworded, or its routed case is now in the sample."""
+    """Leave out answers to a question since reworded, and to a routed case that is now in the sample."""
     return answers_to(item, saved, ["random"] if item.sample == "random" else ["routed", "random"])
 
 
@@ -235,33 +289,20 @@ def is_finished(plan: Plan, item: ReviewItem, saved: Saved) -> bool:
     return bool(answers) and all(field.key in answers for field in fields_for(plan, len(item.shown)))
 
 
-def usual_spelling(rater: str, labels: Sequence[CheckedLabel]) -> str:
-    """`Hana` is the `hana` who has labels."""
-    names = (each.label.judge for each in labels)
-    return next((name for name in names if name and name_key(name) == name_key(rater)), rater)
-
-
-def rater_typos(names: Iterable[str], labels: Sequence[CheckedLabel]) -> list[Text]:
-    """For names that are new, and close to that of a rater who has labels."""
-    known = {each.label.judge for each in labels if each.label.judge}
-    return [typo_warning("rater", *pair) for pair in typos(Counter(names), known)]
-
-
 def _saved_note(label: Judgment, item: ReviewItem) -> dict[str, str]:
     side = item.shown.index(label.system) if label.kind == "score" and label.system else None
     return {note_key(side): label.reason} if label.reason else {}
 
 
-def _answers(each: CheckedLabel, item: ReviewItem) -> dict[str, str]:
+def _answers_in(each: CheckedLabel, item: ReviewItem) -> dict[str, str]:
     label, details = each.label, each.details
     moves = dict(zip(details.sides, map(item.shown.index, labelled_systems(label)), strict=True))
     if label.kind != "verdict":
         (side,) = moves.values()
-        answer = f"{label.score:.15g}" if details.errors is None else written_errors(details.errors)
+        answer = f"{label.score:.15g}" if details.errors is None else _written_errors(details.errors)
         return {answer_key("place" if label.kind == "rank" else "score", label.criterion, side): answer}
     if len(item.shown) == 2:
-        winner = {"a": label.system_a, "b": label.system_b}.get(label.winner or "")
-        answer = "tie" if winner is None else "AB"[item.shown.index(winner)]
+        answer = "tie" if (winner := _winner(label)) is None else "AB"[item.shown.index(winner)]
         return {answer_key("preference", label.criterion, None): answer}
     places = places_in(details, label.criterion)
     return {
@@ -271,10 +312,22 @@ def _answers(each: CheckedLabel, item: ReviewItem) -> dict[str, str]:
     }
 
 
-# Answers that a rater has taken back.
+def value_of(label: Judgment) -> Hashable:
+    """Return a value that is equal for two labels of one subject if they say the same."""
+    if label.kind == "verdict":
+        return _winner(label)
+    if (errors := read_details(label.details).errors) is None:
+        return label.score
+    return tuple(sorted((error.span, error.issue_type, error.severity) for error in errors))
+
+
+def _winner(label: Judgment) -> str | None:
+    return {"a": label.system_a, "b": label.system_b}.get(label.winner or "")
 
 
 class EmptyField(Struct, frozen=True):
+    """An answer that a rater has taken back."""
+
     id: str
     is_score: bool
     criterion: str
@@ -283,13 +336,12 @@ class EmptyField(Struct, frozen=True):
 
 def empty_field(item: ReviewItem, field: FormField) -> EmptyField:
     kind, criterion = field.question
-    return EmptyField(
-        item.case.id, kind == "score", criterion, None if field.side is None else item.shown[field.side]
-    )
+    system = None if field.side is None else item.shown[field.side]
+    return EmptyField(item.case.id, kind == "score", criterion, system)
 
 
 def is_cleared(label: Judgment, fields: Collection[EmptyField]) -> bool:
-    """Whether any one of the fields that gave the label is among these."""
+    """Return whether any of the fields that gave the label is among these."""
     systems = (None, *labelled_systems(label))
     is_score = label.kind == "score"
     return any(EmptyField(label.id, is_score, label.criterion, each) in fields for each in systems)
@@ -303,7 +355,7 @@ def delete_cleared(
     rater: str,
     fields: Collection[EmptyField],
 ) -> None:
-    """Deleting a label can uncover the rater's earlier answer to the same question, which goes too."""
+    """Delete the rater's labels of these fields, and each earlier answer that this uncovers."""
     with store.transaction():
         while fields and (
             found := {
@@ -315,18 +367,27 @@ def delete_cleared(
             delete_labels(store, plan.name, found)
 
 
-# What a suite's owner may do to its labels: rename or remove a rater, and confirm labels after a change.
+def usual_spelling(rater: str, labels: Sequence[CheckedLabel]) -> str:
+    """Return the name as the rater's labels spell it, such as `hana` for `Hana`."""
+    names = (each.label.judge for each in labels)
+    return next((name for name in names if name and name_key(name) == name_key(rater)), rater)
+
+
+def rater_typos(names: Iterable[str], labels: Sequence[CheckedLabel]) -> list[Text]:
+    """Warn of each name that is new, and close to that of a rater who has labels."""
+    known = {each.label.judge for each in labels if each.label.judge}
+    return [typo_warning("rater", *pair) for pair in typos(Counter(names), known)]
 
 
 def rename_rater(store: Store, suite: str, old: str, new: str) -> Text:
-    """Where `new` has labels too, the two become one rater, whose later answers stand."""
+    """Rename a rater. If `new` has labels too, the two become one, whose later answers stand."""
     if not (new := new.strip()):
         raise InputError("--rename-rater: the new name is empty. Give the old name, and then the new one.")
     with store.transaction():
-        places = _places_of(store, suite, old)
+        places = _rows_of_rater(store, suite, old)
         others = {name for name in raters_of(store, suite) if name_key(name) != name_key(old)}
         usual = next((name for name in others if name_key(name) == name_key(new)), None)
-        labels = [Judgment(**row) for row in load_labels(store, suite).iter_rows(named=True)]
+        labels = _all_labels(store, suite)
         for place in places:
             labels[place] = structs.replace(labels[place], judge=usual or new)
         replace_labels(store, suite, labels)
@@ -335,7 +396,7 @@ def rename_rater(store: Store, suite: str, old: str, new: str) -> Text:
 
 def remove_rater(store: Store, suite: str, name: str) -> Text:
     with store.transaction():
-        places = _places_of(store, suite, name)
+        places = _rows_of_rater(store, suite, name)
         delete_labels(store, suite, places)
     return message("review.raters.removed", name=name, count=len(places))
 
@@ -354,146 +415,10 @@ def raters_of(store: Store, suite: str) -> list[str]:
     return load_labels(store, suite)["judge"].drop_nulls().unique().sort().to_list()
 
 
-def _places_of(store: Store, suite: str, rater: str) -> list[int]:
+def _rows_of_rater(store: Store, suite: str, rater: str) -> list[int]:
     names = load_labels(store, suite)["judge"].fill_null("")
     if places := [place for place, name in enumerate(names) if name_key(name) == name_key(rater)]:
         return places
     known = raters_of(store, suite)
     hint = choices_hint(rater, known) if known else "Raters in the suite's `labels` are edited in that file."
     raise InputError(f"The store holds no labels of the rater '{rater}' for the suite '{suite}'. {hint}")
-
-
-# A case's texts in a sheet, and knowing them again after a spreadsheet has saved them.
-
-_SHORTEST_CUT = 255  # old spreadsheet formats keep so many characters of a cell
-_UNSEEN = re.compile(r"_x[0-9A-F]{4}_|[\s\x00-\x1f\x7f\u200b\ufeff]")
-_NOT_PLAIN = re.compile(r"[^0-9a-z]")
-_CJK = re.compile("[ぁ-ゖァ-ヺ一-鿿]")
-_MONTH = r"(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*+"
-_NUMBER_OR_DATE = re.compile(rf"(?=.*\d)(?:[\W\d年月日時分秒]|{_MONTH}|[ap]m|[et])+")
-_LONGEST_NUMBER = 40
-
-
-def texts_of(item: ReviewItem) -> dict[str, str]:
-    case = item.case
-    shared = {"context": "\n\n".join(case.context), "reference": case.reference, "guide": case.guide}
-    texts = {"id": case.id, "input": case.input} | {name: text for name, text in shared.items() if text}
-    for side, system in zip(ascii_uppercase, item.shown, strict=False):
-        texts[f"output {side}"] = case.outputs[system].text
-        if (passages := case.outputs[system].passages) is not None:
-            texts[f"context {side}"] = "\n\n".join(passages)
-    return texts
-
-
-def plain(text: str) -> str:
-    """Without what any saving may change: spacing, width, case, a formula's escape, a number's zeros."""
-    text = _UNSEEN.sub("", unicodedata.normalize("NFKC", text)).casefold().lstrip("'")
-    number = number_in(text) if len(text) <= _LONGEST_NUMBER else None
-    return text if number is None else repr(number)
-
-
-def may_have_become(text: str, cell: str) -> bool:
-    """Whether a spreadsheet can have made `cell` of `text`, by cutting, converting or re-encoding it."""
-    # A sign such as ² or ™ reads as plain letters, and yet a narrower encoding may have lost it.
-    as_lost = "".join(map(_lost_if_a_sign, text))
-    return any(_has_become(plain(each), cell) for each in {text, as_lost})
-
-
-def _lost_if_a_sign(char: str) -> str:
-    usual = unicodedata.normalize("NFKC", char)
-    return char if usual == char or not _NOT_PLAIN.sub("", usual.lower()) else "\ufffd" * len(usual)
-
-
-def _has_become(own: str, cell: str) -> bool:
-    saved = plain(cell)
-    if len(cell) >= _SHORTEST_CUT and len(saved) < len(own) and _is_recoded(own[: len(saved)], saved):
-        return True
-    was_run = own.startswith(("=", "+", "-", "@")) and (saved.startswith(("#", "err:")) or _is_number(saved))
-    return was_run or (_is_number(own) and _is_number(saved)) or _is_recoded(own, saved)
-
-
-def _is_number(text: str) -> bool:
-    return len(text) <= _LONGEST_NUMBER and bool(_NUMBER_OR_DATE.fullmatch(text))
-
-
-def _is_recoded(own: str, saved: str) -> bool:
-    """A narrower encoding keeps plain letters, and makes question marks or look-alikes of others."""
-    if [*filter(str.isalnum, own)] == [*filter(str.isalnum, saved)] and not own.isascii():
-        return True
-    letters, kept = _NOT_PLAIN.sub("", own), _NOT_PLAIN.sub("", saved)
-    others = len(own) - len(own.encode("ascii", "ignore"))
-    is_lossy = others > 0 and (others < len(letters) or "?" in saved or "\ufffd" in saved)
-    # Kanji and kana may be lost, but never turn into others.
-    is_another = bool(_CJK.search(own)) and not _is_within(_CJK.findall(saved), own)
-    return own == saved or (
-        is_lossy and not is_another and len(kept) - len(letters) <= others and _is_within(letters, kept)
-    )
-
-
-def _is_within(chars: Iterable[str], text: str) -> bool:
-    """Whether the text holds these characters in this order."""
-    rest = iter(text)
-    return all(char in rest for char in chars)
-
-
-# The labelling page.
-
-
-def words_for(plan: Plan) -> Words:
-    titles = {each.name: criterion_title(each.name, each.method) for each in plan.judging.criteria}
-    return Words(plan.rules.language, titles)
-
-
-def rater_page(plan: Plan) -> str:
-    return _render(plan, rater=None, item=None)
-
-
-def item_page(
-    plan: Plan,
-    queue: Sequence[ReviewItem],
-    saved: Saved,
-    rater: str,
-    place: int,
-    notices: Sequence[Text],
-    *,
-    has_report: bool,
-) -> str:
-    """The item at `place`; or past the last, the closing page."""
-    finished = [is_finished(plan, item, saved) for item in queue]
-    item = queue[place] if place < len(queue) else None
-    fields = fields_for(plan, len(item.shown)) if item else []
-    say, asked = words_for(plan), worded_for(plan, item.case) if item else plan
-    return _render(
-        plan,
-        rater=rater,
-        item=item,
-        notices=in_language(notices, plan.rules.language),
-        number=min(place, len(queue)) + 1,
-        finished=finished,
-        has_report=has_report,
-        ticket=item and ticket_for(plan, item),
-        texts=item and texts_of(item),
-        is_chat=item and bool(turns_in(item.case.input)),
-        answers=item and answers_to(item, saved),
-        fields=fields,
-        questions={field.key: question_lines(asked, field, say) for field in fields},
-        guidance=guidance_for(asked, fields, say),
-    )
-
-
-def _render(plan: Plan, **content: object) -> str:
-    scripts = ["elements.js", "marks.js", "review_saving.js", "review_errors.js", "review.js"]
-    return render_page(
-        "review.html",
-        words_for(plan),
-        scripts=scripts if content["item"] else (),
-        styles=["review.css"],
-        served=True,
-        plan=plan,
-        sides=ascii_uppercase,
-        severities=plan.judging.errors.severity_weights,
-        issue_types=issue_types(plan.judging.errors),
-        note_key=note_key,
-        note_key_of=note_key_of,
-        **content,
-    )

@@ -1,23 +1,28 @@
-"""The labelling page's server. It listens on loopback, and answers only its own page."""
+"""The labelling page and its server, which listens on loopback and answers only its own page."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from string import ascii_uppercase
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from shinpan.data.stale_labels import CheckedLabel, CurrentSetup
+from shinpan.data.transcripts import turns_in
 from shinpan.errors import InputError, ShinpanError
 from shinpan.messages import message
-from shinpan.reports.html import report_html
+from shinpan.methods.errors import issue_types
+from shinpan.reports.html import page_parts, report_html
 from shinpan.runner.labels import current_setup, labels_for, with_learned_flags
 from shinpan.runner.plan import Plan
 from shinpan.runner.session import analysed
 from shinpan.store import Store, load_run, save_labels
 from shinpan.suite.schema import Suite
+from shinpan.text import in_language
+from shinpan.web import form
 from shinpan.web.form import ReviewItem, Ticket, changed_fields, fields_for, has_run, read_ticket
 from shinpan.web.labelling import (
     Saved,
@@ -25,15 +30,14 @@ from shinpan.web.labelling import (
     delete_cleared,
     empty_field,
     is_finished,
-    item_page,
     labels_from,
-    rater_page,
     rater_typos,
     saved_answers,
     stored_labels,
     usual_spelling,
 )
 
+_SCRIPTS = ("elements.js", "marks.js", "review_saving.js", "review_errors.js", "review.js")
 _HEADERS = {"X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 
 
@@ -61,31 +65,57 @@ class ReviewSite:
         return stored_labels(self.plan, [item.case for item in self.queue], self.store, self.setup)
 
     async def page(self, request: web.Request) -> web.Response:
-        """`case` numbers the case. Without it, the rater goes to their first unfinished one past `after`."""
+        """Show the case numbered `case`, or else go to the rater's first unfinished one past `after`."""
         rater = self._rater_of(request)
         if not rater:
-            return _html(rater_page(self.plan))
+            return self._render(rater=None, item=None)
         labels = self.labels()
         saved = saved_answers(labels, self.queue, rater)
+        finished = [is_finished(self.plan, item, saved) for item in self.queue]
+        end = len(self.queue) + 1  # the closing page's number
         if (number := _number(request, "case")) is None:
-            rest = enumerate(self.queue[(after := _number(request, "after") or 0) :], after + 1)
-            unfinished = (number for number, item in rest if not is_finished(self.plan, item, saved))
-            query = {"rater": rater, "case": str(next(unfinished, len(self.queue) + 1))}
+            after = _number(request, "after") or 0
+            unfinished = (number for number in range(after + 1, end) if not finished[number - 1])
+            query = {"rater": rater, "case": str(next(unfinished, end))}
             raise web.HTTPFound(request.rel_url.with_query(query), headers=_HEADERS)
-        notices = rater_typos([usual_spelling(rater, labels)], labels)
-        has_report = self._is_sample_done(saved) and has_run(self.plan, self.store)
-        return _html(
-            item_page(self.plan, self.queue, saved, rater, max(number - 1, 0), notices, has_report=has_report)
+        number, typos = min(max(number, 1), end), rater_typos([usual_spelling(rater, labels)], labels)
+        return self._render(
+            rater=rater,
+            number=number,
+            finished=finished,
+            notices=in_language(typos, self.plan.rules.language),
+            has_report=self._is_sample_done(saved) and has_run(self.plan, self.store),
+            **(self._questions(self.queue[number - 1], saved) if number < end else {"item": None}),
         )
 
+    def _questions(self, item: ReviewItem, saved: Saved) -> dict[str, object]:
+        say, asked = form.words_for(self.plan), form.worded_for(self.plan, item.case)
+        fields = fields_for(self.plan, len(item.shown))
+        return {
+            "item": item,
+            "ticket": form.ticket_for(self.plan, item),
+            "texts": form.texts_of(item),
+            "is_chat": bool(turns_in(item.case.input)),
+            "answers": answers_to(item, saved),
+            "fields": fields,
+            "questions": {field.key: form.question_lines(asked, field, say) for field in fields},
+            "guidance": form.guidance_for(asked, fields, say),
+            "issue_types": issue_types(self.plan.judging.errors),
+        }
+
+    def _render(self, **content: object) -> web.Response:
+        content |= {"plan": self.plan, "form": form, "sides": ascii_uppercase}
+        say, scripts = form.words_for(self.plan), _SCRIPTS if content["item"] else ()
+        return _html("".join(page_parts("review.html", say, scripts, ["review.css"], True, **content)))
+
     async def answers(self, request: web.Request) -> web.Response:
-        """What the store holds of one rater's answers to one case."""
+        """Return what the store holds of one rater's answers to one case."""
         (item, _), rater = self._item(request.query.get("ticket", "")), self._rater_of(request) or ""
         answers = answers_to(item, saved_answers(self.labels(), [item], rater))
         return web.json_response(answers, headers=_HEADERS)
 
     async def label(self, request: web.Request) -> web.Response:
-        """An answer that is not sent stays as it is, and an empty one is cleared."""
+        """Save the answers that are sent, and clear those that are sent empty. The others stay."""
         try:
             posted = msgspec.json.decode(await request.read(), type=_Posted)
         except msgspec.DecodeError as error:
@@ -107,7 +137,7 @@ class ReviewSite:
         return web.Response(status=204)
 
     async def report(self, request: web.Request) -> web.Response:
-        """The latest run, analysed again with the labels as they stand."""
+        """Show the latest run, analysed again with the labels as they stand."""
         stored, rater = self.labels(), self._rater_of(request)
         raters = {rater} if rater else {each.label.judge or "" for each in stored}
         if not any(self._is_sample_done(saved_answers(stored, self.queue, each)) for each in raters):

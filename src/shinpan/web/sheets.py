@@ -47,37 +47,36 @@ from shinpan.web.form import (
     ReviewItem,
     Sample,
     Ticket,
-    asks_to_clear,
     blinded,
     changed_fields,
     fields_for,
     guidance_for,
-    is_word_of_ours,
     note_key,
     note_keys,
     question_lines,
     read_ticket,
+    texts_of,
     ticket_for,
     worded_for,
+    words_for,
 )
 from shinpan.web.labelling import (
     EmptyField,
     Saved,
     WrongAnswers,
+    asks_to_clear,
     delete_cleared,
     empty_field,
     is_cleared,
     is_finished,
+    is_word_of_ours,
     labels_from,
-    may_have_become,
-    plain,
     rename_rater,
     standing_answers,
     stored_labels,
-    texts_of,
     value_of,
-    words_for,
 )
+from shinpan.web.sheet_texts import may_have_become, plain
 
 # Which column of a filled sheet holds what. A column of answers is understood or refused, never dropped.
 
