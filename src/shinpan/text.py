@@ -10,10 +10,11 @@ from typing import Literal
 from icu4py.breakers import SentenceBreaker, WordBreaker
 from msgspec import Struct
 
-# Sentences in both languages, and text made safe to print or to compare.
-
 Language = Literal["en", "ja"]
 
+TOKENIZER = "ICU"  # whose rules need no spaces in Japanese, Chinese or Thai
+# ICU picks its rules by script. The locale only adds the abbreviations, such as "Mr.", that end no sentence.
+_LOCALE = "en@ss=standard"
 # With the overrides of text direction, and what XML cannot hold.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _GAPS = re.compile(r"[\s_\-\u200b\ufeff]+")
@@ -34,17 +35,17 @@ def in_language(texts: Iterable[Text], language: Language) -> tuple[str, ...]:
 
 
 def printable(text: str) -> str:
-    """The text with its control characters, which a terminal would obey, shown as a replacement mark."""
+    """Replace control characters, which a terminal would obey, with a visible mark."""
     return _CONTROL.sub("\ufffd", text)
 
 
 def fold(name: str) -> str:
-    """A header or a word without its case, width and spacing."""
+    """Return a header or a word without its case, width and spacing."""
     return _GAPS.sub("", unicodedata.normalize("NFKC", name).casefold())
 
 
 def words_of(name: str) -> list[str]:
-    """The words of a header, in lower case, however they are joined."""
+    """Return the words of a header, in lower case, however they are joined."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
     return re.findall(r"[^\W_]+", spaced.lower())
 
@@ -65,20 +66,13 @@ def short(cell: object, most: int = 80) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-# Words and sentences in any language, by ICU's rules. Japanese, Chinese and Thai need no spaces.
-
-TOKENIZER = "ICU"
-# ICU picks its rules by script. The locale only adds the abbreviations, such as "Mr.", that end no sentence.
-_LOCALE = "en@ss=standard"
-
-
 def words(text: str) -> list[str]:
-    """The words that hold a letter or a digit."""
+    """Return the words that hold a letter or a digit."""
     return [word for word in WordBreaker(text, _LOCALE) if _has_content(word)]
 
 
 def sentences(text: str) -> list[str]:
-    """The sentences that hold a letter or a digit. A line break ends one too."""
+    """Return the sentences that hold a letter or a digit. A line break ends one too."""
     return [sentence.strip() for sentence in SentenceBreaker(text, _LOCALE) if _has_content(sentence)]
 
 
@@ -87,5 +81,5 @@ def _has_content(text: str) -> bool:
 
 
 def is_longer_than(text: str, limit: int, split: Callable[[str], list[str]]) -> bool:
-    """Whether it has more words or sentences than `limit`. A short text need not be split to know."""
+    """Return whether the text has more words or sentences than `limit`, without splitting a short one."""
     return len(text) > limit and len(split(text)) > limit

@@ -1,4 +1,4 @@
-"""The catalogue: every sentence of a result, an audit or a page, in English and Japanese."""
+"""The catalogue of sentences in English and Japanese, and how figures and names are written in them."""
 
 import math
 import tomllib
@@ -11,10 +11,12 @@ from typing import Any
 from shinpan.text import Language, Text
 
 _MOST_LISTED = 5
+_UNITS = {"latency": "{} s", "cost": "${}"}
+_MOST_FURTHER_DECIMALS = 4
 
 
 def message(key: str, /, **values: object) -> Text:
-    """A value that is itself a Text is filled in in the sentence's own language."""
+    """Return the entry `FILE.NAME` with its values filled in. A `Text` value follows each language."""
     file, _, name = key.partition(".")
     entry = entries(file)[name]
     return Text(filled(entry, "en", values), filled(entry, "ja", values))
@@ -22,12 +24,12 @@ def message(key: str, /, **values: object) -> Text:
 
 @cache
 def entries(file: str) -> Mapping[str, Text]:
-    """A file's entries as they are written, by their dotted names."""
+    """Return a file's entries as they are written, by their dotted names."""
     return dict(_flattened(tomllib.loads((files(__name__) / f"{file}.toml").read_text(encoding="utf-8"))))
 
 
 def section(key: str) -> dict[str, Text]:
-    """The entries under one heading, such as a remedy for each cause."""
+    """Return the entries under one heading, such as a remedy for each cause."""
     file, _, heading = key.partition(".")
     named = ((name.rpartition("."), text) for name, text in entries(file).items())
     return {name: text for (own, _, name), text in named if own == heading}
@@ -38,7 +40,7 @@ def joined(*sentences: Text) -> Text:
 
 
 def listed(names: Iterable[str]) -> Text:
-    """As in "a, b and c". Past five, the rest are counted."""
+    """Join names as in "a, b and c". Past five, the rest are counted."""
     unique = list(dict.fromkeys(names))
     shown, more = unique[:_MOST_LISTED], len(unique) - _MOST_LISTED
     *first, last = [*shown, f"{more} more"] if more > 0 else shown
@@ -48,7 +50,9 @@ def listed(names: Iterable[str]) -> Text:
     )
 
 
-class _Counting(Formatter):
+class _PluralFormatter(Formatter):
+    """Writes `{cases:#case}` as "1 case" or "1,200 cases"."""
+
     def format_field(self, value: Any, format_spec: str) -> str:
         if format_spec.startswith("#"):
             return f"{value:,} {format_spec[1:]}{'' if value == 1 else 's'}"
@@ -57,7 +61,7 @@ class _Counting(Formatter):
 
 def filled(entry: Text, language: Language, values: Mapping[str, object]) -> str:
     own = {name: value[language] if isinstance(value, Text) else value for name, value in values.items()}
-    return _Counting().format(entry[language], **own)
+    return _PluralFormatter().format(entry[language], **own)
 
 
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Text]]:
@@ -68,14 +72,8 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield prefix + name, Text(*value)
 
 
-# Figures as they are written, in sentences and in tables.
-
-_UNITS = {"latency": "{} s", "cost": "${}"}
-_MOST_FURTHER_DECIMALS = 4
-
-
 def amount(measure: str, value: float | None) -> str:
-    """About three digits, never with an exponent."""
+    """Write a measure's value with its unit, in about three digits and never with an exponent."""
     if value is None or math.isinf(value):
         return times(value)
     decimals = min(max(2 - math.floor(math.log10(value)), 0), 9) if value > 1e-12 else 0
@@ -87,13 +85,13 @@ def times(ratio: float | None, decimals: int = 2) -> str:
 
 
 def decimals_of(scale: Sequence[float]) -> int:
-    """About three digits of the scale."""
+    """Return the decimals that give about three digits of the scale."""
     span = scale[1] - scale[0]
     return 1 if span >= 50 else 2 if span >= 2 else 3
 
 
 def decimals_apart(least: int, values: Iterable[float | None], marks: Iterable[float]) -> int:
-    """Enough decimals that no value is rounded onto a mark, such as zero or the margin, which it is off."""
+    """Return enough decimals that no value is rounded onto a mark, such as zero or the margin."""
     lines = list(marks)
     pairs = [
         (value, mark) for value in values if value is not None for mark in lines if abs(value - mark) > 1e-9
@@ -106,14 +104,11 @@ def decimals_apart(least: int, values: Iterable[float | None], marks: Iterable[f
     return next(enough, least + _MOST_FURTHER_DECIMALS)
 
 
-# What sentences and reports call the criteria and measures that shinpan itself has named.
-
-
 def criterion_title(name: str, method: str | None) -> Text:
-    """A method with no criterion gives one of its own name, and "errors: 100" would read as a count."""
+    """Give a title to a criterion named after its method, since "errors: 100" would read as a count."""
     return (section("reports.criterion").get(name) if name == method else None) or Text(name, name)
 
 
 def measure_title(name: str) -> Text:
-    """In English it is the suite's own key."""
+    """Return what a measure is called. In English that is the suite's own key."""
     return Text(name, section("reports.measure").get(name, Text(name, name)).ja)

@@ -1,4 +1,4 @@
-"""A run as files and frames: what `--out` writes, JUnit, exported tables and `cases_frame()`."""
+"""A run as files and frames: what `--out` writes, exported tables, JUnit and `Result.cases_frame()`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -38,21 +38,75 @@ from shinpan.suite.schema import Rubric
 from shinpan.text import Language, printable
 from shinpan.text_file import FilePath
 
-# A run's judgments or labels as a file that shinpan, a spreadsheet or a data frame can read.
+REPORT_FILES = ("result.json", "judgments.jsonl", "judgments.csv", "summary.md", "junit.xml", "report.html")
+AUDIT_FILES = ("audit.json", "audit.html")
+HISTORY_FILE = "history.html"
 
 MAX_SHEET_ROWS = 1_048_575  # Excel's limits, less the header
-MAX_CELL_CHARACTERS = 32_767
+_MAX_CELL_CHARACTERS = 32_767
+_MOST_JUNIT_CASES = 1000  # listed under one rule
 
 _RUBRIC_TEXT = set(Rubric.model_fields) - set(Rubric.unsigned_keys)
 _FOR_THE_PROMPT_ONLY: dict[str, Any] = {
     "criteria": {"__all__": {"description": True, "rubric": _RUBRIC_TEXT, "steps": True, "fails": True}}
 }
+_FRAME_KEY = ("id", "system")
+_TEXTS = ("input", "output", "reference")
+_LISTS = ("context", "retrieved")
 
 ExportTable = pl.DataFrame  # any columns of text and numbers, with an `id`
 
 
+def write_reports(record: RunRecord, folder: Path) -> None:
+    """Write a run's files. The data comes first, so that it is safe whatever happens to the pages."""
+    result = record.result
+    make_folder(folder)
+    _write_json(result, folder / "result.json")
+    export_judgments(record, folder / "judgments.jsonl")
+    export_judgments(record, folder / "judgments.csv")
+    (folder / "summary.md").write_text(to_markdown(run_report(record)), encoding="utf-8")
+    (folder / "junit.xml").write_text(junit_xml(result, record.name, record.origin), encoding="utf-8")
+
+    from shinpan.reports.html import report_parts
+
+    with (folder / "report.html").open("w", encoding="utf-8") as page:
+        page.writelines(report_parts(record))
+
+
+def write_audit(audit: Audit, folder: Path, arguments: str | None = None) -> None:
+    from shinpan.reports.html import audit_html
+
+    _write_json(audit, folder / "audit.json")
+    (folder / "audit.html").write_text(audit_html(audit, audit.language, arguments), encoding="utf-8")
+
+
+def write_history(
+    runs: Sequence[RunEntry], changes: Sequence[RunChange], folder: Path, language: Language
+) -> Path:
+    from shinpan.reports.html import history_html
+
+    make_folder(folder)
+    page = folder / HISTORY_FILE
+    page.write_text(history_html(runs, changes, language), encoding="utf-8")
+    return page
+
+
+def make_folder(folder: FilePath | None) -> None:
+    try:
+        if folder:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{folder}: cannot be a folder for reports ({error.strerror}). Name another."
+        ) from None
+
+
+def _write_json(value: Result | Audit, path: Path) -> None:
+    path.write_bytes(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
 def export_judgments(record: RunRecord, path: Path) -> None:
-    """The first row's `settings` carries the rules, so that analysing the file gives the run's own result."""
+    """Write the judgments with the rules in the first row, so that `analyze` gives the run's own result."""
     rules = record.rules.model_dump(mode="json", exclude=_FOR_THE_PROMPT_ONLY)
     settings = msgspec.json.encode({"rules": rules, "facts": record.facts}).decode()
     # Under `pl.when`, every row would keep a hidden copy, which escaping for CSV then writes out in memory.
@@ -65,7 +119,7 @@ def export_labels(labels: Judgments, path: Path) -> None:
 
 
 def write_table(table: ExportTable, path: Path) -> None:
-    """In the format that the name ends in."""
+    """Write the table in the format that the file's name ends in."""
     write = _WRITERS.get(path.suffix.lower())
     if write is None:
         raise InputError(f"{path}: cannot tell the format. End the name in one of {', '.join(_WRITERS)}.")
@@ -94,11 +148,11 @@ def check_fits_sheet(table: ExportTable, path: Path) -> None:
             f"{path}: a sheet holds {MAX_SHEET_ROWS:,} rows, and there are {table.height:,}. {remedy}"
         )
     for column in table.select(pl.col(pl.String)):
-        too_long = (column.str.len_chars() > MAX_CELL_CHARACTERS).arg_true()
+        too_long = (column.str.len_chars() > _MAX_CELL_CHARACTERS).arg_true()
         if len(too_long):
             raise InputError(
                 f"{path}: the `{column.name}` of the case '{table['id'][too_long[0]]}' is longer than the "
-                f"{MAX_CELL_CHARACTERS:,} characters that a cell holds. {remedy}"
+                f"{_MAX_CELL_CHARACTERS:,} characters that a cell holds. {remedy}"
             )
 
 
@@ -126,61 +180,23 @@ _WRITERS: dict[str, Callable[[ExportTable, Path], object]] = {
 }
 
 
-# The result as JUnit XML. It fails exactly when the run's exit code is not 0.
-
-_MOST_CASES = 1000  # listed under one rule
-
-
 def junit_xml(result: Result, name: str, origin: RunOrigin) -> str:
-    """One test for the decision, and one for each rule, gated comparison and limit."""
+    """Return a test for the decision, and for each rule, gated comparison and limit.
+
+    Some test fails exactly when the run's exit code is not 0.
+    """
     suite = Element("testsuite", name=one_line(name))
-    properties = SubElement(suite, "properties")
-    SubElement(properties, "property", name="decision", value=result.decision or "none")
-    SubElement(properties, "property", name="signature", value=one_line(result.signature))
+    settings = [("decision", result.decision or "none"), ("signature", result.signature)]
     if origin.number is not None and origin.created:
         suite.set("timestamp", f"{origin.created:%Y-%m-%dT%H:%M:%S}")
-        SubElement(properties, "property", name="run", value=str(origin.number))
-    for scores in result.systems:
-        mean = score_style(scores.scale)(scores.shown.estimate)
-        title = f"mean {scores.criterion} of {scores.system}"
-        SubElement(properties, "property", name=one_line(title), value=mean)
-    for summary in result.measures:
-        mean = amount(summary.measure, summary.mean)
-        SubElement(
-            properties, "property", name=one_line(f"{summary.measure} of {summary.system}"), value=mean
-        )
-
-    story = [result.headline, *result.reasons, *result.warnings, *result.advice]
-    _add_test(suite, name, "decision", _decision_status(result), story)
-    for rule in (rule for rule in result.rules if rule.gated):
-        title = f"{rule.system} keeps the rule: {rule.criterion}" + (" (must_pass)" if rule.must_pass else "")
-        _add_test(suite, name, title, _rule_status(result, rule), _rule_lines(rule))
-    for each in result.comparisons:
-        if each.gated:
-            title = f"{each.candidate} against {each.baseline}: {each.criterion}"
-            _add_test(
-                suite,
-                name,
-                title,
-                _status(result, each.candidate, each.outcome, failing="worse"),
-                [_figures(each)],
-            )
-    for ratio in result.measure_comparisons:
-        if ratio.gated:
-            title = f"{ratio.candidate} against {ratio.baseline}: {ratio.measure}"
-            style = ratio_style(ratio)
-            figures = f"{ratio.outcome}: ratio {style(ratio.ratio)} {interval(ratio.interval, style)}"
-            _add_test(
-                suite,
-                name,
-                title,
-                _status(result, ratio.candidate, ratio.outcome, failing="worse"),
-                [figures],
-            )
-    for limit in result.measure_limits:
-        title = f"{limit.system}: {limit.measure} at most {amount(limit.measure, limit.max)}"
-        status = _status(result, limit.system, limit.outcome, failing="missed")
-        _add_test(suite, name, title, status, [f"{limit.outcome}: {amount(limit.measure, limit.estimate)}"])
+        settings.append(("run", str(origin.number)))
+    properties = SubElement(suite, "properties")
+    for title, value in (*settings, *_junit_means(result)):
+        SubElement(properties, "property", name=one_line(title), value=one_line(value))
+    for title, status, lines in _junit_tests(result):
+        test = SubElement(suite, "testcase", classname=one_line(f"shinpan.{name}"), name=one_line(title))
+        body = SubElement(test, status or "system-out", {"message": one_line(lines[0])} if status else {})
+        body.text = printable("\n".join(lines))
 
     counted = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
     totals = {total: str(len(suite.findall(path))) for total, path in counted.items()}
@@ -191,6 +207,33 @@ def junit_xml(result: Result, name: str, origin: RunOrigin) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
 
+def _junit_means(result: Result) -> Iterator[tuple[str, str]]:
+    for scores in result.systems:
+        yield f"mean {scores.criterion} of {scores.system}", score_style(scores.scale)(scores.shown.estimate)
+    for each in result.measures:
+        yield f"{each.measure} of {each.system}", amount(each.measure, each.mean)
+
+
+def _junit_tests(result: Result) -> Iterator[tuple[str, str | None, list[str]]]:
+    """Yield each test's name, its status unless it passes, and its lines."""
+    story = [result.headline, *result.reasons, *result.warnings, *result.advice]
+    yield "decision", _decision_status(result), story
+    for rule in (rule for rule in result.rules if rule.gated):
+        title = f"{rule.system} keeps the rule: {rule.criterion}" + (" (must_pass)" if rule.must_pass else "")
+        yield title, _rule_status(result, rule), _rule_lines(rule)
+    for each in (each for each in result.comparisons if each.gated):
+        title = f"{each.candidate} against {each.baseline}: {each.criterion}"
+        yield title, _status(result, each.candidate, each.outcome), [_figures(each)]
+    for ratio in (each for each in result.measure_comparisons if each.gated):
+        title, style = f"{ratio.candidate} against {ratio.baseline}: {ratio.measure}", ratio_style(ratio)
+        figures = f"{ratio.outcome}: ratio {style(ratio.ratio)} {interval(ratio.interval, style)}"
+        yield title, _status(result, ratio.candidate, ratio.outcome), [figures]
+    for limit in result.measure_limits:
+        title = f"{limit.system}: {limit.measure} at most {amount(limit.measure, limit.max)}"
+        figures = f"{limit.outcome}: {amount(limit.measure, limit.estimate)}"
+        yield title, _status(result, limit.system, limit.outcome), [figures]
+
+
 def _decision_status(result: Result) -> str | None:
     if result.decision == "invalid":
         return "error"
@@ -199,22 +242,19 @@ def _decision_status(result: Result) -> str | None:
     return "skipped" if result.decision == "inconclusive" else None
 
 
-def _status(result: Result, system: str, outcome: str, *, failing: str) -> str | None:
-    """A proven loss fails only where its candidate does: the gate lets a small one pass."""
+def _status(result: Result, system: str, outcome: str) -> str | None:
+    """Fail a proven loss only where its candidate fails, since the gate lets a small one pass."""
     decision = result.candidates.get(system)
     if decision == "invalid" or outcome == "inconclusive":
         return "skipped"
-    return "failure" if outcome == failing and decision == "fail" else None
+    return "failure" if outcome in ("worse", "missed") and decision == "fail" else None
 
 
 def _rule_status(result: Result, rule: RuleOutcome) -> str | None:
     if rule.outcome == "kept":
         return None
-    return (
-        "failure"
-        if rule.outcome == "broken" or result.candidates.get(rule.system) == "inconclusive"
-        else "skipped"
-    )
+    fails = rule.outcome == "broken" or result.candidates.get(rule.system) == "inconclusive"
+    return "failure" if fails else "skipped"
 
 
 def _rule_lines(rule: RuleOutcome) -> list[str]:
@@ -222,7 +262,7 @@ def _rule_lines(rule: RuleOutcome) -> list[str]:
     counts += f", {rule.unassessed} not assessed" if rule.unassessed else ""
     reasons = {case.id: f": {case.reason}" for case in rule.examples if case.reason}
     named = f" ({listed(rule.cases).en})" if rule.cases else ""
-    return [counts + named, *(one_line(id + reasons.get(id, "")) for id in rule.cases[:_MOST_CASES])]
+    return [counts + named, *(one_line(id + reasons.get(id, "")) for id in rule.cases[:_MOST_JUNIT_CASES])]
 
 
 def _figures(comparison: Comparison) -> str:
@@ -235,71 +275,8 @@ def _figures(comparison: Comparison) -> str:
     )
 
 
-def _add_test(suite: Element, group: str, name: str, status: str | None, lines: list[str]) -> None:
-    test = SubElement(suite, "testcase", classname=one_line(f"shinpan.{group}"), name=one_line(name))
-    body = SubElement(test, status, message=one_line(lines[0])) if status else SubElement(test, "system-out")
-    body.text = printable("\n".join(lines))
-
-
-# The files that `--out` writes.
-
-REPORT_FILES = ("result.json", "judgments.jsonl", "judgments.csv", "summary.md", "junit.xml", "report.html")
-AUDIT_FILES = ("audit.json", "audit.html")
-HISTORY_FILE = "history.html"
-
-
-def make_folder(folder: FilePath | None) -> None:
-    try:
-        if folder:
-            Path(folder).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"{folder}: cannot be a folder for reports ({error.strerror}). Name another."
-        ) from None
-
-
-def write_reports(record: RunRecord, folder: Path) -> None:
-    """The data comes first, so that it is safe whatever happens to the pages."""
-    result = record.result
-    make_folder(folder)
-    (folder / "result.json").write_bytes(msgspec.json.format(msgspec.json.encode(result)) + b"\n")
-    export_judgments(record, folder / "judgments.jsonl")
-    export_judgments(record, folder / "judgments.csv")
-    (folder / "summary.md").write_text(to_markdown(run_report(record)), encoding="utf-8")
-    (folder / "junit.xml").write_text(junit_xml(result, record.name, record.origin), encoding="utf-8")
-
-    from shinpan.reports.html import report_parts
-
-    with (folder / "report.html").open("w", encoding="utf-8") as page:
-        page.writelines(report_parts(record))
-
-
-def write_audit(audit: Audit, folder: Path, arguments: str | None = None) -> None:
-    from shinpan.reports.html import audit_html
-
-    (folder / "audit.json").write_bytes(msgspec.json.format(msgspec.json.encode(audit)) + b"\n")
-    (folder / "audit.html").write_text(audit_html(audit, audit.language, arguments), encoding="utf-8")
-
-
-def write_history(
-    runs: Sequence[RunEntry], changes: Sequence[RunChange], folder: Path, language: Language
-) -> Path:
-    from shinpan.reports.html import history_html
-
-    make_folder(folder)
-    page = folder / HISTORY_FILE
-    page.write_text(history_html(runs, changes, language), encoding="utf-8")
-    return page
-
-
-# `Result.cases_frame()`: the cases behind a result, as a data frame.
-
-_KEY = {"id": pl.String, "system": pl.String}
-_TEXTS = ("input", "output", "reference")
-_LISTS = ("context", "retrieved")
-
-
 def result_of(record: RunRecord) -> Result:
+    """Return the run's result, able to give its cases as a frame."""
     return with_cases(record.result, partial(_cases_frame, record))
 
 
@@ -326,18 +303,11 @@ def _texts_and_columns(scores: CaseScores, cases: Sequence[Case]) -> tuple[pl.Da
         case = next((each for each in whole.each_trial(complete=True) if each.trial == number), whole)
         output = case.outputs.get(system)
         retrieved = None if output is None or output.retrieved is None else list(output.retrieved)
-        texts.append(
-            (
-                _input_of(case) or None,
-                case.text_of(system),
-                case.reference,
-                list(case.context_of(system)),
-                retrieved,
-            )
-        )
+        context = list(case.context_of(system))
+        texts.append((_input_of(case) or None, case.text_of(system), case.reference, context, retrieved))
         cells.append({**case.columns, **((output and output.columns) or {})})
     schema = dict.fromkeys(_TEXTS, pl.String()) | dict.fromkeys(_LISTS, pl.List(pl.String))
-    names = [name for name in dict.fromkeys(name for row in cells for name in row) if name not in _KEY]
+    names = [name for name in dict.fromkeys(name for row in cells for name in row) if name not in _FRAME_KEY]
     own = [pl.Series(name, [row.get(name) or None for row in cells], pl.String) for name in names]
     return pl.DataFrame(texts, schema, orient="row"), own
 
@@ -349,7 +319,7 @@ def _input_of(case: Case) -> str:
 
 
 def _recorded_columns(scores: CaseScores, record: RunRecord) -> Iterator[pl.Series]:
-    """Those that stand beside the judgments: a recorded file's own, and the measures."""
+    """Yield the columns that stand beside the judgments: a recorded file's own, and the measures."""
     further = [name for name in record.judgments.columns if name not in SCHEMA]
     key = ["id", "system", "criterion", "trial"]
     rows = record.judgments.with_columns(system=pl.coalesce("system", "system_b")).select(*key, *further)

@@ -18,14 +18,63 @@ from yarl import URL
 from shinpan.errors import InputError, ShinpanError
 from shinpan.providers.http import proxy_for, trusted_certificates
 from shinpan.result import Result
+from shinpan.text import short
 
-# The few GitHub REST calls that publish a decision.
-
-MAX_DESCRIPTION = 140
-MAX_COMMENT = 65_536
-_PAGE = 100
 PENDING = "The judge is at work."
-STATES = {0: "success", 1: "failure", 3: "failure", 4: "error"}
+STATES = {0: "success", 1: "failure", 3: "failure", 4: "error"}  # of a commit, by exit code
+
+_MAX_DESCRIPTION = 140
+_MAX_COMMENT = 65_536
+_PAGE = 100
+_NO_RESULT = "shinpan gave no result. The job's log says why."
+_VARIABLES = ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_SHA", "GITHUB_EVENT_PATH", "GITHUB_STEP_SUMMARY")
+
+
+def publish(folder: Path, environment: Mapping[str, str], *, context: str, comment: bool) -> Iterator[str]:
+    """Write the job summary, the commit status and the comment. Yield a warning for each that is refused.
+
+    A run with no result is published too, so that an earlier pass is not left standing.
+    """
+    if absent := [name for name in _VARIABLES if not environment.get(name)]:
+        raise InputError(f"{absent[0]} is not set. Run this command in a GitHub Actions job.")
+    result, summary = _read_reports(folder)
+    _append(environment["GITHUB_STEP_SUMMARY"], summary)
+    if outputs := environment.get("GITHUB_OUTPUT"):
+        _append(outputs, f"decision={(result.decision or 'none') if result else 'invalid'}")
+
+    commit = commit_of(environment)
+    github = GitHub(environment["GITHUB_API_URL"], environment.get("GITHUB_TOKEN", ""), commit.repository)
+    state, description = (STATES[result.exit_code], result.headline) if result else ("error", _NO_RESULT)
+    set_status = partial(
+        github.set_state, commit.sha, state, description, context=context, target_url=commit.job_url
+    )
+    yield from _warn_if_refused("commit status", "statuses", set_status)
+    if comment and commit.pull_request:
+        marker = f"<!-- shinpan:{quote(context).replace('-', '%2D')} -->"
+        keep_comment = partial(github.keep_comment, commit.pull_request, marker, summary)
+        yield from _warn_if_refused("comment", "pull-requests", keep_comment)
+
+
+def _read_reports(folder: Path) -> tuple[Result | None, str]:
+    try:
+        result = msgspec.json.decode((folder / "result.json").read_bytes(), type=Result)
+        return result, (folder / "summary.md").read_text(encoding="utf-8")
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None, _NO_RESULT
+
+
+def _append(path: str, text: str) -> None:
+    with Path(path).open("a", encoding="utf-8") as file:
+        file.write(text + "\n")
+
+
+def _warn_if_refused(what: str, permission: str, write: Callable[[], None]) -> Iterator[str]:
+    try:
+        write()
+    except GitHubError as error:
+        lacking = f" It needs `{permission}: write`, which a fork's token lacks."
+        remedy = lacking if error.status == 403 else ""
+        yield f"The {what} was not written. {error}{remedy} The job summary has the result."
 
 
 class Commit(Struct, frozen=True):
@@ -37,6 +86,17 @@ class Commit(Struct, frozen=True):
     job_url: str | None = None
 
 
+def commit_of(environment: Mapping[str, str]) -> Commit:
+    pull_request = json.loads(Path(environment["GITHUB_EVENT_PATH"]).read_bytes()).get("pull_request")
+    # In a pull request GITHUB_SHA is a merge commit, whose status nobody sees.
+    sha = pull_request["head"]["sha"] if pull_request else environment["GITHUB_SHA"]
+    number = pull_request["number"] if pull_request else None
+    repository = environment["GITHUB_REPOSITORY"]
+    server, run = environment.get("GITHUB_SERVER_URL"), environment.get("GITHUB_RUN_ID")
+    job_url = f"{server}/{repository}/actions/runs/{run}" if server and run else None
+    return Commit(repository, sha, number, job_url)
+
+
 class GitHubError(ShinpanError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -45,14 +105,11 @@ class GitHubError(ShinpanError):
 
 @dataclass(frozen=True)
 class GitHub:
+    """The few REST calls that publish a decision."""
+
     api_url: str
     token: str = field(repr=False)
     repository: str
-
-    def set_status(
-        self, sha: str, result: Result, *, context: str = "shinpan", target_url: str | None = None
-    ) -> None:
-        self.set_state(sha, STATES[result.exit_code], result.headline, context=context, target_url=target_url)
 
     def set_state(
         self, sha: str, state: str, description: str, *, context: str, target_url: str | None = None
@@ -62,7 +119,7 @@ class GitHub:
 
     def keep_comment(self, pull_request: int, marker: str, text: str) -> None:
         """Rewrite the comment that starts with `marker`, or add it."""
-        comment = {"body": f"{marker}\n{text}"[:MAX_COMMENT]}
+        comment = {"body": f"{marker}\n{text}"[:_MAX_COMMENT]}
         if (earlier := self._find_comment(pull_request, marker)) is None:
             self._call("POST", f"issues/{pull_request}/comments", comment)
         else:
@@ -111,72 +168,4 @@ class GitHub:
 def _description(text: str) -> str:
     # GitHub refuses characters that take four bytes, such as emoji and 𠮷.
     line = "".join(char if ord(char) <= 0xFFFF else "?" for char in " ".join(text.split()))
-    return line if len(line) <= MAX_DESCRIPTION else line[: MAX_DESCRIPTION - 1] + "…"
-
-
-# Publishing a run's reports from inside a GitHub Actions job.
-
-_NO_RESULT = "shinpan gave no result. The job's log says why."
-_VARIABLES = ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_SHA", "GITHUB_EVENT_PATH", "GITHUB_STEP_SUMMARY")
-
-
-def publish(folder: Path, environment: Mapping[str, str], *, context: str, comment: bool) -> Iterator[str]:
-    """Write the job summary, the commit status and the comment. Yields a warning for each that is refused.
-
-    A run with no result is published too, so that an earlier pass is not left standing.
-    """
-    if absent := [name for name in _VARIABLES if not environment.get(name)]:
-        raise InputError(f"{absent[0]} is not set. Run this command in a GitHub Actions job.")
-    result, summary = _read_reports(folder)
-    _append(environment["GITHUB_STEP_SUMMARY"], summary)
-    if outputs := environment.get("GITHUB_OUTPUT"):
-        _append(outputs, f"decision={(result.decision or 'none') if result else 'invalid'}")
-
-    commit = commit_of(environment)
-    github = GitHub(environment["GITHUB_API_URL"], environment.get("GITHUB_TOKEN", ""), commit.repository)
-    sha, url = commit.sha, commit.job_url
-    if result:
-        set_status = partial(github.set_status, sha, result, context=context, target_url=url)
-    else:
-        set_status = partial(github.set_state, sha, "error", _NO_RESULT, context=context, target_url=url)
-    yield from _tolerating("commit status", "statuses", set_status)
-    if comment and commit.pull_request:
-        marker = f"<!-- shinpan:{quote(context).replace('-', '%2D')} -->"
-        keep_comment = partial(github.keep_comment, commit.pull_request, marker, summary)
-        yield from _tolerating("comment", "pull-requests", keep_comment)
-
-
-def commit_of(environment: Mapping[str, str]) -> Commit:
-    pull_request = json.loads(Path(environment["GITHUB_EVENT_PATH"]).read_bytes()).get("pull_request")
-    # In a pull request GITHUB_SHA is a merge commit, whose status nobody sees.
-    sha = pull_request["head"]["sha"] if pull_request else environment["GITHUB_SHA"]
-    number = pull_request["number"] if pull_request else None
-    return Commit(environment["GITHUB_REPOSITORY"], sha, number, _run_url(environment))
-
-
-def _read_reports(folder: Path) -> tuple[Result | None, str]:
-    try:
-        result = msgspec.json.decode((folder / "result.json").read_bytes(), type=Result)
-        return result, (folder / "summary.md").read_text(encoding="utf-8")
-    except (FileNotFoundError, msgspec.DecodeError):
-        return None, _NO_RESULT
-
-
-def _append(path: str, text: str) -> None:
-    with Path(path).open("a", encoding="utf-8") as file:
-        file.write(text + "\n")
-
-
-def _run_url(environment: Mapping[str, str]) -> str | None:
-    server, run = environment.get("GITHUB_SERVER_URL"), environment.get("GITHUB_RUN_ID")
-    return f"{server}/{environment['GITHUB_REPOSITORY']}/actions/runs/{run}" if server and run else None
-
-
-def _tolerating(what: str, permission: str, write: Callable[[], None]) -> Iterator[str]:
-    try:
-        write()
-    except GitHubError as error:
-        remedy = (
-            f" It needs `{permission}: write`, which a fork's token lacks." if error.status == 403 else ""
-        )
-        yield f"The {what} was not written. {error}{remedy} The job summary has the result."
+    return short(line, _MAX_DESCRIPTION)

@@ -12,6 +12,7 @@ from shinpan.result import Interval, Style, Usage
 from shinpan.text import Language, Text, printable
 from shinpan.text_file import FilePath
 
+_UNKNOWN = "-"
 # How a line of a reason starts where it lists an error: see `ListedError.summary` and `error_line`.
 _ERROR_NAMES = (
     re.compile(r"^(?P<issue_type>[\w -]{1,40}) \((?P<severity>\w{1,20})\): ", re.MULTILINE),
@@ -21,6 +22,8 @@ _ERROR_NAMES = (
 
 @dataclass(frozen=True)
 class Words:
+    """The words of messages/reports.toml in one language. Call it with a key and its values."""
+
     language: Language
     titles: Mapping[str, Text] = field(default_factory=dict)  # of the criteria that shinpan has named
 
@@ -28,12 +31,12 @@ class Words:
         return filled(entries("reports")[key], self.language, values)
 
     def name(self, section: str, name: str) -> str:
-        """The word for a name from an open set, such as a cause. A user's own name stays as it is."""
+        """Return the word for a name from an open set, such as a cause. A user's own name stays."""
         known = entries("reports").get(f"{section}.{re.sub('[ -]', '_', name.lower())}")
         return known[self.language] if known else name
 
     def section(self, heading: str) -> dict[str, str]:
-        """A whole section, for a page's script."""
+        """Return a whole section, for a page's script."""
         return {name: text[self.language] for name, text in section(f"reports.{heading}").items()}
 
     def criterion(self, name: str, *, lower_is_better: bool = False) -> str:
@@ -42,7 +45,7 @@ class Words:
         return self("note.lower", criterion=title) if lower_is_better else title
 
     def reason(self, reason: str) -> str:
-        """A judge's or a rater's words, with our names for errors as the rest of the report gives them."""
+        """Return a judge's or a rater's words, with errors named as in the rest of the report."""
 
         def named(found: re.Match[str]) -> str:
             return "{} ({}): ".format(*(self.name(each, found[each]) for each in ("issue_type", "severity")))
@@ -58,16 +61,13 @@ class Words:
         return ("" if self.language == "ja" else " ").join(parts)
 
 
-UNKNOWN = "-"
-
-
 def one_line(text: str, limit: int = 2000) -> str:
     line = printable(" ".join(text.split()))
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
 
 def _style(spec: str) -> Style:
-    return lambda value: UNKNOWN if value is None else format(value, spec)
+    return lambda value: _UNKNOWN if value is None else format(value, spec)
 
 
 number, fine, signed = _style("z.2f"), _style("z.3f"), _style("+z.2f")
@@ -76,27 +76,28 @@ points = _style("+z.1%")  # a difference between two shares
 
 
 def count(value: float | None) -> str:
-    """A count, which averaging over repeats may have made fractional."""
-    return UNKNOWN if value is None else f"{value:z,.2f}".rstrip("0").rstrip(".")
+    """Write a count, which averaging over repeats may have made fractional."""
+    return _UNKNOWN if value is None else f"{value:z,.2f}".rstrip("0").rstrip(".")
 
 
 def p_value(value: float | None) -> str:
     if value is None:
-        return UNKNOWN
+        return _UNKNOWN
     return "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
 def money(dollars: float | None) -> str:
     if dollars is None:
-        return UNKNOWN
+        return _UNKNOWN
     return f"${dollars:,.4f}" if 0 < abs(dollars) < 0.1 else f"${dollars:,.2f}"
 
 
 def interval(bounds: Interval | None, style: Style = number) -> str:
-    return UNKNOWN if bounds is None else f"[{style(bounds[0])}, {style(bounds[1])}]"
+    return _UNKNOWN if bounds is None else f"[{style(bounds[0])}, {style(bounds[1])}]"
 
 
 def usage_facts(usage: Usage, say: Words) -> list[str]:
+    """Return a sentence each on the calls, their cost and their tokens."""
     return call_facts(usage, say) + token_facts(usage, say)
 
 
@@ -134,7 +135,7 @@ def token_facts(usage: Usage, say: Words) -> list[str]:
 
 
 def suite_arguments(suite: object, store: FilePath | None) -> str | None:
-    """What names a suite and its store in a command. None for a suite that is no file."""
+    """Return what names a suite and its store in a command, or None for a suite that is no file."""
     if not isinstance(suite, str | PathLike):
         return None
     path = fspath(suite)
