@@ -122,13 +122,13 @@ def store_file(path: Path) -> Path:
 class Store:
     """Every write is committed at once, so a killed run loses nothing, and runs can share a store."""
 
-    def __init__(self, path: str | Path) -> None:
-        path = Path(path)
-        self.file = store_file(path)
+    def __init__(self, path: str | Path | None) -> None:
+        """With no path, the store is an empty one in memory, for commands that must leave none behind."""
+        self.file = Path(":memory:") if path is None else store_file(Path(path))
         self._prompt_keys: dict[Request, str] = {}
         with self.explaining_errors():
-            if self.file != path and not path.exists():
-                _make_ignored_folder(path)
+            if path is not None and self.file != Path(path) and not Path(path).exists():
+                _make_ignored_folder(Path(path))
             self.file.parent.mkdir(parents=True, exist_ok=True)
             self._connection = sqlite3.connect(
                 self.file, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False
