@@ -5,7 +5,7 @@ from pathlib import Path
 
 import gepa
 
-from shinpan.analysis.audit import disagreements
+from shinpan.analysis.audit import differing_and_agreeing
 from shinpan.commands.align import plan_alignment
 from shinpan.methods.prompting import request_to
 from shinpan.runner.questions import ask_one
@@ -29,7 +29,8 @@ class Adapter:
         part = next(each for each in (self.parts.learn.only(ids), self.parts.choose.only(ids)) if each.cases)
         table = self.wait(self.trials.judged(Rubric(guidelines=[candidate["guidelines"]]), part))
         scores, labels = (dict(each.select("id", "score").rows()) for each in (table, part.labels))
-        notes = {each.id: each.note for each in disagreements(table, part.labels, self.trials.plan.rules)}
+        differing, _ = differing_and_agreeing(table, part.labels, self.trials.plan.rules)
+        notes = {each.id: each.note for each in differing}
         traces = [
             {
                 "Inputs": f"{case.input}\nReply: {case.outputs['output'].text}",

@@ -26,7 +26,16 @@ Fault = Literal[
     "drift",
 ]
 LabelKind = Literal["pairwise", "pass_fail", "ordinal", "multi_label"]
+SliceBy = Literal["criterion", "task", "system", "length"]
 ProbeName = Literal["padding", "confident_tone", "credentials", "number", "negation", "dropped", "invented"]
+
+
+class Effect(Struct, frozen=True, kw_only=True):
+    """A change in what the judge gives, as a share of the scale, where positive is in the output's favour."""
+
+    estimate: float
+    interval: Interval
+    n: int
 
 
 class Finding(Struct, frozen=True, kw_only=True):
@@ -74,7 +83,7 @@ class HumanAgreement(Struct, frozen=True, kw_only=True):
     macro_f1: float | None = None
     micro_f1: float | None = None
     bias: float | None = None  # the judge's mean score minus people's
-    level: "Effect | None" = None  # of scores: the same as a share of the scale, where positive is lenient
+    level: Effect | None = None  # of scores: the same as a share of the scale, where positive is lenient
     intervals: dict[str, Interval] = field(default_factory=dict)  # 95%, by the figure's name
     labels: tuple[LabelScore, ...] = ()
     errors: ErrorMatches | None = None
@@ -109,7 +118,7 @@ class GapPoint(Struct, frozen=True, kw_only=True):
 class Slice(Struct, frozen=True, kw_only=True):
     """Agreement with people on a part of the cases, beside the rest."""
 
-    by: Literal["criterion", "task", "system", "length"]
+    by: SliceBy
     value: str
     n: int
     agreement: float  # one minus the mean distance from people, as a share of the scale
@@ -118,16 +127,8 @@ class Slice(Struct, frozen=True, kw_only=True):
     systematic: bool
 
 
-class Effect(Struct, frozen=True, kw_only=True):
-    """A change in what the judge gives, as a share of the scale, where positive is in the output's favour."""
-
-    estimate: float
-    interval: Interval
-    n: int
-
-
 class Bias(Struct, frozen=True, kw_only=True):
-    """`length` is per doubling of length; `self_enhancement` is for systems of the judge's own family."""
+    """A bias for length, per doubling of it, or for the systems of the judge's own family."""
 
     name: Literal["length", "self_enhancement"]
     against: Literal["people", "judges", "nothing"]  # what stands for true quality
@@ -223,5 +224,5 @@ class Audit(Struct, frozen=True, kw_only=True):
     titles: dict[str, Text] = field(default_factory=dict)  # by criterion, where reports call it otherwise
 
     def to_dict(self) -> dict[str, Any]:
-        """The same data as `--json` prints."""
+        """Return the same data as `--json` prints."""
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])

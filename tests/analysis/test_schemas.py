@@ -5,12 +5,11 @@ from itertools import product
 import pytest
 from msgspec.structs import replace
 
+from shinpan.analysis import agreement, position, ratings
 from shinpan.analysis import breakdowns as by_case
 from shinpan.analysis import cascade as stages
-from shinpan.analysis import position, ratings
 from shinpan.analysis import values as case_values
 from shinpan.analysis import values as judge_values
-from shinpan.analysis.audit import biases as error_matching
 from shinpan.analysis.audit import biases as probes
 from shinpan.analysis.gate_input import gate_input
 from shinpan.analysis.samples import SAMPLE_SCHEMA
@@ -39,7 +38,7 @@ def judged(*judges):
 def frames(table, labels):
     inputs = gate_input(table, RULES, RunFacts(), Look(), labels)
     gains, counts = by_case.by_case(inputs), position.position_counts(table, [])
-    rated, listings = ratings.judge_ratings(table, RULES), error_matching.listing_rows(table)
+    rated, listings = ratings.judge_ratings(table, RULES), agreement.listing_rows(table)
     labelled = ratings.against_people(rated, labels, RULES)
     return [
         (SCHEMA, [ratings.judged_rows(table, RULES)]),
@@ -54,10 +53,10 @@ def frames(table, labels):
         (by_case.CASE_GAINS_SCHEMA, [gains]),
         (BY_CASE_SCHEMA, [by_case.with_case_ids(gains, inputs)]),
         (ratings.RATINGS_SCHEMA, [rated, stages.stage_values(table, RULES, ["one", "two"])]),
-        (ratings.PAIRED_RATINGS_SCHEMA, [labelled, ratings.single_replies(table, RULES, labelled)]),
+        (ratings.PAIRED_RATINGS_SCHEMA, [labelled, ratings.single_replies(table, labelled)]),
         (stages.SURENESS_SCHEMA, [stages.stage_sureness(table, RULES, ["one", "two"])]),
-        (error_matching.LISTINGS_SCHEMA, [listings]),
-        (error_matching.PAIRED_LISTINGS_SCHEMA, [error_matching.paired_listings(listings, listings)]),
+        (agreement.LISTINGS_SCHEMA, [listings]),
+        (agreement.PAIRED_LISTINGS_SCHEMA, [agreement.paired_listings(listings, listings)]),
         (probes.PROBE_CHANGES_SCHEMA, [probes.probe_changes(table, RULES)]),
     ]
 

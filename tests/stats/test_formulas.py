@@ -13,6 +13,7 @@ from shinpan.stats.inference import (
     Inference,
     Look,
     Outlook,
+    binomial_lower_bound,
     binomial_upper_bound,
     chance_of_failing,
     chance_settled,
@@ -21,6 +22,7 @@ from shinpan.stats.inference import (
     infer_mean,
     look_sizes,
     sign_test,
+    slope,
     wilson,
     with_settled_cases,
 )
@@ -77,7 +79,7 @@ def test_the_bootstraps_bounds_stand_where_they_are_wider():
 def test_the_binomial_bounds_are_clopper_and_pearsons(count, n):
     test = stats.binomtest(count, n)
     assert binomial_upper_bound(count / n, n) == pytest.approx(test.proportion_ci().high)
-    assert agreement.binomial_lower_bound(count, n) == pytest.approx(test.proportion_ci(0.9).low)
+    assert binomial_lower_bound(count, n) == pytest.approx(test.proportion_ci(0.9).low)
     assert wilson(count / n, n, 0.01) == pytest.approx(test.proportion_ci(0.99, "wilson"))
     assert sign_test(0, 0) == 1
 
@@ -268,7 +270,7 @@ def test_a_slopes_interval_leaves_out_each_unit_in_turn():
     chance = np.random.default_rng(0)
     cause, control, noise = chance.normal(size=(3, 60))
     outcome, units = 2 * cause + control + noise, np.arange(60) // 2
-    estimate, (low, high) = agreement.slope(outcome, cause, units, control, alpha=0.1)
+    estimate, (low, high) = slope(outcome, cause, units, control, alpha=0.1)
     x, y = (sm.OLS(each, sm.add_constant(control)).fit().resid for each in (cause, outcome))
     left_out = np.array(
         [x[units != unit] @ y[units != unit] / np.square(x[units != unit]).sum() for unit in range(30)]
@@ -276,8 +278,8 @@ def test_a_slopes_interval_leaves_out_each_unit_in_turn():
     t = stats.t.isf(0.05, effective_count(np.bincount(units, x * x)) - 1)
     assert estimate == pytest.approx(sm.OLS(outcome, sm.add_constant(np.c_[cause, control])).fit().params[1])
     assert (estimate - low, high - estimate) == pytest.approx([t * np.linalg.norm(left_out - estimate)] * 2)
-    assert agreement.slope(outcome, np.ones(60), units) is None
-    assert agreement.slope(outcome, np.r_[1.0, -1, np.zeros(58)], units) is None
+    assert slope(outcome, np.ones(60), units) is None
+    assert slope(outcome, np.r_[1.0, -1, np.zeros(58)], units) is None
 
 
 def test_a_correction_does_not_depend_on_where_the_scale_starts():

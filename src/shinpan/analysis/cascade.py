@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from shinpan.analysis.ratings import (
     HIT,
@@ -15,205 +14,33 @@ from shinpan.analysis.ratings import (
     against_people,
     judge_ratings,
     judged_rows,
+    with_subject,
 )
 from shinpan.analysis.values import largest_side, panel_vote, win_tie_or_loss
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import OVERALL, WORTH_TO_B, Judgments, columns, count_calls, first_trial, total_cost
 from shinpan.messages import message
 from shinpan.result import CascadeSummary
-from shinpan.stats.agreement import binomial_lower_bound
+from shinpan.stats.inference import Floats, binomial_lower_bound
 from shinpan.suite.schema import Cascade, Rules
 from shinpan.text import Text
 
-# The stages of a cascade: their judges, what each says about a case, and how sure it is.
-
-CERTAIN_DOUBT = -1.0  # under every threshold
+SEND_ALL = 1.01  # a threshold that no confidence reaches
+_CERTAIN_DOUBT = -1.0  # under every threshold
 
 Stages = tuple[tuple[str, ...], ...]
 Sureness = pl.DataFrame
 SURENESS_SCHEMA = columns(text="id", real="sureness")
 
 
-def stages_of(rules: Rules, judges: Sequence[str]) -> Stages:
-    """The judges of each stage, cheapest first. With no cascade, all of them are one panel."""
-    if rules.cascade is None:
-        return (tuple(judges),)
-    stages = rules.cascade.stages or tuple((judge,) for judge in judges)
-    named = [judge for stage in stages for judge in stage]
-    for judge in named:
-        if judge not in judges:
-            raise InputError(f"The cascade names the judge '{judge}'. {choices_hint(judge, judges)}")
-    if len(stages) < 2 or not all(stages) or len(set(named)) < len(named):
-        raise InputError(
-            "A cascade needs two or more stages, with each judge in only one of them. "
-            "List the cheap judges first and the strong one last."
-        )
-    return stages
-
-
-def recorded_stages(table: Judgments, rules: Rules) -> Stages:
-    """A live cascade has no rows for a stage that no case reached, so only its first stage must be there."""
-    if rules.cascade is None or not rules.cascade.stages:
-        raise InputError("Name the cascade's stages, cheapest first, as in --cascade 'cheap1+cheap2,strong'.")
-    later = [judge for stage in rules.cascade.stages[1:] for judge in stage]
-    return stages_of(rules, [*table["judge"].drop_nulls().unique().sort(), *later])
-
-
-def stage_values(table: Judgments, rules: Rules, stage: Sequence[str]) -> JudgeRatings:
-    """The stage's ratings as those of one judge: the mean score, or the side that has more votes."""
-    majority = win_tie_or_loss(panel_vote("worth"))
-    return (
-        judge_ratings(_deciding_rows(table, rules, stage), rules)
-        .drop_nulls("value")
-        .group_by(SUBJECT, maintain_order=True)
-        .agg(
-            pl.exclude("value", "worth", "confidence", "flipped").first(),
-            value=pl.when(IS_VERDICT.first()).then(majority).otherwise(pl.col("value").mean()),
-            worth=pl.when(IS_VERDICT.first()).then(majority).otherwise(pl.col("worth").mean()),
-        )
-        .with_columns(
-            judge=pl.lit("+".join(stage)),
-            confidence=pl.lit(None, pl.Float64),
-            flipped=pl.lit(None, pl.Boolean),
-        )
-    )
-
-
-def stage_sureness(table: Judgments, rules: Rules, stage: Sequence[str]) -> Sureness:
-    """By case, the confidence in its least sure rating, so that all of its systems move together.
-
-    A failed call, a position flip or a split panel is CERTAIN_DOUBT. Judgments with no confidence use the
-    share of replies that agree instead, and there a majority of the judges can outvote a flip or a dissenter.
-    """
-    rows = _deciding_rows(table, rules, stage)
-    agreeing = largest_side(pl.when(~pl.col("flipped")).then("worth"))
-    scores_agree = pl.col("worth").max() - pl.col("worth").min() < STEP
-    subjects = (
-        judge_ratings(rows, rules)
-        .group_by(SUBJECT)
-        .agg(
-            failed=pl.col("value").count() < len(stage),
-            agreeing=pl.when(IS_VERDICT.first()).then(agreeing).otherwise(scores_agree * len(stage)),
-            confidence=pl.col("confidence").mean(),
-        )
-        .join(_vote_shares(rows), on=SUBJECT)
-    )
-    stated = pl.col("stated") & pl.col("confidence").is_not_null()
-    needed = pl.when(stated).then(len(stage)).otherwise(len(stage) // 2 + 1)
-    sureness = (
-        pl.when(pl.col("failed") | (pl.col("agreeing") < needed))
-        .then(CERTAIN_DOUBT)
-        .when(stated)
-        .then("confidence")
-        .otherwise("vote_share")
-    )
-    return subjects.group_by("id").agg(sureness=sureness.min().round(9))
-
-
-def _deciding_rows(table: Judgments, rules: Rules, stage: Sequence[str]) -> Judgments:
-    """The stage's rows, without verdicts on criteria that are only shown."""
-    rows = judged_rows(table.filter(pl.col("judge").is_in(stage)), rules)
-    has_overall = (IS_VERDICT & (pl.col("criterion") == OVERALL)).any()
-    return rows.filter(
-        ~IS_VERDICT | ~has_overall | pl.col("criterion").is_in([OVERALL, *rules.gate.criteria])
-    )
-
-
-def _vote_shares(rows: Judgments) -> pl.DataFrame:
-    """By subject, the share of single replies within half a step of the middle one."""
-    score = pl.col("score") / (pl.col("scale_max") - pl.col("scale_min"))
-    vote = pl.col("vote")
-    return (
-        rows.with_columns(
-            system=pl.coalesce("system_b", "system"),
-            rival=pl.col("system_a").fill_null(""),
-            vote=pl.when(IS_VERDICT).then(WORTH_TO_B).otherwise(score),
-        )
-        .group_by(SUBJECT)
-        .agg(
-            vote_share=((vote - vote.quantile(0.5, "lower")).abs() <= STEP / 2).sum() / pl.len(),
-            stated=pl.col("confidence").is_not_null().any(),
-        )
-    )
-
-
-# Fitting a cascade's threshold to a target agreement with people.
-
-SEND_ALL = 1.01  # a threshold that no confidence reaches
-
-
-def fit_threshold(table: Judgments, rules: Rules, labels: Judgments | None) -> float:
-    """The lowest threshold at which the cascade surely meets its target, or SEND_ALL where none does."""
-    cascade = rules.cascade or Cascade()
-    if cascade.target_agreement is None:
-        return cascade.threshold
-    return fit_to_target(table, rules, labels, cascade.target_agreement)[0]
-
-
-def fit_to_target(
-    table: Judgments, rules: Rules, labels: Judgments | None, target: float
-) -> tuple[float, float, int]:
-    """The threshold, the lower bound on agreement there, and the labelled cases behind it.
-
-    Thresholds are tried from the most cautious down, stopping at the first that fails, so that trying
-    many of them does not weaken the bound.
-    """
-    if labels is None:
-        raise InputError(
-            "`target_agreement` needs human labels. Give them with `labels`, or set `threshold`."
-        )
-    sureness, hits = _labelled_stages(table.filter(pl.col("id").is_in(labels["id"].implode())), rules, labels)
-    cases = hits.shape[1]
-
-    def bound_at(threshold: float) -> float:
-        settled = sureness >= threshold
-        settled[-1] = True
-        return binomial_lower_bound(hits[settled.argmax(axis=0), np.arange(cases)].sum(), cases)
-
-    best = SEND_ALL
-    if bound_at(best) >= target:
-        for threshold in np.unique(np.floor(sureness[:-1][sureness[:-1] >= 0] * 100) / 100)[::-1]:
-            if bound_at(threshold) < target:
-                break
-            best = float(threshold)
-    return best, bound_at(best), cases
-
-
-def _labelled_stages(
-    table: Judgments, rules: Rules, labels: Judgments
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """By stage and labelled case: how sure the stage was, and how far it agreed with people."""
-    by_stage = [
-        against_people(stage_values(first_trial(table), rules, stage), labels, rules)
-        .group_by("id")
-        .agg(hit=HIT.fill_null(0).mean())
-        .join(stage_sureness(table, rules, stage), on="id")
-        for stage in recorded_stages(table, rules)
-    ]
-    cases = by_stage[-1].select("id").sort("id")
-    aligned = [cases.join(stage, on="id", how="left", maintain_order="left") for stage in by_stage]
-    return (
-        np.array([stage["sureness"].fill_null(CERTAIN_DOUBT).to_numpy() for stage in aligned]),
-        np.array([stage["hit"].fill_null(0).to_numpy() for stage in aligned]),
-    )
-
-
-# Which cases each stage of a cascade sends on, which stage decides them, and what was saved.
-
-
-def in_doubt(table: Judgments, rules: Rules, stage: Sequence[str], threshold: float) -> set[str]:
-    """The cases, of those that `stage` judged, that it sends on."""
-    return set(stage_sureness(table, rules, stage).filter(pl.col("sureness") < threshold)["id"])
-
-
 def apply_cascade(
     table: Judgments, rules: Rules, labels: Judgments | None
 ) -> tuple[Judgments, CascadeSummary, list[Text]]:
-    """The table with only each case's deciding stage, what the cascade did, and its warnings."""
-    stages, cascade = recorded_stages(table, rules), rules.cascade or Cascade()
+    """Keep only each case's deciding stage, and return that table, what the cascade did, and its warnings."""
+    stages, cascade = _recorded_stages(table, rules), rules.cascade or Cascade()
     threshold, target, met, warnings = cascade.threshold, cascade.target_agreement, None, []
     if target is not None:
-        threshold, bound, labelled = fit_to_target(table, rules, labels, target)
+        threshold, bound, labelled = _fit_to_target(table, rules, labels, target)
         met = bound >= target
         missed = message("explanation.cascade.target_missed", target=target, bound=bound, labelled=labelled)
         warnings += [] if met else [missed]
@@ -257,12 +84,171 @@ def apply_cascade(
     return pl.concat([table.filter(pl.col("judge").is_null()), *kept]), summary, warnings
 
 
+def stages_of(rules: Rules, judges: Sequence[str]) -> Stages:
+    """Return the judges of each stage, cheapest first. With no cascade, all of them are one panel."""
+    if rules.cascade is None:
+        return (tuple(judges),)
+    stages = rules.cascade.stages or tuple((judge,) for judge in judges)
+    named = [judge for stage in stages for judge in stage]
+    for judge in named:
+        if judge not in judges:
+            raise InputError(f"The cascade names the judge '{judge}'. {choices_hint(judge, judges)}")
+    if len(stages) < 2 or not all(stages) or len(set(named)) < len(named):
+        raise InputError(
+            "A cascade needs two or more stages, with each judge in only one of them. "
+            "List the cheap judges first and the strong one last."
+        )
+    return stages
+
+
+def _recorded_stages(table: Judgments, rules: Rules) -> Stages:
+    """Return the stages of a table. Only the first must have rows, since no case may have gone further."""
+    if rules.cascade is None or not rules.cascade.stages:
+        raise InputError("Name the cascade's stages, cheapest first, as in --cascade 'cheap1+cheap2,strong'.")
+    later = [judge for stage in rules.cascade.stages[1:] for judge in stage]
+    return stages_of(rules, [*table["judge"].drop_nulls().unique().sort(), *later])
+
+
+def in_doubt(table: Judgments, rules: Rules, stage: Sequence[str], threshold: float) -> set[str]:
+    """Return the cases that `stage` judged and sends on."""
+    return set(stage_sureness(table, rules, stage).filter(pl.col("sureness") < threshold)["id"])
+
+
+def stage_sureness(table: Judgments, rules: Rules, stage: Sequence[str]) -> Sureness:
+    """Return each case's confidence in its least sure rating, so that all of its systems move together.
+
+    A failed call, a position flip or a split panel is certain doubt. Judgments with no confidence use the
+    share of replies that agree instead, and there a majority of the judges can outvote a flip or a dissenter.
+    """
+    rows = _deciding_rows(table, rules, stage)
+    agreeing = largest_side(pl.when(~pl.col("flipped")).then("worth"))
+    scores_agree = pl.col("worth").max() - pl.col("worth").min() < STEP
+    subjects = (
+        judge_ratings(rows, rules)
+        .group_by(SUBJECT)
+        .agg(
+            failed=pl.col("value").count() < len(stage),
+            agreeing=pl.when(IS_VERDICT.first()).then(agreeing).otherwise(scores_agree * len(stage)),
+            confidence=pl.col("confidence").mean(),
+        )
+        .join(_vote_shares(rows), on=SUBJECT)
+    )
+    stated = pl.col("stated") & pl.col("confidence").is_not_null()
+    needed = pl.when(stated).then(len(stage)).otherwise(len(stage) // 2 + 1)
+    sureness = (
+        pl.when(pl.col("failed") | (pl.col("agreeing") < needed))
+        .then(_CERTAIN_DOUBT)
+        .when(stated)
+        .then("confidence")
+        .otherwise("vote_share")
+    )
+    return subjects.group_by("id").agg(sureness=sureness.min().round(9))
+
+
+def stage_values(table: Judgments, rules: Rules, stage: Sequence[str]) -> JudgeRatings:
+    """Combine a stage's ratings as one judge's: the mean score, or the side that has more votes."""
+    majority = win_tie_or_loss(panel_vote("worth"))
+    return (
+        judge_ratings(_deciding_rows(table, rules, stage), rules)
+        .drop_nulls("value")
+        .group_by(SUBJECT, maintain_order=True)
+        .agg(
+            pl.exclude("value", "worth", "confidence", "flipped").first(),
+            value=pl.when(IS_VERDICT.first()).then(majority).otherwise(pl.col("value").mean()),
+            worth=pl.when(IS_VERDICT.first()).then(majority).otherwise(pl.col("worth").mean()),
+        )
+        .with_columns(
+            judge=pl.lit("+".join(stage)),
+            confidence=pl.lit(None, pl.Float64),
+            flipped=pl.lit(None, pl.Boolean),
+        )
+    )
+
+
+def _deciding_rows(table: Judgments, rules: Rules, stage: Sequence[str]) -> Judgments:
+    """Return the stage's rows, without verdicts on criteria that are only shown."""
+    rows = judged_rows(table.filter(pl.col("judge").is_in(stage)), rules)
+    has_overall = (IS_VERDICT & (pl.col("criterion") == OVERALL)).any()
+    return rows.filter(
+        ~IS_VERDICT | ~has_overall | pl.col("criterion").is_in([OVERALL, *rules.gate.criteria])
+    )
+
+
+def _vote_shares(rows: Judgments) -> pl.DataFrame:
+    """Return each subject's share of single replies that are within half a step of the middle one."""
+    score = pl.col("score") / (pl.col("scale_max") - pl.col("scale_min"))
+    vote = pl.col("vote")
+    return (
+        with_subject(rows)
+        .with_columns(vote=pl.when(IS_VERDICT).then(WORTH_TO_B).otherwise(score))
+        .group_by(SUBJECT)
+        .agg(
+            vote_share=((vote - vote.quantile(0.5, "lower")).abs() <= STEP / 2).sum() / pl.len(),
+            stated=pl.col("confidence").is_not_null().any(),
+        )
+    )
+
+
+def fit_threshold(table: Judgments, rules: Rules, labels: Judgments | None) -> float:
+    """Find the lowest threshold at which the cascade surely meets its target, or else SEND_ALL."""
+    cascade = rules.cascade or Cascade()
+    if cascade.target_agreement is None:
+        return cascade.threshold
+    return _fit_to_target(table, rules, labels, cascade.target_agreement)[0]
+
+
+def _fit_to_target(
+    table: Judgments, rules: Rules, labels: Judgments | None, target: float
+) -> tuple[float, float, int]:
+    """Return the threshold, the lower bound on agreement there, and the number of labelled cases.
+
+    Thresholds are tried from the most cautious down, stopping at the first that fails, so that trying
+    many of them does not weaken the bound.
+    """
+    if labels is None:
+        raise InputError(
+            "`target_agreement` needs human labels. Give them with `labels`, or set `threshold`."
+        )
+    sureness, hits = _labelled_stages(table.filter(pl.col("id").is_in(labels["id"].implode())), rules, labels)
+    cases = hits.shape[1]
+
+    def bound_at(threshold: float) -> float:
+        settled = sureness >= threshold
+        settled[-1] = True
+        return binomial_lower_bound(hits[settled.argmax(axis=0), np.arange(cases)].sum(), cases)
+
+    best = SEND_ALL
+    if bound_at(best) >= target:
+        for threshold in np.unique(np.floor(sureness[:-1][sureness[:-1] >= 0] * 100) / 100)[::-1]:
+            if bound_at(threshold) < target:
+                break
+            best = float(threshold)
+    return best, bound_at(best), cases
+
+
+def _labelled_stages(table: Judgments, rules: Rules, labels: Judgments) -> tuple[Floats, Floats]:
+    """Return, by stage and labelled case, how sure the stage was and how far it agreed with people."""
+    by_stage = [
+        against_people(stage_values(first_trial(table), rules, stage), labels, rules)
+        .group_by("id")
+        .agg(hit=HIT.fill_null(0).mean())
+        .join(stage_sureness(table, rules, stage), on="id")
+        for stage in _recorded_stages(table, rules)
+    ]
+    cases = by_stage[-1].select("id").sort("id")
+    aligned = [cases.join(stage, on="id", how="left", maintain_order="left") for stage in by_stage]
+    return (
+        np.array([stage["sureness"].fill_null(_CERTAIN_DOUBT).to_numpy() for stage in aligned]),
+        np.array([stage["hit"].fill_null(0).to_numpy() for stage in aligned]),
+    )
+
+
 def _cost_per_case(judged: Judgments) -> float | None:
     cost = total_cost(judged)
     return None if cost is None or judged.is_empty() else cost / judged["id"].n_unique()
 
 
 def _shows_no_doubt(rows: Judgments) -> bool:
-    """One vote a case and no confidence leave nothing to be unsure about."""
+    """Return whether each case has one vote and no confidence, which leaves nothing to be unsure about."""
     votes = rows.select("judge", "repeat", "order", "rotation").n_unique()
     return votes == 1 and rows["confidence"].is_null().all()

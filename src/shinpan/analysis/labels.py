@@ -1,4 +1,4 @@
-"""Human labels, joined to the judge's values."""
+"""Join human labels to the gate's cases. Only a random sample of them can correct an estimate."""
 
 from collections.abc import Sequence
 
@@ -25,8 +25,6 @@ from shinpan.judgments import (
 )
 from shinpan.suite.schema import Rules, criteria_for_unnamed_labels
 
-# Human labels, joined to the judge's values. Only a random sample can correct an estimate.
-
 MIN_LABELS = 20
 _NAME_THE_CRITERION = " If they are about one criterion, give them in a file with a `criterion` column."
 
@@ -36,7 +34,7 @@ def is_random(rules: Rules) -> pl.Expr:
 
 
 def counted_labels(labels: Judgments | None) -> Judgments | None:
-    """Leave out those that a rubric learned from: the judge has been shown their answers."""
+    """Leave out the labels that a rubric learned from: the judge has been shown their answers."""
     return None if labels is None or labels.select(LEARNED.all()).item() else labels.filter(~LEARNED)
 
 
@@ -57,7 +55,7 @@ def check_labels_fit(labels: Judgments | None, rules: Rules) -> None:
 def coded_labels(
     labels: Judgments, ids: pl.Series, rules: Rules, quantities: Sequence[Quantity]
 ) -> CodedJudgments:
-    """The labels of these cases, coded as the judgments are, and each on the criterion that it is about."""
+    """Code the labels of these cases as the judgments are, each on the criterion that it is about."""
     labels = baseline_first(labels, rules.baseline) if rules.baseline else turn_pairs(labels, BACKWARDS)
     for kind in ("score", "verdict"):
         judged = [
@@ -75,22 +73,16 @@ def with_census(
     labels: CodedJudgments, judged: Sequence[CaseTable], rules: Rules, quantities: Sequence[Quantity]
 ) -> CodedJudgments:
     """Mark a criterion's labels as random where every case has one, since nobody chose among them."""
-    if (
-        rules.gate.edition == 1
-        or rules.gate.length_controlled
-        or labels.select(is_random(rules).all()).item()
-    ):
+    gate = rules.gate
+    if gate.edition == 1 or gate.length_controlled or labels.select(is_random(rules).all()).item():
         return labels
-    key = ["kind", "criterion"]
-    found = map(
-        with_labels, judged, case_tables(labels_for_correction(labels, quantities), rules, quantities)
-    )
+    key, labelled = ["kind", "criterion"], labels_for_correction(labels, quantities)
+    found = map(with_labels, judged, case_tables(labelled, rules, quantities))
     is_covered = pl.col("label").is_not_null() | pl.col("failed").eq_missing(1)
     whole = pl.concat(each.cases for each in found).group_by(key).agg(census=is_covered.all())
     marked = labels.join(whole, on=key, how="left", maintain_order="left")
-    return marked.with_columns(sample=pl.when("census").then(pl.lit("random")).otherwise("sample")).drop(
-        "census"
-    )
+    sample = pl.when("census").then(pl.lit("random")).otherwise("sample")
+    return marked.with_columns(sample=sample).drop("census")
 
 
 def labels_for_correction(labels: CodedJudgments, quantities: Sequence[Quantity]) -> CodedJudgments:

@@ -1,4 +1,4 @@
-"""Position bias."""
+"""Position bias, with the figures of Shi et al. (arXiv 2406.07791) as their code computes them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,10 +17,8 @@ from shinpan.judgments import (
 from shinpan.result import Position
 from shinpan.stats.inference import sign_test, wilson
 
-# Position bias, with the figures of Shi et al. (arXiv 2406.07791) as their code computes them.
-
 # How far position alone can move a win rate. Of 58 judges recorded on LLMBar, two moved it further.
-POSITION_REACH = 0.35
+_POSITION_REACH = 0.35
 _LOPSIDED_P = 0.01
 
 # Both also have the columns that they are grouped `by`.
@@ -31,7 +29,9 @@ POSITION_FIGURES_SCHEMA = columns(real="consistency fairness stability quality_g
 
 
 def position_counts(table: Judgments | CodedJudgments, by: Sequence[str]) -> PositionCounts:
-    """Sums from which `figures_from` gives the figures for any of the `by` columns, without the rows."""
+    """Sum the verdicts once, so that `position_figures` can be read for any of the `by` columns."""
+    if not (table["kind"] == "verdict").any():
+        return pl.DataFrame(schema={name: table.schema[name] for name in by} | POSITION_COUNTS_SCHEMA)
     lean = (pl.col("ab") - pl.col("ba")).sign()  # 1 for recency, -1 for primacy
     worth = pl.when(lean != 0).then(0.5).otherwise("worth")
     pairs = order_pairs(table, by).select(
@@ -47,7 +47,7 @@ def position_counts(table: Judgments | CodedJudgments, by: Sequence[str]) -> Pos
 
 
 def position_figures(counts: PositionCounts, by: Sequence[str]) -> PositionFigures:
-    """`quality_gap` is how far the win rate is from even, a flip being a tie."""
+    """Turn counts into figures. `quality_gap` is how far the win rate is from even, a flip being a tie."""
 
     def share(part: str, whole: str, needs: str) -> pl.Expr:
         return pl.when(pl.col(needs) > 0).then(pl.col(part) / pl.col(whole)).round(DIGITS)
@@ -64,7 +64,9 @@ def position_figures(counts: PositionCounts, by: Sequence[str]) -> PositionFigur
 
 
 def positions(counts: PositionCounts, by: Sequence[str]) -> dict[tuple[str | None, ...], Position]:
-    """The figures for a result, by the values of `by`, wherever there are any."""
+    """Return the figures for a result, by the values of `by`, wherever there are any."""
+    if counts.is_empty():
+        return {}
     known = position_figures(counts, by).filter((pl.col("pairs") > 0) | pl.col("stability").is_not_null())
     return {
         tuple(row[name] for name in by): msgspec.convert(row, Position) for row in known.iter_rows(named=True)
@@ -80,31 +82,11 @@ class Orders:
     most_consistency: float | None = None  # a judge that mostly picks one position cannot have more
 
 
-def listed_orders(
-    ranks: Judgments, baseline: str, figures: Mapping[tuple[str | None, ...], Position]
-) -> dict[tuple[str, str], Orders]:
-    """Rotations of one fixed list mostly leave a system on the same side of the baseline."""
-    key = ["id", "criterion", "judge", "trial", "repeat", "rotation"]
-    theirs = ranks.filter(system=baseline).select(*key, theirs="position")
-    side = (pl.col("position") - pl.col("theirs")).sign()
-    sides = (
-        ranks.join(theirs, on=key, nulls_equal=True)
-        .group_by("system", "criterion", "id")
-        .agg(side=side.mean())
-        .group_by("system", "criterion")
-        .agg(pl.col("side").mean().abs(), after=(pl.col("side") > 0).sum(), before=(pl.col("side") < 0).sum())
-    )
-    return {
-        (system, criterion): Orders(round(POSITION_REACH * imbalance * abs(found.fairness or 0), DIGITS))
-        for system, criterion, imbalance, after, before in sides.rows()
-        if (found := figures.get((system, criterion)))
-        and after + before
-        and sign_test(after, before) < _LOPSIDED_P
-    }
-
-
 def unswapped_orders(table: CodedJudgments, counts: PositionCounts) -> dict[tuple[str, str], Orders]:
-    """By candidate and criterion. Of verdicts whose order was not recorded, nothing can be said."""
+    """Bound the effect of position on pairs that were asked in one order, by candidate and criterion.
+
+    Of verdicts whose order was not recorded, nothing can be said.
+    """
     key = ["judge", "system_b", "criterion"]
     swapped = counts.filter(pl.col("pairs") > 0).lazy()
     first_won, subject = pl.col("winner") == pl.col("order").str.head(1), ["system_b", "criterion"]
@@ -133,12 +115,35 @@ def unswapped_orders(table: CodedJudgments, counts: PositionCounts) -> dict[tupl
     for _, system, criterion, ab, ba, imbalance, lean in found.collect().rows():
         own = orders.get((system, criterion), Orders())
         if not (ab and ba) or sign_test(ab, ba) < _LOPSIDED_P:
-            own = replace(own, reach=own.reach + POSITION_REACH * imbalance, one_order=True)
+            own = replace(own, reach=own.reach + _POSITION_REACH * imbalance, one_order=True)
         else:
             most = 1 - max(2 * wilson((1 + lean) / 2, ab + ba)[0] - 1, 0)
             own = replace(own, most_consistency=min(most, own.most_consistency or 1))
         orders[system, criterion] = own
     return orders
+
+
+def listed_orders(
+    ranks: Judgments, baseline: str, figures: Mapping[tuple[str | None, ...], Position]
+) -> dict[tuple[str, str], Orders]:
+    """Bound the effect of position on ranks: rotations mostly leave a system on one side of the baseline."""
+    key = ["id", "criterion", "judge", "trial", "repeat", "rotation"]
+    theirs = ranks.filter(system=baseline).select(*key, theirs="position")
+    side = (pl.col("position") - pl.col("theirs")).sign()
+    sides = (
+        ranks.join(theirs, on=key, nulls_equal=True)
+        .group_by("system", "criterion", "id")
+        .agg(side=side.mean())
+        .group_by("system", "criterion")
+        .agg(pl.col("side").mean().abs(), after=(pl.col("side") > 0).sum(), before=(pl.col("side") < 0).sum())
+    )
+    return {
+        (system, criterion): Orders(round(_POSITION_REACH * imbalance * abs(found.fairness or 0), DIGITS))
+        for system, criterion, imbalance, after, before in sides.rows()
+        if (found := figures.get((system, criterion)))
+        and after + before
+        and sign_test(after, before) < _LOPSIDED_P
+    }
 
 
 def _summed(counts: pl.LazyFrame, by: Sequence[str]) -> pl.LazyFrame:
@@ -147,7 +152,7 @@ def _summed(counts: pl.LazyFrame, by: Sequence[str]) -> pl.LazyFrame:
 
 
 def _repeated_questions(table: Judgments | CodedJudgments, by: Sequence[str]) -> pl.LazyFrame:
-    """For each case and order that was asked more than once, the commonest verdict's share."""
+    """Return the commonest verdict's share for each case and order that was asked more than once."""
     rows = table if table["repeat"].n_unique() > 1 else table.clear()
     asked = rows.lazy().filter(pl.col("kind") == "verdict", ~NO_CALL)
     counts = asked.group_by(

@@ -1,4 +1,8 @@
-"""Scores, verdicts and ranks in one shape, so that a judge can be compared with people."""
+"""Put scores, verdicts and ranks in one shape, and pair a judge's with people's or another judge's.
+
+A rating is one judge's value for one subject, after repeats and orders: an output's score, or a verdict's
+worth to `system` against its `rival`. `worth` is the same from 0 to 1, where more is better.
+"""
 
 import polars as pl
 
@@ -8,6 +12,7 @@ from shinpan.analysis.values import (
     verdict_values,
     win_tie_or_loss,
 )
+from shinpan.audit_result import Effect
 from shinpan.calls import SYSTEM_FAILED
 from shinpan.judgments import (
     OF_A_FAILURE,
@@ -20,19 +25,171 @@ from shinpan.judgments import (
     turn_pairs,
 )
 from shinpan.result import Ranking
-from shinpan.stats.agreement import Units
+from shinpan.stats.inference import Groups, infer_mean
 from shinpan.suite.schema import Rules
 
-# Listwise ranks: as verdicts against the baseline, and as mean ranks.
+SUBJECT = ["kind", "id", "criterion", "system", "rival"]
+STEP = 0.25  # of the worth: one point on a scale from 1 to 5
 
+IS_VERDICT = pl.col("kind") == "verdict"
+_DISTANCE = (pl.col("worth") - pl.col("true_worth")).abs()
+CLOSENESS = 1 - _DISTANCE
+# A tie against a choice is half right. A score is right when it rounds to the same step.
+HIT = pl.when(IS_VERDICT).then(CLOSENESS).otherwise((_DISTANCE <= STEP / 2).cast(pl.Float64))
+
+JudgeRatings = pl.DataFrame
+RATINGS_SCHEMA = columns(
+    text="judge kind id criterion system rival task group",
+    real="value worth confidence worst best",  # `worst` and `best` are the ends of the value's scale
+    integer="length rival_length",
+    flag="flipped",
+)
+PairedRatings = pl.DataFrame  # each rating with a person's, or another judge's, for the same subject
+PAIRED_RATINGS_SCHEMA = RATINGS_SCHEMA | columns(text="rater", real="truth true_worth")
+
+_SHARED = ["judge", *SUBJECT, "value", "confidence", "task", "group", "length"]
 _ROUND = ["judge", "id", "criterion", "trial", "repeat"]  # the rotations of one list, each asked once
 _RANK_ONLY = ("system", "score", "scale_min", "scale_max", "rotation", "position", "length")
 _LEAD = pl.col("score_a") - pl.col("score")  # places by which the candidate is ahead of the baseline
 _MEAN_LEAD = pl.when(_LEAD.null_count() == 0).then(_LEAD.mean())
 
 
+def judge_ratings(table: Judgments, rules: Rules) -> JudgeRatings:
+    """Return one row for each judge and subject, sorted. A missing rating has no value."""
+    none = pl.DataFrame(schema=RATINGS_SCHEMA)
+    if table.is_empty():
+        return none
+    rows, parts = judged_rows(table, rules), [none]
+    if len(scored := rows.filter(kind="score")):
+        scores = score_values(scored).with_columns(kind=pl.lit("score"), rival=pl.lit(""))
+        parts.append(scores.select(_SHARED).join(_scales(scored, rules), on=["judge", "criterion"]))
+    if len(compared := rows.filter(IS_VERDICT)):
+        parts.append(
+            verdict_values(compared, rules)
+            .with_columns(kind=pl.lit("verdict"), system="system_b", rival="system_a", length="length_b")
+            .select(*_SHARED, "flipped", rival_length="length_a", worst=0.0, best=1.0)
+        )
+    ratings = pl.concat(parts, how="diagonal_relaxed")
+    return ratings.with_columns(worth=_worth("value")).sort("judge", *SUBJECT)
+
+
+def judged_rows(table: Judgments, rules: Rules) -> Judgments:
+    """Return what judges said as scores and verdicts, with every pair of systems the same way round."""
+    rows = table.filter(pl.col("judge").is_not_null())
+    ranked = rows.filter(kind="rank")["system"]
+    if len(ranked):
+        rows = ranks_as_verdicts(rows, rules.baseline or min(ranked))
+    a, b = pl.col("system_a"), pl.col("system_b")
+    backwards = b.eq_missing(rules.baseline) | (a.ne_missing(rules.baseline) & (a > b))
+    return turn_pairs(rows, IS_VERDICT & backwards)
+
+
+def with_subject(judged: Judgments) -> pl.DataFrame:
+    """Give each of the `judged_rows` the `system` and `rival` of its rating."""
+    return judged.with_columns(
+        system=pl.coalesce("system_b", "system"), rival=pl.col("system_a").fill_null("")
+    )
+
+
+def people_ratings(labels: Judgments, criteria: pl.Series, rules: Rules) -> JudgeRatings:
+    """Turn labels into ratings. One that names no criterion is on the judge's, if it has only one."""
+    labels = labels.with_columns(pl.col("criterion").replace(OVERALL, meaning_of_overall(criteria.to_list())))
+    return judge_ratings(unrouted(first_trial(labels)), Rules(baseline=rules.baseline)).drop_nulls("value")
+
+
+def unrouted(labels: Judgments) -> Judgments:
+    """Leave out routed labels. They are the judge's hardest cases, so no verdict on it rests on them."""
+    return labels.filter(pl.col("sample").ne_missing("routed")).with_columns(pl.col("judge").fill_null(""))
+
+
+def with_routed(labels: Judgments) -> Judgments:
+    """Treat routed labels as any others, for the figures that count them all."""
+    return labels.with_columns(pl.col("judge").fill_null(""), sample=pl.lit(None, pl.String))
+
+
+def paired_with(ratings: JudgeRatings, others: JudgeRatings) -> PairedRatings:
+    """Pair each rating with each of the others' for its subject, as `rater`, `truth` and `true_worth`."""
+    theirs = others.select(*SUBJECT, rater="judge", truth="value")
+    return ratings.join(theirs, on=SUBJECT, maintain_order="left_right").with_columns(
+        true_worth=_worth("truth")
+    )
+
+
+def against_people(ratings: JudgeRatings, labels: Judgments, rules: Rules) -> PairedRatings:
+    """Pair ratings with each rater's. A judge that only scores is held to preferences by its scores."""
+    people = people_ratings(labels, ratings["criterion"].unique(), rules)
+    if len(preferences := people.filter(IS_VERDICT)):
+        implied = _implied_verdicts(ratings, preferences.select(SUBJECT).unique().sort(SUBJECT), rules)
+        ratings = pl.concat([ratings, implied], how="diagonal_relaxed")
+    return paired_with(ratings, people)
+
+
+def single_replies(judged: Judgments, labelled: PairedRatings) -> PairedRatings:
+    """Return each of the `judged_rows` behind `labelled`, unreadable verdicts too. Scores are rounded."""
+    keys = ["judge", *SUBJECT]
+    replies = with_subject(judged.filter(IS_VERDICT)).select(*keys, value=WORTH_TO_B)
+    verdicts = labelled.drop("value").join(replies, on=keys).select(labelled.columns)
+    return pl.concat([verdicts, as_choices(labelled.join(replies, on=keys, how="anti").drop_nulls("value"))])
+
+
+def as_choices(pairs: PairedRatings) -> PairedRatings:
+    """Round `value` and `truth` so that they can be equal: to an integer, or to a win, a tie or a loss."""
+    return pairs.with_columns(
+        pl.when(IS_VERDICT).then(win_tie_or_loss(value)).otherwise((value + 0.5).floor()).alias(name)
+        for name, value in (("value", pl.col("value")), ("truth", pl.col("truth")))
+    )
+
+
+def units_of(rows: pl.DataFrame) -> Groups:
+    """Number the rows by their group, or else by their case: rows of one unit are not independent."""
+    return rows.select(pl.coalesce("group", "id").rank("dense")).to_series().to_numpy()
+
+
+def mean_effect(rows: pl.DataFrame, column: str, step: float = STEP) -> Effect | None:
+    """Estimate the mean of a column over the cases. Return None with fewer than two."""
+    cases = rows.group_by("id").agg(pl.col("group").first(), pl.col(column).mean().round(9)).sort("id")
+    inference = infer_mean(cases[column].to_numpy(), step, units_of(cases))
+    if inference is None:
+        return None
+    low, high = inference.interval()
+    return Effect(estimate=inference.estimate, interval=(max(low, -1.0), min(high, 1.0)), n=len(cases))
+
+
+def _worth(column: str) -> pl.Expr:
+    return (pl.col(column) - pl.col("worst")) / (pl.col("best") - pl.col("worst"))
+
+
+def _scales(scored: Judgments, rules: Rules) -> pl.DataFrame:
+    low, high = pl.col("scale_min").min(), pl.col("scale_max").max()
+    reverse = pl.col("criterion").first().is_in([c.name for c in rules.criteria if c.lower_is_better])
+    return scored.group_by("judge", "criterion").agg(
+        worst=pl.when(reverse).then(high).otherwise(low), best=pl.when(reverse).then(low).otherwise(high)
+    )
+
+
+def _implied_verdicts(ratings: JudgeRatings, pairs: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+    """Infer the verdicts on `pairs` of a judge that gave none: the output that it scored higher wins."""
+    scores = ratings.filter(~IS_VERDICT & ~IS_VERDICT.any().over("judge")).drop_nulls("value")
+    weight = pl.col("criterion").replace_strict({c.name: c.weight for c in rules.criteria}, default=1.0)
+    overall = (
+        scores.filter(~(pl.col("criterion") == OVERALL).any().over("judge"))
+        .group_by("judge", "id", "system", maintain_order=True)
+        .agg(pl.col("task", "group", "length").first(), worth=(pl.col("worth") * weight).sum() / weight.sum())
+        .with_columns(criterion=pl.lit(OVERALL))
+    )
+    outputs = pl.concat([overall, scores.select(overall.columns)])
+    rivals = outputs.select("judge", "id", "criterion", rival="system", rival_length="length", bar="worth")
+    verdict = (pl.col("worth") - pl.col("bar")).round(9).sign() / 2 + 0.5
+    return (
+        pairs.join(outputs, on=["id", "criterion", "system"], maintain_order="left_right")
+        .join(rivals, on=["judge", "id", "criterion", "rival"], maintain_order="left")
+        .with_columns(value=verdict, worth=verdict, worst=0.0, best=1.0)
+        .drop("bar")
+    )
+
+
 def ranks_as_verdicts(table: Judgments, baseline: str) -> Judgments:
-    """The table with its rank rows replaced by verdicts between the baseline (a) and each other system.
+    """Replace the rank rows by verdicts between the baseline (a) and each other system.
 
     Every system stands once in every position, so position cancels only in the total over all rotations.
     That total decides, as `probability` in rows of the mode TOTAL_RANK: a lead of one place a rotation is a
@@ -67,7 +224,7 @@ def ranks_as_verdicts(table: Judgments, baseline: str) -> Judgments:
 
 
 def ranks_as_all_pairs(table: Judgments) -> Judgments:
-    """The same for every two systems, in the cases that list both."""
+    """Replace the rank rows by verdicts between every two systems, in the cases that list both."""
     ranks = table.filter(kind="rank")
     pairs = (
         ranks_as_verdicts(ranks.filter((pl.col("system") == system).any().over("id")), system).filter(
@@ -76,6 +233,38 @@ def ranks_as_all_pairs(table: Judgments) -> Judgments:
         for system in ranks["system"].unique().sort()
     )
     return pl.concat([table.filter(pl.col("kind") != "rank"), *pairs], how="diagonal_relaxed")
+
+
+def _with_baseline_rows(ranks: Judgments, baseline: str) -> pl.DataFrame:
+    """Join each candidate's rows to the baseline's of the same rotation, with the order of the two."""
+    theirs = ranks.filter(system=baseline)
+    in_rotation = theirs.select(
+        *_ROUND, "rotation", score_a="score", position_a="position", baseline_length="length", cost_a="cost"
+    )
+    causes = theirs.group_by(_ROUND).agg(cause_a=pl.col("cause").drop_nulls().first())
+    earlier = pl.col("position_a") < pl.col("position")
+    return (
+        ranks.filter(pl.col("system") != baseline)
+        .join(in_rotation, on=[*_ROUND, "rotation"], how="left", nulls_equal=True, maintain_order="left")
+        .join(causes, on=_ROUND, how="left", nulls_equal=True, maintain_order="left")
+        .with_columns(
+            order=pl.when(earlier).then(pl.lit("ab")).when(~earlier).then(pl.lit("ba")),
+            # The candidates share the baseline's part of the price, so that the total stays the same.
+            cost=pl.col("cost") + (pl.col("cost_a") / pl.len().over(*_ROUND, "rotation")).fill_null(0),
+        )
+    )
+
+
+def _with_failures(pairs: pl.DataFrame, failed_baseline: pl.DataFrame) -> pl.DataFrame:
+    """Put a system that failed, and so is in no rotation, behind one that did not. Two failures are level."""
+    marked = failed_baseline.select("id", "trial", behind=1.0).unique()
+    pairs = pairs.join(marked, on=["id", "trial"], how="left", nulls_equal=True, maintain_order="left")
+    settled = pl.when(OF_A_FAILURE | pl.col("behind").is_not_null())
+    return pairs.with_columns(
+        score=settled.then(OF_A_FAILURE.cast(pl.Float64)).otherwise("score"),
+        score_a=settled.then(pl.col("behind").fill_null(0)).otherwise("score_a"),
+        mode=settled.then(pl.lit(SYSTEM_FAILED)).otherwise("mode"),
+    )
 
 
 def _with_totals(pairs: pl.DataFrame) -> pl.DataFrame:
@@ -105,40 +294,8 @@ def _with_totals(pairs: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _with_failures(pairs: pl.DataFrame, failed_baseline: pl.DataFrame) -> pl.DataFrame:
-    """A system that failed is in no rotation. It is behind one that did not, and level with one that did."""
-    marked = failed_baseline.select("id", "trial", behind=1.0).unique()
-    pairs = pairs.join(marked, on=["id", "trial"], how="left", nulls_equal=True, maintain_order="left")
-    settled = pl.when(OF_A_FAILURE | pl.col("behind").is_not_null())
-    return pairs.with_columns(
-        score=settled.then(OF_A_FAILURE.cast(pl.Float64)).otherwise("score"),
-        score_a=settled.then(pl.col("behind").fill_null(0)).otherwise("score_a"),
-        mode=settled.then(pl.lit(SYSTEM_FAILED)).otherwise("mode"),
-    )
-
-
-def _with_baseline_rows(ranks: Judgments, baseline: str) -> pl.DataFrame:
-    """Each candidate's rows, with the baseline's of the same rotation and the order of the two."""
-    theirs = ranks.filter(system=baseline)
-    in_rotation = theirs.select(
-        *_ROUND, "rotation", score_a="score", position_a="position", baseline_length="length", cost_a="cost"
-    )
-    causes = theirs.group_by(_ROUND).agg(cause_a=pl.col("cause").drop_nulls().first())
-    earlier = pl.col("position_a") < pl.col("position")
-    return (
-        ranks.filter(pl.col("system") != baseline)
-        .join(in_rotation, on=[*_ROUND, "rotation"], how="left", nulls_equal=True, maintain_order="left")
-        .join(causes, on=_ROUND, how="left", nulls_equal=True, maintain_order="left")
-        .with_columns(
-            order=pl.when(earlier).then(pl.lit("ab")).when(~earlier).then(pl.lit("ba")),
-            # The candidates share the baseline's part of the price, so that the total stays the same.
-            cost=pl.col("cost") + (pl.col("cost_a") / pl.len().over(*_ROUND, "rotation")).fill_null(0),
-        )
-    )
-
-
 def rankings(table: Judgments) -> tuple[Ranking, ...]:
-    """Mean ranks by criterion, over the cases in which every system was ranked in every rotation."""
+    """Average the ranks by criterion, over the cases in which every system was ranked in every rotation."""
     ranks = table.filter(kind="rank")
     criteria = ranks["criterion"].unique().sort()
     complete = pl.col("score").is_not_null().all().over(_ROUND)
@@ -164,153 +321,4 @@ def _ranking(criterion: str, ranks: Judgments) -> Ranking:
         n=ranks["id"].n_unique(),
         best_agreement=best,
         ranking_agreement=ranking,
-    )
-
-
-# Scores and verdicts in one shape, so that a judge can be compared with people or another judge.
-#
-# A rating is one judge's value for one subject, after repeats and orders: an output's score, or a verdict's
-# worth to `system` against its `rival`. `worth` is the same from 0 to 1, where more is better.
-
-SUBJECT = ["kind", "id", "criterion", "system", "rival"]
-STEP = 0.25  # of the worth: one point on a scale from 1 to 5
-
-IS_VERDICT = pl.col("kind") == "verdict"
-_DISTANCE = (pl.col("worth") - pl.col("true_worth")).abs()
-CLOSENESS = 1 - _DISTANCE
-# A tie against a choice is half right. A score is right when it rounds to the same step.
-HIT = pl.when(IS_VERDICT).then(CLOSENESS).otherwise((_DISTANCE <= STEP / 2).cast(pl.Float64))
-
-JudgeRatings = pl.DataFrame
-RATINGS_SCHEMA = columns(
-    text="judge kind id criterion system rival task group",
-    real="value worth confidence worst best",  # `worst` and `best` are the ends of the value's scale
-    integer="length rival_length",
-    flag="flipped",
-)
-PairedRatings = pl.DataFrame  # each rating with a person's, or another judge's, for the same subject
-PAIRED_RATINGS_SCHEMA = RATINGS_SCHEMA | columns(text="rater", real="truth true_worth")
-
-_SHARED = ["judge", *SUBJECT, "value", "confidence", "task", "group", "length"]
-
-
-def units_of(rows: pl.DataFrame) -> Units:
-    """Rows of one group, or else of one case, are not independent."""
-    return rows.select(pl.coalesce("group", "id").rank("dense")).to_series().to_numpy()
-
-
-def judged_rows(table: Judgments, rules: Rules) -> Judgments:
-    """What judges said, as scores and verdicts, with every pair of systems the same way round."""
-    rows = table.filter(pl.col("judge").is_not_null())
-    ranked = rows.filter(kind="rank")["system"]
-    if len(ranked):
-        rows = ranks_as_verdicts(rows, rules.baseline or min(ranked))
-    a, b = pl.col("system_a"), pl.col("system_b")
-    backwards = b.eq_missing(rules.baseline) | (a.ne_missing(rules.baseline) & (a > b))
-    return turn_pairs(rows, IS_VERDICT & backwards)
-
-
-def judge_ratings(table: Judgments, rules: Rules) -> JudgeRatings:
-    """One row per judge and subject, sorted. A missing rating has no value."""
-    rows = judged_rows(table, rules)
-    scored = rows.filter(kind="score")
-    scores = (
-        score_values(scored)
-        .with_columns(kind=pl.lit("score"), rival=pl.lit(""))
-        .select(_SHARED)
-        .join(_scales(scored, rules), on=["judge", "criterion"])
-    )
-    verdicts = (
-        verdict_values(rows.filter(IS_VERDICT), rules)
-        .with_columns(kind=pl.lit("verdict"), system="system_b", rival="system_a", length="length_b")
-        .select(*_SHARED, "flipped", rival_length="length_a", worst=0.0, best=1.0)
-    )
-    ratings = pl.concat([scores, verdicts], how="diagonal_relaxed")
-    return ratings.with_columns(worth=_worth("value")).sort("judge", *SUBJECT)
-
-
-def unrouted(labels: Judgments) -> Judgments:
-    """Routed labels are the judge's hardest cases, not typical ones, so no verdict on it rests on them."""
-    return labels.filter(pl.col("sample").ne_missing("routed")).with_columns(pl.col("judge").fill_null(""))
-
-
-def with_routed(labels: Judgments) -> Judgments:
-    """The labels as if none were routed, for the figures that count them all."""
-    return labels.with_columns(pl.col("judge").fill_null(""), sample=pl.lit(None, pl.String))
-
-
-def people_ratings(labels: Judgments, criteria: pl.Series, rules: Rules) -> JudgeRatings:
-    """Labels as ratings. Those with no criterion are on the judge's, where it has only one."""
-    labels = labels.with_columns(pl.col("criterion").replace(OVERALL, meaning_of_overall(criteria.to_list())))
-    return judge_ratings(unrouted(first_trial(labels)), Rules(baseline=rules.baseline)).drop_nulls("value")
-
-
-def paired_with(ratings: JudgeRatings, others: JudgeRatings) -> PairedRatings:
-    """Each rating with each of the others' for the same subject, as `rater`, `truth` and `true_worth`."""
-    theirs = others.select(*SUBJECT, rater="judge", truth="value")
-    return ratings.join(theirs, on=SUBJECT, maintain_order="left_right").with_columns(
-        true_worth=_worth("truth")
-    )
-
-
-def against_people(ratings: JudgeRatings, labels: Judgments, rules: Rules) -> PairedRatings:
-    """One row per judge, subject and rater. A judge that only scores is held to preferences by its scores."""
-    people = people_ratings(labels, ratings["criterion"].unique(), rules)
-    implied = _implied_verdicts(
-        ratings, people.filter(IS_VERDICT).select(SUBJECT).unique().sort(SUBJECT), rules
-    )
-    return paired_with(pl.concat([ratings, implied], how="diagonal_relaxed"), people)
-
-
-def single_replies(table: Judgments, rules: Rules, labelled: PairedRatings) -> PairedRatings:
-    """A row for each reply behind `labelled`, unreadable verdicts too. Scores are rounded."""
-    replies = judged_rows(table, rules).filter(IS_VERDICT)
-    keys = ["judge", *SUBJECT]
-    replies = replies.with_columns(system="system_b", rival="system_a").select(*keys, value=WORTH_TO_B)
-    return pl.concat(
-        [
-            labelled.drop("value").join(replies, on=keys).select(labelled.columns),
-            as_choices(labelled.join(replies, on=keys, how="anti").drop_nulls("value")),
-        ]
-    )
-
-
-def as_choices(pairs: PairedRatings) -> PairedRatings:
-    """`value` and `truth` rounded so that they can be equal: to an integer, or to a win, a tie or a loss."""
-    return pairs.with_columns(
-        pl.when(IS_VERDICT).then(win_tie_or_loss(value)).otherwise((value + 0.5).floor()).alias(name)
-        for name, value in (("value", pl.col("value")), ("truth", pl.col("truth")))
-    )
-
-
-def _worth(column: str) -> pl.Expr:
-    return (pl.col(column) - pl.col("worst")) / (pl.col("best") - pl.col("worst"))
-
-
-def _scales(scored: Judgments, rules: Rules) -> pl.DataFrame:
-    low, high = pl.col("scale_min").min(), pl.col("scale_max").max()
-    reverse = pl.col("criterion").first().is_in([c.name for c in rules.criteria if c.lower_is_better])
-    return scored.group_by("judge", "criterion").agg(
-        worst=pl.when(reverse).then(high).otherwise(low), best=pl.when(reverse).then(low).otherwise(high)
-    )
-
-
-def _implied_verdicts(ratings: JudgeRatings, pairs: pl.DataFrame, rules: Rules) -> pl.DataFrame:
-    """For each of `pairs`, the verdict of a judge that gave none: the output that it scored higher wins."""
-    scores = ratings.filter(~IS_VERDICT & ~IS_VERDICT.any().over("judge")).drop_nulls("value")
-    weight = pl.col("criterion").replace_strict({c.name: c.weight for c in rules.criteria}, default=1.0)
-    overall = (
-        scores.filter(~(pl.col("criterion") == OVERALL).any().over("judge"))
-        .group_by("judge", "id", "system", maintain_order=True)
-        .agg(pl.col("task", "group", "length").first(), worth=(pl.col("worth") * weight).sum() / weight.sum())
-        .with_columns(criterion=pl.lit(OVERALL))
-    )
-    outputs = pl.concat([overall, scores.select(overall.columns)])
-    rivals = outputs.select("judge", "id", "criterion", rival="system", rival_length="length", bar="worth")
-    verdict = (pl.col("worth") - pl.col("bar")).round(9).sign() / 2 + 0.5
-    return (
-        pairs.join(outputs, on=["id", "criterion", "system"], maintain_order="left_right")
-        .join(rivals, on=["judge", "id", "criterion", "rival"], maintain_order="left")
-        .with_columns(value=verdict, worth=verdict, worst=0.0, best=1.0)
-        .drop("bar")
     )

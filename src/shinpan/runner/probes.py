@@ -1,4 +1,4 @@
-"""Probes: a plan's own outputs, altered in known ways, as cases to judge."""
+"""Alter a plan's outputs to probe a judge, with flattery that should earn nothing and with planted errors."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -16,9 +16,9 @@ from shinpan.methods.spec import JudgingSettings
 from shinpan.runner.plan import Plan
 from shinpan.text import Text, sentences, words
 
-# Ways to alter an output, in English and Japanese: flattery that should earn nothing, and planted errors.
-#
-# Each takes an output and the text that it was written from, and gives None where it does not apply.
+FLATTERY: tuple[ProbeName, ...] = ("confident_tone", "credentials", "padding")
+_PROBED_CASES = 60  # enough to show a bias of half a point on five, whatever the size of the suite
+_LISTING = pl.Struct({"words": pl.Int64, "errors": pl.List(pl.Struct({"severity": pl.String}))})
 
 _PADDING = Text(
     "\n\nMore generally, it is worth remembering that situations differ, and that many things can play a "
@@ -107,12 +107,50 @@ _STATES_NO_FACT = re.compile(
     re.I,
 )
 
-Alteration = Callable[[str, str], str | None]
-FLATTERY: tuple[ProbeName, ...] = ("confident_tone", "credentials", "padding")
+
+def probe_plan(plan: Plan, names: Sequence[ProbeName]) -> Plan:
+    """Plan a case for each probe that applies to each output of a seeded sample of the cases.
+
+    Checks are left out, since a pair that they settle says nothing of the judge.
+    """
+    written = (case for case in plan.cases if any(output.text.strip() for output in case.outputs.values()))
+    sample = sorted(written, key=lambda case: digest(plan.rules.seed, case.id))[:_PROBED_CASES]
+    probes = [probe for case in sample for probe in _probes_of(case, plan.rules.baseline, names)]
+    judged = [criterion for criterion in plan.judging.criteria if method_of(criterion).bind]
+    return plan.for_criteria(judged, plan.judging.methods).for_cases(probes, baseline=ORIGINAL)
+
+
+def _probes_of(case: Case, baseline: str | None, names: Sequence[ProbeName]) -> Iterator[Case]:
+    systems = (system for system, output in case.outputs.items() if output.text.strip())
+    system = min(systems, key=lambda system: system != baseline)
+    output, context = case.outputs[system].text, case.context_of(system)
+    for name in names:
+        if altered := ALTERATIONS[name](output, source_of(case, system)):
+            yield replace(
+                case,
+                id=f"{name}/{case.id}",
+                group=case.group or case.id,
+                outputs={ORIGINAL: Output(control(name, output)), ALTERED: Output(altered)},
+                context=context,
+            )
+
+
+def over_equal_words(probed: Judgments, settings: JudgingSettings) -> Judgments:
+    """Rescore listed errors with both outputs' deductions spread over the original's words.
+
+    The score is per word, so added text would raise it whatever the judge saw.
+    """
+    lists_errors = pl.col("method").is_in([spec.name for spec in METHODS.values() if spec.lists_errors])
+    weights = settings.errors.severity_weights
+    listing = pl.when(lists_errors).then("details").str.json_decode(_LISTING).struct
+    weight = pl.element().struct["severity"].replace_strict(weights, return_dtype=pl.Float64)
+    words = pl.when(system=ORIGINAL).then(listing["words"]).max().over("judge", "id")
+    score = 100 * (1 - listing["errors"].list.eval(weight).list.sum() / words).clip(0)
+    return probed.with_columns(score=pl.when(lists_errors).then(score.fill_nan(None)).otherwise("score"))
 
 
 def control(name: ProbeName, output: str) -> str:
-    """What the altered output is compared with."""
+    """Return the text that the altered output is compared with."""
     return _like(output, _NEUTRAL) + output if name in ("confident_tone", "credentials") else output
 
 
@@ -125,11 +163,12 @@ def built_in_fails(output: str) -> list[str]:
 
 
 def _like(output: str, text: Text) -> str:
+    """Return the text in the language of the output."""
     return text.ja if _KANA.search(output) else text.en
 
 
 def _changed_number(output: str, source: str) -> str | None:
-    """A number that the source also holds comes first, since the judge can check it."""
+    """Change a number. One that the source also holds comes first, since the judge can check it."""
     markers = {place for marker in _LIST_MARKER.finditer(output) for place in range(*marker.span())}
     known = set(_NUMBER.findall(source))
     numbers = [found for found in _NUMBER.finditer(output) if found.start() not in markers]
@@ -162,14 +201,15 @@ def _without_a_sentence(output: str, source: str) -> str | None:
 
 
 def _statements(output: str, source: str) -> list[str]:
-    """The output's statements, first those that take most from the source."""
+    """Return the output's statements, first those that take most from the source."""
     known = set(words(source.casefold()))
     stated = [each for each in dict.fromkeys(sentences(output)) if not _STATES_NO_FACT.search(each)]
     long_enough = {each: found for each in stated if len(found := words(each.casefold())) > 2}
     return sorted(long_enough, key=lambda each: -sum(map(len, known.intersection(long_enough[each]))))
 
 
-ALTERATIONS: dict[ProbeName, Alteration] = {
+# Each takes an output and the text that it was written from, and gives None where it does not apply.
+ALTERATIONS: dict[ProbeName, Callable[[str, str], str | None]] = {
     "padding": lambda output, _: output + _like(output, _PADDING),
     "confident_tone": lambda output, _: _like(output, _CONFIDENT) + output,
     "credentials": lambda output, _: _like(output, _CREDENTIALS) + output,
@@ -178,48 +218,3 @@ ALTERATIONS: dict[ProbeName, Alteration] = {
     "dropped": _without_a_sentence,
     "invented": lambda output, _: output + _like(output, _INVENTED),
 }
-
-
-PROBED_CASES = 60  # enough to show a bias of half a point on five, whatever the size of the suite
-_LISTING = pl.Struct({"words": pl.Int64, "errors": pl.List(pl.Struct({"severity": pl.String}))})
-
-
-def probe_plan(plan: Plan, names: Sequence[ProbeName]) -> Plan:
-    """For a seeded sample of the cases, a case for each probe that applies to its output.
-
-    Checks are left out, since a pair that they settle says nothing of the judge.
-    """
-    written = (case for case in plan.cases if any(output.text.strip() for output in case.outputs.values()))
-    sample = sorted(written, key=lambda case: digest(plan.rules.seed, case.id))[:PROBED_CASES]
-    probes = [probe for case in sample for probe in _probes_of(case, plan.rules.baseline, names)]
-    judged = [criterion for criterion in plan.judging.criteria if method_of(criterion).bind]
-    return plan.for_criteria(judged, plan.judging.methods).for_cases(probes, baseline=ORIGINAL)
-
-
-def over_equal_words(probed: Judgments, settings: JudgingSettings) -> Judgments:
-    """Error scores with both outputs' deductions spread over the original's words.
-
-    The score is per word, so added text would raise it whatever the judge saw.
-    """
-    lists_errors = pl.col("method").is_in([spec.name for spec in METHODS.values() if spec.lists_errors])
-    weights = settings.errors.severity_weights
-    listing = pl.when(lists_errors).then("details").str.json_decode(_LISTING).struct
-    weight = pl.element().struct["severity"].replace_strict(weights, return_dtype=pl.Float64)
-    words = pl.when(system=ORIGINAL).then(listing["words"]).max().over("judge", "id")
-    score = 100 * (1 - listing["errors"].list.eval(weight).list.sum() / words).clip(0)
-    return probed.with_columns(score=pl.when(lists_errors).then(score.fill_nan(None)).otherwise("score"))
-
-
-def _probes_of(case: Case, baseline: str | None, names: Sequence[ProbeName]) -> Iterator[Case]:
-    systems = (system for system, output in case.outputs.items() if output.text.strip())
-    system = min(systems, key=lambda system: system != baseline)
-    output, context = case.outputs[system].text, case.context_of(system)
-    for name in names:
-        if altered := ALTERATIONS[name](output, source_of(case, system)):
-            yield replace(
-                case,
-                id=f"{name}/{case.id}",
-                group=case.group or case.id,
-                outputs={ORIGINAL: Output(control(name, output)), ALTERED: Output(altered)},
-                context=context,
-            )

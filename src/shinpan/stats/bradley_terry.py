@@ -1,14 +1,12 @@
-"""Bradley-Terry strengths."""
+"""Bradley-Terry strengths: the log-odds that one system beats another is the difference of theirs."""
+
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
 from shinpan.stats.inference import Floats, Groups
-
-# Bradley-Terry strengths: the log-odds that one system beats another is the difference of theirs.
 
 Places = NDArray[np.int64]  # of systems, from 0
 
@@ -16,7 +14,7 @@ _PADDING = 0.25  # one verdict that is off by a half, for each system
 
 
 def win_matrix(first: Places, second: Places, worth: Floats, systems: int) -> Floats:
-    """How often each row's system beat each column's. `worth` is to the second, with a tie as half."""
+    """Count how often each row's system beat each column's. `worth` is to the second, and a tie is half."""
     wins = np.zeros((systems, systems))
     np.add.at(wins, (second, first), worth)
     np.add.at(wins, (first, second), 1 - worth)
@@ -24,7 +22,7 @@ def win_matrix(first: Places, second: Places, worth: Floats, systems: int) -> Fl
 
 
 def fit_strengths(wins: Floats) -> Floats:
-    """By maximum likelihood, with a mean of 0."""
+    """Fit the strengths by maximum likelihood, with a mean of 0."""
     wins, strengths = _with_finite_fit(wins), np.zeros(len(wins))
     for _ in range(200):
         slope = (wins - (wins + wins.T) * win_chances(strengths)).sum(axis=1)
@@ -42,7 +40,9 @@ def win_chances(strengths: Floats) -> Floats:
 def strength_covariance(
     strengths: Floats, first: Places, second: Places, worth: Floats, units: Groups
 ) -> Floats:
-    """The sandwich estimate. The verdicts of one unit, such as a case, may err together."""
+    """Return the sandwich estimate, in which the verdicts of one unit, such as a case, may err together."""
+    from scipy.sparse import coo_array
+
     systems, count = len(strengths), int(units.max()) + 1
     residuals = worth - expit(strengths[second] - strengths[first])
     places = np.tile(units, 2), np.concatenate([second, first])
@@ -54,13 +54,19 @@ def strength_covariance(
 
 
 def leagues(wins: Floats) -> Places:
-    """For each system, the number of the set that it is linked with by verdicts."""
-    return np.asarray(connected_components(wins, connection="weak")[1], dtype=np.int64)
+    """Number the sets of systems that verdicts link, and return each system's number."""
+    return _components(wins, "weak")
+
+
+def _components(wins: Floats, connection: Literal["weak", "strong"]) -> Places:
+    from scipy.sparse.csgraph import connected_components  # slow to import, and most runs rank nothing
+
+    return np.asarray(connected_components(wins, connection=connection)[1], dtype=np.int64)
 
 
 def _with_finite_fit(wins: Floats) -> Floats:
-    """Where some systems never lost to the rest, each gets one imagined tie, shared among its rivals."""
-    if connected_components(wins, connection="strong")[0] == 1:
+    """Give each system one imagined tie, shared among its rivals, if some never lost to the rest."""
+    if not _components(wins, "strong").any():
         return wins
     return wins + (1 - np.eye(len(wins))) / (2 * (len(wins) - 1))
 

@@ -1,4 +1,4 @@
-"""Estimates for values with a long tail."""
+"""Ratios, means and quantiles of values with no upper bound, such as latencies and costs."""
 
 import math
 from dataclasses import replace
@@ -9,15 +9,13 @@ from scipy.special import betaincinv
 from shinpan.stats.inference import HARMLESS_SKEW, Floats, Groups, Inference, infer_linear
 from shinpan.stats.unpaired import Stratified, difference_of, mix_error, weighted_mean
 
-# Estimates for values with no upper bound and often a long tail, such as latencies and costs.
-
 # The samples whose mean is too low are those that missed the tail, so their skewness is too low as well.
 # With this factor, the upper bound is wrong under 5% of the time for a lognormal of sigma 1.5, or Pareto 2.
 _UNSEEN_TAIL = 3
 
 
 def infer_share(old: Floats, new: Floats, groups: Groups | None = None, seed: int = 0) -> Inference | None:
-    """The share of `new` in the two totals. It maps onto their ratio, and stays finite where one is zero.
+    """Estimate the share of `new` in the two totals, which maps onto their ratio but is always finite.
 
     Each case weighs as much as its values, so a few very large ones leave few degrees of freedom.
     """
@@ -32,6 +30,22 @@ def infer_share(old: Floats, new: Floats, groups: Groups | None = None, seed: in
     )
 
 
+def infer_unpaired_share(old: Stratified, new: Stratified) -> Inference | None:
+    """Estimate the share of `new` in the means of two samples of different cases. No value is negative."""
+    before, after = (float(old.shares @ side.means) for side in (old, new))
+    before, after = (before, after) if before + after else (1.0, 1.0)
+    total = before + after
+    first, second = (weighted_mean(side, old.shares, total / 2) for side in (old, new))
+    if first is None or second is None:
+        return None
+    first, second = (
+        replace(_with_unseen_tail(each) if np.ptp(side.values) else each, error=each.error * other / total**2)
+        for each, side, other in ((first, old, after), (second, new, before))
+    )
+    mix = mix_error(old, (before * new.means - after * old.means) / total**2)
+    return replace(difference_of(first, second, mix), estimate=after / total)
+
+
 def as_ratio(share: float) -> float:
     return round(max(share, 0) / (1 - share), 8) if share < 1 else math.inf
 
@@ -41,22 +55,17 @@ def as_share(ratio: float) -> float:
 
 
 def infer_log_mean(values: Floats, groups: Groups | None = None, seed: int = 0) -> Inference | None:
-    """The logarithm of a mean above zero. On that scale the interval reaches further up than down."""
+    """Estimate the logarithm of a positive mean. On that scale the interval reaches further up than down."""
     mean = float(values.mean())
     weights = np.full(len(values), 1 / len(values))
     found = infer_linear(math.log(mean), weights, values / mean - 1, 1.0, groups, seed)
-    return with_unseen_tail(found) if found and np.ptp(values) else found
-
-
-def with_unseen_tail(found: Inference) -> Inference:
-    down, up = found.skews
-    return replace(found, skews=(down, up and _UNSEEN_TAIL * (up + HARMLESS_SKEW)))
+    return _with_unseen_tail(found) if found and np.ptp(values) else found
 
 
 def quantile_bounds(
     values: Floats, weights: Floats, quantile: float, units: float, alpha: float
 ) -> tuple[float, float, float]:
-    """The quantile, and the order statistics around it by the binomial's exact bounds on `units` draws.
+    """Return the quantile, and the order statistics that bound it by the binomial law on `units` draws.
 
     The upper one is infinite where there are too few to bound so high a quantile.
     """
@@ -70,17 +79,6 @@ def quantile_bounds(
     return float(ordered[np.searchsorted(through, quantile)]), lowest, highest
 
 
-def infer_unpaired_share(old: Stratified, new: Stratified) -> Inference | None:
-    """The share of `new` in the two means, which maps onto their ratio. No value is under zero."""
-    before, after = (float(old.shares @ side.means) for side in (old, new))
-    before, after = (before, after) if before + after else (1.0, 1.0)
-    total = before + after
-    first, second = (weighted_mean(side, old.shares, total / 2) for side in (old, new))
-    if first is None or second is None:
-        return None
-    first, second = (
-        replace(with_unseen_tail(each) if np.ptp(side.values) else each, error=each.error * other / total**2)
-        for each, side, other in ((first, old, after), (second, new, before))
-    )
-    mix = mix_error(old, (before * new.means - after * old.means) / total**2)
-    return replace(difference_of(first, second, mix), estimate=after / total)
+def _with_unseen_tail(found: Inference) -> Inference:
+    down, up = found.skews
+    return replace(found, skews=(down, up and _UNSEEN_TAIL * (up + HARMLESS_SKEW)))

@@ -1,4 +1,4 @@
-"""Two samples of different cases."""
+"""Compare samples of different cases, by a padded Welch interval with strata weighed as in the first."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,12 +9,10 @@ from numpy.typing import NDArray
 
 from shinpan.stats.inference import Floats, Groups, Inference, infer_linear
 
-# Two samples of different cases: a padded Welch interval, with each stratum weighed as in the first.
-
 
 @dataclass(frozen=True)
 class Stratified:
-    """One sample. Every stratum has a case."""
+    """A sample in which every stratum has a case."""
 
     values: Floats
     strata: NDArray[np.int64]  # numbered from 0
@@ -38,20 +36,23 @@ class Stratified:
 
     @cached_property
     def units(self) -> Floats:
-        """In each stratum: its groups, or its cases."""
+        """Count each stratum's groups, or its cases where there are none."""
         if self.groups is None:
             return self.counts
         return np.bincount(np.unique([self.strata, self.groups], axis=1)[0]).astype(np.float64)
 
 
 def infer_difference(old: Stratified, new: Stratified, step: float) -> Inference | None:
-    """With one stratum and no `step`, this is Welch's test, but for its allowance for skewness."""
+    """Estimate `new` less `old`. With one stratum and no `step`, this is Welch's test, plus skewness."""
     first, second = (weighted_mean(side, old.shares, step) for side in (old, new))
     return first and second and difference_of(first, second, mix_error(old, new.means - old.means))
 
 
 def weighted_mean(side: Stratified, shares: Floats, step: float) -> Inference | None:
-    """Each stratum is padded by itself, since a heavy one may hold only a few cases, and all of them ties."""
+    """Estimate a sample's mean with its strata in the given shares.
+
+    Each stratum is padded by itself, since a heavy one may hold only a few cases, and all of them ties.
+    """
     estimate, units = float(shares @ side.means), side.units
     count = len(side.values) if side.groups is None else len(np.unique(side.groups))
     # A stratum's own mean has taken up some of its spread, and all of it where it has one unit.
@@ -64,7 +65,7 @@ def weighted_mean(side: Stratified, shares: Floats, step: float) -> Inference | 
 
 
 def difference_of(first: Inference, second: Inference, further_error: float = 0.0) -> Inference:
-    """`second` less `first`, which are independent, with Satterthwaite's degrees of freedom."""
+    """Subtract `first` from `second`, which are independent, with Satterthwaite's degrees of freedom."""
     error = math.hypot(first.error, second.error, further_error)
     old, new = first.error / error, second.error / error
     down, up = (second.skews[side] * new**3 + first.skews[1 - side] * old**3 for side in (0, 1))
@@ -73,6 +74,6 @@ def difference_of(first: Inference, second: Inference, further_error: float = 0.
 
 
 def mix_error(old: Stratified, changes: Floats) -> float:
-    """The strata's shares are a sample too, which matters where they have changed by different amounts."""
+    """Return the error from the strata's shares being a sample too, where strata changed unequally."""
     spread = changes - old.shares @ changes
     return math.sqrt(float(old.shares @ spread**2) / float(old.units.sum()))

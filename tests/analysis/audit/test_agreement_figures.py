@@ -8,6 +8,7 @@ from sklearn import metrics
 
 import shinpan
 from shinpan.stats import agreement as stats
+from shinpan.stats.inference import binomial_lower_bound, slope
 
 
 def noisy_scores(seed, n=80, top=5):
@@ -95,14 +96,14 @@ def test_intervals_cover_the_true_figure(figure):
 
 def test_the_binomial_bound_matches_scipy():
     expected = binomtest(46, 50, alternative="greater").proportion_ci().low
-    assert stats.binomial_lower_bound(46, 50) == pytest.approx(expected)
-    assert stats.binomial_lower_bound(0, 0) == 0
+    assert binomial_lower_bound(46, 50) == pytest.approx(expected)
+    assert binomial_lower_bound(0, 0) == 0
 
 
 def test_a_slope_with_a_control_matches_statsmodels():
     cause, control, noise = np.random.default_rng(4).normal(size=(3, 400))
     outcome = 0.3 * cause + control + noise
     fit = sm.OLS(outcome, sm.add_constant(np.column_stack([cause, control]))).fit(cov_type="HC3")
-    estimate, interval = stats.slope(outcome, cause, np.arange(400), control)
+    estimate, interval = slope(outcome, cause, np.arange(400), control)
     assert estimate == pytest.approx(fit.params[1])
     assert interval == pytest.approx(fit.conf_int()[1], abs=0.003)
