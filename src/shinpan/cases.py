@@ -42,9 +42,7 @@ class Output(Struct, frozen=True, omit_defaults=True, gc=False):
     retrieved: tuple[str, ...] | None = None  # the ids of what it retrieved, best first
     turns: tuple[Turn, ...] = ()  # behind a transcript
     written: str | None = None  # a conversation as it came, which is usually JSON
-    columns: Mapping[str, str] | None = (
-        None  # the cells of its own row that differ from the case's other rows
-    )
+    columns: Mapping[str, str] | None = None  # its own row's cells that differ from the case's other rows
     earlier: tuple[Turn, ...] = ()  # in a log, the assistant's own turns before the last user's message
     masked: bool = False  # it held a secret, and shows a mark in its place
 
@@ -61,7 +59,7 @@ class Output(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def as_written(self) -> str:
-        """What hashes are made of, so that they do not depend on how a conversation is set out."""
+        """The text that is hashed, so that no hash depends on how a conversation is set out."""
         return self.written or self.text
 
     @property
@@ -74,7 +72,7 @@ class Output(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class MaskedOutput(Output, frozen=True, dict=True, gc=True):
-    """A masked output that remembers its true self, for checks. That is no field, so it is never saved."""
+    """A masked output that keeps the unmasked one for checks. That is no field, so it is never saved."""
 
     @classmethod
     def of(cls, shown: Output, true: Output) -> "MaskedOutput":
@@ -124,7 +122,7 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return replace(self, outputs=first.outputs, faults=first.faults, further_trials=tuple(further))
 
     def each_trial(self, *, complete: bool = False) -> Iterator["Case"]:
-        """A case for each trial. With `complete`, a system that has fewer trials starts over with its own."""
+        """Yield a case for each trial. With `complete`, a system with fewer trials repeats its own."""
         if not self.further_trials:
             yield self
             return
@@ -142,7 +140,7 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
             yield replace(self, outputs=outputs, faults=faults or None, further_trials=(), trial=number)
 
     def of_systems(self, systems: Collection[str]) -> "Case":
-        """Without what the other systems made of it."""
+        """Return the case with only these systems' outputs and faults."""
         return self.with_trials(
             Trial(
                 {name: output for name, output in trial.outputs.items() if name in systems},
@@ -156,7 +154,7 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.context if own is None else own
 
     def as_judged(self, system: str) -> tuple[str | None, tuple[str, ...]]:
-        """All that a judge sees of a system. Where two are equal, there is nothing to choose between them."""
+        """Return all that a judge sees of a system. If two are equal, neither can be better."""
         return self.text_of(system), self.context_of(system)
 
     def text_of(self, system: str) -> str | None:
@@ -186,20 +184,20 @@ def systems_of(cases: Iterable[Case]) -> tuple[str, ...]:
 
 
 def label_hash(case: Case, *systems: str) -> str:
-    """The input and outputs that a human label is about. It does not say which system had which output."""
+    """Hash the input and the outputs that a label is about, whichever system gave which output."""
     return digest(case.input, sorted(case.outputs[system].as_written for system in systems))
 
 
 def sample_place(id: str, seed: int) -> str:
-    """Sorting by this gives the order in which cases are drawn into the random sample that people label."""
+    """Return the key that sorts cases into the order in which they are drawn for people to label."""
     return digest("sample", seed, id)
 
 
 def blind_order(case: Case, seed: int) -> tuple[str, ...]:
-    """The systems as raters get them, shuffled case by case."""
+    """Return the systems in the order in which raters see them, which is shuffled case by case."""
     return tuple(sorted(case.outputs, key=lambda system: digest("side", seed, case.id, system)))
 
 
 def shown_hash(case: Case, shown: Iterable[str]) -> str:
-    """Names a case with its outputs on these sides, and gives away nothing of the systems."""
+    """Hash a case with its outputs in this order, without giving away the systems' names."""
     return digest(case.id, case.input, [case.outputs[system].as_written for system in shown])

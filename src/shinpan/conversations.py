@@ -16,11 +16,11 @@ from shinpan.errors import InputError
 from shinpan.nested_cells import as_text, leaves, nested_in
 from shinpan.text import fold, short
 
-ASSISTANT, TOOL = "assistant", "tool"
+SYSTEM, USER, ASSISTANT, TOOL = "system", "user", "assistant", "tool"
 STEPS, TOOL_CALLS = "steps", "tool_calls"  # the measures of a conversation
 ROLES = {
-    **dict.fromkeys(("system", "developer", "システム"), "system"),
-    **dict.fromkeys(("user", "human", "customer", "ユーザー", "ユーザ", "顧客", "お客様"), "user"),
+    **dict.fromkeys((SYSTEM, "developer", "システム"), SYSTEM),
+    **dict.fromkeys((USER, "human", "customer", "ユーザー", "ユーザ", "顧客", "お客様"), USER),
     **dict.fromkeys((ASSISTANT, "model", "gpt", "ai", "agent", "bot", "chatbot"), ASSISTANT),
     **dict.fromkeys(("アシスタント", "エージェント", "ボット"), ASSISTANT),
     **dict.fromkeys((TOOL, "function", "ipython", "observation", "ツール"), TOOL),
@@ -28,9 +28,11 @@ ROLES = {
 FILE_MARK = "(a file, not shown)"
 MEDIA = ("image", "audio", "video", "file", "document")
 
-_SAID = ("content", "parts", "value", "refusal")
-_ALSO_SAID = ("text", "message", "transcript", "answer", "output", "response", "reply")
-_SPEAKERS = ("speaker", "sender", "author")
+_PLAIN_ROLES = (SYSTEM, USER, ASSISTANT)
+_PLAIN_KEYS = {"role", "content", "parts", "finish_reason"}
+_TEXT_KEYS = ("content", "parts", "value", "refusal")
+_OTHER_TEXT_KEYS = ("text", "message", "transcript", "answer", "output", "response", "reply")
+_SPEAKER_KEYS = ("speaker", "sender", "author")
 _LANGCHAIN_TYPE = re.compile(r"(human|ai|system|tool|function|user|assistant)(?:message(?:chunk)?)?")
 # The names below are folded. A part's kind is its `type`, or else its key, as in Gemini's and Bedrock's.
 _CALLS = (
@@ -44,7 +46,7 @@ _RESULT = re.compile(
     r"\w*(toolresult|calloutput)|(function|tool|toolcall)response|toolerror|codeexecutionresult"
 )
 _THOUGHTS = ("thinking", "reasoning", "redactedthinking", "reasoningcontent", "redactedreasoning")
-_UNSPOKEN = ("stepstart", "cachepoint", "source", "sourceurl", "mcplisttools", "compaction")
+_SILENT_PARTS = ("stepstart", "cachepoint", "source", "sourceurl", "mcplisttools", "compaction")
 CALL_LISTS = (
     "toolcalls",
     "functioncall",
@@ -53,13 +55,13 @@ CALL_LISTS = (
     "toolscalled",
     "invalidtoolcalls",
 )
-_NAMES = ("name", "function", "tool", "toolname", "functionname", "action")
+_NAME_KEYS = ("name", "function", "tool", "toolname", "functionname", "action")
 _ARGUMENTS = re.compile(
     r"(tool|function|action|input)?(arguments|inputs?|args|parameters|params|kwargs)(json)?", re.ASCII
 )
 _CALL_IDS = ("id", "callid", "tooluseid", "toolcallid")
-_ABOUT_A_CALL = {*_NAMES, *_CALL_IDS, "type", "index", "status", "state", "description", "output", "result"}
-_ABOUT_A_MESSAGE = re.compile(
+_CALL_KEYS = {*_NAME_KEYS, *_CALL_IDS, "type", "index", "status", "state", "description", "output", "result"}
+_METADATA_KEY = re.compile(
     r"(id|role|from|speaker|sender|author|type|name|model|status|reason|phase|object|sequence|tier|version"
     r"|signature|system|time|timestamp|date|created|at|ts|channel|recipient|error)$"
 )
@@ -91,7 +93,8 @@ def conversation_of(value: object) -> tuple[Message, ...]:
     messages = [from_pair(item) for item in value]
     # Speakers and their words are also what people have a model extract.
     if not all(
-        isinstance(each, dict) and ("role" in each or each.keys().isdisjoint(_SPEAKERS)) for each in messages
+        isinstance(each, dict) and ("role" in each or each.keys().isdisjoint(_SPEAKER_KEYS))
+        for each in messages
     ):
         return ()
     roles = [role_of(each) for each in messages]
@@ -122,7 +125,7 @@ def completion_in(reply: Message) -> list[Message]:
     return []
 
 
-def plain_message(message: Message) -> Message:
+def unwrapped(message: Message) -> Message:
     """Return the message without a framework's wrapper, and with the usual names for its role and text."""
     match message:
         case {"lc": _, "id": [*_, str(kind)], "kwargs": dict(inner)} | {
@@ -134,10 +137,10 @@ def plain_message(message: Message) -> Message:
         case {"from": "function_call", "value": calls}:  # ShareGPT
             message = {"role": ASSISTANT, "tool_calls": calls}
     if not (message.get("role") or message.get("from")):
-        speaker = next(filter(None, map(message.get, _SPEAKERS)), None)
+        speaker = next(filter(None, map(message.get, _SPEAKER_KEYS)), None)
         speaker = speaker.get("role") if isinstance(speaker, dict) else speaker
         message = {**message, "role": speaker} if speaker else message
-    if message.keys().isdisjoint(_SAID) and (message.get("role") or message.get("from")):
+    if message.keys().isdisjoint(_TEXT_KEYS) and (message.get("role") or message.get("from")):
         said = next((message[key] for key in ("text", "message") if isinstance(message.get(key), str)), None)
         message = message if said is None else {**message, "content": said}
     return message
@@ -145,12 +148,12 @@ def plain_message(message: Message) -> Message:
 
 def role_of(message: Message) -> str | None:
     """Return system, user, assistant or tool, or None for what is no message in a known shape."""
-    message = plain_message(message)
+    message = unwrapped(message)
     if kind := _bare_kind(message):
         return TOOL if _RESULT.fullmatch(kind) else ASSISTANT
     has_no_words = message.keys() <= {"role", "id"}  # as an SDK writes an empty reply
     if not (
-        has_no_words or message.keys() & {*_SAID} or {*map(_folded, message)} & {*CALL_LISTS, *_THOUGHTS}
+        has_no_words or message.keys() & {*_TEXT_KEYS} or {*map(_folded, message)} & {*CALL_LISTS, *_THOUGHTS}
     ):
         return None
     if named := message.get("role") or message.get("from"):
@@ -165,8 +168,9 @@ def turns_of(messages: Sequence[Message]) -> list[Turn]:
     tools: dict[str, str] = {}  # by the id of a call
     was_a_part = False
     for message in messages:
-        is_a_part = bool(kind := _bare_kind(message)) and not _RESULT.fullmatch(kind)
-        for turn in _turns(plain_message(message), tools):
+        plain = plain_turn(message)
+        is_a_part = not plain and bool(kind := _bare_kind(message)) and not _RESULT.fullmatch(kind)
+        for turn in [plain] if plain else _turns(unwrapped(message), tools):
             if turns and turn.role == turns[-1].role == ASSISTANT and (is_a_part or was_a_part):
                 turn = _merged([turns.pop(), turn], ASSISTANT)
             turns.append(turn)
@@ -174,8 +178,36 @@ def turns_of(messages: Sequence[Message]) -> list[Turn]:
     return turns
 
 
+def plain_turn(message: object) -> Turn | None:
+    """Return the turn of a message that is only a role and one text. Most are, and this is the quick way."""
+    if not (isinstance(message, dict) and message.keys() <= _PLAIN_KEYS):
+        return None
+    role, text = message.get("role"), message.get("parts") or message.get("content")
+    if isinstance(text, list) and len(text) == 1 and len(part := as_object(text[0])) == 2:
+        text = part.get("text", part.get("content")) if part.get("type") == "text" else None
+    return Turn(role, text) if role in _PLAIN_ROLES and isinstance(text, str) else None
+
+
+def speakers_of(messages: Sequence[Message]) -> list[str]:
+    """Return the role that speaks in each message, or nothing where the list is no conversation.
+
+    Anthropic and Gemini put tools' results into a user's message, which is then the tool's.
+    """
+    if all(each.get("role") in _PLAIN_ROLES and type(each.get("content")) is str for each in messages):
+        return [each["role"] for each in messages]
+    if not any(map(role_of, messages)):
+        return []
+    roles = ([turn.role for turn in turns_of([each])] or [ASSISTANT] for each in messages)
+    return [TOOL if TOOL in each and ASSISTANT not in each else each[-1] for each in roles]
+
+
+def input_length(roles: Sequence[str]) -> int:
+    """Count the turns up to the user's last. They are a conversation's input, and the rest its output."""
+    return len(roles) - roles[::-1].index(USER) if USER in roles else 0
+
+
 def transcript_of(turns: Sequence[Turn]) -> str:
-    """Leave out the calls' random ids, so that the same work reads the same and is judged once."""
+    """Write turns as text, without the calls' random ids, so that the same work is judged only once."""
 
     def lines(turn: Turn) -> Iterator[str]:
         yield f"[{turn.role} {turn.tool}]" if turn.tool else f"[{turn.role}]"
@@ -204,18 +236,23 @@ def call_in(item: object) -> ToolCall | None:
     members = _members(item)
     inner = (members.get(key) for key in ("function", "custom", *_CALLS))
     members = next((_members(each) for each in inner if isinstance(each, dict)), members)
-    name = next((members[key] for key in _NAMES if key in members), None)
+    name = next((members[key] for key in _NAME_KEYS if key in members), None)
     kind = item.get("type")
     if name is None and "toolcallid" in members and isinstance(kind, str) and kind.startswith("tool-"):
         name = kind.removeprefix("tool-")  # the Vercel AI SDK's messages for a page
     given = [value for key, value in members.items() if _ARGUMENTS.fullmatch(key)]
-    if not isinstance(name, str) or not name or not (given or members.keys() <= _ABOUT_A_CALL):
+    if not isinstance(name, str) or not name or not (given or members.keys() <= _CALL_KEYS):
         return None
     arguments = next(iter(given), None)
     if isinstance(arguments, str):
         read = nested_in(arguments.strip() or "{}", json_only=True)
         arguments = arguments if read is None else read
     return ToolCall(name, arguments)
+
+
+def call_lists(members: Message) -> dict[str, Any]:
+    """Return the members whose keys say that they list tool calls."""
+    return {key: held for key, held in members.items() if _folded(key) in CALL_LISTS}
 
 
 def may_hold_calls(value: object) -> bool:
@@ -239,13 +276,24 @@ def paths_in(value: object) -> str:
 
 
 def from_pair(item: Any) -> Any:
+    """Turn LangChain's pair of a role and a text into a message. Anything else is unchanged."""
     match item:
         case ["system" | "user" | "human" | "assistant" | "ai" as role, str(text)]:
             return {"role": role, "content": text}
     return item
 
 
+def as_object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def unpacked(value: object) -> object:
+    """Return the list or object that a text spells, or else the value as it is."""
+    return nested_in(value) or value if isinstance(value, str) else value
+
+
 def _members(item: Message) -> dict[str, Any]:
+    """Return an object's members that are not null, by their folded keys."""
     return {_folded(key): value for key, value in item.items() if value is not None}
 
 
@@ -265,6 +313,7 @@ def _bare_kind(item: Message) -> str:
 
 
 def _turns(message: Message, tools: dict[str, str]) -> Iterator[Turn]:
+    """Yield the turns of one message. `tools` collects each call's tool by its id, to name its result."""
     if (role := role_of(message)) is None:
         raise _unknown_message(message)
     is_a_part = bool(_bare_kind(message))
@@ -277,9 +326,9 @@ def _turns(message: Message, tools: dict[str, str]) -> Iterator[Turn]:
     turns: list[Turn] = []
     for is_own, group in groupby(pieces, key=lambda piece: piece.role == role):
         run = list(group)
-        turns += [_merged(run, role)] if is_own and (role != TOOL or not _are_results(parts)) else run
+        turns += [_merged(run, role)] if is_own and (role != TOOL or not _are_all_results(parts)) else run
     if role == ASSISTANT and not is_a_part:
-        turns = _with_what_is_beside(message, turns, tools)
+        turns = _with_listed_calls(message, turns, tools)
     if role == TOOL:
         named = _tool_of(message, tools)
         turns = [
@@ -310,44 +359,46 @@ def _parts_of(message: Message) -> list[object]:
     ]
 
 
-def _are_results(parts: Iterable[object]) -> bool:
+def _are_all_results(parts: Iterable[object]) -> bool:
     return all(isinstance(part, dict) and _RESULT.fullmatch(_kind_of(part)[0]) for part in parts)
 
 
-def _with_what_is_beside(message: Message, turns: list[Turn], tools: dict[str, str]) -> list[Turn]:
+def _with_listed_calls(message: Message, turns: list[Turn], tools: dict[str, str]) -> list[Turn]:
     """Add the calls that an assistant's message lists beside its parts, and what stands in for its text."""
     members = _members(message)
     for key, held in members.items():
-        is_read = key in (*CALL_LISTS, *_SAID, "toolcallchunks", "tools")
+        is_read = key in (*CALL_LISTS, *_TEXT_KEYS, "toolcallchunks", "tools")
         if held and isinstance(held, dict | list) and _CALL_SIGNS.search(key) and not is_read:
             raise UnknownShape(f"an assistant's message has {paths_in({key: held})}, which may be tool calls")
-    listed = _listed_calls(message) or _listed_calls(_object(members.get("additionalkwargs")))
+    listed = _listed_calls(message) or _listed_calls(as_object(members.get("additionalkwargs")))
     calls = tuple(_known_call(each, tools) for each in listed)
     last = turns[-1] if turns and turns[-1].role == ASSISTANT else Turn(ASSISTANT)
     earlier = turns[:-1] if turns and last is turns[-1] else turns
     if calls and not any(turn.calls for turn in earlier):  # LangChain lists them among the parts too
         last = replace(last, calls=calls)
     if not earlier and last == Turn(ASSISTANT):
-        beside = _members(_object(members.get("additionalkwargs")) | _object(members.get("audio"))) | members
-        said, thought = (next(filter(None, map(beside.get, keys)), "") for keys in (_ALSO_SAID, _THOUGHTS))
+        beside = (
+            _members(as_object(members.get("additionalkwargs")) | as_object(members.get("audio"))) | members
+        )
+        said, thought = (
+            next(filter(None, map(beside.get, keys)), "") for keys in (_OTHER_TEXT_KEYS, _THOUGHTS)
+        )
         last = Turn(ASSISTANT, _text(said), thinking=_text(thought))
         texts = (key for key, held in members.items() if held and isinstance(held, str))
-        if last == Turn(ASSISTANT) and not all(map(_ABOUT_A_MESSAGE.search, texts)):
+        if last == Turn(ASSISTANT) and not all(map(_METADATA_KEY.search, texts)):
             raise _unknown_message(message)
     return [*earlier, last]
 
 
 def _listed_calls(message: Message) -> list[object]:
-    lists = (held for key, held in message.items() if held and _folded(key) in CALL_LISTS)
-    return [
-        call for held in lists for call in _listed(nested_in(held) or held if isinstance(held, str) else held)
-    ]
+    lists = filter(None, call_lists(message).values())
+    return [call for held in lists for call in _listed(unpacked(held))]
 
 
 def _kind_of(part: Message) -> tuple[str, Message]:
     """Return a part's kind, if it is more than text, and the object that holds its members."""
     for kind, held in (*_members(part).items(), (_type_of(part), part)):
-        is_known = kind in (*_CALLS, *_THOUGHTS, *_UNSPOKEN) or _BUILT_IN_CALL.fullmatch(kind)
+        is_known = kind in (*_CALLS, *_THOUGHTS, *_SILENT_PARTS) or _BUILT_IN_CALL.fullmatch(kind)
         is_keyed = held is not part and isinstance(held, dict) and kind != "source"  # an image has a `source`
         if (is_keyed or held is part) and (is_known or _RESULT.fullmatch(kind)):
             return kind, held
@@ -355,6 +406,7 @@ def _kind_of(part: Message) -> tuple[str, Message]:
 
 
 def _pieces(part: object, role: str, tools: dict[str, str]) -> Iterator[Turn]:
+    """Yield the turns that one part of a message adds, before they are merged."""
     if not isinstance(part, dict):
         yield Turn(role, as_text(part))
         return
@@ -375,14 +427,14 @@ def _pieces(part: object, role: str, tools: dict[str, str]) -> Iterator[Turn]:
         is_wrapped = isinstance(result, dict) and result.keys() == {"type", "value"}
         yield Turn(
             TOOL,
-            _unescaped(_text(_object(result)["value"] if is_wrapped else result)),
+            _unescaped(_text(as_object(result)["value"] if is_wrapped else result)),
             tool=_tool_of(held, tools),
         )
     elif kind in _THOUGHTS or part.get("thought"):
         keys = ("thinking", "text", "summary", "reasoning", "reasoningText", "content")
         thought = next(filter(None, map(held.get, keys)), "")
-        yield Turn(role, thinking=_text(_object(thought).get("text", thought)))
-    elif kind not in _UNSPOKEN:
+        yield Turn(role, thinking=_text(as_object(thought).get("text", thought)))
+    elif kind not in _SILENT_PARTS:
         text = _part_text(part)
         if text is None and role == ASSISTANT:
             named = f"of the type '{short(part['type'])}'" if "type" in part else f"with {paths_in(part)}"
@@ -417,18 +469,18 @@ def _part_text(part: Message) -> str | None:
     said = next((members[key] for key in ("text", "content", "refusal", "value") if key in members), None)
     if said is None or not kind.endswith(("text", "refusal")):
         return None
-    return as_text(_object(said).get("value", said))  # OpenAI's Assistants nest it once more
+    return as_text(as_object(said).get("value", said))  # OpenAI's Assistants nest it once more
 
 
 def _unescaped(result: str) -> str:
-    """A tool's result is often JSON inside JSON, with Japanese hidden in escapes."""
+    """Decode a tool's result, which is often JSON inside JSON with Japanese hidden in escapes."""
     return as_text(nested_in(result, json_only=True) or result) if "\\u" in result else result
 
 
 def _known_call(item: object, tools: dict[str, str]) -> ToolCall:
     if (call := call_in(item)) is None:
         raise UnknownShape(f"a tool call has {paths_in(item)}, and not a name with its arguments")
-    members = _members(_object(item))
+    members = _members(as_object(item))
     tools |= {str(members[key]): call.name for key in _CALL_IDS if members.get(key)}
     return call
 
@@ -458,10 +510,6 @@ def _merged(pieces: Sequence[Turn], role: str) -> Turn:
         thinking="\n".join(piece.thinking for piece in pieces if piece.thinking),
         tool=next((piece.tool for piece in pieces if piece.tool), ""),
     )
-
-
-def _object(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
 
 
 def _listed(value: object) -> list[object]:

@@ -1,4 +1,8 @@
-"""What a judge is shown of a conversation, in an input or in an output."""
+"""What a judge is shown of a conversation, in an input or in an output.
+
+An output is read by `conversations`. An input's transcript is written here, message by message, because
+requests' keys and labels rest on its exact text.
+"""
 
 import re
 from collections.abc import Collection, Sequence
@@ -10,19 +14,17 @@ from msgspec.structs import replace
 from shinpan.cases import MaskedOutput, Message, Output, Turn
 from shinpan.conversations import (
     ASSISTANT,
-    FILE_MARK,
     MEDIA,
     ROLES,
     STEPS,
-    TOOL,
     TOOL_CALLS,
     UnknownShape,
     completion_in,
     conversation_of,
-    plain_message,
     role_of,
     transcript_of,
     turns_of,
+    unwrapped,
     without_thinking,
 )
 from shinpan.data.table import json_text
@@ -30,34 +32,33 @@ from shinpan.nested_cells import nested_in
 from shinpan.providers.secrets import masked_value
 from shinpan.text import short
 
-# An input's chat messages as a transcript. Requests' keys and labels rest on its exact text.
-
-_TOOL_CALLS = ("function", "function_call", "tool_use", "tool_call")
-_TOOL_RESULTS = ("function_call_output", "tool_result")
+_CALL_TYPES = ("function", "function_call", "tool_use", "tool_call")
+_RESULT_TYPES = ("function_call_output", "tool_result")
+_ERROR_KEYS = {"type", "request_id", "id", "user_id"}  # that an API puts beside its `error`
 _SPEAKER = re.compile(rf"(?:^|\n\n)\[({'|'.join(ROLES)})(?: [^\]\n]*)?\]\n", re.IGNORECASE)
 _FIRST_WORDS = 200  # characters
 
 
 def as_transcript(text: str) -> str:
-    """The transcript, if `text` is a JSON list of chat messages. Any other text is unchanged."""
-    return "\n\n".join(map(_turn, _listed_messages(text))) or text
+    """Return the transcript of a JSON list of chat messages. Any other text is unchanged."""
+    return "\n\n".join(map(_turn_text, _transcribed_messages(text))) or text
 
 
 def turns_in(text: str) -> list[tuple[str, str]]:
-    """Each turn's role and text, if `text` is a transcript."""
+    """Return each turn's role and text, if `text` is a transcript."""
     parts = _SPEAKER.split(text)[1:] if _SPEAKER.match(text) else []
     return [(ROLES[role.lower()], said) for role, said in zip(parts[::2], parts[1::2], strict=True)]
 
 
 def first_words(text: str) -> str:
-    """Of an input. Conversations often begin alike, so there they are those of the user's last turn."""
+    """Return the start of an input, or of the user's last turn, since conversations often begin alike."""
     asked = [said for role, said in turns_in(text) if role == "user"]
     return short(" ".join([text, *asked][-1][: 4 * _FIRST_WORDS].split()), _FIRST_WORDS)
 
 
 def messages_in(text: str) -> tuple[Message, ...]:
     """Return the chat messages in an input. Any other text has none."""
-    if listed := _listed_messages(text):
+    if listed := _transcribed_messages(text):
         return listed
     value = nested_in(text)
     items = value.get("messages") if isinstance(value, dict) and len(value) == 1 else value
@@ -65,7 +66,86 @@ def messages_in(text: str) -> tuple[Message, ...]:
     return tuple(items or ()) if is_a_chat and "user" in map(role_of, items or ()) else ()
 
 
-def _listed_messages(text: str) -> tuple[Message, ...]:
+def read_output(
+    output: Output,
+    given: Sequence[Message] = (),
+    *,
+    strip_thinking: bool = False,
+    secrets: Collection[str] = (),
+) -> Output:
+    """Read an output, with its secrets masked. It raises UnknownShape for messages that it cannot read.
+
+    `given` are the input's messages. Where an agent hands them back, they are not its own work.
+    """
+    true = _with_transcript(output, given, strip_thinking)
+    if (shown := masked_value(output, secrets)) == output:
+        return true
+    return MaskedOutput.of(_with_transcript(shown, masked_value(tuple(given), secrets), strip_thinking), true)
+
+
+def read_judged_output(output: Output) -> Output:
+    """Read an output that has been judged already. Messages in an unknown shape stay as their JSON."""
+    try:
+        return read_output(output)
+    except UnknownShape:
+        return output
+
+
+def why_no_answer(output: Output) -> str | None:
+    """Return a key of [fault] in messages/cases.toml, where a reply is an API's error or only reasoning."""
+    if output.turns:
+        return "only_reasoning" if not output.length and any(turn.thinking for turn in output.turns) else None
+    match nested_in(output.text) if '"error"' in output.text else None:
+        case {"error": {"message": str()}, **others} if others.keys() <= _ERROR_KEYS:
+            return "api_error"
+    return None
+
+
+def assistant_turns(messages: Sequence[Message]) -> tuple[Turn, ...]:
+    return tuple(turn for turn in _known_turns(messages) if turn.role == ASSISTANT)
+
+
+def _with_transcript(output: Output, given: Sequence[Message], strip_thinking: bool) -> Output:
+    """Give an output that is a conversation its transcript, its turns and their counts."""
+    written = json_text(output.messages) if output.messages else output.text
+    value = nested_in(written)
+    messages = conversation_of(value)
+    written = without_thinking(written) if strip_thinking else written
+    if not messages:
+        return replace(output, text=written, messages=())
+    turns, earlier = turns_of(messages), _known_turns(given)
+    if len(turns) > len(earlier) and turns[: len(earlier)] == earlier:
+        turns = turns[len(earlier) :]
+    if strip_thinking:
+        turns = [
+            replace(turn, text=without_thinking(turn.text), thinking="") if turn.role == ASSISTANT else turn
+            for turn in turns
+        ]
+    if isinstance(value, dict) and completion_in(value) and turns == [Turn(ASSISTANT, turns[0].text)]:
+        return replace(output, text=turns[0].text, messages=(), written=written)
+    counts = {
+        STEPS: float(sum(turn.role == ASSISTANT for turn in turns)),
+        TOOL_CALLS: float(sum(len(turn.calls) for turn in turns)),
+    }
+    return replace(
+        output,
+        text=transcript_of(turns),
+        messages=(),
+        turns=tuple(turns),
+        written=written,
+        measures=counts | dict(output.measures or {}),
+    )
+
+
+def _known_turns(given: Sequence[Message]) -> list[Turn]:
+    """Return an input's turns, or none if its shape is unknown. The judge is shown it whole anyway."""
+    try:
+        return turns_of(given)
+    except UnknownShape:
+        return []
+
+
+def _transcribed_messages(text: str) -> tuple[Message, ...]:
     """Return the messages that a judge is shown as a transcript. In other shapes, it is shown their JSON."""
     if not text.lstrip().startswith("["):
         return ()
@@ -79,27 +159,16 @@ def _listed_messages(text: str) -> tuple[Message, ...]:
     return messages
 
 
-def plain_turn(message: Message) -> tuple[str, str] | None:
-    """Its role, which is system, user or assistant, and its text. None where it holds more than text."""
-    try:
-        turns = turns_of([message])
-    except UnknownShape:
-        return None
-    if len(turns) != 1 or turns[0].role == TOOL or turns[0].calls or FILE_MARK in turns[0].text:
-        return None
-    return turns[0].role, turns[0].text
-
-
 def _role(message: Message) -> object:
-    if message.get("type") in (*_TOOL_CALLS, *_TOOL_RESULTS):
-        return "assistant" if message["type"] in _TOOL_CALLS else "tool"
+    if message.get("type") in (*_CALL_TYPES, *_RESULT_TYPES):
+        return "assistant" if message["type"] in _CALL_TYPES else "tool"
     return message.get("role") or ("value" in message and message.get("from"))
 
 
-def _turn(message: Message) -> str:
-    if message.get("type") in (*_TOOL_CALLS, *_TOOL_RESULTS):
+def _turn_text(message: Message) -> str:
+    if message.get("type") in (*_CALL_TYPES, *_RESULT_TYPES):
         return f"[{_role(message)}]\n{_content(message)}"
-    message = plain_message(message) if message.get("role") else message
+    message = unwrapped(message) if message.get("role") else message
     speaker = _spaced(_role(message), message.get("name"), message.get("tool_call_id"))
     parts = [message.get(key) for key in ("content", "parts", "value", "refusal")]
     calls = message.get("tool_calls") or message.get("function_call") or []
@@ -115,11 +184,11 @@ def _content(part: object) -> str:
             return "\n".join(map(_content, part))
         case {"text": str(text)}:
             return text
-        case {"type": kind} if kind in _TOOL_CALLS:
+        case {"type": kind} if kind in _CALL_TYPES:
             return _tool_call(part)
         case {"functionCall": call}:
             return _tool_call(call)
-        case {"type": kind, **result} if kind in _TOOL_RESULTS:
+        case {"type": kind, **result} if kind in _RESULT_TYPES:
             label = _spaced("tool result", result.get("tool_use_id") or result.get("call_id"))
             return f"({label}) {_content(result.get('content', result.get('output')))}"
         case {"type": str(kind)} if any(medium in kind for medium in MEDIA):
@@ -139,7 +208,7 @@ def _tool_call(call: object) -> str:
 
 
 def _arguments(arguments: object) -> str:
-    """Arguments are often JSON inside JSON, with Japanese hidden in escapes."""
+    """Write a call's arguments, which are often JSON inside JSON with Japanese hidden in escapes."""
     try:
         return json_text(msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments)
     except (msgspec.DecodeError, RecursionError):
@@ -148,91 +217,3 @@ def _arguments(arguments: object) -> str:
 
 def _spaced(*words: object) -> str:
     return " ".join(str(word) for word in words if word)
-
-
-# A recorded or made output as it is judged: a conversation becomes a transcript, with its counts.
-
-
-def read_output(
-    output: Output,
-    given: Sequence[Message] = (),
-    *,
-    strip_thinking: bool = False,
-    secrets: Collection[str] = (),
-) -> Output:
-    """Read an output, with its secrets masked. It raises UnknownShape for messages that it cannot read.
-
-    `given` are the input's messages. Where an agent hands them back, they are not its own work.
-    """
-    true = _read(output, given, strip_thinking)
-    if (shown := masked_value(output, secrets)) == output:
-        return true
-    return MaskedOutput.of(_read(shown, masked_value(tuple(given), secrets), strip_thinking), true)
-
-
-def read_judged_output(output: Output) -> Output:
-    """Read an output that has been judged already. Messages in an unknown shape stay as their JSON."""
-    try:
-        return read_output(output)
-    except UnknownShape:
-        return output
-
-
-def why_no_answer(output: Output) -> str | None:
-    """Return a key of [fault] in messages/cases.toml, where a reply is an API's error or only reasoning."""
-    if output.turns:
-        return "only_reasoning" if not output.length and any(turn.thinking for turn in output.turns) else None
-    match nested_in(output.text) if '"error"' in output.text else None:
-        case {"error": {"message": str()}, **others} if others.keys() <= {
-            "type",
-            "request_id",
-            "id",
-            "user_id",
-        }:
-            return "api_error"
-    return None
-
-
-def assistant_turns(messages: Sequence[Message]) -> tuple[Turn, ...]:
-    if all(each.get("role") in ("system", "user") for each in messages):  # most inputs, and far quicker
-        return ()
-    return tuple(turn for turn in _known_turns(messages) if turn.role == ASSISTANT)
-
-
-def _read(output: Output, given: Sequence[Message], strip_thinking: bool) -> Output:
-    written = json_text(output.messages) if output.messages else output.text
-    value = nested_in(written)
-    messages = conversation_of(value)
-    written = without_thinking(written) if strip_thinking else written
-    if not messages:
-        return replace(output, text=written, messages=())
-    turns, earlier = turns_of(messages), _known_turns(given)
-    if len(turns) > len(earlier) and turns[: len(earlier)] == earlier:
-        turns = turns[len(earlier) :]
-    turns = list(map(_thoughtless, turns)) if strip_thinking else turns
-    if isinstance(value, dict) and completion_in(value) and turns == [Turn(ASSISTANT, turns[0].text)]:
-        return replace(output, text=turns[0].text, messages=(), written=written)
-    counts = {
-        STEPS: float(sum(turn.role == ASSISTANT for turn in turns)),
-        TOOL_CALLS: float(sum(len(turn.calls) for turn in turns)),
-    }
-    return replace(
-        output,
-        text=transcript_of(turns),
-        messages=(),
-        turns=tuple(turns),
-        written=written,
-        measures=counts | dict(output.measures or {}),
-    )
-
-
-def _known_turns(given: Sequence[Message]) -> list[Turn]:
-    """An input is shown to the judge whole, whatever its shape."""
-    try:
-        return turns_of(given)
-    except UnknownShape:
-        return []
-
-
-def _thoughtless(turn: Turn) -> Turn:
-    return replace(turn, text=without_thinking(turn.text), thinking="") if turn.role == ASSISTANT else turn

@@ -1,63 +1,162 @@
-"""Loading a suite from its file, from Python or from a bundled template, with its shorthand spelled out."""
+"""Loading a suite from its file or from Python, and the JSON Schema of what may be written in one."""
 
-from collections.abc import Mapping, Sequence
+import ast
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from pydantic import ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core.core_schema import ModelSchema
 
+from shinpan.errors import InputError
 from shinpan.methods.registry import METHODS
 from shinpan.providers.spec import with_default_model
-from shinpan.suite.models import BASE, Judge
-from shinpan.suite.schema import Criterion, Rubric, Rules, Suite
-from shinpan.suite.validate import conflicts
-from shinpan.suite.yaml_file import Origin, parse_yaml, problems_in, read_yaml, yaml_text
+from shinpan.suite import models, schema
+from shinpan.suite.models import BASE, KINDS, Judge, ModelSystem, SystemKeys
+from shinpan.suite.schema import CaseSource, Criterion, Rubric, Rules, Suite
+from shinpan.suite.validate import conflicts, model_conflicts
+from shinpan.suite.yaml_file import Origin, parse_yaml, read_yaml, yaml_text
 from shinpan.text import command_words
 
-# The short ways to write a suite, spelled out in full. What is not understood is left for validation.
+SuiteSource = str | PathLike[str] | Mapping[str, object] | Suite
+
+# A system's lists that may be written as one text, and how that becomes the list.
+_LISTS_AS_TEXT: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys(("command", "setup"), command_words),
+    **dict.fromkeys(("files", "ignored_files"), lambda pattern: [pattern]),
+}
 
 
-def spelled_out(written: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+def load_suite(source: SuiteSource, **overrides: object) -> Suite:
+    """Return a valid suite with its defaults filled in. An override that is not None replaces its key."""
+    written, origin, own_file = _read(source)
+    folder = source.folder if isinstance(source, Suite) else own_file.parent if own_file else Path.cwd()
+    overrides = {key: value for key, value in overrides.items() if value is not None}
+    if overrides.keys() & {"judge", "judges"}:
+        written = {key: value for key, value in written.items() if key not in ("judge", "judges")}
+    written |= overrides
+    origin = Origin(origin.name, origin.text, single_judge="judge" in written)
+    if "files" in written and not isinstance(source, Suite):
+        raise origin.error((("files",), "unknown key. The cases' files go under `data`."))
+    if "judge" in written and "judges" in written:
+        raise origin.error((("judge",), "`judges` is set too. Keep one of the two."))
+    files = (*(source.files if isinstance(source, Suite) else ()), *_rubric_files(written, folder))
+    loaded = {"folder": folder, "files": files, "own_file": own_file}
+    suite = origin.validate(Suite, _full_suite(written, folder) | loaded)
+    if problems := list(conflicts(suite)):
+        raise origin.error(*problems)
+    if suite.cascade and not suite.cascade.stages:
+        return suite.changed(cascade=suite.cascade.changed(stages=[[judge.name] for judge in suite.judges]))
+    return suite
+
+
+def is_suite(source: object) -> TypeGuard[SuiteSource]:
+    """Tell a suite from recorded judgments. Those may be YAML too, but then they are a list."""
+    if isinstance(source, str | PathLike):
+        path = Path(source)
+        return path.suffix.lower() in (".yaml", ".yml") and isinstance(read_yaml(path), dict)
+    return isinstance(source, Suite) or (isinstance(source, Mapping) and "data" in source)
+
+
+def load_rules(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> Rules:
+    """Return the rules for recorded judgments. An override of `gate` changes only the keys that it names."""
+    written = dict(base)
+    for key, value in {**overrides, "measures": _full_measures(overrides.get("measures"))}.items():
+        if isinstance(value, Mapping):
+            written[key] = {**(written.get(key) or {}), **value}
+        elif value is not None:
+            written[key] = value
+    return Origin("The options").validate(Rules, written | {"cascade": _full_cascade(written.get("cascade"))})
+
+
+def load_system(file: Path, name: str) -> SystemKeys | None:
+    """Return the system of this name that a suite file runs, or else its only one, or None if it runs none.
+
+    The file's other keys are not checked, since it may be an old commit's.
+    """
+    origin = Origin(file.name, yaml_text(file))
+    systems = origin.validate(CaseSource, {"data": (), "systems": _systems_in(origin)}).systems_to_run
+    if len(systems) > 1 and name not in systems:
+        raise InputError(
+            f"{file.name} runs no system called '{name}'. Commit the suite as it is, then compare."
+        )
+    keys = systems.get(name) or next(iter(systems.values()), None)
+    if isinstance(keys, ModelSystem) and (problems := list(model_conflicts(keys, ("systems", name)))):
+        raise origin.error(*problems)
+    return keys
+
+
+def has_system(file: Path, name: str) -> bool:
+    with suppress(InputError):  # not every YAML file is a suite
+        return name in _systems_in(Origin(file.name, yaml_text(file)))
+    return False
+
+
+def _systems_in(origin: Origin) -> dict[str, Any]:
+    match parse_yaml(origin.text, origin.name):
+        case {"systems": dict(entries)}:
+            return {str(name): _full_system(entry) for name, entry in entries.items()}
+    return {}
+
+
+def _read(source: SuiteSource) -> tuple[dict[str, Any], Origin, Path | None]:
+    """Return a suite's keys as they are written, their origin, and its file if it has one."""
+    if isinstance(source, Suite):
+        return dict(source), Origin(f"The suite '{source.name}'"), source.own_file
+    if isinstance(source, Mapping):
+        return dict(source), Origin("The suite"), None
+    path = Path(source)
+    if path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".gz"):
+        raise InputError(f"{path}: this is data, not a suite. Write one with: shinpan init {path}")
+    origin = Origin(str(path), yaml_text(path))
+    written = parse_yaml(origin.text, origin.name)
+    if not isinstance(written, dict):
+        raise InputError(
+            f"{path}: a suite is YAML keys such as `data` and `judge`. `shinpan init` writes one."
+        )
+    return {"name": path.stem} | written, origin, path.absolute()
+
+
+def _full_suite(written: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Spell out a suite's short forms. What is not understood is left as it is, for validation to name."""
     full = {key: value for key, value in written.items() if value is not None}
     if "judge" in full:
         full["judges"] = [full.pop("judge")]
     if isinstance(full.get("judges"), list | tuple):
-        full["judges"] = _full_judges(full["judges"])
+        full["judges"] = _numbered_functions([_full_judge(judge) for judge in full["judges"]])
     if isinstance(full.get("systems"), list | tuple):
         full["systems"] = {str(name): name for name in full["systems"]}
     if isinstance(full.get("systems"), Mapping):
-        full["systems"] = {str(name): full_system(entry) for name, entry in full["systems"].items()}
+        full["systems"] = {str(name): _full_system(entry) for name, entry in full["systems"].items()}
     if "measures" in full:
-        full["measures"] = full_measures(full["measures"])
+        full["measures"] = _full_measures(full["measures"])
     if "against" in full:
         full["baseline"] = BASE
     if "cascade" in full:
-        full["cascade"] = full_cascade(full["cascade"])
+        full["cascade"] = _full_cascade(full["cascade"])
     method = full.get("method", Suite.model_fields["method"].default)
     spec = METHODS.get(str(method))  # one whose score code computes is a criterion by itself
     criteria = full.get("criteria") or ([method] if spec and spec.scale and spec.bind else [])
     if isinstance(criteria, list | tuple):
         full["criteria"] = [_full_criterion(criterion, method, folder) for criterion in criteria]
-    return full | _located_files(full, folder)
+    # Labels without a file's suffix are a column of the data.
+    has_label_file = isinstance(full.get("labels"), str | Path) and bool(Path(full["labels"]).suffix)
+    paths = {"data", "prompts", *["labels"] * has_label_file}
+    return full | {key: _full_paths(full[key], folder) for key in paths & full.keys()}
 
 
-def _full_judges(written: Sequence[Any]) -> list[Any]:
-    """Different functions with one name, such as two lambdas, are numbered from the second on."""
-    judges = [full_judge(judge) for judge in written]
-    functions: dict[str, list[object]] = {}
-    for judge in judges:
-        if isinstance(judge, dict) and judge.get("function") and judge["name"] == judge["model"]:
-            earlier = functions.setdefault(judge["name"], [])
-            if judge["function"] not in earlier:
-                earlier.append(judge["function"])
-            if place := earlier.index(judge["function"]):
-                judge["name"] += f"#{place + 1}"
-    return judges
+def _full_paths(written: Any, folder: Path) -> Any:
+    if isinstance(written, Mapping):
+        return {str(key): _full_paths(each, folder) for key, each in written.items()}
+    return folder / Path(written).expanduser() if isinstance(written, str | Path) else written
 
 
-def full_judge(written: Any) -> Any:
+def _full_judge(written: Any) -> Any:
     if isinstance(written, str):
         written = {"model": written}
     elif callable(written):
@@ -72,38 +171,44 @@ def full_judge(written: Any) -> Any:
     return judge | {"name": judge.get("name") or str(judge.get("model"))}
 
 
-def full_system(written: Any) -> Any:
+def _numbered_functions(judges: Sequence[Any]) -> Sequence[Any]:
+    """Number different functions that have one name, such as two lambdas, from the second on."""
+    functions: dict[str, list[object]] = {}
+    for judge in judges:
+        if isinstance(judge, dict) and judge.get("function") and judge["name"] == judge["model"]:
+            earlier = functions.setdefault(judge["name"], [])
+            if judge["function"] not in earlier:
+                earlier.append(judge["function"])
+            if place := earlier.index(judge["function"]):
+                judge["name"] += f"#{place + 1}"
+    return judges
+
+
+def _full_system(written: Any) -> Any:
     if callable(written):
         return {"python": written}
     if not isinstance(written, Mapping):
         return written
     system = dict(written)
-    if isinstance(system.get("model"), str):
-        system["model"] = with_default_model(system["model"])
-    for key in ("command", "setup"):
+    for key, spell_out in {"model": with_default_model, **_LISTS_AS_TEXT}.items():
         if isinstance(system.get(key), str):
-            with suppress(ValueError):
-                system[key] = command_words(system[key])
-    for key in ("files", "ignored_files"):
-        if isinstance(system.get(key), str):
-            system[key] = [system[key]]
+            with suppress(ValueError):  # a command with an open quote
+                system[key] = spell_out(system[key])
     return system
 
 
-def full_measures(written: Any) -> Any:
+def _full_measures(written: Any) -> Any:
     if isinstance(written, list | tuple):
         written = dict.fromkeys(map(str, written))
     return {name: keys or {} for name, keys in written.items()} if isinstance(written, Mapping) else written
 
 
-def full_cascade(written: Any) -> Any:
-    if isinstance(written, bool):
-        return {} if written else None
-    if isinstance(written, Mapping) and isinstance(written.get("stages"), list):
-        return {
-            **written,
-            "stages": [[each] if isinstance(each, str) else each for each in written["stages"]],
-        }
+def _full_cascade(written: Any) -> Any:
+    match written:
+        case bool():
+            return {} if written else None
+        case {"stages": list(stages)}:
+            return {**written, "stages": [[each] if isinstance(each, str) else each for each in stages]}
     return written
 
 
@@ -123,8 +228,12 @@ def _full_criterion(written: Any, suite_method: Any, folder: Path) -> Any:
 
 
 def _full_rubric(written: Any, folder: Path) -> Any:
+    if _is_rubric_file(written):
+        origin = Origin(str(folder / written), yaml_text(folder / written))
+        rubric = parse_yaml(origin.text, origin.name)
+        return origin.validate(Rubric, _full_rubric(rubric, folder) if isinstance(rubric, dict) else rubric)
     if isinstance(written, str | Path):
-        return _read_rubric(folder / written) if _is_rubric_file(written) else {"guidelines": [written]}
+        return {"guidelines": [written]}
     if isinstance(written, Mapping) and written and all(str(key).isdecimal() for key in written):
         return {"levels": [{"score": score, "description": text} for score, text in written.items()]}
     return written
@@ -134,151 +243,64 @@ def _is_rubric_file(written: Any) -> bool:
     return isinstance(written, str | Path) and str(written).lower().endswith((".yaml", ".yml", ".json"))
 
 
-def rubric_files(written: Mapping[str, Any], folder: Path) -> list[Path]:
+def _rubric_files(written: Mapping[str, Any], folder: Path) -> list[Path]:
     criteria = written.get("criteria")
     listed = criteria if isinstance(criteria, list | tuple) else ()
     rubrics: list[Any] = [each.get("rubric") for each in listed if isinstance(each, Mapping)]
     return [folder / rubric for rubric in rubrics if _is_rubric_file(rubric)]
 
 
-def _read_rubric(path: Path) -> Rubric:
-    origin = Origin(str(path), yaml_text(path))
-    written = parse_yaml(origin.text, origin.name)
-    try:
-        return Rubric.model_validate(
-            _full_rubric(written, path.parent) if isinstance(written, dict) else written
-        )
-    except ValidationError as error:
-        raise origin.error(problems_in(error, Rubric)) from None
-
-
-def _located_files(full: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    def locate(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {str(key): locate(each) for key, each in value.items()}
-        return folder / Path(value).expanduser() if isinstance(value, str | Path) else value
-
-    files = {key: locate(full[key]) for key in ("data", "prompts") if key in full}
-    labels = full.get("labels")
-    # Labels without a file's suffix are a column of the data.
-    if isinstance(labels, str | Path) and Path(labels).suffix:
-        files["labels"] = locate(labels)
-    return files
-
-
-# Loading a suite, from its file or from Python.
-
-SuiteSource = str | PathLike[str] | Mapping[str, object] | Suite
-
-
-def load_suite(source: SuiteSource, **overrides: object) -> Suite:
-    """A valid suite with its defaults filled in. An override replaces a top-level key, unless it is None."""
-    written, origin, folder = _read(source)
-    overrides = {key: value for key, value in overrides.items() if value is not None}
-    if overrides.keys() & {"judge", "judges"}:
-        written = {key: value for key, value in written.items() if key not in ("judge", "judges")}
-    written |= overrides
-    origin = Origin(origin.name, origin.text, single_judge="judge" in written)
-    if "files" in written and not isinstance(source, Suite):
-        raise origin.error([(("files",), "unknown key. The cases' files go under `data`.")])
-    if "judge" in written and "judges" in written:
-        raise origin.error([(("judge",), "`judges` is set too. Keep one of the two.")])
-    files = source.files if isinstance(source, Suite) else ()
-    files += tuple(rubric_files(written, folder))
-    loaded = {"folder": folder, "files": files, "own_file": _own_file(source)}
-    try:
-        suite = Suite.model_validate(spelled_out(written, folder) | loaded)
-    except ValidationError as error:
-        raise origin.error(problems_in(error, Suite)) from None
-    if problems := list(conflicts(suite)):
-        raise origin.error(problems)
-    if suite.cascade and not suite.cascade.stages:
-        return load_suite(suite, cascade=dict(suite.cascade, stages=[judge.name for judge in suite.judges]))
-    return suite
-
-
-def is_suite(source: object) -> TypeGuard[SuiteSource]:
-    """Recorded judgments may be YAML too, but then they are a list."""
-    if isinstance(source, str | PathLike):
-        path = Path(source)
-        return path.suffix.lower() in (".yaml", ".yml") and isinstance(read_yaml(path), dict)
-    return isinstance(source, Suite) or (isinstance(source, Mapping) and "data" in source)
-
-
-def load_rules(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> Rules:
-    """Rules for recorded judgments. Overrides of `gate` and `cascade` change only the keys they name."""
-    written = dict(base)
-    for key, value in {**overrides, "measures": full_measures(overrides.get("measures"))}.items():
-        if isinstance(value, Mapping):
-            written[key] = {**(written.get(key) or {}), **value}
-        elif value is not None:
-            written[key] = value
-    try:
-        return Rules.model_validate(written | {"cascade": full_cascade(written.get("cascade"))})
-    except ValidationError as error:
-        raise Origin("The options").error(problems_in(error, Rules)) from None
-
-
-def _own_file(source: SuiteSource) -> Path | None:
-    if isinstance(source, Suite):
-        return source.own_file
-    return None if isinstance(source, Mapping) else Path(source).absolute()
-
-
-def _read(source: SuiteSource) -> tuple[dict[str, Any], Origin, Path]:
-    if isinstance(source, Suite):
-        return dict(source), Origin(f"The suite '{source.name}'"), source.folder
-    if isinstance(source, Mapping):
-        return dict(source), Origin("The suite"), Path.cwd()
-    path = Path(source)
-    if path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".gz"):
-        raise Origin(str(path)).error(
-            [((), f"this is data, not a suite. Write one with: shinpan init {path}")]
-        )
-    origin = Origin(str(path), yaml_text(path))
-    written = parse_yaml(origin.text, origin.name)
-    if not isinstance(written, dict):
-        raise origin.error(
-            [((), "a suite is YAML keys such as `data` and `judge`. `shinpan init` writes one.")]
-        )
-    return {"name": path.stem} | written, origin, path.absolute().parent
-
-
-# The suite file's JSON Schema, for editors.
-
-_TEXT = {"type": "string"}
-
-
 def suite_schema() -> dict[str, Any]:
-    """The model's own schema, widened to admit what `shorthand` spells out."""
-    schema = Suite.model_json_schema()
-    keys, parts = schema["properties"], schema["$defs"]
-    del keys["folder"], keys["files"], keys["own_file"]
-    names = {"enum": list(METHODS)}
-    keys["method"] |= names
-    keys["prompts"]["propertyNames"] = names
-    parts["Criterion"]["properties"]["method"]["anyOf"][0] |= names
-    _admit(keys["judges"], "items", _TEXT)
+    """Return the JSON Schema of a suite file: that of `Suite`, widened to admit the short forms."""
+    whole = Suite.model_json_schema(schema_generator=_WithDescriptions)
+    keys, parts = whole["properties"], {name: each["properties"] for name, each in whole["$defs"].items()}
+    text, methods = {"type": "string"}, {"enum": list(METHODS)}
+    texts = {"type": "array", "items": text}
+    by_score = {"type": "object", "propertyNames": {"pattern": "^[0-9]+$"}, "additionalProperties": text}
+    keys["method"] |= methods
+    keys["prompts"]["propertyNames"] = methods
+    parts["Criterion"]["method"]["anyOf"][0] |= methods
+    _admit(keys["judges"], "items", text)
     keys["judge"] = {"description": "The judge, or just its model string.", **keys["judges"]["items"]}
-    _admit(keys["criteria"], "items", _TEXT)
+    _admit(keys["criteria"], "items", text)
     column, *kinds = keys["systems"]["additionalProperties"]["oneOf"]
     keys["systems"]["additionalProperties"] = {"anyOf": [column, {"oneOf": kinds}]}
-    _admit(keys, "systems", {"type": "array", "items": _TEXT})
-    _admit(parts["CommandSystem"]["properties"], "command", _TEXT)
-    for kind in ("PythonSystem", "CommandSystem", "UrlSystem"):
-        _admit(parts[kind]["properties"], "files", _TEXT)
-    for kind in ("PythonSystem", "CommandSystem"):
-        _admit(parts[kind]["properties"], "setup", _TEXT)
-        _admit(parts[kind]["properties"], "ignored_files", _TEXT)
+    _admit(keys, "systems", texts)
+    for system in (parts[kind.__name__] for kind in KINDS.values()):
+        for key in system.keys() & _LISTS_AS_TEXT.keys():
+            _admit(system, key, text)
     _admit(keys["measures"], "additionalProperties", {"type": "null"})
-    _admit(keys, "measures", {"type": "array", "items": _TEXT})
+    _admit(keys, "measures", texts)
     _admit(keys, "cascade", {"type": "boolean"})
-    _admit(parts["Cascade"]["properties"]["stages"], "items", _TEXT)
-    by_score = {"type": "object", "propertyNames": {"pattern": "^[0-9]+$"}, "additionalProperties": _TEXT}
-    _admit(parts["Criterion"]["properties"], "rubric", _TEXT, by_score)
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+    _admit(parts["Cascade"]["stages"], "items", text)
+    _admit(parts["Criterion"], "rubric", text, by_score)
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **whole}
 
 
-def _admit(parent: dict[str, Any], key: str, *others: dict[str, Any]) -> None:
+def _admit(parent: dict[str, Any], key: str, *others: Mapping[str, Any]) -> None:
     described = {"description": parent[key]["description"]} if "description" in parent[key] else {}
     parent[key] = {**described, "anyOf": [parent[key], *others]}
+
+
+class _WithDescriptions(GenerateJsonSchema):
+    """Describes each key by its docstring. Pydantic can, but it would read them on every import."""
+
+    def model_schema(self, schema: ModelSchema) -> dict[str, Any]:
+        described = super().model_schema(schema)
+        for base in reversed(schema["cls"].__mro__):
+            for key, keys in described["properties"].items():
+                if text := _key_docstrings().get((base.__name__, key)):
+                    keys["description"] = text
+        return described
+
+
+@cache
+def _key_docstrings() -> dict[tuple[str, str], str]:
+    """Return the docstring below each key of a suite, by the name of its class and its own."""
+    docstrings = {}
+    for node in (node for module in (models, schema) for node in ast.parse(inspect.getsource(module)).body):
+        for pair in pairwise(node.body) if isinstance(node, ast.ClassDef) else ():
+            match node, *pair:
+                case ast.ClassDef(name), ast.AnnAssign(ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                    docstrings[name, key] = inspect.cleandoc(text)
+    return docstrings

@@ -19,29 +19,28 @@ from pydantic.json_schema import SkipJsonSchema
 
 from shinpan.calls import SYSTEM_FAILED, Cause
 
-# What every part of a suite has in common.
+BASE = "base"  # the name of a system as it stands at the git ref of `against`
 
 Part = TypeVar("Part", bound=BaseModel)
 
 
 class Settings(BaseModel):
-    """Frozen, and strict about unknown keys. Field docstrings become the JSON Schema's descriptions."""
+    """A frozen part of a suite that refuses unknown keys. Its docstrings are shown in the JSON Schema."""
 
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
         coerce_numbers_to_str=True,
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
         hide_input_in_errors=True,
     )
 
     def part(self, kind: type[Part]) -> Part:
-        """The keys that one of its base classes has."""
+        """Return only the keys that one of its base classes has."""
         return kind(**{name: getattr(self, name) for name in kind.model_fields})
 
     def changed(self, **keys: object) -> Self:
-        """A copy with other values, which are checked."""
+        """Return a copy with other values, which are checked."""
         return self.model_validate(dict(self) | keys)
 
 
@@ -53,25 +52,25 @@ class Design(Settings):
     seed: NonNegativeInt = 0
 
 
-# Settings as they enter a signature, which adding a suite key must not change.
-
-
 class SignedSettings(Settings):
-    """Settings that signatures are made of, and that a user's prompt can print."""
+    """Settings that signatures are made of, and that a user's prompt can print.
 
-    first_keys: ClassVar[tuple[str, ...]] = ()
-    """The keys of the first release, which count even at their defaults. Never add to them."""
+    Adding a key must change no signature and no request, so a new key counts only where it is set.
+    """
+
+    last_original_key: ClassVar[str | None] = None
+    """The first release's keys end with this one, and count even at their defaults. Add new keys below it."""
     unsigned_keys: ClassVar[tuple[str, ...]] = ()
     """Keys that bear only on the analysis, and on no judgment."""
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
         # `{{ criterion.rubric }}` in a prompt puts this text in the request, and so in its key.
-        later = set(self.unsigned_keys) - set(self.first_keys)
-        return ((key, value) for key, value in _keys_that_count(self) if key not in later)
+        hidden = set(self.unsigned_keys) - set(_original_keys(self))
+        return ((key, value) for key, value in _keys_that_count(self) if key not in hidden)
 
 
 def signed(value: Any) -> Any:
-    """Plain data to hash. At any depth, a key that came after the first release is there only when set."""
+    """Return settings as plain data to hash. At any depth, a later key is left out unless it is set."""
     match value:
         case BaseModel():
             unsigned = value.unsigned_keys if isinstance(value, SignedSettings) else ()
@@ -84,14 +83,16 @@ def signed(value: Any) -> Any:
 
 
 def _keys_that_count(settings: BaseModel) -> Iterator[tuple[str, Any]]:
-    first = settings.first_keys if isinstance(settings, SignedSettings) else ()
+    original = _original_keys(settings)
     for key, field in type(settings).model_fields.items():
         value = getattr(settings, key)
-        if key in first or signed(value) != signed(field.get_default(call_default_factory=True)):
+        if key in original or signed(value) != signed(field.get_default(call_default_factory=True)):
             yield key, value
 
 
-# A model: an endpoint with its limits. A judge is a model in one role, and a system in another.
+def _original_keys(settings: BaseModel) -> list[str]:
+    keys, last = list(type(settings).model_fields), getattr(settings, "last_original_key", None)
+    return keys[: keys.index(last) + 1] if last else []
 
 
 class Price(Settings):
@@ -104,6 +105,8 @@ class Price(Settings):
 
 
 class Model(Settings):
+    """An endpoint with its limits, in the role of a judge or of a system."""
+
     role: ClassVar[str] = "judge"
     own_faults: ClassVar[frozenset[Cause]] = frozenset()
     """The causes that are a system's own failure, and so a result. Others leave its output missing."""
@@ -142,7 +145,7 @@ class Model(Settings):
 
     @property
     def title(self) -> str:
-        """What tells it from the other models of a run, as in: judge 'fast'."""
+        """Its role and name, as messages give them: judge 'fast'."""
         return f"{self.role} '{self.name}'"
 
     @property
@@ -159,11 +162,6 @@ class Judge(Model):
     """Ask for token probabilities, and weight scores by them where they come."""
     reasons: bool | None = None
     """Overrides the suite's `reasons` for this judge."""
-
-
-# The four kinds of system that shinpan can run, as a suite writes them.
-
-BASE = "base"  # the name of a system as it stands at the git ref of `against`
 
 
 class ModelSystem(Model):
@@ -242,7 +240,7 @@ KINDS: dict[str, type[SystemKeys]] = {
 
 
 def _kind_of(written: object) -> str | None:
-    """In brackets, as pydantic names a union's other branches, so that errors leave it out."""
+    """Return a system's kind. It is in brackets, like any branch of a union, so that errors omit it."""
     if isinstance(written, str | int | float):
         return "[column]"
     keys = dict(written) if isinstance(written, Mapping | Settings) else {}

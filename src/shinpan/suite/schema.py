@@ -15,6 +15,7 @@ from pydantic import (
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -34,14 +35,33 @@ from shinpan.suite.models import (
 )
 from shinpan.text import Language
 
-# Criteria, with their rubrics and checks.
+USUAL_MARGIN = 0.1
+MOST_TRIALS = 100
+_USUAL_WEIGHTS = {"critical": 10.0, "major": 5.0, "minor": 1.0}
 
+CaseField = Literal[
+    "id",
+    "input",
+    "output",
+    "system",
+    "reference",
+    "context",
+    "guide",
+    "task",
+    "group",
+    "trial",
+    "retrieved",
+    "must_pass",
+]
+ExecutorName = Literal["local", "batch", "ray", "aws"]
 _Function = Annotated[Callable[..., Any], PlainSerializer(signed, when_used="json")]  # saved by its name
-_Written = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Margin = Annotated[float, Field(gt=0, le=1)] | None
+_FilledText = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Margin = Annotated[float, Field(gt=0, le=1)] | None
 
 
-def checked_margin(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+@WrapValidator
+def _one_margin_error(value: object, validate: ValidatorFunctionWrapHandler) -> object:
     """Give one error for a wrong margin, and not one for each type that it may have."""
     try:
         return validate(value)
@@ -51,7 +71,7 @@ def checked_margin(value: object, validate: ValidatorFunctionWrapHandler) -> obj
 
 
 class Level(SignedSettings):
-    first_keys = ("score", "label", "description", "characteristics", "example")
+    last_original_key = "example"
 
     score: int
     label: str = ""
@@ -62,7 +82,7 @@ class Level(SignedSettings):
 
 
 class EdgeCase(SignedSettings):
-    first_keys = ("situation", "guidance")
+    last_original_key = "guidance"
 
     situation: str
     guidance: str
@@ -83,7 +103,7 @@ class LabelledExample(SignedSettings):
 
 
 class Rubric(SignedSettings):
-    first_keys = ("levels", "edge_cases", "guidelines")
+    last_original_key = "guidelines"
     unsigned_keys = ("learned_from",)
 
     levels: tuple[Level, ...] = ()
@@ -117,18 +137,7 @@ class RetrievalCheck(SignedSettings):
 class Check(SignedSettings):
     """A test that needs no model. An output passes when it meets every key that is set."""
 
-    first_keys = (
-        "name",
-        "json_schema",
-        "pattern",
-        "required",
-        "forbidden",
-        "min_characters",
-        "max_characters",
-        "min_words",
-        "max_words",
-        "citations",
-    )
+    last_original_key = "citations"
     unsigned_keys = ("timeout",)
 
     name: str | None = None
@@ -168,7 +177,7 @@ class Check(SignedSettings):
 
     @property
     def columns(self) -> dict[str, str]:
-        """By key, the columns that it reads."""
+        """The columns that it reads, by the key that names each."""
         named = {
             "equals": self.equals,
             "contains": self.contains,
@@ -181,8 +190,8 @@ class Check(SignedSettings):
 class FailingOutput(Settings):
     """What takes the place of a case's output, its context or both, so that it plainly fails a criterion."""
 
-    output: _Written | None = None
-    context: _Written | None = None
+    output: _FilledText | None = None
+    context: _FilledText | None = None
     """For a criterion that is about the retrieved passages."""
 
     @model_validator(mode="before")
@@ -198,17 +207,7 @@ class FailingOutput(Settings):
 
 
 class Criterion(SignedSettings):
-    first_keys = (
-        "name",
-        "description",
-        "weight",
-        "scale",
-        "method",
-        "lower_is_better",
-        "rubric",
-        "steps",
-        "check",
-    )
+    last_original_key = "check"
     unsigned_keys = ("weight", "max_failures", "margin", "gated", "fails")
 
     name: str = Field(min_length=1)
@@ -227,7 +226,7 @@ class Criterion(SignedSettings):
     """Makes this a criterion that needs no model."""
     max_failures: NonNegativeInt | None = None
     """Makes a pass/fail criterion a rule: no more cases may fail, whatever the baseline does."""
-    margin: Margin | Literal["gate"] = "gate"
+    margin: Annotated[_Margin | Literal["gate"], _one_margin_error] = "gate"
     """The tolerated loss on this criterion, in place of the gate's. With null, any proven loss fails."""
     gated: bool = True
     """With false, its comparison with the baseline is shown and decides nothing."""
@@ -246,33 +245,22 @@ class Criterion(SignedSettings):
             raise PydanticCustomError("fails", "tests a judge, and a `check` has none. Remove it")
         return fails
 
-    @field_validator("margin", mode="wrap")
-    @classmethod
-    def _one_error(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
-        return checked_margin(value, validate)
-
     @property
     def has_own_margin(self) -> bool:
         return self.margin != "gate"
 
 
 def criteria_for_unnamed_labels(judged: Sequence[str], criteria: Sequence[Criterion]) -> list[str]:
-    """What a label that names no criterion may be about: no rule and nothing ungated, if there are others."""
+    """Return the criteria that a label may be about if it names none. Rules and ungated ones come last."""
     rules = {each.name for each in criteria if each.max_failures is not None}
     shown = {each.name for each in criteria if not each.gated}
     compared = [name for name in judged if name not in rules] or list(judged)
     return [name for name in compared if name not in shown] or compared
 
 
-# The part of a suite that turns judgments into a decision. Recorded judgments need only this.
-
-Share = Annotated[float, Field(ge=0, le=1)]
-USUAL_MARGIN = 0.1
-
-
 class PositionLimits(Settings):
-    min_consistency: Share | None = None
-    max_fairness: Share | None = None
+    min_consistency: _Share | None = None
+    max_fairness: _Share | None = None
 
 
 class Guards(Settings):
@@ -294,7 +282,7 @@ class Guards(Settings):
 class Gate(Settings):
     require: Literal["no_regression", "improvement", "nothing"] = "no_regression"
     """What a candidate must show against the baseline."""
-    margin: Margin | Literal["auto"] = "auto"
+    margin: Annotated[_Margin | Literal["auto"], _one_margin_error] = "auto"
     """The tolerated loss, as a share of the scale's range. Unless it is written, a loss of 0.1 must be ruled
     out and any proven loss fails. With null, only a proven loss fails."""
     min: dict[str, float] = Field(default_factory=dict)
@@ -307,8 +295,8 @@ class Gate(Settings):
     """With true, a pass must also hold at equal length. With false, the guard on length is off."""
     each_task: bool | None = None
     """With false, a proven loss in a single task does not fail the run. With true, cases must have tasks."""
-    min_consistency: Share = 0.6
-    max_fairness: Share = 0.3
+    min_consistency: _Share = 0.6
+    max_fairness: _Share = 0.3
     tasks: dict[str, PositionLimits] = Field(default_factory=dict)
     """Position limits of single tasks."""
     on_inconclusive: Literal["block", "pass"] = "block"
@@ -319,18 +307,13 @@ class Gate(Settings):
     edition: SkipJsonSchema[Literal[1, 2]] = 2
     """Which gate decides. Runs and exports from before the guards load with 1, and keep their decisions."""
 
-    @field_validator("margin", mode="wrap")
-    @classmethod
-    def _one_error(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
-        return checked_margin(value, validate)
-
 
 class Cascade(Settings):
     stages: tuple[tuple[str, ...], ...] = ()
     """Judges by name, cheapest stage first. By default each judge is a stage, in the order listed."""
-    threshold: Share = 0.8
+    threshold: _Share = 0.8
     """A case goes on to the next stage when confidence is under this."""
-    target_agreement: Share | None = None
+    target_agreement: _Share | None = None
     """Fit the threshold to this agreement with the human labels."""
 
 
@@ -349,6 +332,8 @@ class Measure(Settings):
 
 
 class Rules(Design):
+    """The part of a suite that turns judgments into a decision. Recorded judgments need only this."""
+
     baseline: str | None = None
     criteria: tuple[Criterion, ...] = ()
     gate: Gate = Gate()
@@ -362,7 +347,7 @@ class Rules(Design):
     stop_early: bool = False
     labels_are_random: bool = False
     """Declares labels with no `sample` column to be a random sample of the cases."""
-    low_confidence: Share = 0.6
+    low_confidence: _Share = 0.6
     """Cases judged with less confidence than this are routed to people."""
     language: Language = "en"
     """Of the judge's prompts and reasons, and of the reports."""
@@ -386,26 +371,6 @@ def stored_rules(written: Mapping[str, Any]) -> dict[str, Any]:
         return dict(written)
     unguarded = {"edition": 1, "test_judge": False, "guards": dict.fromkeys(Guards.model_fields, False)}
     return {**written, "gate": {**gate, **unguarded}}
-
-
-CaseField = Literal[
-    "id",
-    "input",
-    "output",
-    "system",
-    "reference",
-    "context",
-    "guide",
-    "task",
-    "group",
-    "trial",
-    "retrieved",
-    "must_pass",
-]
-ExecutorName = Literal["local", "batch", "ray", "aws"]
-
-MOST_TRIALS = 100
-_USUAL_WEIGHTS = {"critical": 10.0, "major": 5.0, "minor": 1.0}
 
 
 class Budget(Settings):
@@ -480,7 +445,7 @@ class ErrorSettings(Settings):
 
     @property
     def severity_weights(self) -> dict[str, float]:
-        """Weights for some of the usual severities leave the rest as they are. Other names replace all."""
+        """The deduction for each severity. Usual severities keep their weights, unless others are named."""
         is_partial = self.error_weights.keys() <= _USUAL_WEIGHTS.keys()
         return _USUAL_WEIGHTS | self.error_weights if is_partial else self.error_weights
 
@@ -516,14 +481,14 @@ class Suite(ExecutionSettings, ErrorSettings, Rules, CaseSource):
     """Human labels: a file, or a column of the data. In Python, also rows or a data frame."""
     notes: str | None = None
     """The column of raters' notes beside the labels, where it is not `note`."""
-    folder: Path = Field(default=Path(), exclude=True)
-    files: tuple[Path, ...] = Field(default=(), exclude=True)
-    """Its rubrics' files, which loading has read."""
-    own_file: Path | None = Field(default=None, exclude=True)
+    # Loading fills these in, and no suite writes them.
+    folder: SkipJsonSchema[Path] = Field(default=Path(), exclude=True)
+    files: SkipJsonSchema[tuple[Path, ...]] = Field(default=(), exclude=True)  # of its rubrics
+    own_file: SkipJsonSchema[Path | None] = Field(default=None, exclude=True)
 
     @property
     def needs_a_ref(self) -> bool:
-        """Its only system is one that can be run at a git ref, and none is named."""
+        """Whether its only system can be run at a git ref, and `against` names none."""
         can_run = [keys for keys in self.systems_to_run.values() if not isinstance(keys, UrlSystem)]
         is_alone = len(can_run) == len(self.systems) == 1 and not isinstance(self.data, Mapping)
         return is_alone and BASE not in self.systems and self.against is None

@@ -1,4 +1,8 @@
-"""Settings that cannot work together, and suites that would pass without testing what they say."""
+"""Refusing settings that cannot work together, and suites that would pass without testing what they say.
+
+`conflicts` is asked when a suite is loaded. `unseen_problems` and `untested_problems` need the cases, and
+are asked only where judging would start, so that a refused suite's saved runs and labels still open.
+"""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -20,13 +24,11 @@ from shinpan.suite.templates import TEMPLATES
 from shinpan.suite.yaml_file import Place, Problem
 from shinpan.text import fold, short
 
-# Settings that are each well formed, and cannot work together.
-
 _WIDEST_SCALE = 100
-_ONE_SYSTEM = "Keep one `model`, `python` or `command` under `systems`, or leave out --against."
 
 
 def conflicts(suite: Suite) -> Iterator[Problem]:
+    """Yield the settings that are each well formed, and cannot work together."""
     if unknown := list(_unknown_methods(suite)):
         yield from unknown
         return
@@ -36,7 +38,11 @@ def conflicts(suite: Suite) -> Iterator[Problem]:
         yield from _criterion_conflicts(criterion, ("criteria", index), alone=len(suite.criteria) == 1)
     for index, judge in enumerate(suite.judges):
         yield from model_conflicts(judge, ("judges", index))
-    yield from _system_conflicts(suite)
+    for name, keys in suite.systems_to_run.items():
+        yield from model_conflicts(keys, ("systems", name)) if isinstance(keys, ModelSystem) else ()
+    if suite.trials > 1 and not suite.systems_to_run:
+        yield ("trials",), "no system here is run. For recorded outputs, number the rows in a `trial` column."
+    yield from () if suite.against is None else _against_conflicts(suite)
     yield from _measure_conflicts(suite)
     yield from _design_conflicts(suite)
     yield from _gate_conflicts(suite)
@@ -45,7 +51,7 @@ def conflicts(suite: Suite) -> Iterator[Problem]:
 
 
 def methods_in(suite: Suite) -> tuple[str, ...]:
-    """The methods in use. A comparison needs no criterion of its own: it has the overall winner."""
+    """Return the methods in use. A comparison needs no criterion of its own: it has the overall winner."""
     used = {criterion.method for criterion in suite.criteria}
     used |= {suite.method} if not used or METHODS[suite.method].compares else set()
     return tuple(name for name in METHODS if name in used)
@@ -57,15 +63,13 @@ def _unknown_methods(suite: Suite) -> Iterator[Problem]:
     own = ((index, each.method) for index, each in enumerate(suite.criteria) if each.method != suite.method)
     named |= {("criteria", index, "method"): method for index, method in own}
     *others, last = (f"'{name}'" for name in METHODS)
-    return (
-        (place, f"should be {', '.join(others)} or {last}.")
-        for place, name in named.items()
-        if name not in METHODS
-    )
+    for place, name in named.items():
+        if name not in METHODS:
+            yield place, f"should be {', '.join(others)} or {last}."
 
 
-def model_conflicts(model: Model, place: Place = ()) -> Iterator[Problem]:
-    for secret in secret_places(model.parameters, (*place, "parameters")):
+def model_conflicts(model: Model, place: Place) -> Iterator[Problem]:
+    for secret in _secret_places(model.parameters, (*place, "parameters")):
         yield (
             secret,
             "a key does not belong in `parameters`, which are stored with every request. "
@@ -83,27 +87,15 @@ def model_conflicts(model: Model, place: Place = ()) -> Iterator[Problem]:
         yield place, "a `python:` judge is a function, passed from Python as `judge` or `judge.function`."
 
 
-def _system_conflicts(suite: Suite) -> Iterator[Problem]:
-    to_run = suite.systems_to_run
-    for name, keys in to_run.items():
-        if isinstance(keys, ModelSystem):
-            yield from model_conflicts(keys, ("systems", name))
-    if suite.trials > 1 and not to_run:
-        yield ("trials",), "no system here is run. For recorded outputs, number the rows in a `trial` column."
-    if suite.against is None:
-        return
-    if len(to_run) != 1:
-        yield (
-            ("against",),
-            f"compares one system with itself, and this suite runs {len(to_run)}. {_ONE_SYSTEM}",
-        )
+def _against_conflicts(suite: Suite) -> Iterator[Problem]:
+    if (count := len(suite.systems_to_run)) != 1:
+        remedy = "Keep one `model`, `python` or `command` under `systems`, or leave out --against."
+        yield ("against",), f"compares one system with itself, and this suite runs {count}. {remedy}"
     elif BASE in suite.systems:
         yield ("systems", BASE), "this is what --against calls the system at the ref. Choose another name."
-    elif any(isinstance(keys, UrlSystem) for keys in to_run.values()):
-        yield (
-            ("against",),
-            "a `url` cannot be run at a ref. Deploy both versions, and name each under `systems`.",
-        )
+    elif any(isinstance(keys, UrlSystem) for keys in suite.systems.values()):
+        remedy = "Deploy both versions, and name each under `systems`."
+        yield ("against",), f"a `url` cannot be run at a ref. {remedy}"
 
 
 def _measure_conflicts(suite: Suite) -> Iterator[Problem]:
@@ -117,14 +109,13 @@ def _measure_conflicts(suite: Suite) -> Iterator[Problem]:
 
 
 def _lacks_a_baseline(suite: Suite) -> bool:
-    """A suite of one system may get its baseline from --against, so that is left for its run to refuse."""
+    """Say whether a suite has no baseline. One that runs a single system may yet get it from --against."""
     return suite.baseline is None and not len(suite.systems) == len(suite.systems_to_run) == 1
 
 
 def _repeated_names(key: str, names: Sequence[str]) -> Iterator[Problem]:
-    first = {name: index for index, name in reversed(list(enumerate(names)))}
     for index, name in enumerate(names):
-        if first[name] != index:
+        if names.index(name) != index:
             yield (key, index), f"'{name}' is there twice. Give each its own `name`."
 
 
@@ -162,15 +153,14 @@ def _design_conflicts(suite: Suite) -> Iterator[Problem]:
     if suite.criteria and not any(criterion.weight for criterion in suite.criteria):
         yield ("criteria",), "every weight is 0. Give at least one criterion a weight."
     if _lacks_a_baseline(suite) and suite.systems:
-        yield from (
-            (("baseline",), problem) for problem in baseline_problems(methods_in(suite), suite.systems)
-        )
+        for problem in baseline_problems(methods_in(suite), suite.systems):
+            yield ("baseline",), problem
     if suite.stop_early and suite.labels is not None:
         yield ("stop_early",), "cannot go with `labels`, which are a sample of all the cases. Remove one."
 
 
 def baseline_problems(methods: Sequence[str], systems: Collection[str]) -> Iterator[str]:
-    """Of a suite that names no baseline."""
+    """Yield why these methods cannot judge these systems without a baseline."""
     for name in methods:
         if METHODS[name].needs_baseline and len(systems) < 3:
             yield f"`{name}` compares each system with a baseline. Name the old system here."
@@ -224,10 +214,6 @@ def _cascade_conflicts(suite: Suite) -> Iterator[Problem]:
     if suite.cascade.target_agreement is not None and suite.labels is None:
         yield ("cascade", "target_agreement"), "needs human `labels` to fit to. Add them, or set `threshold`."
 
-
-# Suites that would pass without testing what they say.
-#
-# They are refused only where judging would start, so that their saved runs and labels still open.
 
 # A description holds the output against a block where one of these leads to the block's name, and the
 # phrase ends there. So "follows the style guide" and "in the context of a refund" are ordinary.
@@ -285,7 +271,7 @@ def unseen_problems(settings: JudgingSettings, cases: Sequence[Case], *, may_ret
                 f"'{criterion.name}' is a template, and the judge would be sent only its name. Copy its "
                 f"criteria from what `shinpan init --template {criterion.name}` writes, or describe it."
             )
-    if not settings.text_only and (blind := list(_with_files(cases))):
+    if not settings.text_only and (blind := list(_cases_with_files(cases))):
         yield (
             f"the case '{short(blind[0])}' has an image or another file, which the judge cannot be shown "
             f"({len(blind):,} of the cases have one). If the criteria can be judged from the text alone, "
@@ -316,7 +302,7 @@ def _absent_blocks(criterion: Criterion, cases: Sequence[Case], *, may_retrieve:
             )
 
 
-def _with_files(cases: Sequence[Case]) -> Iterator[str]:
+def _cases_with_files(cases: Sequence[Case]) -> Iterator[str]:
     """Yield the id of each case that has an image or another file."""
     names = {name for case in cases for name in case.columns}
     of_images = [name for name in names if _IMAGE_COLUMN.fullmatch(fold(name))]
@@ -352,6 +338,7 @@ def untested_problems(
 
 
 def duplicate_systems(suite: Suite, cases: Sequence[Case]) -> Iterator[str]:
+    """Yield a problem for each system that has the same column, file or code as an earlier one."""
     columns = list(cases[0].columns) if cases else []
     sources: dict[str, tuple[str, object]] = {
         name: (f"'{column}'", find_column(columns, column) or fold(column))
@@ -361,12 +348,11 @@ def duplicate_systems(suite: Suite, cases: Sequence[Case]) -> Iterator[str]:
         sources |= {name: (f"the file {file}", file.resolve())} if isinstance(file, Path) else {}
     for name, keys in suite.systems_to_run.items():
         sources[name] = "the same thing to run", _what_is_run(keys, suite.folder)
-    names = list(sources)
-    for place, name in enumerate(names):
-        for first in [other for other in names[:place] if sources[other][1] == sources[name][1]][:1]:
+    for name, (what, source) in sources.items():
+        if (first := next(other for other in sources if sources[other][1] == source)) != name:
             on_purpose = " To run one system twice on purpose, give each its own `version`."
             yield (
-                f"the systems '{first}' and '{name}' both name {sources[name][0]}, so one would be compared "
+                f"the systems '{first}' and '{name}' both name {what}, so one would be compared "
                 f"with itself. Correct one of them.{on_purpose if name in suite.systems_to_run else ''}"
             )
 
@@ -388,8 +374,6 @@ def _what_is_run(keys: SystemKeys, folder: Path) -> dict[str, object]:
     }
 
 
-# Finding keys among a judge's `parameters`, which are stored with each request.
-
 # Matched against a name's letters alone. `max_tokens`, `eos_token` and `prompt_cache_key` are no secrets.
 _SECRET_NAME = re.compile(
     r"(api|access|secret|private|subscription|auth|master|virtual|license)keys?(id)?$"
@@ -407,19 +391,19 @@ def names_a_secret(name: object) -> bool:
     return _SECRET_NAME.search(_letters(name)) is not None
 
 
-def secret_places(value: object, place: Place) -> Iterator[Place]:
-    """Where `value` holds a secret, by its name or by its shape, at any depth."""
+def _secret_places(value: object, place: Place) -> Iterator[Place]:
+    """Yield where a model's `parameters` hold a secret, known by its name or by its shape."""
     if isinstance(value, str) and _SECRET_VALUE.search(value):
         yield place
     elif isinstance(value, list | tuple):
         for index, each in enumerate(value):
-            yield from secret_places(each, (*place, index))
+            yield from _secret_places(each, (*place, index))
     elif isinstance(value, Mapping):
         for name, each in value.items():
             if each and each is not True and _is_secret_under(place[-1], name):
                 yield (*place, str(name))
             else:
-                yield from secret_places(each, (*place, str(name)))
+                yield from _secret_places(each, (*place, str(name)))
 
 
 def _is_secret_under(parent: str | int, name: object) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -10,16 +11,25 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, MappingNode, SequenceNode
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
+from ruamel.yaml.parser import Parser
 
 from shinpan.errors import InputError, choices_hint
-from shinpan.suite.models import KINDS
+from shinpan.suite.models import KINDS, Part
 from shinpan.text_file import decode, read_bytes
 
-# YAML 1.2 with limits, so `no` and `on` stay text and a few aliases cannot fill the memory.
+Place = tuple[str | int, ...]  # the keys and list positions that lead to a value
+Problem = tuple[Place, str]
 
-MAX_BYTES = 2**20
-MAX_DEPTH = 50
-MAX_ALIASED_CHARACTERS = 50_000_000
+_MAX_BYTES = 2**20
+_MAX_DEPTH = 50
+_MAX_ALIASED_CHARACTERS = 50_000_000
+_MOST_SHOWN = 5  # problems
+_EXPECTED = {
+    "tuple_type": "should be a list, as in [a, b]",
+    "dict_type": "should be keys with values, as in {key: value}",
+    "model_type": "should be keys with values, as in {key: value}",
+    "string_type": "should be text; put it in quotes",
+}
 
 
 def read_yaml(path: Path) -> Any:
@@ -27,14 +37,15 @@ def read_yaml(path: Path) -> Any:
 
 
 def yaml_text(path: Path) -> str:
-    return decode(read_bytes(path, MAX_BYTES), str(path))
+    return decode(read_bytes(path, _MAX_BYTES), str(path))
 
 
 def parse_yaml(text: str, name: str, *, as_text: bool = False) -> Any:
-    """The document in `text`. With `as_text`, every scalar stays a string."""
+    """Parse YAML 1.2, in which `no` and `on` are text. With `as_text`, every scalar stays a string."""
+    yaml = YAML(typ="base" if as_text else "safe", pure=True)
+    yaml.Parser = partial(_LimitedParser, name)
     try:
-        _check_limits(text, name)
-        return YAML(typ="base" if as_text else "safe", pure=True).load(text)
+        return yaml.load(text)
     except InputError:
         raise
     except (YAMLError, ValueError, TypeError) as error:
@@ -47,35 +58,71 @@ def parse_yaml(text: str, name: str, *, as_text: bool = False) -> Any:
         ) from None
 
 
-def _check_limits(text: str, name: str) -> None:
-    size = aliased = 0
-    anchor_sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
-    for event in YAML(typ="safe", pure=True).parse(text):
-        if isinstance(event, CollectionStartEvent):
-            opened.append((event.anchor, size))
-            anchor_sizes[event.anchor] = MAX_ALIASED_CHARACTERS + 1  # an alias inside itself never ends
-            size += 100
-        elif isinstance(event, CollectionEndEvent):
-            anchor, start = opened.pop()
-            anchor_sizes[anchor] = size - start
-        elif isinstance(event, ScalarEvent):
-            anchor_sizes[event.anchor] = len(event.value) + 100
-            size += anchor_sizes[event.anchor]
-        elif isinstance(event, AliasEvent):
-            aliased += anchor_sizes.get(event.anchor, 0)
-            size += anchor_sizes.get(event.anchor, 0)
-        place = f"{name}, line {event.start_mark.line + 1}"
-        if len(opened) > MAX_DEPTH:
-            raise InputError(f"{place}: nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
-        if aliased > MAX_ALIASED_CHARACTERS:
+class _LimitedParser(Parser):
+    """Refuses deep nesting, and aliases that would fill the memory, before any value is built."""
+
+    def __init__(self, name: str, loader: YAML) -> None:
+        super().__init__(loader)
+        self._name = name
+        self._size = self._aliased = 0
+        self._anchor_sizes: dict[str | None, int] = {}
+        self._opened: list[tuple[str | None, int]] = []  # each collection's anchor, and the size before it
+
+    def get_event(self) -> Any:
+        match event := super().get_event():
+            case CollectionStartEvent(anchor=anchor):
+                self._opened.append((anchor, self._size))
+                self._anchor_sizes[anchor] = _MAX_ALIASED_CHARACTERS + 1  # an alias inside itself never ends
+                self._size += 100
+            case CollectionEndEvent():
+                anchor, start = self._opened.pop()
+                self._anchor_sizes[anchor] = self._size - start
+            case ScalarEvent(anchor=anchor):
+                self._anchor_sizes[anchor] = len(event.value) + 100
+                self._size += self._anchor_sizes[anchor]
+            case AliasEvent(anchor=anchor):
+                self._aliased += self._anchor_sizes.get(anchor, 0)
+                self._size += self._anchor_sizes.get(anchor, 0)
+        place = f"{self._name}, line {event.start_mark.line + 1}"
+        if len(self._opened) > _MAX_DEPTH:
+            raise InputError(f"{place}: nested deeper than the limit of {_MAX_DEPTH} levels. Flatten it.")
+        if self._aliased > _MAX_ALIASED_CHARACTERS:
             raise InputError(f"{place}: its aliases expand past the limit of 50 MB. Write the values out.")
+        return event
 
 
-def line_of(text: str, path: Sequence[str | int]) -> int | None:
-    """The line of the deepest key or item along `path` that the document has."""
+@dataclass(frozen=True)
+class Origin:
+    """Where settings came from, so that an error can name the line. Those made in Python have no text."""
+
+    name: str
+    text: str = ""
+    single_judge: bool = False  # written as `judge`, though the model holds it in `judges`
+
+    def validate(self, model: type[Part], written: object) -> Part:
+        """Build the model from what is written, or raise an InputError that names each mistake."""
+        try:
+            return model.model_validate(written)
+        except ValidationError as error:
+            # An unknown key is usually the cause of a missing one, so it comes first.
+            details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+            raise self.error(*((_place(detail), _message(detail, model)) for detail in details)) from None
+
+    def error(self, *problems: Problem) -> InputError:
+        return InputError("\n".join(self._describe(*problem) for problem in problems[:_MOST_SHOWN]))
+
+    def _describe(self, place: Place, message: str) -> str:
+        if self.single_judge and place[:1] == ("judges",):
+            place = ("judge", *place[2:])
+        line = _line_of(self.text, place)
+        keys = "".join(f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in place)[1:]
+        return ": ".join(filter(None, [f"{self.name}, line {line}" if line else self.name, keys, message]))
+
+
+def _line_of(text: str, place: Place) -> int | None:
+    """Return the line of the deepest key or item along `place` that the document has."""
     node, line = YAML(typ="safe", pure=True).compose(text), None
-    for step in path:
+    for step in place:
         if isinstance(node, MappingNode):
             found = [(key, value) for key, value in node.value if key.value == step]
         elif isinstance(node, SequenceNode) and isinstance(step, int):
@@ -86,45 +133,6 @@ def line_of(text: str, path: Sequence[str | int]) -> int | None:
             break
         line, node = found[0][0].start_mark.line + 1, found[0][1]
     return line
-
-
-# Saying what is wrong with a suite: the file, the line, the key and the remedy.
-
-Place = tuple[str | int, ...]
-Problem = tuple[Place, str]
-
-_MOST_SHOWN = 5
-_EXPECTED = {
-    "tuple_type": "should be a list, as in [a, b]",
-    "dict_type": "should be keys with values, as in {key: value}",
-    "model_type": "should be keys with values, as in {key: value}",
-    "string_type": "should be text; put it in quotes",
-}
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where settings came from. Those made in Python have no text."""
-
-    name: str
-    text: str = ""
-    single_judge: bool = False  # written as `judge`, though the model holds it in `judges`
-
-    def error(self, problems: Sequence[Problem]) -> InputError:
-        return InputError("\n".join(self._describe(*problem) for problem in problems[:_MOST_SHOWN]))
-
-    def _describe(self, place: Place, message: str) -> str:
-        if self.single_judge and place[:1] == ("judges",):
-            place = ("judge", *place[2:])
-        line = line_of(self.text, place)
-        keys = "".join(f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in place)[1:]
-        return ": ".join(filter(None, [f"{self.name}, line {line}" if line else self.name, keys, message]))
-
-
-def problems_in(error: ValidationError, model: type[BaseModel]) -> list[Problem]:
-    # An unknown key is usually the cause of a missing one, so it comes first.
-    details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
-    return [(_place(detail), _message(detail, model)) for detail in details]
 
 
 def _place(detail: ErrorDetails) -> Place:

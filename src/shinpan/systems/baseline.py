@@ -15,12 +15,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from shinpan.calls import digest
 from shinpan.errors import InputError
 from shinpan.reports.exports import AUDIT_FILES, HISTORY_FILE, REPORT_FILES
-from shinpan.suite.load import full_system
+from shinpan.suite.load import has_system, load_system
 from shinpan.suite.models import (
     BASE,
     CommandSystem,
@@ -30,9 +28,7 @@ from shinpan.suite.models import (
     SystemKeys,
     UrlSystem,
 )
-from shinpan.suite.schema import CaseSource, Suite
-from shinpan.suite.validate import model_conflicts
-from shinpan.suite.yaml_file import Origin, parse_yaml, problems_in, yaml_text
+from shinpan.suite.schema import Suite
 from shinpan.systems import git
 from shinpan.systems.checkout import Checkout, in_place, only_installs, path_mover, runs_python, setup_for
 from shinpan.systems.code import bind_system, named_files
@@ -142,7 +138,7 @@ class InRepository:
         gone = [
             name for name in changed if name.endswith((".yaml", ".yml")) and not (self._root / name).exists()
         ]
-        moved = [name for name in gone if _has_system(checkout.copy / name, self._name)]
+        moved = [name for name in gone if has_system(checkout.copy / name, self._name)]
         moved = [name for name in moved if Path(name).name == own.name] or moved
         if len(moved) > 1:
             raise InputError(
@@ -153,7 +149,7 @@ class InRepository:
         return checkout.copy / moved[0] if moved else None
 
     def _keys_at(self, workspace: Workspace, file: Path | None) -> SystemKeys | None:
-        own, keys = self._keys, _keys_in(file, self._name) if file else None
+        own, keys = self._keys, load_system(file, self._name) if file else None
         if isinstance(keys or own, UrlSystem) or callable(getattr(keys or own, "python", None)):
             raise InputError(
                 "a `url` or a callable cannot be run at a ref. Name a file, as in app.py:answer."
@@ -431,35 +427,3 @@ def _holds(file: Path, texts: Sequence[str]) -> bool:
     ):
         return any(content.find(each) >= 0 for each in wanted)
     return False
-
-
-def _entries_in(origin: Origin) -> dict[str, Any]:
-    written = parse_yaml(origin.text, origin.name)
-    entries = written.get("systems") if isinstance(written, dict) else None
-    return {str(key): each for key, each in entries.items()} if isinstance(entries, dict) else {}
-
-
-def _has_system(file: Path, name: str) -> bool:
-    with suppress(InputError):  # not every YAML file is a suite
-        return name in _entries_in(Origin(file.name, yaml_text(file)))
-    return False
-
-
-def _keys_in(file: Path, name: str) -> SystemKeys | None:
-    """Return the system of this name in a suite file, or else its only one, if it has either."""
-    origin = Origin(file.name, yaml_text(file))
-    spelled = {key: full_system(each) for key, each in _entries_in(origin).items()}
-    try:
-        systems = CaseSource(data=(), systems=spelled).systems_to_run
-    except ValidationError as error:
-        raise origin.error(problems_in(error, CaseSource)) from None
-    if not systems:
-        return None
-    if name not in systems and len(systems) != 1:
-        raise InputError(
-            f"{file.name} runs no system called '{name}'. Commit the suite as it is, then compare."
-        )
-    keys = systems.get(name) or next(iter(systems.values()))
-    if isinstance(keys, ModelSystem) and (problems := list(model_conflicts(keys, ("systems", name)))):
-        raise origin.error(problems)
-    return keys

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,10 +20,9 @@ from jinja2 import (
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from shinpan.calls import OUTPUT_EDITION, Reply, Request
-from shinpan.cases import Case, Output, case_mapping, cell_values
-from shinpan.conversations import ASSISTANT, conversation_in
+from shinpan.cases import Case, Message, Output, case_mapping, cell_values
+from shinpan.conversations import ASSISTANT, FILE_MARK, TOOL, UnknownShape, conversation_in, turns_of
 from shinpan.data.table import cell_text, field_columns, find_column, json_text
-from shinpan.data.transcripts import plain_turn
 from shinpan.errors import InputError, choices_hint
 from shinpan.execution.budget import price_of
 from shinpan.methods.prompting import MAX_TEMPLATE_BYTES
@@ -200,7 +200,10 @@ def bind_model(name: str, keys: ModelSystem, workspace: Workspace) -> System:
 
     def request(case: Case) -> Request:
         turns = [("system", system_prompt(case))] if system_prompt else []
-        turns += [("user", prompt(case))] if prompt else _turns_of(case, name)
+        if prompt or not case.messages:
+            turns += [("user", prompt(case) if prompt else case.input)]
+        else:
+            turns += [_text_turn(each, case, name) for each in case.messages]
         instructions = "\n\n".join(text for role, text in turns if role == "system" and text.strip())
         match [turn for turn in turns if turn[0] != "system"]:
             case [("user", text)]:
@@ -223,14 +226,16 @@ def template_text(file: Path) -> str:
     return decode(read_bytes(file, MAX_TEMPLATE_BYTES), str(file)).replace("\r\n", "\n")
 
 
-def _turns_of(case: Case, system: str) -> list[tuple[str, str]]:
-    turns = list(map(plain_turn, case.messages)) or [("user", case.input)]
-    if None in turns:
-        raise InputError(
-            f"The case '{case.id}' is a conversation with tool calls or files, and the system '{system}' can "
-            "be sent only text. Give it a `prompt`, where {{ input }} is the transcript, or use `python`."
-        )
-    return list(filter(None, turns))
+def _text_turn(message: Message, case: Case, system: str) -> tuple[str, str]:
+    """Return the role and the text of an input's message. One that holds more than text is refused."""
+    with suppress(UnknownShape):
+        match turns_of([message]):
+            case [turn] if not (turn.role == TOOL or turn.calls or FILE_MARK in turn.text):
+                return turn.role, turn.text
+    raise InputError(
+        f"The case '{case.id}' is a conversation with tool calls or files, and the system '{system}' can "
+        "be sent only text. Give it a `prompt`, where {{ input }} is the transcript, or use `python`."
+    )
 
 
 def has_tools(model: Model) -> bool:

@@ -1,259 +1,48 @@
-"""Finding the spans in a trace file, whichever tool exported it."""
+"""Finding the spans in a trace file, whether it is OTLP JSON or a tracing tool's own export.
+
+No value in such a file can be trusted to have its type, so each is read through an `as_` function.
+"""
 
 import base64
 import math
-import pickle
 import re
-from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import IO, Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple
 
+from shinpan.conversations import as_object, unpacked
 from shinpan.data.table import TableError, field_columns
-from shinpan.nested_cells import nested_in
 from shinpan.text import fold
-
-# Where OpenTelemetry's GenAI conventions, OpenInference and Langfuse put each fact. The first found wins.
-
-# A `call` is one to a model that writes. An `app` is the application's own code, such as an agent or a chain.
-SpanKind = Literal["call", "embedding", "tool", "retriever", "guardrail", "app", "trace", "other"]
-
-KIND = (
-    "langfuse.observation.type",
-    "openinference.span.kind",
-    "gen_ai.operation.name",
-    "llm.request.type",
-    "traceloop.span.kind",
-)
-KINDS: dict[str, SpanKind] = {
-    **dict.fromkeys(("chat", "text_completion", "completion", "generate_content"), "call"),
-    **dict.fromkeys(("llm", "generation"), "call"),
-    **dict.fromkeys(("embedding", "embeddings"), "embedding"),
-    **dict.fromkeys(("tool", "execute_tool"), "tool"),
-    **dict.fromkeys(("retriever", "retrieval", "reranker"), "retriever"),
-    **dict.fromkeys(("guardrail", "evaluator"), "guardrail"),
-    **dict.fromkeys(("agent", "chain", "span", "invoke_agent", "invoke_workflow", "workflow", "task"), "app"),
-    **dict.fromkeys(("event", "prompt", "create_agent"), "other"),
-    "trace": "trace",
-}
-
-# These hold messages and nothing else, so text that is not JSON has been cut off.
-INPUT_MESSAGES = ("gen_ai.input.messages", "llm.input_messages")
-OUTPUT_MESSAGES = ("gen_ai.output.messages", "llm.output_messages")
-INPUT = ("gen_ai.prompt", "langfuse.observation.input", "input.value", "traceloop.entity.input")
-OUTPUT = ("gen_ai.completion", "langfuse.observation.output", "output.value", "traceloop.entity.output")
-TRACE_INPUT, TRACE_OUTPUT = "langfuse.trace.input", "langfuse.trace.output"
-INSTRUCTIONS = "gen_ai.system_instructions"
-TOOL_NAME = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name")
-TOOL_ARGUMENTS = ("gen_ai.tool.call.arguments", "ai.toolCall.args", *INPUT)
-TOOL_RESULT = ("gen_ai.tool.call.result", "ai.toolCall.result", *OUTPUT)
-RERANKED = "reranker.output_documents"
-DOCUMENTS = (RERANKED, "retrieval.documents", "gen_ai.retrieval.documents", *OUTPUT)
-# Lists that are spread over attributes, as in gen_ai.prompt.0.role.
-NUMBERED = (
-    *("llm.input_messages.", "llm.output_messages.", "gen_ai.prompt.", "gen_ai.completion."),
-    *("retrieval.documents.", "reranker.output_documents."),
-)
-# The older conventions give each message as an event.
-MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
-CHOICE_EVENT = "gen_ai.choice"
-HIDDEN = "__REDACTED__"
-
-TRACE_NAME = ("langfuse.trace.name",)
-SESSION = ("gen_ai.conversation.id", "session.id", "langfuse.session.id")
-MODEL = (
-    "gen_ai.response.model",
-    "gen_ai.request.model",
-    "llm.model_name",
-    "embedding.model_name",
-    "langfuse.observation.model.name",
-)
-PROVIDER = ("gen_ai.provider.name", "llm.provider", "gen_ai.system", "llm.system")
-LEVEL = "langfuse.observation.level"
-LANGFUSE_USAGE = "langfuse.observation.usage_details"
-LANGFUSE_COST = "langfuse.observation.cost_details"
-COST = ("llm.cost.total", "gen_ai.usage.cost")
-COST_PARTS = ("llm.cost.prompt", "llm.cost.completion")
-
-
-# A span, whichever file it came from, and the values in it, none of which can be trusted to have a type.
 
 Attributes = Mapping[str, Any]
 Event = tuple[str, Attributes]
 
-_SCALARS = (str, int, float)
+TOOL_NAME = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name")
+LOGGED_AT = "logged at"  # tells a message that is said twice from a record that is sent twice
+
 _LATEST_SECOND = 1e11  # a count since 1970 that is larger is in a finer unit
 
 
-class Span(Struct, frozen=True):
-    """Times are seconds since 1970. A log record is a span that has only its ids and an event."""
-
-    trace: str
-    id: str
-    parent: str = ""
-    name: str = ""
-    start: float | None = None
-    end: float | None = None
-    failed: bool = False
-    attributes: Attributes = {}
-    events: tuple[Event, ...] = ()
-
-
-def merged_spans(spans: Iterable[Span]) -> list[Span]:
-    """One for each id. Exporters send a span again when they retry, and its content may be logged apart."""
-    by_id: dict[str, Span] = {}
-    for span in spans:
-        if (earlier := by_id.get(span.id)) is not None:
-            span = Span(
-                span.trace,
-                span.id,
-                span.parent or earlier.parent,
-                span.name or earlier.name,
-                span.start or earlier.start,
-                span.end or earlier.end,
-                span.failed or earlier.failed,
-                {**earlier.attributes, **span.attributes},
-                (*earlier.events, *(event for event in span.events if event not in earlier.events)),
-            )
-        by_id[span.id] = span
-    return list(by_id.values())
-
-
-def first_value(values: Attributes, names: Iterable[str]) -> Any:
-    for name in names:
-        if (value := values.get(name)) is not None and value != "":
-            return value
-    return None
-
-
-def objects_in(value: object) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def as_object(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def as_name(value: object) -> str:
-    return value if isinstance(value, str) else str(value) if isinstance(value, int) else ""
-
-
-def as_id(value: object) -> str:
-    """The Python SDK puts 0x before an id. All zeros stand for no id."""
-    id = as_name(value).removeprefix("0x")
-    return "" if len(id) > 1 and not id.strip("0") else id
-
-
-def as_amount(value: object) -> float | None:
-    if not isinstance(value, _SCALARS):
-        return None
-    try:
-        number = float(value)
-    except (ValueError, OverflowError):
-        return None
-    return number if math.isfinite(number) and number >= 0 else None
-
-
-def as_seconds(value: object) -> float | None:
-    """From a date and time, or from a count of seconds, milliseconds, microseconds or nanoseconds."""
-    if count := as_amount(value):
-        while count > _LATEST_SECOND:
-            count /= 1000
-        return count
-    try:
-        time = value if isinstance(value, datetime) else datetime.fromisoformat(as_name(value))
-    except ValueError:
-        return None
-    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
-
-
-# Spans and log records in OTLP JSON, as the Collector's file exporter and Tempo write them.
+# The keys under which an API's reply, or the download of one trace, holds its records.
+_WRAPPERS = ("data", "result", "spans", "traces", "trace", "observations", "runs")
+# What Langfuse, Phoenix, Tempo, Jaeger and LangSmith say beside the records.
+_BESIDE_RECORDS = (
+    *("meta", "next_cursor", "metrics", "status", "message", "cursors"),
+    *("total", "limit", "offset", "errors", "traceID", "processes", "warnings"),
+)
+_DEEPEST = 6  # of lists and wrappers
+# An export to which someone has added one of these has become a case file.
+_CASE_COLUMNS = ("system", "reference", "expected_output", "output_a", "output_b", "human")
 
 _SIGNALS = ("resourceSpans", "resourceLogs", "resourceMetrics")
 _SPAN_SCOPES = ("scopeSpans", "instrumentationLibrarySpans")  # the second is OTLP's older name
 _ERROR = (2, "STATUS_CODE_ERROR")
 _BASE64_ID = re.compile(r"[A-Za-z0-9+/]{22}==|[A-Za-z0-9+/]{11}=")
-LOGGED_AT = "logged at"  # tells a message that is said twice from a record that is sent twice
-
-
-def is_otlp(record: Attributes) -> bool:
-    is_tempos = any(batch.keys() & _SPAN_SCOPES for batch in objects_in(record.get("batches")))
-    return is_tempos or any(isinstance(record.get(signal), list) for signal in _SIGNALS)
-
-
-def otlp_spans(record: Attributes) -> Iterator[Span]:
-    yield from map(_span, _items(record, ("resourceSpans", "batches"), _SPAN_SCOPES, "spans"))
-    for log in _items(record, ["resourceLogs"], ["scopeLogs"], "logRecords"):
-        attributes = keyed_values(log.get("attributes"))
-        name = as_name(log.get("eventName") or attributes.get("event.name"))
-        if name.startswith("gen_ai."):
-            time = log.get("observedTimeUnixNano") or log.get("timeUnixNano")
-            fields = attributes | as_object(_value(log.get("body"))) | {LOGGED_AT: time}
-            yield Span(_id(log.get("traceId")), _id(log.get("spanId")), events=((name, fields),))
-
-
-def _items(
-    record: Attributes, resources: Sequence[str], scopes: Sequence[str], items: str
-) -> Iterator[Attributes]:
-    for resource in objects_in(first_value(record, resources)):
-        for scope in objects_in(first_value(resource, scopes)):
-            yield from objects_in(scope.get(items))
-
-
-def _span(span: Attributes) -> Span:
-    events = objects_in(span.get("events"))
-    return Span(
-        _id(span.get("traceId")),
-        _id(span.get("spanId")),
-        _id(span.get("parentSpanId")),
-        as_name(span.get("name")),
-        as_seconds(span.get("startTimeUnixNano") or 0),
-        as_seconds(span.get("endTimeUnixNano") or 0),
-        as_object(span.get("status")).get("code") in _ERROR,
-        keyed_values(span.get("attributes")),
-        tuple((as_name(event.get("name")), keyed_values(event.get("attributes"))) for event in events),
-    )
-
-
-def _id(value: object) -> str:
-    """Protobuf's own JSON writes an id in base64, and a tracing tool finds it only in hexadecimal."""
-    if not (id := as_name(value)):
-        return ""
-    return as_id(base64.b64decode(id).hex() if id.endswith("=") and _BASE64_ID.fullmatch(id) else id)
-
-
-def keyed_values(pairs: object) -> dict[str, Any]:
-    """Return a list of {"key": ..., "value": ...} as a dict."""
-    return {
-        key: _value(pair.get("value"))
-        for pair in objects_in(pairs)
-        if isinstance(key := pair.get("key"), str)
-    }
-
-
-def _value(typed: object) -> object:
-    if not isinstance(typed, dict):
-        return typed
-    if "stringValue" in typed:
-        return typed["stringValue"]
-    for kind, value in typed.items():
-        if kind == "arrayValue":
-            return list(map(_value, objects_in(as_object(value).get("values"))))
-        if kind == "kvlistValue":
-            return keyed_values(as_object(value).get("values"))
-        if kind == "intValue" and isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,20}", value):
-            return int(value)
-        return value
-    return None
-
-
-# Files with one span a record: the Python SDK's, Phoenix's, Jaeger's, Zipkin's and Langfuse's.
 
 _OBSERVATION_TYPES = (
     *("SPAN", "GENERATION", "EVENT", "AGENT", "TOOL", "CHAIN"),
@@ -280,46 +69,209 @@ _TRACE_MARKS = ({"htmlpath"}, {"bookmarked", "public"}, {"projectid", "release",
 _WHOLE_VALUES = ("value", "input", "output", "metadata")
 
 
-def is_sdk_span(record: Attributes) -> bool:
-    """Phoenix's API gives this shape too, and its data frame has the same keys joined by dots."""
+class Span(Struct, frozen=True):
+    """A span, with times in seconds since 1970. A log record is one that has only its ids and an event."""
+
+    trace: str
+    id: str
+    parent: str = ""
+    name: str = ""
+    start: float | None = None
+    end: float | None = None
+    failed: bool = False
+    attributes: Attributes = {}
+    events: tuple[Event, ...] = ()
+
+
+def is_trace_record(record: object) -> bool:
+    """Say whether a line of JSON Lines, a whole JSON document or a table's row holds spans."""
+    first = as_object(next(_unwrapped(record), None))
+    read = _reader_of(first)
+    is_a_case = any(map(_is_case_column, first)) or (read is _otlp_spans and "input" in first)
+    return bool(read) and not (is_a_case or _is_mlflows(first))
+
+
+def refuse_other_traces(record: object) -> None:
+    """Refuse traces in a format that is not read. As a table, each of their inner steps would be a case."""
+    first = as_object(next(_unwrapped(record), None))
+    keys = {fold(str(key)) for key in first}
+    spans = [first, *objects_in(as_object(first.get("data")).get("spans"))]
+    is_a_span = keys >= {"traceid", "spanid"} and keys & {"parentid", "parentspanid"}
+    if any(map(_is_mlflows, spans)) or keys >= {"request", "response", "spans"} or "traceinfo" in keys:
+        what, setting = "MLflow's traces", " with MLFLOW_ENABLE_OTEL_GENAI_SEMCONV=true"
+    elif keys >= {"runtype", "inputs"} and keys & {"traceid", "starttime", "dottedorder"}:
+        what, setting = "LangSmith's runs", " with LANGSMITH_TRACING_MODE=otel"
+    elif "resourcespans" in keys or (is_a_span and not field_columns([*map(str, first)], "input")):
+        what, setting = "spans in a format of their own", ""
+    else:
+        return
+    if "input" not in first and not any(map(_is_case_column, first)):
+        raise TableError(
+            f"it holds {what}, which shinpan does not read. Send the traces to an OpenTelemetry Collector"
+            f"{setting}, and give shinpan what its `file` exporter writes. Or, if each row is one request "
+            "with its answer, name those columns in the suite's `columns`, or with --input and --output."
+        )
+
+
+def spans_in(record: object) -> Iterator[Span | None]:
+    """Yield a record's spans, and None for whatever is in no known format or belongs to no trace."""
+    for item in _unwrapped(record):
+        if isinstance(item, dict) and (read := _reader_of(item)):
+            for span in read(item):
+                yield span if span.trace and span.id and span.trace.isprintable() else None
+        else:
+            yield None
+
+
+def _reader_of(record: Attributes) -> Callable[[Attributes], Iterator[Span]] | None:
+    if _is_otlp(record):
+        return _otlp_spans
+    if _is_sdk_span(record):
+        return _sdk_span
+    if record.keys() >= {"traceID", "spanID", "operationName"}:
+        return _jaeger_span
+    if record.keys() >= {"traceId", "id", "localEndpoint"}:
+        return _zipkin_span
+    fields = _folded(record)
+    return _langfuse_spans if _is_observation(fields) or _is_trace(fields) else None
+
+
+def _unwrapped(record: object, depth: int = 0) -> Iterator[object]:
+    """Yield the records in a list or in an API's reply, or else the record itself."""
+    match record:
+        case _ if depth > _DEEPEST:
+            yield record
+        case list():
+            for item in record:
+                yield from _unwrapped(item, depth + 1)
+        # A case that carries its trace beside its input is a case.
+        case dict() if record.keys() & _WRAPPERS and record.keys() <= {*_WRAPPERS, *_BESIDE_RECORDS}:
+            held = {key: record[key] for key in _WRAPPERS if key in record}
+            if isinstance(trace := held.get("trace"), dict) and objects_in(held.get("observations")):
+                # The trace may list its observations too, but without their content.
+                held["trace"] = trace | {
+                    "observations": objects_in(trace.get("observations")) + held.pop("observations")
+                }
+            yield from _unwrapped([*held.values()], depth)
+        case _:
+            yield record
+
+
+def _is_mlflows(span: Attributes) -> bool:
+    return "mlflow.traceRequestId" in as_object(span.get("attributes"))
+
+
+def _is_case_column(key: object) -> bool:
+    return key in _CASE_COLUMNS or str(key).startswith("human_")
+
+
+def _is_otlp(record: Attributes) -> bool:
+    is_tempos = any(batch.keys() & _SPAN_SCOPES for batch in objects_in(record.get("batches")))
+    return is_tempos or any(isinstance(record.get(signal), list) for signal in _SIGNALS)
+
+
+def _otlp_spans(record: Attributes) -> Iterator[Span]:
+    yield from map(_otlp_span, _otlp_items(record, ("resourceSpans", "batches"), _SPAN_SCOPES, "spans"))
+    for log in _otlp_items(record, ["resourceLogs"], ["scopeLogs"], "logRecords"):
+        attributes = _keyed_values(log.get("attributes"))
+        name = as_name(log.get("eventName") or attributes.get("event.name"))
+        if name.startswith("gen_ai."):
+            time = log.get("observedTimeUnixNano") or log.get("timeUnixNano")
+            fields = attributes | as_object(_otlp_value(log.get("body"))) | {LOGGED_AT: time}
+            yield Span(_otlp_id(log.get("traceId")), _otlp_id(log.get("spanId")), events=((name, fields),))
+
+
+def _otlp_items(
+    record: Attributes, resources: Sequence[str], scopes: Sequence[str], items: str
+) -> Iterator[Attributes]:
+    for resource in objects_in(first_value(record, resources)):
+        for scope in objects_in(first_value(resource, scopes)):
+            yield from objects_in(scope.get(items))
+
+
+def _otlp_span(span: Attributes) -> Span:
+    events = objects_in(span.get("events"))
+    return Span(
+        _otlp_id(span.get("traceId")),
+        _otlp_id(span.get("spanId")),
+        _otlp_id(span.get("parentSpanId")),
+        as_name(span.get("name")),
+        _as_seconds(span.get("startTimeUnixNano") or 0),
+        _as_seconds(span.get("endTimeUnixNano") or 0),
+        as_object(span.get("status")).get("code") in _ERROR,
+        _keyed_values(span.get("attributes")),
+        tuple((as_name(event.get("name")), _keyed_values(event.get("attributes"))) for event in events),
+    )
+
+
+def _otlp_id(value: object) -> str:
+    """Return an id in hexadecimal, as tracing tools show it. Protobuf's own JSON writes it in base64."""
+    if not (id := as_name(value)):
+        return ""
+    return _as_id(base64.b64decode(id).hex() if id.endswith("=") and _BASE64_ID.fullmatch(id) else id)
+
+
+def _keyed_values(pairs: object) -> dict[str, Any]:
+    """Return a list of {"key": ..., "value": ...} as a dict."""
+    return {
+        key: _otlp_value(pair.get("value"))
+        for pair in objects_in(pairs)
+        if isinstance(key := pair.get("key"), str)
+    }
+
+
+def _otlp_value(typed: object) -> object:
+    if not isinstance(typed, dict):
+        return typed
+    if "stringValue" in typed:
+        return typed["stringValue"]
+    for kind, value in typed.items():
+        if kind == "arrayValue":
+            return list(map(_otlp_value, objects_in(as_object(value).get("values"))))
+        if kind == "kvlistValue":
+            return _keyed_values(as_object(value).get("values"))
+        if kind == "intValue" and isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,20}", value):
+            return int(value)
+        return value
+    return None
+
+
+def _is_sdk_span(record: Attributes) -> bool:
+    """Say whether a span is as the Python SDK or Phoenix writes it. A data frame joins keys by dots."""
     has_ids = {"trace_id", "span_id"} <= as_object(record.get("context")).keys()
     has_attributes = any(str(key).partition(".")[0] == "attributes" for key in record)
     return (has_ids or "context.trace_id" in record) and has_attributes and "input" not in record
 
 
-def sdk_span(record: Attributes) -> Span:
+def _sdk_span(record: Attributes) -> Iterator[Span]:
     context = as_object(record.get("context"))
     status = record.get("status_code") or as_object(record.get("status")).get("status_code")
     attributes = {"openinference.span.kind": record.get("span_kind")}
     for key, value in record.items():
         if (parts := str(key).partition("."))[0] == "attributes":
             attributes.update(_dotted(parts[2], value))
-    events = objects_in(_unpacked(record.get("events")))
-    return Span(
-        as_id(context.get("trace_id") or record.get("context.trace_id")),
-        as_id(context.get("span_id") or record.get("context.span_id")),
-        as_id(record.get("parent_id")),
+    events = objects_in(unpacked(record.get("events")))
+    yield Span(
+        _as_id(context.get("trace_id") or record.get("context.trace_id")),
+        _as_id(context.get("span_id") or record.get("context.span_id")),
+        _as_id(record.get("parent_id")),
         as_name(record.get("name")),
-        as_seconds(record.get("start_time")),
-        as_seconds(record.get("end_time")),
+        _as_seconds(record.get("start_time")),
+        _as_seconds(record.get("end_time")),
         status == "ERROR",
         attributes,
         tuple((as_name(event.get("name")), as_object(event.get("attributes"))) for event in events),
     )
 
 
-def is_jaeger_span(record: Attributes) -> bool:
-    return record.keys() >= {"traceID", "spanID", "operationName"}
-
-
-def jaeger_span(record: Attributes) -> Span:
-    tags, start = keyed_values(record.get("tags")), as_seconds(record.get("startTime"))
+def _jaeger_span(record: Attributes) -> Iterator[Span]:
+    tags, start = _keyed_values(record.get("tags")), _as_seconds(record.get("startTime"))
     parents = (each.get("spanID") for each in objects_in(record.get("references")))
-    logs = (keyed_values(log.get("fields")) for log in objects_in(record.get("logs")))
-    return Span(
-        as_id(record["traceID"]),
-        as_id(record["spanID"]),
-        as_id(next(parents, None)),
+    logs = (_keyed_values(log.get("fields")) for log in objects_in(record.get("logs")))
+    yield Span(
+        _as_id(record["traceID"]),
+        _as_id(record["spanID"]),
+        _as_id(next(parents, None)),
         as_name(record["operationName"]),
         start,
         _end(start, record.get("duration")),
@@ -329,34 +281,25 @@ def jaeger_span(record: Attributes) -> Span:
     )
 
 
-def is_zipkin_span(record: Attributes) -> bool:
-    return record.keys() >= {"traceId", "id", "localEndpoint"}
-
-
-def zipkin_span(record: Attributes) -> Span:
-    tags, start = as_object(record.get("tags")), as_seconds(record.get("timestamp"))
-    trace, id, parent = (as_id(record.get(key)) for key in ("traceId", "id", "parentId"))
+def _zipkin_span(record: Attributes) -> Iterator[Span]:
+    tags, start = as_object(record.get("tags")), _as_seconds(record.get("timestamp"))
+    trace, id, parent = (_as_id(record.get(key)) for key in ("traceId", "id", "parentId"))
     end = _end(start, record.get("duration"))
-    return Span(trace, id, parent, as_name(record.get("name")), start, end, "error" in tags, tags)
+    yield Span(trace, id, parent, as_name(record.get("name")), start, end, "error" in tags, tags)
 
 
 def _end(start: float | None, microseconds: object) -> float | None:
     return start and start + (as_amount(microseconds) or 0) / 1e6
 
 
-def is_langfuse_record(record: Attributes) -> bool:
-    fields = _folded(record)
-    return _is_observation(fields) or _is_trace(fields)
-
-
-def langfuse_spans(record: Attributes) -> Iterator[Span]:
+def _langfuse_spans(record: Attributes) -> Iterator[Span]:
     fields = _folded(record)
     if _is_observation(fields):
-        yield _observation(fields)
+        yield _langfuse_observation(fields)
     else:
-        yield _trace(fields)
-        observations = map(_folded, objects_in(_unpacked(fields.get("observations"))))
-        yield from (_observation({"traceid": fields["id"], **each}) for each in observations)
+        yield _langfuse_trace(fields)
+        observations = map(_folded, objects_in(unpacked(fields.get("observations"))))
+        yield from (_langfuse_observation({"traceid": fields["id"], **each}) for each in observations)
 
 
 def _is_observation(fields: Attributes) -> bool:
@@ -373,20 +316,20 @@ def _is_trace(fields: Attributes) -> bool:
     return any(_is_observation(_folded(each)) for each in objects_in(fields.get("observations")))
 
 
-def _observation(fields: Attributes) -> Span:
+def _langfuse_observation(fields: Attributes) -> Span:
     return Span(
-        as_id(fields.get("traceid")),
-        as_id(fields.get("id")),
-        as_id(fields.get("parentobservationid")),
+        _as_id(fields.get("traceid")),
+        _as_id(fields.get("id")),
+        _as_id(fields.get("parentobservationid")),
         as_name(fields.get("name")),
-        as_seconds(fields.get("starttime")),
-        as_seconds(fields.get("endtime")),
+        _as_seconds(fields.get("starttime")),
+        _as_seconds(fields.get("endtime")),
         attributes=_langfuse_attributes(fields),
     )
 
 
-def _trace(fields: Attributes) -> Span:
-    id, start = as_id(fields["id"]), as_seconds(fields["timestamp"])
+def _langfuse_trace(fields: Attributes) -> Span:
+    id, start = _as_id(fields["id"]), _as_seconds(fields["timestamp"])
     latency = as_amount(fields.get("latency"))
     return Span(
         id,
@@ -404,12 +347,12 @@ def _langfuse_attributes(fields: Attributes) -> Attributes:
     values = ((name, first_value(fields, keys)) for name, keys in _LANGFUSE_FIELDS.items())
     attributes = {name: _unquoted(value) for name, value in values if value is not None}
     # A span that came by OpenTelemetry keeps its own attributes here. Only they may say which tool it ran.
-    sent = as_object(_unpacked(as_object(_unpacked(fields.get("metadata"))).get("attributes")))
+    sent = as_object(unpacked(as_object(unpacked(fields.get("metadata"))).get("attributes")))
     return attributes | {name: sent[name] for name in TOOL_NAME if name in sent}
 
 
 def _unquoted(value: object) -> object:
-    """An export writes a text as JSON, in quotes."""
+    """Decode a text that an export has written as JSON, in quotes."""
     if isinstance(value, str) and value[:1] == value[-1:] == '"':
         with suppress(msgspec.DecodeError, UnicodeError):
             return msgspec.json.decode(value)
@@ -417,17 +360,13 @@ def _unquoted(value: object) -> object:
 
 
 def _dotted(name: str, value: object) -> Iterator[tuple[str, object]]:
-    """Phoenix nests some attributes, and in a CSV file those objects are text."""
-    value = value if "." in name else _unpacked(value)
+    """Flatten the attributes that Phoenix nests. In a CSV file those objects are text."""
+    value = value if "." in name else unpacked(value)
     if isinstance(value, dict) and name.rpartition(".")[2] not in (_WHOLE_VALUES if "." in name else ()):
         for key, inner in value.items():
             yield from _dotted(f"{name}.{key}" if name else str(key), inner)
     elif value is not None:
         yield name, value
-
-
-def _unpacked(value: object) -> object:
-    return nested_in(value) or value if isinstance(value, str) else value
 
 
 def _folded(record: Attributes) -> dict[str, Any]:
@@ -439,128 +378,46 @@ def _folded_key(key: object) -> str:
     return str(key).replace("_", "").lower()
 
 
-# Which records are traces, and the spans in each.
-
-# The keys under which an API's reply, or the download of one trace, holds its records.
-_WRAPPERS = ("data", "result", "spans", "traces", "trace", "observations", "runs")
-# What Langfuse, Phoenix, Tempo, Jaeger and LangSmith say beside the records.
-_ABOUT_THEM = (
-    *("meta", "next_cursor", "metrics", "status", "message", "cursors"),
-    *("total", "limit", "offset", "errors", "traceID", "processes", "warnings"),
-)
-_DEEPEST = 6  # of lists and wrappers
-_SINGLE_SPANS = (
-    (is_sdk_span, sdk_span),
-    (is_jaeger_span, jaeger_span),
-    (is_zipkin_span, zipkin_span),
-)
-# An export to which someone has added one of these has become a case file.
-_CASE_COLUMNS = ("system", "reference", "expected_output", "output_a", "output_b", "human")
+def first_value(values: Attributes, names: Iterable[str]) -> Any:
+    """Return the value under the first of these names that has one."""
+    for name in names:
+        if (value := values.get(name)) is not None and value != "":
+            return value
+    return None
 
 
-def is_trace_record(record: object) -> bool:
-    """Takes a line of JSON Lines, a whole JSON document, or a table's row."""
-    first = next(_unwrapped(record), None)
-    return isinstance(first, dict) and _is_known(first) and not any(map(_is_case_column, first))
+def objects_in(value: object) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def refuse_other_traces(record: object) -> None:
-    """Refuse traces in a format that is not read. As a table, each of their inner steps would be a case."""
-    first = as_object(next(_unwrapped(record), None))
-    keys = {fold(str(key)) for key in first}
-    spans = [first, *objects_in(as_object(first.get("data")).get("spans"))]
-    is_mlflows = any("mlflow.traceRequestId" in as_object(span.get("attributes")) for span in spans)
-    is_a_span = keys >= {"traceid", "spanid"} and keys & {"parentid", "parentspanid"}
-    if is_mlflows or keys >= {"request", "response", "spans"} or "traceinfo" in keys:
-        what, setting = "MLflow's traces", " with MLFLOW_ENABLE_OTEL_GENAI_SEMCONV=true"
-    elif keys >= {"runtype", "inputs"} and keys & {"traceid", "starttime", "dottedorder"}:
-        what, setting = "LangSmith's runs", " with LANGSMITH_TRACING_MODE=otel"
-    elif "resourcespans" in keys or (is_a_span and not field_columns([*map(str, first)], "input")):
-        what, setting = "spans in a format of their own", ""
-    else:
-        return
-    if "input" not in first and not any(map(_is_case_column, first)):
-        raise TableError(
-            f"it holds {what}, which shinpan does not read. Send the traces to an OpenTelemetry Collector"
-            f"{setting}, and give shinpan what its `file` exporter writes. Or, if each row is one request "
-            "with its answer, name those columns in the suite's `columns`, or with --input and --output."
-        )
+def as_name(value: object) -> str:
+    return value if isinstance(value, str) else str(value) if isinstance(value, int) else ""
 
 
-def spans_in(record: object) -> Iterator[Span | None]:
-    """None stands for what is in no known format, or belongs to no trace."""
-    for item in _unwrapped(record):
-        if not isinstance(item, dict):
-            yield None
-        elif is_otlp(item):
-            yield from map(_identified, otlp_spans(item))
-        elif read := next((read for fits, read in _SINGLE_SPANS if fits(item)), None):
-            yield _identified(read(item))
-        elif is_langfuse_record(item):
-            yield from map(_identified, langfuse_spans(item))
-        else:
-            yield None
+def _as_id(value: object) -> str:
+    """Return an id without the 0x that the Python SDK puts before it. All zeros stand for no id."""
+    id = as_name(value).removeprefix("0x")
+    return "" if len(id) > 1 and not id.strip("0") else id
 
 
-def _unwrapped(record: object, depth: int = 0) -> Iterator[object]:
-    match record:
-        case _ if depth > _DEEPEST:
-            yield record
-        case list():
-            for item in record:
-                yield from _unwrapped(item, depth + 1)
-        # A case that carries its trace beside its input is a case.
-        case dict() if record.keys() & _WRAPPERS and record.keys() <= {*_WRAPPERS, *_ABOUT_THEM}:
-            held = {key: record[key] for key in _WRAPPERS if key in record}
-            if isinstance(trace := held.get("trace"), dict) and objects_in(held.get("observations")):
-                # The trace may list its observations too, but without their content.
-                held["trace"] = trace | {
-                    "observations": objects_in(trace.get("observations")) + held.pop("observations")
-                }
-            yield from _unwrapped([*held.values()], depth)
-        case _:
-            yield record
+def as_amount(value: object) -> float | None:
+    if not isinstance(value, str | int | float):
+        return None
+    try:
+        number = float(value)
+    except (ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) and number >= 0 else None
 
 
-def _is_known(record: Attributes) -> bool:
-    if "mlflow.traceRequestId" in as_object(record.get("attributes")):
-        return False
-    is_a_span = any(fits(record) for fits, _ in _SINGLE_SPANS)
-    return (is_otlp(record) and "input" not in record) or is_a_span or is_langfuse_record(record)
-
-
-def _is_case_column(key: object) -> bool:
-    return key in _CASE_COLUMNS or str(key).startswith("human_")
-
-
-def _identified(span: Span) -> Span | None:
-    return span if span.trace and span.id and span.trace.isprintable() else None
-
-
-# Spans set aside by trace. A trace is whole only at the end of the file, which may not fit in memory.
-
-
-class SpanSpool:
-    """Only the places are in memory. `file` is private to this process, so it is safe to unpickle."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._size = 0
-        # Starts and lengths in turn. The garbage collector would walk lists again and again.
-        self._places: dict[str, array[int]] = {}
-        self.numbers: dict[str, int] = {}  # the line of each trace's first span
-
-    def add(self, trace: str, spans: Sequence[Span], number: int) -> None:
-        length = self._file.write(pickle.dumps([*map(astuple, spans)]))
-        self._places.setdefault(trace, array("q")).extend((self._size, length))
-        self.numbers.setdefault(trace, number)
-        self._size += length
-
-    def spans(self, trace: str) -> list[Span]:
-        """Call this only after the last `add`."""
-        spans = []
-        places = self._places[trace]
-        for start, length in zip(places[::2], places[1::2], strict=True):
-            self._file.seek(start)
-            spans += [Span(*fields) for fields in pickle.loads(self._file.read(length))]
-        return spans
+def _as_seconds(value: object) -> float | None:
+    """Read a date and time, or a count of seconds, milliseconds, microseconds or nanoseconds."""
+    if count := as_amount(value):
+        while count > _LATEST_SECOND:
+            count /= 1000
+        return count
+    try:
+        time = value if isinstance(value, datetime) else datetime.fromisoformat(as_name(value))
+    except ValueError:
+        return None
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
