@@ -171,6 +171,11 @@ def test_alpaca_evals_published_win_rates(public_data):
     assert {each.system: 100 * each.mean for each in result.ranking} == pytest.approx(
         {system: each["win_rate"] for system, each in published.items()}, abs=0.006
     )
+
+
+@pytest.mark.simulation
+@pytest.mark.usefixtures("public_data")
+def test_dropping_saves_most_calls_and_an_equal_system_is_seldom_ruled_out():
     rates = alpaca_rates(4)
     assert rates.pop("calls used") < 0.25 and set(rates.values()) == {1}
     assert equal_rates(6, stop_early=False)["an equal one is ruled out"] <= 0.1

@@ -226,12 +226,10 @@ def ranks_as_verdicts(table: Judgments, baseline: str) -> Judgments:
 def ranks_as_all_pairs(table: Judgments) -> Judgments:
     """Replace the rank rows by verdicts between every two systems, in the cases that list both."""
     ranks = table.filter(kind="rank")
-    pairs = (
-        ranks_as_verdicts(ranks.filter((pl.col("system") == system).any().over("id")), system).filter(
-            pl.col("system_b") > system
-        )
-        for system in ranks["system"].unique().sort()
-    )
+    pairs = []
+    for system in ranks["system"].unique().sort()[:-1]:
+        listed = ranks.filter((pl.col("system") == system).any().over("id"))
+        pairs.append(ranks_as_verdicts(listed, system).filter(pl.col("system_b") > system))
     return pl.concat([table.filter(pl.col("kind") != "rank"), *pairs], how="diagonal_relaxed")
 
 

@@ -36,14 +36,16 @@ def correct_mean(
     """Estimate the mean that people would give all cases. `labels` is NaN outside their random sample."""
     known = ~np.isnan(labels)
     count, labelled_groups = int(known.sum()), None if groups is None else groups[known]
-    alone = infer_mean(labels[known], step, labelled_groups)
+    stands_alone = known.all() or np.ptp(judged) == 0  # the judge has nothing to add
+    alone = infer_mean(labels[known], step, labelled_groups, seed=0 if stands_alone else None)
     if alone is None:
         return None
-    if known.all() or np.ptp(judged) == 0:
+    if stands_alone:
         return Corrected(alone, labels_saved=0, label_share=1 - count / len(judged))
     trust = _trust(judged[known], labels[known], step)
     residuals = labels[known] - trust * judged[known]
-    rectifier, predicted = infer_mean(residuals, step, labelled_groups), infer_mean(judged, 0, groups)
+    rectifier = infer_mean(residuals, step, labelled_groups, seed=None)
+    predicted = infer_mean(judged, 0, groups, seed=None)
     if rectifier is None or predicted is None:
         return None
 
@@ -157,7 +159,7 @@ def controlled_win_rate(
     weights = rate * (1 - rate) * (design @ solver[0])
     residuals = _left_out(worths - chances, spread * (design @ solver * design).sum(axis=1))
     controlled = infer_linear(rate, weights, residuals, step, groups, seed)
-    plain = infer_mean(worths, step, groups, seed)
+    plain = infer_mean(worths, step, groups, seed=None)
     # Far from an even rate the logistic curve is flat, and its own error would claim too much.
     return controlled and plain and replace(controlled, error=max(controlled.error, plain.error))
 

@@ -72,7 +72,9 @@ class Inference:
         return self.error * (1 + 0.75 * self.skews[sign > 0])
 
 
-def infer_mean(values: Floats, step: float, groups: Groups | None = None, seed: int = 0) -> Inference | None:
+def infer_mean(
+    values: Floats, step: float, groups: Groups | None = None, seed: int | None = 0
+) -> Inference | None:
     """Estimate the mean of the cases' values. Return None with fewer than two cases or groups."""
     if len(values) < 2:
         return None
@@ -82,12 +84,13 @@ def infer_mean(values: Floats, step: float, groups: Groups | None = None, seed: 
 
 
 def infer_linear(
-    estimate: float, weights: Floats, residuals: Floats, step: float, groups: Groups | None, seed: int
+    estimate: float, weights: Floats, residuals: Floats, step: float, groups: Groups | None, seed: int | None
 ) -> Inference | None:
     """Give an uncertainty to an estimate whose error is the weighted sum of the cases' residuals.
 
     The variance is the leave-one-group-out jackknife's, which for a plain mean is the t test's. Its sum of
-    squares gains one squared `step`, so that a sample of ties does not claim certainty.
+    squares gains one squared `step`, so that a sample of ties does not claim certainty. With no `seed`,
+    nothing is resampled, which spares a caller that reads only the error and the skews.
     """
     shares, errors = totals(np.abs(weights), groups), totals(weights * residuals, groups)
     count = len(shares)
@@ -98,7 +101,7 @@ def infer_linear(
     padding = step**2 * float(np.square(shares).sum()) / (count - 1)
     varies = float(np.ptp(errors)) > 1e-15
     skew = _skew(errors) if varies else 0.0
-    resamples = _resample(errors, seed) if abs(skew) > HARMLESS_SKEW else None
+    resamples = _resample(errors, seed) if seed is not None and abs(skew) > HARMLESS_SKEW else None
     error = math.sqrt(squares + padding)
     skews = [_long_tails(skew) if varies else (_UNSEEN_SKEW, _UNSEEN_SKEW)]
     if varies and groups is not None:
@@ -120,7 +123,7 @@ def with_settled_cases(
 
     Each case has its share of the `estimated` mean, and adds what is `settled` of its value.
     """
-    whole = infer_mean(shares * estimated.estimate + settled, 0, groups)
+    whole = infer_mean(shares * estimated.estimate + settled, 0, groups, seed=None)
     if whole is None:
         return None
     share, resamples = float(shares.mean()), estimated.resamples

@@ -59,9 +59,9 @@ def weighted_mean(side: Stratified, shares: Floats, step: float) -> Inference | 
     regained = np.sqrt(units / np.maximum(units - 1, 1) * (count - 1) / count)[side.strata]
     residuals = np.where(units[side.strata] > 1, side.deviations * regained, side.values - side.values.mean())
     weights = (shares / side.counts)[side.strata]
-    found = infer_linear(estimate, weights, residuals, 0.0, side.groups, seed=0)
+    found = infer_linear(estimate, weights, residuals, 0.0, side.groups, seed=None)
     padding = step**2 * float((shares**2 / units / np.maximum(units - 1, 1)).sum())
-    return found and replace(found, error=math.sqrt(found.error**2 + padding), resamples=None)
+    return found and replace(found, error=math.sqrt(found.error**2 + padding))
 
 
 def difference_of(first: Inference, second: Inference, further_error: float = 0.0) -> Inference:

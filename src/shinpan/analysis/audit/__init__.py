@@ -112,10 +112,8 @@ def audit_judges(inputs: AuditInput) -> Audit:
     if not names:
         raise InputError("No model judged any of these cases, so there is no judge to audit.")
     # Routed labels count toward agreement. They are the judge's hardest cases, so no verdict rests on them.
-    has_routed = "routed" in inputs.labels["sample"]
-    paired = _frames(inputs, [inputs.labels, all_labels])
-    frames = next(paired)
-    with_all = next(paired) if has_routed else frames
+    frames, with_all = _frames(inputs)
+    has_routed = with_all is not frames
     judge_models = {name: inputs.judge_models.get(name, name) for name in names}
     systems = sorted({*frames.ratings["system"].unique(), *frames.ratings["rival"].unique()} - {""})
     system_models = {name: inputs.system_models.get(name, name) for name in systems}
@@ -131,10 +129,8 @@ def audit_judges(inputs: AuditInput) -> Audit:
             return judge
         # Among several judges, a label that names no criterion is about each one's own.
         labelled = with_all.labelled if len(names) == 1 else _paired(own.asked, all_labels, rules)
-        differing = _described(
-            _subjects(labelled).filter(_DIFFER), own.asked, all_labels, rules, inputs.cases
-        )
-        return replace(judge, disagreements=differing)
+        differing = _subjects(labelled).filter(_DIFFER)
+        return replace(judge, disagreements=_described(differing, own.asked, all_labels, rules, inputs.cases))
 
     judges = ranked([audited(name) for name in names])
     recommended, headline = recommendation(judges)
@@ -165,8 +161,8 @@ def audit_judges(inputs: AuditInput) -> Audit:
     )
 
 
-def _frames(inputs: AuditInput, label_sets: Sequence[Judgments]) -> Iterator[_Frames]:
-    """Shape the judgments once, and yield them paired with each set of labels."""
+def _frames(inputs: AuditInput) -> tuple[_Frames, _Frames]:
+    """Return the frames without routed labels and with them: the same ones twice if none is routed."""
     rules, table = inputs.rules, first_trial(inputs.table)
     # Pairs that were settled without a judge, and calls that it never got, say nothing of it.
     unasked = pl.col("cause").is_in(_NEVER_ANSWERED).fill_null(False)
@@ -176,12 +172,16 @@ def _frames(inputs: AuditInput, label_sets: Sequence[Judgments]) -> Iterator[_Fr
     judged, ratings, listed = judged_rows(rows, rules), judge_ratings(asked, rules), listing_rows(rows)
     changes = biases.probe_changes(inputs.probed, rules)
     earlier = judge_ratings(first_trial(inputs.earlier), rules)
-    for labels in label_sets:
+
+    def against(labels: Judgments) -> _Frames:
         labelled = against_people(ratings, labels, rules)
         _check_label_scale(labelled)
         replies = single_replies(judged, labelled)
         listings = paired_listings(listed, listing_rows(unrouted(labels)))
-        yield _Frames(rows, asked, judged, ratings, labelled, replies, listings, changes, earlier)
+        return _Frames(rows, asked, judged, ratings, labelled, replies, listings, changes, earlier)
+
+    frames = against(inputs.labels)
+    return frames, against(with_routed(inputs.labels)) if "routed" in inputs.labels["sample"] else frames
 
 
 def _check_label_scale(labelled: PairedRatings) -> None:
