@@ -24,8 +24,8 @@ from cosmic_ray.plugins import get_operator
 
 ROOT = Path(__file__).resolve().parents[1]
 SOURCE = ROOT / "src/shinpan"
-_VALUES = ["quantities", "outputs", "values", "ratings", "samples", "measures"]
-_GATE = ["tests", "margins", "rules", "guards", "conditions", "gate", "gate_input", "early_stop"]
+_VALUES = ["quantities", "outputs", "values", "ratings", "labels", "samples", "measures"]
+_GATE = ["tests", "margins", "rules", "guards", "missing", "gate", "judge_skill", "gate_input", "early_stop"]
 MUTATED = ["stats/*.py", *(f"analysis/{name}.py" for name in (*_VALUES, *_GATE))]
 TESTS = [
     "tests/analysis/gate",

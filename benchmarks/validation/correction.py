@@ -7,7 +7,7 @@ import polars as pl
 
 from benchmarks.validation.worlds import KINDS, World
 from shinpan.analysis.analyse import analyse
-from shinpan.analysis.gate import decide
+from shinpan.analysis.gate import build_tests, decide
 from shinpan.analysis.gate_input import gate_input
 from shinpan.run_record import RunFacts
 from shinpan.stats.inference import Look
@@ -58,7 +58,8 @@ def overruled_rates(labels: int, trials: int) -> dict[str, float]:
 
 
 def _passes(judged: pl.DataFrame, people: pl.DataFrame | None = None) -> bool:
-    return decide(gate_input(judged, Rules(baseline="a"), RunFacts(), Look(), people)).decision == "pass"
+    inputs = gate_input(judged, Rules(baseline="a"), RunFacts(), Look(), people)
+    return decide(build_tests(inputs), inputs).decision == "pass"
 
 
 def correction() -> Iterator[dict]:

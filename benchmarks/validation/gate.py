@@ -1,12 +1,12 @@
 """False alarms, coverage and power of the gate."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from copy import copy
 
 import numpy as np
 
 from benchmarks.validation.worlds import KINDS, SHAPES, World
-from shinpan.analysis.gate import decide
+from shinpan.analysis.gate import build_tests, decide
 from shinpan.analysis.gate_input import GateInput, gate_input
 from shinpan.analysis.margins import compare
 from shinpan.run_record import RunFacts
@@ -30,7 +30,9 @@ def gated(inputs: GateInput, criteria: int) -> Iterator[GateInput]:
     samples = [test.sample for test in inputs.gated]
     for start in range(0, len(samples), criteria):
         compared = compare(samples[start : start + criteria], inputs.rules, inputs.look, {}, {})
-        yield replace(inputs, table=inputs.table.head(2), compared=compared)
+        part = copy(inputs)  # with all that has been worked out of the large run
+        vars(part).update(table=inputs.table.head(2), compared=compared, score_samples=[])
+        yield part
 
 
 def rates(kind: str, shape: str, cases: int, repeats: int, trials: int) -> dict[str, float]:
@@ -41,10 +43,10 @@ def rates(kind: str, shape: str, cases: int, repeats: int, trials: int) -> dict[
             intervals = (test.comparison.interval for test in inputs.gated)
             covered[world] += [low <= world.truth <= high for low, high in intervals]
             if world is harmful:
-                of_loss += [decide(each).decision for each in gated(inputs, 1)]
+                of_loss += [decide(build_tests(each), each).decision for each in gated(inputs, 1)]
             else:
                 outcomes += [each.compared[0].comparison.outcome for each in gated(inputs, 1)]
-                of_four += [decide(each).decision for each in gated(inputs, 4)]
+                of_four += [decide(build_tests(each), each).decision for each in gated(inputs, 4)]
     return {
         "false alarm": np.isin(outcomes, ["better", "worse"]).mean(),
         "coverage": min(map(np.mean, covered.values())),

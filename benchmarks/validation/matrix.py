@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.validation.hidden_losses import FEATURES, METHODS, SHARES, Run, Setting
 from benchmarks.validation.scope import Scope
 from shinpan.analysis.analyse import prepare_gate
-from shinpan.analysis.gate import GateDecision, decide
+from shinpan.analysis.gate import GateDecision, build_tests, decide
 from shinpan.analysis.gate_input import GateInput
 from shinpan.judgments import Judgments
 from shinpan.run_record import RunFacts
@@ -60,7 +60,7 @@ def decided(
 ) -> tuple[GateDecision, GateInput]:
     """These are `analyse`'s steps, without the words and the tables that it adds."""
     inputs = prepare_gate(table, rules, RunFacts(), labels).inputs
-    return decide(inputs), inputs
+    return decide(build_tests(inputs), inputs), inputs
 
 
 def trial(setting: Setting, size: int, harmful: bool, chance: np.random.Generator) -> tuple[bool, bool]:

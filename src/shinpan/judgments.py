@@ -1,17 +1,16 @@
-"""The judgments table, which every method fills and all analysis reads."""
+"""The judgments table. Live runs, recorded files and human labels all become it, and analysis reads it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
 import polars as pl
-from msgspec import Struct, field
+from msgspec import Struct
 
 from shinpan.calls import SYSTEM_FAILED
-
-# The judgments table. Live runs, recorded files and human labels all become this.
 
 OVERALL = "overall"  # the criterion of rows that name none
 
@@ -28,6 +27,8 @@ CHECK_ERROR = "check_error"  # the same, where the check itself failed
 GRADED = "graded"  # the mode of a check that gives a score, where others pass or fail
 BATTLE = "battle"  # the mode of a verdict whose pair was drawn, so that other pairs need not have its case
 MEASURE = "measure_"  # a further column with this prefix holds a measure of the row's output
+# For each column that names a system, how the names of its measures' columns end.
+MEASURE_SIDES = {"system": "", "system_a": "_a", "system_b": "_b"}
 
 
 class Judgment(Struct, frozen=True, kw_only=True, gc=False):
@@ -84,30 +85,7 @@ SCHEMA = pl.Schema(
 Judgments = pl.DataFrame  # in SCHEMA; tables read from files may have further columns, as text
 
 
-def has_flag(name: str) -> pl.Expr:
-    return pl.col("flags").str.contains(name, literal=True).fill_null(False)
-
-
-BY_A_MODEL = ~pl.col("method").is_in([CHECK, METRIC]).fill_null(False)
-APPLIES = pl.col("cause").ne_missing(NOT_APPLICABLE)
-WAS_MADE = ~pl.col("cause").is_in([NO_OUTPUT, NOT_MADE]).fill_null(False)
-MUST_PASS = pl.col("must_pass").eq_missing(1)
-OF_A_FAILURE = pl.col("mode").eq_missing(SYSTEM_FAILED)
-# Flags of people's labels: a rubric was made from the label; or it may answer something else than the judge
-# does, since its criterion has been reworded, or it is only assumed to be about these outputs.
-LEARNED = has_flag("learned")
-REWORDED = has_flag("reworded") | has_flag("assumed")
-# For each column that names a system, how the names of its measures' columns end.
-MEASURE_SIDES = {"system": "", "system_a": "_a", "system_b": "_b"}
-
-
-def meaning_of_overall(criteria: Collection[str]) -> str:
-    """What a label is about when it names no criterion: the only one of `criteria`, or else them all."""
-    return next(iter(criteria)) if len(criteria) == 1 else OVERALL
-
-
 def judgments_table(rows: Sequence[Judgment]) -> pl.DataFrame:
-    """A table with every column of SCHEMA. Tables read from files may have further columns, as text."""
     return pl.DataFrame([_column(name, list(map(attrgetter(name), rows))) for name in SCHEMA])
 
 
@@ -117,7 +95,157 @@ def _column(name: str, values: list[object]) -> pl.Series:
     return column if column.count() else column.clear(len(values))
 
 
-# The `details` of a judgment or a label: what its method, or its rater, said beside the value.
+def has_flag(name: str) -> pl.Expr:
+    return pl.col("flags").str.contains(name, literal=True).fill_null(False)
+
+
+HAS_VALUE = pl.col("score").is_not_null() | pl.col("winner").is_not_null()
+BY_A_MODEL = ~pl.col("method").is_in([CHECK, METRIC]).fill_null(False)
+APPLIES = pl.col("cause").ne_missing(NOT_APPLICABLE)
+WAS_MADE = ~pl.col("cause").is_in([NO_OUTPUT, NOT_MADE]).fill_null(False)
+NO_CALL = pl.col("mode").is_in(["check", "identical", SYSTEM_FAILED]).fill_null(False)  # no judge was needed
+WAS_CALLED = ~NO_CALL & WAS_MADE
+MUST_PASS = pl.col("must_pass").eq_missing(1)
+OF_A_FAILURE = pl.col("mode").eq_missing(SYSTEM_FAILED)
+LISTS_ERRORS = pl.col("details").str.contains(r'"errors"\s*:\s*\[')
+# Flags of people's labels: a rubric was made from the label; or it may answer something else than the judge
+# does, since its criterion has been reworded, or it is only assumed to be about these outputs.
+LEARNED = has_flag("learned")
+REWORDED = has_flag("reworded") | has_flag("assumed")
+
+SYSTEM_JUDGED = pl.coalesce("system", "system_b")  # a verdict is read as its worth to b
+WORTH_BY_WINNER = {"a": 0.0, "tie": 0.5, "b": 1.0}
+WORTH_TO_B = pl.col("winner").replace_strict(WORTH_BY_WINNER, default=None, return_dtype=pl.Float64)
+# With no baseline, each pair is turned so that its first system by name is `a`.
+BACKWARDS = (pl.col("system_a") > pl.col("system_b")).fill_null(False)
+
+
+def meaning_of_overall(criteria: Collection[str]) -> str:
+    """Return what a label that names no criterion is about: the only one of `criteria`, or them all."""
+    return next(iter(criteria)) if len(criteria) == 1 else OVERALL
+
+
+def judged_systems(table: Judgments) -> list[str]:
+    return sorted(
+        {name for column in ("system", "system_a", "system_b") for name in table[column].unique()} - {None}
+    )
+
+
+def baseline_first(table: Judgments, baseline: str | None) -> Judgments:
+    """Turn each pair that the baseline is part of, so that it is `system_a`."""
+    is_second = pl.col("system_b").eq_missing(baseline) & pl.col("system_a").ne_missing(baseline)
+    return turn_pairs(table, is_second)
+
+
+def turn_pairs(table: Judgments, backwards: pl.Expr) -> Judgments:
+    """Swap `a` and `b` in the rows where `backwards` holds."""
+    if not table.select(backwards.any()).item():
+        return table
+    turned = {
+        "system_a": pl.col("system_b"),
+        "system_b": pl.col("system_a"),
+        "length_a": pl.col("length_b"),
+        "length_b": pl.col("length_a"),
+        "order": pl.col("order").replace({"ab": "ba", "ba": "ab"}),
+        "winner": pl.col("winner").replace({"a": "b", "b": "a"}),
+        "probability": 1 - pl.col("probability"),
+    }
+    return table.with_columns(
+        pl.when(backwards).then(new).otherwise(name).alias(name) for name, new in turned.items()
+    )
+
+
+_TYPES = {
+    "text": pl.String(),
+    "name": pl.Categorical(),
+    "number": pl.UInt32(),
+    "integer": pl.Int64(),
+    "real": pl.Float64(),
+    "flag": pl.Boolean(),
+}
+
+
+def columns(**names_by_type: str) -> pl.Schema:
+    """Return a frame's schema, as in `columns(text="id judge", real="value")`."""
+    return pl.Schema({name: _TYPES[kind] for kind, names in names_by_type.items() for name in names.split()})
+
+
+_NAMES = columns(name="kind criterion judge system system_a system_b task")
+
+# The same table with numbers in place of names, which makes a million rows quick to group and sort.
+CodedJudgments = pl.DataFrame
+CODED_SCHEMA = {name: SCHEMA[name] for name in SCHEMA if name != "id"} | _NAMES | columns(number="case group")
+
+
+def case_ids(table: Judgments) -> pl.Series:
+    """Return the ids in order, so that a case's number does not depend on the order of the rows."""
+    return table["id"].unique().sort()
+
+
+def coded(table: Judgments, ids: pl.Series) -> CodedJudgments:
+    """Replace `id` by `case`, which is its place in `ids` or null, and `group` by a number from 1."""
+    groups = table["group"].unique().drop_nulls().sort()
+    return table.with_columns(
+        pl.col(_NAMES.names()).cast(pl.Categorical), case=_place("id", ids), group=_place("group", groups) + 1
+    ).drop("id")
+
+
+def _place(column: str, names: pl.Series) -> pl.Expr:
+    places = pl.int_range(len(names), dtype=pl.UInt32, eager=True)
+    return pl.col(column).replace_strict(names, places, default=None, return_dtype=pl.UInt32)
+
+
+def case_column(table: Judgments | CodedJudgments) -> str:
+    return "id" if "id" in table.columns else "case"
+
+
+def has_trials(table: Judgments | CodedJudgments) -> bool:
+    return table["trial"].n_unique() > 1
+
+
+def first_trial(table: Judgments) -> Judgments:
+    """Keep each case's first trial. People are shown that one, so their labels are about no other."""
+    return table.filter(trial_from_zero(table) == 0) if has_trials(table) else table
+
+
+def trial_from_zero(table: Judgments | CodedJudgments) -> pl.Expr:
+    return (pl.col("trial") - pl.col("trial").min().over(case_column(table))).fill_null(0)
+
+
+@dataclass(frozen=True)
+class Spending:
+    cases: int
+    trials: int
+    repeats: int
+    calls: int
+    cost: float | None
+
+
+def spending(table: Judgments) -> Spending:
+    asked = table.filter(BY_A_MODEL)
+    return Spending(
+        cases=table["id"].n_unique(),
+        trials=max(table["trial"].drop_nulls().n_unique(), 1),
+        repeats=table["repeat"].n_unique(),
+        calls=sum(count_calls(rows) for rows in asked.partition_by("judge")),
+        cost=total_cost(asked),
+    )
+
+
+def count_calls(rows: Judgments) -> int:
+    """Count one judge's calls. Rows of one call share a hash; without one, a call covers all criteria."""
+    scored_system = pl.when(pl.col("kind") == "score").then("system")
+    trial = pl.when(pl.col("hash").is_null()).then("trial")
+    call = ["id", "hash", "repeat", "order", "rotation", "system_a", "system_b"]
+    return rows.filter(WAS_CALLED).select(*call, scored_system, trial).n_unique()
+
+
+def total_cost(rows: Judgments) -> float | None:
+    """Return the cost, which is unknown unless every answered call has a price."""
+    called = rows.filter(WAS_CALLED)
+    unpriced = called.filter(pl.col("cause").is_null() & pl.col("cost").is_null())
+    return float(called["cost"].sum()) if unpriced.is_empty() else None
+
 
 _OF_A_REVIEW = {"ticket", "answers", "seen", "sides", "asked"}
 
@@ -141,7 +269,7 @@ class ListedError(Struct, frozen=True):
 
     @property
     def summary(self) -> str:
-        """Its line in a judgment's `reason`."""
+        """The error's line in a judgment's `reason`."""
         return f"{self.issue_type} ({self.severity}): {self.reason or self.span}"
 
 
@@ -163,6 +291,8 @@ class Seen(Struct, frozen=True, omit_defaults=True):
 
 class Details(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Of a label from `shinpan review`. Those of format 1 have only the first two, and `errors`.
+    """The `details` of a judgment or a label: what its method, or its rater, said beside the value."""
+
     ticket: str = ""
     answers: dict[str, str] = field(default_factory=dict)
     seen: Seen | None = None
@@ -191,7 +321,7 @@ class Details(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def read_details(cell: str | None) -> Details:
-    """Without what is not shinpan's: a recorded file may use the column for something else."""
+    """Read a `details` cell, leaving out what is not shinpan's. A recorded file may hold anything there."""
     with suppress(msgspec.DecodeError, RecursionError):
         with suppress(msgspec.ValidationError):
             return msgspec.json.decode(cell or "{}", type=Details)
@@ -214,126 +344,8 @@ def _valid_members(written: dict[str, Any], kind: type[Struct]) -> dict[str, Any
     return valid
 
 
-WORTH_BY_WINNER = {"a": 0.0, "tie": 0.5, "b": 1.0}
-WORTH_TO_B = pl.col("winner").replace_strict(WORTH_BY_WINNER, default=None, return_dtype=pl.Float64)
-
-
-_TYPES = {
-    "text": pl.String(),
-    "name": pl.Categorical(),
-    "number": pl.UInt32(),
-    "integer": pl.Int64(),
-    "real": pl.Float64(),
-    "flag": pl.Boolean(),
-}
-
-
-def columns(**names_by_type: str) -> pl.Schema:
-    """As in `columns(text="id judge", real="value")`."""
-    return pl.Schema({name: _TYPES[kind] for kind, names in names_by_type.items() for name in names.split()})
-
-
-_NAMES = columns(name="kind criterion judge system system_a system_b task")
-CodedJudgments = pl.DataFrame
-CODED_SCHEMA = {name: SCHEMA[name] for name in SCHEMA if name != "id"} | _NAMES | columns(number="case group")
-
-
-def case_ids(table: Judgments) -> pl.Series:
-    """Sorted, so that a case's number does not depend on the order of the rows."""
-    return table["id"].unique().sort()
-
-
-def coded(table: Judgments, ids: pl.Series) -> CodedJudgments:
-    """`id` gives way to `case`, its place in `ids` or null, and `group` becomes a number from 1."""
-    groups = table["group"].unique().drop_nulls().sort()
-    return table.with_columns(
-        pl.col(_NAMES.names()).cast(pl.Categorical), case=_place("id", ids), group=_place("group", groups) + 1
-    ).drop("id")
-
-
-def case_column(table: Judgments | CodedJudgments) -> str:
-    return "id" if "id" in table.columns else "case"
-
-
-def _place(column: str, names: pl.Series) -> pl.Expr:
-    places = pl.int_range(len(names), dtype=pl.UInt32, eager=True)
-    return pl.col(column).replace_strict(names, places, default=None, return_dtype=pl.UInt32)
-
-
-# With no baseline, each pair is turned so that its first system by name is `a`.
-BACKWARDS = (pl.col("system_a") > pl.col("system_b")).fill_null(False)
-
-
-def judged_systems(table: Judgments) -> list[str]:
-    return sorted(
-        {name for column in ("system", "system_a", "system_b") for name in table[column].unique()} - {None}
-    )
-
-
-def baseline_first(table: Judgments, baseline: str | None) -> Judgments:
-    """The same judgments, with the baseline as `system_a` in every pair that it is part of."""
-    return turn_pairs(
-        table, pl.col("system_b").eq_missing(baseline) & pl.col("system_a").ne_missing(baseline)
-    )
-
-
-def turn_pairs(table: Judgments, backwards: pl.Expr) -> Judgments:
-    """Swap `a` and `b` in the rows where `backwards` holds."""
-    if not table.select(backwards.any()).item():
-        return table
-    turned = {
-        "system_a": pl.col("system_b"),
-        "system_b": pl.col("system_a"),
-        "length_a": pl.col("length_b"),
-        "length_b": pl.col("length_a"),
-        "order": pl.col("order").replace({"ab": "ba", "ba": "ab"}),
-        "winner": pl.col("winner").replace({"a": "b", "b": "a"}),
-        "probability": 1 - pl.col("probability"),
-    }
-    return table.with_columns(
-        pl.when(backwards).then(new).otherwise(name).alias(name) for name, new in turned.items()
-    )
-
-
-NO_CALL = (
-    pl.col("mode").is_in(["check", "identical", SYSTEM_FAILED]).fill_null(False)
-)  # settled with no judge
-WAS_CALLED = ~NO_CALL & WAS_MADE
-LISTS_ERRORS = pl.col("details").str.contains(r'"errors"\s*:\s*\[')
-
-
-def has_trials(table: Judgments | CodedJudgments) -> bool:
-    return table["trial"].n_unique() > 1
-
-
-def first_trial(table: Judgments) -> Judgments:
-    """People are shown a case's first trial, so only that one can be held against their labels."""
-    return table.filter(trial_from_zero(table) == 0) if has_trials(table) else table
-
-
-def trial_from_zero(table: Judgments | CodedJudgments) -> pl.Expr:
-    return (pl.col("trial") - pl.col("trial").min().over(case_column(table))).fill_null(0)
-
-
-_CALL = ["id", "hash", "repeat", "order", "rotation", "system_a", "system_b"]
-
-
-def count_calls(rows: Judgments) -> int:
-    """Of one judge. Rows of one call share a hash; without one, a call covers all of the criteria."""
-    scored_system = pl.when(pl.col("kind") == "score").then("system")
-    trial = pl.when(pl.col("hash").is_null()).then("trial")
-    return rows.filter(WAS_CALLED).select(*_CALL, scored_system, trial).n_unique()
-
-
-def total_cost(rows: Judgments) -> float | None:
-    """Unknown unless every answered call has a price."""
-    called = rows.filter(WAS_CALLED)
-    unpriced = called.filter(pl.col("cause").is_null() & pl.col("cost").is_null())
-    return float(called["cost"].sum()) if unpriced.is_empty() else None
-
-
 def stated_reason(reason: str | None, details: str | None) -> str | None:
-    """With the errors that were listed, and the claims that were not supported."""
+    """Return a judge's or a rater's reason, with the errors listed and the claims not supported."""
     said = read_details(details)
     claims = [each.claim for each in said.claims or () if not each.supported]
     errors = said.errors or ()

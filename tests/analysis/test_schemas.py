@@ -5,8 +5,7 @@ from itertools import product
 import pytest
 from msgspec.structs import replace
 
-from shinpan.analysis import agreement, position, ratings
-from shinpan.analysis import breakdowns as by_case
+from shinpan.analysis import agreement, breakdowns, position, ratings
 from shinpan.analysis import cascade as stages
 from shinpan.analysis import values as case_values
 from shinpan.analysis import values as judge_values
@@ -37,7 +36,7 @@ def judged(*judges):
 
 def frames(table, labels):
     inputs = gate_input(table, RULES, RunFacts(), Look(), labels)
-    gains, counts = by_case.by_case(inputs), position.position_counts(table, [])
+    gains, counts = breakdowns.case_gains(inputs), position.position_counts(table, [])
     rated, listings = ratings.judge_ratings(table, RULES), agreement.listing_rows(table)
     labelled = ratings.against_people(rated, labels, RULES)
     return [
@@ -50,8 +49,8 @@ def frames(table, labels):
         (SAMPLE_SCHEMA, [sample.cases for sample in inputs.score_samples]),
         (position.POSITION_COUNTS_SCHEMA, [counts]),
         (position.POSITION_FIGURES_SCHEMA, [position.position_figures(counts, [])]),
-        (by_case.CASE_GAINS_SCHEMA, [gains]),
-        (BY_CASE_SCHEMA, [by_case.with_case_ids(gains, inputs)]),
+        (breakdowns.CASE_GAINS_SCHEMA, [gains]),
+        (BY_CASE_SCHEMA, [breakdowns.by_case(gains, inputs)]),
         (ratings.RATINGS_SCHEMA, [rated, stages.stage_values(table, RULES, ["one", "two"])]),
         (ratings.PAIRED_RATINGS_SCHEMA, [labelled, ratings.single_replies(table, labelled)]),
         (stages.SURENESS_SCHEMA, [stages.stage_sureness(table, RULES, ["one", "two"])]),

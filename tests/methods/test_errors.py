@@ -1,6 +1,6 @@
 import pytest
 
-from shinpan.analysis.outputs import error_counts
+from shinpan.analysis.breakdowns import error_counts
 from shinpan.judgments import judgments_table
 from shinpan.methods.spec import Unreadable
 from tests.support.methods import case_of, details, judged, planned, suite_of

@@ -3,7 +3,7 @@
 import polars as pl
 
 import shinpan
-from shinpan.analysis.gate import decide
+from shinpan.analysis.gate import build_tests, decide
 from shinpan.analysis.gate_input import gate_input
 from shinpan.judgments import Judgment, judgments_table
 from shinpan.run_record import RunFacts
@@ -55,7 +55,8 @@ def gate_input_of(rows, facts=None, **rules):
 
 
 def decided(rows, **rules):
-    return decide(gate_input_of(rows, **rules))
+    inputs = gate_input_of(rows, **rules)
+    return decide(build_tests(inputs), inputs)
 
 
 def every(period, value, otherwise):

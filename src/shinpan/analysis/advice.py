@@ -4,18 +4,17 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import polars as pl
 
-from shinpan.analysis.conditions import Candidate
 from shinpan.analysis.gate import GateDecision
-from shinpan.analysis.gate_input import GateInput
-from shinpan.analysis.outputs import Spending, spending
+from shinpan.analysis.gate_input import Candidate, GateInput
+from shinpan.analysis.ranking import Standings
 from shinpan.analysis.samples import Sample
-from shinpan.analysis.tests import BLANK, NO_LIMIT, Gain, Test
-from shinpan.judgments import OVERALL, WORTH_TO_B, Judgments
+from shinpan.analysis.tests import BLANK, NO_LIMIT, Gain, Test, about_sample
+from shinpan.judgments import OVERALL, SYSTEM_JUDGED, WORTH_TO_B, Judgments, Spending, spending
 from shinpan.messages import message
 from shinpan.methods.registry import METHODS
 from shinpan.result import Need
@@ -35,18 +34,28 @@ from shinpan.stats.inference import (
 from shinpan.suite.schema import Criterion, Rules
 from shinpan.text import Text
 
-# What to do next, and what would settle an inconclusive result.
-
-Addition = Literal["missing", "labels", "cases", "trials", "repeats"]
+_Addition = Literal["missing", "labels", "cases", "trials", "repeats"]
 Needs = tuple[Need, ...]
 _MOST_REPEATS = _MOST_TRIALS = 10
+
+LIKELY = 0.9
+_DRAWS = 200
+_MOST_DRAWN = 2000  # cases. A larger set is drawn as one of this size with a wider margin
+_FEWEST_PAST = 10  # cases of an earlier run, for its spread to be believed
+_SIZES = (30, 50, 75, 100, 150, 200, 300, 500, 750, 1000, 2000, 5000, 10_000)
+# How far a case's two outputs usually lie apart, as shares of the scale, in a hundred cases.
+_USUAL_SCORES = np.repeat([0, 0.25, 0.5], [49, 45, 6])  # a paired SD of 0.83 on a scale of 1 to 5
+_USUAL_PASS_FAIL = np.repeat([0.0, 1.0], [86, 14])
+_USUAL_VERDICTS = np.repeat([0, 0.5], [23, 77])
+_USUAL_CONSISTENCY = 0.85
 
 
 def next_steps(decided: GateDecision, inputs: GateInput, *, is_ranked: bool) -> Iterator[Text]:
     failed = (finding for finding in decided.findings if finding.decision == "fail")
     if decided.decision == "fail" and any(finding.lies_in_cases for finding in failed):
-        is_judged = any(quantity.is_judged and quantity.decides for quantity in inputs.quantities)
-        yield message(f"explanation.advice.{'read_worst_cases' if is_judged else 'read_failed_checks'}")
+        yield message(
+            f"explanation.advice.{'read_worst_cases' if inputs.is_judged else 'read_failed_checks'}"
+        )
     yield from (finding.advice for finding in decided.findings if finding.advice)
     lost = [each for system in decided.systems for each in system.compared if each.test.shows_loss]
     margins = [each.least_margin for each in lost if not each.sample.quantity.is_margin_written]
@@ -59,24 +68,50 @@ def next_steps(decided: GateDecision, inputs: GateInput, *, is_ranked: bool) -> 
         yield message("explanation.advice.name_baseline" if several else "explanation.advice.add_baseline")
 
 
+def for_ranking(standings: Standings | None) -> Iterator[Text]:
+    """Say how many more cases would show today's leads to lie within the margin."""
+    if standings is None or standings.is_near_the_best(standings.best):
+        return
+    evidence, best, growth = standings.evidence, standings.best, 1.0
+    for rival in standings.contenders[1:]:
+        lead = evidence.sure_lead(best, rival)
+        room = lead.estimate + evidence.margin if lead else 0
+        reach = lead.estimate - lead.interval(standings.alpha)[0] if lead else 0
+        # A fifth more reach, since that is only the number at which half of all runs would be settled.
+        growth = max(growth, (1.2 * reach / room) ** 2 if room > 0 else math.inf)
+    growth = max(growth, standings.inputs.rules.gate.min_cases / max(evidence.units[best], 1))
+    if growth > MOST_GROWTH:
+        yield message("ranking.advice.unlikely")
+    else:
+        count = math.ceil(evidence.cases[best] * (growth - 1))
+        yield message("ranking.advice.add_cases", count=count)
+
+
+def labels_saved(inputs: GateInput) -> Iterator[Text]:
+    for sample in inputs.deciding_samples:
+        if sample.corrected and (saved := sample.corrected.labels_saved):
+            counts = {"saved": saved, "used": sample.labelled, "alone": sample.labelled + saved}
+            yield message("explanation.labels.saved", **about_sample(sample), **counts)
+
+
 def ways_to_settle(table: Judgments, decided: GateDecision, inputs: GateInput) -> tuple[Needs, list[Text]]:
     """Return the ways to settle the result, and their wording. Not every doubt yields to more data."""
     if decided.decision != "inconclusive" or not all(finding.more_data_helps for finding in decided.findings):
         return (), []
     spent = spending(table)
-    undecided = [
-        _Undecided(each, spent) for each in decided.systems if decided.candidates[each.name] == "inconclusive"
-    ]
+    systems = (each for each in decided.systems if decided.candidates[each.name] == "inconclusive")
+    undecided = [_Undecided(each, spent) for each in systems]
     needs = _needs_of(undecided, spent)
     too_few = (each.values for each in decided.findings if each.key == "too_few_cases")
     if not needs and (values := next(too_few, None)):
         return (), [message("explanation.need.the_least", least=values["least"])]
     labelled = any(sample.corrected for each in undecided for sample in each.candidate.samples)
     words = list(_need_advice(needs, labelled=labelled))
-    if inputs.facts.samples and needs and {need.add for need in needs}.isdisjoint({"missing", "trials"}):
-        words += (
-            [] if any(each.shortfall > 0 for each in undecided) else [message("explanation.need.trials_help")]
-        )
+    may_help = (
+        inputs.facts.samples and needs and {need.add for need in needs}.isdisjoint({"missing", "trials"})
+    )
+    if may_help and not any(each.shortfall > 0 for each in undecided):
+        words.append(message("explanation.need.trials_help"))
     return needs, words
 
 
@@ -89,7 +124,7 @@ class _Undecided:
 
     @cached_property
     def tests(self) -> list[Test]:
-        """Those that more data bears on: not rules, nor guards that have held."""
+        """The tests that more data bears on, which rules and guards that have held are not."""
         guards = (test for test in self.candidate.guards if test.outcome != "holds")
         return [test for test in (*self.candidate.tests, *guards) if test.kind != "rule"]
 
@@ -102,7 +137,7 @@ class _Undecided:
 
     @cached_property
     def shortfall(self) -> int:
-        """How many cases it lacks for `min_cases`."""
+        """How many cases the system lacks for `min_cases`."""
         units = [test.units / _judged_share(test.sample) for test in self.tests if test.units is not None]
         fewest = max(min(units, default=math.inf), 1)
         return math.ceil(round(self.spent.cases * (self.candidate.gate.min_cases / fewest - 1), 6))
@@ -119,7 +154,7 @@ class _Undecided:
                 found.append(replace(outlook, fail_reach=outlook.fail_reach * stretch))
         return found
 
-    def count(self, addition: Addition) -> int | None:
+    def count(self, addition: _Addition) -> int | None:
         """Return how many to add, or None where this addition alone would probably not settle it."""
         if self.shortfall > 0 and addition != "cases":
             return None
@@ -139,7 +174,7 @@ class _Undecided:
         }
         return fewest_to_add(lambda count: self._chance_with(addition, count), self.shortfall, most[addition])
 
-    def _chance_with(self, addition: Addition, count: int) -> float:
+    def _chance_with(self, addition: _Addition, count: int) -> float:
         remaining = []
         for test, outlook in zip(self.tests, self.outlooks, strict=True):
             share, growth = self._effect(addition, count, test.sample, outlook.error)
@@ -148,7 +183,7 @@ class _Undecided:
         return chance_settled(self.outlooks, remaining, improving)
 
     def _effect(
-        self, addition: Addition, count: int, sample: Sample | None, error: float
+        self, addition: _Addition, count: int, sample: Sample | None, error: float
     ) -> tuple[float, float]:
         """Return the share of the variance that the addition bears on, and by what factor it divides it."""
         if addition == "cases":
@@ -164,15 +199,14 @@ class _Undecided:
             return 0.0, 1.0
         if addition == "repeats":
             return min(1.0, sample.noise / error**2), 1 + count / self.spent.repeats
-        share = (
-            self._trial_noise.get(sample.quantity.key, 0) / error**2 if self.spent.trials > 1 else OF_SAMPLING
-        )
-        return min(1.0, share), 1 + count / self.spent.trials
+        trials = self.spent.trials
+        share = self._trial_noise.get(sample.quantity.key, 0) / error**2 if trials > 1 else OF_SAMPLING
+        return min(1.0, share), 1 + count / trials
 
     @cached_property
     def _trial_noise(self) -> dict[tuple[str, str], float]:
         """By kind and criterion, the part of an estimate's variance that more trials would remove."""
-        inputs, system, value = self.candidate.inputs, pl.coalesce("system", "system_b"), pl.col("value")
+        inputs, system, value = self.candidate.inputs, SYSTEM_JUDGED, pl.col("value")
         by_system = (
             inputs.table.filter(system.is_in([self.candidate.name, inputs.rules.baseline]))
             .group_by("kind", "criterion", system, "case", "trial")
@@ -182,10 +216,8 @@ class _Undecided:
             .group_by("kind", "criterion", "system")
             .agg(value.mean() / pl.len())
         )
-        return {
-            (kind, name): round(noise, 12)
-            for kind, name, noise in by_system.group_by("kind", "criterion").agg(value.sum()).rows()
-        }
+        sums = by_system.group_by("kind", "criterion").agg(value.sum()).rows()
+        return {(kind, name): round(noise, 12) for kind, name, noise in sums}
 
 
 def _judged_share(sample: Sample | None) -> float:
@@ -193,28 +225,23 @@ def _judged_share(sample: Sample | None) -> float:
 
 
 def _is_stuck(test: Test) -> bool:
-    """Every case lies on the very line that the interval must clear, and more of the same never would."""
+    """Say whether every case lies on the very line that the interval must clear, so that more never would."""
     on_the_line = test.gain is not None and test.gain.estimate == -test.margin == -test.accepted
     return on_the_line and test.sample is not None and len(set(test.sample.values)) == 1
 
 
 def _needs_of(undecided: Sequence[_Undecided], spent: Spending) -> Needs:
     """Return each addition that would probably settle every undecided system, the cheapest first."""
-    gaps = len(set().union(*(each.gaps for each in undecided)))
-    additions: tuple[Addition, ...] = ("missing", "labels", "cases", "trials", "repeats")
-    needs = []
-    for addition in additions:
+    gaps, needs = len(set().union(*(each.gaps for each in undecided))), []
+    so_far = {"cases": spent.cases, "trials": spent.trials, "repeats": spent.repeats}
+    for addition in get_args(_Addition):
         counts = [each.count(addition) for each in undecided]
         if counts and None not in counts:
             count = gaps if addition == "missing" else max(filter(None, counts))
-            of = {"cases": spent.cases, "trials": spent.trials, "repeats": spent.repeats}.get(
-                addition, math.inf
-            )
-            share = count / of + gaps / spent.cases
+            share = count / so_far.get(addition, math.inf) + gaps / spent.cases
+            calls = math.ceil(spent.calls * share)
             cost = round(spent.cost * share, 6) if spent.cost is not None and share else None
-            needs.append(
-                Need(add=addition, count=count, calls=math.ceil(spent.calls * share), cost=cost, missing=gaps)
-            )
+            needs.append(Need(add=addition, count=count, calls=calls, cost=cost, missing=gaps))
             if addition == "missing":
                 break
     return tuple(sorted(needs, key=lambda need: need.calls or 0))
@@ -228,10 +255,8 @@ def _need_advice(needs: Sequence[Need], *, labelled: bool) -> Iterator[Text]:
         action = message(f"explanation.add.{key}", count=need.count)
         if need.missing and need.add != "missing":
             action = message("explanation.add.after_missing", count=need.missing, action=_lower(action))
-        which = "other" if place else "first"
-        yield message(
-            f"explanation.need.{which}", action=_lower(action) if place else action, price=_price(need)
-        )
+        which, action = ("other", _lower(action)) if place else ("first", action)
+        yield message(f"explanation.need.{which}", action=action, price=_price(need))
 
 
 def _lower(sentence: Text) -> Text:
@@ -246,22 +271,10 @@ def _price(need: Need) -> Text:
     return message("explanation.need.calls_and_cost", calls=need.calls, dollars=max(need.cost, 0.01))
 
 
-# How likely a harmless change is to pass, worked out before anything is judged.
-
-LIKELY = 0.9
-_DRAWS = 200
-_MOST_DRAWN = 2000  # cases. A larger set is drawn as one of this size with a wider margin
-_FEWEST_PAST = 10  # cases of an earlier run, for its spread to be believed
-_SIZES = (30, 50, 75, 100, 150, 200, 300, 500, 750, 1000, 2000, 5000, 10_000)
-# How far a case's two outputs usually lie apart, as shares of the scale, in a hundred cases.
-_USUAL_SCORES = np.repeat([0, 0.25, 0.5], [49, 45, 6])  # a paired SD of 0.83 on a scale of 1 to 5
-_USUAL_PASS_FAIL = np.repeat([0.0, 1.0], [86, 14])
-_USUAL_VERDICTS = np.repeat([0, 0.5], [23, 77])
-_USUAL_CONSISTENCY = 0.85
-
-
 @dataclass(frozen=True)
 class Prospect:
+    """How likely a harmless change is to pass, worked out before anything is judged."""
+
     chance: float
     enough_cases: int | None  # for the chance to be LIKELY, where it is not yet and some number would do
     is_from_last_run: bool
@@ -298,7 +311,7 @@ def prospect_of(rules: Rules, units: int, trials: int, last_run: ByCase | None) 
 
 def _spreads(rules: Rules, trials: int, last_run: ByCase | None) -> Iterator[_Spread]:
     narrowing = math.sqrt(1 - OF_SAMPLING + OF_SAMPLING / trials)
-    for kind, criterion in _compared(rules):
+    for kind, criterion in _compared_criteria(rules):
         margin, is_verdict = rules.margin_on(criterion) or NO_LIMIT, kind == "verdict"
         is_pass_fail = criterion.check is not None or tuple(criterion.scale) == (0, 1)
         is_pass_fail &= not (is_verdict or _is_computed(criterion))
@@ -314,7 +327,7 @@ def _spreads(rules: Rules, trials: int, last_run: ByCase | None) -> Iterator[_Sp
         )
 
 
-def _compared(rules: Rules) -> Iterator[tuple[str, Criterion]]:
+def _compared_criteria(rules: Rules) -> Iterator[tuple[str, Criterion]]:
     """Yield what must rule out a loss: the scored criteria that are no rules, and the deciding verdicts."""
     gated = [each for each in rules.criteria if each.gated and each.method in METHODS]
     verdicts = [each for each in gated if METHODS[each.method or ""].compares]
@@ -338,13 +351,12 @@ def _past_gaps(last_run: ByCase | None, kind: str, criterion: str) -> Floats | N
     """Return how the last run's cases lay around its mean change. Outputs that were all alike say nothing."""
     if last_run is None:
         return None
-    rows = last_run.filter(pl.col("baseline").is_not_null(), kind=kind, criterion=criterion).drop_nulls(
-        "gain"
+    gain, width = pl.col("gain"), 2 if kind == "verdict" else 1
+    rows = last_run.filter(
+        pl.col("baseline").is_not_null(), gain.is_not_null(), kind=kind, criterion=criterion
     )
-    gaps = rows.select(pl.col("gain") - pl.col("gain").mean().over("candidate")).to_series().to_numpy()
-    return (
-        gaps / (2 if kind == "verdict" else 1) if len(gaps) >= _FEWEST_PAST and np.ptp(gaps) > 1e-9 else None
-    )
+    gaps = rows.select(gain - gain.mean().over("candidate")).to_series().to_numpy()
+    return gaps / width if len(gaps) >= _FEWEST_PAST and np.ptp(gaps) > 1e-9 else None
 
 
 def _chance_of_passing(spread: _Spread, size: int, comparisons: int, seed: int) -> float:

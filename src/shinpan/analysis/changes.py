@@ -20,6 +20,7 @@ from shinpan.suite.schema import Criterion, Gate, Rules
 
 _LEAST_SHARED = 0.8  # of the smaller run's cases, for pairing to say more than using them all
 _EARLIER, _LATER = "earlier", "later"
+
 Figure = Literal["score", "verdict", "measure"]
 
 
@@ -45,17 +46,18 @@ class RunValues:
     keys: pl.Series  # by number, what a case is known by: an id that has another input is another case
 
     def samples(self, system: str) -> dict[tuple[str, str], Sample]:
-        verdicts = (test.sample for test in self.inputs.compared if test.comparison.kind == "verdict")
+        verdicts = (each.sample for each in self.inputs.compared if each.comparison.kind == "verdict")
         found = (each for each in (*self.inputs.score_samples, *verdicts) if each.system == system)
         return {each.quantity.key: each for each in found}
 
     def judged_under(self, sample: Sample) -> object:
-        """A win rate also depends on its baseline. A weighted overall has no rows, and rests on all."""
+        """Return what must be equal for two runs' figures to be compared.
+
+        A win rate also depends on its baseline. A weighted overall has no rows, and rests on all of them.
+        """
         quantity, table = sample.quantity, self.inputs.table
         rows = table.filter(kind=quantity.kind, criterion=quantity.criterion)
-        signed = (
-            (rows if len(rows) else table).select("judge", "signature", "system_a").drop_nulls("signature")
-        )
+        signed = (rows if len(rows) else table)["judge", "signature", "system_a"].drop_nulls("signature")
         weights = () if len(rows) else [each.weight for each in self.inputs.quantities]
         return set(signed.unique().rows()), quantity.scale, quantity.lower_is_better, weights
 
@@ -63,13 +65,12 @@ class RunValues:
 def run_values(run: int, record: RunRecord) -> RunValues:
     inputs = gate_input_of_run(record, record.labels)
     texts = {case.id: case.input for case in record.cases}
-    return RunValues(
-        run, inputs, pl.Series([digest(id, texts.get(id)) for id in inputs.ids], dtype=pl.String)
-    )
+    keys = pl.Series([digest(id, texts.get(id)) for id in inputs.ids], dtype=pl.String)
+    return RunValues(run, inputs, keys)
 
 
 def changes_between(earlier: RunValues, later: RunValues) -> Iterator[RunChange]:
-    """Of each system that both runs have, or of their only systems."""
+    """Yield the changes of each system that both runs have, or of their only systems."""
     before, after = earlier.inputs.systems, later.inputs.systems
     names = {name: name for name in after if name in before}
     for system, known_as in ({after[0]: before[0]} if len(before) == len(after) == 1 else names).items():
@@ -87,36 +88,31 @@ def _changes_of(system: str, known_as: str, earlier: RunValues, later: RunValues
             yield change(kind=sample.quantity.kind, name=sample.quantity.criterion, pairing="not_comparable")
     if not new:
         return
-    inputs = _compare(
-        _as_scores(earlier, known_as, old, _EARLIER), _as_scores(later, system, new, _LATER), new
-    )
+    first, second = _as_scores(earlier, known_as, old, _EARLIER), _as_scores(later, system, new, _LATER)
+    inputs = _compare(first, second, new)
 
-    def measured(
-        kind: Figure, name: str, estimate: float | None, found: Comparison | MeasureComparison
-    ) -> RunChange:
+    def measured(found: Comparison | MeasureComparison, kind: Figure, name: str) -> RunChange:
         return change(
             kind=kind,
             name=name,
             pairing="paired" if inputs.rules.paired else "unpaired",
             n=found.n,
             lower_is_better=not isinstance(found, Comparison) or found.lower_is_better,
-            estimate=estimate,
+            estimate=found.estimate if isinstance(found, Comparison) else found.ratio,
             interval=found.interval,
             p_adjusted=found.p_adjusted,
-            outcome="no_clear_change"
-            if found.outcome in ("within_margin", "inconclusive")
-            else found.outcome,
+            outcome=found.outcome if found.outcome in ("better", "worse") else "no_clear_change",
         )
 
-    for comparison in (test.comparison for test in inputs.compared):
-        quantity = new[int(comparison.criterion)].quantity
-        yield measured(quantity.kind, quantity.criterion, comparison.estimate, comparison)
-    for ratio in (test.shown for test in inputs.ratios):
-        yield measured("measure", ratio.measure, ratio.ratio, ratio)
+    for each in inputs.compared:
+        quantity = new[int(each.comparison.criterion)].quantity
+        yield measured(each.comparison, quantity.kind, quantity.criterion)
+    for ratio in inputs.ratios:
+        yield measured(ratio.shown, "measure", ratio.sample.measure)
 
 
 def _as_scores(values: RunValues, system: str, samples: Sequence[Sample], name: str) -> Judgments:
-    """Each case's value as a score of the system `name`, on a criterion that is called by its place."""
+    """Return each case's value as a score of the system `name`, on a criterion named by its place."""
     parts = (
         sample.cases.select(
             "case",

@@ -5,18 +5,18 @@ A guard rules nothing out, so it needs no number of cases. A run's guards share 
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import polars as pl
 
-from shinpan.analysis.gate_input import GateInput, compared_samples
-from shinpan.analysis.labels import MIN_LABELS, is_random
+from shinpan.analysis.gate_input import GateInput
+from shinpan.analysis.labels import MIN_LABELS, is_random, with_labels
 from shinpan.analysis.margins import Compared, compare, floor_test
 from shinpan.analysis.outputs import FLAGGED, is_count, judged_criterion, judged_incidents
 from shinpan.analysis.quantities import Quantity, quantities_of
-from shinpan.analysis.samples import Sample, estimate_of, samples_of
+from shinpan.analysis.samples import Sample, differences, estimate_of, samples_of
 from shinpan.analysis.tests import BLANK, FIRST, NO_LIMIT, Gain, Test, measured, number, on
 from shinpan.analysis.values import case_tables
 from shinpan.judgments import LEARNED, CodedJudgments
@@ -24,6 +24,7 @@ from shinpan.messages import listed
 from shinpan.result import Decision, GuardOutcome
 from shinpan.stats.corrections import lengths_differ
 from shinpan.stats.inference import ALPHA, Inference, Look
+from shinpan.suite.schema import Rules
 
 # Two-sided, so that guards fail 1.5% of harmless changes at most, beside the 2.5% that criteria do.
 _ALLOWANCE = 0.03
@@ -53,6 +54,9 @@ def outcome_of_guard(test: Test) -> GuardOutcome:
     values, sample, gain = test.values(), test.sample, test.gain
     assert sample and gain
     quantity, criterion = sample.quantity, values.get("criterion", sample.quantity.criterion)
+    is_floor, means = "floor" in test.variants, (values.get("old"), values.get("new"))
+    shown = estimate_of(gain.inference, Look(), quantity.bounds) if gain.inference and not is_floor else None
+    before, after = (round(mean, 10) if isinstance(mean, float) else None for mean in means)
     return GuardOutcome(
         guard=test.kind,
         system=test.system,
@@ -61,18 +65,12 @@ def outcome_of_guard(test: Test) -> GuardOutcome:
         task=sample.task,
         kind=quantity.kind,
         n=sample.n,
-        estimate=None if "bound" in values else quantity.estimate_of(gain.estimate),
-        interval=estimate_of(gain.inference, Look(), quantity.bounds).interval
-        if gain.inference and "bound" not in values
-        else None,
+        estimate=None if is_floor else quantity.estimate_of(gain.estimate),
+        interval=shown.interval if shown else None,
         scale=quantity.scale,
-        before=_mean(values.get("old")),
-        after=_mean(values.get("new")),
+        before=before,
+        after=after,
     )
-
-
-def _mean(value: object) -> float | None:
-    return round(value, 10) if isinstance(value, float) else None
 
 
 def _guard(
@@ -88,9 +86,9 @@ def _guard(
     values: Callable[[], Mapping[str, object]] = dict,
     variants: tuple[str, ...] = (),
 ) -> _Guard:
-    """By default it fires where the loss is proven and its estimate is past the margin.
+    """Make a guard that fires where a loss is proven and its estimate is past the margin, or `accepted`.
 
-    With a `shared_loss`, it must be proven to lose more than that.
+    With a `shared_loss`, the proven loss must be larger than that.
     """
     quantity, margin = found.sample.quantity, found.comparison.margin
 
@@ -109,12 +107,8 @@ def _guard(
             value = number(quantity.estimate_of(shown.estimate) if shown else None, quantity, signed=True)
             estimate = estimate_of(inference, found.look, quantity.bounds) if inference else found.estimate
             sentence = measured(found.sample, found.comparison, estimate, kind == "length")
-            return found.values | {
-                "value": value,
-                "measured": sentence,
-                "cases": found.sample.gaps,
-                **values(),
-            }
+            figures = {"value": value, "measured": sentence, "cases": found.sample.gaps}
+            return {**found.values, **figures, **values()}
 
         test = Test(
             kind=kind,
@@ -157,7 +151,7 @@ def _of_tasks(inputs: GateInput) -> Iterator[_Guard]:
 def _corrected(
     own: Sample, all_cases: Sample, fewest_labels: int, at_worst: bool = False
 ) -> Inference | None:
-    """A task with too few labels of its own is rid of the bias that the labels show over all cases."""
+    """Correct a task by its own labels or, with too few, by the bias that all the labels show."""
     task = own.worst_case if at_worst else own
     if task is None or not (task.plain and all_cases.corrected and all_cases.plain):
         return task.best if task else None
@@ -192,16 +186,13 @@ def _of_outputs(inputs: GateInput) -> Iterator[_Guard]:
         return
     quantities = [
         Quantity("score", name, (0.0, most), step=1.0, decides=False, lower_is_better=True, method=guard)
-        for name, guard, most in table.select("criterion", "method", "scale_max")
-        .unique()
-        .sort("criterion")
-        .rows()
+        for name, guard, most in table["criterion", "method", "scale_max"].unique().sort("criterion").rows()
     ]
     labels = inputs.labels
     if labels is not None:
         labels = judged_incidents(labels.filter(is_random(rules)), keep_all=True)
         labels = labels.filter(pl.col("criterion").is_in([each.criterion for each in quantities]))
-    for found in _compare(compared_samples(table, quantities, rules, labels), inputs):
+    for found in _compare(_differences_in(table, quantities, rules, labels), inputs):
         guard = found.sample.quantity.method or ""
         yield _guard(
             guard,
@@ -259,33 +250,31 @@ def _held_at_equal_length(inputs: GateInput) -> Iterator[Test]:
 
 
 def _is_lifted(sample: Sample, equal: Inference) -> bool:
-    """The lift has the variance by which the controlled estimate's exceeds the plain one's (Hausman)."""
+    """Test the lift, whose variance is the controlled estimate's less the plain one's (Hausman)."""
     plain = sample.plain or equal
     lift = sample.quantity.sign * (plain.estimate - equal.estimate)
     return lift > _SURE * math.sqrt(max(equal.error**2 - plain.error**2, 0))
 
 
 def _open_to_length(inputs: GateInput) -> list[Compared]:
-    """People's labels already correct the judge's taste for length."""
-    judged = (each for each in _changed(inputs) if each.sample.quantity.is_judged)
-    return [
-        each for each in judged if inputs.rules.gate.length_controlled is None and not each.sample.corrected
-    ]
+    """Return the comparisons that length may have swayed. Labels already correct a judge's taste for it."""
+    judged = (
+        each for each in _changed(inputs) if each.sample.quantity.is_judged and not each.sample.corrected
+    )
+    return list(judged) if inputs.rules.gate.length_controlled is None else []
 
 
 def _of_labels(inputs: GateInput) -> Iterator[_Guard]:
     """Labels that are few, chosen or learned from cannot correct the judge, but they can prove it wrong."""
-    rules, labels = inputs.rules, inputs.all_labels
-    if labels is None or not rules.gate.guards.labels:
+    rules, every_label = inputs.rules, inputs.all_labels
+    if every_label is None or not rules.gate.guards.labels:
         return
-    floors = [test.sample for test in inputs.floors if test.sample]
-    corrected = {
-        each.quantity.key for each in (*(each.sample for each in inputs.gated), *floors) if each.corrected
-    }
-    for kind, criterion in corrected:
+    labels, floors = every_label, [test.sample for test in inputs.floors if test.sample]
+    deciding = (*(each.sample for each in inputs.gated), *floors)
+    for kind, criterion in {each.quantity.key for each in deciding if each.corrected}:
         is_used = is_random(rules) & ~LEARNED & (pl.col("kind") == kind) & (pl.col("criterion") == criterion)
         labels = labels.filter(~is_used)
-    quantities = _labelled_quantities(inputs)
+    quantities = _labelled_quantities(every_label, inputs)
     known = pl.DataFrame([each.key for each in quantities], ["kind", "criterion"], orient="row")
     labels = labels.join(known.cast(pl.Categorical), on=["kind", "criterion"], how="semi")
     if labels.is_empty():
@@ -315,23 +304,21 @@ def _labelled_samples(labels: CodedJudgments, quantities: list[Quantity], inputs
     rules, tasks = inputs.rules, inputs.table.group_by("case").agg(pl.col("task", "group").max())
     pooled = labels.drop("task", "group").join(tasks, on="case", how="left", maintain_order="left")
     pooled = pooled.with_columns(judge=pl.when(pl.col("kind") != "score").then("judge"))
-    found = compared_samples(pooled, quantities, rules)
+    found = _differences_in(pooled, quantities, rules)
     if rules.gate.each_task is not False and tasks["task"].n_unique() > 1:
-        by_task = compared_samples(pooled, quantities, rules, by_task=True)
+        by_task = _differences_in(pooled, quantities, rules, by_task=True)
         found += [each for each in by_task if each.n >= _FEWEST_OWN_LABELS]
     apart = pooled.filter(pl.col("system").n_unique().over("case", "criterion") == 1, kind="score")
     if rules.paired and apart["system"].n_unique() > 1:
-        found += compared_samples(
-            apart.with_columns(task=pl.lit(None, pl.Categorical)), quantities, rules.changed(paired=False)
-        )
+        apart = apart.with_columns(task=pl.lit(None, pl.Categorical))
+        found += _differences_in(apart, quantities, rules.changed(paired=False))
     return [each for each in found if each.plain]
 
 
-def _labelled_quantities(inputs: GateInput) -> list[Quantity]:
+def _labelled_quantities(labels: CodedJudgments, inputs: GateInput) -> list[Quantity]:
     """People may also answer what the judge was not asked, such as which output is better overall."""
-    assert inputs.all_labels is not None
     asked, score = {each.key: each for each in inputs.quantities}, pl.col("score")
-    others = inputs.all_labels.with_columns(  # scores that came with no scale have at least their own range
+    others = labels.with_columns(  # scores that came with no scale have at least their own range
         scale_min=pl.coalesce(pl.col("scale_min").min(), score.min()).over("kind", "criterion"),
         scale_max=pl.coalesce(pl.col("scale_max").max(), score.max()).over("kind", "criterion"),
     ).filter((pl.col("kind") == "verdict") | (pl.col("scale_max") > pl.col("scale_min")))
@@ -356,7 +343,6 @@ def _floor_guard(sample: Sample, bound: float, look: Look) -> _Guard:
             worst_cases=tuple,
             on_loss="inconclusive",
             units=None,
-            values=lambda: {**test.values(), "bound": bound},
             variants=("floor",),
             prominence=FIRST,
         )
@@ -368,10 +354,22 @@ def _changed(inputs: GateInput) -> list[Compared]:
     return [each for each in inputs.gated if not each.identical]
 
 
-def _compare(samples: list[Sample], inputs: GateInput) -> Iterator[Compared]:
+def _differences_in(
+    table: CodedJudgments,
+    quantities: Sequence[Quantity],
+    rules: Rules,
+    labels: CodedJudgments | None = None,
+    *,
+    by_task: bool = False,
+) -> list[Sample]:
+    """Set each candidate against the baseline in another table of the same cases, such as the labels."""
+    scores, pairs = case_tables(table, rules, quantities)
+    if labels is not None:
+        scores, pairs = map(with_labels, (scores, pairs), case_tables(labels, rules, quantities))
+    return differences(table, scores.cases, pairs.cases, quantities, rules, by_task=by_task)
+
+
+def _compare(samples: list[Sample], inputs: GateInput) -> list[Compared]:
     plain = inputs.rules.changed(gate=inputs.rules.gate.changed(length_controlled=False))
-    return (
-        each
-        for each in compare(samples, plain, inputs.look, {}, {}, inputs.facts.identical)
-        if not each.identical
-    )
+    found = compare(samples, plain, inputs.look, {}, {}, inputs.facts.identical)
+    return [each for each in found if not each.identical]

@@ -15,9 +15,17 @@ from shinpan.analysis.gate_input import GateInput
 from shinpan.analysis.quantities import Quantity
 from shinpan.analysis.rules import CaseRule
 from shinpan.analysis.samples import Sample
-from shinpan.analysis.tests import BLANK, GateFinding, about, number
+from shinpan.analysis.tests import BLANK, GateFinding, about, lasting_doubt, number
 from shinpan.analysis.values import DIGITS
-from shinpan.judgments import MUST_PASS, WAS_CALLED, WORTH_TO_B, CodedJudgments, has_flag
+from shinpan.judgments import (
+    HAS_VALUE,
+    MUST_PASS,
+    SYSTEM_JUDGED,
+    WAS_CALLED,
+    WORTH_TO_B,
+    CodedJudgments,
+    has_flag,
+)
 from shinpan.messages import message
 from shinpan.methods.registry import METHODS
 from shinpan.result import Controls, JudgeSkill, SkillProof
@@ -28,6 +36,7 @@ from shinpan.suite.schema import Rules
 # follow any text a little, which is no sign that it would show a loss.
 CLEAR = 0.1
 FEWEST_CONTROLS = 5
+
 _OWN_ALPHA = 0.005  # for each way in which a run's own judgments can show skill
 _PAIRED_ALPHA = 0.02  # six controls marked down and none marked up, or better
 _POOLED_ALPHA = 0.02  # a blind judge that passes one of these two mostly passes both
@@ -50,22 +59,21 @@ def judge_skills(
     found = []
     for quantity, (is_labelled, is_only_compared) in _deciding(samples, rules, inputs).items():
         rows = _answers(inputs.table, quantity)
-        own = rows.filter(pl.coalesce("system", "system_b") == system)
+        own = rows.filter(SYSTEM_JUDGED.eq(system))
         if is_only_compared and (system in inputs.facts.identical or _is_unchanged(rows, system, inputs)):
             continue
         for judge in own["judge"].drop_nulls().unique().cast(pl.String).sort():
             proof = "labels" if is_labelled else _own_proof(rows, judge, system, quantity, inputs)
             controls = None if proof else tested.get((judge, quantity.kind, quantity.criterion))
-            found.append(
-                JudgeSkill(
-                    system=system,
-                    judge=judge,
-                    kind=quantity.kind,
-                    criterion=quantity.criterion,
-                    shown_by="controls" if controls and controls.sees else proof,
-                    controls=controls,
-                )
+            skill = JudgeSkill(
+                system=system,
+                judge=judge,
+                kind=quantity.kind,
+                criterion=quantity.criterion,
+                shown_by="controls" if controls and controls.sees else proof,
+                controls=controls,
             )
+            found.append(skill)
     return found
 
 
@@ -93,9 +101,7 @@ def unproven_judge(system: str, controls: Controls, quantity: Quantity) -> GateF
     overrides = [f"judge_blind_{controls.source}"]
     if controls.judged < FEWEST_CONTROLS:
         overrides = ["controls_refused" if controls.refused else "controls_unjudged"]
-    return GateFinding(
-        "inconclusive", "judge_blind", values, overrides, more_data_helps=False, lies_in_cases=False
-    )
+    return lasting_doubt("judge_blind", values, overrides=overrides)
 
 
 def weigh_scores(spoiled: Floats, originals: Floats, unspoiled: Floats, clear: float) -> tuple[int, bool]:
@@ -130,14 +136,8 @@ def _deciding(
     samples: Sequence[Sample], rules: Sequence[CaseRule], inputs: GateInput
 ) -> dict[Quantity, tuple[bool, bool]]:
     """For each judged quantity, say whether labels decide it, and whether it is only compared."""
-    uses = [
-        (
-            sample.quantity,
-            sample.corrected is not None,
-            sample.quantity.criterion not in inputs.rules.gate.min,
-        )
-        for sample in samples
-    ]
+    floors = inputs.rules.gate.min
+    uses = [(each.quantity, bool(each.corrected), each.quantity.criterion not in floors) for each in samples]
     uses += [(rule.quantity, _is_all_labelled(rule, inputs), False) for rule in rules]
     found: dict[Quantity, tuple[bool, bool]] = {}
     for quantity, is_labelled, is_compared in uses:
@@ -160,8 +160,7 @@ def _is_all_labelled(rule: CaseRule, inputs: GateInput) -> bool:
 def _answers(table: CodedJudgments, quantity: Quantity) -> CodedJudgments:
     """Keep the rows that a judge answered. Code scores a crash, however blind the judge is."""
     by_code = pl.col("mode").is_null() & has_flag("empty_output")
-    answered = pl.col("score").is_not_null() | pl.col("winner").is_not_null()
-    return table.filter(WAS_CALLED, answered, ~by_code, kind=quantity.kind, criterion=quantity.criterion)
+    return table.filter(WAS_CALLED, HAS_VALUE, ~by_code, kind=quantity.kind, criterion=quantity.criterion)
 
 
 def _is_unchanged(rows: CodedJudgments, system: str, inputs: GateInput) -> bool:
@@ -183,7 +182,7 @@ def _own_proof(
         return None  # it decides only where its answers agree, so those would agree by selection
     # One answer for each case: repeats, and cases with the same texts, are no independent evidence.
     rows = rows.filter(judge=judge).sort("case", "trial", "repeat")
-    systems = rows.select(pl.coalesce("system", "system_b").cast(pl.String)).to_series().unique().sort()
+    systems = rows.select(SYSTEM_JUDGED.cast(pl.String)).to_series().unique().sort()
     others = [name for name in systems if name != system]
     alpha = _OWN_ALPHA / max(len(others) + (quantity.kind == "verdict"), 1)
     if quantity.kind == "verdict":
@@ -217,7 +216,7 @@ def _proof_of_scores(
     ours, theirs = _distinct(pairs, "hash", "hash_right").select("mark", "mark_right").to_numpy().T
     if _outnumbers(*_clear_signs(ours - theirs, CLEAR), alpha):
         return "gain"
-    return "cases" if _go_together(ours, theirs, alpha, inputs.rules.seed) else None
+    return "cases" if _are_correlated(ours, theirs, alpha, inputs.rules.seed) else None
 
 
 def _proof_of_verdicts(rows: CodedJudgments, alpha: float) -> SkillProof | None:
@@ -256,7 +255,7 @@ def _is_lower(lower: Floats, higher: Floats, alpha: float) -> bool:
     return not error or float(stdtr(freedom, -gap / error)) <= alpha
 
 
-def _go_together(one: Floats, other: Floats, alpha: float, seed: int) -> bool:
+def _are_correlated(one: Floats, other: Floats, alpha: float, seed: int) -> bool:
     """Say whether the two share a clear spread, which shuffling the cases would seldom give."""
     if len(one) < _FEWEST_PAIRS:
         return False

@@ -1,6 +1,5 @@
-"""Where the margin is applied: each candidate against the baseline, and against a floor."""
+"""Where the margin is applied: each candidate against the baseline, and against a floor in `gate.min`."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,15 +9,13 @@ import polars as pl
 from msgspec import structs
 
 from shinpan.analysis.position import Orders
-from shinpan.analysis.quantities import NO_CLAIM, Quantity, no_claim_criterion
+from shinpan.analysis.quantities import NO_CLAIM, Quantity
 from shinpan.analysis.samples import Sample, UnpairedSample, estimate_of
 from shinpan.analysis.tests import NO_LIMIT, Gain, Test, about_comparison, about_floor, measured, number
-from shinpan.analysis.values import DIGITS, CaseValues
+from shinpan.analysis.values import DIGITS
 from shinpan.result import Comparison, ComparisonOutcome, Correction, Estimate, Interval, Position
 from shinpan.stats.inference import ALPHA, Inference, Look, benjamini_hochberg, wilson
 from shinpan.suite.schema import Rules
-
-# Each candidate against the baseline: the estimate, its p-values, and its test against the margin.
 
 Positions = Mapping[tuple[str | None, ...], Position]  # by candidate, criterion and, for task rows, task
 _MANY_FAIL_CHECKS = 0.2
@@ -60,6 +57,9 @@ class Compared:
         quantity = self.sample.quantity
         return Gain.of(inference, alpha or self.look.alpha, quantity.even, quantity.sign)
 
+    def with_outcome(self, outcome: ComparisonOutcome, **figures: float | None) -> "Compared":
+        return replace(self, comparison=structs.replace(self.comparison, outcome=outcome, **figures))
+
     @cached_property
     def test(self) -> Test:
         margin, accepted = self.comparison.margin, self.accepted
@@ -95,12 +95,12 @@ class Compared:
 
     @property
     def without_failed_checks(self) -> Gain | None:
-        """Pairs in which both outputs fail the checks are ties, and many of them would dilute a loss."""
+        """The gain without the pairs that tie by both failing the checks, which could dilute a loss."""
         cases = self.sample.cases
         judged = cases.filter(pl.col("tie_reason").ne_missing("checks"))
         if len(cases) - len(judged) < _MANY_FAIL_CHECKS * len(cases) or self.sample.corrected:
             return None
-        plain = dataclasses.replace(self.sample, cases=judged).plain
+        plain = replace(self.sample, cases=judged).plain
         return self.gain_of(plain) if plain else None
 
     @property
@@ -112,7 +112,7 @@ class Compared:
 
     @property
     def is_explained(self) -> bool:
-        """Whether it is in doubt for a reason that says more than its test can."""
+        """Whether a condition of the gate says better than the test why the comparison is in doubt."""
         lacks_control = self.inference is None and self.sample.plain is not None
         is_in_doubt = self.orders.one_order and not (self.few_changed or self.test.shows_loss)
         return (
@@ -121,7 +121,7 @@ class Compared:
 
     @property
     def is_surely_better(self) -> bool:
-        """Whether it shows a gain that the missing cases cannot have made."""
+        """Whether the comparison shows a gain that the missing cases cannot have made."""
         return self.comparison.outcome == "better" and all(each.low > 0 for each in self.worst_cases())
 
     @property
@@ -165,7 +165,8 @@ def compare(
     identical: Collection[str] = (),
     fails_as_often: Callable[[Sample], bool] = lambda sample: False,
 ) -> tuple[Compared, ...]:
-    found = _with_outcomes([_compared(each, rules, look, positions, orders, identical) for each in samples])
+    """Estimate each sample of differences, and give it an outcome beside all the others."""
+    found = _with_outcomes([_estimate(each, rules, look, positions, orders, identical) for each in samples])
     if rules.gate.length_controlled:
         found = tuple(map(_stricter, found, _with_outcomes([_at_equal_length(each) for each in found])))
     return tuple(_discount_shared_failures(each, fails_as_often) for each in found)
@@ -178,8 +179,71 @@ def outcome_of(gains: Interval, p_adjusted: float, margin: float | None) -> Comp
 
 
 def position_decides(sample: Sample, rules: Rules, few_changed: bool) -> bool:
-    """Flips become ties only when verdicts are combined, and people's labels correct for those ties."""
+    """Say whether flips count as ties. They do when verdicts are combined, unless labels correct them."""
     return rules.combine == "verdict" and sample.corrected is None and not few_changed
+
+
+def _estimate(
+    sample: Sample,
+    rules: Rules,
+    look: Look,
+    positions: Positions,
+    orders: Mapping[tuple[str, str], Orders],
+    identical: Collection[str],
+) -> Compared:
+    """Work out one comparison's figures. Its outcome depends on the other comparisons, and comes later."""
+    quantity, is_verdict = sample.quantity, sample.quantity.kind == "verdict"
+
+    def shown(inference: Inference | None) -> Estimate | None:
+        return estimate_of(inference, look, quantity.bounds, quantity.even) if inference else None
+
+    main = shown(sample.best) or Estimate(estimate=sample.mean, interval=None, p=None)
+    key = (sample.system, quantity.criterion, *([] if sample.task is None else [sample.task]))
+    position = positions.get(key) if is_verdict else None
+    few_changed = _few_outputs_differ(sample, rules, look)
+    consistency = position.consistency if position and position_decides(sample, rules, few_changed) else None
+    is_raw_verdict = is_verdict and not sample.corrected and sample.system not in identical
+    own_orders = orders.get((sample.system, quantity.criterion), _CANCELLED) if is_raw_verdict else _CANCELLED
+    if consistency is None and not few_changed:
+        consistency = own_orders.most_consistency
+    is_watched = sample.task is None or rules.gate.each_task is not False
+    comparison = Comparison(
+        baseline=rules.baseline or "",
+        candidate=sample.system,
+        criterion=quantity.criterion,
+        kind=quantity.kind,
+        n=sample.n,
+        estimate=main.estimate,
+        interval=main.interval,
+        p=main.p,
+        p_adjusted=None,
+        outcome="inconclusive",
+        gated=quantity.is_compared and is_watched and rules.gate.require != "nothing",
+        margin=_margin_of(quantity, consistency),
+        scale=quantity.scale,
+        lower_is_better=quantity.lower_is_better,
+        task=sample.task,
+        wins=int((sample.values > 0.5).sum()) if is_verdict else None,
+        ties=int((sample.values == 0.5).sum()) if is_verdict else None,
+        losses=int((sample.values < 0.5).sum()) if is_verdict else None,
+        wilson=wilson(sample.mean, sample.n) if is_verdict and sample.mean is not None else None,
+        position=position,
+        length_controlled=shown(sample.controlled),
+        judge_only=shown(sample.plain) if sample.corrected else None,
+        correction=_correction(sample),
+        unpaired=sample.summary if isinstance(sample, UnpairedSample) else None,
+    )
+    return Compared(
+        comparison=comparison,
+        sample=sample,
+        inference=sample.best,
+        estimate=main,
+        rules=rules,
+        look=look,
+        identical=sample.system in identical,
+        few_changed=few_changed,
+        orders=own_orders,
+    )
 
 
 def _margin_of(quantity: Quantity, consistency: float | None) -> float | None:
@@ -190,7 +254,10 @@ def _margin_of(quantity: Quantity, consistency: float | None) -> float | None:
 
 
 def _few_outputs_differ(sample: Sample, rules: Rules, look: Look) -> bool:
-    """Scores need this only where too few outputs changed for length to be held equal."""
+    """Say whether so few outputs changed that losing them all would stay within the margin.
+
+    Scores need this only where too few outputs changed for length to be held equal.
+    """
     rarest = sample.quantity.rarest_loss
     if rarest is None or not (sample.quantity.kind == "verdict" or rules.gate.length_controlled):
         return False
@@ -198,47 +265,19 @@ def _few_outputs_differ(sample: Sample, rules: Rules, look: Look) -> bool:
     return some_identical and sample.most_changed(look.alpha) < rarest
 
 
-def _discount_shared_failures(found: Compared, fails_as_often: Callable[[Sample], bool]) -> Compared:
-    """The baseline's failures are left out and a candidate's count, so equal systems show a loss."""
-    made = found.sample.without_failures if found.comparison.outcome == "worse" else None
-    if made is None or not fails_as_often(found.sample):
-        return found
-    of_made = made.controlled if found.controlled else made.best
-    if of_made and found.gain_of(of_made).high < 0:
-        return found
-    outcome = outcome_of(found.gains, 1.0, found.comparison.margin)
-    return dataclasses.replace(
-        found, comparison=structs.replace(found.comparison, outcome=outcome), owed_to_failures=True
+def _correction(sample: Sample) -> Correction | None:
+    if sample.corrected is None or sample.mean is None:
+        return None
+    return Correction(
+        labels=sample.labelled,
+        judge_bias=round(sample.mean - sample.corrected.inference.estimate, DIGITS),
+        labels_saved=sample.corrected.labels_saved,
+        labels_needed=None,
     )
-
-
-def _at_equal_length(found: Compared) -> Compared:
-    unknown = Estimate(estimate=found.sample.mean, interval=None, p=None)
-    return dataclasses.replace(
-        found,
-        comparison=structs.replace(found.comparison, p_adjusted=None, outcome="inconclusive"),
-        inference=found.sample.controlled,
-        estimate=found.comparison.length_controlled or unknown,
-        controlled=True,
-    )
-
-
-def _stricter(plain: Compared, controlled: Compared) -> Compared:
-    """Control may take a pass away, never give one: an output cut short is worse because it is short."""
-    if not plain.sample.quantity.is_judged or (plain.few_changed and not controlled.inference):
-        return plain
-    if not controlled.test.passes:
-        return controlled
-    if not plain.test.passes:
-        return dataclasses.replace(
-            plain, comparison=structs.replace(plain.comparison, outcome="inconclusive"), withheld=True
-        )
-    worst_first = ("worse", "inconclusive", "within_margin", "better")
-    return min(controlled, plain, key=lambda each: worst_first.index(each.comparison.outcome))
 
 
 def _with_outcomes(found: list[Compared]) -> tuple[Compared, ...]:
-    """Comparisons that decide are adjusted as one family, and those that are only shown as another.
+    """Adjust the p-values of the comparisons that decide as one family, and the rest as another.
 
     Gains lend a loss no significance. Otherwise a change that helps many criteria would often fail by chance.
     """
@@ -259,137 +298,56 @@ def _with_outcomes(found: list[Compared]) -> tuple[Compared, ...]:
 
 
 def _with_outcome(found: Compared, p_adjusted: float) -> Compared:
-    comparison = found.comparison
-    outcome = outcome_of(found.gains, p_adjusted, comparison.margin)
-    (low, high), orders = found.gains, found.orders
+    (low, high), orders, margin = found.gains, found.orders, found.comparison.margin
+    outcome = outcome_of(found.gains, p_adjusted, margin)
     if orders.one_order and high >= -orders.reach:
         outcome = "inconclusive"
     elif orders.reach and low <= orders.reach and high >= -orders.reach:
-        outcome = outcome_of(found.gains, 1.0, comparison.margin)
+        outcome = outcome_of(found.gains, 1.0, margin)
     # The same outputs cannot differ, however few they are.
     if found.identical or (found.few_changed and outcome == "inconclusive"):
         outcome = "within_margin"
-    return dataclasses.replace(
-        found, comparison=structs.replace(comparison, p_adjusted=p_adjusted, outcome=outcome)
-    )
+    return found.with_outcome(outcome, p_adjusted=p_adjusted)
 
 
-def _compared(
-    sample: Sample,
-    rules: Rules,
-    look: Look,
-    positions: Positions,
-    orders: Mapping[tuple[str, str], Orders],
-    identical: Collection[str],
-) -> Compared:
-    quantity = sample.quantity
-
-    def shown(inference: Inference | None) -> Estimate | None:
-        return estimate_of(inference, look, quantity.bounds, quantity.even) if inference else None
-
-    unknown = Estimate(estimate=sample.mean, interval=None, p=None)
-    main, controlled = shown(sample.best) or unknown, shown(sample.controlled)
-    key = (sample.system, quantity.criterion, *([] if sample.task is None else [sample.task]))
-    position = positions.get(key) if quantity.kind == "verdict" else None
-    few_changed = _few_outputs_differ(sample, rules, look)
-    consistency = position.consistency if position and position_decides(sample, rules, few_changed) else None
-    is_raw_verdict = quantity.kind == "verdict" and not sample.corrected and sample.system not in identical
-    own_orders = orders.get((sample.system, quantity.criterion), _CANCELLED) if is_raw_verdict else _CANCELLED
-    if consistency is None and not few_changed:
-        consistency = own_orders.most_consistency
-    comparison = Comparison(
-        baseline=rules.baseline or "",
-        candidate=sample.system,
-        criterion=quantity.criterion,
-        kind=quantity.kind,
-        n=sample.n,
-        estimate=main.estimate,
-        interval=main.interval,
-        p=main.p,
-        p_adjusted=None,
-        outcome="inconclusive",
-        gated=quantity.is_compared
-        and (sample.task is None or rules.gate.each_task is not False)
-        and rules.gate.require != "nothing",
-        margin=_margin_of(quantity, consistency),
-        scale=quantity.scale,
-        lower_is_better=quantity.lower_is_better,
-        task=sample.task,
-        position=position,
-        length_controlled=controlled,
-        judge_only=shown(sample.plain) if sample.corrected else None,
-        correction=_correction(sample),
-        unpaired=sample.summary if isinstance(sample, UnpairedSample) else None,
-    )
-    return Compared(
-        comparison=_with_record(comparison, sample),
-        sample=sample,
-        inference=sample.best,
-        estimate=main,
-        rules=rules,
-        look=look,
-        identical=sample.system in identical,
-        few_changed=few_changed,
-        orders=own_orders,
-    )
+def _at_equal_length(found: Compared) -> Compared:
+    unknown = Estimate(estimate=found.sample.mean, interval=None, p=None)
+    estimate = found.comparison.length_controlled or unknown
+    found = found.with_outcome("inconclusive", p_adjusted=None)
+    return replace(found, inference=found.sample.controlled, estimate=estimate, controlled=True)
 
 
-def _correction(sample: Sample) -> Correction | None:
-    if sample.corrected is None or sample.mean is None:
-        return None
-    return Correction(
-        labels=sample.labelled,
-        judge_bias=round(sample.mean - sample.corrected.inference.estimate, DIGITS),
-        labels_saved=sample.corrected.labels_saved,
-        labels_needed=None,
-    )
+def _stricter(plain: Compared, controlled: Compared) -> Compared:
+    """Let length control take a pass away but never give one: an output cut short is worse for it."""
+    if not plain.sample.quantity.is_judged or (plain.few_changed and not controlled.inference):
+        return plain
+    if not controlled.test.passes:
+        return controlled
+    if not plain.test.passes:
+        return replace(plain.with_outcome("inconclusive"), withheld=True)
+    worst_first = ("worse", "inconclusive", "within_margin", "better")
+    return min(controlled, plain, key=lambda each: worst_first.index(each.comparison.outcome))
 
 
-def _with_record(comparison: Comparison, sample: Sample) -> Comparison:
-    if sample.quantity.kind == "score":
-        return comparison
-    return structs.replace(
-        comparison,
-        wins=int((sample.values > 0.5).sum()),
-        ties=int((sample.values == 0.5).sum()),
-        losses=int((sample.values < 0.5).sum()),
-        wilson=None if sample.mean is None else wilson(sample.mean, sample.n),
-    )
+def _discount_shared_failures(found: Compared, fails_as_often: Callable[[Sample], bool]) -> Compared:
+    """Withdraw a loss that comes only from failures which the baseline has as often.
 
-
-# Floors: the mean or the win rate that `gate.min` asks of a system.
-
-
-def floor_tests(
-    score_samples: Sequence[Sample],
-    compared: Sequence[Compared],
-    scores: CaseValues,
-    quantities: Sequence[Quantity],
-    rules: Rules,
-    look: Look,
-    dropped: Mapping[str, Look],
-) -> list[Test]:
-    """A floor is about the scores of its criterion, or else about the verdicts of that name."""
-    own = {(sample.system, sample.quantity.criterion): sample for sample in score_samples}
-    scored = [each for each in quantities if each.kind == "score" and each.criterion in rules.gate.min]
-    tests = []
-    for system in systems_with_minimums([sample.system for sample in score_samples], rules.baseline):
-        for quantity in scored:
-            bound = rules.gate.min[quantity.criterion]
-            if bound == quantity.worst_and_best[1]:
-                continue  # that is a rule about every case
-            silent = own.get((system, no_claim_criterion(quantity.criterion)))
-            ids = silent.cases.filter(pl.col("value") >= 0.5)["case"].to_list() if silent else []
-            sample = whole_sample(system, quantity, score_samples, scores, rules, dropped)
-            tests.append(floor_test(sample, bound, dropped.get(system, look), ids))
-    unscored = rules.gate.min.keys() - {quantity.criterion for quantity in scored}
-    return tests + [_win_rate_test(each) for each in compared if each.comparison.criterion in unscored]
+    The baseline's failures are left out and a candidate's count, so equal systems would show a loss.
+    """
+    made = found.sample.without_failures if found.comparison.outcome == "worse" else None
+    if made is None or not fails_as_often(found.sample):
+        return found
+    of_made = made.controlled if found.controlled else made.best
+    if of_made and found.gain_of(of_made).high < 0:
+        return found
+    outcome = outcome_of(found.gains, 1.0, found.comparison.margin)
+    return replace(found.with_outcome(outcome), owed_to_failures=True)
 
 
 def floor_test(
     sample: Sample, bound: float, look: Look, claims_nothing: Sequence[int] = (), level: float = ALPHA
 ) -> Test:
-    """Outputs that claim nothing have full marks, so the floor must hold without them too."""
+    """Test a mean against its floor, and again without outputs that claim nothing and so have full marks."""
 
     def gain_of(each: Sample) -> Gain | None:
         return Gain.of(each.best, look.share_of(level), bound, each.quantity.sign) if each.best else None
@@ -423,8 +381,8 @@ def floor_test(
     return test
 
 
-def _win_rate_test(found: Compared) -> Test:
-    """Flips pull a win rate towards a half, so a floor under a half is drawn in as the margin is."""
+def win_rate_floor_test(found: Compared) -> Test:
+    """Test a win rate against its floor. Flips pull it towards a half, so a lower floor moves up too."""
     rules, position = found.rules, found.comparison.position
     bound = rules.gate.min[found.comparison.criterion]
     if position and position.consistency is not None and position_decides(found.sample, rules, False):
@@ -434,29 +392,5 @@ def _win_rate_test(found: Compared) -> Test:
 
 
 def systems_with_minimums(systems: Sequence[str], baseline: str | None) -> list[str]:
-    """Those that a `min` or a rule applies to: all but the baseline, unless it is alone."""
+    """Return the systems that a `min` or a rule applies to: all but the baseline, unless it is alone."""
     return sorted({system for system in systems if system != baseline} or set(systems))
-
-
-def whole_sample(
-    system: str,
-    quantity: Quantity,
-    score_samples: Sequence[Sample],
-    scores: CaseValues,
-    rules: Rules,
-    dropped: Collection[str],
-) -> Sample:
-    """A system's scores, with a row for every case that any system has one for, where they share cases."""
-    own = (each for each in score_samples if each.system == system and each.quantity == quantity)
-    sample = next(own, None) or Sample(system, quantity, None, scores.clear(), rules.seed)
-    if not rules.paired or system in dropped:
-        return sample
-    absent = (
-        scores.filter(
-            ~pl.col("case").is_in(sample.cases["case"].implode()), criterion=sample.quantity.criterion
-        )
-        .group_by("case")
-        .agg(pl.col("group").max())
-        .with_columns(worst=pl.lit(sample.quantity.worst_and_best[0], pl.Float64))
-    )
-    return replace(sample, cases=pl.concat([sample.cases, absent], how="diagonal").sort("case"))

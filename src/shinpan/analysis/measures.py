@@ -1,17 +1,16 @@
-"""Measures such as latency and cost: their values, and their tests against a margin or a limit."""
+"""Measures such as latency and cost: their values, and their tests against a `margin` or a `max`."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Literal
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from shinpan.analysis.margins import outcome_of, systems_with_minimums
 from shinpan.analysis.outputs import SystemOutputs, measure_names
-from shinpan.analysis.samples import groups_of, in_shared_tasks, stratified
+from shinpan.analysis.samples import groups_of, in_shared_tasks, stratified, unit_sizes
 from shinpan.analysis.tests import NO_LIMIT, Gain, Test
 from shinpan.analysis.values import rounded_mean
 from shinpan.judgments import MEASURE
@@ -24,7 +23,6 @@ from shinpan.stats.inference import (
     benjamini_hochberg,
     binomial_upper_bound,
     effective_count,
-    totals,
 )
 from shinpan.stats.long_tails import (
     as_ratio,
@@ -36,13 +34,16 @@ from shinpan.stats.long_tails import (
 )
 from shinpan.suite.schema import Rules
 
-# Measures, such as latency and cost: each system's values, and those of two systems side by side.
-
 _FIRST = ("latency", "cost", "output_tokens")
+RARE_RISE = 0.05  # the share of outputs that a measure's rise may be confined to
+# Values that are missing may be the highest. Past any point, a Pareto tail of 2 averages twice as much.
+_BEYOND_THE_LARGEST = 2
 
 
 @dataclass(frozen=True)
 class MeasureSample:
+    """One system's values of one measure."""
+
     measure: str
     system: str
     outputs: pl.DataFrame  # `case`, `group`, `value` and `failed`: all that it made, and its slow failures
@@ -50,7 +51,7 @@ class MeasureSample:
 
     @cached_property
     def cases(self) -> pl.DataFrame:
-        """Those with a value, which is the mean of their trials."""
+        """The cases that have a value, which is the mean of their trials."""
         known = self.outputs.drop_nulls("value").group_by("case", maintain_order=True)
         return known.agg(pl.col("group").max(), rounded_mean("value"))
 
@@ -82,7 +83,7 @@ class MeasureSample:
         return low, high
 
     def quantile(self, quantile: float, alpha: float) -> tuple[float, float, float] | None:
-        """Of single outputs, with its bounds. A case's trials share the weight of one."""
+        """Return a quantile of single outputs, with its bounds. A case's trials share the weight of one."""
         known = self.outputs.drop_nulls("value").with_columns(weight=1 / pl.len().over("case"))
         if known.is_empty():
             return None
@@ -113,107 +114,45 @@ class MeasureSample:
 
     @cached_property
     def _sizes(self) -> Floats:
-        return totals(np.ones(len(self.cases)), groups_of(self.cases))
+        return unit_sizes(self.cases)
 
 
 @dataclass(frozen=True)
 class MeasurePair:
+    """The baseline's and a candidate's values of one measure, on the same cases or each on its own."""
+
     old: MeasureSample
     new: MeasureSample
+    tasks: pl.DataFrame | None  # the `task` of each `case`, where the cases are unpaired
 
     @cached_property
-    def cases(self) -> pl.DataFrame:
-        theirs = self.old.cases.select("case", old="value")
-        return self.new.cases.join(theirs, on="case", maintain_order="left")
+    def sides(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The cases that both have or, if unpaired, those of the tasks that both have."""
+        old, new = self.old.cases, self.new.cases
+        if self.tasks is None:
+            both = new.join(old.select("case", old="value"), on="case", maintain_order="left")
+            return both.with_columns(value="old"), both
+        tasks = self.tasks.select("case", "task")
+        return in_shared_tasks(*(side.join(tasks, on="case", maintain_order="left") for side in (old, new)))
 
     @property
     def means(self) -> tuple[float | None, float | None]:
-        old, new = self.cases.select(pl.col("old", "value").mean()).row(0)
-        return old, new
-
-    @property
-    def units(self) -> int:
-        return len(totals(np.ones(len(self.cases)), groups_of(self.cases)))
-
-    @cached_property
-    def share(self) -> Inference | None:
-        old, new = self.cases["old"].to_numpy(), self.cases["value"].to_numpy()
-        return infer_share(old, new, groups_of(self.cases), self.new.seed)
-
-
-@dataclass(frozen=True)
-class UnpairedMeasures(MeasurePair):
-    """The same of different cases. Tasks weigh as in the baseline, or harder traffic would look slower."""
-
-    tasks: pl.DataFrame  # of each `case`
-
-    @cached_property
-    def cases(self) -> pl.DataFrame:
-        return self._sides[1]
-
-    @property
-    def means(self) -> tuple[float | None, float | None]:
-        if self.cases.is_empty():
-            return None, None
-        old, new = map(stratified, self._sides)
+        """Unpaired tasks weigh as in the baseline, or else harder traffic would look slower."""
+        if self.tasks is None or self.sides[1].is_empty():
+            before, after = (side.select(pl.col("value").mean()).item() for side in self.sides)
+            return before, after
+        old, new = map(stratified, self.sides)
         return float(old.shares @ old.means), float(old.shares @ new.means)
 
-    @property
-    def units(self) -> int:
-        return min(len(totals(np.ones(len(side)), groups_of(side))) for side in self._sides)
-
     @cached_property
     def share(self) -> Inference | None:
-        return None if self.cases.is_empty() else infer_unpaired_share(*map(stratified, self._sides))
-
-    @cached_property
-    def _sides(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        tasks = self.tasks.select("case", "task")
-        old, new = (each.cases.join(tasks, on="case", maintain_order="left") for each in (self.old, self.new))
-        return in_shared_tasks(old, new)
-
-
-def measure_samples(outputs: SystemOutputs, systems: Sequence[str], rules: Rules) -> list[MeasureSample]:
-    """By measure, the baseline first. A system has each that it gave values for, or that is gated."""
-    given, made = measure_names(outputs), outputs.filter(pl.col("made") | pl.col("failed"))
-    gated = [name for name, measure in rules.measures.items() if measure.is_gated]
-    names = [name for name in dict.fromkeys((*rules.measures, *_FIRST, *given)) if name in (*given, *gated)]
-    by_system = made.partition_by("system", as_dict=True)
-    found = []
-    for name in names:
-        value = pl.col(MEASURE + name) if name in given else pl.lit(None, pl.Float64)
-        for system in sorted(systems, key=lambda system: system != rules.baseline):
-            own = by_system.get((system,), made.clear()).with_columns(value=value)
-            own = own.filter(pl.col("made") | pl.col("value").is_not_null())
-            if own["value"].count() or name in gated:
-                own = own.select("case", "group", "value", "failed")
-                found.append(MeasureSample(name, system, own, rules.seed))
-    return found
-
-
-def summarise_measures(
-    samples: Sequence[MeasureSample], look_of: Callable[[str], Look]
-) -> tuple[MeasureSummary, ...]:
-    return tuple(
-        MeasureSummary(
-            measure=sample.measure,
-            system=sample.system,
-            n=len(sample.cases),
-            mean=sample.mean,
-            interval=sample.interval(look_of(sample.system).alpha),
-            median=float(np.median(values)),
-            p95=round(float(np.quantile(values, 0.95)), 10),
-        )
-        for sample in samples
-        if len(values := sample.outputs["value"].drop_nulls().to_numpy())
-    )
-
-
-# A measure against its `margin`, as a ratio to the baseline's mean, and against its `max`.
-
-RARE_RISE = 0.05  # the share of outputs that a measure's rise may be confined to
-# Values that are missing may be the highest. Past any point, a Pareto tail of 2 averages twice as much.
-_BEYOND_THE_LARGEST = 2
+        """The candidate's share of the two totals."""
+        old, new = self.sides
+        if self.tasks is None:
+            return infer_share(
+                old["value"].to_numpy(), new["value"].to_numpy(), groups_of(new), self.new.seed
+            )
+        return None if new.is_empty() else infer_unpaired_share(stratified(old), stratified(new))
 
 
 @dataclass(frozen=True)
@@ -242,19 +181,17 @@ class Ratio:
     def shown(self) -> MeasureComparison:
         (old, new), (low, high) = self.pair.means, self._interval
         ratio = None if old is None or new is None else as_ratio(new / (old + new)) if old + new else 1.0
-        p_adjusted = self.p_adjusted
+        p_adjusted, gains = self.p_adjusted, (1 - high, 1 - low)
         return MeasureComparison(
             measure=self.sample.measure,
             baseline=self.pair.old.system,
             candidate=self.sample.system,
-            n=len(self.pair.cases),
+            n=len(self.pair.sides[1]),
             ratio=_finite(ratio),
             interval=(low, high) if math.isfinite(high) else None,
             p=self.p,
             p_adjusted=p_adjusted,
-            outcome="inconclusive"
-            if p_adjusted is None
-            else outcome_of((1 - high, 1 - low), p_adjusted, self.margin),
+            outcome="inconclusive" if p_adjusted is None else outcome_of(gains, p_adjusted, self.margin),
             gated=self.margin is not None,
             margin=self.margin,
         )
@@ -273,7 +210,7 @@ class Ratio:
             margin=tolerated,
             accepted=accepted,
             is_proven=outcome == "worse",
-            units=self.pair.units,
+            units=min(len(unit_sizes(side)) for side in self.pair.sides),
             values=self._wording,
             variants=("past_margin",) if gain.high < -tolerated else (outcome,),
             # On a pass, quality leads the headline unless only the measure changed.
@@ -299,10 +236,8 @@ class Ratio:
         old, new = (amount(shown.measure, mean) for mean in self.pair.means)
         low, high = map(style, self._interval)
         ratio = style(math.inf if shown.ratio is None and self.pair.means[1] else shown.ratio)
-        values = about_measure(self.sample) | {
-            "baseline": shown.baseline,
-            "margin": f"{100 * (self.margin or 0):g}%",
-        }
+        margin = f"{100 * (self.margin or 0):g}%"
+        values = about_measure(self.sample) | {"baseline": shown.baseline, "margin": margin}
         basis = message("gate.phrase.basis", low=low, high=high, n=shown.n)
         measured = message("gate.measured.ratio", **values, old=old, new=new, ratio=ratio, basis=basis)
         return values | {"measured": measured}
@@ -310,7 +245,7 @@ class Ratio:
 
 @dataclass(frozen=True)
 class Limit:
-    """A `max`. A mean is tested on the logarithmic scale, and a quantile by the share of values over it."""
+    """A measure's `max`. A mean is tested on a logarithmic scale, and a quantile by the share over it."""
 
     sample: MeasureSample
     limit: float
@@ -332,9 +267,6 @@ class Limit:
     @property
     def shown(self) -> MeasureLimit:
         estimate, low, high = self._figures
-        outcome: Literal["met", "missed", "inconclusive"] = (
-            "met" if self.test.passes else "missed" if self.test.shows_loss else "inconclusive"
-        )
         return MeasureLimit(
             measure=self.sample.measure,
             system=self.sample.system,
@@ -343,7 +275,7 @@ class Limit:
             estimate=estimate,
             low=None if estimate is None else low,
             high=_finite(high),
-            outcome=outcome,
+            outcome="met" if self.test.passes else "missed" if self.test.shows_loss else "inconclusive",
         )
 
     @property
@@ -357,11 +289,8 @@ class Limit:
         alpha = self.look.alpha
         if self.quantile is not None and sample.units:
             allowed, over, units = 1 - self.quantile, sample.share_over(self.limit), sample.effective_units
-            least, most = (
-                1 - binomial_upper_bound(1 - over, units, alpha),
-                binomial_upper_bound(over, units, alpha),
-            )
-            return Gain(allowed - over, allowed - most, allowed - least)
+            least = 1 - binomial_upper_bound(1 - over, units, alpha)
+            return Gain(allowed - over, allowed - binomial_upper_bound(over, units, alpha), allowed - least)
         if self.quantile is None and sample.log_mean:
             return Gain.of(sample.log_mean, alpha, math.log(self.limit or math.ulp(0)), -1)
         is_zero = self.quantile is None and sample.interval(alpha) is not None
@@ -385,14 +314,31 @@ class Limit:
         }
 
 
+def measure_samples(outputs: SystemOutputs, systems: Sequence[str], rules: Rules) -> list[MeasureSample]:
+    """Return a sample for each measure that a system gave or that is gated, with the baseline's first."""
+    given, made = measure_names(outputs), outputs.filter(pl.col("made") | pl.col("failed"))
+    gated = [name for name, measure in rules.measures.items() if measure.is_gated]
+    names = [name for name in dict.fromkeys((*rules.measures, *_FIRST, *given)) if name in (*given, *gated)]
+    by_system = made.partition_by("system", as_dict=True)
+    found = []
+    for name in names:
+        value = pl.col(MEASURE + name) if name in given else pl.lit(None, pl.Float64)
+        for system in sorted(systems, key=lambda system: system != rules.baseline):
+            own = by_system.get((system,), made.clear()).with_columns(value=value)
+            own = own.filter(pl.col("made") | pl.col("value").is_not_null())
+            if own["value"].count() or name in gated:
+                own = own.select("case", "group", "value", "failed")
+                found.append(MeasureSample(name, system, own, rules.seed))
+    return found
+
+
 def ratios_of(
-    samples: Sequence[MeasureSample], rules: Rules, look: Look, tasks: pl.DataFrame | None = None
+    samples: Sequence[MeasureSample], rules: Rules, look: Look, tasks: pl.DataFrame | None
 ) -> list[Ratio]:
-    """Gated ones are adjusted as one family, and the rest as another. `tasks` are of unpaired cases."""
-    pair = MeasurePair if tasks is None else partial(UnpairedMeasures, tasks=tasks)
+    """Compare each candidate's measures. Gated p-values are adjusted as one family, the rest as another."""
     theirs = {sample.measure: sample for sample in samples if sample.system == rules.baseline}
     found = [
-        Ratio(pair(theirs[sample.measure], sample), rules, look)
+        Ratio(MeasurePair(theirs[sample.measure], sample, tasks), rules, look)
         for sample in samples
         if sample.measure in theirs and sample.system != rules.baseline
     ]
@@ -404,15 +350,33 @@ def ratios_of(
     return found
 
 
-def limits_of(samples: Sequence[MeasureSample], rules: Rules, look: Look) -> list[Limit]:
+def limits_of(samples: Sequence[MeasureSample], rules: Rules, look_of: Callable[[str], Look]) -> list[Limit]:
     held = systems_with_minimums([sample.system for sample in samples], rules.baseline)
     return [
-        Limit(sample, measure.max, measure.quantile, look)
+        Limit(sample, measure.max, measure.quantile, look_of(sample.system))
         for sample in samples
         if (measure := rules.measures.get(sample.measure))
         and measure.max is not None
         and sample.system in held
     ]
+
+
+def summarise_measures(
+    samples: Sequence[MeasureSample], look_of: Callable[[str], Look]
+) -> tuple[MeasureSummary, ...]:
+    return tuple(
+        MeasureSummary(
+            measure=sample.measure,
+            system=sample.system,
+            n=len(sample.cases),
+            mean=sample.mean,
+            interval=sample.interval(look_of(sample.system).alpha),
+            median=float(np.median(values)),
+            p95=round(float(np.quantile(values, 0.95)), 10),
+        )
+        for sample in samples
+        if len(values := sample.outputs["value"].drop_nulls().to_numpy())
+    )
 
 
 def about_measure(sample: MeasureSample) -> dict[str, object]:

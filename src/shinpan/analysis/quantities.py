@@ -1,4 +1,4 @@
-"""What is estimated: each criterion's kind, scale and direction, and which system is the baseline."""
+"""What is estimated: each criterion's kind, scale and direction, and whether the suite's gate fits them."""
 
 import difflib
 from collections.abc import Collection, Sequence
@@ -25,72 +25,17 @@ from shinpan.result import Interval
 from shinpan.suite.schema import USUAL_MARGIN, Criterion, Gate, Rules
 from shinpan.text import Text
 
-# Stating a frame's columns. Each kind of frame has a name and a schema beside the function that makes it.
-
-
-# A judgments table with numbers in place of names, which makes a million rows quick to group and sort.
-
-
-# Which system the others are measured against, and turning verdicts so that it is always `a`.
-
-
-def choose_baseline(table: Judgments, named: str | None) -> str | None:
-    """The named baseline, or the one that the verdicts imply. Scores and varying pairs imply none."""
-    systems = judged_systems(table)
-    if named is not None:
-        if named not in systems:
-            raise InputError(
-                f"The baseline '{named}' is not among the systems. {choices_hint(named, systems)}"
-            )
-        return named
-    pairs = table.select("system_a", "system_b").unique().drop_nulls().rows()
-    if not pairs:
-        return None
-    in_every_pair = set.intersection(*map(set, pairs))
-    always_first = {first for first, _ in pairs}
-    for choice in (in_every_pair & {"a"}, in_every_pair, always_first):
-        if len(choice) == 1:
-            return str(choice.pop())
-    if len(systems) > 2:
-        return None
-    raise InputError(
-        "The verdicts do not show which system is the baseline. Name it with --baseline, or `baseline` in "
-        f"the suite. {choices_hint('', systems)}"
-    )
-
-
-# Outputs that claim nothing. A check of facts finds no fault in a refusal, so their share is gated too.
-
 NO_CLAIM = "no_claim"  # the method of the rows that are added here
-
-
-def no_claim_criterion(criterion: str) -> str:
-    return f"{criterion} (no claim)"
-
-
-def with_no_claim_rows(table: Judgments) -> Judgments:
-    """For each criterion that has such an output, rows that score 1 for one and 0 for any other."""
-    claims_nothing = has_flag("no_claims")
-    if not table.select(claims_nothing.any()).item():
-        return table
-    added = (
-        table.filter(kind="score")
-        .filter(claims_nothing.any().over("criterion"))
-        .with_columns(pl.lit(None, pl.String).alias(name) for name in ("reason", "details", "signature"))
-        .with_columns(
-            criterion=pl.col("criterion") + no_claim_criterion(""),
-            method=pl.lit(NO_CLAIM),
-            score=pl.when(pl.col("score").is_not_null()).then(claims_nothing.cast(pl.Float64)),
-        )
-    )
-    return pl.concat([table, added])
-
-
-# The quantities that are estimated: each criterion's kind, scale and direction, and whether it decides.
+NO_CASCADE = (
+    "cannot go with a `cascade`: the systems' cases would reach its judges in different shares, and judges "
+    "differ in how they score. Remove one."
+)
 
 
 @dataclass(frozen=True)
 class Quantity:
+    """One criterion's scores, or its verdicts."""
+
     kind: Literal["score", "verdict"]
     criterion: str
     scale: Interval
@@ -129,12 +74,12 @@ class Quantity:
 
     @property
     def is_compared(self) -> bool:
-        """It decides against the baseline. A rule needs none, unless it has a margin too."""
+        """Whether it decides against the baseline. A rule needs no baseline, unless it has a margin too."""
         return self.decides and (self.has_own_margin or not self.is_rule)
 
     @property
     def is_main(self) -> bool:
-        """It decides, and was asked for: the share of outputs with no claim is only derived from one."""
+        """Whether it decides and was asked for. The share of outputs with no claim is only derived."""
         return self.decides and self.method != NO_CLAIM
 
     @property
@@ -156,7 +101,7 @@ class Quantity:
 
     @property
     def bounds(self) -> Interval:
-        """Of a comparison's estimate."""
+        """The values that a comparison's estimate can take."""
         return self.scale if self.kind == "verdict" else (-self.span, self.span)
 
     @property
@@ -169,85 +114,27 @@ class Quantity:
         return round(self.even + self.sign * gain, 10)
 
     def gains(self, interval: Interval) -> Interval:
-        """A comparison's interval as gains of the candidate, the worst first."""
+        """Turn a comparison's interval into gains of the candidate, the worst first."""
         first, second = (self.sign * (end - self.even) for end in interval)
         return min(first, second), max(first, second)
 
 
 def quantities_of(table: CodedJudgments, rules: Rules) -> tuple[Quantity, ...]:
-    """Scores in the suite's order with their weighted overall last, then the overall verdict and the rest."""
+    """Return the scores in the suite's order, their weighted overall, the overall verdict, and the rest."""
     place = {criterion.name: index for index, criterion in enumerate(rules.criteria)}
-    scores = sorted(
-        _score_quantities(table, rules), key=lambda m: (not m.decides, place.get(m.criterion, len(place)))
-    )
-    judged = table.lazy().filter(kind="verdict").select("criterion").unique().collect()["criterion"].sort()
+    scores = _score_quantities(table, rules) if (table["kind"] == "score").any() else []
+    scores.sort(key=lambda each: (not each.decides, place.get(each.criterion, len(place))))
+    judged = table["criterion"].filter(table["kind"] == "verdict").unique().sort()
     names = sorted(judged, key=lambda name: (name != OVERALL, place.get(name, len(place))))
     verdicts = [_verdict_quantity(name, names, rules) for name in names]
     return (*scores, *_weighted_overall(scores, rules), *verdicts)
 
 
 def parts_of_overall(quantities: Sequence[Quantity]) -> list[Quantity]:
-    """The criteria that the weighted overall is made of; none when there is no such overall."""
+    """Return the criteria that the weighted overall is made of, if there is such an overall."""
     parts = [quantity for quantity in quantities if quantity.weight > 0]
     given = any(quantity.key == ("score", OVERALL) and quantity.decides for quantity in quantities)
     return parts if len(parts) > 1 and not given else []
-
-
-def check_gate_names(quantities: Sequence[Quantity], rules: Rules) -> None:
-    """A name that matches nothing would switch its rule off without a word."""
-    known = list(dict.fromkeys(quantity.criterion for quantity in quantities))
-    for key, names in (("min", rules.gate.min), ("criteria", rules.gate.criteria)):
-        for name in names:
-            if name not in known:
-                raise InputError(
-                    f"`gate.{key}` names '{name}', which has no judgments. {choices_hint(name, known)}"
-                )
-    scored = {quantity.criterion for quantity in quantities if quantity.kind == "score"}
-    on_verdicts = (
-        (rules.gate.min.keys() - scored) or rules.gate.criteria or rules.gate.require == "improvement"
-    )
-    if rules.baseline is None and on_verdicts and any(each.kind == "verdict" for each in quantities):
-        raise InputError(
-            "The `gate` is about verdicts against a baseline, and these show none. Name it with --baseline, "
-            "or `baseline` in the suite."
-        )
-
-
-def check_limits_apply(quantities: Sequence[Quantity], criteria: Sequence[Criterion]) -> None:
-    """The same of a criterion's `max_failures` and `margin`."""
-    known = list(dict.fromkeys(quantity.criterion for quantity in quantities))
-    countable = {each.criterion for each in quantities if each.kind == "score" and each.span == 1}
-    for each in criteria:
-        if (each.max_failures is not None or each.has_own_margin) and each.name not in known:
-            raise InputError(
-                f"`criteria` sets a limit on '{each.name}', which has no judgments. "
-                f"{choices_hint(each.name, known)}"
-            )
-        if each.max_failures is not None and each.name not in countable:
-            raise InputError(
-                f"`max_failures` counts the cases that fail, and '{each.name}' is not pass/fail. "
-                "If its scores are 0 and 1, add --scale 0 1. Otherwise use `gate.min`."
-            )
-
-
-def check_task_names(tasks: Collection[str | None], gate: Gate) -> None:
-    known = sorted(filter(None, tasks))
-    for name in gate.tasks.keys() - known:
-        raise InputError(f"`gate.tasks` names '{name}', which is no case's task. {choices_hint(name, known)}")
-    if gate.each_task and not known:
-        raise InputError(
-            "`gate.each_task` is on, and no case has a task. Add a `task` column, or turn it off."
-        )
-
-
-def check_criterion_names(judged: Collection[str], criteria: Sequence[Criterion]) -> None:
-    """Recorded judgments may lack a criterion, but a misspelt one would lose its direction and weight."""
-    others = sorted(set(judged) - {criterion.name for criterion in criteria})
-    for name in (criterion.name for criterion in criteria if criterion.name not in judged):
-        if difflib.get_close_matches(name.casefold(), [other.casefold() for other in others], cutoff=0.8):
-            raise InputError(
-                f"`criteria` names '{name}', which has no judgments. {choices_hint(name, others)}"
-            )
 
 
 def _score_quantities(table: CodedJudgments, rules: Rules) -> list[Quantity]:
@@ -269,23 +156,39 @@ def _score_quantities(table: CodedJudgments, rules: Rules) -> list[Quantity]:
             f"The scores for '{name}' are on more than one scale, so they cannot be compared or averaged. "
             "Choose one judge with --judge, or the rows of one scale with --where."
         )
-    return [
-        replace(
-            _score_quantity(name, (low, high), integers, method, rules),
-            is_pass_fail=whole and high - low == 1 and not _is_a_share(method),
-        )
-        for name, low, high, integers, whole, method in found.rows()
-    ]
+    return [_score_quantity(rules, *row) for row in found.rows()]
+
+
+def _score_quantity(
+    rules: Rules, name: str, low: float, high: float, integers: bool, whole: bool, method: str | None
+) -> Quantity:
+    settings, is_derived = _settings_of(name, rules), method == NO_CLAIM
+    source = _settings_of(name.removesuffix(no_claim_criterion("")), rules) if is_derived else settings
+    lower_is_better = settings.lower_is_better or is_derived
+    is_only_a_rule = settings.max_failures is not None and not settings.has_own_margin
+    best = low if lower_is_better else high
+    return Quantity(
+        "score",
+        name,
+        (low, high),
+        step=max((high - low) / 4, 1.0 if integers or is_derived else 0.0),
+        decides=method != METRIC and source.gated,
+        lower_is_better=lower_is_better,
+        weight=0.0 if method in (METRIC, NO_CLAIM) or is_only_a_rule else settings.weight,
+        method=method,
+        is_pass_fail=whole and high - low == 1 and not _is_a_share(method),
+        margin=rules.margin_on(source),
+        has_own_margin=source.has_own_margin,
+        is_margin_written=rules.writes_margin_on(source),
+        most_unjudged=(rules.margin_on(source) or USUAL_MARGIN) / 2 if rules.gate.edition > 1 else 1.0,
+        max_failures=0 if rules.gate.min.get(name) == best else settings.max_failures,
+    )
 
 
 def _is_a_share(method: str | None) -> bool:
-    """Code works its score out from a judge's answers, so that all may be 0 or 1 only by chance."""
+    """Say whether code works the score out from a judge's answers, so that all are 0 or 1 only by chance."""
     spec = METHODS.get(method or "")
     return bool(spec and spec.bind and spec.scale) or method in (METRIC, NO_CLAIM)
-
-
-def _settings_of(name: str, rules: Rules) -> Criterion:
-    return next((each for each in rules.criteria if each.name == name), Criterion(name=name or OVERALL))
 
 
 def _verdict_quantity(name: str, judged: Sequence[str], rules: Rules) -> Quantity:
@@ -307,50 +210,118 @@ def _verdict_quantity(name: str, judged: Sequence[str], rules: Rules) -> Quantit
     )
 
 
-def _score_quantity(name: str, scale: Interval, integers: bool, method: str | None, rules: Rules) -> Quantity:
-    settings = _settings_of(name, rules)
-    lower_is_better = settings.lower_is_better or method == NO_CLAIM
-    is_only_a_rule = settings.max_failures is not None and not settings.has_own_margin
-    source = (
-        _settings_of(name.removesuffix(no_claim_criterion("")), rules) if method == NO_CLAIM else settings
-    )
-    return Quantity(
-        "score",
-        name,
-        scale,
-        step=max((scale[1] - scale[0]) / 4, 1.0 if integers or method == NO_CLAIM else 0.0),
-        decides=method != METRIC and source.gated,
-        lower_is_better=lower_is_better,
-        weight=0.0 if method in (METRIC, NO_CLAIM) or is_only_a_rule else settings.weight,
-        method=method,
-        margin=rules.margin_on(source),
-        has_own_margin=source.has_own_margin,
-        is_margin_written=rules.writes_margin_on(source),
-        most_unjudged=(rules.margin_on(source) or USUAL_MARGIN) / 2 if rules.gate.edition > 1 else 1.0,
-        max_failures=0 if rules.gate.min.get(name) == scale[not lower_is_better] else settings.max_failures,
-    )
-
-
 def _weighted_overall(scores: Sequence[Quantity], rules: Rules) -> list[Quantity]:
-    """On the scale that its parts share, or else from 0 to 1. More is always better."""
+    """Return the overall on the scale that its parts share, or else from 0 to 1. More is always better."""
     scales = {part.scale for part in parts_of_overall(scores)}
     if not scales:
         return []
     low, high = scales.pop() if len(scales) == 1 else (0.0, 1.0)
     settings = Criterion(name=OVERALL)
     overall = Quantity("score", OVERALL, (low, high), (high - low) / 4, decides=False)
-    return [
-        replace(overall, margin=rules.margin_on(settings), is_margin_written=rules.writes_margin_on(settings))
-    ]
+    margin, is_written = rules.margin_on(settings), rules.writes_margin_on(settings)
+    return [replace(overall, margin=margin, is_margin_written=is_written)]
 
 
-# How the figures of one comparison are written, so that sentences, tables and plots give the same digits.
+def _settings_of(name: str, rules: Rules) -> Criterion:
+    return next((each for each in rules.criteria if each.name == name), Criterion(name=name or OVERALL))
 
 
-NO_CASCADE = (
-    "cannot go with a `cascade`: the systems' cases would reach its judges in different shares, and judges "
-    "differ in how they score. Remove one."
-)
+def no_claim_criterion(criterion: str) -> str:
+    return f"{criterion} (no claim)"
+
+
+def with_no_claim_rows(table: Judgments) -> Judgments:
+    """Add rows that score 1 for an output that claims nothing, for each criterion that has such an output.
+
+    A check of facts finds no fault in a refusal, so the share of these outputs is gated too.
+    """
+    claims_nothing = has_flag("no_claims")
+    if not table.select(claims_nothing.any()).item():
+        return table
+    added = (
+        table.filter(kind="score")
+        .filter(claims_nothing.any().over("criterion"))
+        .with_columns(pl.lit(None, pl.String).alias(name) for name in ("reason", "details", "signature"))
+        .with_columns(
+            criterion=pl.col("criterion") + no_claim_criterion(""),
+            method=pl.lit(NO_CLAIM),
+            score=pl.when(pl.col("score").is_not_null()).then(claims_nothing.cast(pl.Float64)),
+        )
+    )
+    return pl.concat([table, added])
+
+
+def choose_baseline(table: Judgments, named: str | None) -> str | None:
+    """Return the named baseline, or the one that the verdicts imply. Scores and varying pairs imply none."""
+    systems = judged_systems(table)
+    if named is not None:
+        if named not in systems:
+            raise InputError(
+                f"The baseline '{named}' is not among the systems. {choices_hint(named, systems)}"
+            )
+        return named
+    pairs = table.select("system_a", "system_b").unique().drop_nulls().rows()
+    if not pairs:
+        return None
+    in_every_pair = set.intersection(*map(set, pairs))
+    always_first = {first for first, _ in pairs}
+    for choice in (in_every_pair & {"a"}, in_every_pair, always_first):
+        if len(choice) == 1:
+            return str(choice.pop())
+    if len(systems) > 2:
+        return None
+    raise InputError(
+        "The verdicts do not show which system is the baseline. Name it with --baseline, or `baseline` in "
+        f"the suite. {choices_hint('', systems)}"
+    )
+
+
+def check_gate_applies(quantities: Sequence[Quantity], rules: Rules) -> None:
+    """Refuse a limit on something that was not judged, which would be switched off without a word."""
+    gate, known = rules.gate, list(dict.fromkeys(quantity.criterion for quantity in quantities))
+
+    def check_judged(name: str, setting: str) -> None:
+        if name not in known:
+            raise InputError(f"{setting} '{name}', which has no judgments. {choices_hint(name, known)}")
+
+    for key, names in (("min", gate.min), ("criteria", gate.criteria)):
+        for name in names:
+            check_judged(name, f"`gate.{key}` names")
+    spans = {each.criterion: each.span for each in quantities if each.kind == "score"}
+    on_verdicts = gate.min.keys() - spans or gate.criteria or gate.require == "improvement"
+    if rules.baseline is None and on_verdicts and any(each.kind == "verdict" for each in quantities):
+        raise InputError(
+            "The `gate` is about verdicts against a baseline, and these show none. Name it with --baseline, "
+            "or `baseline` in the suite."
+        )
+    for each in rules.criteria:
+        if each.max_failures is not None or each.has_own_margin:
+            check_judged(each.name, "`criteria` sets a limit on")
+        if each.max_failures is not None and spans.get(each.name) != 1:
+            raise InputError(
+                f"`max_failures` counts the cases that fail, and '{each.name}' is not pass/fail. "
+                "If its scores are 0 and 1, add --scale 0 1. Otherwise use `gate.min`."
+            )
+
+
+def check_task_names(tasks: Collection[str | None], gate: Gate) -> None:
+    known = sorted(filter(None, tasks))
+    for name in gate.tasks.keys() - known:
+        raise InputError(f"`gate.tasks` names '{name}', which is no case's task. {choices_hint(name, known)}")
+    if gate.each_task and not known:
+        raise InputError(
+            "`gate.each_task` is on, and no case has a task. Add a `task` column, or turn it off."
+        )
+
+
+def check_criterion_names(judged: Collection[str], criteria: Sequence[Criterion]) -> None:
+    """Refuse a misspelt criterion, which would lose its direction and weight. An absent one is allowed."""
+    others = sorted(set(judged) - {criterion.name for criterion in criteria})
+    for name in (criterion.name for criterion in criteria if criterion.name not in judged):
+        if difflib.get_close_matches(name.casefold(), [other.casefold() for other in others], cutoff=0.8):
+            raise InputError(
+                f"`criteria` names '{name}', which has no judgments. {choices_hint(name, others)}"
+            )
 
 
 def check_unpaired(table: Judgments, rules: Rules) -> None:

@@ -8,32 +8,23 @@ import polars as pl
 from shinpan.analysis.margins import systems_with_minimums
 from shinpan.analysis.outputs import trial_outcomes
 from shinpan.analysis.quantities import Quantity
-from shinpan.analysis.tests import BLANK, FIRST, Gain, Test, about
-from shinpan.judgments import MUST_PASS, CodedJudgments, columns
+from shinpan.analysis.tests import BLANK, FIRST, Gain, Test, about, as_clause
+from shinpan.judgments import CodedJudgments
 from shinpan.messages import listed, message
 from shinpan.result import FailedCase, RuleOutcome
+from shinpan.run_record import RunFacts
 from shinpan.suite.schema import Rules
 from shinpan.text import short
 
 _MOST_EXAMPLES = 5
 
-CaseOutcomes = pl.DataFrame  # `met` is null where the case has no judgment, or a split one
-CASE_OUTCOMES_SCHEMA = columns(number="case", name="system", flag="met")
-
-
-@dataclass(frozen=True)
-class RuleEvidence:
-    """The judgments that rules count. After an early stop, they are of more cases than the estimates."""
-
-    table: CodedJudgments
-    ids: pl.Series
-    labels: CodedJudgments | None
-    cases: int  # in all, judged or not
-    must_pass_cases: int  # the same, where that is known beside the table
+CaseOutcomes = pl.DataFrame  # `case`, `system` and `met`, which is null with no judgment or a split one
 
 
 @dataclass(frozen=True)
 class CaseRule:
+    """How one system did under one rule."""
+
     system: str
     quantity: Quantity
     allowed: int
@@ -43,6 +34,8 @@ class CaseRule:
     failed: tuple[str, ...]
     undecided: tuple[str, ...]  # with no judgment, or with a split one
     unjudged: int  # the rest. Where systems have their own cases, these may be any system's
+    table: CodedJudgments
+    ids: pl.Series
 
     @property
     def total(self) -> int:
@@ -56,11 +49,75 @@ class CaseRule:
     def unassessed(self) -> int:
         return len(self.undecided) + self.unjudged
 
+    @property
+    def shown(self) -> RuleOutcome:
+        return RuleOutcome(
+            system=self.system,
+            criterion=self.quantity.criterion,
+            failures=len(self.failed),
+            allowed=self.allowed,
+            cases=self.failed,
+            unassessed=self.unassessed,
+            total=self.total,
+            must_pass=self.must_pass,
+            gated=self.gated,
+            examples=tuple(FailedCase(id=id, reason=self.reason(id)) for id in self.failed[:_MOST_EXAMPLES]),
+        )
+
+    def reason(self, id: str) -> str | None:
+        """Return the harshest judgment's reason for a failure. One that people overruled gives none."""
+        quantity = self.quantity
+        about = {"case": self.ids.index_of(id), "system": self.system, "criterion": quantity.criterion}
+        is_low = quantity.sign * (pl.col("score") - quantity.worst_and_best[1]) < 0
+        rows = self.table.filter(is_low, **about).drop_nulls("reason")
+        return next(iter(rows.sort(quantity.sign * pl.col("score"), "trial", "reason")["reason"]), None)
+
+
+def case_rules_of(
+    table: CodedJudgments,
+    ids: pl.Series,
+    labels: CodedJudgments | None,
+    quantities: Sequence[Quantity],
+    rules: Rules,
+    facts: RunFacts,
+) -> list[CaseRule]:
+    """Hold every system to each rule. The baseline's failures are shown, and gate nothing."""
+    every_case = pl.int_range(len(ids), dtype=pl.UInt32, eager=True)
+    marked = table["case"].filter(table["must_pass"] == 1).unique().sort()
+    unjudged = max((facts.total_cases or 0) - len(ids), 0) + facts.left_out
+    unjudged_marked = max(facts.must_pass - len(marked), 0)
+    limits = [(each, each.max_failures, False) for each in quantities if each.max_failures is not None]
+    if len(marked) or unjudged_marked:
+        limits += [(each, 0, True) for each in quantities if each.is_pass_fail and each.max_failures != 0]
+    systems = table["system"].drop_nulls().unique().cast(pl.String).sort().to_list() if limits else []
+    gated, found = systems_with_minimums(systems, rules.baseline), []
+    for quantity, allowed, must_pass in limits:
+        outcomes = case_outcomes(table, labels, quantity, rules.gate.edition > 1)
+        cases = (marked if must_pass else every_case).to_frame("case")
+        for system in systems:
+            own = cases if rules.paired else cases.join(table.filter(system=system), on="case", how="semi")
+            own = own.join(outcomes.filter(system=system), on="case", how="left").sort("case")
+            rule = CaseRule(
+                system=system,
+                quantity=quantity,
+                allowed=allowed,
+                must_pass=must_pass,
+                gated=system in gated,
+                judged=len(own),
+                failed=tuple(ids.gather(own.filter(~pl.col("met"))["case"])),
+                undecided=tuple(ids.gather(own.filter(pl.col("met").is_null())["case"])),
+                unjudged=unjudged_marked if must_pass else unjudged,
+                table=table,
+                ids=ids,
+            )
+            found.append(rule)
+    return [rule for rule in found if rule.total]
+
 
 def case_outcomes(
     table: CodedJudgments, labels: CodedJudgments | None, quantity: Quantity, split_counts: bool = True
 ) -> CaseOutcomes:
-    """A case fails if any trial does. People's answer takes the judge's place, even where they are split."""
+    """Fail each case in which any trial fails. People's answer replaces the judge's, even a split one."""
     answers = trial_outcomes(table, quantity)
     if labels is not None:
         of_people = trial_outcomes(labels.drop_nulls("score"), quantity)
@@ -68,42 +125,8 @@ def case_outcomes(
     return answers.group_by("case", "system").agg(pl.col("met").all(ignore_nulls=False))
 
 
-def case_rules_of(evidence: RuleEvidence, quantities: Sequence[Quantity], rules: Rules) -> list[CaseRule]:
-    """Of every system, the baseline too, whose failures are shown and gate nothing."""
-    table, ids = evidence.table, evidence.ids
-    marked = table.filter(MUST_PASS)["case"].unique().sort()
-    unjudged = {False: evidence.cases - len(ids), True: max(evidence.must_pass_cases - len(marked), 0)}
-    limits = [(each, each.max_failures, False) for each in quantities if each.max_failures is not None]
-    if len(marked) or unjudged[True]:
-        limits += [(each, 0, True) for each in quantities if each.is_pass_fail and each.max_failures != 0]
-    systems = table["system"].drop_nulls().unique().cast(pl.String).sort().to_list() if limits else []
-    gated, found = systems_with_minimums(systems, rules.baseline), []
-    for quantity, allowed, must_pass in limits:
-        outcomes = case_outcomes(table, evidence.labels, quantity, rules.gate.edition > 1)
-        cases = (marked if must_pass else pl.int_range(len(ids), dtype=pl.UInt32, eager=True)).to_frame(
-            "case"
-        )
-        for system in systems:
-            own = cases if rules.paired else cases.join(table.filter(system=system), on="case", how="semi")
-            own = own.join(outcomes.filter(system=system), on="case", how="left").sort("case")
-            found.append(
-                CaseRule(
-                    system=system,
-                    quantity=quantity,
-                    allowed=allowed,
-                    must_pass=must_pass,
-                    gated=system in gated,
-                    judged=len(own),
-                    failed=tuple(ids.gather(own.filter(~pl.col("met"))["case"])),
-                    undecided=tuple(ids.gather(own.filter(pl.col("met").is_null())["case"])),
-                    unjudged=unjudged[must_pass],
-                )
-            )
-    return [rule for rule in found if rule.total]
-
-
-def rule_test(rule: CaseRule, evidence: RuleEvidence, rules_in_all: int, *, is_limited: bool) -> Test:
-    """A count needs no interval, and any case that was not assessed is a gap."""
+def rule_test(rule: CaseRule, rules_in_all: int, *, is_limited: bool) -> Test:
+    """Test a count, which needs no interval. Any case that was not assessed is a gap."""
     spare = float(rule.allowed - len(rule.failed))
     is_undecided = bool(rule.undecided) and not rule.unjudged
     applies = {
@@ -117,8 +140,7 @@ def rule_test(rule: CaseRule, evidence: RuleEvidence, rules_in_all: int, *, is_l
 
     def values() -> dict[str, object]:
         has_gaps = bool(rule.unassessed) and not rule.is_broken
-        reason = failure_reason(rule, rule.failed[0], evidence) if rule.is_broken else None
-        reason = short(reason or "", 200).strip().rstrip(".。")
+        reason = as_clause(short(rule.reason(rule.failed[0]) or "", 200)) if rule.is_broken else ""
         cases = f"gate.phrase.{'must_pass_cases' if rule.must_pass else 'cases'}"
         return about(rule.system, rule.quantity) | {
             "failed": len(rule.failed),
@@ -140,30 +162,3 @@ def rule_test(rule: CaseRule, evidence: RuleEvidence, rules_in_all: int, *, is_l
         variants=tuple(name for name, holds in applies.items() if holds),
         prominence=-1 if is_kept else 3 * FIRST + rule.is_broken * len(rule.failed) / rule.total,
     )
-
-
-def outcome_of_rule(rule: CaseRule, evidence: RuleEvidence) -> RuleOutcome:
-    return RuleOutcome(
-        system=rule.system,
-        criterion=rule.quantity.criterion,
-        failures=len(rule.failed),
-        allowed=rule.allowed,
-        cases=rule.failed,
-        unassessed=rule.unassessed,
-        total=rule.total,
-        must_pass=rule.must_pass,
-        gated=rule.gated,
-        examples=tuple(
-            FailedCase(id=id, reason=failure_reason(rule, id, evidence))
-            for id in rule.failed[:_MOST_EXAMPLES]
-        ),
-    )
-
-
-def failure_reason(rule: CaseRule, id: str, evidence: RuleEvidence) -> str | None:
-    """Of the harshest judgment. One that people overruled says nothing of the failure."""
-    quantity = rule.quantity
-    about = {"case": evidence.ids.index_of(id), "system": rule.system, "criterion": quantity.criterion}
-    is_low = quantity.sign * (pl.col("score") - quantity.worst_and_best[1]) < 0
-    rows = evidence.table.filter(is_low, **about).drop_nulls("reason")
-    return next(iter(rows.sort(quantity.sign * pl.col("score"), "trial", "reason")["reason"]), None)

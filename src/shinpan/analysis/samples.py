@@ -1,17 +1,19 @@
-"""A sample of cases and its estimate: a system's scores, or a comparison of two systems."""
+"""A sample of cases and its estimates, on one criterion: a system's scores, or a difference between two."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from shinpan.analysis.labels import MIN_LABELS
+from shinpan.analysis.outputs import with_matched_failures
 from shinpan.analysis.quantities import Quantity
-from shinpan.analysis.values import DIGITS, CaseValues
-from shinpan.judgments import columns
-from shinpan.result import Estimate, Interval, SystemSummary, Unpaired
+from shinpan.analysis.values import DIGITS, CaseValues, baseline_scores
+from shinpan.judgments import CodedJudgments, columns
+from shinpan.result import Estimate, Interval, Unpaired
 from shinpan.stats.corrections import (
     Corrected,
     at_equal_length,
@@ -35,8 +37,9 @@ from shinpan.stats.inference import (
 from shinpan.stats.unpaired import Stratified, infer_difference
 from shinpan.suite.schema import Rules
 
-# A sample of cases and its estimates: a system's scores, or one comparison, on one criterion.
-
+NO_TASK = ""
+_TASK = pl.col("task").cast(pl.String).fill_null(NO_TASK)
+_FEWEST_FOR_LENGTH = 10
 _LENGTHS = ("baseline_length", "candidate_length")
 _FAILED = pl.col("failed").fill_null(0)
 
@@ -59,14 +62,14 @@ class Sample:
 
     @property
     def sides(self) -> tuple["Sample", ...]:
-        """Where two systems' own cases are compared, the baseline's and the candidate's."""
+        """The baseline's sample and the candidate's where they are unpaired, and else this one alone."""
         return (self,)
 
     @cached_property
     def n(self) -> int:
         return self.cases["value"].count()
 
-    @property
+    @cached_property
     def values(self) -> Floats:
         return self._known("value")
 
@@ -76,12 +79,12 @@ class Sample:
 
     @cached_property
     def units(self) -> int:
-        """Groups, or cases where there are none."""
+        """The number of groups, or of cases where there are none."""
         return self.n if self._groups is None else len(np.unique(self._groups))
 
     @property
     def effective_units(self) -> float:
-        """Fewer than `units` where the groups differ in size."""
+        """What the units are worth, which is less than their number where groups differ in size."""
         return effective_count(totals(np.ones(self.n), self._groups)) if self.n else 0.0
 
     @cached_property
@@ -114,12 +117,12 @@ class Sample:
 
     @property
     def best(self) -> Inference | None:
-        """Corrected by people where there are enough labels."""
+        """The estimate as corrected by people if there are enough labels, and else the judge's."""
         return self.corrected.inference if self.corrected else self.plain
 
     @cached_property
     def controlled(self) -> Inference | None:
-        """At equal length, by a fit on the outputs that changed.
+        """The estimate at equal length, by a fit on the outputs that changed.
 
         Identical ones would pin the fit at no difference, and put a loss in the others down to length.
         """
@@ -141,7 +144,7 @@ class Sample:
 
     @cached_property
     def controlled_across_cases(self) -> Inference | None:
-        """At equal length, by how paired scores follow length from one case to another."""
+        """The estimate at equal length, by how paired scores follow length from one case to another."""
         if self.plain is None or self.quantity.kind == "verdict" or len(self.sides) > 1:
             return None
         if made := self.without_failures:
@@ -151,7 +154,7 @@ class Sample:
 
     @cached_property
     def worst_case(self) -> "Sample | None":
-        """Had what is missing gone as badly as it could. None where that changes nothing."""
+        """The sample had all that is missing gone as badly as it could, if that changes anything."""
         cases = self._with_unjudged
         if cases["worst"].equals(cases["value"]):
             return None
@@ -175,7 +178,7 @@ class Sample:
 
     @property
     def lengths(self) -> tuple[Floats, Floats]:
-        """Those of the baseline's outputs and of the candidate's. An unknown one is NaN."""
+        """The lengths of the baseline's outputs and of the candidate's. An unknown one is NaN."""
         if len(self.sides) > 1:
             return self.sides[0]._known("candidate_length"), self._known("candidate_length")
         return self._known("baseline_length"), self._known("candidate_length")
@@ -185,13 +188,13 @@ class Sample:
         return len(self.cases) - int(self.cases["identical"].sum())
 
     def most_changed(self, alpha: float) -> float:
-        """The upper bound on the share of cases in which the two outputs differ."""
-        sizes = totals(np.ones(len(self.cases)), groups_of(self.cases))
-        return binomial_upper_bound(self.changed / len(self.cases), effective_count(sizes), alpha)
+        """Return the upper bound on the share of cases in which the two outputs differ."""
+        units = effective_count(unit_sizes(self.cases))
+        return binomial_upper_bound(self.changed / len(self.cases), units, alpha)
 
     @cached_property
     def without_failures(self) -> "Sample | None":
-        """Of the outputs that were made. A failure has no length, and nothing for people to label."""
+        """The sample of the outputs that were made. A failure has no length, and nothing to label."""
         if not self.cases["failed"].sum():
             return None
         made = (pl.col("value") - self._lost_to_failures) / (1 - _FAILED)
@@ -211,130 +214,23 @@ class Sample:
 
     @cached_property
     def _groups(self) -> Groups | None:
-        return (
-            groups_of(self.cases.filter(self.cases["value"].is_finite()))
-            if self.cases["group"].count()
-            else None
-        )
+        return groups_of(self.cases.filter(self._has_value)) if self.cases["group"].count() else None
+
+    @cached_property
+    def _has_value(self) -> NDArray[np.bool_]:
+        return np.asarray(np.isfinite(self.cases["value"].to_numpy()))
 
     def _known(self, column: str) -> Floats:
-        """Of the cases that have a value. A null is NaN."""
-        return np.asarray(self.cases[column].filter(self.cases["value"].is_finite()), dtype=np.float64)
-
-
-def groups_of(cases: pl.DataFrame) -> Groups | None:
-    """A case with no group is a group of its own."""
-    if not cases["group"].count():
-        return None
-    groups, ids = (np.asarray(cases[name], dtype=np.float64) for name in ("group", "case"))
-    return np.unique(np.where(np.isnan(groups), -ids, groups), return_inverse=True)[1]
-
-
-def samples_of(
-    cases: CaseValues, quantities: Sequence[Quantity], seed: int, *, by_task: bool = False
-) -> list[Sample]:
-    """By system, then in the order of the quantities, then by task."""
-    place = {quantity.key: index for index, quantity in enumerate(quantities)}
-    keys = ["candidate", "kind", "criterion", *(["task"] if by_task else [])]
-    parts = cases.drop_nulls(keys).select(*keys[:3], *SAMPLE_SCHEMA).partition_by(keys, as_dict=True)
-    found = [
-        Sample(
-            system, quantities[place[kind, criterion]], task[0] if task else None, rows.drop(keys[:3]), seed
-        )
-        for (system, kind, criterion, *task), rows in parts.items()
-    ]
-    return sorted(found, key=lambda each: (each.system, place[each.quantity.key], each.task))
-
-
-def estimate_of(inference: Inference, look: Look, bounds: Interval, even: float | None = None) -> Estimate:
-    """What a result shows of an inference. Values that cannot occur are cut off."""
-    estimate, low, high = (
-        min(max(value, bounds[0]), bounds[1])
-        for value in (inference.estimate, *inference.interval(look.alpha))
-    )
-    p = None if even is None else look.allow_for_looks(inference.p(even))
-    return Estimate(estimate=estimate, interval=(low, high), p=p)
-
-
-# Each system's own scores.
-
-
-def summarise(
-    found: Sequence[Sample],
-    asked: Callable[[Sample], int],
-    baseline: str | None,
-    look_of: Callable[[str], Look],
-) -> tuple[SystemSummary, ...]:
-    """The baseline comes first. A case that has no row for a system counts as missing for it."""
-    ordered = sorted(found, key=lambda sample: sample.system != baseline)
-    return tuple(_summary(each, asked(each), look_of(each.system)) for each in ordered)
-
-
-def cases_asked(
-    scores: CaseValues, rules: Rules, dropped: Collection[str], *, by_task: bool = False
-) -> Callable[[Sample], int]:
-    """How many cases a sample should have: those that any system has a row for, unless each has its own."""
-    if not rules.paired:
-        return lambda sample: len(sample.cases)
-    task = pl.col("task") if by_task else pl.lit(None, pl.String).alias("task")
-    counts = scores.select("criterion", task, "case").unique().group_by("criterion", "task").len()
-    asked = {(criterion, task): count for criterion, task, count in counts.iter_rows()}
-    return lambda sample: (
-        len(sample.cases) if sample.system in dropped else int(asked[sample.quantity.criterion, sample.task])
-    )
-
-
-def _summary(sample: Sample, asked: int, look: Look) -> SystemSummary:
-    scale = sample.quantity.scale
-    return SystemSummary(
-        system=sample.system,
-        criterion=sample.quantity.criterion,
-        mean=sample.mean,
-        interval=estimate_of(sample.plain, look, scale).interval if sample.plain else None,
-        n=sample.n,
-        missing=asked - sample.n,
-        scale=scale,
-        distribution=_distribution(sample),
-        task=sample.task,
-        lower_is_better=sample.quantity.lower_is_better,
-        corrected=estimate_of(sample.corrected.inference, look, scale) if sample.corrected else None,
-    )
-
-
-def _distribution(sample: Sample) -> tuple[tuple[float, int], ...]:
-    """Counts at each whole score of a short scale, and otherwise at tenths of the scale."""
-    quantity = sample.quantity
-    by_integer = quantity.span % 1 == 0 and quantity.span <= 10 and (quantity.span > 1 or quantity.step == 1)
-    steps = int(quantity.span) if by_integer else 10
-    places = np.floor((sample.values - quantity.scale[0]) / quantity.span * steps + 0.5).clip(0, steps)
-    counts = np.bincount(places.astype(np.int64), minlength=steps + 1)
-    return tuple(zip(np.linspace(*quantity.scale, steps + 1).round(6).tolist(), counts.tolist(), strict=True))
-
-
-# A candidate against the baseline where each has its own cases. Tasks weigh as they do in the baseline.
-
-NO_TASK = ""
-_FEWEST_FOR_LENGTH = 10
-TASK = pl.col("task").cast(pl.String).fill_null(NO_TASK)
-
-
-def in_shared_tasks(old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The cases of the tasks in which both have a `value`, with that task's number as `stratum`."""
-    first, second = (set(each.drop_nulls("value").select(TASK).to_series()) for each in (old, new))
-    numbers = {task: number for number, task in enumerate(sorted(first & second))}
-    stratum = TASK.replace_strict(numbers, default=None, return_dtype=pl.Int64)
-    return old.with_columns(stratum=stratum).drop_nulls("stratum"), new.with_columns(
-        stratum=stratum
-    ).drop_nulls("stratum")
-
-
-def stratified(cases: pl.DataFrame) -> Stratified:
-    return Stratified(cases["value"].to_numpy(), cases["stratum"].to_numpy(), groups_of(cases))
+        """Return a column for the cases that have a value, with NaN for a null."""
+        return np.asarray(self.cases[column], dtype=np.float64)[self._has_value]
 
 
 @dataclass(frozen=True)
 class UnpairedSample(Sample):
-    """`cases` are the candidate's, and their values are its own scores."""
+    """A candidate against the baseline where each has its own cases. Tasks weigh as in the baseline.
+
+    `cases` are the candidate's, and their values are its own scores.
+    """
 
     baseline: Sample  # its `worst` is what would be worst for the candidate
 
@@ -379,17 +275,13 @@ class UnpairedSample(Sample):
         return infer_difference(old, new, self.quantity.step) if len(old.values) else None
 
     def corrected_by(self, fewest_labels: int) -> Corrected | None:
-        """A label counts though the judge gave no answer. A crash has no label, so then this is None."""
-        if self.labelled < fewest_labels:
+        """Correct by labels, even where the judge gave no answer. A crash has no label, and rules it out."""
+        if self.labelled < fewest_labels or self.cases["failed"].sum():
             return None
         filled = pl.col("value").fill_null(pl.col("value").mean().over("stratum"))
         old, new = (stratified(cases.with_columns(filled)) for cases in self._shared)
         first, second = (cases["label"].to_numpy() for cases in self._shared)
-        return (
-            None
-            if self.cases["failed"].sum()
-            else correct_difference(old, new, (first, second), self.quantity.step)
-        )
+        return correct_difference(old, new, (first, second), self.quantity.step)
 
     @cached_property
     def controlled(self) -> Inference | None:
@@ -415,27 +307,24 @@ class UnpairedSample(Sample):
         return None
 
     def lone_tasks(self, side: int) -> pl.Series:
-        """The task of each of a side's cases whose task the other side lacks. Side 0 is the baseline."""
-        tasks = self.sides[side].cases.select(TASK).to_series()
-        return tasks.filter(~tasks.is_in(self._shared[side].select(TASK).to_series().implode()))
+        """Return the task of each of a side's cases whose task the other side lacks. 0 is the baseline."""
+        tasks = self.sides[side].cases.select(_TASK).to_series()
+        return tasks.filter(~tasks.is_in(self._shared[side].select(_TASK).to_series().implode()))
 
     @property
     def summary(self) -> Unpaired:
         old, new = (side.mean for side in self.sides)
         raw = None if old is None or new is None else round(new - old, DIGITS)
-        is_mixed = any(len(side.cases.select(TASK.unique())) > 1 for side in self.sides)
+        is_mixed = any(len(side.cases.select(_TASK.unique())) > 1 for side in self.sides)
         first, second = (
             tuple(self.lone_tasks(side).unique().sort()) if self.n and self.baseline.n else ()
             for side in (0, 1)
         )
+        mix = (
+            round(raw - self.mean, DIGITS) if is_mixed and raw is not None and self.mean is not None else None
+        )
         return Unpaired(
-            baseline_n=self.baseline.n,
-            raw=raw,
-            mix=round(raw - self.mean, DIGITS)
-            if is_mixed and raw is not None and self.mean is not None
-            else None,
-            baseline_tasks=first,
-            candidate_tasks=second,
+            baseline_n=self.baseline.n, raw=raw, mix=mix, baseline_tasks=first, candidate_tasks=second
         )
 
     @cached_property
@@ -447,17 +336,82 @@ class UnpairedSample(Sample):
         return self._shared[0].drop_nulls("value"), self._shared[1].drop_nulls("value")
 
 
-def unpaired_samples(candidates: Sequence[Sample], baseline: Sequence[Sample]) -> list[Sample]:
-    """From each system's own samples. A criterion that only one side has stays, with no estimate."""
-    theirs = {(each.quantity, each.task): each for each in baseline}
-    own = {(each.system, each.quantity, each.task): each for each in candidates}
+def samples_of(
+    cases: CaseValues, quantities: Sequence[Quantity], seed: int, *, by_task: bool = False
+) -> list[Sample]:
+    """Split the cases by system, then in the order of the quantities, then by task."""
+    place, names = {quantity.key: index for index, quantity in enumerate(quantities)}, SAMPLE_SCHEMA.names()
+    parts = cases.partition_by("candidate", "kind", "criterion", *(["task"] if by_task else []), as_dict=True)
+    found = [
+        Sample(system, quantities[place[kind, criterion]], task[0] if task else None, rows[names], seed)
+        for (system, kind, criterion, *task), rows in parts.items()
+        if None not in (system, kind, criterion, *task)
+    ]
+    return sorted(found, key=lambda each: (each.system, place[each.quantity.key], each.task))
+
+
+def differences(
+    table: CodedJudgments,
+    scores: CaseValues,
+    pairs: CaseValues,
+    quantities: Sequence[Quantity],
+    rules: Rules,
+    *,
+    by_task: bool = False,
+) -> list[Sample]:
+    """Set each candidate against the baseline: case by case or, with `paired: false`, on its own cases."""
+    split = partial(samples_of, quantities=quantities, seed=rules.seed, by_task=by_task)
+    if rules.paired or rules.baseline is None:
+        return split(pairs)
     found: list[Sample] = []
-    for system in dict.fromkeys(each.system for each in candidates):
-        for quantity, task in dict.fromkeys((*(key[1:] for key in own if key[0] == system), *theirs)):
-            old, new = theirs.get((quantity, task)), own.get((system, quantity, task))
-            if not baseline or (task is not None and not (old and new)):
-                continue
+    for name in sorted(set(scores["candidate"].unique()) - {None, rules.baseline}):
+        baseline = baseline_scores(with_matched_failures(table, rules.baseline, name), scores, quantities)
+        found += _unpaired(name, split(scores.filter(candidate=name)), split(baseline))
+    return found
+
+
+def _unpaired(system: str, own: Sequence[Sample], baseline: Sequence[Sample]) -> Iterator[UnpairedSample]:
+    """Match the two sides' samples. A criterion that only one side has stays, with no estimate."""
+    ours, theirs = ({(each.quantity, each.task): each for each in side} for side in (own, baseline))
+    for quantity, task in ours | theirs if baseline else ():
+        old, new = theirs.get((quantity, task)), ours.get((quantity, task))
+        if task is None or (old and new):
             none = baseline[0].cases.clear()
             old = old or replace(baseline[0], quantity=quantity, cases=none)
-            found.append(UnpairedSample(system, quantity, task, new.cases if new else none, old.seed, old))
-    return found
+            yield UnpairedSample(system, quantity, task, new.cases if new else none, old.seed, old)
+
+
+def estimate_of(inference: Inference, look: Look, bounds: Interval, even: float | None = None) -> Estimate:
+    """Return what a result shows of an inference. Values that cannot occur are cut off."""
+    estimate, low, high = (
+        min(max(value, bounds[0]), bounds[1])
+        for value in (inference.estimate, *inference.interval(look.alpha))
+    )
+    p = None if even is None else look.allow_for_looks(inference.p(even))
+    return Estimate(estimate=estimate, interval=(low, high), p=p)
+
+
+def groups_of(cases: pl.DataFrame) -> Groups | None:
+    """Number each case's group, if there are any groups. A case with no group is a group of its own."""
+    if not cases["group"].count():
+        return None
+    groups, ids = (np.asarray(cases[name], dtype=np.float64) for name in ("group", "case"))
+    return np.unique(np.where(np.isnan(groups), -ids, groups), return_inverse=True)[1]
+
+
+def unit_sizes(cases: pl.DataFrame) -> Floats:
+    """Count the cases in each group."""
+    return totals(np.ones(len(cases)), groups_of(cases))
+
+
+def in_shared_tasks(old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Keep the cases of the tasks in which both have a `value`, and number those tasks as `stratum`."""
+    first, second = (set(each.drop_nulls("value").select(_TASK).to_series()) for each in (old, new))
+    numbers = {task: number for number, task in enumerate(sorted(first & second))}
+    stratum = _TASK.replace_strict(numbers, default=None, return_dtype=pl.Int64)
+    old, new = (each.with_columns(stratum=stratum).drop_nulls("stratum") for each in (old, new))
+    return old, new
+
+
+def stratified(cases: pl.DataFrame) -> Stratified:
+    return Stratified(cases["value"].to_numpy(), cases["stratum"].to_numpy(), groups_of(cases))

@@ -1,4 +1,8 @@
-"""The gate's one kind of test, and what a test finds."""
+"""The gate's one kind of test, what a test finds, and the values that messages/gate.toml words it with.
+
+Criteria, floors, measures, rules and guards all become a `Test`. Each turns its figure into a gain: more is
+better, and zero is no change, or the limit that must be met.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,145 +19,11 @@ from shinpan.result import Comparison, Decision, Estimate, Style, comparison_sty
 from shinpan.stats.inference import ALPHA, Inference, Outlook, z_of
 from shinpan.text import Text
 
-# What a test or a condition of the gate found, and the values with which messages/gate.toml words it.
-
-FIRST = 10.0  # a prominence above that of any comparison
-BLANK = Text("", "")
-
-
-@dataclass(frozen=True)
-class GateFinding:
-    decision: Decision
-    key: str
-    values: Mapping[str, object] = field(default_factory=dict)
-    overrides: Sequence[str] = ()  # keys whose entries take the place of those of `key`
-    more_data_helps: bool = True
-    lies_in_cases: bool = True  # so that reading the worst of them helps
-    is_in_table: bool = False  # a report's main table has its figures
-    prominence: float = 0.0  # among findings of one decision, the most prominent gives the headline
-
-    @property
-    def headline(self) -> Text:
-        return next(self._worded("headline"))
-
-    @property
-    def reason(self) -> Text:
-        return next(self._worded("reason"))
-
-    @property
-    def cause(self) -> Text:
-        """The reason as it stands between its own headline and the main table."""
-        brief = replace(self, values={**self.values, "measured": BLANK}) if self.is_in_table else self
-        cause = next(self._worded("cause"), None) or brief.reason
-        return Text(cause.en.strip(), cause.ja)
-
-    @property
-    def advice(self) -> Text | None:
-        return next(self._worded("advice"), None)
-
-    def _worded(self, part: str) -> Iterator[Text]:
-        names = (f"{key}.{part}" for key in (*self.overrides, self.key))
-        return (message(f"gate.{name}", **self.values) for name in names if name in entries("gate"))
-
-
-def on(quantity: Quantity) -> Text:
-    """The words "on accuracy", which end an English clause and begin a Japanese one. None for the overall."""
-    return BLANK if quantity.criterion == OVERALL else message("gate.phrase.on", criterion=quantity.title)
-
-
-def number(value: float | None, quantity: Quantity, *, signed: bool = False) -> str:
-    """A win rate as a percentage; a score with about three digits of its scale."""
-    style = share_style() if quantity.kind == "verdict" else score_style(quantity.scale, signed=signed)
-    return _in_a_sentence(style, value)
-
-
-def _in_a_sentence(style: Style, value: float | None) -> str:
-    return style(value).replace(".0%", "%")
-
-
-def about(system: str, quantity: Quantity) -> dict[str, object]:
-    words = on(quantity)
-    return {"system": system, "on": words, "on_or_space": words.ja or " "}
-
-
-def about_sample(sample: Sample) -> dict[str, object]:
-    counts = {"n": sample.n, "units": sample.units, "cases_in_all": len(sample.cases)}
-    return (
-        about(sample.system, sample.quantity)
-        | counts
-        | {"task": sample.task or message("gate.phrase.no_task")}
-    )
-
-
-def about_comparison(sample: Sample, comparison: Comparison, estimate: Estimate) -> dict[str, object]:
-    figure = "win_rate" if comparison.kind == "verdict" else "difference"
-    return about_sample(sample) | {
-        "baseline": comparison.baseline,
-        "figure": message(f"gate.phrase.{figure}"),
-        "limit": _limit(comparison, estimate),
-    }
-
-
-def about_floor(sample: Sample, bound: float, estimate: Estimate | None) -> dict[str, object]:
-    quantity = sample.quantity
-    goal = "upper_limit" if quantity.lower_is_better else "minimum"
-    figure = "win_rate" if quantity.kind == "verdict" else "mean_score"
-    shown = (estimate and estimate.interval) or (), [bound]
-    style = share_style(*shown) if quantity.kind == "verdict" else score_style(quantity.scale, *shown)
-    return about_sample(sample) | {
-        "limit": message(f"gate.phrase.{goal}", bound=_in_a_sentence(style, bound)),
-        "figure": message(f"gate.phrase.{figure}"),
-        "value": _in_a_sentence(style, estimate.estimate if estimate else None),
-        "basis": estimate and _basis(sample, estimate, style),
-    }
-
-
-def measured(sample: Sample, comparison: Comparison, shown: Estimate, at_equal_length: bool = False) -> Text:
-    """Return the sentence that gives a comparison's estimate and interval."""
-    style, estimate = comparison_style(comparison, shown), shown.estimate
-    if comparison.kind == "verdict":
-        key, value = "win_rate", _in_a_sentence(style, estimate)
-    else:
-        value = style(abs(estimate or 0)).lstrip("+")
-        key = "same" if float(value) == 0 else "higher" if (estimate or 0) > 0 else "lower"
-    equal = message("gate.phrase.at_equal_length") if at_equal_length else BLANK
-    if (unpaired := comparison.unpaired) and unpaired.mix is not None:
-        equal = message("gate.phrase.at_equal_mix", before=equal)
-    values, basis = about_comparison(sample, comparison, shown), _basis(sample, shown, style)
-    return message(f"gate.measured.{key}", **values, value=value, equal=equal, basis=basis)
-
-
-def _basis(sample: Sample, estimate: Estimate, style: Style) -> Text:
-    """The brackets after an estimate: its interval, and what it rests on."""
-    low, high = (_in_a_sentence(style, end) for end in estimate.interval or (None, None))
-    key = ("corrected_" if sample.corrected else "") + (
-        "unpaired_basis" if len(sample.sides) > 1 else "basis"
-    )
-    counts = {
-        "n": sample.n,
-        "labels": sum(side.labelled for side in sample.sides),
-        "others": sample.sides[0].n,
-    }
-    return message(f"gate.phrase.{key}", low=low, high=high, **counts)
-
-
-def _limit(comparison: Comparison, estimate: Estimate) -> Text:
-    """The margin, as the end of "a loss that reaches". Blank with no margin."""
-    margin, style = comparison.margin, comparison_style(comparison, estimate)
-    if margin is None:
-        return BLANK
-    if comparison.kind == "verdict":
-        return message("gate.phrase.win_rate_limit", rate=_in_a_sentence(style, 0.5 - margin))
-    return message("gate.phrase.score_limit", size=style(margin).lstrip("+"))
-
-
-# The gate's one kind of test. Criteria, floors, measures, rules and guards all become a `Test`.
-#
-# Each turns its figure into a gain: more is better, and zero is no change, or the limit that must be met.
-
 # `gaps` would hold, but not had all that is missing gone as badly as it could.
 Outcome = Literal["holds", "fails", "open", "gaps"]
 NO_LIMIT = math.inf
+FIRST = 10.0  # a prominence above that of any comparison
+BLANK = Text("", "")
 # Outcomes that borrow another's sentences, wherever they have none of their own.
 _SAME_WORDS = {
     **{f"limit.{outcome}": f"floor.{outcome}" for outcome in ("holds", "fails", "open")},
@@ -200,7 +70,7 @@ class Test:
 
     @property
     def passes(self) -> bool:
-        """Whether it holds on what was judged."""
+        """Whether the test holds on what was judged, before any gap is filled in."""
         return self.gain is not None and not self.shows_loss and self._rules_out_margin(self.gain)
 
     @cached_property
@@ -211,7 +81,7 @@ class Test:
 
     @cached_property
     def worst_case(self) -> Gain | None:
-        """The worst case that undoes a pass: it reaches the margin, or where there is none, shows a loss."""
+        """The worst case that undoes a pass, by reaching the margin or, with none, by showing a loss."""
         if self.margin == NO_LIMIT:
             return next(filter(self._is_past_accepted, self.worst_cases()), None)
         return next((each for each in self.worst_cases() if not self._rules_out_margin(each)), None)
@@ -221,16 +91,16 @@ class Test:
         return "pass" if self.outcome == "holds" else self.on_loss if self.shows_loss else "inconclusive"
 
     @property
-    def finding(self) -> GateFinding:
+    def finding(self) -> "GateFinding":
         if self.gain is None:
             return GateFinding("inconclusive", "no_estimate", self.values(), self.variants)
-        key = f"{self.kind}.{self.outcome}"
-        key = _SAME_WORDS.get(key, key)
+        own = f"{self.kind}.{self.outcome}"
+        key = _SAME_WORDS.get(own, own)
         return GateFinding(
             self.decision,
             key,
             self.values(),
-            [*(f"{key}.{variant}" for variant in self.variants), f"{self.kind}.{self.outcome}"],
+            [*(f"{key}.{variant}" for variant in self.variants), own],
             # No rerun gives a measure the values that it lacks, and a rule has advice of its own.
             more_data_helps=self.outcome == "open" or (self.outcome == "gaps" and self.sample is not None),
             lies_in_cases=self.sample is not None and self.sample.quantity.method != self.kind,
@@ -241,7 +111,7 @@ class Test:
         )
 
     def outlook(self, alpha: float, later_alpha: float) -> Outlook | None:
-        """Describe it for a forecast. Its interval is at `alpha`, and will be read at `later_alpha`."""
+        """Describe the test for a forecast. Its interval is at `alpha`, and will be read at `later_alpha`."""
         gain = self.gain
         if gain is None or not math.isfinite(gain.high - gain.low):
             return None
@@ -256,3 +126,134 @@ class Test:
 
     def _is_past_accepted(self, gain: Gain) -> bool:
         return gain.high < 0 and gain.estimate < -self.accepted
+
+
+@dataclass(frozen=True)
+class GateFinding:
+    """What a test or a condition found. Its `key` names its sentences in messages/gate.toml."""
+
+    decision: Decision
+    key: str
+    values: Mapping[str, object] = field(default_factory=dict)
+    overrides: Sequence[str] = ()  # keys whose entries take the place of those of `key`
+    more_data_helps: bool = True
+    lies_in_cases: bool = True  # so that reading the worst of them helps
+    is_in_table: bool = False  # a report's main table has its figures
+    prominence: float = 0.0  # among findings of one decision, the most prominent gives the headline
+
+    @property
+    def headline(self) -> Text:
+        return next(self._worded("headline"))
+
+    @property
+    def reason(self) -> Text:
+        return next(self._worded("reason"))
+
+    @property
+    def cause(self) -> Text:
+        """The reason, without the figures that the main table beneath it shows."""
+        brief = replace(self, values={**self.values, "measured": BLANK}) if self.is_in_table else self
+        cause = next(self._worded("cause"), None) or brief.reason
+        return Text(cause.en.strip(), cause.ja)
+
+    @property
+    def advice(self) -> Text | None:
+        return next(self._worded("advice"), None)
+
+    def _worded(self, part: str) -> Iterator[Text]:
+        names = (f"{key}.{part}" for key in (*self.overrides, self.key))
+        return (message(f"gate.{name}", **self.values) for name in names if name in entries("gate"))
+
+
+def lasting_doubt(
+    key: str, values: Mapping[str, object], prominence: float = 0.0, overrides: Sequence[str] = ()
+) -> GateFinding:
+    """Return an inconclusive finding that more data would not settle."""
+    return GateFinding("inconclusive", key, values, overrides, more_data_helps=False, prominence=prominence)
+
+
+def on(quantity: Quantity) -> Text:
+    """Return the words "on accuracy", which end an English clause and begin a Japanese one."""
+    return BLANK if quantity.criterion == OVERALL else message("gate.phrase.on", criterion=quantity.title)
+
+
+def number(value: float | None, quantity: Quantity, *, signed: bool = False) -> str:
+    """Write a win rate as a percentage, and a score with about three digits of its scale."""
+    style = share_style() if quantity.kind == "verdict" else score_style(quantity.scale, signed=signed)
+    return _in_a_sentence(style, value)
+
+
+def as_clause(sentence: str) -> str:
+    return sentence.strip().rstrip(".。")
+
+
+def about(system: str, quantity: Quantity) -> dict[str, object]:
+    words = on(quantity)
+    return {"system": system, "on": words, "on_or_space": words.ja or " "}
+
+
+def about_sample(sample: Sample) -> dict[str, object]:
+    counts = {"n": sample.n, "units": sample.units, "cases_in_all": len(sample.cases)}
+    task = sample.task or message("gate.phrase.no_task")
+    return about(sample.system, sample.quantity) | counts | {"task": task}
+
+
+def about_comparison(sample: Sample, comparison: Comparison, estimate: Estimate) -> dict[str, object]:
+    figure = "win_rate" if comparison.kind == "verdict" else "difference"
+    return about_sample(sample) | {
+        "baseline": comparison.baseline,
+        "figure": message(f"gate.phrase.{figure}"),
+        "limit": _limit(comparison, estimate),
+    }
+
+
+def about_floor(sample: Sample, bound: float, estimate: Estimate | None) -> dict[str, object]:
+    quantity = sample.quantity
+    goal = "upper_limit" if quantity.lower_is_better else "minimum"
+    figure = "win_rate" if quantity.kind == "verdict" else "mean_score"
+    shown = (estimate and estimate.interval) or (), [bound]
+    style = share_style(*shown) if quantity.kind == "verdict" else score_style(quantity.scale, *shown)
+    return about_sample(sample) | {
+        "limit": message(f"gate.phrase.{goal}", bound=_in_a_sentence(style, bound)),
+        "figure": message(f"gate.phrase.{figure}"),
+        "value": _in_a_sentence(style, estimate.estimate if estimate else None),
+        "basis": estimate and _basis(sample, estimate, style),
+    }
+
+
+def measured(sample: Sample, comparison: Comparison, shown: Estimate, at_equal_length: bool = False) -> Text:
+    """Return the sentence that gives a comparison's estimate and interval."""
+    style, estimate = comparison_style(comparison, shown), shown.estimate
+    if comparison.kind == "verdict":
+        key, value = "win_rate", _in_a_sentence(style, estimate)
+    else:
+        value = style(abs(estimate or 0)).lstrip("+")
+        key = "same" if float(value) == 0 else "higher" if (estimate or 0) > 0 else "lower"
+    equal = message("gate.phrase.at_equal_length") if at_equal_length else BLANK
+    if (unpaired := comparison.unpaired) and unpaired.mix is not None:
+        equal = message("gate.phrase.at_equal_mix", before=equal)
+    values, basis = about_comparison(sample, comparison, shown), _basis(sample, shown, style)
+    return message(f"gate.measured.{key}", **values, value=value, equal=equal, basis=basis)
+
+
+def _in_a_sentence(style: Style, value: float | None) -> str:
+    return style(value).replace(".0%", "%")
+
+
+def _basis(sample: Sample, estimate: Estimate, style: Style) -> Text:
+    """Return the brackets after an estimate, which give its interval and what it rests on."""
+    low, high = (_in_a_sentence(style, end) for end in estimate.interval or (None, None))
+    key = "unpaired_basis" if len(sample.sides) > 1 else "basis"
+    key = f"corrected_{key}" if sample.corrected else key
+    labels, others = sum(side.labelled for side in sample.sides), sample.sides[0].n
+    return message(f"gate.phrase.{key}", low=low, high=high, n=sample.n, labels=labels, others=others)
+
+
+def _limit(comparison: Comparison, estimate: Estimate) -> Text:
+    """Return the margin as the words that end "a loss that reaches", or a blank if there is none."""
+    margin, style = comparison.margin, comparison_style(comparison, estimate)
+    if margin is None:
+        return BLANK
+    if comparison.kind == "verdict":
+        return message("gate.phrase.win_rate_limit", rate=_in_a_sentence(style, 0.5 - margin))
+    return message("gate.phrase.score_limit", size=style(margin).lstrip("+"))

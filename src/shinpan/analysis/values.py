@@ -1,4 +1,4 @@
-"""One value for each case, from a judge's repeats and orders and then from a whole panel."""
+"""One value for each case: from a judge's orders, repeats and trials, and then from a whole panel."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,8 +10,10 @@ from shinpan.analysis.quantities import Quantity, parts_of_overall
 from shinpan.judgments import (
     BATTLE,
     GRADED,
+    HAS_VALUE,
     OF_A_FAILURE,
     OVERALL,
+    SYSTEM_JUDGED,
     WAS_MADE,
     WORTH_TO_B,
     CodedJudgments,
@@ -23,18 +25,15 @@ from shinpan.judgments import (
 )
 from shinpan.suite.schema import Rules
 
-# What each judge made of each case, once its repeats, orders and trials are combined.
-
 # With the case, which is `id` as judgments come, and `case` once they are coded.
-SCORE_KEY = ("judge", "criterion", "system")
+_SCORE_KEY = ("judge", "criterion", "system")
 VERDICT_KEY = ("judge", "criterion", "system_a", "system_b")
+CASE_KEY = ("kind", "criterion", "candidate", "case")
 
 # A sum's last bits depend on the order of its terms. Rounding keeps row order out of results.
 DIGITS = 10
 UNVERIFIED_PENALTY = 0.5  # the share of confidence lost by a judgment whose evidence is not in the case
-
 TOTAL_RANK = "total_rank"  # the mode of verdicts that were made from listwise ranks
-
 
 # From coded judgments, the columns that these share with them are coded too.
 # `noise` is the part of the value's variance that more repeats remove.
@@ -47,25 +46,107 @@ JUDGE_VERDICTS_SCHEMA = _VALUES | columns(
     text="system_a system_b tie_reason", integer="length_a length_b", flag="flipped identical"
 )
 
+# `value` is what is averaged: a score, a difference of scores, or a verdict's worth to the candidate.
+# `worst` is the value had each judge's missing judgment been the worst for the candidate. It is null for a
+# difference that lacks both sides, where the judge's failure says nothing of the candidate.
+# `failed` is the share of the candidate's trials in which it failed to make an output.
+# `identical` is true where nothing shows that the two outputs differ.
+CASE_SCHEMA = columns(
+    name="kind criterion candidate task tie_reason",
+    number="case group baseline_length candidate_length",
+    real="value worst baseline_value candidate_value confidence noise label failed",
+    flag="flipped split identical",
+)
+CaseValues = pl.DataFrame  # sorted by case, so that no sum depends on the order of the rows
 
-def rounded_mean(column: str | pl.Expr) -> pl.Expr:
-    return (pl.col(column) if isinstance(column, str) else column).mean().round(DIGITS)
+PanelMissing = pl.DataFrame  # a row wherever one of a panel's judges lacks a value
+PANEL_MISSING_SCHEMA = columns(
+    name="kind criterion candidate judge", number="case", real="baseline_value candidate_value"
+)
+
+Battles = pl.DataFrame  # a row for each case, pair and criterion. `value` is the worth to b, or null
+BATTLES_SCHEMA = columns(
+    name="criterion system_a system_b task", number="case group", real="value confidence"
+)
+
+_CASE_VALUES = ("baseline_value", "candidate_value")
+_CARRIED = pl.col("task", "group", "baseline_length", "candidate_length").max()
+_NOISE = (pl.col("noise").mean() / pl.col("noise").count()).alias("noise")
 
 
-def win_tie_or_loss(worth: pl.Expr) -> pl.Expr:
-    return (worth - 0.5).sign() / 2 + 0.5
+@dataclass(frozen=True)
+class CaseTable:
+    cases: CaseValues
+    missing: PanelMissing
+
+
+def case_tables(
+    table: CodedJudgments, rules: Rules, quantities: Sequence[Quantity]
+) -> tuple[CaseTable, CaseTable]:
+    """Return each system's scores, and each candidate's comparisons. The baseline must be `system_a`."""
+    none = CaseTable(pl.DataFrame(schema=CASE_SCHEMA), pl.DataFrame(schema=PANEL_MISSING_SCHEMA))
+    values = _judge_scores(table) if (table["kind"] == "score").any() else None
+    scores = none if values is None else _with_failures(_scores(values, quantities), table)
+    if rules.baseline is None or not rules.paired:
+        return scores, none
+    compared, parts = without_baseline_failures(table, rules.baseline), [none]
+    if values is not None:
+        values = values if len(compared) == len(table) else _judge_scores(compared)
+        found = _differences(values, rules.baseline, quantities)
+        parts.append(replace(found, cases=_with_identical(found.cases, compared, rules.baseline)))
+    if (table["kind"] == "verdict").any():
+        parts.append(_verdicts(compared, rules))
+    cases, missing = pl.concat(each.cases for each in parts), pl.concat(each.missing for each in parts)
+    return scores, _with_failures(CaseTable(cases.sort("case"), missing), compared)
+
+
+def baseline_scores(rows: CodedJudgments, scores: CaseValues, quantities: Sequence[Quantity]) -> CaseValues:
+    """Return the baseline's values for an unpaired comparison, with the best score as `worst`."""
+    values = _judge_scores(rows)
+    turned = [replace(each, lower_is_better=not each.lower_is_better) for each in quantities]
+    best = _scores(values, turned).cases.select(*CASE_KEY, "worst")
+    return (
+        _scores(values, quantities)
+        .cases.update(best, on=CASE_KEY)
+        .update(scores.select(*CASE_KEY, "label"), on=CASE_KEY)
+        .with_columns(worst=pl.when(_is_weighted_overall(quantities)).then("value").otherwise("worst"))
+        .sort("case")
+    )
+
+
+def battles_of(table: CodedJudgments, rules: Rules) -> Battles:
+    """Return the panel's verdicts between any two systems, for a run with no baseline."""
+    key = ["case", "criterion", "system_a", "system_b"]
+    return (
+        verdict_values(table, rules)
+        .filter(pl.col("system_a") != pl.col("system_b"))
+        .group_by(key)
+        .agg(pl.col("task", "group").max(), panel_vote("value"), rounded_mean("confidence"))
+        .sort(key)
+        .select(BATTLES_SCHEMA.names())
+    )
+
+
+def against_the_rest(battles: Battles) -> CaseValues:
+    """Return each system's mean worth against its rivals in each case."""
+    turned = battles.with_columns(candidate="system_a", value=1 - pl.col("value"))
+    sides = pl.concat([battles.with_columns(candidate="system_b"), turned])
+    means = sides.group_by("case", "criterion", "candidate").agg(
+        pl.col("task", "group").max(), rounded_mean("value"), rounded_mean("confidence")
+    )
+    return _shaped(means.with_columns(kind=pl.lit("verdict"), candidate_value="value")).sort("case")
 
 
 def score_values(table: Judgments | CodedJudgments) -> JudgeScores:
-    """One row per case and SCORE_KEY. `value` is null when no repeat was read."""
+    """Return each judge's score of each output. `value` is null where no repeat was read."""
     rows = table.lazy().filter(kind="score").with_columns(value=pl.col("score"))
     near = (pl.col("scale_max") - pl.col("scale_min")) / 8
-    values = _over_repeats(table, rows, SCORE_KEY, near, [pl.col("task", "group", "length").max()])
-    return _over_trials(table, values, SCORE_KEY, [_mean_length("length")]).collect()
+    values = _over_repeats(table, rows, _SCORE_KEY, near, [pl.col("task", "group", "length").max()])
+    return _over_trials(table, values, _SCORE_KEY, [_mean_length("length")]).collect()
 
 
 def verdict_values(table: Judgments | CodedJudgments, rules: Rules) -> JudgeVerdicts:
-    """One row per case and VERDICT_KEY. `value`, the worth to b, is null unless a repeat has every order."""
+    """Return each judge's verdict on each pair, as the worth to b. It needs a repeat with every order."""
     settle = _by_probability(rules.tie_band) if rules.combine == "probability" else _by_agreement()
     pairs = order_pairs(table, ("task", "group", "length_a", "length_b")).with_columns(**settle)
     pairs = pairs.with_columns(value=pl.when("ranked").then("probability").otherwise("value"))
@@ -97,7 +178,7 @@ def verdict_values(table: Judgments | CodedJudgments, rules: Rules) -> JudgeVerd
 
 
 def order_pairs(table: Judgments | CodedJudgments, carried: Sequence[str] = ()) -> pl.LazyFrame:
-    """One row per case, VERDICT_KEY, trial and repeat, with the worth to b in each order: `ab` and `ba`.
+    """Return a row for each judge's pair, trial and repeat, with the worth to b in `ab` and in `ba`.
 
     `worth` and `probability` are means over the orders. They are null when an order is missing, unless
     the judge was never asked any pair both ways. `both` says that each order has a row, read or not.
@@ -129,6 +210,24 @@ def order_pairs(table: Judgments | CodedJudgments, carried: Sequence[str] = ()) 
     needs_both = (pl.col("has_ab") | pl.col("has_ba")) & pl.col("both").any().over("judge")
     complete = ~needs_both | (pl.col("ab").is_not_null() & pl.col("ba").is_not_null())
     return pairs.with_columns(pl.when(complete).then(pl.col("worth", "probability")).name.keep())
+
+
+def rounded_mean(column: str | pl.Expr) -> pl.Expr:
+    return (pl.col(column) if isinstance(column, str) else column).mean().round(DIGITS)
+
+
+def win_tie_or_loss(worth: pl.Expr) -> pl.Expr:
+    return (worth - 0.5).sign() / 2 + 0.5
+
+
+def panel_vote(worth: str) -> pl.Expr:
+    """Give each judge an equal share of the case. A majority would turn a loss and a tie into a tie."""
+    return rounded_mean(worth)
+
+
+def largest_side(worth: pl.Expr) -> pl.Expr:
+    """Count the judges that gave the commonest of a win, a tie and a loss."""
+    return pl.max_horizontal((win_tie_or_loss(worth) == side).sum() for side in (0, 0.5, 1))
 
 
 def _by_agreement() -> dict[str, pl.Expr]:
@@ -183,7 +282,7 @@ def _over_trials(
 
 
 def _trial(table: Judgments | CodedJudgments) -> list[str]:
-    """As part of a key, only where it tells rows apart: each part slows the grouping of a million rows."""
+    """Add the trial to a key only where it tells rows apart, since each part slows a large grouping."""
     return ["trial"] if has_trials(table) else []
 
 
@@ -191,125 +290,18 @@ def _mean_length(*names: str) -> pl.Expr:
     return pl.col(names).mean().round().cast(pl.Int64)
 
 
-# One value per case, from all of a panel's judges: a system's score, or a candidate against the baseline.
-
-CASE_KEY = ("kind", "criterion", "candidate", "case")
-# `value` is what is averaged: a score, a difference of scores, or a verdict's worth to the candidate.
-# `worst` is the value had each judge's missing judgment been the worst for the candidate. It is null for a
-# difference that lacks both sides, where the judge's failure says nothing of the candidate.
-# `failed` is the share of the candidate's trials in which it failed to make an output.
-# `identical` is true where nothing shows that the two outputs differ.
-CASE_SCHEMA = columns(
-    name="kind criterion candidate task tie_reason",
-    number="case group baseline_length candidate_length",
-    real="value worst baseline_value candidate_value confidence noise label failed",
-    flag="flipped split identical",
-)
-CaseValues = pl.DataFrame  # sorted by case, so that no sum depends on the order of the rows
-
-PanelMissing = pl.DataFrame  # a row wherever one of a panel's judges lacks a value
-PANEL_MISSING_SCHEMA = columns(
-    name="kind criterion candidate judge", number="case", real="baseline_value candidate_value"
-)
-
-_CASE_VALUES = ("baseline_value", "candidate_value")
-_CARRIED = pl.col("task", "group", "baseline_length", "candidate_length").max()
-_NOISE = (pl.col("noise").mean() / pl.col("noise").count()).alias("noise")
-
-
-@dataclass(frozen=True)
-class CaseTable:
-    cases: CaseValues
-    missing: PanelMissing
-
-
-def case_tables(
-    table: CodedJudgments, rules: Rules, quantities: Sequence[Quantity]
-) -> tuple[CaseTable, CaseTable]:
-    """Each system's scores, and each candidate's comparisons. The baseline must be `system_a`."""
-    values = _judge_scores(table)
-    scores = _with_failures(_scores(values, quantities), table)
-    if rules.baseline is None or not rules.paired:
-        return scores, CaseTable(scores.cases.clear(), scores.missing.clear())
-    compared = without_baseline_failures(table, rules.baseline)
-    values = values if len(compared) == len(table) else _judge_scores(compared)
-    differences, verdicts = _differences(values, rules.baseline, quantities), _verdicts(compared, rules)
-    pairs = CaseTable(
-        pl.concat([_with_identical(differences.cases, compared, rules.baseline), verdicts.cases]).sort(
-            "case"
-        ),
-        pl.concat([differences.missing, verdicts.missing]),
-    )
-    return scores, _with_failures(pairs, compared)
-
-
-def baseline_scores(rows: CodedJudgments, scores: CaseValues, quantities: Sequence[Quantity]) -> CaseValues:
-    """The baseline's `rows` for a comparison with other cases, with the best score as `worst`."""
-    values = _judge_scores(rows)
-    turned = [replace(each, lower_is_better=not each.lower_is_better) for each in quantities]
-    best = _scores(values, turned).cases.select(*CASE_KEY, "worst")
-    is_weighted = (pl.col("criterion") == OVERALL) & bool(parts_of_overall(quantities))  # it is never gated
-    return (
-        _scores(values, quantities)
-        .cases.update(best, on=CASE_KEY)
-        .update(scores.select(*CASE_KEY, "label"), on=CASE_KEY)
-        .with_columns(worst=pl.when(is_weighted).then("value").otherwise("worst"))
-        .sort("case")
-    )
-
-
-def _with_identical(cases: CaseValues, table: CodedJudgments, baseline: str) -> CaseValues:
-    """Mark the unjudged cases whose outputs are the same. They share a request, or their rows say so."""
-    if not cases["worst"].null_count():
-        return cases
-    key = ["case", "criterion", "candidate"]
-    rows = table.filter(
-        pl.col("score").is_null(),
-        WAS_MADE,
-        kind="score",
-    )
-    asked = rows.select(
-        "case", "criterion", candidate="system", text=pl.when(mode="identical").then("mode").otherwise("hash")
-    )
-    theirs = asked.filter(candidate=baseline).select("case", "criterion", "text", same=True).unique()
-    joined = asked.join(theirs, on=["case", "criterion", "text"], how="left")
-    same = joined.group_by(key).agg(identical=pl.col("same").fill_null(False).all()).filter("identical")
-    return cases.update(same.join(cases.filter(pl.col("worst").is_null()), on=key, how="semi"), on=key)
-
-
 def _judge_scores(table: CodedJudgments) -> pl.DataFrame:
     names = {"system": "candidate", "value": "candidate_value", "length": "candidate_length"}
     return score_values(table).rename(names)
 
 
-def _with_failures(found: CaseTable, table: CodedJudgments) -> CaseTable:
-    if not table.select(OF_A_FAILURE.any()).item():
-        return found
-    key = ["kind", "case", "candidate"]
-    shares = (
-        table.filter(pl.col("score").is_not_null() | pl.col("winner").is_not_null())
-        .group_by("kind", "case", "trial", candidate=pl.coalesce("system", "system_b"))
-        .agg(failed=OF_A_FAILURE.any())
-        .group_by(key)
-        .agg(pl.col("failed").mean())
-    )
-    cases = found.cases.drop("failed").join(shares, on=key, how="left", maintain_order="left")
-    return CaseTable(cases.select(CASE_SCHEMA.names()), found.missing)
-
-
-def _filled(value: pl.Expr, known: str, filling: pl.Expr | float) -> pl.Expr:
-    """A mean over trials, had those with no value all been `filling`."""
-    share = pl.col(known).fill_null(0)
-    return pl.when(share == 1).then(value).otherwise(share * value.fill_null(0) + (1 - share) * filling)
-
-
 def _scores(values: pl.DataFrame, quantities: Sequence[Quantity]) -> CaseTable:
     worst = _filled(pl.col("candidate_value"), "known", _scale_end(quantities, best=False))
     by_judge = _shaped(values.with_columns(kind=pl.lit("score"), worst=worst), "judge")
-    cases = _with_overall(_score_panel(by_judge, quantities), quantities).with_columns(
-        value="candidate_value"
+    cases = _with_overall(_score_panel(by_judge, quantities), quantities)
+    return CaseTable(
+        cases.with_columns(value="candidate_value").sort("case"), _lacking(by_judge, "candidate_value")
     )
-    return CaseTable(cases.sort("case"), _lacking(by_judge, "candidate_value"))
 
 
 def _differences(values: pl.DataFrame, baseline: str, quantities: Sequence[Quantity]) -> CaseTable:
@@ -321,12 +313,11 @@ def _differences(values: pl.DataFrame, baseline: str, quantities: Sequence[Quant
 
     worst = if_either(new.fill_null(lowest) - old.fill_null(highest))
     of_trials = if_either(_filled(new, "known", lowest) - _filled(old, "known_right", highest))
-    by_judge = _paired_with_baseline(values, baseline).with_columns(
-        worst=pl.when("asked_both").then(of_trials)
-    )
-    cases = _score_panel(by_judge.drop("asked_both", "known", "known_right"), quantities)
+    by_judge = _paired_with_baseline(values, baseline)
+    by_judge = by_judge.with_columns(worst=pl.when("asked_both").then(of_trials))
+    cases = _score_panel(by_judge[[*CASE_SCHEMA, "judge"]], quantities)
     difference = (new - old).round(DIGITS)
-    is_weighted = (pl.col("criterion") == OVERALL) & bool(parts_of_overall(quantities))  # it is never gated
+    is_weighted = _is_weighted_overall(quantities)
     same_length = pl.col("baseline_length") == pl.col("candidate_length")
     cases = _with_overall(cases, quantities).with_columns(
         value=difference,
@@ -336,30 +327,17 @@ def _differences(values: pl.DataFrame, baseline: str, quantities: Sequence[Quant
     return CaseTable(cases, _lacking(by_judge.filter("asked_both"), *_CASE_VALUES))
 
 
-def _lacking(by_judge: pl.DataFrame, *values: str) -> PanelMissing:
-    rows = by_judge if by_judge["judge"].n_unique() > 1 else by_judge.clear()
-    return rows.filter(pl.any_horizontal(pl.col(values).is_null())).select(PANEL_MISSING_SCHEMA.names())
-
-
-def _shaped(frame: pl.DataFrame, *extra: str) -> pl.DataFrame:
-    present = set(frame.columns)
-    typed = (
-        (pl.col(name) if name in present else pl.lit(None)).cast(dtype).alias(name)
-        for name, dtype in CASE_SCHEMA.items()
-    )
-    return frame.select(*typed, *extra)
-
-
 def _paired_with_baseline(values: pl.DataFrame, baseline: str) -> pl.DataFrame:
-    """Each judge's two scores of a case. A case with no row for one of the systems is missing for it.
+    """Join each judge's two scores of a case. A case with no row for one of the systems is missing for it.
 
     `asked_both` is false for a judge that was never asked about one of them, and so has no part in comparing.
     """
-    by_system = values.with_columns(asked_both=True).partition_by("candidate", as_dict=True)
-    none = values.clear().with_columns(asked_both=True)
-    old = by_system.pop((baseline,), none).drop("candidate")
+    values = values.with_columns(asked_both=True)
+    by_system = values.partition_by("candidate", as_dict=True)
+    old = by_system.pop((baseline,), values.clear()).drop("candidate")
     old = old.rename({"candidate_value": "baseline_value", "candidate_length": "baseline_length"})
-    paired = (
+    asked_both = (pl.col("asked_both").any() & pl.col("asked_both_right").any()).over("judge", "criterion")
+    paired = [
         new.join(
             old, on=["judge", "case", "criterion"], how="full", coalesce=True, nulls_equal=True
         ).with_columns(
@@ -369,14 +347,27 @@ def _paired_with_baseline(values: pl.DataFrame, baseline: str) -> pl.DataFrame:
             group=pl.coalesce("group_right", "group"),
             confidence=pl.min_horizontal("confidence", "confidence_right"),
             noise=pl.col("noise") + pl.col("noise_right"),
-            asked_both=(pl.col("asked_both").any() & pl.col("asked_both_right").any()).over(
-                "judge", "criterion"
-            ),
+            asked_both=asked_both,
         )
         for (candidate,), new in by_system.items()
-    )
-    frames = (none.with_columns(known_right="known"), *paired)
+    ]
+    frames = paired or [values.clear().with_columns(known_right="known")]
     return pl.concat(_shaped(frame, "judge", "asked_both", "known", "known_right") for frame in frames)
+
+
+def _with_identical(cases: CaseValues, table: CodedJudgments, baseline: str) -> CaseValues:
+    """Mark the unjudged cases whose outputs are the same. They share a request, or their rows say so."""
+    if not cases["worst"].null_count():
+        return cases
+    key = ["case", "criterion", "candidate"]
+    rows = table.filter(pl.col("score").is_null(), WAS_MADE, kind="score")
+    asked = rows.select(
+        "case", "criterion", candidate="system", text=pl.when(mode="identical").then("mode").otherwise("hash")
+    )
+    theirs = asked.filter(candidate=baseline).select("case", "criterion", "text", same=True).unique()
+    joined = asked.join(theirs, on=["case", "criterion", "text"], how="left")
+    same = joined.group_by(key).agg(identical=pl.col("same").fill_null(False).all()).filter("identical")
+    return cases.update(same.join(cases.filter(pl.col("worst").is_null()), on=key, how="semi"), on=key)
 
 
 def _score_panel(by_judge: pl.DataFrame, quantities: Sequence[Quantity]) -> CaseValues:
@@ -433,12 +424,9 @@ def _with_overall(cases: pl.DataFrame, quantities: Sequence[Quantity]) -> CaseVa
     return pl.concat([cases, _shaped(weighted.with_columns(criterion=pl.lit(OVERALL)))])
 
 
-def _scale_end(quantities: Sequence[Quantity], *, best: bool) -> pl.Expr:
-    return _by_criterion({m.criterion: m.worst_and_best[best] for m in quantities if m.kind == "score"})
-
-
-def _by_criterion(numbers: dict[str, float]) -> pl.Expr:
-    return pl.col("criterion").replace_strict(numbers, default=None, return_dtype=pl.Float64)
+def _is_weighted_overall(quantities: Sequence[Quantity]) -> pl.Expr:
+    """The weighted overall is never gated, so it needs no worst case."""
+    return (pl.col("criterion") == OVERALL) & bool(parts_of_overall(quantities))
 
 
 def _verdicts(table: CodedJudgments, rules: Rules) -> CaseTable:
@@ -450,16 +438,6 @@ def _verdicts(table: CodedJudgments, rules: Rules) -> CaseTable:
     cases = cases if (table["mode"] == BATTLE).any() else _with_unjudged(cases)
     cases = cases.with_columns(pl.col("worst").fill_null(0), **filled)
     return CaseTable(_shaped(cases), _lacking(by_judge, "candidate_value"))
-
-
-def panel_vote(worth: str) -> pl.Expr:
-    """Each judge casts an equal share of the case. A majority would turn a loss and a tie into a tie."""
-    return rounded_mean(worth)
-
-
-def largest_side(worth: pl.Expr) -> pl.Expr:
-    """How many judges gave the commonest of a win, a tie and a loss."""
-    return pl.max_horizontal((win_tie_or_loss(worth) == side).sum() for side in (0, 0.5, 1))
 
 
 def _verdict_panel(by_judge: pl.DataFrame) -> pl.DataFrame:
@@ -491,44 +469,59 @@ def _with_unjudged(cases: pl.DataFrame) -> pl.DataFrame:
     candidates = cases.select("candidate").unique()
     if len(candidates) < 2 or cases.n_unique(["case", "candidate"]) == cases["case"].n_unique():
         return cases
-    asked = (
-        cases.group_by("criterion", "case").agg(pl.col("task", "group").max()).join(candidates, how="cross")
+    asked = cases.group_by("criterion", "case").agg(pl.col("task", "group").max())
+    absent = asked.join(candidates, how="cross").join(
+        cases, on=["criterion", "case", "candidate"], how="anti"
     )
-    return pl.concat(
-        [cases, asked.join(cases, on=["criterion", "case", "candidate"], how="anti")], how="diagonal"
-    )
+    return pl.concat([cases, absent], how="diagonal")
 
 
-# Verdicts between any two systems, where there is no baseline.
-
-Battles = pl.DataFrame  # a row for each case, pair and criterion. `value` is the worth to b, or null
-BATTLES_SCHEMA = columns(
-    name="criterion system_a system_b task", number="case group", real="value confidence"
-)
-
-
-def battles_of(table: CodedJudgments, rules: Rules) -> Battles:
-    key = ["case", "criterion", "system_a", "system_b"]
-    return (
-        verdict_values(table, rules)
-        .filter(pl.col("system_a") != pl.col("system_b"))
+def _with_failures(found: CaseTable, table: CodedJudgments) -> CaseTable:
+    if not table.select(OF_A_FAILURE.any()).item():
+        return found
+    key = ["kind", "case", "candidate"]
+    shares = (
+        table.filter(HAS_VALUE)
+        .group_by("kind", "case", "trial", candidate=SYSTEM_JUDGED)
+        .agg(failed=OF_A_FAILURE.any())
         .group_by(key)
-        .agg(pl.col("task", "group").max(), panel_vote("value"), rounded_mean("confidence"))
-        .sort(key)
-        .select(BATTLES_SCHEMA.names())
+        .agg(pl.col("failed").mean())
+    )
+    cases = found.cases.drop("failed").join(shares, on=key, how="left", maintain_order="left")
+    return CaseTable(cases.select(CASE_SCHEMA.names()), found.missing)
+
+
+def _filled(value: pl.Expr, known: str, filling: pl.Expr | float) -> pl.Expr:
+    """Return the mean over trials, had those with no value all been `filling`."""
+    share = pl.col(known).fill_null(0)
+    return pl.when(share == 1).then(value).otherwise(share * value.fill_null(0) + (1 - share) * filling)
+
+
+def _lacking(by_judge: pl.DataFrame, *values: str) -> PanelMissing:
+    rows = by_judge[PANEL_MISSING_SCHEMA.names()]
+    return (
+        rows.filter(pl.any_horizontal(pl.col(values).is_null()))
+        if rows["judge"].n_unique() > 1
+        else rows.clear()
     )
 
 
-def against_the_rest(battles: Battles) -> CaseValues:
-    """Each system's mean worth against its rivals in each case."""
-    sides = pl.concat(
-        [
-            battles.with_columns(candidate="system_b"),
-            battles.with_columns(candidate="system_a", value=1 - pl.col("value")),
-        ]
+def _shaped(frame: pl.DataFrame, *extra: str) -> pl.DataFrame:
+    """Give the frame the columns of CASE_SCHEMA, and keep only the `extra` ones beside them."""
+    present = frame.schema
+    typed = (
+        pl.col(name).cast(dtype) if name in present else pl.lit(None, dtype).alias(name)
+        for name, dtype in CASE_SCHEMA.items()
+        if present.get(name) != dtype
     )
-    means = sides.group_by("case", "criterion", "candidate").agg(
-        pl.col("task", "group").max(), rounded_mean("value"), rounded_mean("confidence")
+    return frame.with_columns(typed)[[*CASE_SCHEMA, *extra]]
+
+
+def _scale_end(quantities: Sequence[Quantity], *, best: bool) -> pl.Expr:
+    return _by_criterion(
+        {each.criterion: each.worst_and_best[best] for each in quantities if each.kind == "score"}
     )
-    means = means.with_columns(kind=pl.lit("verdict", pl.Categorical), candidate_value="value")
-    return pl.concat([pl.DataFrame(schema=CASE_SCHEMA), means], how="diagonal").sort("case")
+
+
+def _by_criterion(numbers: dict[str, float]) -> pl.Expr:
+    return pl.col("criterion").replace_strict(numbers, default=None, return_dtype=pl.Float64)

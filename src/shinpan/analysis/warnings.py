@@ -1,61 +1,83 @@
-"""A result's warnings. None of them changes the decision."""
+"""A result's warnings, none of which changes the decision. Those on missing judgments are in missing.py."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import polars as pl
-from msgspec.structs import replace
 
-from shinpan.analysis.conditions import (
-    MOST_MISSING,
-    Candidate,
-    about_failures,
-    inconsistencies,
-    lone_task_warnings,
-    unproven_gain,
-)
-from shinpan.analysis.gate import GateDecision
-from shinpan.analysis.gate_input import GateInput
+from shinpan.analysis.gate import GateDecision, inconsistencies, lone_task_warnings, unproven_gain
+from shinpan.analysis.gate_input import Candidate, GateInput
+from shinpan.analysis.labels import MIN_LABELS, is_random
 from shinpan.analysis.margins import position_decides
-from shinpan.analysis.measures import RARE_RISE
-from shinpan.analysis.outputs import pass_k, trial_outcomes
-from shinpan.analysis.tests import BLANK
-from shinpan.calls import remedy, system_remedy
+from shinpan.analysis.measures import RARE_RISE, about_measure
+from shinpan.analysis.missing import about_failures
+from shinpan.analysis.outputs import FLAGGED
+from shinpan.analysis.ranking import MOST_RANKED, Standings, judges_differ, ranked_quantity
+from shinpan.analysis.tests import BLANK, about_sample, as_clause, number
+from shinpan.calls import system_remedy
 from shinpan.judgments import (
     CHECK_ERROR,
-    METRIC,
     NO_CALL,
+    NOT_APPLICABLE,
     NOT_MADE,
     WORTH_TO_B,
     CodedJudgments,
     Judgments,
-    has_trials,
     read_details,
 )
-from shinpan.messages import joined, listed, measure_title, message, section
-from shinpan.result import CaseCounts, Missing, Position, SystemSummary
+from shinpan.messages import joined, listed, measure_title, message
+from shinpan.result import Position
 from shinpan.stats.inference import ALPHA
+from shinpan.suite.schema import Gate
 from shinpan.text import Text
 
-# Warnings about how the judgments were made. None of them changes the decision.
-
 _FEWEST_PAIRS = 10  # for a task's lean to mean anything
+_MOST_CAUSES = 3
 
 
-def judging_warnings(inputs: GateInput, by_judge: Sequence[Position]) -> Iterator[Text]:
+def about_systems(inputs: GateInput) -> Iterator[Text]:
+    is_compared = len(inputs.systems) > 1
+    for name, failures in inputs.failures.items():
+        if name not in inputs.facts.broken:
+            key = "baseline_failed" if name == inputs.rules.baseline and is_compared else "failed"
+            yield message(f"explanation.systems.{key}", **about_failures(failures))
+    yield from _unmade(inputs)
+
+
+def _unmade(inputs: GateInput) -> Iterator[Text]:
+    """Give the server's own words on outputs that were not made, which a count of gaps would hide."""
+    rows = inputs.table.filter(cause=NOT_MADE).group_by("details").agg(pl.col("case").n_unique())
+    by_cause: dict[str, tuple[str, int]] = {}
+    for details, cases in rows.sort("case", "details", descending=True).rows():
+        cause, _, words = (read_details(details).message or "").partition(": ")
+        commonest, before = by_cause.get(cause, (words or cause, 0))
+        by_cause[cause] = commonest, before + cases
+    for cause, (words, cases) in list(by_cause.items())[:_MOST_CAUSES]:
+        said = message("explanation.systems.not_made", cases=cases, words=as_clause(words))
+        yield joined(said, system_remedy(cause))
+
+
+def about_judging(inputs: GateInput, by_judge: Sequence[Position]) -> Iterator[Text]:
+    table, baseline = inputs.table, inputs.rules.baseline
     yield from _unpaired(inputs)
-    yield from _low_consistency(inputs)
-    yield from _leaning_judges(inputs, by_judge)
-    yield from _unknown_order(inputs)
-    yield from _other_pairs(inputs)
-    yield from _identical_repeats(inputs.table)
-    yield from _flags(inputs.table, inputs.ids)
+    if inputs.has_verdicts:
+        yield from _low_consistency(inputs)
+        yield from _leaning_judges(inputs.rules.gate, by_judge)
+        if table.select((pl.col("winner").is_not_null() & ~NO_CALL & pl.col("order").is_null()).any()).item():
+            yield message("explanation.warning.unknown_order")
+        is_other = (pl.col("kind") == "verdict") & (pl.col("system_a") != pl.lit(baseline))
+        if rows := table.select(is_other.sum()).item():
+            yield message("explanation.warning.other_pairs", rows=rows, baseline=baseline)
+    yield from _identical_repeats(table)
+    for flag in ("unverified_quote", FLAGGED):
+        flagged = table["case"].filter(table["flags"].str.contains(flag, literal=True))
+        if cases := flagged.n_unique():
+            yield message(f"explanation.warning.{flag}", cases=cases, example=inputs.ids[flagged.sort()[0]])
     if stale := inputs.facts.stale:
         yield message("explanation.warning.stale", stale=stale)
 
 
 def _unpaired(inputs: GateInput) -> Iterator[Text]:
-    """Both systems have scores that cannot be set side by side: under other ids, or from other judges."""
+    """Warn where both systems have scores but share none, since their ids or their judges differ."""
     scored = {(sample.system, sample.quantity): sample.n for sample in inputs.score_samples}
     baseline = inputs.rules.baseline or ""
     apart = [
@@ -69,53 +91,28 @@ def _unpaired(inputs: GateInput) -> Iterator[Text]:
 
 
 def _low_consistency(inputs: GateInput) -> Iterator[Text]:
-    for compared in inputs.compared:
-        decides = compared.comparison.gated and position_decides(
-            compared.sample, inputs.rules, compared.few_changed
-        )
-        if compared.sample.quantity.decides and not decides:
-            yield from (finding.reason for finding in inconsistencies(compared, inputs))
+    for each in inputs.compared:
+        decides = each.comparison.gated and position_decides(each.sample, inputs.rules, each.few_changed)
+        if each.sample.quantity.decides and not decides:
+            yield from (finding.reason for finding in inconsistencies(each, inputs))
 
 
-def _leaning_judges(inputs: GateInput, by_judge: Sequence[Position]) -> Iterator[Text]:
-    gate = inputs.rules.gate
-    leaning = {
-        position.judge
-        for position in by_judge
-        if position.task is None and abs(position.fairness or 0) > gate.max_fairness
-    }
-    for position in by_judge:
-        own = gate.tasks[position.task].max_fairness if position.task in gate.tasks else None
-        said_already = position.task is not None and (
-            position.judge in leaning or position.pairs < _FEWEST_PAIRS
-        )
-        fairness = position.fairness or 0
-        if abs(fairness) > (gate.max_fairness if own is None else own) and not (own is None and said_already):
-            yield _leaning(position.judge, position.task, fairness)
-
-
-def _leaning(judge: str | None, task: str | None, fairness: float) -> Text:
-    return message(
-        "explanation.warning.leaning",
-        judge=message("explanation.phrase.named_judge" if judge else "explanation.phrase.judge", judge=judge),
-        side=message("explanation.phrase.second" if fairness > 0 else "explanation.phrase.first"),
-        task=BLANK if task is None else message("explanation.phrase.in_task", task=task),
-        fairness=fairness,
-    )
-
-
-def _unknown_order(inputs: GateInput) -> Iterator[Text]:
-    if inputs.table.select(
-        (pl.col("winner").is_not_null() & ~NO_CALL & pl.col("order").is_null()).any()
-    ).item():
-        yield message("explanation.warning.unknown_order")
-
-
-def _other_pairs(inputs: GateInput) -> Iterator[Text]:
-    baseline = inputs.rules.baseline
-    is_other = (pl.col("kind") == "verdict") & (pl.col("system_a") != pl.lit(baseline))
-    if rows := inputs.table.select(is_other.sum()).item():
-        yield message("explanation.warning.other_pairs", rows=rows, baseline=baseline)
+def _leaning_judges(gate: Gate, by_judge: Sequence[Position]) -> Iterator[Text]:
+    overall = (each for each in by_judge if each.task is None)
+    leaning = {each.judge for each in overall if abs(each.fairness or 0) > gate.max_fairness}
+    for each in by_judge:
+        own = gate.tasks[each.task].max_fairness if each.task in gate.tasks else None
+        if own is None and each.task is not None and (each.judge in leaning or each.pairs < _FEWEST_PAIRS):
+            continue
+        if abs(fairness := each.fairness or 0) > (gate.max_fairness if own is None else own):
+            judge = "named_judge" if each.judge else "judge"
+            yield message(
+                "explanation.warning.leaning",
+                judge=message(f"explanation.phrase.{judge}", judge=each.judge),
+                side=message("explanation.phrase.second" if fairness > 0 else "explanation.phrase.first"),
+                task=BLANK if each.task is None else message("explanation.phrase.in_task", task=each.task),
+                fairness=fairness,
+            )
 
 
 def _identical_repeats(table: CodedJudgments) -> Iterator[Text]:
@@ -134,106 +131,8 @@ def _identical_repeats(table: CodedJudgments) -> Iterator[Text]:
         yield message(f"explanation.warning.{key}", judge=judge)
 
 
-def _flags(table: CodedJudgments, ids: pl.Series) -> Iterator[Text]:
-    for flag in ("unverified_quote", "verdict_in_output"):
-        flagged = table["case"].filter(table["flags"].str.contains(flag, literal=True))
-        if cases := flagged.n_unique():
-            yield message(f"explanation.warning.{flag}", cases=cases, example=ids[flagged.sort()[0]])
-
-
-# Missing judgments: counted by cause, and explained.
-
-_LONGEST_MESSAGE = 400
-_IS_MISSING = pl.col("score").is_null() & pl.col("winner").is_null()
-_SYSTEM = pl.coalesce("system", "system_b")
-# Their messages are shinpan's own, and add nothing to the cause, or another note gives them.
-_SELF_EXPLAINED = ["unreadable", "out_of_range", "truncated", "timeout", "expired", NOT_MADE, CHECK_ERROR]
-
-
-def count_missing(table: Judgments, inputs: GateInput) -> tuple[Missing, ...]:
-    """The table's missing rows, and the rows that a system lacks altogether. The commonest come first."""
-    rows = _judgments(table).filter(_IS_MISSING).with_columns(pl.col("cause").fill_null("not_judged"))
-    words = pl.when(~pl.col("cause").is_in(_SELF_EXPLAINED)).then(
-        pl.col("details").str.json_path_match("$.message").str.head(_LONGEST_MESSAGE)
-    )
-    grouped = rows.group_by("cause", _SYSTEM, "judge")
-    sizes = grouped.agg(pl.len(), words.drop_nulls().mode().min(), pl.col("id").min()).collect().rows()
-    counts = Counter({(cause, system, judge): n for cause, system, judge, n, *_ in sizes})
-    samples = {(cause, system, judge): (said, id) for cause, system, judge, _, said, id in sizes}
-    for system, absent in _absent_rows(inputs):
-        counts["not_judged", system, None] += absent
-    found = []
-    for key, n in sorted((+counts).items(), key=lambda item: (-item[1], [name or "" for name in item[0]])):
-        (cause, system, judge), (said, id) = key, samples.get(key, (None, None))
-        found.append(Missing(cause=cause, judgments=n, system=system, judge=judge, message=said, example=id))
-    return tuple(found)
-
-
-def count_cases(table: Judgments, inputs: GateInput) -> CaseCounts:
-    by_case = _judgments(table).group_by("id").agg(some=_IS_MISSING.any(), all=_IS_MISSING.all()).collect()
-    deciding = [each.criterion for each in inputs.quantities if each.is_main]
-    unpaired = inputs.pairs.filter(pl.col("value").is_null(), pl.col("criterion").is_in(deciding))["case"]
-    lacks_some = pl.col("some") | pl.col("id").is_in(inputs.ids.gather(unpaired).implode())
-    return CaseCounts(
-        total=inputs.facts.total_cases or len(inputs.ids),
-        judged=len(inputs.ids),
-        unanswered=len(by_case.filter("all")),
-        incomplete=len(by_case.filter(lacks_some, ~pl.col("all"))),
-        stale=inputs.facts.stale,
-    )
-
-
-def _absent_rows(inputs: GateInput) -> Iterator[tuple[str, int]]:
-    """For each system and criterion, the cases that have no row."""
-    for sample in inputs.score_samples:
-        if sample.quantity.is_main:
-            yield sample.system, inputs.asked(sample) - len(sample.cases)
-
-
-def missing_advice(missing: Sequence[Missing], table: Judgments, inputs: GateInput) -> Iterator[Text]:
-    """In cases, since one failed call loses a judgment for each of its criteria."""
-    rows = _judgments(table).filter(_IS_MISSING).group_by(pl.col("cause").fill_null("not_judged"))
-    cases = Counter(dict(rows.agg(pl.col("id").n_unique()).sort("cause").collect().rows()))
-    cases["not_judged"] += max((absent for _, absent in _absent_rows(inputs)), default=0)
-    for cause, count in (+cases).most_common():
-        unknown = message("explanation.missing.other_cause", cause=cause)
-        because = section("explanation.because").get(cause, unknown)
-        samples = [
-            message("explanation.missing.sample", words=each.message.rstrip(".。"))
-            for each in missing
-            if each.cause == cause and each.message
-        ]
-        counted = message("explanation.missing.in_cases", cases=count, because=because)
-        yield joined(counted, *samples[:1], remedy(cause))
-
-
-def missing_warnings(table: Judgments, inputs: GateInput) -> Iterator[Text]:
-    """From a fifth: of one system's judgments on a criterion, of its cases, or of one judge's replies."""
-    shares = _judgments(table).group_by(_SYSTEM, "criterion", "judge").agg(share=_IS_MISSING.mean()).collect()
-    found = [(system, share) for system, _, _, share in shares.iter_rows()]
-    deciding = (sample for sample in inputs.score_samples if sample.quantity.decides)
-    found += [(sample.system, 1 - sample.n / inputs.asked(sample)) for sample in deciding]
-    verdicts = (test.sample for test in inputs.gated if test.comparison.kind == "verdict")
-    found += [(sample.system, 1 - sample.n / len(sample.cases)) for sample in verdicts]
-    heavy = sorted((system or "", share) for system, share in found if round(share, 9) >= MOST_MISSING)
-    if not heavy or shares["share"].min() == 1:  # then there is no figure to be biased
-        return
-    systems, most = listed(system for system, _ in heavy), max(share for _, share in heavy)
-    judges = shares.filter(pl.col("share") >= MOST_MISSING)["judge"].drop_nulls().sort()
-    says_whose = len(judges) and shares["judge"].drop_nulls().n_unique() > 1
-    by = message("explanation.phrase.by", judges=listed(judges)) if says_whose else BLANK
-    yield message("explanation.missing.heavy", systems=systems, by=by, most=most)
-
-
-def _judgments(table: Judgments) -> pl.LazyFrame:
-    """A reference metric has no value where a case has no reference, and that is no fault."""
-    return table.lazy().filter(pl.col("method").ne_missing(METRIC))
-
-
-# What a pass is about, and what a sample of its size could not have held.
-
-
-def pass_warnings(decided: GateDecision) -> Iterator[Text]:
+def about_passes(decided: GateDecision) -> Iterator[Text]:
+    """Say what each pass is about, and what a sample of its size could not have shown."""
     for candidate in decided.systems:
         if not any(finding.key == "lone_tasks" for finding in decided.by_system[candidate.name]):
             yield from lone_task_warnings(candidate)
@@ -277,73 +176,71 @@ def _only_rules(candidate: Candidate) -> Iterator[Text]:
 
 def _rare_rises(candidate: Candidate) -> Iterator[Text]:
     for gated in candidate.gated_means:
-        units = gated.test.units or 0
-        if (chance := (1 - RARE_RISE) ** units) > ALPHA:
-            values = {
-                "measure": measure_title(gated.sample.measure),
-                "share": RARE_RISE,
-                "size": units,
-                "chance": chance,
-            }
-            yield message("explanation.limit.rare_rises", **values)
+        size, measure = gated.test.units or 0, measure_title(gated.sample.measure)
+        if (chance := (1 - RARE_RISE) ** size) > ALPHA:
+            yield message(
+                "explanation.limit.rare_rises", measure=measure, share=RARE_RISE, size=size, chance=chance
+            )
             return
 
 
 def _unmeasured(candidate: Candidate) -> Iterator[Text]:
     """A measure has no upper bound, so no worst case is the worst."""
-    samples = (each.sample for each in candidate.gated_means)
-    lacking = {sample.measure: sample.missing for sample in samples if sample.missing}
-    for measure, missing in lacking.items():
-        yield message(
-            "explanation.limit.unmeasured",
-            system=candidate.name,
-            measure=measure_title(measure),
-            missing=missing,
-        )
+    for sample in {each.sample.measure: each.sample for each in candidate.gated_means}.values():
+        if sample.missing:
+            yield message("explanation.limit.unmeasured", **about_measure(sample))
 
 
-# What a result says of the systems themselves: their failures, and outputs that could not be made.
+def about_labels(inputs: GateInput) -> Iterator[Text]:
+    if inputs.labels is None:
+        return
+    unused = inputs.labels.filter(~is_random(inputs.rules))["sample"]
+    if routed := unused.count():
+        yield message("explanation.labels.routed", routed=routed)
+    if unmarked := unused.null_count():
+        yield message("explanation.labels.unmarked", unmarked=unmarked)
+    short = inputs.uncorrected
+    if short and not unmarked:
+        each = [message("explanation.phrase.labelled", **about_sample(r), labels=r.labelled) for r in short]
+        names = Text(listed(one.en for one in each).en, listed(one.ja for one in each).ja)
+        yield message("explanation.labels.too_few", names=names, min_labels=MIN_LABELS)
+    yield from _biased_judge(inputs)
 
-_MOST_CAUSES = 3
+
+def _biased_judge(inputs: GateInput) -> Iterator[Text]:
+    """Warn where the judge's own estimate lies outside the corrected interval."""
+    for compared in inputs.gated:
+        sample, interval, mean = compared.sample, compared.comparison.interval, compared.sample.mean
+        if sample.corrected and interval and mean is not None and not interval[0] <= mean <= interval[1]:
+            judge = number(mean, sample.quantity, signed=True)
+            people = number(compared.comparison.estimate, sample.quantity, signed=True)
+            yield message("explanation.labels.biased_judge", **compared.values, judge=judge, people=people)
 
 
-def with_reliability(summaries: Sequence[SystemSummary], inputs: GateInput) -> tuple[SystemSummary, ...]:
-    """Each with the cases on which its system failed and, for pass/fail over trials, with pass^k."""
-    repeated = (
-        [each for each in inputs.quantities if each.is_pass_fail and each.is_main]
-        if has_trials(inputs.table)
-        else []
+def about_ranking(standings: Standings | None, inputs: GateInput) -> Iterator[Text]:
+    if standings is None:
+        if ranked_quantity(inputs) and len(inputs.systems) > MOST_RANKED:
+            yield message("ranking.too_many", systems=len(inputs.systems), most=MOST_RANKED)
+        elif ranked_quantity(inputs) and judges_differ(inputs):
+            yield message("ranking.judges_differ")
+        return
+    evidence, best = standings.evidence, standings.best
+    if inputs.labels is not None and not evidence.is_corrected:
+        yield message("ranking.not_corrected")
+    if apart := [system for system in standings.contenders[1:] if evidence.lead(best, system) is None]:
+        yield message("ranking.not_compared", best=best, systems=listed(apart))
+
+
+def about_checks(table: Judgments) -> Iterator[Text]:
+    """Warn of the cases that a check could not assess, and name the first of them."""
+    rows = table["cause", "criterion", "id", "details"].filter(
+        pl.col("cause").is_in([NOT_APPLICABLE, CHECK_ERROR])
     )
-    outcomes = {each.criterion: trial_outcomes(inputs.table, each) for each in repeated}
-    return tuple(
-        replace(
-            each,
-            failed=inputs.failures[each.system].cases if each.system in inputs.failures else 0,
-            pass_k=pass_k(outcomes[each.criterion].filter(system=each.system))
-            if each.criterion in outcomes
-            else None,
+    counts = rows.sort("criterion", "id", "details").group_by("cause", "criterion", maintain_order=True)
+    found = counts.agg(pl.col("id", "details").first(), cases=pl.col("id").n_unique()).rows()
+    for cause, criterion, id, details, cases in sorted(found, key=lambda row: row[0] == CHECK_ERROR):
+        key, error = (
+            "error" if cause == CHECK_ERROR else cause,
+            as_clause(read_details(details).message or ""),
         )
-        for each in summaries
-    )
-
-
-def system_warnings(inputs: GateInput) -> Iterator[Text]:
-    is_compared = len(inputs.systems) > 1
-    for name, failures in inputs.failures.items():
-        if name not in inputs.facts.broken:
-            key = "baseline_failed" if name == inputs.rules.baseline and is_compared else "failed"
-            yield message(f"explanation.systems.{key}", **about_failures(failures))
-    yield from _unmade(inputs)
-
-
-def _unmade(inputs: GateInput) -> Iterator[Text]:
-    """The server's own words, which a count of missing judgments would hide."""
-    rows = inputs.table.lazy().filter(cause=NOT_MADE).group_by("details").agg(pl.col("case").n_unique())
-    by_cause: dict[str, tuple[str, int]] = {}
-    for details, cases in rows.sort("case", "details", descending=True).collect().rows():
-        cause, _, words = (read_details(details).message or "").partition(": ")
-        commonest, before = by_cause.get(cause, (words or cause, 0))
-        by_cause[cause] = commonest, before + cases
-    for cause, (words, cases) in list(by_cause.items())[:_MOST_CAUSES]:
-        said = message("explanation.systems.not_made", cases=cases, words=words.strip().rstrip(".。"))
-        yield joined(said, system_remedy(cause))
+        yield message(f"explanation.checks.{key}", criterion=criterion, cases=cases, id=id, error=error)
