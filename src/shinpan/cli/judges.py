@@ -188,7 +188,7 @@ def align(
       shinpan align suite.yaml --labels human --notes why --teacher openai:MODEL --out aligned.yaml
     """
     from shinpan.commands import align as api
-    from shinpan.reports.judges import alignment_report
+    from shinpan.reports.alignment import alignment_report
     from shinpan.reports.terminal import print_report
     from shinpan.suite.load import load_suite
 
@@ -275,7 +275,7 @@ def _finish(written: "WrittenRubric", suite: "Suite", out: Path | None, as_json:
     import msgspec
     from rich.console import Console
 
-    from shinpan.reports.judges import anchoring_report
+    from shinpan.reports.alignment import anchoring_report
     from shinpan.reports.terminal import print_report
     from shinpan.text import in_language, printable
     from shinpan.tuning.rubric import rubric_yaml

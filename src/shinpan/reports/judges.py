@@ -1,12 +1,8 @@
-"""The reports on a judge: an audit, drift and an alignment. A run's report shares some of their tables."""
+"""The reports on a judge: an audit and drift. A run's report shares some of their tables."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from shinpan.analysis.agreement import BeforeAndAfter
 from shinpan.audit_result import (
     Audit,
     Disagreement,
@@ -51,10 +47,7 @@ from shinpan.reports.words import (
     usage_facts,
 )
 from shinpan.result import Agreement, CascadeSummary, Position, Result
-from shinpan.text import Language, in_language
-
-if TYPE_CHECKING:
-    from shinpan.commands.align import Alignment
+from shinpan.text import in_language
 
 _EXPLAINED_JUDGES = 6  # in a terminal; the rest are only in the overview
 _TERMINAL_ROWS = 14
@@ -130,57 +123,6 @@ def commands_after_audit(audit: Audit, arguments: str | None, say: Words) -> lis
     can_learn = judge.disagreements and len(audit.judges) == 1 and labelled >= _LABELS_TO_ALIGN
     steps = [("align", "--out", "aligned.yaml")] if can_learn else [("review",)] * (labelled < judge.cases)
     return suggest_commands(steps, arguments, say)
-
-
-def alignment_report(aligned: "Alignment", language: Language, out: Path, suite_folder: Path) -> Report:
-    """Return what `align` did. `out` is the file that it wrote the rubric to."""
-    say, steps = Words(language), []
-    guidelines = aligned.attempts[0].guidelines if aligned.attempts else ()
-    if aligned.attempts:
-        counts = {"guidelines": len(guidelines), "examples": len(aligned.attempts[0].examples)}
-        use_it = (
-            message("tuning.use_it", criterion=aligned.criterion, file=os.path.relpath(out, suite_folder))
-            if aligned.gain
-            else message("tuning.keep_old")
-        )
-        steps = [
-            message("tuning.wrote", file=out, attempts=len(aligned.attempts), **counts, **aligned.parts),
-            use_it,
-        ]
-    content: list[Block] = [
-        Headline(aligned.headline),
-        *_agreement_change_tables(aligned.agreement, say),
-        Bullets(say("anchoring.guidelines"), guidelines),
-        warning_list(aligned.warnings, say),
-        Bullets(say("title.advice"), in_language(steps, language)),
-        Footer([say.sentences(usage_facts(aligned.usage, say))]),
-    ]
-    return Report(say, content)
-
-
-def anchoring_report(measured: BeforeAndAfter | None, language: Language) -> Report:
-    """Return what a rubric's new examples did to the agreement with people."""
-    say, headline = (
-        Words(language),
-        message(f"tuning.outcome.{measured.outcome if measured else 'unmeasured'}"),
-    )
-    return Report(say, [Headline(headline[language]), *_agreement_change_tables(measured, say)])
-
-
-def _agreement_change_tables(measured: BeforeAndAfter | None, say: Words) -> list[Table]:
-    if not measured:
-        return []
-    styles = {"exact": percent, "weighted_kappa": number, "spearman": number, "distance": number}
-    rows = (
-        {
-            "figure": say(f"anchoring.{name}"),
-            **numerals(style, before=getattr(measured.before, name), after=getattr(measured.after, name)),
-        }
-        for name, style in styles.items()
-    )
-    low, high = measured.interval
-    change = say("anchoring.change", cases=measured.cases, change=measured.change, low=low, high=high)
-    return tabulate(say, say("anchoring.title"), rows, change)
 
 
 def fitness_badge(judge: JudgeAudit, say: Words) -> Badge:
