@@ -48,7 +48,7 @@ class Cell(str):
 
 
 def nested_in(cell: str, *, json_only: bool = False) -> Nested | None:
-    """None for any other text, and past MAX_DEPTH."""
+    """Decode the list or object in a cell. Any other text, and one past MAX_DEPTH, gives None."""
     text = cell.strip()
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return None
@@ -61,6 +61,16 @@ def nested_in(cell: str, *, json_only: bool = False) -> Nested | None:
         except msgspec.DecodeError:
             value = None if json_only else _python_value(text)
     return value if isinstance(value, list | dict) and not is_too_deep(value) else None
+
+
+def decoded(cell: str | None) -> Any:
+    """Return the list or object in a cell, or else the cell as it is."""
+    if cell is None or not cell.lstrip().startswith(("[", "{")):
+        return cell
+    with suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(cell)
+    nested = nested_in(cell)
+    return cell if nested is None else nested
 
 
 def _python_value(text: str) -> Any:
@@ -79,12 +89,12 @@ def is_too_deep(value: object) -> bool:
 
 
 def as_text(value: object) -> str:
-    """Text as it is, and anything else as JSON."""
+    """Return text as it is, and anything else as JSON."""
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 def leaves(value: object, path: str, depth: int = 6) -> Iterator[tuple[str, object]]:
-    """The path to each value. A list of objects is shown by its last item."""
+    """Yield each value with its path. A list of objects is shown by its last item."""
     if depth and value and isinstance(value, dict):
         for key, inner in value.items():
             yield from leaves(inner, f"{path}.{key_path(key)}", depth - 1)
@@ -108,18 +118,13 @@ def texts_in(value: object) -> Iterator[str]:
 
 
 def names_in_cell(cell: str) -> list[str]:
-    """A list's items, or what stands between commas, semicolons, bars or line breaks."""
-    items = nested_in(cell)
-    if not isinstance(items, list):
-        text = cell.strip()
-        is_scored = items and all(map(_is_number, items.values())) and _id_of(items) is items
-        items = (
-            list(items)
-            if items and is_scored
-            else [items]
-            if items
-            else _SEPARATORS.split(text[1:-1] if text[:1] + text[-1:] == "[]" else text)
-        )
+    """Return a list's items, or what stands between commas, semicolons, bars or line breaks."""
+    items, text = nested_in(cell), cell.strip()
+    if isinstance(items, dict) and items:
+        is_scored = all(map(_is_number, items.values())) and _id_of(items) is items
+        items = list(items) if is_scored else [items]
+    elif not isinstance(items, list):
+        items = _SEPARATORS.split(text[1:-1] if text[:1] + text[-1:] == "[]" else text)
     return list(filter(None, map(name_of, items)))
 
 
@@ -131,7 +136,7 @@ def name_of(item: object) -> str:
 
 
 def _id_of(item: object) -> object:
-    """An object goes by its `id`, or else by the one other key that names it. A pair is an id and a score."""
+    """Return an object's `id`, or else the one other key that names it. A pair is an id and a score."""
     match item:
         case {"id": id} if id is not None:
             return id
@@ -152,12 +157,3 @@ def _is_id(key: str, value: object) -> bool:
 
 def _is_number(value: object) -> bool:
     return isinstance(value, int | float)
-
-
-def decoded(cell: str | None) -> Any:
-    if cell is None or not cell.lstrip().startswith(("[", "{")):
-        return cell
-    with suppress(msgspec.DecodeError, RecursionError):
-        return msgspec.json.decode(cell)
-    nested = nested_in(cell)
-    return cell if nested is None else nested

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from shinpan import InputError
 from shinpan.data.cases import load_cases, passages_in
 from shinpan.data.files import read_table
-from shinpan.data.labels import labels_in_suite
+from shinpan.data.labels import read_labels
 from shinpan.data.stale_labels import passages_fingerprint
 from shinpan.reports.exports import write_table
 from shinpan.suite.load import load_suite
@@ -156,7 +156,7 @@ def test_a_sample_has_the_same_ids_in_any_order_and_keeps_its_labels():
     found = load_cases(source)
     ids = {case.id for case in found.cases if len(case.outputs) == 2}
     assert (len(ids), found.left_out, found.must_pass_left_out) == (5, 15, 15)
-    assert set(labels_in_suite(source, "human", ["old", "new"])["id"]) == ids
+    assert set(read_labels("human", case_file=source, systems=["old", "new"]).table["id"]) == ids
 
 
 def test_a_trace_is_a_case_with_its_latency():

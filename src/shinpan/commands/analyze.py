@@ -15,9 +15,8 @@ from shinpan.analysis.analyse import analyse
 from shinpan.analysis.quantities import check_criterion_names, check_task_names
 from shinpan.cases import Case
 from shinpan.commands.arguments import AnalyzeKeys, Where, conditions, names_in
-from shinpan.data.importers.rows import Scale
-from shinpan.data.judgment_rows import on_scales, systems_in, with_measures
-from shinpan.data.judgments import read_judgments
+from shinpan.data.judgment_rows import Scale, on_scales, systems_in
+from shinpan.data.judgments import read_judgments, with_measures
 from shinpan.data.labels import read_labels
 from shinpan.data.stale_labels import CurrentSetup
 from shinpan.data.table import errors_located_in

@@ -14,7 +14,7 @@ import polars as pl
 
 from shinpan.cases import Case, systems_of
 from shinpan.data.case_files import QUESTIONS, TRACES, Questions, ShapedTable, case_table, named_questions
-from shinpan.data.cases import CaseFile, CasesRead, build_cases, poor_overlaps, read_case_files, take_sample
+from shinpan.data.cases import CasesRead, build_cases, poor_overlaps, read_case_files, take_sample
 from shinpan.data.columns import (
     FIELDS,
     OPEN,
@@ -32,7 +32,7 @@ from shinpan.data.columns import (
     other_uses,
 )
 from shinpan.data.judgment_files import file_names
-from shinpan.data.layouts import CELLS
+from shinpan.data.layouts import CELLS, CaseFile
 from shinpan.data.table import ROW, TextTable, errors_located_in, headers
 from shinpan.errors import InputError, choices_hint
 from shinpan.methods.checks import assess, case_problems, column_names, expected_cells

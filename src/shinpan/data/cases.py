@@ -1,13 +1,13 @@
-"""Reading the cases that a suite names."""
+"""The cases that a suite names: reading its files, drawing its sample, and joining each case's outputs."""
 
 import heapq
 import io
 import sys
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -17,27 +17,21 @@ from shinpan.cases import Case, Message, Output, Trial
 from shinpan.conversations import UnknownShape
 from shinpan.data.case_files import QUESTIONS, Questions, case_table, named_questions
 from shinpan.data.cells import sample_rank
-from shinpan.data.columns import FIELDS
-from shinpan.data.layouts import CELLS, CONVERSATION, NO_SYSTEM, TRIALS, UNUSED, CaseKeys, Entries, entries_of
+from shinpan.data.layouts import CELLS, CONVERSATION, NO_SYSTEM, TRIALS, UNUSED, CaseFile, CaseKeys, lay_out
 from shinpan.data.logs import CORRECT_THE_SHAPE
 from shinpan.data.table import (
     FAULT,
+    FILE,
     MISSING,
     ROW,
     TYPED,
     TableError,
     cell_text,
+    error_at,
     errors_located_in,
     source_name,
 )
-from shinpan.data.transcripts import (
-    as_transcript,
-    assistant_turns,
-    messages_in,
-    read_judged_output,
-    read_output,
-    why_no_answer,
-)
+from shinpan.data.transcripts import as_transcript, assistant_turns, messages_in, read_output, why_no_answer
 from shinpan.errors import InputError
 from shinpan.judgments import MEASURE
 from shinpan.messages import message
@@ -47,30 +41,29 @@ from shinpan.suite.schema import CaseField, CaseSource
 from shinpan.text import Language, Text, short
 from shinpan.text_file import Rows
 
-# Every file of a suite's data as entries, cut down to its `sample`.
+_SHARED: tuple[CaseField, ...] = ("input", "reference", "guide", "task", "group")
+_UNPAIRED_HINT = "To compare samples of different cases, such as two weeks of logs, set `paired: false`."
+_IS_LOG = "#is_log"  # so that the assistant's earlier turns are its system's own
+
+_Entry = Mapping[str, Any]  # a row of Entries, with FILE and _IS_LOG
 
 
 @dataclass(frozen=True)
-class CaseFile:
-    name: str
-    entries: Entries  # those in the sample
-    keys: CaseKeys  # of all its cases
+class CasesRead:
+    cases: tuple[Case, ...]
     warnings: tuple[Text, ...]
-    unread: int = 0  # cases that `sample` left out before they were given keys
+    left_out: int = 0  # by `sample`
+    must_pass_left_out: int = 0
     given: tuple[str, ...] = ()  # further columns that a system may have been given
-    is_cut_off: bool = False
-    is_log: bool = False
-
-    def unpaired(self) -> "CaseFile":
-        return replace(self, entries=with_own_ids(self.entries), keys=with_own_ids(self.keys))
 
 
-def sampled_files(source: CaseSource, measures: Collection[str] = ()) -> list[CaseFile]:
-    return take_sample(read_case_files(source, measures), source)
+def load_cases(source: CaseSource, measures: Collection[str] = (), language: Language = "en") -> CasesRead:
+    """Read the cases, in the order in which their ids first appear."""
+    return build_cases(take_sample(read_case_files(source, measures), source), source, language)
 
 
 def read_case_files(source: CaseSource, measures: Collection[str] = ()) -> list[CaseFile]:
-    """Each has the cases that its systems' own samples would take, which hold any sample of them all."""
+    """Read each file, keeping the cases that its systems' own samples take. They hold any joint sample."""
     if isinstance(source.data, Mapping) and (source.recorded_systems or not source.data):
         raise InputError(
             "With one file per system, `data` names each system. Fill it in, and remove `systems`."
@@ -88,51 +81,25 @@ def read_case_files(source: CaseSource, measures: Collection[str] = ()) -> list[
     ]
 
 
-def take_sample(files: Sequence[CaseFile], source: CaseSource) -> list[CaseFile]:
-    if source.sample is None:
-        return list(files)
-    ids = _sample_ids(
-        pl.concat(file.entries.select("system", "id") for file in files),
-        source,
-        each_system=not source.paired,
-    )
-    return [replace(file, entries=file.entries.filter(pl.col("id").is_in(ids))) for file in files]
-
-
-def left_out_of(files: Sequence[CaseFile]) -> tuple[int, int]:
-    """How many cases `sample` left out, and how many of those are marked `must_pass`."""
-    taken = pl.concat(file.entries["id"] for file in files).implode()
-    rest = pl.concat(file.keys for file in files).filter(~pl.col("id").is_in(taken))
-    unread = sum(file.unread for file in files)
-    return rest["id"].n_unique() + unread, rest.filter("must_pass")["id"].n_unique()
-
-
 def _case_file(
     file: Rows, system: str | None, source: CaseSource, questions: Questions | None, measures: Collection[str]
 ) -> CaseFile:
-    name, read = source_name(file), case_table(file, source, questions)
-    implied = dict(read.columns)
-    if "system" in implied and read.table[implied["system"]].n_unique() == 1:
-        del implied["system"]
     with errors_located_in(file):
-        mapped = source.model_copy(update={"columns": implied | source.columns})
-        measured = dict.fromkeys((*measures, *read.measures))
-        laid = entries_of(read.table, mapped, name, system, measured, read.paths)
-    entries = laid.entries if source.paired else with_own_ids(laid.entries)
-    keys = case_keys(entries, name, is_made=laid.has_made_ids)
-    if source.sample is not None and keys.height > source.sample:
-        entries = _copied(entries.filter(pl.col("id").is_in(_sample_ids(keys, source, each_system=True))))
-    given = tuple(each for each in laid.given if each not in read.consumed)
-    return CaseFile(
-        name,
-        entries,
-        keys,
-        (*read.warnings, *laid.warnings),
-        read.left_out,
-        given,
-        read.is_cut_off,
-        read.is_log,
-    )
+        read = lay_out(case_table(file, source, questions), source_name(file), source, system, measures)
+    if source.sample is None or read.keys.height <= source.sample:
+        return read
+    entries = read.entries.filter(pl.col("id").is_in(_sample_ids(read.keys, source, each_system=True)))
+    # A few filtered rows would keep the whole file's text in memory, so they are copied.
+    entries.write_ipc(content := io.BytesIO(), compat_level=pl.CompatLevel.oldest())
+    return replace(read, entries=pl.read_ipc(content.getvalue()))
+
+
+def take_sample(files: Sequence[CaseFile], source: CaseSource) -> list[CaseFile]:
+    if source.sample is None:
+        return list(files)
+    keys = pl.concat(file.entries.select("system", "id") for file in files)
+    ids = _sample_ids(keys, source, each_system=not source.paired)
+    return [replace(file, entries=file.entries.filter(pl.col("id").is_in(ids))) for file in files]
 
 
 def _sample_ids(keys: pl.DataFrame, source: CaseSource, *, each_system: bool) -> list[str]:
@@ -141,69 +108,113 @@ def _sample_ids(keys: pl.DataFrame, source: CaseSource, *, each_system: bool) ->
     return [id for part in parts for id in heapq.nsmallest(source.sample or 0, part["id"].unique(), key=rank)]
 
 
-def _copied(entries: Entries) -> Entries:
-    """A few filtered rows would keep the whole file's text in memory."""
-    entries.write_ipc(content := io.BytesIO(), compat_level=pl.CompatLevel.oldest())
-    return pl.read_ipc(content.getvalue())
-
-
-_SHARED: tuple[CaseField, ...] = ("input", "reference", "guide", "task", "group")
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """What one row says of one case and one system."""
-
-    place: str
-    cells: Mapping[str, str | None]
-    unused: Mapping[str, str | None]  # of those, what no field takes, where the row is one system's
-    fields: Mapping[CaseField, str]  # those that are filled
-    trial: int
-    trials: int  # that its system has
-    measures: Mapping[str, float] | None
-    fault: Failure | None  # why it holds no output
-    conversation: str | None
-    is_logged: bool  # so that the assistant's earlier turns are its system's own
-
-
-@dataclass(frozen=True)
-class CasesRead:
-    cases: tuple[Case, ...]
-    warnings: tuple[Text, ...]
-    left_out: int = 0  # by `sample`
-    must_pass_left_out: int = 0
-    given: tuple[str, ...] = ()  # further columns that a system may have been given
-
-
-def load_cases(source: CaseSource, measures: Collection[str] = (), language: Language = "en") -> CasesRead:
-    return build_cases(sampled_files(source, measures), source, language)
-
-
 def build_cases(files: Sequence[CaseFile], source: CaseSource, language: Language = "en") -> CasesRead:
     warnings = [warning for file in files for warning in file.warnings]
+    keys = pl.concat(file.keys for file in files)
     if source.paired:
         for name in (file.name for file in files if file.is_cut_off):
             raise InputError(
                 f"{name}: it is cut off in the middle of a line, so cases may be lost. Copy it again. "
                 "To judge only what is there, save its whole lines in a new file."
             )
-        warnings += pairing_warnings(pl.concat(file.keys for file in files), file_per_system=len(files) > 1)
+        warnings += _check_pairing(keys, file_per_system=len(files) > 1)
     order: dict[str, int] = {}
     by_file = []
     for file in files:
         places = pl.Series([order.setdefault(id, len(order)) for id in file.entries["id"]], dtype=pl.Int64)
-        by_file.append(_entries(file, file.entries.sort(pl.lit(places), maintain_order=True), language))
+        entries = file.entries.with_columns(pl.lit(file.name).alias(FILE), pl.lit(file.is_log).alias(_IS_LOG))
+        by_file.append(entries.sort(pl.lit(places), maintain_order=True).iter_rows(named=True))
     # One case at a time, because all the entries together take far more memory than the cases.
-    merged = heapq.merge(*by_file, key=lambda entry: order[entry.fields["id"]])
-    by_id = groupby(merged, key=lambda entry: entry.fields["id"])
+    by_id = groupby(
+        heapq.merge(*by_file, key=lambda entry: order[entry["id"]]), key=lambda entry: entry["id"]
+    )
     secrets = frozenset(secrets_in_environment())
-    cases = tuple(_case(list(entries), source, secrets, language) for _, entries in by_id)
-    given = tuple(dict.fromkeys(name for file in files for name in file.given))
-    return CasesRead(cases, tuple(warnings), *left_out_of(files), given)
+    with errors_located_in(None):
+        cases = tuple(_case(list(own), source, secrets, language) for _, own in by_id)
+    rest = [(id, must) for id, must in zip(keys["id"], keys["must_pass"], strict=True) if id not in order]
+    return CasesRead(
+        cases,
+        tuple(warnings),
+        left_out=len(dict(rest)) + sum(file.unread for file in files),
+        must_pass_left_out=len({id for id, must in rest if must}),
+        given=tuple(dict.fromkeys(name for file in files for name in file.given)),
+    )
+
+
+def _case(
+    entries: Sequence[_Entry], source: CaseSource, secrets: Collection[str], language: Language
+) -> Case:
+    first, shared = entries[0], {field: _shared(entries, field) for field in _SHARED}
+    if shared["input"] is None and not all(entry[FAULT] for entry in entries):
+        raise error_at(first, f"the case '{short(first['id'])}' has no input. Fill it in, or delete the row.")
+    try:
+        input, messages = as_transcript(shared["input"] or ""), messages_in(shared["input"] or "")
+        passages = [passages_in(entry["context"]) for entry in entries]
+    except TableError as error:
+        raise error_at(first, str(error)) from None
+    agreed = len(set(passages)) == 1
+    cells = _agreed_cells([entry[CELLS] for entry in entries])
+    read = partial(read_output, given=messages, strip_thinking=source.strip_thinking, secrets=secrets)
+    outputs = []
+    for entry, own in zip(entries, passages, strict=True):
+        try:
+            outputs.append(read(_output(entry, None if agreed else own, cells, messages)))
+        except UnknownShape as error:
+            raise error_at(entry, f"in its output, {error}. {CORRECT_THE_SHAPE}") from None
+    context = passages[0] if agreed else ()
+    texts = (first["id"], input, *(output.text for output in outputs), *context)
+    held = {text: text for text in texts}  # each is kept once
+    columns = {sys.intern(name): held.get(cell, cell) for name, cell in cells.items()}
+    return Case(
+        id=first["id"],
+        input=input,
+        outputs={},
+        messages=messages if source.systems_to_run else (),
+        reference=shared["reference"],
+        context=context,
+        guide=shared["guide"],
+        task=shared["task"],
+        group=shared["group"] or next(filter(None, (entry[CONVERSATION] for entry in entries)), None),
+        must_pass=any(entry["must_pass"] for entry in entries),
+        columns=columns,
+        typed=tuple(
+            name for name in nested_in(first[CELLS].get(TYPED) or "") or () if _is_json(columns.get(name))
+        ),
+    ).with_trials(_trials(entries, outputs, language))
+
+
+def _shared(entries: Sequence[_Entry], field: CaseField) -> str | None:
+    """Return a field that belongs to the case. It may be written once, or the same for every system."""
+    filled = [entry for entry in entries if entry[field] and entry[field].strip()]
+    for other in filled[1:]:
+        if other[field].strip() != filled[0][field].strip():
+            place = f"{filled[0][FILE]}, row {filled[0][ROW]}"
+            raise error_at(
+                other,
+                f"the case '{short(other['id'])}' has another {field} in {place}. "
+                f"Check that the ids match, or set `columns.{field}` to a column that the systems share.",
+            )
+    return filled[0][field] if filled else None
+
+
+def _agreed_cells(rows: Sequence[Mapping[str, str | None]]) -> dict[str, str]:
+    """Leave out the cells that differ between systems, so that no prompt shows one system's for another."""
+    names = dict.fromkeys(name for row in rows for name in row if name != TYPED)
+    filled = {name: {cell for row in rows if (cell := row.get(name))} for name in names}
+    return {name: "".join(cells) for name, cells in filled.items() if len(cells) <= 1}
+
+
+def _is_json(cell: str | None) -> bool:
+    """Say whether a typed cell is JSON. A date is not, nor is a cell that a file's shape wrote over."""
+    try:
+        msgspec.json.decode(cell or "null")
+    except msgspec.DecodeError:
+        return False
+    return cell is not None
 
 
 def passages_in(cell: str | None) -> tuple[str, ...]:
-    """A context is one passage, or a list of them: in JSON, or as pandas saves one."""
+    """Read a context, which is one passage or a list of them: in JSON, or as pandas saves one."""
     if cell is None or not cell.strip():
         return ()
     try:
@@ -214,171 +225,45 @@ def passages_in(cell: str | None) -> tuple[str, ...]:
     return tuple(filter(None, map(cell_text, items or ()))) if is_a_list else (cell,)
 
 
-def case_of(
-    id: str, shared: Mapping[str, str | None], outputs: Mapping[str, str], contexts: Mapping[str, str | None]
-) -> Case:
-    """A case from its cells. `contexts` holds each system's context cell."""
-    own = {system: passages_in(cell) for system, cell in contexts.items()}
-    agreed = len(set(own.values())) <= 1
-    return Case(
-        id=id,
-        input=as_transcript(shared.get("input") or ""),
-        outputs={
-            name: read_judged_output(Output(text, None if agreed else own.get(name)))
-            for name, text in outputs.items()
-        },
-        reference=shared.get("reference"),
-        guide=shared.get("guide"),
-        task=shared.get("task"),
-        group=shared.get("group"),
-        context=next(iter(own.values()), ()) if agreed else (),
-    )
-
-
-def _entries(file: CaseFile, table: Entries, language: Language) -> Iterator[Entry]:
-    measures = {name.removeprefix(MEASURE): name for name in table.columns if name.startswith(MEASURE)}
-    for row in table.iter_rows(named=True):
-        fields: dict[CaseField, str] = {
-            field: row[field] for field in FIELDS if field != "trial" and row[field] is not None
-        }
-        measured = {name: row[column] for name, column in measures.items() if row[column] is not None}
-        yield Entry(
-            f"{file.name}, row {row[ROW]}",
-            row[CELLS],
-            row.get(UNUSED) or {},
-            fields,
-            row["trial"],
-            row[TRIALS],
-            measured or None,
-            _failure(row[FAULT], measured.get("latency"), language) if row[FAULT] else None,
-            row[CONVERSATION],
-            file.is_log,
-        )
-
-
-def _failure(fault: str, seconds: float | None, language: Language) -> Failure:
-    if fault == MISSING:
-        return Failure("no_output")
-    return Failure(SYSTEM_FAILED, message(f"cases.fault.{fault}")[language], seconds=seconds)
-
-
-def _case(entries: Sequence[Entry], source: CaseSource, secrets: Collection[str], language: Language) -> Case:
-    id = entries[0].fields["id"]
-    shared = {str(field): _shared(entries, field) for field in _SHARED}
-    shared["group"] = shared["group"] or next(filter(None, (entry.conversation for entry in entries)), None)
-    if shared["input"] is None and not all(entry.fault for entry in entries):
-        raise InputError(
-            f"{entries[0].place}: the case '{short(id)}' has no input. Fill it in, or delete the row."
-        )
-    passages = [passages_in(entry.fields.get("context")) for entry in entries]
-    agreed = len(set(passages)) == 1
-    try:
-        case = case_of(id, shared, {}, {})
-        messages = messages_in(shared["input"] or "")
-    except TableError as error:
-        raise InputError(f"{entries[0].place}: {error}") from None
-    cells = _agreed_cells(entry.cells for entry in entries)
-    cells.pop(TYPED, None)
-    read = partial(read_output, given=messages, strip_thinking=source.strip_thinking, secrets=secrets)
-    outputs = []
-    for entry, own in zip(entries, passages, strict=True):
-        try:
-            outputs.append(read(_output(entry, None if agreed else own, cells, messages)))
-        except UnknownShape as error:
-            raise InputError(f"{entry.place}: in its output, {error}. {CORRECT_THE_SHAPE}") from None
-    case = case.with_trials(_trials(entries, outputs, language))
-    context = passages[0] if agreed else ()
-    texts = (id, case.input, *(output.text for output in case.outputs.values()), *context)
-    held = {text: text for text in texts}  # each is kept once
-    columns = {sys.intern(name): held.get(cell, cell) for name, cell in cells.items()}
-    return msgspec.structs.replace(
-        case,
-        context=context,
-        columns=columns,
-        typed=tuple(
-            name
-            for name in nested_in(entries[0].cells.get(TYPED) or "[]") or ()
-            if _is_json(columns.get(name))
-        ),
-        messages=messages if source.systems_to_run else (),
-        must_pass=any("must_pass" in entry.fields for entry in entries),
-    )
-
-
-def _is_json(cell: str | None) -> bool:
-    """A date is no text in its file, and no JSON either. Nor is a cell that a file's shape wrote over."""
-    try:
-        msgspec.json.decode(cell or "null")
-    except msgspec.DecodeError:
-        return False
-    return cell is not None
-
-
 def _output(
-    entry: Entry, passages: tuple[str, ...] | None, agreed: Collection[str], given: Sequence[Message]
+    entry: _Entry, passages: tuple[str, ...] | None, agreed: Collection[str], given: Sequence[Message]
 ) -> Output:
-    retrieved = entry.fields.get("retrieved")
+    measured = (name for name in entry if name.startswith(MEASURE) and entry[name] is not None)
+    own = {sys.intern(name): cell or "" for name, cell in entry.get(UNUSED, {}).items() if name not in agreed}
     return Output(
-        entry.fields.get("output", ""),
+        entry["output"] or "",
         passages,
-        measures=entry.measures,
-        retrieved=None if retrieved is None else tuple(names_in_cell(retrieved)),
-        columns={sys.intern(name): cell or "" for name, cell in entry.unused.items() if name not in agreed}
-        or None,
-        earlier=assistant_turns(given) if entry.is_logged else (),
+        measures={sys.intern(name.removeprefix(MEASURE)): entry[name] for name in measured} or None,
+        retrieved=None if entry["retrieved"] is None else tuple(names_in_cell(entry["retrieved"])),
+        columns=own or None,
+        earlier=assistant_turns(given) if entry[_IS_LOG] else (),
     )
 
 
-def _trials(entries: Sequence[Entry], outputs: Iterable[Output], language: Language) -> Iterator[Trial]:
-    """A system that has a trial in other cases, and not in this one, lacks an output."""
-    recorded = [entry for entry in entries if entry.fields["system"] != NO_SYSTEM]
-    by_trial: dict[int, dict[str, Output]] = defaultdict(dict)
+def _trials(entries: Sequence[_Entry], outputs: Iterable[Output], language: Language) -> Iterator[Trial]:
+    """Yield a case's trials. A system that has a trial only in other cases lacks an output here."""
+    recorded = [entry for entry in entries if entry["system"] != NO_SYSTEM]
+    by_trial: dict[int, dict[str, Output]] = {entry["trial"]: {} for entry in recorded}
     faults = {}
     for entry, output in zip(recorded, outputs, strict=False):
-        system, unanswered = sys.intern(entry.fields["system"]), why_no_answer(output)
-        fault = faults[entry.trial, system] = entry.fault or (
-            _failure(unanswered, None, language) if unanswered else None
+        system, fault = sys.intern(entry["system"]), entry[FAULT] or why_no_answer(output)
+        if not fault:
+            by_trial[entry["trial"]][system] = output
+        elif fault != MISSING:
+            seconds = entry.get(f"{MEASURE}latency") if entry[FAULT] else None
+            said = message(f"cases.fault.{fault}")[language]
+            faults[entry["trial"], system] = Failure(SYSTEM_FAILED, said, seconds=seconds)
+    counts = {entry["system"]: entry[TRIALS] for entry in recorded}
+    for number, made in sorted(by_trial.items()) or [(0, {})]:
+        lacking = [name for name, count in counts.items() if number < count and name not in made]
+        yield Trial(
+            made, {name: faults.get((number, name)) or Failure("no_output") for name in lacking} or None
         )
-        by_trial[entry.trial] |= {} if fault else {system: output}
-    counts = {entry.fields["system"]: entry.trials for entry in recorded}
-    for number in sorted(by_trial) or [0]:
-        lacking = [name for name, count in counts.items() if number < count and name not in by_trial[number]]
-        why = {name: faults.get((number, name)) or Failure("no_output") for name in lacking}
-        yield Trial(by_trial[number], why or None)
-
-
-def _shared(entries: Sequence[Entry], field: CaseField) -> str | None:
-    """A field that belongs to the case. It may be written once, or the same for every system."""
-    filled = [entry for entry in entries if entry.fields.get(field, "").strip()]
-    for other in filled[1:]:
-        if other.fields[field].strip() != filled[0].fields[field].strip():
-            raise InputError(
-                f"{other.place}: "
-                f"the case '{short(other.fields['id'])}' has another {field} in {filled[0].place}. "
-                f"Check that the ids match, or set `columns.{field}` to a column that the systems share."
-            )
-    return filled[0].fields[field] if filled else None
-
-
-def _agreed_cells(rows: Iterable[Mapping[str, str | None]]) -> dict[str, str]:
-    """Cells that differ between systems are left out, so that no prompt shows one system's for another."""
-    values: dict[str, set[str | None]] = defaultdict(set)
-    for row in rows:
-        for name, cell in row.items():
-            values[name].add(cell)
-    filled = {name: [cell for cell in cells if cell] for name, cells in values.items()}
-    return {name: "".join(cells) for name, cells in filled.items() if len(cells) <= 1}
-
-
-_UNPAIRED = "To compare samples of different cases, such as two weeks of logs, set `paired: false`."
-
-
-_SLICE_ROWS = 10_000
 
 
 @dataclass(frozen=True)
 class Overlap:
-    """Of a system that has too few cases in common with those before it."""
+    """A system that has too few cases in common with the others."""
 
     file: str
     system: str
@@ -389,23 +274,11 @@ class Overlap:
     examples: tuple[str, str]  # an id of its own, and one of the others
 
 
-def case_keys(entries: pl.DataFrame, file: str, *, is_made: bool) -> CaseKeys:
-    text = pl.col("input").str.strip_chars()
-    keys = pl.concat(
-        part.select(
-            "system", "id", pl.col("must_pass").is_not_null(), input=pl.when(text != "").then(text.hash())
-        )
-        for part in entries.select("system", "id", "must_pass", "input").iter_slices(_SLICE_ROWS)
-    )
-    keys = keys.group_by("system", "id", maintain_order=True).agg(
-        pl.col("must_pass").any(), pl.col("input").max()
-    )
-    return keys.with_columns(file=pl.lit(file), is_made=is_made)
-
-
 def poor_overlaps(keys: CaseKeys) -> Iterator[Overlap]:
-    """Systems that share under half of their cases with the rest, and the rest under half with them."""
+    """Yield the systems that share under half of their cases with the rest, as the rest do with them."""
     systems = keys["system"].unique(maintain_order=True)
+    if keys[["id", "input"]].n_unique() * len(systems) == keys.height:  # every system has every case
+        return
     for system in systems[1:]:
         own, others = keys.filter(system=system), keys.filter(pl.col("system") != system)
         inputs = others.group_by("id").agg(other=pl.col("input").max())
@@ -418,37 +291,28 @@ def poor_overlaps(keys: CaseKeys) -> Iterator[Overlap]:
             )
 
 
-def pairing_warnings(keys: CaseKeys, *, file_per_system: bool) -> list[Text]:
-    """Refuses files that are not of the same cases. Where the user's own ids say that a few are, it warns."""
+def _check_pairing(keys: CaseKeys, *, file_per_system: bool) -> list[Text]:
+    """Refuse files that are not of the same cases. Where the user's own ids say that a few are, warn."""
     overlaps = list(poor_overlaps(keys))
     for each in overlaps:
         if each.differing > max(each.shared / 2, 1):
             raise InputError(
                 f"{each.file}: '{each.system}' has another input than the other systems under "
                 f"{each.differing:,} of the {each.shared:,} ids that they share, so the ids may be only "
-                f"row numbers. {_UNPAIRED} "
+                f"row numbers. {_UNPAIRED_HINT} "
                 "Otherwise set `columns.input` to a column that the systems share."
             )
         if file_per_system and not each.shared:
             raise InputError(
                 f"{each.file}: none of its ids is in the other files: it has '{each.examples[0]}', and they "
-                f"have '{each.examples[1]}'. Give a case the same `id` in every file. {_UNPAIRED}"
+                f"have '{each.examples[1]}'. Give a case the same `id` in every file. {_UNPAIRED_HINT}"
             )
         if file_per_system and each.is_made:
             raise InputError(
                 f"{each.file}: only {each.shared:,} of its {each.cases:,} inputs are in the other files. "
-                f"{_UNPAIRED} To compare only those that they share, give each case an `id`."
+                f"{_UNPAIRED_HINT} To compare only those that they share, give each case an `id`."
             )
     return [
         message("cases.few_shared", system=short(each.system), shared=each.shared, count=each.cases)
         for each in overlaps[:1]
     ]
-
-
-def with_own_ids(entries: pl.DataFrame) -> pl.DataFrame:
-    """For `paired: false`: no two systems have a case or a group in common."""
-    return entries.with_columns(
-        (pl.col("system") + "/" + pl.col(name)).alias(name)
-        for name in ("id", "group", CONVERSATION)
-        if name in entries
-    )

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from shinpan.calls import digest
 from shinpan.cases import Case
-from shinpan.data.cells import is_empty_word, trimmed
+from shinpan.data.cells import is_empty_word
 from shinpan.data.columns import is_prose, looks_like_output
-from shinpan.data.table import NOTE_NAMES, TextTable, find_column, headers
+from shinpan.data.table import NOTE_NAMES, TextTable, find_column, find_columns, headers
 from shinpan.messages import message
 from shinpan.text import Text, short, words_of
 
@@ -19,47 +19,39 @@ _CONVERSATION_IDS = (
     *("conversation_id", "conv_id", "session_id", "thread_id", "chat_id", "dialogue_id", "dialog_id"),
     *("会話ID", "セッションID", "スレッドID", "チャットID", "対話ID"),
 )
-
-
 # A column with one of these words in its name says something about a row, and was given to no system.
 _ABOUT_A_ROW = {
     *("no", "row", "index", "idx", "unnamed", "copy", "repeat", "rep", "run", "attempt", "epoch", "sample"),
     *("seed", "timestamp", "created", "updated", "latency", "duration", "tokens", "usage", "model", "human"),
     *("rater", "label", "score", "rating", "feedback", "reason", "reasoning", "error", *NOTE_NAMES),
 }
-
-
 _ABOUT_A_ROW_IN_JAPANESE = re.compile("番号|連番|日時|人手|評価|理由|モデル|メモ|備考|コメント")
-
-
 _STAND_IN = re.compile(r"(?i)\W*(no input\W*)?")
-
-
 _TIME = r"^\d{4}[-/]\d\d?[-/]\d\d?[T ]\d\d?:\d\d"
 
 
-def conversation_ids(table: TextTable, cases: pl.Series, runs: Sequence[str]) -> pl.Series:
-    """Return each row's conversation, session or thread, where it holds several of the `cases`.
+def conversation_ids(table: TextTable, case: pl.Expr, runs: Sequence[str]) -> pl.Expr:
+    """Return each row's conversation, session or thread, where it holds more than one `case`.
 
     Of several such ids, the broadest is taken. One that is the same throughout each run names that run, and
     no conversation. `runs` are the columns that tell runs apart, such as the system's.
     """
     columns = headers(table)
-    found = [table[name] for each in _CONVERSATION_IDS if (name := find_column(columns, each))]
+    found = [table[name] for name in find_columns(columns, _CONVERSATION_IDS).values()]
     if not found and (nested := find_column(columns, "metadata")):
         keys = "|".join(name.replace("_", "_?") for name in _CONVERSATION_IDS)
         found = [table[nested].str.extract(rf"""(?i)["'](?:{keys})["']\s*:\s*["']?([^"',}}]+)""")]
-    ids = (pl.select(trimmed(pl.lit(each))).to_series() for each in found)
-    known = (each.set(each.str.contains("(?i)^(null|none|nan|-)$").fill_null(False), None) for each in ids)
-    apart = table.select(runs).hash_rows() if runs and found else pl.zeros(table.height, eager=True)
-    usable = [
-        each for each in known if pl.DataFrame({"run": apart, "id": each}).n_unique() > apart.n_unique()
-    ]
+    usable = []
+    for ids in (each.str.strip_chars() for each in found):
+        ids = ids.set(ids.str.contains("(?i)^(null|none|nan|-|)$").fill_null(False), None)
+        run = table.select(runs).hash_rows() if runs else pl.zeros(table.height, eager=True)
+        if pl.DataFrame({"run": run, "id": ids}).n_unique() > run.n_unique():
+            usable.append(ids)
     if not usable:
-        return pl.repeat(None, table.height, dtype=pl.String, eager=True)
+        return pl.lit(None, pl.String)
     broadest = min(usable, key=lambda each: each.drop_nulls().n_unique() + each.null_count())
-    has_turns = pl.col("case").n_unique().over("id") > 1
-    return pl.DataFrame({"case": cases, "id": broadest}).select(pl.when(has_turns).then("id")).to_series()
+    turns = table.select(case=case, id=broadest)
+    return pl.lit(turns.select(pl.when(pl.col("case").n_unique().over("id") > 1).then("id")).to_series())
 
 
 def given_columns(

@@ -1,6 +1,5 @@
-"""Reading human labels."""
+"""Human labels, from a file of their own or from a column beside the cases, as a table of judgments."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,12 +9,11 @@ import msgspec
 import polars as pl
 
 from shinpan.cases import Case
-from shinpan.data.cases import sampled_files
-from shinpan.data.cells import half_width, trimmed, typo_warnings, typos, with_known_spellings
-from shinpan.data.files import FORMATS, format_of, read_table
+from shinpan.data.cases import read_case_files, take_sample
+from shinpan.data.cells import as_id, is_score, trimmed, typo_warnings, typos, with_known_spellings
+from shinpan.data.columns import ONLY_SYSTEM, SIDES, absent_field
+from shinpan.data.files import FORMATS, format_of, read_table, unescaped
 from shinpan.data.importers.benchmarks import from_benchmark
-from shinpan.data.importers.rows import Scale
-from shinpan.data.judgment_files import require_values, unescaped
 from shinpan.data.judgment_rows import (
     IS_SCORE,
     IS_UNREADABLE,
@@ -23,23 +21,23 @@ from shinpan.data.judgment_rows import (
     ORIGINAL_ID,
     OUT_OF_RANGE,
     DraftTable,
+    Scale,
     Where,
+    as_draft,
     as_judgments,
-    comparable,
-    is_score,
+    is_any_of,
+    require_values,
     scales_of,
     systems_in,
-    with_every_column,
     with_named_winners,
     with_repeats,
     with_scales,
     with_usual_names,
     with_values,
-    without_name_clashes,
 )
-from shinpan.data.judgments import read_case_file, with_case_columns
-from shinpan.data.layouts import CELLS, ONLY_SYSTEM, SIDES, absent_field
-from shinpan.data.stale_labels import CurrentSetup, current_labels, stale_warnings, unanswered
+from shinpan.data.judgments import read_case_columns, with_case_columns
+from shinpan.data.layouts import CELLS
+from shinpan.data.stale_labels import CurrentSetup, current_labels, stale_warnings
 from shinpan.data.table import (
     FILE,
     NOTE_NAMES,
@@ -49,6 +47,7 @@ from shinpan.data.table import (
     TextTable,
     errors_located_in,
     find_column,
+    find_columns,
     has_values,
     headers,
     json_text,
@@ -62,89 +61,13 @@ from shinpan.suite.schema import CaseSource
 from shinpan.text import Text, short
 from shinpan.text_file import Rows
 
-# Raters' notes. A label keeps its note as its `reason`.
-
-
-def note_names(named: str | None, systems: Sequence[str]) -> list[str]:
-    """Every column that may hold notes."""
-    names = [named] if named else NOTE_NAMES
-    return [*names, *(f"{name}_{system}" for name in names for system in systems)]
-
-
-def with_notes(table: TextTable, named: str | None, systems: Sequence[str]) -> TextTable:
-    """A system's own column, such as `note_v1`, goes before the one that the systems share."""
-    columns, names = headers(table), [named] if named else NOTE_NAMES
-    own = [
-        pl.when(pl.col("system") == system).then(table[column])
-        for system in (systems if "system" in table else ())
-        for name in names
-        if (column := find_column(columns, f"{name}_{system}"))
-    ]
-    shared = [pl.lit(table[column]) for name in names if (column := find_column(columns, name))]
-    if named and not (own or shared):
-        require_column(columns, named, "--notes")
-    stated = [pl.col("reason")] if "reason" in table else []
-    return table.with_columns(reason=pl.coalesce(*own, *shared, *stated)) if own or shared else table
-
-
-# Human labels that stand in a column beside the cases, such as LLMBar's `human`.
-
 _KEPT = ("id", "system", "system_a", "system_b", "task", "group", "sample")
-
-
-def labels_in_suite(
-    source: CaseSource, name: str, systems: Sequence[str], notes: str | None = None
-) -> TextTable:
-    """From a suite's data, with the ids and the systems' names that its cases have."""
-    tables = []
-    for each_file in sampled_files(source):
-        file, entries = each_file.name, each_file.entries
-        cells = entries[CELLS].struct.unnest()
-        wanted = (name, "sample", "rater", *(f"{name}_{system}" for system in systems))
-        with errors_located_in(file):
-            kept = {each: cells[found] for each in wanted if (found := find_column(cells.columns, each))}
-            if kept.keys() <= {"sample", "rater"} and not isinstance(source.data, Mapping):
-                require_column(cells.columns, name, "`labels`")
-            noted = list(
-                filter(None, (find_column(cells.columns, each) for each in note_names(notes, systems)))
-            )
-            if notes and not noted and not isinstance(source.data, Mapping):
-                require_column(cells.columns, notes, "--notes")
-            kept |= {column: cells[column] for column in noted}
-        table = entries.select(ROW, "id", "system", pl.lit(file).alias(FILE), **kept)
-        # A row that holds several systems is no one system's.
-        table = table.with_columns(pl.when(pl.col(ROW).is_unique()).then("system"))
-        tables.append(table.unique(ROW, maintain_order=True))
-    return labels_in_column(pl.concat(tables, how="diagonal"), name, systems, [notes or ""])
-
-
-def labels_in_column(
-    table: TextTable, name: str, systems: Sequence[str], keep: Sequence[str] = ()
-) -> TextTable:
-    """A table of labels from the column `name`, or from one such as `human_v1` for each system."""
-    table = table.drop(column for column in SCHEMA if column not in (*_KEPT, *keep, name) and column in table)
-    own = {system: found for system in systems if (found := find_column(headers(table), f"{name}_{system}"))}
-    if own:
-        parts = [table.with_columns(system=pl.lit(system), score=column) for system, column in own.items()]
-    else:
-        parts = [table.with_columns(score=require_column(headers(table), name, "`labels`"))]
-    table = pl.concat(parts).filter(trimmed(pl.col("score")).is_not_null())
-    if table.is_empty():
-        raise TableError(f"the column '{name}' holds no labels. Fill some in, or leave the labels out.")
-    if own or any(is_score(cell) and cell not in systems for cell in table["score"].unique()):
-        return table
-    table = table.rename({"score": "winner"}).drop("system", strict=False)
-    # In a long table the preference may stand beside each system's output.
-    preference = pl.selectors.matches("^(id|winner|rater|criterion|system_[ab])$")
-    return table.unique(preference, keep="first", maintain_order=True)
-
-
 _OF_THE_JUDGE = ("judge", "order", "repeat", "rotation")  # --where on these says nothing of people
 _UPDATED = ("system", "system_a", "system_b", "winner", "hash", "details", "sample")
 _INDEX, _AS_WRITTEN = "#index", "#as_written"
 _TYPED = ("id", "system", "system_a", "system_b", "criterion", "judge", "score", "winner", "details")
 
-CaseFile = Rows | CaseSource | None
+_CaseRows = Rows | CaseSource | None
 
 
 @dataclass(frozen=True)
@@ -159,7 +82,7 @@ def read_labels(
     source: Rows,
     *,
     cases: Sequence[Case] = (),
-    case_file: CaseFile = None,
+    case_file: _CaseRows = None,
     where: Where = (),
     pair_by: str | None = None,
     notes: str | None = None,
@@ -168,7 +91,7 @@ def read_labels(
     scales: Mapping[str, Scale] | None = None,
     setup: CurrentSetup | None = None,
 ) -> Labels:
-    """Human labels from a table, a path, or a column of `case_file`, which may be a suite.
+    """Read human labels from a table, a path, or a column of `case_file`, which may be a suite.
 
     `systems` has the baseline first. `judged`, the recorded judgments, gives the scales and which system is
     `a` in each case; a live run passes `scales` instead. `setup` is what else tells a stale label.
@@ -180,9 +103,9 @@ def read_labels(
             table = _from_column(str(source), case_file, judged, systems, notes)
         else:
             table = _from_table(source, case_file)
-        table = with_notes(table, notes, systems)
+        table = _with_notes(table, notes, systems)
         table = _with_final_ids(_filtered(table, where), pair_by, judged)
-        table = with_every_column(without_name_clashes(_with_error_spans(table)))
+        table = as_draft(_with_error_spans(table))
         scales = scales or ({} if judged is None else scales_of(judged))
         setup = replace(setup or CurrentSetup(), scales=_with_overall(scales))
         criteria = [OVERALL, *scales, *(() if judged is None else judged["criterion"].unique())]
@@ -195,7 +118,7 @@ def read_labels(
         table = table.with_columns(pl.struct(_TYPED).struct.json_encode().alias(_AS_WRITTEN))
         table = with_named_winners(_with_sides(_with_system(table, systems), cases, systems, judged))
         table = _with_criterion(table, scales, setup.scored)
-        table, stale, reasons = _without_stale(table, cases, systems, setup)
+        table, stale, of_stale = _without_stale(table, cases, systems, setup)
         table = with_scales(table, setup.scales)
         _refuse_unusable(table)
         as_written = table[_AS_WRITTEN]
@@ -203,13 +126,13 @@ def read_labels(
         ids = pl.Series([case.id for case in cases], dtype=pl.String) if judged is None else judged["id"]
         if not (setup.from_store or where):
             _refuse_unmatched(table.filter(pl.col("hash").is_null()), ids, systems, criteria)
-    table = as_judgments(table).select(*SCHEMA)
+    table = as_judgments(table)[SCHEMA.names()]
     unused = _unused_label_warnings(table, ids.clear() if where else ids, systems)
-    return Labels(table, as_written, stale, (*misspelt, *of_repeats, *unused, *stale_warnings(reasons)))
+    return Labels(table, as_written, stale, (*misspelt, *of_repeats, *unused, *of_stale))
 
 
 def without_copies(labels: Judgments) -> tuple[Judgments, list[Text]]:
-    """Labels that were exported from the store, which comes last here, must not count twice beside it."""
+    """Count once the labels that are both in the store, which comes last here, and in an export of it."""
     systems = pl.concat_list("system", "system_a", "system_b").list.sort().list.join("\n").alias("systems")
     subject = pl.struct("judge", "id", "kind", "criterion", "repeat", "trial", systems)
     is_kept = subject.is_last_distinct() | pl.col("hash").is_null()
@@ -218,43 +141,101 @@ def without_copies(labels: Judgments) -> tuple[Judgments, list[Text]]:
     return labels.filter(is_kept), [message("data.labels.in_store_too", count=overruled)] if overruled else []
 
 
-def _from_table(source: Rows, case_file: CaseFile) -> TextTable:
-    table = with_usual_names(from_benchmark(read_table(source, expected=SCHEMA)).table, ["rater", "errors"])
+def _from_table(source: Rows, case_file: _CaseRows) -> TextTable:
+    table = with_usual_names(from_benchmark(read_table(source, SCHEMA)).table, ["rater", "errors"])
     table = unescaped(table, source) if "hash" in table else table
     require_values(table, "score", "winner", "errors", "details")
     if "id" not in table:
         raise absent_field("id", headers(table))
     if case_file is None or isinstance(case_file, CaseSource):
         return table
-    return with_case_columns(table, read_case_file(case_file))
+    return with_case_columns(table, read_case_columns(case_file))
 
 
 def _from_column(
-    name: str, case_file: CaseFile, judged: Judgments | None, systems: Sequence[str], notes: str | None
+    name: str, case_file: _CaseRows, judged: Judgments | None, systems: Sequence[str], notes: str | None
 ) -> TextTable:
+    """Make a table of labels from the column `name`, or from one such as `human_v1` for each system."""
+    keep = [*_KEPT, name, notes]
     if isinstance(case_file, CaseSource):
-        return labels_in_suite(case_file, name, systems, notes)
-    if case_file is not None:
-        return labels_in_column(read_case_file(case_file), name, systems, [notes or ""])
-    if judged is not None and (column := find_column(judged.columns, name)):
-        noted = filter(None, (find_column(judged.columns, each) for each in note_names(notes, systems)))
+        table = _suite_columns(case_file, name, systems, notes)
+    elif case_file is not None:
+        table = read_case_columns(case_file)
+    elif judged is not None and (column := find_column(judged.columns, name)):
+        noted = find_columns(judged.columns, _note_names(notes, systems)).values()
         rows = judged.select("id", "system", "system_a", "system_b", "criterion", "sample", column, *noted)
-        rows = rows.with_row_index(ROW, offset=1).unique(rows.columns, keep="first", maintain_order=True)
-        return labels_in_column(rows, name, systems, keep=["criterion", notes or ""])
-    raise InputError(f"The labels '{name}' are not a file. If they are a column, name its file with --cases.")
+        table = rows.with_row_index(ROW, offset=1).unique(rows.columns, keep="first", maintain_order=True)
+        keep.append("criterion")
+    else:
+        raise InputError(
+            f"The labels '{name}' are not a file. If they are a column, name its file with --cases."
+        )
+    table = table.drop((column for column in SCHEMA if column not in keep), strict=False)
+    own = {system: found for system in systems if (found := find_column(headers(table), f"{name}_{system}"))}
+    parts = [table.with_columns(system=pl.lit(system), score=column) for system, column in own.items()]
+    table = pl.concat(parts or [table.with_columns(score=require_column(headers(table), name, "`labels`"))])
+    if (table := table.filter(trimmed(pl.col("score")).is_not_null())).is_empty():
+        raise TableError(f"the column '{name}' holds no labels. Fill some in, or leave the labels out.")
+    if own or any(is_score(cell) and cell not in systems for cell in table["score"].unique()):
+        return table
+    table = table.rename({"score": "winner"}).drop("system", strict=False)
+    # In a long table the preference may stand beside each system's output.
+    preference = pl.selectors.matches("^(id|winner|rater|criterion|system_[ab])$")
+    return table.unique(preference, keep="first", maintain_order=True)
+
+
+def _suite_columns(source: CaseSource, name: str, systems: Sequence[str], notes: str | None) -> TextTable:
+    """Return the labels' and the notes' columns of a suite's data, with the ids and systems of its cases."""
+    tables, is_one_file = [], not isinstance(source.data, Mapping)
+    for file in take_sample(read_case_files(source), source):
+        cells = file.entries[CELLS].struct.unnest()
+        with errors_located_in(file.name):
+            found = find_columns(
+                cells.columns, (name, "sample", "rater", *(f"{name}_{each}" for each in systems))
+            )
+            if is_one_file and found.keys() <= {"sample", "rater"}:
+                require_column(cells.columns, name, "`labels`")
+            noted = find_columns(cells.columns, _note_names(notes, systems)).values()
+            if is_one_file and notes and not noted:
+                require_column(cells.columns, notes, "--notes")
+        kept = {each: cells[column] for each, column in found.items()} | {each: cells[each] for each in noted}
+        system = pl.when(pl.col(ROW).is_unique()).then("system")  # a row of several systems is no one's
+        table = file.entries.select(ROW, "id", system, pl.lit(file.name).alias(FILE), **kept)
+        tables.append(table.unique(ROW, maintain_order=True))
+    return pl.concat(tables, how="diagonal")
+
+
+def _note_names(named: str | None, systems: Sequence[str]) -> list[str]:
+    names = [named] if named else NOTE_NAMES
+    return [*names, *(f"{name}_{system}" for name in names for system in systems)]
+
+
+def _with_notes(table: TextTable, named: str | None, systems: Sequence[str]) -> TextTable:
+    """Keep a note as its label's `reason`. A system's own column, such as `note_v1`, goes first."""
+    columns, names = headers(table), [named] if named else NOTE_NAMES
+    own = [
+        pl.when(pl.col("system") == system).then(table[column])
+        for system in (systems if "system" in table else ())
+        for column in find_columns(columns, (f"{name}_{system}" for name in names)).values()
+    ]
+    shared = [pl.lit(table[column]) for column in find_columns(columns, names).values()]
+    if named and not (own or shared):
+        require_column(columns, named, "--notes")
+    stated = [pl.col("reason")] if "reason" in table else []
+    return table.with_columns(reason=pl.coalesce(*own, *shared, *stated)) if own or shared else table
 
 
 def _filtered(table: TextTable, where: Where) -> TextTable:
-    """--where, on the columns that labels have."""
-    for name in dict(where).keys() - _OF_THE_JUDGE:
-        if (column := find_column(headers(table), name)) and has_values(table, column):
-            values = comparable(pl.Series([str(value) for each, value in where if each == name]))
-            table = table.filter(comparable(table[column]).is_in(values.to_list()) | table[column].is_null())
+    """Apply --where to the columns that labels have."""
+    for name, column in find_columns(headers(table), dict(where).keys() - _OF_THE_JUDGE).items():
+        if has_values(table, column):
+            values = [value for each, value in where if each == name]
+            table = table.filter(is_any_of(table[column], values) | table[column].is_null())
     return table.with_columns(judge="rater") if "rater" in table else table
 
 
 def _with_final_ids(table: TextTable, pair_by: str | None, judged: Judgments | None) -> TextTable:
-    """After --pair-by, a label may name its case by either id."""
+    """Give each label the id that its case has after --pair-by. It may name the case by either id."""
     if pair_by is None:
         return table
     if judged is not None and table["id"].is_in(judged[ORIGINAL_ID].implode()).any():
@@ -262,11 +243,11 @@ def _with_final_ids(table: TextTable, pair_by: str | None, judged: Judgments | N
         final = pl.col("id").replace_strict(ids[ORIGINAL_ID], ids["id"], default=None)
         return table.with_columns(final).drop_nulls("id")
     column = find_column(headers(table), pair_by)
-    return table.with_columns(id=pl.coalesce(half_width(pl.col(column)), "id")) if column else table
+    return table.with_columns(id=pl.coalesce(as_id(pl.col(column)), "id")) if column else table
 
 
 def _with_error_spans(table: TextTable) -> TextTable:
-    """People's errors go where the judge's are: under `errors` in `details`."""
+    """Put people's errors where the judge's are: under `errors` in `details`."""
     if not has_values(table, "errors"):
         return table
     details = [cell and _error_details(cell, row) for row, cell in table.select(ROW, "errors").rows()]
@@ -301,7 +282,7 @@ def _with_system(table: DraftTable, systems: Sequence[str]) -> DraftTable:
 def _with_sides(
     table: DraftTable, cases: Sequence[Case], systems: Sequence[str], judged: Judgments | None
 ) -> DraftTable:
-    """Which systems `a` and `b` stand for, where a preference does not say."""
+    """Fill in which systems `a` and `b` stand for, where a preference does not say."""
     if judged is not None:
         pairs = judged.filter(IS_VERDICT).select("id", "system_a", "system_b").unique()
         pairs = pairs.unique("id", keep="none")
@@ -321,7 +302,7 @@ def _with_sides(
 
 
 def _usual_sides(cases: Sequence[Case], systems: Sequence[str]) -> tuple[str, str | None]:
-    """The baseline is `a`, unless the data itself calls its outputs a and b."""
+    """Return the baseline as `a`, unless the data itself calls its outputs a and b."""
     if len(systems) < 2 or set(systems) == set(SIDES):
         return "a", "b"
     if len(systems) > 2:
@@ -337,7 +318,7 @@ def _usual_sides(cases: Sequence[Case], systems: Sequence[str]) -> tuple[str, st
 
 
 def _with_criterion(table: DraftTable, criteria: Collection[str], scored: Sequence[str]) -> DraftTable:
-    """Scores that name no criterion are about the one that a judge scores, never about a check beside it."""
+    """Take scores that name no criterion to be about the one that a judge scores, and never a check."""
     if len(criteria) < 2 or OVERALL in criteria:
         return table
     meant = pl.col("criterion").replace(OVERALL, meaning_of_overall(scored))
@@ -345,33 +326,37 @@ def _with_criterion(table: DraftTable, criteria: Collection[str], scored: Sequen
 
 
 def _with_overall(scales: Mapping[str, Scale]) -> dict[str, Scale]:
-    """Labels that name no criterion are on the scale of the only one."""
+    """Add the scale of labels that name no criterion, which is that of the only one."""
     meant = meaning_of_overall(scales)
     return {OVERALL: scales[meant], **scales} if meant in scales else dict(scales)
 
 
+def _without_stale(
+    table: DraftTable, cases: Sequence[Case], systems: Sequence[str], setup: CurrentSetup
+) -> tuple[DraftTable, Judgments, list[Text]]:
+    """Return each label under the systems that have its outputs now, the stale ones, and why they are."""
+    if not (has_values(table, "hash") or has_values(table, "scale_max")):
+        return table, pl.DataFrame(schema=SCHEMA), []
+    table = table.with_row_index(_INDEX)
+    can_go_stale = pl.any_horizontal(pl.col("hash", "scale_max").is_not_null())
+    checked = table.filter(can_go_stale)
+    labels = [Judgment(**row) for row in as_judgments(checked)[SCHEMA.names()].iter_rows(named=True)]
+    current, stale = current_labels(labels, cases, next(iter(systems), None), setup)
+    updated = (
+        pl.Series(name, [getattr(each.label, name) for each in current], pl.String) for name in _UPDATED
+    )
+    kept = checked[pl.Series([each.index for each in current], dtype=pl.UInt32)].with_columns(updated)
+    table = pl.concat([kept, table.filter(~can_go_stale)]).sort(_INDEX, maintain_order=True).drop(_INDEX)
+    left_out = judgments_table([each.label for each in stale]) if stale else pl.DataFrame(schema=SCHEMA)
+    return table, left_out, stale_warnings(current, stale)
+
+
 def _refuse_unusable(table: DraftTable) -> None:
-    """A person's slip can be put right, and one wrong label would bend every corrected figure."""
+    """Refuse a person's slip: it can be put right, and one wrong label bends every corrected figure."""
     problem = f"the label is '{{{WRITTEN}}}'. Write a score as a number, and a preference as a, b or tie."
     refuse(table, IS_UNREADABLE, problem)
     problem = "the label {score} is outside the scale, {scale_min} to {scale_max}. Correct it."
     refuse(table, OUT_OF_RANGE | pl.col("score").is_infinite(), problem)
-
-
-def _without_stale(
-    table: DraftTable, cases: Sequence[Case], systems: Sequence[str], setup: CurrentSetup
-) -> tuple[DraftTable, Judgments, Counter[str]]:
-    """Return each label under the systems that have its outputs now, the stale ones, and why they are."""
-    table = table.with_row_index(_INDEX)
-    can_go_stale = pl.any_horizontal(pl.col("hash", "scale_max").is_not_null())
-    checked = table.filter(can_go_stale)
-    labels = [Judgment(**row) for row in as_judgments(checked).select(*SCHEMA).iter_rows(named=True)]
-    current, stale = current_labels(labels, cases, next(iter(systems), None), setup)
-    updated = judgments_table([each.label for each in current]).select(_UPDATED)
-    kept = checked[pl.Series([each.index for each in current], dtype=pl.UInt32)].with_columns(updated)
-    table = pl.concat([kept, table.filter(~can_go_stale)])
-    left_out = judgments_table([each.label for each in stale])
-    return table.sort(_INDEX, maintain_order=True).drop(_INDEX), left_out, unanswered(current, stale)
 
 
 def _refuse_unmatched(
@@ -385,7 +370,7 @@ def _refuse_unmatched(
             f"no label has the id of a case. The labels have ids such as '{short(plain['id'][0])}', and the "
             f"cases such as '{short(ids[0])}'. Give them the same ids."
         )
-    named = set(filter(None, systems_in(plain, None)))
+    named = set(systems_in(plain))
     if systems and (others := sorted(named - set(systems))) and named.isdisjoint(systems[1:] or systems):
         raise TableError(
             f"the labels name the system '{others[0]}', which is not judged, and none is about "
@@ -408,6 +393,6 @@ def _unused_label_warnings(table: Judgments, ids: pl.Series, systems: Sequence[s
     unknown = table["id"].filter(~table["id"].is_in(ids.implode()))
     if len(ids) and len(unknown):
         warnings.append(message("data.labels.no_case", count=len(unknown), id=short(unknown[0])))
-    if systems and (others := sorted(set(filter(None, systems_in(table, None))) - set(systems))):
+    if systems and (others := sorted(set(systems_in(table)) - set(systems))):
         warnings.append(message("data.labels.no_system", systems=", ".join(others)))
     return warnings

@@ -1,4 +1,4 @@
-"""CSV, Excel and Parquet files, and finding the header under a title."""
+"""CSV, Excel and Parquet files as tables, and finding the header under a title."""
 
 import csv
 import io
@@ -14,10 +14,8 @@ from typing import Any
 import polars as pl
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from shinpan.data import table as limits
 from shinpan.data.table import (
     MAX_CELL_BYTES,
-    MAX_FILE_BYTES,
     MAX_SHEET_CELLS,
     ROW,
     TableError,
@@ -34,95 +32,48 @@ from shinpan.data.table import (
 from shinpan.errors import choices_hint
 from shinpan.text import fold
 
-# Finding the table in a grid of cells: below a title, and without its unused columns.
-
-HEAD_ROWS = 50  # how far down the header may be
-
-RowCells = Sequence[str | None]
-
-
-def known_header_count(cells: RowCells, usual: frozenset[str]) -> int:
-    """How many usual headers a row holds. One alone could be a title or a value, and counts as none."""
-    known = len({fold(cell) for cell in cells if cell and len(cell) < 200} & usual)
-    return known if known > 1 else 0
-
-
-def header_index(head: Sequence[RowCells], usual: frozenset[str]) -> int:
-    """The first row with usual headers, or else the first that is as wide as most."""
-    widths = list(map(_width, head))
-    if not any(widths):
-        raise TableError("it is empty. Add a header and at least one row.")
-    typical = median_low(width for width in widths if width)
-    ranks = [(known_header_count(cells, usual) > 0, _width(cells) >= typical) for cells in head]
-    return ranks.index(max(ranks))
-
-
-def with_header(body: TextTable, header: RowCells, header_row: int) -> TextTable:
-    """`body` with the header's names. Its rows are numbered as in a spreadsheet."""
-    columns: dict[str, pl.Series] = {}
-    for place, (cell, column) in enumerate(zip(header, body, strict=True), 1):
-        name = (cell or "").replace("\ufeff", "").strip()
-        if name in columns or name == ROW:
-            raise TableError(f"two columns are called '{name}'. Rename one of them.", header_row)
-        if name or column.str.strip_chars().ne("").any():
-            columns[name or f"column {place}"] = column
-    table = pl.DataFrame(columns).with_row_index(ROW, offset=header_row + 1)
-    # Files joined end to end repeat their header.
-    named = [(cell.strip(), cell) for cell in header if cell and cell.strip() in columns]
-    again = table.select(pl.all_horizontal(pl.col(name).eq_missing(cell) for name, cell in named)).to_series()
-    return table.filter(~again) if again.any() else table
-
-
-def _width(cells: RowCells) -> int:
-    return max((at for at, cell in enumerate(cells, 1) if cell and cell.strip()), default=0)
-
-
-# CSV and TSV, with any usual separator, and keeping their text from being taken for formulas.
-
+_HEAD_ROWS = 50  # how far down the header may be
+_EMPTY = "it is empty. Add a header and at least one row."
 _SEPARATORS = ",\t;|"
 _SAMPLE_BYTES = 2**18
 _BATCH_ROWS = 20_000
 # Apostrophes already there count as part of the formula, so that `'=1` comes back as it went in.
 _FORMULA = r"'*(?:[\t\r\n]|\s*[=+\-@＝＋－＠])"
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^<>]*?\br="([A-Z]+)(\d+)"[^<>/]*>')
+# Field numbers in a Parquet file's footer, by parquet.thrift.
+_ROW_GROUPS, _COLUMNS, _METADATA, _VALUES, _UNPACKED_BYTES = 4, 1, 3, 5, 6
+
+_RowCells = Sequence[str | None]
 
 
 def read_delimited(content: bytes, usual: frozenset[str]) -> TextTable:
+    """Read CSV with any usual separator. `usual` holds the folded names that mark the header."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_BYTES))
     sample = content[:_SAMPLE_BYTES].decode(errors="ignore")
     headers = {separator: _header(sample, separator, usual) for separator in _SEPARATORS}
-    fits = {each: (known_header_count(cells, usual), len(cells)) for each, (_, cells) in headers.items()}
+    fits = {each: (_known_header_count(cells, usual), len(cells)) for each, (_, cells) in headers.items()}
     separator = max(fits, key=lambda each: fits[each])
     header_row, header = headers[separator]
     check_shape(content.count(b"\n"), len(header))
     # In "id, input" the space after each comma belongs to the separator.
     spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
     if header_row == 1 and not spaced and _is_regular(content, separator):
-        with suppress(pl.exceptions.PolarsError):
+        with suppress(pl.exceptions.PolarsError):  # `csv` then says which row is wrong
             cells = pl.read_csv(content, separator=separator, has_header=False, infer_schema=False)
-            return with_header(cells[1:], cells.row(0), header_row)
+            return _with_header(cells[1:], cells.row(0), header_row)
     rows = islice(_rows(content, separator, spaced=spaced), header_row - 1, None)
     _, header = next(rows)
-    return with_header(_body(rows, len(header)), header, header_row)
-
-
-def escape_formulas(text: pl.Expr) -> pl.Expr:
-    """Put an apostrophe before each cell that a spreadsheet would take for a formula."""
-    return text.str.replace(f"^({_FORMULA})", "'${1}")
-
-
-def unescape_formulas(text: pl.Expr) -> pl.Expr:
-    """The exact inverse of `escape_formulas`."""
-    return text.str.replace(f"^'({_FORMULA})", "${1}")
+    return _with_header(_body(rows, len(header)), header, header_row)
 
 
 def _header(sample: str, separator: str, usual: frozenset[str]) -> tuple[int, list[str]]:
-    head = list(islice(csv.reader(io.StringIO(sample, newline=""), delimiter=separator), HEAD_ROWS))
-    index = header_index(head, usual)
+    head = list(islice(csv.reader(io.StringIO(sample, newline=""), delimiter=separator), _HEAD_ROWS))
+    index = _header_index(head, usual)
     return index + 1, head[index]
 
 
 def _is_regular(content: bytes, separator: str) -> bool:
-    """Polars is ten times as fast as `csv`, but it drops stray quotes and cannot say which row is wrong."""
+    """Say whether Polars may read it. It is ten times as fast as `csv`, but drops stray quotes unnoticed."""
     mark = re.escape(separator)
     cell = rf'(?:"(?:[^"]|"")*"|[^"\r\n{mark}]*)'
     return full_match(content, rf"(?:{cell}(?:{mark}|\r?\n))*{cell}")
@@ -164,9 +115,14 @@ def _padded(cells: list[str], width: int, row: int) -> list[str]:
     return cells[:width] + [""] * (width - len(cells))
 
 
-# Excel workbooks.
+def escape_formulas(text: pl.Expr) -> pl.Expr:
+    """Put an apostrophe before each cell that a spreadsheet would take for a formula."""
+    return text.str.replace(f"^({_FORMULA})", "'${1}")
 
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^<>]*?\br="([A-Z]+)(\d+)"[^<>/]*>')
+
+def unescape_formulas(text: pl.Expr) -> pl.Expr:
+    """Undo `escape_formulas` exactly."""
+    return text.str.replace(f"^'({_FORMULA})", "${1}")
 
 
 def read_workbook(content: bytes, sheet: str | None, usual: frozenset[str]) -> TextTable:
@@ -179,16 +135,16 @@ def read_workbook(content: bytes, sheet: str | None, usual: frozenset[str]) -> T
         raise TableError(
             f"not a readable workbook ({error}). Save it again as .xlsx, with no password."
         ) from None
-    index = header_index(grid[:HEAD_ROWS], usual)
+    index = _header_index(grid[:_HEAD_ROWS], usual)
     check_shape(len(grid), len(grid[index]))
     columns = (text_column(str(at), cells[1:]) for at, cells in enumerate(zip(*grid[index:], strict=True)))
-    return with_header(pl.DataFrame(columns), grid[index], index + 1)
+    return _with_header(pl.DataFrame(columns), grid[index], index + 1)
 
 
 def _check_limits(content: bytes) -> None:
-    """A sheet is loaded as a full rectangle, so one far cell in a small file could fill the memory."""
+    """Refuse a far cell: a sheet is loaded as a full rectangle, so a small file could fill the memory."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        check_size(sum(part.file_size for part in archive.infolist()), MAX_FILE_BYTES)
+        check_size(sum(part.file_size for part in archive.infolist()))
         for part in archive.namelist():
             letters, last_row = {b"A"}, 0
             for cell in _FILLED_CELL.finditer(archive.read(part)):
@@ -204,7 +160,7 @@ def _check_limits(content: bytes) -> None:
 
 
 def _chosen_sheet(book: CalamineWorkbook, name: str | None, usual: frozenset[str]) -> CalamineSheet:
-    """The sheet named, or else the only one that holds a table."""
+    """Return the sheet that is named, or else the only one that holds a table."""
     if name is not None:
         found = find_column(book.sheet_names, name)
         if found is None:
@@ -217,13 +173,13 @@ def _chosen_sheet(book: CalamineWorkbook, name: str | None, usual: frozenset[str
     ]
     filled = [sheet for sheet in shown if sheet.height > 1]
     tables = [
-        sheet for sheet in filled if any(known_header_count(row, usual) for row in _grid(sheet, HEAD_ROWS))
+        sheet for sheet in filled if any(_known_header_count(row, usual) for row in _grid(sheet, _HEAD_ROWS))
     ]
     match tables or filled:
         case [only]:
             return only
         case []:
-            raise TableError("it is empty. Add a header and at least one row.")
+            raise TableError(_EMPTY)
     names = ", ".join(sheet.name for sheet in tables or filled)
     raise TableError(
         f"several sheets hold a table: {names}. Name one with `sheet:` in the suite, or keep only one."
@@ -239,22 +195,54 @@ def _grid(sheet: CalamineSheet, rows: int | None = None) -> list[list[str | None
     return grid
 
 
-# Parquet files. A few kilobytes can stand for gigabytes, so their sizes are checked first.
+def _header_index(head: Sequence[_RowCells], usual: frozenset[str]) -> int:
+    """Find the first row with usual headers, or else the first that is as wide as most."""
+    widths = list(map(_width, head))
+    if not any(widths):
+        raise TableError(_EMPTY)
+    typical = median_low(width for width in widths if width)
+    ranks = [(_known_header_count(cells, usual) > 0, _width(cells) >= typical) for cells in head]
+    return ranks.index(max(ranks))
 
-# Field numbers in the footer, by parquet.thrift.
-_ROW_GROUPS, _COLUMNS, _METADATA, _VALUES, _UNPACKED_BYTES = 4, 1, 3, 5, 6
+
+def _known_header_count(cells: _RowCells, usual: frozenset[str]) -> int:
+    """Count a row's usual headers. One alone could be a title or a value, and counts as none."""
+    names = [cell for cell in cells if cell and len(cell) < 200]
+    known = len(usual.intersection(map(fold, names))) if len(names) > 1 else 0
+    return known if known > 1 else 0
+
+
+def _width(cells: _RowCells) -> int:
+    return max((at for at, cell in enumerate(cells, 1) if cell and cell.strip()), default=0)
+
+
+def _with_header(body: TextTable, header: _RowCells, header_row: int) -> TextTable:
+    """Name the columns of `body`, and number its rows as a spreadsheet does."""
+    columns: dict[str, pl.Series] = {}
+    for place, (cell, column) in enumerate(zip(header, body, strict=True), 1):
+        name = (cell or "").replace("\ufeff", "").strip()
+        if name in columns or name == ROW:
+            raise TableError(f"two columns are called '{name}'. Rename one of them.", header_row)
+        if name or column.str.strip_chars().ne("").any():
+            columns[name or f"column {place}"] = column
+    table = pl.DataFrame(columns).with_row_index(ROW, offset=header_row + 1)
+    # Files joined end to end repeat their header.
+    named = [(cell.strip(), cell) for cell in header if cell and cell.strip() in columns]
+    again = table.select(pl.all_horizontal(pl.col(name).eq_missing(cell) for name, cell in named)).to_series()
+    return table.filter(~again) if again.any() else table
 
 
 def read_parquet(content: bytes, *, typed: bool = False) -> TextTable:
+    """Read a Parquet file. A few kilobytes can stand for gigabytes, so its sizes are checked first."""
     try:
         rows = pl.scan_parquet(io.BytesIO(content))
-        limits.check_shape(rows.select(pl.len()).collect().item(), len(rows.collect_schema()))
+        check_shape(rows.select(pl.len()).collect().item(), len(rows.collect_schema()))
         _check_footer(content)
         table = rows.collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, LookupError) as error:
         raise TableError(f"not a readable Parquet file ({error}). Write it again.") from None
     # A value that repeats is kept once, in the file and by Polars, until it becomes text.
-    limits.check_size(sum(map(_text_bytes, table)), limits.MAX_FILE_BYTES)
+    check_size(sum(map(_text_bytes, table)))
     return from_typed(table, typed=typed)
 
 
@@ -270,16 +258,16 @@ def _text_bytes(column: pl.Series) -> int:
 
 
 def _check_footer(content: bytes) -> None:
-    """Polars does not show the sizes that a footer states."""
+    """Check the sizes that the footer states, which Polars does not show."""
     length = int.from_bytes(content[-8:-4], "little")
     footer = _struct(io.BytesIO(content[-8 - length : -8]))
     chunks = [column[_METADATA] for group in footer[_ROW_GROUPS] for column in group[_COLUMNS]]
-    limits.check_size(sum(chunk[_UNPACKED_BYTES] for chunk in chunks), limits.MAX_FILE_BYTES)
-    limits.check_shape(sum(chunk[_VALUES] for chunk in chunks), 1)  # each item of a list counts
+    check_size(sum(chunk[_UNPACKED_BYTES] for chunk in chunks))
+    check_shape(sum(chunk[_VALUES] for chunk in chunks), 1)  # each item of a list counts
 
 
 def _struct(stream: io.BytesIO) -> dict[int, Any]:
-    """By field number, in Thrift's compact protocol."""
+    """Read a struct in Thrift's compact protocol, as its fields by number."""
     fields, number = {}, 0
     while header := stream.read(1)[0]:
         step, kind = divmod(header, 16)

@@ -23,99 +23,12 @@ from shinpan.judgments import CHECK, Details, Judgment, Seen, Winner, read_detai
 from shinpan.messages import message, section
 from shinpan.text import Text, fold
 
-# What a rater saw and answered, as a label records it: fingerprints of the texts, and answers by side.
+PLACES_BY_PREFERENCE = {"A": (1, 2), "tie": (1, 1), "B": (2, 1)}
+_MOST_PERMUTED = 5  # beyond so many systems there are too many orders to try them all
 
 # What a label was given under, such as its scale, by name. Only an overall preference's criteria are several.
 Conditions = Mapping[str, Sequence[str]]
-
-PLACES_BY_PREFERENCE = {"A": (1, 2), "tie": (1, 1), "B": (2, 1)}
-
-
-def shown_with(seen: Seen, side: int) -> Conditions:
-    """All that was shown with one output."""
-    context = seen.contexts[side] if side < len(seen.contexts) else ""
-    texts = {"input": seen.input, "context": context, "reference": seen.reference, "guide": seen.guide}
-    return {name: [text] for name, text in texts.items() if text}
-
-
-def replaced_conditions(then: Conditions, now: Conditions) -> Iterator[str]:
-    """What has been replaced. To add or remove something, such as a reference, is no change."""
-    return (name for name in then if then[name] and now.get(name) and set(then[name]).isdisjoint(now[name]))
-
-
-def changed_text(then: Seen, sides: Iterable[int], now: Seen) -> str | None:
-    """Return what has been replaced beside the outputs on these sides, which `now` has in that order."""
-    views = ((shown_with(then, side), shown_with(now, at)) for at, side in enumerate(sides))
-    changed = (name for view in views for name in replaced_conditions(*view))
-    return next(("texts" if name == "input" else name for name in changed), None)
-
-
-def has_lost_output(case: Case, systems: Iterable[str], judged: Collection[str]) -> bool:
-    """Whether one of these systems is judged and gave no output. One that is yet to be run has lost none."""
-    awaited = {name for name, fault in (case.faults or {}).items() if fault.cause == "not_judged"}
-    return any(name in judged and name not in case.outputs and name not in awaited for name in systems)
-
-
-def seen_of(case: Case, shown: Sequence[str]) -> Seen:
-    return Seen(
-        input=fingerprint(case.input),
-        outputs=tuple(fingerprint(case.outputs[system].as_written) for system in shown),
-        contexts=tuple(passages_fingerprint(case.context_of(system)) for system in shown),
-        reference=passages_fingerprint([case.reference or ""]),
-        guide=passages_fingerprint([case.guide or ""]),
-    )
-
-
-def fingerprint(text: str) -> str:
-    """The same for a chat's JSON as for its transcript. Stored labels hold these, so they must not change."""
-    with suppress(TableError):
-        text = as_transcript(text)
-    return digest(text)[-16:]
-
-
-def passages_fingerprint(passages: Sequence[str]) -> str:
-    """The same however the passages are spaced or divided, and whether or not their list was unpacked."""
-    text = "".join("".join(part for passage in passages for part in _unpacked(passage)).split())
-    return text and digest(text)[-16:]
-
-
-def labelled_systems(label: Judgment) -> tuple[str, ...]:
-    return tuple(filter(None, (label.system, label.system_a, label.system_b)))
-
-
-def answer_key(kind: str, criterion: str, side: int | None) -> str:
-    """The name of an answer on the page, in a sheet and in `details`."""
-    asked = {"preference": "better: ", "place": "place: "}.get(kind, "")
-    return f"{asked}{criterion}{'' if side is None else f' {ascii_uppercase[side]}'}"
-
-
-def places_in(details: Details, criterion: str) -> dict[int, float]:
-    """By side, the places that a preference or a ranking gave."""
-    preference = details.answers.get(answer_key("preference", criterion, None))
-    if preference is not None:
-        return dict(enumerate(PLACES_BY_PREFERENCE.get(fold(preference).upper(), (1, 1))))
-    keys = {answer_key("place", criterion, side): side for side in range(len(ascii_uppercase))}
-    places = {keys[key]: number_in(answer) for key, answer in details.answers.items() if key in keys}
-    return {side: place for side, place in places.items() if place is not None}
-
-
-def winner_of(place_a: float, place_b: float) -> Winner:
-    return "a" if place_a < place_b else "b" if place_b < place_a else "tie"
-
-
-def _unpacked(passage: str) -> list[str]:
-    """pandas saves a list of passages as Python writes it."""
-    if passage.lstrip().startswith("["):
-        not_python = suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
-        with not_python, warnings.catch_warnings(action="ignore"):  # of unknown escapes
-            if isinstance(items := ast.literal_eval(passage.strip()), list):
-                return [cell_text(item) or "" for item in items]
-    return [passage]
-
-
-# Why a label is stale: what its question is checked against, and the warning for each reason.
-
-Questions = Mapping[tuple[str, str], Conditions]  # by kind and criterion
+_PastCases = Callable[[], Mapping[str, Sequence[Case]]]  # by id, the cases of saved runs; read only if needed
 
 
 @dataclass(frozen=True)
@@ -123,7 +36,7 @@ class CurrentSetup:
     """The settings that a label must still match, and how to find the texts that it was given on."""
 
     scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    questions: Questions | None = None  # none without a suite
+    questions: Mapping[tuple[str, str], Conditions] | None = None  # by kind and criterion, from a suite
     error_names: Collection[str] = ()  # the types and severities that an error may have
     seed: int = 0
     scored: Sequence[str] = ()  # the criteria that a score which names none may be about
@@ -131,8 +44,54 @@ class CurrentSetup:
     from_store: bool = False  # nobody has edited these labels, and a later one replaces an earlier one
 
 
-def question_change(label: Judgment, details: Details, setup: CurrentSetup) -> str | None:
-    """What has changed in the question, as far as the label recorded it."""
+class CheckedLabel(Struct, frozen=True):
+    index: int  # of the label that was passed in
+    label: Judgment
+    details: Details
+    shown: tuple[str | None, ...] = ()  # for each side that the rater saw, the system that now has its output
+    stale: str | None = None  # what has changed: a key of `stale_reason` in messages/data.toml
+
+
+def current_labels(
+    labels: Sequence[Judgment], cases: Sequence[Case], baseline: str | None, setup: CurrentSetup
+) -> tuple[list[CheckedLabel], list[CheckedLabel]]:
+    """Return the labels that hold, each under the systems that have its outputs now, and the stale ones."""
+    by_id, judged = {case.id: case for case in cases}, systems_of(cases)
+    past = cache(partial(setup.past_cases, frozenset(label.id for label in labels)))
+    checked = []
+    together: dict[Hashable, list[CheckedLabel]] = defaultdict(list)  # one rater's answers to one question
+    for index, label in enumerate(labels):
+        details = read_details(label.details)
+        each = CheckedLabel(index, label, details, stale=_question_change(label, details, setup))
+        if label.hash is None or (case := by_id.get(label.id)) is None:
+            checked.append(each)
+            continue
+        if not _records_seen_texts(label, details):
+            found = _with_seen_texts(label, details, case, past, setup)
+            if isinstance(found, str):
+                checked.append(_unmatched(each, case, found, judged))
+                continue
+            each = replace(each, details=found)
+        question = label.id, label.judge, label.kind, label.criterion
+        together[question, each.stale, each.details.seen].append(each)
+    for group in together.values():
+        checked += _under_current_systems(group, by_id[group[0].label.id], baseline, judged)
+    checked.sort(key=lambda each: each.index)
+    current = [each for each in checked if not each.stale]
+    return _latest(current) if setup.from_store else current, [each for each in checked if each.stale]
+
+
+def stale_warnings(current: Sequence[CheckedLabel], stale: Sequence[CheckedLabel]) -> list[Text]:
+    """Count, by reason, the stale labels that their raters have not yet given again."""
+    answered = {rater_and_subject(each.label) for each in current}
+    reasons = {rater_and_subject(each.label): each.stale for each in stale}
+    counts = Counter(reason for subject, reason in reasons.items() if subject not in answered)
+    said = ((counts[name], text) for name, text in section("data.stale_reason").items() if name in counts)
+    return [message("data.labels.stale", count=count, reason=reason) for count, reason in said]
+
+
+def _question_change(label: Judgment, details: Details, setup: CurrentSetup) -> str | None:
+    """Return what has changed in the question, as far as the label recorded it."""
     if details.ticket and setup.questions is not None:
         question = setup.questions.get((label.kind, label.criterion))
         if question is None:
@@ -150,36 +109,126 @@ def question_change(label: Judgment, details: Details, setup: CurrentSetup) -> s
 
 
 def _is_of_another_method(details: Details, question: Conditions) -> bool:
-    """A label that does not name its method shows at least whether it listed errors."""
+    """Tell a label's method by whether it listed errors, where it does not name one."""
     listed, asked = details.errors is not None, "error_names" in question
     # Raters are not asked about a check, so a criterion that is one now had another method then.
     return "method" in question and (listed != asked or CHECK in question["method"])
 
 
-def stale_warnings(counts: Mapping[str, int]) -> list[Text]:
-    reasons = ((counts[name], text) for name, text in section("data.stale_reason").items() if name in counts)
-    return [message("data.labels.stale", count=count, reason=reason) for count, reason in reasons]
+def replaced_conditions(then: Conditions, now: Conditions) -> Iterator[str]:
+    """Yield what has been replaced. To add or remove something, such as a reference, is no change."""
+    return (name for name in then if then[name] and now.get(name) and set(then[name]).isdisjoint(now[name]))
 
 
-# Working out what a rater saw, for labels that hold only hashes.
-#
-# The first release kept a `hash` of the outputs in any order. But its ticket is a hash of them side by side,
-# and its answers go by side, so finding the order that gives the ticket tells which text the rater chose.
-
-_MOST_PERMUTED = 5  # beyond so many systems there are too many orders to try them all
-
-PastCases = Callable[[], Mapping[str, Sequence[Case]]]  # by id, the cases of saved runs; read only if needed
+def changed_text(then: Seen, sides: Iterable[int], now: Seen) -> str | None:
+    """Return what has been replaced beside the outputs on these sides, which `now` has in that order."""
+    views = ((_shown_with(then, side), _shown_with(now, at)) for at, side in enumerate(sides))
+    changed = (name for view in views for name in replaced_conditions(*view))
+    return next(("texts" if name == "input" else name for name in changed), None)
 
 
-def order_shown(ticket: str, case: Case, seed: int) -> tuple[str, ...] | None:
-    """The systems that now have the outputs which a ticket names, side by side."""
-    return next((shown for shown in _orders(case, seed) if shown_hash(case, shown) == ticket), None)
+def _shown_with(seen: Seen, side: int) -> Conditions:
+    """Return all that was shown with one output."""
+    context = seen.contexts[side] if side < len(seen.contexts) else ""
+    texts = {"input": seen.input, "context": context, "reference": seen.reference, "guide": seen.guide}
+    return {name: [text] for name, text in texts.items() if text}
 
 
-def with_seen_texts(
-    label: Judgment, details: Details, case: Case, past: PastCases, setup: CurrentSetup
+def _under_current_systems(
+    group: Sequence[CheckedLabel], case: Case, baseline: str | None, judged: Collection[str]
+) -> Iterator[CheckedLabel]:
+    seen = group[0].details.seen
+    assert seen is not None
+    systems = _systems_by_side(group, seen, case)
+    shown = tuple(map(systems.get, range(len(seen.outputs))))
+    if baseline and baseline in shown:
+        group = _against_baseline(group, shown.index(baseline), systems)
+    for each in group:
+        sides = each.details.sides
+        if not systems.keys() >= set(sides):
+            yield _unmatched(each, case, "texts", judged)
+            continue
+        names = [systems[side] for side in sides]
+        columns = ["system"] if len(names) == 1 else ["system_a", "system_b"]
+        label = replace(each.label, hash=label_hash(case, *names), **dict(zip(columns, names, strict=True)))
+        reason = changed_text(seen, sides, seen_of(case, names)) or each.stale
+        yield replace(each, label=label, shown=shown, stale=reason)
+
+
+def _systems_by_side(group: Sequence[CheckedLabel], seen: Seen, case: Case) -> dict[int, str]:
+    """Find each side's output. A system keeps its side if it can, so that equal outputs share no label."""
+    outputs = {system: fingerprint(output.as_written) for system, output in case.outputs.items()}
+    named = [
+        pair
+        for each in group[::-1]
+        for pair in zip(each.details.sides, labelled_systems(each.label), strict=True)
+    ]
+    others = [(side, system) for side in range(len(seen.outputs)) for system in outputs]
+    systems: dict[int, str] = {}
+    for side, system in [*named, *others]:
+        is_free = side not in systems and system not in systems.values()
+        if is_free and outputs.get(system) == seen.outputs[side]:
+            systems[side] = system
+    return systems
+
+
+def _against_baseline(
+    group: Sequence[CheckedLabel], base: int, systems: Mapping[int, str]
+) -> Sequence[CheckedLabel]:
+    """Derive a ranking's verdicts against today's baseline from those against the baseline of its day."""
+    last = group[-1]
+    places = places_in(last.details, last.label.criterion) if last.label.kind == "verdict" else {}
+    if base not in places or all(base in each.details.sides for each in group):
+        return group
+    verdicts, answers = [each for each in group if base in each.details.sides], last.details.answers
+    for side in sorted((places.keys() & systems.keys()) - {base}):
+        if not any(each.details.answers == answers and side in each.details.sides for each in verdicts):
+            details = replace(last.details, sides=(base, side))
+            written = msgspec.json.decode(last.label.details or "{}")
+            written |= {"seen": details.seen, "sides": details.sides}
+            winner = winner_of(places[base], places[side])
+            label = replace(last.label, winner=winner, details=json_text(written))
+            verdicts.append(replace(last, label=label, details=details))
+    return verdicts
+
+
+def _unmatched(each: CheckedLabel, case: Case, reason: str, judged: Collection[str]) -> CheckedLabel:
+    """Mark a label whose outputs are gone as stale. One of a system that is not judged is only unused."""
+    systems = labelled_systems(each.label)
+    is_stale = case.outputs.keys() >= set(systems) or has_lost_output(case, systems, judged)
+    return replace(each, stale=reason) if is_stale else each
+
+
+def has_lost_output(case: Case, systems: Iterable[str], judged: Collection[str]) -> bool:
+    """Say whether one of these systems is judged and gave no output. One yet to be run has lost none."""
+    awaited = {name for name, fault in (case.faults or {}).items() if fault.cause == "not_judged"}
+    return any(name in judged and name not in case.outputs and name not in awaited for name in systems)
+
+
+def _latest(current: Sequence[CheckedLabel]) -> list[CheckedLabel]:
+    """Keep each rater's last answer. A case drawn at random stays so if it comes up again as routed."""
+    drawn = {rater_and_subject(each.label) for each in current if each.label.sample == "random"}
+    latest = {rater_and_subject(each.label): each for each in current}
+    kept = (
+        replace(each, label=replace(each.label, sample="random")) if subject in drawn else each
+        for subject, each in latest.items()
+    )
+    return sorted(kept, key=lambda each: each.index)
+
+
+def _records_seen_texts(label: Judgment, details: Details) -> bool:
+    shown = range(len(details.seen.outputs) if details.seen else 0)
+    return len(details.sides) == len(labelled_systems(label)) and all(side in shown for side in details.sides)
+
+
+def _with_seen_texts(
+    label: Judgment, details: Details, case: Case, past: _PastCases, setup: CurrentSetup
 ) -> Details | str:
-    """`details` with what was seen, or else why the label is stale."""
+    """Work out what the rater saw, for a label that holds only hashes, or else return why it is stale.
+
+    The first release kept a `hash` of the outputs in any order. But its ticket is a hash of them side by
+    side, and its answers go by side, so the order that gives the ticket tells which text the rater chose.
+    """
     if details.ticket:
         for version in _versions(case, past):
             shown = order_shown(details.ticket, version, setup.seed)
@@ -198,9 +247,14 @@ def with_seen_texts(
     return replace(details, answers={}, seen=_texts_only(case, systems), sides=sides)
 
 
-def _versions(case: Case, past: PastCases) -> Iterator[Case]:
+def _versions(case: Case, past: _PastCases) -> Iterator[Case]:
     yield case
     yield from past().get(case.id, ())
+
+
+def order_shown(ticket: str, case: Case, seed: int) -> tuple[str, ...] | None:
+    """Return the systems that now have the outputs which a ticket names, side by side."""
+    return next((shown for shown in _orders(case, seed) if shown_hash(case, shown) == ticket), None)
 
 
 def _orders(case: Case, seed: int) -> Iterator[tuple[str, ...]]:
@@ -239,142 +293,71 @@ def _has_hash(label: Judgment, case: Case, systems: Sequence[str]) -> bool:
 
 
 def _texts_only(case: Case, shown: Sequence[str]) -> Seen:
-    """No hash covers the rest."""
+    """Fingerprint only the input and the outputs, since no hash covers the rest."""
     return replace(seen_of(case, shown), contexts=(), reference="", guide="")
 
 
-# Where a label goes stale: each follows its outputs to the systems that have them now, or is left out.
+def seen_of(case: Case, shown: Sequence[str]) -> Seen:
+    return Seen(
+        input=fingerprint(case.input),
+        outputs=tuple(fingerprint(case.outputs[system].as_written) for system in shown),
+        contexts=tuple(passages_fingerprint(case.context_of(system)) for system in shown),
+        reference=passages_fingerprint([case.reference or ""]),
+        guide=passages_fingerprint([case.guide or ""]),
+    )
 
 
-class CheckedLabel(Struct, frozen=True):
-    index: int  # of the label that was passed in
-    label: Judgment
-    details: Details
-    shown: tuple[str | None, ...] = ()  # for each side that the rater saw, the system that now has its output
-    stale: str | None = None  # what has changed: a key of `stale_reason` in messages/data.toml
+def fingerprint(text: str) -> str:
+    """Hash a text, alike for a chat's JSON and its transcript. Stored labels hold these: never change it."""
+    with suppress(TableError):
+        text = as_transcript(text)
+    return digest(text)[-16:]
 
 
-def current_labels(
-    labels: Sequence[Judgment], cases: Sequence[Case], baseline: str | None, setup: CurrentSetup
-) -> tuple[list[CheckedLabel], list[CheckedLabel]]:
-    """Return the labels that hold, in their order, and those that are stale."""
-    by_id, judged = {case.id: case for case in cases}, systems_of(cases)
-    past = cache(partial(setup.past_cases, frozenset(label.id for label in labels)))
-    checked = []
-    together: dict[Hashable, list[CheckedLabel]] = defaultdict(list)  # one rater's answers to one question
-    for index, label in enumerate(labels):
-        details = read_details(label.details)
-        each = CheckedLabel(index, label, details, stale=question_change(label, details, setup))
-        if label.hash is None or (case := by_id.get(label.id)) is None:
-            checked.append(each)
-            continue
-        if not _records_seen_texts(label, details):
-            found = with_seen_texts(label, details, case, past, setup)
-            if isinstance(found, str):
-                checked.append(_unmatched(each, case, found, judged))
-                continue
-            each = replace(each, details=found)
-        question = label.id, label.judge, label.kind, label.criterion
-        together[question, each.stale, each.details.seen].append(each)
-    for group in together.values():
-        checked += _under_current_systems(group, by_id[group[0].label.id], baseline, judged)
-    checked.sort(key=lambda each: each.index)
-    current = [each for each in checked if not each.stale]
-    return _latest(current) if setup.from_store else current, [each for each in checked if each.stale]
+def passages_fingerprint(passages: Sequence[str]) -> str:
+    """Hash passages, however they are spaced or divided, and whether or not their list was unpacked."""
+    text = "".join("".join(part for passage in passages for part in _unpacked(passage)).split())
+    return text and digest(text)[-16:]
+
+
+def _unpacked(passage: str) -> list[str]:
+    """Unpack a list of passages that pandas saved as Python writes it."""
+    if passage.lstrip().startswith("["):
+        not_python = suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
+        with not_python, warnings.catch_warnings(action="ignore"):  # of unknown escapes
+            if isinstance(items := ast.literal_eval(passage.strip()), list):
+                return [cell_text(item) or "" for item in items]
+    return [passage]
+
+
+def labelled_systems(label: Judgment) -> tuple[str, ...]:
+    return tuple(filter(None, (label.system, label.system_a, label.system_b)))
 
 
 def subject_of(label: Judgment) -> Hashable:
-    """What a label is about, whoever gave it."""
+    """Return what a label is about, whoever gave it."""
     return label.id, label.kind, label.criterion, frozenset(labelled_systems(label))
 
 
-def _rater_and_subject(label: Judgment) -> Hashable:
+def rater_and_subject(label: Judgment) -> Hashable:
     return name_key(label.judge or ""), subject_of(label)
 
 
-def _records_seen_texts(label: Judgment, details: Details) -> bool:
-    shown = range(len(details.seen.outputs) if details.seen else 0)
-    return len(details.sides) == len(labelled_systems(label)) and all(side in shown for side in details.sides)
+def answer_key(kind: str, criterion: str, side: int | None) -> str:
+    """Return the name of an answer on the page, in a sheet and in `details`."""
+    asked = {"preference": "better: ", "place": "place: "}.get(kind, "")
+    return f"{asked}{criterion}{'' if side is None else f' {ascii_uppercase[side]}'}"
 
 
-def _unmatched(each: CheckedLabel, case: Case, reason: str, judged: Collection[str]) -> CheckedLabel:
-    """A label of a system that is not being judged is unused, which is not the same as stale."""
-    systems = labelled_systems(each.label)
-    is_stale = case.outputs.keys() >= set(systems) or has_lost_output(case, systems, judged)
-    return replace(each, stale=reason) if is_stale else each
+def places_in(details: Details, criterion: str) -> dict[int, float]:
+    """Return, by side, the places that a preference or a ranking gave."""
+    preference = details.answers.get(answer_key("preference", criterion, None))
+    if preference is not None:
+        return dict(enumerate(PLACES_BY_PREFERENCE.get(fold(preference).upper(), (1, 1))))
+    keys = {answer_key("place", criterion, side): side for side in range(len(ascii_uppercase))}
+    places = {keys[key]: number_in(answer) for key, answer in details.answers.items() if key in keys}
+    return {side: place for side, place in places.items() if place is not None}
 
 
-def _under_current_systems(
-    group: Sequence[CheckedLabel], case: Case, baseline: str | None, judged: Collection[str]
-) -> Iterator[CheckedLabel]:
-    seen = group[0].details.seen
-    assert seen is not None
-    systems = _systems_by_side(group, seen, case)
-    shown = tuple(map(systems.get, range(len(seen.outputs))))
-    if baseline and baseline in shown:
-        group = _against_baseline(group, shown.index(baseline), systems)
-    for each in group:
-        sides = each.details.sides
-        if not systems.keys() >= set(sides):
-            yield _unmatched(each, case, "texts", judged)
-            continue
-        names = [systems[side] for side in sides]
-        columns = ["system"] if len(names) == 1 else ["system_a", "system_b"]
-        label = replace(each.label, hash=label_hash(case, *names), **dict(zip(columns, names, strict=True)))
-        reason = changed_text(seen, sides, seen_of(case, names)) or each.stale
-        yield replace(each, label=label, shown=shown, stale=reason)
-
-
-def _systems_by_side(group: Sequence[CheckedLabel], seen: Seen, case: Case) -> dict[int, str]:
-    """A system keeps its side while it keeps its output, so that equal outputs do not share a label."""
-    outputs = {system: fingerprint(output.as_written) for system, output in case.outputs.items()}
-    named = [
-        pair
-        for each in group[::-1]
-        for pair in zip(each.details.sides, labelled_systems(each.label), strict=True)
-    ]
-    others = [(side, system) for side in range(len(seen.outputs)) for system in outputs]
-    systems: dict[int, str] = {}
-    for side, system in [*named, *others]:
-        is_free = side not in systems and system not in systems.values()
-        if is_free and outputs.get(system) == seen.outputs[side]:
-            systems[side] = system
-    return systems
-
-
-def _against_baseline(
-    group: Sequence[CheckedLabel], base: int, systems: Mapping[int, str]
-) -> Sequence[CheckedLabel]:
-    """A ranking is kept as verdicts against the baseline of its day. It gives those against today's too."""
-    last = group[-1]
-    places = places_in(last.details, last.label.criterion) if last.label.kind == "verdict" else {}
-    if base not in places or all(base in each.details.sides for each in group):
-        return group
-    verdicts, answers = [each for each in group if base in each.details.sides], last.details.answers
-    for side in sorted((places.keys() & systems.keys()) - {base}):
-        if not any(each.details.answers == answers and side in each.details.sides for each in verdicts):
-            details = replace(last.details, sides=(base, side))
-            written = msgspec.json.decode(last.label.details or "{}")
-            written |= {"seen": details.seen, "sides": details.sides}
-            winner = winner_of(places[base], places[side])
-            label = replace(last.label, winner=winner, details=json_text(written))
-            verdicts.append(replace(last, label=label, details=details))
-    return verdicts
-
-
-def _latest(current: Sequence[CheckedLabel]) -> list[CheckedLabel]:
-    """A rater's last answer stands. A case drawn at random stays so if it comes up again as routed."""
-    drawn = {_rater_and_subject(each.label) for each in current if each.label.sample == "random"}
-    latest = {_rater_and_subject(each.label): each for each in current}
-    kept = (
-        replace(each, label=replace(each.label, sample="random")) if subject in drawn else each
-        for subject, each in latest.items()
-    )
-    return sorted(kept, key=lambda each: each.index)
-
-
-def unanswered(current: Sequence[CheckedLabel], stale: Sequence[CheckedLabel]) -> Counter[str]:
-    """Count, by reason, the stale labels that their raters have not yet given again."""
-    answered = {_rater_and_subject(each.label) for each in current}
-    reasons = {_rater_and_subject(each.label): each.stale for each in stale if each.stale}
-    return Counter(reason for subject, reason in reasons.items() if subject not in answered)
+def winner_of(place_a: float, place_b: float) -> Winner:
+    return "a" if place_a < place_b else "b" if place_b < place_a else "tie"

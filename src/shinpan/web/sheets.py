@@ -4,7 +4,7 @@ import re
 import shlex
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from string import ascii_uppercase
@@ -16,9 +16,15 @@ from msgspec.structs import replace
 from shinpan.calls import digest
 from shinpan.cases import Case
 from shinpan.data.cells import name_key, number_in, typo_warning, typos
-from shinpan.data.files import DELIMITED, format_of, read_table
-from shinpan.data.judgment_files import unescaped
-from shinpan.data.stale_labels import answer_key, fingerprint, order_shown, passages_fingerprint, subject_of
+from shinpan.data.files import DELIMITED, format_of, read_table, unescaped
+from shinpan.data.stale_labels import (
+    answer_key,
+    fingerprint,
+    order_shown,
+    passages_fingerprint,
+    rater_and_subject,
+    subject_of,
+)
 from shinpan.data.table import (
     MAX_FILE_BYTES,
     NOTE_NAMES,
@@ -28,6 +34,8 @@ from shinpan.data.table import (
     errors_located_in,
     field_columns,
     find_column,
+    find_columns,
+    first_column,
     has_values,
     headers,
 )
@@ -78,35 +86,172 @@ from shinpan.web.labelling import (
 )
 from shinpan.web.sheet_texts import may_have_become, plain
 
-# Which column of a filled sheet holds what. A column of answers is understood or refused, never dropped.
-
-NARROW = ("id", "status", "rater", "sample", "ticket")
+_NARROW = ("id", "status", "rater", "sample", "ticket")
 _SIDES = [f"{text} {side}" for side in ascii_uppercase for text in ("output", "context")]
 _NOTES = [note_key(side) for side in (None, *range(len(ascii_uppercase)))]
 _TEXTS = ("input", "context", "reference", "guide", "must_include", "may_omit", "instructions", *_SIDES)
-
 _REMARK = re.compile(r"\s*[(\[【]([^()\[\]【】]*)[)\]】]\s*$")
 _RANGE = re.compile(r"(-?\d+)\s*(?:[-–~〜]|to|から)\s*(-?\d+)")
 _LIKE_A_FIELD = re.compile(r"^(better|place):|\s[A-Z]\b")
+_LONGEST_COMMENT = 32_000  # Excel takes no more
+_JAPANESE_ENCODINGS = ("cp932", "euc_jis_2004")
+_COPY_MARKS = re.compile(r"^copy of |(?:[ _-]*(?:\(\d+\)|\bcopy(?: \d+)?|の?コピー(?: ?\d+)?))+$")
+_ALIKE = 0.9  # two people seldom give the same answer this often
+
+_Problems = dict[Text, list[int]]  # the rows that have each
+_Given = Mapping[Hashable, Judgment]  # one rater's labels, by subject
 
 
-def sheet_columns(
-    plan: Plan, table: TextTable, sizes: Collection[int], rater: str | None
+class FilledSheet(Struct, frozen=True):
+    labels: list[Judgment]
+    cleared: dict[str | None, set[EmptyField]]  # by rater, the answers that they ask to remove
+    # Of rows with no answer, by rater and case: the notes by system, with that on a comparison under None.
+    notes: dict[tuple[str | None, str], dict[str | None, str]]
+    stale: int  # rows that answer texts or questions which have since changed
+    problems: list[Text]
+
+
+class _Row(Struct, frozen=True):
+    number: int
+    cells: Mapping[str, str]  # the texts, notes, id, rater, sample and ticket
+    answers: Mapping[str, str]  # those that are filled in
+    ticket: Ticket | None
+
+    @property
+    def sample(self) -> Sample:
+        written = (self.ticket and self.ticket.sample) or name_key(self.cells["sample"])
+        return "random" if written == "random" else "routed"
+
+
+def export_sheet(
+    plan: Plan, queue: Sequence[ReviewItem], path: Path, rater: str | None = None, saved: Saved | None = None
+) -> None:
+    """Write the queue as a sheet. A named rater's has their `saved` answers, and marks the cases left."""
+    if path.exists():
+        raise InputError(f"{path} exists, and may hold labels. Name a new file.")
+    fields = _fields_by_key(plan, (len(item.shown) for item in queue))
+    texts = pl.DataFrame([texts_of(item) for item in queue], infer_schema_length=None)
+    say, errors = words_for(plan), plan.judging.errors
+    notes = dict.fromkeys(note_keys(fields.values()), say("review.note"))
+    lists = {"must_include": errors.must_include, "may_omit": errors.may_omit}
+    answers = [standing_answers(item, saved or {}) for item in queue]
+    if saved:
+        marks = (say("review.done" if is_finished(plan, item, saved) else "review.to_do") for item in queue)
+        texts = texts.insert_column(1, pl.Series("status", list(marks)))
+    table = texts.with_columns(
+        **{name: pl.lit("\n".join(lines)) for name, lines in lists.items() if lines},
+        **{key: pl.Series([each.get(key) for each in answers], dtype=pl.String) for key in (*fields, *notes)},
+        rater=pl.lit(rater, pl.String),
+        sample=pl.Series([item.sample for item in queue]),
+        ticket=pl.Series([ticket_for(plan, item) for item in queue]),
+    )
+    is_workbook = path.suffix.lower() == ".xlsx"
+    if any(map(has_placeholders, plan.judging.criteria)):
+        own = [_instructions(worded_for(plan, item.case), fields.values(), say) for item in queue]
+        table = table.with_columns(instructions=pl.Series(own))
+    elif not is_workbook:  # in every row, since rows may be sorted or shared out
+        table = table.with_columns(instructions=pl.lit(_instructions(plan, fields.values(), say)))
+    if is_workbook:
+        of_columns = {key: _instructions(plan, [field], say) for key, field in fields.items()}
+        _write_workbook(table, of_columns | notes, path)
+    else:
+        write_table(table, path)
+
+
+def _fields_by_key(plan: Plan, sizes: Iterable[int]) -> dict[str, FormField]:
+    """Return the questions of cases with so many outputs."""
+    return {field.key: field for size in sorted(set(sizes)) for field in fields_for(plan, size)}
+
+
+def _instructions(plan: Plan, fields: Collection[FormField], say: Words) -> str:
+    def asked(field: FormField) -> list[str]:
+        choices = " / ".join(say("review.tie") if each == "tie" else each for each in field.choices)
+        allowed = choices or "{} - {}".format(*field.criterion.scale)
+        title = say(f"review.ask_{field.kind}", criterion=say.criterion(field.criterion.name))
+        form = say("review.errors_in_a_sheet") if field.kind == "errors" else allowed
+        return [f"{title}: {form}", *question_lines(plan, field, say)]
+
+    longer = ([heading, *lines] for heading, lines in guidance_for(plan, fields, say).items())
+    parts = [*map(asked, fields), *longer, [say("review.clearing")]]
+    return "\n\n".join(dict.fromkeys(map("\n".join, parts)))
+
+
+def _write_workbook(table: ExportTable, guidance: dict[str, str], path: Path) -> None:
+    import xlsxwriter
+
+    check_fits_sheet(table, path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file, xlsxwriter.Workbook(file) as book:
+        sheet = book.add_worksheet()
+        sheet.freeze_panes(1, 0)
+        text = {"text_wrap": True, "valign": "top", "num_format": "@"}
+        given, to_fill = book.add_format(text), book.add_format(text | {"bg_color": "#FDF3DC"})
+        for place, column in enumerate(table):
+            is_asked = column.name in guidance
+            width = 18 if is_asked or column.name in _NARROW else 60
+            sheet.set_column(place, place, width, to_fill if is_asked else given)
+            for row, value in enumerate([column.name, *column]):
+                if value:
+                    sheet.write_string(row, place, value)
+            if is_asked:
+                comment = short(guidance[column.name], _LONGEST_COMMENT)
+                sheet.write_comment(0, place, comment, {"x_scale": 4, "y_scale": 5})
+
+
+def read_sheet(plan: Plan, path: Path, rater: str | None, encoding: str | None = None) -> FilledSheet:
+    """Read a filled sheet. Its labels have no rater where neither the sheet nor `rater` names one."""
+    sheet = _read_as(plan, path, rater, encoding)
+    is_in_doubt = bool(sheet.problems) and encoding is None and _has_legacy_encoding(path)
+    # A few full-width digits among English are too little to detect an encoding by, so the answers decide.
+    for other in _JAPANESE_ENCODINGS if is_in_doubt else ():
+        with suppress(InputError):
+            sheet = min(sheet, _read_as(plan, path, rater, other), key=lambda each: len(each.problems))
+    if sheet.problems:
+        language = plan.rules.language
+        lines = [
+            message("review.sheet.problems", path=path)[language],
+            *(f"  {problem[language]}" for problem in sheet.problems),
+            *[message("review.sheet.garbled")[language]] * is_in_doubt,
+        ]
+        raise InputError("\n".join(lines))
+    return sheet
+
+
+def _has_legacy_encoding(path: Path) -> bool:
+    if format_of(path) not in DELIMITED:
+        return False
+    return not encoding_of(read_bytes(path, MAX_FILE_BYTES)).lower().startswith(("utf", "ascii"))
+
+
+def _read_as(plan: Plan, path: Path, rater: str | None, encoding: str | None) -> FilledSheet:
+    table = unescaped(read_table(path, _NARROW, encoding=encoding), path)
+    with errors_located_in(path):
+        given, asked, problems = _sheet_columns(plan, table, rater)
+    rows = []
+    for row in table.iter_rows(named=True):
+        cells = {name: row[column] or "" for name, column in given.items()}
+        answers = {key: answer for key, column in asked.items() if (answer := (row[column] or "").strip())}
+        rows.append(_Row(row[ROW], cells, answers, read_ticket(cells["ticket"])))
+    sheet = _labels_in_rows(plan, rows, rater)
+    return replace(sheet, problems=[*problems, *sheet.problems])
+
+
+def _sheet_columns(
+    plan: Plan, table: TextTable, rater: str | None
 ) -> tuple[dict[str, str], dict[str, str], list[Text]]:
-    """By name, the columns that were exported filled and those to answer in; and the header's problems."""
+    """Return, by name, the columns that were exported filled and those to answer in, and their problems."""
     written = headers(table)
-    exported = sum(bool(find_column(written, f"output {side}")) for side in ascii_uppercase)
-    fields = {field.key: field for size in sorted({*sizes, exported}) for field in fields_for(plan, size)}
-    names = [*NARROW, *(name for name in (*_TEXTS, *_NOTES) if not find_column([*fields], name)), *fields]
-    columns = {name: column for name in names if (column := find_column(written, name))}
+    exported = len(find_columns(written, (f"output {side}" for side in ascii_uppercase)))
+    fields = _fields_by_key(plan, [exported, *(len(case.outputs) for case in plan.cases)])
+    names = [*_NARROW, *(name for name in (*_TEXTS, *_NOTES) if not find_column([*fields], name)), *fields]
+    columns = find_columns(written, names)
     for alias in field_columns(written, "rater")[:1]:
         columns["rater"] = alias
-    for alias in filter(None, (find_column(written, each) for each in NOTE_NAMES)):
-        if "note" not in fields:
-            columns.setdefault("note", alias)
+    if "note" not in fields and (note := first_column(written, NOTE_NAMES)):
+        columns["note"] = note
     problems = []
     for column in [column for column in written if column not in columns.values()]:
-        name = find_column(names, _REMARK.sub("", _plain(column)))
+        name = find_column(names, _REMARK.sub("", unicodedata.normalize("NFKC", column)))
         if name and name not in columns:
             columns[name] = column
             problems += _other_scale(column, fields[name]) if name in fields else []
@@ -125,20 +270,19 @@ def sheet_columns(
 def _unread_answers(
     unknown: TextTable, table: TextTable, columns: Mapping[str, str], fields: Collection[str]
 ) -> Iterator[Text]:
-    """Other columns are left alone."""
+    """Refuse each unknown column that holds answers, so that none is dropped. Others are left alone."""
     unanswered = [key for key in fields if not has_values(table, columns.get(key, ""))]
     for column in unknown:
         cells = column.drop_nulls()
-        if sum(map(_is_answer, cells)) * 2 >= len(cells) and (
-            unanswered or _LIKE_A_FIELD.search(column.name)
-        ):
+        may_be_asked = unanswered or _LIKE_A_FIELD.search(column.name)
+        if may_be_asked and sum(map(_is_answer, cells)) * 2 >= len(cells):
             names = unanswered or fields
             hint, choices = choices_hint(column.name, names), "、".join(names)
             yield message("review.sheet.unknown_column", column=column.name, hint=hint, choices=choices)
 
 
 def _other_scale(column: str, field: FormField) -> list[Text]:
-    stated = _RANGE.search("".join(_REMARK.findall(_plain(column))))
+    stated = _RANGE.search("".join(_REMARK.findall(unicodedata.normalize("NFKC", column))))
     if field.kind != "score" or not stated or tuple(map(int, stated.groups())) == field.criterion.scale:
         return []
     low, high = field.criterion.scale
@@ -149,47 +293,11 @@ def _is_answer(cell: str) -> bool:
     return number_in(cell) is not None or is_word_of_ours(cell) or fold(cell).count("|") > 1
 
 
-def _plain(header: str) -> str:
-    return unicodedata.normalize("NFKC", header)
-
-
-# The rows of a filled sheet, each checked against its ticket.
-
-Problems = dict[Text, list[int]]  # the rows that have each
-
-
-class FilledSheet(Struct, frozen=True):
-    labels: list[Judgment]
-    cleared: dict[str | None, set[EmptyField]]  # by rater, the answers that they ask to remove
-    # Of rows with no answer, by rater and case: the notes by system, with that on a comparison under None.
-    notes: dict[tuple[str | None, str], dict[str | None, str]]
-    stale: int  # rows that answer texts or questions which have since changed
-    problems: list[Text]
-
-
-class SheetRow(Struct, frozen=True):
-    number: int
-    cells: Mapping[str, str]  # the texts, notes, id, rater, sample and ticket
-    fields: Mapping[str, str]  # the cells to answer in
-
-    @property
-    def answers(self) -> dict[str, str]:
-        return {key: cell for key, cell in self.fields.items() if cell}
-
-    @property
-    def ticket(self) -> Ticket | None:
-        return read_ticket(self.cells["ticket"])
-
-    @property
-    def sample(self) -> Sample:
-        written = (self.ticket and self.ticket.sample) or name_key(self.cells["sample"])
-        return "random" if written == "random" else "routed"
-
-
-def labels_in_rows(plan: Plan, rows: Sequence[SheetRow], rater: str | None) -> FilledSheet:
-    items = _items(plan.cases, rows, plan.rules.seed)
+def _labels_in_rows(plan: Plan, rows: Sequence[_Row], rater: str | None) -> FilledSheet:
+    """Check each row against its ticket, and read its answers."""
+    items = _items_by_row(plan.cases, rows, plan.rules.seed)
     in_sheet = {plain(text) for item in items.values() for text in texts_of(item).values()}
-    problems: Problems = defaultdict(list)
+    problems: _Problems = defaultdict(list)
     raters = _raters(rows, rater, problems)
     labels: dict[Hashable, tuple[int, Judgment]] = {}
     cleared: dict[str | None, set[EmptyField]] = defaultdict(set)
@@ -202,28 +310,27 @@ def labels_in_rows(plan: Plan, rows: Sequence[SheetRow], rater: str | None) -> F
         if item is None:
             stale += 1
             continue
+        fields = _fields_by_key(plan, [len(item.shown)])
         changed = {field.key for field in changed_fields(plan, item, ticket)}
         differing = _differing_texts(row, item, in_sheet)
         is_vouched_for = ticket.sample and not changed  # the first release's tickets cover less
         if any(is_vouched_for or name.startswith(("id", "input", "output")) for name in differing):
             problems[_problem("misplaced")].append(row.number)
         elif differing:  # the rater had another context, reference or guide
-            changed = {field.key for field in fields_for(plan, len(item.shown))}
+            changed = set(fields)
         if name_key(row.cells["sample"]) not in ("", ticket.sample) and ticket.sample:
             problems[_problem("other_sample")].append(row.number)
         answers = {key: answer for key, answer in row.answers.items() if key not in changed}
         stale += len(answers) < len(row.answers)
-        for field in fields_for(plan, len(item.shown)):
-            if asks_to_clear(answers.get(field.key, "")):
-                del answers[field.key]
+        for key, field in fields.items():
+            if asks_to_clear(answers.get(key, "")):
+                del answers[key]
                 cleared[raters[row.number]].add(empty_field(item, field))
-        given, wrong = _labels(plan, item, ticket, answers, row.cells, raters[row.number])
+        given, wrong = _row_labels(plan, item, ticket, replace(row, answers=answers), raters[row.number])
         for problem in [*wrong, *_quotes_of_others(given, in_sheet)]:
             problems[problem].append(row.number)
         for label in given:
-            number, first = labels.setdefault(
-                (name_key(label.judge or ""), subject_of(label)), (row.number, label)
-            )
+            number, first = labels.setdefault(rater_and_subject(label), (row.number, label))
             if value_of(first) != value_of(label):
                 problems[_problem("twice", row=number)].append(row.number)
     notes = {
@@ -251,8 +358,8 @@ def _in_rows(problem: Text, rows: Sequence[int]) -> Text:
     return Text(place.en + problem.en, place.ja + problem.ja)
 
 
-def _items(cases: Sequence[Case], rows: Sequence[SheetRow], seed: int) -> dict[int, ReviewItem]:
-    """By row, the case and the systems that now have the texts which its ticket names."""
+def _items_by_row(cases: Sequence[Case], rows: Sequence[_Row], seed: int) -> dict[int, ReviewItem]:
+    """Find each row's case, and the systems that now have the texts which its ticket names."""
     by_ticket = {blinded(case, "routed", seed).ticket: case for case in cases}
     by_id = {case.id: case for case in cases}
     by_input: dict[str, list[Case]] = defaultdict(list)
@@ -271,19 +378,16 @@ def _items(cases: Sequence[Case], rows: Sequence[SheetRow], seed: int) -> dict[i
     return items
 
 
-def _order_in_cells(row: SheetRow, ticket: Ticket, case: Case) -> tuple[str, ...] | None:
-    """Cells that give the ticket are the texts that were exported, however the case is read now."""
+def _order_in_cells(row: _Row, ticket: Ticket, case: Case) -> tuple[str, ...] | None:
+    """Find the order by the cells. If they give the ticket, they are the texts that were exported."""
     cells = [row.cells.get(f"output {side}", "") for side in ascii_uppercase[: len(case.outputs)]]
     systems = {fingerprint(output.text): system for system, output in case.outputs.items()}
     shown = tuple(systems[each] for each in map(fingerprint, cells) if each in systems)
-    return (
-        shown
-        if digest(case.id, case.input, cells) == ticket.texts and len(set(shown)) == len(cells)
-        else None
-    )
+    is_exported = digest(case.id, case.input, cells) == ticket.texts
+    return shown if is_exported and len(set(shown)) == len(cells) else None
 
 
-def _differing_texts(row: SheetRow, item: ReviewItem, in_sheet: Collection[str]) -> list[str]:
+def _differing_texts(row: _Row, item: ReviewItem, in_sheet: Collection[str]) -> list[str]:
     def differs(name: str, text: str, cell: str) -> bool:
         if plain(cell) == plain(text) or fingerprint(cell) == fingerprint(text):
             return False
@@ -298,19 +402,14 @@ def _differing_texts(row: SheetRow, item: ReviewItem, in_sheet: Collection[str])
     return [name for name, text in texts if name in row.cells and differs(name, text, row.cells[name])]
 
 
-def _labels(
-    plan: Plan,
-    item: ReviewItem,
-    ticket: Ticket,
-    answers: Mapping[str, str],
-    cells: Mapping[str, str],
-    rater: str | None,
+def _row_labels(
+    plan: Plan, item: ReviewItem, ticket: Ticket, row: _Row, rater: str | None
 ) -> tuple[list[Judgment], list[Text]]:
-    """A row's labels, and its problems."""
-    fields = {field.key: field for field in fields_for(plan, len(item.shown))}
+    """Return a row's labels and its problems."""
+    fields, answers = _fields_by_key(plan, [len(item.shown)]), row.answers
     problems = [_problem("no_such_question", key) for key in answers if key not in fields]
     sides = {note_key(side): system for side, system in [(None, None), *enumerate(item.shown)]}
-    by_system = _notes_by_system(item, cells)
+    by_system = _notes_by_system(item, row.cells)
     notes = {key: by_system[system] for key, system in sides.items()}
     try:
         labels = labels_from(plan, item, ticket, notes | dict(answers), rater)
@@ -323,14 +422,14 @@ def _labels(
 
 
 def _notes_by_system(item: ReviewItem, cells: Mapping[str, str]) -> dict[str | None, str]:
-    """A note on the whole case stands for each output that has none."""
+    """Return a row's notes. One on the whole case stands for each output that has none."""
     shared = cells.get(note_key(None), "").strip()
     own = {system: cells.get(note_key(side), "").strip() or shared for side, system in enumerate(item.shown)}
     return dict([(None, shared), *own.items()])
 
 
 def _quotes_of_others(labels: Sequence[Judgment], in_sheet: Collection[str]) -> Iterator[Text]:
-    """Errors that quote another output are the one sign of answers that were sorted on their own."""
+    """Refuse errors that quote another output: the one sign of answers that were sorted on their own."""
     for label in labels:
         details = read_details(label.details)
         for error in details.errors or ():
@@ -341,8 +440,8 @@ def _quotes_of_others(labels: Sequence[Judgment], in_sheet: Collection[str]) -> 
                 yield _problem("quotes_another", key, words=short(error.span))
 
 
-def _raters(rows: Sequence[SheetRow], rater: str | None, problems: Problems) -> dict[int, str | None]:
-    """By row. A name that is written once stands for the whole sheet."""
+def _raters(rows: Sequence[_Row], rater: str | None, problems: _Problems) -> dict[int, str | None]:
+    """Return each row's rater. A name that is written once stands for the whole sheet."""
     cells = {row.number: row.cells.get("rater", "").strip() for row in rows}
     counts = Counter(filter(None, cells.values()))
     names = {name_key(name): name for name in counts}
@@ -357,133 +456,6 @@ def _raters(rows: Sequence[SheetRow], rater: str | None, problems: Problems) -> 
     elif unnamed and len(names) > 1 and not rater:
         problems[_problem("many_names", names=short(", ".join(names.values())))] += unnamed
     return {number: cell or only or rater for number, cell in cells.items()}
-
-
-_LONGEST_COMMENT = 32_000  # Excel takes no more
-_JAPANESE_ENCODINGS = ("cp932", "euc_jis_2004")
-
-
-def export_sheet(
-    plan: Plan, queue: Sequence[ReviewItem], path: Path, rater: str | None = None, saved: Saved | None = None
-) -> None:
-    """A sheet for a named rater carries their `saved` answers, and marks the cases that are left to do."""
-    if path.exists():
-        raise InputError(f"{path} exists, and may hold labels. Name a new file.")
-    sizes = sorted({len(item.shown) for item in queue})
-    fields = {field.key: field for size in sizes for field in fields_for(plan, size)}
-    texts = pl.DataFrame([texts_of(item) for item in queue], infer_schema_length=None)
-    say, errors = words_for(plan), plan.judging.errors
-    notes = dict.fromkeys(note_keys(fields.values()), say("review.note"))
-    lists = {"must_include": errors.must_include, "may_omit": errors.may_omit}
-    answers = [standing_answers(item, saved or {}) for item in queue]
-    if saved:
-        marks = (say("review.done" if is_finished(plan, item, saved) else "review.to_do") for item in queue)
-        texts = texts.insert_column(1, pl.Series("status", list(marks)))
-    table = texts.with_columns(
-        **{name: pl.lit("\n".join(lines)) for name, lines in lists.items() if lines},
-        **{key: pl.Series([each.get(key) for each in answers], dtype=pl.String) for key in (*fields, *notes)},
-        rater=pl.lit(rater, pl.String),
-        sample=pl.Series([item.sample for item in queue]),
-        ticket=pl.Series([ticket_for(plan, item) for item in queue]),
-    )
-    if any(map(has_placeholders, plan.judging.criteria)):
-        own = [_instructions(worded_for(plan, item.case), fields.values(), say) for item in queue]
-        table = table.with_columns(instructions=pl.Series(own))
-    elif path.suffix.lower() != ".xlsx":  # in every row, since rows may be sorted or shared out
-        table = table.with_columns(instructions=pl.lit(_instructions(plan, fields.values(), say)))
-    if path.suffix.lower() == ".xlsx":
-        of_columns = {key: _instructions(plan, [field], say) for key, field in fields.items()}
-        _write_workbook(table, of_columns | notes, path)
-    else:
-        write_table(table, path)
-
-
-def read_sheet(plan: Plan, path: Path, rater: str | None, encoding: str | None = None) -> FilledSheet:
-    """The labels have no rater where neither the sheet nor `rater` names one."""
-    sheet = _read_as(plan, path, rater, encoding)
-    is_in_doubt = bool(sheet.problems) and encoding is None and _has_legacy_encoding(path)
-    # A few full-width digits among English are too little to detect an encoding by, so the answers decide.
-    for other in _JAPANESE_ENCODINGS if is_in_doubt else ():
-        with suppress(InputError):
-            sheet = min(sheet, _read_as(plan, path, rater, other), key=lambda each: len(each.problems))
-    if sheet.problems:
-        language = plan.rules.language
-        lines = [
-            message("review.sheet.problems", path=path)[language],
-            *(f"  {problem[language]}" for problem in sheet.problems),
-            *[message("review.sheet.garbled")[language]] * is_in_doubt,
-        ]
-        raise InputError("\n".join(lines))
-    return sheet
-
-
-def _has_legacy_encoding(path: Path) -> bool:
-    if format_of(path) not in DELIMITED:
-        return False
-    return not encoding_of(read_bytes(path, MAX_FILE_BYTES)).lower().startswith(("utf", "ascii"))
-
-
-def _read_as(plan: Plan, path: Path, rater: str | None, encoding: str | None) -> FilledSheet:
-    table = unescaped(read_table(path, encoding=encoding, expected=NARROW), path)
-    with errors_located_in(path):
-        given, answers, problems = sheet_columns(
-            plan, table, {len(case.outputs) for case in plan.cases}, rater
-        )
-    rows = [
-        SheetRow(
-            row[ROW],
-            {name: row[column] or "" for name, column in given.items()},
-            {key: (row[column] or "").strip() for key, column in answers.items()},
-        )
-        for row in table.iter_rows(named=True)
-    ]
-    sheet = labels_in_rows(plan, rows, rater)
-    return replace(sheet, problems=[*problems, *sheet.problems])
-
-
-def _instructions(plan: Plan, fields: Collection[FormField], say: Words) -> str:
-    def asked(field: FormField) -> list[str]:
-        choices = " / ".join(say("review.tie") if each == "tie" else each for each in field.choices)
-        allowed = choices or "{} - {}".format(*field.criterion.scale)
-        title = say(f"review.ask_{field.kind}", criterion=say.criterion(field.criterion.name))
-        form = say("review.errors_in_a_sheet") if field.kind == "errors" else allowed
-        return [f"{title}: {form}", *question_lines(plan, field, say)]
-
-    longer = ([heading, *lines] for heading, lines in guidance_for(plan, fields, say).items())
-    parts = [*map(asked, fields), *longer, [say("review.clearing")]]
-    return "\n\n".join(dict.fromkeys(map("\n".join, parts)))
-
-
-def _write_workbook(table: ExportTable, guidance: dict[str, str], path: Path) -> None:
-    import xlsxwriter
-
-    check_fits_sheet(table, path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file, xlsxwriter.Workbook(file) as book:
-        sheet = book.add_worksheet()
-        sheet.freeze_panes(1, 0)
-        text = {"text_wrap": True, "valign": "top", "num_format": "@"}
-        given, to_fill = book.add_format(text), book.add_format(text | {"bg_color": "#FDF3DC"})
-        for place, column in enumerate(table):
-            is_text = column.name not in NARROW and column.name not in guidance
-            sheet.set_column(
-                place, place, 60 if is_text else 18, to_fill if column.name in guidance else given
-            )
-            for row, value in enumerate([column.name, *column]):
-                if value:
-                    sheet.write_string(row, place, value)
-            if column.name in guidance:
-                sheet.write_comment(
-                    0, place, short(guidance[column.name], _LONGEST_COMMENT), {"x_scale": 4, "y_scale": 5}
-                )
-
-
-# Saving filled sheets, so that no label or note is removed, replaced or doubled unasked.
-
-_COPY_MARKS = re.compile(r"^copy of |(?:[ _-]*(?:\(\d+\)|\bcopy(?: \d+)?|の?コピー(?: ?\d+)?))+$")
-_ALIKE = 0.9  # two people seldom give the same answer this often
-
-Given = Mapping[Hashable, Judgment]  # one rater's labels, by subject
 
 
 def import_sheets(
@@ -508,18 +480,18 @@ def import_sheets(
 
 
 def _refuse_rival_sheets(plan: Plan, sheets: Mapping[Path, FilledSheet]) -> None:
-    """Sheets that come in together have no order, so neither of a rater's two answers is the later one."""
+    """Refuse two answers by one rater. Sheets that come in together have no order, so neither is later."""
     first: dict[Hashable, tuple[Path, Hashable]] = {}
     for path, sheet in sheets.items():
         for label in (each for each in sheet.labels if each.judge):
-            key = name_key(label.judge or ""), subject_of(label)
-            other, value = first.setdefault(key, (path, value_of(label)))
+            other, value = first.setdefault(rater_and_subject(label), (path, value_of(label)))
             if value != value_of(label):
                 said = message("review.import.rivals", one=other, other=path, name=label.judge, id=label.id)
                 raise InputError(said[plan.rules.language])
 
 
 def _import_sheet(plan: Plan, store: Store, path: Path, sheet: FilledSheet, rater: str | None) -> list[Text]:
+    """Save one sheet, so that no label or note is removed, replaced or doubled unasked."""
     setup = current_setup(plan, store)
     earlier = _by_rater([each.label for each in stored_labels(plan, plan.cases, store, setup)])
     is_named = all(label.judge for label in sheet.labels) and None not in sheet.cleared
@@ -537,16 +509,20 @@ def _import_sheet(plan: Plan, store: Store, path: Path, sheet: FilledSheet, rate
         for label in own.values()
         if (note := notes.get((name, label.id), {}).get(label.system))
     ]
-    sheets: dict[str, Given] = {name_of(name): {} for name in sheet.cleared}
+    sheets: dict[str, _Given] = {name_of(name): {} for name in sheet.cleared}
     sheets |= _by_rater(labels)
     said = [typo_warning("rater", *pair) for pair in misspelt.items()]
     for name, given in sheets.items():
         other = misspelt.get(name)
-        if other and _shared(given, earlier.get(other, {})):
-            raise _unclear(plan, path, message("review.import.typo", name=name, other=other), other)
-        if is_named and name not in earlier and (other := _named_after(plan, store, path, given, earlier)):
-            if _differing(given, earlier[other]):
-                said.append(_may_be_one(plan, path, name, other, given, earlier[other]))
+        if other and _shared_count(given, earlier.get(other, {})):
+            raise _unclear_rater(plan, path, message("review.import.typo", name=name, other=other), other)
+        if (
+            is_named
+            and name not in earlier
+            and (other := _rater_named_after_file(plan, store, path, given, earlier))
+        ):
+            if _differing_count(given, earlier[other]):
+                said.append(_check_second_name(plan, path, name, other, given, earlier[other]))
             else:
                 rename_rater(store, plan.name, other, name)
                 earlier[name] = earlier.pop(other)
@@ -554,52 +530,52 @@ def _import_sheet(plan: Plan, store: Store, path: Path, sheet: FilledSheet, rate
         own = earlier.get(name, {})
         fields = {each for by, asked in sheet.cleared.items() if name_of(by) == name for each in asked}
         cleared = sum(is_cleared(label, fields) for label in own.values())
-        last = store.recall(_file_note(plan, path))
-        if not is_named and (doubt := _doubt_of_rater(name, given, cleared, earlier, last)):
-            raise _unclear(plan, path, *doubt)
+        last = store.recall(_last_rater_key(plan, path))
+        if not is_named and (doubt := _why_rater_is_unclear(name, given, cleared, earlier, last)):
+            raise _unclear_rater(plan, path, *doubt)
         theirs = _with_earlier_notes([label for label in labels if label.judge == name], own)
-        news = [label for label in theirs if label.kind != "rank" and _is_news(plan, label, own)]
-        said += _account(name, given, len(news), earlier, is_named=is_named)
+        news = [label for label in theirs if label.kind != "rank" and _is_new(plan, label, own)]
+        said += _import_summary(name, given, len(news), earlier, is_named=is_named)
         said += [message("review.import.cleared", name=name, count=cleared)] if cleared else []
         delete_cleared(plan, plan.cases, store, setup, name, fields)
         # A case's labels are saved together, since each holds all of its answers.
         changed = {label.id for label in news} | {field.id for field in fields}
         save_labels(store, plan.name, [label for label in theirs if label.id in changed])
     if len(sheets) == 1:
-        store.remember(_file_note(plan, path), *sheets)
+        store.remember(_last_rater_key(plan, path), *sheets)
     if rater and sheets and name_key(rater) not in map(name_key, sheets):
         said.append(message("review.import.rater_unused", rater=shlex.quote(rater)))
     stale = [message("review.import.stale", rows=sheet.stale)] if sheet.stale else []
     return [*(said or [message("review.import.nothing")]), *stale]
 
 
-def _file_note(plan: Plan, path: Path) -> str:
+def _last_rater_key(plan: Plan, path: Path) -> str:
     """Name the note that holds the rater of the last file so named."""
-    return f"sheet:{plan.name}:{_plain_name(path.stem)}"
+    return f"sheet:{plan.name}:{_without_copy_marks(path.stem)}"
 
 
-def _plain_name(stem: str) -> str:
+def _without_copy_marks(stem: str) -> str:
     return _COPY_MARKS.sub("", name_key(stem))
 
 
-def _named_after(
-    plan: Plan, store: Store, path: Path, given: Given, earlier: Mapping[str, Given]
+def _rater_named_after_file(
+    plan: Plan, store: Store, path: Path, given: _Given, earlier: Mapping[str, _Given]
 ) -> str | None:
     """Return the rater of these cases who got their name from a file called as this one is."""
-    names = (name for name in earlier if _plain_name(name) == _plain_name(path.stem))
-    found = next((name for name in names if _shared(given, earlier[name])), None)
-    return found if store.recall(_file_note(plan, path)) else None
+    names = (name for name in earlier if _without_copy_marks(name) == _without_copy_marks(path.stem))
+    found = next((name for name in names if _shared_count(given, earlier[name])), None)
+    return found if store.recall(_last_rater_key(plan, path)) else None
 
 
-def _may_be_one(plan: Plan, path: Path, name: str, other: str, given: Given, theirs: Given) -> Text:
-    """A sheet that is nearly the same is refused, since it would count one person twice."""
+def _check_second_name(plan: Plan, path: Path, name: str, other: str, given: _Given, theirs: _Given) -> Text:
+    """Warn that two names may be one person, or refuse a sheet so alike that they would count twice."""
     names = {"old": shlex.quote(other), "name": shlex.quote(name)}
     if _is_alike(given, theirs):
         raise InputError(message("review.import.nearly_the_same", path=path, **names)[plan.rules.language])
     return message("review.import.may_be_one", **names)
 
 
-def _by_rater(labels: Sequence[Judgment]) -> dict[str, Given]:
+def _by_rater(labels: Sequence[Judgment]) -> dict[str, _Given]:
     spellings: dict[str, str] = {}
     raters: dict[str, dict[Hashable, Judgment]] = defaultdict(dict)
     for label in (label for label in labels if label.kind != "rank"):  # places count through their verdicts
@@ -608,8 +584,8 @@ def _by_rater(labels: Sequence[Judgment]) -> dict[str, Given]:
     return dict(raters)
 
 
-def _with_earlier_notes(labels: Sequence[Judgment], own: Given) -> list[Judgment]:
-    """An empty cell says nothing, so the note that is saved stays."""
+def _with_earlier_notes(labels: Sequence[Judgment], own: _Given) -> list[Judgment]:
+    """Keep each saved note whose cell is empty, since an empty cell says nothing."""
 
     def noted(label: Judgment) -> Hashable:
         return label.id, label.kind == "score" and label.system
@@ -622,8 +598,8 @@ def _with_earlier_notes(labels: Sequence[Judgment], own: Given) -> list[Judgment
     ]
 
 
-def _is_news(plan: Plan, label: Judgment, own: Given) -> bool:
-    """Whether a label changes the saved one, or confirms it for the random sample or for today's wording."""
+def _is_new(plan: Plan, label: Judgment, own: _Given) -> bool:
+    """Say whether a label changes the saved one, or confirms it for the random sample or a new wording."""
     if (old := own.get(subject_of(label))) is None:
         return True
     wording = read_details(label.details).wording
@@ -632,51 +608,48 @@ def _is_news(plan: Plan, label: Judgment, own: Given) -> bool:
     return bool(confirms) or (value_of(label), label.reason) != (value_of(old), old.reason)
 
 
-def _doubt_of_rater(
-    name: str, given: Given, cleared: int, earlier: Mapping[str, Given], last: str | None
+def _why_rater_is_unclear(
+    name: str, given: _Given, cleared: int, earlier: Mapping[str, _Given], last: str | None
 ) -> tuple[Text, str] | None:
-    """A file's name is a weak sign of who filled it in. `last` is the rater of the last file so named."""
-    if differing := _differing(given, earlier.get(name, {})) + cleared:
+    """Say why a file's name may not be its rater's. `last` is the rater of the last file so named."""
+    if differing := _differing_count(given, earlier.get(name, {})) + cleared:
         return message("review.import.would_replace", count=differing, name=name), name
     if given.keys() <= earlier.get(name, {}).keys():
         return None
     is_copy = bool(_COPY_MARKS.search(name_key(name)))
-    for other, theirs in sorted(earlier.items(), key=lambda each: _differing(given, each[1])):
-        if (
-            other != name
-            and _shared(given, theirs)
-            and (is_copy or _is_alike(given, theirs) or other == last)
-        ):
+    for other, theirs in sorted(earlier.items(), key=lambda each: _differing_count(given, each[1])):
+        is_like_theirs = is_copy or other == last or _is_alike(given, theirs)
+        if other != name and _shared_count(given, theirs) and is_like_theirs:
             return message("review.import.may_be_a_copy", other=other), other
     return None
 
 
-def _unclear(plan: Plan, path: Path, problem: Text, other: str) -> InputError:
+def _unclear_rater(plan: Plan, path: Path, problem: Text, other: str) -> InputError:
     said = message("review.import.unclear", path=path, problem=problem, rater=shlex.quote(other))
     return InputError(said[plan.rules.language])
 
 
-def _account(
-    name: str, given: Given, saved: int, earlier: Mapping[str, Given], *, is_named: bool
+def _import_summary(
+    name: str, given: _Given, saved: int, earlier: Mapping[str, _Given], *, is_named: bool
 ) -> Iterator[Text]:
     own = earlier.get(name, {})
     yield message(f"review.import.{'saved' if is_named else 'saved_as_file'}", count=saved, name=name)
-    if replaced := _differing(given, own):
+    if replaced := _differing_count(given, own):
         yield message("review.import.replaced", count=replaced, name=name)
     if same := len(given) - saved:
         yield message(f"review.import.{'same' if is_named else 'same_unnamed'}", count=same)
     for other, theirs in earlier.items():
-        if given and not own and given.keys() <= theirs.keys() and not _differing(given, theirs):
+        if given and not own and given.keys() <= theirs.keys() and not _differing_count(given, theirs):
             yield message("review.import.as_another", old=shlex.quote(other), name=shlex.quote(name))
 
 
-def _is_alike(one: Given, other: Given) -> bool:
-    return _shared(one, other) - _differing(one, other) >= _ALIKE * _shared(one, other)
+def _is_alike(one: _Given, other: _Given) -> bool:
+    return _shared_count(one, other) - _differing_count(one, other) >= _ALIKE * _shared_count(one, other)
 
 
-def _shared(one: Given, other: Given) -> int:
+def _shared_count(one: _Given, other: _Given) -> int:
     return len(one.keys() & other.keys())
 
 
-def _differing(one: Given, other: Given) -> int:
+def _differing_count(one: _Given, other: _Given) -> int:
     return sum(value_of(one[subject]) != value_of(other[subject]) for subject in one.keys() & other.keys())

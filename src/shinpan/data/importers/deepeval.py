@@ -1,7 +1,7 @@
 """DeepEval's test runs: the JSON files of DEEPEVAL_RESULTS_FOLDER, and .deepeval/.latest_test_run.json."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from statistics import fmean
 
@@ -9,21 +9,24 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shinpan.data.importers.rows import (
+from shinpan.data.importers import (
     PASS_RATE,
     PASS_RATE_CRITERION,
+    Imported,
     Mark,
     ToolCriterion,
-    ToolResults,
     ToolScore,
+    from_scores,
     lower_passes,
 )
 from shinpan.judgments import CHECK
 
+TOOL = "DeepEval"
+
 _DEFAULT_NAMES = ("test_", "conversational_test_")
 
 
-class _DeepEvalMetric(Struct, rename="camel"):
+class _Metric(Struct, rename="camel"):
     name: str = "Expectations"  # the verdict on a test's `expectations` has no name of its own
     score: float | None = None
     threshold: float | None = None
@@ -42,13 +45,13 @@ class _DeepEvalMetric(Struct, rename="camel"):
         return None if self.error else self.score, self.threshold, self.success
 
 
-class _DeepEvalSpan(Struct, rename="camel"):
+class _Span(Struct, rename="camel"):
     name: str | None = None
     type: str = "span"
-    metrics_data: list[_DeepEvalMetric] | None = None
+    metrics_data: list[_Metric] | None = None
 
 
-class _DeepEvalTest(Struct, rename="camel"):
+class _Test(Struct, rename="camel"):
     name: str
     input: object = None
     actual_output: object = None
@@ -57,19 +60,23 @@ class _DeepEvalTest(Struct, rename="camel"):
     retrieval_context: object = None
     scenario: str | None = None
     turns: list[dict[str, object]] | None = None
-    metrics_data: list[_DeepEvalMetric] | None = None
-    expectations_data: _DeepEvalMetric | None = None
+    metrics_data: list[_Metric] | None = None
+    expectations_data: _Metric | None = None
     trace: dict[str, object] | None = None
     success: bool | None = None
 
 
-class _DeepEvalRun(Struct, rename="camel"):
-    test_cases: list[_DeepEvalTest] = []
-    conversational_test_cases: list[_DeepEvalTest] = []
+class _Run(Struct, rename="camel"):
+    test_cases: list[_Test] = []
+    conversational_test_cases: list[_Test] = []
 
 
-def results_in(run: object) -> ToolResults:
-    typed = msgspec.convert(run, _DeepEvalRun)
+def detect(content: object) -> bool:
+    return isinstance(content, dict) and ("testRunData" in content or "testCases" in content)
+
+
+def rows(content: Mapping[str, object]) -> Imported:
+    typed = msgspec.convert(content.get("testRunData", content), _Run)
     tests = [*typed.test_cases, *typed.conversational_test_cases]
     uses = Counter(test.name for test in tests)
     own = [(_own_metrics(test), _by_name(_component_metrics(test))) for test in tests]
@@ -79,33 +86,33 @@ def results_in(run: object) -> ToolResults:
         _scores(test, [*whole, *map(_mean, parts.values())], named_once=uses[test.name] == 1)
         for test, (whole, parts) in zip(tests, own, strict=True)
     )
-    return ToolResults(list(chain.from_iterable(scores)), list(criteria.values()))
+    return from_scores(TOOL, list(chain.from_iterable(scores)), criteria.values())
 
 
-def _own_metrics(test: _DeepEvalTest) -> list[_DeepEvalMetric]:
+def _own_metrics(test: _Test) -> list[_Metric]:
     """Return the metrics of the whole test. Those of its trace are usually listed in both places."""
     listed = [*(test.metrics_data or ()), *filter(None, [test.expectations_data])]
-    of_trace = msgspec.convert((test.trace or {}).get("metricsData") or [], list[_DeepEvalMetric])
+    of_trace = msgspec.convert((test.trace or {}).get("metricsData") or [], list[_Metric])
     names = {each.name for each in listed}
     return [*listed, *(each for each in of_trace if each.name not in names)]
 
 
-def _component_metrics(test: _DeepEvalTest) -> Iterator[_DeepEvalMetric]:
+def _component_metrics(test: _Test) -> Iterator[_Metric]:
     """Yield the metrics in `llmSpans`, `retrieverSpans` and the like, each named for its component."""
     lists = (spans for key, spans in (test.trace or {}).items() if key.endswith("Spans") and spans)
-    for span in (each for spans in lists for each in msgspec.convert(spans, list[_DeepEvalSpan])):
+    for span in (each for spans in lists for each in msgspec.convert(spans, list[_Span])):
         for metric in span.metrics_data or ():
             yield replace(metric, name=f"{metric.name} ({span.name or span.type})")
 
 
-def _by_name(metrics: Iterable[_DeepEvalMetric]) -> dict[str, list[_DeepEvalMetric]]:
+def _by_name(metrics: Iterable[_Metric]) -> dict[str, list[_Metric]]:
     by_name = defaultdict(list)
     for metric in metrics:
         by_name[metric.name].append(metric)
     return by_name
 
 
-def _mean(runs: Sequence[_DeepEvalMetric]) -> _DeepEvalMetric:
+def _mean(runs: Sequence[_Metric]) -> _Metric:
     """Give a component that ran several times in a test one score, which is missing if any run's is."""
     scores = [each.score for each in runs if each.score is not None]
     marks = [each.success for each in runs if each.success is not None]
@@ -118,8 +125,8 @@ def _mean(runs: Sequence[_DeepEvalMetric]) -> _DeepEvalMetric:
     )
 
 
-def _criterion(metrics: Sequence[_DeepEvalMetric]) -> ToolCriterion:
-    """Older versions score toxicity, bias and hallucination with 0 the best, and newer ones with 1."""
+def _criterion(metrics: Sequence[_Metric]) -> ToolCriterion:
+    """Tell the direction by the marks: older versions give toxicity 0 as the best, and newer ones 1."""
     decides = not all(each.flaky for each in metrics)
     return ToolCriterion(
         metrics[0].name,
@@ -130,9 +137,7 @@ def _criterion(metrics: Sequence[_DeepEvalMetric]) -> ToolCriterion:
     )
 
 
-def _scores(
-    test: _DeepEvalTest, metrics: Sequence[_DeepEvalMetric], *, named_once: bool
-) -> Iterator[ToolScore]:
+def _scores(test: _Test, metrics: Sequence[_Metric], *, named_once: bool) -> Iterator[ToolScore]:
     shared = ToolScore(
         test=test.name,
         named_by_user=named_once and not test.name.startswith(_DEFAULT_NAMES),
@@ -158,5 +163,5 @@ def _scores(
         yield replace(shared, method=CHECK, score=float(passed), failed=any(each.error for each in deciding))
 
 
-def _said_by_user(test: _DeepEvalTest) -> str:
+def _said_by_user(test: _Test) -> str:
     return "\n".join(str(turn.get("content")) for turn in test.turns or () if turn.get("role") == "user")

@@ -1,29 +1,31 @@
 """The samples that lm-evaluation-harness logs: a line for each document and filter."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from statistics import fmean
 
 import msgspec
 
-from shinpan.data.importers.rows import ToolCriterion, ToolResults, ToolScore, suggests_lower
+from shinpan.data.importers import Imported, ToolCriterion, ToolScore, from_scores
+from shinpan.data.importers.names import suggests_lower
 from shinpan.data.table import ROW, TableError, TextTable
 from shinpan.messages import listed, message
 from shinpan.nested_cells import decoded
+
+TOOL = "lm-eval"
 
 _NOT_METRICS = {
     *(ROW, "doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "metrics"),
     *("doc_hash", "prompt_hash", "target_hash", "system", "task"),
 }
 
-Sample = dict[str, str | None]
+
+def detect(content: object) -> bool:
+    columns = content.columns if isinstance(content, TextTable) else ()
+    return "doc_id" in columns and ("resps" in columns or "filtered_resps" in columns)
 
 
-def is_samples(table: TextTable) -> bool:
-    return "doc_id" in table and ("resps" in table or "filtered_resps" in table)
-
-
-def results_in(samples: Sequence[Sample]) -> ToolResults:
-    read = [score for sample in samples for score in _scores(sample)]
+def rows(samples: TextTable) -> Imported:
+    read = [score for sample in samples.iter_rows(named=True) for score in _scores(sample)]
     of_corpus = dict.fromkeys(each.criterion for each in read if isinstance(each.score, list | dict))
     scores = [each for each in read if each.criterion not in of_corpus]
     if of_corpus and not scores:
@@ -34,11 +36,11 @@ def results_in(samples: Sequence[Sample]) -> ToolResults:
     names = dict.fromkeys(each.criterion for each in scores)
     criteria = [ToolCriterion(name, name_suggests_lower=suggests_lower(name.split(",")[0])) for name in names]
     warnings = (message("results.lm_eval.of_corpus", names=listed(of_corpus)),) if of_corpus else ()
-    return ToolResults(scores, criteria, warnings)
+    return from_scores(TOOL, scores, criteria, *warnings)
 
 
-def _scores(sample: Sample) -> Iterator[ToolScore]:
-    """Each filter takes its own answer out of the same reply, so its scores are criteria of their own."""
+def _scores(sample: Mapping[str, str | None]) -> Iterator[ToolScore]:
+    """Yield the scores. Each filter takes its own answer from the reply, so it has criteria of its own."""
     named = msgspec.convert(decoded(sample.get("metrics")), list[str] | None)
     suffix = "" if sample.get("filter") in (None, "none") else f",{sample['filter']}"
     for metric in named or (key for key, cell in sample.items() if cell and key not in _NOT_METRICS):
@@ -66,7 +68,7 @@ def _score(metric: str, cell: str | None) -> object:
 
 
 def _reply(replies: object) -> str | None:
-    """A multiple-choice task has a likelihood for each choice, and no text."""
+    """Return the reply's text. A multiple-choice task has a likelihood for each choice, and none."""
     match replies:
         case [[str(text)]]:
             return text

@@ -7,21 +7,26 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from shinpan.data.cells import is_empty_word
-from shinpan.data.importers.rows import (
+from shinpan.data.cells import as_scores, error_marks, is_empty_word, read_distinct
+from shinpan.data.importers import (
     PASS_RATE,
     PASS_RATE_CRITERION,
     TOOL_ERROR,
     Imported,
     ToolCriterion,
-    look_like_systems,
     lower_passes,
-    may_be_metric,
-    suggests_lower,
-    usual_scale,
 )
-from shinpan.data.judgment_rows import as_scores, error_marks
-from shinpan.data.table import ALIASES, ROW, TextTable, field_columns, find_column, has_values, headers
+from shinpan.data.importers.names import look_like_systems, may_be_metric, suggests_lower, usual_scale
+from shinpan.data.table import (
+    ALIASES,
+    ROW,
+    TextTable,
+    field_columns,
+    find_column,
+    first_column,
+    has_values,
+    headers,
+)
 from shinpan.judgments import CHECK, SCHEMA
 from shinpan.messages import listed, message
 from shinpan.text import Text, words_of
@@ -45,26 +50,8 @@ class _MetricColumn:
     from_azure: bool
 
 
-def without_azure_prefixes(table: TextTable) -> TextTable:
-    """`inputs.query` as `input`. A target function's `outputs.response` comes before the data's."""
-    if not any(_AZURE_OUTPUT.fullmatch(name.lower()) for name in table.columns):
-        return table
-    names: dict[str, str] = {}
-    for prefix in ("outputs", "inputs"):
-        for column in headers(table):
-            own, _, key = column.lower().partition(".")
-            name = _AZURE_TEXTS.get(key, key)
-            is_field = any(
-                field_columns([name], field) for field in ALIASES if field not in ("score", "winner")
-            )
-            if own == prefix and is_field and name not in (*names.values(), *table.columns):
-                names[column] = name
-    asked = "input" in names.values()
-    return table.rename({old: new for old, new in names.items() if not (asked and new in ALIASES["input"])})
-
-
 def from_metric_columns(table: TextTable) -> Imported | None:
-    """A row for each metric of each row. None where no column is a metric."""
+    """Return a row for each metric of each row, or None where no column is a metric."""
     table, of_totals = _without_totals(table)
     numeric = list(_numeric_columns(table))
     metrics = _named_apart(_without_copies([each for each in numeric if _is_metric(each, table)]))
@@ -85,19 +72,34 @@ def from_metric_columns(table: TextTable) -> Imported | None:
         parts.append(shared.with_columns(criterion=pl.lit(PASS_RATE), score=passed, method=pl.lit(CHECK)))
         criteria.append(PASS_RATE_CRITERION)
     unused = [each.column for each in numeric if each.column not in used and each.scores.count()]
-    warnings = [
-        message("results.metrics.taken", names=listed(each.name for each in metrics)),
-        *of_systems,
-        *of_totals,
-    ]
+    taken = message("results.metrics.taken", names=listed(each.name for each in metrics))
+    warnings = [taken, *of_systems, *of_totals]
     warnings += [message("results.metrics.unused", names=listed(unused))] if unused else []
     return Imported(pl.concat(parts, how="diagonal"), tuple(criteria), tuple(warnings))
 
 
+def without_azure_prefixes(table: TextTable) -> TextTable:
+    """Rename `inputs.query` to `input`. A target function's `outputs.response` comes before the data's."""
+    if not any(_AZURE_OUTPUT.fullmatch(name.lower()) for name in table.columns):
+        return table
+    names: dict[str, str] = {}
+    for prefix in ("outputs", "inputs"):
+        for column in headers(table):
+            own, _, key = column.lower().partition(".")
+            name = _AZURE_TEXTS.get(key, key)
+            is_field = field_columns(
+                [name], *(field for field in ALIASES if field not in ("score", "winner"))
+            )
+            if own == prefix and is_field and name not in (*names.values(), *table.columns):
+                names[column] = name
+    asked = "input" in names.values()
+    return table.rename({old: new for old, new in names.items() if not (asked and new in ALIASES["input"])})
+
+
 def _without_totals(table: TextTable) -> tuple[TextTable, list[Text]]:
-    """Spreadsheets often end in a row of means, which is no case."""
+    """Drop the row of means that spreadsheets often end in."""
     columns = headers(table)
-    names = {*columns[:1], *field_columns(columns, "id"), *field_columns(columns, "input")}
+    names = {*columns[:1], *field_columns(columns, "id", "input")}
     is_total = pl.any_horizontal(pl.col(name).str.contains(_TOTAL).fill_null(False) for name in names)
     at_the_end = is_total.reverse().cum_min().reverse()
     totals = table.filter(at_the_end)
@@ -107,19 +109,17 @@ def _without_totals(table: TextTable) -> tuple[TextTable, list[Text]]:
 
 
 def _numeric_columns(table: TextTable) -> Iterator[_MetricColumn]:
-    """Those that hold mostly scores, and the empty ones, since a metric may have failed on every row."""
+    """Yield the columns of mostly scores, and the empty ones: a metric may have failed on every row."""
     columns = headers(table)
     for column in columns:
-        if column in SCHEMA or any(field_columns([column], field) for field in ALIASES):
+        if column in SCHEMA or field_columns([column], *ALIASES):
             continue
         scores = as_scores(table[column]).round(_DIGITS)
-        written = table[column].filter(scores.is_null()).drop_nulls().value_counts(name="#count").rows()
-        unread = sum(count for cell, count in written if not is_empty_word(cell))
-        if scores.count() < _LEAST_READABLE * (scores.count() + unread):
+        unread = (~read_distinct(table[column].filter(scores.is_null()), is_empty_word, pl.Boolean)).sum()
+        if scores.count() < _LEAST_READABLE * (scores.count() + int(unread)):
             continue
         stem = re.sub(r"(?i)(?<!f1)_(score|label)$", "", column)
-        found = {word: find_column(columns, f"{stem}_{word}") for word in _BESIDE}
-        found = {word: own or find_column(columns, f"{column}_{word}") for word, own in found.items()}
+        found = {word: first_column(columns, (f"{stem}_{word}", f"{column}_{word}")) for word in _BESIDE}
         beside = {word: name for word, name in found.items() if name}
         azure = _AZURE_OUTPUT.fullmatch(stem.lower())
         name = column if azure is None else azure[1] if azure[2] in ("score", "value", "label") else azure[2]
@@ -133,8 +133,7 @@ def _is_metric(each: _MetricColumn, table: TextTable) -> bool:
     if column.startswith("inputs.") or not may_be_metric(each.name):
         return False
     stem, _, last = column.replace(" ", "_").rpartition("_")
-    of_another = (find_column(table.columns, stem + end) for end in ("", "_score", "_label"))
-    if last in _BESIDE and stem and any(of_another):
+    if last in _BESIDE and stem and first_column(table.columns, (stem, f"{stem}_score", f"{stem}_label")):
         return False
     if scores.is_empty():
         return usual_scale(each.name, from_azure=each.from_azure) is not None
@@ -147,7 +146,7 @@ def _in_range(scores: pl.Series) -> bool:
 
 
 def _without_copies(metrics: Sequence[_MetricColumn]) -> list[_MetricColumn]:
-    """Azure writes one score as `coherence`, `coherence_score` and `gpt_coherence`."""
+    """Keep one column of a score that Azure writes as `coherence`, `coherence_score` and `gpt_coherence`."""
     kept: dict[tuple[str, ...], _MetricColumn] = {}
     for each in sorted(metrics, key=lambda each: -len(each.beside)):
         words = (
@@ -163,7 +162,7 @@ def _without_copies(metrics: Sequence[_MetricColumn]) -> list[_MetricColumn]:
 
 
 def _named_apart(metrics: Sequence[_MetricColumn]) -> list[_MetricColumn]:
-    """Two of Azure's evaluators may give a key of the same name."""
+    """Keep the evaluator in the name, where two of Azure's give a key of the same name."""
     uses = Counter(each.name for each in metrics)
     return [
         replace(each, name=each.column.removeprefix("outputs.")) if uses[each.name] > 1 else each
@@ -174,7 +173,7 @@ def _named_apart(metrics: Sequence[_MetricColumn]) -> list[_MetricColumn]:
 def _by_criterion_column(
     table: TextTable, metrics: Sequence[_MetricColumn], said: Sequence[Text]
 ) -> Imported | None:
-    """The rows name their criterion already, so one column at most can be their score."""
+    """Take the one metric as the score of rows that name their criterion already."""
     if len(metrics) > 1:
         return None
     column = metrics[0].column
@@ -191,19 +190,19 @@ def _with_systems(table: TextTable) -> tuple[TextTable, list[Text]]:
 
 
 def _with_repeats(table: TextTable) -> TextTable:
-    """With no id, a question may have been asked twice. Rows that another column tells apart were not."""
+    """Number the rows of a question that was asked twice, where no id or other column tells them apart."""
     columns = headers(table)
     inputs = field_columns(columns, "input")[:1]
     if "id" in table or "repeat" in table or not inputs or not table[inputs[0]].is_duplicated().any():
         return table
-    texts = [name for field in ("output", "context", "reference") for name in field_columns(columns, field)]
+    texts = field_columns(columns, "output", "context", "reference")
     others = (name for name in columns if name not in (*texts, "reason"))
     few = (name for name in others if table[name].n_unique() <= max(table.height // 2, 2))
     return table.with_columns(repeat=pl.int_range(pl.len()).over({*inputs, *few}).cast(pl.String))
 
 
 def _errors(table: TextTable, metric: _MetricColumn) -> pl.Series:
-    """A tool may put a stand-in score beside the error, or the word, that says that it has none."""
+    """Mark the rows that failed. A tool may put a stand-in score beside the error or the status."""
     said = [table[metric.beside[word]] for word in ("status", "result") if word in metric.beside]
     failed = (each.str.contains(r"(?i)^\s*(error|skipped|not.applicable)").fill_null(False) for each in said)
     errors = [error_marks(table[metric.beside["error"]])] if "error" in metric.beside else []
@@ -223,7 +222,7 @@ def _cells(table: TextTable, metric: _MetricColumn) -> dict[str, pl.Expr]:
 
 
 def _marks(table: TextTable, metric: _MetricColumn) -> pl.Series | None:
-    """1 or 0 by the tool's own pass mark, and null where it had no score to mark."""
+    """Return 1 or 0 by the tool's own pass mark, and null where it had no score to mark."""
     column = metric.beside.get("result") or metric.beside.get("passed")
     if column is None or not has_values(table, column):
         return None
@@ -245,7 +244,7 @@ def _criterion(table: TextTable, metric: _MetricColumn) -> ToolCriterion:
 
 
 def _pass_marks(table: TextTable, metrics: Sequence[_MetricColumn]) -> pl.Series | None:
-    """Whether a row passed on every metric that has a mark."""
+    """Say whether each row passed on every metric that has a mark."""
     marks = [found for each in metrics if (found := _marks(table, each)) is not None]
     if not marks or any(each.name == PASS_RATE for each in metrics):
         return None

@@ -2,18 +2,29 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from shinpan.data.importers.rows import PASS_RATE, PASS_RATE_CRITERION, ToolCriterion, ToolResults, ToolScore
+from shinpan.data.files import parse_json
+from shinpan.data.importers import (
+    PASS_RATE,
+    PASS_RATE_CRITERION,
+    Imported,
+    ToolCriterion,
+    ToolScore,
+    from_scores,
+)
+from shinpan.data.table import TextTable
 from shinpan.judgments import CHECK
 
-# The grades of one promptfoo result: their weights, and which of them are errors.
+TOOL = "promptfoo"
 
+_OBJECTS = ("testCase", "provider", "prompt", "response", "gradingResult")
 _SET = "assert-set"
 _SCRIPTS = ("javascript", "python", "ruby")
 _BY_A_GRADER = re.compile(
@@ -38,6 +49,9 @@ _CALL_ERROR = re.compile(
     r"|Unknown error fetching|Error calling |Failed to call |API returned invalid JSON"
 )
 _EXCEPTION = re.compile(r"\w*(?:Error|Exception):")
+
+
+_PROVIDER_ERROR = 2  # a `failureReason`
 
 
 class Assertion(Struct):
@@ -93,7 +107,7 @@ class Grade(Struct, rename="camel"):
 
     @property
     def failed(self) -> bool:
-        """Its fields come first: a grader that wrote a reply gave that reason, however it reads."""
+        """Say whether it is an error. A grader that wrote a reply gave that reason, however it reads."""
         if self.score is None or (self.metadata and self.metadata.grader_error):
             return True
         kind, reason = self.asserted.type, self.reason or ""
@@ -112,12 +126,85 @@ class Grade(Struct, rename="camel"):
         return (self.reason or "").startswith(("Scoring function error:", "Assertion aggregation error:"))
 
 
-def counted_grades(grading: Grade) -> list[Grade]:
-    """Each assertion's grade once, with the weight that it has in the test's score."""
-    return [each for grade in _without_copies(grading.component_results or []) for each in _opened(grade)]
+_ByCriterion = dict[str, list[Grade]]
 
 
-def without_unanswered(grades: Sequence[Sequence[Grade]]) -> list[list[Grade]]:
+class _Test(Struct):
+    description: str | None = None
+    vars: dict[str, object] = {}
+    assertions: list[Assertion] = field(default_factory=list, name="assert")
+
+
+class _IdAndLabel(Struct):
+    id: str | None = None
+    label: str | None = None
+
+
+class _Result(Struct, rename="camel"):
+    test_idx: int
+    test_case: _Test
+    provider: _IdAndLabel
+    prompt: _IdAndLabel
+    prompt_idx: int
+    response: dict[str, object] | None = None
+    grading_result: Grade | None = None
+    success: bool | None = None
+    failure_reason: int = 0
+    error: str | None = None
+
+    @property
+    def grading(self) -> Grade | None:
+        return None if self.failure_reason == _PROVIDER_ERROR else self.grading_result
+
+
+def detect(content: object) -> bool:
+    match content:
+        case {"results": {"results": _}}:
+            return True
+    # Its JSON Lines have an `id` and a `score` too, which are not what they seem.
+    return isinstance(content, TextTable) and {"testIdx", "promptIdx", "testCase"} <= set(content.columns)
+
+
+def rows(content: Any) -> Imported:
+    is_table = isinstance(content, TextTable)
+    results = (
+        list(map(_from_cells, content.iter_rows(named=True))) if is_table else content["results"]["results"]
+    )
+    typed = msgspec.convert(results, list[_Result], strict=False)
+    typed.sort(key=lambda each: (each.test_idx, each.prompt_idx))
+    systems = _system_names(typed)
+    grades = [
+        _counted_grades(each.grading)
+        if each.grading
+        else _unrun_grades(each.test_case.assertions, each.error)
+        for each in typed
+    ]
+    grades = _without_unanswered(grades)
+    weighted = {grade.name for own in grades for grade in own if grade.weight}
+    grouped = [_by_criterion(own, weighted) for own in grades]
+    asserted = _criteria(grouped)
+    # An assertion's function may return further scores, and nothing says which end of those is better.
+    named = (name for each in typed if each.grading for name in each.grading.named_scores or ())
+    further = [name for name in dict.fromkeys(named) if name not in asserted and name != PASS_RATE]
+    scores = [
+        score
+        for result, own in zip(typed, grouped, strict=True)
+        for score in _scores(result, systems[result.prompt_idx], own, further)
+    ]
+    shown = (ToolCriterion(name, weight=0, gated=False) for name in further)
+    return from_scores(TOOL, scores, [*({PASS_RATE: PASS_RATE_CRITERION} | asserted).values(), *shown])
+
+
+def _from_cells(row: Mapping[str, str | None]) -> dict[str, object]:
+    return {key: parse_json(cell.encode()) if key in _OBJECTS else cell for key, cell in row.items() if cell}
+
+
+def _counted_grades(grading: Grade) -> list[Grade]:
+    """Return each assertion's grade once, with the weight that it has in the test's score."""
+    return [each for grade in _without_copies(grading.component_results or []) for each in _flattened(grade)]
+
+
+def _without_unanswered(grades: Sequence[Sequence[Grade]]) -> list[list[Grade]]:
     """Take the score from each grade whose grader never replied, whatever its reason says.
 
     Some graders report no tokens even when they do reply. Their other grades in the file show that.
@@ -136,17 +223,17 @@ def without_unanswered(grades: Sequence[Sequence[Grade]]) -> list[list[Grade]]:
     return [[replace(each, score=None) if is_unanswered(each) else each for each in own] for own in grades]
 
 
-def unrun_grades(assertions: Sequence[Assertion], error: str | None) -> list[Grade]:
-    """Grades with no score, for a test whose provider failed."""
+def _unrun_grades(assertions: Sequence[Assertion], error: str | None) -> list[Grade]:
+    """Return grades with no score, for a test whose provider failed."""
 
     def unrun(assertion: Assertion) -> Grade:
         return Grade(reason=error, assertion=assertion, component_results=list(map(unrun, assertion.members)))
 
-    return [each for assertion in assertions for each in _opened(unrun(assertion))]
+    return [each for assertion in assertions for each in _flattened(unrun(assertion))]
 
 
 def _without_copies(grades: Sequence[Grade]) -> Iterator[Grade]:
-    """promptfoo lists a grade's parts inside it, and again after it."""
+    """Yield each grade once: promptfoo lists a grade's parts inside it, and again after it."""
     copies: list[Grade] = []
     for grade in grades:
         if copies and (grade.score, grade.reason) == (copies[0].score, copies[0].reason):
@@ -156,79 +243,22 @@ def _without_copies(grades: Sequence[Grade]) -> Iterator[Grade]:
             yield grade
 
 
-def _opened(grade: Grade) -> list[Grade]:
-    """A set's members share its weight. Any other grade stands, with those of its parts that have a name."""
+def _flattened(grade: Grade) -> list[Grade]:
+    """Replace a set by its members, which share its weight. Any other grade keeps its named parts."""
     parts = [each for each in grade.component_results or () if each.assertion]
     if grade.asserted.type != _SET:
         named = (each for each in parts if each.name != grade.name)
-        return [grade, *(_weighing(each, each.weight if grade.weight else 0) for each in named)]
+        return [grade, *(_with_weight(each, each.weight if grade.weight else 0) for each in named)]
     total = sum(each.weight for each in parts) or 1
-    return [_weighing(each, grade.weight * each.weight / total) for each in parts]
+    return [_with_weight(each, grade.weight * each.weight / total) for each in parts]
 
 
-def _weighing(grade: Grade, weight: float) -> Grade:
+def _with_weight(grade: Grade, weight: float) -> Grade:
     return replace(grade, assertion=replace(grade.asserted, weight=weight))
 
 
-_PROVIDER_ERROR = 2  # a `failureReason`
-
-_ByCriterion = dict[str, list[Grade]]
-
-
-class _PromptfooTest(Struct):
-    description: str | None = None
-    vars: dict[str, object] = {}
-    assertions: list[Assertion] = field(default_factory=list, name="assert")
-
-
-class _IdAndLabel(Struct):
-    id: str | None = None
-    label: str | None = None
-
-
-class _PromptfooResult(Struct, rename="camel"):
-    test_idx: int
-    test_case: _PromptfooTest
-    provider: _IdAndLabel
-    prompt: _IdAndLabel
-    prompt_idx: int
-    response: dict[str, object] | None = None
-    grading_result: Grade | None = None
-    success: bool | None = None
-    failure_reason: int = 0
-    error: str | None = None
-
-    @property
-    def grading(self) -> Grade | None:
-        return None if self.failure_reason == _PROVIDER_ERROR else self.grading_result
-
-
-def results_in(results: object) -> ToolResults:
-    typed = msgspec.convert(results, list[_PromptfooResult], strict=False)
-    typed.sort(key=lambda each: (each.test_idx, each.prompt_idx))
-    systems = _system_names(typed)
-    grades = [
-        counted_grades(each.grading) if each.grading else unrun_grades(each.test_case.assertions, each.error)
-        for each in typed
-    ]
-    grades = without_unanswered(grades)
-    weighted = {grade.name for own in grades for grade in own if grade.weight}
-    grouped = [_by_criterion(own, weighted) for own in grades]
-    asserted = _criteria(grouped)
-    # An assertion's function may return further scores, and nothing says which end of those is better.
-    named = (name for each in typed if each.grading for name in each.grading.named_scores or ())
-    further = [name for name in dict.fromkeys(named) if name not in asserted and name != PASS_RATE]
-    scores = [
-        score
-        for result, own in zip(typed, grouped, strict=True)
-        for score in _scores(result, systems[result.prompt_idx], own, further)
-    ]
-    shown = (ToolCriterion(name, weight=0, gated=False) for name in further)
-    return ToolResults(scores, [*({PASS_RATE: PASS_RATE_CRITERION} | asserted).values(), *shown])
-
-
 def _by_criterion(grades: Sequence[Grade], weighted: set[str]) -> _ByCriterion:
-    """An assertion of weight 0 is kept apart from those of its name that count."""
+    """Group the grades by name, keeping an assertion of weight 0 apart from those that count."""
     grouped = defaultdict(list)
     for grade in grades:
         apart = not grade.weight and grade.name in weighted
@@ -245,7 +275,7 @@ def _criteria(grouped: Sequence[_ByCriterion]) -> dict[str, ToolCriterion]:
 
 
 def _scores(
-    result: _PromptfooResult, system: str, grouped: _ByCriterion, further: Sequence[str]
+    result: _Result, system: str, grouped: _ByCriterion, further: Sequence[str]
 ) -> Iterator[ToolScore]:
     values = result.test_case.vars
     shared = ToolScore(
@@ -277,8 +307,8 @@ def _scores(
         yield replace(shared, method=CHECK, score=float(passed), failed=failed, reason=grading.reason)
 
 
-def _system_names(results: Sequence[_PromptfooResult]) -> dict[int, str]:
-    """A system is a provider with a prompt. Its name holds whichever of the two vary."""
+def _system_names(results: Sequence[_Result]) -> dict[int, str]:
+    """Name each system, which is a provider with a prompt, by whichever of the two vary."""
     columns = {
         each.prompt_idx: (each.provider.label or each.provider.id or "", each.prompt.label or "")
         for each in results
