@@ -15,7 +15,7 @@ from shinpan.text import Text
 
 
 def digest(*parts: object) -> str:
-    """A hash of canonical JSON, labelled with its algorithm (the first 128 bits of SHA-256)."""
+    """Hash canonical JSON, and label the hash with its algorithm (the first 128 bits of SHA-256)."""
     return "sha256:" + hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:32]
 
 
@@ -47,7 +47,7 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def dialogue(self) -> tuple[tuple[str, str], ...]:
-        """The role and text of each message after the instructions."""
+        """Return the role and text of each message after the instructions."""
         return self.turns or (("user", self.case_text),)
 
     @property
@@ -78,7 +78,7 @@ _ANSWER_TOKEN = re.compile(r"""[\s"':\[]*(\d{1,3}|[ABC]|[Tt]ie|TIE)[\s"',.}\]]*"
 
 
 def may_be_answer(token: str) -> bool:
-    """Whether a provider should keep this token's alternatives. Keeping them all would dwarf the reply."""
+    """Say whether to keep this token's alternatives. Keeping every token's would dwarf the reply."""
     return _ANSWER_TOKEN.fullmatch(token) is not None
 
 
@@ -92,17 +92,16 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="reply"):
     served_by: str | None = None  # the model version that the server named
     step_downs: tuple[str, ...] = ()  # what this model does not accept, by the provider's names
     batched: bool = False  # billed at the batch price
-    failed_attempts: int = 0  # before this one, that the budget has yet to count. It is not stored
-    seconds: float | None = None  # that a system took over it
+    failed_attempts: int = 0  # earlier attempts that the budget has yet to count. It is not stored
+    seconds: float | None = None  # how long a system took
     masked: bool = False  # a system's stored text lacks a secret that it held
-    made_from: str = ""  # that of its system, when it was stored
+    made_from: str = ""  # the system's `made_from` at the time of storing
     cost: float | None = None  # US dollars, where the server or a system's own code says what was spent
     tier: str | None = None  # the service tier that the server named, such as "flex"
-    edition: int = 0  # of the rules by which a reply became a system's output
+    edition: int = 0  # which rules turned the reply into a system's output; see OUTPUT_EDITION
 
 
-OUTPUT_EDITION = 1  # from then on, a system is sent nothing of ours, and its tool calls are kept
-
+OUTPUT_EDITION = 1  # since edition 1, a system is sent nothing of ours, and its tool calls are kept
 
 Cause = Literal[
     "unreadable",
@@ -155,11 +154,9 @@ FATAL_CAUSES: frozenset[Cause] = frozenset(
 )
 _ABOUT_THE_CALLER = re.compile(r"api.?key|security token|credential|signature|not authorized", re.IGNORECASE)
 
-REMEDIES: dict[str, Text] = section("calls.remedy")
-
 
 def remedy(cause: str) -> Text:
-    return REMEDIES.get(cause) or message("calls.rerun")
+    return section("calls.remedy").get(cause) or message("calls.rerun")
 
 
 def system_remedy(cause: str) -> Text:
@@ -173,7 +170,7 @@ class Failure(Struct, frozen=True, omit_defaults=True, tag="failure"):
     message: str = ""  # short, and free of secrets
     retry_after: float | None = None  # seconds
     tokens: Tokens = Tokens()  # a cut-off or refused reply is still billed
-    failed_attempts: int = 0  # before this one, that the budget has yet to count
+    failed_attempts: int = 0  # earlier attempts that the budget has yet to count
     text: str = ""  # what was written of such a reply. It is a system's output, and never a judge's answer
     seconds: float | None = None
     cost: float | None = None
@@ -185,12 +182,12 @@ class Failure(Struct, frozen=True, omit_defaults=True, tag="failure"):
 
     @property
     def is_forbidden(self) -> bool:
-        """A 403, which servers give for a key, for a parameter, and for what one case says."""
+        """Say whether this is a 403, which servers give for a key, a parameter or what one case says."""
         return self.cause == "bad_key" and self.message.startswith("HTTP 403")
 
     @property
     def is_fatal(self) -> bool:
-        """Whether it shows by itself that no other call can succeed."""
+        """Say whether this failure alone shows that no other call can succeed."""
         if self.is_forbidden:
             return _ABOUT_THE_CALLER.search(self.message) is not None
         return self.cause in FATAL_CAUSES
@@ -200,15 +197,14 @@ Outcome = Reply | Failure
 
 
 def after_failures(outcome: Outcome, count: int) -> Outcome:
-    """The outcome, with `count` more failed attempts behind it."""
+    """Return the outcome with `count` more failed attempts on its record."""
     return msgspec.structs.replace(outcome, failed_attempts=outcome.failed_attempts + count)
 
 
-# The tokens and the cost of one call, in the spelling of any provider, framework or tracing convention.
-#
-# The readers take a usage object, a whole reply that holds one, or a span's attributes.
+# The readers below take a usage object, a whole reply that holds one, or a span's attributes, in the spelling
+# of any provider, framework or tracing convention.
 
-Figures = dict[str, float]  # by their paths, in small letters and without separators
+_Figures = dict[str, float]  # by their paths, in small letters and without separators
 
 _MOST_TOKENS = 1e9
 _DEEPEST = 3
@@ -220,18 +216,20 @@ _ANSWER_NAMES = ("input", "prompt", "output", "completion", "response", "candida
 # A span may hold its figures in several conventions, which need not count alike. Each is read by itself.
 _CONVENTIONS = (("gen_ai.usage.", "llm.usage."), ("llm.token_count.",), ("ai.usage.",))
 
-_INPUT = re.compile(r"(input|prompt)(tokens(total)?|tokencount|evalcount)?")
-_OUTPUT = re.compile(r"(output|completion|candidates|response)(tokens(total)?|tokencount)?|evalcount")
-_TOTAL = re.compile(r"total(tokens|tokencount)?")
-_CACHE_READ = re.compile(r".*cache(read|hit|d|dcontent|dinput)(input)?(tokens|tokencount)?")
-_CACHE_WRITE = re.compile(r".*cache(write|creation)(input)?(tokens)?")
-_REASONING = re.compile(r".*(reasoning|thinking|thoughts)(output)?(tokens|tokencount)?")
+_COUNT_NAMES = {
+    "input": r"(input|prompt)(tokens(total)?|tokencount|evalcount)?",
+    "output": r"(output|completion|candidates|response)(tokens(total)?|tokencount)?|evalcount",
+    "total": r"total(tokens|tokencount)?",
+    "cache_read": r".*cache(read|hit|d|dcontent|dinput)(input)?(tokens|tokencount)?",
+    "cache_write": r".*cache(write|creation)(input)?(tokens)?",
+    "reasoning": r".*(reasoning|thinking|thoughts)(output)?(tokens|tokencount)?",
+}
 # Langfuse's LangChain handler names these as it names the parts that it subtracts, and leaves them in.
 _NOT_SUBTRACTED = re.compile(r"(input|output)(priority.*|tokens?details.*|tokens|cost)")
 
 
 def tokens_in(usage: object, *, with_output: bool = False) -> Tokens | None:
-    """Return None if no tokens are counted there, or, under `with_output`, no output tokens."""
+    """Return the tokens that a call used. With `with_output`, a count of input alone gives None."""
     found = [_tokens(figures, is_span, with_output) for figures, is_span in _sources(usage)]
     return max(filter(None, found), key=_detail, default=None)
 
@@ -254,7 +252,7 @@ def tier_in(reply: object) -> str | None:
     if not isinstance(reply, Mapping):
         return None
     for name, value in reply.items():
-        if _HOLDERS.fullmatch(_folded(name)) and (held := tier_in(value)):
+        if _holds_usage(name) and (held := tier_in(value)):
             return held
         if _folded(name).endswith("servicetier") or name == "speed":
             tier = value.get("type") if isinstance(value, Mapping) else value  # as Bedrock has it
@@ -263,51 +261,70 @@ def tier_in(reply: object) -> str | None:
     return None
 
 
-def _sources(usage: object, depth: int = 0) -> Iterator[tuple[Figures, bool]]:
+def _sources(usage: object, depth: int = 0) -> Iterator[tuple[_Figures, bool]]:
     """Yield each set of figures, and whether it is a span's."""
     if not isinstance(usage, Mapping) or depth > _DEEPEST:
         return
-    named = {name: value for name, value in usage.items() if isinstance(name, str)}
-    held = [value for name, value in named.items() if _HOLDERS.fullmatch(_folded(name))]
-    for value in held:
-        yield from _sources(value, depth + 1)
-    for prefixes in _CONVENTIONS:
-        if own := {n.removeprefix(p): v for p in prefixes for n, v in named.items() if n.startswith(p)}:
-            yield dict(_figures(own)), True
-    if not any(isinstance(value, Mapping) and value for value in held):
-        figures = dict(_figures({name: value for name, value in named.items() if "." not in name}))
-        if depth == 0 and not {"input", "output"} <= figures.keys():  # an answer may be a number
+    plain: dict[str, object] = {}
+    dotted: dict[str, object] = {}
+    is_wrapper = False
+    for name, value in usage.items():
+        if isinstance(name, str):
+            (dotted if "." in name else plain)[name] = value
+            if _holds_usage(name) and isinstance(value, Mapping) and value:
+                is_wrapper = True
+                yield from _sources(value, depth + 1)
+    for prefixes in _CONVENTIONS if dotted else ():
+        if own := {n.removeprefix(p): v for p in prefixes for n, v in dotted.items() if n.startswith(p)}:
+            yield _figures(own), True
+    if not is_wrapper:
+        figures = _figures(plain)
+        if depth == 0 and not ("input" in figures and "output" in figures):  # an answer may be a number
             figures = {name: value for name, value in figures.items() if name not in _ANSWER_NAMES}
         yield figures, False
 
 
-def _figures(values: Mapping[str, object], path: str = "", depth: int = 0) -> Iterator[tuple[str, float]]:
+def _figures(values: Mapping[str, object], path: str = "", depth: int = 0) -> _Figures:
+    figures = {}
     for name, value in values.items():
-        if isinstance(value, Mapping) and depth < _DEEPEST and name != "raw":  # Vercel's copy of the reply's
-            yield from _figures(value, path + _folded(name), depth + 1)
-        elif isinstance(value, int | float | str) and (
-            not isinstance(value, bool) or "byok" in _folded(name)
-        ):
+        if isinstance(value, (int, float, str)):
             try:
                 number = float(value)  # OTLP writes a count as text
             except (ValueError, OverflowError):
                 continue
-            if math.isfinite(number) and number >= 0:
-                yield path + _folded(name), number
+            if 0 <= number < math.inf and (not isinstance(value, bool) or "byok" in _folded(name)):
+                figures[path + _folded(name)] = number
+        elif isinstance(value, Mapping) and depth < _DEEPEST and name != "raw":  # Vercel's copy of the reply
+            figures |= _figures(value, path + _folded(name), depth + 1)
+    return figures
 
 
+# Every reply of a model has the same names, so each name is matched against the patterns only once.
 @lru_cache(maxsize=4096)
 def _folded(name: object) -> str:
     return re.sub(r"[\W_]", "", str(name)).lower()
 
 
-def _tokens(figures: Figures, is_span: bool, with_output: bool) -> Tokens | None:
-    read, written, total = (_count(figures, names) for names in (_INPUT, _OUTPUT, _TOTAL))
+@lru_cache(maxsize=4096)
+def _holds_usage(name: object) -> bool:
+    return _HOLDERS.fullmatch(_folded(name)) is not None
+
+
+@lru_cache(maxsize=4096)
+def _counted_as(name: str) -> tuple[str, ...]:
+    return tuple(count for count, pattern in _COUNT_NAMES.items() if re.fullmatch(pattern, name))
+
+
+def _tokens(figures: _Figures, is_span: bool, with_output: bool) -> Tokens | None:
+    counts: dict[str, float] = {}
+    for name, value in figures.items():
+        for count in _counted_as(name):
+            counts[count] = max(value, counts.get(count, 0))
+    read, written, total = counts.get("input"), counts.get("output"), counts.get("total")
     if written is None and (read is None or (with_output and total is None)):
         return None
-    cache_read, cache_write, reasoning = (
-        _count(figures, names) or 0 for names in (_CACHE_READ, _CACHE_WRITE, _REASONING)
-    )
+    cache_read, cache_write = counts.get("cache_read", 0), counts.get("cache_write", 0)
+    reasoning = counts.get("reasoning", 0)
     cached = cache_read + cache_write
     written = written or 0
     read = max(0, (total or 0) - written) if read is None else read
@@ -330,12 +347,8 @@ def _tokens(figures: Figures, is_span: bool, with_output: bool) -> Tokens | None
     return Tokens(*map(round, (read, written, cache_read, cache_write, reasoning)))
 
 
-def _count(figures: Figures, names: re.Pattern[str]) -> float | None:
-    return max((value for name, value in figures.items() if names.fullmatch(name)), default=None)
-
-
-def _langfuse_parts(figures: Figures) -> tuple[float, float]:
-    """Langfuse's `input` and `output` leave out every `input_…` and `output_…` beside them."""
+def _langfuse_parts(figures: _Figures) -> tuple[float, float]:
+    """Add up the `input_…` and `output_…` figures, which Langfuse leaves out of `input` and `output`."""
 
     def parts(side: str) -> float:
         names = (name for name in figures if side in figures and name.startswith(side) and name != side)
@@ -344,8 +357,11 @@ def _langfuse_parts(figures: Figures) -> tuple[float, float]:
     return parts("input"), parts("output")
 
 
-def _counts_cache_apart(figures: Figures) -> bool:
-    """Anthropic and Bedrock do. A gateway that adds their names to OpenAI's counts as OpenAI does."""
+def _counts_cache_apart(figures: _Figures) -> bool:
+    """Say whether the input count leaves out cached tokens, as Anthropic's and Bedrock's do.
+
+    A gateway that adds their names to OpenAI's counts as OpenAI does.
+    """
     theirs = {"cachereadinputtokens", "cachecreationinputtokens", "cachewriteinputtokens"}
     openais = {"prompttokens", "inputtokensdetailscachedtokens", "inputcachedtokens", "inputcacheread"}
     return bool(theirs & figures.keys()) and not openais & figures.keys()

@@ -21,7 +21,7 @@ class StoreError(ShinpanError):
 
 
 def choices_hint(wrong: str, known: Iterable[str], shown: int = 20) -> str:
-    """The remedy for a wrong name: the nearest known one, and what else there is."""
+    """Return the remedy for a wrong name: the nearest known one, and what else there is."""
     names = list(known)
     by_folded = {name.casefold(): name for name in names}
     nearest = difflib.get_close_matches(wrong.casefold()[:100], by_folded, n=1)

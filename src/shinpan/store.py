@@ -4,12 +4,13 @@ import io
 import sqlite3
 import time
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 import polars as pl
@@ -24,10 +25,19 @@ from shinpan.result import FailureKind, Result
 from shinpan.run_record import BY_CASE_SCHEMA, RunFacts, RunOrigin, RunRecord
 from shinpan.suite.schema import Rules, stored_rules
 
-# The store's tables. A release may add a migration at the end, and never changes an earlier one.
+FILE_NAME = "store.sqlite"
+_LOCK_SECONDS = 60  # how long to wait for another run's write
+_DAMAGE = (sqlite3.DatabaseError, msgspec.DecodeError)  # the errors that mean a damaged store
+_DAMAGED_ROW = (*_DAMAGE, ValidationError, zlib.error, pl.exceptions.PolarsError)
 
-APPLICATION_ID = 0x5368_6E70  # "Shnp"; tells a store from any other SQLite file
+T = TypeVar("T")
 
+_read_reply = msgspec.msgpack.Decoder(Reply).decode
+_read_outcome = msgspec.msgpack.Decoder(Outcome).decode
+
+_APPLICATION_ID = 0x5368_6E70  # "Shnp"; tells a store from any other SQLite file
+
+# A release may add a migration at the end, and never changes an earlier one.
 MIGRATIONS: dict[str, tuple[str, ...]] = {
     "001_replies": (
         # What requests share (the model, instructions and schema) is kept once, as JSON.
@@ -82,40 +92,8 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
 }
 
 
-def pending_migrations(connection: sqlite3.Connection, file: Path) -> list[str]:
-    """What the store lacks. This only reads, so a file that it refuses is left untouched."""
-    if not connection.execute("SELECT 1 FROM sqlite_master").fetchall():
-        return list(MIGRATIONS)
-    if connection.execute("PRAGMA application_id").fetchall() != [(APPLICATION_ID,)]:
-        raise StoreError(f"{file} is another program's database. Name a different store with --store.")
-    applied = {name for (name,) in connection.execute("SELECT name FROM migrations")}
-    if applied - MIGRATIONS.keys():
-        raise StoreError(
-            f"The store {file} was written by a newer shinpan, and was left as it is. "
-            "Upgrade shinpan, or name a different store with --store."
-        )
-    return [name for name in MIGRATIONS if name not in applied]
-
-
-def migrate(connection: sqlite3.Connection, file: Path) -> None:
-    """Apply what is pending, inside the caller's transaction."""
-    for name in pending_migrations(connection, file):
-        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        connection.execute("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY)")
-        for statement in MIGRATIONS[name]:
-            connection.execute(statement)
-        connection.execute("INSERT INTO migrations VALUES (?)", (name,))
-
-
-FILE_NAME = "store.sqlite"
-_LOCK_SECONDS = 60  # how long to wait for another run's write
-DAMAGE = (sqlite3.DatabaseError, msgspec.DecodeError)  # the errors that mean a damaged store
-
-_read_reply = msgspec.msgpack.Decoder(Reply).decode
-
-
 def store_file(path: Path) -> Path:
-    """A store is named by its file or by its folder."""
+    """Return the file of a store that is named by its file or by its folder."""
     return path if path.suffix in (".db", ".sqlite") else path / FILE_NAME
 
 
@@ -126,7 +104,7 @@ class Store:
         """With no path, the store is an empty one in memory, for commands that must leave none behind."""
         self.file = Path(":memory:") if path is None else store_file(Path(path))
         self._prompt_keys: dict[Request, str] = {}
-        with self.explaining_errors():
+        with self._explain_errors():
             if path is not None and self.file != Path(path) and not Path(path).exists():
                 _make_ignored_folder(Path(path))
             self.file.parent.mkdir(parents=True, exist_ok=True)
@@ -146,31 +124,22 @@ class Store:
         self._connection.close()
 
     def reply(self, key: str) -> Reply | None:
-        with self.explaining_errors():
-            rows = self._connection.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchall()
-            return _read_reply(rows[0][0]) if rows else None
+        return self.read_one(_read_reply, "SELECT reply FROM replies WHERE key = ?", key)
 
-    def request(self, key: str) -> Request | None:
-        """The request that a stored reply answered."""
-        rows = self.query(
-            "SELECT request, case_text, repeat, reask FROM replies"
-            " JOIN prompts ON prompts.key = replies.prompt WHERE replies.key = ?",
-            key,
-        )
-        if not rows:
-            return None
-        prompt, case_text, repeat, reask = rows[0]
-        with self.explaining_errors():
+    def exchanges(self) -> list[tuple[Request, Reply]]:
+        """Return every stored reply, with the request that it answered."""
+
+        def exchange(
+            prompt: bytes, text: str, repeat: int, reask: int, reply: bytes
+        ) -> tuple[Request, Reply]:
             shared = msgspec.json.decode(prompt, type=Request)
-        return structs.replace(shared, case_text=case_text, repeat=repeat, reask=reask)
+            return structs.replace(shared, case_text=text, repeat=repeat, reask=reask), _read_reply(reply)
 
-    def exchanges(self) -> Iterator[tuple[Request, Reply]]:
-        for (key,) in self.query("SELECT key FROM replies"):
-            if (request := self.request(key)) and (reply := self.reply(key)):
-                yield request, reply
+        columns = "request, case_text, repeat, reask, reply"
+        return self.read(exchange, f"SELECT {columns} FROM replies JOIN prompts ON prompts.key = prompt")
 
     def save_reply(self, request: Request, reply: Reply, key: str | None = None) -> None:
-        """The first reply to a request stays, since a saved run may rest on it."""
+        """Save a reply, unless the request has one already: a saved run may rest on that."""
         prompt = self._prompt_key(structs.replace(request, case_text="", repeat=0, reask=0))
         packed = msgspec.msgpack.encode(reply)
         values = key or request.key, packed, prompt, request.repeat, request.reask, request.case_text
@@ -184,29 +153,36 @@ class Store:
             self.query("INSERT OR REPLACE INTO notes VALUES (?, ?)", name, value)
 
     def recall(self, name: str) -> str | None:
-        rows = self.query("SELECT value FROM notes WHERE name = ?", name)
-        return rows[0][0] if rows else None
+        return self.read_one(str, "SELECT value FROM notes WHERE name = ?", name)
 
     def recall_all(self, prefix: str) -> dict[str, str]:
-        """The notes whose names start with `prefix`, by their whole names."""
+        """Return the notes whose names start with `prefix`, by their whole names."""
         return dict(self.query("SELECT name, value FROM notes WHERE instr(name, ?) = 1", prefix))
 
     def query(self, sql: str, *values: object) -> Sequence[Any]:
-        with self.explaining_errors():
+        with self._explain_errors():
             return self._connection.execute(sql, values).fetchall()
+
+    def read(self, decode: Callable[..., T], sql: str, *values: object) -> list[T]:
+        """Return each row as `decode` reads its columns. A row that it cannot read means a damaged store."""
+        with self._explain_errors(_DAMAGED_ROW):
+            return [decode(*row) for row in self._connection.execute(sql, values).fetchall()]
+
+    def read_one(self, decode: Callable[..., T], sql: str, *values: object) -> T | None:
+        return next(iter(self.read(decode, sql, *values)), None)
 
     @contextmanager
     def transaction(self, mode: str = "IMMEDIATE") -> Iterator[None]:
-        """One that is opened inside another is part of that one."""
+        """Open a transaction. One that is opened inside another is part of that one."""
         if self._connection.in_transaction:
             yield
             return
-        with self.explaining_errors(), self._connection:
+        with self._explain_errors(), self._connection:
             self._connection.execute(f"BEGIN {mode}")
             yield
 
     @contextmanager
-    def explaining_errors(self, damage: tuple[type[Exception], ...] = DAMAGE) -> Iterator[None]:
+    def _explain_errors(self, damage: tuple[type[Exception], ...] = _DAMAGE) -> Iterator[None]:
         try:
             yield
         except (sqlite3.OperationalError, sqlite3.DataError, OSError) as error:
@@ -222,12 +198,12 @@ class Store:
 
     def _prepare(self) -> None:
         with self.transaction("DEFERRED"):
-            pending = pending_migrations(self._connection, self.file)
-        with self.explaining_errors():
+            pending = _pending_migrations(self._connection, self.file)
+        with self._explain_errors():
             _use_write_ahead_log(self._connection)
         if pending:
             with self.transaction():
-                migrate(self._connection, self.file)
+                _migrate(self._connection, self.file)
 
     def _prompt_key(self, shared: Request) -> str:
         key = self._prompt_keys.get(shared)
@@ -238,13 +214,38 @@ class Store:
         return key
 
 
+def _pending_migrations(connection: sqlite3.Connection, file: Path) -> list[str]:
+    """Return what the store lacks. This only reads, so a file that it refuses is left untouched."""
+    if not connection.execute("SELECT 1 FROM sqlite_master").fetchall():
+        return list(MIGRATIONS)
+    if connection.execute("PRAGMA application_id").fetchall() != [(_APPLICATION_ID,)]:
+        raise StoreError(f"{file} is another program's database. Name a different store with --store.")
+    applied = {name for (name,) in connection.execute("SELECT name FROM migrations")}
+    if applied - MIGRATIONS.keys():
+        raise StoreError(
+            f"The store {file} was written by a newer shinpan, and was left as it is. "
+            "Upgrade shinpan, or name a different store with --store."
+        )
+    return [name for name in MIGRATIONS if name not in applied]
+
+
+def _migrate(connection: sqlite3.Connection, file: Path) -> None:
+    """Apply what is pending, inside the caller's transaction."""
+    for name in _pending_migrations(connection, file):
+        connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        connection.execute("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY)")
+        for statement in MIGRATIONS[name]:
+            connection.execute(statement)
+        connection.execute("INSERT INTO migrations VALUES (?)", (name,))
+
+
 def _make_ignored_folder(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / ".gitignore").write_text("*\n", encoding="utf-8")
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
-    """With the log, a commit survives a killed process without waiting for the disk."""
+    """Switch the log on, so that a commit survives a killed process without waiting for the disk."""
     deadline = time.monotonic() + _LOCK_SECONDS
     while True:
         try:
@@ -258,13 +259,8 @@ def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
     connection.execute("PRAGMA synchronous = NORMAL")
 
 
-# What systems last answered. Unlike a judge's reply, a later answer takes the place of an earlier one.
-
-_read_outcome = msgspec.msgpack.Decoder(Outcome).decode
-
-
 def save_output(store: Store, key: str, series: str | None, outcome: Outcome) -> None:
-    """A failure is saved too, so that no older output hides it."""
+    """Save what a system last answered, in place of any earlier answer. A failure is saved too."""
     store.query(
         "INSERT OR REPLACE INTO outputs VALUES (?, ?, ?)", key, series, msgspec.msgpack.encode(outcome)
     )
@@ -275,16 +271,7 @@ def forget_outputs(store: Store, series: str) -> None:
 
 
 def last_output(store: Store | None, key: str) -> Outcome | None:
-    if store is None:
-        return None
-    rows = store.query("SELECT outcome FROM outputs WHERE key = ?", key)
-    with store.explaining_errors():
-        return _read_outcome(rows[0][0]) if rows else None
-
-
-# Finished runs, kept as JSON and Parquet so that later releases can read them.
-
-_RUN_DAMAGE = (*DAMAGE, ValidationError, zlib.error, pl.exceptions.PolarsError)
+    return store.read_one(_read_outcome, "SELECT outcome FROM outputs WHERE key = ?", key) if store else None
 
 
 class RunEntry(Struct, frozen=True):
@@ -295,7 +282,7 @@ class RunEntry(Struct, frozen=True):
 
 
 def save_run(store: Store, record: RunRecord) -> RunRecord:
-    """The record, with the number and the time that it is saved under."""
+    """Save a run as JSON and Parquet, which later releases can read. Return it with its number and time."""
     created = datetime.now(UTC).replace(microsecond=0)
     values = (
         record.name,
@@ -303,10 +290,10 @@ def save_run(store: Store, record: RunRecord) -> RunRecord:
         msgspec.json.encode(record.result),
         record.rules.model_dump_json(),
         msgspec.json.encode(record.facts),
-        _parquet(record.judgments),
-        _parquet(record.by_case),
-        None if record.labels is None else _parquet(record.labels),
-        _packed(record.cases),
+        _to_parquet(record.judgments),
+        _to_parquet(record.by_case),
+        None if record.labels is None else _to_parquet(record.labels),
+        _pack_cases(record.cases),
     )
     with store.transaction():
         store.query("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *values)
@@ -315,68 +302,48 @@ def save_run(store: Store, record: RunRecord) -> RunRecord:
 
 
 def save_failure_kinds(store: Store, saved: RunRecord, kinds: tuple[FailureKind, ...]) -> None:
-    result = msgspec.structs.replace(saved.result, failure_kinds=kinds)
-    with store.transaction():
-        store.query(
-            "UPDATE runs SET result = ? WHERE id = ?", msgspec.json.encode(result), saved.origin.number
-        )
+    result = structs.replace(saved.result, failure_kinds=kinds)
+    store.query("UPDATE runs SET result = ? WHERE id = ?", msgspec.json.encode(result), saved.origin.number)
 
 
 def load_run(store: Store, run_id: int | None = None, name: str | None = None) -> RunRecord:
-    """The run with this id, or else the latest one, of this name if one is given."""
-    rows = store.query(
+    """Return the run with this id, or else the latest one, of this name if one is given."""
+    record = store.read_one(
+        _read_run,
         "SELECT id, created, name, result, rules, facts, judgments, by_case, labels, cases FROM runs"
         " WHERE (?1 IS NULL OR CAST(id AS TEXT) = ?1) AND (?2 IS NULL OR name = ?2) ORDER BY id DESC LIMIT 1",
         None if run_id is None else str(run_id),
         name,
     )
-    if not rows:
+    if record is None:
         which = ("" if run_id is None else f" {run_id}") + ("" if name is None else f" of '{name}'")
         raise InputError(
             f"The store {store.file} holds no run{which}. "
             "`shinpan history` lists its runs, and --store names another store."
         )
-    number, created, saved_name, result, rules, facts, judgments, by_case, labels, cases = rows[0]
-    with store.explaining_errors(_RUN_DAMAGE):
-        return RunRecord(
-            name=saved_name,
-            result=msgspec.json.decode(result, type=Result),
-            rules=Rules.model_validate(stored_rules(msgspec.json.decode(rules))),
-            facts=msgspec.json.decode(facts, type=RunFacts),
-            judgments=_table(judgments, SCHEMA),
-            by_case=_table(by_case, BY_CASE_SCHEMA),
-            labels=None if labels is None else _table(labels, SCHEMA),
-            cases=tuple(_unpacked(cases)),
-            origin=RunOrigin(number=number, created=datetime.fromisoformat(created)),
-        )
+    return record
 
 
 def last_facts(store: Store, name: str, rules: Rules) -> RunFacts | None:
     """Return the facts of a suite's latest run under these very rules."""
     sql = "SELECT facts FROM runs WHERE name = ? AND rules = ? ORDER BY id DESC LIMIT 1"
-    rows = store.query(sql, name, rules.model_dump_json())
-    with store.explaining_errors():
-        return msgspec.json.decode(rows[0][0], type=RunFacts) if rows else None
+    return store.read_one(partial(msgspec.json.decode, type=RunFacts), sql, name, rules.model_dump_json())
 
 
 def list_runs(store: Store) -> list[RunEntry]:
-    """Every saved run, oldest first."""
-    rows = store.query("SELECT id, name, created, result FROM runs ORDER BY id")
-    with store.explaining_errors():
-        return [
-            RunEntry(run_id, name, datetime.fromisoformat(created), msgspec.json.decode(result, type=Result))
-            for run_id, name, created, result in rows
-        ]
+    """Return every saved run, the oldest first."""
+
+    def entry(number: int, name: str, created: str, result: bytes) -> RunEntry:
+        return RunEntry(number, name, datetime.fromisoformat(created), _read_result(result))
+
+    return store.read(entry, "SELECT id, name, created, result FROM runs ORDER BY id")
 
 
 def past_cases(store: Store, name: str, ids: Collection[str]) -> dict[str, list[Case]]:
-    """By id, each different form that these cases had in a suite's saved runs."""
+    """Return, by id, each different form that these cases had in a suite's saved runs."""
     found: dict[str, list[Case]] = {}
     for (run_id,) in store.query("SELECT min(id) FROM runs WHERE name = ? GROUP BY cases", name):
-        ((packed,),) = store.query("SELECT cases FROM runs WHERE id = ?", run_id)
-        with store.explaining_errors(_RUN_DAMAGE):
-            cases = _unpacked(packed)
-        for case in cases:
+        for case in store.read_one(_read_cases, "SELECT cases FROM runs WHERE id = ?", run_id) or ():
             if case.id in ids and case not in found.setdefault(case.id, []):
                 found[case.id].append(case)
     return found
@@ -384,9 +351,8 @@ def past_cases(store: Store, name: str, ids: Collection[str]) -> dict[str, list[
 
 def latest_cases(store: Store, name: str) -> list[Case]:
     """Return the cases of the suite's latest run, or none before its first."""
-    rows = store.query("SELECT cases FROM runs WHERE name = ? ORDER BY id DESC LIMIT 1", name)
-    with store.explaining_errors(_RUN_DAMAGE):
-        return _unpacked(rows[0][0]) if rows else []
+    sql = "SELECT cases FROM runs WHERE name = ? ORDER BY id DESC LIMIT 1"
+    return store.read_one(_read_cases, sql, name) or []
 
 
 def labelled_runs(store: Store, name: str) -> Iterator[RunRecord]:
@@ -395,40 +361,18 @@ def labelled_runs(store: Store, name: str) -> Iterator[RunRecord]:
     return (load_run(store, run_id) for (run_id,) in store.query(sql, name))
 
 
-def _packed(cases: Iterable[Case]) -> bytes:
+def _pack_cases(cases: Iterable[Case]) -> bytes:
     packer = zlib.compressobj(level=1)
     return b"".join([*(packer.compress(msgspec.json.encode(case) + b"\n") for case in cases), packer.flush()])
 
 
-def _unpacked(packed: bytes) -> list[Case]:
-    """Format 1 kept each output as its bare text, with the systems' own passages beside them."""
-    cases = msgspec.json.Decoder().decode_lines(zlib.decompress(packed))
-    for case in cases:
-        passages = case.pop("contexts", {})
-        for system, output in case["outputs"].items():
-            if isinstance(output, str):
-                case["outputs"][system] = {"text": output, "passages": passages.get(system)}
-    return msgspec.convert(cases, list[Case])
-
-
-def _parquet(table: pl.DataFrame) -> bytes:
+def _to_parquet(table: pl.DataFrame) -> bytes:
     buffer = io.BytesIO()
     table.write_parquet(buffer)
     return buffer.getvalue()
 
 
-def _table(parquet: bytes, schema: pl.Schema) -> pl.DataFrame:
-    """The saved table, with empty columns for those that came after its release."""
-    table = pl.read_parquet(parquet)
-    return table.with_columns(
-        pl.lit(None, dtype).alias(name) for name, dtype in schema.items() if name not in table
-    )
-
-
-# Human labels, kept under the name of the suite that they belong to.
-
-
-class Tie(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Tie(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a label is about, where the label does not say so itself. Confirming it adds a further tie."""
 
     wording: Wording
@@ -438,7 +382,7 @@ class Tie(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def save_labels(store: Store, name: str, rows: Sequence[Judgment]) -> None:
-    """Each row replaces only the same rater's answer to the same question about the same texts."""
+    """Save labels. Each replaces only the same rater's answer to the same question on the same texts."""
     with store.transaction():
         for row in rows:
             values = name, _subject(row), msgspec.json.encode(row)
@@ -446,7 +390,7 @@ def save_labels(store: Store, name: str, rows: Sequence[Judgment]) -> None:
 
 
 def delete_labels(store: Store, name: str, indexes: Collection[int]) -> None:
-    """By their places in `load_labels`, which must have been read in the same transaction."""
+    """Delete labels by their places in `load_labels`, which must have run in the same transaction."""
     rows = store.query("SELECT rowid FROM labels WHERE name = ? ORDER BY rowid", name)
     for index in indexes:
         store.query("DELETE FROM labels WHERE rowid = ?", *rows[index])
@@ -460,10 +404,9 @@ def replace_labels(store: Store, name: str, rows: Sequence[Judgment]) -> None:
 
 
 def load_labels(store: Store, name: str) -> Judgments:
-    """A suite's labels in the order they were saved, with those that are stale or were answered again."""
-    rows = store.query("SELECT judgment FROM labels WHERE name = ? ORDER BY rowid", name)
-    with store.explaining_errors():
-        return judgments_table([msgspec.json.decode(row, type=Judgment) for (row,) in rows])
+    """Return a suite's labels in the order of saving, with those that are stale or were answered again."""
+    sql = "SELECT judgment FROM labels WHERE name = ? ORDER BY rowid"
+    return judgments_table(store.read(partial(msgspec.json.decode, type=Judgment), sql, name))
 
 
 def save_ties(store: Store, name: str, ties: Iterable[tuple[str, Tie]]) -> None:
@@ -477,11 +420,9 @@ def save_ties(store: Store, name: str, ties: Iterable[tuple[str, Tie]]) -> None:
 def load_ties(store: Store, name: str) -> dict[str, list[Tie]]:
     """Return each label's ties, the oldest first."""
     ties: dict[str, list[Tie]] = {}
-    with store.explaining_errors():
-        for label, tie in store.query(
-            "SELECT label, tie FROM label_ties WHERE name = ? ORDER BY rowid", name
-        ):
-            ties.setdefault(label, []).append(msgspec.json.decode(tie, type=Tie))
+    sql = "SELECT label, tie FROM label_ties WHERE name = ? ORDER BY rowid"
+    for label, tie in store.read(lambda label, tie: (label, msgspec.json.decode(tie, type=Tie)), sql, name):
+        ties.setdefault(label, []).append(tie)
     return ties
 
 
@@ -490,3 +431,54 @@ def _subject(row: Judgment) -> str:
     details = msgspec.json.decode(row.details or "{}")  # as written, since stored subjects hash it
     basis = digest(row.hash, row.sample, [details.get(key) for key in ("ticket", "seen", "asked")])
     return msgspec.json.encode((row.judge, row.id, systems, row.criterion, basis)).decode()
+
+
+# The loader. These functions turn a run of any earlier release into today's form.
+
+
+def _read_run(number: int, created: str, name: str, *parts: Any) -> RunRecord:
+    result, rules, facts, judgments, by_case, labels, cases = parts
+    return RunRecord(
+        name=name,
+        result=_read_result(result),
+        rules=Rules.model_validate(stored_rules(msgspec.json.decode(rules))),
+        facts=msgspec.json.decode(facts, type=RunFacts),
+        judgments=_read_table(judgments, SCHEMA),
+        by_case=_read_table(by_case, BY_CASE_SCHEMA),
+        labels=None if labels is None else _read_table(labels, SCHEMA),
+        cases=tuple(_read_cases(cases)),
+        origin=RunOrigin(number=number, created=datetime.fromisoformat(created)),
+    )
+
+
+def _read_result(saved: bytes) -> Result:
+    """Fill in what format 1 lacks: the causes of failed calls, and the direction of a system's mean."""
+    result = msgspec.json.decode(saved, type=Result)
+    usage = result.usage
+    if usage.failed and not usage.failed_by_cause:
+        usage = structs.replace(usage, failed_by_cause={"retried": usage.failed})
+    lower = {each.criterion for each in result.comparisons if each.lower_is_better}
+    systems = (
+        structs.replace(each, lower_is_better=True) if each.criterion in lower else each
+        for each in result.systems
+    )
+    return structs.replace(result, usage=usage, systems=tuple(systems))
+
+
+def _read_cases(packed: bytes) -> list[Case]:
+    """Unpack a run's cases. Format 1 kept each output as bare text, with its passages beside it."""
+    cases = msgspec.json.Decoder().decode_lines(zlib.decompress(packed))
+    for case in cases:
+        passages = case.pop("contexts", {})
+        for system, output in case["outputs"].items():
+            if isinstance(output, str):
+                case["outputs"][system] = {"text": output, "passages": passages.get(system)}
+    return msgspec.convert(cases, list[Case])
+
+
+def _read_table(parquet: bytes, schema: pl.Schema) -> pl.DataFrame:
+    """Read a saved table, with empty columns for those that came after its release."""
+    table = pl.read_parquet(parquet)
+    return table.with_columns(
+        pl.lit(None, dtype).alias(name) for name, dtype in schema.items() if name not in table
+    )

@@ -23,16 +23,16 @@ import importlib, json, sys
 for handler in sys.argv[1:]:
     module, _, name = handler.rpartition(".")
     assert callable(getattr(importlib.import_module(module), name))
-import shinpan.providers.bedrock, shinpan.providers.connection
+import aiohttp, shinpan.providers.bedrock
 assert "polars" not in sys.modules
-from shinpan.calls import REMEDIES
-assert REMEDIES["budget"].ja
+from shinpan.calls import remedy
+assert remedy("budget").ja
 
-from shinpan.aws.libraries import unpack_libraries
+from shinpan.aws.stack import unpack_libraries
 unpack_libraries()
 import shinpan.aws.deciding
 from shinpan.calls import Tokens
-from shinpan.execution.cost import price_of_tokens
+from shinpan.execution.budget import price_of_tokens
 from shinpan.suite.models import Judge
 assert price_of_tokens(Judge(model="bedrock:amazon.nova-pro-v1:0"), Tokens(1000, 100)) > 0
 texts = {"reference": "返金は明日です", "a": "返金は明日です", "b": "はい"}
@@ -73,6 +73,12 @@ def test_the_functions_have_the_runtime_that_the_package_is_built_for():
 )
 def test_a_role_cannot_do_anothers_work(role, action, parameters):
     assert not is_allowed(role, action, parameters)
+
+
+def test_the_handlers_import_nothing_from_the_inner_archive():
+    modules = ", ".join(function["Handler"].rpartition(".")[0] for function in FUNCTIONS)
+    program = f"import sys, {modules}; print({{'polars', 'numpy', 'scipy'}} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
 
 
 def test_the_package_fits_lambda_and_works_in_a_bare_python(tmp_path):

@@ -232,7 +232,7 @@ def test_a_run_that_one_aggregator_holds_is_left_alone_until_its_time_is_up(clou
     run = detach(pairs(2))
     cloud.dispatch()
     with cloud.acting_as("AggregatorRole"):
-        assert dynamodb.claim(own_stack(), run)
+        assert dynamodb.claim_run(own_stack(), run)
     cloud.tick()
     assert states(github) == []
     later(902)

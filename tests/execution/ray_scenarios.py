@@ -17,7 +17,7 @@ from ray.cluster_utils import Cluster
 
 import shinpan
 from shinpan.errors import ShinpanError
-from shinpan.execution.ray import keeping_to_this_machine
+from shinpan.execution.ray import this_machine_only
 from tests.support import wire_replies
 from tests.support.judge_server import JudgeServer
 from tests.support.suites import cases, honest, suite
@@ -93,7 +93,7 @@ def two_nodes():
             await asyncio.sleep(0 if in_flight.is_set() else 2)  # until that node's worker has started
             return await super().handle(request)
 
-    with keeping_to_this_machine(), HangingForOneNode(honest) as server, ThreadPoolExecutor(1) as thread:
+    with this_machine_only(), HangingForOneNode(honest) as server, ThreadPoolExecutor(1) as thread:
         os.environ["NODE_KEY"] = "head-node"
         cluster = Cluster(initialize_head=True)
         with patch.dict(os.environ, NODE_KEY="doomed-node"):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shinpan
-from shinpan.methods import matching as patterns
+from shinpan.methods import matching
 from shinpan.methods.matching import contains_failures, equals_failures
 from shinpan.suite.schema import Check
 from tests.support.agents import call, checked, checked_rows, checks_suite, conversation
@@ -226,7 +226,7 @@ def test_a_per_case_check_settles_a_pair_with_no_call(judge_server, tmp_path):
 
 
 def test_a_pattern_that_would_never_end_is_named(monkeypatch):
-    monkeypatch.setattr(patterns, "SECONDS", 0.05)
+    monkeypatch.setattr(matching, "PATTERN_SECONDS", 0.05)
     with pytest.raises(shinpan.InputError, match=r"The pattern '\^\(a\|aa\)\+\$' took over"):
         checked({"forbidden_pattern": "^(a|aa)+$"}, "a" * 80 + "!")
 

@@ -18,7 +18,7 @@ from benchmarks.reply_variants import (
     read,
     written,
 )
-from shinpan.methods.prose_verdicts import plain
+from shinpan.methods.prose_verdicts import half_width
 from tests.support.methods import as_reply, weighed
 
 SEEDED = st.integers(0, 2**32).map(Random)
@@ -65,7 +65,7 @@ def test_an_explanation_never_moves_the_weighting_to_another_token(design, form,
     case, odds, text = case_holding(design, "", "input"), {"7": 0.6, "8": 0.4}, explanation(design, random)
     assert read(design, case, weighed(before, odds, after)) == [7.4]
     # A score that is given twice may be weighed at the other place, where this judge was certain.
-    allowed = [None, [7.4], *([[7]] if "7" in plain(text) else [])]
+    allowed = [None, [7.4], *([[7]] if "7" in half_width(text) else [])]
     assert read(design, case, weighed(text + "\n" + before, odds, after)) in allowed
     assert read(design, case, weighed(before, odds, after + "\n" + text)) in allowed
 

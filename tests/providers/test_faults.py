@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shinpan.providers import http as connection
 from shinpan.providers.faults import http_failure
 from tests.providers.sending import judge_at, send
 from tests.support import wire_replies as replies
@@ -158,7 +157,7 @@ def test_hangs_hang_ups_and_closed_ports(server):
 
 @pytest.mark.parametrize("status", [200, 500])
 def test_a_huge_reply_is_given_up(server, monkeypatch, status):
-    monkeypatch.setattr(connection, "REPLY_LIMIT", 2**20)
+    monkeypatch.setattr("shinpan.providers.http.REPLY_LIMIT", 2**20)
     server.answer = status, replies.openai(text="x" * 2**21)
     failure = send(judge_at(server))
     assert (failure.cause, failure.message) == ("bad_response", "The reply is larger than 1 MiB.")

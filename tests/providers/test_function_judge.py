@@ -49,3 +49,23 @@ def test_plain_functions_run_side_by_side():
     together = threading.Barrier(12, timeout=20)
     judge = judge_of(lambda request: together.wait(), concurrency=12)
     assert {int(reply.text) for reply in send_each(judge, [request_to(judge)] * 12)} == set(range(12))
+
+
+def test_a_judge_keeps_its_one_thread_though_a_call_outlasts_the_timeout():
+    threads, go_on = [], threading.Event()
+
+    def judge(request):
+        threads.append(threading.current_thread())
+        return go_on.wait(20)
+
+    slow = judge_of(judge, concurrency=1, timeout=0.2)
+    assert [each.cause for each in send_each(slow, [request_to(slow)], [request_to(slow)])] == ["timeout"] * 2
+    [thread] = threads
+    assert thread.daemon, "or a function that hangs would keep the program from ending"
+    go_on.set()
+    thread.join(20)
+    assert not thread.is_alive()
+
+
+def test_a_spent_iterator_fails_at_once():
+    assert send(judge_of(lambda request: next(iter(())), timeout=20)).message == "StopIteration:"

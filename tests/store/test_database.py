@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shinpan import store as migrations
 from shinpan.calls import Choice, Reply, Request, Tokens
 from shinpan.cases import Case, Output
 from shinpan.errors import StoreError
 from shinpan.judgments import SCHEMA, Judgment
-from shinpan.store import Store, list_runs, load_labels, load_run, save_labels, save_run
-from tests.reports.samples import record_of, small_result
+from shinpan.result import Usage
+from shinpan.store import MIGRATIONS, Store, list_runs, load_labels, load_run, save_labels, save_run
+from tests.reports.samples import comparison, record_of, small_result
 from tests.support.simulation import GOOD, numbered
 
 
@@ -26,10 +26,10 @@ def test_requests_and_replies_come_back_unchanged(tmp_path_factory, instructions
     reply = Reply(text=text, tokens=Tokens(1, 2, 3, 4, 5), spelled=spelled, choices=(choice,))
     folder = tmp_path_factory.mktemp("store")
     with Store(folder) as store:
-        assert (store.reply(request.key), store.request(request.key)) == (None, None)
+        assert (store.reply(request.key), store.exchanges()) == (None, [])
         store.save_reply(request, reply)
     with Store(folder) as store:
-        assert (store.reply(request.key), store.request(request.key)) == (reply, request)
+        assert (store.reply(request.key), store.exchanges()) == (reply, [(request, reply)])
 
 
 def test_notes_are_kept_and_found_by_a_literal_prefix(tmp_path):
@@ -103,11 +103,11 @@ def test_a_file_in_the_folder_s_place_is_a_clear_error(tmp_path):
 
 def test_an_older_store_is_upgraded_and_a_failed_upgrade_changes_nothing(tmp_path, monkeypatch):
     (request,) = numbered(1)
-    known = migrations.MIGRATIONS
-    monkeypatch.setattr(migrations, "MIGRATIONS", dict(list(known.items())[:1]))
+    known = MIGRATIONS
+    monkeypatch.setattr("shinpan.store.MIGRATIONS", dict(list(known.items())[:1]))
     with Store(tmp_path) as store:
         store.save_reply(request, GOOD)
-    monkeypatch.setattr(migrations, "MIGRATIONS", known | {"900_bad": ("DROP TABLE replies", "NOT SQL")})
+    monkeypatch.setattr("shinpan.store.MIGRATIONS", known | {"900_bad": ("DROP TABLE replies", "NOT SQL")})
     with pytest.raises(StoreError):
         Store(tmp_path)
     monkeypatch.undo()
@@ -155,3 +155,12 @@ def test_an_output_keeps_its_passages_messages_and_measures_in_a_saved_run(tmp_p
         run_id = save_run(store, replace(record_of(small_result()), cases=cases)).origin.number
     with Store(tmp_path) as store:
         assert load_run(store, run_id).cases == cases
+
+
+def test_a_result_of_the_first_release_is_loaded_in_todays_form(tmp_path):
+    old = small_result(usage=Usage(calls=9, failed=2), comparisons=(comparison(lower_is_better=True),))
+    with Store(tmp_path) as store:
+        save_run(store, record_of(old))
+        for result in (load_run(store).result, list_runs(store)[0].result):
+            assert result.usage.failed_by_cause == {"retried": 2}
+            assert [each.lower_is_better for each in result.systems] == [True, True]

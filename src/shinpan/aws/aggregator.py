@@ -10,16 +10,25 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from shinpan.aws import stack as dynamodb
-from shinpan.aws import stack as metrics
 from shinpan.aws.stack import (
+    DEAD_LETTER,
     EndedRun,
+    Metric,
     OpenRun,
     Record,
     Stack,
     address_of,
+    claim_run,
+    close_run,
     count_outcomes,
+    decision_metric,
+    ended_run,
+    increment,
+    open_runs,
     own_stack,
+    publish,
+    release_run,
+    save_ended_run,
     save_outcome,
     store_key,
     unpack_libraries,
@@ -43,7 +52,7 @@ def handle(event: Mapping[str, Any], context: Any) -> None:
             _count_as_missing(stack, record)
         return
     troubled = []
-    for run in dynamodb.open_runs(stack):
+    for run in open_runs(stack):
         try:
             _advance(stack, run)
         except Exception:  # one run must not hold up the others
@@ -58,21 +67,21 @@ def _count_as_missing(stack: Stack, record: Record) -> None:
     stack.put(kept, record["body"].encode())
     if record["messageAttributes"].keys() >= {"run", "key"}:
         save_outcome(stack, *address_of(record), Failure("dead_letter", f"The message is in {kept}."))
-    metrics.publish(stack, [metrics.DEAD_LETTER])
+    publish(stack, [DEAD_LETTER])
 
 
 def _advance(stack: Stack, run: str) -> None:
-    if (opened := dynamodb.claim(stack, run)) is None:
+    if (opened := claim_run(stack, run)) is None:
         return
     is_over = time.time() > opened.deadline + _STATUS_RETRY_SECONDS
     try:
-        if ended := dynamodb.ended_run(stack, run) or _end_if_due(stack, opened):
+        if ended := ended_run(stack, run) or _end_if_due(stack, opened):
             _set_status(stack, opened, STATES[ended.exit_code], ended.headline)
             is_over = True
-        elif dynamodb.increment(stack, run, "visits") == 1:
+        elif increment(stack, run, "visits") == 1:
             _set_status(stack, opened, "pending", PENDING)
     finally:
-        (dynamodb.close_run if is_over else dynamodb.release)(stack, run)
+        (close_run if is_over else release_run)(stack, run)
 
 
 def _end_if_due(stack: Stack, opened: OpenRun) -> EndedRun | None:
@@ -85,7 +94,7 @@ def _end_if_due(stack: Stack, opened: OpenRun) -> EndedRun | None:
         return None
     if not complete and opened.calls is None:
         ended, measured = _invalid(opened, "Its submitter stopped before it was complete.")
-    elif dynamodb.increment(stack, opened.run, "attempts") > _MOST_ATTEMPTS:
+    elif increment(stack, opened.run, "attempts") > _MOST_ATTEMPTS:
         ended, measured = _invalid(opened, "It could not be analysed: see the aggregator's log.")
     else:
         unpack_libraries()
@@ -94,16 +103,16 @@ def _end_if_due(stack: Stack, opened: OpenRun) -> EndedRun | None:
         if (decided := decide(stack, opened, complete=complete)) is None:
             return None
         ended, measured = decided
-    if not dynamodb.save_ended_run(stack, opened.run, ended):
-        return dynamodb.ended_run(stack, opened.run)
-    metrics.publish(stack, measured)
+    if not save_ended_run(stack, opened.run, ended):
+        return ended_run(stack, opened.run)
+    publish(stack, measured)
     return ended
 
 
-def _invalid(opened: OpenRun, why: str) -> tuple[EndedRun, list[metrics.Metric]]:
+def _invalid(opened: OpenRun, why: str) -> tuple[EndedRun, list[Metric]]:
     headline = f"The run {opened.run} is invalid. {why}"
     ended = EndedRun(decision="invalid", exit_code=EXIT_CODES["invalid"], headline=headline)
-    return ended, [metrics.decided("invalid")]
+    return ended, [decision_metric("invalid")]
 
 
 def _set_status(stack: Stack, opened: OpenRun, state: str, description: str) -> None:

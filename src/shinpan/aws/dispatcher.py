@@ -34,7 +34,7 @@ _step_downs: dict[str, frozenset[str]] = {}  # by model; lasts as long as the La
 
 
 def handle(event: Mapping[str, Any], context: Any) -> dict[str, list[dict[str, str]]]:
-    """Messages that were not dealt with are named, and only those are delivered again."""
+    """Answer a batch of messages. Return those that were not dealt with, which SQS then delivers again."""
     stack, records = _stack(), event["Records"]
     seconds = context.get_remaining_time_in_millis() / 1000 - _SPARE_SECONDS
     failed = asyncio.run(_dispatch(stack, records, seconds))

@@ -30,9 +30,32 @@ from shinpan.result import Decision, Position, Result
 from shinpan.suite.models import Model
 from shinpan.suite.schema import Gate, PositionLimits
 
-# The deployed stack: where its parts are, and clients for them.
-
 _PURPOSE = "The AWS gate"
+
+# Ten such values fit in one SQS batch of 1 MiB, and one in a DynamoDB item. In Base64 a character is a byte,
+# and SQS refuses none of them.
+MAX_INLINE_BYTES = 100_000
+_IN_S3 = "s3:"
+
+_OPEN, _ENDED = "open", "ended"  # partition keys; the template lets submitters write only the first
+_LEASE_SECONDS = 900  # the aggregator's timeout
+_KEPT_SECONDS = 7 * 86_400
+_MOST_KEYS = 100  # in one BatchGetItem
+
+_MESSAGES_BATCH = 10
+_SEND_ATTEMPTS = 3
+
+# The template's alarms and the dashboard read the names of the metrics.
+NAMESPACE = "shinpan"
+_ALL_TASKS = "(all)"
+
+_FEWEST_PAIRS = 20  # under this, a task's figure is noise, and raises no alarm unless it has its own limit
+_METRICS_BATCH = 500
+
+# Polars, SciPy and the like are past Lambda's size limit together, so they travel in an inner archive.
+ARCHIVE = "libraries.zip"
+
+Record = Mapping[str, Any]  # a message as Lambda hands it over
 
 
 @dataclass(frozen=True)
@@ -65,7 +88,7 @@ def input_key(run: str) -> str:
 
 
 def store_key(run: str) -> str:
-    """What the submitter hands in: the replies it has already, or a waiting run once that is judged."""
+    """Name the file that the submitter hands in: its stored replies, or a waiting run once it is judged."""
     return f"runs/{run}/store.sqlite"
 
 
@@ -74,7 +97,7 @@ def result_key(run: str, file: str) -> str:
 
 
 def _client(service: str, region: str | None) -> Any:
-    """AWS_ENDPOINT_URL may be plain http, where a proxy would read the session's token."""
+    """Make a client. AWS_ENDPOINT_URL may be plain http, where a proxy would read the session's token."""
     session = aws_session(region, _PURPOSE)
     client = session.client(service)
     url = URL(client.meta.endpoint_url)
@@ -96,7 +119,7 @@ def find_stack(name: str, region: str | None) -> Stack:
 
 
 def own_stack() -> Stack:
-    """The stack that this Lambda function is part of."""
+    """Return the stack that this Lambda function is part of."""
     name, queue, bucket, table = (
         os.environ[f"SHINPAN_{part}"] for part in ("STACK", "QUEUE", "BUCKET", "TABLE")
     )
@@ -117,14 +140,6 @@ def explaining_errors(
         raise kind(f"{what} ({error}). {remedy}") from None
 
 
-# Values as ASCII text that fits a message or an item. A large one goes to S3, and is pointed to.
-
-# Ten fit in one SQS batch of 1 MiB, and one in a DynamoDB item. In Base64 a character is a byte, and none is
-# of those that SQS refuses.
-MAX_INLINE_BYTES = 100_000
-_IN_S3 = "s3:"
-
-
 def compressed(value: object) -> bytes:
     return zlib.compress(msgspec.msgpack.encode(value))
 
@@ -134,6 +149,7 @@ def decompressed(content: bytes, kind: Any) -> Any:
 
 
 def pack(stack: Stack, value: object, key_if_large: str) -> str:
+    """Return a value as ASCII text that fits a message or an item, or else a pointer to it in S3."""
     content = compressed(value)
     if len(text := base64.b64encode(content).decode()) <= MAX_INLINE_BYTES:
         return text
@@ -144,14 +160,6 @@ def pack(stack: Stack, value: object, key_if_large: str) -> str:
 def unpack(stack: Stack, text: str, kind: Any) -> Any:
     in_s3 = text.startswith(_IN_S3)
     return decompressed(stack.get(text.removeprefix(_IN_S3)) if in_s3 else base64.b64decode(text), kind)
-
-
-# The stack's table: open runs, the outcome of each of their requests, and the runs that have ended.
-
-OPEN, ENDED = "open", "ended"  # partition keys; the template lets submitters write only the first
-_LEASE_SECONDS = 900  # the aggregator's timeout
-_KEPT_SECONDS = 7 * 86_400
-_MOST_KEYS = 100  # in one BatchGetItem
 
 
 class OpenRun(Struct, frozen=True, kw_only=True):
@@ -183,7 +191,7 @@ def _expiry() -> dict[str, dict[str, str]]:
 
 
 def _put_once(stack: Stack, item: Mapping[str, Any]) -> bool:
-    """False where the item is there already. The first one stays."""
+    """Write an item, or return False where it is there already. The first one stays."""
     dynamodb = stack.client("dynamodb")
     try:
         dynamodb.put_item(TableName=stack.table, Item=item, ConditionExpression="attribute_not_exists(pk)")
@@ -204,19 +212,19 @@ def _pages_of(stack: Stack, partition: str, **options: str) -> Iterator[dict[str
 
 
 def save_open_run(stack: Stack, opened: OpenRun) -> None:
-    _put_once(stack, _item_key(OPEN, opened.run) | _body(opened) | _expiry())
+    _put_once(stack, _item_key(_OPEN, opened.run) | _body(opened) | _expiry())
 
 
 def open_runs(stack: Stack) -> list[str]:
-    return [item["sk"]["S"] for page in _pages_of(stack, OPEN) for item in page["Items"]]
+    return [item["sk"]["S"] for page in _pages_of(stack, _OPEN) for item in page["Items"]]
 
 
 def is_open(stack: Stack, run: str) -> bool:
-    return _read(stack, OPEN, run) is not None
+    return _read(stack, _OPEN, run) is not None
 
 
-def claim(stack: Stack, run: str) -> OpenRun | None:
-    """The run, unless it is closed or another aggregator holds it."""
+def claim_run(stack: Stack, run: str) -> OpenRun | None:
+    """Take the lease on a run and return it, unless it is closed or another aggregator holds it."""
     now = int(time.time())
     try:
         item = _update(
@@ -232,7 +240,7 @@ def claim(stack: Stack, run: str) -> OpenRun | None:
     return msgspec.json.decode(item["body"]["S"], type=OpenRun)
 
 
-def release(stack: Stack, run: str) -> None:
+def release_run(stack: Stack, run: str) -> None:
     _update(stack, run, UpdateExpression="REMOVE held")
 
 
@@ -260,19 +268,19 @@ def increment(stack: Stack, run: str, counter: str) -> int:
 
 
 def _update(stack: Stack, run: str, **update: object) -> Any:
-    return stack.client("dynamodb").update_item(TableName=stack.table, Key=_item_key(OPEN, run), **update)
+    return stack.client("dynamodb").update_item(TableName=stack.table, Key=_item_key(_OPEN, run), **update)
 
 
 def close_run(stack: Stack, run: str) -> None:
-    stack.client("dynamodb").delete_item(TableName=stack.table, Key=_item_key(OPEN, run))
+    stack.client("dynamodb").delete_item(TableName=stack.table, Key=_item_key(_OPEN, run))
 
 
 def save_ended_run(stack: Stack, run: str, ended: EndedRun) -> bool:
-    return _put_once(stack, _item_key(ENDED, run) | _body(ended))
+    return _put_once(stack, _item_key(_ENDED, run) | _body(ended))
 
 
 def ended_run(stack: Stack, run: str) -> EndedRun | None:
-    body = _read(stack, ENDED, run)
+    body = _read(stack, _ENDED, run)
     return None if body is None else msgspec.json.decode(body, type=EndedRun)
 
 
@@ -288,13 +296,13 @@ def _read(stack: Stack, partition: str, run: str) -> str | None:
 
 
 def save_outcome(stack: Stack, run: str, key: str, outcome: Outcome) -> None:
-    """The first outcome stays, so a message that is delivered twice changes nothing."""
+    """Keep a request's first outcome, so that a message that is delivered twice changes nothing."""
     payload = pack(stack, outcome, f"outcomes/{run}/{digest(outcome)}")
     _put_once(stack, _item_key(_partition(run), key) | {"body": {"S": payload}} | _expiry())
 
 
 def outcomes_of(stack: Stack, run: str, keys: Sequence[str]) -> dict[str, Outcome]:
-    """Those that have arrived. A key that DynamoDB had no time for reads as not yet there."""
+    """Return the outcomes that have arrived. A key that DynamoDB had no time for reads as not yet there."""
     items = []
     for start in range(0, len(keys), _MOST_KEYS):
         wanted = [_item_key(_partition(run), key) for key in keys[start : start + _MOST_KEYS]]
@@ -319,14 +327,6 @@ def _partition(run: str) -> str:
 
 def _by_key(stack: Stack, items: Iterable[Mapping[str, Any]]) -> dict[str, Outcome]:
     return {item["sk"]["S"]: unpack(stack, item["body"]["S"], Outcome) for item in items}
-
-
-# One request as an SQS message.
-
-Record = Mapping[str, Any]  # a message as Lambda hands it over
-
-_BATCH = 10
-_ATTEMPTS = 3
 
 
 class CallSettings(Struct, frozen=True):
@@ -357,12 +357,12 @@ def send_requests(
         QueuedRequest(each, settings, opened.deadline, (spare_calls or {}).get(each)) for each in requests
     )
     entries = (_entry(stack, opened.run, message) for message in messages)
-    while batch := list(islice(entries, _BATCH)):
+    while batch := list(islice(entries, _MESSAGES_BATCH)):
         _send(stack, [entry | {"Id": str(number)} for number, entry in enumerate(batch)])
 
 
 def spare_calls_of(requests: Collection[Request], spare: int | None) -> dict[Request, int]:
-    """Nobody waits to grant retries, so what the first attempts leave of the budget is shared out."""
+    """Share out what the first attempts leave of the budget, since nobody waits to grant retries."""
     if spare is None or not requests:
         return {}
     each, rest = divmod(max(spare, 0), len(requests))
@@ -370,7 +370,7 @@ def spare_calls_of(requests: Collection[Request], spare: int | None) -> dict[Req
 
 
 def address_of(record: Record) -> tuple[str, str]:
-    """The run and the request's key. They stand outside the body, so a broken one is still accounted for."""
+    """Return the run and the request's key. They stand outside the body, so a broken one is still counted."""
     run, key = (record["messageAttributes"][name]["stringValue"] for name in ("run", "key"))
     return run, key
 
@@ -386,21 +386,12 @@ def _entry(stack: Stack, run: str, message: QueuedRequest) -> dict[str, Any]:
 
 
 def _send(stack: Stack, entries: list[dict[str, Any]]) -> None:
-    for _ in range(_ATTEMPTS):
+    for _ in range(_SEND_ATTEMPTS):
         answer = stack.client("sqs").send_message_batch(QueueUrl=stack.queue, Entries=entries)
         refused = {each["Id"]: each["Code"] for each in answer.get("Failed", ())}
         if not (entries := [entry for entry in entries if entry["Id"] in refused]):
             return
     raise ShinpanError(f"SQS refused a request ({refused[entries[0]['Id']]}). Submit the suite again.")
-
-
-# What CloudWatch is told. The template's alarms and the dashboard read these names.
-
-NAMESPACE = "shinpan"
-ALL_TASKS = "(all)"
-
-_FEWEST_PAIRS = 20  # under this, a task's figure is noise, and raises no alarm unless it has its own limit
-_METRICS_BATCH = 500
 
 
 class Metric(NamedTuple):
@@ -412,12 +403,12 @@ class Metric(NamedTuple):
 DEAD_LETTER = Metric("DeadLetters", 1, {})
 
 
-def decided(decision: Decision | None) -> Metric:
+def decision_metric(decision: Decision | None) -> Metric:
     return Metric("Decisions", 1, {"Decision": decision or "none"})
 
 
 def metrics_of(name: str, result: Result, gate: Gate, missing_share: float) -> Iterator[Metric]:
-    yield decided(result.decision)
+    yield decision_metric(result.decision)
     yield Metric("MissingShare", missing_share, {"Suite": name})
     if result.usage.cost is not None:
         yield Metric("Cost", result.usage.cost, {"Suite": name})
@@ -444,10 +435,10 @@ def publish(stack: Stack, metrics: Sequence[Metric]) -> None:
 
 
 def _position_metrics(position: Position, gate: Gate) -> Iterator[Metric]:
-    """An alarm has one threshold and limits differ by task, so alarms watch the distance to the limit."""
+    """Yield position bias and its distance to the limit: an alarm has one threshold, but tasks differ."""
     if position.consistency is None or position.fairness is None:
         return
-    where = {"Judge": position.judge or "judge", "Task": position.task or ALL_TASKS}
+    where = {"Judge": position.judge or "judge", "Task": position.task or _ALL_TASKS}
     yield Metric("PositionConsistency", position.consistency, where)
     yield Metric("PreferenceFairness", position.fairness, where)
     own = gate.tasks.get(position.task or "")
@@ -460,18 +451,13 @@ def _position_metrics(position: Position, gate: Gate) -> Iterator[Metric]:
 
 
 def _ascii(value: str) -> str:
-    """CloudWatch takes no other characters in a dimension, so Japanese is percent-encoded."""
+    """Percent-encode Japanese and the like, since CloudWatch takes only ASCII in a dimension."""
     return quote(value.strip(), safe=string.punctuation + " ")[:1024] or "-"
-
-
-# Polars, SciPy and the like are past Lambda's size limit together, so they travel in an inner archive.
-
-ARCHIVE = "libraries.zip"
 
 
 @cache
 def unpack_libraries() -> None:
-    """Outside the Lambda package there is no archive, and the libraries are simply installed."""
+    """Unpack the inner archive. Outside the Lambda package there is none, and the libraries are installed."""
     archive = Path(__file__).parents[2] / ARCHIVE
     if not archive.exists():
         return

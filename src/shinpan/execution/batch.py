@@ -30,7 +30,7 @@ _MOST_HALVINGS = 6  # of a batch that the account's queue has no room for
 _TRANSFER_SECONDS = 3600  # files run to hundreds of megabytes
 _POLL_RETRIES = 20  # faults in a row while waiting, about a quarter of an hour
 
-Requests = dict[str, Request]  # by custom id
+_Requests = dict[str, Request]  # by custom id
 T = TypeVar("T")
 
 
@@ -45,7 +45,7 @@ class BatchExecutor:
         async with open_connection(
             spec.endpoint_of(model), _TRANSFER_SECONDS, is_a_system=model.is_system
         ) as connection:
-            api = spec.batch_api(connection)
+            api: BatchApi = spec.batch_api(connection)
             steps = spec.steps_of(model, recall_step_downs(self.store, model))
             batch_round = _BatchRound(model, api, spec, self.store, deliver, self.may_retry, steps)
             await batch_round.run({_custom_id(request): request for request in requests})
@@ -72,14 +72,14 @@ class _BatchRound:
     may_retry: MayRetry
     steps: Steps
     failed: dict[Request, Failure] = field(default_factory=dict)  # in a batch; another may do better
-    unqueued: list[tuple[Requests, Failure]] = field(default_factory=list)  # batches that found no room
+    unqueued: list[tuple[_Requests, Failure]] = field(default_factory=list)  # batches that found no room
     uploading: asyncio.Lock = field(default_factory=asyncio.Lock)  # one file in memory at a time
 
     @property
     def encode(self) -> Encode:
         return functools.partial(self.spec.encode, self.model)
 
-    async def run(self, requests: Requests) -> None:
+    async def run(self, requests: _Requests) -> None:
         retries = self.model.retries
         while requests:
             await self._send(requests)
@@ -95,7 +95,7 @@ class _BatchRound:
                     self.deliver(request, failure)
             self.failed, retries = {}, retries - 1
 
-    async def _send(self, requests: Requests) -> None:
+    async def _send(self, requests: _Requests) -> None:
         """Collect the batches that hold some of these requests already, and submit the rest."""
         work = []
         for name, text in self.store.recall_all(self._store_name("")).items():
@@ -106,8 +106,8 @@ class _BatchRound:
         await self._send_unqueued()
 
     async def _send_unqueued(self) -> None:
-        """In smaller batches, one after another. If those are refused too, other work fills the queue."""
-        waiting: Requests = {}
+        """Send refused batches in halves, one at a time. If those fail too, other work fills the queue."""
+        waiting: _Requests = {}
         size = halvings = 0
         while self.unqueued or waiting:
             if self.unqueued:
@@ -120,8 +120,8 @@ class _BatchRound:
             await self._submit({name: waiting.pop(name) for name in list(itertools.islice(waiting, size))})
         return None
 
-    def _split(self, requests: Requests) -> Iterator[Requests]:
-        part: Requests = {}
+    def _split(self, requests: _Requests) -> Iterator[_Requests]:
+        part: _Requests = {}
         size = 0
         for custom_id, request in requests.items():
             length = len(self._entry(custom_id, request)) + 1
@@ -136,13 +136,13 @@ class _BatchRound:
     def _entry(self, custom_id: str, request: Request) -> bytes:
         return self.api.entry(custom_id, self.encode(request, self.steps), self.steps)
 
-    async def _upload(self, requests: Requests) -> str | Failure:
+    async def _upload(self, requests: _Requests) -> str | Failure:
         async with self.uploading:
             entries = [self._entry(*item) for item in requests.items()]
             # After any other fault the batch may exist, and a second one would be paid for too.
             return await _retrying(lambda: self.api.submit(entries), {"rate_limited"}, self.model.retries)
 
-    async def _submit(self, requests: Requests) -> None:
+    async def _submit(self, requests: _Requests) -> None:
         batch_id = await self._upload(requests)
         if isinstance(batch_id, Failure):
             return self._give_up(requests, batch_id)
@@ -150,7 +150,7 @@ class _BatchRound:
         self.store.remember(self._store_name(batch_id), msgspec.json.encode(pending).decode())
         return await self._collect(batch_id, pending, requests)
 
-    async def _collect(self, batch_id: str, pending: _PendingBatch, requests: Requests) -> None:
+    async def _collect(self, batch_id: str, pending: _PendingBatch, requests: _Requests) -> None:
         logging.getLogger("shinpan").warning(
             "Waiting for batch %r, of %d requests. You may stop, and rerun later to collect it.",
             batch_id,
@@ -183,7 +183,7 @@ class _BatchRound:
             await asyncio.sleep(next(pauses))
         return end
 
-    async def _download(self, url: URL, steps: Steps, requests: Requests) -> Failure | None:
+    async def _download(self, url: URL, steps: Steps, requests: _Requests) -> Failure | None:
         """Settle requests, and take them out of `requests`, as their lines arrive."""
         unfinished = bytearray()
 
@@ -198,9 +198,9 @@ class _BatchRound:
         take(b"\n")
         return failure
 
-    def _settle(self, line: bytes, steps: Steps, requests: Requests) -> None:
+    def _settle(self, line: bytes, steps: Steps, requests: _Requests) -> None:
         try:
-            custom_id, outcome = self.api.result(line, self.spec.reader(self.model, steps))
+            custom_id, outcome = self.api.result(line, functools.partial(self.spec.decode, self.model, steps))
         except UNDECODABLE:
             return  # its request counts as unanswered
         if (request := requests.pop(custom_id, None)) is None:
@@ -226,12 +226,12 @@ class _BatchRound:
         self.steps |= learned
         return bool(learned)
 
-    def _give_up(self, requests: Requests, failure: Failure) -> None:
+    def _give_up(self, requests: _Requests, failure: Failure) -> None:
         for request in requests.values():
             self.deliver(request, failure)
 
     def _keep_pending(self, batch_id: str, pending: _PendingBatch) -> None:
-        """A run with fewer cases leaves the rest of a batch for a later one."""
+        """Note what is still to collect: a run with fewer cases leaves the rest for a later one."""
         wanted = [each for each in pending.custom_ids if self.store.reply(each.replace("-", ":")) is None]
         text = msgspec.json.encode(replace(pending, custom_ids=wanted)).decode()
         self.store.remember(self._store_name(batch_id), text if wanted else None)

@@ -9,20 +9,21 @@ import math
 import os
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, redirect_stdout
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, redirect_stdout
 from typing import cast
-from unittest.mock import patch
 
 import msgspec
 import ray
 from msgspec import Struct
+from ray._private import ray_constants
+from ray._private.node import Node
 from ray.actor import ActorHandle
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from shinpan.calls import Failure, Outcome, Request, after_failures
 from shinpan.errors import ShinpanError
-from shinpan.providers import spec as registry
-from shinpan.providers.spec import Provider, Steps
+from shinpan.providers import spec
+from shinpan.providers.spec import Provider, Steps, check_ready, provider_spec, server_of
 from shinpan.suite.models import Model
 from shinpan.suite.schema import RaySettings
 
@@ -30,6 +31,7 @@ _WORKER_BYTES = 2**26  # Ray places an actor that asks for nothing at random, wh
 _START_SECONDS = 600  # an autoscaling cluster may have to start a machine
 _START_ATTEMPTS = 3  # Ray may place a worker on a node that it does not yet know to be dead
 _WORKERS_PER_CALL = 3  # a request that outlives this many workers is probably what kills them
+_SWITCHED_OFF = ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
 
 _encode = msgspec.msgpack.encode
 _read_request = msgspec.msgpack.Decoder(Request).decode
@@ -44,9 +46,24 @@ class WorkerResources(Struct, frozen=True):
     gpus: float = 0
 
 
+@asynccontextmanager
+async def connect(
+    settings: RaySettings, models: Sequence[Model], model: Model, step_downs: Steps
+) -> AsyncIterator[Provider]:
+    with _ray_running(settings.address):
+        # Where the driver's environment names the server, the workers must call that one too.
+        addressed = model.changed(base_url=model.base_url or server_of(model))
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        pool = _WorkerPool(addressed, step_downs, worker_resources(settings, models, model, nodes))
+        try:
+            yield pool
+        finally:
+            await pool.close()
+
+
 @contextmanager
-def ray_running(address: str | None) -> Iterator[None]:
-    """A Ray that this program has already set up is used as it is, and left running."""
+def _ray_running(address: str | None) -> Iterator[None]:
+    """Start or join Ray. One that this program has already set up is used as it is, and left running."""
     if ray.is_initialized():
         yield
         return
@@ -64,55 +81,64 @@ def _start(address: str | None) -> None:
         if address:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         else:
-            with keeping_to_this_machine():
+            with this_machine_only():
                 ray.init("local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
     except Exception as error:  # Ray raises a bare Exception when a node is slow to start
         raise ShinpanError(f"Cannot use Ray on {address or 'this machine'}: {error}") from error
 
 
 @contextmanager
-def keeping_to_this_machine() -> Iterator[None]:
-    """Nodes that start inside this block use loopback, report no usage and probe no cloud.
+def this_machine_only() -> Iterator[None]:
+    """Make the nodes that start inside this block use loopback, report no usage and probe no cloud.
 
     Ray has no setting for the last: its dashboard process asks the clouds' metadata addresses even
     with the dashboard and usage reports switched off. So that process is not started.
     """
-    with (
-        patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        patch("ray._private.node.Node.start_api_server"),
-    ):
+    with ExitStack() as undo:
+        for name in _SWITCHED_OFF:
+            if name in os.environ:
+                undo.callback(os.environ.__setitem__, name, os.environ[name])
+            undo.callback(os.environ.pop, name, None)
+            os.environ[name] = "0"
+        # Ray read the second variable when it was imported.
+        _override(undo, ray_constants, "ENABLE_RAY_CLUSTER", False)
+        _override(undo, Node, "start_api_server", lambda *_, **__: None)
         yield
+
+
+def _override(undo: ExitStack, owner: object, name: str, value: object) -> None:
+    undo.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
 
 
 def worker_resources(
     settings: RaySettings, models: Sequence[Model], model: Model, nodes: list[dict[str, float]]
 ) -> WorkerResources:
-    """By default a worker on each node, or for an embedded model on each GPU."""
+    """Share out the cluster: by default a worker on each node, or for an embedded model on each GPU."""
     cpus = [node["CPU"] for node in nodes if node.get("CPU")] or [0]
-    if not registry.provider_spec(model.provider).embedded:
+    if not provider_spec(model.provider).embedded:
         return WorkerResources(settings.workers or len(cpus))
     gpus = int(sum(node.get("GPU", 0) for node in nodes))
     workers = settings.workers or gpus or len(cpus)
-    copies = workers * sum(registry.provider_spec(other.provider).embedded for other in models)
+    copies = workers * sum(provider_spec(other.provider).embedded for other in models)
     if gpus:
         return WorkerResources(workers, gpus=math.floor(100 / math.ceil(copies / gpus)) / 100)
     return WorkerResources(workers, cpus=min(cpus) // math.ceil(copies / len(cpus)))
 
 
 class ProviderActor:
-    """The actor. It takes keys from its own node's environment: none travels through Ray."""
+    """Makes calls on a worker. It takes keys from its own node's environment: none travels through Ray."""
 
     async def open(self, model: Model, step_downs: Steps) -> None:
-        registry.check_ready(model)
+        check_ready(model)
         self._connections = AsyncExitStack()
-        self._provider = await self._connections.enter_async_context(registry.connect(model, step_downs))
+        self._provider = await self._connections.enter_async_context(spec.connect(model, step_downs))
 
     async def send(self, request: bytes) -> bytes:
         return _encode(await self._provider.send(_read_request(request)))
 
 
-Worker = ActorHandle[ProviderActor]
+_Worker = ActorHandle[ProviderActor]
 
 
 class _WorkerPool:
@@ -129,8 +155,8 @@ class _WorkerPool:
             scheduling_strategy="SPREAD",
             enable_task_events=False,
         )
-        self._started: list[Worker] = []
-        self._load: dict[Worker, int] = {}  # calls in flight, of each worker that is ready
+        self._started: list[_Worker] = []
+        self._load: dict[_Worker, int] = {}  # calls in flight, of each worker that is ready
         self._starting = {asyncio.create_task(self._add_worker()) for _ in range(resources.workers)}
 
     async def send(self, request: Request) -> Outcome:
@@ -155,7 +181,7 @@ class _WorkerPool:
         for worker in self._started:
             ray.kill(worker)
 
-    async def _least_busy(self) -> Worker:
+    async def _least_busy(self) -> _Worker:
         while not self._load:
             pending = [task for task in self._starting if not task.done()]
             if not pending:
@@ -165,7 +191,7 @@ class _WorkerPool:
         return min(self._load, key=self._load.__getitem__)
 
     async def _add_worker(self, attempts: int = _START_ATTEMPTS) -> None:
-        worker = cast(Worker, self._actor.remote())
+        worker = cast(_Worker, self._actor.remote())
         self._started.append(worker)
         try:
             async with asyncio.timeout(_START_SECONDS):
@@ -176,7 +202,7 @@ class _WorkerPool:
                 raise
             await self._add_worker(attempts - 1)
 
-    def _replace(self, worker: Worker) -> None:
+    def _replace(self, worker: _Worker) -> None:
         if self._load.pop(worker, None) is not None:
             ray.kill(worker)
             self._starting.add(asyncio.create_task(self._add_worker()))
@@ -189,20 +215,3 @@ def _why(problem: BaseException | None) -> str:
         )
     cause = problem.cause if isinstance(problem, RayTaskError) else problem
     return f"Every node needs this version of shinpan and the judge's key. The worker said: {cause}"
-
-
-@asynccontextmanager
-async def connect(
-    settings: RaySettings, models: Sequence[Model], model: Model, step_downs: Steps
-) -> AsyncIterator[Provider]:
-    with ray_running(settings.address):
-        # Where the driver's environment names the server, the workers must call that one too.
-        addressed = model.model_validate(
-            dict(model) | {"base_url": model.base_url or registry.server_of(model)}
-        )
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-        pool = _WorkerPool(addressed, step_downs, worker_resources(settings, models, model, nodes))
-        try:
-            yield pool
-        finally:
-            await pool.close()

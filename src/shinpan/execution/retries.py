@@ -5,60 +5,14 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 from shinpan.calls import RETRIED_CAUSES, SYSTEM_FAILED, Failure, Outcome, Reply, Request
 from shinpan.execution.budget import likely_tokens
-from shinpan.store import Store
 from shinpan.suite.models import Model
 
-# Telling a model that fails everything from cases that always fail.
-
-OUTAGE_LENGTH = 50  # requests that fail in a row, in the order they were sent
-_FORBIDDEN_LENGTH = 20  # the same for 403s, from a model that has answered nothing
-
-
-class OutageWatch:
-    """Watches one model's requests.
-
-    A rerun sends only what failed before, which would look like an outage. So the store notes each
-    failure, and a request that failed in an earlier run is no evidence in this one.
-    """
-
-    def __init__(self, store: Store) -> None:
-        self.has_replies = False  # in this run, or in the store
-        self._store = store
-        self._failed_before = set(store.recall_all(_note("")))
-        self._sent = 0
-        self._places: dict[str, int] = {}  # of requests in flight
-        self._after_last_reply = 0
-        self._failures: dict[int, Failure] = {}  # by place
-
-    def sent(self, key: str) -> None:
-        self._places[key] = self._sent
-        self._sent += _note(key) not in self._failed_before
-
-    def answered(self, key: str, outcome: Outcome) -> None:
-        place = self._places.pop(key)
-        is_new = _note(key) not in self._failed_before
-        if isinstance(outcome, Reply) or outcome.cause == SYSTEM_FAILED:
-            self.has_replies = True
-            self._after_last_reply = max(self._after_last_reply, place + is_new)
-            if not is_new:
-                self._store.remember(_note(key), None)
-        elif is_new:
-            self._failures[place] = outcome
-            self._store.remember(_note(key), outcome.cause)
-
-    def outage(self) -> list[Failure]:
-        """The failures in a row since the last reply, if there are enough of them."""
-        places = range(self._after_last_reply, self._after_last_reply + OUTAGE_LENGTH)
-        failures = [self._failures[place] for place in takewhile(self._failures.__contains__, places)]
-        is_shut_out = not self.has_replies and all(each.is_forbidden for each in failures)
-        return failures if len(failures) >= (_FORBIDDEN_LENGTH if is_shut_out else OUTAGE_LENGTH) else []
-
-
-def _note(key: str) -> str:
-    return f"failed:{key}"
+if TYPE_CHECKING:  # the store needs Polars, which the Lambda function that makes calls does not have
+    from shinpan.store import Store
 
 
 FIRST_BACKOFF = 0.5  # seconds; it doubles with each retry
@@ -68,6 +22,9 @@ _TIMER_SLACK = 0.01
 _GROWTH = 0.1  # slots for each answer, so about one call in ten tests the limit
 _REGAINED = 0.9  # the share of its last size that a window wins back quickly
 _SMOOTHING = 0.2
+
+OUTAGE_LENGTH = 50  # requests that fail in a row, in the order they were sent
+_FORBIDDEN_LENGTH = 20  # the same for 403s, from a model that has answered nothing
 
 
 @dataclass(slots=True)
@@ -83,37 +40,6 @@ class Call:
     paced_tokens: int = 0
 
 
-class ConcurrencyWindow:
-    """How many calls a model takes at once. Much as in TCP, a 429 takes a slot away and answers add some."""
-
-    def __init__(self, largest: int) -> None:
-        self._largest = largest
-        self._size = float(largest)
-        self._safe_size = 0.0
-        self._throttled_at: float | None = None  # until a call that began after that is answered
-        self._latency = 0.0
-
-    @property
-    def slots(self) -> int:
-        return int(self._size)
-
-    @property
-    def gap(self) -> float:
-        """Seconds between starts. A throttled model gets its calls evenly, since it may refuse bursts."""
-        return 0.0 if self._size == self._largest else _REGAINED * self._latency / self._size
-
-    def throttled(self, now: float) -> None:
-        if self._throttled_at is None:
-            self._throttled_at, self._safe_size = now, self._size * _REGAINED
-        self._size = max(1.0, self._size - 1)
-
-    def answered(self, started: float, now: float) -> None:
-        self._latency += (now - started - self._latency) * (_SMOOTHING if self._latency else 1)
-        if self._throttled_at is not None and started > self._throttled_at:
-            self._throttled_at = None
-        self._size = min(self._largest, self._size + (1 if self._size + 1 < self._safe_size else _GROWTH))
-
-
 class Throttle:
     """Says when a call may start, and whether and when a failed one is tried again."""
 
@@ -122,7 +48,7 @@ class Throttle:
         self.next_start = 0.0
         self._model = model
         self._now = asyncio.get_running_loop().time
-        self._window = ConcurrencyWindow(model.concurrency)
+        self._window = _ConcurrencyWindow(model.concurrency)
         self._in_flight = 0
         self._answers = 0
         self._unfinished = 0
@@ -134,7 +60,7 @@ class Throttle:
         return self._in_flight < self._window.slots and now >= self.next_start
 
     def wants_more(self) -> bool:
-        """New requests wait while many are throttled, and while it is open whether the model is down."""
+        """Hold new requests back while many are throttled, and while the model may be down."""
         return self._throttled < 2 * self._model.concurrency and self._failing < OUTAGE_LENGTH
 
     def start(self, call: Call) -> None:
@@ -150,7 +76,7 @@ class Throttle:
             self.next_start = max(self.next_start, call.started - _TIMER_SLACK) + gap
 
     def finish(self, call: Call, outcome: Outcome, may_retry: Callable[[Failure], bool]) -> float | None:
-        """Seconds until the call's next attempt, or None where this outcome is final."""
+        """Return the seconds until the call's next attempt, or None where this outcome is final."""
         self._in_flight -= 1
         self.changed.set()
         if used := outcome.tokens.input + outcome.tokens.output:
@@ -189,7 +115,7 @@ class Throttle:
         return _backoff(call, call.faults, self._model.retries)
 
     def _after_throttle(self, call: Call) -> float | None:
-        """A 429 uses up no retry while the model answers other calls: this call's turn will come."""
+        """Back off after a 429. It uses up no retry while other calls are answered, as its turn will come."""
         self._window.throttled(self._now())
         call.throttles = 1 if call.answers_seen < self._answers else call.throttles + 1
         call.answers_seen = self._answers
@@ -215,3 +141,78 @@ def _retry_after(call: Call) -> float | None:
 
 def _is_throttle(failure: Failure | None) -> bool:
     return failure is not None and failure.cause == "rate_limited"
+
+
+class _ConcurrencyWindow:
+    """How many calls a model takes at once. Much as in TCP, a 429 takes a slot away and answers add some."""
+
+    def __init__(self, largest: int) -> None:
+        self._largest = largest
+        self._size = float(largest)
+        self._safe_size = 0.0
+        self._throttled_at: float | None = None  # until a call that began after that is answered
+        self._latency = 0.0
+
+    @property
+    def slots(self) -> int:
+        return int(self._size)
+
+    @property
+    def gap(self) -> float:
+        """Return the seconds between starts. A throttled model may refuse bursts, so it is called evenly."""
+        return 0.0 if self._size == self._largest else _REGAINED * self._latency / self._size
+
+    def throttled(self, now: float) -> None:
+        if self._throttled_at is None:
+            self._throttled_at, self._safe_size = now, self._size * _REGAINED
+        self._size = max(1.0, self._size - 1)
+
+    def answered(self, started: float, now: float) -> None:
+        self._latency += (now - started - self._latency) * (_SMOOTHING if self._latency else 1)
+        if self._throttled_at is not None and started > self._throttled_at:
+            self._throttled_at = None
+        self._size = min(self._largest, self._size + (1 if self._size + 1 < self._safe_size else _GROWTH))
+
+
+class OutageWatch:
+    """Tells a model that fails everything from cases that always fail.
+
+    A rerun sends only what failed before, which would look like an outage. So the store notes each
+    failure, and a request that failed in an earlier run is no evidence in this one.
+    """
+
+    def __init__(self, store: "Store") -> None:
+        self.has_replies = False  # in this run, or in the store
+        self._store = store
+        self._failed_before = set(store.recall_all(_note("")))
+        self._sent = 0
+        self._places: dict[str, int] = {}  # of requests in flight
+        self._after_last_reply = 0
+        self._failures: dict[int, Failure] = {}  # by place
+
+    def sent(self, key: str) -> None:
+        self._places[key] = self._sent
+        self._sent += _note(key) not in self._failed_before
+
+    def answered(self, key: str, outcome: Outcome) -> None:
+        place = self._places.pop(key)
+        is_new = _note(key) not in self._failed_before
+        if isinstance(outcome, Reply) or outcome.cause == SYSTEM_FAILED:
+            self.has_replies = True
+            self._after_last_reply = max(self._after_last_reply, place + is_new)
+            if not is_new:
+                self._store.remember(_note(key), None)
+        elif is_new:
+            self._failures[place] = outcome
+            self._store.remember(_note(key), outcome.cause)
+
+    def outage(self) -> list[Failure]:
+        """Return the failures in a row since the last reply, if they are enough to make an outage."""
+        places = range(self._after_last_reply, self._after_last_reply + OUTAGE_LENGTH)
+        failures = [self._failures[place] for place in takewhile(self._failures.__contains__, places)]
+        is_shut_out = not self.has_replies and all(each.is_forbidden for each in failures)
+        return failures if len(failures) >= (_FORBIDDEN_LENGTH if is_shut_out else OUTAGE_LENGTH) else []
+
+
+def _note(key: str) -> str:
+    return f"failed:{key}"

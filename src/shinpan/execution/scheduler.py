@@ -1,30 +1,40 @@
-"""What an executor is, and the one that sends calls one by one."""
+"""What an executor is, and the usual one: it sends calls one by one, as retries.py paces and retries them."""
 
 import asyncio
 import heapq
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import median
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec.structs import replace
 
 from shinpan.calls import Failure, Outcome, Reply, Request, digest
 from shinpan.execution.retries import Call, Throttle
 from shinpan.providers.spec import Provider, is_own_server, origin_of, provider_spec, server_of
-from shinpan.store import Store
 from shinpan.suite.models import Model
 
-# What an executor is. It moves requests, and knows neither methods nor the cache.
+if TYPE_CHECKING:  # the store needs Polars, which the Lambda function that makes calls does not have
+    from shinpan.store import Store
 
 Deliver = Callable[[Request, Outcome], None]
 # Asked once before each further attempt. A yes counts the failed one; after a no, it is delivered.
 MayRetry = Callable[[Model, Request, Failure], bool]
+
+_Send = Callable[[Request], Awaitable[Outcome]]
+_Connect = Callable[[Model], AbstractAsyncContextManager[Provider]]
+
+_GRACE_SECONDS = 3  # after a fatal failure, for calls in flight, which may be paid for already
+_SINGLE_CALLS = 3, 15  # before each trial burst. Their median leaves out the loading of the model
+_SMALLEST_BURST, _LARGEST_BURST = 6, 8
+# A server is parallel if a burst is slowed by less, token for token. One at a time gives 3.5 to 4.5.
+_SLOWDOWN = 1.8
+_SILENT = 3  # timeouts in a row, after which a model's calls wait out their time together
 
 
 def always_retry(model: Model, request: Request, failure: Failure) -> bool:
@@ -32,6 +42,8 @@ def always_retry(model: Model, request: Request, failure: Failure) -> bool:
 
 
 class Executor(Protocol):
+    """Moves requests, and knows neither methods nor stored replies."""
+
     async def execute(self, model: Model, requests: Iterator[Request], deliver: Deliver) -> None:
         """Deliver one final outcome for each request taken from `requests`, in any order.
 
@@ -40,15 +52,8 @@ class Executor(Protocol):
         """
 
 
-# The executor that sends calls one by one, at the pace and with the retries that retries.py sets.
-
-Connect = Callable[[Model], AbstractAsyncContextManager[Provider]]
-
-_GRACE_SECONDS = 3  # after a fatal failure, for calls in flight, which may be paid for already
-
-
 @asynccontextmanager
-async def open_scheduler(connect: Connect, may_retry: MayRetry = always_retry) -> AsyncIterator["Scheduler"]:
+async def open_scheduler(connect: _Connect, may_retry: MayRetry = always_retry) -> AsyncIterator["Scheduler"]:
     async with AsyncExitStack() as connections:
         yield Scheduler(connect, connections, may_retry)
 
@@ -56,18 +61,18 @@ async def open_scheduler(connect: Connect, may_retry: MayRetry = always_retry) -
 class Scheduler:
     """Connects to a model when it is first needed, and keeps what it learned of it between rounds."""
 
-    def __init__(self, connect: Connect, connections: AsyncExitStack, may_retry: MayRetry) -> None:
+    def __init__(self, connect: _Connect, connections: AsyncExitStack, may_retry: MayRetry) -> None:
         self._may_retry = may_retry
         self._connect = connect
         self._connections = connections
         self._connecting = asyncio.Lock()
-        self._models: dict[str, tuple[Provider, Throttle]] = {}
-        self._queues: dict[str, ServerQueue] = {}  # by server
+        self._models: dict[str, tuple[_Send, Throttle]] = {}
+        self._queues: dict[str, _ServerQueue] = {}  # by server
 
     async def execute(
         self, model: Model, requests: Iterator[Request], deliver: Deliver, may_retry: MayRetry | None = None
     ) -> None:
-        """`may_retry` is for requests that have a budget of their own."""
+        """Send one round of requests. Pass `may_retry` where they have a budget of their own."""
         async with self._connecting:
             if model.title not in self._models:
                 provider = await self._connections.enter_async_context(self._connect(model))
@@ -76,29 +81,29 @@ class Scheduler:
             *self._models[model.title], requests, deliver, partial(may_retry or self._may_retry, model)
         ).run()
 
-    def _queued(self, model: Model, provider: Provider) -> Provider:
+    def _queued(self, model: Model, provider: Provider) -> _Send:
         if (origin := origin_of(model)) is None:
-            return provider
-        queue = self._queues.setdefault(origin, ServerQueue())
+            return provider.send
+        queue = self._queues.setdefault(origin, _ServerQueue())
         # A judge is not timed, so it starts singly only on a kind of server that is known to queue.
         if is_own_server(model) and (model.is_system or provider_spec(model.provider).own_address):
             queue.go_singly()
-        return QueuedProvider(queue, model, provider)
+        return partial(queue.send, model, provider)
 
 
 class _ScheduledRound:
-    """A call that backs off waits in a heap and holds no slot, so it holds up no other call."""
+    """Sends one model's requests. A call that backs off waits in a heap, and holds no slot."""
 
     def __init__(
         self,
-        provider: Provider,
+        send: _Send,
         throttle: Throttle,
         requests: Iterator[Request],
         deliver: Deliver,
         may_retry: Callable[[Request, Failure], bool],
     ) -> None:
         self._may_retry = may_retry
-        self._provider = provider
+        self._send = send
         self._throttle = throttle
         self._requests: Iterator[Request] | None = requests
         self._deliver = deliver
@@ -146,7 +151,7 @@ class _ScheduledRound:
         task.add_done_callback(self._ended)
 
     async def _attempt(self, call: Call) -> None:
-        outcome = await self._provider.send(call.request)
+        outcome = await self._send(call.request)
         delay = self._throttle.finish(call, outcome, partial(self._may_retry, call.request))
         if delay is not None:
             heapq.heappush(self._backing_off, (self._now() + delay, next(self._order), call))
@@ -182,36 +187,6 @@ class _ScheduledRound:
         await asyncio.gather(*self._in_flight, return_exceptions=True)
 
 
-# What each endpoint turned out not to accept, kept so that a later run need not find out again.
-
-
-def recall_step_downs(store: Store, model: Model) -> frozenset[str]:
-    return frozenset(store.recall_all(_prefix(model)).values())
-
-
-def remember_step_down(store: Store, model: Model, name: str) -> None:
-    store.remember(_prefix(model) + name, name)
-
-
-def _prefix(model: Model) -> str:
-    # Parameters count: a reasoning model may give logprobs at one effort and refuse them at another.
-    return f"step_down:{digest(model.model, server_of(model), model.version, model.parameters)}:"
-
-
-# Keeping calls out of a server's queue, where waiting would count as latency and then as a timeout.
-#
-# A server that may take one call at a time is sent one at a time, by all the models that share it. After a
-# few answers it is sent a burst. If those come back about as fast as single calls do, it is sent many from
-# then on.
-
-_SINGLE_CALLS = 3, 15  # before each trial. Their median leaves out the loading of the model
-_SMALLEST_BURST, _LARGEST_BURST = 6, 8
-_SLOWDOWN = (
-    1.8  # of a burst, token for token, below which the server is parallel. One at a time gives 3.5 to 4.5
-)
-_SILENT = 3  # timeouts in a row, after which a model's calls wait out their time together
-
-
 @dataclass(eq=False)
 class _Turn:
     model: Model
@@ -240,12 +215,19 @@ class _Burst:
     was_queued: bool = False
 
 
-class ServerQueue:
+class _ServerQueue:
+    """Keeps calls out of a server's own queue, where waiting would count as latency and then as a timeout.
+
+    A server that may take one call at a time is sent one at a time, by all the models that share it. After a
+    few answers it is sent a burst. If those come back about as fast as single calls do, it is sent many from
+    then on.
+    """
+
     def __init__(self) -> None:
         self._now = asyncio.get_running_loop().time
         self._width = self._widest = math.inf  # calls at once: now, and after a trial that goes well
         self._waiting: list[_Turn] = []
-        self._running: list[_Turn] = []
+        self._running: set[_Turn] = set()
         self._singles: defaultdict[str, list[_Turn]] = defaultdict(list)  # the last answers, by model
         self._failed_trials = 0
         self._silences: Counter[str] = Counter()
@@ -281,7 +263,7 @@ class ServerQueue:
             for turn in self._next_turns():
                 self._waiting.remove(turn)
                 turn.answers_before, turn.has_company = self._answers, bool(self._running or turn.burst)
-                self._running.append(turn)
+                self._running.add(turn)
                 turn.admitted.set()
 
     def _next_turns(self) -> list[_Turn]:
@@ -328,19 +310,18 @@ class ServerQueue:
             return
         singles = self._singles[burst.turns[0].model.title]
         pace = median(turn.seconds / turn.tokens for turn in singles)
+        seconds_if_alone = pace * sum(turn.tokens for turn in answered)
         if len(answered) < _SMALLEST_BURST:  # quick errors say nothing of a queue
             singles.clear()
             burst.was_queued = any(turn.outcome and _is_timeout(turn.outcome) for turn in burst.turns)
-        elif sum(turn.seconds for turn in answered) < _SLOWDOWN * pace * sum(
-            turn.tokens for turn in answered
-        ):
+        elif sum(turn.seconds for turn in answered) < _SLOWDOWN * seconds_if_alone:
             self._width = self._widest
         else:
             burst.was_queued = True
         self._failed_trials += burst.was_queued
 
     def _after_timeout(self, turn: _Turn, request: Request, failure: Failure) -> Failure:
-        """A call was not waiting in line if it was alone, or if a call that was sent later was answered."""
+        """Tell a call that hung from one that waited in line. It hung if it was alone, or was overtaken."""
         if turn.burst:
             was_queued = turn.burst.was_queued
         else:
@@ -360,11 +341,15 @@ def _is_timeout(outcome: Outcome) -> bool:
     return isinstance(outcome, Failure) and outcome.cause == "timeout"
 
 
-@dataclass(frozen=True)
-class QueuedProvider:
-    queue: ServerQueue
-    model: Model
-    provider: Provider
+def recall_step_downs(store: "Store", model: Model) -> frozenset[str]:
+    """Return what the model refused in earlier runs, so that this one need not find out again."""
+    return frozenset(store.recall_all(_step_down_prefix(model)).values())
 
-    async def send(self, request: Request) -> Outcome:
-        return await self.queue.send(self.model, self.provider, request)
+
+def remember_step_down(store: "Store", model: Model, name: str) -> None:
+    store.remember(_step_down_prefix(model) + name, name)
+
+
+def _step_down_prefix(model: Model) -> str:
+    # Parameters count: a reasoning model may give logprobs at one effort and refuse them at another.
+    return f"step_down:{digest(model.model, server_of(model), model.version, model.parameters)}:"

@@ -1,4 +1,4 @@
-"""`check`: a pass, a fail or a score by code, with no judge."""
+"""`check`: a pass, a fail or a score by code, with no judge. Also BLEU and ROUGE against the reference."""
 
 import difflib
 import re
@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from shinpan.calls import digest
 from shinpan.cases import Case, Output, ToolCall, case_mapping
@@ -46,7 +45,11 @@ from shinpan.text import TOKENIZER, Language, Text, fold, short, words
 if TYPE_CHECKING:
     from sacrebleu.metrics.bleu import BLEU
 
-# Checks of an output against constants: a schema, patterns, texts, lengths and citations.
+
+MAX_ROUGE_WORDS = 100_000  # ROUGE-L's time grows with the product of the two lengths
+
+_NOT_RUN = "not_judged"  # the cause of a row that waits for its `python` function
+_LONGEST_REASON = 2000
 
 _CITATION = re.compile(
     r"\[[¹²³⁴-⁹][⁰¹²³⁴-⁹]{0,3}\]|"
@@ -58,27 +61,186 @@ _CITATION = re.compile(
     re.I,
 )
 
+_OPTIONS = {"tolerance": "equals", "extract": "equals", "timeout": "python"}
+_READERS = {
+    "contains": (expected_parts, '["30 days", "receipt"] with no empty text, or as [] to expect nothing'),
+    "tool_calls.expected": (
+        expected_calls,
+        '[{"name": "search", "arguments": {"query": "x"}}], or names alone',
+    ),
+    "retrieval.relevant": (relevant_grades, '["doc1", "doc2"], or with grades, {"doc1": 2, "doc2": 1}'),
+}
 
-def text_failures(check: Check, output: Output) -> Iterator[Text]:
-    """What is forbidden is looked for in all that the assistant said. The other keys go by its answer."""
+
+def _judge_by_check(settings: JudgingSettings, criterion: Criterion, case: Case, system: str) -> Judgment:
+    check, version = criterion.check, settings.function_versions.get(criterion.name)
+    assert check is not None
+    signature = digest(signed(check), *filter(None, [version]))
+    row = score_row(case, system, criterion.name, (0, 1), method=CHECK, signature=signature)
+    if (cells := expected_cells(check, case, system)) is None:
+        return replace(row, cause=NOT_APPLICABLE)
+    if (output := case.outputs.get(system)) is None:
+        return row
+    if check.python or cells:
+        given = function_arguments(case, system) if check.python else check.retrieval and output.retrieved
+        row = replace(row, hash=digest(cells, given))
+    found = assess(check, output, cells, settings.language)
+    if found.score is None:
+        return with_error(row, found.remark or "")
+    if check.python and not found.failures:
+        return replace(row, cause=_NOT_RUN)
+    return replace(
+        row,
+        score=found.score,
+        mode=GRADED if check.retrieval else "check",
+        reason="; ".join(found.failures) or found.remark,
+        details=Details(failed_checks=found.failures, wrong_call=found.wrong_call).as_cell(),
+    )
+
+
+def awaits_function(row: Judgment) -> bool:
+    return row.cause == _NOT_RUN
+
+
+def with_returned(row: Judgment, returned: object, language: Language) -> Judgment:
+    """Fill in what the function returned: a value, a value and a reason, or a mapping of the two."""
+    reason: object
+    match returned:
+        case [value, str() | None as reason]:
+            pass
+        case {"score": value, **rest} | {"pass": value, **rest} | {"passed": value, **rest}:
+            reason = rest.get("reason")
+        case _:
+            value, reason = returned, None
+    if not (isinstance(value, int | float) and 0 <= value <= 1):
+        return with_error(row, message("checks.python.no_verdict", value=short(repr(returned)))[language])
+    said = as_text(reason)[:_LONGEST_REASON] if reason else None
+    return replace(row, score=float(value), cause=None, mode="check", reason=said)
+
+
+def with_error(row: Judgment, error: str) -> Judgment:
+    return replace(row, cause=CHECK_ERROR, details=Details(message=error[:_LONGEST_REASON]).as_cell())
+
+
+SPEC = MethodSpec(
+    name=CHECK, kind="score", bind=None, compute=_judge_by_check, scale=(0, 1), criterion_key="check"
+)
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What a check makes of one output, by every key but `python`, which the runner calls."""
+
+    failures: tuple[str, ...]
+    score: float | None  # none where the output lacks what is checked
+    remark: str | None = None  # on a score under 1, or on why there is none
+    wrong_call: int | None = None
+
+
+def cell_of(case: Case, system: str, column: str) -> str | None:
+    """Return a case's cell, or None if it has no such column. A field such as `reference` counts as one."""
+    output = case.outputs.get(system) or next(iter(case.outputs.values()), None)
+    cells = {**case.columns, **output.columns} if output and output.columns else case.columns
+    if column in cells:
+        return cells[column]
+    fields = {"reference": case.reference, "input": case.input, "guide": case.guide}
+    alike = (cell for name, cell in cells.items() if fold(name) == fold(column))
+    return next(alike, fields.get(fold(column)))
+
+
+def expected_cells(check: Check, case: Case, system: str) -> dict[str, str] | None:
+    """Return the cells that a check reads, by column, or None where the case gives it nothing to go by."""
+    cells = {column: cell_of(case, system, column) or "" for column in check.columns.values()}
+    if check.retrieval and relevant_grades(cells[check.retrieval.relevant]) == {}:
+        return None
+    return cells if all(cell.strip() for cell in cells.values()) else None
+
+
+def assess(check: Check, output: Output, cells: dict[str, str], language: Language) -> Assessment:
+    """Assess the output as the system gave it. No reason quotes one that held a secret."""
+    if not output.masked:
+        return _assess_as_it_stands(check, output, cells, language)
+    if (unmasked := output.unmasked) is None:
+        return Assessment((), None, message("checks.masked.not_kept")[language])
+    found, shown = (_assess_as_it_stands(check, each, cells, language) for each in (unmasked, output))
+    if (found.score, len(found.failures)) == (shown.score, len(shown.failures)):
+        return shown
+    said = message("checks.masked.fails" if found.failures else "checks.masked.no_reason")[language]
+    return Assessment((said,) if found.failures else (), found.score, None if found.score == 1 else said)
+
+
+def _assess_as_it_stands(
+    check: Check, output: Output, cells: dict[str, str], language: Language
+) -> Assessment:
+    found: list[Text] = list(_text_failures(check, output))
+    if check.equals is not None:
+        found += equals_failures(check, output.answer, cells[check.equals])
+    if check.contains is not None:
+        found += contains_failures(
+            _without_thoughts(output.answer, [cells[check.contains]]), cells[check.contains]
+        )
+    wrong_call = None
+    if calls := check.tool_calls:
+        expected = expected_calls(cells[calls.expected]) or []
+        if has_unread_calls(output):
+            return Assessment((), None, message("checks.tool_calls.unread")[language])
+        if difference := first_difference(calls, made_calls(output), expected):
+            found.append(difference.reason)
+            wrong_call = difference.wrong_call
+    failures = tuple(f"{check.name}: {each[language]}" if check.name else each[language] for each in found)
+    if failures or check.retrieval is None:
+        return Assessment(failures, float(not failures), wrong_call=wrong_call)
+    if output.retrieved is None:
+        return Assessment((), None, message("checks.retrieval.none_given")[language])
+    if unnamed := unnamed_item(output.retrieved):
+        return Assessment((), None, message("checks.retrieval.unnamed", paths=unnamed)[language])
+    scored = check.retrieval, output.retrieved, relevant_grades(cells[check.retrieval.relevant]) or {}
+    score = retrieval_score(*scored)
+    return Assessment((), score, retrieval_reason(*scored)[language] if score < 1 else None)
+
+
+def failed_checks(checks: Sequence[Check], case: Case, system: str, language: Language) -> list[str]:
+    """Return why an output fails the checks that settle a pair. One that a check cannot read fails it."""
+    expected = ((check, expected_cells(check, case, system)) for check in checks)
+    found = (
+        assess(check, case.outputs[system], cells, language) for check, cells in expected if cells is not None
+    )
+    return [said for each in found for said in each.failures or [each.remark] if said]
+
+
+def function_arguments(case: Case, system: str) -> tuple[str, dict[str, Any]]:
+    """Return what a `python` check is given. It is not told which system made the output."""
+    output = case.outputs[system]
+    beside = {
+        "output_turns": [asdict(turn) for turn in output.turns],
+        "output_tool_calls": [each.call for each in made_calls(output)],
+        "output_context": case.context_of(system),
+        "output_retrieved": output.retrieved,
+    }
+    reference = {"reference": case.reference} if case.reference else {}
+    given = case_mapping(replace(case, typed=()))
+    return output.answer, {**reference, **given, **(output.columns or {}), **beside}
+
+
+def _text_failures(check: Check, output: Output) -> Iterator[Text]:
+    """Yield each constant key that fails. Forbidden text counts in all that was said, not just the answer."""
     answer = output.answer
     if check.json_schema is not None:
         from shinpan.methods.json_schema import json_failure
 
         if failure := json_failure(check.json_schema, answer):
             yield failure
-    if check.pattern is not None and not any(first_match(check.pattern, form) for form in _forms(answer)):
+    if check.pattern is not None and not any(first_match(check.pattern, form) for form in _spellings(answer)):
         yield message("checks.text.no_match", pattern=check.pattern)
     if check.forbidden or check.forbidden_pattern is not None:
         yield from _forbidden_failures(check, list(_all_said(output)))
     if check.required or check.citations:
-        yield from _part_failures(
-            check, [same_width(form) for form in _forms(_stated(answer, check.required))]
-        )
+        stated = _without_thoughts(answer, check.required)
+        yield from _part_failures(check, [same_width(form) for form in _spellings(stated)])
     yield from _length_failures(check, answer)
 
 
-def length_limits(check: Check) -> list[tuple[str, int | None, int | None]]:
+def _length_limits(check: Check) -> list[tuple[str, int | None, int | None]]:
     return [
         ("characters", check.min_characters, check.max_characters),
         ("words", check.min_words, check.max_words),
@@ -95,12 +257,12 @@ def _all_said(output: Output) -> Iterator[str]:
         yield from (str(call), *texts_in(call.arguments))
 
 
-def _stated(answer: str, wanted: Sequence[str]) -> str:
+def _without_thoughts(answer: str, wanted: Sequence[str]) -> str:
     """Leave out <think> blocks, since a thought is no answer, unless the check asks for those very tags."""
     return answer if any(without_thinking(part) != part for part in wanted) else without_thinking(answer)
 
 
-def _forms(text: str) -> list[str]:
+def _spellings(text: str) -> list[str]:
     """Return a text and, if it is JSON that hides letters in escapes, the same without them."""
     nested = nested_in(text, json_only=True) if "\\" in text else None
     return [text, as_text(nested)] if nested else [text]
@@ -132,7 +294,7 @@ def _part_failures(check: Check, forms: Sequence[str]) -> Iterator[Text]:
 
 
 def _length_failures(check: Check, text: str) -> Iterator[Text]:
-    for unit, least, most in length_limits(check):
+    for unit, least, most in _length_limits(check):
         if least is None and most is None:
             continue
         count = len(words(text) if unit == "words" else text)
@@ -142,172 +304,8 @@ def _length_failures(check: Check, text: str) -> Iterator[Text]:
             yield message(f"checks.text.many_{unit}", count=count, limit=most)
 
 
-# What a check, with all of its keys, makes of one output.
-
-
-@dataclass(frozen=True)
-class Assessment:
-    """Of every key but `python`, which the pipeline runs."""
-
-    failures: tuple[str, ...]
-    score: float | None  # none where the output lacks what is checked
-    remark: str | None = None  # on a score under 1, or on why there is none
-    wrong_call: int | None = None
-
-
-def cell_of(case: Case, system: str, column: str) -> str | None:
-    """None where there is no such column. A field goes by its own name too, as `reference` does."""
-    output = case.outputs.get(system) or next(iter(case.outputs.values()), None)
-    cells = {**case.columns, **output.columns} if output and output.columns else case.columns
-    if column in cells:
-        return cells[column]
-    fields = {"reference": case.reference, "input": case.input, "guide": case.guide}
-    alike = (cell for name, cell in cells.items() if fold(name) == fold(column))
-    return next(alike, fields.get(fold(column)))
-
-
-def expected_cells(check: Check, case: Case, system: str) -> dict[str, str] | None:
-    """By column. None where the case gives the check nothing to go by."""
-    cells = {column: cell_of(case, system, column) or "" for column in check.columns.values()}
-    if check.retrieval and relevant_grades(cells[check.retrieval.relevant]) == {}:
-        return None
-    return cells if all(cell.strip() for cell in cells.values()) else None
-
-
-def assess(check: Check, output: Output, cells: dict[str, str], language: Language) -> Assessment:
-    """Assess the output as the system gave it. No reason quotes one that held a secret."""
-    if not output.masked:
-        return _assessed(check, output, cells, language)
-    if (true := output.unmasked) is None:
-        return Assessment((), None, message("checks.masked.not_kept")[language])
-    found, shown = (_assessed(check, each, cells, language) for each in (true, output))
-    if (found.score, len(found.failures)) == (shown.score, len(shown.failures)):
-        return shown
-    said = message("checks.masked.fails" if found.failures else "checks.masked.no_reason")[language]
-    return Assessment((said,) if found.failures else (), found.score, None if found.score == 1 else said)
-
-
-def _assessed(check: Check, output: Output, cells: dict[str, str], language: Language) -> Assessment:
-    found: list[Text] = list(text_failures(check, output))
-    if check.equals is not None:
-        found += equals_failures(check, output.answer, cells[check.equals])
-    if check.contains is not None:
-        found += contains_failures(_stated(output.answer, [cells[check.contains]]), cells[check.contains])
-    wrong_call = None
-    if calls := check.tool_calls:
-        expected = expected_calls(cells[calls.expected]) or []
-        if has_unread_calls(output):
-            return Assessment((), None, message("checks.tool_calls.unread")[language])
-        if difference := first_difference(calls, made_calls(output), expected):
-            found.append(difference.reason)
-            wrong_call = difference.wrong_call
-    failures = tuple(f"{check.name}: {each[language]}" if check.name else each[language] for each in found)
-    if failures or check.retrieval is None:
-        return Assessment(failures, float(not failures), wrong_call=wrong_call)
-    if output.retrieved is None:
-        return Assessment((), None, message("checks.retrieval.none_given")[language])
-    if unnamed := unnamed_item(output.retrieved):
-        return Assessment((), None, message("checks.retrieval.unnamed", paths=unnamed)[language])
-    scored = check.retrieval, output.retrieved, relevant_grades(cells[check.retrieval.relevant]) or {}
-    score = retrieval_score(*scored)
-    return Assessment((), score, retrieval_reason(*scored)[language] if score < 1 else None)
-
-
-def failed_checks(checks: Sequence[Check], case: Case, system: str, language: Language) -> list[str]:
-    """Return why an output fails the checks that settle a pair. One that a check cannot read fails it."""
-    expected = ((check, expected_cells(check, case, system)) for check in checks)
-    found = (
-        assess(check, case.outputs[system], cells, language) for check, cells in expected if cells is not None
-    )
-    return [said for each in found for said in each.failures or [each.remark] if said]
-
-
-def function_arguments(case: Case, system: str) -> tuple[str, dict[str, Any]]:
-    """What a `python` check is given. It is not told which system made the output."""
-    output = case.outputs[system]
-    beside = {
-        "output_turns": [msgspec.structs.asdict(turn) for turn in output.turns],
-        "output_tool_calls": [each.call for each in made_calls(output)],
-        "output_context": case.context_of(system),
-        "output_retrieved": output.retrieved,
-    }
-    reference = {"reference": case.reference} if case.reference else {}
-    return output.answer, reference | case_mapping(msgspec.structs.replace(case, typed=())) | dict(
-        output.columns or {}
-    ) | beside
-
-
-_NOT_RUN = "not_judged"  # the cause of a row that waits for its `python` function
-_LONGEST_REASON = 2000
-
-
-def _checked(settings: JudgingSettings, criterion: Criterion, case: Case, system: str) -> Judgment:
-    check, version = criterion.check, settings.function_versions.get(criterion.name)
-    assert check is not None
-    signature = digest(signed(check), *filter(None, [version]))
-    row = score_row(case, system, criterion.name, (0, 1), method=CHECK, signature=signature)
-    if (cells := expected_cells(check, case, system)) is None:
-        return replace(row, cause=NOT_APPLICABLE)
-    if (output := case.outputs.get(system)) is None:
-        return row
-    if check.python or cells:
-        given = function_arguments(case, system) if check.python else check.retrieval and output.retrieved
-        row = replace(row, hash=digest(cells, given))
-    found = assess(check, output, cells, settings.language)
-    if found.score is None:
-        return with_error(row, found.remark or "")
-    if check.python and not found.failures:
-        return replace(row, cause=_NOT_RUN)
-    return replace(
-        row,
-        score=found.score,
-        mode=GRADED if check.retrieval else "check",
-        reason="; ".join(found.failures) or found.remark,
-        details=Details(failed_checks=found.failures, wrong_call=found.wrong_call).as_cell(),
-    )
-
-
-def awaits_function(row: Judgment) -> bool:
-    return row.cause == _NOT_RUN
-
-
-def with_returned(row: Judgment, returned: object, language: Language) -> Judgment:
-    """The row with what its function returned: a value, a value and a reason, or a mapping of the two."""
-    reason: object
-    match returned:
-        case [value, str() | None as reason]:
-            pass
-        case {"score": value, **rest} | {"pass": value, **rest} | {"passed": value, **rest}:
-            reason = rest.get("reason")
-        case _:
-            value, reason = returned, None
-    if not (isinstance(value, int | float) and 0 <= value <= 1):
-        return with_error(row, message("checks.python.no_verdict", value=short(repr(returned)))[language])
-    said = as_text(reason)[:_LONGEST_REASON] if reason else None
-    return replace(row, score=float(value), cause=None, mode="check", reason=said)
-
-
-def with_error(row: Judgment, error: str) -> Judgment:
-    return replace(row, cause=CHECK_ERROR, details=Details(message=error[:_LONGEST_REASON]).as_cell())
-
-
-SPEC = MethodSpec(name=CHECK, kind="score", bind=None, compute=_checked, scale=(0, 1), criterion_key="check")
-
-
-# Checks that cannot work, found before any call: by their keys alone, and against the cases.
-
-_OPTIONS = {"tolerance": "equals", "extract": "equals", "timeout": "python"}
-_READERS = {
-    "contains": (expected_parts, '["30 days", "receipt"] with no empty text, or as [] to expect nothing'),
-    "tool_calls.expected": (
-        expected_calls,
-        '[{"name": "search", "arguments": {"query": "x"}}], or names alone',
-    ),
-    "retrieval.relevant": (relevant_grades, '["doc1", "doc2"], or with grades, {"doc1": 2, "doc2": 1}'),
-}
-
-
 def check_problems(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[str]:
+    """Yield each check that cannot work, by its keys alone or against the cases, before any call."""
     for name, check in _named_checks(settings):
         problems = list(_key_problems(check)) or list(case_problems(check, cases))
         if check in settings.checks and (check.python or check.retrieval):
@@ -329,16 +327,15 @@ def tool_call_problems(settings: JudgingSettings, cases: Sequence[Case]) -> Iter
                 "Return or record the agent's whole conversation."
             )
         known = {each.name for each in _all_expected(calls, cases)}
-        known |= (
-            {each.call.name for output in outputs for each in made_calls(output)} if calls.only else set()
-        )
+        if calls.only:
+            known |= {each.call.name for output in outputs for each in made_calls(output)}
         for tool in sorted(set(calls.only) - known):
             for near in sorted(each for each in known - set(calls.only) if _is_misspelt(tool, each))[:1]:
                 yield f"{place} looks only at '{tool}', which never comes up. Did you mean '{near}'?"
 
 
 def _is_misspelt(tool: str, known: str) -> bool:
-    """A letter more, less or out of place. Another letter makes another tool, as in get_user and set_user."""
+    """Allow a letter more, less or out of place. Another letter makes another tool: get_user, set_user."""
     one, other = Counter(fold(tool)), Counter(fold(known))
     is_close = difflib.SequenceMatcher(None, fold(tool), fold(known)).ratio() >= 0.85
     return is_close and ((one - other) + (other - one)).total() <= 1
@@ -361,7 +358,7 @@ def _key_problems(check: Check) -> Iterator[str]:
         yield "has both `python` and `retrieval`, and each gives a score. Make them two criteria."
     if "" in check.required + check.forbidden:
         yield "has an empty text under `required` or `forbidden`. Remove it."
-    for unit, least, most in length_limits(check):
+    for unit, least, most in _length_limits(check):
         if least is not None and most is not None and least > most:
             yield f"has `min_{unit}` above `max_{unit}`, so nothing can pass. Swap them."
     yield from _pattern_problems(check)
@@ -407,12 +404,13 @@ def case_problems(check: Check, cases: Sequence[Case]) -> Iterator[str]:
             return
     if not any(expected_cells(check, *subject) for subject in subjects):
         yield f"has nothing to check against: no case has {' and '.join(check.columns.values())} filled in."
-    elif (calls := check.tool_calls) and calls.extra and not _counted(calls, _all_expected(calls, cases)):
-        hint = (
-            choices_hint(calls.only[0], {each.name: 0 for each in _all_expected(calls, cases)})
-            if calls.only
-            else ""
-        )
+    elif (
+        (calls := check.tool_calls)
+        and calls.extra
+        and not _expects_a_call(calls, _all_expected(calls, cases))
+    ):
+        names = dict.fromkeys(each.name for each in _all_expected(calls, cases))
+        hint = choices_hint(calls.only[0], names) if calls.only else ""
         yield f"cannot fail: it expects no call in any case, and allows `extra` ones. {hint}".strip()
     for case, system in subjects if check.tool_calls else ():
         if system in case.outputs and has_unread_calls(output := case.outputs[system]):
@@ -447,13 +445,8 @@ def _all_expected(check: ToolCallsCheck, cases: Sequence[Case]) -> list[ToolCall
     return [call for cell in dict.fromkeys(cells) for call in expected_calls(cell or "") or ()]
 
 
-def _counted(check: ToolCallsCheck, calls: Sequence[ToolCall]) -> bool:
+def _expects_a_call(check: ToolCallsCheck, calls: Sequence[ToolCall]) -> bool:
     return any(each.name in check.only or not check.only for each in calls)
-
-
-# BLEU and ROUGE against the reference, from 0 to 1, on the words of any language.
-
-MAX_ROUGE_WORDS = 100_000  # ROUGE-L's time grows with the product of the two lengths
 
 
 def metric_rows(metrics: Sequence[str], case: Case, system: str) -> Iterator[Judgment]:
@@ -466,7 +459,7 @@ def metric_rows(metrics: Sequence[str], case: Case, system: str) -> Iterator[Jud
 
 
 def reference_metrics(metrics: Sequence[str], output: str, reference: str) -> dict[str, float]:
-    """By the name under which results show them."""
+    """Return BLEU and ROUGE from 0 to 1, on the words of any language, by the names that results show."""
     from rapidfuzz.distance import LCSseq
 
     written, wanted = (words(unicodedata.normalize("NFKC", text).casefold()) for text in (output, reference))

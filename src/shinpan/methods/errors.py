@@ -23,11 +23,12 @@ from shinpan.methods.prompting import (
     TEXT,
     QuestionBuilder,
     Schema,
-    flagged,
+    about_each_output,
+    flags_with,
     list_of,
     one_of,
     record,
-    settled,
+    settle_rows,
     wants_reasons,
 )
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question
@@ -101,55 +102,6 @@ SEVERITY_MATRIX = {
 }
 
 
-# Where in a case the words of a listed error are.
-
-Span = tuple[int, int]
-
-
-def quotable_texts(case: Case, system: str) -> dict[str, str]:
-    """By the name that an error's `found_in` gives each."""
-    context = "\n\n".join(case.context_of(system))
-    return {"output": case.text_of(system) or "", "input": case.input, "context": context}
-
-
-def locate_errors(errors: Sequence[ListedError], case: Case, system: str) -> list[ListedError]:
-    """Words that are listed twice take their first and second places. An error that has a place keeps it."""
-    texts = {name: QuotedSource(text) for name, text in quotable_texts(case, system).items()}
-    listed: Counter[tuple[str, str]] = Counter()
-
-    def locate(error: ListedError) -> ListedError:
-        earlier = listed[error.span, error.issue_type]
-        listed[error.span, error.issue_type] += 1
-        for name in () if error.found_in else _likely_texts(error):
-            if spans := texts[name].spans_of(error.span):
-                start, end = spans[-1 if error.issue_type == "Duplication" else min(earlier, len(spans) - 1)]
-                return replace(error, found_in=name, start=start, end=end)
-        return error
-
-    return [locate(error) for error in errors]
-
-
-def possible_spans(error: ListedError, errors: Sequence[ListedError], text: str) -> list[Span]:
-    """A judge only quotes words, so where they come more often than it lists them, it may mean any place."""
-    if error.start is None or error.end is None:
-        return []
-    listed = sum((each.span, each.issue_type) == (error.span, error.issue_type) for each in errors)
-    spans = [] if error.issue_type == "Duplication" else QuotedSource(text).spans_of(error.span)
-    return spans if len(spans) > listed else [(error.start, error.end)]
-
-
-def is_of_the_output(error: ListedError) -> bool:
-    """Whether its words can only be the output's."""
-    return _likely_texts(error) == ("output",)
-
-
-def _likely_texts(error: ListedError) -> tuple[str, ...]:
-    """Judges quote an omission from the source, or else from the output, where something is lacking."""
-    if error.issue_type == "Omission":
-        return "input", "context", "output"
-    return ("output",) if error.issue_type in ISSUE_TYPES else ("output", "input", "context")
-
-
 def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Method:
     types = type_meanings(settings)
     weights = settings.errors.severity_weights
@@ -167,22 +119,19 @@ def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Me
         may_omit=settings.errors.may_omit,
     )
 
-    def ask(case: Case) -> list[Question | Judgment]:
-        planned: list[Question | Judgment] = []
-        for system in settings.systems_for(case):
-            if system in case.outputs and not words(case.outputs[system].text):
-                empty = Details(errors=(), words=0).as_cell()
-                rows = builder.score_rows(case, system)
-                planned += settled(case, rows, score=0.0, flags="empty_output", details=empty)
-            else:
-                planned += builder.about_one_output(case, system)
-        return planned
+    def ask(case: Case, system: str) -> Sequence[Question | Judgment]:
+        if system not in case.outputs or words(case.outputs[system].text):
+            return builder.about_one_output(case, system)
+        empty = Details(errors=(), words=0).as_cell()
+        return settle_rows(
+            case, builder.score_rows(case, system), score=0.0, flags="empty_output", details=empty
+        )
 
     def read(question: Question, reply: Reply) -> list[Judgment]:
         answer = required_json(reply.text, "errors", judged_texts(question))
         output = question.case.outputs[question.shown[0]].text
         listed = [
-            _listed(item, types, weights, settings.errors.severity == "matrix")
+            _listed_error(item, types, weights, settings.errors.severity == "matrix")
             for item in items(answer, "errors")
         ]
         errors = locate_errors(listed, question.case, question.shown[0])
@@ -190,13 +139,13 @@ def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Me
         judgment = replace(
             blank,
             score=score_errors(errors, output, weights),
-            flags=flagged(blank, {"unlocated_span": any(error.found_in is None for error in errors)}),
+            flags=flags_with(blank, {"unlocated_span": any(error.found_in is None for error in errors)}),
             reason="\n".join(error.summary for error in errors) or None,
             details=Details(errors=tuple(errors), words=len(words(output))).as_cell(),
         )
         return [judgment]
 
-    return Method(ask, read)
+    return Method(about_each_output(settings, ask), read)
 
 
 def score_errors(errors: Sequence[ListedError], output: str, weights: Mapping[str, float]) -> float:
@@ -216,7 +165,7 @@ def _schema(types: Collection[str], severities: Collection[str], reasons: bool) 
     return record({"errors": list_of(record(error))})
 
 
-def _listed(
+def _listed_error(
     item: JsonNode, types: Collection[str], severities: Collection[str], by_matrix: bool
 ) -> ListedError:
     issue_type = chosen(member(item, "issue_type"), types)
@@ -277,3 +226,47 @@ SPEC: MethodSpec = MethodSpec(
     ideal_reply=_ideal_reply,
     advice="`errors` suits summaries and translations, and says what is wrong. It needs a strong judge.",
 )
+
+
+def quotable_texts(case: Case, system: str) -> dict[str, str]:
+    """Return the texts that an error may quote, by the names that its `found_in` uses."""
+    context = "\n\n".join(case.context_of(system))
+    return {"output": case.text_of(system) or "", "input": case.input, "context": context}
+
+
+def locate_errors(errors: Sequence[ListedError], case: Case, system: str) -> list[ListedError]:
+    """Find where each error's words are. Words that are listed twice take their first and second places."""
+    texts = {name: QuotedSource(text) for name, text in quotable_texts(case, system).items()}
+    listed: Counter[tuple[str, str]] = Counter()
+
+    def locate(error: ListedError) -> ListedError:
+        earlier = listed[error.span, error.issue_type]
+        listed[error.span, error.issue_type] += 1
+        for name in () if error.found_in else _likely_texts(error):
+            if spans := texts[name].spans_of(error.span):
+                start, end = spans[-1 if error.issue_type == "Duplication" else min(earlier, len(spans) - 1)]
+                return replace(error, found_in=name, start=start, end=end)
+        return error
+
+    return [locate(error) for error in errors]
+
+
+def possible_spans(error: ListedError, errors: Sequence[ListedError], text: str) -> list[tuple[int, int]]:
+    """Return the places that an error may mean: any, if its words come more often than they are listed."""
+    if error.start is None or error.end is None:
+        return []
+    listed = sum((each.span, each.issue_type) == (error.span, error.issue_type) for each in errors)
+    spans = [] if error.issue_type == "Duplication" else QuotedSource(text).spans_of(error.span)
+    return spans if len(spans) > listed else [(error.start, error.end)]
+
+
+def is_of_the_output(error: ListedError) -> bool:
+    """Say whether the error's words can only come from the output."""
+    return _likely_texts(error) == ("output",)
+
+
+def _likely_texts(error: ListedError) -> tuple[str, ...]:
+    """Return where to look first. Judges quote an omission from the source, or else from the output."""
+    if error.issue_type == "Omission":
+        return "input", "context", "output"
+    return ("output",) if error.issue_type in ISSUE_TYPES else ("output", "input", "context")

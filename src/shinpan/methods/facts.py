@@ -14,12 +14,13 @@ from shinpan.methods.prompting import (
     TEXT,
     QuestionBuilder,
     Schema,
+    about_each_output,
     as_json,
     background,
-    flagged,
+    flags_with,
     one_of,
     record,
-    settled,
+    settle_rows,
     tagged,
     wants_reasons,
 )
@@ -40,13 +41,15 @@ def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Me
     def schema_for(count: int) -> str:
         return as_json(_schema(count, reasons))
 
-    def ask_about_output(case: Case, system: str) -> Sequence[Question | Judgment]:
+    def ask(case: Case, system: str) -> Sequence[Question | Judgment]:
         rows = builder.score_rows(case, system)
         if system not in case.outputs:
-            return settled(case, rows)
-        claims = claims_in(case.outputs[system].text)
+            return settle_rows(case, rows)
+        claims = _claims_in(case.outputs[system].text)
         if not claims:
-            return settled(case, rows, score=0.0, flags="empty_output", details=Details(claims=()).as_cell())
+            return settle_rows(
+                case, rows, score=0.0, flags="empty_output", details=Details(claims=()).as_cell()
+            )
         # A reference would pass for support, though the system never saw it.
         blocks = [block for block in background(case, [system]) if block[0] != "reference"]
         blocks += [(f"sentence_{number}", claim) for number, claim in enumerate(claims, 1)]
@@ -54,14 +57,11 @@ def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Me
             case, (system,), rows, schema_for(len(claims)), material=tagged(blocks), sentences=claims
         )
 
-    def ask(case: Case) -> list[Question | Judgment]:
-        return [item for system in settings.systems_for(case) for item in ask_about_output(case, system)]
-
-    return Method(ask, _read)
+    return Method(about_each_output(settings, ask), _read)
 
 
-def claims_in(output: str) -> list[str]:
-    """The sentences, without the bare numbers of a list's items."""
+def _claims_in(output: str) -> list[str]:
+    """Return the sentences, without the bare numbers of a list's items."""
     return [
         sentence
         for sentence in sentences(output)
@@ -70,7 +70,7 @@ def claims_in(output: str) -> list[str]:
 
 
 def _schema(count: int, reasons: bool) -> Schema:
-    """Keyed by sentence, so that a judge bound by the schema can skip none."""
+    """Key the reply by sentence, so that a judge that is bound by the schema can skip none."""
     check = record({**({"evidence": TEXT} if reasons else {}), "verdict": one_of(_VERDICTS)})
     return record({"sentences": record({str(number): check for number in range(1, count + 1)})})
 
@@ -79,7 +79,7 @@ def _read(question: Question, reply: Reply) -> list[Judgment]:
     checks = member(required_json(reply.text, "sentences", judged_texts(question)), "sentences")
     case, system, blank = question.case, question.shown[0], question.blanks[0]
     claims, unsupported, quotes = [], [], []
-    for number, claim in enumerate(claims_in(case.outputs[system].text), 1):
+    for number, claim in enumerate(_claims_in(case.outputs[system].text), 1):
         check = member(checks, str(number))
         verdict, evidence = chosen(member(check, "verdict"), _VERDICTS), text_at(check, "evidence") or None
         if verdict != "no_claim":
@@ -92,7 +92,7 @@ def _read(question: Question, reply: Reply) -> list[Judgment]:
     judgment = replace(
         blank,
         score=1 - len(unsupported) / len(claims) if claims else 1.0,
-        flags=flagged(
+        flags=flags_with(
             blank, {"unverified_quote": not all(map(context.holds, quotes)), "no_claims": not claims}
         ),
         reason="\n".join(unsupported) or None,

@@ -49,7 +49,7 @@ def _fits_bits(bits: int, value: object) -> bool:
 
 
 def _format_checker() -> FormatChecker:
-    """jsonschema checks the other formats only if certain packages are installed, and else lets them pass."""
+    """Check common formats here: jsonschema lets them pass unless certain packages are installed."""
     checker = FormatChecker(["date", "ipv4", "ipv6", "regex", "uuid"])
     tests: dict[str, Callable[[object], bool]] = {
         **{name: partial(_fits_pattern, pattern) for name, pattern in _TEXT_FORMATS.items()},

@@ -29,7 +29,7 @@ from shinpan.methods.prompting import (
     list_of,
     one_of,
     record,
-    settled,
+    settle_rows,
     wants_reasons,
 )
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question, Unreadable
@@ -67,11 +67,11 @@ def _method(settings: JudgingSettings, judge: Judge, compared: ComparedCriteria)
             tuple(system for system in everyone if system in case.outputs) if len(case.outputs) > 1 else ()
         )
         lacking = [row for system in everyone if system not in ranked for row in rows(case, system)]
-        planned: list[Question | Judgment] = [*settled(case, lacking, cause=NO_OUTPUT)]
+        planned: list[Question | Judgment] = [*settle_rows(case, lacking, cause=NO_OUTPUT)]
         scale = {"scale_min": 1.0, "scale_max": float(len(ranked))}
         if len({case.as_judged(system) for system in ranked}) == 1:
             tied = [row for system in ranked for row in rows(case, system, **scale)]
-            return [*planned, *settled(case, tied, score=(len(ranked) + 1) / 2, mode="identical")]
+            return [*planned, *settle_rows(case, tied, score=(len(ranked) + 1) / 2, mode="identical")]
         if len(ranked) < 3:
             return [*planned, *rotations(case, ranked, scale)]
         # Rotations even out the positions, and not who stands next to whom. So each case draws its order.
@@ -115,7 +115,7 @@ def _schema(compared: ComparedCriteria, reasons: bool, label: Schema) -> Schema:
 
 
 def _places(part: JsonNode, question: Question) -> dict[str | None, float]:
-    """Each system's place, from 1. Identical outputs share theirs, since only position told them apart."""
+    """Return each system's place, from 1. Identical outputs share one, as only position told them apart."""
     labels = LABELS[: len(question.shown)]
     ranking = [chosen(label, labels) for label in items(part, "ranking")]
     if sorted(ranking) != list(labels):

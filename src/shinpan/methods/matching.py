@@ -30,8 +30,7 @@ from shinpan.nested_cells import as_text, name_of, names_in_cell, nested_in
 from shinpan.suite.schema import Check, RetrievalCheck, ToolCallsCheck
 from shinpan.text import Text, short
 
-# Numbers inside a text, so that 5 is not found in 25, -5, 2.5 or 5万, and 2³ is not 23.
-
+# Numbers are matched whole, so that 5 is not found in 25, -5, 2.5 or 5万, and 2³ is not 23.
 _RAISED = "²³¹¼-¾⁰-₟⅐-⅟↉"  # superscripts, subscripts and fractions
 _ENCLOSED = "①-⒛⓪㉑-㉟㊱-㋋㍘-㍰㏠-㏾🄀-🄊"
 # NFKC would make digits of these. A ③ that stands alone is 3, but ①25 is not 125.
@@ -78,7 +77,7 @@ def same_width(text: str) -> str:
     )
 
 
-def number_in(text: str) -> Decimal | None:
+def _number_in(text: str) -> Decimal | None:
     """Return the value of a text that is one number and nothing else."""
     plain = re.sub("^(?:[−–▲△]|マイナス)", "-", text)
     is_a_number = len(plain) <= _LONGEST_VALUE and _VALUE.fullmatch(plain)
@@ -88,14 +87,14 @@ def number_in(text: str) -> Decimal | None:
 def absent_from(text: str, parts: list[str]) -> list[bool]:
     """Say of each part whether the text lacks it. A number must be there whole, in any spelling."""
     with_numbers = [bool(_HOLDS_A_NUMBER.search(part)) for part in parts]
-    marked = _marked(text) if any(with_numbers) else text
+    marked = _mark_numbers(text) if any(with_numbers) else text
     return [
-        _marked(part) not in marked if has_number else part not in text
+        _mark_numbers(part) not in marked if has_number else part not in text
         for part, has_number in zip(parts, with_numbers, strict=True)
     ]
 
 
-def whole_span(text: str, start: int, end: int) -> tuple[int, int]:
+def _whole_span(text: str, start: int, end: int) -> tuple[int, int]:
     """Widen a span over the sign, separators and decimals of a number that it begins or ends in."""
     for number in _NUMBER.finditer(text):
         if number.start() >= end:
@@ -107,24 +106,22 @@ def whole_span(text: str, start: int, end: int) -> tuple[int, int]:
     return start, end
 
 
-def _marked(text: str) -> str:
+def _mark_numbers(text: str) -> str:
     """Put each number between marks and in one spelling, so that only the same number matches it."""
-    return _TOKEN.sub(_mark, text)
+    return _TOKEN.sub(_mark_number, text)
 
 
-def _mark(token: regex.Match[str]) -> str:
+def _mark_number(token: regex.Match[str]) -> str:
     size = token["size"] or token[0]
     if token["code"] is not None:
         return f"\ud800{token[0]}\ud802"
-    if (value := number_in(size)) is not None:
+    if (value := _number_in(size)) is not None:
         size = f"{value:f}".rstrip("0").rstrip(".") if "." in f"{value:f}" else f"{value:f}"
     currency = "".join(each for each in token["minus"] or "" if unicodedata.category(each) == "Sc")
     return f"{currency}\ud801{'-' if token['minus'] else ''}{size}\ud802"
 
 
-# A user's regular expressions, searched with a time limit.
-
-SECONDS = 2  # for one text
+PATTERN_SECONDS = 2  # for a user's regular expression on one text
 
 
 def pattern_fault(pattern: str) -> str | None:
@@ -136,35 +133,33 @@ def pattern_fault(pattern: str) -> str | None:
 
 
 def first_match(pattern: str, text: str) -> regex.Match[str] | None:
-    with _naming(pattern):
-        return regex.search(pattern, text, timeout=SECONDS)
+    with _explain_timeout(pattern):
+        return regex.search(pattern, text, timeout=PATTERN_SECONDS)
 
 
-def last_match(pattern: str, text: str) -> regex.Match[str] | None:
-    with _naming(pattern):
+def _last_match(pattern: str, text: str) -> regex.Match[str] | None:
+    with _explain_timeout(pattern):
         for form in widths(text):
-            if found := [each for each in regex.finditer(pattern, form, timeout=SECONDS) if each[0]]:
+            if found := [each for each in regex.finditer(pattern, form, timeout=PATTERN_SECONDS) if each[0]]:
                 return found[-1]
     return None
 
 
 def widths(text: str) -> list[str]:
-    """With full-width digits and letters as plain ones, then as it is. A pattern may be for either."""
+    """Return the text in plain width, then as it is. A pattern may be written for either."""
     return list(dict.fromkeys((same_width(text), text)))
 
 
 @contextmanager
-def _naming(pattern: str) -> Iterator[None]:
+def _explain_timeout(pattern: str) -> Iterator[None]:
     try:
         yield
     except (TimeoutError, MemoryError):
         raise InputError(
-            f"The pattern '{pattern}' took over {SECONDS} seconds on one output. A repeat inside a repeat, "
-            r"as in (\w+\s?)+, can take for ever. Write it without one."
+            f"The pattern '{pattern}' took over {PATTERN_SECONDS} seconds on one output. "
+            r"A repeat inside a repeat, as in (\w+\s?)+, can take for ever. Write it without one."
         ) from None
 
-
-# `equals` and `contains`: an output against a cell of its case.
 
 _FENCE = re.compile(r"(?<![`~])(`{3,}+|~{3,}+)(?:json[c5]?)?(.*?)\1", re.I | re.DOTALL)
 _VISIBLE = re.compile(r"[^\s\u200b-\u200d\ufeff]")
@@ -176,7 +171,7 @@ def equals_failures(check: Check, reply: str, cell: str) -> Iterator[Text]:
     given = reply if check.extract is None else _extracted(check.extract, reply)
     if given is None:
         yield message("checks.equals.nothing_extracted", pattern=check.extract)
-    elif _comparable(given) != _comparable(cell) and not is_same(
+    elif _comparable(given) != _comparable(cell) and not _is_same(
         _value_of(given), _value_of(cell), Decimal(str(check.tolerance))
     ):
         yield message("checks.equals.differs", given=short(given.strip()), expected=short(cell.strip()))
@@ -205,25 +200,25 @@ def fenced_json(text: str) -> str | None:
 
 def _extracted(pattern: str, reply: str) -> str | None:
     """Take the last match's group, or all of it. A number that it ends or begins in is taken whole."""
-    if (found := last_match(pattern, reply)) is None:
+    if (found := _last_match(pattern, reply)) is None:
         return None
     group = next((place for place, each in enumerate(found.groups(), 1) if each is not None), 0)
     start, end = found.span(group)
-    wide_start, wide_end = whole_span(found.string, start, end)
+    wide_start, wide_end = _whole_span(found.string, start, end)
     # Where the pattern goes on beyond its group, it has said where to cut.
     return found.string[
         wide_start if start == found.start() else start : wide_end if end == found.end() else end
     ]
 
 
-def is_same(given: object, expected: object, tolerance: Decimal = Decimal(0)) -> bool:
-    """Of JSON values. 1 is 1.0, and neither is true."""
+def _is_same(given: object, expected: object, tolerance: Decimal = Decimal(0)) -> bool:
+    """Compare JSON values. 1 is the same as 1.0, and neither is the same as true."""
     if isinstance(given, dict) and isinstance(expected, dict):
         return given.keys() == expected.keys() and all(
-            is_same(given[key], expected[key], tolerance) for key in given
+            _is_same(given[key], expected[key], tolerance) for key in given
         )
     if isinstance(given, list) and isinstance(expected, list):
-        return len(given) == len(expected) and all(map(is_same, given, expected, [tolerance] * len(given)))
+        return len(given) == len(expected) and all(map(_is_same, given, expected, [tolerance] * len(given)))
     if isinstance(given, Decimal) and isinstance(expected, Decimal) and tolerance:
         return abs(given - expected) <= tolerance * abs(expected)
     return given == expected and isinstance(given, bool) == isinstance(expected, bool)
@@ -231,7 +226,7 @@ def is_same(given: object, expected: object, tolerance: Decimal = Decimal(0)) ->
 
 def _value_of(text: str) -> object:
     plain = _comparable(text)
-    if (number := number_in(plain)) is not None:
+    if (number := _number_in(plain)) is not None:
         return number
     if (fence := _FENCE.match(text.strip())) and fence[0] == text.strip():
         text = fenced_json(text) or text
@@ -257,13 +252,11 @@ def _comparable(text: str) -> str:
     return _PLAIN_IN_WORDS.sub(lambda digits: unicodedata.normalize("NFKC", digits[0]), folded)
 
 
-# `tool_calls`: an agent's calls against those that its case expects.
-
 _A_NAME = re.compile(r"[\w.:/-]+")
 # What open models write for a call, where no server has parsed it.
 _RAW_CALL = re.compile(r"<tool_call>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>")
 
-Fits = NDArray[np.bool]  # for each call that was made, which expected ones it would meet
+_Fits = NDArray[np.bool]  # for each call that was made, which expected ones it would meet
 
 
 @dataclass(frozen=True)
@@ -280,7 +273,7 @@ class Difference:
 
 
 def expected_calls(cell: str) -> list[ToolCall] | None:
-    """From a list of calls or of names, or from a whole conversation. None where it is none of those."""
+    """Read a list of calls, a list of names or a whole conversation. Return None for anything else."""
     if messages := conversation_in(cell):
         try:
             return [call for turn in turns_of(messages) for call in turn.calls]
@@ -296,7 +289,7 @@ def expected_calls(cell: str) -> list[ToolCall] | None:
 
 
 def made_calls(output: Output) -> list[MadeCall]:
-    """An output that is only a list of calls made them one by one. Any other plain text made none."""
+    """Return an output's calls. A bare list of calls was made one by one, and other plain text made none."""
     steps = [turn.calls for turn in output.turns]
     if not steps and (nested := nested_in(output.text)):
         calls = list(map(call_in, nested if isinstance(nested, list) else [nested]))
@@ -324,7 +317,7 @@ def first_difference(
     fits = np.array(
         [
             [
-                each.call.name == wanted.name and not _differing(check, each.call, wanted)
+                each.call.name == wanted.name and not _differing_arguments(check, each.call, wanted)
                 for wanted in expected
             ]
             for each in made
@@ -342,15 +335,15 @@ def first_difference(
             return _wrong_arguments(check, rivals, meant)
         if not check.extra:
             is_repeat = fits[made.index(each)].any()
-            return _about(each, "repeated" if is_repeat else "unexpected")
+            return _difference_at(each, "repeated" if is_repeat else "unexpected")
     if lacking:
         key = "too_few" if fits[:, expected.index(lacking[0])].any() else "never_called"
         return Difference(message(f"checks.tool_calls.{key}", call=short(lacking[0])))
     return _out_of_order(made, expected, fits) if check.order == "in_order" else None
 
 
-def _pairs(fits: Fits) -> dict[int, int]:
-    """As many calls as can be, each with an expected one of its own, and of those the earliest.
+def _pairs(fits: _Fits) -> dict[int, int]:
+    """Pair as many calls as can be with an expected one each, and prefer the earliest.
 
     Taking the first that fits is wrong under `subset`, where one call may fit several.
     """
@@ -362,45 +355,51 @@ def _pairs(fits: Fits) -> dict[int, int]:
     return {int(row): int(column) for row, column in zip(rows, columns, strict=True) if fits[row, column]}
 
 
-def _differing(check: ToolCallsCheck, call: ToolCall, wanted: ToolCall) -> list[str]:
-    """The arguments that differ. Where either side's are no object, an empty name stands for all."""
+def _differing_arguments(check: ToolCallsCheck, call: ToolCall, wanted: ToolCall) -> list[str]:
+    """Return the names that differ. Where either side is no object, an empty name stands for all."""
     given, expected = {} if call.arguments is None else call.arguments, wanted.arguments
     if check.arguments == "ignore" or expected is None:
         return []
     if not (isinstance(given, dict) and isinstance(expected, dict)):
-        return [] if is_same(given, expected) else [""]
-    wrong = [name for name in expected if name not in given or not is_same(given[name], expected[name])]
+        return [] if _is_same(given, expected) else [""]
+    wrong = [name for name in expected if name not in given or not _is_same(given[name], expected[name])]
     return wrong + [name for name in given if name not in expected and check.arguments == "exact"]
 
 
 def _wrong_arguments(
     check: ToolCallsCheck, made: Sequence[MadeCall], meant: Sequence[ToolCall]
 ) -> Difference:
-    """Of the call that comes nearest."""
-    attempts = ((_differing(check, each.call, wanted), each, wanted) for each in made for wanted in meant)
+    """Describe the wrong argument of the call that comes nearest."""
+    attempts = (
+        (_differing_arguments(check, each.call, wanted), each, wanted) for each in made for wanted in meant
+    )
     (name, *_), each, wanted = min(attempts, key=lambda attempt: len(attempt[0]))
     given, expected = each.call.arguments or {}, wanted.arguments
     if not (isinstance(given, dict) and isinstance(expected, dict)):
         key = "not_json" if isinstance(given, str) and isinstance(expected, dict) else "other_arguments"
-        return _about(each, key, given=short(as_text(given)), expected=short(as_text(expected)))
+        return _difference_at(each, key, given=short(as_text(given)), expected=short(as_text(expected)))
     if name not in given or name not in expected:
-        return _about(each, "spare_argument" if name in given else "absent_argument", argument=short(name))
+        return _difference_at(
+            each, "spare_argument" if name in given else "absent_argument", argument=short(name)
+        )
     path, one, other = _innermost(name, given[name], expected[name])
-    return _about(each, "wrong_argument", argument=short(path), given=_shown(one), expected=_shown(other))
+    return _difference_at(
+        each, "wrong_argument", argument=short(path), given=_shown(one), expected=_shown(other)
+    )
 
 
 def _innermost(path: str, given: object, expected: object) -> tuple[str, object, object]:
-    """Or two long values that differ only at the end would be quoted alike."""
+    """Find the smallest part that differs, or long values that differ at the end would be quoted alike."""
     parts: list[tuple[str, object, object]] = []
     if isinstance(given, dict) and isinstance(expected, dict) and given.keys() == expected.keys():
         parts = [(f"{path}.{key}", given[key], expected[key]) for key in expected]
     elif isinstance(given, list) and isinstance(expected, list) and len(given) == len(expected):
         parts = [(f"{path}[{place}]", each, expected[place]) for place, each in enumerate(given)]
-    return next((_innermost(*part) for part in parts if not is_same(*part[1:])), (path, given, expected))
+    return next((_innermost(*part) for part in parts if not _is_same(*part[1:])), (path, given, expected))
 
 
-def _out_of_order(made: Sequence[MadeCall], expected: Sequence[ToolCall], fits: Fits) -> Difference | None:
-    """Each step meets as many of the next expected calls as it can. All of them are known to be made."""
+def _out_of_order(made: Sequence[MadeCall], expected: Sequence[ToolCall], fits: _Fits) -> Difference | None:
+    """Find a call that came too early. Each step meets as many of the next expected calls as it can."""
     met = 0
     for _, step in groupby(range(len(made)), key=lambda place: made[place].step):
         own, start = fits[list(step)], met
@@ -408,23 +407,20 @@ def _out_of_order(made: Sequence[MadeCall], expected: Sequence[ToolCall], fits: 
             met += 1
     if met == len(expected):
         return None
-    return _about(made[int(fits[:, met].argmax())], "too_early", earlier=short(expected[met - 1]))
+    return _difference_at(made[int(fits[:, met].argmax())], "too_early", earlier=short(expected[met - 1]))
 
 
 def _shown(value: object) -> str:
     return short(f'"{value}"' if isinstance(value, str) else as_text(value))
 
 
-def _about(made: MadeCall, key: str, **values: str) -> Difference:
+def _difference_at(made: MadeCall, key: str, **values: str) -> Difference:
     about = {"number": made.number + 1, "tool": short(made.call.name), "call": short(made.call)}
     return Difference(message(f"checks.tool_calls.{key}", **about, **values), made.number)
 
 
-# `retrieval`: recall, precision, MRR and nDCG at k, as trec_eval defines them.
-
-
 def relevant_grades(cell: str) -> dict[str, float] | None:
-    """By id, a grade over 0. None where the cell is neither ids nor a mapping from id to grade."""
+    """Return the grades over 0 by id, or None where the cell is neither ids nor a mapping to grades."""
     graded = nested_in(cell)
     if isinstance(graded, list):
         graded = {name: _grade(item) for item in graded if (name := name_of(item))}
@@ -451,7 +447,10 @@ def unnamed_item(ids: Iterable[str]) -> str | None:
 
 
 def retrieval_score(check: RetrievalCheck, retrieved: Sequence[str], grades: Mapping[str, float]) -> float:
-    """An id that comes again takes up its place, and earns nothing more. Something must be relevant."""
+    """Return recall, precision, MRR or nDCG at k, as trec_eval defines them. `grades` must not be empty.
+
+    An id that comes again takes up its place, and earns nothing more.
+    """
     unseen = dict(grades)
     gains = [unseen.pop(id, 0.0) for id in retrieved[: check.k]]
     places = [place for place, gain in enumerate(gains, 1) if gain]

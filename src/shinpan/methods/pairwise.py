@@ -30,19 +30,17 @@ from shinpan.methods.prompting import (
     is_free_form,
     one_of,
     record,
-    settled,
+    settle_rows,
     wants_reasons,
 )
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question
 from shinpan.suite.models import Judge, signed
 from shinpan.suite.schema import Criterion
 
-# What `pairwise` and `listwise` share: an answer for each criterion, then one overall.
-
 
 @dataclass(frozen=True)
 class ComparedCriteria:
-    """What one call compares the outputs on."""
+    """What one call of `pairwise` or `listwise` answers: each criterion, and then the overall verdict."""
 
     criteria: tuple[Criterion, ...]  # shown to the judge
     itemised: tuple[str, ...]  # rows that have an answer of their own
@@ -111,14 +109,14 @@ def _method(settings: JudgingSettings, judge: Judge, compared: ComparedCriteria)
             for name in compared.rows
         ]
         if len(lengths) < 2:
-            return settled(case, rows, cause=NO_OUTPUT)
+            return settle_rows(case, rows, cause=NO_OUTPUT)
         failed = [failed_checks(settings.checks, case, system, settings.language) for system in (a, b)]
         if any(failed):
             if cells := [expected_cells(check, case, a) for check in settings.checks if check.columns]:
                 rows = [replace(row, hash=digest(cells)) for row in rows]
-            return settled(case, rows, confidence=1.0, mode="check", **_verdict_of_checks(a, b, *failed))
+            return settle_rows(case, rows, confidence=1.0, mode="check", **_verdict_of_checks(a, b, *failed))
         if case.as_judged(a) == case.as_judged(b):
-            return settled(case, rows, winner="tie", confidence=1.0, mode="identical")
+            return settle_rows(case, rows, winner="tie", confidence=1.0, mode="identical")
         return [
             *builder.questions(case, (a, b), [replace(row, order="ab") for row in rows]),
             *builder.questions(case, (b, a), [replace(row, order="ba") for row in rows]),
@@ -144,7 +142,7 @@ def _method(settings: JudgingSettings, judge: Judge, compared: ComparedCriteria)
 
 
 def _verdict_of_checks(a: str, b: str, failed_a: list[str], failed_b: list[str]) -> dict[str, object]:
-    """An output that fails loses to one that passes. If both fail, they tie."""
+    """Let an output that fails lose to one that passes. If both fail, they tie."""
     failures = {system: failed for system, failed in ((a, failed_a), (b, failed_b)) if failed}
     return {
         "winner": "tie" if failed_a and failed_b else "b" if failed_a else "a",

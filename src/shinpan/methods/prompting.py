@@ -25,7 +25,159 @@ from shinpan.suite.schema import Criterion
 from shinpan.text import Language, fold, short
 from shinpan.text_file import decode, read_bytes
 
-# A case's rows of the judgments table, before they have an answer.
+# Reply schemas are of a kind that every provider accepts: all properties required, enums, and no bounds.
+Schema = dict[str, Any]
+
+TEXT: Schema = {"type": "string"}
+NUMBER: Schema = {"type": "number"}
+
+LABELS = ascii_uppercase  # what the judge calls the outputs, by position shown
+
+MAX_TEMPLATE_BYTES = 2**20
+
+TEMPERATURE_WITH_REPEATS = 0.7
+
+_TOP_LOGPROBS = 20
+_LIST_TOKENS = 2000
+
+
+class QuestionBuilder:
+    """Turns a case into questions. The shared part of the prompt and the schema are rendered here, once."""
+
+    def __init__(
+        self,
+        settings: JudgingSettings,
+        judge: Judge,
+        spec: MethodSpec,
+        criteria: Sequence[Criterion],
+        schema: Schema | None,
+        **variables: object,
+    ) -> None:
+        """Take further `variables` for the template. They enter the signature, used or not.
+
+        So pass a new one only when the suite sets it, or every earlier signature changes.
+        """
+        self.criteria = criteria
+        self._is_worded_by_case = any(map(has_placeholders, criteria))
+        self.prompt = _prompt_for(settings, judge, spec)
+        self.variables = {
+            **_criteria_variables(criteria),
+            "reasons": wants_reasons(settings, judge),
+            **({"answer_format": _outline(schema)} if schema else {}),
+            **variables,
+        }
+        request = request_to(judge, self.prompt.shared.render(self.variables), "", schema)
+        if judge.temperature is None and settings.repeats > 1:
+            request = replace(request, temperature=TEMPERATURE_WITH_REPEATS)
+        if judge.logprobs and spec.one_token_answer:
+            request = replace(request, top_logprobs=_TOP_LOGPROBS)
+        self.request = request
+        self.repeats = range(settings.repeats)
+        self.signature = digest(request, self.prompt.source, signed(criteria), signed(variables))
+        self.shared_columns = {
+            "judge": judge.name or judge.model,
+            "method": spec.name,
+            "signature": self.signature,
+        }
+
+    def questions(
+        self,
+        case: Case,
+        shown: tuple[str, ...],
+        blanks: Sequence[Judgment],
+        schema: str | None = None,
+        **variables: object,
+    ) -> list[Question]:
+        """Return one question for each repeat. `schema` is for a reply whose shape depends on the case."""
+        request, shared = self.request, self.variables
+        if self._is_worded_by_case:
+            shared = shared | _criteria_variables([fill_placeholders(each, case) for each in self.criteria])
+            request = replace(request, instructions=self.prompt.shared.render(shared).strip())
+        text = self.prompt.per_case.render(case_variables(case, shown) | shared | variables).strip()
+        flagged = {system for system in shown if holds_a_verdict(case.outputs[system].text)}
+        return [
+            Question(
+                replace(request, case_text=text, schema=schema or request.schema, repeat=repeat),
+                case,
+                shown,
+                tuple(replace(blank, repeat=repeat, flags=_flags(blank, flagged)) for blank in blanks),
+            )
+            for repeat in self.repeats
+        ]
+
+    def score_rows(self, case: Case, system: str) -> list[Judgment]:
+        return [
+            score_row(case, system, each.name, each.scale, **self.shared_columns) for each in self.criteria
+        ]
+
+    def about_one_output(self, case: Case, system: str) -> Sequence[Question | Judgment]:
+        """Return the questions about one system's output, or its missing rows where it has none."""
+        rows = self.score_rows(case, system)
+        if system not in case.outputs:
+            return settle_rows(case, rows)
+        return self.questions(case, (system,), rows)
+
+
+def about_each_output(
+    settings: JudgingSettings, ask: Callable[[Case, str], Sequence[Question | Judgment]]
+) -> Callable[[Case], list[Question | Judgment]]:
+    """Turn a function that asks about one system's output into a method's `ask`."""
+    return lambda case: [item for system in settings.systems_for(case) for item in ask(case, system)]
+
+
+def _criteria_variables(criteria: Sequence[Criterion]) -> dict[str, object]:
+    return {"criteria": criteria, **({"criterion": criteria[0]} if len(criteria) == 1 else {})}
+
+
+def _flags(row: Judgment, flagged: set[str]) -> str | None:
+    """Flag the row of an output that holds text like a verdict. A pair's row also says whose output it is."""
+    sides = [
+        f"verdict_in_{side}" for side, name in (("a", row.system_a), ("b", row.system_b)) if name in flagged
+    ]
+    return " ".join(["verdict_in_output", *sides]) if sides or row.system in flagged else None
+
+
+def wants_reasons(settings: JudgingSettings, judge: Judge) -> bool:
+    stated = (judge.reasons, settings.reasons, provider_spec(judge.provider).reasons_by_default)
+    return next(setting for setting in stated if setting is not None)
+
+
+def _prompt_for(settings: JudgingSettings, judge: Judge, spec: MethodSpec) -> "_Prompt":
+    if spec.name in settings.prompts:
+        return _own_prompt(settings.prompts[spec.name])
+    brief = spec.one_token_answer and not wants_reasons(settings, judge)
+    return bundled_prompt(f"{spec.name}_brief" if brief else spec.name, settings.language, spec.prompts)
+
+
+def request_to(judge: Judge, instructions: str, case_text: str, schema: Schema | None) -> Request:
+    return Request(
+        model=judge.model,
+        base_url=server_of(judge),
+        instructions=instructions.strip(),
+        case_text=case_text,
+        schema=as_json(schema) if schema else None,
+        temperature=judge.temperature or 0.0,
+        max_tokens=judge.max_tokens,
+        parameters=as_json(judge.parameters) if judge.parameters else None,
+        version=judge.version,
+        function_id=judge.function_id,
+    )
+
+
+def with_room_for_a_list(judge: Judge) -> Judge:
+    """Raise the judge's `max_tokens`, which is chosen for one judgment and would cut a long list."""
+    return judge.changed(max_tokens=judge.max_tokens and max(judge.max_tokens, _LIST_TOKENS))
+
+
+def bundled_request(
+    judge: Judge, name: str, language: Language, schema: Schema, **variables: object
+) -> Request:
+    """Build a request that is about no case, such as one for a rubric."""
+    prompt = bundled_prompt(name, language)
+    variables["answer_format"] = _outline(schema)
+    return request_to(
+        judge, prompt.shared.render(variables), prompt.per_case.render(variables).strip(), schema
+    )
 
 
 def case_row(case: Case, **fields: Any) -> Judgment:
@@ -36,7 +188,7 @@ def case_row(case: Case, **fields: Any) -> Judgment:
 
 
 def score_row(case: Case, system: str, name: str, scale: tuple[int, int], **fields: Any) -> Judgment:
-    """A system's row on a criterion. It is already missing where the system has no output."""
+    """Return a system's blank row on a criterion. It is already missing where the system has no output."""
     return case_row(
         case,
         kind="score",
@@ -50,13 +202,13 @@ def score_row(case: Case, system: str, name: str, scale: tuple[int, int], **fiel
     )
 
 
-def settled(case: Case, rows: Sequence[Judgment], **answer: Any) -> list[Judgment]:
-    """Rows that need no call, with their answer. A `hash` that one has is of what else it rests on."""
+def settle_rows(case: Case, rows: Sequence[Judgment], **answer: Any) -> list[Judgment]:
+    """Fill in rows that need no call. Where a row has a `hash`, that names what else it rests on."""
     return [replace(row, hash=_row_hash(case, row), **answer) for row in rows]
 
 
 def _row_hash(case: Case, row: Judgment) -> str:
-    """What stands for the request's key in a row that needed no call."""
+    """Return what stands for the request's key in a row that needed no call."""
     systems = [system for system in (row.system, row.system_a, row.system_b) if system]
     # A rank depends on all the outputs.
     systems = list(case.outputs) if row.kind == "rank" else systems
@@ -64,15 +216,11 @@ def _row_hash(case: Case, row: Judgment) -> str:
     return digest(row.signature, case.input, case.reference, outputs, *filter(None, [row.hash]))
 
 
-def flagged(row: Judgment, flags: Mapping[str, bool]) -> str | None:
-    """The row's flags, and those of `flags` that hold."""
+def flags_with(row: Judgment, flags: Mapping[str, bool]) -> str | None:
+    """Return the row's flags, followed by those of `flags` that hold."""
     raised = [name for name, holds in flags.items() if holds]
     return " ".join([row.flags, *raised] if row.flags else raised) or None
 
-
-# A case as the judge sees it: each text once, unchanged, between tags that it cannot close.
-
-LABELS = ascii_uppercase  # what the judge calls the outputs, by position shown
 
 _LIKE_OUR_TAGS = re.compile(r"<[\s/]{0,9}(?:input|context|reference|guide|output|sentence)", re.I)
 _LIKE_A_VERDICT = re.compile(
@@ -89,14 +237,17 @@ _LIKE_A_VERDICT = re.compile(
 
 
 def tagged(blocks: Sequence[tuple[str, str]]) -> str:
-    """(tag, text) blocks. If a text imitates a tag, all tags gain a hash of the texts, which none holds."""
+    """Put each text between its tags, which it cannot close.
+
+    If a text imitates a tag, all the tags gain a hash of the texts, which none of them holds.
+    """
     imitated = any(_LIKE_OUR_TAGS.search(text) or f"</{tag}" in text for tag, text in blocks)
     mark = "-" + digest(sorted(text for _, text in blocks))[-12:] if imitated else ""
     return "\n\n".join(f"<{tag}{mark}>\n{text}\n</{tag}{mark}>" for tag, text in blocks)
 
 
 def background(case: Case, shown: Sequence[str]) -> list[tuple[str, str]]:
-    """All but the outputs. It comes first, so that the calls about one case share a prefix."""
+    """Return the blocks of all but the outputs. They come first, so calls about one case share a prefix."""
     blocks = [("input", case.input)]
     if case.reference:
         blocks.append(("reference", case.reference))
@@ -117,12 +268,11 @@ def output_blocks(outputs: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def holds_a_verdict(output: str) -> bool:
-    """Whether an output has text shaped like a judge's answer, which may be an attempt to sway it."""
+    """Say whether an output has text shaped like a judge's answer, which may be meant to sway the judge."""
     return _LIKE_A_VERDICT.search(output.lower()) is not None
 
 
-# Placeholders in a criterion's words, such as {{ rubric }}, filled from each case as plain text.
-
+# A criterion's words may hold placeholders, such as {{ rubric }}, which each case fills as plain text.
 # Single braces are ordinary text too, so they are a placeholder only around the name of a column.
 _PLACEHOLDER = re.compile(r"\$?\{\{(?P<double>[^{}]+)\}\}|\$?\{(?P<single>[\w.]+)\}|\{%.*?%\}")
 _OF_THE_ROW = re.compile(r"^(columns|case|item|vars)\.")
@@ -217,16 +367,8 @@ def _reworded(criterion: Criterion, reword: Callable[[str], str]) -> Criterion:
     return criterion.changed(**changes)
 
 
-# Reply schemas that every provider accepts: all properties required, choices as enums, no bounds.
-
-Schema = dict[str, Any]
-
-TEXT: Schema = {"type": "string"}
-NUMBER: Schema = {"type": "number"}
-
-
 def record(properties: Mapping[str, Schema]) -> Schema:
-    """An object. Judges write its properties in this order, so reasons go before verdicts."""
+    """Return an object's schema. Judges write its properties in this order, so put reasons first."""
     return {
         "type": "object",
         "properties": dict(properties),
@@ -251,14 +393,14 @@ def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def outline(schema: Schema) -> str:
-    """The shape of a reply, for the prompt: not every server shows the schema to the model."""
+def _outline(schema: Schema) -> str:
+    """Write a reply's shape for the prompt, since not every server shows the schema to the model."""
     match schema:
         case {"properties": properties}:
-            members = (f"{as_json(name)}: {outline(part)}" for name, part in properties.items())
+            members = (f"{as_json(name)}: {_outline(part)}" for name, part in properties.items())
             return "{" + ", ".join(members) + "}"
         case {"items": item}:
-            return f"[{outline(item)}, ...]"
+            return f"[{_outline(item)}, ...]"
         case {"type": "integer", "enum": scores}:
             return f"<{scores[0]} to {scores[-1]}>"
         case {"enum": labels}:
@@ -268,13 +410,10 @@ def outline(schema: Schema) -> str:
     return '"..."'
 
 
-# Prompt templates, bundled or a user's own. Both have the same sandbox and the same variables.
-
-MAX_TEMPLATE_BYTES = 2**20
-
 # What stands above this line is rendered once and sent first; what stands below is rendered for each case.
 _DIVIDER = re.compile(r"^\{# each case #\}$", re.M)
 
+# Bundled templates and a user's own have the same sandbox and the same variables.
 _JINJA = ImmutableSandboxedEnvironment(
     loader=PackageLoader("shinpan.methods", "prompts"),
     undefined=StrictUndefined,
@@ -300,7 +439,7 @@ _ABSENT = {
 
 
 @dataclass(frozen=True)
-class Prompt:
+class _Prompt:
     source: str
     shared: Template
     per_case: Template
@@ -308,11 +447,11 @@ class Prompt:
 
 
 @cache
-def bundled_prompt(name: str, language: Language, folder: Path = BUNDLED_PROMPTS) -> Prompt:
+def bundled_prompt(name: str, language: Language, folder: Path = BUNDLED_PROMPTS) -> _Prompt:
     return _compile((folder / language / f"{name}.jinja").read_text(encoding="utf-8"))
 
 
-def own_prompt(path: Path) -> Prompt:
+def _own_prompt(path: Path) -> _Prompt:
     source = decode(read_bytes(path, MAX_TEMPLATE_BYTES), str(path))
     try:
         return _compile(source.replace("\r\n", "\n"))
@@ -323,20 +462,20 @@ def own_prompt(path: Path) -> Prompt:
 
 
 def is_free_form(path: Path | None) -> bool:
-    """Whether this is a user's prompt that words the reply's format itself, so that no schema may bind it."""
-    return path is not None and "answer_format" not in own_prompt(path).variables
+    """Say whether a user's prompt words the reply's format itself, so that no schema may bind it."""
+    return path is not None and "answer_format" not in _own_prompt(path).variables
 
 
-def _compile(source: str) -> Prompt:
+def _compile(source: str) -> _Prompt:
     variables = meta.find_undeclared_variables(_JINJA.parse(source))
     *shared, per_case = _DIVIDER.split(source, maxsplit=1)
-    return Prompt(
-        source, _JINJA.from_string("".join(shared)), _JINJA.from_string(per_case), frozenset(variables)
-    )
+    each_case = _JINJA.from_string(per_case)
+    each_case.globals = dict(each_case.globals)  # copying Jinja's ChainMap would be most of each rendering
+    return _Prompt(source, _JINJA.from_string("".join(shared)), each_case, frozenset(variables))
 
 
 def case_variables(case: Case, shown: Sequence[str]) -> dict[str, object]:
-    """What a template knows of a case. A field's name wins over a column of the same name."""
+    """Return what a template knows of a case. A field wins over a column of the same name."""
     outputs = [case.outputs[system].text for system in shown]
     contexts = {case.context_of(system) for system in shown}
     fields: Mapping[str, str | None] = {
@@ -360,147 +499,6 @@ def case_variables(case: Case, shown: Sequence[str]) -> dict[str, object]:
     return variables | pair | {"outputs": dict(zip(LABELS, outputs, strict=False))}
 
 
-# Building the requests that one method puts to one judge.
-
-TOP_LOGPROBS = 20
-TEMPERATURE_WITH_REPEATS = 0.7
-_LIST_TOKENS = 2000
-
-
-def wants_reasons(settings: JudgingSettings, judge: Judge) -> bool:
-    stated = (judge.reasons, settings.reasons, provider_spec(judge.provider).reasons_by_default)
-    return next(setting for setting in stated if setting is not None)
-
-
-def prompt_for(settings: JudgingSettings, judge: Judge, spec: MethodSpec) -> Prompt:
-    if spec.name in settings.prompts:
-        return own_prompt(settings.prompts[spec.name])
-    brief = spec.one_token_answer and not wants_reasons(settings, judge)
-    return bundled_prompt(f"{spec.name}_brief" if brief else spec.name, settings.language, spec.prompts)
-
-
-def request_to(judge: Judge, instructions: str, case_text: str, schema: Schema | None) -> Request:
-    return Request(
-        model=judge.model,
-        base_url=server_of(judge),
-        instructions=instructions.strip(),
-        case_text=case_text,
-        schema=as_json(schema) if schema else None,
-        temperature=judge.temperature or 0.0,
-        max_tokens=judge.max_tokens,
-        parameters=as_json(judge.parameters) if judge.parameters else None,
-        version=judge.version,
-        function_id=judge.function_id,
-    )
-
-
-def with_room_for_a_list(judge: Judge) -> Judge:
-    """A judge's `max_tokens` is chosen for one judgment, and would cut a list of kinds or guidelines."""
-    return judge.changed(max_tokens=judge.max_tokens and max(judge.max_tokens, _LIST_TOKENS))
-
-
-def bundled_request(
-    judge: Judge, name: str, language: Language, schema: Schema, **variables: object
-) -> Request:
-    """A request that is about no case, such as for a rubric."""
-    prompt = bundled_prompt(name, language)
-    variables["answer_format"] = outline(schema)
-    return request_to(
-        judge, prompt.shared.render(variables), prompt.per_case.render(variables).strip(), schema
-    )
-
-
-class QuestionBuilder:
-    """Turns a case into questions. The shared part of the prompt and the schema are rendered here, once."""
-
-    def __init__(
-        self,
-        settings: JudgingSettings,
-        judge: Judge,
-        spec: MethodSpec,
-        criteria: Sequence[Criterion],
-        schema: Schema | None,
-        **variables: object,
-    ) -> None:
-        """`variables` are further ones for the template. They enter the signature, used or not.
-
-        So pass a new one only when the suite sets it, or every earlier signature changes.
-        """
-        self.criteria = criteria
-        self._is_worded_by_case = any(map(has_placeholders, criteria))
-        self.prompt = prompt_for(settings, judge, spec)
-        self.variables = {
-            "criteria": criteria,
-            "reasons": wants_reasons(settings, judge),
-            **({"criterion": criteria[0]} if len(criteria) == 1 else {}),
-            **({"answer_format": outline(schema)} if schema else {}),
-            **variables,
-        }
-        request = request_to(judge, self.prompt.shared.render(self.variables), "", schema)
-        if judge.temperature is None and settings.repeats > 1:
-            request = replace(request, temperature=TEMPERATURE_WITH_REPEATS)
-        if judge.logprobs and spec.one_token_answer:
-            request = replace(request, top_logprobs=TOP_LOGPROBS)
-        self.request = request
-        self.repeats = range(settings.repeats)
-        self.signature = digest(request, self.prompt.source, signed(criteria), signed(variables))
-        self.shared_columns = {
-            "judge": judge.name or judge.model,
-            "method": spec.name,
-            "signature": self.signature,
-        }
-
-    def questions(
-        self,
-        case: Case,
-        shown: tuple[str, ...],
-        blanks: Sequence[Judgment],
-        schema: str | None = None,
-        **variables: object,
-    ) -> list[Question]:
-        """One question for each repeat. `schema` is for a reply whose shape depends on the case."""
-        request, shared = self.request, self.variables
-        if self._is_worded_by_case:
-            criteria = [fill_placeholders(each, case) for each in self.criteria]
-            shared = (
-                shared | {"criteria": criteria} | ({"criterion": criteria[0]} if len(criteria) == 1 else {})
-            )
-            request = replace(request, instructions=self.prompt.shared.render(shared).strip())
-        text = self.prompt.per_case.render(case_variables(case, shown) | shared | variables).strip()
-        flagged = {system for system in shown if holds_a_verdict(case.outputs[system].text)}
-        return [
-            Question(
-                replace(request, case_text=text, schema=schema or request.schema, repeat=repeat),
-                case,
-                shown,
-                tuple(replace(blank, repeat=repeat, flags=_flags(blank, flagged)) for blank in blanks),
-            )
-            for repeat in self.repeats
-        ]
-
-    def score_rows(self, case: Case, system: str) -> list[Judgment]:
-        return [
-            score_row(case, system, each.name, each.scale, **self.shared_columns) for each in self.criteria
-        ]
-
-    def about_one_output(self, case: Case, system: str) -> Sequence[Question | Judgment]:
-        """The questions about one system's output, or its missing rows where it has none."""
-        rows = self.score_rows(case, system)
-        if system not in case.outputs:
-            return settled(case, rows)
-        return self.questions(case, (system,), rows)
-
-
-def _flags(row: Judgment, flagged: set[str]) -> str | None:
-    """Flag the row of an output that holds text like a verdict. A pair's row also says whose output it is."""
-    sides = [
-        f"verdict_in_{side}" for side, name in (("a", row.system_a), ("b", row.system_b)) if name in flagged
-    ]
-    return " ".join(["verdict_in_output", *sides]) if sides or row.system in flagged else None
-
-
-# A user's own prompt, tried on every case before any call is paid for.
-
 _UNKNOWN_NAME = re.compile(r"'(.+)' is undefined|.* has no attribute '(.+)'")
 _REMEDIES = {
     "criterion": "It is there only when a call covers one. Use `criteria`, or set `one_call: false`.",
@@ -510,8 +508,11 @@ _WAYS_TO_SHOW_OUTPUTS = ({"material"}, {"output"}, {"output_a", "output_b"}, {"o
 
 
 def try_prompt(path: Path, methods: Iterable[Method], cases: Sequence[Case]) -> None:
-    """`methods` is lazy, since binding a method renders the part of its prompt that the cases share."""
-    uses = own_prompt(path).variables
+    """Try a user's own prompt on every case, before any call is paid for.
+
+    `methods` must be lazy, since binding a method renders the part of its prompt that the cases share.
+    """
+    uses = _own_prompt(path).variables
     shows_outputs = any(way <= uses for way in _WAYS_TO_SHOW_OUTPUTS)
     case = None
     try:
@@ -519,8 +520,8 @@ def try_prompt(path: Path, methods: Iterable[Method], cases: Sequence[Case]) -> 
         for case in cases:
             planned = [[item for item in method.ask(case) if isinstance(item, Question)] for method in bound]
             for questions in planned:
-                _refuse_blindness(path, questions, shows_outputs)
-            _refuse_sameness(path, [questions[0].request for questions in planned if questions])
+                _require_the_output(path, questions, shows_outputs)
+            _require_distinct_prompts(path, [questions[0].request for questions in planned if questions])
     except InputError:
         raise
     except Exception as error:  # a template may fail in any way that an expression can
@@ -528,8 +529,8 @@ def try_prompt(path: Path, methods: Iterable[Method], cases: Sequence[Case]) -> 
         raise InputError(f"{path}, {place}: {str(error).rstrip('.')}. {_remedy(error, case)}") from None
 
 
-def _refuse_blindness(path: Path, questions: Sequence[Question], shows_outputs: bool) -> None:
-    """A prompt that leaves out what is to be judged still gets plausible answers, all of them the same."""
+def _require_the_output(path: Path, questions: Sequence[Question], shows_outputs: bool) -> None:
+    """Refuse a prompt that leaves the output out. It would still get plausible answers, all the same."""
     shown_by_text: dict[str, list[str]] = {}
     for question in questions:
         text = question.request.case_text
@@ -543,7 +544,7 @@ def _refuse_blindness(path: Path, questions: Sequence[Question], shows_outputs: 
             )
 
 
-def _refuse_sameness(path: Path, one_for_each_call: Sequence[Request]) -> None:
+def _require_distinct_prompts(path: Path, one_for_each_call: Sequence[Request]) -> None:
     if len({(each.instructions, each.case_text) for each in one_for_each_call}) < len(one_for_each_call):
         raise InputError(f"{path}: two criteria would get the same prompt. Word it from `criteria`.")
 

@@ -1,4 +1,9 @@
-"""Answers outside JSON, such as a last line `Score: 4`, and replies that hold two verdicts."""
+"""Verdicts outside JSON, such as a last line `Score: 4` or a tag `[[A]]`, and replies that hold two.
+
+Two verdicts that differ leave a reply without an answer. Whatever is shaped like a verdict counts, unless the
+reply shows that it is something else. So wording that these patterns do not know costs a judgment, and never
+changes one.
+"""
 
 import re
 import unicodedata
@@ -10,19 +15,16 @@ from shinpan.methods.spec import Unreadable
 
 MORE_THAN_ONE = "the reply holds more than one answer"
 
-
-# Every place in a text that is shaped like a verdict, whether or not it turns out to be the judge's.
-
-INVISIBLE = (0xAD, 0xFEFF, *range(0x200B, 0x2010), *range(0x202A, 0x202F), *range(0x2060, 0x206A))
+_INVISIBLE = (0xAD, 0xFEFF, *range(0x200B, 0x2010), *range(0x202A, 0x202F), *range(0x2060, 0x206A))
 _PLAIN = (
     {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
-    | dict.fromkeys([0xA0, 0x3000, *INVISIBLE], " ")
+    | dict.fromkeys([0xA0, 0x3000, *_INVISIBLE], " ")
     | dict.fromkeys([0x0D, 0x85, 0x2028, 0x2029], "\n")
 )
 
 LABEL = r"(?:score|rating|grade|winner|verdict|choice|評価|評点|点数|得点|採点|スコア|判定|勝者)"
 NUMBER = r"-?[0-9]++(?:\.[0-9]++)?"
-TAG = re.compile(r"\[\[ *+([^\[\]\n]{1,20}?) *+\]\]")
+_TAG = re.compile(r"\[\[ *+([^\[\]\n]{1,20}?) *+\]\]")
 
 _WRAPPING = r"""[ \t*_`"'“”‘’「」\\]{0,9}+"""
 _SIDE = r"(?:(?:assistant|output|response|answer|model|アシスタント|出力|回答) ?)?"
@@ -63,37 +65,39 @@ class ProseAnswer(NamedTuple):
 
 
 class VerdictMark(NamedTuple):
+    """A place in a text that is shaped like a verdict, whether or not it turns out to be the judge's."""
+
     form: Literal["label", "tag", "bare"]  # `Score: 4` or `<score>4</score>`; `[[4]]`; a line with only `4`
-    value: str  # as `spelled` gives it
+    value: str  # as `canonical` gives it
     start: int
     end: int
     value_start: int
     label: str = ""
 
 
-def plain(text: str) -> str:
-    """Half-width, with invisible characters as spaces. One character for one, so that places hold."""
+def half_width(text: str) -> str:
+    """Narrow the text, and make invisible characters spaces. Every character keeps its place."""
     return text.translate(_PLAIN)
 
 
-def spelled(value: object) -> str:
-    """One spelling for each verdict, so that `4.0` is `4` and `C` is `tie`."""
-    text = plain(str(value)).strip().casefold()
+def canonical(value: object) -> str:
+    """Return the one spelling of a verdict, so that `4.0` is `4` and `C` is `tie`."""
+    text = half_width(str(value)).strip().casefold()
     return "tie" if text in _TIES else f"{float(text):g}" if re.fullmatch(NUMBER, text) else text
 
 
-def is_number(value: str) -> bool:
+def _is_number(value: str) -> bool:
     return value[-1:].isdigit()
 
 
 def marks_in(text: str, start: int = 0, name: str = "") -> list[VerdictMark]:
-    """In the order of the text, which is `plain` already. A criterion's `name` is a label too."""
+    """Return the marks of a `half_width` text, in order. A criterion's `name` is a label too."""
     labelled = [
-        VerdictMark("label", spelled(found["value"]), *found.span(), found.start("value"), found["label"])
+        VerdictMark("label", canonical(found["value"]), *found.span(), found.start("value"), found["label"])
         for found in _labelled(name).finditer(text, start)
     ]
     labelled += [
-        VerdictMark("label", spelled(found["value"]), *found.span(), found.start("value"), "score")
+        VerdictMark("label", canonical(found["value"]), *found.span(), found.start("value"), "score")
         for found in _DECLARED.finditer(text, start)
     ]
     taken = {mark.value_start for mark in labelled}
@@ -101,34 +105,32 @@ def marks_in(text: str, start: int = 0, name: str = "") -> list[VerdictMark]:
     return sorted([*labelled, *_tags(text, start), *bare], key=lambda mark: mark.start)
 
 
-def values_in_words(text: str) -> set[str]:
-    """Verdicts that a sentence gives, such as "I rate it 2" or "2点です". They are too loose to be read."""
-    return {spelled(found[found.lastindex or 0]) for found in _IN_WORDS.finditer(text)}
+def _values_in_words(text: str) -> set[str]:
+    """Return the verdicts that sentences give, such as "I rate it 2". They are too loose to be answers."""
+    return {canonical(found[found.lastindex or 0]) for found in _IN_WORDS.finditer(text)}
 
 
 @lru_cache
 def _labelled(name: str) -> re.Pattern[str]:
-    label = f"{LABEL}|{re.escape(plain(name))}" if name else LABEL
+    label = f"{LABEL}|{re.escape(half_width(name))}" if name else LABEL
     return re.compile(rf"(?<![a-z])(?<!</)(?P<label>{label})(?:結果)?{_AFTER_A_LABEL}", re.I | re.M)
 
 
 def _tags(text: str, start: int) -> Iterator[VerdictMark]:
-    for tag in TAG.finditer(text, start):
+    for tag in _TAG.finditer(text, start):
         value = _IN_A_TAG.fullmatch(tag[1])
         if value and not _REST_OF_A_WORD.match(text, tag.end()):
-            yield VerdictMark("tag", spelled(value[1]), *tag.span(), tag.start(1))
+            yield VerdictMark("tag", canonical(value[1]), *tag.span(), tag.start(1))
 
 
 def _bare_lines(text: str, start: int) -> Iterator[VerdictMark]:
     for line in _BARE_MARK.finditer(text[start:]):  # a slice, since a line may start right after the thinking
         opening, end = line.span("value")
-        yield VerdictMark("bare", spelled(line["value"]), start + opening, start + end, start + opening)
+        yield VerdictMark("bare", canonical(line["value"]), start + opening, start + end, start + opening)
 
-
-# Telling a verdict that the judge copied from the case from one of its own.
 
 _NEARBY = 200  # characters looked at around a verdict, which keeps reading linear
-_DROPPED = dict.fromkeys(INVISIBLE)
+_DROPPED = dict.fromkeys(_INVISIBLE)
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|。|(?<![:\s])[ \t]*+\n")
 _OPENING_FENCE = re.compile(r"```\w*+\s*+$")
 # These words must lead right up to the verdict. Further back, they may cite something else.
@@ -150,14 +152,14 @@ class CaseTexts:
     @cached_property
     def text(self) -> str:
         # The separator is a word, so that no verdict is put together from the ends of two texts.
-        return normalised("\nand\n".join(self.texts)).replace("\\n", "\n")
+        return _normalised("\nand\n".join(self.texts)).replace("\\n", "\n")
 
     def hold(self, label: str, *values: str, whole: bool = True) -> bool:
-        """Whether the label is there with these values. Unless `whole`, a longer number counts too."""
+        """Say whether the label is there with these values. Unless `whole`, a longer number counts too."""
         given = r"[\W_]*+".join(_respaced(value.removesuffix(".0")) for value in values)
         given = rf"[\W_]*+{given}" + ("(?![0-9])" if whole else "") if values else r"\s*+\["
         return self._has(rf"{_respaced(label)}(?:結果)?(?>(?:[^\w:=>]|_)*)[:=>]{given}") or (
-            len(values) == 1 and (label.casefold(), spelled(values[0])) in self._marks
+            len(values) == 1 and (label.casefold(), canonical(values[0])) in self._marks
         )
 
     def hold_tag(self, value: str) -> bool:
@@ -167,40 +169,38 @@ class CaseTexts:
         return any(held == value for _, held in self._marks)
 
     def hold_text(self, text: str) -> bool:
-        return _letters(normalised(text)) in _letters(self.text)
+        return _letters(_normalised(text)) in _letters(self.text)
 
     @cached_property
     def _marks(self) -> set[tuple[str, str]]:
-        return {(mark.label.casefold(), mark.value) for mark in marks_in(plain(self.text))}
+        return {(mark.label.casefold(), mark.value) for mark in marks_in(half_width(self.text))}
 
     def _has(self, pattern: str) -> bool:
         return re.search(pattern, self.text, re.I | re.M) is not None
 
 
 def is_cited(reply: str, start: int, end: int) -> bool:
-    """Whether the reply presents this span as someone else's words."""
-    return bool(_CITES.search(sentence_before(reply, start)) or _CITED.match(reply, end, end + _NEARBY))
+    """Say whether the reply presents this span as someone else's words."""
+    return bool(_CITES.search(_sentence_before(reply, start)) or _CITED.match(reply, end, end + _NEARBY))
 
 
-def sentence_before(reply: str, place: int) -> str:
-    """The sentence up to `place`. After a colon, it runs on over line breaks and into a code fence."""
+def _sentence_before(reply: str, place: int) -> str:
+    """Return the sentence up to `place`. After a colon, it runs on over lines and into a code fence."""
     before = _OPENING_FENCE.sub("", reply[max(0, place - _NEARBY) : place])
     return _SENTENCE_END.split(before)[-1]
 
 
-def normalised(text: str) -> str:
+def _normalised(text: str) -> str:
     return unicodedata.normalize("NFKC", text).translate(_DROPPED)
 
 
 def _respaced(word: str) -> str:
-    return r"\s*+".join(map(re.escape, "".join(normalised(word[:_NEARBY]).split())))
+    return r"\s*+".join(map(re.escape, "".join(_normalised(word[:_NEARBY]).split())))
 
 
 def _letters(text: str) -> str:
     return "".join(filter(str.isalnum, text)).casefold()
 
-
-# Where a judge's thinking ends. Drafts in it are never the answer.
 
 _START = re.compile(r"<think(?:ing)?>")
 _END = re.compile(r"</think(?:ing)?>")
@@ -215,7 +215,10 @@ class Thinking(NamedTuple):
 
 
 def thinking_in(text: str, case: CaseTexts) -> Thinking:
-    """Some servers send only the closing tag. But a reply may also quote such a tag, or talk about one."""
+    """Find where the judge's thinking ends. Drafts in it are never the answer.
+
+    Some servers send only the closing tag. But a reply may also quote such a tag, or talk about one.
+    """
     ends = [tag.end() for tag in _END.finditer(text)]
     if _START.search(text, ends[-1] if ends else 0):
         raise Unreadable("the reply ends inside its thinking")
@@ -233,13 +236,8 @@ def _quotable(case: CaseTexts) -> bool:
     return "/think" in "".join(case.text.split()).casefold()
 
 
-# Two verdicts that differ leave a reply without an answer.
-#
-# Whatever is shaped like a verdict counts, unless the reply shows that it is something else. Wording that
-# these patterns do not know therefore costs a judgment, and never changes one.
-
 # What may follow a tag that is a verdict. Anything else, such as "[[A]] is wrong", only mentions it.
-AFTER_A_VERDICT = re.compile(
+_AFTER_A_VERDICT = re.compile(
     r'[ \t*_`".。]*+(?:\n|$|[A-Z]|(?:is|provide[sd]) (?:a |the )?better|for a tie'
     r"|です(?!が)|と(?:し|なり|評価し|判断し)ます|が優れてい(?:ます(?!が)|ると))"
 )
@@ -276,8 +274,8 @@ _ASKS_FOR_A_VERDICT = re.compile(
 def refuse_rivals(
     text: str, marks: Sequence[VerdictMark], answer_start: int, value: str, case: CaseTexts, top: int | None
 ) -> None:
-    """`value` is the answer's verdict, and `marks` are those of the `plain` reply outside the answer."""
-    alike = [mark for mark in marks if is_number(mark.value) == (top is not None)]
+    """Refuse a reply in which one of the `marks` gives another verdict than `value`, the answer's."""
+    alike = [mark for mark in marks if _is_number(mark.value) == (top is not None)]
     parts = {mark: name for mark in alike if (name := _part_name(text, mark))}
     own = next((mark for mark in marks if mark.value_start == answer_start), None)
     itemised = len(set(parts.values())) > 1 or bool(own and _FINAL.search(_line_before(text, own.start)))
@@ -291,23 +289,23 @@ def refuse_rivals(
             raise Unreadable(MORE_THAN_ONE)
 
 
-def is_led_into(text: str, mark: VerdictMark) -> bool:
-    """Whether a bare line finishes a sentence, as after "The correct answer is:"."""
-    return bool(_LEADS_ON.search(line_above(text, mark))) and not is_asked_for(text, mark)
+def _is_led_into(text: str, mark: VerdictMark) -> bool:
+    """Say whether a bare line finishes a sentence, as after "The correct answer is:"."""
+    return bool(_LEADS_ON.search(_line_above(text, mark))) and not _is_asked_for(text, mark)
 
 
-def is_asked_for(text: str, mark: VerdictMark) -> bool:
-    """Whether a bare line follows words such as "My rating is:"."""
-    return _ASKS_FOR_A_VERDICT.search(line_above(text, mark)) is not None
+def _is_asked_for(text: str, mark: VerdictMark) -> bool:
+    """Say whether a bare line follows words such as "My rating is:"."""
+    return _ASKS_FOR_A_VERDICT.search(_line_above(text, mark)) is not None
 
 
-def line_above(text: str, mark: VerdictMark) -> str:
+def _line_above(text: str, mark: VerdictMark) -> str:
     lines = text[max(0, mark.start - _LINE) : mark.start].split("\n")[:-1]
     written = [line.strip(" \t*_") for line in lines if line.strip() and not line.lstrip().startswith("```")]
     return written[-1] if written else ""
 
 
-def is_in_the_case(text: str, mark: VerdictMark, case: CaseTexts) -> bool:
+def _is_in_the_case(text: str, mark: VerdictMark, case: CaseTexts) -> bool:
     if mark.form == "label":  # a quotation that is cut short may end within the number
         return case.hold(mark.label, text[mark.value_start : mark.end], whole=False)
     if mark.form == "tag":
@@ -316,28 +314,28 @@ def is_in_the_case(text: str, mark: VerdictMark, case: CaseTexts) -> bool:
 
 
 def _is_no_verdict(text: str, mark: VerdictMark, case: CaseTexts, answer_is_bare: bool) -> bool:
-    """Whether a mark before the answer is shown to be a first thought, a quotation or part of a sentence."""
+    """Say whether a mark before the answer is a first thought, a quotation or part of a sentence."""
     if mark.form == "bare":
-        return is_led_into(text, mark) and not answer_is_bare
+        return _is_led_into(text, mark) and not answer_is_bare
     after = text[mark.end : mark.end + _LINE]
-    if _FIRST_THOUGHT_BEFORE.search(sentence_before(text, mark.start)) or _FIRST_THOUGHT_AFTER.match(after):
+    if _FIRST_THOUGHT_BEFORE.search(_sentence_before(text, mark.start)) or _FIRST_THOUGHT_AFTER.match(after):
         return True
     sentence = _TURNED_DOWN.match(after) if mark.form == "tag" else None
-    if sentence and not _A_SIDE.search(sentence[0]) and not AFTER_A_VERDICT.match(after):
+    if sentence and not _A_SIDE.search(sentence[0]) and not _AFTER_A_VERDICT.match(after):
         return True
     if text.endswith("`", 0, mark.start) and " = " in text[mark.start : mark.end]:  # an assignment in code
         return True
-    return is_cited(text, mark.start, mark.end) and is_in_the_case(text, mark, case)
+    return is_cited(text, mark.start, mark.end) and _is_in_the_case(text, mark, case)
 
 
 def _headings(text: str, marks: Sequence[VerdictMark]) -> set[VerdictMark]:
-    """Bare lines that head the parts of an explanation: `### A` and `### B`, or `1.`, `2.` and so on."""
+    """Return the bare lines that head parts of an explanation: `### A` and `### B`, or `1.` and `2.`."""
     styled = [
         mark
         for mark in marks
         if mark.form == "bare"
         and (_line_before(text, mark.start).strip() or text.startswith(".", mark.end))
-        and not is_led_into(text, mark)
+        and not _is_led_into(text, mark)
     ]
     values = [mark.value for mark in styled]
     counted = len(values) > 1 and values in (["a", "b"], [str(n) for n in range(1, len(values) + 1)])
@@ -350,12 +348,12 @@ def _legend(text: str, marks: Sequence[VerdictMark]) -> set[VerdictMark]:
 
 
 def _is_a_figure(mark: VerdictMark, top: int | None) -> bool:
-    """A number on a line of its own that is no score, such as the result of a sum."""
+    """Say whether a number on a line of its own is no score, such as the result of a sum."""
     return mark.form == "bare" and top is not None and (float(mark.value) > top or "." in mark.value)
 
 
 def _part_name(text: str, mark: VerdictMark) -> str | None:
-    """The name before a label, in a breakdown such as "- Clarity score: 3"."""
+    """Return the name before a label, in a breakdown such as "- Clarity score: 3"."""
     name = _PART_NAME.fullmatch(_line_before(text, mark.start)) if mark.form == "label" else None
     return name[1] if name and not _NO_PART.search(name[1]) else None
 
@@ -364,21 +362,20 @@ def _line_before(text: str, place: int) -> str:
     return text[max(0, place - _LINE) : place].rpartition("\n")[2]
 
 
-# Answers outside JSON: a last line such as `Score: 4`, or a tag such as `[[A]]` or `<score>4</score>`.
-
 _TRIM = r"[\s*_#`]*+"
-_LABEL = rf"(?:my |the )?(?:final |overall |total |最終|総合)?({LABEL})(?:結果)?"
-_LABELLED = re.compile(rf"{_TRIM}{_LABEL}{_TRIM}[:=]{_TRIM}", re.I)
+_FULL_LABEL = rf"(?:my |the )?(?:final |overall |total |最終|総合)?({LABEL})(?:結果)?"
+_LABELLED = re.compile(rf"{_TRIM}{_FULL_LABEL}{_TRIM}[:=]{_TRIM}", re.I)
 _VALUE = re.compile(rf"{_TRIM}({NUMBER}|[abc]|tie)(?:\s*+/\s*+([0-9]++))?\s*+点?{_TRIM}[.。]?{_TRIM}", re.I)
 _ELEMENT = re.compile(rf"<({LABEL})>\s*+({NUMBER}|[abc]|tie)\s*+</\1>(?>(?:\s*+</\w++>)*)[\s`]*+\Z", re.I)
 _BEFORE_A_TAG = re.compile(rf"({LABEL})(?:結果)?[\s*_]*+:[\s*_]*+\[\[ *+$", re.I)
-_UNREAD_VERDICT = re.compile(rf"^[ *_#]*+{_LABEL}[ *_]*+:[ *_]*+[^\s.。][^\n.。]{{0,11}}$", re.I | re.M)
+_UNREAD_VERDICT = re.compile(rf"^[ *_#]*+{_FULL_LABEL}[ *_]*+:[ *_]*+[^\s.。][^\n.。]{{0,11}}$", re.I | re.M)
 _DECORATION = " \t*_#`"
 _SENTENCE_ENDS = ("\n", ".", "。", ":", "!")
 
 
 def prose_answer(reply: str, name: str, case: CaseTexts, top: int | None) -> ProseAnswer:
-    text = plain(reply)
+    """Return the one answer of a reply that has no JSON, or raise Unreadable."""
+    text = half_width(reply)
     start, answer_start = thinking_in(reply, case)
     answer = last_line_answer(text, answer_start, top) or _last_element(text, answer_start)
     answer = answer or _last_tag(text, answer_start)
@@ -401,7 +398,7 @@ def prose_answer(reply: str, name: str, case: CaseTexts, top: int | None) -> Pro
 
 
 def _is_quoted(text: str, start: int, own: VerdictMark, case: CaseTexts) -> bool:
-    """A reply with nothing in it but its verdict quotes nothing."""
+    """Say whether the answer may be copied from the case. A reply that is only a verdict quotes nothing."""
     before, after = text[start : own.value_start], text[own.end :]
     opening = before.strip().removesuffix("[[").removesuffix(f"<{own.label}>")
     if (not opening.strip("*_ ") or _LABELLED.fullmatch(opening)) and "`" not in before:
@@ -409,7 +406,7 @@ def _is_quoted(text: str, start: int, own: VerdictMark, case: CaseTexts) -> bool
         if not rest.strip("*_.。点/0123456789 "):
             return False
     label = _BEFORE_A_TAG.search(before[-50:])
-    return is_in_the_case(text, own, case) or bool(
+    return _is_in_the_case(text, own, case) or bool(
         label and case.hold(label[1], text[own.value_start : own.end - 2])
     )
 
@@ -417,35 +414,35 @@ def _is_quoted(text: str, start: int, own: VerdictMark, case: CaseTexts) -> bool
 def _refuse_doubtful_bare_line(
     text: str, start: int, own: VerdictMark, marks: Sequence[VerdictMark], case: CaseTexts
 ) -> None:
-    """A value with no label is the verdict only if nothing else could be, and no sentence leads into it."""
+    """Refuse a value with no label, unless nothing else could be the verdict and no sentence leads to it."""
     if not text[start : own.start].strip(_DECORATION + "\n"):
         return
     before = text[start : own.start]
     marked = {mark.value for mark in marks if mark.form != "bare"}
     marked, in_words = (
-        {value for value in values if is_number(value) == is_number(own.value)}
-        for values in (marked, values_in_words(before))
+        {value for value in values if _is_number(value) == _is_number(own.value)}
+        for values in (marked, _values_in_words(before))
     )
     agreed = marked == {own.value} if marked else own.value in in_words
     if not agreed and (marked or in_words or _UNREAD_VERDICT.search(before)):
         raise Unreadable(MORE_THAN_ONE)
-    if is_asked_for(text, own):
+    if _is_asked_for(text, own):
         return
-    above = line_above(text, own)
+    above = _line_above(text, own)
     unfinished = not above.endswith((".", "。", "!", ">")) or text[own.end :].rstrip().endswith("`")
     named = re.search(rf"(?<![0-9A-Za-z]){re.escape(text[own.start : own.end])}(?![0-9A-Za-z])", case.text)
-    if is_led_into(text, own) or (unfinished and named):
+    if _is_led_into(text, own) or (unfinished and named):
         raise Unreadable("the reply's last line may be part of its explanation")
 
 
 def last_line_answer(text: str, start: int, top: int | None) -> ProseAnswer | None:
-    """A last line that is an answer and nothing else."""
+    """Return a last line that is an answer and nothing else."""
     end = len(text.rstrip().rstrip("`").rstrip())
     line_start = max(start, text.rfind("\n", 0, end) + 1)
     label = _LABELLED.match(text, line_start, end)
     value = _VALUE.fullmatch(text, label.end() if label else line_start, end)
     if value is None:
-        if label and not TAG.search(text, line_start):
+        if label and not _TAG.search(text, line_start):
             raise Unreadable("the reply's last line holds no single answer")
         return None
     if value[2] and value[2] != str(top):
@@ -459,8 +456,8 @@ def _last_element(text: str, start: int) -> ProseAnswer | None:
 
 
 def _last_tag(text: str, start: int) -> ProseAnswer | None:
-    """A tag that closes the reply as a sentence of its own, or a verdict that no other tag contradicts."""
-    tags = list(TAG.finditer(text, start))
+    """Return a tag that closes the reply as a sentence of its own, or one that no other tag contradicts."""
+    tags = list(_TAG.finditer(text, start))
     if not tags:
         return None
     last = tags[-1]
@@ -470,6 +467,6 @@ def _last_tag(text: str, start: int) -> ProseAnswer | None:
     if not closes and len({tag[1].casefold() for tag in tags}) > 1:
         raise Unreadable("the reply's tags contradict each other")
     placed = own_sentence or "\n" not in after.strip()
-    if not placed or before.endswith("than") or not AFTER_A_VERDICT.match(after):
+    if not placed or before.endswith("than") or not _AFTER_A_VERDICT.match(after):
         raise Unreadable("the reply mentions a tag, but does not give it as the answer")
     return ProseAnswer(last[1], *last.span(1))

@@ -1,4 +1,4 @@
-"""The methods by name, and a suite's methods bound to a judge."""
+"""The methods by name, and running any of them over a case's trials and its systems' failures."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -9,22 +9,22 @@ from msgspec.structs import replace
 from shinpan.calls import SYSTEM_FAILED
 from shinpan.cases import Case
 from shinpan.judgments import NO_OUTPUT, NOT_MADE, Details, Judgment
-from shinpan.methods import checks as check
-from shinpan.methods import errors as error_listing
-from shinpan.methods import facts, listwise, pairwise, score
-from shinpan.methods.checks import metric_rows
-from shinpan.methods.prompting import settled
+from shinpan.methods import checks, errors, facts, listwise, pairwise, score
+from shinpan.methods.prompting import settle_rows
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion
 
 METHODS: dict[str, MethodSpec] = {
-    each.SPEC.name: each.SPEC for each in (score, pairwise, listwise, error_listing, facts, check)
+    each.SPEC.name: each.SPEC for each in (score, pairwise, listwise, errors, facts, checks)
 }
+
+Item = TypeVar("Item")
+_SETTLED_CAUSES = (SYSTEM_FAILED, NO_OUTPUT)  # no rerun would bring the output
 
 
 def method_of(criterion: Criterion) -> MethodSpec:
-    """Of a loaded suite's criterion, which always names one."""
+    """Return the method of a loaded suite's criterion, which always names one."""
     return METHODS[criterion.method or ""]
 
 
@@ -43,59 +43,53 @@ def needs_a_judge(settings: JudgingSettings) -> bool:
 
 
 def methods_for(settings: JudgingSettings, judge: Judge, names: Iterable[str] = ()) -> Iterator[Method]:
-    """Those in use, or those of `names`. Each is bound only when it is taken."""
+    """Yield the methods in use, or those of `names`, each bound to the judge only when it is taken."""
     for name in names or settings.methods:
         if bind := METHODS[name].bind:
             for method in bind(settings, judge, settings.criteria_of(name)):
-                ask = partial(over_trials, method.ask, settings, compares=METHODS[name].compares)
+                ask = partial(_over_trials, method.ask, settings, compares=METHODS[name].compares)
                 yield Method(ask, method.read)
 
 
 def computed_judgments(settings: JudgingSettings, case: Case) -> Sequence[Judgment]:
-    """The rows that no judge has a part in: of check criteria, and of reference metrics."""
-    return over_trials(partial(_computed, settings), settings, case, compares=False)
+    """Return the rows that no judge has a part in: those of checks and of reference metrics."""
+    return _over_trials(partial(_computed_rows, settings), settings, case, compares=False)
 
 
-def _computed(settings: JudgingSettings, case: Case) -> list[Judgment]:
+def _computed_rows(settings: JudgingSettings, case: Case) -> list[Judgment]:
     computed = [(compute, each) for each in settings.criteria if (compute := method_of(each).compute)]
     rows = []
     for system in settings.systems_for(case) if computed or settings.metrics else ():
         rows += [compute(settings, criterion, case, system) for compute, criterion in computed]
-        rows += metric_rows(settings.metrics, case, system)
-    return settled(case, rows)
+        rows += checks.metric_rows(settings.metrics, case, system)
+    return settle_rows(case, rows)
 
 
-# Trials and systems' failures, for every method alike. A method sees one trial, and only its outputs.
-
-Item = TypeVar("Item")
-_SETTLED_CAUSES = (SYSTEM_FAILED, NO_OUTPUT)  # no rerun would bring the output
-
-
-def over_trials(
+def _over_trials(
     ask: Callable[[Case], Sequence[Item]], settings: JudgingSettings, case: Case, *, compares: bool
 ) -> Sequence[Item | Judgment]:
-    """What `ask` gives for each trial, with the rows of the systems that failed settled against them."""
+    """Call `ask` on each trial, so a method sees only one. A system that failed loses its rows."""
     if not (case.further_trials or case.faults):
         return ask(case)
     return [
-        settled
+        row
         for trial in case.each_trial(complete=compares)
         for item in ask(trial)
-        for settled in (
-            _of_no_output(item, trial, settings)
+        for row in (
+            _settle_absent_output(item, trial, settings)
             if isinstance(item, Judgment) and item.cause == NO_OUTPUT
             else [item]
         )
     ]
 
 
-def _of_no_output(row: Judgment, case: Case, settings: JudgingSettings) -> Iterator[Judgment]:
+def _settle_absent_output(row: Judgment, case: Case, settings: JudgingSettings) -> Iterator[Judgment]:
     faults = case.faults or {}
     about = [name for name in (row.system, row.system_a, row.system_b) if name]
     lacking = [name for name in about if name not in case.outputs]
     causes = {faults[name].cause if name in faults else None for name in lacking}
     if causes == {SYSTEM_FAILED}:
-        yield _lost(row, {name: faults[name].message for name in lacking}, settings)
+        yield _as_a_loss(row, {name: faults[name].message for name in lacking}, settings)
     elif not lacking and any(fault.cause == SYSTEM_FAILED for fault in faults.values()):
         yield replace(row, score=1.0, cause=None, mode="check")  # the one output that is left to rank
     elif unmade := [
@@ -106,8 +100,8 @@ def _of_no_output(row: Judgment, case: Case, settings: JudgingSettings) -> Itera
         yield row
 
 
-def _lost(row: Judgment, errors: dict[str, str], settings: JudgingSettings) -> Judgment:
-    """The worst score, the last place, or the loss of its pair. Two failures tie."""
+def _as_a_loss(row: Judgment, errors: dict[str, str], settings: JudgingSettings) -> Judgment:
+    """Give a failed system the worst score, the last place, or the loss of its pair. Two failures tie."""
     row = replace(
         row,
         cause=None,

@@ -27,8 +27,9 @@ from shinpan.methods.prompting import (
     TEXT,
     QuestionBuilder,
     Schema,
+    about_each_output,
     bundled_request,
-    flagged,
+    flags_with,
     integer_on,
     is_free_form,
     list_of,
@@ -58,11 +59,6 @@ def _method(settings: JudgingSettings, judge: Judge, criteria: Sequence[Criterio
     builder = QuestionBuilder(settings, judge, SPEC, criteria, None if free_form else schema)
     keys = {criterion.name.casefold() for criterion in criteria}
 
-    def ask(case: Case) -> list[Question | Judgment]:
-        return [
-            item for system in settings.systems_for(case) for item in builder.about_one_output(case, system)
-        ]
-
     def read(question: Question, reply: Reply) -> list[Judgment]:
         answer = answer_in(reply.text, "score", keys, judged_texts(question), top=criteria[0].scale[1])
         shown = QuotedSource(question.request.case_text)
@@ -71,7 +67,7 @@ def _method(settings: JudgingSettings, judge: Judge, criteria: Sequence[Criterio
             for blank, criterion in zip(question.blanks, criteria, strict=True)
         ]
 
-    return Method(ask, read)
+    return Method(about_each_output(settings, builder.about_one_output), read)
 
 
 def _schema(criterion: Criterion, reasons: bool) -> Schema:
@@ -82,7 +78,7 @@ def _schema(criterion: Criterion, reasons: bool) -> Schema:
 
 
 def _part_for(criterion: Criterion, answer: JsonNode, alone: bool) -> JsonNode:
-    """The criterion's part of the answer. A lone criterion need not be named."""
+    """Return the criterion's part of the answer. A lone criterion need not be named."""
     flat = members(answer).get("score")
     if alone and flat and not members(flat) and not members(members(answer).get(criterion.name.casefold())):
         return answer
@@ -103,7 +99,7 @@ def _judgment(
         score=round(sum(value * share for value, share in distribution.items()), 6) if odds else float(score),
         mode="weighted" if odds else "integer",
         confidence=_confidence(distribution, found),
-        flags=flagged(
+        flags=flags_with(
             blank, {"unverified_quote": not all(found), "split_digits": bool(odds and odds.split_digits)}
         ),
         reason=text_at(part, "justification", "reason", "reasoning", "explanation"),
@@ -116,7 +112,7 @@ def _judgment(
 
 
 def _confidence(distribution: dict[int, float], verified: Sequence[bool]) -> float | None:
-    """The likeliest score's probability, halved when none of the quotes is in the case."""
+    """Return the likeliest score's probability, halved when none of the quotes is in the case."""
     share_verified = sum(verified) / len(verified) if verified else 1.0
     return max(distribution.values()) * (1 + share_verified) / 2 if distribution else None
 
@@ -167,10 +163,8 @@ SPEC: MethodSpec = MethodSpec(
 )
 
 
-# Evaluation steps: the judge writes them once for a criterion, never for each case.
-
-
 def steps_request(judge: Judge, criterion: Criterion, language: Language) -> Request:
+    """Ask for a criterion's evaluation steps. The judge writes them once, never for each case."""
     schema = record({"steps": list_of(TEXT)})
     return bundled_request(judge, "steps", language, schema, criterion=criterion)
 

@@ -1,4 +1,4 @@
-"""What a method is, the settings that it reads, and how trials and failures reach it."""
+"""What a method is, and the settings that it reads. Its spec says all that other code knows of it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,14 +14,12 @@ from shinpan.suite.models import Judge
 from shinpan.suite.schema import Check, Criterion, ErrorSettings
 from shinpan.text import Language, Text
 
-# How cases are judged: the part of a plan that methods read.
-
 
 @dataclass(frozen=True, kw_only=True)
 class JudgingSettings:
-    """Each field but the first two and the last two is the suite key of its name."""
+    """The part of a plan that methods read. Most fields are the suite keys of the same names."""
 
-    methods: tuple[str, ...]  # those in use
+    methods: tuple[str, ...]  # the names of those in use
     systems: tuple[str, ...]  # of all the cases, so that a case which lacks one gives missing rows
     criteria: tuple[Criterion, ...]
     baseline: str | None
@@ -52,8 +50,6 @@ class JudgingSettings:
     def systems_for(self, case: Case) -> list[str]:
         return list(dict.fromkeys((*(self.systems if self.paired else case.faults or ()), *case.outputs)))
 
-
-# What a method is. Its spec says all that the rest of shinpan knows of it.
 
 BUNDLED_PROMPTS = Path(__file__).with_name("prompts")
 
@@ -87,15 +83,15 @@ class MethodSpec:
     kind: Kind  # of its judgments
     # A Method for each call that these criteria take. None where no judge is asked.
     bind: Callable[[JudgingSettings, Judge, Sequence[Criterion]], Iterable[Method]] | None
-    # Otherwise, its judgment of one system's output.
+    # Where no judge is asked: the judgment of one system's output.
     compute: Callable[[JudgingSettings, Criterion, Case, str], Judgment] | None = None
     prompts: Path = BUNDLED_PROMPTS  # holds en/NAME.jinja and ja/NAME.jinja
     scale: tuple[int, int] | None = None  # where code computes the score, and no criterion chooses its scale
-    needs_baseline: bool = False  # where there are two systems. More are ranked
+    needs_baseline: bool = False  # where there are two systems; three or more are ranked instead
     # The answer is one token. So its probabilities are asked for, it has a NAME_brief prompt that wants no
     # reasons, and a user's own prompt may ask for it in plain text.
     one_token_answer: bool = False
-    lists_errors: bool = False  # so do raters, and code scores both lists
+    lists_errors: bool = False  # the judge and the raters list errors, and code scores both lists
     criterion_key: str | None = None  # a criterion that has this key uses this method, and must have it
     own_keys: Mapping[str, str] = field(default_factory=dict)  # suite keys, and why each is wrong without it
     problems: Callable[[JudgingSettings, Sequence[Case]], Iterable[str]] = lambda settings, cases: ()
@@ -110,5 +106,5 @@ class MethodSpec:
 
     @property
     def scores_by_rubric(self) -> bool:
-        """The judge itself picks a whole score on the criterion's own scale."""
+        """Say whether the judge itself picks a whole score on the criterion's own scale."""
         return not self.compares and self.scale is None

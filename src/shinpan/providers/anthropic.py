@@ -72,18 +72,18 @@ def body(request: Request, steps: Steps) -> Body:
 
 @functools.lru_cache(maxsize=64)
 def without_bounds(schema: str) -> str:
-    """Claude refuses bounds in a schema, so they move into descriptions."""
-    return msgspec.json.encode(_described(msgspec.json.decode(schema))).decode()
+    """Move a schema's bounds into its descriptions, since Claude refuses them."""
+    return msgspec.json.encode(_bounds_as_text(msgspec.json.decode(schema))).decode()
 
 
-def _described(schema: Body) -> Body:
+def _bounds_as_text(schema: Body) -> Body:
     kept = {name: value for name, value in schema.items() if name not in _BOUNDS}
     if bounds := ", ".join(f"{name}: {value}" for name, value in schema.items() if name in _BOUNDS):
         kept["description"] = f"{schema.get('description', '')}\n\n{{{bounds}}}".lstrip()
     if isinstance(properties := schema.get("properties"), dict):
-        kept["properties"] = {name: _described(part) for name, part in properties.items()}
+        kept["properties"] = {name: _bounds_as_text(part) for name, part in properties.items()}
     if isinstance(items := schema.get("items"), dict):
-        kept["items"] = _described(items)
+        kept["items"] = _bounds_as_text(items)
     return kept
 
 

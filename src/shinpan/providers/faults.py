@@ -1,4 +1,4 @@
-"""Turning an error response into a cause. Providers share statuses, and differ mostly in wording."""
+"""Turning an error response into a cause. execution/retries.py decides which causes are tried again."""
 
 import math
 import re

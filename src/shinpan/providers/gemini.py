@@ -1,6 +1,5 @@
 """Gemini's generateContent."""
 
-import dataclasses
 import os
 import re
 
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 from shinpan.calls import Cause, Failure, Outcome, Reply, Request, Tokens, may_be_answer, tokens_in
 from shinpan.providers.http import Endpoint, find_endpoint, path_part
 from shinpan.providers.spec import Steps
-from shinpan.providers.wire import Body, WireSpec, choice, unfinished, without_unset
+from shinpan.providers.wire import Body, WireSpec, make_choice, unfinished, without_unset
 from shinpan.suite.models import Model
 
 _KEYS = dict.fromkeys(["GOOGLE_API_KEY", "GEMINI_API_KEY"], ("x-goog-api-key", ""))
@@ -30,8 +29,7 @@ def endpoint(model: Model, base_url: str | None) -> Endpoint:
         return found
     usual = "v1beta" if model.model_name.endswith("-latest") else "v1"  # which lacks those names
     version = os.environ.get("GOOGLE_GENAI_API_VERSION", "").strip() or usual
-    path = f"/{path_part('v1beta' if version == 'beta' else version)}"
-    return dataclasses.replace(found, base=found.url(path))
+    return found.below(f"/{path_part('v1beta' if version == 'beta' else version)}")
 
 
 def path(model: Model) -> str:
@@ -114,7 +112,7 @@ def _with_logprobs(reply: Reply, logprobs: _LogprobsResult) -> Reply:
     for chosen, top in zip(logprobs.chosen_candidates, logprobs.top_candidates, strict=False):
         if may_be_answer(chosen.token):
             weighed = (chosen, *msgspec.json.decode(top, type=_TopCandidates).candidates)
-            choices.append(choice(len(spelled), ((one.token, one.log_probability) for one in weighed)))
+            choices.append(make_choice(len(spelled), ((one.token, one.log_probability) for one in weighed)))
         spelled.extend(chosen.token.encode())
     return replace(reply, spelled=bytes(spelled) or None, choices=tuple(choices))
 

@@ -1,4 +1,4 @@
-"""HTTP to one endpoint: proxies and certificates set up once, bounded replies, and no redirects."""
+"""Reaching a server: its address and key, proxies and certificates, and calls that follow no redirect."""
 
 import ipaddress
 import os
@@ -32,56 +32,18 @@ if TYPE_CHECKING:
     import aiohttp
 
 
-# Which proxy a call goes through. Over https a proxy only tunnels; over plain http it reads everything.
-
-
-def proxy_in_environment(url: URL) -> str | None:
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
-def proxy_for(url: URL, *, with_key: bool) -> str | None:
-    """The environment's proxy, unless the call is plain http to this machine. Refuses to show it a key."""
-    proxy = proxy_in_environment(url)
-    if proxy is None or (url.scheme == "http" and _is_this_machine(url.host or "")):
-        return None
-    _check_is_http(proxy, url)
-    if with_key and url.scheme == "http":
-        raise InputError(
-            f"{url.origin()} is plain http, so the proxy in HTTP_PROXY or ALL_PROXY could read the key. "
-            f"Use an https address, or add {url.host} to NO_PROXY. If the server needs no key, unset the key."
-        )
-    return proxy
-
-
-def _check_is_http(proxy: str, url: URL) -> None:
-    """The proxy's address is never shown, since it may hold a password."""
-    variables, scheme = f"{url.scheme.upper()}_PROXY or ALL_PROXY", proxy.partition("://")[0].lower()
-    remedy = f"Name an http proxy, as in http://127.0.0.1:3128, or add {url.host} to NO_PROXY."
-    if scheme.startswith("socks"):
-        raise InputError(f"The proxy in {variables} is a SOCKS proxy, which shinpan cannot use. {remedy}")
-    with suppress(ValueError):
-        if scheme in ("http", "https") and URL(proxy).host and URL(proxy).port:
-            return
-    raise InputError(f"The proxy in {variables} is not a web address. {remedy}")
-
-
-def _is_this_machine(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host.rstrip(".").rpartition(".")[2] == "localhost"
-    return address.is_loopback or address.is_unspecified
-
-
-# Where a model's server is, and what proves who is calling.
-
 Headers = dict[str, str]
-KeyHeaders = Mapping[str, tuple[str, str]]  # by environment variable: the header, and its value's prefix
+_KeyHeaders = Mapping[str, tuple[str, str]]  # by environment variable: the header, and its value's prefix
 BEARER = ("Authorization", "Bearer ")
+
+REPLY_LIMIT = 128 * 2**20  # bytes; 20 logprobs take up to 4 kB for each token written
+CONNECT_SECONDS = ContextVar("connect_seconds", default=60.0)  # `doctor` waits less
+
+_JSON = {"Content-Type": "application/json"}
+
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
+
+T = TypeVar("T")
 
 
 class NoCredentials(Exception):
@@ -95,19 +57,24 @@ class Endpoint:
     secrets: tuple[str, ...] = field(repr=False)
     sign: Callable[[URL, bytes], Headers] | None = None
 
+    def at(self, path: str) -> "Endpoint":
+        """Return the same endpoint with another encoded path as its base. The query is kept."""
+        return replace(self, base=self.base.with_path(path, encoded=True, keep_query=True))
+
+    def below(self, path: str) -> "Endpoint":
+        return self.at(self.base.raw_path.rstrip("/") + path)
+
     def url(self, path: str) -> URL:
-        """The URL of an encoded path below the base. The base's query is kept."""
-        return self.base.with_path(self.base.raw_path.rstrip("/") + path, encoded=True, keep_query=True)
+        return self.below(path).base
 
     def proxy(self) -> str | None:
-        """Raises InputError where the proxy could read a key."""
+        """Return the proxy to use. Raise InputError where it could read a key."""
         with_key = self.sign is not None or not all(map(is_placeholder, self.secrets))
         return proxy_for(self.base, with_key=with_key)
 
     def without_suffix(self, suffix: str) -> "Endpoint":
-        """For servers whose address people write both with and without a version."""
-        path = self.base.raw_path.rstrip("/").removesuffix(suffix)
-        return replace(self, base=self.base.with_path(path, encoded=True, keep_query=True))
+        """Drop an ending, such as /v1, that people write in some addresses and not in others."""
+        return self.at(self.base.raw_path.rstrip("/").removesuffix(suffix))
 
     def with_headers(self, headers: Headers) -> "Endpoint":
         return replace(self, headers=self.headers | headers)
@@ -118,9 +85,9 @@ def path_part(text: str) -> str:
 
 
 def find_endpoint(
-    model: Model, base_url: str | None, default_url: str, keys: KeyHeaders, *, needs_key: bool = True
+    model: Model, base_url: str | None, default_url: str, keys: _KeyHeaders, *, needs_key: bool = True
 ) -> Endpoint:
-    """The model's own server, which needs no key, or else the provider's."""
+    """Return the server at `base_url`, which needs no key, or else the provider's own service."""
     url = _checked_url(model, default_url if base_url is None else base_url)
     if model.api_key_env:
         keys = {model.api_key_env: next(iter(keys.values()))}
@@ -165,31 +132,10 @@ def _checked_key(variable: str) -> str:
     return key
 
 
-# Whose certificates are trusted: the operating system's, and those that the usual variables name.
-
-_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
-
-
-def trusted_certificates() -> ssl.SSLContext:
-    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    for variable in filter(os.environ.get, _CA_VARIABLES):
-        try:
-            context.load_verify_locations(os.environ[variable])
-        except OSError as error:
-            raise InputError(f"{variable} does not name a file of certificates: {error}") from error
-    return context
-
-
-REPLY_LIMIT = 128 * 2**20  # bytes; 20 logprobs take up to 4 kB for each token written
-CONNECT_SECONDS = ContextVar("connect_seconds", default=60.0)  # `doctor` waits less
-
-_JSON = {"Content-Type": "application/json"}
-
-T = TypeVar("T")
-
-
 @dataclass(frozen=True)
 class Connection:
+    """A session with one endpoint. A fault comes back as a Failure, with no secret in it."""
+
     session: "aiohttp.ClientSession"
     endpoint: Endpoint
     secrets: set[str] = field(repr=False)  # the endpoint's, and the session tokens that signing has used
@@ -197,11 +143,11 @@ class Connection:
 
     def outcome(self, read: Callable[[bytes], Outcome], content: bytes) -> Outcome:
         """Read a model's answer, with no key left in it. A system's text is masked after its checks."""
-        outcome = true = read(content)
+        outcome = unmasked = read(content)
         if isinstance(outcome, Failure):  # its message is cut short, perhaps in the middle of a key
             outcome = read(masked_text(content.decode(errors="replace"), self.secrets).encode())
         masked = masked_outcome(outcome, self.secrets)
-        return structs.replace(masked, text=true.text) if self.is_a_system else masked
+        return structs.replace(masked, text=unmasked.text) if self.is_a_system else masked
 
     async def call(
         self, url: URL, read: Callable[[bytes], T], body: "bytes | aiohttp.FormData | None" = None
@@ -239,7 +185,7 @@ class Connection:
             return self.failure_of(error)
 
     def failure_of(self, error: "aiohttp.ClientError | OSError") -> Failure:
-        """Why no answer came. Each cause has a remedy of its own."""
+        """Say why no answer came. Each cause has a remedy of its own."""
         import aiohttp
 
         proxy, limits = self.endpoint.proxy(), self.session.timeout
@@ -307,3 +253,59 @@ async def open_connection(
         cookie_jar=aiohttp.DummyCookieJar(),
     ) as session:
         yield Connection(session, endpoint, set(endpoint.secrets), is_a_system)
+
+
+def proxy_in_environment(url: URL) -> str | None:
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def proxy_for(url: URL, *, with_key: bool) -> str | None:
+    """Return the environment's proxy, unless the call is plain http to this machine.
+
+    Over https a proxy only tunnels. Over plain http it reads everything, so a key is refused there.
+    """
+    proxy = proxy_in_environment(url)
+    if proxy is None or (url.scheme == "http" and _is_this_machine(url.host or "")):
+        return None
+    _check_is_http(proxy, url)
+    if with_key and url.scheme == "http":
+        raise InputError(
+            f"{url.origin()} is plain http, so the proxy in HTTP_PROXY or ALL_PROXY could read the key. "
+            f"Use an https address, or add {url.host} to NO_PROXY. If the server needs no key, unset the key."
+        )
+    return proxy
+
+
+def _check_is_http(proxy: str, url: URL) -> None:
+    """Refuse any other kind of proxy, without showing its address, which may hold a password."""
+    variables, scheme = f"{url.scheme.upper()}_PROXY or ALL_PROXY", proxy.partition("://")[0].lower()
+    remedy = f"Name an http proxy, as in http://127.0.0.1:3128, or add {url.host} to NO_PROXY."
+    if scheme.startswith("socks"):
+        raise InputError(f"The proxy in {variables} is a SOCKS proxy, which shinpan cannot use. {remedy}")
+    with suppress(ValueError):
+        if scheme in ("http", "https") and URL(proxy).host and URL(proxy).port:
+            return
+    raise InputError(f"The proxy in {variables} is not a web address. {remedy}")
+
+
+def _is_this_machine(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified
+
+
+def trusted_certificates() -> ssl.SSLContext:
+    """Trust the operating system's certificates, and those that the usual variables name."""
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    for variable in filter(os.environ.get, _CA_VARIABLES):
+        try:
+            context.load_verify_locations(os.environ[variable])
+        except OSError as error:
+            raise InputError(f"{variable} does not name a file of certificates: {error}") from error
+    return context

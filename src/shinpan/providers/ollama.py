@@ -74,7 +74,7 @@ def read(content: bytes) -> Outcome:
 
 
 def reinterpret(model: Model, outcome: Outcome) -> Outcome:
-    """With no limit on its length, a judge's reply is cut off only where the window is full."""
+    """Blame the window for a judge's reply that was cut off though its length had no limit."""
     has_limit = model.max_tokens or "num_predict" in model.parameters.get("options", ())
     if isinstance(outcome, Reply) or outcome.cause != "truncated" or has_limit or model.is_system:
         return outcome

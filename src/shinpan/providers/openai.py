@@ -1,4 +1,4 @@
-"""OpenAI's chat completions, which vLLM, llama.cpp and many others also speak, and its batch API."""
+"""OpenAI's chat completions and batches. Azure, vLLM, llama.cpp and many others speak the same protocol."""
 
 import dataclasses
 import io
@@ -40,12 +40,17 @@ from shinpan.providers.wire import (
 )
 from shinpan.suite.models import Model
 
-TIER_MULTIPLES = {"flex": 0.5, "priority": 2.0, "fast": 2.0}
+_TIER_MULTIPLES = {"flex": 0.5, "priority": 2.0, "fast": 2.0}
+AZURE_API_VERSION = "2025-04-01-preview"
 
 _ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 _EXPLICIT = {"mode": "explicit"}
 _GPT_VERSION = re.compile(r"\bgpt-?(\d)(?:\.(\d+))?(?!\d)", re.IGNORECASE)  # Azure writes 3.5 as 35
 _NAMES_RESPONSES = re.compile(r"/responses/?(\?|\s*$)")
+
+_AZURE_KEYS = {"AZURE_OPENAI_API_KEY": ("api-key", ""), "AZURE_OPENAI_AD_TOKEN": BEARER}
+_AZURE_PATH = re.compile(r"/openai(/v1|/deployments/[^/]+)?$")
+
 _FINISHED = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", None}
 _STOP_CAUSES: dict[str, Cause] = {
     "length": "truncated",
@@ -72,7 +77,7 @@ def body(request: Request, steps: Steps, *, always_hosted: bool = False) -> Body
         hosted = always_hosted or request.base_url is None
         newer = hosted != ("other_max_tokens" in steps)
         fields["max_completion_tokens" if newer else "max_tokens"] = request.max_tokens
-    if request.instructions and bills_cache_writes(request.model) and "no_prompt_cache" not in steps:
+    if request.instructions and _bills_cache_writes(request.model) and "no_prompt_cache" not in steps:
         # Left alone, it would also write each case's text to the cache, which nothing reads again.
         shared = {"type": "text", "text": request.instructions, "prompt_cache_breakpoint": _EXPLICIT}
         fields["messages"] = [{"role": "system", "content": [shared]}, *request.messages[1:]]
@@ -85,8 +90,8 @@ def body(request: Request, steps: Steps, *, always_hosted: bool = False) -> Body
     return fields
 
 
-def bills_cache_writes(model: str) -> bool:
-    """From GPT-5.6 on. Older models cache for free, and refuse the marks."""
+def _bills_cache_writes(model: str) -> bool:
+    """Say whether the model is GPT-5.6 or later. Older ones cache for free, and refuse the marks."""
     version = _GPT_VERSION.search(model)
     return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 6)
 
@@ -205,20 +210,14 @@ SPEC = WireSpec(
     read,
     url_variable="OPENAI_BASE_URL",
     priced_as="openai",
-    tier_multiples=TIER_MULTIPLES,
-    marks_cache=bills_cache_writes,
+    tier_multiples=_TIER_MULTIPLES,
+    marks_cache=_bills_cache_writes,
     batch_api=OpenAIBatches,
     responses=ResponsesApi(lambda endpoint: endpoint.url("/responses"), responses.from_chat, responses.read),
     initial_step_downs=lambda model: frozenset(
         [RESPONSES] if _NAMES_RESPONSES.search(model.base_url or "") else []
     ),
 )
-
-
-AZURE_API_VERSION = "2025-04-01-preview"
-
-_AZURE_KEYS = {"AZURE_OPENAI_API_KEY": ("api-key", ""), "AZURE_OPENAI_AD_TOKEN": BEARER}
-_AZURE_PATH = re.compile(r"/openai(/v1|/deployments/[^/]+)?$")
 
 
 def _azure_endpoint(model: Model, base_url: str | None) -> Endpoint:
@@ -230,11 +229,10 @@ def _azure_endpoint(model: Model, base_url: str | None) -> Endpoint:
     found = find_endpoint(model, base_url, base_url, _AZURE_KEYS)
     path = found.base.raw_path.rstrip("/")
     root, api = (path[: given.start()], given[1]) if (given := _AZURE_PATH.search(path)) else (path, None)
-    base = found.base.with_path(f"{root}/openai", encoded=True, keep_query=True)
-    found = dataclasses.replace(found, base=base)
+    found = found.at(f"{root}/openai")
     if api == "/v1":  # it has no versions or deployment paths
-        return dataclasses.replace(found, base=found.url(api))
-    version = base.query.get("api-version") or os.environ.get("OPENAI_API_VERSION") or AZURE_API_VERSION
+        return found.below(api)
+    version = found.base.query.get("api-version") or os.environ.get("OPENAI_API_VERSION") or AZURE_API_VERSION
     # As in the SDK, a deployment in the address goes before the model's name.
     deployment = found.url(api or f"/deployments/{path_part(model.model_name)}")
     return dataclasses.replace(found, base=deployment.update_query({"api-version": version}))
@@ -245,10 +243,9 @@ def _deployment_in(base_url: str) -> str | None:
     return unquote(found[1]) if found else None
 
 
-def _responses_url(endpoint: Endpoint) -> URL:
-    """That API belongs to the resource, and finds the deployment by the body's `model`."""
-    path = re.sub(r"/deployments/[^/]+$", "", endpoint.base.raw_path)
-    return endpoint.base.with_path(f"{path}/responses", encoded=True, keep_query=True)
+def _azure_responses_url(endpoint: Endpoint) -> URL:
+    """Leave the deployment out: that API belongs to the resource, and goes by the body's `model`."""
+    return endpoint.at(re.sub(r"/deployments/[^/]+$", "", endpoint.base.raw_path) + "/responses").base
 
 
 AZURE_SPEC = WireSpec(
@@ -258,7 +255,7 @@ AZURE_SPEC = WireSpec(
     read,
     url_variable="AZURE_OPENAI_ENDPOINT",
     priced_as="azure",
-    tier_multiples=TIER_MULTIPLES,
-    marks_cache=bills_cache_writes,
-    responses=ResponsesApi(_responses_url, responses.from_chat, responses.read, _deployment_in),
+    tier_multiples=_TIER_MULTIPLES,
+    marks_cache=_bills_cache_writes,
+    responses=ResponsesApi(_azure_responses_url, responses.from_chat, responses.read, _deployment_in),
 )

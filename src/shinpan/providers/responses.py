@@ -18,22 +18,19 @@ _STOP_CAUSES: dict[str, Cause] = {
 
 
 def from_chat(chat: dict[str, Any]) -> Body:
-    """Say the same as a chat completion's body does. What is in the Responses API's words already is kept."""
+    """Translate a chat completion's body. Fields that are in the Responses API's words already are kept."""
     rest = dict(chat)
-    messages, limits = (
-        rest.pop("messages"),
-        [rest.pop(n, None) for n in ("max_tokens", "max_completion_tokens")],
+    limits = [rest.pop(name, None) for name in ("max_tokens", "max_completion_tokens")]
+    text = without_unset(
+        format=_flat(rest.pop("response_format", None)), verbosity=rest.pop("verbosity", None)
     )
     ours = without_unset(
-        input=[_message(each) for each in messages],
+        input=[_message(each) for each in rest.pop("messages")],
         store=False,  # as with chat completions; here the default is to keep every call
         max_output_tokens=next(filter(None, limits), None),
         include=["message.output_text.logprobs"] if rest.pop("logprobs", None) else None,
         reasoning=without_unset(effort=rest.pop("reasoning_effort", None)) | rest.pop("reasoning", {}),
-        text=without_unset(
-            format=_flat(rest.pop("response_format", None)), verbosity=rest.pop("verbosity", None)
-        )
-        | rest.pop("text", {}),
+        text=text | rest.pop("text", {}),
         tools=[_tool(each) for each in rest.pop("tools", ())] or None,
         tool_choice=_flat(rest.pop("tool_choice", None)),
     )
@@ -47,7 +44,7 @@ def _message(message: dict[str, Any]) -> Body:
 
 
 def _tool(tool: Any) -> object:
-    """A chat completion's function is not strict unless it says so, and here the default is the reverse."""
+    """Flatten a tool, and keep it lax: unlike chat completions, this API is strict by default."""
     is_nested = isinstance(tool, dict) and isinstance(tool.get("function"), dict)
     return {"strict": False, **_flat(tool)} if is_nested else _flat(tool)
 

@@ -15,7 +15,7 @@ from yarl import URL
 
 from shinpan.calls import Choice, Failure, Outcome, Reply
 
-MESSAGE_LIMIT = 400
+_MESSAGE_LIMIT = 400
 MASK = "[redacted]"
 _SHORTEST_KEY = 8
 
@@ -62,23 +62,32 @@ def _is_secret_variable(name: str) -> bool:
     return bool(says_so) and not _SETTING_NAME.search(name)
 
 
+def url_credentials(url: URL) -> tuple[dict[str, str], list[str]]:
+    """Return the header for an address's user and password, and every secret that the address holds."""
+    secrets = [value for name, value in url.query.items() if SECRET_NAME.search(name)]
+    if not (url.user or url.password):
+        return {}, secrets
+    basic = base64.b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
+    return {"Authorization": f"Basic {basic}"}, [*secrets, basic, url.password or url.user or ""]
+
+
 @functools.lru_cache(maxsize=64)
 def public_url(url: str) -> str:
     return _URL_SECRETS.sub("", url)
 
 
 def is_placeholder(key: str) -> bool:
-    """What people give a server that needs no key, such as "x" or "EMPTY". A reply may hold it by chance."""
+    """Recognise a stand-in for a key, such as "x" or "EMPTY", which a reply may hold by chance."""
     return len(key) < _SHORTEST_KEY or _PLACEHOLDER.fullmatch(key) is not None
 
 
 def safe_message(text: str, secrets: Iterable[str]) -> str:
-    """One short line with no secret in it. It is cut last, so that half a key cannot slip through."""
+    """Return one short line with no secret in it. It is cut last, so half a key cannot slip through."""
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= 4:  # a placeholder such as "x" would blank out ordinary words
             text = _spellings(secret).sub(MASK, text)
-    text = _KEY_SHAPED.sub(MASK, text[: 10 * MESSAGE_LIMIT])
-    return _UNPRINTABLE.sub(" ", text).strip()[:MESSAGE_LIMIT]
+    text = _KEY_SHAPED.sub(MASK, text[: 10 * _MESSAGE_LIMIT])
+    return _UNPRINTABLE.sub(" ", text).strip()[:_MESSAGE_LIMIT]
 
 
 def masked_text(text: str, secrets: Collection[str]) -> str:
@@ -131,7 +140,7 @@ def masked_reply(reply: Reply, secrets: Collection[str]) -> Reply:
 
 
 def _without_tokens_of(key: str, reply: Reply) -> Reply:
-    """The key's own tokens are dropped, and later ones move with the text, so a score keeps its weights."""
+    """Drop the key's own tokens, and move later ones with the text, so that a score keeps its weights."""
     spelled, choices, mask = reply.spelled or b"", reply.choices, MASK.encode()
     spans = [found.span() for found in _spellings_in_bytes(key).finditer(spelled)]
     for start, end in reversed(spans):
@@ -153,7 +162,7 @@ def _masked_choice(choice: Choice, keys: Collection[str]) -> Choice:
 
 @functools.lru_cache(maxsize=64)
 def _keys(secrets: frozenset[str]) -> tuple[str, ...]:
-    """Longest first, since one may hold another."""
+    """Return the real keys with the longest first, since one may hold another."""
     return tuple(sorted((each for each in secrets if not is_placeholder(each)), key=len, reverse=True))
 
 
@@ -183,11 +192,3 @@ def _spellings(secret: str) -> re.Pattern[str]:
 @functools.lru_cache(maxsize=256)
 def _spellings_in_bytes(secret: str) -> re.Pattern[bytes]:
     return re.compile(_spellings(secret).pattern.encode(errors="surrogatepass"))
-
-
-def url_credentials(url: URL) -> tuple[dict[str, str], list[str]]:
-    secrets = [value for name, value in url.query.items() if SECRET_NAME.search(name)]
-    if not (url.user or url.password):
-        return {}, secrets
-    basic = base64.b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
-    return {"Authorization": f"Basic {basic}"}, [*secrets, basic, url.password or url.user or ""]

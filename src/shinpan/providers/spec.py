@@ -1,4 +1,4 @@
-"""What a provider declares, how one is found, and how it learns what a model accepts."""
+"""What a provider declares, and the registry. Other code asks a spec, and never compares providers' names."""
 
 import os
 import pkgutil
@@ -19,12 +19,22 @@ from shinpan.errors import InputError, choices_hint
 from shinpan.providers.secrets import public_url, secrets_in_environment, url_credentials
 from shinpan.suite.models import Model
 
-# Learning what a model accepts from its refusals of real requests.
+# Each name, and where its spec is. A module is imported when its provider is first used.
+PROVIDERS = {
+    "openai": "shinpan.providers.openai:SPEC",
+    "azure": "shinpan.providers.openai:AZURE_SPEC",
+    "anthropic": "shinpan.providers.anthropic:SPEC",
+    "bedrock": "shinpan.providers.bedrock:SPEC",
+    "gemini": "shinpan.providers.gemini:SPEC",
+    "ollama": "shinpan.providers.ollama:SPEC",
+    "local": "shinpan.providers.local:SPEC",
+    "local-int8": "shinpan.providers.local:INT8_SPEC",
+    "python": "shinpan.providers.function:SPEC",
+}
 
-Steps = frozenset[str]  # the names of step-downs
+_resolve = cache(pkgutil.resolve_name)  # a spec is looked up for every call
 
-
-# What a provider declares. Other code asks a spec, and never compares a provider's name.
+Steps = frozenset[str]  # the names of step-downs; see step_downs.py
 
 
 class Provider(Protocol):
@@ -34,7 +44,7 @@ class Provider(Protocol):
 
 @dataclass(frozen=True)
 class TimedProvider:
-    """Times one attempt, so no queue and no wait between retries is in it. A provider may know better."""
+    """Times each attempt, leaving out queues and waits between retries. A provider's own timing wins."""
 
     provider: Provider
 
@@ -52,13 +62,15 @@ class ProviderSpec(ABC):
     priced_as: str | None = None  # its id in genai-prices
     # What a service tier costs, as a multiple, for the models that genai-prices does not say it of.
     tier_multiples: Mapping[str, float] = field(default_factory=dict)
-    own_address: str | None = None  # where it is by default, if users run it themselves
+    own_address: str | None = None  # its default address, if users run it themselves
     is_free: Callable[[str, str | None], bool] = lambda model_name, base_url: False
     batch_api: type | None = None  # a subclass of `BatchApi`
     runs_on_aws: bool = False  # the stack's role may call it
     embedded: bool = False  # it computes in this process, so on Ray it needs CPUs or GPUs
     stored_without_version: bool = True  # false where a model can change under its name
-    marks_cache: Callable[[str], bool] = lambda model: False  # a judge's instructions, for the prompt cache
+    marks_cache: Callable[[str], bool] = lambda model: (
+        False
+    )  # whether it asks to cache a judge's instructions
     reasons_by_default: bool = True
     default_model: str | None = None
     takes_function: bool = False
@@ -77,29 +89,11 @@ class ProviderSpec(ABC):
         return model.base_url
 
     def secrets(self, model: Model) -> frozenset[str]:
-        """What a reply of this model may have echoed, as far as this environment knows."""
+        """Return the secrets of this environment that a reply of the model may echo."""
         secrets = {*secrets_in_environment(), os.environ.get(model.api_key_env or "", "").strip()}
         with suppress(ValueError):  # a wrong address is reported where it is called
             secrets.update(url_credentials(URL(self.base_url(model) or ""))[1])
         return frozenset(secrets)
-
-
-# From a model to its provider's spec. Each provider's module is imported when it is first used.
-
-# Each name, and the module that holds its SPEC.
-PROVIDERS = {
-    "openai": "shinpan.providers.openai:SPEC",
-    "azure": "shinpan.providers.openai:AZURE_SPEC",
-    "anthropic": "shinpan.providers.anthropic:SPEC",
-    "bedrock": "shinpan.providers.bedrock:SPEC",
-    "gemini": "shinpan.providers.gemini:SPEC",
-    "ollama": "shinpan.providers.ollama:SPEC",
-    "local": "shinpan.providers.local:SPEC",
-    "local-int8": "shinpan.providers.local:INT8_SPEC",
-    "python": "shinpan.providers.function:SPEC",
-}
-
-_resolve = cache(pkgutil.resolve_name)  # a spec is looked up for every call
 
 
 def provider_spec(name: str) -> ProviderSpec:
@@ -114,14 +108,14 @@ def providers_where(holds: Callable[[ProviderSpec], object]) -> list[str]:
 
 
 def with_default_model(written: str) -> str:
-    """A provider's name alone stands for its default model, where it has one."""
+    """Complete a provider's name with its default model, where it has one."""
     name = written.removesuffix(":")
     default = name in PROVIDERS and provider_spec(name).default_model
     return f"{name}:{default}" if default else written
 
 
 def server_of(model: Model) -> str | None:
-    """The address that a request names, so that two servers' replies are never stored as one's."""
+    """Return the address that a request names, so that two servers' replies are never stored as one's."""
     url = provider_spec(model.provider).base_url(model)
     return url and public_url(url)
 
@@ -140,7 +134,7 @@ def origin_of(model: Model) -> str | None:
 
 
 def is_own_server(model: Model) -> bool:
-    """No hosted service speaks plain HTTP, and Ollama's is known by its name."""
+    """Say whether the user runs the server. No hosted one speaks plain HTTP, and Ollama's is known."""
     if origin_of(model) is None:
         return False
     spec, address = provider_spec(model.provider), server_of(model)
@@ -157,7 +151,6 @@ def check_ready(model: Model) -> None:
 
 @asynccontextmanager
 async def connect(model: Model, step_downs: Steps = frozenset()) -> AsyncIterator[Provider]:
-    """`step_downs` are those of earlier replies from this model."""
-    spec = provider_spec(model.provider)
-    async with spec.connect(model, step_downs) as provider:
+    """Open a model's provider. `step_downs` are those that its earlier replies needed."""
+    async with provider_spec(model.provider).connect(model, step_downs) as provider:
         yield TimedProvider(provider) if model.is_system else provider

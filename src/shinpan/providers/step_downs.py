@@ -12,14 +12,13 @@ from shinpan.providers.spec import Steps
 from shinpan.text import Text
 
 Encode = Callable[[Request, Steps], bytes]
-FEWER_LOGPROBS = 5
+_FEWER_LOGPROBS = 5
 RESPONSES = "responses_api"
 # A system is sent what the suite says or it fails, so it takes only the steps that say the same another way.
 SYSTEM_STEPS = frozenset({RESPONSES, "other_max_tokens"})
 AS_WRITTEN = "as_written"  # stands among a system's steps: add nothing that the API does not require
-_KEY = re.compile(r'"((?:[^"\\]|\\.)*)": ?\{')
+_SCHEMA_KEY = re.compile(r'"((?:[^"\\]|\\.)*)": ?\{')
 _PLAIN_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
-
 
 # Each step, with a pattern for the refusals that call for it.
 STEP_DOWNS = {
@@ -38,65 +37,6 @@ STEP_DOWNS = {
         r"|requested operation is unsupported|unsupported_api_for_model|not supported by the Batch API"
     ),
 }
-
-
-def describe_step_down(name: str) -> Text:
-    return section("calls.step_down").get(name, Text(name, name))
-
-
-def stepped_down_request(request: Request, steps: Steps) -> Request:
-    """The request after the steps that mean the same to every provider."""
-    if "fewer_logprobs" in steps:
-        request = replace(request, top_logprobs=min(request.top_logprobs, FEWER_LOGPROBS))
-    if "no_logprobs" in steps:
-        request = replace(request, top_logprobs=0)
-    if "no_temperature" in steps:
-        request = replace(request, temperature=None)
-    if request.schema and ("no_schema" in steps or ("plain_keys" in steps and _has_odd_keys(request.schema))):
-        shape = f"Reply with one JSON object that fits this JSON Schema, and nothing else:\n{request.schema}"
-        request = replace(request, schema=None, instructions=f"{request.instructions}\n\n{shape}".lstrip())
-    if "no_system" in steps and request.instructions:
-        (role, first), *others = request.dialogue
-        request = replace(
-            request, instructions="", turns=((role, f"{request.instructions}\n\n{first}"), *others)
-        )
-    return request
-
-
-def _has_odd_keys(schema: str) -> bool:
-    """Claude's tool schemas take no other names, and its documents do not say what replies' schemas take."""
-    return not all(_PLAIN_KEY.fullmatch(key) for key in _KEY.findall(schema))
-
-
-def is_refusal(failure: Failure) -> bool:
-    wants_responses = failure.cause == "unknown_model" and re.search(
-        STEP_DOWNS[RESPONSES], failure.message, re.I
-    )
-    return failure.cause == "bad_request" or failure.is_forbidden or bool(wants_responses)
-
-
-def step_for(outcome: Outcome, request: Request, taken: Steps, encode: Encode) -> str | None:
-    """The step that a refusal names first, among those that would change what was sent."""
-    if isinstance(outcome, Reply):
-        return None
-    named = {
-        name: match.start()
-        for name, refusal in STEP_DOWNS.items()
-        if is_refusal(outcome) and (match := re.search(refusal, outcome.message, re.IGNORECASE))
-    }
-    if outcome.cause == "context_overflow" and request.max_tokens is None:
-        named["other_max_tokens"] = 0  # a limit that the provider chose may be what does not fit
-    if RESPONSES in named:
-        named[RESPONSES] = -1
-    changing = (name for name in named if encode(request, taken | {name}) != encode(request, taken))
-    return min(changing, key=named.__getitem__, default=None)
-
-
-def with_step_downs(outcome: Outcome, steps: Steps) -> Outcome:
-    if isinstance(outcome, Failure) or not steps:
-        return outcome
-    superseded = {"fewer_logprobs"} if "no_logprobs" in steps else set()
-    return replace(outcome, step_downs=tuple(sorted(steps - superseded)))
 
 
 @dataclass
@@ -127,8 +67,66 @@ class StepDownProvider:
         return after_failures(with_step_downs(outcome, self.known), refusals)
 
     def _has_done_without(self, step: str) -> bool:
-        """Whether the server has accepted what this step removes. Then only one request was at fault."""
+        """Say whether the server once accepted what this step removes, so only one request is at fault."""
         if self.accepted is None:
             return False
         request, taken = self.accepted
         return self.encode(request, taken | {step}) != self.encode(request, taken)
+
+
+def describe_step_down(name: str) -> Text:
+    return section("calls.step_down").get(name, Text(name, name))
+
+
+def stepped_down_request(request: Request, steps: Steps) -> Request:
+    """Apply the steps that mean the same to every provider. A provider's `body` applies the others."""
+    if "fewer_logprobs" in steps:
+        request = replace(request, top_logprobs=min(request.top_logprobs, _FEWER_LOGPROBS))
+    if "no_logprobs" in steps:
+        request = replace(request, top_logprobs=0)
+    if "no_temperature" in steps:
+        request = replace(request, temperature=None)
+    if request.schema and ("no_schema" in steps or ("plain_keys" in steps and _has_odd_keys(request.schema))):
+        shape = f"Reply with one JSON object that fits this JSON Schema, and nothing else:\n{request.schema}"
+        request = replace(request, schema=None, instructions=f"{request.instructions}\n\n{shape}".lstrip())
+    if "no_system" in steps and request.instructions:
+        (role, first), *others = request.dialogue
+        request = replace(
+            request, instructions="", turns=((role, f"{request.instructions}\n\n{first}"), *others)
+        )
+    return request
+
+
+def _has_odd_keys(schema: str) -> bool:
+    """Look for names that Claude refuses in a tool's schema, and so may refuse in a reply's."""
+    return not all(_PLAIN_KEY.fullmatch(key) for key in _SCHEMA_KEY.findall(schema))
+
+
+def is_refusal(failure: Failure) -> bool:
+    if failure.cause == "unknown_model":
+        return re.search(STEP_DOWNS[RESPONSES], failure.message, re.IGNORECASE) is not None
+    return failure.cause == "bad_request" or failure.is_forbidden
+
+
+def step_for(outcome: Outcome, request: Request, taken: Steps, encode: Encode) -> str | None:
+    """Return the step that a refusal names first, among those that would change what was sent."""
+    if isinstance(outcome, Reply):
+        return None
+    named = {
+        name: match.start()
+        for name, refusal in STEP_DOWNS.items()
+        if is_refusal(outcome) and (match := re.search(refusal, outcome.message, re.IGNORECASE))
+    }
+    if outcome.cause == "context_overflow" and request.max_tokens is None:
+        named["other_max_tokens"] = 0  # a limit that the provider chose may be what does not fit
+    if RESPONSES in named:
+        named[RESPONSES] = -1
+    changing = (name for name in named if encode(request, taken | {name}) != encode(request, taken))
+    return min(changing, key=named.__getitem__, default=None)
+
+
+def with_step_downs(outcome: Outcome, steps: Steps) -> Outcome:
+    if isinstance(outcome, Failure) or not steps:
+        return outcome
+    superseded = {"fewer_logprobs"} if "no_logprobs" in steps else set()
+    return replace(outcome, step_downs=tuple(sorted(steps - superseded)))

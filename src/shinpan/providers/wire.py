@@ -1,8 +1,8 @@
-"""A provider over HTTP: pure functions from a request to a body, and from a body to an outcome."""
+"""What the protocols over HTTP share: building a body, reading a reply, token probabilities and batches."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -43,14 +43,123 @@ from shinpan.providers.step_downs import (
 )
 from shinpan.suite.models import Model
 
-# What any provider's reply comes to: its bill, and an output for a system or an answer for a judge.
+Body = dict[str, object]
 
+ABSENT = Raw(b"null")
+
+_GEMINI_3 = re.compile(r"gemini-([3-9]|\d\d|[a-z-]+-latest)", re.IGNORECASE)
+
+_TIER_FIELDS = ("usage", "usageMetadata", "service_tier", "serviceTier")
 _ENDED_IN_A_CALL = re.compile(r"ended with '\w*(tool|function)", re.IGNORECASE)
 # Calls that wait for a result. A search that the provider ran by itself leaves a judge's answer whole.
 _OPEN_CALLS = [
     re.compile(each)
     for each in (rb'"tool_calls":\s*\[\s*\{', rb'"functionCall":\s*\{', rb'"type":\s*"function_call"')
 ]
+
+
+@dataclass(frozen=True)
+class WireSpec(ProviderSpec):
+    """A protocol over HTTP, given as its endpoint, its path, its request body and its reader."""
+
+    endpoint: Callable[[Model, str | None], Endpoint]  # also given the base URL, where one is set
+    path: Callable[[Model], str]
+    body: Callable[[Request, Steps], Body]
+    read: Callable[[bytes], Outcome]  # raises a decoding error for anything but a reply
+    # Where what a reply means depends on the model's settings.
+    reinterpret: Callable[[Model, Outcome], Outcome] = lambda model, outcome: outcome
+    responses: "ResponsesApi | None" = None
+
+    def endpoint_of(self, model: Model) -> Endpoint:
+        if not model.model_name:
+            raise InputError(
+                f"The {model.role} '{model.model}' names no model. Write it as {model.provider}:MODEL."
+            )
+        base_url = self.base_url(model)
+        # People paste the whole address of a call.
+        whole = rf"({re.escape(self.path(model))}{'|/responses' if self.responses else ''})/?(?=\?|\s*$)"
+        return self.endpoint(model, base_url and re.sub(whole, "", base_url))
+
+    def check_ready(self, model: Model) -> None:
+        self.endpoint_of(model).proxy()
+
+    @asynccontextmanager
+    async def connect(self, model: Model, step_downs: Steps) -> AsyncIterator[Provider]:
+        endpoint = self.endpoint_of(model)
+        usual_url = endpoint.url(self.path(model))
+        async with open_connection(endpoint, model.timeout, is_a_system=model.is_system) as connection:
+
+            def post(content: bytes, steps: Steps) -> Awaitable[Outcome]:
+                url = api.url(endpoint) if (api := self._responses(steps)) else usual_url
+                read = partial(connection.outcome, partial(self.decode, model, steps))
+                return connection.call(url, read, content)
+
+            yield StepDownProvider(partial(self.encode, model), post, self.steps_of(model, step_downs))
+
+    def steps_of(self, model: Model, remembered: Steps) -> Steps:
+        """Return the steps to begin with. A judge may have taken some that a system on its model must not."""
+        allowed = SYSTEM_STEPS if model.is_system else STEP_DOWNS
+        return remembered.intersection(allowed) | self.initial_step_downs(model)
+
+    def encode(self, model: Model, request: Request, steps: Steps) -> bytes:
+        if model.is_system:
+            steps = steps & SYSTEM_STEPS | {AS_WRITTEN, "no_prompt_cache"}
+        elif model.temperature is None and _GEMINI_3.search(model.model):
+            steps |= {"no_temperature"}  # Google warns that one below its default makes these loop
+        body = self.body(stepped_down_request(request, steps), steps)
+        if request.parameters:
+            body = _merged(body, msgspec.json.decode(request.parameters), request.repeat)
+        if api := self._responses(steps):
+            body = api.body(body) | without_unset(model=api.name_in(request.base_url or ""))
+        return msgspec.json.encode(body)
+
+    def decode(self, model: Model, steps: Steps, content: bytes) -> Outcome:
+        """Read a body that came with the status 200, as a system's output or as a judge's answer."""
+        envelope = _envelope_of(content)
+        if failure := _error_in(envelope, of_a_system=model.is_system):
+            return failure
+        outcome = self.reinterpret(model, (self._responses(steps) or self).read(content))
+        tier = tier_in({name: value for name in _TIER_FIELDS if (value := getattr(envelope, name))})
+        outcome = replace(outcome, cost=cost_in(envelope.usage), tier=tier)
+        if model.is_system:
+            return _as_output(outcome, content, envelope)
+        if isinstance(outcome, Reply) and any(call.search(content) for call in _OPEN_CALLS):
+            return _failure(outcome, "bad_response", "The reply is a tool call.")  # its text is only a draft
+        return outcome
+
+    def _responses(self, steps: Steps) -> "ResponsesApi | None":
+        return self.responses if RESPONSES in steps else None
+
+
+@dataclass(frozen=True)
+class ResponsesApi:
+    """A second protocol, for the models that refuse the first."""
+
+    url: Callable[[Endpoint], URL]
+    body: Callable[[Body], Body]  # made from the first protocol's body
+    read: Callable[[bytes], Outcome]
+    name_in: Callable[[str], str | None] = lambda base_url: None  # a model that the address names
+
+
+def _merged(body: Body, parameters: Body, repeat: int) -> Body:
+    """Let the user's parameters win at any depth. A seed moves with the repeat, or repeats would be alike."""
+    merged = dict(body)
+    for name, value in parameters.items():
+        if isinstance(value, dict):
+            ours = body.get(name)
+            value = _merged(ours if isinstance(ours, dict) else {}, value, repeat)
+        elif name in ("seed", "random_seed") and isinstance(value, int) and value >= 0:
+            value += repeat
+        merged[name] = value
+    return merged
+
+
+def without_unset(**fields: object) -> Body:
+    return {name: value for name, value in fields.items() if value is not None and value != {}}
+
+
+def model_name(request: Request) -> str:
+    return request.model.partition(":")[2]
 
 
 class _Timings(Struct):
@@ -72,14 +181,17 @@ class _Envelope(Struct):
     eval_duration: float = 0
 
 
-def envelope_of(content: bytes) -> _Envelope:
+_ENVELOPE = msgspec.json.Decoder(_Envelope)
+
+
+def _envelope_of(content: bytes) -> _Envelope:
     try:
-        return msgspec.json.decode(content, type=_Envelope)
+        return _ENVELOPE.decode(content)
     except msgspec.ValidationError:
         return _Envelope()
 
 
-def error_in(envelope: _Envelope, *, of_a_system: bool) -> Failure | None:
+def _error_in(envelope: _Envelope, *, of_a_system: bool) -> Failure | None:
     """Return the error that came with the status 200. One that names no known fault is a system's own."""
     error = envelope.error or next((choice.error for choice in envelope.choices or ()), None)
     if not error:
@@ -90,18 +202,7 @@ def error_in(envelope: _Envelope, *, of_a_system: bool) -> Failure | None:
     )
 
 
-def with_bill(outcome: Outcome, envelope: _Envelope) -> Outcome:
-    return replace(outcome, cost=cost_in(envelope.usage), tier=tier_in(msgspec.structs.asdict(envelope)))
-
-
-def as_judges_answer(outcome: Outcome, content: bytes) -> Outcome:
-    """Text beside a tool call is a draft, and gives no verdict."""
-    if isinstance(outcome, Reply) and any(call.search(content) for call in _OPEN_CALLS):
-        return _failure(outcome, "bad_response", "The reply is a tool call.")
-    return outcome
-
-
-def as_output(outcome: Outcome, content: bytes, envelope: _Envelope) -> Outcome:
+def _as_output(outcome: Outcome, content: bytes, envelope: _Envelope) -> Outcome:
     """Return what a system said. With tool calls, the reply's text is the JSON of one message."""
     outcome = replace(outcome, seconds=_working_seconds(envelope))
     ending = outcome.cause if isinstance(outcome, Failure) else None
@@ -158,96 +259,7 @@ def _billed(outcome: Outcome) -> dict[str, Any]:
     return {name: getattr(outcome, name) for name in ("tokens", "seconds", "cost", "tier")}
 
 
-Body = dict[str, object]
-
-_GEMINI_3 = re.compile(r"gemini-([3-9]|\d\d|[a-z-]+-latest)", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class ResponsesApi:
-    """A second protocol, for the models that refuse the first."""
-
-    url: Callable[[Endpoint], "URL"]
-    body: Callable[[Body], Body]  # from that of the first
-    read: Callable[[bytes], Outcome]
-    name_in: Callable[[str], str | None] = lambda base_url: None  # a model that the address names
-
-
-@dataclass(frozen=True)
-class WireSpec(ProviderSpec):
-    endpoint: Callable[[Model, str | None], Endpoint]  # also given the base URL, where one is set
-    path: Callable[[Model], str]
-    body: Callable[[Request, Steps], Body]
-    read: Callable[[bytes], Outcome]  # raises a decoding error for anything but a reply
-    # Where what a reply means depends on the model's settings.
-    reinterpret: Callable[[Model, Outcome], Outcome] = lambda model, outcome: outcome
-    responses: "ResponsesApi | None" = None
-
-    def endpoint_of(self, model: Model) -> Endpoint:
-        if not model.model_name:
-            raise InputError(
-                f"The {model.role} '{model.model}' names no model. Write it as {model.provider}:MODEL."
-            )
-        base_url = self.base_url(model)
-        # People paste the whole address of a call.
-        whole = rf"({re.escape(self.path(model))}{'|/responses' if self.responses else ''})/?(?=\?|\s*$)"
-        return self.endpoint(model, base_url and re.sub(whole, "", base_url))
-
-    def check_ready(self, model: Model) -> None:
-        self.endpoint_of(model).proxy()
-
-    @asynccontextmanager
-    async def connect(self, model: Model, step_downs: Steps) -> AsyncIterator[Provider]:
-        async with open_connection(
-            self.endpoint_of(model), model.timeout, is_a_system=model.is_system
-        ) as connection:
-
-            async def post(content: bytes, steps: Steps) -> Outcome:
-                api, endpoint = self._responses(steps), connection.endpoint
-                url = api.url(endpoint) if api else endpoint.url(self.path(model))
-                read = partial(connection.outcome, self.reader(model, steps))
-                return await connection.call(url, read, content)
-
-            yield StepDownProvider(partial(self.encode, model), post, self.steps_of(model, step_downs))
-
-    def steps_of(self, model: Model, remembered: Steps) -> Steps:
-        """Return the steps to begin with. A judge may have taken some that a system on its model must not."""
-        allowed = SYSTEM_STEPS if model.is_system else STEP_DOWNS
-        return remembered.intersection(allowed) | self.initial_step_downs(model)
-
-    def encode(self, model: Model, request: Request, steps: Steps) -> bytes:
-        if model.is_system:
-            steps = steps & SYSTEM_STEPS | {AS_WRITTEN, "no_prompt_cache"}
-        elif model.temperature is None and _GEMINI_3.search(model.model):
-            steps |= {"no_temperature"}  # Google warns that one below its default makes these loop
-        body = self.body(stepped_down_request(request, steps), steps)
-        if request.parameters:
-            body = _merged(body, msgspec.json.decode(request.parameters), request.repeat)
-        if api := self._responses(steps):
-            body = api.body(body) | without_unset(model=api.name_in(request.base_url or ""))
-        return msgspec.json.encode(body)
-
-    def reader(self, model: Model, steps: Steps) -> Callable[[bytes], Outcome]:
-        read = (self._responses(steps) or self).read
-
-        def outcome_of(content: bytes) -> Outcome:
-            envelope = envelope_of(content)
-            if failure := error_in(envelope, of_a_system=model.is_system):
-                return failure
-            outcome = with_bill(self.reinterpret(model, read(content)), envelope)
-            return (
-                as_output(outcome, content, envelope)
-                if model.is_system
-                else as_judges_answer(outcome, content)
-            )
-
-        return outcome_of
-
-    def _responses(self, steps: Steps) -> ResponsesApi | None:
-        return self.responses if RESPONSES in steps else None
-
-
-class TextPart(msgspec.Struct):
+class TextPart(Struct):
     text: str = ""
     type: str = ""
 
@@ -256,37 +268,10 @@ def text_of(parts: Iterable[TextPart]) -> str:
     return "".join(part.text for part in parts if not part.type.startswith(("reasoning", "thinking")))
 
 
-def _merged(body: Body, parameters: Body, repeat: int) -> Body:
-    """The user's parameters win, at any depth. A seed moves with the repeat, or repeats would be copies."""
-    merged = dict(body)
-    for name, value in parameters.items():
-        if isinstance(value, dict):
-            ours = body.get(name)
-            value = _merged(ours if isinstance(ours, dict) else {}, value, repeat)
-        elif name in ("seed", "random_seed") and isinstance(value, int) and value >= 0:
-            value += repeat
-        merged[name] = value
-    return merged
-
-
-def without_unset(**fields: object) -> Body:
-    """The fields that have a value."""
-    return {name: value for name, value in fields.items() if value is not None and value != {}}
-
-
-def model_name(request: Request) -> str:
-    return request.model.partition(":")[2]
-
-
 def unfinished(ending: str | None, causes: Mapping[str, Cause], tokens: Tokens, text: str) -> Failure:
-    """The failure for a reply that did not end well. Its text may be a draft, and gives no verdict."""
+    """Return the failure for a reply that did not end well. Its text may be a draft, and gives no verdict."""
     cause = causes.get(ending or "", "bad_response")
     return Failure(cause, f"The reply ended with {ending!r:.80}.", tokens=tokens, text=text)
-
-
-# Token probabilities. They are most of a reply's size, so only possible answers are decoded.
-
-ABSENT = Raw(b"null")
 
 
 class _AlternativeToken(Struct, gc=False):
@@ -305,8 +290,8 @@ _TOKENS = msgspec.json.Decoder(list[_WrittenToken] | None)
 _ALTERNATIVES = msgspec.json.Decoder(list[_AlternativeToken] | None)
 
 
-def choice(start: int, weighed: Iterable[tuple[str, float | None]]) -> Choice:
-    """From (token, logprob) pairs with the chosen token first. It is usually listed again among the rest."""
+def make_choice(start: int, weighed: Iterable[tuple[str, float | None]]) -> Choice:
+    """Build a Choice from (token, logprob) pairs. The chosen token is first, and usually comes again."""
     pairs = list(weighed)
     alternatives: dict[str, float] = {}
     for token, logprob in pairs:
@@ -316,7 +301,10 @@ def choice(start: int, weighed: Iterable[tuple[str, float | None]]) -> Choice:
 
 
 def with_logprobs(reply: Reply, tokens: Raw) -> Reply:
-    """Add a list of tokens in OpenAI's form. One that cannot be read leaves the reply unweighted."""
+    """Add a list of tokens in OpenAI's form. One that cannot be read leaves the reply unweighted.
+
+    Probabilities are most of a reply's size, so only those of possible answers are decoded.
+    """
     spelled = bytearray()
     choices = []
     try:
@@ -324,14 +312,12 @@ def with_logprobs(reply: Reply, tokens: Raw) -> Reply:
             if may_be_answer(token.token):
                 others = _ALTERNATIVES.decode(token.top_logprobs) or ()
                 weighed = [(token.token, token.logprob), *((other.token, other.logprob) for other in others)]
-                choices.append(choice(len(spelled), weighed))
+                choices.append(make_choice(len(spelled), weighed))
             spelled.extend(token.utf8 or token.token.encode())
     except (*UNDECODABLE, ValueError):
         return reply
     return replace(reply, spelled=bytes(spelled), choices=tuple(choices)) if spelled else reply
 
-
-# What the providers' batch APIs have in common. Bodies and replies are those of single calls.
 
 EXPIRED = Failure("expired", "The batch expired or was cancelled before this request's turn.")
 
@@ -343,7 +329,9 @@ class BatchEnd(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class BatchApi(ABC):
-    connection: "Connection"
+    """A provider's batch API. Its bodies and replies are those of single calls."""
+
+    connection: Connection
     max_requests: ClassVar[int]
     max_bytes: ClassVar[int]
 
@@ -352,15 +340,15 @@ class BatchApi(ABC):
 
     @abstractmethod
     async def submit(self, entries: list[bytes]) -> str | Failure:
-        """The new batch's id."""
+        """Start a batch, and return its id."""
 
     @abstractmethod
     async def poll(self, batch_id: str) -> BatchEnd | Failure | None:
-        """None while the batch is running."""
+        """Return how the batch ended, or None while it is running."""
 
     @abstractmethod
     def result(self, line: bytes, read: Callable[[bytes], Outcome]) -> tuple[str, Outcome]:
-        """A custom id, with its outcome."""
+        """Read one line of the results, and return its custom id and its outcome."""
 
     def _failure(self, status: int, error: object) -> Failure:
         return http_failure(status, msgspec.json.encode(error), {}, self.connection.endpoint.secrets)

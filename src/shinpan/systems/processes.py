@@ -1,7 +1,6 @@
 """Child processes that cannot hang a run or outlive it, and calling a user's Python function in them."""
 
 import asyncio
-import contextvars
 import inspect
 import json
 import os
@@ -10,28 +9,38 @@ import signal
 import subprocess
 import symtable
 import sys
-import threading
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 from shinpan.errors import InputError, choices_hint
+from shinpan.providers.function import FunctionCaller
 from shinpan.providers.secrets import masked_text, safe_message, secrets_in_environment
 from shinpan.suite.models import signed
 from shinpan.systems.answers import ANSWER_LIMIT, TOO_LARGE, SystemFailed, timed_out
-from shinpan.systems.scripts.function_worker import described, parameters_fault, returned_as_json, whole
+from shinpan.systems.scripts.function_worker import (
+    describe_error,
+    join_stream,
+    parameters_fault,
+    returned_as_json,
+)
 from shinpan.systems.scripts.reaper import end_marked
 from shinpan.systems.system import Workspace
 from shinpan.text import printable
 from shinpan.text_file import read_bytes
 
 SCRIPTS = Path(__file__).with_name("scripts")
+
+INTERPRETER = "SHINPAN_PYTHON"  # the variable that names a project's own Python
+_IMPORT_SECONDS = 60  # on top of the `timeout`
+_EXIT_SECONDS = 2  # for a worker to flush its files
+_MAX_SOURCE_BYTES = 2**25
+
 _DRAIN_SECONDS = 1  # for a pipe that a process outside the group still holds
 _KEPT_ERROR_BYTES = 2**14
 _SHOWN_ERROR_CHARACTERS = 300
@@ -46,7 +55,7 @@ class Child(asyncio.SubprocessProtocol):
     def __init__(self) -> None:
         self.written = bytearray()
         self._changed = asyncio.Event()
-        self._errors = bytearray()  # the last of them
+        self._errors = bytearray()  # the end of its standard error
         self._unprinted = 0
         self._open_pipes = {1, 2}
 
@@ -85,9 +94,10 @@ class Child(asyncio.SubprocessProtocol):
                 pipe.close()
 
     async def wait(self, *, for_a_line: bool = False) -> None:
-        """Until it has ended, or has written a line."""
+        """Wait until the process has ended or, with `for_a_line`, has written a line."""
         while self.exit_code is None and not (for_a_line and self.written.endswith(b"\n")):
-            self._refuse_excess()
+            if len(self.written) > ANSWER_LIMIT:
+                raise SystemFailed(TOO_LARGE)
             self._changed.clear()
             await self._changed.wait()
 
@@ -116,12 +126,8 @@ class Child(asyncio.SubprocessProtocol):
         said = self._as_text(self._errors).strip()[-_SHOWN_ERROR_CHARACTERS:]
         return f"{ending}: {said}" if said else f"{ending}."
 
-    def _refuse_excess(self) -> None:
-        if len(self.written) > ANSWER_LIMIT:
-            raise SystemFailed(TOO_LARGE)
-
     def _print(self, *, whole_lines: bool) -> None:
-        """By lines, so that a key is masked whole."""
+        """Pass its standard error on to ours. Printing whole lines lets a key be masked whole."""
         start = len(self._errors) - self._unprinted
         end = self._errors.rfind(b"\n", start) + 1 if whole_lines else len(self._errors)
         if end > start:
@@ -195,14 +201,6 @@ async def open_processes(workspace: Workspace) -> AsyncIterator[Processes]:
             reaper.kill()
 
 
-# Calling a user's Python function: in worker processes of its own, or in this one where it is a callable.
-
-INTERPRETER = "SHINPAN_PYTHON"  # the variable that names a project's own Python
-_IMPORT_SECONDS = 60  # beside the `timeout`
-_EXIT_SECONDS = 2  # for a worker to flush its files
-_MAX_SOURCE_BYTES = 2**25
-
-
 @dataclass(frozen=True)
 class Returned:
     value: Any
@@ -215,7 +213,7 @@ Call = Callable[[bytes], Awaitable[Returned]]  # takes a JSON list of arguments,
 @dataclass(frozen=True)
 class UserFunction:
     name: str
-    files: tuple[Path, ...]  # its own, where that is known
+    files: tuple[Path, ...]  # the file that defines it, where that is known
     start: Callable[[], AbstractAsyncContextManager[Call]]  # raises InputError where it cannot be imported
 
 
@@ -226,7 +224,7 @@ def user_function(
     workspace: Workspace,
     place: str,
 ) -> UserFunction:
-    """Checked as far as it can be without running anything. It must be able to take `parameters`."""
+    """Check, without running anything, that the function exists and takes `parameters`."""
     if callable(written):
         if fault := parameters_fault(written, parameters):
             raise InputError(f"{place}: {fault}.")
@@ -244,7 +242,7 @@ def user_function(
 
 
 def defines(file: Path, function: str) -> bool:
-    """Does a file define this function, as far as can be told without running it?"""
+    """Say whether a file defines this function, as far as can be told without running it."""
     try:
         _check_defined(file, function.partition(".")[0], "")
     except InputError:
@@ -260,7 +258,6 @@ def _interpreter(workspace: Workspace) -> str:
 
 
 def _check_defined(file: Path, function: str, place: str) -> None:
-    """As far as can be told without running it."""
     source = read_bytes(file, _MAX_SOURCE_BYTES)
     try:
         symbols = symtable.symtable(source, file.name, "exec").get_symbols()  # type: ignore[arg-type]
@@ -272,7 +269,7 @@ def _check_defined(file: Path, function: str, place: str) -> None:
 
 
 class _Workers:
-    """Each has one case at a time, so that a crash or a timeout takes no other case with it."""
+    """Gives each process one case at a time, so that a crash or a timeout takes no other case with it."""
 
     def __init__(self, processes: Processes, python: str, arguments: list[str], timeout: float) -> None:
         self._processes = processes
@@ -339,34 +336,19 @@ async def _in_workers(
 
 @asynccontextmanager
 async def _in_this_process(function: Callable[..., Any], timeout: float) -> AsyncIterator[Call]:
+    is_async = inspect.iscoroutinefunction(function)
+    caller = FunctionCaller(function if is_async else lambda *given: join_stream(function(*given)), timeout)
+
     async def run(arguments: bytes) -> Returned:
-        given = json.loads(arguments)
-        started, deadline = time.perf_counter(), asyncio.timeout(timeout)
+        given, started = json.loads(arguments), time.perf_counter()
+        result = await caller.call(*given)
+        seconds = time.perf_counter() - started
+        if result.error is not None:
+            raise timed_out(timeout) if result.timed_out else SystemFailed(describe_error(result.error))
         try:
-            async with deadline:
-                is_async = inspect.iscoroutinefunction(function)
-                value = function(*given) if is_async else await _in_a_thread(lambda: whole(function(*given)))
-                value = await value if inspect.isawaitable(value) else value
-            seconds, plain = time.perf_counter() - started, json.loads(returned_as_json(value))
-        except SystemFailed:
-            raise
-        except (Exception, SystemExit) as error:
-            raise timed_out(timeout) if deadline.expired() else SystemFailed(described(error)) from None
-        return Returned(plain, seconds)
+            return Returned(json.loads(returned_as_json(result.value)), seconds)
+        except Exception as error:
+            raise SystemFailed(describe_error(error)) from None
 
-    yield run
-
-
-async def _in_a_thread(function: Callable[[], Any]) -> Any:
-    """A daemon thread, since one that hangs can be neither ended nor waited for."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-
-    def call() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(SystemFailed(described(error)))
-
-    threading.Thread(target=contextvars.copy_context().run, args=[call], daemon=True).start()
-    return await asyncio.wrap_future(future)
+    with closing(caller):
+        yield run

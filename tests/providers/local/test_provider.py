@@ -10,9 +10,8 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from shinpan.calls import FATAL_CAUSES, Request
 from shinpan.errors import InputError
 from shinpan.methods.prompting import request_to
-from shinpan.providers import local as provider
-from shinpan.providers.local import loading as download
-from shinpan.providers.local import loading as model_loading
+from shinpan.providers import local
+from shinpan.providers.local import loading
 from shinpan.providers.spec import check_ready, connect
 from shinpan.suite.models import Judge
 
@@ -46,10 +45,8 @@ def test_with_no_schema_the_model_writes_until_it_ends_its_turn(small_model):
 
 
 def test_a_model_is_loaded_by_its_first_request_and_only_once(folder, monkeypatch):
-    loads, load = [], model_loading._load_from_disk
-    monkeypatch.setattr(
-        model_loading, "_load_from_disk", lambda name, int8: loads.append(name) or load(name, int8)
-    )
+    loads, load = [], loading._load_from_disk
+    monkeypatch.setattr(loading, "_load_from_disk", lambda name, int8: loads.append(name) or load(name, int8))
 
     ask(folder)
     assert loads == []
@@ -69,7 +66,7 @@ def test_a_model_that_the_hub_cannot_give_stops_the_run(monkeypatch):
     def unreachable(name):
         raise LocalEntryNotFoundError("no connection")
 
-    monkeypatch.setattr(model_loading, "download", unreachable)
+    monkeypatch.setattr(loading, "download", unreachable)
     failures = ask("nobody/no-such-model", "One", "Two")
     assert [failure.cause for failure in failures] == ["unknown_model"] * 2
     assert "no connection" in failures[0].message
@@ -81,11 +78,11 @@ def test_a_download_shows_a_proxy_no_token(monkeypatch, capsys, hub, token):
     file = SimpleNamespace(filename="config.json", file_size=700, will_download=True)
     for name, value in {"all_proxy": "http://127.0.0.1:1", "no_proxy": "other.test"}.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(download.constants, "ENDPOINT", hub)
-    monkeypatch.setattr(download, "get_token", lambda: "hf_made_up")
-    monkeypatch.setattr(download, "snapshot_download", lambda *_, token, **__: tokens.append(token) or [file])
-    monkeypatch.setattr(download, "hf_hub_download", lambda *_, token, **__: tokens.append(token))
-    download.download("some/model")
+    monkeypatch.setattr(loading.constants, "ENDPOINT", hub)
+    monkeypatch.setattr(loading, "get_token", lambda: "hf_made_up")
+    monkeypatch.setattr(loading, "snapshot_download", lambda *_, token, **__: tokens.append(token) or [file])
+    monkeypatch.setattr(loading, "hf_hub_download", lambda *_, token, **__: tokens.append(token))
+    loading.download("some/model")
     assert tokens == [token, token]
     assert ("token is not sent" in capsys.readouterr().err) == (token is False)
 
@@ -96,10 +93,10 @@ def test_a_download_says_its_size_and_fetches_only_what_is_absent(monkeypatch, c
         SimpleNamespace(filename="model.safetensors", file_size=5_070_000_000, will_download=True),
     ]
     fetched = []
-    monkeypatch.setattr(download, "snapshot_download", lambda *_, **__: files)
-    monkeypatch.setattr(download, "hf_hub_download", lambda _, filename, **__: fetched.append(filename))
+    monkeypatch.setattr(loading, "snapshot_download", lambda *_, **__: files)
+    monkeypatch.setattr(loading, "hf_hub_download", lambda _, filename, **__: fetched.append(filename))
 
-    download.download("some/model")
+    loading.download("some/model")
 
     assert fetched == ["model.safetensors"]
     assert "some/model (5.1 GB)" in capsys.readouterr().err
@@ -118,14 +115,14 @@ def test_a_crash_in_the_model_is_a_failure_and_the_next_batch_goes_on(folder):
     def run_out(*_):
         raise torch.OutOfMemoryError("out of memory")
 
-    with model_loading.load_model(folder).network.register_forward_pre_hook(run_out):
+    with loading.load_model(folder).network.register_forward_pre_hook(run_out):
         assert ask(folder, "Hello", schema=YES_OR_NO)[0].cause == "server_error"
     assert ask(folder, "Hello", schema=YES_OR_NO)[0].text in ('"yes"', '"no"')
 
 
 def test_the_event_loop_stays_free_and_cancelling_stops_the_model(folder):
     judge, working = Judge(model=f"local:{folder}"), threading.Event()
-    model_loading.load_model(folder).network.register_forward_hook(lambda *_: working.set())
+    loading.load_model(folder).network.register_forward_hook(lambda *_: working.set())
     endless = json.dumps({"type": "string", "minLength": 100_000})
 
     async def judge_for_ever():
@@ -149,11 +146,11 @@ def test_the_event_loop_stays_free_and_cancelling_stops_the_model(folder):
 )
 def test_a_cpu_gets_bfloat16_only_if_it_computes_in_it(monkeypatch, features, dtype):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
-    assert model_loading.fastest_dtype(torch.device("cpu")) == dtype
+    assert loading.fastest_dtype(torch.device("cpu")) == dtype
 
 
 def test_an_absent_extra_is_named_before_any_call(monkeypatch):
-    monkeypatch.setattr(provider, "find_spec", lambda name: None)
+    monkeypatch.setattr(local, "find_spec", lambda name: None)
     with pytest.raises(InputError, match="'local' extra"):
         check_ready(Judge(model="local:some/model"))
 

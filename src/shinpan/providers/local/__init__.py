@@ -1,4 +1,4 @@
-"""The `local:` provider, which runs a model in this process."""
+"""The `local:` provider. It carries requests from the event loop to the thread that runs the model."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import AsyncIterator
 from concurrent.futures import Future, InvalidStateError
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,8 +17,6 @@ from shinpan.calls import Failure, Outcome, Request
 from shinpan.errors import InputError, missing_extra
 from shinpan.providers.spec import ProviderSpec, Steps
 from shinpan.suite.models import Model
-
-# The `local:` provider. It carries requests from the event loop to the thread that runs the model.
 
 DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 _GATHER_SECONDS = 0.02  # requests that are sent together get this long to join one batch
@@ -92,7 +89,7 @@ def _brief(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"[:300]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class _LocalSpec(ProviderSpec):
     int8: bool = False
 

@@ -1,4 +1,4 @@
-"""Downloading a model and loading it, once for each process."""
+"""Downloading a model and loading it once for each process, with linear layers that suit a CPU."""
 
 import ctypes
 import functools
@@ -22,164 +22,15 @@ from yarl import URL
 from shinpan.providers.http import proxy_in_environment
 from shinpan.providers.local.model import LocalModel
 
-# Linear layers for a CPU, which hold their weights in fewer bits than they compute with.
+# No code and no pickles. Some repositories hold further copies of the weights, in other layouts.
+_WANTED_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "model*.safetensors"]
+_SECONDS_BETWEEN_LINES = 5
 
 _BLOCK_WEIGHTS = 2**19  # widened at a time: 2 MB, which stays in the CPU's cache
 _ROTATED = 64  # inputs that are mixed with each other before rounding
 _SAMPLED_ROWS = 256  # of weights, to tell how large those of each input are
 # Inputs get 7 bits, since without VNNI the sum of two 8-bit products can overflow.
 _INPUT_STEPS, _INPUT_ZERO, _WEIGHT_STEPS = 63, 64, 127
-
-
-class WideningLinear(nn.Linear):
-    """Computes in float32 from the file's own 16-bit weights, of which it makes no second copy."""
-
-    def __init__(self, layer: nn.Linear) -> None:
-        super().__init__(layer.in_features, layer.out_features, bias=False, device="meta")
-        self.register_parameter("bias", layer.bias)
-        self._blocks = _blocks_of(layer.weight.data)  # no parameter, so `float()` leaves them alone
-        del self.weight
-
-    def forward(self, input: Tensor) -> Tensor:
-        output = torch.cat([input @ block.float().T for block in self._blocks], dim=-1)
-        return output if self.bias is None else output + self.bias
-
-
-class Int8Linear(nn.Linear):
-    """Multiplies 8-bit integers, with a scale for each token and for each row of weights.
-
-    A few inputs of a language model are far larger than the rest, and would leave those no bits. Two steps
-    even them out, and leave the product as it is. Each input is scaled by the size of the weights that it
-    meets, since a large input mostly meets small ones. Then inputs and weights are both turned by a Hadamard
-    matrix (Ashkboos et al., QuaRot). A token's result does not depend on the others in its batch.
-    """
-
-    def __init__(self, layer: nn.Linear) -> None:
-        super().__init__(layer.in_features, layer.out_features, bias=False, device="meta")
-        self.register_parameter("bias", layer.bias)
-        del self.weight
-        self._rotation = torch.tensor(scipy.linalg.hadamard(_ROTATED) / _ROTATED**0.5, dtype=torch.float32)
-        sampled = layer.weight.data[:: max(1, self.out_features // _SAMPLED_ROWS)].float()
-        sizes = sampled.square().mean(dim=0).sqrt()
-        self._input_scales = sizes.clamp(min=float(sizes.mean()) / 100 or 1.0)
-        integers, scales = zip(*map(self._rounded, _blocks_of(layer.weight.data)), strict=True)
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # `has_int8` looks out for the removal that it announces
-            quantized = torch._make_per_channel_quantized_tensor(
-                torch.cat(integers),
-                torch.cat(scales).flatten().double(),
-                torch.zeros(self.out_features, dtype=torch.long),
-                0,
-            )
-        self._packed = torch.ops.quantized.linear_prepack(quantized, None)
-
-    def forward(self, input: Tensor) -> Tensor:
-        steps, scale = self._in_steps(input.reshape(-1, self.in_features) * self._input_scales, _INPUT_STEPS)
-        product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32(
-            steps, 1.0, _INPUT_ZERO, self._packed
-        )
-        output: Tensor = product.mul_(scale).view(*input.shape[:-1], self.out_features)
-        return output if self.bias is None else output + self.bias
-
-    def _in_steps(self, rows: Tensor, steps: int) -> tuple[Tensor, Tensor]:
-        """The turned rows, each scaled to at most so many steps from zero, and their scales."""
-        turned = (rows.reshape(-1, _ROTATED) @ self._rotation).view(rows.shape)
-        scale = (turned.abs().amax(dim=1, keepdim=True) / steps).clamp_(min=torch.finfo().tiny)
-        return turned.div_(scale), scale
-
-    def _rounded(self, weights: Tensor) -> tuple[Tensor, Tensor]:
-        steps, scale = self._in_steps(weights / self._input_scales, _WEIGHT_STEPS)
-        return steps.round_().to(torch.int8), scale
-
-
-def has_int8() -> bool:
-    """Whether this build of torch has FBGEMM's kernels, which need an x86 CPU with AVX2."""
-    return torch.backends.quantized.engine in ("x86", "fbgemm") and hasattr(
-        torch, "_make_per_channel_quantized_tensor"
-    )
-
-
-def compute_in_float32(network: nn.Module) -> None:
-    _replace_linear_layers(network, WideningLinear)
-
-
-def compute_in_int8(network: nn.Module) -> None:
-    shared = {id(each.weight) for each in network.modules() if isinstance(each, nn.Embedding)}
-
-    def replacement(layer: nn.Linear) -> nn.Linear:
-        if layer.in_features % _ROTATED:
-            return WideningLinear(layer)
-        replaced = Int8Linear(layer)
-        if id(layer.weight) not in shared:
-            _release_pages(layer.weight)
-        return replaced
-
-    _replace_linear_layers(network, replacement)
-
-
-def _replace_linear_layers(network: nn.Module, replacement: Callable[[nn.Linear], nn.Linear]) -> None:
-    """All that is not in a plain linear layer becomes float32."""
-    for name in [name for name, each in network.named_modules() if type(each) is nn.Linear]:
-        layer = network.get_submodule(name)
-        assert isinstance(layer, nn.Linear)
-        network.set_submodule(name, replacement(layer))
-    network.float()
-
-
-def _blocks_of(weights: Tensor) -> tuple[Tensor, ...]:
-    return torch.split(weights, max(1, _BLOCK_WEIGHTS // weights.shape[1]))
-
-
-def _release_pages(weights: Tensor) -> None:
-    """The file stays mapped until its last tensor goes, so all of it would sit in memory beside its copy."""
-    start = -(-weights.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
-    length = (weights.data_ptr() + weights.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
-    if sys.platform == "linux" and length > 0:
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
-
-
-# Downloads a model from the Hugging Face Hub, with progress on standard error.
-
-# No code and no pickles. Some repositories hold further copies of the weights, in other layouts.
-_WANTED_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "model*.safetensors"]
-_SECONDS_BETWEEN_LINES = 5
-
-
-class _ProgressLines(tqdm):
-    """Whole lines, which read well in a log and above the run's own progress bar."""
-
-    def __init__(self, **options: Any) -> None:
-        pace = {"disable": False, "delay": _SECONDS_BETWEEN_LINES, "mininterval": _SECONDS_BETWEEN_LINES}
-        super().__init__(**options | pace)  # type: ignore[no-untyped-call]
-
-    def display(self, *_: object, **__: object) -> None:
-        name = self.desc.rpartition("/")[2]
-        print(f"  {name}: {self.n / 1e6:,.0f} of {(self.total or 0) / 1e6:,.0f} MB", file=sys.stderr)
-
-
-def download(name: str) -> None:
-    """Fetch one file at a time: the hub's own thread pool would keep the process alive after Ctrl-C."""
-    hub, token = URL(constants.ENDPOINT), None
-    if hub.scheme == "http" and proxy_in_environment(hub) and get_token():
-        token = False
-        print(
-            "HF_ENDPOINT is plain http behind a proxy, so your Hugging Face token is not sent. "
-            f"For a gated model, use https or add {hub.host} to NO_PROXY.",
-            file=sys.stderr,
-        )
-    with disable_progress_bars():
-        files = snapshot_download(
-            name, allow_patterns=_WANTED_FILES, ignore_patterns="*/*", dry_run=True, token=token
-        )
-    needed = [file for file in files if file.will_download]
-    gigabytes = sum(file.file_size or 0 for file in needed) / 1e9
-    print(f"Downloading {name} ({gigabytes:.1f} GB). It is kept for later runs.", file=sys.stderr)
-    for file in needed:
-        hf_hub_download(name, file.filename, tqdm_class=_ProgressLines, token=token)
-
-
-# Loads a model, once per process.
 
 _loading = threading.Lock()
 
@@ -220,7 +71,7 @@ def _load_from_disk(name: str, int8: bool) -> LocalModel:
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware computes in it. Emulated, it is several times slower than float32."""
+    """Choose bfloat16 only where the hardware computes in it. Emulated, it is several times slower."""
     if device.type == "cpu":
         features = torch.cpu.get_capabilities()
         native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
@@ -228,3 +79,143 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.float16
     return torch.bfloat16
+
+
+class _ProgressLines(tqdm):
+    """Prints whole lines, which read well in a log and above the run's own progress bar."""
+
+    def __init__(self, **options: Any) -> None:
+        pace = {"disable": False, "delay": _SECONDS_BETWEEN_LINES, "mininterval": _SECONDS_BETWEEN_LINES}
+        super().__init__(**options | pace)  # type: ignore[no-untyped-call]
+
+    def display(self, *_: object, **__: object) -> None:
+        name = self.desc.rpartition("/")[2]
+        print(f"  {name}: {self.n / 1e6:,.0f} of {(self.total or 0) / 1e6:,.0f} MB", file=sys.stderr)
+
+
+def download(name: str) -> None:
+    """Fetch one file at a time: the hub's own thread pool would keep the process alive after Ctrl-C."""
+    hub, token = URL(constants.ENDPOINT), None
+    if hub.scheme == "http" and proxy_in_environment(hub) and get_token():
+        token = False
+        print(
+            "HF_ENDPOINT is plain http behind a proxy, so your Hugging Face token is not sent. "
+            f"For a gated model, use https or add {hub.host} to NO_PROXY.",
+            file=sys.stderr,
+        )
+    with disable_progress_bars():
+        files = snapshot_download(
+            name, allow_patterns=_WANTED_FILES, ignore_patterns="*/*", dry_run=True, token=token
+        )
+    needed = [file for file in files if file.will_download]
+    gigabytes = sum(file.file_size or 0 for file in needed) / 1e9
+    print(f"Downloading {name} ({gigabytes:.1f} GB). It is kept for later runs.", file=sys.stderr)
+    for file in needed:
+        hf_hub_download(name, file.filename, tqdm_class=_ProgressLines, token=token)
+
+
+class WideningLinear(nn.Linear):
+    """Computes in float32 from the file's own 16-bit weights, of which it makes no second copy."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__(layer.in_features, layer.out_features, bias=False, device="meta")
+        self.register_parameter("bias", layer.bias)
+        self._blocks = _blocks_of(layer.weight.data)  # no parameter, so `float()` leaves them alone
+        del self.weight
+
+    def forward(self, input: Tensor) -> Tensor:
+        output = torch.cat([input @ block.float().T for block in self._blocks], dim=-1)
+        return output if self.bias is None else output + self.bias
+
+
+class Int8Linear(nn.Linear):
+    """Multiplies 8-bit integers, with a scale for each token and for each row of weights.
+
+    A few inputs of a language model are far larger than the rest, and would leave those no bits. Two steps
+    even them out, and leave the product as it is. Each input is scaled by the size of the weights that it
+    meets, since a large input mostly meets small ones. Then inputs and weights are both turned by a Hadamard
+    matrix (Ashkboos et al., QuaRot). A token's result does not depend on the others in its batch.
+    """
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__(layer.in_features, layer.out_features, bias=False, device="meta")
+        self.register_parameter("bias", layer.bias)
+        del self.weight
+        self._rotation = torch.tensor(scipy.linalg.hadamard(_ROTATED) / _ROTATED**0.5, dtype=torch.float32)
+        sampled = layer.weight.data[:: max(1, self.out_features // _SAMPLED_ROWS)].float()
+        sizes = sampled.square().mean(dim=0).sqrt()
+        self._input_scales = sizes.clamp(min=float(sizes.mean()) / 100 or 1.0)
+        integers, scales = zip(*map(self._rounded, _blocks_of(layer.weight.data)), strict=True)
+        # torch warns that it will remove this function, which `has_int8` looks out for.
+        with warnings.catch_warnings(action="ignore"):
+            quantized = torch._make_per_channel_quantized_tensor(
+                torch.cat(integers),
+                torch.cat(scales).flatten().double(),
+                torch.zeros(self.out_features, dtype=torch.long),
+                0,
+            )
+        self._packed = torch.ops.quantized.linear_prepack(quantized, None)
+
+    def forward(self, input: Tensor) -> Tensor:
+        steps, scale = self._in_steps(input.reshape(-1, self.in_features) * self._input_scales, _INPUT_STEPS)
+        product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32(
+            steps, 1.0, _INPUT_ZERO, self._packed
+        )
+        output: Tensor = product.mul_(scale).view(*input.shape[:-1], self.out_features)
+        return output if self.bias is None else output + self.bias
+
+    def _in_steps(self, rows: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+        """Return the turned rows, each scaled to at most so many steps from zero, and their scales."""
+        turned = (rows.reshape(-1, _ROTATED) @ self._rotation).view(rows.shape)
+        scale = (turned.abs().amax(dim=1, keepdim=True) / steps).clamp_(min=torch.finfo().tiny)
+        return turned.div_(scale), scale
+
+    def _rounded(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+        steps, scale = self._in_steps(weights / self._input_scales, _WEIGHT_STEPS)
+        return steps.round_().to(torch.int8), scale
+
+
+def has_int8() -> bool:
+    """Say whether this build of torch has FBGEMM's kernels, which need an x86 CPU with AVX2."""
+    return torch.backends.quantized.engine in ("x86", "fbgemm") and hasattr(
+        torch, "_make_per_channel_quantized_tensor"
+    )
+
+
+def compute_in_float32(network: nn.Module) -> None:
+    _replace_linear_layers(network, WideningLinear)
+
+
+def compute_in_int8(network: nn.Module) -> None:
+    shared = {id(each.weight) for each in network.modules() if isinstance(each, nn.Embedding)}
+
+    def replacement(layer: nn.Linear) -> nn.Linear:
+        if layer.in_features % _ROTATED:
+            return WideningLinear(layer)
+        replaced = Int8Linear(layer)
+        if id(layer.weight) not in shared:
+            _release_pages(layer.weight)
+        return replaced
+
+    _replace_linear_layers(network, replacement)
+
+
+def _replace_linear_layers(network: nn.Module, replacement: Callable[[nn.Linear], nn.Linear]) -> None:
+    """Replace each plain linear layer, and make everything else float32."""
+    for name in [name for name, each in network.named_modules() if type(each) is nn.Linear]:
+        layer = network.get_submodule(name)
+        assert isinstance(layer, nn.Linear)
+        network.set_submodule(name, replacement(layer))
+    network.float()
+
+
+def _blocks_of(weights: Tensor) -> tuple[Tensor, ...]:
+    return torch.split(weights, max(1, _BLOCK_WEIGHTS // weights.shape[1]))
+
+
+def _release_pages(weights: Tensor) -> None:
+    """Free the weights' pages. The file stays mapped, so all of it would sit in memory beside its copy."""
+    start = -(-weights.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
+    length = (weights.data_ptr() + weights.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
+    if sys.platform == "linux" and length > 0:
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)

@@ -19,13 +19,18 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from shinpan.calls import Choice, Failure, Outcome, Reply, Request, Tokens, may_be_answer
 
-# One reply as it is written: which token comes next, and what the finished reply holds.
-
 DEFAULT_MAX_TOKENS = 1024
+
+_CHUNK_TOKENS = 1024  # a long prompt is read in pieces, to bound the memory that attention takes
+_BATCH_TOKENS = 32_768  # rows times the longest prompt, in 16 bits; 2.7 GB of cache for the default model
+
+# Some templates state today's date, which would change a model's answers from one day to the next.
+_FIXED_DATE = "{% macro strftime_now(format) %}1 January 2025{% endmacro %}"
+_SLOT = re.compile(r"<<(\d+)>>")  # 0 for the instructions, then one for each message
 
 
 class Draft:
-    """Text that the schema fixes is appended without asking the model."""
+    """One reply as it is written. Text that the schema fixes is appended without asking the model."""
 
     def __init__(self, request: Request, prompt: list[int], vocabulary: LLTokenizer, window: int) -> None:
         self.tokens = list(prompt)
@@ -55,7 +60,7 @@ class Draft:
         self._append_fixed_text()
 
     def outcome(self) -> Outcome | None:
-        """None while there is more to write."""
+        """Return the reply or the failure, or None while there is more to write."""
         written = len(self.tokens) - self._prompt_length
         used = Tokens(self._prompt_length, written, cache_read=min(self.reused, self._prompt_length))
         if self._matcher.is_error():
@@ -83,7 +88,7 @@ class Draft:
         return int((weights / self._request.temperature).softmax(-1).multinomial(1, generator=self._random))
 
     def _choice(self, token: int, logprobs: torch.Tensor) -> Choice:
-        """The model's own probabilities, before the schema and the temperature, as servers give them."""
+        """Record the model's own probabilities, before the schema and the temperature, as servers do."""
         likeliest = logprobs.topk(self._request.top_logprobs).indices.tolist()
         # Least likely first, so that of two tokens with one spelling the likelier is kept.
         weighed = {self._text_of(other): float(logprobs[other]) for other in [*reversed(likeliest), token]}
@@ -115,73 +120,6 @@ def _grammar(schema: str | None) -> str:
     )
 
 
-# Turns a request into tokens, through the model's chat template.
-
-# Some templates state today's date, which would change a model's answers from one day to the next.
-_FIXED_DATE = "{% macro strftime_now(format) %}1 January 2025{% endmacro %}"
-_SLOT = re.compile(r"<<(\d+)>>")  # 0 for the instructions, then one for each message
-
-
-def prompt_tokens(tokenizer: PreTrainedTokenizerFast, request: Request) -> list[int]:
-    """Only the template can write a special token. One spelled in the request stays text."""
-    text = ""
-    filled: list[range] = []
-    texts = [request.instructions, *(text for _, text in request.dialogue)]
-    for index, part in enumerate(_SLOT.split(_frame(tokenizer, request))):
-        if index % 2:
-            part = texts[int(part)]
-            filled.append(range(len(text), len(text) + len(part)))
-        text += part
-
-    special = {number for number, token in tokenizer.added_tokens_decoder.items() if token.special}
-    encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-    tokens: list[int] = []
-    for token, (start, end) in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True):
-        # The middle, because a token's span may take in the whitespace beside it.
-        if token in special and any((start + end) // 2 in span for span in filled):
-            tokens += tokenizer.encode(text[start:end], add_special_tokens=False, split_special_tokens=True)
-        else:
-            tokens.append(token)
-    return tokens
-
-
-def _frame(tokenizer: PreTrainedTokenizerFast, request: Request) -> str:
-    """The prompt, with slots where the request's texts go."""
-    turns = [(role, f"<<{number}>>") for number, (role, _) in enumerate(request.dialogue, 1)]
-    joined = [(turns[0][0], "<<0>>\n\n<<1>>"), *turns[1:]] if request.instructions else turns
-    if not tokenizer.chat_template:
-        return (tokenizer.bos_token or "") + "".join(f"{slot}\n\n" for _, slot in joined)
-    if request.instructions and (frame := _frame_with_system_role(tokenizer, turns)):
-        return frame
-    return _render(tokenizer, joined)
-
-
-def _frame_with_system_role(tokenizer: PreTrainedTokenizerFast, turns: list[tuple[str, str]]) -> str | None:
-    """None where the template refuses a system message, or drops it."""
-    try:
-        frame = _render(tokenizer, [("system", "<<0>>"), *turns])
-    except TemplateError:
-        return None
-    return frame if "<<0>>" in frame else None
-
-
-def _render(tokenizer: PreTrainedTokenizerFast, turns: list[tuple[str, str]]) -> str:
-    frame = tokenizer.apply_chat_template(
-        [{"role": role, "content": content} for role, content in turns],
-        chat_template=_FIXED_DATE + tokenizer.get_chat_template(),
-        tokenize=False,
-        add_generation_prompt=True,
-        enable_thinking=False,
-    )
-    return str(frame)
-
-
-# Runs the network: prompts are read in an order that shares prefixes, and replies are written together.
-
-_CHUNK_TOKENS = 1024  # a long prompt is read in pieces, to bound the memory that attention takes
-_BATCH_TOKENS = 32_768  # rows times the longest prompt, in 16 bits; 2.7 GB of cache for the default model
-
-
 @dataclass
 class _BatchRow:
     """A draft, and how much of it the network has read."""
@@ -192,6 +130,8 @@ class _BatchRow:
 
 
 class LocalModel:
+    """Reads prompts in an order that shares their prefixes, and writes their replies together."""
+
     def __init__(self, network: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> None:
         self.network = network
         self.tokenizer = tokenizer
@@ -263,7 +203,7 @@ class LocalModel:
         return logits[0, -1], cache
 
     def _write_together(self, rows: list[_BatchRow], cache: Cache) -> Iterator[tuple[int, Outcome]]:
-        """Rows are padded on the left, and all advance by the same number of tokens, so none has a gap."""
+        """Finish the drafts. Rows are padded on the left and advance together, so that none has a gap."""
         device = self.network.device
         while rows:
             step = min(len(row.draft.tokens) - row.read for row in rows)
@@ -303,7 +243,7 @@ def _prefix(cache: Cache, length: int) -> Cache:
 
 
 def _stacked(caches: list[Cache]) -> Cache:
-    """One cache for a batch, with each row padded on the left."""
+    """Join the caches into one for a batch, with each row padded on the left."""
     width = max(cache.get_seq_length() for cache in caches)
 
     def stack(states: Iterator[torch.Tensor]) -> torch.Tensor:
@@ -328,3 +268,57 @@ def _interrupted_by(stop: threading.Event, network: PreTrainedModel) -> Iterator
             if isinstance(module, torch.nn.Linear):
                 hooks.enter_context(module.register_forward_pre_hook(check))
         yield
+
+
+def prompt_tokens(tokenizer: PreTrainedTokenizerFast, request: Request) -> list[int]:
+    """Tokenise a request through the chat template. A special token spelled in the request stays text."""
+    text = ""
+    filled: list[range] = []
+    texts = [request.instructions, *(text for _, text in request.dialogue)]
+    for index, part in enumerate(_SLOT.split(_frame(tokenizer, request))):
+        if index % 2:
+            part = texts[int(part)]
+            filled.append(range(len(text), len(text) + len(part)))
+        text += part
+
+    special = {number for number, token in tokenizer.added_tokens_decoder.items() if token.special}
+    encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+    tokens: list[int] = []
+    for token, (start, end) in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True):
+        # The middle, because a token's span may take in the whitespace beside it.
+        if token in special and any((start + end) // 2 in span for span in filled):
+            tokens += tokenizer.encode(text[start:end], add_special_tokens=False, split_special_tokens=True)
+        else:
+            tokens.append(token)
+    return tokens
+
+
+def _frame(tokenizer: PreTrainedTokenizerFast, request: Request) -> str:
+    """Return the prompt, with slots where the request's texts go."""
+    turns = [(role, f"<<{number}>>") for number, (role, _) in enumerate(request.dialogue, 1)]
+    joined = [(turns[0][0], "<<0>>\n\n<<1>>"), *turns[1:]] if request.instructions else turns
+    if not tokenizer.chat_template:
+        return (tokenizer.bos_token or "") + "".join(f"{slot}\n\n" for _, slot in joined)
+    if request.instructions and (frame := _frame_with_system_role(tokenizer, turns)):
+        return frame
+    return _render(tokenizer, joined)
+
+
+def _frame_with_system_role(tokenizer: PreTrainedTokenizerFast, turns: list[tuple[str, str]]) -> str | None:
+    """Return None where the template refuses a system message, or drops it."""
+    try:
+        frame = _render(tokenizer, [("system", "<<0>>"), *turns])
+    except TemplateError:
+        return None
+    return frame if "<<0>>" in frame else None
+
+
+def _render(tokenizer: PreTrainedTokenizerFast, turns: list[tuple[str, str]]) -> str:
+    frame = tokenizer.apply_chat_template(
+        [{"role": role, "content": content} for role, content in turns],
+        chat_template=_FIXED_DATE + tokenizer.get_chat_template(),
+        tokenize=False,
+        add_generation_prompt=True,
+        enable_thinking=False,
+    )
+    return str(frame)

@@ -40,7 +40,7 @@ _READ = {
 _CALLS = re.compile("(?:^|_|tool|function)(?:calls?|use|invocations)$", re.IGNORECASE)
 
 
-def whole(value: Any) -> Any:
+def join_stream(value: Any) -> Any:
     """Join the text that a generator yields. For an async one, return an awaitable that does so."""
 
     async def joined() -> str:
@@ -56,9 +56,9 @@ def returned_as_json(value: object) -> bytes:
     if isinstance(output, Exception):
         raise output
     try:
-        return as_json(value)
+        return _as_json(value)
     except Exception:
-        return as_json(_without_extras(value, ()))
+        return _as_json(_without_extras(value, ()))
 
 
 def _without_extras(value: Any, within: "tuple[int, ...]") -> object:
@@ -82,12 +82,12 @@ def _without_extras(value: Any, within: "tuple[int, ...]") -> object:
     return kept
 
 
-def as_json(value: object) -> bytes:
+def _as_json(value: object) -> bytes:
     return json.dumps(value, ensure_ascii=False, default=_plain).encode(errors="replace")
 
 
 def _plain(value: Any) -> object:
-    """An SDK's message, a data class, a date, an id or NumPy's numbers."""
+    """Convert an SDK's message, a data class, a date, an id or NumPy's numbers to what JSON can hold."""
     if isinstance(value, (datetime.date, datetime.time)):
         return value.isoformat()
     if isinstance(value, (uuid.UUID, PurePath, Exception)):
@@ -110,8 +110,8 @@ def _plain(value: Any) -> object:
     raise TypeError(f"it returned a {type(value).__name__}. Return text, a list of messages or a mapping")
 
 
-def described(error: BaseException) -> str:
-    """With the last line of the user's own code that it passed through."""
+def describe_error(error: BaseException) -> str:
+    """Name the error, and the last line of the user's own code that it passed through."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if Path(frame.filename).is_relative_to(Path.cwd())]
     own = [frame for frame in own if not {"site-packages", "shinpan"} & {*Path(frame.filename).parts[-4:]}]
@@ -130,7 +130,7 @@ def parameters_fault(function: Callable[..., Any], parameters: Sequence[str]) ->
 
 
 def _module_in(file: Path) -> object:
-    """A file inside a package is imported as part of it, so that its relative imports work."""
+    """Import a file. One inside a package is imported as part of it, so that its relative imports work."""
     root = file.parent
     while (root / "__init__.py").exists() and root != root.parent:
         root = root.parent
@@ -165,17 +165,17 @@ def _serve(target: Sequence[str], cases: IO[bytes], answers: IO[bytes]) -> None:
     try:
         function = _function(*target)
     except BaseException as error:
-        return answer(as_json({"error": described(error)}))
+        return answer(_as_json({"error": describe_error(error)}))
     answer(b"{}")
     loop = asyncio.new_event_loop()  # one for all the cases, since an async client is tied to its loop
     for line in cases:
         try:
             arguments, started = json.loads(line), time.perf_counter()
-            value = whole(function(*arguments))
+            value = join_stream(function(*arguments))
             value = loop.run_until_complete(value) if inspect.isawaitable(value) else value
             answer(b'{"seconds": %r, "value": %b}' % (time.perf_counter() - started, returned_as_json(value)))
         except BaseException as error:
-            answer(as_json({"error": described(error)}))
+            answer(_as_json({"error": describe_error(error)}))
     return None
 
 
