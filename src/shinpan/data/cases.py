@@ -17,7 +17,17 @@ from shinpan.cases import Case, Message, Output, Trial
 from shinpan.conversations import UnknownShape
 from shinpan.data.case_files import QUESTIONS, Questions, case_table, named_questions
 from shinpan.data.cells import sample_rank
-from shinpan.data.layouts import CELLS, CONVERSATION, NO_SYSTEM, TRIALS, UNUSED, CaseFile, CaseKeys, lay_out
+from shinpan.data.layouts import (
+    CELLS,
+    CONVERSATION,
+    MEASURES,
+    NO_SYSTEM,
+    TRIALS,
+    UNUSED,
+    CaseFile,
+    CaseKeys,
+    lay_out,
+)
 from shinpan.data.logs import CORRECT_THE_SHAPE
 from shinpan.data.table import (
     FAULT,
@@ -33,7 +43,6 @@ from shinpan.data.table import (
 )
 from shinpan.data.transcripts import as_transcript, assistant_turns, messages_in, read_output, why_no_answer
 from shinpan.errors import InputError
-from shinpan.judgments import MEASURE
 from shinpan.messages import message
 from shinpan.nested_cells import names_in_cell, nested_in
 from shinpan.providers.secrets import secrets_in_environment
@@ -228,12 +237,14 @@ def passages_in(cell: str | None) -> tuple[str, ...]:
 def _output(
     entry: _Entry, passages: tuple[str, ...] | None, agreed: Collection[str], given: Sequence[Message]
 ) -> Output:
-    measured = (name for name in entry if name.startswith(MEASURE) and entry[name] is not None)
+    measures = {
+        sys.intern(name): value for name, value in entry.get(MEASURES, {}).items() if value is not None
+    }
     own = {sys.intern(name): cell or "" for name, cell in entry.get(UNUSED, {}).items() if name not in agreed}
     return Output(
         entry["output"] or "",
         passages,
-        measures={sys.intern(name.removeprefix(MEASURE)): entry[name] for name in measured} or None,
+        measures=measures or None,
         retrieved=None if entry["retrieved"] is None else tuple(names_in_cell(entry["retrieved"])),
         columns=own or None,
         earlier=assistant_turns(given) if entry[_IS_LOG] else (),
@@ -250,7 +261,7 @@ def _trials(entries: Sequence[_Entry], outputs: Iterable[Output], language: Lang
         if not fault:
             by_trial[entry["trial"]][system] = output
         elif fault != MISSING:
-            seconds = entry.get(f"{MEASURE}latency") if entry[FAULT] else None
+            seconds = entry.get(MEASURES, {}).get("latency") if entry[FAULT] else None
             said = message(f"cases.fault.{fault}")[language]
             faults[entry["trial"], system] = Failure(SYSTEM_FAILED, said, seconds=seconds)
     counts = {entry["system"]: entry[TRIALS] for entry in recorded}
@@ -262,7 +273,7 @@ def _trials(entries: Sequence[_Entry], outputs: Iterable[Output], language: Lang
 
 
 @dataclass(frozen=True)
-class Overlap:
+class _Overlap:
     """A system that has too few cases in common with the others."""
 
     file: str
@@ -274,7 +285,7 @@ class Overlap:
     examples: tuple[str, str]  # an id of its own, and one of the others
 
 
-def poor_overlaps(keys: CaseKeys) -> Iterator[Overlap]:
+def poor_overlaps(keys: CaseKeys) -> Iterator[_Overlap]:
     """Yield the systems that share under half of their cases with the rest, as the rest do with them."""
     systems = keys["system"].unique(maintain_order=True)
     if keys[["id", "input"]].n_unique() * len(systems) == keys.height:  # every system has every case
@@ -286,7 +297,7 @@ def poor_overlaps(keys: CaseKeys) -> Iterator[Overlap]:
         differing = int((shared["input"] != shared["other"]).sum())
         if differing > shared.height / 2 or shared.height < min(own.height, inputs.height) / 2:
             examples = short(own["id"][0]), short(others["id"][0])
-            yield Overlap(
+            yield _Overlap(
                 own["file"][0], system, own.height, shared.height, differing, own["is_made"][0], examples
             )
 

@@ -50,7 +50,7 @@ _RARE = 0.1  # a name with one letter more or less is a typo only beside a far c
 _MOST_WARNINGS = 5
 _LONGEST = 100
 
-KnownNames = Mapping[str, Collection[str]]  # by role, such as system: the names that are certainly right
+_KnownNames = Mapping[str, Collection[str]]  # by role, such as system: the names that are certainly right
 
 
 def read_distinct(cells: pl.Series, read: Callable[[str], object], kind: type[pl.DataType]) -> pl.Series:
@@ -190,7 +190,7 @@ def with_one_spelling(table: TextTable, *columns: str) -> TextTable:
     return _respelled(table, columns, written, sorted(counts, key=lambda name: (counts[name], name)))
 
 
-def with_known_spellings(table: TextTable, known: KnownNames) -> TextTable:
+def with_known_spellings(table: TextTable, known: _KnownNames) -> TextTable:
     """Give a known name in another case or width its known spelling."""
     for role, names in known.items():
         columns = _COLUMNS_BY_ROLE[role]
@@ -214,7 +214,7 @@ def _name_counts(table: TextTable, columns: Iterable[str]) -> Counter[str]:
     return counts
 
 
-def typo_warnings(table: TextTable, known: KnownNames) -> list[Text]:
+def typo_warnings(table: TextTable, known: _KnownNames) -> list[Text]:
     """Warn of the names that may be mistyped, for each role in `known` that the table has columns for."""
     warnings = []
     for role, names in known.items():

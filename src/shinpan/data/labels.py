@@ -128,7 +128,8 @@ def read_labels(
             _refuse_unmatched(table.filter(pl.col("hash").is_null()), ids, systems, criteria)
     table = as_judgments(table)[SCHEMA.names()]
     unused = _unused_label_warnings(table, ids.clear() if where else ids, systems)
-    return Labels(table, as_written, stale, (*misspelt, *of_repeats, *unused, *of_stale))
+    left_out = judgments_table(stale) if stale else table.clear()
+    return Labels(table, as_written, left_out, (*misspelt, *of_repeats, *unused, *of_stale))
 
 
 def without_copies(labels: Judgments) -> tuple[Judgments, list[Text]]:
@@ -333,10 +334,10 @@ def _with_overall(scales: Mapping[str, Scale]) -> dict[str, Scale]:
 
 def _without_stale(
     table: DraftTable, cases: Sequence[Case], systems: Sequence[str], setup: CurrentSetup
-) -> tuple[DraftTable, Judgments, list[Text]]:
+) -> tuple[DraftTable, list[Judgment], list[Text]]:
     """Return each label under the systems that have its outputs now, the stale ones, and why they are."""
     if not (has_values(table, "hash") or has_values(table, "scale_max")):
-        return table, pl.DataFrame(schema=SCHEMA), []
+        return table, [], []
     table = table.with_row_index(_INDEX)
     can_go_stale = pl.any_horizontal(pl.col("hash", "scale_max").is_not_null())
     checked = table.filter(can_go_stale)
@@ -347,8 +348,7 @@ def _without_stale(
     )
     kept = checked[pl.Series([each.index for each in current], dtype=pl.UInt32)].with_columns(updated)
     table = pl.concat([kept, table.filter(~can_go_stale)]).sort(_INDEX, maintain_order=True).drop(_INDEX)
-    left_out = judgments_table([each.label for each in stale]) if stale else pl.DataFrame(schema=SCHEMA)
-    return table, left_out, stale_warnings(current, stale)
+    return table, [each.label for each in stale], stale_warnings(current, stale)
 
 
 def _refuse_unusable(table: DraftTable) -> None:

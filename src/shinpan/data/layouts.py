@@ -46,7 +46,6 @@ from shinpan.data.table import (
     require_column,
 )
 from shinpan.errors import choices_hint
-from shinpan.judgments import MEASURE
 from shinpan.messages import message
 from shinpan.suite.schema import MOST_TRIALS, CaseField, CaseSource
 from shinpan.text import Text, fold
@@ -54,13 +53,14 @@ from shinpan.text import Text, fold
 NO_SYSTEM = ""  # of an entry that is only an input
 CELLS = "#cells"  # the whole row
 UNUSED = "#unused"  # the cells that no field takes, where a case may have several rows
+MEASURES = "#measures"  # by name, where any are asked for
 TRIALS = "#trials"  # how many the entry's system has
 CONVERSATION = "#conversation"  # its id, where it has several cases. Each system may have its own
 
 _SLICE_ROWS = 10_000
 _NULL = pl.lit(None, pl.String)
 
-Entries = pl.DataFrame  # a row for each output: ROW, CELLS, TRIALS, FAULT, CONVERSATION, FIELDS and measures
+Entries = pl.DataFrame  # a row for each output, with ROW, FAULT, FIELDS and the columns above
 # A row for each system and case, sampled or not: `file`, `system`, `id`, `is_made`, `must_pass`, and as
 # `input` a number for that text.
 CaseKeys = pl.DataFrame
@@ -248,10 +248,11 @@ def _measures(
     table: TextTable, columns: Sequence[str], measures: Collection[str], system: str, *, shared: bool
 ) -> dict[str, pl.Expr]:
     found = {name: measure_column(columns, name, system, shared=shared) for name in measures}
-    return {
-        MEASURE + name: pl.lit(as_measures(table, column)) if column else pl.lit(None, pl.Float64)
+    numbers = [
+        pl.lit(column and as_measures(table, column), pl.Float64).alias(name)
         for name, column in found.items()
-    }
+    ]
+    return {MEASURES: pl.struct(numbers)} if numbers else {}
 
 
 def _made_ids(

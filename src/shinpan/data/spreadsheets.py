@@ -50,7 +50,7 @@ def read_delimited(content: bytes, usual: frozenset[str]) -> TextTable:
     """Read CSV with any usual separator. `usual` holds the folded names that mark the header."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_BYTES))
     sample = content[:_SAMPLE_BYTES].decode(errors="ignore")
-    headers = {separator: _header(sample, separator, usual) for separator in _SEPARATORS}
+    headers = {each: _header(sample, each, usual) for each in _SEPARATORS if each == "," or each in sample}
     fits = {each: (_known_header_count(cells, usual), len(cells)) for each, (_, cells) in headers.items()}
     separator = max(fits, key=lambda each: fits[each])
     header_row, header = headers[separator]

@@ -29,6 +29,13 @@ else:
 TOOL = "Inspect"
 
 _MEAN = "mean"
+_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partial, incorrect, no answer
+_WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+
+
+def _majority(values: Sequence[float]) -> float | None:
+    commonest = statistics.mode(values)
+    return commonest if 2 * values.count(commonest) > len(values) else None
 
 
 # Inspect's reducers, which make one score of a sample's epochs.
@@ -36,9 +43,7 @@ _OF_VALUES: dict[str, Callable[[Sequence[float]], float | None]] = {
     "max": max,
     "median": statistics.median,
     "mode": statistics.mode,
-    "majority": lambda values: (
-        mode if 2 * values.count(mode := statistics.mode(values)) > len(values) else None
-    ),
+    "majority": _majority,
 }
 # Of how many epochs were right, how many there were, and the k in the reducer's name.
 _OF_COUNTS: dict[str, Callable[[int, int, int], float | None]] = {
@@ -46,9 +51,6 @@ _OF_COUNTS: dict[str, Callable[[int, int, int], float | None]] = {
     "pass_at": lambda right, all, k: 1 - math.comb(all - right, k) / math.comb(all, k) if k <= all else None,
     "pass_k": lambda right, all, k: math.comb(right, k) / math.comb(all, k) if k <= all else None,
 }
-
-_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partial, incorrect, no answer
-_WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 
 
 class _Score(Struct):

@@ -54,19 +54,19 @@ _EXCEPTION = re.compile(r"\w*(?:Error|Exception):")
 _PROVIDER_ERROR = 2  # a `failureReason`
 
 
-class Assertion(Struct):
+class _Assertion(Struct):
     type: str = "assertion"
     metric: str | None = None
     value: object = None
     threshold: object = None
     weight: float = 1
-    members: list["Assertion"] = field(default_factory=list, name="assert")
+    members: list["_Assertion"] = field(default_factory=list, name="assert")
 
 
-class _GradeMetadata(Struct, rename="camel"):
+class _Metadata(Struct, rename="camel"):
     grader_error: object = None
     rendered_grading_prompt: object = None  # it is kept only beside a grader's answer
-    assertion_set: Assertion | None = None
+    assertion_set: _Assertion | None = None
 
 
 class _TokensUsed(Struct):
@@ -74,19 +74,19 @@ class _TokensUsed(Struct):
     cached: float | None = None
 
 
-class Grade(Struct, rename="camel"):
+class _Grade(Struct, rename="camel"):
     passed: bool | None = field(default=None, name="pass")
     score: float | None = None
     reason: str | None = None
-    assertion: Assertion | None = None
-    metadata: _GradeMetadata | None = None
+    assertion: _Assertion | None = None
+    metadata: _Metadata | None = None
     tokens_used: _TokensUsed | None = None
     named_scores: dict[str, float | None] | None = None
-    component_results: list["Grade"] | None = None
+    component_results: list["_Grade"] | None = None
 
     @property
-    def asserted(self) -> Assertion:
-        return self.assertion or (self.metadata and self.metadata.assertion_set) or Assertion(_SET)
+    def asserted(self) -> _Assertion:
+        return self.assertion or (self.metadata and self.metadata.assertion_set) or _Assertion(_SET)
 
     @property
     def name(self) -> str:
@@ -98,7 +98,7 @@ class Grade(Struct, rename="camel"):
 
     @property
     def shows_a_reply(self) -> bool:
-        tokens, metadata = self.tokens_used or _TokensUsed(), self.metadata or _GradeMetadata()
+        tokens, metadata = self.tokens_used or _TokensUsed(), self.metadata or _Metadata()
         return bool(tokens.completion or tokens.cached or metadata.rendered_grading_prompt)
 
     @property
@@ -126,13 +126,13 @@ class Grade(Struct, rename="camel"):
         return (self.reason or "").startswith(("Scoring function error:", "Assertion aggregation error:"))
 
 
-_ByCriterion = dict[str, list[Grade]]
+_ByCriterion = dict[str, list[_Grade]]
 
 
 class _Test(Struct):
     description: str | None = None
     vars: dict[str, object] = {}
-    assertions: list[Assertion] = field(default_factory=list, name="assert")
+    assertions: list[_Assertion] = field(default_factory=list, name="assert")
 
 
 class _IdAndLabel(Struct):
@@ -147,13 +147,13 @@ class _Result(Struct, rename="camel"):
     prompt: _IdAndLabel
     prompt_idx: int
     response: dict[str, object] | None = None
-    grading_result: Grade | None = None
+    grading_result: _Grade | None = None
     success: bool | None = None
     failure_reason: int = 0
     error: str | None = None
 
     @property
-    def grading(self) -> Grade | None:
+    def grading(self) -> _Grade | None:
         return None if self.failure_reason == _PROVIDER_ERROR else self.grading_result
 
 
@@ -199,12 +199,12 @@ def _from_cells(row: Mapping[str, str | None]) -> dict[str, object]:
     return {key: parse_json(cell.encode()) if key in _OBJECTS else cell for key, cell in row.items() if cell}
 
 
-def _counted_grades(grading: Grade) -> list[Grade]:
+def _counted_grades(grading: _Grade) -> list[_Grade]:
     """Return each assertion's grade once, with the weight that it has in the test's score."""
     return [each for grade in _without_copies(grading.component_results or []) for each in _flattened(grade)]
 
 
-def _without_unanswered(grades: Sequence[Sequence[Grade]]) -> list[list[Grade]]:
+def _without_unanswered(grades: Sequence[Sequence[_Grade]]) -> list[list[_Grade]]:
     """Take the score from each grade whose grader never replied, whatever its reason says.
 
     Some graders report no tokens even when they do reply. Their other grades in the file show that.
@@ -217,24 +217,26 @@ def _without_unanswered(grades: Sequence[Sequence[Grade]]) -> list[list[Grade]]:
         if each.score is not None and not (each.shows_a_reply or each.could_be_an_error)
     }
 
-    def is_unanswered(grade: Grade) -> bool:
+    def is_unanswered(grade: _Grade) -> bool:
         return grade.asserted.type in counting and grade.could_be_an_error and not grade.shows_a_reply
 
     return [[replace(each, score=None) if is_unanswered(each) else each for each in own] for own in grades]
 
 
-def _unrun_grades(assertions: Sequence[Assertion], error: str | None) -> list[Grade]:
+def _unrun_grades(assertions: Sequence[_Assertion], error: str | None) -> list[_Grade]:
     """Return grades with no score, for a test whose provider failed."""
 
-    def unrun(assertion: Assertion) -> Grade:
-        return Grade(reason=error, assertion=assertion, component_results=list(map(unrun, assertion.members)))
+    def unrun(assertion: _Assertion) -> _Grade:
+        return _Grade(
+            reason=error, assertion=assertion, component_results=list(map(unrun, assertion.members))
+        )
 
     return [each for assertion in assertions for each in _flattened(unrun(assertion))]
 
 
-def _without_copies(grades: Sequence[Grade]) -> Iterator[Grade]:
+def _without_copies(grades: Sequence[_Grade]) -> Iterator[_Grade]:
     """Yield each grade once: promptfoo lists a grade's parts inside it, and again after it."""
-    copies: list[Grade] = []
+    copies: list[_Grade] = []
     for grade in grades:
         if copies and (grade.score, grade.reason) == (copies[0].score, copies[0].reason):
             del copies[0]
@@ -243,7 +245,7 @@ def _without_copies(grades: Sequence[Grade]) -> Iterator[Grade]:
             yield grade
 
 
-def _flattened(grade: Grade) -> list[Grade]:
+def _flattened(grade: _Grade) -> list[_Grade]:
     """Replace a set by its members, which share its weight. Any other grade keeps its named parts."""
     parts = [each for each in grade.component_results or () if each.assertion]
     if grade.asserted.type != _SET:
@@ -253,11 +255,11 @@ def _flattened(grade: Grade) -> list[Grade]:
     return [_with_weight(each, grade.weight * each.weight / total) for each in parts]
 
 
-def _with_weight(grade: Grade, weight: float) -> Grade:
+def _with_weight(grade: _Grade, weight: float) -> _Grade:
     return replace(grade, assertion=replace(grade.asserted, weight=weight))
 
 
-def _by_criterion(grades: Sequence[Grade], weighted: set[str]) -> _ByCriterion:
+def _by_criterion(grades: Sequence[_Grade], weighted: set[str]) -> _ByCriterion:
     """Group the grades by name, keeping an assertion of weight 0 apart from those that count."""
     grouped = defaultdict(list)
     for grade in grades:
@@ -296,7 +298,7 @@ def _scores(
             failed=any(grade.failed for grade in grades),
             reason="\n".join(grade.reason or "" for grade in grades),
         )
-    grading, grades = result.grading or Grade(), [grade for own in grouped.values() for grade in own]
+    grading, grades = result.grading or _Grade(), [grade for own in grouped.values() for grade in own]
     for name in (name for name in further if name in (grading.named_scores or ())):
         score = (grading.named_scores or {})[name]
         yield replace(shared, criterion=name, score=score, failed=any(grade.failed for grade in grades))
