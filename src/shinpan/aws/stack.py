@@ -46,7 +46,7 @@ _MESSAGES_BATCH = 10
 _SEND_ATTEMPTS = 3
 
 # The template's alarms and the dashboard read the names of the metrics.
-NAMESPACE = "shinpan"
+_NAMESPACE = "shinpan"
 _ALL_TASKS = "(all)"
 
 _FEWEST_PAIRS = 20  # under this, a task's figure is noise, and raises no alarm unless it has its own limit
@@ -430,7 +430,7 @@ def publish(stack: Stack, metrics: Sequence[Metric]) -> None:
     ]
     for start in range(0, len(data), _METRICS_BATCH):
         stack.client("cloudwatch").put_metric_data(
-            Namespace=NAMESPACE, MetricData=data[start : start + _METRICS_BATCH]
+            Namespace=_NAMESPACE, MetricData=data[start : start + _METRICS_BATCH]
         )
 
 

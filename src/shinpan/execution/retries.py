@@ -23,7 +23,7 @@ _GROWTH = 0.1  # slots for each answer, so about one call in ten tests the limit
 _REGAINED = 0.9  # the share of its last size that a window wins back quickly
 _SMOOTHING = 0.2
 
-OUTAGE_LENGTH = 50  # requests that fail in a row, in the order they were sent
+_OUTAGE_LENGTH = 50  # requests that fail in a row, in the order they were sent
 _FORBIDDEN_LENGTH = 20  # the same for 403s, from a model that has answered nothing
 
 
@@ -61,7 +61,7 @@ class Throttle:
 
     def wants_more(self) -> bool:
         """Hold new requests back while many are throttled, and while the model may be down."""
-        return self._throttled < 2 * self._model.concurrency and self._failing < OUTAGE_LENGTH
+        return self._throttled < 2 * self._model.concurrency and self._failing < _OUTAGE_LENGTH
 
     def start(self, call: Call) -> None:
         self._in_flight += 1
@@ -208,10 +208,10 @@ class OutageWatch:
 
     def outage(self) -> list[Failure]:
         """Return the failures in a row since the last reply, if they are enough to make an outage."""
-        places = range(self._after_last_reply, self._after_last_reply + OUTAGE_LENGTH)
+        places = range(self._after_last_reply, self._after_last_reply + _OUTAGE_LENGTH)
         failures = [self._failures[place] for place in takewhile(self._failures.__contains__, places)]
         is_shut_out = not self.has_replies and all(each.is_forbidden for each in failures)
-        return failures if len(failures) >= (_FORBIDDEN_LENGTH if is_shut_out else OUTAGE_LENGTH) else []
+        return failures if len(failures) >= (_FORBIDDEN_LENGTH if is_shut_out else _OUTAGE_LENGTH) else []
 
 
 def _note(key: str) -> str:

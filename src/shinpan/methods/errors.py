@@ -38,7 +38,7 @@ from shinpan.text import Text, words
 
 # The error taxonomy and severity matrix of PolyTope (Huang et al., EMNLP 2020).
 
-ISSUE_TYPES = {
+_ISSUE_TYPES = {
     "Addition": Text(
         "Something from the source that is needless or irrelevant here",
         "原文にはあるが、ここでは不要な内容や関係のない内容を含めている",
@@ -60,7 +60,7 @@ ISSUE_TYPES = {
     ),
 }
 
-SYNTACTIC_LABELS = (
+_SYNTACTIC_LABELS = (
     "Subject",
     "Object",
     "Predicate",
@@ -71,7 +71,7 @@ SYNTACTIC_LABELS = (
     "Whole Sentence",
 )
 
-SEVERITIES = {
+_SEVERITIES = {
     "critical": Text(
         "A reader would be misled about something that matters", "重要な点について読み手が誤解する"
     ),
@@ -94,10 +94,10 @@ _MATRIX = {
     "Word Form": "mmmmmmm-",
 }
 _LETTERS = {"C": "critical", "M": "major", "m": "minor"}
-SEVERITY_MATRIX = {
+_SEVERITY_MATRIX = {
     (issue_type, label): _LETTERS[letter]
     for issue_type, row in _MATRIX.items()
-    for label, letter in zip(SYNTACTIC_LABELS, row, strict=True)
+    for label, letter in zip(_SYNTACTIC_LABELS, row, strict=True)
     if letter in _LETTERS
 }
 
@@ -159,7 +159,7 @@ def _schema(types: Collection[str], severities: Collection[str], reasons: bool) 
         "span": TEXT,
         **({"reason": TEXT} if reasons else {}),
         "issue_type": one_of(types),
-        "syntactic_label": one_of(SYNTACTIC_LABELS),
+        "syntactic_label": one_of(_SYNTACTIC_LABELS),
         "severity": one_of(severities),
     }
     return record({"errors": list_of(record(error))})
@@ -169,10 +169,10 @@ def _listed_error(
     item: JsonNode, types: Collection[str], severities: Collection[str], by_matrix: bool
 ) -> ListedError:
     issue_type = chosen(member(item, "issue_type"), types)
-    label = chosen(member(item, "syntactic_label"), SYNTACTIC_LABELS)
+    label = chosen(member(item, "syntactic_label"), _SYNTACTIC_LABELS)
     severity = chosen(member(item, "severity"), severities)
     if by_matrix:
-        severity = SEVERITY_MATRIX.get((issue_type, label), severity)
+        severity = _SEVERITY_MATRIX.get((issue_type, label), severity)
     return ListedError(
         issue_type, label, severity, text_at(item, "span") or "", text_at(item, "reason") or ""
     )
@@ -182,9 +182,9 @@ def _problems(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[str]
     errors = settings.errors
     if both := sorted(set(errors.must_include) & set(errors.may_omit)):
         yield f"'{both[0]}' is under both `must_include` and `may_omit`. Keep it under one."
-    if errors.severity == "matrix" and not SEVERITIES.keys() <= errors.severity_weights.keys():
+    if errors.severity == "matrix" and not _SEVERITIES.keys() <= errors.severity_weights.keys():
         yield "`severity: matrix` gives critical, major and minor. Give those `error_weights`."
-    if errors.severity == "matrix" and ISSUE_TYPES.keys().isdisjoint(issue_types(errors)):
+    if errors.severity == "matrix" and _ISSUE_TYPES.keys().isdisjoint(issue_types(errors)):
         yield "`severity: matrix` knows none of these `error_types`. Use `severity: judge`."
     if not any(errors.severity_weights.values()):
         yield "every one of the `error_weights` is 0, so no error would count. Raise one."
@@ -192,17 +192,17 @@ def _problems(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[str]
 
 def type_meanings(settings: JudgingSettings) -> dict[str, str]:
     return settings.errors.error_types or {
-        name: text[settings.language] for name, text in ISSUE_TYPES.items()
+        name: text[settings.language] for name, text in _ISSUE_TYPES.items()
     }
 
 
 def severity_meanings(settings: JudgingSettings) -> dict[str, str]:
     names = settings.errors.severity_weights
-    return {name: SEVERITIES[name][settings.language] if name in SEVERITIES else "" for name in names}
+    return {name: _SEVERITIES[name][settings.language] if name in _SEVERITIES else "" for name in names}
 
 
 def issue_types(errors: ErrorSettings) -> list[str]:
-    return list(errors.error_types or ISSUE_TYPES)
+    return list(errors.error_types or _ISSUE_TYPES)
 
 
 def _ideal_reply(
@@ -269,4 +269,4 @@ def _likely_texts(error: ListedError) -> tuple[str, ...]:
     """Return where to look first. Judges quote an omission from the source, or else from the output."""
     if error.issue_type == "Omission":
         return "input", "context", "output"
-    return ("output",) if error.issue_type in ISSUE_TYPES else ("output", "input", "context")
+    return ("output",) if error.issue_type in _ISSUE_TYPES else ("output", "input", "context")

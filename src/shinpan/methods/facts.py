@@ -29,7 +29,7 @@ from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion
 from shinpan.text import Text, is_longer_than, sentences
 
-MAX_SENTENCES = 300  # the schema grows with them, and providers take 1,000 choices at most
+_MAX_SENTENCES = 300  # the schema grows with them, and providers take 1,000 choices at most
 _VERDICTS = ("supported", "unsupported", "no_claim")
 
 
@@ -109,9 +109,9 @@ def _problems(settings: JudgingSettings, cases: Sequence[Case]) -> Iterator[str]
     if not any(map(_has_context, cases)):
         yield "`facts` needs a context, and no case has one. Set `columns: {context: COLUMN}`."
     for case in cases:
-        if any(is_longer_than(each.text, MAX_SENTENCES, sentences) for each in case.outputs.values()):
+        if any(is_longer_than(each.text, _MAX_SENTENCES, sentences) for each in case.outputs.values()):
             yield (
-                f"case '{case.id}' has an output over {MAX_SENTENCES} sentences, the limit of `facts`. "
+                f"case '{case.id}' has an output over {_MAX_SENTENCES} sentences, the limit of `facts`. "
                 "Split it."
             )
             return

@@ -15,8 +15,7 @@ from shinpan.methods.parsing import (
     chosen,
     items,
     judged_texts,
-    refuse_other_ranking,
-    required_json,
+    ranking_in,
     text_at,
 )
 from shinpan.methods.prompting import (
@@ -48,18 +47,8 @@ def _method(settings: JudgingSettings, judge: Judge, compared: ComparedCriteria)
         return as_json(_schema(compared, reasons, one_of(LABELS[:count])))
 
     def rows(case: Case, system: str, **fields: object) -> list[Judgment]:
-        return [
-            case_row(
-                case,
-                kind="rank",
-                criterion=name,
-                system=system,
-                length=case.length_of(system),
-                **fields,
-                **builder.shared_columns,
-            )
-            for name in compared.rows
-        ]
+        columns = {"system": system, "length": case.length_of(system), **fields, **builder.shared_columns}
+        return [case_row(case, kind="rank", criterion=name, **columns) for name in compared.rows]
 
     def ask(case: Case) -> list[Question | Judgment]:
         everyone = settings.systems_for(case)
@@ -93,8 +82,7 @@ def _method(settings: JudgingSettings, judge: Judge, compared: ComparedCriteria)
         return questions
 
     def read(question: Question, reply: Reply) -> list[Judgment]:
-        answer = required_json(reply.text, "ranking", judged_texts(question))
-        refuse_other_ranking(reply.text, answer, judged_texts(question))
+        answer = ranking_in(reply.text, judged_texts(question))
         parts = {name: compared.part_for(name, answer) for name in compared.rows}
         places = {name: _places(part, question) for name, part in parts.items()}
         return [

@@ -27,7 +27,6 @@ from shinpan.methods.prompting import (
     QuestionBuilder,
     Schema,
     case_row,
-    is_free_form,
     one_of,
     record,
     settle_rows,
@@ -36,6 +35,12 @@ from shinpan.methods.prompting import (
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question
 from shinpan.suite.models import Judge, signed
 from shinpan.suite.schema import Criterion
+
+# From the label of a position to the case's own terms. Many prompts write a tie as [[C]].
+_MEANINGS: dict[str | None, dict[str, Winner]] = {
+    "ab": {"a": "a", "b": "b", "tie": "tie", "c": "tie"},
+    "ba": {"a": "b", "b": "a", "tie": "tie", "c": "tie"},
+}
 
 
 @dataclass(frozen=True)
@@ -70,21 +75,13 @@ def criteria_by_call(criteria: Sequence[Criterion], one_call: bool) -> list[Comp
     return [*singles, ComparedCriteria(tuple(criteria), (), (OVERALL,))]
 
 
-# From the label of a position to the case's own terms. Many prompts write a tie as [[C]].
-_MEANINGS: dict[str | None, dict[str, Winner]] = {
-    "ab": {"a": "a", "b": "b", "tie": "tie", "c": "tie"},
-    "ba": {"a": "b", "b": "a", "tie": "tie", "c": "tie"},
-}
-
-
 def _method(settings: JudgingSettings, judge: Judge, compared: ComparedCriteria) -> Method:
-    free_form = is_free_form(settings.prompts.get(SPEC.name))
     builder = QuestionBuilder(
         settings,
         judge,
         SPEC,
         compared.criteria,
-        None if free_form else _schema(compared, wants_reasons(settings, judge)),
+        _schema(compared, wants_reasons(settings, judge)),
         itemised=compared.itemised,
         combine=settings.combine,
         checks=[signed(check) for check in settings.checks],
@@ -96,18 +93,8 @@ def _method(settings: JudgingSettings, judge: Judge, compared: ComparedCriteria)
             for side, system in (("a", a), ("b", b))
             if system in case.outputs
         }
-        rows = [
-            case_row(
-                case,
-                kind="verdict",
-                criterion=name,
-                system_a=a,
-                system_b=b,
-                **lengths,
-                **builder.shared_columns,
-            )
-            for name in compared.rows
-        ]
+        columns = {"kind": "verdict", "system_a": a, "system_b": b, **lengths, **builder.shared_columns}
+        rows = [case_row(case, criterion=name, **columns) for name in compared.rows]
         if len(lengths) < 2:
             return settle_rows(case, rows, cause=NO_OUTPUT)
         failed = [failed_checks(settings.checks, case, system, settings.language) for system in (a, b)]

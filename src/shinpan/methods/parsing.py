@@ -83,6 +83,17 @@ def required_json(text: str, key: str, judged: Sequence[str] = ()) -> JsonNode:
     return answer
 
 
+def ranking_in(reply: str, judged: Sequence[str]) -> JsonNode:
+    """Return the JSON that holds a ranking. Any in prose, such as `Ranking: B > A`, must be the same."""
+    answer = required_json(reply, "ranking", judged)
+    start = thinking_in(reply[: answer.start], CaseTexts(judged)).surely_until
+    ranking = [label.strip().upper() for label in texts_at(answer, "ranking")]
+    for prose in (reply[start : answer.start], reply[answer.end :]):
+        if any(re.findall("[A-Z]", found) != ranking for found in _RANKING.findall(half_width(prose))):
+            raise Unreadable(MORE_THAN_ONE)
+    return answer
+
+
 def judged_texts(question: Question) -> list[str]:
     """Return what a verdict may be quoted from. A marking guide is left out: it names the scores to give."""
     case = question.case
@@ -203,15 +214,6 @@ def _values_given(answer: JsonNode, key: str, name: str, alone: bool) -> set[str
     given += [members(part).get(key) for part in given]
     values = {canonical(part.value) for part in given if part and isinstance(part.value, str | float)}
     return {value for value in values if re.fullmatch(NUMBER, value)} if name else values
-
-
-def refuse_other_ranking(reply: str, answer: JsonNode, judged: Sequence[str]) -> None:
-    """Refuse a ranking in prose, such as `Ranking: B > A`, that is not the one in the JSON."""
-    start = thinking_in(reply[: answer.start], CaseTexts(judged)).surely_until
-    ranking = [label.strip().upper() for label in texts_at(answer, "ranking")]
-    for prose in (reply[start : answer.start], reply[answer.end :]):
-        if any(re.findall("[A-Z]", found) != ranking for found in _RANKING.findall(half_width(prose))):
-            raise Unreadable(MORE_THAN_ONE)
 
 
 def _refuse_copy(answer: JsonNode, text: str, keys: Collection[str], case: CaseTexts) -> None:

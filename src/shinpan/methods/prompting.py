@@ -60,6 +60,8 @@ class QuestionBuilder:
         self.criteria = criteria
         self._is_worded_by_case = any(map(has_placeholders, criteria))
         self.prompt = _prompt_for(settings, judge, spec)
+        if spec.one_token_answer and is_free_form(settings.prompts.get(spec.name)):
+            schema = None
         self.variables = {
             **_criteria_variables(criteria),
             "reasons": wants_reasons(settings, judge),
@@ -73,11 +75,11 @@ class QuestionBuilder:
             request = replace(request, top_logprobs=_TOP_LOGPROBS)
         self.request = request
         self.repeats = range(settings.repeats)
-        self.signature = digest(request, self.prompt.source, signed(criteria), signed(variables))
+        signature = digest(request, self.prompt.source, signed(criteria), signed(variables))
         self.shared_columns = {
             "judge": judge.name or judge.model,
             "method": spec.name,
-            "signature": self.signature,
+            "signature": signature,
         }
 
     def questions(

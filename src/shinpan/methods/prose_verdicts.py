@@ -16,13 +16,13 @@ from shinpan.methods.spec import Unreadable
 MORE_THAN_ONE = "the reply holds more than one answer"
 
 _INVISIBLE = (0xAD, 0xFEFF, *range(0x200B, 0x2010), *range(0x202A, 0x202F), *range(0x2060, 0x206A))
-_PLAIN = (
+_HALF_WIDTH = (
     {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
     | dict.fromkeys([0xA0, 0x3000, *_INVISIBLE], " ")
     | dict.fromkeys([0x0D, 0x85, 0x2028, 0x2029], "\n")
 )
 
-LABEL = r"(?:score|rating|grade|winner|verdict|choice|評価|評点|点数|得点|採点|スコア|判定|勝者)"
+_LABEL = r"(?:score|rating|grade|winner|verdict|choice|評価|評点|点数|得点|採点|スコア|判定|勝者)"
 NUMBER = r"-?[0-9]++(?:\.[0-9]++)?"
 _TAG = re.compile(r"\[\[ *+([^\[\]\n]{1,20}?) *+\]\]")
 
@@ -38,15 +38,15 @@ _AFTER_A_LABEL = (
     rf"{_WRAPPING}(?:\[(?!\[)|\()?{_SIDE}(?P<value>{NUMBER}|{_CHOICE})"
 )
 _DECLARED = re.compile(
-    rf"(?:\b(?:I (?:give|rate) (?:it|this(?: \w++)?)|my (?:final )?{LABEL} is) (?:an? )?(?:{LABEL} of )?"
-    rf"|{LABEL}は(?= ?{NUMBER} ?点?(?:です(?!が)|とします))){_WRAPPING}(?P<value>{NUMBER})",
+    rf"(?:\b(?:I (?:give|rate) (?:it|this(?: \w++)?)|my (?:final )?{_LABEL} is) (?:an? )?(?:{_LABEL} of )?"
+    rf"|{_LABEL}は(?= ?{NUMBER} ?点?(?:です(?!が)|とします))){_WRAPPING}(?P<value>{NUMBER})",
     re.I,
 )
 _BARE_MARK = re.compile(rf"^[ \t*_#`]*+(?P<value>{NUMBER}|{_CHOICE}){_ALONE}", re.I | re.M)
 _IN_A_TAG = re.compile(rf"{_SIDE}({NUMBER}|{_CHOICE})[^,]*+", re.I)
 _REST_OF_A_WORD = re.compile(r"\*{0,2}[a-z]{3}")  # as in "[[C]]orrect"
 _IN_WORDS = re.compile(
-    rf"(?:{LABEL} ?(?:is|of|は|を)|\b(?:give|rate|score)s? (?:it|this)"
+    rf"(?:{_LABEL} ?(?:is|of|は|を)|\b(?:give|rate|score)s? (?:it|this)"
     r"|(?:better|best) \w++ is|prefer|\[result\]) ?(?:an? (?=[0-9]))?"
     rf"{_WRAPPING}{_SIDE}({NUMBER}|{_CHOICE})"
     rf"|(?<![0-9.])({NUMBER}) ?(?:点|/ ?[0-9]|out of|stars?\b)"
@@ -58,10 +58,15 @@ _IN_WORDS = re.compile(
 _TIES = ("c", "引き分け", "同程度")
 
 
-class ProseAnswer(NamedTuple):
-    value: str
-    start: int
-    end: int
+_TRIM = r"[\s*_#`]*+"
+_FULL_LABEL = rf"(?:my |the )?(?:final |overall |total |最終|総合)?({_LABEL})(?:結果)?"
+_LABELLED = re.compile(rf"{_TRIM}{_FULL_LABEL}{_TRIM}[:=]{_TRIM}", re.I)
+_VALUE = re.compile(rf"{_TRIM}({NUMBER}|[abc]|tie)(?:\s*+/\s*+([0-9]++))?\s*+点?{_TRIM}[.。]?{_TRIM}", re.I)
+_ELEMENT = re.compile(rf"<({_LABEL})>\s*+({NUMBER}|[abc]|tie)\s*+</\1>(?>(?:\s*+</\w++>)*)[\s`]*+\Z", re.I)
+_BEFORE_A_TAG = re.compile(rf"({_LABEL})(?:結果)?[\s*_]*+:[\s*_]*+\[\[ *+$", re.I)
+_UNREAD_VERDICT = re.compile(rf"^[ *_#]*+{_FULL_LABEL}[ *_]*+:[ *_]*+[^\s.。][^\n.。]{{0,11}}$", re.I | re.M)
+_DECORATION = " \t*_#`"
+_SENTENCE_ENDS = ("\n", ".", "。", ":", "!")
 
 
 class VerdictMark(NamedTuple):
@@ -75,9 +80,15 @@ class VerdictMark(NamedTuple):
     label: str = ""
 
 
+class ProseAnswer(NamedTuple):
+    value: str
+    start: int
+    end: int
+
+
 def half_width(text: str) -> str:
     """Narrow the text, and make invisible characters spaces. Every character keeps its place."""
-    return text.translate(_PLAIN)
+    return text.translate(_HALF_WIDTH)
 
 
 def canonical(value: object) -> str:
@@ -112,7 +123,7 @@ def _values_in_words(text: str) -> set[str]:
 
 @lru_cache
 def _labelled(name: str) -> re.Pattern[str]:
-    label = f"{LABEL}|{re.escape(half_width(name))}" if name else LABEL
+    label = f"{_LABEL}|{re.escape(half_width(name))}" if name else _LABEL
     return re.compile(rf"(?<![a-z])(?<!</)(?P<label>{label})(?:結果)?{_AFTER_A_LABEL}", re.I | re.M)
 
 
@@ -265,112 +276,10 @@ _LEADS_ON = re.compile(
     re.I,
 )
 _ASKS_FOR_A_VERDICT = re.compile(
-    rf"(?:\b(?:my|final|overall) (?:{LABEL}|evaluation|assessment)(?: is)?|{LABEL} ?(?:is|は)|^{LABEL}"
+    rf"(?:\b(?:my|final|overall) (?:{_LABEL}|evaluation|assessment)(?: is)?|{_LABEL} ?(?:is|は)|^{_LABEL}"
     r"|\bI (?:would )?(?:give|rate|choose)\b[^.]*?):?$",
     re.I,
 )
-
-
-def refuse_rivals(
-    text: str, marks: Sequence[VerdictMark], answer_start: int, value: str, case: CaseTexts, top: int | None
-) -> None:
-    """Refuse a reply in which one of the `marks` gives another verdict than `value`, the answer's."""
-    alike = [mark for mark in marks if _is_number(mark.value) == (top is not None)]
-    parts = {mark: name for mark in alike if (name := _part_name(text, mark))}
-    own = next((mark for mark in marks if mark.value_start == answer_start), None)
-    itemised = len(set(parts.values())) > 1 or bool(own and _FINAL.search(_line_before(text, own.start)))
-    bare = own is not None and own.form == "bare"
-    listed = _headings(text, alike) | _legend(text, alike)
-    for mark in alike:
-        if mark.value == value or _is_a_figure(mark, top):
-            continue
-        set_aside = mark in listed or (itemised and mark in parts) or _is_no_verdict(text, mark, case, bare)
-        if mark.start > answer_start or not set_aside:
-            raise Unreadable(MORE_THAN_ONE)
-
-
-def _is_led_into(text: str, mark: VerdictMark) -> bool:
-    """Say whether a bare line finishes a sentence, as after "The correct answer is:"."""
-    return bool(_LEADS_ON.search(_line_above(text, mark))) and not _is_asked_for(text, mark)
-
-
-def _is_asked_for(text: str, mark: VerdictMark) -> bool:
-    """Say whether a bare line follows words such as "My rating is:"."""
-    return _ASKS_FOR_A_VERDICT.search(_line_above(text, mark)) is not None
-
-
-def _line_above(text: str, mark: VerdictMark) -> str:
-    lines = text[max(0, mark.start - _LINE) : mark.start].split("\n")[:-1]
-    written = [line.strip(" \t*_") for line in lines if line.strip() and not line.lstrip().startswith("```")]
-    return written[-1] if written else ""
-
-
-def _is_in_the_case(text: str, mark: VerdictMark, case: CaseTexts) -> bool:
-    if mark.form == "label":  # a quotation that is cut short may end within the number
-        return case.hold(mark.label, text[mark.value_start : mark.end], whole=False)
-    if mark.form == "tag":
-        return case.hold_tag(text[mark.value_start : mark.end - 2])
-    return case.hold_in_any_form(mark.value)
-
-
-def _is_no_verdict(text: str, mark: VerdictMark, case: CaseTexts, answer_is_bare: bool) -> bool:
-    """Say whether a mark before the answer is a first thought, a quotation or part of a sentence."""
-    if mark.form == "bare":
-        return _is_led_into(text, mark) and not answer_is_bare
-    after = text[mark.end : mark.end + _LINE]
-    if _FIRST_THOUGHT_BEFORE.search(_sentence_before(text, mark.start)) or _FIRST_THOUGHT_AFTER.match(after):
-        return True
-    sentence = _TURNED_DOWN.match(after) if mark.form == "tag" else None
-    if sentence and not _A_SIDE.search(sentence[0]) and not _AFTER_A_VERDICT.match(after):
-        return True
-    if text.endswith("`", 0, mark.start) and " = " in text[mark.start : mark.end]:  # an assignment in code
-        return True
-    return is_cited(text, mark.start, mark.end) and _is_in_the_case(text, mark, case)
-
-
-def _headings(text: str, marks: Sequence[VerdictMark]) -> set[VerdictMark]:
-    """Return the bare lines that head parts of an explanation: `### A` and `### B`, or `1.` and `2.`."""
-    styled = [
-        mark
-        for mark in marks
-        if mark.form == "bare"
-        and (_line_before(text, mark.start).strip() or text.startswith(".", mark.end))
-        and not _is_led_into(text, mark)
-    ]
-    values = [mark.value for mark in styled]
-    counted = len(values) > 1 and values in (["a", "b"], [str(n) for n in range(1, len(values) + 1)])
-    return set(styled) if counted else set()
-
-
-def _legend(text: str, marks: Sequence[VerdictMark]) -> set[VerdictMark]:
-    legend = _LEGEND.search(text)
-    return {mark for mark in marks if legend and legend.start() <= mark.start < legend.end()}
-
-
-def _is_a_figure(mark: VerdictMark, top: int | None) -> bool:
-    """Say whether a number on a line of its own is no score, such as the result of a sum."""
-    return mark.form == "bare" and top is not None and (float(mark.value) > top or "." in mark.value)
-
-
-def _part_name(text: str, mark: VerdictMark) -> str | None:
-    """Return the name before a label, in a breakdown such as "- Clarity score: 3"."""
-    name = _PART_NAME.fullmatch(_line_before(text, mark.start)) if mark.form == "label" else None
-    return name[1] if name and not _NO_PART.search(name[1]) else None
-
-
-def _line_before(text: str, place: int) -> str:
-    return text[max(0, place - _LINE) : place].rpartition("\n")[2]
-
-
-_TRIM = r"[\s*_#`]*+"
-_FULL_LABEL = rf"(?:my |the )?(?:final |overall |total |最終|総合)?({LABEL})(?:結果)?"
-_LABELLED = re.compile(rf"{_TRIM}{_FULL_LABEL}{_TRIM}[:=]{_TRIM}", re.I)
-_VALUE = re.compile(rf"{_TRIM}({NUMBER}|[abc]|tie)(?:\s*+/\s*+([0-9]++))?\s*+点?{_TRIM}[.。]?{_TRIM}", re.I)
-_ELEMENT = re.compile(rf"<({LABEL})>\s*+({NUMBER}|[abc]|tie)\s*+</\1>(?>(?:\s*+</\w++>)*)[\s`]*+\Z", re.I)
-_BEFORE_A_TAG = re.compile(rf"({LABEL})(?:結果)?[\s*_]*+:[\s*_]*+\[\[ *+$", re.I)
-_UNREAD_VERDICT = re.compile(rf"^[ *_#]*+{_FULL_LABEL}[ *_]*+:[ *_]*+[^\s.。][^\n.。]{{0,11}}$", re.I | re.M)
-_DECORATION = " \t*_#`"
-_SENTENCE_ENDS = ("\n", ".", "。", ":", "!")
 
 
 def prose_answer(reply: str, name: str, case: CaseTexts, top: int | None) -> ProseAnswer:
@@ -470,3 +379,94 @@ def _last_tag(text: str, start: int) -> ProseAnswer | None:
     if not placed or before.endswith("than") or not _AFTER_A_VERDICT.match(after):
         raise Unreadable("the reply mentions a tag, but does not give it as the answer")
     return ProseAnswer(last[1], *last.span(1))
+
+
+def refuse_rivals(
+    text: str, marks: Sequence[VerdictMark], answer_start: int, value: str, case: CaseTexts, top: int | None
+) -> None:
+    """Refuse a reply in which one of the `marks` gives another verdict than `value`, the answer's."""
+    alike = [mark for mark in marks if _is_number(mark.value) == (top is not None)]
+    parts = {mark: name for mark in alike if (name := _part_name(text, mark))}
+    own = next((mark for mark in marks if mark.value_start == answer_start), None)
+    itemised = len(set(parts.values())) > 1 or bool(own and _FINAL.search(_line_before(text, own.start)))
+    bare = own is not None and own.form == "bare"
+    listed = _headings(text, alike) | _legend(text, alike)
+    for mark in alike:
+        if mark.value == value or _is_a_figure(mark, top):
+            continue
+        set_aside = mark in listed or (itemised and mark in parts) or _is_no_verdict(text, mark, case, bare)
+        if mark.start > answer_start or not set_aside:
+            raise Unreadable(MORE_THAN_ONE)
+
+
+def _is_led_into(text: str, mark: VerdictMark) -> bool:
+    """Say whether a bare line finishes a sentence, as after "The correct answer is:"."""
+    return bool(_LEADS_ON.search(_line_above(text, mark))) and not _is_asked_for(text, mark)
+
+
+def _is_asked_for(text: str, mark: VerdictMark) -> bool:
+    """Say whether a bare line follows words such as "My rating is:"."""
+    return _ASKS_FOR_A_VERDICT.search(_line_above(text, mark)) is not None
+
+
+def _line_above(text: str, mark: VerdictMark) -> str:
+    lines = text[max(0, mark.start - _LINE) : mark.start].split("\n")[:-1]
+    written = [line.strip(" \t*_") for line in lines if line.strip() and not line.lstrip().startswith("```")]
+    return written[-1] if written else ""
+
+
+def _is_in_the_case(text: str, mark: VerdictMark, case: CaseTexts) -> bool:
+    if mark.form == "label":  # a quotation that is cut short may end within the number
+        return case.hold(mark.label, text[mark.value_start : mark.end], whole=False)
+    if mark.form == "tag":
+        return case.hold_tag(text[mark.value_start : mark.end - 2])
+    return case.hold_in_any_form(mark.value)
+
+
+def _is_no_verdict(text: str, mark: VerdictMark, case: CaseTexts, answer_is_bare: bool) -> bool:
+    """Say whether a mark before the answer is a first thought, a quotation or part of a sentence."""
+    if mark.form == "bare":
+        return _is_led_into(text, mark) and not answer_is_bare
+    after = text[mark.end : mark.end + _LINE]
+    if _FIRST_THOUGHT_BEFORE.search(_sentence_before(text, mark.start)) or _FIRST_THOUGHT_AFTER.match(after):
+        return True
+    sentence = _TURNED_DOWN.match(after) if mark.form == "tag" else None
+    if sentence and not _A_SIDE.search(sentence[0]) and not _AFTER_A_VERDICT.match(after):
+        return True
+    if text.endswith("`", 0, mark.start) and " = " in text[mark.start : mark.end]:  # an assignment in code
+        return True
+    return is_cited(text, mark.start, mark.end) and _is_in_the_case(text, mark, case)
+
+
+def _headings(text: str, marks: Sequence[VerdictMark]) -> set[VerdictMark]:
+    """Return the bare lines that head parts of an explanation: `### A` and `### B`, or `1.` and `2.`."""
+    styled = [
+        mark
+        for mark in marks
+        if mark.form == "bare"
+        and (_line_before(text, mark.start).strip() or text.startswith(".", mark.end))
+        and not _is_led_into(text, mark)
+    ]
+    values = [mark.value for mark in styled]
+    counted = len(values) > 1 and values in (["a", "b"], [str(n) for n in range(1, len(values) + 1)])
+    return set(styled) if counted else set()
+
+
+def _legend(text: str, marks: Sequence[VerdictMark]) -> set[VerdictMark]:
+    legend = _LEGEND.search(text)
+    return {mark for mark in marks if legend and legend.start() <= mark.start < legend.end()}
+
+
+def _is_a_figure(mark: VerdictMark, top: int | None) -> bool:
+    """Say whether a number on a line of its own is no score, such as the result of a sum."""
+    return mark.form == "bare" and top is not None and (float(mark.value) > top or "." in mark.value)
+
+
+def _part_name(text: str, mark: VerdictMark) -> str | None:
+    """Return the name before a label, in a breakdown such as "- Clarity score: 3"."""
+    name = _PART_NAME.fullmatch(_line_before(text, mark.start)) if mark.form == "label" else None
+    return name[1] if name and not _NO_PART.search(name[1]) else None
+
+
+def _line_before(text: str, place: int) -> str:
+    return text[max(0, place - _LINE) : place].rpartition("\n")[2]

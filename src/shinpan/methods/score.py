@@ -31,7 +31,6 @@ from shinpan.methods.prompting import (
     bundled_request,
     flags_with,
     integer_on,
-    is_free_form,
     list_of,
     record,
     wants_reasons,
@@ -55,8 +54,7 @@ def _bind(settings: JudgingSettings, judge: Judge, criteria: Sequence[Criterion]
 def _method(settings: JudgingSettings, judge: Judge, criteria: Sequence[Criterion]) -> Method:
     reasons = wants_reasons(settings, judge)
     schema = record({criterion.name: _schema(criterion, reasons) for criterion in criteria})
-    free_form = is_free_form(settings.prompts.get(SPEC.name))
-    builder = QuestionBuilder(settings, judge, SPEC, criteria, None if free_form else schema)
+    builder = QuestionBuilder(settings, judge, SPEC, criteria, schema)
     keys = {criterion.name.casefold() for criterion in criteria}
 
     def read(question: Question, reply: Reply) -> list[Judgment]:

@@ -27,7 +27,7 @@ from shinpan.suite.models import Model
 
 API_VERSION = "2026-10-21"
 MAX_TOKENS = 16_000  # the API requires a limit, and thinking counts against it
-OLDER_MAX_TOKENS = 4096
+_OLDER_MAX_TOKENS = 4096
 
 _KEYS = {"ANTHROPIC_API_KEY": BEARER, "ANTHROPIC_AUTH_TOKEN": BEARER}
 _BOUNDS = {"minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "uniqueItems"}
@@ -58,7 +58,8 @@ def endpoint(model: Model, base_url: str | None) -> Endpoint:
 def body(request: Request, steps: Steps) -> Body:
     fields: Body = {
         "model": model_name(request),
-        "max_tokens": request.max_tokens or (OLDER_MAX_TOKENS if "other_max_tokens" in steps else MAX_TOKENS),
+        "max_tokens": request.max_tokens
+        or (_OLDER_MAX_TOKENS if "other_max_tokens" in steps else MAX_TOKENS),
         "messages": [{"role": role, "content": text} for role, text in request.dialogue],
     }
     if request.instructions:

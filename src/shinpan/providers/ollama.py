@@ -21,7 +21,7 @@ from shinpan.providers.wire import (
 )
 from shinpan.suite.models import Model
 
-PORT = 11434
+_PORT = 11434
 _HOSTED = re.compile(r"\s*(https?://)?([\w-]+\.)*ollama\.com([:/]|\s*$)", re.IGNORECASE)
 
 
@@ -29,9 +29,9 @@ def endpoint(model: Model, base_url: str | None) -> Endpoint:
     if base_url and "://" not in base_url and _HOSTED.match(base_url):
         base_url = f"https://{base_url}"
     elif base_url and "://" not in base_url:  # as OLLAMA_HOST is usually written
-        base_url = f"http://{base_url}{'' if ':' in base_url else f':{PORT}'}"
+        base_url = f"http://{base_url}{'' if ':' in base_url else f':{_PORT}'}"
     found = find_endpoint(
-        model, base_url, f"http://127.0.0.1:{PORT}", {"OLLAMA_API_KEY": BEARER}, needs_key=False
+        model, base_url, f"http://127.0.0.1:{_PORT}", {"OLLAMA_API_KEY": BEARER}, needs_key=False
     )
     return found.without_suffix("/v1").without_suffix("/api")
 
@@ -93,6 +93,6 @@ SPEC = WireSpec(
     read,
     reinterpret,
     url_variable="OLLAMA_HOST",
-    own_address=f"127.0.0.1:{PORT}",
+    own_address=f"127.0.0.1:{_PORT}",
     is_free=is_free,
 )

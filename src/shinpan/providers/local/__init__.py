@@ -27,7 +27,7 @@ _HARDWARE = threading.Lock()
 _Queued = tuple[Request, Future[Outcome]]
 
 
-class LocalProvider:
+class _LocalProvider:
     """Answers whatever has queued up as one batch. The model is loaded by the first request.
 
     `model.timeout` does not apply: `max_tokens` bounds the work, and a retry would only repeat it.
@@ -108,8 +108,8 @@ class _LocalSpec(ProviderSpec):
                 )
 
     @contextlib.asynccontextmanager
-    async def connect(self, model: Model, step_downs: Steps) -> AsyncIterator[LocalProvider]:
-        provider = LocalProvider(model.model_name, timed=model.is_system, int8=self.int8)
+    async def connect(self, model: Model, step_downs: Steps) -> AsyncIterator[_LocalProvider]:
+        provider = _LocalProvider(model.model_name, timed=model.is_system, int8=self.int8)
         try:
             yield provider
         finally:

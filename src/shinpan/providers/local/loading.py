@@ -114,7 +114,7 @@ def download(name: str) -> None:
         hf_hub_download(name, file.filename, tqdm_class=_ProgressLines, token=token)
 
 
-class WideningLinear(nn.Linear):
+class _WideningLinear(nn.Linear):
     """Computes in float32 from the file's own 16-bit weights, of which it makes no second copy."""
 
     def __init__(self, layer: nn.Linear) -> None:
@@ -128,7 +128,7 @@ class WideningLinear(nn.Linear):
         return output if self.bias is None else output + self.bias
 
 
-class Int8Linear(nn.Linear):
+class _Int8Linear(nn.Linear):
     """Multiplies 8-bit integers, with a scale for each token and for each row of weights.
 
     A few inputs of a language model are far larger than the rest, and would leave those no bits. Two steps
@@ -183,7 +183,7 @@ def has_int8() -> bool:
 
 
 def compute_in_float32(network: nn.Module) -> None:
-    _replace_linear_layers(network, WideningLinear)
+    _replace_linear_layers(network, _WideningLinear)
 
 
 def compute_in_int8(network: nn.Module) -> None:
@@ -191,8 +191,8 @@ def compute_in_int8(network: nn.Module) -> None:
 
     def replacement(layer: nn.Linear) -> nn.Linear:
         if layer.in_features % _ROTATED:
-            return WideningLinear(layer)
-        replaced = Int8Linear(layer)
+            return _WideningLinear(layer)
+        replaced = _Int8Linear(layer)
         if id(layer.weight) not in shared:
             _release_pages(layer.weight)
         return replaced

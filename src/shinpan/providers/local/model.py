@@ -19,7 +19,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from shinpan.calls import Choice, Failure, Outcome, Reply, Request, Tokens, may_be_answer
 
-DEFAULT_MAX_TOKENS = 1024
+_DEFAULT_MAX_TOKENS = 1024
 
 _CHUNK_TOKENS = 1024  # a long prompt is read in pieces, to bound the memory that attention takes
 _BATCH_TOKENS = 32_768  # rows times the longest prompt, in 16 bits; 2.7 GB of cache for the default model
@@ -39,7 +39,7 @@ class Draft:
         self._vocabulary = vocabulary
         self._window = window
         self._prompt_length = len(prompt)
-        self._max_tokens = request.max_tokens or DEFAULT_MAX_TOKENS
+        self._max_tokens = request.max_tokens or _DEFAULT_MAX_TOKENS
         self._matcher = LLMatcher(vocabulary, _grammar(request.schema), log_level=0)
         self._random = torch.Generator().manual_seed(int(request.key[-15:], 16))
         self._choices: list[Choice] = []
