@@ -83,7 +83,8 @@ def input_hash(text: str) -> str:
 
 
 def input_ids(inputs: pl.Series) -> pl.Series:
-    return read_distinct(inputs, input_hash, pl.String).alias("id")
+    # Row by row, since finding the distinct inputs would copy a large log's text.
+    return pl.Series("id", [text and input_hash(text) for text in inputs], dtype=pl.String)
 
 
 def require_ids(table: TextTable) -> None:
