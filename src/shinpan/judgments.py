@@ -108,9 +108,9 @@ WAS_CALLED = ~NO_CALL & WAS_MADE
 MUST_PASS = pl.col("must_pass").eq_missing(1)
 OF_A_FAILURE = pl.col("mode").eq_missing(SYSTEM_FAILED)
 LISTS_ERRORS = pl.col("details").str.contains(r'"errors"\s*:\s*\[')
-# Flags of people's labels: a rubric was made from the label; or it may answer something else than the judge
-# does, since its criterion has been reworded, or it is only assumed to be about these outputs.
-LEARNED = has_flag("learned")
+LEARNED = has_flag("learned")  # a rubric was made from this label
+# The label may answer another question than the judge does: its criterion has been reworded, or it is only
+# assumed to be about these outputs.
 REWORDED = has_flag("reworded") | has_flag("assumed")
 
 SYSTEM_JUDGED = pl.coalesce("system", "system_b")  # a verdict is read as its worth to b
@@ -290,9 +290,9 @@ class Seen(Struct, frozen=True, omit_defaults=True):
 
 
 class Details(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    # Of a label from `shinpan review`. Those of format 1 have only the first two, and `errors`.
     """The `details` of a judgment or a label: what its method, or its rater, said beside the value."""
 
+    # A label from `shinpan review` has these. One of format 1 has only the first two, and `errors`.
     ticket: str = ""
     answers: dict[str, str] = field(default_factory=dict)
     seen: Seen | None = None

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from shinpan.errors import ShinpanError
 from shinpan.messages import decimals_apart, decimals_of, times
@@ -195,7 +195,7 @@ class Correction(Struct, frozen=True, kw_only=True):
 
 
 class Unpaired(Struct, frozen=True, kw_only=True):
-    """Of a comparison between different cases. Its estimate weighs the tasks as the baseline has them."""
+    """What a comparison of different cases adds. Its estimate weighs the tasks as the baseline has them."""
 
     baseline_n: int  # the comparison's `n` is the candidate's
     raw: float | None  # the difference of the plain means
@@ -291,9 +291,7 @@ class RankedSystem(Struct, frozen=True, kw_only=True):
     interval: Interval | None
     n: int  # cases judged for it
     could_be_best: bool  # no rival surely beats it
-    gap: float | None = (
-        None  # to `best`, on the cases that they share: in points, or as a win rate less a half
-    )
+    gap: float | None = None  # to `best`, on their shared cases: in points, or as a win rate less a half
     gap_interval: Interval | None = None
     strength: float | None = None  # Bradley-Terry's, in log-odds
     dropped: bool = False  # by early stopping, before the run ended
@@ -375,9 +373,7 @@ class GuardOutcome(Struct, frozen=True, kw_only=True):
     task: str | None
     kind: Literal["score", "verdict"]
     n: int
-    estimate: (
-        float | None
-    )  # as a comparison's. For what is counted in outputs, the rise in the share or count
+    estimate: float | None  # as a comparison's; for what is counted in outputs, the rise in that
     interval: Interval | None
     scale: Interval
     before: float | None = None  # for what is counted in outputs, the baseline's share or mean count
@@ -480,29 +476,29 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
     translations: dict[Language, Wording] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
-        """The same data as `--json` prints."""
+        """Return the data that `--json` prints."""
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
 
     def to_frame(self, *, systems: bool = False, by_task: bool = False) -> "pl.DataFrame":
-        """A row for each comparison; or for each system's mean, with `systems` or where none was compared."""
+        """Return a row for each comparison or, with `systems` or no comparison, for each system's mean."""
         import polars as pl
 
-        summaries = (
-            msgspec.structs.asdict(each)
-            | {"mean": each.shown.estimate, "interval": each.shown.interval}
-            | {"judge_only": each.mean if each.corrected else None}
-            for each in (self.task_systems if by_task else self.systems)
-        )
-        comparisons = self.task_comparisons if by_task else self.comparisons
-        of_systems = systems or not self.comparisons
-        found: list[dict[str, Any]] = [
-            *(summaries if of_systems else map(msgspec.structs.asdict, comparisons))
-        ]
+        if of_systems := systems or not self.comparisons:
+            found = [
+                structs.asdict(each)
+                | {"mean": each.shown.estimate, "interval": each.shown.interval}
+                | {"judge_only": each.mean if each.corrected else None}
+                for each in (self.task_systems if by_task else self.systems)
+            ]
+        else:
+            found = [
+                structs.asdict(each) for each in (self.task_comparisons if by_task else self.comparisons)
+            ]
         rows = [each | dict(zip(_BOUNDS, each["interval"] or (None, None), strict=True)) for each in found]
         return pl.DataFrame(rows, schema=_SYSTEM_COLUMNS if of_systems else _COMPARISON_COLUMNS)
 
     def cases_frame(self) -> "pl.DataFrame":
-        """A row for each case, system and criterion, with the texts, your columns, the score and the reason.
+        """Return a row for each case, system and criterion, with its texts, columns, score and reason.
 
         The score is the mean over repeats, judges and trials. The reason and the output are of the harshest
         judgment. For a verdict, the system is the candidate, and the score is 1 for a win and 0 for a loss.
@@ -521,23 +517,18 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
         return result_fragment(self)
 
     def wording(self, language: Language) -> Wording:
-        english = Wording(
-            headline=self.headline,
-            reasons=self.reasons,
-            warnings=self.warnings,
-            advice=self.advice,
-            causes=self.causes,
-        )
+        english = Wording(**{name: getattr(self, name) for name in Wording.__struct_fields__})
         return self.translations.get(language, english)
 
 
 def with_cases(result: Result, frame: "Callable[[], pl.DataFrame]") -> Result:
-    """The cases are no field, since they are no part of the JSON."""
-    result = msgspec.structs.replace(result)
+    """Return a copy whose `cases_frame` works. The cases are no field, since the JSON leaves them out."""
+    result = structs.replace(result)
     vars(result)[_CASES] = frame
     return result
 
 
+# A style writes all the figures of one comparison, so that sentences, tables and plots give the same digits.
 Style = Callable[[float | None], str]
 
 
@@ -560,14 +551,13 @@ def share_style(
 
 
 def comparison_style(comparison: Comparison, shown: Estimate | None = None) -> Style:
-    """Of its own estimate, or of another that is `shown` in its place."""
+    """Return the style for a comparison's own estimate, or for another that is `shown` in its place."""
     found, margin = shown or comparison, comparison.margin or 0
     values = (found.estimate, *(found.interval or ()))
     if comparison.kind == "verdict":
         return share_style(values, (0.5, 0.5 - margin))
-    return score_style(
-        comparison.scale, values, (0, margin if comparison.lower_is_better else -margin), signed=True
-    )
+    limit = margin if comparison.lower_is_better else -margin
+    return score_style(comparison.scale, values, (0, limit), signed=True)
 
 
 def ratio_style(comparison: MeasureComparison) -> Style:

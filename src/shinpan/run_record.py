@@ -36,7 +36,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     usage: Usage = field(default_factory=Usage)
 
     def with_label_warnings(self, warnings: Sequence[Text]) -> "RunFacts":
-        """For an analysis of the same run with other labels."""
+        """Replace the warnings about labels, for an analysis of the same run with other labels."""
         others = (each for each in self.warnings if each not in self.label_warnings)
         return replace(self, warnings=(*others, *warnings), label_warnings=tuple(warnings))
 

@@ -68,7 +68,7 @@ def system_summaries(inputs: GateInput) -> tuple[SystemSummary, ...]:
 
 
 def _summaries(samples: Sequence[Sample], inputs: GateInput) -> tuple[SystemSummary, ...]:
-    """The baseline comes first. A case that has no row for a system counts as missing for it."""
+    """Summarise the samples, the baseline's first. A case with no row for a system is missing for it."""
     ordered = sorted(samples, key=lambda sample: sample.system != inputs.rules.baseline)
     return tuple(_summary(each, inputs.cases_asked(each), inputs.look_of(each.system)) for each in ordered)
 

@@ -187,7 +187,7 @@ def _has_enough_cases(share: float | None, units: int) -> bool:
 
 
 def _is_surely_consistent(candidate: Candidate) -> bool:
-    """Demand a bound, since among many looks one would find a judge just over the limit by luck."""
+    """Say whether consistency is surely over its limit. Among many looks, one would clear it by luck."""
     inputs = candidate.inputs
     return all(
         wilson(position.consistency or 0, min(position.pairs, found.sample.n), inputs.look.alpha)[0] >= least
@@ -234,7 +234,7 @@ def _droppable(standings: Standings) -> list[str]:
 
 
 def _ranking_is_settled(standings: Standings) -> bool:
-    """With measures, the cheapest system that is still in question must be known to be near the best too."""
+    """Say whether the leader is surely near the best, and so is the cheapest system still in question."""
     out = {
         *_droppable(standings),
         *(system for system, each in standings.decisions.items() if each == "fail"),

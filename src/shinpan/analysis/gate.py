@@ -7,6 +7,7 @@ judgments are in missing.py.
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import polars as pl
 
@@ -41,7 +42,7 @@ class GateDecision:
     fired: Sequence[Test] = ()  # the guards that did not hold
     judge_skill: tuple[JudgeSkill, ...] = ()
 
-    @property
+    @cached_property
     def findings(self) -> list[GateFinding]:
         own = [finding for findings in self.by_system.values() for finding in findings]
         own = [finding for finding in own if finding.decision == "invalid" or not self.general]
@@ -57,7 +58,7 @@ class GateDecision:
     def decision(self) -> Decision | None:
         return next((finding.decision for finding in self.findings), None)
 
-    @property
+    @cached_property
     def candidates(self) -> dict[str, Decision]:
         return {name: (self.general or findings)[0].decision for name, findings in self.by_system.items()}
 
@@ -179,7 +180,10 @@ def _recheck_pass(candidate: Candidate) -> Iterator[GateFinding]:
 
 
 def _check_flagged_outputs(candidate: Candidate) -> Iterator[GateFinding]:
-    """One output that instructs the judge can keep a floor or a rule. What most outputs hold is format."""
+    """Doubt a floor or a rule that holds only by outputs that instruct the judge.
+
+    What most of the baseline's outputs also contain is their format, and is not counted.
+    """
     inputs, own = candidate.inputs, _flagged_cases(candidate)
     usual = inputs.incidents.filter(method=FLAGGED, system=inputs.rules.baseline or candidate.name)["score"]
     other = _without_flagged_scores(candidate) if len(own) and 2 * usual.sum() <= len(usual) else None
@@ -219,7 +223,7 @@ def _decision_of(retested: Candidate | None) -> Decision:
 
 
 def _check_same_judging(candidate: Candidate) -> Iterator[GateFinding]:
-    """Both outputs of a verdict are in one call, so only scores can be judged in different ways."""
+    """Refuse scores that were judged in different ways. A verdict has both outputs in one call."""
     inputs = candidate.inputs
     for found in (each for each in candidate.compared if each.comparison.kind == "score"):
         criterion, systems = found.comparison.criterion, (found.comparison.baseline, candidate.name)
@@ -232,7 +236,7 @@ def _check_same_judging(candidate: Candidate) -> Iterator[GateFinding]:
 
 
 def _judges_differ(found: Compared, inputs: GateInput) -> bool:
-    """A paired difference takes only the judges that scored both. Different cases have no such remedy."""
+    """Say whether unpaired sides had different judges. Pairs take only the judges that scored both."""
     if inputs.rules.paired:
         return False
     rows = inputs.table.filter(criterion=found.comparison.criterion).drop_nulls("score")
@@ -241,7 +245,7 @@ def _judges_differ(found: Compared, inputs: GateInput) -> bool:
 
 
 def _check_scoring_modes(candidate: Candidate) -> Iterator[GateFinding]:
-    """Scores weighted by probabilities lie nearer the middle than plain ones, which shifts a mean."""
+    """Doubt systems with different shares of weighted scores, which lie nearer the middle than plain ones."""
     table, raw = candidate.inputs.table, [each for each in candidate.compared if not each.sample.corrected]
     if not {"weighted", "integer"} <= set(table["mode"].unique()):
         return
@@ -264,7 +268,7 @@ def _check_scoring_modes(candidate: Candidate) -> Iterator[GateFinding]:
 
 
 def _check_room_to_lose(candidate: Candidate) -> Iterator[GateFinding]:
-    """Outputs tie, however they differ, where all fail a check or have the lowest score."""
+    """Doubt a tie in which all the outputs fail a check or have the lowest score, however they differ."""
     inputs, is_guarded = candidate.inputs, candidate.gate.edition > 1
     for found in candidate.compared:
         sample, quantity = found.sample, found.sample.quantity
@@ -296,7 +300,10 @@ def _unmet_check(found: Compared, cases: int, table: CodedJudgments) -> GateFind
 
 
 def _check_empty_outputs(candidate: Candidate) -> Iterator[GateFinding]:
-    """The guard needs a baseline and enough cases, and an empty output breaks no rule that only forbids."""
+    """Doubt a system with many empty outputs.
+
+    Their guard needs a baseline and enough cases, and an empty output breaks no rule that only forbids.
+    """
     inputs = candidate.inputs
     rows = inputs.incidents.filter(method="empty_outputs").group_by("system").agg(pl.col("score").mean())
     shares: dict[str | None, float] = dict(rows.rows())
@@ -369,7 +376,7 @@ def consistency_limits(found: Compared, inputs: GateInput) -> Iterator[tuple[Pos
 
 
 def _check_length_control(candidate: Candidate) -> Iterator[GateFinding]:
-    """With `length_controlled`, both the plain figure and the one at equal length must pass."""
+    """Require, with `length_controlled`, that the plain figure and the one at equal length both pass."""
     for found in candidate.compared:
         if found.inference is None and found.sample.plain:
             yield lasting_doubt("no_length_control", found.values, FIRST / 2)
@@ -386,7 +393,7 @@ def _check_length_control(candidate: Candidate) -> Iterator[GateFinding]:
 
 
 def _check_labels_given(candidate: Candidate) -> Iterator[GateFinding]:
-    """An export of a run with labels would otherwise pass on the word of a judge that people overruled."""
+    """Doubt an export that came without its run's labels, in which people may have overruled the judge."""
     inputs = candidate.inputs
     are_absent = inputs.facts.labelled and inputs.all_labels is None
     if are_absent and inputs.is_judged and candidate.gate.guards.labels and not inputs.is_interim:
@@ -435,7 +442,7 @@ def _check_lone_tasks(candidate: Candidate) -> Iterator[GateFinding]:
 
 
 def _check_thin_tasks(candidate: Candidate) -> Iterator[GateFinding]:
-    """`min_cases` guards against rare drops, which could as well hide in a task that has grown rare."""
+    """Apply `min_cases` to the reweighted cases too, since a drop could hide in a task that grew rare."""
     least = candidate.gate.min_cases
     for found in candidate.compared:
         worth = found.sample.reweighted_units if isinstance(found.sample, UnpairedSample) else 0
@@ -460,7 +467,7 @@ def tasks_are_surely_shared(candidate: Candidate) -> bool:
 
 
 def _most_lone(candidate: Candidate) -> float:
-    """Like cases that nobody judged, those of lone tasks may be at most half of the margin."""
+    """Return the share of cases that lone tasks may have. As for unjudged cases, it is half the margin."""
     return min([_MOST_LONE, *(each.sample.quantity.most_unjudged for each in candidate.compared)])
 
 

@@ -167,14 +167,14 @@ def _corrected(
 
 
 def _of_verdicts(inputs: GateInput) -> Iterator[_Guard]:
-    """The overall verdict may be even while one of its criteria is lost throughout."""
+    """Guard each criterion's verdict, which may be lost throughout while the overall one is even."""
     for found in inputs.compared if inputs.rules.gate.require != "nothing" else ():
         if found.sample.quantity.is_guarded and not found.identical:
             yield _guard("verdict", found, found.sample.best)
 
 
 def _of_outputs(inputs: GateInput) -> Iterator[_Guard]:
-    """Failures, empty outputs and the like count however little they move a score."""
+    """Guard against more failures, empty outputs and the like, however little they move a score."""
     rules = inputs.rules
     if rules.baseline is None or rules.gate.require == "nothing":
         return
@@ -265,7 +265,7 @@ def _open_to_length(inputs: GateInput) -> list[Compared]:
 
 
 def _of_labels(inputs: GateInput) -> Iterator[_Guard]:
-    """Labels that are few, chosen or learned from cannot correct the judge, but they can prove it wrong."""
+    """Guard by labels that are few, chosen or learned from. They cannot correct a judge, only refute it."""
     rules, every_label = inputs.rules, inputs.all_labels
     if every_label is None or not rules.gate.guards.labels:
         return
@@ -316,7 +316,7 @@ def _labelled_samples(labels: CodedJudgments, quantities: list[Quantity], inputs
 
 
 def _labelled_quantities(labels: CodedJudgments, inputs: GateInput) -> list[Quantity]:
-    """People may also answer what the judge was not asked, such as which output is better overall."""
+    """Return what people labelled, which includes questions that the judge was not asked."""
     asked, score = {each.key: each for each in inputs.quantities}, pl.col("score")
     others = labels.with_columns(  # scores that came with no scale have at least their own range
         scale_min=pl.coalesce(pl.col("scale_min").min(), score.min()).over("kind", "criterion"),

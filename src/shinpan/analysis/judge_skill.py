@@ -148,7 +148,7 @@ def _deciding(
 
 
 def _is_all_labelled(rule: CaseRule, inputs: GateInput) -> bool:
-    """A label stands in the judge's place only in its own case and trial."""
+    """Say whether labels replace the judge throughout a rule. Each does so only in its own case and trial."""
     if inputs.labels is None:
         return False
     subject = {"kind": "score", "criterion": rule.quantity.criterion, "system": rule.system}
@@ -164,7 +164,7 @@ def _answers(table: CodedJudgments, quantity: Quantity) -> CodedJudgments:
 
 
 def _is_unchanged(rows: CodedJudgments, system: str, inputs: GateInput) -> bool:
-    """After an early stop, only the judgments can show that the outputs were the same."""
+    """Say whether the judgments show the same outputs. After an early stop, nothing else can."""
     if inputs.rules.baseline is None or rows["system"].is_null().all():
         return False
     old, new = (

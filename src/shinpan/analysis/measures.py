@@ -118,7 +118,7 @@ class MeasureSample:
 
 
 @dataclass(frozen=True)
-class MeasurePair:
+class _MeasurePair:
     """The baseline's and a candidate's values of one measure, on the same cases or each on its own."""
 
     old: MeasureSample
@@ -159,7 +159,7 @@ class MeasurePair:
 class Ratio:
     """A candidate's mean over the baseline's. It is tested as the candidate's share of the two totals."""
 
-    pair: MeasurePair
+    pair: _MeasurePair
     rules: Rules
     look: Look
     p_adjusted: float | None = None
@@ -222,7 +222,7 @@ class Ratio:
         low, high = self.pair.share.interval(self.look.alpha) if self.pair.share else (0.0, 1.0)
         return as_ratio(low), as_ratio(high)
 
-    def _gain(self, pair: MeasurePair) -> Gain:
+    def _gain(self, pair: _MeasurePair) -> Gain:
         return Gain.of(pair.share, self.look.alpha, 0.5, -1) if pair.share else Gain(0, -0.5, 0.5)
 
     def _worst_cases(self) -> Iterator[Gain]:
@@ -338,7 +338,7 @@ def ratios_of(
     """Compare each candidate's measures. Gated p-values are adjusted as one family, the rest as another."""
     theirs = {sample.measure: sample for sample in samples if sample.system == rules.baseline}
     found = [
-        Ratio(MeasurePair(theirs[sample.measure], sample, tasks), rules, look)
+        Ratio(_MeasurePair(theirs[sample.measure], sample, tasks), rules, look)
         for sample in samples
         if sample.measure in theirs and sample.system != rules.baseline
     ]

@@ -1,5 +1,6 @@
 """The outputs behind the judgments: their failures, their trials, and the incidents that guards count."""
 
+from functools import cache
 from math import comb, fsum
 
 import polars as pl
@@ -92,12 +93,12 @@ def _measure_columns(table: Judgments) -> list[str]:
 
 
 def _is_of_pairs(table: Judgments, column: str) -> bool:
-    """A measure's own name may end as a side does."""
+    """Say whether a column is only in verdicts' rows. A measure's own name may end in `_a` or `_b`."""
     return not table.filter(pl.col("system").is_not_null())[column].count()
 
 
 def _is_slow(measure: str) -> pl.Expr:
-    """A timeout counts as at least its duration. A quick crash has no latency, or it would look fast."""
+    """Say whether a failure's latency counts. A timeout's does, but a quick crash would look fast."""
     if measure != MEASURE + "latency":
         return pl.lit(False)
     return pl.col(measure) >= pl.col(measure).filter(~pl.col("failed")).mean().over("system").fill_null(0)
@@ -200,7 +201,7 @@ def output_incidents(table: Judgments, ids: pl.Series, outputs: SystemOutputs) -
     """Return rows for each guard that has anything to count. Ranks and pairs must be as they were judged."""
     is_empty = pl.any_horizontal(pl.col(_SIDES.values()) == 0)
     if not table.select((OF_A_FAILURE | is_empty | has_flag(FLAGGED)).any()).item():
-        return _rows([])
+        return _no_incidents()
     table = coded(table, ids)
     each = pl.concat(_incident_side(table, system) for system in _SIDES).group_by(_KEY).agg(pl.all().max())
     failed = outputs.select(*_KEY, "failed", "made")
@@ -217,7 +218,7 @@ def output_incidents(table: Judgments, ids: pl.Series, outputs: SystemOutputs) -
 
 
 def _incident_side(table: CodedJudgments, system: str) -> pl.DataFrame:
-    """A flagged pair that does not say whose output it was counts against the second system."""
+    """Return one side's outputs. A flagged pair that names no side counts against the second system."""
     in_a, in_b = has_flag("verdict_in_a"), has_flag("verdict_in_b")
     own = {"system": has_flag(FLAGGED), "system_a": in_a, "system_b": in_b | (has_flag(FLAGGED) & ~in_a)}
     return table.filter(pl.col(system).is_not_null()).select(
@@ -246,17 +247,20 @@ def judged_incidents(table: CodedJudgments, *, keep_all: bool = False) -> Incide
             several = rows.filter((pl.col("score").max().over("criterion") > 1) | keep_all)
             parts.append(rows.with_columns(criterion=f"{name}:share:" + judged, score=pl.col("score") > 0))
             parts.append(several.with_columns(criterion=f"{name}:count:" + judged))
-    return _rows(parts, keep_all)
+    return _rows(parts, keep_all) if parts else _no_incidents()
+
+
+@cache
+def _no_incidents() -> Incidents:
+    return pl.DataFrame(schema=CODED_SCHEMA)
 
 
 def _rows(parts: list[pl.DataFrame], keep_all: bool = False) -> Incidents:
-    if not parts:
-        return pl.DataFrame(schema=CODED_SCHEMA)
     kept = (*_KEY, "task", "group", "judge", "repeat", "sample", "flags", "criterion", "method", "score")
     typed = (
         part.select(pl.col(name).cast(CODED_SCHEMA[name]) for name in kept if name in part) for part in parts
     )
-    rows = pl.concat([_rows([]), *typed], how="diagonal").drop_nulls("score")
+    rows = pl.concat([_no_incidents(), *typed], how="diagonal").drop_nulls("score")
     return rows.filter((pl.col("score").max().over("criterion") > 0) | keep_all).with_columns(
         pl.col("repeat").fill_null(0),
         kind=pl.lit("score", pl.Categorical),

@@ -192,7 +192,7 @@ def _is_a_share(method: str | None) -> bool:
 
 
 def _verdict_quantity(name: str, judged: Sequence[str], rules: Rules) -> Quantity:
-    """A criterion's own margin gates its verdict. The verdict of an only criterion is the overall one."""
+    """Describe a verdict, which its criterion's own margin gates. An only criterion's is the overall one."""
     only = meaning_of_overall([each for each in judged if each != OVERALL])
     settings = _settings_of(only if name == OVERALL else name, rules)
     is_gated = name in (OVERALL, *rules.gate.criteria) or (settings.has_own_margin and name != only)

@@ -170,6 +170,8 @@ class Sample:
     @cached_property
     def _with_unjudged(self) -> SampleCases:
         """A few cases that lack both scores say nothing of the candidate. Many could hide a loss."""
+        if not self.cases["worst"].null_count():
+            return self.cases
         unjudged = self.cases["worst"].is_null() & ~self.cases["identical"].fill_null(False)
         if unjudged.sum() <= round(self.quantity.most_unjudged * len(self.cases), DIGITS) or self.corrected:
             return self.cases

@@ -25,14 +25,14 @@ from shinpan.judgments import (
 )
 from shinpan.suite.schema import Rules
 
-# With the case, which is `id` as judgments come, and `case` once they are coded.
+# Each of the first two keys also takes the case, which is `id`, or `case` once judgments are coded.
 _SCORE_KEY = ("judge", "criterion", "system")
 VERDICT_KEY = ("judge", "criterion", "system_a", "system_b")
 CASE_KEY = ("kind", "criterion", "candidate", "case")
 
 # A sum's last bits depend on the order of its terms. Rounding keeps row order out of results.
 DIGITS = 10
-UNVERIFIED_PENALTY = 0.5  # the share of confidence lost by a judgment whose evidence is not in the case
+_UNVERIFIED_PENALTY = 0.5  # the share of confidence lost by a judgment whose evidence is not in the case
 TOTAL_RANK = "total_rank"  # the mode of verdicts that were made from listwise ranks
 
 # From coded judgments, the columns that these share with them are coded too.
@@ -257,7 +257,7 @@ def _over_repeats(
     if table["repeat"].n_unique() > 1:
         agrees = (value - value.quantile(0.5, "lower").over(key)).abs() <= near
         unverified = has_flag("unverified_quote")
-        share = pl.when(value.count().over(key) > 1).then(agrees * (1 - UNVERIFIED_PENALTY * unverified))
+        share = pl.when(value.count().over(key) > 1).then(agrees * (1 - _UNVERIFIED_PENALTY * unverified))
         rows = rows.with_columns(pl.coalesce("confidence", share))
     return rows.group_by(key).agg(
         rounded_mean(value),
@@ -425,7 +425,7 @@ def _with_overall(cases: pl.DataFrame, quantities: Sequence[Quantity]) -> CaseVa
 
 
 def _is_weighted_overall(quantities: Sequence[Quantity]) -> pl.Expr:
-    """The weighted overall is never gated, so it needs no worst case."""
+    """Select the weighted overall's rows. It is never gated, so it needs no worst case."""
     return (pl.col("criterion") == OVERALL) & bool(parts_of_overall(quantities))
 
 
@@ -465,7 +465,7 @@ def _verdict_panel(by_judge: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_unjudged(cases: pl.DataFrame) -> pl.DataFrame:
-    """Where candidates share their cases, a case with no row for one of them is missing for it."""
+    """Add an empty row for each case that a candidate lacks, where the candidates share their cases."""
     candidates = cases.select("candidate").unique()
     if len(candidates) < 2 or cases.n_unique(["case", "candidate"]) == cases["case"].n_unique():
         return cases

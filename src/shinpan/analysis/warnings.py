@@ -156,7 +156,7 @@ def _accepted_losses(candidate: Candidate) -> Iterator[Text]:
 
 
 def _rare_drops(candidate: Candidate) -> Iterator[Text]:
-    """A loss of the margin is hardest to see where a few cases fall over the whole scale."""
+    """Warn if the sample could have missed a loss in which a few cases fall over the whole scale."""
     for sample in (each.sample for each in candidate.compared):
         share = sample.quantity.rarest_loss or 1.0
         size = sample.labelled if sample.corrected else round(sample.effective_units)
@@ -167,7 +167,7 @@ def _rare_drops(candidate: Candidate) -> Iterator[Text]:
 
 
 def _only_rules(candidate: Candidate) -> Iterator[Text]:
-    """A rule gives a gate to a suite whose scores have none, and its pass must not seem to cover them."""
+    """Warn where only rules were gated, so that the pass does not seem to cover the scores."""
     quantities = candidate.inputs.quantities
     shown = [each.criterion for each in quantities if each.is_main and not each.is_rule]
     if shown and candidate.case_rules and not candidate.samples and candidate.inputs.rules.baseline is None:
@@ -185,7 +185,7 @@ def _rare_rises(candidate: Candidate) -> Iterator[Text]:
 
 
 def _unmeasured(candidate: Candidate) -> Iterator[Text]:
-    """A measure has no upper bound, so no worst case is the worst."""
+    """Warn of missing measures. A measure has no upper bound, so even its worst case may be too kind."""
     for sample in {each.sample.measure: each.sample for each in candidate.gated_means}.values():
         if sample.missing:
             yield message("explanation.limit.unmeasured", **about_measure(sample))

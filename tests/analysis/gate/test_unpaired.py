@@ -192,3 +192,8 @@ def test_a_few_cases_cannot_stand_for_most_of_the_baseline():
         thin.decision == "inconclusive" and says(thin.reasons, "105 cases of new are worth 23") and thin.needs
     )
     assert unpaired(old + week("new", ("easy", 30, 4), ("hard", 180, 3))).decision == "pass"
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_floor_with_no_baseline_draws_no_warning_from_polars():
+    assert unpaired(OLD, baseline=None, gate={"min": {"overall": 3}}).decision == "pass"
