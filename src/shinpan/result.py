@@ -483,6 +483,7 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
         """Return a row for each comparison or, with `systems` or no comparison, for each system's mean."""
         import polars as pl
 
+        found: list[dict[str, Any]]
         if of_systems := systems or not self.comparisons:
             found = [
                 structs.asdict(each)
