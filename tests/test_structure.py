@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[1]
 
 def test_no_import_is_circular_but_that_of_a_result_drawing_itself():
     graph = grimp.build_graph("shinpan", cache_dir=None)
-    graph.remove_import(importer="shinpan.result", imported="shinpan.reports.html")
+    graph.remove_import(importer="shinpan.result", imported="shinpan.reports.exports")
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert len(list(TopologicalSorter(imports).static_order())) == len(imports)
 

@@ -513,9 +513,9 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
         return frame
 
     def _repr_html_(self) -> str:
-        from shinpan.reports.html import result_fragment
+        from shinpan.reports.exports import notebook_html
 
-        return result_fragment(self)
+        return notebook_html(self)
 
     def wording(self, language: Language) -> Wording:
         english = Wording(**{name: getattr(self, name) for name in Wording.__struct_fields__})

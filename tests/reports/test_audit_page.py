@@ -2,9 +2,9 @@ import pytest
 from playwright.sync_api import expect
 
 from shinpan import audit_result as a
-from shinpan.reports.html import audit_html
 from shinpan.result import Agreement, Position
 from shinpan.text import Text
+from tests.reports.pages import audit_html
 from tests.reports.samples import HOSTILE
 
 

@@ -7,8 +7,8 @@ import pytest
 
 import shinpan
 from shinpan.commands.audit import drift
-from shinpan.reports.html import audit_html
 from tests.analysis.audit.test_recorded_audit import faults, preferences, scores, verdicts
+from tests.reports.pages import audit_html
 from tests.support.biased_judges import fake_judge, fake_suite, summaries, true_labels
 from tests.support.command import shinpan_command
 

@@ -5,8 +5,8 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from shinpan.reports.html import report_html
 from tests.reports import runs
+from tests.reports.pages import report_html
 from tests.support.browser import PHONE, checked_page
 from tests.support.judge_server import fill
 

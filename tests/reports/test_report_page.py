@@ -5,8 +5,8 @@ import pytest
 from playwright.sync_api import expect
 
 from shinpan.reports import cases as case_views
-from shinpan.reports.html import report_html
 from tests.reports import runs
+from tests.reports.pages import report_html
 from tests.reports.samples import HOSTILE, full_result, hostile_result, record_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # Matplotlib's, about Japanese glyphs

@@ -69,7 +69,7 @@ every_kind = pytest.mark.parametrize("make", KINDS.values(), ids=KINDS)
 @pytest.fixture(autouse=True)
 def own_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("shinpan.reports.html.report_parts", lambda record: "")
+    monkeypatch.setattr("shinpan.reports.exports.to_page", lambda report: "")
 
 
 def run(judge):

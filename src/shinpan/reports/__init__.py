@@ -1,1 +1,1 @@
-"""Displays of a result. Nothing here computes a statistic."""
+"""Reports made of blocks, and the renderers that draw them. Nothing here computes a statistic."""

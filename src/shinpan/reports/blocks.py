@@ -4,14 +4,18 @@ The text in a block is finished and plain. Each renderer escapes it for its own 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Literal, Self, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from shinpan.reports.words import Words, interval
 from shinpan.result import Interval, Style
 
-Medium = Literal["terminal", "markdown", "page", "notebook"]
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
+Medium = Literal["terminal", "markdown", "page", "notebook"]
 Tone = Literal["good", "bad", "doubt", "plain"]
 TONES: dict[str | None, Tone] = {  # of a decision, an outcome or a judge's fitness
     **dict.fromkeys(("pass", "better", "met", "kept", "fit"), "good"),
@@ -21,20 +25,25 @@ TONES: dict[str | None, Tone] = {  # of a decision, an outcome or a judge's fitn
 }
 GLYPHS = "·━●│┊"  # of an interval in text: the blank, the line, the point, no change and the margin
 
+# Matplotlib wants real colours, so a plot uses these stand-ins for the CSS variables of the page's theme.
+SERIES = [f"series-{place}" for place in range(1, 7)]
+_THEME = ["ink", "muted", "line", "card", "accent", "good", "bad", "doubt", "plain", "bad-soft", "good-soft"]
+COLOUR = {name: f"#0000{place:02x}" for place, name in enumerate([*_THEME, *SERIES], start=1)}
 
-@dataclass(frozen=True)
-class Report:
+
+class Report(Struct, frozen=True):
     say: Words
     blocks: Sequence["Block"]
     name: str = ""  # of what it is about, such as a suite
+    title: str = ""  # of its page, where that is more than the name
+    links: Mapping[str, str] = {}  # in its page's header, by the id that each leads to
 
 
 class Numeral(str):
     """A cell that is aligned to the right and never wrapped."""
 
 
-@dataclass(frozen=True)
-class Badge:
+class Badge(Struct, frozen=True):
     text: str
     tone: Tone
     decides: bool = True  # otherwise it gets an asterisk, which a note explains
@@ -43,8 +52,7 @@ class Badge:
         return self.text if self.decides else f"{self.text} *"
 
 
-@dataclass(frozen=True)
-class Bar:
+class Bar(Struct, frozen=True):
     """An interval to draw. Every place is a share of the cell's width, from the left."""
 
     low: float
@@ -72,7 +80,7 @@ Row = Mapping[str, Cell | None]  # by column; a column with no cell in any row i
 
 
 def numeral(value: float | None, style: Style) -> Numeral | None:
-    """A cell for a figure that may not apply."""
+    """Return a cell for a figure, or none where it does not apply."""
     return None if value is None else Numeral(style(value))
 
 
@@ -84,8 +92,11 @@ def estimate_cells(column: str, value: float | None, bounds: Interval | None, st
     return {column: Numeral(style(value)), "interval": Numeral(interval(bounds, style))}
 
 
-@dataclass(frozen=True)
-class Table:
+def outcome_badge(outcome: str, say: Words, decides: bool = True) -> Badge:
+    return Badge(say(f"outcome.{outcome}"), TONES.get(outcome, "plain"), decides)
+
+
+class Table(Struct, frozen=True):
     title: str
     headings: Mapping[str, str]  # by column
     rows: tuple[Row, ...]
@@ -117,7 +128,7 @@ class Table:
 
 
 def tabulate(say: Words, title: str, rows: Iterable[Row], *notes: str) -> list[Table]:
-    """One table, or none when there are no rows. Columns are headed from the `column` words."""
+    """Return one table, or none if there are no rows. Its headings come from the `column` words."""
     kept = tuple(rows)
     columns = dict.fromkeys(column for row in kept for column in row)
     used = [column for column in columns if any(row.get(column) is not None for row in kept)]
@@ -125,8 +136,7 @@ def tabulate(say: Words, title: str, rows: Iterable[Row], *notes: str) -> list[T
     return [Table(title, headings, kept, notes)] if kept else []
 
 
-@dataclass(frozen=True)
-class Headline:
+class Headline(Struct, frozen=True):
     """What a report comes to, in one sentence."""
 
     text: str
@@ -136,13 +146,11 @@ class Headline:
     tone: Tone | None = None  # of the sentence itself
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(Struct, frozen=True):
     text: str
 
 
-@dataclass(frozen=True)
-class Bullets:
+class Bullets(Struct, frozen=True):
     """A list of sentences. With no items, its title is left out too."""
 
     title: str
@@ -151,22 +159,19 @@ class Bullets:
     tone: Tone | None = None
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(Struct, frozen=True):
     """Small print about the block before it."""
 
     text: str
 
 
-@dataclass(frozen=True)
-class Footer:
+class Footer(Struct, frozen=True):
     """Small print about the whole report."""
 
     lines: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Entries:
+class Entries(Struct, frozen=True):
     """A list for a terminal. Each entry has a line, and may have a second under it: a label and its text."""
 
     title: str
@@ -174,51 +179,103 @@ class Entries:
     wraps: bool  # otherwise each line is cut at the terminal's edge
 
 
-@dataclass(frozen=True)
-class Verbatim:
+class Verbatim(Struct, frozen=True):
     """Text that a terminal prints as it is, with its own line breaks."""
 
     text: str
 
 
-@dataclass(frozen=True)
-class OneScreen:
+class OneScreen(Struct, frozen=True):
     """Versions of the same blocks, the longest first. A terminal prints the first that fits on a screen."""
 
     versions: Sequence[Sequence["Block"]]
 
 
-@dataclass(frozen=True)
-class Group:
-    """Blocks that are set together."""
+class Callout(Struct, frozen=True):
+    """A fault and its remedy, in a coloured box on a page."""
 
-    layout: Literal["folded"]
+    fault: str
+    remedy: str
+    tone: Tone
+
+
+class Plot(Struct, frozen=True):
+    """A picture for a page. Nothing is drawn until the page is."""
+
+    label: str  # read out in place of the picture
+    draw: Callable[["Axes"], None]
+    width: int  # in CSS pixels, as are the height and the margins
+    height: float
+    margins: tuple[float, float, float, float]  # top, right, bottom and left
+    narrow: "Plot | None" = None  # takes its place in a narrow window
+
+
+class Legend(Struct, frozen=True):
+    entries: Sequence[tuple[str, str]]  # the CSS class of each sign, and its meaning
+
+
+class Widget(Struct, frozen=True):
+    """An interactive part of a page, with its own template. Outside any group, it is written in parts."""
+
+    template: str
+    content: Mapping[str, object]
+    scripts: Sequence[str] = ()
+
+
+class Group(Struct, frozen=True):
+    """Blocks that a page sets together. The other media draw only the blocks, but Markdown can fold them."""
+
+    layout: Literal[
+        "summary",  # opens a page, in the colour of its headline's badge
+        "section",  # holds cards. A table in it gets a card of its own
+        "open_section",  # a section that can be folded
+        "closed_section",
+        "card",
+        "half_card",
+        "folded",
+        "figures",  # a grid of them
+        "large_figures",
+        "figure",
+    ]
     title: str
     blocks: Sequence["Block"]
+    id: str = ""
+    badges: Sequence[Badge] = ()  # beside the title of a section that can be folded
 
 
-@dataclass(frozen=True)
-class Only:
+class Only(Struct, frozen=True):
     """Blocks that are for some media, and not for the others."""
 
     media: Sequence[Medium]
     blocks: Sequence["Block"]
 
 
-Block = Headline | Heading | Bullets | Table | Note | Footer | Entries | Verbatim | OneScreen | Group | Only
+Block = (
+    (Headline | Heading | Bullets | Table | Note | Footer | Group | Only)
+    | (Entries | Verbatim | OneScreen)  # only a terminal draws these
+    | (Callout | Plot | Legend | Widget)  # only a page draws these
+)
+
+
+def wide_card(table: Table) -> Group:
+    """Give a table a page's whole width, however few its columns."""
+    return Group("card", table.title, [table])
 
 
 def warning_list(warnings: Sequence[str], say: Words) -> Bullets:
     return Bullets(say("title.warnings"), warnings, "!", "doubt")
 
 
-def blocks_for(medium: Medium, blocks: Iterable[Block]) -> Iterator[Block]:
-    """Yield the blocks that this medium shows."""
+def blocks_for(medium: Medium, blocks: Iterable[Block], *, flat: bool = False) -> Iterator[Block]:
+    """Yield the blocks that this medium shows. With `flat`, each group gives way to the blocks in it."""
     for block in blocks:
-        if not isinstance(block, Only):
+        if isinstance(block, Only):
+            yield from blocks_for(medium, block.blocks, flat=flat) if medium in block.media else ()
+        elif isinstance(block, Group):
+            inner = list(blocks_for(medium, block.blocks, flat=flat))
+            yield from inner if flat else [replace(block, blocks=inner)]
+        else:
             yield block
-        elif medium in block.media:
-            yield from blocks_for(medium, block.blocks)
 
 
 Item = TypeVar("Item")

@@ -1,6 +1,10 @@
-"""What a page needs to show each case, with its conversations turn by turn."""
+"""Single cases in a run's report: the worst few, and the page's list of them all.
+
+The words are chosen here, and the page's script lays them out.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import count as counter
 from typing import Any
 
@@ -13,12 +17,20 @@ from shinpan.judgments import NOT_APPLICABLE, OVERALL, Claim, ListedError, Quote
 from shinpan.methods.checks import cell_of
 from shinpan.methods.errors import is_of_the_output, possible_spans, quotable_texts
 from shinpan.nested_cells import as_text
-from shinpan.reports.blocks import grouped
-from shinpan.reports.result import case_values
-from shinpan.reports.words import Words, count, number, percent
+from shinpan.reports.blocks import Table, Widget, grouped, tabulate
+from shinpan.reports.words import Words, count, number, one_line, percent
+from shinpan.result import Result, WorstCase
 from shinpan.run_record import RunRecord
 
-# A conversation as the report's script shows it: turn by turn, with the first wrong call marked.
+MAX_CASES = 10_000  # the worst are kept, so that the page opens quickly whatever the run's size
+_CASES_AT_ONCE = 100
+
+_READING_ORDER = [
+    pl.col("criterion") != OVERALL,
+    *map(pl.col, ("criterion", "trial", "judge", "repeat", "order")),
+]
+
+_SCRIPTS = ("elements.js", "marks.js", "differences.js", "turns.js", "case.js", "case_list.js")
 
 
 class CallView(Struct, frozen=True, omit_defaults=True):
@@ -36,38 +48,6 @@ class TurnView(Struct, frozen=True, omit_defaults=True):
     calls: tuple[CallView, ...] = ()
 
 
-def turn_views(turns: Sequence[Turn], rows: Iterable[Mapping[str, Any]], say: Words) -> list[TurnView] | None:
-    """`rows` are the judgments of this output. None where it is shown as text, with its errors marked."""
-    details = [(read_details(row["details"]), row) for row in rows] if turns else []
-    if not turns or any(each.errors for each, _ in details):
-        return None
-    wrong = [(each.wrong_call + 1, row["reason"]) for each, row in details if each.wrong_call is not None]
-    faults, numbers = dict(sorted(wrong, key=lambda each: each[0])[:1]), counter(1)
-    return [
-        TurnView(
-            role=turn.role,
-            speaker=" · ".join(filter(None, (say(f"speaker.{turn.role}"), turn.tool))),
-            text=turn.text,
-            thinking=turn.thinking,
-            calls=tuple(
-                CallView(number, call.name, as_text(call.arguments or ""), faults.get(number))
-                for call, number in zip(turn.calls, numbers, strict=False)
-            ),
-        )
-        for turn in turns
-    ]
-
-
-# What the report's script needs to show each case. The words are chosen here; the script lays them out.
-
-MAX_CASES = 10_000  # the worst are kept, so that the page opens quickly whatever the run's size
-_CASES_AT_ONCE = 100
-
-_READING_ORDER = [
-    pl.col("criterion") != OVERALL,
-    *map(pl.col, ("criterion", "trial", "judge", "repeat", "order")),
-]
-
 TableRow = dict[str, Any]  # a row of a Polars table
 Shown = str | list[TurnView]
 Passage = tuple[str, Shown, str]  # a label, the text, and the key by which errors refer to it
@@ -84,8 +64,6 @@ class ErrorView(Struct, frozen=True, omit_defaults=True):
 
 
 class JudgmentView(Struct, frozen=True, omit_defaults=True):
-    """One judgment."""
-
     criterion: str
     answer: str
     system: str | None = None  # none for a verdict, which is about a pair
@@ -121,8 +99,61 @@ class CaseView(Struct, frozen=True, omit_defaults=True):
     kinds: list[tuple[str, str]] = []  # of failure, each with a system that shows it
 
 
-def case_views(record: RunRecord, say: Words) -> Iterator[CaseView]:
-    """The result's worst cases, and then the rest in the same way: by rules, and by what decides the gate."""
+def worst_case_tables(result: Result, cases: Sequence[Case], say: Words) -> list[Table]:
+    """List the worst cases with each input's first words, since an id may be only a hash."""
+    ids = {case.id for case in result.worst_cases}
+    inputs = {case.id: first_words(case.input) for case in cases if case.id in ids}
+    several = len(({each.system for each in result.systems} | {*result.candidates}) - {result.baseline}) > 1
+    verdicts = {each.criterion for each in result.comparisons if each.kind == "verdict"}
+
+    def values(case: WorstCase) -> str:
+        if case.fails_rule:
+            return say("worth.fails_rule")
+        kind = "verdict" if case.criterion in verdicts and case.baseline_value is None else "score"
+        return _case_values(kind, case.baseline_value, case.candidate_value, say)
+
+    rows = (
+        {
+            "case": case.id,
+            "input": inputs.get(case.id) or None,
+            "system": case.candidate if several else None,
+            "values": f"{say.criterion(case.criterion)}: {values(case)}",
+            "reason": case.reason and one_line(say.reason(case.reason), 200),
+        }
+        for case in result.worst_cases
+    )
+    return tabulate(say, say("title.worst"), rows)
+
+
+def _case_values(kind: str, baseline: float | None, candidate: float | None, say: Words) -> str:
+    """Say what one case came to, from the candidate's side."""
+    if kind == "verdict" and candidate is not None:
+        return say("worth.loss" if candidate < 0.5 else "worth.win" if candidate > 0.5 else "worth.tie")
+    value = say("worth.missing") if candidate is None else count(candidate)
+    return value if baseline is None else f"{count(baseline)} → {value}"
+
+
+def case_list(record: RunRecord, say: Words) -> Widget:
+    result, total = record.result, record.by_case["id"].n_unique()
+    is_compared = bool(result.comparisons) and record.rules.paired
+    content = {
+        "capped": total > MAX_CASES and say("page.capped", shown=count(MAX_CASES), total=count(total)),
+        "is_compared": is_compared,
+        "filters": {"rule": bool(result.rules), "doubt": True, "missing": True},  # the others compare
+        "has_errors": bool(result.errors),
+        "settings": {
+            "baseline": result.baseline if is_compared else None,
+            "words": say.section("script"),
+            "severities": say.section("severity"),
+            "kinds": [kind.name for kind in result.failure_kinds],
+        },
+        "cases": partial(_case_views, record, say),
+    }
+    return Widget("cases.html", content, _SCRIPTS)
+
+
+def _case_views(record: RunRecord, say: Words) -> Iterator[CaseView]:
+    """Yield the result's worst cases, then the rest in the same order: by rules, then by the gated loss."""
     gated = {each.criterion for each in record.result.comparisons if each.gated}
     rules = [rule for rule in record.result.rules if rule.gated]
     gated |= {rule.criterion for rule in rules if gated}
@@ -182,11 +213,35 @@ def _output(
 ) -> Passage:
     own = (row for row in rows if row["system"] == system and (row["trial"] or 0) == trial)
     turns = read_judged_output(output).turns  # the first release kept a chat's JSON
-    return label, turn_views(turns, own, say) or output.text, f"output {trial} {system}"
+    return label, _turn_views(turns, own, say) or output.text, f"output {trial} {system}"
+
+
+def _turn_views(
+    turns: Sequence[Turn], rows: Iterable[Mapping[str, Any]], say: Words
+) -> list[TurnView] | None:
+    """Return an output's turns with the first wrong call marked, or None if its errors are marked in text."""
+    details = [(read_details(row["details"]), row) for row in rows] if turns else []
+    if not turns or any(each.errors for each, _ in details):
+        return None
+    wrong = [(each.wrong_call + 1, row["reason"]) for each, row in details if each.wrong_call is not None]
+    faults, numbers = dict(sorted(wrong, key=lambda each: each[0])[:1]), counter(1)
+    return [
+        TurnView(
+            role=turn.role,
+            speaker=" · ".join(filter(None, (say(f"speaker.{turn.role}"), turn.tool))),
+            text=turn.text,
+            thinking=turn.thinking,
+            calls=tuple(
+                CallView(number, call.name, as_text(call.arguments or ""), faults.get(number))
+                for call, number in zip(turn.calls, numbers, strict=False)
+            ),
+        )
+        for turn in turns
+    ]
 
 
 def _sources(case: Case, columns: Sequence[str], rows: Sequence[TableRow], say: Words) -> list[Passage]:
-    """`columns` are those that checks go by."""
+    """Return the case's other texts. `columns` are those that its checks read."""
     context, expected = say("case.context"), {column: cell_of(case, "", column) for column in columns}
     outputs = case.outputs.items()
     sources: list[tuple[str, Shown | None, str]] = [
@@ -209,7 +264,7 @@ def _sources(case: Case, columns: Sequence[str], rows: Sequence[TableRow], say: 
 
 
 def _value(row: TableRow, failing: Collection[tuple[str, str, str]], say: Words) -> CriterionValue:
-    text = case_values(row["kind"], row["baseline_value"], row["candidate_value"], say)
+    text = _case_values(row["kind"], row["baseline_value"], row["candidate_value"], say)
     if row["tie_reason"] not in (None, "judged", row["doubt"]):
         text += f" ({say.name('why', row['tie_reason'])})"
     return CriterionValue(

@@ -20,8 +20,12 @@ from shinpan.data.transcripts import as_transcript, turns_in
 from shinpan.errors import InputError
 from shinpan.judgments import SCHEMA, Judgments
 from shinpan.messages import amount, listed
+from shinpan.reports.blocks import Report
+from shinpan.reports.history import history_report
+from shinpan.reports.html import to_notebook, to_page
+from shinpan.reports.judges import audit_report
 from shinpan.reports.markdown import to_markdown
-from shinpan.reports.result import run_report
+from shinpan.reports.result import run_report, summary_report
 from shinpan.reports.words import interval, one_line, p_value
 from shinpan.result import (
     Comparison,
@@ -64,31 +68,23 @@ def write_reports(record: RunRecord, folder: Path) -> None:
     _write_json(result, folder / "result.json")
     export_judgments(record, folder / "judgments.jsonl")
     export_judgments(record, folder / "judgments.csv")
-    (folder / "summary.md").write_text(to_markdown(run_report(record)), encoding="utf-8")
+    report = run_report(record)
+    (folder / "summary.md").write_text(to_markdown(report), encoding="utf-8")
     (folder / "junit.xml").write_text(junit_xml(result, record.name, record.origin), encoding="utf-8")
-
-    from shinpan.reports.html import report_parts
-
-    with (folder / "report.html").open("w", encoding="utf-8") as page:
-        page.writelines(report_parts(record))
+    _write_page(report, folder / "report.html")
 
 
 def write_audit(audit: Audit, folder: Path, arguments: str | None = None) -> None:
-    from shinpan.reports.html import audit_html
-
     _write_json(audit, folder / "audit.json")
-    (folder / "audit.html").write_text(audit_html(audit, audit.language, arguments), encoding="utf-8")
+    _write_page(audit_report(audit, arguments), folder / "audit.html")
 
 
 def write_history(
     runs: Sequence[RunEntry], changes: Sequence[RunChange], folder: Path, language: Language
 ) -> Path:
-    from shinpan.reports.html import history_html
-
     make_folder(folder)
-    page = folder / HISTORY_FILE
-    page.write_text(history_html(runs, changes, language), encoding="utf-8")
-    return page
+    _write_page(history_report(runs, changes, language), folder / HISTORY_FILE)
+    return folder / HISTORY_FILE
 
 
 def make_folder(folder: FilePath | None) -> None:
@@ -99,6 +95,11 @@ def make_folder(folder: FilePath | None) -> None:
         raise InputError(
             f"{folder}: cannot be a folder for reports ({error.strerror}). Name another."
         ) from None
+
+
+def _write_page(report: Report, path: Path) -> None:
+    with path.open("w", encoding="utf-8") as page:
+        page.writelines(to_page(report))
 
 
 def _write_json(value: Result | Audit, path: Path) -> None:
@@ -273,6 +274,10 @@ def _figures(comparison: Comparison) -> str:
         f"{interval(comparison.interval, style)}, "
         f"adjusted p {p_value(comparison.p_adjusted)}, {comparison.n} cases"
     )
+
+
+def notebook_html(result: Result) -> str:
+    return to_notebook(summary_report(result))
 
 
 def result_of(record: RunRecord) -> Result:

@@ -1,16 +1,21 @@
 """Past runs: their list, and each figure's course over them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+
+from msgspec.structs import replace
 
 from shinpan.analysis.changes import RunChange
 from shinpan.messages import decimals_apart, times
+from shinpan.reports import blocks
 from shinpan.reports.blocks import (
     TONES,
     Badge,
+    Block,
+    Group,
     Numeral,
+    Only,
     Report,
     Row,
     Table,
@@ -20,41 +25,47 @@ from shinpan.reports.blocks import (
     numerals,
     tabulate,
 )
+from shinpan.reports.plots import TrendPoint, trend_figures
 from shinpan.reports.tables import amount_style, difference_style
 from shinpan.reports.words import Words, count, fine, money, number, percent
-from shinpan.result import Interval, Result, Style, score_style, share_style
+from shinpan.result import Result, Style, score_style, share_style
 from shinpan.store import RunEntry
 from shinpan.text import Language
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 _MOST_RUNS = 6  # side by side
-
-
-@dataclass(frozen=True)
-class TrendPoint:
-    """One figure of one run."""
-
-    title: str  # of the plot that it belongs to
-    series: str  # a system or a judge
-    run: int
-    value: float
-    style: Style
-    interval: Interval | None = None
+_TERMINAL_CHANGES = 18
 
 
 def history_report(runs: Sequence[RunEntry], changes: Sequence[RunChange], language: Language) -> Report:
-    say = words_for_runs(runs, language)
-    listed = [replace(table, wide_only=("headline",)) for table in run_tables(runs, say)]
-    latest = [table.first(18, say) for table in change_tables(changes, say)]
-    return Report(say, [*listed, *trend_tables(runs, say), *latest, *error_count_tables(runs, say)])
+    """Return the runs and each figure's course over them. A page has a section for each suite."""
+    say = Words(language, {name: title for run in runs for name, title in run.result.titles.items()})
+    valid = grouped((run for run in runs if run.result.decision != "invalid"), lambda run: run.name)
+    errors = {name: _error_count_tables(name, own[-_MOST_RUNS:], say) for name, own in valid.items()}
+    courses, sections = [], []
+    for name, own in grouped(runs, lambda run: run.name).items():
+        title, ids = say("history.over_time", name=name), {run.id for run in own}
+        trends = _trends(valid.get(name, ()), say)
+        courses += tabulate(say, title, _trend_rows(trends)) if len(own) > 1 else []
+        figures = Group("large_figures", "", list(trend_figures(trends, own)))
+        content: list[Block] = [
+            blocks.Headline(title),
+            *([Group("card", "", [figures, blocks.Note(say("history.note"))])] if trends else []),
+            *_change_tables([change for change in changes if change.run in ids], say),
+            *errors.get(name, ()),
+            *_run_tables(own, say),
+        ]
+        sections.append(Group("section", "", content))
+    terminal = [
+        *(replace(table, wide_only=("headline",)) for table in _run_tables(runs, say)),
+        *courses,
+        *(table.first(_TERMINAL_CHANGES, say) for table in _change_tables(changes, say)),
+        *(table for tables in errors.values() for table in tables),
+    ]
+    return Report(say, [Only(["terminal"], terminal), Only(["page"], sections)], say("history.title"))
 
 
-def words_for_runs(runs: Sequence[RunEntry], language: Language) -> Words:
-    return Words(language, {name: title for run in runs for name, title in run.result.titles.items()})
-
-
-def run_tables(runs: Sequence[RunEntry], say: Words) -> list[Table]:
-    """The latest first."""
+def _run_tables(runs: Sequence[RunEntry], say: Words) -> list[Table]:
     several = len({run.name for run in runs}) > 1
     rows = (
         {
@@ -71,15 +82,13 @@ def run_tables(runs: Sequence[RunEntry], say: Words) -> list[Table]:
     return tabulate(say, say("history.runs"), rows)
 
 
-def criterion_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
+def _criterion_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
     # The first release noted a criterion's direction only in its comparisons.
     lower = {each.criterion for each in result.comparisons if each.lower_is_better}
     for summary in result.systems:
         if (mean := summary.shown.estimate) is not None:
-            name = say.criterion(
-                summary.criterion, lower_is_better=summary.lower_is_better or summary.criterion in lower
-            )
-            title = say("history.mean", criterion=name)
+            is_lower = summary.lower_is_better or summary.criterion in lower
+            title = say("history.mean", criterion=say.criterion(summary.criterion, lower_is_better=is_lower))
             yield TrendPoint(title, summary.system, run, mean, number, summary.shown.interval)
     for each in result.comparisons:
         if each.kind == "verdict" and each.estimate is not None:
@@ -87,14 +96,14 @@ def criterion_points(run: int, result: Result, say: Words) -> Iterator[TrendPoin
             yield TrendPoint(title, each.candidate, run, each.estimate, percent, each.interval)
 
 
-def measure_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
+def _measure_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
     for each in result.measures:
         if each.mean is not None:
             title = say("history.measure", measure=say.name("measure", each.measure))
             yield TrendPoint(title, each.system, run, each.mean, amount_style(each.measure), each.interval)
 
 
-def judge_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
+def _judge_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
     for position in result.position:
         for figure in ("consistency", "fairness"):
             if position.task is None and (value := getattr(position, figure)) is not None:
@@ -110,11 +119,10 @@ def judge_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
             yield TrendPoint(title, agreement.judge, run, agreement.accuracy, percent)
 
 
-def trends(runs: Sequence[RunEntry], say: Words) -> dict[str, list[TrendPoint]]:
-    """By title: the criteria, the measures, then the judge's bias. Invalid runs are left out."""
-    usable = [run for run in runs if run.result.decision != "invalid"]
-    parts = (criterion_points, measure_points, judge_points)
-    points = (point for part in parts for run in usable for point in part(run.id, run.result, say))
+def _trends(runs: Sequence[RunEntry], say: Words) -> dict[str, list[TrendPoint]]:
+    """Group the points by title: first the criteria, then the measures, then the judge's bias."""
+    parts = (_criterion_points, _measure_points, _judge_points)
+    points = (point for part in parts for run in runs for point in part(run.id, run.result, say))
     return grouped(points, lambda point: point.title)
 
 
@@ -123,8 +131,8 @@ def _sparkline(values: Sequence[float]) -> str:
     return "".join(_LEVELS[round((value - low) / span * 7) if span else 3] for value in values)
 
 
-def _trend_rows(runs: Sequence[RunEntry], say: Words) -> Iterator[Row]:
-    for title, everyone in trends(runs, say).items():
+def _trend_rows(trends: Mapping[str, Sequence[TrendPoint]]) -> Iterator[Row]:
+    for title, everyone in trends.items():
         for place, (series, points) in enumerate(grouped(everyone, lambda point: point.series).items()):
             yield {
                 "figure": "" if place else title,
@@ -135,17 +143,7 @@ def _trend_rows(runs: Sequence[RunEntry], say: Words) -> Iterator[Row]:
             }
 
 
-def trend_tables(runs: Sequence[RunEntry], say: Words) -> list[Table]:
-    """A table for each suite that has run more than once."""
-    tables = []
-    for name, own in grouped(runs, lambda run: run.name).items():
-        if len(own) > 1:
-            tables += tabulate(say, say("history.over_time", name=name), _trend_rows(own, say))
-    return tables
-
-
-def change_tables(changes: Sequence[RunChange], say: Words) -> list[Table]:
-    """The latest first."""
+def _change_tables(changes: Sequence[RunChange], say: Words) -> list[Table]:
     ordered = sorted(changes, key=lambda change: -change.run)
     return tabulate(say, say("title.changes"), (_change_row(change, say) for change in ordered))
 
@@ -168,32 +166,24 @@ def _change_row(change: RunChange, say: Words) -> Row:
         "of": change.system,
         **estimate_cells("change", change.estimate, change.interval, styles[change.kind]),
         "pairing": say(f"history.{change.pairing}"),
-        "outcome": change.outcome
-        and Badge(say(f"outcome.{change.outcome}"), TONES.get(change.outcome, "plain")),
+        "outcome": change.outcome and blocks.outcome_badge(change.outcome, say),
     }
 
 
-def error_count_tables(runs: Sequence[RunEntry], say: Words) -> list[Table]:
-    """For each suite whose judge lists errors, their counts in its latest runs."""
-    tables = []
-    usable = (run for run in runs if run.result.decision != "invalid")
-    for name, own in grouped(usable, lambda run: run.name).items():
-        latest = own[-_MOST_RUNS:]
-        counts: defaultdict[tuple[str, str], dict[int, float]] = defaultdict(lambda: defaultdict(float))
-        for run in latest:
-            for each in run.result.errors:
-                counts[each.issue_type, each.system][run.id] += each.count
-        rows = (
-            {"issue_type": say.name("issue_type", kind), "system": system}
-            | {f"#{run.id}": numeral(by_run[run.id], count) if _has(run, system) else None for run in latest}
-            for (kind, system), by_run in sorted(counts.items())
-        )
-        note = say(
-            "history.errors_note", cases=" / ".join(count(run.result.cases.answered) for run in latest)
-        )
-        tables += tabulate(say, f"{name}: {say('history.errors')}", rows, note)
-    return tables
-
-
-def _has(run: RunEntry, system: str) -> bool:
-    return any(each.system == system for each in run.result.systems)
+def _error_count_tables(suite: str, runs: Sequence[RunEntry], say: Words) -> list[Table]:
+    """Set the runs' counts of each type of error side by side, where the judge lists errors."""
+    counts: defaultdict[tuple[str, str], dict[int, float]] = defaultdict(lambda: defaultdict(float))
+    for run in runs:
+        for each in run.result.errors:
+            counts[each.issue_type, each.system][run.id] += each.count
+    scored = {(run.id, each.system) for run in runs for each in run.result.systems}
+    rows = (
+        {"issue_type": say.name("issue_type", kind), "system": system}
+        | {
+            f"#{run.id}": numeral(by_run[run.id], count) if (run.id, system) in scored else None
+            for run in runs
+        }
+        for (kind, system), by_run in sorted(counts.items())
+    )
+    note = say("history.errors_note", cases=" / ".join(count(run.result.cases.answered) for run in runs))
+    return tabulate(say, f"{suite}: {say('history.errors')}", rows, note)

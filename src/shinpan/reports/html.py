@@ -1,49 +1,98 @@
-"""Drawing reports as HTML pages, and in a notebook."""
+"""Drawing a report as HTML: a page that holds its own styles, scripts and plots, or a notebook's cell."""
 
 import base64
 import hashlib
+import io
+import warnings
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 import jinja2
 import msgspec
 from markupsafe import Markup
 
-from shinpan.analysis.changes import RunChange
-from shinpan.audit_result import Audit, JudgeAudit
-from shinpan.reports import cases as case_views
-from shinpan.reports import judges as audit_tables
-from shinpan.reports import plots as result_plots
-from shinpan.reports import result as detail_tables
-from shinpan.reports import tables as estimate_tables
-from shinpan.reports import words as display
-from shinpan.reports.blocks import TONES, Badge, Bar, Numeral, grouped
-from shinpan.reports.history import change_tables, error_count_tables, run_tables, words_for_runs
-from shinpan.reports.judges import commands_after_audit, health_tables
-from shinpan.reports.plots import calibration_plot, cost_plot, gap_plot, ranking_plot, trend_plots
-from shinpan.reports.result import summary_of
-from shinpan.reports.tables import (
-    kind_tables,
-    rule_tables,
-    standings_tables,
-    system_tables,
-    without_rule_comparisons,
-)
-from shinpan.reports.words import Words, token_facts, usage_facts
-from shinpan.result import Result
-from shinpan.run_record import RunRecord
-from shinpan.store import RunEntry
-from shinpan.text import Language, printable
+from shinpan.calls import digest
+from shinpan.reports.blocks import COLOUR, Badge, Bar, Numeral, Plot, Report, Widget, blocks_for
+from shinpan.reports.words import Words, one_line
+from shinpan.text import printable
 
-# The frame of every HTML page: its styles and scripts are inside, and its policy allows nothing else.
+_MAX_ROWS = 200  # of a table
+_CSS_COLOURS = {stand_in: f"var(--{name})" for name, stand_in in COLOUR.items()}
+_PLOT_STYLE = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.size": 14,
+    "text.color": COLOUR["ink"],
+    "figure.facecolor": "none",
+    "axes.facecolor": "none",
+    "axes.edgecolor": COLOUR["line"],
+    "axes.labelcolor": COLOUR["muted"],
+    "axes.labelsize": 12,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    **{f"axes.spines.{side}": False for side in ("top", "right", "left")},
+    "grid.color": COLOUR["line"],
+    "xtick.color": COLOUR["line"],
+    "xtick.labelcolor": COLOUR["muted"],
+    "xtick.labelsize": 12,
+    "ytick.left": False,
+    "ytick.labelcolor": COLOUR["muted"],
+    "ytick.labelsize": 12,
+}
 
-MAX_ROWS = 200  # of a table
+
+def to_page(report: Report) -> Iterator[str]:
+    """Yield the report's page in parts, since it can be large."""
+    blocks = list(blocks_for("page", report.blocks))
+    scripts = [script for block in blocks if isinstance(block, Widget) for script in block.scripts]
+    return page_parts("report.html", report.say, scripts, report=report, blocks=blocks)
 
 
-def asset(name: str) -> str:
+def to_notebook(report: Report) -> str:
+    """Return HTML with no stylesheet, which takes the notebook's own theme and changes nothing around it."""
+    blocks = blocks_for("notebook", report.blocks, flat=True)
+    return _templates().get_template("notebook.html").render(blocks=blocks)
+
+
+def page_parts(
+    template: str,
+    say: Words,
+    scripts: Sequence[str] = (),
+    styles: Sequence[str] = ("report.css",),
+    served: bool = False,
+    **content: object,
+) -> Iterator[str]:
+    """Yield a page whose policy lets it load nothing. A `served` page may talk to its own server."""
+    style = "".join(_asset(name) for name in ("base.css", *styles))
+    own = "'self'" if served else "'none'"
+    script = "\n".join(_asset(name) for name in ("theme.js", *scripts))
+    policy = (
+        f"default-src 'none'; style-src {_policy_hash(style)}; script-src {_policy_hash(script)}; "
+        f"base-uri 'none'; form-action {own}; connect-src {own}"
+    )
+    page = _templates().get_template(template)
+    return page.generate(say=say, style=Markup(style), script=Markup(script), policy=policy, **content)
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("shinpan.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(script_data=_script_data, with_code=_with_code, svg=_svg)
+    environment.globals.update(MAX_ROWS=_MAX_ROWS, Badge=Badge, Bar=Bar, Numeral=Numeral)
+    return environment
+
+
+def _asset(name: str) -> str:
     return files("shinpan.reports").joinpath("assets", name).read_text(encoding="utf-8")
 
 
@@ -52,13 +101,13 @@ def _policy_hash(source: str) -> str:
 
 
 def _script_data(value: object) -> Markup:
-    """JSON that cannot end the script element that holds it."""
+    """Return JSON that cannot end the script element that holds it."""
     return Markup(msgspec.json.encode(value).replace(b"<", rb"\u003c").decode())
 
 
 def _with_code(sentence: str) -> Markup:
-    """Our messages put commands and keys in backticks."""
-    parts = display.one_line(sentence).split("`")
+    """Escape a sentence, and set as code the commands and keys that it has in backticks."""
+    parts = one_line(sentence).split("`")
     if len(parts) % 2 == 0:
         return Markup.escape("`".join(parts))
     return Markup().join(
@@ -74,137 +123,38 @@ def _printable(value: object) -> object:
     )
 
 
-@cache
-def templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("shinpan.reports"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=_printable,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(script_data=_script_data, with_code=_with_code)
-    environment.globals.update(
-        display=display, MAX_ROWS=MAX_ROWS, TONES=TONES, Badge=Badge, Bar=Bar, Numeral=Numeral
-    )
-    return environment
+def _svg(plot: Plot) -> Markup:
+    """Draw a plot as inline SVG, whose text stays text and whose colours follow the page's theme."""
+    import matplotlib.style
+    from matplotlib.figure import Figure
+
+    width, height, (top, right, bottom, left) = plot.width, plot.height, plot.margins
+    box = (left / width, bottom / height, 1 - (left + right) / width, 1 - (top + bottom) / height)
+    written = io.StringIO()
+    own_ids = {"svg.hashsalt": digest(plot.label, width)}
+    with matplotlib.style.context(["default", _PLOT_STYLE, own_ids]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser's fonts draw the text
+        figure = Figure(figsize=(width / 72, height / 72))
+        plot.draw(figure.add_axes(box))
+        figure.savefig(written, format="svg")
+    drawing = ElementTree.fromstring(written.getvalue()).findall("{*}g")
+    svg = Element("svg", {"class": "plot", "viewBox": f"0 0 {width} {height}", "role": "img"})
+    svg.set("aria-label", one_line(plot.label))
+    svg.extend(drawing)
+    for element in svg.iter():
+        _inline(element)
+    return Markup(ElementTree.tostring(svg, encoding="unicode"))
 
 
-def page_parts(
-    template: str,
-    say: Words,
-    scripts: Sequence[str] = (),
-    styles: Sequence[str] = ("report.css",),
-    served: bool = False,
-    **content: object,
-) -> Iterator[str]:
-    """Yield a page in parts, since one can be large. A `served` page may talk to its own server."""
-    style = "".join(asset(name) for name in ("base.css", *styles))
-    own = "'self'" if served else "'none'"
-    script = "\n".join(asset(name) for name in ("theme.js", *scripts))
-    policy = (
-        f"default-src 'none'; style-src {_policy_hash(style)}; script-src {_policy_hash(script)}; "
-        f"base-uri 'none'; form-action {own}; connect-src {own}"
-    )
-    page = templates().get_template(template)
-    return page.generate(say=say, style=Markup(style), script=Markup(script), policy=policy, **content)
-
-
-def render_page(template: str, say: Words, **options: Any) -> str:
-    return "".join(page_parts(template, say, **options))
-
-
-# The HTML pages: a run's report, an audit's, and the history of runs.
-
-OPEN_JUDGES = 2  # in an audit of many judges, the rest start folded
-PLOTTED_JUDGES = 12
-_LONGEST_REASON = 600
-
-
-def report_html(record: RunRecord, language: Language | None = None) -> str:
-    return "".join(report_parts(record, language))
-
-
-def report_parts(record: RunRecord, language: Language | None = None) -> Iterator[str]:
-    say = Words(language or record.rules.language, record.result.titles)
-    result = without_rule_comparisons(record.result)
-    return page_parts(
-        "report.html",
-        say,
-        scripts=("elements.js", "marks.js", "differences.js", "turns.js", "case.js", "case_list.js"),
-        name=record.name,
-        result=result,
-        summary=summary_of(record, say),
-        rules=rule_tables(result, say),
-        is_compared=bool(record.result.comparisons) and record.rules.paired,
-        ranking=standings_tables(result, say),
-        ranking_plot=ranking_plot(result, say),
-        cost_plot=cost_plot(result, say),
-        kinds=kind_tables(result, say, examples=3),
-        forests=result_plots.forest_plots(result, say),
-        verdicts=result_plots.verdict_plots(result, say),
-        distributions=result_plots.distribution_plots(result, say),
-        comparisons=estimate_tables.comparison_tables(result, say),
-        scores=estimate_tables.score_tables(result, say),
-        verdict_tables=detail_tables.verdict_tables(result, say),
-        of_systems=system_tables(result, say),
-        further=detail_tables.further_tables(result, say),
-        breakdowns=estimate_tables.breakdown_tables(result, say),
-        health=health_tables(result, say),
-        judges=record.judgments["judge"].drop_nulls().unique(maintain_order=True).to_list(),
-        tokens=token_facts(result.usage, say),
-        cases=case_views.case_views(record, say),
-        most_cases=case_views.MAX_CASES,
-        case_count=record.by_case["id"].n_unique(),
-    )
-
-
-def audit_html(audit: Audit, language: Language, arguments: str | None = None) -> str:
-    say = Words(language, audit.titles)
-    ordered = sorted(audit.judges, key=lambda judge: judge.judge != audit.recommended)
-    return render_page(
-        "audit.html",
-        say,
-        audit=audit,
-        overview=audit_tables.overview_tables(audit, say),
-        judges=[_judge_view(judge, place < PLOTTED_JUDGES, say) for place, judge in enumerate(ordered)],
-        open_judges=OPEN_JUDGES,
-        shared=audit_tables.shared_tables(audit, say),
-        commands=commands_after_audit(audit, arguments, say),
-        facts=[say("fact.analysed", created=datetime.now(UTC)), *usage_facts(audit.usage, say)],
-    )
-
-
-def _judge_view(judge: JudgeAudit, plotted: bool, say: Words) -> dict[str, object]:
-    return {
-        "audit": judge,
-        "badge": audit_tables.fitness_badge(judge, say),
-        "tables": audit_tables.judge_tables(judge, say),
-        "disagreements": audit_tables.disagreement_tables(judge, say, _LONGEST_REASON),
-        "gaps": audit_tables.gap_tables(judge, say),
-        "gap_plot": plotted and judge.gaps and gap_plot(judge.gaps, say),
-        "calibration_plot": plotted and judge.calibration and calibration_plot(judge.calibration, say),
-    }
-
-
-def history_html(runs: Sequence[RunEntry], changes: Sequence[RunChange], language: Language) -> str:
-    say = words_for_runs(runs, language)
-    by_suite = grouped(runs, lambda run: run.name)
-    suites = []
-    for name, own in by_suite.items():
-        ids = {run.id for run in own}
-        tables = change_tables([change for change in changes if change.run in ids], say)
-        suites.append(
-            (name, trend_plots(own, say), [*tables, *error_count_tables(own, say), *run_tables(own, say)])
-        )
-    return render_page("history.html", say, suites=suites)
-
-
-# A result in a notebook.
-
-
-def result_fragment(result: Result) -> str:
-    """With no stylesheet, so that it takes the notebook's own theme and changes nothing around it."""
-    say = Words("en", result.titles)
-    return templates().get_template("notebook.html").render(say=say, summary=summary_of(result, say))
+def _inline(element: Element) -> None:
+    """Turn an element's style into presentation attributes, since the page's policy forbids the former."""
+    element.tag = element.tag.rpartition("}")[2]
+    attributes = {name.rpartition("}")[2]: value for name, value in element.attrib.items()}
+    for declaration in attributes.pop("style", "").split(";"):
+        name, _, value = (part.strip() for part in declaration.partition(":"))
+        if name and name != "font-family":
+            attributes[name] = _CSS_COLOURS.get(value, value)
+    attributes.pop("clip-path", None)
+    if element.tag == "g":
+        attributes.pop("id", None)
+    element.attrib = attributes

@@ -1,36 +1,29 @@
 """The reports on a judge: an audit and drift. A run's report shares some of their tables."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from datetime import UTC, datetime
 
-from shinpan.audit_result import (
-    Audit,
-    Disagreement,
-    Effect,
-    Finding,
-    HumanAgreement,
-    JudgeAudit,
-    Slice,
-)
+from msgspec.structs import replace
+
+from shinpan.audit_result import Audit, Disagreement, Effect, Finding, HumanAgreement, JudgeAudit, Slice
 from shinpan.messages import message
+from shinpan.reports import blocks, plots
 from shinpan.reports.blocks import (
     TONES,
     Badge,
     Block,
     Bullets,
     Footer,
-    Heading,
+    Group,
     Headline,
     Numeral,
     Report,
     Row,
     Table,
     estimate_cells,
-    grouped,
     numeral,
     numerals,
     tabulate,
-    warning_list,
 )
 from shinpan.reports.words import (
     Words,
@@ -53,6 +46,9 @@ _EXPLAINED_JUDGES = 6  # in a terminal; the rest are only in the overview
 _TERMINAL_ROWS = 14
 _TERMINAL_DISAGREEMENTS = 5
 _TERMINAL_REASON = 160  # characters
+_PAGE_REASON = 600
+_OPEN_JUDGES = 2  # on a page; the rest start folded
+_PLOTTED_JUDGES = 12
 _LABELS_TO_ALIGN = 45
 
 _SHARES = ("accuracy", "after_swap", "precision", "recall")
@@ -61,49 +57,115 @@ _STYLES = {**dict.fromkeys(_SHARES, percent), **dict.fromkeys(_COEFFICIENTS, num
 
 
 def audit_report(audit: Audit, arguments: str | None = None, *, has_page: bool = False) -> Report:
-    """Return the verdict, each judge's faults with their remedies, and the figures."""
+    """Return the verdict, each judge's faults with their remedies, and the figures.
+
+    A page gives every judge's figures, and a terminal only the leading judge's.
+    """
     say = Words(audit.language, audit.titles)
-    return Report(say, list(_audit_in_terminal(audit, arguments, has_page, say)))
+    judges = sorted(audit.judges, key=lambda judge: judge.judge != audit.recommended)
+    headline, badge = audit.headline[say.language], _fitness_badge(judges[0], say)
+    warnings = blocks.warning_list(in_language(audit.warnings, say.language), say)
+    overview, shared = _overview_table(audit, say), _shared_tables(audit, say)
+    advice = Bullets(say("title.advice"), suggest_commands(_next_steps(audit), arguments, say))
+    usage = usage_facts(audit.usage, say)
+
+    summary: list[Block] = [
+        Headline(headline, Badge(badge.text.capitalize(), badge.tone), beside_badge=judges[0].judge),
+        warnings,
+        replace(overview, shows_title=False),
+        advice,
+        blocks.Note(say.sentences([say("fact.analysed", created=datetime.now(UTC)), *usage])),
+    ]
+    sections = [_judge_section(judge, place, audit, say) for place, judge in enumerate(judges)]
+    if between := [*shared, *_split_tables(audit, say)]:
+        sections.append(Group("section", say("audit.shared"), between))
+
+    splits = [say("audit.split_cases", count=audit.split_cases)] if audit.split_cases else []
+    terminal: list[Block] = [
+        Headline(headline),
+        warnings,
+        overview,
+        *_judges_in_terminal(audit, judges[0], say),
+        *(table.first(_TERMINAL_ROWS, say) for table in shared),
+        advice,
+        Footer([say.sentences([*splits, *usage, *([] if has_page else [say("audit.more")])])]),
+    ]
+    page = [Group("summary", "", summary), *sections]
+    return Report(say, [blocks.Only(["terminal"], terminal), blocks.Only(["page"], page)], say("audit.title"))
 
 
-def _audit_in_terminal(audit: Audit, arguments: str | None, has_page: bool, say: Words) -> Iterator[Block]:
-    yield Headline(audit.headline[say.language])
-    yield warning_list(in_language(audit.warnings, say.language), say)
-    yield from overview_tables(audit, say)
+def _judges_in_terminal(audit: Audit, leader: JudgeAudit, say: Words) -> Iterator[Block]:
     several = len(audit.judges) > 1
     for judge in audit.judges[:_EXPLAINED_JUDGES]:
-        yield _findings(
-            judge.summary[say.language] if several else say("audit.findings"), judge.findings, say
-        )
-    leader = next((judge for judge in audit.judges if judge.judge == audit.recommended), audit.judges[0])
+        title = judge.summary[say.language] if several else say("audit.findings")
+        yield _findings(title, judge.findings, say)
     if several:
-        yield Heading(leader.judge)
-    yield from (table.first(_TERMINAL_ROWS, say) for table in judge_tables(leader, say))
-    for table in disagreement_tables(leader, say, _TERMINAL_REASON):
+        yield blocks.Heading(leader.judge)
+    yield from (table.first(_TERMINAL_ROWS, say) for table in _judge_tables(leader, say))
+    for table in _disagreement_tables(leader, say, _TERMINAL_REASON):
         yield table.without("input", "output").first(_TERMINAL_DISAGREEMENTS, say)
     yield Bullets(say("audit.not_measured"), in_language(leader.not_measured, say.language))
-    yield from (
-        each.first(_TERMINAL_ROWS, say)
-        for each in shared_tables(audit, say)
-        if "answers" not in each.headings
-    )
-    yield Bullets(say("title.advice"), commands_after_audit(audit, arguments, say))
-    more = [] if has_page else [say("audit.more")]
-    splits = [say("audit.split_cases", count=audit.split_cases)] if audit.split_cases else []
-    yield Footer([say.sentences([*splits, *usage_facts(audit.usage, say), *more])])
+
+
+def _judge_section(judge: JudgeAudit, place: int, audit: Audit, say: Words) -> Group:
+    language = say.language
+    faults: list[Block] = [
+        blocks.Callout(each.message[language], each.remedy[language], "bad" if each.disqualifies else "doubt")
+        for each in judge.findings
+    ]
+    if judge.not_measured:
+        faults += [
+            blocks.Note(say("audit.not_measured")),
+            Bullets("", in_language(judge.not_measured, language)),
+        ]
+    cards: list[Block] = [
+        Group("card", judge.summary[language], faults),
+        *map(blocks.wide_card, _disagreement_tables(judge, say, _PAGE_REASON)),
+        *(_plot_cards(judge, say) if place < _PLOTTED_JUDGES else ()),
+        *_judge_tables(judge, say),
+    ]
+    recommended = [Badge(say("audit.recommended"), "plain")] if judge.judge == audit.recommended else []
+    badges = [_fitness_badge(judge, say), *recommended]
+    is_open = place < _OPEN_JUDGES
+    return Group("open_section" if is_open else "closed_section", judge.judge, cards, badges=badges)
+
+
+def _plot_cards(judge: JudgeAudit, say: Words) -> Iterator[Group]:
+    if judge.gaps:
+        figure = Group("figure", "", [plots.gap_plot(judge.gaps, say)])
+        folded = Group("folded", say("page.figures"), _gap_tables(judge, say))
+        yield Group("half_card", say("audit.gaps"), [figure, blocks.Note(say("audit.gaps_note")), folded])
+    if found := judge.calibration:
+        figure = Group("figure", "", [plots.calibration_plot(found, say)])
+        note = say(
+            "audit.calibration_note",
+            error=percent(found.error),
+            over=points(found.overconfidence),
+            interval=interval(found.interval, points),
+            count=count(found.n),
+        )
+        yield Group("half_card", say("audit.calibration"), [figure, blocks.Note(note)])
+
+
+def _next_steps(audit: Audit) -> list[tuple[str, ...]]:
+    judge = audit.judges[0]
+    # An audit counts outputs, and `align` counts cases.
+    labelled = min(judge.cases, max((each.n for each in judge.agreement), default=0))
+    if judge.disagreements and len(audit.judges) == 1 and labelled >= _LABELS_TO_ALIGN:
+        return [("align", "--out", "aligned.yaml")]
+    return [("review",)] if labelled < judge.cases else []
 
 
 def drift_report(audit: Audit) -> Report:
     say = Words(audit.language, audit.titles)
     content: list[Block] = [
         Headline(audit.headline[say.language]),
-        warning_list(in_language(audit.warnings, say.language), say),
+        blocks.warning_list(in_language(audit.warnings, say.language), say),
     ]
     for judge in audit.judges:
-        content.append(
-            _findings(judge.judge, [each for each in judge.findings if each.fault == "drift"], say)
-        )
-        content += (table.without("against", "spearman") for table in drift_tables(judge, say))
+        drifts = (each for each in judge.findings if each.fault == "drift")
+        content.append(_findings(judge.judge, drifts, say))
+        content += (table.without("against", "spearman") for table in _drift_tables(judge, say))
     return Report(say, [*content, Footer([say.sentences(usage_facts(audit.usage, say))])])
 
 
@@ -111,33 +173,24 @@ def _findings(title: str, findings: Iterable[Finding], say: Words) -> Bullets:
     """List the faults. Those that share a remedy share a paragraph."""
     paragraphs = [
         say.sentences([*(each.message[say.language] for each in faults), remedy])
-        for remedy, faults in grouped(findings, lambda each: each.remedy[say.language]).items()
+        for remedy, faults in blocks.grouped(findings, lambda each: each.remedy[say.language]).items()
     ]
     return Bullets(title, paragraphs)
 
 
-def commands_after_audit(audit: Audit, arguments: str | None, say: Words) -> list[str]:
-    judge = audit.judges[0]
-    # An audit counts outputs, and `align` counts cases.
-    labelled = min(judge.cases, max((each.n for each in judge.agreement), default=0))
-    can_learn = judge.disagreements and len(audit.judges) == 1 and labelled >= _LABELS_TO_ALIGN
-    steps = [("align", "--out", "aligned.yaml")] if can_learn else [("review",)] * (labelled < judge.cases)
-    return suggest_commands(steps, arguments, say)
-
-
-def fitness_badge(judge: JudgeAudit, say: Words) -> Badge:
+def _fitness_badge(judge: JudgeAudit, say: Words) -> Badge:
     return Badge(message(f"audit.fitness.{judge.verdict}")[say.language], TONES[judge.verdict])
 
 
-def overview_tables(audit: Audit, say: Words) -> list[Table]:
+def _overview_table(audit: Audit, say: Words) -> Table:
+    recommended = Badge(say("standing.recommended"), "good")
+
     def row(judge: JudgeAudit) -> Row:
         only = judge.agreement[0] if len(judge.agreement) == 1 else None
         return {
             "judge": judge.judge,
-            "verdict": fitness_badge(judge, say),
-            "standing": Badge(say("standing.recommended"), "good")
-            if judge.judge == audit.recommended
-            else None,
+            "verdict": _fitness_badge(judge, say),
+            "standing": recommended if judge.judge == audit.recommended else None,
             "with_people": numeral(only.accuracy if only else None, percent),
             "consistency": numeral(judge.position.consistency, fine),
             "fairness": numeral(judge.position.fairness, fine),
@@ -147,7 +200,7 @@ def overview_tables(audit: Audit, say: Words) -> list[Table]:
             "cost_per_case": numeral(judge.cost_per_case, money),
         }
 
-    return tabulate(say, say("audit.judges"), map(row, audit.judges))
+    return tabulate(say, say("audit.judges"), map(row, audit.judges))[0]
 
 
 def _agreement_rows(agreements: Sequence[HumanAgreement], say: Words) -> Iterator[Row]:
@@ -193,7 +246,7 @@ def _effect_cells(effect: Effect) -> Row:
     return {**cells, "n": numeral(effect.n, count)}
 
 
-def _slices(judge: JudgeAudit, say: Words) -> list[Table]:
+def _slice_tables(judge: JudgeAudit, say: Words) -> list[Table]:
     def name(part: Slice) -> str:
         if part.by == "length":
             return say.name("length", part.value)
@@ -212,7 +265,7 @@ def _slices(judge: JudgeAudit, say: Words) -> list[Table]:
     return tabulate(say, say("audit.slices"), rows)
 
 
-def _biases(judge: JudgeAudit, say: Words) -> list[Table]:
+def _bias_tables(judge: JudgeAudit, say: Words) -> list[Table]:
     rows = (
         {
             "bias": say(f"bias.{each.name}"),
@@ -224,7 +277,7 @@ def _biases(judge: JudgeAudit, say: Words) -> list[Table]:
     return tabulate(say, say("audit.biases"), rows, say("audit.effect_note"))
 
 
-def _probes(judge: JudgeAudit, say: Words) -> list[Table]:
+def _probe_tables(judge: JudgeAudit, say: Words) -> list[Table]:
     rows = (
         {
             "probe": message(f"audit.probe.{each.name}")[say.language],
@@ -241,7 +294,7 @@ def _probes(judge: JudgeAudit, say: Words) -> list[Table]:
     return tabulate(say, say("audit.probes"), rows, say.sentences(notes))
 
 
-def drift_tables(judge: JudgeAudit, say: Words) -> list[Table]:
+def _drift_tables(judge: JudgeAudit, say: Words) -> list[Table]:
     drifted, steady = Badge(say("audit.drifted"), "bad"), Badge(say("audit.steady"), "good")
     improved, by_system = Badge(say("audit.improved"), "good"), any(each.system for each in judge.drift)
     rows = (
@@ -260,18 +313,21 @@ def drift_tables(judge: JudgeAudit, say: Words) -> list[Table]:
     return tabulate(say, say("audit.drift"), rows, say("audit.effect_note"))
 
 
-def judge_tables(judge: JudgeAudit, say: Words) -> list[Table]:
+def _judge_tables(judge: JudgeAudit, say: Words) -> list[Table]:
     positions = [each for each in (judge.position, *judge.task_positions) if each.pairs]
     kappa = [] if judge.order_kappa is None else [say("audit.order_kappa", kappa=number(judge.order_kappa))]
     return [
         *_people_tables(say("audit.people"), judge.agreement, say),
-        *(replace(table, notes=(*table.notes, *kappa)) for table in position_tables(positions, say)),
-        *(table for part in (_probes, _biases, drift_tables, _slices) for table in part(judge, say)),
+        *(replace(table, notes=(*table.notes, *kappa)) for table in _position_tables(positions, say)),
+        *_probe_tables(judge, say),
+        *_bias_tables(judge, say),
+        *_drift_tables(judge, say),
+        *_slice_tables(judge, say),
     ]
 
 
-def disagreement_tables(judge: JudgeAudit, say: Words, longest: int) -> list[Table]:
-    """`longest` is the most characters of a text."""
+def _disagreement_tables(judge: JudgeAudit, say: Words, longest: int) -> list[Table]:
+    """List where the judge and people differ, with each text cut to `longest` characters."""
 
     def answer(each: Disagreement, value: float) -> str:
         if each.rival is None:
@@ -297,7 +353,7 @@ def disagreement_tables(judge: JudgeAudit, say: Words, longest: int) -> list[Tab
     return tabulate(say, title, map(row, judge.disagreements))
 
 
-def gap_tables(judge: JudgeAudit, say: Words) -> list[Table]:
+def _gap_tables(judge: JudgeAudit, say: Words) -> list[Table]:
     rows = (
         {
             "task": each.task,
@@ -311,9 +367,16 @@ def gap_tables(judge: JudgeAudit, say: Words) -> list[Table]:
     return tabulate(say, say("audit.gaps"), rows)
 
 
-def shared_tables(audit: Audit, say: Words) -> list[Table]:
-    """What is about no single judge."""
-    splits = (
+def _shared_tables(audit: Audit, say: Words) -> list[Table]:
+    """Return the agreement among raters, and among judges."""
+    return [
+        *_people_tables(say("audit.raters"), audit.raters, say),
+        *_agreement_tables(audit.between_judges, say),
+    ]
+
+
+def _split_tables(audit: Audit, say: Words) -> list[Table]:
+    rows = (
         {
             "case": each.id,
             "criterion": say.criterion(each.criterion),
@@ -323,14 +386,21 @@ def shared_tables(audit: Audit, say: Words) -> list[Table]:
         }
         for each in audit.splits
     )
+    return tabulate(say, say("audit.splits"), rows, say("audit.splits_note", count=count(audit.split_cases)))
+
+
+def health_tables(result: Result, say: Words) -> list[Table]:
+    """Return the tables on how the judges did in a run."""
     return [
-        *_people_tables(say("audit.raters"), audit.raters, say),
-        *agreement_tables(audit.between_judges, say),
-        *tabulate(say, say("audit.splits"), splits, say("audit.splits_note", count=count(audit.split_cases))),
+        *_missing_tables(result, say),
+        *_position_tables(result.position, say),
+        *_agreement_tables(result.agreement, say),
+        *_cascade_tables(result, say),
+        *_mode_tables(result, say),
     ]
 
 
-def _missing(result: Result, say: Words) -> list[Table]:
+def _missing_tables(result: Result, say: Words) -> list[Table]:
     several = len({each.judge for each in result.missing}) > 1
     rows = (
         {
@@ -345,7 +415,7 @@ def _missing(result: Result, say: Words) -> list[Table]:
     return tabulate(say, say("title.missing"), rows)
 
 
-def position_tables(positions: Sequence[Position], say: Words) -> list[Table]:
+def _position_tables(positions: Sequence[Position], say: Words) -> list[Table]:
     by_task, several = any(each.task for each in positions), len({each.judge for each in positions}) > 1
     rows = (
         {
@@ -361,7 +431,7 @@ def position_tables(positions: Sequence[Position], say: Words) -> list[Table]:
     return tabulate(say, say("title.position"), rows, say("note.position"))
 
 
-def agreement_tables(agreements: Sequence[Agreement], say: Words) -> list[Table]:
+def _agreement_tables(agreements: Sequence[Agreement], say: Words) -> list[Table]:
     rows = (
         {
             "judge": each.judge,
@@ -390,7 +460,7 @@ def _cascade_facts(cascade: CascadeSummary, say: Words) -> list[str]:
     return facts
 
 
-def _cascade(result: Result, say: Words) -> list[Table]:
+def _cascade_tables(result: Result, say: Words) -> list[Table]:
     if not result.cascade:
         return []
     rows = (
@@ -401,17 +471,7 @@ def _cascade(result: Result, say: Words) -> list[Table]:
     return tabulate(say, say("title.cascade"), rows, say.sentences(_cascade_facts(result.cascade, say)))
 
 
-def health_tables(result: Result, say: Words) -> list[Table]:
-    return [
-        *_missing(result, say),
-        *position_tables(result.position, say),
-        *agreement_tables(result.agreement, say),
-        *_cascade(result, say),
-        *_modes(result, say),
-    ]
-
-
-def _modes(result: Result, say: Words) -> list[Table]:
+def _mode_tables(result: Result, say: Words) -> list[Table]:
     rows = (
         {"system": "" if place else system, "mode": say.name("mode", mode), "judgments": numeral(rows, count)}
         for system, modes in result.modes.items()

@@ -19,7 +19,10 @@ _OUR_CODE = re.compile(r"(`[\w .:=/-]+`)", re.ASCII)
 
 def to_markdown(report: Report) -> str:
     """Return the report, less the paragraphs that do not fit. No table or tag is ever cut open."""
-    paragraphs, note = list(_paragraphs(report.blocks, report)), report.say("note.cut")
+    paragraphs, note = (
+        list(_paragraphs(blocks_for("markdown", report.blocks), report)),
+        report.say("note.cut"),
+    )
     kept, room = [], _MAX_BYTES - len(note.encode()) - 1
     for paragraph in paragraphs:
         size = len(paragraph.encode()) + 2
@@ -30,7 +33,7 @@ def to_markdown(report: Report) -> str:
 
 
 def _paragraphs(content: Iterable[Block], report: Report) -> Iterator[str]:
-    for block in blocks_for("markdown", content):
+    for block in content:
         match block:
             case blocks.Headline(text, badge, icon):
                 yield f"## {icon} {badge} · {_escaped(report.name)}"

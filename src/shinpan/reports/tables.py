@@ -1,13 +1,11 @@
-"""The tables that say how the systems did."""
+"""The tables that say in detail how the systems did. Each function returns none where nothing applies."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from shinpan.messages import amount
-from shinpan.reports import words as display
 from shinpan.reports.blocks import (
     TONES,
     Badge,
@@ -19,9 +17,21 @@ from shinpan.reports.blocks import (
     grouped,
     numeral,
     numerals,
+    outcome_badge,
     tabulate,
 )
-from shinpan.reports.words import Words, count, fine, one_line, p_value, percent
+from shinpan.reports.words import (
+    Words,
+    count,
+    fine,
+    interval,
+    number,
+    one_line,
+    p_value,
+    percent,
+    points,
+    signed,
+)
 from shinpan.result import (
     Comparison,
     FailureKind,
@@ -41,22 +51,28 @@ from shinpan.result import (
 )
 
 _WORST_FIRST = ("worse", "inconclusive", "better", "within_margin")
+_SEVERITIES = ("critical", "major", "minor")
+_MOST_EXAMPLES = 10  # of cases that fail a rule
+_MOST_ERRORS = 5  # of one system
+_MOST_IDS = 3
+_MOST_K = 8
+_MOST_TASKS = 8
 
 
 def difference_style(comparison: Comparison) -> Style:
-    return display.points if comparison.kind == "verdict" else display.signed
+    return points if comparison.kind == "verdict" else signed
 
 
 def no_change(comparison: Comparison) -> float:
     return 0.5 if comparison.kind == "verdict" else 0.0
 
 
-def criterion_label(figure: Comparison | SystemSummary, say: Words) -> str:
+def criterion_label(figure: Comparison | SystemSummary | RankingBasis, say: Words) -> str:
     return say.criterion(figure.criterion, lower_is_better=figure.lower_is_better)
 
 
 def _gain(comparison: Comparison, value: float) -> float:
-    """`value` on an axis that all criteria share: a share of the scale, with better to the right."""
+    """Place `value` on an axis that all criteria share: a share of the scale, with better to the right."""
     if comparison.kind == "verdict":
         return value - 0.5
     low, high = comparison.scale
@@ -84,20 +100,19 @@ def gain_bars(comparisons: Sequence[Comparison]) -> list[Bar | None]:
 
 def _comparison_row(each: Comparison, bar: Bar | None, say: Words) -> Row:
     column = "win_rate" if each.kind == "verdict" else "change"
+    sizes = [each.n, each.unpaired.baseline_n] if each.unpaired else [each.n]
     return {
         "criterion": criterion_label(each, say),
-        "n": Numeral(f"{count(each.n)} / {count(each.unpaired.baseline_n)}")
-        if each.unpaired
-        else numeral(each.n, count),
+        "n": Numeral(" / ".join(map(count, sizes))),
         **estimate_cells(column, each.estimate, each.interval, comparison_style(each)),
         "gain_bar": bar,
         **numerals(p_value, p_raw=each.p, p=each.p_adjusted),
-        "outcome": Badge(say(f"outcome.{each.outcome}"), TONES[each.outcome]),
+        "outcome": outcome_badge(each.outcome, say),
     }
 
 
 def _comparison_table(title: str, comparisons: Sequence[Comparison], own: Iterable[Row], say: Words) -> Table:
-    """A row's `own` cells go before its comparison's, or replace them."""
+    """Tabulate comparisons. Each row's `own` cells go before the usual ones, or replace them."""
     rows = (
         {**cells, **_comparison_row(each, bar, say), **cells}
         for each, bar, cells in zip(comparisons, gain_bars(comparisons), own, strict=True)
@@ -186,47 +201,35 @@ def _score_row(summary: SystemSummary, say: Words) -> Row:
 
 def score_tables(result: Result, say: Words) -> list[Table]:
     by_criterion = grouped(result.systems, lambda each: each.criterion)
-    basis = result.ranked_on
-    if (
-        basis
-        and basis.kind == "score"
-        and len(by_criterion) == 1
-        and not any(each.missing or each.corrected for each in result.systems)
-    ):
+    is_ranked = result.ranked_on and result.ranked_on.kind == "score" and len(by_criterion) == 1
+    if is_ranked and not any(each.missing or each.corrected for each in result.systems):
         return []  # the ranking has them all
     rows = (_score_row(each, say) for group in by_criterion.values() for each in group)
     return tabulate(say, say("title.scores"), rows)
 
 
-# The table of a ranking.
-
-
 def mean_style(basis: RankingBasis) -> Style:
     if basis.kind == "verdict":
-        return display.percent
-    return display.fine if basis.scale[1] - basis.scale[0] <= 1 else display.number
+        return percent
+    return fine if basis.scale[1] - basis.scale[0] <= 1 else number
 
 
 def ranking_title(basis: RankingBasis, say: Words) -> str:
-    return say(
-        "title.ranking", criterion=say.criterion(basis.criterion, lower_is_better=basis.lower_is_better)
-    )
+    return say("title.ranking", criterion=criterion_label(basis, say))
 
 
 def standing(each: RankedSystem, result: Result, say: Words) -> Badge:
     if each.system == result.recommended:
         return Badge(say("standing.recommended"), "good")
-    if each.could_be_best:
-        is_alone = sum(other.could_be_best for other in result.ranking) == 1
-        is_sure = is_alone and result.ranked_on is not None and result.ranked_on.settled
-        return (
-            Badge(say("standing.best"), "good") if is_sure else Badge(say("standing.could_be_best"), "doubt")
-        )
-    return Badge(say("standing.dropped" if each.dropped else "standing.behind"), "plain")
+    if not each.could_be_best:
+        return Badge(say("standing.dropped" if each.dropped else "standing.behind"), "plain")
+    is_alone = sum(other.could_be_best for other in result.ranking) == 1
+    is_sure = is_alone and result.ranked_on is not None and result.ranked_on.settled
+    return Badge(say("standing.best"), "good") if is_sure else Badge(say("standing.could_be_best"), "doubt")
 
 
 def chosen_measure(result: Result) -> dict[str, float]:
-    """By system, the mean of the measure by which one is recommended."""
+    """Return each system's mean of the measure by which one is recommended."""
     name = result.ranked_on and result.ranked_on.measure
     return {
         each.system: each.mean for each in result.measures if each.measure == name and each.mean is not None
@@ -239,26 +242,22 @@ def standings_tables(result: Result, say: Words) -> list[Table]:
     style, measured, measure = mean_style(basis), chosen_measure(result), basis.measure or ""
     is_verdict = basis.kind == "verdict"
 
-    def signed(value: float | None) -> str:
+    def with_sign(value: float | None) -> str:
         return ("+" if not style(value).startswith("-") else "") + style(value)
 
     def row(each: RankedSystem) -> Row:
+        cost = Numeral(amount(measure, measured.get(each.system))) if measure else None
         return {
             "system": each.system,
             **estimate_cells("win_rate" if is_verdict else "mean", each.mean, each.interval, style),
-            "gap": numeral(each.gap, signed),
-            say.name("measure", measure): Numeral(amount(measure, measured.get(each.system)))
-            if measure
-            else None,
-            "n": numeral(each.n, display.count),
+            "gap": numeral(each.gap, with_sign),
+            say.name("measure", measure): cost,
+            "n": numeral(each.n, count),
             "standing": standing(each, result, say),
         }
 
     notes = [say("note.ranking", margin=style(basis.margin)), *([say("note.ranking_verdicts")] * is_verdict)]
     return tabulate(say, ranking_title(basis, say), map(row, result.ranking), say.sentences(notes))
-
-
-# The tables on kinds of failure: their rates, and what each is.
 
 
 def kind_tables(result: Result, say: Words, examples: int = 1) -> list[Table]:
@@ -297,25 +296,15 @@ def _example_rows(kind: FailureKind, most: int) -> Iterator[Row]:
         yield (dict.fromkeys(about, "") if place else about) | quote
 
 
-# The tables on rules: how each system did under them, and why its cases failed.
-
-_MOST_EXAMPLES = 10
-
-
 def without_rule_comparisons(result: Result) -> Result:
-    """For display. "Within margin" beside a broken rule would say that its failures are tolerated."""
+    """Leave out comparisons that a rule decides. "Within margin" would say that failures are tolerated."""
     ruled = {rule.criterion for rule in result.rules if not rule.must_pass}
     ruled -= {each.criterion for each in result.comparisons if each.gated}
-    return structs.replace(
+    return replace(
         result,
         comparisons=tuple(each for each in result.comparisons if each.criterion not in ruled),
         task_comparisons=tuple(each for each in result.task_comparisons if each.criterion not in ruled),
     )
-
-
-def rule_name(rule: RuleOutcome, say: Words) -> str:
-    name = say.criterion(rule.criterion)
-    return say("note.must_pass", criterion=name) if rule.must_pass else name
 
 
 def rule_tables(result: Result, say: Words) -> list[Table]:
@@ -335,14 +324,10 @@ def rule_tables(result: Result, say: Words) -> list[Table]:
         for case in rule.examples[:each]
     }
     more = len({(id, rule.system, rule.criterion) for rule in gated for id in rule.cases}) - len(examples)
+    more_cases = [say("note.more_cases", count=more)] if more else []
     return [
         *tabulate(say, say("title.rules"), (_rule_row(rule, say) for rule in rules), *notes),
-        *tabulate(
-            say,
-            say("title.rule_cases"),
-            examples.values(),
-            *([say("note.more_cases", count=more)] if more else []),
-        ),
+        *tabulate(say, say("title.rule_cases"), examples.values(), *more_cases),
     ]
 
 
@@ -352,25 +337,14 @@ def rule_outcome(rule: RuleOutcome, say: Words) -> Badge:
 
 
 def _rule_row(rule: RuleOutcome, say: Words) -> Row:
+    name = say.criterion(rule.criterion)
     return {
-        "criterion": rule_name(rule, say),
+        "criterion": say("note.must_pass", criterion=name) if rule.must_pass else name,
         "system": rule.system,
-        **numerals(
-            count,
-            n=rule.total,
-            failures=rule.failures,
-            allowed=rule.allowed,
-            unassessed=rule.unassessed or None,
-        ),
+        **numerals(count, n=rule.total, failures=rule.failures, allowed=rule.allowed),
+        "unassessed": numeral(rule.unassessed or None, count),
         "outcome": rule_outcome(rule, say),
     }
-
-
-# The tables on the systems beside their quality: measures, failures, and passes over several trials.
-
-_MOST_ERRORS = 5  # of one system
-_MOST_IDS = 3
-_MOST_K = 8
 
 
 def amount_style(measure: str) -> Style:
@@ -411,23 +385,19 @@ def _measure_row(each: MeasureSummary, compared: MeasureComparison | None, say: 
 def ratio_outcome(compared: MeasureComparison, say: Words) -> Badge:
     # With no margin, "within margin" would claim more than that no change is proven.
     is_open = not compared.gated and compared.outcome == "within_margin"
-    word = say(f"outcome.{'no_clear_change' if is_open else compared.outcome}")
-    return Badge(word, TONES[compared.outcome], compared.gated)
+    return outcome_badge("no_clear_change" if is_open else compared.outcome, say, compared.gated)
 
 
 def limit_row(each: MeasureLimit, say: Words) -> Row:
     style, measure = amount_style(each.measure), say.name("measure", each.measure)
-    figure = (
-        say("evidence.mean")
-        if each.quantile is None
-        else say("evidence.quantile", percent=100 * each.quantile)
-    )
+    share = each.quantile
+    figure = say("evidence.mean") if share is None else say("evidence.quantile", percent=100 * share)
     bounds = None if each.low is None else (each.low, float("inf") if each.high is None else each.high)
     return {
         "measure": say("evidence.limit", measure=measure, figure=figure, max=style(each.max)),
         "system": each.system,
         **estimate_cells("estimate", each.estimate, bounds, style),
-        "outcome": Badge(say(f"outcome.{each.outcome}"), TONES[each.outcome]),
+        "outcome": outcome_badge(each.outcome, say),
     }
 
 
@@ -447,20 +417,126 @@ def _failure_tables(result: Result, say: Words) -> list[Table]:
 
 
 def _pass_k_tables(result: Result, say: Words) -> list[Table]:
+    def chances(pass_k: Sequence[float]) -> Row:
+        shown = (k for k in range(1, len(pass_k) + 1) if k < _MOST_K or k == len(pass_k))
+        return {f"pass^{k}": numeral(pass_k[k - 1], fine) for k in shown}
+
     rows = (
-        {
-            "criterion": say.criterion(each.criterion),
-            "system": each.system,
-            **numerals(
-                fine,
-                **{
-                    f"pass^{k}": chance
-                    for k, chance in enumerate(each.pass_k, 1)
-                    if k < _MOST_K or k == len(each.pass_k)
-                },
-            ),
-        }
+        {"criterion": say.criterion(each.criterion), "system": each.system, **chances(each.pass_k)}
         for each in result.systems
         if each.pass_k
     )
     return tabulate(say, say("title.pass_k"), rows, say("note.pass_k"))
+
+
+def _subject_cells(each: Comparison, result: Result, say: Words) -> Row:
+    several = any(other.candidate != each.candidate for other in result.comparisons)
+    return {"candidate": each.candidate if several else None, "criterion": say.criterion(each.criterion)}
+
+
+def verdict_tables(result: Result, say: Words) -> list[Table]:
+    rows = (
+        {
+            **_subject_cells(each, result, say),
+            **numerals(count, wins=each.wins, ties=each.ties, losses=each.losses),
+            "wilson": Numeral(interval(each.wilson, percent)),
+            "consistency": numeral(each.position.consistency if each.position else None, fine),
+        }
+        for each in result.comparisons
+        if each.wins is not None
+    )
+    return tabulate(say, say("title.verdicts"), rows)
+
+
+def further_tables(result: Result, say: Words) -> list[Table]:
+    parts = (_mix_tables, _ranking_tables, _error_tables, _correction_tables, _length_tables)
+    return [table for part in parts for table in part(result, say)]
+
+
+def _length_tables(result: Result, say: Words) -> list[Table]:
+    rows = (
+        {
+            **_subject_cells(each, result, say),
+            **estimate_cells("estimate", controlled.estimate, controlled.interval, comparison_style(each)),
+            "p": Numeral(p_value(controlled.p)),
+        }
+        for each in result.comparisons
+        if (controlled := each.length_controlled)
+    )
+    return tabulate(say, say("title.length"), rows)
+
+
+def _mix_tables(result: Result, say: Words) -> list[Table]:
+    """Show what the change in traffic accounts for, and the tasks whose shares moved most."""
+    parts = (
+        {
+            **_subject_cells(each, result, say),
+            **numerals(signed, raw=found.raw, by_mix=found.mix, within_tasks=(found.raw or 0) - found.mix),
+        }
+        for each in result.comparisons
+        if (found := each.unpaired) and found.mix is not None
+    )
+    shares = {(each.task, each.system): each.share for each in result.task_mix}
+    systems = sorted({system for _, system in shares}, key=lambda system: (system != result.baseline, system))
+    by_task = {task: [shares.get((task, system), 0.0) for system in systems] for task, _ in shares}
+    moved = sorted(by_task.items(), key=lambda each: min(each[1]) - max(each[1]))
+    rows = tuple(
+        {"task": task or "-"} | {f"#{at}": Numeral(percent(share)) for at, share in enumerate(own)}
+        for task, own in moved
+    )
+    headings = {"task": say("column.task")} | {f"#{at}": system for at, system in enumerate(systems)}
+    of_tasks = [Table(say("title.task_mix"), headings, rows).first(_MOST_TASKS, say)] if len(rows) > 1 else []
+    return [*tabulate(say, say("title.mix"), parts, say("note.mix", baseline=result.baseline)), *of_tasks]
+
+
+def _correction_tables(result: Result, say: Words) -> list[Table]:
+    rows = (
+        {
+            **_subject_cells(each, result, say),
+            "judge_only": Numeral(comparison_style(each)(plain.estimate)),
+            "corrected": Numeral(comparison_style(each)(each.estimate)),
+            "bias": numeral(correction.judge_bias, difference_style(each)),
+            "labels": numeral(correction.labels, count),
+            **numerals(count, labels_saved=correction.labels_saved, labels_needed=correction.labels_needed),
+        }
+        for each in result.comparisons
+        if (plain := each.judge_only) and (correction := each.correction)
+    )
+    return tabulate(say, say("title.correction"), rows, say("note.correction"))
+
+
+def _ranking_tables(result: Result, say: Words) -> list[Table]:
+    rows = (
+        {
+            "criterion": "" if place else say.criterion(ranking.criterion),
+            "system": system,
+            "rank": Numeral(number(rank)),
+            "n": None if place else numeral(ranking.n, count),
+            "best_agreement": None if place else numeral(ranking.best_agreement, percent),
+            "ranking_agreement": None if place else numeral(ranking.ranking_agreement, percent),
+        }
+        for ranking in result.rankings
+        for place, (system, rank) in enumerate(sorted(ranking.mean_ranks.items(), key=lambda item: item[1]))
+    )
+    return tabulate(say, say("title.rankings"), rows)
+
+
+def _error_tables(result: Result, say: Words) -> list[Table]:
+    """Give every type a row for every system, so that an error which only one makes stands out."""
+    counts = {(each.issue_type, each.system, each.severity): each.count for each in result.errors}
+    systems = dict.fromkeys([each.system for each in result.systems] + [system for _, system, _ in counts])
+    severities = dict.fromkeys([*_SEVERITIES, *(each.severity for each in result.errors)])
+    found = [severity for severity in severities if any(each.severity == severity for each in result.errors)]
+    rows = (
+        {
+            "issue_type": "" if place else say.name("issue_type", issue_type),
+            "system": system,
+            **{
+                say.name("severity", severity): numeral(counts.get((issue_type, system, severity), 0), count)
+                for severity in found
+            },
+        }
+        for issue_type in dict.fromkeys(each.issue_type for each in result.errors)
+        for place, system in enumerate(systems)
+    )
+    return tabulate(say, say("title.errors"), rows, say("note.errors"))

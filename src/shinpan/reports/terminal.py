@@ -44,14 +44,11 @@ def print_report(report: Report, console: Console | None = None) -> None:
 
 
 def _print_blocks(content: Iterable[Block], say: Words, console: Console) -> None:
-    for block in blocks_for("terminal", content):
-        match block:
-            case blocks.OneScreen(versions):
-                _print_blocks(_longest_that_fits(versions, say, console), say, console)
-            case blocks.Group():
-                _print_blocks(block.blocks, say, console)
-            case _:
-                _print_block(block, say, console)
+    for block in blocks_for("terminal", content, flat=True):
+        if isinstance(block, blocks.OneScreen):
+            _print_blocks(_longest_that_fits(block.versions, say, console), say, console)
+        else:
+            _print_block(block, say, console)
 
 
 def _print_block(block: Block, say: Words, console: Console) -> None:

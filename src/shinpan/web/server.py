@@ -1,7 +1,7 @@
 """The labelling page and its server, which listens on loopback and answers only its own page."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from string import ascii_uppercase
@@ -15,7 +15,8 @@ from shinpan.data.transcripts import turns_in
 from shinpan.errors import InputError, ShinpanError
 from shinpan.messages import message
 from shinpan.methods.errors import issue_types
-from shinpan.reports.html import page_parts, report_html
+from shinpan.reports.html import page_parts, to_page
+from shinpan.reports.result import run_report
 from shinpan.runner.labels import current_setup, labels_for, with_learned_flags
 from shinpan.runner.plan import Plan
 from shinpan.runner.session import analysed
@@ -106,7 +107,7 @@ class ReviewSite:
     def _render(self, **content: object) -> web.Response:
         content |= {"plan": self.plan, "form": form, "sides": ascii_uppercase}
         say, scripts = form.words_for(self.plan), _SCRIPTS if content["item"] else ()
-        return _html("".join(page_parts("review.html", say, scripts, ["review.css"], True, **content)))
+        return _html(page_parts("review.html", say, scripts, ["review.css"], served=True, **content))
 
     async def answers(self, request: web.Request) -> web.Response:
         """Return what the store holds of one rater's answers to one case."""
@@ -149,7 +150,8 @@ class ReviewSite:
         labels, of_rubrics = with_learned_flags(read.table, record.rules.criteria, record.cases)
         rules = record.rules.changed(labels_are_random=self.plan.rules.labels_are_random)
         facts = record.facts.with_label_warnings([*read.warnings, *of_rubrics])
-        return _html(report_html(analysed(record.name, record.judgments, rules, facts, record.cases, labels)))
+        record = analysed(record.name, record.judgments, rules, facts, record.cases, labels)
+        return _html(to_page(run_report(record)))
 
     def _rater_of(self, request: web.Request) -> str | None:
         return request.query.get("rater", "").strip() or self.rater
@@ -171,8 +173,8 @@ def _number(request: web.Request, name: str) -> int | None:
     return int(written) if written.isdecimal() and len(written) < 10 else None
 
 
-def _html(page: str) -> web.Response:
-    return web.Response(text=page, content_type="text/html", headers=_HEADERS)
+def _html(parts: Iterable[str]) -> web.Response:
+    return web.Response(text="".join(parts), content_type="text/html", headers=_HEADERS)
 
 
 @web.middleware
