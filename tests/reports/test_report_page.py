@@ -5,6 +5,8 @@ import pytest
 from playwright.sync_api import expect
 
 from shinpan.reports import cases as case_views
+from shinpan.reports.html import to_page
+from shinpan.reports.result import run_report
 from tests.reports import runs
 from tests.reports.pages import report_html
 from tests.reports.samples import HOSTILE, full_result, hostile_result, record_of
@@ -100,6 +102,11 @@ def test_hostile_text_stays_text_everywhere(show):
         expect(page.locator(place).first).to_contain_text("</script><img src=x onerror=alert(1)> =1+1 ]]>")
     assert page.locator("img, main a").count() == 0
     assert page.locator("script").count() == 2
+
+
+def test_the_page_is_written_a_case_at_a_time(scored):
+    cases_in_each_part = [part.count('"remarks":') for part in to_page(run_report(scored))]
+    assert (sum(cases_in_each_part), max(cases_in_each_part)) == (36, 1)
 
 
 def test_the_page_may_load_nothing(scored_html):

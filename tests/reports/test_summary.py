@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,7 +28,7 @@ def run(tmp_path, monkeypatch, judge_server):
         Path("cases.json").write_text(json.dumps(data))
         written = suite("cases.json", judge_server.judge(retries=0), **settings)
         Path("suite.yaml").write_text(json.dumps(written))
-        return shinpan_command("run", "suite.yaml", "--out", "report", *arguments).out
+        return shinpan_command("run", "suite.yaml", *arguments).out
 
     return printed
 
@@ -68,7 +70,7 @@ def test_a_ranking_of_five_fits_one_screen(run, language):
 
 
 def test_the_terminal_the_comment_and_the_page_keep_one_order(run):
-    out = run(cases(40, 4, lambda number: 2 + number % 3))
+    out = run(cases(40, 4, lambda number: 2 + number % 3), "--out", "report")
     parts = ("v2 is worse than v1", "95% interval", "Worst cases", "Question ", "What to do next")
     for text in (out, *(Path("report", name).read_text() for name in ("summary.md", "report.html"))):
         places = [text.index(part) for part in parts]
@@ -111,7 +113,10 @@ def test_an_end_just_under_zero_is_not_printed_as_zero(tmp_path):
 @pytest.mark.parametrize(("language", "name"), [("en", "freedom from errors"), ("ja", "誤りの少なさ")])
 def test_a_score_of_errors_is_named_for_what_rises(run, language, name):
     assert name in run(cases(30, 5, 3), method="errors", criteria=[], language=language)
-    assert json.loads(Path("report/result.json").read_text())["comparisons"][0]["criterion"] == "errors"
+    assert (
+        json.loads(shinpan_command("report", "suite.yaml", "--json").out)["comparisons"][0]["criterion"]
+        == "errors"
+    )
 
 
 @pytest.mark.parametrize(("old", "new"), [(4, 2), (4, 4)])
@@ -162,3 +167,10 @@ def test_history_says_where_lower_is_better(run):
     for new in (4, 3):
         run(cases(30, 4, new), criteria=[{"name": "rudeness", "lower_is_better": True}])
     assert "lower is better" in flowing(shinpan_command("history", "suite.yaml").out)
+
+
+def test_a_run_that_writes_no_page_does_not_import_matplotlib(run):
+    run(cases(4))
+    command = [sys.executable, "-X", "importtime", "-m", "shinpan", "run", "suite.yaml", "--verbose"]
+    imported = subprocess.run(command, capture_output=True, text=True).stderr
+    assert "shinpan.reports.plots" in imported and "matplotlib" not in imported

@@ -54,6 +54,12 @@ def test_swapped_outputs_do_not_turn_a_loss_into_a_pass(write_suite, released):
     assert comparison.estimate == pytest.approx(0)
 
 
+@pytest.fixture(scope="module")
+def filled_sheets():
+    """Rows by the settings that they were exported under, so that each sheet is exported once."""
+    return {}
+
+
 @pytest.mark.parametrize("kept_in", ["store", "file", "sheet"])
 @either_release
 @pytest.mark.parametrize(
@@ -71,15 +77,18 @@ def test_swapped_outputs_do_not_turn_a_loss_into_a_pass(write_suite, released):
         (THREE, {"baseline": "v3"}, 12),
     ],
 )
-def test_a_label_follows_its_text(write_suite, before, after, count, released, kept_in):
+def test_a_label_follows_its_text(write_suite, filled_sheets, before, after, count, released, kept_in):
     data, after = varied(), before | after
     path = write_suite(data, **before)
+    if (rows := filled_sheets.get(str(before))) is None:
+        rows = filled_sheets[str(before)] = raters.filled_rows(path)
     if kept_in == "sheet":
-        rows = raters.filled_rows(path)
         rows = raters.with_first_released_tickets(rows) if released else rows
         assert raters.import_rows(write_suite(data, **after), rows).code == 0
     else:
-        labelled(write_suite, data, released, **before)
+        assert raters.import_rows(path, rows, "--rater", "rater-1").code == 0
+        if released:
+            raters.as_first_released(path)
     if kept_in == "file":
         after["labels"] = raters.write_rows(path.parent / "labels.csv", labels_of(path)).name
         shutil.rmtree(path.parent / ".shinpan")
