@@ -26,7 +26,7 @@ from shinpan.reports.blocks import (
     tabulate,
 )
 from shinpan.reports.plots import TrendPoint, trend_figures
-from shinpan.reports.tables import amount_style, difference_style
+from shinpan.reports.tables import amount_style, criterion_label, difference_style
 from shinpan.reports.words import Words, count, fine, money, number, percent
 from shinpan.result import Result, Style, score_style, share_style
 from shinpan.store import RunEntry
@@ -83,12 +83,9 @@ def _run_tables(runs: Sequence[RunEntry], say: Words) -> list[Table]:
 
 
 def _criterion_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
-    # The first release noted a criterion's direction only in its comparisons.
-    lower = {each.criterion for each in result.comparisons if each.lower_is_better}
     for summary in result.systems:
         if (mean := summary.shown.estimate) is not None:
-            is_lower = summary.lower_is_better or summary.criterion in lower
-            title = say("history.mean", criterion=say.criterion(summary.criterion, lower_is_better=is_lower))
+            title = say("history.mean", criterion=criterion_label(summary, say))
             yield TrendPoint(title, summary.system, run, mean, number, summary.shown.interval)
     for each in result.comparisons:
         if each.kind == "verdict" and each.estimate is not None:

@@ -105,15 +105,12 @@ def call_facts(usage: Usage, say: Words) -> list[str]:
     facts = []
     if usage.system_calls or usage.system_cached:
         facts.append(say("fact.outputs", made=count(usage.system_calls), cached=count(usage.system_cached)))
-    # A result of the first release has no causes.
+    # Judgments that the first release exported name no causes.
     by_cause = usage.failed_by_cause or ({"retried": usage.failed} if usage.failed else {})
     if failed := sum(by_cause.values()):
-        causes = ", ".join(
-            f"{say.name('cause', cause)} × {count(calls)}" for cause, calls in by_cause.items()
-        )
-        facts.append(
-            say("fact.failed_calls", calls=usage.calls + failed, failed=count(failed), causes=causes)
-        )
+        causes = ", ".join(f"{say.name('cause', cause)} × {count(each)}" for cause, each in by_cause.items())
+        made = usage.calls + failed
+        facts.append(say("fact.failed_calls", calls=made, failed=count(failed), causes=causes))
     elif usage.calls:
         facts.append(say("fact.calls", calls=usage.calls))
     if usage.cached:
