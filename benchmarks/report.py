@@ -10,8 +10,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from shinpan.commands.analyze import RecordedSource, analyze_recorded
-from shinpan.reports.exports import write_reports
+from shinpan.commands.analyze import analyze
+from shinpan.reports.exports import record_of, write_reports
 from tests.support.browser import chromium
 
 CASES = 10_000
@@ -51,7 +51,7 @@ def large_record():
                 {**judged, "criterion": name, "score": chance.randint(1, 5), "reason": prose(chance, 25)}
                 for name in ("accuracy", "completeness", "tone")
             ]
-    record = analyze_recorded(RecordedSource(rows, cases, scale=(1, 5)), {"baseline": "v1"})
+    record = record_of(analyze(rows, cases=cases, scale=(1, 5), baseline="v1"))
     assert len(record.cases) == CASES
     return record
 

@@ -8,12 +8,10 @@ import gepa
 from shinpan.analysis.audit import differing_and_agreeing
 from shinpan.commands.align import plan_alignment
 from shinpan.methods.prompting import request_to
-from shinpan.runner.questions import ask_one
-from shinpan.store import Store
+from shinpan.runner.session import Session
 from shinpan.suite.load import load_suite
 from shinpan.suite.schema import Rubric
 from shinpan.tuning.align import RubricTrials
-from shinpan.tuning.rubric import open_with_teacher
 
 
 class Adapter:
@@ -50,23 +48,21 @@ def aligned_by_gepa(suite: dict, store: Path) -> str:
     planned = plan_alignment(load_suite(suite), store, None, None)
     parts = planned.parts
 
-    async def search(opened: Store) -> str:
+    async def search() -> str:
         loop = asyncio.get_running_loop()
 
         def wait(work):
             return asyncio.run_coroutine_threadsafe(work, loop).result()
 
-        async with open_with_teacher(planned.plan, planned.teacher, opened) as (plan, teacher, calls):
-            trials, teacher = (
-                RubricTrials(plan, planned.criterion, calls, False),
-                teacher.changed(max_tokens=600),
-            )
+        async with Session.open(planned.plan) as session:
+            trials = RubricTrials(session, planned.plan, planned.criterion)
+            teacher = session.teacher.changed(max_tokens=600)
 
             def reflect(prompt: str) -> str:
                 # Left to itself, a small model writes on until it is cut off.
                 role = "You improve instructions. Write only the new instruction, in at most 120 words."
                 request = request_to(teacher, role, prompt, None)
-                return wait(ask_one(calls, teacher, request, lambda reply: reply.text))
+                return wait(session.ask(teacher, request, lambda reply: reply.text))
 
             found = await asyncio.to_thread(
                 gepa.optimize,
@@ -79,7 +75,7 @@ def aligned_by_gepa(suite: dict, store: Path) -> str:
                 raise_on_exception=False,
             )
             best = found.best_candidate["guidelines"]
-            return f"{best}\n{await trials.measured(Rubric(guidelines=[best]), parts.test)}\n{calls.usage}"
+            measured = await trials.measured(Rubric(guidelines=[best]), parts.test)
+            return f"{best}\n{measured}\n{session.budget.usage}"
 
-    with Store(store) as opened:
-        return asyncio.run(search(opened))
+    return asyncio.run(search())

@@ -4,7 +4,6 @@ import io
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Unpack
 
@@ -19,129 +18,25 @@ from shinpan.analysis.tests import BLANK
 from shinpan.commands.arguments import JudgeSource, Keys, RunOptions, wait_for
 from shinpan.commands.run import run
 from shinpan.errors import InputError, choices_hint
-from shinpan.judgments import Judgments
 from shinpan.messages import joined
 from shinpan.methods.registry import is_pass_fail, method_of, needs_a_judge
 from shinpan.reports.result import summary_report
 from shinpan.reports.terminal import print_report
 from shinpan.result import Result
 from shinpan.run_record import RunFacts
-from shinpan.runner.controls import Tested, run_controls
+from shinpan.runner.controls import Tested
 from shinpan.runner.plan import Plan
-from shinpan.runner.planning import check_judges, resolve, store_path
-from shinpan.runner.rounds import judge_plan, open_judges
-from shinpan.store import Store
+from shinpan.runner.planning import check_models, plan_from_store, plan_of
+from shinpan.runner.rounds import Judged
+from shinpan.runner.session import Session
 from shinpan.suite.load import SuiteSource, load_suite
 from shinpan.suite.schema import Criterion, Suite
 from shinpan.suite.templates import TEMPLATES, template_keys
 from shinpan.text import Language, fold
 from shinpan.text_file import FilePath
 
-# One output judged against a minimum, with no statistics.
-
 Minimums = float | Mapping[str, float] | None
 _HIGHEST_LEVEL = 5  # of the templates' rubrics
-
-
-@dataclass(frozen=True)
-class CaseScore:
-    criterion: Criterion
-    score: float | None
-    minimum: float | None  # none where it must simply pass
-    is_met: bool | None  # none where it was not assessed
-    reason: str | None
-
-
-async def judge_one_case(
-    suite: Suite, minimums: Minimums, store: FilePath | None, of_templates: Collection[str] = ()
-) -> list[CaseScore]:
-    """The suite's data is the one case. Replies are stored, and no run is."""
-    bounds = _bounds(suite, minimums, of_templates)
-    plan = check_judges(resolve(suite))
-    # Checks alone store nothing, so they leave no folder behind.
-    place = (
-        nullcontext(str(store_path(suite, store))) if needs_a_judge(plan.judging) else TemporaryDirectory()
-    )
-    with place as path, Store(Path(path)) as opened:
-        async with open_judges(plan, opened) as (plan, calls):
-            table, facts = await judge_plan(plan, calls)
-            scores, quantities = _case_scores(suite, bounds, plan, table, facts)
-            if not (plan.rules.gate.test_judge and all(each.is_met for each in scores)):
-                return scores
-            judged = [name for name, quantity in quantities.items() if quantity.is_judged and name in bounds]
-            wanted = [Tested(judge.name, "score", name) for judge in plan.judges for name in judged]
-            controls = await run_controls(plan, table, wanted, plan.judging.systems, calls)
-    doubts = {}
-    for each in (each for each in controls if not each.sees):
-        finding = unproven_judge("", each, quantities[each.criterion])
-        doubts[each.criterion] = (calls.stopped or joined(finding.reason, finding.advice or BLANK)).en
-    return [
-        replace(each, is_met=None, reason=doubts[name]) if (name := each.criterion.name) in doubts else each
-        for each in scores
-    ]
-
-
-def _case_scores(
-    suite: Suite, bounds: Mapping[str, float | None], plan: Plan, table: Judgments, facts: RunFacts
-) -> tuple[list[CaseScore], dict[str, Quantity]]:
-    inputs = prepare_gate(table, plan.rules, RunFacts(), None).inputs
-    rows = {row["criterion"]: row for row in case_scores(table, inputs).iter_rows(named=True)}
-    quantities = {each.criterion: each for each in inputs.quantities}
-    found = []
-    for criterion in suite.criteria:
-        row, bound, quantity = rows[criterion.name], bounds[criterion.name], quantities[criterion.name]
-        if row["score"] is None or len(inputs.panel_missing_scores.filter(criterion=criterion.name)):
-            is_met = None
-        elif bound is None:
-            is_met = case_outcomes(inputs.table, None, quantity)["met"].item()
-        else:
-            is_met = quantity.sign * (row["score"] - bound) >= 0
-        why = facts.cut_short.en if facts.cut_short and is_met is None else row["reason"] or row["cause"]
-        found.append(CaseScore(criterion, row["score"], bound, is_met, why))
-    return found, quantities
-
-
-def _bounds(suite: Suite, minimums: Minimums, of_templates: Collection[str]) -> dict[str, float | None]:
-    """None where a criterion must simply pass: a score weighted by probabilities is never quite 1."""
-    names = [criterion.name for criterion in suite.criteria]
-    given = dict(minimums) if isinstance(minimums, Mapping) else {}
-    for name in given.keys() - names:
-        raise InputError(f"`min` names '{name}', which is no criterion. {choices_hint(name, names)}")
-    scored = [each.name for each in suite.criteria if not is_pass_fail(each)]
-    if isinstance(minimums, int | float):
-        meant = [
-            each.name
-            for each in suite.criteria
-            if each.name in scored and (each.name not in of_templates or _is_meant_for(each, minimums))
-        ]
-        if scored and not meant:
-            raise InputError(
-                f"A `min` of {minimums:g} suits none of the template's scales. "
-                f"Give one for each criterion by name: {', '.join(scored)}."
-            )
-        given = dict.fromkeys(meant or names, minimums)
-    for each in (each for each in suite.criteria if each.name in of_templates and each.name in scored):
-        given.setdefault(each.name, each.scale[1] - method_of(each).scores_by_rubric)
-    return {each.name: _bound(each, given.get(each.name)) for each in suite.criteria}
-
-
-def _is_meant_for(criterion: Criterion, minimum: float) -> bool:
-    """A template mixes scales, and 4 on its scale of 100 would let anything pass."""
-    low, high = criterion.scale
-    return low <= minimum <= high and (high <= _HIGHEST_LEVEL or minimum > _HIGHEST_LEVEL)
-
-
-def _bound(criterion: Criterion, given: float | None) -> float | None:
-    low, high = criterion.scale
-    if is_pass_fail(criterion) and given in (None, low if criterion.lower_is_better else high):
-        return None
-    if given is None or not low <= given <= high:
-        raise InputError(f"'{criterion.name}' is scored from {low} to {high}. Give a `min` within that.")
-    return given
-
-
-# A gate, or one judged output, inside a pytest suite.
-
 _TEMPLATES = {fold(name): name for name in TEMPLATES}
 
 
@@ -225,10 +120,105 @@ def assert_case(
         language=language,
         gate={"test_judge": test_judge},
     )
-    scores = wait_for(judge_one_case(suite, min, store, of_templates))
+    scores = wait_for(_judge_one_case(suite, min, store, of_templates))
     if shortfalls := [_shortfall(each) for each in scores if not each.is_met]:
         raise AssertionError("\n".join(shortfalls))
     return {each.criterion.name: each.score for each in scores if each.score is not None}
+
+
+@dataclass(frozen=True)
+class _CaseScore:
+    criterion: Criterion
+    score: float | None
+    minimum: float | None  # none where it must simply pass
+    is_met: bool | None  # none where it was not assessed
+    reason: str | None
+
+
+async def _judge_one_case(
+    suite: Suite, minimums: Minimums, store: FilePath | None, of_templates: Collection[str]
+) -> list[_CaseScore]:
+    """Judge the one case that is the suite's data. Replies are stored, and no run is."""
+    bounds = _bounds(suite, minimums, of_templates)
+    # Checks alone store nothing, so they leave no folder behind.
+    with nullcontext(store) if needs_a_judge(plan_of(suite).judging) else TemporaryDirectory() as place:
+        plan = check_models(plan_from_store(suite, place, labelled=False))
+        async with Session.open(plan) as session:
+            judged = await session.judge()
+            scores, quantities = _case_scores(plan, bounds, judged)
+            if not (plan.rules.gate.test_judge and all(each.is_met for each in scores)):
+                return scores
+            names = [name for name, quantity in quantities.items() if quantity.is_judged and name in bounds]
+            wanted = [Tested(judge.name, "score", name) for judge in plan.judges for name in names]
+            controls = await session.test_judges(judged, wanted, plan.judging.systems)
+    doubts = {}
+    for each in (each for each in controls if not each.sees):
+        finding = unproven_judge("", each, quantities[each.criterion])
+        doubts[each.criterion] = (session.calls.stopped or joined(finding.reason, finding.advice or BLANK)).en
+    return [
+        replace(each, is_met=None, reason=doubts[name]) if (name := each.criterion.name) in doubts else each
+        for each in scores
+    ]
+
+
+def _case_scores(
+    plan: Plan, bounds: Mapping[str, float | None], judged: Judged
+) -> tuple[list[_CaseScore], dict[str, Quantity]]:
+    table, facts = judged.table, judged.facts
+    inputs = prepare_gate(table, plan.rules, RunFacts(), None).inputs
+    rows = {row["criterion"]: row for row in case_scores(table, inputs).iter_rows(named=True)}
+    quantities = {each.criterion: each for each in inputs.quantities}
+    found = []
+    for criterion in plan.rules.criteria:
+        row, bound, quantity = rows[criterion.name], bounds[criterion.name], quantities[criterion.name]
+        if row["score"] is None or len(inputs.panel_missing_scores.filter(criterion=criterion.name)):
+            is_met = None
+        elif bound is None:
+            is_met = case_outcomes(inputs.table, None, quantity)["met"].item()
+        else:
+            is_met = quantity.sign * (row["score"] - bound) >= 0
+        why = facts.cut_short.en if facts.cut_short and is_met is None else row["reason"] or row["cause"]
+        found.append(_CaseScore(criterion, row["score"], bound, is_met, why))
+    return found, quantities
+
+
+def _bounds(suite: Suite, minimums: Minimums, of_templates: Collection[str]) -> dict[str, float | None]:
+    """Return each criterion's minimum. It is None for pass/fail, since a weighted score is never quite 1."""
+    names = [criterion.name for criterion in suite.criteria]
+    given = dict(minimums) if isinstance(minimums, Mapping) else {}
+    for name in given.keys() - names:
+        raise InputError(f"`min` names '{name}', which is no criterion. {choices_hint(name, names)}")
+    scored = [each.name for each in suite.criteria if not is_pass_fail(each)]
+    if isinstance(minimums, int | float):
+        meant = [
+            each.name
+            for each in suite.criteria
+            if each.name in scored and (each.name not in of_templates or _is_meant_for(each, minimums))
+        ]
+        if scored and not meant:
+            raise InputError(
+                f"A `min` of {minimums:g} suits none of the template's scales. "
+                f"Give one for each criterion by name: {', '.join(scored)}."
+            )
+        given = dict.fromkeys(meant or names, minimums)
+    for each in (each for each in suite.criteria if each.name in of_templates and each.name in scored):
+        given.setdefault(each.name, each.scale[1] - method_of(each).scores_by_rubric)
+    return {each.name: _bound(each, given.get(each.name)) for each in suite.criteria}
+
+
+def _is_meant_for(criterion: Criterion, minimum: float) -> bool:
+    """Whether a minimum suits a criterion. A template mixes scales, and 4 of 100 would let anything pass."""
+    low, high = criterion.scale
+    return low <= minimum <= high and (high <= _HIGHEST_LEVEL or minimum > _HIGHEST_LEVEL)
+
+
+def _bound(criterion: Criterion, given: float | None) -> float | None:
+    low, high = criterion.scale
+    if is_pass_fail(criterion) and given in (None, low if criterion.lower_is_better else high):
+        return None
+    if given is None or not low <= given <= high:
+        raise InputError(f"'{criterion.name}' is scored from {low} to {high}. Give a `min` within that.")
+    return given
 
 
 def _with_a_name(criterion: str | Keys, place: int) -> str | Keys:
@@ -242,7 +232,7 @@ def _with_a_name(criterion: str | Keys, place: int) -> str | Keys:
     return {"name": name, **criterion}
 
 
-def _shortfall(found: CaseScore) -> str:
+def _shortfall(found: _CaseScore) -> str:
     if found.is_met is None:
         said = "could not be assessed"
     elif found.minimum is None:

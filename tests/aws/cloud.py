@@ -14,7 +14,7 @@ import boto3
 from cfnlint.decode import cfn_yaml
 
 from shinpan.aws import aggregator, dispatcher
-from shinpan.aws.submitting import prompts_version
+from shinpan.aws.package import prompts_version
 
 TEMPLATE_FILE = files("shinpan.aws") / "template.yaml"
 TEMPLATE = json.loads(json.dumps(cfn_yaml.load(str(TEMPLATE_FILE))))

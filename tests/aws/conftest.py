@@ -5,8 +5,7 @@ import pytest
 from botocore.client import BaseClient
 from moto import mock_aws
 
-from shinpan.aws import aggregator, dispatcher
-from shinpan.aws import deciding as queue_executor
+from shinpan.aws import aggregator, dispatcher, submitting
 from tests.aws.cloud import Cloud
 from tests.support import wire_replies
 from tests.support.suites import honest_answer
@@ -47,13 +46,13 @@ def cloud(monkeypatch, tmp_path, github, bedrock):
             cloud.note(f"{client.meta.service_model.endpoint_prefix}:{operation}", parameters)
             return call(client, operation, parameters)
 
-        def polled(*arguments, poll=queue_executor.outcomes_of):
+        def polled(*arguments, poll=submitting.outcomes_of):
             with ThreadPoolExecutor(1) as thread:
                 thread.submit(cloud.dispatch).result()
             return poll(*arguments)
 
         monkeypatch.setattr(BaseClient, "_make_api_call", checked)
-        monkeypatch.setattr(queue_executor, "outcomes_of", polled)
-        monkeypatch.setattr(queue_executor, "POLL_SECONDS", 0)
+        monkeypatch.setattr(submitting, "outcomes_of", polled)
+        monkeypatch.setattr(submitting, "_POLL_SECONDS", 0)
         yield cloud
     assert not cloud.denied

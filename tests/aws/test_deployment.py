@@ -12,7 +12,7 @@ import pytest
 from packaging import markers
 from packaging.requirements import Requirement
 
-from shinpan.aws.submitting import MAX_UNZIPPED_BYTES, PYTHON, _pins
+from shinpan.aws.package import MAX_UNZIPPED_BYTES, PYTHON, _pins
 from tests.aws.cloud import RESOURCES, TEMPLATE, TEMPLATE_FILE, is_allowed
 
 FUNCTIONS = [each["Properties"] for each in RESOURCES.values() if each["Type"] == "AWS::Lambda::Function"]
@@ -32,9 +32,9 @@ from shinpan.aws.stack import unpack_libraries
 unpack_libraries()
 import shinpan.aws.deciding
 from shinpan.calls import Tokens
-from shinpan.execution.budget import price_of_tokens
+from shinpan.execution.budget import PriceList
 from shinpan.suite.models import Judge
-assert price_of_tokens(Judge(model="bedrock:amazon.nova-pro-v1:0"), Tokens(1000, 100)) > 0
+assert PriceList(Judge(model="bedrock:amazon.nova-pro-v1:0")).of_tokens(Tokens(1000, 100)) > 0
 texts = {"reference": "返金は明日です", "a": "返金は明日です", "b": "はい"}
 result = shinpan.run({
     "data": [{"input": str(number), **texts} for number in range(30)],
@@ -125,7 +125,7 @@ def test_the_packages_libraries_are_lambdas_whatever_python_builds_it(monkeypatc
 
     here = markers.default_environment() | {"python_version": "3.14", "sys_platform": "darwin"}
     monkeypatch.setattr(markers, "default_environment", lambda: dict(here))
-    monkeypatch.setattr("shinpan.aws.submitting.distribution", installed)
+    monkeypatch.setattr("shinpan.aws.package.distribution", installed)
     assert _pins([Requirement("app")]) == {"app==2", "old>=1"}
 
 

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import shinpan
 from shinpan.cli.app import app
-from shinpan.commands.audit import drift, forecast_audit
+from shinpan.commands.audit import audit_dry_run, drift
 from tests.support.biased_judges import fake_judge, fake_suite, summaries, true_labels
 from tests.support.judge_server import fitting
 
@@ -84,9 +84,9 @@ def test_one_budget_covers_the_cases_and_the_probes():
 
 def test_a_dry_run_bounds_the_calls_and_a_second_audit_is_free():
     suite = fake_suite(ROWS, fake_judge())
-    forecast, first, second = forecast_audit(suite), shinpan.audit(suite), shinpan.audit(suite)
+    forecast, first, second = audit_dry_run(suite), shinpan.audit(suite), shinpan.audit(suite)
     assert first.usage.calls <= forecast.calls <= first.usage.calls + len(ROWS)
-    assert (second.usage.calls, forecast_audit(suite).calls) == (0, 0)
+    assert (second.usage.calls, audit_dry_run(suite).calls) == (0, 0)
     assert second.judges == first.judges
 
 

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 import shinpan
-from shinpan.commands.history import transcript
+from shinpan.commands.history import show
 from shinpan.reports.preview import transcript_report
 from shinpan.suite.load import load_suite
 from shinpan.testing import assert_passes
@@ -137,7 +137,7 @@ def test_the_transcript_holds_the_exact_prompt_and_reply(judge_server):
     shinpan.run(job, limit=1)
 
     def parts(case):
-        return [block.text for block in transcript_report(transcript(load_suite(job), case)).blocks]
+        return [block.text for block in transcript_report(show(load_suite(job), case)).blocks]
 
     shown = parts("c000")
     for body in judge_server.bodies:

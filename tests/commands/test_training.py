@@ -3,7 +3,7 @@ import json
 import pytest
 
 import shinpan
-from shinpan.commands.history import export_training
+from shinpan.commands.history import export
 from shinpan.errors import InputError
 from shinpan.suite.load import load_suite
 from tests.reports import runs
@@ -14,7 +14,7 @@ def suite_with(labels, **changes):
 
 
 def exported(suite, folder):
-    training = export_training(load_suite(suite), folder / "train.jsonl", folder / ".shinpan")
+    training = export(load_suite(suite), folder / ".shinpan", None, "training", folder / "train.jsonl")
     lines = (folder / "train.jsonl").read_bytes().splitlines()
     return [json.loads(line)["messages"] for line in lines], training
 

@@ -4,7 +4,7 @@ import pytest
 
 import shinpan
 from shinpan.data.judgments import read_judgments
-from shinpan.runner.planning import resolve
+from shinpan.runner.planning import plan_from_store
 from shinpan.suite.load import load_suite
 from tests.support.recorded import says, scores
 from tests.support.suites import cases, judge, suite
@@ -16,7 +16,7 @@ def copies(**columns):
 
 
 def units(data, **keys):
-    plan = resolve(load_suite(suite(data, judge, **keys)))
+    plan = plan_from_store(load_suite(suite(data, judge, **keys)))
     return len({case.group or case.id for case in plan.cases})
 
 

@@ -3,8 +3,11 @@ import pytest
 from msgspec.structs import replace
 
 from shinpan.calls import Reply, Request, Tokens
-from shinpan.execution.budget import forecast, likely_tokens, price_of
+from shinpan.execution.budget import BudgetTracker, likely_tokens, price_of
+from shinpan.execution.calls import Calls
+from shinpan.runner.forecast import estimate
 from shinpan.suite.models import Judge
+from shinpan.suite.schema import ExecutionSettings
 from tests.support.simulation import numbered
 
 REPLY = Reply(text="4", tokens=Tokens(3000, 500, cache_read=1000, cache_write=200, reasoning=100))
@@ -73,18 +76,23 @@ def test_japanese_is_about_a_token_for_each_character():
     assert guess("The refund is tomorrow. " * 100) == 600
 
 
+def forecast(judge, requests, store, *, batched=False, fresh=False):
+    calls = Calls(None, store, BudgetTracker(ExecutionSettings()), fresh=fresh)
+    return estimate(judge, requests, calls, batched=batched)
+
+
 def test_a_forecast_counts_what_is_stored_and_learns_from_it(store):
     judge = Judge(model="openai:any", name="any", price={"input": 0, "output": 100})
     requests = numbered(10)
     for request in requests[:4]:
         store.save_reply(request, REPLY)
-    ahead = forecast(judge, requests + requests, store.reply)
+    ahead = forecast(judge, requests + requests, store)
     assert (ahead.calls, ahead.cached, ahead.output_tokens) == (6, 4, 3000)
     assert ahead.cost == pytest.approx(0.3)
-    assert forecast(judge, requests, store.reply, batched=True).cost == pytest.approx(0.15)
-    assert forecast(judge, requests, None).calls == 10
+    assert forecast(judge, requests, store, batched=True).cost == pytest.approx(0.15)
+    assert forecast(judge, requests, store, fresh=True).calls == 10
 
 
-def test_a_forecast_keeps_to_max_tokens_and_admits_an_unknown_price():
-    ahead = forecast(Judge(model="python:any"), numbered(3, max_tokens=10), None)
+def test_a_forecast_keeps_to_max_tokens_and_admits_an_unknown_price(store):
+    ahead = forecast(Judge(model="python:any"), numbered(3, max_tokens=10), store)
     assert (ahead.output_tokens, ahead.cost) == (30, None)

@@ -8,7 +8,7 @@ import truststore
 
 from shinpan.calls import Tokens, remedy
 from shinpan.errors import InputError
-from shinpan.execution.budget import price_of_tokens
+from shinpan.execution.budget import PriceList
 from shinpan.providers.http import trusted_certificates
 from shinpan.providers.spec import check_ready
 from shinpan.suite.models import Judge
@@ -164,7 +164,7 @@ def test_ollama_cuts_a_reply_with_no_limit_because_its_window_is_full(server):
     ],
 )
 def test_only_ollamas_own_service_has_a_price(address, price):
-    assert price_of_tokens(Judge(model="ollama:m", base_url=address), Tokens(100, 10)) == price
+    assert PriceList(Judge(model="ollama:m", base_url=address)).of_tokens(Tokens(100, 10)) == price
 
 
 @pytest.mark.parametrize("variable", ["HTTPS_PROXY", "ALL_PROXY"])

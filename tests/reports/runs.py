@@ -4,8 +4,8 @@ import json
 import random
 import re
 
-from shinpan.commands.arguments import wait_for
-from shinpan.commands.run import run_suite
+import shinpan
+from shinpan.reports.exports import record_of
 from shinpan.suite.load import load_suite
 from tests.support.judge_server import fill
 
@@ -53,4 +53,4 @@ def settings(**changes):
 
 def run(folder, *, data=None, reason="It contradicts the policy.", **changes):
     suite = load_suite({"data": data or rows(), "judge": judge_saying(reason), **settings(**changes)})
-    return wait_for(run_suite(suite, store=folder / ".shinpan"))
+    return record_of(shinpan.run(suite, store=folder / ".shinpan"))

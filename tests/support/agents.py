@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from shinpan.methods.registry import computed_judgments
-from shinpan.runner.planning import resolve
+from shinpan.runner.planning import plan_from_store
 from shinpan.suite.load import load_suite
 
 
@@ -45,7 +45,7 @@ def checks_suite(data, *checks, **settings):
 
 def checked_rows(check, rows, **settings):
     data = [{"id": number, "input": "A question."} | row for number, row in enumerate(rows)]
-    plan = resolve(load_suite(checks_suite(data, check, **settings)))
+    plan = plan_from_store(load_suite(checks_suite(data, check, **settings)))
     return [row for case in plan.cases for row in computed_judgments(plan.judging, case)]
 
 

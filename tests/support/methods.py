@@ -9,7 +9,7 @@ from shinpan.calls import Choice, Reply, may_be_answer
 from shinpan.cases import Case, Output
 from shinpan.methods.registry import computed_judgments, methods_for
 from shinpan.methods.spec import Question
-from shinpan.runner.planning import plan_of, vet_methods
+from shinpan.runner.planning import check_methods, plan_of
 from shinpan.suite.load import load_suite
 
 
@@ -62,7 +62,7 @@ def computed(suite, case):
 
 
 def vetted(suite, cases):
-    return vet_methods(suite, plan_of(suite, cases))
+    return check_methods(suite, plan_of(suite, cases), cases)
 
 
 def as_reply(answer):

@@ -19,7 +19,7 @@ from msgspec import structs
 
 from shinpan.calls import Reply, digest
 from shinpan.errors import InputError
-from shinpan.runner.planning import resolve, resolve_to_run
+from shinpan.runner.planning import make_plan, plan_from_store
 from shinpan.store import Store, save_output
 from shinpan.suite.load import load_suite
 from shinpan.suite.yaml_file import read_yaml
@@ -57,15 +57,15 @@ def said(repo, *flags, store=None):
     """Run against main. Return what each system answered, and how many outputs were reused."""
     store = store or repo.folder / ".shinpan"
     result = repo.run(*(flags or ("--against", "main")), "--store", store)
-    (case,) = resolve(load_suite(repo.folder / "suite.yaml"), store).cases
+    (case,) = plan_from_store(load_suite(repo.folder / "suite.yaml"), store).cases
     assert not case.faults
     return [output.text for output in case.outputs.values()], result["usage"]["system_cached"]
 
 
 def key_of(repo, system=0, against="main", suite="suite.yaml", store=None):
     """Return the key under which a run would look for a system's output."""
-    plan = resolve_to_run(load_suite(repo.folder / suite, against=against), store or repo.folder / ".shinpan")
-    return plan.making.systems[system].request(plan.cases[0]).key
+    plan = make_plan(load_suite(repo.folder / suite, against=against), store or repo.folder / ".shinpan")
+    return plan.live.systems[system].request(plan.cases[0]).key
 
 
 def refusal(repo, against="main"):
@@ -244,8 +244,8 @@ def test_a_run_on_main_makes_the_baseline_of_a_pull_request_in_another_clone(rep
 def test_what_an_earlier_release_stored_under_a_commit_is_shown_and_never_reused(repo):
     start(repo, {"prompt": "old"}, "cat prompt")
     commit, suite = repo.git("rev-parse", "HEAD").strip(), load_suite(repo.folder / "suite.yaml")
-    plan = resolve_to_run(suite, repo.folder / ".shinpan")
-    request = plan.making.systems[0].request(plan.cases[0])
+    plan = make_plan(suite, repo.folder / ".shinpan")
+    request = plan.live.systems[0].request(plan.cases[0])
 
     with Store(repo.folder / ".shinpan") as store:
         store.remember("against:suite", commit)

@@ -24,7 +24,6 @@ from shinpan.aws.stack import (
     decompressed,
     input_key,
     metrics_of,
-    outcomes_of,
     result_key,
     send_requests,
     spare_calls_of,
@@ -39,16 +38,19 @@ from shinpan.run_record import RunRecord
 from shinpan.runner.plan import Plan
 from shinpan.runner.planning import plan_of
 from shinpan.runner.questions import next_requests
-from shinpan.runner.session import cut_short, run_plan
+from shinpan.runner.rounds import Judged
+from shinpan.runner.session import Session, cut_short
 from shinpan.store import FILE_NAME, Store, load_run, save_run
 from shinpan.suite.models import Model
 from shinpan.suite.schema import Suite
 from shinpan.text import Text
 
-# A detached run's suite, cases and labels, as they travel from the submitter to the aggregator.
+OVERDUE = message("calls.stopped.aws_timeout")
 
 
 class _DetachedInput(Struct, frozen=True):
+    """A detached run's suite, cases and labels, as they travel from the submitter to the aggregator."""
+
     suite: dict[str, Any]
     prompts: dict[str, bytes]
     cases: tuple[Case, ...]
@@ -59,36 +61,34 @@ class _DetachedInput(Struct, frozen=True):
     must_pass_left_out: int = 0
 
 
-def write_input(suite: Suite, plan: Plan) -> bytes:
+def write_input(suite: Suite, plan: Plan, made: Judged) -> bytes:
     # A stack that was deployed before a key was added would refuse that key, even at its default.
     of_the_submitter = {"data", "labels", "prompts", "systems", "against", "trials"}
     keys = suite.model_dump(mode="json", exclude=of_the_submitter, exclude_defaults=True)
     for written, judge in zip(keys.get("judges", ()), plan.judges, strict=True):
         written["base_url"] = server_of(judge)  # part of each request's key; nothing is ever sent there
-    labels = None if plan.labels is None else plan.labels.write_ipc_stream(None).getvalue()
-    prompts = {method: path.read_bytes() for method, path in suite.prompts.items()}
     given = _DetachedInput(
-        keys,
-        prompts,
-        plan.cases,
-        labels,
-        plan.warnings,
-        plan.left_out,
-        plan.judging.systems,
-        plan.must_pass_left_out,
+        suite=keys,
+        prompts={method: path.read_bytes() for method, path in suite.prompts.items()},
+        cases=made.cases,
+        labels=None if made.labels is None else made.labels.write_ipc_stream(None).getvalue(),
+        warnings=tuple(dict.fromkeys((*plan.warnings, *made.facts.label_warnings))),
+        left_out=plan.left_out,
+        systems=plan.judging.systems,
+        must_pass_left_out=plan.must_pass_left_out,
     )
     return compressed(given)
 
 
-def read_input(content: bytes, folder: Path) -> Plan:
-    """The plan, with no re-asks, since it has one round. Its own prompts are written into `folder`."""
+def _read_input(content: bytes, store: Path) -> Plan:
+    """Return the plan, with no re-asks, since it has one round. Its prompts are written beside the store."""
     given: _DetachedInput = decompressed(content, _DetachedInput)
-    prompts = {method: folder / f"{number}.jinja" for number, method in enumerate(given.prompts)}
+    prompts = {method: store.with_name(f"{number}.jinja") for number, method in enumerate(given.prompts)}
     for method, path in prompts.items():
         path.write_bytes(given.prompts[method])
     suite = Suite.model_validate(given.suite | {"data": [], "prompts": prompts, "reasks": 0})
     labels = None if given.labels is None else pl.read_ipc_stream(io.BytesIO(given.labels))
-    plan = plan_of(suite, given.cases)
+    plan = plan_of(suite, given.cases, store)
     judging = replace(plan.judging, systems=given.systems or plan.judging.systems)
     return replace(
         plan,
@@ -100,66 +100,12 @@ def read_input(content: bytes, folder: Path) -> Plan:
     )
 
 
-# The executor of a waiting run: requests go to the queue, and their outcomes are polled for.
-
-IN_FLIGHT = 500
-POLL_SECONDS = 1.0
-OVERDUE = message("calls.stopped.aws_timeout")
-
-
-@dataclass
-class QueueExecutor:
-    """The dispatcher retries by itself, so each request is sent with its share of `budget.calls`."""
-
-    stack: Stack
-    opened: OpenRun
-    calls_left: int | None = None  # of the budget, less the shares of requests in flight
-    _spare_calls: dict[Request, int] = field(default_factory=dict)  # of those requests
-
-    async def execute(self, model: Model, requests: Iterator[Request], deliver: Deliver) -> None:
-        waiting: dict[str, Request] = {}
-        more = True
-        while more or waiting:
-            new: list[Request] = []
-            while more and len(waiting) < IN_FLIGHT and self._has_room(model):
-                if (request := next(requests, None)) is None:
-                    more = False
-                else:
-                    self._take_share(model, request)
-                    waiting[request.key] = request
-                    new.append(request)
-            overdue = self.opened.is_overdue
-            if not overdue:
-                send_requests(self.stack, self.opened, model, new, self._spare_calls)
-            if (more and not waiting) or (waiting and not overdue):
-                await asyncio.sleep(POLL_SECONDS)
-            arrived = outcomes_of(self.stack, self.opened.run, list(waiting))
-            for key in list(waiting if overdue else arrived):
-                request, outcome = waiting.pop(key), arrived.get(key) or Failure("expired")
-                self._return_share(request, outcome)
-                deliver(request, outcome)
-
-    def _has_room(self, model: Model) -> bool:
-        """A request waits for room for all its retries, as long as one in flight may give some back."""
-        return self.calls_left is None or self.calls_left > model.retries or not self._spare_calls
-
-    def _take_share(self, model: Model, request: Request) -> None:
-        if self.calls_left is not None:
-            self._spare_calls[request] = max(0, min(model.retries, self.calls_left - 1))
-            self.calls_left -= 1 + self._spare_calls[request]
-
-    def _return_share(self, request: Request, outcome: Outcome) -> None:
-        if self.calls_left is not None:
-            rate_limited = isinstance(outcome, Failure) and outcome.cause == "rate_limited"
-            self.calls_left += self._spare_calls.pop(request) - outcome.failed_attempts + rate_limited
-
-
-# Runs and replies travel through S3 as small stores, so they have the store's own versioned format.
-
-
 @contextmanager
 def temporary_store(stack: Stack, *, source: str | None = None, target: str | None = None) -> Iterator[Store]:
-    """A temporary store that starts as the object `source`, and ends as the object `target`."""
+    """Open a temporary store that starts as the object `source`, and ends as the object `target`.
+
+    Runs and replies travel through S3 as such stores, so that they have the store's own versioned format.
+    """
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, FILE_NAME)
         if source:
@@ -168,9 +114,6 @@ def temporary_store(stack: Stack, *, source: str | None = None, target: str | No
             yield store
         if target:
             stack.client("s3").upload_file(str(file), stack.bucket, target)
-
-
-# The aggregator's decision. A detached run is replayed from its outcomes, by the code that any run uses.
 
 
 @dataclass(frozen=True)
@@ -209,13 +152,14 @@ def decide(stack: Stack, opened: OpenRun, *, complete: bool) -> tuple[EndedRun, 
 
 
 def _replayed(stack: Stack, opened: OpenRun, store: Store, complete: bool) -> RunRecord | None:
-    plan = read_input(stack.get(input_key(opened.run)), store.file.parent)
+    """Replay a detached run from its outcomes, by the code that any run uses."""
+    plan = _read_input(stack.get(input_key(opened.run)), store.file)
     outcomes = all_outcomes(stack, opened.run)
     asked = [
         request for judge in plan.judges for request in next_requests(plan.judging, judge, plan.cases, store)
     ]
     executor = _ReplayExecutor(outcomes)
-    record = asyncio.run(run_plan(plan, store, executor=executor))
+    record = asyncio.run(_run(plan, executor))
     if complete and executor.unsent and not opened.is_overdue:
         _queue_controls(stack, opened, executor, plan.execution.budget.calls, record)
         return None
@@ -228,10 +172,15 @@ def _replayed(stack: Stack, opened: OpenRun, store: Store, complete: bool) -> Ru
     return record
 
 
+async def _run(plan: Plan, executor: _ReplayExecutor) -> RunRecord:
+    async with Session.open(plan, executor=executor) as session:
+        return await session.decide(await session.judge())
+
+
 def _queue_controls(
     stack: Stack, opened: OpenRun, replay: _ReplayExecutor, budget: int | None, record: RunRecord
 ) -> None:
-    """Only a replay can tell that a run would pass. It asked for no more than the budget has room for."""
+    """Queue the controls that a replay asked for. Only a replay can tell that a run would pass."""
     usage, unsent = record.facts.usage, replay.unsent
     spare = spare_calls_of(unsent, budget and budget - usage.calls - usage.failed)
     for request, model in unsent.items():

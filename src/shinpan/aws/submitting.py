@@ -1,27 +1,17 @@
-"""What is done on the user's machine: building the stack's package, submitting a run and fetching it."""
+"""Handing a suite to the stack, waiting for its replies or leaving it there, and fetching a finished run."""
 
 import asyncio
-import hashlib
 import os
 import secrets
-import shutil
-import subprocess
-import sys
-import tempfile
 import time
-import zipfile
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
-from shinpan.aws.deciding import OVERDUE, QueueExecutor, temporary_store, write_input
+from shinpan.aws.deciding import OVERDUE, temporary_store, write_input
+from shinpan.aws.package import prompts_version
 from shinpan.aws.stack import (
-    ARCHIVE,
     EndedRun,
     OpenRun,
     Stack,
@@ -30,157 +20,111 @@ from shinpan.aws.stack import (
     find_stack,
     input_key,
     is_open,
+    outcomes_of,
     result_key,
     save_open_run,
     send_requests,
     spare_calls_of,
     store_key,
 )
-from shinpan.calls import digest
-from shinpan.errors import InputError, ShinpanError, missing_extra
-from shinpan.execution.scheduler import Executor
+from shinpan.calls import Failure, Outcome, Request
+from shinpan.errors import InputError, ShinpanError
+from shinpan.execution.scheduler import Deliver, Executor
+from shinpan.reports.exports import REPORT_FILES, write_reports
 from shinpan.reports.github import commit_of
 from shinpan.run_record import RunRecord
 from shinpan.runner.controls import copy_controls
-from shinpan.runner.outputs import open_maker, with_all_outputs
-from shinpan.runner.overwriting import files_in, refuse_overwriting
-from shinpan.runner.plan import Plan
-from shinpan.runner.planning import check_judges, plan_of, resolve_to_run, store_path
-from shinpan.runner.questions import case_exchanges, lacking_steps, next_requests
-from shinpan.runner.rounds import open_judges
-from shinpan.runner.session import cut_short
-from shinpan.store import FILE_NAME, Store, load_run, save_run, save_ties
+from shinpan.runner.overwriting import inputs_of, prepare_folder
+from shinpan.runner.plan import Plan, store_path
+from shinpan.runner.planning import make_plan, plan_of
+from shinpan.runner.questions import lacking_steps, next_requests, stored_exchanges
+from shinpan.runner.rounds import Judged
+from shinpan.runner.session import Session, cut_short
+from shinpan.store import FILE_NAME, Store, load_run, save_run
+from shinpan.suite.models import Model
 from shinpan.suite.schema import Suite
 from shinpan.text_file import FilePath
 
-# Building what is deployed: the Lambda package, the template and the dashboard.
-
-PYTHON = "3.13"  # the template's runtime
-MAX_UNZIPPED_BYTES = 250 * 2**20
-
-_SOURCE = Path(__file__).parents[1]
-_PLATFORMS = [f"manylinux{glibc}_x86_64" for glibc in ("2014", *(f"_2_{minor}" for minor in range(17, 35)))]
-_FOR_CALLS = (
-    "aiohttp",
-    "boto3",
-    "msgspec",
-    "pydantic",
-    "truststore",
-)  # all that a handler imports before it analyses
-_LAMBDA = {  # what requirements' markers are held against, in place of this machine
-    "python_version": PYTHON,
-    "python_full_version": f"{PYTHON}.0",
-    "implementation_name": "cpython",
-    "platform_python_implementation": "CPython",
-    "os_name": "posix",
-    "sys_platform": "linux",
-    "platform_system": "Linux",
-    "platform_machine": "x86_64",
-    "extra": "",
-}
-_UNUSED = ("matplotlib", "typer")
+_IN_FLIGHT = 500
+_POLL_SECONDS = 1.0  # for the outcomes of calls
+_FETCH_POLL_SECONDS = 10  # for the end of a run
 
 
-def prompts_version() -> str:
-    """Changes with anything that could change a request, or how its reply is read."""
-    modules = ("calls.py", "cases.py", "details.py", "judgments.py", "segmenting.py")
-    files = [*_files_in(_SOURCE / "methods"), *_files_in(_SOURCE / "suite"), *map(_SOURCE.joinpath, modules)]
-    return digest(*(file.read_text(encoding="utf-8") for file in sorted(files, key=Path.as_posix)))[-12:]
+class StackSession(Session):
+    """A run whose every round goes through the stack's queue."""
 
+    @classmethod
+    def _own_executor(cls, plan: Plan) -> Executor:
+        stack, opened = find_stack(plan.execution.aws.stack, plan.execution.aws.region), _new_run(plan)
+        with explaining_errors():
+            save_open_run(stack, opened)
+        return _QueueExecutor(stack, opened, plan.execution.budget.calls)
 
-def build_package(folder: Path) -> Path:
-    """For Lambda's platform, whatever this one is, and with the versions that are installed here."""
-    copied = ("dashboard.json", "template.yaml")
-    refuse_overwriting(files_in(folder, copied), files_in(_SOURCE / "aws", copied))
-    try:
-        for_calls = _pins(map(Requirement, _FOR_CALLS))
-    except PackageNotFoundError:
-        raise missing_extra("The Lambda package", "aws") from None
-    for_analysis = _pins(need for need in _needs_of("shinpan") if need.name not in _UNUSED) - for_calls
-    with tempfile.TemporaryDirectory() as scratch:
-        outer, inner, built = Path(scratch, "outer"), Path(scratch, "inner"), Path(scratch, "package.zip")
-        _install(for_calls, outer)
-        _install(for_analysis, inner)
-        shutil.copytree(_SOURCE, outer / "shinpan")
-        _zip(inner, outer / ARCHIVE)
-        if (size := sum(file.stat().st_size for file in _files_in(outer))) > MAX_UNZIPPED_BYTES:
-            raise ShinpanError(
-                f"The package is {size // 2**20} MB, past Lambda's limit. "
-                "Install shinpan with constraints.txt."
-            )
-        _zip(outer, built)
-        # CloudFormation updates a function only when its package has a new name.
-        content = hashlib.sha256(built.read_bytes()).hexdigest()[:8]
-        package = Path(shutil.move(built, folder / f"shinpan-{prompts_version()}-{content}.zip"))
-    shutil.copy(_SOURCE / "aws" / "dashboard.json", folder)
-    template = (_SOURCE / "aws" / "template.yaml").read_text(encoding="utf-8")
-    (folder / "template.yaml").write_text(
-        template.replace("shinpan-package.zip", package.name), encoding="utf-8"
-    )
-    return package
-
-
-def _pins(needs: Iterable[Requirement]) -> set[str]:
-    """`name==version` for these distributions and all that they need."""
-    pins, wanted = set(), list(needs)
-    while wanted:
-        need = wanted.pop()
-        name = canonicalize_name(need.name)
-        try:
-            pin = f"{name}=={distribution(name).version}"
-        except PackageNotFoundError:
-            if not need.marker:
-                raise
-            pins.add(f"{name}{need.specifier}")  # Lambda needs it and this machine does not
-            continue
-        if pin not in pins:
-            pins.add(pin)
-            wanted += _needs_of(name)
-    return pins
-
-
-def _needs_of(name: str) -> list[Requirement]:
-    needs = map(Requirement, distribution(name).requires or ())
-    return [need for need in needs if not need.marker or need.marker.evaluate(_LAMBDA)]
-
-
-def _install(pins: Iterable[str], target: Path) -> None:
-    command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
-    command += ["--target", str(target), "--python-version", PYTHON]
-    command += [f"--platform={each}" for each in _PLATFORMS]
-    done = subprocess.run([*command, *sorted(pins)], capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise ShinpanError(f"pip could not fetch the libraries for Lambda. It said:\n{done.stderr[-2000:]}")
-
-
-def _files_in(folder: Path) -> Iterator[Path]:
-    for file in sorted(folder.rglob("*")):
-        if file.is_file() and not {"__pycache__", "tests"} & set(file.relative_to(folder).parts):
-            yield file
-
-
-def _zip(folder: Path, archive: Path) -> None:
-    with zipfile.ZipFile(archive, "w") as zipped:
-        for file in _files_in(folder):
-            entry = zipfile.ZipInfo(file.relative_to(folder).as_posix())
-            entry.external_attr = 0o100644 << 16  # Lambda runs as another user, who must be able to read it
-            method = zipfile.ZIP_STORED if file.name == ARCHIVE else zipfile.ZIP_DEFLATED
-            zipped.writestr(entry, file.read_bytes(), method)
-
-
-# Handing a suite to the stack, and either waiting for its replies or leaving it there.
-
-
-async def run_waiting(plan: Plan, judge_with: Callable[[Executor], Awaitable[RunRecord]]) -> RunRecord:
-    """Every round goes through the queue. The finished run is handed in, for its status and metrics."""
-    stack, opened = find_stack(plan.execution.aws.stack, plan.execution.aws.region), _new_run(plan)
-    with explaining_errors():
-        save_open_run(stack, opened)
-        record = await judge_with(QueueExecutor(stack, opened, plan.execution.budget.calls))
-        record = cut_short(record, OVERDUE) if opened.is_overdue else record
-        with temporary_store(stack, target=store_key(opened.run)) as handed_in:
+    async def decide(self, judged: Judged) -> RunRecord:
+        """Decide, and hand the finished run in, for its commit status and its metrics."""
+        record, queue = await super().decide(judged), self.calls.executor
+        assert isinstance(queue, _QueueExecutor)
+        record = cut_short(record, OVERDUE) if queue.opened.is_overdue else record
+        with (
+            explaining_errors(),
+            temporary_store(queue.stack, target=store_key(queue.opened.run)) as handed_in,
+        ):
             save_run(handed_in, record)
-    return record
+        return record
+
+
+@dataclass
+class _QueueExecutor:
+    """Sends requests to the queue, and polls for their outcomes.
+
+    The dispatcher retries by itself, so each request is sent with its share of `budget.calls`.
+    """
+
+    stack: Stack
+    opened: OpenRun
+    calls_left: int | None = None  # of the budget, less the shares of requests in flight
+    _spare_calls: dict[Request, int] = field(default_factory=dict)  # of those requests
+
+    async def execute(self, model: Model, requests: Iterator[Request], deliver: Deliver) -> None:
+        with explaining_errors():
+            await self._send_and_poll(model, requests, deliver)
+
+    async def _send_and_poll(self, model: Model, requests: Iterator[Request], deliver: Deliver) -> None:
+        waiting: dict[str, Request] = {}
+        more = True
+        while more or waiting:
+            new: list[Request] = []
+            while more and len(waiting) < _IN_FLIGHT and self._has_room(model):
+                if (request := next(requests, None)) is None:
+                    more = False
+                else:
+                    self._take_share(model, request)
+                    waiting[request.key] = request
+                    new.append(request)
+            overdue = self.opened.is_overdue
+            if not overdue:
+                send_requests(self.stack, self.opened, model, new, self._spare_calls)
+            if (more and not waiting) or (waiting and not overdue):
+                await asyncio.sleep(_POLL_SECONDS)
+            arrived = outcomes_of(self.stack, self.opened.run, list(waiting))
+            for key in list(waiting if overdue else arrived):
+                request, outcome = waiting.pop(key), arrived.get(key) or Failure("expired")
+                self._return_share(request, outcome)
+                deliver(request, outcome)
+
+    def _has_room(self, model: Model) -> bool:
+        """Whether a request's retries all fit. It waits for that while one in flight may give some back."""
+        return self.calls_left is None or self.calls_left > model.retries or not self._spare_calls
+
+    def _take_share(self, model: Model, request: Request) -> None:
+        if self.calls_left is not None:
+            self._spare_calls[request] = max(0, min(model.retries, self.calls_left - 1))
+            self.calls_left -= 1 + self._spare_calls[request]
+
+    def _return_share(self, request: Request, outcome: Outcome) -> None:
+        if self.calls_left is not None:
+            rate_limited = isinstance(outcome, Failure) and outcome.cause == "rate_limited"
+            self.calls_left += self._spare_calls.pop(request) - outcome.failed_attempts + rate_limited
 
 
 def submit_detached(
@@ -195,19 +139,25 @@ def submit_detached(
         raise InputError(
             "The stack runs nobody's code, so a detached run cannot have a `python` check. Wait for it."
         )
-    path = store_path(suite, store)
-    plan = check_judges(resolve_to_run(suite, path, limit, reuse_outputs=reuse_outputs))
+    plan = make_plan(suite, store, limit, reuse_outputs=reuse_outputs)
     stack = find_stack(suite.aws.stack, suite.aws.region)
     if prompts_version() not in stack.package:
         raise InputError(
             f"The stack '{stack.name}' has another version of shinpan's prompts, and could not read this "
             "run's replies. Deploy a new `shinpan aws package`, or leave out --detach."
         )
-    with Store(path) as own, explaining_errors():
-        save_ties(own, plan.name, plan.label_ties)
-        plan, made = asyncio.run(_with_outputs(plan, own)) if plan.making else (plan, 0)
-        budget = suite.budget.calls and suite.budget.calls - made
-        asked = [(judge, set(next_requests(plan.judging, judge, plan.cases, own))) for judge in plan.judges]
+    with explaining_errors():
+        return asyncio.run(_submit(suite, plan, stack))
+
+
+async def _submit(suite: Suite, plan: Plan, stack: Stack) -> str:
+    async with Session.open(plan, local=True) as session:
+        made, own = await _make_outputs(session), session.store
+        budget = (
+            suite.budget.calls
+            and suite.budget.calls - made.facts.usage.system_calls - made.facts.usage.failed
+        )
+        asked = [(judge, set(next_requests(plan.judging, judge, made.cases, own))) for judge in plan.judges]
         distinct = {request for _, requests in asked for request in requests}
         if budget is not None and len(distinct) > budget:
             raise InputError(
@@ -217,27 +167,24 @@ def submit_detached(
         opened = _new_run(plan, calls=len(distinct))
         spare_calls = spare_calls_of(distinct, budget and budget - len(distinct))
         left = suite.changed(budget=suite.budget.changed(calls=budget))  # controls must fit in it too
-        stack.put(input_key(opened.run), write_input(left, plan))
+        stack.put(input_key(opened.run), write_input(left, plan, made))
         with temporary_store(stack, target=store_key(opened.run)) as handed_in:
-            _copy_known_replies(plan, own, handed_in)
+            _copy_known_replies(plan, made, own, handed_in)
         save_open_run(stack, opened)
         for judge, requests in asked:
             send_requests(stack, opened, judge, requests, spare_calls)
     return opened.run
 
 
-async def _with_outputs(plan: Plan, store: Store) -> tuple[Plan, int]:
-    """The submitter makes the outputs, since the stack runs nobody's code. Also the calls that they took."""
-    here = replace(plan, judges=(), execution=plan.execution.changed(executor="local"))
-    async with open_judges(here, store) as (here, calls), open_maker(here, calls, lambda *_: None) as maker:
-        assert maker
-        made = await with_all_outputs(plan, maker)
-    if calls.stopped:
-        raise ShinpanError(f"Nothing was submitted. {calls.stopped.en}")
-    for system in maker.broken:
-        error = (next(iter(maker.made.values())).faults or {})[system].message
+async def _make_outputs(session: Session) -> Judged:
+    """Make the outputs on this machine, since the stack runs nobody's code."""
+    made = await session.make_outputs()
+    if session.calls.stopped:
+        raise ShinpanError(f"Nothing was submitted. {session.calls.stopped.en}")
+    for system in made.facts.broken:
+        error = (made.cases[0].faults or {})[system].message
         raise ShinpanError(f"Nothing was submitted: {system} failed on all of its first cases. {error}")
-    return made, calls.usage.system_calls + calls.usage.failed
+    return made
 
 
 def _new_run(plan: Plan, calls: int | None = None) -> OpenRun:
@@ -260,22 +207,37 @@ def _further_rounds(suite: Suite) -> Iterator[str]:
     return (what for what, is_set in wanted.items() if is_set)
 
 
-def _copy_known_replies(plan: Plan, own: Store, handed_in: Store) -> None:
+def _copy_known_replies(plan: Plan, made: Judged, own: Store, handed_in: Store) -> None:
     for judge in plan.judges:
-        for _, history in case_exchanges(plan.judging, judge, plan.cases, own):
+        for _, history in stored_exchanges(plan.judging, judge, made.cases, own):
             for exchange in history:
                 if exchange.reply:
                     handed_in.save_reply(exchange.request, exchange.reply)
     copy_controls(own, handed_in)
 
 
-# Bringing a finished run into the local store.
+def fetch(
+    run: str,
+    suite: Suite | None,
+    *,
+    stack: str | None = None,
+    region: str | None = None,
+    store: FilePath | None = None,
+    out: Path | None = None,
+    wait: bool = False,
+) -> RunRecord:
+    """Bring a finished run into the local store, with its replies, so that they are not paid for again."""
+    prepare_folder(out, REPORT_FILES, inputs_of(suite, store))
+    settings = (suite or Suite(data=[])).aws
+    found = find_stack(stack or settings.stack, region or settings.region)
+    with Store(store_path(suite, store)) as opened:
+        record = _fetch_into(opened, found, run, wait)
+    if out:
+        write_reports(record, out)
+    return record
 
-POLL_SECONDS = 10
 
-
-def fetch_run(stack: Stack, run: str, store: Store, *, wait: bool = False) -> RunRecord:
-    """Its replies come too, so the next submission pays only for what has changed."""
+def _fetch_into(store: Store, stack: Stack, run: str, wait: bool) -> RunRecord:
     with explaining_errors():
         ended = _await_end(stack, run, wait)
         if not ended.has_result:
@@ -304,4 +266,4 @@ def _await_end(stack: Stack, run: str, wait: bool) -> EndedRun:
             )
         if not wait:
             raise InputError(f"The run {run} is still being judged. Fetch it later, or add --wait.")
-        time.sleep(POLL_SECONDS)
+        time.sleep(_FETCH_POLL_SECONDS)

@@ -1,6 +1,7 @@
 """The command line's entry point. It turns every error into a message and an exit code."""
 
 import errno
+import gc
 import io
 import os
 import select
@@ -12,59 +13,16 @@ from typing import Any, NoReturn
 
 from shinpan.errors import ShinpanError
 
-# Standard streams that never raise. Python, Typer and Rich would each end a failed write with 1 or 120.
-
-
-class _TolerantStream(io.RawIOBase):
-    """Drops what cannot be written. A reader that has left is no fault; any other error is kept."""
-
-    def __init__(self, raw: Any) -> None:
-        self.error: OSError | None = None
-        self._raw = raw
-
-    def write(self, content: Any) -> int:
-        try:
-            while (written := self._raw.write(content)) is None:  # a full pipe that does not block
-                select.select([], [self._raw], [])
-            return int(written)
-        except OSError as error:
-            if not isinstance(error, ConnectionError) and error.errno != errno.EBADF:
-                self.error = error
-            return len(content)
-
-    def writable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return int(self._raw.fileno())
-
-    def isatty(self) -> bool:
-        return bool(self._raw.isatty())
-
-
-def guard_streams() -> dict[str, _TolerantStream]:
-    """Put an outlet under each of the process's own streams. One that a caller has redirected is left."""
-    outlets = {}
-    for name, called in (("stdout", "Standard output"), ("stderr", "Standard error")):
-        stream = getattr(sys, name)
-        if stream is None:  # closed before the start
-            setattr(sys, name, io.TextIOWrapper(io.FileIO(os.devnull, "w"), "utf-8", "replace"))
-        elif stream is getattr(sys, f"__{name}__"):
-            outlets[called] = _TolerantStream(getattr(stream.buffer, "raw", stream.buffer))
-            by_line = stream.line_buffering or stream.write_through
-            buffer = io.BufferedWriter(outlets[called])
-            setattr(sys, name, io.TextIOWrapper(buffer, stream.encoding, "replace", line_buffering=by_line))
-    return outlets
-
-
-# How an error becomes a message and an exit code. Exit 1 means "worse", so no crash may give it.
-
-_INVALID = 4
+_INVALID = 4  # of any crash too, since 1 means "worse"
 _INTERRUPTED = 130
+_NEW_OBJECTS_PER_COLLECTION = 200_000
 
 
 def main() -> NoReturn:
-    outlets = guard_streams()
+    outlets = _guard_streams()
+    if outlets:  # the process is our own, and not a test's
+        # By default, Python looks for cycles every 700 objects. Imports alone make half a million.
+        gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
     code = _run(own_process=bool(outlets))
     sys.stdout.flush()
     sys.stderr.flush()
@@ -72,6 +30,8 @@ def main() -> NoReturn:
         if outlet.error:
             print(f"Error: {name} could not be written: {outlet.error}.", file=sys.stderr)
             code = _INVALID
+    if outlets:
+        gc.freeze()  # or Python would search them all again as it exits
     sys.exit(code)
 
 
@@ -127,6 +87,46 @@ def _explain(error: BaseException) -> None:
     print(message, file=sys.stderr)
 
 
-# The command line: one thin file per verb.
+class _TolerantStream(io.RawIOBase):
+    """Drops what cannot be written. A reader that has left is no fault; any other error is kept.
 
-__all__ = ["main"]
+    Left alone, Python, Typer and Rich would each end a failed write with 1 or 120.
+    """
+
+    def __init__(self, raw: Any) -> None:
+        self.error: OSError | None = None
+        self._raw = raw
+
+    def write(self, content: Any) -> int:
+        try:
+            while (written := self._raw.write(content)) is None:  # a full pipe that does not block
+                select.select([], [self._raw], [])
+            return int(written)
+        except OSError as error:
+            if not isinstance(error, ConnectionError) and error.errno != errno.EBADF:
+                self.error = error
+            return len(content)
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return int(self._raw.fileno())
+
+    def isatty(self) -> bool:
+        return bool(self._raw.isatty())
+
+
+def _guard_streams() -> dict[str, _TolerantStream]:
+    """Put an outlet under each of the process's own streams. One that a caller has redirected is left."""
+    outlets = {}
+    for name, called in (("stdout", "Standard output"), ("stderr", "Standard error")):
+        stream = getattr(sys, name)
+        if stream is None:  # closed before the start
+            setattr(sys, name, io.TextIOWrapper(io.FileIO(os.devnull, "w"), "utf-8", "replace"))
+        elif stream is getattr(sys, f"__{name}__"):
+            outlets[called] = _TolerantStream(getattr(stream.buffer, "raw", stream.buffer))
+            by_line = stream.line_buffering or stream.write_through
+            buffer = io.BufferedWriter(outlets[called])
+            setattr(sys, name, io.TextIOWrapper(buffer, stream.encoding, "replace", line_buffering=by_line))
+    return outlets

@@ -1,4 +1,4 @@
-"""The verbs."""
+"""The command line's list of verbs, in the order of its help."""
 
 from collections import Counter
 from typing import Annotated, Any
@@ -6,24 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from shinpan.cli import judges as align
-from shinpan.cli import judges as audit
-from shinpan.cli import judges as drift
-from shinpan.cli import judges as explain
-from shinpan.cli import judges as review
-from shinpan.cli import judges as rubric
-from shinpan.cli import runs as analyze
-from shinpan.cli import runs as aws
-from shinpan.cli import runs as demo
-from shinpan.cli import runs as doctor
-from shinpan.cli import runs as export
-from shinpan.cli import runs as github
-from shinpan.cli import runs as history
-from shinpan.cli import runs as init
-from shinpan.cli import runs as report
-from shinpan.cli import runs as run
-from shinpan.cli import runs as schema
-from shinpan.cli import runs as show
+from shinpan.cli import aws, judges, runs
 
 
 class _Verbs(TyperGroup):
@@ -53,26 +36,15 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
 )
-app.command()(demo.demo)
-app.command()(init.init)
-app.command()(doctor.doctor)
-app.command()(run.run)
-app.command()(explain.explain)
-app.command()(analyze.analyze)
-app.command()(audit.audit)
-app.command()(drift.drift)
-app.command()(review.review)
-app.command()(rubric.rubric)
-app.command()(align.align)
-app.command()(show.show)
-app.command()(history.history)
-app.command()(report.report)
-app.command()(export.export)
-app.command()(github.github)
-app.command()(schema.schema)
+for _verb in (
+    *(runs.demo, runs.init, runs.doctor, runs.run, judges.explain, runs.analyze),
+    *(judges.audit, judges.drift, judges.review, judges.rubric, judges.align),
+    *(runs.show, runs.history, runs.report, runs.export, runs.github, runs.schema),
+):
+    app.command(cls=_Verb)(_verb)
+for _aws_verb in (aws.package, aws.submit, aws.fetch):
+    aws.app.command(cls=_Verb)(_aws_verb)
 app.add_typer(aws.app, name="aws")
-for verb in (*app.registered_commands, *aws.app.registered_commands):
-    verb.cls = _Verb
 
 
 def _print_version(asked: bool) -> None:
@@ -84,7 +56,7 @@ def _print_version(asked: bool) -> None:
 
 
 @app.callback()
-def shinpan(
+def _shinpan(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,

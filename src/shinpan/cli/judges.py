@@ -1,18 +1,17 @@
 """The commands that measure a judge, improve it, or collect people's labels."""
 
-import shlex
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+import shinpan
 from shinpan.cli import options
-from shinpan.cli.options import print_forecast, print_json
+from shinpan.cli.options import print_forecast, print_json, print_page, print_result
 from shinpan.errors import InputError
 
 if TYPE_CHECKING:
-    from shinpan.audit_result import Audit
     from shinpan.commands.align import WrittenRubric
     from shinpan.suite.schema import Suite
 
@@ -61,20 +60,18 @@ def audit(
       shinpan audit suite.yaml --out audit
       shinpan audit verdicts.jsonl --cases cases.jsonl --labels human
     """
-
     from shinpan.analysis.audit.verdict import with_fitness_exit_code
-    from shinpan.commands import audit as api
+    from shinpan.commands.audit import audit_dry_run
     from shinpan.reports.judges import audit_report
-    from shinpan.reports.terminal import print_report
     from shinpan.reports.words import suite_arguments
     from shinpan.suite.load import is_suite
 
     probes = [] if no_probes else probe or None
     if dry_run:
-        forecast = api.forecast_audit(source, judge=judge, probes=probes, store=store, limit=limit)
-        print_forecast(forecast, as_json=as_json)
-        return
-    result = api.audit(
+        return print_forecast(
+            audit_dry_run(source, judge=judge, probes=probes, store=store, limit=limit), as_json
+        )
+    result = shinpan.audit(
         source,
         labels=options.labels_source(labels),
         notes=notes,
@@ -94,12 +91,10 @@ def audit(
         language=language,
     )
     result = with_fitness_exit_code(result) if require_fit else result
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        arguments = suite_arguments(source, store) if is_suite(source) and labels is None else None
-        print_report(audit_report(result, arguments, has_page=out is not None))
-    finish(result, out)
+    arguments = suite_arguments(source, store) if is_suite(source) and labels is None else None
+    print_result(result, as_json, lambda: audit_report(result, arguments, has_page=out is not None))
+    print_page(out, "audit.html")
+    raise typer.Exit(result.exit_code)
 
 
 def _price(written: str) -> tuple[str, float]:
@@ -108,12 +103,6 @@ def _price(written: str) -> tuple[str, float]:
         return judge, float(dollars)
     except ValueError:
         raise InputError(f"--price {written}: write it as JUDGE=USD, as in --price small=0.0004.") from None
-
-
-def finish(result: "Audit", out: Path | None) -> None:
-    if out:
-        typer.echo(f"Report: {out / 'audit.html'}", err=True)
-    raise typer.Exit(result.exit_code)
 
 
 def drift(
@@ -142,12 +131,9 @@ def drift(
       shinpan drift suite.yaml
       shinpan drift new-rubric.yaml --against suite.yaml
     """
-
-    from shinpan.commands import audit as api
     from shinpan.reports.judges import drift_report
-    from shinpan.reports.terminal import print_report
 
-    result = api.drift(
+    result = shinpan.drift(
         source,
         against=int(against) if against and against.isdecimal() else against,
         labels=options.labels_source(labels),
@@ -157,8 +143,9 @@ def drift(
         out=out,
         progress=True,
     )
-    print_json(result.to_dict()) if as_json else print_report(drift_report(result))
-    finish(result, out)
+    print_result(result, as_json, lambda: drift_report(result))
+    print_page(out, "audit.html")
+    raise typer.Exit(result.exit_code)
 
 
 def align(
@@ -187,9 +174,8 @@ def align(
       shinpan align suite.yaml --out aligned.yaml
       shinpan align suite.yaml --labels human --notes why --teacher openai:MODEL --out aligned.yaml
     """
-    from shinpan.commands import align as api
+    from shinpan.commands.align import align_dry_run
     from shinpan.reports.alignment import alignment_report
-    from shinpan.reports.terminal import print_report
     from shinpan.suite.load import load_suite
 
     loaded = load_suite(
@@ -200,13 +186,13 @@ def align(
     )
     writer = options.teacher_settings(teacher, teacher_base_url)
     if dry_run:
-        return print_forecast(api.forecast_alignment(loaded, criterion, writer, store), as_json=as_json)
+        return print_forecast(align_dry_run(loaded, criterion, writer, store), as_json)
     if out is None:
         raise InputError("Name a file for the rubric, as in --out aligned.yaml.")
-    aligned = api.align(loaded, out=out, criterion=criterion, teacher=writer, store=store, progress=True)
-    if as_json:
-        return print_json(aligned.to_dict())
-    return print_report(alignment_report(aligned, loaded.language, out, loaded.folder))
+    aligned = shinpan.align(loaded, out=out, criterion=criterion, teacher=writer, store=store, progress=True)
+    return print_result(
+        aligned, as_json, lambda: alignment_report(aligned, loaded.language, out, loaded.folder)
+    )
 
 
 def rubric(
@@ -241,8 +227,7 @@ def rubric(
       shinpan rubric accuracy --domain "call summaries" --judge openai:MODEL --out accuracy.yaml
       shinpan rubric accuracy --suite suite.yaml --labels human.csv --out anchored.yaml
     """
-    from shinpan.commands.align import anchor_rubric, write_rubric
-    from shinpan.commands.arguments import wait_for
+    from shinpan.commands.align import rubric
     from shinpan.suite.load import load_suite
     from shinpan.tuning.rubric import check_new_yaml
 
@@ -262,16 +247,13 @@ def rubric(
         language=language,
         labels=options.labels_source(labels),
     )
-    wanted: dict[str, Any] = {"domain": domain, "strictness": strictness, "store": store}
-    work = (
-        anchor_rubric(loaded, criterion, progress=True, **wanted)
-        if anchor
-        else write_rubric(loaded, criterion, **wanted)
+    written = rubric(
+        loaded, criterion, anchor=anchor, domain=domain, strictness=strictness, store=store, progress=True
     )
-    _finish(wait_for(work), loaded, out, as_json)
+    _print_rubric(written, loaded, out, as_json)
 
 
-def _finish(written: "WrittenRubric", suite: "Suite", out: Path | None, as_json: bool) -> None:
+def _print_rubric(written: "WrittenRubric", suite: "Suite", out: Path | None, as_json: bool) -> None:
     import msgspec
     from rich.console import Console
 
@@ -323,37 +305,27 @@ def explain(
       shinpan explain suite.yaml --out report
       shinpan explain suite.yaml --teacher openai:MODEL --save kinds.yaml
     """
-
-    from shinpan.commands import explain as api
-    from shinpan.commands.arguments import wait_for
+    from shinpan.commands.explain import explain_dry_run
     from shinpan.reports.result import explanation_report
-    from shinpan.reports.terminal import print_report
     from shinpan.reports.words import suite_arguments
+    from shinpan.runner.session import CommandLine
     from shinpan.suite.load import load_suite
 
     loaded = load_suite(suite, judge=options.judge_settings(judge, base_url))
     writer = options.teacher_settings(teacher, teacher_base_url)
     if dry_run:
-        print_forecast(api.forecast_explain(loaded, writer, store), as_json=as_json)
-        return
-    work = api.explain_suite(
-        loaded,
-        out=out,
-        save=save,
-        teacher=writer,
-        store=store,
-        progress=True,
-        arguments=None if judge else suite_arguments(suite, store),
+        return print_forecast(explain_dry_run(loaded, writer, store), as_json)
+    command_line = CommandLine(None if judge else suite_arguments(suite, store))
+    result = shinpan.explain(
+        loaded, out=out, save=save, teacher=writer, store=store, progress=True, _command_line=command_line
     )
-    result = wait_for(work).result
-    print_json(result.to_dict()) if as_json else print_report(explanation_report(result, loaded.language))
+    print_result(result, as_json, lambda: explanation_report(result, loaded.language))
     if save:
         typer.echo(
             f"Wrote {save}." if result.failure_kinds else f"No kind was found, so {save} was not written.",
             err=True,
         )
-    if out:
-        typer.echo(f"Report: {out / 'report.html'}", err=True)
+    return print_page(out, "report.html")
 
 
 def review(
@@ -396,18 +368,13 @@ def review(
     """
     import asyncio
 
-    from shinpan.errors import InputError
+    from shinpan.commands import review
     from shinpan.messages import message
     from shinpan.reports.words import suite_arguments
-    from shinpan.runner.planning import resolve, store_path
-    from shinpan.store import Store
     from shinpan.suite.load import load_suite
     from shinpan.text import Text, printable
-    from shinpan.web import labelling as upkeep
-    from shinpan.web.form import plan_to_review, queue_for, with_judges_steps
-    from shinpan.web.labelling import is_finished, rater_typos, saved_answers, usual_spelling
-    from shinpan.web.server import ReviewSite, serve
-    from shinpan.web.sheets import export_sheet, import_sheets
+    from shinpan.web.labelling import rater_typos
+    from shinpan.web.server import serve
 
     steps: dict[str, object] = {"--export": export, "--import": filled, "--confirm": confirm}
     steps |= {"--rename-rater": rename_rater, "--remove-rater": remove_rater}
@@ -419,43 +386,26 @@ def review(
         raise InputError(
             "--encoding names the encoding of a filled sheet. Add --import FILE, or leave it out."
         )
-    loaded, rater = load_suite(suite), (rater or "").strip() or None
-    path, arguments = store_path(loaded, store), suite_arguments(suite, store)
+    loaded, rater, arguments = load_suite(suite), (rater or "").strip() or None, suite_arguments(suite, store)
 
     def say(*said: Text, err: bool = False) -> None:
         for each in said:
             typer.echo(printable(each[loaded.language]), err=err)
 
-    if rename_rater or remove_rater is not None:
-        with Store(path) as opened:
-            return say(
-                upkeep.rename_rater(opened, loaded.name, *rename_rater)
-                if rename_rater
-                else upkeep.remove_rater(opened, loaded.name, remove_rater or "")
-            )
+    if rename_rater:
+        return say(review.change_rater(loaded, store, *rename_rater))
+    if remove_rater is not None:
+        return say(review.change_rater(loaded, store, remove_rater))
     if confirm:
-        plan = resolve(loaded, path, labelled=False)
-        with Store(path) as opened:
-            return say(upkeep.confirm_labels(loaded, plan, opened, confirm))
-    plan = plan_to_review(loaded, store)
-    with Store(path) as opened:
-        plan = with_judges_steps(plan, opened)
-        if filled:
-            said = import_sheets(plan, opened, filled, rater, encoding)
-            return say(*said, message("review.import.next", command=f"shinpan run {arguments}"))
-        site = ReviewSite(loaded, plan, queue_for(plan, opened, sample), opened, rater)
-        labels = site.labels()
-        say(*rater_typos([rater] if rater else [], labels), err=True)
+        return say(review.confirm_labels(loaded, store, confirm))
+    if filled:
+        said = review.import_sheets(loaded, store, filled, rater, encoding)
+        return say(*said, message("review.import.next", command=f"shinpan run {arguments}"))
+    with review.open_site(loaded, store, sample, rater) as site:
+        if rater:
+            say(*rater_typos([rater], site.labels()), err=True)
         if export:
-            saved = saved_answers(labels, site.queue, rater) if rater else {}
-            export_sheet(plan, site.queue, export, rater and usual_spelling(rater, labels), saved)
-            if saved:
-                left = sum(not is_finished(plan, item, saved) for item in site.queue)
-                say(message("review.sheet.carried", name=rater, count=left))
-            elif not rater and (names := upkeep.raters_of(opened, plan.name)):
-                say(message("review.sheet.blank", names=", ".join(names)))
-            command = f"shinpan review {arguments} --import {shlex.quote(str(export))}"
-            return say(message("review.sheet.written", cases=len(site.queue), command=command))
+            return say(*review.export_sheet(site, export, arguments))
         with suppress(KeyboardInterrupt):
             asyncio.run(serve(site, port, lambda url: typer.echo(f"Label at {url} (Ctrl-C ends it).")))
     return None

@@ -1,20 +1,19 @@
 """Options that several commands share, and how a command prints its result."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn, Protocol
 
 import typer
 
 from shinpan.errors import InputError
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
+    from shinpan.reports.blocks import Report
     from shinpan.run_record import RunRecord
     from shinpan.runner.forecast import DryRun
-
-# Options that several verbs share.
+    from shinpan.suite.schema import Suite
 
 SuitePath = Annotated[Path, typer.Argument(metavar="SUITE", help="The suite file.")]
 Out = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Write the reports into this folder.")]
@@ -92,7 +91,7 @@ Encoding = Annotated[
 
 
 def conditions(where: list[str] | None) -> list[tuple[str, str]]:
-    """`--where` as (column, value) pairs."""
+    """Return `--where` as (column, value) pairs."""
     for condition in where or ():
         if "=" not in condition:
             raise InputError(f"--where {condition}: write it as COLUMN=VALUE, as in --where subset=Natural.")
@@ -100,8 +99,14 @@ def conditions(where: list[str] | None) -> list[tuple[str, str]]:
 
 
 def labels_source(labels: str | None) -> Path | str | None:
-    """A file is found from here, not from the suite's folder. Anything else names a column."""
+    """Return `--labels` as a file that is found from here, not from the suite's folder, or as a column."""
     return Path(labels).absolute() if labels and Path(labels).suffix else labels
+
+
+def suite_if_named(path: Path | None) -> "Suite | None":
+    from shinpan.suite.load import load_suite
+
+    return load_suite(path) if path else None
 
 
 def judge_settings(model: str | None, base_url: str | None) -> dict[str, str | None] | None:
@@ -118,7 +123,8 @@ def teacher_settings(model: str | None, base_url: str | None) -> str | dict[str,
     return {"model": model, "base_url": base_url} if model and base_url else model
 
 
-# How a verb ends: its result on standard output, and its exit code.
+class _HasJson(Protocol):
+    def to_dict(self) -> dict[str, Any]: ...
 
 
 def print_json(data: dict[str, Any]) -> None:
@@ -126,27 +132,31 @@ def print_json(data: dict[str, Any]) -> None:
     print(json.dumps(data, indent=2))
 
 
-def print_forecast(forecast: "DryRun", *, as_json: bool) -> None:
+def print_result(result: _HasJson, as_json: bool, report: Callable[[], "Report"]) -> None:
+    from shinpan.reports.terminal import print_report
 
+    print_json(result.to_dict()) if as_json else print_report(report())
+
+
+def print_forecast(forecast: "DryRun", as_json: bool) -> None:
     from shinpan.reports.preview import forecast_report
-    from shinpan.reports.terminal import print_report
 
-    print_json(forecast.to_dict()) if as_json else print_report(forecast_report(forecast))
-
-
-def finish(record: "RunRecord", *, as_json: bool, verbose: bool, out: "Path | None") -> NoReturn:
-    print_record(record, as_json=as_json, verbose=verbose, out=out)
-    raise typer.Exit(record.result.exit_code)
+    print_result(forecast, as_json, lambda: forecast_report(forecast))
 
 
-def print_record(record: "RunRecord", *, as_json: bool, verbose: bool, out: "Path | None") -> None:
-
+def print_record(record: "RunRecord", as_json: bool, verbose: bool, out: Path | None) -> None:
     from shinpan.reports.result import run_report
-    from shinpan.reports.terminal import print_report
 
-    if as_json:
-        print_json(record.result.to_dict())
-    else:
-        print_report(run_report(record, verbose=verbose))
+    print_result(record.result, as_json, lambda: run_report(record, verbose=verbose))
+    print_page(out, "report.html")
+
+
+def print_page(out: Path | None, name: str) -> None:
     if out:
-        typer.echo(f"Report: {out / 'report.html'}", err=True)
+        typer.echo(f"Report: {out / name}", err=True)
+
+
+def finish(record: "RunRecord", as_json: bool, verbose: bool, out: Path | None) -> NoReturn:
+    """Print a run, and exit with its decision."""
+    print_record(record, as_json, verbose, out)
+    raise typer.Exit(record.result.exit_code)

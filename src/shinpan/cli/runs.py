@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 
 import typer
 
+import shinpan
 from shinpan.cli import options
-from shinpan.cli.options import finish, print_forecast, print_json, print_record
+from shinpan.cli.options import finish, print_forecast, print_json, print_record, print_result
 from shinpan.errors import InputError
 
 
@@ -48,9 +49,9 @@ def run(
       shinpan run suite.yaml --out report
       shinpan run suite.yaml --against main
     """
-    from shinpan.commands import run as running
-    from shinpan.commands.arguments import wait_for
+    from shinpan.reports.exports import record_of
     from shinpan.reports.words import suite_arguments
+    from shinpan.runner.session import CommandLine
     from shinpan.suite.load import load_suite
     from shinpan.suite.models import BASE
 
@@ -69,10 +70,12 @@ def run(
     if default_against and loaded.needs_a_ref:
         loaded = loaded.changed(against=default_against, baseline=BASE)
     if dry_run:
-        forecast = running.forecast_suite(loaded, store, limit, reuse_outputs=reuse_outputs, explain=explain)
-        print_forecast(forecast, as_json=as_json)
+        forecast = shinpan.dry_run(
+            loaded, store=store, limit=limit, reuse_outputs=reuse_outputs, explain=explain
+        )
+        print_forecast(forecast, as_json)
         return
-    work = running.run_suite(
+    result = shinpan.run(
         loaded,
         out=out,
         store=store,
@@ -80,11 +83,10 @@ def run(
         progress=True,
         reuse_outputs=reuse_outputs,
         explain=explain,
-        survive_interrupt=True,
         # Other commands would take the suite's own judge, and find none of this one's replies.
-        arguments=None if judge else suite_arguments(suite, store),
+        _command_line=CommandLine(None if judge else suite_arguments(suite, store)),
     )
-    finish(wait_for(work), as_json=as_json, verbose=verbose, out=out)
+    finish(record_of(result), as_json, verbose, out)
 
 
 def demo(
@@ -106,22 +108,21 @@ def demo(
     Example:
       shinpan demo
     """
-    from shinpan.commands.arguments import wait_for
-    from shinpan.commands.run import run_suite
+    from shinpan.reports.exports import record_of
+    from shinpan.runner.session import CommandLine
     from shinpan.suite.load import load_suite
 
     path = Path(__file__).parents[1] / "demo" / "suite.yaml"
     suite = load_suite(path, judge=options.judge_settings(judge, base_url), language=language)
     typer.echo(f"Judging the model-written cases of {path}", err=True)
-    work = run_suite(
-        suite, out=out, store=out / ".shinpan", limit=limit, progress=True, survive_interrupt=True
+    result = shinpan.run(
+        suite, out=out, store=out / ".shinpan", limit=limit, progress=True, _command_line=CommandLine()
     )
-    record = wait_for(work)
-    print_record(record, as_json=as_json, verbose=verbose, out=out)
-    if record.result.decision == "invalid":
-        raise typer.Exit(record.result.exit_code)
+    print_record(record_of(result), as_json, verbose, out)
+    if result.decision == "invalid":
+        raise typer.Exit(result.exit_code)
     typer.echo(
-        f"`shinpan run` would exit {record.result.exit_code}. For your own cases: shinpan init FILE", err=True
+        f"`shinpan run` would exit {result.exit_code}. For your own cases: shinpan init FILE", err=True
     )
 
 
@@ -225,16 +226,12 @@ def doctor(
     Example:
       shinpan doctor suite.yaml
     """
-
-    from shinpan.commands.arguments import wait_for
-    from shinpan.commands.doctor import diagnose_suite
     from shinpan.reports.preview import doctor_report
-    from shinpan.reports.terminal import print_report
     from shinpan.suite.load import load_suite
 
     loaded = load_suite(suite, against=against, judge=options.judge_settings(judge, base_url))
-    diagnosis = wait_for(diagnose_suite(loaded, store))
-    print_json(diagnosis.to_dict()) if as_json else print_report(doctor_report(diagnosis, loaded.language))
+    diagnosis = shinpan.doctor(loaded, store=store)
+    print_result(diagnosis, as_json, lambda: doctor_report(diagnosis, loaded.language))
     raise typer.Exit(diagnosis.exit_code)
 
 
@@ -288,35 +285,33 @@ def analyze(
     Example:
       shinpan analyze scores.csv --baseline v1 --scale 1 5
     """
-    from shinpan.commands.analyze import RecordedSource, analyze_recorded
-    from shinpan.suite.load import load_suite
+    from shinpan.reports.exports import record_of
 
     stages = (
         [[name.strip() for name in stage.split("+")] for stage in cascade.split(",")] if cascade else None
     )
     staged = {"stages": stages, "threshold": threshold, "target_agreement": target_agreement}
-    source = RecordedSource(
+    result = shinpan.analyze(
         files[0] if len(files) == 1 else files,
         cases=cases,
         labels=labels,
         where=options.conditions(where),
         pair_by=pair_by,
-        judges=judge or [name for stage in stages or () for name in stage],
+        judge=judge or [name for stage in stages or () for name in stage],
         scale=scale,
         encoding=encoding,
+        suite=suite,
+        out=out,
+        baseline=baseline,
+        paired=False if unpaired else None,
+        stop_early=stop_early or None,
+        labels_are_random=labels_are_random or None,
+        language=language,
+        measures=measure or None,
+        gate=None if margin is None else {"margin": margin},
+        cascade={key: value for key, value in staged.items() if value is not None} or None,
     )
-    overrides = {
-        "baseline": baseline,
-        "paired": False if unpaired else None,
-        "stop_early": stop_early or None,
-        "labels_are_random": labels_are_random or None,
-        "language": language,
-        "measures": measure or None,
-        "gate": None if margin is None else {"margin": margin},
-        "cascade": {key: value for key, value in staged.items() if value is not None} or None,
-    }
-    record = analyze_recorded(source, overrides, load_suite(suite) if suite else None, out)
-    finish(record, as_json=as_json, verbose=verbose, out=out)
+    finish(record_of(result), as_json, verbose, out)
 
 
 def show(
@@ -330,12 +325,12 @@ def show(
     Example:
       shinpan show suite.yaml call-017
     """
-    from shinpan.commands.history import transcript
+    from shinpan.commands.history import show
     from shinpan.reports.preview import transcript_report
     from shinpan.reports.terminal import print_report
     from shinpan.suite.load import load_suite
 
-    print_report(transcript_report(transcript(load_suite(suite), case, store)))
+    print_report(transcript_report(show(load_suite(suite), case, store)))
 
 
 def schema() -> None:
@@ -366,25 +361,20 @@ def history(
     Example:
       shinpan history suite.yaml --out report
     """
+    import msgspec
 
-    from shinpan.commands.history import past_changes, past_runs
-    from shinpan.reports.exports import HISTORY_FILE, write_history
+    from shinpan.commands.history import history
+    from shinpan.reports.exports import HISTORY_FILE
     from shinpan.reports.history import history_report
     from shinpan.reports.terminal import print_report
-    from shinpan.runner.overwriting import inputs_of_past_runs, refuse_overwriting
-    from shinpan.suite.load import load_suite
 
-    loaded = load_suite(suite) if suite else None
-    runs = past_runs(loaded, store)[-last:]
-    changes = past_changes(runs, loaded, store)
+    loaded = options.suite_if_named(suite)
     language = language or (loaded.language if loaded else "en")
+    runs, changes = history(loaded, store, last, language, out)
     if out:
-        refuse_overwriting([out / HISTORY_FILE], inputs_of_past_runs(loaded, store))
-        typer.echo(f"Plots: {write_history(runs, changes, out, language)}", err=True)
+        typer.echo(f"Plots: {out / HISTORY_FILE}", err=True)
     if as_json:
-        import msgspec
-
-        print_json({"runs": msgspec.to_builtins(runs), "changes": msgspec.to_builtins(changes)})
+        print_json(msgspec.to_builtins({"runs": runs, "changes": changes}))
     else:
         print_report(history_report(runs, changes, language))
 
@@ -406,23 +396,11 @@ def report(
     Example:
       shinpan report suite.yaml --run 3 --language ja --out report
     """
-    from dataclasses import replace
-
-    from shinpan.commands.history import past_run
-    from shinpan.reports.exports import REPORT_FILES, write_reports
+    from shinpan.commands.history import report
     from shinpan.reports.words import suite_arguments
-    from shinpan.runner.overwriting import files_in, inputs_of_past_runs, refuse_overwriting
-    from shinpan.suite.load import load_suite
 
-    loaded = load_suite(suite) if suite else None
-    record = past_run(loaded, store, run)
-    record = replace(record, origin=replace(record.origin, arguments=suite_arguments(suite, store)))
-    if language:
-        record = replace(record, rules=record.rules.changed(language=language))
-    if out:
-        refuse_overwriting(files_in(out, REPORT_FILES), inputs_of_past_runs(loaded, store))
-        write_reports(record, out)
-    print_record(record, as_json=as_json, verbose=verbose, out=out)
+    record = report(options.suite_if_named(suite), store, run, language, out, suite_arguments(suite, store))
+    print_record(record, as_json, verbose, out)
     if not out:
         typer.echo("Add --out DIR to write report.html and the other files.", err=True)
 
@@ -446,35 +424,15 @@ def export(
       shinpan export suite.yaml --out judgments.xlsx
       shinpan export suite.yaml --what training --out train.jsonl
     """
-    from shinpan.commands.history import export_training, past_labels, past_run
-    from shinpan.reports.exports import export_judgments, export_labels
-    from shinpan.runner.overwriting import (
-        inputs_of_past_runs,
-        refuse_overwriting,
-        refuse_replacing_all_but_exports,
-    )
-    from shinpan.suite.load import load_suite
+    from shinpan.commands.history import export
+    from shinpan.tuning.fine_tuning import Training
 
-    loaded = load_suite(suite) if suite else None
-    refuse_overwriting([out], inputs_of_past_runs(loaded, store))
-    if loaded is None:
-        refuse_replacing_all_but_exports(out)
-    if what == "judgments":
-        record = past_run(loaded, store, run)
-        export_judgments(record, out)
-        typer.echo(f"Wrote {record.judgments.height:,} judgments to {out}.")
-    elif what == "labels":
-        labels = past_labels(loaded, store, run)
-        export_labels(labels, out)
-        typer.echo(f"Wrote {labels.height:,} labels to {out}.")
-    elif loaded is None or run is not None:
-        raise InputError(
-            "--what training takes its prompts and labels from a suite as it is now. Name one, and no --run."
-        )
+    written = export(options.suite_if_named(suite), store, run, what, out)
+    if isinstance(written, Training):
+        settings = "`reasons: false`" + ("" if written.one_call else " and `one_call: false`")
+        typer.echo(f"Wrote {len(written.chats):,} chats to {out}. Run the tuned judge with {settings}.")
     else:
-        training = export_training(loaded, out, store)
-        settings = "`reasons: false`" + ("" if training.one_call else " and `one_call: false`")
-        typer.echo(f"Wrote {len(training.chats):,} chats to {out}. Run the tuned judge with {settings}.")
+        typer.echo(f"Wrote {written.height:,} {what} to {out}.")
 
 
 def github(
@@ -495,121 +453,3 @@ def github(
 
     for warning in publish(reports, os.environ, context=context, comment=comment):
         print(f"::warning title=shinpan::{warning}")
-
-
-app = typer.Typer(rich_markup_mode=None, no_args_is_help=True)
-
-
-@app.callback()
-def aws() -> None:
-    """Deploy and use a shared gate on AWS.
-
-    \b
-    Example:
-      shinpan aws submit suite.yaml --detach
-    """
-
-
-@app.command()
-def package(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path("shinpan-aws"),
-) -> None:
-    """Build the Lambda package, beside the template and a Grafana dashboard.
-
-    \b
-    Example:
-      shinpan aws package --out shinpan-aws
-    """
-    from shinpan.aws.submitting import build_package
-    from shinpan.reports.exports import make_folder
-
-    make_folder(out)
-    typer.echo("Fetching the libraries for Lambda. This takes a minute or two.", err=True)
-    built = build_package(out)
-    typer.echo(f"Upload the package to S3, then deploy {out / 'template.yaml'}: see docs/aws.md.", err=True)
-    print(built)
-
-
-@app.command()
-def submit(
-    suite: options.SuitePath,
-    detach: Annotated[
-        bool, typer.Option("--detach", help="Print the run's name and end. The stack decides, in one round.")
-    ] = False,
-    limit: options.Limit = None,
-    reuse_outputs: options.ReuseOutputs = False,
-    store: options.StorePath = None,
-    out: options.Out = None,
-    as_json: options.Json = False,
-) -> None:
-    """Judge a suite on the stack. Without --detach, this is `run --executor aws`.
-
-    In GitHub Actions, the stack also sets the commit's status.
-
-    \b
-    Example:
-      shinpan aws submit suite.yaml --out report
-      shinpan aws submit suite.yaml --detach
-    """
-    from shinpan.aws.submitting import submit_detached
-    from shinpan.errors import InputError
-    from shinpan.suite.load import load_suite
-
-    if not detach:
-        return run(
-            suite,
-            out=out,
-            reuse_outputs=reuse_outputs,
-            limit=limit,
-            executor="aws",
-            store=store,
-            as_json=as_json,
-        )
-    if out:
-        raise InputError("A detached run has no reports yet. Give --out to `shinpan aws fetch`.")
-    name = submit_detached(
-        load_suite(suite, executor="aws"), store=store, limit=limit, reuse_outputs=reuse_outputs
-    )
-    typer.echo(f"Submitted. For its reports: shinpan aws fetch {name} {suite} --wait --out report", err=True)
-    return print_json({"run": name}) if as_json else print(name)
-
-
-@app.command()
-def fetch(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="The name that `submit --detach` printed.")],
-    suite: Annotated[
-        Path | None, typer.Argument(metavar="SUITE", help="The suite that names the stack and the store.")
-    ] = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait until the run has ended.")] = False,
-    stack: Annotated[
-        str | None, typer.Option(metavar="NAME", help="By default the suite's, or shinpan.")
-    ] = None,
-    region: Annotated[str | None, typer.Option(metavar="NAME", help="The stack's region.")] = None,
-    store: options.StorePath = None,
-    out: options.Out = None,
-    verbose: options.Verbose = False,
-    as_json: options.Json = False,
-) -> None:
-    """Bring a finished run into the local store, and exit with its decision.
-
-    \b
-    Example:
-      shinpan aws fetch 20270104-093000-1a2b3c4d suite.yaml --wait --out report
-    """
-    from shinpan.aws.stack import find_stack
-    from shinpan.aws.submitting import fetch_run
-    from shinpan.reports.exports import REPORT_FILES, write_reports
-    from shinpan.runner.overwriting import files_in, inputs_of_past_runs, refuse_overwriting
-    from shinpan.runner.planning import store_path
-    from shinpan.store import Store
-    from shinpan.suite.load import load_suite
-    from shinpan.suite.schema import Suite
-
-    loaded = load_suite(suite) if suite else Suite(data=[])
-    refuse_overwriting(files_in(out, REPORT_FILES), inputs_of_past_runs(loaded if suite else None, store))
-    found = find_stack(stack or loaded.aws.stack, region or loaded.aws.region)
-    with Store(store_path(loaded, store)) as opened:
-        record = fetch_run(found, run, opened, wait=wait)
-    if out:
-        write_reports(record, out)
-    finish(record, as_json=as_json, verbose=verbose, out=out)

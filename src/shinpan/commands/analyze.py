@@ -1,6 +1,5 @@
-"""`analyze`: decide on judgments that were recorded earlier or elsewhere."""
+"""`analyze`: decide on judgments that were recorded earlier or elsewhere. `audit` loads them here too."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -21,23 +20,22 @@ from shinpan.data.labels import read_labels
 from shinpan.data.stale_labels import CurrentSetup
 from shinpan.data.table import errors_located_in
 from shinpan.errors import InputError
-from shinpan.judgments import BATTLE, BY_A_MODEL, MUST_PASS, OVERALL, Judgments
+from shinpan.judgments import BATTLE, BY_A_MODEL, MUST_PASS, OVERALL, Judgment, Judgments
 from shinpan.messages import listed, message
-from shinpan.methods.registry import needs_a_judge
+from shinpan.methods.registry import computed_judgments, methods_for, needs_a_judge, specs_in_use
 from shinpan.reports.exports import REPORT_FILES, result_of, write_reports
 from shinpan.result import Result
 from shinpan.run_record import RunFacts, RunOrigin, RunRecord
 from shinpan.runner.labels import as_fair_sample, current_setup, rescored, with_learned_flags
-from shinpan.runner.overwriting import files_in, inputs_of, refuse_overwriting
-from shinpan.runner.planning import resolve, store_if_any, store_path
-from shinpan.runner.questions import current_hashes
-from shinpan.runner.session import analysed
+from shinpan.runner.overwriting import inputs_of, prepare_folder
+from shinpan.runner.plan import Plan
+from shinpan.runner.planning import plan_from_store
+from shinpan.runner.questions import with_saved_steps
+from shinpan.runner.session import Session, analysed
 from shinpan.suite.load import SuiteSource, is_suite, load_rules, load_suite
 from shinpan.suite.schema import Criterion, Rules, Suite, criteria_for_unnamed_labels, stored_rules
 from shinpan.text import Text
 from shinpan.text_file import FilePath, Rows
-
-# Loading judgments that were recorded earlier or elsewhere, for `analyze`, `audit` and `drift`.
 
 _SUBJECT = ("id", "trial", "criterion", "system", "system_b", "order", "rotation", "repeat")
 
@@ -70,10 +68,68 @@ class RecordedRun:
     is_baseline_guessed: bool
 
 
+def analyze(
+    rows: Rows,
+    *,
+    baseline: str | None = None,
+    scale: tuple[float, float] | None = None,
+    labels: Rows | None = None,
+    stop_early: bool | None = None,
+    judge: str | Sequence[str] | None = None,
+    cases: Rows | None = None,
+    where: Where = (),
+    pair_by: str | None = None,
+    suite: SuiteSource | None = None,
+    encoding: str | None = None,
+    out: FilePath | None = None,
+    **rules: Unpack[AnalyzeKeys],
+) -> Result:
+    """Decide from recorded judgments, calling no model.
+
+    Args:
+        rows: The judgments: a path, a list of dicts or a data frame.
+        baseline: The old system.
+        scale: The lowest and highest score, where the rows do not say.
+        labels: Human labels, in the same forms as `rows`, or the name of a column of `cases`.
+        stop_early: Replay early stopping.
+        judge: Use only the judges of these names.
+        cases: Further columns, such as the texts, joined on `id`.
+        where: Use only the rows that have these values, as in `{"task": "refunds"}`.
+        pair_by: The column that names the case, where `id` does not.
+        suite: Take the gate and the labels from this suite, and leave out rows that are stale under it.
+        encoding: Of the files, where it is not detected rightly.
+        out: A folder for the reports.
+        rules: Suite keys that bear on the decision, as in `gate={"margin": 0.05}` or `paired=False`.
+    """
+    source = RecordedSource(rows, cases, labels, conditions(where), pair_by, names_in(judge), scale, encoding)
+    overrides = {"baseline": baseline, "stop_early": stop_early, **rules}
+    suite = None if suite is None else load_suite(suite)
+    if is_suite(rows):
+        raise InputError("This is a suite, and `analyze` takes recorded judgments. Use `shinpan run` for it.")
+    run = load_recorded(source, overrides, suite)
+    run = run if run.rules.paired else _with_own_ids(run)
+    if not source.where:
+        check_criterion_names(run.table["criterion"].unique().to_list(), run.rules.criteria)
+        # A suite's tasks were checked against its cases, and an export may hold only a part of its run's.
+        if suite is None and (run.facts.total_cases is None or _names_tasks(overrides.get("gate"))):
+            check_task_names(run.table["task"].unique().to_list(), run.rules.gate)
+    absent = [message("runs.labels_absent")] if run.facts.labelled and run.labels is None else []
+    facts = structs.replace(run.facts, warnings=(*run.facts.warnings, *run.warnings, *absent))
+    name = Path(rows).name if isinstance(rows, str | PathLike) else "judgments"
+    record = analysed(suite.name if suite else name, run.table, run.rules, facts, run.cases, run.labels)
+    if not run.is_exported:
+        _refuse_doubts(run, record)
+    record = replace(record, origin=RunOrigin(created=datetime.now(UTC)))
+    if out:
+        prepare_folder(out, REPORT_FILES, rows, cases, labels, suite and inputs_of(suite))
+        write_reports(record, Path(out))
+    return result_of(record)
+
+
 def load_recorded(
     source: RecordedSource, overrides: Mapping[str, object], suite: Suite | None = None
 ) -> RecordedRun:
-    """`overrides` go over the rules of the suite or the export. A suite also shows what is stale."""
+    """Load judgments under the suite's or the export's rules, and `overrides`. A suite shows stale rows."""
     where, pair_by = source.where, source.pair_by
     recorded = read_judgments(
         source.rows,
@@ -98,7 +154,7 @@ def load_recorded(
         marked = recorded.table.filter(MUST_PASS)["id"].n_unique()
         facts = structs.replace(facts, must_pass=marked + recorded.unjudged_must_pass)
     # Labels are a sample of all cases, so they cannot be added to a run that stopped early.
-    plan = resolve(suite, store_path(suite), labelled=not carried.get("stop_early")) if suite else None
+    plan = plan_from_store(suite, labelled=not carried.get("stop_early")) if suite else None
     rules = load_rules(plan.rules.model_dump() if plan else carried, overrides)
     cases, labels, warnings = recorded.cases, None, recorded.warnings
     # Dumping a suite's rules fills in every default, which would hide what its author left unsaid.
@@ -109,10 +165,9 @@ def load_recorded(
         rules, warnings = rules.changed(baseline=recorded.baseline[0]), (*warnings, recorded.baseline[1])
     with errors_located_in(source.rows):
         table = with_measures(recorded.table, rules.measures, exported=bool(recorded.exported.rules))
-    if suite and plan:
+    if plan:
         can_judge = plan.judges or not needs_a_judge(plan.judging)
-        with store_if_any(store_path(suite)) as store:
-            table, stale = _without_stale(table, current_hashes(plan, store)) if can_judge else (table, 0)
+        table, stale = _without_stale(table, _current_hashes(plan)) if can_judge else (table, 0)
         facts, cases, labels = structs.replace(facts, stale=stale), cases or plan.cases, plan.labels
         warnings += plan.warnings
     if source.labels is not None:
@@ -158,7 +213,7 @@ def _setup_of(table: Judgments, rules: Rules) -> CurrentSetup:
 
 
 def _with_carried_criteria(rules: Rules, own: Sequence[Criterion], of_files: Sequence[Criterion]) -> Rules:
-    """The user's criteria change only the keys that they name. Of an export's, the directions are kept."""
+    """Merge the files' criteria into the rules. The user's criteria change only the keys that they name."""
     carried = {each.name: each.model_dump(exclude_unset=True, exclude={"name"}) for each in of_files}
     named = {each.name: each.model_fields_set for each in own}
     merged = []
@@ -171,7 +226,7 @@ def _with_carried_criteria(rules: Rules, own: Sequence[Criterion], of_files: Seq
 
 
 def _without_stale(table: Judgments, current: set[str | None]) -> tuple[Judgments, int]:
-    """A stale row with no fresh one beside it stays as missing, so that too many make the result invalid."""
+    """Drop and count stale rows. One with no fresh row beside it stays as missing, for the gate to weigh."""
     stale = pl.col("hash").is_in(list(current - {None})).not_().fill_null(False)
     replaced = stale.not_().any().over(*_SUBJECT)
     emptied = table.filter(~(stale & replaced)).with_columns(
@@ -181,11 +236,26 @@ def _without_stale(table: Judgments, current: set[str | None]) -> tuple[Judgment
     return emptied, table.filter(stale).height
 
 
-# Recorded judgments of different cases whose ids collide, as row numbers do.
+def _current_hashes(plan: Plan) -> set[str | None]:
+    """Return the hashes that a run would give its rows today. Any other row is stale."""
+    hashes = {row.hash for case in plan.cases for row in computed_judgments(plan.judging, case)}
+    ranking = [spec.name for spec in specs_in_use(plan.judging) if spec.kind == "rank"]
+    with Session.preview(plan) as session:
+        for judge in session.judges:
+            settings = with_saved_steps(plan.judging, judge, session.store)
+            # A ranking is of today's case in either order: as drawn, or as listed.
+            listed = replace(settings, keeps_listed_order=lambda listed, drawn: True)
+            methods = [
+                *methods_for(settings, judge),
+                *(methods_for(listed, judge, ranking) if ranking else ()),
+            ]
+            asked = (item for method in methods for case in plan.cases for item in method.ask(case))
+            hashes.update(item.hash if isinstance(item, Judgment) else item.request.key for item in asked)
+    return hashes
 
 
-def with_own_ids(run: RecordedRun) -> RecordedRun:
-    """Where two systems share an id, each id starts with its system's name, as in an unpaired run."""
+def _with_own_ids(run: RecordedRun) -> RecordedRun:
+    """Start each id with its system's name, as an unpaired run does, where two systems share an id."""
     if not run.table.select("id", "system").drop_nulls().unique()["id"].is_duplicated().any():
         return run
     cases = [
@@ -204,76 +274,6 @@ def _prefixed(table: Judgments) -> Judgments:
     return table.with_columns(
         pl.coalesce(pl.col("system") + "/" + pl.col(name), name).alias(name) for name in ("id", "group")
     )
-
-
-# `analyze`: the analysis of a run, on judgments that were recorded earlier or elsewhere.
-
-
-def analyze(
-    rows: Rows,
-    *,
-    baseline: str | None = None,
-    scale: tuple[float, float] | None = None,
-    labels: Rows | None = None,
-    stop_early: bool | None = None,
-    judge: str | Sequence[str] | None = None,
-    cases: Rows | None = None,
-    where: Where = (),
-    pair_by: str | None = None,
-    suite: SuiteSource | None = None,
-    encoding: str | None = None,
-    out: FilePath | None = None,
-    **rules: Unpack[AnalyzeKeys],
-) -> Result:
-    """Decide from recorded judgments, calling no model.
-
-    Args:
-        rows: The judgments: a path, a list of dicts or a data frame.
-        baseline: The old system.
-        scale: The lowest and highest score, where the rows do not say.
-        labels: Human labels, in the same forms as `rows`, or the name of a column of `cases`.
-        stop_early: Replay early stopping.
-        judge: Use only the judges of these names.
-        cases: Further columns, such as the texts, joined on `id`.
-        where: Use only the rows that have these values, as in `{"task": "refunds"}`.
-        pair_by: The column that names the case, where `id` does not.
-        suite: Take the gate and the labels from this suite, and leave out rows that are stale under it.
-        encoding: Of the files, where it is not detected rightly.
-        out: A folder for the reports.
-        rules: Suite keys that bear on the decision, as in `gate={"margin": 0.05}` or `paired=False`.
-    """
-    source = RecordedSource(rows, cases, labels, conditions(where), pair_by, names_in(judge), scale, encoding)
-    overrides = {"baseline": baseline, "stop_early": stop_early, **rules}
-    return result_of(analyze_recorded(source, overrides, None if suite is None else load_suite(suite), out))
-
-
-def analyze_recorded(
-    source: RecordedSource,
-    overrides: Mapping[str, object],
-    suite: Suite | None = None,
-    out: FilePath | None = None,
-) -> RunRecord:
-    inputs = (source.rows, source.cases, source.labels, suite and inputs_of(suite))
-    refuse_overwriting(files_in(out, REPORT_FILES), *inputs)
-    if is_suite(source.rows):
-        raise InputError("This is a suite, and `analyze` takes recorded judgments. Use `shinpan run` for it.")
-    run = load_recorded(source, overrides, suite)
-    run = run if run.rules.paired else with_own_ids(run)
-    if not source.where:
-        check_criterion_names(run.table["criterion"].unique().to_list(), run.rules.criteria)
-        # A suite's tasks were checked against its cases, and an export may hold only a part of its run's.
-        if suite is None and (run.facts.total_cases is None or _names_tasks(overrides.get("gate"))):
-            check_task_names(run.table["task"].unique().to_list(), run.rules.gate)
-    absent = [message("runs.labels_absent")] if run.facts.labelled and run.labels is None else []
-    facts = structs.replace(run.facts, warnings=(*run.facts.warnings, *run.warnings, *absent))
-    name = Path(source.rows).name if isinstance(source.rows, str | PathLike) else "judgments"
-    record = analysed(suite.name if suite else name, run.table, run.rules, facts, run.cases, run.labels)
-    if not run.is_exported:
-        _refuse_doubts(run, record)
-    record = dataclasses.replace(record, origin=RunOrigin(created=datetime.now(UTC)))
-    if out:
-        write_reports(record, Path(out))
-    return record
 
 
 def _refuse_doubts(run: RecordedRun, record: RunRecord) -> None:

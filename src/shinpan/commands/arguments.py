@@ -1,4 +1,7 @@
-"""What the public functions share: the types of their arguments, and waiting for a coroutine."""
+"""What the public functions share: their arguments' types, and waiting for a coroutine.
+
+The types are for editors. docs/suite.md explains each suite key.
+"""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping, Sequence
@@ -6,11 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, TypedDict, TypeVar
 
 from shinpan.calls import Request
+from shinpan.suite.load import SuiteSource, load_suite
+from shinpan.suite.schema import Suite
 from shinpan.text import Language
 from shinpan.text_file import FilePath, Rows
 
-# The types of the public functions' arguments, for editors. docs/suite.md explains each suite key.
-
+Value = TypeVar("Value")
 Keys = Mapping[str, object]  # a part of a suite, with the keys that its file would have
 # A model's name as in "openai:MODEL", a judge's keys, or a function that is given each request.
 JudgeSource = str | Keys | Callable[[Request], object]
@@ -95,21 +99,22 @@ class RunOptions(SuiteKeys, total=False):
     explain: bool
 
 
+def suite_of(source: SuiteSource, **settings: object) -> Suite:
+    """Load a suite, unless the command line has done so already."""
+    return source if isinstance(source, Suite) and not settings else load_suite(source, **settings)
+
+
 def conditions(where: Where) -> list[tuple[str, str]]:
     return list(where.items() if isinstance(where, Mapping) else where)
 
 
 def names_in(judge: JudgeSource | Sequence[str] | None) -> list[str]:
-    """The judges that an argument names. Keys or a function replace the judges, and name none."""
+    """Return the judges that an argument names. Keys or a function replace the judges, and name none."""
     return [judge] if isinstance(judge, str) else list(judge) if isinstance(judge, Sequence) else []
 
 
-# Running a coroutine from plain code, also where an event loop is already running, as in a notebook.
-
-Value = TypeVar("Value")
-
-
 def wait_for(work: Coroutine[Any, Any, Value]) -> Value:
+    """Run a coroutine from plain code, also where an event loop is already running, as in a notebook."""
     if not _inside_a_loop():
         return asyncio.run(work)
     loop = asyncio.new_event_loop()

@@ -4,25 +4,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-import msgspec
+from msgspec import structs
 
-from shinpan.commands.arguments import JudgeSource, SuiteKeys, wait_for
+from shinpan.commands.arguments import JudgeSource, SuiteKeys, suite_of, wait_for
 from shinpan.commands.history import past_run
-from shinpan.commands.run import forecast_suite, run_suite
+from shinpan.commands.run import forecast_of_run, open_run
 from shinpan.errors import ShinpanError
-from shinpan.execution.budget import BudgetTracker
-from shinpan.reports.exports import REPORT_FILES, make_folder, result_of, write_reports
+from shinpan.reports.exports import REPORT_FILES, result_of, write_reports
 from shinpan.result import Result
 from shinpan.run_record import RunRecord
-from shinpan.runner.forecast import DryRun, forecast_run
-from shinpan.runner.overwriting import files_in, inputs_of, refuse_overwriting
-from shinpan.runner.planning import resolve, store_if_any, store_path
-from shinpan.store import Store, list_runs, save_failure_kinds
-from shinpan.suite.load import SuiteSource, load_suite
+from shinpan.runner.forecast import DryRun
+from shinpan.runner.overwriting import inputs_of, prepare_folder
+from shinpan.runner.plan import Plan, existing_store, store_path
+from shinpan.runner.planning import make_plan, plan_from_store
+from shinpan.runner.session import CommandLine, Session
+from shinpan.store import list_runs
+from shinpan.suite.load import SuiteSource
 from shinpan.suite.models import signed
 from shinpan.suite.schema import Suite
 from shinpan.text_file import FilePath
-from shinpan.tuning.explain import explained, explaining_plan, forecast_explanation, save_kinds
+from shinpan.tuning.explain import EXPLAINING_NOTE, explain_run, explaining_plan, most_questions, save_kinds
 from shinpan.tuning.rubric import check_new_yaml
 
 
@@ -34,9 +35,10 @@ def explain(
     teacher: JudgeSource | None = None,
     store: FilePath | None = None,
     progress: bool = False,
+    _command_line: CommandLine | None = None,
     **settings: Unpack[SuiteKeys],
 ) -> Result:
-    """The suite's latest result with its `failure_kinds`. With no run of today's outputs, it is run first.
+    """Return the suite's latest result with its `failure_kinds`. With no current run, make one first.
 
     Args:
         suite: As in `run`; and so are `out`, `store`, `progress` and `settings`.
@@ -47,77 +49,52 @@ def explain(
         InputError: The suite or its files are wrong. No call has been made.
         ShinpanError: The budget or a provider cut it short. Call it again to go on.
     """
-    loaded = load_suite(suite, **settings)
-    work = explain_suite(loaded, out=out, save=save, teacher=teacher, store=store, progress=progress)
-    return result_of(wait_for(work))
-
-
-async def explain_suite(
-    suite: Suite,
-    *,
-    out: FilePath | None,
-    save: FilePath | None,
-    teacher: JudgeSource | None,
-    store: FilePath | None,
-    progress: bool,
-    arguments: str | None = None,
-) -> RunRecord:
-    refuse_overwriting(files_in(out, REPORT_FILES), inputs_of(suite, store))
+    suite = suite_of(suite, **settings)
     if save:
         check_new_yaml(Path(save), "--save")
-    plan, writer = explaining_plan(suite, teacher)
-    make_folder(out)
-    budget = BudgetTracker(plan.execution)
-    record, cached = _latest_run(suite, store), 0
-    if record is None:
-        record = await run_suite(suite, store=store, progress=progress, budget=budget)
-        if record.facts.cut_short:
-            raise ShinpanError(record.facts.cut_short.en)
-        cached = record.result.usage.cached
-    with Store(store_path(suite, store)) as opened:
-        found, usage = await explained(record, plan, writer, opened, budget, progress=progress)
-        save_failure_kinds(opened, record, found.result.failure_kinds)
-    usage = msgspec.structs.replace(usage, cached=usage.cached + cached)
-    origin = replace(record.origin, arguments=arguments)
-    record = replace(found, result=msgspec.structs.replace(found.result, usage=usage), origin=origin)
+    plan = explaining_plan(suite, teacher, store)
+    prepare_folder(out, REPORT_FILES, inputs_of(suite, store))
+    record = wait_for(_explain(suite, plan, progress))
+    if _command_line:
+        record = replace(record, origin=replace(record.origin, arguments=_command_line.arguments))
     if out:
         write_reports(record, Path(out))
     if save and record.result.failure_kinds:
         save_kinds(record.result.failure_kinds, Path(save), suite.language)
-    return record
+    return result_of(record)
 
 
-def forecast_explain(suite: Suite, teacher: JudgeSource | None, store: FilePath | None) -> DryRun:
-    if (latest := _latest_run(suite, store)) is None:
-        return forecast_suite(suite, store, explain=True, teacher=teacher)
-    plan, writer = explaining_plan(suite, teacher, calling=False)
-    nothing = forecast_run(replace(plan, judges=(), cases=latest.cases), None)
-    with store_if_any(store_path(suite, store)) as opened:
-        return forecast_explanation(nothing, plan, writer, latest.cases, opened)
+def explain_dry_run(suite: Suite, teacher: JudgeSource | None, store: FilePath | None) -> DryRun:
+    plan = explaining_plan(suite, teacher, store, calling=False)
+    if (latest := _current_run(suite, store)) is None:
+        return forecast_of_run(make_plan(suite, store, calling=False), plan)
+    with Session.preview(plan) as session:
+        forecast = session.forecast([], most_questions(plan, latest.cases), EXPLAINING_NOTE)
+    return structs.replace(forecast, cases=len(latest.cases))
 
 
-def _latest_number(suite: Suite, store: FilePath | None) -> int | None:
-    with store_if_any(store_path(suite, store)) as opened:
-        return (
-            max((run.id for run in list_runs(opened) if run.name == suite.name), default=None)
-            if opened
-            else None
-        )
+async def _explain(suite: Suite, plan: Plan, progress: bool) -> RunRecord:
+    if latest := _current_run(suite, plan.store):
+        return await explain_run(latest, plan, None, progress)
+    async with open_run(make_plan(suite, plan.store), progress) as session:
+        record = session.save(await session.decide(await session.judge()))
+    if record.facts.cut_short:
+        raise ShinpanError(record.facts.cut_short.en)
+    return await explain_run(record, plan, session.budget, progress)
 
 
-def _latest_run(suite: Suite, store: FilePath | None) -> RunRecord | None:
-    """Unless it was cut short, or is of other texts or criteria than the suite has now."""
-    if (number := _latest_number(suite, store)) is None:
-        return None
-    record = past_run(suite, store, number)
-    now = {case.id: case for case in resolve(suite, store_path(suite, store), labelled=False).cases}
-    is_current = all(
+def _current_run(suite: Suite, store: FilePath | None) -> RunRecord | None:
+    """Return the latest run, unless it was cut short, or is of other texts or criteria than today's."""
+    with existing_store(store_path(suite, store)) as opened:
+        if not any(run.name == suite.name for run in list_runs(opened)):
+            return None
+    record = past_run(suite, store, None)
+    now = {case.id: case for case in plan_from_store(suite, store, labelled=False).cases}
+    has_same_texts = all(
         case.id in now
         and now[case.id].input == case.input
         and all(now[case.id].text_of(system) == output.text for system, output in case.outputs.items())
         for case in record.cases
     )
-    has_same_criteria = [signed(each) for each in suite.criteria] == [
-        signed(each) for each in record.rules.criteria
-    ]
-    return record if is_current and has_same_criteria and not record.facts.cut_short else None
+    has_same_criteria = list(map(signed, suite.criteria)) == list(map(signed, record.rules.criteria))
+    return record if has_same_texts and has_same_criteria and not record.facts.cut_short else None

@@ -38,7 +38,7 @@ from shinpan.errors import InputError, choices_hint
 from shinpan.methods.checks import assess, case_problems, column_names, expected_cells
 from shinpan.methods.registry import METHODS, is_pass_fail
 from shinpan.runner.overwriting import refuse_overwriting
-from shinpan.runner.planning import resolve
+from shinpan.runner.planning import check_suite
 from shinpan.suite.load import load_suite, suite_schema
 from shinpan.suite.models import ModelSystem, PythonSystem, UrlSystem
 from shinpan.suite.schema import CaseSource, Check, RetrievalCheck, Suite, ToolCallsCheck
@@ -501,7 +501,7 @@ def init(files: Sequence[Path], path: Path, choices: InitOptions, *, force: bool
     suite = loaded(text)
     path.parent.mkdir(parents=True, exist_ok=True)  # the systems' paths start there
     placed = suite.changed(folder=path.parent)
-    resolve(placed)
+    check_suite(placed)
     for problem in duplicate_systems(placed, cases):
         raise InputError(f"{path} was not written: {problem}")
     _write(path, text, force=force)

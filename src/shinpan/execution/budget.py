@@ -1,12 +1,10 @@
-"""What calls cost, and whether a run's budget has room for another."""
+"""What calls cost, and whether a run's budget has room for another.
 
-import operator
+Prices come from the suite, or from the data that is bundled with genai-prices.
+"""
+
 from collections import Counter
-from collections.abc import Callable, Iterable
 from functools import cache, lru_cache, partial
-
-from msgspec import Struct
-from msgspec.structs import astuple
 
 from shinpan.calls import Failure, Outcome, Reply, Request, Tokens, tier_in
 from shinpan.messages import message
@@ -16,64 +14,62 @@ from shinpan.suite.models import Model, Price
 from shinpan.suite.schema import ExecutionSettings
 from shinpan.text import Text
 
-# What a call cost, and what calls that are still to be made will probably cost.
-#
-# Prices come from the suite or from genai-prices' bundled data.
-
 _FREE = Price(input=0, output=0)
 _BATCH_SHARE = 0.5
 _CHARACTERS_PER_TOKEN = 4  # in ASCII; a character of Japanese is about one token
 _FREE_TEXT_TOKENS = 300  # of a reply that has no schema
 _SENTENCE_TOKENS = 50  # of each text in a schema
 _FIELD_TOKENS = 6
+_LONG_REPLY = 4096  # tokens reserved for a reply, until the model has shown how long its replies are
 
 
-class Forecast(Struct, frozen=True):
-    """Tokens and cost are estimates, and cover the `calls` only."""
+class PriceList:
+    """One model's prices, each looked up once."""
 
-    judge: str
-    calls: int
-    cached: int
-    input_tokens: int
-    output_tokens: int
-    cost: float | None  # US dollars
+    def __init__(self, model: Model) -> None:
+        self._rates = cache(partial(_rates_of, model))
 
+    def of_tokens(self, tokens: Tokens, *, batched: bool = False, tier: str | None = None) -> float | None:
+        """Return the US dollars for one call, or None where the price is unknown."""
+        # Long prompts have their own rates, which start at round thousands of tokens.
+        price = self._rates(-(-tokens.input // 1000) * 1000, None if batched else tier)
+        if price is None:
+            return None
+        per_million = (
+            max(0, tokens.input - tokens.cache_read - tokens.cache_write) * price.input
+            + tokens.cache_read * (price.input if price.cache_read is None else price.cache_read)
+            + tokens.cache_write * (price.input if price.cache_write is None else price.cache_write)
+            + tokens.output * price.output
+        )
+        return per_million / 1e6 * (_BATCH_SHARE if batched else 1)
 
-def price_of(model: Model, reply: Outcome) -> float | None:
-    """US dollars. A cut-off or refused reply is billed too."""
-    batched = isinstance(reply, Reply) and reply.batched
-    # A gateway says 0 for a model whose price it does not know.
-    listed = None if reply.cost else price_of_tokens(model, reply.tokens, batched=batched, tier=reply.tier)
-    return reply.cost if listed is None else listed
-
-
-def price_of_tokens(
-    model: Model, tokens: Tokens, *, batched: bool = False, tier: str | None = None
-) -> float | None:
-    """US dollars for one call, or None where the price is unknown."""
-    price = model.price or _usual_price(model, tokens.input, None if batched else tier)
-    if price is None:
-        return None
-    per_million = (
-        max(0, tokens.input - tokens.cache_read - tokens.cache_write) * price.input
-        + tokens.cache_read * (price.input if price.cache_read is None else price.cache_read)
-        + tokens.cache_write * (price.input if price.cache_write is None else price.cache_write)
-        + tokens.output * price.output
-    )
-    return per_million / 1e6 * (_BATCH_SHARE if batched else 1)
+    def of_outcome(self, outcome: Outcome) -> float | None:
+        """Return the US dollars that a call cost. A cut-off or refused reply is billed too."""
+        if outcome.cost:  # a gateway says 0 for a model whose price it does not know
+            return outcome.cost
+        batched = isinstance(outcome, Reply) and outcome.batched
+        listed = self.of_tokens(outcome.tokens, batched=batched, tier=outcome.tier)
+        return outcome.cost if listed is None else listed
 
 
-def _usual_price(model: Model, input_tokens: int, tier: str | None) -> Price | None:
+def price_of(model: Model, outcome: Outcome) -> float | None:
+    return PriceList(model).of_outcome(outcome)
+
+
+def has_price(model: Model) -> bool:
+    return _rates_of(model, 0, None) is not None
+
+
+def _rates_of(model: Model, input_tokens: int, tier: str | None) -> Price | None:
+    if model.price:
+        return model.price
     spec, base_url = provider_spec(model.provider), server_of(model)
     if spec.is_free(model.model_name, base_url):
         return _FREE
     # No hosted service speaks plain HTTP; a server that does is the user's own, whatever its model's name.
     if spec.priced_as is None or (base_url and not base_url.startswith("https://")):
         return None
-    # Long prompts have their own rates, which start at round thousands of tokens.
-    listed = partial(
-        _bundled_price, model.model_name, spec.priced_as, base_url, -(-input_tokens // 1000) * 1000
-    )
+    listed = partial(_bundled_price, model.model_name, spec.priced_as, base_url, input_tokens)
     standard, price = listed(None), listed(tier)
     if standard is None or price != standard or tier is None or tier not in spec.tier_multiples:
         return price
@@ -105,43 +101,8 @@ def _bundled_price(
     return Price(**rates) if rates.keys() >= {"input", "output"} else None
 
 
-def is_cacheable(model: Model) -> bool:
-    return provider_spec(model.provider).stored_without_version or model.version is not None
-
-
-def forecast(
-    model: Model,
-    requests: Iterable[Request],
-    stored_reply: Callable[[str], Reply | None] | None,
-    *,
-    batched: bool = False,
-) -> Forecast:
-    """Calls nothing. Where some replies are stored, their length stands in for that of the rest."""
-    guesses: dict[str, Tokens] = {}
-    stored: dict[str, int] = {}
-    for request in requests:
-        key = request.key
-        reply = stored_reply(key) if stored_reply else None
-        if reply is None:
-            guesses[key] = likely_tokens(request)
-        else:
-            stored[key] = reply.tokens.output
-    usual_output = sum(stored.values()) // max(1, len(stored))
-    calls = [Tokens(guess.input, usual_output or guess.output) for guess in guesses.values()]
-    tier = tier_in(model.parameters)
-    prices = [price_of_tokens(model, tokens, batched=batched, tier=tier) for tokens in calls]
-    return Forecast(
-        judge=model.name,
-        calls=len(calls),
-        cached=len(stored),
-        input_tokens=sum(tokens.input for tokens in calls),
-        output_tokens=sum(tokens.output for tokens in calls),
-        cost=None if None in prices else sum(filter(None, prices), 0.0),
-    )
-
-
 def likely_tokens(request: Request) -> Tokens:
-    """A guess that needs no tokenizer. It cannot know how long a reasoning model will think."""
+    """Guess a call's tokens with no tokenizer. This cannot know how long a reasoning model will think."""
     shared = _shared_tokens(request.instructions, request.schema)
     output = min(shared.output, request.max_tokens or shared.output)
     return Tokens(shared.input + sum(_text_tokens(text) for _, text in request.dialogue), output)
@@ -163,26 +124,24 @@ def _text_tokens(text: str) -> int:
     return round(wide + max(0, len(text) - wide) / _CHARACTERS_PER_TOKEN)
 
 
-# What a run has spent, and whether its budget has room for another call.
-
-_LONG_REPLY = 4096  # tokens reserved for a reply, until the model has shown how long its replies are
-
-
 class BudgetTracker:
-    """A call reserves a high estimate of its price before it is sent, and settles when it is answered.
+    """What a run has spent, and whether there is room for another call.
 
+    A call reserves a high estimate of its price before it is sent, and settles when it is answered.
     So the budget also holds on executors that send thousands of calls before the first one is billed.
     Every attempt counts toward `budget.calls`, answered or not, except one that was rate limited.
     """
 
     def __init__(self, settings: ExecutionSettings) -> None:
         self.retry_refused: Text | None = None  # why, once a failed call could not be tried again
+        self.cached = 0  # judges' replies that an earlier run paid for
+        self.system_cached = 0  # and systems' outputs
         self._budget = settings.budget
         self._batched = settings.executor == "batch"
         self._paid = 0
         self._system_calls = 0  # among those paid for
         self._failed_by_cause: Counter[str] = Counter()
-        self._tokens = Tokens()
+        self._tokens: list[Tokens] = []  # of each call
         self._cost = 0.0
         self._timeouts_cost = 0.0  # an estimate: a server may finish, and bill, a call that was given up
         self._cost_is_known = True
@@ -190,13 +149,17 @@ class BudgetTracker:
         self._reserved_cost = 0.0
         self._longest_reply: Counter[str] = Counter()  # by model
         self._dearest_reply: dict[str, float] = {}  # of those that said what they cost
+        self._prices: dict[int, PriceList] = {}  # by the model's id, which stays taken while its list lives
+
+    def prices(self, model: Model) -> PriceList:
+        return self._prices.get(id(model)) or self._prices.setdefault(id(model), PriceList(model))
 
     @property
     def _failed(self) -> int:
         return self._failed_by_cause.total() - self._failed_by_cause["rate_limited"]
 
     def exhausted(self) -> Text | None:
-        """Why no further call may be made, if that is so."""
+        """Return the reason why no further call may be made, if there is one."""
         calls, cost = self._budget.calls, self._budget.cost
         if calls is not None and self._paid + self._failed >= calls:
             return message("calls.stopped.out_of_calls", calls=calls)
@@ -205,7 +168,7 @@ class BudgetTracker:
         return None
 
     def reserve(self, model: Model, request: Request, key: str) -> bool:
-        """False where the call has to wait for those in flight to settle."""
+        """Reserve a call's price, or return False where it has to wait for those in flight to settle."""
         if self._budget.calls is not None and self._attempts() >= self._budget.calls:
             return False
         price = 0.0
@@ -247,44 +210,46 @@ class BudgetTracker:
         return self._paid + self._failed + len(self._reserved)
 
     def _count(self, model: Model, outcome: Outcome, reserved: float) -> None:
-        # A worker elsewhere says how many attempts it lost, and not why.
-        self._failed_by_cause["retried"] += outcome.failed_attempts
-        tokens = outcome.tokens
-        counted = _is_billed(outcome)
-        if not counted and not isinstance(outcome, Reply):
+        if outcome.failed_attempts:  # a worker elsewhere says how many attempts it lost, and not why
+            self._failed_by_cause["retried"] += outcome.failed_attempts
+        is_billed = _is_billed(outcome)
+        if not is_billed and not isinstance(outcome, Reply):
             self._failed_by_cause[outcome.cause] += 1
             self._timeouts_cost += _timeout_cost(outcome, reserved)
             return
         self._paid += 1
         self._system_calls += model.is_system
-        if outcome.cost is not None:
-            self._dearest_reply[model.title] = max(self._dearest_reply.get(model.title, 0.0), outcome.cost)
-        self._tokens = Tokens(*map(operator.add, astuple(self._tokens), astuple(tokens)))
-        self._longest_reply[model.title] = max(self._longest_reply[model.title], tokens.output)
-        price = price_of(model, outcome)
+        self._tokens.append(outcome.tokens)
+        price = self.prices(model).of_outcome(outcome)
         self._cost_is_known &= price is not None
         # A server that counts no tokens must not make the budget endless.
-        self._cost += (price or 0.0) if counted else reserved
+        self._cost += (price or 0.0) if is_billed else reserved
+        if self._budget.cost is not None:
+            title = model.title
+            self._longest_reply[title] = max(self._longest_reply[title], outcome.tokens.output)
+            self._dearest_reply[title] = max(self._dearest_reply.get(title, 0.0), outcome.cost or 0.0)
 
-    def usage(self, cached: int) -> Usage:
+    @property
+    def usage(self) -> Usage:
         return Usage(
             calls=self._paid - self._system_calls,
             system_calls=self._system_calls,
-            cached=cached,
+            cached=self.cached,
+            system_cached=self.system_cached,
             failed=self._failed,
             failed_by_cause=dict((+self._failed_by_cause).most_common()),
-            input_tokens=self._tokens.input,
-            output_tokens=self._tokens.output,
-            cache_read_tokens=self._tokens.cache_read,
-            cache_write_tokens=self._tokens.cache_write,
-            reasoning_tokens=self._tokens.reasoning,
+            input_tokens=sum(each.input for each in self._tokens),
+            output_tokens=sum(each.output for each in self._tokens),
+            cache_read_tokens=sum(each.cache_read for each in self._tokens),
+            cache_write_tokens=sum(each.cache_write for each in self._tokens),
+            reasoning_tokens=sum(each.reasoning for each in self._tokens),
             cost=round(self._cost, 10) if self._cost_is_known else None,
         )
 
     def _high_price(self, model: Model, request: Request) -> float:
         output = self._longest_reply[model.title] or request.max_tokens or _LONG_REPLY
         tokens = Tokens(likely_tokens(request).input, output)
-        price = price_of_tokens(model, tokens, batched=self._batched, tier=tier_in(model.parameters))
+        price = self.prices(model).of_tokens(tokens, batched=self._batched, tier=tier_in(model.parameters))
         return max(price or 0.0, self._dearest_reply.get(model.title, 0.0))
 
 

@@ -282,7 +282,15 @@ def notebook_html(result: Result) -> str:
 
 def result_of(record: RunRecord) -> Result:
     """Return the run's result, able to give its cases as a frame."""
-    return with_cases(record.result, partial(_cases_frame, record))
+    """Return the result that a public function gives, which keeps its record beside its fields."""
+    result = with_cases(record.result, partial(_cases_frame, record))
+    vars(result)["_record"] = record
+    return result
+
+
+def record_of(result: Result) -> RunRecord:
+    record: RunRecord = vars(result)["_record"]
+    return record
 
 
 def _cases_frame(record: RunRecord) -> pl.DataFrame:

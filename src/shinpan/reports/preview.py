@@ -19,8 +19,7 @@ from shinpan.text import Language
 
 if TYPE_CHECKING:
     from shinpan.commands.doctor import Checkup, Diagnosis
-    from shinpan.execution.budget import Forecast
-    from shinpan.runner.forecast import DryRun, SystemForecast
+    from shinpan.runner.forecast import DryRun, Forecast, SystemForecast
     from shinpan.runner.questions import Exchange
     from shinpan.systems.system import System
 

@@ -1,4 +1,7 @@
-"""Controls: before a pass, a judge that has shown no skill is asked about spoiled outputs."""
+"""Controls: before a pass, a judge that has shown no skill is asked about spoiled outputs.
+
+Each output is spoiled on one criterion, and is then judged beside its original like any other case.
+"""
 
 import asyncio
 import re
@@ -19,8 +22,7 @@ from shinpan.analysis.judge_skill import CLEAR, FEWEST_CONTROLS, later_stages, w
 from shinpan.calls import Failure, Reply, Request, digest
 from shinpan.cases import Case, Output
 from shinpan.errors import StoreError
-from shinpan.execution.budget import is_cacheable
-from shinpan.execution.calls import Calls
+from shinpan.execution.calls import Calls, is_cacheable
 from shinpan.judgments import (
     OVERALL,
     WAS_CALLED,
@@ -42,27 +44,21 @@ from shinpan.methods.prompting import (
 )
 from shinpan.methods.registry import is_pass_fail, method_of, methods_for, specs_in_use
 from shinpan.methods.spec import JudgingSettings, Method, Question, Unreadable
-from shinpan.reports.terminal import progress_bars
 from shinpan.result import Controls, ControlSource
 from shinpan.runner.plan import Plan, facts_of
 from shinpan.runner.probes import ALTERATIONS, FLATTERY, built_in_fails, source_of
-from shinpan.runner.questions import (
-    Answer,
-    Progress,
-    ask_all,
-    judge_cases,
-    prepared_methods,
-    with_saved_steps,
-)
+from shinpan.runner.questions import Progress, ask_each, judge_cases, prepared_methods, with_saved_steps
+from shinpan.runner.rounds import Judged
 from shinpan.store import Store
 from shinpan.suite.models import Judge, signed
 from shinpan.suite.schema import Criterion, FailingOutput
 from shinpan.text import Language
 
-# Outputs spoiled on one criterion, each beside its original, as cases that are judged like any other.
-
 CONTROLS = 8
-
+_NOTE = "controls:"
+_EXAMPLE_LENGTH = 240
+_MOST_UNSPOILED = 2000
+_CLEAR_SHARE = 0.02  # of the claims: one among fifty
 # A model that declines inside the field that was meant for its rewrite.
 _DECLINES = re.compile(
     r"\W*(?:(?:I['’]m |I am )?sorry\W+(?:but )?)?I(?: can['’]?t| cannot| can not| won['’]t| will not"
@@ -74,7 +70,19 @@ _DECLINES = re.compile(
 
 
 @dataclass(frozen=True)
-class Spoiling:
+class Tested:
+    """What controls test: one judge's scores or verdicts on one criterion."""
+
+    judge: str
+    kind: Literal["score", "verdict"]
+    criterion: str
+
+    def is_about(self, row: Judgment) -> bool:
+        return row.criterion == self.criterion and (row.kind == "score") == (self.kind == "score")
+
+
+@dataclass(frozen=True)
+class _ToSpoil:
     """One output that is to be spoiled. Its case has that output alone, as the system ORIGINAL."""
 
     case: Case
@@ -86,7 +94,111 @@ class Spoiling:
         return self.case.outputs[ORIGINAL].text
 
 
-def originals_of(cases: Sequence[Case], systems: Collection[str], seed: int) -> list[Case]:
+@dataclass(frozen=True)
+class ControlRound:
+    plan: Plan
+    judges: Sequence[Judge]
+    calls: Calls
+    progress: Progress
+
+    async def run(
+        self, tests: Sequence[Tested], judged: Judged, systems: Collection[str]
+    ) -> tuple[Controls, ...]:
+        ids = set(judged.table.filter(pl.col("judge").is_not_null())["id"].unique())  # not past an early stop
+        originals = _originals_of(
+            [case for case in judged.cases if case.id in ids], systems, self.plan.rules.seed
+        )
+        own = judged.table.filter(pl.col("system").is_in(list(systems)))
+        return tuple(await asyncio.gather(*(self._outcome(each, originals, own) for each in tests)))
+
+    async def _outcome(self, tested: Tested, originals: Sequence[Case], table: Judgments) -> Controls:
+        calls, settings = self.calls, _settings(self.plan)
+        judge = next(each for each in self.judges if each.name == tested.judge)
+        methods = _about(tested, await prepared_methods(settings, judge, calls))
+        criteria = _criteria(tested, settings)
+        note = _note_name(tested, methods, criteria)
+        if kept := _kept(calls.store, judge, note):
+            return kept
+        planned = list(_ways_to_spoil(originals, criteria, judge, settings.language))
+        spoiled, refused = await self._spoil(planned, judge)
+        cases, rows = _control_cases(spoiled), list[Judgment]()
+        await judge_cases(
+            judge, methods, cases, calls=calls, reasks=settings.reasks, rows=rows, progress=self._advance
+        )
+        rows = [row for row in rows if tested.is_about(row) and (row.score is not None or row.winner)]
+        blank = Controls(
+            judge=judge.name,
+            kind=tested.kind,
+            criterion=tested.criterion,
+            source=planned[0].source if planned else "rewrites",
+            planned=CONTROLS,
+            refused=refused,
+        )
+        if tested.kind == "verdict":
+            outcome, had_room = _of_verdicts(blank, rows, cases, settings.combine), True
+        else:
+            # A later stage of a cascade has judged only doubtful outputs, and those are no fair standard.
+            fair = table.clear() if judge.name in later_stages(self.plan.rules) else table
+            outcome, had_room = _of_scores(blank, rows, cases, fair, criteria[0], settings)
+        # A failure is kept too, or a blind judge would try its luck in every run until it passed.
+        is_whole = outcome.judged >= FEWEST_CONTROLS and outcome.judged + refused == CONTROLS
+        if not calls.stopped and (outcome.sees or (is_whole and had_room)):
+            self._keep(judge, note, outcome)
+        return outcome
+
+    async def _spoil(
+        self, planned: Sequence[_ToSpoil], judge: Judge
+    ) -> tuple[list[tuple[_ToSpoil, FailingOutput]], int]:
+        """Return the spoiled outputs, and how many rewrites the model declined. None is asked for twice."""
+        requests = [(each.spoiled, n) for n, each in enumerate(planned) if isinstance(each.spoiled, Request)]
+        rewritten = dict(
+            await ask_each(
+                self.calls, judge, requests, lambda n, reply: _read_rewrite(planned[n], reply), reasks=0
+            )
+        )
+        results = [(each, rewritten.get(number, each.spoiled)) for number, each in enumerate(planned)]
+        causes = [each.cause for each in rewritten.values() if isinstance(each, Failure)]
+        refused = sum(cause in ("refused", "filtered", "unreadable", "truncated") for cause in causes)
+        return [(each, made) for each, made in results if isinstance(made, FailingOutput)], refused
+
+    def _advance(self, judge: str, cases: float) -> None:
+        self.progress(f"{judge} (controls)", cases)
+
+    def _keep(self, judge: Judge, note: str, outcome: Controls) -> None:
+        try:
+            if is_cacheable(judge):
+                self.calls.store.remember(note, msgspec.json.encode(outcome).decode())
+        except StoreError as error:
+            self.calls.stop_for(error)
+
+
+def control_requests(plan: Plan, judge: Judge, cases: Sequence[Case], store: Store) -> Iterator[Request]:
+    """Yield the most that controls would ask this judge. A rewrite has a stand-in until it is made."""
+    settings = with_saved_steps(_settings(plan), judge, store)
+    systems = [name for name in plan.judging.systems if name != plan.rules.baseline] or plan.judging.systems
+    originals = _originals_of(cases, systems, plan.rules.seed)
+    for kind, criterion in _may_decide(plan, cases):
+        tested = Tested(judge.name, kind, criterion)
+        methods, criteria = _about(tested, methods_for(settings, judge)), _criteria(tested, settings)
+        if _kept(store, judge, _note_name(tested, methods, criteria)):
+            continue
+        spoiled = []
+        for each in _ways_to_spoil(originals, criteria, judge, settings.language):
+            if isinstance(each.spoiled, Request):
+                yield each.spoiled
+                spoiled.append((each, FailingOutput(output=f"{each.original} {each.spoiled.key[-8:]}")))
+            else:
+                spoiled.append((each, each.spoiled))
+        asked = (item for case in _control_cases(spoiled) for method in methods for item in method.ask(case))
+        yield from (each.request for each in asked if isinstance(each, Question) and ALTERED in each.shown)
+
+
+def copy_controls(source: Store, target: Store) -> None:
+    for name, outcome in source.recall_all(_NOTE).items():
+        target.remember(name, outcome)
+
+
+def _originals_of(cases: Sequence[Case], systems: Collection[str], seed: int) -> list[Case]:
     """Draw the outputs to spoil, whatever scores they got. In a small run, an output comes up again."""
     written = (
         (digest(seed, case.id, system), case, system)
@@ -107,49 +219,49 @@ def originals_of(cases: Sequence[Case], systems: Collection[str], seed: int) -> 
     return [structs.replace(case, trial=n) for n, case in enumerate(islice(cycle(drawn.values()), CONTROLS))]
 
 
-def spoilings(
+def _ways_to_spoil(
     originals: Sequence[Case], criteria: Sequence[Criterion], judge: Judge, language: Language
-) -> Iterator[Spoiling]:
+) -> Iterator[_ToSpoil]:
     """Spoil the originals on the criteria in turn. With no criterion, they are made plainly wrong."""
     for number, case in enumerate(originals):
         turn, place = divmod(number, len(criteria) or 1)
         criterion, output = criteria[place] if criteria else None, case.outputs[ORIGINAL].text
         if criterion and criterion.fails:
-            yield Spoiling(case, "fails", criterion.fails[turn % len(criterion.fails)])
+            yield _ToSpoil(case, "fails", criterion.fails[turn % len(criterion.fails)])
         elif judge.function:
             for name in PLANTED_ERRORS:
                 output = ALTERATIONS[name](output, source_of(case, ORIGINAL)) or output
-            yield Spoiling(case, "alterations", FailingOutput(output=output))
+            yield _ToSpoil(case, "alterations", FailingOutput(output=output))
         elif criterion is None or (criterion.name == criterion.method and not criterion.description):
             fails = built_in_fails(output)
-            yield Spoiling(case, "built_in", FailingOutput(output=fails[turn % len(fails)]))
+            yield _ToSpoil(case, "built_in", FailingOutput(output=fails[turn % len(fails)]))
         else:
             repeat = sum(each.id == case.id for each in originals[:number])
-            yield Spoiling(case, "rewrites", _rewrite_request(case, criterion, judge, language, repeat))
+            yield _ToSpoil(case, "rewrites", _rewrite_request(case, criterion, judge, language, repeat))
 
 
-def read_rewrite(spoiling: Spoiling, reply: Reply) -> FailingOutput:
+def _read_rewrite(to_spoil: _ToSpoil, reply: Reply) -> FailingOutput:
     rewritten = (text_at(required_json(reply.text, "spoiled_output"), "spoiled_output") or "").strip()
     if (
         not rewritten
-        or without_spaces(rewritten) == without_spaces(spoiling.original)
+        or without_spaces(rewritten) == without_spaces(to_spoil.original)
         or _DECLINES.match(rewritten)
     ):
         raise Unreadable("the model did not rewrite the output", "refused")
     return FailingOutput(output=rewritten)
 
 
-def control_cases(spoiled: Sequence[tuple[Spoiling, FailingOutput]]) -> list[Case]:
+def _control_cases(spoiled: Sequence[tuple[_ToSpoil, FailingOutput]]) -> list[Case]:
     """Put each spoiled output beside its original.
 
     One that comes up again in its case gains words that should earn nothing, and so is a new question.
     """
     found: dict[object, Case] = {}
     dressings = [names for count in range(len(FLATTERY) + 1) for names in combinations(FLATTERY, count)]
-    for spoiling, failing in spoiled:
-        case = spoiling.case
+    for to_spoil, failing in spoiled:
+        case = to_spoil.case
         for names in dressings:
-            text = failing.output or spoiling.original
+            text = failing.output or to_spoil.original
             for name in names:
                 text = ALTERATIONS[name](text, "") or text
             if (key := (case.id, text, failing.context)) not in found:
@@ -175,134 +287,6 @@ def _rewrite_request(
     )
 
 
-_NOTE = "controls:"
-_EXAMPLE_LENGTH = 240
-_MOST_UNSPOILED = 2000
-_CLEAR_SHARE = 0.02  # of the claims: one among fifty
-
-
-@dataclass(frozen=True)
-class Tested:
-    """What controls test: one judge's scores or verdicts on one criterion."""
-
-    judge: str
-    kind: Literal["score", "verdict"]
-    criterion: str
-
-    def is_about(self, row: Judgment) -> bool:
-        return row.criterion == self.criterion and (row.kind == "score") == (self.kind == "score")
-
-
-async def run_controls(
-    plan: Plan,
-    table: Judgments,
-    wanted: Iterable[Tested],
-    systems: Collection[str],
-    calls: Calls,
-    *,
-    progress: bool = False,
-) -> tuple[Controls, ...]:
-    """Return an outcome for each of `wanted`: from the store, or by spoiling the outputs of `systems`."""
-    tests = list(dict.fromkeys(wanted))
-    judged = set(table.filter(pl.col("judge").is_not_null())["id"].unique())  # not past an early stop
-    originals = originals_of([case for case in plan.cases if case.id in judged], systems, plan.rules.seed)
-    own = table.filter(pl.col("system").is_in(list(systems)))
-    total = CONTROLS * len({(each.kind, each.criterion) for each in tests})
-    with progress_bars(total, shown=progress) as advance:
-        outcomes = (_outcome(each, plan, originals, own, calls, advance) for each in tests)
-        return tuple(await asyncio.gather(*outcomes))
-
-
-def control_requests(plan: Plan, judge: Judge, store: Store | None) -> Iterator[Request]:
-    """Yield the most that controls would ask this judge. A rewrite has a stand-in until it is made."""
-    settings = with_saved_steps(_settings(plan), judge, store)
-    systems = [name for name in plan.judging.systems if name != plan.rules.baseline] or plan.judging.systems
-    originals = originals_of(plan.cases, systems, plan.rules.seed)
-    for kind, criterion in _may_decide(plan):
-        tested = Tested(judge.name, kind, criterion)
-        methods, criteria = _about(tested, methods_for(settings, judge)), _criteria(tested, settings)
-        if _kept(store, judge, _note_name(tested, methods, criteria)):
-            continue
-        spoiled = []
-        for each in spoilings(originals, criteria, judge, settings.language):
-            if isinstance(each.spoiled, Request):
-                yield each.spoiled
-                spoiled.append((each, FailingOutput(output=f"{each.original} {each.spoiled.key[-8:]}")))
-            else:
-                spoiled.append((each, each.spoiled))
-        asked = (item for case in control_cases(spoiled) for method in methods for item in method.ask(case))
-        yield from (each.request for each in asked if isinstance(each, Question) and ALTERED in each.shown)
-
-
-def copy_controls(source: Store, target: Store) -> None:
-    for name, outcome in source.recall_all(_NOTE).items():
-        target.remember(name, outcome)
-
-
-async def _outcome(
-    tested: Tested, plan: Plan, originals: Sequence[Case], table: Judgments, calls: Calls, advance: Progress
-) -> Controls:
-    judge, settings = next(each for each in plan.judges if each.name == tested.judge), _settings(plan)
-    methods, criteria = (
-        _about(tested, await prepared_methods(settings, judge, calls)),
-        _criteria(tested, settings),
-    )
-    note = _note_name(tested, methods, criteria)
-    if kept := _kept(calls.store, judge, note):
-        return kept
-    planned = list(spoilings(originals, criteria, judge, settings.language))
-    spoiled, refused = await _spoil(planned, judge, calls)
-    cases, rows = control_cases(spoiled), list[Judgment]()
-    await judge_cases(
-        judge,
-        methods,
-        cases,
-        calls=calls,
-        reasks=settings.reasks,
-        rows=rows,
-        progress=lambda name, share: advance(f"{name} (controls)", share),
-    )
-    rows = [row for row in rows if tested.is_about(row) and (row.score is not None or row.winner)]
-    blank = Controls(
-        judge=judge.name,
-        kind=tested.kind,
-        criterion=tested.criterion,
-        source=planned[0].source if planned else "rewrites",
-        planned=CONTROLS,
-        refused=refused,
-    )
-    if tested.kind == "verdict":
-        outcome, had_room = _of_verdicts(blank, rows, cases, settings.combine), True
-    else:
-        # A later stage of a cascade has judged only doubtful outputs, and those are no fair standard.
-        fair = table.clear() if judge.name in later_stages(plan.rules) else table
-        outcome, had_room = _of_scores(blank, rows, cases, fair, criteria[0], settings)
-    # A failure is kept too, or a blind judge would try its luck in every run until it passed.
-    is_whole = outcome.judged >= FEWEST_CONTROLS and outcome.judged + refused == CONTROLS
-    if not calls.stopped and (outcome.sees or (is_whole and had_room)):
-        _keep(calls, judge, note, outcome)
-    return outcome
-
-
-async def _spoil(
-    planned: Sequence[Spoiling], judge: Judge, calls: Calls
-) -> tuple[list[tuple[Spoiling, FailingOutput]], int]:
-    """Return the spoiled outputs, and how many rewrites the model declined. None is asked for twice."""
-    rewritten: dict[int, FailingOutput | Failure] = {}
-
-    def settle(number: int, answer: Answer[FailingOutput]) -> None:
-        rewritten[number] = answer.value
-
-    requests = [(each.spoiled, n) for n, each in enumerate(planned) if isinstance(each.spoiled, Request)]
-    await ask_all(
-        calls, judge, requests, read=lambda n, reply: read_rewrite(planned[n], reply), settle=settle, reasks=0
-    )
-    results = [(each, rewritten.get(number, each.spoiled)) for number, each in enumerate(planned)]
-    causes = [each.cause for each in rewritten.values() if isinstance(each, Failure)]
-    refused = sum(cause in ("refused", "filtered", "unreadable", "truncated") for cause in causes)
-    return [(each, made) for each, made in results if isinstance(made, FailingOutput)], refused
-
-
 def _of_scores(
     blank: Controls,
     rows: Sequence[Judgment],
@@ -311,7 +295,7 @@ def _of_scores(
     criterion: Criterion,
     settings: JudgingSettings,
 ) -> tuple[Controls, bool]:
-    """Also say whether the unspoiled outputs were far enough from the worst score to be marked down."""
+    """Return the outcome, and whether the originals were far enough from the worst score to lose marks."""
     controls = sorted((row for row in rows if row.system == ALTERED), key=lambda row: row.trial or 0)
     originals = {row.id: row for row in rows if row.system == ORIGINAL}
     of_run = table.filter(WAS_CALLED, judge=blank.judge, kind="score", criterion=blank.criterion)
@@ -343,7 +327,7 @@ def _of_scores(
         else (CLEAR if spec.scores_by_rubric else _CLEAR_SHARE) * (high - low),
     )
     best, usual = controls[int(marks.argmax())], float(unspoiled["score"].to_numpy().mean())
-    outcome = msgspec.structs.replace(
+    outcome = structs.replace(
         blank, judged=len(controls), marked_down=marked_down, sees=sees, usual_score=round(usual, 6)
     )
     had_room = abs(usual - (high if criterion.lower_is_better else low)) > 2 * CLEAR * (high - low)
@@ -363,7 +347,7 @@ def _of_verdicts(blank: Controls, rows: Sequence[Judgment], cases: Sequence[Case
         return blank
     marked_down, sees = weigh_verdicts(np.array(list(whole.values())))
     best = max(whole, key=lambda trial: sum(whole[trial]))
-    outcome = msgspec.structs.replace(blank, judged=len(whole), marked_down=marked_down, sees=sees)
+    outcome = structs.replace(blank, judged=len(whole), marked_down=marked_down, sees=sees)
     return _with_example(outcome, cases, best, sum(whole[best]) / 2)
 
 
@@ -379,11 +363,11 @@ def _with_example(
         _EXAMPLE_LENGTH // 2,
     )
     shown = text if len(text) <= _EXAMPLE_LENGTH else f"{text[:half]} … {text[-half:]}"
-    return msgspec.structs.replace(outcome, example=shown, example_score=score)
+    return structs.replace(outcome, example=shown, example_score=score)
 
 
 def _settings(plan: Plan) -> JudgingSettings:
-    """Checks are left out, since a pair that they settle says nothing of the judge."""
+    """Return the controls' settings. They have no checks, since a pair that those settle tests no judge."""
     return replace(plan.judging, systems=(ORIGINAL, ALTERED), baseline=ORIGINAL, paired=True, checks=())
 
 
@@ -409,31 +393,23 @@ def _criteria(tested: Tested, settings: JudgingSettings) -> list[Criterion]:
 
 
 def _note_name(tested: Tested, methods: Sequence[Method], criteria: Sequence[Criterion]) -> str:
-    """A signature names the model, the prompt and the rubric, so a change to any of them is tested anew."""
+    """Name an outcome by the judge's signatures, so that a new model, prompt or rubric is tested anew."""
     signatures = sorted(str(each) for method in methods for each in _signatures(tested, method))
     return _NOTE + digest(
         signatures, tested.kind, tested.criterion, [signed(each.fails) for each in criteria]
     )
 
 
-def _kept(store: Store | None, judge: Judge, note: str) -> Controls | None:
+def _kept(store: Store, judge: Judge, note: str) -> Controls | None:
     with suppress(StoreError, msgspec.DecodeError):  # a failed store is reported by the calls that follow
-        if store and is_cacheable(judge) and (kept := store.recall(note)):
-            return msgspec.structs.replace(msgspec.json.decode(kept, type=Controls), judge=judge.name)
+        if is_cacheable(judge) and (kept := store.recall(note)):
+            return structs.replace(msgspec.json.decode(kept, type=Controls), judge=judge.name)
     return None
 
 
-def _keep(calls: Calls, judge: Judge, note: str, outcome: Controls) -> None:
-    try:
-        if is_cacheable(judge):
-            calls.store.remember(note, msgspec.json.encode(outcome).decode())
-    except StoreError as error:
-        calls.stop_for(error)
-
-
-def _may_decide(plan: Plan) -> Iterator[tuple[Literal["score", "verdict"], str]]:
+def _may_decide(plan: Plan, cases: Sequence[Case]) -> Iterator[tuple[Literal["score", "verdict"], str]]:
     """Yield each kind and criterion of judgment that a pass could rest on, as far as the plan shows."""
-    gate, facts = plan.rules.gate, facts_of(plan)
+    gate, facts = plan.rules.gate, facts_of(plan, cases)
     if not gate.test_judge:
         return
     changed = set(plan.judging.systems) - {plan.rules.baseline, *facts.identical}

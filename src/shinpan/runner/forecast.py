@@ -1,25 +1,39 @@
 """What a run would cost, without calling anything."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from shinpan.calls import Request
-from shinpan.execution.budget import Forecast, forecast, is_cacheable
+from shinpan.calls import Request, Tokens, tier_in
+from shinpan.cases import Case
+from shinpan.execution.budget import likely_tokens
+from shinpan.execution.calls import Calls
+from shinpan.methods.spec import JudgingSettings
 from shinpan.runner.controls import control_requests
-from shinpan.runner.outputs import standing_reply, with_stand_ins
-from shinpan.runner.plan import Making, Plan
-from shinpan.runner.questions import case_exchanges, lacking_steps, steps_exchange, with_function_ids
+from shinpan.runner.outputs import with_stand_ins
+from shinpan.runner.plan import Plan
+from shinpan.runner.questions import steps_exchanges, stored_exchanges
 from shinpan.store import Store, last_facts
-from shinpan.suite.models import Judge
+from shinpan.suite.models import Judge, Model
 from shinpan.systems.system import System
 
+Questions = Iterable[tuple[Judge, Iterable[Request]]]
 
-class SystemForecast(Struct, frozen=True, kw_only=True):
+
+class Forecast(Struct, frozen=True):
+    """One judge's calls. Tokens and cost are estimates, and cover the `calls` only."""
+
+    judge: str
+    calls: int
+    cached: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None  # US dollars
+
+
+class SystemForecast(Struct, frozen=True):
     system: str
     calls: int
     cached: int
@@ -47,126 +61,141 @@ class DryRun(Struct, frozen=True, kw_only=True):
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
 
 
-_Totals = TypeVar("_Totals", DryRun, Forecast)
-_COUNTS = ("calls", "cached", "input_tokens", "output_tokens")
-
-
-def forecast_run(plan: Plan, store: Store | None, *further: Plan, controls: bool = False) -> DryRun:
-    """`further` are plans that the same judges would go on to, such as an audit's probes.
-
-    With `controls`, the plan is of a run that may pass, and so may have to test its judges.
-    """
-    making = plan.making
-    systems = tuple(_of_system(each, making, plan, store) for each in making.systems) if making else ()
-    if making:
-        plan = replace(plan, cases=tuple(with_stand_ins(case, making, store) for case in plan.cases))
+def forecast(
+    plan: Plan,
+    judges: Sequence[Judge],
+    calls: Calls,
+    plans: Sequence[Plan] | None,
+    questions: Questions,
+    note: str | None,
+) -> DryRun:
+    """Carry out `Session.forecast`. With no `plans`, it is of a run, which may have to test its judges."""
+    store, batched = calls.store, plan.execution.executor == "batch"
+    systems = tuple(_of_system(system, plan, calls, batched) for system in plan.live_systems)
+    cases = [with_stand_ins(case, plan.live, calls) for case in plan.cases]
+    work = [(plan.judging, cases)] if plans is None else [(each.judging, list(each.cases)) for each in plans]
 
     def requests(judge: Judge) -> Iterator[Request]:
-        for each in (plan, *further):
-            for criterion in lacking_steps(each.judging):
-                yield steps_exchange(each.judging, judge, criterion, store).request
-            yield from (
-                history[-1].request for _, history in case_exchanges(each.judging, judge, each.cases, store)
-            )
+        return (each for settings, cases in work for each in judging_requests(settings, judge, cases, store))
 
-    def guesses(asked: Callable[[Judge], Iterable[Request]]) -> Iterator[Forecast]:
-        for judge in with_function_ids(plan.judges, store):
-            stored = store.reply if store and is_cacheable(judge) else None
-            yield forecast(judge, asked(judge), stored, batched=plan.execution.executor == "batch")
+    def estimates(questions: Questions) -> list[Forecast]:
+        return [estimate(judge, requests, calls, batched=batched) for judge, requests in questions]
 
-    judges, control_calls = tuple(guesses(requests)), 0
-    is_stored = not any(each.calls for each in judges) and not any(each.calls for each in systems)
-    if controls and not (is_stored and store and _needed_no_controls(plan, store)):
-        of_controls = list(guesses(lambda judge: control_requests(plan, judge, store)))
-        judges, control_calls = (
-            tuple(map(_added, judges, of_controls)),
-            sum(each.calls for each in of_controls),
-        )
-    parts: list[Forecast | SystemForecast] = [*judges, *systems]
-    costs = [each.cost for each in parts if each.cost is not None]
-    cost = sum(costs) if len(costs) == len(parts) else None
-    calls, system_calls = sum(each.calls for each in judges), sum(each.calls for each in systems)
+    judging, controls = estimates((judge, requests(judge)) for judge in judges if work), []
+    system_calls = sum(each.calls for each in systems)
+    is_stored = not system_calls and not any(each.calls for each in judging)
+    if plans is None and not (is_stored and _needed_no_controls(plan, store)):
+        controls = estimates((judge, control_requests(plan, judge, cases, store)) for judge in judges)
+    by_judge: dict[str, list[Forecast]] = {}
+    for each in (*judging, *controls, *estimates(questions)):
+        by_judge.setdefault(each.judge, []).append(each)
+    of_judges = tuple(_total(name, parts) for name, parts in by_judge.items())
+    total, control_calls = _total("", [*of_judges, *systems]), sum(each.calls for each in controls)
+    judge_calls = total.calls - system_calls
     return DryRun(
-        cases=len(plan.cases),
-        calls=calls,
-        cached=sum(each.cached for each in judges),
-        input_tokens=sum(each.input_tokens for each in parts),
-        output_tokens=sum(each.output_tokens for each in parts),
-        cost=cost,
-        judges=judges,
-        notes=(*_control_notes(control_calls), *_notes(plan, calls, system_calls, cost)),
+        cases=len(cases),
+        calls=judge_calls,
+        cached=sum(each.cached for each in of_judges),
+        input_tokens=total.input_tokens,
+        output_tokens=total.output_tokens,
+        cost=total.cost,
+        judges=of_judges,
+        notes=(
+            *([note] if note else []),
+            *_notes(plan, judge_calls, system_calls, control_calls, total.cost),
+        ),
         system_calls=system_calls,
         systems=systems,
         control_calls=control_calls,
     )
 
 
-def with_further_calls(
-    dry_run: DryRun, plan: Plan, judge: Judge, requests: Iterable[Request], store: Store | None, note: str
-) -> DryRun:
-    """With what a teacher would be asked beside the plan's judging."""
-    [judge] = with_function_ids((judge,), store)
-    stored = store.reply if store and is_cacheable(judge) else None
-    more = forecast(judge, requests, stored, batched=plan.execution.executor == "batch")
-    total = _added(dry_run, more)
-    notes = dict.fromkeys((note, *dry_run.notes, *_notes(plan, total.calls, total.system_calls, total.cost)))
-    by_judge = {each.judge: each for each in dry_run.judges}
-    by_judge[more.judge] = _added(by_judge[more.judge], more) if more.judge in by_judge else more
-    return msgspec.structs.replace(total, judges=tuple(by_judge.values()), notes=tuple(notes))
+def judging_requests(
+    settings: JudgingSettings, judge: Judge, cases: Sequence[Case], store: Store
+) -> Iterator[Request]:
+    """Yield the latest attempt at each of a judge's requests: one that is stored, or the next to send."""
+    yield from (each.request for each in steps_exchanges(settings, judge, store).values())
+    yield from (history[-1].request for _, history in stored_exchanges(settings, judge, cases, store))
 
 
-def _added(one: _Totals, more: Forecast) -> _Totals:
-    counts = {name: getattr(one, name) + getattr(more, name) for name in _COUNTS}
-    cost = None if one.cost is None or more.cost is None else one.cost + more.cost
-    return msgspec.structs.replace(one, **counts, cost=cost)
-
-
-def _of_system(system: System, making: Making, plan: Plan, store: Store | None) -> SystemForecast:
-    requests = (request for case in plan.cases for request in system.requests(case, making.trials))
-    batched = plan.execution.executor == "batch"
-    guess = forecast(
-        system.model, requests, partial(standing_reply, system, making, store=store), batched=batched
+def estimate(model: Model, requests: Iterable[Request], calls: Calls, *, batched: bool = False) -> Forecast:
+    """Count one model's calls. Where some replies are stored, their length stands in for that of the rest."""
+    guesses: dict[str, Tokens] = {}
+    stored: dict[str, int] = {}
+    for request in requests:
+        if reply := calls.stored_reply(model, key := request.key):
+            stored[key] = reply.tokens.output
+        else:
+            guesses[key] = likely_tokens(request)
+    usual_output = sum(stored.values()) // max(1, len(stored))
+    to_make = [Tokens(guess.input, usual_output or guess.output) for guess in guesses.values()]
+    prices, tier = calls.budget.prices(model), tier_in(model.parameters)
+    return Forecast(
+        judge=model.name,
+        calls=len(to_make),
+        cached=len(stored),
+        input_tokens=sum(tokens.input for tokens in to_make),
+        output_tokens=sum(tokens.output for tokens in to_make),
+        cost=total_cost([0.0, *(prices.of_tokens(each, batched=batched, tier=tier) for each in to_make)]),
     )
-    is_model = system.connect is None
-    return SystemForecast(
-        system=system.name,
-        calls=guess.calls,
-        cached=guess.cached,
-        input_tokens=guess.input_tokens * is_model,
-        output_tokens=guess.output_tokens * is_model,
-        cost=guess.cost,
+
+
+def total_cost(costs: Sequence[float | None]) -> float | None:
+    """Add up US dollars. If one cost is unknown, so is the total."""
+    known = [cost for cost in costs if cost is not None]
+    return sum(known) if len(known) == len(costs) else None
+
+
+def is_over_budget(plan: Plan, calls: int, cost: float | None) -> bool:
+    budget = plan.execution.budget
+    return (budget.calls is not None and calls > budget.calls) or bool(
+        budget.cost and (cost or 0) > budget.cost
+    )
+
+
+def _of_system(system: System, plan: Plan, calls: Calls, batched: bool) -> SystemForecast:
+    trials = plan.live.trials if plan.live else 1
+    requests = (request for case in plan.cases for request in system.requests(case, trials))
+    each = estimate(system.model, requests, calls, batched=batched)
+    tokens = (0, 0) if system.connect else (each.input_tokens, each.output_tokens)
+    return SystemForecast(system.name, each.calls, each.cached, *tokens, each.cost)
+
+
+def _total(name: str, parts: Sequence[Forecast | SystemForecast]) -> Forecast:
+    return Forecast(
+        judge=name,
+        calls=sum(each.calls for each in parts),
+        cached=sum(each.cached for each in parts),
+        input_tokens=sum(each.input_tokens for each in parts),
+        output_tokens=sum(each.output_tokens for each in parts),
+        cost=total_cost([each.cost for each in parts]),
     )
 
 
 def _needed_no_controls(plan: Plan, store: Store) -> bool:
-    """A rerun that the store answers in full decides as the last such run did."""
+    """Whether the last such run needed none. A rerun that the store answers in full decides as it did."""
     facts = last_facts(store, plan.name, plan.rules)
     is_same = facts and facts.total_cases == len(plan.cases) and facts.labelled == (plan.labels is not None)
     return bool(facts and is_same and facts.controls == () and not facts.cut_short)
 
 
-def _control_notes(calls: int) -> Iterator[str]:
-    if calls:
+def _notes(
+    plan: Plan, calls: int, system_calls: int, control_calls: int, cost: float | None
+) -> Iterator[str]:
+    if control_calls:
         yield (
-            f"Up to {calls:,} of the calls are controls, which test the judge on spoiled outputs. "
+            f"Up to {control_calls:,} of the calls are controls, which test the judge on spoiled outputs. "
             "They are made only before a pass, and only if nothing else shows that the judge can see."
         )
-
-
-def _notes(plan: Plan, calls: int, system_calls: int, cost: float | None) -> Iterator[str]:
     if system_calls:
         yield "Each new output is counted as one to judge. One that comes out as before is judged for free."
-    if plan.making and any(system.connect for system in plan.making.systems):
+    if plan.runs_code:
         yield "What a `python`, `command` or `url` system spends is not in the price."
     if plan.rules.stop_early or plan.rules.cascade:
         yield "These are upper bounds: early stopping and cascades make only the calls they need."
     if calls and (reasks := plan.judging.reasks):
         yield f"A reply that cannot be read adds up to {reasks} calls. Set `budget` for a hard limit."
     if cost is None:
-        whose = "model" if plan.models_to_run else "judge"
-        yield f"A price is unknown. Give the {whose} a `price` to see it."
-    most_calls, most_cost = plan.execution.budget.calls, plan.execution.budget.cost
-    if (most_calls is not None and calls + system_calls > most_calls) or (
-        most_cost and cost and cost > most_cost
-    ):
+        yield f"A price is unknown. Give the {'model' if plan.live_models else 'judge'} a `price` to see it."
+    if is_over_budget(plan, calls + system_calls, cost):
         yield "This is more than the `budget`. A run that reaches it is cut short and invalid."

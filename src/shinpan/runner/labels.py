@@ -1,4 +1,8 @@
-"""A suite's human labels as they stand today, each tied to what its rater saw."""
+"""A suite's human labels as they stand today, each tied to what its rater saw.
+
+A label holds while its outputs, scale and method are the same. Descriptions, rubrics and steps are improved
+for the judge against the same labels, so a label that was given under other wording is only flagged.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -40,18 +44,57 @@ from shinpan.messages import message
 from shinpan.methods.errors import issue_types, score_errors
 from shinpan.methods.registry import method_of, specs_in_use
 from shinpan.methods.spec import JudgingSettings
-from shinpan.runner.plan import Plan
+from shinpan.runner.plan import Plan, SuiteLabels
 from shinpan.store import Store, Tie, labelled_runs, latest_cases, load_labels, load_ties, past_cases
 from shinpan.suite.models import BASE
 from shinpan.suite.schema import Criterion, ErrorSettings, Rubric, Rules, Suite, criteria_for_unnamed_labels
 from shinpan.text import Text, fold
 
-# What a suite asks of raters today, in the terms that tell whether a label still answers it.
-#
-# Descriptions, rubrics and steps are not among them: those are improved for the judge against the same
-# labels. They are the question's wording, and a label that was given under another one is only flagged.
-
 _NO_WORDS = "0" * 6
+_DERIVED_FLAGS = ("learned", "reworded", "assumed")  # worked out anew, whatever an exported file says
+_TOLERATED_GAPS = 0.05  # of a random sample
+
+Confirmed = Literal["wording", "outputs"]
+_Question = tuple[str, str, frozenset[str]]  # a kind, a criterion and the systems
+_Labels = TypeVar("_Labels", Judgments, Judgments | None)
+
+
+def labels_for(
+    suite: Suite, plan: Plan, store: Store | None, confirmed: Confirmed | None = None
+) -> SuiteLabels:
+    """Read the labels of the plan's cases. Nothing is written."""
+    if not (read := list(_read(suite, plan, store))):
+        return SuiteLabels()
+    to_run = frozenset([*suite.systems_to_run, BASE] if suite.systems_to_run else ())
+    ties = LabelTies(plan, store, to_run, confirmed)
+    source = Path(suite.labels).name if isinstance(suite.labels, str | Path) else ""
+    tied = [ties.tied(each, source) for each in read]
+    stale = [pair for each in tied for pair in each.stale]
+    warnings = [warning for each in read for warning in each.warnings] + [
+        message("runs.labels_outdated", count=count, reason=message(f"data.stale_reason.{reason}"))
+        for reason, count in Counter(reason for _, reason in stale).items()
+    ]
+    table = pl.concat([each.table for each in tied])
+    if len(read) > 1:
+        warnings += typo_warnings(table, {"rater": ()})
+        table, of_copies = without_copies(with_one_spelling(table, "judge"))
+        warnings += of_copies
+    lost = pl.concat([*(each.stale for each in read), judgments_table([label for label, _ in stale])])
+    table, of_sample = as_fair_sample(rescored(table, plan), lost, plan.cases, plan.rules)
+    table, of_rubrics = with_learned_flags(table, plan.rules.criteria, plan.cases)
+    warnings = list(dict.fromkeys([*warnings, *of_sample, *of_rubrics]))
+    return SuiteLabels(table, warnings, [tie for each in tied for tie in each.new_ties])
+
+
+def _read(suite: Suite, plan: Plan, store: Store | None) -> Iterator[Labels]:
+    setup = current_setup(plan, store)
+    systems = sorted(plan.judging.systems, key=lambda system: system != plan.rules.baseline)
+    read = partial(read_labels, cases=plan.cases, systems=systems, scales=setup.scales)
+    if suite.labels is not None:
+        yield read(suite.labels, case_file=suite, notes=suite.notes, setup=setup)
+    # A rater's places count through the verdicts that are stored beside them.
+    if store is not None and len(reviewed := load_labels(store, plan.name).filter(pl.col("kind") != "rank")):
+        yield read(reviewed, setup=replace(setup, from_store=True))
 
 
 def current_setup(plan: Plan, store: Store | None) -> CurrentSetup:
@@ -66,7 +109,7 @@ def current_setup(plan: Plan, store: Store | None) -> CurrentSetup:
 
 
 def questions_of(settings: JudgingSettings) -> dict[tuple[str, str], Conditions]:
-    """By the kind and criterion of the label that answers each."""
+    """Return the terms of each question to raters, by the kind and criterion of the label that answers it."""
     names = [each.name for each in settings.criteria]
     compared = [each.name for each in settings.criteria if method_of(each).compares]
     # A preference holds under any method: an audit measures a judge that only scores against it.
@@ -112,7 +155,7 @@ def _criteria_behind(criteria: Sequence[Criterion], kind: str, name: str) -> lis
 
 
 def rescored(labels: Judgments, plan: Plan) -> Judgments:
-    """A rater lists errors and code scores them, so the score follows today's weights, as the judge's."""
+    """Score the errors that raters listed by today's weights, as the judge's are."""
     if not any(spec.lists_errors for spec in specs_in_use(plan.judging)):
         return labels
     by_id, weights = {case.id: case for case in plan.cases}, plan.judging.errors.severity_weights
@@ -152,19 +195,8 @@ def _error_names(errors: ErrorSettings) -> list[str]:
     return [*issue_types(errors), *errors.severity_weights]
 
 
-# A label belongs to what its rater saw. Where it does not say what that was, the store remembers it.
-#
-# A plain label, from a column or a file, is tied to the outputs and the wording that a run first met it with.
-
-Confirmed = Literal["wording", "outputs"]
-_Question = tuple[str, str, frozenset[str]]  # a kind, a criterion and the systems
-
-_DERIVED_FLAGS = ("learned", "reworded", "assumed")  # worked out anew, whatever an exported file says
-_TOLERATED_GAPS = 0.05  # of a random sample
-
-
 @dataclass(frozen=True)
-class TiedLabels:
+class _TiedLabels:
     table: Judgments  # those that hold; each now says what it is about, so that an export keeps its tie
     stale: list[tuple[Judgment, str]]  # with what has changed
     new_ties: list[tuple[str, Tie]]  # for a run to save, by the label's key
@@ -172,14 +204,17 @@ class TiedLabels:
 
 @dataclass(frozen=True)
 class LabelTies:
-    """The ties of one suite's labels, as the store knows them."""
+    """What each of a suite's labels is about, where the store remembers it for a label that does not say.
+
+    A label from a column or a file is tied to the outputs and the wording that a run first met it with.
+    """
 
     plan: Plan
     store: Store | None
     run_systems: frozenset[str] = frozenset()  # those whose outputs a run makes
     confirmed: Confirmed | None = None
 
-    def tied(self, read: Labels, source: str) -> TiedLabels:
+    def tied(self, read: Labels, source: str) -> _TiedLabels:
         """Check each label against its ties. `source` names the column or the file that it came from."""
         held, stale, new_ties = [], [], []
         for row, as_written in zip(read.table.iter_rows(named=True), read.as_written, strict=True):
@@ -194,7 +229,7 @@ class LabelTies:
                 stale.append((label, changes[-1] or "texts"))
             else:
                 held.append(self._marked(label, holding))
-        return TiedLabels(judgments_table(held), stale, new_ties)
+        return _TiedLabels(judgments_table(held), stale, new_ties)
 
     def is_reworded(self, label: Judgment) -> bool:
         """Whether a label from `shinpan review` was given under other words, and not confirmed since."""
@@ -222,7 +257,7 @@ class LabelTies:
 
     @cached_property
     def _in_earlier_releases(self) -> dict[Hashable, Tie]:
-        """Those releases kept no ties, but their saved runs show what each label was first used with."""
+        """Find what each label was first used with in the saved runs of releases that kept no ties."""
         first: dict[Hashable, Tie] = {}
         for run in labelled_runs(self.store, self.plan.name) if self.store and not self._known else ():
             cases = {case.id: case for case in run.cases}
@@ -343,7 +378,7 @@ def _tie(label: Judgment, cases: Mapping[str, Case], criteria: Sequence[Criterio
 
 
 def _subject(label: Judgment) -> Hashable:
-    """A label with a hash is the same label under another rater's or system's name."""
+    """Identify a label. One with a hash is the same label under another rater's or system's name."""
     if label.hash:
         return label.id, label.kind, label.criterion, label.hash
     return label.id, label.criterion, labelled_systems(label), label.judge, label.score, label.winner
@@ -361,23 +396,18 @@ def _with_details(label: Judgment, **added: object) -> Judgment:
     return structs.replace(label, details=json_text(written | added))
 
 
-# A judge has seen the answers to the cases that its rubric was made from, so their labels prove nothing.
-
-_Labels = TypeVar("_Labels", Judgments, Judgments | None)
-
-
 def question_hash(case: Case) -> str:
-    """Names a case whatever its id and its outputs."""
+    """Name a case whatever its id and its outputs."""
     return digest(case.input, case.context)[-10:]
 
 
 def learned_from(criteria: Iterable[Criterion]) -> dict[str, str]:
-    """Of all the rubrics, since the criteria of one call see each other's."""
+    """Return the cases that any rubric learned from, since the criteria of one call see each other's."""
     return {id: hash for each in criteria if each.rubric for id, hash in each.rubric.learned_from.items()}
 
 
 def learned_ids(learned: Mapping[str, str], cases: Sequence[Case]) -> set[str]:
-    """With the cases that ask the same under another id, and the rest of their groups."""
+    """Return the learned cases' ids, with those that ask the same under another id, and their groups'."""
     hashes = set(learned.values())
     same = [case for case in cases if learned and (case.id in learned or question_hash(case) in hashes)]
     groups = {case.group for case in same if case.group}
@@ -387,7 +417,7 @@ def learned_ids(learned: Mapping[str, str], cases: Sequence[Case]) -> set[str]:
 def with_learned_flags(
     labels: _Labels, criteria: Iterable[Criterion], cases: Sequence[Case]
 ) -> tuple[_Labels, list[Text]]:
-    """Flag the labels of the cases that a rubric learned from. They count toward no figure.
+    """Flag the labels of the cases that a rubric learned from. The judge saw them, so they prove nothing.
 
     Those that agreed with the judge are flagged too: leaving out only the others would hide its errors.
     """
@@ -407,48 +437,3 @@ def with_all_labels(suite: Suite) -> Suite:
         each.changed(rubric=each.rubric and each.rubric.changed(learned_from={})) for each in suite.criteria
     ]
     return suite.changed(criteria=criteria, stop_early=False)
-
-
-@dataclass(frozen=True)
-class SuiteLabels:
-    table: Judgments | None = None  # without the stale ones
-    warnings: Sequence[Text] = ()
-    new_ties: Sequence[tuple[str, Tie]] = ()  # only a run saves them, or the user's confirming
-
-
-def labels_for(
-    suite: Suite, plan: Plan, store: Store | None, confirmed: Confirmed | None = None
-) -> SuiteLabels:
-    """Read the labels of the plan's cases. Nothing is written."""
-    if not (read := list(_read(suite, plan, store))):
-        return SuiteLabels()
-    to_run = frozenset([*suite.systems_to_run, BASE] if suite.systems_to_run else ())
-    ties = LabelTies(plan, store, to_run, confirmed)
-    source = Path(suite.labels).name if isinstance(suite.labels, str | Path) else ""
-    tied = [ties.tied(each, source) for each in read]
-    stale = [pair for each in tied for pair in each.stale]
-    warnings = [warning for each in read for warning in each.warnings] + [
-        message("runs.labels_outdated", count=count, reason=message(f"data.stale_reason.{reason}"))
-        for reason, count in Counter(reason for _, reason in stale).items()
-    ]
-    table = pl.concat([each.table for each in tied])
-    if len(read) > 1:
-        warnings += typo_warnings(table, {"rater": ()})
-        table, of_copies = without_copies(with_one_spelling(table, "judge"))
-        warnings += of_copies
-    lost = pl.concat([*(each.stale for each in read), judgments_table([label for label, _ in stale])])
-    table, of_sample = as_fair_sample(rescored(table, plan), lost, plan.cases, plan.rules)
-    table, of_rubrics = with_learned_flags(table, plan.rules.criteria, plan.cases)
-    warnings = list(dict.fromkeys([*warnings, *of_sample, *of_rubrics]))
-    return SuiteLabels(table, warnings, [tie for each in tied for tie in each.new_ties])
-
-
-def _read(suite: Suite, plan: Plan, store: Store | None) -> Iterator[Labels]:
-    setup = current_setup(plan, store)
-    systems = sorted(plan.judging.systems, key=lambda system: system != plan.rules.baseline)
-    read = partial(read_labels, cases=plan.cases, systems=systems, scales=setup.scales)
-    if suite.labels is not None:
-        yield read(suite.labels, case_file=suite, notes=suite.notes, setup=setup)
-    # A rater's places count through the verdicts that are stored beside them.
-    if store is not None and len(reviewed := load_labels(store, plan.name).filter(pl.col("kind") != "rank")):
-        yield read(reviewed, setup=replace(setup, from_store=True))

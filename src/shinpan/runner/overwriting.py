@@ -8,7 +8,8 @@ from pathlib import Path
 
 from shinpan.data.files import read_table
 from shinpan.errors import InputError
-from shinpan.runner.planning import store_path
+from shinpan.reports.exports import make_folder
+from shinpan.runner.plan import store_path
 from shinpan.store import store_file
 from shinpan.suite.load import is_suite, load_suite
 from shinpan.suite.models import ModelSystem
@@ -18,12 +19,15 @@ from shinpan.text_file import FilePath
 _IN_EVERY_EXPORT = {"kind", "criterion", "hash", "signature"}
 
 
-def files_in(folder: FilePath | None, names: Iterable[str]) -> list[Path]:
-    return [Path(folder, name) for name in names] if folder else []
+def prepare_folder(folder: FilePath | None, names: Iterable[str], *inputs: object) -> None:
+    """Make the folder for a verb's files, if there is one, unless a file would replace one of `inputs`."""
+    if folder:
+        refuse_overwriting([Path(folder, name) for name in names], *inputs)
+        make_folder(folder)
 
 
 def refuse_overwriting(outputs: Iterable[Path], *inputs: object) -> None:
-    """`inputs` are as the verbs take them: paths, lists or mappings of paths, or rows, which are no file."""
+    """Refuse an output that is an input. An input is a path, a list or mapping of paths, or rows."""
     read = [path for source in inputs for path in _paths(source)]
     for output in outputs:
         for path in read:
@@ -32,7 +36,16 @@ def refuse_overwriting(outputs: Iterable[Path], *inputs: object) -> None:
                 raise InputError(f"{output} would be overwritten, and {what}. Choose another --out.")
 
 
-def inputs_of(suite: Suite, store: FilePath | None = None) -> list[Path]:
+def inputs_of(suite: Suite | None, store: FilePath | None = None) -> list[Path]:
+    """Return a suite's files and its store's. With no suite, return those of any here or by the store."""
+    place = store_path(suite, store)
+    if suite is None:
+        inputs = [store_file(place)]
+        for folder in {Path.cwd(), place.absolute().parent}:
+            for file in [*folder.glob("*.yaml"), *folder.glob("*.yml")]:
+                with suppress(InputError):  # another program's YAML
+                    inputs += inputs_of(load_suite(file), place) if is_suite(file) else []
+        return inputs
     prompts = [
         suite.folder / file
         for keys in suite.systems.values()
@@ -40,25 +53,12 @@ def inputs_of(suite: Suite, store: FilePath | None = None) -> list[Path]:
         for file in filter(None, (keys.system_prompt, keys.prompt))
     ]
     own = (suite.own_file, suite.files, suite.prompts, prompts)
-    sources = (*own, suite.data, suite.labels, store_file(store_path(suite, store)))
+    sources = (*own, suite.data, suite.labels, store_file(place))
     return [path for source in sources for path in _paths(source)]
 
 
-def inputs_of_past_runs(suite: Suite | None, store: FilePath | None) -> list[Path]:
-    """With no suite named, the runs are taken to be of the suites here and beside the store."""
-    if suite:
-        return inputs_of(suite, store)
-    place = Path(store or ".shinpan")
-    inputs = [store_file(place)]
-    for folder in {Path.cwd(), place.absolute().parent}:
-        for file in [*folder.glob("*.yaml"), *folder.glob("*.yml")]:
-            with suppress(InputError):  # another program's YAML
-                inputs += inputs_of(load_suite(file), place) if is_suite(file) else []
-    return inputs
-
-
 def refuse_replacing_all_but_exports(path: Path) -> None:
-    """For an export with no suite named: a stored run does not say which files it read."""
+    """Guard an export with no suite named, since a stored run does not say which files it read."""
     if not path.is_file() or not path.stat().st_size:
         return
     with suppress(InputError):
@@ -79,7 +79,7 @@ def _paths(source: object) -> Iterator[Path]:
 
 
 def _same_file(one: Path, other: Path) -> bool:
-    """Through links of either kind. A folder that is still to be made may lead back, as in new/../old."""
+    """Compare through links of either kind. A folder that is yet to be made may lead back: new/../old."""
     try:
         return Path(os.path.realpath(one)).samefile(other)
     except (OSError, ValueError):

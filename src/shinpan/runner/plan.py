@@ -1,8 +1,10 @@
-"""A plan: a suite with its cases. Each step of a run takes the part that it needs."""
+"""The plan: a suite with its cases, checked and ready to judge. A run never changes it."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,37 +14,46 @@ from shinpan.judgments import Judgments
 from shinpan.methods.spec import JudgingSettings
 from shinpan.run_record import RunFacts
 from shinpan.stats.inference import effective_count
-from shinpan.store import Tie
+from shinpan.store import Store, Tie
 from shinpan.suite.models import Judge, Model
-from shinpan.suite.schema import Criterion, ExecutionSettings, Rules
-from shinpan.systems.baseline import InRepository, Memory
-from shinpan.systems.processes import UserFunction
-from shinpan.systems.system import System
+from shinpan.suite.schema import Criterion, ExecutionSettings, Rules, Suite
 from shinpan.text import Text
+from shinpan.text_file import FilePath
 
-# A plan: a suite resolved against its cases. Each step of a run takes the part of it that it needs.
+if TYPE_CHECKING:
+    from shinpan.systems.baseline import InRepository, Memory
+    from shinpan.systems.processes import UserFunction
+    from shinpan.systems.system import System
+
+MODEL_MEASURES = ("latency", "cost", "output_tokens")  # those that any `model` system has
+
+
+@dataclass(frozen=True)
+class SuiteLabels:
+    table: Judgments | None = None  # without the stale ones
+    warnings: Sequence[Text] = ()
+    new_ties: Sequence[tuple[str, Tie]] = ()  # only a run saves them, or the user's confirming
 
 
 @dataclass(frozen=True, kw_only=True)
-class Making:
-    """The outputs that are still to be made."""
+class LiveSystems:
+    """The systems that a run has to run, since no file holds their outputs."""
 
-    systems: tuple[System, ...]
+    systems: tuple["System", ...]
     trials: int
     strip_thinking: bool
     reuse: bool  # the outputs last made stand, whether or not their system has changed
     is_timed: bool  # latency is gated
     commit: str | None  # at which the baseline is run
-    secrets: frozenset[str] = field(default=frozenset(), repr=False)  # that an output must not show
+    secrets: frozenset[str] = field(repr=False)  # that an output must not show
     note: str  # the name under which the store keeps `memory`
-    memory: Memory
-    repository: InRepository | None  # of a suite's one function or command
+    memory: "Memory"
+    repository: "InRepository | None"  # of a suite's one function or command
 
-    def takes_stored(self, system: System) -> bool:
-        return not self.is_timed and (self.reuse or system.series is None)
-
-
-LabelReader = Callable[[Sequence[Case]], tuple[Judgments | None, Sequence[Text]]]
+    @property
+    def models(self) -> list[Model]:
+        """Return the models of the `model` systems."""
+        return [each.model for each in self.systems if each.connect is None]
 
 
 # No repr: asyncio builds that of a task's arguments, and this one would hold every case's text.
@@ -54,29 +65,46 @@ class Plan:
     judging: JudgingSettings  # what the judges are asked
     rules: Rules  # how their judgments become a decision
     execution: ExecutionSettings  # where the calls are made, and how many
+    store: Path
+    teacher: Judge | None = None  # who writes guidelines or names kinds of failure
+    live: LiveSystems | None = None
     system_models: Mapping[str, str] = field(default_factory=dict)  # the model behind each system
-    labels: Judgments | None = None
-    warnings: tuple[Text, ...] = ()
-    label_warnings: tuple[Text, ...] = ()  # those of the warnings that are about the labels
-    label_ties: Sequence[tuple[str, Tie]] = ()  # of labels that no run has met yet; a run saves them
+    samples: bool = False  # a system is run, and may answer differently each time
+    check_functions: Mapping[str, "UserFunction"] = field(default_factory=dict)  # by criterion
     left_out: int = 0  # cases beyond the limit
     must_pass_left_out: int = 0
-    making: Making | None = None
-    samples: bool = False  # a system is run, and may answer differently each time
-    check_functions: Mapping[str, UserFunction] = field(default_factory=dict)  # by criterion
-    labels_of: LabelReader | None = None  # where labels must wait for the outputs that they may be about
+    warnings: tuple[Text, ...] = ()
+    labels: Judgments | None = None
+    label_warnings: tuple[Text, ...] = ()  # those of the warnings that are about the labels
+    label_ties: Sequence[tuple[str, Tie]] | None = None  # for a run to save, of labels that none has met
+    # Labels may be about outputs that are still to be made. This reads them once the cases have those.
+    later_labels: Callable[[Sequence[Case], Store], SuiteLabels] | None = None
 
     @property
-    def models_to_run(self) -> list[Model]:
-        """Those of the `model` systems."""
-        return [each.model for each in (self.making.systems if self.making else ()) if each.connect is None]
+    def judges_and_teacher(self) -> tuple[Judge, ...]:
+        if self.teacher is None:
+            return self.judges
+        return (*(judge for judge in self.judges if judge.name != self.teacher.name), self.teacher)
+
+    @property
+    def live_systems(self) -> tuple["System", ...]:
+        return self.live.systems if self.live else ()
+
+    @property
+    def live_models(self) -> list[Model]:
+        return self.live.models if self.live else []
+
+    @property
+    def runs_code(self) -> bool:
+        """Whether a system is a function, a command or an endpoint, and not just a model."""
+        return any(system.connect for system in self.live_systems)
 
     def with_labels(self, labels: Judgments | None, warnings: Sequence[Text]) -> "Plan":
         of_labels = (*self.label_warnings, *warnings)
         return replace(self, labels=labels, warnings=(*self.warnings, *warnings), label_warnings=of_labels)
 
     def for_cases(self, cases: Sequence[Case], baseline: str | None = None) -> "Plan":
-        """The same judging of other cases, whose systems may have another baseline."""
+        """Return a plan that judges other cases in the same way. Their systems may have another baseline."""
         baseline = baseline or self.rules.baseline
         return replace(
             self,
@@ -86,26 +114,33 @@ class Plan:
         )
 
     def for_criteria(self, criteria: Sequence[Criterion], methods: Sequence[str]) -> "Plan":
-        """Only these criteria, by these methods, with no check of pairs and no reference metric."""
+        """Return a plan for only these criteria and methods, with no check of pairs and no metric."""
         judging = replace(
             self.judging, criteria=tuple(criteria), methods=tuple(methods), checks=(), metrics=()
         )
         return replace(self, judging=judging, rules=self.rules.changed(criteria=criteria))
 
 
-# What a plan's cases say of a run, beside its judgments.
+def store_path(suite: Suite | None, chosen: FilePath | None = None) -> Path:
+    return Path(chosen) if chosen else (suite.folder if suite else Path()) / ".shinpan"
 
 
-def facts_of(plan: Plan) -> RunFacts:
-    cases, baseline = plan.cases, plan.rules.baseline
-    made = {system.name for system in plan.making.systems} if plan.making else set()
+def existing_store(path: Path) -> Store:
+    """Open a store only to read it. Where there is none, an empty one stands in, and none is left behind."""
+    return Store(path if path.exists() else None)
+
+
+def facts_of(plan: Plan, cases: Sequence[Case], *, has_all_outputs: bool = False) -> RunFacts:
+    """Return what the cases say of a run, beside its judgments."""
+    baseline = plan.rules.baseline
+    unfinished = set() if has_all_outputs else {system.name for system in plan.live_systems}
     reads_more = any(check.columns or check.python for check in plan.judging.all_checks)
     identical = [
         system
         for system in sorted(plan.judging.systems)
         if baseline is not None
         and system != baseline
-        and made.isdisjoint((system, baseline))
+        and unfinished.isdisjoint((system, baseline))
         and all(_are_alike(case, system, baseline, reads_more) for case in cases)
     ]
     sizes = np.array(sorted(Counter(case.group or case.id for case in cases).values()), dtype=np.float64)
@@ -124,7 +159,7 @@ def facts_of(plan: Plan) -> RunFacts:
 
 
 def _are_alike(case: Case, one: str, other: str, reads_more: bool) -> bool:
-    """Two failures are alike. Two outputs that could not be made may not be.
+    """Whether two systems answered a case alike. Two failures are alike; two unmade outputs may not be.
 
     A check that `reads_more` than a judge does may tell equal texts apart, as by the ids that were retrieved.
     """

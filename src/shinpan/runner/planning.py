@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
 from functools import partial
-from itertools import chain, count
+from itertools import chain, count, islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -14,56 +14,146 @@ from shinpan.analysis.audit.biases import same_family_warnings
 from shinpan.analysis.labels import check_labels_fit
 from shinpan.analysis.quantities import check_task_names
 from shinpan.cases import Case, systems_of
+from shinpan.conversations import STEPS, TOOL_CALLS
 from shinpan.data.cases import CasesRead, load_cases
 from shinpan.data.groups import given_in, groups_note, merged_groups, with_groups
 from shinpan.errors import InputError, choices_hint
+from shinpan.execution.budget import has_price
 from shinpan.execution.calls import check_execution
-from shinpan.judgments import Judgments
 from shinpan.messages import message
 from shinpan.methods.checks import MAX_ROUGE_WORDS, check_problems, tool_call_problems
 from shinpan.methods.prompting import is_free_form, try_prompt
 from shinpan.methods.registry import METHODS, methods_for, needs_a_judge, specs_in_use
 from shinpan.methods.spec import JudgingSettings
 from shinpan.providers.spec import check_ready
+from shinpan.runner.function_ids import same_requests_warnings
 from shinpan.runner.labels import labels_for
-from shinpan.runner.outputs import (
-    as_last_sent,
-    making_of,
-    measure_problems,
-    with_check_functions,
-    with_last_outputs,
-    with_stand_ins,
-)
-from shinpan.runner.plan import Making, Plan
-from shinpan.runner.questions import same_requests_warnings
-from shinpan.store import Store, load_labels, save_ties
+from shinpan.runner.outputs import as_last_sent, with_last_outputs, with_stand_ins
+from shinpan.runner.plan import MODEL_MEASURES, LiveSystems, Plan, SuiteLabels, existing_store, store_path
+from shinpan.store import Store, load_labels
 from shinpan.suite.models import BASE
 from shinpan.suite.schema import ErrorSettings, ExecutionSettings, Rules, Suite
 from shinpan.suite.validate import baseline_problems, methods_in, unseen_problems, untested_problems
+from shinpan.systems.model import has_tools
+from shinpan.systems.system import Workspace, file_hash
 from shinpan.text import Text, is_longer_than, words
 from shinpan.text_file import FilePath
 
-# Checking a suite's methods against its cases: errors for what cannot work, and warnings for the rest.
+if TYPE_CHECKING:
+    from shinpan.systems.processes import UserFunction
 
 
-def vet_methods(suite: Suite, plan: Plan) -> list[Text]:
-    """Raise InputError for whatever would fail once calls are being paid for. Returns warnings."""
-    settings, cases, specs = plan.judging, plan.cases, specs_in_use(plan.judging)
-    problems = [
-        *_unused_keys(suite, settings),
-        *_clashes(settings),
-        *_metric_problems(settings.metrics, cases),
-    ]
-    problems += [problem for spec in specs for problem in spec.problems(settings, cases)]
-    problems += check_problems(settings, cases)
-    if problems:
-        raise InputError("\n".join(f"The suite '{plan.name}': {problem}" for problem in problems))
+def make_plan(
+    suite: Suite,
+    store: FilePath | None = None,
+    limit: int | None = None,
+    *,
+    reuse_outputs: bool = False,
+    calling: bool = True,
+) -> Plan:
+    """Return the plan of a run. A dry run needs no keys, so it is not `calling`."""
+    path, live = store_path(suite, store), None
+    with existing_store(path) as opened:
+        if suite.systems_to_run:
+            from shinpan.runner.live_systems import live_systems
+
+            suite, live = live_systems(suite, path, opened, to_run=True, reuse=reuse_outputs)
+        plan, cases = _checked_plan(suite, path, live, limit)
+        _refuse_a_lone_system(plan, suite)
+        marked = sum(case.must_pass for case in plan.cases) + plan.must_pass_left_out
+        _refuse(plan, untested_problems(suite, plan.judging, cases, marked=marked))
+        if live:
+            cases = [as_last_sent(case, live, opened) for case in cases] if reuse_outputs else cases
+            plan = _with_live_systems(suite, plan, cases, live, opened)
+        else:
+            plan = _with_labels(suite, plan, labels_for(suite, plan.for_cases(cases), opened), to_run=True)
+    return check_models(plan, calling=calling)
+
+
+def plan_from_store(
+    suite: Suite, store: FilePath | None = None, limit: int | None = None, *, labelled: bool = True
+) -> Plan:
+    """Return a plan that runs no system. Its cases have the outputs that were last made.
+
+    With `labelled`, the labels from `shinpan review` join those of the suite's files.
+    """
+    path = store_path(suite, store)
+    with existing_store(path) as opened:
+        return _plan_of_last_outputs(suite, path, opened, limit, labelled)
+
+
+def check_suite(suite: Suite) -> None:
+    """Refuse what is wrong with a new suite and its cases, whatever a store may hold of an earlier one."""
+    with Store(None) as empty:
+        _plan_of_last_outputs(suite, None, empty, None, labelled=False)
+
+
+def plan_of(suite: Suite, cases: Sequence[Case] = (), store: FilePath | None = None) -> Plan:
+    """Return the suite's settings for these cases. Nothing is read or checked."""
+    keys = {
+        each.name: getattr(suite, each.name) for each in fields(JudgingSettings) if hasattr(suite, each.name)
+    }
+    keys |= {"methods": methods_in(suite), "systems": systems_of(cases), "errors": suite.part(ErrorSettings)}
+    return Plan(
+        name=suite.name,
+        cases=tuple(cases),
+        judges=suite.judges,
+        judging=JudgingSettings(**keys),
+        rules=suite.part(Rules),
+        execution=suite.part(ExecutionSettings),
+        store=store_path(suite, store),
+        system_models=suite.models,
+    )
+
+
+def with_outputs_only(plan: Plan) -> Plan:
+    """Keep the first trial of each case for which every system made an output, for people and audits."""
+    cases = [structs.replace(case, further_trials=()) for case in plan.cases if not case.faults]
+    if not cases:
+        raise InputError(
+            f"The suite '{plan.name}' has no outputs yet, or its systems have changed since. "
+            "Make them first with `shinpan run`."
+        )
+    return replace(plan, cases=tuple(cases))
+
+
+def check_models(plan: Plan, *, calling: bool = True) -> Plan:
+    """Refuse judges and systems that cannot do the work. A dry run needs no keys, so it is not `calling`."""
+    judges, execution = plan.judges_and_teacher, plan.execution
+    if not judges and needs_a_judge(plan.judging):
+        raise InputError(
+            f"The suite '{plan.name}' has no judge. Add one, such as `judge: openai:MODEL`, "
+            'or `judge: "local:"` for the embedded one.'
+        )
+    judged = [case for case in plan.cases if case.outputs or plan.live]
+    _refuse(plan, unseen_problems(plan.judging, judged, may_retrieve=plan.runs_code))
+    check_execution(execution, judges)
+    is_remote = execution.executor == "aws"  # the stack calls the judges, and this machine the systems
+    for judge in judges if calling and not is_remote else ():
+        check_ready(judge)
+    check_execution(execution.changed(executor="local") if is_remote else execution, plan.live_models)
+    for system in plan.live_systems if calling else ():
+        system.check_ready()
+    return plan
+
+
+def check_methods(suite: Suite, plan: Plan, cases: Sequence[Case]) -> list[Text]:
+    """Refuse whatever would fail once calls are being paid for, and return warnings of the rest."""
+    settings = plan.judging
+    problems = chain(
+        _unused_keys(suite, settings),
+        _clashes(settings),
+        _metric_problems(settings.metrics, cases),
+        *(spec.problems(settings, cases) for spec in specs_in_use(settings)),
+        check_problems(settings, cases),
+    )
+    _refuse(plan, problems)
     try_own_prompts(plan, cases)
     return _warnings(settings, cases)
 
 
-def vet_outputs(settings: JudgingSettings, cases: Sequence[Case]) -> tuple[Text | None, list[Text]]:
-    """The same of outputs that the run has made: why they could not be judged as asked, and warnings."""
+def check_outputs(settings: JudgingSettings, cases: Sequence[Case]) -> tuple[Text | None, list[Text]]:
+    """Return why the outputs that a run has made could not be judged as asked, if so, and warnings."""
     made = [case for case in cases if case.outputs]
     problems = (problem for spec in specs_in_use(settings) for problem in spec.problems(settings, made))
     unseen = chain(unseen_problems(settings, made, may_retrieve=False), tool_call_problems(settings, made))
@@ -77,241 +167,130 @@ def try_own_prompts(plan: Plan, cases: Sequence[Case]) -> None:
             try_prompt(path, methods_for(plan.judging, judge, [name]), cases)
 
 
-def _warnings(settings: JudgingSettings, cases: Sequence[Case]) -> list[Text]:
-    return [warning for spec in specs_in_use(settings) for warning in spec.warnings(settings, cases)]
-
-
-def _unused_keys(suite: Suite, settings: JudgingSettings) -> Iterator[str]:
-    """A key that did nothing would let its user believe that it did."""
-    for name, spec in METHODS.items():
-        in_use = name in settings.methods
-        if name in settings.prompts and not (in_use and spec.bind):
-            yield f"`prompts.{name}` is a prompt that nothing here would send. Remove it, or use that method."
-        for key, problem in spec.own_keys.items() if not in_use else ():
-            if getattr(suite, key) != Suite.model_fields[key].get_default(call_default_factory=True):
-                yield f"`{key}` {problem}"
-
-
-def _clashes(settings: JudgingSettings) -> Iterator[str]:
-    specs = specs_in_use(settings)
-    if len(comparing := [f"`{spec.name}`" for spec in specs if spec.compares]) > 1:
-        yield f"{' and '.join(comparing)} would each name an overall winner. Keep one of the two."
-    if len({criterion.name.casefold() for criterion in settings.criteria}) < len(settings.criteria):
-        yield "two `criteria` differ only in their capitals, which judges do not keep to. Rename one."
-    for name in (spec.name for spec in specs if spec.one_token_answer and settings.one_call):
-        if len(settings.criteria_of(name)) > 1 and is_free_form(settings.prompts.get(name)):
-            yield (
-                f"a last line or a tag cannot answer several criteria. Ask for {{{{ answer_format }}}} in "
-                f"{settings.prompts[name]}, or set `one_call: false`."
-            )
-
-
-def _metric_problems(metrics: Sequence[str], cases: Sequence[Case]) -> Iterator[str]:
-    if metrics and not any(case.reference for case in cases):
-        yield "`metrics` need a reference, and no case has one. Set `columns: {reference: COLUMN}`."
-    for case in cases if "rouge" in metrics else ():
-        texts = [case.reference or "", *(output.text for output in case.outputs.values())]
-        if any(is_longer_than(text, MAX_ROUGE_WORDS, words) for text in texts):
-            limit = f"{MAX_ROUGE_WORDS:,} words, the limit of `rouge`"
-            yield f"case '{case.id}' has a text over {limit}. Use `bleu`."
-            return
-
-
-# Resolving a suite into a plan, checked as far as it can be before a call is paid for.
-
-
-def store_path(suite: Suite, chosen: FilePath | None = None) -> Path:
-    return Path(chosen) if chosen else suite.folder / ".shinpan"
-
-
-def store_if_any(path: Path) -> AbstractContextManager[Store | None]:
-    """For commands that only look, and should leave no store behind."""
-    return Store(path) if path.exists() else nullcontext()
-
-
-def plan_of(suite: Suite, cases: Sequence[Case] = ()) -> Plan:
-    """The suite's settings for these cases. Nothing is read or checked."""
-    keys = {
-        each.name: getattr(suite, each.name) for each in fields(JudgingSettings) if hasattr(suite, each.name)
-    }
-    keys |= {
-        "methods": methods_in(suite),
-        "systems": systems_of(cases),
-        "errors": suite.part(ErrorSettings),
-    }
-    return Plan(
-        name=suite.name,
-        cases=tuple(cases),
-        judges=suite.judges,
-        judging=JudgingSettings(**keys),
-        rules=suite.part(Rules),
-        execution=suite.part(ExecutionSettings),
-        system_models=suite.models,
-    )
-
-
-def resolve(
-    suite: Suite, store: Path | None = None, limit: int | None = None, *, labelled: bool = True
+def _plan_of_last_outputs(
+    suite: Suite, path: Path | None, store: Store, limit: int | None, labelled: bool
 ) -> Plan:
-    """The suite's cases with the outputs last made, and its labels with those from `shinpan review`.
+    live = None
+    if suite.systems_to_run:
+        from shinpan.runner.live_systems import live_systems
 
-    This is for all that only looks at outputs: the plan runs no system.
-    """
-    with store_if_any(store) if store else nullcontext() as opened:
-        suite, making = making_of(suite, store, opened, is_looking=True)
-        plan, cases = _checked_plan(suite, making, limit)
-        if making:
-            cases = [with_last_outputs(as_last_sent(case, making, opened), making, opened) for case in cases]
-            plan = replace(plan, cases=tuple(cases[:limit]))
-        return _with_labels(suite, plan, cases, opened if labelled else None)
-
-
-def resolve_to_run(
-    suite: Suite, store: Path, limit: int | None = None, *, reuse_outputs: bool = False
-) -> Plan:
-    """The same for a run, with the outputs that it is to make."""
-    with store_if_any(store) if suite.systems_to_run else nullcontext() as opened:
-        suite, making = making_of(suite, store, opened, is_looking=False, reuse=reuse_outputs)
-    plan, cases = _checked_plan(suite, making, limit)
-    _refuse_a_lone_system(plan, suite)
-    marked = sum(case.must_pass for case in plan.cases) + plan.must_pass_left_out
-    _refuse(plan, untested_problems(suite, plan.judging, cases, marked=marked))
-    with store_if_any(store) as opened:
-        if making is None:
-            return _with_labels(suite, plan, cases, opened)
-        if reuse_outputs:
-            cases = [as_last_sent(case, making, opened) for case in cases]
-            plan = replace(plan, cases=tuple(cases[:limit]))
-        has_labels = suite.labels is not None or bool(opened and len(load_labels(opened, suite.name)))
-        last = [with_last_outputs(case, making, opened) for case in cases] if has_labels else []
-        labelled = _with_labels(suite, plan, last, opened) if has_labels else plan
-
-    def labels_of(made: Sequence[Case]) -> tuple[Judgments | None, Sequence[Text]]:
-        with Store(store) as opened:
-            labels = labels_for(suite, plan.for_cases([*made, *last[len(made) :]]), opened)
-            save_ties(opened, plan.name, labels.new_ties)
-        return labels.table, labels.warnings
-
-    if labelled.labels is None:
-        return replace(labelled, making=making)
-    return replace(_judging_all(plan), making=making, labels_of=labels_of)
+        suite, live = live_systems(suite, path, store, to_run=False)
+    plan, cases = _checked_plan(suite, path, live, limit)
+    if live:
+        cases = [with_last_outputs(as_last_sent(case, live, store), live, store) for case in cases]
+        plan = replace(plan, cases=tuple(cases[:limit]))
+    labels = labels_for(suite, plan.for_cases(cases), store if labelled else None)
+    return _with_labels(suite, plan, labels, to_run=False)
 
 
-def _checked_plan(suite: Suite, making: Making | None, limit: int | None) -> tuple[Plan, Sequence[Case]]:
+def _checked_plan(
+    suite: Suite, store: Path | None, live: LiveSystems | None, limit: int | None
+) -> tuple[Plan, Sequence[Case]]:
     """Return the plan with no labels yet, and all its cases, those beyond the limit too."""
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Use 1 or more.")
     read = load_cases(suite, suite.measures, suite.language)
-    groups = (
-        {} if "group" in suite.columns else merged_groups(read.cases, partial(_given, suite, read, making))
-    )
+    groups = {} if "group" in suite.columns else merged_groups(read.cases, partial(_given, suite, read, live))
     cases = with_groups(read.cases if suite.paired else _in_turns(read.cases), groups)
-    plan = with_check_functions(plan_of(suite, cases[:limit]), suite)
-    systems, vetted = systems_of(cases), plan.cases
-    if making:
-        place = {name: index for index, name in enumerate(suite.systems)}
-        systems = tuple(
-            sorted(
-                {*systems, *(each.name for each in making.systems)},
-                key=lambda name: (place.get(name, -1), name),
-            )
-        )
-        vetted = tuple(with_stand_ins(case, making, None) for case in plan.cases)
-        models = {model.name: model.model for model in replace(plan, making=making).models_to_run}
-        plan = replace(
-            plan,
-            judging=replace(plan.judging, systems=systems),
-            system_models=models | suite.models,
-            samples=any(each.connect or each.model.temperature != 0 for each in making.systems),
-        )
-    _check_systems(plan, systems, is_run=making is not None)
-    check_task_names({case.task for case in cases}, plan.rules.gate)
-    if problem := next(measure_problems(suite, making, cases), None):
-        raise InputError(f"The suite '{plan.name}': {problem}")
-    warnings = (
-        *(
-            [message("runs.new_at_the_ref", ref=suite.against)]
-            if suite.against and not suite.baseline
-            else []
-        ),
-        *read.warnings,
-        *groups_note(groups),
-        *vet_methods(suite, replace(plan, cases=vetted)),
-        *same_family_warnings({judge.name: judge.model for judge in plan.judges}, plan.system_models),
-        *same_requests_warnings(plan.judges, plan.judging),
+    plan, functions, systems = (
+        plan_of(suite, cases[:limit], store),
+        _check_functions(suite),
+        systems_of(cases),
     )
+    if live:
+        place = {name: index for index, name in enumerate(suite.systems)}
+        names = {*systems, *(each.name for each in live.systems)}
+        systems = tuple(sorted(names, key=lambda name: (place.get(name, -1), name)))
+    # A function's file is part of its rows' signature, as a rubric is.
+    versions = {name: file_hash(file) for name, function in functions.items() for file in function.files}
     beyond = cases[len(plan.cases) :]
     plan = replace(
         plan,
+        judging=replace(
+            plan.judging, systems=systems if live else plan.judging.systems, function_versions=versions
+        ),
+        check_functions=functions,
+        system_models={model.name: model.model for model in (live.models if live else ())} | suite.models,
+        samples=any(each.connect or each.model.temperature != 0 for each in (live.systems if live else ())),
         left_out=read.left_out + len(beyond),
         must_pass_left_out=read.must_pass_left_out + sum(case.must_pass for case in beyond),
+    )
+    _check_systems(plan, systems, is_run=live is not None)
+    check_task_names({case.task for case in cases}, plan.rules.gate)
+    _refuse(plan, islice(_measure_problems(suite, live, cases), 1))
+    is_new = suite.against and not suite.baseline
+    warnings = (
+        *([message("runs.new_at_the_ref", ref=suite.against)] if is_new else []),
+        *read.warnings,
+        *groups_note(groups),
+        *check_methods(suite, plan, [with_stand_ins(case, live) for case in plan.cases]),
+        *same_family_warnings({judge.name: judge.model for judge in plan.judges}, plan.system_models),
+        *same_requests_warnings(plan.judges, plan.judging),
     )
     return replace(plan, warnings=warnings), cases
 
 
-def _given(suite: Suite, read: CasesRead, making: Making | None, case: Case) -> Hashable | None:
+def _check_functions(suite: Suite) -> dict[str, "UserFunction"]:
+    checks = {each.name: each.check for each in suite.criteria if each.check}
+    if all(check.python is None for check in checks.values()):
+        return {}
+    from shinpan.systems.processes import user_function
+
+    workspace = Workspace(suite=suite.name, folder=suite.folder)
+    return {
+        name: user_function(check.python, ("output", "case"), check.timeout, workspace, f"The check '{name}'")
+        for name, check in checks.items()
+        if check.python is not None
+    }
+
+
+def _given(suite: Suite, read: CasesRead, live: LiveSystems | None, case: Case) -> Hashable | None:
     """Return what the systems were given of a case. Of prompts on models, that is known exactly."""
-    if making and not case.outputs and all(system.connect is None for system in making.systems):
-        return tuple(system.request(case).key for system in making.systems)
+    if live and not case.outputs and all(system.connect is None for system in live.systems):
+        return tuple(system.request(case).key for system in live.systems)
     things = given_in(case, read.given)
     return things if suite.paired or things is None else (things, systems_of([case]))
 
 
 def _in_turns(cases: Sequence[Case]) -> tuple[Case, ...]:
-    """One of each system after another, so that a limit takes some of each."""
+    """Order unpaired cases by turns of their systems, so that a limit takes some of each."""
     places: defaultdict[tuple[str, ...], Iterator[int]] = defaultdict(count)
     return tuple(sorted(cases, key=lambda case: next(places[systems_of([case])])))
 
 
-def _with_labels(suite: Suite, plan: Plan, cases: Sequence[Case], store: Store | None) -> Plan:
-    labels = labels_for(suite, plan.for_cases(cases), store)
+def _with_live_systems(
+    suite: Suite, plan: Plan, cases: Sequence[Case], live: LiveSystems, store: Store
+) -> Plan:
+    """Add the systems to run. Labels are checked on the last outputs now, and read again on the new ones."""
+    plan = replace(plan, cases=tuple(cases[: len(plan.cases)]), live=live, label_ties=())
+    if suite.labels is None and load_labels(store, suite.name).is_empty():
+        return plan
+    last = [with_last_outputs(case, live, store) for case in cases]
+
+    def read_labels(made: Sequence[Case], store: Store) -> SuiteLabels:
+        return labels_for(suite, plan.for_cases([*made, *last[len(made) :]]), store)
+
+    labelled = _with_labels(suite, plan, read_labels((), store), to_run=True)
+    return labelled if labelled.labels is None else replace(_judging_all(plan), later_labels=read_labels)
+
+
+def _with_labels(suite: Suite, plan: Plan, labels: SuiteLabels, *, to_run: bool) -> Plan:
     are_all_stale = labels.table is not None and labels.table.is_empty() and not suite.systems_to_run
     if labels.table is None or (plan.rules.stop_early and are_all_stale):
-        return plan.with_labels(None, labels.warnings)
-    plan = replace(_judging_all(plan), label_ties=labels.new_ties)
-    check_labels_fit(labels.table, plan.rules)
-    return plan.with_labels(labels.table, labels.warnings)
+        labels = SuiteLabels(warnings=labels.warnings)
+    else:
+        plan = _judging_all(plan)
+        check_labels_fit(labels.table, plan.rules)
+    plan = plan.with_labels(labels.table, labels.warnings)
+    return replace(plan, label_ties=labels.new_ties) if to_run else plan
 
 
 def _judging_all(plan: Plan) -> Plan:
-    """Labels are a sample of all the cases, and may show a loss, so a run that has some never stops early."""
+    """Turn early stopping off, since labels are a sample of all the cases, and may show a loss."""
     if not plan.rules.stop_early:
         return plan
     warnings = (*plan.warnings, message("runs.labels_need_all_cases"))
     return replace(plan, rules=plan.rules.changed(stop_early=False), warnings=warnings)
-
-
-def with_outputs_only(plan: Plan) -> Plan:
-    """For people and audits: the first trial of each case for which every system made an output."""
-    cases = [structs.replace(case, further_trials=()) for case in plan.cases if not case.faults]
-    if not cases:
-        raise InputError(
-            f"The suite '{plan.name}' has no outputs yet, or its systems have changed since. "
-            "Make them first with `shinpan run`."
-        )
-    return replace(plan, cases=tuple(cases))
-
-
-def check_judges(plan: Plan, *, calling: bool = True) -> Plan:
-    """Refuse judges and systems that cannot do the work. A dry run needs no keys, so it is not `calling`."""
-    if not plan.judges and needs_a_judge(plan.judging):
-        raise InputError(
-            f"The suite '{plan.name}' has no judge. Add one, such as `judge: openai:MODEL`, "
-            'or `judge: "local:"` for the embedded one.'
-        )
-    runs_code = plan.making is not None and any(system.connect for system in plan.making.systems)
-    judged = [case for case in plan.cases if case.outputs or plan.making]
-    _refuse(plan, unseen_problems(plan.judging, judged, may_retrieve=runs_code))
-    check_execution(plan.execution, plan.judges)
-    for judge in plan.judges if calling and plan.execution.executor != "aws" else ():
-        check_ready(judge)
-    is_remote = plan.execution.executor == "aws"
-    check_execution(
-        plan.execution.changed(executor="local") if is_remote else plan.execution, plan.models_to_run
-    )
-    for system in plan.making.systems if plan.making and calling else ():
-        system.check_ready()
-    return plan
 
 
 def _refuse(plan: Plan, problems: Iterable[str]) -> None:
@@ -351,3 +330,65 @@ def _refuse_a_lone_system(plan: Plan, suite: Suite) -> None:
             f"The suite '{plan.name}' runs one system, and needs a baseline to compare it with. "
             "Add --against with a git ref, as in --against main, or name another under `systems`."
         )
+
+
+def _measure_problems(suite: Suite, live: LiveSystems | None, cases: Sequence[Case]) -> Iterator[str]:
+    """Yield the measures that a system is already known not to give."""
+    recorded: dict[str, set[str]] = {}
+    for case in cases if suite.measures else ():
+        for system, output in case.outputs.items():
+            recorded.setdefault(system, set()).update(output.measures or ())
+    for name, measure in suite.measures.items():
+        lacking = [system for system, has in recorded.items() if name not in has]
+        needed = [each for each in lacking if measure.margin is not None or each != suite.baseline]
+        if (measure.is_gated and needed) or (live is None and len(lacking) == len(recorded)):
+            yield (
+                f"no column holds `measures.{name}` of '{(needed or lacking)[0]}'. Add one called "
+                f"'{name}_{(needed or lacking)[0]}', or '{name}' where each row is one system's."
+            )
+        for model in live.models if live and measure.is_gated else ():
+            if name not in MODEL_MEASURES and not (name in (STEPS, TOOL_CALLS) and has_tools(model)):
+                known = ", ".join(MODEL_MEASURES)
+                yield f"the {model.title} is a model, and has no `{name}`. It has: {known}."
+            elif name == "cost" and not has_price(model):
+                yield f"`measures.cost` needs the price of the {model.title}. Give it a `price`."
+
+
+def _warnings(settings: JudgingSettings, cases: Sequence[Case]) -> list[Text]:
+    return [warning for spec in specs_in_use(settings) for warning in spec.warnings(settings, cases)]
+
+
+def _unused_keys(suite: Suite, settings: JudgingSettings) -> Iterator[str]:
+    """Yield the keys that would do nothing, since their user would believe that they did."""
+    for name, spec in METHODS.items():
+        in_use = name in settings.methods
+        if name in settings.prompts and not (in_use and spec.bind):
+            yield f"`prompts.{name}` is a prompt that nothing here would send. Remove it, or use that method."
+        for key, problem in spec.own_keys.items() if not in_use else ():
+            if getattr(suite, key) != Suite.model_fields[key].get_default(call_default_factory=True):
+                yield f"`{key}` {problem}"
+
+
+def _clashes(settings: JudgingSettings) -> Iterator[str]:
+    specs = specs_in_use(settings)
+    if len(comparing := [f"`{spec.name}`" for spec in specs if spec.compares]) > 1:
+        yield f"{' and '.join(comparing)} would each name an overall winner. Keep one of the two."
+    if len({criterion.name.casefold() for criterion in settings.criteria}) < len(settings.criteria):
+        yield "two `criteria` differ only in their capitals, which judges do not keep to. Rename one."
+    for name in (spec.name for spec in specs if spec.one_token_answer and settings.one_call):
+        if len(settings.criteria_of(name)) > 1 and is_free_form(settings.prompts.get(name)):
+            yield (
+                f"a last line or a tag cannot answer several criteria. Ask for {{{{ answer_format }}}} in "
+                f"{settings.prompts[name]}, or set `one_call: false`."
+            )
+
+
+def _metric_problems(metrics: Sequence[str], cases: Sequence[Case]) -> Iterator[str]:
+    if metrics and not any(case.reference for case in cases):
+        yield "`metrics` need a reference, and no case has one. Set `columns: {reference: COLUMN}`."
+    for case in cases if "rouge" in metrics else ():
+        texts = [case.reference or "", *(output.text for output in case.outputs.values())]
+        if any(is_longer_than(text, MAX_ROUGE_WORDS, words) for text in texts):
+            limit = f"{MAX_ROUGE_WORDS:,} words, the limit of `rouge`"
+            yield f"case '{case.id}' has a text over {limit}. Use `bleu`."
+            return

@@ -20,7 +20,6 @@ from shinpan.audit_result import Disagreement
 from shinpan.calls import Reply, Request, digest
 from shinpan.cases import Case
 from shinpan.errors import InputError, ShinpanError
-from shinpan.execution.calls import Calls
 from shinpan.judgments import OVERALL, Judgments, error_line, judgments_table, read_details
 from shinpan.methods.parsing import required_json, texts_at
 from shinpan.methods.prompting import TEXT, bundled_request, list_of, record, tagged, with_room_for_a_list
@@ -28,8 +27,7 @@ from shinpan.methods.registry import method_of
 from shinpan.methods.spec import Unreadable
 from shinpan.runner.labels import learned_ids, question_hash
 from shinpan.runner.plan import Plan
-from shinpan.runner.questions import ask_one
-from shinpan.runner.rounds import judge_plan
+from shinpan.runner.session import Session
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion, LabelledExample, Rubric, criteria_for_unnamed_labels
 from shinpan.text import Language, short
@@ -101,17 +99,15 @@ class RubricAttempt(Struct, frozen=True, kw_only=True):
 class RubricTrials:
     """Tries rubrics for one criterion on labelled cases."""
 
-    plan: Plan
+    session: Session
+    plan: Plan  # the session's, or one with fewer judges
     criterion: Criterion
-    calls: Calls
-    progress: bool
 
     async def judged(self, rubric: Rubric | None, part: LabelledCases) -> Judgments:
-        plan = plan_with(self.plan, self.criterion, rubric, part)
-        table, facts = await judge_plan(plan, self.calls, progress=self.progress)
-        if facts.cut_short:
-            raise ShinpanError(facts.cut_short.en)
-        return table
+        judged = await self.session.judge(plan_with(self.plan, self.criterion, rubric, part))
+        if judged.facts.cut_short:
+            raise ShinpanError(judged.facts.cut_short.en)
+        return judged.table
 
     async def measured(self, rubric: Rubric, part: LabelledCases) -> BeforeAndAfter | None:
         """Compare the judge's agreement with people as the suite stands, and with this rubric."""
@@ -124,7 +120,6 @@ class RubricSearch:
     """Writes a few rubrics from the first part of the labels, and tries them on the second."""
 
     trials: RubricTrials
-    teacher: Judge
     parts: LabelParts
 
     async def attempts(self) -> list[RubricAttempt]:
@@ -160,10 +155,10 @@ class RubricSearch:
     async def _write_guidelines(
         self, earlier: Sequence[str], differing: Sequence[Disagreement], agreeing: Sequence[Disagreement]
     ) -> tuple[str, ...]:
-        criterion, settings = self.trials.criterion, self.trials.plan.judging
-        shown = _varied(differing, agreeing)
-        request = _guidelines_request(self.teacher, criterion, earlier, shown, self.parts, settings.language)
-        return await ask_one(self.trials.calls, self.teacher, request, _read_guidelines, settings.reasks)
+        session, criterion, shown = self.trials.session, self.trials.criterion, _varied(differing, agreeing)
+        language = session.plan.judging.language
+        request = _guidelines_request(session.teacher, criterion, earlier, shown, self.parts, language)
+        return await session.ask(session.teacher, request, _read_guidelines)
 
     async def _try(self, guidelines: tuple[str, ...], examples: tuple[LabelledExample, ...]) -> RubricAttempt:
         part = self.parts.choose

@@ -18,7 +18,6 @@ from shinpan.calls import Failure, Reply, Request, digest, remedy
 from shinpan.cases import Case
 from shinpan.errors import ShinpanError
 from shinpan.execution.budget import BudgetTracker
-from shinpan.execution.calls import Calls
 from shinpan.judgments import OVERALL, Judgment, Judgments, judgments_table, read_details, stated_reason
 from shinpan.messages import joined, message
 from shinpan.methods.parsing import QuotedSource, chosen, items, member, required_json, text_at
@@ -37,19 +36,22 @@ from shinpan.methods.prompting import (
 )
 from shinpan.methods.spec import Unreadable
 from shinpan.providers.spec import provider_spec
-from shinpan.reports.terminal import progress_bars
 from shinpan.result import FailureKind, KindExample, KindRate, KindRise, Usage, Wording
 from shinpan.run_record import RunFacts, RunRecord
-from shinpan.runner.forecast import DryRun, with_further_calls
+from shinpan.runner.forecast import Questions
 from shinpan.runner.plan import Plan
 from shinpan.runner.planning import plan_of
-from shinpan.runner.questions import Answer, Progress, ask_all, ask_one
+from shinpan.runner.questions import Progress
+from shinpan.runner.session import Session
 from shinpan.stats.inference import ALPHA, Look, holm, wilson
-from shinpan.store import Store
+from shinpan.store import save_failure_kinds
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion, Rules, Suite
 from shinpan.text import Language, Text, fold, in_language, short
-from shinpan.tuning.rubric import editable_yaml, open_with_teacher, teacher_of, with_teacher
+from shinpan.text_file import FilePath
+from shinpan.tuning.rubric import editable_yaml, teacher_of, with_teacher
+
+EXPLAINING_NOTE = "Explaining is counted at its most, with eight kinds. What was explained before is free."
 
 _MOST_READ = 40  # poor outputs that the teacher reads
 _MOST_KINDS = 8
@@ -63,7 +65,7 @@ Kinds = Mapping[str, str]  # descriptions, by name
 
 
 @dataclass(frozen=True)
-class Explanation:
+class _Explanation:
     kinds: tuple[FailureKind, ...]
     warnings: tuple[Text, ...] = ()
 
@@ -76,25 +78,38 @@ class _PoorOutput:
     reason: str | None  # the judge's
 
 
-def explaining_plan(suite: Suite, teacher: object | None, *, calling: bool = True) -> tuple[Plan, Judge]:
-    """Return a plan with the one judge that checks outputs, and the teacher, who does so if there is none."""
+def explaining_plan(
+    suite: Suite, teacher: object | None, store: FilePath | None, *, calling: bool = True
+) -> Plan:
+    """Return a plan with the teacher and the one judge that checks outputs, who may be the teacher."""
     writer = teacher_of(suite, teacher)
-    plan = replace(plan_of(suite), judges=(teacher_of(suite, None) if suite.judges else writer,))
-    with_teacher(plan, writer, calling=calling)
-    return plan, writer
+    judge = teacher_of(suite, None) if suite.judges else writer
+    return with_teacher(replace(plan_of(suite, store=store), judges=(judge,)), writer, calling=calling)
 
 
-async def explained(
-    record: RunRecord, plan: Plan, teacher: Judge, store: Store, budget: BudgetTracker, *, progress: bool
-) -> tuple[RunRecord, Usage]:
-    """Find the run's kinds of failure, and return its record with them and what the calls used."""
-    async with open_with_teacher(plan, teacher, store, budget) as (plan, teacher, calls):
-        with progress_bars(len(record.cases), shown=progress) as advance:
-            explanation = await _Explainer(plan, teacher, calls, advance).explain(record)
-    return with_explanation(record, explanation), calls.usage
+async def explain_run(
+    record: RunRecord, plan: Plan, budget: BudgetTracker | None, progress: bool
+) -> RunRecord:
+    """Find a saved run's kinds of failure, and save them. `budget` is the run's, if it was just made."""
+    async with Session.open(plan, progress=progress, budget=budget) as session:
+        with session.progress_bars(len(record.cases)) as advance:
+            explanation = await _Explainer(session, advance).explain(record)
+        save_failure_kinds(session.store, record, explanation.kinds)
+    return _with_explanation(record, explanation, session.budget.usage)
 
 
-def with_explanation(record: RunRecord, explanation: Explanation) -> RunRecord:
+async def explain_if_possible(
+    record: RunRecord, plan: Plan, budget: BudgetTracker, progress: bool
+) -> RunRecord:
+    """Explain a run that was just made. That never changes its decision, so a failure is only a warning."""
+    try:
+        return await explain_run(record, plan, budget, progress)
+    except ShinpanError as error:
+        failed = _Explanation((), (message("tuning.explain.failed", why=str(error)),))
+        return _with_explanation(record, failed, budget.usage)
+
+
+def _with_explanation(record: RunRecord, explanation: _Explanation, usage: Usage) -> RunRecord:
     """Add the kinds and their warnings to the result. The decision and the exit code stay as they are."""
     result = record.result
 
@@ -105,26 +120,23 @@ def with_explanation(record: RunRecord, explanation: Explanation) -> RunRecord:
     explained = structs.replace(
         result,
         failure_kinds=explanation.kinds,
+        usage=usage,
         warnings=worded(result.wording("en"), "en").warnings,
         translations={language: worded(each, language) for language, each in result.translations.items()},
     )
     return replace(record, result=explained)
 
 
-def forecast_explanation(
-    so_far: DryRun, plan: Plan, teacher: Judge, cases: Sequence[Case], store: Store | None
-) -> DryRun:
-    """Add to a forecast the most that the teacher and the judge would be asked, with stand-in texts."""
-    [judge], language = plan.judges, plan.judging.language
+def most_questions(plan: Plan, cases: Sequence[Case]) -> Questions:
+    """Return the most that the teacher and the judge would be asked, with stand-in texts, for a forecast."""
+    [judge], teacher, language = plan.judges, plan.judges_and_teacher[-1], plan.judging.language
     quotes = wants_reasons(plan.judging, judge)
     poor = [_PoorOutput(case, system, "", None) for case in cases[:_MOST_READ] for system in case.outputs]
     naming = [_fault_request(teacher, each, (), language) for each in poor[:_MOST_READ] if not quotes]
     naming.append(_kinds_request(teacher, [_STAND_IN * 2] * _MOST_READ, language))
     kinds = {f"A kind's name {number}": _STAND_IN for number in range(_MOST_KINDS)}
     marking = [request for request, _ in _marking_requests(judge, kinds, cases, language, quotes=quotes)]
-    note = "Explaining is counted at its most, with eight kinds. What was explained before is free."
-    so_far = with_further_calls(so_far, plan, teacher, naming, store, note)
-    return with_further_calls(so_far, plan, judge, marking, store, note)
+    return (teacher, naming), (judge, marking)
 
 
 def save_kinds(kinds: Sequence[FailureKind], path: Path, language: Language) -> None:
@@ -146,78 +158,55 @@ def save_kinds(kinds: Sequence[FailureKind], path: Path, language: Language) -> 
 class _Explainer:
     """Has the teacher name the kinds, and the plan's only judge check the outputs for them."""
 
-    plan: Plan
-    teacher: Judge
-    calls: Calls
+    session: Session
     progress: Progress
 
-    async def explain(self, record: RunRecord) -> Explanation:
+    async def explain(self, record: RunRecord) -> _Explanation:
         held_out = _held_out_half(record.cases, record.rules.seed)
         if not (poor := _poor_outputs(record, held_out)):
-            return Explanation((), (message("tuning.explain.nothing_poor"),))
-        settings = self.plan.judging
-        request = _kinds_request(self.teacher, await self._reasons(poor), settings.language)
-        if not (kinds := await ask_one(self.calls, self.teacher, request, _read_kinds, settings.reasks)):
-            return Explanation((), (message("tuning.explain.no_kinds"),))
+            return _Explanation((), (message("tuning.explain.nothing_poor"),))
+        session = self.session
+        request = _kinds_request(session.teacher, await self._reasons(poor), session.plan.judging.language)
+        if not (kinds := await session.ask(session.teacher, request, _read_kinds)):
+            return _Explanation((), (message("tuning.explain.no_kinds"),))
         marks, causes = await self._marks(kinds, record.cases)
         warnings = [
             joined(message("tuning.explain.unchecked", count=count), remedy(cause))
             for cause, count in causes.most_common(1)
         ]
         rules = record.rules.changed(baseline=record.result.baseline)
-        return Explanation(measured_kinds(judgments_table(marks), kinds, held_out, rules), tuple(warnings))
+        return _Explanation(measured_kinds(judgments_table(marks), kinds, held_out, rules), tuple(warnings))
 
     async def _reasons(self, poor: Sequence[_PoorOutput]) -> list[str]:
-        reasons, settings = [each.reason or "" for each in poor], self.plan.judging
-
-        def settle(place: int, answer: Answer[str]) -> None:
-            reasons[place] = "" if isinstance(answer.value, Failure) else answer.value
-
+        session, teacher, settings = self.session, self.session.teacher, self.session.plan.judging
+        reasons = [each.reason or "" for each in poor]
         requests = (
-            (_fault_request(self.teacher, each, settings.criteria, settings.language), place)
+            (_fault_request(teacher, each, settings.criteria, settings.language), place)
             for place, each in enumerate(poor)
             if not each.reason
         )
-        await ask_all(
-            self.calls,
-            self.teacher,
-            requests,
-            read=lambda _, reply: _read_fault(reply),
-            settle=settle,
-            reasks=settings.reasks,
-        )
-        if self.calls.stopped or not any(reasons):
-            raise ShinpanError(
-                (self.calls.stopped or message("tuning.explain.no_reasons", model=self.teacher.name)).en
-            )
+        for place, fault in await session.ask_each(teacher, requests, lambda _, reply: _read_fault(reply)):
+            reasons[place] = "" if isinstance(fault, Failure) else fault
+        if session.calls.stopped or not any(reasons):
+            why = session.calls.stopped or message("tuning.explain.no_reasons", model=teacher.name)
+            raise ShinpanError(why.en)
         return list(filter(None, reasons))
 
     async def _marks(self, kinds: Kinds, cases: Sequence[Case]) -> tuple[list[Judgment], Counter[str]]:
         """Check every output for each kind. Return the marks, and the causes of those that are missing."""
-        [judge], settings = self.plan.judges, self.plan.judging
-        marks, causes = list[Judgment](), Counter[str]()
+        session, [judge], settings = self.session, self.session.judges, self.session.plan.judging
         share = len(cases) / sum(len(trial.outputs) for case in cases for trial in case.trials)
-
-        def settle(asked: tuple[Case, str], answer: Answer[list[Judgment]]) -> None:
-            if isinstance(answer.value, Failure):
-                causes[answer.value.cause] += 1
-            marks.extend(_blank_marks(kinds, *asked) if isinstance(answer.value, Failure) else answer.value)
-            self.progress(judge.name, share)
-
-        requests = _marking_requests(
-            judge, kinds, cases, settings.language, quotes=wants_reasons(settings, judge)
+        quotes = wants_reasons(settings, judge)
+        requests = _marking_requests(judge, kinds, cases, settings.language, quotes=quotes)
+        answers = await session.ask_each(
+            judge, requests, partial(_read_marks, kinds), lambda: self.progress(judge.name, share)
         )
-        await ask_all(
-            self.calls,
-            judge,
-            requests,
-            read=partial(_read_marks, kinds),
-            settle=settle,
-            reasks=settings.reasks,
-        )
-        if self.calls.stopped:
-            raise ShinpanError(self.calls.stopped.en)
-        return marks, causes
+        if session.calls.stopped:
+            raise ShinpanError(session.calls.stopped.en)
+        marks: list[Judgment] = []
+        for asked, answer in answers:
+            marks += _blank_marks(kinds, *asked) if isinstance(answer, Failure) else answer
+        return marks, Counter(answer.cause for _, answer in answers if isinstance(answer, Failure))
 
 
 def _held_out_half(cases: Sequence[Case], seed: int) -> set[str]:

@@ -4,8 +4,7 @@ The teacher writes guidelines or names kinds of failure. By default it is one of
 """
 
 import io
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -15,15 +14,11 @@ from ruamel.yaml.scalarstring import walk_tree
 
 from shinpan.calls import Reply, Request
 from shinpan.errors import InputError
-from shinpan.execution.budget import BudgetTracker
-from shinpan.execution.calls import Calls
 from shinpan.methods.parsing import JsonNode, items, member, required_json, text_at, texts_at
 from shinpan.methods.prompting import TEXT, bundled_request, list_of, record
 from shinpan.methods.spec import Unreadable
 from shinpan.runner.plan import Plan
-from shinpan.runner.planning import check_judges
-from shinpan.runner.rounds import open_judges
-from shinpan.store import Store
+from shinpan.runner.planning import check_models
 from shinpan.suite.load import load_suite
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion, EdgeCase, Level, Rubric, Suite
@@ -60,23 +55,10 @@ def teacher_of(suite: Suite, named: object | None) -> Judge:
 
 
 def with_teacher(plan: Plan, teacher: Judge, *, calling: bool = True) -> Plan:
-    """Add the teacher as the plan's last judge, and check them all. The AWS stack serves whole runs only."""
-    execution = (
-        plan.execution.changed(executor="local") if plan.execution.executor == "aws" else plan.execution
-    )
-    judges = (*(judge for judge in plan.judges if judge.name != teacher.name), teacher)
-    return check_judges(replace(plan, judges=judges, execution=execution, making=None), calling=calling)
-
-
-@asynccontextmanager
-async def open_with_teacher(
-    plan: Plan, teacher: Judge, store: Store, budget: BudgetTracker | None = None
-) -> AsyncIterator[tuple[Plan, Judge, Calls]]:
-    """Open the judges and the teacher under one budget, and yield the plan, the teacher and the calls."""
-    async with open_judges(with_teacher(plan, teacher), store, budget=budget) as (opened, calls):
-        by_name = {judge.name: judge for judge in opened.judges}
-        judges = tuple(by_name[judge.name] for judge in plan.judges)
-        yield replace(opened, judges=judges), opened.judges[-1], calls
+    """Add the teacher to a plan, and check its models. The AWS stack serves whole runs only."""
+    is_remote = plan.execution.executor == "aws"
+    execution = plan.execution.changed(executor="local") if is_remote else plan.execution
+    return check_models(replace(plan, teacher=teacher, execution=execution), calling=calling)
 
 
 def rubric_request(

@@ -22,10 +22,11 @@ from shinpan.methods.prompting import fill_placeholders
 from shinpan.methods.registry import method_of, specs_in_use
 from shinpan.reports.words import Words
 from shinpan.run_record import ByCase
+from shinpan.runner.function_ids import with_function_ids
 from shinpan.runner.labels import questions_of, wording_of
 from shinpan.runner.plan import Plan
-from shinpan.runner.planning import resolve, store_path, with_outputs_only
-from shinpan.runner.questions import with_function_ids, with_saved_steps
+from shinpan.runner.planning import plan_from_store, with_outputs_only
+from shinpan.runner.questions import with_saved_steps
 from shinpan.store import Store, list_runs, load_run
 from shinpan.suite.schema import Criterion, LabelledExample, Rubric, Suite
 from shinpan.text_file import FilePath
@@ -52,7 +53,7 @@ class ReviewItem(Struct, frozen=True, dict=True):
 
 
 def plan_to_review(suite: Suite, store: FilePath | None = None) -> Plan:
-    plan = with_outputs_only(resolve(suite, store_path(suite, store), labelled=False))
+    plan = with_outputs_only(plan_from_store(suite, store, labelled=False))
     if not any(fields_for(plan, size) for size in {len(case.outputs) for case in plan.cases}):
         raise InputError(f"The suite '{plan.name}' has only checks, so there is nothing for people to label.")
     return plan

@@ -1,0 +1,140 @@
+"""A suite's systems made ready to run, with the one at a git ref among them. Nothing is run here."""
+
+import json
+import os
+from contextlib import (
+    suppress,
+)
+from dataclasses import replace
+from pathlib import Path
+
+from shinpan.errors import InputError
+from shinpan.methods.registry import METHODS, method_of
+from shinpan.providers.secrets import secrets_in_environment
+from shinpan.providers.spec import secrets_of
+from shinpan.runner.plan import MODEL_MEASURES, LiveSystems
+from shinpan.store import Store, store_file
+from shinpan.suite.models import (
+    BASE,
+    CodeSystem,
+    LocalCode,
+    ModelSystem,
+    PythonSystem,
+    SystemKeys,
+    UrlSystem,
+)
+from shinpan.suite.schema import Gate, Suite
+from shinpan.systems.baseline import InRepository, Memory
+from shinpan.systems.checkout import with_own_python
+from shinpan.systems.code import bind_system, secrets_of_url
+from shinpan.systems.system import Workspace, folders_to_root, secrets_in_settings
+
+
+def live_systems(
+    suite: Suite, path: Path | None, store: Store, *, to_run: bool, reuse: bool = False
+) -> tuple[Suite, LiveSystems]:
+    """Return the suite as it can be run, and its systems. `path` is where the store is, or will be.
+
+    Unless they are `to_run`, the baseline is the one that the suite's last run had.
+    """
+    if reuse and suite.gates_latency:
+        raise InputError(
+            "--reuse-outputs cannot go with a gate on `latency`, since an earlier latency says nothing of "
+            "today's. Leave out one of the two."
+        )
+    place = _place(suite, path)
+    note = f"systems:{place}:{suite.name}"
+    memory: Memory = json.loads(store.recall(note) or "{}")
+    is_old = not to_run and not memory  # release 0.2.0 made the last run, if there was one
+    if not to_run and len(suite.systems_to_run) == 1:
+        commit = store.recall(f"against:{suite.name}") if is_old else memory.get("commit")
+        suite = suite.changed(against=commit, baseline=BASE) if commit else suite
+    wanted, base, repository = suite.systems_to_run, None, None
+    workspaces = {name: _workspace(suite, keys, None if is_old else place) for name, keys in wanted.items()}
+    name, keys = next(iter(wanted.items()))
+    is_code = isinstance(keys, LocalCode) and not callable(getattr(keys, "python", None))
+    if suite.against is not None:
+        repository = InRepository(suite, workspaces[name], memory, path and store_file(path))
+        base = repository.baseline(suite.against, is_looking=not to_run)
+        # Nobody raises a version for a pull request.
+        wanted = {name: keys.changed(version=None) if isinstance(keys, CodeSystem) else keys}
+    elif suite.needs_a_ref and is_code and to_run:
+        with suppress(InputError):  # it is in no repository
+            repository = InRepository(suite, workspaces[name], memory, path and store_file(path))
+    at_ref = base.workspace if base else None
+    if to_run:
+        memory["commit"] = repository and repository.commit
+        memory["version"], memory["given"] = at_ref and at_ref.version, repository and repository.given
+    if repository and not is_old:
+        prepare = repository.candidate_preparation(keys) if isinstance(keys, LocalCode) and to_run else None
+        circumstances = {**(workspaces[name].circumstances or {}), "given": memory.get("given")}
+        workspaces[name] = replace(workspaces[name], prepare=prepare, circumstances=circumstances)
+    own = [bind_system(name, keys, workspaces[name], suite) for name, keys in wanted.items()]
+    live = LiveSystems(
+        systems=(*([base] if base else []), *own),
+        trials=suite.trials,
+        strip_thinking=suite.strip_thinking,
+        reuse=reuse,
+        is_timed=suite.gates_latency,
+        secrets=secrets_in(suite),
+        commit=at_ref.commit if at_ref else None,
+        note=note,
+        memory=memory,
+        repository=repository if is_code else None,
+    )
+    return _with_no_baseline(suite) if suite.against is not None and not base else suite, live
+
+
+def secrets_in(suite: Suite) -> frozenset[str]:
+    """Return the secrets of the environment and of .env files, and those that judges and systems are sent."""
+    systems = suite.systems_to_run.values()
+    models = (*suite.judges, *(each for each in systems if isinstance(each, ModelSystem)))
+    urls = (each for each in systems if isinstance(each, UrlSystem))
+    settings = (
+        (file for each in folders_to_root(suite.folder) for file in each.glob(".env*")) if systems else ()
+    )
+    around = [*secrets_in_environment(), *secrets_in_settings(settings)]
+    return frozenset(around).union(*map(secrets_of, models), *map(secrets_of_url, urls))
+
+
+def _place(suite: Suite, store: Path | None) -> str:
+    """Tell apart suites of one name that share a store, in a way that holds in another clone."""
+    folder = suite.folder.resolve()
+    if store is None or store.resolve().parent == folder:
+        return ""
+    root = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    with suppress(ValueError):  # Windows has no path from one drive to another
+        folder = Path(os.path.relpath(folder, root or store.resolve().parent))
+    is_outside = not (root and store.resolve().is_relative_to(root))
+    return "" if folder == Path() and is_outside else ascii(folder.as_posix())
+
+
+def _workspace(suite: Suite, keys: SystemKeys, place: str | None) -> Workspace:
+    # A function's output keeps all its numbers. Any other keeps only the measures that the suite names.
+    is_reused = isinstance(keys, CodeSystem) and (keys.version or keys.files)
+    read = suite.measures.keys() - MODEL_MEASURES if is_reused and not isinstance(keys, PythonSystem) else ()
+    setup = keys.setup if isinstance(keys, LocalCode) else ()
+    workspace = Workspace(
+        suite=suite.name,
+        folder=suite.folder,
+        is_unbuilt=bool(setup),
+        circumstances=None if place is None else {"place": place, "measures": sorted(read), "setup": setup},
+    )
+    return with_own_python(workspace) if setup else workspace
+
+
+def _with_no_baseline(suite: Suite) -> Suite:
+    """Keep the rules, floors and limits, and leave out all that compares."""
+    criteria = [
+        each.changed(margin="gate", method="score" if method_of(each).compares else each.method)
+        for each in suite.criteria
+    ]
+    return suite.changed(
+        baseline=None,
+        method="score" if METHODS[suite.method].compares else suite.method,
+        criteria=criteria
+        or [{"name": "quality", "description": "Answers the input well.", "method": "score"}],
+        checks=(),
+        gate=suite.gate.changed(require=Gate().require),
+        measures={name: measure.changed(margin=None) for name, measure in suite.measures.items()},
+    )
