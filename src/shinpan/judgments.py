@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
 import polars as pl
-from msgspec import Struct
+from msgspec import Struct, field
 
 from shinpan.calls import SYSTEM_FAILED
 
