@@ -15,7 +15,7 @@ from shinpan.errors import InputError
 from shinpan.methods.checks import assess
 from shinpan.suite.models import UrlSystem
 from shinpan.suite.schema import Check
-from shinpan.systems.answers import AnswerReader, SystemFailed, is_read_as_today
+from shinpan.systems.answers import AnswerReader, SystemFailed, is_current_output
 from tests.support import reply_shapes as shapes
 from tests.support.agents import checked, checks_suite
 from tests.support.reply_shapes import CALL, ndjson, sse
@@ -405,4 +405,4 @@ def test_under_a_schema_json_in_no_known_shape_is_the_answer(answer, decision, t
 def test_a_wrapper_that_an_earlier_release_stored_as_the_output_is_not_reused():
     texts = ["Fine.", '{"error": "It is down"}', 'data: {"token": "A"}', "\ufffd\ufffd", ""]
     stored = (Reply(text=json.dumps({"text": text})) for text in texts)
-    assert list(map(is_read_as_today, stored)) == [True, False, False, False, False]
+    assert list(map(is_current_output, stored)) == [True, False, False, False, False]

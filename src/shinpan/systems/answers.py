@@ -17,7 +17,9 @@ from shinpan.conversations import (
     CALL_LISTS,
     TOOL_CALLS,
     UnknownShape,
+    as_object,
     call_in,
+    call_lists,
     completion_in,
     conversation_of,
     paths_in,
@@ -38,14 +40,14 @@ from shinpan.text import fold, words_of
 ANSWER_LIMIT = 32 * 2**20  # bytes
 TOO_LARGE = f"Its answer is larger than the limit of {ANSWER_LIMIT // 2**20} MB."
 FIELDS = ("output", "context", "retrieved")
-AS_IT_STANDS = "@"  # the path to the whole answer
+_WHOLE_ANSWER = "@"  # the path to the whole answer
 # Folded. Applications put their answer under one of these, or under one that holds another.
 _ANSWER_KEYS = (
     *("answer", "response", "reply", "result", "text", "content", "message", "completion", "data", "回答"),
     *("outputs", "outputtext", "generatedtext", "finaloutput", "finalanswer", "generation"),
 )
 # A key that ends in one of these words tells about the answer, and holds no part of it.
-_ABOUT_THE_ANSWER = {
+_METADATA_WORDS = {
     *("id", "ids", "uuid", "model", "type", "object", "role", "name", "version", "mode", "event", "language"),
     *("status", "code", "reason", "error", "errors", "time", "timestamp", "date", "created", "at", "lang"),
     *("metadata", "meta", "usage", "trace", "debug", "reasoning", "thinking", "history", "calls", "messages"),
@@ -54,6 +56,8 @@ _ABOUT_THE_ANSWER = {
 }
 _SUCCESS_STATUSES = ("ok", "success", "succeeded", "done", "completed", "成功")
 _ERROR_STATUSES = ("error", "failed", "failure", "fail")
+_ERROR_KEYS = ("error", "errors", "errormessage")
+_BARE_ERROR_KEYS = {"error", "errors", "message", "status", "output"}
 _PAGE = re.compile(r"\s*<(!doctype html|html)", re.IGNORECASE)
 # Servers that name these send Windows' wider set, with such characters as ① and ㈱.
 _CHARSETS = dict.fromkeys(("shiftjis", "sjis", "xsjis", "windows31j"), "cp932")
@@ -72,16 +76,16 @@ def timed_out(timeout: float) -> SystemFailed:
 
 
 @dataclass(frozen=True)
-class Answered:
+class Answer:
     output: Output
     seconds: float
 
 
 @dataclass(frozen=True)
 class CodeProvider:
-    """Code as a provider. Its reply is its Output as JSON, and its errors hold no secret."""
+    """Lets the scheduler call code like a model. A reply is an Output as JSON, and errors hold no secret."""
 
-    run: Callable[[bytes], Awaitable[Answered | Failure]]
+    run: Callable[[bytes], Awaitable[Answer | Failure]]
     secrets: Collection[str] = field(default_factory=secrets_in_environment, repr=False)
 
     async def send(self, request: Request) -> Outcome:
@@ -98,8 +102,11 @@ class CodeProvider:
         return Reply(text=text, seconds=answered.seconds, cost=cost, edition=OUTPUT_EDITION)
 
 
-def is_read_as_today(reply: Reply) -> bool:
-    """Earlier releases kept a wrapper, a stream, an error or broken bytes as the output."""
+def is_current_output(reply: Reply) -> bool:
+    """Say whether a stored output may be reused.
+
+    Earlier releases kept a wrapper, a stream, an error or broken bytes as the output.
+    """
     if reply.edition:
         return True
     text = stored_output(reply).text.lstrip()
@@ -131,6 +138,7 @@ class AnswerReader:
         self._checks_calls = any(check.tool_calls for check in checks) or TOOL_CALLS in measures
         self._measures = {"cost", "output_tokens", *measures} - {"latency"}
         self._system = system
+        self._takes_whole = keys.output == _WHOLE_ANSWER
         self._paths = {}
         for name in FIELDS:
             try:
@@ -160,18 +168,15 @@ class AnswerReader:
 
     def of_value(self, answer: object) -> Output:
         """Read what a function returned. Every number beside its `output` is a measure."""
-        has_own_keys = isinstance(answer, dict) and ("output" in answer or "output" in self._paths)
+        has_output = "output" in as_object(answer) or "output" in self._paths
         try:
-            return self._output(
-                answer,
-                answer.keys() - FIELDS if isinstance(answer, dict) and has_own_keys else self._measures,
-            )
+            return self._of_json(answer, as_object(answer).keys() - FIELDS if has_output else self._measures)
         except UnknownShape as error:
             raise self._refusal(error) from None
 
     def _of_text(self, text: str, media_type: str) -> Output:
-        path, plain, is_json = self._paths.get("output"), text.rstrip("\n"), media_type.endswith("json")
-        if path and path.expression == AS_IT_STANDS and len(self._paths) == 1:
+        plain, is_json = text.rstrip("\n"), media_type.endswith("json")
+        if self._takes_whole and len(self._paths) == 1:
             return self._checked(Output(plain))
         try:
             answer = json.loads(text)
@@ -186,7 +191,7 @@ class AnswerReader:
         # A bare number is its own text, and so is a quotation that nothing says is JSON.
         is_wrapped = isinstance(answer, dict | list) or (is_json and not isinstance(answer, int | float))
         if self._paths or is_wrapped or (isinstance(answer, str) and "\\" in text):
-            return self._output(answer, self._measures)
+            return self._of_json(answer, self._measures)
         return Output(plain)
 
     def _of_stream(self, events: list[Event]) -> Output:
@@ -194,31 +199,24 @@ class AnswerReader:
             raise SystemFailed(f"Its stream reports an error: {as_text(error)}")
 
         def found(name: str) -> list[Any]:
-            return [
-                held for each in events if (held := self._search(name, each.data)) not in (None, False, [])
-            ]
+            values = (self._search(name, each.data) for each in events)
+            return [value for value in values if value not in (None, False, [])]
 
         if "output" not in self._paths:
             whole = joined_reply(events)
         elif pieces := [each for each in found("output") if isinstance(each, str)]:
             whole = {"output": joined_text(pieces)}
         else:
-            raise self._nothing_in([each.data for each in events[:3]])
+            raise self._no_output([each.data for each in events[:3]])
         beside = {name: held[-1] for name in FIELDS[1:] if (held := found(name))}
-        return self._read(whole, {"output": _answer_in(whole), **beside}, self._measures)
+        return self._output(whole, {"output": _answer_in(whole), **beside}, self._measures)
 
-    def _output(self, answer: object, measures: Collection[str]) -> Output:
+    def _of_json(self, answer: object, measures: Collection[str]) -> Output:
         found = {name: self._search(name, answer) for name in FIELDS}
         if self._expects_json and not (conversation_of(answer) or self._search("output", answer) is not None):
-            if isinstance(answer, dict) and answer.keys() <= {
-                "error",
-                "errors",
-                "message",
-                "status",
-                "output",
-            }:
+            if as_object(answer).keys() <= _BARE_ERROR_KEYS:
                 _refuse_an_error(answer)
-            return self._read({}, {"output": answer}, ())
+            return self._output({}, {"output": answer}, ())
         if "output" not in self._paths:
             try:
                 found["output"] = _answer_in(answer)
@@ -226,14 +224,13 @@ class AnswerReader:
                 _refuse_an_error(answer)
                 raise
         is_empty = found["output"] is None or not as_text(found["output"]).strip("[]{} \n")
-        is_whole = "output" in self._paths and self._paths["output"].expression == AS_IT_STANDS
-        if is_empty or (not is_whole and _is_an_error(answer)):
+        if is_empty or (not self._takes_whole and _is_an_error(answer)):
             _refuse_an_error(answer)
         if found["output"] is None:
-            raise self._nothing_in(answer)
-        if self._checks_calls and isinstance(answer, dict) and not is_whole:
+            raise self._no_output(answer)
+        if self._checks_calls and isinstance(answer, dict) and not self._takes_whole:
             found["output"] = _with_calls(_after_messages(found["output"], answer), answer)
-        return self._read(answer, found, measures)
+        return self._output(answer, found, measures)
 
     def _search(self, name: str, answer: object) -> Any:
         try:
@@ -241,10 +238,11 @@ class AnswerReader:
                 return self._paths[name].search(answer)
         except JMESPathError as error:
             raise SystemFailed(f"Its answer cannot be read: {error}") from None
-        return answer.get(name) if isinstance(answer, dict) else None
+        return as_object(answer).get(name)
 
-    def _read(self, answer: object, found: Mapping[str, Any], measures: Collection[str]) -> Output:
-        members: Mapping[str, Any] = answer if isinstance(answer, dict) else {}
+    def _output(self, answer: object, found: Mapping[str, Any], measures: Collection[str]) -> Output:
+        """Build the Output from the fields that were `found`, and the measures beside them in `answer`."""
+        members = as_object(answer)
         tokens = tokens_in(members, with_output=True)
         used = {"output_tokens": tokens.output if tokens else None, "cost": cost_in(members)}
         numbers = used | {name: members[name] for name in sorted(measures) if _is_measure(members.get(name))}
@@ -266,7 +264,7 @@ class AnswerReader:
             raise SystemFailed(message(f"cases.fault.{fault}").en)
         return output
 
-    def _nothing_in(self, answer: object) -> SystemFailed:
+    def _no_output(self, answer: object) -> SystemFailed:
         if path := self._paths.get("output"):
             return SystemFailed(f"`output: {path.expression}` finds nothing in: {json_text(answer)}")
         return SystemFailed(
@@ -277,7 +275,7 @@ class AnswerReader:
         return UnknownShape(
             f"The answer of the system '{self._system}' is in a shape that shinpan does not know: {error}. "
             f"Name the path to its text, as in `systems.{self._system}.output: reply.text`. "
-            f"Where the JSON itself is the answer, write `output: '{AS_IT_STANDS}'`."
+            f"Where the JSON itself is the answer, write `output: '{_WHOLE_ANSWER}'`."
         )
 
 
@@ -288,26 +286,21 @@ def _answer_in(answer: object) -> object:
     if isinstance(answer, dict) and "output" in answer:
         return _with_calls(answer["output"], answer)
     if conversation_of(answer):
-        return _with_its_answer(answer) if isinstance(answer, dict) and "messages" in answer else answer
-    if (
-        isinstance(answer, list)
-        and len(answer) == 1
-        and isinstance(answer[0], dict)
-        and not call_in(answer[0])
-    ):
-        return _answer_in(answer[0])  # as n8n and Hugging Face wrap it
+        return _agent_messages(answer) if isinstance(answer, dict) and "messages" in answer else answer
     if isinstance(answer, list) and any(isinstance(each, dict) and not call_in(each) for each in answer):
+        if len(answer) == 1:
+            return _answer_in(answer[0])  # as n8n and Hugging Face wrap it
         raise UnknownShape(f"it has {paths_in(answer)}")
     if not isinstance(answer, dict) or ((call := call_in(answer)) and call.arguments is not None):
         return answer
-    held = _under_the_answers_key(answer)
+    held = _under_usual_key(answer)
     try:
         return _with_calls(_answer_in(held), answer)
     except UnknownShape:
         raise UnknownShape(f"it has {paths_in(answer)}") from None
 
 
-def _under_the_answers_key(reply: Mapping[str, Any]) -> object:
+def _under_usual_key(reply: Mapping[str, Any]) -> object:
     """Return what is under the one usual key. Text under another might be the answer, and is refused."""
     named = [held for key, held in reply.items() if fold(key) in _ANSWER_KEYS]
     filled = {as_text(held): held for held in named if held not in (None, "")}
@@ -319,22 +312,18 @@ def _under_the_answers_key(reply: Mapping[str, Any]) -> object:
 
 
 def _has_other_text(reply: Mapping[str, Any]) -> bool:
-    def is_known(key: str) -> bool:
-        return fold(key) in (*_ANSWER_KEYS, *CALL_LISTS) or not _ABOUT_THE_ANSWER.isdisjoint(
-            words_of(key)[-1:]
-        )
-
-    others = {key: held for key, held in reply.items() if not is_known(key)}
+    others = {
+        key: held
+        for key, held in reply.items()
+        if fold(key) not in (*_ANSWER_KEYS, *CALL_LISTS) and _METADATA_WORDS.isdisjoint(words_of(key)[-1:])
+    }
     return any(isinstance(leaf, str) and leaf for _, leaf in leaves(others, ""))
 
 
-def _with_its_answer(state: Mapping[str, Any]) -> object:
+def _agent_messages(state: Mapping[str, Any]) -> object:
     """Return an agent's messages, ended by the answer that its state may hold beside them."""
-    said = {
-        as_text(held)
-        for key, held in state.items()
-        if held and fold(key) in (*_ANSWER_KEYS, "structuredresponse")
-    }
+    keys = (*_ANSWER_KEYS, "structuredresponse")
+    said = {as_text(held) for key, held in state.items() if held and fold(key) in keys}
     if len(said) > 1:
         raise UnknownShape(f"it has {paths_in(state)}")
     return _after_messages(said.pop(), state) if said else state
@@ -351,23 +340,16 @@ def _after_messages(said: object, reply: Mapping[str, Any]) -> object:
 
 def _with_calls(said: object, answer: Mapping[str, Any]) -> object:
     """Return the answer as a message where tool calls stand beside it, so that they are not lost."""
-    calls = {
-        key: held
-        for key, held in answer.items()
-        if held and isinstance(held, list) and fold(key) in CALL_LISTS
-    }
+    calls = {key: held for key, held in call_lists(answer).items() if held and isinstance(held, list)}
     if not calls or not isinstance(said, str | None):
         return said
-    return [
-        {"role": "assistant", "content": None, **calls},
-        *[{"role": "assistant", "content": said}] * bool(said),
-    ]
+    calling = {"role": ASSISTANT, "content": None, **calls}
+    return [calling, {"role": ASSISTANT, "content": said}] if said else [calling]
 
 
 def _is_an_error(answer: object) -> bool:
     """Say whether the reply as a whole is marked as failed. What text it has is then the error's."""
-    members = answer if isinstance(answer, dict) else {}
-    members = {fold(key): held for key, held in members.items()}
+    members = {fold(key): held for key, held in as_object(answer).items()}
     if ends_in_error(answer) or members.get("iserror") is True:
         return True
     is_failed = members.get("success") is False or members.get("ok") is False or members.get("error") is True
@@ -382,10 +364,8 @@ def _is_an_error(answer: object) -> bool:
 
 
 def _refuse_an_error(answer: object) -> None:
-    members = answer if isinstance(answer, dict) else {}
-    if _is_an_error(answer) or any(
-        held for key, held in members.items() if fold(key) in ("error", "errors", "errormessage")
-    ):
+    errors = (held for key, held in as_object(answer).items() if fold(key) in _ERROR_KEYS)
+    if _is_an_error(answer) or any(errors):
         raise SystemFailed(f"Its answer is an error: {json_text(answer)}")
 
 

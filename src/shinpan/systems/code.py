@@ -1,4 +1,4 @@
-"""Systems that are code: a function, a command or an endpoint."""
+"""Making a system ready to run, and running those that are code: a function, a command or an endpoint."""
 
 import asyncio
 import glob
@@ -48,75 +48,99 @@ from shinpan.systems.answers import (
     ANSWER_LIMIT,
     FIELDS,
     TOO_LARGE,
-    Answered,
+    Answer,
     AnswerReader,
     CodeProvider,
     SystemFailed,
-    is_read_as_today,
+    is_current_output,
     stored_output,
     timed_out,
 )
-from shinpan.systems.model import bind_model, refuse_placeholders, refuse_the_same_request, value_of
+from shinpan.systems.model import bind_model, refuse_constant_templates, value_template
 from shinpan.systems.processes import Processes, open_processes, user_function
 from shinpan.systems.system import NAMED_VARIABLE, System, Workspace, file_hash, small_text, variables_in_use
 
 if TYPE_CHECKING:
     from shinpan.providers.http import Connection
 
-SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".php", ".jar")
+_SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".php", ".jar")
+_LIMITS = {"concurrency", "timeout", "requests_per_minute", "retries"}
 _NEVER_HASHED = {"__pycache__", ".shinpan", ".git"}
+_PLACEHOLDER = re.compile(r"\{\{\s*[^\W\d]\w*\s*\}\}")
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_SECRET_FIELD = re.compile(
+    rf"{SECRET_NAME.pattern}|auth(?!or$)|cookie|jwt|passwd|^(code|sig|pwd?|pass)$", re.IGNORECASE
+)
+# A model's provider says these, through a gateway. "Insufficient funds" may be the application's own fault.
+_PROVIDER_REFUSAL = re.compile(
+    r"budget.{0,10}exceeded|ExceededBudget|insufficient_quota|location is not supp", re.IGNORECASE
+)
+# Any other status is the system's failure at once, and one from 500 up is so if it lasts.
+_CAUSES: dict[int, Cause] = {401: "bad_key", 407: "proxy_refused", 408: "server_error", 429: "rate_limited"}
 
 
-class CodeLimits(Model):
+class _CodeLimits(Model):
     """Code as the scheduler and the budget see it. It costs what it says it does."""
 
     role: ClassVar[str] = "system"
-    own_faults: ClassVar[frozenset[Cause]] = frozenset({SYSTEM_FAILED, *RETRIED_CAUSES}) - {
-        "rate_limited",
-        "proxy_unreachable",
-    }
+    own_faults: ClassVar[frozenset[Cause]] = frozenset(
+        {SYSTEM_FAILED, *RETRIED_CAUSES} - {"rate_limited", "proxy_unreachable"}
+    )
 
 
-def code_system(
+def bind_system(name: str, keys: SystemKeys, workspace: Workspace, suite: Suite) -> System:
+    """Make a system of any kind ready, and run nothing. A file that is absent or wrong is refused."""
+    if isinstance(keys, ModelSystem):
+        return bind_model(name, keys, workspace)
+    checks = (*suite.checks, *(each.check for each in suite.criteria if each.check))
+    reader = AnswerReader(name, keys, suite.measures, checks)
+    match keys:
+        case PythonSystem():
+            system = _bind_function(name, keys, workspace, reader)
+        case CommandSystem():
+            system = _bind_command(name, keys, workspace, reader)
+        case UrlSystem():
+            system = _bind_url(name, keys, workspace, reader)
+    return replace(system, made_from=system.made_from + reader.settings)
+
+
+def _code_system(
     name: str,
     keys: CodeSystem,
     workspace: Workspace,
-    *,
     identity: str,
     connect: Callable[[], AbstractAsyncContextManager[Provider]],
-    sent: Callable[[Case], object] = case_mapping,
     own_files: Sequence[Path] = (),
-    retries: int = 0,
-    check_ready: Callable[[], None] = lambda: None,
-    made_from: str = "",
+    sent: Callable[[Case], object] = case_mapping,
 ) -> System:
-    """`identity` says what is run, and `own_files` are hashed with the user's `files`."""
+    """Build what all code has in common. `identity` names what is run, and `sent` is what it is given."""
     version = workspace.version or _version(name, keys, workspace, own_files)
 
     def request(case: Case) -> Request:
         return Request(model=identity, instructions="", case_text=json_text(sent(case)), version=version)
 
-    limits = keys.model_dump(include={"concurrency", "timeout", "requests_per_minute"})
+    limits: dict[str, Any] = {"retries": 0} | keys.model_dump(include=_LIMITS)
     return System(
-        model=CodeLimits(
-            model=identity, name=name, price=Price(input=0, output=0), retries=retries, **limits
-        ),
+        model=_CodeLimits(model=identity, name=name, price=Price(input=0, output=0), **limits),
         request=request,
         output=stored_output,
         series=None if workspace.commit or keys.version or keys.files else version,
-        check_ready=check_ready,
         connect=connect,
-        is_current=is_read_as_today,
-        made_from=made_from,
+        is_current=is_current_output,
         files=tuple(own_files),
+        workspace=workspace,
     )
 
 
 def _version(system: str, keys: CodeSystem, workspace: Workspace, own_files: Sequence[Path]) -> str:
-    """What is new in it comes last, and only where it applies, so that stored outputs keep their keys."""
+    """Hash all that a system's outputs are known to depend on.
+
+    A part that a later release added comes last and only where it applies, so that stored outputs are found.
+    """
     files = {f"#{number}": file for number, file in enumerate(own_files) if keys.files and file.is_file()}
     for pattern in keys.files:
-        found = dict(_matches(workspace.relocated(pattern), workspace))
+        found = dict(_matching_files(workspace.relocated(pattern), workspace))
         if not found and not workspace.is_unbuilt:
             raise InputError(
                 f"`systems.{system}.files`: nothing in {workspace.folder} matches '{pattern}', so a change "
@@ -126,17 +150,11 @@ def _version(system: str, keys: CodeSystem, workspace: Workspace, own_files: Seq
     further = dict(workspace.circumstances or {})
     if keys.files and workspace.circumstances is not None:
         listed = {file.resolve() for file in files.values()}
-        named = [
-            file
-            for file in (*named_files(keys, workspace), *_loosely_named(keys, workspace))
-            if file.is_file()
-        ]
+        named = list(filter(Path.is_file, (*named_files(keys, workspace), *_loosely_named(keys, workspace))))
         further["named"] = [file_hash(file) for file in dict.fromkeys(named) if file.resolve() not in listed]
         if not isinstance(keys, UrlSystem):  # a server has an environment of its own
             code = [*getattr(keys, "command", ()), *filter(None, map(small_text, [*listed, *named]))]
-            variables = variables_in_use(
-                {each[1:] for text in code for each in re.findall(NAMED_VARIABLE, text)}
-            )
+            variables = variables_in_use({each[1:] for each in re.findall(NAMED_VARIABLE, "\n".join(code))})
             further["variables"] = variables and ascii(sorted(variables.items()))
     hashed = {name: file_hash(file) for name, file in files.items()}
     expressions = [getattr(keys, field) for field in FIELDS]
@@ -161,7 +179,7 @@ def named_files(keys: CodeSystem, workspace: Workspace) -> list[Path]:
         workspace.folder / path
         for place, path in enumerate(paths)
         if os.path.isfile(workspace.folder / path)  # noqa: PTH113
-        or (" " not in path and (path.endswith(SCRIPT_SUFFIXES) or (place == 0 and "/" in path)))
+        or (" " not in path and (path.endswith(_SCRIPT_SUFFIXES) or (place == 0 and "/" in path)))
     ]
 
 
@@ -169,48 +187,41 @@ def _loosely_named(keys: CodeSystem, workspace: Workspace) -> Iterator[Path]:
     """Yield the files that a command may name in a line of shell, or without a suffix as in `node app`."""
     for word in re.findall(r"[\w./-]{1,200}", " ".join(getattr(keys, "command", ())[1:])):
         if not Path(word).is_absolute():
-            yield from (workspace.folder / f"{word}{suffix}" for suffix in ("", *SCRIPT_SUFFIXES))
+            yield from (workspace.folder / f"{word}{suffix}" for suffix in ("", *_SCRIPT_SUFFIXES))
 
 
-def _matches(pattern: str, workspace: Workspace) -> Iterator[tuple[str, Path]]:
-    """A folder stands for all that is in it."""
+def _matching_files(pattern: str, workspace: Workspace) -> Iterator[tuple[str, Path]]:
+    """Yield the name and the path of each file that a glob matches. A folder stands for all that is in it."""
     options: dict[str, Any] = {"root_dir": workspace.folder, "recursive": True, "include_hidden": True}
     for name in (*glob.glob(pattern, **options), *glob.glob(f"{pattern}/**", **options)):  # noqa: PTH207
         if (file := workspace.folder / name).is_file() and _NEVER_HASHED.isdisjoint(Path(name).parts):
             yield name.replace(str(workspace.temporary), ""), file
 
 
-def bind_command(name: str, keys: CommandSystem, workspace: Workspace, reader: AnswerReader) -> System:
+def _bind_command(name: str, keys: CommandSystem, workspace: Workspace, reader: AnswerReader) -> System:
     place = f"`systems.{name}.command`"
-    files = _own_files(keys.command, workspace, place)
+    files = _command_files(keys.command, workspace, place)
 
     @asynccontextmanager
     async def connect() -> AsyncIterator[CodeProvider]:
         ready = replace(await workspace.ready(), is_unbuilt=False)
-        _own_files(keys.command, ready, place)
+        _command_files(keys.command, ready, place)
         arguments = [_program(keys.command[0], ready, place), *map(ready.relocated, keys.command[1:])]
         async with open_processes(ready) as processes:
-            yield CodeProvider(partial(_run, arguments, keys.timeout, reader, processes))
+            yield CodeProvider(partial(_run_command, arguments, keys.timeout, reader, processes))
 
     def check_ready() -> None:
         if not workspace.is_unbuilt:
             _program(keys.command[0], workspace, place)
 
-    return code_system(
-        name,
-        keys,
-        workspace,
-        identity=f"command:{json_text(keys.command)}",
-        connect=connect,
-        own_files=files,
-        check_ready=check_ready,
-    )
+    system = _code_system(name, keys, workspace, f"command:{json_text(keys.command)}", connect, files)
+    return replace(system, check_ready=check_ready)
 
 
-def _own_files(command: Sequence[str], workspace: Workspace, place: str) -> list[Path]:
+def _command_files(command: Sequence[str], workspace: Workspace, place: str) -> list[Path]:
     """Return the program, where it is given by its path, and the script that follows it."""
     program, *rest = command
-    files = [workspace.path(each) for each in rest[:1] if each.endswith(SCRIPT_SUFFIXES) and " " not in each]
+    files = [workspace.path(each) for each in rest[:1] if each.endswith(_SCRIPT_SUFFIXES) and " " not in each]
     if Path(program).name != program:
         files.insert(0, Path(shutil.which(workspace.path(program)) or workspace.path(program)))
     for file in files:
@@ -234,9 +245,9 @@ def _program(written: str, workspace: Workspace, place: str) -> str:
     raise InputError(f"{place}: no program '{written}' is on the PATH. {advice}")
 
 
-async def _run(
+async def _run_command(
     arguments: Sequence[str], timeout: float, reader: AnswerReader, processes: Processes, case: bytes
-) -> Answered:
+) -> Answer:
     started = time.perf_counter()
     try:
         child = await processes.start(arguments)
@@ -257,10 +268,10 @@ async def _run(
         raise SystemFailed(TOO_LARGE)
     if child.exit_code:
         raise SystemFailed(f"It {child.how_it_ended()}")
-    return Answered(reader.of_bytes(bytes(child.written)), seconds)
+    return Answer(reader.of_bytes(bytes(child.written)), seconds)
 
 
-def bind_function(name: str, keys: PythonSystem, workspace: Workspace, reader: AnswerReader) -> System:
+def _bind_function(name: str, keys: PythonSystem, workspace: Workspace, reader: AnswerReader) -> System:
     function_in = partial(
         user_function, keys.python, ("case",), keys.timeout, place=f"`systems.{name}.python`"
     )
@@ -270,30 +281,16 @@ def bind_function(name: str, keys: PythonSystem, workspace: Workspace, reader: A
     async def connect() -> AsyncIterator[CodeProvider]:
         async with function_in(await workspace.ready()).start() as call:
 
-            async def run(case: bytes) -> Answered:
+            async def run(case: bytes) -> Answer:
                 returned = await call(b"[" + case + b"]")
-                return Answered(reader.of_value(returned.value), returned.seconds)
+                return Answer(reader.of_value(returned.value), returned.seconds)
 
             yield CodeProvider(run)
 
-    identity = f"python:{function.name}"
-    return code_system(name, keys, workspace, identity=identity, connect=connect, own_files=function.files)
+    return _code_system(name, keys, workspace, f"python:{function.name}", connect, function.files)
 
 
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_SECRET_FIELD = re.compile(
-    rf"{SECRET_NAME.pattern}|auth(?!or$)|cookie|jwt|passwd|^(code|sig|pwd?|pass)$", re.IGNORECASE
-)
-# A model's provider says these, through a gateway. "Insufficient funds" may be the application's own fault.
-_OF_A_PROVIDER = re.compile(
-    r"budget.{0,10}exceeded|ExceededBudget|insufficient_quota|location is not supp", re.IGNORECASE
-)
-# Any other status is the system's failure at once, and one from 500 up is so if it lasts.
-_CAUSES: dict[int, Cause] = {401: "bad_key", 407: "proxy_refused", 408: "server_error", 429: "rate_limited"}
-
-
-def bind_url(name: str, keys: UrlSystem, workspace: Workspace, reader: AnswerReader) -> System:
+def _bind_url(name: str, keys: UrlSystem, workspace: Workspace, reader: AnswerReader) -> System:
     place = f"systems.{name}"
 
     @asynccontextmanager
@@ -308,47 +305,49 @@ def bind_url(name: str, keys: UrlSystem, workspace: Workspace, reader: AnswerRea
     def check_ready() -> None:
         _endpoint(keys, place).proxy()
 
-    for key, written in {
-        "url": keys.url,
-        **{f"headers.{each}": text for each, text in keys.headers.items()},
-    }.items():
-        refuse_placeholders(written, f"`{place}.{key}`")
-    if keys.body is not None:
-        refuse_the_same_request(texts_in(keys.body), f"`{place}.body`")
-        for found in _VARIABLE.finditer(json_text(keys.body)):
-            if found[1].isupper() and (found[1] in os.environ or _SECRET_FIELD.search(found[1])):
-                raise InputError(
-                    f"`{place}.body` would send {found[0]} as it stands. Variables are filled in only in "
-                    "`url` and `headers`, so put it there, or send the request from a `python` system."
-                )
+    _refuse_unfilled(keys, place)
     address = _VARIABLE.sub(lambda found: os.environ.get(found[1], found[0]), keys.url)
-    return code_system(
-        name,
-        keys.changed(version=keys.version and f"{keys.version} {digest(keys.headers)}"),
-        workspace,
-        identity=f"url:{digest(public_url(address))}",
-        connect=connect,
-        sent=case_mapping if keys.body is None else _body(keys.body, f"`{place}.body`", workspace),
-        retries=keys.retries,
-        check_ready=check_ready,
-        made_from=_whole_request(keys) if keys.version or keys.files else "",
+    versioned = keys.changed(version=keys.version and f"{keys.version} {digest(keys.headers)}")
+    sent = case_mapping if keys.body is None else _body(keys.body, f"`{place}.body`", workspace)
+    system = _code_system(
+        name, versioned, workspace, f"url:{digest(public_url(address))}", connect, sent=sent
     )
+    made_from = _request_hash(keys) if keys.version or keys.files else ""
+    return replace(system, check_ready=check_ready, made_from=made_from)
 
 
-def _whole_request(keys: UrlSystem) -> str:
+def _refuse_unfilled(keys: UrlSystem, place: str) -> None:
+    """Refuse a placeholder or a variable where nothing fills it in, and a body that takes no column."""
+    headers = {f"headers.{name}": text for name, text in keys.headers.items()}
+    for key, written in {"url": keys.url, **headers}.items():
+        if found := _PLACEHOLDER.search(written):
+            raise InputError(
+                f"`{place}.{key}` is no template, so {found[0]} would be sent as it stands. Put it in `body`."
+            )
+    if keys.body is None:
+        return
+    refuse_constant_templates(texts_in(keys.body), f"`{place}.body`")
+    for found in _VARIABLE.finditer(json_text(keys.body)):
+        if found[1].isupper() and (found[1] in os.environ or _SECRET_FIELD.search(found[1])):
+            raise InputError(
+                f"`{place}.body` would send {found[0]} as it stands. Variables are filled in only in "
+                "`url` and `headers`, so put it there, or send the request from a `python` system."
+            )
+
+
+def _request_hash(keys: UrlSystem) -> str:
     """Hash the address and the headers as they are sent, since a token may choose the application.
 
     The hash is slow, so that a store gives no way to guess a weak password.
     """
-    written = json_text([keys.url, keys.headers])
-    sent = _VARIABLE.sub(lambda found: os.environ.get(found[1], "").strip(), written)
+    sent = _filled(json_text([keys.url, keys.headers]))
     return hashlib.pbkdf2_hmac("sha256", sent.encode(errors="replace"), b"shinpan", 200_000).hex()
 
 
 def _body(written: object, place: str, workspace: Workspace) -> Callable[[Case], object]:
-    """Each string is filled in by itself, so that no case can break the JSON around it."""
+    """Return a function that fills a body. Each string is filled alone, so no case can break the JSON."""
     if isinstance(written, str):
-        return value_of(written, place, workspace.folder)
+        return value_template(written, place, workspace.folder)
     if isinstance(written, Mapping):
         members = {str(key): _body(each, place, workspace) for key, each in written.items()}
         return lambda case: {key: fill(case) for key, fill in members.items()}
@@ -385,20 +384,16 @@ def secrets_of_url(keys: UrlSystem) -> list[str]:
 
     A header that is written out under any other name, such as a tenant's, is no secret.
     """
-    filled = partial(_VARIABLE.sub, lambda found: os.environ.get(found[1], "").strip())
-    fields = [(name, filled(written).strip()) for name, written in keys.headers.items()]
-    fields += _written_out(keys.body)
-    secrets = [filled(found[0]) for text in keys.headers.values() for found in _VARIABLE.finditer(text)]
+    fields = [(name, _filled(written).strip()) for name, written in keys.headers.items()]
+    fields += _constant_fields(keys.body)
+    secrets = [_filled(found[0]) for text in keys.headers.values() for found in _VARIABLE.finditer(text)]
     with suppress(ValueError):  # a wrong address is reported where it is called
-        url = URL(filled(keys.url).strip())
+        url = URL(_filled(keys.url).strip())
         fields += url.query.items()
         secrets += url_credentials(url)[1]
-        values = (filled(found[0]) for found in _VARIABLE.finditer(keys.url))
-        secrets += [
-            each
-            for each in values
-            if each not in f"{url.scheme}://{url.host}:{url.port}/" and "://" not in each
-        ]
+        values = (_filled(found[0]) for found in _VARIABLE.finditer(keys.url))
+        server = f"{url.scheme}://{url.host}:{url.port}/"
+        secrets += [each for each in values if each not in server and "://" not in each]
         parts = (part for part in (*url.parts, *url.query.values()) if part not in keys.url)
         secrets += [part for part in parts if not is_placeholder(part)]
     for value in (value for name, value in fields if value and _SECRET_FIELD.search(name)):
@@ -407,32 +402,36 @@ def secrets_of_url(keys: UrlSystem) -> list[str]:
     return list(filter(None, secrets))
 
 
-def _written_out(body: object) -> Iterator[tuple[str, str]]:
+def _constant_fields(body: object) -> Iterator[tuple[str, str]]:
     """Yield the fields of a body that no case fills in, and that could be a key."""
     for name, value in body.items() if isinstance(body, Mapping) else ():
         if isinstance(value, str) and not (is_placeholder(value) or re.search(r"\s|\{\{", value)):
             yield str(name), value
-        yield from _written_out(value)
+        yield from _constant_fields(value)
 
 
 def _expanded(text: str, place: str) -> str:
+    """Fill in ${VARIABLES}, and refuse one that is not set."""
     for variable in _VARIABLE.findall(text):
         if not os.environ.get(variable, "").strip():
             raise InputError(
                 f"`{place}` names the environment variable {variable}, which is not set. Set it."
             )
-    return _VARIABLE.sub(lambda found: os.environ[found[1]].strip(), text)
+    return _filled(text)
+
+
+def _filled(text: str) -> str:
+    return _VARIABLE.sub(lambda found: os.environ.get(found[1], "").strip(), text)
 
 
 async def _post(
     connection: "Connection", keys: UrlSystem, reader: AnswerReader, body: bytes
-) -> Answered | Failure:
+) -> Answer | Failure:
     from aiohttp import ClientError
 
     endpoint, started, content = connection.endpoint, time.perf_counter(), bytearray()
-    headers = {"content-type": "application/json"} | {
-        name.lower(): value for name, value in endpoint.headers.items()
-    }
+    headers = {name.lower(): value for name, value in endpoint.headers.items()}
+    headers = {"content-type": "application/json"} | headers
     try:
         async with connection.session.post(
             endpoint.base, data=body, headers=headers, allow_redirects=False
@@ -450,24 +449,8 @@ async def _post(
         secrets = (*connection.secrets, *secrets_in_environment())
         failure = http_failure(response.status, bytes(content), response.headers, secrets)
         cause = _CAUSES.get(response.status, "server_error" if response.status >= 500 else SYSTEM_FAILED)
-        if failure.cause in ("quota", "account") and _OF_A_PROVIDER.search(failure.message):
+        if failure.cause in ("quota", "account") and _PROVIDER_REFUSAL.search(failure.message):
             cause = failure.cause
         said = failure.message.replace("`base_url`", "`url`")
         return structs.replace(failure, cause=cause, message=said, seconds=seconds)
-    return Answered(reader.of_bytes(bytes(content), response.charset, response.content_type), seconds)
-
-
-def bind_system(name: str, keys: SystemKeys, workspace: Workspace, suite: Suite) -> System:
-    """Make a system ready, and run nothing. It raises InputError for a file that is absent or wrong."""
-    if isinstance(keys, ModelSystem):
-        return replace(bind_model(name, keys, workspace), workspace=workspace)
-    checks = (*suite.checks, *(each.check for each in suite.criteria if each.check))
-    reader = AnswerReader(name, keys, suite.measures, checks)
-    match keys:
-        case PythonSystem():
-            system = bind_function(name, keys, workspace, reader)
-        case CommandSystem():
-            system = bind_command(name, keys, workspace, reader)
-        case UrlSystem():
-            system = bind_url(name, keys, workspace, reader)
-    return replace(system, workspace=workspace, made_from=system.made_from + reader.settings)
+    return Answer(reader.of_bytes(bytes(content), response.charset, response.content_type), seconds)

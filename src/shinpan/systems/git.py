@@ -87,6 +87,7 @@ def borrow(repository: Path, commit: str, copy: Path) -> None:
 
 
 def check_out(repository: Path, commit: str, copy: Path) -> None:
+    """Write a commit's files into `copy`, with those of the submodules that the user has checked out."""
     borrow(repository, commit, copy)
     own = copy / ".git"
     # With the user's settings, for filters and remotes. What a partial clone lacks comes in one fetch.
@@ -118,7 +119,7 @@ def _listed(root: Path, *options: str) -> list[str]:
 
 
 def ignored_names(root: Path) -> list[str]:
-    """A folder in which all is ignored stands for what is in it."""
+    """Return what git ignores. A folder in which all is ignored stands for what is in it."""
     names = set(_listed(root, "--others", "--ignored", "--directory"))
     return sorted(name for name in names if names.isdisjoint(map(Path.as_posix, Path(name).parents)))
 
@@ -154,12 +155,14 @@ def found_in(tree: Path, pattern: str, paths: Iterable[str]) -> set[str]:
 
 
 def lines_holding(tree: Path, texts: Iterable[str], paths: Iterable[str]) -> list[str]:
+    """Return the lines of the tracked text files that hold one of the texts."""
     patterns = os.fsencode("\n".join(texts))
     found = _run(tree, "grep", "-IhF", "-f", "-", "--", *paths, given=patterns).stdout if patterns else b""
     return list(set(found.decode(errors="replace").splitlines()))
 
 
 def files_holding(tree: Path, texts: Iterable[str], paths: Iterable[str] = ()) -> list[str]:
+    """Return the tracked text files that hold one of the texts."""
     patterns = (part for text in texts for part in ("-e", text))
     return os.fsdecode(_run(tree, "grep", "-IlzF", *patterns, "--", *paths).stdout).split("\0")[:-1]
 

@@ -15,7 +15,8 @@ from itertools import islice
 from pathlib import Path
 
 from shinpan.calls import digest
-from shinpan.systems.git import changed_names, files_holding, lines_holding
+from shinpan.reports.exports import AUDIT_FILES, HISTORY_FILE, REPORT_FILES
+from shinpan.systems import git
 from shinpan.systems.system import SMALL, file_hash, is_settings, small_text
 
 Stamp = tuple[int, int, int]  # a file's size and its two times
@@ -51,15 +52,19 @@ _PYTHON_FILES = ["*.py", "*.yaml", "*.yml", "*.toml", "*.ini", *RUNNING_FILES]
 
 
 @dataclass
-class Ignored:
-    """Each is named by its path from the repository's root. An entry is a file or a folder that git lists."""
+class IgnoredFiles:
+    """A repository's ignored files by kind, each named by its path from the root.
+
+    An entry is a file or a whole folder, as git lists it.
+    """
 
     root: Path
+    store: Path | None  # shinpan's own, which is never data
     data: dict[str, list[str]] = field(default_factory=dict)  # each entry's files
     built: list[str] = field(default_factory=list)
     caches: list[str] = field(default_factory=list)
-    pythons: list[str] = field(default_factory=list)  # virtual environments
-    shared: list[str] = field(default_factory=list)  # conda's, which are used where they are
+    venvs: list[str] = field(default_factory=list)  # virtual environments
+    condas: list[str] = field(default_factory=list)  # conda's environments, which are used where they are
     packages: list[str] = field(default_factory=list)  # such as node_modules
     folders: list[str] = field(default_factory=list)  # of logs and the like, which a system may write to
     stamps: dict[str, Stamp] = field(default_factory=dict)  # of data
@@ -76,19 +81,24 @@ class Ignored:
         return len(self.stamps) > MOST_FILES or self.size_of(self.files) > MOST_BYTES
 
     def withhold(self, names: Collection[str]) -> None:
-        """Take these files for a cache."""
+        """Count these files as a cache, and no longer as data."""
         self.caches += names
         kept = {entry: [each for each in files if each not in names] for entry, files in self.data.items()}
         self.data = {entry: files for entry, files in kept.items() if files}
 
 
-def sort_ignored(
-    root: Path, entries: Iterable[str], is_shinpans: Callable[[Path], bool], patterns: Sequence[str] | None
-) -> Ignored:
-    """Where the suite has `patterns`, the data is exactly the ignored files that they match."""
-    ignored = Ignored(root)
+def uncommitted_entries(root: Path) -> list[str]:
+    """Return what git ignores, and any .env file that someone forgot to have it ignore."""
+    forgotten = (name for name in git.untracked_names(root) if Path(name).name in (".env", ".env.local"))
+    return sorted([*git.ignored_names(root), *forgotten])
 
-    is_set_aside = partial(_set_aside, ignored, is_shinpans)
+
+def sort_ignored(
+    root: Path, entries: Iterable[str], store: Path | None, patterns: Sequence[str] | None = None
+) -> IgnoredFiles:
+    """Sort entries by what they are. Given `patterns`, the data is exactly the files that those match."""
+    ignored = IgnoredFiles(root, store)
+    is_set_aside = partial(_set_aside, ignored)
     entries = [entry for entry in entries if (root / entry).exists()]
     for entry in entries:
         if is_set_aside(entry, is_entry=True) or _is_packaging(root / entry):
@@ -106,33 +116,38 @@ def sort_ignored(
             ignored.data[entry] = list(stamps)
             ignored.stamps |= stamps
     for entry, name in _matches(root, entries, patterns or ()):
-        stamps = dict(_stamps(root, name, lambda each: is_shinpans(root / each)))
+        stamps = dict(_stamps(root, name, lambda each: _is_shinpans(root / each, store)))
         ignored.data.setdefault(entry, []).extend(stamps.keys() - ignored.stamps.keys())
         ignored.stamps |= stamps
     return ignored
 
 
-def _set_aside(
-    ignored: Ignored, is_shinpans: Callable[[Path], bool], name: str, *, is_entry: bool = False
-) -> bool:
-    """Note what is plainly no data and no build under its kind, and return whether it is such."""
+def _set_aside(ignored: IgnoredFiles, name: str, *, is_entry: bool = False) -> bool:
+    """File a name under its kind if it is plainly neither data nor a build, and say whether it is so."""
     path = ignored.root / name
-    if _CLUTTER.fullmatch(path.name) or is_shinpans(path):
+    if _CLUTTER.fullmatch(path.name) or _is_shinpans(path, ignored.store):
         return True
     for kind, is_so in (
-        (ignored.pythons, os.path.exists(f"{path}/pyvenv.cfg")),  # noqa: PTH110
-        (ignored.shared, os.path.exists(f"{path}/conda-meta")),  # noqa: PTH110
+        (ignored.venvs, os.path.exists(f"{path}/pyvenv.cfg")),  # noqa: PTH110
+        (ignored.condas, os.path.exists(f"{path}/conda-meta")),  # noqa: PTH110
         (ignored.packages, path.name in _PACKAGES),
-        (
-            ignored.caches,
-            _CACHE.search(path.name) or (is_entry and _CACHE_BY_ITSELF.fullmatch(path.name)),
-        ),
+        (ignored.caches, _CACHE.search(path.name) or (is_entry and _CACHE_BY_ITSELF.fullmatch(path.name))),
         (ignored.folders, is_entry and _CLUTTER_BY_ITSELF.fullmatch(path.name)),
     ):
         if is_so:
             kind.append(name)
             return True
     return False
+
+
+def _is_shinpans(path: Path, store: Path | None) -> bool:
+    """Say whether a file is the store's, or a report that stands with the others that shinpan writes."""
+    if path.name in (*REPORT_FILES, *AUDIT_FILES, HISTORY_FILE):
+        return any(
+            path.name in (*names, *REPORT_FILES) and all(path.with_name(name).exists() for name in names)
+            for names in (REPORT_FILES[:2], AUDIT_FILES, [HISTORY_FILE])
+        )
+    return store is not None and (path == store.with_name(".gitignore") or str(path).startswith(str(store)))
 
 
 def _matches(root: Path, entries: Sequence[str], patterns: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -155,15 +170,13 @@ def is_within(name: str, folder: str) -> bool:
 
 def target_within(root: Path, path: Path) -> Path | None:
     """Return where a link leads, from the root, if that is in the repository."""
-    return (
-        target.relative_to(root)
-        if path.is_symlink() and (target := Path(os.path.realpath(path))).is_relative_to(root)
-        else None
-    )
+    if path.is_symlink() and (target := Path(os.path.realpath(path))).is_relative_to(root):
+        return target.relative_to(root)
+    return None
 
 
 def _stamps(root: Path, entry: str, is_left_out: Callable[[str], bool]) -> Iterator[tuple[str, Stamp]]:
-    """A link that leaves the repository is followed, so that its target cannot be changed through it."""
+    """Yield each file's stamp. A link out of the repository is followed, so that its target is copied."""
     waiting, seen = [entry], set()
     while waiting:
         path = root / (name := waiting.pop())
@@ -194,9 +207,15 @@ def _is_code(path: Path) -> bool:
 
 
 def data_hash(
-    ignored: Ignored, names: Iterable[str], portable: Callable[[str], str], hashes: MutableMapping[str, str]
+    ignored: IgnoredFiles,
+    names: Iterable[str],
+    portable: Callable[[str], str],
+    hashes: MutableMapping[str, str],
 ) -> str:
-    """`portable` takes the checkout's own path out of a text, and `hashes` remembers those of large files."""
+    """Hash these files of data.
+
+    `portable` takes the checkout's own path out of a text, and `hashes` remembers those of large files.
+    """
 
     def hashed(name: str) -> str:
         path, (size, *times) = ignored.root / name, ignored.stamps[name]
@@ -235,16 +254,16 @@ def _module_of(name: str) -> str:
 
 
 def in_use(entries: Sequence[str], tree: Path, told: Sequence[str], *, is_python: bool) -> list[str]:
-    """Return the entries that the tracked code names, or that the system is `told` of."""
+    """Return the entries that the tracked code names, or the lines in `told`, such as its settings."""
     names = {_module_of(Path(entry).name) for entry in entries}
-    lines = [*told, *lines_holding(tree, names, _PYTHON_FILES if is_python else RUNNING_FILES)]
+    lines = [*told, *git.lines_holding(tree, names, _PYTHON_FILES if is_python else RUNNING_FILES)]
     return [entry for entry in entries if is_named(entry, lines)]
 
 
-def made_from_changes(ignored: Ignored, commit: str, copy: Path, inputs: Collection[Path]) -> list[str]:
+def made_from_changes(ignored: IgnoredFiles, commit: str, copy: Path, inputs: Collection[Path]) -> list[str]:
     """Return the entries that may be made from a file that has changed since the commit."""
     changes, is_changed = [], False
-    for name in changed_names(ignored.root, commit, copy) if ignored.data else ():
+    for name in git.changed_names(ignored.root, commit, copy) if ignored.data else ():
         if ignored.root / name not in inputs and (text := small_text(ignored.root / name)):
             new, old = (
                 {*map(str.strip, each.splitlines())} for each in (text, small_text(copy / name) or "")
@@ -280,7 +299,7 @@ def _make_targets(copy: Path) -> set[str]:
     """Return the files that a Makefile builds from others, by their paths from the root."""
     return {
         os.path.normpath(Path(makefile).parent / target).replace(os.sep, "/")
-        for makefile in files_holding(copy, [":"], ["Makefile", "*/Makefile"])
+        for makefile in git.files_holding(copy, [":"], ["Makefile", "*/Makefile"])
         for targets in re.findall(r"(?m)^([\w./ -]+): *[\w.$]", small_text(copy / makefile) or "")
         for target in targets.split()
     }

@@ -35,10 +35,9 @@ from shinpan.text import short
 from shinpan.text_file import decode, read_bytes
 
 T = TypeVar("T")
-Filled = Callable[[Case], str]
 
+_TOOL_PARAMETERS = ("tools", "functions", "toolConfig", "mcp_servers")
 _EXPRESSION = re.compile(r"\{\{((?:(?!\{\{|\}\}).)+)\}\}", re.DOTALL)
-_NAME_IN_BRACES = re.compile(r"\{\{\s*[^\W\d]\w*\s*\}\}")
 _ONE_PAIR_OF_BRACES = re.compile(r"(?<!\{)\$?\{([^\W\d]\w*)\}(?!\})")
 _RAW = re.compile(r"\{%[-+]?\s*raw\s*[-+]?%\}.*?\{%[-+]?\s*endraw\s*[-+]?%\}", re.DOTALL)
 _COMMENT = re.compile(
@@ -47,146 +46,16 @@ _COMMENT = re.compile(
 _AS_TEXT = "If the braces are meant as text, put them between {% raw %} and {% endraw %}."
 
 
-def variables_in(source: str, place: str) -> set[str]:
-    jinja = _jinja(Path())
-    try:
-        jinja.compile(source)
-        return meta.find_undeclared_variables(jinja.parse(source))
-    except TemplateSyntaxError as error:
-        raise InputError(
-            f"{place}, line {error.lineno}: {str(error.message).rstrip('.')}. It is a Jinja template, "
-            "so put braces that are meant as text between {% raw %} and {% endraw %}."
-        ) from None
-    except (RecursionError, SyntaxError):
-        raise InputError(f"{place}: the template is nested too deeply. Simplify it.") from None
-
-
-def template_of(source: str, place: str, folder: Path) -> Filled:
-    """Return a function that fills a template. `place` names it in errors; `folder` holds its parts."""
-    return _filling(source, place, folder, lambda jinja: jinja.from_string(source).render)
-
-
-def value_of(source: str, place: str, folder: Path) -> Callable[[Case], object]:
-    """Do the same for a string in a JSON body. One that is a single expression keeps its value's type."""
-    whole = _EXPRESSION.fullmatch(source)
-    if whole is None:
-        return template_of(source + "\n", place, folder)  # Jinja drops one last newline
-
-    def compiled(jinja: ImmutableSandboxedEnvironment) -> Callable[[dict[str, Any]], object]:
-        expression = jinja.compile_expression(whole[1].strip("-"), undefined_to_none=False)
-        return lambda variables: json.loads(json_text(expression(variables)))
-
-    return _filling(source, place, folder, compiled)
-
-
-def refuse_the_same_request(sources: Iterable[str], place: str) -> None:
-    """Refuse templates that take nothing from a case, since no question would be sent."""
-    jinja = _jinja(Path())
-    for source in sources:
-        if variables_in(source, place) or any(meta.find_referenced_templates(jinja.parse(source))):
-            return
-    raise InputError(
-        f"{place} uses no column, so every case would be sent the same, with no question. "
-        "Write {{ input }} where the question goes, with two pairs of braces."
-    )
-
-
-def refuse_placeholders(text: str, place: str) -> None:
-    """Refuse a placeholder where nothing fills it in."""
-    if found := _NAME_IN_BRACES.search(text):
-        raise InputError(
-            f"{place} is no template, so {found[0]} would be sent as it stands. Put it in `body`."
-        )
-
-
-def _filling(
-    source: str,
-    place: str,
-    folder: Path,
-    compiled: Callable[[ImmutableSandboxedEnvironment], Callable[[dict[str, Any]], T]],
-) -> Callable[[Case], T]:
-    jinja, uses = _jinja(folder), variables_in(source, place)
-    render, cooked = compiled(jinja), _RAW.sub("", source)
-    for comment in (found[0] for found in _COMMENT.finditer(cooked) if not found["alone"]):
-        raise InputError(
-            f"{place}: Jinja takes {short(comment, 40)} for a comment, and would not send it. {_AS_TEXT} "
-            "A comment stands on lines of its own, with a space inside each mark."
-        )
-    in_one_pair = {found[1]: found[0] for found in _ONE_PAIR_OF_BRACES.finditer(_COMMENT.sub("", cooked))}
-
-    def filled(case: Case) -> T:
-        variables = _variables(case)
-        for name in (in_one_pair.keys() & variables.keys()) - uses - {"id", "columns", "messages"}:
-            raise InputError(
-                f"{place}: {in_one_pair[name]} would be sent as it stands. For the case's {name}, write "
-                f"{{{{ {name} }}}}. {_AS_TEXT}"
-            )
-        variables |= {
-            name: variables["columns"][column]
-            for name in uses - variables.keys()
-            if (column := find_column(list(case.columns), name))
-        }
-        try:
-            return render(variables)
-        except TemplateNotFound as error:
-            raise InputError(f"{place}: it includes '{error.name}', which is not in {folder}.") from None
-        except Exception as error:  # a template may fail in any way that an expression can
-            unknown = sorted(uses - variables.keys() - jinja.globals.keys())
-            hint = (
-                choices_hint(unknown[0], variables) if unknown and isinstance(error, UndefinedError) else ""
-            )
-            problem = f"{place}, on case '{case.id}': {str(error).rstrip('.')}."
-            raise InputError(f"{problem} {hint or 'Correct the template.'}") from None
-
-    return filled
-
-
-def _variables(case: Case) -> dict[str, Any]:
-    """A field goes by its own name too, where the data has a column for it."""
-    columns = {
-        name: Cell(value) if isinstance(value, str) else value for name, value in cell_values(case).items()
-    }
-    fields = {"reference": case.reference, "context": "\n\n".join(case.context), "task": case.task}
-    known = {
-        name: columns[name] if name in case.typed and name != "context" else Cell(value or "")
-        for name, value in fields.items()
-        if value or field_columns(list(columns), name)
-    }
-    if "context" in known:
-        known["context"] = Cell.of_items(known["context"], case.context)
-    messages = case.messages or columns.get("messages") or [{"role": "user", "content": case.input}]
-    given = case.input if case.messages else case_mapping(case)["input"]
-    return {**columns, **known, "messages": messages, "columns": columns, "id": case.id, "input": given}
-
-
-def _as_cell(value: object) -> object:
-    """Print a value as its cell reads, and not as Python would."""
-    return (cell_text(value) or "") if isinstance(value, bool | float | dict | list | tuple | None) else value
-
-
-def _jinja(folder: Path) -> ImmutableSandboxedEnvironment:
-    jinja = ImmutableSandboxedEnvironment(
-        loader=FileSystemLoader(folder),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=_as_cell,
-    )
-    jinja.filters["tojson"] = json_text  # Jinja's own would send Japanese as escape sequences
-    return jinja
-
-
-_TOOL_PARAMETERS = ("tools", "functions", "toolConfig", "mcp_servers")
-
-
 def bind_model(name: str, keys: ModelSystem, workspace: Workspace) -> System:
+    """Make a prompt on a model ready to run."""
     model = keys.changed(name=name)
     files = [written and workspace.path(written) for written in (keys.system_prompt, keys.prompt)]
+    texts = {file: template_text(file) for file in files if file}
     system_prompt, prompt = (
-        file and template_of(template_text(file), str(file), workspace.folder) for file in files
+        file and _text_template(texts[file], str(file), workspace.folder) for file in files
     )
-    if files[1]:
-        refuse_the_same_request((template_text(file) for file in files if file), str(files[1]))
+    if prompt:
+        refuse_constant_templates(texts.values(), str(files[1]))
     shared = Request(
         model=model.model,
         base_url=server_of(model),
@@ -219,11 +88,8 @@ def bind_model(name: str, keys: ModelSystem, workspace: Workspace) -> System:
         is_current=partial(_is_current, model),
         is_timed_singly=is_own_server(model) and "concurrency" not in keys.model_fields_set,
         files=tuple(filter(None, files)),
+        workspace=workspace,
     )
-
-
-def template_text(file: Path) -> str:
-    return decode(read_bytes(file, MAX_TEMPLATE_BYTES), str(file)).replace("\r\n", "\n")
 
 
 def _text_turn(message: Message, case: Case, system: str) -> tuple[str, str]:
@@ -243,7 +109,10 @@ def has_tools(model: Model) -> bool:
 
 
 def _is_current(model: ModelSystem, reply: Reply) -> bool:
-    """Earlier releases dropped tool calls, took reasoning for an empty answer, and altered the request."""
+    """Say whether a stored reply may be reused.
+
+    Earlier releases dropped tool calls, took reasoning for an empty answer, and altered the request.
+    """
     if reply.edition >= OUTPUT_EDITION:
         return True
     spec, tokens = provider_spec(model.provider), reply.tokens
@@ -261,8 +130,136 @@ def _output(model: ModelSystem, reply: Reply) -> Output:
         "output_tokens": float(reply.tokens.output) if counted else None,
     }
     text = reply.text
-    if (
-        reply.edition and has_tools(model) and not conversation_in(text)
-    ):  # so that it counts as making no call
+    if reply.edition and has_tools(model) and not conversation_in(text):
+        # As a message, it counts as making no call.
         text = msgspec.json.encode({"role": ASSISTANT, "content": text}).decode()
     return Output(text, measures={name: value for name, value in measures.items() if value is not None})
+
+
+def template_text(file: Path) -> str:
+    return decode(read_bytes(file, MAX_TEMPLATE_BYTES), str(file)).replace("\r\n", "\n")
+
+
+def variables_in(source: str, place: str) -> set[str]:
+    """Return the variables that a template uses. One that is not valid Jinja is refused."""
+    jinja = _jinja(Path())
+    try:
+        jinja.compile(source)
+        return meta.find_undeclared_variables(jinja.parse(source))
+    except TemplateSyntaxError as error:
+        raise InputError(
+            f"{place}, line {error.lineno}: {str(error.message).rstrip('.')}. It is a Jinja template, "
+            "so put braces that are meant as text between {% raw %} and {% endraw %}."
+        ) from None
+    except (RecursionError, SyntaxError):
+        raise InputError(f"{place}: the template is nested too deeply. Simplify it.") from None
+
+
+def _text_template(source: str, place: str, folder: Path) -> Callable[[Case], str]:
+    """Return a function that fills a template. `place` names it in errors; `folder` holds its parts."""
+    return _checked_template(source, place, folder, lambda jinja: jinja.from_string(source).render)
+
+
+def value_template(source: str, place: str, folder: Path) -> Callable[[Case], object]:
+    """Return a function that fills a string of a JSON body. A single expression keeps its value's type."""
+    whole = _EXPRESSION.fullmatch(source)
+    if whole is None:
+        return _text_template(source + "\n", place, folder)  # Jinja drops one last newline
+
+    def compiled(jinja: ImmutableSandboxedEnvironment) -> Callable[[dict[str, Any]], object]:
+        expression = jinja.compile_expression(whole[1].strip("-"), undefined_to_none=False)
+        return lambda variables: json.loads(json_text(expression(variables)))
+
+    return _checked_template(source, place, folder, compiled)
+
+
+def refuse_constant_templates(sources: Iterable[str], place: str) -> None:
+    """Refuse templates that take nothing from a case, since no question would be sent."""
+    jinja = _jinja(Path())
+    for source in sources:
+        if variables_in(source, place) or any(meta.find_referenced_templates(jinja.parse(source))):
+            return
+    raise InputError(
+        f"{place} uses no column, so every case would be sent the same, with no question. "
+        "Write {{ input }} where the question goes, with two pairs of braces."
+    )
+
+
+def _checked_template(
+    source: str,
+    place: str,
+    folder: Path,
+    compiled: Callable[[ImmutableSandboxedEnvironment], Callable[[dict[str, Any]], T]],
+) -> Callable[[Case], T]:
+    """Return a function that fills a template from a case, and refuses what would be sent by mistake."""
+    jinja, uses = _jinja(folder), variables_in(source, place)
+    render, outside_raw = compiled(jinja), _RAW.sub("", source)
+    for comment in (found[0] for found in _COMMENT.finditer(outside_raw) if not found["alone"]):
+        raise InputError(
+            f"{place}: Jinja takes {short(comment, 40)} for a comment, and would not send it. {_AS_TEXT} "
+            "A comment stands on lines of its own, with a space inside each mark."
+        )
+    in_one_pair = {
+        found[1]: found[0] for found in _ONE_PAIR_OF_BRACES.finditer(_COMMENT.sub("", outside_raw))
+    }
+
+    def filled(case: Case) -> T:
+        variables = _variables(case)
+        for name in (in_one_pair.keys() & variables.keys()) - uses - {"id", "columns", "messages"}:
+            raise InputError(
+                f"{place}: {in_one_pair[name]} would be sent as it stands. For the case's {name}, write "
+                f"{{{{ {name} }}}}. {_AS_TEXT}"
+            )
+        variables |= {
+            name: variables["columns"][column]
+            for name in uses - variables.keys()
+            if (column := find_column(list(case.columns), name))
+        }
+        try:
+            return render(variables)
+        except TemplateNotFound as error:
+            raise InputError(f"{place}: it includes '{error.name}', which is not in {folder}.") from None
+        except Exception as error:  # a template may fail in any way that an expression can
+            unknown = sorted(uses - variables.keys() - jinja.globals.keys())
+            hint = (
+                choices_hint(unknown[0], variables) if unknown and isinstance(error, UndefinedError) else ""
+            )
+            problem = f"{place}, on case '{case.id}': {str(error).rstrip('.')}."
+            raise InputError(f"{problem} {hint or 'Correct the template.'}") from None
+
+    return filled
+
+
+def _variables(case: Case) -> dict[str, Any]:
+    """Return what a template may use: the columns, and each field under its own name if the data has it."""
+    columns = {
+        name: Cell(value) if isinstance(value, str) else value for name, value in cell_values(case).items()
+    }
+    fields = {"reference": case.reference, "context": "\n\n".join(case.context), "task": case.task}
+    known = {
+        name: columns[name] if name in case.typed and name != "context" else Cell(value or "")
+        for name, value in fields.items()
+        if value or field_columns(list(columns), name)
+    }
+    if "context" in known:
+        known["context"] = Cell.of_items(known["context"], case.context)
+    messages = case.messages or columns.get("messages") or [{"role": "user", "content": case.input}]
+    given = case.input if case.messages else case_mapping(case)["input"]
+    return {**columns, **known, "messages": messages, "columns": columns, "id": case.id, "input": given}
+
+
+def _as_cell(value: object) -> object:
+    """Print a value as its cell reads, and not as Python would."""
+    return (cell_text(value) or "") if isinstance(value, bool | float | dict | list | tuple | None) else value
+
+
+def _jinja(folder: Path) -> ImmutableSandboxedEnvironment:
+    jinja = ImmutableSandboxedEnvironment(
+        loader=FileSystemLoader(folder),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_as_cell,
+    )
+    jinja.filters["tojson"] = json_text  # Jinja's own would send Japanese as escape sequences
+    return jinja

@@ -10,7 +10,15 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from shinpan.conversations import ASSISTANT, UnknownShape, completion_in, may_hold_calls, paths_in, turns_of
+from shinpan.conversations import (
+    ASSISTANT,
+    UnknownShape,
+    as_object,
+    completion_in,
+    may_hold_calls,
+    paths_in,
+    turns_of,
+)
 from shinpan.text import fold, words_of
 
 _SSE = re.compile(r"(?:(?::|id:|retry:).*\n+)*(?:event:.*\n(?:id:.*\n)?)?data:")
@@ -19,6 +27,7 @@ _NOT_THE_ANSWER = {
     *("status", "progress", "ping", "heartbeat", "log", "debug", "metadata", "usage"),
     *("thinking", "reasoning", "thought", "source", "sources", "citation", "citations"),
 }
+_CLOSING_WORDS = ("", "done", "end", "ok", "[end]")
 _ERROR_EVENTS = {"error", "runerror", "response.failed", "abort"}
 # In version 4 of the Vercel AI SDK, each line is a code, a colon and JSON.
 _CODED_LINE = re.compile(r'([0-9a-k]):(["{\[].*["}\]])')
@@ -73,16 +82,16 @@ def joined_reply(events: Sequence[Event]) -> object:
                 return {"object": "response", **data["response"]}
             raise UnknownShape("its stream ends before `response.completed`")
     joined = _Joined()
-    others = [each for each in events if not (isinstance(each.data, dict) and _add(joined, each.data))]
+    others = [each for each in events if not (isinstance(each.data, dict) and _add_event(joined, each.data))]
     usage = next(
         (data for data in objects[::-1] if data.keys() & {"usage", "usageMetadata", "eval_count"}), {}
     )
     figures = {key: value for key, value in usage.items() if "usage" in key or key.endswith("eval_count")}
     if len(others) == len(events):
-        return {"output": _own_protocol(events)} | figures
+        return {"output": _joined_own_events(events)} | figures
     for event in others:
         is_about_tools = "tool" in words_of(_kind(event))
-        said = {text for _, text in _texts(event) if not _is_farewell(_kind(event), [text])}
+        said = {text for _, text in _texts(event) if not _is_closing_event(_kind(event), [text])}
         if not is_about_tools and said - {"", "".join(joined.text)}:
             raise UnknownShape(f"beside a model's own events, its stream has {paths_in(event.data)}")
     return joined.as_reply() | figures
@@ -91,7 +100,7 @@ def joined_reply(events: Sequence[Event]) -> object:
 def error_in(events: Sequence[Event]) -> object:
     """Return what the first event that reports an error says, if one does."""
     for event in events:
-        data = event.data if isinstance(event.data, dict) else {}
+        data = as_object(event.data)
         kinds = {fold(str(kind)) for kind in (event.name, data.get("type"), data.get("event"))}
         if kinds & _ERROR_EVENTS or data.get("error") or ends_in_error(data):
             return data.get("error") or event.data or "error"
@@ -140,10 +149,8 @@ def _coded_event(code: str, data: Any) -> Event:
 
 def _server_sent(text: str) -> Iterator[Event]:
     for block in text.split("\n\n"):
-        fields = [
-            (name, value.removeprefix(" "))
-            for name, _, value in (line.partition(":") for line in block.split("\n"))
-        ]
+        parts = (line.partition(":") for line in block.split("\n"))
+        fields = [(name, value.removeprefix(" ")) for name, _, value in parts]
         lines = [value for name, value in fields if name == "data"]
         name = dict(fields).get("event", "")
         # Many servers leave out the empty line between two events of JSON.
@@ -154,14 +161,14 @@ def _server_sent(text: str) -> Iterator[Event]:
 
 
 def _data(text: str) -> Any:
-    """A token such as 42 or true stays text."""
+    """Decode an event's data. A token such as 42 or true stays text."""
     try:
         return json.loads(text) if text.startswith(("{", "[", '"')) else text
     except (ValueError, RecursionError):
         return text
 
 
-def _add(joined: _Joined, data: dict[str, Any]) -> bool:
+def _add_event(joined: _Joined, data: dict[str, Any]) -> bool:
     """Add an event of OpenAI, Anthropic, Gemini, Ollama or the Vercel AI SDK. Say whether it is one."""
     match data:
         case {"choices": [{"delta": dict(delta), **choice}, *_]}:
@@ -194,9 +201,8 @@ def _add(joined: _Joined, data: dict[str, Any]) -> bool:
 
 def _add_delta(joined: _Joined, delta: dict[str, Any]) -> None:
     """Add a piece of a message. Its calls come in pieces too, which only add up at the end."""
-    for turn in turns_of(
-        [{"content": "", **delta, "role": ASSISTANT, "tool_calls": None, "function_call": None}]
-    ):
+    without_calls = {"content": "", **delta, "role": ASSISTANT, "tool_calls": None, "function_call": None}
+    for turn in turns_of([without_calls]):
         joined.text.append(turn.text)
         joined.thinking.append(turn.thinking)
     for call in [*(delta.get("tool_calls") or ()), *filter(None, [delta.get("function_call")])]:
@@ -204,7 +210,7 @@ def _add_delta(joined: _Joined, delta: dict[str, Any]) -> None:
         joined.add_call(call.get("index", call.get("id")), function.get("name"), function.get("arguments"))
 
 
-def _own_protocol(events: Sequence[Event]) -> str:
+def _joined_own_events(events: Sequence[Event]) -> str:
     """Join an application's own events, if exactly one kind of them carries text."""
     pieces: defaultdict[tuple[str, str], list[str]] = defaultdict(list)  # by the kind of event, and the key
     for event in events:
@@ -212,7 +218,7 @@ def _own_protocol(events: Sequence[Event]) -> str:
             raise UnknownShape(f"an event of the stream has {paths_in(event.data)}, which may be a tool call")
         for key, text in _texts(event):
             pieces[_kind(event), key].append(text)
-    texts = {joined_text(each) for (kind, _), each in pieces.items() if not _is_farewell(kind, each)}
+    texts = {joined_text(each) for (kind, _), each in pieces.items() if not _is_closing_event(kind, each)}
     if len(texts) != 1:
         shapes = dict.fromkeys(paths_in(each.data) for each in events if isinstance(each.data, dict))
         raise UnknownShape(
@@ -221,14 +227,12 @@ def _own_protocol(events: Sequence[Event]) -> str:
     return texts.pop()
 
 
-def _is_farewell(kind: str, pieces: Sequence[str]) -> bool:
-    return (
-        len(pieces) == 1 and fold(pieces[0]) in ("", "done", "end", "ok", "[end]") and kind in ("done", "end")
-    )
+def _is_closing_event(kind: str, pieces: Sequence[str]) -> bool:
+    return kind in ("done", "end") and len(pieces) == 1 and fold(pieces[0]) in _CLOSING_WORDS
 
 
 def _kind(event: Event) -> str:
-    data = event.data if isinstance(event.data, dict) else {}
+    data = as_object(event.data)
     return " ".join(str(each) for each in (event.name, data.get("type"), data.get("event")) if each)
 
 

@@ -14,9 +14,7 @@ from msgspec.structs import replace
 from shinpan.calls import Reply, Request
 from shinpan.cases import Case, Output
 from shinpan.providers.secrets import secrets_among, secrets_in_environment
-from shinpan.providers.spec import (
-    Provider,
-)
+from shinpan.providers.spec import Provider
 from shinpan.suite.models import Model
 
 SMALL = 2**20  # bytes. A larger file is not read as text, and its hash is remembered
@@ -25,7 +23,7 @@ NAMED_VARIABLE = "[\"'${.][A-Z][A-Z0-9_]+"
 _LIBRARY_SETTING = re.compile(
     "MODEL|PROMPT(?!_COMMAND)|TEMPERATURE|BASE_URL|API_BASE|API_VERSION|OLLAMA_HOST|^PYTHONPATH$|^NODE_(PATH|ENV)$"
 )
-_OF_THE_MACHINE = re.compile(
+_MACHINE_VARIABLE = re.compile(
     r"(GITHUB|RUNNER|ACTIONS|CI|GITLAB|CIRCLE|BUILDKITE|GIT|SSH|XDG|TERM|SHINPAN|PYTEST|CONDA|VIRTUAL_ENV)(_.*)?"
     r"|PATH|(OLD)?PWD|HOME|HOSTNAME|USER|SHELL|SHLVL|TMPDIR|TE?MP|COLUMNS|LINES|BUILD_(ID|NUMBER|URL|TAG)"
     r"|BASE|SUITE|ARGUMENTS|PYTHON"
@@ -45,7 +43,7 @@ GIT_VARIABLES = frozenset(
 class Workspace:
     """Where a system's files are: in the working tree, or in a checkout of shinpan's own."""
 
-    suite: str  # its name
+    suite: str  # the suite's name
     folder: Path
     commit: str | None = None
     environment: Mapping[str, str] = field(default_factory=dict)  # beside this process's own
@@ -59,9 +57,11 @@ class Workspace:
     circumstances: Mapping[str, object] | None = None
 
     def path(self, written: str | Path) -> Path:
+        """Return where a file that the suite names is in this workspace."""
         return Path(self.relocated(str(self.folder / Path(written).expanduser())))
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Return an environment without the variables that must not reach a system."""
         return {name: value for name, value in environment.items() if name not in self.unset}
 
     def program(self, written: str) -> str | None:
@@ -73,23 +73,26 @@ class Workspace:
         return self.relocated(os.path.abspath(found)) if found else None  # noqa: PTH100
 
     async def ready(self) -> "Workspace":
+        """Return the workspace in which code is run, after checking it out and building it if need be."""
         return await self.prepare() if self.prepare else self
 
 
 @dataclass(frozen=True, kw_only=True)
 class System:
+    """A system under test: how to ask it about a case, and how to read its reply."""
+
     model: Model  # its name, its limits and its price
     request: Callable[[Case], Request]  # for the first trial. Its key names the output in the store
     output: Callable[[Reply], Output]
     # Where its requests stay the same though it may have changed, the name under which its outputs are kept.
     series: str | None = None
-    check_ready: Callable[[], None]  # raises InputError for what a run would need, such as a key
-    # How to start it, where no provider does.
+    check_ready: Callable[[], None] = lambda: None  # raises InputError for what a run lacks, such as a key
+    # Starts it, where it is code. A model has a provider instead.
     connect: Callable[[], AbstractAsyncContextManager[Provider]] | None = None
     is_current: Callable[[Reply], bool] = lambda reply: True  # false for an output that must be made again
-    made_from: str = ""  # what its outputs also depend on, and their keys leave out so that anyone finds them
+    made_from: str = ""  # what its outputs depend on beyond their keys, which readers need not know
     is_timed_singly: bool = False  # under a gate on latency, since its server may keep calls waiting
-    files: tuple[Path, ...] = ()  # that it is known to be made of
+    files: tuple[Path, ...] = ()  # its own code or prompts, as far as they are known
     workspace: Workspace | None = None  # a checkout lasts as long as this is held
 
     @property
@@ -97,6 +100,7 @@ class System:
         return self.model.name
 
     def requests(self, case: Case, trials: int) -> list[Request]:
+        """Return one request for each trial."""
         first = self.request(case)
         return [first, *(replace(first, repeat=trial) for trial in range(1, trials))]
 
@@ -121,6 +125,7 @@ def folders_to_root(folder: Path) -> list[Path]:
 
 
 def is_settings(name: str) -> bool:
+    """Say whether a file holds an application's settings, as .env and .npmrc do."""
     return bool(re.fullmatch(r"\.env.*|.*\.env|\.\w+rc(\..*)?", Path(name).name))
 
 
@@ -141,5 +146,5 @@ def variables_in_use(named: Collection[str]) -> dict[str, str]:
         name: value
         for name, value in os.environ.items()
         if name in named or name.startswith(prefixes) or _LIBRARY_SETTING.search(name)
-        if not _OF_THE_MACHINE.fullmatch(name) and value.strip() not in secrets
+        if not _MACHINE_VARIABLE.fullmatch(name) and value.strip() not in secrets
     }
