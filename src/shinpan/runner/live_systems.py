@@ -2,9 +2,7 @@
 
 import json
 import os
-from contextlib import (
-    suppress,
-)
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,10 +22,11 @@ from shinpan.suite.models import (
     UrlSystem,
 )
 from shinpan.suite.schema import Gate, Suite
-from shinpan.systems.baseline import InRepository, Memory
+from shinpan.systems.baseline import Baseline, baseline_at
 from shinpan.systems.checkout import with_own_python
 from shinpan.systems.code import bind_system, secrets_of_url
 from shinpan.systems.system import Workspace, folders_to_root, secrets_in_settings
+from shinpan.systems.working_tree import Memory, candidate_preparation, read_working_tree
 
 
 def live_systems(
@@ -49,40 +48,42 @@ def live_systems(
     if not to_run and len(suite.systems_to_run) == 1:
         commit = store.recall(f"against:{suite.name}") if is_old else memory.get("commit")
         suite = suite.changed(against=commit, baseline=BASE) if commit else suite
-    wanted, base, repository = suite.systems_to_run, None, None
+    wanted, base, repository = suite.systems_to_run, Baseline(), None
     workspaces = {name: _workspace(suite, keys, None if is_old else place) for name, keys in wanted.items()}
     name, keys = next(iter(wanted.items()))
     is_code = isinstance(keys, LocalCode) and not callable(getattr(keys, "python", None))
     if suite.against is not None:
-        repository = InRepository(suite, workspaces[name], memory, path and store_file(path))
-        base = repository.baseline(suite.against, is_looking=not to_run)
+        repository = read_working_tree(suite, workspaces[name], memory, path and store_file(path))
+        base = baseline_at(repository, suite.against, to_run=to_run)
         # Nobody raises a version for a pull request.
         wanted = {name: keys.changed(version=None) if isinstance(keys, CodeSystem) else keys}
     elif suite.needs_a_ref and is_code and to_run:
         with suppress(InputError):  # it is in no repository
-            repository = InRepository(suite, workspaces[name], memory, path and store_file(path))
-    at_ref = base.workspace if base else None
+            repository = read_working_tree(suite, workspaces[name], memory, path and store_file(path))
     if to_run:
-        memory["commit"] = repository and repository.commit
-        memory["version"], memory["given"] = at_ref and at_ref.version, repository and repository.given
+        memory |= {"commit": base.commit, "version": base.version, "given": base.given}
     if repository and not is_old:
-        prepare = repository.candidate_preparation(keys) if isinstance(keys, LocalCode) and to_run else None
+        prepare = (
+            candidate_preparation(repository, keys, base.commit)
+            if isinstance(keys, LocalCode) and to_run
+            else None
+        )
         circumstances = {**(workspaces[name].circumstances or {}), "given": memory.get("given")}
         workspaces[name] = replace(workspaces[name], prepare=prepare, circumstances=circumstances)
     own = [bind_system(name, keys, workspaces[name], suite) for name, keys in wanted.items()]
     live = LiveSystems(
-        systems=(*([base] if base else []), *own),
+        systems=(*([base.system] if base.system else []), *own),
         trials=suite.trials,
         strip_thinking=suite.strip_thinking,
         reuse=reuse,
         is_timed=suite.gates_latency,
         secrets=secrets_in(suite),
-        commit=at_ref.commit if at_ref else None,
+        commit=base.commit if base.system else None,
         note=note,
         memory=memory,
         repository=repository if is_code else None,
     )
-    return _with_no_baseline(suite) if suite.against is not None and not base else suite, live
+    return _with_no_baseline(suite) if suite.against is not None and not base.system else suite, live
 
 
 def secrets_in(suite: Suite) -> frozenset[str]:

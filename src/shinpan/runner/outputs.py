@@ -40,6 +40,7 @@ from shinpan.runner.questions import Progress
 from shinpan.store import Store, forget_outputs, last_output, save_output
 from shinpan.suite.models import Model
 from shinpan.systems.system import System
+from shinpan.systems.working_tree import remember_written_files
 
 _FIRST_CASES = 10  # a system that fails on all of them stops the run
 _CONSUMERS = 8  # batches of finished cases that are being judged at once
@@ -82,12 +83,12 @@ def _note_what_was_written(plan: Plan, live: LiveSystems, store: Store) -> None:
     if (repository := live.repository) is None:
         return
     with suppress(InputError, StoreError):
-        if repository.at_head and not repository.is_still_at_head():
+        if repository.at_head and not repository.is_at_head():
             forget_outputs(store, repository.at_head)  # it was edited during the run
         system = live.systems[-1]
         last = (last_output(store, system.request(case).key) for case in plan.cases[:_SAMPLED_ANSWERS])
         answers = [system.output(each).text for each in last if isinstance(each, Reply)]
-        repository.note_what_was_written(answers)
+        remember_written_files(repository, answers)
         store.remember(live.note, json.dumps(live.memory))
 
 

@@ -21,9 +21,9 @@ from shinpan.text import Text
 from shinpan.text_file import FilePath
 
 if TYPE_CHECKING:
-    from shinpan.systems.baseline import InRepository, Memory
     from shinpan.systems.processes import UserFunction
     from shinpan.systems.system import System
+    from shinpan.systems.working_tree import Memory, WorkingTree
 
 MODEL_MEASURES = ("latency", "cost", "output_tokens")  # those that any `model` system has
 
@@ -48,7 +48,7 @@ class LiveSystems:
     secrets: frozenset[str] = field(repr=False)  # that an output must not show
     note: str  # the name under which the store keeps `memory`
     memory: "Memory"
-    repository: "InRepository | None"  # of a suite's one function or command
+    repository: "WorkingTree | None"  # of a suite's one function or command
 
     @property
     def models(self) -> list[Model]:
