@@ -1,17 +1,19 @@
 """The bundled suites that `shinpan init` starts from."""
 
 import io
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from ruamel.yaml import YAML
 
+from shinpan.cases import Case
 from shinpan.nested_cells import as_text
 from shinpan.suite.yaml_file import read_yaml
-from shinpan.text import Language
+from shinpan.text import Language, fold
 
 TEMPLATES = (
     "general",
@@ -26,35 +28,56 @@ TEMPLATES = (
 SCHEMA_FILE = "shinpan.schema.json"
 
 _FOLDER = Path(__file__).parent
-_RULE = re.compile(
-    r"^  #.*\n(  - .*\n    check: .*\n)    max_failures: 0\n", re.MULTILINE
-)  # with its comment
+# A criterion that is a rule, after its comment.
+_RULE = re.compile(r"^  #.*\n(  - .*\n    check: .*\n)    max_failures: 0\n", re.MULTILINE)
+_KANA = re.compile("[ぁ-ヿ]")
+# The first template whose words are in the headers is taken.
+_HEADER_WORDS = {
+    "call-summary": "(?=.*(transcript|通話|書き起こし|文字起こし))(?=.*(summary|要約))",
+    "summary": "summary|要約",
+    "translation": "translation|翻訳|訳文",
+    "code-review": "(?=.*(diff|patch|差分))(?=.*(review|レビュー))",
+    "customer-reply": "reply|返信",
+}
+
+
+def template_for(cases: Sequence[Case], uses: Collection[str]) -> str:
+    """Choose the template that fits the cases. `uses` says what their further columns are for."""
+    turns = (turn for case in cases for output in case.outputs.values() for turn in output.turns)
+    if "tools" in uses or any(turn.calls for turn in turns):
+        return "agent"
+    is_a_retriever = "relevant" in uses and not any(case.outputs for case in cases)  # it will return passages
+    if is_a_retriever or any(case.context or any(map(case.context_of, case.outputs)) for case in cases):
+        return "rag-answer"
+    names = " ".join(map(fold, cases[0].columns))
+    return next((template for template, words in _HEADER_WORDS.items() if re.search(words, names)), "general")
+
+
+def language_of(texts: Sequence[str]) -> Language:
+    return "ja" if sum(bool(_KANA.search(text)) for text in texts) > len(texts) / 2 else "en"
 
 
 def suite_text(
     template: str,
     language: Language,
-    source: Mapping[str, object],
+    source: Mapping[str, Any],
     baseline: str | None,
     judge: Mapping[str, object],
-    *,
-    runs: bool = False,
-    checks: Mapping[str, object] | None = None,
-    notes: Mapping[str, object] | None = None,
+    **values: object,
 ) -> str:
-    """A commented suite. `source` holds the keys that say where the cases are, and what it `runs`.
+    """Return a commented suite. `source` has the keys that say where the cases are, and what runs on them.
 
-    `checks` fills checks.jinja, whose criteria go before the template's own. `notes` are the choices left
-    `open` and the columns left `unused`.
+    `values` fill checks.jinja, whose criteria go before the template's own, and the notes of suite.jinja.
     """
     criteria = _read(language, f"{template}.yaml")
     paired = source.get("paired", True)
     if baseline is None or not paired:
         criteria = criteria.replace("\nmethod: pairwise\n", "\nmethod: score\n")
     jinja = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
-    if (checks or {}).get("is_rule_broken"):
+    jinja.filters["quoted"] = quoted
+    if values.get("is_rule_broken"):
         criteria = _RULE.sub(r"\1", criteria)
-    if added := jinja.from_string(_read(language, "checks.jinja")).render(checks or {}):
+    if added := jinja.from_string(_read(language, "checks.jinja")).render(values):
         criteria = criteria.replace("\ncriteria:\n", f"\ncriteria:\n{added}")
     return jinja.from_string(_read(language, "suite.jinja")).render(
         schema=SCHEMA_FILE,
@@ -62,10 +85,10 @@ def suite_text(
         baseline=baseline and _as_yaml({"baseline": baseline}),
         judge=_as_yaml({"judge": judge}),
         criteria=criteria,
-        runs=runs,
+        runs=not all(isinstance(each, str) for each in source.get("systems", {}).values()),
         paired=paired,
         sample=source.get("sample"),
-        **(notes or {}),
+        **values,
     )
 
 
@@ -83,6 +106,11 @@ def example_rows(template: str, language: Language) -> list[dict[str, str]]:
         {"id": str(number)} | {name: as_text(cell) for name, cell in row.items()}
         for number, row in enumerate(rows, 1)
     ]
+
+
+def quoted(name: str) -> str:
+    """Quote a column's name for YAML, in such a way that it cannot end a comment."""
+    return json.dumps(name, ensure_ascii=not name.isprintable())
 
 
 def _read(language: Language, name: str) -> str:
