@@ -1,6 +1,7 @@
 """Reading a suite's YAML, and saying what is wrong with it by file, line and key."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -37,7 +38,11 @@ def read_yaml(path: Path) -> Any:
 
 
 def yaml_text(path: Path) -> str:
-    return decode(read_bytes(path, _MAX_BYTES), str(path))
+    content = read_bytes(path, _MAX_BYTES)
+    with suppress(UnicodeError):  # detecting an encoding takes longer than all the rest of loading a suite
+        if b"\0" not in content:  # which UTF-16 has
+            return content.decode("utf-8-sig")
+    return decode(content, str(path))
 
 
 def parse_yaml(text: str, name: str, *, as_text: bool = False) -> Any:
