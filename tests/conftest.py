@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.judge_server import JudgeServer
 
-pytest_plugins = ["tests.support.github_api", "tests.support.models"]
+pytest_plugins = ["tests.support.github_api", "tests.support.models", "tests.support.plots"]
 
 # Collection imports a million objects that live to the end, and the default would scan them again and again.
 gc.set_threshold(50_000)

@@ -3,18 +3,16 @@
 import contextlib
 import gzip
 import html
-import io
 import json
 import re
-import runpy
 import subprocess
 import sys
 import urllib.request
-from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from unittest import mock
 
 import shinpan
+from tests.support.command import shinpan_command
 
 FOLDER = Path(__file__).parent
 RELEASES = ("format-1", "format-2")
@@ -30,48 +28,29 @@ def frozen(name, release="format-1"):
 
 def unpack(folder, into, release="format-1"):
     """Copy a folder of a release. Its larger files are kept gzipped, and come out as they were written."""
-    source = FOLDER / release / folder
-    for file in source.rglob("*"):
-        if file.is_file():
-            copy = into / str(file.relative_to(source)).removesuffix(".gz")
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(
-                gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
-            )
+    for name, content in _contents(FOLDER / release / folder).items():
+        (into / name).parent.mkdir(parents=True, exist_ok=True)
+        (into / name).write_bytes(content)
     return into
 
 
-@dataclass(frozen=True)
-class Ran:
-    code: int
-    out: str
-    err: str
-
-
-def command(*arguments):
-    """`python -m shinpan`, in this process."""
-    out, err = io.StringIO(), io.StringIO()
-    with (
-        mock.patch.object(sys, "argv", ["shinpan", *map(str, arguments)]),
-        contextlib.redirect_stdout(out),
-        contextlib.redirect_stderr(err),
-    ):
-        try:
-            runpy.run_module("shinpan", run_name="__main__")
-            code = 0
-        except SystemExit as ended:
-            code = ended.code or 0
-    return Ran(code, out.getvalue(), err.getvalue())
+@cache
+def _contents(source):
+    files = {str(file.relative_to(source)): file.read_bytes() for file in source.rglob("*") if file.is_file()}
+    return {
+        name.removesuffix(".gz"): gzip.decompress(content) if name.endswith(".gz") else content
+        for name, content in files.items()
+    }
 
 
 def printed(*arguments):
-    ran = command(*arguments)
+    ran = shinpan_command(*arguments)
     assert ran.code == 0, ran.err
     return ran.out
 
 
 def printed_json(*arguments):
-    ran = command(*arguments, "--json")
+    ran = shinpan_command(*arguments, "--json")
     assert ran.out, ran.err
     return json.loads(ran.out)
 

@@ -169,14 +169,14 @@ def test_a_saved_run_is_reported_in_either_language(name, exports):
         *(("format-2", name, "ja") for name in ("rules", "trials", "unpaired", "stopped-at-pass")),
     ],
 )
-def test_a_saved_run_gives_every_report_file(name, language):
-    printed("report", f"{name}.yaml", "--language", language, "--out", "report")
+def test_a_saved_run_gives_every_report_file(name, language, blank_plots):
+    printed("report", f"{name}.yaml", "--language", language, "--out", "report", "--json")
     files = {"result.json", "judgments.jsonl", "judgments.csv", "summary.md", "junit.xml", "report.html"}
     assert files <= {path.name for path in Path("report").iterdir()}
     assert a_judged_case("report/judgments.jsonl") in Path("report/report.html").read_text(encoding="utf-8")
 
 
-def test_history_lists_every_run(release):
+def test_history_lists_every_run(release, blank_plots):
     released = next(ran["json"] for ran in EXPECTED[release]["printed"] if ran["arguments"] == ["history"])
     assert_holds(released, printed_json("history"))
     assert len(printed_json("history", "facts-en.yaml", "--out", "report")["runs"]) == 2

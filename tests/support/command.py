@@ -6,9 +6,15 @@ import re
 import shlex
 import sys
 from dataclasses import dataclass
+from functools import cache
 from unittest import mock
 
+import typer.main
+
 from shinpan.cli import main
+
+# Typer builds its commands anew on every call, which is a tenth of the time of a small one.
+_built_once = cache(typer.main.get_command)
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ def shinpan_command(*arguments):
     out, err = io.StringIO(), io.StringIO()
     with (
         mock.patch.object(sys, "argv", ["shinpan", *map(str, arguments)]),
+        mock.patch.object(typer.main, "get_command", _built_once),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
     ):

@@ -64,8 +64,7 @@ def test_a_prompt_edited_in_place(project, model_server):
     assert project.run("--against", "main")["comparisons"][0]["estimate"] == 0
 
 
-@pytest.mark.parametrize("kind", ["python", "command"])
-def test_an_editable_install_does_not_make_the_baseline_the_candidate(project, tmp_path, monkeypatch, kind):
+def test_an_editable_install_does_not_make_the_baseline_the_candidate(project, tmp_path, monkeypatch):
     project.write("src/shop/__init__.py", "")
     project.write("src/shop/helper.py", "QUALITY = 4")
     project.write("pyproject.toml", '[project]\nname = "shop"\nversion = "1"\n')
@@ -87,12 +86,12 @@ def test_an_editable_install_does_not_make_the_baseline_the_candidate(project, t
     subprocess.run(install, env={"PYTHONPATH": sysconfig.get_path("purelib")}, check=True)
     monkeypatch.setenv("SHINPAN_PYTHON", str(python))
     project.questions(3)
-    project.suite(
-        {"app": {"python": "app.py:answer"} if kind == "python" else {"command": [str(python), "cli.py"]}}
-    )
-    project.commit()
-    project.write("src/shop/helper.py", "QUALITY = 1")
-    assert means(project.run("--against", "main")) == {"base": 4, "app": 1}
+    for entry in ({"python": "app.py:answer"}, {"command": [str(python), "cli.py"]}):  # pip is slow
+        project.write("src/shop/helper.py", "QUALITY = 4")
+        project.suite({"app": entry})
+        project.commit()
+        project.write("src/shop/helper.py", "QUALITY = 1")
+        assert means(project.run("--against", "main")) == {"base": 4, "app": 1}, entry
 
 
 def test_what_cannot_be_compared_is_refused_before_any_call(app):

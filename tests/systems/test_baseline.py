@@ -226,7 +226,9 @@ def test_a_version_names_one_suites_outputs_with_the_measures_that_were_read(rep
 
 
 @pytest.mark.parametrize("entry", [{"python": "app.py:answer"}, {"command": ["cat", "prompt", ".env"]}])
-def test_a_run_on_main_makes_the_baseline_of_a_pull_request_in_another_clone(repo, tmp_path, entry):
+def test_a_run_on_main_makes_the_baseline_of_a_pull_request_in_another_clone(
+    repo, tmp_path, entry, blank_plots
+):
     app = "def answer(case): return open('prompt').read() + open('.env').read()"
     start(repo, {"app.py": app, "prompt": "old", ".env": "!"}, entry)
     repo.write("prompt", "draft")

@@ -120,7 +120,7 @@ def test_a_failure_is_the_worst_score_with_its_error_and_no_call(project, action
 
 @pytest.mark.parametrize("method", ["score", "pairwise", "listwise"])
 @pytest.mark.parametrize("failing", ["old", "new"])
-def test_only_the_candidates_failures_count(project, method, failing):
+def test_only_the_candidates_failures_count(project, method, failing, blank_plots):
     project.questions(60)
     app = misbehaving("raise OSError('Down')", every=6)
     project.write(
@@ -152,7 +152,7 @@ def test_a_baseline_that_fails_on_a_fifth_makes_the_run_invalid(project):
 
 @pytest.mark.parametrize("method", ["score", "pairwise", "listwise"])
 @pytest.mark.parametrize(("failing", "decision"), [("old", "invalid"), ("new", "fail")])
-def test_ten_failures_in_a_row_stop_the_run(project, method, failing, decision):
+def test_ten_failures_in_a_row_stop_the_run(project, method, failing, decision, blank_plots):
     project.write("app.py", misbehaving("raise OSError('Down')", every=1))
     project.suite(
         {"old": "recorded", "new": "recorded"} | {failing: {"python": "app.py:answer"}}, method=method
@@ -205,7 +205,7 @@ def test_after_a_kill_only_the_output_in_flight_is_made_again(project):
 def test_a_changed_helper_is_seen_unless_the_user_hides_it(project, keys, unchanged, decision):
     project.write("helper.py", "QUALITY = 4")
     project.write("app.py", "from helper import QUALITY\ndef answer(case): return f'quality={QUALITY}'")
-    project.suite({"old": "recorded", "new": {"python": "app.py:answer", **keys}})
+    project.suite({"old": "recorded", "new": {"python": "app.py:answer", **keys}}, gate={"test_judge": False})
     assert project.run()["decision"] == "pass"
     usage = project.run()["usage"]
     assert (usage["system_calls"], usage["calls"]) == (unchanged, 0)

@@ -88,7 +88,7 @@ def test_one_budget_and_one_dry_run_cover_systems_and_judges(project, two_prompt
     assert len(model_server.bodies) + len(project.judge.bodies) == 160 + CONTROL_CALLS
 
 
-def test_what_only_looks_at_outputs_runs_no_system(project, two_prompts, model_server):
+def test_what_only_looks_at_outputs_runs_no_system(blank_plots, project, two_prompts, model_server):
     two_prompts(new=2)
     project.run("--out", project.folder / "report")
     made = len(model_server.bodies)
