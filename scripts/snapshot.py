@@ -214,6 +214,14 @@ def seen(commands, live):
         return steady("\n".join(parts), folder)
 
 
+def by_tag(text):
+    """Put each tag of a page on a line of its own, since the indentation of its source is not seen."""
+    page = re.compile(r"<!doctype html>.*?</html>", re.S | re.I)
+    return page.sub(
+        lambda found: re.sub(r"\s*(<[^<>]+>)\s*", r"\n\1\n", found[0]).replace("\n\n", "\n"), text
+    )
+
+
 def main():
     folder, *rest = sys.argv[1:]
     pattern = next((each for each in rest if each != "--record"), "")
@@ -222,11 +230,12 @@ def main():
         if not re.search(pattern, name):
             continue
         now, file = seen(commands, name in LIVE), Path(folder) / f"{name}.txt"
+        now = now if "--record" in rest else by_tag(now)
         if "--record" in rest:
             file.write_text(now)
-        elif (before := file.read_bytes().decode()) != now:
+        elif (before := by_tag(file.read_bytes().decode())) != now:
             lines = list(difflib.unified_diff(before.splitlines(), now.splitlines(), n=0, lineterm=""))
-            print(f"DIFFERENT: {name}, {len(lines)} lines", *(line[:300] for line in lines[2:26]), sep="\n")
+            print(f"DIFFERENT: {name}, {len(lines)} lines", *(line[:300] for line in lines[2:]), sep="\n")
             different += 1
     print(f"{different} different")
     sys.exit(different > 0)
