@@ -1,4 +1,4 @@
-"""Each named frame against the schema that is stated beside the function that makes it."""
+"""Each named frame against the columns that it is said to have."""
 
 from itertools import product
 
@@ -12,13 +12,15 @@ from shinpan.analysis import values as judge_values
 from shinpan.analysis.audit import biases as probes
 from shinpan.analysis.gate_input import gate_input
 from shinpan.analysis.samples import SAMPLE_SCHEMA
-from shinpan.judgments import CODED_SCHEMA, SCHEMA, Judgment, judgments_table
+from shinpan.judgments import CODED_SCHEMA, SCHEMA, Judgment, columns, judgments_table
 from shinpan.run_record import BY_CASE_SCHEMA, RunFacts
 from shinpan.stats.inference import Look
 from shinpan.suite.schema import Rules
 
 OLD, NEW = probes.ORIGINAL, probes.ALTERED
 RULES = Rules(baseline=OLD)
+VALUES = columns(text="judge id criterion task group", real="value confidence noise known")
+PAIR = columns(text="system_a system_b tie_reason", integer="length_a length_b", flag="flipped identical")
 
 
 def judged(*judges):
@@ -42,20 +44,29 @@ def frames(table, labels):
     return [
         (SCHEMA, [ratings.judged_rows(table, RULES)]),
         (CODED_SCHEMA, [inputs.table, inputs.labels]),
-        (judge_values.JUDGE_SCORES_SCHEMA, [judge_values.score_values(table)]),
-        (judge_values.JUDGE_VERDICTS_SCHEMA, [judge_values.verdict_values(table, RULES)]),
+        (VALUES | columns(text="system", integer="length"), [judge_values.score_values(table)]),
+        (VALUES | PAIR, [judge_values.verdict_values(table, RULES)]),
         (case_values.CASE_SCHEMA, [inputs.scores, inputs.pairs]),
         (case_values.PANEL_MISSING_SCHEMA, [inputs.panel_missing_scores, inputs.panel_missing_pairs]),
         (SAMPLE_SCHEMA, [sample.cases for sample in inputs.score_samples]),
         (position.POSITION_COUNTS_SCHEMA, [counts]),
-        (position.POSITION_FIGURES_SCHEMA, [position.position_figures(counts, [])]),
+        (
+            columns(real="consistency fairness stability quality_gap", integer="pairs"),
+            [position.position_figures(counts, [])],
+        ),
         (breakdowns.CASE_GAINS_SCHEMA, [gains]),
         (BY_CASE_SCHEMA, [breakdowns.by_case(gains, inputs)]),
         (ratings.RATINGS_SCHEMA, [rated, stages.stage_values(table, RULES, ["one", "two"])]),
-        (ratings.PAIRED_RATINGS_SCHEMA, [labelled, ratings.single_replies(table, labelled)]),
-        (stages.SURENESS_SCHEMA, [stages.stage_sureness(table, RULES, ["one", "two"])]),
+        (
+            ratings.RATINGS_SCHEMA | columns(text="rater", real="truth true_worth"),
+            [labelled, ratings.single_replies(table, labelled)],
+        ),
+        (columns(text="id", real="sureness"), [stages.stage_sureness(table, RULES, ["one", "two"])]),
         (agreement.LISTINGS_SCHEMA, [listings]),
-        (agreement.PAIRED_LISTINGS_SCHEMA, [agreement.paired_listings(listings, listings)]),
+        (
+            agreement.LISTINGS_SCHEMA | columns(text="rater true_details"),
+            [agreement.paired_listings(listings, listings)],
+        ),
         (probes.PROBE_CHANGES_SCHEMA, [probes.probe_changes(table, RULES)]),
     ]
 

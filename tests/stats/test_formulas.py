@@ -51,9 +51,6 @@ def test_skew_lengthens_one_side_by_the_cornish_fisher_term():
     found, skew, t = infer_mean(values, 0), -stats.skew(values) / math.sqrt(50) - 0.1, stats.t.isf(0.025, 49)
     assert found.skews == pytest.approx((skew, 0))
     assert found.interval()[0] == pytest.approx(-0.4 - (t + skew * (2 * t * t + 1) / 6) * stats.sem(values))
-    assert (found.error_towards(-1), found.error_towards(1)) == pytest.approx(
-        (found.error * (1 + 0.75 * skew), found.error)
-    )
     assert [found.p(end) for end in (found.interval(0.2)[0], found.estimate)] == pytest.approx([0.2, 1])
     assert infer_mean(-values, 0).skews == pytest.approx((0, skew))
 

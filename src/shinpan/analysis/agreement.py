@@ -69,8 +69,7 @@ _FIGURES: dict[str, tuple[stats.Figure, float]] = {
 
 ErrorListings = pl.DataFrame
 LISTINGS_SCHEMA = columns(text="judge criterion id system group details")
-PairedListings = pl.DataFrame
-PAIRED_LISTINGS_SCHEMA = LISTINGS_SCHEMA | columns(text="rater true_details")
+PairedListings = pl.DataFrame  # each listing with a `rater` and their `true_details`
 
 # `shifted`: closer only as any judge is that gives people's usual answer more often.
 ChangeOutcome = Literal["closer", "shifted", "unclear", "further"]

@@ -18,7 +18,7 @@ from shinpan.analysis.ratings import (
 )
 from shinpan.analysis.values import largest_side, panel_vote, win_tie_or_loss
 from shinpan.errors import InputError, choices_hint
-from shinpan.judgments import OVERALL, WORTH_TO_B, Judgments, columns, count_calls, first_trial, total_cost
+from shinpan.judgments import OVERALL, WORTH_TO_B, Judgments, count_calls, first_trial, total_cost
 from shinpan.messages import message
 from shinpan.result import CascadeSummary
 from shinpan.stats.inference import Floats, binomial_lower_bound
@@ -29,8 +29,7 @@ SEND_ALL = 1.01  # a threshold that no confidence reaches
 _CERTAIN_DOUBT = -1.0  # under every threshold
 
 Stages = tuple[tuple[str, ...], ...]
-Sureness = pl.DataFrame
-SURENESS_SCHEMA = columns(text="id", real="sureness")
+Sureness = pl.DataFrame  # each case's `id` and `sureness`
 
 
 def apply_cascade(

@@ -430,7 +430,7 @@ class _LoneTasks:
 
     @property
     def values(self) -> dict[str, object]:
-        names = listed(task or "-" for task, _ in Counter(self.tasks.sort()).most_common())
+        names = listed((task or "-" for task, _ in Counter(self.tasks.sort()).most_common()), as_code=True)
         counts = {"cases": len(self.tasks), "share": len(self.tasks) / self.out_of}
         return {"system": self.system, "other": self.other, "tasks": names, **counts}
 

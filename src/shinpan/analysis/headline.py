@@ -34,7 +34,9 @@ def headline(decided: GateDecision, inputs: GateInput, standings: Standings | No
             sentences.append(worst)
         _, *others = dict.fromkeys(test.sample.task for test in losses if test.sample)
         if others:
-            sentences.append(message("explanation.headline.other_tasks", tasks=listed(filter(None, others))))
+            sentences.append(
+                message("explanation.headline.other_tasks", tasks=listed(filter(None, others), as_code=True))
+            )
     sentences += _failures(inputs)
     if (inputs.labels is not None or inputs.facts.labelled) and inputs.uncorrected:
         sentences.append(_not_corrected(inputs))
@@ -71,7 +73,7 @@ def _ungated(inputs: GateInput) -> Text:
         )
     if len(inputs.systems) == 1:
         return message("explanation.headline.one_system", criteria=len(samples))
-    return message("explanation.headline.no_gate", names=listed(inputs.systems))
+    return message("explanation.headline.no_gate", names=listed(inputs.systems, as_code=True))
 
 
 def _ranking_sentences(standings: Standings) -> Iterator[Text]:
@@ -85,7 +87,7 @@ def _ranking_sentences(standings: Standings) -> Iterator[Text]:
         systems=len(evidence.means),
         on=on(quantity),
         mean=number(evidence.means[best].estimate, quantity),
-        rivals=listed(rivals or [best]),
+        rivals=listed(rivals or [best], as_code=True),
         least=standings.inputs.rules.gate.min_cases,
     )
     if chosen := standings.recommended:

@@ -11,7 +11,16 @@ from msgspec import structs
 from shinpan.analysis.position import Orders
 from shinpan.analysis.quantities import NO_CLAIM, Quantity
 from shinpan.analysis.samples import Sample, UnpairedSample, estimate_of
-from shinpan.analysis.tests import NO_LIMIT, Gain, Test, about_comparison, about_floor, measured, number
+from shinpan.analysis.tests import (
+    NO_LIMIT,
+    Gain,
+    Test,
+    about_comparison,
+    about_floor,
+    about_loss,
+    measured,
+    number,
+)
 from shinpan.analysis.values import DIGITS
 from shinpan.result import Comparison, ComparisonOutcome, Correction, Estimate, Interval, Position
 from shinpan.stats.inference import ALPHA, Inference, Look, benjamini_hochberg, wilson
@@ -104,10 +113,14 @@ class Compared:
         return self.gain_of(plain) if plain else None
 
     @property
+    def lowest_gain(self) -> float:
+        """The low end of the interval, had all that is missing gone as badly as it could."""
+        return min([self.gains[0], *(each.low for each in self.worst_cases())])
+
+    @property
     def least_margin(self) -> float:
         """The least margin, in hundredths of the scale, that would accept this loss with its gaps."""
-        lowest = min([self.gains[0], *(each.low for each in self.worst_cases())])
-        usual = self.sample.quantity.margin or 0
+        lowest, usual = self.lowest_gain, self.sample.quantity.margin or 0
         return max((int(-100 * lowest * usual / (self.comparison.margin or math.ulp(1))) + 1) / 100, usual)
 
     @property
@@ -143,17 +156,25 @@ class Compared:
             outcome: outcome in ("better", "worse"),
             "unlimited": margin is None,
             "at_equal_length": self.controlled,
+            "by_count": self.few_changed,  # the interval may reach the margin all the same
+            "win_rate": quantity.kind == "verdict",
         }
         return tuple(name for name, holds in applies.items() if holds)
 
     def _wording(self) -> dict[str, object]:
         quantity, worst = self.sample.quantity, self.test.worst_case
-        return self.values | {
-            "measured": measured(self.sample, self.comparison, self.estimate, self.controlled),
-            "changed": self.sample.changed,
-            "cases": self.sample.gaps,
-            "value": number(quantity.estimate_of(worst.estimate) if worst else None, quantity, signed=True),
-        }
+        return (
+            self.values
+            | about_loss(self.comparison, -self.lowest_gain)
+            | {
+                "measured": measured(self.sample, self.comparison, self.estimate, self.controlled),
+                "changed": self.sample.changed,
+                "cases": self.sample.gaps,
+                "value": number(
+                    quantity.estimate_of(worst.estimate) if worst else None, quantity, signed=True
+                ),
+            }
+        )
 
 
 def compare(

@@ -267,8 +267,8 @@ def _warnings(rows: pl.DataFrame, inputs: GateInput) -> Iterator[Text]:
     heavy = sorted((system or "", share) for system, share in found if round(share, 9) >= _MOST_MISSING)
     if not heavy or shares["share"].min() == 1:  # then there is no figure to be biased
         return
-    systems, most = listed(system for system, _ in heavy), max(share for _, share in heavy)
+    systems, most = listed((system for system, _ in heavy), as_code=True), max(share for _, share in heavy)
     judges = shares.filter(pl.col("share") >= _MOST_MISSING)["judge"].drop_nulls().sort()
     says_whose = len(judges) and shares["judge"].drop_nulls().n_unique() > 1
-    by = message("explanation.phrase.by", judges=listed(judges)) if says_whose else BLANK
+    by = message("explanation.phrase.by", judges=listed(judges, as_code=True)) if says_whose else BLANK
     yield message("explanation.missing.heavy", systems=systems, by=by, most=most)

@@ -24,8 +24,7 @@ _LOPSIDED_P = 0.01
 # Both also have the columns that they are grouped `by`.
 PositionCounts = pl.DataFrame
 POSITION_COUNTS_SCHEMA = columns(number="pairs read consistent valued repeated", real="lean worth steadiness")
-PositionFigures = pl.DataFrame
-POSITION_FIGURES_SCHEMA = columns(real="consistency fairness stability quality_gap", integer="pairs")
+PositionFigures = pl.DataFrame  # `consistency`, `fairness`, `stability` and `quality_gap`, over some `pairs`
 
 
 def position_counts(table: Judgments | CodedJudgments, by: Sequence[str]) -> PositionCounts:

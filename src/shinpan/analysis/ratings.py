@@ -44,8 +44,7 @@ RATINGS_SCHEMA = columns(
     integer="length rival_length",
     flag="flipped",
 )
-PairedRatings = pl.DataFrame  # each rating with a person's, or another judge's, for the same subject
-PAIRED_RATINGS_SCHEMA = RATINGS_SCHEMA | columns(text="rater", real="truth true_worth")
+PairedRatings = pl.DataFrame  # each rating with a `rater`'s `truth` and `true_worth` for the same subject
 
 _SHARED = ["judge", *SUBJECT, "value", "confidence", "task", "group", "length"]
 _ROUND = ["judge", "id", "criterion", "trial", "repeat"]  # the rotations of one list, each asked once

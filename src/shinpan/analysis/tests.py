@@ -207,6 +207,19 @@ def about_comparison(sample: Sample, comparison: Comparison, estimate: Estimate)
     }
 
 
+def about_loss(comparison: Comparison, loss: float) -> dict[str, object]:
+    """Return the largest loss that is not ruled out, and the tolerated one. A verdict's are win rates."""
+    margin, scale = comparison.margin or 0, comparison.scale
+    if comparison.kind == "verdict":
+        style = share_style([0.5 - loss], [0.5 - margin])
+        return {
+            "least_won": _in_a_sentence(style, 0.5 - loss),
+            "tolerated": _in_a_sentence(style, 0.5 - margin),
+        }
+    style = score_style(scale, [loss], [0, margin])
+    return {"most_lost": style(max(loss, 0)), "tolerated": style(margin)}
+
+
 def about_floor(sample: Sample, bound: float, estimate: Estimate | None) -> dict[str, object]:
     quantity = sample.quantity
     goal = "upper_limit" if quantity.lower_is_better else "minimum"

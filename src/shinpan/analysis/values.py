@@ -38,13 +38,8 @@ TOTAL_RANK = "total_rank"  # the mode of verdicts that were made from listwise r
 # From coded judgments, the columns that these share with them are coded too.
 # `noise` is the part of the value's variance that more repeats remove.
 # `known` is the share of the case's trials that have a value.
-_VALUES = columns(text="judge id criterion task group", real="value confidence noise known")
-JudgeScores = pl.DataFrame
-JUDGE_SCORES_SCHEMA = _VALUES | columns(text="system", integer="length")
-JudgeVerdicts = pl.DataFrame
-JUDGE_VERDICTS_SCHEMA = _VALUES | columns(
-    text="system_a system_b tie_reason", integer="length_a length_b", flag="flipped identical"
-)
+JudgeScores = pl.DataFrame  # by judge, case, criterion and system: `value`, `confidence`, `noise` and `known`
+JudgeVerdicts = pl.DataFrame  # the same by pair of systems, with `tie_reason`, `flipped` and `identical`
 
 # `value` is what is averaged: a score, a difference of scores, or a verdict's worth to the candidate.
 # `worst` is the value had each judge's missing judgment been the worst for the candidate. It is null for a

@@ -87,7 +87,7 @@ def _unpaired(inputs: GateInput) -> Iterator[Text]:
         and all(scored.get((name, compared.sample.quantity)) for name in (baseline, compared.sample.system))
     ]
     if apart:
-        yield message("explanation.warning.unpaired", baseline=baseline, names=listed(apart))
+        yield message("explanation.warning.unpaired", baseline=baseline, names=listed(apart, as_code=True))
 
 
 def _low_consistency(inputs: GateInput) -> Iterator[Text]:
@@ -171,7 +171,7 @@ def _only_rules(candidate: Candidate) -> Iterator[Text]:
     quantities = candidate.inputs.quantities
     shown = [each.criterion for each in quantities if each.is_main and not each.is_rule]
     if shown and candidate.case_rules and not candidate.samples and candidate.inputs.rules.baseline is None:
-        yield message("explanation.limit.only_rules", criteria=listed(shown))
+        yield message("explanation.limit.only_rules", criteria=listed(shown, as_code=True))
 
 
 def _rare_rises(candidate: Candidate) -> Iterator[Text]:
@@ -228,7 +228,7 @@ def about_ranking(standings: Standings | None, inputs: GateInput) -> Iterator[Te
     if inputs.labels is not None and not evidence.is_corrected:
         yield message("ranking.not_corrected")
     if apart := [system for system in standings.contenders[1:] if evidence.lead(best, system) is None]:
-        yield message("ranking.not_compared", best=best, systems=listed(apart))
+        yield message("ranking.not_compared", best=best, systems=listed(apart, as_code=True))
 
 
 def about_checks(table: Judgments) -> Iterator[Text]:

@@ -39,11 +39,12 @@ def joined(*sentences: Text) -> Text:
     return Text(" ".join(each.en for each in sentences), "".join(each.ja for each in sentences))
 
 
-def listed(names: Iterable[str]) -> Text:
-    """Join names as in "a, b and c". Past five, the rest are counted."""
+def listed(names: Iterable[str], *, as_code: bool = False) -> Text:
+    """Join names as in "a, b and c", and count those past the fifth. `as_code` sets them apart in English."""
     unique = list(dict.fromkeys(names))
     shown, more = unique[:_MOST_LISTED], len(unique) - _MOST_LISTED
-    *first, last = [*shown, f"{more} more"] if more > 0 else shown
+    english = [f"`{name}`" for name in shown] if as_code else shown
+    *first, last = [*english, f"{more} more"] if more > 0 else english
     return Text(
         f"{', '.join(first)} and {last}" if first else last,
         "、".join(shown) + (f" ほか {more} 件" if more > 0 else ""),

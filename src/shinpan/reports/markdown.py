@@ -14,7 +14,8 @@ _SYNTAX = re.compile(r"[\\`*_\[\]<>|&~$#!]|^[-+=]|(?<=\d)[.)](?= )")
 # GitHub finds mentions, references, addresses and emoji after it has read the escapes. A zero-width space
 # is what it cannot see through.
 _LINKED = re.compile(r"[@#](?=\S)|:(?=//|[\w+-]+:)|\bwww(?=\.)|\bGH(?=-\d)", re.IGNORECASE)
-_OUR_CODE = re.compile(r"(`[\w .:=/-]+`)", re.ASCII)
+_IN_BACKTICKS = re.compile(r"(`[^`]+`)")
+_PLAIN_CODE = re.compile(r"`[\w .:=/()-]+`")
 
 
 def to_markdown(report: Report) -> str:
@@ -74,9 +75,9 @@ def _cell(cell: Cell) -> str:
 
 
 def _sentence(text: str) -> str:
-    """Escape all but the commands and keys that messages put in backticks. Nothing in those can act."""
-    parts = _OUR_CODE.split(one_line(text))
-    return "".join(part if place % 2 else _without_markup(part) for place, part in enumerate(parts))
+    """Escape all but the plain names, commands and keys that messages put in backticks. Those cannot act."""
+    parts = _IN_BACKTICKS.split(one_line(text))
+    return "".join(part if _PLAIN_CODE.fullmatch(part) else _without_markup(part) for part in parts)
 
 
 def _escaped(text: str) -> str:

@@ -67,10 +67,6 @@ class Inference:
             tail = max(tail, float(min((self.resamples <= null).mean(), (self.resamples >= null).mean())))
         return min(1.0, 2 * tail)
 
-    def error_towards(self, sign: int) -> float:
-        """Return the error of a symmetric interval that reaches as far on the side of `sign`."""
-        return self.error * (1 + 0.75 * self.skews[sign > 0])
-
 
 def infer_mean(
     values: Floats, step: float, groups: Groups | None = None, seed: int | None = 0
