@@ -136,7 +136,7 @@ def test_a_dry_run_and_an_analysis_know_each_functions_replies():
 def test_a_function_around_a_client_is_known_in_another_process_and_with_a_new_key():
     Path("judging.py").write_text(
         "import sys, openai\n"
-        "from shinpan.runner.questions import fingerprint\n"
+        "from shinpan.runner.function_ids import _fingerprint_of as fingerprint\n"
         "def make(port):\n"
         "    client = openai.OpenAI(base_url=f'http://127.0.0.1:{port}/v1', api_key=sys.argv[1])\n"
         "    return lambda request: client if request in {'a', 'b', 'c'} else None\n"

@@ -1,8 +1,10 @@
 import pytest
 from markupsafe import Markup
 
+from shinpan.reports import html
+
 
 @pytest.fixture
 def blank_plots(monkeypatch):
     """Draw no plots, which take most of the time of writing a report."""
-    monkeypatch.setattr("shinpan.reports.plots.plot", lambda *_: Markup("<svg></svg>"))
+    monkeypatch.setitem(html._templates().filters, "svg", lambda plot: Markup("<svg></svg>"))

@@ -341,11 +341,14 @@ def test_a_settings_file_that_nobody_told_git_to_ignore_reaches_the_baseline(rep
 def test_files_cover_the_variables_that_they_name(repo, monkeypatch):
     repo.write("app.sh", "echo $STYLE")
     repo.suite({"app": {"command": ["sh", "app.sh"], "files": ["app.sh"]}}, **RULE)
-    first = key_of(repo, against=None)
+    monkeypatch.setenv("STYLE", "long")
+    assert said(repo, "--json") == (["long"], 0)
     monkeypatch.setenv("UNREAD", "1")
-    assert key_of(repo, against=None) == first
+    assert said(repo, "--json") == (["long"], 1)
     monkeypatch.setenv("STYLE", "terse")
-    assert key_of(repo, against=None) != first
+    assert "long" in repo.command("show").out  # whoever only looks needs none of the run's variables
+    assert said(repo, "--reuse-outputs") == (["long"], 1)
+    assert said(repo, "--json") == (["terse"], 0)
 
 
 def test_a_prompt_that_is_built_is_refused(repo, model_server):
@@ -403,6 +406,34 @@ def test_the_change_that_adds_setup_may_add_its_script_or_the_whole_project(repo
     added.write("Makefile", "")
     added.suite({"app": shell("echo made", setup=["true"])}, **RULE)
     assert said(added)[0] == ["made"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "setup"),
+    [
+        ("v1.txt", "v2.txt", "mkdir dist && cp v2.txt dist/app"),
+        ("prompt.txt", "v2.py", "mkdir dist; cp v2.py dist/app"),
+        ("v1.sh", "v2.sh", "mkdir dist; sh v2.sh > dist/app"),
+    ],
+)
+def test_a_baseline_is_never_built_from_a_source_that_the_change_adds(repo, old, new, setup):
+    repo.write(old, "echo old")
+    repo.write(".gitignore", "dist\n.shinpan")
+    repo.commit()
+    (repo.folder / old).unlink()
+    repo.write(new, "echo new")
+    repo.suite({"app": shell("cat dist/app", setup=["sh", "-c", setup])}, **RULE)
+    ran = repo.command("run", "--against", "main")
+    assert ran.code == 2 and new in ran.err, ran.out
+
+
+def test_a_fresh_clone_has_its_candidate_built_too(repo):
+    entry = shell("cat dist/app", setup=["sh", "-c", "mkdir dist; cp source dist/app"])
+    start(repo, {"source": "old"}, entry, "dist")
+    repo.write("source", "new")
+    assert said(repo, "--json")[0] == ["new"]
+    assert said(repo)[0] == ["old", "new"]
+    assert not (repo.folder / "dist").exists()
 
 
 def test_what_is_made_from_an_edited_or_a_stale_working_tree_is_no_baseline(repo):

@@ -27,7 +27,7 @@ from shinpan.reports.exports import REPORT_FILES, result_of, write_reports
 from shinpan.result import Result
 from shinpan.run_record import RunFacts, RunOrigin, RunRecord
 from shinpan.runner.labels import as_fair_sample, current_setup, rescored, with_learned_flags
-from shinpan.runner.overwriting import inputs_of, prepare_folder
+from shinpan.runner.overwriting import check_folder, inputs_of
 from shinpan.runner.plan import Plan
 from shinpan.runner.planning import plan_from_store
 from shinpan.runner.questions import with_saved_steps
@@ -104,6 +104,7 @@ def analyze(
     source = RecordedSource(rows, cases, labels, conditions(where), pair_by, names_in(judge), scale, encoding)
     overrides = {"baseline": baseline, "stop_early": stop_early, **rules}
     suite = None if suite is None else load_suite(suite)
+    check_folder(out, REPORT_FILES, rows, cases, labels, suite and inputs_of(suite))
     if is_suite(rows):
         raise InputError("This is a suite, and `analyze` takes recorded judgments. Use `shinpan run` for it.")
     run = load_recorded(source, overrides, suite)
@@ -121,7 +122,6 @@ def analyze(
         _refuse_doubts(run, record)
     record = replace(record, origin=RunOrigin(created=datetime.now(UTC)))
     if out:
-        prepare_folder(out, REPORT_FILES, rows, cases, labels, suite and inputs_of(suite))
         write_reports(record, Path(out))
     return result_of(record)
 

@@ -155,7 +155,7 @@ class _Examiner:
             if isinstance(outcome, Reply):
                 # An earlier output stays, since labels may be about it.
                 if not isinstance(last_output(stored.store, request.key), Reply):
-                    stored.save(request.key, outcome, system.series)
+                    stored.save(request.key, outcome, system.series, system.variables)
                 return exam, stored.get(request.key) or outcome
         return exam, None
 

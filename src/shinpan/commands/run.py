@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Unpack
 
 from shinpan.commands.arguments import SuiteKeys, suite_of, wait_for
-from shinpan.reports.exports import REPORT_FILES, result_of, write_reports
+from shinpan.reports.exports import REPORT_FILES, make_folder, result_of, write_reports
 from shinpan.result import Result
 from shinpan.runner.forecast import DryRun
 from shinpan.runner.outputs import with_stand_ins
-from shinpan.runner.overwriting import inputs_of, prepare_folder
+from shinpan.runner.overwriting import check_folder, inputs_of
 from shinpan.runner.plan import Plan
 from shinpan.runner.planning import make_plan
 from shinpan.runner.session import CommandLine, Session
@@ -73,9 +73,10 @@ async def arun(
 ) -> Result:
     """Do as `run` does, in an event loop. It takes the same arguments."""
     suite = suite_of(suite, **settings)
+    check_folder(out, REPORT_FILES, inputs_of(suite, store))
     plan = make_plan(suite, store, limit, reuse_outputs=reuse_outputs)
     explaining = explaining_plan(suite, None, store) if explain else None
-    prepare_folder(out, REPORT_FILES, inputs_of(suite, store))
+    make_folder(out)
     record = None
     try:
         async with open_run(plan, progress, _command_line) as session:

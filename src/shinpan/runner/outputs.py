@@ -238,21 +238,23 @@ class StoredOutputs:
         if not isinstance(reply, Reply) or not system.is_current(reply):
             return None
         was_masked = reply.masked if reply.edition else MASK in reply.text  # earlier releases do not say
-        return reply if not was_masked and (live.reuse or reply.made_from == system.made_from) else None
+        is_same = reply.made_from == system.made_from + system.variables
+        return reply if not was_masked and (live.reuse or is_same) else None
 
     def put(self, request: Request, key: str, outcome: Outcome) -> None:
         """Save an output, or a failure of the system's own."""
         if isinstance(outcome, Reply) or outcome.cause == SYSTEM_FAILED:
-            self.save(key, outcome, self.system.series)
+            self.save(key, outcome, self.system.series, self.system.variables)
         # A clean working tree's output is its commit's too, and a later --against will look for it there.
         version, workspace = self.live.repository and self.live.repository.at_head, self.system.workspace
         if version and workspace and not workspace.commit and isinstance(outcome, Reply):
             self.save(structs.replace(request, version=version).key, outcome, version)
 
-    def save(self, key: str, outcome: Outcome, series: str | None) -> None:
+    def save(self, key: str, outcome: Outcome, series: str | None, variables: str = "") -> None:
         kept = masked_value(outcome, self.live.secrets)
         if isinstance(kept, Reply):
-            kept = structs.replace(kept, masked=kept.text != outcome.text, made_from=self.system.made_from)
+            made_from = self.system.made_from + variables
+            kept = structs.replace(kept, masked=kept.text != outcome.text, made_from=made_from)
         save_output(self.store, key, series, kept)
 
 

@@ -21,9 +21,14 @@ _IN_EVERY_EXPORT = {"kind", "criterion", "hash", "signature"}
 
 def prepare_folder(folder: FilePath | None, names: Iterable[str], *inputs: object) -> None:
     """Make the folder for a verb's files, if there is one, unless a file would replace one of `inputs`."""
+    check_folder(folder, names, *inputs)
+    make_folder(folder)
+
+
+def check_folder(folder: FilePath | None, names: Iterable[str], *inputs: object) -> None:
+    """Refuse a folder in which a file of one of these `names` would replace one of `inputs`."""
     if folder:
         refuse_overwriting([Path(folder, name) for name in names], *inputs)
-        make_folder(folder)
 
 
 def refuse_overwriting(outputs: Iterable[Path], *inputs: object) -> None:

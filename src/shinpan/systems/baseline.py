@@ -1,6 +1,7 @@
 """The baseline of `--against`: a system as it stands at a git ref. What could hide a change is refused."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,6 +27,9 @@ from shinpan.systems.working_tree import (
 )
 
 _PROJECT_FILES = ("package.json", "pyproject.toml", "Makefile", "Cargo.toml", "go.mod")
+_INTERPRETERS = r"sh|bash|zsh|pwsh|python[\d.]*|node|tsx|bun|ruby|perl|php|run|make"
+# The first word of a command, or the word after an interpreter and its options.
+_RUN_BY_SETUP = re.compile(rf"(?=(?:^|[;&|]\s*|(?<![\w.-])(?:{_INTERPRETERS})(?: -[\w-]+)* )([\w./-]+))")
 
 
 @dataclass(frozen=True)
@@ -123,10 +127,7 @@ def _code_workspace(
     packages = [] if is_listed or is_python(keys) else tree.ignored.packages
     if (unbuilt := [*builds, *derived, *packages]) and not keys.setup:
         raise _unbuilt_error(tree, unbuilt, "has no `setup` to build its own")
-    # The change that adds `setup` may add its script too.
-    words = " ".join(keys.setup).split() if keys.setup == getattr(tree.keys, "setup", None) else []
-    named = _tracked(tree, (tree.workspace.folder / word for word in words))
-    scripts = checkout.lacking(name for name in named if (tree.root / name).is_file())
+    scripts = _added_scripts(tree, keys, checkout)
     version = partial(output_version, tree, keys, commit, checkout.copy, workspace.folder, scripts)
     used = version()
 
@@ -140,6 +141,21 @@ def _code_workspace(
         return ready
 
     return replace(workspace, version=used, prepare=prepare)
+
+
+def _added_scripts(tree: WorkingTree, keys: LocalCode, checkout: Checkout) -> list[str]:
+    """Return the scripts that `setup` runs and that the change adds with it, which the baseline may borrow.
+
+    A file that `setup` only reads is the new version's source. So is a script that may have been renamed.
+    """
+    if keys.setup != getattr(tree.keys, "setup", None):
+        return []
+    run = (tree.workspace.folder / word for word in _RUN_BY_SETUP.findall(" ".join(keys.setup)))
+    if not (added := checkout.lacking(name for name in _tracked(tree, run) if (tree.root / name).is_file())):
+        return []
+    changed = git.changed_names(tree.root, str(checkout.commit), checkout.copy)
+    removed = {Path(name).suffix for name in changed if not (tree.root / name).exists()}
+    return [name for name in added if Path(name).suffix not in removed]
 
 
 def _unbuilt_error(tree: WorkingTree, entries: Sequence[str], why: str) -> InputError:

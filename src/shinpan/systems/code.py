@@ -115,7 +115,9 @@ def _code_system(
     sent: Callable[[Case], object] = case_mapping,
 ) -> System:
     """Build what all code has in common. `identity` names what is run, and `sent` is what it is given."""
-    version = workspace.version or _version(name, keys, workspace, own_files)
+    version, variables = (
+        (workspace.version, "") if workspace.version else _version(name, keys, workspace, own_files)
+    )
 
     def request(case: Case) -> Request:
         return Request(model=identity, instructions="", case_text=json_text(sent(case)), version=version)
@@ -128,13 +130,16 @@ def _code_system(
         series=None if workspace.commit or keys.version or keys.files else version,
         connect=connect,
         is_current=is_current_output,
+        variables=variables,
         files=tuple(own_files),
         workspace=workspace,
     )
 
 
-def _version(system: str, keys: CodeSystem, workspace: Workspace, own_files: Sequence[Path]) -> str:
-    """Hash all that a system's outputs are known to depend on.
+def _version(
+    system: str, keys: CodeSystem, workspace: Workspace, own_files: Sequence[Path]
+) -> tuple[str, str]:
+    """Hash all that a system's outputs are known to depend on: first its code, and then its variables.
 
     A part that a later release added comes last and only where it applies, so that stored outputs are found.
     """
@@ -147,7 +152,7 @@ def _version(system: str, keys: CodeSystem, workspace: Workspace, own_files: Seq
                 "would go unseen. Correct the pattern."
             )
         files |= found
-    further = dict(workspace.circumstances or {})
+    further, variables = dict(workspace.circumstances or {}), {}
     if keys.files and workspace.circumstances is not None:
         listed = {file.resolve() for file in files.values()}
         named = list(filter(Path.is_file, (*named_files(keys, workspace), *_loosely_named(keys, workspace))))
@@ -155,11 +160,11 @@ def _version(system: str, keys: CodeSystem, workspace: Workspace, own_files: Seq
         if not isinstance(keys, UrlSystem):  # a server has an environment of its own
             code = [*getattr(keys, "command", ()), *filter(None, map(small_text, [*listed, *named]))]
             variables = variables_in_use({each[1:] for each in re.findall(NAMED_VARIABLE, "\n".join(code))})
-            further["variables"] = variables and ascii(sorted(variables.items()))
     hashed = {name: file_hash(file) for name, file in files.items()}
     expressions = [getattr(keys, field) for field in FIELDS]
     added = [part for part in sorted(further.items()) if part[1]]
-    return digest(workspace.suite, system, expressions, workspace.commit or keys.version, hashed, *added)
+    version = digest(workspace.suite, system, expressions, workspace.commit or keys.version, hashed, *added)
+    return version, digest(ascii(sorted(variables.items()))) if variables else ""
 
 
 def named_files(keys: CodeSystem, workspace: Workspace) -> list[Path]:

@@ -120,13 +120,12 @@ def candidate_preparation(
         return None
     builds, caches = builds_in_use(tree, keys, tree.root), tree.ignored.caches
     has_cache = bool(tree.written & {*caches} or _entries_in_use(tree, caches, keys, tree.root))
+    builds_more = keys.setup and not only_installs(keys.setup)
     # Until `setup` has run, any data may be something that it builds.
-    builds_data = (
-        keys.setup and not only_installs(keys.setup) and not all(map(is_settings, tree.ignored.data))
-    )
+    builds_data = builds_more and not all(map(is_settings, tree.ignored.data))
     is_fresh = not (builds or has_cache or builds_data or is_listed)
     is_built = all(file.exists() for file in named_files(keys, tree.workspace))
-    needs_a_build = keys.setup and not (is_fresh and is_built)
+    needs_a_build = builds_more or (keys.setup and not (is_fresh and is_built))
     is_copied = can_copy and (
         needs_a_build or (baseline and has_cache) or ((baseline or is_head) and is_listed)
     )
