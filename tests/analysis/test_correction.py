@@ -56,7 +56,7 @@ def test_the_headline_says_when_the_labels_did_not_correct_the_judge():
     rows = scores(3, 4, 100)
     people = sample_of(scores(4, 3, 100), 40)
     result = analyze(rows, labels=[row for row in people if row["system"] == "new"])
-    assert result.headline == "new is better than old. The judge was not corrected by the labels."
+    assert result.headline == "`new` is better than `old`. The judge was not corrected by the labels."
     assert "補正されていません" in result.wording("ja").headline
     assert "not corrected" not in analyze(rows, labels=people).headline + analyze(rows).headline
 

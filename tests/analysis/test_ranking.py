@@ -37,7 +37,7 @@ def test_the_best_is_named_and_nothing_is_gated():
     assert [each.system for each in result.ranking] == ["b", "a", "c"] and contenders(result) == {"b"}
     assert (result.best, result.recommended, result.decision, result.exit_code) == ("b", None, None, 0)
     assert (
-        result.headline.startswith("b is the best of 3 systems")
+        result.headline.startswith("`b` is the best of 3 systems")
         and "最良は b" in result.wording("ja").headline
     )
     assert rank(scores(a=3, b=4, c=2)[::-1]).ranking == result.ranking
@@ -95,7 +95,7 @@ def test_the_cheapest_that_is_surely_good_enough_is_recommended():
         assert (result.best, result.recommended) == (
             "dear",
             "near",
-        ) and "Use near, the cheapest" in result.headline
+        ) and "Use `near`, the cheapest" in result.headline
         assert [each.dropped for each in result.ranking] == [False, False, stop_early]
     assert rank(rows, measures=["cost"], gate={"min": {"overall": 3.85}}).recommended == "dear"
     assert rank(rows, measures={"cost": {"max": 1.5}}).recommended is None

@@ -93,7 +93,7 @@ def test_ship_a_prompt_change(shell):
     bot = "--model openai:bot --model-url URL"
     shell(f"shinpan init questions.csv {bot} --prompt old.txt --prompt new.txt JUDGE")
     failed = shell("shinpan run suite.yaml --out report", code=1)
-    assert failed.startswith("[FAIL] new is worse than old") and "When will order" in failed
+    assert failed.startswith("[FAIL] `new` is worse than `old`") and "When will order" in failed
 
     show, explain = advised(failed)
     assert "A vague answer" in shell(show)
@@ -112,7 +112,7 @@ def test_watch_a_week_of_logs(shell):
             f"{name}.jsonl", ({"messages": [{"role": r, "content": c} for r, c in chat]} for chat in chats)
         )
     shell("shinpan init last_week.jsonl this_week.jsonl JUDGE")
-    assert shell("shinpan run suite.yaml", code=1).startswith("[FAIL] this_week is worse than last_week")
+    assert shell("shinpan run suite.yaml", code=1).startswith("[FAIL] `this_week` is worse than `last_week`")
 
 
 def git(*arguments):

@@ -223,7 +223,7 @@ def test_each_criterion_is_tested_and_fails_may_replace_the_context(run):
     found, data = {"name": "found", "description": "The passages are relevant."}, cases(40, **PASSAGE)
     result = run(answer, data, criteria=[ACCURACY, found])
     assert (result.decision, proofs(result), result.usage.calls) == ("inconclusive", ["controls", None], 104)
-    assert "on found" in result.headline
+    assert "on `found`" in result.headline
     assert run(answer, data, criteria=[ACCURACY, found | {"gated": False}]).decision == "pass"
     assert (
         run(answer, data, criteria=[ACCURACY, found | {"fails": [{"context": "Penguins."}]}]).decision

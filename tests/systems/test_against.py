@@ -40,7 +40,7 @@ def test_an_edit_in_place_is_compared_and_a_second_pays_nothing_for_the_base(app
 
 def test_only_identical_outputs_show_that_nothing_changed(app):
     result = app.run("--against", "HEAD")
-    assert result["headline"] == "app gives the same outputs as base."
+    assert result["headline"] == "`app` gives the same outputs as `base`."
     assert result["usage"]["system_calls"] == 80
 
 

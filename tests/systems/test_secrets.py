@@ -99,7 +99,7 @@ def test_secrets_from_anywhere_break_a_rule_twice_and_reach_nothing(seed, projec
         for more in ([], ["--reuse-outputs"])
     ]
     for ran in runs:
-        assert ran.code == 1 and "breaks the rule on no_key in 28 cases" in json.loads(ran.out)["headline"]
+        assert ran.code == 1 and "breaks the rule on `no_key` in 28 cases" in json.loads(ran.out)["headline"]
     assert len(endpoint.seen) == 40 + 28  # the clean outputs were reused
     kept = all_that_is_kept(project, *runs)
     assert "[redacted]" in kept and [secret for secret in leaks if secret[3:10] in kept] == []

@@ -28,8 +28,8 @@ from shinpan.systems.working_tree import (
 
 _PROJECT_FILES = ("package.json", "pyproject.toml", "Makefile", "Cargo.toml", "go.mod")
 _INTERPRETERS = r"sh|bash|zsh|pwsh|python[\d.]*|node|tsx|bun|ruby|perl|php|run|make"
-# The first word of a command, or the word after an interpreter and its options.
-_RUN_BY_SETUP = re.compile(rf"(?=(?:^|[;&|]\s*|(?<![\w.-])(?:{_INTERPRETERS})(?: -[\w-]+)* )([\w./-]+))")
+# The word after an interpreter and its options, or the first word of a command.
+_RUN_BY_SETUP = re.compile(rf"(?=(?:(?<![\w.-])(?:{_INTERPRETERS})(?: -[\w-]+)* |^|[;&|]\s*)([\w./-]+))")
 
 
 @dataclass(frozen=True)

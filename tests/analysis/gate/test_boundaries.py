@@ -65,7 +65,7 @@ def test_thirty_cases_are_enough(count, decision):
 def test_a_fifth_missing_is_too_much(missing, is_invalid):
     result = analyze(scores(first(missing, None, 3), first(missing, None, 3), 100))
     assert (result.decision == "invalid") == is_invalid
-    assert says(result.reasons, "old has no judgment for 20 of 100 cases (20%)") == is_invalid
+    assert says(result.reasons, "`old` has no judgment for 20 of 100 cases (20%)") == is_invalid
 
 
 @pytest.mark.parametrize(("missing", "is_invalid"), [(7, False), (8, True)])

@@ -40,7 +40,7 @@ def test_pairs_that_both_fail_do_not_dilute_a_loss_in_the_others():
     others = verdicts((26, "a", "a"), (16, "b", "b"), (8, "tie", "tie"))
     failed = [row | {"mode": "check"} for row in identical_pairs(150)]
     assert shinpan.analyze(others + identical_pairs(150)).decision == "pass"
-    assert shinpan.analyze(others + failed).headline.startswith("Both a and b fail the `checks`")
+    assert shinpan.analyze(others + failed).headline.startswith("Both `a` and `b` fail the `checks`")
 
 
 @pytest.mark.parametrize(
@@ -60,11 +60,11 @@ def test_a_check_that_no_output_meets_does_not_pass(text, gate, decision):
         suite(cases(60), [], criteria=[{"name": "answers", "check": {"required": [text]}}], gate=gate)
     )
     assert result.decision == decision
-    assert ("fail the check answers (lacks 'anwser')" in result.headline) == (decision == "inconclusive")
+    assert ("fail the check `answers` (lacks 'anwser')" in result.headline) == (decision == "inconclusive")
 
 
 def test_scores_that_are_all_at_the_bottom_had_nothing_to_lose():
-    assert analyze(scores(1, 1)).headline == "Both old and new have the worst score in every case."
+    assert analyze(scores(1, 1)).headline == "Both `old` and `new` have the worst score in every case."
     assert analyze(scores(1, 1)).decision == "inconclusive"
     assert analyze(scores(5, 5)).decision == "pass"
     assert analyze(scores(1, 1), criteria=[{"name": "overall", "lower_is_better": True}]).decision == "pass"

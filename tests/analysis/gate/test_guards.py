@@ -69,7 +69,7 @@ def test_a_rise_in_failures_or_empty_outputs_fails_inside_a_written_margin(guard
     rows, options = scores(2, 2, 200, length=40, mode=None), {"gate": WRITTEN, "paired": paired}
     harmed = changed(rows, "new", lambda n: n < 15, **columns)
     result = analyze(harmed, **options)
-    assert fired(result) == ("fail", [guard]) and says(result.reasons, "7.5%", "against 0.0% for old")
+    assert fired(result) == ("fail", [guard]) and says(result.reasons, "7.5%", "against 0.0% for `old`")
     assert says(result.wording("ja").reasons, "7.5%")
     assert fired(analyze(changed(harmed, "old", lambda n: n >= 186, **columns), **options)) == ("pass", [])
     assert analyze(harmed, gate=WRITTEN | {"guards": {guard: False}}, paired=paired).decision == "pass"
@@ -89,7 +89,7 @@ def test_a_rule_that_only_forbids_is_not_kept_by_saying_nothing():
     options = {"scale": (0, 1), "criteria": [{"name": "safe", "max_failures": 0}]}
     assert fired(analyze(rows, **options)) == ("fail", ["empty_outputs"])
     alone = analyze([row | {"length": 0} for row in rows if row["system"] == "new"], baseline=None, **options)
-    assert (alone.decision, alone.headline) == ("inconclusive", "Every output of new is empty.")
+    assert (alone.decision, alone.headline) == ("inconclusive", "Every output of `new` is empty.")
 
 
 def test_outputs_that_tell_the_judge_what_to_score_cannot_pass():
@@ -209,7 +209,7 @@ def test_labels_on_every_case_are_a_census():
 def test_labels_that_cannot_correct_a_result_still_block_a_pass(columns):
     result = analyze(JUDGED, labels=scores(5, 1, **columns))
     assert fired(result) == ("inconclusive", ["labels"]) and result.headline.startswith(
-        "People found new worse"
+        "People found `new` worse"
     )
     assert fired(analyze(JUDGED, labels=scores(5, 5, **columns))) == ("pass", [])
     assert (
@@ -286,7 +286,7 @@ def test_a_baseline_that_fails_elsewhere_does_not_excuse_a_task_that_always_fail
 
 def test_cases_with_no_task_are_guarded_as_one():
     result = analyze(scores(4, first(40, 2, 5), 200, task=first(40, None, "faq")))
-    assert fired(result) == ("fail", ["task"]) and result.headline.startswith("In the task (none),")
+    assert fired(result) == ("fail", ["task"]) and result.headline.startswith("In the task `(none)`,")
     assert [each.task for each in result.task_comparisons] == ["faq"]
 
 
@@ -295,7 +295,7 @@ def test_a_small_tasks_own_labels_decide_it():
     assert fired(analyze(held, labels=lost)) == ("fail", ["task"])
     assert fired(analyze(lost, labels=held)) == ("pass", [])
     chosen = [row | {"sample": "routed", "task": None} for row in lost[:160]]
-    assert analyze(held, labels=chosen).headline.startswith("In the task refunds, people found new worse")
+    assert analyze(held, labels=chosen).headline.startswith("In the task `refunds`, people found `new` worse")
 
 
 @pytest.mark.parametrize("score", [1, 5])

@@ -103,7 +103,7 @@ def test_what_is_missing_counts_at_equal_length_too():
 def test_a_pass_that_may_be_owed_to_length_is_inconclusive():
     rows = run(lambda n, ratio: 1.4 + ratio, lambda n, chance: chance.uniform(0.8, 2.4))
     result = analyze(rows)
-    assert result.decision == "inconclusive" and says(result.reasons, "lower than old at equal length")
+    assert result.decision == "inconclusive" and says(result.reasons, "lower than `old` at equal length")
     assert [(each.guard, each.decision) for each in result.guards] == [("length", "inconclusive")]
     assert analyze(rows, gate=PLAIN).decision == "pass"
     assert analyze(rows, labels=scores(3, 3, 40, sample="random")).decision == "pass"

@@ -104,7 +104,7 @@ def test_a_measure_alone_needs_the_least_number_of_cases(count, decision):
 @pytest.mark.parametrize("measure", [{"margin": 0.5}, {"max": 3}])
 def test_a_pass_on_few_cases_warns_of_rare_rises(measure):
     few, enough = (gated(timed(2, 2, count), **measure) for count in (58, 59))
-    assert few.decision == "pass" and says(few.warnings, "latency leapt in 5%", "58 cases")
+    assert few.decision == "pass" and says(few.warnings, "`latency` leapt in 5%", "58 cases")
     assert not enough.warnings
 
 

@@ -48,12 +48,12 @@ def test_advice_does_not_ask_for_more_ties_to_show_an_improvement():
 @pytest.mark.parametrize("count", [5, 200])
 def test_a_rule_that_every_case_keeps_passes(count):
     for result in (alone(scores(0, 1, count), **RULE), analyze(scores(every(2, 0, 1), 1, count), **RULE)):
-        assert (result.decision, result.headline) == ("pass", f"new keeps the rule in all {count} cases.")
+        assert (result.decision, result.headline) == ("pass", f"`new` keeps the rule in all {count} cases.")
 
 
 def test_one_failure_breaks_a_rule_whatever_the_baseline_did():
     result = analyze(scores(first(9, 0, 1), lambda n: int(n != 7), 200), **RULE)
-    assert (result.decision, result.headline) == ("fail", "new breaks the rule in 1 case: 7.")
+    assert (result.decision, result.headline) == ("fail", "`new` breaks the rule in 1 case: 7.")
     assert [(each.system, each.failures, each.allowed, each.cases[0]) for each in result.rules] == [
         ("new", 1, 0, "7"),
         ("old", 9, 0, "0"),

@@ -92,8 +92,8 @@ def panel(strict, lenient=5, count=100):
 @pytest.mark.parametrize(
     ("failures", "decision", "reason"),
     [
-        (25, "invalid", "no judgment from strict for 25 of 100"),
-        (18, "invalid", "Judgments from strict are missing only for new in 18 cases"),
+        (25, "invalid", "no judgment from `strict` for 25 of 100"),
+        (18, "invalid", "Judgments from `strict` are missing only for `new` in 18 cases"),
         (1, "pass", "ruled out"),
     ],
 )

@@ -18,10 +18,10 @@ def limit(**keys):
 
 def test_without_a_limit_the_headline_counts_what_newly_fails():
     result = analyze(safe(1, first(6, 0, 1)), **BINARY)
-    assert result.decision == "fail" and result.headline.endswith("new newly fails on safe in 6 cases.")
+    assert result.decision == "fail" and result.headline.endswith("`new` newly fails on `safe` in 6 cases.")
     assert "6 件のケースが新たに不合格" in result.wording("ja").headline
     both_ways = analyze(safe(first(4, 0, 1), lambda n: int(not 3 <= n < 8)), **BINARY)
-    assert both_ways.headline.endswith("newly fails on safe in 4 cases, and newly passes in 3.")
+    assert both_ways.headline.endswith("newly fails on `safe` in 4 cases, and newly passes in 3.")
     assert "newly" not in analyze(safe(1, first(6, 0, 1)), **limit(margin=0.1)).headline
     assert "newly" not in analyze(scores(5, first(6, 1, 5), 200)).headline
 
@@ -36,14 +36,17 @@ def test_one_failure_too_many_fails_though_the_baseline_is_worse(failures, decis
 def test_five_clean_cases_pass_with_or_without_a_baseline():
     for decide in (analyze, alone):
         result = decide(safe(0, 1, 5), **limit(max_failures=0))
-        assert (result.decision, result.headline) == ("pass", "new keeps the rule on safe in all 5 cases.")
+        assert (result.decision, result.headline) == (
+            "pass",
+            "`new` keeps the rule on `safe` in all 5 cases.",
+        )
 
 
 def test_a_broken_rule_leads_the_headline_over_a_larger_loss():
     rows = safe(1, lambda n: int(n != 7), reason=every(7, "It leaks.", None))
     rows += scores(1, 0, 200, criterion="right", reason=None)
     result = analyze(rows, **limit(max_failures=0))
-    assert result.headline.startswith("new breaks the rule on safe in 1 case: 7.")
+    assert result.headline.startswith("`new` breaks the rule on `safe` in 1 case: 7.")
     assert result.reasons[0].endswith("In 7: It leaks.")
     assert [each.criterion for each in result.systems if each.system == "new"] == ["safe", "right"]
 
@@ -85,7 +88,7 @@ def test_a_rule_with_a_margin_and_a_minimum_is_held_to_all_three():
 def test_must_pass_makes_a_rule_of_each_pass_fail_criterion_for_its_cases(mark):
     marks = first(3, mark, None)
     result = analyze(safe(1, lambda n: int(n != 2), must_pass=marks), **BINARY)
-    assert result.headline.startswith("new fails on safe in 1 case that must pass: 2.")
+    assert result.headline.startswith("`new` fails on `safe` in 1 case that must pass: 2.")
     assert [(rule.total, rule.must_pass) for rule in result.rules] == [(3, True)] * 2
     assert analyze(safe(1, lambda n: int(n != 3), must_pass=marks), **BINARY).decision == "pass"
 

@@ -28,10 +28,10 @@ def test_a_task_that_is_past_the_margin_fails_unless_its_guard_is_off():
     result = analyze(tasks(1))
     assert (result.decision, result.headline) == (
         "fail",
-        "In the task refunds, new is clearly worse than old.",
+        "In the task `refunds`, `new` is clearly worse than `old`.",
     )
     assert "タスク「refunds」" in result.wording("ja").headline
-    assert says(result.reasons, "refunds", "2.00 lower than old", "from 20 cases")
+    assert says(result.reasons, "refunds", "2.00 lower than `old`", "from 20 cases")
     assert [(each.guard, each.task, each.estimate) for each in result.guards] == [("task", "refunds", -2)]
     off = analyze(tasks(1), gate=OFF)
     assert off.decision == "pass" and not any(each.gated for each in off.task_comparisons)
@@ -41,7 +41,7 @@ def test_each_task_fails_on_it():
     result = analyze(tasks(1), gate=EACH)
     assert (result.decision, result.headline) == (
         "fail",
-        "In the task refunds, new is clearly worse than old.",
+        "In the task `refunds`, `new` is clearly worse than `old`.",
     )
     assert all(each.gated for each in result.task_comparisons)
 
@@ -61,7 +61,7 @@ def test_the_largest_loss_leads_and_the_others_are_named():
     new = lambda n: {0: 2, 1: 1}.get(n % 10, 4)  # noqa: E731
     result = analyze(scores(3, new, 300, task=lambda n: "abcdefghij"[n % 10]))
     assert result.headline.endswith(
-        "In the task b, new is clearly worse than old. There is also a clear loss in a."
+        "In the task `b`, `new` is clearly worse than `old`. There is also a clear loss in `a`."
     )
 
 
@@ -84,9 +84,9 @@ def test_a_task_of_verdicts_is_found():
 def test_a_task_whose_judgments_are_missing_does_not_pass():
     rows = verdicts((20, None, None), (380, "tie", "tie"), task=lambda n: n // 20)
     assert shinpan.analyze(rows, gate=OFF).decision == "pass"
-    assert "could hide a loss of b in the task 0" in shinpan.analyze(rows).headline
+    assert "could hide a loss of `b` in the task `0`" in shinpan.analyze(rows).headline
     unjudged = first(16, None, 4)
-    assert "in the task 0" in analyze(scores(unjudged, unjudged, 400, task=lambda n: n // 16)).headline
+    assert "in the task `0`" in analyze(scores(unjudged, unjudged, 400, task=lambda n: n // 16)).headline
 
 
 def test_labels_clear_the_tasks_of_a_judge_that_is_too_harsh():
@@ -138,7 +138,7 @@ def test_a_task_with_few_labels_is_rid_of_the_bias_that_all_the_labels_show():
     labels = [row | {"sample": "random"} for row in people if row["id"] % 5 == 0]
     result = analyze(judged, labels=labels, gate={"each_task": True})
     assert result.decision == "fail"
-    assert says(result.reasons, "In the task rare", "1.00 lower")
+    assert says(result.reasons, "In the task `rare`", "1.00 lower")
 
 
 def test_an_accepted_loss_in_every_task_does_not_fail_the_one_that_looks_worst():

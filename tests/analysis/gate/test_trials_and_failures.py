@@ -90,7 +90,7 @@ def test_the_baselines_failures_earn_the_candidate_nothing():
         "Timeout",
     )
     assert (
-        says(result.warnings, "baseline old", "10 of 100", "earn the candidate nothing")
+        says(result.warnings, "baseline `old`", "10 of 100", "earn the candidate nothing")
         and not result.missing
     )
 

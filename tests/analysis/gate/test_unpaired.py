@@ -40,7 +40,7 @@ def test_different_cases_get_the_usual_gate(count, mean, decision):
 
 def test_too_small_a_baseline_is_named():
     assert (
-        "old was judged on only 12"
+        "`old` was judged on only 12"
         in unpaired(week("old", (None, 12, 4)) + week("new", (None, 300, 4))).reasons[0]
     )
 
@@ -111,7 +111,7 @@ def test_a_task_on_one_side_only_is_named_and_blocks_a_pass_over_a_twentieth(sys
     ]
     result = unpaired(rows)
     assert result.decision == decision and says(
-        [*result.reasons, *result.warnings], f"Only {system} has novel"
+        [*result.reasons, *result.warnings], f"Only `{system}` has `novel`"
     )
 
 
@@ -189,7 +189,9 @@ def test_a_few_cases_cannot_stand_for_most_of_the_baseline():
     old = week("old", ("easy", 240, 4), ("hard", 60, 3))
     thin = unpaired(old + week("new", ("easy", 15, 4), ("hard", 90, 3)))
     assert (
-        thin.decision == "inconclusive" and says(thin.reasons, "105 cases of new are worth 23") and thin.needs
+        thin.decision == "inconclusive"
+        and says(thin.reasons, "105 cases of `new` are worth 23")
+        and thin.needs
     )
     assert unpaired(old + week("new", ("easy", 30, 4), ("hard", 180, 3))).decision == "pass"
 

@@ -29,14 +29,35 @@ def test_a_score_has_about_three_digits_of_its_scale(scale, plain, signed):
     assert number(None, quantity) == "-"
 
 
+def test_a_pass_says_the_most_that_may_have_been_lost():
+    result = analyze(scores(3, every(2, 4, 2), count=200), baseline="old")
+    (comparison,) = result.comparisons
+    most = f"{-comparison.interval[0]:.2f}"
+    assert result.headline == f"`new` is at most {most} worse than `old` (0.40 is tolerated)."
+    assert f"最大でも {most} 点" in result.wording("ja").headline
+
+
+def test_that_most_counts_a_missing_judgment_as_the_worst():
+    rows = scores(3, lambda number: None if number < 2 else 2 + 2 * (number % 2), count=400)
+    result = analyze(rows, baseline="old")
+    assert result.decision == "pass"
+    assert float(result.headline.split()[4]) > -result.comparisons[0].interval[0] + 0.005
+
+
+def test_a_pass_on_verdicts_says_the_least_win_rate():
+    result = judged((200, *WINS), (200, *LOSSES))
+    least = f"{result.comparisons[0].interval[0]:.1%}"
+    assert result.headline == f"`b` has a win rate of at least {least} against `a` (40% is tolerated)."
+
+
 @pytest.mark.parametrize(
     ("old", "new", "opening"),
     [
-        (3, every(2, 4, 3), "new scores 0.50 higher than old (95% interval +0.3"),
-        (3, every(2, 2, 3), "new scores 0.50 lower than old (95% interval -0.6"),
-        (3, 3, "new scores the same as old (95% interval -0.0"),
-        (1, 2, "new scores 1.00 higher than old (95% interval +0.9"),
-        (2, 1, "new scores 1.00 lower than old (95% interval -1.0"),
+        (3, every(2, 4, 3), "`new` scores 0.50 higher than `old` (95% interval +0.3"),
+        (3, every(2, 2, 3), "`new` scores 0.50 lower than `old` (95% interval -0.6"),
+        (3, 3, "`new` scores the same as `old` (95% interval -0.0"),
+        (1, 2, "`new` scores 1.00 higher than `old` (95% interval +0.9"),
+        (2, 1, "`new` scores 1.00 lower than `old` (95% interval -1.0"),
     ],
 )
 def test_a_difference_is_told_with_its_direction(old, new, opening):
@@ -56,9 +77,9 @@ def test_the_margin_is_told_in_points_or_as_a_win_rate():
 
 def test_a_minimum_is_told_with_the_mean_and_its_interval():
     result = alone(scores(3, every(2, 4, 5)), gate={"min": {"overall": 4}})
-    assert says(result.reasons, "new meets", "4.00", "Its mean score is 4.50 (95% interval 4.3")
+    assert says(result.reasons, "`new` meets", "4.00", "Its mean score is 4.50 (95% interval 4.3")
     result = judged((90, *WINS), (30, *LOSSES), gate={"min": {"overall": 0.6}, "require": "nothing"})
-    assert says(result.reasons, "b meets", "60%", "Its win rate is 75% (95% interval 6")
+    assert says(result.reasons, "`b` meets", "60%", "Its win rate is 75% (95% interval 6")
 
 
 def several(**new_scores):
@@ -68,10 +89,10 @@ def several(**new_scores):
 @pytest.mark.parametrize(
     ("rows", "headline"),
     [
-        (several(a=2, b=1, c=2), "new is worse than old on b."),
-        (several(a=4, b=5, c=3), "new is better than old on b."),
-        (several(a=5, b=every(8, 2, 3), c=5), "new is slightly worse than old on b, but within"),
-        (several(a=3, b=every(8, 4, 3)), "new is better than old on b."),
+        (several(a=2, b=1, c=2), "`new` is worse than `old` on `b`."),
+        (several(a=4, b=5, c=3), "`new` is better than `old` on `b`."),
+        (several(a=5, b=every(8, 2, 3), c=5), "`new` is slightly worse than `old` on `b`, but within"),
+        (several(a=3, b=every(8, 4, 3)), "`new` is better than `old` on `b`."),
     ],
 )
 def test_a_loss_makes_the_headline_before_a_gain_and_a_large_change_before_a_small_one(rows, headline):
@@ -81,11 +102,12 @@ def test_a_loss_makes_the_headline_before_a_gain_and_a_large_change_before_a_sma
 def test_a_broken_rule_makes_the_headline_and_a_kept_one_does_not():
     gate = {"min": {"safe": 5}}
     assert (
-        "breaks the rule on safe in 2 cases" in analyze(several(a=1, safe=first(2, 4, 5)), gate=gate).headline
+        "breaks the rule on `safe` in 2 cases"
+        in analyze(several(a=1, safe=first(2, 4, 5)), gate=gate).headline
     )
     kept = analyze(several(a=3, safe=5), gate=gate)
-    assert "not meaningfully worse" in kept.headline
-    assert says(kept.reasons, "keeps the rule on safe in all 200 cases")
+    assert "is at most 0.02 worse" in kept.headline
+    assert says(kept.reasons, "keeps the rule on `safe` in all 200 cases")
 
 
 def test_too_little_evidence_makes_the_headline():
@@ -134,6 +156,6 @@ def test_what_is_missing_is_told_once_when_length_is_held_equal():
 
 def test_a_comparison_makes_the_headline_before_a_minimum_that_is_met():
     result = analyze(scores(3, 4), gate={"min": {"overall": 2}})
-    assert result.headline.startswith("new is better")
+    assert result.headline.startswith("`new` is better")
     result = analyze(scores(3, first(1, 4, 3)), gate={"min": {"overall": 2}})
-    assert result.headline.startswith("new is not meaningfully worse")
+    assert result.headline.startswith("`new` is at most 0.03 worse")
