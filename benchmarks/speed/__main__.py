@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import venv
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.speed.jobs import PEER_SCRIPTS, open_bench
@@ -39,6 +40,9 @@ def main() -> None:
         "parts", nargs="*", default=list(PARTS), help=f"of {', '.join(PARTS)}; all by default"
     )
     parser.add_argument("--peers", type=Path, default=Path(tempfile.gettempdir(), "shinpan-peers"))
+    parser.add_argument(
+        "--beside", type=Path, help="a checkout of another version, to measure after this one"
+    )
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():
@@ -55,6 +59,10 @@ def main() -> None:
         for part in options.parts:
             for row in PARTS[part](bench):
                 print(f"| {' | '.join(row)} |", flush=True)
+            for figure, *rest in (
+                PARTS[part](replace(bench, checkout=options.beside)) if options.beside else ()
+            ):
+                print(f"| {figure}, in {options.beside.name} | {' | '.join(rest)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -80,6 +80,11 @@ def case(number: int) -> dict[str, str]:
 class Bench:
     server: str
     peers_python: Path
+    checkout: Path | None = None  # another version of shinpan, to be measured in place of this one
+
+    def shinpan(self, folder: Path, *arguments: str) -> Process:
+        variables = {"PYTHONPATH": str(self.checkout.absolute() / "src")} if self.checkout else {}
+        return timed([SHINPAN, *arguments], folder, **variables)
 
     def run(self, tool: str, scenario: str, calls: int, *, concurrency=64, timeout=60, **suite) -> Measured:
         """`suite` holds further keys for shinpan."""
@@ -88,7 +93,7 @@ class Bench:
             url = f"{self.server}/{tool}/{scenario}/{folder.name}"
             judge = {"base_url": url, "concurrency": concurrency, "timeout": timeout}
             if tool == "shinpan":
-                process, scored, mean = _run_shinpan(folder, calls, judge, suite)
+                process, scored, mean = _run_shinpan(self, folder, calls, judge, suite)
             else:
                 python = sys.executable if tool == "bare" else self.peers_python
                 process, scored, mean = _run_script(folder, calls, judge, [python, script_of(tool)])
@@ -108,13 +113,19 @@ def script_of(tool: str) -> Path:
     return PEER_SCRIPTS / f"{tool}_job.py"
 
 
-def _run_shinpan(folder: Path, calls: int, judge: dict, more: dict) -> tuple[Process, int, float]:
+def write_suite(folder: Path, calls: int, judge: dict, more: dict) -> None:
     with (folder / "cases.jsonl").open("w", encoding="utf-8") as file:
         file.writelines(json.dumps(case(number)) + "\n" for number in range(calls))
     criteria = [{"name": "accuracy", "description": CRITERION}]
     suite = {"data": "cases.jsonl", "criteria": criteria, "judge": {"model": "openai:judge", **judge}, **more}
     (folder / "suite.yaml").write_text(json.dumps(suite), encoding="utf-8")
-    process = timed([SHINPAN, "run", "suite.yaml", "--json"], folder)
+
+
+def _run_shinpan(
+    bench: Bench, folder: Path, calls: int, judge: dict, more: dict
+) -> tuple[Process, int, float]:
+    write_suite(folder, calls, judge, more)
+    process = bench.shinpan(folder, "run", "suite.yaml", "--json")
     summary = json.loads(process.output)["systems"][0]
     return process, summary["n"], (summary["mean"] - 1) / 4
 

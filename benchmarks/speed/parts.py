@@ -1,6 +1,7 @@
 """Each part measures something and yields rows: the figure, its value and its target."""
 
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.speed import server
-from benchmarks.speed.jobs import PEERS, SHINPAN, Bench, timed
+from benchmarks.speed.jobs import PEERS, Bench, timed, write_suite
 from benchmarks.speed.two_prompts import compare_prompts
 
 Rows = Iterator[tuple[str, str, str]]
@@ -28,7 +29,7 @@ def cpu_per_call(bench: Bench, tool: str, scenario: str, calls: int, **suite) ->
 def cpu(bench: Bench) -> Rows:
     calls = {"pydantic_evals": 1500, "inspect": 400, "deepeval": 200}
     peers = {tool: cpu_per_call(bench, tool, "fast", count) for tool, count in calls.items()}
-    ours, limit = cpu_per_call(bench, "shinpan", "fast", 20_000), peers["pydantic_evals"] / 10
+    ours, limit = cpu_per_call(bench, "shinpan", "fast", 20_000), peers["pydantic_evals"] / 20
     yield "CPU per further call: shinpan", f"{ours:.2f} ms", target(f"at most {limit:.2f} ms", ours <= limit)
     for tool, name in PEERS.items():
         yield f"CPU per further call: {name}", f"{peers[tool]:.1f} ms", ""
@@ -93,23 +94,31 @@ pl.DataFrame({
 """
 
 
-def analyze(_: Bench) -> Rows:
+def analyze(bench: Bench) -> Rows:
     with tempfile.TemporaryDirectory() as folder:
         # In another process, because a child's peak memory starts from its parent's.
         subprocess.run([sys.executable, "-c", _WRITE_JUDGMENTS], cwd=folder, check=True)
-        run = timed([SHINPAN, "analyze", "judgments.jsonl", "--baseline", "old", "--json"], Path(folder))
+        run = bench.shinpan(Path(folder), "analyze", "judgments.jsonl", "--baseline", "old", "--json")
     assert json.loads(run.output)["cases"]["judged"] == 125_000
     value = f"{run.seconds:.1f} s ({run.cpu_seconds:.1f} s of CPU), {run.megabytes:.0f} MB"
     goal = target("under 10 s and 1.5 GB", run.seconds < 10 and run.megabytes < 1500)
     yield "`analyze` on 1,000,000 judgments", value, goal
 
 
+def rerun(bench: Bench) -> Rows:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write_suite(folder, 100, {"base_url": f"{bench.server}/shinpan/fast/{folder.name}"}, {})
+        _, *again = (bench.shinpan(folder, "run", "suite.yaml", "--json") for _ in range(10))
+    assert all(json.loads(each.output)["usage"]["calls"] == 0 for each in again)
+    yield "A rerun of 100 stored cases", f"{statistics.median(each.seconds for each in again):.2f} s", ""
+
+
 def start(bench: Bench) -> Rows:
-    programs = [SHINPAN, *(bench.peers_python.with_name(name) for name in ("inspect", "deepeval"))]
+    programs = [bench.peers_python.with_name(name) for name in ("inspect", "deepeval")]
     with tempfile.TemporaryDirectory() as folder:
-        ours, *peers = (
-            min(timed([each, "--help"], Path(folder)).seconds for _ in range(3)) for each in programs
-        )
+        ours = min(bench.shinpan(Path(folder), "--help").seconds for _ in range(3))
+        peers = [min(timed([each, "--help"], Path(folder)).seconds for _ in range(3)) for each in programs]
     yield "`shinpan --help`", f"{ours:.2f} s", target("under 0.3 s", ours < 0.3)
     yield "`inspect --help` and `deepeval --help`", " and ".join(f"{seconds:.1f} s" for seconds in peers), ""
 
@@ -144,6 +153,6 @@ def promptfoo(bench: Bench) -> Rows:
 
 PARTS = {
     part.__name__: part
-    for part in (cpu, logprobs, faults, throughput, limited, scale, analyze, start, ray, promptfoo)
+    for part in (cpu, logprobs, faults, throughput, limited, scale, analyze, rerun, start, ray, promptfoo)
 }
 WITH_PEERS = {"cpu", "faults", "start"}

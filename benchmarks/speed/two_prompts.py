@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.speed.jobs import CRITERION, SHINPAN, Bench, Process, case, seen_by_server, timed
+from benchmarks.speed.jobs import CRITERION, Bench, Process, case, seen_by_server, timed
 from benchmarks.speed.server import SLOTS
 
 QUESTIONS = 200
@@ -41,7 +41,7 @@ def _run_shinpan(folder: Path, url: str, prompts: dict, rows: list, more: dict) 
     suite |= {"judge": {"model": "openai:judge", **connection}}
     (folder / "questions.json").write_text(json.dumps(rows), encoding="utf-8")
     (folder / "suite.yaml").write_text(json.dumps(suite), encoding="utf-8")
-    process = timed([SHINPAN, "run", "suite.yaml", "--json"], folder)
+    process = bench.shinpan(folder, "run", "suite.yaml", "--json")
     result = json.loads(process.output)
     return process, f"{result['decision']} after {result['cases']['judged']} cases"
 

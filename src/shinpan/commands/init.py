@@ -113,7 +113,11 @@ def init(files: Sequence[Path], path: Path, options: InitOptions, *, force: bool
     if example:
         pl.DataFrame(rows).write_csv(example, include_bom=True)
     count = len(cases) + source.read.left_out
-    wrote = f", and {example} with example rows to replace." if example else f" for {count:,} cases."
+    wrote = (
+        f", and {example} with example rows to replace."
+        if example
+        else f" for {count:,} case{'s' * (count != 1)}."
+    )
     return [
         f"Wrote {path}{wrote}",
         *_column_lines(guessed, unused),
