@@ -25,13 +25,15 @@ def compare_prompts(bench: Bench, tool: str, new_prompt: str, **suite) -> Compar
         url = f"{bench.server}/{tool}/prompts/{folder.name}"
         rows = [{"question": case(number)["input"]} for number in range(QUESTIONS)]
         if tool == "shinpan":
-            process, result = _run_shinpan(folder, url, prompts, rows, suite)
+            process, result = _run_shinpan(folder, url, prompts, rows, suite, bench)
         else:
             process, result = _run_promptfoo(folder, url, prompts, rows, bench)
     return Compared(process, seen_by_server(url)["requests"], result)
 
 
-def _run_shinpan(folder: Path, url: str, prompts: dict, rows: list, more: dict) -> tuple[Process, str]:
+def _run_shinpan(
+    folder: Path, url: str, prompts: dict, rows: list, more: dict, bench: Bench
+) -> tuple[Process, str]:
     connection, systems = {"base_url": url, "concurrency": SLOTS}, {}
     for name, prompt in prompts.items():
         (folder / name).write_text(prompt, encoding="utf-8")
