@@ -56,6 +56,7 @@ def test_an_editor_is_shown_every_suite_key():
         "folder",
         "files",
         "own_file",
+        "overrides_pin",
     }
 
 

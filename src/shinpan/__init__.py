@@ -9,8 +9,10 @@ if TYPE_CHECKING:
     from shinpan.commands.align import align
     from shinpan.commands.analyze import analyze
     from shinpan.commands.audit import audit, drift
+    from shinpan.commands.compare import compare, pin
     from shinpan.commands.doctor import doctor
     from shinpan.commands.explain import explain
+    from shinpan.commands.history import history
     from shinpan.commands.run import arun, dry_run, run
     from shinpan.errors import InputError, ShinpanError
     from shinpan.result import Result
@@ -25,10 +27,13 @@ __all__ = [
     "analyze",
     "arun",
     "audit",
+    "compare",
     "doctor",
     "drift",
     "dry_run",
     "explain",
+    "history",
+    "pin",
     "run",
 ]
 
@@ -43,10 +48,13 @@ _HOMES = {
     "analyze": "commands.analyze",
     "arun": "commands.run",
     "audit": "commands.audit",
+    "compare": "commands.compare",
     "doctor": "commands.doctor",
     "drift": "commands.audit",
     "dry_run": "commands.run",
     "explain": "commands.explain",
+    "history": "commands.history",
+    "pin": "commands.compare",
     "run": "commands.run",
 }
 

@@ -422,6 +422,76 @@ class JudgeSkill(Struct, frozen=True, kw_only=True):
     controls: Controls | None = None  # where nothing cheaper showed it
 
 
+class Edit(Struct, frozen=True, kw_only=True):
+    """One difference between two versions of a system."""
+
+    kind: Literal["prompt", "setting", "file", "commit"]  # of a file, only that it changed is known
+    name: str
+    before: str | None  # none where it was absent
+    after: str | None
+
+
+class RunChange(Struct, frozen=True, kw_only=True):
+    """How one figure of a system changed between two saved runs."""
+
+    run: int | None  # none until the run is saved
+    earlier_run: int
+    system: str
+    kind: Literal["score", "verdict", "measure"]
+    name: str  # the criterion or the measure
+    pairing: Literal["paired", "unpaired", "not_comparable"]  # the last where the judge or rubric changed
+    n: int = 0
+    estimate: float | None = None  # later minus earlier; for a measure, later over earlier
+    interval: Interval | None = None
+    p_adjusted: float | None = None
+    outcome: Literal["better", "worse", "no_clear_change"] | None = None
+    lower_is_better: bool = False
+
+
+class ChangedScore(Struct, frozen=True, kw_only=True):
+    criterion: str
+    before: float
+    after: float
+
+
+class ChangedCase(Struct, frozen=True, kw_only=True):
+    id: str
+    input: str
+    outcome: Literal["worse", "better"]  # worse if any of its scores is
+    scores: tuple[ChangedScore, ...]  # the largest loss first
+    output_before: str | None  # none where the system failed
+    output_after: str | None
+
+
+class SinceLastRun(Struct, frozen=True, kw_only=True):
+    """A lone system beside its previous run. It decides nothing, or small losses in a row would all pass."""
+
+    run: int
+    name: str | None
+    edits: tuple[Edit, ...] | None  # none where one of the runs kept no version of its system
+    changes: tuple[RunChange, ...]
+    other_outputs: int  # cases whose output is not the same text
+    worse: int  # cases
+    better: int
+    cases: tuple[ChangedCase, ...]  # those that changed most
+
+
+class RunSystem(Struct, frozen=True, kw_only=True):
+    """A system of a saved run."""
+
+    run: int
+    name: str | None  # the run's
+    system: str  # as that run called it
+    called: str  # in this result
+
+
+class ComparedRuns(Struct, frozen=True, kw_only=True):
+    baseline: RunSystem
+    candidate: RunSystem | None  # none where today's systems were gated against a pinned run
+    left_out: int  # cases that only one side has, or whose input differs
+    edits: tuple[Edit, ...] | None = None  # none where a version is unknown, or there are several candidates
+
+
 class Wording(Struct, frozen=True, kw_only=True):
     headline: str
     reasons: tuple[str, ...]
@@ -471,6 +541,8 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
     recommended: str | None = None
     failure_kinds: tuple[FailureKind, ...] = ()  # from `explain`
     judge_skill: tuple[JudgeSkill, ...] = ()
+    since_last_run: SinceLastRun | None = None
+    compared_runs: ComparedRuns | None = None  # from `compare`, or from a run against a pinned one
     causes: tuple[str, ...] | None = None  # the reasons, less what the headline and the figures say already
     titles: dict[str, Text] = field(default_factory=dict)  # by criterion, where reports call it otherwise
     translations: dict[Language, Wording] = field(default_factory=dict)
@@ -506,7 +578,7 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
         """
         if _CASES not in vars(self):
             raise ShinpanError(
-                "Only the result that `run`, `arun` or `analyze` returned has its cases, and this is a copy. "
+                "Only the result that `run`, `compare` or `analyze` returned has cases, and this is a copy. "
                 "Run it again: what is stored is not paid for twice."
             )
         frame: pl.DataFrame = vars(self)[_CASES]()

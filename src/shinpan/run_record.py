@@ -1,18 +1,24 @@
 """A finished run: its result, and everything a report or a later analysis needs beside it."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any, Literal
 
+import msgspec
 import polars as pl
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from shinpan.cases import Case
 from shinpan.judgments import Judgments
-from shinpan.result import Controls, Result, Usage
+from shinpan.result import Controls, Result, RunChange, RunSystem, Usage
 from shinpan.suite.schema import Rules
 from shinpan.text import Text
+
+# A part of the gate that a run could not apply: all that needs a baseline, or a margin on latency.
+Unapplied = Literal["baseline", "latency"]
 
 
 class RunFacts(Struct, frozen=True, kw_only=True):
@@ -27,6 +33,8 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     cut_short: Text | None = None  # by a budget, an error or the user; the result is then invalid
     broken: tuple[str, ...] = ()  # systems that failed on all of their first cases, which stopped the run
     samples: bool = False  # the systems were run, and may answer differently each time
+    unshared: tuple[str, ...] = ()  # the cases that the baseline, a saved run, has no output for
+    unapplied: Unapplied | None = None
     stale: int = 0
     labelled: bool = False  # human labels went into the result
     identical: tuple[str, ...] = ()  # candidates whose every output equals the baseline's
@@ -63,11 +71,23 @@ BY_CASE_SCHEMA = pl.Schema(
 )
 
 
+class SystemVersion(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What made a system's outputs."""
+
+    settings: dict[str, Any] = {}  # its keys in the suite
+    prompts: dict[str, str] = {}  # the texts, by their keys, and those of other files by their paths
+    hashes: dict[str, str] = {}  # of its code and of the keys that may hold a secret, which are not kept
+    commit: str | None = None
+    uncommitted: bool = False  # the working tree had changes beyond that commit
+    masked: bool = False  # a secret was taken out, so the system cannot be run from this
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunOrigin:
     """What tells a report from others. It is no part of the result, which a rerun gives again."""
 
     number: int | None = None  # in the store
+    name: str | None = None  # that the user gave the run
     created: datetime | None = None  # UTC
     arguments: str | None = None  # that name its suite and store in a command
 
@@ -83,4 +103,31 @@ class RunRecord:
     by_case: ByCase
     cases: tuple[Case, ...] = ()  # empty for recorded judgments that came without their texts
     labels: Judgments | None = None
+    versions: Mapping[str, SystemVersion] = dataclasses.field(default_factory=dict)  # of systems that ran
     origin: RunOrigin = RunOrigin()
+
+
+class RunEntry(Struct, frozen=True):
+    id: int
+    name: str  # the suite's
+    created: datetime  # UTC
+    result: Result
+    run_name: str | None = None
+
+
+class History(Struct, frozen=True, kw_only=True):
+    """What `history --json` prints."""
+
+    runs: tuple[RunEntry, ...]  # the oldest first
+    changes: tuple[RunChange, ...]
+    pinned: RunSystem | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
+
+
+def own_systems(result: Result) -> list[str]:
+    """Return the systems that a run was about: all but its baseline."""
+    compared = (each.candidate for each in result.comparisons)
+    named = [*(each.system for each in (*result.systems, *result.ranking)), *compared, *result.candidates]
+    return [name for name in dict.fromkeys(named) if name != result.baseline]

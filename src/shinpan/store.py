@@ -22,7 +22,7 @@ from shinpan.cases import Case
 from shinpan.errors import InputError, StoreError
 from shinpan.judgments import SCHEMA, Judgment, Judgments, Seen, Wording, judgments_table
 from shinpan.result import FailureKind, Result
-from shinpan.run_record import BY_CASE_SCHEMA, RunFacts, RunOrigin, RunRecord
+from shinpan.run_record import BY_CASE_SCHEMA, RunEntry, RunFacts, RunOrigin, RunRecord, SystemVersion
 from shinpan.suite.schema import Rules, stored_rules
 
 FILE_NAME = "store.sqlite"
@@ -35,6 +35,8 @@ T = TypeVar("T")
 _read_reply = msgspec.msgpack.Decoder(Reply).decode
 _read_outcome = msgspec.msgpack.Decoder(Outcome).decode
 
+_RUNS = "runs LEFT JOIN run_details ON run = id"
+_ENTRY = "id, name, created, result, run_name"
 _APPLICATION_ID = 0x5368_6E70  # "Shnp"; tells a store from any other SQLite file
 
 # A release may add a migration at the end, and never changes an earlier one.
@@ -87,6 +89,13 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
             label TEXT NOT NULL, -- a hash that names the label
             tie BLOB NOT NULL, -- JSON: the outputs and the wording that it is about
             UNIQUE (name, label, tie)
+        )""",
+    ),
+    "006_run_details": (
+        """CREATE TABLE run_details (
+            run INTEGER PRIMARY KEY REFERENCES runs,
+            run_name TEXT,
+            versions BLOB -- JSON: what made each system's outputs
         )""",
     ),
 }
@@ -274,13 +283,6 @@ def last_output(store: Store | None, key: str) -> Outcome | None:
     return store.read_one(_read_outcome, "SELECT outcome FROM outputs WHERE key = ?", key) if store else None
 
 
-class RunEntry(Struct, frozen=True):
-    id: int
-    name: str
-    created: datetime  # UTC
-    result: Result
-
-
 def save_run(store: Store, record: RunRecord) -> RunRecord:
     """Save a run as JSON and Parquet, which later releases can read. Return it with its number and time."""
     created = datetime.now(UTC).replace(microsecond=0)
@@ -298,7 +300,21 @@ def save_run(store: Store, record: RunRecord) -> RunRecord:
     with store.transaction():
         store.query("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *values)
         ((number,),) = store.query("SELECT last_insert_rowid()")
-    return replace(record, origin=replace(record.origin, number=number, created=created))
+        versions = msgspec.json.encode(record.versions)
+        store.query("INSERT INTO run_details VALUES (?, ?, ?)", number, record.origin.name, versions)
+    origin = replace(record.origin, number=number, created=created)
+    return replace(record, origin=origin, result=_numbered(record.result, number))
+
+
+def save_run_name(store: Store, number: int, run_name: str | None) -> None:
+    sql = "INSERT INTO run_details VALUES (?1, ?2, NULL) ON CONFLICT (run) DO UPDATE SET run_name = ?2"
+    store.query(sql, number, run_name)
+
+
+def run_names(store: Store, name: str | None) -> dict[int, str | None]:
+    """Return the names of a suite's runs, or of all, by their numbers. The oldest comes first."""
+    sql = f"SELECT id, run_name FROM {_RUNS} WHERE ?1 IS NULL OR name = ?1 ORDER BY id"
+    return dict(store.query(sql, name))
 
 
 def save_failure_kinds(store: Store, saved: RunRecord, kinds: tuple[FailureKind, ...]) -> None:
@@ -310,7 +326,8 @@ def load_run(store: Store, run_id: int | None = None, name: str | None = None) -
     """Return the run with this id, or else the latest one, of this name if one is given."""
     record = store.read_one(
         _read_run,
-        "SELECT id, created, name, result, rules, facts, judgments, by_case, labels, cases FROM runs"
+        "SELECT id, created, name, run_name, versions, result, rules, facts, judgments, by_case, labels,"
+        f" cases FROM {_RUNS}"
         " WHERE (?1 IS NULL OR CAST(id AS TEXT) = ?1) AND (?2 IS NULL OR name = ?2) ORDER BY id DESC LIMIT 1",
         None if run_id is None else str(run_id),
         name,
@@ -332,11 +349,13 @@ def last_facts(store: Store, name: str, rules: Rules) -> RunFacts | None:
 
 def list_runs(store: Store) -> list[RunEntry]:
     """Return every saved run, the oldest first."""
+    return store.read(_read_entry, f"SELECT {_ENTRY} FROM {_RUNS} ORDER BY id")
 
-    def entry(number: int, name: str, created: str, result: bytes) -> RunEntry:
-        return RunEntry(number, name, datetime.fromisoformat(created), _read_result(result))
 
-    return store.read(entry, "SELECT id, name, created, result FROM runs ORDER BY id")
+def latest_runs(store: Store, name: str) -> Iterator[RunEntry]:
+    """Yield a suite's runs, the latest first. Each is read only when it is asked for."""
+    for number in reversed(run_names(store, name)):
+        yield from store.read(_read_entry, f"SELECT {_ENTRY} FROM {_RUNS} WHERE id = ?", number)
 
 
 def past_cases(store: Store, name: str, ids: Collection[str]) -> dict[str, list[Case]]:
@@ -436,22 +455,27 @@ def _subject(row: Judgment) -> str:
 # The loader. These functions turn a run of any earlier release into today's form.
 
 
-def _read_run(number: int, created: str, name: str, *parts: Any) -> RunRecord:
-    result, rules, facts, judgments, by_case, labels, cases = parts
+def _read_entry(number: int, name: str, created: str, result: bytes, run_name: str | None) -> RunEntry:
+    return RunEntry(number, name, datetime.fromisoformat(created), _read_result(result, number), run_name)
+
+
+def _read_run(number: int, created: str, name: str, run_name: str | None, *parts: Any) -> RunRecord:
+    versions, result, rules, facts, judgments, by_case, labels, cases = parts
     return RunRecord(
         name=name,
-        result=_read_result(result),
+        result=_read_result(result, number),
         rules=Rules.model_validate(stored_rules(msgspec.json.decode(rules))),
         facts=msgspec.json.decode(facts, type=RunFacts),
         judgments=_read_table(judgments, SCHEMA),
         by_case=_read_table(by_case, BY_CASE_SCHEMA),
         labels=None if labels is None else _read_table(labels, SCHEMA),
         cases=tuple(_read_cases(cases)),
-        origin=RunOrigin(number=number, created=datetime.fromisoformat(created)),
+        versions=msgspec.json.decode(versions or "{}", type=dict[str, SystemVersion]),
+        origin=RunOrigin(number=number, name=run_name, created=datetime.fromisoformat(created)),
     )
 
 
-def _read_result(saved: bytes) -> Result:
+def _read_result(saved: bytes, number: int) -> Result:
     """Fill in what format 1 lacks: the causes of failed calls, and the direction of a system's mean."""
     result = msgspec.json.decode(saved, type=Result)
     usage = result.usage
@@ -462,7 +486,15 @@ def _read_result(saved: bytes) -> Result:
         structs.replace(each, lower_is_better=True) if each.criterion in lower else each
         for each in result.systems
     )
-    return structs.replace(result, usage=usage, systems=tuple(systems))
+    return _numbered(structs.replace(result, usage=usage, systems=tuple(systems)), number)
+
+
+def _numbered(result: Result, number: int) -> Result:
+    """Put a run's number in its changes since the last, which were found before it had one."""
+    if (since := result.since_last_run) is None:
+        return result
+    changes = tuple(structs.replace(each, run=number) for each in since.changes)
+    return structs.replace(result, since_last_run=structs.replace(since, changes=changes))
 
 
 def _read_cases(packed: bytes) -> list[Case]:

@@ -69,6 +69,14 @@ def prepare_gate(
 
     A run that is not `complete` is taken as it stands.
     """
+    is_unshared = pl.col("id").is_in(facts.unshared)
+    if facts.unshared and table.select(is_unshared.any() & ~is_unshared.all()).item():
+        all_shared = structs.replace(facts, unshared=())
+        whole, shared = (
+            prepare_gate(rows, rules, all_shared, labels, complete=complete)
+            for rows in (table, table.filter(~is_unshared))
+        )
+        return replace(shared, inputs=replace(shared.inputs, facts=facts, with_unshared=whole.inputs))
     facts = early_stop.with_totals(facts, table) if rules.stop_early else facts
     replay, counted = early_stop.replay(table, rules, facts, complete=complete), counted_labels(labels)
     table, of_rules = replay.table, replay.of_rules
@@ -168,7 +176,12 @@ def _explain(decided: GateDecision, prepared: Prepared, labels: Judgments | None
         judge_skill=decided.judge_skill,
         titles={each.criterion: each.title for each in inputs.quantities if each.title.ja != each.criterion},
     )
-    return Analysis(result, breakdowns.by_case(cases, inputs))
+    by_case = breakdowns.by_case(cases, inputs)
+    if whole := inputs.with_unshared:
+        is_unshared = pl.col("id").is_in(facts.unshared)
+        unshared = breakdowns.by_case(breakdowns.case_gains(whole), whole).filter(is_unshared)
+        by_case = pl.concat([by_case.filter(~is_unshared), unshared])
+    return Analysis(result, by_case)
 
 
 def _as_decided(comparison: Comparison, decided: GateDecision, needs: Iterable[Need]) -> Comparison:

@@ -6,14 +6,13 @@ from functools import partial
 from typing import Literal
 
 import polars as pl
-from msgspec import Struct
 
 from shinpan.analysis.analyse import gate_input_of_run
 from shinpan.analysis.gate_input import GateInput, gate_input
 from shinpan.analysis.samples import Sample
 from shinpan.calls import digest
 from shinpan.judgments import MEASURE, SCHEMA, Judgments
-from shinpan.result import Comparison, Interval, MeasureComparison
+from shinpan.result import Comparison, MeasureComparison, RunChange
 from shinpan.run_record import RunFacts, RunRecord
 from shinpan.stats.inference import Look
 from shinpan.suite.schema import Criterion, Gate, Rules
@@ -24,24 +23,9 @@ _EARLIER, _LATER = "earlier", "later"
 Figure = Literal["score", "verdict", "measure"]
 
 
-class RunChange(Struct, frozen=True, kw_only=True):
-    run: int
-    earlier_run: int
-    system: str
-    kind: Figure
-    name: str  # the criterion or the measure
-    pairing: Literal["paired", "unpaired", "not_comparable"]  # the last where the judge or rubric changed
-    n: int = 0
-    estimate: float | None = None  # later minus earlier; for a measure, later over earlier
-    interval: Interval | None = None
-    p_adjusted: float | None = None
-    outcome: Literal["better", "worse", "no_clear_change"] | None = None
-    lower_is_better: bool = False
-
-
 @dataclass(frozen=True)
 class RunValues:
-    run: int
+    run: int | None  # none until it is saved
     inputs: GateInput
     keys: pl.Series  # by number, what a case is known by: an id that has another input is another case
 
@@ -62,11 +46,11 @@ class RunValues:
         return set(signed.unique().rows()), quantity.scale, quantity.lower_is_better, weights
 
 
-def run_values(run: int, record: RunRecord) -> RunValues:
+def run_values(record: RunRecord) -> RunValues:
     inputs = gate_input_of_run(record, record.labels)
     texts = {case.id: case.input for case in record.cases}
     keys = pl.Series([digest(id, texts.get(id)) for id in inputs.ids], dtype=pl.String)
-    return RunValues(run, inputs, keys)
+    return RunValues(record.origin.number, inputs, keys)
 
 
 def changes_between(earlier: RunValues, later: RunValues) -> Iterator[RunChange]:
@@ -74,10 +58,12 @@ def changes_between(earlier: RunValues, later: RunValues) -> Iterator[RunChange]
     before, after = earlier.inputs.systems, later.inputs.systems
     names = {name: name for name in after if name in before}
     for system, known_as in ({after[0]: before[0]} if len(before) == len(after) == 1 else names).items():
-        yield from _changes_of(system, known_as, earlier, later)
+        yield from changes_of(system, known_as, earlier, later)
 
 
-def _changes_of(system: str, known_as: str, earlier: RunValues, later: RunValues) -> Iterator[RunChange]:
+def changes_of(system: str, known_as: str, earlier: RunValues, later: RunValues) -> Iterator[RunChange]:
+    """Yield the changes of one system, which the earlier run called `known_as`."""
+    assert earlier.run is not None
     change = partial(RunChange, run=later.run, earlier_run=earlier.run, system=system)
     theirs, old, new = earlier.samples(known_as), [], []
     for key, sample in later.samples(system).items():

@@ -65,7 +65,8 @@ class GateDecision:
     def exit_code(self, gate: Gate) -> int:
         """Return the exit code. `on_inconclusive` accepts an interval's doubt, never an unchecked rule."""
         is_accepted = self.decision == "inconclusive" and gate.on_inconclusive == "pass"
-        if self.decision is None or (is_accepted and all(each.key != "rule.gaps" for each in self.findings)):
+        is_checked = not any(each.key.startswith(("rule.gaps", "unapplied")) for each in self.findings)
+        if self.decision is None or (is_accepted and is_checked):
             return 0
         return EXIT_CODES[self.decision]
 
@@ -84,6 +85,7 @@ def build_tests(inputs: GateInput) -> list[Candidate]:
         *(rule.system for rule in rules),
         *(each.sample.system for each in ratios),
         *(each.sample.system for each in inputs.limits),
+        *(name for name in inputs.systems if inputs.facts.unapplied and name != inputs.rules.baseline),
     )
     guards = guard_tests(inputs) if names else []
     return [
@@ -147,6 +149,8 @@ def _deciding_findings(candidate: Candidate, fired: Iterable[Test]) -> tuple[Gat
         _check_improvement,
         _check_lone_tasks,
         _check_thin_tasks,
+        _check_unshared_cases,
+        _check_whole_gate,
     )
     findings = [finding for check in conditions for finding in check(candidate)]
     explained = {id(each.test) for each in candidate.compared if each.is_explained}
@@ -208,7 +212,7 @@ def _without_flagged_scores(candidate: Candidate) -> Candidate | None:
 
     without = inputs.with_rows(emptied(inputs.table, inputs.ids), inputs.all_labels)
     of_rules = inputs.of_rules and (emptied(*inputs.of_rules), inputs.of_rules[1])
-    return _retested(candidate, replace(without, of_rules=of_rules))
+    return _retested(candidate, replace(without, of_rules=of_rules, with_unshared=None))
 
 
 def _retested(candidate: Candidate, inputs: GateInput) -> Candidate | None:
@@ -398,6 +402,21 @@ def _check_labels_given(candidate: Candidate) -> Iterator[GateFinding]:
     are_absent = inputs.facts.labelled and inputs.all_labels is None
     if are_absent and inputs.is_judged and candidate.gate.guards.labels and not inputs.is_interim:
         yield lasting_doubt("labels_absent", {}, FIRST)
+
+
+def _check_unshared_cases(candidate: Candidate) -> Iterator[GateFinding]:
+    """Hold a system to its floors and limits on all its cases, with those that the baseline lacks."""
+    whole = candidate.inputs.with_unshared
+    if own := whole and _retested(candidate, whole):
+        tests = [*own.floors, *(each.test for each in own.limits)]
+        yield from (test.finding for test in tests if test.outcome != "holds")
+        if own.gate.guards.verdict_in_output:
+            yield from _check_flagged_outputs(own)
+
+
+def _check_whole_gate(candidate: Candidate) -> Iterator[GateFinding]:
+    if part := candidate.inputs.facts.unapplied:
+        yield lasting_doubt(f"unapplied_{part}", {"system": candidate.name}, 3 * FIRST)
 
 
 def _check_improvement(candidate: Candidate) -> Iterator[GateFinding]:

@@ -122,6 +122,8 @@ class GateInput:
     ranks: Judgments  # the rank rows as they were judged
     # Rules also count rows that enter no estimate: past the last look, or with nothing to check against.
     of_rules: tuple[CodedJudgments, pl.Series] | None
+    # The same run with the cases that its baseline lacks. Rules, floors and limits are about those too.
+    with_unshared: "GateInput | None" = None
     is_interim: bool = False  # it only decides whether to stop
     dropped: Mapping[str, Look] = field(default_factory=dict)  # from a ranking, each at its last look
 
@@ -333,6 +335,8 @@ class GateInput:
 
     @cached_property
     def case_rules(self) -> list[CaseRule]:
+        if self.with_unshared:
+            return self.with_unshared.case_rules
         table, ids = self.of_rules or (self.table, self.ids)
         found = case_rules_of(table, ids, self.labels, self.quantities, self.rules, self.facts)
         return [replace(rule, unjudged=0) if self._can_finish_later(rule) else rule for rule in found]

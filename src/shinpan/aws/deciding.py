@@ -34,7 +34,7 @@ from shinpan.cases import Case
 from shinpan.execution.scheduler import Deliver
 from shinpan.messages import message
 from shinpan.providers.spec import server_of
-from shinpan.run_record import RunRecord
+from shinpan.run_record import RunRecord, Unapplied
 from shinpan.runner.plan import Plan
 from shinpan.runner.planning import plan_of
 from shinpan.runner.questions import next_requests
@@ -59,11 +59,14 @@ class _DetachedInput(Struct, frozen=True):
     left_out: int = 0
     systems: tuple[str, ...] = ()  # in their order, which a failure in the first case would change
     must_pass_left_out: int = 0
+    unshared: tuple[str, ...] = ()
+    unapplied: Unapplied | None = None
 
 
 def write_input(suite: Suite, plan: Plan, made: Judged) -> bytes:
     # A stack that was deployed before a key was added would refuse that key, even at its default.
     of_the_submitter = {"data", "labels", "prompts", "systems", "against", "trials"}
+    suite = suite.changed(**dict(plan.rules))  # a pinned run may be the baseline
     keys = suite.model_dump(mode="json", exclude=of_the_submitter, exclude_defaults=True)
     for written, judge in zip(keys.get("judges", ()), plan.judges, strict=True):
         written["base_url"] = server_of(judge)  # part of each request's key; nothing is ever sent there
@@ -76,6 +79,8 @@ def write_input(suite: Suite, plan: Plan, made: Judged) -> bytes:
         left_out=plan.left_out,
         systems=plan.judging.systems,
         must_pass_left_out=plan.must_pass_left_out,
+        unshared=plan.unshared,
+        unapplied=plan.unapplied,
     )
     return compressed(given)
 
@@ -97,6 +102,8 @@ def _read_input(content: bytes, store: Path) -> Plan:
         warnings=given.warnings,
         left_out=given.left_out,
         must_pass_left_out=given.must_pass_left_out,
+        unshared=given.unshared,
+        unapplied=given.unapplied,
     )
 
 

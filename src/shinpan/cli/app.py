@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from shinpan.cli import aws, judges, runs
+from shinpan.cli import aws, judges, runs, saved_runs
 
 
 class _Verbs(TyperGroup):
@@ -37,9 +37,10 @@ app = typer.Typer(
     add_completion=False,
 )
 for _verb in (
-    *(runs.demo, runs.init, runs.doctor, runs.run, judges.explain, runs.analyze),
+    *(runs.demo, runs.init, runs.doctor, runs.run, saved_runs.compare, saved_runs.pin, saved_runs.view),
+    *(judges.explain, runs.analyze),
     *(judges.audit, judges.drift, judges.review, judges.rubric, judges.align),
-    *(runs.show, runs.history, runs.report, runs.export, runs.github, runs.schema),
+    *(runs.show, saved_runs.history, saved_runs.report, saved_runs.export, runs.github, runs.schema),
 ):
     app.command(cls=_Verb)(_verb)
 for _aws_verb in (aws.package, aws.submit, aws.fetch):

@@ -1,6 +1,5 @@
 """The commands that measure a judge, improve it, or collect people's labels."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -335,7 +334,7 @@ def review(
         typer.Option(metavar="NAME", help="Who is labelling. An exported sheet carries their answers."),
     ] = None,
     sample: Annotated[int, typer.Option(min=0, metavar="N", help="The size of the random sample.")] = 40,
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 8765,
+    port: options.Port = 8765,
     export: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a blinded .xlsx or .csv sheet instead.")
     ] = None,
@@ -366,15 +365,14 @@ def review(
       shinpan review suite.yaml --export sheet.xlsx --rater rater-1
       shinpan review suite.yaml --import sheet.xlsx
     """
-    import asyncio
-
     from shinpan.commands import review
+    from shinpan.commands.view import view
     from shinpan.messages import message
     from shinpan.reports.words import suite_arguments
     from shinpan.suite.load import load_suite
     from shinpan.text import Text, printable
     from shinpan.web.labelling import rater_typos
-    from shinpan.web.server import serve
+    from shinpan.web.site import Site
 
     steps: dict[str, object] = {"--export": export, "--import": filled, "--confirm": confirm}
     steps |= {"--rename-rater": rename_rater, "--remove-rater": remove_rater}
@@ -406,6 +404,5 @@ def review(
             say(*rater_typos([rater], site.labels()), err=True)
         if export:
             return say(*review.export_sheet(site, export, arguments))
-        with suppress(KeyboardInterrupt):
-            asyncio.run(serve(site, port, lambda url: typer.echo(f"Label at {url} (Ctrl-C ends it).")))
-    return None
+    app = Site(suite, store, is_for_raters=True, rater=rater, sample=sample)
+    return view(app, port, lambda url: typer.echo(f"Label at {url} (Ctrl-C ends it)."))

@@ -30,8 +30,9 @@ PastSuite = Annotated[
     typer.Argument(metavar="SUITE", help="The suite whose runs are meant. By default any in ./.shinpan."),
 ]
 RunId = Annotated[
-    int | None, typer.Option("--run", metavar="N", help="A run's number in `history`. By default the latest.")
+    str | None, typer.Option("--run", metavar="RUN", help="A run's number or name. By default the latest.")
 ]
+Port = Annotated[int, typer.Option("--port", min=0, max=65535, metavar="N", help="0 takes any free port.")]
 ReportLanguage = Annotated[
     Literal["en", "ja"] | None,
     typer.Option("--language", help="Of the reports. By default the suite's, or en."),

@@ -1,4 +1,4 @@
-"""The commands that make a run, or show one."""
+"""The commands that set up a suite, make a run, or publish one."""
 
 import os
 from pathlib import Path
@@ -14,6 +14,9 @@ from shinpan.errors import InputError
 
 def run(
     suite: options.SuitePath,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Name the run, for `compare` and `pin`.")
+    ] = None,
     out: options.Out = None,
     baseline: options.Baseline = None,
     against: options.Against = None,
@@ -42,11 +45,13 @@ def run(
     """Run a suite's systems, judge their outputs and decide.
 
     Outputs and replies are stored as they arrive, so a rerun pays only for what is new or missing.
+    A lone system is shown beside its previous run.
 
     \b
     Example:
       shinpan run suite.yaml --dry-run
       shinpan run suite.yaml --out report
+      shinpan run suite.yaml --name shorter
       shinpan run suite.yaml --against main
     """
     from shinpan.reports.exports import record_of
@@ -71,12 +76,13 @@ def run(
         loaded = loaded.changed(against=default_against, baseline=BASE)
     if dry_run:
         forecast = shinpan.dry_run(
-            loaded, store=store, limit=limit, reuse_outputs=reuse_outputs, explain=explain
+            loaded, run_name=name, store=store, limit=limit, reuse_outputs=reuse_outputs, explain=explain
         )
         print_forecast(forecast, as_json)
         return
     result = shinpan.run(
         loaded,
+        run_name=name,
         out=out,
         store=store,
         limit=limit,
@@ -343,96 +349,6 @@ def schema() -> None:
     from shinpan.suite.load import suite_schema
 
     print_json(suite_schema())
-
-
-def history(
-    suite: options.PastSuite = None,
-    last: Annotated[int, typer.Option(min=1, metavar="N", help="Only the latest N runs.")] = 20,
-    language: options.ReportLanguage = None,
-    store: options.StorePath = None,
-    out: options.Out = None,
-    as_json: options.Json = False,
-) -> None:
-    """List past runs, and how each criterion and the judge's bias moved.
-
-    Each change from one run to the next has its interval. With --out, history.html has the plots.
-
-    \b
-    Example:
-      shinpan history suite.yaml --out report
-    """
-    import msgspec
-
-    from shinpan.commands.history import history
-    from shinpan.reports.exports import HISTORY_FILE
-    from shinpan.reports.history import history_report
-    from shinpan.reports.terminal import print_report
-
-    loaded = options.suite_if_named(suite)
-    language = language or (loaded.language if loaded else "en")
-    runs, changes = history(loaded, store, last, language, out)
-    if out:
-        typer.echo(f"Plots: {out / HISTORY_FILE}", err=True)
-    if as_json:
-        print_json(msgspec.to_builtins({"runs": runs, "changes": changes}))
-    else:
-        print_report(history_report(runs, changes, language))
-
-
-def report(
-    suite: options.PastSuite = None,
-    run: options.RunId = None,
-    language: options.ReportLanguage = None,
-    store: options.StorePath = None,
-    out: options.Out = None,
-    verbose: options.Verbose = False,
-    as_json: options.Json = False,
-) -> None:
-    """Show a past run again, and with --out rebuild its reports.
-
-    Nothing is judged, and the exit code is 0 whatever the run decided.
-
-    \b
-    Example:
-      shinpan report suite.yaml --run 3 --language ja --out report
-    """
-    from shinpan.commands.history import report
-    from shinpan.reports.words import suite_arguments
-
-    record = report(options.suite_if_named(suite), store, run, language, out, suite_arguments(suite, store))
-    print_record(record, as_json, verbose, out)
-    if not out:
-        typer.echo("Add --out DIR to write report.html and the other files.", err=True)
-
-
-def export(
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .jsonl, .parquet or .xlsx file.")],
-    suite: options.PastSuite = None,
-    what: Annotated[
-        Literal["judgments", "labels", "training"],
-        typer.Option(help="A run's judgments, the human labels, or labelled cases as chats for fine-tuning."),
-    ] = "judgments",
-    run: options.RunId = None,
-    store: options.StorePath = None,
-) -> None:
-    """Write a past run's judgments, or the human labels, to a file.
-
-    `shinpan analyze` on exported judgments gives the run's own result.
-
-    \b
-    Example:
-      shinpan export suite.yaml --out judgments.xlsx
-      shinpan export suite.yaml --what training --out train.jsonl
-    """
-    from shinpan.commands.history import export
-    from shinpan.tuning.fine_tuning import Training
-
-    written = export(options.suite_if_named(suite), store, run, what, out)
-    if isinstance(written, Training):
-        settings = "`reasons: false`" + ("" if written.one_call else " and `one_call: false`")
-        typer.echo(f"Wrote {len(written.chats):,} chats to {out}. Run the tuned judge with {settings}.")
-    else:
-        typer.echo(f"Wrote {written.height:,} {what} to {out}.")
 
 
 def github(

@@ -149,6 +149,8 @@ def load_recorded(
             labelled=facts.labelled,
             left_out=facts.left_out,
             controls=facts.controls,
+            unshared=facts.unshared,
+            unapplied=facts.unapplied,
         )
     if recorded.unjudged_must_pass and not (recorded.is_exported or where or pair_by):
         marked = recorded.table.filter(MUST_PASS)["id"].n_unique()

@@ -91,6 +91,7 @@ class SuiteKeys(DriftKeys, total=False):
 
 
 class RunOptions(SuiteKeys, total=False):
+    run_name: str | None
     out: FilePath | None
     store: FilePath | None
     limit: int | None

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
-import polars as pl
 
-from shinpan.analysis.changes import RunChange, RunValues, changes_between, run_values
+from shinpan.analysis.changes import RunValues, changes_between, run_values
+from shinpan.commands.arguments import suite_of
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import CHECK, Judgments
 from shinpan.methods.registry import computed_judgments
-from shinpan.providers.secrets import masked_text, masked_value, secrets_in_environment
+from shinpan.providers.secrets import secrets_in_environment
 from shinpan.reports.exports import (
     HISTORY_FILE,
     REPORT_FILES,
@@ -23,8 +23,8 @@ from shinpan.reports.exports import (
     write_reports,
 )
 from shinpan.reports.preview import Transcript
-from shinpan.result import Result
-from shinpan.run_record import RunRecord
+from shinpan.result import RunChange
+from shinpan.run_record import History, RunEntry, RunRecord
 from shinpan.runner.live_systems import live_systems, secrets_in
 from shinpan.runner.overwriting import (
     inputs_of,
@@ -35,8 +35,10 @@ from shinpan.runner.overwriting import (
 from shinpan.runner.plan import store_path
 from shinpan.runner.planning import check_models, plan_from_store, plan_of, with_outputs_only
 from shinpan.runner.questions import stored_exchanges
+from shinpan.runner.saved_runs import RunName, find_run, pin_of, with_secrets_masked
 from shinpan.runner.session import Session
-from shinpan.store import RunEntry, Store, last_output, list_runs, load_run
+from shinpan.store import Store, last_output, list_runs, load_run
+from shinpan.suite.load import SuiteSource
 from shinpan.suite.schema import Suite
 from shinpan.text import Language
 from shinpan.text_file import FilePath
@@ -44,22 +46,37 @@ from shinpan.tuning.fine_tuning import Training, training_chats
 
 
 def history(
-    suite: Suite | None, store: FilePath | None, last: int, language: Language, out: Path | None
-) -> tuple[list[RunEntry], list[RunChange]]:
-    """Return the last runs of a suite, or of any, and the changes between them. `out` gets their plots."""
-    with _open_store(suite, store) as opened:
-        runs = _runs_of(suite, opened)[-last:]
-        changes = list(_changes(runs, opened))
+    suite: SuiteSource | None = None,
+    *,
+    store: FilePath | None = None,
+    last: int = 20,
+    language: Language | None = None,
+    out: FilePath | None = None,
+) -> History:
+    """Return a suite's last runs, the oldest first, and how each figure changed from one to the next.
+
+    Args:
+        suite: As in `run`. With none, the runs of every suite in the store.
+        store: As in `run`.
+        last: How many runs.
+        language: Of the page. By default the suite's.
+        out: A folder for the page, `history.html`.
+    """
+    loaded = None if suite is None else suite_of(suite)
+    with open_store(loaded, store) as opened:
+        runs = _runs_of(loaded, opened)[-max(last, 1) :]
+        pinned = loaded and pin_of(loaded, store_path(loaded, store), opened)
+        found = History(runs=tuple(runs), changes=tuple(_changes(runs, opened)), pinned=pinned)
     if out:
-        prepare_folder(out, [HISTORY_FILE], inputs_of(suite, store))
-        write_history(runs, changes, out, language)
-    return runs, changes
+        prepare_folder(out, [HISTORY_FILE], inputs_of(loaded, store))
+        write_history(found, Path(out), language or (loaded.language if loaded else "en"))
+    return found
 
 
 def report(
     suite: Suite | None,
     store: FilePath | None,
-    number: int | None,
+    number: RunName | None,
     language: Language | None,
     out: Path | None,
     arguments: str | None,
@@ -77,7 +94,7 @@ def report(
 def export(
     suite: Suite | None,
     store: FilePath | None,
-    number: int | None,
+    number: RunName | None,
     what: Literal["judgments", "labels", "training"],
     path: Path,
 ) -> Judgments | Training:
@@ -122,22 +139,15 @@ def show(suite: Suite, case_id: str | None, store: FilePath | None = None) -> Tr
     return Transcript(case, systems, checks, judges, secrets_in(suite))
 
 
-def past_run(suite: Suite | None, store: FilePath | None, number: int | None) -> RunRecord:
+def past_run(suite: Suite | None, store: FilePath | None, number: RunName | None) -> RunRecord:
     """Return a saved run, by default the latest, with every secret that is known today masked in it."""
-    with _open_store(suite, store) as opened:
-        record = load_run(opened, number, suite.name if suite else None)
-    secrets = secrets_in(suite) if suite else frozenset(secrets_in_environment())
-    written = pl.col("reason", "details").map_elements(lambda text: masked_text(text, secrets), pl.String)
-    result = masked_text(msgspec.json.encode(record.result).decode(), secrets)
-    return replace(
-        record,
-        judgments=record.judgments.with_columns(written),
-        cases=masked_value(record.cases, secrets),
-        result=msgspec.json.decode(result, type=Result),
-    )
+    with open_store(suite, store) as opened:
+        name = suite.name if suite else None
+        record = load_run(opened, None if number is None else find_run(opened, name, number), name)
+    return with_secrets_masked(record, secrets_in(suite) if suite else frozenset(secrets_in_environment()))
 
 
-def _open_store(suite: Suite | None, store: FilePath | None) -> Store:
+def open_store(suite: Suite | None, store: FilePath | None) -> Store:
     path = store_path(suite, store)
     if not path.exists():
         raise InputError(
@@ -165,7 +175,7 @@ def _changes(runs: Sequence[RunEntry], store: Store) -> Iterator[RunChange]:
     usable = [run for run in runs if run.result.decision != "invalid"]
     counts, last = Counter(run.name for run in usable), dict[str, RunValues]()
     for run in (run for run in usable if counts[run.name] > 1):
-        values = run_values(run.id, load_run(store, run.id))
+        values = run_values(load_run(store, run.id))
         yield from changes_between(last[run.name], values) if run.name in last else ()
         last[run.name] = values
 

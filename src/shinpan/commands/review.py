@@ -14,7 +14,7 @@ from shinpan.suite.schema import Suite
 from shinpan.text import Text
 from shinpan.web import labelling, sheets
 from shinpan.web.form import plan_to_review, queue_for, with_judges_steps
-from shinpan.web.server import ReviewSite
+from shinpan.web.label_pages import ReviewSite
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from shinpan.tuning.explain import EXPLAINING_NOTE, explain_if_possible, explain
 def run(
     suite: SuiteSource,
     *,
+    run_name: str | None = None,
     out: FilePath | None = None,
     store: FilePath | None = None,
     limit: int | None = None,
@@ -34,6 +35,7 @@ def run(
 
     Args:
         suite: The path of a suite file, or the same keys as a dict.
+        run_name: A name by which `compare` and `pin` find this run. `name` is the suite's own key.
         out: A folder for the reports.
         store: Where replies and runs are kept. By default `.shinpan`, beside the suite.
         limit: Judge only so many of the first cases.
@@ -47,6 +49,7 @@ def run(
     """
     work = arun(
         suite,
+        run_name=run_name,
         out=out,
         store=store,
         limit=limit,
@@ -62,6 +65,7 @@ def run(
 async def arun(
     suite: SuiteSource,
     *,
+    run_name: str | None = None,
     out: FilePath | None = None,
     store: FilePath | None = None,
     limit: int | None = None,
@@ -74,7 +78,7 @@ async def arun(
     """Do as `run` does, in an event loop. It takes the same arguments."""
     suite = suite_of(suite, **settings)
     check_folder(out, REPORT_FILES, inputs_of(suite, store))
-    plan = make_plan(suite, store, limit, reuse_outputs=reuse_outputs)
+    plan = make_plan(suite, store, limit, reuse_outputs=reuse_outputs, run_name=run_name)
     explaining = explaining_plan(suite, None, store) if explain else None
     make_folder(out)
     record = None
@@ -94,6 +98,7 @@ async def arun(
 def dry_run(
     suite: SuiteSource,
     *,
+    run_name: str | None = None,
     store: FilePath | None = None,
     limit: int | None = None,
     reuse_outputs: bool = False,
@@ -102,7 +107,7 @@ def dry_run(
 ) -> DryRun:
     """Return the calls, tokens and price that `run` would spend with these arguments. Nothing is called."""
     suite = suite_of(suite, **settings)
-    plan = make_plan(suite, store, limit, reuse_outputs=reuse_outputs, calling=False)
+    plan = make_plan(suite, store, limit, reuse_outputs=reuse_outputs, run_name=run_name, calling=False)
     return forecast_of_run(plan, explaining_plan(suite, None, store, calling=False) if explain else None)
 
 

@@ -150,6 +150,10 @@ class Heading(Struct, frozen=True):
     text: str
 
 
+class Subheading(Struct, frozen=True):
+    text: str
+
+
 class Bullets(Struct, frozen=True):
     """A list of sentences. With no items, its title is left out too."""
 
@@ -172,11 +176,31 @@ class Footer(Struct, frozen=True):
 
 
 class Entries(Struct, frozen=True):
-    """A list for a terminal. Each entry has a line, and may have a second under it: a label and its text."""
+    """A list for a terminal. Each entry has a line, and may have more under it: a label and its text."""
 
     title: str
     entries: Sequence[Sequence[tuple[str, str]]]
     wraps: bool  # otherwise each line is cut at the terminal's edge
+
+
+class DiffLine(Struct, frozen=True):
+    """A line of a prompt, in three parts. The middle one is what differs from the line's other version."""
+
+    sign: str  # "-", "+", a space for a line that both have, or "…" for lines that are left out
+    start: str
+    changed: str = ""
+    end: str = ""
+
+    @property
+    def text(self) -> str:
+        return self.start + self.changed + self.end
+
+
+class Diff(Struct, frozen=True):
+    """A prompt's lines, with those that were removed and added."""
+
+    title: str
+    lines: Sequence[DiffLine]
 
 
 class Verbatim(Struct, frozen=True):
@@ -227,6 +251,7 @@ class Group(Struct, frozen=True):
 
     layout: Literal[
         "summary",  # opens a page, in the colour of its headline's badge
+        "part",  # of a summary. Every medium prints its title
         "section",  # holds cards. A table in it gets a card of its own
         "open_section",  # a section that can be folded
         "closed_section",
@@ -251,7 +276,7 @@ class Only(Struct, frozen=True):
 
 
 Block = (
-    (Headline | Heading | Bullets | Table | Note | Footer | Group | Only)
+    (Headline | Heading | Subheading | Bullets | Table | Diff | Note | Footer | Group | Only)
     | (Entries | Verbatim | OneScreen)  # only a terminal draws these
     | (Callout | Plot | Legend | Widget)  # only a page draws these
 )
@@ -273,7 +298,8 @@ def blocks_for(medium: Medium, blocks: Iterable[Block], *, flat: bool = False) -
             yield from blocks_for(medium, block.blocks, flat=flat) if medium in block.media else ()
         elif isinstance(block, Group):
             inner = list(blocks_for(medium, block.blocks, flat=flat))
-            yield from inner if flat else [replace(block, blocks=inner)]
+            title = [Subheading(block.title)] if block.layout == "part" else []
+            yield from [*title, *inner] if flat else [replace(block, blocks=inner)]
         else:
             yield block
 

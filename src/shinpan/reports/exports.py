@@ -12,7 +12,6 @@ import polars as pl
 
 from shinpan.analysis.analyse import gate_input_of_run
 from shinpan.analysis.breakdowns import CaseScores, case_scores
-from shinpan.analysis.changes import RunChange
 from shinpan.audit_result import Audit
 from shinpan.cases import Case
 from shinpan.data.spreadsheets import escape_formulas
@@ -36,8 +35,7 @@ from shinpan.result import (
     score_style,
     with_cases,
 )
-from shinpan.run_record import RunOrigin, RunRecord
-from shinpan.store import RunEntry
+from shinpan.run_record import History, RunOrigin, RunRecord
 from shinpan.suite.schema import Rubric
 from shinpan.text import Language, printable
 from shinpan.text_file import FilePath
@@ -79,11 +77,9 @@ def write_audit(audit: Audit, folder: Path, arguments: str | None = None) -> Non
     _write_page(audit_report(audit, arguments), folder / "audit.html")
 
 
-def write_history(
-    runs: Sequence[RunEntry], changes: Sequence[RunChange], folder: Path, language: Language
-) -> Path:
+def write_history(history: History, folder: Path, language: Language) -> Path:
     make_folder(folder)
-    _write_page(history_report(runs, changes, language), folder / HISTORY_FILE)
+    _write_page(history_report(history, language), folder / HISTORY_FILE)
     return folder / HISTORY_FILE
 
 
@@ -281,7 +277,6 @@ def notebook_html(result: Result) -> str:
 
 
 def result_of(record: RunRecord) -> Result:
-    """Return the run's result, able to give its cases as a frame."""
     """Return the result that a public function gives, which keeps its record beside its fields."""
     result = with_cases(record.result, partial(_cases_frame, record))
     vars(result)["_record"] = record

@@ -6,7 +6,6 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from shinpan.analysis.changes import RunChange
 from shinpan.messages import decimals_apart, times
 from shinpan.reports import blocks
 from shinpan.reports.blocks import (
@@ -28,8 +27,8 @@ from shinpan.reports.blocks import (
 from shinpan.reports.plots import TrendPoint, trend_figures
 from shinpan.reports.tables import amount_style, criterion_label, difference_style
 from shinpan.reports.words import Words, count, fine, money, number, percent
-from shinpan.result import Result, Style, score_style, share_style
-from shinpan.store import RunEntry
+from shinpan.result import Result, RunChange, Style, score_style, share_style
+from shinpan.run_record import History, RunEntry
 from shinpan.text import Language
 
 _LEVELS = "▁▂▃▄▅▆▇█"
@@ -37,8 +36,9 @@ _MOST_RUNS = 6  # side by side
 _TERMINAL_CHANGES = 18
 
 
-def history_report(runs: Sequence[RunEntry], changes: Sequence[RunChange], language: Language) -> Report:
+def history_report(history: History, language: Language) -> Report:
     """Return the runs and each figure's course over them. A page has a section for each suite."""
+    runs, changes = history.runs, history.changes
     say = Words(language, {name: title for run in runs for name, title in run.result.titles.items()})
     valid = grouped((run for run in runs if run.result.decision != "invalid"), lambda run: run.name)
     errors = {name: _error_count_tables(name, own[-_MOST_RUNS:], say) for name, own in valid.items()}
@@ -141,11 +141,11 @@ def _trend_rows(trends: Mapping[str, Sequence[TrendPoint]]) -> Iterator[Row]:
 
 
 def _change_tables(changes: Sequence[RunChange], say: Words) -> list[Table]:
-    ordered = sorted(changes, key=lambda change: -change.run)
-    return tabulate(say, say("title.changes"), (_change_row(change, say) for change in ordered))
+    ordered = sorted(changes, key=lambda change: -change.earlier_run)
+    return tabulate(say, say("title.changes"), (change_row(change, say) for change in ordered))
 
 
-def _change_row(change: RunChange, say: Words) -> Row:
+def change_row(change: RunChange, say: Words) -> Row:
     title = {"score": "mean", "verdict": "win_rate", "measure": "ratio"}[change.kind]
     shown = (change.estimate, *(change.interval or ()))
     styles: dict[str, Style] = {

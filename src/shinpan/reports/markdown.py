@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from shinpan.reports import blocks
 from shinpan.reports.blocks import Badge, Bar, Block, Cell, Numeral, Report, Table, blocks_for
 from shinpan.reports.words import one_line
+from shinpan.text import printable
 
 _MAX_BYTES = 60_000  # GitHub takes 65,536 characters in a comment; the rest is left to whoever posts it
 _MAX_ROWS = 40
@@ -51,8 +52,20 @@ def _paragraphs(content: Iterable[Block], report: Report) -> Iterator[str]:
             case blocks.Group("folded", title, inner):
                 summary = f"<details><summary>{title}</summary>"
                 yield "\n\n".join([summary, *_paragraphs(inner, report), "</details>"])
+            case blocks.Diff():
+                yield _diff(block)
+            case blocks.Group("part", title, inner):
+                yield f"### {_sentence(title)}"
+                yield from _paragraphs(inner, report)
             case blocks.Group():
                 yield from _paragraphs(block.blocks, report)
+
+
+def _diff(block: blocks.Diff) -> str:
+    """Set the lines in a fence that none of them can end."""
+    lines = printable("\n".join(f"{line.sign} {line.text}" for line in block.lines))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", lines))])
+    return f"{_escaped(block.title)}\n\n{fence}diff\n{lines}\n{fence}"
 
 
 def _table(table: Table) -> str:
@@ -62,7 +75,8 @@ def _table(table: Table) -> str:
         *([_cell(cell) for cell in cells] for cells in table.cells()),
     ]
     grid = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    return "\n\n".join([f"### {_escaped(table.title)}", grid, *map(_escaped, table.notes)])
+    title = [f"### {_escaped(table.title)}"] if table.title else []
+    return "\n\n".join([*title, grid, *map(_escaped, table.notes)])
 
 
 def _cell(cell: Cell) -> str:

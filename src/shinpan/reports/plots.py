@@ -39,7 +39,7 @@ from shinpan.result import (
     comparison_style,
     score_style,
 )
-from shinpan.store import RunEntry
+from shinpan.run_record import RunEntry
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,17 +1,17 @@
 """The report of a run, in one order: the decision, its causes, the evidence, the next step, the details."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shinpan.reports import blocks, plots, tables
+from shinpan.reports import blocks, edits, plots, tables
 from shinpan.reports.blocks import TONES, Badge, Block, Bullets, Footer, Group, Only, Report, Row, Table
 from shinpan.reports.cases import case_list, worst_case_tables
 from shinpan.reports.evidence import evidence_tables
 from shinpan.reports.judges import health_tables
 from shinpan.reports.words import Words, call_facts, count, suggest_commands, token_facts, usage_facts
-from shinpan.result import Result
+from shinpan.result import Edit, Result, SinceLastRun
 from shinpan.run_record import RunFacts, RunOrigin, RunRecord
 from shinpan.text import Language
 
@@ -26,6 +26,8 @@ class _Summary(Struct, frozen=True, kw_only=True):
     causes: tuple[str, ...]
     warnings: tuple[str, ...]
     evidence: list[Table]  # one, unless a ranking has failures under it
+    edits: tuple[Edit, ...]  # from a saved run that is the baseline
+    since: SinceLastRun | None
     worst_cases: list[Table]  # one or none
     advice: tuple[str, ...]
     commands: list[str]
@@ -38,18 +40,19 @@ class _Room(Struct, frozen=True):
     causes: int = 4
     warnings: int = 6
     rows: int = 14
+    lines: int = 8  # of prompts' differences
     cases: int = 5
     advice: int = 4
     commands: int = 3
 
 
-_ALL = _Room(*[10**6] * 6)
+_ALL = _Room(*[10**6] * 7)
 # A summary that is too long gives these up in turn, each down to the number beside it.
 _CUTS = (
     {"cases": 3, "causes": 2, "advice": 3, "rows": 10, "warnings": 3},
-    {"cases": 2, "commands": 1, "rows": 6, "advice": 2, "warnings": 2},
-    {"cases": 1, "causes": 1, "rows": 5, "warnings": 1},
-    {"cases": 0, "advice": 1, "rows": 2},
+    {"lines": 4, "cases": 2, "commands": 1, "rows": 6, "advice": 2, "warnings": 2},
+    {"cases": 1, "lines": 2, "causes": 1, "rows": 5, "warnings": 1},
+    {"cases": 0, "advice": 1, "rows": 2, "lines": 0},
 )
 
 
@@ -60,8 +63,9 @@ def run_report(record: RunRecord, *, verbose: bool = True) -> Report:
     if not verbose:
         return Report(say, [blocks.OneScreen([list(_in_terminal(summary, room, say)) for room in _rooms()])])
     health: list[Block] = [_judge_card(record, say), *health_tables(result, say)]
+    versions = Only(["page"], edits.version_cards(record, say))
     sections = [
-        Group("section", say("page.results"), list(_results(result, say)), id="results"),
+        Group("section", say("page.results"), [*_results(result, say), versions], id="results"),
         Group("section", say("page.health"), health, id="judge"),
     ]
     # The media with no plots list the same sections' tables.
@@ -70,7 +74,7 @@ def run_report(record: RunRecord, *, verbose: bool = True) -> Report:
     footer = Footer([say.sentences(facts)])
     folded = Group("folded", say("title.more"), [*(table.without("p_raw") for table in details), footer])
     content: list[Block] = [
-        *_summary_blocks(summary, say),
+        *_summary_blocks(summary, say, edits.baseline_edits(record, say)),
         Only(["terminal"], [*(table.first(_TERMINAL_ROWS, say) for table in details), footer]),
         Only(["markdown"], [folded]),
         Only(["page"], [*sections, case_list(record, say)]),
@@ -106,16 +110,20 @@ def _summarize(run: RunRecord | Result, say: Words) -> _Summary:
     )
     wording, is_ranking = result.wording(say.language), bool(result.ranking) and result.decision is None
     badge = Badge(say.decision("ranking" if is_ranking else result.decision), TONES[result.decision])
-    about = _run_facts(result, origin, say)
+    about, since, runs = _run_facts(result, origin, say), result.since_last_run, result.compared_runs
+    headline = say.sentences([wording.headline, *([edits.since_sentence(since, say)] if since else [])])
+    shows_changes = since is not None and bool(since.cases) and result.decision is None
     return _Summary(
-        headline=blocks.Headline(wording.headline, badge, _ICONS[result.decision], say.sentences(about)),
+        headline=blocks.Headline(headline, badge, _ICONS[result.decision], say.sentences(about)),
         causes=wording.reasons if wording.causes is None else wording.causes,
         warnings=wording.warnings,
         evidence=[replace(table, explains_bars=True) for table in evidence_tables(result, say)],
         # The lowest scores of a ranking are those of systems that nobody will use.
-        worst_cases=[] if is_ranking else worst_case_tables(result, cases, say),
+        worst_cases=[] if is_ranking or shows_changes else worst_case_tables(result, cases, say),
+        edits=(runs and runs.edits) or (),
+        since=since,
         advice=wording.advice,
-        commands=suggest_commands(_next_steps(result, facts), origin.arguments, say),
+        commands=suggest_commands(_next_steps(result, facts, origin), origin.arguments, say),
         facts=about,
     )
 
@@ -123,8 +131,9 @@ def _summarize(run: RunRecord | Result, say: Words) -> _Summary:
 def _run_facts(result: Result, origin: RunOrigin, say: Words) -> list[str]:
     cases, stop, facts = result.cases, result.early_stop, []
     if origin.created:
-        key = "fact.analysed" if origin.number is None else "fact.run"
-        facts.append(say(key, number=origin.number, created=origin.created))
+        key = "fact.analysed" if origin.number is None else "fact.named_run" if origin.name else "fact.run"
+        facts.append(say(key, number=origin.number, name=origin.name, created=origin.created))
+    facts += edits.saved_run_facts(result, say)
     counts = {"total": cases.total, "judged": cases.answered, "incomplete": cases.incomplete}
     written = {name: count(each) for name, each in counts.items()}
     whole = count(cases.answered - cases.incomplete)
@@ -134,8 +143,18 @@ def _run_facts(result: Result, origin: RunOrigin, say: Words) -> list[str]:
     return facts + call_facts(result.usage, say)
 
 
-def _next_steps(result: Result, facts: RunFacts) -> Iterator[tuple[str, ...]]:
+def _next_steps(result: Result, facts: RunFacts, origin: RunOrigin) -> Iterator[tuple[str, ...]]:
     """Yield the verb and the arguments of each command that is worth running next."""
+    if (runs := result.compared_runs) and runs.candidate:  # the other commands are about the latest run
+        yield ("view",)
+        is_plain = ":" not in runs.candidate.called
+        yield from [("pin", str(runs.candidate.run))] if result.decision == "pass" and is_plain else ()
+        return
+    if (since := result.since_last_run) and origin.number:
+        yield ("compare", str(since.run), str(origin.number))
+        yield ("view",)
+    elif facts.unapplied == "baseline" and origin.number:
+        yield ("pin", str(origin.number))
     is_judged = bool(result.usage.calls or result.usage.cached)
     is_bad = result.decision in ("fail", "inconclusive")
     to_read = [
@@ -159,12 +178,17 @@ def _next_steps(result: Result, facts: RunFacts) -> Iterator[tuple[str, ...]]:
         yield ("audit",)
 
 
-def _summary_blocks(summary: _Summary, say: Words) -> list[Block]:
+def _summary_blocks(summary: _Summary, say: Words, page_edits: Sequence[Block] = ()) -> list[Block]:
+    """A page shows how any two systems differ. The other media show only how two runs do."""
+    of_runs = Group("part", say("edit.title"), list(edits.edit_blocks(summary.edits, say)))
     content: list[Block] = [
         summary.headline,
         Bullets("", summary.causes),
         blocks.warning_list(summary.warnings, say),
         *summary.evidence,
+        Only(["page"], page_edits),
+        Only(["markdown", "notebook"], [of_runs] if summary.edits else []),
+        *(edits.since_blocks(summary.since, say) if summary.since else ()),
         *summary.worst_cases,
         Bullets(say("title.advice"), (*summary.advice, *summary.commands)),
         Only(["markdown", "notebook"], [Footer([say.sentences(summary.facts)])]),
@@ -190,6 +214,11 @@ def _in_terminal(summary: _Summary, room: _Room, say: Words) -> Iterator[Block]:
     yield Bullets("", summary.warnings[: room.warnings], "!", "doubt")
     for table in summary.evidence:
         yield _compact(table.first(room.rows, say, "evidence.more_rows"), say)
+    lines = None if room == _ALL else room.lines
+    if summary.edits:
+        yield Group("part", say("edit.title"), list(edits.edit_blocks(summary.edits, say, lines)))
+    if summary.since:
+        yield from edits.since_blocks(summary.since, say, lines=lines, rows=room.rows, cases=room.cases)
     for table in summary.worst_cases if room.cases else ():
         entries = [_case_lines(row) for row in table.rows[: room.cases]]
         yield blocks.Entries(table.title, entries, wraps=room == _ALL)

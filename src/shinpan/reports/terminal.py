@@ -27,6 +27,7 @@ _NARROWEST = 80  # a narrower console gets what fits in this one, on more lines
 _WIDE = 100  # columns from which a table also shows those that are `wide_only`
 _LONGEST_NAME = 36  # columns, past which a name may wrap before the table loses a column
 _LEAST_TEXT_WIDTH = 9
+_BEFORE_A_CHANGE = 16  # characters
 _SECONDS_BETWEEN_LINES = 15
 
 _COLOURS: dict[Tone | None, str] = {
@@ -62,19 +63,20 @@ def _print_block(block: Block, say: Words, console: Console) -> None:
             console.print()
             console.rule(_text(text, console, "bold"), align="left", style="dim")
         case blocks.Bullets(title, items, mark, tone) if items:
-            if title:
-                _print_title(title, console, tone)
+            _print_title(title, console, tone)
             _print_beside(Text(mark, _COLOURS[tone]), [_text(item, console) for item in items], console)
         case Table():
             _print_table(block, say, console)
+        case blocks.Subheading(text):
+            _print_title(text, console)
+        case blocks.Diff():
+            _print_diff(block, console)
         case blocks.Entries():
             _print_entries(block, console)
         case blocks.Note(text):
             _print_note(text, console)
         case blocks.Footer(lines):
-            console.print()
-            for line in lines:
-                _print_note(line, console, indent=0)
+            _print_footer(lines, console)
         case blocks.Verbatim(text):
             print(printable(text), file=console.file)
 
@@ -111,8 +113,15 @@ def _text(text: str, console: Console, style: str = "") -> Text:
 
 
 def _print_title(title: str, console: Console, tone: Tone | None = None) -> None:
+    if title:
+        console.print()
+        console.print(_text(title, console, f"bold {_COLOURS[tone]}"))
+
+
+def _print_footer(lines: Iterable[str], console: Console) -> None:
     console.print()
-    console.print(_text(title, console, f"bold {_COLOURS[tone]}"))
+    for line in lines:
+        _print_note(line, console, indent=0)
 
 
 def _print_note(note: str, console: Console, indent: int = 2) -> None:
@@ -131,12 +140,35 @@ def _print_beside(mark: Text, sentences: Iterable[Text], console: Console, inden
 def _print_entries(block: blocks.Entries, console: Console) -> None:
     _print_title(block.title, console)
     for entry in block.entries:
-        for (label, text), indent, style in zip(entry, (2, 4), ("bold", "cyan"), strict=False):
-            line = Text.assemble(_text(label, console, style), "  ", _text(text, console))
-            if not block.wraps:
-                is_ascii = console.options.ascii_only
-                line.truncate(console.width - indent, overflow="crop" if is_ascii else "ellipsis")
-            console.print(Padding.indent(line, indent))
+        for place, (label, text) in enumerate(entry):
+            line = Text.assemble(
+                _text(label, console, "cyan" if place else "bold"), "  ", _text(text, console)
+            )
+            _print_line(line, 4 if place else 2, console, wraps=block.wraps)
+
+
+def _print_diff(block: blocks.Diff, console: Console) -> None:
+    """Print each line from just before its change, which the terminal's edge would otherwise cut off."""
+    _print_note(block.title, console)
+    for line in block.lines:
+        is_long = cell_len(line.text) > console.width - 6 and len(line.start) > _BEFORE_A_CHANGE
+        text = (
+            f"…{line.text[len(line.start) - _BEFORE_A_CHANGE :]}"
+            if is_long and line.sign != " "
+            else line.text
+        )
+        colour = {"-": "red", "+": "green"}.get(line.sign, "dim")
+        _print_line(
+            Text.assemble(_text(line.sign, console) or " ", " ", _text(text, console), style=colour),
+            4,
+            console,
+        )
+
+
+def _print_line(line: Text, indent: int, console: Console, *, wraps: bool = False) -> None:
+    if not wraps:
+        line.truncate(console.width - indent, overflow="crop" if console.options.ascii_only else "ellipsis")
+    console.print(Padding.indent(line, indent))
 
 
 def _print_table(table: Table, say: Words, console: Console) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from os import PathLike, fspath
 
 from shinpan.judgments import OVERALL
-from shinpan.messages import entries, filled, section
+from shinpan.messages import entries, filled, message, section
 from shinpan.result import Interval, Style, Usage
 from shinpan.text import Language, Text, printable
 from shinpan.text_file import FilePath
@@ -59,6 +59,11 @@ class Words:
 
     def sentences(self, parts: Iterable[str]) -> str:
         return ("" if self.language == "ja" else " ").join(parts)
+
+
+def run_title(number: int, name: str | None) -> Text:
+    """Return how a sentence names a saved run."""
+    return message("runs.named_run" if name else "runs.run", number=number, name=name)
 
 
 def one_line(text: str, limit: int = 2000) -> str:

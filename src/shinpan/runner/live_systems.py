@@ -1,16 +1,15 @@
 """A suite's systems made ready to run, with the one at a git ref among them. Nothing is run here."""
 
 import json
-import os
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from shinpan.errors import InputError
-from shinpan.methods.registry import METHODS, method_of
 from shinpan.providers.secrets import secrets_in_environment
 from shinpan.providers.spec import secrets_of
 from shinpan.runner.plan import MODEL_MEASURES, LiveSystems
+from shinpan.runner.saved_runs import place_of
 from shinpan.store import Store, store_file
 from shinpan.suite.models import (
     BASE,
@@ -21,11 +20,12 @@ from shinpan.suite.models import (
     SystemKeys,
     UrlSystem,
 )
-from shinpan.suite.schema import Gate, Suite
+from shinpan.suite.schema import Suite
 from shinpan.systems.baseline import Baseline, baseline_at
 from shinpan.systems.checkout import with_own_python
 from shinpan.systems.code import bind_system, secrets_of_url
 from shinpan.systems.system import Workspace, folders_to_root, secrets_in_settings
+from shinpan.systems.versions import version_of
 from shinpan.systems.working_tree import Memory, candidate_preparation, read_working_tree
 
 
@@ -41,7 +41,7 @@ def live_systems(
             "--reuse-outputs cannot go with a gate on `latency`, since an earlier latency says nothing of "
             "today's. Leave out one of the two."
         )
-    place = _place(suite, path)
+    place = place_of(suite, path)
     note = f"systems:{place}:{suite.name}"
     memory: Memory = json.loads(store.recall(note) or "{}")
     is_old = not to_run and not memory  # release 0.2.0 made the last run, if there was one
@@ -71,8 +71,10 @@ def live_systems(
         circumstances = {**(workspaces[name].circumstances or {}), "given": memory.get("given")}
         workspaces[name] = replace(workspaces[name], prepare=prepare, circumstances=circumstances)
     own = [bind_system(name, keys, workspaces[name], suite) for name, keys in wanted.items()]
+    systems = (*([base.system] if base.system else []), *own)
     live = LiveSystems(
-        systems=(*([base.system] if base.system else []), *own),
+        systems=systems,
+        versions={each.name: version_of(each, suite.folder) for each in systems if to_run},
         trials=suite.trials,
         strip_thinking=suite.strip_thinking,
         reuse=reuse,
@@ -83,7 +85,7 @@ def live_systems(
         memory=memory,
         repository=repository if is_code else None,
     )
-    return _with_no_baseline(suite) if suite.against is not None and not base.system else suite, live
+    return suite, live
 
 
 def secrets_in(suite: Suite) -> frozenset[str]:
@@ -98,18 +100,6 @@ def secrets_in(suite: Suite) -> frozenset[str]:
     return frozenset(around).union(*map(secrets_of, models), *map(secrets_of_url, urls))
 
 
-def _place(suite: Suite, store: Path | None) -> str:
-    """Tell apart suites of one name that share a store, in a way that holds in another clone."""
-    folder = suite.folder.resolve()
-    if store is None or store.resolve().parent == folder:
-        return ""
-    root = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
-    with suppress(ValueError):  # Windows has no path from one drive to another
-        folder = Path(os.path.relpath(folder, root or store.resolve().parent))
-    is_outside = not (root and store.resolve().is_relative_to(root))
-    return "" if folder == Path() and is_outside else ascii(folder.as_posix())
-
-
 def _workspace(suite: Suite, keys: SystemKeys, place: str | None) -> Workspace:
     # A function's output keeps all its numbers. Any other keeps only the measures that the suite names.
     is_reused = isinstance(keys, CodeSystem) and (keys.version or keys.files)
@@ -122,20 +112,3 @@ def _workspace(suite: Suite, keys: SystemKeys, place: str | None) -> Workspace:
         circumstances=None if place is None else {"place": place, "measures": sorted(read), "setup": setup},
     )
     return with_own_python(workspace) if setup else workspace
-
-
-def _with_no_baseline(suite: Suite) -> Suite:
-    """Keep the rules, floors and limits, and leave out all that compares."""
-    criteria = [
-        each.changed(margin="gate", method="score" if method_of(each).compares else each.method)
-        for each in suite.criteria
-    ]
-    return suite.changed(
-        baseline=None,
-        method="score" if METHODS[suite.method].compares else suite.method,
-        criteria=criteria
-        or [{"name": "quality", "description": "Answers the input well.", "method": "score"}],
-        checks=(),
-        gate=suite.gate.changed(require=Gate().require),
-        measures={name: measure.changed(margin=None) for name, measure in suite.measures.items()},
-    )

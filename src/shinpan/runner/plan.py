@@ -12,7 +12,8 @@ from shinpan.calls import SYSTEM_FAILED, digest
 from shinpan.cases import Case, systems_of
 from shinpan.judgments import Judgments
 from shinpan.methods.spec import JudgingSettings
-from shinpan.run_record import RunFacts
+from shinpan.result import ComparedRuns
+from shinpan.run_record import RunFacts, SystemVersion, Unapplied
 from shinpan.stats.inference import effective_count
 from shinpan.store import Store, Tie
 from shinpan.suite.models import Judge, Model
@@ -40,6 +41,7 @@ class LiveSystems:
     """The systems that a run has to run, since no file holds their outputs."""
 
     systems: tuple["System", ...]
+    versions: Mapping[str, SystemVersion]  # as they were before the run
     trials: int
     strip_thinking: bool
     reuse: bool  # the outputs last made stand, whether or not their system has changed
@@ -73,6 +75,11 @@ class Plan:
     check_functions: Mapping[str, "UserFunction"] = field(default_factory=dict)  # by criterion
     left_out: int = 0  # cases beyond the limit
     must_pass_left_out: int = 0
+    run_name: str | None = None
+    compared_runs: ComparedRuns | None = None  # where the baseline is a saved run
+    saved_versions: Mapping[str, SystemVersion] = field(default_factory=dict)  # of the saved runs' systems
+    unshared: tuple[str, ...] = ()  # the cases that such a baseline has no output for
+    unapplied: Unapplied | None = None
     warnings: tuple[Text, ...] = ()
     labels: Judgments | None = None
     label_warnings: tuple[Text, ...] = ()  # those of the warnings that are about the labels
@@ -135,13 +142,14 @@ def facts_of(plan: Plan, cases: Sequence[Case], *, has_all_outputs: bool = False
     baseline = plan.rules.baseline
     unfinished = set() if has_all_outputs else {system.name for system in plan.live_systems}
     reads_more = any(check.columns or check.python for check in plan.judging.all_checks)
+    unshared = set(plan.unshared).intersection(case.id for case in cases)
     identical = [
         system
         for system in sorted(plan.judging.systems)
         if baseline is not None
         and system != baseline
         and unfinished.isdisjoint((system, baseline))
-        and all(_are_alike(case, system, baseline, reads_more) for case in cases)
+        and all(_are_alike(case, system, baseline, reads_more) for case in cases if case.id not in unshared)
     ]
     sizes = np.array(sorted(Counter(case.group or case.id for case in cases).values()), dtype=np.float64)
     return RunFacts(
@@ -150,6 +158,8 @@ def facts_of(plan: Plan, cases: Sequence[Case], *, has_all_outputs: bool = False
         effective_units=effective_count(sizes) if cases else None,
         total_tasks=sum(size > 1 for size in Counter(case.task for case in cases if case.task).values()),
         identical=tuple(identical),
+        unshared=tuple(sorted(unshared)),
+        unapplied=plan.unapplied,
         samples=plan.samples,
         labelled=plan.labels is not None and not plan.labels.is_empty(),
         label_warnings=plan.label_warnings,

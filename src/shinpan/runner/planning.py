@@ -15,7 +15,7 @@ from shinpan.analysis.labels import check_labels_fit
 from shinpan.analysis.quantities import check_task_names
 from shinpan.cases import Case, systems_of
 from shinpan.conversations import STEPS, TOOL_CALLS
-from shinpan.data.cases import CasesRead, load_cases
+from shinpan.data.cases import CasesRead
 from shinpan.data.groups import given_in, groups_note, merged_groups, with_groups
 from shinpan.errors import InputError, choices_hint
 from shinpan.execution.budget import has_price
@@ -30,6 +30,8 @@ from shinpan.runner.function_ids import same_requests_warnings
 from shinpan.runner.labels import labels_for
 from shinpan.runner.outputs import as_last_sent, with_last_outputs, with_stand_ins
 from shinpan.runner.plan import MODEL_MEASURES, LiveSystems, Plan, SuiteLabels, existing_store, store_path
+from shinpan.runner.saved_runs import RunName, checked_name
+from shinpan.runner.sides import Sides, as_lone_system, sides_of_comparison, sides_of_run
 from shinpan.store import Store, load_labels
 from shinpan.suite.models import BASE
 from shinpan.suite.schema import ErrorSettings, ExecutionSettings, Rules, Suite
@@ -49,25 +51,34 @@ def make_plan(
     limit: int | None = None,
     *,
     reuse_outputs: bool = False,
+    run_name: str | None = None,
     calling: bool = True,
 ) -> Plan:
     """Return the plan of a run. A dry run needs no keys, so it is not `calling`."""
-    path, live = store_path(suite, store), None
+    path, run_name = store_path(suite, store), None if run_name is None else checked_name(run_name)
     with existing_store(path) as opened:
-        if suite.systems_to_run:
-            from shinpan.runner.live_systems import live_systems
-
-            suite, live = live_systems(suite, path, opened, to_run=True, reuse=reuse_outputs)
-        plan, cases = _checked_plan(suite, path, live, limit)
-        _refuse_a_lone_system(plan, suite)
-        marked = sum(case.must_pass for case in plan.cases) + plan.must_pass_left_out
-        _refuse(plan, untested_problems(suite, plan.judging, cases, marked=marked))
+        sides = sides_of_run(suite, path, opened, to_run=True, reuse=reuse_outputs)
+        sides = as_lone_system(sides, is_named=run_name is not None)
+        (plan, cases), suite, live = _checked_plan(sides, path, limit), sides.suite, sides.live
+        plan = replace(plan, run_name=run_name)
+        _refuse_untested(plan, suite, cases)
         if live:
             cases = [as_last_sent(case, live, opened) for case in cases] if reuse_outputs else cases
             plan = _with_live_systems(suite, plan, cases, live, opened)
         else:
             plan = _with_labels(suite, plan, labels_for(suite, plan.for_cases(cases), opened), to_run=True)
     return check_models(plan, calling=calling)
+
+
+def comparison_plan(suite: Suite, store: FilePath | None, baseline: RunName, candidate: RunName) -> Plan:
+    """Return a plan that judges two saved runs' outputs as the suite asks today. It needs no keys yet."""
+    path = store_path(suite, store)
+    with existing_store(path) as opened:
+        sides = sides_of_comparison(suite, opened, baseline, candidate)
+        (plan, cases), suite = _checked_plan(sides, path, None), sides.suite
+        _refuse_untested(plan, suite, cases)
+        plan = _with_labels(suite, plan, labels_for(suite, plan, opened), to_run=False)
+    return check_models(plan, calling=False)
 
 
 def plan_from_store(
@@ -170,12 +181,8 @@ def try_own_prompts(plan: Plan, cases: Sequence[Case]) -> None:
 def _plan_of_last_outputs(
     suite: Suite, path: Path | None, store: Store, limit: int | None, labelled: bool
 ) -> Plan:
-    live = None
-    if suite.systems_to_run:
-        from shinpan.runner.live_systems import live_systems
-
-        suite, live = live_systems(suite, path, store, to_run=False)
-    plan, cases = _checked_plan(suite, path, live, limit)
+    sides = sides_of_run(suite, path, store, to_run=False)
+    (plan, cases), suite, live = _checked_plan(sides, path, limit), sides.suite, sides.live
     if live:
         cases = [with_last_outputs(as_last_sent(case, live, store), live, store) for case in cases]
         plan = replace(plan, cases=tuple(cases[:limit]))
@@ -183,13 +190,11 @@ def _plan_of_last_outputs(
     return _with_labels(suite, plan, labels, to_run=False)
 
 
-def _checked_plan(
-    suite: Suite, store: Path | None, live: LiveSystems | None, limit: int | None
-) -> tuple[Plan, Sequence[Case]]:
+def _checked_plan(sides: Sides, store: Path | None, limit: int | None) -> tuple[Plan, Sequence[Case]]:
     """Return the plan with no labels yet, and all its cases, those beyond the limit too."""
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Use 1 or more.")
-    read = load_cases(suite, suite.measures, suite.language)
+    suite, live, read = sides.suite, sides.live, sides.read
     groups = {} if "group" in suite.columns else merged_groups(read.cases, partial(_given, suite, read, live))
     cases = with_groups(read.cases if suite.paired else _in_turns(read.cases), groups)
     plan, functions, systems = (
@@ -211,7 +216,11 @@ def _checked_plan(
         ),
         check_functions=functions,
         system_models={model.name: model.model for model in (live.models if live else ())} | suite.models,
-        samples=any(each.connect or each.model.temperature != 0 for each in (live.systems if live else ())),
+        samples=sides.samples,
+        compared_runs=sides.compared_runs,
+        saved_versions=sides.saved_versions,
+        unshared=sides.unshared,
+        unapplied=sides.unapplied,
         left_out=read.left_out + len(beyond),
         must_pass_left_out=read.must_pass_left_out + sum(case.must_pass for case in beyond),
     )
@@ -227,7 +236,9 @@ def _checked_plan(
         *same_family_warnings({judge.name: judge.model for judge in plan.judges}, plan.system_models),
         *same_requests_warnings(plan.judges, plan.judging),
     )
-    return replace(plan, warnings=warnings), cases
+    # An early stop would leave the rules untested on the cases that the baseline lacks.
+    rules = plan.rules.changed(stop_early=False) if sides.unshared else plan.rules
+    return replace(plan, warnings=warnings, rules=rules), cases
 
 
 def _check_functions(suite: Suite) -> dict[str, "UserFunction"]:
@@ -314,22 +325,9 @@ def _check_systems(plan: Plan, systems: Sequence[str], *, is_run: bool) -> None:
         raise InputError(f"{where}: baseline: {problem}")
 
 
-def _refuse_a_lone_system(plan: Plan, suite: Suite) -> None:
-    rules = plan.rules
-    compares = (
-        any(spec.compares for spec in specs_in_use(plan.judging)) or rules.gate.require == "improvement"
-    )
-    has_margins = any(measure.margin is not None for measure in rules.measures.values())
-    has_margins |= any(criterion.has_own_margin for criterion in rules.criteria)
-    if (
-        suite.systems_to_run
-        and len(plan.judging.systems) == 1
-        and (rules.baseline or compares or has_margins)
-    ):
-        raise InputError(
-            f"The suite '{plan.name}' runs one system, and needs a baseline to compare it with. "
-            "Add --against with a git ref, as in --against main, or name another under `systems`."
-        )
+def _refuse_untested(plan: Plan, suite: Suite, cases: Sequence[Case]) -> None:
+    marked = sum(case.must_pass for case in plan.cases) + plan.must_pass_left_out
+    _refuse(plan, untested_problems(suite, plan.judging, cases, marked=marked))
 
 
 def _measure_problems(suite: Suite, live: LiveSystems | None, cases: Sequence[Case]) -> Iterator[str]:

@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from msgspec import structs
 
 from shinpan.analysis.analyse import analyse
+from shinpan.analysis.since_last_run import edits_between, since_last_run
 from shinpan.calls import Failure, Reply, Request
 from shinpan.cases import Case
 from shinpan.errors import StoreError
@@ -20,7 +21,7 @@ from shinpan.messages import message
 from shinpan.providers.secrets import masked_value, secrets_in_environment
 from shinpan.reports.terminal import progress_bars
 from shinpan.result import Controls
-from shinpan.run_record import RunFacts, RunOrigin, RunRecord
+from shinpan.run_record import RunFacts, RunOrigin, RunRecord, SystemVersion, own_systems
 from shinpan.runner.controls import CONTROLS, ControlRound, Tested
 from shinpan.runner.forecast import DryRun, Questions, forecast
 from shinpan.runner.function_ids import keeping_function_ids, with_function_ids
@@ -28,6 +29,7 @@ from shinpan.runner.outputs import StoredOutputs
 from shinpan.runner.plan import Plan, existing_store
 from shinpan.runner.questions import Progress, Tag, Value, ask_each, ask_one
 from shinpan.runner.rounds import Judged, Rounds, open_rounds
+from shinpan.runner.saved_runs import previous_system
 from shinpan.store import Store, save_run, save_ties
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Rules
@@ -145,7 +147,8 @@ class Session:
                 facts, controls=controls, cut_short=stopped, usage=self.budget.usage, warnings=warnings
             )
             record = analysed(plan.name, judged.table, plan.rules, facts, cases, judged.labels)
-        return replace(record, origin=RunOrigin(arguments=(self.command_line or CommandLine()).arguments))
+        origin = RunOrigin(name=plan.run_name, arguments=(self.command_line or CommandLine()).arguments)
+        return self._beside_saved_runs(replace(record, origin=origin, versions=self._versions()), secrets)
 
     async def test_judges(
         self, judged: Judged, wanted: Iterable[Tested], systems: Collection[str]
@@ -190,6 +193,28 @@ class Session:
 
     def progress_bars(self, total: int) -> AbstractContextManager[Progress]:
         return progress_bars(total, shown=self.progress)
+
+    def _versions(self) -> dict[str, SystemVersion]:
+        live, versions = self.plan.live, dict(self.plan.saved_versions)
+        if live:
+            from shinpan.systems.versions import as_kept
+
+            own = (each for each in live.systems if each.name in live.versions)
+            versions |= {each.name: as_kept(live.versions[each.name], each, live.secrets) for each in own}
+        return versions
+
+    def _beside_saved_runs(self, record: RunRecord, secrets: Collection[str]) -> RunRecord:
+        """Say which saved runs were compared or, for a lone system, what has changed since its last run."""
+        result, own, versions = record.result, own_systems(record.result), record.versions
+        if runs := self.plan.compared_runs:
+            old, new = versions.get(runs.baseline.called), versions.get(own[0]) if len(own) == 1 else None
+            runs = structs.replace(runs, edits=masked_value(edits_between(old, new), secrets))
+            return replace(record, result=structs.replace(result, compared_runs=runs))
+        is_alone = len(own) == 1 and result.baseline is None and result.decision != "invalid"
+        if is_alone and (last := previous_system(self.store, record.name, own[0])):
+            since = masked_value(since_last_run(last.record, last.system, record, own[0]), secrets)
+            return replace(record, result=structs.replace(result, since_last_run=since))
+        return record
 
     @classmethod
     def _own_executor(cls, plan: Plan) -> Executor | None:
@@ -239,8 +264,15 @@ def analysed(
 def cut_short(record: RunRecord, reason: Text) -> RunRecord:
     """Return the same judgments as a run that did not finish."""
     facts = structs.replace(record.facts, cut_short=reason)
-    again = analysed(record.name, record.judgments, record.rules, facts, record.cases, record.labels)
-    return replace(again, origin=record.origin)
+    return analysed_again(record, facts=facts)
+
+
+def analysed_again(record: RunRecord, **changes: Any) -> RunRecord:
+    """Analyse a run's judgments with other `facts`, `rules` or `labels`. What it was compared with stays."""
+    record = replace(record, **changes)
+    analysis, result = analyse(record.judgments, record.rules, record.facts, record.labels), record.result
+    kept = {name: getattr(result, name) for name in ("since_last_run", "compared_runs", "failure_kinds")}
+    return replace(record, result=structs.replace(analysis.result, **kept), by_case=analysis.by_case)
 
 
 def _stored_outputs(plan: Plan, store: Store) -> dict[str, StoredOutputs]:

@@ -46,7 +46,8 @@ def load_suite(source: SuiteSource, **overrides: object) -> Suite:
     if "judge" in written and "judges" in written:
         raise origin.error((("judge",), "`judges` is set too. Keep one of the two."))
     files = (*(source.files if isinstance(source, Suite) else ()), *_rubric_files(written, folder))
-    loaded = {"folder": folder, "files": files, "own_file": own_file}
+    overrides_pin = "baseline" in overrides or (isinstance(source, Suite) and source.overrides_pin)
+    loaded = {"folder": folder, "files": files, "own_file": own_file, "overrides_pin": overrides_pin}
     suite = origin.validate(Suite, _full_suite(written, folder) | loaded)
     if problems := list(conflicts(suite)):
         raise origin.error(*problems)

@@ -485,6 +485,7 @@ class Suite(ExecutionSettings, ErrorSettings, Rules, CaseSource):
     folder: SkipJsonSchema[Path] = Field(default=Path(), exclude=True)
     files: SkipJsonSchema[tuple[Path, ...]] = Field(default=(), exclude=True)  # of its rubrics
     own_file: SkipJsonSchema[Path | None] = Field(default=None, exclude=True)
+    overrides_pin: SkipJsonSchema[bool] = Field(default=False, exclude=True)  # a command named the baseline
 
     @property
     def needs_a_ref(self) -> bool:

@@ -102,7 +102,7 @@ def bind_system(name: str, keys: SystemKeys, workspace: Workspace, suite: Suite)
             system = _bind_command(name, keys, workspace, reader)
         case UrlSystem():
             system = _bind_url(name, keys, workspace, reader)
-    return replace(system, made_from=system.made_from + reader.settings)
+    return replace(system, keys=keys, made_from=system.made_from + reader.settings)
 
 
 def _code_system(
@@ -145,7 +145,7 @@ def _version(
     """
     files = {f"#{number}": file for number, file in enumerate(own_files) if keys.files and file.is_file()}
     for pattern in keys.files:
-        found = dict(_matching_files(workspace.relocated(pattern), workspace))
+        found = dict(matching_files(workspace.relocated(pattern), workspace))
         if not found and not workspace.is_unbuilt:
             raise InputError(
                 f"`systems.{system}.files`: nothing in {workspace.folder} matches '{pattern}', so a change "
@@ -195,7 +195,7 @@ def _loosely_named(keys: CodeSystem, workspace: Workspace) -> Iterator[Path]:
             yield from (workspace.folder / f"{word}{suffix}" for suffix in ("", *_SCRIPT_SUFFIXES))
 
 
-def _matching_files(pattern: str, workspace: Workspace) -> Iterator[tuple[str, Path]]:
+def matching_files(pattern: str, workspace: Workspace) -> Iterator[tuple[str, Path]]:
     """Yield the name and the path of each file that a glob matches. A folder stands for all that is in it."""
     options: dict[str, Any] = {"root_dir": workspace.folder, "recursive": True, "include_hidden": True}
     for name in (*glob.glob(pattern, **options), *glob.glob(f"{pattern}/**", **options)):  # noqa: PTH207

@@ -44,6 +44,12 @@ def commit_of(root: Path, ref: str) -> str | None:
     return None if done.returncode else done.stdout.decode().strip()
 
 
+def head_of(folder: Path) -> tuple[str | None, bool]:
+    """Return the commit that a folder has checked out, if any, and whether tracked files differ from it."""
+    commit = commit_of(folder, "HEAD") if shutil.which("git") else None
+    return commit, bool(commit and _run(folder, "status", "--porcelain", "--untracked-files=no").stdout)
+
+
 def unknown_ref(root: Path, ref: str) -> InputError:
     """Say how to get a commit that this clone lacks."""
     unknown, remotes = f"--against: git knows no commit '{ref}'.", _git(root, "remote").split()

@@ -2,15 +2,18 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 from jinja2 import (
+    BaseLoader,
     FileSystemLoader,
+    FunctionLoader,
     StrictUndefined,
     TemplateNotFound,
     TemplateSyntaxError,
@@ -36,6 +39,7 @@ from shinpan.text_file import decode, read_bytes
 
 T = TypeVar("T")
 
+PROMPT_KEYS = ("system_prompt", "prompt")
 _TOOL_PARAMETERS = ("tools", "functions", "toolConfig", "mcp_servers")
 _EXPRESSION = re.compile(r"\{\{((?:(?!\{\{|\}\}).)+)\}\}", re.DOTALL)
 _ONE_PAIR_OF_BRACES = re.compile(r"(?<!\{)\$?\{([^\W\d]\w*)\}(?!\})")
@@ -48,14 +52,37 @@ _AS_TEXT = "If the braces are meant as text, put them between {% raw %} and {% e
 
 def bind_model(name: str, keys: ModelSystem, workspace: Workspace) -> System:
     """Make a prompt on a model ready to run."""
+    files = {key: workspace.path(written) for key in PROMPT_KEYS if (written := getattr(keys, key))}
+    texts, folder = (
+        {key: template_text(file) for key, file in files.items()},
+        FileSystemLoader(workspace.folder),
+    )
+
+    def included(part: str) -> str:
+        if f"./{part}" not in texts:
+            texts[f"./{part}"] = folder.get_source(_jinja(), part)[0]
+        return texts[f"./{part}"]
+
+    system = _model_system(name, keys, texts, files, FunctionLoader(included))
+    return replace(system, files=tuple(files.values()), workspace=workspace)
+
+
+def bind_saved_model(name: str, keys: ModelSystem, prompts: Mapping[str, str]) -> System:
+    """Make a model ready to run on the prompts that a saved run kept."""
+    places = {key: f"The {key} of '{name}'" for key in PROMPT_KEYS if key in prompts}
+    return _model_system(name, keys, prompts, places, FunctionLoader(lambda part: prompts.get(f"./{part}")))
+
+
+def _model_system(
+    name: str, keys: ModelSystem, texts: Mapping[str, str], places: Mapping[str, object], parts: BaseLoader
+) -> System:
+    """`places` name the prompts in errors, and `parts` finds the files that they include."""
     model = keys.changed(name=name)
-    files = [written and workspace.path(written) for written in (keys.system_prompt, keys.prompt)]
-    texts = {file: template_text(file) for file in files if file}
     system_prompt, prompt = (
-        file and _text_template(texts[file], str(file), workspace.folder) for file in files
+        _text_template(texts[key], str(places[key]), parts) if key in places else None for key in PROMPT_KEYS
     )
     if prompt:
-        refuse_constant_templates(texts.values(), str(files[1]))
+        refuse_constant_templates([texts[key] for key in places], str(places["prompt"]))
     shared = Request(
         model=model.model,
         base_url=server_of(model),
@@ -87,8 +114,8 @@ def bind_model(name: str, keys: ModelSystem, workspace: Workspace) -> System:
         check_ready=partial(check_ready, model),
         is_current=partial(_is_current, model),
         is_timed_singly=is_own_server(model) and "concurrency" not in keys.model_fields_set,
-        files=tuple(filter(None, files)),
-        workspace=workspace,
+        keys=keys,
+        prompts=texts,
     )
 
 
@@ -142,7 +169,7 @@ def template_text(file: Path) -> str:
 
 def variables_in(source: str, place: str) -> set[str]:
     """Return the variables that a template uses. One that is not valid Jinja is refused."""
-    jinja = _jinja(Path())
+    jinja = _jinja()
     try:
         jinja.compile(source)
         return meta.find_undeclared_variables(jinja.parse(source))
@@ -155,27 +182,27 @@ def variables_in(source: str, place: str) -> set[str]:
         raise InputError(f"{place}: the template is nested too deeply. Simplify it.") from None
 
 
-def _text_template(source: str, place: str, folder: Path) -> Callable[[Case], str]:
-    """Return a function that fills a template. `place` names it in errors; `folder` holds its parts."""
-    return _checked_template(source, place, folder, lambda jinja: jinja.from_string(source).render)
+def _text_template(source: str, place: str, parts: BaseLoader) -> Callable[[Case], str]:
+    """Return a function that fills a template. `place` names it in errors."""
+    return _checked_template(source, place, parts, lambda jinja: jinja.from_string(source).render)
 
 
 def value_template(source: str, place: str, folder: Path) -> Callable[[Case], object]:
     """Return a function that fills a string of a JSON body. A single expression keeps its value's type."""
     whole = _EXPRESSION.fullmatch(source)
     if whole is None:
-        return _text_template(source + "\n", place, folder)  # Jinja drops one last newline
+        return _text_template(source + "\n", place, FileSystemLoader(folder))  # Jinja drops one last newline
 
     def compiled(jinja: ImmutableSandboxedEnvironment) -> Callable[[dict[str, Any]], object]:
         expression = jinja.compile_expression(whole[1].strip("-"), undefined_to_none=False)
         return lambda variables: json.loads(json_text(expression(variables)))
 
-    return _checked_template(source, place, folder, compiled)
+    return _checked_template(source, place, FileSystemLoader(folder), compiled)
 
 
 def refuse_constant_templates(sources: Iterable[str], place: str) -> None:
     """Refuse templates that take nothing from a case, since no question would be sent."""
-    jinja = _jinja(Path())
+    jinja = _jinja()
     for source in sources:
         if variables_in(source, place) or any(meta.find_referenced_templates(jinja.parse(source))):
             return
@@ -188,11 +215,11 @@ def refuse_constant_templates(sources: Iterable[str], place: str) -> None:
 def _checked_template(
     source: str,
     place: str,
-    folder: Path,
+    parts: BaseLoader,
     compiled: Callable[[ImmutableSandboxedEnvironment], Callable[[dict[str, Any]], T]],
 ) -> Callable[[Case], T]:
     """Return a function that fills a template from a case, and refuses what would be sent by mistake."""
-    jinja, uses = _jinja(folder), variables_in(source, place)
+    jinja, uses = _jinja(parts), variables_in(source, place)
     render, outside_raw = compiled(jinja), _RAW.sub("", source)
     for comment in (found[0] for found in _COMMENT.finditer(outside_raw) if not found["alone"]):
         raise InputError(
@@ -218,7 +245,9 @@ def _checked_template(
         try:
             return render(variables)
         except TemplateNotFound as error:
-            raise InputError(f"{place}: it includes '{error.name}', which is not in {folder}.") from None
+            raise InputError(
+                f"{place}: it includes '{error.name}', which is not in the suite's folder."
+            ) from None
         except Exception as error:  # a template may fail in any way that an expression can
             unknown = sorted(uses - variables.keys() - jinja.globals.keys())
             hint = (
@@ -253,9 +282,9 @@ def _as_cell(value: object) -> object:
     return (cell_text(value) or "") if isinstance(value, bool | float | dict | list | tuple | None) else value
 
 
-def _jinja(folder: Path) -> ImmutableSandboxedEnvironment:
+def _jinja(parts: BaseLoader | None = None) -> ImmutableSandboxedEnvironment:
     jinja = ImmutableSandboxedEnvironment(
-        loader=FileSystemLoader(folder),
+        loader=parts,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

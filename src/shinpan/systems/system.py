@@ -15,7 +15,7 @@ from shinpan.calls import Reply, Request
 from shinpan.cases import Case, Output
 from shinpan.providers.secrets import secrets_among, secrets_in_environment
 from shinpan.providers.spec import Provider
-from shinpan.suite.models import Model
+from shinpan.suite.models import Model, SystemKeys
 
 SMALL = 2**20  # bytes. A larger file is not read as text, and its hash is remembered
 # A variable counts where the code names it, or where a library may take its settings from it.
@@ -94,6 +94,8 @@ class System:
     variables: str = ""  # the same of the environment, which is hashed. A commit's keys cover it already
     is_timed_singly: bool = False  # under a gate on latency, since its server may keep calls waiting
     files: tuple[Path, ...] = ()  # its own code or prompts, as far as they are known
+    keys: SystemKeys | None = None
+    prompts: Mapping[str, str] = field(default_factory=dict)  # of a model. An included file joins on use
     workspace: Workspace | None = None  # a checkout lasts as long as this is held
 
     @property

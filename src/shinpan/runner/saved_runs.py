@@ -1,0 +1,173 @@
+"""Saved runs by number or name: naming one, pinning one, and finding the one that a new run follows."""
+
+import os
+import unicodedata
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from shinpan.data.cells import name_key
+from shinpan.errors import InputError, choices_hint
+from shinpan.providers.secrets import is_placeholder, masked_text, masked_value
+from shinpan.result import RunSystem
+from shinpan.run_record import RunRecord, SystemVersion, own_systems
+from shinpan.store import Store, latest_runs, load_run, run_names, save_run_name
+from shinpan.suite.schema import Suite
+from shinpan.text import short
+
+RunName = int | str  # a run's number or name. A colon and a system's name may follow
+_LONGEST_NAME = 60
+
+
+@dataclass(frozen=True, repr=False)
+class SavedSystem:
+    """One system of a saved run."""
+
+    record: RunRecord
+    system: str
+
+    @property
+    def number(self) -> int:
+        assert self.record.origin.number is not None
+        return self.record.origin.number
+
+    @property
+    def version(self) -> SystemVersion | None:
+        return self.record.versions.get(self.system)
+
+    def described(self, *taken: str | None) -> RunSystem:
+        """Say which it is, and choose what to call it beside the names that are `taken`."""
+        name, by_number = self.record.origin.name, f"run-{self.number}"
+        which = "" if own_systems(self.record.result) == [self.system] else f":{self.system}"
+        options = [*([name + which] if name else []), by_number + which, f"{by_number}:{self.system}"]
+        called = next((each for each in options if each not in taken), f"{options[-1]} (saved)")
+        return RunSystem(run=self.number, name=name, system=self.system, called=called)
+
+
+def checked_name(written: str) -> str:
+    """Return a name for a run, or refuse one that could not be typed to find the run again."""
+    name = " ".join(written.split())
+    if not name or len(name) > _LONGEST_NAME or not name.isprintable():
+        raise InputError(f"A run's name is 1 to {_LONGEST_NAME} characters on one line, as in `shorter`.")
+    plain = unicodedata.normalize("NFKC", name)
+    if _number_in(plain) is not None:
+        raise InputError(f"The name '{name}' would read as a run's number. Add a word, as in `edit-5`.")
+    if ":" in plain or "`" in plain or plain.startswith("-"):
+        raise InputError(f"The name '{name}' cannot hold a colon or a backtick, or start with a dash.")
+    return name
+
+
+def find_run(store: Store, suite: str | None, written: RunName) -> int:
+    """Return the number of a suite's run. Of several runs with one name, it is the latest."""
+    names, plain = run_names(store, suite), unicodedata.normalize("NFKC", str(written)).strip()
+    if (number := _number_in(plain)) is None:
+        named = [each for each, name in names.items() if name and name_key(name) == name_key(plain)]
+        exact = [each for each in named if names[each] == str(written)]
+        number = max(exact or named, default=None)
+    if number in names:
+        return number
+    known = [name for name in names.values() if name]
+    hint = choices_hint(plain, known) if known and not plain.isdecimal() else ""
+    raise InputError(
+        f"The store {store.file} holds no run {short(str(written))}{f' of {suite!r}' if suite else ''}. "
+        f"{hint}{' ' * bool(hint)}`shinpan history` lists its runs, and --store names another store."
+    )
+
+
+def find_system(store: Store, suite: str, written: RunName) -> SavedSystem:
+    """Return a run's candidate, or the system that is named after a colon, as in `3:old`."""
+    run, _, system = str(written).partition(":")
+    record = load_run(store, find_run(store, suite, run))
+    made = dict.fromkeys(name for case in record.cases for trial in case.trials for name in trial.outputs)
+    own, where = own_systems(record.result), f"Run {record.origin.number}"
+    if not system and len(own) > 1:
+        raise InputError(f"{where} has several systems: {', '.join(own)}. Name one, as in {run}:{own[0]}")
+    if system and system not in made:
+        raise InputError(f"{where} has no outputs of '{short(system)}'. {choices_hint(system, made)}")
+    if not (system or (own and own[0] in made)):
+        raise InputError(f"{where} has no outputs, so it cannot be compared. Choose another run.")
+    return SavedSystem(record, system or own[0])
+
+
+def rename_run(store: Store, suite: str, run: RunName, name: str) -> None:
+    """Give a run a name, or with an empty one take its name away."""
+    save_run_name(store, find_run(store, suite, run), checked_name(name) if name.strip() else None)
+
+
+def previous_system(store: Store, suite: str, system: str) -> SavedSystem | None:
+    """Return what a lone system was in the suite's last usable run."""
+    for entry in latest_runs(store, suite):
+        own = own_systems(entry.result)
+        if entry.result.decision != "invalid" and (system in own or len(own) == 1):
+            return SavedSystem(load_run(store, entry.id), system if system in own else own[0])
+    return None
+
+
+def pin_run(suite: Suite, path: Path, store: Store, run: RunName | None) -> None:
+    """Make a saved run the suite's baseline, or with None undo that."""
+    if run is None:
+        return store.remember(_pin_note(suite, path), None)
+    if suite.against is not None:
+        raise InputError("The suite's `against` overrides a pin. Remove it, and use --against where needed.")
+    pinned = find_system(store, suite.name, run).described()
+    return store.remember(_pin_note(suite, path), msgspec.json.encode(pinned).decode())
+
+
+def pin_of(suite: Suite, path: Path | None, store: Store) -> RunSystem | None:
+    """Return the run that is pinned for a suite, under the name that the run has today."""
+    if (note := store.recall(_pin_note(suite, path))) is None:
+        return None
+    pinned = msgspec.json.decode(note, type=RunSystem)
+    return msgspec.structs.replace(pinned, name=run_names(store, suite.name).get(pinned.run))
+
+
+def pinned_baseline(suite: Suite, path: Path | None, store: Store, *, to_run: bool) -> SavedSystem | None:
+    """Return the pinned system that a run is gated against. Unless it is `to_run`, that of the last run."""
+    if suite.against is not None or suite.overrides_pin:
+        return None
+    if to_run:
+        pinned = pin_of(suite, path, store)
+    else:
+        last = next(latest_runs(store, suite.name), None)
+        pinned = last.result.compared_runs.baseline if last and last.result.compared_runs else None
+    return pinned and SavedSystem(load_run(store, pinned.run), pinned.system)
+
+
+def with_secrets_masked(record: RunRecord, secrets: Collection[str]) -> RunRecord:
+    """Mask the secrets that are known today, which may not have been when the run was saved."""
+    if all(map(is_placeholder, secrets)):
+        return record
+    written = pl.col("reason", "details").map_elements(lambda text: masked_text(text, secrets), pl.String)
+    return replace(
+        record,
+        judgments=record.judgments.with_columns(written),
+        cases=masked_value(record.cases, secrets),
+        versions=masked_value(record.versions, secrets),
+        result=masked_value(record.result, secrets),
+    )
+
+
+def place_of(suite: Suite, store: Path | None) -> str:
+    """Tell apart suites of one name that share a store, in a way that holds in another clone."""
+    folder = suite.folder.resolve()
+    if store is None or store.resolve().parent == folder:
+        return ""
+    root = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    with suppress(ValueError):  # Windows has no path from one drive to another
+        folder = Path(os.path.relpath(folder, root or store.resolve().parent))
+    is_outside = not (root and store.resolve().is_relative_to(root))
+    return "" if folder == Path() and is_outside else ascii(folder.as_posix())
+
+
+def _pin_note(suite: Suite, path: Path | None) -> str:
+    return f"pin:{place_of(suite, path)}:{suite.name}"
+
+
+def _number_in(written: str) -> int | None:
+    """Read a run's number, also as reports and comparisons write it."""
+    digits = written.lower().removeprefix("#").removeprefix("run").lstrip(" -")
+    return int(digits) if digits.isdecimal() and len(digits) < 19 else None
