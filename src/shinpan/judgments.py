@@ -108,6 +108,8 @@ WAS_CALLED = ~NO_CALL & WAS_MADE
 MUST_PASS = pl.col("must_pass").eq_missing(1)
 OF_A_FAILURE = pl.col("mode").eq_missing(SYSTEM_FAILED)
 LISTS_ERRORS = pl.col("details").str.contains(r'"errors"\s*:\s*\[')
+CHOSEN_FLAG = "chosen"  # its rater picked the case, and had seen the judge's answer
+CHOSEN = has_flag(CHOSEN_FLAG)
 LEARNED = has_flag("learned")  # a rubric was made from this label
 # The label may answer another question than the judge does: its criterion has been reworded, or it is only
 # assumed to be about these outputs.

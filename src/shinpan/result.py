@@ -441,6 +441,8 @@ class RunChange(Struct, frozen=True, kw_only=True):
     name: str  # the criterion or the measure
     pairing: Literal["paired", "unpaired", "not_comparable"]  # the last where the judge or rubric changed
     n: int = 0
+    before: float | None = None  # the means, over the cases that were compared
+    after: float | None = None
     estimate: float | None = None  # later minus earlier; for a measure, later over earlier
     interval: Interval | None = None
     p_adjusted: float | None = None

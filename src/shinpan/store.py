@@ -20,7 +20,7 @@ from pydantic import ValidationError
 from shinpan.calls import Outcome, Reply, Request, digest
 from shinpan.cases import Case
 from shinpan.errors import InputError, StoreError
-from shinpan.judgments import SCHEMA, Judgment, Judgments, Seen, Wording, judgments_table
+from shinpan.judgments import CHOSEN_FLAG, SCHEMA, Judgment, Judgments, Seen, Wording, judgments_table
 from shinpan.result import FailureKind, Result
 from shinpan.run_record import BY_CASE_SCHEMA, RunEntry, RunFacts, RunOrigin, RunRecord, SystemVersion
 from shinpan.suite.schema import Rules, stored_rules
@@ -449,7 +449,8 @@ def _subject(row: Judgment) -> str:
     systems = sorted(filter(None, (row.system, row.system_a, row.system_b)))
     details = msgspec.json.decode(row.details or "{}")  # as written, since stored subjects hash it
     basis = digest(row.hash, row.sample, [details.get(key) for key in ("ticket", "seen", "asked")])
-    return msgspec.json.encode((row.judge, row.id, systems, row.criterion, basis)).decode()
+    chosen = [CHOSEN_FLAG] if row.flags == CHOSEN_FLAG else []  # it never replaces a blind answer
+    return msgspec.json.encode((row.judge, row.id, systems, row.criterion, basis, *chosen)).decode()
 
 
 # The loader. These functions turn a run of any earlier release into today's form.

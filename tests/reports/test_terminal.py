@@ -7,12 +7,11 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 from rich.console import Console
 
-from shinpan.messages import entries
 from shinpan.reports.blocks import Numeral, Report, Table
 from shinpan.reports.result import run_report
 from shinpan.reports.tables import comparison_tables
 from shinpan.reports.terminal import print_report
-from shinpan.reports.words import Words
+from shinpan.reports.words import Words, report_words
 from tests.reports.samples import comparison, full_result, hostile_result, record_of, small_result
 
 JAPANESE = "新しいプロンプトは、正確さが 0.31 点悪化しています。丁寧さ✓ は変わりません。" * 2
@@ -119,9 +118,7 @@ def test_an_interval_is_drawn_at_one_width(values, margin, lower):
 
 def test_both_languages_take_the_same_values():
     names = re.compile(r"\{\w+\}").findall
-    assert [
-        key for key, text in entries("reports").items() if set(names(text.en)) != set(names(text.ja))
-    ] == []
+    assert [key for key, text in report_words().items() if set(names(text.en)) != set(names(text.ja))] == []
 
 
 def test_a_table_too_wide_for_the_console_keeps_its_names():

@@ -58,7 +58,7 @@ class Afternoon:
             "data": "cases.jsonl",
             "systems": {"bot": self.system()},
             "criteria": [{"name": "accuracy", "description": "Is correct."}],
-            "judge": self.judge.judge(),
+            "judge": self.judge.judge(model="openai:referee"),
             **keys,
         }
         self.path.write_text(yaml.safe_dump(written, allow_unicode=True), encoding="utf-8")

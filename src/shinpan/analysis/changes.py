@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 
 from shinpan.analysis.analyse import gate_input_of_run
 from shinpan.analysis.gate_input import GateInput, gate_input
-from shinpan.analysis.samples import Sample
+from shinpan.analysis.samples import Sample, UnpairedSample
+from shinpan.analysis.values import DIGITS
 from shinpan.calls import digest
 from shinpan.judgments import MEASURE, SCHEMA, Judgments
 from shinpan.result import Comparison, MeasureComparison, RunChange
@@ -77,8 +78,9 @@ def changes_of(system: str, known_as: str, earlier: RunValues, later: RunValues)
     first, second = _as_scores(earlier, known_as, old, _EARLIER), _as_scores(later, system, new, _LATER)
     inputs = _compare(first, second, new)
 
-    def measured(found: Comparison | MeasureComparison, kind: Figure, name: str) -> RunChange:
+    def measured(found: Comparison | MeasureComparison, kind: Figure, name: str, **means: Any) -> RunChange:
         return change(
+            **means,
             kind=kind,
             name=name,
             pairing="paired" if inputs.rules.paired else "unpaired",
@@ -92,9 +94,18 @@ def changes_of(system: str, known_as: str, earlier: RunValues, later: RunValues)
 
     for each in inputs.compared:
         quantity = new[int(each.comparison.criterion)].quantity
-        yield measured(each.comparison, quantity.kind, quantity.criterion)
+        yield measured(each.comparison, quantity.kind, quantity.criterion, **_means(each.sample))
     for ratio in inputs.ratios:
         yield measured(ratio.shown, "measure", ratio.sample.measure)
+
+
+def _means(sample: Sample) -> dict[str, Any]:
+    """Return both runs' means, over the cases that were compared."""
+    if isinstance(sample, UnpairedSample):
+        before, after = (side.mean for side in sample.sides)
+        return {"before": before, "after": after}
+    both = sample.cases.drop_nulls("value").select(before="baseline_value", after="candidate_value")
+    return both.mean().select(pl.all().round(DIGITS)).row(0, named=True)
 
 
 def _as_scores(values: RunValues, system: str, samples: Sequence[Sample], name: str) -> Judgments:

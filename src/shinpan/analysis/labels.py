@@ -14,6 +14,7 @@ from shinpan.analysis.values import (
 from shinpan.errors import InputError
 from shinpan.judgments import (
     BACKWARDS,
+    CHOSEN,
     LEARNED,
     OVERALL,
     CodedJudgments,
@@ -76,12 +77,12 @@ def with_census(
     gate = rules.gate
     if gate.edition == 1 or gate.length_controlled or labels.select(is_random(rules).all()).item():
         return labels
-    key, labelled = ["kind", "criterion"], labels_for_correction(labels, quantities)
+    key, labelled = ["kind", "criterion"], labels_for_correction(labels.filter(~CHOSEN), quantities)
     found = map(with_labels, judged, case_tables(labelled, rules, quantities))
     is_covered = pl.col("label").is_not_null() | pl.col("failed").eq_missing(1)
     whole = pl.concat(each.cases for each in found).group_by(key).agg(census=is_covered.all())
     marked = labels.join(whole, on=key, how="left", maintain_order="left")
-    sample = pl.when("census").then(pl.lit("random")).otherwise("sample")
+    sample = pl.when("census", ~CHOSEN).then(pl.lit("random")).otherwise("sample")
     return marked.with_columns(sample=sample).drop("census")
 
 

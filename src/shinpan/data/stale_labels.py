@@ -19,7 +19,7 @@ from shinpan.cases import Case, blind_order, label_hash, shown_hash, systems_of
 from shinpan.data.cells import name_key, number_in
 from shinpan.data.table import TableError, cell_text, json_text
 from shinpan.data.transcripts import as_transcript
-from shinpan.judgments import CHECK, Details, Judgment, Seen, Winner, read_details
+from shinpan.judgments import CHECK, CHOSEN_FLAG, Details, Judgment, Seen, Winner, read_details
 from shinpan.messages import message, section
 from shinpan.text import Text, fold
 
@@ -206,9 +206,13 @@ def has_lost_output(case: Case, systems: Iterable[str], judged: Collection[str])
 
 
 def _latest(current: Sequence[CheckedLabel]) -> list[CheckedLabel]:
-    """Keep each rater's last answer. A case drawn at random stays so if it comes up again as routed."""
+    """Keep each rater's last answer. A case drawn at random stays so if it comes up again as routed.
+
+    An answer that was given blind stands before one that was given beside the judge's.
+    """
     drawn = {rater_and_subject(each.label) for each in current if each.label.sample == "random"}
-    latest = {rater_and_subject(each.label): each for each in current}
+    blind_last = sorted(current, key=lambda each: each.label.flags != CHOSEN_FLAG)
+    latest = {rater_and_subject(each.label): each for each in blind_last}
     kept = (
         replace(each, label=replace(each.label, sample="random")) if subject in drawn else each
         for subject, each in latest.items()

@@ -43,6 +43,17 @@ class Numeral(str):
     """A cell that is aligned to the right and never wrapped."""
 
 
+class Link(str):
+    """A cell that leads somewhere on a page. The other media print its text."""
+
+    address: str
+
+    def __new__(cls, text: str, address: str) -> Self:
+        link = super().__new__(cls, text)
+        link.address = address
+        return link
+
+
 class Badge(Struct, frozen=True):
     text: str
     tone: Tone

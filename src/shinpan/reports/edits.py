@@ -4,15 +4,28 @@ import difflib
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
+from msgspec.structs import replace
 from rapidfuzz.distance import Postfix, Prefix
 
 from shinpan.analysis.since_last_run import edits_between, settings_as_text
 from shinpan.data.transcripts import first_words
 from shinpan.messages import listed
-from shinpan.reports.blocks import Block, Bullets, Diff, DiffLine, Entries, Group, Only, Table, tabulate
-from shinpan.reports.history import change_row
-from shinpan.reports.words import Words, count, one_line, run_title
-from shinpan.result import ChangedCase, Edit, Result, SinceLastRun
+from shinpan.reports.blocks import (
+    Block,
+    Bullets,
+    Diff,
+    DiffLine,
+    Entries,
+    Group,
+    Only,
+    Row,
+    estimate_cells,
+    numerals,
+    outcome_badge,
+    tabulate,
+)
+from shinpan.reports.words import Words, count, number, one_line, run_title
+from shinpan.result import ChangedCase, Edit, Result, RunChange, SinceLastRun, score_style
 from shinpan.run_record import RunRecord, SystemVersion, own_systems
 
 _CONTEXT_LINES = 2
@@ -139,17 +152,17 @@ def since_blocks(
 ) -> list[Block]:
     """Return the edits, each figure's change and the cases that changed most, up to these numbers."""
     title = say("since.title", run=run_title(since.run, since.name))
-    changes = [each for each in since.changes if each.kind != "measure" or each.outcome != "no_clear_change"]
-    hidden = ("run", "of", *(["pairing"] if all(each.pairing == "paired" for each in changes) else []))
+    # Two runs meet different loads, so their measures are left to `history`.
+    changes = [_change_row(each, say) for each in since.changes if each.kind != "measure"]
     tables = [
-        table.without(*hidden).first(rows or len(changes), say, "evidence.more_rows")
-        for table in tabulate(say, "", (change_row(each, say) for each in changes))
+        replace(each.first(rows or len(changes), say, "evidence.more_rows"), shows_title=False)
+        for each in tabulate(say, "", changes)
     ]
     moved = say("since.cases", worse=count(since.worse), better=count(since.better))
     shown = _in_turns(since.cases)[:cases]
     content: list[Block] = [
         *edit_blocks(since.edits or (), say, lines),
-        *(Table("", each.headings, each.rows, each.notes, shows_title=False) for each in tables),
+        *tables,
         Only(
             ["terminal"], [Entries(moved, [_entry(each, say) for each in shown], wraps=False)] * bool(shown)
         ),
@@ -158,6 +171,17 @@ def since_blocks(
         ),
     ]
     return [Group("part", title, content, id="since")]
+
+
+def _change_row(change: RunChange, say: Words) -> Row:
+    style = score_style((1, 5), (change.estimate, *(change.interval or ())), [0], signed=True)
+    return {
+        "criterion": say.criterion(change.name, lower_is_better=change.lower_is_better),
+        **numerals(number, before=change.before, after=change.after),
+        **estimate_cells("change", change.estimate, change.interval, style),
+        "pairing": None if change.pairing == "paired" else say(f"history.{change.pairing}"),
+        "outcome": change.outcome and outcome_badge(change.outcome, say),
+    }
 
 
 def _in_turns(cases: Sequence[ChangedCase]) -> list[ChangedCase]:

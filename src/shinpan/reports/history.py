@@ -142,10 +142,10 @@ def _trend_rows(trends: Mapping[str, Sequence[TrendPoint]]) -> Iterator[Row]:
 
 def _change_tables(changes: Sequence[RunChange], say: Words) -> list[Table]:
     ordered = sorted(changes, key=lambda change: -change.earlier_run)
-    return tabulate(say, say("title.changes"), (change_row(change, say) for change in ordered))
+    return tabulate(say, say("title.changes"), (_change_row(change, say) for change in ordered))
 
 
-def change_row(change: RunChange, say: Words) -> Row:
+def _change_row(change: RunChange, say: Words) -> Row:
     title = {"score": "mean", "verdict": "win_rate", "measure": "ratio"}[change.kind]
     shown = (change.estimate, *(change.interval or ()))
     styles: dict[str, Style] = {

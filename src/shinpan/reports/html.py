@@ -4,7 +4,7 @@ import base64
 import hashlib
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from xml.etree import ElementTree
@@ -15,9 +15,11 @@ import msgspec
 from markupsafe import Markup
 
 from shinpan.calls import digest
-from shinpan.reports.blocks import COLOUR, Badge, Bar, Numeral, Plot, Report, Widget, blocks_for
+from shinpan.reports.blocks import COLOUR, Badge, Bar, Link, Numeral, Plot, Report, Widget, blocks_for
 from shinpan.reports.words import Words, one_line
 from shinpan.text import printable
+
+Screens = Mapping[str, str]  # the addresses in the app's bar, by their keys under [app]
 
 _MAX_ROWS = 200  # of a table
 _CSS_COLOURS = {stand_in: f"var(--{name})" for name, stand_in in COLOUR.items()}
@@ -44,11 +46,11 @@ _PLOT_STYLE = {
 }
 
 
-def to_page(report: Report) -> Iterator[str]:
+def to_page(report: Report, screens: Screens | None = None) -> Iterator[str]:
     """Yield the report's page in parts, since it can be large."""
     blocks = list(blocks_for("page", report.blocks))
     scripts = [script for block in blocks if isinstance(block, Widget) for script in block.scripts]
-    return page_parts("report.html", report.say, scripts, report=report, blocks=blocks)
+    return page_parts("report.html", report.say, scripts, screens=screens, report=report, blocks=blocks)
 
 
 def to_notebook(report: Report) -> str:
@@ -62,18 +64,19 @@ def page_parts(
     say: Words,
     scripts: Sequence[str] = (),
     styles: Sequence[str] = ("report.css",),
-    served: bool = False,
+    screens: Screens | None = None,
     **content: object,
 ) -> Iterator[str]:
-    """Yield a page whose policy lets it load nothing. A `served` page may talk to its own server."""
+    """Yield a page whose policy lets it load nothing. One of the app's `screens` may talk to its server."""
     style = "".join(_asset(name) for name in ("base.css", *styles))
-    own = "'self'" if served else "'none'"
+    own = "'none'" if screens is None else "'self'"
     script = "\n".join(_asset(name) for name in ("theme.js", *scripts))
     policy = (
         f"default-src 'none'; style-src {_policy_hash(style)}; script-src {_policy_hash(script)}; "
         f"base-uri 'none'; form-action {own}; connect-src {own}"
     )
     page = _templates().get_template(template)
+    content |= {"screens": screens or {}}
     return page.generate(say=say, style=Markup(style), script=Markup(script), policy=policy, **content)
 
 
@@ -88,7 +91,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(script_data=_script_data, with_code=_with_code, svg=_svg)
-    environment.globals.update(MAX_ROWS=_MAX_ROWS, Badge=Badge, Bar=Bar, Numeral=Numeral)
+    environment.globals.update(MAX_ROWS=_MAX_ROWS, Badge=Badge, Bar=Bar, Link=Link, Numeral=Numeral)
     return environment
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from shinpan.messages import message
 from shinpan.reports import blocks, edits, plots, tables
 from shinpan.reports.blocks import TONES, Badge, Block, Bullets, Footer, Group, Only, Report, Row, Table
 from shinpan.reports.cases import case_list, worst_case_tables
@@ -28,6 +29,7 @@ class _Summary(Struct, frozen=True, kw_only=True):
     evidence: list[Table]  # one, unless a ranking has failures under it
     edits: tuple[Edit, ...]  # from a saved run that is the baseline
     since: SinceLastRun | None
+    is_only_since: bool  # nothing is gated, and the changes since the last run have every mean
     worst_cases: list[Table]  # one or none
     advice: tuple[str, ...]
     commands: list[str]
@@ -112,17 +114,23 @@ def _summarize(run: RunRecord | Result, say: Words) -> _Summary:
     badge = Badge(say.decision("ranking" if is_ranking else result.decision), TONES[result.decision])
     about, since, runs = _run_facts(result, origin, say), result.since_last_run, result.compared_runs
     headline = say.sentences([wording.headline, *([edits.since_sentence(since, say)] if since else [])])
-    shows_changes = since is not None and bool(since.cases) and result.decision is None
+    compared = {each.name for each in since.changes if each.after is not None} if since else set()
+    is_only_since = result.decision is None and compared >= {each.criterion for each in result.systems}
+    is_only_since &= since is not None
+    add_baseline = message("explanation.advice.add_baseline")[say.language]  # `compare` is suggested instead
     return _Summary(
         headline=blocks.Headline(headline, badge, _ICONS[result.decision], say.sentences(about)),
         causes=wording.reasons if wording.causes is None else wording.causes,
         warnings=wording.warnings,
         evidence=[replace(table, explains_bars=True) for table in evidence_tables(result, say)],
         # The lowest scores of a ranking are those of systems that nobody will use.
-        worst_cases=[] if is_ranking or shows_changes else worst_case_tables(result, cases, say),
+        worst_cases=[]
+        if is_ranking or (is_only_since and since and since.cases)
+        else worst_case_tables(result, cases, say),
         edits=(runs and runs.edits) or (),
         since=since,
-        advice=wording.advice,
+        is_only_since=is_only_since,
+        advice=tuple(each for each in wording.advice if not (since and each == add_baseline)),
         commands=suggest_commands(_next_steps(result, facts, origin), origin.arguments, say),
         facts=about,
     )
@@ -212,7 +220,7 @@ def _in_terminal(summary: _Summary, room: _Room, say: Words) -> Iterator[Block]:
     yield summary.headline
     yield Bullets("", summary.causes[: room.causes])
     yield Bullets("", summary.warnings[: room.warnings], "!", "doubt")
-    for table in summary.evidence:
+    for table in () if summary.is_only_since and room != _ALL else summary.evidence:
         yield _compact(table.first(room.rows, say, "evidence.more_rows"), say)
     lines = None if room == _ALL else room.lines
     if summary.edits:

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from os import PathLike, fspath
 
 from shinpan.judgments import OVERALL
@@ -13,6 +14,7 @@ from shinpan.text import Language, Text, printable
 from shinpan.text_file import FilePath
 
 _UNKNOWN = "-"
+_CATALOGUE_FILES = ("reports", "edits", "cases_page", "history", "labelling")
 # How a line of a reason starts where it lists an error: see `ListedError.summary` and `error_line`.
 _ERROR_NAMES = (
     re.compile(r"^(?P<issue_type>[\w -]{1,40}) \((?P<severity>\w{1,20})\): ", re.MULTILINE),
@@ -20,24 +22,30 @@ _ERROR_NAMES = (
 )
 
 
+@cache
+def report_words() -> Mapping[str, Text]:
+    return {key: text for file in _CATALOGUE_FILES for key, text in entries(file).items()}
+
+
 @dataclass(frozen=True)
 class Words:
-    """The words of messages/reports.toml in one language. Call it with a key and its values."""
+    """The words of reports and pages in one language. Call it with a key and its values."""
 
     language: Language
     titles: Mapping[str, Text] = field(default_factory=dict)  # of the criteria that shinpan has named
 
     def __call__(self, key: str, /, **values: object) -> str:
-        return filled(entries("reports")[key], self.language, values)
+        return filled(report_words()[key], self.language, values)
 
     def name(self, section: str, name: str) -> str:
         """Return the word for a name from an open set, such as a cause. A user's own name stays."""
-        known = entries("reports").get(f"{section}.{re.sub('[ -]', '_', name.lower())}")
+        known = report_words().get(f"{section}.{re.sub('[ -]', '_', name.lower())}")
         return known[self.language] if known else name
 
     def section(self, heading: str) -> dict[str, str]:
         """Return a whole section, for a page's script."""
-        return {name: text[self.language] for name, text in section(f"reports.{heading}").items()}
+        sections = (section(f"{file}.{heading}") for file in _CATALOGUE_FILES)
+        return {name: text[self.language] for each in sections for name, text in each.items()}
 
     def criterion(self, name: str, *, lower_is_better: bool = False) -> str:
         title = self.titles[name][self.language] if name in self.titles else name

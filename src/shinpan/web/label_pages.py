@@ -105,7 +105,7 @@ class ReviewSite:
     def _render(self, **content: object) -> web.Response:
         content |= {"plan": self.plan, "form": form, "sides": ascii_uppercase}
         say, scripts = form.words_for(self.plan), _SCRIPTS if content["item"] else ()
-        return html(page_parts("review.html", say, scripts, ["review.css"], served=True, **content))
+        return html(page_parts("review.html", say, scripts, ["review.css"], screens={}, **content))
 
     async def answers(self, request: web.Request) -> web.Response:
         """Return what the store holds of one rater's answers to one case."""

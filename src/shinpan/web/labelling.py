@@ -22,7 +22,7 @@ from shinpan.data.stale_labels import (
     winner_of,
 )
 from shinpan.errors import InputError, choices_hint
-from shinpan.judgments import Details, Judgment, Kind, ListedError, read_details
+from shinpan.judgments import CHOSEN_FLAG, Details, Judgment, Kind, ListedError, read_details
 from shinpan.messages import message
 from shinpan.methods.errors import issue_types, locate_errors, quotable_texts, score_errors
 from shinpan.methods.registry import method_of
@@ -235,7 +235,7 @@ def _folded(text: str) -> str:
 
 
 def stored_labels(plan: Plan, cases: Sequence[Case], store: Store, setup: CurrentSetup) -> list[CheckedLabel]:
-    """Return the labels that are not stale. One that was given under other words is flagged `reworded`."""
+    """Return the blind labels that are not stale. One given under other words is flagged `reworded`."""
     labels = _all_labels(store, plan.name)
     current, _ = current_labels(labels, cases, plan.rules.baseline, replace(setup, from_store=True))
     ties = LabelTies(plan, store)
@@ -244,6 +244,7 @@ def stored_labels(plan: Plan, cases: Sequence[Case], store: Store, setup: Curren
         if each.label.kind != "rank" and ties.is_reworded(each.label)
         else each
         for each in current
+        if each.label.flags != CHOSEN_FLAG
     ]
 
 

@@ -42,6 +42,7 @@ class Site:
         return Store(self.store_path)
 
 
+SCREENS = {"runs": "/runs", "label": "/label", "raters": "/raters"}
 SITE = web.AppKey("site", Site)
 
 
