@@ -7,7 +7,6 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from typing import Literal
 
-from icu4py.breakers import SentenceBreaker, WordBreaker
 from msgspec import Struct
 
 Language = Literal["en", "ja"]
@@ -68,11 +67,15 @@ def short(cell: object, most: int = 80) -> str:
 
 def words(text: str) -> list[str]:
     """Return the words that hold a letter or a digit."""
+    from icu4py.breakers import WordBreaker  # the Lambda function that makes calls has no ICU
+
     return [word for word in WordBreaker(text, _LOCALE) if _has_content(word)]
 
 
 def sentences(text: str) -> list[str]:
     """Return the sentences that hold a letter or a digit. A line break ends one too."""
+    from icu4py.breakers import SentenceBreaker
+
     return [sentence.strip() for sentence in SentenceBreaker(text, _LOCALE) if _has_content(sentence)]
 
 

@@ -145,7 +145,7 @@ def test_every_report_names_the_cases_and_none_but_the_page_quotes_the_leak(tmp_
     result = shinpan.run(suite(rows, None, criteria=[NO_CARD]), out="report")
     assert (
         result.headline
-        == "v2 breaks the rule on no_card in 6 cases: c010, c011, c012, c013, c014 and 1 more."
+        == "`v2` breaks the rule on `no_card` in 6 cases: c010, c011, c012, c013, c014 and 1 more."
     )
     texts = {file.suffix: file.read_text() for file in (tmp_path / "report").iterdir()}
     texts["terminal"] = shinpan_command("report").out

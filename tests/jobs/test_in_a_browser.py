@@ -165,7 +165,7 @@ def test_a_real_small_models_untidy_replies_make_a_true_page(method, browser, ll
     )
     with checked_page(browser, **PHONE) as page:
         page.goto((tmp_path / "report.html").as_uri())
-        expect(page.locator("h1")).to_have_text(result.headline)
+        expect(page.locator("h1")).to_have_text(result.headline.replace("`", ""))
         expect(page.locator(".case .sides .text")).to_have_count(2)
         ours = " ".join(page.locator(".verdict, .case summary").all_inner_texts())
         assert fits_its_window(page) and not re.search(r"undefined|null|NaN|\[object", ours)

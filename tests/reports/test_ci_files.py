@@ -68,7 +68,7 @@ def test_a_huge_result_fits_a_comment_and_keeps_its_decision():
     many = tuple(comparison("正確さ" * 20, candidate=f"system {number}") for number in range(500))
     markdown = markdown_of(small_result(comparisons=many, warnings=("注意" * 900,) * 40))
     assert len(markdown.encode()) <= 60_000
-    assert "`v2` is worse than `v1`" in markdown
+    assert "v2 is worse than v1" in markdown
     assert "Read the worst cases" in markdown
     assert markdown.endswith("The HTML report has the rest.\n")
     assert markdown.count("<details>") == markdown.count("</details>")

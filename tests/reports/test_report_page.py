@@ -31,7 +31,7 @@ def case_ids(page):
 def test_the_decision_comes_first_and_the_plot_says_the_same(show, scored, scored_html):
     page = show(scored_html)
     expect(page.locator(".verdict strong")).to_have_text("Fail")
-    expect(page.locator("h1")).to_have_text(scored.result.headline)
+    expect(page.locator("h1")).to_have_text(scored.result.headline.replace("`", ""))
     expect(page.locator("h1")).to_be_in_viewport()
     forest = page.get_by_role("img", name=re.compile("accuracy: worse; 丁寧さ: worse"))
     expect(forest).to_contain_text(f"{scored.result.comparisons[0].estimate:+.2f}")

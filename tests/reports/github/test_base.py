@@ -144,7 +144,7 @@ def test_a_pull_request_reuses_mains_run_and_a_queue_stops_a_loss(server, github
     code, decision, log = job.run()
     assert (code, decision, log.count("made by harmful"), log.count("made by main")) == (1, "fail", 30, 0)
     assert github.statuses[-1]["path"].endswith(queued)
-    assert "`app` is worse than `base`" in (tmp_path / "summary").read_text().replace("`", "")
+    assert "`app` is worse than `base`" in (tmp_path / "summary").read_text()
 
     code, decision, log = server.job(server.clone(server.merge), server.pull_request()).run()
     assert (code, decision) == (0, "pass") and "made by old" not in log, "main's loss is not the README's"
