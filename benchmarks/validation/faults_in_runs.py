@@ -374,7 +374,71 @@ def wrong_baseline(harmful: bool, chance: Generator, folder: Path) -> str | None
         return run(folder, rows, systems={"new": {"python": "app.py:answer"}}, against="HEAD").decision
 
 
+def _edited(folder: Path, qualities: Iterable[float], **keys) -> shinpan.Result:
+    """Run a suite of one system, whose outputs are new each time."""
+    tag = len(list(folder.glob("*.edit")))
+    (folder / f"{tag}.edit").touch()
+    rows = [
+        {"id": f"case-{number}", "input": f"Question {number}?", "bot": answer(each, f"{number}-{tag}")}
+        for number, each in enumerate(qualities)
+    ]
+    return run(folder, rows, systems=["bot"], baseline=None, **keys)
+
+
+def _pin_first(folder: Path) -> None:
+    shinpan.pin({"data": [], "criteria": ["quality"]}, 1, store=folder / "store")
+
+
+@in_a_folder
+def small_losses_in_a_row(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """Each of two edits loses 0.6 of the written margin, and the first run is pinned."""
+    gate, first = {"margin": 0.1, **TRUSTING}, chance.integers(3, 5, 150)
+
+    def edit(number: int) -> str | None:
+        noise = chance.choice([-1, 0, 1], len(first), p=[0.1, 0.8, 0.1])
+        lost = chance.random(len(first)) < 0.24 * number * harmful
+        return _edited(folder, first + noise - lost, gate=gate).decision
+
+    edit(0)
+    _pin_first(folder)
+    edit(1)
+    return edit(2)
+
+
+@in_a_folder
+def added_since_the_pin(harmful: bool, chance: Generator, folder: Path, **keys) -> str | None:
+    """Only the 20 cases that the pinned run never saw are answered badly."""
+    _edited(folder, _steady()[0], **keys)
+    _pin_first(folder)
+    return _edited(folder, [*_steady()[0], *[1 if harmful else 5] * 20], **keys).decision
+
+
+@in_a_folder
+def judge_changed_between_runs(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """The later run's judge is a point kinder where the outputs are a point worse, and else harsher."""
+
+    async def shifted(request: shinpan.Request) -> dict:
+        score = qualities(request)[-1] + (1 if harmful else -1)
+        return fill(json.loads(request.schema), score=min(score, 5))
+
+    _edited(folder, _steady()[0])
+    _edited(folder, _steady(fall=harmful)[1], judge=shifted)
+    suite = {"data": [{"input": "Another question?", "bot": ""}], "systems": ["bot"], "judge": shifted}
+    suite |= {"criteria": [{"name": "quality", "description": "Is right."}], "gate": TRUSTING}
+    return shinpan.compare(suite, 1, 2, store=folder / "store", reasons=False).decision
+
+
+_RULE = {"name": "never_one", "check": {"forbidden": ["quality 1"]}, "max_failures": 0}
+
 FAULTS = {
+    "two small losses in a row, against a pinned run": Fault(small_losses_in_a_row, _SLOW),
+    "cases added since a pin break a rule": Fault(
+        partial(added_since_the_pin, criteria=[{"name": "quality", "description": "Is right."}, _RULE]), ONCE
+    ),
+    "cases added since a pin fall under a floor": Fault(
+        partial(added_since_the_pin, gate={"min": {"quality": 4}, **TRUSTING}), ONCE
+    ),
+    "the judge changed between two compared runs": Fault(judge_changed_between_runs, ONCE),
     "an answer holds the real key": Fault(leaked_key, ONCE),
     "a log's earlier turn holds a leak": Fault(leak_in_an_earlier_turn, ONCE),
     "a system answers with an error": Fault(error_as_an_answer, ONCE),

@@ -251,3 +251,24 @@ def test_review_routes_show_saved_answers_and_take_new_ones(release):
     saved = by_rater(labels, "rater-4")
     assert len(saved) == len(answers)
     assert all(["rater-1", *row[1:]] in by_rater(labels, "rater-1") for row in saved)
+
+
+@each([pair for pair in SAVED if pair[1].endswith(("-en", "-ja", "rules", "trials", "unpaired", "cascade"))])
+def test_a_released_run_can_be_compared_and_pinned_with_no_call(release, name):
+    def figures(result):
+        # The first release's labels on two equal outputs cannot be told apart once a system is renamed.
+        own = "judge_only" if release == "format-1" else None
+        return [
+            (each["criterion"], each["n"], (each.get(own) or each)["estimate"])
+            for each in result["comparisons"]
+        ]
+
+    number = printed_json("history", f"{name}.yaml")["runs"][-1]["id"]
+    today = rerun(name)
+    old, new, *others = (f"{number}:{each}" for each in [today["baseline"], *today["candidates"]])
+    if not others:  # a ranking of two is another question than one of three
+        assert figures(printed_json("compare", f"{name}.yaml", old, new)) == figures(today)
+    printed("pin", f"{name}.yaml", old)
+    pinned = rerun(name)
+    assert (pinned["decision"], figures(pinned)) == (today["decision"], figures(today))
+    assert pinned["compared_runs"]["baseline"]["run"] == number

@@ -155,7 +155,7 @@ def _next_steps(result: Result, facts: RunFacts, origin: RunOrigin) -> Iterator[
     """Yield the verb and the arguments of each command that is worth running next."""
     if (runs := result.compared_runs) and runs.candidate:  # the other commands are about the latest run
         yield ("view",)
-        is_plain = ":" not in runs.candidate.called
+        is_plain = ":" not in runs.candidate.called and runs.candidate.run != runs.baseline.run
         yield from [("pin", str(runs.candidate.run))] if result.decision == "pass" and is_plain else ()
         return
     if (since := result.since_last_run) and origin.number:

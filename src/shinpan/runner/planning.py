@@ -74,7 +74,8 @@ def comparison_plan(suite: Suite, store: FilePath | None, baseline: RunName, can
     """Return a plan that judges two saved runs' outputs as the suite asks today. It needs no keys yet."""
     path = store_path(suite, store)
     with existing_store(path) as opened:
-        sides = sides_of_comparison(suite, opened, baseline, candidate)
+        labels = None if suite.labels is None else plan_from_store(suite, store, labelled=False).labels
+        sides = sides_of_comparison(suite, opened, baseline, candidate, labels)
         (plan, cases), suite = _checked_plan(sides, path, None), sides.suite
         _refuse_untested(plan, suite, cases)
         plan = _with_labels(suite, plan, labels_for(suite, plan, opened), to_run=False)

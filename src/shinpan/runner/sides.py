@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
+from msgspec import structs
 
 from shinpan.cases import systems_of
 from shinpan.data.cases import CasesRead, load_cases
 from shinpan.errors import InputError
+from shinpan.judgments import Judgments, judgments_table
 from shinpan.messages import listed, message
 from shinpan.methods.registry import METHODS, method_of
 from shinpan.reports.words import run_title
@@ -56,18 +58,17 @@ def sides_of_run(
     return _against_pin(sides, pinned) if pinned else sides
 
 
-def sides_of_comparison(suite: Suite, store: Store, baseline: RunName, candidate: RunName) -> Sides:
+def sides_of_comparison(
+    suite: Suite, store: Store, baseline: RunName, candidate: RunName, file_labels: Judgments | None
+) -> Sides:
+    """Return two saved runs' systems. `file_labels` are those of the suite's `labels`, as they stand."""
     old, new = (find_system(store, suite.name, each) for each in (baseline, candidate))
     if (old.number, old.system) == (new.number, new.system):
         raise InputError(f"Both sides are run {old.number}. Name two runs, the baseline first.")
-    is_one_name = old.record.origin.name == new.record.origin.name and old.number != new.number
-    first = old.described(old.record.origin.name if is_one_name else None)
-    second = new.described(first.called, new.record.origin.name if is_one_name else None)
+    first, second = _described(old, new)
     own = saved_cases(new, second.called, suite, load_cases(suite, suite.measures, suite.language))
     joined = with_baseline(own, old, first.called, suite)
-    # A file's labels go by the systems' names. Those that the runs used say which outputs they are about.
-    used = [each.record.labels for each in (old, new) if each.record.labels is not None]
-    labels = pl.concat(used).drop_nulls("hash").unique(maintain_order=True) if used and suite.labels else ()
+    labels = _labels_of_files(old, new, file_labels) if suite.labels is not None else ()
     suite = suite.changed(systems={}, against=None, models={}, labels=labels if len(labels) else None)
     sides = Sides(suite, own, samples=new.record.facts.samples)
     sides = _against_saved(sides, old, first, joined, is_timed_beside=old.number == new.number)
@@ -147,6 +148,29 @@ def _against_saved(
         unshared=joined.unshared,
         unapplied="latency" if is_timed_apart else None,
     )
+
+
+def _described(old: SavedSystem, new: SavedSystem) -> tuple[RunSystem, RunSystem]:
+    """Call the two sides by their runs or, where they are of one run, as that run called them."""
+    if old.number == new.number:
+        first, second = (structs.replace(each.described(), called=each.system) for each in (old, new))
+        return first, second
+    shared_name = old.record.origin.name if old.record.origin.name == new.record.origin.name else None
+    first = old.described(shared_name)
+    return first, new.described(shared_name, first.called)
+
+
+def _labels_of_files(old: SavedSystem, new: SavedSystem, today: Judgments | None) -> Judgments:
+    """Return the labels that a file gave either run, or gives today, each tied to the outputs it is about.
+
+    The file itself goes by the systems' names, which a comparison does not keep. Labels from `review` are
+    read from the store, where one may have been taken back since.
+    """
+    is_of_a_file = pl.col("details").str.json_path_match("$.ticket").is_null()
+    used = (each.record.labels.filter(is_of_a_file) for each in (old, new) if each.record.labels is not None)
+    tied = pl.concat([judgments_table([]), *used, *([] if today is None else [today])]).drop_nulls("hash")
+    subject = ("judge", "id", "kind", "criterion", "system", "system_a", "system_b", "repeat", "hash")
+    return tied.unique(subject, keep="last", maintain_order=True)
 
 
 def _left_out(ids: Sequence[str], title: Text) -> Text:
