@@ -129,5 +129,6 @@ class History(Struct, frozen=True, kw_only=True):
 def own_systems(result: Result) -> list[str]:
     """Return the systems that a run was about: all but its baseline."""
     compared = (each.candidate for each in result.comparisons)
-    named = [*(each.system for each in (*result.systems, *result.ranking)), *compared, *result.candidates]
+    ranked = (each.system for each in result.ranking)
+    named = [*(each.system for each in result.systems), *ranked, *compared, *result.candidates]
     return [name for name in dict.fromkeys(named) if name != result.baseline]

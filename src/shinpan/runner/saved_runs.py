@@ -134,7 +134,7 @@ def pinned_baseline(suite: Suite, path: Path | None, store: Store, *, to_run: bo
     else:
         last = next(latest_runs(store, suite.name), None)
         pinned = last.result.compared_runs.baseline if last and last.result.compared_runs else None
-    return pinned and SavedSystem(load_run(store, pinned.run), pinned.system)
+    return SavedSystem(load_run(store, pinned.run), pinned.system) if pinned else None
 
 
 def with_secrets_masked(record: RunRecord, secrets: Collection[str]) -> RunRecord:
