@@ -391,12 +391,14 @@ def _advice_lines(suite: Suite, path: Path, source: TriedSource, systems: Sequen
         yield "The run will name the best of them. To hold each against one of them, set `baseline`."
     if len(systems) > 3 and suite.paired:
         yield "To choose among many systems, `listwise` ranks them all in one prompt."
-    if suite.needs_a_ref:
-        yield "Commit the suite. After a change, --against compares the system with itself at a git ref."
-    elif len(systems) == 1:
-        yield "With one system there is nothing to compare. To gate on its scores, set `gate.min` or a rule."
+    if len(systems) == 1:
+        yield "Each run is shown beside the one before. For a decision, `compare` two runs or `pin` one."
+        if suite.needs_a_ref:
+            yield "Once the suite is committed, --against HEAD compares the system with itself at a git ref."
+        else:
+            yield "To gate on its scores alone, set `gate.min` or a rule."
     elif len(source.read.cases) < suite.gate.min_cases:
         yield f"A pass needs {suite.gate.min_cases} cases or more. With fewer, expect `inconclusive`."
-    against = " --against HEAD" if suite.needs_a_ref else ""
+    named = " --name first" if len(systems) == 1 else ""
     yield "\nCheck the lines above and edit the criteria, then:"
-    yield f"  shinpan run {path} --dry-run\n  shinpan run {path}{against} --out report"
+    yield f"  shinpan run {path} --dry-run\n  shinpan run {path}{named} --out report"
