@@ -463,6 +463,7 @@ class ChangedCase(Struct, frozen=True, kw_only=True):
     scores: tuple[ChangedScore, ...]  # the largest loss first
     output_before: str | None  # none where the system failed
     output_after: str | None
+    withheld: bool = False  # an output holds what a check forbids, so neither is quoted here
 
 
 class SinceLastRun(Struct, frozen=True, kw_only=True):

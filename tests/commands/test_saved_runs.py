@@ -270,3 +270,25 @@ def test_what_names_no_run_is_refused_before_any_call(day, arguments, words):
     calls, ran = day.calls, shinpan_command(arguments[0], day.path, *arguments[1:])
     assert (ran.code, day.calls) == (2, calls)
     assert words in " ".join(ran.err.split())
+
+
+def test_a_leak_is_not_quoted_among_the_cases_that_changed(day):
+    day.suite(criteria=[ACCURACY, NO_ONE])
+    day.run(GOOD)
+    for prompt in (f"{GOOD} c003=1 c004=2", GOOD):  # it appears, and is mended
+        day.edit(prompt)
+        said = shinpan_command("run", day.path, "--verbose", "--out", day.folder / "out").out
+        kept, comment = ((day.folder / "out" / each).read_text() for each in ("result.json", "summary.md"))
+        assert "to 3, quality=1" not in said + kept
+        assert "to 4, quality=2" in kept
+        assert "answer to" not in comment
+
+
+def test_crashes_on_cases_that_a_pin_never_saw_are_named(day):
+    with_code(day)
+    day.run(GOOD)
+    shinpan.pin(day.path, 1)
+    day.cases(range(42))
+    day.edit(APP.replace("    prompt =", "    assert case['id'] < 'c040'\n    prompt ="), "app.py")
+    result = shinpan.run(day.path)
+    assert (result.failures[0].errors[0].cases, "2 cases" in result.headline) == (("c040", "c041"), True)

@@ -165,7 +165,7 @@ def _explain(decided: GateDecision, prepared: Prepared, labels: Judgments | None
         needs=needs,
         rules=tuple(rule.shown for rule in inputs.case_rules),
         guards=tuple(map(outcome_of_guard, decided.fired)),
-        failures=tuple(inputs.failures.values()),
+        failures=tuple((inputs.with_unshared or inputs).failures.values()),
         measures=summarise_measures(inputs.measure_samples, inputs.look_of),
         measure_comparisons=tuple(each.shown for each in inputs.ratios),
         measure_limits=tuple(each.shown for each in inputs.limits),

@@ -37,7 +37,7 @@ def headline(decided: GateDecision, inputs: GateInput, standings: Standings | No
             sentences.append(
                 message("explanation.headline.other_tasks", tasks=listed(filter(None, others), as_code=True))
             )
-    sentences += _failures(inputs)
+    sentences += _failures(inputs.with_unshared or inputs)
     if (inputs.labels is not None or inputs.facts.labelled) and inputs.uncorrected:
         sentences.append(_not_corrected(inputs))
     return joined(*sentences)

@@ -8,6 +8,7 @@ import polars as pl
 
 from shinpan.analysis.changes import RunValues, changes_of, run_values
 from shinpan.analysis.samples import Sample
+from shinpan.judgments import OF_A_FAILURE
 from shinpan.result import ChangedCase, ChangedScore, Edit, SinceLastRun
 from shinpan.run_record import RunRecord, SystemVersion
 
@@ -26,6 +27,7 @@ def since_last_run(earlier: RunRecord, known_as: str, later: RunRecord, system: 
     worse = by_case.filter(pl.col("gain").list.first() < 0)
     better = by_case.filter(pl.col("gain").list.first() > 0)
     better = better.sort(-pl.col("gain").list.last(), "id")
+    withheld = {*_with_forbidden_text(earlier, known_as), *_with_forbidden_text(later, system)}
 
     def cases(rows: pl.DataFrame, outcome: Literal["worse", "better"]) -> Iterator[ChangedCase]:
         for id, *scores in rows["id", "criterion", "before", "after"].head(_MOST_CASES).rows():
@@ -37,8 +39,9 @@ def since_last_run(earlier: RunRecord, known_as: str, later: RunRecord, system: 
                     ChangedScore(criterion=criterion, before=before, after=after)
                     for criterion, before, after in zip(*scores, strict=True)
                 ),
-                output_before=old[id].text_of(known_as),
-                output_after=new[id].text_of(system),
+                output_before=None if id in withheld else old[id].text_of(known_as),
+                output_after=None if id in withheld else new[id].text_of(system),
+                withheld=id in withheld,
             )
 
     return SinceLastRun(
@@ -51,6 +54,18 @@ def since_last_run(earlier: RunRecord, known_as: str, later: RunRecord, system: 
         better=len(better),
         cases=(*cases(worse, "worse"), *cases(better, "better")),
     )
+
+
+def _with_forbidden_text(record: RunRecord, system: str) -> pl.Series:
+    """Return the cases whose output may hold a leak, which a log or a result must not repeat."""
+    forbidding = [
+        each.name
+        for each in record.rules.criteria
+        if (check := each.check)
+        and (check.forbidden or check.forbidden_pattern or (check.python and each.max_failures is not None))
+    ]
+    has_passed = pl.col("score").eq_missing(1) | OF_A_FAILURE
+    return record.judgments.filter(pl.col("criterion").is_in(forbidding), ~has_passed, system=system)["id"]
 
 
 def _score_moves(earlier: RunValues, known_as: str, later: RunValues, system: str) -> pl.DataFrame:

@@ -160,15 +160,15 @@ def since_blocks(
     ]
     moved = say("since.cases", worse=count(since.worse), better=count(since.better))
     shown = _in_turns(since.cases)[:cases]
+    of_cases = tabulate(say, moved, (_case_row(each, say) for each in shown))
     content: list[Block] = [
         *edit_blocks(since.edits or (), say, lines),
         *tables,
         Only(
             ["terminal"], [Entries(moved, [_entry(each, say) for each in shown], wraps=False)] * bool(shown)
         ),
-        Only(
-            ["markdown", "page", "notebook"], tabulate(say, moved, (_case_row(each, say) for each in shown))
-        ),
+        Only(["page", "notebook"], of_cases),
+        Only(["markdown"], [table.without("before", "after") for table in of_cases]),  # it may be posted
     ]
     return [Group("part", title, content, id="since")]
 
@@ -197,12 +197,16 @@ def _scores(case: ChangedCase, say: Words) -> str:
     return ", ".join(moves)
 
 
-def _output(text: str | None, say: Words) -> str:
-    return say("since.failed") if text is None else one_line(text, _OUTPUT_LENGTH) or say("script.empty")
+def _outputs(case: ChangedCase, say: Words) -> list[str]:
+    absent = say("since.withheld" if case.withheld else "since.failed")
+    return [
+        absent if text is None else one_line(text, _OUTPUT_LENGTH) or say("since.empty")
+        for text in (case.output_before, case.output_after)
+    ]
 
 
 def _entry(case: ChangedCase, say: Words) -> list[tuple[str, str]]:
-    before, after = (_output(each, say) for each in (case.output_before, case.output_after))
+    before, after = _outputs(case, say)
     return [(case.id, f"{_scores(case, say)}  {first_words(case.input)}"), ("-", before), ("+", after)]
 
 
@@ -211,6 +215,5 @@ def _case_row(case: ChangedCase, say: Words) -> dict[str, str]:
         "case": case.id,
         "input": first_words(case.input),
         "values": _scores(case, say),
-        "before": _output(case.output_before, say),
-        "after": _output(case.output_after, say),
+        **dict(zip(("before", "after"), _outputs(case, say), strict=True)),
     }
