@@ -24,8 +24,8 @@ from shinpan.reports.blocks import (
     numerals,
     tabulate,
 )
-from shinpan.reports.plots import TrendPoint, trend_figures
 from shinpan.reports.tables import amount_style, criterion_label, difference_style
+from shinpan.reports.trends import TrendPoint, trend_figures
 from shinpan.reports.words import Words, count, fine, money, number, percent
 from shinpan.result import Result, RunChange, Style, score_style, share_style
 from shinpan.run_record import History, RunEntry

@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import accumulate, cycle, pairwise
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 from icu4py.breakers import LineBreaker
-from msgspec import Struct
 from msgspec.structs import replace
 from rich.cells import cell_len, chop_cells
 
@@ -18,7 +17,6 @@ from shinpan.messages import amount
 from shinpan.reports import tables
 from shinpan.reports.blocks import (
     COLOUR,
-    SERIES,
     Badge,
     Block,
     Group,
@@ -31,15 +29,12 @@ from shinpan.reports.blocks import (
 from shinpan.reports.words import Words, count, interval, one_line
 from shinpan.result import (
     Comparison,
-    Interval,
     RankingBasis,
     Result,
-    Style,
     SystemSummary,
     comparison_style,
     score_style,
 )
-from shinpan.run_record import RunEntry
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -311,49 +306,6 @@ def calibration_plot(calibration: Calibration, say: Words) -> Plot:
         axes.plot(stated, [each.accuracy for each in calibration.bins], "o-", color=COLOUR["accent"])
 
     return Plot(say("audit.calibration"), draw, *_SQUARE)
-
-
-class TrendPoint(Struct, frozen=True):
-    """One figure of one run."""
-
-    title: str  # of the plot that it belongs to
-    series: str  # a system or a judge
-    run: int
-    value: float
-    style: Style
-    interval: Interval | None = None
-
-
-def trend_figures(trends: Mapping[str, Sequence[TrendPoint]], runs: Sequence[RunEntry]) -> Iterator[Group]:
-    """Yield a figure for each title. A system or a judge keeps its colour from one to the next."""
-    names = dict.fromkeys(point.series for points in trends.values() for point in points)
-    colours = dict(zip(names, cycle(SERIES)))
-    for title, points in trends.items():
-        legend = Legend([(colours[name], name) for name in dict.fromkeys(each.series for each in points)])
-        yield Group("figure", title, [_trend(points, runs, colours), legend])
-
-
-def _trend(points: Sequence[TrendPoint], runs: Sequence[RunEntry], colours: Mapping[str, str]) -> Plot:
-    places = {run.id: place for place, run in enumerate(runs)}
-    ticks = runs[::-1][:: (len(runs) + 4) // 5]
-
-    def draw(axes: Axes) -> None:
-        axes.grid(axis="y")
-        axes.set_xlim(-0.4, len(runs) - 0.6)
-        labels = [f"#{run.id}\n{run.created:%m-%d}" for run in ticks]
-        axes.set_xticks([places[run.id] for run in ticks], labels)
-        _limit_ticks(axes.yaxis, 4)
-        axes.yaxis.set_major_formatter(lambda value, _: points[0].style(value))
-        for earlier, later in pairwise(runs):
-            if earlier.result.signature != later.result.signature:
-                axes.axvline(places[later.id] - 0.5, color=COLOUR["muted"], linewidth=1, dashes=(4, 4))
-        for series, own in grouped(points, lambda point: point.series).items():
-            colour, at = COLOUR[colours[series]], [places[point.run] for point in own]
-            low, high = zip(*(point.interval or (point.value, point.value) for point in own), strict=True)
-            axes.fill_between(at, low, high, color=colour, alpha=0.14, linewidth=0)
-            axes.plot(at, [point.value for point in own], "o-", color=colour, markersize=5)
-
-    return Plot(points[0].title, draw, _NARROW, 200, (12, 8, 42, 50))
 
 
 def _at_both_widths(plot: Callable[[int], Plot]) -> Plot:
