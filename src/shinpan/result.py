@@ -448,6 +448,8 @@ class RunChange(Struct, frozen=True, kw_only=True):
     p_adjusted: float | None = None
     outcome: Literal["better", "worse", "no_clear_change"] | None = None
     lower_is_better: bool = False
+    mix: float | None = None  # unpaired: what the tasks' shares add to the estimate, in `after` less `before`
+    timed_apart: bool = False  # each run timed it under its own load, so it has no interval and no outcome
 
 
 class ChangedScore(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """How each figure changed from one saved run to the next, with its interval."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -13,13 +14,16 @@ from shinpan.analysis.samples import Sample, UnpairedSample
 from shinpan.analysis.values import DIGITS
 from shinpan.calls import digest
 from shinpan.judgments import MEASURE, SCHEMA, Judgments
-from shinpan.result import Comparison, MeasureComparison, RunChange
+from shinpan.result import Comparison, MeasureComparison, MeasureSummary, RunChange
 from shinpan.run_record import RunFacts, RunRecord
 from shinpan.stats.inference import Look
 from shinpan.suite.schema import Criterion, Gate, Rules
 
 _LEAST_SHARED = 0.8  # of the smaller run's cases, for pairing to say more than using them all
 _EARLIER, _LATER = "earlier", "later"
+_A_TIME = re.compile(
+    r"(?<![a-z])(latency|duration|elapsed|(run)?time|ttft|ms|s|secs?|seconds)(?![a-z])|時間|秒", re.IGNORECASE
+)
 
 Figure = Literal["score", "verdict", "measure"]
 
@@ -29,6 +33,10 @@ class RunValues:
     run: int | None  # none until it is saved
     inputs: GateInput
     keys: pl.Series  # by number, what a case is known by: an id that has another input is another case
+    systems: Sequence[str]  # without a pinned baseline, whose outputs are another run's
+    pinned: tuple[int, str] | None  # that baseline's run and system
+    measures: Mapping[tuple[str, str], MeasureSummary]  # by system and measure
+    ran: Collection[str]  # the systems that were run, and not read from a file
 
     def samples(self, system: str) -> dict[tuple[str, str], Sample]:
         verdicts = (each.sample for each in self.inputs.compared if each.comparison.kind == "verdict")
@@ -44,19 +52,31 @@ class RunValues:
         rows = table.filter(kind=quantity.kind, criterion=quantity.criterion)
         signed = (rows if len(rows) else table)["judge", "signature", "system_a"].drop_nulls("signature")
         weights = () if len(rows) else [each.weight for each in self.inputs.quantities]
-        return set(signed.unique().rows()), quantity.scale, quantity.lower_is_better, weights
+        rival = self.pinned if quantity.kind == "verdict" else None
+        return set(signed.unique().rows()), quantity.scale, quantity.lower_is_better, weights, rival
 
 
 def run_values(record: RunRecord) -> RunValues:
     inputs = gate_input_of_run(record, record.labels)
     texts = {case.id: case.input for case in record.cases}
     keys = pl.Series([digest(id, texts.get(id)) for id in inputs.ids], dtype=pl.String)
-    return RunValues(record.origin.number, inputs, keys)
+    result = record.result
+    pinned = result.compared_runs.baseline if result.compared_runs else None
+    has_run = result.usage.system_calls or result.usage.system_cached
+    return RunValues(
+        record.origin.number,
+        inputs,
+        keys,
+        systems=[name for name in inputs.systems if pinned is None or name != pinned.called],
+        pinned=pinned and (pinned.run, pinned.system),
+        measures={(each.system, each.measure): each for each in result.measures},
+        ran=record.versions or (inputs.systems if has_run else ()),  # earlier releases kept no versions
+    )
 
 
 def changes_between(earlier: RunValues, later: RunValues) -> Iterator[RunChange]:
     """Yield the changes of each system that both runs have, or of their only systems."""
-    before, after = earlier.inputs.systems, later.inputs.systems
+    before, after = earlier.systems, later.systems
     names = {name: name for name in after if name in before}
     for system, known_as in ({after[0]: before[0]} if len(before) == len(after) == 1 else names).items():
         yield from changes_of(system, known_as, earlier, later)
@@ -75,15 +95,21 @@ def changes_of(system: str, known_as: str, earlier: RunValues, later: RunValues)
             yield change(kind=sample.quantity.kind, name=sample.quantity.criterion, pairing="not_comparable")
     if not new:
         return
-    first, second = _as_scores(earlier, known_as, old, _EARLIER), _as_scores(later, system, new, _LATER)
+    sides = _as_scores(earlier, known_as, old, _EARLIER), _as_scores(later, system, new, _LATER)
+    # A time that a run takes moves with that moment's load, and no spread over its cases can show by how
+    # much. A log's times are what its users met, and a cost or a count of tokens does not depend on load.
+    was_run = known_as in earlier.ran or system in later.ran
+    timed = [name for own, name in later.measures if own == system and was_run and _A_TIME.search(name)]
+    first, second = (each.drop([MEASURE + name for name in timed], strict=False) for each in sides)
     inputs = _compare(first, second, new)
+    pairing: Literal["paired", "unpaired"] = "paired" if inputs.rules.paired else "unpaired"
 
     def measured(found: Comparison | MeasureComparison, kind: Figure, name: str, **means: Any) -> RunChange:
         return change(
             **means,
             kind=kind,
             name=name,
-            pairing="paired" if inputs.rules.paired else "unpaired",
+            pairing=pairing,
             n=found.n,
             lower_is_better=not isinstance(found, Comparison) or found.lower_is_better,
             estimate=found.estimate if isinstance(found, Comparison) else found.ratio,
@@ -94,9 +120,24 @@ def changes_of(system: str, known_as: str, earlier: RunValues, later: RunValues)
 
     for each in inputs.compared:
         quantity = new[int(each.comparison.criterion)].quantity
-        yield measured(each.comparison, quantity.kind, quantity.criterion, **_means(each.sample))
+        found = each.comparison
+        mix = found.unpaired.mix if found.unpaired and not found.correction else None
+        yield measured(found, quantity.kind, quantity.criterion, mix=mix, **_means(each.sample))
     for ratio in inputs.ratios:
         yield measured(ratio.shown, "measure", ratio.sample.measure)
+    for name in (name for name in timed if (known_as, name) in earlier.measures):
+        before, after = earlier.measures[known_as, name], later.measures[system, name]
+        yield change(
+            kind="measure",
+            name=name,
+            pairing=pairing,
+            n=after.n,
+            before=before.mean,
+            after=after.mean,
+            estimate=round((after.mean or 0) / before.mean, DIGITS) if before.mean else None,
+            lower_is_better=True,
+            timed_apart=True,
+        )
 
 
 def _means(sample: Sample) -> dict[str, Any]:

@@ -106,9 +106,9 @@ def history(
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
-    """List past runs, and how each criterion and the judge's bias moved.
+    """List past runs with their names, decisions, figures and cost.
 
-    Each change from one run to the next has its interval. With --out, history.html has the plots.
+    Each change from one run to the next has its interval. With --out, history.html also has the plots.
 
     \b
     Example:

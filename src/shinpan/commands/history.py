@@ -13,7 +13,7 @@ from shinpan.commands.arguments import suite_of
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import CHECK, Judgments
 from shinpan.methods.registry import computed_judgments
-from shinpan.providers.secrets import secrets_in_environment
+from shinpan.providers.secrets import masked_value, secrets_in_environment
 from shinpan.reports.exports import (
     HISTORY_FILE,
     REPORT_FILES,
@@ -67,6 +67,7 @@ def history(
         runs = _runs_of(loaded, opened)[-max(last, 1) :]
         pinned = loaded and pin_of(loaded, store_path(loaded, store), opened)
         found = History(runs=tuple(runs), changes=tuple(_changes(runs, opened)), pinned=pinned)
+    found = masked_value(found, secrets_in(loaded) if loaded else frozenset(secrets_in_environment()))
     if out:
         prepare_folder(out, [HISTORY_FILE], inputs_of(loaded, store))
         write_history(found, Path(out), language or (loaded.language if loaded else "en"))

@@ -255,6 +255,7 @@ class Widget(Struct, frozen=True):
     template: str
     content: Mapping[str, object]
     scripts: Sequence[str] = ()
+    styles: Sequence[str] = ()
 
 
 class Group(Struct, frozen=True):

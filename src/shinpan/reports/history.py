@@ -1,158 +1,195 @@
-"""Past runs: their list, and each figure's course over them."""
+"""Past runs: their list, each figure's course over them, and the changes from one to the next.
+
+The terminal, history.html and the app's screen are all made here.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from shinpan.messages import decimals_apart, times
+from shinpan.messages import decimals_apart, listed, times
 from shinpan.reports import blocks
 from shinpan.reports.blocks import (
-    TONES,
-    Badge,
     Block,
     Group,
+    Note,
     Numeral,
     Only,
     Report,
     Row,
     Table,
+    Widget,
     estimate_cells,
     grouped,
     numeral,
-    numerals,
     tabulate,
 )
-from shinpan.reports.tables import amount_style, criterion_label, difference_style
-from shinpan.reports.trends import TrendPoint, trend_figures
-from shinpan.reports.words import Words, count, fine, money, number, percent
-from shinpan.result import Result, RunChange, Style, score_style, share_style
-from shinpan.run_record import History, RunEntry
+from shinpan.reports.run_list import pin_note, run_list, run_table
+from shinpan.reports.trends import (
+    Point,
+    Trends,
+    breaks_in,
+    pinned_name,
+    trend_figures,
+    trend_rows,
+    trends_of,
+)
+from shinpan.reports.words import Words, count, money
+from shinpan.result import RunChange, RunSystem, Style, score_style, share_style
+from shinpan.run_record import History, RunEntry, own_systems
 from shinpan.text import Language
 
-_LEVELS = "▁▂▃▄▅▆▇█"
 _MOST_RUNS = 6  # side by side
-_TERMINAL_CHANGES = 18
+_TERMINAL_CHANGES, _PAGE_CHANGES = 18, 200
+_SCREEN_CHANGES = 5  # the runs whose changes the app shows. Any other is one click away, as a comparison
+_PUZZLING = 0.25  # of a change, by which the difference of the runs' own figures may miss it unexplained
 
 
-def history_report(history: History, language: Language) -> Report:
-    """Return the runs and each figure's course over them. A page has a section for each suite."""
-    runs, changes = history.runs, history.changes
-    say = Words(language, {name: title for run in runs for name, title in run.result.titles.items()})
-    valid = grouped((run for run in runs if run.result.decision != "invalid"), lambda run: run.name)
-    errors = {name: _error_count_tables(name, own[-_MOST_RUNS:], say) for name, own in valid.items()}
-    courses, sections = [], []
-    for name, own in grouped(runs, lambda run: run.name).items():
-        title, ids = say("history.over_time", name=name), {run.id for run in own}
-        trends = _trends(valid.get(name, ()), say)
-        courses += tabulate(say, title, _trend_rows(trends)) if len(own) > 1 else []
-        figures = Group("large_figures", "", list(trend_figures(trends, own)))
-        content: list[Block] = [
-            blocks.Headline(title),
-            *([Group("card", "", [figures, blocks.Note(say("history.note"))])] if trends else []),
-            *_change_tables([change for change in changes if change.run in ids], say),
-            *errors.get(name, ()),
-            *_run_tables(own, say),
-        ]
-        sections.append(Group("section", "", content))
-    terminal = [
-        *(replace(table, wide_only=("headline",)) for table in _run_tables(runs, say)),
-        *courses,
-        *(table.first(_TERMINAL_CHANGES, say) for table in _change_tables(changes, say)),
-        *(table for tables in errors.values() for table in tables),
+class Served(Struct, frozen=True):
+    """What the app's screen has beyond history.html."""
+
+    suite: str
+    command: str  # that makes a run
+    stamp: str  # changes whenever the screen would
+
+
+def history_report(history: History, language: Language, served: Served | None = None) -> Report:
+    """Return each suite's runs. A page that is `served` has the controls, and keeps itself up to date."""
+    say = Words(language, {name: title for run in history.runs for name, title in run.result.titles.items()})
+    suites = grouped(history.runs, lambda run: run.name)
+    content = [
+        block
+        for runs in suites.values()
+        for block in _suite_blocks(runs, history.changes, history.pinned, served is not None, say)
     ]
-    return Report(say, [Only(["terminal"], terminal), Only(["page"], sections)], say("history.title"))
+    scripts = ["elements.js", "run_list.js", *(["morph.js", "runs_screen.js"] if served else [])]
+    start = Widget("runs_screen.html", {"served": served, "is_empty": not suites}, scripts, ["runs.css"])
+    name = served.suite if served else ", ".join(suites) if len(suites) == 1 else ""
+    title = say("history.runs", name=name) if name else say("history.title")
+    return Report(say, [Only(["page"], [start]), *content], name, title)
 
 
-def _run_tables(runs: Sequence[RunEntry], say: Words) -> list[Table]:
-    several = len({run.name for run in runs}) > 1
-    rows = (
-        {
-            "run": Numeral(run.id),
-            "when": Numeral(f"{run.created:%Y-%m-%d %H:%M}"),
-            "suite": run.name if several else None,
-            "decision": Badge(say.decision(run.result.decision), TONES[run.result.decision]),
-            **numerals(count, n=run.result.cases.answered, calls=run.result.usage.calls),
-            "cost": numeral(run.result.usage.cost, money),
-            "headline": run.result.wording(say.language).headline,
-        }
-        for run in reversed(runs)
-    )
-    return tabulate(say, say("history.runs"), rows)
+def _suite_blocks(
+    runs: Sequence[RunEntry],
+    changes: Sequence[RunChange],
+    pinned: RunSystem | None,
+    is_served: bool,
+    say: Words,
+) -> list[Block]:
+    name, by_number = runs[0].name, {run.id: run for run in runs}
+    valid = [run for run in runs if run.result.decision != "invalid"]
+    trends = trends_of(valid, say)
+    changes = [each for each in changes if each.run in by_number]
+    timed = [say.name("measure", each.name) for each in changes if each.timed_apart]
+    timed_notes = [say("history.timed_apart", measures=listed(timed))] if timed else []
+    explained = dict(_explanations(changes, trends, by_number, say))
+    found = run_list(runs, pinned, explained, say)
+    pin_notes = [pin_note(pinned, found.pinned, say)] if pinned else []
+
+    latest = {run.id for run in valid[-_SCREEN_CHANGES if is_served else 0 :]}
+    measures = {points[0].name for points in trends.values() if points[0].kind == "measure"}
+    shown = [
+        each
+        for each in sorted(changes, key=lambda change: -change.earlier_run)
+        if each.run in latest and not each.timed_apart and (each.kind != "measure" or each.name in measures)
+    ]
+    errors = _error_count_tables(valid[-_MOST_RUNS:], say)
+    title, over_time = say("history.runs", name=name), say("history.over_time", name=name)
+    terminal = [
+        run_table(found, title, pin_notes, say),
+        *(tabulate(say, over_time, trend_rows(trends), *timed_notes) if len(runs) > 1 else ()),
+        *_change_tables(shown, explained, _TERMINAL_CHANGES, say),
+        *errors,
+    ]
+    has_breaks = any(breaks_in(points, valid) for points in trends.values())
+    notes = say.sentences([say("history.note"), *[say("history.breaks")] * has_breaks, *timed_notes])
+    figures = Group("large_figures", "", list(trend_figures(trends, valid, linked=is_served)))
+    table = {"title": title, "list": found, "pin_notes": pin_notes, "is_served": is_served}
+    page: list[Block] = [
+        Widget("run_list.html", table | {"money": money, "count": count}),
+        *([Group("card", over_time, [figures, Note(notes)])] if trends else []),
+        *_change_tables(shown, explained, _PAGE_CHANGES, say),
+        *errors,
+    ]
+    return [Only(["terminal"], terminal), Only(["page"], [Group("section", "", page)])]
 
 
-def _criterion_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
-    for summary in result.systems:
-        if (mean := summary.shown.estimate) is not None:
-            title = say("history.mean", criterion=criterion_label(summary, say))
-            yield TrendPoint(title, summary.system, run, mean, number, summary.shown.interval)
-    for each in result.comparisons:
-        if each.kind == "verdict" and each.estimate is not None:
-            title = say("history.win_rate", criterion=say.criterion(each.criterion))
-            yield TrendPoint(title, each.candidate, run, each.estimate, percent, each.interval)
+def _explanations(
+    changes: Sequence[RunChange], trends: Trends, runs: Mapping[int, RunEntry], say: Words
+) -> Iterator[tuple[RunChange, str]]:
+    """Say why, wherever a change is not what the two runs' own figures would lead a reader to expect."""
+    points = {(p.run, p.kind, p.name, p.series): p for own in trends.values() for p in own}
+    for each in (each for each in changes if each.earlier_run in runs and each.run):
+        assert each.run
+        systems = [each.system, *own_systems(runs[each.earlier_run].result)]  # a lone one may be renamed
+        earlier = (points.get((each.earlier_run, each.kind, each.name, system)) for system in systems)
+        old, new = (
+            next(filter(None, earlier), None),
+            points.get((each.run, each.kind, each.name, each.system)),
+        )
+        if old and new and _is_puzzling(each, old, new):
+            yield each, _explanation(each, old, new, say)
 
 
-def _measure_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
-    for each in result.measures:
-        if each.mean is not None:
-            title = say("history.measure", measure=say.name("measure", each.measure))
-            yield TrendPoint(title, each.system, run, each.mean, amount_style(each.measure), each.interval)
+def _is_puzzling(change: RunChange, old: Point, new: Point) -> bool:
+    if change.estimate is None or change.timed_apart or (change.kind == "measure" and not old.value):
+        return False
+    expected, none = (new.value / old.value, 1) if change.kind == "measure" else (new.value - old.value, 0)
+    style = _change_style(change)
+    is_far = abs(expected - change.estimate) > _PUZZLING * abs(change.estimate - none)
+    return is_far and style(expected) != style(change.estimate)
 
 
-def _judge_points(run: int, result: Result, say: Words) -> Iterator[TrendPoint]:
-    for position in result.position:
-        for figure in ("consistency", "fairness"):
-            if position.task is None and (value := getattr(position, figure)) is not None:
-                judge = position.judge or say("column.judge")
-                yield TrendPoint(say(f"history.{figure}"), judge, run, value, fine)
-    for each in result.comparisons:
-        if each.correction and each.correction.judge_bias is not None:
-            title = say("history.bias", criterion=say.criterion(each.criterion))
-            yield TrendPoint(title, each.candidate, run, each.correction.judge_bias, difference_style(each))
-    for agreement in result.agreement:
-        if agreement.other == "people" and agreement.accuracy is not None:
-            title = say("history.agreement", criterion=say.criterion(agreement.criterion))
-            yield TrendPoint(title, agreement.judge, run, agreement.accuracy, percent)
+def _explanation(change: RunChange, old: Point, new: Point, say: Words) -> str:
+    style, is_corrected = _change_style(change), old.is_corrected or new.is_corrected
+    is_by_task = change.pairing == "unpaired" and (change.mix is not None or not is_corrected)
+    sentences = {
+        "lead": True,
+        "tasks": is_by_task,
+        "mix": change.mix is not None and not is_corrected,
+        "shared": change.pairing == "paired" and change.n < max(old.n, new.n),
+        "labels": is_corrected,
+    }
+    values = {
+        "earlier": change.earlier_run,
+        "run": change.run,
+        "system": change.system,
+        "name": say.name("measure", change.name) if change.kind == "measure" else say.criterion(change.name),
+        "before": old.text,
+        "after": new.text,
+        "change": "×" * (change.kind == "measure") + style(change.estimate),
+        "mix": style(change.mix),
+        "n": change.n,
+    }
+    return say.sentences(say(f"why.{key}", **values) for key, applies in sentences.items() if applies)
 
 
-def _trends(runs: Sequence[RunEntry], say: Words) -> dict[str, list[TrendPoint]]:
-    """Group the points by title: first the criteria, then the measures, then the judge's bias."""
-    parts = (_criterion_points, _measure_points, _judge_points)
-    points = (point for part in parts for run in runs for point in part(run.id, run.result, say))
-    return grouped(points, lambda point: point.title)
+def _change_tables(
+    changes: Sequence[RunChange], explained: Mapping[RunChange, str], most: int, say: Words
+) -> list[Table]:
+    notes = [explained[each] for each in changes[:most] if each in explained]
+    several = len({each.system for each in changes}) > 1
+    rows = ({**_change_row(each, say), "of": each.system if several else None} for each in changes)
+    tables = tabulate(say, say("title.changes"), rows, *notes)
+    is_alike = all(each.pairing == "paired" for each in changes)
+    return [replace(each.first(most, say), expendable=(("pairing",),) * is_alike) for each in tables]
 
 
-def _sparkline(values: Sequence[float]) -> str:
-    low, span = min(values), max(values) - min(values)
-    return "".join(_LEVELS[round((value - low) / span * 7) if span else 3] for value in values)
-
-
-def _trend_rows(trends: Mapping[str, Sequence[TrendPoint]]) -> Iterator[Row]:
-    for title, everyone in trends.items():
-        for place, (series, points) in enumerate(grouped(everyone, lambda point: point.series).items()):
-            yield {
-                "figure": "" if place else title,
-                "of": series,
-                "first": Numeral(points[0].style(points[0].value)),
-                "course": _sparkline([point.value for point in points]),
-                "latest": Numeral(points[-1].style(points[-1].value)),
-            }
-
-
-def _change_tables(changes: Sequence[RunChange], say: Words) -> list[Table]:
-    ordered = sorted(changes, key=lambda change: -change.earlier_run)
-    return tabulate(say, say("title.changes"), (_change_row(change, say) for change in ordered))
-
-
-def _change_row(change: RunChange, say: Words) -> Row:
-    title = {"score": "mean", "verdict": "win_rate", "measure": "ratio"}[change.kind]
+def _change_style(change: RunChange) -> Style:
     shown = (change.estimate, *(change.interval or ()))
     styles: dict[str, Style] = {
         "score": score_style((1, 5), shown, [0], signed=True),
         "verdict": share_style(shown, [0], signed=True),
         "measure": partial(times, decimals=decimals_apart(2, shown, [1])),
     }
+    return styles[change.kind]
+
+
+def _change_row(change: RunChange, say: Words) -> Row:
+    title = {"score": "mean", "verdict": "win_rate", "measure": "ratio"}[change.kind]
     name = {
         "criterion": say.criterion(change.name, lower_is_better=change.lower_is_better),
         "measure": say.name("measure", change.name),
@@ -161,17 +198,17 @@ def _change_row(change: RunChange, say: Words) -> Row:
         "run": Numeral(f"{change.earlier_run} -> {change.run}"),
         "figure": say(f"history.{title}", **name),
         "of": change.system,
-        **estimate_cells("change", change.estimate, change.interval, styles[change.kind]),
+        **estimate_cells("change", change.estimate, change.interval, _change_style(change)),
         "pairing": say(f"history.{change.pairing}"),
         "outcome": change.outcome and blocks.outcome_badge(change.outcome, say),
     }
 
 
-def _error_count_tables(suite: str, runs: Sequence[RunEntry], say: Words) -> list[Table]:
+def _error_count_tables(runs: Sequence[RunEntry], say: Words) -> list[Table]:
     """Set the runs' counts of each type of error side by side, where the judge lists errors."""
     counts: defaultdict[tuple[str, str], dict[int, float]] = defaultdict(lambda: defaultdict(float))
     for run in runs:
-        for each in run.result.errors:
+        for each in (each for each in run.result.errors if each.system != pinned_name(run.result)):
             counts[each.issue_type, each.system][run.id] += each.count
     scored = {(run.id, each.system) for run in runs for each in run.result.systems}
     rows = (
@@ -183,4 +220,4 @@ def _error_count_tables(suite: str, runs: Sequence[RunEntry], say: Words) -> lis
         for (kind, system), by_run in sorted(counts.items())
     )
     note = say("history.errors_note", cases=" / ".join(count(run.result.cases.answered) for run in runs))
-    return tabulate(say, f"{suite}: {say('history.errors')}", rows, note)
+    return tabulate(say, say("history.errors"), rows, note)

@@ -50,7 +50,10 @@ def to_page(report: Report, screens: Screens | None = None) -> Iterator[str]:
     """Yield the report's page in parts, since it can be large."""
     blocks = list(blocks_for("page", report.blocks))
     scripts = [script for block in blocks if isinstance(block, Widget) for script in block.scripts]
-    return page_parts("report.html", report.say, scripts, screens=screens, report=report, blocks=blocks)
+    styles = ["report.css", *(name for block in blocks if isinstance(block, Widget) for name in block.styles)]
+    return page_parts(
+        "report.html", report.say, scripts, styles, screens=screens, report=report, blocks=blocks
+    )
 
 
 def to_notebook(report: Report) -> str:

@@ -12,12 +12,13 @@ import polars as pl
 
 from shinpan.data.cells import name_key
 from shinpan.errors import InputError, choices_hint
+from shinpan.messages import message
 from shinpan.providers.secrets import is_placeholder, masked_text, masked_value
 from shinpan.result import RunSystem
 from shinpan.run_record import RunRecord, SystemVersion, own_systems
 from shinpan.store import Store, latest_runs, load_run, run_names, save_run_name
 from shinpan.suite.schema import Suite
-from shinpan.text import short
+from shinpan.text import Text, short
 
 RunName = int | str  # a run's number or name. A colon and a system's name may follow
 _LONGEST_NAME = 60
@@ -50,15 +51,22 @@ class SavedSystem:
 
 def checked_name(written: str) -> str:
     """Return a name for a run, or refuse one that could not be typed to find the run again."""
+    if fault := name_fault(written):
+        raise InputError(fault.en)
+    return " ".join(written.split())
+
+
+def name_fault(written: str) -> Text | None:
+    """Say why a run cannot have this name, if it cannot."""
     name = " ".join(written.split())
     if not name or len(name) > _LONGEST_NAME or not name.isprintable():
-        raise InputError(f"A run's name is 1 to {_LONGEST_NAME} characters on one line, as in `shorter`.")
+        return message("history.refused.length", most=_LONGEST_NAME)
     plain = unicodedata.normalize("NFKC", name)
     if _number_in(plain) is not None:
-        raise InputError(f"The name '{name}' would read as a run's number. Add a word, as in `edit-5`.")
+        return message("history.refused.number", name=name)
     if ":" in plain or "`" in plain or plain.startswith("-"):
-        raise InputError(f"The name '{name}' cannot hold a colon or a backtick, or start with a dash.")
-    return name
+        return message("history.refused.signs", name=name)
+    return None
 
 
 def find_run(store: Store, suite: str | None, written: RunName) -> int:
