@@ -1,15 +1,18 @@
 """`history`, `report` and `export`, as a user types them."""
 
 import json
+import re
 
 import polars as pl
 import pytest
 from playwright.sync_api import expect
+from rich.cells import cell_len
 from typer.testing import CliRunner
 
 import shinpan
 from shinpan.cli.app import app
 from shinpan.errors import InputError
+from shinpan.result import score_style
 from tests.reports import runs
 
 
@@ -49,12 +52,28 @@ def test_history_lists_runs_and_each_criterions_course(folder):
     assert text.index("Fail") < text.index("over time")
 
 
+@pytest.mark.parametrize("language", ["en", "ja"])
+def test_each_runs_name_and_figures_fit_80_columns_however_many_criteria(tmp_path, monkeypatch, language):
+    monkeypatch.setenv("COLUMNS", "80")
+    criteria = [{"name": f"{name}_{place}"} for place in range(5) for name in ("faithfulness", "丁寧さ")]
+    suite = {"data": runs.rows(6), "judge": runs.judge_saying("So."), **runs.settings(criteria=criteria)}
+    result = shinpan.run(suite, store=tmp_path, run_name="短くした版")
+    lines = typed("history", "--store", tmp_path, "--language", language).splitlines()
+    assert max(map(cell_len, lines)) <= 80 and "…" not in "".join(lines)
+    rows = [line.split() for line in lines if "短くした版" in line]
+    assert len(rows) > 1 and {row[0] for row in rows} == {"1"}
+    means = [score_style(each.scale)(each.mean) for each in result.systems if each.system == "v2"]
+    assert [cell for row in rows for cell in row if re.fullmatch(r"\d\.\d+", cell)] == means
+
+
 def test_history_plots_the_criteria_and_the_judges_bias(folder, show, tmp_path):
     typed("history", "--store", folder / ".shinpan", "--out", tmp_path)
     page = show((tmp_path / "history.html").read_text(encoding="utf-8"))
     for name in ("丁寧さ: mean score", "overall: win rate", "Position consistency", "Preference fairness"):
         expect(page.get_by_role("img", name=name)).to_be_visible()
     expect(page.get_by_role("img", name="accuracy: mean score")).to_contain_text("#2")
+    assert page.locator(".runs tbody").count() == 3
+    assert not page.locator("main :is(a[href], button, input)").count()  # those need the app's server
 
 
 def test_report_rebuilds_any_run_in_either_language(folder, tmp_path):

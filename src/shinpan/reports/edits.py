@@ -156,7 +156,7 @@ def since_blocks(
     changes = [_change_row(each, say) for each in since.changes if each.kind != "measure"]
     tables = [
         replace(each.first(rows or len(changes), say, "evidence.more_rows"), shows_title=False)
-        for each in tabulate(say, "", changes)
+        for each in tabulate(say, "", changes, *[say("note.equal_mix")] * any(e.mix for e in since.changes))
     ]
     moved = say("since.cases", worse=count(since.worse), better=count(since.better))
     shown = _in_turns(since.cases)[:cases]

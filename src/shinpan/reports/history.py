@@ -46,6 +46,7 @@ _MOST_RUNS = 6  # side by side
 _TERMINAL_CHANGES, _PAGE_CHANGES = 18, 200
 _SCREEN_CHANGES = 5  # the runs whose changes the app shows. Any other is one click away, as a comparison
 _PUZZLING = 0.25  # of a change, by which the difference of the runs' own figures may miss it unexplained
+_LEAST_GAP = 0.005  # a smaller one is lost in rounding
 
 
 class Served(Struct, frozen=True):
@@ -66,7 +67,9 @@ def history_report(history: History, language: Language, served: Served | None =
         for block in _suite_blocks(runs, history.changes, history.pinned, served is not None, say)
     ]
     scripts = ["elements.js", "run_list.js", *(["morph.js", "runs_screen.js"] if served else [])]
-    start = Widget("runs_screen.html", {"served": served, "is_empty": not suites}, scripts, ["runs.css"])
+    start = Widget(
+        "runs_screen.html", {"served": served, "is_empty": not suites}, scripts, styles=["runs.css"]
+    )
     name = served.suite if served else ", ".join(suites) if len(suites) == 1 else ""
     title = say("history.runs", name=name) if name else say("history.title")
     return Report(say, [Only(["page"], [start]), *content], name, title)
@@ -85,8 +88,8 @@ def _suite_blocks(
     changes = [each for each in changes if each.run in by_number]
     timed = [say.name("measure", each.name) for each in changes if each.timed_apart]
     timed_notes = [say("history.timed_apart", measures=listed(timed))] if timed else []
-    explained = dict(_explanations(changes, trends, by_number, say))
-    found = run_list(runs, pinned, explained, say)
+    puzzles = dict(_puzzles(changes, trends, by_number))
+    found = run_list(runs, pinned, puzzles, say)
     pin_notes = [pin_note(pinned, found.pinned, say)] if pinned else []
 
     latest = {run.id for run in valid[-_SCREEN_CHANGES if is_served else 0 :]}
@@ -101,7 +104,7 @@ def _suite_blocks(
     terminal = [
         run_table(found, title, pin_notes, say),
         *(tabulate(say, over_time, trend_rows(trends), *timed_notes) if len(runs) > 1 else ()),
-        *_change_tables(shown, explained, _TERMINAL_CHANGES, say),
+        *_change_tables(shown, puzzles, _TERMINAL_CHANGES, say),
         *errors,
     ]
     has_breaks = any(breaks_in(points, valid) for points in trends.values())
@@ -111,19 +114,20 @@ def _suite_blocks(
     page: list[Block] = [
         Widget("run_list.html", table | {"money": money, "count": count}),
         *([Group("card", over_time, [figures, Note(notes)])] if trends else []),
-        *_change_tables(shown, explained, _PAGE_CHANGES, say),
+        *_change_tables(shown, puzzles, _PAGE_CHANGES, say),
         *errors,
     ]
     return [Only(["terminal"], terminal), Only(["page"], [Group("section", "", page)])]
 
 
-def _explanations(
-    changes: Sequence[RunChange], trends: Trends, runs: Mapping[int, RunEntry], say: Words
-) -> Iterator[tuple[RunChange, str]]:
-    """Say why, wherever a change is not what the two runs' own figures would lead a reader to expect."""
+def _puzzles(
+    changes: Sequence[RunChange], trends: Trends, runs: Mapping[int, RunEntry]
+) -> Iterator[tuple[RunChange, tuple[Point, Point]]]:
+    """Yield each change that is not what the two runs' own figures lead a reader to expect, with those."""
     points = {(p.run, p.kind, p.name, p.series): p for own in trends.values() for p in own}
-    for each in (each for each in changes if each.earlier_run in runs and each.run):
-        assert each.run
+    for each in changes:
+        if each.run is None or each.earlier_run not in runs:
+            continue
         systems = [each.system, *own_systems(runs[each.earlier_run].result)]  # a lone one may be renamed
         earlier = (points.get((each.earlier_run, each.kind, each.name, system)) for system in systems)
         old, new = (
@@ -131,16 +135,15 @@ def _explanations(
             points.get((each.run, each.kind, each.name, each.system)),
         )
         if old and new and _is_puzzling(each, old, new):
-            yield each, _explanation(each, old, new, say)
+            yield each, (old, new)
 
 
 def _is_puzzling(change: RunChange, old: Point, new: Point) -> bool:
     if change.estimate is None or change.timed_apart or (change.kind == "measure" and not old.value):
         return False
     expected, none = (new.value / old.value, 1) if change.kind == "measure" else (new.value - old.value, 0)
-    style = _change_style(change)
-    is_far = abs(expected - change.estimate) > _PUZZLING * abs(change.estimate - none)
-    return is_far and style(expected) != style(change.estimate)
+    gap = abs(expected - change.estimate)
+    return gap > max(_PUZZLING * abs(change.estimate - none), _LEAST_GAP)
 
 
 def _explanation(change: RunChange, old: Point, new: Point, say: Words) -> str:
@@ -168,9 +171,9 @@ def _explanation(change: RunChange, old: Point, new: Point, say: Words) -> str:
 
 
 def _change_tables(
-    changes: Sequence[RunChange], explained: Mapping[RunChange, str], most: int, say: Words
+    changes: Sequence[RunChange], puzzles: Mapping[RunChange, tuple[Point, Point]], most: int, say: Words
 ) -> list[Table]:
-    notes = [explained[each] for each in changes[:most] if each in explained]
+    notes = [_explanation(each, *puzzles[each], say) for each in changes[:most] if each in puzzles]
     several = len({each.system for each in changes}) > 1
     rows = ({**_change_row(each, say), "of": each.system if several else None} for each in changes)
     tables = tabulate(say, say("title.changes"), rows, *notes)

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from shinpan.reports.blocks import TONES, Badge, Diff, Numeral, Row, Table, numeral, numerals, tabulate
 from shinpan.reports.edits import edit_blocks
+from shinpan.reports.tables import standing
 from shinpan.reports.trends import Point, quality_points
 from shinpan.reports.words import Words, count, money, one_line
 from shinpan.result import Edit, Result, RunChange, RunSystem
@@ -107,12 +108,17 @@ def _row(
 
 
 def _decision(result: Result, system: str | None, say: Words) -> Badge | None:
-    """Return the run's decision, or where it has several candidates, this one's."""
+    """Return the run's decision, or where it has several systems, this one's own or its standing."""
     if system is not None and system == result.baseline:
         return None
     is_own = len(result.candidates) > 1 and result.decision != "invalid"
     decision = result.candidates.get(system or "", result.decision) if is_own else result.decision
-    return Badge(say.decision(decision or ("ranking" if result.ranking else None)), TONES[decision])
+    ranked = next((each for each in result.ranking if each.system == system), None)
+    return (
+        standing(ranked, result, say)
+        if ranked and not decision
+        else Badge(say.decision(decision), TONES[decision])
+    )
 
 
 def _marks(
@@ -139,6 +145,8 @@ def _hints(result: Result, last: RunEntry | None, say: Words) -> Iterator[Hint]:
     if last is None or base != last.id:
         yield "", say("run_list.since", number=base)
     hints = [hint for edit in edits for hint in _edit_hints(edit, say)]
+    if len(hints) > _MOST_HINTS:  # people know an edit by what they wrote
+        hints.sort(key=lambda hint: hint[0] == "-")
     yield from hints[:_MOST_HINTS] or [("", say("run_list.no_edit"))]
     if more := len(hints[_MOST_HINTS:]):
         yield "", say("run_list.more", count=more)
@@ -163,7 +171,8 @@ def _edit_hints(edit: Edit, say: Words) -> list[Hint]:
     if edit.kind == "prompt":
         diffs = (each for each in edit_blocks([edit], say) if isinstance(each, Diff))
         lines = [line for diff in diffs for line in diff.lines if line.changed.strip()]
-        if lines:
+        added = {word for line in lines if line.sign == "+" for word in line.changed.split()}
+        if lines := [line for line in lines if line.sign == "+" or line.changed not in added]:
             return [(line.sign, one_line(line.changed, _HINT_LENGTH)) for line in lines]
     if edit.kind in ("setting", "commit"):
         before, after = (one_line(each or say("edit.unset"), 30) for each in (edit.before, edit.after))

@@ -5,6 +5,7 @@ A template draws these plots, because importing Matplotlib alone takes longer th
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from itertools import cycle, pairwise
 
 from msgspec import Struct
@@ -20,6 +21,7 @@ _WIDTH, _HEIGHT = 320, 180  # in the plot's own units, as are its edges
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 312, 10, 140
 _MOST_DOTS = 40  # in a series; more would hide its line
 _MOST_TICKS = 5
+_mean_style = cache(score_style)
 
 
 class Point(Struct, frozen=True):
@@ -55,7 +57,7 @@ def quality_points(run: RunEntry, say: Words) -> Iterator[Point]:
     for own in result.systems:
         if (mean := own.shown.estimate) is not None and own.system != pinned_name(result):
             title = say("history.mean", criterion=criterion_label(own, say))
-            rest = score_style(own.scale), own.shown.interval, own.n, own.corrected is not None
+            rest = _mean_style(own.scale), own.shown.interval, own.n, own.corrected is not None
             yield Point("score", own.criterion, title, own.system, run.id, mean, *rest)
     if (basis := result.ranked_on) and basis.kind == "verdict":  # with no baseline, the rival is any other
         title = say("history.win_rate", criterion=say.criterion(basis.criterion))
@@ -140,7 +142,7 @@ def trend_figures(trends: Trends, runs: Sequence[RunEntry], *, linked: bool) -> 
     for title, points in trends.items():
         legend = Legend([(colours[name], name) for name in dict.fromkeys(each.series for each in points)])
         plot = Widget("trend.html", {"title": title, "linked": linked, **_drawing(points, runs, colours)})
-        yield Group("figure", title, [plot, legend])
+        yield Group("figure", title, [plot, legend] if len(names) > 1 else [plot])
 
 
 def _drawing(
@@ -148,10 +150,15 @@ def _drawing(
 ) -> dict[str, object]:
     step = (_RIGHT - _LEFT) / len(runs)
     x = {run.id: round(_LEFT + (place + 0.5) * step, 1) for place, run in enumerate(runs)}
-    levels = _round_levels([value for point in points for value in (point.value, *(point.interval or ()))])
+    # A long tail can give a measure an interval that would flatten its line, so its band may be cut off.
+    most = 2 * max(point.value for point in points) if points[0].kind == "measure" else math.inf
+    levels = _round_levels(
+        [min(end, most) for point in points for end in (point.value, *(point.interval or ()))]
+    )
 
     def y(value: float) -> float:
-        return round(_BOTTOM - (value - levels[0]) / (levels[-1] - levels[0]) * (_BOTTOM - _TOP), 1)
+        share = min((value - levels[0]) / (levels[-1] - levels[0]), 1)
+        return round(_BOTTOM - share * (_BOTTOM - _TOP), 1)
 
     def series(own: Sequence[Point]) -> dict[str, object]:
         ends = [(x[each.run], *map(y, each.interval or (each.value, each.value))) for each in own]
@@ -183,4 +190,6 @@ def _round_levels(values: Sequence[float]) -> list[float]:
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * times for times in (1, 2, 5, 10) if power * times >= rough)
     first, last = math.floor(round(low / step, 6)), math.ceil(round(high / step, 6))
-    return [step * place for place in range(first, max(last, first + 1) + 1)]
+    if first == last:  # a flat line at 100% or at zero must get no level beyond that
+        first, last = (first - 1, last) if first > 0 else (first, last + 1)
+    return [step * place for place in range(first, last + 1)]

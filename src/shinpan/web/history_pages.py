@@ -109,8 +109,13 @@ def _screen(site: Site, seen: str | None) -> list[str] | None:
 
 def _without_cases(run: RunEntry) -> RunEntry:
     """Drop the parts of a result that grow with its cases. The list shows none, so need not mask them."""
-    since = run.result.since_last_run and replace(run.result.since_last_run, cases=())
+    result, since = run.result, run.result.since_last_run
     result = replace(
-        run.result, since_last_run=since, worst_cases=(), rules=(), failures=(), failure_kinds=()
+        result,
+        since_last_run=replace(since, cases=()) if since else None,
+        rules=tuple(replace(each, cases=(), examples=()) for each in result.rules),
+        worst_cases=(),
+        failures=(),
+        failure_kinds=(),
     )
     return replace(run, result=result)

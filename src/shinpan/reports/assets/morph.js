@@ -1,5 +1,5 @@
-// Make `shown` like `fresh`, and move no node that both have. So the focus, a selection and a word that is
-// half typed in an input method all stay. An element marked `data-kept` belongs to a script, and is left alone.
+// Make `shown` like `fresh`, and never move what has the focus, so that even a word that is half typed in an
+// input method stays. An element marked `data-kept` belongs to a script, and is left alone.
 function morph(shown, fresh) {
   const isKept = (node) => node.nodeType === Node.ELEMENT_NODE && node.hasAttribute("data-kept");
   if (isKept(shown) || shown.isEqualNode(fresh)) return;
@@ -11,12 +11,10 @@ function morph(shown, fresh) {
   const spare = Map.groupBy(shown.childNodes, keyOf);
   const pairs = [...fresh.childNodes].map((node) => [spare.get(keyOf(node))?.shift(), node]);
   for (const node of [...spare.values()].flat()) if (!isKept(node)) node.remove();
-  // Text is put around the elements, since only they can hold the focus.
-  let before = null;
+  let next = shown.firstChild;
   for (const [own, node] of pairs) {
-    const staysPut = own?.nodeType === Node.ELEMENT_NODE && (!before || before.compareDocumentPosition(own) & Node.DOCUMENT_POSITION_FOLLOWING);
-    if (!staysPut && (!own || own.previousSibling !== before)) shown.insertBefore(own ?? node, before ? before.nextSibling : shown.firstChild);
+    if (own && (own === next || own.contains(document.activeElement))) next = own.nextSibling;
+    else shown.insertBefore(own ?? node, next);
     if (own) morph(own, node);
-    before = own ?? node;
   }
 }

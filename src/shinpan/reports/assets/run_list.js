@@ -1,5 +1,6 @@
 // The list of runs, in the app and in history.html: the reader's own time, and a layout that fits.
 const MOST_PRINTED_COLUMNS = 8;
+const LEAST_TABLE_WIDTH = 560;
 
 function showLocalTimes(root) {
   const local = (written) => {
@@ -13,8 +14,12 @@ function showLocalTimes(root) {
 // A table that is too wide gives each run a few lines, so that no column hides behind a scroll bar.
 function fitRuns() {
   for (const table of document.querySelectorAll(".runs")) {
-    table.classList.remove("stacked");
-    table.classList.toggle("stacked", table.offsetWidth > table.parentNode.querySelector("h1").offsetWidth + 1);
+    const card = table.parentNode;
+    const room = card.querySelector("h1").offsetWidth;
+    card.style.minHeight = `${card.offsetHeight}px`; // or the page would shrink for a moment, and scroll
+    table.classList.toggle("stacked", room < LEAST_TABLE_WIDTH);
+    if (table.offsetWidth > room + 1) table.classList.add("stacked");
+    card.style.minHeight = "";
   }
 }
 

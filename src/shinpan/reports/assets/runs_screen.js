@@ -1,7 +1,6 @@
 // The app's list of runs: picking two, renaming, pinning, and keeping up with the store.
 const POLL_MS = 1000;
 const PATIENCE_MS = 70000; // a write may wait a minute for another's lock
-const LATEST_RUNS = 15;
 
 const byId = (id) => document.getElementById(id);
 const runWords = JSON.parse(byId("run-words").textContent);
@@ -48,11 +47,11 @@ function showState() {
 
   const bodies = runBodies();
   const { all } = stateInAddress();
-  for (const [place, body] of bodies.entries()) {
+  for (const body of bodies) {
     const isInUse = body.querySelector(".pinned, :checked, #rename") || body.contains(document.activeElement);
-    body.classList.toggle("older", !all && place >= LATEST_RUNS && !isInUse);
+    body.classList.toggle("shown", Boolean(all || isInUse));
   }
-  byId("all-runs").hidden = bodies.length <= LATEST_RUNS;
+  byId("all-runs").hidden = !document.querySelector(".runs [data-older]");
   byId("all-runs").textContent = all ? runWords.show_latest : worded("show_all", { count: bodies.length });
   fitRuns();
 }
@@ -76,15 +75,9 @@ async function save(address, body) {
   } catch {
     return runWords.not_saved;
   }
-  if (!response.ok) return worded("refused", { reason: await reasonOf(response) });
+  if (!response.ok) return worded("refused", { reason: await response.text() });
   await refresh();
   return "";
-}
-
-async function reasonOf(response) {
-  const text = await response.text();
-  if (!response.headers.get("Content-Type")?.includes("html")) return text;
-  return new DOMParser().parseFromString(text, "text/html").querySelector("main")?.textContent.trim() ?? "";
 }
 
 function startRenaming(button) {
@@ -127,7 +120,7 @@ async function catchUp() {
   let response, text;
   try {
     response = await fetch(`/runs?seen=${byId("runs-screen").dataset.stamp}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
-    text = await (response.ok ? response.text() : reasonOf(response));
+    text = await response.text();
   } catch {
     return say(byId("trouble"), runWords.offline);
   }
