@@ -75,7 +75,8 @@ def test_a_mean_that_falls_beside_a_gain_is_explained_by_the_tasks(judge_server)
         )
         rows = [row | {"input": f"Week {week}, {row['id']}"} for row in rows]
         keys = {"systems": {"app": "v2"}, "baseline": None, "measures": ["latency"]}
-        shinpan.run(suite(rows, judge_server.judge(), **keys))
+        result = shinpan.run(suite(rows, judge_server.judge(), **keys))
+    assert "the change is taken task by task" in result._repr_html_()
     score, latency = changes()
     found = [score[key] for key in ("before", "after", "estimate", "mix", "outcome")]
     assert found == [3.4, 2.6, 1, -1.8, "better"]
@@ -83,6 +84,17 @@ def test_a_mean_that_falls_beside_a_gain_is_explained_by_the_tasks(judge_server)
     assert "went from 3.40 to 2.60, yet the change is +1.00" in said("--out", "report")
     assert "The shift in tasks accounts for the other -1.80." in Path("report/history.html").read_text()
     assert "残りの-1.80は" in said("--language", "ja").replace(" ", "")
+
+
+def test_a_lower_mean_that_beats_a_pinned_week_says_on_what_basis(judge_server):
+    for week, (easy, gain) in enumerate([(60, 0), (25, 1)]):
+        rows = cases(80, new=lambda n: (4 if n < easy else 1) + gain, task=lambda n: str(n < easy))  # noqa: B023
+        rows = [row | {"input": f"Week {week}, {row['id']}"} for row in rows]
+        keys = {"systems": {"app": "v2"}, "baseline": None, "paired": not week}
+        shinpan.run(written := suite(rows, judge_server.judge(), **keys))
+        shinpan.pin(written, 1)
+    shinpan.history(out="report")
+    assert "better than #1, task by task" in Path("report/history.html").read_text()
 
 
 def test_a_mean_that_only_new_cases_lowered_is_explained_by_them(judge_server):

@@ -68,7 +68,7 @@ def run_values(record: RunRecord) -> RunValues:
         inputs,
         keys,
         systems=[name for name in inputs.systems if pinned is None or name != pinned.called],
-        pinned=pinned and (pinned.run, pinned.system),
+        pinned=(pinned.run, pinned.system) if pinned else None,
         measures={(each.system, each.measure): each for each in result.measures},
         ran=record.versions or (inputs.systems if has_run else ()),  # earlier releases kept no versions
     )

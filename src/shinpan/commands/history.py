@@ -65,7 +65,7 @@ def history(
     loaded = None if suite is None else suite_of(suite)
     with open_store(loaded, store) as opened:
         runs = _runs_of(loaded, opened)[-max(last, 1) :]
-        pinned = loaded and pin_of(loaded, store_path(loaded, store), opened)
+        pinned = pin_of(loaded, store_path(loaded, store), opened) if loaded else None
         found = History(runs=tuple(runs), changes=tuple(_changes(runs, opened)), pinned=pinned)
     found = masked_value(found, secrets_in(loaded) if loaded else frozenset(secrets_in_environment()))
     if out:

@@ -154,9 +154,10 @@ def since_blocks(
     title = say("since.title", run=run_title(since.run, since.name))
     # Two runs meet different loads, so their measures are left to `history`.
     changes = [_change_row(each, say) for each in since.changes if each.kind != "measure"]
+    notes = [say("why.tasks", earlier=since.run)] if any(each.mix for each in since.changes) else []
     tables = [
         replace(each.first(rows or len(changes), say, "evidence.more_rows"), shows_title=False)
-        for each in tabulate(say, "", changes, *[say("note.equal_mix")] * any(e.mix for e in since.changes))
+        for each in tabulate(say, "", changes, *notes)
     ]
     moved = say("since.cases", worse=count(since.worse), better=count(since.better))
     shown = _in_turns(since.cases)[:cases]

@@ -15,6 +15,7 @@ from shinpan.run_record import RunEntry, own_systems
 
 _HINT_LENGTH = 48  # characters of one edit
 _MOST_HINTS = 3
+_PROVEN = ("better", "worse")
 
 Column = tuple[str, str]  # a figure's kind and criterion
 Hint = tuple[str, str]  # "-" for words that went, "+" for words that came, or nothing; and the text
@@ -125,16 +126,23 @@ def _marks(
     result: Result, system: str, puzzling: Collection[RunChange], say: Words
 ) -> Iterator[tuple[Column, Badge]]:
     since, runs = result.since_last_run, result.compared_runs
-    found: list[tuple[str, str, str | None, str]] = [
-        (each.kind, each.criterion, each.outcome, f"#{runs.baseline.run}" if runs else each.baseline)
-        for each in result.comparisons
-        if each.candidate == system and result.baseline
-    ]
-    changes = (each for each in (since.changes if since else ()) if each not in puzzling)
-    found += [(each.kind, each.name, each.outcome, f"#{each.earlier_run}") for each in changes]
-    for kind, name, outcome, other in found:
-        if outcome in ("better", "worse") and result.decision != "invalid":
-            yield (kind, name), Badge(say(f"run_list.{outcome}", other=one_line(other, 16)), TONES[outcome])
+
+    def mark(outcome: str, other: str, basis: str | None = None) -> Badge:
+        said = say(f"run_list.{outcome}", other=one_line(other, 16))
+        return Badge(say(f"run_list.{basis}", mark=said) if basis else said, TONES[outcome])
+
+    if result.decision == "invalid":
+        return
+    for each in result.comparisons:
+        if each.candidate == system and result.baseline and each.outcome in _PROVEN:
+            # On these two bases a lower mean can be the better one.
+            is_by_task, is_shared = each.unpaired and each.unpaired.mix, runs and runs.left_out
+            basis = "by_task" if is_by_task else "on_shared" if is_shared else None
+            other = f"#{runs.baseline.run}" if runs else each.baseline
+            yield (each.kind, each.criterion), mark(each.outcome, other, basis)
+    for change in since.changes if since else ():
+        if change.outcome and change.outcome in _PROVEN and change not in puzzling:
+            yield (change.kind, change.name), mark(change.outcome, f"#{change.earlier_run}")
 
 
 def _hints(result: Result, last: RunEntry | None, say: Words) -> Iterator[Hint]:
