@@ -173,6 +173,7 @@ class Disagreement(Struct, frozen=True, kw_only=True):
     note: str | None  # the raters'
     input: str | None = None  # its first words, where the texts are known
     output: str | None = None
+    shown: tuple[str, ...] = ()  # the systems that the judge's reason calls A, B and so on
 
 
 class JudgeAudit(Struct, frozen=True, kw_only=True):

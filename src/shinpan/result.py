@@ -93,6 +93,7 @@ class SystemSummary(Struct, frozen=True, kw_only=True):
     failed: int = 0  # cases on which the system itself failed, in any trial
     pass_k: tuple[float, ...] | None = None  # for k from 1, the chance that k trials of a case all pass
     lower_is_better: bool = False
+    trial_distribution: tuple[tuple[float, int], ...] = ()  # (score, outputs), where cases have trials
 
     @property
     def shown(self) -> Estimate:
@@ -295,6 +296,7 @@ class RankedSystem(Struct, frozen=True, kw_only=True):
     gap_interval: Interval | None = None
     strength: float | None = None  # Bradley-Terry's, in log-odds
     dropped: bool = False  # by early stopping, before the run ended
+    good_enough: bool = False  # a rival beats it, but it is surely within the margin of the best
 
 
 class RankingBasis(Struct, frozen=True, kw_only=True):
@@ -388,6 +390,7 @@ class WorstCase(Struct, frozen=True, kw_only=True):
     candidate_value: float | None  # a score, or a verdict's worth to the candidate
     reason: str | None
     fails_rule: bool = False
+    shown: tuple[str, ...] = ()  # the systems that the reason calls A, B and so on
 
 
 SkillProof = Literal["labels", "gain", "cases", "orders", "controls"]
@@ -542,11 +545,13 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
     best: str | None = None  # the leader, whether or not the data settles that
     recommended: str | None = None
     failure_kinds: tuple[FailureKind, ...] = ()  # from `explain`
+    run_usage: Usage | None = None  # from `explain` of an earlier run: what that run paid for
     judge_skill: tuple[JudgeSkill, ...] = ()
     since_last_run: SinceLastRun | None = None
     compared_runs: ComparedRuns | None = None  # from `compare`, or from a run against a pinned one
     causes: tuple[str, ...] | None = None  # the reasons, less what the headline and the figures say already
     titles: dict[str, Text] = field(default_factory=dict)  # by criterion, where reports call it otherwise
+    methods: dict[str, str] = field(default_factory=dict)  # by criterion, of its scores
     translations: dict[Language, Wording] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:

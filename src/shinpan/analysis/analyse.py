@@ -175,6 +175,7 @@ def _explain(decided: GateDecision, prepared: Prepared, labels: Judgments | None
         recommended=standings.recommended if standings else None,
         judge_skill=decided.judge_skill,
         titles={each.criterion: each.title for each in inputs.quantities if each.title.ja != each.criterion},
+        methods={each.criterion: each.method for each in inputs.quantities if each.method},
     )
     by_case = breakdowns.by_case(cases, inputs)
     if whole := inputs.with_unshared:

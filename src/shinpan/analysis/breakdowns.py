@@ -11,9 +11,10 @@ from msgspec import structs
 from shinpan.analysis.gate_input import MOST_TASK_ROWS, GateInput, gate_input
 from shinpan.analysis.outputs import pass_k, trial_outcomes
 from shinpan.analysis.position import position_figures, positions
-from shinpan.analysis.quantities import NO_CLAIM
+from shinpan.analysis.quantities import NO_CLAIM, Quantity
+from shinpan.analysis.rules import CaseRule
 from shinpan.analysis.samples import Sample, estimate_of, samples_of
-from shinpan.analysis.values import DIGITS
+from shinpan.analysis.values import DIGITS, TOTAL_RANK, case_tables
 from shinpan.calls import digest
 from shinpan.judgments import (
     APPLIES,
@@ -26,18 +27,22 @@ from shinpan.judgments import (
     columns,
     has_trials,
     read_details,
+    trial_from_zero,
     turn_pairs,
 )
 from shinpan.messages import message
 from shinpan.result import Comparison, ErrorCount, PanelMember, Position, SystemSummary, TaskShare, WorstCase
 from shinpan.run_record import BY_CASE_SCHEMA, ByCase
-from shinpan.stats.inference import Look
+from shinpan.stats.inference import Floats, Look
 from shinpan.suite.schema import Rules
 from shinpan.text import Text
 
 _WORST_CASES = 5
+_TRIED_FOR_A_REASON = 500  # of the worst cases, among which those with a reason win a tie
+_HAS_REASON = pl.col("reason").str.contains(r"\S")
 _CASE_KEY = ["case", "system", "criterion", "kind"]
 
+_Distribution = tuple[tuple[float, int], ...]
 CaseGains = pl.DataFrame  # as in BY_CASE_SCHEMA, but coded
 CASE_GAINS_SCHEMA = columns(
     number="case",
@@ -58,11 +63,17 @@ def system_summaries(inputs: GateInput) -> tuple[SystemSummary, ...]:
     outcomes = {
         each.criterion: trial_outcomes(inputs.table, each) for each in repeated if has_trials(inputs.table)
     }
+    of_trials = _trial_distributions(inputs)
 
     def with_reliability(summary: SystemSummary) -> SystemSummary:
         failures, trials = inputs.failures.get(summary.system), outcomes.get(summary.criterion)
         chances = None if trials is None else pass_k(trials.filter(system=summary.system))
-        return structs.replace(summary, failed=failures.cases if failures else 0, pass_k=chances)
+        return structs.replace(
+            summary,
+            failed=failures.cases if failures else 0,
+            pass_k=chances,
+            trial_distribution=of_trials.get((summary.system, summary.criterion), ()),
+        )
 
     return tuple(map(with_reliability, _summaries(inputs.score_samples, inputs)))
 
@@ -83,19 +94,35 @@ def _summary(sample: Sample, asked: int, look: Look) -> SystemSummary:
         n=sample.n,
         missing=asked - sample.n,
         scale=scale,
-        distribution=_distribution(sample),
+        distribution=_distribution(sample.values, sample.quantity),
         task=sample.task,
         lower_is_better=sample.quantity.lower_is_better,
         corrected=estimate_of(sample.corrected.inference, look, scale) if sample.corrected else None,
     )
 
 
-def _distribution(sample: Sample) -> tuple[tuple[float, int], ...]:
-    """Count the cases at each whole score of a short scale, and otherwise at tenths of the scale."""
-    quantity = sample.quantity
+def _trial_distributions(inputs: GateInput) -> dict[tuple[str, str], _Distribution]:
+    """Count each trial's score by system and criterion. A case's mean would hide the trial that failed."""
+    table = inputs.table.filter(kind="score")
+    if not has_trials(table):
+        return {}
+    output = pl.struct("case", trial_from_zero(table)).rank("dense")
+    apart = table.with_columns(case=output, trial=pl.lit(None, pl.Int64))
+    scores, _ = case_tables(apart, inputs.rules.changed(baseline=None), inputs.quantities)
+    values = scores.cases.drop_nulls("value").partition_by("candidate", "criterion", as_dict=True)
+    quantities = {each.criterion: each for each in inputs.quantities if each.kind == "score"}
+    return {
+        (system, criterion): _distribution(own["value"].to_numpy(), quantities[criterion])
+        for (system, criterion), own in values.items()
+        if criterion in quantities
+    }
+
+
+def _distribution(values: Floats, quantity: Quantity) -> _Distribution:
+    """Count the values at each whole score of a short scale, and otherwise at tenths of the scale."""
     by_integer = quantity.span % 1 == 0 and quantity.span <= 10 and (quantity.span > 1 or quantity.step == 1)
     steps = int(quantity.span) if by_integer else 10
-    places = np.floor((sample.values - quantity.scale[0]) / quantity.span * steps + 0.5).clip(0, steps)
+    places = np.floor((values - quantity.scale[0]) / quantity.span * steps + 0.5).clip(0, steps)
     counts = np.bincount(places.astype(np.int64), minlength=steps + 1)
     return tuple(zip(np.linspace(*quantity.scale, steps + 1).round(6).tolist(), counts.tolist(), strict=True))
 
@@ -256,7 +283,7 @@ def _rule_failures(inputs: GateInput) -> list[WorstCase]:
         (not rule.is_broken, turn, id, rule)
         for rule in inputs.case_rules
         if rule.gated
-        for turn, id in enumerate(rule.failed[:_WORST_CASES])
+        for turn, id in enumerate(_explained_first(rule)[:_WORST_CASES])
     ]
     return [
         WorstCase(
@@ -272,33 +299,95 @@ def _rule_failures(inputs: GateInput) -> list[WorstCase]:
     ]
 
 
+def _explained_first(rule: CaseRule) -> list[str]:
+    if len(rule.failed) < 2:
+        return list(rule.failed)
+    is_low = rule.quantity.sign * (pl.col("score") - rule.quantity.worst_and_best[1]) < 0
+    said = rule.table.filter(is_low, _HAS_REASON, system=rule.system, criterion=rule.quantity.criterion)
+    explained = set(rule.ids.gather(said["case"]))
+    return sorted(rule.failed, key=lambda id: id not in explained)
+
+
 def _largest_losses(cases: CaseGains, inputs: GateInput) -> Iterator[WorstCase]:
     losses = cases.filter("decides", pl.col("gain") < (0 if len(inputs.pairs) else 1))
     if not inputs.rules.paired:
         losses = losses.filter(pl.col("candidate").ne_missing(inputs.rules.baseline))
-    order = ("gain", -pl.col("confidence").fill_null(0), "case", "candidate", "kind", "criterion")
-    worst = losses.bottom_k(_WORST_CASES * len(inputs.quantities), by=order).sort(order)
-    worst = worst.unique(["case", "candidate"], keep="first", maintain_order=True).head(_WORST_CASES)
-    rows = inputs.table.filter(pl.col("case").is_in(worst["case"].implode()), pl.col("reason").is_not_null())
-    # Where both orders agree, the reason is from the order that showed the baseline as A.
-    harshest = _harshest(rows, inputs, "order").select(*_CASE_KEY, "reason").rows()
-    reasons = {tuple(key): reason for *key, reason in harshest}
-    for row in worst.iter_rows(named=True):
+    ties = (-pl.col("confidence").fill_null(0), "case", "candidate", "kind", "criterion")
+    tried = losses.bottom_k(
+        max(_TRIED_FOR_A_REASON, _WORST_CASES * len(inputs.quantities)), by=("gain", *ties)
+    )
+    if tried.is_empty():
+        return
+    speak_for_themselves = [each.criterion for each in inputs.quantities if each.method == NO_CLAIM]
+    reasons = _reasons(tried["case"], inputs).rename({"system": "candidate"})
+    worst = (
+        tried.join(reasons, on=["case", "candidate", "criterion", "kind"], how="left")
+        .sort("gain", pl.col("reason").is_null() & ~pl.col("criterion").is_in(speak_for_themselves), *ties)
+        .unique(["case", "candidate"], keep="first", maintain_order=True)
+    )
+    for row in worst.head(_WORST_CASES).iter_rows(named=True):
         yield WorstCase(
             id=inputs.ids[row["case"]],
             candidate=row["candidate"],
             criterion=row["criterion"],
             baseline_value=row["baseline_value"],
             candidate_value=row["candidate_value"],
-            reason=reasons.get((row["case"], row["candidate"], row["criterion"], row["kind"])),
+            reason=row["reason"],
+            shown=tuple(row["shown"] or ()),
         )
 
 
-def _harshest(rows: CodedJudgments, inputs: GateInput, *tie_breaks: str) -> CodedJudgments:
-    """Keep the worst judgment of each output on each criterion. A verdict is about its `system_b`."""
+def _reasons(cases: pl.Series, inputs: GateInput) -> pl.DataFrame:
+    """Return the harshest reason for each output. A judgment kinder than the mean explains no loss."""
+    rows = _from_each_side(inputs.table.filter(pl.col("case").is_in(cases.implode())), inputs.rules.baseline)
+    worth = _worth(inputs)
+    is_harsh = worth <= worth.mean().over("case", SYSTEM_JUDGED, "criterion", "kind") + 1e-9
+    said = rows.filter(is_harsh, _HAS_REASON)
+    # Where both orders agree, the reason is from the order that showed the baseline as A.
+    harshest = _harshest(said, inputs, "order")
+    named = harshest.with_columns(id=inputs.ids.gather(harshest["case"]))
+    return with_letters(named, inputs.ranks).select(*_CASE_KEY, "reason", "shown")
+
+
+def with_letters(judged: pl.DataFrame, recorded: Judgments) -> pl.DataFrame:
+    """Add `shown`: the systems that a verdict's reason calls A, B and so on, where that is known.
+
+    A verdict that was made from ranks has the reason of one rotation, which is found among the `recorded`.
+    """
+    call = ["id", "criterion", "judge", "hash", "reason"]
+    lists = (
+        recorded.filter(pl.col("id").is_in(judged["id"].implode()), kind="rank")
+        .drop_nulls(["position", "reason"])
+        .group_by(*call, "trial", "repeat", "rotation")
+        .agg(listed=pl.col("system").sort_by("position"))
+        .unique([*call, "listed"])
+        .filter(pl.len().over(call) == 1)  # the same words about two orders say nothing of the letters
+        .select(*call, "listed")
+    )
+    a, b = pl.col("system_a").cast(pl.String), pl.col("system_b").cast(pl.String)
+    shown = (
+        pl.when(mode=TOTAL_RANK)
+        .then("listed")
+        .when(order="ab")
+        .then(pl.concat_list(a, b))
+        .when(order="ba")
+        .then(pl.concat_list(b, a))
+    )
+    calls = judged.select(pl.col(call).cast(pl.String))
+    found = calls.join(lists, on=call, how="left", nulls_equal=True, maintain_order="left")
+    return judged.with_columns(found["listed"]).with_columns(shown=shown).drop("listed")
+
+
+def _worth(inputs: GateInput) -> pl.Expr:
+    """Return what a judgment gives its output, where more is better. A verdict is about its `system_b`."""
     lower = [each.criterion for each in inputs.quantities if each.lower_is_better]
     score = pl.when(pl.col("criterion").is_in(lower)).then(-pl.col("score")).otherwise("score")
-    ordered = rows.sort(pl.coalesce(score, WORTH_TO_B), *tie_breaks, "reason", nulls_last=True)
+    return pl.coalesce(score, WORTH_TO_B)
+
+
+def _harshest(rows: CodedJudgments, inputs: GateInput, *tie_breaks: str) -> CodedJudgments:
+    """Keep the worst judgment of each output on each criterion."""
+    ordered = rows.sort(_worth(inputs), *tie_breaks, "reason", nulls_last=True)
     return ordered.with_columns(system=SYSTEM_JUDGED).unique(_CASE_KEY, keep="first")
 
 
@@ -309,7 +398,7 @@ def case_scores(table: Judgments, inputs: GateInput) -> CaseScores:
     """
     values = pl.concat([inputs.own_values, inputs.pairs.filter(kind="verdict")])
     scores = values.select("case", "criterion", "kind", system="candidate", score="candidate_value")
-    rows = _from_each_side(inputs).filter(pl.col("method").ne_missing(NO_CLAIM))
+    rows = _from_each_side(inputs.table, inputs.rules.baseline).filter(pl.col("method").ne_missing(NO_CLAIM))
     harshest = _harshest(rows, inputs, "trial", "order").drop("score", "group")
     harshest = harshest.join(scores, on=_CASE_KEY, how="left")
     errors = [
@@ -324,9 +413,8 @@ def case_scores(table: Judgments, inputs: GateInput) -> CaseScores:
     return pl.concat(parts).sort("id", "system", "kind", "criterion")
 
 
-def _from_each_side(inputs: GateInput) -> CodedJudgments:
+def _from_each_side(table: CodedJudgments, baseline: str | None) -> CodedJudgments:
     """Turn each verdict so that a candidate is b. With no baseline, both systems are candidates."""
-    table, baseline = inputs.table, inputs.rules.baseline
     if baseline is None:
         return pl.concat([table, turn_pairs(table.filter(kind="verdict"), pl.col("case").is_not_null())])
     return table.filter((pl.col("kind") == "score") | pl.col("system_a").eq_missing(baseline))

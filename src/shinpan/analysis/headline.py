@@ -58,7 +58,7 @@ def _decision(decided: GateDecision) -> Text:
     if len(decisions) < 2 or decided.general:
         return first
     clause, passed = Text(first.en.removesuffix("."), first.ja.removesuffix("。")), decisions.count("pass")
-    key = "one_passes" if passed == 1 else "some_pass"
+    key = {0: "none_passes", 1: "one_passes"}.get(passed, "some_pass")
     return message(f"explanation.headline.{key}", first=clause, passed=passed, systems=len(decisions))
 
 
@@ -81,6 +81,8 @@ def _ranking_sentences(standings: Standings) -> Iterator[Text]:
     quantity, rivals = evidence.quantity, standings.contenders[1:]
     is_near = standings.is_near_the_best(best)
     key = ("near_best" if rivals else "best") if is_near else ("open" if rivals else "too_few")
+    if key == "best" and not standings.passes(best):
+        key = "best_without_a_pass"
     yield message(
         f"ranking.headline.{key}",
         best=best,
@@ -97,11 +99,14 @@ def _ranking_sentences(standings: Standings) -> Iterator[Text]:
             f"ranking.headline.{'use_best' if chosen == best else 'use_other'}",
             system=chosen,
             least=section("ranking.least").get(measure, other),
-            own=amount(measure, means[chosen]),
+            own=message("ranking.a_case", amount=amount(measure, means[chosen])),
             of_best=amount(measure, means[best]),
         )
     elif standings.prices and is_near:
         yield message("ranking.headline.none_qualifies")
+    elif not standings.passes(best) and (first := next(filter(standings.passes, standings.remaining), None)):
+        mean = number(evidence.means[first].estimate, quantity)
+        yield message("ranking.headline.first_to_pass", system=first, mean=mean)
 
 
 def _newly_failing(inputs: GateInput) -> Iterator[Text]:

@@ -19,6 +19,7 @@ from shinpan.analysis.values import PanelMissing
 from shinpan.calls import remedy
 from shinpan.judgments import CHECK_ERROR, HAS_VALUE, METRIC, NOT_MADE, SYSTEM_JUDGED, Judgments
 from shinpan.messages import joined, listed, message, section
+from shinpan.messages.diagnostics import with_cause
 from shinpan.result import CaseCounts, Missing, SystemFailures
 from shinpan.stats.inference import rates_differ, sign_test, wilson
 from shinpan.text import Text
@@ -248,10 +249,10 @@ def _advice(missing: Sequence[Missing], gaps: pl.DataFrame, absent: int) -> Iter
     cases = Counter(dict(gaps.group_by("cause").agg(pl.col("id").n_unique()).sort("cause").rows()))
     cases["not_judged"] += absent
     for cause, count in (+cases).most_common():
-        unknown = message("explanation.missing.other_cause", cause=cause)
+        unknown = message("explanation.missing.other_cause", cause=with_cause(cause))
         because = section("explanation.because").get(cause, unknown)
         said = (each.message for each in missing if each.cause == cause and each.message)
-        samples = [message("explanation.missing.sample", words=words.rstrip(".。")) for words in said]
+        samples = [message("explanation.missing.sample", words=as_clause(words)) for words in said]
         counted = message("explanation.missing.in_cases", cases=count, because=because)
         yield joined(counted, *samples[:1], remedy(cause))
 

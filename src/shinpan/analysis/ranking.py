@@ -35,6 +35,7 @@ from shinpan.stats.inference import ALPHA, Floats, Groups, Inference, infer_mean
 
 MOST_RANKED = 500
 _RIVALS_TRIED = 5  # the leaders. Trying fewer rivals rules out fewer systems, and so is safe
+_TRIED_AS_GOOD_ENOUGH = 50  # the leaders, since each is compared with all that could be best
 
 # By how much the first system is ahead of the second. None where that cannot be told.
 Lead = Callable[[str, str], Inference | None]
@@ -131,6 +132,9 @@ class Standings:
         rivals = [rival for rival in self.remaining[:_RIVALS_TRIED] if rival != system]
         return any(self._leads(rival, system, by) for rival in rivals)
 
+    def passes(self, system: str) -> bool:
+        return self.decisions.get(system, "pass") == "pass"
+
     def is_near_the_best(self, system: str) -> bool:
         """Return whether it is surely within the margin of every system that could be best."""
         rivals = (rival for rival in self.contenders if rival != system)
@@ -155,7 +159,7 @@ class Standings:
 
     @cached_property
     def recommended(self) -> str | None:
-        allowed = (system for system in self.cheapest_first if self.decisions.get(system, "pass") == "pass")
+        allowed = filter(self.passes, self.cheapest_first)
         return next(filter(self.is_near_the_best, allowed), None) if self.prices else None
 
     @property
@@ -200,6 +204,9 @@ class Standings:
             gap_interval=(ends[0], ends[1]) if ends else None,
             strength=evidence.strengths.get(system),
             dropped=system in self.inputs.dropped,
+            good_enough=system not in self.contenders
+            and system in self.remaining[:_TRIED_AS_GOOD_ENOUGH]
+            and self.is_near_the_best(system),
         )
 
 

@@ -140,7 +140,7 @@ def rule_test(rule: CaseRule, rules_in_all: int, *, is_limited: bool) -> Test:
 
     def values() -> dict[str, object]:
         has_gaps = bool(rule.unassessed) and not rule.is_broken
-        reason = as_clause(short(rule.reason(rule.failed[0]) or "", 200)) if rule.is_broken else ""
+        reason = as_clause(short(rule.reason(rule.failed[0]) or "", 200)) if rule.is_broken else BLANK
         cases = f"gate.phrase.{'must_pass_cases' if rule.must_pass else 'cases'}"
         return about(rule.system, rule.quantity) | {
             "failed": len(rule.failed),
@@ -149,7 +149,9 @@ def rule_test(rule: CaseRule, rules_in_all: int, *, is_limited: bool) -> Test:
             "rules": rules_in_all,
             "ids": listed((rule.undecided if has_gaps else rule.failed) or [""]),
             "cases": message(cases, total=rule.total if has_gaps else rule.judged or rule.total),
-            "example": message("gate.phrase.in_case", id=rule.failed[0], reason=reason) if reason else BLANK,
+            "example": message("gate.phrase.in_case", id=rule.failed[0], reason=reason)
+            if reason.en
+            else BLANK,
         }
 
     is_kept = not (rule.is_broken or rule.unassessed)

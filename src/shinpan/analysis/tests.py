@@ -15,6 +15,7 @@ from shinpan.analysis.quantities import Quantity
 from shinpan.analysis.samples import Sample
 from shinpan.judgments import OVERALL
 from shinpan.messages import entries, message
+from shinpan.messages.diagnostics import diagnostic
 from shinpan.result import Comparison, Decision, Estimate, Style, comparison_style, score_style, share_style
 from shinpan.stats.inference import ALPHA, Inference, Outlook, z_of
 from shinpan.text import Text
@@ -183,8 +184,10 @@ def number(value: float | None, quantity: Quantity, *, signed: bool = False) -> 
     return _in_a_sentence(style, value)
 
 
-def as_clause(sentence: str) -> str:
-    return sentence.strip().rstrip(".。")
+def as_clause(said: str) -> Text:
+    """Return what a failure said, to stand inside a sentence."""
+    both = diagnostic(said.strip())
+    return Text(both.en.rstrip(".。"), both.ja.rstrip(".。"))
 
 
 def about(system: str, quantity: Quantity) -> dict[str, object]:

@@ -25,6 +25,7 @@ from shinpan.judgments import (
     read_details,
 )
 from shinpan.messages import joined, listed, measure_title, message
+from shinpan.messages.diagnostics import with_cause
 from shinpan.result import Position
 from shinpan.stats.inference import ALPHA
 from shinpan.suite.schema import Gate
@@ -46,13 +47,13 @@ def about_systems(inputs: GateInput) -> Iterator[Text]:
 def _unmade(inputs: GateInput) -> Iterator[Text]:
     """Give the server's own words on outputs that were not made, which a count of gaps would hide."""
     rows = inputs.table.filter(cause=NOT_MADE).group_by("details").agg(pl.col("case").n_unique())
-    by_cause: dict[str, tuple[str, int]] = {}
+    by_cause: dict[str, tuple[Text, int]] = {}
     for details, cases in rows.sort("case", "details", descending=True).rows():
         cause, _, words = (read_details(details).message or "").partition(": ")
-        commonest, before = by_cause.get(cause, (words or cause, 0))
+        commonest, before = by_cause.get(cause, (as_clause(words) if words else with_cause(cause), 0))
         by_cause[cause] = commonest, before + cases
     for cause, (words, cases) in list(by_cause.items())[:_MOST_CAUSES]:
-        said = message("explanation.systems.not_made", cases=cases, words=as_clause(words))
+        said = message("explanation.systems.not_made", cases=cases, words=words)
         yield joined(said, system_remedy(cause))
 
 
@@ -140,7 +141,7 @@ def about_passes(decided: GateDecision) -> Iterator[Text]:
             yield from _accepted_losses(candidate)
             yield from _rare_rises(candidate)
             yield from _unmeasured(candidate)
-            yield from _only_rules(candidate)
+            yield from _only_rules(candidate, decided)
         if decided.candidates[candidate.name] == "pass" and not candidate.is_unchanged:
             yield from _rare_drops(candidate)
             better = (each for each in candidate.compared if each.comparison.outcome == "better")
@@ -166,12 +167,13 @@ def _rare_drops(candidate: Candidate) -> Iterator[Text]:
             return
 
 
-def _only_rules(candidate: Candidate) -> Iterator[Text]:
-    """Warn where only rules were gated, so that the pass does not seem to cover the scores."""
+def _only_rules(candidate: Candidate, decided: GateDecision) -> Iterator[Text]:
+    """Warn where only rules were gated, so that a system's pass does not seem to cover its scores."""
     quantities = candidate.inputs.quantities
     shown = [each.criterion for each in quantities if each.is_main and not each.is_rule]
     if shown and candidate.case_rules and not candidate.samples and candidate.inputs.rules.baseline is None:
-        yield message("explanation.limit.only_rules", criteria=listed(shown, as_code=True))
+        key = "only_rules" if decided.decision == "pass" else "only_rules_of_some"
+        yield message(f"explanation.limit.{key}", criteria=listed(shown, as_code=True))
 
 
 def _rare_rises(candidate: Candidate) -> Iterator[Text]:

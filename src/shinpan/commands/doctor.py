@@ -22,6 +22,7 @@ from shinpan.execution.calls import Calls
 from shinpan.execution.scheduler import open_scheduler, recall_step_downs
 from shinpan.judgments import Judgment, read_details
 from shinpan.messages import joined, message, section
+from shinpan.messages.diagnostics import diagnostic
 from shinpan.methods.spec import Question
 from shinpan.providers.http import CONNECT_SECONDS
 from shinpan.providers.spec import PROVIDERS, Provider, TimedProvider, check_ready, connect, provider_spec
@@ -280,9 +281,9 @@ def _checkup(exam: _Examination, plan: Plan, whole: Forecast | SystemForecast) -
 def _problem(failure: Failure) -> Text:
     because = section("explanation.because").get(failure.cause)
     if failure.cause == SYSTEM_FAILED or because is None:
-        return message("doctor.system_failed", words=failure.message)
+        return message("doctor.system_failed", words=diagnostic(failure.message))
     said = message("doctor.failed", because=because)
-    return joined(said, Text(failure.message, failure.message)) if failure.message else said
+    return joined(said, diagnostic(failure.message)) if failure.message else said
 
 
 def _all_of(findings: Sequence[bool]) -> bool | None:

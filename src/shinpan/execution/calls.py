@@ -33,6 +33,7 @@ from shinpan.execution.scheduler import (
     remember_step_down,
 )
 from shinpan.messages import joined, message
+from shinpan.messages.diagnostics import with_cause
 from shinpan.providers.faults import is_over_rate_limit
 from shinpan.providers.secrets import masked_reply
 from shinpan.providers.spec import (
@@ -373,7 +374,8 @@ def _of_a_system(model: Model, outcome: Failure) -> Outcome:
 
 
 def _about(model: Model, failure: Failure) -> dict[str, object]:
-    return {"role": message(f"calls.role.{model.role}"), "model": model.name, "cause": failure.described}
+    cause = with_cause(failure.described)
+    return {"role": message(f"calls.role.{model.role}"), "model": model.name, "cause": cause}
 
 
 def _remedy_for(model: Model, failure: Failure) -> Text:

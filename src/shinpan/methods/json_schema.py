@@ -7,16 +7,16 @@ from functools import partial
 from typing import Any
 
 import msgspec
-from jsonschema import Draft202012Validator, FormatChecker, SchemaError
+from jsonschema import Draft202012Validator, FormatChecker, SchemaError, ValidationError
 from jsonschema.validators import validator_for
 from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from shinpan.messages import message
+from shinpan.messages import message, section
 from shinpan.methods.matching import fenced_json
 from shinpan.methods.prompting import Schema
-from shinpan.text import Text
+from shinpan.text import Text, short
 
 _NOTHING_REMOTE: Registry[Any] = Registry()  # jsonschema's default registry would fetch a $ref
 
@@ -76,7 +76,21 @@ def json_failure(schema: Schema, output: str) -> Text | None:
         return message("checks.text.too_deep")
     if error is None:
         return None
-    return message("checks.text.breaks_schema", problem=f"{error.json_path}: {error.message}"[:179])
+    problems = (f"{error.json_path}: {said}"[:179] for said in (error.message, _in_japanese(error)))
+    return message("checks.text.breaks_schema", problem=Text(*problems))
+
+
+def _in_japanese(error: ValidationError) -> str:
+    """Word an error by its keyword, since jsonschema speaks only English."""
+    keyword, wanted, given = str(error.validator or "false"), error.validator_value, error.instance
+    if keyword == "required" and isinstance(wanted, list) and isinstance(given, dict):
+        wanted = next((name for name in wanted if name not in given), wanted)
+    key = keyword if keyword in section("checks.schema") else "other"
+    values = {
+        "wanted": msgspec.json.encode(wanted).decode(),
+        "given": short(msgspec.json.encode(given).decode()),
+    }
+    return message(f"checks.schema.{key}", keyword=keyword, message=error.message, **values).ja
 
 
 def schema_fault(schema: Schema) -> str | None:

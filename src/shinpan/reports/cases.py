@@ -102,9 +102,10 @@ class CaseView(Struct, frozen=True, omit_defaults=True):
 def worst_case_tables(result: Result, cases: Sequence[Case], say: Words) -> list[Table]:
     """List the worst cases with each input's first words, since an id may be only a hash."""
     ids = {case.id for case in result.worst_cases}
-    inputs = {case.id: first_words(case.input) for case in cases if case.id in ids}
+    inputs = {case.id: say.excerpt(first_words(case.input)) for case in cases if case.id in ids}
     several = len(({each.system for each in result.systems} | {*result.candidates}) - {result.baseline}) > 1
     verdicts = {each.criterion for each in result.comparisons if each.kind == "verdict"}
+    errors = {error.error for each in result.failures for error in each.errors}
 
     def values(case: WorstCase) -> str:
         if case.fails_rule:
@@ -112,13 +113,21 @@ def worst_case_tables(result: Result, cases: Sequence[Case], say: Words) -> list
         kind = "verdict" if case.criterion in verdicts and case.baseline_value is None else "score"
         return _case_values(kind, case.baseline_value, case.candidate_value, say)
 
+    def reason(case: WorstCase) -> str:
+        """Say what a method's reason is, where it is no judge's own words."""
+        said, method = say.reason(case.reason or "", case.shown), result.methods.get(case.criterion, "")
+        if not said:
+            return say.section("no_reason_of").get(method, "")
+        is_named = method in say.section("reason_of") and case.reason not in errors
+        return say(f"reason_of.{method}", reason=said) if is_named else said
+
     rows = (
         {
             "case": case.id,
             "input": inputs.get(case.id) or None,
             "system": case.candidate if several else None,
             "values": f"{say.criterion(case.criterion)}: {values(case)}",
-            "reason": case.reason and one_line(say.reason(case.reason), 200),
+            "reason": one_line(reason(case), 200) or None,
         }
         for case in result.worst_cases
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from shinpan.judgments import OVERALL
 from shinpan.reports import tables
 from shinpan.reports.blocks import (
     Badge,
@@ -63,10 +64,13 @@ def _notes(rows: list[Row], result: Result, say: Words) -> Iterator[str]:
     if result.decision == "invalid":
         yield say("evidence.invalid")
     if len(result.candidates) > 1:
-        each = (f"{name} ({say.decision(decision)})" for name, decision in result.candidates.items())
-        yield say("evidence.decisions", decisions=", ".join(each))
+        named = result.candidates.items()
+        each = (say("evidence.decision", system=name, decision=say.decision(own)) for name, own in named)
+        yield say("evidence.decisions", decisions=say.commas(each))
     if any(isinstance(cell, Badge) and not cell.decides for row in rows for cell in row.values()):
         yield say("note.not_gated")
+    if not result.ranking:
+        yield from tables.scale_notes((each.criterion for each in result.systems), result, say)
     means = () if result.comparisons else result.systems
     if any(each.corrected for each in means) or any(each.correction for each in result.comparisons):
         yield say("evidence.corrected")
@@ -130,8 +134,19 @@ def _guard_rows(result: Result, say: Words) -> Iterator[Row]:
         }
 
 
+def _without_repeated_verdicts(comparisons: list[Comparison]) -> list[Comparison]:
+    """Leave out an only criterion's verdict, which is the overall one again."""
+    verdicts = [each for each in comparisons if each.kind == "verdict"]
+    if len({each.criterion for each in verdicts}) != 2:
+        return comparisons
+    overall = {(each.candidate, each.estimate) for each in verdicts if each.criterion == OVERALL}
+    shown_only = (each for each in verdicts if each.criterion != OVERALL and not each.gated)
+    repeated = [each for each in shown_only if (each.candidate, each.estimate) in overall]
+    return [each for each in comparisons if each not in repeated]
+
+
 def _comparison_rows(result: Result, say: Words) -> Iterator[Row]:
-    known = [each for each in result.comparisons if each.estimate is not None]
+    known = _without_repeated_verdicts([each for each in result.comparisons if each.estimate is not None])
     has_scores = bool(result.systems or result.rules or result.measures)
     for each, bar in zip(known, tables.gain_bars(known), strict=True):
         (old, new), name = _means(each, result), tables.criterion_label(each, say)

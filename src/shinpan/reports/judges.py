@@ -210,7 +210,7 @@ def _agreement_rows(agreements: Sequence[HumanAgreement], say: Words) -> Iterato
             bounds = each.intervals.get(name)
             yield {
                 "criterion": "" if place else say.criterion(each.criterion),
-                "n": None if place else numeral(each.n, count),
+                "rated": None if place else numeral(each.n, count),
                 "figure": say(f"figure.{name}"),
                 "estimate": numeral(getattr(each, name), _STYLES[name]),
                 "interval": Numeral(interval(bounds, _STYLES[name])) if bounds else None,
@@ -221,7 +221,7 @@ def _people_tables(title: str, agreements: Sequence[HumanAgreement], say: Words)
     labels = (
         {
             "issue_type": say.name("issue_type", label.label),
-            "n": numeral(label.support, count),
+            "outputs": numeral(label.support, count),
             say("figure.precision"): numeral(label.precision, percent),
             say("figure.recall"): numeral(label.recall, percent),
             say("figure.f1"): numeral(label.f1, number),
@@ -235,9 +235,9 @@ def _people_tables(title: str, agreements: Sequence[HumanAgreement], say: Words)
         if each.errors
     )
     return [
-        *tabulate(say, title, _agreement_rows(agreements, say)),
-        *tabulate(say, say("audit.labels"), labels),
-        *tabulate(say, say("audit.matches"), matches),
+        *tabulate(say, title, _agreement_rows(agreements, say), say("note.agreement")),
+        *tabulate(say, say("audit.labels"), labels, say("audit.labels_note")),
+        *tabulate(say, say("audit.matches"), matches, say("audit.matches_note")),
     ]
 
 
@@ -256,13 +256,13 @@ def _slice_tables(judge: JudgeAudit, say: Words) -> list[Table]:
         {
             "part": f"{say(f'column.{each.by}')}: {name(each)}",
             "n": numeral(each.n, count),
-            **numerals(percent, accuracy=each.agreement, rest=each.rest),
-            "bias": numeral(each.bias, points),
+            **numerals(percent, closeness=each.agreement, rest=each.rest),
+            "excess": numeral(each.bias, points),
             "outcome": Badge(say("audit.systematic"), "bad") if each.systematic else None,
         }
         for each in sorted(judge.slices, key=lambda each: not each.systematic)
     )
-    return tabulate(say, say("audit.slices"), rows)
+    return tabulate(say, say("audit.slices"), rows, say("audit.closeness_note"))
 
 
 def _bias_tables(judge: JudgeAudit, say: Words) -> list[Table]:
@@ -310,7 +310,9 @@ def _drift_tables(judge: JudgeAudit, say: Words) -> list[Table]:
         }
         for each in judge.drift
     )
-    return tabulate(say, say("audit.drift"), rows, say("audit.effect_note"))
+    has_people = any(each.agreement_before is not None for each in judge.drift)
+    notes = [say("audit.effect_note"), *([say("audit.closeness_note")] if has_people else [])]
+    return tabulate(say, say("audit.drift"), rows, say.sentences(notes))
 
 
 def _judge_tables(judge: JudgeAudit, say: Words) -> list[Table]:
@@ -337,15 +339,18 @@ def _disagreement_tables(judge: JudgeAudit, say: Words, longest: int) -> list[Ta
 
     def row(each: Disagreement) -> Row:
         texts = {"input": each.input, "output": None if each.rival else each.output}
-        said = {"judge_reason": each.reason, "note": each.note}
+        said = {
+            "judge_reason": say.reason(each.reason or "", each.shown),
+            "note": say.reason(each.note or ""),
+        }
         return {
             "case": each.id,
             "system": " / ".join(filter(None, (each.rival, each.system))),
             "criterion": say.criterion(each.criterion) if several else None,
-            **{column: text and one_line(text, longest // 2) for column, text in texts.items()},
+            **{column: text and one_line(say.excerpt(text), longest // 2) for column, text in texts.items()},
             "judge": answer(each, each.judge),
             "people": answer(each, each.people),
-            **{column: text and one_line(say.reason(text), longest) for column, text in said.items()},
+            **{column: one_line(text, longest) or None for column, text in said.items()},
         }
 
     several = len({each.criterion for each in judge.disagreements}) > 1
@@ -412,7 +417,7 @@ def _missing_tables(result: Result, say: Words) -> list[Table]:
         }
         for each in result.missing
     )
-    return tabulate(say, say("title.missing"), rows)
+    return tabulate(say, say("title.missing"), rows, say("note.judgments"))
 
 
 def _position_tables(positions: Sequence[Position], say: Words) -> list[Table]:
@@ -428,7 +433,9 @@ def _position_tables(positions: Sequence[Position], say: Words) -> list[Table]:
         }
         for each in sorted(positions, key=lambda each: each.task is not None)
     )
-    return tabulate(say, say("title.position"), rows, say("note.position"))
+    is_repeated = any(each.stability is not None for each in positions)
+    notes = [say("note.position"), *([say("note.stability")] if is_repeated else [])]
+    return tabulate(say, say("title.position"), rows, say.sentences(notes))
 
 
 def _agreement_tables(agreements: Sequence[Agreement], say: Words) -> list[Table]:
@@ -437,13 +444,13 @@ def _agreement_tables(agreements: Sequence[Agreement], say: Words) -> list[Table
             "judge": each.judge,
             "other": say("name.people") if each.other == "people" else each.other,
             "criterion": say.criterion(each.criterion),
-            "n": numeral(each.n, count),
+            "rated": numeral(each.n, count),
             "accuracy": numeral(each.accuracy, percent),
             **numerals(number, kappa=each.kappa, spearman=each.spearman),
         }
         for each in agreements
     )
-    return tabulate(say, say("title.agreement"), rows)
+    return tabulate(say, say("title.agreement"), rows, say("note.agreement"))
 
 
 def _cascade_facts(cascade: CascadeSummary, say: Words) -> list[str]:
@@ -477,4 +484,4 @@ def _mode_tables(result: Result, say: Words) -> list[Table]:
         for system, modes in result.modes.items()
         for place, (mode, rows) in enumerate(modes.items())
     )
-    return tabulate(say, say("title.modes"), rows)
+    return tabulate(say, say("title.modes"), rows, say("note.judgments"))

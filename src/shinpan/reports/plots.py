@@ -51,6 +51,7 @@ _SQUARE = (380, 290, (12, 14, 46, 62))  # the width, height and margins of an au
 _NAME_CELLS = 30  # on one line
 _MAX_ROWS = 40  # in one plot; the tables have them all
 _MAX_DISTRIBUTIONS = 12
+_LEAST_BAR = 0.025  # of a row's height, so that one failure among thousands still shows
 _LABELLED_BARS = 11  # more leave no room for their counts
 _RECOMMENDED_CONSISTENCY = 0.8
 _DASHED = {"color": COLOUR["muted"], "linewidth": 1, "linestyle": (0, (4, 4))}
@@ -168,13 +169,17 @@ def _verdicts(rows: Labelled, say: Words, width: int) -> Plot:
 
 def distribution_figures(result: Result, say: Words) -> list[Group]:
     """Return a figure for each criterion, with the systems' histograms one above the other."""
-    groups = grouped((each for each in result.systems if each.distribution), lambda each: each.criterion)
+    counted = (
+        replace(each, distribution=each.trial_distribution or each.distribution) for each in result.systems
+    )
+    groups = grouped((each for each in counted if each.distribution), lambda each: each.criterion)
+
+    def title(first: SystemSummary) -> str:
+        name = tables.criterion_label(first, say)
+        return say("plot.each_trial", criterion=name) if first.trial_distribution else name
+
     return [
-        Group(
-            "figure",
-            tables.criterion_label(own[0], say),
-            [_distribution(own[:_MAX_ROWS], result.baseline, say)],
-        )
+        Group("figure", title(own[0]), [_distribution(own[:_MAX_ROWS], result.baseline, say)])
         for own in list(groups.values())[:_MAX_DISTRIBUTIONS]
     ]
 
@@ -191,7 +196,7 @@ def _distribution(summaries: Sequence[SystemSummary], baseline: str | None, say:
         for row, each in enumerate(summaries):
             colour = COLOUR["plain" if each.system == baseline else "accent"]
             places, counts = zip(*each.distribution, strict=True)
-            heights = [-0.52 * cases / tallest for cases in counts]
+            heights = [-max(0.52 * cases / tallest, _LEAST_BAR * bool(cases)) for cases in counts]
             bars = axes.bar(places, heights, step * 0.8, row + 1, color=colour)
             if len(scores) <= _LABELLED_BARS:
                 labels = [str(cases or "") for cases in counts]

@@ -11,7 +11,16 @@ from shinpan.reports.blocks import TONES, Badge, Block, Bullets, Footer, Group, 
 from shinpan.reports.cases import case_list, worst_case_tables
 from shinpan.reports.evidence import evidence_tables
 from shinpan.reports.judges import health_tables
-from shinpan.reports.words import Words, call_facts, count, suggest_commands, token_facts, usage_facts
+from shinpan.reports.words import (
+    Words,
+    call_facts,
+    count,
+    explaining_facts,
+    missing_facts,
+    suggest_commands,
+    token_facts,
+    usage_facts,
+)
 from shinpan.result import Edit, Result, SinceLastRun
 from shinpan.run_record import RunFacts, RunOrigin, RunRecord
 from shinpan.text import Language
@@ -146,9 +155,11 @@ def _run_facts(result: Result, origin: RunOrigin, say: Words) -> list[str]:
     written = {name: count(each) for name, each in counts.items()}
     whole = count(cases.answered - cases.incomplete)
     facts.append(say("fact.incomplete" if cases.incomplete else "fact.cases", whole=whole, **written))
+    facts += missing_facts(result.missing, say)
     if stop and stop.stopped:
         facts.append(say("fact.stopped", looks=stop.looks, calls=count(stop.calls_saved)))
-    return facts + call_facts(result.usage, say)
+    facts += call_facts(result.run_usage or result.usage, say)
+    return facts + explaining_facts(result.usage, say) if result.run_usage else facts
 
 
 def _next_steps(result: Result, facts: RunFacts, origin: RunOrigin) -> Iterator[tuple[str, ...]]:

@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from shinpan.judgments import OVERALL
 from shinpan.messages import amount
 from shinpan.reports.blocks import (
     TONES,
@@ -71,6 +72,14 @@ def criterion_label(figure: Comparison | SystemSummary | RankingBasis, say: Word
     return say.criterion(figure.criterion, lower_is_better=figure.lower_is_better)
 
 
+def scale_notes(criteria: Iterable[str], result: Result, say: Words) -> list[str]:
+    """Explain the scores that code works out, which a reader cannot guess from the criterion's name."""
+    meanings, methods = say.section("score_of"), result.methods
+    explained = (name for name in dict.fromkeys(criteria) if methods.get(name) in meanings)
+    by_method = grouped(explained, methods.__getitem__).items()
+    return [say(f"score_of.{key}", criteria=say.commas(map(say.criterion, own))) for key, own in by_method]
+
+
 def _gain(comparison: Comparison, value: float) -> float:
     """Place `value` on an axis that all criteria share: a share of the scale, with better to the right."""
     if comparison.kind == "verdict":
@@ -132,7 +141,7 @@ def _main_table(comparisons: Sequence[Comparison], result: Result, say: Words) -
     labels = ({"criterion": criterion_label(each, say) + marks[at]} for at, each in enumerate(comparisons))
     table = _comparison_table("title.against", comparisons, labels, say)
     own_decision = result.candidates.get(comparisons[0].candidate) if len(result.candidates) > 1 else None
-    notes = {"not_gated": any(marks), "unpaired": comparisons[0].unpaired}
+    notes = {"not_gated": any(marks), "unpaired": comparisons[0].unpaired, "p": "p" in table.headings}
     names = {"candidate": comparisons[0].candidate, "baseline": comparisons[0].baseline}
     return replace(
         table,
@@ -161,16 +170,17 @@ def _task_tables(result: Result, say: Words) -> list[Table]:
 def _panel_tables(result: Result, say: Words) -> list[Table]:
     judged = [(member.judge, each) for member in result.panel for each in member.comparisons]
     if judged:
-        return [
+        found = (
             _comparison_table(
                 "title.panel", [each for _, each in group], ({"judge": judge} for judge, _ in group), say
-            ).without("p_raw", "p")
+            )
             for group in grouped(judged, lambda pair: _table_key(pair[1])).values()
-        ]
+        )
+        return [replace(table, notes=(say("note.panel"),)).without("p_raw", "p") for table in found]
     rows = (
         {"judge": member.judge, **_score_row(each, say)} for member in result.panel for each in member.systems
     )
-    return tabulate(say, say("title.panel_scores"), rows)
+    return tabulate(say, say("title.panel_scores"), rows, say("note.panel"))
 
 
 def breakdown_tables(result: Result, say: Words) -> list[Table]:
@@ -205,7 +215,11 @@ def score_tables(result: Result, say: Words) -> list[Table]:
     if is_ranked and not any(each.missing or each.corrected for each in result.systems):
         return []  # the ranking has them all
     rows = (_score_row(each, say) for group in by_criterion.values() for each in group)
-    return tabulate(say, say("title.scores"), rows)
+    is_weighted = (
+        OVERALL in by_criterion and len(by_criterion) > 2 and result.methods and OVERALL not in result.methods
+    )
+    notes = [*scale_notes(by_criterion, result, say), *([say("note.overall")] if is_weighted else [])]
+    return tabulate(say, say("title.scores"), rows, *notes)
 
 
 def mean_style(basis: RankingBasis) -> Style:
@@ -219,8 +233,18 @@ def ranking_title(basis: RankingBasis, say: Words) -> str:
 
 
 def standing(each: RankedSystem, result: Result, say: Words) -> Badge:
+    """Say where a system stands. One that has not passed the gate is never shown as a good choice."""
     if each.system == result.recommended:
         return Badge(say("standing.recommended"), "good")
+    decision = result.candidates.get(each.system, "pass")
+    if decision == "fail":
+        rules = (rule for rule in result.rules if rule.gated and rule.system == each.system)
+        is_broken = any(rule.outcome == "broken" for rule in rules)
+        return Badge(say("standing.breaks_rule" if is_broken else "standing.fails"), "bad")
+    if decision != "pass" and (each.could_be_best or each.good_enough):
+        return Badge(say("standing.not_passed"), "doubt")
+    if each.good_enough:
+        return Badge(say("standing.good_enough"), "good")
     if not each.could_be_best:
         return Badge(say("standing.dropped" if each.dropped else "standing.behind"), "plain")
     is_alone = sum(other.could_be_best for other in result.ranking) == 1
@@ -230,7 +254,10 @@ def standing(each: RankedSystem, result: Result, say: Words) -> Badge:
 
 def chosen_measure(result: Result) -> dict[str, float]:
     """Return each system's mean of the measure by which one is recommended."""
-    name = result.ranked_on and result.ranked_on.measure
+    return _measure_means(result, result.ranked_on.measure if result.ranked_on else None)
+
+
+def _measure_means(result: Result, name: str | None) -> dict[str, float]:
     return {
         each.system: each.mean for each in result.measures if each.measure == name and each.mean is not None
     }
@@ -239,32 +266,37 @@ def chosen_measure(result: Result) -> dict[str, float]:
 def standings_tables(result: Result, say: Words) -> list[Table]:
     if (basis := result.ranked_on) is None:
         return []
-    style, measured, measure = mean_style(basis), chosen_measure(result), basis.measure or ""
-    is_verdict = basis.kind == "verdict"
+    style, is_verdict = mean_style(basis), basis.kind == "verdict"
+    means = {name: _measure_means(result, name) for name in ("cost", "latency", basis.measure) if name}
+    # A free model's cost is zero for every system, and says nothing.
+    measured = {name: own for name, own in means.items() if any(own.values())}
 
     def with_sign(value: float | None) -> str:
         return ("+" if not style(value).startswith("-") else "") + style(value)
 
     def row(each: RankedSystem) -> Row:
-        cost = Numeral(amount(measure, measured.get(each.system))) if measure else None
         return {
             "system": each.system,
             **estimate_cells("win_rate" if is_verdict else "mean", each.mean, each.interval, style),
             "gap": numeral(each.gap, with_sign),
-            say.name("measure", measure): cost,
+            **{f"#{name}": Numeral(amount(name, own.get(each.system))) for name, own in measured.items()},
             "n": numeral(each.n, count),
             "standing": standing(each, result, say),
         }
 
-    notes = [say("note.ranking", margin=style(basis.margin)), *([say("note.ranking_verdicts")] * is_verdict)]
-    return tabulate(say, ranking_title(basis, say), map(row, result.ranking), say.sentences(notes))
+    has_near = any(standing(each, result, say).text == say("standing.good_enough") for each in result.ranking)
+    keys = {"ranking": True, "good_enough": has_near, "ranking_verdicts": is_verdict}
+    notes = (say(f"note.{key}", margin=style(basis.margin)) for key, applies in keys.items() if applies)
+    [table] = tabulate(say, ranking_title(basis, say), map(row, result.ranking), say.sentences(notes))
+    own = {f"#{name}": say.section("mean_of").get(name) or say.name("measure", name) for name in measured}
+    return [replace(table, headings={**table.headings, **own})]
 
 
 def kind_tables(result: Result, say: Words, examples: int = 1) -> list[Table]:
     kinds = result.failure_kinds
     rates = (row for kind in kinds for row in _rate_rows(kind, say))
     notes = [say("note.kinds"), *([say("note.kind_rises")] if any(kind.rises for kind in kinds) else [])]
-    described = (row for kind in kinds for row in _example_rows(kind, examples))
+    described = (row for kind in kinds for row in _example_rows(kind, examples, say))
     return [
         *tabulate(say, say("title.kinds"), rates, say.sentences(notes)),
         *tabulate(say, say("title.kind_examples"), described),
@@ -287,12 +319,12 @@ def _rate_rows(kind: FailureKind, say: Words) -> Iterator[Row]:
         }
 
 
-def _example_rows(kind: FailureKind, most: int) -> Iterator[Row]:
+def _example_rows(kind: FailureKind, most: int, say: Words) -> Iterator[Row]:
     about = {"kind": kind.name, "description": kind.description}
     if not kind.examples:
         yield about
     for place, each in enumerate(kind.examples[:most]):
-        quote = {"case": f"{each.id} ({each.system})", "quote": one_line(each.quote)}
+        quote = {"case": f"{each.id} ({each.system})", "quote": one_line(say.excerpt(each.quote))}
         yield (dict.fromkeys(about, "") if place else about) | quote
 
 
@@ -406,7 +438,7 @@ def _failure_tables(result: Result, say: Words) -> list[Table]:
         {
             "system": "" if place else failures.system,
             **numerals(count, n=len(each.cases)),
-            "error": one_line(each.error, 300),
+            "error": one_line(say.reason(each.error), 300),
             "such_as": ", ".join(each.cases[:_MOST_IDS]),
         }
         for failures in result.failures
@@ -445,7 +477,7 @@ def verdict_tables(result: Result, say: Words) -> list[Table]:
         for each in result.comparisons
         if each.wins is not None
     )
-    return tabulate(say, say("title.verdicts"), rows)
+    return tabulate(say, say("title.verdicts"), rows, say("note.verdicts"))
 
 
 def further_tables(result: Result, say: Words) -> list[Table]:
@@ -463,7 +495,7 @@ def _length_tables(result: Result, say: Words) -> list[Table]:
         for each in result.comparisons
         if (controlled := each.length_controlled)
     )
-    return tabulate(say, say("title.length"), rows)
+    return tabulate(say, say("title.length"), rows, say("note.length"))
 
 
 def _mix_tables(result: Result, say: Words) -> list[Table]:
@@ -518,7 +550,7 @@ def _ranking_tables(result: Result, say: Words) -> list[Table]:
         for ranking in result.rankings
         for place, (system, rank) in enumerate(sorted(ranking.mean_ranks.items(), key=lambda item: item[1]))
     )
-    return tabulate(say, say("title.rankings"), rows)
+    return tabulate(say, say("title.rankings"), rows, say("note.rankings"))
 
 
 def _error_tables(result: Result, say: Words) -> list[Table]:

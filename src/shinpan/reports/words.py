@@ -2,14 +2,17 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from os import PathLike, fspath
+from string import ascii_uppercase
 
 from shinpan.judgments import OVERALL
 from shinpan.messages import entries, filled, message, section
-from shinpan.result import Interval, Style, Usage
+from shinpan.messages.diagnostics import diagnostic, with_cause
+from shinpan.result import Interval, Missing, Style, Usage
 from shinpan.text import Language, Text, printable
 from shinpan.text_file import FilePath
 
@@ -20,6 +23,10 @@ _ERROR_NAMES = (
     re.compile(r"^(?P<issue_type>[\w -]{1,40}) \((?P<severity>\w{1,20})\): ", re.MULTILINE),
     re.compile(r"^(?P<severity>\w{1,20}) \| (?P<issue_type>[\w -]{1,40}) \| ", re.MULTILINE),
 )
+_LETTER = re.compile(r"(?<![A-Za-z0-9])[A-Z](?![A-Za-z0-9])")
+# The marks of a transcript: see `transcript_of`.
+_ROLE_TAG = re.compile(r"(?<!\S)\[(system|user|assistant|tool)(?= [^\]\n]*\]\s|\](?!\S))")
+_PART_TAG = re.compile(r"(?<!\S)\((thinking|tool call)\) ")
 
 
 @cache
@@ -52,15 +59,37 @@ class Words:
         title = self("name.overall") if name == OVERALL else title
         return self("note.lower", criterion=title) if lower_is_better else title
 
-    def reason(self, reason: str) -> str:
-        """Return a judge's or a rater's words, with errors named as in the rest of the report."""
+    def reason(self, reason: str, shown: Sequence[str] = ()) -> str:
+        """Return a judge's or a rater's words, with errors named as in the rest of the report.
+
+        The judge knew the systems that it was `shown` as A, B and so on. A key goes before its words, which
+        stay as they are, since an "A" may be an article.
+        """
 
         def named(found: re.Match[str]) -> str:
             return "{} ({}): ".format(*(self.name(each, found[each]) for each in ("issue_type", "severity")))
 
         for names in _ERROR_NAMES:
             reason = names.sub(named, reason)
-        return reason
+        used, key = set(_LETTER.findall(reason)), dict(zip(ascii_uppercase, shown, strict=False))
+        if not used & key.keys():
+            return diagnostic(reason)[self.language]  # a system's failure is its judgment's reason
+        meant = (f"{letter} = {name}" for letter, name in key.items() if letter in used or len(key) == 2)
+        return self("reason.key", key=self.commas(meant), reason=reason)
+
+    def failure(self, said: str) -> str:
+        """Return why a call, a reply, a check or a system failed."""
+        return with_cause(said)[self.language]
+
+    def excerpt(self, text: str) -> str:
+        """Return a case's text. A transcript's marks are in the report's language."""
+        if not _ROLE_TAG.match(text):
+            return text
+        text = _ROLE_TAG.sub(lambda found: f"[{self.name('transcript_mark', found[1])}", text)
+        return _PART_TAG.sub(lambda found: f"({self.name('transcript_mark', found[1])}) ", text)
+
+    def commas(self, parts: Iterable[str]) -> str:
+        return ("、" if self.language == "ja" else ", ").join(parts)
 
     def decision(self, decision: str | None) -> str:
         return self(f"decision.{decision or 'none'}")
@@ -121,8 +150,7 @@ def call_facts(usage: Usage, say: Words) -> list[str]:
     # Judgments that the first release exported name no causes.
     by_cause = usage.failed_by_cause or ({"retried": usage.failed} if usage.failed else {})
     if failed := sum(by_cause.values()):
-        causes = ", ".join(f"{say.name('cause', cause)} × {count(each)}" for cause, each in by_cause.items())
-        made = usage.calls + failed
+        made, causes = usage.calls + failed, _by_cause(by_cause, say)
         facts.append(say("fact.failed_calls", calls=made, failed=count(failed), causes=causes))
     elif usage.calls:
         facts.append(say("fact.calls", calls=usage.calls))
@@ -131,6 +159,26 @@ def call_facts(usage: Usage, say: Words) -> list[str]:
     if usage.calls or (usage.system_calls and usage.cost != 0):
         facts.append(say("fact.no_cost") if usage.cost is None else say("fact.cost", cost=money(usage.cost)))
     return facts
+
+
+def missing_facts(missing: Iterable[Missing], say: Words) -> list[str]:
+    """Count the missing judgments by cause. A reply that was cut off or unreadable is no failed call."""
+    by_cause = Counter[str]()
+    for each in missing:
+        by_cause[each.cause] += each.judgments
+    causes = _by_cause(dict(by_cause.most_common()), say)
+    return [say("fact.missing", count=by_cause.total(), causes=causes)] if by_cause else []
+
+
+def _by_cause(counts: Mapping[str, int], say: Words) -> str:
+    return say.commas(f"{say.name('cause', cause)} × {count(each)}" for cause, each in counts.items())
+
+
+def explaining_facts(usage: Usage, say: Words) -> list[str]:
+    """Say what `explain` paid for, apart from the run that it explained."""
+    key = "fact.explaining" if usage.cost is None else "fact.explaining_cost"
+    calls = usage.calls + sum(usage.failed_by_cause.values())
+    return [say(key, calls=calls, cost=money(usage.cost))] if calls else []
 
 
 def token_facts(usage: Usage, say: Words) -> list[str]:

@@ -12,12 +12,15 @@ from shinpan.cases import Case
 from shinpan.errors import ShinpanError
 from shinpan.execution.calls import Calls
 from shinpan.judgments import Details, Judgment
+from shinpan.messages import joined, message
+from shinpan.messages.diagnostics import with_cause
 from shinpan.methods.registry import methods_for
 from shinpan.methods.score import read_steps, steps_request
 from shinpan.methods.spec import JudgingSettings, Method, Question, Unreadable
 from shinpan.store import Store
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion
+from shinpan.text import Text
 
 _REMINDER = "\n\nYour last reply could not be read. Answer once, in exactly the format that was asked for."
 
@@ -25,6 +28,14 @@ Tag = TypeVar("Tag")
 Value = TypeVar("Value")
 Progress = Callable[[str, float], None]  # a judge's name, and how many more cases it has just finished
 _Asked = tuple[Method, Question, float]  # with the question's share of its case
+
+
+class CutShort(ShinpanError):
+    """The work cannot go on. A report gives the `reason` in its own language."""
+
+    def __init__(self, reason: Text) -> None:
+        super().__init__(reason.en)
+        self.reason = reason
 
 
 class Exchange(Struct, frozen=True):
@@ -110,8 +121,8 @@ async def ask_one(
     """Return the answer to one request that the work cannot go on without."""
     [(_, value)] = await ask_each(calls, judge, [(request, None)], lambda _, reply: read(reply), reasks)
     if isinstance(value, Failure):
-        why = f"{judge.name} gave no usable reply ({value.cause}: {value.message}). {remedy(value.cause).en}"
-        raise ShinpanError(calls.stopped.en if calls.stopped else why)
+        why = message("calls.stopped.no_reply", model=judge.name, cause=with_cause(value.described))
+        raise CutShort(calls.stopped or joined(why, remedy(value.cause)))
     return value
 
 

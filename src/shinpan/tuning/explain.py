@@ -41,7 +41,7 @@ from shinpan.run_record import RunFacts, RunRecord
 from shinpan.runner.forecast import Questions
 from shinpan.runner.plan import Plan
 from shinpan.runner.planning import plan_of
-from shinpan.runner.questions import Progress
+from shinpan.runner.questions import CutShort, Progress
 from shinpan.runner.session import Session
 from shinpan.stats.inference import ALPHA, Look, holm, wilson
 from shinpan.store import save_failure_kinds
@@ -95,6 +95,8 @@ async def explain_run(
         with session.progress_bars(len(record.cases)) as advance:
             explanation = await _Explainer(session, advance).explain(record)
         save_failure_kinds(session.store, record, explanation.kinds)
+    if budget is None:  # then `usage` is only what explaining took
+        record = replace(record, result=structs.replace(record.result, run_usage=record.result.usage))
     return _with_explanation(record, explanation, session.budget.usage)
 
 
@@ -105,7 +107,8 @@ async def explain_if_possible(
     try:
         return await explain_run(record, plan, budget, progress)
     except ShinpanError as error:
-        failed = _Explanation((), (message("tuning.explain.failed", why=str(error)),))
+        why = error.reason if isinstance(error, CutShort) else str(error)
+        failed = _Explanation((), (message("tuning.explain.failed", why=why),))
         return _with_explanation(record, failed, budget.usage)
 
 
@@ -189,7 +192,7 @@ class _Explainer:
             reasons[place] = "" if isinstance(fault, Failure) else fault
         if session.calls.stopped or not any(reasons):
             why = session.calls.stopped or message("tuning.explain.no_reasons", model=teacher.name)
-            raise ShinpanError(why.en)
+            raise CutShort(why)
         return list(filter(None, reasons))
 
     async def _marks(self, kinds: Kinds, cases: Sequence[Case]) -> tuple[list[Judgment], Counter[str]]:
@@ -202,7 +205,7 @@ class _Explainer:
             judge, requests, partial(_read_marks, kinds), lambda: self.progress(judge.name, share)
         )
         if session.calls.stopped:
-            raise ShinpanError(session.calls.stopped.en)
+            raise CutShort(session.calls.stopped)
         marks: list[Judgment] = []
         for asked, answer in answers:
             marks += _blank_marks(kinds, *asked) if isinstance(answer, Failure) else answer

@@ -21,6 +21,7 @@ from shinpan.analysis.agreement import (
 from shinpan.analysis.audit import biases
 from shinpan.analysis.audit.drift import drift_figures
 from shinpan.analysis.audit.verdict import ranked, recommendation, title_under, with_verdict
+from shinpan.analysis.breakdowns import with_letters
 from shinpan.analysis.ratings import (
     IS_VERDICT,
     STEP,
@@ -54,6 +55,7 @@ from shinpan.judgments import (
     stated_reason,
 )
 from shinpan.messages import message
+from shinpan.messages.diagnostics import with_cause
 from shinpan.result import EXIT_CODES, Position
 from shinpan.run_record import RunFacts
 from shinpan.suite.schema import Rules
@@ -68,6 +70,8 @@ _DIFFER = (
     .then(win_tie_or_loss(_VALUE) != win_tie_or_loss(_TRUTH))
     .otherwise((_VALUE - _TRUTH).abs().round(DIGITS) >= 0.5)
 )
+
+_Reasons = dict[str, tuple[str, ...]]  # each with the systems that its letters stand for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -234,7 +238,8 @@ def _raters(inputs: AuditInput, labels: Judgments) -> tuple[HumanAgreement, ...]
 def _input_warnings(inputs: AuditInput, ratings: JudgeRatings, labelled: PairedRatings) -> Iterator[Text]:
     unanswered = pl.concat([inputs.table["cause"], inputs.probed["cause"]])
     if len(causes := unanswered.filter(unanswered.is_in(_NEVER_ANSWERED))):
-        names = ", ".join(causes.unique().sort())
+        each = [with_cause(cause) for cause in causes.unique().sort()]
+        names = Text(", ".join(one.en for one in each), "、".join(one.ja for one in each))
         yield message("audit.warning.unanswered", judgments=len(causes), names=names)
     if routed := len(inputs.labels.filter(sample="routed")):
         yield message("audit.warning.routed", routed=routed)
@@ -290,6 +295,7 @@ def _described(
     found = []
     for row in subjects.iter_rows(named=True):
         subject, case = tuple(row[name] for name in SUBJECT), by_id.get(row["id"])
+        reason, shown = next(iter(reasons.get(subject, {}).items()), (None, ()))
         found.append(
             Disagreement(
                 id=row["id"],
@@ -299,7 +305,8 @@ def _described(
                 judge=row["value"],
                 people=row["truth"],
                 distance=row["distance"],
-                reason=next(iter(reasons.get(subject, ())), None),
+                reason=reason,
+                shown=shown,
                 note="\n".join(notes.get(subject, ())) or None,
                 input=short(case.input, _EXCERPT) if case else None,
                 output=short(case.text_of(row["system"]) or "", _EXCERPT) if case else None,
@@ -308,17 +315,18 @@ def _described(
     return tuple(found)
 
 
-def _said(table: Judgments, subjects: pl.DataFrame, rules: Rules) -> dict[tuple[str, ...], list[str]]:
+def _said(table: Judgments, subjects: pl.DataFrame, rules: Rules) -> dict[tuple[str, ...], _Reasons]:
     """Collect each subject's different reasons. The first is that of the answer furthest from people's."""
+    own = table.join(subjects, on="id", how="semi")
     rows = (
-        with_subject(judged_rows(table.join(subjects, on="id", how="semi"), rules))
+        with_subject(with_letters(judged_rows(own, rules), own))
         .join(subjects.select(*SUBJECT, "truth"), on=SUBJECT)
         .sort(-(pl.coalesce("score", WORTH_TO_B) - _TRUTH).abs(), "order", "reason", nulls_last=True)
     )
-    said: dict[tuple[str, ...], list[str]] = {}
-    for *subject, reason, details in rows.select(*SUBJECT, "reason", "details").iter_rows():
-        if (text := stated_reason(reason, details)) and text not in said.setdefault(tuple(subject), []):
-            said[tuple(subject)].append(text)
+    said: dict[tuple[str, ...], _Reasons] = {}
+    for *subject, reason, details, shown in rows.select(*SUBJECT, "reason", "details", "shown").iter_rows():
+        if text := stated_reason(reason, details):
+            said.setdefault(tuple(subject), {}).setdefault(text, tuple(shown or ()))
     return said
 
 
