@@ -8,7 +8,7 @@ import pytest
 
 from shinpan.calls import Cause
 from shinpan.messages import section
-from shinpan.messages.diagnostics import diagnostic, with_cause
+from shinpan.messages.diagnostics import check_reason, diagnostic, with_cause
 from tests.messages.test_catalogue import calls_of
 
 
@@ -58,6 +58,15 @@ def test_every_failure_that_the_code_words_has_its_japanese():
 )
 def test_our_words_are_translated_and_others_stay(english, japanese):
     assert (with_cause(english).en, with_cause(english).ja) == (english, japanese)
+
+
+def test_a_checks_reasons_are_translated_but_a_judges_like_words_are_not():
+    said = "tone: lacks 'a: b'; matches the forbidden x+ at character 1,200; my own words"
+    assert (
+        check_reason(said).ja
+        == "tone: 「a: b」がありません; 1,200 文字目が禁止パターン x+ に一致します; my own words"
+    )
+    assert diagnostic("does not match the reference").ja == "does not match the reference"
 
 
 def test_every_cause_has_a_name():

@@ -151,14 +151,14 @@ def test_the_header_after_explain_has_the_runs_calls_too(run, tmp_path):
 
 def test_a_japanese_report_has_our_diagnostics_in_japanese(run):
     def system(case):
-        return None if case["id"] == "0" else '{"a": 1}'
+        return {"error": {"message": "停止"}} if case["input"].endswith("0") else '{"a": 1}'
 
-    data = [{"id": str(n), "input": "[system]\n規則\n\n[assistant]\nどうぞ"} for n in range(6)]
+    data = [{"id": str(n), "input": f"[system]\n規則\n\n[assistant]\nどうぞ {n}"} for n in range(6)]
     check = {"name": "形式", "check": {"json_schema": {"required": ["a", "b"]}}, "max_failures": 0}
     systems = {name: {"python": system, "version": name} for name in ("甲", "乙")}
     text = said(run({"data": data, "systems": systems, "criteria": [check], "language": "ja"}))
     for words in (
-        "None を返しました",
+        "応答がエラーです",
         '必須の項目 "b" がありません',
         "2 システム中、合格なし",
         "[アシスタント] どうぞ",

@@ -103,8 +103,7 @@ def _summary(sample: Sample, asked: int, look: Look) -> SystemSummary:
 
 def _trial_distributions(inputs: GateInput) -> dict[tuple[str, str], _Distribution]:
     """Count each trial's score by system and criterion. A case's mean would hide the trial that failed."""
-    table = inputs.table.filter(kind="score")
-    if not has_trials(table):
+    if not (has_trials(inputs.table) and has_trials(table := inputs.table.filter(kind="score"))):
         return {}
     output = pl.struct("case", trial_from_zero(table)).rank("dense")
     apart = table.with_columns(case=output, trial=pl.lit(None, pl.Int64))

@@ -9,7 +9,7 @@ from shinpan.analysis.margins import systems_with_minimums
 from shinpan.analysis.outputs import trial_outcomes
 from shinpan.analysis.quantities import Quantity
 from shinpan.analysis.tests import BLANK, FIRST, Gain, Test, about, as_clause
-from shinpan.judgments import CodedJudgments
+from shinpan.judgments import CHECK, CodedJudgments
 from shinpan.messages import listed, message
 from shinpan.result import FailedCase, RuleOutcome
 from shinpan.run_record import RunFacts
@@ -140,7 +140,8 @@ def rule_test(rule: CaseRule, rules_in_all: int, *, is_limited: bool) -> Test:
 
     def values() -> dict[str, object]:
         has_gaps = bool(rule.unassessed) and not rule.is_broken
-        reason = as_clause(short(rule.reason(rule.failed[0]) or "", 200)) if rule.is_broken else BLANK
+        said = short(rule.reason(rule.failed[0]) or "", 200) if rule.is_broken else ""
+        reason = as_clause(said, of_a_check=rule.quantity.method == CHECK)
         cases = f"gate.phrase.{'must_pass_cases' if rule.must_pass else 'cases'}"
         return about(rule.system, rule.quantity) | {
             "failed": len(rule.failed),

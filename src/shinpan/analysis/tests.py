@@ -15,7 +15,7 @@ from shinpan.analysis.quantities import Quantity
 from shinpan.analysis.samples import Sample
 from shinpan.judgments import OVERALL
 from shinpan.messages import entries, message
-from shinpan.messages.diagnostics import diagnostic
+from shinpan.messages.diagnostics import check_reason, diagnostic
 from shinpan.result import Comparison, Decision, Estimate, Style, comparison_style, score_style, share_style
 from shinpan.stats.inference import ALPHA, Inference, Outlook, z_of
 from shinpan.text import Text
@@ -184,9 +184,9 @@ def number(value: float | None, quantity: Quantity, *, signed: bool = False) -> 
     return _in_a_sentence(style, value)
 
 
-def as_clause(said: str) -> Text:
+def as_clause(said: str, *, of_a_check: bool = False) -> Text:
     """Return what a failure said, to stand inside a sentence."""
-    both = diagnostic(said.strip())
+    both = (check_reason if of_a_check else diagnostic)(said.strip())
     return Text(both.en.rstrip(".。"), both.ja.rstrip(".。"))
 
 

@@ -243,6 +243,6 @@ def about_checks(table: Judgments) -> Iterator[Text]:
     for cause, criterion, id, details, cases in sorted(found, key=lambda row: row[0] == CHECK_ERROR):
         key, error = (
             "error" if cause == CHECK_ERROR else cause,
-            as_clause(read_details(details).message or ""),
+            as_clause(read_details(details).message or "", of_a_check=True),
         )
         yield message(f"explanation.checks.{key}", criterion=criterion, cases=cases, id=id, error=error)

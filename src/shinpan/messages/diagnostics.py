@@ -13,6 +13,14 @@ from shinpan.messages import section
 from shinpan.text import Text
 
 _SECTIONS = ("cases.fault", "diagnostics.reply", "diagnostics.call", "diagnostics.system")
+_OF_CHECKS = (
+    "checks.text",
+    "checks.equals",
+    "checks.tool_calls",
+    "checks.retrieval",
+    "checks.masked",
+    "checks.python",
+)
 _NESTED = {"inner": ("diagnostics.call",), "shape": ("diagnostics.shape",)}
 _LONGEST = 4000  # characters. None of ours is longer, and matching takes more than linear time
 
@@ -28,6 +36,21 @@ def with_cause(described: str) -> Text:
     if (name := section("reports.cause").get(cause)) is None:
         return diagnostic(described)
     return Text(described, f"{name.ja}：{diagnostic(said).ja}" if said else name.ja)
+
+
+def check_reason(said: str) -> Text:
+    """Do the same for a check's reasons, each of which may follow the check's name.
+
+    They are in the language of their run, which a later report may not be in.
+    """
+
+    def in_japanese(one: str) -> str:
+        name, colon, rest = one.partition(": ")
+        whole = _in_japanese(one, _OF_CHECKS)
+        return whole if whole != one else name + colon + _in_japanese(rest, _OF_CHECKS)
+
+    failure = diagnostic(said)
+    return failure if failure.ja != said else Text(said, "; ".join(map(in_japanese, said.split("; "))))
 
 
 def _in_japanese(said: str, sections: Iterable[str]) -> str:
@@ -47,4 +70,4 @@ def _patterns(name: str) -> list[tuple[re.Pattern[str], str]]:
         written = (re.escape(text) + (f"(?P<{field}>.+?)" if field else "") for text, field, *_ in parts)
         return re.compile("".join(written) + r"\.?" * english.endswith("."), re.DOTALL)
 
-    return [(pattern(each.en), each.ja) for each in section(name).values()]
+    return [(pattern(each.en), each.ja.replace(":,}", "}")) for each in section(name).values()]

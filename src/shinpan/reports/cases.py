@@ -115,7 +115,8 @@ def worst_case_tables(result: Result, cases: Sequence[Case], say: Words) -> list
 
     def reason(case: WorstCase) -> str:
         """Say what a method's reason is, where it is no judge's own words."""
-        said, method = say.reason(case.reason or "", case.shown), result.methods.get(case.criterion, "")
+        method = result.methods.get(case.criterion, "")
+        said = say.reason(case.reason or "", case.shown, method)
         if not said:
             return say.section("no_reason_of").get(method, "")
         is_named = method in say.section("reason_of") and case.reason not in errors

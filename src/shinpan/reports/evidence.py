@@ -63,7 +63,7 @@ def _table(rows: list[Row], result: Result, say: Words) -> Table:
 def _notes(rows: list[Row], result: Result, say: Words) -> Iterator[str]:
     if result.decision == "invalid":
         yield say("evidence.invalid")
-    if len(result.candidates) > 1:
+    if len(result.candidates) > 1 and not result.ranking:  # whose standings say who fails
         named = result.candidates.items()
         each = (say("evidence.decision", system=name, decision=say.decision(own)) for name, own in named)
         yield say("evidence.decisions", decisions=say.commas(each))

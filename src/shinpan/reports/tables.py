@@ -289,7 +289,7 @@ def standings_tables(result: Result, say: Words) -> list[Table]:
     notes = (say(f"note.{key}", margin=style(basis.margin)) for key, applies in keys.items() if applies)
     [table] = tabulate(say, ranking_title(basis, say), map(row, result.ranking), say.sentences(notes))
     own = {f"#{name}": say.section("mean_of").get(name) or say.name("measure", name) for name in measured}
-    return [replace(table, headings={**table.headings, **own})]
+    return [replace(table, headings={**table.headings, **own}, wide_only=("gap",) if len(own) > 1 else ())]
 
 
 def kind_tables(result: Result, say: Words, examples: int = 1) -> list[Table]:
@@ -350,7 +350,8 @@ def rule_tables(result: Result, say: Words) -> list[Table]:
             "case": case.id,
             "system": rule.system if several else None,
             "criterion": say.criterion(rule.criterion),
-            "reason": case.reason and one_line(say.reason(case.reason), 200),
+            "reason": case.reason
+            and one_line(say.reason(case.reason, method=result.methods.get(rule.criterion)), 200),
         }
         for rule in gated
         for case in rule.examples[:each]

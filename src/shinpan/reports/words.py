@@ -9,9 +9,9 @@ from functools import cache
 from os import PathLike, fspath
 from string import ascii_uppercase
 
-from shinpan.judgments import OVERALL
+from shinpan.judgments import CHECK, OVERALL
 from shinpan.messages import entries, filled, message, section
-from shinpan.messages.diagnostics import diagnostic, with_cause
+from shinpan.messages.diagnostics import check_reason, diagnostic, with_cause
 from shinpan.result import Interval, Missing, Style, Usage
 from shinpan.text import Language, Text, printable
 from shinpan.text_file import FilePath
@@ -23,6 +23,7 @@ _ERROR_NAMES = (
     re.compile(r"^(?P<issue_type>[\w -]{1,40}) \((?P<severity>\w{1,20})\): ", re.MULTILINE),
     re.compile(r"^(?P<severity>\w{1,20}) \| (?P<issue_type>[\w -]{1,40}) \| ", re.MULTILINE),
 )
+_WHOLE_KEY = 4  # systems. Of more, a key has only the letters that the reason uses
 _LETTER = re.compile(r"(?<![A-Za-z0-9])[A-Z](?![A-Za-z0-9])")
 # The marks of a transcript: see `transcript_of`.
 _ROLE_TAG = re.compile(r"(?<!\S)\[(system|user|assistant|tool)(?= [^\]\n]*\]\s|\](?!\S))")
@@ -59,7 +60,7 @@ class Words:
         title = self("name.overall") if name == OVERALL else title
         return self("note.lower", criterion=title) if lower_is_better else title
 
-    def reason(self, reason: str, shown: Sequence[str] = ()) -> str:
+    def reason(self, reason: str, shown: Sequence[str] = (), method: str | None = None) -> str:
         """Return a judge's or a rater's words, with errors named as in the rest of the report.
 
         The judge knew the systems that it was `shown` as A, B and so on. A key goes before its words, which
@@ -69,12 +70,16 @@ class Words:
         def named(found: re.Match[str]) -> str:
             return "{} ({}): ".format(*(self.name(each, found[each]) for each in ("issue_type", "severity")))
 
+        if method == CHECK:
+            return check_reason(reason)[self.language]
         for names in _ERROR_NAMES:
             reason = names.sub(named, reason)
         used, key = set(_LETTER.findall(reason)), dict(zip(ascii_uppercase, shown, strict=False))
         if not used & key.keys():
             return diagnostic(reason)[self.language]  # a system's failure is its judgment's reason
-        meant = (f"{letter} = {name}" for letter, name in key.items() if letter in used or len(key) == 2)
+        meant = (
+            f"{letter} = {name}" for letter, name in key.items() if letter in used or len(key) <= _WHOLE_KEY
+        )
         return self("reason.key", key=self.commas(meant), reason=reason)
 
     def failure(self, said: str) -> str:
