@@ -322,9 +322,9 @@ def _judgment_view(row: TableRow, case: Case, name_judge: bool, say: Words) -> J
         (row["system_a"], details.analysis_a),
         (row["system_b"], details.analysis_b),
         (say("case.improvement"), details.improvement),
-        (say("case.message"), details.message),
+        (say("case.message"), say.failure(details.message or "")),
         *(
-            (say("case.failed", system=name), error)
+            (say("case.failed", system=name), say.reason(error))
             for name, error in (details.errors_of_systems or {}).items()
         ),
     ]

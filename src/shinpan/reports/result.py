@@ -81,7 +81,10 @@ def run_report(record: RunRecord, *, verbose: bool = True) -> Report:
     ]
     # The media with no plots list the same sections' tables.
     details = [each for each in blocks.blocks_for("markdown", sections, flat=True) if isinstance(each, Table)]
-    facts = [*token_facts(result.usage, say), say("fact.signature", signature=result.signature)]
+    facts = [
+        *token_facts(result.run_usage or result.usage, say),
+        say("fact.signature", signature=result.signature),
+    ]
     footer = Footer([say.sentences(facts)])
     folded = Group("folded", say("title.more"), [*(table.without("p_raw") for table in details), footer])
     content: list[Block] = [
@@ -313,7 +316,7 @@ def _judge_card(record: RunRecord, say: Words) -> Group:
         say("page.judged_by", judges=", ".join(judges)) if len(judges) else "",
         "" if result.missing else say("page.none_missing"),
         "" if any(each.other == "people" for each in result.agreement) else say("page.no_labels"),
-        say.sentences(token_facts(result.usage, say)),
+        say.sentences(token_facts(result.run_usage or result.usage, say)),
         say("fact.signature", signature=f"`{result.signature}`"),
     ]
     return Group("card", say("page.judge"), [Bullets("", [each for each in sentences if each])])
