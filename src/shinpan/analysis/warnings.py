@@ -49,8 +49,8 @@ def _unmade(inputs: GateInput) -> Iterator[Text]:
     rows = inputs.table.filter(cause=NOT_MADE).group_by("details").agg(pl.col("case").n_unique())
     by_cause: dict[str, tuple[Text, int]] = {}
     for details, cases in rows.sort("case", "details", descending=True).rows():
-        cause, _, words = (read_details(details).message or "").partition(": ")
-        commonest, before = by_cause.get(cause, (as_clause(words) if words else with_cause(cause), 0))
+        cause, _, given = (read_details(details).message or "").partition(": ")
+        commonest, before = by_cause.get(cause, (as_clause(given) if given else with_cause(cause), 0))
         by_cause[cause] = commonest, before + cases
     for cause, (words, cases) in list(by_cause.items())[:_MOST_CAUSES]:
         said = message("explanation.systems.not_made", cases=cases, words=words)
