@@ -11,7 +11,16 @@ from shinpan.reports.blocks import TONES, Badge, Block, Bullets, Footer, Group, 
 from shinpan.reports.cases import case_list, worst_case_tables
 from shinpan.reports.evidence import evidence_tables
 from shinpan.reports.judges import health_tables
-from shinpan.reports.words import Words, call_facts, count, suggest_commands, token_facts, usage_facts
+from shinpan.reports.words import (
+    Words,
+    call_facts,
+    count,
+    explaining_facts,
+    missing_facts,
+    suggest_commands,
+    token_facts,
+    usage_facts,
+)
 from shinpan.result import Edit, Result, SinceLastRun
 from shinpan.run_record import RunFacts, RunOrigin, RunRecord
 from shinpan.text import Language
@@ -72,7 +81,10 @@ def run_report(record: RunRecord, *, verbose: bool = True) -> Report:
     ]
     # The media with no plots list the same sections' tables.
     details = [each for each in blocks.blocks_for("markdown", sections, flat=True) if isinstance(each, Table)]
-    facts = [*token_facts(result.usage, say), say("fact.signature", signature=result.signature)]
+    facts = [
+        *token_facts(result.run_usage or result.usage, say),
+        say("fact.signature", signature=result.signature),
+    ]
     footer = Footer([say.sentences(facts)])
     folded = Group("folded", say("title.more"), [*(table.without("p_raw") for table in details), footer])
     content: list[Block] = [
@@ -146,9 +158,11 @@ def _run_facts(result: Result, origin: RunOrigin, say: Words) -> list[str]:
     written = {name: count(each) for name, each in counts.items()}
     whole = count(cases.answered - cases.incomplete)
     facts.append(say("fact.incomplete" if cases.incomplete else "fact.cases", whole=whole, **written))
+    facts += missing_facts(result.missing, say)
     if stop and stop.stopped:
         facts.append(say("fact.stopped", looks=stop.looks, calls=count(stop.calls_saved)))
-    return facts + call_facts(result.usage, say)
+    facts += call_facts(result.run_usage or result.usage, say)
+    return facts + explaining_facts(result.usage, say) if result.run_usage else facts
 
 
 def _next_steps(result: Result, facts: RunFacts, origin: RunOrigin) -> Iterator[tuple[str, ...]]:
@@ -302,7 +316,7 @@ def _judge_card(record: RunRecord, say: Words) -> Group:
         say("page.judged_by", judges=", ".join(judges)) if len(judges) else "",
         "" if result.missing else say("page.none_missing"),
         "" if any(each.other == "people" for each in result.agreement) else say("page.no_labels"),
-        say.sentences(token_facts(result.usage, say)),
+        say.sentences(token_facts(result.run_usage or result.usage, say)),
         say("fact.signature", signature=f"`{result.signature}`"),
     ]
     return Group("card", say("page.judge"), [Bullets("", [each for each in sentences if each])])
