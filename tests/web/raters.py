@@ -12,16 +12,57 @@ from shinpan.store import Store
 from tests.support.command import shinpan_command
 from tests.support.suites import qualities
 
+# The short name that tests use for each title. Earlier releases had these names as their headers.
+SHORT_NAMES = {
+    r"(?:Output|出力) (\w)": r"output \1",
+    r"Context of output (\w)|出力 (\w) の参照情報": r"context \1\2",
+    r"Note on output (\w)|出力 (\w) のメモ": r"note \1\2",
+    r"(?:Score of (\w)|出力 (\w) の点数): (.+)": r"\3 \1\2",
+    r"(?:Place of (\w)|出力 (\w) の順位): (.+)": r"place: \3 \1\2",
+    r"(?:Which is better|どちらが良いか): (.+)": r"better: \1",
+    r"Errors in (\w)\?|出力 (\w) の誤りの有無": r"errors \1\2",
+    r"(.+): (?:Errors in (\w)\?|出力 (\w) の誤りの有無)": r"\1 \2\3",
+    r"(?:Error|誤り) (\w\d+):? (?:words|該当箇所)": r"words \1",
+    r"(?:Error|誤り) (\w\d+):? (?:type|種類)": r"type \1",
+    r"(?:Error|誤り) (\w\d+):? (?:severity|重大度)": r"severity \1",
+    "ID": "id",
+    "Rater|評価者": "rater",
+    "Status|状況": "status",
+    "Input|入力": "input",
+    "Context|参照情報": "context",
+    "Reference answer|模範解答": "reference",
+    "Marking guide|採点基準": "guide",
+    "Note|メモ": "note",
+    "How to judge|評価のしかた": "instructions",
+    r"Sample \(.+|抽出区分.+": "sample",
+    r"Ticket \(.+|照合コード.+": "ticket",
+}
+
+
+class Header(str):
+    """A header that is equal to its short name, and is written back as it was exported."""
+
+    def __new__(cls, written):
+        title = written.partition("\n")[0].replace("総合", "overall")
+        names = (
+            found.expand(name) for each, name in SHORT_NAMES.items() if (found := re.fullmatch(each, title))
+        )
+        header = super().__new__(cls, next(names, written))
+        header.written = written
+        return header
+
 
 def read_rows(path):
     with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
+        header, *rows = csv.reader(file)
+    keys = list(map(Header, header))
+    return [dict(zip(keys, row, strict=True)) for row in rows]
 
 
 def write_rows(path, rows, encoding="utf-8-sig", **dialect):
     with path.open("w", encoding=encoding, errors="replace", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]), **dialect)
-        writer.writeheader()
+        writer.writerow({key: getattr(key, "written", key) for key in rows[0]})
         writer.writerows(rows)
     return path
 
@@ -42,16 +83,27 @@ def answers_to(keys, outputs):
     return {key: answer(key) for key in keys}
 
 
-def filled_rows(suite):
+def error_in(slot, words, kind="Addition", severity="Minor"):
+    return {f"words {slot}": words, f"type {slot}": kind, f"severity {slot}": severity}
+
+
+def blank_rows(suite, *arguments):
     path = suite.parent / "blank.csv"
     path.unlink(missing_ok=True)
-    assert shinpan_command("review", suite, "--export", path).code == 0
-    rows = read_rows(path)
+    ran = shinpan_command("review", suite, "--export", path, *arguments)
+    assert ran.code == 0, ran.err
+    return read_rows(path)
+
+
+def filled_rows(suite):
+    rows, optional = blank_rows(suite), ("rater", "note", "words", "type", "severity")
     for row in rows:
         outputs = {key[-1]: cell for key, cell in row.items() if key.startswith("output ")}
-        row |= answers_to(
-            [key for key, cell in row.items() if not (cell or key.startswith(("rater", "note")))], outputs
-        )
+        asked = [key for key, cell in row.items() if not (cell or key.startswith(optional))]
+        for key, answer in answers_to(asked, outputs).items():
+            if "|" in answer:
+                row |= error_in(f"{key[-1]}1", *answer.split(" | ")[::-1])
+            row[key] = "Has errors" if "|" in answer else answer
     return rows
 
 
@@ -92,8 +144,19 @@ def as_first_released(suite):
             )
 
 
+def with_earlier_headers(rows):
+    """Return rows as sheets had them before: with short headers, and an output's errors in one cell."""
+
+    def cell(row, key):
+        parts = (f"{part} {key[-1]}1" for part in ("severity", "type", "words"))
+        return " | ".join(map(row.get, parts)) if row[key] == "Has errors" else row[key]
+
+    kept = [key for key in rows[0] if not key.startswith(("words ", "type ", "severity "))]
+    return [{str(key): cell(row, key) for key in kept} for row in rows]
+
+
 def with_first_released_tickets(rows):
-    return [row | {"ticket": row["ticket"].split("-")[0]} for row in rows]
+    return [row | {"ticket": row["ticket"].split("-")[0]} for row in with_earlier_headers(rows)]
 
 
 def open_page(url, **query):

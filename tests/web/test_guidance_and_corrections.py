@@ -40,8 +40,8 @@ def test_raters_are_told_all_that_the_judge_is(method, write_suite, start_review
     )
     shinpan.run(path)
     shinpan_command("review", path, "--export", path.parent / "sheet.xlsx")
-    cells = [cell for row in openpyxl.load_workbook(path.parent / "sheet.xlsx").active for cell in row]
-    workbook = " ".join(f"{cell.value} {cell.comment and cell.comment.text}" for cell in cells)
+    book = openpyxl.load_workbook(path.parent / "sheet.xlsx")
+    workbook = " ".join(str(cell.value) for row in book["Guide"] for cell in row)
     for shown in (open_page(start_review(path), rater="rater-1"), str(filled_rows(path)[-1]), workbook):
         assert [each for each in told if each not in shown] == []
 

@@ -1,5 +1,3 @@
-import csv
-
 import openpyxl
 import polars as pl
 import pytest
@@ -13,10 +11,11 @@ from shinpan.store import Store, save_labels
 from shinpan.suite.load import load_suite
 from shinpan.web.form import Ticket, blinded, plan_to_review, review_queue
 from shinpan.web.labelling import labels_from
-from shinpan.web.sheets import export_sheet, read_sheet
+from shinpan.web.sheet_reading import read_sheet
+from shinpan.web.sheet_writing import export_sheet
 from tests.support.methods import outputs_of
 from tests.support.suites import cases
-from tests.web.raters import write_rows
+from tests.web.raters import Header, read_rows, write_rows
 
 
 def test_the_sample_ignores_the_judge_and_close_flips_lead_the_routed_cases():
@@ -65,7 +64,7 @@ def test_a_filled_workbook_corrects_the_result_until_an_output_changes(write_sui
     sheet_path = exported(path, "sheet.xlsx")
     book = openpyxl.load_workbook(sheet_path)
     header, *rows = book.active.iter_rows()
-    column = {cell.value: place for place, cell in enumerate(header)}
+    column = {Header(cell.value): place for place, cell in enumerate(header)}
     assert not any(cell.value in ("v1", "v2") or cell.data_type == "f" for row in rows for cell in row)
     for row in rows:
         row[column["better: overall"]].value = "ａ" if "Another" in row[column["output A"]].value else " b"
@@ -89,12 +88,13 @@ def test_a_filled_workbook_corrects_the_result_until_an_output_changes(write_sui
 def test_a_wrong_cell_is_named_and_a_sheet_is_never_overwritten(write_suite):
     path = write_suite(cases(3))
     sheet_path = exported(path, "sheet.csv")
-    rows = list(csv.reader(sheet_path.read_text(encoding="utf-8-sig").splitlines()))
-    rows[2][rows[0].index("accuracy B")] = "7"
-    with sheet_path.open("w", encoding="utf-16", newline="") as file:
-        csv.writer(file, delimiter=";").writerows(rows)
+    rows = read_rows(sheet_path)
+    rows[1]["accuracy B"] = "7"
+    write_rows(sheet_path, rows, "utf-16", delimiter=";")
     suite = load_suite(path)
-    with pytest.raises(InputError, match="row 3, column accuracy B: '7' is not a number from 1 to 5"):
+    with pytest.raises(
+        InputError, match="row 3, column 'Score of B: accuracy': '7' is not a number from 1 to 5"
+    ):
         read_sheet(plan_to_review(suite), sheet_path, None)
     with pytest.raises(InputError, match="may hold labels"):
         exported(path, "sheet.csv")

@@ -116,7 +116,7 @@ def test_columns_sorted_without_the_rest_are_refused(path, tickets, columns):
 
 def test_errors_sorted_apart_from_their_outputs_are_refused(write_suite):
     path = write_suite(cases(4, 2, 2), method="errors", criteria=[])
-    ran = import_rows(path, moved(filled_rows(path), "errors A", "errors B"))
+    ran = import_rows(path, moved(filled_rows(path), *raters.error_in("A1", ""), *raters.error_in("B1", "")))
     assert (ran.code, ran.err.count("is not in this output")) == (2, 8)
 
 
@@ -126,7 +126,9 @@ def test_errors_sorted_apart_from_their_outputs_are_refused(write_suite):
         ("accuracy A (1-5)", None),
         ("Accuracy A（1〜5）", None),
         ("accuracy A (1-10)", "another scale"),
-        ("acuracy A", "Did you mean 'accuracy A'"),
+        ("ＳＣＯＲＥ OF A: Accuracy (1-5)\nAnother hint", None),
+        ("Score of A: accuracy (1-10)", "another scale"),
+        ("Score of A: acuracy", "Did you mean 'Score of A: accuracy'"),
         ("正確さ", "holds answers"),
         ("", "holds answers"),
     ],
@@ -147,8 +149,8 @@ def test_every_problem_is_listed_at_once_and_nothing_is_saved(path):
     assert (ran.code, labels_of(path)) == (2, [])
     for problem in (
         "the column 'tone A' holds answers",
-        "row 2, column accuracy A: '3.5' is not a whole number",
-        "row 2, column accuracy B: 'good' is not a number",
+        "row 2, column 'Score of A: accuracy': '3.5' is not a whole number",
+        "row 2, column 'Score of B: accuracy': 'good' is not a number",
         "row 3: the ticket is missing or damaged",
         "row 4: the `sample` is not",
         "row 12: row 5 gives this case other answers",
@@ -156,10 +158,11 @@ def test_every_problem_is_listed_at_once_and_nothing_is_saved(path):
         assert problem in ran.err
 
 
-def test_a_share_may_have_decimals_and_a_criterion_may_be_called_context(write_suite):
+@either_release
+def test_a_share_may_have_decimals_and_a_criterion_may_be_called_context(write_suite, tickets):
     path = write_suite(cases(1, context=str), criteria=[{"name": "true", "method": "facts"}, "context"])
     answers = {"true A": "0,5", "true B": "1", "context A": "２点", "context B": "3.0"}
-    import_rows(path, [row | answers for row in filled_rows(path)])
+    import_rows(path, tickets([row | answers for row in filled_rows(path)]))
     assert sorted(float(label["score"]) for label in labels_of(path)) == [0.5, 1, 2, 3]
 
 
@@ -194,7 +197,7 @@ def test_a_workbook_with_numbers_for_answers_is_read(path):
     book = openpyxl.load_workbook(sheet)
     header, *rows = book.active.iter_rows()
     for row in rows:
-        row[[cell.value for cell in header].index("accuracy A")].value = 4.0
+        row[[raters.Header(cell.value) for cell in header].index("accuracy A")].value = 4.0
     book.save(sheet)
     assert "Saved 10 labels" in shinpan_command("review", path, "--import", sheet).out
 
@@ -216,7 +219,7 @@ def test_a_wrong_answer_among_full_width_digits_is_quoted_as_it_was_typed(path):
     rows[0]["accuracy A"] = "９"
     ran = import_rows(path, rows, encoding="cp932")
     assert (ran.code, labels_of(path)) == (2, [])
-    assert "row 2, column accuracy A: '９' is not a number" in ran.err
+    assert "row 2, column 'Score of A: accuracy': '９' is not a number" in ran.err
     assert ran.err.count("is not a number") == 1
 
 
@@ -315,11 +318,15 @@ def test_a_missorted_sheet_is_refused_though_its_encoding_lost_signs(write_suite
 @pytest.mark.parametrize(
     "place", [" @output:3-5", "＠output:３-５", "　＠ｏｕｔｐｕｔ：３－５", " @Output:3〜5"]
 )
-def test_an_errors_place_is_read_in_any_width(write_suite, place):
+@pytest.mark.parametrize("in_one_cell", [False, True])
+def test_an_errors_place_is_read_in_any_width(write_suite, place, in_one_cell):
     path = write_suite([cases(1)[0] | {"v2": "返金と返金 quality=4"}], method="errors", criteria=[])
     (row,) = filled_rows(path)
     side = "A" if row["output A"].startswith("返金") else "B"
-    import_rows(path, [row | {f"errors {side}": f"major｜Addition｜返金{place}"}])
+    rows = [row | raters.error_in(f"{side}1", f"返金{place}") | {f"errors {side}": ""}]
+    if in_one_cell:
+        rows = raters.with_earlier_headers([row | {f"errors {side}": f"major｜Addition｜返金{place}"}])
+    import_rows(path, rows)
     (label,) = [each for each in labels_of(path) if each["system"] == "v2"]
     (error,) = json.loads(label["details"])["errors"]
     assert (error["span"], error["start"], error["end"]) == ("返金", 3, 5)

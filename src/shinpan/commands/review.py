@@ -12,7 +12,7 @@ from shinpan.runner.planning import plan_from_store
 from shinpan.store import Store
 from shinpan.suite.schema import Suite
 from shinpan.text import Text
-from shinpan.web import labelling, sheets
+from shinpan.web import labelling, sheet_importing, sheet_writing
 from shinpan.web.form import plan_to_review, queue_for, with_judges_steps
 from shinpan.web.label_pages import ReviewSite
 
@@ -28,7 +28,9 @@ def open_site(suite: Suite, store: Path | None, sample: int, rater: str | None) 
 def export_sheet(site: ReviewSite, path: Path, arguments: str | None) -> Iterator[Text]:
     plan, queue, rater, labels = site.plan, site.queue, site.rater, site.labels()
     saved = labelling.saved_answers(labels, queue, rater) if rater else {}
-    sheets.export_sheet(plan, queue, path, rater and labelling.usual_spelling(rater, labels), saved)
+    name = rater and labelling.usual_spelling(rater, labels)
+    if too_long := sheet_writing.export_sheet(plan, queue, path, name, saved):
+        yield message("review.sheet.too_long", count=too_long)
     if saved:
         left = sum(not labelling.is_finished(plan, item, saved) for item in queue)
         yield message("review.sheet.carried", name=rater, count=left)
@@ -43,7 +45,7 @@ def import_sheets(
 ) -> Sequence[Text]:
     plan = plan_to_review(suite, store)
     with Store(plan.store) as opened:
-        return sheets.import_sheets(with_judges_steps(plan, opened), opened, files, rater, encoding)
+        return sheet_importing.import_sheets(with_judges_steps(plan, opened), opened, files, rater, encoding)
 
 
 def confirm_labels(suite: Suite, store: Path | None, what: Confirmed) -> Text:

@@ -1,10 +1,13 @@
-"""Recognising a case's text after a spreadsheet has cut, converted or re-encoded it."""
+"""A case's text as a sheet shows it, and recognising it after a spreadsheet has cut or converted it."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from shinpan.data.cells import number_in
+from shinpan.data.transcripts import turns_in
+from shinpan.messages import section
+from shinpan.reports.words import Words
 
 _SHORTEST_CUT = 255  # old spreadsheet formats keep so many characters of a cell
 _UNSEEN = re.compile(r"_x[0-9A-F]{4}_|[\s\x00-\x1f\x7f\u200b\ufeff]")
@@ -13,6 +16,27 @@ _CJK = re.compile("[ぁ-ゖァ-ヺ一-鿿]")
 _MONTH = r"(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*+"
 _NUMBER_OR_DATE = re.compile(rf"(?=.*\d)(?:[\W\d年月日時分秒]|{_MONTH}|[ap]m|[et])+")
 _LONGEST_NUMBER = 40
+_TAG = re.compile(r"^(?:\[\w+(?=(?: [^\n\]]+)?\]\r?$)|\([\w ]+\)(?= ))", re.MULTILINE)
+
+
+def with_tags_in(text: str, say: Words) -> str:
+    """Return a chat with its tags, such as `[user]`, in a language. Any other text stays as it is."""
+    tags = {tag.en: tag[say.language] for tag in section("review.sheet.tag").values()}
+    return _with_tags(text, tags) if turns_in(text) else text
+
+
+def with_stored_tags(words: str) -> str:
+    """Return words that were copied from a sheet, with their tags as the case has them."""
+    return _with_tags(words, {tag.ja: tag.en for tag in section("review.sheet.tag").values()})
+
+
+def _with_tags(text: str, tags: Mapping[str, str]) -> str:
+    return _TAG.sub(lambda found: tags.get(found[0], found[0]), text)
+
+
+def as_shown(text: str) -> set[str]:
+    """Return a text as a sheet in any language may hold it."""
+    return {text, with_tags_in(text, Words("ja"))}
 
 
 def may_have_become(text: str, cell: str) -> bool:
