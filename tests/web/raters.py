@@ -33,7 +33,7 @@ SHORT_NAMES = {
     "Reference answer|模範解答": "reference",
     "Marking guide|採点基準": "guide",
     "Note|メモ": "note",
-    "How to judge|評価のしかた": "instructions",
+    "Guide to this row|この行の記入のしかた": "instructions",
     r"Sample \(.+|抽出区分.+": "sample",
     r"Ticket \(.+|照合コード.+": "ticket",
 }

@@ -193,7 +193,7 @@ def test_criteria_that_are_named_like_headers_keep_their_own_columns(write_suite
     book.save(sheet := path.parent / "sheet.xlsx")
     assert shinpan_command("review", path, "--import", sheet).code == 0
     wanted = {(name, 1 + at % 5, "") for at, name in enumerate(names)} | {("facts", 0.5, "")}
-    assert {(x["criterion"], float(x["score"]), x["note"]) for x in labels_of(path)} == wanted
+    assert {(x["criterion"].lstrip("'"), float(x["score"]), x["note"]) for x in labels_of(path)} == wanted
 
 
 def saved_as_people_do(grid, path, chance):

@@ -31,22 +31,36 @@ _FONTS = {"en": "Calibri", "ja": "Meiryo UI"}
 _PIECES = re.compile(r"[!-~]+ ?|.")  # a line breaks after a word, or anywhere in Japanese
 
 _CELL = {"text_wrap": True, "valign": "top", "num_format": "@", "border": 1, "border_color": "#B8BEC6"}
-_TO_FILL = _CELL | {"bg_color": "#FFF8D6", "border_color": "#A8892B"}
+_TO_FILL = _CELL | {"bg_color": "#FFF2B3", "border_color": "#A8892B"}
+_IF_NEEDED = _TO_FILL | {"bg_color": "#FFFCEB"}
 _ASIDE = _CELL | {"bg_color": "#EEEEEE", "font_color": "#6B6B6B"}
 _LOOKS: dict[str, dict[str, object]] = {
     "text": _CELL,
     "to_fill": _TO_FILL,
+    "if_needed": _IF_NEEDED,
+    "words": _IF_NEEDED | {"left": 2},  # a thicker line starts each error
     "number": _TO_FILL | {"num_format": "General", "align": "left"},
     "aside": _ASIDE,
     "ticket": _ASIDE | {"text_wrap": False, "align": "fill"},
     "header": _CELL | {"bold": True, "bg_color": "#DDE4EE"},
     "header_to_fill": _TO_FILL | {"bold": True, "bg_color": "#FFE699"},
+    "header_if_needed": _IF_NEEDED | {"bold": True, "bg_color": "#FFF5CC"},
     "title": {"bold": True},
     "hint": {"font_size": 9},
     "line": {"text_wrap": True, "valign": "top", "num_format": "@"},
     "heading": {"text_wrap": True, "valign": "vcenter", "bold": True, "bg_color": "#DDE4EE"},
 }
-_FILLED_IN = ("answer", "words", "note", "rater")
+# By a column's kind, the looks of its header, of its cells, and of a cell that its case does not have.
+_KINDS = {
+    **dict.fromkeys(("text", "input"), ("header", "text", "text")),
+    **dict.fromkeys(("note", "type", "severity"), ("header_if_needed", "if_needed", "aside")),
+    "words": ("header_if_needed", "words", "aside"),
+    "answer": ("header_to_fill", "to_fill", "aside"),
+    "number": ("header_to_fill", "number", "aside"),
+    "rater": ("header_to_fill", "to_fill", "text"),
+    "sample": ("aside", "aside", "aside"),
+    "ticket": ("aside", "ticket", "aside"),
+}
 _TECHNICAL = ("sample", "ticket")
 
 _Sheet = Any  # XlsxWriter has no types
@@ -54,7 +68,7 @@ _Formats = dict[str, Any]
 
 
 class SheetColumn(Struct, frozen=True):
-    kind: str  # `text`, `input`, `output`, or one of _FILLED_IN or _TECHNICAL
+    kind: str  # one of _KINDS
     title: str
     cells: Sequence[str | None]  # None where a case has no such cell
     width: int | None  # a long text's follows from its cells
@@ -84,7 +98,7 @@ def write_workbook(columns: Sequence[SheetColumn], guide: Guidance, path: Path, 
         for place, column in enumerate(columns):
             sheet.set_column(place, place, widths[place])
             _write_column(sheet, place, column, formats)
-            if column.kind == "answer":
+            if column.choices or column.bounds:
                 sheet.data_validation(1, place, len(heights), place, _validation(lists, place, column, say))
         sheet.set_row(0, min(max(map(_header_height, columns, widths)), _TALLEST_ROW))
         for row, height in enumerate(heights, 1):
@@ -97,18 +111,12 @@ def write_workbook(columns: Sequence[SheetColumn], guide: Guidance, path: Path, 
 
 
 def _write_column(sheet: _Sheet, place: int, column: SheetColumn, formats: _Formats) -> None:
-    if column.kind in _FILLED_IN:
-        header, look = "header_to_fill", "number" if column.bounds else "to_fill"
-    elif column.kind in _TECHNICAL:
-        header, look = "aside", "ticket" if column.kind == "ticket" else "aside"
-    else:
-        header, look = "header", "text"
+    header, look, absent = _KINDS[column.kind]
     if column.hint:
         parts = (formats["title"], column.title, formats["hint"], f"\n{column.hint}")
         sheet.write_rich_string(0, place, *parts, formats[header])
     else:
         _write_text(sheet, 0, place, column.title, formats[header])
-    absent = "aside" if column.kind in _FILLED_IN and column.kind != "rater" else "text"
     for row, cell in enumerate(column.cells, 1):
         _write_text(sheet, row, place, cell or "", formats[absent if cell is None else look])
 

@@ -38,13 +38,13 @@ _ERRORS = 3  # for each output
 _LONGEST_DESCRIPTION = 90  # in a header, which stays on the screen
 _LONGEST_HINT = 260
 _LONGEST_LIST = 101
-_WIDTHS = {"id": 10, "rater": 11, "status": 8, "sample": 13, "ticket": 13, "note": 18}
+_WIDTHS = {"id": 10, "rater": 11, "status": 8, "sample": 13, "ticket": 13, "note": 17}
 _ANSWER_WIDTHS = {
     "score": 22,
     "preference": 34,
     "place": 26,
-    "errors": 16,
-    "words": 18,
+    "errors": 13,
+    "words": 17,
     "type": 15,
     "severity": 9,
 }
@@ -157,9 +157,9 @@ def _described(
     if column.part == "text":
         name, cells = column.key.partition(" ")[0], [row.get(column) for row in rows]
         hints = [sheet_word(say, f"hint.{name}")] if name in ("input", "rater", "note") else []
-        hints += map(": ".join, _wanted(plan, say).items()) if name == "output" else []
-        hint = "\n".join(short(each, _LONGEST_DESCRIPTION) for each in hints)
-        kind = name if name in ("input", "output", "rater", "note", "sample", "ticket") else "text"
+        wanted = _wanted(plan, say).items() if name == "output" else ()
+        hint = "\n".join([*hints, *(short(": ".join(each), _LONGEST_DESCRIPTION) for each in wanted)])
+        kind = name if name in ("input", "rater", "note", "sample", "ticket") else "text"
         return SheetColumn(kind, title, cells, _WIDTHS.get(name), hint)
     field = fields[column.key]
     cells = [row.get(column, "") if Column("answer", column.key) in row else None for row in rows]
@@ -172,7 +172,7 @@ def _described(
             say("review.issue_type" if column.part == "type" else "review.severity")
         ]
         choices = list(choices_for(column.part, plan.judging.errors, say).values())
-        return SheetColumn("answer", title, cells, width, hint, "\n".join(meanings), choices)
+        return SheetColumn(column.part, title, cells, width, hint, "\n".join(meanings), choices)
     brief = _with_criteria(plan, lambda each: {"description": short(each.description, _LONGEST_DESCRIPTION)})
     hint = short("\n".join(_asked(brief, field, say)), _LONGEST_HINT)
     tip = [*_asked(plan, field, say), *_levels(plan, field)]
@@ -180,7 +180,9 @@ def _described(
     choices = _choices(field, say)
     choices += [sheet_word(say, "clear")] if choices and may_clear else []
     bounds = None if choices else field.criterion.scale
-    return SheetColumn("answer", title, cells, width, hint, "\n".join(tip), choices, bounds)
+    return SheetColumn(
+        "answer" if choices else "number", title, cells, width, hint, "\n".join(tip), choices, bounds
+    )
 
 
 def _choices(field: FormField, say: Words) -> list[str]:
