@@ -52,6 +52,9 @@ def test_raters_read_a_criterion_as_it_is_worded_for_the_case(write_suite, start
     assert "Meets: Names order" in open_page(start_review(path), rater="rater-1")
     rows = filled_rows(path)
     assert all(f"Meets: Names order {int(row['id'][1:])}." in row["instructions"] for row in rows)
+    shinpan_command("review", path, "--export", path.parent / "sheet.xlsx")
+    workbook = str([list(tab.values) for tab in openpyxl.load_workbook(path.parent / "sheet.xlsx")])
+    assert workbook.count("Meets: Names order") == 2 and "{{" not in workbook
     assert "Saved 4 labels" in import_rows(path, rows, "--rater", "rater-1").out
 
 

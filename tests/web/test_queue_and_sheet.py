@@ -98,6 +98,8 @@ def test_a_wrong_cell_is_named_and_a_sheet_is_never_overwritten(write_suite):
         read_sheet(plan_to_review(suite), sheet_path, None)
     with pytest.raises(InputError, match="may hold labels"):
         exported(path, "sheet.csv")
+    with pytest.raises(InputError, match="no cases to label"):
+        export_sheet(plan_to_review(suite), [], path.parent / "empty.xlsx")
 
 
 def test_routed_labels_count_toward_agreement_and_toward_no_correction_or_verdict(write_suite, tmp_path):

@@ -151,7 +151,7 @@ def test_a_copied_row_takes_more_errors_and_a_raters_sheet_carries_them_all(writ
     row |= (
         {f"errors {y}": "誤りなし"}
         | error_in(f"{x}1", "返金 @output:3-5")
-        | error_in(f"{x}2", "| =来週\nです")
+        | error_in(f"{x}2", "| =来週\nて\u3099す")
     )
     row |= error_in(f"{x}3", "（該当箇所なし）", "語順", "重大")
     copy = row | error_in(f"{x}1", "[ユーザー]\nいつ？", "抜け漏れ", "致命的")

@@ -1,6 +1,7 @@
 """An output's errors, between a sheet's cells and the lines in which an answer lists them."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
@@ -114,7 +115,8 @@ def _line(key: str, number: int, cells: Cells, settings: ErrorSettings, texts: S
     words, kind, severity = (cells[Column(part, key, number)] for part in ERROR_PARTS)
     if any(fold(words) == fold(sheet_word(say, "no_words")) for say in _LANGUAGES):
         words = ""
-    elif not any(words in text for text in texts):
-        words = with_stored_tags(words)
+    # Copied words may have a chat's tags in the sheet's language, or accents as macOS writes them.
+    forms = (words, with_stored_tags(words), unicodedata.normalize("NFC", words))
+    words = next((form for form in forms if any(form in text for text in texts)), words)
     one_line = " ".join(filter(None, words.splitlines()))
     return f"{name_in(severity, 'severity', settings)} | {name_in(kind, 'type', settings)} | {one_line}"

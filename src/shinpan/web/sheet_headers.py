@@ -105,7 +105,7 @@ def _matched(written: Sequence[str], choices: Sequence[_Spellings]) -> dict[Colu
                 fitting.setdefault(spell(spelling), set()).add(column)
             for header in [header for header in written if header not in found.values()]:
                 if len(columns := fitting.get(read(header), set())) == 1:
-                    found.setdefault(*columns, header)
+                    found.setdefault(next(iter(columns)), header)
     return found
 
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from shinpan.data.cells import number_in
 from shinpan.errors import InputError
+from shinpan.messages import message
 from shinpan.methods.prompting import has_placeholders
 from shinpan.methods.registry import method_of
 from shinpan.reports.exports import check_fits_sheet, write_table
@@ -61,6 +62,8 @@ def export_sheet(
     """
     if path.exists():
         raise InputError(f"{path} exists, and may hold labels. Name a new file.")
+    if not queue:
+        raise InputError(message("review.sheet.no_cases")[plan.rules.language])
     fields, say = fields_by_key(plan, (len(item.shown) for item in queue)), words_for(plan)
     is_workbook = path.suffix.lower() == ".xlsx"
     general = _without_placeholders(plan, say)
