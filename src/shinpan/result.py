@@ -497,6 +497,7 @@ class ComparedRuns(Struct, frozen=True, kw_only=True):
     baseline: RunSystem
     candidate: RunSystem | None  # none where today's systems were gated against a pinned run
     left_out: int  # cases that only one side has, or whose input differs
+    timed_apart: bool = False  # so the result does not compare their latency, which moves with the load
     edits: tuple[Edit, ...] | None = None  # none where a version is unknown, or there are several candidates
 
 

@@ -44,7 +44,11 @@ def test_a_run_is_shown_against_the_last_and_that_decides_nothing(day):
     assert ran.code == 0
     assert len(ran.out.splitlines()) <= 24
     said = " ".join(ran.out.split())
-    for words in ("Since run 1 (`first`), it is worse on `accuracy`", "- Good prompt.", "+ Worse answer to"):
+    for words in (
+        "Compared with run 1 (`first`), it is worse on `accuracy`",
+        "- Good prompt.",
+        "+ Worse answer to",
+    ):
         assert words in said
 
     result = json.loads(shinpan_command("report", day.path, "--run", "短い", "--json").out)
@@ -90,7 +94,9 @@ def test_compare_gives_the_figures_of_one_run_of_both_systems(day, method):
     calls, together = day.calls, shinpan.run(day.path).to_dict()
     assert day.calls == calls
     differing = {key for key, value in compared.to_dict().items() if value != together[key]}
-    assert (differing, compared.decision) == ({"usage", "compared_runs"}, "fail")
+    assert (differing, compared.decision) == ({"usage", "compared_runs", "measure_comparisons"}, "fail")
+    untimed = [each for each in together["measure_comparisons"] if each["measure"] != "latency"]
+    assert compared.to_dict()["measure_comparisons"] == untimed != []
 
 
 def test_compare_is_free_until_the_judge_changes_and_then_judges_both_anew(day):

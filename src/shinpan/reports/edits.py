@@ -201,7 +201,7 @@ def _scores(case: ChangedCase, say: Words) -> str:
 def _outputs(case: ChangedCase, say: Words) -> list[str]:
     absent = say("since.withheld" if case.withheld else "since.failed")
     return [
-        absent if text is None else one_line(text, _OUTPUT_LENGTH) or say("since.empty")
+        absent if text is None else one_line(say.excerpt(text), _OUTPUT_LENGTH) or say("since.empty")
         for text in (case.output_before, case.output_after)
     ]
 

@@ -153,6 +153,16 @@ def check_fits_sheet(table: ExportTable, path: Path) -> None:
             )
 
 
+def write_text_cell(sheet: Any, row: int, place: int, text: str, look: object = None) -> None:
+    """Write a text into a worksheet, so that it is never taken for a formula, a link or markup."""
+    if not text:
+        sheet.write_blank(row, place, None, look)
+    elif text.startswith("<r>"):  # XlsxWriter would take it for its own XML, unless it comes in parts
+        sheet.write_rich_string(row, place, text[0], text[1], text[2:], *filter(None, [look]))
+    else:
+        sheet.write_string(row, place, text, look)
+
+
 def _write_xlsx(table: ExportTable, path: Path) -> None:
     import xlsxwriter
 
@@ -164,7 +174,7 @@ def _write_xlsx(table: ExportTable, path: Path) -> None:
         for place, column in enumerate(table):
             for row, value in enumerate([column.name, *column]):
                 if isinstance(value, str):
-                    sheet.write_string(row, place, value)  # never a formula or a link
+                    write_text_cell(sheet, row, place, value)
                 elif value is not None:
                     sheet.write_number(row, place, _ExactFloat(value))
 

@@ -20,7 +20,7 @@ from shinpan.judgments import Judgments
 from shinpan.messages import message
 from shinpan.providers.secrets import masked_value, secrets_in_environment
 from shinpan.reports.terminal import progress_bars
-from shinpan.result import Controls
+from shinpan.result import ComparedRuns, Controls, Result
 from shinpan.run_record import RunFacts, RunOrigin, RunRecord, SystemVersion, own_systems
 from shinpan.runner.controls import CONTROLS, ControlRound, Tested
 from shinpan.runner.forecast import DryRun, Questions, forecast
@@ -209,7 +209,7 @@ class Session:
         if runs := self.plan.compared_runs:
             old, new = versions.get(runs.baseline.called), versions.get(own[0]) if len(own) == 1 else None
             runs = structs.replace(runs, edits=masked_value(edits_between(old, new), secrets))
-            return replace(record, result=structs.replace(result, compared_runs=runs))
+            return replace(record, result=_with_compared_runs(result, runs))
         is_alone = len(own) == 1 and result.baseline is None and result.decision != "invalid"
         if is_alone and (last := previous_system(self.store, record.name, own[0])):
             since = masked_value(since_last_run(last.record, last.system, record, own[0]), secrets)
@@ -271,8 +271,15 @@ def analysed_again(record: RunRecord, **changes: Any) -> RunRecord:
     """Analyse a run's judgments with other `facts`, `rules` or `labels`. What it was compared with stays."""
     record = replace(record, **changes)
     analysis, result = analyse(record.judgments, record.rules, record.facts, record.labels), record.result
-    kept = {name: getattr(result, name) for name in ("since_last_run", "compared_runs", "failure_kinds")}
-    return replace(record, result=structs.replace(analysis.result, **kept), by_case=analysis.by_case)
+    kept = {name: getattr(result, name) for name in ("since_last_run", "failure_kinds")}
+    again = _with_compared_runs(structs.replace(analysis.result, **kept), result.compared_runs)
+    return replace(record, result=again, by_case=analysis.by_case)
+
+
+def _with_compared_runs(result: Result, runs: ComparedRuns | None) -> Result:
+    left_out = "latency" if runs and runs.timed_apart else None
+    ratios = tuple(each for each in result.measure_comparisons if each.measure != left_out)
+    return structs.replace(result, compared_runs=runs, measure_comparisons=ratios)
 
 
 def _stored_outputs(plan: Plan, store: Store) -> dict[str, StoredOutputs]:

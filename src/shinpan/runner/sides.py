@@ -73,7 +73,8 @@ def sides_of_comparison(
     sides = Sides(suite, own, samples=new.record.facts.samples)
     sides = _against_saved(sides, old, first, joined, is_timed_beside=old.number == new.number)
     versions = {**sides.saved_versions, **({second.called: new.version} if new.version else {})}
-    runs = ComparedRuns(baseline=first, candidate=second, left_out=joined.left_out)
+    assert sides.compared_runs
+    runs = structs.replace(sides.compared_runs, candidate=second)
     return replace(sides, compared_runs=runs, saved_versions=versions)
 
 
@@ -129,24 +130,22 @@ def _against_saved(
         )
     if joined.unshared:
         read = replace(read, warnings=(*read.warnings, _left_out(joined.unshared, title)))
-    latency, was_timed = (
-        suite.measures.get("latency"),
-        saved.version is not None or saved.record.facts.samples,
-    )
-    is_timed_apart = bool(latency and latency.margin is not None and was_timed and not is_timed_beside)
-    measures = suite.measures | (
-        {"latency": latency.changed(margin=None)} if latency and is_timed_apart else {}
-    )
+    is_timed_apart = not is_timed_beside and (saved.version is not None or saved.record.facts.samples)
+    measures, unapplied = dict(suite.measures), sides.unapplied
+    if is_timed_apart and "latency" in measures and measures["latency"].margin is not None:
+        measures["latency"], unapplied = measures["latency"].changed(margin=None), "latency"
     models = {name: model for name, model in suite.models.items() if name != suite.baseline}
     return replace(
         sides,
         suite=suite.changed(baseline=described.called, models=models, measures=measures),
         read=read,
         samples=sides.samples or saved.record.facts.samples,
-        compared_runs=ComparedRuns(baseline=described, candidate=None, left_out=joined.left_out),
+        compared_runs=ComparedRuns(
+            baseline=described, candidate=None, left_out=joined.left_out, timed_apart=is_timed_apart
+        ),
         saved_versions={described.called: saved.version} if saved.version else {},
         unshared=joined.unshared,
-        unapplied="latency" if is_timed_apart else None,
+        unapplied=unapplied,
     )
 
 

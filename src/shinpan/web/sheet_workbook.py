@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from shinpan.reports.exports import write_text_cell
 from shinpan.reports.words import Words
 from shinpan.web.form import Guidance
 from shinpan.web.sheet_columns import sheet_word
@@ -116,19 +117,9 @@ def _write_column(sheet: _Sheet, place: int, column: SheetColumn, formats: _Form
         parts = (formats["title"], column.title, formats["hint"], f"\n{column.hint}")
         sheet.write_rich_string(0, place, *parts, formats[header])
     else:
-        _write_text(sheet, 0, place, column.title, formats[header])
+        write_text_cell(sheet, 0, place, column.title, formats[header])
     for row, cell in enumerate(column.cells, 1):
-        _write_text(sheet, row, place, cell or "", formats[absent if cell is None else look])
-
-
-def _write_text(sheet: _Sheet, row: int, place: int, text: str, look: object = None) -> None:
-    """Write a text that is never taken for a formula, a link or markup."""
-    if not text:
-        sheet.write_blank(row, place, None, look)
-    elif text.startswith("<r>"):  # XlsxWriter would take it for its own XML, unless it comes in parts
-        sheet.write_rich_string(row, place, text[0], text[1], text[2:], *filter(None, [look]))
-    else:
-        sheet.write_string(row, place, text, look)
+        write_text_cell(sheet, row, place, cell or "", formats[absent if cell is None else look])
 
 
 def _validation(lists: _Sheet, place: int, column: SheetColumn, say: Words) -> dict[str, object]:
@@ -149,7 +140,7 @@ def _validation(lists: _Sheet, place: int, column: SheetColumn, say: Words) -> d
             **shown,
         }
     for row, choice in enumerate(column.choices):
-        _write_text(lists, row, place, choice)
+        write_text_cell(lists, row, place, choice)
     source = f"='{lists.name}'!{xl_range_abs(0, place, len(column.choices) - 1, place)}"
     return {"validate": "list", "source": source, "error_message": sheet_word(say, "choose"), **shown}
 
@@ -209,7 +200,7 @@ def _write_guide(sheet: _Sheet, guide: Guidance, formats: _Formats) -> None:
             for at in range(0, len(line), most)
         ]
         for at, line in enumerate([heading, *lines, ""]):
-            _write_text(sheet, row, 0, line, formats["line" if at else "heading"])
+            write_text_cell(sheet, row, 0, line, formats["line" if at else "heading"])
             sheet.set_row(row, min(_height(line, _GUIDE_WIDTH), _TALLEST_ROW))
             row += 1
 
