@@ -110,6 +110,10 @@ OF_A_FAILURE = pl.col("mode").eq_missing(SYSTEM_FAILED)
 LISTS_ERRORS = pl.col("details").str.contains(r'"errors"\s*:\s*\[')
 CHOSEN_FLAG = "chosen"  # its rater picked the case, and had seen the judge's answer
 CHOSEN = has_flag(CHOSEN_FLAG)
+SETTLED_FLAG = "settled"  # it has no rater, and stands in for the answers of all who were asked the same
+SETTLED = has_flag(SETTLED_FLAG)
+UNSURE_CAUSE = "unsure"  # of a label whose rater could not tell
+UNSURE = pl.col("cause").eq_missing(UNSURE_CAUSE) & ~HAS_VALUE
 LEARNED = has_flag("learned")  # a rubric was made from this label
 # The label may answer another question than the judge does: its criterion has been reworded, or it is only
 # assumed to be about these outputs.

@@ -15,12 +15,13 @@ from shinpan.analysis import missing
 from shinpan.analysis.gate_input import Candidate, GateInput
 from shinpan.analysis.guards import guard_tests
 from shinpan.analysis.judge_skill import judge_skills, unproven_judges
+from shinpan.analysis.labels import identical_cases, unsure_at_worst
 from shinpan.analysis.margins import Compared, position_decides
 from shinpan.analysis.outputs import FLAGGED
 from shinpan.analysis.position import positions
 from shinpan.analysis.samples import UnpairedSample
 from shinpan.analysis.tests import BLANK, FIRST, GateFinding, Test, lasting_doubt, number
-from shinpan.judgments import BY_A_MODEL, CHECK, REWORDED, SYSTEM_JUDGED, CodedJudgments
+from shinpan.judgments import BY_A_MODEL, CHECK, REWORDED, SYSTEM_JUDGED, UNSURE, CodedJudgments
 from shinpan.messages import listed, message
 from shinpan.result import EXIT_CODES, Decision, JudgeSkill, Position
 from shinpan.stats.inference import rates_differ, wilson
@@ -181,6 +182,22 @@ def _recheck_pass(candidate: Candidate) -> Iterator[GateFinding]:
         without = inputs.with_rows(inputs.table, labels.filter(~REWORDED))
         if _decision_of(_retested(candidate, without)) == "fail":
             yield lasting_doubt("reworded_labels", {"system": candidate.name})
+    yield from _check_unsure_labels(candidate)
+
+
+def _check_unsure_labels(candidate: Candidate) -> Iterator[GateFinding]:
+    """Doubt a pass that rests on a sample from which raters have dropped the hard cases."""
+    inputs, name, labels = candidate.inputs, candidate.name, candidate.inputs.given_labels
+    if labels is None or not labels.select(UNSURE.any()).item():
+        return
+    only_compares = not (candidate.floors or candidate.case_rules)
+    same = identical_cases(inputs.table, inputs.rules.baseline, name) if only_compares else []
+    worst = pl.concat(unsure_at_worst(labels, inputs.rules, each, name, same) for each in inputs.quantities)
+    if worst.is_empty():
+        return
+    at_worst = inputs.with_rows(inputs.table, pl.concat([labels, worst]))
+    if _decision_of(_retested(candidate, at_worst)) != "pass":
+        yield lasting_doubt("unsure_labels", {"system": name, "cases": worst["case"].n_unique()})
 
 
 def _check_flagged_outputs(candidate: Candidate) -> Iterator[GateFinding]:
@@ -399,7 +416,7 @@ def _check_length_control(candidate: Candidate) -> Iterator[GateFinding]:
 def _check_labels_given(candidate: Candidate) -> Iterator[GateFinding]:
     """Doubt an export that came without its run's labels, in which people may have overruled the judge."""
     inputs = candidate.inputs
-    are_absent = inputs.facts.labelled and inputs.all_labels is None
+    are_absent = inputs.facts.labelled and inputs.given_labels is None
     if are_absent and inputs.is_judged and candidate.gate.guards.labels and not inputs.is_interim:
         yield lasting_doubt("labels_absent", {}, FIRST)
 

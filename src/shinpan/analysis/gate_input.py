@@ -53,6 +53,7 @@ from shinpan.judgments import (
     BACKWARDS,
     CHECK,
     LEARNED,
+    UNSURE,
     CodedJudgments,
     Judgments,
     baseline_first,
@@ -150,7 +151,9 @@ class GateInput:
     @cached_property
     def all_labels(self) -> CodedJudgments | None:
         labels = self.given_labels
-        return None if labels is None else with_census(labels, self._unlabelled, self.rules, self.quantities)
+        if labels is None or (len(labels) and labels.select(UNSURE.all()).item()):
+            return None
+        return with_census(labels.filter(~UNSURE), self._unlabelled, self.rules, self.quantities)
 
     @cached_property
     def labels(self) -> CodedJudgments | None:

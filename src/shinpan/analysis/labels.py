@@ -1,6 +1,6 @@
 """Join human labels to the gate's cases. Only a random sample of them can correct an estimate."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import polars as pl
 
@@ -8,15 +8,19 @@ from shinpan.analysis.quantities import Quantity, parts_of_overall
 from shinpan.analysis.values import (
     CASE_KEY,
     CASE_SCHEMA,
+    DIGITS,
     CaseTable,
     case_tables,
 )
 from shinpan.errors import InputError
 from shinpan.judgments import (
     BACKWARDS,
+    BY_A_MODEL,
     CHOSEN,
     LEARNED,
     OVERALL,
+    SETTLED,
+    UNSURE,
     CodedJudgments,
     Judgments,
     baseline_first,
@@ -24,7 +28,7 @@ from shinpan.judgments import (
     meaning_of_overall,
     turn_pairs,
 )
-from shinpan.suite.schema import Rules, criteria_for_unnamed_labels
+from shinpan.suite.schema import USUAL_MARGIN, Rules, criteria_for_unnamed_labels
 
 MIN_LABELS = 20
 _NAME_THE_CRITERION = " If they are about one criterion, give them in a file with a `criterion` column."
@@ -36,7 +40,65 @@ def is_random(rules: Rules) -> pl.Expr:
 
 def counted_labels(labels: Judgments | None) -> Judgments | None:
     """Leave out the labels that a rubric learned from: the judge has been shown their answers."""
-    return None if labels is None or labels.select(LEARNED.all()).item() else labels.filter(~LEARNED)
+    counted = None if labels is None else answers_in(labels).filter(~LEARNED)
+    return None if counted is None or counted.is_empty() else counted
+
+
+def answers_in(labels: Judgments) -> Judgments:
+    """Return the labels as they are settled, without those whose rater was unsure."""
+    return as_settled(labels).filter(~UNSURE)
+
+
+def as_settled(labels: Judgments) -> Judgments:
+    """Give a settled answer to each rater who was asked its question, so that their scores still pair up."""
+    if not labels.select(SETTLED.any()).item():
+        return labels
+    systems = pl.concat_list("system", "system_a", "system_b").list.sort().list.join("\n").alias("systems")
+    keyed, key = labels.with_columns(systems), ["id", "kind", "criterion", "systems"]
+    settled = keyed.filter(SETTLED).unique(key, keep="last", maintain_order=True)
+    asked, own = keyed.filter(~SETTLED & ~CHOSEN), ["judge", "sample", "repeat"]
+    copies = asked.select(*key, *own).join(settled.drop(own), on=key, maintain_order="left")
+    others = asked.join(settled, on=key, how="anti", maintain_order="left")
+    return pl.concat(each.select(labels.columns) for each in (others, copies, keyed.filter(CHOSEN)))
+
+
+def unanswered_in_sample(labels: CodedJudgments, rules: Rules) -> CodedJudgments:
+    """Return the random sample's rows that say "unsure", where no other rater has answered in full."""
+    question = ["case", "kind", "criterion"]
+    sample = labels.filter(is_random(rules) & ~LEARNED)
+    rows = sample.with_columns(is_sure=~UNSURE.any().over(*question, "judge"))
+    is_answered = pl.col("is_sure").any().over(*question, "system", "system_a", "system_b")
+    return rows.filter(UNSURE & ~is_answered).drop("is_sure")
+
+
+def identical_cases(table: CodedJudgments, baseline: str | None, system: str) -> list[int]:
+    """Return the cases in which a system's output is surely the baseline's: the judge was sent the same."""
+    rows = table.filter(BY_A_MODEL)
+    old, new = (rows.filter(pl.col("system") == name, kind="score") for name in (baseline or "", system))
+    is_same = pl.col("hash").is_in(old["hash"].implode()).fill_null(False)
+    verdicts = rows.filter(system_b=system).select("case", same=pl.col("mode").eq_missing("identical"))
+    found = pl.concat([new.select("case", same=is_same), verdicts])
+    return found.group_by("case").agg(pl.col("same").all()).filter("same")["case"].to_list()
+
+
+def unsure_at_worst(
+    labels: CodedJudgments, rules: Rules, quantity: Quantity, system: str, harmless: Collection[int]
+) -> CodedJudgments:
+    """Answer one criterion's open questions in the worst way for a system, where they could hide a loss.
+
+    Up to half of the margin, they cannot, as with cases that the judge left out. Nor can the `harmless` ones.
+    """
+    own = labels.filter(kind=quantity.kind, criterion=quantity.criterion)
+    is_named = pl.any_horizontal(pl.col("system", "system_a", "system_b") == system)
+    is_about = is_named | pl.col("system").eq_missing(rules.baseline or system)
+    rows = unanswered_in_sample(own, rules).filter(is_about, ~pl.col("case").is_in(list(harmless)))
+    sampled = own.filter(is_random(rules) & ~LEARNED)["case"].n_unique()
+    if rows["case"].n_unique() <= round((quantity.margin or USUAL_MARGIN) / 2 * sampled, DIGITS):
+        return rows.clear()
+    if quantity.kind == "verdict":
+        return rows.with_columns(winner=pl.when(system_a=system).then(pl.lit("b")).otherwise(pl.lit("a")))
+    worst, best = quantity.worst_and_best
+    return rows.with_columns(score=pl.when(system=system).then(float(worst)).otherwise(float(best)))
 
 
 def check_labels_fit(labels: Judgments | None, rules: Rules) -> None:
@@ -57,6 +119,7 @@ def coded_labels(
     labels: Judgments, ids: pl.Series, rules: Rules, quantities: Sequence[Quantity]
 ) -> CodedJudgments:
     """Code the labels of these cases as the judgments are, each on the criterion that it is about."""
+    labels = as_settled(labels)
     labels = baseline_first(labels, rules.baseline) if rules.baseline else turn_pairs(labels, BACKWARDS)
     for kind in ("score", "verdict"):
         judged = [

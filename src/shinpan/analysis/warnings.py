@@ -6,7 +6,7 @@ import polars as pl
 
 from shinpan.analysis.gate import GateDecision, inconsistencies, lone_task_warnings, unproven_gain
 from shinpan.analysis.gate_input import Candidate, GateInput
-from shinpan.analysis.labels import MIN_LABELS, is_random
+from shinpan.analysis.labels import MIN_LABELS, is_random, unanswered_in_sample
 from shinpan.analysis.margins import position_decides
 from shinpan.analysis.measures import RARE_RISE, about_measure
 from shinpan.analysis.missing import about_failures
@@ -192,6 +192,10 @@ def _unmeasured(candidate: Candidate) -> Iterator[Text]:
 
 
 def about_labels(inputs: GateInput) -> Iterator[Text]:
+    if inputs.given_labels is not None and len(
+        unsure := unanswered_in_sample(inputs.given_labels, inputs.rules)
+    ):
+        yield message("review.unsure.left_out", cases=unsure["case"].n_unique())
     if inputs.labels is None:
         return
     unused = inputs.labels.filter(~is_random(inputs.rules))["sample"]

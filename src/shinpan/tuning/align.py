@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from shinpan.analysis.agreement import BeforeAndAfter, before_and_after, mean_distance
 from shinpan.analysis.audit import differing_and_agreeing
+from shinpan.analysis.labels import answers_in
 from shinpan.audit_result import Disagreement
 from shinpan.calls import Reply, Request, digest
 from shinpan.cases import Case
@@ -235,12 +236,13 @@ def labels_on(plan: Plan, criterion: Criterion) -> Judgments:
     if plan.labels is None:
         return judgments_table([])
     spec, criteria, named = method_of(criterion), plan.judging.criteria, pl.col("criterion")
+    labels = answers_in(plan.labels)
     if not spec.compares:
         scored = [each.name for each in criteria if method_of(each).bind and not method_of(each).compares]
         is_meant = criteria_for_unnamed_labels(scored, criteria) == [criterion.name]
-        own = plan.labels.filter(named.is_in([criterion.name, *[OVERALL] * is_meant]), kind="score")
+        own = labels.filter(named.is_in([criterion.name, *[OVERALL] * is_meant]), kind="score")
         return own.drop_nulls("score").with_columns(criterion=pl.lit(criterion.name))
-    verdicts = plan.labels.filter(kind="verdict").drop_nulls("winner")
+    verdicts = labels.filter(kind="verdict").drop_nulls("winner")
     own = verdicts.filter(named == criterion.name)
     return own if len(own) else verdicts.filter(named == OVERALL)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
+from shinpan.analysis.labels import answers_in
 from shinpan.calls import Reply
 from shinpan.judgments import OVERALL, Judgment, Judgments, meaning_of_overall
 from shinpan.methods.registry import METHODS, method_of
@@ -28,7 +29,7 @@ class Training:
 
 def training_chats(plan: Plan, table: Judgments) -> Training:
     """Return a chat for each different answer in the labels. People give no reasons, so none is asked for."""
-    labels = grouped(_rows(table), lambda row: (row.id, _subject(row)))
+    labels = grouped(_rows(answers_in(table)), lambda row: (row.id, _subject(row)))
     with Session.preview(plan) as session:
         judge = next(iter(session.judges), Judge(model="local:"))
         settings = with_saved_steps(plan.judging, judge, session.store)

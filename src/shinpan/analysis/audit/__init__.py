@@ -21,6 +21,7 @@ from shinpan.analysis.agreement import (
 from shinpan.analysis.audit import biases
 from shinpan.analysis.audit.drift import drift_figures
 from shinpan.analysis.audit.verdict import ranked, recommendation, title_under, with_verdict
+from shinpan.analysis.labels import answers_in
 from shinpan.analysis.ratings import (
     IS_VERDICT,
     STEP,
@@ -45,6 +46,8 @@ from shinpan.judgments import (
     LEARNED,
     NO_CALL,
     OVERALL,
+    SETTLED,
+    UNSURE,
     WAS_CALLED,
     WORTH_TO_B,
     Judgments,
@@ -106,7 +109,9 @@ class _Frames:
 
 def audit_judges(inputs: AuditInput) -> Audit:
     """Measure each judge, reach a verdict on it, and compare the judges with each other."""
-    inputs = dataclasses.replace(inputs, labels=inputs.labels.filter(~LEARNED))
+    # Raters are held to each other by their own answers, and the judge to the settled ones.
+    as_given = inputs.labels.filter(~LEARNED & ~SETTLED & ~UNSURE)
+    inputs = dataclasses.replace(inputs, labels=answers_in(inputs.labels).filter(~LEARNED))
     rules, facts, all_labels = inputs.rules, inputs.facts, with_routed(inputs.labels)
     names = inputs.table["judge"].drop_nulls().unique().sort().to_list()
     if not names:
@@ -117,7 +122,7 @@ def audit_judges(inputs: AuditInput) -> Audit:
     judge_models = {name: inputs.judge_models.get(name, name) for name in names}
     systems = sorted({*frames.ratings["system"].unique(), *frames.ratings["rival"].unique()} - {""})
     system_models = {name: inputs.system_models.get(name, name) for name in systems}
-    raters = _raters(inputs, inputs.labels)
+    raters = _raters(inputs, as_given)
 
     def audited(name: str) -> JudgeAudit:
         own = frames.of(name)
@@ -150,7 +155,7 @@ def audit_judges(inputs: AuditInput) -> Audit:
         headline=headline,
         recommended=recommended,
         judges=judges,
-        raters=_raters(inputs, all_labels) if has_routed else raters,
+        raters=_raters(inputs, with_routed(as_given)) if has_routed else raters,
         between_judges=between_judges(best),
         split_cases=split_cases,
         splits=splits,
