@@ -246,7 +246,7 @@ def test_review_routes_show_saved_answers_and_take_new_ones(release):
         assert answers == EXPECTED[release]["saved_answers"]
         label = {"rater": "rater-4", "ticket": attributes(page, "data-ticket")[0], "answers": answers}
         assert post(f"{address}/label", label) == 204
-        assert "en-07" in get(f"{address}/report")
+        assert "en-07" in get(f"{address}/report?rater=rater-1")
     labels = labels_of("score-en")
     saved = by_rater(labels, "rater-4")
     assert len(saved) == len(answers)

@@ -110,11 +110,15 @@ def right_answers(page):
     return answers_to(shown_answers(page), outputs)
 
 
-def post_page(url, page, answers=None):
+def post_page(url, page, answers=None, rater="rater-1", to="label"):
     ticket = re.search(r'data-ticket="(.+?)"', page)[1]
-    body = json.dumps({"rater": "rater-1", "ticket": ticket, "answers": answers or right_answers(page)})
+    return status_of(url + to, {"rater": rater, "ticket": ticket, "answers": answers or right_answers(page)})
+
+
+def status_of(url, posted=None):
+    body = posted and json.dumps(posted).encode()
     try:
-        with urlopen(Request(f"{url}label", body.encode(), {"Content-Type": "application/json"})) as response:
+        with urlopen(Request(url, body, {"Content-Type": "application/json"})) as response:
             return response.status
     except HTTPError as error:
         with error:

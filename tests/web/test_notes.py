@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 import shinpan
 from tests.support.suites import cases
 from tests.web.raters import filled_rows, import_rows, labels_of, write_rows
+from tests.web.test_saving import field_of
 
 NOTE = "=1+1 </textarea><b>約束</b>\nno dates"
 
@@ -13,14 +14,15 @@ NOTE = "=1+1 </textarea><b>約束</b>\nno dates"
 def test_a_note_on_the_page_is_saved_with_its_output_and_shown_again(page, write_suite, start_review):
     path = write_suite(cases(3, old=2))
     page.goto(start_review(path, "--rater", "rater-1"))
-    card = page.locator(".outputs section", has_text="Another answer")
-    card.locator("textarea").press_sequentially("no 1")  # its letters and digits are no shortcuts
+    field = field_of(page, "Another answer")
+    note = page.locator(f"textarea[name='{field.get_attribute('data-note')}']")
+    note.press_sequentially("no 1")  # its letters and digits are no shortcuts
     expect(page.locator("#status")).to_contain_text("not saved yet")
-    card.locator("textarea").fill(NOTE)
-    card.get_by_role("button", name="1").click()
+    note.fill(NOTE)
+    field.get_by_role("button", name="1").click()
     expect(page.locator("#status")).to_have_text("Saved")
     page.reload()
-    expect(card.locator("textarea")).to_have_value(NOTE)
+    expect(note).to_have_value(NOTE)
     [found] = shinpan.audit(path, probes=[]).judges[0].disagreements
     assert (found.system, found.judge, found.people, found.note) == ("v2", 4, 1, NOTE)
 

@@ -32,6 +32,11 @@ def saved_and_reloaded(page):
     return page.locator(".field").evaluate_all("fields => fields.map((field) => field.dataset.answer)")
 
 
+def field_of(page, words):
+    side = page.locator(".outputs section", has_text=words).get_attribute("data-side")
+    return page.locator(f".field[data-side={side}]")
+
+
 def stored_errors(path):
     return [(each["span"], each["start"]) for each in json.loads(labels_of(path)[0]["details"])["errors"]]
 
@@ -45,9 +50,8 @@ def add_error(page, words):
 def test_any_two_places_of_three_outlast_a_reload(page, review):
     data = cases(1, v3=lambda _: "A third answer")
     path = review(data, method="listwise", systems=["v1", "v2", "v3"])
-    sides = page.locator(".outputs section")
     for words, place in (("Another", "2"), ("third", "1")):
-        sides.filter(has_text=words).get_by_role("button", name=place, exact=True).click()
+        field_of(page, words).get_by_role("button", name=place, exact=True).click()
     assert sorted(saved_and_reloaded(page)) == ["", "1", "2"]
 
     page.keyboard.press("3")
@@ -56,7 +60,7 @@ def test_any_two_places_of_three_outlast_a_reload(page, review):
         {"v1": 3, "v2": 2, "v3": 1}
     ] * 2
 
-    sides.filter(has_text="One answer").get_by_role("button", name="Clear").click()
+    field_of(page, "One answer").get_by_role("button", name="Clear").click()
     assert sorted(saved_and_reloaded(page)) == ["", "1", "2"] and labels_of(path) == []
 
 
@@ -202,15 +206,17 @@ def test_the_report_is_closed_until_the_sample_is_done(write_suite, start_review
     assert "/report" not in open_page(url, rater="rater-2", case=9)
 
 
-def test_a_long_chat_opens_at_its_end_and_a_phone_shows_every_control(browser, write_suite, start_review):
+def test_a_long_chat_shows_its_end_and_a_phone_shows_every_control(browser, write_suite, start_review):
     chat = [{"role": ("user", "assistant")[at % 2], "content": f"Turn {at}"} for at in range(41)]
     path = write_suite([{"id": id, "input": json.dumps(chat), "v1": SUMMARY} for id in "12"], **ERRORS)
     with checked_page(browser, **PHONE) as page:
         page.goto(start_review(path, "--rater", "rater-1"))
-        assert (
-            page.locator(".chat").evaluate("box => box.scrollHeight - box.scrollTop - box.clientHeight") < 2
-        )
+        expect(page.get_by_text("Turn 0", exact=True)).to_be_hidden()
+        page.get_by_text("Turn 40").scroll_into_view_if_needed()
+        expect(page.get_by_role("button", name="No errors")).to_be_in_viewport(ratio=1)
+        page.locator("[name=span]").fill("大阪")
         assert page.locator("[name=issue_type]").bounding_box()["width"] > 200 and fits_its_window(page)
+        page.get_by_role("button", name="Discard").tap()
         page.locator("#theme").tap()
         page.get_by_role("button", name="No errors").tap()
         expect(page.locator("#next")).to_be_in_viewport()

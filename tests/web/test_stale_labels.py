@@ -267,7 +267,7 @@ def test_an_open_page_is_refused_after_a_change_and_only_stale_cases_are_asked_a
     assert raters.post_page(url, opened) == 204
 
     url = start_review(write_suite(varied(1), **before | after), "--rater", "rater-1")
-    assert raters.post_page(url, opened) == 400
+    assert raters.post_page(url, opened) == 409
     assert ("Case 1 of 1" in raters.open_page(url)) == is_asked_again
     page = raters.open_page(url, case=1)
     right = raters.right_answers(page)

@@ -398,8 +398,8 @@ def review(
         return say(review.confirm_labels(loaded, store, confirm))
     if filled:
         said = review.import_sheets(loaded, store, filled, rater, encoding)
-        return say(*said, message("review.import.next", command=f"shinpan run {arguments}"))
-    with review.open_site(loaded, store, sample, rater) as site:
+        return say(*said, message("review.import.next", command=review.run_command(loaded, store, arguments)))
+    with review.open_site(loaded, store, sample, rater) as site:  # this refuses a suite with nothing to label
         if rater:
             say(*rater_typos([rater], site.labels()), err=True)
         if export:

@@ -13,16 +13,21 @@ from shinpan.store import Store
 from shinpan.suite.schema import Suite
 from shinpan.text import Text
 from shinpan.web import labelling, sheets
-from shinpan.web.form import plan_to_review, queue_for, with_judges_steps
-from shinpan.web.label_pages import ReviewSite
+from shinpan.web.form import plan_to_review, with_judges_steps
+from shinpan.web.review_site import ReviewSite, against_option, review_site
 
 
 @contextmanager
 def open_site(suite: Suite, store: Path | None, sample: int, rater: str | None) -> Iterator[ReviewSite]:
     plan = plan_to_review(suite, store)
     with Store(plan.store) as opened:
-        plan = with_judges_steps(plan, opened)
-        yield ReviewSite(suite, plan, queue_for(plan, opened, sample), opened, rater)
+        yield review_site(suite, plan, opened, sample, rater)
+
+
+def run_command(suite: Suite, store: Path | None, arguments: str | None) -> str:
+    """Return the command that repeats the last run, and so uses the labels that were given on it."""
+    with Store(path := store_path(suite, store)) as opened:
+        return f"shinpan run {arguments}{against_option(suite, path, opened)}"
 
 
 def export_sheet(site: ReviewSite, path: Path, arguments: str | None) -> Iterator[Text]:

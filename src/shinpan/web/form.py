@@ -27,7 +27,7 @@ from shinpan.runner.labels import questions_of, wording_of
 from shinpan.runner.plan import Plan
 from shinpan.runner.planning import plan_from_store, with_outputs_only
 from shinpan.runner.questions import with_saved_steps
-from shinpan.store import Store, list_runs, load_run
+from shinpan.store import Store, load_run, run_names
 from shinpan.suite.schema import Criterion, LabelledExample, Rubric, Suite
 from shinpan.text_file import FilePath
 
@@ -66,7 +66,7 @@ def with_judges_steps(plan: Plan, store: Store) -> Plan:
 
 
 def has_run(plan: Plan, store: Store) -> bool:
-    return any(run.name == plan.name for run in list_runs(store))
+    return bool(run_names(store, plan.name))
 
 
 def queue_for(plan: Plan, store: Store, size: int) -> list[ReviewItem]:

@@ -1,181 +1,173 @@
-"""The app's labelling screen."""
+"""The app's labelling screen, and the result that a rater is given at its end."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from string import ascii_uppercase
+from urllib.parse import urlencode
 
 import msgspec
 from aiohttp import web
 
-from shinpan.data.stale_labels import CheckedLabel, CurrentSetup
-from shinpan.data.transcripts import turns_in
 from shinpan.errors import InputError
+from shinpan.judgments import ListedError
 from shinpan.messages import message
-from shinpan.methods.errors import issue_types
-from shinpan.reports.html import page_parts, to_page
+from shinpan.methods.errors import is_of_the_output, issue_types
+from shinpan.reports.html import Screens, page_parts, to_page
 from shinpan.reports.result import run_report
-from shinpan.runner.labels import current_setup, labels_for, with_learned_flags
-from shinpan.runner.plan import Plan
-from shinpan.runner.session import analysed
-from shinpan.store import Store, load_run, save_labels
-from shinpan.suite.schema import Suite
+from shinpan.runner.labels import labels_for, with_learned_flags
+from shinpan.runner.saved_runs import with_secrets_masked
+from shinpan.runner.session import analysed_again
+from shinpan.store import load_run
 from shinpan.text import in_language
 from shinpan.web import form
-from shinpan.web.form import ReviewItem, Ticket, changed_fields, fields_for, has_run, read_ticket
-from shinpan.web.labelling import (
-    Saved,
-    answers_to,
-    delete_cleared,
-    empty_field,
-    is_finished,
-    labels_from,
-    rater_typos,
-    saved_answers,
-    stored_labels,
-    usual_spelling,
-)
-from shinpan.web.site import SITE, html
+from shinpan.web.blindness import keep_raters_blind, named_rater, notice, remember_rater, unready_notice
+from shinpan.web.form import FormField, ReviewItem
+from shinpan.web.labelling import Answers, answers_to, is_finished, rater_typos, saved_answers, usual_spelling
+from shinpan.web.review_site import REVIEW, Changed, CurrentReview, ReviewSite, Unready, in_a_thread
+from shinpan.web.shown_texts import shown_texts
+from shinpan.web.site import SCREENS, SITE, html
 
 _SCRIPTS = ("elements.js", "marks.js", "review_saving.js", "review_errors.js", "review.js")
 
 
-class _Posted(msgspec.Struct, frozen=True):
+class PostedAnswers(msgspec.Struct, frozen=True):
     rater: str
     ticket: str
     answers: dict[str, str]
 
 
-@dataclass(frozen=True)
-class ReviewSite:
-    """The routes of the labelling page."""
-
-    suite: Suite
-    plan: Plan
-    queue: Sequence[ReviewItem]
-    store: Store
-    rater: str | None
-
-    @cached_property
-    def setup(self) -> CurrentSetup:
-        return current_setup(self.plan, self.store)
-
-    def labels(self) -> list[CheckedLabel]:
-        return stored_labels(self.plan, [item.case for item in self.queue], self.store, self.setup)
-
-    async def page(self, request: web.Request) -> web.Response:
-        """Show the case numbered `case`, or else go to the rater's first unfinished one past `after`."""
-        rater = self._rater_of(request)
-        if not rater:
-            return self._render(rater=None, item=None)
-        labels = self.labels()
-        saved = saved_answers(labels, self.queue, rater)
-        finished = [is_finished(self.plan, item, saved) for item in self.queue]
-        end = len(self.queue) + 1  # the closing page's number
-        if (number := _number(request, "case")) is None:
-            after = _number(request, "after") or 0
-            unfinished = (number for number in range(after + 1, end) if not finished[number - 1])
-            query = {"rater": rater, "case": str(next(unfinished, end))}
-            raise web.HTTPFound(request.rel_url.with_query(query))
-        number, typos = min(max(number, 1), end), rater_typos([usual_spelling(rater, labels)], labels)
-        return self._render(
-            rater=rater,
-            number=number,
-            finished=finished,
-            notices=in_language(typos, self.plan.rules.language),
-            has_report=self._is_sample_done(saved) and has_run(self.plan, self.store),
-            **(self._questions(self.queue[number - 1], saved) if number < end else {"item": None}),
-        )
-
-    def _questions(self, item: ReviewItem, saved: Saved) -> dict[str, object]:
-        say, asked = form.words_for(self.plan), form.worded_for(self.plan, item.case)
-        fields = fields_for(self.plan, len(item.shown))
-        return {
-            "item": item,
-            "ticket": form.ticket_for(self.plan, item),
-            "texts": form.texts_of(item),
-            "is_chat": bool(turns_in(item.case.input)),
-            "answers": answers_to(item, saved),
-            "fields": fields,
-            "questions": {field.key: form.question_lines(asked, field, say) for field in fields},
-            "guidance": form.guidance_for(asked, fields, say),
-            "issue_types": issue_types(self.plan.judging.errors),
-        }
-
-    def _render(self, **content: object) -> web.Response:
-        content |= {"plan": self.plan, "form": form, "sides": ascii_uppercase}
-        say, scripts = form.words_for(self.plan), _SCRIPTS if content["item"] else ()
-        return html(page_parts("review.html", say, scripts, ["review.css"], screens={}, **content))
-
-    async def answers(self, request: web.Request) -> web.Response:
-        """Return what the store holds of one rater's answers to one case."""
-        (item, _), rater = self._item(request.query.get("ticket", "")), self._rater_of(request) or ""
-        answers = answers_to(item, saved_answers(self.labels(), [item], rater))
-        return web.json_response(answers)
-
-    async def label(self, request: web.Request) -> web.Response:
-        """Save the answers that are sent, and clear those that are sent empty. The others stay."""
-        try:
-            posted = msgspec.json.decode(await request.read(), type=_Posted)
-        except msgspec.DecodeError as error:
-            raise InputError(f"This is not a label ({error}).") from None
-        if not posted.rater.strip():
-            raise InputError("This label names no rater.")
-        item, ticket = self._item(posted.ticket)
-        fields = fields_for(self.plan, len(item.shown))
-        cleared = {
-            empty_field(item, each) for each in fields if not posted.answers.get(each.key, "-").strip()
-        }
-        with self.store.transaction():
-            stored = self.labels()
-            rater = usual_spelling(posted.rater.strip(), stored)
-            answers = {**answers_to(item, saved_answers(stored, [item], rater)), **posted.answers}
-            labels = labels_from(self.plan, item, ticket, answers, rater)
-            delete_cleared(self.plan, [item.case], self.store, self.setup, rater, cleared)
-            save_labels(self.store, self.plan.name, labels)
-        return web.Response(status=204)
-
-    async def report(self, request: web.Request) -> web.Response:
-        """Show the latest run, analysed again with the labels as they stand."""
-        stored, rater = self.labels(), self._rater_of(request)
-        raters = {rater} if rater else {each.label.judge or "" for each in stored}
-        if not any(self._is_sample_done(saved_answers(stored, self.queue, each)) for each in raters):
-            raise InputError(message("review.page.blind")[self.plan.rules.language])
-        record = load_run(self.store, name=self.plan.name)
-        if record.rules.stop_early:
-            raise InputError(message("review.page.stopped_early")[self.plan.rules.language])
-        read = labels_for(self.suite, self.plan.for_cases(record.cases), self.store)
-        labels, of_rubrics = with_learned_flags(read.table, record.rules.criteria, record.cases)
-        rules = record.rules.changed(labels_are_random=self.plan.rules.labels_are_random)
-        facts = record.facts.with_label_warnings([*read.warnings, *of_rubrics])
-        record = analysed(record.name, record.judgments, rules, facts, record.cases, labels)
-        return html(to_page(run_report(record)))
-
-    def _rater_of(self, request: web.Request) -> str | None:
-        return request.query.get("rater", "").strip() or self.rater
-
-    def _item(self, written: str) -> tuple[ReviewItem, Ticket]:
-        ticket = read_ticket(written)
-        item = next((item for item in self.queue if ticket and item.ticket == ticket.texts), None)
-        if not (ticket and item) or changed_fields(self.plan, item, ticket):
-            raise InputError(message("review.page.changed")[self.plan.rules.language])
-        return item, ticket
-
-    def _is_sample_done(self, saved: Saved) -> bool:
-        sample = [item for item in self.queue if item.sample == "random"] or self.queue
-        return all(is_finished(self.plan, item, saved) for item in sample)
+def add_to(app: web.Application) -> None:
+    app[REVIEW] = CurrentReview(app[SITE])
+    app.middlewares.append(keep_raters_blind)
+    pages = {"/label": _label_page, "/answers": _answers, "/report": _report}
+    app.add_routes([web.get(address, in_a_thread(page)) for address, page in pages.items()])
+    app.add_routes([web.post("/label", in_a_thread(_save))])
 
 
-def _number(request: web.Request, name: str) -> int | None:
+def _label_page(request: web.Request, _: bytes) -> web.Response:
+    try:
+        with request.app[REVIEW].open() as review:
+            rater = named_rater(request)
+            return _page_of(request, review, rater) if rater else notice(request, "who")
+    except Unready as error:
+        return unready_notice(request, error)
+
+
+def _page_of(request: web.Request, review: ReviewSite, rater: str) -> web.Response:
+    """Show the case numbered `case`, or else go to the rater's first unfinished one past `after`."""
+    plan, queue, labels = review.plan, review.queue, review.labels()
+    saved = saved_answers(labels, queue, rater)
+    finished = [is_finished(plan, item, saved) for item in queue]
+    end = len(queue) + 1  # the closing page's number
+
+    def link(**query: int) -> str:
+        return "/label?" + urlencode({"rater": rater, **query})
+
+    if (number := number_in(request, "case")) is None:
+        after = number_in(request, "after") or 0
+        unfinished = (number for number in range(after + 1, end) if not finished[number - 1])
+        raise web.HTTPFound(link(case=next(unfinished, end)))
+    number, is_done = min(max(number, 1), end), review.is_sample_done(saved)
+    is_open = is_done or not request.app[SITE].is_for_raters
+    screens = SCREENS | {"label": link()} if is_open else {}
+    typos = in_language(rater_typos([usual_spelling(rater, labels)], labels), plan.rules.language)
+    content = {"rater": rater, "number": number, "finished": finished, "link": link, "notices": typos}
+    if number < end:
+        item = queue[number - 1]
+        fields = form.fields_for(plan, len(item.shown))
+        response = case_page("review.html", review, item, fields, answers_to(item, saved), screens, **content)
+    else:
+        content |= {"plan": plan, "command": request.app[REVIEW].run_command(), "is_done": is_done}
+        content |= {"has_run": form.has_run(plan, review.store)}
+        say = form.words_for(plan)
+        response = html(page_parts("review_end.html", say, (), ["review.css"], screens=screens, **content))
+    remember_rater(request, response, rater, is_midway=bool(saved) and not is_done)
+    return response
+
+
+def case_page(
+    template: str,
+    review: ReviewSite,
+    item: ReviewItem,
+    fields: Sequence[FormField],
+    answers: Answers,
+    screens: Screens,
+    **content: object,
+) -> web.Response:
+    """Draw one blinded case with these questions."""
+    plan, to_mark = review.plan, any(field.kind == "errors" for field in fields)
+    say, asked = form.words_for(plan), form.worded_for(plan, item.case)
+    content |= {
+        "plan": plan,
+        "note_key_of": form.note_key_of,
+        "sides": ascii_uppercase[: len(item.shown)],
+        "sample": item.sample,
+        "ticket": form.ticket_for(plan, item),
+        "texts": shown_texts(item, review.secrets, to_mark=to_mark),
+        "to_mark": to_mark,
+        "answers": answers,
+        "fields": fields,
+        "questions": {field.key: form.question_lines(asked, field, say) for field in fields},
+        "guidance": form.guidance_for(asked, fields, say),
+        # Whether an error of each type may quote a source.
+        "issue_types": {
+            name: not is_of_the_output(ListedError(name)) for name in issue_types(plan.judging.errors)
+        },
+    }
+    return html(page_parts(template, say, _SCRIPTS, ["review.css"], screens=screens, **content))
+
+
+def about_a_case(request: web.Request, answer: Callable[[ReviewSite], web.Response]) -> web.Response:
+    """Answer an open page. The status 409 tells it that what it shows is out of date."""
+    current = request.app[REVIEW]
+    try:
+        with current.open() as review:
+            return answer(review)
+    except (Changed, Unready):
+        return web.Response(status=409, text=message("review.page.changed")[current.language])
+
+
+def _answers(request: web.Request, _: bytes) -> web.Response:
+    """Return what the store holds of one rater's answers to one case."""
+    rater, ticket = _required(request, named_rater(request)), request.query.get("ticket", "")
+    return about_a_case(request, lambda review: web.json_response(review.answers(rater, ticket)))
+
+
+def _save(request: web.Request, body: bytes) -> web.Response:
+    posted = request.app[REVIEW].read(body, PostedAnswers)
+    rater = _required(request, posted.rater.strip())
+
+    def save(review: ReviewSite) -> web.Response:
+        review.save(rater, posted.ticket, posted.answers)
+        response = web.Response(status=204)
+        remember_rater(request, response, rater, is_midway=not review.has_finished(rater))
+        return response
+
+    return about_a_case(request, save)
+
+
+def _required(request: web.Request, rater: str | None) -> str:
+    if not rater:
+        raise InputError(message("review.page.no_rater")[request.app[REVIEW].language])
+    return rater
+
+
+def _report(request: web.Request, _: bytes) -> web.Response:
+    """Show the latest run, analysed again with the labels as they stand."""
+    try:
+        with request.app[REVIEW].open() as review:
+            plan, record = review.plan, load_run(review.store, name=review.plan.name)
+            if record.rules.stop_early:
+                raise InputError(message("review.page.stopped_early")[plan.rules.language])
+            read = labels_for(review.suite, plan.for_cases(record.cases), review.store)
+    except Unready as error:
+        return unready_notice(request, error)
+    labels, of_rubrics = with_learned_flags(read.table, record.rules.criteria, record.cases)
+    rules = record.rules.changed(labels_are_random=plan.rules.labels_are_random, language=plan.rules.language)
+    facts = record.facts.with_label_warnings([*read.warnings, *of_rubrics])
+    record = analysed_again(record, rules=rules, facts=facts, labels=labels)
+    return html(to_page(run_report(with_secrets_masked(record, review.secrets)), SCREENS))
+
+
+def number_in(request: web.Request, name: str) -> int | None:
     written = request.query.get(name, "")
     return int(written) if written.isdecimal() and len(written) < 10 else None
-
-
-def add_to(app: web.Application) -> None:
-    site = app[SITE]
-    if site.is_for_raters:
-        plan, store = form.plan_to_review(site.suite, site.chosen_store), site.open_store()
-        plan = form.with_judges_steps(plan, store)
-        own = ReviewSite(site.suite, plan, form.queue_for(plan, store, site.sample), store, site.rater)
-        pages = {"/": own.page, "/answers": own.answers, "/report": own.report}
-        app.add_routes([*(web.get(*each) for each in pages.items()), web.post("/label", own.label)])

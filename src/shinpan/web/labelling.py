@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 from msgspec import Struct, structs
 
@@ -22,7 +23,16 @@ from shinpan.data.stale_labels import (
     winner_of,
 )
 from shinpan.errors import InputError, choices_hint
-from shinpan.judgments import CHOSEN_FLAG, Details, Judgment, Kind, ListedError, read_details
+from shinpan.judgments import (
+    CHOSEN_FLAG,
+    SETTLED_FLAG,
+    UNSURE_CAUSE,
+    Details,
+    Judgment,
+    Kind,
+    ListedError,
+    read_details,
+)
 from shinpan.messages import message
 from shinpan.methods.errors import issue_types, locate_errors, quotable_texts, score_errors
 from shinpan.methods.registry import method_of
@@ -36,6 +46,9 @@ from shinpan.web.form import FormField, ReviewItem, Sample, Ticket, fields_for, 
 
 Answers = Mapping[str, str]  # by FormField.key
 Saved = Mapping[tuple[str, str], Answers]  # by ReviewItem.ticket, and by sample or as `reworded`
+_Places = dict[int, float | None]  # by side, with None where the rater is unsure
+
+UNSURE = "unsure"  # the answer of a rater who cannot tell. Its label has no value
 
 _KINDS_OF_ANSWER = ("reworded", "routed", "random")  # each overrides those before it
 _PLACE = re.compile(r"[@＠](\w{1,9}) ?[:：] ?(\d{1,9}) ?[-－−‐–—ー~～〜] ?(\d{1,9})\s*$")
@@ -64,7 +77,7 @@ def labels_from(
     fields = [field for field in fields_for(plan, len(item.shown)) if answers.get(field.key, "").strip()]
     given = {field.key: answers[field.key].strip() for field in fields}
     labels, problems = [], {}
-    places: dict[tuple[Kind, str], dict[int, float]] = {}
+    places: dict[tuple[Kind, str], _Places] = {}
     for field in fields:
         try:
             if field.kind in ("score", "errors"):
@@ -87,7 +100,8 @@ def _signed(label: Judgment, ticket: Ticket, rater: str | None, sample: Sample) 
     """Add the rater, and the words that they were asked in, which may have changed since."""
     wording = ticket.wording(("score" if label.kind == "score" else "verdict", label.criterion))
     details = structs.replace(read_details(label.details), wording=wording)
-    return structs.replace(label, details=details.as_cell(), judge=rater, sample=sample)
+    cause = UNSURE_CAUSE if label.score is None and label.winner is None else None
+    return structs.replace(label, details=details.as_cell(), judge=rater, sample=sample, cause=cause)
 
 
 def _note(answers: Answers, side: int | None) -> str | None:
@@ -101,7 +115,7 @@ def _blank_label(
     sides: Sequence[int],
     given: Answers,
     errors: tuple[ListedError, ...] | None = None,
-    places: Mapping[int, float] | None = None,
+    places: _Places | None = None,
 ) -> Judgment:
     details = Details(
         ticket=item.ticket,
@@ -110,7 +124,7 @@ def _blank_label(
         seen=seen_of(item.case, item.shown),
         sides=tuple(sides),
         asked=questions_of(plan.judging)[question],
-        places={item.shown[side]: place for side, place in (places or {}).items()},
+        places={item.shown[side]: place for side, place in (places or {}).items() if place},
     ).as_cell()
     hash = label_hash(item.case, *(item.shown[side] for side in sides))
     return Judgment(id=item.case.id, kind=question[0], criterion=question[1], hash=hash, details=details)
@@ -121,10 +135,11 @@ def _score_label(plan: Plan, item: ReviewItem, field: FormField, given: Answers)
     system = item.shown[side]
     low, high = field.criterion.scale
     errors = None
-    if field.kind == "errors":
+    if says_unsure(given[field.key]):
+        score = None
+    elif field.kind == "errors":
         output = item.case.outputs[system].text
-        listed = _read_errors(given[field.key], plan.judging.errors, quotable_texts(item.case, system))
-        errors = tuple(locate_errors(listed, item.case, system))
+        errors = tuple(listed_errors(plan, item, field, given[field.key]))
         score = score_errors(errors, output, plan.judging.errors.severity_weights)
     else:
         score = _read_number(given[field.key], low, high, whole=method_of(field.criterion).scores_by_rubric)
@@ -132,20 +147,23 @@ def _score_label(plan: Plan, item: ReviewItem, field: FormField, given: Answers)
     return structs.replace(label, system=system, score=score, scale_min=low, scale_max=high)
 
 
-def _places(item: ReviewItem, field: FormField, answer: str) -> dict[int, float]:
+def _places(item: ReviewItem, field: FormField, answer: str) -> _Places:
+    if says_unsure(answer):
+        return dict.fromkeys((0, 1) if field.side is None else (field.side,))
     if field.side is not None:
         return {field.side: _read_number(answer, 1, len(item.shown), whole=True)}
     return dict(enumerate(PLACES_BY_PREFERENCE[_read_choice(answer, field.choices, "name")]))
 
 
 def _verdict_labels(
-    plan: Plan, item: ReviewItem, question: tuple[Kind, str], places: Mapping[int, float], given: Answers
+    plan: Plan, item: ReviewItem, question: tuple[Kind, str], places: _Places, given: Answers
 ) -> Iterator[Judgment]:
     baseline = plan.rules.baseline or min(item.shown)
     sides = {item.shown[side]: side for side in places}
     for system in sorted(sides.keys() - {baseline}) if baseline in sides else ():
         pair = sides[baseline], sides[system]
-        winner = winner_of(*(places[side] for side in pair))
+        first, second = (places[side] for side in pair)
+        winner = winner_of(first, second) if first and second else None
         label = _blank_label(
             plan, item, question, pair, given, places=places if len(item.shown) > 2 else None
         )
@@ -153,7 +171,7 @@ def _verdict_labels(
 
 
 def _rank_labels(
-    plan: Plan, item: ReviewItem, criterion: str, places: Mapping[int, float], given: Answers
+    plan: Plan, item: ReviewItem, criterion: str, places: _Places, given: Answers
 ) -> Iterator[Judgment]:
     """Yield each system's place, even one that gives no verdict until the baseline has a place too."""
     for side, place in places.items():
@@ -187,8 +205,19 @@ def asks_to_clear(cell: str) -> bool:
     return _folded(cell) in ("[clear]", "[消去]", "【消去】")
 
 
+def says_unsure(cell: str) -> bool:
+    return _folded(cell) in _words_for_unsure()
+
+
+@cache
+def _words_for_unsure() -> set[str]:
+    return {UNSURE, *(_folded(say("review.unsure")) for say in (Words("en"), Words("ja")))}
+
+
 def is_word_of_ours(cell: str) -> bool:
-    return _folded(cell) in {"a", "b", *_spellings("tie", "name")} or _says_no_errors(cell)
+    return (
+        _folded(cell) in {"a", "b", *_spellings("tie", "name")} or _says_no_errors(cell) or says_unsure(cell)
+    )
 
 
 def _read_errors(answer: str, settings: ErrorSettings, texts: Mapping[str, str]) -> list[ListedError]:
@@ -208,6 +237,13 @@ def _read_errors(answer: str, settings: ErrorSettings, texts: Mapping[str, str])
                 error = structs.replace(error, found_in=name, start=start, end=end)
         errors.append(error)
     return errors
+
+
+def listed_errors(plan: Plan, item: ReviewItem, field: FormField, answer: str) -> list[ListedError]:
+    """Return the errors that an answer lists, each with its place if its words have one."""
+    system = item.shown[field.side or 0]
+    listed = _read_errors(answer, plan.judging.errors, quotable_texts(item.case, system))
+    return locate_errors(listed, item.case, system)
 
 
 def _written_errors(errors: Sequence[ListedError]) -> str:
@@ -234,8 +270,13 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().strip()
 
 
-def stored_labels(plan: Plan, cases: Sequence[Case], store: Store, setup: CurrentSetup) -> list[CheckedLabel]:
-    """Return the blind labels that are not stale. One given under other words is flagged `reworded`."""
+def stored_labels(
+    plan: Plan, cases: Sequence[Case], store: Store, setup: CurrentSetup, *, settled: bool = False
+) -> list[CheckedLabel]:
+    """Return the blind labels that are not stale. One given under other words is flagged `reworded`.
+
+    With `settled`, those that settle a disagreement are among them, as the labels of the rater "".
+    """
     labels = _all_labels(store, plan.name)
     current, _ = current_labels(labels, cases, plan.rules.baseline, replace(setup, from_store=True))
     ties = LabelTies(plan, store)
@@ -244,7 +285,7 @@ def stored_labels(plan: Plan, cases: Sequence[Case], store: Store, setup: Curren
         if each.label.kind != "rank" and ties.is_reworded(each.label)
         else each
         for each in current
-        if each.label.flags != CHOSEN_FLAG
+        if each.label.flags != CHOSEN_FLAG and (settled or each.label.flags != SETTLED_FLAG)
     ]
 
 
@@ -260,7 +301,7 @@ def saved_answers(labels: Sequence[CheckedLabel], queue: Sequence[ReviewItem], r
     items = {item.case.id: item for item in queue}
     saved: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     # A ranking's places go with its verdicts.
-    flagged = (each.label for each in labels if each.label.flags)
+    flagged = (each.label for each in labels if each.label.flags == "reworded")
     reworded = {(label.id, label.judge, label.criterion) for label in flagged}
     for each in labels:
         label, item = each.label, items.get(each.label.id)
@@ -271,7 +312,7 @@ def saved_answers(labels: Sequence[CheckedLabel], queue: Sequence[ReviewItem], r
             and set(each.shown) == set(item.shown)
         ):
             is_reworded = (label.id, label.judge, label.criterion) in reworded and label.kind == "rank"
-            kind = "reworded" if label.flags or is_reworded else label.sample or "routed"
+            kind = "reworded" if label.flags == "reworded" or is_reworded else label.sample or "routed"
             saved[item.ticket, kind] |= _answers_in(each, item) | _saved_note(label, item)
     return dict(saved)
 
@@ -300,11 +341,12 @@ def _answers_in(each: CheckedLabel, item: ReviewItem) -> dict[str, str]:
     moves = dict(zip(details.sides, map(item.shown.index, labelled_systems(label)), strict=True))
     if label.kind != "verdict":
         (side,) = moves.values()
-        answer = f"{label.score:.15g}" if details.errors is None else _written_errors(details.errors)
+        answer = UNSURE if label.score is None else f"{label.score:.15g}"
+        answer = answer if details.errors is None else _written_errors(details.errors)
         return {answer_key("place" if label.kind == "rank" else "score", label.criterion, side): answer}
     if len(item.shown) == 2:
         answer = "tie" if (winner := _winner(label)) is None else "AB"[item.shown.index(winner)]
-        return {answer_key("preference", label.criterion, None): answer}
+        return {answer_key("preference", label.criterion, None): answer if label.winner else UNSURE}
     places = places_in(details, label.criterion)
     return {
         answer_key("place", label.criterion, moves[side]): f"{places[side]:g}"
@@ -315,6 +357,8 @@ def _answers_in(each: CheckedLabel, item: ReviewItem) -> dict[str, str]:
 
 def value_of(label: Judgment) -> Hashable:
     """Return a value that is equal for two labels of one subject if they say the same."""
+    if label.cause == UNSURE_CAUSE:
+        return (UNSURE,)
     if label.kind == "verdict":
         return _winner(label)
     if (errors := read_details(label.details).errors) is None:
@@ -361,7 +405,7 @@ def delete_cleared(
         while fields and (
             found := {
                 each.index
-                for each in stored_labels(plan, cases, store, setup)
+                for each in stored_labels(plan, cases, store, setup, settled=not rater)
                 if name_key(each.label.judge or "") == name_key(rater) and is_cleared(each.label, fields)
             }
         ):
@@ -418,7 +462,7 @@ def raters_of(store: Store, suite: str) -> list[str]:
 
 def _rows_of_rater(store: Store, suite: str, rater: str) -> list[int]:
     names = load_labels(store, suite)["judge"].fill_null("")
-    if places := [place for place, name in enumerate(names) if name_key(name) == name_key(rater)]:
+    if places := [place for place, name in enumerate(names) if name and name_key(name) == name_key(rater)]:
         return places
     known = raters_of(store, suite)
     hint = choices_hint(rater, known) if known else "Raters in the suite's `labels` are edited in that file."

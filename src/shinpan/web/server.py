@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from shinpan.errors import InputError, ShinpanError
-from shinpan.web import history_pages, label_pages, run_pages
+from shinpan.web import history_pages, label_pages, rater_pages, run_pages
 from shinpan.web.site import SITE, Site
 
 _HEADERS = {"X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
@@ -38,7 +38,7 @@ async def serve(site: Site, port: int, ready: Callable[[str], None]) -> None:
     app = web.Application(middlewares=[_own_page_only])
     app[SITE] = site
     app.on_response_prepare.append(_add_headers)
-    for screens in (history_pages, run_pages, label_pages):
+    for screens in (history_pages, run_pages, label_pages, rater_pages):
         screens.add_to(app)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()

@@ -1,29 +1,67 @@
 // The labelling page: its fields, its keys, and moving between cases.
 const fields = [...document.querySelectorAll(".field")];
-const notes = [...document.querySelectorAll(".rater-note textarea")];
+const notes = [...document.querySelectorAll(".rater-note")];
+const tabs = [...document.querySelectorAll(".tabs button")]; // one for each field, where only one is shown at a time
+const hints = [...document.querySelectorAll(".dock > .keys")]; // one for each field too
+const outputs = [...document.querySelectorAll(".outputs > section")];
 let current; // the field that keys go to
 let typed = ""; // the keys so far of a number that may go on, as 1 may to 10
+let justLeft; // the field whose answer moved the keys on, which is the one that Backspace corrects
+let isLeaving = false; // keys are meant for a case that is not shown yet
 
 const choicesOf = (field) => [...field.querySelectorAll(".choices button")];
+const answerButtonsOf = (field) => [...field.querySelectorAll(".choices button, [name=unsure]")];
 
 function makeCurrent(field) {
-  if (field !== current) typed = "";
-  current = field;
+  if (field === current) return;
+  [current, typed, justLeft] = [field, "", undefined];
   for (const each of fields) each.classList.toggle("current", each === field);
+  for (const own of [tabs, hints]) own.forEach((each, place) => each.classList.toggle("current", fields[place] === field));
+  for (const note of notes) note.classList.toggle("current", note.name === field.dataset.note);
+  for (const output of outputs) output.classList.toggle("current", outputs.length > 1 && output.dataset.side === field.dataset.side);
+  if (tabs.length) scrollWithin(tabs[fields.indexOf(field)]);
 }
 
-function focusField(field, options) {
+// Within its own box only. `scrollIntoView` would move the texts too.
+function scrollWithin(part) {
+  const [own, box] = [part, part.parentElement].map((each) => each.getBoundingClientRect());
+  const shift = (start, end) => Math.min(own[start] - box[start] - 8, Math.max(own[end] - box[end] + 8, 0));
+  part.parentElement.scrollBy(shift("left", "right"), shift("top", "bottom"));
+}
+
+// Where outputs lie one under another, the one that is asked about may be out of sight.
+function showOutputOf(field) {
+  const output = outputs.find((each) => each.dataset.side === field.dataset.side);
+  if (!output) return;
+  const [own, questions] = [output, dock].map((each) => each.getBoundingClientRect());
+  const lowest = questions.left < own.right ? questions.top : innerHeight;
+  if (own.top > lowest - 100 || own.bottom < 150) output.scrollIntoView();
+}
+
+function focusField(field) {
   makeCurrent(field);
-  (field.elements.number ?? field).focus(options);
+  scrollWithin(field);
+  (field.elements.number ?? field).focus({ preventScroll: true });
   field.elements.number?.select();
 }
 
 function moveOn() {
-  const next = fields[fields.indexOf(current) + 1];
+  const [left, next] = [current, fields[fields.indexOf(current) + 1]];
   typed = "";
   if (next) focusField(next);
-  else document.getElementById("next").focus();
+  else document.getElementById("next").focus({ preventScroll: true });
+  if (next && next.dataset.side !== left.dataset.side) showOutputOf(next);
+  justLeft = left;
   return next;
+}
+
+// As in a text, Backspace takes back what was given last. A list of errors is too much to lose to one key.
+function takeBack() {
+  const answered = fields.slice(0, fields.indexOf(current) + 1).findLast((field) => answerTo(field.dataset.key));
+  const field = justLeft ?? answered ?? current;
+  focusField(field);
+  justLeft = undefined;
+  field.elements.clear.click();
 }
 
 function give(field, value) {
@@ -37,6 +75,7 @@ function give(field, value) {
 function choose(field, value) {
   makeCurrent(field);
   if (field.elements.span?.value.trim()) return field.elements.span.focus();
+  if (errorLines(field).length && value === "unsure") return;
   if (!errorLines(field).length) give(field, value);
   moveOn();
 }
@@ -46,12 +85,14 @@ function showAnswers() {
     const { key, kind } = field.dataset;
     const hasErrors = errorLines(field).length > 0;
     field.dataset.answer = answerTo(key);
-    for (const button of choicesOf(field)) {
+    for (const button of answerButtonsOf(field)) {
       button.setAttribute("aria-pressed", button.value === answerTo(key));
       button.hidden = hasErrors;
     }
+    tabs[fields.indexOf(field)]?.classList.toggle("done", Boolean(answerTo(key)));
     field.elements.clear.disabled = !answerTo(key) || hasErrors;
-    if (field.elements.number && field.elements.number.value !== answerTo(key)) field.elements.number.value = answerTo(key);
+    const number = answerTo(key) === "unsure" ? "" : answerTo(key);
+    if (field.elements.number && field.elements.number.value !== number) field.elements.number.value = number;
     if (kind === "errors") showErrorList(field);
   }
   for (const note of notes.filter((each) => each.value.trim() !== answerTo(each.name).trim())) note.value = answerTo(note.name);
@@ -60,7 +101,11 @@ function showAnswers() {
 }
 
 async function leave(link) {
-  if (link && (await isSafeToLeave())) location.href = link.href;
+  if (!link || isLeaving) return;
+  if (outdated) return location.reload(); // going on would skip the case
+  isLeaving = true;
+  if (await isSafeToLeave()) location.href = link.href;
+  else isLeaving = false;
 }
 
 // False for a key that means nothing in the current field.
@@ -97,32 +142,58 @@ function handles(key, target) {
   if (key === "escape" && current.elements.span) return endOffer(current), true;
   if (isTyping) return false;
   if (key === "n" || key === "p") return leave(document.getElementById(key === "n" ? "next" : "previous")), true;
+  if (outdated) return false;
   if (key === "e" && current.elements.span) return current.elements.span.focus(), true;
-  if (current.elements.number) {
-    if (target !== current.elements.number && /^[\d.-]$|^backspace$/.test(key)) focusField(current);
+  if (key === "u" && current.elements.unsure) return choose(current, "unsure"), true;
+  const { number } = current.elements;
+  if (key === "backspace" && (justLeft || target !== number || !number.value)) return takeBack(), true;
+  if (number) {
+    if (target !== number && /^[\d.-]$/.test(key)) focusField(current);
     return false;
   }
-  if (key === "backspace" || key === "delete") return current.elements.clear.click(), true;
+  if (key === "delete") return current.elements.clear.click(), true;
   return key.length === 1 && typeChoice(key);
 }
 
 function onKey(event) {
   const isConverting = event.isComposing || event.keyCode === 229; // Safari ends a conversion with this alone
   if (event.ctrlKey || event.metaKey || event.altKey || isConverting || notes.includes(event.target)) return;
+  // A key that is held down would answer question after question, or skip case after case.
+  const isHeld = event.repeat && /^(.|Backspace|Enter)$/.test(event.key) && !event.target.matches("[name=span]");
+  if (isHeld || isLeaving) return event.preventDefault();
   if (handles(event.key.normalize("NFKC").toLowerCase(), event.target)) event.preventDefault();
 }
 
 for (const field of fields) {
   const { number, clear } = field.elements;
   field.addEventListener("focusin", () => makeCurrent(field));
-  for (const button of choicesOf(field)) button.onclick = () => choose(field, button.value);
+  // The second click of a double click may land on the next question, which has taken this one's place.
+  for (const button of answerButtonsOf(field)) button.onclick = (event) => event.detail < 2 && choose(field, button.value);
+  for (const button of field.querySelectorAll(".given button")) {
+    button.onclick = (event) => {
+      if (event.detail > 1) return;
+      makeCurrent(field);
+      give(field, button.value);
+      moveOn();
+    };
+  }
   clear.onclick = () => {
     typed = "";
     give(field, "");
     focusField(field);
   };
-  number?.addEventListener("input", () => noteUnsaved(field.dataset.key, number.value));
-  number?.addEventListener("change", () => give(field, number.value.trim()));
+  number?.addEventListener("input", () => {
+    justLeft = undefined;
+    noteUnsaved(field.dataset.key, number.value);
+  });
+  // Unlike "change", this also follows a number that is typed again after it was taken back.
+  number?.addEventListener("blur", () => unsaved.has(field.dataset.key) && give(field, answerTo(field.dataset.key).trim()));
+}
+for (const [place, tab] of tabs.entries()) {
+  tab.onclick = () => {
+    focusField(fields[place]);
+    showOutputOf(fields[place]);
+  };
 }
 for (const note of notes) {
   let pause;
@@ -139,11 +210,15 @@ for (const link of document.querySelectorAll(".moves a, .all-cases a")) {
   };
 }
 document.addEventListener("keydown", onKey);
-addEventListener("beforeunload", (event) => (unsaved.size || hasUnaddedError()) && event.preventDefault());
-// The case may have been answered meanwhile, in another tab or after Back.
-addEventListener("pageshow", (event) => event.persisted && save());
-addEventListener("focus", () => unsaved.size || save());
+document.addEventListener("pointerdown", () => (justLeft = undefined));
+addEventListener("beforeunload", (event) => !outdated && (unsaved.size || whyNotAdded()) && event.preventDefault());
+document.querySelector("#changed button").onclick = () => location.reload();
+// Meanwhile the case may have been answered in another tab, or a run may have changed it.
+addEventListener("pageshow", (event) => {
+  isLeaving = false;
+  if (event.persisted) save();
+});
+addEventListener("focus", save);
 
 showAnswers();
-for (const chat of document.querySelectorAll(".chat")) chat.scrollTop = chat.scrollHeight;
-focusField(fields.find((field) => !field.dataset.answer) ?? fields[0], { preventScroll: true });
+focusField(fields.find((field) => !field.dataset.answer) ?? fields[0]);

@@ -1,22 +1,62 @@
 // Listing an output's errors: selecting their words, adding and removing them, and marking them in the texts.
 const errorFields = [...document.querySelectorAll('.field[data-kind="errors"]')];
-const textBoxes = [...document.querySelectorAll("[data-text]")].filter((box) => box.dataset.text in shownCase.texts);
-const selected = new Map(); // by field, the {words, place} last selected for it
+// A conversation has a box for each piece. Its `start` is the piece's place in the whole text, where that is known.
+const textBoxes = [...document.querySelectorAll("[data-exact]")];
+const selected = new Map(); // by field, the {box, start, end, words} last selected for it
+const ownTypes = new Map(); // by field, the type that it had before words of a source made it an omission
+const absent = new Map(); // by field, the words that were last refused for being in no text
 const removed = new Map(); // by field, the lines that Undo brings back
 
 const oneLine = (words) => words.replace(/\s+/g, " ").trim();
 const errorLines = (field) => answerTo(field.dataset.key).split("\n").filter((line) => line.includes("|"));
-const hasUnaddedError = () => errorFields.some((field) => field.elements.span.value.trim());
+const exactText = (box) => JSON.parse(box.dataset.exact);
+const nameOf = (box) => box.dataset.text.split(" ")[0];
+
+function whyNotAdded() {
+  const field = errorFields.find((each) => each.elements.span.value.trim());
+  if (!field) return "";
+  return shownCase.status[absent.get(field) === oneLine(field.elements.span.value) ? "not_there" : "not_added"];
+}
 
 function errorIn(line) {
   const [, severity, issueType, words, foundIn, start, end] = line.match(/^(.*?) \| (.*?) \| ?(.*?)(?: @(\w+):(\d+)-(\d+))?$/s);
   return { severity, issueType, words, foundIn, start: Number(start), end: Number(end) };
 }
 
-// Of a field's output, input or context.
-function textBoxOf(field, name) {
-  const names = [`${name} ${field.closest("[data-side]").dataset.side}`, name];
-  return names.map((each) => textBoxes.find((box) => box.dataset.text === each)).find(Boolean);
+// An output's own passages take the place of the shared context.
+function isTextOf(field, box) {
+  const own = `${nameOf(box)} ${field.dataset.side}`;
+  return box.dataset.text === (textBoxes.some((each) => each.dataset.text === own) ? own : nameOf(box));
+}
+
+function isInAText(field, words) {
+  const folded = (text) => text.normalize("NFKD").toLowerCase().replaceAll("’", "'").replace(/\s/g, "");
+  const mayQuoteASource = "ofASource" in field.elements.issue_type.selectedOptions[0].dataset;
+  const texts = textBoxes.filter((box) => isTextOf(field, box) && (mayQuoteASource || nameOf(box) === "output")).map(exactText);
+  const wanted = (mayQuoteASource && document.getElementById("must_include")?.textContent) || "";
+  return [...texts, wanted].some((text) => folded(text).includes(folded(words)));
+}
+
+// Where the words are, if they lie in the selection or across it. They may have been shortened or added to.
+function placeOf(words, { box, start, end }) {
+  if (box.dataset.start === "" || !["output", "input", "context"].includes(nameOf(box))) return "";
+  const text = exactText(box);
+  const pattern = words.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replaceAll(" ", "\\s+");
+  let best = { shared: 0 };
+  for (const found of text.matchAll(new RegExp(`(?=(${pattern}))`, "g"))) {
+    const from = Array.from(text.slice(0, found.index)).length;
+    const to = from + Array.from(found[1]).length;
+    const shared = Math.min(to, end) - Math.max(from, start);
+    if (shared > best.shared) best = { shared, from, to };
+    if (from >= end) break;
+  }
+  const offset = Number(box.dataset.start);
+  return best.shared ? ` @${nameOf(box)}:${offset + best.from}-${offset + best.to}` : "";
+}
+
+function restoreType(field) {
+  if (ownTypes.has(field)) field.elements.issue_type.value = ownTypes.get(field);
+  ownTypes.delete(field);
 }
 
 function setWords(field, words) {
@@ -31,6 +71,7 @@ function endOffer(field) {
   const isUntouched = (other) => offer && selected.get(other) === offer && other.elements.span.value === offer.words;
   for (const each of errorFields.filter((other) => other === field || isUntouched(other))) {
     selected.delete(each);
+    restoreType(each);
     setWords(each, "");
   }
   getSelection().removeAllRanges();
@@ -41,9 +82,15 @@ function addError(field) {
   const { span, issue_type, severity } = field.elements;
   const words = oneLine(span.value);
   if (!words) return span.focus();
-  const place = selected.get(field)?.words === words ? selected.get(field).place : "";
+  const place = selected.has(field) ? placeOf(words, selected.get(field)) : "";
+  if (!place && !isInAText(field, words)) {
+    absent.set(field, words);
+    showStatus();
+    return span.focus();
+  }
+  const line = `${severity.value} | ${issue_type.value} | ${words}${place}`;
   endOffer(field);
-  give(field, [...errorLines(field), `${severity.value} | ${issue_type.value} | ${words}${place}`].join("\n"));
+  give(field, [...errorLines(field), line].join("\n"));
 }
 
 function removeError(field, place) {
@@ -78,14 +125,17 @@ function showErrorList(field) {
 
 function showErrorMarks() {
   for (const box of textBoxes) {
+    const [text, offset] = [exactText(box), Number(box.dataset.start || NaN)];
+    const length = Array.from(text).length;
     const stretches = errorFields.flatMap((field) =>
       errorLines(field)
         .map(errorIn)
         .map((error, place) => ({ ...error, kind: errorClass(error.severity), number: place + 1, title: errorTitle(field, error) }))
-        .filter((error) => error.foundIn && textBoxOf(field, error.foundIn) === box),
+        .map((error) => ({ ...error, start: Math.max(error.start - offset, 0), end: Math.min(error.end - offset, length) }))
+        .filter((error) => error.foundIn === nameOf(box) && error.start < error.end && isTextOf(field, box)),
     );
     const drawn = JSON.stringify(stretches); // drawing the same again would undo a selection
-    if (box.drawn !== drawn) box.replaceChildren(...markedNodes(shownCase.texts[box.dataset.text], stretches));
+    if (box.drawn !== drawn) box.replaceChildren(...markedNodes(text, stretches));
     box.drawn = drawn;
   }
 }
@@ -110,24 +160,31 @@ function offerSelection() {
   const selection = getSelection();
   const box = !selection.isCollapsed && textBoxes.find((each) => each.contains(selection.anchorNode));
   if (!box) return;
-  const [name] = box.dataset.text.split(" ");
-  const { start, end, words } = selectedStretch(box, selection.getRangeAt(0));
-  const offered = errorFields.filter((field) => words && textBoxOf(field, name) === box);
-  const offer = { words, place: ` @${name}:${start}-${end}` };
+  const offer = { box, ...selectedStretch(box, selection.getRangeAt(0)) };
+  const offered = errorFields.filter((field) => offer.words && isTextOf(field, box));
   for (const field of offered) {
     const { issue_type } = field.elements;
-    if (name !== "output" && issue_type.querySelector('[value="Omission"]')) issue_type.value = "Omission";
+    restoreType(field);
+    if (nameOf(box) !== "output" && issue_type.querySelector('[value="Omission"]')) {
+      ownTypes.set(field, issue_type.value);
+      issue_type.value = "Omission";
+    }
     selected.set(field, offer);
-    setWords(field, words);
+    setWords(field, offer.words);
   }
   if (offered.length && !offered.includes(current)) makeCurrent(offered[0]);
+  if (offered.length) scrollWithin(current);
 }
 
 for (const field of errorFields) {
-  const { add, discard, undo, span } = field.elements;
+  const { add, discard, undo, span, issue_type } = field.elements;
   add.onclick = () => addError(field);
   discard.onclick = () => endOffer(field);
   undo.onclick = () => undoRemoval(field);
+  issue_type.onchange = () => {
+    absent.delete(field);
+    showStatus();
+  };
   span.oninput = () => setWords(field, span.value);
 }
 document.addEventListener("selectionchange", offerSelection);

@@ -1,12 +1,14 @@
 // A case's answers, in the spreadsheet's own notation. "Saved" is said only of what the store has given back.
 const shownCase = JSON.parse(document.getElementById("case").textContent);
-const { rater, ticket } = document.getElementById("answers").dataset;
+const dock = document.getElementById("answers");
+const { rater, ticket } = dock.dataset;
 const statusLine = document.getElementById("status");
 
 let stored = shownCase.answers;
 const unsaved = new Map(); // by key, the answers and notes given since
 const refusals = new Map(); // by key, why the last attempt to save it failed
 let hasSaved = false;
+let outdated = ""; // why what the page shows is no longer the case, if so
 let saving = Promise.resolve();
 
 const isNote = (key) => notes.some((note) => note.name === key);
@@ -14,7 +16,7 @@ const answerTo = (key) => unsaved.get(key) ?? stored[key] ?? "";
 
 // Null when it was stored, and otherwise why not.
 async function refusalOf(answers) {
-  const response = await fetch("/label", {
+  const response = await fetch(dock.dataset.saving, {
     method: "POST",
     headers: { "Content-Type": "application/json" },
     body: JSON.stringify({ rater, ticket, answers }),
@@ -23,8 +25,17 @@ async function refusalOf(answers) {
 }
 
 async function storedAnswers() {
-  const response = await fetch(`/answers?${new URLSearchParams({ rater, ticket })}`).catch(() => null);
+  const response = await fetch(`${dock.dataset.saved}?${new URLSearchParams({ rater, ticket })}`).catch(() => null);
+  if (response) showOutdated(response.status === 409 ? await response.text() : "");
   return response?.ok ? response.json() : null;
+}
+
+// Texts that have changed are put away, so that nobody goes on judging them.
+function showOutdated(why) {
+  const notice = document.getElementById("changed");
+  notice.firstElementChild.textContent = outdated = why;
+  notice.hidden = !why;
+  document.body.classList.toggle("changed", Boolean(why));
 }
 
 // Only what has changed is sent, so that another tab's answers stay. Notes go last, since each needs its answer.
@@ -57,7 +68,7 @@ function noteUnsaved(key, value) {
 
 function whyNotSaved() {
   const refusal = [...unsaved.keys()].map((key) => refusals.get(key)).find(Boolean);
-  return refusal ?? (hasUnaddedError() ? shownCase.status.not_added : "");
+  return outdated || refusal || whyNotAdded();
 }
 
 function showStatus(problem = whyNotSaved()) {
