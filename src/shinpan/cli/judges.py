@@ -399,10 +399,10 @@ def review(
     if filled:
         said = review.import_sheets(loaded, store, filled, rater, encoding)
         return say(*said, message("review.import.next", command=review.run_command(loaded, store, arguments)))
-    with review.open_site(loaded, store, sample, rater) as site:  # this refuses a suite with nothing to label
-        if rater:
-            say(*rater_typos([rater], site.labels()), err=True)
-        if export:
-            return say(*review.export_sheet(site, export, arguments))
+    if rater or export:
+        with review.open_site(loaded, store, sample, rater) as site:
+            say(*rater_typos([rater] if rater else [], site.labels()), err=True)
+            if export:
+                return say(*review.export_sheet(site, export, arguments))
     app = Site(suite, store, is_for_raters=True, rater=rater, sample=sample)
     return view(app, port, lambda url: typer.echo(f"Label at {url} (Ctrl-C ends it)."))

@@ -37,6 +37,9 @@ class PostedAnswers(msgspec.Struct, frozen=True):
 
 def add_to(app: web.Application) -> None:
     app[REVIEW] = CurrentReview(app[SITE])
+    if app[SITE].is_for_raters:
+        with app[REVIEW].open():  # `review` refuses to start with nothing to label
+            pass
     app.middlewares.append(keep_raters_blind)
     pages = {"/label": _label_page, "/answers": _answers, "/report": _report}
     app.add_routes([web.get(address, in_a_thread(page)) for address, page in pages.items()])

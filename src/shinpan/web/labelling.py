@@ -357,7 +357,7 @@ def _answers_in(each: CheckedLabel, item: ReviewItem) -> dict[str, str]:
 
 def value_of(label: Judgment) -> Hashable:
     """Return a value that is equal for two labels of one subject if they say the same."""
-    if label.cause == UNSURE_CAUSE:
+    if label.cause == UNSURE_CAUSE and label.winner is None:
         return (UNSURE,)
     if label.kind == "verdict":
         return _winner(label)

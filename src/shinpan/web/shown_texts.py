@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
+from string import ascii_uppercase
 from typing import Literal
 
 from msgspec import Struct
@@ -17,7 +18,7 @@ from shinpan.data.transcripts import messages_in, read_judged_output, turns_in
 from shinpan.providers.secrets import masked_text
 from shinpan.web.form import ReviewItem, texts_of
 
-_Kind = Literal["said", "thinking", "call", "result", "withheld"]
+_Kind = Literal["said", "thinking", "call", "result"]
 _RawTurn = tuple[str, list[tuple[_Kind, str]]]  # a role, and what its turn holds
 
 # How an input's transcript sets out a call, on one line, and a result.
@@ -62,25 +63,20 @@ def shown_texts(item: ReviewItem, secrets: Collection[str], *, to_mark: bool) ->
     texts = {name: text for name, text in texts_of(item).items() if name != "id"}
     outputs = [read_judged_output(item.case.outputs[system]).turns for system in item.shown]
     prompts_differ = len({tuple(turn.text for turn in own if turn.role == SYSTEM) for own in outputs}) > 1
-    turns = {"input": _input_turns(item.case.input)}
-    for name, own in zip((name for name in texts if name.startswith("output ")), outputs, strict=True):
-        turns[name] = [
-            (SYSTEM, [("withheld", "")]) if prompts_differ and turn.role == SYSTEM else _raw(turn)
-            for turn in own
-        ]
-    shown = {}
+    turns = {
+        f"output {side}": list(map(_raw, own)) for side, own in zip(ascii_uppercase, outputs, strict=False)
+    }
+    turns["input"], shown = _input_turns(item.case.input), {}
     for name, text in texts.items():
-        placed = list(_placed(turns.get(name, ()), text, secrets))
-        pieces = (piece for turn in placed for piece in turn.pieces)
-        is_lost = any(
-            piece.text not in text and piece.text not in masked_text(text, secrets)
-            for piece in pieces
-            if to_mark
-        )
-        if placed and not is_lost:
-            shown[name] = _conversation(placed, folds=name == "input")
-        else:
+        own, is_input = turns.get(name, []), name == "input"
+        # In JSON, words may be escaped, and an error in them could not be placed.
+        is_lost = to_mark and any(part not in text for _, parts in own for _, part in parts)
+        if is_lost or not own:
             shown[name] = ShownText(_piece("said", text, 0, secrets))
+            continue
+        is_telling = prompts_differ and not is_input  # of which system made the output
+        placed = [turn for turn in _placed(own, text, secrets) if not (is_telling and turn.role == SYSTEM)]
+        shown[name] = _conversation(placed, folds=is_input)
     return shown
 
 
