@@ -87,7 +87,7 @@ def answer_by_keyboard(page, field, answer, words):
 
 
 def answer_by_touch(page, field, answer, words):
-    if field.is_hidden():  # a phone shows one question at a time
+    if page.locator(".tabs").count():  # a phone shows one question at a time
         page.locator(".tabs button", has_text=field.get_attribute("data-side")).last.tap()
     if answer is None:
         select_words(page.locator(".output", has_text=words), words)

@@ -32,7 +32,7 @@ def test_labels_outlast_a_kill_and_none_is_saved_against_an_output_that_a_run_re
         server, url = start_review_process(afternoon.path, verb="view")
         page.goto(f"{url}label?rater=rater-1")
         expect(page.locator("h1")).to_have_text("There is nothing to label now")
-        assert shinpan_command("review", afternoon.path).code == 2
+        assert shinpan_command("review", afternoon.path, "--rater", "rater-1").code == 2
         afternoon.run("First quality=4")
         page.reload()
         answer(page, 1, "4n")
