@@ -12,6 +12,7 @@ from shinpan.judgments import read_details
 from shinpan.messages import entries
 from shinpan.suite.load import load_suite
 from shinpan.web.form import plan_to_review
+from shinpan.web.labelling import says_unsure
 from shinpan.web.sheet_reading import read_sheet
 from tests.support.command import shinpan_command
 from tests.support.suites import cases
@@ -67,8 +68,8 @@ def test_a_japanese_workbook_says_what_it_asks_and_names_no_system(write_suite):
     assert titles[-3:] == ["出力 B のメモ", "抽出区分（変更不可）", "照合コード（変更不可）"]
     assert "1 が最も良く" in header[4].value
     assert (lists[4], lists[5], lists[8]) == (
-        list("12345"),
-        ["誤りなし", "誤りあり", "誤りの続き"],
+        [*"12345", "判断できない"],
+        ["誤りなし", "誤りあり", "誤りの続き", "判断できない"],
         ["致命的", "重大", "軽微"],
     )
     assert "抜け漏れ" in lists[7] and len(lists) == 16
@@ -239,7 +240,8 @@ def test_whatever_is_chosen_in_a_workbook_comes_back_however_it_is_saved(write_s
         id, shown = row[at["id"]], {x: systems[int(row[at[f"output {x}"]][2])] for x in "ABC"[: len(systems)]}
 
         def choose(key, index=None, row=row):
-            index = chance.randrange(len(lists[at[key]])) if index is None else index
+            answers = [each for each in lists[at[key]] if not says_unsure(each)]
+            index = chance.randrange(len(answers)) if index is None else index
             row[at[key]] = lists[at[key]][index]
             return index
 

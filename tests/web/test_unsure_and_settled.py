@@ -3,6 +3,7 @@
 import pytest
 
 import shinpan
+from tests.support.command import shinpan_command
 from tests.support.suites import cases
 from tests.web.raters import (
     filled_rows,
@@ -27,6 +28,7 @@ def label(path, rater="rater-1", unsure=()):
     rows = filled_rows(path)
     for row in (rows[at] for at in unsure):
         row |= {key: "unsure" for key in row if key.startswith(("accuracy", "better", "place", "errors"))}
+        row |= {key: "" for key in row if key.startswith(("words", "type", "severity"))}
     ran = import_rows(path, rows, "--rater", rater)
     assert ran.code == 0, ran.err
 
@@ -87,3 +89,14 @@ def test_what_nobody_was_sure_of_can_be_settled(write_suite, start_view, setting
     settled = [each for each in labels_of(path) if each["flags"] == "settled"]
     assert settled and all(each["score"] or each["winner"] for each in settled)
     assert shinpan.run(path).agreement
+
+
+@pytest.mark.parametrize("settings", [{"language": "ja"}, {"method": "errors", "criteria": []}])
+def test_a_raters_sheet_carries_unsure_and_gives_it_back(write_suite, settings):
+    path = write_suite(cases(2, 2, 4), **settings)
+    label(path, unsure=[0])
+    saved, sheet = labels_of(path), path.parent / "again.csv"
+    assert shinpan_command("review", path, "--export", sheet, "--rater", "rater-1").code == 0
+    assert f",{'判断できない' if 'language' in settings else 'Unsure'}," in sheet.read_text(encoding="utf-8")
+    assert shinpan_command("review", path, "--import", sheet).code == 0
+    assert labels_of(path) == saved

@@ -29,7 +29,7 @@ from shinpan.web.form import (
     worded_for,
     words_for,
 )
-from shinpan.web.labelling import Answers, Saved, is_finished, standing_answers
+from shinpan.web.labelling import UNSURE, Answers, Saved, is_finished, standing_answers
 from shinpan.web.sheet_columns import Column, Fields, columns_of, fields_by_key, sheet_word, title_of
 from shinpan.web.sheet_errors import FINDINGS, choices_for, error_cells
 from shinpan.web.sheet_texts import with_tags_in
@@ -95,7 +95,9 @@ def _series(column: SheetColumn, name: str) -> pl.Series:
 
 def _csv_header(column: SheetColumn) -> str:
     """Return a header that also lists the choices, since a CSV file has no drop-down lists."""
-    choices = "" if all(each.lstrip("-").isdigit() for each in column.choices) else " / ".join(column.choices)
+    choices = (
+        "" if column.choices[:1] and column.choices[0].lstrip("-").isdigit() else " / ".join(column.choices)
+    )
     return "\n".join(filter(None, [column.title, column.hint, choices]))
 
 
@@ -108,8 +110,8 @@ def _row(plan: Plan, item: ReviewItem, saved: Saved, say: Words) -> _Row:
     row: _Row = {}
     for key, field in fields.items():
         answer = answers.get(key, "") if _is_carried(field, fields, answers) else ""
-        row[Column("answer", key)] = say("review.tie") if answer == "tie" else answer
-        if answer and field.kind == "errors":
+        row[Column("answer", key)] = say(f"review.{answer}") if answer in ("tie", UNSURE) else answer
+        if answer not in ("", UNSURE) and field.kind == "errors":
             row |= error_cells(key, answer, item.case, item.shown[field.side or 0], say)
         if (note := note_key_of(field)) not in fields:  # a criterion called `note` has the note's key
             texts[note] = answers.get(note, "")
@@ -119,6 +121,8 @@ def _row(plan: Plan, item: ReviewItem, saved: Saved, say: Words) -> _Row:
 def _is_carried(field: FormField, fields: Fields, answers: Answers) -> bool:
     """Say whether a sheet can give a saved answer back as it is. It takes a ranking only as a whole."""
     answer = answers.get(field.key, "")
+    if answer == UNSURE and field.kind != "place":
+        return True
     if field.kind == "errors":
         return answer == "none" or "|" in answer
     if field.kind == "score":
@@ -181,6 +185,7 @@ def _described(
     tip = [*_asked(plan, field, say), *_levels(plan, field)]
     tip += [sheet_word(say, "guide.more_errors")] if field.kind == "errors" else []
     choices = _choices(field, say)
+    choices += [say("review.unsure")] if choices else []
     choices += [sheet_word(say, "clear")] if choices and may_clear else []
     bounds = None if choices else field.criterion.scale
     return SheetColumn(
