@@ -12,6 +12,7 @@ _PARTS_BY_MODULE = {
     "gate": ["gate"],
     "ordinary": ["ordinary"],
     "faults": ["faults"],
+    "faults_in_parts": ["f1_coverage"],
     "real_losses": ["proven_losses", "one_order"],
     "matrix": ["matrix"],
     "rules": ["rules"],

@@ -281,6 +281,14 @@ class Claim(Struct, frozen=True):
     evidence: str | None = None
 
 
+class WrongField(Struct, frozen=True):
+    """A field that differs, with each value as JSON, cut short."""
+
+    path: str  # as in items[0].price
+    expected: str | None  # none where the output invented it
+    given: str | None  # none where the output lacks it
+
+
 class Seen(Struct, frozen=True, omit_defaults=True):
     """Fingerprints of a case as a rater saw it. One is empty where its text is absent or unknown."""
 
@@ -313,6 +321,11 @@ class Details(Struct, frozen=True, kw_only=True, omit_defaults=True):
     claims: tuple[Claim, ...] | None = None
     failed_checks: tuple[str, ...] = ()
     wrong_call: int | None = None  # the first of the output's tool calls that is wrong, counted from 0
+    fields: dict[str, float] | None = None  # by expected field, the share of its values that are right
+    invented_fields: tuple[str, ...] = ()
+    wrong_fields: tuple[WrongField, ...] = ()
+    expected_class: str | None = None
+    given_class: str | None = None  # the bare answer, which may be no class
     tokenizer: str | None = None
     message: str | None = None  # why the judgment is missing
     errors_of_systems: dict[str, str] | None = None  # of those that failed to make an output

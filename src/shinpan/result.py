@@ -378,6 +378,50 @@ class GuardOutcome(Struct, frozen=True, kw_only=True):
     scale: Interval
     before: float | None = None  # for what is counted in outputs, the baseline's share or mean count
     after: float | None = None
+    part: str | None = None  # the field or the class, whose accuracy or recall `before` and `after` are
+
+
+OTHER_FIELDS = "*"  # the invented fields that are too rare for figures of their own
+
+
+class FieldSummary(Struct, frozen=True, kw_only=True):
+    """One system on one field. A field that some cases expect and others invent has one of each kind."""
+
+    system: str
+    criterion: str
+    field: str  # as in items[].price
+    n: int  # the cases that expect it, or for an invented field all that have an output
+    accuracy: float | None
+    invented: float | None  # the share of the cases that have it and should not
+    cases: tuple[str, ...]  # the ids of the first in which it is wrong
+
+
+class ClassFigures(Struct, frozen=True, kw_only=True):
+    name: str
+    n: int  # the cases that expect it
+    precision: float  # 0 where it was never given, as in scikit-learn
+    recall: float
+    f1: float
+
+
+class ConfusionCell(Struct, frozen=True, kw_only=True):
+    expected: str
+    given: str | None  # none where the answer is no class, or the system failed
+    count: float  # of cases, each of which its trials share
+    cases: tuple[str, ...]  # the ids of the first
+
+
+class ClassSummary(Struct, frozen=True, kw_only=True):
+    """One system under a `label` check."""
+
+    system: str
+    criterion: str
+    n: int
+    macro_f1: float
+    interval: Interval | None
+    no_class: float  # cases
+    by_class: tuple[ClassFigures, ...]
+    confusion: tuple[ConfusionCell, ...]  # the cells that are not empty
 
 
 class WorstCase(Struct, frozen=True, kw_only=True):
@@ -533,6 +577,8 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
     needs: tuple[Need, ...] = ()
     rules: tuple[RuleOutcome, ...] = ()
     guards: tuple[GuardOutcome, ...] = ()
+    fields: tuple[FieldSummary, ...] = ()
+    classes: tuple[ClassSummary, ...] = ()
     failures: tuple[SystemFailures, ...] = ()
     measures: tuple[MeasureSummary, ...] = ()
     measure_comparisons: tuple[MeasureComparison, ...] = ()

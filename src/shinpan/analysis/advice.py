@@ -13,7 +13,7 @@ from shinpan.analysis.gate import GateDecision
 from shinpan.analysis.gate_input import Candidate, GateInput
 from shinpan.analysis.ranking import Standings
 from shinpan.analysis.samples import Sample
-from shinpan.analysis.tests import BLANK, NO_LIMIT, Gain, Test, about_sample
+from shinpan.analysis.tests import BLANK, NO_LIMIT, PART_GUARDS, Gain, Test, about_sample
 from shinpan.judgments import OVERALL, SYSTEM_JUDGED, WORTH_TO_B, Judgments, Spending, spending
 from shinpan.messages import message
 from shinpan.methods.registry import METHODS
@@ -59,7 +59,10 @@ def next_steps(decided: GateDecision, inputs: GateInput, *, is_ranked: bool) -> 
     yield from (finding.advice for finding in decided.findings if finding.advice)
     lost = [each for system in decided.systems for each in system.compared if each.test.shows_loss]
     margins = [each.least_margin for each in lost if not each.sample.quantity.is_margin_written]
-    if decided.decision == "fail" and margins and max(margins) < 1:
+    is_part_lost = any(
+        test.kind in PART_GUARDS for test in decided.fired
+    )  # which that margin would not accept
+    if decided.decision == "fail" and margins and max(margins) < 1 and not is_part_lost:
         yield message("explanation.advice.accept_loss", margin=max(margins))
     if decided.decision == "inconclusive" and not decided.exit_code(inputs.rules.gate):
         yield message("explanation.advice.exit_code")
@@ -344,7 +347,7 @@ def _compared_criteria(rules: Rules) -> Iterator[tuple[str, Criterion]]:
 def _is_computed(criterion: Criterion) -> bool:
     """Say whether code works a graded score out, as it does for facts and retrieval."""
     spec = METHODS[criterion.method or ""]
-    return bool(spec.bind and spec.scale) or bool(criterion.check and criterion.check.retrieval)
+    return bool(spec.bind and spec.scale) or bool(criterion.check and criterion.check.is_graded)
 
 
 def _past_gaps(last_run: ByCase | None, kind: str, criterion: str) -> Floats | None:

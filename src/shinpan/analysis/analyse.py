@@ -15,6 +15,7 @@ from shinpan.analysis.guards import outcome_of_guard
 from shinpan.analysis.headline import causes, headline
 from shinpan.analysis.labels import check_labels_fit, counted_labels
 from shinpan.analysis.measures import summarise_measures
+from shinpan.analysis.parts import class_summaries, field_summaries
 from shinpan.analysis.quantities import check_gate_applies, check_unpaired, choose_baseline
 from shinpan.analysis.ranking import standings_of
 from shinpan.analysis.ratings import rankings
@@ -165,6 +166,13 @@ def _explain(decided: GateDecision, prepared: Prepared, labels: Judgments | None
         needs=needs,
         rules=tuple(rule.shown for rule in inputs.case_rules),
         guards=tuple(map(outcome_of_guard, decided.fired)),
+        fields=field_summaries(inputs.check_parts, inputs.ids),
+        classes=tuple(
+            each
+            for check in inputs.check_parts
+            for system in inputs.systems
+            for each in class_summaries(check, inputs.ids, system, inputs.look_of(system).alpha)
+        ),
         failures=tuple(inputs.failures.values()),
         measures=summarise_measures(inputs.measure_samples, inputs.look_of),
         measure_comparisons=tuple(each.shown for each in inputs.ratios),

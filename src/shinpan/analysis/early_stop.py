@@ -14,6 +14,7 @@ from shinpan.analysis.gate import build_tests, consistency_limits, decide, tasks
 from shinpan.analysis.gate_input import Candidate, applicable, gate_input
 from shinpan.analysis.margins import position_decides
 from shinpan.analysis.measures import RARE_RISE
+from shinpan.analysis.parts import count_expected_parts
 from shinpan.analysis.quantities import choose_baseline
 from shinpan.analysis.ranking import Standings, ranked_quantity, standings_of
 from shinpan.analysis.tests import NO_LIMIT, Test
@@ -34,6 +35,7 @@ from shinpan.suite.schema import Rules
 
 _MISSING_EVERY_DROP = 0.005
 _CHANCE_OF_ANOTHER_END = 0.04
+_FEWEST_OF_A_PART = 5
 _SERIES = ("system", "system_a", "system_b", "criterion")
 
 Dropped = Mapping[str, Look]  # the systems that have left a ranking, each with its last look
@@ -147,6 +149,7 @@ def with_totals(facts: RunFacts, table: Judgments) -> RunFacts:
         total_units=len(sizes),
         effective_units=effective_count(sizes),
         total_tasks=int((tasks > 1).sum()),
+        total_parts=count_expected_parts(table),
     )
 
 
@@ -170,8 +173,18 @@ def _pass_is_settled(candidate: Candidate) -> bool:
         and missing.is_surely_little(candidate)
         and _is_surely_consistent(candidate)
         and tasks_are_surely_shared(candidate)
+        and _every_part_has_come_up(candidate)
         and _no_loss_is_coming(candidate)
     )
+
+
+def _every_part_has_come_up(candidate: Candidate) -> bool:
+    """Say whether each class and field has a few cases. One that has hardly come up could be lost whole."""
+    inputs = candidate.inputs
+    own = [each.found.sample for each in inputs.part_changes if each.found.sample.system == candidate.name]
+    seen = sum(part.kind != "invented_fields" for each in inputs.check_parts for part in each.parts)
+    is_enough = all(side.units >= _FEWEST_OF_A_PART for each in own for side in each.sides)
+    return not own or (is_enough and seen >= inputs.facts.total_parts)
 
 
 def _rare_losses_would_show(candidate: Candidate) -> bool:

@@ -24,6 +24,8 @@ from shinpan.analysis.outputs import (
     system_failures,
     system_outputs,
 )
+from shinpan.analysis.part_changes import PartChange, part_changes
+from shinpan.analysis.parts import CheckParts, check_parts
 from shinpan.analysis.position import (
     POSITION_COUNTS_SCHEMA,
     Orders,
@@ -286,12 +288,30 @@ class GateInput:
         by_task = positions(self.baseline_position_counts, by) if self.has_verdicts else {}
 
         def is_flaky(task: Sample) -> bool:
-            """A baseline that fails elsewhere does not excuse a task with clearly more failures."""
-            own = self.outputs.filter(pl.col("case").is_in(table.filter(task=task.task)["case"].implode()))
-            worse = fail_more_often(own, rules.baseline, ALPHA / table["task"].n_unique())
-            return self._is_flaky(task) and (rules.gate.edition == 1 or task.system not in worse)
+            if rules.gate.edition == 1:
+                return self._is_flaky(task)
+            return self._is_flaky_in(task, table.filter(task=task.task)["case"], table["task"].n_unique())
 
         return compare(samples, rules, self.look, by_task, self._orders, self.facts.identical, is_flaky)
+
+    def _is_flaky_in(self, sample: Sample, cases: pl.Series, among: int) -> bool:
+        """A baseline that fails elsewhere does not excuse a task or a class with clearly more failures."""
+        own = self.outputs.filter(pl.col("case").is_in(cases.implode()))
+        worse = fail_more_often(own, self.rules.baseline, ALPHA / among)
+        return self._is_flaky(sample) and sample.system not in worse
+
+    @cached_property
+    def check_parts(self) -> list[CheckParts]:
+        return check_parts(self.table)
+
+    @cached_property
+    def part_changes(self) -> list[PartChange]:
+        """Each guarded field and class of each candidate, against the baseline."""
+        return [
+            change
+            for check in self.check_parts
+            for change in part_changes(check, self.compared, self._is_flaky_in)
+        ]
 
     @cached_property
     def task_row_count(self) -> int:

@@ -15,13 +15,14 @@ from shinpan.analysis.gate_input import GateInput
 from shinpan.analysis.labels import MIN_LABELS, is_random, with_labels
 from shinpan.analysis.margins import Compared, compare, floor_test
 from shinpan.analysis.outputs import FLAGGED, is_count, judged_criterion, judged_incidents
+from shinpan.analysis.part_changes import PartChange
 from shinpan.analysis.quantities import Quantity, quantities_of
 from shinpan.analysis.samples import Sample, differences, estimate_of, samples_of
 from shinpan.analysis.tests import BLANK, FIRST, NO_LIMIT, Gain, Test, measured, number, on
 from shinpan.analysis.values import case_tables
 from shinpan.judgments import LEARNED, CodedJudgments
 from shinpan.messages import listed
-from shinpan.result import Decision, GuardOutcome
+from shinpan.result import Decision, Estimate, GuardOutcome, Interval
 from shinpan.stats.corrections import lengths_differ
 from shinpan.stats.inference import ALPHA, Inference, Look
 from shinpan.suite.schema import Rules
@@ -43,7 +44,7 @@ class _Guard:
 
 def guard_tests(inputs: GateInput) -> list[Test]:
     guards = [*_of_tasks(inputs), *_of_verdicts(inputs), *_of_outputs(inputs)]
-    guards += [*_of_length(inputs), *_of_labels(inputs)]
+    guards += [*_of_length(inputs), *_of_labels(inputs), *_of_parts(inputs)]
     sizes = Counter(guard.family for guard in guards)
     allowance = _ALLOWANCE if inputs.rules.gate.edition > 1 else ALPHA
     tests = [guard.test_at(allowance / len(sizes) / sizes[guard.family]) for guard in guards]
@@ -56,6 +57,8 @@ def outcome_of_guard(test: Test) -> GuardOutcome:
     quantity, criterion = sample.quantity, values.get("criterion", sample.quantity.criterion)
     is_floor, means = "floor" in test.variants, (values.get("old"), values.get("new"))
     shown = estimate_of(gain.inference, Look(), quantity.bounds) if gain.inference and not is_floor else None
+    if test.kind == "invented_fields":  # its test is on the share of outputs without the field
+        quantity = replace(quantity, lower_is_better=True)
     before, after = (round(mean, 10) if isinstance(mean, float) else None for mean in means)
     return GuardOutcome(
         guard=test.kind,
@@ -66,11 +69,18 @@ def outcome_of_guard(test: Test) -> GuardOutcome:
         kind=quantity.kind,
         n=sample.n,
         estimate=None if is_floor else quantity.estimate_of(gain.estimate),
-        interval=shown.interval if shown else None,
+        interval=_as_shown(shown, test),
         scale=quantity.scale,
         before=before,
         after=after,
+        part=str(values["part"]) if "part" in values else None,
     )
+
+
+def _as_shown(shown: Estimate | None, test: Test) -> Interval | None:
+    if shown is None or shown.interval is None or test.kind != "invented_fields":
+        return shown.interval if shown else None
+    return -shown.interval[1], -shown.interval[0]
 
 
 def _guard(
@@ -163,6 +173,35 @@ def _corrected(
         estimate=task.plain.estimate + people.estimate - all_cases.plain.estimate,
         error=math.hypot(task.plain.error, people.error),
         resamples=None,
+    )
+
+
+def _of_parts(inputs: GateInput) -> Iterator[_Guard]:
+    """Guard each field and each class, which may be lost whole while the check's mean hardly moves."""
+    for change in inputs.part_changes:
+        kind, gain = change.part.kind, change.whole.test.gain
+        guard = _guard(
+            kind,
+            change.found,
+            change.inference(),
+            family="classes" if kind == "classes" else "fields",
+            shared_loss=min(max(-gain.estimate, 0), change.whole.accepted) if gain else 0,
+            worst=partial(change.inference, at_worst=True),
+            values=partial(change.values, inputs.ids),
+        )
+        yield replace(guard, test_at=partial(_doubted, guard, change)) if change.is_doubted else guard
+
+
+def _doubted(guard: _Guard, change: PartChange, level: float) -> Test:
+    """Withhold a pass where a part is lost in too few cases to prove it, but more than noise explains."""
+    test, loss = guard.test_at(level), change.worst_change
+    if test.shows_loss:
+        return test
+    lost = Gain(loss, loss, loss)
+    if change.found.sample.gaps:
+        return replace(test, gain=test.gain or _UNKNOWN, worst_cases=lambda: [lost], prominence=-loss)
+    return replace(
+        test, gain=lost, is_proven=True, on_loss="inconclusive", variants=("few",), prominence=-loss
     )
 
 

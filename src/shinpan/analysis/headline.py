@@ -11,7 +11,7 @@ from shinpan.analysis.margins import Compared
 from shinpan.analysis.ranking import Standings
 from shinpan.analysis.rules import case_outcomes
 from shinpan.analysis.samples import Sample, estimate_of
-from shinpan.analysis.tests import about_sample, number, on
+from shinpan.analysis.tests import PART_GUARDS, about_sample, number, on
 from shinpan.messages import amount, joined, listed, measure_title, message, section
 from shinpan.text import Text
 
@@ -20,7 +20,7 @@ _MOST_NAMED = 3
 
 def headline(decided: GateDecision, inputs: GateInput, standings: Standings | None) -> Text:
     """Word the decision, and then what its reader must not miss, such as new failures or a worse task."""
-    ranked = list(_ranking_sentences(standings)) if standings else []
+    ranked = [*_ranking_sentences(standings), *_missed_by_leaders(standings, inputs)] if standings else []
     if decided.decision is None:
         return joined(*(ranked or [_ungated(inputs)]), *_failures(inputs))
     sentences = [_decision(decided)]
@@ -28,7 +28,7 @@ def headline(decided: GateDecision, inputs: GateInput, standings: Standings | No
         tests = (test for each in decided.systems for test in each.tests)
         broken = (test.finding.headline for test in tests if test.kind == "rule" and test.shows_loss)
         return joined(*sentences, *islice(broken, 1))
-    sentences += [*ranked, *_newly_failing(inputs)]
+    sentences += [*_lost_parts(decided, inputs), *ranked, *_newly_failing(inputs)]
     if losses := [test for test in decided.fired if test.kind == "task" and test.shows_loss]:
         if (worst := losses[0].finding.headline) != decided.leading.headline:
             sentences.append(worst)
@@ -102,6 +102,28 @@ def _ranking_sentences(standings: Standings) -> Iterator[Text]:
         )
     elif standings.prices and is_near:
         yield message("ranking.headline.none_qualifies")
+
+
+def _lost_parts(decided: GateDecision, inputs: GateInput) -> Iterator[Text]:
+    """Name the fields and classes that were lost, and those that were lost in too few cases to tell."""
+    fired = [test for test in decided.fired if test.kind in PART_GUARDS and test.shows_loss]
+    fired.sort(key=lambda test: test.decision != "fail")
+    if fired and (worst := fired[0].finding.headline) != decided.leading.headline:
+        yield worst
+    _, *others = dict.fromkeys(str(test.values()["part"]) for test in fired) or [""]
+    if others:
+        yield message("classes.headline.other_parts", parts=listed(others, as_code=True))
+    for system in (name for name, decision in decided.candidates.items() if decision == "pass"):
+        own = [each for each in inputs.part_changes if each.found.sample.system == system]
+        if names := [each.part.name for each in own if each.by_noise is not None]:
+            yield message("classes.headline.maybe_noise", system=system, parts=listed(names, as_code=True))
+
+
+def _missed_by_leaders(standings: Standings, inputs: GateInput) -> Iterator[Text]:
+    """Say what a ranking's choice never gets right and a rival does. With no baseline, nothing guards it."""
+    for system in dict.fromkeys(filter(None, (standings.best, standings.recommended))):
+        if names := [name for check in inputs.check_parts for name in check.missed_only_by(system)]:
+            yield message("classes.headline.missed", system=system, parts=listed(names, as_code=True))
 
 
 def _newly_failing(inputs: GateInput) -> Iterator[Text]:

@@ -23,6 +23,7 @@ from shinpan.text import Text
 Outcome = Literal["holds", "fails", "open", "gaps"]
 NO_LIMIT = math.inf
 FIRST = 10.0  # a prominence above that of any comparison
+PART_GUARDS = ("classes", "fields", "invented_fields")
 BLANK = Text("", "")
 # Outcomes that borrow another's sentences, wherever they have none of their own.
 _SAME_WORDS = {
@@ -30,6 +31,7 @@ _SAME_WORDS = {
     "limit.gaps": "measure.gaps",
     "floor.gaps": "criterion.gaps",
     "length.open": "length.fails",
+    "invented_fields.gaps": "fields.gaps",
 }
 
 
@@ -104,7 +106,7 @@ class Test:
             # No rerun gives a measure the values that it lacks, and a rule has advice of its own.
             more_data_helps=self.outcome == "open" or (self.outcome == "gaps" and self.sample is not None),
             lies_in_cases=self.sample is not None and self.sample.quantity.method != self.kind,
-            is_in_table=self.kind in ("criterion", "measure", "limit", "rule")
+            is_in_table=self.kind in ("criterion", "measure", "limit", "rule", *PART_GUARDS)
             and self.outcome != "gaps"
             and "at_equal_length" not in self.variants,
             prominence=self.prominence,

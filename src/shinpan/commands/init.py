@@ -12,6 +12,7 @@ from typing import Any
 import polars as pl
 
 from shinpan.cases import Case, systems_of
+from shinpan.commands.init_expected import expected_check
 from shinpan.data.case_files import QUESTIONS
 from shinpan.data.columns import OPEN, guess_baseline, looks_like_output, other_uses
 from shinpan.data.guess import GuessedSource, TriedSource, guess_source, try_source
@@ -99,10 +100,19 @@ def init(files: Sequence[Path], path: Path, options: InitOptions, *, force: bool
     outputs = ("".join(each.text for each in case.outputs.values()) or case.input for case in cases)
     language = options.language or language_of(list(outputs))
     values = _found_checks(cases, uses, baseline, runs_code=options.runs and not gives_only_text)
-    values["unused"] = unused
+    expected = (
+        None if example or template == "agent" else expected_check(cases, guessed.fields.get("reference"))
+    )
+    values |= {
+        key: {"column": quoted(column)} for key, column in (expected.columns if expected else {}).items()
+    }
+    # Code can tell whether such an output is right, so a judge is added only where the user asks for one.
+    judged_by = None if expected and not (options.template or options.judge) else template
+    values["unused"] = unused = unused if judged_by else {}
 
     def drafted(**more: bool) -> tuple[str, Suite]:
-        text = suite_text(template, language, keys, baseline, options.judge_keys, **values, **more)
+        judge = options.judge_keys if judged_by or more.get("acceptable") else {}
+        text = suite_text(judged_by, language, keys, baseline, judge, **values, **more)
         return text, load_suite(parse_yaml(text, str(path)), data=source.data, name=path.stem)
 
     text, suite = drafted()
@@ -121,7 +131,7 @@ def init(files: Sequence[Path], path: Path, options: InitOptions, *, force: bool
     return [
         f"Wrote {path}{wrote}",
         *_column_lines(guessed, unused),
-        *_suite_lines(suite, template, source, systems),
+        *_suite_lines(suite, judged_by, source, systems),
         *_advice_lines(suite, path, source, systems),
     ]
 
@@ -337,7 +347,9 @@ def _open_lines(guessed: GuessedSource) -> Iterator[str]:
     )
 
 
-def _suite_lines(suite: Suite, template: str, source: TriedSource, systems: Sequence[str]) -> Iterator[str]:
+def _suite_lines(
+    suite: Suite, template: str | None, source: TriedSource, systems: Sequence[str]
+) -> Iterator[str]:
     for system in systems:
         yield f"  {'baseline' if system == suite.baseline else 'system'}: {system}{_origin(suite, system)}"
     if not suite.paired and source.shares_inputs:
@@ -349,7 +361,7 @@ def _suite_lines(suite: Suite, template: str, source: TriedSource, systems: Sequ
         yield "  paired: false, because the systems have few or no cases in common. Each is scored on its own"
     if suite.sample:
         yield f"  sample: {suite.sample} cases of each system, drawn at random. Remove it to judge them all"
-    yield f"  template: {template} (--template takes {', '.join(TEMPLATES)})"
+    yield f"  template: {template or 'none'} (--template takes {', '.join(TEMPLATES)})"
     read = set[str]()
     for criterion in suite.criteria:
         if criterion.check:
@@ -362,7 +374,7 @@ def _suite_lines(suite: Suite, template: str, source: TriedSource, systems: Sequ
     if marked := sum(case.must_pass for case in source.read.cases):
         names = ", ".join(each.name for each in suite.criteria if is_pass_fail(each))
         yield f"  must_pass: {marked} of the cases, on every pass/fail criterion: {names}"
-    yield f"  judge: {suite.judges[0].model}\n"
+    yield f"  judge: {suite.judges[0].model if suite.judges else 'none is needed'}\n"
 
 
 def _origin(suite: Suite, system: str) -> str:
@@ -384,7 +396,7 @@ def _origin(suite: Suite, system: str) -> str:
 
 def _advice_lines(suite: Suite, path: Path, source: TriedSource, systems: Sequence[str]) -> Iterator[str]:
     yield from (f"Warning: {warning.en}" for warning in source.read.warnings)
-    yield METHODS[suite.method].advice
+    yield from [METHODS[suite.method].advice] if suite.judges else ()
     if len(systems) > 2 and suite.baseline:
         yield "To name the best of them, and not hold each against the baseline, remove `baseline`."
     elif len(systems) > 2:

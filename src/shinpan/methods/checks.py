@@ -4,7 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -15,8 +15,19 @@ from shinpan.calls import digest
 from shinpan.cases import Case, Output, ToolCall, case_mapping
 from shinpan.conversations import ASSISTANT, paths_in, without_thinking
 from shinpan.errors import choices_hint
-from shinpan.judgments import CHECK, CHECK_ERROR, GRADED, METRIC, NOT_APPLICABLE, Details, Judgment
+from shinpan.judgments import (
+    CHECK,
+    CHECK_ERROR,
+    GRADED,
+    METRIC,
+    NOT_APPLICABLE,
+    Details,
+    Judgment,
+    read_details,
+)
 from shinpan.messages import message
+from shinpan.methods.classes import MOST_CLASSES, bare_answer, class_key, compare_class, expected_class
+from shinpan.methods.fields import MOST_FIELDS, compare_fields, expected_json, field_names
 from shinpan.methods.matching import (
     absent_from,
     contains_failures,
@@ -61,8 +72,16 @@ _CITATION = re.compile(
     re.I,
 )
 
-_OPTIONS = {"tolerance": "equals", "extract": "equals", "timeout": "python"}
+_OPTIONS = {
+    "tolerance": ("equals", "fields"),
+    "extract": ("equals", "fields", "label"),
+    "timeout": ("python",),
+}
+_NO_PARTS = Details()
+_MOST_PARTS = {"fields": MOST_FIELDS, "label": MOST_CLASSES}
 _READERS = {
+    "fields": (expected_json, 'a JSON object, such as {"name": "x", "total": 12.5}'),
+    "label": (expected_class, "one short class, such as fraud. For a list or an object, use `fields`"),
     "contains": (expected_parts, '["30 days", "receipt"] with no empty text, or as [] to expect nothing'),
     "tool_calls.expected": (
         expected_calls,
@@ -80,22 +99,29 @@ def _judge_by_check(settings: JudgingSettings, criterion: Criterion, case: Case,
     if (cells := expected_cells(check, case, system)) is None:
         return replace(row, cause=NOT_APPLICABLE)
     if (output := case.outputs.get(system)) is None:
-        return row
+        return replace(row, details=_unanswered_parts(check, cells).as_cell())
     if check.python or cells:
         given = function_arguments(case, system) if check.python else check.retrieval and output.retrieved
         row = replace(row, hash=digest(cells, given))
     found = assess(check, output, cells, settings.language)
     if found.score is None:
-        return with_error(row, found.remark or "")
+        return with_error(replace(row, details=_unanswered_parts(check, cells).as_cell()), found.remark or "")
     if check.python and not found.failures:
         return replace(row, cause=_NOT_RUN)
     return replace(
         row,
         score=found.score,
-        mode=GRADED if check.retrieval else "check",
+        mode=GRADED if check.is_graded else "check",
         reason="; ".join(found.failures) or found.remark,
-        details=Details(failed_checks=found.failures, wrong_call=found.wrong_call).as_cell(),
+        details=replace(found.parts, failed_checks=found.failures, wrong_call=found.wrong_call).as_cell(),
     )
+
+
+def _unanswered_parts(check: Check, cells: dict[str, str]) -> Details:
+    """Return the case's fields or class, so that an output which is lacking counts against them too."""
+    if check.fields is not None:
+        return compare_fields(check, None, cells[check.fields]).details
+    return _NO_PARTS if check.label is None else compare_class(check, None, cells[check.label])[1]
 
 
 def awaits_function(row: Judgment) -> bool:
@@ -119,7 +145,8 @@ def with_returned(row: Judgment, returned: object, language: Language) -> Judgme
 
 
 def with_error(row: Judgment, error: str) -> Judgment:
-    return replace(row, cause=CHECK_ERROR, details=Details(message=error[:_LONGEST_REASON]).as_cell())
+    details = replace(read_details(row.details), message=error[:_LONGEST_REASON])
+    return replace(row, cause=CHECK_ERROR, details=details.as_cell())
 
 
 SPEC = MethodSpec(
@@ -135,6 +162,7 @@ class Assessment:
     score: float | None  # none where the output lacks what is checked
     remark: str | None = None  # on a score under 1, or on why there is none
     wrong_call: int | None = None
+    parts: Details = _NO_PARTS  # what `fields` or `label` found
 
 
 def cell_of(case: Case, system: str, column: str) -> str | None:
@@ -166,7 +194,14 @@ def assess(check: Check, output: Output, cells: dict[str, str], language: Langua
     if (found.score, len(found.failures)) == (shown.score, len(shown.failures)):
         return shown
     said = message("checks.masked.fails" if found.failures else "checks.masked.no_reason")[language]
-    return Assessment((said,) if found.failures else (), found.score, None if found.score == 1 else said)
+    parts = replace(
+        found.parts,
+        invented_fields=shown.parts.invented_fields,
+        wrong_fields=(),
+        given_class=found.parts.expected_class if found.score == 1 else shown.parts.given_class,
+    )
+    remark = None if found.score == 1 else said
+    return Assessment((said,) if found.failures else (), found.score, remark, parts=parts)
 
 
 def _assess_as_it_stands(
@@ -187,9 +222,16 @@ def _assess_as_it_stands(
         if difference := first_difference(calls, made_calls(output), expected):
             found.append(difference.reason)
             wrong_call = difference.wrong_call
+    score, parts = float(not found), _NO_PARTS
+    if check.fields is not None:
+        compared = compare_fields(check, output.answer, cells[check.fields])
+        found, score, parts = [*found, *compared.failures], score * compared.score, compared.details
+    elif check.label is not None:
+        wrong, parts = compare_class(check, output.answer, cells[check.label])
+        found, score = [*found, *wrong], score * (not wrong)
     failures = tuple(f"{check.name}: {each[language]}" if check.name else each[language] for each in found)
     if failures or check.retrieval is None:
-        return Assessment(failures, float(not failures), wrong_call=wrong_call)
+        return Assessment(failures, score, wrong_call=wrong_call, parts=parts)
     if output.retrieved is None:
         return Assessment((), None, message("checks.retrieval.none_given")[language])
     if unnamed := unnamed_item(output.retrieved):
@@ -348,14 +390,14 @@ def _named_checks(settings: JudgingSettings) -> list[tuple[str | None, Check]]:
 
 def _key_problems(check: Check) -> Iterator[str]:
     given = check.model_dump(exclude_defaults=True, exclude={"name"})
-    for option, key in _OPTIONS.items():
-        if option in given and key not in given:
-            yield f"has `{option}`, which is for `{key}`. Add that, or remove it."
+    for option, owners in _OPTIONS.items():
+        if option in given and given.keys().isdisjoint(owners):
+            yield f"has `{option}`, which is for `{'` or `'.join(owners)}`. Add that, or remove it."
     if not given:
         keys = ", ".join(key for key in Check.model_fields if key not in ("name", *_OPTIONS))
         yield f"tests nothing. Set one of: {keys}."
-    if check.python and check.retrieval:
-        yield "has both `python` and `retrieval`, and each gives a score. Make them two criteria."
+    if len(scoring := [key for key in ("python", "retrieval", "fields", "label") if key in given]) > 1:
+        yield f"has both `{scoring[0]}` and `{scoring[1]}`, and each gives a score. Make them two criteria."
     if "" in check.required + check.forbidden:
         yield "has an empty text under `required` or `forbidden`. Remove it."
     for unit, least, most in _length_limits(check):
@@ -397,10 +439,8 @@ def case_problems(check: Check, cases: Sequence[Case]) -> Iterator[str]:
             known = column_names(cases)
             yield f"reads the column '{column}' for `{key}`, and there is none. {choices_hint(column, known)}"
             return
-        read, form = _READERS.get(key, (str, ""))
-        for cell in [cell for cell in cells if read(cell) is None][-1:]:
-            where = f"'{column}' in the case '{short(cells[cell])}'"
-            yield f"cannot read {where}: {short(cell)}. Write it as {form}."
+        if problem := _cell_problem(key, column, cells):
+            yield problem
             return
     if not any(expected_cells(check, *subject) for subject in subjects):
         yield f"has nothing to check against: no case has {' and '.join(check.columns.values())} filled in."
@@ -433,6 +473,44 @@ def case_problems(check: Check, cases: Sequence[Case]) -> Iterator[str]:
                 f"needs the ids that '{system}' retrieved. Put them in a column called 'retrieved_{system}', "
                 "or 'retrieved' where each row is one system's. Code returns them as `retrieved`."
             )
+
+
+def _cell_problem(key: str, column: str, cells: dict[str, str]) -> str | None:
+    """Say why a column cannot be used. `cells` gives, for each of its values, a case that has it."""
+    read, form = _READERS.get(key, (str, ""))
+    for cell in [cell for cell in cells if cell.strip() and read(cell) is None][-1:]:
+        where = f"'{column}' in the case '{short(cells[cell])}'"
+        return f"cannot read {where}: {short(cell)}. Write it as {form}."
+    if (count := len(_parts_in(key, cells))) <= (most := _MOST_PARTS.get(key, 0)):
+        return None
+    what, whole = ("fields", "objects") if key == "fields" else ("classes", "answers")
+    return (
+        f"finds {count:,} different {what} in '{column}', and `{key}` takes at most {most}. "
+        f"To compare whole {whole}, use `equals`."
+    )
+
+
+def count_parts(settings: JudgingSettings, cases: Sequence[Case]) -> int:
+    """Count the fields and the classes that the cases expect, over all the criteria."""
+    columns = (
+        each for criterion in settings.criteria if criterion.check for each in criterion.check.columns.items()
+    )
+    return sum(
+        len(
+            _parts_in(
+                key, {cell_of(case, system, column) or "" for case in cases for system in settings.systems}
+            )
+        )
+        for key, column in columns
+        if key in _MOST_PARTS
+    )
+
+
+def _parts_in(key: str, cells: Iterable[str]) -> set[str]:
+    filled = filter(str.strip, cells)
+    if key == "fields":
+        return {name for cell in filled for name in field_names(cell)}
+    return {class_key(bare_answer(cell)) for cell in filled} if key == "label" else set()
 
 
 def column_names(cases: Sequence[Case]) -> list[str]:

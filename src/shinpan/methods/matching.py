@@ -26,7 +26,7 @@ from shinpan.conversations import (
 )
 from shinpan.errors import InputError
 from shinpan.messages import listed, message
-from shinpan.nested_cells import as_text, name_of, names_in_cell, nested_in
+from shinpan.nested_cells import Nested, as_text, name_of, names_in_cell, nested_in
 from shinpan.suite.schema import Check, RetrievalCheck, ToolCallsCheck
 from shinpan.text import Text, short
 
@@ -77,7 +77,7 @@ def same_width(text: str) -> str:
     )
 
 
-def _number_in(text: str) -> Decimal | None:
+def number_in(text: str) -> Decimal | None:
     """Return the value of a text that is one number and nothing else."""
     plain = re.sub("^(?:[−–▲△]|マイナス)", "-", text)
     is_a_number = len(plain) <= _LONGEST_VALUE and _VALUE.fullmatch(plain)
@@ -115,7 +115,7 @@ def _mark_number(token: regex.Match[str]) -> str:
     size = token["size"] or token[0]
     if token["code"] is not None:
         return f"\ud800{token[0]}\ud802"
-    if (value := _number_in(size)) is not None:
+    if (value := number_in(size)) is not None:
         size = f"{value:f}".rstrip("0").rstrip(".") if "." in f"{value:f}" else f"{value:f}"
     currency = "".join(each for each in token["minus"] or "" if unicodedata.category(each) == "Sc")
     return f"{currency}\ud801{'-' if token['minus'] else ''}{size}\ud802"
@@ -168,10 +168,10 @@ _PLAIN_IN_WORDS = re.compile(r"(?<=[a-z])[₀-₉]++(?!\d)|(?:(?<=(?<![a-z])m)|(
 
 
 def equals_failures(check: Check, reply: str, cell: str) -> Iterator[Text]:
-    given = reply if check.extract is None else _extracted(check.extract, reply)
+    given = reply if check.extract is None else extracted(check.extract, reply)
     if given is None:
         yield message("checks.equals.nothing_extracted", pattern=check.extract)
-    elif _comparable(given) != _comparable(cell) and not _is_same(
+    elif comparable(given) != comparable(cell) and not is_same(
         _value_of(given), _value_of(cell), Decimal(str(check.tolerance))
     ):
         yield message("checks.equals.differs", given=short(given.strip()), expected=short(cell.strip()))
@@ -180,7 +180,7 @@ def equals_failures(check: Check, reply: str, cell: str) -> Iterator[Text]:
 def contains_failures(reply: str, cell: str) -> Iterator[Text]:
     parts = expected_parts(cell)
     parts = [cell] if parts is None else parts
-    absent = absent_from(_comparable(reply), list(map(_comparable, parts)))
+    absent = absent_from(comparable(reply), list(map(comparable, parts)))
     return (message("checks.text.lacks", part=short(part.strip())) for part in compress(parts, absent))
 
 
@@ -198,56 +198,69 @@ def fenced_json(text: str) -> str | None:
     return fence[2] if fence and nested_in(fence[2], json_only=True) is not None else None
 
 
-def _extracted(pattern: str, reply: str) -> str | None:
-    """Take the last match's group, or all of it. A number that it ends or begins in is taken whole."""
+def fenced_texts(text: str) -> list[str]:
+    return [fence[2] for fence in _FENCE.finditer(text)]
+
+
+def extracted(pattern: str, reply: str) -> str | None:
+    span = extracted_span(pattern, reply)
+    return span and span[0][span[1] : span[2]]
+
+
+def extracted_span(pattern: str, reply: str) -> tuple[str, int, int] | None:
+    """Find the last match's group, or all of it. A number that it ends or begins in is taken whole."""
     if (found := _last_match(pattern, reply)) is None:
         return None
     group = next((place for place, each in enumerate(found.groups(), 1) if each is not None), 0)
     start, end = found.span(group)
     wide_start, wide_end = _whole_span(found.string, start, end)
     # Where the pattern goes on beyond its group, it has said where to cut.
-    return found.string[
-        wide_start if start == found.start() else start : wide_end if end == found.end() else end
-    ]
+    start, end = wide_start if start == found.start() else start, wide_end if end == found.end() else end
+    return found.string, start, end
 
 
-def _is_same(given: object, expected: object, tolerance: Decimal = Decimal(0)) -> bool:
+def is_same(given: object, expected: object, tolerance: Decimal = Decimal(0)) -> bool:
     """Compare JSON values. 1 is the same as 1.0, and neither is the same as true."""
     if isinstance(given, dict) and isinstance(expected, dict):
         return given.keys() == expected.keys() and all(
-            _is_same(given[key], expected[key], tolerance) for key in given
+            is_same(given[key], expected[key], tolerance) for key in given
         )
     if isinstance(given, list) and isinstance(expected, list):
-        return len(given) == len(expected) and all(map(_is_same, given, expected, [tolerance] * len(given)))
+        return len(given) == len(expected) and all(map(is_same, given, expected, [tolerance] * len(given)))
     if isinstance(given, Decimal) and isinstance(expected, Decimal) and tolerance:
         return abs(given - expected) <= tolerance * abs(expected)
     return given == expected and isinstance(given, bool) == isinstance(expected, bool)
 
 
 def _value_of(text: str) -> object:
-    plain = _comparable(text)
-    if (number := _number_in(plain)) is not None:
+    plain = comparable(text)
+    if (number := number_in(plain)) is not None:
         return number
     if (fence := _FENCE.match(text.strip())) and fence[0] == text.strip():
         text = fenced_json(text) or text
+    return plain if (nested := exact_json(text)) is None else comparable_value(nested)
+
+
+def exact_json(text: str) -> Nested | None:
+    """Decode a list or an object with its numbers as decimals, since long ids are equal as floats."""
     if (nested := nested_in(text)) is None:
-        return plain
-    # As decimals, since long ids are equal as floats.
+        return None
     with suppress(ValueError, ArithmeticError):
         exact = text if nested_in(text, json_only=True) is not None else as_text(nested)
-        return _comparable_value(json.loads(exact, parse_float=Decimal, parse_int=Decimal))
-    return plain
+        value: Nested = json.loads(exact.strip(), parse_float=Decimal, parse_int=Decimal)
+        return value
+    return None
 
 
-def _comparable_value(value: object) -> object:
+def comparable_value(value: object) -> object:
     if isinstance(value, dict):
-        return {key: _comparable_value(each) for key, each in value.items()}
+        return {key: comparable_value(each) for key, each in value.items()}
     if isinstance(value, list):
-        return list(map(_comparable_value, value))
-    return _comparable(value) if isinstance(value, str) else value
+        return list(map(comparable_value, value))
+    return comparable(value) if isinstance(value, str) else value
 
 
-def _comparable(text: str) -> str:
+def comparable(text: str) -> str:
     folded = same_width(text).casefold().replace("\r\n", "\n").strip()
     return _PLAIN_IN_WORDS.sub(lambda digits: unicodedata.normalize("NFKC", digits[0]), folded)
 
@@ -361,8 +374,8 @@ def _differing_arguments(check: ToolCallsCheck, call: ToolCall, wanted: ToolCall
     if check.arguments == "ignore" or expected is None:
         return []
     if not (isinstance(given, dict) and isinstance(expected, dict)):
-        return [] if _is_same(given, expected) else [""]
-    wrong = [name for name in expected if name not in given or not _is_same(given[name], expected[name])]
+        return [] if is_same(given, expected) else [""]
+    wrong = [name for name in expected if name not in given or not is_same(given[name], expected[name])]
     return wrong + [name for name in given if name not in expected and check.arguments == "exact"]
 
 
@@ -395,7 +408,7 @@ def _innermost(path: str, given: object, expected: object) -> tuple[str, object,
         parts = [(f"{path}.{key}", given[key], expected[key]) for key in expected]
     elif isinstance(given, list) and isinstance(expected, list) and len(given) == len(expected):
         parts = [(f"{path}[{place}]", each, expected[place]) for place, each in enumerate(given)]
-    return next((_innermost(*part) for part in parts if not _is_same(*part[1:])), (path, given, expected))
+    return next((_innermost(*part) for part in parts if not is_same(*part[1:])), (path, given, expected))
 
 
 def _out_of_order(made: Sequence[MadeCall], expected: Sequence[ToolCall], fits: _Fits) -> Difference | None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from shinpan.calls import SYSTEM_FAILED
 from shinpan.cases import Case
-from shinpan.judgments import NO_OUTPUT, NOT_MADE, Details, Judgment
+from shinpan.judgments import NO_OUTPUT, NOT_MADE, Judgment, read_details
 from shinpan.methods import checks, errors, facts, listwise, pairwise, score
 from shinpan.methods.prompting import settle_rows
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec
@@ -30,7 +30,7 @@ def method_of(criterion: Criterion) -> MethodSpec:
 
 def is_pass_fail(criterion: Criterion) -> bool:
     if criterion.check:
-        return criterion.check.retrieval is None
+        return not criterion.check.is_graded
     return method_of(criterion).scores_by_rubric and criterion.scale[1] - criterion.scale[0] == 1
 
 
@@ -95,7 +95,8 @@ def _settle_absent_output(row: Judgment, case: Case, settings: JudgingSettings) 
     elif unmade := [
         faults[name] for name in lacking if name in faults and faults[name].cause not in _SETTLED_CAUSES
     ]:
-        yield replace(row, cause=NOT_MADE, details=Details(message=unmade[0].described).as_cell())
+        details = replace(read_details(row.details), message=unmade[0].described)
+        yield replace(row, cause=NOT_MADE, details=details.as_cell())
     elif not (case.trial and causes == {None} and row.kind == "score"):  # its system has fewer trials
         yield row
 
@@ -108,7 +109,7 @@ def _as_a_loss(row: Judgment, errors: dict[str, str], settings: JudgingSettings)
         mode=SYSTEM_FAILED,
         confidence=1.0,
         reason=list(errors.values())[-1],
-        details=Details(errors_of_systems=errors).as_cell(),
+        details=replace(read_details(row.details), errors_of_systems=errors).as_cell(),
     )
     if row.kind == "verdict":
         return replace(row, winner="tie" if len(errors) > 1 else "a" if row.system_b in errors else "b")

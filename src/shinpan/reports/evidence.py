@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from shinpan.reports import tables
+from shinpan.reports import classes, tables
 from shinpan.reports.blocks import (
     Badge,
     Numeral,
@@ -28,7 +28,7 @@ def evidence_tables(result: Result, say: Words) -> list[Table]:
     """Return the table, worst first. A ranking takes its place, with only failures and doubts under it."""
     result, ranked = tables.without_rule_comparisons(result), tables.standings_tables(result, say)
     parts = (_rule_rows, _guard_rows, _comparison_rows, _score_rows, _limit_rows, _measure_rows, _kind_rows)
-    rows = sorted((row for part in parts for row in part(result, say)), key=_urgency)
+    rows = sorted((row for part in (*parts, classes.f1_rows) for row in part(result, say)), key=_urgency)
     if ranked:
         rows = [row for row in rows if _urgency(row) < 2] + [*_kind_rows(result, say)]
     return [*ranked, _table(rows, result, say)] if rows else ranked
@@ -116,6 +116,7 @@ def _guard_rows(result: Result, say: Words) -> Iterator[Row]:
         if each.guard == "verdict":
             continue  # it is its criterion's own row
         names = {"criterion": say.criterion(each.criterion or ""), "task": each.task or "-"}
+        names["part"] = classes.part_name(each.part or "", say)
         if each.after is not None:
             style = percent if each.scale[1] == 1 else score_style(each.scale)
             figures = numerals(style, before=each.before, after=each.after)

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from shinpan.messages import message
-from shinpan.reports import blocks, edits, plots, tables
+from shinpan.reports import blocks, classes, edits, plots, tables
 from shinpan.reports.blocks import TONES, Badge, Block, Bullets, Footer, Group, Only, Report, Row, Table
 from shinpan.reports.cases import case_list, worst_case_tables
 from shinpan.reports.evidence import evidence_tables
@@ -276,6 +276,7 @@ def _results(result: Result, say: Words) -> Iterator[Block]:
         buttons = blocks.Widget("kinds.html", {"kinds": [kind.name for kind in result.failure_kinds]})
         yield Only(["page"], [Group("card", rates.title, [rates, buttons, examples])])
         yield Only(["terminal", "markdown"], kinds)
+    yield from classes.part_cards(result, say)
     yield from map(blocks.wide_card, tables.system_tables(result, say))
     verdicts = tables.verdict_tables(result, say)
     if plot := list(plots.verdict_plots(result, say)):

@@ -11,6 +11,7 @@ import numpy as np
 from shinpan.calls import SYSTEM_FAILED, digest
 from shinpan.cases import Case, systems_of
 from shinpan.judgments import Judgments
+from shinpan.methods.checks import count_parts
 from shinpan.methods.spec import JudgingSettings
 from shinpan.result import ComparedRuns
 from shinpan.run_record import RunFacts, SystemVersion, Unapplied
@@ -157,6 +158,7 @@ def facts_of(plan: Plan, cases: Sequence[Case], *, has_all_outputs: bool = False
         total_units=len(sizes),
         effective_units=effective_count(sizes) if cases else None,
         total_tasks=sum(size > 1 for size in Counter(case.task for case in cases if case.task).values()),
+        total_parts=count_parts(plan.judging, cases) if plan.rules.stop_early else 0,
         identical=tuple(identical),
         unshared=tuple(sorted(unshared)),
         unapplied=plan.unapplied,

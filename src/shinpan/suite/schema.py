@@ -157,11 +157,15 @@ class Check(SignedSettings):
     equals: str | None = None
     """The column that the output must equal, whatever its case, width and surrounding space."""
     tolerance: NonNegativeFloat = 0
-    """For `equals`: how far a number may be off, as a share of the expected one."""
+    """For `equals` and `fields`: how far a number may be off, as a share of the expected one."""
     extract: str | None = None
-    """For `equals`: a regular expression whose last match, or that match's group, is compared."""
+    """For `equals`, `fields` and `label`: a pattern whose last match, or its group, is compared."""
     contains: str | None = None
     """The column whose text, or each item of whose list, the output must hold."""
+    fields: str | None = None
+    """The column of expected JSON. Gives the share of its fields that are right, and guards each field."""
+    label: str | None = None
+    """The column of the class that the output must name. Each class's recall is guarded."""
     tool_calls: ToolCallsCheck | None = None
     retrieval: RetrievalCheck | None = None
     """Gives a score from 0 to 1, where other checks pass or fail."""
@@ -176,11 +180,18 @@ class Check(SignedSettings):
         return {"expected": value} if isinstance(value, str) else value
 
     @property
+    def is_graded(self) -> bool:
+        """Whether it gives a score, where other checks pass or fail."""
+        return self.retrieval is not None or self.fields is not None
+
+    @property
     def columns(self) -> dict[str, str]:
         """The columns that it reads, by the key that names each."""
         named = {
             "equals": self.equals,
             "contains": self.contains,
+            "fields": self.fields,
+            "label": self.label,
             "tool_calls.expected": self.tool_calls and self.tool_calls.expected,
             "retrieval.relevant": self.retrieval and self.retrieval.relevant,
         }
@@ -277,6 +288,12 @@ class Guards(Settings):
     """More outputs tell the judge what to answer."""
     labels: bool = True
     """People's labels that cannot correct the result show a loss."""
+    fields: bool = True
+    """Under a `fields` check, one field is right less often."""
+    invented_fields: bool = True
+    """Under a `fields` check, a field that was not expected is given more often."""
+    classes: bool = True
+    """Under a `label` check, one class's recall falls."""
 
 
 class Gate(Settings):
@@ -367,10 +384,13 @@ class Rules(Design):
 def stored_rules(written: Mapping[str, Any]) -> dict[str, Any]:
     """Return the rules of a saved run or an export, with what was added since its day switched off."""
     gate = written.get("gate")
-    if not isinstance(gate, Mapping) or "edition" in gate:
+    if not isinstance(gate, Mapping):
         return dict(written)
-    unguarded = {"edition": 1, "test_judge": False, "guards": dict.fromkeys(Guards.model_fields, False)}
-    return {**written, "gate": {**gate, **unguarded}}
+    off = dict.fromkeys(Guards.model_fields, False)
+    if "edition" not in gate:
+        return {**written, "gate": {**gate, "edition": 1, "test_judge": False, "guards": off}}
+    guards = gate.get("guards")
+    return {**written, "gate": {**gate, "guards": {**off, **guards}} if isinstance(guards, Mapping) else gate}
 
 
 class Budget(Settings):

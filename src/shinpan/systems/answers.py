@@ -132,8 +132,9 @@ class AnswerReader:
     def __init__(
         self, system: str, keys: CodeSystem, measures: Collection[str], checks: Collection[Check] = ()
     ) -> None:
-        # Under a schema, JSON that is no model's reply and has no `output` is itself the answer.
-        self._expects_json = keys.output is None and any(check.json_schema is not None for check in checks)
+        # Under a schema or `fields`, JSON that is no model's reply and has no `output` is itself the answer.
+        reads_json = any(check.json_schema is not None or check.fields for check in checks)
+        self._expects_json = keys.output is None and reads_json
         # Where tool calls are checked, those beside an answer that the system or the suite names count too.
         self._checks_calls = any(check.tool_calls for check in checks) or TOOL_CALLS in measures
         self._measures = {"cost", "output_tokens", *measures} - {"latency"}

@@ -58,7 +58,7 @@ def language_of(texts: Sequence[str]) -> Language:
 
 
 def suite_text(
-    template: str,
+    template: str | None,
     language: Language,
     source: Mapping[str, Any],
     baseline: str | None,
@@ -68,8 +68,9 @@ def suite_text(
     """Return a commented suite. `source` has the keys that say where the cases are, and what runs on them.
 
     `values` fill checks.jinja, whose criteria go before the template's own, and the notes of suite.jinja.
+    With no `template`, those criteria are the only ones.
     """
-    criteria = _read(language, f"{template}.yaml")
+    criteria = _read(language, f"{template}.yaml") if template else "\ncriteria:\n"
     paired = source.get("paired", True)
     if baseline is None or not paired:
         criteria = criteria.replace("\nmethod: pairwise\n", "\nmethod: score\n")
@@ -77,14 +78,15 @@ def suite_text(
     jinja.filters["quoted"] = quoted
     if values.get("is_rule_broken"):
         criteria = _RULE.sub(r"\1", criteria)
-    if added := jinja.from_string(_read(language, "checks.jinja")).render(values):
+    checks = _read(language, "expected.jinja") + _read(language, "checks.jinja")
+    if added := jinja.from_string(checks).render(values):
         criteria = criteria.replace("\ncriteria:\n", f"\ncriteria:\n{added}")
     return jinja.from_string(_read(language, "suite.jinja")).render(
         schema=SCHEMA_FILE,
         source=_as_yaml(source),
         baseline=baseline and _as_yaml({"baseline": baseline}),
-        judge=_as_yaml({"judge": judge}),
-        criteria=criteria,
+        judge=judge and _as_yaml({"judge": judge}),
+        criteria=criteria.lstrip("\n"),
         runs=not all(isinstance(each, str) for each in source.get("systems", {}).values()),
         paired=paired,
         sample=source.get("sample"),
