@@ -39,7 +39,7 @@ _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=[^\W\d_])")
 _INVISIBLE = re.compile("[\u200b-\u200d\ufeff]")
 
 # What an `extract` may cut away, though it denies the class or offers another.
-_MARKS = r"""[\s*_`"'“”「」『』]*"""
+_MARKS = r"""[ *_`"'“”「」『』]*"""
 _OR = r"(?:\b(?:or|nor)\b|/|または|又は|もしくは|あるいは)"
 _DOUBT_BEFORE = re.compile(
     rf"(?:(?:\bnot|n['’]t|\bnever|\bneither)(?: be)?(?: an?)?|\bnon-?|非|{_OR}|(?<!ほ)か){_MARKS}\Z", re.I

@@ -63,8 +63,9 @@ def compare_fields(check: Check, reply: str | None, cell: str) -> FieldsFound:
         wrong_fields=tuple(map(_wrong_field, wrong[:_MOST_KEPT])) if is_read else (),
     )
     if not is_read:
-        kind = "object" if isinstance(expected, dict) else "list"
-        return FieldsFound(0.0, [message(f"classes.check.no_{kind}")], details)
+        is_cut_off = given is None and text and text.count("{") > text.count("}")
+        key = "cut_off" if is_cut_off else "no_object" if isinstance(expected, dict) else "no_list"
+        return FieldsFound(0.0, [message(f"classes.check.{key}")], details)
     failures = list(map(_failure, details.wrong_fields[:_MOST_NAMED]))
     if len(wrong) > _MOST_NAMED:
         failures.append(message("classes.check.more_fields", count=len(wrong) - _MOST_NAMED))

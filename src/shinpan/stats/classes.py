@@ -12,7 +12,6 @@ from shinpan.stats.inference import ALPHA, Floats, Inference, effective_count, z
 
 _Numbers = NDArray[np.int64]
 _NEARLY_ALL = 0.75
-_UNSEEN_STEP = 1.0  # of F1, times a class's cases: what one more of them could move it by
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,8 @@ def macro_f1(answers: Answers, alpha: float = ALPHA) -> tuple[float, tuple[float
     rest = size[of_class] - own_size
     shifts = (share(2 * right[of_class] - own_hits, rest) - f1[of_class]) * (rest > 1e-9) / count
     class_units = share(size**2, np.bincount(of_class, own_size**2, answers.classes).astype(np.float64))
-    padding = np.square(_UNSEEN_STEP / (class_units[present] + 1) / count).sum()
+    steps = (2 - f1) / (class_units + 1)  # between having one more unit right, and one more wrong
+    padding = np.square(steps[present] / count).sum()
     error = math.sqrt(np.square(np.bincount(unit, shifts)).sum() + padding)
     freedom = max(effective_count(unit_sizes.astype(np.float64)) - 1, 1)
     low, high = Inference(estimate, error, freedom).interval(alpha)
