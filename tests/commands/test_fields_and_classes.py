@@ -210,6 +210,16 @@ def test_one_field_of_fifteen_and_an_invented_one_fail_inside_the_margin():
     assert "invents fields of many names" in result.headline
 
 
+def test_a_field_that_is_seldom_filled_cannot_be_lost_unseen():
+    rows = [
+        row | dict.fromkeys(("expected", "old"), json.dumps({"a": 1, "zip": "0150" if place < 8 else None}))
+        for place, row in enumerate(tickets())
+    ]
+    result = shinpan.run(suite([row | {"new": '{"a": 1}'} for row in rows], "fields"))
+    assert fired(result) == [("fields", "zip", "fail")]
+    assert {(each.field, each.n) for each in result.fields} == {("a", 200), ("zip", 8), ("zip = null", 192)}
+
+
 @pytest.mark.parametrize(
     ("key", "cell", "refusal"),
     [

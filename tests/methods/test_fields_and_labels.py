@@ -176,6 +176,10 @@ def test_classes_that_look_alike_stay_apart(output, expected, score):
     assert label(output, expected).score == score
 
 
+def test_a_class_keeps_the_users_spelling():
+    assert label("カード(紛失)", " ｶｰﾄﾞ（紛失）").parts.given_class == "ｶｰﾄﾞ（紛失）"
+
+
 def test_extract_takes_the_class_from_a_longer_answer():
     assert label("It is not spam.\nAnswer: Fraud.", "fraud", extract=r"Answer: (\w+)").score == 1
     assert label("判定は不正\nかなり怪しいため", "不正", extract="不正|正常").score == 1

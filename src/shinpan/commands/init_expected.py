@@ -24,10 +24,9 @@ _MOST_ALONE = 0.15  # the share of the cases whose value no other case has
 def expected_check(cases: Sequence[Case], reference: str | None) -> Check | None:
     """Return the check that suits the column of references or, with none, a column named like `label`."""
     names = column_names(cases)
+    column = next((name for name in names if _CLASS_COLUMN.fullmatch(fold(name))), None)
     if any(case.reference for case in cases):
         column = reference if reference in names else "reference"
-    else:
-        column = next((name for name in names if _CLASS_COLUMN.fullmatch(fold(name))), None)
     cells = [cell for case in cases if column and (cell := (cell_of(case, "", column) or "").strip())]
     if len(cells) <= len(cases) / 2:
         return None

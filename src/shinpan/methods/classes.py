@@ -30,9 +30,9 @@ _DRESS = [
         r"```(?:\w*\n)?(.+)```",
         rf"[*_]*(?:{_NAMES})[*_]* ?:(?:\*\*|__)?(.+)",
         r"(?:#+|[-*•]) +([^\d\s].*)",
-        r"<(?:answer|label|class|category)>(.+)</\w+>",
+        r"<(?:answer|label|class|category|b|strong)>(.+)</\w+>",
         r"(.+)(?:[.。!]|です|でした|である)",
-        *(f"{re.escape(start)}(.+){re.escape(end)}" for start, end in _PAIRS),
+        *(f"{re.escape(pair[0])}(.+){re.escape(pair[1])}" for pair in _PAIRS),
     )
 ]
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=[^\W\d_])")
@@ -52,7 +52,8 @@ _NEAR = 24  # characters
 
 def compare_class(check: Check, reply: str | None, cell: str) -> tuple[list[Text], Details]:
     """Compare the answer with the case's class. Whether a wrong one is another class, the analysis knows."""
-    expected = bare_answer(cell)
+    bare, written = bare_answer(cell), cell.strip()
+    expected = written if class_key(written) == class_key(bare) else bare  # reports keep the user's spelling
     if reply is None:
         return [], Details(expected_class=expected)
     said = without_thinking(reply)
@@ -97,7 +98,7 @@ def _names_a_class(key: str, column: str) -> bool:
 @lru_cache(4096)
 def class_key(bare: str) -> str:
     """Return what all spellings of a class share. "Card arrival" is `card_arrival`, and 1.0 is 1."""
-    text = comparable(bare)
+    text = comparable(_INVISIBLE.sub("", bare))
     number = number_in(text)
     return _BETWEEN_WORDS.sub(" ", text) if number is None else f"{number.normalize():f}"
 

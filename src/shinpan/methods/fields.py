@@ -24,7 +24,7 @@ _MOST_PAIRS = 2500  # of two lists' items, past which they are compared by posit
 
 _ABSENT = object()
 _IN_THE_WAY = object()  # the output has no JSON, or a value of another kind where this one's parent should be
-_PLAIN_KEY = regex.compile(r'[^\s.\[\]"*]+(?: [^\s.\[\]"*]+)*')
+_PLAIN_KEY = regex.compile(r'[^\s.\[\]"*=]+(?: [^\s.\[\]"*=]+)*')
 _JSON = msgspec.json.Encoder(decimal_format="number")
 
 _Path = tuple[str | int, ...]
@@ -52,7 +52,8 @@ def compare_fields(check: Check, reply: str | None, cell: str) -> FieldsFound:
     given = None if text is None else json_in(text, type(expected))
     is_read = type(given) is type(expected)
     found = list(_compared((), expected, given if is_read else _IN_THE_WAY, Decimal(str(check.tolerance))))
-    wrong, names = [each for each in found if not each.is_right], [_name(each.path) for each in found]
+    wrong = [each for each in found if not each.is_right]
+    names = [_name(each.path, each.expected) for each in found]
     asked = dict.fromkeys(
         name for name, each in zip(names, found, strict=True) if each.expected is not _ABSENT
     )
@@ -79,7 +80,7 @@ def expected_json(cell: str) -> Nested | None:
 
 
 def field_names(cell: str) -> set[str]:
-    return {_name(path) for path, _ in _leaves((), expected_json(cell))}
+    return {_name(*leaf) for leaf in _leaves((), expected_json(cell))}
 
 
 def json_in(reply: str, kind: type) -> Nested | None:
@@ -93,8 +94,8 @@ def json_in(reply: str, kind: type) -> Nested | None:
 
 
 def _only_fenced(text: str) -> Nested | None:
-    first, *others = [each for each in map(exact_json, fenced_texts(text)) if each is not None] or [None]
-    return first if all(each == first for each in others) else None
+    found = [each for each in map(exact_json, fenced_texts(text)) if each is not None]
+    return found[0] if found and all(each == found[0] for each in found) else None
 
 
 def _compared(path: _Path, expected: object, given: object, tolerance: Decimal) -> Iterator[_Field]:
@@ -165,9 +166,13 @@ def _content(item: object) -> set[tuple[_Path, object]]:
     }
 
 
-def _name(path: _Path) -> str:
-    """Name a field whatever its place in a list: `items[].price`, and `tags` for each of the tags."""
-    return _written(path, numbered=False).removesuffix("[]") or "[]"
+def _name(path: _Path, expected: object) -> str:
+    """Name a field whatever its place in a list: `items[].price`, and `tags` for each of the tags.
+
+    Where it should be empty it has another name, or a field that is mostly null could be lost unseen.
+    """
+    name = _written(path, numbered=False).removesuffix("[]") or "[]"
+    return f"{name} = {_JSON.encode(expected).decode()}" if expected in (None, "", [], {}) else name
 
 
 def _written(path: _Path, *, numbered: bool = True) -> str:

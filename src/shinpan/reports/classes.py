@@ -98,9 +98,8 @@ def _class_table(new: ClassSummary, old: ClassSummary | None, say: Words) -> Tab
     """List a system's classes, each figure after the baseline's, and the largest loss of recall first."""
     before = {each.name: each for each in old.by_class} if old else {}
     rows: list[Row] = []
-    for each in sorted(
-        new.by_class, key=lambda each: (min(each.recall - before.get(each.name, each).recall, 0), each.f1)
-    ):
+    recalls = {name: each.recall for name, each in before.items()}
+    for each in sorted(new.by_class, key=lambda own: (min(own.recall - recalls.get(own.name, 0), 0), own.f1)):
         sides = [*([before.get(each.name)] if old else []), each]
         figures = {
             name: Numeral(" → ".join(f"{getattr(side, name):.2f}" if side else "-" for side in sides))
