@@ -36,6 +36,8 @@ def follow(tmp_path, monkeypatch):
         [block] = re.findall(r"```sh\n(.*?)```", Path("README.md").read_text(), re.DOTALL)
         for written, used in (swap or {}).items():
             block = block.replace(written, str(used))
+            for suite in Path().glob("suite.yaml"):
+                suite.write_text(suite.read_text().replace(written, str(used)))
         lines = block.replace("\\\n", "").replace("\n\n", "\n").splitlines()
         assert len(lines) <= 5
         results = []
@@ -84,6 +86,14 @@ def test_two_prompts_with_a_small_real_model(follow, small_model, judge_server):
     (result,) = follow("two-prompts", options=["--limit", "2"], init=init, swap=swap)
     assert (result["usage"]["system_calls"], result["comparisons"][0]["n"], result["failures"]) == (4, 2, [])
     assert "playful" in Path("report/report.html").read_text()
+
+
+@pytest.mark.parametrize(("name", "figures"), [("classifier", "classes"), ("extraction", "fields")])
+def test_a_classifier_and_an_extraction_with_a_small_real_model(follow, small_model, name, figures):
+    swap = {"HuggingFaceTB/SmolLM2-360M-Instruct": small_model}
+    (result,) = follow(name, options=["--limit", "2"], swap=swap)
+    assert (result["usage"]["system_calls"], result["usage"]["calls"], result["failures"]) == (4, 0, [])
+    assert {each["system"] for each in result[figures]} == {"short", result["baseline"]}
 
 
 def test_the_rag_gate_with_a_small_real_model(follow, llama_server):
