@@ -368,6 +368,32 @@ def past_cases(store: Store, name: str, ids: Collection[str]) -> dict[str, list[
     return found
 
 
+def load_case(store: Store, number: int, id: str) -> tuple[RunEntry, Case | None, pl.DataFrame]:
+    """Return a run's entry, one of its cases and that one's rows of `by_case`, without reading the others."""
+
+    def read(by_case: bytes, packed: bytes, *entry: Any) -> tuple[RunEntry, Case | None, pl.DataFrame]:
+        case = next((each for each in _read_cases(packed, id) if each.id == id), None)
+        return _read_entry(*entry), case, _read_table(by_case, BY_CASE_SCHEMA).filter(id=id)
+
+    return store.read(read, f"SELECT by_case, cases, {_ENTRY} FROM {_RUNS} WHERE id = ?", number)[0]
+
+
+def run_stamp(store: Store, number: int) -> str:
+    """Return a hash that changes whenever a saved run does, as by `explain` or a new name."""
+    return digest(repr(store.query(f"SELECT {_ENTRY} FROM {_RUNS} WHERE id = ?", number)))
+
+
+def judging_stamp(store: Store, name: str) -> str:
+    """Return a hash that changes with anything in the store that a suite's judging reads."""
+    parts = (
+        store.query("SELECT max(rowid) FROM replies"),  # a reply is never replaced or removed
+        store.query("SELECT name, value FROM notes ORDER BY name"),
+        store.query("SELECT judgment FROM labels WHERE name = ? ORDER BY rowid", name),
+        store.query("SELECT count(*) FROM label_ties WHERE name = ?", name),
+    )
+    return digest(repr(parts))
+
+
 def latest_cases(store: Store, name: str) -> list[Case]:
     """Return the cases of the suite's latest run, or none before its first."""
     sql = "SELECT cases FROM runs WHERE name = ? ORDER BY id DESC LIMIT 1"
@@ -498,9 +524,13 @@ def _numbered(result: Result, number: int) -> Result:
     return structs.replace(result, since_last_run=structs.replace(since, changes=changes))
 
 
-def _read_cases(packed: bytes) -> list[Case]:
+def _read_cases(packed: bytes, holding: str | None = None) -> list[Case]:
     """Unpack a run's cases. Format 1 kept each output as bare text, with its passages beside it."""
-    cases = msgspec.json.Decoder().decode_lines(zlib.decompress(packed))
+    lines = zlib.decompress(packed)
+    if holding is not None:
+        wanted = b'"id":' + msgspec.json.encode(holding)
+        lines = b"\n".join(line for line in lines.split(b"\n") if wanted in line)
+    cases = msgspec.json.Decoder().decode_lines(lines)
     for case in cases:
         passages = case.pop("contexts", {})
         for system, output in case["outputs"].items():

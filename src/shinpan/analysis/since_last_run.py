@@ -15,7 +15,9 @@ _MOST_CASES = 50  # of each outcome. The result holds their outputs whole
 _SHORT_COMMIT = 12
 
 
-def since_last_run(earlier: RunRecord, known_as: str, later: RunRecord, system: str) -> SinceLastRun:
+def since_last_run(
+    earlier: RunRecord, known_as: str, later: RunRecord, system: str, most_cases: int = _MOST_CASES
+) -> SinceLastRun:
     """Set a run's only system beside the system `known_as` of an earlier run."""
     assert earlier.origin.number is not None
     old_values, new_values = run_values(earlier), run_values(later)
@@ -28,7 +30,7 @@ def since_last_run(earlier: RunRecord, known_as: str, later: RunRecord, system: 
     better = better.sort(-pl.col("gain").list.last(), "id")
 
     def cases(rows: pl.DataFrame, outcome: Literal["worse", "better"]) -> Iterator[ChangedCase]:
-        for id, *scores in rows["id", "criterion", "before", "after"].head(_MOST_CASES).rows():
+        for id, *scores in rows["id", "criterion", "before", "after"].head(most_cases).rows():
             yield ChangedCase(
                 id=id,
                 input=new[id].input,

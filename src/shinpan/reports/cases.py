@@ -1,36 +1,41 @@
-"""Single cases in a run's report: the worst few, and the page's list of them all.
+"""Single cases in a run's report: the worst few, and all that a page shows of each.
 
 The words are chosen here, and the page's script lays them out.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import count as counter
+from operator import itemgetter
+from statistics import fmean
 from typing import Any
 
-import polars as pl
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shinpan.cases import Case, Output, Turn
-from shinpan.data.transcripts import first_words, read_judged_output
-from shinpan.judgments import NOT_APPLICABLE, OVERALL, Claim, ListedError, Quote, read_details
+from shinpan.data.transcripts import first_words, read_judged_output, turns_in
+from shinpan.judgments import (
+    GRADED,
+    MEASURE,
+    METRIC,
+    NOT_APPLICABLE,
+    Claim,
+    ListedError,
+    Quote,
+    read_details,
+)
+from shinpan.messages import amount
 from shinpan.methods.checks import cell_of
 from shinpan.methods.errors import is_of_the_output, possible_spans, quotable_texts
+from shinpan.methods.prompting import LABELS
 from shinpan.nested_cells import as_text
-from shinpan.reports.blocks import Table, Widget, grouped, tabulate
+from shinpan.reports.blocks import Table, grouped, tabulate
+from shinpan.reports.formatted import Node, markdown_nodes
 from shinpan.reports.words import Words, count, number, one_line, percent
-from shinpan.result import Result, WorstCase
-from shinpan.run_record import RunRecord
+from shinpan.result import ChangedCase, Result, WorstCase
 
-MAX_CASES = 10_000  # the worst are kept, so that the page opens quickly whatever the run's size
-_CASES_AT_ONCE = 100
-
-_READING_ORDER = [
-    pl.col("criterion") != OVERALL,
-    *map(pl.col, ("criterion", "trial", "judge", "repeat", "order")),
-]
-
-_SCRIPTS = ("elements.js", "marks.js", "differences.js", "turns.js", "case.js", "case_list.js")
+_LEAST_MOVE = 1e-9
+_REPLY = itemgetter("criterion", "trial", "judge", "repeat", "rotation")
 
 
 class CallView(Struct, frozen=True, omit_defaults=True):
@@ -49,8 +54,8 @@ class TurnView(Struct, frozen=True, omit_defaults=True):
 
 
 TableRow = dict[str, Any]  # a row of a Polars table
-Shown = str | list[TurnView]
-Passage = tuple[str, Shown, str]  # a label, the text, and the key by which errors refer to it
+Passage = tuple[str, str, str]  # a label, the text, and the key by which errors refer to it
+Figure = tuple[str, float | None]  # as it is written, and the number behind that
 
 
 class ErrorView(Struct, frozen=True, omit_defaults=True):
@@ -66,8 +71,11 @@ class ErrorView(Struct, frozen=True, omit_defaults=True):
 class JudgmentView(Struct, frozen=True, omit_defaults=True):
     criterion: str
     answer: str
-    system: str | None = None  # none for a verdict, which is about a pair
+    system: str | None = None  # none for a verdict or a ranking, which is about several
+    trial: int = 0
+    worth: float | None = None  # from 0 to 1, to its system or to a pair's second
     about: str = ""  # the judge, the order and the confidence
+    shown: tuple[str, ...] = ()  # the systems that the judge knew as A, B and so on
     reason: str | None = None
     asides: tuple[tuple[str, str], ...] = ()  # (label, text)
     evidence: tuple[Quote, ...] = ()
@@ -80,11 +88,25 @@ class CriterionValue(Struct, frozen=True, omit_defaults=True):
 
     candidate: str
     criterion: str
-    text: str
+    after: Figure
+    before: Figure | None = None  # the baseline's score or, for a lone system, its previous run's
     gain: float | None = None
+    move: int | None = None  # 1 if it is better than before, -1 if worse; none where nothing is compared
+    is_verdict: bool = False
     decides: bool = True
     doubt: str | None = None
     fails_rule: bool = False
+
+
+class OutputView(Struct, frozen=True, omit_defaults=True):
+    system: str
+    trial: int = 0
+    text: str | None = None  # none where the system failed. Beside turns, only in a formatted view
+    turns: list[TurnView] | None = None
+    markdown: list[Node] | None = None
+    failure: str | None = None
+    measures: dict[str, Figure] = {}
+    sources: list[Passage] = []  # what it retrieved
 
 
 class CaseView(Struct, frozen=True, omit_defaults=True):
@@ -94,9 +116,33 @@ class CaseView(Struct, frozen=True, omit_defaults=True):
     task: str | None = None
     start: str = ""  # the first words of its input
     input: str = ""
-    outputs: list[Passage] = []  # the baseline first
-    sources: list[Passage] = []  # the reference, the context, further trials and the like
+    turns: list[TurnView] = []  # of an input that is a conversation
+    outputs: list[OutputView] = []
+    previous: OutputView | None = None  # in a lone system's previous run
+    trials: list[tuple[int, str | None]] = []  # the worst first, each with what is wrong with it
+    sources: list[Passage] = []  # the reference, the context and the like
     kinds: list[tuple[str, str]] = []  # of failure, each with a system that shows it
+    is_formatted: bool = False
+
+
+class PreviousRun(Struct, frozen=True):
+    """What is known of a lone system's cases in its previous run, by their ids."""
+
+    changes: Mapping[str, ChangedCase]
+    outputs: Mapping[str, str | None]
+
+
+class Reading(Struct, frozen=True, kw_only=True):
+    """What it takes to word any of a run's cases."""
+
+    say: Words
+    baseline: str | None
+    is_compared: bool
+    lower_is_better: Collection[str]
+    failing: Collection[tuple[str, str, str]]  # the id, criterion and system of each failure of a rule
+    kinds: Mapping[str, list[tuple[str, str]]]
+    columns: Sequence[str]  # that checks read
+    names_judges: bool
 
 
 def worst_case_tables(result: Result, cases: Sequence[Case], say: Words) -> list[Table]:
@@ -133,87 +179,86 @@ def _case_values(kind: str, baseline: float | None, candidate: float | None, say
     return value if baseline is None else f"{count(baseline)} → {value}"
 
 
-def case_list(record: RunRecord, say: Words) -> Widget:
-    result, total = record.result, record.by_case["id"].n_unique()
-    is_compared = bool(result.comparisons) and record.rules.paired
-    content = {
-        "capped": total > MAX_CASES and say("page.capped", shown=count(MAX_CASES), total=count(total)),
-        "is_compared": is_compared,
-        "filters": {"rule": bool(result.rules), "doubt": True, "missing": True},  # the others compare
-        "has_errors": bool(result.errors),
-        "settings": {
-            "baseline": result.baseline if is_compared else None,
-            "words": say.section("script"),
-            "severities": say.section("severity"),
-            "kinds": [kind.name for kind in result.failure_kinds],
-        },
-        "cases": partial(_case_views, record, say),
-    }
-    return Widget("cases.html", content, _SCRIPTS)
+def case_view(
+    case: Case,
+    values: Sequence[TableRow],
+    rows: Sequence[TableRow],
+    reading: Reading,
+    previous: PreviousRun | None,
+    *,
+    formatted: bool,
+) -> CaseView:
+    """Word a case from its rows. Only a `formatted` one has its Markdown read, which takes long."""
+    say, first = reading.say, min((row["trial"] or 0 for row in rows), default=0)
+    rows = [row | {"trial": row["trial"] and row["trial"] - first} for row in rows] if first else rows
+    # A system with fewer trials than its rival was compared on the same output again.
+    trials = list(case.each_trial(complete=any(row["kind"] != "score" for row in rows)))
+    outputs = [each for trial in trials for each in _outputs(trial, rows, say, formatted)]
+    remarks = list(_remarks(rows, trials, reading))
+    return CaseView(
+        id=case.id,
+        task=values[0]["task"] if values else case.task,
+        values=[_value(row, reading, previous) for row in values],
+        remarks=remarks,
+        start=first_words(case.input),
+        input=case.input,
+        turns=[TurnView(role, say(f"speaker.{role}"), text) for role, text in turns_in(case.input)],
+        outputs=outputs,
+        previous=_previous_output(case.id, previous, say, formatted),
+        trials=_trials_worst_first(rows, outputs, reading),
+        sources=_sources(case, reading.columns, say),
+        kinds=reading.kinds.get(case.id, []),
+        is_formatted=formatted,
+    )
 
 
-def _case_views(record: RunRecord, say: Words) -> Iterator[CaseView]:
-    """Yield the result's worst cases, then the rest in the same order: by rules, then by the gated loss."""
-    gated = {each.criterion for each in record.result.comparisons if each.gated}
-    rules = [rule for rule in record.result.rules if rule.gated]
-    gated |= {rule.criterion for rule in rules if gated}
-    failing = {(id, rule.criterion, rule.system) for rule in rules for id in rule.cases}
-    by_case = record.by_case.with_columns(decides=pl.col("criterion").is_in(gated) if gated else pl.lit(True))
-    gain = pl.col("gain").filter("decides")
-    confidence = pl.col("confidence").filter("decides").fill_null(0).filter(gain == gain.min())
-    order = by_case.group_by("id").agg(worst=gain.min(), doubt=-confidence.max())
-    keeps_rules = ~pl.col("id").is_in(list({id for id, *_ in failing}))
-    rest = order.sort(keeps_rules, "worst", "doubt", "id", nulls_last=True)["id"]
-    named = (case.id for case in record.result.worst_cases if case.id in rest)
-    ids = list(dict.fromkeys([*named, *rest.head(MAX_CASES)]))[:MAX_CASES]
-
-    values, judgments = _rows_of_each(by_case, ids), _rows_of_each(record.judgments, ids, _READING_ORDER)
-    cases = {case.id: case for case in record.cases}
-    checks = (criterion.check for criterion in record.rules.criteria if criterion.check)
-    columns = list(dict.fromkeys(column for check in checks for column in check.columns.values()))
-    name_judges = record.judgments["judge"].drop_nulls().n_unique() > 1
-
-    kinds: dict[str, list[tuple[str, str]]] = {}
-    for kind in record.result.failure_kinds:
-        for system, rate in kind.rates.items():
-            for id in rate.cases:
-                kinds.setdefault(id, []).append((kind.name, system))
-
-    def view(case: Case, own_values: Sequence[TableRow], rows: Sequence[TableRow]) -> CaseView:
-        outputs = [_output(system, output, system, 0, rows, say) for system, output in case.outputs.items()]
-        return CaseView(
-            id=case.id,
-            task=own_values[0]["task"],
-            values=[_value(row, failing, say) for row in own_values],
-            remarks=[_judgment_view(row, case, name_judges, say) for row in rows],
-            start=first_words(case.input),
-            input=case.input,
-            outputs=sorted(outputs, key=lambda output: output[0] != record.result.baseline),
-            sources=_sources(case, columns, rows, say),
-            kinds=kinds.get(case.id, []),
-        )
-
-    shown = (cases.get(id) or Case(id=id, input="", outputs={}) for id in ids)
-    return map(view, shown, values, judgments)
+def _outputs(case: Case, rows: Sequence[TableRow], say: Words, formatted: bool) -> Iterator[OutputView]:
+    trial = case.trial or 0
+    for system, output in case.outputs.items():
+        own = [row for row in rows if row["system"] == system and (row["trial"] or 0) == trial]
+        yield output_view(system, output, own, say, formatted=formatted, trial=trial)
+    for system, fault in (case.faults or {}).items():
+        yield OutputView(system, trial, failure=fault.message or say.name("cause", fault.cause))
 
 
-def _rows_of_each(
-    table: pl.DataFrame, ids: Sequence[str], order: Sequence[pl.Expr] = ()
-) -> Iterator[list[TableRow]]:
-    """Yield each case's rows. Only a few cases' are made at a time, since a dict takes much room."""
-    for start in range(0, len(ids), _CASES_AT_ONCE):
-        some = ids[start : start + _CASES_AT_ONCE]
-        part = table.filter(pl.col("id").is_in(some)).sort("id", *order, maintain_order=True)
-        by_id = grouped(part.iter_rows(named=True), lambda row: row["id"])
-        yield from (by_id.pop(id, []) for id in some)
+def output_view(
+    system: str, output: Output, rows: Sequence[TableRow], say: Words, *, formatted: bool, trial: int = 0
+) -> OutputView:
+    turns = _turn_views(read_judged_output(output).turns, rows, say)  # the first release kept a chat's JSON
+    recorded = {name.removeprefix(MEASURE): cell for row in rows[:1] for name, cell in _measures_in(row)}
+    measures = {**recorded, **(output.measures or {})}
+    sources = [
+        (say("case.retrieved"), ", ".join(output.retrieved), "") if output.retrieved else None,
+        (say("case.context"), "\n\n".join(output.passages), f"context {trial} {system}")
+        if output.passages
+        else None,
+    ]
+    return OutputView(
+        system=system,
+        trial=trial,
+        text=output.text if formatted or not turns else None,
+        turns=turns,
+        markdown=markdown_nodes(output.text) if formatted and not turns else None,
+        measures={name: (amount(name, value), value) for name, value in measures.items()},
+        sources=[each for each in sources if each],
+    )
 
 
-def _output(
-    label: str, output: Output, system: str, trial: int, rows: Sequence[TableRow], say: Words
-) -> Passage:
-    own = (row for row in rows if row["system"] == system and (row["trial"] or 0) == trial)
-    turns = read_judged_output(output).turns  # the first release kept a chat's JSON
-    return label, _turn_views(turns, own, say) or output.text, f"output {trial} {system}"
+def _measures_in(row: TableRow) -> Iterator[tuple[str, float]]:
+    """Yield the measures of a recorded row. They are its last columns."""
+    for name in reversed(row):
+        if not name.startswith(MEASURE):
+            return
+        if isinstance(row[name], float):
+            yield name, row[name]
+
+
+def _previous_output(id: str, previous: PreviousRun | None, say: Words, formatted: bool) -> OutputView | None:
+    if previous is None or id not in previous.outputs:
+        return None
+    if (text := previous.outputs[id]) is None:
+        return OutputView("", failure=say("since.failed"))
+    return output_view("", Output(text), (), say, formatted=formatted)
 
 
 def _turn_views(
@@ -240,41 +285,129 @@ def _turn_views(
     ]
 
 
-def _sources(case: Case, columns: Sequence[str], rows: Sequence[TableRow], say: Words) -> list[Passage]:
+def _sources(case: Case, columns: Sequence[str], say: Words) -> list[Passage]:
     """Return the case's other texts. `columns` are those that its checks read."""
-    context, expected = say("case.context"), {column: cell_of(case, "", column) for column in columns}
-    outputs = case.outputs.items()
-    sources: list[tuple[str, Shown | None, str]] = [
-        (say("case.reference"), None if case.reference in expected.values() else case.reference, ""),
-        *((column, cell, "") for column, cell in expected.items()),
-        *((f"{say('case.retrieved')}: {name}", ", ".join(own.retrieved or ()), "") for name, own in outputs),
-        (context, "\n\n".join(case.context), "context"),
-        *(
-            (f"{context}: {name}", "\n\n".join(own.passages or ()), f"context 0 {name}")
-            for name, own in outputs
-        ),
-        (say("case.guide"), case.guide, ""),
-        *(
-            _output(f"{name}: {say('case.trial', trial=number + 1)}", own, name, number, rows, say)
-            for number, trial in enumerate(case.further_trials, 1)
-            for name, own in trial.outputs.items()
-        ),
+    expected = {column: cell_of(case, "", column) for column in columns}
+    reference = None if case.reference in expected.values() else case.reference
+    own = (("reference", reference), ("context", "\n\n".join(case.context)), ("guide", case.guide))
+    return [
+        *((column, cell, "") for column, cell in expected.items() if cell),
+        *((say(f"case.{key}"), text, key) for key, text in own if text),
     ]
-    return [(label, text, key) for label, text, key in sources if text]
 
 
-def _value(row: TableRow, failing: Collection[tuple[str, str, str]], say: Words) -> CriterionValue:
-    text = _case_values(row["kind"], row["baseline_value"], row["candidate_value"], say)
-    if row["tie_reason"] not in (None, "judged", row["doubt"]):
-        text += f" ({say.name('why', row['tie_reason'])})"
+def figure(value: float | None, say: Words) -> Figure:
+    return say("worth.missing") if value is None else count(value), value
+
+
+def value_figure(row: TableRow, is_compared: bool, say: Words) -> Figure:
+    """Write a candidate's score, or its verdict. Among several rivals, that is the share that it beat."""
+    value = row["candidate_value"]
+    if row["kind"] != "verdict" or value is None:
+        return figure(value, say)
+    if not is_compared:
+        return say("case.beats", share=f"{value:.0%}"), value
+    text = _case_values("verdict", None, value, say)
+    is_said = row["tie_reason"] in (None, "judged", row["doubt"])
+    return text if is_said else f"{text} ({say.name('why', row['tie_reason'])})", value
+
+
+def _value(row: TableRow, reading: Reading, previous: PreviousRun | None) -> CriterionValue:
+    say, criterion, is_verdict = reading.say, row["criterion"], row["kind"] == "verdict"
+    before, after = row["baseline_value"] if reading.is_compared else None, row["candidate_value"]
+    origin = 0.5 if is_verdict and reading.is_compared else before
+    if previous and (changed := previous.changes.get(row["id"])):
+        origin = before = next((each.before for each in changed.scores if each.criterion == criterion), None)
+    move = None
+    if origin is not None and after is not None:
+        rise = (after - origin) * (-1 if criterion in reading.lower_is_better and not is_verdict else 1)
+        move = (rise > _LEAST_MOVE) - (rise < -_LEAST_MOVE)
     return CriterionValue(
         candidate=row["candidate"],
-        criterion=say.criterion(row["criterion"]),
-        text=text,
+        criterion=criterion,
+        after=value_figure(row, reading.is_compared, say),
+        before=figure(before, say)
+        if before is not None or (reading.is_compared and not is_verdict)
+        else None,
         gain=None if row["gain"] is None else round(row["gain"], 4),
+        move=move,
+        is_verdict=is_verdict,
         decides=row["decides"],
         doubt=row["doubt"] and say.name("why", row["doubt"]),
-        fails_rule=(row["id"], row["criterion"], row["candidate"]) in failing,
+        fails_rule=(row["id"], criterion, row["candidate"]) in reading.failing,
+    )
+
+
+def _worth(row: TableRow, reading: Reading) -> float | None:
+    if row["kind"] == "verdict":
+        return {"a": 0.0, "tie": 0.5, "b": 1.0}.get(row["winner"])
+    score, low, high = row["score"], row["scale_min"], row["scale_max"]
+    if score is None or low is None or high is None or high <= low:
+        return None
+    share: float = (score - low) / (high - low)
+    return round(
+        1 - share if row["kind"] == "rank" or row["criterion"] in reading.lower_is_better else share, 2
+    )
+
+
+def _trials_worst_first(
+    rows: Sequence[TableRow], outputs: Sequence[OutputView], reading: Reading
+) -> list[tuple[int, str | None]]:
+    """Order a case's trials by how its candidates did, and mark those that fail, or else the lowest."""
+    numbers = sorted({row["trial"] or 0 for row in rows} | {each.trial for each in outputs})
+    if len(numbers) < 2:
+        return []
+    failing = {each.trial for each in outputs if each.failure and each.system != reading.baseline}
+    worths: dict[int, list[float]] = {}
+    for row in rows:
+        if (row["system"] or row["system_b"]) != reading.baseline and (
+            worth := _worth(row, reading)
+        ) is not None:
+            worths.setdefault(row["trial"] or 0, []).append(worth)
+            failing |= {row["trial"] or 0} if worth == 0 and _passes_or_fails(row) else set()
+    means = {number: fmean(worths.get(number, [1.0])) for number in numbers}
+    lowest = None if failing or len(set(means.values())) == 1 else min(means.values())
+
+    def fault(number: int) -> str | None:
+        key = "trial_fails" if number in failing else "trial_lowest" if means[number] == lowest else None
+        return key and reading.say(f"case.{key}")
+
+    return [(each, fault(each)) for each in sorted(numbers, key=lambda at: (at not in failing, means[at]))]
+
+
+def _passes_or_fails(row: TableRow) -> bool:
+    is_binary = row["kind"] == "score" and row["scale_max"] - row["scale_min"] == 1
+    return is_binary and row["mode"] != GRADED and row["method"] != METRIC
+
+
+def _remarks(rows: Sequence[TableRow], trials: Sequence[Case], reading: Reading) -> Iterator[JudgmentView]:
+    """Yield a view of each judgment. The ranks of one reply are one, as are verdicts with the same words."""
+    ranks = [row for row in rows if row["kind"] == "rank" and row["position"]]
+    several = [_ranking_view(own, reading) for own in grouped(ranks, _REPLY).values()]
+    for row in rows:
+        if row["kind"] == "verdict":
+            several.append(_judgment_view(row, trials, reading))
+        elif not (row["kind"] == "rank" and row["position"]):
+            yield _judgment_view(row, trials, reading)
+    for same in grouped(several, lambda each: repr(replace(each, criterion=""))).values():
+        yield replace(same[0], criterion=", ".join(dict.fromkeys(each.criterion for each in same)))
+
+
+def _ranking_view(rows: Sequence[TableRow], reading: Reading) -> JudgmentView:
+    say, first = reading.say, rows[0]
+    shown = tuple(row["system"] for row in sorted(rows, key=lambda row: row["position"]))
+    places = grouped(sorted(rows, key=lambda row: row["score"] or 0), lambda row: row["score"])
+    order = " > ".join(" = ".join(row["system"] for row in tied) for tied in places.values())
+    is_whole = sorted(row["position"] for row in rows) == list(range(1, len(rows) + 1))
+    message = read_details(first["details"]).message
+    return JudgmentView(
+        criterion=say.criterion(first["criterion"]),
+        answer=_answer(first, say) if None in places else order,
+        trial=first["trial"] or 0,
+        about=_about(first, reading.names_judges, say),
+        shown=shown if is_whole and len(shown) <= len(LABELS) else (),
+        reason=first["reason"],
+        asides=((say("case.message"), message),) if message else (),
     )
 
 
@@ -291,12 +424,8 @@ def _answer(row: TableRow, say: Words) -> str:
 
 
 def _about(row: TableRow, name_judge: bool, say: Words) -> str:
-    shown = [row[f"system_{side}"] for side in row["order"] or ""]
     parts = [
         name_judge and row["judge"],
-        shown and say("case.order", first=shown[0], second=shown[1]),
-        row["position"] and say("case.position", position=row["position"]),
-        row["trial"] is not None and say("case.trial", trial=row["trial"] + 1),
         row["repeat"] and say("case.repeat", repeat=row["repeat"] + 1),
         row["confidence"] is not None and say("case.confidence", confidence=number(row["confidence"])),
         row["probability"] is not None
@@ -306,38 +435,39 @@ def _about(row: TableRow, name_judge: bool, say: Words) -> str:
     return " · ".join(part for part in parts if part)
 
 
-def _judgment_view(row: TableRow, case: Case, name_judge: bool, say: Words) -> JudgmentView:
-    details = read_details(row["details"])
+def _judgment_view(row: TableRow, trials: Sequence[Case], reading: Reading) -> JudgmentView:
+    say, details, trial = reading.say, read_details(row["details"]), row["trial"] or 0
     asides = [
         (row["system_a"], details.analysis_a),
         (row["system_b"], details.analysis_b),
-        (say("case.improvement"), details.improvement),
-        (say("case.message"), details.message),
+        (details.improvement and say("case.improvement"), details.improvement),
+        (details.message and say("case.message"), details.message),
         *(
             (say("case.failed", system=name), error)
             for name, error in (details.errors_of_systems or {}).items()
         ),
     ]
+    judged = trials[trial if trial < len(trials) else 0]
     return JudgmentView(
         criterion=say.criterion(row["criterion"]),
         answer=_answer(row, say),
         system=row["system"],
-        about=_about(row, name_judge, say),
+        trial=trial,
+        worth=_worth(row, reading),
+        about=_about(row, reading.names_judges, say),
+        shown=tuple(row[f"system_{side}"] for side in row["order"] or ""),
         reason=None if details.errors_of_systems else row["reason"],
         asides=tuple((label, text) for label, text in asides if text),
         evidence=details.evidence,
-        errors=tuple(_error_views(details.errors or (), row, case, say)),
+        errors=tuple(_error_views(details.errors, row, judged, say)) if details.errors else (),
         claims=details.claims or (),
     )
 
 
 def _error_views(errors: Sequence[ListedError], row: TableRow, case: Case, say: Words) -> Iterator[ErrorView]:
     system, trial = row["system"], row["trial"] or 0
-    judged = (
-        next((each for each in case.each_trial() if (each.trial or 0) == trial), case) if errors else case
-    )
-    texts = quotable_texts(judged, system) if errors else {}
-    has_passages = system in judged.outputs and judged.outputs[system].passages is not None
+    texts = quotable_texts(case, system)
+    has_passages = system in case.outputs and case.outputs[system].passages is not None
     for error in errors:
         where = error.found_in or ""
         places = possible_spans(error, errors, texts.get(where, ""))

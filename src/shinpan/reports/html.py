@@ -3,9 +3,11 @@
 import base64
 import hashlib
 import io
+import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from contextvars import ContextVar
+from functools import cache, lru_cache
 from importlib.resources import files
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -21,6 +23,10 @@ from shinpan.text import printable
 
 Screens = Mapping[str, str]  # the addresses in the app's bar, by their keys under [app]
 
+CURRENT_SCREEN = ContextVar("screen", default="")  # the key of the one that the server is answering for
+FLUSH = Markup("<!--flush-->")  # what follows it in a page takes time, so a server sends what it has
+
+_DRAWING = threading.Lock()  # Matplotlib's settings are global, and a server draws in several threads
 _MAX_ROWS = 200  # of a table
 _CSS_COLOURS = {stand_in: f"var(--{name})" for name, stand_in in COLOUR.items()}
 _PLOT_STYLE = {
@@ -49,8 +55,12 @@ _PLOT_STYLE = {
 def to_page(report: Report, screens: Screens | None = None) -> Iterator[str]:
     """Yield the report's page in parts, since it can be large."""
     blocks = list(blocks_for("page", report.blocks))
-    scripts = [script for block in blocks if isinstance(block, Widget) for script in block.scripts]
-    return page_parts("report.html", report.say, scripts, screens=screens, report=report, blocks=blocks)
+    widgets = [block for block in blocks if isinstance(block, Widget)]
+    scripts = [script for each in widgets if not each.runs_at_once for script in each.scripts]
+    early = [script for each in widgets if each.runs_at_once for script in each.scripts]
+    return page_parts(
+        "report.html", report.say, scripts, screens=screens, early=early, report=report, blocks=blocks
+    )
 
 
 def to_notebook(report: Report) -> str:
@@ -65,19 +75,36 @@ def page_parts(
     scripts: Sequence[str] = (),
     styles: Sequence[str] = ("report.css",),
     screens: Screens | None = None,
+    early: Sequence[str] = (),
     **content: object,
 ) -> Iterator[str]:
-    """Yield a page whose policy lets it load nothing. One of the app's `screens` may talk to its server."""
-    style = "".join(_asset(name) for name in ("base.css", *styles))
+    """Yield a page whose policy lets it load nothing. One of the app's `screens` may talk to its server.
+
+    The `early` scripts are those of the grid of cases, which run before the rest of the page has come.
+    """
+    style = "".join(_asset(name) for name in ("base.css", *styles, *(["cases.css"] if early else [])))
     own = "'none'" if screens is None else "'self'"
     script = "\n".join(_asset(name) for name in ("theme.js", *scripts))
+    early_script = "\n".join(['"use strict";', *map(_asset, early)]) if early else ""
+    hashes = " ".join(_policy_hash(each) for each in (script, early_script) if each)
     policy = (
-        f"default-src 'none'; style-src {_policy_hash(style)}; script-src {_policy_hash(script)}; "
-        f"base-uri 'none'; form-action {own}; connect-src {own}"
+        f"default-src 'none'; style-src {_policy_hash(style)}; script-src {hashes}; "
+        f"base-uri 'none'; form-action {own}; connect-src {own}; img-src {own}"
     )
     page = _templates().get_template(template)
-    content |= {"screens": screens or {}}
+    content |= {
+        "screens": screens or {},
+        "screen": CURRENT_SCREEN.get(),
+        "early_script": Markup(early_script),
+    }
     return page.generate(say=say, style=Markup(style), script=Markup(script), policy=policy, **content)
+
+
+def warm_up() -> None:
+    """Import and compile what a page needs, so that a server's first one does not wait for that."""
+    for name in ("report.html", "cases.html", "page.html"):
+        _templates().get_template(name)
+    _svg(Plot("", lambda axes: axes.set_xlabel("0"), 100, 100, (0, 0, 0, 0)))
 
 
 @cache
@@ -90,8 +117,10 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(script_data=_script_data, with_code=_with_code, svg=_svg)
-    environment.globals.update(MAX_ROWS=_MAX_ROWS, Badge=Badge, Bar=Bar, Link=Link, Numeral=Numeral)
+    environment.filters.update(script_data=_script_data, with_code=_with_code, svg=_svg, one_line=one_line)
+    environment.globals.update(
+        MAX_ROWS=_MAX_ROWS, FLUSH=FLUSH, Badge=Badge, Bar=Bar, Link=Link, Numeral=Numeral
+    )
     return environment
 
 
@@ -127,6 +156,12 @@ def _printable(value: object) -> object:
 
 
 def _svg(plot: Plot) -> Markup:
+    with _DRAWING:
+        return _drawn(plot)
+
+
+@lru_cache(maxsize=64)  # a server shows the same run again and again
+def _drawn(plot: Plot) -> Markup:
     """Draw a plot as inline SVG, whose text stays text and whose colours follow the page's theme."""
     import matplotlib.style
     from matplotlib.figure import Figure
@@ -158,6 +193,8 @@ def _inline(element: Element) -> None:
         if name and name != "font-family":
             attributes[name] = _CSS_COLOURS.get(value, value)
     attributes.pop("clip-path", None)
+    if element.tag == "a":  # the keyboard has the filters, and would otherwise stop at every bar
+        attributes = {"href": attributes["href"], "tabindex": "-1"}
     if element.tag == "g":
         attributes.pop("id", None)
     element.attrib = attributes

@@ -28,6 +28,7 @@ from shinpan.reports.blocks import (
     grouped,
     outcome_badge,
 )
+from shinpan.reports.links import cases_address
 from shinpan.reports.words import Words, count, interval, one_line
 from shinpan.result import (
     Comparison,
@@ -118,7 +119,7 @@ def _forest_axis(axes: Axes, comparisons: Sequence[Comparison], say: Words, wide
 
 def _forest_row(axes: Axes, each: Comparison, row: int, say: Words, wide: bool) -> None:
     zero, badge, style = tables.no_change(each), outcome_badge(each.outcome, say), comparison_style(each)
-    colour = COLOUR[badge.tone]
+    colour, url = COLOUR[badge.tone], cases_address(criterion=each.criterion, candidate=each.candidate)
     top, bottom = (row - 0.5, row + 0.5) if wide else (row - 0.16, row + 0.16)
     if each.margin:
         limit = zero + (each.margin if each.lower_is_better else -each.margin)
@@ -127,10 +128,10 @@ def _forest_row(axes: Axes, each: Comparison, row: int, say: Words, wide: bool) 
     axes.plot([zero, zero], [top, bottom], color=COLOUR["muted"], linewidth=1, solid_capstyle="butt")
     if each.interval:
         visible = [min(max(end, min(axes.get_xlim())), max(axes.get_xlim())) for end in each.interval]
-        axes.plot(visible, [row, row], color=colour, linewidth=3, solid_capstyle="round")
+        axes.plot(visible, [row, row], color=colour, linewidth=3, solid_capstyle="round", url=url)
     if each.estimate is not None:
         face = colour if each.gated else COLOUR["card"]
-        [dot] = axes.plot([each.estimate], [row], "o", color=colour, markersize=10)
+        [dot] = axes.plot([each.estimate], [row], "o", color=colour, markersize=10, url=url)
         dot.set(markerfacecolor=face, markeredgewidth=2)
     figures = f"{style(each.estimate)}\u2002{interval(each.interval, style)}"
     _write_outcome(axes, figures, badge, row, wide, _FIGURES_WIDTH)
@@ -156,7 +157,9 @@ def _verdicts(rows: Labelled, say: Words, width: int) -> Plot:
             start = 0.0
             for colour, cases in counts.items():
                 share = cases / sum(counts.values())
-                axes.barh(row, share, 0.62 if wide else 0.4, start, color=COLOUR[colour])
+                show = {"good": "better", "line": "same", "bad": "worse"}[colour]
+                url = cases_address(show=show, criterion=each.criterion, candidate=each.candidate)
+                axes.barh(row, share, 0.62 if wide else 0.4, start, color=COLOUR[colour], url=url)
                 if share > (0.025 if wide else 0.07):
                     middle, ink = start + share / 2, COLOUR["ink" if colour == "line" else "card"]
                     axes.text(middle, row, str(cases), ha="center", va="center_baseline", color=ink)
@@ -193,6 +196,8 @@ def _distribution(summaries: Sequence[SystemSummary], baseline: str | None, say:
             places, counts = zip(*each.distribution, strict=True)
             heights = [-0.52 * cases / tallest for cases in counts]
             bars = axes.bar(places, heights, step * 0.8, row + 1, color=colour)
+            for bar, score in zip(bars, places, strict=True):
+                bar.set_url(cases_address(criterion=each.criterion, of=each.system, score=f"{score:g}"))
             if len(scores) <= _LABELLED_BARS:
                 labels = [str(cases or "") for cases in counts]
                 axes.bar_label(bars, labels, padding=2, color=COLOUR["muted"], size=11)
@@ -230,8 +235,9 @@ def _ranking(result: Result, basis: RankingBasis, say: Words, width: int) -> Plo
             colour, bounds = COLOUR[badge.tone], each.interval or (mean, mean)
             _write_name(axes, f"{row + 1}. {each.system}", row, wide)
             axes.axhline(row, 0.04 * wide, color=COLOUR["line"], linewidth=1)
-            axes.plot(bounds, [row, row], color=colour, linewidth=3, solid_capstyle="round")
-            axes.plot([mean], [row], "o", color=colour, markersize=10)
+            url = cases_address(criterion=basis.criterion, candidate=each.system)
+            axes.plot(bounds, [row, row], color=colour, linewidth=3, solid_capstyle="round", url=url)
+            axes.plot([mean], [row], "o", color=colour, markersize=10, url=url)
             figures = f"{style(mean)}\u2002{interval(each.interval, style)}" if wide else style(mean)
             _write_outcome(axes, figures, badge, row, wide, _FIGURES_WIDTH + 40)
         _quality_axis(axes.xaxis, basis)

@@ -1,4 +1,4 @@
-"""The report of a run, in one order: the decision, its causes, the evidence, the next step, the details."""
+"""The report of a run, in one order: the decision, its causes, the evidence, the cases, the details."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,9 +8,11 @@ from msgspec.structs import replace
 from shinpan.messages import message
 from shinpan.reports import blocks, edits, plots, tables
 from shinpan.reports.blocks import TONES, Badge, Block, Bullets, Footer, Group, Only, Report, Row, Table
-from shinpan.reports.cases import case_list, worst_case_tables
+from shinpan.reports.case_list import CaseList
+from shinpan.reports.cases import worst_case_tables
 from shinpan.reports.evidence import evidence_tables
 from shinpan.reports.judges import health_tables
+from shinpan.reports.links import with_links
 from shinpan.reports.words import Words, call_facts, count, suggest_commands, token_facts, usage_facts
 from shinpan.result import Edit, Result, SinceLastRun
 from shinpan.run_record import RunFacts, RunOrigin, RunRecord
@@ -18,6 +20,7 @@ from shinpan.text import Language
 
 _ICONS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️", "invalid": "🚫", None: "📊"}
 _TERMINAL_ROWS = 40  # of a table of details
+_OPEN_WARNINGS = 3  # on a page, which folds the others
 
 
 class _Summary(Struct, frozen=True, kw_only=True):
@@ -58,8 +61,13 @@ _CUTS = (
 )
 
 
-def run_report(record: RunRecord, *, verbose: bool = True) -> Report:
-    """Return a run's whole report, or without `verbose`, a summary that fits a terminal's screen."""
+def run_report(
+    record: RunRecord, *, verbose: bool = True, grid: Block | None = None, actions: Sequence[Block] = ()
+) -> Report:
+    """Return a run's whole report, or without `verbose`, a summary that fits a terminal's screen.
+
+    The app gives its own `grid` of cases, and `actions` to go under the decision.
+    """
     result, say = record.result, Words(record.rules.language, record.result.titles)
     summary = _summarize(record, say)
     if not verbose:
@@ -75,14 +83,19 @@ def run_report(record: RunRecord, *, verbose: bool = True) -> Report:
     facts = [*token_facts(result.usage, say), say("fact.signature", signature=result.signature)]
     footer = Footer([say.sentences(facts)])
     folded = Group("folded", say("title.more"), [*(table.without("p_raw") for table in details), footer])
+    cases, ids = CaseList(record, say), set(record.by_case["id"].unique())
+    page = [_page_summary(summary, record, actions, say), grid or cases.widget(), *sections]
     content: list[Block] = [
-        *_summary_blocks(summary, say, edits.baseline_edits(record, say)),
+        *_summary_blocks(summary, say),
         Only(["terminal"], [*(table.first(_TERMINAL_ROWS, say) for table in details), footer]),
         Only(["markdown"], [folded]),
-        Only(["page"], [*sections, case_list(record, say)]),
+        Only(["page"], list(with_links(page, ids, cases.choices))),
     ]
-    links = {id: say(f"page.{id}") for id in ("decision", "results", "judge", "cases")}
-    return Report(say, content, record.name, f"{summary.headline.badge} · {record.name}", links)
+    return Report(say, content, record.name, f"{summary.headline.badge} · {record.name}", page_links(say))
+
+
+def page_links(say: Words) -> dict[str, str]:
+    return {id: say(f"page.{id}") for id in ("decision", "cases", "results", "judge")}
 
 
 def summary_report(result: Result) -> Report:
@@ -186,23 +199,42 @@ def _next_steps(result: Result, facts: RunFacts, origin: RunOrigin) -> Iterator[
         yield ("audit",)
 
 
-def _summary_blocks(summary: _Summary, say: Words, page_edits: Sequence[Block] = ()) -> list[Block]:
-    """A page shows how any two systems differ. The other media show only how two runs do."""
+def _page_summary(summary: _Summary, record: RunRecord, actions: Sequence[Block], say: Words) -> Group:
+    """Keep a page's summary short, since the grid follows it. It shows how any two systems differ."""
+
+    def folded(title: str, items: Sequence[str]) -> list[Block]:
+        return [Group("folded", title, [Bullets("", items)])] if items else []
+
+    more = summary.warnings[_OPEN_WARNINGS:]
+    content: list[Block] = [
+        summary.headline,
+        Bullets("", summary.causes),
+        blocks.warning_list(summary.warnings[:_OPEN_WARNINGS], say),
+        *folded(say("grid.more_warnings", count=len(more)), more),
+        *summary.evidence,
+        *edits.baseline_edits(record, say),
+        *(edits.since_blocks(summary.since, say, cases=0) if summary.since else ()),
+        *actions,
+        *folded(say("title.advice"), (*summary.advice, *summary.commands)),
+    ]
+    return Group("summary", "", content, id="decision")
+
+
+def _summary_blocks(summary: _Summary, say: Words) -> list[Block]:
     of_runs = Group("part", say("edit.title"), list(edits.edit_blocks(summary.edits, say)))
     content: list[Block] = [
         summary.headline,
         Bullets("", summary.causes),
         blocks.warning_list(summary.warnings, say),
         *summary.evidence,
-        Only(["page"], page_edits),
-        Only(["markdown", "notebook"], [of_runs] if summary.edits else []),
+        *([of_runs] if summary.edits else []),
         *(edits.since_blocks(summary.since, say) if summary.since else ()),
         *summary.worst_cases,
         Bullets(say("title.advice"), (*summary.advice, *summary.commands)),
-        Only(["markdown", "notebook"], [Footer([say.sentences(summary.facts)])]),
+        Footer([say.sentences(summary.facts)]),
     ]
     return [
-        Only(["markdown", "page", "notebook"], [Group("summary", "", content, id="decision")]),
+        Only(["markdown", "notebook"], [Group("summary", "", content, id="decision")]),
         Only(["terminal"], list(_in_terminal(summary, _ALL, say))),
     ]
 
@@ -273,8 +305,7 @@ def _results(result: Result, say: Words) -> Iterator[Block]:
     yield Only(["terminal", "markdown"], scores)
     if kinds := tables.kind_tables(result, say):
         rates, examples = tables.kind_tables(result, say, examples=3)
-        buttons = blocks.Widget("kinds.html", {"kinds": [kind.name for kind in result.failure_kinds]})
-        yield Only(["page"], [Group("card", rates.title, [rates, buttons, examples])])
+        yield Only(["page"], [Group("card", rates.title, [rates, examples])])
         yield Only(["terminal", "markdown"], kinds)
     yield from map(blocks.wide_card, tables.system_tables(result, say))
     verdicts = tables.verdict_tables(result, say)

@@ -1,11 +1,15 @@
 """What the app's screens share: the suite as its file stands now, its store, and the ways to answer."""
 
-from collections.abc import Iterable
+import asyncio
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from aiohttp import web
 
+from shinpan.reports.blocks import Widget
+from shinpan.reports.html import FLUSH
 from shinpan.reports.words import suite_arguments
 from shinpan.runner.plan import store_path
 from shinpan.store import Store
@@ -48,3 +52,29 @@ SITE = web.AppKey("site", Site)
 
 def html(parts: Iterable[str]) -> web.Response:
     return web.Response(text="".join(parts), content_type="text/html")
+
+
+async def streamed(request: web.Request, parts: Iterator[str]) -> web.StreamResponse:
+    """Write a page in a thread, and send what there is of it whenever a slow part comes next."""
+
+    def next_piece() -> bytes:
+        piece = []
+        for part in parts:
+            piece.append(part)
+            if FLUSH in part:
+                break
+        return "".join(piece).encode()
+
+    piece = await asyncio.to_thread(next_piece)
+    response = web.StreamResponse(headers={"Content-Type": "text/html; charset=utf-8"})
+    with suppress(ConnectionError):  # its reader has moved on
+        await response.prepare(request)
+        while piece:
+            await response.write(piece)
+            piece = await asyncio.to_thread(next_piece)
+    return response
+
+
+def problem(text: str) -> Widget:
+    """Return what stands in for a screen that cannot be shown."""
+    return Widget("problem.html", {"lines": text.splitlines()})

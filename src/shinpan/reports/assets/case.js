@@ -1,35 +1,18 @@
-// One case as elements.
+// The screen of one case.
 
-const [{ baseline, words, severities, kinds }, ...cases] = JSON.parse(document.getElementById("case-data").textContent);
-const MAX_BADGES = 4; // while the case is closed
-
-function errorsOf(view) {
-  return view.remarks.flatMap((remark) => (remark.errors ?? []).map((error) => Object.assign(error, { system: remark.system })));
-}
-
-function severityName(severity) {
-  return Object.hasOwn(severities, severity) ? severities[severity] : severity;
-}
+const screen = control("case");
+let opened; // the case on the screen: its id, and what is known of it
 
 // The errors that are marked in the text of this key.
 function errorStretches(view, key) {
   return errorsOf(view)
-    .filter((error) => error.text === key)
+    .map((error, place) => Object.assign(error, { number: place + 1 }))
+    .filter((error) => key && error.text === key)
     .sort((one, other) => MILDEST_FIRST.indexOf(one.severity) - MILDEST_FIRST.indexOf(other.severity))
     .flatMap(({ places = [], number, system, severity, issue_type, reason = "" }) => {
       const title = `${number}. ${system} · ${severityName(severity)} · ${issue_type}: ${reason}`;
       return places.map(([start, end]) => ({ start, end, number, title, kind: errorClass(severity) }));
     });
-}
-
-function textBlock(text, stretches) {
-  if (Array.isArray(text)) return conversationBlock(text);
-  if (!text.trim()) return element("p", "text", element("i", "", words.empty));
-  const block = element("p", stretches.some((each) => each.number) ? "text with-errors" : "text");
-  block.tabIndex = 0; // it may scroll
-  block.dir = "auto";
-  for (const node of stretches.length ? markedNodes(text, stretches) : [text]) block.append(node);
-  return block;
 }
 
 function quotation(text, doubt) {
@@ -47,85 +30,145 @@ function claimLine({ claim, supported, evidence }) {
   return element("p", "", label, " ", element("bdi", "", claim), " ", evidence && quotation(evidence));
 }
 
-function remarkBlock({ criterion, answer, about, reason, evidence = [], errors = [], claims = [], asides = [] }) {
+function remarkBlock({ criterion, answer, system, worth, about, shown, reason, evidence = [], errors = [], claims = [], asides = [] }) {
   return element(
     "div",
-    "remark",
+    system && worth < 0.5 ? "remark low" : "remark",
     element("p", "", element("b", "", `${criterion}: ${answer}`), about && element("small", "", ` · ${about}`)),
+    shown && element("p", "letters", lettersOf(shown)),
     evidence.map(({ quote, verified }) => element("p", "", quotation(quote, !verified && words.unverified))),
-    reason && !errors.length && !claims.length && element("p", "", reason),
+    reason && !errors.length && !claims.length && element("p", "", withNames(reason, shown)),
     errors.map(errorLine),
     claims.map(claimLine),
-    asides.map(([label, text]) => element("p", "", element("span", "label", `${label}: `), element("bdi", "", text))),
+    asides.map(([label, text]) => element("p", "", element("span", "label", `${label}: `), element("bdi", "", withNames(text, shown)))),
   );
 }
 
 function part(title, ...content) {
-  return element("div", "", element("h4", "", title), ...content);
+  return element("div", "passage", element("h3", "", title), ...content);
 }
 
-// Each system's output with the judge's remarks on it. Candidates are marked against the first output.
-function sides(view, isMarked) {
-  const { outputs = [], remarks } = view;
-  const systems = new Set([...outputs.map(([system]) => system), ...remarks.map((remark) => remark.system).filter(Boolean)]);
-  return Array.from(systems, (system, place) => {
-    const [, text, key] = outputs[place] ?? [];
-    const other = place > 0 ? outputs[0] : outputs.length === 2 && outputs[1];
-    const areTexts = other && typeof text === "string" && typeof other[1] === "string";
-    const stretches = isMarked && key ? [...(areTexts ? differences(text, other[1]) : []), ...errorStretches(view, key)] : [];
-    const title = [system, system === baseline && element("small", "", words.baseline)];
+function sourcePart(view, [label, text, key]) {
+  return part(label, sourceBlock(text, errorStretches(view, key)));
+}
+
+function outputBlock(view, system, trial, isRaw) {
+  const output = outputOf(view, system, trial);
+  if (output.failure) return element("p", "text", element("b", "failure", `${words.failed}: `), output.failure);
+  if (hasFormat(output) && !(isRaw && output.text !== undefined)) return formattedBlock(output);
+  const [text, rival] = [output.text ?? "", rivalOf(view, system, trial)?.text];
+  return rawBlock(text, [...(rival ? differences(text, rival) : []), ...errorStretches(view, `output ${trial} ${system}`)]);
+}
+
+// The outputs of one trial side by side, each with the judge's remarks on it, and then the verdicts on them.
+function trialBlock({ view, details }, [trial, fault], isRaw) {
+  const remarks = view.remarks.filter((remark) => (remark.trial ?? 0) === trial);
+  const sides = systemsIn(view).map((system) => {
+    const output = outputOf(view, system, trial);
     const own = remarks.filter((remark) => remark.system === system);
-    return part(title, key && textBlock(text, stretches), own.map(remarkBlock));
+    // Every side has the same four parts, so that each part starts level with its neighbours.
+    return element(
+      "div",
+      "side",
+      element("div", "side-name", element("h3", "", systemName(system)), scoreLine(!view.trials && view, system, output)),
+      element("div", "", output && outputBlock(view, system, trial, isRaw), (output?.sources ?? []).map((each) => sourcePart(view, each))),
+      element("div", "", own.map(remarkBlock)),
+      element("div", "", details && disagreeBlock(details, system, trial)),
+    );
   });
-}
-
-// Without its marks, which take long to work out, it has the same words.
-function caseBody(view, isMarked) {
-  errorsOf(view).forEach((error, place) => (error.number = place + 1));
-  const passage = ([label, text, key]) => part(label, textBlock(text, isMarked ? errorStretches(view, key) : []));
-  const verdicts = view.remarks.filter((remark) => !remark.system);
-  const outputs = sides(view, isMarked);
+  const verdicts = remarks.filter((remark) => !remark.system);
   return element(
     "div",
-    "case-body",
-    view.input && passage([words.input, view.input, "input"]),
-    (view.sources ?? []).map(passage),
-    outputs.length > 0 && element("div", "sides", outputs),
+    fault ? "card trial failing" : "card trial",
+    view.trials && element("h3", "trial-name", trialTag(view, [trial, fault])),
+    element("div", "sides", sides),
     verdicts.length > 0 && part(words.verdicts, element("div", "pairs", verdicts.map(remarkBlock))),
   );
 }
 
-function valueBadge(value, nameCandidate) {
-  const change = value.fails_rule ? -1 : baseline === null ? 0 : value.gain;
-  const tone = value.gain === undefined ? "doubt" : change < 0 ? "bad" : change > 0 ? "good" : "plain";
-  return element("span", `badge ${tone}`, nameCandidate && `${value.candidate} · `, `${value.criterion}: ${value.text}`);
+function inputCard({ view, details }, isRaw) {
+  const marks = errorStretches(view, "input");
+  const input = view.turns && !isRaw && !marks.length ? chatBlock(view.turns) : view.input && sourceBlock(view.input, marks);
+  const sent = (details?.sent ?? []).map(([system, turns]) => part(systemName(system), turns.map((turn) => [element("small", "speaker", turn.speaker), rawBlock(turn.text)])));
+  const parts = [input && part(words.input, input), ...(view.sources ?? []).map((each) => sourcePart(view, each))].filter(Boolean);
+  const sentFold = sent.length > 0 && fold("figures sent", words.sent, element("div", "pairs", sent), isSentOpen);
+  if (sentFold) sentFold.firstChild.onclick = () => (isSentOpen = !sentFold.open);
+  const templates = !sentFold && settings.hasPrompts && element("p", "note templates", link("", words.templates, "#versions"));
+  return parts.length > 0 && element("div", "card", element("div", "pairs", parts), sentFold, templates);
 }
 
-// `values` are those that the filters leave, worst first.
-function caseSummary(view, values, nameCandidates) {
-  const doubts = new Set(values.map((value) => value.doubt).filter(Boolean));
-  const badges = values.map((value) => valueBadge(value, nameCandidates));
-  for (const badge of badges.slice(MAX_BADGES)) badge.classList.add("when-open");
-  return element(
-    "summary",
-    "",
-    element("span", "case-id", view.id),
-    view.task && element("span", "case-task", view.task),
-    Object.assign(element("span", "case-start", view.start), { dir: "auto" }),
-    element(
-      "span",
-      "case-values",
-      values.some((value) => value.fails_rule) && element("span", "badge bad", words.fails_rule),
-      (view.kinds ?? []).map(([kind, system]) => element("span", "badge bad", `${system}: ${kind}`)),
-      Array.from(doubts, (doubt) => element("span", "badge doubt", doubt)),
-      badges,
-      values.length > MAX_BADGES && element("span", "badge plain when-closed", `+${values.length - MAX_BADGES}`),
-    ),
-  );
+let isSentOpen = false; // stays as it was left, from case to case
+
+// Errors are marked in the raw text, so a case that has any opens that way.
+function isRawShown(view) {
+  return caseFormat ? caseFormat === "raw" : errorsOf(view).some((error) => error.places);
 }
 
-function caseCard(view, values, nameCandidates) {
-  const card = element("details", "card case", caseSummary(view, values, nameCandidates));
-  card.addEventListener("toggle", () => scrollToWrongCalls(card.appendChild(caseBody(view, true))), { once: true });
-  return card;
+function formatChoice(view, isRaw) {
+  const outputs = [...(view.outputs ?? []), view.previous ?? {}];
+  if (!view.turns && !outputs.some(hasFormat)) return null;
+  const buttons = ["formatted", "raw"].map((name) => withProperties(button("", words[name], () => chooseFormat(name)), { ariaPressed: String(isRaw === (name === "raw")) }));
+  return element("span", "choice formats", buttons);
+}
+
+// Drawn again whenever more cases have been read, since its neighbours may be among them.
+function drawMoves() {
+  const place = found.findIndex((view) => view.id === opened.id);
+  const move = (step, text) => withProperties(button("quiet", text, () => moveCase(step)), { disabled: place < 0 || !found[place + step] });
+  const moves = screen.querySelector(".case-moves");
+  const focused = [...(moves?.children ?? [])].indexOf(document.activeElement);
+  moves?.replaceChildren(move(-1, `← ${words.previous}`), element("span", "", place >= 0 && say("place", { place: place + 1, total: found.length })), move(1, `${words.next} →`));
+  moves?.children[focused]?.focus();
+}
+
+function drawCase() {
+  const { id, view, problem } = opened;
+  const isRaw = view && isRawShown(view);
+  const back = link("back", `← ${words.back}`, gridAddress());
+  const bar = element("div", "case-bar", back, element("h2", "", id), view && caseBadges(view), view && formatChoice(view, isRaw), element("span", "case-moves"));
+  const content = [bar, problem && element("p", "callout doubt", problem)];
+  if (view) {
+    errorStretches(view); // numbers its errors
+    const means = view.trials && systemsIn(view).map((system) => element("div", "side-name", element("h3", "", systemName(system)), scoreLine(view, system)));
+    content.push(
+      inputCard(opened, isRaw),
+      means && element("div", "card means", element("p", "note", words.over_trials), element("div", "pairs", means)),
+      ...(view.trials ?? [[0]]).map((trial) => trialBlock(opened, trial, isRaw)),
+      !served && !view.is_formatted && view.outputs && element("p", "note", words.unformatted),
+      opened.details && (opened.earlier ??= earlierCard(view)),
+      element("p", "note keys", words.case_keys),
+    );
+  }
+  const hadFocus = !screen.hidden && screen.contains(document.activeElement);
+  screen.replaceChildren(...content.filter(Boolean));
+  drawMoves();
+  if (hadFocus) screen.focus({ preventScroll: true });
+}
+
+// The app's server knows more of a case than the page does. Without it, the page shows what it has.
+async function openCase(id) {
+  const own = (opened = { id });
+  const known = () => cases.find((view) => view.id === id);
+  if (served) {
+    try {
+      own.details = await askServer("case", { id });
+    } catch (error) {
+      own.problem = error.message;
+    }
+  } else if (!known()) await allRead;
+  if (opened !== own) return;
+  own.view = own.details?.view ?? known();
+  if (!own.view) own.problem ??= words.no_case;
+  document.body.classList.add("on-case");
+  screen.hidden = false;
+  drawCase();
+  scrollTo(0, 0);
+  screen.focus({ preventScroll: true });
+}
+
+function closeCase() {
+  opened = undefined;
+  document.body.classList.remove("on-case");
+  screen.hidden = true;
+  screen.replaceChildren();
 }

@@ -1,162 +1,254 @@
-// The list of cases: search, filters, order and paging. Only the cases in view become elements.
-// The address holds the state, as in #cases?show=worse, and the controls and the list are both set from it.
+// The grid of cases: its filters, its order and its rows. Only the rows in view become elements.
 
-const PAGE = 20;
+const PAGE = 50;
+const CELL_CHARACTERS = 800; // more than a cell's few lines can hold
+const NARROWEST_COLUMN = 210; // pixels, under which the systems are stacked
+const PREVIOUS = ""; // stands for a lone system's previous run among the systems
+const columns = [...(settings.previousRun ? [PREVIOUS] : []), ...settings.systems];
+const form = control("filters");
+const chosen = (name) => form.elements[name].value;
+const list = control("case-list");
+let found = [];
+let drawn = []; // the views that have rows
+let rowCount = PAGE;
+
+// Each is given a case's chosen values, and those of them that decide.
+const hasMoved = (values) => values.some((value) => value.move);
 const SHOWN = {
   "": () => true,
+  changed: hasMoved,
+  worse: (_, deciding) => deciding.some((value) => value.move < 0),
+  // As in the JSON, a case that has lost anything since the previous run counts as worse.
+  better: (_, deciding) => deciding.some((value) => value.move > 0) && !(settings.previousRun && SHOWN.worse(_, deciding)),
+  same: (values) => values.length > 0 && values.every((value) => value.move === 0),
   rule: (values) => values.some((value) => value.fails_rule),
-  worse: (values) => values.some((value) => value.gain < 0),
-  better: (values) => values.some((value) => value.gain > 0),
-  same: (values) => values.every((value) => value.gain === 0),
-  doubt: (values) => values.some((value) => value.doubt),
+  doubt: (_, deciding) => deciding.some((value) => value.doubt),
   missing: (values) => values.some((value) => value.gain === undefined),
 };
 const byId = new Intl.Collator(undefined, { numeric: true });
-const bestGain = ({ values }) => Math.max(...values.map((value) => value.gain ?? -2));
-const ORDERS = {
-  // The cases come worst first, on all that decides. Only a narrower choice can order them otherwise.
-  "": (one, other) => (chosen("criterion") || chosen("candidate") ? byGain(one.values[0], other.values[0]) : 0),
-  best: (one, other) => bestGain(other) - bestGain(one),
-  id: (one, other) => byId.compare(one.view.id, other.view.id),
-  errors: (one, other) => chosenErrors(other.view).length - chosenErrors(one.view).length,
+const highest = (numbers) => Math.max(-Infinity, ...numbers.map((number) => number ?? -Infinity));
+const measured = (name) => (each) => highest(chosenOutputs(each.view).map((output) => output.measures?.[name]?.[1]));
+// The largest comes first.
+const SORT_KEYS = {
+  "": ({ deciding }) => highest(deciding.map((value) => (value.fails_rule ? 2 : 0) - (value.gain ?? 2))),
+  best: ({ deciding }) => highest(deciding.map((value) => value.gain)) + 3 * (settings.previousRun ? deciding.filter((value) => value.move > 0).length : 0),
+  errors: ({ view }) => chosenErrors(view).length,
+  latency: measured("latency"),
+  cost: measured("cost"),
+  length: ({ view }) => highest(chosenOutputs(view).map((output) => answerOf(output).length)),
 };
-const control = (id) => document.getElementById(id);
-const chosen = (id) => control(id).value;
-const filters = [...control("filters").querySelectorAll("[name]")];
-const list = control("case-list");
-const searchTexts = new Map();
-let found = [];
-let listedState;
+let filter = {}; // the controls' values, which are slow to read for every case
 
-// Offers a filter where there are at least `fewest` choices, and says whether there are.
-function offer(id, values, fewest = 2, nameOf = (value) => value) {
-  const distinct = new Set(values.filter(Boolean));
-  for (const value of distinct) control(id).add(new Option(nameOf(value), value));
-  control(id).parentElement.hidden = distinct.size < fewest;
-  return distinct.size >= fewest;
-}
-
-// Full-width and half-width forms match each other, as do upper and lower case.
-function folded(text) {
-  return text.normalize("NFKC").toLowerCase();
-}
-
-function wordsIn(node) {
-  return node.nodeType === Node.TEXT_NODE ? node.data : Array.from(node.childNodes, wordsIn).join("\n");
-}
-
-// The words of the very elements that would show the case.
-function searchText({ view, values }) {
-  const key = JSON.stringify([view.id, chosen("criterion"), chosen("candidate")]);
-  if (!searchTexts.has(key)) {
-    searchTexts.set(key, folded([caseSummary(view, values, severalCandidates), caseBody(view, false)].map(wordsIn).join("\n")));
-  }
-  return searchTexts.get(key);
-}
-
-function byGain(one, other) {
-  return Boolean(other.fails_rule) - Boolean(one.fails_rule) || (one.gain ?? 2) - (other.gain ?? 2);
-}
-
-// With no criterion chosen, those that decide the gate speak for the case.
-function chosenValues(view) {
-  const [criterion, candidate] = [chosen("criterion"), chosen("candidate")];
-  return view.values
-    .filter((value) => (criterion ? value.criterion === criterion : value.decides !== false))
-    .filter((value) => !candidate || value.candidate === candidate)
-    .sort(byGain);
+function chosenOutputs({ outputs = [] }) {
+  return outputs.filter(({ system }) => (filter.candidate ? system === filter.candidate : system !== baseline || !settings.isPaired));
 }
 
 function chosenErrors(view) {
-  const [severity, candidate] = [chosen("severity"), chosen("candidate")];
-  return errorsOf(view).filter((error) => (!severity || error.severity === severity) && (!candidate || error.system === candidate));
+  return errorsOf(view).filter((error) => (!filter.severity || error.severity === filter.severity) && (!filter.candidate || error.system === filter.candidate));
 }
 
-function isChosen(view) {
-  const [task, kind, candidate] = [chosen("task"), chosen("kind"), chosen("candidate")];
-  const showsKind = !kind || view.kinds?.some(([name, system]) => name === kind && (!candidate || system === candidate));
-  return showsKind && (!task || view.task === task) && (!chosen("severity") || chosenErrors(view).length > 0);
+// Whether a case is counted in the chosen bar of a histogram, which is the nearest to its score.
+function isInBar(values) {
+  const bins = settings.bins.find(([criterion, scores]) => criterion === filter.criterion && scores.length > 1)?.[1];
+  const half = bins ? (bins[1] - bins[0]) / 2 : 1e-6;
+  return values.some((value) => {
+    const score = (value.candidate === filter.of ? value.after : filter.of === baseline && value.before)?.[1];
+    return !value.is_verdict && typeof score === "number" && score >= filter.score - half - 1e-9 && score < +filter.score + half - 1e-9;
+  });
 }
 
-function showMore() {
-  const next = found.slice(list.childElementCount, list.childElementCount + PAGE);
-  const cards = next.map(({ view, values }) => caseCard(view, values, severalCandidates));
-  list.append(...cards);
-  control("more").hidden = list.childElementCount === found.length;
-  return cards[0];
+function narrowed(view) {
+  const { criterion, candidate, task, kind, severity, score } = filter;
+  if ((task && view.task !== task) || (severity && !chosenErrors(view).length)) return [];
+  if (kind && !view.kinds?.some(([name, system]) => name === kind && (!candidate || system === candidate))) return [];
+  const values = view.values.filter((value) => (!criterion || value.criterion === criterion) && (!candidate || value.candidate === candidate));
+  if (((criterion || candidate) && !values.length) || (score && !isInBar(values))) return [];
+  return [{ view, values, deciding: criterion ? values : values.filter((value) => value.decides !== false) }];
 }
 
-function stateOfControls() {
-  return new URLSearchParams(filters.filter((each) => each.value).map((each) => [each.name, each.value])).toString();
+function sorted(entries) {
+  if (filter.sort === "id") return entries.sort((one, other) => byId.compare(one.view.id, other.view.id));
+  // The cases come worst first, on all that decides. Only a narrower choice can order them otherwise.
+  if (!filter.sort && !filter.criterion && !filter.candidate) return entries;
+  for (const each of entries) each.key = SORT_KEYS[filter.sort](each);
+  return entries.sort((one, other) => (one.key === other.key ? 0 : other.key - one.key));
 }
 
 function listCases() {
-  if (listedState === (listedState = stateOfControls())) return;
-  const terms = folded(chosen("search")).split(/\s+/).filter(Boolean);
-  found = cases
-    .filter(isChosen)
-    .map((view) => ({ view, values: chosenValues(view) }))
-    .filter((each) => each.values.length > 0 && SHOWN[chosen("show")](each.values))
-    .filter((each) => terms.every((term) => searchText(each).includes(term)))
-    .sort(ORDERS[chosen("sort")]);
-  control("found").textContent = words.found
-    .replace("{found}", found.length.toLocaleString("en"))
-    .replace("{total}", cases.length.toLocaleString("en"));
-  list.replaceChildren();
-  showMore()?.setAttribute("open", "");
-}
-
-function readAddress() {
-  const state = new URLSearchParams(location.hash.split("?")[1]);
-  for (const each of filters) {
-    each.value = state.get(each.name) ?? "";
-    if (each.selectedIndex < 0) each.value = "";
+  filter = Object.fromEntries([["show", ""], ...new FormData(form)]);
+  const terms = folded(filter.search).split(/\s+/).filter(Boolean);
+  const entries = cases.filter((view) => terms.every((term) => view.searchText.includes(term))).flatMap(narrowed);
+  for (const input of form.elements.show) {
+    const own = entries.filter(({ values, deciding }) => SHOWN[input.value](values, deciding));
+    if (input.value === filter.show) found = sorted(own).map((each) => each.view);
+    const isOffered = input.value === "changed" && (settings.previousRun || (baseline !== null && settings.isPaired && criteria.size));
+    input.nextElementSibling.textContent = own.length.toLocaleString("en");
+    // One that has been offered stays, so that the controls do not move under the pointer.
+    if (own.length || isOffered || input.checked) input.parentElement.hidden = false;
   }
-  listCases();
+  const counts = { found: found.length, read: cases.length, total: settings.total, why: whyUnread };
+  const state = whyUnread ? "unread" : cases.length < settings.total ? "reading" : "found";
+  const bar = filter.score && ` · ${say("scored", { system: filter.of, score: filter.score })}`;
+  control("found").textContent = say(state, counts) + (bar || "");
+  control("clear").hidden = !Object.entries(filter).some(([name, value]) => value && name !== "sort");
+  drawRows();
 }
 
-function writeAddress(section, how) {
-  const state = stateOfControls();
-  try {
-    history[how](null, "", `#${section}${state && "?"}${state}`);
-  } catch {
-    // A page in a sandboxed frame has no address of its own, and works without one.
+function drawRows(isWhole = false) {
+  const wanted = isWhole ? found : found.slice(0, rowCount);
+  const kept = isWhole ? 0 : [...drawn, null].findIndex((view, at) => view !== wanted[at]);
+  while (list.childElementCount > kept) list.lastChild.remove();
+  for (const view of wanted.slice(kept)) list.append(caseRow(view, isWhole));
+  drawn = isWhole ? [] : wanted;
+  if (!wanted.length) list.append(element("tr", "", withProperties(element("td", "none", words.none_found), { colSpan: columns.length + 1 })));
+  control("more").hidden = wanted.length === found.length;
+}
+
+function showRows(count) {
+  rowCount = Math.max(rowCount, Math.ceil(count / PAGE) * PAGE);
+  drawRows();
+}
+
+function systemName(system) {
+  const role = system === PREVIOUS ? words.previous_run : system === baseline && words.baseline;
+  return [element("bdi", "", system === PREVIOUS ? settings.previousRun : system), role && element("small", "role", role)];
+}
+
+function link(className, text, address) {
+  return withProperties(element("a", className, text), { href: address });
+}
+
+function filterLink(className, text, filters) {
+  return link(className, text, `#cases?${new URLSearchParams(filters)}`);
+}
+
+// What an agent said last, or the whole of any other output.
+function answerOf({ text, turns }) {
+  if (!turns) return text ?? "";
+  const last = turns.findLast((turn) => turn.role === "assistant");
+  return last?.text || (last?.calls ?? []).map((call) => `${call.tool}(${call.arguments ?? ""})`).join("\n");
+}
+
+// A system's output in this trial. The previous run has only the one.
+function outputOf(view, system, trial) {
+  return system === PREVIOUS ? view.previous : view.outputs?.find((each) => each.system === system && (each.trial ?? 0) === trial);
+}
+
+function systemsIn(view) {
+  const named = new Set([...(view.outputs ?? []), ...view.remarks].map((each) => each.system));
+  return columns.filter((system) => (system === PREVIOUS ? view.previous : named.has(system) || view.values.some((value) => value.candidate === system)));
+}
+
+// Each of a system's figures in a case, by criterion. A baseline's are in its rivals' values.
+function figuresOf(view, system) {
+  const own = view.values.filter((value) => value.candidate === system).map((value) => ({ ...value, figure: value.after }));
+  if (own.length || (system !== baseline && system !== PREVIOUS)) return own;
+  const before = new Map(view.values.filter((value) => value.before).map((value) => [value.criterion, value.before]));
+  return Array.from(before, ([criterion, figure]) => ({ criterion, figure }));
+}
+
+function scoreChip({ criterion, figure: [text, number], move, gain, fails_rule }) {
+  const isLowest = move === undefined && gain === -1;
+  const tone = number === null ? "doubt" : fails_rule || move < 0 || isLowest ? "bad" : move > 0 ? "good" : "plain";
+  const chip = element("span", `score ${tone}`, element("bdi", "", criteria.get(criterion) ?? criterion), " ", element("b", "", text));
+  if (move) chip.dataset.move = move < 0 ? "▼" : "▲";
+  return chip;
+}
+
+function scoreLine(view, system, output) {
+  const own = Array.from(measures).filter(([name]) => output?.measures?.[name]);
+  // A latency and a cost are known by their units.
+  const amounts = own.map(([name, title]) => {
+    const label = name !== "latency" && name !== "cost" && `${title} `;
+    return withProperties(element("span", "measure", label, output.measures[name][0]), { title });
+  });
+  return element("p", "scores", (view ? figuresOf(view, system) : []).map(scoreChip), amounts);
+}
+
+function trialTag(view, [trial, fault]) {
+  return element("span", `badge ${fault ? "bad" : "plain"}`, say("trial", { trial: trial + 1, total: view.trials.length }), fault && `: ${fault}`);
+}
+
+function caseBadges(view) {
+  const doubts = new Set(view.values.map((value) => value.doubt).filter(Boolean));
+  return [
+    view.task && filterLink("case-task", view.task, { task: view.task }),
+    view.values.some((value) => value.fails_rule) && filterLink("badge bad", words.fails_rule, { show: "rule" }),
+    (view.kinds ?? []).map(([kind, system]) => filterLink("badge bad", `${system}: ${kind}`, { kind })),
+    Array.from(doubts, (doubt) => filterLink("badge doubt", doubt, { show: "doubt" })),
+  ];
+}
+
+// Candidates are marked against the first column, and that against its only rival.
+function rivalOf(view, system, trial) {
+  const systems = systemsIn(view);
+  return outputOf(view, system !== systems[0] ? systems[0] : systems.length === 2 ? systems[1] : null, trial);
+}
+
+// The reason of the judgment that was hardest on a system, where it did badly.
+function harshestReason(view, system, trial) {
+  const isBad = view.values.some((value) => value.candidate === system && (value.fails_rule || (value.move ?? value.gain) < 0));
+  const own = view.remarks.filter((remark) => (remark.trial ?? 0) === trial && remark.reason && (remark.system === system || (remark.shown?.includes(system) && !remark.system)));
+  const [worst] = isBad ? own.sort((one, other) => (one.worth ?? 0.5) - (other.worth ?? 0.5)) : [];
+  if (!worst) return null;
+  const text = worst.errors?.map((error) => `${error.issue_type}: ${error.reason || error.span}`).join(" / ") ?? worst.reason;
+  return element("p", "reason", worst.shown && element("small", "", `${lettersOf(worst.shown)} · `), element("bdi", "", text));
+}
+
+function lettersOf(shown) {
+  return shown.map((system, at) => `${String.fromCharCode(65 + at)} = ${system}`).join(", ");
+}
+
+// Differences take long to find, so a row gets them only when it comes into view.
+const unmarked = new WeakMap();
+const marker = new IntersectionObserver((entries) => {
+  for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+    marker.unobserve(target);
+    setTimeout(() => target.isConnected && target.replaceChildren(...markedNodes(target.textContent, unmarked.get(target)())));
   }
-}
-
-const allValues = cases.flatMap((view) => view.values);
-const severalCandidates = offer("candidate", allValues.map((value) => value.candidate));
-const usedSeverities = new Set(cases.flatMap(errorsOf).map((error) => error.severity));
-offer("criterion", allValues.map((value) => value.criterion));
-offer("task", cases.map((view) => view.task));
-offer("kind", kinds, 1);
-offer("severity", [...MILDEST_FIRST.toReversed(), ...usedSeverities].filter((each) => usedSeverities.has(each)), 1, severityName);
-control("mark").parentElement.hidden = !cases.some((view) => view.outputs?.filter(([, text]) => typeof text === "string").length > 1);
-
-control("filters").addEventListener("submit", (event) => event.preventDefault());
-control("filters").addEventListener("input", ({ target }) => {
-  if (target.id === "mark") return list.classList.toggle("unmarked", !target.checked);
-  // Back undoes a choice, or a whole search, and not each letter of it.
-  writeAddress("cases", target.id === "search" && location.hash.includes("search=") ? "replaceState" : "pushState");
-  listCases();
 });
-for (const button of document.querySelectorAll("button[data-kind]")) {
-  button.addEventListener("click", () => {
-    control("kind").value = kinds[button.dataset.kind];
-    control("kind").dispatchEvent(new Event("input", { bubbles: true }));
-    control("kind").focus();
-    control("cases").scrollIntoView();
-  });
+
+function outputCell(view, system, isWhole) {
+  const worst = view.trials?.[0];
+  const output = outputOf(view, system, worst?.[0] ?? 0) ?? outputOf(view, system, 0);
+  const trial = output?.trial ?? 0;
+  const shortened = (each) => (isWhole ? answerOf(each) : answerOf(each).slice(0, CELL_CHARACTERS));
+  const text = output && withProperties(element("p", "output"), { dir: "auto" });
+  if (output?.failure) text.append(element("b", "failure", `${words.failed}: `), output.failure);
+  else if (output && !answerOf(output).trim()) text.append(element("i", "", words.empty));
+  else if (output) {
+    text.append(shortened(output));
+    const rival = rivalOf(view, system, trial);
+    const errors = output.turns ? [] : errorStretches(view, `output ${trial} ${system}`).filter((each) => each.end <= CELL_CHARACTERS);
+    unmarked.set(text, () => [...(rival ? differences(shortened(output), shortened(rival)) : []), ...errors]);
+    if (!isWhole && (rival || errors.length)) marker.observe(text);
+  }
+  const scores = scoreLine(view, system, output);
+  if (output && worst && system !== PREVIOUS) scores.append(trialTag(view, [trial, system !== baseline && trial === worst[0] && worst[1]]));
+  const cell = element("td", "", element("p", "system", systemName(system)), text, scores, harshestReason(view, system, trial));
+  cell.dataset.system = system;
+  return cell;
 }
-for (const link of document.querySelectorAll("a[href^='#']")) {
-  link.addEventListener("click", (event) => {
-    if (!stateOfControls()) return;
-    event.preventDefault();
-    writeAddress(link.hash.slice(1), "pushState");
-    control(link.hash.slice(1)).scrollIntoView();
-  });
+
+function caseRow(view, isWhole) {
+  const id = link("case-id", view.id, caseAddress(view.id));
+  const start = view.start && withProperties(element("p", "case-start", view.start), { dir: "auto" });
+  const head = withProperties(element("th", "", element("p", "case-name", id, caseBadges(view)), start), { scope: "row" });
+  const row = element("tr", "case", head, (settings.isPaired ? columns : systemsIn(view)).map((system) => outputCell(view, system, isWhole)));
+  row.dataset.id = view.id;
+  return row;
 }
-control("more").addEventListener("click", () => showMore().firstElementChild.focus());
-for (const name of ["popstate", "pageshow"]) addEventListener(name, readAddress);
-readAddress();
-if (location.hash.includes("?")) control(location.hash.slice(1).split("?")[0])?.scrollIntoView();
+
+function layOutGrid() {
+  const room = control("cases").clientWidth / control("grid").tHead.rows[0].cells.length;
+  if (room) control("grid").classList.toggle("stacked", room < NARROWEST_COLUMN);
+}
+
+// Unpaired cases have one output each, so they share a column.
+function drawHeadings() {
+  const titles = [words.case, ...(settings.isPaired ? columns.map(systemName) : [words.output])];
+  control("grid").tHead.append(element("tr", "", titles.map((title) => withProperties(element("th", "", title), { scope: "col" }))));
+  control("grid").classList.add(!settings.isPaired ? "unpaired" : columns.length > 3 ? "many" : "few");
+  control("mark").parentElement.hidden = columns.length < 2 || !settings.isPaired || !cases.some((view) => view.outputs);
+  layOutGrid();
+}

@@ -16,3 +16,10 @@ document.getElementById("theme").addEventListener("click", () => {
   const current = dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
   keptTheme((dataset.theme = current === "dark" ? "light" : "dark"));
 });
+
+// Paper cannot be unfolded.
+addEventListener("beforeprint", () => {
+  const folded = document.querySelectorAll("details:not([open])");
+  for (const each of folded) each.open = true;
+  addEventListener("afterprint", () => folded.forEach((each) => (each.open = false)), { once: true });
+});
