@@ -62,19 +62,38 @@ def seconds(work):
     return time.perf_counter() - start
 
 
+def wait_until_drawn(page, selector):
+    page.wait_for_function("selector => document.querySelector(selector)", arg=selector)
+    page.evaluate("new Promise(requestAnimationFrame)")
+
+
+def open_screen(page, address, drawn):
+    """Seconds until something is drawn. The rest of the page may still be on its way."""
+    return seconds(lambda: page.goto(address, wait_until="commit") and wait_until_drawn(page, drawn))
+
+
+def search_key(page, key):
+    """Seconds from a key in the search box to the frame that shows what it found."""
+    return page.evaluate(
+        """async (key) => {
+          const box = document.getElementById("search"), start = performance.now();
+          box.value += key;
+          box.dispatchEvent(new Event("input", { bubbles: true }));
+          await new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn)));
+          return (performance.now() - start) / 1000;
+        }""",
+        key,
+    )
+
+
 def open_and_search(browser, report):
-    """Seconds until the worst case is drawn, and for the first search, which reads every case."""
+    """Seconds until the grid is drawn, until every case is read, and for the slowest key of a search."""
     with browser.new_page() as page:
-
-        def open_report():
-            page.goto(report.as_uri())
-            page.wait_for_selector(".case-body")
-            page.evaluate("new Promise(requestAnimationFrame)")
-
-        opening = seconds(open_report)
-        searching = seconds(lambda: page.fill("#search", f"case-{CASES - 1}"))
+        opening = open_screen(page, report.as_uri(), ".case")
+        reading = seconds(page.get_by_text(f"{CASES:,} of {CASES:,} cases").wait_for)
+        searching = max(search_key(page, key) for key in f"case-{CASES - 1}")
         assert page.inner_text("#found") == f"1 of {CASES:,} cases"
-        return opening, searching
+        return opening, opening + reading, searching
 
 
 def main():
@@ -83,11 +102,12 @@ def main():
         report = Path(folder, "report.html")
         writing = seconds(lambda: write_reports(record, report.parent))
         megabytes = report.stat().st_size / 1e6
-        openings, searches = zip(*(open_and_search(browser, report) for _ in range(OPENINGS)), strict=True)
-    opening = statistics.median(openings)
+        measured = [open_and_search(browser, report) for _ in range(OPENINGS)]
+    opening, reading, searching = map(statistics.median, zip(*measured, strict=True))
     table = Table(f"{CASES:,} cases, {record.judgments.height:,} judgments", "Measured", "Target")
     table.add_row(f"Open report.html (median of {OPENINGS})", f"{opening:.2f} s", f"under {TARGET_SECONDS} s")
-    table.add_row("First search", f"{statistics.median(searches):.2f} s")
+    table.add_row("Until every case can be searched", f"{reading:.2f} s")
+    table.add_row("The slowest key of a search", f"{searching:.2f} s")
     table.add_row("Write all six files", f"{writing:.2f} s")
     table.add_row("Size of report.html", f"{megabytes:.0f} MB")
     Console().print(table)

@@ -1,6 +1,7 @@
-"""`shinpan review`, serving for one test. Import the fixtures into a conftest.py to use them."""
+"""`shinpan review` or `view`, serving for one test. Import the fixtures into a conftest.py to use them."""
 
 import asyncio
+import re
 import subprocess
 import sys
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -19,8 +20,14 @@ def start_review():
         yield lambda path, *arguments: started.enter_context(review_thread(path, *arguments))
 
 
+@pytest.fixture
+def start_view():
+    with ExitStack() as started:
+        yield lambda path, *arguments: started.enter_context(review_thread(path, *arguments, verb="view"))
+
+
 @contextmanager
-def review_thread(path, *arguments):
+def review_thread(path, *arguments, verb="review"):
     from shinpan.web.server import serve
 
     ready = Future()
@@ -32,9 +39,7 @@ def review_thread(path, *arguments):
 
     with ThreadPoolExecutor(1) as thread:
         with mock.patch("shinpan.web.server.serve", serve_until_cancelled):
-            command = thread.submit(
-                app, ["review", str(path), "--port", "0", *arguments], standalone_mode=False
-            )
+            command = thread.submit(app, [verb, str(path), "--port", "0", *arguments], standalone_mode=False)
             wait([command, ready], return_when=FIRST_COMPLETED)
         assert ready.done(), command.result()
         task, url = ready.result()
@@ -49,10 +54,10 @@ def start_review_process():
     """Start the command in a process that the test can kill. Gives the process and its URL."""
     with ExitStack() as started:
 
-        def start(path, *arguments):
-            command = [sys.executable, "-m", "shinpan", "review", path, "--port", "0", *arguments]
+        def start(path, *arguments, verb="review"):
+            command = [sys.executable, "-m", "shinpan", verb, path, "--port", "0", *arguments]
             server = started.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
             started.callback(server.kill)
-            return server, server.stdout.readline().split()[2]
+            return server, re.search(r"http://\S+", server.stdout.readline())[0]
 
         yield start

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from tests.support.browser import browser, page
-from tests.support.review_server import start_review, start_review_process
+from tests.support.review_server import start_review, start_review_process, start_view
 from tests.support.suites import honest, suite
 
-__all__ = ["browser", "page", "start_review", "start_review_process"]
+__all__ = ["browser", "page", "start_review", "start_review_process", "start_view"]
 
 
 @pytest.fixture

@@ -255,6 +255,7 @@ class Widget(Struct, frozen=True):
     template: str
     content: Mapping[str, object]
     scripts: Sequence[str] = ()
+    styles: Sequence[str] = ()
     runs_at_once: bool = False  # its template holds its scripts, which do not wait for the rest of the page
 
 

@@ -26,10 +26,16 @@ _READING_ORDER = [
 ]
 _UNSHOWN = {"task", "group", "length", "length_a", "length_b", "hash", "signature", "cost", "sample"}
 _SEVERITIES = ("critical", "major", "minor")
+STYLES = ("cases.css",)
 SCRIPTS = (
     *("elements.js", "marks.js", "differences.js", "turns.js", "formats.js", "case_data.js"),
     *("case_list.js", "case_export.js", "case.js", "case_earlier.js", "disagree.js", "case_address.js"),
 )
+
+
+def plain_title(number: int, name: str | None, say: Words) -> str:
+    """Name a run in a heading or a link. A run's own name holds no backtick."""
+    return run_title(number, name)[say.language].replace("`", "")
 
 
 def previous_run(since: SinceLastRun, outputs: Mapping[str, str | None] | None = None) -> PreviousRun:
@@ -48,7 +54,7 @@ class CaseList:
         """Return the grid. A file holds every case, and a `served` page asks its server for most."""
         since = self.record.result.since_last_run
         content = {"cases": self, "served": served, "previous": previous or (since and previous_run(since))}
-        return Widget("cases.html", content, SCRIPTS, runs_at_once=True)
+        return Widget("cases.html", content, SCRIPTS, STYLES, runs_at_once=True)
 
     @cached_property
     def is_compared(self) -> bool:
@@ -138,7 +144,7 @@ class CaseList:
             "systems": self.systems,
             "baseline": result.baseline,
             "isPaired": self.record.rules.paired,
-            "previousRun": since and run_title(since.run, since.name)[say.language],
+            "previousRun": since and plain_title(since.run, since.name, say),
             "hasPrompts": any(version.prompts for version in self.record.versions.values()),
             "criteria": [*self.choices["criterion"].items()],
             "measures": [*self.measures.items()],
@@ -190,7 +196,8 @@ class CaseList:
         gated = {each.criterion for each in result.comparisons if each.gated}
         gated |= {rule.criterion for rule in result.rules if rule.gated and gated}
         decides = pl.col("criterion").is_in(gated) if gated else pl.lit(True)
-        return self.record.by_case.with_columns(decides=decides)
+        values = self.record.by_case.with_columns(decides=decides)
+        return values.sort(pl.col("criterion") == OVERALL, maintain_order=True)
 
     @cached_property
     def _judgments(self) -> pl.DataFrame:

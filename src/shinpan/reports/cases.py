@@ -55,6 +55,7 @@ class TurnView(Struct, frozen=True, omit_defaults=True):
 
 TableRow = dict[str, Any]  # a row of a Polars table
 Passage = tuple[str, str, str]  # a label, the text, and the key by which errors refer to it
+TrialMark = tuple[int, str | None, bool]  # a trial's number, what is wrong with it, and whether it fails
 Figure = tuple[str, float | None]  # as it is written, and the number behind that
 
 
@@ -73,6 +74,7 @@ class JudgmentView(Struct, frozen=True, omit_defaults=True):
     answer: str
     system: str | None = None  # none for a verdict or a ranking, which is about several
     trial: int = 0
+    score: float | None = None  # where there are trials
     worth: float | None = None  # from 0 to 1, to its system or to a pair's second
     about: str = ""  # the judge, the order and the confidence
     shown: tuple[str, ...] = ()  # the systems that the judge knew as A, B and so on
@@ -119,7 +121,7 @@ class CaseView(Struct, frozen=True, omit_defaults=True):
     turns: list[TurnView] = []  # of an input that is a conversation
     outputs: list[OutputView] = []
     previous: OutputView | None = None  # in a lone system's previous run
-    trials: list[tuple[int, str | None]] = []  # the worst first, each with what is wrong with it
+    trials: list[TrialMark] = []  # the worst first
     sources: list[Passage] = []  # the reference, the context and the like
     kinds: list[tuple[str, str]] = []  # of failure, each with a system that shows it
     is_formatted: bool = False
@@ -239,9 +241,14 @@ def output_view(
         text=output.text if formatted or not turns else None,
         turns=turns,
         markdown=markdown_nodes(output.text) if formatted and not turns else None,
-        measures={name: (amount(name, value), value) for name, value in measures.items()},
+        measures={name: (_amount(name, value), value) for name, value in measures.items()},
         sources=[each for each in sources if each],
     )
+
+
+def _amount(measure: str, value: float) -> str:
+    is_a_count = measure not in ("latency", "cost") and value % 1 == 0
+    return count(value) if is_a_count else amount(measure, value)
 
 
 def _measures_in(row: TableRow) -> Iterator[tuple[str, float]]:
@@ -352,7 +359,7 @@ def _worth(row: TableRow, reading: Reading) -> float | None:
 
 def _trials_worst_first(
     rows: Sequence[TableRow], outputs: Sequence[OutputView], reading: Reading
-) -> list[tuple[int, str | None]]:
+) -> list[TrialMark]:
     """Order a case's trials by how its candidates did, and mark those that fail, or else the lowest."""
     numbers = sorted({row["trial"] or 0 for row in rows} | {each.trial for each in outputs})
     if len(numbers) < 2:
@@ -372,7 +379,8 @@ def _trials_worst_first(
         key = "trial_fails" if number in failing else "trial_lowest" if means[number] == lowest else None
         return key and reading.say(f"case.{key}")
 
-    return [(each, fault(each)) for each in sorted(numbers, key=lambda at: (at not in failing, means[at]))]
+    ordered = sorted(numbers, key=lambda number: (number not in failing, means[number]))
+    return [(number, fault(number), number in failing) for number in ordered]
 
 
 def _passes_or_fails(row: TableRow) -> bool:
@@ -453,6 +461,7 @@ def _judgment_view(row: TableRow, trials: Sequence[Case], reading: Reading) -> J
         answer=_answer(row, say),
         system=row["system"],
         trial=trial,
+        score=None if row["trial"] is None else row["score"],
         worth=_worth(row, reading),
         about=_about(row, reading.names_judges, say),
         shown=tuple(row[f"system_{side}"] for side in row["order"] or ""),

@@ -58,8 +58,9 @@ def to_page(report: Report, screens: Screens | None = None) -> Iterator[str]:
     widgets = [block for block in blocks if isinstance(block, Widget)]
     scripts = [script for each in widgets if not each.runs_at_once for script in each.scripts]
     early = [script for each in widgets if each.runs_at_once for script in each.scripts]
+    styles = ["report.css", *(name for each in widgets for name in each.styles)]
     return page_parts(
-        "report.html", report.say, scripts, screens=screens, early=early, report=report, blocks=blocks
+        "report.html", report.say, scripts, styles, screens, early, report=report, blocks=blocks
     )
 
 
@@ -82,7 +83,7 @@ def page_parts(
 
     The `early` scripts are those of the grid of cases, which run before the rest of the page has come.
     """
-    style = "".join(_asset(name) for name in ("base.css", *styles, *(["cases.css"] if early else [])))
+    style = "".join(_asset(name) for name in ("base.css", *styles))
     own = "'none'" if screens is None else "'self'"
     script = "\n".join(_asset(name) for name in ("theme.js", *scripts))
     early_script = "\n".join(['"use strict";', *map(_asset, early)]) if early else ""

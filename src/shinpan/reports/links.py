@@ -55,6 +55,8 @@ def _linked(row: Row, ids: Collection[str], choices: Mapping[str, Mapping[str, s
         column = next(each for each in ("kind", "task", "criterion", "subject") if each in texts)
         address = cases_address(criterion=criterion, candidate=candidate, task=task, kind=kind)
         cells[column] = Link(texts[column], address)
+    elif candidate and "standing" in row:
+        cells["system"] = Link(candidate, cases_address(candidate=candidate))
     if "such_as" in texts and all(id in ids for id in texts["such_as"].split(", ")):
         cells["such_as"] = listed = Links(texts["such_as"])
         listed.links = [case_link(id, id) for id in listed.split(", ")]

@@ -205,15 +205,17 @@ def _page_summary(summary: _Summary, record: RunRecord, actions: Sequence[Block]
     def folded(title: str, items: Sequence[str]) -> list[Block]:
         return [Group("folded", title, [Bullets("", items)])] if items else []
 
-    more = summary.warnings[_OPEN_WARNINGS:]
+    more, since = summary.warnings[_OPEN_WARNINGS:], summary.since
+    evidence = [replace(each, shows_title=each.title != say("evidence.title")) for each in summary.evidence]
+    edited = list(edits.edit_blocks(since.edits, say)) if since and since.edits else []
     content: list[Block] = [
         summary.headline,
         Bullets("", summary.causes),
         blocks.warning_list(summary.warnings[:_OPEN_WARNINGS], say),
         *folded(say("grid.more_warnings", count=len(more)), more),
-        *summary.evidence,
-        *edits.baseline_edits(record, say),
-        *(edits.since_blocks(summary.since, say, cases=0) if summary.since else ()),
+        *([] if summary.is_only_since else evidence),
+        *(edits.since_blocks(replace(since, edits=None), say, cases=0) if since else ()),
+        *([Group("part", say("edit.title"), edited)] if edited else edits.baseline_edits(record, say)),
         *actions,
         *folded(say("title.advice"), (*summary.advice, *summary.commands)),
     ]

@@ -12,8 +12,9 @@ from shinpan.judgments import OVERALL
 from shinpan.methods.errors import issue_types
 from shinpan.methods.registry import method_of
 from shinpan.providers.secrets import masked_value
+from shinpan.reports.case_list import plain_title
 from shinpan.reports.cases import CaseView, Figure, TurnView, figure, value_figure
-from shinpan.reports.words import Words, run_title
+from shinpan.reports.words import Words
 from shinpan.store import load_case, run_names
 from shinpan.suite.schema import ErrorSettings
 from shinpan.systems.versions import saved_model
@@ -121,7 +122,7 @@ def earlier_runs(shown: Shown, id: str, before: int | None) -> EarlierRuns:
     for entry, case, values in found:
         result, say = entry.result, Words(shown.cases.say.language, entry.result.titles)
         scores: dict[str, dict[str, Figure]] = {name: {} for name in (case.trials[0].systems if case else ())}
-        for row in values.iter_rows(named=True):
+        for row in values.sort(values["criterion"] == OVERALL, maintain_order=True).iter_rows(named=True):
             title = say.criterion(row["criterion"])
             scores.setdefault(row["candidate"], {})[title] = value_figure(row, bool(row["baseline"]), say)
             if row["baseline"] and row["baseline_value"] is not None:
@@ -129,7 +130,7 @@ def earlier_runs(shown: Shown, id: str, before: int | None) -> EarlierRuns:
         runs.append(
             EarlierRun(
                 number=entry.id,
-                title=run_title(entry.id, entry.run_name)[say.language],
+                title=plain_title(entry.id, entry.run_name, say),
                 outputs=[
                     EarlierOutput(name, case.text_of(name) if case else None, [*own.items()])
                     for name, own in scores.items()

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from shinpan.errors import InputError, ShinpanError
 from shinpan.reports.blocks import Block, Report, Widget, blocks_for
-from shinpan.reports.case_list import SCRIPTS
+from shinpan.reports.case_list import SCRIPTS, STYLES
 from shinpan.reports.html import page_parts, to_page
 from shinpan.reports.result import page_links
 from shinpan.web.case_details import case_details, earlier_runs, saved_disagreements, seen_in
@@ -56,9 +56,10 @@ async def _page(request: web.Request) -> web.StreamResponse:
     say, name = address.say, address.suite.name
     frame = Report(say, [], name, f"{address.title} · {name}", page_links(say))
     blocks = _when_ready(address, coming)
-    return await streamed(
-        request, page_parts("report.html", say, screens=SCREENS, early=SCRIPTS, report=frame, blocks=blocks)
+    parts = page_parts(
+        "report.html", say, (), ["report.css", *STYLES], SCREENS, SCRIPTS, report=frame, blocks=blocks
     )
+    return await streamed(request, parts)
 
 
 def _when_ready(address: Address, coming: Future[Shown]) -> Iterator[Block]:

@@ -76,8 +76,12 @@ async def _as_a_screen(request: web.Request, handler: Handler) -> web.StreamResp
     return page
 
 
-async def _icon(request: web.Request) -> web.Response:
-    return web.Response(text=_ICON, content_type="image/svg+xml")
+@web.middleware
+async def _icon(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Give the icon to anyone, even a rater for whom the other addresses are closed."""
+    if request.path == "/favicon.ico":
+        return web.Response(text=_ICON, content_type="image/svg+xml")
+    return await handler(request)
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
@@ -86,10 +90,9 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 
 async def serve(site: Site, port: int, ready: Callable[[str], None]) -> None:
     """Serve until cancelled. `ready` is given the address of the first screen."""
-    app = web.Application(middlewares=[_own_page_only, _as_a_screen])
+    app = web.Application(middlewares=[_own_page_only, _icon, _as_a_screen])
     app[SITE] = site
     app.on_response_prepare.append(_add_headers)
-    app.router.add_get("/favicon.ico", _icon)
     for screens in (history_pages, run_pages, label_pages):
         screens.add_to(app)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)

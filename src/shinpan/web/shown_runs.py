@@ -22,7 +22,7 @@ from shinpan.judgments import judgments_table
 from shinpan.messages import message
 from shinpan.reports import edits
 from shinpan.reports.blocks import Badge, Block, Group, Headline, Link, Report, Widget
-from shinpan.reports.case_list import CASES_AT_ONCE, CaseList, previous_run
+from shinpan.reports.case_list import CASES_AT_ONCE, CaseList, plain_title, previous_run
 from shinpan.reports.cases import PreviousRun
 from shinpan.reports.result import page_links, run_report
 from shinpan.reports.words import Words, run_title
@@ -161,12 +161,12 @@ class Shown:
     def _links(self) -> Iterator[Link]:
         result, say, sides = self.record.result, self.cases.say, self.address.sides
         if since := result.since_last_run:
-            title = run_title(since.run, since.name)
+            title = plain_title(since.run, since.name, say)
             yield Link(say("grid.compare_with", run=title), _path(str(since.run), sides[0]))
         runs = result.compared_runs
         both: list[RunSystem] = [each for each in (runs.baseline, runs.candidate) if each] if runs else []
         for run, name in {each.run: each.name for each in both}.items():
-            yield Link(say("grid.open_run", run=run_title(run, name)), _path(str(run)))
+            yield Link(say("grid.open_run", run=plain_title(run, name, say)), _path(str(run)))
         if len(sides) > 1:
             yield Link(say("grid.swap"), _path(*reversed(sides)))
 

@@ -49,7 +49,7 @@ function part(title, ...content) {
 }
 
 function sourcePart(view, [label, text, key]) {
-  return part(label, sourceBlock(text, errorStretches(view, key)));
+  return part(label, sourceBlock(text, errorStretches(view, key), KEPT_AT_EACH_END / 3));
 }
 
 function outputBlock(view, system, trial, isRaw) {
@@ -61,7 +61,7 @@ function outputBlock(view, system, trial, isRaw) {
 }
 
 // The outputs of one trial side by side, each with the judge's remarks on it, and then the verdicts on them.
-function trialBlock({ view, details }, [trial, fault], isRaw) {
+function trialBlock({ view, details }, [trial, fault, fails], isRaw) {
   const remarks = view.remarks.filter((remark) => (remark.trial ?? 0) === trial);
   const sides = systemsIn(view).map((system) => {
     const output = outputOf(view, system, trial);
@@ -79,8 +79,8 @@ function trialBlock({ view, details }, [trial, fault], isRaw) {
   const verdicts = remarks.filter((remark) => !remark.system);
   return element(
     "div",
-    fault ? "card trial failing" : "card trial",
-    view.trials && element("h3", "trial-name", trialTag(view, [trial, fault])),
+    fails ? "card trial failing" : "card trial",
+    view.trials && element("h3", "trial-name", trialTag(view, [trial, fault, fails])),
     element("div", "sides", sides),
     verdicts.length > 0 && part(words.verdicts, element("div", "pairs", verdicts.map(remarkBlock))),
   );
@@ -89,7 +89,11 @@ function trialBlock({ view, details }, [trial, fault], isRaw) {
 function inputCard({ view, details }, isRaw) {
   const marks = errorStretches(view, "input");
   const input = view.turns && !isRaw && !marks.length ? chatBlock(view.turns) : view.input && sourceBlock(view.input, marks);
-  const sent = (details?.sent ?? []).map(([system, turns]) => part(systemName(system), turns.map((turn) => [element("small", "speaker", turn.speaker), rawBlock(turn.text)])));
+  const sent = (details?.sent ?? []).map(([system, turns], place, all) => {
+    const rival = all[place > 0 ? 0 : all.length === 2 ? 1 : -1]?.[1];
+    const marked = ({ text }, at) => rawBlock(text, rival?.[at] ? differences(text, rival[at].text) : []);
+    return part(systemName(system), turns.map((turn, at) => [element("small", "speaker", turn.speaker), marked(turn, at)]));
+  });
   const parts = [input && part(words.input, input), ...(view.sources ?? []).map((each) => sourcePart(view, each))].filter(Boolean);
   const sentFold = sent.length > 0 && fold("figures sent", words.sent, element("div", "pairs", sent), isSentOpen);
   if (sentFold) sentFold.firstChild.onclick = () => (isSentOpen = !sentFold.open);

@@ -33,7 +33,9 @@ function readFilters(state) {
     const own = form.elements[name];
     const offered = name === "show" ? own : own.options;
     const value = state.get(name) ?? "";
-    own.value = !offered || Array.from(offered).some((each) => each.value === value) ? value : "";
+    const known = offered && (Array.from(offered).find((each) => each.value === value) ?? offered[0]);
+    if (name === "show") known.checked = true;
+    else own.value = known ? known.value : value;
     if (own.value && own.options) own.parentElement.hidden = false;
   }
   relist();

@@ -47,14 +47,19 @@ function chosenErrors(view) {
   return errorsOf(view).filter((error) => (!filter.severity || error.severity === filter.severity) && (!filter.candidate || error.system === filter.candidate));
 }
 
+// A system's score on the chosen criterion or, since a histogram counts each trial, that of each.
+function scoresOf(view, values, system) {
+  const own = view.remarks.filter((remark) => remark.system === system && remark.criterion === criteria.get(filter.criterion) && "score" in remark);
+  const byTrial = (view.trials ?? []).map(([trial]) => own.filter((remark) => (remark.trial ?? 0) === trial)).filter((each) => each.length);
+  if (byTrial.length) return byTrial.map((each) => each.reduce((sum, remark) => sum + remark.score, 0) / each.length);
+  return values.filter((value) => !value.is_verdict).map((value) => (value.candidate === system ? value.after : system === baseline && value.before)?.[1]);
+}
+
 // Whether a case is counted in the chosen bar of a histogram, which is the nearest to its score.
-function isInBar(values) {
+function isInBar(view, values) {
   const bins = settings.bins.find(([criterion, scores]) => criterion === filter.criterion && scores.length > 1)?.[1];
   const half = bins ? (bins[1] - bins[0]) / 2 : 1e-6;
-  return values.some((value) => {
-    const score = (value.candidate === filter.of ? value.after : filter.of === baseline && value.before)?.[1];
-    return !value.is_verdict && typeof score === "number" && score >= filter.score - half - 1e-9 && score < +filter.score + half - 1e-9;
-  });
+  return scoresOf(view, values, filter.of).some((score) => typeof score === "number" && score >= filter.score - half - 1e-9 && score < +filter.score + half - 1e-9);
 }
 
 function narrowed(view) {
@@ -62,7 +67,7 @@ function narrowed(view) {
   if ((task && view.task !== task) || (severity && !chosenErrors(view).length)) return [];
   if (kind && !view.kinds?.some(([name, system]) => name === kind && (!candidate || system === candidate))) return [];
   const values = view.values.filter((value) => (!criterion || value.criterion === criterion) && (!candidate || value.candidate === candidate));
-  if (((criterion || candidate) && !values.length) || (score && !isInBar(values))) return [];
+  if (((criterion || candidate) && !values.length) || (score && !isInBar(view, values))) return [];
   return [{ view, values, deciding: criterion ? values : values.filter((value) => value.decides !== false) }];
 }
 
@@ -160,13 +165,13 @@ function scoreLine(view, system, output) {
   // A latency and a cost are known by their units.
   const amounts = own.map(([name, title]) => {
     const label = name !== "latency" && name !== "cost" && `${title} `;
-    return withProperties(element("span", "measure", label, output.measures[name][0]), { title });
+    return withProperties(element("span", name === "output_tokens" ? "measure further" : "measure", label, output.measures[name][0]), { title });
   });
   return element("p", "scores", (view ? figuresOf(view, system) : []).map(scoreChip), amounts);
 }
 
-function trialTag(view, [trial, fault]) {
-  return element("span", `badge ${fault ? "bad" : "plain"}`, say("trial", { trial: trial + 1, total: view.trials.length }), fault && `: ${fault}`);
+function trialTag(view, [trial, fault, fails]) {
+  return element("span", `badge ${fails ? "bad" : fault ? "doubt" : "plain"}`, say("trial", { trial: trial + 1, total: view.trials.length }), fault && `: ${fault}`);
 }
 
 function caseBadges(view) {
@@ -218,13 +223,14 @@ function outputCell(view, system, isWhole) {
   else if (output && !answerOf(output).trim()) text.append(element("i", "", words.empty));
   else if (output) {
     text.append(shortened(output));
-    const rival = rivalOf(view, system, trial);
+    const other = rivalOf(view, system, trial);
+    const rival = other && answerOf(other).trim() && other;
     const errors = output.turns ? [] : errorStretches(view, `output ${trial} ${system}`).filter((each) => each.end <= CELL_CHARACTERS);
     unmarked.set(text, () => [...(rival ? differences(shortened(output), shortened(rival)) : []), ...errors]);
     if (!isWhole && (rival || errors.length)) marker.observe(text);
   }
   const scores = scoreLine(view, system, output);
-  if (output && worst && system !== PREVIOUS) scores.append(trialTag(view, [trial, system !== baseline && trial === worst[0] && worst[1]]));
+  if (output && worst && system !== PREVIOUS) scores.append(trialTag(view, system !== baseline && trial === worst[0] ? worst : [trial]));
   const cell = element("td", "", element("p", "system", systemName(system)), text, scores, harshestReason(view, system, trial));
   cell.dataset.system = system;
   return cell;

@@ -29,6 +29,7 @@ function sharedWords(own, other) {
 
 // The words of `text` that `otherText` lacks, and the spaces between them.
 function differences(text, otherText) {
+  if (text === otherText) return [];
   const [own, other] = [wordsOf(text), wordsOf(otherText)];
   if (own.length * other.length > MAX_DIFF_CELLS) return [];
   const shared = sharedWords(own, other);

@@ -3,7 +3,7 @@
 const MARKDOWN_TAGS = new Set("p br hr pre code em strong s a blockquote ul ol li table thead tbody tr th td".split(" "));
 const JSON_TOKEN = /"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s"{}[\],:]+/g;
 const LONGEST_JSON = 200_000;
-const KEPT_AT_EACH_END = 600; // characters of a long source
+const KEPT_AT_EACH_END = 600; // characters of a long input
 const MOST_OPEN_CALLS = 3;
 const LAST_TURNS = 3;
 
@@ -46,38 +46,32 @@ function rawBlock(text, stretches = []) {
 }
 
 // Of a long text the middle is folded, since its question may be at either end.
-function sourceBlock(text, stretches = []) {
+function sourceBlock(text, stretches = [], kept = KEPT_AT_EACH_END) {
   const characters = stretches.length ? [] : Array.from(text);
-  if (characters.length < 3 * KEPT_AT_EACH_END) return rawBlock(text, stretches);
-  const [start, middle, end] = [[0, KEPT_AT_EACH_END], [KEPT_AT_EACH_END, -KEPT_AT_EACH_END], [-KEPT_AT_EACH_END]].map((ends) => characters.slice(...ends));
+  if (characters.length < 3 * kept) return rawBlock(text, stretches);
+  const [start, middle, end] = [[0, kept], [kept, -kept], [-kept]].map((ends) => characters.slice(...ends));
   const rest = element("span", "folded-text", middle.join(""));
   const unfold = button("quiet unfold", say("more_text", { count: middle.length }), () => unfold.remove());
   return withProperties(element("p", "text", start.join(""), unfold, rest, end.join("")), { dir: "auto" });
-}
-
-function turnList(turns) {
-  const list = conversationBlock(turns);
-  list.removeAttribute("tabindex"); // it is shown whole, and never scrolls
-  return list;
 }
 
 function fold(className, title, content, open = false) {
   return withProperties(element("details", className, element("summary", "", title), content), { open });
 }
 
-// Each run of tool calls and their results folds. A short one starts open, as does one with a wrong call.
+// Each run of tool calls and their results folds. A short one starts open, and a wrong call stands alone.
 function agentBlock(turns) {
   const runs = [];
   for (const turn of turns) {
-    const isStep = turn.role === "tool" || Boolean(turn.calls);
+    const isStep = turn.role === "tool" || Boolean(turn.calls?.every((call) => !call.fault));
     if (runs.at(-1)?.isStep !== isStep) runs.push({ isStep, own: [] });
     runs.at(-1).own.push(turn);
   }
-  const blocks = runs.map(({ own }) => {
+  const blocks = runs.map(({ isStep, own }) => {
     const calls = own.flatMap((turn) => turn.calls ?? []);
-    if (!calls.length) return turnList(own);
+    if (!isStep || !calls.length) return conversationBlock(own);
     const title = [say("tool_calls", { count: calls.length }), " ", element("code", "", [...new Set(calls.map((call) => call.tool))].join(", "))];
-    return fold("steps", title, turnList(own), calls.length <= MOST_OPEN_CALLS || calls.some((call) => call.fault));
+    return fold("steps", title, conversationBlock(own), calls.length <= MOST_OPEN_CALLS);
   });
   return element("div", "agent", blocks);
 }
@@ -86,8 +80,8 @@ function agentBlock(turns) {
 function chatBlock(turns) {
   const lastQuestion = turns.findLastIndex((turn) => turn.role === "user");
   const count = Math.min(turns.length - LAST_TURNS, lastQuestion);
-  if (count < 2) return element("div", "agent", turnList(turns));
-  return element("div", "agent", fold("steps", say("earlier_turns", { count }), turnList(turns.slice(0, count))), turnList(turns.slice(count)));
+  if (count < 2) return element("div", "agent", conversationBlock(turns));
+  return element("div", "agent", fold("steps", say("earlier_turns", { count }), conversationBlock(turns.slice(0, count))), conversationBlock(turns.slice(count)));
 }
 
 function hasFormat({ text, turns, markdown }) {

@@ -1,6 +1,6 @@
 // A conversation as elements, turn by turn. Its text only ever becomes text nodes.
 
-const LONGEST_OPEN = 300; // a longer system prompt, thought or tool's result starts folded
+const LONGEST_OPEN = 300; // a longer system prompt, thought, call or tool's result starts folded
 
 function foldedText(text, label = "") {
   if (text.length <= LONGEST_OPEN) return element("p", "", label, text);
@@ -8,10 +8,12 @@ function foldedText(text, label = "") {
 }
 
 function callBlock({ number, tool, arguments: given = "", fault }) {
+  const line = (shown) => [element("small", "", `${number} `), element("code", "", element("b", "", tool), `(${shown})`)];
+  const isOpen = fault || given.length <= LONGEST_OPEN;
   return element(
     "div",
     fault ? "call wrong" : "call",
-    element("p", "", element("small", "", `${number} `), element("code", "", element("b", "", tool), `(${given})`)),
+    isOpen ? element("p", "", line(given)) : element("details", "", element("summary", "", line(`${given.slice(0, 80)}…`)), element("p", "", given)),
     fault && element("p", "fault", element("b", "", `${words.wrong_call}: `), fault),
   );
 }
@@ -29,12 +31,5 @@ function turnBlock({ role, speaker, text, thinking, calls = [] }) {
 }
 
 function conversationBlock(turns) {
-  return Object.assign(element("ol", "turns", turns.map(turnBlock)), { tabIndex: 0 }); // it may scroll
-}
-
-function scrollToWrongCalls(body) {
-  for (const call of body.querySelectorAll(".call.wrong")) {
-    const list = call.closest(".turns");
-    list.scrollTop = call.offsetTop - list.clientHeight / 2;
-  }
+  return element("ol", "turns", turns.map(turnBlock));
 }
