@@ -14,7 +14,15 @@ from rich.console import Console
 from rich.table import Table
 
 import shinpan
-from benchmarks.report import CASES, open_screen, prose, search_key, seconds, wait_until_drawn
+from benchmarks.report import (
+    CASES,
+    open_screen,
+    prose,
+    search_key,
+    seconds,
+    wait_until_drawn,
+    wait_until_read,
+)
 from shinpan.store import Store
 from tests.support.browser import chromium
 from tests.support.judge_server import JudgeServer, fitting
@@ -68,7 +76,7 @@ def measure(page, url):
 
     def at_rest():
         page.wait_for_load_state()
-        page.get_by_text(f"{CASES:,} of {CASES:,} cases").wait_for()
+        wait_until_read(page)
 
     def again(path, drawn=SCREEN, rest=page.wait_for_load_state):
         return statistics.median((opened(path, drawn), rest())[0] for _ in range(OPENINGS))

@@ -67,6 +67,11 @@ def wait_until_drawn(page, selector):
     page.evaluate("new Promise(requestAnimationFrame)")
 
 
+def wait_until_read(page):
+    read = "text => document.getElementById('found').textContent === text"
+    page.wait_for_function(read, arg=f"{CASES:,} of {CASES:,} cases", polling=20)
+
+
 def open_screen(page, address, drawn):
     """Seconds until something is drawn. The rest of the page may still be on its way."""
     return seconds(lambda: page.goto(address, wait_until="commit") and wait_until_drawn(page, drawn))
@@ -90,7 +95,7 @@ def open_and_search(browser, report):
     """Seconds until the grid is drawn, until every case is read, and for the slowest key of a search."""
     with browser.new_page() as page:
         opening = open_screen(page, report.as_uri(), ".case")
-        reading = seconds(page.get_by_text(f"{CASES:,} of {CASES:,} cases").wait_for)
+        reading = seconds(lambda: wait_until_read(page))
         searching = max(search_key(page, key) for key in f"case-{CASES - 1}")
         assert page.inner_text("#found") == f"1 of {CASES:,} cases"
         return opening, opening + reading, searching

@@ -149,10 +149,11 @@ def test_label_then_read(method, language, by_touch, browser, start_review, judg
         expect(page.locator("#decision table").first.locator(".badge").first).to_be_visible()
         page.locator("#search").fill(TEXTS[language][0].format(31))
         expect(page.locator(".case")).to_have_count(1)
-        expect(page.locator(".case .sides")).to_contain_text(TEXTS[language][2])
+        expect(page.locator(".case")).to_contain_text(TEXTS[language][2])
         page.locator("#search").fill("")
-        press(page.locator(".case summary").nth(1))
-        expect(page.locator(".case .sides")).to_have_count(2)
+        check_page(page, language)
+        press(page.locator(".case-id").nth(1))
+        expect(page.locator("#case .sides")).to_contain_text(TEXTS[language][2])
         check_page(page, language)
 
 
@@ -165,9 +166,10 @@ def test_a_real_small_models_untidy_replies_make_a_true_page(method, browser, ll
     )
     with checked_page(browser, **PHONE) as page:
         page.goto((tmp_path / "report.html").as_uri())
-        expect(page.locator("h1")).to_have_text(result.headline)
-        expect(page.locator(".case .sides .text")).to_have_count(2)
-        ours = " ".join(page.locator(".verdict, .case summary").all_inner_texts())
+        expect(page.locator("h1")).to_have_text(result.headline.replace("`", ""))
+        ours = " ".join(page.locator(".verdict, .case th, .case .scores").all_inner_texts())
+        page.locator(".case-id").tap()
+        expect(page.locator(".sides .text")).to_have_count(2)
         assert fits_its_window(page) and not re.search(r"undefined|null|NaN|\[object", ours)
         for text in page.locator(".sides .text").all_inner_texts():
             assert re.fullmatch(r"(One|Another) answer to \d, quality=\d", text)

@@ -16,3 +16,14 @@ def report_html(record, language=None):
 
 def audit_html(audit, language):
     return "".join(to_page(audit_report(structs.replace(audit, language=language))))
+
+
+def case_ids(page):
+    return page.locator(".case-id").all_inner_texts()
+
+
+def first_case(page):
+    """Open the grid's first case, and return its screen."""
+    page.locator(".case-id").first.click()
+    page.locator("#case .case-bar").wait_for()
+    return page.locator("#case")

@@ -34,9 +34,9 @@ def test_a_kind_of_failure_filters_the_cases(show, judge_server, tmp_path):
         suite(rows, judge_server.judge()), explain=True, store=tmp_path / "store", out=tmp_path / "out"
     )
     page = show((tmp_path / "out/report.html").read_text())
-    page.get_by_role("button", name="RUDE").click()
+    page.locator("#results").get_by_role("link", name="RUDE").first.click()
     expect(page.get_by_role("status")).to_have_text("8 of 20 cases")
     expect(page.locator(".case").first).to_be_in_viewport()
     page.locator("#kind").select_option("VAGUE")
-    expect(page.locator(".case summary").first).to_contain_text("v2: VAGUE")
+    expect(page.locator(".case th").first).to_contain_text("v2: VAGUE")
     expect(page.locator(".case-id")).to_have_text(["c019"])

@@ -73,7 +73,9 @@ def test_the_terminal_the_comment_and_the_page_keep_one_order(run):
     out = run(cases(40, 4, lambda number: 2 + number % 3), "--out", "report")
     parts = ("`v2` is worse than `v1`", "95% interval", "Worst cases", "Question ", "What to do next")
     for text in (out, *(Path("report", name).read_text() for name in ("summary.md", "report.html"))):
-        places = [re.sub("</?code>", "`", text).index(part) for part in parts]
+        # A page folds its advice above the grid, which takes the place of the worst cases.
+        own = (*parts[:2], parts[4], parts[3]) if text.startswith("<!doctype") else parts
+        places = [re.sub("</?code>", "`", text).index(part) for part in own]
         assert places == sorted(places)
         assert re.search(r"Run 1, \d{4}-\d\d-\d\d", text)
     first = json.loads(Path("report/result.json").read_text())["worst_cases"][0]["id"]

@@ -158,6 +158,7 @@ async function openCase(id) {
       own.details = await askServer("case", { id });
     } catch (error) {
       own.problem = error.message;
+      own.details = [...drafts.values()].find((sheet) => sheet.details.view.id === id)?.details; // what was typed stays in reach
     }
   } else if (!known()) await allRead;
   if (opened !== own) return;

@@ -117,7 +117,7 @@ function disagreeBlock(details, system, trial) {
       sheet.previousElementSibling?.focus();
       sheet.remove();
     });
-    drafts.set(key, sheet);
+    drafts.set(key, withProperties(sheet, { details }));
     start.hidden = true;
     start.after(sheet);
     sheet.querySelector(questions.length > 1 ? "select" : ".answer :is(input, button)").focus();
