@@ -40,7 +40,7 @@ def test_cases_come_worst_first_and_can_be_filtered(show, scored_html):
 
     page.get_by_role("searchbox").fill("ＮＥＶＥＲ refunded")
     expect(page.get_by_role("status")).to_have_text("12 of 36 cases")
-    page.get_by_label("Task", exact=False).last.select_option("配送")
+    page.locator("#task").select_option("配送")
     assert sorted(case_ids(page)) == ["003", "009", "015", "021", "027", "033"]
     page.get_by_role("radio", name="Better").check()
     assert case_ids(page) == []

@@ -100,7 +100,7 @@ def select_words(box, words, occurrence=0):
 
 
 # Commands and keys are in `code`. These are names, the keyboard's own words, and a hash.
-_NOT_ENGLISH = re.compile(r"shinpan|openai:fake|UTC|Enter|Backspace|Wilson|Holm|Spearman|sha256:\w+")
+_NOT_ENGLISH = re.compile(r"shinpan|openai:fake|UTC|CSV|Esc|Enter|Backspace|Wilson|Holm|Spearman|sha256:\w+")
 
 
 def english_words(page):

@@ -22,7 +22,7 @@ from tests.support.afternoon import as_prompted, lowered, open_afternoon
 from tests.support.agents import call, conversation
 from tests.support.browser import PHONE, checked_page, english_words, fits_its_window
 from tests.support.command import shinpan_command
-from tests.support.suites import cases
+from tests.support.suites import cases, suite
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
 
@@ -95,20 +95,17 @@ def test_every_method_shows_the_figures_of_its_json(page, write_suite, start_vie
         "A = v1, B = v": (rows, {"method": "listwise", "systems": three, "baseline": None}),
         "Invented.": (rows, {"method": "errors", "criteria": []}),
         "Unsupported": (rows, {"method": "facts", "criteria": []}),
-        "good: 0 / 1": (rows, {"criteria": [{"name": "good", "check": {"regex": "=4"}}]}),
+        "good: 0 / 1": (rows, {"criteria": [{"name": "good", "check": {"required": ["=4"]}}]}),
         "First wrong call": (agents, {"criteria": [{"name": "it", "check": tool_calls, "max_failures": 0}]}),
-        "2 / 5 · two": (rows, {"judge": None, "judges": panel}),
+        "2 / 5 · two": (rows, {"judges": panel}),
         "Third answer": (rows, {"systems": three, "baseline": None}),
         "Another answer": (weeks, {"systems": ["v1", "v2"], "paired": False}),
     }
     url = start_view(write_suite(rows))
     for number, (words, (data, keys)) in enumerate(suites.items(), 1):
-        path = write_suite(data, **keys)
-        path.write_text(
-            json.dumps(
-                {key: value for key, value in json.loads(path.read_text()).items() if value is not None}
-            )
-        )
+        judges = keys.pop("judges", None) or judge_server.judge()
+        path = write_suite(data)
+        path.write_text(json.dumps(suite("cases.json", judges, **keys)))
         result = shinpan.run(path)
         page.goto(f"{url}runs/{number}")
         assert_figures_are_the_jsons(page, result)
@@ -198,7 +195,7 @@ def test_the_failing_trial_comes_first_with_its_own_reasons(page, afternoon, sta
     afternoon.model.answer = answer
     criteria = [
         {"name": "accuracy", "description": "Is correct."},
-        {"name": "says", "check": {"regex": "answer"}},
+        {"name": "says", "check": {"required": ["answer"]}},
     ]
     afternoon.suite(trials=3, criteria=criteria, systems={"bot": afternoon.system(concurrency=1)})
     result = afternoon.run("An quality=4")
@@ -314,7 +311,7 @@ def test_runs_of_earlier_releases_open(release, name, page, start_view, tmp_path
 
 def test_a_phone_in_japanese_reaches_every_screen_and_errors_are_pages(browser, write_suite, start_view):
     rows = [{"id": str(n), "input": f"質問 {n}", "旧": "はい。", "新": "**いいえ**。"} for n in range(3)]
-    criteria = [{"name": "肯定", "check": {"regex": "はい"}}]
+    criteria = [{"name": "肯定", "check": {"required": ["はい"]}}]
     path = write_suite(
         rows, systems=["旧", "新"], baseline="旧", criteria=criteria, language="ja", name="試験"
     )

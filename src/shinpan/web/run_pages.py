@@ -18,7 +18,7 @@ from shinpan.web.disagreeing import Disagreement, save_disagreement
 from shinpan.web.shown_runs import Address, Kept, Shown, address_of
 from shinpan.web.site import SCREENS, SITE, problem, streamed
 
-_PATIENCE = 0.5  # seconds, after which a screen is sent without its content
+_PATIENCE = 0.3  # seconds, after which a screen is sent without its content
 _KEPT = web.AppKey("kept", Kept)
 
 

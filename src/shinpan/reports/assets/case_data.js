@@ -99,8 +99,8 @@ async function readRest(onRead) {
     return;
   }
   try {
-    // The server's first part takes the place of the page's, since it knows all of a previous run.
-    for (let start = cases.length < settings.total ? 0 : Infinity; start < settings.total; ) {
+    // A large run's page was sent before its previous run was read, so its first cases are asked for again.
+    for (let start = settings.previousRun && cases.length < settings.total ? 0 : cases.length; start < settings.total; ) {
       const views = await askServer("cases", { from: start });
       addCases(views, start);
       start += views.length || Infinity;

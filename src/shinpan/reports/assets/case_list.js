@@ -102,9 +102,11 @@ function listCases() {
 function drawRows(isWhole = false) {
   const wanted = isWhole ? found : found.slice(0, rowCount);
   const kept = isWhole ? 0 : [...drawn, null].findIndex((view, at) => view !== wanted[at]);
+  const focused = document.activeElement.closest("#case-list .case");
   while (list.childElementCount > kept) list.lastChild.remove();
   for (const view of wanted.slice(kept)) list.append(caseRow(view, isWhole));
   drawn = isWhole ? [] : wanted;
+  if (focused && !focused.isConnected) focusRow(wanted.findIndex((view) => view.id === focused.dataset.id), false);
   if (!wanted.length) list.append(element("tr", "", withProperties(element("td", "none", words.none_found), { colSpan: columns.length + 1 })));
   control("more").hidden = wanted.length === found.length;
 }
