@@ -228,10 +228,15 @@ def test_a_disagreement_outlives_a_killed_server(page, write_suite, start_review
         side.get_by_role("button", name="Save").click()
         expect(side.get_by_role("status").filter(has_text=status)).to_be_visible()
 
+    def stamp():
+        return page.request.get(f"{url}compare/1:v1/1:v2/stamp").json()
+
+    unlabelled = stamp()
     disagree("overall")
     side.get_by_role("radio", name="v2 is better").check()
     side.get_by_label("Your name").fill("rater-1")
     save("Saved")
+    assert stamp() == stamp() != unlabelled  # so a comparison that was kept is made again
     disagree("freedom from errors")
     side.get_by_role("button", name="Add an error").click()
     side.get_by_label("The words at fault").fill("Another")

@@ -384,8 +384,8 @@ def _trials_worst_first(
 
 
 def _passes_or_fails(row: TableRow) -> bool:
-    is_binary = row["kind"] == "score" and row["scale_max"] - row["scale_min"] == 1
-    return is_binary and row["mode"] != GRADED and row["method"] != METRIC
+    is_binary: bool = row["kind"] == "score" and row["scale_max"] - row["scale_min"] == 1
+    return is_binary and bool(row["mode"] != GRADED and row["method"] != METRIC)
 
 
 def _remarks(rows: Sequence[TableRow], trials: Sequence[Case], reading: Reading) -> Iterator[JudgmentView]:
@@ -466,7 +466,7 @@ def _judgment_view(row: TableRow, trials: Sequence[Case], reading: Reading) -> J
         about=_about(row, reading.names_judges, say),
         shown=tuple(row[f"system_{side}"] for side in row["order"] or ""),
         reason=None if details.errors_of_systems else row["reason"],
-        asides=tuple((label, text) for label, text in asides if text),
+        asides=tuple((label, text) for label, text in asides if label and text),
         evidence=details.evidence,
         errors=tuple(_error_views(details.errors, row, judged, say)) if details.errors else (),
         claims=details.claims or (),

@@ -5,10 +5,11 @@ import hashlib
 import io
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cache, lru_cache
 from importlib.resources import files
+from itertools import chain
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
@@ -17,7 +18,7 @@ import msgspec
 from markupsafe import Markup
 
 from shinpan.calls import digest
-from shinpan.reports.blocks import COLOUR, Badge, Bar, Link, Numeral, Plot, Report, Widget, blocks_for
+from shinpan.reports.blocks import COLOUR, Badge, Bar, Block, Link, Numeral, Plot, Report, Widget, blocks_for
 from shinpan.reports.words import Words, one_line
 from shinpan.text import printable
 
@@ -52,16 +53,15 @@ _PLOT_STYLE = {
 }
 
 
-def to_page(report: Report, screens: Screens | None = None) -> Iterator[str]:
-    """Yield the report's page in parts, since it can be large."""
+def to_page(report: Report, screens: Screens | None = None, coming: Iterable[Block] = ()) -> Iterator[str]:
+    """Yield the report's page in parts, since it can be large. `coming` is read only after its own blocks."""
     blocks = list(blocks_for("page", report.blocks))
     widgets = [block for block in blocks if isinstance(block, Widget)]
     scripts = [script for each in widgets if not each.runs_at_once for script in each.scripts]
     early = [script for each in widgets if each.runs_at_once for script in each.scripts]
     styles = ["report.css", *(name for each in widgets for name in each.styles)]
-    return page_parts(
-        "report.html", report.say, scripts, styles, screens, early, report=report, blocks=blocks
-    )
+    content = {"report": report, "blocks": chain(blocks, blocks_for("page", coming))}
+    return _page("report.html", report.say, scripts, early, styles, screens, content)
 
 
 def to_notebook(report: Report) -> str:
@@ -76,13 +76,21 @@ def page_parts(
     scripts: Sequence[str] = (),
     styles: Sequence[str] = ("report.css",),
     screens: Screens | None = None,
-    early: Sequence[str] = (),
     **content: object,
 ) -> Iterator[str]:
-    """Yield a page whose policy lets it load nothing. One of the app's `screens` may talk to its server.
+    """Yield a page whose policy lets it load nothing. One of the app's `screens` may talk to its server."""
+    return _page(template, say, scripts, (), styles, screens, content)
 
-    The `early` scripts are those of the grid of cases, which run before the rest of the page has come.
-    """
+
+def _page(
+    template: str,
+    say: Words,
+    scripts: Sequence[str],
+    early: Sequence[str],
+    styles: Sequence[str],
+    screens: Screens | None,
+    content: Mapping[str, object],
+) -> Iterator[str]:
     style = "".join(_asset(name) for name in ("base.css", *styles))
     own = "'none'" if screens is None else "'self'"
     script = "\n".join(_asset(name) for name in ("theme.js", *scripts))
@@ -93,7 +101,8 @@ def page_parts(
         f"base-uri 'none'; form-action {own}; connect-src {own}; img-src {own}"
     )
     page = _templates().get_template(template)
-    content |= {
+    content = {
+        **content,
         "screens": screens or {},
         "screen": CURRENT_SCREEN.get(),
         "early_script": Markup(early_script),
@@ -105,7 +114,7 @@ def warm_up() -> None:
     """Import and compile what a page needs, so that a server's first one does not wait for that."""
     for name in ("report.html", "cases.html", "page.html"):
         _templates().get_template(name)
-    _svg(Plot("", lambda axes: axes.set_xlabel("0"), 100, 100, (0, 0, 0, 0)))
+    _svg(Plot("", lambda axes: axes.grid(), 100, 100, (0, 0, 0, 0)))
 
 
 @cache

@@ -9,9 +9,9 @@ import msgspec
 from aiohttp import web
 
 from shinpan.errors import InputError, ShinpanError
-from shinpan.reports.blocks import Block, Report, Widget, blocks_for
+from shinpan.reports.blocks import Block, Report, Widget
 from shinpan.reports.case_list import SCRIPTS, STYLES
-from shinpan.reports.html import page_parts, to_page
+from shinpan.reports.html import to_page
 from shinpan.reports.result import page_links
 from shinpan.web.case_details import case_details, earlier_runs, saved_disagreements, seen_in
 from shinpan.web.disagreeing import Disagreement, save_disagreement
@@ -54,18 +54,14 @@ async def _page(request: web.Request) -> web.StreamResponse:
             request, await asyncio.to_thread(lambda: to_page(coming.result().report, SCREENS))
         )
     say, name = address.say, address.suite.name
-    frame = Report(say, [], name, f"{address.title} · {name}", page_links(say))
-    blocks = _when_ready(address, coming)
-    parts = page_parts(
-        "report.html", say, (), ["report.css", *STYLES], SCREENS, SCRIPTS, report=frame, blocks=blocks
-    )
-    return await streamed(request, parts)
+    waiting = Widget("waiting.html", {"title": address.title}, SCRIPTS, STYLES, runs_at_once=True)
+    frame = Report(say, [waiting], name, f"{address.title} · {name}", page_links(say))
+    return await streamed(request, to_page(frame, SCREENS, _when_ready(address, coming)))
 
 
 def _when_ready(address: Address, coming: Future[Shown]) -> Iterator[Block]:
-    yield Widget("waiting.html", {"title": address.title})
     try:
-        yield from blocks_for("page", coming.result().report.blocks)
+        yield from coming.result().report.blocks
     except ShinpanError as error:
         yield problem(str(error))
     except Exception:

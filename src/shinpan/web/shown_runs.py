@@ -95,8 +95,11 @@ def address_of(site: Site, written: Sequence[str]) -> Address:
 def _file_stamps(suite: Suite, store: Path | None) -> Iterator[str]:
     """Yield the size and the time of each file that a comparison reads."""
     workspace, files = Workspace(suite=suite.name, folder=suite.folder), inputs_of(suite, store)
-    for check in (each.check for each in suite.criteria if each.check and each.check.python):
-        files += user_function(check.python, ("output", "case"), check.timeout, workspace, "A check").files
+    for check in (each.check for each in suite.criteria if each.check):
+        if check.python:
+            files += user_function(
+                check.python, ("output", "case"), check.timeout, workspace, "A check"
+            ).files
     for file in files:
         if file != store_file(store_path(suite, store)):
             with suppress(OSError):
@@ -148,7 +151,7 @@ class Shown:
         headline = Headline(record.result.headline, badge, beside_badge=say.sentences(facts))
         summary: list[Block] = [headline, actions, *edits.baseline_edits(record, say)]
         links = {id: text for id, text in page_links(say).items() if id in ("decision", "cases")}
-        content = [Group("summary", "", summary, id="decision"), grid]
+        content: list[Block] = [Group("summary", "", summary, id="decision"), grid]
         return Report(say, content, record.name, f"{badge} · {record.name}", links)
 
     def part(self, start: int) -> bytes:

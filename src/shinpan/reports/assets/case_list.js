@@ -199,6 +199,7 @@ function harshestReason(view, system, trial) {
   const [worst] = isBad ? own.sort((one, other) => (one.worth ?? 0.5) - (other.worth ?? 0.5)) : [];
   if (!worst) return null;
   const text = worst.errors?.map((error) => `${error.issue_type}: ${error.reason || error.span}`).join(" / ") ?? worst.reason;
+  if (worst.claims) return element("p", "reason", `${words.unsupported}: `, element("bdi", "", text));
   return element("p", "reason", worst.shown && element("small", "", `${lettersOf(worst.shown)} · `), element("bdi", "", text));
 }
 
