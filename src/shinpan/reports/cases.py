@@ -4,6 +4,7 @@ The words are chosen here, and the page's script lays them out.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import count as counter
 from operator import itemgetter
 from statistics import fmean
@@ -20,6 +21,7 @@ from shinpan.judgments import (
     METRIC,
     NOT_APPLICABLE,
     Claim,
+    Details,
     ListedError,
     Quote,
     read_details,
@@ -35,6 +37,7 @@ from shinpan.reports.words import Words, count, number, one_line, percent
 from shinpan.result import ChangedCase, Result, WorstCase
 
 _LEAST_MOVE = 1e-9
+_written = lru_cache(maxsize=1024)(count)  # a run has few different scores, and each many times
 _REPLY = itemgetter("criterion", "trial", "judge", "repeat", "rotation")
 
 
@@ -69,7 +72,7 @@ class ErrorView(Struct, frozen=True, omit_defaults=True):
     doubt: str | None = None  # that its words are not found, or are found more than once
 
 
-class JudgmentView(Struct, frozen=True, omit_defaults=True):
+class JudgmentView(Struct, frozen=True, omit_defaults=True, gc=False):
     criterion: str
     answer: str
     system: str | None = None  # none for a verdict or a ranking, which is about several
@@ -85,7 +88,7 @@ class JudgmentView(Struct, frozen=True, omit_defaults=True):
     claims: tuple[Claim, ...] = ()
 
 
-class CriterionValue(Struct, frozen=True, omit_defaults=True):
+class CriterionValue(Struct, frozen=True, omit_defaults=True, gc=False):
     """How one candidate did on one criterion."""
 
     candidate: str
@@ -100,7 +103,7 @@ class CriterionValue(Struct, frozen=True, omit_defaults=True):
     fails_rule: bool = False
 
 
-class OutputView(Struct, frozen=True, omit_defaults=True):
+class OutputView(Struct, frozen=True, omit_defaults=True, gc=False):
     system: str
     trial: int = 0
     text: str | None = None  # none where the system failed. Beside turns, only in a formatted view
@@ -111,12 +114,11 @@ class OutputView(Struct, frozen=True, omit_defaults=True):
     sources: list[Passage] = []  # what it retrieved
 
 
-class CaseView(Struct, frozen=True, omit_defaults=True):
+class CaseView(Struct, frozen=True, omit_defaults=True, gc=False):
     id: str
     values: list[CriterionValue]
     remarks: list[JudgmentView]
     task: str | None = None
-    start: str = ""  # the first words of its input
     input: str = ""
     turns: list[TurnView] = []  # of an input that is a conversation
     outputs: list[OutputView] = []
@@ -202,7 +204,6 @@ def case_view(
         task=values[0]["task"] if values else case.task,
         values=[_value(row, reading, previous) for row in values],
         remarks=remarks,
-        start=first_words(case.input),
         input=case.input,
         turns=[TurnView(role, say(f"speaker.{role}"), text) for role, text in turns_in(case.input)],
         outputs=outputs,
@@ -304,7 +305,7 @@ def _sources(case: Case, columns: Sequence[str], say: Words) -> list[Passage]:
 
 
 def figure(value: float | None, say: Words) -> Figure:
-    return say("worth.missing") if value is None else count(value), value
+    return say("worth.missing") if value is None else _written(value), value
 
 
 def value_figure(row: TableRow, is_compared: bool, say: Words) -> Figure:
@@ -428,10 +429,12 @@ def _answer(row: TableRow, say: Words) -> str:
         return say("case.missing", cause=say.name("cause", row["cause"] or "not_judged"))
     if row["kind"] == "rank":
         return say("case.rank", rank=count(row["score"]))
-    return f"{count(row['score'])} / {count(row['scale_max'])}"
+    return f"{_written(row['score'])} / {_written(row['scale_max'])}"
 
 
 def _about(row: TableRow, name_judge: bool, say: Words) -> str:
+    if not (name_judge or row["repeat"] or row["flags"]) and row["confidence"] is row["probability"] is None:
+        return ""
     parts = [
         name_judge and row["judge"],
         row["repeat"] and say("case.repeat", repeat=row["repeat"] + 1),
@@ -445,16 +448,6 @@ def _about(row: TableRow, name_judge: bool, say: Words) -> str:
 
 def _judgment_view(row: TableRow, trials: Sequence[Case], reading: Reading) -> JudgmentView:
     say, details, trial = reading.say, read_details(row["details"]), row["trial"] or 0
-    asides = [
-        (row["system_a"], details.analysis_a),
-        (row["system_b"], details.analysis_b),
-        (details.improvement and say("case.improvement"), details.improvement),
-        (details.message and say("case.message"), details.message),
-        *(
-            (say("case.failed", system=name), error)
-            for name, error in (details.errors_of_systems or {}).items()
-        ),
-    ]
     judged = trials[trial if trial < len(trials) else 0]
     return JudgmentView(
         criterion=say.criterion(row["criterion"]),
@@ -464,13 +457,26 @@ def _judgment_view(row: TableRow, trials: Sequence[Case], reading: Reading) -> J
         score=None if row["trial"] is None else row["score"],
         worth=_worth(row, reading),
         about=_about(row, reading.names_judges, say),
-        shown=tuple(row[f"system_{side}"] for side in row["order"] or ""),
+        shown=tuple(row[f"system_{side}"] for side in row["order"]) if row["order"] else (),
         reason=None if details.errors_of_systems else row["reason"],
-        asides=tuple((label, text) for label, text in asides if label and text),
+        asides=tuple(_asides(row, details, say)),
         evidence=details.evidence,
         errors=tuple(_error_views(details.errors, row, judged, say)) if details.errors else (),
         claims=details.claims or (),
     )
+
+
+def _asides(row: TableRow, details: Details, say: Words) -> Iterator[tuple[str, str]]:
+    if details.analysis_a:
+        yield row["system_a"] or "A", details.analysis_a
+    if details.analysis_b:
+        yield row["system_b"] or "B", details.analysis_b
+    if details.improvement:
+        yield say("case.improvement"), details.improvement
+    if details.message:
+        yield say("case.message"), details.message
+    for name, error in (details.errors_of_systems or {}).items():
+        yield say("case.failed", system=name), error
 
 
 def _error_views(errors: Sequence[ListedError], row: TableRow, case: Case, say: Words) -> Iterator[ErrorView]:

@@ -3,6 +3,9 @@
 
 const FILTERS = ["search", "show", "criterion", "candidate", "task", "kind", "severity", "of", "score", "sort"];
 const POLL = 2000; // milliseconds
+const PAUSE_IN_TYPING = 400;
+const ROWS_WHILE_TYPING = 10;
+let typing;
 let caseFormat = "";
 let listedState;
 let leftAt = { top: 0 }; // where the grid was when a case was opened
@@ -41,10 +44,9 @@ function readFilters(state) {
   relist();
 }
 
-function relist() {
+function relist(rows = PAGE) {
   if (listedState === (listedState = gridAddress())) return;
-  rowCount = PAGE;
-  drawn = [];
+  rowCount = rows;
   listCases();
 }
 
@@ -109,7 +111,7 @@ function moveRow(step) {
 function keyAction({ key, target }) {
   if (target.matches("input:not([type=checkbox]), select, textarea") || target.closest(".disagree")) {
     if (key === "Escape") return () => (opened ? screen.focus({ preventScroll: true }) : target.blur());
-    return target.id === "search" && (key === "ArrowDown" || key === "Enter") && (() => focusRow(0));
+    return target.id === "search" && (key === "ArrowDown" || key === "Enter") && (() => (showRows(PAGE), focusRow(0)));
   }
   const step = { j: 1, k: -1, ...(opened ? { ArrowRight: 1, ArrowLeft: -1 } : target.closest(".case") && { ArrowDown: 1, ArrowUp: -1 }) }[key];
   if (step) return () => (opened ? moveCase : moveRow)(step);
@@ -145,7 +147,10 @@ form.addEventListener("input", ({ target }) => {
   if (target.name === "criterion") form.elements.of.value = form.elements.score.value = "";
   // Back undoes a choice, or a whole search, and not each letter of it.
   writeAddress(gridAddress(), target.id === "search" && filter.search ? "replaceState" : "pushState");
-  relist();
+  // Laying out a whole page of rows would be felt at every key.
+  relist(target.id === "search" ? ROWS_WHILE_TYPING : PAGE);
+  clearTimeout(typing);
+  typing = setTimeout(() => showRows(PAGE), PAUSE_IN_TYPING);
 });
 control("mark").addEventListener("input", ({ target }) => document.body.classList.toggle("unmarked", !target.checked));
 control("more").addEventListener("click", () => {

@@ -7,6 +7,7 @@ const { baseline, served, severities, words } = settings;
 const criteria = new Map(settings.criteria);
 const measures = new Map(settings.measures);
 const cases = [];
+let partsRead = 0;
 let whyUnread;
 
 function say(key, values = {}) {
@@ -58,6 +59,7 @@ function searchText(view) {
 }
 
 function addCases(views, start = cases.length) {
+  partsRead++;
   views.forEach((view, at) => (cases[start + at] = Object.assign(view, { searchText: searchText(view) })));
 }
 

@@ -79,17 +79,33 @@ function sorted(entries) {
   return entries.sort((one, other) => (one.key === other.key ? 0 : other.key - one.key));
 }
 
+// The cases that the lists of choices leave, in order. They are kept, so that a key of a search only reads texts.
+let narrowing;
+function narrowedCases() {
+  const key = JSON.stringify([partsRead, { ...filter, search: "", show: "" }]);
+  if (narrowing?.key !== key) {
+    const entries = sorted(cases.flatMap(narrowed));
+    for (const each of entries) each.shownBy = Object.keys(SHOWN).filter((name) => SHOWN[name](each.values, each.deciding));
+    narrowing = { key, entries };
+  }
+  return narrowing.entries;
+}
+
 function listCases() {
   filter = Object.fromEntries([["show", ""], ...new FormData(form)]);
   const terms = folded(filter.search).split(/\s+/).filter(Boolean);
-  const entries = cases.filter((view) => terms.every((term) => view.searchText.includes(term))).flatMap(narrowed);
+  const totals = {};
+  found = [];
+  for (const { view, shownBy } of narrowedCases()) {
+    if (!terms.every((term) => view.searchText.includes(term))) continue;
+    for (const name of shownBy) totals[name] = (totals[name] ?? 0) + 1;
+    if (shownBy.includes(filter.show)) found.push(view);
+  }
   for (const input of form.elements.show) {
-    const own = entries.filter(({ values, deciding }) => SHOWN[input.value](values, deciding));
-    if (input.value === filter.show) found = sorted(own).map((each) => each.view);
     const isOffered = input.value === "changed" && (settings.previousRun || (baseline !== null && settings.isPaired && criteria.size));
-    input.nextElementSibling.textContent = own.length.toLocaleString("en");
+    input.nextElementSibling.textContent = (totals[input.value] ?? 0).toLocaleString("en");
     // One that has been offered stays, so that the controls do not move under the pointer.
-    if (own.length || isOffered || input.checked) input.parentElement.hidden = false;
+    if (totals[input.value] || isOffered || input.checked) input.parentElement.hidden = false;
   }
   const counts = { found: found.length, read: cases.length, total: settings.total, why: whyUnread };
   const state = whyUnread ? "unread" : cases.length < settings.total ? "reading" : "found";
@@ -104,6 +120,7 @@ function drawRows(isWhole = false) {
   const kept = isWhole ? 0 : [...drawn, null].findIndex((view, at) => view !== wanted[at]);
   const focused = document.activeElement.closest("#case-list .case");
   while (list.childElementCount > kept) list.lastChild.remove();
+  for (const row of list.children) row.querySelector(".case-id").href = caseAddress(row.dataset.id);
   for (const view of wanted.slice(kept)) list.append(caseRow(view, isWhole));
   drawn = isWhole ? [] : wanted;
   if (focused && !focused.isConnected) focusRow(wanted.findIndex((view) => view.id === focused.dataset.id), false);
@@ -241,7 +258,9 @@ function outputCell(view, system, isWhole) {
 
 function caseRow(view, isWhole) {
   const id = link("case-id", view.id, caseAddress(view.id));
-  const start = view.start && withProperties(element("p", "case-start", view.start), { dir: "auto" });
+  // Conversations often begin alike, so the last question stands for one.
+  const asked = view.turns?.findLast((turn) => turn.role === "user")?.text ?? view.input;
+  const start = asked && withProperties(element("p", "case-start", isWhole ? asked : asked.slice(0, CELL_CHARACTERS / 2)), { dir: "auto" });
   const head = withProperties(element("th", "", element("p", "case-name", id, caseBadges(view)), start), { scope: "row" });
   const row = element("tr", "case", head, (settings.isPaired ? columns : systemsIn(view)).map((system) => outputCell(view, system, isWhole)));
   row.dataset.id = view.id;
