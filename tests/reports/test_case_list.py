@@ -189,7 +189,7 @@ def test_a_page_prints_whole(show, tmp_path):
         folded: document.querySelectorAll("details:not([open])").length,
     }))""")
     assert page.pdf().count(b"/Type /Page\n") > 10
-    assert page.evaluate("printed") == {"ends": 160, "folded": 0}
+    assert page.evaluate("printed") == {"ends": 3 * 80, "folded": 0}
     expect(page.locator(".case")).to_have_count(case_list.FIRST_CASES)
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 700, "height": 1000})
