@@ -3,10 +3,13 @@
 import base64
 import hashlib
 import io
+import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from functools import cache, lru_cache
 from importlib.resources import files
+from itertools import chain
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
@@ -15,12 +18,16 @@ import msgspec
 from markupsafe import Markup
 
 from shinpan.calls import digest
-from shinpan.reports.blocks import COLOUR, Badge, Bar, Link, Numeral, Plot, Report, Widget, blocks_for
+from shinpan.reports.blocks import COLOUR, Badge, Bar, Block, Link, Numeral, Plot, Report, Widget, blocks_for
 from shinpan.reports.words import Words, one_line
 from shinpan.text import printable
 
 Screens = Mapping[str, str]  # the addresses in the app's bar, by their keys under [app]
 
+CURRENT_SCREEN = ContextVar("screen", default="")  # the key of the one that the server is answering for
+FLUSH = Markup("<!--flush-->")  # what follows it in a page takes time, so a server sends what it has
+
+_DRAWING = threading.Lock()  # Matplotlib's settings are global, and a server draws in several threads
 _MAX_ROWS = 200  # of a table
 _CSS_COLOURS = {stand_in: f"var(--{name})" for name, stand_in in COLOUR.items()}
 _PLOT_STYLE = {
@@ -46,14 +53,15 @@ _PLOT_STYLE = {
 }
 
 
-def to_page(report: Report, screens: Screens | None = None) -> Iterator[str]:
-    """Yield the report's page in parts, since it can be large."""
+def to_page(report: Report, screens: Screens | None = None, coming: Iterable[Block] = ()) -> Iterator[str]:
+    """Yield the report's page in parts, since it can be large. `coming` is read only after its own blocks."""
     blocks = list(blocks_for("page", report.blocks))
-    scripts = [script for block in blocks if isinstance(block, Widget) for script in block.scripts]
-    styles = ["report.css", *(name for block in blocks if isinstance(block, Widget) for name in block.styles)]
-    return page_parts(
-        "report.html", report.say, scripts, styles, screens=screens, report=report, blocks=blocks
-    )
+    widgets = [block for block in blocks if isinstance(block, Widget)]
+    scripts = [script for each in widgets if not each.runs_at_once for script in each.scripts]
+    early = [script for each in widgets if each.runs_at_once for script in each.scripts]
+    styles = ["report.css", *(name for each in widgets for name in each.styles)]
+    content = {"report": report, "blocks": chain(blocks, blocks_for("page", coming))}
+    return _page("report.html", report.say, scripts, early, styles, screens, content)
 
 
 def to_notebook(report: Report) -> str:
@@ -71,16 +79,42 @@ def page_parts(
     **content: object,
 ) -> Iterator[str]:
     """Yield a page whose policy lets it load nothing. One of the app's `screens` may talk to its server."""
+    return _page(template, say, scripts, (), styles, screens, content)
+
+
+def _page(
+    template: str,
+    say: Words,
+    scripts: Sequence[str],
+    early: Sequence[str],
+    styles: Sequence[str],
+    screens: Screens | None,
+    content: Mapping[str, object],
+) -> Iterator[str]:
     style = "".join(_asset(name) for name in ("base.css", *styles))
     own = "'none'" if screens is None else "'self'"
     script = "\n".join(_asset(name) for name in ("theme.js", *scripts))
+    early_script = "\n".join(['"use strict";', *map(_asset, early)]) if early else ""
+    hashes = " ".join(_policy_hash(each) for each in (script, early_script) if each)
     policy = (
-        f"default-src 'none'; style-src {_policy_hash(style)}; script-src {_policy_hash(script)}; "
-        f"base-uri 'none'; form-action {own}; connect-src {own}"
+        f"default-src 'none'; style-src {_policy_hash(style)}; script-src {hashes}; "
+        f"base-uri 'none'; form-action {own}; connect-src {own}; img-src {own}"
     )
     page = _templates().get_template(template)
-    content |= {"screens": screens or {}}
+    content = {
+        **content,
+        "screens": screens or {},
+        "screen": CURRENT_SCREEN.get(),
+        "early_script": Markup(early_script),
+    }
     return page.generate(say=say, style=Markup(style), script=Markup(script), policy=policy, **content)
+
+
+def warm_up() -> None:
+    """Import and compile what a page needs, so that a server's first one does not wait for that."""
+    for name in ("report.html", "cases.html", "page.html"):
+        _templates().get_template(name)
+    _svg(Plot("", lambda axes: axes.grid(), 100, 100, (0, 0, 0, 0)))
 
 
 @cache
@@ -93,8 +127,10 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(script_data=_script_data, with_code=_with_code, svg=_svg)
-    environment.globals.update(MAX_ROWS=_MAX_ROWS, Badge=Badge, Bar=Bar, Link=Link, Numeral=Numeral)
+    environment.filters.update(script_data=_script_data, with_code=_with_code, svg=_svg, one_line=one_line)
+    environment.globals.update(
+        MAX_ROWS=_MAX_ROWS, FLUSH=FLUSH, Badge=Badge, Bar=Bar, Link=Link, Numeral=Numeral
+    )
     return environment
 
 
@@ -130,6 +166,12 @@ def _printable(value: object) -> object:
 
 
 def _svg(plot: Plot) -> Markup:
+    with _DRAWING:
+        return _drawn(plot)
+
+
+@lru_cache(maxsize=64)  # a server shows the same run again and again
+def _drawn(plot: Plot) -> Markup:
     """Draw a plot as inline SVG, whose text stays text and whose colours follow the page's theme."""
     import matplotlib.style
     from matplotlib.figure import Figure
@@ -161,6 +203,8 @@ def _inline(element: Element) -> None:
         if name and name != "font-family":
             attributes[name] = _CSS_COLOURS.get(value, value)
     attributes.pop("clip-path", None)
+    if element.tag == "a":  # the keyboard has the filters, and would otherwise stop at every bar
+        attributes = {"href": attributes["href"], "tabindex": "-1"}
     if element.tag == "g":
         attributes.pop("id", None)
     element.attrib = attributes
