@@ -25,6 +25,7 @@ _READING_ORDER = [
     *map(pl.col, ("criterion", "trial", "judge", "repeat", "rotation", "order")),
 ]
 _UNSHOWN = {"task", "group", "length", "length_a", "length_b", "hash", "signature", "cost", "sample"}
+_WEIGHTED_NOISE = 0.025  # of the scale
 _SEVERITIES = ("critical", "major", "minor")
 STYLES = ("cases.css",)
 SCRIPTS = (
@@ -216,11 +217,18 @@ class CaseList:
             for system, rate in kind.rates.items()
             for id in rate.cases
         )
+        weighted = set(record.judgments.filter(mode="weighted")["criterion"].unique())
+        weighted |= {OVERALL} if weighted else set()
         return Reading(
             say=self.say,
             baseline=result.baseline,
             is_compared=self.is_compared,
             lower_is_better={each.criterion for each in result.systems if each.lower_is_better},
+            least_moves={
+                each.criterion: (each.scale[1] - each.scale[0]) * _WEIGHTED_NOISE
+                for each in result.systems
+                if each.criterion in weighted
+            },
             failing={
                 (id, rule.criterion, rule.system) for rule in result.rules if rule.gated for id in rule.cases
             },

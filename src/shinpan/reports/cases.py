@@ -144,6 +144,7 @@ class Reading(Struct, frozen=True, kw_only=True):
     baseline: str | None
     is_compared: bool
     lower_is_better: Collection[str]
+    least_moves: Mapping[str, float]  # by criterion, where scores that are weighted never quite tie
     failing: Collection[tuple[str, str, str]]  # the id, criterion and system of each failure of a rule
     kinds: Mapping[str, list[tuple[str, str]]]
     columns: Sequence[str]  # that checks read
@@ -340,7 +341,8 @@ def _value(row: TableRow, reading: Reading, previous: PreviousRun | None) -> Cri
     move = None
     if origin is not None and after is not None:
         rise = (after - origin) * (-1 if criterion in reading.lower_is_better and not is_verdict else 1)
-        move = (rise > _LEAST_MOVE) - (rise < -_LEAST_MOVE)
+        least = _LEAST_MOVE if is_verdict else reading.least_moves.get(criterion, _LEAST_MOVE)
+        move = (rise > least) - (rise < -least)
     return CriterionValue(
         candidate=row["candidate"],
         criterion=criterion,
