@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.validation import faults_in_runs, faults_in_tables
+from benchmarks.validation import faults_in_checklists, faults_in_runs, faults_in_tables
 from benchmarks.validation.faults_in_tables import Fault
 from benchmarks.validation.scope import Scope, share_of
 from shinpan import InputError
 
 FAULTS = {**faults_in_tables.FAULTS, **faults_in_runs.FAULTS}
+FAULTS |= faults_in_checklists.FAULTS
 
 
 def decisions(fault: Fault, harmful: bool, seeds: list[int]) -> list[str | None]:

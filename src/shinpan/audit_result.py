@@ -64,6 +64,18 @@ class ErrorMatches(Struct, frozen=True, kw_only=True):
     extra: int  # only the judge listed it
 
 
+class ItemAgreement(Struct, frozen=True, kw_only=True):
+    """A judge against people on one item of a checklist, or on all of them."""
+
+    criterion: str
+    text: str | None  # none for all the items together
+    n: int  # pairs of answers
+    accuracy: float
+    kappa: float | None
+    only_judge: int  # said that it was met
+    only_people: int
+
+
 class HumanAgreement(Struct, frozen=True, kw_only=True):
     """A judge against people, or people against each other. Figures that do not apply are null."""
 
@@ -189,6 +201,7 @@ class JudgeAudit(Struct, frozen=True, kw_only=True):
     task_positions: tuple[Position, ...] = ()
     gaps: tuple[GapPoint, ...] = ()
     agreement: tuple[HumanAgreement, ...] = ()
+    items: tuple[ItemAgreement, ...] = ()  # the most disputed first
     calibration: Calibration | None = None
     slices: tuple[Slice, ...] = ()
     biases: tuple[Bias, ...] = ()

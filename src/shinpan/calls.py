@@ -106,6 +106,7 @@ OUTPUT_EDITION = 1  # since edition 1, a system is sent nothing of ours, and its
 Cause = Literal[
     "unreadable",
     "out_of_range",
+    "missing_items",
     "refused",
     "filtered",
     "truncated",
@@ -135,6 +136,7 @@ Cause = Literal[
     "queued",
 ]
 
+MISSING_ITEMS: Cause = "missing_items"  # the judge answered only a part of a checklist
 SYSTEM_FAILED: Cause = "system_failed"  # the system under test is at fault, which is a result
 
 RETRIED_CAUSES: frozenset[Cause] = frozenset(

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 import polars as pl
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from shinpan.calls import SYSTEM_FAILED
 
@@ -281,6 +281,24 @@ class Claim(Struct, frozen=True):
     evidence: str | None = None
 
 
+class Item(Struct, frozen=True, omit_defaults=True):
+    """One line of a checklist, with its answer where it has one."""
+
+    text: str
+    points: float
+    met: bool | None = None
+    evidence: str | None = None  # the judge's quote, or why a check failed
+    verified: bool | None = None  # the quote was found
+    must_pass: bool = False
+    check: str | None = None  # its keys as JSON, where code answers it
+    template: str | None = None  # the suite's text, where the case filled in a placeholder
+
+    @property
+    def is_kept(self) -> bool | None:
+        """Whether it went the output's way. An item with negative points does so by not being met."""
+        return None if self.met is None else self.met == (self.points >= 0)
+
+
 class Seen(Struct, frozen=True, omit_defaults=True):
     """Fingerprints of a case as a rater saw it. One is empty where its text is absent or unknown."""
 
@@ -311,6 +329,8 @@ class Details(Struct, frozen=True, kw_only=True, omit_defaults=True):
     errors: tuple[ListedError, ...] | None = None  # empty says that there are none
     words: int | None = None  # that the errors are spread over
     claims: tuple[Claim, ...] | None = None
+    items: tuple[Item, ...] | None = None  # of a checklist, answered or not
+    checklist: str = ""  # of a label: a hash of the items that its case had
     failed_checks: tuple[str, ...] = ()
     wrong_call: int | None = None  # the first of the output's tool calls that is wrong, counted from 0
     tokenizer: str | None = None
@@ -344,6 +364,11 @@ def _valid_members(written: dict[str, Any], kind: type[Struct]) -> dict[str, Any
             msgspec.convert({name: value}, kind)
             valid[name] = value
     return valid
+
+
+def with_details(row: Judgment, **said: Any) -> Judgment:
+    """Add to what a row's `details` already say."""
+    return structs.replace(row, details=structs.replace(read_details(row.details), **said).as_cell())
 
 
 def stated_reason(reason: str | None, details: str | None) -> str | None:

@@ -371,6 +371,7 @@ class GuardOutcome(Struct, frozen=True, kw_only=True):
     decision: Decision
     criterion: str | None
     task: str | None
+    item: str | None = None  # of a checklist
     kind: Literal["score", "verdict"]
     n: int
     estimate: float | None  # as a comparison's; for what is counted in outputs, the rise in that
@@ -378,6 +379,19 @@ class GuardOutcome(Struct, frozen=True, kw_only=True):
     scale: Interval
     before: float | None = None  # for what is counted in outputs, the baseline's share or mean count
     after: float | None = None
+
+
+class LostItem(Struct, frozen=True, kw_only=True):
+    """An item of a checklist that went against a system, and not against its baseline if it has one."""
+
+    system: str
+    criterion: str
+    text: str
+    points: float  # with negative points, it goes against an output that meets it
+    lost: int  # cases
+    gained: int | None  # none where no baseline has the same cases
+    n: int  # the cases that have it, and an answer to it
+    cases: tuple[str, ...]  # the ids of those that lost it
 
 
 class WorstCase(Struct, frozen=True, kw_only=True):
@@ -521,6 +535,7 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
     task_comparisons: tuple[Comparison, ...] = ()
     task_mix: tuple[TaskShare, ...] = ()  # where the systems have different cases
     worst_cases: tuple[WorstCase, ...] = ()
+    lost_items: tuple[LostItem, ...] = ()  # the commonest first
     missing: tuple[Missing, ...] = ()
     modes: dict[str, dict[str, int]] = field(default_factory=dict)  # system -> mode -> judgments
     position: tuple[Position, ...] = ()  # per judge, overall and per task

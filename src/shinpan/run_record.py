@@ -30,6 +30,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     total_tasks: int = 0  # that have several cases
     left_out: int = 0  # cases beyond `limit`, which are not among `total_cases`
     must_pass: int = 0  # such cases, with those beyond `limit`
+    item_rules: tuple[str, ...] = ()  # the checklists that have `must_pass` items, in those cases too
     cut_short: Text | None = None  # by a budget, an error or the user; the result is then invalid
     broken: tuple[str, ...] = ()  # systems that failed on all of their first cases, which stopped the run
     samples: bool = False  # the systems were run, and may answer differently each time

@@ -397,6 +397,7 @@ class Tie(Struct, frozen=True, kw_only=True, omit_defaults=True):
     wording: Wording
     seen: Seen | None = None  # none for a label that has a hash
     scale: tuple[float | None, float | None] = (None, None)
+    checklist: str = ""  # a hash of its case's items
     assumed: bool = False  # the outputs were made after the label was written
 
 

@@ -11,6 +11,7 @@ from rich.console import Console
 
 from shinpan.analysis.analyse import prepare_gate
 from shinpan.analysis.breakdowns import case_scores
+from shinpan.analysis.items import item_rule_criterion
 from shinpan.analysis.judge_skill import unproven_judge
 from shinpan.analysis.quantities import Quantity
 from shinpan.analysis.rules import case_outcomes
@@ -19,7 +20,7 @@ from shinpan.commands.arguments import JudgeSource, Keys, RunOptions, wait_for
 from shinpan.commands.run import run
 from shinpan.errors import InputError, choices_hint
 from shinpan.messages import joined
-from shinpan.methods.registry import is_pass_fail, method_of, needs_a_judge
+from shinpan.methods.registry import asks_a_judge, is_pass_fail, method_of, needs_a_judge
 from shinpan.reports.result import summary_report
 from shinpan.reports.terminal import print_report
 from shinpan.result import Result
@@ -84,7 +85,8 @@ def assert_case(
             A template's name, such as `rag-answer`, stands for its criteria.
         input: What the output answers.
         min: The least score, for all or by criterion; the most, where lower is better. A pass/fail
-            criterion needs none. A template's criteria need 4 of 5 by default, and no error or
+            criterion needs none, and a checklist needs full marks by default. A template's
+            criteria need 4 of 5 by default, and no error or
             unsupported claim; a number applies to those whose scale it is meant for.
         judge: As in a suite, or a list for a panel. Checks need none.
         reference: A good answer.
@@ -148,7 +150,7 @@ async def _judge_one_case(
             scores, quantities = _case_scores(plan, bounds, judged)
             if not (plan.rules.gate.test_judge and all(each.is_met for each in scores)):
                 return scores
-            names = [name for name, quantity in quantities.items() if quantity.is_judged and name in bounds]
+            names = [each.name for each in plan.rules.criteria if asks_a_judge(each, plan.cases[0])]
             wanted = [Tested(judge.name, "score", name) for judge in plan.judges for name in names]
             controls = await session.test_judges(judged, wanted, plan.judging.systems)
     doubts = {}
@@ -178,6 +180,9 @@ def _case_scores(
         else:
             is_met = quantity.sign * (row["score"] - bound) >= 0
         why = facts.cut_short.en if facts.cut_short and is_met is None else row["reason"] or row["cause"]
+        if (rule := quantities.get(item_rule_criterion(criterion.name))) and is_met:
+            is_met = case_outcomes(inputs.table, None, rule)["met"].item()
+            bound, why = (bound, why) if is_met else (None, rows[rule.criterion]["reason"])
         found.append(_CaseScore(criterion, row["score"], bound, is_met, why))
     return found, quantities
 
@@ -203,6 +208,8 @@ def _bounds(suite: Suite, minimums: Minimums, of_templates: Collection[str]) -> 
         given = dict.fromkeys(meant or names, minimums)
     for each in (each for each in suite.criteria if each.name in of_templates and each.name in scored):
         given.setdefault(each.name, each.scale[1] - method_of(each).scores_by_rubric)
+    for each in (each for each in suite.criteria if each.items):
+        given.setdefault(each.name, each.scale[1])
     return {each.name: _bound(each, given.get(each.name)) for each in suite.criteria}
 
 

@@ -13,6 +13,7 @@ from shinpan.analysis.gate import GateDecision, build_tests, decide
 from shinpan.analysis.gate_input import GateInput, applicable, gate_input, rows_for_rules
 from shinpan.analysis.guards import outcome_of_guard
 from shinpan.analysis.headline import causes, headline
+from shinpan.analysis.items import criteria_with_item_rules, lost_items, naming_lost_items
 from shinpan.analysis.labels import check_labels_fit, counted_labels
 from shinpan.analysis.measures import summarise_measures
 from shinpan.analysis.quantities import check_gate_applies, check_unpaired, choose_baseline
@@ -69,6 +70,7 @@ def prepare_gate(
 
     A run that is not `complete` is taken as it stands.
     """
+    facts = structs.replace(facts, item_rules=facts.item_rules or criteria_with_item_rules(table))
     is_unshared = pl.col("id").is_in(facts.unshared)
     if facts.unshared and table.select(is_unshared.any() & ~is_unshared.all()).item():
         all_shared = structs.replace(facts, unshared=())
@@ -86,7 +88,7 @@ def prepare_gate(
     inputs = replace(gate_input(deciding, rules, facts, replay.look, labels), dropped=replay.dropped)
     if of_rules is not None:
         of_rules = apply_cascade(of_rules, rules, counted)[0] if cascade else of_rules
-        inputs = replace(inputs, of_rules=rows_for_rules(of_rules))
+        inputs = replace(inputs, of_rules=rows_for_rules(of_rules, rules, facts))
     return Prepared(inputs, replay, deciding, cascade, cascade_warnings)
 
 
@@ -152,7 +154,8 @@ def _explain(decided: GateDecision, prepared: Prepared, labels: Judgments | None
         task_systems=task_systems,
         task_comparisons=task_comparisons,
         task_mix=breakdowns.task_mix(inputs),
-        worst_cases=breakdowns.worst_cases(cases, inputs),
+        worst_cases=naming_lost_items(breakdowns.worst_cases(cases, inputs), inputs.items, inputs.ids, rules),
+        lost_items=lost_items(inputs.items, inputs.ids, rules),
         missing=gaps.by_cause,
         modes=breakdowns.scoring_modes(deciding),
         position=position,

@@ -36,6 +36,7 @@ from shinpan.suite.schema import Rules
 from shinpan.text import Text
 
 _WORST_CASES = 5
+_MOST_BINS = 40
 _CASE_KEY = ["case", "system", "criterion", "kind"]
 
 CaseGains = pl.DataFrame  # as in BY_CASE_SCHEMA, but coded
@@ -74,7 +75,7 @@ def _summaries(samples: Sequence[Sample], inputs: GateInput) -> tuple[SystemSumm
 
 
 def _summary(sample: Sample, asked: int, look: Look) -> SystemSummary:
-    scale = sample.quantity.scale
+    scale = sample.quantity.extent
     return SystemSummary(
         system=sample.system,
         criterion=sample.quantity.criterion,
@@ -95,9 +96,11 @@ def _distribution(sample: Sample) -> tuple[tuple[float, int], ...]:
     quantity = sample.quantity
     by_integer = quantity.span % 1 == 0 and quantity.span <= 10 and (quantity.span > 1 or quantity.step == 1)
     steps = int(quantity.span) if by_integer else 10
-    places = np.floor((sample.values - quantity.scale[0]) / quantity.span * steps + 0.5).clip(0, steps)
+    steps = min(10 + round(10 * quantity.underflow), _MOST_BINS) if quantity.underflow else steps
+    low, high = quantity.extent
+    places = np.floor((sample.values - low) / (high - low) * steps + 0.5).clip(0, steps)
     counts = np.bincount(places.astype(np.int64), minlength=steps + 1)
-    return tuple(zip(np.linspace(*quantity.scale, steps + 1).round(6).tolist(), counts.tolist(), strict=True))
+    return tuple(zip(np.linspace(low, high, steps + 1).round(6).tolist(), counts.tolist(), strict=True))
 
 
 def error_counts(table: Judgments) -> tuple[ErrorCount, ...]:

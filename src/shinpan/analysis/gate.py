@@ -168,7 +168,7 @@ def _fired_guards(candidate: Candidate) -> list[Test]:
         # Outputs that instruct the judge count only if a pass rests on them.
         if test.kind != FLAGGED or _decision_of(_without_flagged_scores(candidate)) != "pass":
             subject = test.values().get("criterion", test.sample.quantity.key)
-            fired.setdefault((test.kind, subject, test.sample.task), test)
+            fired.setdefault((test.kind, subject, test.sample.task, test.values().get("item")), test)
     return list(fired.values())
 
 
@@ -286,7 +286,7 @@ def _check_room_to_lose(candidate: Candidate) -> Iterator[GateFinding]:
         both = (side.cases[name] for side in sample.sides for name in ("baseline_value", "candidate_value"))
         # Scores that are weighted by probabilities never quite reach the end of the scale.
         near = 0 if quantity.method == CHECK else quantity.span / 40
-        if all(((side - quantity.worst_and_best[0]).abs() <= near).all() for side in both):
+        if all((quantity.sign * (side - quantity.worst_and_best[0]) <= near).all() for side in both):
             if quantity.method == CHECK:
                 yield _unmet_check(found, sample.n, inputs.table)
             elif is_guarded and sample.n and not (found.identical or sample.corrected):

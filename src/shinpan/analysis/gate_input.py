@@ -6,6 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
+from shinpan.analysis.items import ItemAnswers, criteria_with_item_rules, item_answers, with_item_rules
 from shinpan.analysis.labels import coded_labels, is_random, labels_for_correction, with_census, with_labels
 from shinpan.analysis.margins import (
     Compared,
@@ -33,7 +34,13 @@ from shinpan.analysis.position import (
     positions,
     unswapped_orders,
 )
-from shinpan.analysis.quantities import Quantity, no_claim_criterion, quantities_of, with_no_claim_rows
+from shinpan.analysis.quantities import (
+    Quantity,
+    no_claim_criterion,
+    quantities_of,
+    with_no_claim_rows,
+    with_underflow,
+)
 from shinpan.analysis.ratings import ranks_as_all_pairs, ranks_as_verdicts
 from shinpan.analysis.rules import CaseRule, case_rules_of, rule_test
 from shinpan.analysis.samples import NO_TASK, Sample, differences, samples_of
@@ -52,6 +59,7 @@ from shinpan.judgments import (
     APPLIES,
     BACKWARDS,
     CHECK,
+    HAS_VALUE,
     LEARNED,
     CodedJudgments,
     Judgments,
@@ -82,7 +90,12 @@ def gate_input(
         rows = ranks_as_all_pairs(rows) if len(ranks) else turn_pairs(rows, BACKWARDS)
     elif len(ranks):
         rows = ranks_as_verdicts(rows, rules.baseline)
-    rows = coded(baseline_first(with_no_claim_rows(rows), rules.baseline), ids)
+    rows = with_item_rules(with_no_claim_rows(rows), facts.item_rules, rules.language)
+    rows = coded(baseline_first(rows, rules.baseline), ids)
+    if labels is not None and (facts.item_rules or criteria_with_item_rules(table)):
+        labels = with_item_rules(labels, (), rules.language).filter(
+            HAS_VALUE | pl.col("details").is_not_null()
+        )
     return GateInput(
         table=rows,
         ids=ids,
@@ -93,7 +106,7 @@ def gate_input(
         incidents=output_incidents(table, ids, outputs),
         given_labels=None if labels is None else coded_labels(labels, ids, rules, quantities_of(rows, rules)),
         ranks=ranks,
-        of_rules=None if is_whole else rows_for_rules(table),
+        of_rules=None if is_whole else rows_for_rules(table, rules, facts),
     )
 
 
@@ -102,9 +115,9 @@ def applicable(table: Judgments) -> Judgments:
     return table if table.select(APPLIES.all()).item() else table.filter(APPLIES)
 
 
-def rows_for_rules(table: Judgments) -> tuple[CodedJudgments, pl.Series]:
+def rows_for_rules(table: Judgments, rules: Rules, facts: RunFacts) -> tuple[CodedJudgments, pl.Series]:
     ids = case_ids(table)
-    return coded(table, ids), ids
+    return coded(with_item_rules(table, facts.item_rules, rules.language), ids), ids
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,7 +149,11 @@ class GateInput:
 
     @cached_property
     def quantities(self) -> tuple[Quantity, ...]:
-        return quantities_of(self.table, self.rules)
+        return with_underflow(quantities_of(self.table, self.rules), self.table, self.given_labels)
+
+    @cached_property
+    def items(self) -> ItemAnswers:
+        return item_answers(self.table)
 
     @cached_property
     def systems(self) -> list[str]:

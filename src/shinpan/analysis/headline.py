@@ -67,7 +67,7 @@ def _ungated(inputs: GateInput) -> Text:
     if len(samples) == 1:
         (only,), mean = samples, samples[0].mean
         if only.corrected:
-            mean = estimate_of(only.corrected.inference, inputs.look, only.quantity.scale).estimate
+            mean = estimate_of(only.corrected.inference, inputs.look, only.quantity.extent).estimate
         return message(
             "explanation.headline.one_mean", **about_sample(only), mean=number(mean, only.quantity)
         )

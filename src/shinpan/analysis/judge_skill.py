@@ -12,6 +12,7 @@ import polars as pl
 from scipy.special import stdtr
 
 from shinpan.analysis.gate_input import GateInput
+from shinpan.analysis.items import ITEM_RULE, criterion_of_rule
 from shinpan.analysis.quantities import Quantity
 from shinpan.analysis.rules import CaseRule
 from shinpan.analysis.samples import Sample
@@ -25,8 +26,10 @@ from shinpan.judgments import (
     WORTH_TO_B,
     CodedJudgments,
     has_flag,
+    read_details,
 )
 from shinpan.messages import message
+from shinpan.methods.items import judged_share
 from shinpan.methods.registry import METHODS
 from shinpan.result import Controls, JudgeSkill, SkillProof
 from shinpan.stats.inference import Floats, sign_test
@@ -141,6 +144,9 @@ def _deciding(
     uses += [(rule.quantity, _is_all_labelled(rule, inputs), False) for rule in rules]
     found: dict[Quantity, tuple[bool, bool]] = {}
     for quantity, is_labelled, is_compared in uses:
+        if quantity.method == ITEM_RULE:  # the judge answers its items with the rest of the checklist
+            key = "score", criterion_of_rule(quantity.criterion)
+            quantity = next(each for each in inputs.quantities if each.key == key)
         if quantity.is_judged:
             labelled, compared = found.get(quantity, (True, True))
             found[quantity] = labelled and is_labelled, compared and is_compared
@@ -195,6 +201,9 @@ def _own_proof(
         # The score is per word, so it follows the length even where the judge always lists one error.
         listed = pl.col("details").str.json_decode(_LISTED_ERRORS).struct["errors"].list.len()
         marks.append(-listed.cast(pl.Float64) / 4)
+    if spec and spec.items_of:  # its checks would follow the outputs even under a blind judge
+        shares = [judged_share(read_details(cell).items or ()) or 0.0 for cell in rows["details"]]
+        marks = [pl.lit(pl.Series(shares, dtype=pl.Float64))]
     proofs = [_proof_of_scores(rows.with_columns(mark=mark), system, other, inputs, alpha) for mark in marks]
     return proofs[0] if all(proofs) else None
 

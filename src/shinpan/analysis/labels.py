@@ -24,6 +24,7 @@ from shinpan.judgments import (
     meaning_of_overall,
     turn_pairs,
 )
+from shinpan.methods.registry import methods_with_items
 from shinpan.suite.schema import Rules, criteria_for_unnamed_labels
 
 MIN_LABELS = 20
@@ -103,6 +104,7 @@ def _check_scales(labels: Judgments, quantities: Sequence[Quantity]) -> None:
     for quantity in quantities:
         scores = labels.filter(kind=quantity.kind, criterion=quantity.criterion)["score"]
         low, high = quantity.scale
+        scores = scores.clip(low) if quantity.method in methods_with_items() else scores
         for score in scores.filter(~scores.is_between(low, high)).sort().head(1):
             may_be_unnamed = quantity.criterion == OVERALL and parts_of_overall(quantities)
             raise InputError(

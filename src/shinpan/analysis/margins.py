@@ -385,7 +385,7 @@ def floor_test(
 
     def values() -> dict[str, object]:
         shown = worst if worst and test.outcome == "gaps" else sample
-        estimate = estimate_of(shown.best, look, shown.quantity.scale) if shown.best else None
+        estimate = estimate_of(shown.best, look, shown.quantity.extent) if shown.best else None
         return about_floor(shown, bound, estimate) | {"silent": len(claims_nothing), "cases": sample.gaps}
 
     test = Test(

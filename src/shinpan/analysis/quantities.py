@@ -1,12 +1,14 @@
 """What is estimated: each criterion's kind, scale and direction, and whether the suite's gate fits them."""
 
 import difflib
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import polars as pl
 
+from shinpan.analysis.items import ITEM_RULE, criterion_of_rule
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import (
     CHECK,
@@ -20,7 +22,7 @@ from shinpan.judgments import (
     meaning_of_overall,
 )
 from shinpan.messages import criterion_title, message
-from shinpan.methods.registry import METHODS
+from shinpan.methods.registry import METHODS, methods_with_items
 from shinpan.result import Interval
 from shinpan.suite.schema import USUAL_MARGIN, Criterion, Gate, Rules
 from shinpan.text import Text
@@ -51,6 +53,7 @@ class Quantity:
     most_unjudged: float = 1.0  # past this share, cases that lack both scores enter the worst case
     is_guarded: bool = False  # it does not decide, but a proven loss on it counts
     max_failures: int | None = None  # 0 too where its `min` is the best possible score
+    underflow: float = 0.0  # how far negative points took a score below the scale
 
     @property
     def key(self) -> tuple[str, str]:
@@ -58,6 +61,8 @@ class Quantity:
 
     @property
     def title(self) -> Text:
+        if self.method == ITEM_RULE:
+            return message("checklist.items.rule", criterion=criterion_of_rule(self.criterion))
         if self.method != NO_CLAIM:
             return criterion_title(self.criterion, self.method)
         source = self.criterion.removesuffix(no_claim_criterion(""))
@@ -66,7 +71,7 @@ class Quantity:
     @property
     def is_judged(self) -> bool:
         """Whether it is a judge's opinion, which people's labels can correct."""
-        return self.method not in (CHECK, METRIC, NO_CLAIM)
+        return self.method not in (CHECK, METRIC, NO_CLAIM, ITEM_RULE)
 
     @property
     def is_rule(self) -> bool:
@@ -80,11 +85,16 @@ class Quantity:
     @property
     def is_main(self) -> bool:
         """Whether it decides and was asked for. The share of outputs with no claim is only derived."""
-        return self.decides and self.method != NO_CLAIM
+        return self.decides and self.method not in (NO_CLAIM, ITEM_RULE)
 
     @property
     def span(self) -> float:
         return self.scale[1] - self.scale[0]
+
+    @property
+    def extent(self) -> Interval:
+        """The scale, widened to hold every score. Margins stay a share of the scale itself."""
+        return self.scale[0] - self.underflow, self.scale[1]
 
     @property
     def sign(self) -> int:
@@ -102,7 +112,8 @@ class Quantity:
     @property
     def bounds(self) -> Interval:
         """The values that a comparison's estimate can take."""
-        return self.scale if self.kind == "verdict" else (-self.span, self.span)
+        widest = self.span + self.underflow
+        return self.scale if self.kind == "verdict" else (-widest, widest)
 
     @property
     def rarest_loss(self) -> float | None:
@@ -159,11 +170,26 @@ def _score_quantities(table: CodedJudgments, rules: Rules) -> list[Quantity]:
     return [_score_quantity(rules, *row) for row in found.rows()]
 
 
+def with_underflow(quantities: Sequence[Quantity], *tables: CodedJudgments | None) -> tuple[Quantity, ...]:
+    """Note how far below the scale a checklist's scores go, in the judgments or in the labels."""
+    checklists = [each.criterion for each in quantities if each.method in methods_with_items()]
+    if not checklists:
+        return tuple(quantities)
+    rows = pl.concat(each["criterion", "score"] for each in tables if each is not None)
+    below = rows.filter(pl.col("criterion").is_in(checklists), pl.col("score") < 0)
+    lowest = dict(below.group_by("criterion").min().rows())
+    lowest[OVERALL] = min(lowest.values(), default=0)
+    tenths = {("score", name): math.ceil(round(-10 * score, 6)) for name, score in lowest.items()}
+    return tuple(replace(each, underflow=tenths.get(each.key, 0) / 10) for each in quantities)
+
+
 def _score_quantity(
     rules: Rules, name: str, low: float, high: float, integers: bool, whole: bool, method: str | None
 ) -> Quantity:
     settings, is_derived = _settings_of(name, rules), method == NO_CLAIM
     source = _settings_of(name.removesuffix(no_claim_criterion("")), rules) if is_derived else settings
+    if method == ITEM_RULE:
+        settings = source = Criterion(name=name, max_failures=0)
     lower_is_better = settings.lower_is_better or is_derived
     is_only_a_rule = settings.max_failures is not None and not settings.has_own_margin
     best = low if lower_is_better else high

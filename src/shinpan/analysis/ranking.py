@@ -209,7 +209,7 @@ def _score_evidence(inputs: GateInput, quantity: Quantity) -> RankingEvidence:
 
     def mean(sample: Sample) -> Estimate:
         if inference := sample.best if is_corrected else sample.plain:
-            return estimate_of(inference, inputs.look_of(sample.system), quantity.scale)
+            return estimate_of(inference, inputs.look_of(sample.system), quantity.extent)
         return Estimate(estimate=sample.mean, interval=None, p=None)
 
     lead = (

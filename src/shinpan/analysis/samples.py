@@ -47,7 +47,7 @@ SampleCases = pl.DataFrame  # the columns of CaseValues that estimates need
 SAMPLE_SCHEMA = columns(
     name="tie_reason task",
     number="case group baseline_length candidate_length",
-    real="value worst label baseline_value candidate_value noise failed",
+    real="value worst whole_loss label baseline_value candidate_value noise failed",
     flag="identical",
 )
 
@@ -175,7 +175,7 @@ class Sample:
         unjudged = self.cases["worst"].is_null() & ~self.cases["identical"].fill_null(False)
         if unjudged.sum() <= round(self.quantity.most_unjudged * len(self.cases), DIGITS) or self.corrected:
             return self.cases
-        whole_loss = -self.quantity.sign * self.quantity.span
+        whole_loss = pl.col("whole_loss").fill_null(-self.quantity.sign * self.quantity.span)
         return self.cases.with_columns(worst=pl.when(unjudged).then(whole_loss).otherwise("worst"))
 
     @property
@@ -212,6 +212,8 @@ class Sample:
         worst = pl.lit(self.quantity.worst_and_best[0])
         if self.quantity.kind == "score" and self.cases["baseline_value"].count():
             worst -= pl.col("baseline_value").fill_null(self.quantity.worst_and_best[1])
+        if self.quantity.underflow:  # each case has a lowest score of its own
+            worst = pl.when(_FAILED == 1).then(pl.coalesce("value", worst)).otherwise(worst)
         return _FAILED * worst
 
     @cached_property

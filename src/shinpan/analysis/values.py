@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from shinpan.analysis.items import RANGES_SCHEMA, with_ranges
 from shinpan.analysis.outputs import without_baseline_failures
 from shinpan.analysis.quantities import Quantity, parts_of_overall
 from shinpan.judgments import (
@@ -44,12 +45,13 @@ JudgeVerdicts = pl.DataFrame  # the same by pair of systems, with `tie_reason`, 
 # `value` is what is averaged: a score, a difference of scores, or a verdict's worth to the candidate.
 # `worst` is the value had each judge's missing judgment been the worst for the candidate. It is null for a
 # difference that lacks both sides, where the judge's failure says nothing of the candidate.
+# `whole_loss` is then the worst that it could be, where negative points make that more than the scale.
 # `failed` is the share of the candidate's trials in which it failed to make an output.
 # `identical` is true where nothing shows that the two outputs differ.
 CASE_SCHEMA = columns(
     name="kind criterion candidate task tie_reason",
     number="case group baseline_length candidate_length",
-    real="value worst baseline_value candidate_value confidence noise label failed",
+    real="value worst whole_loss baseline_value candidate_value confidence noise label failed",
     flag="flipped split identical",
 )
 CaseValues = pl.DataFrame  # sorted by case, so that no sum depends on the order of the rows
@@ -287,11 +289,13 @@ def _mean_length(*names: str) -> pl.Expr:
 
 def _judge_scores(table: CodedJudgments) -> pl.DataFrame:
     names = {"system": "candidate", "value": "candidate_value", "length": "candidate_length"}
-    return score_values(table).rename(names)
+    return with_ranges(score_values(table), table).rename(names)
 
 
 def _scores(values: pl.DataFrame, quantities: Sequence[Quantity]) -> CaseTable:
-    worst = _filled(pl.col("candidate_value"), "known", _scale_end(quantities, best=False))
+    worst = _filled(
+        pl.col("candidate_value"), "known", pl.coalesce("lowest", _scale_end(quantities, best=False))
+    )
     by_judge = _shaped(values.with_columns(kind=pl.lit("score"), worst=worst), "judge")
     cases = _with_overall(_score_panel(by_judge, quantities), quantities)
     return CaseTable(
@@ -307,9 +311,17 @@ def _differences(values: pl.DataFrame, baseline: str, quantities: Sequence[Quant
         return pl.when(old.is_not_null() | new.is_not_null()).then(difference.round(DIGITS))
 
     worst = if_either(new.fill_null(lowest) - old.fill_null(highest))
-    of_trials = if_either(_filled(new, "known", lowest) - _filled(old, "known_right", highest))
+    least, most = pl.coalesce("lowest", lowest), pl.coalesce("highest_right", highest)
+    of_trials = _filled(new, "known", least) - _filled(old, "known_right", most)
+    # The items that were answered may show a loss though neither side has a score, unless both are one text.
+    is_partial = (pl.col("partial") | pl.col("partial_right")) & pl.col("asked").ne_missing(
+        pl.col("asked_right")
+    )
+    of_trials = pl.when(is_partial).then(of_trials.round(DIGITS)).otherwise(if_either(of_trials))
     by_judge = _paired_with_baseline(values, baseline)
-    by_judge = by_judge.with_columns(worst=pl.when("asked_both").then(of_trials))
+    by_judge = by_judge.with_columns(
+        worst=pl.when("asked_both").then(of_trials), whole_loss=pl.col("lowest") - most
+    )
     cases = _score_panel(by_judge[[*CASE_SCHEMA, "judge"]], quantities)
     difference = (new - old).round(DIGITS)
     is_weighted = _is_weighted_overall(quantities)
@@ -346,8 +358,10 @@ def _paired_with_baseline(values: pl.DataFrame, baseline: str) -> pl.DataFrame:
         )
         for (candidate,), new in by_system.items()
     ]
-    frames = paired or [values.clear().with_columns(known_right="known")]
-    return pl.concat(_shaped(frame, "judge", "asked_both", "known", "known_right") for frame in frames)
+    sided = ["known", *RANGES_SCHEMA]
+    frames = paired or [values.clear().with_columns(pl.col(sided).name.suffix("_right"))]
+    extra = ("judge", "asked_both", *sided, *(f"{name}_right" for name in sided))
+    return pl.concat(_shaped(frame, *extra) for frame in frames)
 
 
 def _with_identical(cases: CaseValues, table: CodedJudgments, baseline: str) -> CaseValues:
@@ -370,7 +384,13 @@ def _score_panel(by_judge: pl.DataFrame, quantities: Sequence[Quantity]) -> Case
     if by_judge.n_unique(["criterion", "judge"]) == by_judge["criterion"].n_unique():
         return by_judge.drop("judge")
     both = pl.all_horizontal(pl.col(_CASE_VALUES).is_not_null())
-    averaged = ("confidence", "worst", *_CASE_VALUES, *(f"{name}_of_both" for name in _CASE_VALUES))
+    averaged = (
+        "confidence",
+        "worst",
+        "whole_loss",
+        *_CASE_VALUES,
+        *(f"{name}_of_both" for name in _CASE_VALUES),
+    )
     cases = (
         by_judge.with_columns(pl.when(both).then(pl.col(_CASE_VALUES)).name.suffix("_of_both"))
         .group_by(CASE_KEY)

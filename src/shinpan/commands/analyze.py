@@ -20,9 +20,9 @@ from shinpan.data.labels import read_labels
 from shinpan.data.stale_labels import CurrentSetup
 from shinpan.data.table import errors_located_in
 from shinpan.errors import InputError
-from shinpan.judgments import BATTLE, BY_A_MODEL, MUST_PASS, OVERALL, Judgment, Judgments
+from shinpan.judgments import BATTLE, BY_A_MODEL, MUST_PASS, OVERALL, Judgment, Judgments, read_details
 from shinpan.messages import listed, message
-from shinpan.methods.registry import computed_judgments, methods_for, needs_a_judge, specs_in_use
+from shinpan.methods.registry import computed_judgments, items_of, methods_for, needs_a_judge, specs_in_use
 from shinpan.reports.exports import REPORT_FILES, result_of, write_reports
 from shinpan.result import Result
 from shinpan.run_record import RunFacts, RunOrigin, RunRecord
@@ -148,6 +148,7 @@ def load_recorded(
             cut_short=facts.cut_short,
             labelled=facts.labelled,
             left_out=facts.left_out,
+            item_rules=facts.item_rules,
             controls=facts.controls,
             unshared=facts.unshared,
             unapplied=facts.unapplied,
@@ -168,9 +169,12 @@ def load_recorded(
     with errors_located_in(source.rows):
         table = with_measures(recorded.table, rules.measures, exported=bool(recorded.exported.rules))
     if plan:
-        can_judge = plan.judges or not needs_a_judge(plan.judging)
-        table, stale = _without_stale(table, _current_hashes(plan)) if can_judge else (table, 0)
-        facts, cases, labels = structs.replace(facts, stale=stale), cases or plan.cases, plan.labels
+        can_judge = plan.judges or not needs_a_judge(plan.judging, plan.cases)
+        table, stale = (
+            _without_stale(_by_items(table, plan), _current_hashes(plan)) if can_judge else (table, 0)
+        )
+        facts = structs.replace(facts, stale=stale, item_rules=plan.item_rules)
+        cases, labels = cases or plan.cases, plan.labels
         warnings += plan.warnings
     if source.labels is not None:
         read = read_labels(
@@ -236,6 +240,27 @@ def _without_stale(table: Judgments, current: set[str | None]) -> tuple[Judgment
         cause=pl.when(stale).then(pl.lit("stale")).otherwise("cause"),
     )
     return emptied, table.filter(stale).height
+
+
+def _by_items(table: Judgments, plan: Plan) -> Judgments:
+    """Outdate the hash of each row whose items have changed. A request holds neither points nor checks."""
+    criteria, cases = (
+        {each.name: each for each in plan.judging.criteria if each.items},
+        {c.id: c for c in plan.cases},
+    )
+
+    def has_changed(id: str, criterion: str, details: str | None) -> bool:
+        if criterion not in criteria or id not in cases or not (then := read_details(details).items):
+            return False
+        blank = (structs.replace(each, met=None, evidence=None, verified=None) for each in then)
+        return tuple(blank) != items_of(criteria[criterion], cases[id])
+
+    if not criteria:
+        return table
+    changed = pl.Series(
+        [has_changed(*row) for row in table["id", "criterion", "details"].rows()], dtype=pl.Boolean
+    )
+    return table.with_columns(hash=pl.when(changed).then(pl.lit("stale")).otherwise("hash"))
 
 
 def _current_hashes(plan: Plan) -> set[str | None]:

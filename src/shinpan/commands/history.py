@@ -12,7 +12,7 @@ from shinpan.analysis.changes import RunValues, changes_between, run_values
 from shinpan.commands.arguments import suite_of
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import CHECK, Judgments
-from shinpan.methods.registry import computed_judgments
+from shinpan.methods.registry import computed_judgments, methods_with_items
 from shinpan.providers.secrets import secrets_in_environment
 from shinpan.reports.exports import (
     HISTORY_FILE,
@@ -34,7 +34,7 @@ from shinpan.runner.overwriting import (
 )
 from shinpan.runner.plan import store_path
 from shinpan.runner.planning import check_models, plan_from_store, plan_of, with_outputs_only
-from shinpan.runner.questions import stored_exchanges
+from shinpan.runner.questions import stored_exchanges, stored_judgments
 from shinpan.runner.saved_runs import RunName, find_run, pin_of, with_secrets_masked
 from shinpan.runner.session import Session
 from shinpan.store import Store, last_output, list_runs, load_run
@@ -135,8 +135,15 @@ def show(suite: Suite, case_id: str | None, store: FilePath | None = None) -> Tr
             (judge.name, list(stored_exchanges(plan.judging, judge, [case], session.store)))
             for judge in session.judges
         ]
-    checks = [row for row in computed_judgments(plan.judging, case) if row.method == CHECK]
-    return Transcript(case, systems, checks, judges, secrets_in(suite))
+        rows = [
+            row
+            for each in session.judges
+            for row in stored_judgments(plan.judging, each, case, session.store)
+        ]
+    rows += computed_judgments(plan.judging, case)
+    checks = [row for row in rows if row.method == CHECK]
+    checklists = [row for row in rows if row.method in methods_with_items()]
+    return Transcript(case, systems, checks, judges, secrets_in(suite), checklists, plan.rules.baseline)
 
 
 def past_run(suite: Suite | None, store: FilePath | None, number: RunName | None) -> RunRecord:

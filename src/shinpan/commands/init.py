@@ -32,7 +32,7 @@ from shinpan.suite.templates import (
     suite_text,
     template_for,
 )
-from shinpan.suite.validate import duplicate_systems
+from shinpan.suite.validate import duplicate_systems, methods_in
 from shinpan.suite.yaml_file import parse_yaml
 from shinpan.systems.checkout import setup_for
 from shinpan.systems.model import template_text, variables_in
@@ -92,6 +92,7 @@ def init(files: Sequence[Path], path: Path, options: InitOptions, *, force: bool
     baseline = options.baseline or _baseline(systems, options)
     uses, gives_only_text = other_uses(column_names(cases)), bool(options.model)
     template = options.template or template_for(cases, () if gives_only_text else uses)
+    template = "checklist" if guessed.items and not options.template else template
     if template == "agent" and "policy" in uses and not any(case.context for case in cases):
         keys["columns"] = keys.get("columns", {}) | {"context": uses["policy"]}
     named = keys.get("columns", {}).values()
@@ -99,7 +100,7 @@ def init(files: Sequence[Path], path: Path, options: InitOptions, *, force: bool
     outputs = ("".join(each.text for each in case.outputs.values()) or case.input for case in cases)
     language = options.language or language_of(list(outputs))
     values = _found_checks(cases, uses, baseline, runs_code=options.runs and not gives_only_text)
-    values["unused"] = unused
+    values["unused"], values["items"] = unused, guessed.items
 
     def drafted(**more: bool) -> tuple[str, Suite]:
         text = suite_text(template, language, keys, baseline, options.judge_keys, **values, **more)
@@ -179,13 +180,14 @@ def _open_suite(guessed: GuessedSource, options: InitOptions, folder: Path) -> s
     by_file = [name for name in data if name != QUESTIONS] if isinstance(data, Mapping) else []
     systems = by_file or list(guessed.keys.get("systems", ()))
     return suite_text(
-        options.template or "general",
+        options.template or ("checklist" if guessed.items else "general"),
         options.language or language_of([str(guessed.head.table.head(5).rows())]),
         {**guessed.keys, "data": _relative_data(data, folder)},
         options.baseline or (guess_baseline(systems) if len(systems) > 1 else None),
         options.judge_keys,
         open=guessed.guess.open,
         unused=guessed.unused,
+        items=guessed.items,
     )
 
 
@@ -315,6 +317,8 @@ def _column_lines(guessed: GuessedSource, unused: Mapping[str, str | None]) -> I
     for name, column in guessed.fields.items():
         if not (guessed.head.shape and column == name):
             yield f"  {name}: the column '{column}'"
+    if guessed.items:
+        yield f"  checklist: the column '{guessed.items}'"
     for column, holds in guessed.guess.refused.items():
         yield f"  not an output: '{column}', which holds {holds}"
     for column in guessed.guess.no_ids:
@@ -384,7 +388,7 @@ def _origin(suite: Suite, system: str) -> str:
 
 def _advice_lines(suite: Suite, path: Path, source: TriedSource, systems: Sequence[str]) -> Iterator[str]:
     yield from (f"Warning: {warning.en}" for warning in source.read.warnings)
-    yield METHODS[suite.method].advice
+    yield METHODS[suite.method if suite.method in methods_in(suite) else methods_in(suite)[0]].advice
     if len(systems) > 2 and suite.baseline:
         yield "To name the best of them, and not hold each against the baseline, remove `baseline`."
     elif len(systems) > 2:

@@ -1,5 +1,6 @@
 """Guessing the keys that say where a suite's cases are, for `shinpan init`, and trying them on the files."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,12 +29,20 @@ from shinpan.data.judgment_files import file_names
 from shinpan.data.layouts import CELLS
 from shinpan.data.table import ROW, TextTable, errors_located_in, headers
 from shinpan.errors import InputError
+from shinpan.methods.items import BadItems, items_in
 from shinpan.suite.schema import CaseSource
-from shinpan.text import fold
+from shinpan.text import fold, words
 from shinpan.text_file import Rows
 
 _LOG_SAMPLE = 500  # cases of each system, where large logs are compared
 _MOST_READ = 5_000  # cases, to choose a template and its checks
+_CHECKLIST = re.compile("checklist|チェックリスト|(チェック|確認|採点|評価)項目")
+# These may as well hold a scale's levels, or the things that a customer ordered.
+_MAY_BE_A_CHECKLIST = re.compile(
+    "rubrics?|criteria|items|requirements|assertions|ルーブリック|(評価)?観点|要件"
+)
+_HAS_POINTS = re.compile(r"""["'](points|must_pass)["']\s*:|["']criterion["']\s*:""")
+_LIKE_A_LEVEL = re.compile(r"(?im)^\W*(score|level)?\s*\d+\s*([:：=]|点|points?\b)")
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,7 @@ class GuessedSource:
     keys: Mapping[str, Any]  # of a suite: `data`, `columns`, `systems` and so on
     head: ShapedTable  # the first rows of the first file that has outputs
     guess: Guess
+    items: str | None = None  # the column of checklists
 
     @cached_property
     def fields(self) -> dict[str, str]:
@@ -55,6 +65,7 @@ class GuessedSource:
         """The columns of text that never reach the judge, each with the free field that its name suggests."""
         table, guess = self.head.table, self.guess
         used = {*self.fields.values(), *guess.systems.values(), *self.head.consumed, *self.head.measures}
+        used |= {self.items} if self.items else set()
         used |= {key for name in used for key in keys_in(name)}
         used |= {name for names in guess.open.values() for name in names}
         used |= {name for use, name in other_uses(headers(table)).items() if use != "policy"}
@@ -95,8 +106,15 @@ def guess_source(
     inputs = filled_columns(head.table, "input")
     if not inputs and {"score", "winner"} & set(map(fold, headers(head.table))):
         raise InputError(f"{first}: it holds judgments, which need no suite. Run: shinpan analyze {first}")
+    items = _checklist_column(head.table, [input, *outputs, *inputs, *head.columns.values()])
     with errors_located_in(first):
-        guess = guess_columns(head.table, input, outputs, head.columns, to_run=bool(running))
+        guess = guess_columns(
+            head.table.drop(pl.selectors.by_name(items or ())),
+            input,
+            outputs,
+            head.columns,
+            to_run=bool(running),
+        )
     columns = dict(guess.columns)
     input_column = columns.get("input") or next(iter(inputs), "input")
     if by_system or head.shape == TRACES:
@@ -107,7 +125,32 @@ def guess_source(
             guess = replace(guess, no_ids=[columns.pop("id")])
     guessed = {"columns": columns, "systems": guess.systems | to_run(input_column)}
     keys = {"data": probe.data, **{key: value for key, value in guessed.items() if value}, **reading}
-    return GuessedSource(keys, head, replace(guess, columns=columns))
+    return GuessedSource(keys, head, replace(guess, columns=columns), items)
+
+
+def _checklist_column(table: TextTable, taken: Sequence[str | None]) -> str | None:
+    """Find a column whose name says that it holds checklists, or whose cells do."""
+
+    def holds_items(name: str, cell: str) -> bool:
+        try:
+            items = items_in(cell)
+        except BadItems:
+            return bool(_CHECKLIST.search(fold(name)))  # the suite's check will name the case
+        if _CHECKLIST.search(fold(name)) or _HAS_POINTS.search(cell):
+            return True
+        is_a_list = len(items) > 1 or cell.lstrip().startswith("[")
+        has_sentences = any(item.check or len(words(item.text)) > 2 for item in items)
+        is_named_so = _MAY_BE_A_CHECKLIST.fullmatch(fold(name))
+        return bool(is_named_so and is_a_list and has_sentences and not _LIKE_A_LEVEL.search(cell))
+
+    for name in (name for name in headers(table) if name not in taken and is_prose(table[name])):
+        cells = table[name].drop_nulls().head(50)
+        is_named = _CHECKLIST.search(fold(name)) or _MAY_BE_A_CHECKLIST.fullmatch(fold(name))
+        if (is_named or not looks_like_output(name)) and 2 * sum(
+            holds_items(name, cell) for cell in cells
+        ) >= len(cells):
+            return name
+    return None
 
 
 def try_source(keys: Mapping[str, Any]) -> TriedSource:

@@ -35,7 +35,7 @@ from shinpan.data.table import (
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import METRIC, OVERALL, SCHEMA, Judgments, Kind
 from shinpan.messages import message
-from shinpan.methods.registry import METHODS
+from shinpan.methods.registry import METHODS, methods_with_items
 from shinpan.text import Text, fold, short
 
 DraftTable = pl.DataFrame  # on its way to being Judgments: it has ROW, and not every cell is typed or checked
@@ -46,7 +46,9 @@ ORIGINAL_ID = "original_id"  # after --pair-by, the id that the file gave
 IS_SCORE, IS_VERDICT = pl.col("kind") == "score", pl.col("kind") == "verdict"
 IS_MISSING = pl.col("score").is_null() & pl.col("winner").is_null()
 IS_UNREADABLE = IS_MISSING & pl.col(WRITTEN).is_not_null()
-OUT_OF_RANGE = IS_SCORE & ~pl.col("score").is_between("scale_min", "scale_max")
+# A checklist's negative points may take its score below the scale.
+_MAY_BE_NEGATIVE = pl.col("method").is_in(methods_with_items()).fill_null(False) & (pl.col("score") < 0)
+OUT_OF_RANGE = IS_SCORE & ~pl.col("score").is_between("scale_min", "scale_max") & ~_MAY_BE_NEGATIVE
 
 _REASONS = ("reason", "reasoning", "explanation", "justification", "rationale", "理由", "raw")
 _NUMBERS = [name for name, kind in SCHEMA.items() if kind.is_numeric() and name != "score"]

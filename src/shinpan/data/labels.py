@@ -14,6 +14,7 @@ from shinpan.data.cells import as_id, is_score, trimmed, typo_warnings, typos, w
 from shinpan.data.columns import ONLY_SYSTEM, SIDES, absent_field
 from shinpan.data.files import FORMATS, format_of, read_table, unescaped
 from shinpan.data.importers.benchmarks import from_benchmark
+from shinpan.data.item_labels import checklists_in, gathered, scored_by_items, with_item_answers
 from shinpan.data.judgment_rows import (
     IS_SCORE,
     IS_UNREADABLE,
@@ -118,7 +119,13 @@ def read_labels(
         table = table.with_columns(pl.struct(_TYPED).struct.json_encode().alias(_AS_WRITTEN))
         table = with_named_winners(_with_sides(_with_system(table, systems), cases, systems, judged))
         table = _with_criterion(table, scales, setup.scored)
-        table, stale, of_stale = _without_stale(table, cases, systems, setup)
+        table, stale, of_stale = _without_stale(gathered(table, _AS_WRITTEN), cases, systems, setup)
+        checklists = setup.checklists or ({} if judged is None else checklists_in(judged))
+        table, of_other_items = scored_by_items(table, checklists)
+        if of_other_items:
+            reason = message("data.stale_reason.items")
+            stale += of_other_items
+            of_stale.append(message("data.labels.stale", count=len(of_other_items), reason=reason))
         table = with_scales(table, setup.scales)
         _refuse_unusable(table)
         as_written = table[_AS_WRITTEN]
@@ -145,6 +152,7 @@ def without_copies(labels: Judgments) -> tuple[Judgments, list[Text]]:
 def _from_table(source: Rows, case_file: _CaseRows) -> TextTable:
     table = with_usual_names(from_benchmark(read_table(source, SCHEMA)).table, ["rater", "errors"])
     table = unescaped(table, source) if "hash" in table else table
+    table = with_item_answers(table)
     require_values(table, "score", "winner", "errors", "details")
     if "id" not in table:
         raise absent_field("id", headers(table))

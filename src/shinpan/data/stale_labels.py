@@ -19,7 +19,7 @@ from shinpan.cases import Case, blind_order, label_hash, shown_hash, systems_of
 from shinpan.data.cells import name_key, number_in
 from shinpan.data.table import TableError, cell_text, json_text
 from shinpan.data.transcripts import as_transcript
-from shinpan.judgments import CHECK, CHOSEN_FLAG, Details, Judgment, Seen, Winner, read_details
+from shinpan.judgments import CHECK, CHOSEN_FLAG, Details, Item, Judgment, Seen, Winner, read_details
 from shinpan.messages import message, section
 from shinpan.text import Text, fold
 
@@ -31,6 +31,17 @@ Conditions = Mapping[str, Sequence[str]]
 _PastCases = Callable[[], Mapping[str, Sequence[Case]]]  # by id, the cases of saved runs; read only if needed
 
 
+class Checklist(Struct, frozen=True):
+    """The items that one output is held to. Those that are checks have their answers."""
+
+    method: str
+    items: tuple[Item, ...]
+    is_empty: bool  # the output is
+
+
+Checklists = Mapping[str, Callable[[str, str], Checklist | None]]  # by criterion, and then by id and system
+
+
 @dataclass(frozen=True)
 class CurrentSetup:
     """The settings that a label must still match, and how to find the texts that it was given on."""
@@ -38,6 +49,7 @@ class CurrentSetup:
     scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     questions: Mapping[tuple[str, str], Conditions] | None = None  # by kind and criterion, from a suite
     error_names: Collection[str] = ()  # the types and severities that an error may have
+    checklists: Checklists = field(default_factory=dict)
     seed: int = 0
     scored: Sequence[str] = ()  # the criteria that a score which names none may be about
     past_cases: Callable[[frozenset[str]], Mapping[str, Sequence[Case]]] = lambda _: {}

@@ -369,6 +369,15 @@ def _key_problems(check: Check) -> Iterator[str]:
             yield f"has a `json_schema` that cannot be used: {fault}."
 
 
+def literal_problems(check: Check) -> Iterator[str]:
+    """Yield what is wrong with a check that has each expected value in place of its column's name."""
+    yield from _key_problems(check)
+    for key, cell in check.columns.items():
+        read, form = _READERS.get(key, (str, ""))
+        if not cell.strip() or read(cell) is None:
+            yield f"has a `{key}` that cannot be used: '{short(cell)}'. Write it as {form or 'a value'}."
+
+
 def _pattern_problems(check: Check) -> Iterator[str]:
     for key in ("pattern", "forbidden_pattern", "extract"):
         if (pattern := getattr(check, key)) is None:

@@ -350,6 +350,8 @@ def _reworded(criterion: Criterion, reword: Callable[[str], str]) -> Criterion:
     changes: dict[str, object] = {"description": reword(criterion.description)}
     if criterion.steps != "auto":
         changes["steps"] = tuple(map(reword, criterion.steps))
+    if isinstance(criterion.items, tuple):
+        changes["items"] = tuple(_reworded_item(each, reword) for each in criterion.items)
     if rubric := criterion.rubric:
         levels = (
             each.changed(
@@ -367,6 +369,13 @@ def _reworded(criterion: Criterion, reword: Callable[[str], str]) -> Criterion:
             guidelines=tuple(map(reword, rubric.guidelines)),
         )
     return criterion.changed(**changes)
+
+
+def _reworded_item(item: str | Mapping[str, Any], reword: Callable[[str], str]) -> object:
+    if isinstance(item, str):
+        return reword(item)
+    texts = {key: text for key in ("text", "criterion") if isinstance(text := item.get(key), str)}
+    return {**item, **{key: reword(text) for key, text in texts.items()}}
 
 
 def record(properties: Mapping[str, Schema]) -> Schema:

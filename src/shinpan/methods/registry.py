@@ -8,15 +8,16 @@ from msgspec.structs import replace
 
 from shinpan.calls import SYSTEM_FAILED
 from shinpan.cases import Case
-from shinpan.judgments import NO_OUTPUT, NOT_MADE, Details, Judgment
-from shinpan.methods import checks, errors, facts, listwise, pairwise, score
+from shinpan.judgments import NO_OUTPUT, NOT_MADE, Judgment, read_details, with_details
+from shinpan.methods import checklist, checks, errors, facts, listwise, pairwise, score
+from shinpan.methods.items import Items, lowest_score
 from shinpan.methods.prompting import settle_rows
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion
 
 METHODS: dict[str, MethodSpec] = {
-    each.SPEC.name: each.SPEC for each in (score, pairwise, listwise, errors, facts, checks)
+    each.SPEC.name: each.SPEC for each in (score, pairwise, listwise, errors, facts, checklist, checks)
 }
 
 Item = TypeVar("Item")
@@ -38,8 +39,29 @@ def specs_in_use(settings: JudgingSettings) -> list[MethodSpec]:
     return [METHODS[name] for name in settings.methods]
 
 
-def needs_a_judge(settings: JudgingSettings) -> bool:
-    return any(spec.bind for spec in specs_in_use(settings))
+def methods_with_items() -> list[str]:
+    return [name for name, spec in METHODS.items() if spec.items_of]
+
+
+def items_of(criterion: Criterion, case: Case) -> Items:
+    read = method_of(criterion).items_of
+    return read(criterion, case) if read else ()
+
+
+def asks_a_judge(criterion: Criterion, case: Case) -> bool:
+    items = items_of(criterion, case)
+    return bool(method_of(criterion).bind) and not (items and all(item.check for item in items))
+
+
+def needs_a_judge(settings: JudgingSettings, cases: Sequence[Case] | None = None) -> bool:
+    """Say whether a judge may be asked. Only the `cases` can show that all of their items are checks."""
+    return any(
+        cases is None
+        or not spec.items_of
+        or any(asks_a_judge(each, case) for each in settings.criteria_of(spec.name) for case in cases)
+        for spec in specs_in_use(settings)
+        if spec.bind
+    )
 
 
 def methods_for(settings: JudgingSettings, judge: Judge, names: Iterable[str] = ()) -> Iterator[Method]:
@@ -58,9 +80,9 @@ def computed_judgments(settings: JudgingSettings, case: Case) -> Sequence[Judgme
 
 def _computed_rows(settings: JudgingSettings, case: Case) -> list[Judgment]:
     computed = [(compute, each) for each in settings.criteria if (compute := method_of(each).compute)]
-    rows = []
+    rows: list[Judgment] = []
     for system in settings.systems_for(case) if computed or settings.metrics else ():
-        rows += [compute(settings, criterion, case, system) for compute, criterion in computed]
+        rows += filter(None, (compute(settings, criterion, case, system) for compute, criterion in computed))
         rows += checks.metric_rows(settings.metrics, case, system)
     return settle_rows(case, rows)
 
@@ -95,7 +117,7 @@ def _settle_absent_output(row: Judgment, case: Case, settings: JudgingSettings) 
     elif unmade := [
         faults[name] for name in lacking if name in faults and faults[name].cause not in _SETTLED_CAUSES
     ]:
-        yield replace(row, cause=NOT_MADE, details=Details(message=unmade[0].described).as_cell())
+        yield with_details(replace(row, cause=NOT_MADE), message=unmade[0].described)
     elif not (case.trial and causes == {None} and row.kind == "score"):  # its system has fewer trials
         yield row
 
@@ -103,16 +125,17 @@ def _settle_absent_output(row: Judgment, case: Case, settings: JudgingSettings) 
 def _as_a_loss(row: Judgment, errors: dict[str, str], settings: JudgingSettings) -> Judgment:
     """Give a failed system the worst score, the last place, or the loss of its pair. Two failures tie."""
     row = replace(
-        row,
+        with_details(row, errors_of_systems=errors),
         cause=None,
         mode=SYSTEM_FAILED,
         confidence=1.0,
         reason=list(errors.values())[-1],
-        details=Details(errors_of_systems=errors).as_cell(),
     )
     if row.kind == "verdict":
         return replace(row, winner="tie" if len(errors) > 1 else "a" if row.system_b in errors else "b")
     if row.kind == "rank":
         return replace(row, score=float(len(settings.systems)))
+    if items := read_details(row.details).items:
+        return replace(row, score=lowest_score(items))
     lower_is_better = any(each.lower_is_better for each in settings.criteria if each.name == row.criterion)
     return replace(row, score=row.scale_max if lower_is_better else row.scale_min)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from shinpan.calls import Cause, Reply, Request
 from shinpan.cases import Case
-from shinpan.judgments import Judgment, Kind
+from shinpan.judgments import Item, Judgment, Kind
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Check, Criterion, ErrorSettings
 from shinpan.text import Language, Text
@@ -64,8 +64,9 @@ class Question(Struct, frozen=True):
 class Unreadable(Exception):
     """A reply holds no unambiguous answer. It is asked for again, and then is missing."""
 
-    def __init__(self, message: str, cause: Cause = "unreadable") -> None:
+    def __init__(self, message: str, cause: Cause = "unreadable", so_far: tuple[Judgment, ...] = ()) -> None:
         super().__init__(message)
+        self.so_far = so_far  # the question's blanks, with the part that the reply did answer
         self.cause = cause
 
 
@@ -83,8 +84,8 @@ class MethodSpec:
     kind: Kind  # of its judgments
     # A Method for each call that these criteria take. None where no judge is asked.
     bind: Callable[[JudgingSettings, Judge, Sequence[Criterion]], Iterable[Method]] | None
-    # Where no judge is asked: the judgment of one system's output.
-    compute: Callable[[JudgingSettings, Criterion, Case, str], Judgment] | None = None
+    # Where no judge is asked: the judgment of one system's output, or None if this case needs a judge.
+    compute: Callable[[JudgingSettings, Criterion, Case, str], Judgment | None] | None = None
     prompts: Path = BUNDLED_PROMPTS  # holds en/NAME.jinja and ja/NAME.jinja
     scale: tuple[int, int] | None = None  # where code computes the score, and no criterion chooses its scale
     needs_baseline: bool = False  # where there are two systems; three or more are ranked instead
@@ -92,6 +93,10 @@ class MethodSpec:
     # reasons, and a user's own prompt may ask for it in plain text.
     one_token_answer: bool = False
     lists_errors: bool = False  # the judge and the raters list errors, and code scores both lists
+    # A case's items, where the judge and the raters answer those. Their points may take a score below zero.
+    items_of: Callable[[Criterion, Case], tuple[Item, ...]] | None = None
+    # The criterion as it is told to the model that spoils an output for a control.
+    for_spoiling: Callable[[Criterion, Case, Language], Criterion] = lambda criterion, case, _: criterion
     criterion_key: str | None = None  # a criterion that has this key uses this method, and must have it
     own_keys: Mapping[str, str] = field(default_factory=dict)  # suite keys, and why each is wrong without it
     problems: Callable[[JudgingSettings, Sequence[Case]], Iterable[str]] = lambda settings, cases: ()

@@ -15,7 +15,7 @@ from shinpan.reports.blocks import (
     numerals,
     outcome_badge,
 )
-from shinpan.reports.words import Words, count, interval, percent
+from shinpan.reports.words import Words, count, interval, one_line, percent
 from shinpan.result import Comparison, Result, RuleOutcome, comparison_style, ratio_style, score_style
 
 _COLUMNS = ("subject", "system", "before", "after", "change", "interval", "gain_bar", "scale_bar", "outcome")
@@ -116,6 +116,7 @@ def _guard_rows(result: Result, say: Words) -> Iterator[Row]:
         if each.guard == "verdict":
             continue  # it is its criterion's own row
         names = {"criterion": say.criterion(each.criterion or ""), "task": each.task or "-"}
+        names["item"] = one_line(each.item or "", 60)
         if each.after is not None:
             style = percent if each.scale[1] == 1 else score_style(each.scale)
             figures = numerals(style, before=each.before, after=each.after)

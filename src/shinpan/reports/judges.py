@@ -25,6 +25,7 @@ from shinpan.reports.blocks import (
     numerals,
     tabulate,
 )
+from shinpan.reports.items import item_agreement_tables
 from shinpan.reports.words import (
     Words,
     count,
@@ -318,6 +319,7 @@ def _judge_tables(judge: JudgeAudit, say: Words) -> list[Table]:
     kappa = [] if judge.order_kappa is None else [say("audit.order_kappa", kappa=number(judge.order_kappa))]
     return [
         *_people_tables(say("audit.people"), judge.agreement, say),
+        *item_agreement_tables(judge.items, say),
         *(replace(table, notes=(*table.notes, *kappa)) for table in _position_tables(positions, say)),
         *_probe_tables(judge, say),
         *_bias_tables(judge, say),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from shinpan.calls import Failure, Outcome, Reply, Request
 from shinpan.cases import Case
 from shinpan.data.transcripts import read_judged_output
-from shinpan.judgments import Judgment
+from shinpan.judgments import Item, Judgment, read_details
 from shinpan.messages import message
 from shinpan.methods.checks import awaits_function
 from shinpan.methods.spec import Question
@@ -99,6 +99,8 @@ class Transcript:
     checks: Sequence[Judgment]
     judges: Sequence[tuple[str, Asked]]
     secrets: frozenset[str]  # which the report masks
+    checklists: Sequence[Judgment] = ()  # their rows, as far as the store has the answers
+    baseline: str | None = None
 
 
 def transcript_report(transcript: Transcript) -> Report:
@@ -107,6 +109,7 @@ def transcript_report(transcript: Transcript) -> Report:
         *(part for system, trials in transcript.systems for part in _system_parts(system, trials, case)),
         *_check_parts(transcript.checks, case),
         *(part for judge, asked in transcript.judges for part in _judge_parts(judge, asked, case)),
+        *(part for row in transcript.checklists for part in _item_parts(row, transcript)),
     ]
     return Report(Words("en"), [blocks.Verbatim(masked_text(part, transcript.secrets)) for part in parts])
 
@@ -156,6 +159,29 @@ def _judge_parts(judge: str, asked: Asked, case: Case) -> Iterator[str]:
         yield f"===== {judge} on {case.id}: {systems} ({trial}repeat {question.request.repeat})"
         for exchange in exchanges:
             yield from _exchange_parts(exchange)
+
+
+def _item_parts(row: Judgment, transcript: Transcript) -> Iterator[str]:
+    def items_of(system: str | None) -> Sequence[Item]:
+        own = (each for each in transcript.checklists if each.system == system)
+        asked = row.criterion, row.judge, row.trial, row.repeat
+        alike = (each for each in own if (each.criterion, each.judge, each.trial, each.repeat) == asked)
+        return next((read_details(each.details).items or () for each in alike), ())
+
+    which = [row.judge, row.trial is not None and f"trial {row.trial}", row.repeat and f"repeat {row.repeat}"]
+    about = f" ({', '.join(said)})" if (said := [each for each in which if isinstance(each, str)]) else ""
+    score = "no score" if row.score is None else f"{row.score:.3g}"
+    yield f"===== {row.criterion} of {row.system} on {row.id}{about}: {score}"
+    before = {each.text: each.is_kept for each in items_of(transcript.baseline)}
+    for number, item in enumerate(items_of(row.system), 1):
+        answer = {True: "met", False: "not met", None: "missing"}[item.met]
+        notes = ["must pass"] * item.must_pass + ["lost"] * (
+            item.is_kept is False and bool(before.get(item.text))
+        )
+        yield f"{number}. [{', '.join([answer, f'{item.points:+g}', *notes])}] {item.text}"
+        if item.evidence:
+            yield f"   {item.evidence}" + (" (not found in the case)" if item.verified is False else "")
+    yield ""
 
 
 def _exchange_parts(exchange: "Exchange") -> Iterator[str]:

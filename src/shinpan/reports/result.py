@@ -10,6 +10,7 @@ from shinpan.reports import blocks, edits, plots, tables
 from shinpan.reports.blocks import TONES, Badge, Block, Bullets, Footer, Group, Only, Report, Row, Table
 from shinpan.reports.cases import case_list, worst_case_tables
 from shinpan.reports.evidence import evidence_tables
+from shinpan.reports.items import lost_item_tables
 from shinpan.reports.judges import health_tables
 from shinpan.reports.words import Words, call_facts, count, suggest_commands, token_facts, usage_facts
 from shinpan.result import Edit, Result, SinceLastRun
@@ -31,6 +32,7 @@ class _Summary(Struct, frozen=True, kw_only=True):
     since: SinceLastRun | None
     is_only_since: bool  # nothing is gated, and the changes since the last run have every mean
     worst_cases: list[Table]  # one or none
+    lost_items: list[Table]  # the same
     advice: tuple[str, ...]
     commands: list[str]
     facts: list[str]
@@ -127,6 +129,7 @@ def _summarize(run: RunRecord | Result, say: Words) -> _Summary:
         worst_cases=[]
         if is_ranking or (is_only_since and since and since.cases)
         else worst_case_tables(result, cases, say),
+        lost_items=lost_item_tables(result, say),
         edits=(runs and runs.edits) or (),
         since=since,
         is_only_since=is_only_since,
@@ -197,6 +200,7 @@ def _summary_blocks(summary: _Summary, say: Words, page_edits: Sequence[Block] =
         Only(["page"], page_edits),
         Only(["markdown", "notebook"], [of_runs] if summary.edits else []),
         *(edits.since_blocks(summary.since, say) if summary.since else ()),
+        *summary.lost_items,
         *summary.worst_cases,
         Bullets(say("title.advice"), (*summary.advice, *summary.commands)),
         Only(["markdown", "notebook"], [Footer([say.sentences(summary.facts)])]),
@@ -227,6 +231,8 @@ def _in_terminal(summary: _Summary, room: _Room, say: Words) -> Iterator[Block]:
         yield Group("part", say("edit.title"), list(edits.edit_blocks(summary.edits, say, lines)))
     if summary.since:
         yield from edits.since_blocks(summary.since, say, lines=lines, rows=room.rows, cases=room.cases)
+    for table in summary.lost_items if room.cases else ():
+        yield table if room == _ALL else replace(table, rows=table.rows[: room.cases], notes=())
     for table in summary.worst_cases if room.cases else ():
         entries = [_case_lines(row) for row in table.rows[: room.cases]]
         yield blocks.Entries(table.title, entries, wraps=room == _ALL)

@@ -14,7 +14,7 @@ from shinpan.text import Language, Text, printable
 from shinpan.text_file import FilePath
 
 _UNKNOWN = "-"
-_CATALOGUE_FILES = ("reports", "edits", "cases_page", "history", "labelling")
+_CATALOGUE_FILES = ("reports", "edits", "cases_page", "history", "labelling", "checklist")
 # How a line of a reason starts where it lists an error: see `ListedError.summary` and `error_line`.
 _ERROR_NAMES = (
     re.compile(r"^(?P<issue_type>[\w -]{1,40}) \((?P<severity>\w{1,20})\): ", re.MULTILINE),

@@ -32,6 +32,7 @@ from shinpan.judgments import (
     judgments_table,
     read_details,
 )
+from shinpan.methods.items import judged_share
 from shinpan.methods.parsing import required_json, text_at, without_spaces
 from shinpan.methods.prompting import (
     TEMPERATURE_WITH_REPEATS,
@@ -42,7 +43,7 @@ from shinpan.methods.prompting import (
     record,
     with_room_for_a_list,
 )
-from shinpan.methods.registry import is_pass_fail, method_of, methods_for, specs_in_use
+from shinpan.methods.registry import asks_a_judge, is_pass_fail, method_of, methods_for, specs_in_use
 from shinpan.methods.spec import JudgingSettings, Method, Question, Unreadable
 from shinpan.result import Controls, ControlSource
 from shinpan.runner.plan import Plan, facts_of
@@ -105,11 +106,12 @@ class ControlRound:
         self, tests: Sequence[Tested], judged: Judged, systems: Collection[str]
     ) -> tuple[Controls, ...]:
         ids = set(judged.table.filter(pl.col("judge").is_not_null())["id"].unique())  # not past an early stop
-        originals = _originals_of(
-            [case for case in judged.cases if case.id in ids], systems, self.plan.rules.seed
-        )
+        cases = [case for case in judged.cases if case.id in ids]
         own = judged.table.filter(pl.col("system").is_in(list(systems)))
-        return tuple(await asyncio.gather(*(self._outcome(each, originals, own) for each in tests)))
+        outcomes = (
+            self._outcome(each, _originals_of(each, self.plan, cases, systems), own) for each in tests
+        )
+        return tuple(await asyncio.gather(*outcomes))
 
     async def _outcome(self, tested: Tested, originals: Sequence[Case], table: Judgments) -> Controls:
         calls, settings = self.calls, _settings(self.plan)
@@ -176,13 +178,13 @@ def control_requests(plan: Plan, judge: Judge, cases: Sequence[Case], store: Sto
     """Yield the most that controls would ask this judge. A rewrite has a stand-in until it is made."""
     settings = with_saved_steps(_settings(plan), judge, store)
     systems = [name for name in plan.judging.systems if name != plan.rules.baseline] or plan.judging.systems
-    originals = _originals_of(cases, systems, plan.rules.seed)
     for kind, criterion in _may_decide(plan, cases):
         tested = Tested(judge.name, kind, criterion)
         methods, criteria = _about(tested, methods_for(settings, judge)), _criteria(tested, settings)
         if _kept(store, judge, _note_name(tested, methods, criteria)):
             continue
         spoiled = []
+        originals = _originals_of(tested, plan, cases, systems)
         for each in _ways_to_spoil(originals, criteria, judge, settings.language):
             if isinstance(each.spoiled, Request):
                 yield each.spoiled
@@ -198,11 +200,13 @@ def copy_controls(source: Store, target: Store) -> None:
         target.remember(name, outcome)
 
 
-def _originals_of(cases: Sequence[Case], systems: Collection[str], seed: int) -> list[Case]:
+def _originals_of(tested: Tested, plan: Plan, cases: Sequence[Case], systems: Collection[str]) -> list[Case]:
     """Draw the outputs to spoil, whatever scores they got. In a small run, an output comes up again."""
+    own = [each for each in plan.judging.criteria if each.name == tested.criterion]
     written = (
-        (digest(seed, case.id, system), case, system)
+        (digest(plan.rules.seed, case.id, system), case, system)
         for case in cases
+        if all(asks_a_judge(each, case) for each in own)
         for system, output in case.outputs.items()
         if system in systems and output.text.strip()
     )
@@ -232,7 +236,9 @@ def _ways_to_spoil(
             for name in PLANTED_ERRORS:
                 output = ALTERATIONS[name](output, source_of(case, ORIGINAL)) or output
             yield _ToSpoil(case, "alterations", FailingOutput(output=output))
-        elif criterion is None or (criterion.name == criterion.method and not criterion.description):
+        elif criterion is None or (
+            criterion.name == criterion.method and not (criterion.description or criterion.items)
+        ):
             fails = built_in_fails(output)
             yield _ToSpoil(case, "built_in", FailingOutput(output=fails[turn % len(fails)]))
         else:
@@ -279,7 +285,7 @@ def _rewrite_request(
         "spoil",
         language,
         record({"spoiled_output": TEXT}),
-        criterion=fill_placeholders(criterion, case),
+        criterion=method_of(criterion).for_spoiling(fill_placeholders(criterion, case), case, language),
         material=case_variables(case, [ORIGINAL])["material"],
     )
     return (
@@ -314,6 +320,8 @@ def _of_scores(
     def mark(score: float | None, details: str | None) -> float:
         if spec.lists_errors:  # its score is per word, so a longer text would gain whatever the judge saw
             return -sum(weights[error.severity] for error in read_details(details).errors or ())
+        if spec.items_of:  # its checks would mark a control down whatever the judge saw
+            score = judged_share(read_details(details).items or ())
         return np.nan if score is None else -score if criterion.lower_is_better else score
 
     marks = np.array([mark(row.score, row.details) for row in controls])
@@ -424,6 +432,7 @@ def _may_decide(plan: Plan, cases: Sequence[Case]) -> Iterator[tuple[Literal["sc
             or (has_enough and each.name in gate.min)
             or gate.min.get(each.name) == each.scale[not each.lower_is_better]
             or each.max_failures is not None
+            or each.name in plan.item_rules
             or (facts.must_pass and is_pass_fail(each))
         ):
             yield "score", each.name

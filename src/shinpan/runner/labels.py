@@ -5,7 +5,7 @@ for the judge against the same labels, so a label that was given under other wor
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from shinpan.cases import Case, label_hash, sample_place
 from shinpan.data.cells import typo_warnings, with_one_spelling
 from shinpan.data.labels import Labels, read_labels, without_copies
 from shinpan.data.stale_labels import (
+    Checklist,
     Conditions,
     CurrentSetup,
     changed_text,
@@ -42,7 +43,8 @@ from shinpan.judgments import (
 )
 from shinpan.messages import message
 from shinpan.methods.errors import issue_types, score_errors
-from shinpan.methods.registry import method_of, specs_in_use
+from shinpan.methods.items import with_checks_answered
+from shinpan.methods.registry import items_of, method_of, specs_in_use
 from shinpan.methods.spec import JudgingSettings
 from shinpan.runner.plan import Plan, SuiteLabels
 from shinpan.store import Store, Tie, labelled_runs, latest_cases, load_labels, load_ties, past_cases
@@ -102,10 +104,31 @@ def current_setup(plan: Plan, store: Store | None) -> CurrentSetup:
         scales={criterion.name: criterion.scale for criterion in plan.judging.criteria},
         questions=questions_of(plan.judging),
         error_names=_error_names(plan.judging.errors),
+        checklists={each.name: _checklists(each, plan) for each in plan.judging.criteria if each.items},
         seed=plan.rules.seed,
         scored=_scored_by_a_judge(plan.judging.criteria),
         past_cases=cache(partial(past_cases, store, plan.name)) if store else CurrentSetup.past_cases,
     )
+
+
+def _checklists(criterion: Criterion, plan: Plan) -> Callable[[str, str], Checklist | None]:
+    by_id = {case.id: case for case in plan.cases}
+
+    def checklist(id: str, system: str) -> Checklist | None:
+        if (case := by_id.get(id)) is None or (output := case.outputs.get(system)) is None:
+            return None
+        items = with_checks_answered(items_of(criterion, case), output, plan.judging.language)
+        return Checklist(criterion.method or "", items, is_empty=not output.length)
+
+    return checklist
+
+
+def checklist_hash(label: Judgment, case: Case | None, criteria: Sequence[Criterion]) -> str:
+    """Hash the items that a label is about. Answers hold under other points, and a score does not."""
+    own = _criteria_behind(criteria, label.kind, label.criterion) if label.kind == "score" else ()
+    if not (items := [item for each in own for item in items_of(each, case)] if case else []):
+        return ""
+    return digest([item.text for item in items] if read_details(label.details).items else items)[-16:]
 
 
 def questions_of(settings: JudgingSettings) -> dict[tuple[str, str], Conditions]:
@@ -184,6 +207,8 @@ def _score_terms(errors: ErrorSettings, criterion: Criterion) -> Conditions:
         "scale": "{} to {}".format(*criterion.scale),
         "direction": "lower" if criterion.lower_is_better else "higher",
     }
+    if isinstance(criterion.items, tuple):
+        terms["items"] = digest(criterion.items)[-16:]
     if method_of(criterion).lists_errors:
         terms["error_names"] = passages_fingerprint(sorted(_error_names(errors)))
         terms["must_include"] = passages_fingerprint(sorted(errors.must_include))
@@ -238,9 +263,17 @@ class LabelTies:
 
     def _ties_of(self, label: Judgment, plain_key: str) -> tuple[str, list[Tie], list[Tie]]:
         """Return a label's key, the ties that it has, and the first one if it has none."""
-        own = read_details(label.details).wording
-        key = digest(_subject(label), own) if label.hash else plain_key
-        ties = [*([Tie(wording=own)] if label.hash and own else []), *self._known.get(key, ())]
+        details = read_details(label.details)
+        key = digest(_subject(label), details.wording) if label.hash else plain_key
+        ties = [*self._known.get(key, ())]
+        if label.hash and details.wording:
+            own = Tie(wording=details.wording, checklist=details.checklist)
+            # One that does not say what its items were is tied to those of the run before it.
+            case = self._cases.get(label.id)
+            if not own.checklist and (now := checklist_hash(label, case, self.plan.rules.criteria)):
+                then = checklist_hash(label, self._last_run.get(label.id), self.plan.rules.criteria)
+                return key, ties, [] if ties else [structs.replace(own, checklist=then or now)]
+            ties.insert(0, own)
         return key, ties, [] if ties else self._first_tie(label)
 
     @cached_property
@@ -292,6 +325,8 @@ class LabelTies:
     def _change(self, label: Judgment, tie: Tie) -> str | None:
         """Return what has changed since the tie, as a key of `stale_reason` in messages/data.toml."""
         case, systems = self._cases.get(label.id), labelled_systems(label)
+        if tie.checklist and case and tie.checklist != checklist_hash(label, case, self.plan.rules.criteria):
+            return "items"
         if tie.seen is None or case is None:
             return None
         if not case.outputs.keys() >= set(systems):
@@ -313,6 +348,7 @@ class LabelTies:
         flags += ["reworded"] * self._is_reworded(label, tie) + ["assumed"] * tie.assumed
         label = structs.replace(label, flags=" ".join(flags) or None)
         case, systems = self._cases.get(label.id), labelled_systems(label)
+        label = _with_details(label, checklist=tie.checklist) if tie.checklist else label
         if label.hash:
             return _with_details(label, wording=tie.wording)
         if tie.assumed or case is None or not case.outputs.keys() >= set(systems):
@@ -369,12 +405,13 @@ def _sampled(labels: Judgments, rules: Rules) -> Iterator[tuple[_Question, str] 
 def _tie(label: Judgment, cases: Mapping[str, Case], criteria: Sequence[Criterion]) -> Tie | None:
     """Tie a label to these cases and criteria. One with a hash names its outputs itself."""
     wording = wording_of(criteria, label.kind, label.criterion)
-    if label.hash:
-        return Tie(wording=wording)
     case, systems = cases.get(label.id), labelled_systems(label)
+    checklist = checklist_hash(label, case, criteria)
+    if label.hash:
+        return Tie(wording=wording, checklist=checklist)
     if case is None or not case.outputs.keys() >= set(systems):
         return None
-    return Tie(wording=wording, seen=seen_of(case, systems), scale=_scale(label))
+    return Tie(wording=wording, seen=seen_of(case, systems), scale=_scale(label), checklist=checklist)
 
 
 def _subject(label: Judgment) -> Hashable:

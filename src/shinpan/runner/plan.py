@@ -75,6 +75,7 @@ class Plan:
     check_functions: Mapping[str, "UserFunction"] = field(default_factory=dict)  # by criterion
     left_out: int = 0  # cases beyond the limit
     must_pass_left_out: int = 0
+    item_rules: tuple[str, ...] = ()  # the checklists that have `must_pass` items
     run_name: str | None = None
     compared_runs: ComparedRuns | None = None  # where the baseline is a saved run
     saved_versions: Mapping[str, SystemVersion] = field(default_factory=dict)  # of the saved runs' systems
@@ -125,7 +126,10 @@ class Plan:
         judging = replace(
             self.judging, criteria=tuple(criteria), methods=tuple(methods), checks=(), metrics=()
         )
-        return replace(self, judging=judging, rules=self.rules.changed(criteria=criteria))
+        item_rules = tuple(each.name for each in criteria if each.name in self.item_rules)
+        return replace(
+            self, judging=judging, rules=self.rules.changed(criteria=criteria), item_rules=item_rules
+        )
 
 
 def store_path(suite: Suite | None, chosen: FilePath | None = None) -> Path:
@@ -164,6 +168,7 @@ def facts_of(plan: Plan, cases: Sequence[Case], *, has_all_outputs: bool = False
         labelled=plan.labels is not None and not plan.labels.is_empty(),
         label_warnings=plan.label_warnings,
         left_out=plan.left_out,
+        item_rules=plan.item_rules,
         must_pass=sum(case.must_pass for case in cases) + plan.must_pass_left_out,
     )
 

@@ -15,7 +15,7 @@ from shinpan.analysis.labels import check_labels_fit
 from shinpan.analysis.quantities import check_task_names
 from shinpan.cases import Case, systems_of
 from shinpan.conversations import STEPS, TOOL_CALLS
-from shinpan.data.cases import CasesRead
+from shinpan.data.cases import CasesRead, load_cases
 from shinpan.data.groups import given_in, groups_note, merged_groups, with_groups
 from shinpan.errors import InputError, choices_hint
 from shinpan.execution.budget import has_price
@@ -23,7 +23,7 @@ from shinpan.execution.calls import check_execution
 from shinpan.messages import message
 from shinpan.methods.checks import MAX_ROUGE_WORDS, check_problems, tool_call_problems
 from shinpan.methods.prompting import is_free_form, try_prompt
-from shinpan.methods.registry import METHODS, methods_for, needs_a_judge, specs_in_use
+from shinpan.methods.registry import METHODS, items_of, methods_for, needs_a_judge, specs_in_use
 from shinpan.methods.spec import JudgingSettings
 from shinpan.providers.spec import check_ready
 from shinpan.runner.function_ids import same_requests_warnings
@@ -38,7 +38,7 @@ from shinpan.suite.schema import ErrorSettings, ExecutionSettings, Rules, Suite
 from shinpan.suite.validate import baseline_problems, methods_in, unseen_problems, untested_problems
 from shinpan.systems.model import has_tools
 from shinpan.systems.system import Workspace, file_hash
-from shinpan.text import Text, is_longer_than, words
+from shinpan.text import Text, fold, is_longer_than, words
 from shinpan.text_file import FilePath
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ def with_outputs_only(plan: Plan) -> Plan:
 def check_models(plan: Plan, *, calling: bool = True) -> Plan:
     """Refuse judges and systems that cannot do the work. A dry run needs no keys, so it is not `calling`."""
     judges, execution = plan.judges_and_teacher, plan.execution
-    if not judges and needs_a_judge(plan.judging):
+    if not judges and needs_a_judge(plan.judging, plan.cases):
         raise InputError(
             f"The suite '{plan.name}' has no judge. Add one, such as `judge: openai:MODEL`, "
             'or `judge: "local:"` for the embedded one.'
@@ -223,6 +223,7 @@ def _checked_plan(sides: Sides, store: Path | None, limit: int | None) -> tuple[
         unshared=sides.unshared,
         unapplied=sides.unapplied,
         left_out=read.left_out + len(beyond),
+        item_rules=_item_rules(suite, read),
         must_pass_left_out=read.must_pass_left_out + sum(case.must_pass for case in beyond),
     )
     _check_systems(plan, systems, is_run=live is not None)
@@ -240,6 +241,17 @@ def _checked_plan(sides: Sides, store: Path | None, limit: int | None) -> tuple[
     # An early stop would leave the rules untested on the cases that the baseline lacks.
     rules = plan.rules.changed(stop_early=False) if sides.unshared else plan.rules
     return replace(plan, warnings=warnings, rules=rules), cases
+
+
+def _item_rules(suite: Suite, read: CasesRead) -> tuple[str, ...]:
+    """Return the checklists that have a `must_pass` item in any case, even one that `sample` left out."""
+    is_a_part = suite.items_columns and suite.sample and read.left_out
+    cases = load_cases(suite.changed(sample=None), suite.measures).cases if is_a_part else read.cases
+    return tuple(
+        criterion.name
+        for criterion in suite.criteria
+        if criterion.items and any(item.must_pass for case in cases for item in items_of(criterion, case))
+    )
 
 
 def _check_functions(suite: Suite) -> dict[str, "UserFunction"]:
@@ -260,7 +272,7 @@ def _given(suite: Suite, read: CasesRead, live: LiveSystems | None, case: Case) 
     """Return what the systems were given of a case. Of prompts on models, that is known exactly."""
     if live and not case.outputs and all(system.connect is None for system in live.systems):
         return tuple(system.request(case).key for system in live.systems)
-    things = given_in(case, read.given)
+    things = given_in(case, [name for name in read.given if fold(name) not in suite.items_columns])
     return things if suite.paired or things is None else (things, systems_of([case]))
 
 

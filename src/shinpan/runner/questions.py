@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Generic, TypeVar
 
 from msgspec import Struct, structs
@@ -11,7 +10,7 @@ from shinpan.calls import Failure, Outcome, Reply, Request, remedy
 from shinpan.cases import Case
 from shinpan.errors import ShinpanError
 from shinpan.execution.calls import Calls
-from shinpan.judgments import Details, Judgment
+from shinpan.judgments import Judgment, with_details
 from shinpan.methods.registry import methods_for
 from shinpan.methods.score import read_steps, steps_request
 from shinpan.methods.spec import JudgingSettings, Method, Question, Unreadable
@@ -24,7 +23,24 @@ _REMINDER = "\n\nYour last reply could not be read. Answer once, in exactly the 
 Tag = TypeVar("Tag")
 Value = TypeVar("Value")
 Progress = Callable[[str, float], None]  # a judge's name, and how many more cases it has just finished
-_Asked = tuple[Method, Question, float]  # with the question's share of its case
+
+
+class _Reader:
+    """Reads the attempts at one question in turn. What an incomplete reply did answer stands."""
+
+    def __init__(self, method: Method, question: Question) -> None:
+        self._method = method
+        self.question = question
+
+    def __call__(self, reply: Reply) -> Sequence[Judgment]:
+        try:
+            return self._method.read(self.question, reply)
+        except Unreadable as problem:
+            self.question = structs.replace(self.question, blanks=problem.so_far or self.question.blanks)
+            raise
+
+
+_Asked = tuple[_Reader, float]  # with the question's share of its case
 
 
 class Exchange(Struct, frozen=True):
@@ -59,19 +75,19 @@ async def judge_cases(
             planned = [(method, item) for method in methods for item in method.ask(case)]
             for method, item in planned:
                 if isinstance(item, Question):
-                    yield item.request, (method, item, 1 / len(planned))
+                    yield item.request, (_Reader(method, item), 1 / len(planned))
                 else:
                     rows.append(item)
                     progress(judge.name, 1 / len(planned))
 
     def settle(asked: _Asked, answer: Sequence[Judgment] | Failure, key: str, cost: float | None) -> None:
-        _, question, share = asked
-        filled = _missing(question, answer) if isinstance(answer, Failure) else answer
+        reader, share = asked
+        filled = _missing(reader.question, answer) if isinstance(answer, Failure) else answer
         for row in filled:
             rows.append(structs.replace(row, hash=key, cost=cost and cost / len(filled)))
         progress(judge.name, share)
 
-    await _ask(calls, judge, requests(), lambda asked, reply: asked[0].read(asked[1], reply), settle, reasks)
+    await _ask(calls, judge, requests(), lambda asked, reply: asked[0](reply), settle, reasks)
 
 
 async def prepared_methods(settings: JudgingSettings, judge: Judge, calls: Calls) -> list[Method]:
@@ -161,8 +177,8 @@ def reasked(request: Request, number: int) -> Request:
 
 
 def _missing(question: Question, failure: Failure) -> Sequence[Judgment]:
-    details = Details(message=failure.message or None).as_cell()
-    return [structs.replace(blank, cause=failure.cause, details=details) for blank in question.blanks]
+    blanks = (structs.replace(blank, cause=failure.cause) for blank in question.blanks)
+    return [with_details(blank, message=failure.message or None) for blank in blanks]
 
 
 def questions_for(
@@ -180,7 +196,19 @@ def stored_exchanges(
     """Yield each question that a run would ask, with what the store holds of it. No model is called."""
     settings = _with_saved_orders(with_saved_steps(settings, judge, store), store)
     for method, question in questions_for(settings, judge, cases):
-        yield question, _attempts(store, question.request, partial(method.read, question))
+        yield question, _attempts(store, question.request, _Reader(method, question))
+
+
+def stored_judgments(settings: JudgingSettings, judge: Judge, case: Case, store: Store) -> Iterator[Judgment]:
+    """Yield the rows that the stored replies give, and those that need none. No model is called."""
+    for method in methods_for(with_saved_steps(settings, judge, store), judge):
+        for asked in method.ask(case):
+            if isinstance(asked, Judgment):
+                yield asked
+                continue
+            reader = _Reader(method, asked)
+            reply = _attempts(store, asked.request, reader)[-1].reply
+            yield from reader(reply) if reply else reader.question.blanks
 
 
 def next_requests(

@@ -244,7 +244,8 @@ class Rounds:
     @cached_property
     def _has_rules(self) -> bool:
         gate, criteria = self._plan.rules.gate, self._plan.rules.criteria
-        return any(case.must_pass for case in self._plan.cases) or any(
+        is_marked = bool(self._plan.item_rules) or any(case.must_pass for case in self._plan.cases)
+        return is_marked or any(
             each.max_failures is not None or gate.min.get(each.name) == each.scale[not each.lower_is_better]
             for each in criteria
         )

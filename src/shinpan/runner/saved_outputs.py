@@ -16,6 +16,7 @@ from shinpan.errors import InputError
 from shinpan.runner.saved_runs import SavedSystem
 from shinpan.suite.schema import Suite
 from shinpan.systems.system import System
+from shinpan.text import fold
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,7 +76,8 @@ class _Matcher:
         counts = Counter(case.input for case in cases)
         self._by_id = {case.id: case for case in cases}
         self._by_input = {case.input: case for case in cases if counts[case.input] == 1}
-        self._columns = set(given) - _expected_columns(suite)
+        self._columns = {each for each in given if fold(each) not in suite.items_columns}
+        self._columns -= _expected_columns(suite)
         self._is_context_given = bool(suite.systems_to_run)  # beside a recorded output, it is the system's
 
     def match(self, case: Case, *, same_id: bool = False) -> Case | None:

@@ -33,7 +33,7 @@ from shinpan.suite.models import (
     UrlSystem,
     signed,
 )
-from shinpan.text import Language
+from shinpan.text import Language, fold
 
 USUAL_MARGIN = 0.1
 MOST_TRIALS = 100
@@ -214,7 +214,7 @@ class Criterion(SignedSettings):
     description: str = ""
     weight: float = Field(default=1.0, ge=0)
     scale: tuple[int, int] = (1, 5)
-    """Lowest and highest score. `errors` is always 0 to 100; `facts` and `check` are 0 to 1."""
+    """Lowest and highest score. `errors` is always 0 to 100; `facts`, `checklist` and `check` are 0 to 1."""
     method: str | None = None
     """The suite's method by default. A loaded suite has it filled in."""
     lower_is_better: bool = False
@@ -232,6 +232,8 @@ class Criterion(SignedSettings):
     """With false, its comparison with the baseline is shown and decides nothing."""
     fails: tuple[FailingOutput, ...] = ()
     """Outputs that plainly fail it, whatever the case. Before a pass, the judge must mark them down."""
+    items: str | tuple[str | dict[str, Any], ...] | None = None
+    """Makes this a checklist: the column of each case's items, or the items of all the cases."""
 
     @field_validator("fails", mode="before", json_schema_input_type=list[str | FailingOutput] | str)
     @classmethod
@@ -273,6 +275,8 @@ class Guards(Settings):
     """Under the `errors` method."""
     unsupported_claims: bool = True
     """Under the `facts` method."""
+    each_item: bool = True
+    """Of a checklist, where several cases share it."""
     verdict_in_output: bool = True
     """More outputs tell the judge what to answer."""
     labels: bool = True
@@ -358,6 +362,11 @@ class Rules(Design):
 
     def writes_margin_on(self, criterion: Criterion) -> bool:
         return criterion.has_own_margin or self.gate.margin != "auto"
+
+    @property
+    def items_columns(self) -> set[str]:
+        """The columns of checklists, without their case, width and spacing."""
+        return {fold(each.items) for each in self.criteria if isinstance(each.items, str)}
 
     @property
     def gates_latency(self) -> bool:

@@ -127,7 +127,8 @@ def _criterion_conflicts(criterion: Criterion, place: Place, *, alone: bool) -> 
         yield (*place, "name"), f"'{OVERALL}' names the combined result. Choose another name."
     for name, key in ((each.name, each.criterion_key) for each in METHODS.values()):
         if key and (spec.name == name) != (getattr(criterion, key) is not None):
-            yield place, f"`method: {name}` and a `{key}` go together. Add the {key}, or remove the method."
+            a_key = f"`{key}`" if key.endswith("s") else f"a `{key}`"
+            yield place, f"`method: {name}` and {a_key} go together. Add the {key}, or remove the method."
     if criterion.lower_is_better and spec.scale and spec.bind:
         yield (
             (*place, "lower_is_better"),
@@ -259,13 +260,13 @@ _IMAGE_COLUMN = re.compile(r"(?:images?|img|画像)(?:url|path|file|ファイル
 
 def unseen_problems(settings: JudgingSettings, cases: Sequence[Case], *, may_retrieve: bool) -> Iterator[str]:
     """Yield what the judge would be asked about and never shown. Code yet to be run `may_retrieve`."""
-    if not (cases and needs_a_judge(settings)):
+    if not (cases and needs_a_judge(settings, cases)):
         return
     for criterion in (each for each in settings.criteria if method_of(each).bind):
         yield from placeholder_problems(criterion, cases)
         if criterion.method not in settings.prompts:  # one's own prompt may show any column
             yield from _absent_blocks(criterion, cases, may_retrieve=may_retrieve)
-        is_bare = not (criterion.description or criterion.rubric or criterion.steps)
+        is_bare = not (criterion.description or criterion.rubric or criterion.steps or criterion.items)
         if is_bare and "-" in criterion.name and criterion.name in TEMPLATES:
             yield (
                 f"'{criterion.name}' is a template, and the judge would be sent only its name. Copy its "

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -59,6 +59,7 @@ from shinpan.systems.answers import (
 from shinpan.systems.model import bind_model, refuse_constant_templates, value_template
 from shinpan.systems.processes import Processes, open_processes, user_function
 from shinpan.systems.system import NAMED_VARIABLE, System, Workspace, file_hash, small_text, variables_in_use
+from shinpan.text import fold
 
 if TYPE_CHECKING:
     from shinpan.providers.http import Connection
@@ -102,7 +103,16 @@ def bind_system(name: str, keys: SystemKeys, workspace: Workspace, suite: Suite)
             system = _bind_command(name, keys, workspace, reader)
         case UrlSystem():
             system = _bind_url(name, keys, workspace, reader)
+    if columns := suite.items_columns:
+        request = system.request
+        system = replace(system, request=lambda case: request(_without_columns(case, columns)))
     return replace(system, keys=keys, made_from=system.made_from + reader.settings)
+
+
+def _without_columns(case: Case, hidden: Collection[str]) -> Case:
+    """Keep a checklist from the code that is held to it. Editing an item then outdates no output."""
+    columns = {name: cell for name, cell in case.columns.items() if fold(name) not in hidden}
+    return structs.replace(case, columns=columns, typed=tuple(each for each in case.typed if each in columns))
 
 
 def _code_system(

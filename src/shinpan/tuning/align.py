@@ -366,6 +366,7 @@ def _as_example(criterion: Criterion, output: LabelledOutput) -> LabelledExample
     case = output.case
     label = min(output.labels, key=lambda each: (each["reason"] is None, each["reason"] or ""))
     spec, errors = method_of(criterion), read_details(label["details"]).errors
+    note = "\n".join(filter(None, (_item_answers(label["details"]), label["reason"])))
     system, answer = output.system, dict[str, object]()
     if spec.compares and label["winner"] != "tie":
         system, loser = (label[f"system_{side}"] for side in ("ab" if label["winner"] == "a" else "ba"))
@@ -374,15 +375,21 @@ def _as_example(criterion: Criterion, output: LabelledOutput) -> LabelledExample
         answer = {"score": int(label["score"])}
     elif spec.lists_errors and errors is not None:
         answer = {"errors": list(map(error_line, errors))}
-    elif spec.compares or not label["reason"]:
+    elif spec.compares or not note:
         return None
     texts = {
         "input": case.input,
         "context": "\n\n".join(case.context_of(system)),
         "output": case.outputs[system].text,
-        "note": label["reason"] or "",
+        "note": note,
     }
     return LabelledExample.model_validate(dict(_shortened(texts.items())) | answer)
+
+
+def _item_answers(details: str | None) -> str:
+    """Write a rater's answers to a checklist in the judge's own words."""
+    items = (each for each in read_details(details).items or () if each.met is not None and not each.check)
+    return "\n".join(f"{'yes' if each.met else 'no'}: {each.text}" for each in items)
 
 
 def _guidelines_request(
@@ -396,14 +403,23 @@ def _guidelines_request(
     by_id, spec = {case.id: case for case in parts.learn.cases}, method_of(criterion)
     blocks = [("earlier_guidelines", "\n".join(earlier))] if earlier else []
     for number, each in enumerate(shown, 1):
-        blocks += [(f"{tag}_{number}", text) for tag, text in _shortened(_texts(each, by_id[each.id]))]
+        labels = parts.learn.labels.filter(id=each.id, system=each.system)["details"]
+        answers = "\n".join(dict.fromkeys(filter(None, map(_item_answers, labels)))) or None
+        texts = [*_texts(each, by_id[each.id]), ("people_items", answers)]
+        blocks += [(f"{tag}_{number}", text) for tag, text in _shortened(texts)]
     return bundled_request(
         with_room_for_a_list(teacher),
         "guidelines",
         language,
         record({"guidelines": list_of(TEXT)}),
         criterion=criterion,
-        task="compare" if spec.compares else "score" if spec.scores_by_rubric else "list",
+        task="compare"
+        if spec.compares
+        else "score"
+        if spec.scores_by_rubric
+        else "items"
+        if spec.items_of
+        else "list",
         most=_MOST_GUIDELINES,
         has_notes=any(each.note for each in shown),
         material=tagged(blocks),

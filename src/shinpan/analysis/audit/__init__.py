@@ -21,6 +21,7 @@ from shinpan.analysis.agreement import (
 from shinpan.analysis.audit import biases
 from shinpan.analysis.audit.drift import drift_figures
 from shinpan.analysis.audit.verdict import ranked, recommendation, title_under, with_verdict
+from shinpan.analysis.items import has_items, item_agreement
 from shinpan.analysis.ratings import (
     IS_VERDICT,
     STEP,
@@ -68,6 +69,12 @@ _DIFFER = (
     .then(win_tie_or_loss(_VALUE) != win_tie_or_loss(_TRUTH))
     .otherwise((_VALUE - _TRUTH).abs().round(DIGITS) >= 0.5)
 )
+
+
+def _differs(table: Judgments) -> pl.Expr:
+    """Select where a judge and people differ. On a checklist, one item is enough."""
+    checklists = table.filter(has_items())["criterion"].unique().implode()
+    return _DIFFER | (pl.col("criterion").is_in(checklists) & (pl.col("distance") > 0) & ~IS_VERDICT)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,7 +136,8 @@ def audit_judges(inputs: AuditInput) -> Audit:
             return judge
         # Among several judges, a label that names no criterion is about each one's own.
         labelled = with_all.labelled if len(names) == 1 else _paired(own.asked, all_labels, rules)
-        differing = _subjects(labelled).filter(_DIFFER)
+        differing = _subjects(labelled).filter(_differs(own.asked))
+        judge = replace(judge, items=item_agreement(own.asked, all_labels))
         return replace(judge, disagreements=_described(differing, own.asked, all_labels, rules, inputs.cases))
 
     judges = ranked([audited(name) for name in names])
@@ -175,7 +183,8 @@ def _frames(inputs: AuditInput) -> tuple[_Frames, _Frames]:
 
     def against(labels: Judgments) -> _Frames:
         labelled = against_people(ratings, labels, rules)
-        _check_label_scale(labelled)
+        checklists = rows.filter(has_items())["criterion"].unique().implode()
+        _check_label_scale(labelled.filter(~pl.col("criterion").is_in(checklists) | (_TRUTH > 1)))
         replies = single_replies(judged, labelled)
         listings = paired_listings(listed, listing_rows(unrouted(labels)))
         return _Frames(rows, asked, judged, ratings, labelled, replies, listings, changes, earlier)
@@ -238,7 +247,7 @@ def _input_warnings(inputs: AuditInput, ratings: JudgeRatings, labelled: PairedR
         yield message("audit.warning.unanswered", judgments=len(causes), names=names)
     if routed := len(inputs.labels.filter(sample="routed")):
         yield message("audit.warning.routed", routed=routed)
-    if len(inputs.labels) > routed and labelled.is_empty():
+    if len(inputs.labels) > routed and labelled.is_empty() and not len(inputs.labels.filter(has_items())):
         yield message("audit.warning.no_label_matches")
     cases = ratings.group_by("judge").agg(pl.col("id").n_unique())["id"]
     if cases.n_unique() > 1 and cases.sort()[0] < 0.9 * ratings["id"].n_unique():
@@ -257,7 +266,8 @@ def differing_and_agreeing(
     labels = with_routed(labels)
     subjects = _subjects(_paired(table, labels, rules))
     differing, agreeing = (
-        _described(subjects.filter(each), table, labels, rules) for each in (_DIFFER, ~_DIFFER)
+        _described(subjects.filter(each), table, labels, rules)
+        for each in (_differs(table), ~_differs(table))
     )
     return differing, agreeing
 
