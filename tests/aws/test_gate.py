@@ -16,6 +16,7 @@ from shinpan.aws import stack as dynamodb
 from shinpan.aws.stack import MAX_INLINE_BYTES, QueuedRequest, all_outcomes, own_stack, unpack
 from shinpan.errors import ShinpanError
 from tests.aws.cloud import RESOURCES
+from tests.support import checklists
 from tests.support.command import shinpan_command
 from tests.support.judge_server import fill
 from tests.support.suites import cases, honest_answer, suite
@@ -150,6 +151,13 @@ def test_a_detached_run_has_one_round_and_the_next_asks_again(cloud, bedrock):
         cloud.tick()
         assert len(bedrock.received) == calls
         assert sum(each["judgments"] for each in fetch(run)[1]["missing"]) == missing
+
+
+def test_a_checklists_answers_add_up_over_rounds(cloud, bedrock):
+    bedrock.judge = checklists.hesitant_reply
+    write(checklists.suite(checklists.cases(3, "Says a\nSays b", "a b", "a"), judge=JUDGE))
+    result = json.loads(shinpan_command("aws", "submit", "suite.yaml", "--json").out)
+    assert len(bedrock.received) == 12 and result == in_process() and not result["missing"]
 
 
 def test_own_prompts_labels_and_large_japanese_texts_travel(cloud, bedrock):

@@ -13,7 +13,7 @@ from shinpan.providers.openai import OpenAIBatches
 from shinpan.store import Store
 from tests.providers.batch_server import BatchApis, form_fields, scored
 from tests.providers.sending import judge_at, request_to, send
-from tests.support import suites
+from tests.support import checklists, suites
 from tests.support import wire_replies as replies
 from tests.support.wire_replies import error
 
@@ -231,3 +231,14 @@ def test_controls_are_two_further_batches(apis, server, tmp_path):
     settings = suites.suite(suites.cases(30), {"model": "openai:m", "base_url": f"{server.url}/v1"})
     result = shinpan.run(settings, executor="batch", store=tmp_path)
     assert (result.decision, result.judge_skill[0].shown_by, sizes(apis)) == ("pass", "controls", [60, 8, 8])
+
+
+def test_a_checklists_skipped_items_are_a_further_batch(apis, server, tmp_path):
+    def judge(body):
+        reply = checklists.hesitant_reply(body["messages"][-1]["content"], None)
+        return 200, replies.openai(text=json.dumps(reply))
+
+    apis.judge, data = judge, checklists.cases(3, "Says a\nSays b", "a b", "a")
+    keys = {"model": "openai:m", "base_url": f"{server.url}/v1"}
+    result = checklists.run(tmp_path, data, judge=keys, executor="batch")
+    assert ([each.mean for each in result.systems], sizes(apis)) == ([1, 0.5], [6, 6])

@@ -34,6 +34,12 @@ async def judge(request):
     return reply(request.case_text, json.loads(request.schema))
 
 
+def hesitant_reply(case_text, schema):
+    """It leaves the first item out, and when asked again answers only that one."""
+    given = list(answers(case_text).items())
+    return {"items": dict(given[:1] if "could not be read" in case_text else given[1:])}
+
+
 def served(body):
     return reply(body["messages"][-1]["content"], body["response_format"]["json_schema"]["schema"])
 

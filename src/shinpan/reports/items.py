@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from shinpan.audit_result import ItemAgreement
 from shinpan.messages import listed
-from shinpan.reports.blocks import Numeral, Table, numerals, tabulate
+from shinpan.reports.blocks import Entries, Numeral, Table, numerals, tabulate
 from shinpan.reports.words import Words, count, number, one_line, percent
 from shinpan.result import Result
 
@@ -34,6 +34,16 @@ def lost_item_tables(result: Result, say: Words) -> list[Table]:
     notes += [say("items.penalty_note")] if any(each.points < 0 for each in items[:_MOST_ROWS]) else []
     title = say("items.lost" if is_compared else "items.unmet")
     return [table.first(_MOST_ROWS, say) for table in tabulate(say, title, rows, *notes)]
+
+
+def lost_item_entries(table: Table, most: int) -> Entries:
+    """Give the first items a line each, for a summary that must fit a screen."""
+    counts = ("system", "item_lost", "item_missed")
+    lines = (
+        (" ".join(str(row[name]) for name in counts if row.get(name)), str(row["item"]))
+        for row in table.rows[:most]
+    )
+    return Entries(table.title, [[line] for line in lines], wraps=False)
 
 
 def item_agreement_tables(agreements: Sequence[ItemAgreement], say: Words) -> list[Table]:

@@ -10,7 +10,7 @@ from shinpan.reports import blocks, edits, plots, tables
 from shinpan.reports.blocks import TONES, Badge, Block, Bullets, Footer, Group, Only, Report, Row, Table
 from shinpan.reports.cases import case_list, worst_case_tables
 from shinpan.reports.evidence import evidence_tables
-from shinpan.reports.items import lost_item_tables
+from shinpan.reports.items import lost_item_entries, lost_item_tables
 from shinpan.reports.judges import health_tables
 from shinpan.reports.words import Words, call_facts, count, suggest_commands, token_facts, usage_facts
 from shinpan.result import Edit, Result, SinceLastRun
@@ -45,18 +45,20 @@ class _Room(Struct, frozen=True):
     warnings: int = 6
     rows: int = 14
     lines: int = 8  # of prompts' differences
+    items: int = 5  # of checklists
     cases: int = 5
     advice: int = 4
     commands: int = 3
 
 
-_ALL = _Room(*[10**6] * 7)
+_ALL = _Room(*[10**6] * 8)
 # A summary that is too long gives these up in turn, each down to the number beside it.
 _CUTS = (
     {"cases": 3, "causes": 2, "advice": 3, "rows": 10, "warnings": 3},
-    {"lines": 4, "cases": 2, "commands": 1, "rows": 6, "advice": 2, "warnings": 2},
+    {"items": 3, "lines": 4, "cases": 2, "commands": 1, "rows": 6, "advice": 2, "warnings": 2},
     {"cases": 1, "lines": 2, "causes": 1, "rows": 5, "warnings": 1},
-    {"cases": 0, "advice": 1, "rows": 2, "lines": 0},
+    {"items": 2, "cases": 0, "advice": 1, "rows": 2, "lines": 0},
+    {"items": 0},
 )
 
 
@@ -231,8 +233,8 @@ def _in_terminal(summary: _Summary, room: _Room, say: Words) -> Iterator[Block]:
         yield Group("part", say("edit.title"), list(edits.edit_blocks(summary.edits, say, lines)))
     if summary.since:
         yield from edits.since_blocks(summary.since, say, lines=lines, rows=room.rows, cases=room.cases)
-    for table in summary.lost_items if room.cases else ():
-        yield table if room == _ALL else replace(table, rows=table.rows[: room.cases], notes=())
+    for table in summary.lost_items if room.items else ():
+        yield table if room == _ALL else lost_item_entries(table, room.items)
     for table in summary.worst_cases if room.cases else ():
         entries = [_case_lines(row) for row in table.rows[: room.cases]]
         yield blocks.Entries(table.title, entries, wraps=room == _ALL)
