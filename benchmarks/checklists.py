@@ -61,8 +61,8 @@ def main() -> None:
     arguments = parser.parse_args()
     print(f"{'':14}{'right':>7}{'tied':>7}{'wrong':>7}")
     with tempfile.TemporaryDirectory() as folder:
-        for method in ("checklist", "score"):
-            for language in FILES:
+        for language in FILES:
+            for method in ("checklist", "score"):
                 found = tally(method, language, arguments.cases, arguments.judge, arguments.store or folder)
                 print(f"{method:10}{language:4}" + "".join(f"{each:7}" for each in found), flush=True)
 

@@ -219,7 +219,8 @@ def naming_lost_items(
 
 def item_agreement(table: Judgments, labels: Judgments) -> tuple[ItemAgreement, ...]:
     """Compare one judge's answers with each rater's: on all of a checklist's items, and then on each."""
-    key, pairs = ["id", "system", "criterion"], defaultdict(list)
+    key = ["id", "system", "criterion"]
+    pairs: dict[tuple[str, str | None], list[tuple[bool, bool]]] = defaultdict(list)
     both = table.filter(has_items(), _STANDS).select(*key, "details")
     both = both.join(labels.filter(has_items()).select(*key, theirs="details"), on=key)
     for criterion, details, of_people in both.select("criterion", "details", "theirs").iter_rows():

@@ -52,8 +52,8 @@ def gathered(table: DraftTable, as_written: str) -> DraftTable:
         return table
     joined = {name: pl.col(name).drop_nulls().unique(maintain_order=True) for name in (as_written, "reason")}
     rest = pl.exclude(*_SUBJECT, *joined, "details").drop_nulls().first()
-    labels = table.filter(_OF_ONE_ITEM).group_by(_SUBJECT, maintain_order=True)
-    labels = labels.agg(
+    by_output = table.filter(_OF_ONE_ITEM).group_by(_SUBJECT, maintain_order=True)
+    labels = by_output.agg(
         rest,
         "details",
         joined[as_written].sort().str.join(),
