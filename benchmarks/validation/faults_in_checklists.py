@@ -59,7 +59,17 @@ def shared_item(harmful: bool, chance: Generator, folder: Path, items: int) -> s
     return checklists.run(folder, _cases(covered, ""), _items(items), gate=_WRITTEN).decision
 
 
+@in_a_folder
+def rare_grave_fault(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """A fault that costs twice the scale comes in 5% of the outputs. One sample of 40 in eight has none."""
+    is_rude = chance.random(40) < 0.05 * harmful
+    rows = checklists.cases(40, "", "p0", lambda case: "p0 rude" if is_rude[case] else "p0")
+    items = ["Covers p0", {"text": "Is rude", "points": -2}]
+    return checklists.run(folder, rows, items, gate=_WRITTEN).decision
+
+
 FAULTS = {
+    "a rare item costs twice the scale": Fault(rare_grave_fault, _SLOW, twin_can_pass=False),
     "a fault in items that the judge skips": Fault(missing_items, _SLOW),
     "one must-pass item is lost": Fault(must_pass_item, _SLOW),
     "one shared item of 15 is lost whole": Fault(lambda *world: shared_item(*world, items=15), _SLOW),

@@ -18,6 +18,7 @@ from tests.support.command import shinpan_command
 from tests.support.judge_server import fitting
 
 ITEMS = ["Says a", "Says b", {"text": "Says c", "points": 2}, {"text": "Says rude", "points": -8}]
+LIGHT = [*ITEMS[:3], {"text": "Says rude", "points": -1}]
 RULE = [{"text": "Says a", "must_pass": True}, "Says b"]
 
 
@@ -112,7 +113,7 @@ def test_the_decision_is_right_and_its_export_agrees(features, harmful, judge_se
         return (
             [{"contains": "a"}, {"contains": "b"}]
             if "mixed" in features and n % 3
-            else [*ITEMS, RULE[0]][: 4 + ("stop" not in features)]
+            else [*LIGHT, RULE[0]][: 4 + ("stop" not in features)]
         )
 
     data = cases(120 if "stop" in features else 44, items, "a b c", "a c" if harmful else "a b c")
@@ -150,13 +151,17 @@ def test_a_skipped_item_is_asked_for_again_and_the_answers_add_up(tmp_path):
 
 def test_an_item_that_stays_unanswered_is_missing_and_enters_the_worst_case(tmp_path):
     judge = checklists.skipping(lambda item, output: item == "Says rude" and output.startswith("New 1"))
-    light = [*ITEMS[:3], {"text": "Says rude", "points": -1}]
-    for items, decision in ((light, "pass"), (ITEMS, "inconclusive")):
+    for items, decision in ((LIGHT, "pass"), (ITEMS, "inconclusive")):
         data = cases(100, lambda n, items=items: items if 10 <= n < 14 else ITEMS[:3], "a b c", "a b c")
         result = run(tmp_path, data, judge=judge)
         assert (result.decision, means(result)["new"]) == (decision, 1)
         assert [(each.cause, each.judgments) for each in result.missing] == [("missing_items", 4)]
         assert shinpan.analyze(exported(tmp_path)).decision == decision
+
+
+def test_a_grave_fault_that_nobody_made_takes_more_cases_to_rule_out(tmp_path):
+    decisions = [run(tmp_path, cases(count, ITEMS, "a b", "a b")).decision for count in (50, 70)]
+    assert decisions == ["inconclusive", "pass"]
 
 
 def test_a_must_pass_item_is_a_rule_about_every_case(tmp_path):

@@ -340,7 +340,7 @@ def _cases_that_got_worse(candidate: Candidate) -> list[str]:
     for sample in (each.sample for each in candidate.compared if candidate.inputs.rules.paired):
         quantity = sample.quantity
         for case, value in sample.cases.drop_nulls("value").select("case", "value").rows():
-            if (loss := quantity.sign * (quantity.even - value)) >= quantity.step / 2:
+            if (loss := quantity.sign * (quantity.even - value)) >= quantity.least_change:
                 losses[case] = max(losses.get(case, 0), loss / quantity.span)
     return [candidate.inputs.ids[case] for case in sorted(losses, key=lambda case: (-losses[case], case))]
 

@@ -38,8 +38,8 @@ from shinpan.analysis.quantities import (
     Quantity,
     no_claim_criterion,
     quantities_of,
+    with_negative_points,
     with_no_claim_rows,
-    with_underflow,
 )
 from shinpan.analysis.ratings import ranks_as_all_pairs, ranks_as_verdicts
 from shinpan.analysis.rules import CaseRule, case_rules_of, rule_test
@@ -149,7 +149,8 @@ class GateInput:
 
     @cached_property
     def quantities(self) -> tuple[Quantity, ...]:
-        return with_underflow(quantities_of(self.table, self.rules), self.table, self.given_labels)
+        found = quantities_of(self.table, self.rules)
+        return with_negative_points(found, self.items, self.table, self.given_labels)
 
     @cached_property
     def items(self) -> ItemAnswers:

@@ -130,6 +130,13 @@ def item_answers(table: CodedJudgments) -> ItemAnswers:
     return rows[about][answers["row"]].hstack(answers.drop("row"))
 
 
+def gravest_faults(answers: ItemAnswers) -> dict[str, float]:
+    """Return by checklist what an output's gravest fault would cost it, on average, in scores."""
+    points, output = pl.col("points"), ["criterion", "case", "trial", "system", "judge", "repeat"]
+    costs = answers.group_by(output).agg(cost=-points.min().clip(upper_bound=0) / points.clip(0).sum())
+    return dict(costs.group_by("criterion").agg(pl.col("cost").mean().round(6)).rows())
+
+
 def shared_items(answers: ItemAnswers) -> list[tuple[str, str]]:
     """Return the criterion and the text of each item that enough cases share to show its loss."""
     counts = answers.group_by(pl.col("criterion").cast(pl.String), "item").agg(n=pl.col("case").n_unique())

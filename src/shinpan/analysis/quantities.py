@@ -8,7 +8,7 @@ from typing import Literal
 
 import polars as pl
 
-from shinpan.analysis.items import ITEM_RULE, criterion_of_rule
+from shinpan.analysis.items import ITEM_RULE, ItemAnswers, criterion_of_rule, gravest_faults
 from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import (
     CHECK,
@@ -28,6 +28,7 @@ from shinpan.suite.schema import USUAL_MARGIN, Criterion, Gate, Rules
 from shinpan.text import Text
 
 NO_CLAIM = "no_claim"  # the method of the rows that are added here
+_UNSEEN = 0.85  # of a fault's cost, the step at which a sample that lacks it by a 5% chance could first pass
 NO_CASCADE = (
     "cannot go with a `cascade`: the systems' cases would reach its judges in different shares, and judges "
     "differ in how they score. Remove one."
@@ -97,6 +98,11 @@ class Quantity:
         return self.scale[0] - self.underflow, self.scale[1]
 
     @property
+    def least_change(self) -> float:
+        """The least move of one case that is more than a judge's noise. On a checklist, any item is."""
+        return 1e-6 if self.method in methods_with_items() else self.step / 2
+
+    @property
     def sign(self) -> int:
         return -1 if self.lower_is_better else 1
 
@@ -118,7 +124,10 @@ class Quantity:
     @property
     def rarest_loss(self) -> float | None:
         """The least share of the cases that can make a loss of the margin, each by going all wrong."""
-        return self.margin and min(self.margin * (2 if self.kind == "verdict" else 1), 1.0)
+        whole_loss = (
+            0.5 if self.kind == "verdict" else self.step / _UNSEEN if self.step > self.span >= 1 else 1
+        )
+        return self.margin and min(self.margin / whole_loss, 1.0)
 
     def estimate_of(self, gain: float) -> float:
         """Turn a gain of the candidate back into a comparison's estimate."""
@@ -170,8 +179,14 @@ def _score_quantities(table: CodedJudgments, rules: Rules) -> list[Quantity]:
     return [_score_quantity(rules, *row) for row in found.rows()]
 
 
-def with_underflow(quantities: Sequence[Quantity], *tables: CodedJudgments | None) -> tuple[Quantity, ...]:
-    """Note how far below the scale a checklist's scores go, in the judgments or in the labels."""
+def with_negative_points(
+    quantities: Sequence[Quantity], answers: ItemAnswers, *tables: CodedJudgments | None
+) -> tuple[Quantity, ...]:
+    """Allow for checklists whose scores go below the scale, in the judgments or in the labels.
+
+    A fault that costs more than the whole scale can make a loss of the margin in so few cases that a small
+    sample has none of them. A larger step keeps the interval open until one would have shown.
+    """
     checklists = [each.criterion for each in quantities if each.method in methods_with_items()]
     if not checklists:
         return tuple(quantities)
@@ -180,7 +195,11 @@ def with_underflow(quantities: Sequence[Quantity], *tables: CodedJudgments | Non
     lowest = dict(below.group_by("criterion").min().rows())
     lowest[OVERALL] = min(lowest.values(), default=0)
     tenths = {("score", name): math.ceil(round(-10 * score, 6)) for name, score in lowest.items()}
-    return tuple(replace(each, underflow=tenths.get(each.key, 0) / 10) for each in quantities)
+    steps = {("score", name): _UNSEEN * cost for name, cost in gravest_faults(answers).items() if cost > 1}
+    return tuple(
+        replace(each, underflow=tenths.get(each.key, 0) / 10, step=max(each.step, steps.get(each.key, 0)))
+        for each in quantities
+    )
 
 
 def _score_quantity(

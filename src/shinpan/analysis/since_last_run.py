@@ -70,7 +70,7 @@ def _score_moves(earlier: RunValues, known_as: str, later: RunValues, system: st
             move = pl.col("after") - pl.col("before")
             both = scores(earlier, theirs[key], "before").join(scores(later, sample, "after"), on="id")
             moves.append(
-                both.filter(move.abs() >= quantity.step / 2).with_columns(
+                both.filter(move.abs() >= quantity.least_change).with_columns(
                     criterion=pl.lit(quantity.criterion), gain=move * quantity.sign / quantity.span
                 )
             )
