@@ -18,7 +18,7 @@ from ray.cluster_utils import Cluster
 import shinpan
 from shinpan.errors import ShinpanError
 from shinpan.execution.ray import this_machine_only
-from tests.support import wire_replies
+from tests.support import checklists, wire_replies
 from tests.support.judge_server import JudgeServer
 from tests.support.suites import cases, honest, suite
 
@@ -79,6 +79,13 @@ def controls():
         settings = suite(cases(30), server.judge())
         here, there = run(settings), run(settings, executor="ray")
     assert there == here and (there.decision, there.usage.calls) == ("pass", 76)
+
+
+def checklist():
+    with JudgeServer(lambda body: checklists.hesitant_reply(body["messages"][-1]["content"], None)) as server:
+        settings = checklists.suite(checklists.cases(3, "Says a\nSays b", "a b", "a"), judge=server.judge())
+        here, there = run(settings), run(settings, executor="ray")
+    assert there == here and (there.missing, there.usage.calls) == ((), 12)
 
 
 def two_nodes():

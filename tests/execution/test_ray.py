@@ -41,6 +41,10 @@ def test_controls_run_on_ray():
     run_scenario("controls")
 
 
+def test_a_checklist_is_asked_again_on_ray():
+    run_scenario("checklist")
+
+
 def test_killing_a_node_loses_nothing_and_repeats_only_its_calls_in_flight():
     run_scenario("two_nodes")
 
