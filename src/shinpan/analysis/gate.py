@@ -169,7 +169,11 @@ def _fired_guards(candidate: Candidate) -> list[Test]:
         # Outputs that instruct the judge count only if a pass rests on them.
         if test.kind != FLAGGED or _decision_of(_without_flagged_scores(candidate)) != "pass":
             values = test.values()
-            subject = values.get("criterion", test.sample.quantity.key), values.get("part")
+            subject = (
+                values.get("criterion", test.sample.quantity.key),
+                values.get("part"),
+                values.get("item"),
+            )
             fired.setdefault((test.kind, subject, test.sample.task), test)
     return list(fired.values())
 
@@ -304,7 +308,7 @@ def _check_room_to_lose(candidate: Candidate) -> Iterator[GateFinding]:
         both = (side.cases[name] for side in sample.sides for name in ("baseline_value", "candidate_value"))
         # Scores that are weighted by probabilities never quite reach the end of the scale.
         near = 0 if quantity.method == CHECK else quantity.span / 40
-        if all(((side - quantity.worst_and_best[0]).abs() <= near).all() for side in both):
+        if all((quantity.sign * (side - quantity.worst_and_best[0]) <= near).all() for side in both):
             if quantity.method == CHECK:
                 yield _unmet_check(found, sample.n, inputs.table)
             elif is_guarded and sample.n and not (found.identical or sample.corrected):
@@ -358,7 +362,7 @@ def _cases_that_got_worse(candidate: Candidate) -> list[str]:
     for sample in (each.sample for each in candidate.compared if candidate.inputs.rules.paired):
         quantity = sample.quantity
         for case, value in sample.cases.drop_nulls("value").select("case", "value").rows():
-            if (loss := quantity.sign * (quantity.even - value)) >= quantity.step / 2:
+            if (loss := quantity.sign * (quantity.even - value)) >= quantity.least_change:
                 losses[case] = max(losses.get(case, 0), loss / quantity.span)
     return [candidate.inputs.ids[case] for case in sorted(losses, key=lambda case: (-losses[case], case))]
 

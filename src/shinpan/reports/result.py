@@ -11,6 +11,7 @@ from shinpan.reports.blocks import TONES, Badge, Block, Bullets, Footer, Group, 
 from shinpan.reports.case_list import CaseList
 from shinpan.reports.cases import worst_case_tables
 from shinpan.reports.evidence import evidence_tables
+from shinpan.reports.items import lost_item_entries, lost_item_tables
 from shinpan.reports.judges import health_tables
 from shinpan.reports.links import with_links
 from shinpan.reports.words import (
@@ -43,6 +44,7 @@ class _Summary(Struct, frozen=True, kw_only=True):
     since: SinceLastRun | None
     is_only_since: bool  # nothing is gated, and the changes since the last run have every mean
     worst_cases: list[Table]  # one or none
+    lost_items: list[Table]  # the same
     advice: tuple[str, ...]
     commands: list[str]
     facts: list[str]
@@ -55,18 +57,20 @@ class _Room(Struct, frozen=True):
     warnings: int = 6
     rows: int = 14
     lines: int = 8  # of prompts' differences
+    items: int = 5  # of checklists
     cases: int = 5
     advice: int = 4
     commands: int = 3
 
 
-_ALL = _Room(*[10**6] * 7)
+_ALL = _Room(*[10**6] * 8)
 # A summary that is too long gives these up in turn, each down to the number beside it.
 _CUTS = (
     {"cases": 3, "causes": 2, "advice": 3, "rows": 10, "warnings": 3},
-    {"lines": 4, "cases": 2, "commands": 1, "rows": 6, "advice": 2, "warnings": 2},
+    {"items": 3, "lines": 4, "cases": 2, "commands": 1, "rows": 6, "advice": 2, "warnings": 2},
     {"cases": 1, "lines": 2, "causes": 1, "rows": 5, "warnings": 1},
-    {"cases": 0, "advice": 1, "rows": 2, "lines": 0},
+    {"items": 2, "cases": 0, "advice": 1, "rows": 2, "lines": 0},
+    {"items": 0},
 )
 
 
@@ -152,6 +156,7 @@ def _summarize(run: RunRecord | Result, say: Words) -> _Summary:
         worst_cases=[]
         if is_ranking or (is_only_since and since and since.cases)
         else worst_case_tables(result, cases, say),
+        lost_items=lost_item_tables(result, say),
         edits=(runs and runs.edits) or (),
         since=since,
         is_only_since=is_only_since,
@@ -245,6 +250,7 @@ def _summary_blocks(summary: _Summary, say: Words) -> list[Block]:
         *summary.evidence,
         *([of_runs] if summary.edits else []),
         *(edits.since_blocks(summary.since, say) if summary.since else ()),
+        *summary.lost_items,
         *summary.worst_cases,
         Bullets(say("title.advice"), (*summary.advice, *summary.commands)),
         Footer([say.sentences(summary.facts)]),
@@ -275,6 +281,8 @@ def _in_terminal(summary: _Summary, room: _Room, say: Words) -> Iterator[Block]:
         yield Group("part", say("edit.title"), list(edits.edit_blocks(summary.edits, say, lines)))
     if summary.since:
         yield from edits.since_blocks(summary.since, say, lines=lines, rows=room.rows, cases=room.cases)
+    for table in summary.lost_items if room.items else ():
+        yield table if room == _ALL else lost_item_entries(table, room.items)
     for table in summary.worst_cases if room.cases else ():
         entries = [_case_lines(row) for row in table.rows[: room.cases]]
         yield blocks.Entries(table.title, entries, wraps=room == _ALL)
