@@ -123,7 +123,7 @@ def read_labels(
         checklists = setup.checklists or ({} if judged is None else checklists_in(judged))
         table, of_other_items = scored_by_items(table, checklists)
         if of_other_items:
-            reason = message("data.stale_reason.items")
+            reason = message("data.stale_reason.no_item")
             stale += of_other_items
             of_stale.append(message("data.labels.stale", count=len(of_other_items), reason=reason))
         table = with_scales(table, setup.scales)
