@@ -478,7 +478,9 @@ class SinceLastRun(Struct, frozen=True, kw_only=True):
     name: str | None
     edits: tuple[Edit, ...] | None  # none where one of the runs kept no version of its system
     changes: tuple[RunChange, ...]
-    other_outputs: int  # cases whose output is not the same text
+    shared: int = 0  # cases that both runs answered
+    other_outputs: int  # those whose output is not the same text
+    other_references: int = 0  # those whose reference, or what a check expects, has changed
     worse: int  # cases
     better: int
     cases: tuple[ChangedCase, ...]  # those that changed most
@@ -491,6 +493,7 @@ class RunSystem(Struct, frozen=True, kw_only=True):
     name: str | None  # the run's
     system: str  # as that run called it
     called: str  # in this result
+    lacking: int = 0  # cases that its run left unanswered, after a limit or a stop
 
 
 class ComparedRuns(Struct, frozen=True, kw_only=True):

@@ -17,8 +17,9 @@ from shinpan.result import Controls, Result, RunChange, RunSystem, Usage
 from shinpan.suite.schema import Rules
 from shinpan.text import Text
 
-# A part of the gate that a run could not apply: all that needs a baseline, or a margin on latency.
-Unapplied = Literal["baseline", "latency"]
+# A part of the gate that a run could not apply: all that needs a baseline, a margin on latency, or the
+# comparison on many of the cases.
+Unapplied = Literal["baseline", "latency", "cases"]
 
 
 class RunFacts(Struct, frozen=True, kw_only=True):

@@ -95,6 +95,7 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
         """CREATE TABLE run_details (
             run INTEGER PRIMARY KEY REFERENCES runs,
             run_name TEXT,
+            place TEXT, -- tells apart suites of one name that share the store
             versions BLOB -- JSON: what made each system's outputs
         )""",
     ),
@@ -283,7 +284,7 @@ def last_output(store: Store | None, key: str) -> Outcome | None:
     return store.read_one(_read_outcome, "SELECT outcome FROM outputs WHERE key = ?", key) if store else None
 
 
-def save_run(store: Store, record: RunRecord) -> RunRecord:
+def save_run(store: Store, record: RunRecord, place: str | None = None) -> RunRecord:
     """Save a run as JSON and Parquet, which later releases can read. Return it with its number and time."""
     created = datetime.now(UTC).replace(microsecond=0)
     values = (
@@ -301,20 +302,25 @@ def save_run(store: Store, record: RunRecord) -> RunRecord:
         store.query("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *values)
         ((number,),) = store.query("SELECT last_insert_rowid()")
         versions = msgspec.json.encode(record.versions)
-        store.query("INSERT INTO run_details VALUES (?, ?, ?)", number, record.origin.name, versions)
+        store.query(
+            "INSERT INTO run_details VALUES (?, ?, ?, ?)", number, record.origin.name, place, versions
+        )
     origin = replace(record.origin, number=number, created=created)
     return replace(record, origin=origin, result=_numbered(record.result, number))
 
 
 def save_run_name(store: Store, number: int, run_name: str | None) -> None:
-    sql = "INSERT INTO run_details VALUES (?1, ?2, NULL) ON CONFLICT (run) DO UPDATE SET run_name = ?2"
-    store.query(sql, number, run_name)
+    sql = "INSERT INTO run_details (run, run_name) VALUES (?1, ?2)"
+    store.query(f"{sql} ON CONFLICT (run) DO UPDATE SET run_name = ?2", number, run_name)
 
 
-def run_names(store: Store, name: str | None) -> dict[int, str | None]:
-    """Return the names of a suite's runs, or of all, by their numbers. The oldest comes first."""
-    sql = f"SELECT id, run_name FROM {_RUNS} WHERE ?1 IS NULL OR name = ?1 ORDER BY id"
-    return dict(store.query(sql, name))
+def run_names(store: Store, name: str | None, place: str | None = None) -> dict[int, str | None]:
+    """Return the names of a suite's runs, or of all, by their numbers. The oldest comes first.
+
+    With a `place`, leave out the runs that are known to be of a suite in another folder.
+    """
+    is_own = "(?1 IS NULL OR name = ?1) AND coalesce(place = ?2, TRUE)"
+    return dict(store.query(f"SELECT id, run_name FROM {_RUNS} WHERE {is_own} ORDER BY id", name, place))
 
 
 def save_failure_kinds(store: Store, saved: RunRecord, kinds: tuple[FailureKind, ...]) -> None:
@@ -352,9 +358,9 @@ def list_runs(store: Store) -> list[RunEntry]:
     return store.read(_read_entry, f"SELECT {_ENTRY} FROM {_RUNS} ORDER BY id")
 
 
-def latest_runs(store: Store, name: str) -> Iterator[RunEntry]:
+def latest_runs(store: Store, name: str, place: str | None = None) -> Iterator[RunEntry]:
     """Yield a suite's runs, the latest first. Each is read only when it is asked for."""
-    for number in reversed(run_names(store, name)):
+    for number in reversed(run_names(store, name, place)):
         yield from store.read(_read_entry, f"SELECT {_ENTRY} FROM {_RUNS} WHERE id = ?", number)
 
 

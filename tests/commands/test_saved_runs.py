@@ -298,3 +298,67 @@ def test_crashes_on_cases_that_a_pin_never_saw_are_named(day):
     day.edit(APP.replace("    prompt =", "    assert case['id'] < 'c040'\n    prompt ="), "app.py")
     result = shinpan.run(day.path)
     assert (result.failures[0].errors[0].cases, "2 cases" in result.headline) == (("c040", "c041"), True)
+
+
+def test_a_few_shared_cases_pass_nothing(day):
+    with_code(day)
+    day.run(GOOD, limit=3)
+    broken = day.run(f"{GOOD} {lowered(range(3, 40), 1)}")
+    assert "the 3 cases that both runs have" in " ".join(shinpan_command("report", day.path).out.split())
+    assert "no output for 37 cases" in shinpan_command("pin", day.path, 1).out
+    assert (broken.decision, shinpan.run(day.path).exit_code, shinpan.compare(day.path, 1, 2).exit_code) == (
+        None,
+        3,
+        3,
+    )
+
+
+def test_a_run_that_was_cut_short_never_passes_a_comparison(day):
+    day.cases(range(80))
+    day.suite(systems={"bot": day.system(concurrency=1)}, gate=TRUSTING)
+    day.run(GOOD)
+    cut = day.run(f"Other. quality=4 {lowered(range(70, 80), 1)}", budget={"calls": 100})
+    result = shinpan.compare(day.path, 1, 2)
+    assert (cut.decision, result.decision, result.comparisons[0].n > 40) == ("invalid", "inconclusive", True)
+
+
+def test_renumbered_cases_are_still_the_same_and_take_todays_reference(day):
+    def write(start, gold):
+        rows = (f'{start + n},Question {n},"Good answer to {n}, quality={gold(n)}"' for n in range(40))
+        day.edit("id,input,reference\n" + "\n".join(rows), "c.csv")
+
+    day.suite(data="c.csv", criteria=[{"name": "right", "check": {"equals": "reference"}}])
+    write(0, lambda n: 4)
+    day.run(GOOD)
+    write(1, lambda n: 4)
+    since = day.run(f"{GOOD} {lowered(range(20), 5)}").since_last_run
+    assert (since.worse, since.changes[0].pairing, since.other_references) == (20, "paired", 0)
+    assert shinpan.compare(day.path, 1, 2).decision == "fail"
+    write(2, lambda n: 5 if n < 20 else 4)
+    assert shinpan.compare(day.path, 1, 2).decision == "pass"
+    assert shinpan.run(day.path).since_last_run.other_references == 20
+
+
+def test_suites_of_one_name_that_share_a_store_keep_their_own_runs(day, tmp_path_factory):
+    store = tmp_path_factory.mktemp("shared")
+    day.run(GOOD, "x", store=store)
+    with open_afternoon(tmp_path_factory.mktemp("other")) as other:
+        assert other.run("Poor.\nquality=2", "x", store=store).since_last_run is None
+    assert shinpan.pin(day.path, "x", store=store).run == 1
+    assert day.run("Less.\nquality=3", store=store).decision == "fail"
+
+
+def test_a_rule_that_is_written_after_a_leak_withholds_the_earlier_output(day):
+    day.run(f"{GOOD} c003=1")
+    day.suite(criteria=[ACCURACY, NO_ONE])
+    (case,) = day.run(GOOD).since_last_run.cases
+    assert (case.id, case.withheld, case.output_before) == ("c003", True, None)
+
+
+def test_a_pinned_prompt_whose_column_is_gone_keeps_its_outputs(day):
+    day.cases(range(40), lang=lambda n: "en")
+    day.run("Old {{ lang }} quality=4")
+    shinpan.pin(day.path, 1)
+    day.cases(range(41), language=lambda n: "en")
+    result = day.run("New {{ language }} quality=2")
+    assert (result.decision, result.compared_runs.left_out) == ("fail", 1)

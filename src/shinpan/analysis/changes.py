@@ -1,6 +1,7 @@
 """How each figure changed from one saved run to the next, with its interval."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from shinpan.analysis.gate_input import GateInput, gate_input
 from shinpan.analysis.samples import Sample, UnpairedSample
 from shinpan.analysis.values import DIGITS
 from shinpan.calls import digest
+from shinpan.cases import Case
 from shinpan.judgments import MEASURE, SCHEMA, Judgments
 from shinpan.result import Comparison, MeasureComparison, MeasureSummary, RunChange
 from shinpan.run_record import RunFacts, RunRecord
@@ -32,7 +34,7 @@ Figure = Literal["score", "verdict", "measure"]
 class RunValues:
     run: int | None  # none until it is saved
     inputs: GateInput
-    keys: pl.Series  # by number, what a case is known by: an id that has another input is another case
+    keys: pl.Series  # by number, as `case_keys` gives them
     systems: Sequence[str]  # without a pinned baseline, whose outputs are another run's
     pinned: tuple[int, str] | None  # that baseline's run and system
     measures: Mapping[tuple[str, str], MeasureSummary]  # by system and measure
@@ -56,10 +58,16 @@ class RunValues:
         return set(signed.unique().rows()), quantity.scale, quantity.lower_is_better, weights, rival
 
 
+def case_keys(cases: Sequence[Case]) -> dict[str, str]:
+    """Return, by id, what each case is known by from run to run: its input, since rows get renumbered."""
+    counts = Counter(case.input for case in cases)
+    return {case.id: digest(case.input, case.id if counts[case.input] > 1 else None) for case in cases}
+
+
 def run_values(record: RunRecord) -> RunValues:
     inputs = gate_input_of_run(record, record.labels)
-    texts = {case.id: case.input for case in record.cases}
-    keys = pl.Series([digest(id, texts.get(id)) for id in inputs.ids], dtype=pl.String)
+    known = case_keys(record.cases)
+    keys = pl.Series([known.get(id, id) for id in inputs.ids], dtype=pl.String)
     result = record.result
     pinned = result.compared_runs.baseline if result.compared_runs else None
     has_run = result.usage.system_calls or result.usage.system_cached

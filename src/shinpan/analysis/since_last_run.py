@@ -1,16 +1,19 @@
 """What changed since a suite's previous run: in the system, in each figure, and in single cases."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal
 
 import msgspec
 import polars as pl
 
-from shinpan.analysis.changes import RunValues, changes_of, run_values
+from shinpan.analysis.changes import RunValues, case_keys, changes_of, run_values
 from shinpan.analysis.samples import Sample
+from shinpan.cases import Case
 from shinpan.judgments import OF_A_FAILURE
+from shinpan.methods.checks import failed_checks
 from shinpan.result import ChangedCase, ChangedScore, Edit, SinceLastRun
 from shinpan.run_record import RunRecord, SystemVersion
+from shinpan.suite.schema import Check
 
 _MOST_CASES = 50  # of each outcome. The result holds their outputs whole
 _SHORT_COMMIT = 12
@@ -22,17 +25,23 @@ def since_last_run(
     """Set a run's only system beside the system `known_as` of an earlier run."""
     assert earlier.origin.number is not None
     old_values, new_values = run_values(earlier), run_values(later)
-    old = {case.id: case for case in earlier.cases}
-    new = {case.id: case for case in later.cases if case.id in old and old[case.id].input == case.input}
+    old = earlier_cases(earlier, known_as, later)
+    new = {case.id: case for case in later.cases if case.id in old and system in case.trials[0].systems}
     moves = _score_moves(old_values, known_as, new_values, system).filter(pl.col("id").is_in(list(new)))
     by_case = moves.sort("gain", "id").group_by("id", maintain_order=True).all()
     worse = by_case.filter(pl.col("gain").list.first() < 0)
     better = by_case.filter(pl.col("gain").list.first() > 0)
     better = better.sort(-pl.col("gain").list.last(), "id")
-    withheld = {*_with_forbidden_text(earlier, known_as), *_with_forbidden_text(later, system)}
+    checks = [each.check for each in later.rules.criteria if each.check]
+    columns = {column for check in checks for column in check.columns.values()}
+    was_leak, is_leak = _leak_finder(earlier, known_as, later), _leak_finder(later, system, later)
+
+    def expected(case: Case) -> object:
+        return case.reference, case.guide, [case.columns.get(each) for each in columns]
 
     def cases(rows: pl.DataFrame, outcome: Literal["worse", "better"]) -> Iterator[ChangedCase]:
         for id, *scores in rows["id", "criterion", "before", "after"].head(most_cases).rows():
+            is_withheld = was_leak(old[id]) or is_leak(new[id])
             yield ChangedCase(
                 id=id,
                 input=new[id].input,
@@ -41,9 +50,9 @@ def since_last_run(
                     ChangedScore(criterion=criterion, before=before, after=after)
                     for criterion, before, after in zip(*scores, strict=True)
                 ),
-                output_before=None if id in withheld else old[id].text_of(known_as),
-                output_after=None if id in withheld else new[id].text_of(system),
-                withheld=id in withheld,
+                output_before=None if is_withheld else old[id].text_of(known_as),
+                output_after=None if is_withheld else new[id].text_of(system),
+                withheld=is_withheld,
             )
 
     return SinceLastRun(
@@ -52,30 +61,54 @@ def since_last_run(
         edits=edits_between(earlier.versions.get(known_as), later.versions.get(system)),
         changes=tuple(changes_of(system, known_as, old_values, new_values)),
         other_outputs=sum(old[id].text_of(known_as) != case.text_of(system) for id, case in new.items()),
+        shared=len(new),
+        other_references=sum(expected(old[id]) != expected(case) for id, case in new.items()),
         worse=len(worse),
         better=len(better),
         cases=(*cases(worse, "worse"), *cases(better, "better")),
     )
 
 
-def _with_forbidden_text(record: RunRecord, system: str) -> pl.Series:
-    """Return the cases whose output may hold a leak, which a log or a result must not repeat."""
-    forbidding = [
-        each.name
-        for each in record.rules.criteria
-        if (check := each.check)
-        and (check.forbidden or check.forbidden_pattern or (check.python and each.max_failures is not None))
+def earlier_cases(earlier: RunRecord, system: str, later: RunRecord) -> dict[str, Case]:
+    """Return the cases that a system answered in an earlier run, by the ids that they have in a later one."""
+    keys, ids = case_keys(earlier.cases), {key: id for id, key in case_keys(later.cases).items()}
+    answered = (case for case in earlier.cases if system in case.trials[0].systems)
+    return {ids[keys[case.id]]: case for case in answered if keys[case.id] in ids}
+
+
+def _leak_finder(record: RunRecord, system: str, latest: RunRecord) -> Callable[[Case], bool]:
+    """Return whether a case's output may hold a leak, which a log or a result must not repeat.
+
+    A rule is often written after the leak was seen, so the `latest` run's checks are tried on it too.
+    """
+    criteria = [each for run in (record, latest) for each in run.rules.criteria if each.check]
+    checks = [
+        Check(forbidden=check.forbidden, forbidden_pattern=check.forbidden_pattern)
+        for each in criteria
+        if (check := each.check) and (check.forbidden or check.forbidden_pattern)
     ]
-    has_passed = pl.col("score").eq_missing(1) | OF_A_FAILURE
-    return record.judgments.filter(pl.col("criterion").is_in(forbidding), ~has_passed, system=system)["id"]
+    # The user's function is not run here. An output that such a rule has not passed may break it.
+    rules = {
+        each.name for each in criteria if each.check and each.check.python and each.max_failures is not None
+    }
+    has_passed = (pl.col("score").eq_missing(1) | OF_A_FAILURE).all().over("id", "criterion")
+    rows = record.judgments.filter(system=system).filter(pl.col("criterion").is_in(rules), has_passed)
+    passed = set(rows["id", "criterion"].iter_rows())
+
+    def is_leak(case: Case) -> bool:
+        is_cleared = all((case.id, name) in passed for name in rules)
+        return system in case.outputs and not (is_cleared and not failed_checks(checks, case, system, "en"))
+
+    return is_leak
 
 
 def _score_moves(earlier: RunValues, known_as: str, later: RunValues, system: str) -> pl.DataFrame:
     """Return each score that moved by half a step or more, where both runs judged it in the same way."""
 
     def scores(values: RunValues, sample: Sample, name: str) -> pl.DataFrame:
-        ids = values.inputs.ids.gather(sample.cases["case"])
-        return pl.DataFrame({"id": ids, name: sample.cases["candidate_value"]})
+        numbers = sample.cases["case"]
+        known = {"id": values.inputs.ids.gather(numbers), "key": values.keys.gather(numbers)}
+        return pl.DataFrame({**known, name: sample.cases["candidate_value"]})
 
     numbers = dict.fromkeys(("before", "after", "gain"), pl.Float64())
     moves = [pl.DataFrame(schema={"id": pl.String(), "criterion": pl.String(), **numbers})]
@@ -85,7 +118,8 @@ def _score_moves(earlier: RunValues, known_as: str, later: RunValues, system: st
         is_alike = key in theirs and earlier.judged_under(theirs[key]) == later.judged_under(sample)
         if is_alike and quantity.criterion in judged:  # a weighted overall only repeats the others
             move = pl.col("after") - pl.col("before")
-            both = scores(earlier, theirs[key], "before").join(scores(later, sample, "after"), on="id")
+            before = scores(earlier, theirs[key], "before").drop("id")
+            both = before.join(scores(later, sample, "after"), on="key").drop("key")
             moves.append(
                 both.filter(move.abs() >= quantity.step / 2).with_columns(
                     criterion=pl.lit(quantity.criterion), gain=move * quantity.sign / quantity.span

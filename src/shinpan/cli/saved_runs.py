@@ -64,7 +64,7 @@ def pin(
       shinpan pin suite.yaml shorter
       shinpan pin suite.yaml --clear
     """
-    from shinpan.messages import message
+    from shinpan.messages import joined, message
     from shinpan.reports.words import run_title
     from shinpan.suite.load import load_suite
 
@@ -72,6 +72,7 @@ def pin(
     if pinned := shinpan.pin(loaded, run, clear=clear, store=store):
         key = "runs.pinned_in_place" if loaded.baseline else "runs.pinned"
         said = message(key, run=run_title(pinned.run, pinned.name), baseline=loaded.baseline)
+        said = joined(said, message("runs.pinned_in_part", count=pinned.lacking)) if pinned.lacking else said
     else:
         said = message("runs.not_pinned")
     typer.echo(said[loaded.language])

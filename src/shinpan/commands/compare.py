@@ -4,14 +4,13 @@ from pathlib import Path
 from typing import Unpack
 
 from shinpan.commands.arguments import SuiteKeys, suite_of, wait_for
-from shinpan.commands.history import open_store
 from shinpan.errors import InputError
 from shinpan.reports.exports import REPORT_FILES, result_of, write_reports
 from shinpan.result import Result, RunSystem
 from shinpan.runner.comparing import compare_runs
 from shinpan.runner.forecast import DryRun
 from shinpan.runner.overwriting import inputs_of, prepare_folder
-from shinpan.runner.plan import store_path
+from shinpan.runner.plan import saved_store, store_path
 from shinpan.runner.planning import comparison_plan
 from shinpan.runner.saved_runs import RunName, pin_of, pin_run
 from shinpan.runner.session import CommandLine, Session
@@ -70,8 +69,7 @@ def pin(
     suite = suite_of(suite)
     if clear and run is not None:
         raise InputError("Name a run to pin, or clear the pin, and not both.")
-    path = store_path(suite, store)
-    with open_store(suite, store) as opened:
+    with saved_store(store_path(suite, store)) as opened:
         if clear or run is not None:
-            pin_run(suite, path, opened, run)
-        return pin_of(suite, path, opened)
+            pin_run(suite, opened, run)
+        return pin_of(suite, opened)

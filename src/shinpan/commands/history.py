@@ -32,7 +32,7 @@ from shinpan.runner.overwriting import (
     refuse_overwriting,
     refuse_replacing_all_but_exports,
 )
-from shinpan.runner.plan import store_path
+from shinpan.runner.plan import saved_store, store_path
 from shinpan.runner.planning import check_models, plan_from_store, plan_of, with_outputs_only
 from shinpan.runner.questions import stored_exchanges
 from shinpan.runner.saved_runs import RunName, find_run, pin_of, with_secrets_masked
@@ -63,9 +63,9 @@ def history(
         out: A folder for the page, `history.html`.
     """
     loaded = None if suite is None else suite_of(suite)
-    with open_store(loaded, store) as opened:
+    with saved_store(store_path(loaded, store)) as opened:
         runs = _runs_of(loaded, opened)[-max(last, 1) :]
-        pinned = pin_of(loaded, store_path(loaded, store), opened) if loaded else None
+        pinned = pin_of(loaded, opened) if loaded else None
         found = History(runs=tuple(runs), changes=tuple(_changes(runs, opened)), pinned=pinned)
     found = masked_value(found, secrets_in(loaded) if loaded else frozenset(secrets_in_environment()))
     if out:
@@ -142,20 +142,10 @@ def show(suite: Suite, case_id: str | None, store: FilePath | None = None) -> Tr
 
 def past_run(suite: Suite | None, store: FilePath | None, number: RunName | None) -> RunRecord:
     """Return a saved run, by default the latest, with every secret that is known today masked in it."""
-    with open_store(suite, store) as opened:
+    with saved_store(store_path(suite, store)) as opened:
         name = suite.name if suite else None
-        record = load_run(opened, None if number is None else find_run(opened, name, number), name)
+        record = load_run(opened, None if number is None else find_run(opened, suite, number), name)
     return with_secrets_masked(record, secrets_in(suite) if suite else frozenset(secrets_in_environment()))
-
-
-def open_store(suite: Suite | None, store: FilePath | None) -> Store:
-    path = store_path(suite, store)
-    if not path.exists():
-        raise InputError(
-            f"There is no store at {path}. Name the suite whose runs you want, or its store with --store. "
-            "`shinpan run` makes one."
-        )
-    return Store(path)
 
 
 def _runs_of(suite: Suite | None, store: Store) -> list[RunEntry]:

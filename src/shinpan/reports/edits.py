@@ -123,11 +123,22 @@ def saved_run_facts(result: Result, say: Words) -> list[str]:
         return []
     sides = [run_title(each.run, each.name) for each in (runs.baseline, runs.candidate) if each]
     said = say("fact.compared" if runs.candidate else "fact.pinned", baseline=sides[0], candidate=sides[-1])
-    return [said, *([say("fact.left_out", count=runs.left_out)] if runs.left_out else [])]
+    is_stuck = result.decision == "invalid" and not runs.candidate  # the pinned model may be gone
+    left_out = [say("fact.left_out", count=runs.left_out)] if runs.left_out else []
+    return [said, *left_out, *([say("edit.unpin")] if is_stuck else [])]
 
 
-def since_sentence(since: SinceLastRun, say: Words) -> str:
-    """Say in one sentence, for the headline, whether the change since the last run is real."""
+def since_sentence(since: SinceLastRun, cases: int, say: Words) -> str:
+    """Say, for the headline of a run of so many `cases`, whether the change since the last run is real."""
+    is_paired = any(each.pairing == "paired" for each in since.changes)
+    provisos = [
+        say("since.shared", shared=since.shared) if is_paired and since.shared < cases else "",
+        say("since.references", count=since.other_references) if since.other_references else "",
+    ]
+    return say.sentences([_since_outcome(since, say), *filter(None, provisos)])
+
+
+def _since_outcome(since: SinceLastRun, say: Words) -> str:
     run, scores = run_title(since.run, since.name), [each for each in since.changes if each.kind != "measure"]
 
     def names(outcome: str) -> list[str]:

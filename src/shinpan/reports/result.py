@@ -138,7 +138,9 @@ def _summarize(run: RunRecord | Result, say: Words) -> _Summary:
     wording, is_ranking = result.wording(say.language), bool(result.ranking) and result.decision is None
     badge = Badge(say.decision("ranking" if is_ranking else result.decision), TONES[result.decision])
     about, since, runs = _run_facts(result, origin, say), result.since_last_run, result.compared_runs
-    headline = say.sentences([wording.headline, *([edits.since_sentence(since, say)] if since else [])])
+    headline = say.sentences(
+        [wording.headline, *([edits.since_sentence(since, result.cases.judged, say)] if since else [])]
+    )
     compared = {each.name for each in since.changes if each.after is not None} if since else set()
     is_only_since = result.decision is None and compared >= {each.criterion for each in result.systems}
     is_only_since &= since is not None

@@ -10,6 +10,7 @@ import numpy as np
 
 from shinpan.calls import SYSTEM_FAILED, digest
 from shinpan.cases import Case, systems_of
+from shinpan.errors import InputError
 from shinpan.judgments import Judgments
 from shinpan.methods.spec import JudgingSettings
 from shinpan.result import ComparedRuns
@@ -76,6 +77,7 @@ class Plan:
     left_out: int = 0  # cases beyond the limit
     must_pass_left_out: int = 0
     run_name: str | None = None
+    place: str = ""  # tells the suite's runs from those of another that has its name and its store
     compared_runs: ComparedRuns | None = None  # where the baseline is a saved run
     saved_versions: Mapping[str, SystemVersion] = field(default_factory=dict)  # of the saved runs' systems
     unshared: tuple[str, ...] = ()  # the cases that such a baseline has no output for
@@ -137,6 +139,16 @@ def existing_store(path: Path) -> Store:
     return Store(path if path.exists() else None)
 
 
+def saved_store(path: Path) -> Store:
+    """Open a store whose runs are asked for, and refuse where there is none."""
+    if not path.exists():
+        raise InputError(
+            f"There is no store at {path}. Name the suite whose runs you want, or its store with --store. "
+            "`shinpan run` makes one."
+        )
+    return Store(path)
+
+
 def facts_of(plan: Plan, cases: Sequence[Case], *, has_all_outputs: bool = False) -> RunFacts:
     """Return what the cases say of a run, beside its judgments."""
     baseline = plan.rules.baseline
@@ -147,9 +159,10 @@ def facts_of(plan: Plan, cases: Sequence[Case], *, has_all_outputs: bool = False
         system
         for system in sorted(plan.judging.systems)
         if baseline is not None
+        and not unshared
         and system != baseline
         and unfinished.isdisjoint((system, baseline))
-        and all(_are_alike(case, system, baseline, reads_more) for case in cases if case.id not in unshared)
+        and all(_are_alike(case, system, baseline, reads_more) for case in cases)
     ]
     sizes = np.array(sorted(Counter(case.group or case.id for case in cases).values()), dtype=np.float64)
     return RunFacts(

@@ -29,8 +29,16 @@ from shinpan.providers.spec import check_ready
 from shinpan.runner.function_ids import same_requests_warnings
 from shinpan.runner.labels import labels_for
 from shinpan.runner.outputs import as_last_sent, with_last_outputs, with_stand_ins
-from shinpan.runner.plan import MODEL_MEASURES, LiveSystems, Plan, SuiteLabels, existing_store, store_path
-from shinpan.runner.saved_runs import RunName, checked_name
+from shinpan.runner.plan import (
+    MODEL_MEASURES,
+    LiveSystems,
+    Plan,
+    SuiteLabels,
+    existing_store,
+    saved_store,
+    store_path,
+)
+from shinpan.runner.saved_runs import RunName, checked_name, run_place
 from shinpan.runner.sides import Sides, as_lone_system, sides_of_comparison, sides_of_run
 from shinpan.store import Store, load_labels
 from shinpan.suite.models import BASE
@@ -73,7 +81,7 @@ def make_plan(
 def comparison_plan(suite: Suite, store: FilePath | None, baseline: RunName, candidate: RunName) -> Plan:
     """Return a plan that judges two saved runs' outputs as the suite asks today. It needs no keys yet."""
     path = store_path(suite, store)
-    with existing_store(path) as opened:
+    with saved_store(path) as opened:
         labels = None if suite.labels is None else plan_from_store(suite, store, labelled=False).labels
         sides = sides_of_comparison(suite, opened, baseline, candidate, labels)
         (plan, cases), suite = _checked_plan(sides, path, None), sides.suite
@@ -114,6 +122,7 @@ def plan_of(suite: Suite, cases: Sequence[Case] = (), store: FilePath | None = N
         rules=suite.part(Rules),
         execution=suite.part(ExecutionSettings),
         store=store_path(suite, store),
+        place=run_place(suite, store_path(suite, store)),
         system_models=suite.models,
     )
 

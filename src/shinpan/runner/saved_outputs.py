@@ -2,17 +2,15 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from msgspec import structs
 
-from shinpan.calls import SYSTEM_FAILED
 from shinpan.cases import Case, Output, Trial
 from shinpan.data.cases import CasesRead
 from shinpan.data.transcripts import read_judged_output
-from shinpan.errors import InputError
+from shinpan.messages import message
 from shinpan.runner.saved_runs import SavedSystem
 from shinpan.suite.schema import Suite
 from shinpan.systems.system import System
@@ -31,14 +29,16 @@ def saved_cases(saved: SavedSystem, called: str, suite: Suite, today: CasesRead)
     """Return the cases that a saved system answered. One that the suite still has takes today's reference."""
     answered, facts = _answered(saved, called), saved.record.facts
     current = _Matcher(today.cases, suite, today.given)
+    matches = [current.match(case) for case in answered]
     cases = [
-        _with_outputs(now.of_systems(()), case, suite) if (now := current.match(case, same_id=True)) else case
-        for case in answered
+        _with_outputs(structs.replace(now.of_systems(()), id=case.id), case, suite) if now else case
+        for case, now in zip(answered, matches, strict=True)
     ]
+    unseen = len(today.cases) - len({now.id for now in matches if now}) if suite.paired else 0
     return CasesRead(
         tuple(cases),
-        warnings=(),
-        left_out=facts.left_out + len(saved.record.cases) - len(cases) if suite.paired else 0,
+        warnings=(message("runs.not_in_the_runs", count=unseen, system=called),) if unseen else (),
+        left_out=saved.lacking,
         must_pass_left_out=max(facts.must_pass - sum(case.must_pass for case in answered), 0),
         given=today.given,
     )
@@ -78,8 +78,8 @@ class _Matcher:
         self._columns = set(given) - _expected_columns(suite)
         self._is_context_given = bool(suite.systems_to_run)  # beside a recorded output, it is the system's
 
-    def match(self, case: Case, *, same_id: bool = False) -> Case | None:
-        found = (self._by_id.get(case.id), None if same_id else self._by_input.get(case.input))
+    def match(self, case: Case) -> Case | None:
+        found = (self._by_id.get(case.id), self._by_input.get(case.input))
         return next((each for each in found if each and self._is_same(each, case)), None)
 
     def _is_same(self, one: Case, other: Case) -> bool:
@@ -92,9 +92,7 @@ class _Matcher:
 
 
 def _is_sent_otherwise(model: System, then: Case, now: Case) -> bool:
-    with suppress(InputError):  # today's case may lack a column that the old prompt used
-        return then.columns != now.columns and model.request(then).key != model.request(now).key
-    return False
+    return then.columns != now.columns and model.request(then).key != model.request(now).key
 
 
 def _expected_columns(suite: Suite) -> set[str]:
@@ -105,7 +103,7 @@ def _expected_columns(suite: Suite) -> set[str]:
 def _answered(saved: SavedSystem, called: str) -> list[Case]:
     """Return the cases that the system answered or failed on, with only its outputs, under its new name."""
     system, cases = saved.system, []
-    for case in saved.record.cases:
+    for case in filter(saved.has_answered, saved.record.cases):
         trials = [
             Trial({called: _read_again(trial.outputs[system])})
             if system in trial.outputs
@@ -113,9 +111,7 @@ def _answered(saved: SavedSystem, called: str) -> list[Case]:
             for trial in case.trials
             if system in trial.systems
         ]
-        causes = (fault.cause for trial in trials for fault in (trial.faults or {}).values())
-        if any(trial.outputs for trial in trials) or SYSTEM_FAILED in causes:
-            cases.append(case.with_trials(trials))
+        cases.append(case.with_trials(trials))
     return cases
 
 

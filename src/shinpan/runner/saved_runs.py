@@ -10,13 +10,15 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
+from shinpan.calls import SYSTEM_FAILED
+from shinpan.cases import Case
 from shinpan.data.cells import name_key
 from shinpan.errors import InputError, choices_hint
 from shinpan.messages import message
 from shinpan.providers.secrets import is_placeholder, masked_text, masked_value
 from shinpan.result import RunSystem
 from shinpan.run_record import RunRecord, SystemVersion, own_systems
-from shinpan.store import Store, latest_runs, load_run, run_names, save_run_name
+from shinpan.store import FILE_NAME, Store, latest_runs, load_run, run_names, save_run_name
 from shinpan.suite.schema import Suite
 from shinpan.text import Text, short
 
@@ -40,13 +42,28 @@ class SavedSystem:
     def version(self) -> SystemVersion | None:
         return self.record.versions.get(self.system)
 
+    def has_answered(self, case: Case) -> bool:
+        """Say whether the system made an output for one of its run's cases, or failed by its own fault."""
+        return any(
+            self.system in trial.outputs
+            or ((fault := (trial.faults or {}).get(self.system)) is not None and fault.cause == SYSTEM_FAILED)
+            for trial in case.trials
+        )
+
+    @property
+    def lacking(self) -> int:
+        """The suite's cases of that day that it has no output for, after a limit or a stop."""
+        record = self.record
+        unanswered = sum(not self.has_answered(case) for case in record.cases)
+        return record.facts.left_out + unanswered if record.rules.paired else 0
+
     def described(self, *taken: str | None) -> RunSystem:
         """Say which it is, and choose what to call it beside the names that are `taken`."""
         name, by_number = self.record.origin.name, f"run-{self.number}"
         which = "" if own_systems(self.record.result) == [self.system] else f":{self.system}"
         options = [*([name + which] if name else []), by_number + which, f"{by_number}:{self.system}"]
         called = next((each for each in options if each not in taken), f"{options[-1]} (saved)")
-        return RunSystem(run=self.number, name=name, system=self.system, called=called)
+        return RunSystem(run=self.number, name=name, system=self.system, called=called, lacking=self.lacking)
 
 
 def checked_name(written: str) -> str:
@@ -69,10 +86,12 @@ def name_fault(written: str) -> Text | None:
     return None
 
 
-def find_run(store: Store, suite: str | None, written: RunName) -> int:
+def find_run(store: Store, suite: Suite | None, written: RunName) -> int:
     """Return the number of a suite's run. Of several runs with one name, it is the latest."""
-    names, plain = run_names(store, suite), unicodedata.normalize("NFKC", str(written)).strip()
+    plain, title = unicodedata.normalize("NFKC", str(written)).strip(), suite.name if suite else None
+    names = run_names(store, title)
     if (number := _number_in(plain)) is None:
+        names = run_names(store, title, _place_in(suite, store)) if suite else names
         named = [each for each, name in names.items() if name and name_key(name) == name_key(plain)]
         exact = [each for each in named if names[each] == str(written)]
         number = max(exact or named, default=None)
@@ -81,12 +100,12 @@ def find_run(store: Store, suite: str | None, written: RunName) -> int:
     known = [name for name in names.values() if name]
     hint = choices_hint(plain, known) if known and not plain.isdecimal() else ""
     raise InputError(
-        f"The store {store.file} holds no run {short(str(written))}{f' of {suite!r}' if suite else ''}. "
+        f"The store {store.file} holds no run {short(str(written))}{f' of {title!r}' if suite else ''}. "
         f"{hint}{' ' * bool(hint)}`shinpan history` lists its runs, and --store names another store."
     )
 
 
-def find_system(store: Store, suite: str, written: RunName) -> SavedSystem:
+def find_system(store: Store, suite: Suite, written: RunName) -> SavedSystem:
     """Return a run's candidate, or the system that is named after a colon, as in `3:old`."""
     run, _, system = str(written).partition(":")
     record = load_run(store, find_run(store, suite, run))
@@ -101,46 +120,46 @@ def find_system(store: Store, suite: str, written: RunName) -> SavedSystem:
     return SavedSystem(record, system or own[0])
 
 
-def rename_run(store: Store, suite: str, run: RunName, name: str) -> None:
+def rename_run(store: Store, suite: Suite, run: RunName, name: str) -> None:
     """Give a run a name, or with an empty one take its name away."""
     save_run_name(store, find_run(store, suite, run), checked_name(name) if name.strip() else None)
 
 
-def previous_system(store: Store, suite: str, system: str) -> SavedSystem | None:
+def previous_system(store: Store, suite: str, place: str, system: str) -> SavedSystem | None:
     """Return what a lone system was in the suite's last usable run."""
-    for entry in latest_runs(store, suite):
+    for entry in latest_runs(store, suite, place):
         own = own_systems(entry.result)
         if entry.result.decision != "invalid" and (system in own or len(own) == 1):
             return SavedSystem(load_run(store, entry.id), system if system in own else own[0])
     return None
 
 
-def pin_run(suite: Suite, path: Path, store: Store, run: RunName | None) -> None:
+def pin_run(suite: Suite, store: Store, run: RunName | None) -> None:
     """Make a saved run the suite's baseline, or with None undo that."""
     if run is None:
-        return store.remember(_pin_note(suite, path), None)
+        return store.remember(_pin_note(suite, store), None)
     if suite.against is not None:
         raise InputError("The suite's `against` overrides a pin. Remove it, and use --against where needed.")
-    pinned = find_system(store, suite.name, run).described()
-    return store.remember(_pin_note(suite, path), msgspec.json.encode(pinned).decode())
+    pinned = find_system(store, suite, run).described()
+    return store.remember(_pin_note(suite, store), msgspec.json.encode(pinned).decode())
 
 
-def pin_of(suite: Suite, path: Path | None, store: Store) -> RunSystem | None:
+def pin_of(suite: Suite, store: Store) -> RunSystem | None:
     """Return the run that is pinned for a suite, under the name that the run has today."""
-    if (note := store.recall(_pin_note(suite, path))) is None:
+    if (note := store.recall(_pin_note(suite, store))) is None:
         return None
     pinned = msgspec.json.decode(note, type=RunSystem)
     return msgspec.structs.replace(pinned, name=run_names(store, suite.name).get(pinned.run))
 
 
-def pinned_baseline(suite: Suite, path: Path | None, store: Store, *, to_run: bool) -> SavedSystem | None:
+def pinned_baseline(suite: Suite, store: Store, *, to_run: bool) -> SavedSystem | None:
     """Return the pinned system that a run is gated against. Unless it is `to_run`, that of the last run."""
     if suite.against is not None or suite.overrides_pin:
         return None
     if to_run:
-        pinned = pin_of(suite, path, store)
+        pinned = pin_of(suite, store)
     else:
-        last = next(latest_runs(store, suite.name), None)
+        last = next(latest_runs(store, suite.name, _place_in(suite, store)), None)
         pinned = last.result.compared_runs.baseline if last and last.result.compared_runs else None
     return SavedSystem(load_run(store, pinned.run), pinned.system) if pinned else None
 
@@ -171,8 +190,17 @@ def place_of(suite: Suite, store: Path | None) -> str:
     return "" if folder == Path() and is_outside else ascii(folder.as_posix())
 
 
-def _pin_note(suite: Suite, path: Path | None) -> str:
-    return f"pin:{place_of(suite, path)}:{suite.name}"
+def _place_in(suite: Suite, store: Store) -> str:
+    return run_place(suite, store.file)
+
+
+def run_place(suite: Suite, store: Path) -> str:
+    """Return the place of a suite's runs, whether the store is named by its folder or by its file."""
+    return place_of(suite, store.parent if store.name == FILE_NAME else store)
+
+
+def _pin_note(suite: Suite, store: Store) -> str:
+    return f"pin:{_place_in(suite, store)}:{suite.name}"
 
 
 def _number_in(written: str) -> int | None:

@@ -184,7 +184,7 @@ class Session:
     def save(self, record: RunRecord) -> RunRecord:
         """Save a run, and return it with its number."""
         try:
-            return save_run(self.store, record)
+            return save_run(self.store, record, self.plan.place)
         except StoreError:
             # A store that failed while judging has already made the result invalid, with its reason.
             if not record.facts.cut_short:
@@ -211,7 +211,7 @@ class Session:
             runs = structs.replace(runs, edits=masked_value(edits_between(old, new), secrets))
             return replace(record, result=_with_compared_runs(result, runs))
         is_alone = len(own) == 1 and result.baseline is None and result.decision != "invalid"
-        if is_alone and (last := previous_system(self.store, record.name, own[0])):
+        if is_alone and (last := previous_system(self.store, record.name, self.plan.place, own[0])):
             since = masked_value(since_last_run(last.record, last.system, record, own[0]), secrets)
             return replace(record, result=structs.replace(result, since_last_run=since))
         return record

@@ -24,6 +24,8 @@ from shinpan.suite.schema import Gate, Suite
 from shinpan.suite.validate import methods_in
 from shinpan.text import Text
 
+_MOST_UNSHARED = 0.5  # of a candidate's cases, for a pass
+
 
 @dataclass(frozen=True, repr=False)
 class Sides:
@@ -43,7 +45,7 @@ def sides_of_run(
     suite: Suite, path: Path | None, store: Store, *, to_run: bool, reuse: bool = False
 ) -> Sides:
     """Return the sides of a suite's next run or, unless it is `to_run`, those that its last run had."""
-    pinned, whole, live = pinned_baseline(suite, path, store, to_run=to_run), suite, None
+    pinned, whole, live = pinned_baseline(suite, store, to_run=to_run), suite, None
     if pinned:  # it takes the place of the suite's own baseline
         systems = {name: entry for name, entry in suite.systems.items() if name != suite.baseline}
         suite = suite.changed(systems=systems)
@@ -62,7 +64,7 @@ def sides_of_comparison(
     suite: Suite, store: Store, baseline: RunName, candidate: RunName, file_labels: Judgments | None
 ) -> Sides:
     """Return two saved runs' systems. `file_labels` are those of the suite's `labels`, as they stand."""
-    old, new = (find_system(store, suite.name, each) for each in (baseline, candidate))
+    old, new = (find_system(store, suite, each) for each in (baseline, candidate))
     if (old.number, old.system) == (new.number, new.system):
         raise InputError(f"Both sides are run {old.number}. Name two runs, the baseline first.")
     first, second = _described(old, new)
@@ -70,7 +72,8 @@ def sides_of_comparison(
     joined = with_baseline(own, old, first.called, suite)
     labels = _labels_of_files(old, new, file_labels) if suite.labels is not None else ()
     suite = suite.changed(systems={}, against=None, models={}, labels=labels if len(labels) else None)
-    sides = Sides(suite, own, samples=new.record.facts.samples)
+    is_cut_short = bool((new.record.facts.cut_short or new.record.facts.broken) and new.lacking)
+    sides = Sides(suite, own, samples=new.record.facts.samples, unapplied="cases" if is_cut_short else None)
     sides = _against_saved(sides, old, first, joined, is_timed_beside=old.number == new.number)
     versions = {**sides.saved_versions, **({second.called: new.version} if new.version else {})}
     assert sides.compared_runs
@@ -109,7 +112,7 @@ def _against_pin(sides: Sides, pinned: SavedSystem) -> Sides:
     if live:
         from shinpan.systems.versions import saved_model
 
-        model = saved_model(described.called, pinned.version)
+        model = saved_model(described.called, pinned.version, cases)
     joined = with_baseline(read, pinned, described.called, suite, model)
     if is_run_again := bool(live and model and (joined.unshared or live.is_timed)):
         assert live and model
@@ -131,7 +134,8 @@ def _against_saved(
     if joined.unshared:
         read = replace(read, warnings=(*read.warnings, _left_out(joined.unshared, title)))
     is_timed_apart = not is_timed_beside and (saved.version is not None or saved.record.facts.samples)
-    measures, unapplied = dict(suite.measures), sides.unapplied
+    is_mostly_unshared = len(joined.unshared) > _MOST_UNSHARED * len(read.cases)
+    measures, unapplied = dict(suite.measures), "cases" if is_mostly_unshared else sides.unapplied
     if is_timed_apart and "latency" in measures and measures["latency"].margin is not None:
         measures["latency"], unapplied = measures["latency"].changed(margin=None), "latency"
     models = {name: model for name, model in suite.models.items() if name != suite.baseline}

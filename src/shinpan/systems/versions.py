@@ -5,7 +5,7 @@ kept.
 """
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec import structs
 
 from shinpan.calls import digest
+from shinpan.cases import Case
 from shinpan.errors import InputError
 from shinpan.providers.secrets import masked_value, public_url
 from shinpan.providers.spec import server_of
@@ -62,11 +63,17 @@ def as_kept(version: SystemVersion, system: System, secrets: Collection[str]) ->
     return kept if kept == whole else structs.replace(kept, masked=True)
 
 
-def saved_model(name: str, version: SystemVersion | None) -> System | None:
-    """Return the system that a version describes, if it is a model and all of it was kept."""
+def saved_model(name: str, version: SystemVersion | None, cases: Sequence[Case] = ()) -> System | None:
+    """Return a version's system, if it is a model, all of it was kept, and it can be sent these cases."""
     if version is None or version.masked or "model" not in version.settings:
         return None
-    return bind_saved_model(name, ModelSystem.model_validate(version.settings), version.prompts)
+    system = bind_saved_model(name, ModelSystem.model_validate(version.settings), version.prompts)
+    try:
+        for case in cases:
+            system.request(case)
+    except InputError:  # its prompt uses a column that is gone
+        return None
+    return system
 
 
 def _code_files(keys: CodeSystem, workspace: Workspace) -> Iterator[tuple[str, Path]]:

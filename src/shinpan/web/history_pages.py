@@ -56,7 +56,7 @@ async def rename(request: web.Request) -> web.Response:
         if name.strip() and (fault := name_fault(name)):
             raise InputError(fault[site.language or suite.language])
         with _store_if_any(site, suite) as store:
-            rename_run(store, suite.name, request.match_info["run"], name)
+            rename_run(store, suite, request.match_info["run"], name)
 
     await asyncio.to_thread(save)
     return web.Response(status=204)
@@ -68,7 +68,7 @@ async def pin(request: web.Request) -> web.Response:
     def save() -> None:
         suite = site.suite
         with _store_if_any(site, suite) as store:
-            pin_run(suite, store_path(suite, site.chosen_store), store, run)
+            pin_run(suite, store, run)
 
     await asyncio.to_thread(save)
     return web.Response(status=204)
@@ -91,7 +91,7 @@ def _screen(site: Site, seen: str | None) -> list[str] | None:
     suite = site.suite
     language = site.language or suite.language
     with _store_if_any(site, suite) as store, store.transaction("DEFERRED"):
-        pinned = pin_of(suite, store_path(suite, site.chosen_store), store)
+        pinned = pin_of(suite, store)
         # The times tell a store from one that was deleted, and whose runs had the same numbers.
         times = store.query("SELECT max(created) FROM runs WHERE name = ?", suite.name)
         stamp = digest(suite.name, language, list(run_names(store, suite.name).items()), times, pinned)

@@ -15,7 +15,7 @@ import polars as pl
 from aiohttp import web
 from msgspec import structs
 
-from shinpan.analysis.since_last_run import since_last_run
+from shinpan.analysis.since_last_run import earlier_cases, since_last_run
 from shinpan.calls import digest
 from shinpan.errors import InputError
 from shinpan.judgments import judgments_table
@@ -80,7 +80,7 @@ def address_of(site: Site, written: Sequence[str]) -> Address:
     with existing_store(path) as store:
         for run, colon, system in (each.partition(":") for each in written):
             try:
-                number = find_run(store, suite.name, run)
+                number = find_run(store, suite, run)
             except InputError:
                 say = Words(site.language or suite.language)
                 raise web.HTTPNotFound(text=say("problem.no_run", run=short(run))) from None
@@ -131,12 +131,11 @@ class Shown:
         with self.address.open_store() as store:
             earlier = with_secrets_masked(load_run(store, since.run), self.address.secrets)
         (system, *_), then = own_systems(record.result), own_systems(earlier.result)
-        known_as, now = system if system in then else then[0], self.cases.by_id
+        known_as = system if system in then else then[0]
         if len(since.cases) < since.worse + since.better:
             since = since_last_run(earlier, known_as, record, system, len(record.cases))
-        same = (case for case in earlier.cases if case.id in now and now[case.id].input == case.input)
-        answered = (case for case in same if known_as in case.trials[0].systems)
-        return previous_run(since, {case.id: case.text_of(known_as) for case in answered})
+        same = earlier_cases(earlier, known_as, record)
+        return previous_run(since, {id: case.text_of(known_as) for id, case in same.items()})
 
     @cached_property
     def report(self) -> Report:
