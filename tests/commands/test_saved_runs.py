@@ -362,3 +362,13 @@ def test_a_pinned_prompt_whose_column_is_gone_keeps_its_outputs(day):
     day.cases(range(41), language=lambda n: "en")
     result = day.run("New {{ language }} quality=2")
     assert (result.decision, result.compared_runs.left_out) == ("fail", 1)
+
+
+def test_with_trials_the_worst_of_each_run_is_quoted(day):
+    day.cases(range(1))
+    day.suite(trials=2, systems={"bot": day.system(concurrency=1)})
+    answers = iter([5, 4, 5, 1])
+    day.model.answer = lambda body: f"quality={next(answers)}"
+    day.run("First.")
+    (case,) = day.run("Second.").since_last_run.cases
+    assert (case.output_before, case.output_after) == ("quality=4", "quality=1")

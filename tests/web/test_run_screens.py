@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 import shinpan
 from shinpan.judgments import CHOSEN_FLAG
 from shinpan.reports import case_list
+from shinpan.reports.formatted import markdown_nodes
 from shinpan.reports.words import count
 from shinpan.store import Store, load_labels
 from shinpan.web import shown_runs
@@ -361,3 +362,21 @@ def test_other_hosts_origins_and_sites_are_refused(page, write_suite, start_view
         ]
         assert {send(headers=headers).status for send in (*gets, post) for headers in foreign} == {403}
         assert (gets[0](headers=followed_link).status, post(headers=followed_link).status) == (200, 403)
+
+
+def test_a_judgment_that_always_fails_does_not_block_a_comparison(page, afternoon, start_view):
+    answer = afternoon.judge.answer
+    afternoon.judge.answer = lambda body: "No idea." if "answer to 7," in str(body) else answer(body)
+    afternoon.run("Good. quality=4")
+    afternoon.run("Bad. quality=2")
+    calls = afternoon.calls
+    page.goto(f"{start_view(afternoon.path)}compare/1/2")
+    expect(page.locator(".verdict strong")).to_have_text("Fail")
+    assert afternoon.calls == calls
+
+
+@pytest.mark.parametrize("text", ["It is 2*3*4.", "| a |\n|---|\n| b | lost |"])
+def test_markdown_that_would_change_an_output_is_shown_as_written(text):
+    assert markdown_nodes(text) is None
+    (numbered,) = markdown_nodes("3. **three** and `2*3*4`\n7. seven")
+    assert [item.number for item in numbered.children] == [3, 7]

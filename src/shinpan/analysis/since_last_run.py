@@ -36,6 +36,8 @@ def since_last_run(
     columns = {column for check in checks for column in check.columns.values()}
     was_leak, is_leak = _leak_finder(earlier, known_as, later), _leak_finder(later, system, later)
 
+    before, after = worst_output(earlier, known_as), worst_output(later, system)
+
     def expected(case: Case) -> object:
         return case.reference, case.guide, [case.columns.get(each) for each in columns]
 
@@ -50,8 +52,8 @@ def since_last_run(
                     ChangedScore(criterion=criterion, before=before, after=after)
                     for criterion, before, after in zip(*scores, strict=True)
                 ),
-                output_before=None if is_withheld else old[id].text_of(known_as),
-                output_after=None if is_withheld else new[id].text_of(system),
+                output_before=None if is_withheld else before(old[id]),
+                output_after=None if is_withheld else after(new[id]),
                 withheld=is_withheld,
             )
 
@@ -76,6 +78,23 @@ def earlier_cases(earlier: RunRecord, system: str, later: RunRecord) -> dict[str
     return {ids[keys[case.id]]: case for case in answered if keys[case.id] in ids}
 
 
+def worst_output(record: RunRecord, system: str) -> Callable[[Case], str | None]:
+    """Return a function that gives a case's output in the system's worst trial, or None where it failed."""
+    rows = record.judgments.filter(system=system, kind="score").drop_nulls(["trial", "score"])
+    share = (pl.col("score") - pl.col("scale_min")) / (pl.col("scale_max") - pl.col("scale_min"))
+    is_lower = pl.col("criterion").is_in(
+        [each.name for each in record.rules.criteria if each.lower_is_better]
+    )
+    worths = rows.group_by("id", "trial").agg(worth=pl.when(is_lower).then(1 - share).otherwise(share).mean())
+    worst = dict(worths.sort("worth", "trial").unique("id", keep="first")["id", "trial"].iter_rows())
+
+    def output(case: Case) -> str | None:
+        made = case.trials[worst.get(case.id, 0) % len(case.trials)].outputs.get(system)
+        return made.text if made else None
+
+    return output
+
+
 def _leak_finder(record: RunRecord, system: str, latest: RunRecord) -> Callable[[Case], bool]:
     """Return whether a case's output may hold a leak, which a log or a result must not repeat.
 
@@ -97,7 +116,8 @@ def _leak_finder(record: RunRecord, system: str, latest: RunRecord) -> Callable[
 
     def is_leak(case: Case) -> bool:
         is_cleared = all((case.id, name) in passed for name in rules)
-        return system in case.outputs and not (is_cleared and not failed_checks(checks, case, system, "en"))
+        trials = (trial for trial in case.each_trial() if system in trial.outputs)
+        return any(not is_cleared or failed_checks(checks, trial, system, "en") for trial in trials)
 
     return is_leak
 

@@ -120,6 +120,7 @@ class Calls:
         self.store = store
         self.budget = budget
         self.stopped: Text | None = None
+        self.lacking = 0  # the calls that were wanted where there is no executor
         self._refusal: Failure | None = None  # what requests get once the run is stopped
         self._fresh = fresh
         self._outputs = outputs or {}
@@ -161,13 +162,13 @@ class Calls:
         `executor` takes the place of the run's, for a model that only this machine can run.
         """
         callee, executor = self._callee(model), executor or self.executor
-        assert executor
         shared_keys: set[str] = set()
         to_send = self._unanswered(callee, requests, deliver, shared_keys)
         for first in to_send:
             if first is None:
                 await asyncio.sleep(_PAUSE_SECONDS)
             else:
+                assert executor
                 until_pause = filter(None, chain([first], takewhile(bool, to_send)))
                 await executor.execute(model, until_pause, partial(self._receive, callee))
                 self._deliver_forbidden(callee)
@@ -245,6 +246,9 @@ class Calls:
 
         This is asked only when a call is wanted, so that a run that just fits its budget is not cut short.
         """
+        if self.executor is None:
+            self.lacking += 1
+            return Failure("not_judged")
         if reason := self.budget.exhausted():
             self._stop(reason, Failure("budget"))
         elif failures := callee.watch.outage():

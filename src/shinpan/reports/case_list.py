@@ -106,7 +106,7 @@ class CaseList:
         used = dict.fromkeys(each.severity for each in result.errors)
         severities = [each for each in dict.fromkeys([*_SEVERITIES, *used]) if each in used]
         return {
-            "criterion": {name: say.criterion(name) for name in own("criterion")},
+            "criterion": {name: say.criterion(name) for name in self._criteria},
             "candidate": {name: name for name in own("candidate")},
             "task": {name: name for name in own("task")},
             "kind": {kind.name: kind.name for kind in result.failure_kinds},
@@ -198,7 +198,17 @@ class CaseList:
         gated |= {rule.criterion for rule in result.rules if rule.gated and gated}
         decides = pl.col("criterion").is_in(gated) if gated else pl.lit(True)
         values = self.record.by_case.with_columns(decides=decides)
-        return values.sort(pl.col("criterion") == OVERALL, maintain_order=True)
+        places = {name: place for place, name in enumerate(self._criteria)}
+        return values.sort(pl.col("criterion").replace_strict(places, default=0), maintain_order=True)
+
+    @cached_property
+    def _criteria(self) -> list[str]:
+        """The criteria that have values, in the suite's order."""
+        used = self.record.by_case["criterion"].drop_nulls().unique().sort().to_list()
+        named = dict.fromkeys(
+            [*(each.name for each in self.record.rules.criteria if each.name in used), *used]
+        )
+        return sorted(named, key=lambda name: name == OVERALL)
 
     @cached_property
     def _judgments(self) -> pl.DataFrame:

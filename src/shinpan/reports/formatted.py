@@ -1,6 +1,8 @@
 """An output's Markdown as plain data, from which a page's script makes elements. No HTML is ever made."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
 _LONGEST = 100_000  # characters
 _DEEPEST = 20  # past which the parser drops text
 _MAY_BE_MARKDOWN = re.compile(r"[`*_|]|~~|\]\(|^ {0,3}(?:[#>+-]|\d+[.)] |===)", re.MULTILINE)
+_PRODUCT = re.compile(r"[0-9A-Za-z)]\*{1,2}[0-9A-Za-z(]")
+_LETTER = re.compile(r"[^\W_]")
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 
@@ -20,7 +24,7 @@ class Tagged(Struct, omit_defaults=True):
     tag: str
     children: "list[Tagged | str]" = []
     href: str | None = None
-    start: int | None = None  # of a numbered list
+    number: int | None = None  # of a list's item, as it was written
 
 
 Node = Tagged | str
@@ -33,7 +37,7 @@ def markdown_nodes(text: str) -> list[Node] | None:
     blocks = _parser().parse(text)
     tokens = [each for block in blocks for each in block.children or [block] if each.type != "inline"]
     is_plain = all(each.tag in ("", "p", "br") for each in tokens)
-    if is_plain or any(each.level >= _DEEPEST - 1 for each in tokens):
+    if is_plain or any(each.level >= _DEEPEST - 1 for each in tokens) or _would_mislead(text, tokens):
         return None
     path = [Tagged("", [])]
     for token in (each for each in tokens if not each.hidden):
@@ -48,17 +52,27 @@ def markdown_nodes(text: str) -> list[Node] | None:
     return path[0].children
 
 
+def _would_mislead(text: str, tokens: Sequence["Token"]) -> bool:
+    """Say whether formatting would join the figures of 2*3*4, or drop a cell that has no heading."""
+    marks = (each.content.replace("*", " ") if each.type == "text" else each.markup or " " for each in tokens)
+    if _PRODUCT.search("".join(marks)):
+        return True
+    has_table = any(each.tag == "table" for each in tokens)
+    kept = " ".join(f"{each.content} {each.info} {each.attrs.get('href', '')}" for each in tokens)
+    return has_table and bool(Counter(_LETTER.findall(text)) - Counter(_LETTER.findall(kept)))
+
+
 def _node(token: "Token") -> Node:
     if not token.tag:
         return token.content
     if token.type in ("fence", "code_block"):
         return Tagged("pre", [token.content.removesuffix("\n")])
-    href, start = token.attrs.get("href"), token.attrs.get("start")
+    href, number = token.attrs.get("href"), token.info if token.type == "list_item_open" else ""
     return Tagged(
         token.tag,
         [token.content] if token.content else [],
         href=None if href is None else str(href),
-        start=None if start is None else int(start),
+        number=int(number) if number else None,
     )
 
 

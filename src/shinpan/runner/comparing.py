@@ -2,15 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from msgspec import structs
-
 from shinpan.errors import ShinpanError, StoreError
-from shinpan.messages import message
 from shinpan.run_record import RunRecord
 from shinpan.runner.plan import Plan
 from shinpan.runner.planning import check_models
-from shinpan.runner.session import CommandLine, Session, analysed_again
-from shinpan.suite.schema import Budget
+from shinpan.runner.session import CommandLine, Session
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,23 +18,16 @@ class StoredComparison:
 
 
 async def compare_from_store(plan: Plan, command_line: CommandLine | None = None) -> StoredComparison:
-    """Compare with no call. If a judgment is lacking it is invalid, and if a control is, inconclusive."""
-    free = replace(plan, execution=plan.execution.changed(budget=Budget(calls=0)))
-    async with Session.open(free, command_line=command_line, local=True) as session:
+    """Compare with no call. What the store lacks is missing, and so can never help a pass."""
+    with Session.preview(plan) as opened:
+        session = replace(opened, command_line=command_line)
         try:
-            judged = await session.judge()
+            record = await session.decide(await session.judge())
         except ShinpanError as error:
-            if session.calls.stopped and not isinstance(error, StoreError):
-                return StoredComparison(None, needs_calls=True)
-            raise
-        if is_unjudged := session.calls.stopped is not None:
-            judged = replace(
-                judged, facts=structs.replace(judged.facts, cut_short=message("runs.needs_calls"))
-            )
-        record = await session.decide(judged)
-        if session.calls.stopped and not is_unjudged:
-            record = analysed_again(record, facts=structs.replace(judged.facts, controls=()))
-        return StoredComparison(record, needs_calls=session.calls.stopped is not None)
+            if not session.calls.lacking or isinstance(error, StoreError):
+                raise
+            record = None
+        return StoredComparison(record, needs_calls=bool(session.calls.lacking))
 
 
 async def compare_runs(plan: Plan, progress: bool, command_line: CommandLine | None) -> RunRecord:

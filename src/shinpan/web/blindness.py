@@ -51,9 +51,9 @@ def named_rater(request: web.Request) -> str | None:
 
 
 def rater_at_hand(request: web.Request) -> str | None:
-    """Return who is looking: the rater in the address, or else the one who last labelled in this browser."""
+    """Return who is looking: the rater of `--rater`, the one in the address, or the last in this browser."""
     remembered = unquote(request.cookies.get(_cookie(request, "rater"), ""))
-    return request.query.get("rater", "").strip() or remembered or request.app[SITE].rater
+    return request.app[SITE].rater or request.query.get("rater", "").strip() or remembered or None
 
 
 def remember_rater(

@@ -15,7 +15,7 @@ import polars as pl
 from aiohttp import web
 from msgspec import structs
 
-from shinpan.analysis.since_last_run import earlier_cases, since_last_run
+from shinpan.analysis.since_last_run import earlier_cases, since_last_run, worst_output
 from shinpan.calls import digest
 from shinpan.errors import InputError
 from shinpan.judgments import judgments_table
@@ -135,7 +135,8 @@ class Shown:
         if len(since.cases) < since.worse + since.better:
             since = since_last_run(earlier, known_as, record, system, len(record.cases))
         same = earlier_cases(earlier, known_as, record)
-        return previous_run(since, {id: case.text_of(known_as) for id, case in same.items()})
+        output = worst_output(earlier, known_as)  # as the grid shows today's
+        return previous_run(since, {id: output(case) for id, case in same.items()})
 
     @cached_property
     def report(self) -> Report:
@@ -182,7 +183,7 @@ def _shown_at(address: Address) -> Shown:
         plan = comparison_plan(address.suite, site.chosen_store, *address.sides)
         stored = asyncio.run(compare_from_store(plan, CommandLine(site.arguments)))
         needs_calls = stored.needs_calls
-        is_judged = stored.record and not (needs_calls and stored.record.facts.cut_short)
+        is_judged = stored.record and not (needs_calls and stored.record.result.decision == "invalid")
         record = stored.record if stored.record and is_judged else _unjudged(plan, address)
     record = replace(
         record,

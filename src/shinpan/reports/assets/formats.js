@@ -12,7 +12,7 @@ function markdownNode(node) {
   const isHeading = /^h[1-6]$/.test(node.tag); // an output's headings are no part of the page's outline
   const made = element(MARKDOWN_TAGS.has(node.tag) ? node.tag : "p", isHeading && "heading", (node.children ?? []).map(markdownNode));
   if (node.href) withProperties(made, { href: node.href, title: node.href, target: "_blank", rel: "noopener noreferrer" });
-  if (node.start !== undefined) made.start = node.start;
+  if (node.number !== undefined) made.value = node.number;
   return made;
 }
 
