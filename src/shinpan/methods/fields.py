@@ -19,7 +19,7 @@ from shinpan.text import Text, short
 
 MOST_FIELDS = 500  # that one check's cases expect, with a list's items as one
 _MOST_NAMED = 5  # fields in a reason
-_MOST_KEPT = 50  # wrong fields, and names of invented ones, in a judgment's `details`
+MOST_KEPT = 50  # wrong fields, and names of invented ones, in a judgment's `details`
 _MOST_PAIRS = 2500  # of two lists' items, past which they are compared by position
 
 _ABSENT = object()
@@ -60,8 +60,8 @@ def compare_fields(check: Check, reply: str | None, cell: str) -> FieldsFound:
     counts, right = Counter(names), Counter(n for n, each in zip(names, found, strict=True) if each.is_right)
     details = Details(
         fields={name: round(right[name] / counts[name], 10) for name in asked},
-        invented_fields=tuple(short(name) for name in counts if name not in asked)[:_MOST_KEPT],
-        wrong_fields=tuple(map(_wrong_field, wrong[:_MOST_KEPT])) if is_read else (),
+        invented_fields=tuple(short(name) for name in counts if name not in asked)[:MOST_KEPT],
+        wrong_fields=tuple(map(_wrong_field, wrong[:MOST_KEPT])) if is_read else (),
     )
     if not is_read:
         is_cut_off = given is None and text and text.count("{") > text.count("}")

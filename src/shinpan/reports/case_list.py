@@ -10,6 +10,7 @@ import polars as pl
 from shinpan.cases import Case, systems_of
 from shinpan.judgments import MEASURE, OVERALL, SCHEMA, judged_systems
 from shinpan.reports.blocks import Widget, grouped
+from shinpan.reports.case_parts import part_choices, parts_of
 from shinpan.reports.cases import CaseView, PreviousRun, Reading, TableRow, case_view
 from shinpan.reports.words import Words, count, run_title
 from shinpan.result import SinceLastRun
@@ -27,9 +28,9 @@ _READING_ORDER = [
 _UNSHOWN = {"task", "group", "length", "length_a", "length_b", "hash", "signature", "cost", "sample"}
 _WEIGHTED_NOISE = 0.025  # of the scale
 _SEVERITIES = ("critical", "major", "minor")
-STYLES = ("cases.css",)
+STYLES = ("cases.css", "case_parts.css")
 SCRIPTS = (
-    *("elements.js", "marks.js", "differences.js", "turns.js", "formats.js", "case_data.js"),
+    *("elements.js", "marks.js", "differences.js", "turns.js", "formats.js", "case_parts.js", "case_data.js"),
     *("case_list.js", "case_export.js", "case.js", "case_earlier.js", "disagree.js", "case_address.js"),
 )
 
@@ -149,6 +150,7 @@ class CaseList:
             "hasPrompts": any(version.prompts for version in self.record.versions.values()),
             "criteria": [*self.choices["criterion"].items()],
             "measures": [*self.measures.items()],
+            "parts": part_choices(self.record, say),
             "bins": [(each.criterion, [score for score, _ in each.distribution]) for each in result.systems],
             "named": [*named, *(each.example for each in result.missing if each.example)],
             "words": say.section("script"),
@@ -219,6 +221,7 @@ class CaseList:
         )
         weighted = set(record.judgments.filter(mode="weighted")["criterion"].unique())
         weighted |= {OVERALL} if weighted else set()
+        names_judges = record.judgments["judge"].drop_nulls().n_unique() > 1
         return Reading(
             say=self.say,
             baseline=result.baseline,
@@ -234,7 +237,8 @@ class CaseList:
             },
             kinds={id: [each for _, each in own] for id, own in grouped(kinds, lambda pair: pair[0]).items()},
             columns=list(dict.fromkeys(column for check in checks for column in check.columns.values())),
-            names_judges=record.judgments["judge"].drop_nulls().n_unique() > 1,
+            names_judges=names_judges,
+            parts=parts_of(record, self.say, is_compared=self.is_compared, names_judges=names_judges),
         )
 
 

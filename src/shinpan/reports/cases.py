@@ -33,6 +33,7 @@ from shinpan.methods.errors import is_of_the_output, possible_spans, quotable_te
 from shinpan.methods.prompting import LABELS
 from shinpan.nested_cells import as_text
 from shinpan.reports.blocks import Table, grouped, tabulate
+from shinpan.reports.case_parts import Mark, Parts, PartTable, part_tables
 from shinpan.reports.formatted import Node, markdown_nodes
 from shinpan.reports.words import Words, count, number, one_line, percent
 from shinpan.result import ChangedCase, Result, WorstCase
@@ -87,6 +88,7 @@ class JudgmentView(Struct, frozen=True, omit_defaults=True, gc=False):
     evidence: tuple[Quote, ...] = ()
     errors: tuple[ErrorView, ...] = ()
     claims: tuple[Claim, ...] = ()
+    is_itemised: bool = False  # its reason only repeats the case's table of items
 
 
 class CriterionValue(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -127,6 +129,8 @@ class CaseView(Struct, frozen=True, omit_defaults=True, gc=False):
     trials: list[TrialMark] = []  # the worst first
     sources: list[Passage] = []  # the reference, the context and the like
     kinds: list[tuple[str, str]] = []  # of failure, each with a system that shows it
+    parts: list[PartTable] = []
+    marks: list[Mark] = []
     is_formatted: bool = False
 
 
@@ -149,6 +153,7 @@ class Reading(Struct, frozen=True, kw_only=True):
     kinds: Mapping[str, list[tuple[str, str]]]
     columns: Sequence[str]  # that checks read
     names_judges: bool
+    parts: Parts
 
 
 def worst_case_tables(result: Result, cases: Sequence[Case], say: Words) -> list[Table]:
@@ -223,6 +228,8 @@ def case_view(
         trials=_trials_worst_first(rows, outputs, reading),
         sources=_sources(case, reading.columns, say),
         kinds=reading.kinds.get(case.id, []),
+        parts=list(part_tables(rows, reading.parts)),
+        marks=reading.parts.marks.get(case.id, []),
         is_formatted=formatted,
     )
 
@@ -476,6 +483,7 @@ def _judgment_view(row: TableRow, trials: Sequence[Case], reading: Reading) -> J
         evidence=details.evidence,
         errors=tuple(_error_views(details.errors, row, judged, say)) if details.errors else (),
         claims=details.claims or (),
+        is_itemised=bool(details.items) and "empty_output" not in (row["flags"] or ""),
     )
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from shinpan.reports.blocks import Block, Group, Numeral, Row, Table, grouped, numeral, numerals
+from shinpan.reports.blocks import Block, Group, Link, Numeral, Row, Table, grouped, numerals
+from shinpan.reports.links import NO_CLASS, LinkedNumeral, cases_address
 from shinpan.reports.words import Words, count, fine, interval, percent
 from shinpan.result import OTHER_FIELDS, ClassSummary, FieldSummary, Result
 
@@ -49,7 +50,7 @@ def _field_table(
     title: str, found: Sequence[FieldSummary], baseline: str | None, notes: tuple[str, ...], say: Words
 ) -> Table:
     """List the fields with a column for each system, the largest loss first and then the least right."""
-    systems = sorted({each.system for each in found}, key=lambda name: (name != baseline, name))
+    systems = sorted({each.system for each in found}, key=lambda own: (own != baseline, own))
 
     def right(each: FieldSummary) -> float:
         return 1 - (each.invented or 0) if each.accuracy is None else each.accuracy
@@ -61,19 +62,29 @@ def _field_table(
         old = next((right(each) for each in own if each.system == baseline), 0)
         return min(right(worst(own)) - old, 0), right(worst(own))
 
+    def address(each: FieldSummary) -> str:
+        named = {"invented" if each.accuracy is None else "field": each.field}
+        return cases_address(criterion=each.criterion, of=each.system, **named)
+
+    def name(own: Sequence[FieldSummary]) -> str:
+        """Lead to the cases of the worst candidate or, if only the baseline has any, to those."""
+        text, wrong = part_name(own[0].field, say), [each for each in own if each.cases]
+        return Link(text, address(worst(wrong))) if wrong else text
+
+    def share(each: FieldSummary) -> Numeral:
+        text = percent(each.invented if each.accuracy is None else each.accuracy)
+        return LinkedNumeral(text, address(each)) if each.cases else Numeral(text)
+
     rows = tuple(
         {
-            "field": part_name(own[0].field, say),
+            "field": name(own),
             "n": Numeral(count(max(each.n for each in own))),
-            **{
-                f"#{each.system}": numeral(each.invented if each.accuracy is None else each.accuracy, percent)
-                for each in own
-            },
+            **{f"#{each.system}": share(each) for each in own},
             "such_as": ", ".join(worst(own).cases[:_EXAMPLES]),
         }
         for own in sorted(grouped(found, lambda each: each.field).values(), key=urgency)
     )
-    headings = {"field": say("parts.field"), "n": say("column.n")} | {f"#{name}": name for name in systems}
+    headings = {"field": say("parts.field"), "n": say("column.n")} | {f"#{own}": own for own in systems}
     return Table(
         title, headings | {"such_as": say("column.such_as")}, rows, notes, expendable=(("such_as",),)
     )
@@ -86,7 +97,7 @@ def _f1_table(title: str, systems: Sequence[ClassSummary], say: Words) -> Table:
             "n": Numeral(count(each.n)),
             "macro_f1": Numeral(fine(each.macro_f1)),
             "interval": Numeral(interval(each.interval, fine)),
-            "no_class": Numeral(count(each.no_class)),
+            "no_class": _counted(each.no_class, each, given=NO_CLASS),
         }
         for each in systems
     )
@@ -105,7 +116,9 @@ def _class_table(new: ClassSummary, old: ClassSummary | None, say: Words) -> Tab
             name: Numeral(" → ".join(f"{getattr(side, name):.2f}" if side else "-" for side in sides))
             for name in ("precision", "recall", "f1")
         }
-        rows.append({"class": each.name, "n": Numeral(count(each.n)), **figures})
+        cases = {"expected" if each.n else "given": each.name}
+        named = Link(each.name, cases_address(criterion=new.criterion, of=new.system, **cases))
+        rows.append({"class": named, "n": Numeral(count(each.n)), **figures})
     systems = f"{old.system} → {new.system}" if old else new.system
     return Table(say("parts.by_class_title", systems=systems), _headings(rows[0], say), tuple(rows))
 
@@ -113,13 +126,17 @@ def _class_table(new: ClassSummary, old: ClassSummary | None, say: Words) -> Tab
 def _confusions(found: ClassSummary, say: Words) -> Iterator[Table]:
     """Yield the matrix. Of many classes nearly every cell is empty, so the wrong answers are listed."""
     no_class = say("parts.no_class")
+
+    def expected(name: str) -> Link:
+        return Link(name, cases_address(criterion=found.criterion, of=found.system, expected=name))
+
     if len(found.by_class) > _MOST_IN_A_GRID:
         wrong = (each for each in found.confusion if each.given != each.expected)
         listed = tuple(
             {
-                "expected": each.expected,
+                "expected": expected(each.expected),
                 "given": no_class if each.given is None else each.given,
-                "n": Numeral(count(each.count)),
+                "n": _counted(each.count, found, expected=each.expected, given=each.given or NO_CLASS),
                 "such_as": ", ".join(each.cases[:_EXAMPLES]),
             }
             for each in sorted(wrong, key=lambda each: -each.count)
@@ -131,8 +148,13 @@ def _confusions(found: ClassSummary, say: Words) -> Iterator[Table]:
     answers: list[str | None] = [*(each.name for each in found.by_class), *([None] if found.no_class else [])]
     counts = {(each.expected, each.given): each.count for each in found.confusion}
     rows = tuple(
-        {"expected": each.name}
-        | {f"#{at}": Numeral(count(counts.get((each.name, name), 0))) for at, name in enumerate(answers)}
+        {"expected": expected(each.name)}
+        | {
+            f"#{at}": _counted(
+                counts.get((each.name, name), 0), found, expected=each.name, given=name or NO_CLASS
+            )
+            for at, name in enumerate(answers)
+        }
         for each in found.by_class
         if each.n
     )
@@ -140,6 +162,11 @@ def _confusions(found: ClassSummary, say: Words) -> Iterator[Table]:
         f"#{at}": no_class if name is None else name for at, name in enumerate(answers)
     }
     yield Table(say("parts.matrix_title", system=found.system), headings, rows, (say("parts.matrix_note"),))
+
+
+def _counted(cases: float, found: ClassSummary, **filters: str) -> Numeral:
+    address = cases_address(criterion=found.criterion, of=found.system, **filters)
+    return LinkedNumeral(count(cases), address) if cases else Numeral(count(cases))
 
 
 def _headings(row: Row, say: Words) -> dict[str, str]:

@@ -3,14 +3,19 @@
 from collections.abc import Sequence
 
 from shinpan.audit_result import ItemAgreement
-from shinpan.messages import listed
-from shinpan.reports.blocks import Entries, Numeral, Table, numerals, tabulate
+from shinpan.reports.blocks import Entries, Link, Numeral, Table, numerals, tabulate
+from shinpan.reports.links import cases_address
 from shinpan.reports.words import Words, count, number, one_line, percent
-from shinpan.result import Result
+from shinpan.result import LostItem, Result
 
 _LONGEST_TEXT = 160
 _MOST_ROWS = 10
 _MOST_CASES = 3
+
+
+def item_filter(item: LostItem) -> str:
+    """Name an item in an address. The same words may be a merit in some cases and a fault in others."""
+    return f"not: {item.text}" if item.points < 0 else item.text
 
 
 def lost_item_tables(result: Result, say: Words) -> list[Table]:
@@ -20,13 +25,16 @@ def lost_item_tables(result: Result, say: Words) -> list[Table]:
     is_alone = len(systems) == 1 and len({each.system for each in result.systems} - {result.baseline}) == 1
     rows = (
         {
-            "item": one_line(each.text, _LONGEST_TEXT),
+            "item": Link(
+                one_line(each.text, _LONGEST_TEXT),
+                cases_address(criterion=each.criterion, of=each.system, item=item_filter(each)),
+            ),
             "criterion": say.criterion(each.criterion) if len(criteria) > 1 else None,
             "system": None if is_alone else each.system,
             "item_points": Numeral(count(each.points)),
             "item_lost" if is_compared else "item_missed": Numeral(f"{count(each.lost)}/{count(each.n)}"),
             **numerals(count, item_gained=each.gained or None),
-            "such_as": listed(each.cases[:_MOST_CASES])[say.language],
+            "such_as": ", ".join(each.cases[:_MOST_CASES]),
         }
         for each in items
     )

@@ -6,13 +6,19 @@ from urllib.parse import urlencode
 
 from msgspec.structs import replace
 
-from shinpan.reports.blocks import Block, Cell, Group, Link, Only, Row, Table
+from shinpan.reports.blocks import Block, Cell, Group, Link, Numeral, Only, Row, Table
+
+NO_CLASS = "(none)"  # in an address. No class has this name, since its brackets are taken off
 
 
 class Links(str):
     """A cell that lists several cases."""
 
     links: list[Link]
+
+
+class LinkedNumeral(Link, Numeral):
+    """A figure that leads to the cases behind it."""
 
 
 def cases_address(**filters: str | float | None) -> str:

@@ -331,6 +331,7 @@ def _results(result: Result, say: Words) -> Iterator[Block]:
         rates, examples = tables.kind_tables(result, say, examples=3)
         yield Only(["page"], [Group("card", rates.title, [rates, examples])])
         yield Only(["terminal", "markdown"], kinds)
+    yield Only(["page"], list(map(blocks.wide_card, lost_item_tables(result, say))))  # others summarise it
     yield from classes.part_cards(result, say)
     yield from map(blocks.wide_card, tables.system_tables(result, say))
     verdicts = tables.verdict_tables(result, say)

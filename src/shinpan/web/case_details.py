@@ -29,7 +29,7 @@ class Question(Struct, frozen=True):
 
     criterion: str
     title: str
-    kind: str  # score, errors or verdict
+    kind: str  # score, errors, checklist or verdict
     scale: tuple[int, int] = (0, 1)
     is_whole: bool = True
 
@@ -70,9 +70,10 @@ def seen_in(shown: Shown, id: str) -> str:
 def case_details(shown: Shown, id: str) -> CaseDetails:
     say, case, suite = shown.cases.say, shown.cases.by_id.get(id), shown.address.suite
     errors = suite.part(ErrorSettings)
-    questions = list(_questions(shown, say)) if case else []
+    view = shown.cases.views([id], shown.previous, {id})[0]
+    questions = list(_questions(shown, view, say)) if case else []
     return CaseDetails(
-        view=shown.cases.views([id], shown.previous, {id})[0],
+        view=view,
         seen=seen_in(shown, id),
         sent=list(_sent(shown, case, say)) if case else [],
         questions=questions,
@@ -98,13 +99,16 @@ def _sent(shown: Shown, case: Case, say: Words) -> Iterator[tuple[str, list[Turn
                 yield name, [TurnView(role, say(f"speaker.{role}"), text) for role, text in turns if text]
 
 
-def _questions(shown: Shown, say: Words) -> Iterator[Question]:
+def _questions(shown: Shown, view: CaseView, say: Words) -> Iterator[Question]:
     record = shown.record
     asked = set(record.by_case.select("criterion", "kind").unique().rows())
     own = {each.name: each for each in record.rules.criteria}
+    has_judged_items = {each.criterion for each in view.parts if not all(row.is_check for row in each.rows)}
     for name, criterion in own.items():
         if (name, "score") in asked and (method := method_of(criterion)).bind:
-            kind = "errors" if method.lists_errors else "score"
+            if method.items_of and name not in has_judged_items:
+                continue
+            kind = "errors" if method.lists_errors else "checklist" if method.items_of else "score"
             yield Question(name, say.criterion(name), kind, criterion.scale, method.scores_by_rubric)
     for name in (OVERALL, *own) if shown.cases.is_compared else ():
         if (name, "verdict") in asked:

@@ -30,14 +30,14 @@ function claimLine({ claim, supported, evidence }) {
   return element("p", "", label, " ", element("bdi", "", claim), " ", evidence && quotation(evidence));
 }
 
-function remarkBlock({ criterion, answer, system, worth, about, shown, reason, evidence = [], errors = [], claims = [], asides = [] }) {
+function remarkBlock({ criterion, answer, system, worth, about, shown, reason, is_itemised, evidence = [], errors = [], claims = [], asides = [] }) {
   return element(
     "div",
     system && worth < 0.5 ? "remark low" : "remark",
     element("p", "", element("b", "", `${criterion}: ${answer}`), about && element("small", "", ` · ${about}`)),
     shown && element("p", "letters", lettersOf(shown)),
     evidence.map(({ quote, verified }) => element("p", "", quotation(quote, !verified && words.unverified))),
-    reason && !errors.length && !claims.length && element("p", "", withNames(reason, shown)),
+    reason && !is_itemised && !errors.length && !claims.length && element("p", "", withNames(reason, shown)),
     errors.map(errorLine),
     claims.map(claimLine),
     asides.map(([label, text]) => element("p", "", element("span", "label", `${label}: `), element("bdi", "", withNames(text, shown)))),
@@ -134,10 +134,14 @@ function drawCase() {
   if (view) {
     errorStretches(view); // numbers its errors
     const means = view.trials && systemsIn(view).map((system) => element("div", "side-name", element("h3", "", systemName(system)), scoreLine(view, system)));
+    // A checklist may be long, so it follows the outputs, unless those are of several trials.
+    const parts = (areLast) => (view.parts ?? []).filter(({ kind }) => areLast === (kind === "items" && !view.trials)).map((table) => partCard(view, table));
     content.push(
       inputCard(opened, isRaw),
       means && element("div", "card means", element("p", "note", words.over_trials), element("div", "pairs", means)),
+      ...parts(false),
       ...(view.trials ?? [[0]]).map((trial) => trialBlock(opened, trial, isRaw)),
+      ...parts(true),
       !served && !view.is_formatted && view.outputs && element("p", "note", words.unformatted),
       opened.details && (opened.earlier ??= earlierCard(view)),
       element("p", "note keys", words.case_keys),

@@ -1,7 +1,7 @@
 // The address holds the state, as in #cases?show=worse or #case?id=c7&show=worse, and the page is set from it.
 // This also has the keys, and starts the page.
 
-const FILTERS = ["search", "show", "criterion", "candidate", "task", "kind", "severity", "of", "score", "sort"];
+const FILTERS = ["search", "show", "criterion", "candidate", "task", "kind", "severity", ...PART_FILTERS, "of", "score", "sort"];
 const POLL = 2000; // milliseconds
 const PAUSE_IN_TYPING = 400;
 const ROWS_WHILE_TYPING = 10;
@@ -33,7 +33,7 @@ function writeAddress(address, how = "pushState") {
 
 function readFilters(state) {
   for (const name of FILTERS) {
-    const own = form.elements[name];
+    const own = form.elements.namedItem(name);
     const offered = name === "show" ? own : own.options;
     const value = state.get(name) ?? "";
     const known = offered && (Array.from(offered).find((each) => each.value === value) ?? offered[0]);
@@ -144,7 +144,8 @@ function awaitCalls() {
 
 form.addEventListener("submit", (event) => event.preventDefault());
 form.addEventListener("input", ({ target }) => {
-  if (target.name === "criterion") form.elements.of.value = form.elements.score.value = "";
+  // A bar of a histogram is one system's, on one criterion.
+  if (chosen("score") && ["criterion", "of"].includes(target.name)) form.elements.of.value = form.elements.score.value = "";
   // Back undoes a choice, or a whole search, and not each letter of it.
   writeAddress(gridAddress(), target.id === "search" && filter.search ? "replaceState" : "pushState");
   // Laying out a whole page of rows would be felt at every key.
@@ -190,6 +191,7 @@ addEventListener("beforeprint", () => {
 });
 addEventListener("afterprint", () => drawRows());
 
+offerParts();
 drawHeadings();
 linkNamedCases();
 const allRead = readRest(() => (listCases(), opened && drawMoves()));

@@ -41,7 +41,7 @@ function turnWords({ text, thinking, calls = [] }) {
 
 // The words that a case shows, and none of the names that only its data has.
 function searchText(view) {
-  const texts = [view.id, view.task, view.input];
+  const texts = [view.id, view.task, view.input].concat(partWords(view));
   for (const [, text] of view.sources ?? []) texts.push(text);
   for (const [kind] of view.kinds ?? []) texts.push(kind);
   for (const value of view.values) texts.push(value.doubt, value.fails_rule && words.fails_rule, value.is_verdict && value.after[0]);

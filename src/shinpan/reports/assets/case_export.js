@@ -11,6 +11,8 @@ function csvCell(value) {
 // The cells of one case, by their headings. Of several trials it has the output that the grid shows.
 function exportedCells(view) {
   const cells = new Map([["id", view.id], [words.task, view.task], [words.input, view.input]]);
+  const parts = exportedParts(view);
+  for (const [title, text, system] of parts) if (system === undefined) cells.set(title, text);
   for (const system of systemsIn(view)) {
     const output = outputOf(view, system, view.trials?.[0][0] ?? 0) ?? outputOf(view, system, 0);
     const add = (title, value) => cells.set(`${system === PREVIOUS ? settings.previousRun : system}: ${title}`, value);
@@ -18,6 +20,7 @@ function exportedCells(view) {
     add(words.failed, output?.failure);
     for (const { criterion, figure, is_verdict } of figuresOf(view, system)) add(`${criteria.get(criterion)}${is_verdict ? ` (${words.verdict})` : ""}`, figure[is_verdict ? 0 : 1]);
     for (const [name, title] of measures) add(`${title}${{ latency: " (s)", cost: " ($)" }[name] ?? ""}`, output?.measures?.[name]?.[1]);
+    for (const [title, text, own] of parts) if (own === system) add(title, text);
     add(words.reasons, reasonsOf(view, system));
   }
   return cells.set(words.verdicts, reasonsOf(view, undefined));

@@ -6,7 +6,7 @@ const NARROWEST_COLUMN = 210; // pixels, under which the systems are stacked
 const PREVIOUS = ""; // stands for a lone system's previous run among the systems
 const columns = [...(settings.previousRun ? [PREVIOUS] : []), ...settings.systems];
 const form = control("filters");
-const chosen = (name) => form.elements[name].value;
+const chosen = (name) => form.elements.namedItem(name).value; // `elements.item` is a method
 const list = control("case-list");
 let found = [];
 let drawn = []; // the views that have rows
@@ -64,7 +64,7 @@ function isInBar(view, values) {
 
 function narrowed(view) {
   const { criterion, candidate, task, kind, severity, score } = filter;
-  if ((task && view.task !== task) || (severity && !chosenErrors(view).length)) return [];
+  if ((task && view.task !== task) || (severity && !chosenErrors(view).length) || !hasChosenParts(view)) return [];
   if (kind && !view.kinds?.some(([name, system]) => name === kind && (!candidate || system === candidate))) return [];
   const values = view.values.filter((value) => (!criterion || value.criterion === criterion) && (!candidate || value.candidate === candidate));
   if (((criterion || candidate) && !values.length) || (score && !isInBar(view, values))) return [];
@@ -110,7 +110,8 @@ function listCases() {
   const counts = { found: found.length, read: cases.length, total: settings.total, why: whyUnread };
   const state = whyUnread ? "unread" : cases.length < settings.total ? "reading" : "found";
   const bar = filter.score && ` · ${say("scored", { system: filter.of, score: filter.score })}`;
-  control("found").textContent = say(state, counts) + (bar || "");
+  control("found").textContent = say(state, counts) + (bar || partsNote());
+  form.elements.of.parentElement.hidden = settings.systems.length < 2 || !PART_FILTERS.some((name) => filter[name]);
   control("clear").hidden = !Object.entries(filter).some(([name, value]) => value && name !== "sort");
   drawRows();
 }
@@ -197,6 +198,7 @@ function caseBadges(view) {
   const doubts = new Set(view.values.map((value) => value.doubt).filter(Boolean));
   return [
     view.task && filterLink("case-task", view.task, { task: view.task }),
+    expectedClasses(view),
     view.values.some((value) => value.fails_rule) && filterLink("badge bad", words.fails_rule, { show: "rule" }),
     (view.kinds ?? []).map(([kind, system]) => filterLink("badge bad", `${system}: ${kind}`, { kind })),
     Array.from(doubts, (doubt) => filterLink("badge doubt", doubt, { show: "doubt" })),
@@ -209,10 +211,10 @@ function rivalOf(view, system, trial) {
   return outputOf(view, system !== systems[0] ? systems[0] : systems.length === 2 ? systems[1] : null, trial);
 }
 
-// The reason of the judgment that was hardest on a system, where it did badly.
-function harshestReason(view, system, trial) {
+// The reason of the judgment that was hardest on a system, where it did badly. `told` criteria have their own line.
+function harshestReason(view, system, trial, told) {
   const isBad = view.values.some((value) => value.candidate === system && (value.fails_rule || (value.move ?? value.gain) < 0));
-  const own = view.remarks.filter((remark) => (remark.trial ?? 0) === trial && remark.reason && (remark.system === system || (remark.shown?.includes(system) && !remark.system)));
+  const own = view.remarks.filter((remark) => (remark.trial ?? 0) === trial && remark.reason && !told.includes(remark.criterion) && (remark.system === system || (remark.shown?.includes(system) && !remark.system)));
   const [worst] = isBad ? own.sort((one, other) => (one.worth ?? 0.5) - (other.worth ?? 0.5)) : [];
   if (!worst) return null;
   const text = worst.errors?.map((error) => `${error.issue_type}: ${error.reason || error.span}`).join(" / ") ?? worst.reason;
@@ -251,7 +253,9 @@ function outputCell(view, system, isWhole) {
   }
   const scores = scoreLine(view, system, output);
   if (output && worst && system !== PREVIOUS) scores.append(trialTag(view, system !== baseline && trial === worst[0] ? worst : [trial]));
-  const cell = element("td", "", element("p", "system", systemName(system)), text, scores, harshestReason(view, system, trial));
+  const parts = partLines(view, system, trial);
+  const reason = harshestReason(view, system, trial, parts.map((each) => each.criterion));
+  const cell = element("td", "", element("p", "system", systemName(system)), text, scores, parts.map((each) => each.node), reason);
   cell.dataset.system = system;
   return cell;
 }

@@ -19,9 +19,9 @@ function selection(name, choices) {
   return withProperties(element("select", "", choices.map(([value, text]) => new Option(text, value))), { name });
 }
 
-function radioButtons(choices) {
-  const buttons = choices.map(([value, text]) => element("label", "", withProperties(element("input"), { type: "radio", name: "answer", value, required: true }), text));
-  return withProperties(element("div", "choice", buttons), { role: "radiogroup", ariaLabel: words.your_answer });
+function radioButtons(choices, name = "answer", ariaLabel = words.your_answer, given = undefined) {
+  const buttons = choices.map(([value, text]) => element("label", "", withProperties(element("input"), { type: "radio", name, value, required: true, checked: value === given }), text));
+  return withProperties(element("div", "choice", buttons), { role: "radiogroup", ariaLabel });
 }
 
 function verdictChoices(system) {
@@ -40,21 +40,49 @@ function errorRows(details) {
   return element("div", "", rows, none, add);
 }
 
-function answerControl({ kind, scale: [low, high], is_whole }, details, system) {
-  if (kind === "verdict") return radioButtons(verdictChoices(system));
+// The items that are the judge's to answer, in the case's order. `judged` is "y" or "n" by most of its answers.
+function judgedItems({ view }, criterion, { system, trial }) {
+  const table = view.parts?.find((each) => each.criterion === criterion && each.kind === "items");
+  const rows = (table?.rows ?? []).filter((row) => !row.is_check).sort((one, other) => one.number - other.number);
+  return rows.map(({ number, text, answers }) => {
+    const own = (answers[system] ?? []).filter((_, at) => table.judgments[system][at][0] === trial);
+    const lead = own.reduce((sum, [state]) => sum + (state === "met") - (state === "unmet"), 0);
+    return { number, text, judged: lead > 0 ? "y" : lead < 0 ? "n" : undefined };
+  });
+}
+
+function itemAnswers(items) {
+  const rows = items.map(({ number, text, judged }) => {
+    const choice = radioButtons([["y", words.is_met], ["n", words.is_unmet]], `item ${number}`, text, judged);
+    const row = element("div", "", element("p", "", element("small", "", `${number}. `), element("bdi", "", text)), choice);
+    choice.onchange = ({ target }) => row.classList.toggle("flipped", target.value !== judged);
+    return row;
+  });
+  return element("div", "item-answers", element("p", "note", words.flip), rows);
+}
+
+function answerControl({ criterion, kind, scale: [low, high], is_whole }, details, subject) {
+  if (kind === "checklist") return itemAnswers(judgedItems(details, criterion, subject));
+  if (kind === "verdict") return radioButtons(verdictChoices(subject.system));
   if (kind === "errors") return errorRows(details);
   if (is_whole && high - low <= 10) return radioButtons(Array.from({ length: high - low + 1 }, (_, at) => Array(2).fill(String(low + at))));
   return withProperties(element("input"), { name: "answer", type: "number", min: low, max: high, step: is_whole ? 1 : "any", required: true, ariaLabel: words.your_answer, placeholder: `${low}–${high}` });
 }
 
 function answerIn(sheet, { kind }) {
+  if (kind === "checklist") return Array.from(sheet.querySelectorAll(".item-answers :checked"), (each) => each.value).join("");
   if (kind !== "errors") return sheet.elements.answer.value;
   const lines = Array.from(sheet.querySelectorAll(".error-row"), (row) => Array.from(row.querySelectorAll("[name]"), (each) => each.value).join(" | "));
   return lines.join("\n") || "none";
 }
 
-function answerText({ criterion, answer, system }, details) {
+function answerText({ criterion, answer, system, trial }, details) {
   const question = details.questions.find((each) => each.criterion === criterion);
+  if (question?.kind === "checklist") {
+    const items = judgedItems(details, criterion, { system, trial });
+    const flipped = items.flatMap(({ number, text, judged }, at) => (/[yn]/.test(answer[at] ?? "") && answer[at] !== judged ? [`\n${number}. ${text}: ${answer[at] === "y" ? words.is_met : words.is_unmet}`] : []));
+    return `${question.title}: ${flipped.join("") || words.as_judged}`;
+  }
   const known = question?.kind === "verdict" ? verdictChoices(system) : [["none", words.no_errors], ...details.severities, ...details.issue_types];
   const inWords = (text) => new Map(known).get(text) ?? text;
   const lines = answer.split("\n").map((line) => line.split(" | ").map((text, at) => (at < 2 ? inWords(text) : text)).join(" · "));
@@ -84,7 +112,7 @@ function disagreeForm(details, questions, subject, close) {
   const status = withProperties(element("p", "status"), { role: "status" });
   const buttons = element("p", "buttons", element("button", "primary", words.save), button("quiet", words.cancel, close));
   const sheet = element("form", "disagree", labelled(words.criterion, asked), answer, labelled(words.note, note), labelled(words.rater, rater), buttons, status, element("p", "note", words.chosen));
-  asked.onchange = () => answer.replaceChildren(element("span", "", words.your_answer), answerControl(questions[asked.value], details, subject.system));
+  asked.onchange = () => answer.replaceChildren(element("span", "", words.your_answer), answerControl(questions[asked.value], details, subject));
   asked.onchange();
   sheet.oninput = () => (sheet.dataset.typed = "");
   sheet.onsubmit = (event) => {
