@@ -11,7 +11,8 @@ import polars as pl
 from msgspec import Struct
 
 from shinpan.analysis.analyse import prepare_gate
-from shinpan.judgments import SYSTEM_FAILED, Details, Item, WrongField, read_details
+from shinpan.calls import SYSTEM_FAILED
+from shinpan.judgments import Details, Item, WrongField, read_details
 from shinpan.methods.classes import class_key
 from shinpan.methods.fields import MOST_KEPT
 from shinpan.reports.blocks import grouped
@@ -151,7 +152,7 @@ def part_tables(rows: Sequence[Mapping[str, Any]], parts: Parts) -> Iterator[Par
 
 def _judge_of(row: Mapping[str, Any], parts: Parts) -> str:
     repeat = row["repeat"] and parts.say("case.repeat", repeat=row["repeat"] + 1)
-    return " · ".join(filter(None, (parts.names_judges and row["judge"], repeat)))
+    return " · ".join(filter(None, (row["judge"] if parts.names_judges else None, repeat)))
 
 
 def _urgency(row: PartRow, parts: Parts) -> tuple[int, bool, bool]:
