@@ -10,7 +10,7 @@ import msgspec
 import polars as pl
 from msgspec import Struct, field, structs
 
-from shinpan.calls import SYSTEM_FAILED
+from shinpan.calls import MISSING_ITEMS, SYSTEM_FAILED
 
 OVERALL = "overall"  # the criterion of rows that name none
 
@@ -114,6 +114,8 @@ SETTLED_FLAG = "settled"  # it has no rater, and stands in for the answers of al
 SETTLED = has_flag(SETTLED_FLAG)
 UNSURE_CAUSE = "unsure"  # of a label whose rater could not tell
 UNSURE = pl.col("cause").eq_missing(UNSURE_CAUSE) & ~HAS_VALUE
+# A label that leaves an item open has no score either. Its other answers still count.
+UNANSWERED = UNSURE | (pl.col("cause").eq_missing(MISSING_ITEMS) & ~HAS_VALUE)
 LEARNED = has_flag("learned")  # a rubric was made from this label
 # The label may answer another question than the judge does: its criterion has been reworded, or it is only
 # assumed to be about these outputs.

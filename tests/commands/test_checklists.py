@@ -361,12 +361,3 @@ def test_init_finds_a_checklist(column, cell, output, name, tmp_path):
     assert [(each.name, each.items) for each in written.criteria if each.items or name] == [
         (name, column)
     ] * bool(name)
-
-
-def test_review_asks_for_a_plain_score_only_by_a_description(judge_server, tmp_path):
-    data, sheet = cases(2, ITEMS, "a", "b"), tmp_path / "sheet.csv"
-    ran = shinpan_command("review", on_disk(tmp_path, data, judge_server.judge()), "--export", sheet)
-    assert ran.code == 2 and "does not show the items of 'covers'" in ran.err
-    described = [{"name": "covers", "items": "rubrics", "description": "Covers the points."}]
-    path = on_disk(tmp_path, data, judge_server.judge(), criteria=described)
-    assert shinpan_command("review", path, "--export", sheet).code == 0

@@ -18,6 +18,8 @@ SHORT_NAMES = {
     r"Context of output (\w)|出力 (\w) の参照情報": r"context \1\2",
     r"Note on output (\w)|出力 (\w) のメモ": r"note \1\2",
     r"(?:Score of (\w)|出力 (\w) の点数): (.+)": r"\3 \1\2",
+    r"(?:Is it true of (\w)|出力 (\w) に当てはまるか): (.+)": r"\3 \1\2",
+    r"Item to check in (\w)|出力 (\w) で確認する項目": r"item \1\2",
     r"(?:Place of (\w)|出力 (\w) の順位): (.+)": r"place: \3 \1\2",
     r"(?:Which is better|どちらが良いか): (.+)": r"better: \1",
     r"Errors in (\w)\?|出力 (\w) の誤りの有無": r"errors \1\2",

@@ -21,7 +21,7 @@ from shinpan.analysis.outputs import FLAGGED
 from shinpan.analysis.position import positions
 from shinpan.analysis.samples import UnpairedSample
 from shinpan.analysis.tests import BLANK, FIRST, GateFinding, Test, lasting_doubt, number
-from shinpan.judgments import BY_A_MODEL, CHECK, REWORDED, SYSTEM_JUDGED, UNSURE, CodedJudgments
+from shinpan.judgments import BY_A_MODEL, CHECK, REWORDED, SYSTEM_JUDGED, UNANSWERED, CodedJudgments
 from shinpan.messages import listed, message
 from shinpan.result import EXIT_CODES, Decision, JudgeSkill, Position
 from shinpan.stats.inference import rates_differ, wilson
@@ -193,7 +193,7 @@ def _recheck_pass(candidate: Candidate) -> Iterator[GateFinding]:
 def _check_unsure_labels(candidate: Candidate) -> Iterator[GateFinding]:
     """Doubt a pass that rests on a sample from which raters have dropped the hard cases."""
     inputs, name, labels = candidate.inputs, candidate.name, candidate.inputs.given_labels
-    if labels is None or not labels.select(UNSURE.any()).item():
+    if labels is None or not labels.select(UNANSWERED.any()).item():
         return
     only_compares = not (candidate.floors or candidate.case_rules)
     same = identical_cases(inputs.table, inputs.rules.baseline, name) if only_compares else []

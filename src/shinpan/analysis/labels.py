@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 import polars as pl
+from msgspec import structs
 
 from shinpan.analysis.quantities import Quantity, parts_of_overall
 from shinpan.analysis.values import (
@@ -17,17 +18,21 @@ from shinpan.judgments import (
     BACKWARDS,
     BY_A_MODEL,
     CHOSEN,
+    HAS_VALUE,
     LEARNED,
     OVERALL,
     SETTLED,
+    UNANSWERED,
     UNSURE,
     CodedJudgments,
     Judgments,
     baseline_first,
     coded,
     meaning_of_overall,
+    read_details,
     turn_pairs,
 )
+from shinpan.methods.items import score_range
 from shinpan.methods.registry import methods_with_items
 from shinpan.suite.schema import USUAL_MARGIN, Rules, criteria_for_unnamed_labels
 
@@ -56,7 +61,8 @@ def as_settled(labels: Judgments) -> Judgments:
         return labels
     systems = pl.concat_list("system", "system_a", "system_b").list.sort().list.join("\n").alias("systems")
     keyed, key = labels.with_columns(systems), ["id", "kind", "criterion", "systems"]
-    settled = keyed.filter(SETTLED).unique(key, keep="last", maintain_order=True)
+    # An output's items stand in for the raters' only once all of them are settled.
+    settled = keyed.filter(SETTLED, HAS_VALUE).unique(key, keep="last", maintain_order=True)
     asked, own = keyed.filter(~SETTLED & ~CHOSEN), ["judge", "sample", "repeat"]
     copies = asked.select(*key, *own).join(settled.drop(own), on=key, maintain_order="left")
     others = asked.join(settled, on=key, how="anti", maintain_order="left")
@@ -64,12 +70,12 @@ def as_settled(labels: Judgments) -> Judgments:
 
 
 def unanswered_in_sample(labels: CodedJudgments, rules: Rules) -> CodedJudgments:
-    """Return the random sample's rows that say "unsure", where no other rater has answered in full."""
+    """Return the random sample's rows that are unsure or half answered, where no rater answered in full."""
     question = ["case", "kind", "criterion"]
     sample = labels.filter(is_random(rules) & ~LEARNED)
-    rows = sample.with_columns(is_sure=~UNSURE.any().over(*question, "judge"))
+    rows = sample.with_columns(is_sure=~UNANSWERED.any().over(*question, "judge"))
     is_answered = pl.col("is_sure").any().over(*question, "system", "system_a", "system_b")
-    return rows.filter(UNSURE & ~is_answered).drop("is_sure")
+    return rows.filter(UNANSWERED & ~is_answered).drop("is_sure")
 
 
 def identical_cases(table: CodedJudgments, baseline: str | None, system: str) -> list[int]:
@@ -99,7 +105,24 @@ def unsure_at_worst(
     if quantity.kind == "verdict":
         return rows.with_columns(winner=pl.when(system_a=system).then(pl.lit("b")).otherwise(pl.lit("a")))
     worst, best = quantity.worst_and_best
-    return rows.with_columns(score=pl.when(system=system).then(float(worst)).otherwise(float(best)))
+    rows = rows.with_columns(score=pl.when(system=system).then(float(worst)).otherwise(float(best)))
+    if quantity.method not in methods_with_items():
+        return rows
+    listed = rows.select("score", "details", pl.col("system") == system).iter_rows()
+    filled = [_open_items_filled(score, details, is_lost=is_own) for score, details, is_own in listed]
+    return rows.with_columns(pl.DataFrame(filled, rows["score", "details"].schema, orient="row"))
+
+
+def _open_items_filled(score: float, cell: str | None, *, is_lost: bool) -> tuple[float, str | None]:
+    """Let all of a label's open items go against its output, or all go its way. The answered ones stay."""
+    details = read_details(cell)
+    items = tuple(
+        structs.replace(each, met=is_lost == (each.points < 0)) if each.met is None else each
+        for each in details.items or ()
+    )
+    return (
+        (score_range(items)[0], structs.replace(details, items=items).as_cell()) if items else (score, cell)
+    )
 
 
 def check_labels_fit(labels: Judgments | None, rules: Rules) -> None:

@@ -13,7 +13,7 @@ from shinpan.analysis.missing import about_failures
 from shinpan.analysis.outputs import FLAGGED
 from shinpan.analysis.ranking import MOST_RANKED, Standings, judges_differ, ranked_quantity
 from shinpan.analysis.tests import BLANK, about_sample, as_clause, number
-from shinpan.calls import system_remedy
+from shinpan.calls import MISSING_ITEMS, system_remedy
 from shinpan.judgments import (
     CHECK_ERROR,
     NO_CALL,
@@ -197,7 +197,8 @@ def about_labels(inputs: GateInput) -> Iterator[Text]:
     if inputs.given_labels is not None and len(
         unsure := unanswered_in_sample(inputs.given_labels, inputs.rules)
     ):
-        yield message("review.unsure.left_out", cases=unsure["case"].n_unique())
+        key = "open_items" if (unsure["cause"] == MISSING_ITEMS).any() else "left_out"
+        yield message(f"review.unsure.{key}", cases=unsure["case"].n_unique())
     if inputs.labels is None:
         return
     unused = inputs.labels.filter(~is_random(inputs.rules))["sample"]

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from shinpan.errors import InputError
 from shinpan.messages import message
 from shinpan.runner.labels import Confirmed
 from shinpan.runner.plan import store_path
@@ -20,11 +19,6 @@ from shinpan.web.review_site import ReviewSite, against_option, review_site
 
 @contextmanager
 def open_site(suite: Suite, store: Path | None, sample: int, rater: str | None) -> Iterator[ReviewSite]:
-    for name in (each.name for each in suite.criteria if each.items and not each.description):
-        raise InputError(
-            f"`review` asks for one score from 0 to 1, and does not show the items of '{name}'. Give it a "
-            "`description` to score by, or answer its items in a file of `labels`: see docs/judgments.md."
-        )
     plan = plan_to_review(suite, store)
     with Store(plan.store) as opened:
         yield review_site(suite, plan, opened, sample, rater)

@@ -104,6 +104,10 @@ def scored_by_items(table: DraftTable, checklists: Checklists) -> tuple[DraftTab
 
 def _answered(items: Sequence[Item], answers: Sequence[Item], row: int) -> tuple[Item, ...] | None:
     """Give the items their answers, or return None if one is about no item. A check is code's to answer."""
+    if [each.text for each in answers] == [each.text for each in items]:
+        # A whole list goes by place, since a text that is there twice may have two answers.
+        pairs = zip(items, answers, strict=True)
+        return tuple(item if item.check else replace(item, met=answer.met) for item, answer in pairs)
     given: dict[int, bool] = {}
     texts = [{_plain(item.text), _plain(item.template or item.text)} for item in items]
     for answer in (each for each in answers if not each.check):

@@ -50,6 +50,7 @@ class CurrentSetup:
     questions: Mapping[tuple[str, str], Conditions] | None = None  # by kind and criterion, from a suite
     error_names: Collection[str] = ()  # the types and severities that an error may have
     checklists: Checklists = field(default_factory=dict)
+    checklist_hash: Callable[[Judgment, Case], str] | None = None  # of the items that the case has now
     seed: int = 0
     scored: Sequence[str] = ()  # the criteria that a score which names none may be about
     past_cases: Callable[[frozenset[str]], Mapping[str, Sequence[Case]]] = lambda _: {}
@@ -78,6 +79,9 @@ def current_labels(
         if label.hash is None or (case := by_id.get(label.id)) is None:
             checked.append(each)
             continue
+        if details.ticket and details.checklist and setup.checklist_hash and not each.stale:
+            is_same = details.checklist == setup.checklist_hash(label, case)
+            each = each if is_same else replace(each, stale="items")
         if not _records_seen_texts(label, details):
             found = _with_seen_texts(label, details, case, past, setup)
             if isinstance(found, str):

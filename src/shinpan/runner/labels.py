@@ -34,6 +34,7 @@ from shinpan.data.table import json_text
 from shinpan.judgments import (
     LEARNED,
     OVERALL,
+    Item,
     Judgment,
     Judgments,
     ListedError,
@@ -105,6 +106,7 @@ def current_setup(plan: Plan, store: Store | None) -> CurrentSetup:
         questions=questions_of(plan.judging),
         error_names=_error_names(plan.judging.errors),
         checklists={each.name: _checklists(each, plan) for each in plan.judging.criteria if each.items},
+        checklist_hash=partial(checklist_hash, criteria=plan.rules.criteria),
         seed=plan.rules.seed,
         scored=_scored_by_a_judge(plan.judging.criteria),
         past_cases=cache(partial(past_cases, store, plan.name)) if store else CurrentSetup.past_cases,
@@ -128,7 +130,11 @@ def checklist_hash(label: Judgment, case: Case | None, criteria: Sequence[Criter
     own = _criteria_behind(criteria, label.kind, label.criterion) if label.kind == "score" else ()
     if not (items := [item for each in own for item in items_of(each, case)] if case else []):
         return ""
-    return digest([item.text for item in items] if read_details(label.details).items else items)[-16:]
+    return hash_of_items(items) if read_details(label.details).items else digest(items)[-16:]
+
+
+def hash_of_items(items: Sequence[Item]) -> str:
+    return digest([item.text for item in items])[-16:]
 
 
 def questions_of(settings: JudgingSettings) -> dict[tuple[str, str], Conditions]:

@@ -16,10 +16,22 @@ from shinpan.runner.plan import Plan
 from shinpan.runner.planning import plan_of
 from shinpan.store import Store, delete_labels, load_labels, save_labels
 from shinpan.suite.schema import Suite
-from shinpan.web.form import FormField, ReviewItem, blinded, fields_for, note_key_of, read_ticket, ticket_for
+from shinpan.web.form import (
+    NO,
+    YES,
+    FormField,
+    ReviewItem,
+    blinded,
+    fields_for,
+    itemised,
+    note_key_of,
+    read_ticket,
+    ticket_for,
+)
 from shinpan.web.labelling import labels_from
 
 TIE = "tie"
+_ITEM_ANSWERS = {"y": YES, "n": NO}
 
 
 class Disagreement(Struct, frozen=True, kw_only=True):
@@ -29,6 +41,7 @@ class Disagreement(Struct, frozen=True, kw_only=True):
     criterion: str
     system: str  # whose output is scored, or the candidate of a verdict
     # A score; or for a verdict, "candidate", "baseline" or "tie"; or for `errors`, a sheet's list of them.
+    # For a checklist, it has a "y" or an "n" for each item that the judge answers.
     # An empty one takes the label back.
     answer: str
     rater: str
@@ -45,9 +58,15 @@ def save_disagreement(suite: Suite, store: Store, record: RunRecord, given: Disa
     if field.kind == "preference" and answer:
         side = item.shown.index(given.system)
         answer = {"candidate": "AB"[side], "baseline": "BA"[side]}.get(answer, answer)
+    answers = {field.key: answer}
+    if field.kind == "item" and answer:
+        keys = [each.key for each in itemised(field, item.case)]
+        if len(answer) != len(keys) or not _ITEM_ANSWERS.keys() >= set(answer):
+            raise InputError(message("review.chosen.not_each_item", count=len(keys))[record.rules.language])
+        answers = {key: _ITEM_ANSWERS[letter] for key, letter in zip(keys, answer, strict=True)}
     ticket = read_ticket(ticket_for(plan, item))
     assert ticket
-    labels = labels_from(plan, item, ticket, {field.key: answer, note_key_of(field): given.note}, rater)
+    labels = labels_from(plan, item, ticket, {**answers, note_key_of(field): given.note}, rater)
     with store.transaction():
         same = structs.replace(given, rater=rater, answer="", note="")
         earlier = _chosen(plan, store, item.case, given.trial)
@@ -90,7 +109,8 @@ def _question(suite: Suite, record: RunRecord, given: Disagreement) -> tuple[Pla
             plan, rules=plan.rules.changed(gate=plan.rules.gate.changed(criteria=[given.criterion]))
         )
         for field in fields_for(plan, len(systems)):
-            if field.criterion.name == given.criterion and (field.kind == "preference") == is_verdict:
+            is_meant = field.criterion.name == given.criterion and (field.kind == "preference") == is_verdict
+            if is_meant and itemised(field, case):
                 return plan, item, field
     raise InputError(message("review.chosen.no_question")[record.rules.language])
 
@@ -108,6 +128,9 @@ def _as_given(label: Judgment, plan: Plan, trial: int) -> Disagreement:
         system = (label.system_a if label.system_b == plan.rules.baseline else label.system_b) or ""
         winner = {"a": label.system_a, "b": label.system_b}.get(label.winner or "")
         answer = TIE if winner is None else "candidate" if winner == system else "baseline"
+    elif items := read_details(label.details).items:
+        system = label.system or ""
+        answer = "".join("y" if each.met else "n" for each in items if not each.check)
     else:
         system = label.system or ""
         answer = read_details(label.details).answers[answer_key("score", label.criterion, 0)]

@@ -9,7 +9,7 @@ from string import ascii_uppercase
 from typing import Literal
 
 import polars as pl
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from shinpan.calls import digest
 from shinpan.cases import Case, blind_order, sample_place, shown_hash
@@ -17,13 +17,14 @@ from shinpan.data.stale_labels import Conditions, answer_key, replaced_condition
 from shinpan.errors import InputError
 from shinpan.judgments import OVERALL, Kind, Wording
 from shinpan.messages import criterion_title
+from shinpan.methods.checks import cell_of
 from shinpan.methods.errors import severity_meanings, type_meanings
 from shinpan.methods.prompting import fill_placeholders
-from shinpan.methods.registry import method_of, specs_in_use
+from shinpan.methods.registry import items_of, method_of, specs_in_use
 from shinpan.reports.words import Words
 from shinpan.run_record import ByCase
 from shinpan.runner.function_ids import with_function_ids
-from shinpan.runner.labels import questions_of, wording_of
+from shinpan.runner.labels import hash_of_items, questions_of, wording_of
 from shinpan.runner.plan import Plan
 from shinpan.runner.planning import plan_from_store, with_outputs_only
 from shinpan.runner.questions import with_saved_steps
@@ -33,6 +34,8 @@ from shinpan.text_file import FilePath
 
 Sample = Literal["random", "routed"]
 Guidance = dict[str, list[str]]  # lines, by their heading
+
+YES, NO = "yes", "no"  # the answers to an item
 
 _CLOSE_GAP = 0.1
 _MOST_CHOICES = 11
@@ -54,9 +57,14 @@ class ReviewItem(Struct, frozen=True, dict=True):
 
 def plan_to_review(suite: Suite, store: FilePath | None = None) -> Plan:
     plan = with_outputs_only(plan_from_store(suite, store, labelled=False))
-    if not any(fields_for(plan, size) for size in {len(case.outputs) for case in plan.cases}):
+    if not any(_has_questions(plan, case) for case in plan.cases):
         raise InputError(f"The suite '{plan.name}' has only checks, so there is nothing for people to label.")
     return plan
+
+
+def _has_questions(plan: Plan, case: Case) -> bool:
+    fields = fields_for(plan, len(case.outputs))
+    return any(field.kind != "item" or _asked_items(field.criterion, case) for field in fields)
 
 
 def with_judges_steps(plan: Plan, store: Store) -> Plan:
@@ -72,7 +80,9 @@ def has_run(plan: Plan, store: Store) -> bool:
 def queue_for(plan: Plan, store: Store, size: int) -> list[ReviewItem]:
     """Return the cases to label. Before the suite's first run, there is only the random sample."""
     by_case = load_run(store, name=plan.name).by_case if has_run(plan, store) else None
-    return review_queue(plan.cases, by_case, size, plan.rules.seed)
+    has_items = any(method_of(each).items_of for each in plan.rules.criteria)
+    cases = [case for case in plan.cases if not has_items or _has_questions(plan, case)]
+    return review_queue(cases, by_case, size, plan.rules.seed)
 
 
 def review_queue(cases: Sequence[Case], by_case: ByCase | None, size: int, seed: int) -> list[ReviewItem]:
@@ -110,28 +120,66 @@ def texts_of(item: ReviewItem) -> dict[str, str]:
     return texts
 
 
+def texts_with_points(plan: Plan, item: ReviewItem) -> set[str]:
+    """Name the texts that are a column of items too. They hold the points, which no judge is told."""
+    columns = (each.items for each in plan.rules.criteria if isinstance(each.items, str))
+    cells = {cell_of(structs.replace(item.case, outputs={}), "", column) for column in columns}
+    texts = texts_of(item).items()
+    return {name for name, text in texts if text in cells and name in ("context", "reference", "guide")}
+
+
+class AskedItem(Struct, frozen=True):
+    number: int  # from 1, among the items that a judge answers
+    count: int
+    text: str
+
+
 class FormField(Struct, frozen=True):
-    kind: Literal["score", "errors", "preference", "place"]
+    kind: Literal["score", "errors", "item", "preference", "place"]
     criterion: Criterion
     side: int | None = None  # the output that it is about; a preference is about both
     choices: tuple[str, ...] = ()  # none for a free number or a list of errors
+    item: AskedItem | None = None  # with none, a field of the kind `item` stands for a whole checklist
 
     @property
     def key(self) -> str:
+        return item_key(self.label_key, self.item.number) if self.item else self.label_key
+
+    @property
+    def label_key(self) -> str:
+        """The key that an output's items share, since their answers are one label."""
         return answer_key(self.kind, self.criterion.name, self.side)
 
     @property
     def question(self) -> tuple[Kind, str]:
         """The kind and criterion of the label that it gives."""
-        return "score" if self.kind in ("score", "errors") else "verdict", self.criterion.name
+        return "score" if self.kind in ("score", "errors", "item") else "verdict", self.criterion.name
+
+
+def item_key(label_key: str, number: int) -> str:
+    return f"{label_key} #{number}"
+
+
+def fields_of(plan: Plan, item: ReviewItem) -> list[FormField]:
+    """Return all that is asked about one case, with a field for each item of each output."""
+    return [each for field in fields_for(plan, len(item.shown)) for each in itemised(field, item.case)]
+
+
+def itemised(field: FormField, case: Case) -> list[FormField]:
+    if field.kind != "item":
+        return [field]
+    return [structs.replace(field, item=each) for each in _asked_items(field.criterion, case)]
+
+
+def _asked_items(criterion: Criterion, case: Case) -> list[AskedItem]:
+    texts = [each.text for each in items_of(criterion, case) if not each.check]
+    return [AskedItem(number, len(texts), text) for number, text in enumerate(texts, 1)]
 
 
 def fields_for(plan: Plan, outputs: int) -> list[FormField]:
-    """Return the questions about one case. Preferences are asked overall, and where the gate lists them."""
+    """Return the questions about any case. Preferences are asked overall, and where the gate lists them."""
     fields = [
-        FormField("errors", criterion, side)
-        if method_of(criterion).lists_errors
-        else FormField("score", criterion, side, _score_choices(criterion))
+        _score_field(criterion, side)
         for side in range(outputs)
         for criterion in plan.rules.criteria
         if method_of(criterion).bind and not method_of(criterion).compares
@@ -142,6 +190,14 @@ def fields_for(plan: Plan, outputs: int) -> list[FormField]:
         for criterion in [*gated, Criterion(name=OVERALL)]:
             fields += _comparison_fields(criterion, outputs)
     return fields
+
+
+def _score_field(criterion: Criterion, side: int) -> FormField:
+    if method_of(criterion).items_of:
+        return FormField("item", criterion, side, (YES, NO))
+    if method_of(criterion).lists_errors:
+        return FormField("errors", criterion, side)
+    return FormField("score", criterion, side, _score_choices(criterion))
 
 
 def _score_choices(criterion: Criterion) -> tuple[str, ...]:
@@ -192,6 +248,8 @@ def question_lines(plan: Plan, field: FormField, say: Words) -> list[str]:
             best, worst = (low, high) if each.lower_is_better else (high, low)
             share = [say("review.share")] if each.method == "facts" else []
             parts += [*share, say("review.direction", best=best, worst=worst)]
+        elif field.kind == "item":
+            parts.append(say("review.items.how"))
         elif each.lower_is_better:
             parts.append(say("review.less_is_better"))
         name = f"{say.criterion(each.name)}: " if len(criteria) > 1 else ""
@@ -202,7 +260,10 @@ def question_lines(plan: Plan, field: FormField, say: Words) -> list[str]:
 def guidance_for(plan: Plan, fields: Iterable[FormField], say: Words) -> Guidance:
     """Return the rubrics, steps and examples that the judge is given, once for all the fields."""
     guidance: Guidance = {}
-    for field in fields:
+    for field in {each.label_key: each for each in fields}.values():
+        if field.kind == "item":
+            heading = say("review.items.heading", criterion=say.criterion(field.criterion.name))
+            guidance[heading] = question_lines(plan, field, say)
         for criterion in _criteria_behind(plan, field):
             guidance |= _criterion_guidance(criterion, say)
         if field.kind == "errors":
@@ -265,11 +326,18 @@ class Ticket(Struct, frozen=True):
         """Return the words that the rater was asked in. Tickets of formats 1 and 2 do not say."""
         return tuple(self.terms.get(_wording_name(question), ()))
 
+    def item_number(self, field: FormField) -> int | None:
+        """Return which item of this field's checklist a sheet's row asks about, if any."""
+        return next((int(each, 16) for each in self.terms.get(_item_name(field), ())), None)
 
-def ticket_for(plan: Plan, item: ReviewItem) -> str:
+
+def ticket_for(plan: Plan, item: ReviewItem, row_of: FormField | None = None) -> str:
+    """Return a case's ticket. That of a sheet's row also names the item that the row is about."""
     terms = _context_terms(item)
+    if row_of and row_of.item:
+        terms[_item_name(row_of)] = [f"{row_of.item.number:0{_NAME_DIGITS}x}"]
     for field in fields_for(plan, len(item.shown)):
-        terms |= _question_terms(plan, field)
+        terms |= _question_terms(plan, field, item.case)
         terms[_wording_name(field.question)] = list(wording_of(plan.rules.criteria, *field.question))
     marks = (name + value for name, values in terms.items() for value in values)
     return "-".join([item.ticket, item.sample, *marks, "end"])
@@ -290,7 +358,12 @@ def changed_fields(plan: Plan, item: ReviewItem, ticket: Ticket) -> list[FormFie
     fields = fields_for(plan, len(item.shown))
     if any(replaced_conditions(ticket.terms, _context_terms(item))):
         return fields
-    return [field for field in fields if any(replaced_conditions(ticket.terms, _question_terms(plan, field)))]
+    terms = ((field, _question_terms(plan, field, item.case)) for field in fields)
+    return [field for field, now in terms if any(replaced_conditions(ticket.terms, now))]
+
+
+def _item_name(field: FormField) -> str:
+    return digest(field.question, "item")[-_NAME_DIGITS:]
 
 
 def _wording_name(question: tuple[str, str]) -> str:
@@ -304,8 +377,10 @@ def _context_terms(item: ReviewItem) -> dict[str, list[str]]:
     return _hashed({name: [text] for name, text in texts.items() if text}, "")
 
 
-def _question_terms(plan: Plan, field: FormField) -> dict[str, list[str]]:
+def _question_terms(plan: Plan, field: FormField, case: Case) -> dict[str, list[str]]:
     terms = dict(questions_of(plan.judging)[field.question])
+    if field.kind == "item":
+        terms["items"] = [hash_of_items(items_of(field.criterion, case))]
     if "method" in terms:  # one mark for these three keeps the ticket short
         terms["method"] = [str([terms.pop(name) for name in ("method", "scale", "direction")])]
     return _hashed(terms, field.question)

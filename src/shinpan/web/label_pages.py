@@ -11,6 +11,7 @@ from shinpan.errors import InputError
 from shinpan.judgments import ListedError
 from shinpan.messages import message
 from shinpan.methods.errors import is_of_the_output, issue_types
+from shinpan.providers.secrets import masked_text
 from shinpan.reports.html import Screens, page_parts, to_page
 from shinpan.reports.result import run_report
 from shinpan.runner.labels import labels_for, with_learned_flags
@@ -76,7 +77,7 @@ def _page_of(request: web.Request, review: ReviewSite, rater: str) -> web.Respon
     content = {"rater": rater, "number": number, "finished": finished, "link": link, "notices": typos}
     if number < end:
         item = queue[number - 1]
-        fields = form.fields_for(plan, len(item.shown))
+        fields = form.fields_of(plan, item)
         response = case_page("review.html", review, item, fields, answers_to(item, saved), screens, **content)
     else:
         content |= {"plan": plan, "command": request.app[REVIEW].run_command(), "is_done": is_done}
@@ -99,17 +100,21 @@ def case_page(
     """Draw one blinded case with these questions."""
     plan, to_mark = review.plan, any(field.kind == "errors" for field in fields)
     say, asked = form.words_for(plan), form.worded_for(plan, item.case)
+    texts, hidden = shown_texts(item, review.secrets, to_mark=to_mark), form.texts_with_points(plan, item)
     content |= {
         "plan": plan,
+        "masked": lambda text: masked_text(text, review.secrets),
         "note_key_of": form.note_key_of,
         "sides": ascii_uppercase[: len(item.shown)],
         "sample": item.sample,
         "ticket": form.ticket_for(plan, item),
-        "texts": shown_texts(item, review.secrets, to_mark=to_mark),
+        "texts": {name: text for name, text in texts.items() if name not in hidden},
         "to_mark": to_mark,
         "answers": answers,
         "fields": fields,
-        "questions": {field.key: form.question_lines(asked, field, say) for field in fields},
+        "questions": {
+            field.key: form.question_lines(asked, field, say) for field in fields if not field.item
+        },
         "guidance": form.guidance_for(asked, fields, say),
         # Whether an error of each type may quote a source.
         "issue_types": {

@@ -9,6 +9,7 @@ from functools import cache
 
 from msgspec import Struct, structs
 
+from shinpan.calls import MISSING_ITEMS
 from shinpan.cases import Case, label_hash
 from shinpan.data.cells import name_key, number_in, typo_warning, typos
 from shinpan.data.stale_labels import (
@@ -35,14 +36,15 @@ from shinpan.judgments import (
 )
 from shinpan.messages import message
 from shinpan.methods.errors import issue_types, locate_errors, quotable_texts, score_errors
-from shinpan.methods.registry import method_of
+from shinpan.methods.items import score_of, with_checks_answered
+from shinpan.methods.registry import items_of, method_of
 from shinpan.reports.words import Words
-from shinpan.runner.labels import Confirmed, LabelTies, labels_for, questions_of
+from shinpan.runner.labels import Confirmed, LabelTies, hash_of_items, labels_for, questions_of
 from shinpan.runner.plan import Plan
 from shinpan.store import Store, delete_labels, load_labels, replace_labels, save_ties
 from shinpan.suite.schema import ErrorSettings, Suite
 from shinpan.text import Language, Text, fold, short
-from shinpan.web.form import FormField, ReviewItem, Sample, Ticket, fields_for, note_key
+from shinpan.web.form import NO, YES, FormField, ReviewItem, Sample, Ticket, fields_of, item_key, note_key
 
 Answers = Mapping[str, str]  # by FormField.key
 Saved = Mapping[tuple[str, str], Answers]  # by ReviewItem.ticket, and by sample or as `reworded`
@@ -51,6 +53,10 @@ _Places = dict[int, float | None]  # by side, with None where the rater is unsur
 UNSURE = "unsure"  # the answer of a rater who cannot tell. Its label has no value
 
 _KINDS_OF_ANSWER = ("reworded", "routed", "random")  # each overrides those before it
+_ITEM_ANSWERS = {
+    **dict.fromkeys((YES, "y", "true", "1", "1.0", "はい", "○", "〇", "◯"), YES),
+    **dict.fromkeys((NO, "n", "false", "0", "0.0", "いいえ", "×", "✕"), NO),
+}
 _PLACE = re.compile(r"[@＠](\w{1,9}) ?[:：] ?(\d{1,9}) ?[-－−‐–—ー~～〜] ?(\d{1,9})\s*$")
 _NO_ERRORS = re.compile(
     r"(?:none|0|no (?:errors?|issues?|problems?)|(?:特に)?(?:(?:問題|誤り|間違い|エラー|指摘|該当)は?)?"
@@ -74,13 +80,17 @@ def labels_from(
     plan: Plan, item: ReviewItem, ticket: Ticket, answers: Answers, rater: str | None
 ) -> list[Judgment]:
     """Return labels for the fields that are filled. Each records what the rater saw, was asked and said."""
-    fields = [field for field in fields_for(plan, len(item.shown)) if answers.get(field.key, "").strip()]
+    fields = [field for field in fields_of(plan, item) if answers.get(field.key, "").strip()]
     given = {field.key: answers[field.key].strip() for field in fields}
     labels, problems = [], {}
     places: dict[tuple[Kind, str], _Places] = {}
+    checklists: dict[str, FormField] = {}
     for field in fields:
         try:
-            if field.kind in ("score", "errors"):
+            if field.kind == "item":
+                given[field.key] = _read_item_answer(given[field.key])
+                checklists[field.label_key] = field
+            elif field.kind in ("score", "errors"):
                 label = _score_label(plan, item, field, given)
                 labels.append(structs.replace(label, reason=_note(answers, field.side)))
             else:
@@ -89,6 +99,10 @@ def labels_from(
             problems[field.key] = wrong.problem
     if problems:
         raise WrongAnswers(problems, plan.rules.language)
+    for field in checklists.values():
+        labels.append(
+            structs.replace(_items_label(plan, item, field, given), reason=_note(answers, field.side))
+        )
     for question, placed in places.items():
         ranks = _rank_labels(plan, item, question[1], placed, given) if len(item.shown) > 2 else ()
         compared = [*ranks, *_verdict_labels(plan, item, question, placed, given)]
@@ -100,7 +114,8 @@ def _signed(label: Judgment, ticket: Ticket, rater: str | None, sample: Sample) 
     """Add the rater, and the words that they were asked in, which may have changed since."""
     wording = ticket.wording(("score" if label.kind == "score" else "verdict", label.criterion))
     details = structs.replace(read_details(label.details), wording=wording)
-    cause = UNSURE_CAUSE if label.score is None and label.winner is None else None
+    lacking = MISSING_ITEMS if details.items else UNSURE_CAUSE
+    cause = lacking if label.score is None and label.winner is None else None
     return structs.replace(label, details=details.as_cell(), judge=rater, sample=sample, cause=cause)
 
 
@@ -145,6 +160,60 @@ def _score_label(plan: Plan, item: ReviewItem, field: FormField, given: Answers)
         score = _read_number(given[field.key], low, high, whole=method_of(field.criterion).scores_by_rubric)
     label = _blank_label(plan, item, field.question, [side], given, errors)
     return structs.replace(label, system=system, score=score, scale_min=low, scale_max=high)
+
+
+def _items_label(plan: Plan, item: ReviewItem, field: FormField, given: Answers) -> Judgment:
+    """Make one label of the answers to an output's items. It has a score once each is a yes or a no."""
+    system, (low, high) = item.shown[field.side or 0], field.criterion.scale
+    output = item.case.outputs[system]
+    items = list(with_checks_answered(items_of(field.criterion, item.case), output, plan.judging.language))
+    for number, place in enumerate([place for place, each in enumerate(items) if not each.check], 1):
+        answer = given.get(item_key(field.label_key, number))
+        items[place] = structs.replace(items[place], met=answer == YES if answer in (YES, NO) else None)
+    label, hash = _blank_label(plan, item, field.question, [field.side or 0], given), hash_of_items(items)
+    details = read_details(label.details)
+    # Answers hold under other points. Those to other texts are stored beside these, and replace none.
+    asked = {name: terms for name, terms in details.asked.items() if name != "items"} | {"checklist": [hash]}
+    cell = structs.replace(details, items=tuple(items), checklist=hash, asked=asked).as_cell()
+    score = score_of(items, is_empty=not output.length)
+    return structs.replace(label, system=system, score=score, scale_min=low, scale_max=high, details=cell)
+
+
+def item_answer_in(cell: str) -> str | None:
+    return UNSURE if says_unsure(cell) else _ITEM_ANSWERS.get(_folded(cell))
+
+
+def _read_item_answer(answer: str) -> str:
+    if (meant := item_answer_in(answer)) is None:
+        raise _WrongAnswer(message("review.answer.not_yes_or_no", answer=short(answer)))
+    return meant
+
+
+def _answers_to_items(label: Judgment, details: Details) -> dict[int, str]:
+    """Return a label's answers by number. Its items alone do not tell unsure from unanswered."""
+    key = answer_key("item", label.criterion, details.sides[0])
+    numbers = range(1, len(details.items or ()) + 1)
+    return {number: answer for number in numbers if (answer := details.answers.get(item_key(key, number)))}
+
+
+def lacks_answers(label: Judgment) -> bool:
+    details = read_details(label.details)
+    asked = sum(not each.check for each in details.items or ())
+    return len(_answers_to_items(label, details)) < asked
+
+
+def agreed_items(fields: Sequence[FormField], answers: Collection[Answers]) -> dict[str, str]:
+    """Return the items' answers that need no settling. One rater's doubt needs none if another had none."""
+    items = [field for field in fields if field.item]
+    lacking = [{field.question for field in items if own.get(field.key) not in (YES, NO)} for own in answers]
+    agreed = {}
+    for field in items:
+        given = {own[field.key] for own in answers if field.key in own}
+        if any(field.question not in own for own in lacking):
+            given.discard(UNSURE)
+        if given in ({YES}, {NO}):
+            agreed[field.key] = given.pop()
+    return agreed
 
 
 def _places(item: ReviewItem, field: FormField, answer: str) -> _Places:
@@ -328,7 +397,7 @@ def standing_answers(item: ReviewItem, saved: Saved) -> Answers:
 
 def is_finished(plan: Plan, item: ReviewItem, saved: Saved) -> bool:
     answers = standing_answers(item, saved)
-    return bool(answers) and all(field.key in answers for field in fields_for(plan, len(item.shown)))
+    return bool(answers) and all(field.key in answers for field in fields_of(plan, item))
 
 
 def _saved_note(label: Judgment, item: ReviewItem) -> dict[str, str]:
@@ -341,6 +410,9 @@ def _answers_in(each: CheckedLabel, item: ReviewItem) -> dict[str, str]:
     moves = dict(zip(details.sides, map(item.shown.index, labelled_systems(label)), strict=True))
     if label.kind != "verdict":
         (side,) = moves.values()
+        if details.items:
+            key = answer_key("item", label.criterion, side)
+            return {item_key(key, number): own for number, own in _answers_to_items(label, details).items()}
         answer = UNSURE if label.score is None else f"{label.score:.15g}"
         answer = answer if details.errors is None else _written_errors(details.errors)
         return {answer_key("place" if label.kind == "rank" else "score", label.criterion, side): answer}
@@ -361,7 +433,9 @@ def value_of(label: Judgment) -> Hashable:
         return (UNSURE,)
     if label.kind == "verdict":
         return _winner(label)
-    if (errors := read_details(label.details).errors) is None:
+    if (details := read_details(label.details)).items:
+        return tuple(_answers_to_items(label, details).items())
+    if (errors := details.errors) is None:
         return label.score
     return tuple(sorted((error.span, error.issue_type, error.severity) for error in errors))
 

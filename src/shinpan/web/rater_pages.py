@@ -25,6 +25,7 @@ from shinpan.web.labelling import (
     UNSURE,
     Answers,
     Saved,
+    agreed_items,
     answers_to,
     is_finished,
     listed_errors,
@@ -83,6 +84,7 @@ def _raters_page(request: web.Request, _: bytes) -> web.Response:
         say = form.words_for(review.plan)
         content = {
             "progress": {name: _progress(review, items, own) for name, own in saved.items()},
+            "masked": lambda text: masked_text(text, review.secrets),
             "totals": Counter(item.sample for item in review.queue),
             "disputes": [] if is_blind else list(_disputes(review, items, saved)),
         }
@@ -108,7 +110,7 @@ def _progress(review: ReviewSite, items: Sequence[ReviewItem], saved: Saved) -> 
         own.get(field.key)
         for item in items
         if (own := answers_to(item, saved))
-        for field in form.fields_for(review.plan, len(item.shown))
+        for field in form.fields_of(review.plan, item)
     )
     return Progress(
         {sample: done[sample] for sample in ("random", "routed")}, sum(each == UNSURE for each in answers)
@@ -124,7 +126,7 @@ def _disputes(
         return masked_text(text, review.secrets)
 
     def lines(item: ReviewItem, field: FormField, answer: str) -> list[str]:
-        if answer in (UNSURE, "tie", "none"):
+        if answer in (UNSURE, "tie", "none") or field.item:
             return [say(f"review.{'no_errors' if answer == 'none' else answer}")]
         if field.kind != "errors":
             return [answer]
@@ -146,7 +148,7 @@ def _disputes(
         if not answers:
             continue
         # A settled answer stays in view once its raters agree, since it still takes their place.
-        fields = _disputed(form.fields_for(plan, len(item.shown)), answers, answers_to(item, saved[SETTLER]))
+        fields = _disputed(form.fields_of(plan, item), answers, answers_to(item, saved[SETTLER]))
         settled = labelling.standing_answers(item, saved[SETTLER])
         given = {
             field.key: [
@@ -171,17 +173,26 @@ def _disputes(
 def _disputed(
     fields: Sequence[FormField], answers: Mapping[str, Answers], settled: Answers
 ) -> list[FormField]:
-    """Return the questions to settle. A ranking is settled whole, since a place alone gives no verdict."""
+    """Return the questions to settle. A ranking is settled whole, since a place alone gives no verdict.
+
+    An output's items are one label, so beside one that is in doubt, those that nobody answered are asked too.
+    """
+    agreed = agreed_items(fields, answers.values())
 
     def unit(field: FormField) -> Hashable:
-        return field.question if field.kind == "place" else field.key
+        return field.question if field.kind == "place" else field.label_key
+
+    def is_agreed(field: FormField) -> bool:
+        return field.key in agreed and settled.get(field.key) in (None, agreed[field.key])
 
     def is_open(field: FormField) -> bool:
         given = {tuple(sorted(own[field.key].split("\n"))) for own in answers.values() if field.key in own}
+        if field.item:
+            return (bool(given) or field.key in settled) and not is_agreed(field)
         return field.key in settled or (bool(given) and len(given - {(UNSURE,)}) != 1)
 
     units = {unit(field) for field in fields if is_open(field)}
-    return [field for field in fields if unit(field) in units]
+    return [field for field in fields if unit(field) in units and not is_agreed(field)]
 
 
 def _settling_page(request: web.Request, _: bytes) -> web.Response:

@@ -28,10 +28,11 @@ from shinpan.store import Store, past_cases, save_labels, store_file
 from shinpan.suite.schema import Suite
 from shinpan.text import Language, short
 from shinpan.web import form
-from shinpan.web.form import ReviewItem, Ticket, fields_for
+from shinpan.web.form import ReviewItem, Ticket, fields_of
 from shinpan.web.labelling import (
     Answers,
     Saved,
+    agreed_items,
     answers_to,
     delete_cleared,
     empty_field,
@@ -102,8 +103,10 @@ class ReviewSite:
         with self.store.transaction():
             stored = self.labels(settled=settles)
             item, ticket = self._item(written_ticket, stored)
-            rater, fields = usual_spelling(rater, stored), fields_for(plan, len(item.shown))
+            rater, fields = usual_spelling(rater, stored), fields_of(plan, item)
             earlier = answers_to(item, saved_answers(stored, [item], rater))
+            if settles:
+                given = {**given, **_rest_of_items(item, fields, stored, {**earlier, **given})}
             labels = labels_from(plan, item, ticket, {**earlier, **given}, rater or None)
             if settles:
                 labels = [msgspec.structs.replace(label, flags=SETTLED_FLAG) for label in labels]
@@ -126,7 +129,7 @@ class ReviewSite:
         wanted = QuotedSource(
             "\n".join([case.reference or "", case.guide or "", *plan.judging.errors.must_include])
         )
-        for field in (each for each in fields_for(plan, len(item.shown)) if each.kind == "errors"):
+        for field in (each for each in fields_of(plan, item) if each.kind == "errors"):
 
             def errors(answers: Answers, field: form.FormField = field) -> list[ListedError]:
                 answer = answers.get(field.key, "")
@@ -137,6 +140,23 @@ class ReviewSite:
                 if is_of_the_output(error) or not wanted.holds(error.span):
                     said = message("review.answer.not_there", words=short(error.span))
                     raise InputError(said[plan.rules.language])
+
+
+def _rest_of_items(
+    item: ReviewItem, fields: Sequence[form.FormField], labels: Sequence[CheckedLabel], settled: Answers
+) -> Answers:
+    """Complete an output's settled items with those that the raters agree on, since they are one label.
+
+    Where nothing else is left of it, those are cleared.
+    """
+    raters = {each.label.judge for each in labels if each.label.judge and each.label.id == item.case.id}
+    agreed = agreed_items(fields, [answers_to(item, saved_answers(labels, [item], name)) for name in raters])
+    begun = {each.label_key for each in fields if settled.get(each.key, "") not in ("", agreed.get(each.key))}
+    return {
+        each.key: (settled.get(each.key) or agreed[each.key]) if each.label_key in begun else ""
+        for each in fields
+        if each.key in agreed
+    }
 
 
 def review_site(suite: Suite, plan: Plan, store: Store, sample: int, rater: str | None = None) -> ReviewSite:

@@ -8,7 +8,7 @@ from shinpan.messages import message
 from shinpan.reports.words import Words
 from shinpan.runner.plan import Plan
 from shinpan.text import fold
-from shinpan.web.form import FormField, fields_for
+from shinpan.web.form import AskedItem, FormField, fields_for
 
 Fields = Mapping[str, FormField]  # by key
 ErrorPart = Literal["words", "type", "severity"]
@@ -33,6 +33,10 @@ def columns_of(field: FormField, numbers: Iterable[int]) -> list[Column]:
     """Return the columns that answer a question. A list of errors has three more for each of `numbers`."""
     errors = [Column(part, field.key, number) for number in numbers for part in ERROR_PARTS]
     return [Column("answer", field.key), *(errors if field.kind == "errors" else ())]
+
+
+def item_cell(item: AskedItem) -> str:
+    return f"({item.number}/{item.count}) {item.text}"
 
 
 def sheet_word(say: Words, key: str, **values: object) -> str:

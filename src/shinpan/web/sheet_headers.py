@@ -21,7 +21,7 @@ from shinpan.web.sheet_columns import Column, Fields, columns_of, fields_by_key,
 from shinpan.web.sheet_errors import finding_in, name_in
 
 _NARROW = ("id", "status", "rater", "sample", "ticket")
-_OF_SIDES = [f"{text} {side}" for side in ascii_uppercase for text in ("output", "context", "note")]
+_OF_SIDES = [f"{text} {side}" for side in ascii_uppercase for text in ("output", "context", "item", "note")]
 _TEXTS = (*_NARROW, "input", "context", "reference", "guide", "instructions", "note", *_OF_SIDES)
 _LANGUAGES = (Words("en"), Words("ja"))
 _REMARK = re.compile(r"\s*[(\[【]([^()\[\]【】]*)[)\]】]\s*$")

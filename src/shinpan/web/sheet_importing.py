@@ -21,6 +21,7 @@ from shinpan.web.labelling import (
     asks_to_clear,
     delete_cleared,
     is_cleared,
+    lacks_answers,
     rename_rater,
     stored_labels,
     value_of,
@@ -38,9 +39,10 @@ def import_sheets(
 ) -> list[Text]:
     """Save the labels of all the sheets or of none, and say what was done."""
     sheets, problems = {}, []
+    saved = stored_labels(plan, plan.cases, store, current_setup(plan, store))
     for path in paths:
         try:
-            sheets[path] = read_sheet(plan, path, rater, encoding)
+            sheets[path] = read_sheet(plan, path, rater, encoding, saved)
         except InputError as error:
             problems.append(str(error))
     if problems:
@@ -120,6 +122,8 @@ def _import_sheet(plan: Plan, store: Store, path: Path, sheet: FilledSheet, rate
         store.remember(_last_rater_key(plan, path), *sheets)
     if rater and sheets and name_key(rater) not in map(name_key, sheets):
         said.append(message("review.import.rater_unused", rater=shlex.quote(rater)))
+    if half_filled := sum(map(lacks_answers, sheet.labels)):
+        said.append(message("review.import.half_filled", count=half_filled))
     stale = [message("review.import.stale", rows=sheet.stale)] if sheet.stale else []
     return [*(said or [message("review.import.nothing")]), *stale]
 

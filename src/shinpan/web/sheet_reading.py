@@ -1,7 +1,7 @@
 """Reading a filled sheet: each row is checked against its ticket, and its answers become labels."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from string import ascii_uppercase
@@ -14,6 +14,7 @@ from shinpan.cases import Case
 from shinpan.data.cells import name_key, typos
 from shinpan.data.files import DELIMITED, format_of, read_table, unescaped
 from shinpan.data.stale_labels import (
+    CheckedLabel,
     answer_key,
     fingerprint,
     order_shown,
@@ -28,17 +29,31 @@ from shinpan.runner.plan import Plan
 from shinpan.text import Text, fold, short
 from shinpan.text_file import encoding_of, read_bytes
 from shinpan.web.form import (
+    FormField,
     ReviewItem,
     Sample,
     Ticket,
     blinded,
     changed_fields,
+    fields_of,
+    itemised,
     note_key,
     read_ticket,
     texts_of,
 )
-from shinpan.web.labelling import EmptyField, WrongAnswers, asks_to_clear, empty_field, labels_from, value_of
-from shinpan.web.sheet_columns import Column, fields_by_key
+from shinpan.web.labelling import (
+    Answers,
+    EmptyField,
+    WrongAnswers,
+    asks_to_clear,
+    empty_field,
+    item_answer_in,
+    labels_from,
+    saved_answers,
+    standing_answers,
+    value_of,
+)
+from shinpan.web.sheet_columns import Column, fields_by_key, item_cell
 from shinpan.web.sheet_errors import Cells, not_a_finding, read_error_cells
 from shinpan.web.sheet_headers import header_marks, read_headers
 from shinpan.web.sheet_texts import as_shown, may_have_become, plain
@@ -47,6 +62,7 @@ _JAPANESE_ENCODINGS = ("cp932", "euc_jis_2004")
 
 _Problems = dict[Text, list[int]]  # the rows that have each
 _Titles = Mapping[Column, str]
+_Earlier = Callable[[str | None, ReviewItem], Answers]  # gives a rater's saved answers
 
 
 class FilledSheet(Struct, frozen=True):
@@ -79,13 +95,28 @@ class _Answered(Struct, frozen=True):
     rater: str | None
     answers: dict[str, list[str]]  # the lines of each, by FormField.key
     further: dict[str, list[str]]  # errors that continue those of another row
+    items: dict[str, str]  # the answers to the row's item, by FormField.key. An empty one takes it back
+
+    @property
+    def case_and_rater(self) -> Hashable:
+        return self.ticket.texts, name_key(self.rater or "")
 
 
-def read_sheet(plan: Plan, path: Path, rater: str | None, encoding: str | None = None) -> FilledSheet:
-    """Read a filled sheet. Its labels have no rater where neither the sheet nor `rater` names one."""
+def read_sheet(
+    plan: Plan, path: Path, rater: str | None, encoding: str | None = None, saved: Sequence[CheckedLabel] = ()
+) -> FilledSheet:
+    """Read a filled sheet. Its labels have no rater where neither the sheet nor `rater` names one.
+
+    The items whose cells are empty keep their answers in the `saved` labels.
+    """
+
+    def earlier(name: str | None, item: ReviewItem) -> Answers:
+        own = [each for each in saved if each.label.id == item.case.id]
+        return standing_answers(item, saved_answers(own, [item], name or path.stem))
+
     readings, refusals = [], []
     try:
-        readings.append(_read_as(plan, path, rater, encoding))
+        readings.append(_read_as(plan, path, rater, encoding, earlier))
     except InputError as error:
         refusals.append(error)
     is_wrong = not readings or bool(readings[0].problems)
@@ -93,7 +124,7 @@ def read_sheet(plan: Plan, path: Path, rater: str | None, encoding: str | None =
     # A little Japanese among English is too little to detect an encoding by, so headers and answers decide.
     for other in _JAPANESE_ENCODINGS if is_in_doubt else ():
         with suppress(InputError):
-            readings.append(_read_as(plan, path, rater, other))
+            readings.append(_read_as(plan, path, rater, other, earlier))
     if not readings:
         raise refusals[0]
     sheet = min(readings, key=lambda each: len(each.problems))
@@ -114,7 +145,9 @@ def _has_legacy_encoding(path: Path) -> bool:
     return not encoding_of(read_bytes(path, MAX_FILE_BYTES)).lower().startswith(("utf", "ascii"))
 
 
-def _read_as(plan: Plan, path: Path, rater: str | None, encoding: str | None) -> FilledSheet:
+def _read_as(
+    plan: Plan, path: Path, rater: str | None, encoding: str | None, earlier: _Earlier
+) -> FilledSheet:
     table = unescaped(read_table(path, header_marks(), encoding=encoding), path)
     with errors_located_in(path):
         headers = read_headers(plan, table, rater)
@@ -128,17 +161,20 @@ def _read_as(plan: Plan, path: Path, rater: str | None, encoding: str | None) ->
             elif answer := (row[header] or "").strip():
                 answers.setdefault(column.key, {})[column] = answer
         rows.append(_Row(row[ROW], cells, answers, read_ticket(cells["ticket"])))
-    sheet = _labels_in_rows(plan, rows, headers.titles, rater)
+    sheet = _labels_in_rows(plan, rows, headers.titles, rater, earlier)
     return replace(sheet, problems=[*headers.problems, *sheet.problems])
 
 
-def _labels_in_rows(plan: Plan, rows: Sequence[_Row], titles: _Titles, rater: str | None) -> FilledSheet:
+def _labels_in_rows(
+    plan: Plan, rows: Sequence[_Row], titles: _Titles, rater: str | None, earlier: _Earlier
+) -> FilledSheet:
     """Check each row against its ticket, and read its answers."""
     items = _items_by_row(plan.cases, rows, plan.rules.seed)
-    texts = (text for item in items.values() for text in texts_of(item).values())
+    texts = {text for item in items.values() for text in texts_of(item).values()}
     in_sheet = {plain(each) for text in texts for each in as_shown(text)}
     problems: _Problems = defaultdict(list)
     raters = _raters(rows, rater, titles[Column("text", "rater")], problems)
+    rows = _with_joined_notes(rows, raters) if any(each.items for each in plan.rules.criteria) else rows
     answered, stale = [], 0
     for row in (row for row in rows if row.answers):
         ticket, item = row.ticket, items.get(row.number)
@@ -149,18 +185,36 @@ def _labels_in_rows(plan: Plan, rows: Sequence[_Row], titles: _Titles, rater: st
         else:
             changed = _changed_keys(plan, row, item, ticket, in_sheet, problems)
             stale += not changed.isdisjoint(row.answers)
-            answered.append(each := _Answered(row, item, ticket, raters[row.number], {}, {}))
+            answered.append(each := _Answered(row, item, ticket, raters[row.number], {}, {}, {}))
             for column, problem in _read_answers(plan, each, changed):
                 problems[_in_column(titles[column], problem)].append(row.number)
     _add_further_errors(answered, titles, problems)
+    _gather_items(plan, answered, earlier, problems)
     labels, cleared = _labels_of(plan, answered, titles, in_sheet, problems)
+    with_items = {(each.rater, each.item.case.id) for each in answered if each.items}
     notes = {
         (raters[row.number], item.case.id): _notes_by_system(item, row.cells)
         for row in rows
         if not row.answers and (item := items.get(row.number))
+        if (raters[row.number], item.case.id) not in with_items
     }
     listed = [_in_rows(*each) for each in sorted(problems.items(), key=lambda each: min(each[1]))]
     return FilledSheet(labels, cleared, notes, stale, listed)
+
+
+def _with_joined_notes(rows: Sequence[_Row], raters: Mapping[int, str | None]) -> list[_Row]:
+    """Give each of a case's rows the notes of them all, since an output's items are one label."""
+    by_case: dict[Hashable, list[_Row]] = defaultdict(list)
+    for row in rows:
+        by_case[row.ticket and row.ticket.texts, name_key(raters[row.number] or "")].append(row)
+    joined = []
+    for own in by_case.values():
+        notes = {}
+        for key in (each for each in own[0].cells if each.startswith("note")):
+            written = dict.fromkeys(filter(None, (row.cells[key].strip() for row in own)))
+            notes[key] = "\n".join([each for each in written if not asks_to_clear(each)] or written)
+        joined += [replace(row, cells={**row.cells, **notes}) for row in own]
+    return sorted(joined, key=lambda row: row.number)
 
 
 def _changed_keys(
@@ -188,6 +242,8 @@ def _read_answers(plan: Plan, answered: _Answered, changed: Collection[str]) -> 
             continue
         if key not in fields:
             problems += [(column, message("review.sheet.no_such_question")) for column in cells]
+        elif fields[key].kind == "item":
+            problems += [(Column("answer", key), each) for each in _read_item(answered, fields[key], first)]
         elif fields[key].kind != "errors" or asks_to_clear(first):
             answered.answers[key] = [first]
         else:
@@ -197,11 +253,45 @@ def _read_answers(plan: Plan, answered: _Answered, changed: Collection[str]) -> 
     return problems
 
 
+def _read_item(answered: _Answered, checklist: FormField, cell: str) -> list[Text]:
+    """Add the answer to the item that the row's ticket names, or return what is wrong with it."""
+    number = answered.ticket.item_number(checklist) or 0
+    field = next(iter(itemised(checklist, answered.item.case)[number - 1 : number]), None)
+    if not (field and field.item):
+        return [message("review.sheet.no_such_item")]
+    asked = item_cell(field.item)
+    shown = answered.row.cells.get(f"item {ascii_uppercase[field.side or 0]}", asked)
+    if not may_have_become(asked, shown):
+        return [message("review.sheet.misplaced")]
+    if (answer := "" if asks_to_clear(cell) else item_answer_in(cell)) is None:
+        return [message("review.answer.not_yes_or_no", answer=short(cell))]
+    answered.items[field.key] = answer
+    return []
+
+
+def _gather_items(plan: Plan, answered: Sequence[_Answered], earlier: _Earlier, problems: _Problems) -> None:
+    """Give the first row of each case the answers to all its items, with the saved ones that are left."""
+    by_case: dict[Hashable, list[_Answered]] = defaultdict(list)
+    for each in (each for each in answered if each.items):
+        by_case[each.case_and_rater].append(each)
+    for rows in by_case.values():
+        first, given = rows[0], dict[str, _Answered]()
+        for each, key in ((row, key) for row in rows for key in row.items):
+            if (other := given.setdefault(key, each)).items[key] != each.items[key]:
+                problems[_problem("twice_item", row=other.row.number)].append(each.row.number)
+        answers = {**earlier(first.rater, first.item), **{key: row.items[key] for key, row in given.items()}}
+        fields = fields_of(plan, first.item)
+        for label_key in {field.label_key for field in fields if field.key in given}:
+            keys = (field.key for field in fields if field.label_key == label_key)
+            own = {key: [answers[key]] for key in keys if answers.get(key)}
+            first.answers.update(own or {label_key: ["[clear]"]})
+
+
 def _add_further_errors(answered: Sequence[_Answered], titles: _Titles, problems: _Problems) -> None:
     """Add the errors of copied rows to their case's own row. Those that were only copied count once."""
     copies: dict[Hashable, list[_Answered]] = defaultdict(list)
     for each in answered:
-        copies[name_key(each.rater or ""), each.ticket.texts].append(each)
+        copies[each.case_and_rater].append(each)
     for rows in copies.values():
         for each, key in ((row, key) for row in rows for key in row.further):
             lists = [other.answers[key] for other in rows if key in other.answers]
@@ -217,7 +307,7 @@ def _labels_of(
     """Return the rows' labels, and by rater, the answers that they take back."""
     labels: dict[Hashable, tuple[int, Judgment]] = {}
     cleared: dict[str | None, set[EmptyField]] = defaultdict(set)
-    for each in answered:
+    for each in (each for each in answered if each.answers):
         answers = {key: "\n".join(lines) for key, lines in each.answers.items() if lines}
         for key, field in fields_by_key(plan, [len(each.item.shown)]).items():
             if asks_to_clear(answers.get(key, "")):
@@ -301,7 +391,8 @@ def _row_labels(
 ) -> tuple[list[Judgment], Mapping[str, Text]]:
     """Return a row's labels, and by FormField.key, its problems."""
     item = answered.item
-    fields, notes = fields_by_key(plan, [len(item.shown)]), _notes_by_system(item, answered.row.cells)
+    fields = {field.key: field for field in fields_of(plan, item)}
+    notes = _notes_by_system(item, answered.row.cells)
     try:
         labels = labels_from(plan, item, answered.ticket, answers, answered.rater)
     except WrongAnswers as wrong:

@@ -79,8 +79,8 @@ class SheetColumn(Struct, frozen=True):
     bounds: tuple[int, int] | None = None  # of a number that has no list
 
 
-def write_workbook(columns: Sequence[SheetColumn], guide: Guidance, path: Path, say: Words) -> int:
-    """Write the answers' sheet and the guide, and return how many rows are too tall to be shown whole."""
+def write_workbook(columns: Sequence[SheetColumn], guide: Guidance, path: Path, say: Words) -> list[int]:
+    """Write the answers' sheet and the guide, and return the rows that are too tall to be shown whole."""
     import xlsxwriter
 
     widths = [column.width or _text_width(column) for column in columns]
@@ -108,7 +108,7 @@ def write_workbook(columns: Sequence[SheetColumn], guide: Guidance, path: Path, 
         sheet.autofilter(0, 0, len(heights), len(columns) - 1)
         _arrange(sheet, columns, widths)
         _write_guide(guide_sheet, guide, formats)
-    return sum(height > _TALLEST_ROW for height in heights)
+    return [row for row, height in enumerate(heights) if height > _TALLEST_ROW]
 
 
 def _write_column(sheet: _Sheet, place: int, column: SheetColumn, formats: _Formats) -> None:

@@ -18,19 +18,31 @@ from shinpan.runner.plan import Plan
 from shinpan.suite.schema import Criterion
 from shinpan.text import short
 from shinpan.web.form import (
+    NO,
+    YES,
     FormField,
     Guidance,
     ReviewItem,
+    fields_of,
     guidance_for,
     note_key_of,
     question_lines,
     texts_of,
+    texts_with_points,
     ticket_for,
     worded_for,
     words_for,
 )
 from shinpan.web.labelling import UNSURE, Answers, Saved, is_finished, standing_answers
-from shinpan.web.sheet_columns import Column, Fields, columns_of, fields_by_key, sheet_word, title_of
+from shinpan.web.sheet_columns import (
+    Column,
+    Fields,
+    columns_of,
+    fields_by_key,
+    item_cell,
+    sheet_word,
+    title_of,
+)
 from shinpan.web.sheet_errors import FINDINGS, choices_for, error_cells
 from shinpan.web.sheet_texts import with_tags_in
 from shinpan.web.sheet_workbook import SheetColumn, write_workbook
@@ -39,9 +51,10 @@ _ERRORS = 3  # for each output
 _LONGEST_DESCRIPTION = 90  # in a header, which stays on the screen
 _LONGEST_HINT = 260
 _LONGEST_LIST = 101
-_WIDTHS = {"id": 10, "rater": 11, "status": 8, "sample": 13, "ticket": 13, "note": 17}
+_WIDTHS = {"id": 10, "rater": 11, "status": 8, "sample": 13, "ticket": 13, "note": 17, "item": 36}
 _ANSWER_WIDTHS = {
     "score": 22,
+    "item": 22,
     "preference": 34,
     "place": 26,
     "errors": 13,
@@ -68,8 +81,9 @@ def export_sheet(
     is_workbook = path.suffix.lower() == ".xlsx"
     general = _without_placeholders(plan, say)
     guide = _guide(general, fields, say)
-    rows = [_row(plan, item, saved or {}, say) for item in queue]
-    for at, (item, row) in enumerate(zip(queue, rows, strict=True)):
+    by_case = [(item, row) for item in queue for row in _rows(plan, item, saved or {}, say)]
+    rows = [row for _, row in by_case]
+    for at, (item, row) in enumerate(by_case):
         if rater or at == 0:
             row[Column("text", "rater")] = rater or ""
         own = guide if general is plan else _guide(worded_for(plan, item.case), fields, say)
@@ -84,9 +98,9 @@ def export_sheet(
     if not is_workbook:
         write_table(pl.DataFrame([_series(each, _csv_header(each)) for each in columns]), path)
         return 0
-    ids = pl.Series("id", [item.case.id for item in queue])
+    ids = pl.Series("id", [item.case.id for item, _ in by_case])
     check_fits_sheet(pl.DataFrame([ids, *(_series(each, each.title) for each in columns)]), path)
-    return write_workbook(columns, guide, path, say)
+    return len({ids[row] for row in write_workbook(columns, guide, path, say)})
 
 
 def _series(column: SheetColumn, name: str) -> pl.Series:
@@ -101,8 +115,36 @@ def _csv_header(column: SheetColumn) -> str:
     return "\n".join(filter(None, [column.title, column.hint, choices]))
 
 
+def _rows(plan: Plan, item: ReviewItem, saved: Saved, say: Words) -> list[_Row]:
+    """Return a case's row, or one for each item. The first has the other questions and the notes."""
+    first, answers, fields = (
+        _row(plan, item, saved, say),
+        standing_answers(item, saved),
+        fields_of(plan, item),
+    )
+    texts = {
+        column: "" if column.key.startswith("note") else cell
+        for column, cell in first.items()
+        if column.part == "text"
+    }
+    rows: dict[tuple[str, int], _Row] = {}
+    for field, asked in ((each, each.item) for each in fields if each.item):
+        if (place := (field.criterion.name, asked.number)) not in rows:
+            rows[place] = (texts if rows else first) | {
+                Column("text", "ticket"): ticket_for(plan, item, field)
+            }
+        rows[place][Column("text", f"item {ascii_uppercase[field.side or 0]}")] = item_cell(asked)
+        answer = answers.get(field.key, "")
+        rows[place][Column("answer", field.label_key)] = answer and say(f"review.{answer}")
+    for row in rows.values() if saved else ():
+        is_done = all(cell for column, cell in row.items() if column.part == "answer")
+        row[Column("text", "status")] = say("review.done" if is_done else "review.to_do")
+    return list(rows.values()) or [first]
+
+
 def _row(plan: Plan, item: ReviewItem, saved: Saved, say: Words) -> _Row:
-    texts = {name: with_tags_in(text, say) for name, text in texts_of(item).items()}
+    hidden = texts_with_points(plan, item)
+    texts = {name: with_tags_in(text, say) for name, text in texts_of(item).items() if name not in hidden}
     texts |= {"sample": item.sample, "ticket": ticket_for(plan, item)}
     if saved:
         texts["status"] = say("review.done" if is_finished(plan, item, saved) else "review.to_do")
@@ -110,7 +152,8 @@ def _row(plan: Plan, item: ReviewItem, saved: Saved, say: Words) -> _Row:
     row: _Row = {}
     for key, field in fields.items():
         answer = answers.get(key, "") if _is_carried(field, fields, answers) else ""
-        row[Column("answer", key)] = say(f"review.{answer}") if answer in ("tie", UNSURE) else answer
+        if field.kind != "item":
+            row[Column("answer", key)] = say(f"review.{answer}") if answer in ("tie", UNSURE) else answer
         if answer not in ("", UNSURE) and field.kind == "errors":
             row |= error_cells(key, answer, item.case, item.shown[field.side or 0], say)
         if (note := note_key_of(field)) not in fields:  # a criterion called `note` has the note's key
@@ -141,13 +184,15 @@ def _layout(rows: Sequence[_Row], fields: Fields, *, is_workbook: bool) -> list[
         return [column for name in names if (column := Column("text", name)) in present]
 
     def answers(note: str) -> list[Column]:
-        own = (field for field in fields.values() if note_key_of(field) == note)
-        return [*(column for field in own for column in columns_of(field, numbers)), *texts(note)]
+        own = [field for field in fields.values() if note_key_of(field) == note]
+        of_items = [Column("answer", field.key) for field in own if field.kind == "item"]
+        others = [column for field in own if field.kind != "item" for column in columns_of(field, numbers)]
+        return [*(column for column in of_items if column in present), *others, *texts(note)]
 
     columns = texts("id", "rater", "status", "input", "context", "reference", "guide")
     columns += texts("instructions") if is_workbook else []
     for side in ascii_uppercase:
-        columns += [*texts(f"context {side}", f"output {side}"), *answers(f"note {side}")]
+        columns += [*texts(f"context {side}", f"output {side}", f"item {side}"), *answers(f"note {side}")]
     return [
         *columns,
         *answers("note"),
@@ -197,7 +242,7 @@ def _choices(field: FormField, say: Words) -> list[str]:
     if field.kind == "errors":
         return [sheet_word(say, f"finding.{each}") for each in FINDINGS]
     if field.kind != "score":
-        return [say("review.tie") if each == "tie" else each for each in field.choices]
+        return [say(f"review.{each}") if each in ("tie", YES, NO) else each for each in field.choices]
     scores = range(field.criterion.scale[0], field.criterion.scale[1] + 1)
     is_closed = method_of(field.criterion).scores_by_rubric and len(scores) <= _LONGEST_LIST
     return list(map(str, scores)) if is_closed else []
@@ -226,10 +271,11 @@ def _guide(plan: Plan, fields: Fields, say: Words) -> Guidance:
     def lines(keys: Iterable[str]) -> list[str]:
         return [sheet_word(say, f"guide.{key}") for key in keys]
 
-    guide = {sheet_word(say, "guide.heading"): lines(["rows", "order", "name", "long_texts", "saving"])}
+    rows = "item_rows" if any(field.kind == "item" for field in fields.values()) else "rows"
+    guide = {sheet_word(say, "guide.heading"): lines([rows, "order", "name", "long_texts", "saving"])}
     if any(field.kind == "errors" for field in fields.values()):
         guide[sheet_word(say, "guide.errors")] = lines(["no_errors", "each_error", "omission", "more_errors"])
-    for field in fields.values():
+    for field in (each for each in fields.values() if each.kind != "item"):
         heading = sheet_word(say, f"guide.ask_{field.kind}", criterion=say.criterion(field.criterion.name))
         guide[heading] = question_lines(plan, field, say)
     guide |= {heading: [text] for heading, text in _wanted(plan, say).items()}

@@ -45,12 +45,17 @@ function focusField(field) {
   field.elements.number?.select();
 }
 
+function stepTo(field) {
+  const { side } = current.dataset;
+  if (field) focusField(field);
+  if (field && field.dataset.side !== side) showOutputOf(field);
+}
+
 function moveOn() {
   const [left, next] = [current, fields[fields.indexOf(current) + 1]];
   typed = "";
-  if (next) focusField(next);
+  if (next) stepTo(next);
   else document.getElementById("next").focus({ preventScroll: true });
-  if (next && next.dataset.side !== left.dataset.side) showOutputOf(next);
   justLeft = left;
   return next;
 }
@@ -141,6 +146,13 @@ function handles(key, target) {
   if (key === "enter") return onEnter(target);
   if (key === "escape" && current.elements.span) return endOffer(current), true;
   if (isTyping) return false;
+  // Among items, N is "no". It goes to the next case only once the keys have moved past the last of them.
+  if (current.dataset.kind === "item" && !outdated && !(key === "n" && target.id === "next")) {
+    const answer = { y: "yes", 1: "yes", n: "no", 0: "no" }[key];
+    if (answer) return target.id === "next" || choose(current, answer), true;
+    const step = { arrowdown: 1, arrowup: -1 }[key];
+    if (step) return stepTo(target.id === "next" ? current : fields[fields.indexOf(current) + step]), true;
+  }
   if (key === "n" || key === "p") return leave(document.getElementById(key === "n" ? "next" : "previous")), true;
   if (outdated) return false;
   if (key === "e" && current.elements.span) return current.elements.span.focus(), true;
@@ -222,3 +234,5 @@ addEventListener("focus", save);
 
 showAnswers();
 focusField(fields.find((field) => !field.dataset.answer) ?? fields[0]);
+// On a case whose items are all answered, N must move on, and change no answer.
+if (current.dataset.kind === "item" && current.dataset.answer) document.getElementById("next").focus({ preventScroll: true });
