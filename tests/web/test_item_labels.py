@@ -14,7 +14,7 @@ from shinpan.errors import InputError
 from shinpan.store import Store, load_run
 from shinpan.suite.load import load_suite
 from shinpan.web.disagreeing import Disagreement, disagreements_in, save_disagreement
-from tests.commands.test_checklists import on_disk
+from tests.commands.test_checklists import fitting, on_disk
 from tests.support import checklists
 from tests.support.browser import PHONE, checked_page, english_words, fits_its_window
 from tests.support.checklists import cases
@@ -83,7 +83,7 @@ def test_a_sheet_gives_what_a_file_does_and_so_does_its_export(suite_of, tmp_pat
 
 @pytest.mark.parametrize("rude", ["Unsure", ""])
 def test_an_open_item_hides_no_loss(suite_of, rude):
-    path = suite_of(cases(60, ITEMS, "a b", "a b"))
+    path = suite_of(cases(60, [*ITEMS[:3], {"text": "Says rude", "points": -2}], "a b", "a b"))
     rows = blank_rows(path)
     said = imported(path, filled(rows[:30], rude) + filled(rows[30:]))
     assert ("not answered yet: 10" in said) == (not rude)
@@ -93,6 +93,40 @@ def test_an_open_item_hides_no_loss(suite_of, rude):
     # The cells that are left empty keep their saved answers.
     imported(path, [row for row in filled(rows[:30]) if "rude" in row["item A"]])
     assert shinpan.run(path).decision == "pass"
+
+
+def test_cases_of_checks_alone_stay_in_the_sample_unasked(suite_of, tmp_path):
+    data = cases(60, lambda n: ITEMS if n % 2 else [{"contains": "a"}], "a b", "a b")
+    rows = blank_rows(path := suite_of(data))
+    assert len(rows) == 90
+    imported(path, filled(rows, rude="Yes"))
+    [comparison] = shinpan.run(path).comparisons
+    assert comparison.estimate == pytest.approx(-1.75 / 2, abs=0.05)
+    assert shinpan.audit(path, probes=[]).judges[0].items[0].n == 180
+    assert shinpan_command("export", path, "--what", "training", "--out", tmp_path / "t.jsonl").code == 0
+    write_rows(tmp_path / "kept.csv", labels_of(path))
+    for store in (None, tmp_path / "fresh"):
+        assert shinpan.run(suite_of(data, labels="kept.csv"), store=store).comparisons == (comparison,)
+
+
+def test_align_learns_from_a_sheet(suite_of, judge_server):
+    def teachable(body):
+        whole, wanted = json.dumps(body["messages"]), body["response_format"]["json_schema"]["schema"]
+        if "guidelines" in wanted["properties"]:
+            return {"guidelines": ["New outputs are rude."] if "yes: Says rude" in whole else []}
+        if "items" not in wanted["properties"]:
+            return fitting(body)
+        text = body["messages"][-1]["content"]
+        return {
+            "items": checklists.answers(
+                text.replace("\nNew ", "\nNew rude ") if "are rude" in whole else text
+            )
+        }
+
+    judge_server.answer = teachable
+    path = suite_of(cases(50, lambda n: ITEMS if n % 5 else [{"contains": "a"}], "a b", "a b"))
+    imported(path, filled(blank_rows(path), rude="Yes"))
+    assert shinpan.align(path).rubric.guidelines == ("New outputs are rude.",)
 
 
 def test_a_sheet_carries_answers_and_notes_beside_other_criteria(suite_of, tmp_path):
@@ -200,7 +234,7 @@ def test_a_disagreement_is_a_letter_for_each_item(suite_of, tmp_path):
 def test_fifty_items_are_answered_by_keys_and_by_touch(suite_of, start_review, browser, page):
     items = [{"text": f"<b>項目 {number}", "points": 77} for number in range(50)]
     data = [row | {"input": "質問", "old": "旧", "new": "新"} for row in cases(2, items, "", "")]
-    path = suite_of(data, criteria=[{"name": "網羅", "items": "rubrics"}], language="ja")
+    path = suite_of(data, criteria=[{"name": "網羅", "items": "rubrics"}], language="ja", name="点検")
     page.goto(start_review(path, "--rater", "担当"))
     assert "77" not in page.locator(".labelling").inner_text() and not english_words(page)
     page.keyboard.type("y" * 30 + "u")

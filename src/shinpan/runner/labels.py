@@ -34,6 +34,7 @@ from shinpan.data.table import json_text
 from shinpan.judgments import (
     LEARNED,
     OVERALL,
+    Details,
     Item,
     Judgment,
     Judgments,
@@ -44,8 +45,8 @@ from shinpan.judgments import (
 )
 from shinpan.messages import message
 from shinpan.methods.errors import issue_types, score_errors
-from shinpan.methods.items import with_checks_answered
-from shinpan.methods.registry import items_of, method_of, specs_in_use
+from shinpan.methods.items import score_of, with_checks_answered
+from shinpan.methods.registry import asks_a_judge, items_of, method_of, specs_in_use
 from shinpan.methods.spec import JudgingSettings
 from shinpan.runner.plan import Plan, SuiteLabels
 from shinpan.store import Store, Tie, labelled_runs, latest_cases, load_labels, load_ties, past_cases
@@ -84,6 +85,7 @@ def labels_for(
         warnings += of_copies
     lost = pl.concat([*(each.stale for each in read), judgments_table([label for label, _ in stale])])
     table, of_sample = as_fair_sample(rescored(table, plan), lost, plan.cases, plan.rules)
+    table = _with_cases_of_checks(table, plan)
     table, of_rubrics = with_learned_flags(table, plan.rules.criteria, plan.cases)
     warnings = list(dict.fromkeys([*warnings, *of_sample, *of_rubrics]))
     return SuiteLabels(table, warnings, [tie for each in tied for tie in each.new_ties])
@@ -123,6 +125,43 @@ def _checklists(criterion: Criterion, plan: Plan) -> Callable[[str, str], Checkl
         return Checklist(criterion.method or "", items, is_empty=not output.length)
 
     return checklist
+
+
+def _with_cases_of_checks(labels: Judgments, plan: Plan) -> Judgments:
+    """Label the cases that `review` passed over because their items are all checks, as far as raters got.
+
+    Without them, the judge's error on the other cases would be charged to these too.
+    """
+    added, seed = [], plan.rules.seed
+    for criterion in (each for each in plan.judging.criteria if each.items):
+        own = labels.filter(kind="score", criterion=criterion.name)
+        drawn = own.filter(sample="random").select("id", "judge", "details").rows()
+        places = [
+            (sample_place(id, seed), rater or "") for id, rater, cell in drawn if read_details(cell).ticket
+        ]
+        (reached, rater), checklist = max(places, default=("", "")), _checklists(criterion, plan)
+        known = set(own.select("id", "system").rows())
+        passed = (case for case in plan.cases if places and sample_place(case.id, seed) < reached)
+        for case in (each for each in passed if not asks_a_judge(criterion, each)):
+            for system in case.outputs:
+                if (case.id, system) not in known and (found := checklist(case.id, system)):
+                    added.append(
+                        Judgment(
+                            id=case.id,
+                            kind="score",
+                            criterion=criterion.name,
+                            system=system,
+                            judge=rater or None,
+                            score=score_of(found.items, is_empty=found.is_empty),
+                            scale_min=criterion.scale[0],
+                            scale_max=criterion.scale[1],
+                            method=found.method,
+                            sample="random",
+                            hash=label_hash(case, system),
+                            details=Details(items=found.items).as_cell(),
+                        )
+                    )
+    return pl.concat([labels, judgments_table(added)]) if added else labels
 
 
 def checklist_hash(label: Judgment, case: Case | None, criteria: Sequence[Criterion]) -> str:
