@@ -246,7 +246,8 @@ def test_fifty_items_are_answered_by_keys_and_by_touch(suite_of, start_review, b
     with checked_page(browser, **PHONE) as phone:
         phone.goto(url)
         expect(phone.locator(".field:visible")).to_contain_text("<b>項目 2")
-        expect(phone.locator('.output:text("旧"), .output:text("新")').last).to_be_in_viewport()
+        output, questions = (phone.locator(each).bounding_box() for each in (".current .output", ".dock"))
+        assert 0 < output["y"] < questions["y"] - output["height"]
         phone.get_by_role("button", name="はい").tap()
         expect(phone.locator(".field:visible")).to_contain_text("4 / 50")
         expect(phone.locator("#status")).to_have_text("保存しました")

@@ -234,5 +234,8 @@ addEventListener("focus", save);
 
 showAnswers();
 focusField(fields.find((field) => !field.dataset.answer) ?? fields[0]);
-// On a case whose items are all answered, N must move on, and change no answer.
-if (current.dataset.kind === "item" && current.dataset.answer) document.getElementById("next").focus({ preventScroll: true });
+if (current.dataset.kind === "item") {
+  // Where every item has its answer, N must move on and change none. A case that was begun goes on at its output.
+  if (current.dataset.answer) document.getElementById("next").focus({ preventScroll: true });
+  else if (current !== fields[0]) showOutputOf(current);
+}

@@ -10,8 +10,10 @@ const refusals = new Map(); // by key, why the last attempt to save it failed
 let hasSaved = false;
 let outdated = ""; // why what the page shows is no longer the case, if so
 let saving = Promise.resolve();
+let waiting; // the save that has not begun, and will take along whatever is given until then
 
 const isNote = (key) => notes.some((note) => note.name === key);
+const isItem = (key) => fields.some((field) => field.dataset.key === key && field.dataset.kind === "item");
 const answerTo = (key) => unsaved.get(key) ?? stored[key] ?? "";
 
 // Null when it was stored, and otherwise why not.
@@ -42,7 +44,10 @@ function showOutdated(why) {
 async function sendUnsaved() {
   const sent = [...unsaved].sort(([one], [other]) => isNote(one) - isNote(other));
   const refused = new Map();
-  for (const [key, value] of sent) refused.set(key, await refusalOf({ [key]: value }));
+  // Items come faster than they can be stored one by one, and none is refused on its own.
+  const items = sent.filter(([key]) => isItem(key));
+  const ofItems = items.length ? await refusalOf(Object.fromEntries(items)) : null;
+  for (const [key, value] of sent) refused.set(key, isItem(key) ? ofItems : await refusalOf({ [key]: value }));
   const answers = await storedAnswers();
   stored = answers ?? stored;
   for (const [key, value] of sent.filter(([key, value]) => unsaved.get(key) === value)) {
@@ -57,7 +62,7 @@ async function sendUnsaved() {
 
 // One after another, so that the last answer is the one kept.
 function save() {
-  return (saving = saving.then(sendUnsaved));
+  return (waiting ??= saving = saving.then(() => ((waiting = undefined), sendUnsaved())));
 }
 
 function noteUnsaved(key, value) {
