@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 import shinpan
 from shinpan.errors import InputError
-from shinpan.store import Store, load_run
+from shinpan.store import Store, load_labels, load_run
 from shinpan.suite.load import load_suite
 from shinpan.web.disagreeing import Disagreement, disagreements_in, save_disagreement
 from tests.commands.test_checklists import fitting, on_disk
@@ -81,17 +81,22 @@ def test_a_sheet_gives_what_a_file_does_and_so_does_its_export(suite_of, tmp_pat
         assert result.comparisons == (comparison,)
 
 
-@pytest.mark.parametrize("rude", ["Unsure", ""])
+@pytest.mark.parametrize("rude", ["Unsure", "", None])
 def test_an_open_item_hides_no_loss(suite_of, rude):
     path = suite_of(cases(60, [*ITEMS[:3], {"text": "Says rude", "points": -2}], "a b", "a b"))
     rows = blank_rows(path)
-    said = imported(path, filled(rows[:30], rude) + filled(rows[30:]))
+    hard = filled(rows[:30], rude)
+    if rude is None:  # the new system's output is left out whole
+        hard = [
+            row | {f"covers {side}": "" for side in "AB" if "New" in row[f"output {side}"]} for row in hard
+        ]
+    said = imported(path, hard + filled(rows[30:]))
     assert ("not answered yet: 10" in said) == (not rude)
     result = shinpan.run(path)
     assert (result.decision, result.comparisons[0].correction.labels) == ("inconclusive", 30)
     assert any("unanswered, in 10 cases" in each for each in result.warnings)
     # The cells that are left empty keep their saved answers.
-    imported(path, [row for row in filled(rows[:30]) if "rude" in row["item A"]])
+    imported(path, [row for row in filled(rows[:30]) if "rude" in row["item A"] or rude is None])
     assert shinpan.run(path).decision == "pass"
 
 
@@ -125,7 +130,8 @@ def test_align_learns_from_a_sheet(suite_of, judge_server):
 
     judge_server.answer = teachable
     path = suite_of(cases(50, lambda n: ITEMS if n % 5 else [{"contains": "a"}], "a b", "a b"))
-    imported(path, filled(blank_rows(path), rude="Yes"))
+    rows = filled(blank_rows(path), rude="Yes")
+    imported(path, [rows[0] | {"covers B": ""}, *rows[3:]])
     assert shinpan.align(path).rubric.guidelines == ("New outputs are rude.",)
 
 
@@ -157,6 +163,8 @@ def test_a_sheet_carries_answers_and_notes_beside_other_criteria(suite_of, tmp_p
     assert [row["covers A"] for row in blank_rows(path, "--rater", "lead")] == ["はい", "", ""]
     imported(path, [rows[0] | {"covers A": "[clear]"}])
     assert [row["covers A"] for row in blank_rows(path, "--rater", "lead")] == ["", "", ""]
+    with Store(tmp_path / ".shinpan") as store:
+        assert load_labels(store, "suite")["criterion"].to_list() == ["accuracy"]
 
     assert shinpan_command("review", path, "--export", tmp_path / "staff.xlsx").code == 0
     with zipfile.ZipFile(tmp_path / "staff.xlsx") as book:

@@ -44,7 +44,18 @@ from shinpan.runner.plan import Plan
 from shinpan.store import Store, delete_labels, load_labels, replace_labels, save_ties
 from shinpan.suite.schema import ErrorSettings, Suite
 from shinpan.text import Language, Text, fold, short
-from shinpan.web.form import NO, YES, FormField, ReviewItem, Sample, Ticket, fields_of, item_key, note_key
+from shinpan.web.form import (
+    NO,
+    YES,
+    FormField,
+    ReviewItem,
+    Sample,
+    Ticket,
+    fields_for,
+    fields_of,
+    item_key,
+    note_key,
+)
 
 Answers = Mapping[str, str]  # by FormField.key
 Saved = Mapping[tuple[str, str], Answers]  # by ReviewItem.ticket, and by sample or as `reworded`
@@ -84,12 +95,10 @@ def labels_from(
     given = {field.key: answers[field.key].strip() for field in fields}
     labels, problems = [], {}
     places: dict[tuple[Kind, str], _Places] = {}
-    checklists: dict[str, FormField] = {}
     for field in fields:
         try:
             if field.kind == "item":
                 given[field.key] = _read_item_answer(given[field.key])
-                checklists[field.label_key] = field
             elif field.kind in ("score", "errors"):
                 label = _score_label(plan, item, field, given)
                 labels.append(structs.replace(label, reason=_note(answers, field.side)))
@@ -99,7 +108,9 @@ def labels_from(
             problems[field.key] = wrong.problem
     if problems:
         raise WrongAnswers(problems, plan.rules.language)
-    for field in checklists.values():
+    # Once a checklist is begun, each output has a label, so that the gate sees one that was left out.
+    begun = {field.question for field in fields if field.kind == "item"}
+    for field in (each for each in fields_for(plan, len(item.shown)) if each.question in begun):
         labels.append(
             structs.replace(_items_label(plan, item, field, given), reason=_note(answers, field.side))
         )
@@ -194,6 +205,11 @@ def _answers_to_items(label: Judgment, details: Details) -> dict[int, str]:
     key = answer_key("item", label.criterion, details.sides[0])
     numbers = range(1, len(details.items or ()) + 1)
     return {number: answer for number in numbers if (answer := details.answers.get(item_key(key, number)))}
+
+
+def answers_no_item(label: Judgment) -> bool:
+    details = read_details(label.details)
+    return bool(details.items) and not _answers_to_items(label, details)
 
 
 def lacks_answers(label: Judgment) -> bool:
@@ -450,12 +466,12 @@ class EmptyField(Struct, frozen=True):
     id: str
     is_score: bool
     criterion: str
-    system: str | None  # none for a preference, which is about both
+    system: str | None  # none for a preference, and for a checklist, whose outputs' labels are saved together
 
 
 def empty_field(item: ReviewItem, field: FormField) -> EmptyField:
     kind, criterion = field.question
-    system = None if field.side is None else item.shown[field.side]
+    system = None if field.side is None or field.kind == "item" else item.shown[field.side]
     return EmptyField(item.case.id, kind == "score", criterion, system)
 
 

@@ -33,6 +33,7 @@ from shinpan.web.labelling import (
     Answers,
     Saved,
     agreed_items,
+    answers_no_item,
     answers_to,
     delete_cleared,
     empty_field,
@@ -109,7 +110,8 @@ class ReviewSite:
                 given = {**given, **_rest_of_items(item, fields, stored, {**earlier, **given})}
             labels = labels_from(plan, item, ticket, {**earlier, **given}, rater or None)
             if settles:
-                labels = [msgspec.structs.replace(label, flags=SETTLED_FLAG) for label in labels]
+                answered = (label for label in labels if not answers_no_item(label))
+                labels = [msgspec.structs.replace(label, flags=SETTLED_FLAG) for label in answered]
             else:
                 self._refuse_absent_words(item, earlier, given)
             cleared = {empty_field(item, each) for each in fields if not given.get(each.key, "-").strip()}

@@ -281,8 +281,10 @@ def _gather_items(plan: Plan, answered: Sequence[_Answered], earlier: _Earlier, 
                 problems[_problem("twice_item", row=other.row.number)].append(each.row.number)
         answers = {**earlier(first.rater, first.item), **{key: row.items[key] for key, row in given.items()}}
         fields = fields_of(plan, first.item)
-        for label_key in {field.label_key for field in fields if field.key in given}:
-            keys = (field.key for field in fields if field.label_key == label_key)
+        for question, label_key in {
+            each.question: each.label_key for each in fields if each.key in given
+        }.items():
+            keys = (field.key for field in fields if field.question == question)
             own = {key: [answers[key]] for key in keys if answers.get(key)}
             first.answers.update(own or {label_key: ["[clear]"]})
 
