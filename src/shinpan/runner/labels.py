@@ -34,6 +34,8 @@ from shinpan.data.table import json_text
 from shinpan.judgments import (
     LEARNED,
     OVERALL,
+    Details,
+    Item,
     Judgment,
     Judgments,
     ListedError,
@@ -43,8 +45,8 @@ from shinpan.judgments import (
 )
 from shinpan.messages import message
 from shinpan.methods.errors import issue_types, score_errors
-from shinpan.methods.items import with_checks_answered
-from shinpan.methods.registry import items_of, method_of, specs_in_use
+from shinpan.methods.items import score_of, with_checks_answered
+from shinpan.methods.registry import asks_a_judge, items_of, method_of, specs_in_use
 from shinpan.methods.spec import JudgingSettings
 from shinpan.runner.plan import Plan, SuiteLabels
 from shinpan.store import Store, Tie, labelled_runs, latest_cases, load_labels, load_ties, past_cases
@@ -83,6 +85,7 @@ def labels_for(
         warnings += of_copies
     lost = pl.concat([*(each.stale for each in read), judgments_table([label for label, _ in stale])])
     table, of_sample = as_fair_sample(rescored(table, plan), lost, plan.cases, plan.rules)
+    table = _with_cases_of_checks(table, plan)
     table, of_rubrics = with_learned_flags(table, plan.rules.criteria, plan.cases)
     warnings = list(dict.fromkeys([*warnings, *of_sample, *of_rubrics]))
     return SuiteLabels(table, warnings, [tie for each in tied for tie in each.new_ties])
@@ -105,6 +108,7 @@ def current_setup(plan: Plan, store: Store | None) -> CurrentSetup:
         questions=questions_of(plan.judging),
         error_names=_error_names(plan.judging.errors),
         checklists={each.name: _checklists(each, plan) for each in plan.judging.criteria if each.items},
+        checklist_hash=partial(checklist_hash, criteria=plan.rules.criteria),
         seed=plan.rules.seed,
         scored=_scored_by_a_judge(plan.judging.criteria),
         past_cases=cache(partial(past_cases, store, plan.name)) if store else CurrentSetup.past_cases,
@@ -123,12 +127,53 @@ def _checklists(criterion: Criterion, plan: Plan) -> Callable[[str, str], Checkl
     return checklist
 
 
+def _with_cases_of_checks(labels: Judgments, plan: Plan) -> Judgments:
+    """Label the cases that `review` passed over because their items are all checks, as far as raters got.
+
+    Without them, the judge's error on the other cases would be charged to these too.
+    """
+    added, seed = [], plan.rules.seed
+    for criterion in (each for each in plan.judging.criteria if each.items):
+        own = labels.filter(kind="score", criterion=criterion.name)
+        drawn = own.filter(sample="random").select("id", "judge", "details").rows()
+        places = [
+            (sample_place(id, seed), rater or "") for id, rater, cell in drawn if read_details(cell).ticket
+        ]
+        (reached, rater), checklist = max(places, default=("", "")), _checklists(criterion, plan)
+        known = set(own.select("id", "system").rows())
+        passed = (case for case in plan.cases if places and sample_place(case.id, seed) < reached)
+        for case in (each for each in passed if not asks_a_judge(criterion, each)):
+            for system in case.outputs:
+                if (case.id, system) not in known and (found := checklist(case.id, system)):
+                    added.append(
+                        Judgment(
+                            id=case.id,
+                            kind="score",
+                            criterion=criterion.name,
+                            system=system,
+                            judge=rater or None,
+                            score=score_of(found.items, is_empty=found.is_empty),
+                            scale_min=criterion.scale[0],
+                            scale_max=criterion.scale[1],
+                            method=found.method,
+                            sample="random",
+                            hash=label_hash(case, system),
+                            details=Details(items=found.items).as_cell(),
+                        )
+                    )
+    return pl.concat([labels, judgments_table(added)]) if added else labels
+
+
 def checklist_hash(label: Judgment, case: Case | None, criteria: Sequence[Criterion]) -> str:
     """Hash the items that a label is about. Answers hold under other points, and a score does not."""
     own = _criteria_behind(criteria, label.kind, label.criterion) if label.kind == "score" else ()
     if not (items := [item for each in own for item in items_of(each, case)] if case else []):
         return ""
-    return digest([item.text for item in items] if read_details(label.details).items else items)[-16:]
+    return hash_of_items(items) if read_details(label.details).items else digest(items)[-16:]
+
+
+def hash_of_items(items: Sequence[Item]) -> str:
+    return digest([item.text for item in items])[-16:]
 
 
 def questions_of(settings: JudgingSettings) -> dict[tuple[str, str], Conditions]:
