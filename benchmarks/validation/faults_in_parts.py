@@ -39,13 +39,19 @@ def label_rows(system: str, expected: np.ndarray, is_right: np.ndarray, **column
     return score_rows(system, "yes/no", score=1.0 * is_right, **own | columns)
 
 
-def field_rows(system: str, is_right: np.ndarray, invents: np.ndarray, **columns) -> pl.DataFrame:
+def field_rows(
+    system: str, is_right: np.ndarray, invents: np.ndarray, values: np.ndarray | None = None, **columns
+) -> pl.DataFrame:
+    """`values` has the expected value of each case and field, where the fields have few."""
     details = [
         Details(
             fields={f"f{place}": float(each) for place, each in enumerate(row)},
+            field_values=None
+            if values is None
+            else {f"f{place}": {str(values[case, place]): float(each)} for place, each in enumerate(row)},
             invented_fields=("extra",) * int(has_extra),
         ).as_cell()
-        for row, has_extra in zip(is_right, invents, strict=True)
+        for case, (row, has_extra) in enumerate(zip(is_right, invents, strict=True))
     ]
     own = {"method": "check", "mode": "graded", "judge": None, "details": np.array(details)}
     return score_rows(
@@ -92,6 +98,18 @@ def lost_field(
     return decision(*parts, gate=WRITTEN, **rules)
 
 
+def lost_value(harmful: bool, chance: Generator, fields: int, cases: int = 200) -> str | None:
+    """The first field is true in 8 cases. Each of the others has five values, of which the last are rare."""
+    values = chance.choice(5, (cases, fields), p=[0.6, 0.25, 0.1, 0.04, 0.01])
+    values[:, 0] = np.arange(cases) < 8
+    merit = chance.normal(1.8, 0.4, (5, fields))[values, range(fields)] + chance.normal(0, 0.5, (cases, 1))
+    found = are_right(chance, merit)[:, 0]
+    if harmful:
+        found[:, :8, 0] = [[True], [False]]
+    parts = (field_rows(system, found[side], np.zeros(cases), values) for side, system in enumerate("ab"))
+    return decision(*parts, gate=WRITTEN)
+
+
 FAULTS = {
     "a class of 8 in 200 cases is lost": Fault(partial(lost_class, sizes=FRAUD)),
     "a class of 8 in 200 cases is lost, with three trials": Fault(
@@ -113,6 +131,8 @@ FAULTS = {
     ),
     "a field of 15 is lost, in 40 cases": Fault(partial(lost_field, fields=15, cases=40)),
     "a field of 50 is lost, in 100 cases": Fault(partial(lost_field, fields=50, cases=100)),
+    "a value of 8 in 200 cases is lost, in a field of 15": Fault(partial(lost_value, fields=15), 0.5),
+    "a value of 8 in 200 cases is lost, in a field of 50": Fault(partial(lost_value, fields=50), 0.25),
     "a field is invented beside 15, in 40 cases": Fault(
         partial(lost_field, fields=15, cases=40, invented=True)
     ),

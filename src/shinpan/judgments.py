@@ -346,6 +346,7 @@ class Details(Struct, frozen=True, kw_only=True, omit_defaults=True):
     failed_checks: tuple[str, ...] = ()
     wrong_call: int | None = None  # the first of the output's tool calls that is wrong, counted from 0
     fields: dict[str, float] | None = None  # by expected field, the share of its values that are right
+    field_values: dict[str, dict[str, float]] | None = None  # the same by value, where a field has few
     invented_fields: tuple[str, ...] = ()
     wrong_fields: tuple[WrongField, ...] = ()
     expected_class: str | None = None

@@ -220,6 +220,35 @@ def test_a_field_that_is_seldom_filled_cannot_be_lost_unseen():
     assert {(each.field, each.n) for each in result.fields} == {("a", 200), ("zip", 8), ("zip = null", 192)}
 
 
+def flagged(value, lost, count=200):
+    """Beside a field with these values stands one of four values, which is always right."""
+    rows = []
+    for place, row in enumerate(invoices(lambda place: {}, count)):
+        right = json.loads(row["expected"]) | {"size": "SMLX"[place % 4], "flag": value(place)}
+        rows.append(row | {"expected": right, "old": right, "new": right | {"flag": lost}})
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("value", "lost", "part"),
+    [
+        (lambda place: place < 8, False, "flag = true"),
+        (lambda place: ["Refund" if place < 8 else "sale"], ["sale"], 'flag = "Refund"'),
+        (lambda place: f"code {place}" if place < 8 else "none", "none", "flag = *"),
+    ],
+)
+def test_a_rare_value_of_a_field_cannot_be_lost_unseen(value, lost, part):
+    result = shinpan.run(suite(flagged(value, lost), "fields", stop_early=lost is False))
+    assert fired(result) == [("fields", part, "fail")] and f"`{part}`" in result.headline
+    assert {each.field for each in result.fields if "=" in each.field} == {part}
+
+
+def test_a_field_that_is_lost_whole_is_not_named_again_for_each_value():
+    result = shinpan.run(suite(flagged(lambda place: place % 3, 9, 60), "fields"))
+    assert fired(result) == [("fields", "flag", "fail")] and "=" not in result.headline
+    assert not any("=" in each.field for each in result.fields)
+
+
 @pytest.mark.parametrize(
     ("key", "cell", "refusal"),
     [

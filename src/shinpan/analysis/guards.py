@@ -50,7 +50,20 @@ def guard_tests(inputs: GateInput) -> list[Test]:
     sizes = Counter(guard.family for guard in guards)
     allowance = _ALLOWANCE if inputs.rules.gate.edition > 1 else ALPHA
     tests = [guard.test_at(allowance / len(sizes) / sizes[guard.family]) for guard in guards]
+    tests = _without_values_of_lost_fields(tests, inputs)
     return [test for test in (*tests, *_held_at_equal_length(inputs)) if test.gain]
+
+
+def _without_values_of_lost_fields(tests: list[Test], inputs: GateInput) -> list[Test]:
+    """A field that fails as a whole is named once, and not again for each of its values."""
+    parts = {id(each.found.sample): each.part for each in inputs.part_changes}
+    own = [(test, parts.get(id(test.sample))) for test in tests]
+    lost = {
+        (test.system, part.criterion, part.name)
+        for test, part in own
+        if part and part.kind == "fields" and test.gain and test.decision == "fail"
+    }
+    return [test for test, part in own if not (part and (test.system, part.criterion, part.of_field) in lost)]
 
 
 def outcome_of_guard(test: Test) -> GuardOutcome:
@@ -187,7 +200,7 @@ def _of_parts(inputs: GateInput) -> Iterator[_Guard]:
             kind,
             change.found,
             change.inference(),
-            family="classes" if kind == "classes" else "fields",
+            family="classes" if kind == "classes" or change.part.of_field else "fields",
             shared_loss=min(max(-gain.estimate, 0), change.whole.accepted) if gain else 0,
             worst=partial(change.inference, at_worst=True),
             values=partial(change.values, inputs.ids),

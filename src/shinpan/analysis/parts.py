@@ -12,13 +12,15 @@ import polars as pl
 from shinpan.errors import InputError
 from shinpan.judgments import CHECK, OF_A_FAILURE, CodedJudgments, Details, Judgments, read_details
 from shinpan.methods.classes import MOST_CLASSES, class_key
-from shinpan.methods.fields import MOST_FIELDS
+from shinpan.methods.fields import MOST_FIELDS, value_part
 from shinpan.result import OTHER_FIELDS, ClassFigures, ClassSummary, ConfusionCell, FieldSummary
 from shinpan.stats.classes import Answers, macro_f1, share
 
 Kind = Literal["classes", "fields", "invented_fields"]  # each is a key of `gate.guards`
 
 _MOST_INVENTED = 20  # names with figures of their own. The rest count as one
+_MOST_VALUES = 20  # of fields, that are listed beside them
+_FAR_WORSE = 0.25  # than its field's accuracy, for a value to be listed
 _MOST_CASES = 20  # ids, for a field or a cell of the matrix
 _HAS_PARTS = pl.col("method").eq_missing(CHECK) & pl.col("details").str.contains(
     '"(?:fields|expected_class)"'
@@ -31,6 +33,7 @@ class Part:
     kind: Kind
     criterion: str
     name: str
+    of_field: str | None = None  # where it is one value of a field
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,10 @@ class CheckParts:
             "fields": fields,
             "invented_fields": invented,
         }
-        return [Part(kind, self.criterion, name) for kind, names in named.items() for name in names]
+        whole = [Part(kind, self.criterion, name) for kind, names in named.items() for name in names]
+        of_fields = {name: field for each in self.said for field, name, _ in _values_in(each)}
+        values = self._limited(sorted(of_fields.keys() - set(fields)), MOST_FIELDS)
+        return [*whole, *(Part("fields", self.criterion, name, of_fields[name]) for name in values)]
 
     @cached_property
     def scores(self) -> pl.DataFrame:
@@ -86,7 +92,9 @@ class CheckParts:
         found = [
             (row, places["fields", name], min(max(value, 0), 1))
             for row, each in enumerate(self.said)
-            for name, value in (each.fields or {}).items()
+            for name, value in (
+                (each.fields or {}) | {name: right for _, name, right in _values_in(each)}
+            ).items()
         ]
         if found:
             numbers, parts, values = zip(*found, strict=True)
@@ -120,6 +128,12 @@ class CheckParts:
         return names
 
 
+def _values_in(details: Details) -> Iterator[tuple[str, str, float]]:
+    """Yield each guarded value's field, its name as a part, and its share that is right."""
+    for field, values in (details.field_values or {}).items():
+        yield from ((field, value_part(field, value), right) for value, right in values.items())
+
+
 def check_parts(table: CodedJudgments) -> list[CheckParts]:
     if not table["details"].count():
         return []
@@ -150,8 +164,11 @@ def _field_summaries(check: CheckParts, ids: pl.Series) -> Iterator[FieldSummary
         .group_by("part", "system")
         .agg(pl.len(), score.mean().round(10), wrong=pl.col("case").filter(score < 1).head(_MOST_CASES))
     )
+    listed = _values_to_list(check, found)
     for place, name, count, mean, wrong in found.sort("part", "system").iter_rows():
         part = check.parts[place]
+        if part.of_field and part not in listed:
+            continue
         is_invented = part.kind == "invented_fields"
         yield FieldSummary(
             system=name,
@@ -162,6 +179,21 @@ def _field_summaries(check: CheckParts, ids: pl.Series) -> Iterator[FieldSummary
             invented=round(1 - mean, 10) if is_invented else None,
             cases=tuple(ids[case] for case in wrong),
         )
+
+
+def _values_to_list(check: CheckParts, means: pl.DataFrame) -> list[Part]:
+    """Choose the values that their field's accuracy hides. All of them would flood the tables."""
+    rows = [
+        (check.parts[place], system, mean) for place, system, mean in means["part", "system", "score"].rows()
+    ]
+    of_fields = {(part.name, system): mean for part, system, mean in rows if part.kind == "fields"}
+    gaps = [
+        (of_fields.get((part.of_field, system), 0) - mean, part)
+        for part, system, mean in rows
+        if part.of_field
+    ]
+    worst_first = sorted(gaps, key=lambda each: (-each[0], each[1].name))
+    return list(dict.fromkeys(part for gap, part in worst_first if gap >= _FAR_WORSE))[:_MOST_VALUES]
 
 
 def class_summaries(check: CheckParts, ids: pl.Series, system: str, alpha: float) -> Iterator[ClassSummary]:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,7 @@ from shinpan.judgments import (
 )
 from shinpan.messages import message
 from shinpan.methods.classes import MOST_CLASSES, bare_answer, class_key, compare_class, expected_class
-from shinpan.methods.fields import MOST_FIELDS, compare_fields, expected_json, field_names
+from shinpan.methods.fields import MOST_FIELDS, GuardedValues, compare_fields, expected_json, field_names
 from shinpan.methods.matching import (
     absent_from,
     contains_failures,
@@ -91,6 +91,20 @@ _READERS = {
 }
 
 
+@dataclass(frozen=True)
+class Surroundings:
+    """What a check must know of the suite's other cases and checks."""
+
+    values: GuardedValues = field(default_factory=dict)
+
+
+_ALONE = Surroundings()
+
+
+def surroundings(settings: JudgingSettings, case: Case, criterion: str = "") -> Surroundings:
+    return Surroundings(settings.guarded_values.get(criterion, {}))
+
+
 def _judge_by_check(settings: JudgingSettings, criterion: Criterion, case: Case, system: str) -> Judgment:
     check, version = criterion.check, settings.function_versions.get(criterion.name)
     assert check is not None
@@ -98,14 +112,17 @@ def _judge_by_check(settings: JudgingSettings, criterion: Criterion, case: Case,
     row = score_row(case, system, criterion.name, (0, 1), method=CHECK, signature=signature)
     if (cells := expected_cells(check, case, system)) is None:
         return replace(row, cause=NOT_APPLICABLE)
+    around = surroundings(settings, case, criterion.name)
     if (output := case.outputs.get(system)) is None:
-        return replace(row, details=_unanswered_parts(check, cells).as_cell())
+        return replace(row, details=_unanswered_parts(check, cells, around).as_cell())
     if check.python or cells:
         given = function_arguments(case, system) if check.python else check.retrieval and output.retrieved
         row = replace(row, hash=digest(cells, given))
-    found = assess(check, output, cells, settings.language)
+    found = assess(check, output, cells, settings.language, around)
     if found.score is None:
-        return with_error(replace(row, details=_unanswered_parts(check, cells).as_cell()), found.remark or "")
+        return with_error(
+            replace(row, details=_unanswered_parts(check, cells, around).as_cell()), found.remark or ""
+        )
     if check.python and not found.failures:
         return replace(row, cause=_NOT_RUN)
     return replace(
@@ -117,10 +134,10 @@ def _judge_by_check(settings: JudgingSettings, criterion: Criterion, case: Case,
     )
 
 
-def _unanswered_parts(check: Check, cells: dict[str, str]) -> Details:
+def _unanswered_parts(check: Check, cells: dict[str, str], around: Surroundings) -> Details:
     """Return the case's fields or class, so that an output which is lacking counts against them too."""
     if check.fields is not None:
-        return compare_fields(check, None, cells[check.fields]).details
+        return compare_fields(check, None, cells[check.fields], around.values).details
     return _NO_PARTS if check.label is None else compare_class(check, None, cells[check.label])[1]
 
 
@@ -184,13 +201,15 @@ def expected_cells(check: Check, case: Case, system: str) -> dict[str, str] | No
     return cells if all(cell.strip() for cell in cells.values()) else None
 
 
-def assess(check: Check, output: Output, cells: dict[str, str], language: Language) -> Assessment:
+def assess(
+    check: Check, output: Output, cells: dict[str, str], language: Language, around: Surroundings = _ALONE
+) -> Assessment:
     """Assess the output as the system gave it. No reason quotes one that held a secret."""
     if not output.masked:
-        return _assess_as_it_stands(check, output, cells, language)
+        return _assess_as_it_stands(check, output, cells, language, around)
     if (unmasked := output.unmasked) is None:
         return Assessment((), None, message("checks.masked.not_kept")[language])
-    found, shown = (_assess_as_it_stands(check, each, cells, language) for each in (unmasked, output))
+    found, shown = (_assess_as_it_stands(check, each, cells, language, around) for each in (unmasked, output))
     if (found.score, len(found.failures)) == (shown.score, len(shown.failures)):
         return shown
     said = message("checks.masked.fails" if found.failures else "checks.masked.no_reason")[language]
@@ -205,7 +224,7 @@ def assess(check: Check, output: Output, cells: dict[str, str], language: Langua
 
 
 def _assess_as_it_stands(
-    check: Check, output: Output, cells: dict[str, str], language: Language
+    check: Check, output: Output, cells: dict[str, str], language: Language, around: Surroundings
 ) -> Assessment:
     found: list[Text] = list(_text_failures(check, output))
     if check.equals is not None:
@@ -224,7 +243,7 @@ def _assess_as_it_stands(
             wrong_call = difference.wrong_call
     score, parts = float(not found), _NO_PARTS
     if check.fields is not None:
-        compared = compare_fields(check, output.answer, cells[check.fields])
+        compared = compare_fields(check, output.answer, cells[check.fields], around.values)
         found, score, parts = [*found, *compared.failures], score * compared.score, compared.details
     elif check.label is not None:
         wrong, parts = compare_class(check, output.answer, cells[check.label])
@@ -496,22 +515,6 @@ def _cell_problem(key: str, column: str, cells: dict[str, str]) -> str | None:
     return (
         f"finds {count:,} different {what} in '{column}', and `{key}` takes at most {most}. "
         f"To compare whole {whole}, use `equals`."
-    )
-
-
-def count_parts(settings: JudgingSettings, cases: Sequence[Case]) -> int:
-    """Count the fields and the classes that the cases expect, over all the criteria."""
-    columns = (
-        each for criterion in settings.criteria if criterion.check for each in criterion.check.columns.items()
-    )
-    return sum(
-        len(
-            _parts_in(
-                key, {cell_of(case, system, column) or "" for case in cases for system in settings.systems}
-            )
-        )
-        for key, column in columns
-        if key in _MOST_PARTS
     )
 
 

@@ -1,7 +1,7 @@
 """The check `fields`: which fields of the expected JSON an output has right."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import zip_longest
@@ -21,6 +21,9 @@ MOST_FIELDS = 500  # that one check's cases expect, with a list's items as one
 _MOST_NAMED = 5  # fields in a reason
 _MOST_KEPT = 50  # wrong fields, and names of invented ones, in a judgment's `details`
 _MOST_PAIRS = 2500  # of two lists' items, past which they are compared by position
+_MOST_VALUES = 50  # of a field whose values are guarded as classes are
+_CASES_TO_A_VALUE = 3  # of such a field, on average, at least
+_OTHER_VALUES = "*"
 
 _ABSENT = object()
 _IN_THE_WAY = object()  # the output has no JSON, or a value of another kind where this one's parent should be
@@ -28,6 +31,8 @@ _PLAIN_KEY = regex.compile(r'[^\s.\[\]"*=]+(?: [^\s.\[\]"*=]+)*')
 _JSON = msgspec.json.Encoder(decimal_format="number")
 
 _Path = tuple[str | int, ...]
+_Value = tuple[bool, object]  # whether it is true or false, since those equal 1 and 0, and the value
+GuardedValues = Mapping[str, Mapping[_Value, str]]  # by field, what each of its values is called
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +50,9 @@ class FieldsFound:
     details: Details
 
 
-def compare_fields(check: Check, reply: str | None, cell: str) -> FieldsFound:
+def compare_fields(
+    check: Check, reply: str | None, cell: str, values: GuardedValues | None = None
+) -> FieldsFound:
     """Score the right fields as a share of those expected or invented. With no `reply`, all are wrong."""
     expected = expected_json(cell)
     text = reply if reply is None or check.extract is None else extracted(check.extract, reply)
@@ -60,6 +67,7 @@ def compare_fields(check: Check, reply: str | None, cell: str) -> FieldsFound:
     counts, right = Counter(names), Counter(n for n, each in zip(names, found, strict=True) if each.is_right)
     details = Details(
         fields={name: round(right[name] / counts[name], 10) for name in asked},
+        field_values=_right_by_value(zip(names, found, strict=True), values or {}) or None,
         invented_fields=tuple(short(name) for name in counts if name not in asked)[:_MOST_KEPT],
         wrong_fields=tuple(map(_wrong_field, wrong[:_MOST_KEPT])) if is_read else (),
     )
@@ -79,8 +87,64 @@ def expected_json(cell: str) -> Nested | None:
     return _only_fenced(cell) if found is None else found
 
 
-def field_names(cell: str) -> set[str]:
-    return {_name(*leaf) for leaf in _leaves((), expected_json(cell))}
+def field_names(cell: str, values: GuardedValues | None = None) -> set[str]:
+    """Name the fields that a cell expects, and those of its `values` that are guarded."""
+    named = [(_name(*leaf), leaf[1]) for leaf in _leaves((), expected_json(cell))]
+    guarded = ((name, _called(values or {}, name, value)) for name, value in named)
+    return {name for name, _ in named} | {value_part(name, called) for name, called in guarded if called}
+
+
+def value_part(field: str, value: str) -> str:
+    return f"{field} = {value}"
+
+
+def guarded_values(cells_by_case: Iterable[Collection[str]]) -> GuardedValues:
+    """Find the fields that have few values. Each is a classifier, whose accuracy hides a rare value."""
+    counts, spellings = defaultdict[str, Counter[_Value]](Counter), dict[_Value, object]()
+    for cells in cells_by_case:
+        leaves = (leaf for cell in cells for leaf in _leaves((), expected_json(cell)))
+        own = {(_name(path, each), _value(each)): each for path, each in leaves if not _is_empty(each)}
+        for (name, value), written in own.items():
+            if len(counts[name]) <= _MOST_VALUES:
+                counts[name][value] += 1
+                spellings.setdefault(value, written)
+    found, room = {}, MOST_FIELDS
+    for name, seen in sorted(counts.items(), key=lambda each: (len(each[1]), each[0])):
+        if 1 < len(seen) <= min(_MOST_VALUES, seen.total() / _CASES_TO_A_VALUE, room):
+            room -= len(seen)
+            # Several values that each come once are free text, and one slip in those is no lost class.
+            alone = {value for value, count in seen.items() if count == 1}
+            called = {value: _JSON.encode(spellings[value]).decode() for value in seen}
+            found[name] = {
+                value: _OTHER_VALUES if (value in alone and len(alone) > 1) or short(text) != text else text
+                for value, text in called.items()
+            }
+    return found
+
+
+def _value(expected: object) -> _Value:
+    return isinstance(expected, bool), comparable_value(expected)
+
+
+def _is_empty(expected: object) -> bool:
+    return expected in (None, "", [], {})
+
+
+def _called(values: GuardedValues, name: str, expected: object) -> str | None:
+    return values[name].get(_value(expected)) if name in values else None
+
+
+def _right_by_value(
+    found: Iterable[tuple[str, _Field]], values: GuardedValues
+) -> dict[str, dict[str, float]]:
+    marks: dict[str, dict[str, list[bool]]] = {}
+    for name, each in found:
+        if called := _called(values, name, each.expected):
+            marks.setdefault(name, {}).setdefault(called, []).append(each.is_right)
+    return {
+        name: {called: round(sum(right) / len(right), 10) for called, right in own.items()}
+        for name, own in marks.items()
+    }
 
 
 def json_in(reply: str, kind: type) -> Nested | None:
@@ -172,7 +236,7 @@ def _name(path: _Path, expected: object) -> str:
     Where it should be empty it has another name, or a field that is mostly null could be lost unseen.
     """
     name = _written(path, numbered=False).removesuffix("[]") or "[]"
-    return f"{name} = {_JSON.encode(expected).decode()}" if expected in (None, "", [], {}) else name
+    return value_part(name, _JSON.encode(expected).decode()) if _is_empty(expected) else name
 
 
 def _written(path: _Path, *, numbered: bool = True) -> str:

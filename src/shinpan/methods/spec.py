@@ -10,6 +10,7 @@ from msgspec import Struct
 from shinpan.calls import Cause, Reply, Request
 from shinpan.cases import Case
 from shinpan.judgments import Item, Judgment, Kind
+from shinpan.methods.fields import GuardedValues
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Check, Criterion, ErrorSettings
 from shinpan.text import Language, Text
@@ -37,6 +38,8 @@ class JudgingSettings:
     seed: int
     text_only: bool
     function_versions: Mapping[str, str] = field(default_factory=dict)  # by criterion, of its `python` check
+    # By criterion, and from all the suite's cases, so that no limit changes what one of them is held to.
+    guarded_values: Mapping[str, GuardedValues] = field(default_factory=dict)
     # Given a case's requests with the systems as listed and as drawn, whether the first were paid for.
     keeps_listed_order: Callable[[Sequence[Request], Sequence[Request]], bool] = lambda listed, drawn: False
 

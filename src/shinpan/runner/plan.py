@@ -12,7 +12,7 @@ from shinpan.calls import SYSTEM_FAILED, digest
 from shinpan.cases import Case, systems_of
 from shinpan.errors import InputError
 from shinpan.judgments import Judgments
-from shinpan.methods.checks import count_parts
+from shinpan.methods.expected import count_parts
 from shinpan.methods.spec import JudgingSettings
 from shinpan.result import ComparedRuns
 from shinpan.run_record import RunFacts, SystemVersion, Unapplied

@@ -22,6 +22,7 @@ from shinpan.execution.budget import has_price
 from shinpan.execution.calls import check_execution
 from shinpan.messages import message
 from shinpan.methods.checks import MAX_ROUGE_WORDS, check_problems, tool_call_problems
+from shinpan.methods.expected import with_expected
 from shinpan.methods.prompting import is_free_form, try_prompt
 from shinpan.methods.registry import METHODS, items_of, methods_for, needs_a_judge, specs_in_use
 from shinpan.methods.spec import JudgingSettings
@@ -108,8 +109,10 @@ def check_suite(suite: Suite) -> None:
         _plan_of_last_outputs(suite, None, empty, None, labelled=False)
 
 
-def plan_of(suite: Suite, cases: Sequence[Case] = (), store: FilePath | None = None) -> Plan:
-    """Return the suite's settings for these cases. Nothing is read or checked."""
+def plan_of(
+    suite: Suite, cases: Sequence[Case] = (), store: FilePath | None = None, among: Sequence[Case] = ()
+) -> Plan:
+    """Return the suite's settings for these cases, which may be `among` more. Nothing is read or checked."""
     keys = {
         each.name: getattr(suite, each.name) for each in fields(JudgingSettings) if hasattr(suite, each.name)
     }
@@ -118,7 +121,7 @@ def plan_of(suite: Suite, cases: Sequence[Case] = (), store: FilePath | None = N
         name=suite.name,
         cases=tuple(cases),
         judges=suite.judges,
-        judging=JudgingSettings(**keys),
+        judging=with_expected(JudgingSettings(**keys), among or cases),
         rules=suite.part(Rules),
         execution=suite.part(ExecutionSettings),
         store=store_path(suite, store),
@@ -208,7 +211,7 @@ def _checked_plan(sides: Sides, store: Path | None, limit: int | None) -> tuple[
     groups = {} if "group" in suite.columns else merged_groups(read.cases, partial(_given, suite, read, live))
     cases = with_groups(read.cases if suite.paired else _in_turns(read.cases), groups)
     plan, functions, systems = (
-        plan_of(suite, cases[:limit], store),
+        plan_of(suite, cases[:limit], store, cases),
         _check_functions(suite),
         systems_of(cases),
     )

@@ -1,0 +1,45 @@
+"""What a suite's cases expect as a whole: the classes of `label`, and the fields of `fields`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from shinpan.cases import Case
+from shinpan.methods.checks import cell_of
+from shinpan.methods.classes import bare_answer, class_key
+from shinpan.methods.fields import expected_json, field_names, guarded_values
+from shinpan.methods.spec import JudgingSettings
+from shinpan.suite.schema import Criterion
+
+
+def with_expected(settings: JudgingSettings, cases: Sequence[Case]) -> JudgingSettings:
+    """Add what the checks must know of all the cases."""
+    values = {
+        each.name: guarded_values(_cells(each.check.fields, cases))
+        for each in settings.criteria
+        if each.check and each.check.fields
+    }
+    return replace(settings, guarded_values=values)
+
+
+def count_parts(settings: JudgingSettings, cases: Sequence[Case]) -> int:
+    """Count the fields, their guarded values and the classes that the cases expect, over all the criteria."""
+    return sum(len(_parts(settings, each, cases)) for each in settings.criteria)
+
+
+def _parts(settings: JudgingSettings, criterion: Criterion, cases: Sequence[Case]) -> set[str]:
+    if (check := criterion.check) is None or not (column := check.fields or check.label):
+        return set()
+    cells = {cell for own in _cells(column, cases) for cell in own}
+    if check.label:
+        return {class_key(bare_answer(cell)) for cell in cells}
+    values = settings.guarded_values.get(criterion.name)
+    return {name for cell in cells if expected_json(cell) is not None for name in field_names(cell, values)}
+
+
+def _cells(column: str, cases: Sequence[Case]) -> Iterator[list[str]]:
+    """Yield each case's filled cells. It has several where its systems' rows differ."""
+    for case in cases:
+        own = (
+            cell_of(trial, system, column) for trial in case.each_trial() for system in trial.outputs or [""]
+        )
+        yield [cell for cell in dict.fromkeys(own) if cell and cell.strip()]
