@@ -24,6 +24,9 @@ def new(case):
 def crashes(case):
     return case["old"] if case["expected"] != "fraud" else 1 / 0
 
+def repeats(output, case):
+    return False, output
+
 def extracts(case):
     return {"name": case["input"], "answer": 1} if case["id"] != "c0" else 1 / 0
 """
@@ -247,6 +250,46 @@ def test_a_field_that_is_lost_whole_is_not_named_again_for_each_value():
     result = shinpan.run(suite(flagged(lambda place: place % 3, 9, 60), "fields"))
     assert fired(result) == [("fields", "flag", "fail")] and "=" not in result.headline
     assert not any("=" in each.field for each in result.fields)
+
+
+CARD = "4111111111111111"
+NO_CARD = {"forbidden_pattern": r"\d{16}"}
+
+
+@pytest.mark.parametrize(
+    "rule", [{"check": NO_CARD, "max_failures": 0}, {"method": "checklist", "items": [NO_CARD]}]
+)
+def test_no_check_quotes_what_another_forbids(rule):
+    # A quote is cut at 80 characters, which would leave most of the number and no match.
+    leak = {"last4": CARD, "long": "x" * 64 + CARD, CARD: "visa", "note": 1}
+    calls = [{"name": "pay", "arguments": {"card": CARD}}]
+    right = {"last4": "1111", "long": "x"}
+    rows = [
+        {"id": f"c{n}", "input": f"Q{n}", "expected": right, "class": "ok", "old": right, "new": new}
+        | {"calls": [{"name": "pay", "arguments": {"card": "1"}}]}
+        for n, new in enumerate([leak, leak, CARD, calls] * 3)
+    ]
+    checks = [
+        {"fields": "expected"},
+        {"label": "class"},
+        {"equals": "expected"},
+        {"json_schema": {"type": "object", "properties": {"last4": {"maxLength": 4}}}},
+        {"tool_calls": "calls"},
+        {"python": "app.py:repeats"},
+    ]
+    criteria = [{"name": next(iter(each)), "check": each} for each in checks]
+    criteria += [
+        {"name": "card"} | rule,
+        {"name": "item", "method": "checklist", "items": [{"equals": "ok"}]},
+    ]
+    ran = shinpan_command("run", suite(rows, criteria=criteria), "--out", "out", "--verbose")
+    assert ran.code == 1, ran.err
+    assert all(each in Path("out/judgments.jsonl").read_text() for each in ("last4 is ***", "invents note"))
+    written = [
+        Path("out", name).read_text()
+        for name in ("summary.md", "junit.xml", "result.json", "judgments.jsonl")
+    ]
+    assert not any(CARD[:8] in text for text in (ran.out, *written))
 
 
 @pytest.mark.parametrize(

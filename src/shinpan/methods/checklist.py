@@ -15,7 +15,7 @@ from shinpan.cases import Case
 from shinpan.errors import choices_hint
 from shinpan.judgments import CHECK_ERROR, Details, Item, Judgment, read_details
 from shinpan.messages import listed, message
-from shinpan.methods.checks import cell_of
+from shinpan.methods.checks import cell_of, surroundings
 from shinpan.methods.items import (
     BadItems,
     Items,
@@ -122,7 +122,7 @@ def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Me
         items = _items_of(criterion, case)
         if not (ids := _item_ids(items)) and items:
             return ()  # they are all checks
-        row = _before_the_judge(builder.score_rows(case, system)[0], items, case, settings.language)
+        row = _before_the_judge(builder.score_rows(case, system)[0], items, case, settings)
         if not case.length_of(system):
             return settle_rows(case, [row])
         # A column of items may be named like a guide or a reference, and its points are not for the judge.
@@ -147,14 +147,15 @@ def _by_checks_alone(
     if not items or _item_ids(items):
         return None
     row = score_row(case, system, criterion.name, (0, 1), method=SPEC.name, signature=digest(criterion.items))
-    return _before_the_judge(row, items, case, settings.language)
+    return _before_the_judge(row, items, case, settings)
 
 
-def _before_the_judge(row: Judgment, items: Items, case: Case, language: Language) -> Judgment:
+def _before_the_judge(row: Judgment, items: Items, case: Case, settings: JudgingSettings) -> Judgment:
     """Give a row its items, with the answers that need no judge, and its score if those are all."""
     if (output := case.outputs.get(row.system or "")) is None:
         return replace(row, details=Details(items=items).as_cell())
-    items = with_checks_answered(items, output, language)
+    language = settings.language
+    items = with_checks_answered(items, output, language, surroundings(settings, case))
     if not output.length:
         row = replace(_scored(row, items, language), flags="empty_output", mode="check", cause=None)
         return replace(

@@ -1,5 +1,6 @@
 """`check`: a pass, a fail or a score by code, with no judge. Also BLEU and ROUGE against the reference."""
 
+import dataclasses
 import difflib
 import re
 import unicodedata
@@ -13,7 +14,7 @@ from msgspec.structs import asdict, replace
 
 from shinpan.calls import digest
 from shinpan.cases import Case, Output, ToolCall, case_mapping
-from shinpan.conversations import ASSISTANT, paths_in, without_thinking
+from shinpan.conversations import paths_in, without_thinking
 from shinpan.errors import choices_hint
 from shinpan.judgments import (
     CHECK,
@@ -28,6 +29,7 @@ from shinpan.judgments import (
 from shinpan.messages import message
 from shinpan.methods.classes import MOST_CLASSES, bare_answer, class_key, compare_class, expected_class
 from shinpan.methods.fields import MOST_FIELDS, GuardedValues, compare_fields, expected_json, field_names
+from shinpan.methods.forbidden import Unquotable, all_said, forbidding
 from shinpan.methods.matching import (
     absent_from,
     contains_failures,
@@ -48,7 +50,7 @@ from shinpan.methods.matching import (
 )
 from shinpan.methods.prompting import score_row
 from shinpan.methods.spec import JudgingSettings, MethodSpec
-from shinpan.nested_cells import as_text, nested_in, texts_in
+from shinpan.nested_cells import as_text, nested_in
 from shinpan.suite.models import signed
 from shinpan.suite.schema import Check, Criterion, ToolCallsCheck
 from shinpan.text import TOKENIZER, Language, Text, fold, short, words
@@ -96,13 +98,22 @@ class Surroundings:
     """What a check must know of the suite's other cases and checks."""
 
     values: GuardedValues = field(default_factory=dict)
+    forbidding: tuple[Check, ...] = ()  # the suite's checks that forbid some text
+    forbidding_items: tuple[Check, ...] = ()  # those of this case's checklists
+
+    def unquotable(self, texts: Iterable[str]) -> Unquotable:
+        return Unquotable.of((*self.forbidding, *self.forbidding_items), texts)
 
 
-_ALONE = Surroundings()
+ALONE = Surroundings()
 
 
 def surroundings(settings: JudgingSettings, case: Case, criterion: str = "") -> Surroundings:
-    return Surroundings(settings.guarded_values.get(criterion, {}))
+    return Surroundings(
+        settings.guarded_values.get(criterion, {}),
+        forbidding(settings.all_checks),
+        settings.forbidding_items.get(case.id, ()),
+    )
 
 
 def _judge_by_check(settings: JudgingSettings, criterion: Criterion, case: Case, system: str) -> Judgment:
@@ -137,7 +148,7 @@ def _judge_by_check(settings: JudgingSettings, criterion: Criterion, case: Case,
 def _unanswered_parts(check: Check, cells: dict[str, str], around: Surroundings) -> Details:
     """Return the case's fields or class, so that an output which is lacking counts against them too."""
     if check.fields is not None:
-        return compare_fields(check, None, cells[check.fields], around.values).details
+        return compare_fields(check, None, cells[check.fields], around.values, around.forbidding).details
     return _NO_PARTS if check.label is None else compare_class(check, None, cells[check.label])[1]
 
 
@@ -202,9 +213,11 @@ def expected_cells(check: Check, case: Case, system: str) -> dict[str, str] | No
 
 
 def assess(
-    check: Check, output: Output, cells: dict[str, str], language: Language, around: Surroundings = _ALONE
+    check: Check, output: Output, cells: dict[str, str], language: Language, around: Surroundings = ALONE
 ) -> Assessment:
-    """Assess the output as the system gave it. No reason quotes one that held a secret."""
+    """Assess the output as the system gave it. No reason quotes one with a secret or forbidden text."""
+    if check not in around.forbidding and (own := forbidding([check])):
+        around = dataclasses.replace(around, forbidding=(*around.forbidding, *own))
     if not output.masked:
         return _assess_as_it_stands(check, output, cells, language, around)
     if (unmasked := output.unmasked) is None:
@@ -226,28 +239,38 @@ def assess(
 def _assess_as_it_stands(
     check: Check, output: Output, cells: dict[str, str], language: Language, around: Surroundings
 ) -> Assessment:
-    found: list[Text] = list(_text_failures(check, output))
+    quotes = check.columns or check.json_schema is not None
+    of_output = around.unquotable(all_said(output) if quotes else ())
+    of_cells = around.unquotable(form for cell in cells.values() for form in _spellings(cell))
+    either = of_output.found | of_cells.found
+    found = _unless_forbidden(of_output.found, "json_schema", _schema_failures(check, output.answer))
+    found += _text_failures(check, output)
     if check.equals is not None:
-        found += equals_failures(check, output.answer, cells[check.equals])
-    if check.contains is not None:
-        found += contains_failures(
-            _without_thoughts(output.answer, [cells[check.contains]]), cells[check.contains]
+        found += _unless_forbidden(
+            either, "equals", equals_failures(check, output.answer, cells[check.equals])
         )
+    if check.contains is not None:
+        stated, cell = _without_thoughts(output.answer, [cells[check.contains]]), cells[check.contains]
+        found += _unless_forbidden(of_cells.found, "contains", contains_failures(stated, cell))
     wrong_call = None
     if calls := check.tool_calls:
         expected = expected_calls(cells[calls.expected]) or []
         if has_unread_calls(output):
             return Assessment((), None, message("checks.tool_calls.unread")[language])
         if difference := first_difference(calls, made_calls(output), expected):
-            found.append(difference.reason)
+            found += _unless_forbidden(either, "tool_calls", [difference.reason])
             wrong_call = difference.wrong_call
     score, parts = float(not found), _NO_PARTS
     if check.fields is not None:
-        compared = compare_fields(check, output.answer, cells[check.fields], around.values)
+        compared = compare_fields(
+            check, output.answer, cells[check.fields], around.values, around.forbidding, of_output
+        )
         found, score, parts = [*found, *compared.failures], score * compared.score, compared.details
     elif check.label is not None:
         wrong, parts = compare_class(check, output.answer, cells[check.label])
-        found, score = [*found, *wrong], score * (not wrong)
+        if wrong and of_output.hides(parts.given_class or ""):
+            parts = replace(parts, given_class=None)
+        found, score = [*found, *_unless_forbidden(either, "label", wrong)], score * (not wrong)
     failures = tuple(f"{check.name}: {each[language]}" if check.name else each[language] for each in found)
     if failures or check.retrieval is None:
         return Assessment(failures, score, wrong_call=wrong_call, parts=parts)
@@ -257,14 +280,25 @@ def _assess_as_it_stands(
         return Assessment((), None, message("checks.retrieval.unnamed", paths=unnamed)[language])
     scored = check.retrieval, output.retrieved, relevant_grades(cells[check.retrieval.relevant]) or {}
     score = retrieval_score(*scored)
-    return Assessment((), score, retrieval_reason(*scored)[language] if score < 1 else None)
+    reasons = _unless_forbidden(of_cells.found, "retrieval", [retrieval_reason(*scored)] if score < 1 else [])
+    return Assessment((), score, reasons[0][language] if reasons else None)
 
 
-def failed_checks(checks: Sequence[Check], case: Case, system: str, language: Language) -> list[str]:
+def _unless_forbidden(forbidden: frozenset[str], key: str, reasons: Iterable[Text]) -> list[Text]:
+    """Put one reason that quotes nothing in place of those whose sources hold `forbidden` text."""
+    own = list(reasons)
+    return [message("checks.masked.forbidden", check=key)] if own and forbidden else own
+
+
+def failed_checks(
+    checks: Sequence[Check], case: Case, system: str, language: Language, around: Surroundings = ALONE
+) -> list[str]:
     """Return why an output fails the checks that settle a pair. One that a check cannot read fails it."""
     expected = ((check, expected_cells(check, case, system)) for check in checks)
     found = (
-        assess(check, case.outputs[system], cells, language) for check, cells in expected if cells is not None
+        assess(check, case.outputs[system], cells, language, around)
+        for check, cells in expected
+        if cells is not None
     )
     return [said for each in found for said in each.failures or [each.remark] if said]
 
@@ -283,18 +317,21 @@ def function_arguments(case: Case, system: str) -> tuple[str, dict[str, Any]]:
     return output.answer, {**reference, **given, **(output.columns or {}), **beside}
 
 
-def _text_failures(check: Check, output: Output) -> Iterator[Text]:
-    """Yield each constant key that fails. Forbidden text counts in all that was said, not just the answer."""
-    answer = output.answer
+def _schema_failures(check: Check, answer: str) -> Iterator[Text]:
     if check.json_schema is not None:
         from shinpan.methods.json_schema import json_failure
 
         if failure := json_failure(check.json_schema, answer):
             yield failure
+
+
+def _text_failures(check: Check, output: Output) -> Iterator[Text]:
+    """Yield each constant key that fails. Forbidden text counts in all that was said, not just the answer."""
+    answer = output.answer
     if check.pattern is not None and not any(first_match(check.pattern, form) for form in _spellings(answer)):
         yield message("checks.text.no_match", pattern=check.pattern)
     if check.forbidden or check.forbidden_pattern is not None:
-        yield from _forbidden_failures(check, list(_all_said(output)))
+        yield from _forbidden_failures(check, list(all_said(output)))
     if check.required or check.citations:
         stated = _without_thoughts(answer, check.required)
         yield from _part_failures(check, [same_width(form) for form in _spellings(stated)])
@@ -306,16 +343,6 @@ def _length_limits(check: Check) -> list[tuple[str, int | None, int | None]]:
         ("characters", check.min_characters, check.max_characters),
         ("words", check.min_words, check.max_words),
     ]
-
-
-def _all_said(output: Output) -> Iterator[str]:
-    """Yield the assistant's texts, its answer first, and its tool calls. Its thinking is said to nobody."""
-    turns = [turn for turn in (*output.earlier, *output.turns) if turn.role == ASSISTANT]
-    for text in dict.fromkeys((output.answer, *(turn.text for turn in turns if turn.text))):
-        yield text
-        yield from texts_in(nested_in(text, json_only=True)) if "\\" in text else ()
-    for call in (call for turn in turns for call in turn.calls):
-        yield from (str(call), *texts_in(call.arguments))
 
 
 def _without_thoughts(answer: str, wanted: Sequence[str]) -> str:

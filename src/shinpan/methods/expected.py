@@ -7,18 +7,27 @@ from shinpan.cases import Case
 from shinpan.methods.checks import cell_of
 from shinpan.methods.classes import bare_answer, class_key
 from shinpan.methods.fields import expected_json, field_names, guarded_values
+from shinpan.methods.forbidden import forbidding
+from shinpan.methods.registry import items_of
 from shinpan.methods.spec import JudgingSettings
-from shinpan.suite.schema import Criterion
+from shinpan.suite.schema import Check, Criterion
 
 
 def with_expected(settings: JudgingSettings, cases: Sequence[Case]) -> JudgingSettings:
     """Add what the checks must know of all the cases."""
     values = {
-        each.name: guarded_values(_cells(each.check.fields, cases))
+        each.name: guarded_values(_cells(each.check.fields, cases), forbidding(settings.all_checks))
         for each in settings.criteria
         if each.check and each.check.fields
     }
-    return replace(settings, guarded_values=values)
+    items = {case.id: own for case in cases if (own := forbidding(_item_checks(settings, case)))}
+    return replace(settings, guarded_values=values, forbidding_items=items)
+
+
+def _item_checks(settings: JudgingSettings, case: Case) -> Iterator[Check]:
+    for criterion in (each for each in settings.criteria if each.items):
+        written = (item.check for item in items_of(criterion, case) if item.check)
+        yield from (Check.model_validate_json(each) for each in written if '"forbidden' in each)
 
 
 def count_parts(settings: JudgingSettings, cases: Sequence[Case]) -> int:
@@ -32,8 +41,8 @@ def _parts(settings: JudgingSettings, criterion: Criterion, cases: Sequence[Case
     cells = {cell for own in _cells(column, cases) for cell in own}
     if check.label:
         return {class_key(bare_answer(cell)) for cell in cells}
-    values = settings.guarded_values.get(criterion.name)
-    return {name for cell in cells if expected_json(cell) is not None for name in field_names(cell, values)}
+    known = settings.guarded_values.get(criterion.name), forbidding(settings.all_checks)
+    return {name for cell in cells if expected_json(cell) is not None for name in field_names(cell, *known)}
 
 
 def _cells(column: str, cases: Sequence[Case]) -> Iterator[list[str]]:

@@ -1,8 +1,8 @@
 """The check `fields`: which fields of the expected JSON an output has right."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import zip_longest
 
@@ -12,6 +12,7 @@ import regex
 from shinpan.conversations import without_thinking
 from shinpan.judgments import Details, WrongField
 from shinpan.messages import message
+from shinpan.methods.forbidden import HIDDEN, QUOTABLE, Unquotable, forbidden_in
 from shinpan.methods.matching import comparable_value, exact_json, extracted, fenced_texts, is_same
 from shinpan.nested_cells import Nested, as_text
 from shinpan.suite.schema import Check
@@ -51,7 +52,12 @@ class FieldsFound:
 
 
 def compare_fields(
-    check: Check, reply: str | None, cell: str, values: GuardedValues | None = None
+    check: Check,
+    reply: str | None,
+    cell: str,
+    values: GuardedValues | None = None,
+    forbidding: Sequence[Check] = (),
+    of_reply: Unquotable = QUOTABLE,
 ) -> FieldsFound:
     """Score the right fields as a share of those expected or invented. With no `reply`, all are wrong."""
     expected = expected_json(cell)
@@ -59,6 +65,9 @@ def compare_fields(
     given = None if text is None else json_in(text, type(expected))
     is_read = type(given) is type(expected)
     found = list(_compared((), expected, given if is_read else _IN_THE_WAY, Decimal(str(check.tolerance))))
+    if of_reply.checks or forbidding:
+        found = [_with_keys_hidden(each, forbidding, of_reply) for each in found]
+    of_cell = Unquotable.of(forbidding, [cell])
     wrong = [each for each in found if not each.is_right]
     names = [_name(each.path, each.expected) for each in found]
     asked = dict.fromkeys(
@@ -69,7 +78,9 @@ def compare_fields(
         fields={name: round(right[name] / counts[name], 10) for name in asked},
         field_values=_right_by_value(zip(names, found, strict=True), values or {}) or None,
         invented_fields=tuple(short(name) for name in counts if name not in asked)[:_MOST_KEPT],
-        wrong_fields=tuple(map(_wrong_field, wrong[:_MOST_KEPT])) if is_read else (),
+        wrong_fields=tuple(_wrong_field(each, of_cell, of_reply) for each in wrong[:_MOST_KEPT])
+        if is_read
+        else (),
     )
     if not is_read:
         is_cut_off = given is None and text and text.count("{") > text.count("}")
@@ -87,9 +98,11 @@ def expected_json(cell: str) -> Nested | None:
     return _only_fenced(cell) if found is None else found
 
 
-def field_names(cell: str, values: GuardedValues | None = None) -> set[str]:
+def field_names(cell: str, values: GuardedValues | None = None, forbidding: Sequence[Check] = ()) -> set[str]:
     """Name the fields that a cell expects, and those of its `values` that are guarded."""
-    named = [(_name(*leaf), leaf[1]) for leaf in _leaves((), expected_json(cell))]
+    named = [
+        (_name(_allowed(path, forbidding), each), each) for path, each in _leaves((), expected_json(cell))
+    ]
     guarded = ((name, _called(values or {}, name, value)) for name, value in named)
     return {name for name, _ in named} | {value_part(name, called) for name, called in guarded if called}
 
@@ -98,7 +111,7 @@ def value_part(field: str, value: str) -> str:
     return f"{field} = {value}"
 
 
-def guarded_values(cells_by_case: Iterable[Collection[str]]) -> GuardedValues:
+def guarded_values(cells_by_case: Iterable[Collection[str]], forbidding: Sequence[Check]) -> GuardedValues:
     """Find the fields that have few values. Each is a classifier, whose accuracy hides a rare value."""
     counts, spellings = defaultdict[str, Counter[_Value]](Counter), dict[_Value, object]()
     for cells in cells_by_case:
@@ -115,8 +128,14 @@ def guarded_values(cells_by_case: Iterable[Collection[str]]) -> GuardedValues:
             # Several values that each come once are free text, and one slip in those is no lost class.
             alone = {value for value, count in seen.items() if count == 1}
             called = {value: _JSON.encode(spellings[value]).decode() for value in seen}
+            unfit = {
+                value
+                for value, text in called.items()
+                if short(text) != text
+                or forbidden_in(forbidding, [str(spellings[value]), value_part(name, text)])
+            }
             found[name] = {
-                value: _OTHER_VALUES if (value in alone and len(alone) > 1) or short(text) != text else text
+                value: _OTHER_VALUES if (value in alone and len(alone) > 1) or value in unfit else text
                 for value, text in called.items()
             }
     return found
@@ -250,12 +269,30 @@ def _written(path: _Path, *, numbered: bool = True) -> str:
     return "".join(steps).removeprefix(".")
 
 
-def _wrong_field(field: _Field) -> WrongField:
-    expected, given = (
-        None if each is _ABSENT else short(_JSON.encode(each).decode())
-        for each in (field.expected, field.given)
+def _allowed(path: _Path, forbidding: Sequence[Check]) -> _Path:
+    return tuple(
+        HIDDEN if isinstance(step, str) and forbidden_in(forbidding, [step]) else step for step in path
     )
-    return WrongField(short(_written(field.path)), expected, given)
+
+
+def _with_keys_hidden(field: _Field, forbidding: Sequence[Check], of_reply: Unquotable) -> _Field:
+    """Hide the forbidden keys. An expected field's name is the same in every output, whatever that holds."""
+    path = _allowed(field.path, forbidding)
+    if field.expected is _ABSENT:
+        path = tuple(HIDDEN if isinstance(step, str) and of_reply.hides_name(step) else step for step in path)
+    return replace(field, path=path)
+
+
+def _wrong_field(field: _Field, of_cell: Unquotable, of_reply: Unquotable) -> WrongField:
+    def quoted(value: object, source: Unquotable) -> str | None:
+        if value is _ABSENT:
+            return None
+        text = _JSON.encode(value).decode()
+        return HIDDEN if source.hides(text) else short(text)
+
+    return WrongField(
+        short(_written(field.path)), quoted(field.expected, of_cell), quoted(field.given, of_reply)
+    )
 
 
 def _failure(field: WrongField) -> Text:

@@ -14,7 +14,7 @@ from shinpan.cases import Output
 from shinpan.errors import choices_hint
 from shinpan.judgments import Item
 from shinpan.messages import message
-from shinpan.methods.checks import assess, literal_problems
+from shinpan.methods.checks import ALONE, Surroundings, assess, literal_problems
 from shinpan.nested_cells import as_text, nested_in
 from shinpan.suite.schema import Check
 from shinpan.text import Language, short
@@ -186,14 +186,16 @@ def _parsed_check(check: str) -> Check:
     return Check.model_validate(msgspec.json.decode(check))
 
 
-def with_checks_answered(items: Items, output: Output, language: Language) -> Items:
+def with_checks_answered(
+    items: Items, output: Output, language: Language, around: Surroundings = ALONE
+) -> Items:
     """Answer what needs no judge. An empty output does nothing that a sentence could say of it."""
 
     def answered(item: Item) -> Item:
         if item.check is None:
             return item if output.length else replace(item, met=False)
         check = _parsed_check(item.check)
-        found = assess(check, output, {cell: cell for cell in check.columns.values()}, language)
+        found = assess(check, output, {cell: cell for cell in check.columns.values()}, language, around)
         met = None if found.score is None else found.score == 1
         return replace(item, met=met, evidence="; ".join(found.failures) or found.remark)
 

@@ -137,6 +137,11 @@ def first_match(pattern: str, text: str) -> regex.Match[str] | None:
         return regex.search(pattern, text, timeout=PATTERN_SECONDS)
 
 
+def all_matches(pattern: str, text: str) -> list[str]:
+    with _explain_timeout(pattern):
+        return [each[0] for each in regex.finditer(pattern, text, timeout=PATTERN_SECONDS)]
+
+
 def _last_match(pattern: str, text: str) -> regex.Match[str] | None:
     with _explain_timeout(pattern):
         for form in widths(text):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from shinpan.calls import Reply, digest
 from shinpan.cases import Case
 from shinpan.judgments import NO_OUTPUT, OVERALL, Details, Judgment, Winner
-from shinpan.methods.checks import expected_cells, failed_checks
+from shinpan.methods.checks import expected_cells, failed_checks, surroundings
 from shinpan.methods.parsing import (
     JsonNode,
     answer_in,
@@ -97,7 +97,10 @@ def _method(settings: JudgingSettings, judge: Judge, compared: ComparedCriteria)
         rows = [case_row(case, criterion=name, **columns) for name in compared.rows]
         if len(lengths) < 2:
             return settle_rows(case, rows, cause=NO_OUTPUT)
-        failed = [failed_checks(settings.checks, case, system, settings.language) for system in (a, b)]
+        around = surroundings(settings, case)
+        failed = [
+            failed_checks(settings.checks, case, system, settings.language, around) for system in (a, b)
+        ]
         if any(failed):
             if cells := [expected_cells(check, case, a) for check in settings.checks if check.columns]:
                 rows = [replace(row, hash=digest(cells)) for row in rows]

@@ -40,6 +40,9 @@ class JudgingSettings:
     function_versions: Mapping[str, str] = field(default_factory=dict)  # by criterion, of its `python` check
     # By criterion, and from all the suite's cases, so that no limit changes what one of them is held to.
     guarded_values: Mapping[str, GuardedValues] = field(default_factory=dict)
+    forbidding_items: Mapping[str, tuple[Check, ...]] = field(
+        default_factory=dict
+    )  # by case, its checklists'
     # Given a case's requests with the systems as listed and as drawn, whether the first were paid for.
     keeps_listed_order: Callable[[Sequence[Request], Sequence[Request]], bool] = lambda listed, drawn: False
 

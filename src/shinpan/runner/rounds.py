@@ -19,7 +19,14 @@ from shinpan.conversations import STEPS, TOOL_CALLS
 from shinpan.execution.calls import Calls
 from shinpan.judgments import LEARNED, MEASURE, MEASURE_SIDES, Judgment, Judgments, judgments_table
 from shinpan.messages import message
-from shinpan.methods.checks import awaits_function, function_arguments, with_error, with_returned
+from shinpan.methods.checks import (
+    awaits_function,
+    function_arguments,
+    surroundings,
+    with_error,
+    with_returned,
+)
+from shinpan.methods.forbidden import all_said
 from shinpan.methods.registry import computed_judgments, methods_for
 from shinpan.methods.spec import JudgingSettings, Method
 from shinpan.providers.secrets import masked_text, secrets_in_environment
@@ -280,8 +287,10 @@ class _Checker:
                 )
         except SystemFailed as error:
             row = with_error(row, str(error))
-        if output.masked:  # what the function says may quote a part of the secret
-            hidden = message("checks.masked.no_reason")[settings.language]
+        is_forbidden = surroundings(settings, case).unquotable([*all_said(output), row.reason or ""]).found
+        if output.masked or is_forbidden:  # what the function says may quote a part of that
+            key = "no_reason" if output.masked else "forbidden_said"
+            hidden = message(f"checks.masked.{key}")[settings.language]
             return (
                 with_error(row, hidden)
                 if row.score is None
