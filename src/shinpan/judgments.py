@@ -351,6 +351,7 @@ class Details(Struct, frozen=True, kw_only=True, omit_defaults=True):
     wrong_fields: tuple[WrongField, ...] = ()
     expected_class: str | None = None
     given_class: str | None = None  # the bare answer, which may be no class
+    gives_a_class: bool = False  # the wrong answer is a class, though maybe of no case that was judged
     tokenizer: str | None = None
     message: str | None = None  # why the judgment is missing
     errors_of_systems: dict[str, str] | None = None  # of those that failed to make an output

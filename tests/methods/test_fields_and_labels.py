@@ -1,13 +1,15 @@
 """What the checks `fields` and `label` make of one output."""
 
 import json
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shinpan.cases import MaskedOutput, Output
-from shinpan.methods.checks import assess
+from shinpan.methods.checks import Surroundings, assess
+from shinpan.methods.classes import Classes
 from shinpan.methods.fields import field_names
 from shinpan.suite.schema import Check
 
@@ -174,6 +176,26 @@ def test_a_denial_or_a_choice_is_no_class_even_with_extract(output):
 )
 def test_classes_that_look_alike_stay_apart(output, expected, score):
     assert label(output, expected).score == score
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("1.1", "1.10"), ("1", "1.0"), ("007", "7"), ("C", "C++"), ("1e3", "1000"), ("(a)", "a"), ("No", "No!")],
+)
+def test_values_that_are_written_differently_are_two_classes(names):
+    around = Surroundings(Classes.of(names))
+    for expected, answer, dress in product(names, names, ("{}", "**{}**", "Label: {}")):
+        found = assess(Check(label="e"), Output(dress.format(answer)), {"e": expected}, "en", around)
+        assert (found.score, found.parts.given_class) == (expected == answer, answer)
+
+
+def test_a_number_in_json_keeps_its_last_zero():
+    assert [label('{"label": 1.10}', each).score for each in ("1.10", "1.1")] == [1, 0]
+    assert label('{"label": {"a": 1.5}}', "1.5").score == 0
+
+
+def test_a_forbidden_class_has_another_name():
+    assert "4111" not in repr(label("ok", "4111", forbidden_pattern=r"\d{4}"))
 
 
 def test_a_class_keeps_the_users_spelling():

@@ -27,7 +27,7 @@ from shinpan.judgments import (
     read_details,
 )
 from shinpan.messages import message
-from shinpan.methods.classes import MOST_CLASSES, bare_answer, class_key, compare_class, expected_class
+from shinpan.methods.classes import MOST_CLASSES, Classes, class_in, class_key, compare_class, expected_class
 from shinpan.methods.fields import MOST_FIELDS, GuardedValues, compare_fields, expected_json, field_names
 from shinpan.methods.forbidden import Unquotable, all_said, forbidding
 from shinpan.methods.matching import (
@@ -97,6 +97,7 @@ _READERS = {
 class Surroundings:
     """What a check must know of the suite's other cases and checks."""
 
+    classes: Classes = field(default_factory=Classes)
     values: GuardedValues = field(default_factory=dict)
     forbidding: tuple[Check, ...] = ()  # the suite's checks that forbid some text
     forbidding_items: tuple[Check, ...] = ()  # those of this case's checklists
@@ -110,6 +111,7 @@ ALONE = Surroundings()
 
 def surroundings(settings: JudgingSettings, case: Case, criterion: str = "") -> Surroundings:
     return Surroundings(
+        settings.classes.get(criterion, Classes()),
         settings.guarded_values.get(criterion, {}),
         forbidding(settings.all_checks),
         settings.forbidding_items.get(case.id, ()),
@@ -149,7 +151,9 @@ def _unanswered_parts(check: Check, cells: dict[str, str], around: Surroundings)
     """Return the case's fields or class, so that an output which is lacking counts against them too."""
     if check.fields is not None:
         return compare_fields(check, None, cells[check.fields], around.values, around.forbidding).details
-    return _NO_PARTS if check.label is None else compare_class(check, None, cells[check.label])[1]
+    if check.label is not None:
+        return compare_class(check, None, cells[check.label], around.classes, around.forbidding)[1]
+    return _NO_PARTS
 
 
 def awaits_function(row: Judgment) -> bool:
@@ -231,6 +235,7 @@ def assess(
         invented_fields=shown.parts.invented_fields,
         wrong_fields=(),
         given_class=found.parts.expected_class if found.score == 1 else shown.parts.given_class,
+        gives_a_class=found.score != 1 and shown.parts.gives_a_class,
     )
     remark = None if found.score == 1 else said
     return Assessment((said,) if found.failures else (), found.score, remark, parts=parts)
@@ -267,8 +272,10 @@ def _assess_as_it_stands(
         )
         found, score, parts = [*found, *compared.failures], score * compared.score, compared.details
     elif check.label is not None:
-        wrong, parts = compare_class(check, output.answer, cells[check.label])
-        if wrong and of_output.hides(parts.given_class or ""):
+        wrong, parts = compare_class(
+            check, output.answer, cells[check.label], around.classes, around.forbidding
+        )
+        if wrong and not parts.gives_a_class and of_output.hides(parts.given_class or ""):
             parts = replace(parts, given_class=None)
         found, score = [*found, *_unless_forbidden(either, "label", wrong)], score * (not wrong)
     failures = tuple(f"{check.name}: {each[language]}" if check.name else each[language] for each in found)
@@ -549,7 +556,7 @@ def _parts_in(key: str, cells: Iterable[str]) -> set[str]:
     filled = filter(str.strip, cells)
     if key == "fields":
         return {name for cell in filled for name in field_names(cell)}
-    return {class_key(bare_answer(cell)) for cell in filled} if key == "label" else set()
+    return {class_key(class_in(cell)) for cell in filled} if key == "label" else set()
 
 
 def column_names(cases: Sequence[Case]) -> list[str]:

@@ -1,11 +1,12 @@
 """What a suite's cases expect as a whole: the classes of `label`, and the fields of `fields`."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from shinpan.cases import Case
 from shinpan.methods.checks import cell_of
-from shinpan.methods.classes import bare_answer, class_key
+from shinpan.methods.classes import Classes, class_in, class_key
 from shinpan.methods.fields import expected_json, field_names, guarded_values
 from shinpan.methods.forbidden import forbidding
 from shinpan.methods.registry import items_of
@@ -20,8 +21,13 @@ def with_expected(settings: JudgingSettings, cases: Sequence[Case]) -> JudgingSe
         for each in settings.criteria
         if each.check and each.check.fields
     }
+    classes = {
+        each.name: Classes.of(_commonest_first(each.check.label, cases), forbidding(settings.all_checks))
+        for each in settings.criteria
+        if each.check and each.check.label
+    }
     items = {case.id: own for case in cases if (own := forbidding(_item_checks(settings, case)))}
-    return replace(settings, guarded_values=values, forbidding_items=items)
+    return replace(settings, classes=classes, guarded_values=values, forbidding_items=items)
 
 
 def _item_checks(settings: JudgingSettings, case: Case) -> Iterator[Check]:
@@ -40,9 +46,15 @@ def _parts(settings: JudgingSettings, criterion: Criterion, cases: Sequence[Case
         return set()
     cells = {cell for own in _cells(column, cases) for cell in own}
     if check.label:
-        return {class_key(bare_answer(cell)) for cell in cells}
+        names = settings.classes.get(criterion.name, Classes()).names
+        return {names.get(class_key(name), name) for name in map(class_in, cells)}
     known = settings.guarded_values.get(criterion.name), forbidding(settings.all_checks)
     return {name for cell in cells if expected_json(cell) is not None for name in field_names(cell, *known)}
+
+
+def _commonest_first(column: str, cases: Sequence[Case]) -> list[str]:
+    counts = Counter(cell for own in _cells(column, cases) for cell in own)
+    return sorted(counts, key=lambda cell: (-counts[cell], cell))
 
 
 def _cells(column: str, cases: Sequence[Case]) -> Iterator[list[str]]:

@@ -10,6 +10,7 @@ from msgspec import Struct
 from shinpan.calls import Cause, Reply, Request
 from shinpan.cases import Case
 from shinpan.judgments import Item, Judgment, Kind
+from shinpan.methods.classes import Classes
 from shinpan.methods.fields import GuardedValues
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Check, Criterion, ErrorSettings
@@ -39,6 +40,7 @@ class JudgingSettings:
     text_only: bool
     function_versions: Mapping[str, str] = field(default_factory=dict)  # by criterion, of its `python` check
     # By criterion, and from all the suite's cases, so that no limit changes what one of them is held to.
+    classes: Mapping[str, Classes] = field(default_factory=dict)
     guarded_values: Mapping[str, GuardedValues] = field(default_factory=dict)
     forbidding_items: Mapping[str, tuple[Check, ...]] = field(
         default_factory=dict
