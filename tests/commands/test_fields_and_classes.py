@@ -128,6 +128,16 @@ def test_a_class_too_rare_to_prove_lost_is_no_quiet_pass():
     assert result.decision == "pass" and "nearly all of `fraud`" in result.headline
 
 
+def test_what_no_judged_case_expects_is_named():
+    rows = tickets()[::-1]
+    rows[0]["new"] = "Fraud."
+    result = shinpan.run(suite(rows), limit=100)
+    assert "expects `fraud` on `right`" in " ".join(result.warnings)
+    assert ("fraud", 1) in [(each.given, each.count) for each in result.classes[0].confusion]
+    rows = flagged(lambda place: place == 59, False, 60)
+    assert "expects `flag = true`" in " ".join(shinpan.run(suite(rows, "fields", sample=10)).warnings)
+
+
 def test_a_class_with_no_answers_cannot_pass():
     rows = [row | {"new": "fraud"} if row["expected"] == "fraud" else row for row in tickets(fraud=3)]
     long = [{**row, "system": name, "output": row[name]} for row in rows for name in ("old", "new")]

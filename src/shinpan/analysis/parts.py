@@ -52,9 +52,17 @@ class CheckParts:
         return self._limited(sorted({class_key(name): name for name in rarest_first}.values()), MOST_CLASSES)
 
     @cached_property
+    def named_classes(self) -> list[str]:
+        """Those, and then the classes that were given though only cases that were not judged expect them."""
+        given = {each.given_class for each in self.said if each.gives_a_class and each.given_class}
+        others = {class_key(name): name for name in sorted(given)}
+        expected = set(map(class_key, self.classes))
+        return [*self.classes, *[name for key, name in others.items() if key not in expected][:MOST_CLASSES]]
+
+    @cached_property
     def answers(self) -> pl.DataFrame:
         """The rows with the numbers of their `expected` and `given` classes. -1 is no class."""
-        numbers = {class_key(name): number for number, name in enumerate(self.classes)}
+        numbers = {class_key(name): number for number, name in enumerate(self.named_classes)}
 
         def numbered(names: Iterator[str | None]) -> pl.Series:
             found = [-1 if name is None else numbers.get(class_key(name), -1) for name in names]
@@ -206,7 +214,7 @@ def class_summaries(check: CheckParts, ids: pl.Series, system: str, alpha: float
     expected, given, weights, units = (
         rows[name].to_numpy() for name in ("expected", "given", "weight", "unit")
     )
-    answers = Answers(expected, given, weights, units, len(check.classes))
+    answers = Answers(expected, given, weights, units, len(check.named_classes))
     right, cases, said = answers.sums()
     shares = share(right, said), share(right, cases), share(2 * right, cases + said)
     figures = np.stack([cases, *shares], axis=1).round(10).tolist()
@@ -223,13 +231,15 @@ def class_summaries(check: CheckParts, ids: pl.Series, system: str, alpha: float
         no_class=round(float(weights[given < 0].sum()), 10),
         by_class=tuple(
             ClassFigures(name=name, n=round(size), precision=precision, recall=recall, f1=f1)
-            for name, (size, precision, recall, f1), times in zip(check.classes, figures, said, strict=True)
+            for name, (size, precision, recall, f1), times in zip(
+                check.named_classes, figures, said, strict=True
+            )
             if size or times
         ),
         confusion=tuple(
             ConfusionCell(
                 expected=check.classes[wanted],
-                given=None if answer < 0 else check.classes[answer],
+                given=None if answer < 0 else check.named_classes[answer],
                 count=count,
                 cases=tuple(ids[case] for case in own),
             )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from shinpan.cases import Case
+from shinpan.messages import listed, message
 from shinpan.methods.checks import cell_of
 from shinpan.methods.classes import Classes, class_in, class_key
 from shinpan.methods.fields import expected_json, field_names, guarded_values
@@ -12,6 +13,7 @@ from shinpan.methods.forbidden import forbidding
 from shinpan.methods.registry import items_of
 from shinpan.methods.spec import JudgingSettings
 from shinpan.suite.schema import Check, Criterion
+from shinpan.text import Text
 
 
 def with_expected(settings: JudgingSettings, cases: Sequence[Case]) -> JudgingSettings:
@@ -39,6 +41,17 @@ def _item_checks(settings: JudgingSettings, case: Case) -> Iterator[Check]:
 def count_parts(settings: JudgingSettings, cases: Sequence[Case]) -> int:
     """Count the fields, their guarded values and the classes that the cases expect, over all the criteria."""
     return sum(len(_parts(settings, each, cases)) for each in settings.criteria)
+
+
+def unjudged_parts(
+    settings: JudgingSettings, judged: Sequence[Case], cases: Sequence[Case]
+) -> Iterator[Text]:
+    """Warn of the classes and fields that only cases beyond a limit or a sample expect."""
+    for each in settings.criteria if len(judged) < len(cases) else ():
+        if each.check and (names := _parts(settings, each, cases) - _parts(settings, each, judged)):
+            key = "classes" if each.check.label else "fields"
+            parts = listed(sorted(names), as_code=True)
+            yield message(f"classes.unjudged.{key}", criterion=each.name, parts=parts)
 
 
 def _parts(settings: JudgingSettings, criterion: Criterion, cases: Sequence[Case]) -> set[str]:

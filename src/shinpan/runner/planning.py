@@ -22,7 +22,7 @@ from shinpan.execution.budget import has_price
 from shinpan.execution.calls import check_execution
 from shinpan.messages import message
 from shinpan.methods.checks import MAX_ROUGE_WORDS, check_problems, tool_call_problems
-from shinpan.methods.expected import with_expected
+from shinpan.methods.expected import unjudged_parts, with_expected
 from shinpan.methods.prompting import is_free_form, try_prompt
 from shinpan.methods.registry import METHODS, items_of, methods_for, needs_a_judge, specs_in_use
 from shinpan.methods.spec import JudgingSettings
@@ -210,8 +210,9 @@ def _checked_plan(sides: Sides, store: Path | None, limit: int | None) -> tuple[
     suite, live, read = sides.suite, sides.live, sides.read
     groups = {} if "group" in suite.columns else merged_groups(read.cases, partial(_given, suite, read, live))
     cases = with_groups(read.cases if suite.paired else _in_turns(read.cases), groups)
+    every_case = _with_unsampled(sides, cases)
     plan, functions, systems = (
-        plan_of(suite, cases[:limit], store, cases),
+        plan_of(suite, cases[:limit], store, every_case),
         _check_functions(suite),
         systems_of(cases),
     )
@@ -246,6 +247,7 @@ def _checked_plan(sides: Sides, store: Path | None, limit: int | None) -> tuple[
         *([message("runs.new_at_the_ref", ref=suite.against)] if is_new else []),
         *read.warnings,
         *groups_note(groups),
+        *unjudged_parts(plan.judging, plan.cases, every_case),
         *check_methods(suite, plan, [with_stand_ins(case, live) for case in plan.cases]),
         *same_family_warnings({judge.name: judge.model for judge in plan.judges}, plan.system_models),
         *same_requests_warnings(plan.judges, plan.judging),
@@ -253,6 +255,17 @@ def _checked_plan(sides: Sides, store: Path | None, limit: int | None) -> tuple[
     # An early stop would leave the rules untested on the cases that the baseline lacks.
     rules = plan.rules.changed(stop_early=False) if sides.unshared else plan.rules
     return replace(plan, warnings=warnings, rules=rules), cases
+
+
+def _with_unsampled(sides: Sides, cases: Sequence[Case]) -> Sequence[Case]:
+    """Return the cases that `sample` left out too, where a check's classes or fields come from them all."""
+    suite = sides.source or sides.suite
+    has_parts = any(each.check and (each.check.label or each.check.fields) for each in suite.criteria)
+    if not (has_parts and suite.sample and sides.read.left_out):
+        return cases
+    ids = {case.id for case in cases}
+    others = load_cases(suite.changed(sample=None), suite.measures).cases
+    return [*cases, *(case for case in others if case.id not in ids)]
 
 
 def _item_rules(suite: Suite, read: CasesRead) -> tuple[str, ...]:

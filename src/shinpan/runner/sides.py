@@ -39,6 +39,7 @@ class Sides:
     saved_versions: Mapping[str, SystemVersion] = field(default_factory=dict)
     unshared: tuple[str, ...] = ()
     unapplied: Unapplied | None = None
+    source: Suite | None = None  # as it was written, which says how its files are read
 
 
 def sides_of_run(
@@ -56,7 +57,7 @@ def sides_of_run(
         suite = _with_no_baseline(suite) if suite.against is not None and not live.commit else suite
     read = load_cases(whole, whole.measures, whole.language)
     samples = any(each.connect or each.model.temperature != 0 for each in (live.systems if live else ()))
-    sides = Sides(suite, read, live, samples)
+    sides = Sides(suite, read, live, samples, source=whole)
     return _against_pin(sides, pinned) if pinned else sides
 
 
@@ -71,10 +72,13 @@ def sides_of_comparison(
     own = saved_cases(new, second.called, suite, load_cases(suite, suite.measures, suite.language))
     joined = with_baseline(own, old, first.called, suite)
     labels = _labels_of_files(old, new, file_labels) if suite.labels is not None else ()
+    source = suite
     suite = suite.changed(systems={}, against=None, models={}, labels=labels if len(labels) else None)
     is_cut_short = bool((new.record.facts.cut_short or new.record.facts.broken) and new.lacking)
     sides = Sides(suite, own, samples=new.record.facts.samples, unapplied="cases" if is_cut_short else None)
-    sides = _against_saved(sides, old, first, joined, is_timed_beside=old.number == new.number)
+    sides = _against_saved(
+        replace(sides, source=source), old, first, joined, is_timed_beside=old.number == new.number
+    )
     versions = {**sides.saved_versions, **({second.called: new.version} if new.version else {})}
     assert sides.compared_runs
     runs = structs.replace(sides.compared_runs, candidate=second)
