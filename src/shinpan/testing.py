@@ -85,7 +85,7 @@ def assert_case(
             A template's name, such as `rag-answer`, stands for its criteria.
         input: What the output answers.
         min: The least score, for all or by criterion; the most, where lower is better. A pass/fail
-            criterion needs none, and a checklist needs full marks by default. A template's
+            criterion needs none, and a checklist or `fields` needs full marks by default. A template's
             criteria need 4 of 5 by default, and no error or
             unsupported claim; a number applies to those whose scale it is meant for.
         judge: As in a suite, or a list for a panel. Checks need none.
@@ -208,7 +208,7 @@ def _bounds(suite: Suite, minimums: Minimums, of_templates: Collection[str]) -> 
         given = dict.fromkeys(meant or names, minimums)
     for each in (each for each in suite.criteria if each.name in of_templates and each.name in scored):
         given.setdefault(each.name, each.scale[1] - method_of(each).scores_by_rubric)
-    for each in (each for each in suite.criteria if each.items):
+    for each in (each for each in suite.criteria if each.items or (each.check and each.check.fields)):
         given.setdefault(each.name, each.scale[1])
     return {each.name: _bound(each, given.get(each.name)) for each in suite.criteria}
 

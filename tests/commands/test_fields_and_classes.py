@@ -11,6 +11,7 @@ import shinpan
 from benchmarks.validation.faults_in_parts import FAULTS
 from shinpan.suite.load import load_suite
 from shinpan.suite.schema import Rules, stored_rules
+from shinpan.testing import assert_case
 from tests.support.command import shinpan_command
 
 COMMON = ("billing", "shipping", "other")
@@ -324,6 +325,13 @@ def test_trials_groups_and_unpaired_runs(name):
         "fail",
         "pass",
     ]
+
+
+def test_assert_case_wants_every_field_by_default():
+    check = {"check": {"fields": "reference"}}
+    assert assert_case('{"a": 1}', check, reference='{"a": 1}') == {"criterion": 1}
+    with pytest.raises(AssertionError, match="under the minimum of 1: lacks b"):
+        assert_case('{"a": 1}', check, reference='{"a": 1, "b": 2}')
 
 
 def written_by_init(rows, *options):
