@@ -352,6 +352,16 @@ def test_init_writes_the_check_and_no_judge(language):
     assert written_by_init(rows, "--python", "app.py:old", "--language", language) == (["label"], False)
 
 
+@pytest.mark.parametrize("classes", [(0, 1, 2), (True, False), ("spam", "ham")])
+def test_init_takes_a_classifiers_usual_columns(classes):
+    rows = [{"text": f"Ticket number {n}", "label": classes[n % len(classes)]} for n in range(45)]
+    for name in ("prediction", "predicted_label"):
+        assert written_by_init([row | {name: row["label"]} for row in rows]) == (["label"], False)
+    rows = [{"id": n, **row, "old": str(row["label"]), "new": str(classes[1])} for n, row in enumerate(rows)]
+    assert written_by_init(rows) == (["label"], False)
+    assert shinpan_command("run", "suite.yaml").code == 1
+
+
 def test_init_leaves_ordinary_short_answers_to_a_judge():
     cities = [
         row | dict.fromkeys(("expected", "new"), f"City {place % 150}") for place, row in enumerate(tickets())

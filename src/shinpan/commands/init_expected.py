@@ -1,20 +1,17 @@
 """For `init`: whether the cases expect JSON objects or one of a few classes, which code can check."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 
 from shinpan.cases import Case
+from shinpan.data.columns import looks_like_classes
 from shinpan.methods.checks import case_problems, cell_of, column_names
 from shinpan.methods.classes import bare_answer, class_key
 from shinpan.methods.fields import expected_json, json_in
 from shinpan.methods.matching import number_in
 from shinpan.suite.schema import Check
-from shinpan.text import fold, words
+from shinpan.text import words
 
-_CLASS_COLUMN = re.compile(
-    "(true|gold|expected|correct)?(label|class|intent)|(正解|期待する?)?(ラベル|クラス)"
-)
 _MOST_WORDS = 8  # of a class
 _MOST_NUMBERS = 10  # classes, past which numbers are more likely the answers to sums
 _CASES_TO_A_CLASS = 3  # on average, at least
@@ -24,7 +21,7 @@ _MOST_ALONE = 0.15  # the share of the cases whose value no other case has
 def expected_check(cases: Sequence[Case], reference: str | None) -> Check | None:
     """Return the check that suits the column of references or, with none, a column named like `label`."""
     names = column_names(cases)
-    column = next((name for name in names if _CLASS_COLUMN.fullmatch(fold(name))), None)
+    column = next((name for name in names if looks_like_classes(name)), None)
     if any(case.reference for case in cases):
         column = reference if reference in names else "reference"
     cells = [cell for case in cases if column and (cell := (cell_of(case, "", column) or "").strip())]

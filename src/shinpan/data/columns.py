@@ -57,6 +57,8 @@ _OLD_WORDS = "old|before|baseline|current|prod|旧|現行|従来|変更前|改�
 _VERSION = re.compile(rf"{_OLD_WORDS}|new|after|candidate|新|改善|変更後|(?:v|ver|version)\d+|[ab]$")
 _OUTPUT = re.compile(rf"{_OUTPUT_WORDS}|^(?:{_VERSION.pattern})(?:版|案|prompt|model|プロンプト|モデル)?$")
 _REFERENCE = re.compile("reference|expected|gold|groundtruth|human|正解|模範|参照|人手")
+_CLASSES = re.compile("(true|gold|expected|correct)?(label|class|intent)|(正解|期待する?)?(ラベル|クラス)")
+_PREDICTED = re.compile("pred(icted)?(label|class|intent)?|予測(ラベル|クラス|結果)?")
 _PLAINLY_OUTPUT = re.compile(rf"(?:{_VERSION.pattern}|[ab]|版|の|{_OUTPUT_WORDS}|[\d()])+")
 _OF_A_SYSTEM = re.compile(rf"{_MODEL_NAME}|^(?:model|system|モデル|システム)(?:[a-z]|\d+)$")
 _INPUT = re.compile(
@@ -312,8 +314,11 @@ def guess_columns(
         columns["reference"] = answers[0]
     texts = [name for name in texts if name not in references]
     inputs = [implied["input"]] if "input" in implied else [columns["input"]] if input else usual["input"]
+    classes = [*usual.get("reference", ()), *filter(looks_like_classes, free)]
+    predicted = [] if to_run else _predictions(table, [name for name in free if name not in taken], classes)
     if not inputs:
-        inputs = _input_candidates(table, [name for name in texts if to_run or not looks_like_output(name)])
+        others = [name for name in texts if to_run or not (looks_like_output(name) or name in predicted)]
+        inputs = _input_candidates(table, [name for name in others if name not in classes] or others)
         columns["input"] = inputs[0] if len(inputs) == 1 else OPEN
     if not inputs:
         raise TableError(f"no column holds text for an input. Name one with --input. {_available(names)}")
@@ -324,9 +329,26 @@ def guess_columns(
         guess = _with_one_output(table, guess, outputs[0] if outputs else "output", free)
     else:
         others = [name for name in names if name in texts and name != columns.get("input")]
+        if not any(name in predicted or looks_like_output(name) for name in others):
+            others += predicted  # beside outputs of text, such numbers are more likely people's marks
         inputs_vary = inputs[0] not in table or table[inputs[0]].n_unique() > 1
         guess = _with_guessed_outputs(table, guess, others, free, inputs_vary=inputs_vary)
     return guess if usual.get("id", True) else _with_id(table, guess, like_ids, inputs[0])
+
+
+def _predictions(table: TextTable, names: Sequence[str], classes: Sequence[str]) -> list[str]:
+    """Find outputs that hold the values of a column of `classes`, which may be numbers or true and false."""
+
+    def values(name: str) -> pl.Series:
+        return table[name].drop_nulls().str.to_lowercase().str.strip_chars().str.replace(r"\.0$", "")
+
+    known = {each for name in classes for each in values(name)}
+    named_so = (name for name in names if looks_like_output(name) or _PREDICTED.fullmatch(fold(name)))
+    return (
+        [name for name in named_so if 2 * values(name).is_in(list(known)).sum() > table.height]
+        if known
+        else []
+    )
 
 
 def _looks_like_id(column: str) -> bool:
@@ -358,7 +380,11 @@ def _with_guessed_outputs(
         )
         for name in names
     }
-    like_outputs = [name for name in names if name in usual or _OUTPUT.search(fold(name))]
+    like_outputs = [
+        name
+        for name in names
+        if name in usual or _OUTPUT.search(fold(name)) or _PREDICTED.fullmatch(fold(name))
+    ]
     guess = replace(guess, refused={name: why for name in like_outputs if (why := faults[name])})
     sound = [name for name in names if not faults[name]]
     varied = [name for name in sound if table[name].n_unique() > table.height / 2]
@@ -446,6 +472,10 @@ def other_uses(names: Sequence[str]) -> dict[str, str]:
         for name in names[::-1]
         if re.fullmatch(words, fold(name))
     }
+
+
+def looks_like_classes(column: str) -> bool:
+    return bool(_CLASSES.fullmatch(fold(column)))
 
 
 def looks_like_output(column: str) -> bool:
