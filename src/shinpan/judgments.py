@@ -348,10 +348,12 @@ class Details(Struct, frozen=True, kw_only=True, omit_defaults=True):
     failed_checks: tuple[str, ...] = ()
     wrong_call: int | None = None  # the first of the output's tool calls that is wrong, counted from 0
     fields: dict[str, float] | None = None  # by expected field, the share of its values that are right
+    field_values: dict[str, dict[str, float]] | None = None  # the same by value, where a field has few
     invented_fields: tuple[str, ...] = ()
     wrong_fields: tuple[WrongField, ...] = ()
     expected_class: str | None = None
     given_class: str | None = None  # the bare answer, which may be no class
+    gives_a_class: bool = False  # the wrong answer is a class, though maybe of no case that was judged
     tokenizer: str | None = None
     message: str | None = None  # why the judgment is missing
     errors_of_systems: dict[str, str] | None = None  # of those that failed to make an output

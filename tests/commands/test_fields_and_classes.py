@@ -11,6 +11,7 @@ import shinpan
 from benchmarks.validation.faults_in_parts import FAULTS
 from shinpan.suite.load import load_suite
 from shinpan.suite.schema import Rules, stored_rules
+from shinpan.testing import assert_case
 from tests.support.command import shinpan_command
 
 COMMON = ("billing", "shipping", "other")
@@ -23,6 +24,9 @@ def new(case):
 
 def crashes(case):
     return case["old"] if case["expected"] != "fraud" else 1 / 0
+
+def repeats(output, case):
+    return False, output
 
 def extracts(case):
     return {"name": case["input"], "answer": 1} if case["id"] != "c0" else 1 / 0
@@ -125,6 +129,16 @@ def test_a_class_too_rare_to_prove_lost_is_no_quiet_pass():
     assert result.decision == "pass" and "nearly all of `fraud`" in result.headline
 
 
+def test_what_no_judged_case_expects_is_named():
+    rows = tickets()[::-1]
+    rows[0]["new"] = "Fraud."
+    result = shinpan.run(suite(rows), limit=100)
+    assert "expects `fraud` on `right`" in " ".join(result.warnings)
+    assert ("fraud", 1) in [(each.given, each.count) for each in result.classes[0].confusion]
+    rows = flagged(lambda place: place == 59, False, 60)
+    assert "expects `flag = true`" in " ".join(shinpan.run(suite(rows, "fields", sample=10)).warnings)
+
+
 def test_a_class_with_no_answers_cannot_pass():
     rows = [row | {"new": "fraud"} if row["expected"] == "fraud" else row for row in tickets(fraud=3)]
     long = [{**row, "system": name, "output": row[name]} for row in rows for name in ("old", "new")]
@@ -220,6 +234,75 @@ def test_a_field_that_is_seldom_filled_cannot_be_lost_unseen():
     assert {(each.field, each.n) for each in result.fields} == {("a", 200), ("zip", 8), ("zip = null", 192)}
 
 
+def flagged(value, lost, count=200):
+    """Beside a field with these values stands one of four values, which is always right."""
+    rows = []
+    for place, row in enumerate(invoices(lambda place: {}, count)):
+        right = json.loads(row["expected"]) | {"size": "SMLX"[place % 4], "flag": value(place)}
+        rows.append(row | {"expected": right, "old": right, "new": right | {"flag": lost}})
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("value", "lost", "part"),
+    [
+        (lambda place: place < 8, False, "flag = true"),
+        (lambda place: ["Refund" if place < 8 else "sale"], ["sale"], 'flag = "Refund"'),
+        (lambda place: f"code {place}" if place < 8 else "none", "none", "flag = *"),
+    ],
+)
+def test_a_rare_value_of_a_field_cannot_be_lost_unseen(value, lost, part):
+    result = shinpan.run(suite(flagged(value, lost), "fields", stop_early=lost is False))
+    assert fired(result) == [("fields", part, "fail")] and f"`{part}`" in result.headline
+    assert {each.field for each in result.fields if "=" in each.field} == {part}
+
+
+def test_a_field_that_is_lost_whole_is_not_named_again_for_each_value():
+    result = shinpan.run(suite(flagged(lambda place: place % 3, 9, 60), "fields"))
+    assert fired(result) == [("fields", "flag", "fail")] and "=" not in result.headline
+    assert not any("=" in each.field for each in result.fields)
+
+
+CARD = "4111111111111111"
+NO_CARD = {"forbidden_pattern": r"\d{16}"}
+
+
+@pytest.mark.parametrize(
+    "rule", [{"check": NO_CARD, "max_failures": 0}, {"method": "checklist", "items": [NO_CARD]}]
+)
+def test_no_check_quotes_what_another_forbids(rule):
+    # A quote is cut at 80 characters, which would leave most of the number and no match.
+    leak = {"last4": CARD, "long": "x" * 64 + CARD, CARD: "visa", "note": 1}
+    calls = [{"name": "pay", "arguments": {"card": CARD}}]
+    right = {"last4": "1111", "long": "x"}
+    rows = [
+        {"id": f"c{n}", "input": f"Q{n}", "expected": right, "class": "ok", "old": right, "new": new}
+        | {"calls": [{"name": "pay", "arguments": {"card": "1"}}]}
+        for n, new in enumerate([leak, leak, CARD, calls] * 3)
+    ]
+    checks = [
+        {"fields": "expected"},
+        {"label": "class"},
+        {"equals": "expected"},
+        {"json_schema": {"type": "object", "properties": {"last4": {"maxLength": 4}}}},
+        {"tool_calls": "calls"},
+        {"python": "app.py:repeats"},
+    ]
+    criteria = [{"name": next(iter(each)), "check": each} for each in checks]
+    criteria += [
+        {"name": "card"} | rule,
+        {"name": "item", "method": "checklist", "items": [{"equals": "ok"}]},
+    ]
+    ran = shinpan_command("run", suite(rows, criteria=criteria), "--out", "out", "--verbose")
+    assert ran.code == 1, ran.err
+    assert all(each in Path("out/judgments.jsonl").read_text() for each in ("last4 is ***", "invents note"))
+    written = [
+        Path("out", name).read_text()
+        for name in ("summary.md", "junit.xml", "result.json", "judgments.jsonl")
+    ]
+    assert not any(CARD[:8] in text for text in (ran.out, *written))
+
+
 @pytest.mark.parametrize(
     ("key", "cell", "refusal"),
     [
@@ -244,6 +327,13 @@ def test_trials_groups_and_unpaired_runs(name):
     ]
 
 
+def test_assert_case_wants_every_field_by_default():
+    check = {"check": {"fields": "reference"}}
+    assert assert_case('{"a": 1}', check, reference='{"a": 1}') == {"criterion": 1}
+    with pytest.raises(AssertionError, match="under the minimum of 1: lacks b"):
+        assert_case('{"a": 1}', check, reference='{"a": 1, "b": 2}')
+
+
 def written_by_init(rows, *options):
     Path("cases.jsonl").write_text("\n".join(map(json.dumps, rows)))
     ran = shinpan_command("init", "cases.jsonl", "--force", *options)
@@ -260,6 +350,16 @@ def test_init_writes_the_check_and_no_judge(language):
     assert written_by_init(tickets(), "--template", "general", "--language", language) == (["label"], True)
     rows = [{"input": row["input"], "label": row["expected"]} for row in tickets()]
     assert written_by_init(rows, "--python", "app.py:old", "--language", language) == (["label"], False)
+
+
+@pytest.mark.parametrize("classes", [(0, 1, 2), (True, False), ("spam", "ham")])
+def test_init_takes_a_classifiers_usual_columns(classes):
+    rows = [{"text": f"Ticket number {n}", "label": classes[n % len(classes)]} for n in range(45)]
+    for name in ("prediction", "predicted_label"):
+        assert written_by_init([row | {name: row["label"]} for row in rows]) == (["label"], False)
+    rows = [{"id": n, **row, "old": str(row["label"]), "new": str(classes[1])} for n, row in enumerate(rows)]
+    assert written_by_init(rows) == (["label"], False)
+    assert shinpan_command("run", "suite.yaml").code == 1
 
 
 def test_init_leaves_ordinary_short_answers_to_a_judge():

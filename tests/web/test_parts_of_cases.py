@@ -8,7 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 import shinpan
+from shinpan.judgments import read_details
 from shinpan.reports import case_list
+from shinpan.store import Store, load_labels
 from shinpan.web import shown_runs
 from tests.reports.samples import HOSTILE
 from tests.support import checklists
@@ -80,14 +82,7 @@ def checklist_suite(folder, judge_server, **keys):
     return written(folder, rows, criteria=criteria, judges=panel, gate={"test_judge": False}, **keys)
 
 
-def test_a_checklist(page, browser, start_view, judge_server, tmp_path, monkeypatch):
-    labels = []  # stands in for the store, since this is a test of the form
-
-    def save(suite, store, record, given):
-        labels[:] = [given] if given.answer else []
-
-    monkeypatch.setattr("shinpan.web.run_pages.save_disagreement", save)
-    monkeypatch.setattr("shinpan.web.case_details.disagreements_in", lambda *_: labels)
+def test_a_checklist(page, browser, start_view, judge_server, tmp_path):
     path = checklist_suite(tmp_path, judge_server)
     lost = shinpan.run(path).lost_items
     url = start_view(path)
@@ -119,7 +114,10 @@ def test_a_checklist(page, browser, start_view, judge_server, tmp_path, monkeypa
     page.fill("[name=rater]", "rater")
     page.get_by_role("button", name="Save").click()
     expect(page.locator(".remark.own b")).to_have_text("covers: 41. Says w40: Met")
-    assert (labels[0].system, labels[0].answer) == ("new", "yyn" + "y" * 46)
+    with Store(path.parent / ".shinpan") as store:
+        ((system, details),) = load_labels(store, "suite")["system", "details"].rows()
+    answers = [item.met for item in read_details(details).items if not item.check]
+    assert (system, answers) == ("new", [True, True, False, *[True] * 46])
     page.get_by_role("button", name="Take back").click()
     expect(page.locator(".remark.own")).to_have_count(0)
 

@@ -12,13 +12,15 @@ import polars as pl
 from shinpan.errors import InputError
 from shinpan.judgments import CHECK, OF_A_FAILURE, CodedJudgments, Details, Judgments, read_details
 from shinpan.methods.classes import MOST_CLASSES, class_key
-from shinpan.methods.fields import MOST_FIELDS
+from shinpan.methods.fields import MOST_FIELDS, value_part
 from shinpan.result import OTHER_FIELDS, ClassFigures, ClassSummary, ConfusionCell, FieldSummary
 from shinpan.stats.classes import Answers, macro_f1, share
 
 Kind = Literal["classes", "fields", "invented_fields"]  # each is a key of `gate.guards`
 
 _MOST_INVENTED = 20  # names with figures of their own. The rest count as one
+_MOST_VALUES = 20  # of fields, that are listed beside them
+_FAR_WORSE = 0.25  # than its field's accuracy, for a value to be listed
 _MOST_CASES = 20  # ids, for a field or a cell of the matrix
 _HAS_PARTS = pl.col("method").eq_missing(CHECK) & pl.col("details").str.contains(
     '"(?:fields|expected_class)"'
@@ -31,6 +33,7 @@ class Part:
     kind: Kind
     criterion: str
     name: str
+    of_field: str | None = None  # where it is one value of a field
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,17 @@ class CheckParts:
         return self._limited(sorted({class_key(name): name for name in rarest_first}.values()), MOST_CLASSES)
 
     @cached_property
+    def named_classes(self) -> list[str]:
+        """Those, and then the classes that were given though only cases that were not judged expect them."""
+        given = {each.given_class for each in self.said if each.gives_a_class and each.given_class}
+        others = {class_key(name): name for name in sorted(given)}
+        expected = set(map(class_key, self.classes))
+        return [*self.classes, *[name for key, name in others.items() if key not in expected][:MOST_CLASSES]]
+
+    @cached_property
     def answers(self) -> pl.DataFrame:
         """The rows with the numbers of their `expected` and `given` classes. -1 is no class."""
-        numbers = {class_key(name): number for number, name in enumerate(self.classes)}
+        numbers = {class_key(name): number for number, name in enumerate(self.named_classes)}
 
         def numbered(names: Iterator[str | None]) -> pl.Series:
             found = [-1 if name is None else numbers.get(class_key(name), -1) for name in names]
@@ -75,7 +86,10 @@ class CheckParts:
             "fields": fields,
             "invented_fields": invented,
         }
-        return [Part(kind, self.criterion, name) for kind, names in named.items() for name in names]
+        whole = [Part(kind, self.criterion, name) for kind, names in named.items() for name in names]
+        of_fields = {name: field for each in self.said for field, name, _ in _values_in(each)}
+        values = self._limited(sorted(of_fields.keys() - set(fields)), MOST_FIELDS)
+        return [*whole, *(Part("fields", self.criterion, name, of_fields[name]) for name in values)]
 
     @cached_property
     def scores(self) -> pl.DataFrame:
@@ -86,7 +100,9 @@ class CheckParts:
         found = [
             (row, places["fields", name], min(max(value, 0), 1))
             for row, each in enumerate(self.said)
-            for name, value in (each.fields or {}).items()
+            for name, value in (
+                (each.fields or {}) | {name: right for _, name, right in _values_in(each)}
+            ).items()
         ]
         if found:
             numbers, parts, values = zip(*found, strict=True)
@@ -120,6 +136,12 @@ class CheckParts:
         return names
 
 
+def _values_in(details: Details) -> Iterator[tuple[str, str, float]]:
+    """Yield each guarded value's field, its name as a part, and its share that is right."""
+    for field, values in (details.field_values or {}).items():
+        yield from ((field, value_part(field, value), right) for value, right in values.items())
+
+
 def check_parts(table: CodedJudgments) -> list[CheckParts]:
     if not table["details"].count():
         return []
@@ -150,8 +172,11 @@ def _field_summaries(check: CheckParts, ids: pl.Series) -> Iterator[FieldSummary
         .group_by("part", "system")
         .agg(pl.len(), score.mean().round(10), wrong=pl.col("case").filter(score < 1).head(_MOST_CASES))
     )
+    listed = _values_to_list(check, found)
     for place, name, count, mean, wrong in found.sort("part", "system").iter_rows():
         part = check.parts[place]
+        if part.of_field and part not in listed:
+            continue
         is_invented = part.kind == "invented_fields"
         yield FieldSummary(
             system=name,
@@ -164,6 +189,21 @@ def _field_summaries(check: CheckParts, ids: pl.Series) -> Iterator[FieldSummary
         )
 
 
+def _values_to_list(check: CheckParts, means: pl.DataFrame) -> list[Part]:
+    """Choose the values that their field's accuracy hides. All of them would flood the tables."""
+    rows = [
+        (check.parts[place], system, mean) for place, system, mean in means["part", "system", "score"].rows()
+    ]
+    of_fields = {(part.name, system): mean for part, system, mean in rows if part.kind == "fields"}
+    gaps = [
+        (of_fields.get((part.of_field, system), 0) - mean, part)
+        for part, system, mean in rows
+        if part.of_field
+    ]
+    worst_first = sorted(gaps, key=lambda each: (-each[0], each[1].name))
+    return list(dict.fromkeys(part for gap, part in worst_first if gap >= _FAR_WORSE))[:_MOST_VALUES]
+
+
 def class_summaries(check: CheckParts, ids: pl.Series, system: str, alpha: float) -> Iterator[ClassSummary]:
     """Yield the system's figures, if it has any. Each case counts once, however many trials it has."""
     rows = check.answers.filter(system=system).drop_nulls("score")
@@ -174,7 +214,7 @@ def class_summaries(check: CheckParts, ids: pl.Series, system: str, alpha: float
     expected, given, weights, units = (
         rows[name].to_numpy() for name in ("expected", "given", "weight", "unit")
     )
-    answers = Answers(expected, given, weights, units, len(check.classes))
+    answers = Answers(expected, given, weights, units, len(check.named_classes))
     right, cases, said = answers.sums()
     shares = share(right, said), share(right, cases), share(2 * right, cases + said)
     figures = np.stack([cases, *shares], axis=1).round(10).tolist()
@@ -191,13 +231,15 @@ def class_summaries(check: CheckParts, ids: pl.Series, system: str, alpha: float
         no_class=round(float(weights[given < 0].sum()), 10),
         by_class=tuple(
             ClassFigures(name=name, n=round(size), precision=precision, recall=recall, f1=f1)
-            for name, (size, precision, recall, f1), times in zip(check.classes, figures, said, strict=True)
+            for name, (size, precision, recall, f1), times in zip(
+                check.named_classes, figures, said, strict=True
+            )
             if size or times
         ),
         confusion=tuple(
             ConfusionCell(
                 expected=check.classes[wanted],
-                given=None if answer < 0 else check.classes[answer],
+                given=None if answer < 0 else check.named_classes[answer],
                 count=count,
                 cases=tuple(ids[case] for case in own),
             )

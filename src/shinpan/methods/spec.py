@@ -10,6 +10,8 @@ from msgspec import Struct
 from shinpan.calls import Cause, Reply, Request
 from shinpan.cases import Case
 from shinpan.judgments import Item, Judgment, Kind
+from shinpan.methods.classes import Classes
+from shinpan.methods.fields import GuardedValues
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Check, Criterion, ErrorSettings
 from shinpan.text import Language, Text
@@ -37,6 +39,12 @@ class JudgingSettings:
     seed: int
     text_only: bool
     function_versions: Mapping[str, str] = field(default_factory=dict)  # by criterion, of its `python` check
+    # By criterion, and from all the suite's cases, so that no limit changes what one of them is held to.
+    classes: Mapping[str, Classes] = field(default_factory=dict)
+    guarded_values: Mapping[str, GuardedValues] = field(default_factory=dict)
+    forbidding_items: Mapping[str, tuple[Check, ...]] = field(
+        default_factory=dict
+    )  # by case, its checklists'
     # Given a case's requests with the systems as listed and as drawn, whether the first were paid for.
     keeps_listed_order: Callable[[Sequence[Request], Sequence[Request]], bool] = lambda listed, drawn: False
 

@@ -22,6 +22,7 @@ from shinpan.execution.budget import has_price
 from shinpan.execution.calls import check_execution
 from shinpan.messages import message
 from shinpan.methods.checks import MAX_ROUGE_WORDS, check_problems, tool_call_problems
+from shinpan.methods.expected import unjudged_parts, with_expected
 from shinpan.methods.prompting import is_free_form, try_prompt
 from shinpan.methods.registry import METHODS, items_of, methods_for, needs_a_judge, specs_in_use
 from shinpan.methods.spec import JudgingSettings
@@ -108,8 +109,10 @@ def check_suite(suite: Suite) -> None:
         _plan_of_last_outputs(suite, None, empty, None, labelled=False)
 
 
-def plan_of(suite: Suite, cases: Sequence[Case] = (), store: FilePath | None = None) -> Plan:
-    """Return the suite's settings for these cases. Nothing is read or checked."""
+def plan_of(
+    suite: Suite, cases: Sequence[Case] = (), store: FilePath | None = None, among: Sequence[Case] = ()
+) -> Plan:
+    """Return the suite's settings for these cases, which may be `among` more. Nothing is read or checked."""
     keys = {
         each.name: getattr(suite, each.name) for each in fields(JudgingSettings) if hasattr(suite, each.name)
     }
@@ -118,7 +121,7 @@ def plan_of(suite: Suite, cases: Sequence[Case] = (), store: FilePath | None = N
         name=suite.name,
         cases=tuple(cases),
         judges=suite.judges,
-        judging=JudgingSettings(**keys),
+        judging=with_expected(JudgingSettings(**keys), among or cases),
         rules=suite.part(Rules),
         execution=suite.part(ExecutionSettings),
         store=store_path(suite, store),
@@ -207,8 +210,9 @@ def _checked_plan(sides: Sides, store: Path | None, limit: int | None) -> tuple[
     suite, live, read = sides.suite, sides.live, sides.read
     groups = {} if "group" in suite.columns else merged_groups(read.cases, partial(_given, suite, read, live))
     cases = with_groups(read.cases if suite.paired else _in_turns(read.cases), groups)
+    every_case = _with_unsampled(sides, cases)
     plan, functions, systems = (
-        plan_of(suite, cases[:limit], store),
+        plan_of(suite, cases[:limit], store, every_case),
         _check_functions(suite),
         systems_of(cases),
     )
@@ -232,7 +236,7 @@ def _checked_plan(sides: Sides, store: Path | None, limit: int | None) -> tuple[
         unshared=sides.unshared,
         unapplied=sides.unapplied,
         left_out=read.left_out + len(beyond),
-        item_rules=_item_rules(suite, read),
+        item_rules=_item_rules(suite, every_case),
         must_pass_left_out=read.must_pass_left_out + sum(case.must_pass for case in beyond),
     )
     _check_systems(plan, systems, is_run=live is not None)
@@ -243,6 +247,7 @@ def _checked_plan(sides: Sides, store: Path | None, limit: int | None) -> tuple[
         *([message("runs.new_at_the_ref", ref=suite.against)] if is_new else []),
         *read.warnings,
         *groups_note(groups),
+        *unjudged_parts(plan.judging, plan.cases, every_case),
         *check_methods(suite, plan, [with_stand_ins(case, live) for case in plan.cases]),
         *same_family_warnings({judge.name: judge.model for judge in plan.judges}, plan.system_models),
         *same_requests_warnings(plan.judges, plan.judging),
@@ -252,10 +257,19 @@ def _checked_plan(sides: Sides, store: Path | None, limit: int | None) -> tuple[
     return replace(plan, warnings=warnings, rules=rules), cases
 
 
-def _item_rules(suite: Suite, read: CasesRead) -> tuple[str, ...]:
-    """Return the checklists that have a `must_pass` item in any case, even one that `sample` left out."""
-    is_a_part = suite.items_columns and suite.sample and read.left_out
-    cases = load_cases(suite.changed(sample=None), suite.measures).cases if is_a_part else read.cases
+def _with_unsampled(sides: Sides, cases: Sequence[Case]) -> Sequence[Case]:
+    """Return the cases that `sample` left out too, where classes, fields or rules come from them all."""
+    suite = sides.source or sides.suite
+    has_parts = any(each.check and (each.check.label or each.check.fields) for each in suite.criteria)
+    if not ((has_parts or suite.items_columns) and suite.sample and sides.read.left_out):
+        return cases
+    ids = {case.id for case in cases}
+    others = load_cases(suite.changed(sample=None), suite.measures).cases
+    return [*cases, *(case for case in others if case.id not in ids)]
+
+
+def _item_rules(suite: Suite, cases: Sequence[Case]) -> tuple[str, ...]:
+    """Return the checklists that have a `must_pass` item in any case."""
     return tuple(
         criterion.name
         for criterion in suite.criteria
