@@ -373,7 +373,6 @@ class GuardOutcome(Struct, frozen=True, kw_only=True):
     decision: Decision
     criterion: str | None
     task: str | None
-    item: str | None = None  # of a checklist
     kind: Literal["score", "verdict"]
     n: int
     estimate: float | None  # as a comparison's; for what is counted in outputs, the rise in that
@@ -381,7 +380,7 @@ class GuardOutcome(Struct, frozen=True, kw_only=True):
     scale: Interval
     before: float | None = None  # for what is counted in outputs, the baseline's share or mean count
     after: float | None = None
-    part: str | None = None  # the field or the class, whose accuracy or recall `before` and `after` are
+    part: str | None = None  # the field, the class or the checklist's item that `before` and `after` are of
 
 
 OTHER_FIELDS = "*"  # the invented fields that are too rare for figures of their own

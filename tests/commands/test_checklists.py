@@ -76,7 +76,7 @@ def test_a_loss_names_its_items_in_every_report(language, judge_server, tmp_path
     lost = [(each["text"], each["lost"], each["cases"][0]) for each in result["lost_items"]]
     assert lost == [("Says rude", 30, "c000"), ("Says c", 10, "c030")]
     assert result["worst_cases"][0]["reason"].partition(": ")[2] == "Says rude"  # both miss "Says b"
-    assert [each["item"] for each in result["guards"] if each["item"]] == ["Says rude", "Says c"]
+    assert [each["part"] for each in result["guards"] if each["part"]] == ["Says rude", "Says c"]
     title = {"en": "Items lost most often", "ja": "落とすことが多かった項目"}[language]
     for text in (ran.out, *((tmp_path / "out" / name).read_text() for name in ("summary.md", "report.html"))):
         assert title in text and "30/40" in text

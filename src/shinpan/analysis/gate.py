@@ -169,11 +169,7 @@ def _fired_guards(candidate: Candidate) -> list[Test]:
         # Outputs that instruct the judge count only if a pass rests on them.
         if test.kind != FLAGGED or _decision_of(_without_flagged_scores(candidate)) != "pass":
             values = test.values()
-            subject = (
-                values.get("criterion", test.sample.quantity.key),
-                values.get("part"),
-                values.get("item"),
-            )
+            subject = values.get("criterion", test.sample.quantity.key), values.get("part")
             fired.setdefault((test.kind, subject, test.sample.task), test)
     return list(fired.values())
 

@@ -68,7 +68,6 @@ def outcome_of_guard(test: Test) -> GuardOutcome:
         decision=test.decision,
         criterion=str(criterion) if criterion else None,
         task=sample.task,
-        item=str(values["whole_item"]) if "whole_item" in values else None,
         kind=quantity.kind,
         n=sample.n,
         estimate=None if is_floor else quantity.estimate_of(gain.estimate),
@@ -433,8 +432,8 @@ def _about_item(sample: Sample, checklist: Quantity, text: str, inputs: GateInpu
     return _about_incidents(sample, inputs) | {
         "criterion": checklist.criterion,
         "on": on(checklist),
-        "item": short(text),
-        "whole_item": text,
+        "part": text,
+        "excerpt": short(text),
         "ids": listed(inputs.ids.gather(lost).to_list() or [""]),
     }
 

@@ -120,8 +120,7 @@ def _guard_rows(result: Result, say: Words) -> Iterator[Row]:
         if each.guard == "verdict":
             continue  # it is its criterion's own row
         names = {"criterion": say.criterion(each.criterion or ""), "task": each.task or "-"}
-        names["part"] = classes.part_name(each.part or "", say)
-        names["item"] = one_line(each.item or "", 60)
+        names["part"] = one_line(classes.part_name(each.part or "", say), 60)
         if each.after is not None:
             style = percent if each.scale[1] == 1 else score_style(each.scale)
             figures = numerals(style, before=each.before, after=each.after)
