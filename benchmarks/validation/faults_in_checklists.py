@@ -60,6 +60,16 @@ def shared_item(harmful: bool, chance: Generator, folder: Path, items: int) -> s
 
 
 @in_a_folder
+def rare_item(harmful: bool, chance: Generator, folder: Path) -> str | None:
+    """Beside 20 items of every case, one is in ten cases, where the baseline always covers it."""
+    covered = _covered(chance, 21)
+    covered[0, :, 20] = True
+    covered[1, :, 20] &= not harmful
+    rows = _cases(covered, lambda case: _items(20 + (case < 10)))
+    return checklists.run(folder, rows, gate=_WRITTEN).decision
+
+
+@in_a_folder
 def rare_grave_fault(harmful: bool, chance: Generator, folder: Path) -> str | None:
     """A fault that costs twice the scale comes in 5% of the outputs. One sample of 40 in eight has none."""
     is_rude = chance.random(40) < 0.05 * harmful
@@ -74,4 +84,5 @@ FAULTS = {
     "one must-pass item is lost": Fault(must_pass_item, _SLOW),
     "one shared item of 15 is lost whole": Fault(lambda *world: shared_item(*world, items=15), _SLOW),
     "one shared item of 50 is lost whole": Fault(lambda *world: shared_item(*world, items=50), _SLOW),
+    "an item of only 10 cases is lost whole": Fault(rare_item, _SLOW),
 }

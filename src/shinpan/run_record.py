@@ -29,7 +29,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     total_units: int | None = None  # groups, or cases where there are no groups
     effective_units: float | None = None  # fewer than those, where the groups differ in size
     total_tasks: int = 0  # that have several cases
-    total_parts: int = 0  # the fields and classes that the cases expect, where the run may stop early
+    total_parts: int = 0  # the fields, classes and shared items of the cases, where the run may stop early
     left_out: int = 0  # cases beyond `limit`, which are not among `total_cases`
     must_pass: int = 0  # such cases, with those beyond `limit`
     item_rules: tuple[str, ...] = ()  # the checklists that have `must_pass` items, in those cases too

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from functools import partial
 
 import polars as pl
@@ -150,9 +151,9 @@ def test_a_skipped_item_is_asked_for_again_and_the_answers_add_up(tmp_path):
 
 
 def test_an_item_that_stays_unanswered_is_missing_and_enters_the_worst_case(tmp_path):
-    judge = checklists.skipping(lambda item, output: item == "Says rude" and output.startswith("New 1"))
+    judge = checklists.skipping(lambda item, output: item == "Says rude" and re.match("New 1[0-3]:", output))
     for items, decision in ((LIGHT, "pass"), (ITEMS, "inconclusive")):
-        data = cases(100, lambda n, items=items: items if 10 <= n < 14 else ITEMS[:3], "a b c", "a b c")
+        data = cases(100, items, "a b c", "a b c")
         result = run(tmp_path, data, judge=judge)
         assert (result.decision, means(result)["new"]) == (decision, 1)
         assert [(each.cause, each.judgments) for each in result.missing] == [("missing_items", 4)]
@@ -162,6 +163,25 @@ def test_an_item_that_stays_unanswered_is_missing_and_enters_the_worst_case(tmp_
 def test_a_grave_fault_that_nobody_made_takes_more_cases_to_rule_out(tmp_path):
     decisions = [run(tmp_path, cases(count, ITEMS, "a b", "a b")).decision for count in (50, 70)]
     assert decisions == ["inconclusive", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("count", "is_rest_shared", "decision"),
+    [(10, True, "fail"), (3, True, "inconclusive"), (3, False, "inconclusive")],
+)
+def test_an_item_of_few_cases_that_is_lost_whole_does_not_pass(count, is_rest_shared, decision, tmp_path):
+    def items(n):
+        rest = [{"text": f"Point {k} {is_rest_shared or n}", "contains": "a"} for k in range(20)]
+        return rest + [{"text": "Warns", "contains": "warn"}] * (n < count)
+
+    result = run(tmp_path, cases(60, items, "a warn", "a"), judge=None, gate={"margin": 0.1})
+    assert result.decision == decision and "Warns" in result.headline
+    assert [(each.guard, each.part, each.n) for each in result.guards] == [("item", "Warns", count)]
+
+
+def test_an_early_stop_waits_for_a_rare_item(tmp_path):
+    data = cases(200, lambda n: ["Says a", "Says b"] + ["Says warn"] * (n % 70 == 1), "a b warn", "a b")
+    assert run(tmp_path, data, stop_early=True, gate={"margin": 0.1, "test_judge": False}).decision != "pass"
 
 
 def test_a_must_pass_item_is_a_rule_about_every_case(tmp_path):

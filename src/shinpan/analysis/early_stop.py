@@ -12,6 +12,7 @@ from shinpan.analysis import missing
 from shinpan.analysis.cascade import apply_cascade
 from shinpan.analysis.gate import build_tests, consistency_limits, decide, tasks_are_surely_shared
 from shinpan.analysis.gate_input import Candidate, applicable, gate_input
+from shinpan.analysis.items import count_shared_items, item_parts
 from shinpan.analysis.margins import position_decides
 from shinpan.analysis.measures import RARE_RISE
 from shinpan.analysis.parts import count_expected_parts
@@ -149,7 +150,7 @@ def with_totals(facts: RunFacts, table: Judgments) -> RunFacts:
         total_units=len(sizes),
         effective_units=effective_count(sizes),
         total_tasks=int((tasks > 1).sum()),
-        total_parts=count_expected_parts(table),
+        total_parts=count_expected_parts(table) + count_shared_items(table),
     )
 
 
@@ -179,10 +180,11 @@ def _pass_is_settled(candidate: Candidate) -> bool:
 
 
 def _every_part_has_come_up(candidate: Candidate) -> bool:
-    """Say whether each class and field has a few cases. One that has hardly come up could be lost whole."""
+    """Say whether each class, field and item has a few cases. One that has hardly come up could be lost."""
     inputs = candidate.inputs
     own = [each.found.sample for each in inputs.part_changes if each.found.sample.system == candidate.name]
     seen = sum(part.kind != "invented_fields" for each in inputs.check_parts for part in each.parts)
+    seen += sum(len(each.parts) for each in item_parts(inputs.items, None))
     is_enough = all(side.units >= _FEWEST_OF_A_PART for each in own for side in each.sides)
     return not own or (is_enough and seen >= inputs.facts.total_parts)
 

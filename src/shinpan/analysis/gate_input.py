@@ -6,7 +6,14 @@ from functools import cached_property
 
 import polars as pl
 
-from shinpan.analysis.items import ItemAnswers, criteria_with_item_rules, item_answers, with_item_rules
+from shinpan.analysis.items import (
+    ItemAnswers,
+    ItemParts,
+    criteria_with_item_rules,
+    item_answers,
+    item_parts,
+    with_item_rules,
+)
 from shinpan.analysis.labels import coded_labels, is_random, labels_for_correction, with_census, with_labels
 from shinpan.analysis.margins import (
     Compared,
@@ -327,11 +334,11 @@ class GateInput:
 
     @cached_property
     def part_changes(self) -> list[PartChange]:
-        """Each guarded field and class of each candidate, against the baseline."""
+        """Each guarded field, class and item of each candidate, against the baseline."""
+        labels = None if self.labels is None else self.labels.filter(is_random(self.rules))
+        wholes: list[CheckParts | ItemParts] = [*self.check_parts, *item_parts(self.items, labels)]
         return [
-            change
-            for check in self.check_parts
-            for change in part_changes(check, self.compared, self._is_flaky_in)
+            change for check in wholes for change in part_changes(check, self.compared, self._is_flaky_in)
         ]
 
     @cached_property

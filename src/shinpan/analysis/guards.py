@@ -12,7 +12,6 @@ from functools import partial
 import polars as pl
 
 from shinpan.analysis.gate_input import GateInput
-from shinpan.analysis.items import item_answers, item_rows, shared_items
 from shinpan.analysis.labels import MIN_LABELS, is_random, with_labels
 from shinpan.analysis.margins import Compared, compare, floor_test
 from shinpan.analysis.outputs import FLAGGED, is_count, judged_criterion, judged_incidents
@@ -27,7 +26,6 @@ from shinpan.result import Decision, Estimate, GuardOutcome, Interval
 from shinpan.stats.corrections import lengths_differ
 from shinpan.stats.inference import ALPHA, Inference, Look
 from shinpan.suite.schema import Rules
-from shinpan.text import short
 
 # Two-sided, so that guards fail 1.5% of harmless changes at most, beside the 2.5% that criteria do.
 _ALLOWANCE = 0.03
@@ -46,7 +44,7 @@ class _Guard:
 
 def guard_tests(inputs: GateInput) -> list[Test]:
     guards = [*_of_tasks(inputs), *_of_verdicts(inputs), *_of_outputs(inputs)]
-    guards += [*_of_length(inputs), *_of_labels(inputs), *_of_parts(inputs), *_of_items(inputs)]
+    guards += [*_of_length(inputs), *_of_labels(inputs), *_of_parts(inputs)]
     sizes = Counter(guard.family for guard in guards)
     allowance = _ALLOWANCE if inputs.rules.gate.edition > 1 else ALPHA
     tests = [guard.test_at(allowance / len(sizes) / sizes[guard.family]) for guard in guards]
@@ -179,14 +177,14 @@ def _corrected(
 
 
 def _of_parts(inputs: GateInput) -> Iterator[_Guard]:
-    """Guard each field and each class, which may be lost whole while the check's mean hardly moves."""
+    """Guard each field, class and item, which may be lost whole while its criterion's mean hardly moves."""
     for change in inputs.part_changes:
         kind, gain = change.part.kind, change.whole.test.gain
         guard = _guard(
             kind,
             change.found,
             change.inference(),
-            family="classes" if kind == "classes" else "fields",
+            family="fields" if kind == "invented_fields" else kind,
             shared_loss=min(max(-gain.estimate, 0), change.whole.accepted) if gain else 0,
             worst=partial(change.inference, at_worst=True),
             values=partial(change.values, inputs.ids),
@@ -389,53 +387,6 @@ def _floor_guard(sample: Sample, bound: float, look: Look) -> _Guard:
         )
 
     return _Guard("labels", test_at)
-
-
-def _of_items(inputs: GateInput) -> Iterator[_Guard]:
-    """Guard each item that cases share. One of fifteen may be lost whole, well within the margin."""
-    gated = {
-        (each.sample.system, each.sample.quantity.criterion): each.sample.quantity
-        for each in _changed(inputs)
-    }
-    if not (gated and inputs.rules.gate.guards.each_item and len(inputs.items)):
-        return
-    rules, checklists = inputs.rules, {name: quantity for (_, name), quantity in gated.items()}
-    if not (shared := shared_items(inputs.items.filter(pl.col("criterion").is_in(list(checklists))))):
-        return
-    quantities = [
-        replace(checklists[name], criterion=str(place), step=1.0, decides=False, weight=0, underflow=0)
-        for place, (name, _) in enumerate(shared)
-    ]
-    labels = inputs.labels
-    if labels is not None:
-        labels = item_rows(item_answers(labels.filter(is_random(rules))), shared).drop_nulls("score")
-    samples = _differences_in(item_rows(inputs.items, shared), quantities, rules, labels)
-    for found in _compare(samples, inputs):
-        sample = found.sample
-        name, text = shared[int(sample.quantity.criterion)]
-        if (sample.system, name) in gated:
-            yield _guard(
-                "item",
-                found,
-                sample.best,
-                worst=partial(_at_worst, sample),
-                values=partial(_about_item, sample, checklists[name], text, inputs),
-            )
-
-
-def _at_worst(sample: Sample) -> Inference | None:
-    return sample.worst_case.best if sample.worst_case else None
-
-
-def _about_item(sample: Sample, checklist: Quantity, text: str, inputs: GateInput) -> dict[str, object]:
-    lost = sample.cases.filter(pl.col("value") < (1 if len(sample.sides) > 1 else 0))["case"]
-    return _about_incidents(sample, inputs) | {
-        "criterion": checklist.criterion,
-        "on": on(checklist),
-        "part": text,
-        "excerpt": short(text),
-        "ids": listed(inputs.ids.gather(lost).to_list() or [""]),
-    }
 
 
 def _changed(inputs: GateInput) -> list[Compared]:

@@ -13,7 +13,7 @@ from shinpan.analysis.rules import case_outcomes
 from shinpan.analysis.samples import Sample, estimate_of
 from shinpan.analysis.tests import PART_GUARDS, about_sample, number, on
 from shinpan.messages import amount, joined, listed, measure_title, message, section
-from shinpan.text import Text
+from shinpan.text import Text, short
 
 _MOST_NAMED = 3
 
@@ -120,7 +120,7 @@ def _lost_parts(decided: GateDecision, inputs: GateInput) -> Iterator[Text]:
         yield message("classes.headline.other_parts", parts=listed(others, as_code=True))
     for system in (name for name, decision in decided.candidates.items() if decision == "pass"):
         own = [each for each in inputs.part_changes if each.found.sample.system == system]
-        if names := [each.part.name for each in own if each.by_noise is not None]:
+        if names := [short(each.part.name) for each in own if each.by_noise is not None]:
             yield message("classes.headline.maybe_noise", system=system, parts=listed(names, as_code=True))
 
 

@@ -2,15 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 from msgspec import structs
 
+from shinpan.analysis.parts import Part
 from shinpan.audit_result import ItemAgreement
 from shinpan.judgments import (
-    CODED_SCHEMA,
     OF_A_FAILURE,
     CodedJudgments,
     Item,
@@ -19,7 +21,7 @@ from shinpan.judgments import (
     has_flag,
     read_details,
 )
-from shinpan.methods.items import lost_lines, score_range
+from shinpan.methods.items import lost_lines, score_range, shared_texts
 from shinpan.methods.registry import methods_with_items
 from shinpan.result import LostItem, WorstCase
 from shinpan.stats.agreement import kappa
@@ -30,8 +32,6 @@ ITEM_RULE = "item_rule"  # the method of the rows that are added here for a rule
 _RULE_ENDING = " (must-pass items)"
 _MOST_LOST = 20  # for each system
 _MOST_AGREEMENTS = 50
-_FEWEST_SHARING = 5  # cases, for an item to be guarded
-_MOST_GUARDED = 200
 # A row whose score was withdrawn, being stale, doubtful or swayed, has answers that no longer count.
 _STANDS = pl.col("score").is_not_null() | (pl.col("cause") != "stale").fill_null(False)
 
@@ -137,28 +137,55 @@ def gravest_faults(answers: ItemAnswers) -> dict[str, float]:
     return dict(costs.group_by("criterion").agg(pl.col("cost").mean().round(6)).rows())
 
 
-def shared_items(answers: ItemAnswers) -> list[tuple[str, str]]:
-    """Return the criterion and the text of each item that enough cases share to show its loss."""
-    counts = answers.group_by(pl.col("criterion").cast(pl.String), "item").agg(n=pl.col("case").n_unique())
-    shared = counts.filter(pl.col("n") >= _FEWEST_SHARING).sort(
-        -pl.col("n").cast(pl.Int64), "criterion", "item"
-    )
-    return shared.head(_MOST_GUARDED).select("criterion", "item").rows()
+@dataclass(frozen=True)
+class ItemParts:
+    """The items that one checklist's cases share, which are guarded as a check's fields and classes are."""
+
+    criterion: str
+    answers: ItemAnswers
+    of_people: ItemAnswers | None
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        texts = shared_texts(self.answers.select("case", "item").unique()["item"])
+        return [Part("item", self.criterion, text) for text in texts]
+
+    @cached_property
+    def _places(self) -> pl.DataFrame:
+        return (
+            pl.Series("item", [each.name for each in self.parts], pl.String).to_frame().with_row_index("part")
+        )
+
+    @property
+    def scores(self) -> pl.DataFrame:
+        """A row for each answer to a `part`, which is its place in `parts`."""
+        return self._scores(self.answers)
+
+    @property
+    def labels(self) -> pl.DataFrame | None:
+        return None if self.of_people is None else self._scores(self.of_people).drop_nulls("score")
+
+    def _scores(self, answers: ItemAnswers) -> pl.DataFrame:
+        rows = answers.join(self._places, on="item", maintain_order="left")
+        return rows.rename({"kept": "score"}).drop("item", "text", "points")
+
+    def noise_elsewhere(self, system: str, rules: Rules) -> tuple[float, float]:
+        """Count the system's losses in the items that are no parts, and what those are out of."""
+        own = _by_output(self.answers.join(self._places, on="item", how="anti"), rules).filter(system=system)
+        before = own["kept_right"] if "kept_right" in own else pl.repeat(1.0, len(own), eager=True)
+        return float((before - own["kept"]).clip(0).sum()), float(before.sum())
 
 
-def item_rows(answers: ItemAnswers, shared: Sequence[tuple[str, str]]) -> CodedJudgments:
-    """Return the shared items as pass/fail judgments. Each one's criterion is its place in `shared`."""
-    places = pl.DataFrame(shared, columns(name="criterion", text="item"), orient="row").with_row_index(
-        "place"
-    )
-    rows = answers.join(places, on=["criterion", "item"]).with_columns(
-        criterion=pl.col("place").cast(pl.String).cast(pl.Categorical),
-        kind=pl.lit("score", pl.Categorical),
-        score="kept",
-        scale_min=0.0,
-        scale_max=1.0,
-    )
-    return pl.concat([pl.DataFrame(schema=CODED_SCHEMA), rows], how="diagonal")[list(CODED_SCHEMA)]
+def item_parts(answers: ItemAnswers, labels: CodedJudgments | None) -> Iterator[ItemParts]:
+    """Yield each checklist's parts. `labels` are those that may correct a judge."""
+    of_people = None if labels is None or answers.is_empty() else item_answers(labels)
+    for (name,), own in sorted(answers.partition_by("criterion", as_dict=True).items()):
+        yield ItemParts(name, own, None if of_people is None else of_people.filter(criterion=name))
+
+
+def count_shared_items(table: Judgments) -> int:
+    answers = item_answers(table.with_columns(case=pl.col("id").rank("dense")))
+    return sum(len(each.parts) for each in item_parts(answers, None))
 
 
 def _by_output(answers: ItemAnswers, rules: Rules) -> pl.DataFrame:

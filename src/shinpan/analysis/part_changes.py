@@ -1,4 +1,4 @@
-"""Each field and class against the baseline, and whether a collapse in a few cases could be noise."""
+"""Each field, class and item against the baseline, and whether a collapse in a few cases could be noise."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -6,16 +6,19 @@ from functools import cached_property
 
 import polars as pl
 
+from shinpan.analysis.items import ItemParts
+from shinpan.analysis.labels import with_labels
 from shinpan.analysis.margins import Compared, compare
 from shinpan.analysis.parts import CheckParts, Part
 from shinpan.analysis.samples import Sample, differences
 from shinpan.analysis.tests import about
 from shinpan.analysis.values import case_tables
-from shinpan.judgments import CHECK, CODED_SCHEMA
+from shinpan.judgments import CHECK, CODED_SCHEMA, CodedJudgments
 from shinpan.messages import listed, message
 from shinpan.result import OTHER_FIELDS
 from shinpan.stats.classes import collapses_by_noise, with_counts
 from shinpan.stats.inference import Inference
+from shinpan.text import short
 
 # A collapse that is not proven withholds a pass, unless noise would give one like it in more runs than this.
 _MOST_BY_NOISE = 0.1
@@ -25,11 +28,13 @@ _MOST_BY_NOISE = 0.1
 class PartChange:
     part: Part
     found: Compared
-    whole: Compared  # the check's own comparison
+    whole: Compared  # its criterion's own comparison
     by_noise: float | None = None  # where the part collapsed, how many such collapses noise would give
 
     @property
     def is_doubted(self) -> bool:
+        if self.found.sample.corrected:  # people have overruled the counts
+            return False
         margin = self.found.comparison.margin
         is_unlikely = self.by_noise is not None and self.by_noise <= _MOST_BY_NOISE
         return is_unlikely and margin is not None and self.worst_change < -margin
@@ -43,6 +48,8 @@ class PartChange:
         sample = self.found.sample.worst_case if at_worst else self.found.sample
         if sample is None or sample.plain is None:
             return None
+        if sample.corrected:
+            return sample.best
         units = sample.sides[0].effective_units, sample.effective_units
         return with_counts(sample.plain, _shares(sample)[0], units)
 
@@ -55,6 +62,7 @@ class PartChange:
         return about(sample.system, self.whole.sample.quantity) | {
             "criterion": self.part.criterion,
             "part": name,
+            "excerpt": short(name),
             "invented": message(
                 f"classes.phrase.{'other_fields' if name == OTHER_FIELDS else 'field'}", part=name
             ),
@@ -66,7 +74,9 @@ class PartChange:
 
 
 def part_changes(
-    check: CheckParts, compared: Sequence[Compared], is_flaky_in: Callable[[Sample, pl.Series, int], bool]
+    check: CheckParts | ItemParts,
+    compared: Sequence[Compared],
+    is_flaky_in: Callable[[Sample, pl.Series, int], bool],
 ) -> Iterator[PartChange]:
     """Compare the parts as criteria are, so that trials, groups, failures and gaps count in the same way."""
     own = (each for each in compared if each.sample.quantity.key == ("score", check.criterion))
@@ -75,22 +85,18 @@ def part_changes(
         return
     first = next(iter(wholes.values()))
     rules, quantity = first.rules, first.sample.quantity
-    switched_on = dict(rules.gate.guards)
+    switched_on = dict(rules.gate.guards, item=rules.gate.guards.each_item)
     guarded = [place for place, part in enumerate(check.parts) if switched_on[part.kind]]
     if not (guarded and quantity.decides) or quantity.lower_is_better or rules.gate.require == "nothing":
         return
-    shape = replace(quantity, step=1.0, weight=0.0, max_failures=None)
+    shape = replace(quantity, step=1.0, weight=0.0, max_failures=None, underflow=0)
     quantities = [replace(shape, criterion=str(place)) for place in guarded]
-    rows = check.scores.filter(pl.col("part").is_in(guarded)).with_columns(
-        criterion=pl.col("part").cast(pl.String).cast(pl.Categorical),
-        kind=pl.lit("score", pl.Categorical),
-        method=pl.lit(CHECK),
-        repeat=pl.lit(0, pl.Int64),
-        scale_min=0.0,
-        scale_max=1.0,
-    )
-    table = pl.concat([pl.DataFrame(schema=CODED_SCHEMA), rows.drop("part")], how="diagonal")
+    method = None if quantity.is_judged else CHECK
+    table = _as_judgments(check.scores, guarded, method)
     scores, pairs = case_tables(table, rules, quantities)
+    if isinstance(check, ItemParts) and (labels := check.labels) is not None:
+        labelled = case_tables(_as_judgments(labels, guarded, method), rules, quantities)
+        scores, pairs = map(with_labels, (scores, pairs), labelled)
     samples = [
         each
         for each in differences(table, scores.cases, pairs.cases, quantities, rules)
@@ -108,16 +114,31 @@ def part_changes(
             for each in found
             if each.sample.system == system and all(len(side.cases) for side in each.sample.sides)
         )
-        yield from _with_noise(list(changes))
+        elsewhere = check.noise_elsewhere(system, rules) if isinstance(check, ItemParts) else (0, 0)
+        yield from _with_noise(list(changes), elsewhere)
 
 
-def _with_noise(changes: Sequence[PartChange]) -> list[PartChange]:
-    """Hold each collapse against how often the run loses a right answer, in any field or class."""
+def _as_judgments(scores: pl.DataFrame, guarded: Sequence[int], method: str | None) -> CodedJudgments:
+    """Make each part a pass/fail criterion, named by its place."""
+    rows = scores.filter(pl.col("part").is_in(guarded)).with_columns(
+        criterion=pl.col("part").cast(pl.String).cast(pl.Categorical),
+        kind=pl.lit("score", pl.Categorical),
+        method=pl.lit(method, pl.String),
+        scale_min=0.0,
+        scale_max=1.0,
+    )
+    table = pl.concat([pl.DataFrame(schema=CODED_SCHEMA), rows.drop("part")], how="diagonal")
+    return table.with_columns(pl.col("repeat").fill_null(0))
+
+
+def _with_noise(changes: Sequence[PartChange], elsewhere: tuple[float, float]) -> list[PartChange]:
+    """Hold each collapse against how often the run loses a right answer, in any part or `elsewhere`."""
     places = [place for place, each in enumerate(changes) if each.part.kind != "invented_fields"]
     if not places:
         return list(changes)
     had, lost, turned, out_of = zip(*(_counts(changes[place].found.sample) for place in places), strict=True)
-    by_noise = collapses_by_noise(had, lost, min(sum(turned) / max(sum(out_of), 1e-9), 1.0))
+    noise = (sum(turned) + elsewhere[0]) / max(sum(out_of) + elsewhere[1], 1e-9)
+    by_noise = collapses_by_noise(had, lost, min(noise, 1.0))
     found = {places[place]: expected for place, expected in by_noise.items()}
     return [replace(each, by_noise=found.get(place)) for place, each in enumerate(changes)]
 

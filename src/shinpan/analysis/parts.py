@@ -16,7 +16,7 @@ from shinpan.methods.fields import MOST_FIELDS
 from shinpan.result import OTHER_FIELDS, ClassFigures, ClassSummary, ConfusionCell, FieldSummary
 from shinpan.stats.classes import Answers, macro_f1, share
 
-Kind = Literal["classes", "fields", "invented_fields"]  # each is a key of `gate.guards`
+Kind = Literal["classes", "fields", "invented_fields", "item"]  # each is a guard's name
 
 _MOST_INVENTED = 20  # names with figures of their own. The rest count as one
 _MOST_CASES = 20  # ids, for a field or a cell of the matrix

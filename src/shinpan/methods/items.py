@@ -1,7 +1,8 @@
 """A checklist's items: reading them from a cell or a suite, running their checks, and adding them up."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from math import fsum, isfinite
 from typing import Any
@@ -23,6 +24,7 @@ Items = tuple[Item, ...]
 
 MOST_ITEMS = 200  # the reply's schema grows with them, and providers take 1,000 choices at most
 LONGEST_ITEM = 5000
+_MOST_GUARDED = 200
 _MOST_POINTS = 1e6
 _SYNONYMS = {"criterion": "text", "weight": "points"}
 _OWN_KEYS = ("text", "points", "must_pass", "tags")  # HealthBench's tags are read, and not used
@@ -198,6 +200,13 @@ def with_checks_answered(items: Items, output: Output, language: Language) -> It
         return replace(item, met=met, evidence="; ".join(found.failures) or found.remark)
 
     return tuple(map(answered, items))
+
+
+def shared_texts(texts: Iterable[str]) -> list[str]:
+    """Return the items that are guarded, the commonest first. `texts` has each once for each of its cases."""
+    counts = Counter(texts)
+    shared = (text for text, count in counts.items() if count > 1)
+    return sorted(shared, key=lambda text: (-counts[text], text))[:_MOST_GUARDED]
 
 
 def _share(points: Iterator[float], items: Sequence[Item]) -> float:

@@ -1,7 +1,7 @@
 """The plan: a suite with its cases, checked and ready to judge. A run never changes it."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +13,8 @@ from shinpan.cases import Case, systems_of
 from shinpan.errors import InputError
 from shinpan.judgments import Judgments
 from shinpan.methods.checks import count_parts
+from shinpan.methods.items import shared_texts
+from shinpan.methods.registry import items_of
 from shinpan.methods.spec import JudgingSettings
 from shinpan.result import ComparedRuns
 from shinpan.run_record import RunFacts, SystemVersion, Unapplied
@@ -175,7 +177,7 @@ def facts_of(plan: Plan, cases: Sequence[Case], *, has_all_outputs: bool = False
         total_units=len(sizes),
         effective_units=effective_count(sizes) if cases else None,
         total_tasks=sum(size > 1 for size in Counter(case.task for case in cases if case.task).values()),
-        total_parts=count_parts(plan.judging, cases) if plan.rules.stop_early else 0,
+        total_parts=_count_parts(plan.judging, cases) if plan.rules.stop_early else 0,
         identical=tuple(identical),
         unshared=tuple(sorted(unshared)),
         unapplied=plan.unapplied,
@@ -201,3 +203,12 @@ def _are_alike(case: Case, one: str, other: str, reads_more: bool) -> bool:
         if len({digest(output.retrieved, output.columns, output.turns) for output in both}) > 1:
             return False
     return True
+
+
+def _count_parts(judging: JudgingSettings, cases: Sequence[Case]) -> int:
+    def texts(criterion: Criterion) -> Iterator[str]:
+        for case in cases:
+            yield from {item.template or item.text for item in items_of(criterion, case)}
+
+    shared = (shared_texts(texts(criterion)) for criterion in judging.criteria if criterion.items)
+    return count_parts(judging, cases) + sum(map(len, shared))
