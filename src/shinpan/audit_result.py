@@ -25,7 +25,7 @@ Fault = Literal[
     "self_enhancement",
     "drift",
 ]
-LabelKind = Literal["pairwise", "pass_fail", "ordinal", "multi_label"]
+LabelKind = Literal["pairwise", "pass_fail", "ordinal", "items", "multi_label"]
 SliceBy = Literal["criterion", "task", "system", "length"]
 ProbeName = Literal["padding", "confident_tone", "credentials", "number", "negation", "dropped", "invented"]
 

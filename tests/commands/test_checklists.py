@@ -323,6 +323,27 @@ def test_a_slip_in_a_label_is_refused(rows, said, tmp_path):
         run(tmp_path, cases(2, ITEMS, "a", "a"), labels=labels)
 
 
+@pytest.mark.parametrize(("by_item", "accuracy"), [(True, 0.6), (False, 0)])
+def test_scores_that_differ_by_less_than_a_half_do_not_agree(by_item, accuracy, tmp_path):
+    said = partial(lambda n: "a b c d e" if n % 2 else "a b")
+    data = cases(40, [f"Says {each}" for each in "abcde"], said, said)
+
+    def answers_to(n):
+        each_item = [{"item": k + 1, "met": "yes" if n % 2 and k > 1 else "no"} for k in range(5)]
+        return each_item if by_item else [{"score": 0.6 * (n % 2)}]
+
+    labels = [
+        {"id": row["id"], "system": system, "rater": "lead", "sample": "random"} | answer
+        for n, row in enumerate(data)
+        for system in ("old", "new")
+        for answer in answers_to(n)
+    ]
+    assert [each.accuracy for each in run(tmp_path, data, labels=labels).agreement] == [accuracy]
+    [judge] = shinpan.audit(suite(data, labels=labels), probes=[], store=tmp_path / "store").judges
+    assert judge.agreement[0].accuracy == accuracy and "level" in {each.fault for each in judge.findings}
+    assert judge.verdict.startswith("fit") != by_item
+
+
 def test_audit_align_explain_and_training_work_on_items(judge_server, tmp_path):
     def teachable(body):
         whole, wanted = json.dumps(body["messages"]), body["response_format"]["json_schema"]["schema"]

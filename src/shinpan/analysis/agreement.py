@@ -159,11 +159,11 @@ def _plain(other: str, pairs: PairedRatings, replies: PairedRatings) -> Agreemen
 
 
 def _with_people(pairs: PairedRatings, replies: PairedRatings) -> HumanAgreement:
-    kind, rows, level = _label_kind(pairs), _main_figures(pairs, replies), None
+    kind, rows, level = _label_kind(pairs, replies), _main_figures(pairs, replies), None
     if kind == "pairwise":
         rows |= {"after_swap": pairs, "weighted_kappa": pairs}
-    elif kind == "ordinal":
-        rows |= {"kendall": pairs, "weighted_kappa": rows["kappa"]}
+    elif kind in ("ordinal", "items"):
+        rows |= {"kendall": pairs} | ({"weighted_kappa": rows["kappa"]} if kind == "ordinal" else {})
         level = mean_effect(pairs.with_columns(excess=pl.col("worth") - pl.col("true_worth")), "excess")
     else:
         passes = rows["kappa"].with_columns((pl.col("value", "truth") == pl.col("best")).cast(pl.Float64))
@@ -180,10 +180,12 @@ def _with_people(pairs: PairedRatings, replies: PairedRatings) -> HumanAgreement
     )
 
 
-def _label_kind(pairs: PairedRatings) -> LabelKind:
+def _label_kind(pairs: PairedRatings, replies: PairedRatings) -> LabelKind:
     if pairs["kind"][0] == "verdict":
         return "pairwise"
-    has_two_levels = abs(pairs["best"][0] - pairs["worst"][0]) == 1
+    if replies["is_item"].any():
+        return "items"
+    has_two_levels = abs(pairs["best"][0] - pairs["worst"][0]) == 1 and not pairs["is_share"].any()
     return "pass_fail" if has_two_levels and pairs["true_worth"].is_in([0.0, 1.0]).all() else "ordinal"
 
 
@@ -315,7 +317,7 @@ def _label_score(label: str, found: Floats, wanted: Floats) -> LabelScore:
 
 
 class Closeness(Struct, frozen=True, kw_only=True):
-    exact: float | None  # the share of scores that round to the rater's
+    exact: float | None  # the share of scores that round to the rater's, or of a checklist's items
     weighted_kappa: float | None
     spearman: float | None
     distance: float  # the mean distance from the rater's score, in points. A reversed verdict is 1

@@ -221,7 +221,7 @@ def _score_quantity(
         lower_is_better=lower_is_better,
         weight=0.0 if method in (METRIC, NO_CLAIM) or is_only_a_rule else settings.weight,
         method=method,
-        is_pass_fail=whole and high - low == 1 and not _is_a_share(method),
+        is_pass_fail=whole and high - low == 1 and not is_a_share(method),
         margin=rules.margin_on(source),
         has_own_margin=source.has_own_margin,
         is_margin_written=rules.writes_margin_on(source),
@@ -230,7 +230,7 @@ def _score_quantity(
     )
 
 
-def _is_a_share(method: str | None) -> bool:
+def is_a_share(method: str | None) -> bool:
     """Say whether code works the score out from a judge's answers, so that all are 0 or 1 only by chance."""
     spec = METHODS.get(method or "")
     return bool(spec and spec.bind and spec.scale) or method in (METRIC, NO_CLAIM)

@@ -6,6 +6,8 @@ worth to `system` against its `rival`. `worth` is the same from 0 to 1, where mo
 
 import polars as pl
 
+from shinpan.analysis.items import has_items
+from shinpan.analysis.quantities import is_a_share
 from shinpan.analysis.values import (
     TOTAL_RANK,
     score_values,
@@ -22,6 +24,7 @@ from shinpan.judgments import (
     columns,
     first_trial,
     meaning_of_overall,
+    read_details,
     turn_pairs,
 )
 from shinpan.result import Ranking
@@ -30,6 +33,7 @@ from shinpan.suite.schema import Rules
 
 SUBJECT = ["kind", "id", "criterion", "system", "rival"]
 STEP = 0.25  # of the worth: one point on a scale from 1 to 5
+_STEPS_OF_A_SHARE = 10
 
 IS_VERDICT = pl.col("kind") == "verdict"
 _DISTANCE = (pl.col("worth") - pl.col("true_worth")).abs()
@@ -39,10 +43,10 @@ HIT = pl.when(IS_VERDICT).then(CLOSENESS).otherwise((_DISTANCE <= STEP / 2).cast
 
 JudgeRatings = pl.DataFrame
 RATINGS_SCHEMA = columns(
-    text="judge kind id criterion system rival task group",
+    text="judge kind id criterion system rival task group items",  # `items` is the `details` of a checklist
     real="value worth confidence worst best",  # `worst` and `best` are the ends of the value's scale
     integer="length rival_length",
-    flag="flipped",
+    flag="flipped is_share has_fractions",
 )
 PairedRatings = pl.DataFrame  # each rating with a `rater`'s `truth` and `true_worth` for the same subject
 
@@ -61,7 +65,8 @@ def judge_ratings(table: Judgments, rules: Rules) -> JudgeRatings:
     rows, parts = judged_rows(table, rules), [none]
     if len(scored := rows.filter(kind="score")):
         scores = score_values(scored).with_columns(kind=pl.lit("score"), rival=pl.lit(""))
-        parts.append(scores.select(_SHARED).join(_scales(scored, rules), on=["judge", "criterion"]))
+        scores = scores.select(_SHARED).join(_scales(scored, rules), on=["judge", "criterion"])
+        parts.append(_with_items(scores, scored))
     if len(compared := rows.filter(IS_VERDICT)):
         parts.append(
             verdict_values(compared, rules)
@@ -108,10 +113,11 @@ def with_routed(labels: Judgments) -> Judgments:
 
 def paired_with(ratings: JudgeRatings, others: JudgeRatings) -> PairedRatings:
     """Pair each rating with each of the others' for its subject, as `rater`, `truth` and `true_worth`."""
-    theirs = others.select(*SUBJECT, rater="judge", truth="value")
-    return ratings.join(theirs, on=SUBJECT, maintain_order="left_right").with_columns(
-        true_worth=_worth("truth")
-    )
+    theirs = others.select(*SUBJECT, rater="judge", truth="value", true_items="items", also="has_fractions")
+    # Fractions on one side alone are a judge's confidence in a pass, or a rater's doubt of one.
+    is_share = pl.col("is_share") | (pl.col("has_fractions") & pl.col("also"))
+    pairs = ratings.join(theirs, on=SUBJECT, maintain_order="left_right")
+    return pairs.with_columns(true_worth=_worth("truth"), is_share=is_share.fill_null(False)).drop("also")
 
 
 def against_people(ratings: JudgeRatings, labels: Judgments, rules: Rules) -> PairedRatings:
@@ -127,16 +133,43 @@ def single_replies(judged: Judgments, labelled: PairedRatings) -> PairedRatings:
     """Return each of the `judged_rows` behind `labelled`, unreadable verdicts too. Scores are rounded."""
     keys = ["judge", *SUBJECT]
     replies = with_subject(judged.filter(IS_VERDICT)).select(*keys, value=WORTH_TO_B)
-    verdicts = labelled.drop("value").join(replies, on=keys).select(labelled.columns)
+    verdicts = labelled.drop("value").join(replies, on=keys).select(*labelled.columns, is_item=False)
     return pl.concat([verdicts, as_choices(labelled.join(replies, on=keys, how="anti").drop_nulls("value"))])
 
 
 def as_choices(pairs: PairedRatings) -> PairedRatings:
-    """Round `value` and `truth` so that they can be equal: to an integer, or to a win, a tie or a loss."""
-    return pairs.with_columns(
-        pl.when(IS_VERDICT).then(win_tie_or_loss(value)).otherwise((value + 0.5).floor()).alias(name)
+    """Round `value` and `truth` so that they can be equal: to an integer, or to a win, a tie or a loss.
+
+    A share is rounded to a tenth. Where both sides answered a checklist's items, those answers stand in
+    for its score, which two different sets of them can add up to.
+    """
+    steps = pl.when("is_share").then(_STEPS_OF_A_SHARE).otherwise(1)
+    rounded = pairs.with_columns(
+        pl.when(IS_VERDICT)
+        .then(win_tie_or_loss(value))
+        .otherwise((value * steps + 0.5).floor() / steps)
+        .alias(name)
         for name, value in (("value", pl.col("value")), ("truth", pl.col("truth")))
     )
+    rounded = rounded.with_columns(is_item=False)
+    has_both = pl.col("items").is_not_null() & pl.col("true_items").is_not_null()
+    by_item = has_both.mean().over("judge", "criterion", "kind") >= 0.5
+    if (listed := rounded.filter(by_item & has_both)).is_empty():
+        return rounded
+    answers = pl.DataFrame(_item_pairs(listed), columns(integer="row", real="value truth"), orient="row")
+    items = listed[answers["row"]].with_columns(answers["value"], answers["truth"], is_item=True)
+    return pl.concat([rounded.join(items, on=["judge", "criterion", "kind"], how="anti"), items])
+
+
+def _item_pairs(pairs: PairedRatings) -> list[tuple[int, float, float]]:
+    """Return the row, and both answers, of each item that no check decides."""
+    found = []
+    for row, (ours, theirs) in enumerate(pairs["items", "true_items"].iter_rows()):
+        truths = {each.text: each.met for each in read_details(theirs).items or ()}
+        for each in read_details(ours).items or ():
+            if not each.check and each.met is not None and (truth := truths.get(each.text)) is not None:
+                found.append((row, float(each.met), float(truth)))
+    return found
 
 
 def units_of(rows: pl.DataFrame) -> Groups:
@@ -161,9 +194,23 @@ def _worth(column: str) -> pl.Expr:
 def _scales(scored: Judgments, rules: Rules) -> pl.DataFrame:
     low, high = pl.col("scale_min").min(), pl.col("scale_max").max()
     reverse = pl.col("criterion").first().is_in([c.name for c in rules.criteria if c.lower_is_better])
+    shares = [method for method in scored["method"].drop_nulls().unique() if is_a_share(method)]
+    score = pl.col("score")
+    is_fraction = (score > 0) & (score < 1) & pl.col("mode").ne_missing("weighted")
     return scored.group_by("judge", "criterion").agg(
-        worst=pl.when(reverse).then(high).otherwise(low), best=pl.when(reverse).then(low).otherwise(high)
+        worst=pl.when(reverse).then(high).otherwise(low),
+        best=pl.when(reverse).then(low).otherwise(high),
+        is_share=pl.col("method").is_in(shares).any() & (high <= 1),
+        has_fractions=is_fraction.any() & (high.fill_null(score.max()) <= 1),
     )
+
+
+def _with_items(scores: pl.DataFrame, scored: Judgments) -> pl.DataFrame:
+    """Give a checklist's ratings the answers of their first whole judgment."""
+    key = ["judge", "id", "criterion", "system"]
+    listed = scored.filter(has_items(), pl.col("details").str.contains('"met"')).drop_nulls("score")
+    firsts = listed.sort("trial", "repeat").unique(key, keep="first").select(*key, items="details")
+    return scores.join(firsts, on=key, how="left", maintain_order="left")
 
 
 def _implied_verdicts(ratings: JudgeRatings, pairs: pl.DataFrame, rules: Rules) -> pl.DataFrame:

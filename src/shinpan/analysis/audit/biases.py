@@ -173,7 +173,8 @@ def self_enhancement(
         return Bias(name="self_enhancement", against="people", effect=effect)
     unrelated = [name for name, other in judge_models.items() if not _same_family(model, other)]
     consensus = ratings.filter(pl.col("judge").is_in(unrelated)).group_by(SUBJECT).agg(pl.col("value").mean())
-    peers = paired_with(ratings.filter(judge=judge), consensus.drop_nulls().with_columns(judge=pl.lit("")))
+    consensus = consensus.drop_nulls().with_columns(judge=pl.lit(""), items=None, has_fractions=False)
+    peers = paired_with(ratings.filter(judge=judge), consensus)
     effect = _beyond_truth(_from_both_sides(peers), is_own)
     return Bias(name="self_enhancement", against="judges", effect=effect) if effect else None
 

@@ -45,6 +45,7 @@ _SKILLS = {
     "pairwise": "weighted_kappa",
     "pass_fail": "kappa",
     "ordinal": "spearman",
+    "items": "kappa",
     "multi_label": "micro_f1",
 }
 
