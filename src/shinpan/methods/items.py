@@ -30,6 +30,10 @@ _SYNONYMS = {"criterion": "text", "weight": "points"}
 _OWN_KEYS = ("text", "points", "must_pass", "tags")  # HealthBench's tags are read, and not used
 # Code that a data file names must not be run, and a retrieval score is neither met nor unmet.
 _NO_ITEMS = ("python", "retrieval")
+# Checks that are worded as a demand, each with the key that describes its breach, where there is one.
+_DEMANDS: dict[str, str | None] = {"forbidden": "contains", "forbidden_pattern": "pattern"} | dict.fromkeys(
+    ("required", "min_characters", "max_characters", "min_words", "max_words", "json_schema", "citations")
+)
 
 _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
 _NOTHING = re.compile(r"(?i)n/?a|nan|null|none|なし|無し|[\W_]*")
@@ -125,7 +129,21 @@ def _item_of_keys(written: Mapping[Any, Any]) -> Item:
     if len(text) > LONGEST_ITEM:
         raise BadItems(f"has {len(text):,} characters, and the limit is {LONGEST_ITEM:,}. Shorten it.")
     text = text or of_check.get("name") or ", ".join(f"{key}: {as_text(of_check[key])}" for key in of_check)
-    return Item(str(text), _points(keys.get("points", 1)), must_pass=_is_rule(keys), check=check)
+    if (points := _points(keys.get("points", 1))) < 0 and check:
+        _refuse_a_penalised_demand(_parsed_check(check))
+    return Item(str(text), points, must_pass=_is_rule(keys), check=check)
+
+
+def _refuse_a_penalised_demand(check: Check) -> None:
+    """Negative points go to an output that meets the item, which here is the one that obeys it."""
+    for key in check.model_dump(exclude_defaults=True):
+        if key in _DEMANDS:
+            fault = _DEMANDS[key]
+            raise BadItems(
+                f"has `{key}` and negative points, which would penalise the outputs that keep to it. Give it "
+                "positive points, or 0 with `must_pass: true`."
+                + (f" To subtract points for a match, write `{fault}` in its place." if fault else "")
+            )
 
 
 def _points(written: Any) -> float:
