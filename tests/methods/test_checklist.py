@@ -72,8 +72,49 @@ def test_a_number_or_a_sign_is_a_marker_only_where_it_plainly_is(cell, texts):
 
 
 @pytest.mark.parametrize(
+    ("cell", "read"),
+    [
+        (
+            "- text: Asks\n  points: 2\n- text: Blames\n  points: -5\n- Ends",
+            {"Asks": 2, "Blames": -5, "Ends": 1},
+        ),
+        ("[+5] Asks\n[-5] Blames\nEnds", {"Asks": 5, "Blames": -5, "Ends": 1}),
+        ("- Asks\n- (-5) Blames\n-2: Lies", {"Asks": 1, "Blames": -5, "Lies": -2}),
+        ("・【2点】謝る\n・返金を約束する（－５点）", {"謝る": 2, "返金を約束する": -5}),
+        (
+            "Must include:\n- The period and\n  the address\n- Thanks",
+            {"The period and the address": 1, "Thanks": 1},
+        ),
+        ("【必須】\n・期間を\n\u3000示す", {"期間を示す": 1}),
+        (
+            "・期間を示す ・氏名・住所を尋ねる\u3000・謝る",
+            {"期間を示す": 1, "氏名・住所を尋ねる": 1, "謝る": 1},
+        ),
+        ("氏名・住所を尋ねる", {"氏名・住所を尋ねる": 1}),
+        ("1. Gives 2.5 kg 2. Thanks 3. Ends", {"Gives 2.5 kg": 1, "Thanks": 1, "Ends": 1}),
+        ("①期間を示す②手順③を示す", {"期間を示す": 1, "手順③を示す": 1}),
+        ("1. Cites step 2. Then ends\n2. Thanks", {"Cites step 2. Then ends": 1, "Thanks": 1}),
+        ("- Asks; - Thanks", {"Asks": 1, "Thanks": 1}),
+        ('```json\n["Asks", "Thanks"]\n```', {"Asks": 1, "Thanks": 1}),
+    ],
+)
+def test_points_headings_and_wrapped_or_shared_lines_are_read(cell, read):
+    assert {item.text: item.points for item in items_in(cell)} == read
+
+
+@pytest.mark.parametrize(
     ("items", "said"),
     [
+        ("○ 期間を示す\n× 返金を約束する", "may be a fault"),
+        ("Asks\nPromises a refund (-5)", "may be an item's points"),
+        ("理由を挙げる（3点）", "may be an item's points"),
+        ("[5] Asks\n[3] Thanks", "may be points"),
+        ("(2) Asks\n(-5) Blames", "may be points"),
+        ("- Asks\nMust not:\n- Blame", "has the heading Must not:"),
+        ("- Gives the period\nand the address", "the rest of the line above"),
+        ("- Asks - Thanks", "several items on one line"),
+        ("- Blames\n  points: -5", "like YAML"),
+        ("- text: Gives order #12", "like YAML"),
         *((empty, "has no items") for empty in ("", "[]", " - \n", "N/A", "なし")),
         ([{"text": "Is rude", "points": -1}], "no item with positive points"),
         (

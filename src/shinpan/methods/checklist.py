@@ -17,7 +17,6 @@ from shinpan.judgments import CHECK_ERROR, Details, Item, Judgment, read_details
 from shinpan.messages import listed, message
 from shinpan.methods.checks import cell_of
 from shinpan.methods.items import (
-    BadItems,
     Items,
     items_from,
     items_in,
@@ -54,6 +53,7 @@ from shinpan.methods.prompting import (
     with_room_for_a_list,
 )
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question, Unreadable
+from shinpan.methods.typed_items import BadItems
 from shinpan.nested_cells import as_text
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion

@@ -1,6 +1,5 @@
 """A checklist's items: reading them from a cell or a suite, running their checks, and adding them up."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -16,7 +15,8 @@ from shinpan.errors import choices_hint
 from shinpan.judgments import Item
 from shinpan.messages import message
 from shinpan.methods.checks import assess, literal_problems
-from shinpan.nested_cells import as_text, nested_in
+from shinpan.methods.typed_items import INVISIBLE, BadItems, written_items
+from shinpan.nested_cells import as_text
 from shinpan.suite.schema import Check
 from shinpan.text import Language, short
 
@@ -35,59 +35,10 @@ _DEMANDS: dict[str, str | None] = {"forbidden": "contains", "forbidden_pattern":
     ("required", "min_characters", "max_characters", "min_words", "max_words", "json_schema", "citations")
 )
 
-_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
-_NOTHING = re.compile(r"(?i)n/?a|nan|null|none|なし|無し|[\W_]*")
-_LIKE_JSON = re.compile(r"""[\[［]\s*["'“”‘「＂{｛\[]|[{｛]\s*(?:["'“”‘＂]|\w+\s*[:：])""")
-_NUMBER = re.compile(r"(\d{1,3})[.．、]")
-_MARKER = re.compile(
-    r"(?:[-*+‐–—−ー－＊＋>＞](?=\s|$|[\[［])"  # before a digit or a small letter, a dash is a sign or a flag
-    r"|[-*‐–—−－＊](?=[A-Z「『ぁ-ヿ一-龥])(?!.*[*＊])"
-    r"|(?P<sign>[○◯〇●□■△▲])(?!(?P=sign)|[×✕かとをがはのや](?:[×✕\s]|$)|[×✕])"  # ○○ stands for any word
-    r"|[•・･·◦▪▫◆◇▶▸►‣⁃➢➤→※☐☑☒✓✔✅⬜◻◼\uf0b7\uf0a7]\ufe0f?"
-    r"|[①-⒛⓵-⓾❶-➓㉑-㉟㊱-㊿][.．、)）]?"
-    r"|[\[［][\sxXｘＸ✓✔]?[\]］]"
-    r"|[(（](?:\d{1,3}|[a-zａ-ｚ])[)）]|(?:\d{1,3}|[a-zａ-ｚ])[)）]"
-    r"|\d{1,3}[.．、](?!\d)|\d{1,3}[:：](?=\s))\s*"
-)
-
-
-class BadItems(Exception):
-    """A checklist cannot be used. The message goes on from the words "the checklist of this case"."""
-
 
 @lru_cache(maxsize=4096)
 def items_in(cell: str) -> Items:
-    """Read a cell that is a list, or has one item to a line."""
-    text = _INVISIBLE.sub("", cell).strip()
-    nested = nested_in(text) if _LIKE_JSON.match(text) else None
-    if nested is not None:
-        return items_from([nested] if isinstance(nested, dict) else nested)
-    return items_from([_line_as_item(line) for line in _lines(text)])
-
-
-def _lines(text: str) -> Iterator[str]:
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    # "1.5 litres" keeps its number, but "1.30日以内" loses it where the lines plainly count from one.
-    numbers = [_NUMBER.match(line) for line in lines]
-    counts = all(each and int(each[1]) == place for place, each in enumerate(numbers, 1))
-    if counts and any(map(_MARKER.match, lines)):
-        lines = [_NUMBER.sub("", line, count=1).lstrip() for line in lines]
-    for line in lines:
-        while marker := _MARKER.match(line):
-            line = line[marker.end() :]
-        if not _NOTHING.fullmatch(line):
-            yield line
-
-
-def _line_as_item(line: str) -> object:
-    if isinstance(nested := nested_in(line.rstrip(",")), dict):
-        return nested
-    if _LIKE_JSON.match(line) or re.match(r'"[^"]*"\s*(?::|[,\]]$)', line):
-        raise BadItems(
-            f"starts like JSON and cannot be read as that: {short(line)}. Check its brackets, commas and "
-            "straight quotes, or write one item to a line."
-        )
-    return line
+    return items_from(written_items(cell))
 
 
 def items_from(written: Sequence[object]) -> Items:
@@ -123,7 +74,7 @@ def _item_of_keys(written: Mapping[Any, Any]) -> Item:
     text = keys.get("text", "")
     if not isinstance(text, str):
         raise BadItems(f"is {short(as_text(text))}. Write a sentence, or a mapping with `text`.")
-    text = " ".join(_INVISIBLE.sub("", text).split())
+    text = " ".join(INVISIBLE.sub("", text).split())
     if not (text or check):
         raise BadItems("has no text. Write a sentence for the judge, or a key of a check.")
     if len(text) > LONGEST_ITEM:
