@@ -7,10 +7,12 @@ import msgspec
 import polars as pl
 
 from shinpan.analysis.changes import RunValues, case_keys, changes_of, run_values
+from shinpan.analysis.items import has_items
 from shinpan.analysis.samples import Sample
 from shinpan.cases import Case
-from shinpan.judgments import OF_A_FAILURE
+from shinpan.judgments import OF_A_FAILURE, read_details
 from shinpan.methods.checks import failed_checks
+from shinpan.methods.items import bans_in
 from shinpan.result import ChangedCase, ChangedScore, Edit, SinceLastRun
 from shinpan.run_record import RunRecord, SystemVersion
 from shinpan.suite.schema import Check
@@ -41,7 +43,8 @@ def since_last_run(
 
     def cases(rows: pl.DataFrame, outcome: Literal["worse", "better"]) -> Iterator[ChangedCase]:
         for id, *scores in rows["id", "criterion", "before", "after"].head(most_cases).rows():
-            is_withheld = was_leak(old[id]) or is_leak(new[id])
+            bans = [*_item_bans(earlier, old[id].id), *_item_bans(later, id)]
+            is_withheld = was_leak(old[id], bans) or is_leak(new[id], bans)
             yield ChangedCase(
                 id=id,
                 input=new[id].input,
@@ -76,7 +79,12 @@ def earlier_cases(earlier: RunRecord, system: str, later: RunRecord) -> dict[str
     return {ids[keys[case.id]]: case for case in answered if keys[case.id] in ids}
 
 
-def _leak_finder(record: RunRecord, system: str, latest: RunRecord) -> Callable[[Case], bool]:
+def _item_bans(record: RunRecord, id: str) -> Iterator[Check]:
+    cells = record.judgments.filter(has_items(), id=id)["details"].unique()
+    return bans_in(item for cell in cells for item in read_details(cell).items or ())
+
+
+def _leak_finder(record: RunRecord, system: str, latest: RunRecord) -> Callable[[Case, list[Check]], bool]:
     """Return whether a case's output may hold a leak, which a log or a result must not repeat.
 
     A rule is often written after the leak was seen, so the `latest` run's checks are tried on it too.
@@ -95,9 +103,11 @@ def _leak_finder(record: RunRecord, system: str, latest: RunRecord) -> Callable[
     rows = record.judgments.filter(system=system).filter(pl.col("criterion").is_in(rules), has_passed)
     passed = set(rows["id", "criterion"].iter_rows())
 
-    def is_leak(case: Case) -> bool:
+    def is_leak(case: Case, of_items: list[Check]) -> bool:
         is_cleared = all((case.id, name) in passed for name in rules)
-        return system in case.outputs and not (is_cleared and not failed_checks(checks, case, system, "en"))
+        return system in case.outputs and not (
+            is_cleared and not failed_checks(checks + of_items, case, system, "en")
+        )
 
     return is_leak
 

@@ -178,6 +178,20 @@ def shared_texts(texts: Iterable[str]) -> list[str]:
     return sorted(shared, key=lambda text: (-counts[text], text))[:_MOST_GUARDED]
 
 
+def bans_in(items: Iterable[Item]) -> Iterator[Check]:
+    """Yield a check for each item that bans some text, by forbidding it or by penalising a match."""
+    for item in items:
+        if item.check is None:
+            continue
+        check = _parsed_check(item.check)
+        texts, pattern = check.forbidden, check.forbidden_pattern
+        if item.points < 0:
+            texts += tuple(map(as_text, nested_in(check.contains or "") or ()))
+            pattern = pattern or check.pattern
+        if texts or pattern:
+            yield Check(forbidden=texts, forbidden_pattern=pattern)
+
+
 def _share(points: Iterator[float], items: Sequence[Item]) -> float:
     return round(fsum(points) / (fsum(item.points for item in items if item.points > 0) or 1), 10)
 
