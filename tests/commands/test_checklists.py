@@ -197,7 +197,9 @@ def test_a_must_pass_item_is_a_rule_about_every_case(tmp_path):
 
     forgiving = {"on_inconclusive": "pass", "test_judge": False}
     skipping = checklists.skipping(lambda item, output: item == "Says a")
-    assert run(tmp_path, kept, judge=skipping, gate=forgiving).exit_code == 3
+    unanswered = run(tmp_path, kept, judge=skipping, gate=forgiving)
+    assert unanswered.exit_code == 3 and "Rerun to judge" in str(unanswered.advice)
+    assert "mend the check" not in str(unanswered.advice)
     assert run(tmp_path, kept, limit=35, gate=forgiving).exit_code == 3
     assert {run(tmp_path, kept, sample=2, seed=seed, gate=forgiving).exit_code for seed in (0, 1)} == {3}
     overruled = [{"id": "c039", "system": "new", "item": "Says a", "met": "yes"}]

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from shinpan.analysis.items import ITEM_RULE
 from shinpan.analysis.margins import systems_with_minimums
 from shinpan.analysis.outputs import trial_outcomes
 from shinpan.analysis.quantities import Quantity
 from shinpan.analysis.tests import BLANK, FIRST, Gain, Test, about, as_clause
-from shinpan.judgments import CHECK, CodedJudgments
+from shinpan.judgments import CHECK, CHECK_ERROR, CodedJudgments
 from shinpan.messages import listed, message
 from shinpan.result import FailedCase, RuleOutcome
 from shinpan.run_record import RunFacts
@@ -125,6 +126,13 @@ def case_outcomes(
     return answers.group_by("case", "system").agg(pl.col("met").all(ignore_nulls=False))
 
 
+def _is_left_open_by_a_check(rule: CaseRule) -> bool:
+    if rule.quantity.method != ITEM_RULE:
+        return not rule.quantity.is_judged
+    rows = rule.table.filter(system=rule.system, criterion=rule.quantity.criterion)
+    return not rows.filter(cause=CHECK_ERROR).is_empty()
+
+
 def rule_test(rule: CaseRule, rules_in_all: int, *, is_limited: bool) -> Test:
     """Test a count, which needs no interval. Any case that was not assessed is a gap."""
     spare = float(rule.allowed - len(rule.failed))
@@ -134,7 +142,7 @@ def rule_test(rule: CaseRule, rules_in_all: int, *, is_limited: bool) -> Test:
         "several": rules_in_all > 1,
         "allowance": bool(rule.allowed and rule.failed) and not (rule.must_pass and rule.is_broken),
         "left_out": bool(rule.unjudged) and is_limited,
-        "check": is_undecided and not rule.quantity.is_judged,
+        "check": is_undecided and _is_left_open_by_a_check(rule),
         "undecided": is_undecided,
     }
 
