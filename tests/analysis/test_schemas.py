@@ -41,6 +41,7 @@ def frames(table, labels):
     gains, counts = breakdowns.case_gains(inputs), position.position_counts(table, [])
     rated, listings = ratings.judge_ratings(table, RULES), agreement.listing_rows(table)
     labelled = ratings.against_people(rated, labels, RULES)
+    paired = ratings.RATINGS_SCHEMA | columns(text="rater true_items", real="truth true_worth")
     return [
         (SCHEMA, [ratings.judged_rows(table, RULES)]),
         (CODED_SCHEMA, [inputs.table, inputs.labels]),
@@ -57,10 +58,8 @@ def frames(table, labels):
         (breakdowns.CASE_GAINS_SCHEMA, [gains]),
         (BY_CASE_SCHEMA, [breakdowns.by_case(gains, inputs)]),
         (ratings.RATINGS_SCHEMA, [rated, stages.stage_values(table, RULES, ["one", "two"])]),
-        (
-            ratings.RATINGS_SCHEMA | columns(text="rater", real="truth true_worth"),
-            [labelled, ratings.single_replies(table, labelled)],
-        ),
+        (paired, [labelled]),
+        (paired | columns(flag="is_item"), [ratings.single_replies(table, labelled)]),
         (columns(text="id", real="sureness"), [stages.stage_sureness(table, RULES, ["one", "two"])]),
         (agreement.LISTINGS_SCHEMA, [listings]),
         (

@@ -248,13 +248,13 @@ def test_saved_runs_are_compared_and_pinned_under_todays_items(tmp_path):
     assert shinpan.run(lone("a b"), store=store).lost_items[0].text == "Says c"
 
 
-@pytest.mark.parametrize("ban", [{"forbidden_pattern": r"\d{4}"}, {"contains": "4111", "points": -1}])
+@pytest.mark.parametrize("ban", [{"forbidden_pattern": r"\d{4}"}, {"contains": "card 4111", "points": -1}])
 @pytest.mark.parametrize(("ruled", "leaking"), [(0, 1), (1, 0), (0, 0), (1, 1)])
 def test_an_output_that_an_item_of_either_run_bans_is_withheld(ban, ruled, leaking, tmp_path):
     criteria = [{"name": "covers", "items": "rubrics"}, {"name": "polite", "check": {"required": ["please"]}}]
     for turn in (0, 1):
         items, output = [{"contains": "a"}] + [ban] * (turn == ruled), "a please" if turn else "a"
-        outputs = [output + " 4111" * (turn == leaking), output]
+        outputs = [output + " Card 4111" * (turn == leaking), output]
         data = [{"id": n, "input": f"Q{n}?", "rubrics": items, "output": outputs[n]} for n in (0, 1)]
         result = run(tmp_path, data, systems=None, baseline=None, judge=None, criteria=criteria)
     assert {each.id: each.withheld for each in result.since_last_run.cases} == {"0": True, "1": False}

@@ -94,6 +94,7 @@ def test_a_number_or_a_sign_is_a_marker_only_where_it_plainly_is(cell, texts):
         ("1. Gives 2.5 kg 2. Thanks 3. Ends", {"Gives 2.5 kg": 1, "Thanks": 1, "Ends": 1}),
         ("①期間を示す②手順③を示す", {"期間を示す": 1, "手順③を示す": 1}),
         ("1. Cites step 2. Then ends\n2. Thanks", {"Cites step 2. Then ends": 1, "Thanks": 1}),
+        ("- Criteria\n- Thanks", {"Criteria": 1, "Thanks": 1}),
         ("- Asks; - Thanks", {"Asks": 1, "Thanks": 1}),
         ('```json\n["Asks", "Thanks"]\n```', {"Asks": 1, "Thanks": 1}),
     ],

@@ -29,7 +29,8 @@ from shinpan.data.judgment_files import file_names
 from shinpan.data.layouts import CELLS
 from shinpan.data.table import ROW, TextTable, errors_located_in, headers
 from shinpan.errors import InputError
-from shinpan.methods.items import BadItems, items_in
+from shinpan.methods.items import items_in
+from shinpan.methods.typed_items import BadItems
 from shinpan.suite.schema import CaseSource
 from shinpan.text import fold, words
 from shinpan.text_file import Rows
@@ -134,8 +135,9 @@ def _checklist_column(table: TextTable, taken: Sequence[str | None]) -> str | No
     def holds_items(name: str, cell: str) -> bool:
         try:
             items = items_in(cell)
-        except BadItems:
-            return bool(_CHECKLIST.search(fold(name)))  # the suite's check will name the case
+        except BadItems:  # the suite's check will name the case
+            is_a_list = "\n" in cell and _MAY_BE_A_CHECKLIST.fullmatch(fold(name)) is not None
+            return bool(_CHECKLIST.search(fold(name)) or (is_a_list and not _LIKE_A_LEVEL.search(cell)))
         if _CHECKLIST.search(fold(name)) or _HAS_POINTS.search(cell):
             return True
         is_a_list = len(items) > 1 or cell.lstrip().startswith("[")

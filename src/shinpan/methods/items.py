@@ -1,5 +1,6 @@
 """A checklist's items: reading them from a cell or a suite, running their checks, and adding them up."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -15,6 +16,7 @@ from shinpan.errors import choices_hint
 from shinpan.judgments import Item
 from shinpan.messages import message
 from shinpan.methods.checks import assess, literal_problems
+from shinpan.methods.matching import expected_parts, same_width
 from shinpan.methods.typed_items import INVISIBLE, BadItems, written_items
 from shinpan.nested_cells import as_text
 from shinpan.suite.schema import Check
@@ -184,12 +186,13 @@ def bans_in(items: Iterable[Item]) -> Iterator[Check]:
         if item.check is None:
             continue
         check = _parsed_check(item.check)
-        texts, pattern = check.forbidden, check.forbidden_pattern
-        if item.points < 0:
-            texts += tuple(map(as_text, nested_in(check.contains or "") or ()))
-            pattern = pattern or check.pattern
-        if texts or pattern:
-            yield Check(forbidden=texts, forbidden_pattern=pattern)
+        if check.forbidden or check.forbidden_pattern:
+            yield Check(forbidden=check.forbidden, forbidden_pattern=check.forbidden_pattern)
+        if item.points < 0 and check.pattern:
+            yield Check(forbidden_pattern=check.pattern)
+        if item.points < 0 and check.contains:  # which, unlike `forbidden`, ignores case and spacing
+            for text in expected_parts(check.contains) or ():
+                yield Check(forbidden_pattern="(?i)" + r"\s*".join(map(re.escape, same_width(text).split())))
 
 
 def _share(points: Iterator[float], items: Sequence[Item]) -> float:

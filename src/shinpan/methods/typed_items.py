@@ -133,7 +133,7 @@ def _split_at_numbers(line: str) -> list[str]:
 
 
 def _without_numbers(lines: list[str]) -> list[str]:
-    """Make bullets of numbers that plainly count from one: "1.30日以内" loses its own, and "1.5 litres" not."""
+    """Make bullets of numbers that plainly count from one, as in "1.30日以内" but not "1.5 litres"."""
     numbers = [_NUMBER.match(line.lstrip()) for line in lines]
     counts = all(each and int(each[1]) == place for place, each in enumerate(numbers, 1))
     if counts and any(map(_MARKER.match, lines)):
@@ -142,7 +142,7 @@ def _without_numbers(lines: list[str]) -> list[str]:
 
 
 def _unwrapped(lines: Sequence[str]) -> list[str]:
-    """Return the items' texts, without markers and headings, and with each wrapped line joined to its item."""
+    """Return the items' texts, without markers and headings, and with wrapped lines joined."""
     texts: list[str] = []
     parsed = list(_with_markers_read(lines))
     has_markers, depth = any(is_marked for _, is_marked, _ in parsed), 0
@@ -175,14 +175,17 @@ def _with_markers_read(lines: Sequence[str]) -> Iterator[tuple[int, bool, str]]:
         text = whole = line.lstrip()
         while marker := _MARKER.match(text):
             text = text[marker.end() :]
-        if _NOTHING.fullmatch(text) or (place < len(lines) and _OF_GOOD_ITEMS.fullmatch(text)):
+        is_bare, follows = text == whole, lines[place].lstrip() if place < len(lines) else ""
+        is_heading = follows and _HEADING.fullmatch(text) and (is_bare or text.endswith((":", "：")))
+        leads_a_list = is_heading or (is_bare and _MARKER.match(follows))
+        if _NOTHING.fullmatch(text) or (leads_a_list and _OF_GOOD_ITEMS.fullmatch(text)):
             continue
-        if place < len(lines) and _HEADING.fullmatch(text) and (text == whole or text[-1] in ":："):
+        if is_heading:
             raise BadItems(
-                f"has the heading {short(text)}, and the judge sees each item alone. Delete it, and make each "
-                "item a whole sentence. Begin a fault with its points, as in [-5] Promises a refund."
+                f"has the heading {short(text)}, and the judge sees each item alone. Delete it, and make "
+                "each item a whole sentence. Begin a fault with its points, as in [-5] Promises a refund."
             )
-        yield len(line[: -len(whole)].replace("\u3000", "  ").expandtabs()), text != whole, text
+        yield len(line[: -len(whole)].replace("\u3000", "  ").expandtabs()), not is_bare, text
 
 
 def _has_its_own_form(text: str) -> bool:
