@@ -179,6 +179,16 @@ def test_an_item_of_few_cases_that_is_lost_whole_does_not_pass(count, is_rest_sh
     assert [(each.guard, each.part, each.n) for each in result.guards] == [("item", "Warns", count)]
 
 
+def test_a_rare_item_that_is_never_answered_has_no_figures_and_no_pass(tmp_path):
+    judge = checklists.skipping(lambda item, output: item == "Says warn" and output.startswith("New"))
+    data = cases(
+        100, lambda n: ["Says a", "Says b", "Says c"] + ["Says warn"] * (n < 3), "a b c warn", "a b c"
+    )
+    result = run(tmp_path, data, judge=judge)
+    assert result.decision == "inconclusive"
+    assert [(each.part, each.before, each.after) for each in result.guards] == [("Says warn", None, None)]
+
+
 def test_an_early_stop_waits_for_a_rare_item(tmp_path):
     data = cases(200, lambda n: ["Says a", "Says b"] + ["Says warn"] * (n % 70 == 1), "a b warn", "a b")
     assert run(tmp_path, data, stop_early=True, gate={"margin": 0.1, "test_judge": False}).decision != "pass"

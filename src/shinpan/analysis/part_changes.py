@@ -66,8 +66,8 @@ class PartChange:
             "invented": message(
                 f"classes.phrase.{'other_fields' if name == OTHER_FIELDS else 'field'}", part=name
             ),
-            "old": 1 - old if is_invented else old,
-            "new": 1 - new if is_invented else new,
+            "old": None if sample.mean is None else 1 - old if is_invented else old,
+            "new": None if sample.mean is None else 1 - new if is_invented else new,
             "size": sample.n,
             "ids": listed(ids.gather(lost).to_list() or [""]),
         }
