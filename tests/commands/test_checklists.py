@@ -186,7 +186,7 @@ def test_a_rare_item_that_is_never_answered_has_no_figures_and_no_pass(tmp_path)
     )
     result = run(tmp_path, data, judge=judge)
     assert result.decision == "inconclusive"
-    assert [(each.part, each.before, each.after) for each in result.guards] == [("Says warn", None, None)]
+    assert [(each.part, each.before, each.estimate) for each in result.guards] == [("Says warn", None, None)]
 
 
 def test_an_early_stop_waits_for_a_rare_item(tmp_path):

@@ -68,7 +68,7 @@ def outcome_of_guard(test: Test) -> GuardOutcome:
         task=sample.task,
         kind=quantity.kind,
         n=sample.n,
-        estimate=None if is_floor else quantity.estimate_of(gain.estimate),
+        estimate=None if is_floor or gain is _UNKNOWN else quantity.estimate_of(gain.estimate),
         interval=_as_shown(shown, test),
         scale=quantity.scale,
         before=before,
