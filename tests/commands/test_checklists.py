@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from functools import partial
 
 import polars as pl
@@ -150,9 +151,9 @@ def test_a_skipped_item_is_asked_for_again_and_the_answers_add_up(tmp_path):
 
 
 def test_an_item_that_stays_unanswered_is_missing_and_enters_the_worst_case(tmp_path):
-    judge = checklists.skipping(lambda item, output: item == "Says rude" and output.startswith("New 1"))
+    judge = checklists.skipping(lambda item, output: item == "Says rude" and re.match("New 1[0-3]:", output))
     for items, decision in ((LIGHT, "pass"), (ITEMS, "inconclusive")):
-        data = cases(100, lambda n, items=items: items if 10 <= n < 14 else ITEMS[:3], "a b c", "a b c")
+        data = cases(100, items, "a b c", "a b c")
         result = run(tmp_path, data, judge=judge)
         assert (result.decision, means(result)["new"]) == (decision, 1)
         assert [(each.cause, each.judgments) for each in result.missing] == [("missing_items", 4)]
@@ -162,6 +163,35 @@ def test_an_item_that_stays_unanswered_is_missing_and_enters_the_worst_case(tmp_
 def test_a_grave_fault_that_nobody_made_takes_more_cases_to_rule_out(tmp_path):
     decisions = [run(tmp_path, cases(count, ITEMS, "a b", "a b")).decision for count in (50, 70)]
     assert decisions == ["inconclusive", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("count", "is_rest_shared", "decision"),
+    [(10, True, "fail"), (3, True, "inconclusive"), (3, False, "inconclusive")],
+)
+def test_an_item_of_few_cases_that_is_lost_whole_does_not_pass(count, is_rest_shared, decision, tmp_path):
+    def items(n):
+        rest = [{"text": f"Point {k} {is_rest_shared or n}", "contains": "a"} for k in range(20)]
+        return rest + [{"text": "Warns", "contains": "warn"}] * (n < count)
+
+    result = run(tmp_path, cases(60, items, "a warn", "a"), judge=None, gate={"margin": 0.1})
+    assert result.decision == decision and "Warns" in result.headline
+    assert [(each.guard, each.part, each.n) for each in result.guards] == [("item", "Warns", count)]
+
+
+def test_a_rare_item_that_is_never_answered_has_no_figures_and_no_pass(tmp_path):
+    judge = checklists.skipping(lambda item, output: item == "Says warn" and output.startswith("New"))
+    data = cases(
+        100, lambda n: ["Says a", "Says b", "Says c"] + ["Says warn"] * (n < 3), "a b c warn", "a b c"
+    )
+    result = run(tmp_path, data, judge=judge)
+    assert result.decision == "inconclusive"
+    assert [(each.part, each.before, each.estimate) for each in result.guards] == [("Says warn", None, None)]
+
+
+def test_an_early_stop_waits_for_a_rare_item(tmp_path):
+    data = cases(200, lambda n: ["Says a", "Says b"] + ["Says warn"] * (n % 70 == 1), "a b warn", "a b")
+    assert run(tmp_path, data, stop_early=True, gate={"margin": 0.1, "test_judge": False}).decision != "pass"
 
 
 def test_a_must_pass_item_is_a_rule_about_every_case(tmp_path):
@@ -177,7 +207,9 @@ def test_a_must_pass_item_is_a_rule_about_every_case(tmp_path):
 
     forgiving = {"on_inconclusive": "pass", "test_judge": False}
     skipping = checklists.skipping(lambda item, output: item == "Says a")
-    assert run(tmp_path, kept, judge=skipping, gate=forgiving).exit_code == 3
+    unanswered = run(tmp_path, kept, judge=skipping, gate=forgiving)
+    assert unanswered.exit_code == 3 and "Rerun to judge" in str(unanswered.advice)
+    assert "mend the check" not in str(unanswered.advice)
     assert run(tmp_path, kept, limit=35, gate=forgiving).exit_code == 3
     assert {run(tmp_path, kept, sample=2, seed=seed, gate=forgiving).exit_code for seed in (0, 1)} == {3}
     overruled = [{"id": "c039", "system": "new", "item": "Says a", "met": "yes"}]
@@ -224,6 +256,18 @@ def test_saved_runs_are_compared_and_pinned_under_todays_items(tmp_path):
     assert shinpan.compare(lone("a c", ["Says a", "Says c"]), 1, 2, store=store).decision == "pass"
     shinpan.pin(lone("a c"), 1, store=store)
     assert shinpan.run(lone("a b"), store=store).lost_items[0].text == "Says c"
+
+
+@pytest.mark.parametrize("ban", [{"forbidden_pattern": r"\d{4}"}, {"contains": "card 4111", "points": -1}])
+@pytest.mark.parametrize(("ruled", "leaking"), [(0, 1), (1, 0), (0, 0), (1, 1)])
+def test_an_output_that_an_item_of_either_run_bans_is_withheld(ban, ruled, leaking, tmp_path):
+    criteria = [{"name": "covers", "items": "rubrics"}, {"name": "polite", "check": {"required": ["please"]}}]
+    for turn in (0, 1):
+        items, output = [{"contains": "a"}] + [ban] * (turn == ruled), "a please" if turn else "a"
+        outputs = [output + " Card 4111" * (turn == leaking), output]
+        data = [{"id": n, "input": f"Q{n}?", "rubrics": items, "output": outputs[n]} for n in (0, 1)]
+        result = run(tmp_path, data, systems=None, baseline=None, judge=None, criteria=criteria)
+    assert {each.id: each.withheld for each in result.since_last_run.cases} == {"0": True, "1": False}
 
 
 def test_a_changed_item_outdates_that_cases_judgments(judge_server, tmp_path):
@@ -301,6 +345,27 @@ def test_a_slip_in_a_label_is_refused(rows, said, tmp_path):
     labels = [{"id": "c000", "system": "new", "item": "Says a", "met": "yes"} | row for row in rows]
     with pytest.raises(InputError, match=said):
         run(tmp_path, cases(2, ITEMS, "a", "a"), labels=labels)
+
+
+@pytest.mark.parametrize(("by_item", "accuracy"), [(True, 0.6), (False, 0)])
+def test_scores_that_differ_by_less_than_a_half_do_not_agree(by_item, accuracy, tmp_path):
+    said = partial(lambda n: "a b c d e" if n % 2 else "a b")
+    data = cases(40, [f"Says {each}" for each in "abcde"], said, said)
+
+    def answers_to(n):
+        each_item = [{"item": k + 1, "met": "yes" if n % 2 and k > 1 else "no"} for k in range(5)]
+        return each_item if by_item else [{"score": 0.6 * (n % 2)}]
+
+    labels = [
+        {"id": row["id"], "system": system, "rater": "lead", "sample": "random"} | answer
+        for n, row in enumerate(data)
+        for system in ("old", "new")
+        for answer in answers_to(n)
+    ]
+    assert [each.accuracy for each in run(tmp_path, data, labels=labels).agreement] == [accuracy]
+    [judge] = shinpan.audit(suite(data, labels=labels), probes=[], store=tmp_path / "store").judges
+    assert judge.agreement[0].accuracy == accuracy and "level" in {each.fault for each in judge.findings}
+    assert judge.verdict.startswith("fit") != by_item
 
 
 def test_audit_align_explain_and_training_work_on_items(judge_server, tmp_path):

@@ -1,7 +1,8 @@
 """A checklist's items: reading them from a cell or a suite, running their checks, and adding them up."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from math import fsum, isfinite
 from typing import Any
@@ -15,7 +16,9 @@ from shinpan.errors import choices_hint
 from shinpan.judgments import Item
 from shinpan.messages import message
 from shinpan.methods.checks import ALONE, Surroundings, assess, literal_problems
-from shinpan.nested_cells import as_text, nested_in
+from shinpan.methods.matching import expected_parts, same_width
+from shinpan.methods.typed_items import INVISIBLE, BadItems, written_items
+from shinpan.nested_cells import as_text
 from shinpan.suite.schema import Check
 from shinpan.text import Language, short
 
@@ -23,65 +26,21 @@ Items = tuple[Item, ...]
 
 MOST_ITEMS = 200  # the reply's schema grows with them, and providers take 1,000 choices at most
 LONGEST_ITEM = 5000
+_MOST_GUARDED = 200
 _MOST_POINTS = 1e6
 _SYNONYMS = {"criterion": "text", "weight": "points"}
 _OWN_KEYS = ("text", "points", "must_pass", "tags")  # HealthBench's tags are read, and not used
 # Code that a data file names must not be run, and a retrieval score is neither met nor unmet.
 _NO_ITEMS = ("python", "retrieval")
-
-_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
-_NOTHING = re.compile(r"(?i)n/?a|nan|null|none|なし|無し|[\W_]*")
-_LIKE_JSON = re.compile(r"""[\[［]\s*["'“”‘「＂{｛\[]|[{｛]\s*(?:["'“”‘＂]|\w+\s*[:：])""")
-_NUMBER = re.compile(r"(\d{1,3})[.．、]")
-_MARKER = re.compile(
-    r"(?:[-*+‐–—−ー－＊＋>＞](?=\s|$|[\[［])"  # before a digit or a small letter, a dash is a sign or a flag
-    r"|[-*‐–—−－＊](?=[A-Z「『ぁ-ヿ一-龥])(?!.*[*＊])"
-    r"|(?P<sign>[○◯〇●□■△▲])(?!(?P=sign)|[×✕かとをがはのや](?:[×✕\s]|$)|[×✕])"  # ○○ stands for any word
-    r"|[•・･·◦▪▫◆◇▶▸►‣⁃➢➤→※☐☑☒✓✔✅⬜◻◼\uf0b7\uf0a7]\ufe0f?"
-    r"|[①-⒛⓵-⓾❶-➓㉑-㉟㊱-㊿][.．、)）]?"
-    r"|[\[［][\sxXｘＸ✓✔]?[\]］]"
-    r"|[(（](?:\d{1,3}|[a-zａ-ｚ])[)）]|(?:\d{1,3}|[a-zａ-ｚ])[)）]"
-    r"|\d{1,3}[.．、](?!\d)|\d{1,3}[:：](?=\s))\s*"
+# Checks that are worded as a demand, each with the key that describes its breach, where there is one.
+_DEMANDS: dict[str, str | None] = {"forbidden": "contains", "forbidden_pattern": "pattern"} | dict.fromkeys(
+    ("required", "min_characters", "max_characters", "min_words", "max_words", "json_schema", "citations")
 )
-
-
-class BadItems(Exception):
-    """A checklist cannot be used. The message goes on from the words "the checklist of this case"."""
 
 
 @lru_cache(maxsize=4096)
 def items_in(cell: str) -> Items:
-    """Read a cell that is a list, or has one item to a line."""
-    text = _INVISIBLE.sub("", cell).strip()
-    nested = nested_in(text) if _LIKE_JSON.match(text) else None
-    if nested is not None:
-        return items_from([nested] if isinstance(nested, dict) else nested)
-    return items_from([_line_as_item(line) for line in _lines(text)])
-
-
-def _lines(text: str) -> Iterator[str]:
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    # "1.5 litres" keeps its number, but "1.30日以内" loses it where the lines plainly count from one.
-    numbers = [_NUMBER.match(line) for line in lines]
-    counts = all(each and int(each[1]) == place for place, each in enumerate(numbers, 1))
-    if counts and any(map(_MARKER.match, lines)):
-        lines = [_NUMBER.sub("", line, count=1).lstrip() for line in lines]
-    for line in lines:
-        while marker := _MARKER.match(line):
-            line = line[marker.end() :]
-        if not _NOTHING.fullmatch(line):
-            yield line
-
-
-def _line_as_item(line: str) -> object:
-    if isinstance(nested := nested_in(line.rstrip(",")), dict):
-        return nested
-    if _LIKE_JSON.match(line) or re.match(r'"[^"]*"\s*(?::|[,\]]$)', line):
-        raise BadItems(
-            f"starts like JSON and cannot be read as that: {short(line)}. Check its brackets, commas and "
-            "straight quotes, or write one item to a line."
-        )
-    return line
+    return items_from(written_items(cell))
 
 
 def items_from(written: Sequence[object]) -> Items:
@@ -117,13 +76,27 @@ def _item_of_keys(written: Mapping[Any, Any]) -> Item:
     text = keys.get("text", "")
     if not isinstance(text, str):
         raise BadItems(f"is {short(as_text(text))}. Write a sentence, or a mapping with `text`.")
-    text = " ".join(_INVISIBLE.sub("", text).split())
+    text = " ".join(INVISIBLE.sub("", text).split())
     if not (text or check):
         raise BadItems("has no text. Write a sentence for the judge, or a key of a check.")
     if len(text) > LONGEST_ITEM:
         raise BadItems(f"has {len(text):,} characters, and the limit is {LONGEST_ITEM:,}. Shorten it.")
     text = text or of_check.get("name") or ", ".join(f"{key}: {as_text(of_check[key])}" for key in of_check)
-    return Item(str(text), _points(keys.get("points", 1)), must_pass=_is_rule(keys), check=check)
+    if (points := _points(keys.get("points", 1))) < 0 and check:
+        _refuse_a_penalised_demand(_parsed_check(check))
+    return Item(str(text), points, must_pass=_is_rule(keys), check=check)
+
+
+def _refuse_a_penalised_demand(check: Check) -> None:
+    """Negative points go to an output that meets the item, which here is the one that obeys it."""
+    for key in check.model_dump(exclude_defaults=True):
+        if key in _DEMANDS:
+            fault = _DEMANDS[key]
+            raise BadItems(
+                f"has `{key}` and negative points, which would penalise the outputs that keep to it. Give it "
+                "positive points, or 0 with `must_pass: true`."
+                + (f" To subtract points for a match, write `{fault}` in its place." if fault else "")
+            )
 
 
 def _points(written: Any) -> float:
@@ -200,6 +173,28 @@ def with_checks_answered(
         return replace(item, met=met, evidence="; ".join(found.failures) or found.remark)
 
     return tuple(map(answered, items))
+
+
+def shared_texts(texts: Iterable[str]) -> list[str]:
+    """Return the items that are guarded, the commonest first. `texts` has each once for each of its cases."""
+    counts = Counter(texts)
+    shared = (text for text, count in counts.items() if count > 1)
+    return sorted(shared, key=lambda text: (-counts[text], text))[:_MOST_GUARDED]
+
+
+def bans_in(items: Iterable[Item]) -> Iterator[Check]:
+    """Yield a check for each item that bans some text, by forbidding it or by penalising a match."""
+    for item in items:
+        if item.check is None:
+            continue
+        check = _parsed_check(item.check)
+        if check.forbidden or check.forbidden_pattern:
+            yield Check(forbidden=check.forbidden, forbidden_pattern=check.forbidden_pattern)
+        if item.points < 0 and check.pattern:
+            yield Check(forbidden_pattern=check.pattern)
+        if item.points < 0 and check.contains:  # which, unlike `forbidden`, ignores case and spacing
+            for text in expected_parts(check.contains) or ():
+                yield Check(forbidden_pattern="(?i)" + r"\s*".join(map(re.escape, same_width(text).split())))
 
 
 def _share(points: Iterator[float], items: Sequence[Item]) -> float:
