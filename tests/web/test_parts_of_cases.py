@@ -115,7 +115,7 @@ def test_a_checklist(page, browser, start_view, judge_server, tmp_path):
     page.get_by_role("button", name="Save").click()
     expect(page.locator(".remark.own b")).to_have_text("covers: 41. Says w40: Met")
     with Store(path.parent / ".shinpan") as store:
-        ((system, details),) = load_labels(store, "suite")["system", "details"].rows()
+        ((system, details),) = load_labels(store, path.stem)["system", "details"].rows()
     answers = [item.met for item in read_details(details).items if not item.check]
     assert (system, answers) == ("new", [True, True, False, *[True] * 46])
     page.get_by_role("button", name="Take back").click()
