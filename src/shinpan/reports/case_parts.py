@@ -98,7 +98,7 @@ def _marks(record: RunRecord) -> Iterator[tuple[str, Mark]]:
     inputs = prepare_gate(record.judgments, rules, facts, None, complete=complete).inputs
     ids = inputs.ids.to_list()
     for check in inputs.check_parts:
-        if names := check.classes:
+        if names := check.named_classes:
             answers = check.answers.drop_nulls("score").select("case", "system", "expected", "given")
             for case, system, expected, given in answers.unique(maintain_order=True).iter_rows():
                 said = NO_CLASS if given < 0 else names[given]
