@@ -370,3 +370,9 @@ def test_init_leaves_ordinary_short_answers_to_a_judge():
     prose = [row | {side: f"It is {row[side]}, I think" for side in ("old", "new")} for row in tickets()]
     assert written_by_init(cities) == written_by_init(prose) == ([], True)
     assert written_by_init(sums, "--python", "app.py:old") == ([], True)
+
+
+def test_a_few_first_cases_that_are_alike_do_not_pass_for_all():
+    rows = [row | {"new": row["old"]} if place < 2 else row for place, row in enumerate(tickets())]
+    assert shinpan.run(suite(rows), limit=2).decision == "inconclusive"
+    assert shinpan.run(suite(rows[:2])).decision == "pass"

@@ -162,16 +162,18 @@ def facts_of(plan: Plan, cases: Sequence[Case], *, has_all_outputs: bool = False
     unfinished = set() if has_all_outputs else {system.name for system in plan.live_systems}
     reads_more = any(check.columns or check.python for check in plan.judging.all_checks)
     unshared = set(plan.unshared).intersection(case.id for case in cases)
+    sizes = np.array(sorted(Counter(case.group or case.id for case in cases).values()), dtype=np.float64)
+    # That a few cases are alike says nothing of those that were left out.
+    are_too_few = plan.left_out > 0 and len(sizes) < plan.rules.gate.min_cases
     identical = [
         system
         for system in sorted(plan.judging.systems)
         if baseline is not None
-        and not unshared
+        and not (unshared or are_too_few)
         and system != baseline
         and unfinished.isdisjoint((system, baseline))
         and all(_are_alike(case, system, baseline, reads_more) for case in cases)
     ]
-    sizes = np.array(sorted(Counter(case.group or case.id for case in cases).values()), dtype=np.float64)
     return RunFacts(
         total_cases=len(cases),
         total_units=len(sizes),
