@@ -88,6 +88,9 @@ def test_a_checklist(page, browser, start_view, judge_server, tmp_path):
     url = start_view(path)
     page.goto(f"{url}runs/1")
     links = followed(page, 6, "a[href*='item=']")
+    guards = {text: len(ids) for text, _, ids in links if text.startswith("covers")}
+    assert guards['covers: does well on "Says w40"'] == 6
+    links = links[len(guards) :]
     assert [ids for *_, ids in links] == [list(each.cases) for each in lost]
     assert [len(ids) for *_, ids in links] == [6, 4, 1]
     expect(page.locator(".case [data-system=new] .reason")).to_contain_text("Items lost (2)")
@@ -158,6 +161,8 @@ def test_fields_in_a_file_in_japanese(page, tmp_path):
         ("旧", "明細[].額"): 3,
         ("新", "備考"): 3,
     }
+    guards = followed(page, 30, "#decision a[href*='field=']")
+    assert {(own["field"], len(ids)) for _, own, ids in guards} == {("宛先.市", 25)}
     assert table_on(page, "c00") == [
         '宛先.市 正解: "大阪" 一致 悪化 不一致 "京都"',
         '備考 正解にはない 出力なし 悪化 想定外 "至急"',
@@ -202,6 +207,9 @@ def test_each_class_and_cell_leads_to_all_its_cases(classes, page, start_view, t
         assert len(ids) == (int(text) if given else 30 if expected == "fraud" else 2)
     assert {expected for system, expected, given in cells if not given} == set(names)
     assert len(cells["new", "fraud", names[1]][1]) == 25
+    assert [ids for *_, ids in page.locator("#decision a[href*='expected=']").evaluate_all(FOLLOW)] == [
+        cells["new", "fraud", None][1]
+    ]
     assert cells["new", "fraud", "(none)"][1] == cells["new", None, "(none)"][1] == ["c025"]
 
     page.evaluate("go('#cases?of=new&expected=fraud&given=fraud')")  # a cell that is not listed among 50

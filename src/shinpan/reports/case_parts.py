@@ -115,9 +115,11 @@ def part_choices(record: RunRecord, say: Words) -> dict[str, list[tuple[str, str
     """Return what the filters of parts offer: the names in an address, and the words for them."""
     result = record.result
     classes = {own.name: own.name for each in result.classes for own in each.by_class}
+    # The tables list only some of a field's values, and a guard may fire on another.
+    guarded = {each.part: each.part for each in result.guards if each.guard == "fields" and each.part}
     offered = {
         "item": {item_filter(each): each.text for each in result.lost_items},
-        "field": {each.field: each.field for each in result.fields if each.invented is None},
+        "field": {each.field: each.field for each in result.fields if each.invented is None} | guarded,
         "invented": {each.field: part_name(each.field, say) for each in result.fields if each.invented},
         "expected": classes,
         "given": classes and classes | {NO_CLASS: say("parts.no_class")},

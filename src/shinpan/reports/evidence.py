@@ -8,6 +8,7 @@ from shinpan.judgments import OVERALL
 from shinpan.reports import classes, tables
 from shinpan.reports.blocks import (
     Badge,
+    Link,
     Numeral,
     Row,
     Table,
@@ -16,11 +17,22 @@ from shinpan.reports.blocks import (
     numerals,
     outcome_badge,
 )
+from shinpan.reports.items import item_filter
+from shinpan.reports.links import cases_address
 from shinpan.reports.words import Words, count, interval, one_line, percent
-from shinpan.result import Comparison, Result, RuleOutcome, comparison_style, ratio_style, score_style
+from shinpan.result import (
+    Comparison,
+    GuardOutcome,
+    Result,
+    RuleOutcome,
+    comparison_style,
+    ratio_style,
+    score_style,
+)
 
 _COLUMNS = ("subject", "system", "before", "after", "change", "interval", "gain_bar", "scale_bar", "outcome")
 _MOST_GUARDS = 10
+_PART_FILTERS = {"fields": "field", "invented_fields": "invented", "classes": "expected"}  # by guard
 _COMMONEST_KINDS = 2  # shown beside those that rose
 _LEAST_LATENCY = 0.05  # seconds, under which a difference is the machine's and not the system's
 
@@ -127,12 +139,23 @@ def _guard_rows(result: Result, say: Words) -> Iterator[Row]:
         else:
             style = percent if each.kind == "verdict" else score_style(each.scale, signed=True)
             figures = estimate_cells("change", each.estimate, each.interval, style)
+        subject, filters = say(f"evidence.guard.{each.guard}", **names), _part_filter(each, result)
+        address = cases_address(criterion=each.criterion, of=each.system, **filters)
         yield {
-            "subject": say(f"evidence.guard.{each.guard}", **names),
+            "subject": Link(subject, address) if filters else subject,
             "system": each.system,
             **figures,
             "outcome": outcome_badge("worse" if each.decision == "fail" else "inconclusive", say),
         }
+
+
+def _part_filter(guard: GuardOutcome, result: Result) -> dict[str, str]:
+    """Return the filter for the cases of a guard's field, class or item, if it has one."""
+    if guard.part and guard.guard in _PART_FILTERS:
+        return {_PART_FILTERS[guard.guard]: guard.part}
+    key = guard.system, guard.criterion, guard.part
+    lost = (each for each in result.lost_items if (each.system, each.criterion, each.text) == key)
+    return next(({"item": item_filter(each)} for each in lost), {})
 
 
 def _without_repeated_verdicts(comparisons: list[Comparison]) -> list[Comparison]:
