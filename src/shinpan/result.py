@@ -537,7 +537,8 @@ class SinceLastRun(Struct, frozen=True, kw_only=True):
     changes: tuple[RunChange, ...]
     shared: int = 0  # cases that both runs answered
     other_outputs: int  # those whose output is not the same text
-    other_references: int = 0  # those whose reference, or what a check expects, has changed
+    other_references: int = 0  # those whose reference, or what a check or checklist expects, has changed
+    lost_parts: tuple[str, ...] = ()  # the fields and classes that were mostly right, and now never are
     worse: int  # cases
     better: int
     cases: tuple[ChangedCase, ...]  # those that changed most

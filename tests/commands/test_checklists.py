@@ -426,3 +426,13 @@ def test_init_finds_a_checklist(column, cell, output, name, tmp_path):
     assert [(each.name, each.items) for each in written.criteria if each.items or name] == [
         (name, column)
     ] * bool(name)
+
+
+def test_a_lone_run_says_that_its_cases_items_have_changed(tmp_path):
+    def since(*items):
+        rows = cases(4, list(items), "a b", "a b")
+        return run(tmp_path, rows, systems=["new"], baseline=None, name="lone").since_last_run
+
+    since("Says a", "Says b")
+    assert since("Says a", "Says b").other_references == 0
+    assert since("Says a", "Says z").other_references == 4

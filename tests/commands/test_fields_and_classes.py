@@ -376,3 +376,16 @@ def test_a_few_first_cases_that_are_alike_do_not_pass_for_all():
     rows = [row | {"new": row["old"]} if place < 2 else row for place, row in enumerate(tickets())]
     assert shinpan.run(suite(rows), limit=2).decision == "inconclusive"
     assert shinpan.run(suite(rows[:2])).decision == "pass"
+
+
+def test_a_lone_run_names_the_class_or_value_that_it_has_lost_since_the_last():
+    def since(rows, key, *columns):
+        for column in columns:
+            path = suite(rows, key, name=key, systems={"bot": column}, baseline=None, gate={})
+            ran = shinpan_command("run", path, "--out", "out")
+        return json.loads(Path("out/result.json").read_text())["since_last_run"]["lost_parts"], ran.out
+
+    lost, said = since(tickets(), "label", "old", "new")
+    assert lost == ["fraud"] and "no longer gets `fraud` right" in " ".join(said.split())
+    assert since(tickets(), "label", "new")[0] == since(tickets(), "label", "old")[0] == []
+    assert since(flagged(lambda place: place < 4, False, 60), "fields", "old", "new")[0] == ["flag = true"]

@@ -8,6 +8,7 @@ import polars as pl
 
 from shinpan.analysis.changes import RunValues, case_keys, changes_of, run_values
 from shinpan.analysis.items import has_items
+from shinpan.analysis.parts import CheckParts
 from shinpan.analysis.samples import Sample
 from shinpan.cases import Case
 from shinpan.judgments import OF_A_FAILURE, read_details
@@ -18,6 +19,7 @@ from shinpan.run_record import RunRecord, SystemVersion
 from shinpan.suite.schema import Check
 
 _MOST_CASES = 50  # of each outcome. The result holds their outputs whole
+_LEAST_LOST = 3  # cases of a field or class. Among many classes, noise alone would lose smaller ones
 _SHORT_COMMIT = 12
 
 
@@ -36,6 +38,7 @@ def since_last_run(
     better = better.sort(-pl.col("gain").list.last(), "id")
     checks = [each.check for each in later.rules.criteria if each.check]
     columns = {column for check in checks for column in check.columns.values()}
+    columns |= {each.items for each in later.rules.criteria if isinstance(each.items, str)}
     was_leak, is_leak = _leak_finder(earlier, known_as, later), _leak_finder(later, system, later)
 
     before, after = worst_output(earlier, known_as), worst_output(later, system)
@@ -60,6 +63,7 @@ def since_last_run(
                 withheld=is_withheld,
             )
 
+    alike = [id for id, case in new.items() if expected(old[id]) == expected(case)]
     return SinceLastRun(
         run=earlier.origin.number,
         name=earlier.origin.name,
@@ -67,7 +71,8 @@ def since_last_run(
         changes=tuple(changes_of(system, known_as, old_values, new_values)),
         other_outputs=sum(old[id].text_of(known_as) != case.text_of(system) for id, case in new.items()),
         shared=len(new),
-        other_references=sum(expected(old[id]) != expected(case) for id, case in new.items()),
+        other_references=len(new) - len(alike),
+        lost_parts=tuple(_lost_parts(old_values, known_as, new_values, system, alike)),
         worse=len(worse),
         better=len(better),
         cases=(*cases(worse, "worse"), *cases(better, "better")),
@@ -156,6 +161,32 @@ def _score_moves(earlier: RunValues, known_as: str, later: RunValues, system: st
                 )
             )
     return pl.concat(moves, how="diagonal")
+
+
+def _lost_parts(
+    earlier: RunValues, known_as: str, later: RunValues, system: str, ids: list[str]
+) -> Iterator[str]:
+    """Name the fields and classes that were mostly right in these cases and now never are."""
+
+    def scores(values: RunValues, check: CheckParts, name: str) -> pl.DataFrame:
+        rows = check.scores.filter(system=name).drop_nulls("score")
+        rows = rows.group_by("part", "case").agg(pl.col("score").mean())
+        names = [None if each.kind == "invented_fields" else each.name for each in check.parts]
+        return rows.select(
+            "score",
+            name=pl.Series(names, dtype=pl.String).gather(rows["part"]),
+            key=values.keys.gather(rows["case"]),
+            id=values.inputs.ids.gather(rows["case"]),
+        )
+
+    theirs = {each.criterion: each for each in earlier.inputs.check_parts}
+    for check in later.inputs.check_parts:
+        if check.criterion in theirs:
+            now = scores(later, check, system).filter(pl.col("id").is_in(ids))
+            both = now.join(scores(earlier, theirs[check.criterion], known_as), on=["name", "key"])
+            means = both.group_by("name").agg(pl.len(), pl.col("score", "score_right").mean())
+            lost = means.filter(pl.col("len") >= _LEAST_LOST, pl.col("score_right") >= 0.5, score=0)
+            yield from lost["name"].sort()
 
 
 def edits_between(old: SystemVersion | None, new: SystemVersion | None) -> tuple[Edit, ...] | None:

@@ -132,6 +132,7 @@ def since_sentence(since: SinceLastRun, cases: int, say: Words) -> str:
     """Say, for the headline of a run of so many `cases`, whether the change since the last run is real."""
     is_paired = any(each.pairing == "paired" for each in since.changes)
     provisos = [
+        say("since.lost_parts", parts=_listed(since.lost_parts)) if since.lost_parts else "",
         say("since.shared", shared=since.shared) if is_paired and since.shared < cases else "",
         say("since.references", count=since.other_references) if since.other_references else "",
     ]
@@ -151,6 +152,8 @@ def _since_outcome(since: SinceLastRun, say: Words) -> str:
     if not any(each.pairing != "not_comparable" for each in scores):
         return say("since.not_comparable", run=run)
     is_same = not since.other_outputs and all(each.pairing == "paired" for each in scores)
+    if since.lost_parts and not is_same:
+        return say("since.no_clear_change_in_mean", run=run)
     return say("since.same_outputs" if is_same else "since.no_clear_change", run=run)
 
 
