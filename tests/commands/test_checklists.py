@@ -431,7 +431,7 @@ def test_init_finds_a_checklist(column, cell, output, name, tmp_path):
 def test_a_lone_run_says_that_its_cases_items_have_changed(tmp_path):
     def since(*items):
         rows = cases(4, list(items), "a b", "a b")
-        return run(tmp_path, rows, systems=["new"], baseline=None, name="lone").since_last_run
+        return run(tmp_path, rows, "Rubrics", systems=["new"], baseline=None, name="lone").since_last_run
 
     since("Says a", "Says b")
     assert since("Says a", "Says b").other_references == 0

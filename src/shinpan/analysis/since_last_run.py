@@ -17,6 +17,7 @@ from shinpan.methods.items import bans_in
 from shinpan.result import ChangedCase, ChangedScore, Edit, SinceLastRun
 from shinpan.run_record import RunRecord, SystemVersion
 from shinpan.suite.schema import Check
+from shinpan.text import fold
 
 _MOST_CASES = 50  # of each outcome. The result holds their outputs whole
 _LEAST_LOST = 3  # cases of a field or class. Among many classes, noise alone would lose smaller ones
@@ -38,13 +39,14 @@ def since_last_run(
     better = better.sort(-pl.col("gain").list.last(), "id")
     checks = [each.check for each in later.rules.criteria if each.check]
     columns = {column for check in checks for column in check.columns.values()}
-    columns |= {each.items for each in later.rules.criteria if isinstance(each.items, str)}
+    of_items = {fold(each.items) for each in later.rules.criteria if isinstance(each.items, str)}
     was_leak, is_leak = _leak_finder(earlier, known_as, later), _leak_finder(later, system, later)
 
     before, after = worst_output(earlier, known_as), worst_output(later, system)
 
     def expected(case: Case) -> object:
-        return case.reference, case.guide, [case.columns.get(each) for each in columns]
+        items = {fold(name): cell for name, cell in case.columns.items() if fold(name) in of_items}
+        return case.reference, case.guide, items, [case.columns.get(each) for each in columns]
 
     def cases(rows: pl.DataFrame, outcome: Literal["worse", "better"]) -> Iterator[ChangedCase]:
         for id, *scores in rows["id", "criterion", "before", "after"].head(most_cases).rows():
