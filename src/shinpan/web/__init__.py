@@ -1,1 +1,1 @@
-"""What people use to label: a local page, and spreadsheets."""
+"""The local app, and the sheets in which people label."""

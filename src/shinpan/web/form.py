@@ -223,10 +223,6 @@ def note_key_of(field: FormField) -> str:
     return note_key(field.side if field.question[0] == "score" else None)
 
 
-def note_keys(fields: Iterable[FormField]) -> list[str]:
-    return list(dict.fromkeys(map(note_key_of, fields)))
-
-
 def words_for(plan: Plan) -> Words:
     titles = {each.name: criterion_title(each.name, each.method) for each in plan.judging.criteria}
     return Words(plan.rules.language, titles)

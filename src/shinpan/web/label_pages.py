@@ -25,7 +25,7 @@ from shinpan.web.form import FormField, ReviewItem
 from shinpan.web.labelling import Answers, answers_to, is_finished, rater_typos, saved_answers, usual_spelling
 from shinpan.web.review_site import REVIEW, Changed, CurrentReview, ReviewSite, Unready, in_a_thread
 from shinpan.web.shown_texts import shown_texts
-from shinpan.web.site import SCREENS, SITE, html
+from shinpan.web.site import SCREENS, SITE, html, query_number
 
 _SCRIPTS = ("elements.js", "marks.js", "review_saving.js", "review_errors.js", "review.js")
 
@@ -66,8 +66,8 @@ def _page_of(request: web.Request, review: ReviewSite, rater: str) -> web.Respon
     def link(**query: int) -> str:
         return "/label?" + urlencode({"rater": rater, **query})
 
-    if (number := number_in(request, "case")) is None:
-        after = number_in(request, "after") or 0
+    if (number := query_number(request, "case")) is None:
+        after = query_number(request, "after") or 0
         unfinished = (number for number in range(after + 1, end) if not finished[number - 1])
         raise web.HTTPFound(link(case=next(unfinished, end)))
     number, is_done = min(max(number, 1), end), review.is_sample_done(saved)
@@ -174,8 +174,3 @@ def _report(request: web.Request, _: bytes) -> web.Response:
     facts = record.facts.with_label_warnings([*read.warnings, *of_rubrics])
     record = analysed_again(record, rules=rules, facts=facts, labels=labels)
     return html(to_page(run_report(with_secrets_masked(record, review.secrets)), SCREENS))
-
-
-def number_in(request: web.Request, name: str) -> int | None:
-    written = request.query.get(name, "")
-    return int(written) if written.isdecimal() and len(written) < 10 else None

@@ -20,7 +20,7 @@ from shinpan.store import load_labels
 from shinpan.web import form, labelling
 from shinpan.web.blindness import is_kept_blind, rater_at_hand, remember_rater, unready_notice
 from shinpan.web.form import FormField, ReviewItem
-from shinpan.web.label_pages import PostedAnswers, about_a_case, case_page, number_in
+from shinpan.web.label_pages import PostedAnswers, about_a_case, case_page
 from shinpan.web.labelling import (
     UNSURE,
     Answers,
@@ -32,7 +32,7 @@ from shinpan.web.labelling import (
     saved_answers,
 )
 from shinpan.web.review_site import REVIEW, SETTLER, ReviewSite, Unready, in_a_thread
-from shinpan.web.site import SCREENS, SITE, html
+from shinpan.web.site import SCREENS, SITE, html, query_number
 
 
 class Progress(Struct, frozen=True):
@@ -203,7 +203,7 @@ def _settling_page(request: web.Request, _: bytes) -> web.Response:
             disputes = list(_disputes(review, items, saved))
     except Unready as error:
         return unready_notice(request, error)
-    number, after = number_in(request, "case"), number_in(request, "after") or 0
+    number, after = query_number(request, "case"), query_number(request, "after") or 0
     dispute = next((each for each in disputes if each.number == number), None)
     if dispute is None:
         left = [

@@ -16,7 +16,7 @@ from shinpan.reports.result import page_links
 from shinpan.web.case_details import case_details, earlier_runs, saved_disagreements, seen_in
 from shinpan.web.disagreeing import Disagreement, save_disagreement
 from shinpan.web.shown_runs import Address, Kept, Shown, address_of
-from shinpan.web.site import SCREENS, SITE, problem, streamed
+from shinpan.web.site import SCREENS, SITE, problem, query_number, streamed
 
 _PATIENCE = 0.3  # seconds, after which a screen is sent without its content
 _KEPT = web.AppKey("kept", Kept)
@@ -81,11 +81,6 @@ def _json(value: object) -> web.Response:
     return web.Response(body=body, content_type="application/json")
 
 
-def _number(request: web.Request, name: str) -> int | None:
-    written = request.query.get(name, "")
-    return int(written) if written.isdecimal() and len(written) < 10 else None
-
-
 async def _stamp(request: web.Request) -> web.Response:
     return _json((await _address(request)).stamp)
 
@@ -94,7 +89,7 @@ async def _cases(request: web.Request) -> web.Response:
     shown = await _shown(request)
     if shown.address.stamp != request.query.get("stamp"):  # its rows would not go with the page's figures
         raise InputError(shown.address.say("problem.outdated"))
-    return _json(await asyncio.to_thread(shown.part, _number(request, "from") or 0))
+    return _json(await asyncio.to_thread(shown.part, query_number(request, "from") or 0))
 
 
 async def _case(request: web.Request) -> web.Response:
@@ -106,7 +101,7 @@ async def _case(request: web.Request) -> web.Response:
 
 async def _earlier(request: web.Request) -> web.Response:
     shown, id = await _shown(request), request.query.get("id", "")
-    return _json(await asyncio.to_thread(earlier_runs, shown, id, _number(request, "before")))
+    return _json(await asyncio.to_thread(earlier_runs, shown, id, query_number(request, "before")))
 
 
 async def _disagree(request: web.Request) -> web.Response:

@@ -50,6 +50,11 @@ SCREENS = {"runs": "/runs", "label": "/label", "raters": "/raters"}
 SITE = web.AppKey("site", Site)
 
 
+def query_number(request: web.Request, name: str) -> int | None:
+    written = request.query.get(name, "")
+    return int(written) if written.isdecimal() and len(written) < 10 else None
+
+
 def html(parts: Iterable[str]) -> web.Response:
     return web.Response(text="".join(parts), content_type="text/html")
 
