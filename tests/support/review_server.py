@@ -54,8 +54,8 @@ def start_review_process():
     """Start the command in a process that the test can kill. Gives the process and its URL."""
     with ExitStack() as started:
 
-        def start(path, *arguments, verb="review"):
-            command = [sys.executable, "-m", "shinpan", verb, path, "--port", "0", *arguments]
+        def start(path, *arguments, verb="review", port=0):
+            command = [sys.executable, "-m", "shinpan", verb, path, "--port", str(port), *arguments]
             server = started.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
             started.callback(server.kill)
             return server, re.search(r"http://\S+", server.stdout.readline())[0]

@@ -1,12 +1,8 @@
 """The app's list of runs, in a real browser."""
 
-import asyncio
 import json
 import re
-import subprocess
-import sys
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
@@ -14,48 +10,14 @@ from playwright.sync_api import expect
 
 import shinpan
 from shinpan.store import Store
-from shinpan.web.server import serve
-from shinpan.web.site import Site
 from tests.release.support import RELEASES, unpack
 from tests.support.afternoon import open_afternoon
 from tests.support.browser import PHONE, checked_page, english_words, fits_its_window
 from tests.support.command import shinpan_command
+from tests.support.review_server import review_thread
 from tests.support.suites import cases, judge, suite
 
 HOSTILE = "<img src=x onerror=alert(1)> \"&amp;' {run} $& </script>"
-
-
-@contextmanager
-def viewing(path, language=None):
-    """Serve in a thread, and give the address."""
-    ready = Future()
-
-    async def until_cancelled():
-        task = asyncio.current_task()
-        with suppress(asyncio.CancelledError):
-            await serve(Site(path, language=language), 0, lambda url: ready.set_result((task, url)))
-
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(asyncio.run, until_cancelled())
-        task, url = ready.result(timeout=60)
-        try:
-            yield url
-        finally:
-            task.get_loop().call_soon_threadsafe(task.cancel)
-
-
-@pytest.fixture
-def start_view():
-    """Start the command in a process that the test can kill. Gives the process and its address."""
-    with ExitStack() as started:
-
-        def start(path, port=0):
-            command = [sys.executable, "-m", "shinpan", "view", path, "--port", str(port)]
-            server = started.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
-            started.callback(server.kill)
-            return server, re.search(r"http://\S+", server.stdout.readline())[0]
-
-        yield start
 
 
 def history_of(path):
@@ -91,14 +53,14 @@ def assert_figures_are_the_jsons(page, path):
             assert float(body.locator(".cost").first.inner_text()[1:]) == pytest.approx(cost, abs=5e-5)
 
 
-def test_an_afternoon_with_the_screen_open_and_a_server_that_is_killed(page, tmp_path, start_view):
+def test_an_afternoon_with_the_screen_open_and_a_server_that_is_killed(page, tmp_path, start_review_process):
     with open_afternoon(tmp_path, cases=12) as afternoon, ThreadPoolExecutor(1) as terminal:
 
         def run(prompt, name=None):
             terminal.submit(afternoon.run, prompt, name).result()
 
         afternoon.edit("Answer.")
-        server, url = start_view(afternoon.path)
+        server, url = start_review_process(afternoon.path, verb="view")
         page.goto(url)
         expect(page.locator("#no-runs")).to_contain_text(f"shinpan run {afternoon.path}")
         with page.expect_response(lambda response: response.status == 204):  # a poll that has no news
@@ -152,7 +114,7 @@ def test_an_afternoon_with_the_screen_open_and_a_server_that_is_killed(page, tmp
         expect(page.locator("#refusal")).to_contain_text("Nothing was saved")
         run("Answer. Be rude.\nquality=1")
         run("Answer. Be rude.\nUse no verbs. quality=1")
-        start_view(afternoon.path, urlsplit(url).port)
+        start_review_process(afternoon.path, verb="view", port=urlsplit(url).port)
         expect(page.locator("#run-4 .decision")).to_have_text("Fail")
         expect(page.locator("#trouble")).to_be_hidden()
         page.keyboard.press("Enter")
@@ -194,7 +156,7 @@ def test_released_stores_open_and_their_runs_can_be_named_and_pinned(page, tmp_p
     folder = unpack("project", tmp_path, release)
     (folder / "store").rename(folder / ".shinpan")
     for name in ("score-en", "pairwise-ja", "errors-ja", "facts-en", "listwise-en"):
-        with viewing(folder / f"{name}.yaml", "en") as url:
+        with review_thread(folder / f"{name}.yaml", "--language", "en", verb="view") as url:
             page.goto(url)
             assert_figures_are_the_jsons(page, folder / f"{name}.yaml")
             if name != "listwise-en":
@@ -231,7 +193,7 @@ def test_300_runs_on_a_phone_in_japanese_with_a_secret_that_is_known_only_today(
             store.query(f"INSERT INTO runs SELECT NULL, {columns} FROM runs WHERE id = 1")
     monkeypatch.setenv("SHOP_API_KEY", secret)
     assert secret not in shinpan_command("history", path, "--last", "1", "--json").out
-    with viewing(path) as url, checked_page(browser, **PHONE) as page:
+    with review_thread(path, verb="view") as url, checked_page(browser, **PHONE) as page:
         page.goto(url)
         assert secret not in page.content()
         expect(page.locator("#run-1")).to_be_hidden()
