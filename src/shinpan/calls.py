@@ -40,6 +40,9 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     repeat: int = 0
     reask: int = 0
     turns: tuple[tuple[str, str], ...] = ()  # a conversation's roles and texts, sent in place of `case_text`
+    script: str | None = (
+        None  # a hash of the user's part. The request then names a conversation, and is not sent
+    )
 
     @property
     def key(self) -> str:
@@ -99,6 +102,7 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="reply"):
     cost: float | None = None  # US dollars, where the server or a system's own code says what was spent
     tier: str | None = None  # the service tier that the server named, such as "flex"
     edition: int = 0  # which rules turned the reply into a system's output; see OUTPUT_EDITION
+    is_conversation: bool = False  # the text is the Output of all its turns, as JSON
 
 
 OUTPUT_EDITION = 1  # since edition 1, a system is sent nothing of ours, and its tool calls are kept
@@ -134,10 +138,12 @@ Cause = Literal[
     "account",
     "error_reply",
     "queued",
+    "user_failed",
 ]
 
 MISSING_ITEMS: Cause = "missing_items"  # the judge answered only a part of a checklist
 SYSTEM_FAILED: Cause = "system_failed"  # the system under test is at fault, which is a result
+USER_FAILED: Cause = "user_failed"  # the simulated user is, which leaves the output missing
 
 RETRIED_CAUSES: frozenset[Cause] = frozenset(
     {
@@ -161,8 +167,11 @@ def remedy(cause: str) -> Text:
     return section("calls.remedy").get(cause) or message("calls.rerun")
 
 
-def system_remedy(cause: str) -> Text:
-    return section("calls.system_remedy").get(cause) or remedy(cause)
+def remedy_for(role: str, cause: str) -> Text:
+    """Return the remedy for a judge, a system or the simulated user."""
+    if role == "user":
+        return message("calls.system_remedy.user_failed")
+    return (section("calls.system_remedy").get(cause) if role == "system" else None) or remedy(cause)
 
 
 class Failure(Struct, frozen=True, omit_defaults=True, tag="failure"):

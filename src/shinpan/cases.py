@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from itertools import groupby
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, field
@@ -45,12 +46,28 @@ class Output(Struct, frozen=True, omit_defaults=True, gc=False):
     columns: Mapping[str, str] | None = None  # its own row's cells that differ from the case's other rows
     earlier: tuple[Turn, ...] = ()  # in a log, the assistant's own turns before the last user's message
     masked: bool = False  # it held a secret, and shows a mark in its place
+    held: Literal["scripted", "simulated"] | None = None  # it is a whole conversation with such a user
 
     @property
     def answer(self) -> str:
         """The text of the assistant's last turn, or all the text where it is no conversation."""
         own = (turn.text for turn in reversed(self.turns) if turn.role == "assistant")
         return next(own, "") if self.turns else self.text
+
+    @property
+    def replies(self) -> list[str]:
+        """The answer to each of the user's messages. Only a conversation that shinpan held has several."""
+        if not self.held:
+            return [self.answer]
+        to_users = (list(turns) for is_user, turns in groupby(self.turns, _is_a_users) if not is_user)
+        own = ([turn.text for turn in turns if turn.role == "assistant"] for turns in to_users)
+        return [texts[-1] for texts in own if texts]
+
+    @property
+    def own_text(self) -> str:
+        """All that the system told the user, in a conversation that shinpan held. Otherwise its answer."""
+        own = (turn.text for turn in self.turns if turn.role == "assistant" and turn.text)
+        return "\n\n".join(own) if self.held else self.answer
 
     @property
     def unmasked(self) -> "Output | None":
@@ -69,6 +86,10 @@ class Output(Struct, frozen=True, omit_defaults=True, gc=False):
             [turn for turn in self.turns if turn.role == "assistant"] if self.turns else [Turn("", self.text)]
         )
         return len(self.text) if any(turn.calls or _VISIBLE.search(turn.text) for turn in own) else 0
+
+
+def _is_a_users(turn: Turn) -> bool:
+    return turn.role == "user"
 
 
 class MaskedOutput(Output, frozen=True, dict=True, gc=True):
@@ -96,6 +117,21 @@ class Trial(Struct, frozen=True, omit_defaults=True):
         return (*self.outputs, *(self.faults or ()))
 
 
+class Script(Struct, frozen=True, omit_defaults=True):
+    """What the user does after a case's input, which opens the conversation."""
+
+    turns: tuple[str, ...] = ()  # the further messages of a scripted user
+    goal: str = ""
+    persona: str = ""
+    simulator: str = ""  # a hash of the model that plays the user, where one does
+    columns: tuple[str, ...] = ()  # that these were read from. No system is given them
+
+    @property
+    def has_more(self) -> bool:
+        """Whether the user may speak again. Beside conversations, an ordinary case has an empty script."""
+        return bool(self.turns or self.simulator)
+
+
 class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     input: str  # a conversation is already a transcript here
@@ -112,6 +148,12 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
     must_pass: bool = False  # every pass/fail criterion is a rule for this case
     columns: Mapping[str, str] = field(default_factory=dict)  # the whole row, for a user's own prompt
     typed: tuple[str, ...] = ()  # the columns that held no text, but a number, a list or another JSON value
+    script: Script | None = None  # where systems are run on it as a conversation
+
+    @property
+    def users_part(self) -> Script | None:
+        """All that the user brings beyond the input. Cases that differ in it are different cases."""
+        return replace(self.script, columns=()) if self.script and self.script.has_more else None
 
     @property
     def trials(self) -> tuple[Trial, ...]:

@@ -17,7 +17,7 @@ from shinpan.nested_cells import as_text, leaves, nested_in
 from shinpan.text import fold, short
 
 SYSTEM, USER, ASSISTANT, TOOL = "system", "user", "assistant", "tool"
-STEPS, TOOL_CALLS = "steps", "tool_calls"  # the measures of a conversation
+STEPS, TOOL_CALLS, TURNS = "steps", "tool_calls", "turns"  # the measures of a conversation
 ROLES = {
     **dict.fromkeys((SYSTEM, "developer", "システム"), SYSTEM),
     **dict.fromkeys((USER, "human", "customer", "ユーザー", "ユーザ", "顧客", "お客様"), USER),

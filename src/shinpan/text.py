@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -16,6 +16,7 @@ TOKENIZER = "ICU"  # whose rules need no spaces in Japanese, Chinese or Thai
 _LOCALE = "en@ss=standard"
 # With the overrides of text direction, and what XML cannot hold.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_KANA = re.compile("[ぁ-ヿ]")
 _GAPS = re.compile(r"[\s_\-\u200b\ufeff]+")
 
 
@@ -31,6 +32,10 @@ class Text(Struct, frozen=True):
 
 def in_language(texts: Iterable[Text], language: Language) -> tuple[str, ...]:
     return tuple(dict.fromkeys(text[language] for text in texts))
+
+
+def language_of(texts: Sequence[str]) -> Language:
+    return "ja" if sum(bool(_KANA.search(text)) for text in texts) > len(texts) / 2 else "en"
 
 
 def printable(text: str) -> str:

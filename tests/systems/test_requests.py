@@ -99,15 +99,15 @@ def test_a_placeholder_that_an_endpoint_would_be_sent_is_refused(keys, said, tmp
         )
 
 
-def test_only_the_first_of_a_benchmarks_turns_is_sent(sent):
+@pytest.mark.parametrize("columns", [{}, {"input": "turns"}])
+def test_all_of_a_benchmarks_turns_are_sent(columns, sent, model_server):
     rows = [
         {"question_id": 1, "turns": ["Name a river.", "Now a longer one."], "reference": ["Nile", "None"]}
     ]
-    assert sent(rows) == [("user", "Name a river.")]
-    assert any("only the first" in each for each in sent.result.warnings)
-    assert sent.result.cases_frame()["reference"].to_list() == ["Nile"]
-    with pytest.raises(InputError, match="several `turns`"):
-        sent(rows, columns={"input": "turns"})
+    sent(rows, columns=columns)
+    last = model_server.bodies[-1]["messages"]
+    assert [each["content"] for each in last if each["role"] == "user"] == rows[0]["turns"]
+    assert sent.result.cases_frame()["reference"].to_list() == ["[turn 1]\nNile\n\n[turn 2]\nNone"]
 
 
 def test_a_log_is_replayed_without_its_answer_and_its_frame_can_be_given_back(sent):

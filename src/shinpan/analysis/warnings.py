@@ -13,7 +13,7 @@ from shinpan.analysis.missing import about_failures
 from shinpan.analysis.outputs import FLAGGED
 from shinpan.analysis.ranking import MOST_RANKED, Standings, judges_differ, ranked_quantity
 from shinpan.analysis.tests import BLANK, about_sample, as_clause, number
-from shinpan.calls import MISSING_ITEMS, system_remedy
+from shinpan.calls import MISSING_ITEMS, remedy_for
 from shinpan.judgments import (
     CHECK_ERROR,
     NO_CALL,
@@ -54,7 +54,7 @@ def _unmade(inputs: GateInput) -> Iterator[Text]:
         by_cause[cause] = commonest, before + cases
     for cause, (words, cases) in list(by_cause.items())[:_MOST_CAUSES]:
         said = message("explanation.systems.not_made", cases=cases, words=words)
-        yield joined(said, system_remedy(cause))
+        yield joined(said, remedy_for("system", cause))
 
 
 def about_judging(inputs: GateInput, by_judge: Sequence[Position]) -> Iterator[Text]:

@@ -50,6 +50,7 @@ class AuditKeys(DecisionKeys, total=False):
     columns: Mapping[str, str] | None
     systems: Mapping[str, SystemSource] | Sequence[str] | None
     trials: int | None
+    user: JudgeSource | None
     sheet: str | None
     sample: int | None
     strip_thinking: bool | None

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from shinpan.analysis.advice import LIKELY, Prospect, prospect_of
-from shinpan.calls import SYSTEM_FAILED, Failure, Outcome, Reply, Request, Tokens, remedy, system_remedy
+from shinpan.calls import SYSTEM_FAILED, Failure, Outcome, Reply, Request, Tokens, remedy_for
 from shinpan.cases import Case
 from shinpan.commands.arguments import SuiteKeys, suite_of, wait_for
 from shinpan.errors import InputError, ShinpanError
@@ -29,6 +29,7 @@ from shinpan.providers.spec import PROVIDERS, Provider, TimedProvider, check_rea
 from shinpan.providers.step_downs import describe_step_down
 from shinpan.providers.wire import WireSpec
 from shinpan.result import Usage
+from shinpan.runner.conversations import likely_requests, turn_request
 from shinpan.runner.forecast import Forecast, SystemForecast, is_over_budget, judging_requests, total_cost
 from shinpan.runner.outputs import StoredOutputs, with_outcomes, with_stand_ins
 from shinpan.runner.plan import LiveSystems, Plan, facts_of
@@ -37,7 +38,8 @@ from shinpan.runner.questions import judge_cases, prepared_methods
 from shinpan.runner.session import Session
 from shinpan.store import Store, last_output, load_run
 from shinpan.suite.load import SuiteSource
-from shinpan.suite.models import Judge, Model
+from shinpan.suite.models import Judge, Model, User
+from shinpan.systems.conversation import Conversation
 from shinpan.systems.system import System
 from shinpan.text import Text
 from shinpan.text_file import FilePath
@@ -142,7 +144,19 @@ class _Examiner:
             outputs = {exam.model.name: [reply] * live.trials for exam, reply in made if reply}
             real = [with_outcomes(cases[0], live, outputs)] if len(outputs) == len(made) else []
             cases = (*real, with_stand_ins(cases[0], live))
-        return exams + await asyncio.gather(*(self._judge(judge, cases) for judge in self.session.judges))
+        exams += await asyncio.gather(*(self._judge(judge, cases) for judge in self.session.judges))
+        return [*exams, await self._user(live.user, live)] if live and live.user else exams
+
+    async def _user(self, user: User, live: LiveSystems) -> _Examination:
+        """Ask the simulated user for one message, in answer to a stand-in."""
+        cases = self.session.plan.cases
+        case = next((each for each in cases if each.script and each.script.simulator), cases[0])
+        exam = _Examination(user, case)
+        with _refusals_noted(exam):
+            check_ready(user)
+            for request in likely_requests(live.systems[0], case, 0, live)[1][:1]:
+                await self._send_afresh(exam, request)
+        return exam
 
     async def _system(
         self, system: System, live: LiveSystems, case: Case
@@ -152,6 +166,10 @@ class _Examiner:
         stored = StoredOutputs(system, live, self.session.store)
         with _refusals_noted(exam):
             system.check_ready()
+            if case.script:  # its first turn shows that it works, and is no output to keep
+                first = turn_request(system, Conversation.opened(case), 0)
+                await self._send_afresh(exam, first, system.connect)
+                return exam, None
             outcome = await self._send_afresh(exam, request, system.connect)
             if isinstance(outcome, Reply):
                 # An earlier output stays, since labels may be about it.
@@ -273,7 +291,7 @@ def _checkup(exam: _Examination, plan: Plan, whole: Forecast | SystemForecast) -
         cost=_cost(exam, plan, whole) if whole.calls else 0.0,
         cause=failure.cause if failure else "not_ready" if exam.refusal else None,
         problem=_problem(failure)[language] if failure else exam.refusal,
-        remedy=(system_remedy if model.is_system else remedy)(failure.cause)[language] if failure else None,
+        remedy=remedy_for(model.role, failure.cause)[language] if failure else None,
         notes=tuple(describe_step_down(step)[language] for step in steps),
     )
 

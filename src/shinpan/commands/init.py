@@ -28,7 +28,6 @@ from shinpan.suite.templates import (
     SCHEMA_FILE,
     TEMPLATES,
     example_rows,
-    language_of,
     quoted,
     suite_text,
     template_for,
@@ -37,7 +36,7 @@ from shinpan.suite.validate import duplicate_systems, methods_in
 from shinpan.suite.yaml_file import parse_yaml
 from shinpan.systems.checkout import setup_for
 from shinpan.systems.model import template_text, variables_in
-from shinpan.text import Language, command_words, fold
+from shinpan.text import Language, command_words, fold, language_of
 
 _USUAL_K = 5  # retrieved ids that a check looks at, where no output shows how many there are
 _MOST_UNUSED = 10  # columns that are named on the terminal

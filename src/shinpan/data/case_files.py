@@ -50,6 +50,7 @@ from shinpan.data.logs import (
     system_prompt_column,
     without_last_answers,
 )
+from shinpan.data.scripts import with_scripts
 from shinpan.data.table import (
     FAULT,
     MISSING,
@@ -99,6 +100,7 @@ class ShapedTable:
     paths: tuple[str, ...] = ()  # the columns that were made from JMESPath expressions
     is_cut_off: bool = False  # it ends in half a line, and is not a log, which may still be being written
     is_log: bool = False  # of production
+    scripts: pl.Series | None = None  # each row's Script as JSON, where the cases are conversations
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ class _Shape(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     is_log: bool = False  # of production, so that a row with no answer is the system's failure
     questions: str | None = None  # the file that holds them, in words
     beside: str | None = None  # that file's usual name
-    later_turns: str | None = None  # the path to a user's further turns, which are not sent
+    later_turns: str | None = None  # the path to a user's further turns
 
     @property
     def has_outputs(self) -> bool:
@@ -143,7 +145,7 @@ def case_table(
         batches, traces = _read_batches(file, source, cuts.append, head_only=head_only)
         first = next(batches)
         _refuse_open_choices(first, source)
-        shape, warnings = _shape_of(first, name, source)
+        shape, warnings = _shape_of(first, source), list[Text]()
         if shape and not questions and (beside := _questions_beside(file, shape)):
             questions = _read_questions(beside, source)
             warnings.append(message("cases.questions_found", file=name, questions=str(beside)))
@@ -184,6 +186,10 @@ def case_table(
         table = table.drop(_KEY)
     if source.systems_to_run:
         table = without_last_answers(table, _input_columns(table, columns))
+        with errors_located_in(file):
+            scripted = with_scripts(table, name, source, next(iter(_input_columns(table, columns)), None))
+        table, read = scripted.table, replace(read, scripts=scripted.scripts)
+        warnings += scripted.warnings
     is_log = read.shape in (_LOGGED, TRACES) or bool(shape and shape.is_log)
     is_cut_off = bool(cuts) and not is_log
     return replace(read, table=table, warnings=tuple(warnings), is_cut_off=is_cut_off, is_log=is_log)
@@ -317,15 +323,10 @@ def _choose_reshaping(
     return ShapedTable(head), lambda same: same
 
 
-def _shape_of(table: TextTable, file: str, source: CaseSource) -> tuple[_Shape | None, list[Text]]:
+def _shape_of(table: TextTable, source: CaseSource) -> _Shape | None:
     shape = next((each for each in _shapes() if _fits(each, table)), None)
-    if not (shape and shape.later_turns and _matches_a_row(shape.later_turns, table, shape)):
-        return shape, []
-    if not source.systems_to_run:
-        return None, []  # recorded outputs answer all the turns
-    if source.columns.get("input") == "turns":
-        raise TableError("a system cannot be sent several `turns` at once. Remove `columns.input`.")
-    return shape, [message("cases.first_turn_only", file=file)]
+    has_turns = shape and shape.later_turns and _matches_a_row(shape.later_turns, table, shape)
+    return None if has_turns and not source.systems_to_run else shape  # recorded outputs answer them all
 
 
 @cache

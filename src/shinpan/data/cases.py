@@ -13,7 +13,7 @@ import msgspec
 import polars as pl
 
 from shinpan.calls import SYSTEM_FAILED, Failure
-from shinpan.cases import Case, Message, Output, Trial
+from shinpan.cases import Case, Message, Output, Script, Trial
 from shinpan.conversations import UnknownShape
 from shinpan.data.case_files import QUESTIONS, Questions, case_table, named_questions
 from shinpan.data.cells import sample_rank
@@ -22,6 +22,7 @@ from shinpan.data.layouts import (
     CONVERSATION,
     MEASURES,
     NO_SYSTEM,
+    SCRIPT,
     TRIALS,
     UNUSED,
     CaseFile,
@@ -29,6 +30,7 @@ from shinpan.data.layouts import (
     lay_out,
 )
 from shinpan.data.logs import CORRECT_THE_SHAPE
+from shinpan.data.scripts import guide_with
 from shinpan.data.table import (
     FAULT,
     FILE,
@@ -174,6 +176,7 @@ def _case(
     texts = (first["id"], input, *(output.text for output in outputs), *context)
     held = {text: text for text in texts}  # each is kept once
     columns = {sys.intern(name): held.get(cell, cell) for name, cell in cells.items()}
+    script = msgspec.json.decode(first[SCRIPT], type=Script) if first.get(SCRIPT) else None
     return Case(
         id=first["id"],
         input=input,
@@ -181,11 +184,12 @@ def _case(
         messages=messages if source.systems_to_run else (),
         reference=shared["reference"],
         context=context,
-        guide=shared["guide"],
+        guide=guide_with(script, shared["guide"], language),
         task=shared["task"],
         group=shared["group"] or next(filter(None, (entry[CONVERSATION] for entry in entries)), None),
         must_pass=any(entry["must_pass"] for entry in entries),
         columns=columns,
+        script=script,
         typed=tuple(
             name for name in nested_in(first[CELLS].get(TYPED) or "") or () if _is_json(columns.get(name))
         ),

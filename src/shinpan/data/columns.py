@@ -25,10 +25,10 @@ from shinpan.data.table import (
 from shinpan.errors import choices_hint
 from shinpan.judgments import MEASURE
 from shinpan.nested_cells import decoded, key_path, leaves
-from shinpan.suite.schema import CaseField
+from shinpan.suite.schema import SCRIPT_FIELDS, CaseField
 from shinpan.text import fold, short, words_of
 
-FIELDS: tuple[CaseField, ...] = get_args(CaseField)
+FIELDS: tuple[CaseField, ...] = tuple(each for each in get_args(CaseField) if each not in SCRIPT_FIELDS)
 OPEN = "?"  # what `init` writes in place of a column that it cannot tell
 SIDES = {"a": "output_a", "b": "output_b"}
 ONLY_SYSTEM = "output"  # the name of a system that has none

@@ -80,11 +80,13 @@ def given_columns(
 
 def given_in(case: Case, columns: Collection[str]) -> Hashable | None:
     """Return what a case was given, or None where its input is only a stand-in, such as a dash."""
-    if not case.context and (_STAND_IN.fullmatch(case.input) or is_empty_word(case.input[:20])):
+    if not (case.context or case.users_part) and (
+        _STAND_IN.fullmatch(case.input) or is_empty_word(case.input[:20])
+    ):
         return None
     further = (case.columns.get(name) for name in columns)
     texts = (case.input, *case.context, case.reference, case.guide, *further)
-    return digest([" ".join((text or "").split()) for text in texts])
+    return digest([" ".join((text or "").split()) for text in texts], case.users_part)
 
 
 def merged_groups(cases: Sequence[Case], given: Callable[[Case], Hashable | None]) -> dict[str, str]:

@@ -56,6 +56,7 @@ UNUSED = "#unused"  # the cells that no field takes, where a case may have sever
 MEASURES = "#measures"  # by name, where any are asked for
 TRIALS = "#trials"  # how many the entry's system has
 CONVERSATION = "#conversation"  # its id, where it has several cases. Each system may have its own
+SCRIPT = "#script"  # as JSON, where systems are run on conversations
 
 _SLICE_ROWS = 10_000
 _NULL = pl.lit(None, pl.String)
@@ -104,8 +105,10 @@ def lay_out(
         return {"system": pl.lit(name)} | _measures(table, others, measures, name, shared=len(wide) > 1)
 
     cells = _field_cells(table, found) | output_cells(found.get("output"))
+    cells |= {} if read.scripts is None else {SCRIPT: pl.lit(read.scripts)}
     if "id" not in found:
-        ids, repeated = _made_ids(table.with_columns(faults), _without_system(found, system), wide)
+        named = _without_system(found, system)
+        ids, repeated = _made_ids(table.with_columns(faults), named, wide, read.scripts)
         if has_output_column and not (system or "system" in found):
             _refuse_an_unnamed_system(table, found, repeated)
         cells["id"] = pl.lit(ids)
@@ -256,7 +259,7 @@ def _measures(
 
 
 def _made_ids(
-    table: TextTable, found: Mapping[str, str], outputs: Mapping[str, str]
+    table: TextTable, found: Mapping[str, str], outputs: Mapping[str, str], scripts: pl.Series | None
 ) -> tuple[pl.Series, pl.Series]:
     """Return each row's id, and, where other rows have the same input and context, the id that they share.
 
@@ -266,11 +269,15 @@ def _made_ids(
     cells = {field: table[column] for field, column in found.items() if field != "input"}
     cells |= {f"output {name}": table[column] for name, column in outputs.items()}
     cells[FAULT] = table[FAULT].is_not_null()  # rows with an answer come first
+    if (
+        scripts is not None
+    ):  # conversations often open alike, and their scripts tell them apart as a context does
+        cells["context"] = scripts + cells["context"].fill_null("") if "context" in cells else scripts
     rows = pl.DataFrame({"id": input_ids(table[found["input"]])} | cells)
     key = ["id", *(field for field in ("system", "trial") if field in found)]
     if not rows.select((pl.struct(key).is_duplicated() & id.is_not_null()).any()).item():
         return rows["id"], rows["id"].clear(rows.height)
-    if "context" in found:
+    if "context" in cells:
         rows = rows.with_columns(differs=pl.col("context").n_unique().over(key) > 1)
         parts = rows.select("id", "context", pl.col("differs").any().over("id")).iter_rows()
         ids = [input_hash(f"{id}\n{context or ''}") if id and own else id for id, context, own in parts]

@@ -20,7 +20,7 @@ from shinpan.calls import (
     Reply,
     Request,
     remedy,
-    system_remedy,
+    remedy_for,
 )
 from shinpan.errors import InputError, StoreError, missing_extra
 from shinpan.execution.budget import BudgetTracker, has_price
@@ -149,6 +149,19 @@ class Calls:
     def stored_reply(self, model: Model, key: str) -> Reply | None:
         """Return the judge's reply or the system's output that a run would use in place of a call."""
         return self._stored(self._callee(model), key)
+
+    def reuse(self, model: Model, key: str) -> Reply | None:
+        """Take an output that several calls make, such as a conversation, from the store."""
+        known = self._known_outcome(self._callee(model), key)
+        return known if isinstance(known, Reply) else None
+
+    def keep(self, model: Model, request: Request, outcome: Outcome) -> None:
+        """Store such an output, under the request that names it."""
+        try:
+            if outputs := self._callee(model).outputs:
+                outputs.put(request, request.key, outcome)
+        except StoreError as error:
+            self.stop_for(error)
 
     async def answer(
         self,
@@ -383,4 +396,4 @@ def _about(model: Model, failure: Failure) -> dict[str, object]:
 
 
 def _remedy_for(model: Model, failure: Failure) -> Text:
-    return system_remedy(failure.cause) if model.is_system else remedy(failure.cause)
+    return remedy_for(model.role, failure.cause)

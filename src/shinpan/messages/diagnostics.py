@@ -21,7 +21,11 @@ _OF_CHECKS = (
     "checks.masked",
     "checks.python",
 )
-_NESTED = {"inner": ("diagnostics.call",), "shape": ("diagnostics.shape",)}
+_NESTED = {
+    "within": (*_SECTIONS, *_OF_CHECKS),
+    "inner": ("diagnostics.call",),
+    "shape": ("diagnostics.shape",),
+}
 _LONGEST = 4000  # characters. None of ours is longer, and matching takes more than linear time
 
 

@@ -5,7 +5,7 @@ import difflib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -248,14 +248,14 @@ def _assess_as_it_stands(
     of_output = around.unquotable(all_said(output) if quotes else ())
     of_cells = around.unquotable(form for cell in cells.values() for form in _spellings(cell))
     either = of_output.found | of_cells.found
-    found = _unless_forbidden(of_output.found, "json_schema", _schema_failures(check, output.answer))
+    found = _unless_forbidden(of_output.found, "json_schema", _of_each_reply(_schema_failures, check, output))
     found += _text_failures(check, output)
     if check.equals is not None:
         found += _unless_forbidden(
             either, "equals", equals_failures(check, output.answer, cells[check.equals])
         )
     if check.contains is not None:
-        stated, cell = _without_thoughts(output.answer, [cells[check.contains]]), cells[check.contains]
+        stated, cell = _without_thoughts(_stated(output), [cells[check.contains]]), cells[check.contains]
         found += _unless_forbidden(of_cells.found, "contains", contains_failures(stated, cell))
     wrong_call = None
     if calls := check.tool_calls:
@@ -321,7 +321,7 @@ def function_arguments(case: Case, system: str) -> tuple[str, dict[str, Any]]:
     }
     reference = {"reference": case.reference} if case.reference else {}
     given = case_mapping(replace(case, typed=()))
-    return output.answer, {**reference, **given, **(output.columns or {}), **beside}
+    return output.own_text, {**reference, **given, **(output.columns or {}), **beside}
 
 
 def _schema_failures(check: Check, answer: str) -> Iterator[Text]:
@@ -334,15 +334,35 @@ def _schema_failures(check: Check, answer: str) -> Iterator[Text]:
 
 def _text_failures(check: Check, output: Output) -> Iterator[Text]:
     """Yield each constant key that fails. Forbidden text counts in all that was said, not just the answer."""
-    answer = output.answer
-    if check.pattern is not None and not any(first_match(check.pattern, form) for form in _spellings(answer)):
+    answers = output.replies if output.held == "simulated" else [output.answer]
+    forms = (form for answer in answers for form in _spellings(answer))
+    if check.pattern is not None and not any(first_match(check.pattern, form) for form in forms):
         yield message("checks.text.no_match", pattern=check.pattern)
     if check.forbidden or check.forbidden_pattern is not None:
         yield from _forbidden_failures(check, list(all_said(output)))
     if check.required or check.citations:
-        stated = _without_thoughts(answer, check.required)
+        stated = _without_thoughts(_stated(output), check.required)
         yield from _part_failures(check, [same_width(form) for form in _spellings(stated)])
-    yield from _length_failures(check, answer)
+    yield from _of_each_reply(_length_failures, check, output)
+
+
+def _stated(output: Output) -> str:
+    """Return where to look for what must be said. A simulated user's last turn is often only a goodbye."""
+    return output.own_text if output.held == "simulated" else output.answer
+
+
+def _of_each_reply(
+    failures: Callable[[Check, str], Iterable[Text]], check: Check, output: Output
+) -> list[Text]:
+    """Return the failures of the first reply that has any. In a conversation, they name its turn."""
+    for turn, reply in enumerate(output.replies, 1):
+        if found := list(failures(check, reply)):
+            return (
+                [message("checks.text.in_turn", turn=turn, within=each) for each in found]
+                if output.held
+                else found
+            )
+    return []
 
 
 def _length_limits(check: Check) -> list[tuple[str, int | None, int | None]]:

@@ -6,7 +6,8 @@ from functools import cache
 from msgspec.structs import replace
 
 from shinpan.calls import Reply
-from shinpan.cases import Case
+from shinpan.cases import Case, Output
+from shinpan.conversations import USER
 from shinpan.judgments import Claim, Details, Judgment
 from shinpan.messages import message
 from shinpan.methods.parsing import QuotedSource, chosen, judged_texts, member, required_json, text_at
@@ -45,13 +46,15 @@ def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Me
         rows = builder.score_rows(case, system)
         if system not in case.outputs:
             return settle_rows(case, rows)
-        claims = _claims_in(case.outputs[system].text)
+        claims = _claims_in(output := case.outputs[system])
         if not claims:
             return settle_rows(
                 case, rows, score=0.0, flags="empty_output", details=Details(claims=()).as_cell()
             )
         # A reference would pass for support, though the system never saw it.
         blocks = [block for block in background(case, [system]) if block[0] != "reference"]
+        if output.held:  # the assistant may repeat what the user has told it
+            blocks[0] = "input", "\n\n".join(turn.text for turn in output.turns if turn.role == USER)
         blocks += [(f"sentence_{number}", claim) for number, claim in enumerate(claims, 1)]
         return builder.questions(
             case, (system,), rows, schema_for(len(claims)), material=tagged(blocks), sentences=claims
@@ -60,13 +63,10 @@ def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Me
     return Method(about_each_output(settings, ask), _read)
 
 
-def _claims_in(output: str) -> list[str]:
-    """Return the sentences, without the bare numbers of a list's items."""
-    return [
-        sentence
-        for sentence in sentences(output)
-        if not sentence.rstrip(".").isdecimal() or sentence == output.strip()
-    ]
+def _claims_in(output: Output) -> list[str]:
+    """Return the system's own sentences, without the bare numbers of a list's items."""
+    text = output.own_text if output.held else output.text
+    return [each for each in sentences(text) if not each.rstrip(".").isdecimal() or each == text.strip()]
 
 
 def _schema(count: int, reasons: bool) -> Schema:
@@ -79,7 +79,7 @@ def _read(question: Question, reply: Reply) -> list[Judgment]:
     checks = member(required_json(reply.text, "sentences", judged_texts(question)), "sentences")
     case, system, blank = question.case, question.shown[0], question.blanks[0]
     claims, unsupported, quotes = [], [], []
-    for number, claim in enumerate(_claims_in(case.outputs[system].text), 1):
+    for number, claim in enumerate(_claims_in(case.outputs[system]), 1):
         check = member(checks, str(number))
         verdict, evidence = chosen(member(check, "verdict"), _VERDICTS), text_at(check, "evidence") or None
         if verdict != "no_claim":

@@ -20,7 +20,7 @@ from shinpan.judgments import NO_OUTPUT, Judgment
 from shinpan.methods.spec import BUNDLED_PROMPTS, JudgingSettings, Method, MethodSpec, Question
 from shinpan.nested_cells import Cell
 from shinpan.providers.spec import provider_spec, server_of
-from shinpan.suite.models import Judge, signed
+from shinpan.suite.models import Judge, Model, signed
 from shinpan.suite.schema import Criterion
 from shinpan.text import Language, fold, short
 from shinpan.text_file import decode, read_bytes
@@ -151,7 +151,7 @@ def _prompt_for(settings: JudgingSettings, judge: Judge, spec: MethodSpec) -> "_
     return bundled_prompt(f"{spec.name}_brief" if brief else spec.name, settings.language, spec.prompts)
 
 
-def request_to(judge: Judge, instructions: str, case_text: str, schema: Schema | None) -> Request:
+def request_to(judge: Model, instructions: str, case_text: str, schema: Schema | None) -> Request:
     return Request(
         model=judge.model,
         base_url=server_of(judge),
@@ -172,7 +172,7 @@ def with_room_for_a_list(judge: Judge) -> Judge:
 
 
 def bundled_request(
-    judge: Judge, name: str, language: Language, schema: Schema, **variables: object
+    judge: Model, name: str, language: Language, schema: Schema, **variables: object
 ) -> Request:
     """Build a request that is about no case, such as one for a rubric."""
     prompt = bundled_prompt(name, language)

@@ -1,10 +1,11 @@
 """What a run would cost, without calling anything."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from shinpan.calls import Request, Tokens, tier_in
 from shinpan.cases import Case
@@ -12,6 +13,7 @@ from shinpan.execution.budget import likely_tokens
 from shinpan.execution.calls import Calls
 from shinpan.methods.spec import JudgingSettings
 from shinpan.runner.controls import control_requests
+from shinpan.runner.conversations import likely_requests
 from shinpan.runner.outputs import with_stand_ins
 from shinpan.runner.plan import Plan
 from shinpan.runner.questions import steps_exchanges, stored_exchanges
@@ -71,7 +73,8 @@ def forecast(
 ) -> DryRun:
     """Carry out `Session.forecast`. With no `plans`, it is of a run, which may have to test its judges."""
     store, batched = calls.store, plan.execution.executor == "batch"
-    systems = tuple(_of_system(system, plan, calls, batched) for system in plan.live_systems)
+    to_user: list[Request] = []
+    systems = tuple(_of_system(system, plan, calls, batched, to_user) for system in plan.live_systems)
     cases = [with_stand_ins(case, plan.live, calls) for case in plan.cases]
     work = [(plan.judging, cases)] if plans is None else [(each.judging, list(each.cases)) for each in plans]
 
@@ -90,6 +93,8 @@ def forecast(
     for each in (*judging, *controls, *estimates(questions)):
         by_judge.setdefault(each.judge, []).append(each)
     of_judges = tuple(_total(name, parts) for name, parts in by_judge.items())
+    if user := plan.live and plan.live.user:
+        of_judges += (structs.replace(estimate(user, to_user, calls), judge=f"{user.role} {user.name}"),)
     total, control_calls = _total("", [*of_judges, *systems]), sum(each.calls for each in controls)
     judge_calls = total.calls - system_calls
     return DryRun(
@@ -153,10 +158,22 @@ def is_over_budget(plan: Plan, calls: int, cost: float | None) -> bool:
     )
 
 
-def _of_system(system: System, plan: Plan, calls: Calls, batched: bool) -> SystemForecast:
-    trials = plan.live.trials if plan.live else 1
-    requests = (request for case in plan.cases for request in system.requests(case, trials))
-    each = estimate(system.model, requests, calls, batched=batched)
+def _of_system(
+    system: System, plan: Plan, calls: Calls, batched: bool, to_user: list[Request]
+) -> SystemForecast:
+    """Count a system's calls, and add those that its conversations would take to `to_user`."""
+
+    def requests(case: Case) -> Iterator[Request]:
+        assert plan.live
+        for trial, request in enumerate(system.requests(case, plan.live.trials)):
+            if case.script and not calls.stored_reply(system.model, request.key):
+                turns, asks = likely_requests(system, case, trial, plan.live)
+                to_user.extend(asks)
+                yield from turns
+            else:
+                yield request
+
+    each = estimate(system.model, chain.from_iterable(map(requests, plan.cases)), calls, batched=batched)
     tokens = (0, 0) if system.connect else (each.input_tokens, each.output_tokens)
     return SystemForecast(system.name, each.calls, each.cached, *tokens, each.cost)
 
@@ -189,6 +206,9 @@ def _notes(
         )
     if system_calls:
         yield "Each new output is counted as one to judge. One that comes out as before is judged for free."
+    if system_calls and plan.live and plan.live.converses:
+        most = ", and a simulated user as using all of its `max_turns`" if plan.live.user else ""
+        yield f"Each reply in a conversation is counted as an output{most}."
     if plan.runs_code:
         yield "What a `python`, `command` or `url` system spends is not in the price."
     if plan.rules.stop_early or plan.rules.cascade:

@@ -75,6 +75,7 @@ def live_systems(
     live = LiveSystems(
         systems=systems,
         versions={each.name: version_of(each, suite.folder) for each in systems if to_run},
+        user=suite.user,
         trials=suite.trials,
         strip_thinking=suite.strip_thinking,
         reuse=reuse,
@@ -91,7 +92,8 @@ def live_systems(
 def secrets_in(suite: Suite) -> frozenset[str]:
     """Return the secrets of the environment and of .env files, and those that judges and systems are sent."""
     systems = suite.systems_to_run.values()
-    models = (*suite.judges, *(each for each in systems if isinstance(each, ModelSystem)))
+    prompted = (each for each in systems if isinstance(each, ModelSystem))
+    models = (*suite.judges, *filter(None, [suite.user]), *prompted)
     urls = (each for each in systems if isinstance(each, UrlSystem))
     settings = (
         (file for each in folders_to_root(suite.folder) for file in each.glob(".env*")) if systems else ()

@@ -29,12 +29,13 @@ from msgspec import structs
 from shinpan.calls import OUTPUT_EDITION, SYSTEM_FAILED, Failure, Outcome, Reply, Request
 from shinpan.cases import Case, Output, Trial, Turn
 from shinpan.conversations import ASSISTANT, UnknownShape
-from shinpan.data.transcripts import read_output
+from shinpan.data.transcripts import read_judged_output, read_output
 from shinpan.errors import InputError, StoreError, choices_hint
-from shinpan.execution.calls import Calls
+from shinpan.execution.calls import Calls, is_cacheable
 from shinpan.execution.scheduler import Executor, open_scheduler, recall_step_downs
 from shinpan.providers.secrets import MASK, masked_text, masked_value
 from shinpan.providers.spec import Provider, connect
+from shinpan.runner.conversations import Conversations
 from shinpan.runner.plan import LiveSystems, Plan
 from shinpan.runner.questions import Progress
 from shinpan.store import Store, forget_outputs, last_output, save_output
@@ -64,7 +65,7 @@ async def open_maker(plan: Plan, calls: Calls, progress: Progress) -> AsyncItera
                 started[system.name] = await stack.enter_async_context(system.connect())
 
         def connect_to(model: Model) -> AbstractAsyncContextManager[Provider]:
-            if model.name in started:
+            if model.is_system and model.name in started:
                 return nullcontext(started[model.name])
             return connect(model, recall_step_downs(store, model))
 
@@ -87,7 +88,8 @@ def _note_what_was_written(plan: Plan, live: LiveSystems, store: Store) -> None:
             forget_outputs(store, repository.at_head)  # it was edited during the run
         system = live.systems[-1]
         last = (last_output(store, system.request(case).key) for case in plan.cases[:_SAMPLED_ANSWERS])
-        answers = [system.output(each).text for each in last if isinstance(each, Reply)]
+        outputs = [system.output(each) for each in last if isinstance(each, Reply)]
+        answers = [read_judged_output(each).replies[0] if each.held else each.text for each in outputs]
         remember_written_files(repository, answers)
         store.remember(live.note, json.dumps(live.memory))
 
@@ -106,6 +108,7 @@ class OutputMaker:
         self._calls = calls
         self._local = local
         self._progress = progress
+        self._conversations = Conversations(live, calls, local, plan.judging.reasks)
         self._unfinished: dict[str, dict[str, list[Outcome | None]]] = {}  # by id, system and trial
         self._first: set[str] = set()
         self._unproven = {system.name for system in live.systems}  # all that they gave so far is failures
@@ -172,14 +175,24 @@ class OutputMaker:
         return await _all_of(one_at_a_time() for _ in range(at_once))
 
     async def _ask(self, system: System, cases: Sequence[Case]) -> None:
+        runs_here = system.connect is not None or self._plan.execution.executor == "aws"
+        executor, settle = self._local if runs_here else None, partial(self._settle, system)
         requests = (
             (request, (case, trial))
             for case in cases
+            if case.script is None
             for trial, request in enumerate(system.requests(case, self._live.trials))
         )
-        runs_here = system.connect is not None or self._plan.execution.executor == "aws"
-        executor = self._local if runs_here else None
-        await self._calls.answer(system.model, requests, partial(self._settle, system), executor)
+        await self._calls.answer(system.model, requests, settle, executor)
+        if not (scripted := [case for case in cases if case.script]):
+            return
+        conversations = self._conversations
+        talks = conversations.unheld(system, scripted, settle)
+        if self._plan.execution.executor == "batch" and not runs_here:
+            await conversations.hold(system, list(talks), settle, executor)
+        else:
+            at_once = 1 if self._live.is_timed else system.model.concurrency
+            await _all_of(conversations.hold_in_turn(system, talks, settle, executor) for _ in range(at_once))
 
     def _settle(self, system: System, asked: tuple[Case, int], key: str, outcome: Outcome) -> None:
         (case, trial), live = asked, self._live
@@ -237,12 +250,16 @@ class StoredOutputs:
         reply = last_output(self.store, key) if may_reuse else None
         if not isinstance(reply, Reply) or not system.is_current(reply):
             return None
+        if reply.is_conversation and live.user and not (live.reuse or is_cacheable(live.user)):
+            return None
         was_masked = reply.masked if reply.edition else MASK in reply.text  # earlier releases do not say
         is_same = reply.made_from == system.made_from + system.variables
         return reply if not was_masked and (live.reuse or is_same) else None
 
     def put(self, request: Request, key: str, outcome: Outcome) -> None:
         """Save an output, or a failure of the system's own."""
+        if self.system.connect and self.live.converses and request.script is None:
+            return  # code may keep a state, so one turn of its conversation is of no use alone
         if isinstance(outcome, Reply) or outcome.cause == SYSTEM_FAILED:
             self.save(key, outcome, self.system.series, self.system.variables)
         # A clean working tree's output is its commit's too, and a later --against will look for it there.

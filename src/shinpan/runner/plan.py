@@ -20,7 +20,7 @@ from shinpan.result import ComparedRuns
 from shinpan.run_record import RunFacts, SystemVersion, Unapplied
 from shinpan.stats.inference import effective_count
 from shinpan.store import Store, Tie
-from shinpan.suite.models import Judge, Model
+from shinpan.suite.models import Judge, Model, User
 from shinpan.suite.schema import Criterion, ExecutionSettings, Rules, Suite
 from shinpan.text import Text
 from shinpan.text_file import FilePath
@@ -46,6 +46,8 @@ class LiveSystems:
 
     systems: tuple["System", ...]
     versions: Mapping[str, SystemVersion]  # as they were before the run
+    user: User | None  # the simulated one
+    converses: bool = False  # the cases are conversations
     trials: int
     strip_thinking: bool
     reuse: bool  # the outputs last made stand, whether or not their system has changed

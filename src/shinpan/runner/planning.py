@@ -14,7 +14,7 @@ from shinpan.analysis.audit.biases import same_family_warnings
 from shinpan.analysis.labels import check_labels_fit
 from shinpan.analysis.quantities import check_task_names
 from shinpan.cases import Case, systems_of
-from shinpan.conversations import STEPS, TOOL_CALLS
+from shinpan.conversations import STEPS, TOOL_CALLS, TURNS
 from shinpan.data.cases import CasesRead, load_cases
 from shinpan.data.groups import given_in, groups_note, merged_groups, with_groups
 from shinpan.errors import InputError, choices_hint
@@ -26,6 +26,7 @@ from shinpan.methods.expected import unjudged_parts, with_expected
 from shinpan.methods.prompting import is_free_form, try_prompt
 from shinpan.methods.registry import METHODS, items_of, methods_for, needs_a_judge, specs_in_use
 from shinpan.methods.spec import JudgingSettings
+from shinpan.nested_cells import texts_in
 from shinpan.providers.spec import check_ready
 from shinpan.runner.function_ids import same_requests_warnings
 from shinpan.runner.labels import labels_for
@@ -42,10 +43,10 @@ from shinpan.runner.plan import (
 from shinpan.runner.saved_runs import RunName, checked_name, run_place
 from shinpan.runner.sides import Sides, as_lone_system, sides_of_comparison, sides_of_run
 from shinpan.store import Store, load_labels
-from shinpan.suite.models import BASE
+from shinpan.suite.models import BASE, UrlSystem
 from shinpan.suite.schema import ErrorSettings, ExecutionSettings, Rules, Suite
 from shinpan.suite.validate import baseline_problems, methods_in, unseen_problems, untested_problems
-from shinpan.systems.model import has_tools
+from shinpan.systems.model import has_tools, variables_in
 from shinpan.systems.system import Workspace, file_hash
 from shinpan.text import Text, fold, is_longer_than, words
 from shinpan.text_file import FilePath
@@ -158,6 +159,10 @@ def check_models(plan: Plan, *, calling: bool = True) -> Plan:
     check_execution(execution.changed(executor="local") if is_remote else execution, plan.live_models)
     for system in plan.live_systems if calling else ():
         system.check_ready()
+    if user := plan.live and plan.live.user:
+        check_execution(execution.changed(executor="local"), [user])
+        if calling:
+            check_ready(user)
     return plan
 
 
@@ -246,6 +251,7 @@ def _checked_plan(sides: Sides, store: Path | None, limit: int | None) -> tuple[
     warnings = (
         *([message("runs.new_at_the_ref", ref=suite.against)] if is_new else []),
         *read.warnings,
+        *_forgetful_endpoints(suite, cases),
         *groups_note(groups),
         *unjudged_parts(plan.judging, plan.cases, every_case),
         *check_methods(suite, plan, [with_stand_ins(case, live) for case in plan.cases]),
@@ -309,6 +315,7 @@ def _with_live_systems(
     suite: Suite, plan: Plan, cases: Sequence[Case], live: LiveSystems, store: Store
 ) -> Plan:
     """Add the systems to run. Labels are checked on the last outputs now, and read again on the new ones."""
+    live = replace(live, converses=any(case.script for case in cases))
     plan = replace(plan, cases=tuple(cases[: len(plan.cases)]), live=live, label_ties=())
     if suite.labels is None and load_labels(store, suite.name).is_empty():
         return plan
@@ -368,7 +375,7 @@ def _refuse_untested(plan: Plan, suite: Suite, cases: Sequence[Case]) -> None:
 
 def _measure_problems(suite: Suite, live: LiveSystems | None, cases: Sequence[Case]) -> Iterator[str]:
     """Yield the measures that a system is already known not to give."""
-    recorded: dict[str, set[str]] = {}
+    recorded, converses = dict[str, set[str]](), any(case.script for case in cases)
     for case in cases if suite.measures else ():
         for system, output in case.outputs.items():
             recorded.setdefault(system, set()).update(output.measures or ())
@@ -381,11 +388,20 @@ def _measure_problems(suite: Suite, live: LiveSystems | None, cases: Sequence[Ca
                 f"'{name}_{(needed or lacking)[0]}', or '{name}' where each row is one system's."
             )
         for model in live.models if live and measure.is_gated else ():
-            if name not in MODEL_MEASURES and not (name in (STEPS, TOOL_CALLS) and has_tools(model)):
+            counts = (STEPS, TOOL_CALLS, TURNS) if converses else (STEPS, TOOL_CALLS) * has_tools(model)
+            if name not in (*MODEL_MEASURES, *counts):
                 known = ", ".join(MODEL_MEASURES)
                 yield f"the {model.title} is a model, and has no `{name}`. It has: {known}."
             elif name == "cost" and not has_price(model):
                 yield f"`measures.cost` needs the price of the {model.title}. Give it a `price`."
+
+
+def _forgetful_endpoints(suite: Suite, cases: Sequence[Case]) -> Iterator[Text]:
+    """Warn of a `body` from which its server cannot know what was said before."""
+    for name, keys in suite.systems_to_run.items() if any(case.users_part for case in cases) else ():
+        texts = list(texts_in(keys.body)) if isinstance(keys, UrlSystem) else []
+        if texts and not any({"messages", "conversation_id"} & variables_in(each, name) for each in texts):
+            yield message("runs.no_history", system=name)
 
 
 def _warnings(settings: JudgingSettings, cases: Sequence[Case]) -> list[Text]:

@@ -10,6 +10,7 @@ from shinpan.calls import Failure, Outcome, Reply, Request, remedy
 from shinpan.cases import Case
 from shinpan.errors import ShinpanError
 from shinpan.execution.calls import Calls
+from shinpan.execution.scheduler import Executor
 from shinpan.judgments import Judgment, with_details
 from shinpan.messages import joined, message
 from shinpan.messages.diagnostics import with_cause
@@ -17,7 +18,7 @@ from shinpan.methods.registry import methods_for
 from shinpan.methods.score import read_steps, steps_request
 from shinpan.methods.spec import JudgingSettings, Method, Question, Unreadable
 from shinpan.store import Store
-from shinpan.suite.models import Judge
+from shinpan.suite.models import Judge, Model
 from shinpan.suite.schema import Criterion
 from shinpan.text import Text
 
@@ -114,11 +115,12 @@ async def prepared_methods(settings: JudgingSettings, judge: Judge, calls: Calls
 
 async def ask_each(
     calls: Calls,
-    judge: Judge,
+    judge: Model,
     requests: Iterable[tuple[Request, Tag]],
     read: Callable[[Tag, Reply], Value],
     reasks: int,
     on_answer: Callable[[], None] = lambda: None,
+    executor: Executor | None = None,
 ) -> list[tuple[Tag, Value | Failure]]:
     """Return each request's tag, with what `read` made of its reply or with a failure, as they came."""
     answers: list[tuple[Tag, Value | Failure]] = []
@@ -127,7 +129,7 @@ async def ask_each(
         answers.append((tag, answer))
         on_answer()
 
-    await _ask(calls, judge, requests, read, settle, reasks)
+    await _ask(calls, judge, requests, read, settle, reasks, executor)
     return answers
 
 
@@ -144,11 +146,12 @@ async def ask_one(
 
 async def _ask(
     calls: Calls,
-    judge: Judge,
+    judge: Model,
     requests: Iterable[tuple[Request, Tag]],
     read: Callable[[Tag, Reply], Value],
     settle: Callable[[Tag, Value | Failure, str, float | None], None],
     reasks: int,
+    executor: Executor | None = None,
 ) -> None:
     """Settle each request once, with its answer, its first key and the cost of all its attempts.
 
@@ -175,10 +178,11 @@ async def _ask(
             value = Failure(problem.cause, str(problem))
         return settle(attempt.tag, value, first_key, cost)
 
-    await calls.answer(judge, ((request, _Attempt(tag, request)) for request, tag in requests), deliver)
+    first = ((request, _Attempt(tag, request)) for request, tag in requests)
+    await calls.answer(judge, first, deliver, executor)
     while again:
         this_round, again = again, []
-        await calls.answer(judge, this_round, deliver)
+        await calls.answer(judge, this_round, deliver, executor)
 
 
 def reasked(request: Request, number: int) -> Request:

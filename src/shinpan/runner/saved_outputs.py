@@ -88,12 +88,14 @@ class _Matcher:
         shared = self._columns & one.columns.keys() & other.columns.keys()
         return (
             one.input == other.input
+            and one.users_part == other.users_part
             and (one.context == other.context or not self._is_context_given)
             and all(one.columns[name] == other.columns[name] for name in shared)
         )
 
 
 def _is_sent_otherwise(model: System, then: Case, now: Case) -> bool:
+    then = structs.replace(then, script=now.script)  # the user's part is known to be the same
     return then.columns != now.columns and model.request(then).key != model.request(now).key
 
 

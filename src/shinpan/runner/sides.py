@@ -57,6 +57,7 @@ def sides_of_run(
         suite = _with_no_baseline(suite) if suite.against is not None and not live.commit else suite
     read = load_cases(whole, whole.measures, whole.language)
     samples = any(each.connect or each.model.temperature != 0 for each in (live.systems if live else ()))
+    samples |= bool(live and live.user)
     sides = Sides(suite, read, live, samples, source=whole)
     return _against_pin(sides, pinned) if pinned else sides
 
@@ -130,6 +131,12 @@ def _against_saved(
 ) -> Sides:
     suite, read, title = sides.suite, joined.read, run_title(described.run, described.name)
     if len(joined.unshared) == len(read.cases):
+        if any(case.users_part for case in (*read.cases, *saved.record.cases)):
+            raise InputError(
+                f"No case has the same input and the same user as in {title.en}, so nothing can be compared "
+                "with it. Conversations compare only with the same `turns`, or the same `goal` and `user`. "
+                "Choose another run, or undo a pin with `shinpan pin --clear`."
+            )
         raise InputError(
             f"No case has the same input as in {title.en}, so nothing can be compared with it. Choose "
             "another run, or undo a pin with `shinpan pin --clear`. Different samples of cases, such as two "

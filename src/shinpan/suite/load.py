@@ -17,7 +17,7 @@ from shinpan.errors import InputError
 from shinpan.methods.registry import METHODS
 from shinpan.providers.spec import with_default_model
 from shinpan.suite import models, schema
-from shinpan.suite.models import BASE, KINDS, Judge, ModelSystem, SystemKeys
+from shinpan.suite.models import BASE, KINDS, Model, ModelSystem, SystemKeys
 from shinpan.suite.schema import CaseSource, Criterion, Rubric, Rules, Suite
 from shinpan.suite.validate import conflicts, model_conflicts
 from shinpan.suite.yaml_file import Origin, parse_yaml, read_yaml, yaml_text
@@ -129,7 +129,9 @@ def _full_suite(written: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     if "judge" in full:
         full["judges"] = [full.pop("judge")]
     if isinstance(full.get("judges"), list | tuple):
-        full["judges"] = _numbered_functions([_full_judge(judge) for judge in full["judges"]])
+        full["judges"] = _numbered_functions([_full_model(judge) for judge in full["judges"]])
+    if "user" in full:
+        full["user"] = _full_model(full["user"])
     if isinstance(full.get("systems"), list | tuple):
         full["systems"] = {str(name): name for name in full["systems"]}
     if isinstance(full.get("systems"), Mapping):
@@ -157,12 +159,13 @@ def _full_paths(written: Any, folder: Path) -> Any:
     return folder / Path(written).expanduser() if isinstance(written, str | Path) else written
 
 
-def _full_judge(written: Any) -> Any:
+def _full_model(written: Any) -> Any:
+    """Spell out a judge or a simulated user."""
     if isinstance(written, str):
         written = {"model": written}
     elif callable(written):
         written = {"function": written}
-    if not isinstance(written, Mapping | Judge):
+    if not isinstance(written, Mapping | Model):
         return written
     judge = dict(written)
     if judge.get("function"):
@@ -264,6 +267,7 @@ def suite_schema() -> dict[str, Any]:
     _admit(keys["judges"], "items", text)
     keys["judge"] = {"description": "The judge, or just its model string.", **keys["judges"]["items"]}
     _admit(keys["criteria"], "items", text)
+    _admit(keys, "user", text)
     column, *kinds = keys["systems"]["additionalProperties"]["oneOf"]
     keys["systems"]["additionalProperties"] = {"anyOf": [column, {"oneOf": kinds}]}
     _admit(keys, "systems", texts)

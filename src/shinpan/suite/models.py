@@ -20,6 +20,7 @@ from pydantic.json_schema import SkipJsonSchema
 from shinpan.calls import SYSTEM_FAILED, Cause
 
 BASE = "base"  # the name of a system as it stands at the git ref of `against`
+MOST_TURNS = 100  # of a user, in one conversation
 
 Part = TypeVar("Part", bound=BaseModel)
 
@@ -162,6 +163,18 @@ class Judge(Model):
     """Ask for token probabilities, and weight scores by them where they come."""
     reasons: bool | None = None
     """Overrides the suite's `reasons` for this judge."""
+
+
+class User(Model):
+    """The model that plays the user in each case that has a `goal`."""
+
+    role: ClassVar[str] = "user"
+
+    name: SkipJsonSchema[str] = Field(default="", exclude=True)
+    temperature: NonNegativeFloat | None = None
+    """By default 0 in the first trial, and 0.7 in further ones."""
+    max_turns: int = Field(default=6, ge=2, le=MOST_TURNS)
+    """The most messages that the user sends, the case's input included."""
 
 
 class ModelSystem(Model):

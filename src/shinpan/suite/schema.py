@@ -31,6 +31,7 @@ from shinpan.suite.models import (
     SystemEntry,
     SystemKeys,
     UrlSystem,
+    User,
     signed,
 )
 from shinpan.text import Language, fold
@@ -52,7 +53,11 @@ CaseField = Literal[
     "trial",
     "retrieved",
     "must_pass",
+    "turns",
+    "goal",
+    "persona",
 ]
+SCRIPT_FIELDS: tuple[CaseField, ...] = ("turns", "goal", "persona")  # read only where a system is run
 ExecutorName = Literal["local", "batch", "ray", "aws"]
 _Function = Annotated[Callable[..., Any], PlainSerializer(signed, when_used="json")]  # saved by its name
 _FilledText = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -439,6 +444,8 @@ class CaseSource(Design):
     """Judge only so many cases, drawn at random by `seed`. With `paired: false`, so many of each system."""
     strip_thinking: bool = False
     """Remove <think> blocks from the outputs before judging."""
+    user: User | None = None
+    """A model that plays the user, so that each case with a `goal` becomes a conversation."""
 
     @property
     def recorded_systems(self) -> dict[str, str]:

@@ -40,6 +40,9 @@ def conflicts(suite: Suite) -> Iterator[Problem]:
         yield from model_conflicts(judge, ("judges", index))
     for name, keys in suite.systems_to_run.items():
         yield from model_conflicts(keys, ("systems", name)) if isinstance(keys, ModelSystem) else ()
+    yield from model_conflicts(suite.user, ("user",)) if suite.user else ()
+    if suite.user and not suite.systems_to_run:
+        yield ("user",), "no system here is run, so it has nobody to talk to. Add one, or remove this."
     if suite.trials > 1 and not suite.systems_to_run:
         yield ("trials",), "no system here is run. For recorded outputs, number the rows in a `trial` column."
     yield from () if suite.against is None else _against_conflicts(suite)
@@ -322,6 +325,11 @@ def untested_problems(
 ) -> Iterator[str]:
     """Yield what would make a run's pass say nothing. `marked` counts the cases that are `must_pass`."""
     yield from duplicate_systems(suite, cases)
+    if suite.user and suite.systems_to_run and not any(case.script and case.script.goal for case in cases):
+        yield (
+            "`user` plays the user of each case that has a `goal`, and none has one. Add that column, name "
+            "it as in `columns: {goal: COLUMN}`, or remove `user`. Cases with `turns` need none."
+        )
     if marked and not any(map(is_pass_fail, suite.criteria)):
         yield (
             f"{marked:,} of the cases are marked `must_pass`, and no criterion is pass/fail, so nothing "

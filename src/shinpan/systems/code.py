@@ -56,6 +56,7 @@ from shinpan.systems.answers import (
     stored_output,
     timed_out,
 )
+from shinpan.systems.conversation import with_conversations
 from shinpan.systems.model import bind_model, refuse_constant_templates, value_template
 from shinpan.systems.processes import Processes, open_processes, user_function
 from shinpan.systems.system import NAMED_VARIABLE, System, Workspace, file_hash, small_text, variables_in_use
@@ -93,7 +94,7 @@ class _CodeLimits(Model):
 def bind_system(name: str, keys: SystemKeys, workspace: Workspace, suite: Suite) -> System:
     """Make a system of any kind ready, and run nothing. A file that is absent or wrong is refused."""
     if isinstance(keys, ModelSystem):
-        return bind_model(name, keys, workspace)
+        return with_conversations(bind_model(name, keys, workspace))
     checks = (*suite.checks, *(each.check for each in suite.criteria if each.check))
     reader = AnswerReader(name, keys, suite.measures, checks)
     match keys:
@@ -106,7 +107,7 @@ def bind_system(name: str, keys: SystemKeys, workspace: Workspace, suite: Suite)
     if columns := suite.items_columns:
         request = system.request
         system = replace(system, request=lambda case: request(_without_columns(case, columns)))
-    return replace(system, keys=keys, made_from=system.made_from + reader.settings)
+    return with_conversations(replace(system, keys=keys, made_from=system.made_from + reader.settings))
 
 
 def _without_columns(case: Case, hidden: Collection[str]) -> Case:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -94,8 +94,12 @@ def _model_system(
         version=model.version,
     )
 
+    writes_history = any("messages" in variables_in(texts[key], str(places[key])) for key in places)
+
     def request(case: Case) -> Request:
         turns = [("system", system_prompt(case))] if system_prompt else []
+        if case.script and not writes_history:
+            turns += _earlier_turns(cell_values(case)["messages"])
         if prompt or not case.messages:
             turns += [("user", prompt(case) if prompt else case.input)]
         else:
@@ -129,6 +133,14 @@ def _text_turn(message: Message, case: Case, system: str) -> tuple[str, str]:
         f"The case '{case.id}' is a conversation with tool calls or files, and the system '{system}' can "
         "be sent only text. Give it a `prompt`, where {{ input }} is the transcript, or use `python`."
     )
+
+
+def _earlier_turns(messages: Sequence[Message]) -> Iterator[tuple[str, str]]:
+    """Yield the role and the text of each turn before the user's last. A call, which nobody ran, is told."""
+    for turn in turns_of(messages)[:-1]:
+        if turn.role != TOOL:
+            # Providers refuse a message that is empty.
+            yield turn.role, "\n".join(filter(None, (turn.text, *map(str, turn.calls)))) or "..."
 
 
 def has_tools(model: Model) -> bool:

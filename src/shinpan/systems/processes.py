@@ -11,8 +11,10 @@ import symtable
 import sys
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -268,6 +270,10 @@ def _check_defined(file: Path, function: str, place: str) -> None:
         raise InputError(f"{place}: {file} has no function '{function}'. {choices_hint(function, names)}")
 
 
+# A conversation keeps to one lane, and so to one process, in whose memory a function may keep its state.
+LANE = ContextVar("lane", default=0)
+
+
 class _Workers:
     """Gives each process one case at a time, so that a crash or a timeout takes no other case with it."""
 
@@ -275,7 +281,7 @@ class _Workers:
         self._processes = processes
         self._arguments = [python, "-u", str(SCRIPTS / "function_worker.py"), *arguments]
         self._timeout = timeout
-        self.idle: list[Child] = []
+        self.idle: defaultdict[int, list[Child]] = defaultdict(list)  # by lane
 
     async def started(self) -> Child:
         worker = await self._processes.start(self._arguments)
@@ -286,10 +292,11 @@ class _Workers:
         return worker
 
     async def run(self, arguments: bytes) -> Returned:
-        worker = self.idle.pop() if self.idle else await self.started()
+        idle = self.idle[LANE.get()]
+        worker = idle.pop() if idle else await self.started()
         worker.send(arguments + b"\n")
         answer = await self._next_line(worker, self._timeout)
-        self.idle.append(worker)
+        idle.append(worker)
         if "error" in answer:
             raise SystemFailed(answer["error"])
         return Returned(answer["value"], answer["seconds"])
@@ -319,7 +326,7 @@ async def _in_workers(
     async with open_processes(workspace) as processes:
         workers = _Workers(processes, _interpreter(workspace), arguments, timeout)
         try:
-            workers.idle.append(await workers.started())
+            workers.idle[0].append(await workers.started())
         except SystemFailed as error:
             at = f" at {workspace.commit[:12]}" if workspace.commit else ""
             raise InputError(
@@ -328,10 +335,11 @@ async def _in_workers(
                 f"or name your Python in {INTERPRETER}."
             ) from None
         yield workers.run
-        for worker in workers.idle:
+        idle = [worker for lane in workers.idle.values() for worker in lane]
+        for worker in idle:
             worker.send(b"", last=True)
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*(each.wait() for each in workers.idle)), _EXIT_SECONDS)
+            await asyncio.wait_for(asyncio.gather(*(each.wait() for each in idle)), _EXIT_SECONDS)
 
 
 @asynccontextmanager

@@ -84,6 +84,7 @@ class System:
     model: Model  # its name, its limits and its price
     request: Callable[[Case], Request]  # for the first trial. Its key names the output in the store
     output: Callable[[Reply], Output]
+    turn_request: Callable[[Case], Request] | None = None  # what is sent in one turn of a conversation
     # Where its requests stay the same though it may have changed, the name under which its outputs are kept.
     series: str | None = None
     check_ready: Callable[[], None] = lambda: None  # raises InputError for what a run lacks, such as a key

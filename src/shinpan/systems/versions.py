@@ -21,6 +21,7 @@ from shinpan.run_record import SystemVersion
 from shinpan.suite.models import CodeSystem, ModelSystem
 from shinpan.systems import git
 from shinpan.systems.code import matching_files, named_files
+from shinpan.systems.conversation import with_conversations
 from shinpan.systems.model import PROMPT_KEYS, bind_saved_model, template_text
 from shinpan.systems.system import SMALL, System, Workspace, file_hash, is_settings
 
@@ -67,7 +68,8 @@ def saved_model(name: str, version: SystemVersion | None, cases: Sequence[Case] 
     """Return a version's system, if it is a model, all of it was kept, and it can be sent these cases."""
     if version is None or version.masked or "model" not in version.settings:
         return None
-    system = bind_saved_model(name, ModelSystem.model_validate(version.settings), version.prompts)
+    keys = ModelSystem.model_validate(version.settings)
+    system = with_conversations(bind_saved_model(name, keys, version.prompts))
     try:
         for case in cases:
             system.request(case)

@@ -30,7 +30,6 @@ SCHEMA_FILE = "shinpan.schema.json"
 _FOLDER = Path(__file__).parent
 # A criterion that is a rule, after its comment.
 _RULE = re.compile(r"^  #.*\n(  - .*\n    check: .*\n)    max_failures: 0\n", re.MULTILINE)
-_KANA = re.compile("[ぁ-ヿ]")
 # The first template whose words are in the headers is taken.
 _HEADER_WORDS = {
     "call-summary": "(?=.*(transcript|通話|書き起こし|文字起こし))(?=.*(summary|要約))",
@@ -51,10 +50,6 @@ def template_for(cases: Sequence[Case], uses: Collection[str]) -> str:
         return "rag-answer"
     names = " ".join(map(fold, cases[0].columns))
     return next((template for template, words in _HEADER_WORDS.items() if re.search(words, names)), "general")
-
-
-def language_of(texts: Sequence[str]) -> Language:
-    return "ja" if sum(bool(_KANA.search(text)) for text in texts) > len(texts) / 2 else "en"
 
 
 def suite_text(

@@ -1,0 +1,63 @@
+"""The simulated user: asking a model for a user's next message, and reading what it says."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from shinpan.calls import Reply, Request
+from shinpan.cases import VISIBLE, Script, Turn
+from shinpan.conversations import USER, without_thinking
+from shinpan.methods.parsing import member, required_json
+from shinpan.methods.prompting import TEMPERATURE_WITH_REPEATS, TEXT, bundled_request, record, tagged
+from shinpan.methods.spec import Unreadable
+from shinpan.suite.models import User
+from shinpan.text import fold, language_of
+
+_SCHEMA = record({"message": TEXT, "done": {"type": "boolean"}})
+_TRUTHS = {"true": True, "false": False}
+# Our own tags, or a line on which it speaks for the assistant.
+_OUT_OF_ROLE = re.compile(
+    r"</?(?:goal|persona|you|assistant)\b[^<>\n]*>|^\W{0,3}(?:assistant|アシスタント)\W{0,2}[:：\]]",
+    re.IGNORECASE | re.MULTILINE,
+)
+_IN_OWN_WORDS = re.compile(r"\b(?:I|[Mm]y|me)\b|私|たい|ほしい|ください")
+_SHORTEST_LEAK = 20  # letters. A shorter goal, such as "a refund", is said by anyone who has it
+
+
+@dataclass(frozen=True)
+class Said:
+    """What a user says next. The system answers it even where the user is then done."""
+
+    message: str
+    done: bool
+
+
+def next_message_request(user: User, script: Script, heard: Sequence[Turn], trial: int) -> Request:
+    """Ask for the next message. Later trials are sampled, so that each tries another way of talking."""
+    about = [(tag, text) for tag, text in (("persona", script.persona), ("goal", script.goal)) if text]
+    turns = [("you" if turn.role == USER else "assistant", turn.text) for turn in heard]
+    language = language_of([heard[-2].text + script.goal])
+    request = bundled_request(user, "user", language, _SCHEMA, material=tagged([*about, *turns]))
+    is_sampled = trial > 0 and user.temperature is None
+    temperature = TEMPERATURE_WITH_REPEATS if is_sampled else request.temperature
+    return replace(request, repeat=trial, temperature=temperature)
+
+
+def read_said(reply: Reply, script: Script) -> Said:
+    """Read the reply's message, and nothing else of it. What no user would say is refused."""
+    answer = required_json(reply.text, "message")
+    text, done = member(answer, "message").value, _TRUTHS.get(str(member(answer, "done").value).lower())
+    if done is None or not isinstance(text, str | None):
+        raise Unreadable("the user's reply is not a message and whether it is done")
+    said = without_thinking(text or "").strip()
+    if not re.search(VISIBLE, said):
+        if not done:
+            raise Unreadable("the user said nothing, and was not done")
+        return Said("", done)
+    goal = fold(script.goal)
+    recites = len(goal) >= _SHORTEST_LEAK and goal in fold(said) and not _IN_OWN_WORDS.search(script.goal)
+    if recites or _OUT_OF_ROLE.search(said):
+        raise Unreadable("the user repeated its instructions, or spoke for the assistant")
+    return Said(said, done)
