@@ -65,9 +65,9 @@ class Output(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def own_text(self) -> str:
-        """All that the system told the user, in a conversation that shinpan held. Otherwise its answer."""
+        """The text that a judge sees or, of a conversation that shinpan held, what the system said in it."""
         own = (turn.text for turn in self.turns if turn.role == "assistant" and turn.text)
-        return "\n\n".join(own) if self.held else self.answer
+        return "\n\n".join(own) if self.held else self.text
 
     @property
     def unmasked(self) -> "Output | None":

@@ -22,7 +22,8 @@ BOT = """
 import json, re, sys
 
 def reply(messages, memory):
-    told = re.findall(r"order (\\d+)", " ".join(m["content"] for m in messages[-memory:] if m["role"] == "user"))
+    said = " ".join(each["content"] for each in messages[-memory:] if each["role"] == "user")
+    told = re.findall(r"order (\\d+)", said)
     return f"Your order is {told[0]}, quality=5" if told else "Which order? quality=1"
 
 def remembering(case):
@@ -96,7 +97,7 @@ def talk(tmp_path):
 
 
 def outputs_of(result):
-    return result.cases_frame()["output_bot"].to_list()
+    return result.cases_frame()["output"].to_list()
 
 
 @pytest.mark.parametrize("simulated", [False, True])
@@ -143,7 +144,11 @@ def test_every_method_fails_a_loss_in_one_turn_and_passes_a_rewording(method, tm
         if method == "facts":
             assert "Are you open?" not in "".join(re.findall(r"<sentence_\d+>.*", text, re.DOTALL))
             return honest_answer(f"quality={worst}", schema)
-        return fill(schema, met=worst > 3) if method == "checklist" else honest_answer(text, schema)
+        return (
+            fill(schema, verdict="yes" if worst > 3 else "no")
+            if method == "checklist"
+            else honest_answer(text, schema)
+        )
 
     def system(word, second):
         return lambda case: {
@@ -163,7 +168,7 @@ def test_every_method_fails_a_loss_in_one_turn_and_passes_a_rewording(method, tm
     decisions = [
         shinpan.run(
             suite,
-            systems={"old": system("One", 5), "new": system("New", second)},
+            systems={"old": system("One", 4), "new": system("New", second)},
             gate={"test_judge": False, "margin": 0.2},
             store=tmp_path,
         ).decision
@@ -290,7 +295,7 @@ def test_a_fault_of_the_user_leaves_the_case_missing_and_is_no_failure_of_the_sy
     sound = user.answer
     user.answer = lambda body: reply() if "number 0" in str(body) else sound(body)
     result = talk(with_goals(10), user=user.judge(retries=0))
-    assert result.decision == "inconclusive" and not result.system_failures
+    assert result.decision == "inconclusive" and not result.failures
     assert [(each.cause, each.example) for each in result.missing] == [("not_made", "c00")]
     assert any("The simulated user failed" in each and "`user`" in each for each in result.warnings)
     assert "recall" not in json.dumps(talk.seen)
@@ -327,7 +332,7 @@ def test_the_user_sees_and_says_only_what_a_user_would(talk, user, tmp_path, mon
 def test_a_wrong_key_for_the_user_stops_the_run_and_names_it(talk, user):
     user.answer = lambda body: web.json_response({"error": {"message": "Invalid API key"}}, status=401)
     result = talk(with_goals(30), user=user.judge())
-    assert result.decision == "invalid" and "simulated user" in result.headline and len(user.bodies) == 1
+    assert result.decision == "invalid" and "simulated user" in result.reasons[0] and len(user.bodies) == 1
 
 
 def test_conversations_are_reused_only_where_outputs_are_and_only_whole(project, user):
@@ -335,11 +340,12 @@ def test_conversations_are_reused_only_where_outputs_are_and_only_whole(project,
     project.write("talks.jsonl", jsonl(with_goals(3)))
     rule = [{"name": "asks", "check": {"forbidden": ["Which order"]}, "max_failures": 0}]
 
-    def run(function="remembering", most=6, *arguments, **keys):
+    def run(function="remembering", most=6, calls=None, **keys):
         systems = {"bot": {"python": f"app.py:{function}", **keys}}
-        project.suite(systems, data="talks.jsonl", criteria=rule, judge=None, user=user.judge(max_turns=most))
+        settings = {"judge": None, "user": user.judge(max_turns=most), "budget": {"calls": calls}}
+        project.suite(systems, data="talks.jsonl", criteria=rule, **settings)
         forecast = json.loads(project.command("run", "--dry-run", "--json").out)
-        result = project.run(*arguments)
+        result = project.run()
         return result["decision"], forecast["system_calls"], result["usage"]["system_calls"]
 
     assert run(version="1") == ("pass", 18, 9)
@@ -347,7 +353,7 @@ def test_conversations_are_reused_only_where_outputs_are_and_only_whole(project,
     assert run("remembering", 2, version="1") == ("pass", 6, 6)
     assert run() == run() == ("pass", 18, 9)
     assert run("forgetful") == ("fail", 18, 9)
-    assert run("remembering", 6, "--max-calls", "5", version="2") == ("invalid", 18, 5)
+    assert run(calls=5, version="2") == ("invalid", 18, 5)
     assert run(version="2") == ("pass", 12, 6)
 
 

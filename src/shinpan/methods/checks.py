@@ -321,7 +321,8 @@ def function_arguments(case: Case, system: str) -> tuple[str, dict[str, Any]]:
     }
     reference = {"reference": case.reference} if case.reference else {}
     given = case_mapping(replace(case, typed=()))
-    return output.own_text, {**reference, **given, **(output.columns or {}), **beside}
+    said = output.own_text if output.held else output.answer
+    return said, {**reference, **given, **(output.columns or {}), **beside}
 
 
 def _schema_failures(check: Check, answer: str) -> Iterator[Text]:

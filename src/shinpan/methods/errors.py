@@ -120,7 +120,7 @@ def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Me
     )
 
     def ask(case: Case, system: str) -> Sequence[Question | Judgment]:
-        if system not in case.outputs or words(case.outputs[system].text):
+        if system not in case.outputs or words(case.outputs[system].own_text):
             return builder.about_one_output(case, system)
         empty = Details(errors=(), words=0).as_cell()
         return settle_rows(
@@ -129,7 +129,7 @@ def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Me
 
     def read(question: Question, reply: Reply) -> list[Judgment]:
         answer = required_json(reply.text, "errors", judged_texts(question))
-        output = question.case.outputs[question.shown[0]].text
+        output = question.case.outputs[question.shown[0]].own_text
         listed = [
             _listed_error(item, types, weights, settings.errors.severity == "matrix")
             for item in items(answer, "errors")

@@ -65,7 +65,7 @@ def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Me
 
 def _claims_in(output: Output) -> list[str]:
     """Return the system's own sentences, without the bare numbers of a list's items."""
-    text = output.own_text if output.held else output.text
+    text = output.own_text
     return [each for each in sentences(text) if not each.rstrip(".").isdecimal() or each == text.strip()]
 
 

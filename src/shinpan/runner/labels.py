@@ -232,10 +232,10 @@ def rescored(labels: Judgments, plan: Plan) -> Judgments:
         details, case = read_details(label.details), by_id.get(label.id)
         if not details.ticket or details.errors is None or case is None:
             return label.score
-        if (output := case.text_of(label.system or "")) is None:
+        if (output := case.outputs.get(label.system or "")) is None:
             return label.score
         errors = [ListedError(each.issue_type, "", each.severity, "", "") for each in details.errors]
-        return score_errors(errors, output, weights)
+        return score_errors(errors, output.own_text, weights)
 
     scores = [score(Judgment(**row)) for row in labels.iter_rows(named=True)]
     return labels.with_columns(score=pl.Series(scores, dtype=pl.Float64))

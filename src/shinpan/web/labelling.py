@@ -164,7 +164,7 @@ def _score_label(plan: Plan, item: ReviewItem, field: FormField, given: Answers)
     if says_unsure(given[field.key]):
         score = None
     elif field.kind == "errors":
-        output = item.case.outputs[system].text
+        output = item.case.outputs[system].own_text
         errors = tuple(listed_errors(plan, item, field, given[field.key]))
         score = score_errors(errors, output, plan.judging.errors.severity_weights)
     else:
