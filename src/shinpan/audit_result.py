@@ -223,11 +223,17 @@ class Split(Struct, frozen=True, kw_only=True):
 
 
 class Audit(Struct, frozen=True, kw_only=True):
+    """What `audit` or `drift` found about the judges."""
+
     format: int = FORMAT
     exit_code: int = 0
+    """What the command exits with."""
     headline: Text
-    recommended: str | None  # among several judges, the one to use
-    judges: tuple[JudgeAudit, ...]  # the best first
+    """The finding in one sentence, as `.en` and `.ja`."""
+    recommended: str | None
+    """Among several judges, the one to use."""
+    judges: tuple[JudgeAudit, ...]
+    """Each judge's figures and its `disagreements` with people, the best judge first."""
     raters: tuple[HumanAgreement, ...] = ()  # people against each other
     between_judges: tuple[Agreement, ...] = ()
     split_cases: int = 0

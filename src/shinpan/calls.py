@@ -20,8 +20,9 @@ def digest(*parts: object) -> str:
 
 
 class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One call. It holds no secret and nothing random, so its content can name it.
+    """One call to a model. A function judge is given it, and returns the reply as text or a dict.
 
+    It holds no secret and nothing random, so its content can name it.
     The request states what is wanted. A provider may send less to a model that accepts less, and the
     key stays the same. A new field needs a default, which keeps the keys of stored replies valid.
     """
@@ -30,7 +31,8 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     base_url: str | None = None
     instructions: str  # the part that cases share; it comes first, for prefix caching. May be empty
     case_text: str
-    schema: str | None = None  # JSON text, because the order of its properties matters
+    schema: str | None = None  # not a dict, because the order of its properties matters
+    """The JSON Schema that the reply should fit, as text."""
     temperature: float | None = None
     max_tokens: int | None = None
     top_logprobs: int = 0
@@ -47,11 +49,12 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def dialogue(self) -> tuple[tuple[str, str], ...]:
-        """Return the role and text of each message after the instructions."""
+        # The role and text of each message after the instructions.
         return self.turns or (("user", self.case_text),)
 
     @property
     def messages(self) -> list[dict[str, str]]:
+        """The chat to send, as dicts with `role` and `content`."""
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
         return [*system, *({"role": role, "content": text} for role, text in self.dialogue)]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class ShinpanError(Exception):
-    """Something the user can put right. The command line exits 4 unless a subclass says otherwise."""
+    """A fault that you can put right, such as a spent budget. The base of shinpan's errors."""
 
     exit_code = 4
 

@@ -548,8 +548,11 @@ class RunSystem(Struct, frozen=True, kw_only=True):
     """A system of a saved run."""
 
     run: int
-    name: str | None  # the run's
-    system: str  # as that run called it
+    """The run's number."""
+    name: str | None
+    """The run's name."""
+    system: str
+    """The system, as that run called it."""
     called: str  # in this result
     lacking: int = 0  # cases that its run left unanswered, after a limit or a stop
 
@@ -571,53 +574,99 @@ class Wording(Struct, frozen=True, kw_only=True):
 
 
 class Result(Struct, frozen=True, kw_only=True, dict=True):
+    """A decision and its figures. Its fields are those of `--json` and `result.json`. Unknown is null."""
+
     format: int = FORMAT
-    decision: Decision | None  # none where no gate applies
+    decision: Decision | None
+    """`pass`, `fail`, `inconclusive` or `invalid`; null where no gate applies."""
     exit_code: int
-    headline: str  # the decision in one plain sentence
+    """What the command exits with."""
+    headline: str
+    """The decision in one sentence."""
     reasons: tuple[str, ...]
+    """Why it was decided so."""
     warnings: tuple[str, ...]
-    advice: tuple[str, ...]  # what to do next
+    """What may weaken the result."""
+    advice: tuple[str, ...]
+    """What to do next."""
     signature: str
+    """A hash of the judge, prompt, rubric and scoring mode. Figures with different ones are not
+    comparable."""
     cases: CaseCounts
+    """Counts: `total`, `judged` before any early stop, `unanswered` and `incomplete`."""
     baseline: str | None
     candidates: dict[str, Decision]
     systems: tuple[SystemSummary, ...]
+    """Each system's `mean`, `interval`, `n`, `missing`, `failed` and `pass_k`."""
     comparisons: tuple[Comparison, ...]
+    """Each one's `estimate` (candidate minus baseline, or a win rate), `interval`, `p`, `p_adjusted` and
+    `outcome`."""
     usage: Usage
+    """Calls paid for and `cached`, `system_calls`, `system_cached`, `failed_by_cause`, tokens and US
+    dollars."""
     task_systems: tuple[SystemSummary, ...] = ()
     task_comparisons: tuple[Comparison, ...] = ()
     task_mix: tuple[TaskShare, ...] = ()  # where the systems have different cases
     worst_cases: tuple[WorstCase, ...] = ()
-    lost_items: tuple[LostItem, ...] = ()  # the commonest first
+    """The cases that lost most. `fails_rule` marks those that break a rule, and `shown` lists the systems
+    that a `reason` calls A and B."""
+    lost_items: tuple[LostItem, ...] = ()
+    """The 20 checklist items that each system lost most often: `text`, `points`, `lost`, `gained`, `n` and
+    `cases`."""
     missing: tuple[Missing, ...] = ()
+    """Missing judgments, by cause."""
     modes: dict[str, dict[str, int]] = field(default_factory=dict)  # system -> mode -> judgments
-    position: tuple[Position, ...] = ()  # per judge, overall and per task
+    position: tuple[Position, ...] = ()
+    """Each judge's position bias."""
     agreement: tuple[Agreement, ...] = ()
+    """How well each judge agrees with people, or with another judge."""
     panel: tuple[PanelMember, ...] = ()
     cascade: CascadeSummary | None = None
     rankings: tuple[Ranking, ...] = ()
     errors: tuple[ErrorCount, ...] = ()
     early_stop: EarlyStop | None = None
     needs: tuple[Need, ...] = ()
+    """What would settle the result: `add`, `count`, `calls`, `cost` and `missing`."""
     rules: tuple[RuleOutcome, ...] = ()
+    """Each rule's `failures`, `allowed`, `cases`, `examples` and `unassessed`."""
     guards: tuple[GuardOutcome, ...] = ()
+    """Those that fired: `guard`, `decision`, `criterion`, `task`, `part` and `estimate`."""
     fields: tuple[FieldSummary, ...] = ()
+    """For each `field` of a `fields` check: `n`, `accuracy`, `invented` and the `cases` that have it
+    wrong."""
     classes: tuple[ClassSummary, ...] = ()
+    """For a `label` check: `macro_f1`, `interval`, `no_class`, `by_class` and `confusion`."""
     failures: tuple[SystemFailures, ...] = ()
+    """Each system's errors, with their cases."""
     measures: tuple[MeasureSummary, ...] = ()
+    """Each measure's mean, median and 95th percentile."""
     measure_comparisons: tuple[MeasureComparison, ...] = ()
+    """Each measure's `ratio` to the baseline's."""
     measure_limits: tuple[MeasureLimit, ...] = ()
-    ranking: tuple[RankedSystem, ...] = ()  # where there is no baseline; the best first
+    """How each measure stands to its `max`."""
+    ranking: tuple[RankedSystem, ...] = ()
+    """With no baseline, best first: `system`, `mean`, `interval`, `n`, `could_be_best`, `gap`,
+    `gap_interval`, `strength`, `good_enough` and `dropped`."""
     ranked_on: RankingBasis | None = None
-    best: str | None = None  # the leader, whether or not the data settles that
+    """The ranking's `criterion`, `margin` and `measure`, and whether `best` is `settled`."""
+    best: str | None = None
+    """The leader, whether or not the data settles that."""
     recommended: str | None = None
-    failure_kinds: tuple[FailureKind, ...] = ()  # from `explain`
-    run_usage: Usage | None = None  # from `explain` of an earlier run: what that run paid for
+    """The system to choose, if there is one."""
+    failure_kinds: tuple[FailureKind, ...] = ()
+    """What went wrong, once the run is explained."""
+    run_usage: Usage | None = None
+    """From `explain` of an earlier run, what that run paid for."""
     judge_skill: tuple[JudgeSkill, ...] = ()
+    """How each judge was shown to tell bad from good, under `shown_by`."""
     since_last_run: SinceLastRun | None = None
-    compared_runs: ComparedRuns | None = None  # from `compare`, or from a run against a pinned one
-    causes: tuple[str, ...] | None = None  # the reasons, less what the headline and the figures say already
+    """The earlier `run`, the `edits` since, each figure's `changes`, `lost_parts`, and the `cases` that are
+    `worse` or `better`."""
+    compared_runs: ComparedRuns | None = None
+    """From `compare` or a pin: the `baseline` and `candidate` runs, their `edits`, and how many cases were
+    `left_out`."""
+    causes: tuple[str, ...] | None = None
+    """The reasons, less what the headline and the figures say already."""
     titles: dict[str, Text] = field(default_factory=dict)  # by criterion, where reports call it otherwise
     methods: dict[str, str] = field(default_factory=dict)  # by criterion, of its scores
     translations: dict[Language, Wording] = field(default_factory=dict)
@@ -627,7 +676,7 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
 
     def to_frame(self, *, systems: bool = False, by_task: bool = False) -> "pl.DataFrame":
-        """Return a row for each comparison or, with `systems` or no comparison, for each system's mean."""
+        """Return a Polars frame of the comparisons or, with `systems` or no comparison, of the means."""
         import polars as pl
 
         found: list[dict[str, Any]]
@@ -646,10 +695,12 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
         return pl.DataFrame(rows, schema=_SYSTEM_COLUMNS if of_systems else _COMPARISON_COLUMNS)
 
     def cases_frame(self) -> "pl.DataFrame":
-        """Return a row for each case, system and criterion, with its texts, columns, score and reason.
+        """Return a Polars frame with a row for each case, system and criterion.
 
-        The score is the mean over repeats, judges and trials. The reason and the output are of the harshest
-        judgment. For a verdict, the system is the candidate, and the score is 1 for a win and 0 for a loss.
+        It has `score`, `reason`, a missing score's `cause`, `input`, `output`, `reference`, `context`,
+        `retrieved`, and your own columns as text (your `score` becomes `own_score`). The score is the mean
+        over repeats, judges and trials. The reason and the output are of the harshest judgment. A verdict's
+        row is the candidate's, and scores 1 for a win and 0 for a loss.
         """
         if _CASES not in vars(self):
             raise ShinpanError(

@@ -119,11 +119,14 @@ class RunEntry(Struct, frozen=True):
 
 
 class History(Struct, frozen=True, kw_only=True):
-    """What `history --json` prints."""
+    """A suite's saved runs."""
 
-    runs: tuple[RunEntry, ...]  # the oldest first
+    runs: tuple[RunEntry, ...]
+    """The runs, oldest first, each with `id`, `run_name`, `created` and `result`."""
     changes: tuple[RunChange, ...]
+    """How each figure changed from one run to the next."""
     pinned: RunSystem | None = None
+    """The pinned run, if there is one."""
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])

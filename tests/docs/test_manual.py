@@ -9,8 +9,6 @@ import typer.main
 
 from shinpan.cli.app import app
 from shinpan.suite.load import load_suite
-from shinpan.suite.models import Judge
-from shinpan.suite.schema import Cascade, Criterion, Gate, Suite
 from shinpan.suite.yaml_file import parse_yaml
 from tests.support.command import commands_in, shinpan_command
 from tests.support.suites import cases, honest, suite
@@ -79,15 +77,6 @@ def test_python_examples_run(name, tmp_path, monkeypatch, judge_server):
             test()
     # The manual's function judge is a stub that gives every output 3, so it judges all and passes nothing.
     assert judge_server.bodies or defined["result"].judge_skill[0].controls.usual_score == 3
-
-
-def test_the_suite_reference_has_every_key():
-    reference = (ROOT / "docs/suite.md").read_text(encoding="utf-8")
-    named = {part for code in re.findall(r"`([\w.]+)`", reference) for part in code.split(".")}
-    for model in (Suite, Criterion, Judge, Gate, Cascade):
-        assert {name for name, field in model.model_fields.items() if not field.exclude} - {
-            "edition"
-        } <= named
 
 
 @pytest.mark.parametrize("verb", VERBS, ids=" ".join)

@@ -89,7 +89,7 @@ def fetch(
     ] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait until the run has ended.")] = False,
     stack: Annotated[
-        str | None, typer.Option(metavar="NAME", help="By default the suite's, or shinpan.")
+        str | None, typer.Option(metavar="NAME", help="The stack. By default the suite's, or shinpan.")
     ] = None,
     region: Annotated[str | None, typer.Option(metavar="NAME", help="The stack's region.")] = None,
     store: options.StorePath = None,

@@ -25,7 +25,7 @@ def audit(
     where: options.Where = None,
     pair_by: options.PairBy = None,
     task: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Give figures per value of this.")
+        str | None, typer.Option(metavar="COLUMN", help="Give figures for each value of this column.")
     ] = None,
     judge: options.Judges = None,
     scale: options.Scale = None,
@@ -151,7 +151,8 @@ def align(
     suite: options.SuitePath,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="A new .yaml file for the rubric.")] = None,
     criterion: Annotated[
-        str | None, typer.Option(metavar="NAME", help="By default the one with the most labels.")
+        str | None,
+        typer.Option(metavar="NAME", help="The criterion. By default the one with the most labels."),
     ] = None,
     labels: options.Labels = None,
     notes: options.Notes = None,
@@ -198,9 +199,13 @@ def rubric(
     criterion: Annotated[str, typer.Argument(help="The criterion's name.")],
     description: Annotated[str, typer.Option(metavar="TEXT", help="What it measures.")] = "",
     domain: Annotated[str, typer.Option(metavar="TEXT", help="The kind of work that is judged.")] = "",
-    scale: Annotated[tuple[int, int] | None, typer.Option(metavar="LO HI", help="By default 1 5.")] = None,
-    strictness: Annotated[Literal["lenient", "balanced", "strict"], typer.Option()] = "balanced",
-    language: Annotated[Literal["en", "ja"] | None, typer.Option(help="Of the rubric.")] = None,
+    scale: Annotated[
+        tuple[int, int] | None, typer.Option(metavar="LO HI", help="The scores' range. By default 1 5.")
+    ] = None,
+    strictness: Annotated[
+        Literal["lenient", "balanced", "strict"], typer.Option(help="How hard a high score is to earn.")
+    ] = "balanced",
+    language: Annotated[Literal["en", "ja"] | None, typer.Option(help="The rubric's language.")] = None,
     suite: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Take the criterion and the judge from this suite.")
     ] = None,

@@ -23,7 +23,11 @@ Verbose = Annotated[
 ]
 StorePath = Annotated[
     Path | None,
-    typer.Option("--store", metavar="PATH", help="The store. By default .shinpan beside the suite."),
+    typer.Option(
+        "--store",
+        metavar="PATH",
+        help="Where replies and runs are kept. By default .shinpan beside the suite.",
+    ),
 ]
 PastSuite = Annotated[
     Path | None,
@@ -35,7 +39,7 @@ RunId = Annotated[
 Port = Annotated[int, typer.Option("--port", min=0, max=65535, metavar="N", help="0 takes any free port.")]
 ReportLanguage = Annotated[
     Literal["en", "ja"] | None,
-    typer.Option("--language", help="Of the reports. By default the suite's, or en."),
+    typer.Option("--language", help="The reports' language. By default the suite's, or en."),
 ]
 Scale = Annotated[tuple[float, float] | None, typer.Option(metavar="LO HI", help="The scores' range.")]
 Limit = Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="Use only the first N cases.")]

@@ -33,7 +33,9 @@ def run(
     repeat: Annotated[int | None, typer.Option(metavar="N", help="Judge each case N times.")] = None,
     limit: options.Limit = None,
     dry_run: options.DryRunFlag = False,
-    executor: Annotated[str | None, typer.Option(metavar="NAME", help="local, batch, ray or aws.")] = None,
+    executor: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Where calls are made: local, batch, ray or aws.")
+    ] = None,
     store: options.StorePath = None,
     judge: options.Model = None,
     base_url: options.BaseUrl = None,
@@ -141,12 +143,12 @@ def init(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="general, call-summary, summary, rag-answer, agent, translation, customer-reply or "
-            "code-review.",
+            help="The criteria to start from: general, call-summary, summary, rag-answer, agent, "
+            "translation, customer-reply or code-review.",
         ),
     ] = None,
     language: Annotated[
-        Literal["en", "ja"] | None, typer.Option(help="Of the rubrics and comments. By default the outputs'.")
+        Literal["en", "ja"] | None, typer.Option(help="The suite's language. By default the outputs'.")
     ] = None,
     judge: options.Model = None,
     base_url: options.BaseUrl = None,
@@ -176,7 +178,7 @@ def init(
     url: Annotated[
         list[str] | None, typer.Option("--url", metavar="URL", help="An endpoint to post the inputs to.")
     ] = None,
-    baseline: Annotated[str | None, typer.Option(metavar="NAME", help="The old system.")] = None,
+    baseline: options.Baseline = None,
     encoding: options.Encoding = None,
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The workbook's sheet.")] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The suite file to write.")] = Path("suite.yaml"),

@@ -12,8 +12,8 @@ from shinpan.cli.options import finish, print_forecast, print_record, print_resu
 
 def compare(
     suite: options.SuitePath,
-    baseline: Annotated[str, typer.Argument(metavar="BASELINE", help="A run's number or name.")],
-    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="Another run's.")],
+    baseline: Annotated[str, typer.Argument(metavar="BASELINE", help="The old run's number or name.")],
+    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The run to compare with it.")],
     out: options.Out = None,
     dry_run: options.DryRunFlag = False,
     store: options.StorePath = None,

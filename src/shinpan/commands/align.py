@@ -56,13 +56,19 @@ _FEWEST = (5, 5, 15)  # groups or cases: to learn from, to choose on, and to mea
 
 
 class Alignment(Struct, frozen=True, kw_only=True):
+    """The rubric that `align` wrote, and what it gained."""
+
     criterion: str
-    gain: bool  # the judge is surely closer to people, on labels that played no part in the rubric
+    gain: bool
+    """Whether the judge is surely closer to people, on labels that played no part in the rubric."""
     headline: str
-    agreement: BeforeAndAfter | None  # on those labels; none where there was nothing to learn or to measure
+    agreement: BeforeAndAfter | None
+    """Agreement on those labels, before and after. It is null with nothing to learn or measure."""
     parts: dict[str, int]  # labelled cases: `learn`, `choose` and `test`
-    attempts: tuple[RubricAttempt, ...]  # the chosen one first
+    attempts: tuple[RubricAttempt, ...]
+    """The rubrics that were tried, the chosen one first."""
     rubric: Rubric
+    """The chosen rubric."""
     warnings: tuple[str, ...]
     usage: Usage
 

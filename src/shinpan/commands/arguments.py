@@ -1,6 +1,6 @@
 """What the public functions share: their arguments' types, and waiting for a coroutine.
 
-The types are for editors. docs/suite.md explains each suite key.
+The types are for editors. docs/reference/suite.md explains each suite key.
 """
 
 import asyncio

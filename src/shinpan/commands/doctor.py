@@ -71,14 +71,20 @@ class Checkup(Struct, frozen=True, kw_only=True):
 
 
 class Diagnosis(Struct, frozen=True, kw_only=True):
+    """What `doctor` found."""
+
     ok: bool
+    """Whether every system and judge works."""
     exit_code: int
     headline: str
     checkups: tuple[Checkup, ...]
-    cost: float | None  # of the rest of the run
+    """The finding on each of them."""
+    cost: float | None
+    """US dollars for the rest of the run."""
     notes: tuple[str, ...]
     usage: Usage  # of these calls
-    pass_chance: float | None = None  # that a harmless change passes its comparisons with the baseline
+    pass_chance: float | None = None
+    """The chance that a harmless change passes its comparisons with the baseline."""
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])

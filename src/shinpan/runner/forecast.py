@@ -43,17 +43,21 @@ class SystemForecast(Struct, frozen=True):
 
 
 class DryRun(Struct, frozen=True, kw_only=True):
-    """Tokens and price are estimates, for the judges' and the systems' calls that are still to be made."""
+    """What a run would still have to pay for. Tokens and price are estimates."""
 
     cases: int
     calls: int
+    """The judges' calls."""
     cached: int
+    """The replies that the store already holds."""
     input_tokens: int
     output_tokens: int
     cost: float | None
+    """US dollars, if the prices are known."""
     judges: tuple[Forecast, ...]
     notes: tuple[str, ...]
-    system_calls: int = 0  # outputs to be made. `calls` are the judges'
+    system_calls: int = 0
+    """The outputs to be made."""
     systems: tuple[SystemForecast, ...] = ()
     control_calls: int = 0  # the most that testing the judges would take. They are among `calls`
 

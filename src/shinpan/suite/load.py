@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
@@ -16,7 +17,7 @@ from pydantic_core.core_schema import ModelSchema
 from shinpan.errors import InputError
 from shinpan.methods.registry import METHODS
 from shinpan.providers.spec import with_default_model
-from shinpan.suite import models, schema
+from shinpan.suite import models
 from shinpan.suite.models import BASE, KINDS, Judge, ModelSystem, SystemKeys
 from shinpan.suite.schema import CaseSource, Criterion, Rubric, Rules, Suite
 from shinpan.suite.validate import conflicts, model_conflicts
@@ -288,18 +289,18 @@ class _WithDescriptions(GenerateJsonSchema):
 
     def model_schema(self, schema: ModelSchema) -> dict[str, Any]:
         described = super().model_schema(schema)
-        for base in reversed(schema["cls"].__mro__):
+        for base in (each for each in reversed(schema["cls"].__mro__) if issubclass(each, models.Settings)):
             for key, keys in described["properties"].items():
-                if text := _key_docstrings().get((base.__name__, key)):
+                if text := field_docstrings(base.__module__).get((base.__name__, key)):
                     keys["description"] = text
         return described
 
 
 @cache
-def _key_docstrings() -> dict[tuple[str, str], str]:
-    """Return the docstring below each key of a suite, by the name of its class and its own."""
+def field_docstrings(module: str) -> dict[tuple[str, str], str]:
+    """Return the docstring below each field in a module, by the name of its class and its own."""
     docstrings = {}
-    for node in (node for module in (models, schema) for node in ast.parse(inspect.getsource(module)).body):
+    for node in ast.parse(inspect.getsource(import_module(module))).body:
         for pair in pairwise(node.body) if isinstance(node, ast.ClassDef) else ():
             match node, *pair:
                 case ast.ClassDef(name), ast.AnnAssign(ast.Name(key)), ast.Expr(ast.Constant(str(text))):

@@ -50,6 +50,7 @@ class Design(Settings):
     paired: bool = True
     """With false, the systems have different cases, as two weeks of logs do."""
     seed: NonNegativeInt = 0
+    """Seeds the bootstrap, `sample`, the order of early stopping and the review sample."""
 
 
 class SignedSettings(Settings):
@@ -99,42 +100,52 @@ class Price(Settings):
     """US dollars per million tokens."""
 
     input: NonNegativeFloat
+    """The price of input tokens."""
     output: NonNegativeFloat
+    """The price of output tokens."""
     cache_read: NonNegativeFloat | None = None
+    """The price of tokens read from the provider's cache."""
     cache_write: NonNegativeFloat | None = None
+    """The price of tokens written to it."""
 
 
 class Model(Settings):
-    """An endpoint with its limits, in the role of a judge or of a system."""
+    """How a model is reached, whatever its role."""
 
     role: ClassVar[str] = "judge"
     own_faults: ClassVar[frozenset[Cause]] = frozenset()
     """The causes that are a system's own failure, and so a result. Others leave its output missing."""
 
     model: str
-    """The provider and the model, as in `openai:gpt-oss-120b`. `local:` alone is the default embedded one."""
+    """`provider:model`, as in `openai:gpt-oss-120b`. `"local:"` alone is the embedded model."""
     name: str = ""
-    """What results call this judge; the model string by default."""
+    """What results call a judge. By default its `model`."""
     base_url: str | None = None
+    """The server's address. By default the provider's. A server of your own needs no key."""
     api_key_env: str | None = None
-    """The environment variable that holds the key, where it is not the provider's usual one."""
+    """The environment variable that holds the key. By default the provider's."""
     region: str | None = None
-    """Bedrock's region."""
+    """The region, for `bedrock:`. By default boto3's."""
     version: str | None = None
     """Change this when the model behind the name changes, so that it is asked afresh."""
     temperature: NonNegativeFloat | None = None
-    """By default 0.7 with repeats and 0 without."""
+    """The sampling temperature. By default a judge has 0, or 0.7 with `repeats`."""
     max_tokens: PositiveInt | None = None
+    """The longest reply, reasoning included. By default the provider's limit."""
     parameters: dict[str, Any] = Field(default_factory=dict)
-    """Further fields for the request body, such as `reasoning_effort`."""
+    """Further fields for the request body, such as `reasoning_effort`. An API key among them is refused."""
     concurrency: PositiveInt = Field(default=16, le=4096)
+    """The most calls in flight. A server that takes one at a time gets one."""
     timeout: PositiveFloat = 300
     """Seconds for one call."""
     retries: NonNegativeInt = Field(default=4, le=20)
+    """Further attempts after a fault."""
     requests_per_minute: PositiveFloat | None = None
+    """Your account's limit on requests."""
     tokens_per_minute: PositiveFloat | None = None
+    """Your account's limit on tokens."""
     price: Price | None = None
-    """For a model whose price is not bundled."""
+    """US dollars per million tokens. By default the bundled price."""
     function: SkipJsonSchema[Callable[..., Any] | None] = Field(default=None, exclude=True)
     function_id: SkipJsonSchema[str | None] = Field(default=None, exclude=True)
     """Set by shinpan, where another function goes by the same name."""
@@ -158,14 +169,16 @@ class Model(Settings):
 
 
 class Judge(Model):
+    """A model that judges. Its model string alone is short for `{model: STRING}`."""
+
     logprobs: bool = True
-    """Ask for token probabilities, and weight scores by them where they come."""
+    """Weights scores by token probabilities, where the model gives them."""
     reasons: bool | None = None
     """Overrides the suite's `reasons` for this judge."""
 
 
 class ModelSystem(Model):
-    """A prompt on a model."""
+    """A system that is a prompt on a model."""
 
     role: ClassVar[str] = "system"
     own_faults: ClassVar[frozenset[Cause]] = frozenset(
@@ -174,15 +187,15 @@ class ModelSystem(Model):
 
     name: SkipJsonSchema[str] = Field(default="", exclude=True)
     system_prompt: Path | None = None
-    """A template file over the case's columns."""
+    """A template file over the case's columns, for the system message."""
     prompt: Path | None = None
     """A template file for the user's message. By default the input is sent."""
     temperature: NonNegativeFloat | None = None
-    """By default the provider's own."""
+    """The sampling temperature. By default the provider's."""
 
 
 class CodeSystem(Settings):
-    """A system whose changes shinpan cannot see. It runs afresh, unless it has `version` or `files`."""
+    """A system that is a function, a command or a URL. It runs afresh, unless it has `version` or `files`."""
 
     version: str | None = None
     """Outputs are reused until this changes."""
@@ -191,27 +204,29 @@ class CodeSystem(Settings):
     output: str | None = None
     """A JMESPath expression that finds the output in a JSON answer."""
     context: str | None = None
-    """The same, for the passages that it retrieved."""
+    """The same, for the passages that the system retrieved."""
     retrieved: str | None = None
     """The same, for their ids."""
     concurrency: int = Field(default=1, ge=1, le=256)
+    """The most cases at once."""
     timeout: PositiveFloat = 300
     """Seconds for one case."""
     requests_per_minute: PositiveFloat | None = None
+    """The most cases started in a minute."""
 
 
 class LocalCode(CodeSystem):
     """Code that runs on this machine, and so can be run at a git ref."""
 
     setup: tuple[str, ...] = ()
-    """A command that builds a fresh checkout, such as [uv, sync]. It never runs in your own."""
+    """A command that builds a fresh checkout, such as `[uv, sync]`. It never runs in your own."""
     ignored_files: tuple[str, ...] | None = None
-    """Globs. The files that git ignores and a fresh checkout needs. By default, those that look like data."""
+    """Globs of git-ignored files to copy into a fresh checkout. By default those that look like data."""
 
 
 class PythonSystem(LocalCode):
     python: str | SkipJsonSchema[Callable[..., Any]]
-    """FILE:FUNCTION or MODULE:FUNCTION. It is given the case as a mapping."""
+    """`FILE:FUNCTION` or `MODULE:FUNCTION`. It is given the case as a mapping."""
 
 
 class CommandSystem(LocalCode):
@@ -221,12 +236,13 @@ class CommandSystem(LocalCode):
 
 class UrlSystem(CodeSystem):
     url: str = Field(repr=False)
-    """Where each case is posted. It may name ${VARIABLES}."""
+    """Where each case is posted. It may name `${VARIABLES}`."""
     body: Any = None
     """JSON whose strings are templates over the case's columns. By default the case itself."""
     headers: dict[str, str] = Field(default_factory=dict, repr=False)
-    """Values may name ${VARIABLES}."""
+    """HTTP headers. Their values may name `${VARIABLES}`."""
     retries: NonNegativeInt = Field(default=2, le=20)
+    """Further attempts after a fault."""
 
 
 SystemKeys = ModelSystem | PythonSystem | CommandSystem | UrlSystem

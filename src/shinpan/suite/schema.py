@@ -74,32 +74,43 @@ class Level(SignedSettings):
     last_original_key = "example"
 
     score: int
+    """The score that this level earns."""
     label: str = ""
+    """A word or two that name it."""
     description: str
+    """What sets it apart from its neighbours."""
     characteristics: tuple[str, ...] = ()
-    """What can be observed in an output at this level."""
+    """What can be observed in such an output."""
     example: str | None = None
+    """A short example of such an output."""
 
 
 class EdgeCase(SignedSettings):
     last_original_key = "guidance"
 
     situation: str
+    """A situation that is hard to score."""
     guidance: str
+    """How to score it."""
 
 
 class LabelledExample(SignedSettings):
     """A case with people's answer, which the judge is shown."""
 
     input: str
+    """The case's input."""
     context: str = ""
+    """Its passages."""
     output: str
+    """The output that people labelled."""
     worse_output: str | None = None
-    """For a comparison: the output that people put below `output`."""
+    """For a comparison, the output that people put below `output`."""
     score: int | None = None
+    """People's score."""
     errors: tuple[str, ...] | None = None
-    """For the `errors` method: those that people listed."""
+    """For the `errors` method, those that people listed."""
     note: str = ""
+    """People's reason."""
 
 
 class Rubric(SignedSettings):
@@ -107,19 +118,24 @@ class Rubric(SignedSettings):
     unsigned_keys = ("learned_from",)
 
     levels: tuple[Level, ...] = ()
+    """What each score means."""
     edge_cases: tuple[EdgeCase, ...] = ()
+    """Rulings on hard situations."""
     guidelines: tuple[str, ...] = ()
+    """Sentences of guidance for the judge."""
     examples: tuple[LabelledExample, ...] = ()
+    """Labelled cases to show the judge."""
     learned_from: dict[str, str] = Field(default_factory=dict)
-    """By id, a hash of each case that it was made from. Their labels count toward no figure under it."""
+    """By id, a hash of each case that the rubric was made from. Their labels count toward no figure."""
 
 
 class ToolCallsCheck(SignedSettings):
     expected: str
     """The column of expected calls."""
     order: Literal["any", "in_order"] = "any"
+    """With `in_order`, the calls must be made in the order listed."""
     arguments: Literal["exact", "subset", "ignore"] = "exact"
-    """With `subset`, a call may have arguments beyond the expected ones."""
+    """With `subset`, a call may have further arguments. With `ignore`, only names count."""
     extra: bool = True
     """Whether calls beyond the expected ones are allowed."""
     only: tuple[str, ...] = ()
@@ -128,6 +144,7 @@ class ToolCallsCheck(SignedSettings):
 
 class RetrievalCheck(SignedSettings):
     metric: Literal["recall", "precision", "mrr", "ndcg"] = "recall"
+    """How the retrieved ids are scored."""
     k: PositiveInt | None = None
     """How many of the first retrieved ids count. By default all."""
     relevant: str
@@ -141,17 +158,25 @@ class Check(SignedSettings):
     unsigned_keys = ("timeout",)
 
     name: str | None = None
+    """What a failure's reason calls this check."""
     json_schema: dict[str, Any] | None = None
+    """The output must be JSON that fits this schema."""
     pattern: str | None = None
-    """A regular expression that must match somewhere in the output."""
+    """A regular expression that must match somewhere."""
     required: tuple[str, ...] = ()
+    """Texts that must all appear."""
     forbidden: tuple[str, ...] = ()
+    """Texts that must not appear."""
     min_characters: NonNegativeInt | None = None
+    """The fewest characters allowed."""
     max_characters: NonNegativeInt | None = None
+    """The most characters allowed."""
     min_words: NonNegativeInt | None = None
+    """The fewest words allowed."""
     max_words: NonNegativeInt | None = None
+    """The most words allowed."""
     citations: bool = False
-    """The output must cite a source."""
+    """The output must cite a source, as in `[1]` or a link."""
     forbidden_pattern: str | None = None
     """A regular expression that must match nowhere."""
     equals: str | None = None
@@ -163,16 +188,18 @@ class Check(SignedSettings):
     contains: str | None = None
     """The column whose text, or each item of whose list, the output must hold."""
     fields: str | None = None
-    """The column of expected JSON. Gives the share of its fields that are right, and guards each field."""
+    """The column of expected JSON. The score is the share of its fields that are right."""
     label: str | None = None
-    """The column of the class that the output must name. Each class's recall is guarded."""
+    """The column of the class that the output must name."""
     tool_calls: ToolCallsCheck | None = None
+    """The calls that an agent must make. A column's name alone is short for `expected`."""
     retrieval: RetrievalCheck | None = None
-    """Gives a score from 0 to 1, where other checks pass or fail."""
+    """Scores the retrieved ids from 0 to 1."""
     python: str | SkipJsonSchema[_Function] | None = None
-    """FILE:FUNCTION. Given the output and the case, it returns true, false or a score, and maybe a reason."""
+    """`FILE:FUNCTION`. Given the output and the case, it returns true, false or a score, and maybe a
+    reason."""
     timeout: PositiveFloat = 60
-    """For `python`: seconds for one output."""
+    """Seconds that `python` may take for one output."""
 
     @field_validator("tool_calls", mode="before")
     @classmethod
@@ -202,8 +229,9 @@ class FailingOutput(Settings):
     """What takes the place of a case's output, its context or both, so that it plainly fails a criterion."""
 
     output: _FilledText | None = None
+    """The failing output. A text alone is short for this."""
     context: _FilledText | None = None
-    """For a criterion that is about the retrieved passages."""
+    """Failing passages, for a criterion about retrieval."""
 
     @model_validator(mode="before")
     @classmethod
@@ -218,33 +246,42 @@ class FailingOutput(Settings):
 
 
 class Criterion(SignedSettings):
+    """One thing that outputs are judged on. A name alone is short for `{name: NAME}`."""
+
     last_original_key = "check"
     unsigned_keys = ("weight", "max_failures", "margin", "gated", "fails")
 
     name: str = Field(min_length=1)
+    """What results call it."""
     description: str = ""
+    """What the judge should look at. It may name a column, as in `{{ rubric }}`."""
     weight: float = Field(default=1.0, ge=0)
+    """Its share of the weighted `overall`."""
     scale: tuple[int, int] = (1, 5)
-    """Lowest and highest score. `errors` is always 0 to 100; `facts`, `checklist` and `check` are 0 to 1."""
+    """The lowest and highest score, as whole numbers within 0 to 100. `[0, 1]` is pass/fail. `errors` is
+    always 0 to 100, and `facts`, `checklist` and `check` 0 to 1."""
     method: str | None = None
-    """The suite's method by default. A loaded suite has it filled in."""
+    """How it is judged. By default the suite's method."""
     lower_is_better: bool = False
+    """Set it for a criterion such as toxicity."""
     rubric: Rubric | None = None
-    """Written out, or the path of a rubric file."""
+    """`{score: description}`, a sentence of guidance, a file from `shinpan rubric` or `shinpan align`, or
+    that file's keys."""
     steps: tuple[str, ...] | Literal["auto"] = ()
-    """Evaluation steps. With `auto` the judge writes them once, and the store keeps them."""
+    """Evaluation steps for the judge. With `auto`, the judge writes them once."""
     check: Check | None = None
     """Makes this a criterion that needs no model."""
     max_failures: NonNegativeInt | None = None
-    """Makes a pass/fail criterion a rule: no more cases may fail, whatever the baseline does."""
+    """Makes a pass/fail criterion a rule: at most so many cases may fail, whatever the baseline does."""
     margin: Annotated[_Margin | Literal["gate"], _one_margin_error] = "gate"
     """The tolerated loss on this criterion, in place of the gate's. With null, any proven loss fails."""
     gated: bool = True
     """With false, its comparison with the baseline is shown and decides nothing."""
     fails: tuple[FailingOutput, ...] = ()
-    """Outputs that plainly fail it, whatever the case. Before a pass, the judge must mark them down."""
+    """Outputs that plainly fail it in any case, to test the judge with. Changing them judges no case
+    again."""
     items: str | tuple[str | dict[str, Any], ...] | None = None
-    """Makes this a checklist: the column of each case's items, or the items of all the cases."""
+    """Makes this a checklist: the column of each case's items, or one list for all cases."""
 
     @field_validator("fails", mode="before", json_schema_input_type=list[str | FailingOutput] | str)
     @classmethod
@@ -273,25 +310,28 @@ def criteria_for_unnamed_labels(judged: Sequence[str], criteria: Sequence[Criter
 
 class PositionLimits(Settings):
     min_consistency: _Share | None = None
+    """Replaces the gate's `min_consistency`."""
     max_fairness: _Share | None = None
+    """Replaces the gate's `max_fairness`."""
 
 
 class Guards(Settings):
-    """Each looks for a proven loss that the mean would hide. With false, it is switched off."""
+    """Each guard looks for a proven loss that the mean would hide. `false` switches it off."""
 
     failures: bool = True
     """The candidate fails to run more often."""
     empty_outputs: bool = True
+    """More outputs are empty."""
     critical_errors: bool = True
-    """Under the `errors` method."""
+    """The `errors` method finds more critical errors."""
     unsupported_claims: bool = True
-    """Under the `facts` method."""
+    """The `facts` method finds more unsupported claims."""
     each_item: bool = True
-    """Of a checklist, where several cases share it."""
+    """A checklist item that several cases share is met less often."""
     verdict_in_output: bool = True
     """More outputs tell the judge what to answer."""
     labels: bool = True
-    """People's labels that cannot correct the result show a loss."""
+    """Human labels that cannot correct the result show a loss."""
     fields: bool = True
     """Under a `fields` check, one field is right less often."""
     invented_fields: bool = True
@@ -301,15 +341,18 @@ class Guards(Settings):
 
 
 class Gate(Settings):
+    """What must hold for a run to pass."""
+
     require: Literal["no_regression", "improvement", "nothing"] = "no_regression"
-    """What a candidate must show against the baseline."""
+    """What a candidate must show against the baseline. `nothing` compares without gating."""
     margin: Annotated[_Margin | Literal["auto"], _one_margin_error] = "auto"
-    """The tolerated loss, as a share of the scale's range. Unless it is written, a loss of 0.1 must be ruled
-    out and any proven loss fails. With null, only a proven loss fails."""
+    """The tolerated loss, as a share of the scale's range. With `auto`, a loss of 0.1 must be ruled out and
+    any proven loss fails. With null, only a proven loss fails."""
     min: dict[str, float] = Field(default_factory=dict)
-    """By criterion, the mean that a system must reach (or stay under, where lower is better).
-    At the best end of the scale, it is a rule that no case may fail."""
+    """By criterion, the mean that a system must reach (or stay under, where lower is better). At the best end
+    of the scale, no case may fail."""
     min_cases: PositiveInt = 30
+    """With fewer cases or groups than this, nothing passes."""
     criteria: tuple[str, ...] = ()
     """Criteria whose verdicts are gated beside the overall winner."""
     length_controlled: bool | None = None
@@ -317,12 +360,15 @@ class Gate(Settings):
     each_task: bool | None = None
     """With false, a proven loss in a single task does not fail the run. With true, cases must have tasks."""
     min_consistency: _Share = 0.6
+    """For a pass, at least this share of verdicts must survive swapping the two outputs."""
     max_fairness: _Share = 0.3
+    """A result warns when the judge leans to one position by more than this."""
     tasks: dict[str, PositionLimits] = Field(default_factory=dict)
-    """Position limits of single tasks."""
+    """By task, its own limits on position bias."""
     on_inconclusive: Literal["block", "pass"] = "block"
     """With `pass`, an inconclusive result exits 0 and keeps its label, unless a rule is unassessed."""
     guards: Guards = Guards()
+    """Switches single guards off."""
     test_judge: bool = True
     """Before a pass, the judge must show that it can tell a bad output from a good one."""
     edition: SkipJsonSchema[Literal[1, 2]] = 2
@@ -331,11 +377,11 @@ class Gate(Settings):
 
 class Cascade(Settings):
     stages: tuple[tuple[str, ...], ...] = ()
-    """Judges by name, cheapest stage first. By default each judge is a stage, in the order listed."""
+    """Lists of judges' names, the cheapest stage first. By default each judge is a stage."""
     threshold: _Share = 0.8
     """A case goes on to the next stage when confidence is under this."""
     target_agreement: _Share | None = None
-    """Fit the threshold to this agreement with the human labels."""
+    """Fits the threshold to this agreement with the human labels."""
 
 
 class Measure(Settings):
@@ -346,6 +392,7 @@ class Measure(Settings):
     max: NonNegativeFloat | None = None
     """What the mean, or the `quantile`, must stay under."""
     quantile: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Holds this quantile to `max`, as in 0.95."""
 
     @property
     def is_gated(self) -> bool:
@@ -356,22 +403,28 @@ class Rules(Design):
     """The part of a suite that turns judgments into a decision. Recorded judgments need only this."""
 
     baseline: str | None = None
+    """The old system. Every other is a candidate. Without it, the systems are ranked."""
     criteria: tuple[Criterion, ...] = ()
+    """What to judge. Only the methods `score`, `checklist` and `check` need any."""
     gate: Gate = Gate()
+    """What must hold for a pass."""
     measures: dict[str, Measure] = Field(default_factory=dict)
-    """`latency`, `cost`, `output_tokens`, a number that a system returns, or a column."""
+    """Numbers to show or gate, by name: `latency`, `cost`, `output_tokens`, a number that a system returns,
+    or a column."""
     combine: Literal["verdict", "probability"] = "verdict"
-    """How a pair's two orders become one verdict."""
+    """With `probability`, a pair's two orders are averaged by their labels' probabilities."""
     tie_band: Annotated[float, Field(ge=0, lt=0.5)] = 0.02
     """With `combine: probability`, a mean probability this close to one half is a tie."""
     cascade: Cascade | None = None
+    """Asks the first of `judges`, and the next only when in doubt."""
     stop_early: bool = False
+    """Judges in random order, and stops once the gate is decided. It is not for suites with human labels."""
     labels_are_random: bool = False
     """Declares labels with no `sample` column to be a random sample of the cases."""
     low_confidence: _Share = 0.6
     """Cases judged with less confidence than this are routed to people."""
     language: Language = "en"
-    """Of the judge's prompts and reasons, and of the reports."""
+    """The language of the judge's prompts and reasons, and of the reports."""
 
     def margin_on(self, criterion: Criterion) -> float | None:
         margin = self.gate.margin if criterion.margin == "gate" else criterion.margin
@@ -406,39 +459,45 @@ class Budget(Settings):
     """The most that one run may spend. Cached replies are free."""
 
     cost: PositiveFloat | None = None
-    """US dollars."""
+    """The limit in US dollars."""
     calls: NonNegativeInt | None = None
+    """The limit in calls. Every attempt counts, unless it gets HTTP 429."""
 
 
 class RaySettings(Settings):
     address: str | None = None
     """A cluster to join. By default a local Ray is started."""
     workers: PositiveInt | None = None
+    """How many workers to use."""
 
 
 class AwsSettings(Settings):
     stack: str = "shinpan"
+    """The deployed stack's name."""
     region: str | None = None
+    """The stack's region."""
     timeout: PositiveFloat = Field(default=7200, le=3 * 86_400)
-    """Seconds, after which a run that is not complete ends as invalid."""
+    """Seconds after which an unfinished run is `invalid`."""
 
 
 class CaseSource(Design):
     """Where the cases are, and which column holds what."""
 
     data: Any
-    """A file, or one file per system; relative to the suite file. In Python, also rows or a data frame."""
+    """The case file, or `{system: file}`. In Python, also rows or a data frame."""
     columns: dict[CaseField, str] = Field(default_factory=dict)
-    """Field to column, where the usual names do not apply."""
+    """By field, the column that holds it, where the usual names do not apply."""
     systems: dict[str, SystemEntry] = Field(default_factory=dict)
-    """By name, a system's column, its value in a `system` column, or how to run it."""
+    """By name, each system's column, its value in a `system` column, or how to run it. A list names
+    columns."""
     encoding: str | None = None
-    """Of the data file, where it is not detected rightly."""
+    """The case file's encoding, such as `cp932`. By default it is detected."""
     sheet: str | None = None
+    """The workbook's sheet."""
     sample: PositiveInt | None = None
-    """Judge only so many cases, drawn at random by `seed`. With `paired: false`, so many of each system."""
+    """Judges only so many cases, drawn at random. With `paired: false`, so many of each system."""
     strip_thinking: bool = False
-    """Remove <think> blocks from the outputs before judging."""
+    """Removes `<think>` blocks from the outputs before judging."""
 
     @property
     def recorded_systems(self) -> dict[str, str]:
@@ -453,24 +512,29 @@ class ExecutionSettings(Settings):
     """Where calls are made, and how many."""
 
     budget: Budget = Budget()
+    """The most that one run may spend on judges, controls and systems together. A run that it cuts short is
+    `invalid`."""
     executor: ExecutorName = "local"
+    """Where the judges' calls are made."""
     ray: RaySettings = RaySettings()
+    """Settings for `executor: ray`."""
     aws: AwsSettings = AwsSettings()
+    """Settings for `executor: aws`."""
 
 
 class ErrorSettings(Settings):
-    """For the `errors` method."""
+    """These keys apply to the `errors` method."""
 
     must_include: tuple[str, ...] = ()
-    """`errors`: what a summary has to mention."""
+    """What a summary has to mention."""
     may_omit: tuple[str, ...] = ()
-    """`errors`: what a summary may leave out."""
+    """What a summary may leave out."""
     severity: Literal["judge", "matrix"] = "judge"
-    """`errors`: who decides an error's severity."""
+    """With `matrix`, an error's severity is looked up by its type and syntactic label."""
     error_types: dict[str, str] = Field(default_factory=dict)
-    """`errors`: issue type to description, in place of the usual eight."""
+    """By type of error, its description. These replace the usual eight."""
     error_weights: dict[str, NonNegativeFloat] = Field(default_factory=_USUAL_WEIGHTS.copy)
-    """`errors`: severity to deduction."""
+    """By severity, the points that an error costs."""
 
     @property
     def severity_weights(self) -> dict[str, float]:
@@ -481,35 +545,37 @@ class ErrorSettings(Settings):
 
 class Suite(ExecutionSettings, ErrorSettings, Rules, CaseSource):
     name: str = "suite"
-    """What `history` calls these runs; the file's name by default."""
+    """What the store files runs and labels under. By default the file's name."""
     method: str = "score"
+    """How outputs are judged, where a criterion does not say."""
     judges: tuple[Judge, ...] = ()
-    """A panel, or the judges of a cascade. `judge` gives a single one."""
+    """A panel of judges, or those of a cascade."""
     trials: PositiveInt = Field(default=1, le=MOST_TRIALS)
     """How often each system is run on each case."""
     against: str | None = None
-    """A git ref. The suite's one system is compared with itself as it stands there, under the name `base`."""
+    """A git ref. The suite's one system is compared with itself at that commit, which is called `base`."""
     repeats: PositiveInt = Field(default=1, le=100)
+    """How often the judge is asked about each case."""
     reasks: NonNegativeInt = Field(default=2, le=10)
-    """How often a reply that cannot be read is asked for again."""
+    """How often an unreadable reply is asked for again."""
     reasons: bool | None = None
-    """Ask for evidence and reasons before the verdict. True by default, but for `local:` judges."""
+    """Asks for evidence and reasons before the verdict. By default true, except for `local:` judges."""
     one_call: bool = True
     """One call covers all of a case's criteria. With false, each criterion has its own."""
     text_only: bool = False
-    """Judge cases that hold images or other files by their text alone. Otherwise they are refused."""
+    """Judges cases that hold images or other files by their text alone. Otherwise they are refused."""
     prompts: dict[str, Path] = Field(default_factory=dict)
     """By method, a template file that replaces the bundled one."""
     checks: tuple[Check, ...] = ()
-    """Tests that settle a pair before any call."""
+    """Tests that settle a pair before any call: an output that fails loses to one that passes."""
     metrics: tuple[Literal["bleu", "rouge"], ...] = ()
-    """Reference metrics, shown beside the judge's scores and not gated."""
+    """Reference metrics, shown beside the scores and never gated."""
     models: dict[str, str] = Field(default_factory=dict)
-    """System name to the model that wrote its outputs, to warn when a judge is of the same family."""
+    """By system, the model that wrote its outputs, to warn when a judge is of the same family."""
     labels: Any = None
     """Human labels: a file, or a column of the data. In Python, also rows or a data frame."""
     notes: str | None = None
-    """The column of raters' notes beside the labels, where it is not `note`."""
+    """The column of the raters' notes. By default `note`."""
     # Loading fills these in, and no suite writes them.
     folder: SkipJsonSchema[Path] = Field(default=Path(), exclude=True)
     files: SkipJsonSchema[tuple[Path, ...]] = Field(default=(), exclude=True)  # of its rubrics
