@@ -16,6 +16,7 @@ import typer.main
 import shinpan
 import shinpan.testing
 from shinpan.cli.app import app
+from shinpan.cli.help import argument_name, examples_and_prose
 from shinpan.suite.load import field_docstrings, suite_schema
 from shinpan.suite.models import Settings
 from shinpan.suite.schema import Suite
@@ -85,7 +86,7 @@ def commands_of(group, path=""):
 
 def prose(help):
     """Return a command's help without its examples, with flags as code."""
-    text = one_line(" ".join(each for each in (help or "").split("\n\n") if "\b" not in each))
+    text = one_line(examples_and_prose(help)[1])
     return re.sub(r"`[^`]*`|(--[a-z][a-z-]*)", lambda found: f"`{found[1]}`" if found[1] else found[0], text)
 
 
@@ -94,8 +95,7 @@ def described(parameter):
     kind = parameter.type_descriptor.annotation
     choices = "|".join(typing.get_args(kind)) if typing.get_origin(kind) is typing.Literal else ""
     if parameter.param_type_name == "argument":
-        name = parameter.metavar or parameter.name.upper()
-        name = name if parameter.required or name.startswith("[") else f"[{name}]"
+        name = argument_name(parameter)
     else:
         names = " / ".join([*parameter.opts, *parameter.secondary_opts])
         name = f"{names} {choices or parameter.metavar or ''}".strip()

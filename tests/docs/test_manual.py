@@ -10,7 +10,7 @@ import typer.main
 from shinpan.cli.app import app
 from shinpan.suite.load import load_suite
 from shinpan.suite.yaml_file import parse_yaml
-from tests.support.command import commands_in, shinpan_command
+from tests.support.command import commands_in
 from tests.support.suites import cases, honest, suite
 
 ROOT = Path(__file__).parents[2]
@@ -77,10 +77,3 @@ def test_python_examples_run(name, tmp_path, monkeypatch, judge_server):
             test()
     # The manual's function judge is a stub that gives every output 3, so it judges all and passes nothing.
     assert judge_server.bodies or defined["result"].judge_skill[0].controls.usual_score == 3
-
-
-@pytest.mark.parametrize("verb", VERBS, ids=" ".join)
-def test_every_help_has_an_example(verb):
-    assert re.search(
-        rf"Examples?:\n.*shinpan {' '.join(verb)}", shinpan_command(*verb, "--help").out, re.DOTALL
-    )

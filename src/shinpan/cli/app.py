@@ -1,15 +1,31 @@
-"""The command line's list of verbs, in the order of its help."""
+"""The command line's list of verbs, in the groups of its help."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup, TyperOption
+from typer.core import TyperOption
 
 from shinpan.cli import aws, judges, runs, saved_runs
+from shinpan.cli.help import CommandWithHelp, GroupWithHelp
+
+_TOOLS = "CI and tools"
+# By what people come to do. A new command goes into one of these.
+GROUPS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Start": (
+        runs.demo,
+        runs.init,
+        runs.doctor,
+    ),
+    "Decide": (runs.run, saved_runs.compare, saved_runs.pin, runs.analyze),
+    "Look at results": (saved_runs.view, judges.explain, runs.show, saved_runs.history, saved_runs.report),
+    "Trust and improve the judge": (judges.audit, judges.review, judges.align, judges.rubric, judges.drift),
+    _TOOLS: (runs.github, saved_runs.export, runs.schema),
+}
 
 
-class _Verbs(TyperGroup):
+class _Verbs(GroupWithHelp):
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
@@ -18,7 +34,7 @@ class _Verbs(TyperGroup):
             raise RuntimeError(f"The command was ended by {error!r}.") from error
 
 
-class _Verb(TyperCommand):
+class _Verb(CommandWithHelp):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Refuse an option that takes one value and is given twice. Left alone, the last would win."""
         *_, given = self.make_parser(ctx).parse_args(list(args))
@@ -36,16 +52,12 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
 )
-for _verb in (
-    *(runs.demo, runs.init, runs.doctor, runs.run, saved_runs.compare, saved_runs.pin, saved_runs.view),
-    *(judges.explain, runs.analyze),
-    *(judges.audit, judges.drift, judges.review, judges.rubric, judges.align),
-    *(runs.show, saved_runs.history, saved_runs.report, saved_runs.export, runs.github, runs.schema),
-):
-    app.command(cls=_Verb)(_verb)
+for _group, _verbs in GROUPS.items():
+    for _verb in _verbs:
+        app.command(cls=_Verb, rich_help_panel=_group)(_verb)
 for _aws_verb in (aws.package, aws.submit, aws.fetch):
     aws.app.command(cls=_Verb)(_aws_verb)
-app.add_typer(aws.app, name="aws")
+app.add_typer(aws.app, name="aws", rich_help_panel=_TOOLS)
 
 
 def _print_version(asked: bool) -> None:
@@ -68,6 +80,6 @@ def _shinpan(
 
     \b
     Example:
-      shinpan init cases.csv
+      shinpan init cases.csv --judge openai:MODEL
       shinpan run suite.yaml --out report
     """

@@ -6,11 +6,12 @@ from typing import Annotated
 import typer
 
 from shinpan.cli import options
+from shinpan.cli.help import GroupWithHelp
 from shinpan.cli.options import finish, print_json
 from shinpan.cli.runs import run
 from shinpan.errors import InputError
 
-app = typer.Typer(rich_markup_mode=None, no_args_is_help=True)
+app = typer.Typer(cls=GroupWithHelp, rich_markup_mode=None, no_args_is_help=True)
 
 
 @app.callback()
@@ -26,7 +27,7 @@ def aws() -> None:
 def package(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path("shinpan-aws"),
 ) -> None:
-    """Build the Lambda package, beside the template and a Grafana dashboard.
+    """Build the Lambda package, its template and a Grafana dashboard.
 
     \b
     Example:
@@ -97,7 +98,7 @@ def fetch(
     verbose: options.Verbose = False,
     as_json: options.Json = False,
 ) -> None:
-    """Bring a finished run into the local store, and exit with its decision.
+    """Bring a finished run into the store, and exit with its decision.
 
     \b
     Example:

@@ -172,7 +172,8 @@ def align(
     \b
     Example:
       shinpan align suite.yaml --out aligned.yaml
-      shinpan align suite.yaml --labels human --notes why --teacher openai:MODEL --out aligned.yaml
+      shinpan align suite.yaml --labels human --notes why --out aligned.yaml
+      shinpan align suite.yaml --teacher openai:MODEL --out aligned.yaml
     """
     from shinpan.commands.align import align_dry_run
     from shinpan.reports.alignment import alignment_report
@@ -221,15 +222,15 @@ def rubric(
     store: options.StorePath = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write an editable rubric for a criterion, or re-anchor one on human labels.
+    """Write a criterion's rubric, or re-anchor one on human labels.
 
     With --anchor or --labels, agreement with people is measured before and after, on cases that the rubric
     was not made from.
 
     \b
     Example:
-      shinpan rubric accuracy --domain "call summaries" --judge openai:MODEL --out accuracy.yaml
-      shinpan rubric accuracy --suite suite.yaml --labels human.csv --out anchored.yaml
+      shinpan rubric accuracy --domain "call summaries" --judge openai:MODEL
+      shinpan rubric accuracy --suite suite.yaml --labels human.csv --out new.yaml
     """
     from shinpan.commands.align import rubric
     from shinpan.suite.load import load_suite

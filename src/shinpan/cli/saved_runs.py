@@ -84,7 +84,7 @@ def view(
     language: options.ReportLanguage = None,
     store: options.StorePath = None,
 ) -> None:
-    """Open the runs, their comparisons and the labelling page in a browser.
+    """Open the runs, comparisons and labelling page in a browser.
 
     It listens on this machine only, runs no system and makes no call.
 
