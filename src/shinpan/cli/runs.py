@@ -51,8 +51,8 @@ def run(
 
     \b
     Example:
-      shinpan run suite.yaml --dry-run
       shinpan run suite.yaml --out report
+      shinpan run suite.yaml --dry-run
       shinpan run suite.yaml --name shorter
       shinpan run suite.yaml --against main
     """
@@ -161,7 +161,11 @@ def init(
     ] = None,
     model: Annotated[
         list[str] | None,
-        typer.Option("--model", metavar="PROVIDER:MODEL", help="A model to run on the inputs."),
+        typer.Option(
+            "--model",
+            metavar="PROVIDER:MODEL",
+            help="A model to run on the inputs. With no --judge, its provider also judges.",
+        ),
     ] = None,
     model_url: Annotated[str | None, typer.Option(metavar="URL", help="The server of that model.")] = None,
     prompt: Annotated[
@@ -187,17 +191,21 @@ def init(
     """Write a commented suite for your cases.
 
     What you do not name is guessed from the file, and shown. With no file, it also writes example cases.
+    With no --judge, the judge comes from the provider of --model. With neither, it is the embedded one, which
+    downloads 5 GB once.
 
     \b
     Example:
-      shinpan init questions.csv --model openai:MODEL --prompt v1.txt --prompt v2.txt
-      shinpan init questions.csv --python app.py:answer
+      shinpan init cases.csv --model openai:MODEL --prompt v1.txt --prompt v2.txt
+      shinpan init cases.csv --python app.py:answer --judge openai:MODEL
       shinpan init last_week.jsonl this_week.jsonl --judge openai:MODEL
       shinpan init calls.xlsx --template call-summary
     """
     from shinpan.commands.init import InitOptions, init
     from shinpan.text import printable
 
+    if model and not (judge or model_url):  # the only server named is the model's, and so the judge's too
+        model_url, base_url = base_url, None
     choices = InitOptions(
         template=template,
         language=language,
@@ -327,7 +335,7 @@ def show(
     case: Annotated[str | None, typer.Argument(help="The case's id. By default the first case.")] = None,
     store: options.StorePath = None,
 ) -> None:
-    """Print what a case's systems and judges are sent, and what they answered.
+    """Print one case's prompts, and what each system and judge answered.
 
     \b
     Example:

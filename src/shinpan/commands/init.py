@@ -13,12 +13,14 @@ import polars as pl
 
 from shinpan.cases import Case, systems_of
 from shinpan.commands.init_expected import expected_check
+from shinpan.commands.init_judge import ChosenJudge, choose_judge
 from shinpan.data.case_files import QUESTIONS
 from shinpan.data.columns import OPEN, guess_baseline, looks_like_output, other_uses
 from shinpan.data.guess import GuessedSource, TriedSource, guess_source, try_source
 from shinpan.errors import InputError, choices_hint
 from shinpan.methods.checks import assess, case_problems, column_names, expected_cells
 from shinpan.methods.registry import METHODS, is_pass_fail
+from shinpan.providers.spec import with_default_model
 from shinpan.runner.overwriting import refuse_overwriting
 from shinpan.runner.planning import check_suite
 from shinpan.suite.load import load_suite, suite_schema
@@ -70,8 +72,8 @@ class InitOptions:
         return any((self.python, self.command, self.url, self.model, self.model_url, self.prompt))
 
     @property
-    def judge_keys(self) -> dict[str, str]:
-        return {key: value for key, value in (self.judge or {"model": "local:"}).items() if value}
+    def chosen_judge(self) -> ChosenJudge:
+        return choose_judge(self.judge, self.model, self.model_url)
 
 
 def init(files: Sequence[Path], path: Path, options: InitOptions, *, force: bool = False) -> list[str]:
@@ -84,7 +86,7 @@ def init(files: Sequence[Path], path: Path, options: InitOptions, *, force: bool
     guessed = guess_source(files or [rows], options.input, options.outputs, reading, to_run)
     if guessed.guess.open:
         _write(path, _open_suite(guessed, options, path.parent), force=force)
-        return [f"Wrote {path}, with a choice left open.", *_open_lines(guessed)]
+        return [f"Wrote {path}, with a choice left open.", *_open_lines(guessed, options.chosen_judge)]
 
     source = try_source(guessed.keys)
     keys, cases = dict(source.keys), source.read.cases
@@ -113,7 +115,7 @@ def init(files: Sequence[Path], path: Path, options: InitOptions, *, force: bool
     values["items"] = guessed.items
 
     def drafted(**more: bool) -> tuple[str, Suite]:
-        judge = options.judge_keys if judged_by or more.get("acceptable") else {}
+        judge = options.chosen_judge.keys if judged_by or more.get("acceptable") else {}
         text = suite_text(judged_by, language, keys, baseline, judge, **values, **more)
         return text, load_suite(parse_yaml(text, str(path)), data=source.data, name=path.stem)
 
@@ -134,6 +136,7 @@ def init(files: Sequence[Path], path: Path, options: InitOptions, *, force: bool
         f"Wrote {path}{wrote}",
         *_column_lines(guessed, unused),
         *_suite_lines(suite, judged_by, source, systems),
+        *_judge_lines(options.chosen_judge if suite.judges else None),
         *_advice_lines(suite, path, source, systems),
     ]
 
@@ -195,7 +198,7 @@ def _open_suite(guessed: GuessedSource, options: InitOptions, folder: Path) -> s
         options.language or language_of([str(guessed.head.table.head(5).rows())]),
         {**guessed.keys, "data": _relative_data(data, folder)},
         options.baseline or (guess_baseline(systems) if len(systems) > 1 else None),
-        options.judge_keys,
+        options.chosen_judge.keys,
         open=guessed.guess.open,
         unused=guessed.unused,
         items=guessed.items,
@@ -341,9 +344,15 @@ def _column_lines(guessed: GuessedSource, unused: Mapping[str, str | None]) -> I
         yield f"  not used: {len(unused) - _MOST_UNUSED} more, which the suite lists"
 
 
-def _open_lines(guessed: GuessedSource) -> Iterator[str]:
-    yield from _column_lines(guessed, guessed.unused)
+def _judge_lines(judge: ChosenJudge | None) -> Iterator[str]:
+    yield f"  judge: {with_default_model(judge.keys.get('model', '')) if judge else 'none is needed'}"
+    yield from (f"    {note}" for note in (judge.notes if judge else ()))
     yield ""
+
+
+def _open_lines(guessed: GuessedSource, judge: ChosenJudge) -> Iterator[str]:
+    yield from _column_lines(guessed, guessed.unused)
+    yield from _judge_lines(judge)
     for name, names in guessed.guess.open.items():
         yield f"Cannot tell which column holds the {name}. It may be {' or '.join(map(quoted, names))}."
     yield (
@@ -379,7 +388,6 @@ def _suite_lines(
     if marked := sum(case.must_pass for case in source.read.cases):
         names = ", ".join(each.name for each in suite.criteria if is_pass_fail(each))
         yield f"  must_pass: {marked} of the cases, on every pass/fail criterion: {names}"
-    yield f"  judge: {suite.judges[0].model if suite.judges else 'none is needed'}\n"
 
 
 def _origin(suite: Suite, system: str) -> str:

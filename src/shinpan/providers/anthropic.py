@@ -161,6 +161,7 @@ SPEC = WireSpec(
     read,
     url_variable="ANTHROPIC_BASE_URL",
     priced_as="anthropic",
+    usual_judges=("claude-sonnet-5-5", "claude-opus-5-5"),
     marks_cache=lambda model: True,
     batch_api=AnthropicBatches,
     # The API has no temperature, and a user who set one should hear of it.

@@ -124,5 +124,6 @@ SPEC = WireSpec(
     read,
     url_variable="GOOGLE_GEMINI_BASE_URL",
     priced_as="google",
+    usual_judges=("gemini-3.8-flash", "gemini-3.7-flash"),
     tier_multiples={"flex": 0.5, "priority": 1.8},
 )

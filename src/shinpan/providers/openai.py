@@ -210,6 +210,7 @@ SPEC = WireSpec(
     read,
     url_variable="OPENAI_BASE_URL",
     priced_as="openai",
+    usual_judges=("gpt-6.2-sol", "gpt-6.1-sol", "gpt-6.1-terra"),
     tier_multiples=_TIER_MULTIPLES,
     marks_cache=_bills_cache_writes,
     batch_api=OpenAIBatches,

@@ -73,6 +73,8 @@ class ProviderSpec(ABC):
     )  # whether it asks to cache a judge's instructions
     reasons_by_default: bool = True
     default_model: str | None = None
+    # What `init` chooses among, in order. Empty where each account or server has models of its own.
+    usual_judges: tuple[str, ...] = ()
     takes_function: bool = False
     initial_step_downs: Callable[[Model], Steps] = lambda model: frozenset()  # known without a refusal
 
@@ -87,6 +89,10 @@ class ProviderSpec(ABC):
         if model.base_url is None and self.url_variable:
             return os.environ.get(self.url_variable)
         return model.base_url
+
+    def download_note(self, model_name: str) -> str | None:
+        """Say what the first call to a model downloads, if anything."""
+        return None
 
     def secrets(self, model: Model) -> frozenset[str]:
         """Return the secrets of this environment that a reply of the model may echo."""

@@ -107,6 +107,12 @@ class _LocalSpec(ProviderSpec):
                     "Remove the key, or use `openai:` for a model behind a server."
                 )
 
+    def download_note(self, model_name: str) -> str | None:
+        if Path(model_name).is_dir():
+            return None
+        size = "5 GB" if model_name == DEFAULT_MODEL else "the model"
+        return f"It needs the `local` extra. The first run downloads {size}, unless you have it already."
+
     @contextlib.asynccontextmanager
     async def connect(self, model: Model, step_downs: Steps) -> AsyncIterator[_LocalProvider]:
         provider = _LocalProvider(model.model_name, timed=model.is_system, int8=self.int8)
