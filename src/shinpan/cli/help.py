@@ -33,15 +33,16 @@ OPTION_GROUPS = {
 
 
 def examples_and_prose(help: str | None) -> tuple[list[str], str]:
-    """Split a docstring. Its examples are the lines below `\\b` and `Example:`, at its end."""
-    prose, _, examples = inspect.cleandoc(help or "").partition("\b")
-    return [line.strip() for line in examples.strip().splitlines()[1:]], prose.strip()
+    """Split a docstring. Its examples are the paragraph that starts with `\\b` and `Example:`."""
+    before, _, rest = inspect.cleandoc(help or "").partition("\b")
+    examples, _, after = rest.partition("\n\n")
+    return [line.strip() for line in examples.strip().splitlines()[1:]], (before + after).strip()
 
 
 def argument_name(argument: Any) -> str:
     """Return an argument as a usage line has it. Typer's own form shows Python's types."""
     name: str = (argument.metavar or argument.name.upper()).strip("[].")
-    return (name if argument.required else f"[{name}]") + "..." * (argument.nargs == -1)
+    return (name if argument.required else f"[{name}]") + ("..." if argument.nargs == -1 else "")
 
 
 def _write_opening(command: TyperCommand | TyperGroup, ctx: Any, formatter: Any) -> None:
