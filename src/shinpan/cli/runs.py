@@ -33,7 +33,9 @@ def run(
     repeat: Annotated[int | None, typer.Option(metavar="N", help="Judge each case N times.")] = None,
     limit: options.Limit = None,
     dry_run: options.DryRunFlag = False,
-    executor: Annotated[str | None, typer.Option(metavar="NAME", help="local, batch, ray or aws.")] = None,
+    executor: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Where calls are made: local, batch, ray or aws.")
+    ] = None,
     store: options.StorePath = None,
     judge: options.Model = None,
     base_url: options.BaseUrl = None,
@@ -49,8 +51,8 @@ def run(
 
     \b
     Example:
-      shinpan run suite.yaml --dry-run
       shinpan run suite.yaml --out report
+      shinpan run suite.yaml --dry-run
       shinpan run suite.yaml --name shorter
       shinpan run suite.yaml --against main
     """
@@ -141,12 +143,12 @@ def init(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="general, call-summary, summary, rag-answer, agent, translation, customer-reply or "
-            "code-review.",
+            help="The criteria to start from: general, call-summary, summary, rag-answer, agent, "
+            "translation, customer-reply or code-review.",
         ),
     ] = None,
     language: Annotated[
-        Literal["en", "ja"] | None, typer.Option(help="Of the rubrics and comments. By default the outputs'.")
+        Literal["en", "ja"] | None, typer.Option(help="The suite's language. By default the outputs'.")
     ] = None,
     judge: options.Model = None,
     base_url: options.BaseUrl = None,
@@ -159,7 +161,11 @@ def init(
     ] = None,
     model: Annotated[
         list[str] | None,
-        typer.Option("--model", metavar="PROVIDER:MODEL", help="A model to run on the inputs."),
+        typer.Option(
+            "--model",
+            metavar="PROVIDER:MODEL",
+            help="A model to run on the inputs. With no --judge, its provider also judges.",
+        ),
     ] = None,
     model_url: Annotated[str | None, typer.Option(metavar="URL", help="The server of that model.")] = None,
     prompt: Annotated[
@@ -176,7 +182,7 @@ def init(
     url: Annotated[
         list[str] | None, typer.Option("--url", metavar="URL", help="An endpoint to post the inputs to.")
     ] = None,
-    baseline: Annotated[str | None, typer.Option(metavar="NAME", help="The old system.")] = None,
+    baseline: options.Baseline = None,
     encoding: options.Encoding = None,
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The workbook's sheet.")] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The suite file to write.")] = Path("suite.yaml"),
@@ -185,17 +191,21 @@ def init(
     """Write a commented suite for your cases.
 
     What you do not name is guessed from the file, and shown. With no file, it also writes example cases.
+    With no --judge, the judge comes from the provider of --model. With neither, it is the embedded one, which
+    downloads 5 GB once.
 
     \b
     Example:
-      shinpan init questions.csv --model openai:MODEL --prompt v1.txt --prompt v2.txt
-      shinpan init questions.csv --python app.py:answer
+      shinpan init cases.csv --model openai:MODEL --prompt v1.txt --prompt v2.txt
+      shinpan init cases.csv --python app.py:answer --judge openai:MODEL
       shinpan init last_week.jsonl this_week.jsonl --judge openai:MODEL
       shinpan init calls.xlsx --template call-summary
     """
     from shinpan.commands.init import InitOptions, init
     from shinpan.text import printable
 
+    if model and not (judge or model_url):  # the only server named is the model's, and so the judge's too
+        model_url, base_url = base_url, None
     choices = InitOptions(
         template=template,
         language=language,
@@ -325,7 +335,7 @@ def show(
     case: Annotated[str | None, typer.Argument(help="The case's id. By default the first case.")] = None,
     store: options.StorePath = None,
 ) -> None:
-    """Print what a case's systems and judges are sent, and what they answered.
+    """Print one case's prompts, and what each system and judge answered.
 
     \b
     Example:
