@@ -141,3 +141,17 @@ def test_the_agents_planted_fault_is_named(follow):
     source = Path("agent.py")
     source.write_text(source.read_text().replace('order["price"])', 'order["price"] - order["discount"])'))
     assert shinpan_command("run", "suite.yaml").code == 0
+
+
+def test_the_support_bot_that_forgets_the_order_fails(follow, judge_server):
+    def user(body):
+        shown = body["messages"][-1]["content"]
+        wish, days = re.search(r"You want a (\w+).*?(\d+ days ago)", shown).groups()
+        said = [f"I bought it {days}.", f"A {wish}, please.", ""][shown.count("<you>") - 1]
+        return {"message": said, "done": not said}
+
+    judge_server.answer = user
+    swap = {'"local-int8:"': f"openai:fake, base_url: '{judge_server.base_url}'"}
+    (result,) = follow("support-bot", swap=swap)
+    assert result["decision"] == "fail"
+    assert {each["system"]: each["mean"] for each in result["means"]} == {"old": 1, "new": 0}

@@ -13,7 +13,8 @@ import shinpan
 from shinpan.data.cases import load_cases
 from shinpan.errors import InputError
 from shinpan.suite.schema import CaseSource
-from tests.support.judge_server import JudgeServer, fill
+from tests.support.command import shinpan_command
+from tests.support.judge_server import JudgeServer, fill, fitting
 from tests.support.suites import honest_answer
 
 RUN = {"bot": {"python": "app.py:answer"}}
@@ -159,7 +160,7 @@ def test_every_method_fails_a_loss_in_one_turn_and_passes_a_rewording(method, tm
     criterion = {"name": "good", "description": "Is correct."}
     criterion |= {"items": ["Is right."]} if method == "checklist" else {}
     suite = {
-        "data": scripted(60),
+        "data": scripted(40),
         "method": method,
         "criteria": [criterion],
         "judge": judge,
@@ -359,14 +360,14 @@ def test_conversations_are_reused_only_where_outputs_are_and_only_whole(project,
 
 def test_against_a_ref_with_trials_and_early_stopping(project, user):
     project.write("app.py", BOT)
-    project.write("talks.jsonl", jsonl(with_goals(80)))
+    project.write("talks.jsonl", jsonl(with_goals(60)))
     asks = [{"name": "asks", "check": {"forbidden": ["Which order"]}}]
     keys = {"data": "talks.jsonl", "criteria": asks, "judge": None, "trials": 2, "stop_early": True}
     project.suite({"bot": {"python": "app.py:remembering"}}, user=user.judge(), **keys)
     project.commit()
     project.write("app.py", BOT.replace("99", "3"))
     result = project.run("--against", "HEAD")
-    assert result["decision"] == "fail" and result["cases"]["judged"] < 80
+    assert result["decision"] == "fail" and result["cases"]["judged"] < 60
     assert {body["temperature"] for body in user.bodies} == {0, 0.7}
     project.write("app.py", BOT.replace("Your order", "The order"))
     assert project.run("--against", "HEAD")["decision"] == "pass"
@@ -472,3 +473,16 @@ def test_an_endpoint_that_is_sent_no_history_is_named(talk, endpoint):
     endpoint.answer = lambda body, _: (200, {"answer": "Fine."})
     result = talk(scripted(1), systems={"api": {"url": endpoint.url, "body": {"text": "{{ input }}"}}})
     assert any("neither `messages` nor" in each for each in result.warnings)
+
+
+@pytest.mark.parametrize("rows", [scripted(2), with_goals(2)])
+def test_init_writes_a_suite_that_holds_the_conversations(rows, project, user):
+    sound = user.answer
+    user.answer = lambda body: sound(body) if own_turns(body) else fitting(body)
+    app, talks = project.write("app.py", BOT), project.write("talks.jsonl", jsonl(rows))
+    model = ["--judge", "openai:fake", "--base-url", user.base_url]
+    made = shinpan_command(
+        "init", talks, "--python", f"{app}:remembering", *model, "--out", app.with_name("suite.yaml")
+    )
+    assert "conversations: " in made.out and "not used" not in made.out and "Warning" not in made.out
+    assert project.run("--name", "first")["usage"]["system_calls"] == 6

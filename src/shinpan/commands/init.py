@@ -87,7 +87,8 @@ def init(files: Sequence[Path], path: Path, options: InitOptions, *, force: bool
         _write(path, _open_suite(guessed, options, path.parent), force=force)
         return [f"Wrote {path}, with a choice left open.", *_open_lines(guessed, options.chosen_judge)]
 
-    source = try_source(guessed.keys)
+    user = {"user": options.chosen_judge.keys} if "goal" in guessed.conversation else {}
+    source = try_source({**guessed.keys, **user})
     keys, cases = dict(source.keys), source.read.cases
     keys["data"] = example.name if example else _relative_data(keys["data"], path.parent)
     systems = list(keys["systems"] if options.runs else systems_of(cases))
@@ -374,6 +375,13 @@ def _suite_lines(
         yield "  paired: false, because the systems have few or no cases in common. Each is scored on its own"
     if suite.sample:
         yield f"  sample: {suite.sample} cases of each system, drawn at random. Remove it to judge them all"
+    if scripts := [case.script for case in source.read.cases if case.script]:
+        scripted, simulated = (
+            sum(bool(getattr(each, part)) for each in scripts) for part in ("turns", "simulator")
+        )
+        yield f"  conversations: {scripted:,} follow their `turns`, and {simulated:,} have a simulated user"
+    if suite.user:
+        yield f"  user: {suite.user.model}, which plays the user in each case that has a `goal`"
     yield f"  template: {template or 'none'} (--template takes {', '.join(TEMPLATES)})"
     read = set[str]()
     for criterion in suite.criteria:

@@ -27,11 +27,12 @@ from shinpan.data.columns import (
 )
 from shinpan.data.judgment_files import file_names
 from shinpan.data.layouts import CELLS
+from shinpan.data.scripts import script_columns
 from shinpan.data.table import ROW, TextTable, errors_located_in, headers
 from shinpan.errors import InputError
 from shinpan.methods.items import items_in
 from shinpan.methods.typed_items import BadItems
-from shinpan.suite.schema import CaseSource
+from shinpan.suite.schema import CaseField, CaseSource
 from shinpan.text import fold, words
 from shinpan.text_file import Rows
 
@@ -61,12 +62,20 @@ class GuessedSource:
         has_own_outputs = "systems" in self.keys or "output" in self.guess.open
         return case_fields(self.head.table, named, self.guess.systems.values(), wide=has_own_outputs)
 
+    @cached_property
+    def conversation(self) -> dict[CaseField, str]:
+        """The columns of turns, goals and personas, where systems are run on them."""
+        is_run = any(not isinstance(each, str) for each in self.keys.get("systems", {}).values())
+        found = script_columns(self.head.table, {}) if is_run else {}
+        return found if found.keys() - {"persona"} else {}
+
     @property
     def unused(self) -> dict[str, str | None]:
         """The columns of text that never reach the judge, each with the free field that its name suggests."""
         table, guess = self.head.table, self.guess
         used = {*self.fields.values(), *guess.systems.values(), *self.head.consumed, *self.head.measures}
         used |= {self.items} if self.items else set()
+        used |= set(self.conversation.values())
         used |= {key for name in used for key in keys_in(name)}
         used |= {name for names in guess.open.values() for name in names}
         used |= {name for use, name in other_uses(headers(table)).items() if use != "policy"}
