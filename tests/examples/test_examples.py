@@ -154,4 +154,4 @@ def test_the_support_bot_that_forgets_the_order_fails(follow, judge_server):
     swap = {'"local-int8:"': f"openai:fake, base_url: '{judge_server.base_url}'"}
     (result,) = follow("support-bot", swap=swap)
     assert result["decision"] == "fail"
-    assert {each["system"]: each["mean"] for each in result["means"]} == {"old": 1, "new": 0}
+    assert {each["system"]: each["mean"] for each in result["systems"]} == {"old": 1, "new": 0}

@@ -65,7 +65,7 @@ class _DetachedInput(Struct, frozen=True):
 
 def write_input(suite: Suite, plan: Plan, made: Judged) -> bytes:
     # A stack that was deployed before a key was added would refuse that key, even at its default.
-    of_the_submitter = {"data", "labels", "prompts", "systems", "against", "trials"}
+    of_the_submitter = {"data", "labels", "prompts", "systems", "against", "trials", "user"}
     suite = suite.changed(**dict(plan.rules))  # a pinned run may be the baseline
     keys = suite.model_dump(mode="json", exclude=of_the_submitter, exclude_defaults=True)
     for written, judge in zip(keys.get("judges", ()), plan.judges, strict=True):
