@@ -32,6 +32,7 @@ from shinpan.data.columns import (
     unmatched_path,
 )
 from shinpan.data.files import (
+    DELIMITED,
     JSON_LINES,
     as_table,
     format_of,
@@ -50,6 +51,7 @@ from shinpan.data.logs import (
     system_prompt_column,
     without_last_answers,
 )
+from shinpan.data.origins import with_formulas_restored
 from shinpan.data.table import (
     FAULT,
     MISSING,
@@ -208,6 +210,7 @@ def _read_batches(
             records = enumerate(content if isinstance(content, list) else [content], 1)
         else:
             table = as_table(content, typed=typed)
+            table = with_formulas_restored(table) if format_of(file) in DELIMITED else table
             if not _holds_traces((cells := table.drop(ROW)).row(0, named=True), source):
                 return iter([table]), None
             records = zip(table[ROW], cells.iter_rows(named=True), strict=True)

@@ -48,12 +48,7 @@ _RowCells = Sequence[str | None]
 
 def read_delimited(content: bytes, usual: frozenset[str]) -> TextTable:
     """Read CSV with any usual separator. `usual` holds the folded names that mark the header."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_BYTES))
-    sample = content[:_SAMPLE_BYTES].decode(errors="ignore")
-    headers = {each: _header(sample, each, usual) for each in _SEPARATORS if each == "," or each in sample}
-    fits = {each: (_known_header_count(cells, usual), len(cells)) for each, (_, cells) in headers.items()}
-    separator = max(fits, key=lambda each: fits[each])
-    header_row, header = headers[separator]
+    separator, header_row, header = find_header(content, usual)
     check_shape(content.count(b"\n"), len(header))
     # In "id, input" the space after each comma belongs to the separator.
     spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
@@ -64,6 +59,16 @@ def read_delimited(content: bytes, usual: frozenset[str]) -> TextTable:
     rows = islice(_rows(content, separator, spaced=spaced), header_row - 1, None)
     _, header = next(rows)
     return _with_header(_body(rows, len(header)), header, header_row)
+
+
+def find_header(content: bytes, usual: frozenset[str]) -> tuple[str, int, list[str]]:
+    """Return the separator of a CSV file, and the number and the cells of its header row."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_BYTES))
+    sample = content[:_SAMPLE_BYTES].decode(errors="ignore")
+    headers = {each: _header(sample, each, usual) for each in _SEPARATORS if each == "," or each in sample}
+    fits = {each: (_known_header_count(cells, usual), len(cells)) for each, (_, cells) in headers.items()}
+    separator = max(fits, key=lambda each: fits[each])
+    return separator, *headers[separator]
 
 
 def _header(sample: str, separator: str, usual: frozenset[str]) -> tuple[int, list[str]]:
