@@ -38,7 +38,7 @@ _LAMBDA = {  # what requirements' markers are held against, in place of this mac
     "platform_machine": "x86_64",
     "extra": "",
 }
-_UNUSED = ("matplotlib", "typer")
+_UNUSED = ("cryptography", "matplotlib", "pypdf", "typer")
 
 
 def prompts_version() -> str:

@@ -46,20 +46,21 @@ _UNSHOWN_DIRECTIVE = re.compile(
 _CHARSET = re.compile(rb"""<(?:meta|\?xml)[^<>]*?(?:charset|encoding)\s*=\s*["']?([\w-]+)""", re.I)
 # Browsers read each of these as a larger encoding, and pages rely on it.
 _AS_BROWSERS_READ = {"shift_jis": "cp932", "euc_jp": "euc_jis_2004", "iso8859-1": "cp1252", "gb2312": "gbk"}
-_UNSEEN_TAGS = frozenset(
-    "head title script style template noscript nav footer button select textarea svg canvas iframe object "
-    "audio video dialog rt rp".split()
-)
-_UNSEEN_ROLES = frozenset("navigation banner contentinfo search menu menubar dialog doc-toc".split())
+_UNSEEN_TAGS = {
+    *("head", "title", "script", "style", "template", "noscript", "nav", "footer", "button", "select"),
+    *("textarea", "svg", "canvas", "iframe", "object", "audio", "video", "dialog", "rt", "rp"),
+}
+_UNSEEN_ROLES = {"navigation", "banner", "contentinfo", "search", "menu", "menubar", "dialog", "doc-toc"}
 _UNSEEN_NAMES = re.compile(
     r"(?:site-?|page-?|global-?|main-?|top-?)?(?:nav|navbar|navigation|navheader|navfooter|footer|sidebar)"
     r"|toc|table-of-contents|breadcrumbs?|headerlink|skip-link|sr-only|visually-hidden|cookie-banner"
 )
 _HIDING_STYLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden|font-size\s*:\s*0(?![.\d])", re.I)
-_BLOCK_TAGS = frozenset(
-    "address article aside blockquote body caption dd details div dl dt fieldset figcaption figure form "
-    "h1 h2 h3 h4 h5 h6 header hr li main ol p pre section summary table tr ul".split()
-)
+_BLOCK_TAGS = {
+    *("address", "article", "aside", "blockquote", "body", "caption", "center", "dd", "details", "div"),
+    *("dl", "dt", "fieldset", "figcaption", "figure", "form", "h1", "h2", "h3", "h4", "h5", "h6", "header"),
+    *("hr", "li", "main", "ol", "p", "pre", "section", "summary", "table", "tr", "ul"),
+}
 _LINE_BREAK, _CELL = "\u2028", "\x1f"  # stand in for <br> and <td> while white space is collapsed
 
 

@@ -131,18 +131,15 @@ def _sources(paths: Sequence[Path], unread: list[str]) -> dict[Path, str]:
                 raise InputError(
                     f"{given}: more than the limit of {MAX_DOCUMENTS:,} documents. Name a part of them."
                 )
-    depth = 0
-    while True:
+    folders = {folder: folder.resolve().parts[1:] for _, folder in found.values()}
+    for depth in range(max(map(len, folders.values()), default=0) + 1):
         names = {
-            file: "/".join(
-                (*Path(os.path.abspath(folder)).parts[:0:-1][:depth][::-1], *file.relative_to(folder).parts)
-            )  # noqa: PTH100
+            file: printable("/".join((*folders[folder][::-1][:depth][::-1], *file.relative_to(folder).parts)))
             for file, folder in found.values()
         }
         if len(set(names.values())) == len(names):
-            return {file: printable(name) for file, name in names.items()}
-        if (depth := depth + 1) > max(len(path.absolute().parts) for path in paths):
-            return {file: printable(file.absolute().as_posix()) for file in names}
+            return names
+    return {file: ascii(str(file))[1:-1] for file in names}  # they differ only in what cannot be printed
 
 
 def _files_in(folder: Path, unread: list[str]) -> Iterator[Path]:
@@ -164,7 +161,7 @@ def _files_in(folder: Path, unread: list[str]) -> Iterator[Path]:
 
 
 def _check_limits(files: Sequence[Path]) -> None:
-    regular = [path for path in files if os.path.isfile(path)]  # noqa: PTH113, which raises nothing
+    regular = [path for path in files if os.path.isfile(path)]  # noqa: PTH113 (it raises nothing)
     pdfs = [path for path in regular if path.suffix.lower() == _PDF]
     texts = [path for path in regular if path.suffix.lower() in _READERS]
     for paths, kind, most, most_in_all in (
@@ -178,13 +175,15 @@ def _check_limits(files: Sequence[Path]) -> None:
             )
         if sum(sizes.values()) > most_in_all:
             raise InputError(
-                f"The {kind} files hold more than the limit of {most_in_all // 2**20:,} MB. Name a part of them."
+                f"The {kind} files are larger than the limit of {most_in_all // 2**20:,} MB in all. "
+                "Name a part of them."
             )
     pages = 0
     for path in pdfs:
         if (pages := pages + page_count(path)) > MAX_PAGES:
             raise InputError(
-                f"{path}: with it, the PDFs have more than the limit of {MAX_PAGES:,} pages. Name a part of them."
+                f"{path}: with it, the PDFs have more than the limit of {MAX_PAGES:,} pages. "
+                "Name a part of them."
             )
 
 
@@ -260,7 +259,9 @@ def _passages(source: str, document: DocumentText) -> Iterator[Passage]:
             spans.append(piece)
             continue
         last.end, last.size = piece.end, last.size + piece.size
-        last.section = tuple(os.path.commonprefix([last.section, piece.section]))
+        last.section = tuple(
+            own for own, other in zip(last.section, piece.section, strict=False) if own == other
+        )
     first = document.blocks[0] if document.blocks else Block(0, 0)
     title = document.title or first.title or Path(source).stem
     for number, span in enumerate([each for each in spans if each.size >= _SCRAP] or spans, 1):

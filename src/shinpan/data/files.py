@@ -264,13 +264,13 @@ def json_lines(
         warn(message("cases.cut_gzip", file=str(file), row=first + pending.count(b"\n")))
     else:
         whole, newline, last = pending.rstrip().rpartition(b"\n")
-        if warn and (whole.strip() or first > 1) and is_cut_off(last):
+        if warn and (whole.strip() or first > 1) and _is_cut_off(last):
             warn(message("cases.cut_line", file=str(file), row=first + whole.count(b"\n") + len(newline)))
             pending = whole
     yield Lines(pending, first)
 
 
-def is_cut_off(line: bytes) -> bool:
+def _is_cut_off(line: bytes) -> bool:
     """Tell the start of an object from a whole line that has a fault in it."""
     if not line.lstrip().startswith(b"{"):
         return False
@@ -279,11 +279,12 @@ def is_cut_off(line: bytes) -> bool:
     except RecursionError:
         return False
     except ValueError:
-        return not line.endswith(b"}") or _ends_early(line)
+        return not line.endswith(b"}") or ends_early(line)
     return False
 
 
-def _ends_early(line: bytes) -> bool:
+def ends_early(line: bytes) -> bool:
+    """Say whether a line is valid JSON as far as it goes, and stops before its end."""
     try:
         msgspec.json.decode(line, type=msgspec.Raw)
     except msgspec.DecodeError as error:

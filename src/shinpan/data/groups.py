@@ -54,6 +54,12 @@ def conversation_ids(table: TextTable, case: pl.Expr, runs: Sequence[str]) -> pl
     return pl.lit(turns.select(pl.when(pl.col("case").n_unique().over("id") > 1).then("id")).to_series())
 
 
+def is_about_a_row(column: str) -> bool:
+    """Say whether a column's name suggests a score, a time, a note or the like, which no system was given."""
+    is_so = _ABOUT_A_ROW.intersection(words_of(column)) or _ABOUT_A_ROW_IN_JAPANESE.search(column)
+    return column.startswith("#") or bool(is_so)
+
+
 def given_columns(
     table: TextTable, free: Collection[str], systems: Collection[str], *, is_run: bool
 ) -> list[str]:
@@ -66,7 +72,7 @@ def given_columns(
 
     def may_be_given(name: str) -> bool:
         words, cells = words_of(name), table[name].drop_nulls()
-        if name.startswith("#") or _ABOUT_A_ROW.intersection(words) or _ABOUT_A_ROW_IN_JAPANESE.search(name):
+        if is_about_a_row(name):
             return False
         if (looks_like_output(name) and not is_run) or of_systems.intersection(words):
             return False

@@ -9,7 +9,8 @@ from shinpan.data.spreadsheets import unescape_formulas
 from shinpan.data.table import ROW, TextTable, find_column, headers
 
 ORIGIN, CASE_ORIGIN = "origin", "case_origin"
-_OURS = r"^(?:model:(?:documents|examples)|user|run:\d+)$"
+MODEL_WRITTEN = ("model:documents", "model:examples")
+_OURS = rf"^(?:{'|'.join(MODEL_WRITTEN)}|user|run:\d+)$"
 
 
 def origin_column(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:

@@ -9,10 +9,9 @@ from pathlib import Path
 import polars as pl
 from msgspec import structs
 
-from shinpan.analysis.analyse import gate_input_of_run
-from shinpan.analysis.breakdowns import case_scores
 from shinpan.analysis.gate_input import GateInput, gate_input
 from shinpan.analysis.margins import Compared
+from shinpan.analysis.poor_scores import poor_scores
 from shinpan.analysis.samples import Sample
 from shinpan.calls import Failure, Reply, Request, digest, remedy
 from shinpan.cases import Case
@@ -56,8 +55,6 @@ EXPLAINING_NOTE = "Explaining is counted at its most, with eight kinds. What was
 _MOST_READ = 40  # poor outputs that the teacher reads
 _MOST_KINDS = 8
 _MOST_EXAMPLES = 3
-_LOW = 0.5  # of the scale
-_CLEAR_LOSS = 0.1  # of the scale. Weighted scores differ a little on almost every case
 _LONGEST_NAME, _LONGEST_TEXT, _LONGEST_QUOTE = 60, 400, 200
 _STAND_IN = "This stands for a sentence of about twenty-five tokens, which a model is yet to write for it."
 
@@ -221,23 +218,10 @@ def _held_out_half(cases: Sequence[Case], seed: int) -> set[str]:
 
 def _poor_outputs(record: RunRecord, held_out: set[str]) -> list[_PoorOutput]:
     """Choose outputs to learn from: losses to the baseline, then the lowest scores. A crash has no output."""
-    inputs, key = gate_input_of_run(record), ["kind", "criterion"]
-    scales = pl.DataFrame(
-        [(*each.key, *each.worst_and_best) for each in inputs.quantities if each.decides],
-        schema={"kind": pl.String, "criterion": pl.String, "worst": pl.Float64, "best": pl.Float64},
-        orient="row",
-    )
-    worth, is_baseline = pl.col("worth"), pl.col("system").eq_missing(inputs.rules.baseline)
-    of_baseline = (
-        pl.when(kind="verdict").then(0.5).otherwise(worth.filter(is_baseline).first().over("id", *key))
-    )
+    is_baseline = pl.col("system").eq_missing(record.result.baseline)
     poor = (
-        case_scores(record.judgments, inputs)
+        poor_scores(record)
         .filter(~pl.col("id").is_in(list(held_out)))
-        .join(scales, on=key)
-        .with_columns(worth=(pl.col("score") - pl.col("worst")) / (pl.col("best") - pl.col("worst")))
-        .with_columns(loss=pl.when(of_baseline - worth >= _CLEAR_LOSS).then(of_baseline - worth).otherwise(0))
-        .filter((pl.col("loss") > 0) | ((worth <= _LOW) & (pl.col("kind") == "score")))
         .sort(-pl.col("loss"), "worth", is_baseline, "id", "system", "criterion")
         .unique(["id", "system"], keep="first", maintain_order=True)
     )
