@@ -1,11 +1,13 @@
-"""How the cost grows with a suite's checks and with a trace's calls: python -m benchmarks.speed.growth
+"""How the cost grows with checks, with a trace's calls and with documents: python -m benchmarks.speed.growth
 
-Each figure is that of a whole `shinpan run --out`. The exit code is 1 if a target is missed.
+Each figure is that of a whole `shinpan run --out`, or of a process that reads the documents.
+The exit code is 1 if a target is missed.
 """
 
 import json
 import sys
 import tempfile
+import textwrap
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -15,9 +17,14 @@ from rich.table import Table
 
 from benchmarks.speed.jobs import SHINPAN, Process, case, timed
 from benchmarks.speed.large_traces import request_line
+from tests.support.pdfs import page_of, pdf_of
 
 MOST_MEGABYTES = 500
 MOST_GROWTH = 15  # for ten times the work, leaving out what a run of size 1 costs
+_READ = (
+    "from pathlib import Path; from shinpan.data.documents import read_documents; "
+    "print(read_documents([Path('docs')]).count)"
+)
 
 
 def with_checks(folder: Path, checks: int, cases: int) -> dict:
@@ -42,6 +49,25 @@ def with_calls(folder: Path, calls: int) -> dict:
     return {"criteria": [{"name": "polite", "check": {"forbidden": ["Sorry"]}}]}
 
 
+def reading_documents(count: int) -> Process:
+    """Documents of eight sections and one shared footer: Markdown, HTML and text, and every tenth a PDF."""
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name, "docs")).mkdir()
+        for number in range(count):
+            sections = [(f"Part {part}", case(number * 8 + part)["output"] * 3) for part in range(8)]
+            sections.append(("About us", "This page is for information only, and may change without notice."))
+            suffix = "pdf" if number % 10 == 9 else ("md", "html", "txt")[number % 3]
+            (folder / f"{number}.{suffix}").write_bytes(_document(suffix, sections))
+        return timed([sys.executable, "-c", _READ], Path(name), PYTHONPATH=":".join(sys.path))
+
+
+def _document(suffix: str, sections: list[tuple[str, str]]) -> bytes:
+    if suffix == "pdf":
+        return pdf_of(*(page_of(title, *textwrap.wrap(text, 90)) for title, text in sections))
+    form = {"md": "## {}\n\n{}\n\n", "html": "<h2>{}</h2><p>{}</p>", "txt": "{}\n------\n\n{}\n\n"}[suffix]
+    return "".join(form.format(*section) for section in sections).encode()
+
+
 def measured(suite_in: Callable[[Path, int], dict], size: int) -> Process:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -57,11 +83,12 @@ def main() -> bool:
     run = measured(partial(with_checks, cases=3000), 20)
     missed = run.megabytes >= MOST_MEGABYTES
     table.add_row("3,000 cases, 20 checks", *_figures(run), f"Under {MOST_MEGABYTES} MB")
-    for job, suite_in, size in (
-        ("100 cases, {:,} checks", partial(with_checks, cases=100), 100),
-        ("A trace of {:,} calls", with_calls, 3000),
+    for job, measure, size in (
+        ("100 cases, {:,} checks", partial(measured, partial(with_checks, cases=100)), 100),
+        ("A trace of {:,} calls", partial(measured, with_calls), 3000),
+        ("Reading {:,} documents", reading_documents, 500),
     ):
-        least, small, large = (measured(suite_in, each) for each in (1, size, 10 * size))
+        least, small, large = map(measure, (1, size, 10 * size))
         growth = (
             (large.cpu_seconds - least.cpu_seconds) / (small.cpu_seconds - least.cpu_seconds),
             large.megabytes / small.megabytes,

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -33,7 +32,7 @@ def test_any_text_reads_back_the_same_and_none_is_a_formula(tmp_path, name):
         out.add([row(f"q{number}", text)])
     assert list(as_a_run_reads(path).values()) == texts
     assert out.rows == open_out(path).rows
-    assert os.listdir(path.parent) == [path.name]
+    assert list(path.parent.iterdir()) == [path]
     if path.suffix != ".jsonl":
         assert '"\'=1+1"' in path.read_text("utf-8")
 

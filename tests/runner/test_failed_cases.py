@@ -30,7 +30,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
 
 
 def failed(rows, **keys):
-    """Run a suite on these rows, and return the failed ones after checking that a system can be run on them."""
+    """Run a suite on these rows, and return those that failed. They must be usable as a suite's cases."""
     Path("cases.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     Path("suite.yaml").write_text(json.dumps({"criteria": POLITE} | keys | {"data": "cases.jsonl"}))
     shinpan.run("suite.yaml")
@@ -109,10 +109,12 @@ def test_a_system_that_is_run_gets_back_all_that_it_was_given(monkeypatch):
 def test_runs_of_earlier_releases_give_their_failed_cases(release, tmp_path):
     (unpack("project", tmp_path, release) / "store").rename(".shinpan")
     names = ["score-en", "pairwise-ja", "listwise-en", "errors-ja", "facts-en"]
-    for name in names + ["crashes", "trials", "unpaired"] * (release == "format-2"):
+    for name in names + ["crashes", "rules", "unpaired"] * (release == "format-2"):
         rows = usable(f"{name}.yaml")
         record = past_run(load_suite(f"{name}.yaml"), None, None)
         answers = {each.text for case in record.cases for each in case.outputs.values()}
+        assert not any(key.startswith(("context", "steps")) for row in rows for key in row), name
+        assert name != "crashes" or "days" in rows[0]  # which its system reads
         assert 0 < len(rows) < len(record.cases), name
         assert answers.isdisjoint(
             str(cell) for row in rows for key, cell in row.items() if key != "reference"

@@ -26,7 +26,11 @@ _CONTENTS_LINE = re.compile(r"(?:[.·・] ?){4}\s*\d{1,4}\s*$|…\s*\d{1,4}\s*$"
 _LINK = re.compile(r"\[([^\[\]]*)\](?:\([^()]*\)|\[[^\[\]]*\])")
 _IMAGE = re.compile(rf"!{_LINK.pattern}")
 _TAG = re.compile(r"</?[a-zA-Z][^<>]*>")
-_CODE_OR_COMMENT = re.compile(r"`[^`\n]*`|(<!--.*?(?:-->|\Z)|\{/\*.*?(?:\*/\}|\Z))", re.S)
+_CODE_OR_HIDDEN = re.compile(
+    r"`[^`\n]*`|(<!--.*?(?:-->|\Z)|\{/\*.*?(?:\*/\}|\Z)"
+    r"|<(script|style|nav|(?:div|span|p)(?=[^<>]*(?:\shidden[\s=>]|display: ?none)))\b.*?(?:</\2>|\Z))",
+    re.S,
+)
 _OPENING_TAG = re.compile(r"\s*<([a-zA-Z]+)")
 _NO_PROSE = re.compile(
     r"import\s[^\n]*['\"];?$|import \{|export (?:const|default|function) |\[+_?TOC_?\]+$", re.M
@@ -56,6 +60,8 @@ _UNSEEN_NAMES = re.compile(
     r"|toc|table-of-contents|breadcrumbs?|headerlink|skip-link|sr-only|visually-hidden|cookie-banner"
 )
 _HIDING_STYLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden|font-size\s*:\s*0(?![.\d])", re.I)
+_CSS_RULE = re.compile(r"([^{}]*)([{}])")
+_CSS_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)", re.S)
 _BLOCK_TAGS = {
     *("address", "article", "aside", "blockquote", "body", "caption", "center", "dd", "details", "div"),
     *("dl", "dt", "fieldset", "figcaption", "figure", "form", "h1", "h2", "h3", "h4", "h5", "h6", "header"),
@@ -153,7 +159,7 @@ def read_markdown(content: bytes) -> DocumentText:
         elif token.type == "html_block" and not _visible_paragraphs(_html_tree(token.content)):
             hidden_until = _end_of_hidden(text, start, token.content)
         else:
-            blocks += (each for each in _outside_comments(text, start, end) if _is_prose(text, each))
+            blocks += (each for each in _shown_parts(text, start, end) if _is_prose(text, each))
     return DocumentText(text, blocks, title)
 
 
@@ -171,9 +177,9 @@ def _end_of_hidden(text: str, start: int, block: str) -> int:
     return text.find(f"</{tag[1]}>", start, start + 20_000)
 
 
-def _outside_comments(text: str, start: int, end: int) -> Iterator[Block]:
-    comments = (each.span() for each in _CODE_OR_COMMENT.finditer(text, start, end) if each[1])
-    for (_, after), (before, _) in pairwise([(start, start), *comments, (end, end)]):
+def _shown_parts(text: str, start: int, end: int) -> Iterator[Block]:
+    hidden = (each.span() for each in _CODE_OR_HIDDEN.finditer(text, start, end) if each[1])
+    for (_, after), (before, _) in pairwise([(start, start), *hidden, (end, end)]):
         yield Block(after, before)
 
 
@@ -222,11 +228,28 @@ def read_html(content: bytes) -> DocumentText:
             name = codecs.lookup(found[1].decode()).name
             declared = None if name.startswith("utf") else _AS_BROWSERS_READ.get(name, name)
     page = _html_tree(_decoded(content, declared))
+    _mark_hidden_by_style(page)
     main = page.xpath("//main | //*[@role='main']")
     paragraphs = (_visible_paragraphs(main[0]) if len(main) == 1 else []) or _visible_paragraphs(page)
     if not paragraphs and page.find(".//script") is not None:
         raise Unusable("it shows no text until its scripts run. Save the page from a browser.")
     return from_paragraphs(paragraphs, page.findtext("head/title") or "")
+
+
+def _mark_hidden_by_style(page: Any) -> None:
+    """Hide the classes and ids that the page's own styles hide on every screen."""
+    css = _CSS_COMMENT.sub("", "".join(page.xpath("//style[not(@media)]/text()")))
+    around: list[str] = []
+    hidden = set[str]()
+    for text, brace in _CSS_RULE.findall(css[: css.rfind("}") + 1]):
+        if brace == "{":
+            around.append(text)
+        elif around and (selectors := around.pop()) and not around and _HIDING_STYLE.search(text):
+            hidden.update(map(str.strip, selectors.split(",")))
+    for element in page.xpath("//body//*[@class or @id]"):
+        own = {f"#{element.get('id')}", *(f".{name}" for name in element.get("class", "").split())}
+        if own & hidden or element.get("class") in ("hidden", "d-none"):
+            element.set("hidden", "")
 
 
 def _html_tree(text: str) -> Any:
@@ -295,4 +318,5 @@ def _paragraph(pieces: list[tuple[str, bool]], tag: str) -> Iterator[tuple[str, 
     lines = whole.replace("\xad", "").split(_LINE_BREAK)
     if tag != "pre":
         lines = [" | ".join(map(unwrapped, line.strip().split(_CELL))) for line in lines]
-    yield "\n".join(lines).strip(), level
+    text = "\n".join(lines).strip()
+    yield re.sub(r"(?<!\b[CF])[#¶]$", "", text).rstrip() if level else text, level  # without a link to itself

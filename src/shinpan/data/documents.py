@@ -200,9 +200,7 @@ def _read(path: Path) -> DocumentText:
     except OSError as error:
         raise Unusable(f"it cannot be read ({error.strerror}).") from None
     if all(block.level for block in document.blocks):
-        raise Unusable(
-            "it has no text but headings, links or markup." if document.text.strip() else "it is empty."
-        )
+        raise Unusable(document.lacking or "it is empty, or has only headings, links and markup.")
     return document
 
 
@@ -295,9 +293,9 @@ def _cuts(text: str, start: int, body: int, end: int) -> Iterator[int]:
             break
         # The last two parts are made alike, so that neither is a scrap.
         reach = len(window) * min(_MOST, size * 2 // 3) // size
+        first = max(reach // 3, body - start + 1)
         places = (
-            [each.end() for each in cut.finditer(window, max(reach // 3, body - start + 1), reach + 20)]
-            for cut in _CUTS
+            [each.end() for each in cut.finditer(window, first) if each.end() <= reach] for cut in _CUTS
         )
         start += next((found[-1] for found in places if found), reach)
         yield start

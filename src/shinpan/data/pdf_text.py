@@ -38,6 +38,7 @@ _LOOKALIKES = {
 class _Line(NamedTuple):
     text: str
     size: float
+    height: float  # on the page
 
 
 @contextmanager
@@ -160,16 +161,17 @@ class _Page:
         self._spend(len(text))
         if font and "/ToUnicode" not in font and font.get("/Encoding") in ("/Identity-H", "/Identity-V"):
             self._unmapped += len(text.strip())
-        height = round(size * math.hypot(*outer[2:4]) * math.hypot(*inner[2:4]), 1)
+        size = round(size * math.hypot(*outer[2:4]) * math.hypot(*inner[2:4]), 1)
+        height = inner[4] * outer[1] + inner[5] * outer[3] + outer[5]
         for at, piece in enumerate(text.split("\n")):
             if at:
                 self._end_line()
-            self._pieces.append(_Line(piece, height))
+            self._pieces.append(_Line(piece, size, height))
 
     def _end_line(self) -> None:
         if text := " ".join("".join(piece.text for piece in self._pieces).translate(_LOOKALIKES).split()):
             whole = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-            self.lines.append(_Line(whole, max(self._pieces, key=lambda piece: len(piece.text)).size))
+            self.lines.append(max(self._pieces, key=lambda piece: len(piece.text))._replace(text=whole))
         self._pieces = []
 
 
@@ -184,7 +186,15 @@ def _without_margins(pages: Sequence[Sequence[_Line]]) -> list[_Line]:
     least = max(2, sum(map(bool, pages)) / 2)
     lines = []
     for page in pages:
-        margins = {at for at, key in edges(page).items() if counts[key] >= least or not key[0]}
+        alike = {at for at, key in edges(page).items() if counts[key] >= least or not key[0]}
+        body = [line.height for at, line in enumerate(page) if at not in alike]
+        # A line that touches the text is part of it, however often it comes.
+        gaps = {at: min((abs(page[at].height - each) for each in body), default=0) for at in alike}
+        margins = {
+            at
+            for at, gap in gaps.items()
+            if gap > 2 * page[at].size or (not body and page[at].text.isdigit())
+        }
         lines += [line for at, line in enumerate(page) if at not in margins and not is_contents(line.text)]
     return lines
 

@@ -10,11 +10,11 @@ from shinpan.data.document_text import UNSPACED
 
 _SAME = str.maketrans(dict.fromkeys('"‘’‚“”„«»「」『』', "'") | dict.fromkeys("‐‑‒–—―−", "-") | {"〜": "~"})
 # What a reader does not see: a link's target, tags, emphasis, escapes, and the marks that start a line.
-# An asterisk between digits or spaces multiplies, and an underscore inside a word is part of a name.
+# An asterisk between digits multiplies, and an underscore inside a word is part of a name.
 _MARKUP = re.compile(
     r"!?\[(?=[^\[\]]*\][(\[])|\](?:\([^()]*\)|\[[^\[\]]*\])|</?(?:b|i|em|strong|code|kbd|br ?/?)>"
     r"|^[ \t]*(?:>[ \t]*|#{1,6} |[-*+] )+|\\(?=[^\w\s])|[`\xad\u200b-\u200d\u2060\ufeff]"
-    r"|(?P<kept>(?<=\d)\*(?=\d)|(?<= )\*(?= )|(?<=[a-zA-Z\d])_+(?=[a-zA-Z\d]))|[*_]",
+    r"|(?P<kept>(?<=\d) ?\* ?(?=\d)|(?<=[a-zA-Z\d])_+(?=[a-zA-Z\d]))|[*_]|(?<=\D )-(?= )|(?<= )-(?= \D)",
     re.M,
 )
 _SPACED_LETTER = rf"[^\W{UNSPACED}]"

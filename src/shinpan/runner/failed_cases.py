@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 
-from shinpan.analysis.poor_scores import poor_scores
-from shinpan.calls import SYSTEM_FAILED
+from shinpan.analysis.poor_outputs import failures
 from shinpan.cases import Case, cell_values, systems_of
 from shinpan.conversations import UnknownShape, input_length, speakers_of
 from shinpan.data.columns import FIELDS, is_path, keys_in, looks_like_output
@@ -23,9 +22,12 @@ from shinpan.text import fold, words_of
 
 _OF_CONVERSATIONS = ("turns", "goal", "persona")
 # Beside a system that is run, `answer` and `summary` may be what it should say or what it is given.
-_OLD_OUTPUTS = ("output", "outputs", "actual_output", "response", "generated", "出力", "応答")
-_RETRIEVED = re.compile("retriev|検索")
-_MEASURES = ("latency", "cost", "steps", "tool_calls", "name")  # and the name of a trace's operation
+_OF_OLD_RUNS = (
+    *("outputs", "actual_output", "response", "generated", "出力", "応答"),
+    *("retrieved", *ALIASES["retrieved"], "latency", "output_tokens"),
+)
+_RETRIEVED = re.compile("(?i)retriev|検索")
+_OF_AN_OUTPUT = re.compile(rf"{_RETRIEVED.pattern}|^(?:context|measure)_|^(?:cost|steps|tool_calls)$")
 _PLACEHOLDER = re.compile(r"\{\s*(?:(?:columns|case|item|vars)\.)?([^{}\"]+?)\s*\}")
 _TELLING = 20  # characters. A shorter answer may stand in another column by chance
 
@@ -41,11 +43,12 @@ def failed_rows(record: RunRecord, suite: Suite | None = None) -> list[dict[str,
             f"Run {record.origin.number} was decided from recorded judgments, and has no inputs. "
             "Choose another with --run."
         )
-    failed = _failed_ids(record)
+    candidates = own_systems(record.result)
+    failed = {id for id, system in failures(record) if system in candidates}
     cases = [case for case in record.cases if case.id in failed and case.input.strip()]
     names = list(dict.fromkeys(name for case in record.cases for name in case.columns))
     origin = origin_column(names, (case.columns for case in record.cases))
-    is_run = record.facts.samples or bool(suite and suite.systems_to_run and record.versions)
+    is_run = _ran_its_systems(record, suite)
     kept = _kept_columns(record, suite, [name for name in names if name != origin], is_run=is_run)
     typed = set() if is_run or not (suite and cases) else set(_typed_columns(suite))
     rows = []
@@ -58,17 +61,11 @@ def failed_rows(record: RunRecord, suite: Suite | None = None) -> list[dict[str,
     return rows
 
 
-def _failed_ids(record: RunRecord) -> set[str]:
-    candidates = own_systems(record.result)
-    poor = poor_scores(record, any_trial=True).select("id", "system").iter_rows()
-    crashed = (
-        (case.id, system)
-        for case in record.cases
-        for trial in case.trials
-        for system, fault in (trial.faults or {}).items()
-        if fault.cause == SYSTEM_FAILED
-    )
-    return {id for id, system in (*poor, *crashed) if system in candidates}
+def _ran_its_systems(record: RunRecord, suite: Suite | None) -> bool:
+    """Say whether systems were run on the cases. Older runs do not say, so their suite or cases must."""
+    is_in_suite = suite and suite.systems_to_run.keys() & own_systems(record.result)
+    were_sent = any(case.typed or case.messages for case in record.cases)
+    return bool(record.facts.samples or record.versions or is_in_suite or were_sent)
 
 
 def _fields(
@@ -85,14 +82,13 @@ def _fields(
         return values[column] if text and case.columns.get(column := column_of(field)) == text else text
 
     # Passages that two recorded systems share were given to them. One system's are what it retrieved.
-    is_given = is_run or (len(case.outputs) > 1 and not _RETRIEVED.search(column_of("context").lower()))
+    context = column_of("context")
+    is_given = is_run or (len(case.trials[0].systems) > 1 and context and not _RETRIEVED.search(context))
     fields = {
         "id": case.id,
         "input": _input(case, values),
         "reference": as_written("reference", case.reference),
-        "context": (values.get(column_of("context")) or list(case.context))
-        if is_given and case.context
-        else None,
+        "context": (values.get(context) or list(case.context)) if is_given and case.context else None,
         # A run may add words of its own to a guide.
         "guide": values.get(column_of("guide"), case.guide if case.guide in values.values() else None),
         "task": case.task,
@@ -114,29 +110,23 @@ def _input(case: Case, values: Mapping[str, object]) -> object:
 
 def _kept_columns(record: RunRecord, suite: Suite | None, names: Sequence[str], *, is_run: bool) -> list[str]:
     """Return the further columns that a system may be given, or that a check or a criterion reads."""
-    named = [*suite.columns.values(), *suite.recorded_systems.values()] if suite else []
-    outputs = {
-        fold(name)
-        for name in (*systems_of(record.cases), *(suite.recorded_systems.values() if suite else ()))
-    }
-    outputs |= {fold(suite.columns.get("output", "")) if suite else ""}
+    named, recorded = (suite.columns, suite.recorded_systems) if suite else ({}, {})
+    systems = set(map(fold, systems_of(record.cases)))
+    outputs = set(map(fold, ("output", named.get("output", ""), *recorded.values())))
+    of_fields = set(map(fold, (*named.values(), *field_columns(names, *FIELDS))))
     needed = _needed_columns(record, suite)
-    of_fields = {fold(name) for name in (*named, *field_columns(names, *FIELDS))}
-    of_old = {
-        fold(name) for name in (*_OLD_OUTPUTS, *ALIASES["retrieved"], "retrieved", *record.rules.measures)
-    }
 
     def is_kept(name: str) -> bool:
-        if is_path(name) and keys_in(name) & ({*names} - {name}):  # it was made from a path
+        is_from_a_path = is_path(name) and keys_in(name) & ({*names} - {name})
+        if is_from_a_path or (fold(name) in systems and _holds_answers(name, record.cases)):
             return False
         if is_run:  # its code and its prompt may read any column, by the name that the file gave it
-            is_recorded = suite and fold(name) in map(fold, suite.recorded_systems.values())
-            return not is_recorded and (fold(name) in needed or fold(name) not in of_old)
-        if fold(name) in outputs or fold(name) in ("output", "context"):
+            return fold(name) in needed or fold(name) not in {*outputs, *map(fold, _OF_OLD_RUNS)}
+        if fold(name) in (*outputs, *systems, "context"):
             return False
-        if fold(name) in needed:
-            return True
-        return fold(name) not in of_fields | of_old and not _is_about_an_output(name, record, outputs)
+        return fold(name) in needed or not (
+            fold(name) in of_fields or _is_about_an_output(name, record, systems)
+        )
 
     return list(filter(is_kept, names))
 
@@ -152,25 +142,28 @@ def _needed_columns(record: RunRecord, suite: Suite | None) -> set[str]:
 
 def _is_about_an_output(name: str, record: RunRecord, systems: Collection[str]) -> bool:
     """Say whether a column beside recorded outputs holds an answer, or a score or a measure of one."""
-    words = words_of(name)
-    if is_about_a_row(name) or looks_like_output(name) or _RETRIEVED.search(name.lower()):
-        return True
-    judged = {fold(each) for each in (*_MEASURES, *record.judgments["criterion"].unique().drop_nulls())}
-    if (
-        fold(name) in judged
-        or words[:1] == ["measure"]
-        or any(each in systems for each in (*words[:1], *words[-1:]))
-    ):
-        return True
-    return any(_holds_an_answer(case.columns.get(name, ""), case) for case in record.cases)
+    words, criteria = words_of(name), record.judgments["criterion"].unique().drop_nulls()
+    return (
+        is_about_a_row(name)
+        or looks_like_output(name)
+        or bool(_OF_AN_OUTPUT.search(name))
+        or fold(name) in map(fold, (*_OF_OLD_RUNS, *record.rules.measures, *criteria))
+        or any(each in systems for each in (*words[:1], *words[-1:]))  # as in `steps_new`
+        or f"context_{name}" in record.cases[0].columns  # a system that the suite left out
+        or _holds_answers(name, record.cases)
+    )
 
 
-def _holds_an_answer(cell: str, case: Case) -> bool:
-    """Say whether a cell repeats an output, as a whole logged response or conversation does."""
-    answers = (output.answer for trial in case.trials for output in trial.outputs.values())
-    telling = [each for each in answers if len(cell) >= len(each) >= _TELLING and each not in case.input]
-    texts = list(texts_in(decoded(cell))) if telling and cell != case.reference else []
-    return any(answer in text for answer in telling for text in texts)
+def _holds_answers(column: str, cases: Sequence[Case]) -> bool:
+    """Say whether a column repeats outputs, as a whole logged response or conversation does."""
+    for case in cases:
+        cell = case.columns.get(column, "")
+        answers = (output.answer for trial in case.trials for output in trial.outputs.values())
+        telling = [each for each in answers if len(cell) >= len(each) >= _TELLING and each not in case.input]
+        texts = texts_in(decoded(cell)) if telling and cell != case.reference else ()
+        if any(answer in text for text in texts for answer in telling):
+            return True
+    return False
 
 
 def _typed_columns(suite: Suite) -> Iterator[str]:

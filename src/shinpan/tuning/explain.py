@@ -9,9 +9,10 @@ from pathlib import Path
 import polars as pl
 from msgspec import structs
 
+from shinpan.analysis.analyse import gate_input_of_run
 from shinpan.analysis.gate_input import GateInput, gate_input
 from shinpan.analysis.margins import Compared
-from shinpan.analysis.poor_scores import poor_scores
+from shinpan.analysis.poor_outputs import poor_scores
 from shinpan.analysis.samples import Sample
 from shinpan.calls import Failure, Reply, Request, digest, remedy
 from shinpan.cases import Case
@@ -220,7 +221,7 @@ def _poor_outputs(record: RunRecord, held_out: set[str]) -> list[_PoorOutput]:
     """Choose outputs to learn from: losses to the baseline, then the lowest scores. A crash has no output."""
     is_baseline = pl.col("system").eq_missing(record.result.baseline)
     poor = (
-        poor_scores(record)
+        poor_scores(record, gate_input_of_run(record))
         .filter(~pl.col("id").is_in(list(held_out)))
         .sort(-pl.col("loss"), "worth", is_baseline, "id", "system", "criterion")
         .unique(["id", "system"], keep="first", maintain_order=True)
