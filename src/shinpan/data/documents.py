@@ -200,7 +200,7 @@ def _read(path: Path) -> DocumentText:
     except OSError as error:
         raise Unusable(f"it cannot be read ({error.strerror}).") from None
     if all(block.level for block in document.blocks):
-        raise Unusable(document.lacking or "it is empty, or has only headings, links and markup.")
+        raise Unusable("it is empty, or has only headings, links and markup.")
     return document
 
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from rapidfuzz import fuzz, process
@@ -71,7 +71,10 @@ class NearDuplicates:
         own = _wording(text)
         # A near-duplicate lacks few of the words, so it has one of the rarest. No other text is compared.
         having = sorted((self._having.get(word, ()) for word in own.words), key=len)
-        keys = [key for each in having[: 2 + len(having) // _WORDS_FOR_ONE_ADDED] for key in each]
+        rarest = having[: 2 + len(having) // _WORDS_FOR_ONE_ADDED]
+        # It also has every deciding word, which is often rarer still.
+        choices = (rarest, *([self._having.get(word, ())] for word in own.deciding))
+        keys = list(chain.from_iterable(min(choices, key=lambda lists: sum(map(len, lists)))))
         nearest = process.extract(
             " ".join(own.words), keys, scorer=fuzz.ratio, limit=_MOST_COMPARED, score_cutoff=60
         )
@@ -82,7 +85,7 @@ def _wording(text: str) -> _Wording:
     plain = _THOUSANDS.sub("", unicodedata.normalize("NFKC", text))
     tokens = list(_tokens(_NEGATION.sub(" not ", _POLITE.sub(" ", plain))))
     has_case = not (plain.isupper() and plain.isascii()) and not plain.istitle()
-    meant, deciding, places = [], set(), []
+    meant, deciding, places = list[str](), set[str](), list[tuple[str, int]]()
     for at, token in enumerate(tokens):
         word, is_filler, is_deciding = _read(token.casefold())
         # "A" in "plan A", and "IT", are names.

@@ -93,7 +93,7 @@ def read_pdf(path: Path) -> DocumentText:
             log.clear()
             seen = _Page(page, allowed)
             fault = seen.read()
-            if any(record.name == "pypdf.filters" for record in log):
+            if any(record.name == "pypdf.filters" or not (fault or seen.lines) for record in log):
                 fault = "damaged"
             if fault:
                 faults.setdefault(fault, []).append(number)
@@ -105,8 +105,8 @@ def read_pdf(path: Path) -> DocumentText:
         for at, (fault, numbers) in enumerate(faults.items())
     )
     document = from_paragraphs(_paragraphs(_without_margins(pages)), title if isinstance(title, str) else "")
-    if lacking and not document.blocks:
-        raise Unusable(lacking)
+    if (lacking or not pages) and not document.blocks:
+        raise Unusable(lacking or f"it is {_FAULTS['damaged']}")
     return document._replace(lacking=lacking and f"{lacking} The other pages were read.")
 
 
