@@ -109,7 +109,10 @@ def test_a_system_that_is_run_gets_back_all_that_it_was_given(monkeypatch):
 def test_runs_of_earlier_releases_give_their_failed_cases(release, tmp_path):
     (unpack("project", tmp_path, release) / "store").rename(".shinpan")
     names = ["score-en", "pairwise-ja", "listwise-en", "errors-ja", "facts-en"]
-    for name in names + ["crashes", "rules", "unpaired"] * (release == "format-2"):
+    if release == "format-2":
+        names += ["crashes", "rules", "unpaired"]
+        assert len(usable("critical-errors.yaml")) == 40  # though each scores over 90
+    for name in names:
         rows = usable(f"{name}.yaml")
         record = past_run(load_suite(f"{name}.yaml"), None, None)
         answers = {each.text for case in record.cases for each in case.outputs.values()}

@@ -10,7 +10,7 @@ from shinpan.data.table import ROW, TextTable, find_column, headers
 
 ORIGIN, CASE_ORIGIN = "origin", "case_origin"
 MODEL_WRITTEN = ("model:documents", "model:examples")
-_OURS = rf"^(?:{'|'.join(MODEL_WRITTEN)}|user|run:\d+)$"
+_OURS = rf"(?i)^\s*(?:{'|'.join(MODEL_WRITTEN)}|user|run:\d+)\s*$"
 
 
 def origin_column(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:

@@ -311,8 +311,8 @@ def _cut_row(text: str, separator: str | None, width: int) -> str:
     ends = [0, *(reader.line_num for _ in reader)]
     row = "".join(lines[ends[-2] :])
     # Rows that were added here have every cell in quotes.
-    cell, mark = '"(?:[^"]|"")*+', re.escape(separator)
-    found = re.fullmatch(rf'(?:{cell}"{mark})*+(?:{cell}"?)?', row)
+    cell, mark = '"(?:[^"]|"")*', re.escape(separator)
+    found = re.fullmatch(rf'(?:{cell}"{mark})*(?:{cell}"?)?', row)
     if not found:
         return ""
     count = len(next(csv.reader(lines[ends[-2] :], delimiter=separator)))
