@@ -330,3 +330,12 @@ def test_a_service_tier_has_its_own_price(server, model, named, multiple):
         server.answer = getattr(replies, provider)() | beside
         prices.append(price_of(Judge(model=model), ask(server, provider)))
     assert prices[1] == pytest.approx(prices[0] * multiple)
+
+
+def test_a_batch_holds_conversations_with_one_round_for_each_turn(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(batch, "FIRST_PAUSE", 0.001)
+    server.answer = apis = BatchApis(lambda body: (200, replies.openai(text="Fine.")))
+    data = [{"turns": [f"Order {n}?", "Sure?", "Thanks."][: n + 1]} for n in range(3)]
+    systems = {"new": keys_of(server, base_url=f"{server.url}/v1")}
+    assert run(tmp_path, systems, data=data, executor="batch").decision == "pass"
+    assert [len(each) for each in apis.batches] == [3, 2, 1]

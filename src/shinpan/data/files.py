@@ -279,11 +279,12 @@ def _is_cut_off(line: bytes) -> bool:
     except RecursionError:
         return False
     except ValueError:
-        return not line.endswith(b"}") or _ends_early(line)
+        return not line.endswith(b"}") or ends_early(line)
     return False
 
 
-def _ends_early(line: bytes) -> bool:
+def ends_early(line: bytes) -> bool:
+    """Say whether a line is valid JSON as far as it goes, and stops before its end."""
     try:
         msgspec.json.decode(line, type=msgspec.Raw)
     except msgspec.DecodeError as error:
