@@ -1,4 +1,4 @@
-"""The figures of docs/improving.md. Replies are kept in --store, so a part that is stopped goes on."""
+"""The figures on `explain` and `align` in benchmarks/README.md. With --store, a stopped part goes on."""
 
 import argparse
 import gzip

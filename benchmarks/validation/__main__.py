@@ -1,4 +1,4 @@
-"""The tables of docs/validation.md. Those on recorded judgments need SHINPAN_PUBLIC_DATA."""
+"""The tables of benchmarks/README.md. Those on recorded judgments need SHINPAN_PUBLIC_DATA."""
 
 import argparse
 import inspect

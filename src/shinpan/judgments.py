@@ -59,7 +59,7 @@ class Judgment(Struct, frozen=True, kw_only=True, gc=False):
     mode: str | None = None  # how it was reached: weighted, integer, label, check, identical, system_failed
     flags: str | None = None  # space-separated, such as unverified_quote
     reason: str | None = None
-    details: str | None = None  # a JSON object; see docs/judgments.md
+    details: str | None = None  # a JSON object; see docs/reference/results.md
 
     task: str | None = None
     group: str | None = None

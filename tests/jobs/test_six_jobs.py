@@ -1,18 +1,16 @@
-"""The tutorial and the six jobs, each from a folder that holds only the user's own files, none edited."""
+"""The six jobs, each from a folder that holds only the user's own files, none edited."""
 
 import json
 import random
 import re
 import shlex
-import shutil
 import subprocess
-from itertools import product
 from pathlib import Path
 
 import pytest
 from rich.cells import cell_len
 
-from tests.support.command import commands_in, shinpan_command
+from tests.support.command import shinpan_command
 from tests.support.judge_server import fitting
 from tests.support.teachers import RULE, asks_for
 from tests.web.raters import read_rows, write_rows
@@ -207,34 +205,3 @@ def test_bring_a_judge_into_line_with_an_expert(shell):
     shell("shinpan review suite.yaml --import expert.csv")
     shell("shinpan align suite.yaml --out aligned.yaml")
     assert RULE in Path("aligned.yaml").read_text()
-
-
-def test_the_tutorials_commands_lead_from_a_prompt_to_a_corrected_result(shell, judge_server):
-    def quiz(body):
-        said = str(body["messages"])
-        if "response_format" not in body:
-            return "A joke." if "playful" in said else "A fact."
-        return fitting(body, score=2 if "A joke." in said else 5)
-
-    judge_server.answer = quiz
-    shutil.copytree(ROOT / "examples/two-prompts", ".", dirs_exist_ok=True)
-    for program, verb, *rest in commands_in(ROOT / "docs/tutorial.md"):
-        line = shlex.join([program, verb, *rest])
-        if program == "cp":
-            shutil.copy(verb, *rest)
-        elif program == "git":
-            git(verb, *rest)
-        elif verb == "init":
-            shell(re.sub(r"local:\S+", "openai:bot --model-url URL JUDGE", line))
-        elif verb == "review":  # on a sheet, in place of the page
-            shell(f"{line} --export sheet.csv")
-            rows = read_rows(Path("sheet.csv"))
-            for row, side, name in product(rows, "AB", ("correctness", "compliance")):
-                row[f"{name} {side}"] = "1" if "joke" in row[f"output {side}"] else "5"
-            write_table("sheet.csv", rows)
-            shell(f"{line} --import sheet.csv")
-            judge_server.bodies.clear()
-        else:  # `align` asks for the further labels that the tutorial names
-            shell(line, code={"run": 1, "audit": 0, "align": 2}[verb])
-    [first, *_] = json.loads(Path("report/result.json").read_text())["comparisons"]
-    assert first["estimate"] == pytest.approx(-4) and not judge_server.bodies

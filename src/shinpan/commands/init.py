@@ -375,7 +375,7 @@ def _suite_lines(
             yield f"  {'check' if criterion.max_failures is None else 'rule'}: {criterion.name}{origins}"
     for use, column in other_uses(column_names(source.read.cases)).items():
         if use != "policy" and column not in read:
-            yield f"  no check reads '{column}': its cells or the outputs do not fit one. See docs/checks.md"
+            yield f"  no check reads '{column}': its cells or the outputs do not fit one. See docs/rules.md"
     if marked := sum(case.must_pass for case in source.read.cases):
         names = ", ".join(each.name for each in suite.criteria if is_pass_fail(each))
         yield f"  must_pass: {marked} of the cases, on every pass/fail criterion: {names}"

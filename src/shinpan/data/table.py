@@ -27,7 +27,7 @@ MISSING = "missing"  # the one fault that is not the system's: its output was no
 
 TextTable = pl.DataFrame  # a file's own columns as text, null where empty, and ROW
 
-# The most that a data file may hold. docs/data.md lists these.
+# The most that a data file may hold. docs/reference/limits.md lists these.
 MAX_FILE_BYTES = 2**30  # after unpacking
 MAX_YAML_BYTES = 10 * 2**20
 MAX_CELL_BYTES = 10 * 2**20
