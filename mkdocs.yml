@@ -11,4 +11,40 @@ validation:
   absolute_links: warn
   unrecognized_links: warn
   anchors: warn
-# Give `nav` a few sections, each of which becomes a menu. Every page in docs/ must then be in it.
+nav:
+  - Home: README.md
+  - Tutorial: tutorial.md
+  - Test a change:
+      - cases.md
+      - edits.md
+      - spreadsheets.md
+      - systems.md
+      - agent-and-rag.md
+      - conversations.md
+      - rules.md
+      - logs.md
+      - ranking.md
+      - judgments.md
+  - Trust it:
+      - trust.md
+      - review.md
+      - improving.md
+      - validation.md
+  - Automate:
+      - ci.md
+      - scale.md
+      - aws.md
+  - Reference:
+      - reference/commands.md
+      - reference/suite.md
+      - reference/python.md
+      - reference/files.md
+      - reference/results.md
+      - reference/gate.md
+      - reference/methods.md
+      - reference/checks.md
+      - reference/systems.md
+      - reference/providers.md
+      - embedded.md
+      - reference/limits.md
+      - architecture.md

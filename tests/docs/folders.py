@@ -111,9 +111,6 @@ def a_judged_run():
 
 def a_judge_that_misses_dates():
     suite_of("dated", QUESTIONS)
-    write(
-        "cases.csv", Path("cases.csv").read_text().replace("careful answer about order 2.!", "vague answer.")
-    )
 
 
 def logs():
@@ -141,8 +138,8 @@ import json, re
 
 def answer(case):
     number = int(re.search("[0-9]+|$", case["input"])[0] or 0)
-    output = f"A STYLE answer about order {number}."
-    return {"output": output, "context": [f"Order {number} ships in 30 days."], "retrieved": [f"doc-{number}"]}
+    passages = [f"Order {number} ships in 30 days."]
+    return {"output": f"A STYLE answer about order {number}.", "context": passages, "retrieved": [number]}
 
 def agent(case):
     number = int(re.search("[0-9]+", case["input"])[0])
@@ -200,6 +197,7 @@ def recorded_scores():
     run, labels = json.loads(recorded("promptfoo/both.json.gz")), ("plain", "playful")
     for prompt, name in zip(run["results"]["prompts"], labels, strict=True):
         prompt |= {"label": name, "provider": "model"}
+    del run["results"]["results"][-2:]  # a test whose grader failed
     for each in run["results"]["results"]:
         each["prompt"]["label"], each["provider"] = labels[each["promptIdx"]], {"id": "model"}
     write("results.json", json.dumps(run))

@@ -107,7 +107,8 @@ def check_command(line):
 
 def check_without_running(step):
     if step.language == "sh":
-        return check_command(step.text)
+        check_command(step.text)
+        return
     keys = json.loads(step.text) if step.language == "json" else parse_yaml(step.text, "the page")
     if "executor" in keys:
         load_suite({"data": "cases.csv", "criteria": ["accuracy"], **keys})
@@ -161,11 +162,14 @@ def follow(name, reader, **before):
     assert reader.decisions == page.decisions.split()
 
 
+TESTED_BELOW = ("docs/tutorial.md", "docs/reference/providers.md")
+
+
 def test_only_pages_with_blocks_are_listed():
     assert PAGES.keys() | NOT_RUN.keys() == set(WITH_BLOCKS)
 
 
-@pytest.mark.parametrize("name", [name for name in WITH_BLOCKS if name != "docs/tutorial.md"])
+@pytest.mark.parametrize("name", [name for name in WITH_BLOCKS if name not in TESTED_BELOW])
 def test_a_reader_can_follow_the_page(name, reader):
     follow(name, reader)
 
@@ -174,6 +178,11 @@ def test_the_tutorial_ends_in_a_corrected_result_that_cost_no_more_calls(reader,
     follow("docs/tutorial.md", reader, **{"shinpan review": server.received.clear})
     [first, *_] = json.loads(Path("report/result.json").read_text())["comparisons"]
     assert first["estimate"] == pytest.approx(-4, abs=0.05) and first["judge_only"] and not server.received
+
+
+def test_the_function_judge_of_the_manual_is_asked_and_found_blind(reader):
+    follow("docs/reference/providers.md", reader)
+    assert reader.names["result"].judge_skill[0].controls.usual_score == 3
 
 
 @pytest.mark.parametrize("block", ["sh\nmake all", "toml\nkey = 1", "\nplain", "sh\nshinpan run absent.yaml"])

@@ -1,6 +1,5 @@
 """The manual against the product: its suites load, its commands exist and its links lead somewhere."""
 
-import json
 import re
 from pathlib import Path
 
@@ -11,11 +10,18 @@ from shinpan.cli.app import app
 from shinpan.suite.load import load_suite
 from shinpan.suite.yaml_file import parse_yaml
 from tests.support.command import commands_in, shinpan_command
-from tests.support.suites import cases, honest, suite
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+PATTERNS = ("README*.md", "docs/**/*.md", "examples/*/README.md", "benchmarks/**/README.md")
+PAGES = sorted(page for pattern in PATTERNS for page in ROOT.glob(pattern))
+TEXT_FILES = {".py", ".toml", ".jinja", ".yaml", ".yml", ".html", ".js"}
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
 
 def blocks(page, language):
@@ -53,30 +59,41 @@ def test_commands_use_real_verbs_and_options(page):
         assert {word.split("=")[0] for word in words if word.startswith("--")} <= known
 
 
-@each_page
+def assert_exists(target, anchor):
+    assert target.exists(), target
+    if anchor:
+        headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w\- ]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w\- ]", "", each).lower().replace(" ", "-") for each in headings]
+        assert_exists(page.parent / path if path else page, anchor)
 
 
-@pytest.mark.parametrize("name", ["suite.md", "ci.md", "providers.md"])
-def test_python_examples_run(name, tmp_path, monkeypatch, judge_server):
-    monkeypatch.chdir(tmp_path)
-    judge_server.answer = honest
-    Path("cases.json").write_text(json.dumps(cases(30)))
-    Path("suite.yaml").write_text(json.dumps(suite("cases.json", judge_server.judge())))
-    defined = {}
-    for block in blocks(ROOT / "docs" / name, "python"):
-        exec(block, defined)
-        for test in (value for key, value in defined.items() if key.startswith("test_")):
-            test()
-    # The manual's function judge is a stub that gives every output 3, so it judges all and passes nothing.
-    assert judge_server.bodies or defined["result"].judge_skill[0].controls.usual_score == 3
+def test_pages_that_the_code_names_exist():
+    """Messages, comments and templates name a page by its path from the repository's root."""
+    files = [ROOT / "action.yml", ROOT / "CHANGELOG.md", ROOT / "pyproject.toml"]
+    for folder in ("src", "benchmarks", "examples", "scripts"):
+        files += (file for file in (ROOT / folder).rglob("*") if file.suffix in TEXT_FILES)
+    named = [
+        found
+        for file in files
+        for found in re.findall(
+            r"(?<![\w/])((?:docs|benchmarks)/[\w/-]+\.md)#?([\w-]*)", file.read_text(encoding="utf-8")
+        )
+    ]
+    assert named
+    for path, anchor in named:
+        assert_exists(ROOT / path, anchor)
+
+
+def test_the_index_links_to_every_page():
+    linked = re.findall(r"\]\(([^)#]+)", (ROOT / "docs/README.md").read_text(encoding="utf-8"))
+    pages = {page.relative_to(ROOT / "docs").as_posix() for page in ROOT.glob("docs/**/*.md")}
+    assert pages - set(linked) == {"README.md"}
 
 
 @pytest.mark.parametrize("verb", VERBS, ids=" ".join)
