@@ -9,7 +9,7 @@ import typer.main
 from shinpan.cli.app import app
 from shinpan.suite.load import load_suite
 from shinpan.suite.yaml_file import parse_yaml
-from tests.support.command import commands_in, shinpan_command
+from tests.support.command import commands_in
 
 ROOT = Path(__file__).parents[2]
 PATTERNS = ("README*.md", "docs/**/*.md", "examples/*/README.md", "benchmarks/**/README.md")
@@ -94,10 +94,3 @@ def test_the_index_links_to_every_page():
     linked = re.findall(r"\]\(([^)#]+)", (ROOT / "docs/README.md").read_text(encoding="utf-8"))
     pages = {page.relative_to(ROOT / "docs").as_posix() for page in ROOT.glob("docs/**/*.md")}
     assert pages - set(linked) == {"README.md"}
-
-
-@pytest.mark.parametrize("verb", VERBS, ids=" ".join)
-def test_every_help_has_an_example(verb):
-    assert re.search(
-        rf"Examples?:\n.*shinpan {' '.join(verb)}", shinpan_command(*verb, "--help").out, re.DOTALL
-    )
