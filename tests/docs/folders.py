@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from tests.docs.reader import git
-from tests.support import wire_replies
+from tests.support import case_writer, wire_replies
 from tests.support.command import shinpan_command
 from tests.support.judge_server import fitting
 from tests.support.teachers import RULE, asks_for
@@ -34,6 +34,8 @@ def reply(body):
     if "response_format" not in body:
         is_vague = re.search("vague|playful", said) or body["model"] in ("SMALL", "MEDIUM")
         return answer("vague" if is_vague else "careful", last)
+    if body["model"] == "MODEL" and " permit" in last:  # the README's `cases`, on the writer's documents
+        return case_writer.good_writer(body)
     if asks_for(body, "guidelines"):
         return fitting(body, guidelines=[RULE])
     if asks_for(body, "kinds"):
@@ -81,8 +83,8 @@ def quiz():
     shutil.copytree(ROOT / "examples/two-prompts", ".", dirs_exist_ok=True)
 
 
-def summaries(source="article", old="summary_v1", new="summary_v2"):
-    rows = ({source: each, old: answer("careful", each), new: answer("vague", each)} for each in FEW)
+def summaries(old="summary_v1", new="summary_v2"):
+    rows = ({"article": each, old: answer("careful", each), new: answer("vague", each)} for each in FEW)
     write("summaries.xlsx", rows)
 
 
@@ -203,9 +205,10 @@ def recorded_scores():
     write("results.json", json.dumps(run))
 
 
-def everything(*columns):
+def everything():
+    case_writer.write_documents(Path("docs"), 30)
     worsened_code()
-    summaries(*columns)
+    summaries("summary_old", "summary_new")
     logs()
 
 

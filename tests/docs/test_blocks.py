@@ -10,7 +10,6 @@ import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -37,13 +36,8 @@ def start_again():
     Path("suite.yaml").unlink(missing_ok=True)
 
 
-def readme(*columns):
-    return Page(partial(folders.everything, *columns), "fail " * 5, {"shinpan init": start_again})
-
-
 PAGES = {
-    "README.md": readme("article", "summary_old", "summary_new"),
-    "README.ja.md": readme("原文", "旧要約", "新要約"),
+    "README.md": Page(folders.everything, "fail " * 5, {"shinpan init": start_again}),
     "docs/tutorial.md": Page(folders.quiz, "fail fail"),
     "docs/edits.md": Page(folders.prompts, "none none fail fail"),
     "docs/spreadsheets.md": Page(folders.summaries, "fail fail"),
@@ -67,7 +61,6 @@ PAGES = {
 # By page and by the start of a step. `check_without_running` does what can be done with each.
 NOT_RUN = {
     "README.md": {"python3 -m venv": "installs packages"},
-    "README.ja.md": {"python3 -m venv": "installs packages"},
     "docs/tutorial.md": {"on:": "needs GitHub; tests/reports/github runs the Action's steps"},
     "docs/ci.md": {"shinpan:": "needs GitLab; tests/reports/github/test_base.py runs its script"},
     "docs/judgments.md": {
@@ -88,7 +81,7 @@ NOT_RUN = {
 NO_INSTRUCTIONS = {"architecture.md", "reference/commands.md", "reference/python.md", "reference/suite.md"}
 WITH_BLOCKS = [
     page.relative_to(ROOT).as_posix()
-    for page in sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md")])
+    for page in sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
     if any(steps_in(page)) and page not in {ROOT / "docs" / name for name in NO_INSTRUCTIONS}
 ]
 
@@ -172,6 +165,11 @@ def test_only_pages_with_blocks_are_listed():
 @pytest.mark.parametrize("name", [name for name in WITH_BLOCKS if name not in TESTED_BELOW])
 def test_a_reader_can_follow_the_page(name, reader):
     follow(name, reader)
+
+
+def test_the_japanese_readme_has_the_same_commands():
+    japanese = [step.text.removesuffix(" --language ja") for step in steps_in(ROOT / "README.ja.md")]
+    assert japanese == [step.text for step in steps_in(ROOT / "README.md")]
 
 
 def test_the_tutorial_ends_in_a_corrected_result_that_cost_no_more_calls(reader, server):
