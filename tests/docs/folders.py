@@ -17,7 +17,8 @@ from tests.support.teachers import RULE, asks_for
 
 ROOT = Path(__file__).parents[2]
 QUESTIONS = [f"When will order {number} reach me, and can I still change it?" for number in range(120)]
-FEW = QUESTIONS[:40]
+COUNT = 32  # a little over the fewest cases that can pass
+FEW = QUESTIONS[:COUNT]
 
 
 def answer(style, question):
@@ -106,8 +107,8 @@ def a_harmless_change():
 def a_judged_run():
     suite_of("vague")
     shinpan("run suite.yaml")
-    write("cases.jsonl", ({"id": at, "human": "ab"[at % 2]} for at in range(40)))
-    orders = ((at, order) for at in range(40) for order in ("ab", "ba"))
+    write("cases.jsonl", ({"id": at, "human": "ab"[at % 2]} for at in range(COUNT)))
+    orders = ((at, order) for at in range(COUNT) for order in ("ab", "ba"))
     write("verdicts.jsonl", ({"id": at, "order": order, "winner": "ab"[at % 2]} for at, order in orders))
 
 
@@ -116,7 +117,7 @@ def a_judge_that_misses_dates():
 
 
 def logs():
-    for name, style, questions in (("last", "careful", FEW), ("this", "vague", QUESTIONS[80:])):
+    for name, style, questions in (("last", "careful", FEW), ("this", "vague", QUESTIONS[-COUNT:])):
         chats = ([("user", each), ("assistant", answer(style, each))] for each in questions)
         rows = ({"messages": [{"role": role, "content": text} for role, text in chat]} for chat in chats)
         write(f"{name}_week.jsonl", rows)
@@ -158,7 +159,7 @@ def agent(case):
 def worsened_code():
     """Write an agent and a RAG application that are careful on `main`, and vague in the working tree."""
     prompts()
-    calls = ([{"name": "find_order", "arguments": {"order": number}}] for number in range(40))
+    calls = ([{"name": "find_order", "arguments": {"order": number}}] for number in range(COUNT))
     write("requests.jsonl", ({"input": each, "expected_tools": next(calls)} for each in FEW))
     git("init", "--initial-branch", "main")
     for style in ("careful", "vague"):
@@ -171,12 +172,12 @@ def worsened_code():
 
 def outputs_to_check():
     good = "It takes 30 days [1]."
-    leaks = (good + " 4111 1111 1111 1111" * (at == 7) for at in range(40))
+    leaks = (good + " 4111 1111 1111 1111" * (at == 7) for at in range(COUNT))
     write(
         "answers.csv",
         ({"input": each, "reference": "30 days", "old": good, "new": next(leaks)} for each in FEW),
     )
-    orders = [json.dumps({"order": f"A{at}", "total": at}) for at in range(40)]
+    orders = [json.dumps({"order": f"A{at}", "total": at}) for at in range(COUNT)]
     rows = (
         {"input": FEW[at], "order": f"A{at}", "expected_json": each, "old": each, "new": '{"total": 0}'}
         for at, each in enumerate(orders)
@@ -191,7 +192,8 @@ def recorded(name):
 def recorded_scores():
     scores = (("old", 5), ("new", 2))
     write(
-        "scores.csv", ({"id": at, "system": name, "score": each} for at in range(40) for name, each in scores)
+        "scores.csv",
+        ({"id": at, "system": name, "score": each} for at in range(COUNT) for name, each in scores),
     )
     for name in ("old", "new"):
         write(f"{name}.json", recorded(f"deepeval/components_{name}.json.gz"))
