@@ -35,8 +35,10 @@ def reply(body):
     if "response_format" not in body:
         is_vague = re.search("vague|playful", said) or body["model"] in ("SMALL", "MEDIUM")
         return answer("vague" if is_vague else "careful", last)
-    if body["model"] == "MODEL" and " permit" in last:  # the README's `cases`, on the writer's documents
+    if body["model"] == "MODEL" and re.search(" permit|<example", said):  # asked by `shinpan cases`
         return case_writer.good_writer(body)
+    if asks_for(body, "message"):  # a simulated user
+        return fitting(body, message="Thank you.")
     if asks_for(body, "guidelines"):
         return fitting(body, guidelines=[RULE])
     if asks_for(body, "kinds"):
@@ -205,6 +207,20 @@ def recorded_scores():
     for each in run["results"]["results"]:
         each["prompt"]["label"], each["provider"] = labels[each["promptIdx"]], {"id": "model"}
     write("results.json", json.dumps(run))
+
+
+def sources_of_cases():
+    a_judged_run()
+    Path("cases.jsonl").unlink()
+    case_writer.write_documents(Path("docs"), 30)
+    write("twelve.csv", ({"question": each} for each in QUESTIONS[:12]))
+
+
+def a_chatbot():
+    prompts()
+    systems = {name: {"model": "openai:bot", "system_prompt": f"{name}.txt"} for name in ("old", "new")}
+    keys = {"data": "cases.jsonl", "systems": systems, "baseline": "old", "criteria": ["accuracy"]}
+    write("suite.yaml", json.dumps(keys | {"judge": "openai:judge"}))
 
 
 def everything():

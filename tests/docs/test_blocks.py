@@ -9,7 +9,7 @@ import re
 import shlex
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pytest
@@ -30,6 +30,7 @@ class Page:
     files: Callable = lambda: None  # writes what the reader has before they begin
     decisions: str = ""  # of the page's runs, in order
     before: dict = field(default_factory=dict)  # by the start of a step, what the reader does just before it
+    json_file: str = ""  # where the page's JSON blocks go, if it does not say
 
 
 def start_again():
@@ -39,6 +40,8 @@ def start_again():
 PAGES = {
     "README.md": Page(folders.everything, "fail " * 5, {"shinpan init": start_again}),
     "docs/tutorial.md": Page(folders.quiz, "fail fail"),
+    "docs/cases.md": Page(folders.sources_of_cases),
+    "docs/conversations.md": Page(folders.a_chatbot, "inconclusive", json_file="cases.jsonl"),
     "docs/edits.md": Page(folders.prompts, "none none fail fail"),
     "docs/spreadsheets.md": Page(folders.summaries, "fail fail"),
     "docs/systems.md": Page(
@@ -151,7 +154,7 @@ def follow(name, reader, **before):
         for start, action in (page.before | before).items():
             if step.text.startswith(start):
                 action()
-        reader.take(step)
+        reader.take(replace(step, file=step.file or page.json_file) if step.language == "json" else step)
     assert reader.decisions == page.decisions.split()
 
 
