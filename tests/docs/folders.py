@@ -35,7 +35,7 @@ def reply(body):
     if "response_format" not in body:
         is_vague = re.search("vague|playful", said) or body["model"] in ("SMALL", "MEDIUM")
         return answer("vague" if is_vague else "careful", last)
-    if body["model"] == "MODEL" and re.search(" permit|<example", said):  # asked by `shinpan cases`
+    if body["model"] == "MODEL" and re.search(" permit|situation", str(body)) and "'score'" not in str(body):
         return case_writer.good_writer(body)
     if asks_for(body, "message"):  # a simulated user
         return fitting(body, message="Thank you.")
@@ -221,6 +221,12 @@ def a_chatbot():
     systems = {name: {"model": "openai:bot", "system_prompt": f"{name}.txt"} for name in ("old", "new")}
     keys = {"data": "cases.jsonl", "systems": systems, "baseline": "old", "criteria": ["accuracy"]}
     write("suite.yaml", json.dumps(keys | {"judge": "openai:judge"}))
+
+
+def run_the_script_alone():
+    """The page's two cases are of separate files, since only one has an id."""
+    assert shinpan_command("run", "suite.yaml").code == 3
+    Path("cases.jsonl").unlink()
 
 
 def everything():

@@ -41,7 +41,9 @@ PAGES = {
     "README.md": Page(folders.everything, "fail " * 5, {"shinpan init": start_again}),
     "docs/tutorial.md": Page(folders.quiz, "fail fail"),
     "docs/cases.md": Page(folders.sources_of_cases),
-    "docs/conversations.md": Page(folders.a_chatbot, "inconclusive", json_file="cases.jsonl"),
+    "docs/conversations.md": Page(
+        folders.a_chatbot, "inconclusive", {'{"input"': folders.run_the_script_alone}, "cases.jsonl"
+    ),
     "docs/edits.md": Page(folders.prompts, "none none fail fail"),
     "docs/spreadsheets.md": Page(folders.summaries, "fail fail"),
     "docs/systems.md": Page(
