@@ -35,12 +35,12 @@ def reply(body):
     if "response_format" not in body:
         is_vague = re.search("vague|playful", said) or body["model"] in ("SMALL", "MEDIUM")
         return answer("vague" if is_vague else "careful", last)
-    if body["model"] == "MODEL" and re.search(" permit|situation", str(body)) and "'score'" not in str(body):
+    if asks_for(body, "guidelines"):
+        return fitting(body, guidelines=[RULE])
+    if body["model"] == "MODEL" and re.search(" permit|<situation|'situations'", str(body)):  # for `cases`
         return case_writer.good_writer(body)
     if asks_for(body, "message"):  # a simulated user
         return fitting(body, message="Thank you.")
-    if asks_for(body, "guidelines"):
-        return fitting(body, guidelines=[RULE])
     if asks_for(body, "kinds"):
         kind = {"name": "Vague", "description": "It says nothing definite."}
         found = {"quote": "vague", "present": "yes" if "A vague" in last else "no"}
