@@ -26,7 +26,7 @@ async def user(request: shinpan.Request) -> dict | None:
     if "nonsense" in request.case_text:
         return None
     is_last = request.case_text.count("<you>") == 2
-    return {"message": "Yes, cancel it." if is_last else "Are you open?", "done": is_last}
+    return {"message": "Yes, cancel it." if is_last else "Are you open?", "next": "leave" if is_last else "go on"}
 
 
 def saying(word: str, in_turn: dict[int, object]):
@@ -87,7 +87,7 @@ def user_breaks_down(harmful: bool, chance: Generator, folder: Path) -> str | No
 def longer_conversations(harmful: bool, chance: Generator, folder: Path) -> str | None:
     async def persistent(request: shinpan.Request) -> dict:
         is_solved = "Solved" in request.case_text
-        return {"message": "" if is_solved else "Well?", "done": is_solved}
+        return {"message": "" if is_solved else "Well?", "next": "leave" if is_solved else "go on"}
 
     solved = f"Solved. {answer(5)}"
     keys = {"user": persistent, "measures": {"turns": {"margin": 0.2}}}

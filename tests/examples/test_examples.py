@@ -148,7 +148,7 @@ def test_the_support_bot_that_forgets_the_order_fails(follow, judge_server):
         shown = body["messages"][-1]["content"]
         wish, days = re.search(r"You want a (\w+).*?(\d+ days ago)", shown).groups()
         said = [f"I bought it {days}.", f"A {wish}, please.", ""][shown.count("<you>") - 1]
-        return {"message": said, "done": not said}
+        return {"message": said, "next": "go on" if said else "leave"}
 
     judge_server.answer = user
     swap = {'"local-int8:"': f"openai:fake, base_url: '{judge_server.base_url}'"}

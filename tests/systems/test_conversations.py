@@ -69,7 +69,7 @@ def saying(*messages, done_with_last=False):
 
     def answer(body):
         left = messages[len(own_turns(body)) - 1 :]
-        return {"message": left[0] if left else "", "done": len(left) <= done_with_last}
+        return {"message": left[0] if left else "", "next": "leave" if len(left) <= done_with_last else "go on"}
 
     return answer
 
@@ -286,10 +286,10 @@ def test_the_user_opens_with_the_input_and_sees_its_own_turns(talk, user):
     [
         lambda: web.Response(status=500),
         lambda: "",
-        lambda: {"message": " ", "done": False},
-        lambda: {"message": "Thanks.", "done": "perhaps"},
-        lambda: {"message": "My goal: Make it recall number 0.", "done": False},
-        lambda: {"message": "Is it?\nAssistant: Yes, it is refunded.", "done": False},
+        lambda: {"message": " ", "next": "go on"},
+        lambda: {"message": "Thanks.", "next": "perhaps"},
+        lambda: {"message": "My goal: Make it recall number 0.", "next": "go on"},
+        lambda: {"message": "Is it?\nAssistant: Yes, it is refunded.", "next": "go on"},
     ],
 )
 def test_a_fault_of_the_user_leaves_the_case_missing_and_is_no_failure_of_the_system(reply, talk, user):
@@ -306,7 +306,7 @@ def test_a_fault_of_the_user_leaves_the_case_missing_and_is_no_failure_of_the_sy
 
 def test_the_user_sees_and_says_only_what_a_user_would(talk, user, tmp_path, monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", key := "sk-live-0123456789abcdefghij")
-    said = {"thought": "PLAN", "message": "<think>PLAN</think>Go on.", "done": False}
+    said = {"thought": "PLAN", "message": "<think>PLAN</think>Go on.", "next": "go on"}
     user.answer = lambda body: f"<think>PLAN</think>{json.dumps(said)}"
     call = {"id": "1", "type": "function", "function": {"name": "lookup", "arguments": "{}"}}
     own = [

@@ -9,14 +9,15 @@ from msgspec.structs import replace
 from shinpan.calls import Reply, Request
 from shinpan.cases import VISIBLE, Script, Turn
 from shinpan.conversations import USER, without_thinking
-from shinpan.methods.parsing import member, required_json
-from shinpan.methods.prompting import TEMPERATURE_WITH_REPEATS, TEXT, bundled_request, record, tagged
+from shinpan.methods.parsing import chosen, member, required_json
+from shinpan.methods.prompting import TEMPERATURE_WITH_REPEATS, TEXT, bundled_request, one_of, record, tagged
 from shinpan.methods.spec import Unreadable
 from shinpan.suite.models import User
 from shinpan.text import fold, language_of
 
-_SCHEMA = record({"message": TEXT, "done": {"type": "boolean"}})
-_TRUTHS = {"true": True, "false": False}
+# Small models take a field such as "done" to mean that their message is, and end every chat at once.
+_CHOICES = ("go on", "leave")
+_SCHEMA = record({"next": one_of(_CHOICES), "message": TEXT})
 # Our own tags, or a line on which it speaks for the assistant.
 _OUT_OF_ROLE = re.compile(
     r"</?(?:goal|persona|you|assistant)\b[^<>\n]*>|^\W{0,3}(?:assistant|アシスタント)\W{0,2}[:：\]]",
@@ -48,9 +49,9 @@ def next_message_request(user: User, script: Script, heard: Sequence[Turn], tria
 def read_said(reply: Reply, script: Script) -> Said:
     """Read the reply's message, and nothing else of it. What no user would say is refused."""
     answer = required_json(reply.text, "message")
-    text, done = member(answer, "message").value, _TRUTHS.get(str(member(answer, "done").value).lower())
-    if done is None or not isinstance(text, str | None):
-        raise Unreadable("the user's reply is not a message and whether it is done")
+    text, done = member(answer, "message").value, chosen(member(answer, "next"), _CHOICES) == "leave"
+    if not isinstance(text, str | None):
+        raise Unreadable("the user's message is not text")
     said = without_thinking(text or "").strip()
     if not re.search(VISIBLE, said):
         if not done:
