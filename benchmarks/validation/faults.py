@@ -5,7 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.validation import faults_in_checklists, faults_in_parts, faults_in_runs, faults_in_tables
+from benchmarks.validation import (
+    faults_in_checklists,
+    faults_in_origins,
+    faults_in_parts,
+    faults_in_runs,
+    faults_in_tables,
+)
 from benchmarks.validation.faults_in_tables import Fault
 from benchmarks.validation.scope import Scope, share_of
 from shinpan import InputError
@@ -15,6 +21,7 @@ FAULTS = {
     **faults_in_runs.FAULTS,
     **faults_in_parts.FAULTS,
     **faults_in_checklists.FAULTS,
+    **faults_in_origins.FAULTS,
 }
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -10,10 +11,19 @@ from msgspec.structs import asdict, replace
 
 from shinpan.calls import Failure, digest
 from shinpan.nested_cells import as_text
+from shinpan.text import fold
 
 Message = Mapping[str, Any]  # a chat message, in any provider's shape
 VISIBLE = r"[^\s\u200b-\u200d\u2060\ufeff]"  # a character that is no space of any width
 _VISIBLE = re.compile(VISIBLE)
+ORIGIN_COLUMNS = ("case_origin", "origin")  # the first is used where the second means something else
+FROM_DOCUMENTS = "model:documents"
+MODEL_ORIGINS = (FROM_DOCUMENTS, "model:examples")  # a case with any other origin is the user's own
+
+
+@lru_cache(maxsize=4096)
+def names_an_origin(column: str) -> bool:
+    return fold(column) in map(fold, ORIGIN_COLUMNS)
 
 
 class ToolCall(Struct, frozen=True):
@@ -114,6 +124,12 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
     typed: tuple[str, ...] = ()  # the columns that held no text, but a number, a list or another JSON value
 
     @property
+    def model_origin(self) -> str | None:
+        """What a model wrote the case from, or None where it is the user's own."""
+        cells = (cell.strip().lower() for name, cell in self.columns.items() if names_an_origin(name))
+        return next((cell for cell in cells if cell in MODEL_ORIGINS), None)
+
+    @property
     def trials(self) -> tuple[Trial, ...]:
         return (Trial(self.outputs, self.faults), *self.further_trials)
 
@@ -201,3 +217,9 @@ def blind_order(case: Case, seed: int) -> tuple[str, ...]:
 def shown_hash(case: Case, shown: Iterable[str]) -> str:
     """Hash a case with its outputs in this order, without giving away the systems' names."""
     return digest(case.id, case.input, [case.outputs[system].as_written for system in shown])
+
+
+def guarded_cases(cases: Collection[Case]) -> list[Case]:
+    """Return the user's own cases, if model-written ones stand beside them and could hide their loss."""
+    own = [case for case in cases if not case.model_origin]
+    return own if len(own) < len(cases) else []

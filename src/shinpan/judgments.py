@@ -11,6 +11,7 @@ import polars as pl
 from msgspec import Struct, field, structs
 
 from shinpan.calls import MISSING_ITEMS, SYSTEM_FAILED
+from shinpan.cases import MODEL_ORIGINS
 
 OVERALL = "overall"  # the criterion of rows that name none
 
@@ -72,6 +73,7 @@ class Judgment(Struct, frozen=True, kw_only=True, gc=False):
     sample: str | None = None  # human labels: random or routed
     trial: int | None = None  # which of a system's outputs for the case, where it made several
     must_pass: int | None = None  # 1 where every pass/fail criterion is a rule for this case
+    case_origin: str | None = None  # one of MODEL_ORIGINS where a model wrote the case
 
 
 _INTEGERS = {"repeat", "trial", "must_pass", "rotation", "position", "length", "length_a", "length_b"}
@@ -106,6 +108,7 @@ WAS_MADE = ~pl.col("cause").is_in([NO_OUTPUT, NOT_MADE]).fill_null(False)
 NO_CALL = pl.col("mode").is_in(["check", "identical", SYSTEM_FAILED]).fill_null(False)  # no judge was needed
 WAS_CALLED = ~NO_CALL & WAS_MADE
 MUST_PASS = pl.col("must_pass").eq_missing(1)
+MODEL_WRITTEN = pl.col("case_origin").is_in(MODEL_ORIGINS).fill_null(False)
 OF_A_FAILURE = pl.col("mode").eq_missing(SYSTEM_FAILED)
 LISTS_ERRORS = pl.col("details").str.contains(r'"errors"\s*:\s*\[')
 CHOSEN_FLAG = "chosen"  # its rater picked the case, and had seen the judge's answer
@@ -137,6 +140,12 @@ def judged_systems(table: Judgments) -> list[str]:
     return sorted(
         {name for column in ("system", "system_a", "system_b") for name in table[column].unique()} - {None}
     )
+
+
+def model_written_ids(table: Judgments) -> pl.Series:
+    if not table["case_origin"].count():
+        return table["id"].clear()
+    return table.select(pl.col("id").filter(MODEL_WRITTEN).unique()).to_series()
 
 
 def baseline_first(table: Judgments, baseline: str | None) -> Judgments:

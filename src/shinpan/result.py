@@ -67,6 +67,7 @@ class CaseCounts(Struct, frozen=True, kw_only=True):
     stale: int = 0  # rows left out because their hash no longer matches
     unanswered: int = 0  # those among the judged that have no usable judgment
     incomplete: int = 0  # those that have one, and lack another
+    model_written: int = 0  # of the total. The others are the user's own
 
     @property
     def answered(self) -> int:
@@ -381,6 +382,15 @@ class GuardOutcome(Struct, frozen=True, kw_only=True):
     before: float | None = None  # for what is counted in outputs, the baseline's share or mean count
     after: float | None = None
     part: str | None = None  # the field, the class or the checklist's item that `before` and `after` are of
+    of_own_cases: bool = False  # it found the loss in the user's own cases, without the model-written ones
+
+
+class OwnCases(Struct, frozen=True, kw_only=True):
+    """The user's own cases alone, in a run that has model-written ones too."""
+
+    n: int
+    systems: tuple[SystemSummary, ...]
+    comparisons: tuple[Comparison, ...]
 
 
 OTHER_FIELDS = "*"  # the invented fields that are too rare for figures of their own
@@ -602,6 +612,7 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
     needs: tuple[Need, ...] = ()
     rules: tuple[RuleOutcome, ...] = ()
     guards: tuple[GuardOutcome, ...] = ()
+    own_cases: OwnCases | None = None
     fields: tuple[FieldSummary, ...] = ()
     classes: tuple[ClassSummary, ...] = ()
     failures: tuple[SystemFailures, ...] = ()

@@ -22,6 +22,14 @@ from shinpan.text import Text
 Unapplied = Literal["baseline", "latency", "cases"]
 
 
+class MoreCases(Struct, frozen=True, kw_only=True):
+    """The arguments with which `shinpan cases` would add to a suite's cases."""
+
+    file: str
+    out: str
+    model: tuple[str, ...]  # the options that name it
+
+
 class RunFacts(Struct, frozen=True, kw_only=True):
     """What an analysis must know of a run that the judgments table cannot say."""
 
@@ -33,6 +41,9 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     left_out: int = 0  # cases beyond `limit`, which are not among `total_cases`
     must_pass: int = 0  # such cases, with those beyond `limit`
     item_rules: tuple[str, ...] = ()  # the checklists that have `must_pass` items, in those cases too
+    model_written: int = 0  # of `total_cases`
+    own_cases: int = 0  # the user's own beside those, with any that a saved run lacks
+    more_cases: MoreCases | None = None  # where a model could write further cases for the systems to answer
     cut_short: Text | None = None  # by a budget, an error or the user; the result is then invalid
     broken: tuple[str, ...] = ()  # systems that failed on all of their first cases, which stopped the run
     samples: bool = False  # the systems were run, and may answer differently each time

@@ -1,6 +1,7 @@
 """What to do next, what would settle a result, and how likely a harmless change is to pass."""
 
 import math
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,12 +14,12 @@ from shinpan.analysis.gate import GateDecision
 from shinpan.analysis.gate_input import Candidate, GateInput
 from shinpan.analysis.ranking import Standings
 from shinpan.analysis.samples import Sample
-from shinpan.analysis.tests import BLANK, NO_LIMIT, PART_GUARDS, Gain, Test, about_sample
+from shinpan.analysis.tests import BLANK, NO_LIMIT, PART_GUARDS, Gain, Test, about_sample, in_lower_case
 from shinpan.judgments import OVERALL, SYSTEM_JUDGED, WORTH_TO_B, Judgments, Spending, spending
 from shinpan.messages import message
 from shinpan.methods.registry import METHODS
 from shinpan.result import Need
-from shinpan.run_record import ByCase
+from shinpan.run_record import ByCase, RunFacts
 from shinpan.stats.inference import (
     ALPHA,
     CHANCE,
@@ -38,6 +39,7 @@ _Addition = Literal["missing", "labels", "cases", "trials", "repeats"]
 Needs = tuple[Need, ...]
 _MOST_REPEATS = _MOST_TRIALS = 10
 
+USUAL_COUNT = 100  # cases, with which most harmless changes pass
 LIKELY = 0.9
 _DRAWS = 200
 _MOST_DRAWN = 2000  # cases. A larger set is drawn as one of this size with a wider margin
@@ -88,6 +90,18 @@ def for_ranking(standings: Standings | None) -> Iterator[Text]:
     else:
         count = math.ceil(evidence.cases[best] * (growth - 1))
         yield message("ranking.advice.add_cases", count=count)
+        yield from where_to_find_cases(count, standings.inputs.facts)
+
+
+def where_to_find_cases(count: int, facts: RunFacts) -> Iterator[Text]:
+    """Say how to come by so many more cases: from those that were left out, or else from a model."""
+    if facts.left_out:
+        yield message("explanation.need.left_out", left_out=facts.left_out)
+    elif more := facts.more_cases:
+        total = str(facts.model_written + count)
+        file, out = (f"./{path}" if path.startswith("-") else path for path in (more.file, more.out))
+        command = shlex.join(["shinpan", "cases", file, "--count", total, *more.model, "--out", out])
+        yield message(f"explanation.need.{'write_cases' if file == out else 'write_a_file'}", command=command)
 
 
 def labels_saved(inputs: GateInput) -> Iterator[Text]:
@@ -107,9 +121,14 @@ def ways_to_settle(table: Judgments, decided: GateDecision, inputs: GateInput) -
     needs = _needs_of(undecided, spent)
     too_few = (each.values for each in decided.findings if each.key == "too_few_cases")
     if not needs and (values := next(too_few, None)):
-        return (), [message("explanation.need.the_least", least=values["least"])]
+        key = "the_least_left_out" if inputs.facts.left_out else "the_least"
+        found = where_to_find_cases(
+            max(USUAL_COUNT - spent.cases, *(each.shortfall for each in undecided)), inputs.facts
+        )
+        least = message(f"explanation.need.{key}", least=values["least"], left_out=inputs.facts.left_out)
+        return (), [least, *(() if inputs.facts.left_out else found)]
     labelled = any(sample.corrected for each in undecided for sample in each.candidate.samples)
-    words = list(_need_advice(needs, labelled=labelled))
+    words = list(_need_advice(needs, inputs.facts, labelled=labelled))
     may_help = (
         inputs.facts.samples and needs and {need.add for need in needs}.isdisjoint({"missing", "trials"})
     )
@@ -250,20 +269,23 @@ def _needs_of(undecided: Sequence[_Undecided], spent: Spending) -> Needs:
     return tuple(sorted(needs, key=lambda need: need.calls or 0))
 
 
-def _need_advice(needs: Sequence[Need], *, labelled: bool) -> Iterator[Text]:
+def _need_advice(needs: Sequence[Need], facts: RunFacts, *, labelled: bool) -> Iterator[Text]:
     if not needs:
         yield message("explanation.need.none")
     for place, need in enumerate(needs):
         key = "labelled_cases" if need.add == "cases" and labelled else need.add
-        action = message(f"explanation.add.{key}", count=need.count)
+        if need.add == "cases" and facts.left_out:
+            key = "left_out" if need.count <= facts.left_out else "left_out_and_more"
+        counts = {"count": need.count, "left_out": facts.left_out, "more": need.count - facts.left_out}
+        action = message(f"explanation.add.{key}", **counts)
         if need.missing and need.add != "missing":
-            action = message("explanation.add.after_missing", count=need.missing, action=_lower(action))
-        which, action = ("other", _lower(action)) if place else ("first", action)
+            action = message(
+                "explanation.add.after_missing", count=need.missing, action=in_lower_case(action)
+            )
+        which, action = ("other", in_lower_case(action)) if place else ("first", action)
         yield message(f"explanation.need.{which}", action=action, price=_price(need))
-
-
-def _lower(sentence: Text) -> Text:
-    return Text(sentence.en[0].lower() + sentence.en[1:], sentence.ja)
+        if need.add == "cases" and not facts.left_out:
+            yield from where_to_find_cases(need.count, facts)
 
 
 def _price(need: Need) -> Text:

@@ -20,9 +20,10 @@ from shinpan.analysis.parts import class_summaries, field_summaries
 from shinpan.analysis.quantities import check_gate_applies, check_unpaired, choose_baseline
 from shinpan.analysis.ranking import standings_of
 from shinpan.analysis.ratings import rankings
-from shinpan.judgments import Judgments
-from shinpan.result import CascadeSummary, Comparison, Need, Result, Wording
+from shinpan.judgments import Judgments, model_written_ids
+from shinpan.result import CascadeSummary, Comparison, Need, Result, Wording, WorstCase
 from shinpan.run_record import RunFacts, RunRecord
+from shinpan.stats.inference import Look
 from shinpan.suite.schema import Rules
 from shinpan.text import Language, Text, in_language
 
@@ -40,6 +41,7 @@ class Prepared:
     inputs: GateInput
     replay: early_stop.Replay
     deciding: Judgments  # of the replayed table, each case's deciding stage
+    own: Judgments  # of the user's own cases beside model-written ones, past the last look too
     cascade: CascadeSummary | None
     cascade_warnings: Sequence[Text]
 
@@ -82,6 +84,7 @@ def prepare_gate(
         return replace(shared, inputs=replace(shared.inputs, facts=facts, with_unshared=whole.inputs))
     facts = early_stop.with_totals(facts, table) if rules.stop_early else facts
     replay, counted = early_stop.replay(table, rules, facts, complete=complete), counted_labels(labels)
+    own = early_stop.own_rows(table if rules.gate.guards.own_cases else replay.table, facts)
     table, of_rules = replay.table, replay.of_rules
     deciding, cascade, cascade_warnings = (
         apply_cascade(table, rules, counted) if rules.cascade and len(table) else (table, None, [])
@@ -90,15 +93,26 @@ def prepare_gate(
     if of_rules is not None:
         of_rules = apply_cascade(of_rules, rules, counted)[0] if cascade else of_rules
         inputs = replace(inputs, of_rules=rows_for_rules(of_rules, rules, facts))
-    return Prepared(inputs, replay, deciding, cascade, cascade_warnings)
+    if len(applicable(own)):
+        # A pass waits for all of them, so they are read once, and no look needs allowing for.
+        rows = apply_cascade(own, _with_threshold(rules, cascade), None)[0] if cascade else own
+        of_own = None if labels is None else labels.filter(pl.col("id").is_in(own["id"].implode()))
+        of_own = None if of_own is None or of_own.is_empty() else of_own
+        inputs = replace(inputs, own=gate_input(rows, rules, facts, Look(), of_own))
+    return Prepared(inputs, replay, deciding, own, cascade, cascade_warnings)
+
+
+def _with_threshold(rules: Rules, cascade: CascadeSummary | None) -> Rules:
+    """Give a cascade the threshold that the whole run used, which may have been fitted to labels."""
+    if not (rules.cascade and cascade):
+        return rules
+    fitted = rules.cascade.changed(threshold=min(cascade.threshold, 1.0), target_agreement=None)
+    return rules.changed(cascade=fitted)
 
 
 def gate_input_of_run(record: RunRecord, labels: Judgments | None = None) -> GateInput:
     """Return a finished run's values for every case, past an early stop too, with any `labels`."""
-    rules, cascade = record.rules.changed(baseline=record.result.baseline), record.result.cascade
-    if rules.cascade and cascade:
-        fitted = rules.cascade.changed(threshold=min(cascade.threshold, 1.0), target_agreement=None)
-        rules = rules.changed(cascade=fitted)
+    rules = _with_threshold(record.rules.changed(baseline=record.result.baseline), record.result.cascade)
     return prepare_gate(record.judgments, rules.changed(stop_early=False), RunFacts(), labels).inputs
 
 
@@ -107,12 +121,20 @@ def _explain(decided: GateDecision, prepared: Prepared, labels: Judgments | None
     rules, facts = inputs.rules, inputs.facts
     standings = None if decided.general or facts.broken else standings_of(inputs, decided.candidates)
     needs, ways_to_settle = advice.ways_to_settle(table, decided, inputs)
-    gaps, position = missing.report(deciding, inputs), breakdowns.judge_positions(inputs, table)
+    later = prepared.own.filter(~pl.col("id").is_in(inputs.ids.implode()))  # past the last look
+    gaps = missing.report(pl.concat([deciding, applicable(later)], how="diagonal_relaxed"), inputs)
+    position, written = breakdowns.judge_positions(inputs, table), len(model_written_ids(table))
+    counts = structs.replace(
+        gaps.cases,
+        judged=gaps.cases.judged + later["id"].n_unique(),
+        model_written=facts.model_written or written,
+    )
     task_systems, task_comparisons, task_warnings = breakdowns.task_rows(inputs)
     cautions = [
         *warnings.about_systems(inputs),
         *warnings.about_judging(inputs, position),
         *warnings.about_passes(decided),
+        *warnings.about_origins(decided, counts),
         *gaps.warnings,
         *warnings.about_labels(inputs),
         *warnings.about_ranking(standings, inputs),
@@ -146,7 +168,7 @@ def _explain(decided: GateDecision, prepared: Prepared, labels: Judgments | None
         decision=decided.decision,
         exit_code=decided.exit_code(rules.gate),
         signature=breakdowns.signature_of(table, rules),
-        cases=gaps.cases,
+        cases=counts,
         baseline=rules.baseline,
         candidates=decided.candidates,
         systems=breakdowns.system_summaries(inputs),
@@ -155,7 +177,7 @@ def _explain(decided: GateDecision, prepared: Prepared, labels: Judgments | None
         task_systems=task_systems,
         task_comparisons=task_comparisons,
         task_mix=breakdowns.task_mix(inputs),
-        worst_cases=naming_lost_items(breakdowns.worst_cases(cases, inputs), inputs.items, inputs.ids, rules),
+        worst_cases=_worst_cases(cases, decided, inputs),
         lost_items=lost_items(inputs.items, inputs.ids, rules),
         missing=gaps.by_cause,
         modes=breakdowns.scoring_modes(deciding),
@@ -165,10 +187,11 @@ def _explain(decided: GateDecision, prepared: Prepared, labels: Judgments | None
         cascade=prepared.cascade,
         rankings=rankings(deciding) if len(inputs.ranks) else (),
         errors=breakdowns.error_counts(deciding),
-        early_stop=early_stop.savings(prepared.replay, facts) if rules.stop_early else None,
+        early_stop=early_stop.savings(prepared.replay, facts, later) if rules.stop_early else None,
         needs=needs,
         rules=tuple(rule.shown for rule in inputs.case_rules),
         guards=tuple(map(outcome_of_guard, decided.fired)),
+        own_cases=breakdowns.own_cases(inputs),
         failures=tuple((inputs.with_unshared or inputs).failures.values()),
         fields=field_summaries(inputs.check_parts, inputs.ids),
         classes=tuple(
@@ -193,7 +216,20 @@ def _explain(decided: GateDecision, prepared: Prepared, labels: Judgments | None
         is_unshared = pl.col("id").is_in(facts.unshared)
         unshared = breakdowns.by_case(breakdowns.case_gains(whole), whole).filter(is_unshared)
         by_case = pl.concat([by_case.filter(~is_unshared), unshared])
+    if len(later) and (own := inputs.own):
+        of_own = breakdowns.by_case(breakdowns.case_gains(own), own)
+        by_case = pl.concat([by_case, of_own.join(by_case, on=["id", "criterion", "candidate"], how="anti")])
     return Analysis(result, by_case)
+
+
+def _worst_cases(
+    cases: breakdowns.CaseGains, decided: GateDecision, inputs: GateInput
+) -> tuple[WorstCase, ...]:
+    """Return the worst of the user's own cases where those decide, and else the worst of all."""
+    if inputs.own and decided.findings and decided.leading.own_cases:
+        inputs = inputs.own
+        cases = breakdowns.case_gains(inputs)
+    return naming_lost_items(breakdowns.worst_cases(cases, inputs), inputs.items, inputs.ids, inputs.rules)
 
 
 def _as_decided(comparison: Comparison, decided: GateDecision, needs: Iterable[Need]) -> Comparison:
@@ -201,7 +237,7 @@ def _as_decided(comparison: Comparison, decided: GateDecision, needs: Iterable[N
     lost = {
         (test.system, *test.sample.quantity.key)
         for test in decided.fired
-        if test.kind == "verdict" and test.sample
+        if test.kind == "verdict" and test.sample and not test.own_cases
     }
     if (comparison.candidate, comparison.kind, comparison.criterion) in lost:
         comparison = structs.replace(comparison, gated=True)

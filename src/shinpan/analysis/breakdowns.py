@@ -31,7 +31,16 @@ from shinpan.judgments import (
     turn_pairs,
 )
 from shinpan.messages import message
-from shinpan.result import Comparison, ErrorCount, PanelMember, Position, SystemSummary, TaskShare, WorstCase
+from shinpan.result import (
+    Comparison,
+    ErrorCount,
+    OwnCases,
+    PanelMember,
+    Position,
+    SystemSummary,
+    TaskShare,
+    WorstCase,
+)
 from shinpan.run_record import BY_CASE_SCHEMA, ByCase
 from shinpan.stats.inference import Floats, Look
 from shinpan.suite.schema import Rules
@@ -168,6 +177,13 @@ def task_rows(inputs: GateInput) -> tuple[tuple[SystemSummary, ...], tuple[Compa
     samples = samples_of(inputs.scores, inputs.quantities, inputs.rules.seed, by_task=True) if rows else []
     comparisons = tuple(each.comparison for each in inputs.task_compared if each.sample.task)
     return _summaries(samples, inputs), comparisons, []
+
+
+def own_cases(inputs: GateInput) -> OwnCases | None:
+    if (own := inputs.own or (inputs.with_unshared or inputs).own) is None:
+        return None
+    comparisons = tuple(each.comparison for each in own.compared)
+    return OwnCases(n=len(own.ids), systems=_summaries(own.score_samples, own), comparisons=comparisons)
 
 
 def task_mix(inputs: GateInput) -> tuple[TaskShare, ...]:

@@ -19,7 +19,7 @@ from shinpan.analysis.parts import count_expected_parts
 from shinpan.analysis.quantities import choose_baseline
 from shinpan.analysis.ranking import Standings, ranked_quantity, standings_of
 from shinpan.analysis.tests import NO_LIMIT, Test
-from shinpan.judgments import CHECK, MUST_PASS, Judgments, spending
+from shinpan.judgments import CHECK, MUST_PASS, Judgments, model_written_ids, spending
 from shinpan.result import EarlyStop
 from shinpan.run_record import RunFacts
 from shinpan.stats.inference import (
@@ -126,14 +126,21 @@ def replay(table: Judgments, rules: Rules, facts: RunFacts, *, complete: bool) -
     return Replay(kept, look, outcome.dropped, of_all_systems, _rows_for_rules(table, kept, rules))
 
 
-def savings(replayed: Replay, facts: RunFacts) -> EarlyStop:
+def own_rows(table: Judgments, facts: RunFacts) -> Judgments:
+    """Return the rows of the user's own cases, or none unless the run has model-written ones too."""
+    written = model_written_ids(table)
+    is_mixed = facts.model_written or len(written)
+    return table.filter(~pl.col("id").is_in(written.implode())) if is_mixed else table.clear()
+
+
+def savings(replayed: Replay, facts: RunFacts, own: Judgments) -> EarlyStop:
     """Count the calls saved at the judged cases' rate, which is all that a live run can know."""
     look, first = replayed.look, spending(replayed.of_all_systems)
     is_early = look.size < look.sizes[-1] or bool(replayed.dropped)
     stopped = is_early and not (facts.cut_short or facts.broken)
     in_all = first.calls * (facts.total_cases or first.cases) / first.cases if stopped and first.cases else 0
     ruled = replayed.table if replayed.of_rules is None else replayed.of_rules
-    spent = spending(pl.concat([replayed.table, ruled.filter(MUST_PASS)]))
+    spent = spending(pl.concat([replayed.table, ruled.filter(MUST_PASS), own]))
     looks = sum(size <= look.size for size in look.sizes)
     return EarlyStop(stopped=stopped, looks=looks, calls_saved=max(round(in_all) - spent.calls, 0))
 
@@ -147,6 +154,7 @@ def with_totals(facts: RunFacts, table: Judgments) -> RunFacts:
     return structs.replace(
         facts,
         total_cases=int(sizes.sum()),
+        model_written=len(model_written_ids(table)),
         total_units=len(sizes),
         effective_units=effective_count(sizes),
         total_tasks=int((tasks > 1).sum()),

@@ -33,6 +33,7 @@ _MODE_GAP = 0.05  # between two systems' shares of weighted scores
 _MODE_P = 0.01
 _MANY_EMPTY = 0.2
 _MOST_LONE = 0.05  # the share of a side's cases whose tasks the other side may lack
+_MOST_OWN_ABSENT = 1 / 3  # of a dozen cases, a loss in more than this share could be proven
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,7 @@ def _deciding_findings(candidate: Candidate, fired: Iterable[Test]) -> tuple[Gat
         _check_lone_tasks,
         _check_thin_tasks,
         _check_unshared_cases,
+        _check_own_cases,
         _check_whole_gate,
     )
     findings = [finding for check in conditions for finding in check(candidate)]
@@ -163,7 +165,14 @@ def _deciding_findings(candidate: Candidate, fired: Iterable[Test]) -> tuple[Gat
 def _fired_guards(candidate: Candidate) -> list[Test]:
     """Return each guard that fired once, the largest loss first."""
     fired: dict[object, Test] = {}
-    for test in sorted(candidate.guards, key=lambda test: (test.outcome != "fails", -test.prominence)):
+    for test in sorted(
+        candidate.guards,
+        key=lambda test: (
+            test.outcome != "fails",
+            test.on_loss != "fail" and test.own_cases > 0,
+            -test.prominence,
+        ),
+    ):
         if test.outcome == "holds" or test.sample is None:
             continue
         # Outputs that instruct the judge count only if a pass rests on them.
@@ -215,8 +224,11 @@ def _check_flagged_outputs(candidate: Candidate) -> Iterator[GateFinding]:
 
 
 def _flagged_cases(candidate: Candidate) -> pl.Series:
-    flagged = candidate.inputs.incidents.filter(system=candidate.name, method=FLAGGED, score=1)
-    return candidate.inputs.ids.gather(flagged["case"].unique().sort())
+    found = (
+        each.ids.gather(each.incidents.filter(system=candidate.name, method=FLAGGED, score=1)["case"])
+        for each in filter(None, (candidate.inputs, candidate.inputs.own))
+    )
+    return pl.concat(found).unique().sort()
 
 
 def _without_flagged_scores(candidate: Candidate) -> Candidate | None:
@@ -230,7 +242,10 @@ def _without_flagged_scores(candidate: Candidate) -> Candidate | None:
 
     without = inputs.with_rows(emptied(inputs.table, inputs.ids), inputs.all_labels)
     of_rules = inputs.of_rules and (emptied(*inputs.of_rules), inputs.of_rules[1])
-    return _retested(candidate, replace(without, of_rules=of_rules, with_unshared=None))
+    own = inputs.own and inputs.own.with_rows(
+        emptied(inputs.own.table, inputs.own.ids), inputs.own.all_labels
+    )
+    return _retested(candidate, replace(without, of_rules=of_rules, with_unshared=None, own=own))
 
 
 def _retested(candidate: Candidate, inputs: GateInput) -> Candidate | None:
@@ -430,6 +445,29 @@ def _check_unshared_cases(candidate: Candidate) -> Iterator[GateFinding]:
         yield from (test.finding for test in tests if test.outcome != "holds")
         if own.gate.guards.verdict_in_output:
             yield from _check_flagged_outputs(own)
+
+
+def _check_own_cases(candidate: Candidate) -> Iterator[GateFinding]:
+    """Withhold a pass where many of the user's own cases were never put to both systems."""
+    inputs = candidate.inputs
+    if inputs.is_interim or not (
+        candidate.gate.guards.own_cases and (candidate.compared or candidate.floors)
+    ):
+        return
+    own = inputs.own if candidate.compared else (inputs.with_unshared or inputs).own
+    asked = max(inputs.facts.own_cases, len(own.ids) if own else 0)
+    systems = [candidate.name, *([inputs.rules.baseline or ""] if candidate.compared else [])]
+    absent = asked - (min(_cases_put_to(system, own) for system in systems) if own else 0)
+    if absent > _MOST_OWN_ABSENT * asked and not candidate.is_unchanged:
+        yield lasting_doubt("own_absent", {"system": candidate.name, "absent": absent, "asked": asked}, FIRST)
+
+
+def _cases_put_to(system: str, inputs: GateInput) -> int:
+    """Count the cases that have a row for a system. Where each has its own, any row stands for them all."""
+    rows = inputs.table.filter(pl.any_horizontal(pl.col("system", "system_a", "system_b").eq_missing(system)))
+    if not inputs.rules.paired:
+        return len(inputs.ids) if len(rows) else 0
+    return len(inputs.ids) - inputs.table["case"].n_unique() + rows["case"].n_unique()
 
 
 def _check_whole_gate(candidate: Candidate) -> Iterator[GateFinding]:

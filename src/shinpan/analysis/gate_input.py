@@ -147,6 +147,8 @@ class GateInput:
     of_rules: tuple[CodedJudgments, pl.Series] | None
     # The same run with the cases that its baseline lacks. Rules, floors and limits are about those too.
     with_unshared: "GateInput | None" = None
+    # The user's own cases alone, past the last look too, where the run has model-written ones.
+    own: "GateInput | None" = None
     is_interim: bool = False  # it only decides whether to stop
     dropped: Mapping[str, Look] = field(default_factory=dict)  # from a ranking, each at its last look
 

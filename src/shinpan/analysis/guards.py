@@ -1,11 +1,12 @@
 """Guards: tests that look for a proven loss in something that the mean would hide.
 
 A guard rules nothing out, so it needs no number of cases. A run's guards share one allowance for chance.
+The user's own cases have the allowance that they would have alone, so model-written ones never weaken a gate.
 """
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,11 +14,11 @@ import polars as pl
 
 from shinpan.analysis.gate_input import GateInput
 from shinpan.analysis.labels import MIN_LABELS, is_random, with_labels
-from shinpan.analysis.margins import Compared, compare, floor_test
+from shinpan.analysis.margins import Compared, compare, floor_test, win_rate_floor
 from shinpan.analysis.outputs import FLAGGED, is_count, judged_criterion, judged_incidents
 from shinpan.analysis.part_changes import PartChange
 from shinpan.analysis.quantities import Quantity, quantities_of
-from shinpan.analysis.samples import Sample, differences, estimate_of, samples_of
+from shinpan.analysis.samples import Sample, UnpairedSample, differences, estimate_of, samples_of
 from shinpan.analysis.tests import BLANK, FIRST, NO_LIMIT, Gain, Test, measured, number, on
 from shinpan.analysis.values import case_tables
 from shinpan.judgments import LEARNED, CodedJudgments
@@ -30,6 +31,7 @@ from shinpan.suite.schema import Rules
 # Two-sided, so that guards fail 1.5% of harmless changes at most, beside the 2.5% that criteria do.
 _ALLOWANCE = 0.03
 _FEWEST_OWN_LABELS = 5
+OWN_CASES = "own_cases"
 _SURE = 1.645  # standard errors, for a one-sided 5%
 _UNKNOWN = Gain(0, -math.inf, math.inf)  # of a task with no judgments, which has only its worst case
 
@@ -43,13 +45,17 @@ class _Guard:
 
 
 def guard_tests(inputs: GateInput) -> list[Test]:
+    tests = (*_tests_of(inputs, _of_length(inputs)), *_held_at_equal_length(inputs), *_of_own_cases(inputs))
+    return [test for test in tests if test.gain]
+
+
+def _tests_of(inputs: GateInput, of_length: Iterable[_Guard] = ()) -> list[Test]:
     guards = [*_of_tasks(inputs), *_of_verdicts(inputs), *_of_outputs(inputs)]
-    guards += [*_of_length(inputs), *_of_labels(inputs), *_of_parts(inputs)]
+    guards += [*of_length, *_of_labels(inputs), *_of_parts(inputs)]
     sizes = Counter(guard.family for guard in guards)
     allowance = _ALLOWANCE if inputs.rules.gate.edition > 1 else ALPHA
     tests = [guard.test_at(allowance / len(sizes) / sizes[guard.family]) for guard in guards]
-    tests = _without_values_of_lost_fields(tests, inputs)
-    return [test for test in (*tests, *_held_at_equal_length(inputs)) if test.gain]
+    return _without_values_of_lost_fields(tests, inputs)
 
 
 def _without_values_of_lost_fields(tests: list[Test], inputs: GateInput) -> list[Test]:
@@ -87,6 +93,7 @@ def outcome_of_guard(test: Test) -> GuardOutcome:
         before=before,
         after=after,
         part=str(values["part"]) if "part" in values else None,
+        of_own_cases=bool(test.own_cases),
     )
 
 
@@ -157,10 +164,14 @@ def _of_tasks(inputs: GateInput) -> Iterator[_Guard]:
     if inputs.rules.gate.each_task is False:
         return
     whole = {(each.sample.system, each.sample.quantity): each for each in _changed(inputs)}
+    is_own_guarded = inputs.own is not None and inputs.rules.gate.guards.own_cases
+    own = inputs.ids.is_in(inputs.own.ids.implode() if inputs.own and is_own_guarded else []).arg_true()
     for found in inputs.task_compared if whole else ():
         task, overall = found.sample, whole.get((found.sample.system, found.sample.quantity))
         if overall is None or not 1 < len(task.cases) < len(overall.sample.cases):
             continue
+        if len(own) and task.cases["case"].is_in(own.implode()).all():
+            continue  # the guards of the user's own cases have it
         # Where every task has a loss that the user accepts, one of them will often look larger by chance.
         all_cases, gain = overall.sample, overall.test.gain
         shared = min(max(-gain.estimate, 0), overall.accepted) if gain else 0
@@ -187,6 +198,84 @@ def _corrected(
         error=math.hypot(task.plain.error, people.error),
         resamples=None,
     )
+
+
+def _of_own_cases(inputs: GateInput) -> Iterator[Test]:
+    """Look in the user's own cases for what would fail if no model-written ones stood beside them."""
+    if not inputs.rules.gate.guards.own_cases:
+        return
+    if own := inputs.own:
+        for test in (*_own_comparisons(own, inputs), *_tests_of(own)):
+            yield _among(test, own)
+    whole = inputs.with_unshared or inputs  # a floor is about the cases that the baseline lacks too
+    if own := whole.own:
+        yield from (_among(test, own) for test in _own_floors(own, whole))
+
+
+def _among(test: Test, own: GateInput) -> Test:
+    """Mark a test as one of the user's own cases. Its headline goes before those of other guards."""
+    return replace(test, own_cases=len(own.ids), prominence=test.prominence + (test.kind == OWN_CASES))
+
+
+def _own_comparisons(own: GateInput, inputs: GateInput) -> Iterator[Test]:
+    whole = {(each.sample.system, each.sample.quantity.key): each.sample for each in inputs.gated}
+    for found in (changed := _changed(own)):
+        sample, level = found.sample, ALPHA / len(changed)
+        all_cases = whole.get((sample.system, sample.quantity.key), sample)
+        infer = partial(_corrected, all_cases=all_cases, fewest_labels=_FEWEST_OWN_LABELS)
+        guard = partial(_guard, OWN_CASES, found)
+        worst = partial(infer, sample, at_worst=True)
+        yield guard(infer(sample), worst=worst, accepted=found.accepted).test_at(level)
+        if own.rules.gate.length_controlled and sample.quantity.is_judged and sample.controlled:
+            yield guard(sample.controlled, accepted=found.accepted).test_at(level)
+        if apart := _case_by_case(sample, own.rules):
+            worst = partial(infer, apart, at_worst=True)
+            yield guard(infer(apart), worst=worst, on_loss="inconclusive", variants=("grouped",)).test_at(
+                level
+            )
+
+
+def _own_floors(own: GateInput, inputs: GateInput) -> Iterator[Test]:
+    whole = {(test.system, test.sample.quantity.key): test.sample for test in inputs.floors if test.sample}
+    win_rates = {id(each.sample): each for each in own.compared}
+
+    def guard(sample: Sample, bound: float, reach: float, *variants: str) -> Test:
+        all_cases = whole.get((sample.system, sample.quantity.key), sample)
+        infer = partial(_corrected, all_cases=all_cases, fewest_labels=_FEWEST_OWN_LABELS)
+        test = floor_test(sample, bound, own.look, infer=infer)
+        return replace(
+            test,
+            kind=OWN_CASES,
+            gain=test.gain or _UNKNOWN,
+            margin=NO_LIMIT,
+            is_proven=test.gain is not None and test.gain.high < -reach,
+            on_loss="inconclusive" if variants else "fail",
+            units=None,
+            variants=(*variants, "floor"),
+        )
+
+    for sample in (test.sample for test in own.floors if test.sample):
+        rate = win_rates.get(id(sample))
+        bound = win_rate_floor(rate) if rate else own.rules.gate.min[sample.quantity.criterion]
+        yield guard(sample, bound, rate.orders.reach if rate else 0)
+        if apart := _case_by_case(sample, own.rules):
+            yield guard(apart, bound, rate.orders.reach if rate else 0, "grouped_floor")
+
+
+def _case_by_case(sample: Sample, rules: Rules) -> Sample | None:
+    """Return a sample with each case on its own, where a few groups or unpaired tasks could prove nothing.
+
+    Its cases may err together, so a loss that only it shows withholds a pass, and fails nothing.
+    """
+    if sample.units >= min(rules.gate.min_cases, *(len(side.cases) for side in sample.sides)):
+        return None
+    alone = pl.lit(None, pl.UInt32).alias("group"), pl.lit(None, pl.Categorical).alias("task")
+    if isinstance(sample, UnpairedSample):
+        baseline = replace(sample.baseline, cases=sample.baseline.cases.with_columns(alone))
+        sample = replace(sample, baseline=baseline)
+    elif not sample.cases["group"].count():
+        return None
+    return replace(sample, cases=sample.cases.with_columns(alone))
 
 
 def _of_parts(inputs: GateInput) -> Iterator[_Guard]:

@@ -7,11 +7,12 @@ import polars as pl
 
 from shinpan.analysis.gate import GateDecision
 from shinpan.analysis.gate_input import GateInput
+from shinpan.analysis.guards import OWN_CASES
 from shinpan.analysis.margins import Compared
 from shinpan.analysis.ranking import Standings
 from shinpan.analysis.rules import case_outcomes
 from shinpan.analysis.samples import Sample, estimate_of
-from shinpan.analysis.tests import PART_GUARDS, about_sample, number, on
+from shinpan.analysis.tests import PART_GUARDS, about_sample, in_own_cases, measured, number, on
 from shinpan.messages import amount, joined, listed, measure_title, message, section
 from shinpan.text import Text, short
 
@@ -28,7 +29,12 @@ def headline(decided: GateDecision, inputs: GateInput, standings: Standings | No
         tests = (test for each in decided.systems for test in each.tests)
         broken = (test.finding.headline for test in tests if test.kind == "rule" and test.shows_loss)
         return joined(*sentences, *islice(broken, 1))
-    sentences += [*_lost_parts(decided, inputs), *ranked, *_newly_failing(inputs)]
+    sentences += [
+        *_own_cases(decided, inputs),
+        *_lost_parts(decided, inputs),
+        *ranked,
+        *_newly_failing(inputs),
+    ]
     if losses := [test for test in decided.fired if test.kind == "task" and test.shows_loss]:
         if (worst := losses[0].finding.headline) != decided.leading.headline:
             sentences.append(worst)
@@ -107,6 +113,22 @@ def _ranking_sentences(standings: Standings) -> Iterator[Text]:
     elif not standings.passes(best) and (first := next(filter(standings.passes, standings.remaining), None)):
         mean = number(evidence.means[first].estimate, quantity)
         yield message("ranking.headline.first_to_pass", system=first, mean=mean)
+
+
+def _own_cases(decided: GateDecision, inputs: GateInput) -> Iterator[Text]:
+    """Name a loss in the user's own cases, and one that passed because they are too few to prove it."""
+    lost = [test for test in decided.fired if test.kind == OWN_CASES and test.shows_loss]
+    if lost and not decided.leading.own_cases:
+        yield lost[0].finding.headline
+    for found in inputs.own.gated if inputs.own else ():
+        sample, quantity, estimate = found.sample, found.sample.quantity, found.estimate.estimate
+        loss = 0 if estimate is None else quantity.sign * (quantity.even - estimate)
+        if decided.candidates.get(sample.system) == "pass" and loss > (
+            found.comparison.margin or quantity.span
+        ):
+            said = in_own_cases(measured(sample, found.comparison, found.estimate), len(sample.cases))
+            yield joined(said, message("explanation.headline.own_unproven")) if found.gains[1] >= 0 else said
+            return
 
 
 def _lost_parts(decided: GateDecision, inputs: GateInput) -> Iterator[Text]:

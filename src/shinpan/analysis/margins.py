@@ -366,12 +366,18 @@ def _discount_shared_failures(found: Compared, fails_as_often: Callable[[Sample]
 
 
 def floor_test(
-    sample: Sample, bound: float, look: Look, claims_nothing: Sequence[int] = (), level: float = ALPHA
+    sample: Sample,
+    bound: float,
+    look: Look,
+    claims_nothing: Sequence[int] = (),
+    level: float = ALPHA,
+    infer: Callable[[Sample], Inference | None] = lambda sample: sample.best,
 ) -> Test:
     """Test a mean against its floor, and again without outputs that claim nothing and so have full marks."""
 
     def gain_of(each: Sample) -> Gain | None:
-        return Gain.of(each.best, look.share_of(level), bound, each.quantity.sign) if each.best else None
+        found = infer(each)
+        return Gain.of(found, look.share_of(level), bound, each.quantity.sign) if found else None
 
     gain, worst, variants = gain_of(sample), sample.worst_case, tuple[str, ...]()
     if claims_nothing and gain and gain.low >= 0:
@@ -385,7 +391,7 @@ def floor_test(
 
     def values() -> dict[str, object]:
         shown = worst if worst and test.outcome == "gaps" else sample
-        estimate = estimate_of(shown.best, look, shown.quantity.extent) if shown.best else None
+        estimate = estimate_of(found, look, shown.quantity.extent) if (found := infer(shown)) else None
         return about_floor(shown, bound, estimate) | {"silent": len(claims_nothing), "cases": sample.gaps}
 
     test = Test(
@@ -403,13 +409,17 @@ def floor_test(
 
 
 def win_rate_floor_test(found: Compared) -> Test:
-    """Test a win rate against its floor. Flips pull it towards a half, so a lower floor moves up too."""
+    test = floor_test(found.sample, win_rate_floor(found), found.look)
+    return replace(test, is_proven=bool(test.gain and test.gain.high < -found.orders.reach))
+
+
+def win_rate_floor(found: Compared) -> float:
+    """Return the floor of a win rate. Flips pull it towards a half, so a lower floor moves up too."""
     rules, position = found.rules, found.comparison.position
     bound = rules.gate.min[found.comparison.criterion]
     if position and position.consistency is not None and position_decides(found.sample, rules, False):
-        bound = max(bound, 0.5 - (0.5 - bound) * position.consistency)
-    test = floor_test(found.sample, bound, found.look)
-    return replace(test, is_proven=bool(test.gain and test.gain.high < -found.orders.reach))
+        return max(bound, 0.5 - (0.5 - bound) * position.consistency)
+    return bound
 
 
 def systems_with_minimums(systems: Sequence[str], baseline: str | None) -> list[str]:

@@ -66,6 +66,7 @@ class Test:
     values: Callable[[], Mapping[str, object]] = dict  # for its sentences
     variants: tuple[str, ...] = ()  # of its sentences, the most particular first
     prominence: float = 0.0
+    own_cases: int = 0  # how many, where it is about the user's own cases alone
 
     @property
     def shows_loss(self) -> bool:
@@ -105,12 +106,14 @@ class Test:
             self.values(),
             [*(f"{key}.{variant}" for variant in self.variants), own],
             # No rerun gives a measure the values that it lacks, and a rule has advice of its own.
-            more_data_helps=self.outcome == "open" or (self.outcome == "gaps" and self.sample is not None),
+            more_data_helps=not self.own_cases
+            and (self.outcome == "open" or (self.outcome == "gaps" and self.sample is not None)),
             lies_in_cases=self.sample is not None and self.sample.quantity.method != self.kind,
             is_in_table=self.kind in ("criterion", "measure", "limit", "rule", *PART_GUARDS)
             and self.outcome != "gaps"
             and "at_equal_length" not in self.variants,
             prominence=self.prominence,
+            own_cases=self.own_cases,
         )
 
     def outlook(self, alpha: float, later_alpha: float) -> Outlook | None:
@@ -143,6 +146,7 @@ class GateFinding:
     lies_in_cases: bool = True  # so that reading the worst of them helps
     is_in_table: bool = False  # a report's main table has its figures
     prominence: float = 0.0  # among findings of one decision, the most prominent gives the headline
+    own_cases: int = 0  # how many, where it is about the user's own cases alone
 
     @property
     def headline(self) -> Text:
@@ -165,7 +169,20 @@ class GateFinding:
 
     def _worded(self, part: str) -> Iterator[Text]:
         names = (f"{key}.{part}" for key in (*self.overrides, self.key))
-        return (message(f"gate.{name}", **self.values) for name in names if name in entries("gate"))
+        found = (message(f"gate.{name}", **self.values) for name in names if name in entries("gate"))
+        return (
+            in_own_cases(each, self.own_cases) if self.own_cases and part != "advice" else each
+            for each in found
+        )
+
+
+def in_own_cases(sentence: Text, count: int) -> Text:
+    return message("gate.phrase.in_own_cases", count=count, sentence=in_lower_case(sentence))
+
+
+def in_lower_case(sentence: Text) -> Text:
+    """Let a sentence go on from another."""
+    return Text(sentence.en[:1].lower() + sentence.en[1:], sentence.ja)
 
 
 def lasting_doubt(

@@ -26,7 +26,7 @@ from shinpan.judgments import (
 )
 from shinpan.messages import joined, listed, measure_title, message
 from shinpan.messages.diagnostics import with_cause
-from shinpan.result import Position
+from shinpan.result import CaseCounts, Position
 from shinpan.stats.inference import ALPHA
 from shinpan.suite.schema import Gate
 from shinpan.text import Text
@@ -146,6 +146,11 @@ def about_passes(decided: GateDecision) -> Iterator[Text]:
             yield from _rare_drops(candidate)
             better = (each for each in candidate.compared if each.comparison.outcome == "better")
             yield from (unproven_gain(each).reason for each in better if not each.is_surely_better)
+
+
+def about_origins(decided: GateDecision, cases: CaseCounts) -> Iterator[Text]:
+    if decided.decision == "pass" and cases.model_written == cases.total:
+        yield message("explanation.limit.all_model_written")
 
 
 def _accepted_losses(candidate: Candidate) -> Iterator[Text]:

@@ -34,7 +34,7 @@ from shinpan.cases import Case
 from shinpan.execution.scheduler import Deliver
 from shinpan.messages import message
 from shinpan.providers.spec import server_of
-from shinpan.run_record import RunRecord, Unapplied
+from shinpan.run_record import MoreCases, RunRecord, Unapplied
 from shinpan.runner.plan import Plan
 from shinpan.runner.planning import plan_of
 from shinpan.runner.questions import next_requests
@@ -61,6 +61,8 @@ class _DetachedInput(Struct, frozen=True):
     must_pass_left_out: int = 0
     unshared: tuple[str, ...] = ()
     unapplied: Unapplied | None = None
+    own_left_out: int = 0
+    more_cases: MoreCases | None = None
 
 
 def write_input(suite: Suite, plan: Plan, made: Judged) -> bytes:
@@ -81,6 +83,8 @@ def write_input(suite: Suite, plan: Plan, made: Judged) -> bytes:
         must_pass_left_out=plan.must_pass_left_out,
         unshared=plan.unshared,
         unapplied=plan.unapplied,
+        own_left_out=plan.own_left_out,
+        more_cases=plan.more_cases,
     )
     return compressed(given)
 
@@ -104,6 +108,8 @@ def _read_input(content: bytes, store: Path) -> Plan:
         must_pass_left_out=given.must_pass_left_out,
         unshared=given.unshared,
         unapplied=given.unapplied,
+        own_left_out=given.own_left_out,
+        more_cases=given.more_cases,
     )
 
 

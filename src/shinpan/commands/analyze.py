@@ -156,6 +156,8 @@ def load_recorded(
     if recorded.unjudged_must_pass and not (recorded.is_exported or where or pair_by):
         marked = recorded.table.filter(MUST_PASS)["id"].n_unique()
         facts = structs.replace(facts, must_pass=marked + recorded.unjudged_must_pass)
+    if recorded.own_cases and not (recorded.is_exported or where or pair_by):
+        facts = structs.replace(facts, own_cases=recorded.own_cases)
     # Labels are a sample of all cases, so they cannot be added to a run that stopped early.
     plan = plan_from_store(suite, labelled=not carried.get("stop_early")) if suite else None
     rules = load_rules(plan.rules.model_dump() if plan else carried, overrides)
@@ -293,6 +295,7 @@ def _with_own_ids(run: RecordedRun) -> RecordedRun:
     facts = structs.replace(
         run.facts, total_cases=None, total_units=None, effective_units=None, must_pass=0, identical=()
     )
+    facts = structs.replace(facts, model_written=0, own_cases=0)
     labels = None if run.labels is None else _prefixed(run.labels)
     return replace(run, table=_prefixed(run.table), cases=cases, facts=facts, labels=labels)
 

@@ -12,7 +12,7 @@ import jsonschema
 import msgspec
 from msgspec import Struct, structs
 
-from shinpan.analysis.advice import LIKELY, Prospect, prospect_of
+from shinpan.analysis.advice import LIKELY, Prospect, prospect_of, where_to_find_cases
 from shinpan.calls import SYSTEM_FAILED, Failure, Outcome, Reply, Request, Tokens, remedy, system_remedy
 from shinpan.cases import Case
 from shinpan.commands.arguments import SuiteKeys, suite_of, wait_for
@@ -349,6 +349,7 @@ def _prospect_notes(prospect: Prospect | None, plan: Plan) -> Iterator[Text]:
         per_unit = len(plan.cases) / (facts_of(plan, plan.cases).effective_units or 1)
         cases = round(prospect.enough_cases * per_unit)
         sentences.append(message("doctor.chance.more_cases", cases=cases, likely=LIKELY))
+        sentences += where_to_find_cases(cases - len(plan.cases), facts_of(plan, plan.cases))
     if prospect.chance < LIKELY and plan.samples and not is_too_few:
         sentences.append(message("doctor.chance.more_trials"))
     yield joined(*sentences)

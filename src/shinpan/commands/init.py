@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 
 import polars as pl
 
+from shinpan.analysis.advice import USUAL_COUNT, where_to_find_cases
 from shinpan.cases import Case, systems_of
 from shinpan.commands.init_expected import expected_check
 from shinpan.data.case_files import QUESTIONS
@@ -19,6 +21,8 @@ from shinpan.data.guess import GuessedSource, TriedSource, guess_source, try_sou
 from shinpan.errors import InputError, choices_hint
 from shinpan.methods.checks import assess, case_problems, column_names, expected_cells
 from shinpan.methods.registry import METHODS, is_pass_fail
+from shinpan.run_record import RunFacts
+from shinpan.runner.more_cases import more_cases
 from shinpan.runner.overwriting import refuse_overwriting
 from shinpan.runner.planning import check_suite
 from shinpan.suite.load import load_suite, suite_schema
@@ -41,6 +45,7 @@ from shinpan.text import Language, command_words, fold
 
 _USUAL_K = 5  # retrieved ids that a check looks at, where no output shows how many there are
 _MOST_UNUSED = 10  # columns that are named on the terminal
+_DOCUMENTS = (".md", ".markdown", ".mdx", ".rst", ".html", ".htm", ".pdf")
 
 _Entry = dict[str, Any]  # a system's keys
 
@@ -102,7 +107,9 @@ def init(files: Sequence[Path], path: Path, options: InitOptions, *, force: bool
     language = options.language or language_of(list(outputs))
     values = _found_checks(cases, uses, baseline, runs_code=options.runs and not gives_only_text)
     expected = (
-        None if example or template == "agent" else expected_check(cases, guessed.fields.get("reference"))
+        None
+        if example or template in ("agent", "documents")
+        else expected_check(cases, guessed.fields.get("reference"))
     )
     values |= {
         key: {"column": quoted(column)} for key, column in (expected.columns if expected else {}).items()
@@ -151,6 +158,13 @@ def _refuse_wrong_options(
         raise InputError(f"{example} exists already. To write a suite for it, run: shinpan init {example}")
     if (template := options.template) is not None and template not in TEMPLATES:
         raise InputError(f"No template is called '{template}'. {choices_hint(template, TEMPLATES)}")
+    for file in filter(_holds_documents, files):
+        raise InputError(
+            f"{file}: it holds documents, and a suite needs cases. Have a model write those first:\n"
+            f"  shinpan cases {shlex.quote(str(file))} --count {USUAL_COUNT} --model openai:MODEL "
+            "--out cases.jsonl\n"
+            "  shinpan init cases.jsonl --python app.py:answer"
+        )
     if options.runs and len(files) > 1:
         raise InputError("A system is run on one file of cases. Name only that file.")
     if (options.prompt or options.model_url) and not options.model:
@@ -160,6 +174,13 @@ def _refuse_wrong_options(
         raise InputError(
             "Give one --model for all the prompts, one --prompt for all the models, or as many of each."
         )
+
+
+def _holds_documents(path: Path) -> bool:
+    """Say whether a path is a document, or a folder with one. A text file alone may be a table."""
+    if path.is_dir():
+        return any(each.suffix.lower() in (*_DOCUMENTS, ".txt") for each in path.rglob("*"))
+    return path.suffix.lower() in _DOCUMENTS and path.exists()
 
 
 def _refuse_wrong_suite(suite: Suite, cases: Sequence[Case], path: Path) -> None:
@@ -376,6 +397,10 @@ def _suite_lines(
     for use, column in other_uses(column_names(source.read.cases)).items():
         if use != "policy" and column not in read:
             yield f"  no check reads '{column}': its cells or the outputs do not fit one. See docs/checks.md"
+    if written := sum(case.model_origin is not None for case in source.read.cases):
+        own = len(source.read.cases) - written
+        share = f"{written:,} of the cases. Your own {own:,} are guarded apart" if own else "all the cases"
+        yield f"  model-written: {share}"
     if marked := sum(case.must_pass for case in source.read.cases):
         names = ", ".join(each.name for each in suite.criteria if is_pass_fail(each))
         yield f"  must_pass: {marked} of the cases, on every pass/fail criterion: {names}"
@@ -415,8 +440,11 @@ def _advice_lines(suite: Suite, path: Path, source: TriedSource, systems: Sequen
             yield "Once the suite is committed, --against HEAD compares the system with itself at a git ref."
         else:
             yield "To gate on its scores alone, set `gate.min` or a rule."
-    elif len(source.read.cases) < suite.gate.min_cases:
+    if len(cases := source.read.cases) < suite.gate.min_cases and (len(systems) > 1 or suite.systems_to_run):
         yield f"A pass needs {suite.gate.min_cases} cases or more. With fewer, expect `inconclusive`."
+        written = sum(case.model_origin is not None for case in cases)
+        facts = RunFacts(model_written=written, more_cases=more_cases(suite, source.read))
+        yield from (each.en for each in where_to_find_cases(USUAL_COUNT - len(cases), facts))
     named = " --name first" if len(systems) == 1 else ""
     yield "\nCheck the lines above and edit the criteria, then:"
     yield f"  shinpan run {path} --dry-run\n  shinpan run {path}{named} --out report"

@@ -18,6 +18,7 @@ from shinpan.conversations import UnknownShape
 from shinpan.data.case_files import QUESTIONS, Questions, case_table, named_questions
 from shinpan.data.cells import sample_rank
 from shinpan.data.layouts import (
+    BY_MODEL,
     CELLS,
     CONVERSATION,
     MEASURES,
@@ -64,6 +65,8 @@ class CasesRead:
     left_out: int = 0  # by `sample`
     must_pass_left_out: int = 0
     given: tuple[str, ...] = ()  # further columns that a system may have been given
+    own_left_out: int = 0  # the user's own cases that a saved run lacks
+    is_log: bool = False
 
 
 def load_cases(source: CaseSource, measures: Collection[str] = (), language: Language = "en") -> CasesRead:
@@ -106,13 +109,18 @@ def _case_file(
 def take_sample(files: Sequence[CaseFile], source: CaseSource) -> list[CaseFile]:
     if source.sample is None:
         return list(files)
-    keys = pl.concat(file.entries.select("system", "id") for file in files)
+    keys = pl.concat(file.entries.select("system", "id", BY_MODEL) for file in files)
     ids = _sample_ids(keys, source, each_system=not source.paired)
     return [replace(file, entries=file.entries.filter(pl.col("id").is_in(ids))) for file in files]
 
 
 def _sample_ids(keys: pl.DataFrame, source: CaseSource, *, each_system: bool) -> list[str]:
-    rank = partial(sample_rank, source.seed)
+    """Draw the user's own cases first, since model-written ones could otherwise take their place."""
+    written = set(keys["id"].filter(keys[BY_MODEL]))
+
+    def rank(id: str) -> tuple[bool, bytes]:
+        return id in written, sample_rank(source.seed, id)
+
     parts = keys.partition_by("system") if each_system else [keys]
     return [id for part in parts for id in heapq.nsmallest(source.sample or 0, part["id"].unique(), key=rank)]
 
@@ -147,6 +155,7 @@ def build_cases(files: Sequence[CaseFile], source: CaseSource, language: Languag
         left_out=len(dict(rest)) + sum(file.unread for file in files),
         must_pass_left_out=len({id for id, must in rest if must}),
         given=tuple(dict.fromkeys(name for file in files for name in file.given)),
+        is_log=any(file.is_log for file in files),
     )
 
 

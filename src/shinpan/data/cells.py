@@ -11,6 +11,7 @@ from itertools import islice
 import polars as pl
 
 from shinpan.calls import digest
+from shinpan.cases import MODEL_ORIGINS, names_an_origin
 from shinpan.data.table import TextTable, has_values, refuse
 from shinpan.messages import message
 from shinpan.text import Text, fold, short
@@ -89,6 +90,14 @@ def input_ids(inputs: pl.Series) -> pl.Series:
 
 def require_ids(table: TextTable) -> None:
     refuse(table, pl.col("id").is_null(), "this row has no id. Give it one, or delete the row.")
+
+
+def model_origins(table: TextTable) -> pl.Expr:
+    """Return what a model wrote each row's case from, or null where the case is the user's own."""
+    columns = (table[name] for name in table.columns if names_an_origin(name))
+    cells = (pl.lit(each.str.strip_chars().str.to_lowercase()) for each in columns)
+    found = (pl.when(each.is_in(MODEL_ORIGINS)).then(each) for each in cells)
+    return pl.coalesce(*found, pl.lit(None, pl.String))
 
 
 def sample_rank(seed: int, id: str) -> bytes:

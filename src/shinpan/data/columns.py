@@ -9,6 +9,7 @@ import jmespath
 import polars as pl
 from jmespath.exceptions import JMESPathError
 
+from shinpan.cases import FROM_DOCUMENTS, MODEL_ORIGINS, names_an_origin
 from shinpan.conversations import conversation_in
 from shinpan.data.table import (
     ALIASES,
@@ -149,12 +150,25 @@ def system_column(rows: TextTable, key: Sequence[str], used: Collection[str]) ->
 
 def filled_columns(table: TextTable, field: str, used: Collection[str] = ()) -> list[str]:
     """Return a field's columns among those that hold something, so that an empty one never wins."""
+    used = {*used, *(provenance_columns(table) if field == "input" else ())}
     columns = [name for name in headers(table) if name not in used]
     while found := field_columns(columns, field):
         if filled := [name for name in found if is_filled(table[name])]:
             return filled
         columns = [name for name in columns if name not in found]
     return []
+
+
+def provenance_columns(table: TextTable) -> list[str]:
+    """Return the columns that say where model-written cases came from. They are for people to read."""
+    origins = [
+        name for name in headers(table) if names_an_origin(name) and table[name].is_in(MODEL_ORIGINS).any()
+    ]
+    is_from_documents = any((table[name] == FROM_DOCUMENTS).any() for name in origins)
+    return [
+        *origins,
+        *(name for name in headers(table) if is_from_documents and fold(name) in ("quote", "source")),
+    ]
 
 
 def is_filled(cells: pl.Series) -> bool:
@@ -305,7 +319,7 @@ def guess_columns(
     if len(ids := [each for each in usual.get("id", ()) if fold(each) != "name"]) > 1:
         columns["id"] = ids[0]
     taken = {name for found in usual.values() for name in found}
-    taken |= {*other_uses(names).values(), *filter(_OF_ONE_SYSTEM.search, names)}
+    taken |= {*other_uses(names).values(), *filter(_OF_ONE_SYSTEM.search, names), *provenance_columns(table)}
     like_ids = [name for name in names if name in free and name not in taken and _looks_like_id(name)]
     texts = [name for name in free if name not in (*taken, *like_ids) and _is_text(table[name])]
     references = [name for name in texts if _REFERENCE.search(fold(name)) and is_prose(table[name])]

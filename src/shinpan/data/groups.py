@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from shinpan.calls import digest
 from shinpan.cases import Case
 from shinpan.data.cells import is_empty_word
-from shinpan.data.columns import is_prose, looks_like_output
+from shinpan.data.columns import is_prose, looks_like_output, provenance_columns
 from shinpan.data.table import NOTE_NAMES, TextTable, find_column, find_columns, headers
 from shinpan.messages import message
 from shinpan.text import Text, short, words_of
@@ -75,7 +75,8 @@ def given_columns(
         is_an_id = words[-1:] in (["id"], ["uuid"], ["name"]) and cells.n_unique() == len(cells)
         return not (is_an_id or cells.str.contains(_TIME).all())
 
-    return list(filter(may_be_given, free))
+    provenance = provenance_columns(table)
+    return [name for name in free if name not in provenance and may_be_given(name)]
 
 
 def given_in(case: Case, columns: Collection[str]) -> Hashable | None:

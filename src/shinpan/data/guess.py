@@ -24,6 +24,7 @@ from shinpan.data.columns import (
     likely_field,
     looks_like_output,
     other_uses,
+    provenance_columns,
 )
 from shinpan.data.judgment_files import file_names
 from shinpan.data.layouts import CELLS
@@ -66,7 +67,7 @@ class GuessedSource:
         """The columns of text that never reach the judge, each with the free field that its name suggests."""
         table, guess = self.head.table, self.guess
         used = {*self.fields.values(), *guess.systems.values(), *self.head.consumed, *self.head.measures}
-        used |= {self.items} if self.items else set()
+        used |= {*provenance_columns(table), *([self.items] if self.items else [])}
         used |= {key for name in used for key in keys_in(name)}
         used |= {name for names in guess.open.values() for name in names}
         used |= {name for use, name in other_uses(headers(table)).items() if use != "policy"}

@@ -14,6 +14,7 @@ from shinpan.data.cases import passages_in
 from shinpan.data.cells import (
     as_measures,
     input_ids,
+    model_origins,
     must_pass_marks,
     require_ids,
     typo_warnings,
@@ -73,7 +74,7 @@ from shinpan.text import Text, fold, short
 from shinpan.text_file import Rows
 
 # Other columns of the judgments table describe a judgment. A case's `criterion` is often a marking guide.
-_JOINED = ("id", "system", "system_a", "system_b", "task", "group", "must_pass")
+_JOINED = ("id", "system", "system_a", "system_b", "task", "group", "must_pass", "case_origin")
 _LENGTHS = {"system": "length", "system_a": "length_a", "system_b": "length_b"}
 _LONGEST_NAME = 20  # bytes
 _CASE_TEXTS = ("input", "reference", "guide", "context")
@@ -102,6 +103,7 @@ class Recorded:
     other_scales: Mapping[str, Scale] = field(default_factory=dict)  # narrower, where a scale was inferred
     is_exported: bool = False
     unjudged_must_pass: int = 0  # such cases of the case file, with no judgment at all
+    own_cases: int = 0  # the user's own in the case file, where it has model-written ones too
 
 
 def read_judgments(
@@ -125,9 +127,12 @@ def read_judgments(
         table = _with_ids(files.table.drop("settings", strict=False), pair_by)
         typos = typo_warnings(table, dict.fromkeys(("system", "criterion", "judge"), ()))
         own_columns = set(table.columns)
-        table, unjudged, of_cases = (table, 0, []) if cases is None else _with_cases(table, cases, encoding)
+        table, unjudged, own, of_cases = (
+            (table, 0, 0, []) if cases is None else _with_cases(table, cases, encoding)
+        )
         typos += typo_warnings(table.drop(own_columns, strict=False), {"system": ()})  # from the case file
         table = selected(as_draft(selected(table, where)), [("judge", name) for name in judges])
+        table = table.with_columns(case_origin=pl.coalesce(model_origins(table), "case_origin"))
         table = with_named_winners(_with_systems(with_values(table)))
         scales, doubts, of_scales = choose_scales(table, scale, stated, of_a_tool=files.of_a_tool)
         table, of_values = _with_causes(with_scales(table, scales))
@@ -145,7 +150,9 @@ def read_judgments(
     criteria = tuple(each for each in (*files.criteria, *lower) if (table["criterion"] == each.name).any())
     exported = exports[0] if exports and files.count == 1 else Exported()
     baseline = likely_baseline(table, files.baseline_sign)
-    return Recorded(table, texts, exported, warnings, criteria, baseline, doubts, bool(exports), unjudged)
+    return Recorded(
+        table, texts, exported, warnings, criteria, baseline, doubts, bool(exports), unjudged, own
+    )
 
 
 def _exported(settings: str) -> Exported:
@@ -230,8 +237,10 @@ def read_case_columns(source: Rows, encoding: str | None = None) -> TextTable:
     return table
 
 
-def _with_cases(table: TextTable, source: Rows, encoding: str | None) -> tuple[TextTable, int, list[Text]]:
-    """Return the joined table, how many `must_pass` cases have no judgment, and a warning."""
+def _with_cases(
+    table: TextTable, source: Rows, encoding: str | None
+) -> tuple[TextTable, int, int, list[Text]]:
+    """Return the joined table, `Recorded`'s `unjudged_must_pass` and `own_cases`, and a warning."""
     cases, name = read_case_columns(source, encoding), source_name(source)
     cases = _with_later_turns(with_empty_outputs([cases], [table, cases])[0], table)
     unjudged, warnings = 0, []
@@ -245,7 +254,9 @@ def _with_cases(table: TextTable, source: Rows, encoding: str | None) -> tuple[T
                 f"none of its ids, such as '{first}', is in {name}. Name the case file that goes with it."
             )
         warnings.append(message("data.judgments.no_case", file=name, count=absent.n_unique(), id=first))
-    return with_case_columns(table, cases), unjudged, warnings
+    written = cases.filter(model_origins(cases).is_not_null())["id"].n_unique()
+    own = cases["id"].n_unique() - written if written else 0
+    return with_case_columns(table, cases), unjudged, own, warnings
 
 
 def _with_later_turns(cases: TextTable, judged: TextTable) -> TextTable:

@@ -11,6 +11,7 @@ from shinpan.data.cells import (
     as_measures,
     input_hash,
     input_ids,
+    model_origins,
     must_pass_marks,
     require_ids,
     typo_warnings,
@@ -56,13 +57,14 @@ UNUSED = "#unused"  # the cells that no field takes, where a case may have sever
 MEASURES = "#measures"  # by name, where any are asked for
 TRIALS = "#trials"  # how many the entry's system has
 CONVERSATION = "#conversation"  # its id, where it has several cases. Each system may have its own
+BY_MODEL = "#by_model"  # a model wrote the case
 
 _SLICE_ROWS = 10_000
 _NULL = pl.lit(None, pl.String)
 
 Entries = pl.DataFrame  # a row for each output, with ROW, FAULT, FIELDS and the columns above
-# A row for each system and case, sampled or not: `file`, `system`, `id`, `is_made`, `must_pass`, and as
-# `input` a number for that text.
+# A row for each system and case, sampled or not: `file`, `system`, `id`, `is_made`, `must_pass`, BY_MODEL,
+# and as `input` a number for that text.
 CaseKeys = pl.DataFrame
 
 
@@ -113,6 +115,7 @@ def lay_out(
     cells["id"] = pl.coalesce(cells["id"], pl.when(faults.is_not_null()).then(pl.format("row-{}", ROW)))
     runs = [found[field] for field in ("system", "trial") if field in found]
     cells[CONVERSATION] = conversation_ids(table, cells["id"], runs)
+    cells[BY_MODEL] = model_origins(table).is_not_null()
     unused = [name for name in others if name not in found.values()]
     if has_output_column and unused:
         cells[UNUSED] = pl.struct(pl.selectors.by_name(unused))
@@ -354,12 +357,16 @@ def _case_keys(entries: pl.DataFrame, file: str, *, is_made: bool) -> CaseKeys:
     text = pl.col("input").str.strip_chars()
     keys = pl.concat(
         part.select(
-            "system", "id", pl.col("must_pass").is_not_null(), input=pl.when(text != "").then(text.hash())
+            "system",
+            "id",
+            BY_MODEL,
+            pl.col("must_pass").is_not_null(),
+            input=pl.when(text != "").then(text.hash()),
         )
-        for part in entries.select("system", "id", "must_pass", "input").iter_slices(_SLICE_ROWS)
+        for part in entries.select("system", "id", BY_MODEL, "must_pass", "input").iter_slices(_SLICE_ROWS)
     )
     keys = keys.group_by("system", "id", maintain_order=True).agg(
-        pl.col("must_pass").any(), pl.col("input").max()
+        pl.col("must_pass", BY_MODEL).any(), pl.col("input").max()
     )
     return keys.with_columns(file=pl.lit(file), is_made=is_made)
 

@@ -183,10 +183,8 @@ def bundled_request(
 
 
 def case_row(case: Case, **fields: Any) -> Judgment:
-    must_pass = 1 if case.must_pass else None
-    return Judgment(
-        id=case.id, trial=case.trial, task=case.task, group=case.group, must_pass=must_pass, **fields
-    )
+    fields |= {"must_pass": 1 if case.must_pass else None, "case_origin": case.model_origin}
+    return Judgment(id=case.id, trial=case.trial, task=case.task, group=case.group, **fields)
 
 
 def score_row(case: Case, system: str, name: str, scale: tuple[int, int], **fields: Any) -> Judgment:

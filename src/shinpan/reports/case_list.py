@@ -110,6 +110,7 @@ class CaseList:
             "criterion": {name: say.criterion(name) for name in self._criteria},
             "candidate": {name: name for name in own("candidate")},
             "task": {name: name for name in own("task")},
+            "origin": say.section("origin") if result.own_cases else {},
             "kind": {kind.name: kind.name for kind in result.failure_kinds},
             "severity": {name: say.name("severity", name) for name in severities},
         }
@@ -248,6 +249,7 @@ class CaseList:
             kinds={id: [each for _, each in own] for id, own in grouped(kinds, lambda pair: pair[0]).items()},
             columns=list(dict.fromkeys(column for check in checks for column in check.columns.values())),
             names_judges=names_judges,
+            marks_own=result.own_cases is not None,
             parts=parts_of(record, self.say, is_compared=self.is_compared, names_judges=names_judges),
         )
 

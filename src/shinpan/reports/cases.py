@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shinpan.cases import Case, Output, Turn
+from shinpan.cases import MODEL_ORIGINS, Case, Output, Turn
 from shinpan.data.transcripts import first_words, read_judged_output, turns_in
 from shinpan.judgments import (
     CHECK,
@@ -122,6 +122,7 @@ class CaseView(Struct, frozen=True, omit_defaults=True, gc=False):
     values: list[CriterionValue]
     remarks: list[JudgmentView]
     task: str | None = None
+    is_own: bool = False  # the user's, beside model-written ones
     input: str = ""
     turns: list[TurnView] = []  # of an input that is a conversation
     outputs: list[OutputView] = []
@@ -153,6 +154,7 @@ class Reading(Struct, frozen=True, kw_only=True):
     kinds: Mapping[str, list[tuple[str, str]]]
     columns: Sequence[str]  # that checks read
     names_judges: bool
+    marks_own: bool  # some cases are the user's own, and some model-written
     parts: Parts
 
 
@@ -219,6 +221,7 @@ def case_view(
     return CaseView(
         id=case.id,
         task=values[0]["task"] if values else case.task,
+        is_own=reading.marks_own and not any(row["case_origin"] in MODEL_ORIGINS for row in rows),
         values=[_value(row, reading, previous) for row in values],
         remarks=remarks,
         input=case.input,

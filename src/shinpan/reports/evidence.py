@@ -25,6 +25,7 @@ from shinpan.result import (
     GuardOutcome,
     Result,
     RuleOutcome,
+    SystemSummary,
     comparison_style,
     ratio_style,
     score_style,
@@ -41,7 +42,9 @@ def evidence_tables(result: Result, say: Words) -> list[Table]:
     """Return the table, worst first. A ranking takes its place, with only failures and doubts under it."""
     result, ranked = tables.without_rule_comparisons(result), tables.standings_tables(result, say)
     parts = (_rule_rows, _guard_rows, _comparison_rows, _score_rows, _limit_rows, _measure_rows, _kind_rows)
-    rows = sorted((row for part in (*parts, classes.f1_rows) for row in part(result, say)), key=_urgency)
+    rows = sorted(
+        (row for part in (*parts, classes.f1_rows, _own_case_rows) for row in part(result, say)), key=_urgency
+    )
     if ranked:
         rows = [row for row in rows if _urgency(row) < 2] + [*_kind_rows(result, say)]
     return [*ranked, _table(rows, result, say)] if rows else ranked
@@ -129,7 +132,7 @@ def _rule_rows(result: Result, say: Words) -> Iterator[Row]:
 
 def _guard_rows(result: Result, say: Words) -> Iterator[Row]:
     for each in result.guards[:_MOST_GUARDS]:
-        if each.guard == "verdict":
+        if each.guard == "verdict" and not each.of_own_cases:
             continue  # it is its criterion's own row
         names = {"criterion": say.criterion(each.criterion or ""), "task": each.task or "-"}
         names["part"] = one_line(classes.part_name(each.part or "", say), 60)
@@ -139,14 +142,56 @@ def _guard_rows(result: Result, say: Words) -> Iterator[Row]:
         else:
             style = percent if each.kind == "verdict" else score_style(each.scale, signed=True)
             figures = estimate_cells("change", each.estimate, each.interval, style)
-        subject, filters = say(f"evidence.guard.{each.guard}", **names), _part_filter(each, result)
-        address = cases_address(criterion=each.criterion, of=each.system, **filters)
+        is_of_criterion = each.guard in ("own_cases", "verdict")
+        subject = names["criterion"] if is_of_criterion else say(f"evidence.guard.{each.guard}", **names)
+        filters = _part_filter(each, result)
+        if each.of_own_cases:
+            subject, filters = say("evidence.own_cases", subject=subject), filters | {"origin": "own"}
+            figures = (
+                _own_means(each.system, each.criterion, each.kind, result) | figures
+                if is_of_criterion
+                else figures
+            )
+        address = cases_address(criterion=each.criterion or None, of=each.system, **filters)
         yield {
             "subject": Link(subject, address) if filters else subject,
             "system": each.system,
             **figures,
             "outcome": outcome_badge("worse" if each.decision == "fail" else "inconclusive", say),
         }
+
+
+def _own_case_rows(result: Result, say: Words) -> Iterator[Row]:
+    """Yield the main figures of the user's own cases alone, but for those that a guard's row has."""
+    if (own := result.own_cases) is None:
+        return
+    fired = {(each.system, each.criterion) for each in result.guards if each.guard == "own_cases"}
+
+    def row(figure: Comparison | SystemSummary, system: str, cells: Row) -> Iterator[Row]:
+        if (system, figure.criterion) not in fired:
+            subject = say("evidence.own_cases", subject=tables.criterion_label(figure, say))
+            address = cases_address(criterion=figure.criterion, origin="own")
+            yield {"subject": Link(subject, address), "system": system, **cells}
+
+    for each in (each for each in own.comparisons if each.gated and each.estimate is not None):
+        change = estimate_cells("change", each.estimate, each.interval, comparison_style(each))
+        yield from row(
+            each, each.candidate, {**_own_means(each.candidate, each.criterion, each.kind, result), **change}
+        )
+    ruled = {rule.criterion for rule in result.rules if not rule.must_pass}
+    for mean in () if own.comparisons else (each for each in own.systems if each.criterion not in ruled):
+        cells = estimate_cells("after", mean.shown.estimate, mean.shown.interval, score_style(mean.scale))
+        yield from row(mean, mean.system, {**cells, "scale_bar": tables.scale_bar(mean)})
+
+
+def _own_means(system: str, criterion: str | None, kind: str, result: Result) -> Row:
+    scored = result.own_cases.systems if result.own_cases and kind == "score" else ()
+    sides = {result.baseline: "before", system: "after"}
+    return {
+        sides[each.system]: numeral(each.shown.estimate, score_style(each.scale))
+        for each in scored
+        if each.criterion == criterion and each.system in sides
+    }
 
 
 def _part_filter(guard: GuardOutcome, result: Result) -> dict[str, str]:

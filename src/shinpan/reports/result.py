@@ -178,6 +178,10 @@ def _run_facts(result: Result, origin: RunOrigin, say: Words) -> list[str]:
     written = {name: count(each) for name, each in counts.items()}
     whole = count(cases.answered - cases.incomplete)
     facts.append(say("fact.incomplete" if cases.incomplete else "fact.cases", whole=whole, **written))
+    if cases.model_written:
+        own = cases.total - cases.model_written
+        key = "fact.model_written" if own > 0 else "fact.all_model_written"
+        facts.append(say(key, written=count(cases.model_written), own=count(own)))
     facts += missing_facts(result.missing, say)
     if stop and stop.stopped:
         facts.append(say("fact.stopped", looks=stop.looks, calls=count(stop.calls_saved)))

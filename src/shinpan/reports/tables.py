@@ -167,6 +167,16 @@ def _task_tables(result: Result, say: Words) -> list[Table]:
     ]
 
 
+def _own_case_tables(result: Result, say: Words) -> list[Table]:
+    if (own := result.own_cases) is None:
+        return []
+    compared = [
+        _comparison_table("title.own_cases", each, [{}] * len(each), say).without("p_raw", "p")
+        for each in grouped(own.comparisons, _table_key).values()
+    ]
+    return compared or tabulate(say, say("title.own_scores"), (_score_row(each, say) for each in own.systems))
+
+
 def _panel_tables(result: Result, say: Words) -> list[Table]:
     judged = [(member.judge, each) for member in result.panel for each in member.comparisons]
     if judged:
@@ -184,7 +194,7 @@ def _panel_tables(result: Result, say: Words) -> list[Table]:
 
 
 def breakdown_tables(result: Result, say: Words) -> list[Table]:
-    return [*_task_tables(result, say), *_panel_tables(result, say)]
+    return [*_own_case_tables(result, say), *_task_tables(result, say), *_panel_tables(result, say)]
 
 
 def scale_bar(summary: SystemSummary) -> Bar | None:

@@ -17,7 +17,7 @@ from shinpan.methods.items import shared_texts
 from shinpan.methods.registry import items_of
 from shinpan.methods.spec import JudgingSettings
 from shinpan.result import ComparedRuns
-from shinpan.run_record import RunFacts, SystemVersion, Unapplied
+from shinpan.run_record import MoreCases, RunFacts, SystemVersion, Unapplied
 from shinpan.stats.inference import effective_count
 from shinpan.store import Store, Tie
 from shinpan.suite.models import Judge, Model
@@ -79,6 +79,8 @@ class Plan:
     check_functions: Mapping[str, "UserFunction"] = field(default_factory=dict)  # by criterion
     left_out: int = 0  # cases beyond the limit
     must_pass_left_out: int = 0
+    own_left_out: int = 0  # the user's own cases that a saved run lacks
+    more_cases: MoreCases | None = None
     item_rules: tuple[str, ...] = ()  # the checklists that have `must_pass` items
     run_name: str | None = None
     place: str = ""  # tells the suite's runs from those of another that has its name and its store
@@ -174,6 +176,7 @@ def facts_of(plan: Plan, cases: Sequence[Case], *, has_all_outputs: bool = False
         and unfinished.isdisjoint((system, baseline))
         and all(_are_alike(case, system, baseline, reads_more) for case in cases)
     ]
+    written = sum(case.model_origin is not None for case in cases)
     return RunFacts(
         total_cases=len(cases),
         total_units=len(sizes),
@@ -189,6 +192,9 @@ def facts_of(plan: Plan, cases: Sequence[Case], *, has_all_outputs: bool = False
         left_out=plan.left_out,
         item_rules=plan.item_rules,
         must_pass=sum(case.must_pass for case in cases) + plan.must_pass_left_out,
+        model_written=written,
+        own_cases=len(cases) - written + plan.own_left_out if written else 0,
+        more_cases=plan.more_cases,
     )
 
 

@@ -29,6 +29,7 @@ from shinpan.methods.spec import JudgingSettings
 from shinpan.providers.spec import check_ready
 from shinpan.runner.function_ids import same_requests_warnings
 from shinpan.runner.labels import labels_for
+from shinpan.runner.more_cases import more_cases
 from shinpan.runner.outputs import as_last_sent, with_last_outputs, with_stand_ins
 from shinpan.runner.plan import (
     MODEL_MEASURES,
@@ -210,6 +211,8 @@ def _checked_plan(sides: Sides, store: Path | None, limit: int | None) -> tuple[
     suite, live, read = sides.suite, sides.live, sides.read
     groups = {} if "group" in suite.columns else merged_groups(read.cases, partial(_given, suite, read, live))
     cases = with_groups(read.cases if suite.paired else _in_turns(read.cases), groups)
+    if limit is not None and limit < len(cases):  # it takes the user's own first
+        cases = tuple(sorted(cases, key=lambda case: case.model_origin is not None))
     every_case = _with_unsampled(sides, cases)
     plan, functions, systems = (
         plan_of(suite, cases[:limit], store, every_case),
@@ -238,6 +241,8 @@ def _checked_plan(sides: Sides, store: Path | None, limit: int | None) -> tuple[
         left_out=read.left_out + len(beyond),
         item_rules=_item_rules(suite, every_case),
         must_pass_left_out=read.must_pass_left_out + sum(case.must_pass for case in beyond),
+        own_left_out=read.own_left_out,
+        more_cases=more_cases(sides.source or suite, read) if live else None,
     )
     _check_systems(plan, systems, is_run=live is not None)
     check_task_names({case.task for case in cases}, plan.rules.gate)

@@ -14,7 +14,7 @@ import polars as pl
 from shinpan.analysis import early_stop
 from shinpan.analysis.cascade import fit_threshold, in_doubt, stages_of
 from shinpan.calls import SYSTEM_FAILED
-from shinpan.cases import Case, Output
+from shinpan.cases import Case, Output, guarded_cases
 from shinpan.conversations import STEPS, TOOL_CALLS
 from shinpan.execution.calls import Calls
 from shinpan.judgments import LEARNED, MEASURE, MEASURE_SIDES, Judgment, Judgments, judgments_table
@@ -192,10 +192,10 @@ class Rounds:
                 )
 
     async def _ask(self, names: Sequence[str], cases: Sequence[Case]) -> None:
-        """Ask these judges. A dropped system is still judged on the cases that it must pass."""
-        if self._dropped and (marked := [case for case in cases if case.must_pass]):
-            await self._ask_about(names, self._plan.judging, marked)
-            cases = [case for case in cases if not case.must_pass]
+        """Ask these judges. A dropped system is still judged on must-pass cases and on the user's own."""
+        if self._dropped and (kept := self._own_ids | {case.id for case in cases if case.must_pass}):
+            await self._ask_about(names, self._plan.judging, [case for case in cases if case.id in kept])
+            cases = [case for case in cases if case.id not in kept]
         await self._ask_about(names, *self._remaining(cases))
 
     async def _ask_about(
@@ -237,10 +237,11 @@ class Rounds:
         return None
 
     async def _finish_rules(self, stop: early_stop.Stop, cases: Sequence[Case]) -> None:
-        """Hold the remaining cases to the rules. After a fail, they are checked only where that is free."""
-        if stop.passes and stop.must_pass:
-            await self._judge([case for case in cases if case.must_pass])
-            cases = [case for case in cases if not case.must_pass]
+        """Hold the remaining cases to the rules, and judge the user's own. A fail gets only what is free."""
+        needed = self._own_ids | {case.id for case in cases if case.must_pass and stop.must_pass}
+        if stop.passes and needed:
+            await self._judge([case for case in cases if case.id in needed])
+            cases = [case for case in cases if case.id not in needed]
         criteria = tuple(each for each in self._plan.judging.criteria if each.name in stop.checks)
         check = partial(self._check, replace(self._plan.judging, criteria=criteria, metrics=()))
         if criteria and not self._maker:
@@ -249,9 +250,18 @@ class Rounds:
             await self._maker.make(cases, check)
 
     @cached_property
+    def _own_ids(self) -> set[str]:
+        """The ids of the user's own cases, where they are a guard."""
+        plan = self._plan
+        return {case.id for case in guarded_cases(plan.cases)} if plan.rules.gate.guards.own_cases else set()
+
+    @cached_property
     def _has_rules(self) -> bool:
+        """Whether some cases, or all, count for a system even after it is dropped."""
         gate, criteria = self._plan.rules.gate, self._plan.rules.criteria
-        is_marked = bool(self._plan.item_rules) or any(case.must_pass for case in self._plan.cases)
+        is_marked = bool(self._plan.item_rules or self._own_ids) or any(
+            case.must_pass for case in self._plan.cases
+        )
         return is_marked or any(
             each.max_failures is not None or gate.min.get(each.name) == each.scale[not each.lower_is_better]
             for each in criteria

@@ -35,13 +35,15 @@ def saved_cases(saved: SavedSystem, called: str, suite: Suite, today: CasesRead)
         _with_outputs(structs.replace(now.of_systems(()), id=case.id), case, suite) if now else case
         for case, now in zip(answered, matches, strict=True)
     ]
-    unseen = len(today.cases) - len({now.id for now in matches if now}) if suite.paired else 0
+    seen = {now.id for now in matches if now}
+    unseen = [case for case in today.cases if case.id not in seen and suite.paired]
     return CasesRead(
         tuple(cases),
-        warnings=(message("runs.not_in_the_runs", count=unseen, system=called),) if unseen else (),
+        warnings=(message("runs.not_in_the_runs", count=len(unseen), system=called),) if unseen else (),
         left_out=saved.lacking,
         must_pass_left_out=max(facts.must_pass - sum(case.must_pass for case in answered), 0),
         given=today.given,
+        own_left_out=sum(not case.model_origin for case in unseen),
     )
 
 

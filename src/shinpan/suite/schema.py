@@ -298,6 +298,8 @@ class Guards(Settings):
     """Under a `fields` check, a field that was not expected is given more often."""
     classes: bool = True
     """Under a `label` check, one class's recall falls."""
+    own_cases: bool = True
+    """Beside model-written cases, your own show a loss or miss a floor."""
 
 
 class Gate(Settings):

@@ -1,7 +1,7 @@
 // The address holds the state, as in #cases?show=worse or #case?id=c7&show=worse, and the page is set from it.
 // This also has the keys, and starts the page.
 
-const FILTERS = ["search", "show", "criterion", "candidate", "task", "kind", "severity", ...PART_FILTERS, "of", "score", "sort"];
+const FILTERS = ["search", "show", "criterion", "candidate", "task", "origin", "kind", "severity", ...PART_FILTERS, "of", "score", "sort"];
 const POLL = 2000; // milliseconds
 const PAUSE_IN_TYPING = 400;
 const ROWS_WHILE_TYPING = 10;

@@ -63,7 +63,8 @@ function isInBar(view, values) {
 }
 
 function narrowed(view) {
-  const { criterion, candidate, task, kind, severity, score } = filter;
+  const { criterion, candidate, task, origin, kind, severity, score } = filter;
+  if (origin && Boolean(view.is_own) !== (origin === "own")) return [];
   if ((task && view.task !== task) || (severity && !chosenErrors(view).length) || !hasChosenParts(view)) return [];
   if (kind && !view.kinds?.some(([name, system]) => name === kind && (!candidate || system === candidate))) return [];
   const values = view.values.filter((value) => (!criterion || value.criterion === criterion) && (!candidate || value.candidate === candidate));
@@ -197,6 +198,7 @@ function trialTag(view, [trial, fault, fails]) {
 function caseBadges(view) {
   const doubts = new Set(view.values.map((value) => value.doubt).filter(Boolean));
   return [
+    view.is_own && filterLink("badge plain", words.own_case, { origin: "own" }),
     view.task && filterLink("case-task", view.task, { task: view.task }),
     expectedClasses(view),
     view.values.some((value) => value.fails_rule) && filterLink("badge bad", words.fails_rule, { show: "rule" }),

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 from ruamel.yaml import YAML
 
-from shinpan.cases import Case
+from shinpan.cases import FROM_DOCUMENTS, Case
 from shinpan.nested_cells import as_text
 from shinpan.suite.yaml_file import read_yaml
 from shinpan.text import Language, fold
@@ -46,6 +46,8 @@ def template_for(cases: Sequence[Case], uses: Collection[str]) -> str:
     turns = (turn for case in cases for output in case.outputs.values() for turn in output.turns)
     if "tools" in uses or any(turn.calls for turn in turns):
         return "agent"
+    if any(case.model_origin == FROM_DOCUMENTS and case.reference for case in cases):
+        return "documents"
     is_a_retriever = "relevant" in uses and not any(case.outputs for case in cases)  # it will return passages
     if is_a_retriever or any(case.context or any(map(case.context_of, case.outputs)) for case in cases):
         return "rag-answer"

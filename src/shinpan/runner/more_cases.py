@@ -1,0 +1,36 @@
+"""Whether a model could write more cases for a suite, and with which arguments."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from shinpan.data.cases import CasesRead
+from shinpan.run_record import MoreCases
+from shinpan.suite.models import Model, ModelSystem
+from shinpan.suite.schema import Suite
+
+_ON_THIS_MACHINE = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/v1)?/?")
+
+
+def more_cases(suite: Suite, read: CasesRead) -> MoreCases | None:
+    """Return None where new cases would lack some system's output, or the cases are a log or in no file."""
+    if suite.recorded_systems or not suite.systems_to_run or read.is_log or not isinstance(suite.data, Path):
+        return None
+    file = suite.data
+    with suppress(ValueError):  # on Windows, it may be on another drive
+        file = Path(os.path.relpath(file))
+    out = file if file.suffix.lower() == ".jsonl" else file.with_suffix(".jsonl")
+    systems = (each for each in suite.systems.values() if isinstance(each, ModelSystem))
+    writer = next((each for each in (*suite.judges, *systems) if each.function is None), None)
+    return MoreCases(file=file.as_posix(), out=out.as_posix(), model=_options_for(writer))
+
+
+def _options_for(writer: Model | None) -> tuple[str, ...]:
+    """Name a model of the suite's. Reports are posted, so another machine's address is left for the user."""
+    if writer is None:
+        return "--model", "openai:MODEL"
+    if writer.base_url is None:
+        return "--model", writer.model
+    url = writer.base_url if _ON_THIS_MACHINE.fullmatch(writer.base_url) else "URL"
+    return "--model", writer.model, "--base-url", url
