@@ -25,8 +25,10 @@ Unapplied = Literal["baseline", "latency", "cases"]
 class MoreCases(Struct, frozen=True, kw_only=True):
     """The arguments with which `shinpan cases` would add to a suite's cases."""
 
-    file: str
+    source: str
     out: str
+    written: int  # the cases that a model has already written there from such a source
+    is_new_file: bool  # so that the suite must be told of it
     model: tuple[str, ...]  # the options that name it
 
 

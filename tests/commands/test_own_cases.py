@@ -1,12 +1,16 @@
 """Model-written cases in a run: their count, the guard on the user's own, and the advice to write more."""
 
+import io
 import json
 import shlex
 
 import polars as pl
 import pytest
+from rich.console import Console
 
 import shinpan
+from shinpan.reports.result import summary_report
+from shinpan.reports.terminal import print_report
 from tests.support.command import shinpan_command
 
 CHECK = {"name": "right", "check": {"contains": "reference"}}
@@ -47,7 +51,7 @@ def test_a_loss_in_the_own_cases_fails_in_every_report_and_in_the_export(run, tm
     assert result.own_cases.comparisons[0].estimate == pytest.approx(-7 / 12)
     for name in ("summary.md", "report.html"):
         text = (tmp_path / "report" / name).read_text(encoding="utf-8")
-        assert "Model-written cases: 100. Your own: 12." in text and "right, your own cases" in text
+        assert "Model-written cases: 100, beside 12 of your own." in text and "right, your own cases" in text
     [export] = (tmp_path / "report").glob("judgments.*")
     again = shinpan.analyze(export)
     assert (again.headline, again.cases, again.own_cases) == (result.headline, result.cases, result.own_cases)
@@ -86,7 +90,7 @@ def test_a_result_says_when_every_case_is_model_written(run, tmp_path):
 
 @pytest.mark.parametrize(("lost", "decision"), [(0, "pass"), (7, "fail")])
 def test_an_early_stop_judges_the_own_cases_before_it_passes(run, tmp_path, lost, decision):
-    result = run(cases(lost, written=600), stop_early=True, out=tmp_path / "report")
+    result = run(cases(lost, written=300), stop_early=True, gate={"margin": 0.1}, out=tmp_path / "report")
     assert (result.decision, result.own_cases.n, result.early_stop.stopped) == (decision, 12, True)
     assert result.cases.judged == result.cases_frame()["id"].n_unique() < 200
     assert '"own0"' in (tmp_path / "report/report.html").read_text(encoding="utf-8")
@@ -162,7 +166,13 @@ def test_advice_for_more_cases_gives_the_command_that_writes_them(in_a_file):
     judge = {"model": "openai:large", "base_url": "https://private.example/v1"}
     result = in_a_file(cases(written=5), "cases.jsonl", judge=judge)
     options = f"--count {5 + result.needs[0].count} --model openai:large --base-url URL --out cases.jsonl"
-    assert commands_in(result.advice) == [f"shinpan cases cases.jsonl {options}".split()]
+    assert commands_in(result.advice) == [f"shinpan cases DOCUMENTS {options}".split()]
+
+
+def test_the_terminal_never_breaks_the_command(in_a_file):
+    result, screen = in_a_file(cases(written=0)), io.StringIO()
+    print_report(summary_report(result), Console(file=screen, width=60))
+    assert commands_in(screen.getvalue().splitlines()) == commands_in(result.advice)
 
 
 def test_no_command_is_given_where_new_cases_would_not_help(in_a_file):
@@ -177,7 +187,7 @@ def generated(count):
         {"id": f"q{n}", "input": f"Question {n}?", "reference": f"Answer {n % 3}.", "task": "plain"}
         | ({"quote": ["One quote.", "Two."], "source": ["a.md", "b.md"]} if n % 2 else {})
         | ({} if n % 2 else {"quote": f"A much longer quote than the question, {n}.", "source": "a.md"})
-        | {"group": f"g{n}", "origin": WRITTEN}
+        | {"quote_2": f"A second quote, {n}.", "source_2": "b.md", "group": f"g{n}", "origin": WRITTEN}
         for n in range(count)
     ]
 
@@ -188,10 +198,10 @@ def test_init_reads_generated_cases(tmp_path, monkeypatch):
     ran = shinpan_command("init", "cases.jsonl")
     assert ran.code == 2 and "say what to run on them" in " ".join(ran.err.split())
     ran = shinpan_command("init", "cases.jsonl", "--model", "openai:bot", "--judge", "openai:large")
-    assert "shinpan cases cases.jsonl --count 100 --model openai:large --out cases.jsonl" in ran.out
+    assert "shinpan cases DOCUMENTS --count 100 --model openai:large --out cases.jsonl" in ran.out
     suite = (tmp_path / "suite.yaml").read_text()
     assert "same answer to the question as the reference" in suite
-    assert not any(f'"{name}"' in suite + ran.out for name in ("quote", "source", "origin"))
+    assert not any(f'"{name}"' in suite + ran.out for name in ("quote", "source", "quote_2", "origin"))
 
 
 def test_init_on_documents_says_to_write_cases_first(tmp_path):

@@ -30,7 +30,7 @@ def follow(tmp_path, monkeypatch):
                 r"^judge:.*(\n  .*)*", lambda _: f"judge: {json.dumps(judge)}", suite.read_text(), flags=re.M
             )
             suite.write_text(text)
-        if name == "rag-gate":  # as in a clone
+        if name in ("rag-gate", "from-documents"):  # as in a clone
             git = "git -c user.name=test -c user.email=test@example.com"
             subprocess.run(["bash", "-c", f"git init -q && git add . && {git} commit -qm Bot"], check=True)
         [block] = re.findall(r"```sh\n(.*?)```", Path("README.md").read_text(), re.DOTALL)
@@ -122,6 +122,46 @@ def test_the_rag_gate_passes_the_harmless_change_and_fails_the_other(follow, jud
     harmless, harmful = follow("rag-gate", judge_server.judge())
     assert (harmless["decision"], harmful["decision"]) == ("pass", "fail")
     assert harmless["early_stop"]["stopped"] and harmful["usage"]["system_calls"] == 30
+
+
+def questions_about(language):
+    """Return cases as `shinpan cases` writes them. Each asks after the opening of one sentence."""
+    opening = {"en": "Could you tell me about this: {}?", "ja": "次の点について教えてください。{}"}[language]
+    sentences = [
+        (path.name, number, sentence.strip())
+        for path in sorted((EXAMPLES / "from-documents/docs" / language).glob("*.md"))
+        for number, line in enumerate(path.read_text(encoding="utf-8").splitlines())
+        for sentence in re.findall(r".+?(?:。|\.\s)", line)[:1]
+    ]
+    return [
+        {"id": f"{name}-{number}", "input": opening.format(text[:-4]), "reference": text, "quote": text}
+        | {"source": name, "task": "plain", "group": f"{name}-{number}", "origin": "model:documents"}
+        for name, number, text in sentences
+    ]
+
+
+@pytest.mark.parametrize("language", ["en", "ja"])
+def test_a_gate_from_documents_fails_broken_retrieval_and_passes_a_harmless_change(
+    follow, judge_server, tmp_path, language
+):
+    cases, written = questions_about(language), tmp_path / "written.jsonl"
+    written.write_text("".join(json.dumps(case) + "\n" for case in cases))
+
+    def judge(body):
+        shown = body["messages"][-1]["content"]
+        assert ".md" not in shown
+        reference, output = (
+            re.search(f"<{tag}.*?>\n(.*?)\n</{tag}", shown, re.S)[1] for tag in ("reference", "output")
+        )
+        return fitting(body, score=5 if reference in output else 1)
+
+    judge_server.answer = judge
+    swap = {"shinpan cases docs/en --count 100 --model openai:MODEL --out": f"cp {written}"}
+    alone, broken = follow("from-documents", init=["--base-url", judge_server.judge()["base_url"]], swap=swap)
+    assert (alone["decision"], broken["decision"]) == (None, "fail")
+    assert broken["cases"]["model_written"] == len(cases) and load_suite("suite.yaml").language == language
+    Path("settings.json").write_text('{"searched_characters": 300, "passages": 2, "sentences": 4}')
+    assert shinpan_command("run", "suite.yaml", "--against", "HEAD").code == 0
 
 
 def test_choosing_a_judge(follow, public_data):

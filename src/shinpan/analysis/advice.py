@@ -98,10 +98,12 @@ def where_to_find_cases(count: int, facts: RunFacts) -> Iterator[Text]:
     if facts.left_out:
         yield message("explanation.need.left_out", left_out=facts.left_out)
     elif more := facts.more_cases:
-        total = str(facts.model_written + count)
-        file, out = (f"./{path}" if path.startswith("-") else path for path in (more.file, more.out))
-        command = shlex.join(["shinpan", "cases", file, "--count", total, *more.model, "--out", out])
-        yield message(f"explanation.need.{'write_cases' if file == out else 'write_a_file'}", command=command)
+        total = str(more.written + count)
+        command = shlex.join(
+            ["shinpan", "cases", more.source, "--count", total, *more.model, "--out", more.out]
+        )
+        key = "write_a_file" if more.is_new_file else "write_cases"
+        yield message(f"explanation.need.{key}", command=command)
 
 
 def labels_saved(inputs: GateInput) -> Iterator[Text]:

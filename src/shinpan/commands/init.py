@@ -442,8 +442,7 @@ def _advice_lines(suite: Suite, path: Path, source: TriedSource, systems: Sequen
             yield "To gate on its scores alone, set `gate.min` or a rule."
     if len(cases := source.read.cases) < suite.gate.min_cases and (len(systems) > 1 or suite.systems_to_run):
         yield f"A pass needs {suite.gate.min_cases} cases or more. With fewer, expect `inconclusive`."
-        written = sum(case.model_origin is not None for case in cases)
-        facts = RunFacts(model_written=written, more_cases=more_cases(suite, source.read))
+        facts = RunFacts(more_cases=more_cases(suite, source.read))
         yield from (each.en for each in where_to_find_cases(USUAL_COUNT - len(cases), facts))
     named = " --name first" if len(systems) == 1 else ""
     yield "\nCheck the lines above and edit the criteria, then:"

@@ -38,6 +38,7 @@ _SYSTEM_WORDS = re.compile("model|version|variant|generator|モデル|バージ�
 _BLANK = r"^\s*(?:\[\s*\]|\{\s*\})?\s*$"
 _PATH_SIGNS = re.compile(r"[.\[|(]")
 _MOST_KEYS = 20
+_CITATIONS = ("quote", "source", "quote2", "source2")  # of a case that was written from documents
 
 # What a column's cells are, whatever its name suggests.
 _MODEL_NAME = "gpt|claude|gemini|gemma|llama|mi[sx]tral|qwen|deepseek|sonnet|haiku|vicuna|swallow|grok"
@@ -167,7 +168,7 @@ def provenance_columns(table: TextTable) -> list[str]:
     is_from_documents = any((table[name] == FROM_DOCUMENTS).any() for name in origins)
     return [
         *origins,
-        *(name for name in headers(table) if is_from_documents and fold(name) in ("quote", "source")),
+        *(name for name in headers(table) if is_from_documents and fold(name) in _CITATIONS),
     ]
 
 

@@ -64,7 +64,8 @@ def _print_block(block: Block, say: Words, console: Console) -> None:
             console.rule(_text(text, console, "bold"), align="left", style="dim")
         case blocks.Bullets(title, items, mark, tone) if items:
             _print_title(title, console, tone)
-            _print_beside(Text(mark, _COLOURS[tone]), [_text(item, console) for item in items], console)
+            for item in items:
+                _print_bullet(Text(mark, _COLOURS[tone]), item, console)
         case Table():
             _print_table(block, say, console)
         case blocks.Subheading(text):
@@ -126,6 +127,16 @@ def _print_footer(lines: Iterable[str], console: Console) -> None:
 
 def _print_note(note: str, console: Console, indent: int = 2) -> None:
     console.print(Padding.indent(_text(note, console, "dim"), indent))
+
+
+def _print_bullet(mark: Text, sentence: str, console: Console) -> None:
+    """Print a sentence. A command that ends it is never broken into lines, or it could not be pasted."""
+    words, _, rest = sentence.rpartition(": `shinpan ")
+    if words and rest.endswith("`") and rest.count("`") == 1 and cell_len(f"  - {sentence}") > console.width:
+        _print_beside(mark, [_text(f"{words}:", console)], console)
+        console.print(Text("    " + _text(f"`shinpan {rest}", console).plain), soft_wrap=True)
+    else:
+        _print_beside(mark, [_text(sentence, console)], console)
 
 
 def _print_beside(mark: Text, sentences: Iterable[Text], console: Console, indent: int = 2) -> None:

@@ -2,14 +2,17 @@
 
 import os
 import re
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from shinpan.cases import FROM_DOCUMENTS
 from shinpan.data.cases import CasesRead
 from shinpan.run_record import MoreCases
 from shinpan.suite.models import Model, ModelSystem
 from shinpan.suite.schema import Suite
 
+_TABLES = (".csv", ".tsv")  # that cases can be added to
 _ON_THIS_MACHINE = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/v1)?/?")
 
 
@@ -20,10 +23,24 @@ def more_cases(suite: Suite, read: CasesRead) -> MoreCases | None:
     file = suite.data
     with suppress(ValueError):  # on Windows, it may be on another drive
         file = Path(os.path.relpath(file))
-    out = file if file.suffix.lower() == ".jsonl" else file.with_suffix(".jsonl")
+    origins = Counter(case.model_origin for case in read.cases)
+    is_added_to = file.suffix.lower() == ".jsonl" or (
+        set(origins) != {None} and file.suffix.lower() in _TABLES
+    )
     systems = (each for each in suite.systems.values() if isinstance(each, ModelSystem))
     writer = next((each for each in (*suite.judges, *systems) if each.function is None), None)
-    return MoreCases(file=file.as_posix(), out=out.as_posix(), model=_options_for(writer))
+    return MoreCases(
+        # Cases cite their documents without the folder, which only the user can name.
+        source="DOCUMENTS" if origins[FROM_DOCUMENTS] else _as_argument(file),
+        out=_as_argument(file if is_added_to else file.with_suffix(".jsonl")),
+        written=origins[FROM_DOCUMENTS] or len(read.cases) - origins[None],
+        is_new_file=not is_added_to,
+        model=_options_for(writer),
+    )
+
+
+def _as_argument(path: Path) -> str:
+    return f"./{path.as_posix()}" if path.as_posix().startswith("-") else path.as_posix()
 
 
 def _options_for(writer: Model | None) -> tuple[str, ...]:
