@@ -62,6 +62,18 @@ def later(monkeypatch):
     return lambda seconds, real=time.time: monkeypatch.setattr(time, "time", lambda: real() + seconds)
 
 
+def test_a_detached_run_guards_the_users_own_cases(cloud, bedrock):
+    def origin(number):
+        return "user" if number < 8 else "model:examples"
+
+    run = detach(suite(cases(16, old=3, new=lambda number: 1 if number < 8 else 5, origin=origin), JUDGE))
+    cloud.dispatch()
+    cloud.tick()
+    code, result = fetch(run)
+    assert (code, result["cases"]["model_written"]) == (1, 8)
+    assert result["headline"].startswith("In your 8 own cases")
+
+
 def test_repeated_and_reordered_messages_give_the_in_process_result(cloud, bedrock, github):
     run = detach(pairs())
     cloud.tick()

@@ -52,7 +52,7 @@ def test_a_loss_in_the_own_cases_fails_in_every_report_and_in_the_export(run, tm
     for name in ("summary.md", "report.html"):
         text = (tmp_path / "report" / name).read_text(encoding="utf-8")
         assert "Model-written cases: 100, beside 12 of your own." in text and "right, your own cases" in text
-    [export] = (tmp_path / "report").glob("judgments.*")
+    export = tmp_path / "report/judgments.csv"
     again = shinpan.analyze(export)
     assert (again.headline, again.cases, again.own_cases) == (result.headline, result.cases, result.own_cases)
     assert shinpan.analyze(export, gate={"guards": {"own_cases": False}}).decision == "pass"
@@ -94,7 +94,7 @@ def test_an_early_stop_judges_the_own_cases_before_it_passes(run, tmp_path, lost
     assert (result.decision, result.own_cases.n, result.early_stop.stopped) == (decision, 12, True)
     assert result.cases.judged == result.cases_frame()["id"].n_unique() < 200
     assert '"own0"' in (tmp_path / "report/report.html").read_text(encoding="utf-8")
-    assert shinpan.analyze(next((tmp_path / "report").glob("judgments.*"))).headline == result.headline
+    assert shinpan.analyze(tmp_path / "report/judgments.csv").headline == result.headline
 
 
 @pytest.mark.parametrize("key", ["limit", "sample"])

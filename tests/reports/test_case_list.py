@@ -93,6 +93,15 @@ def test_order_and_filters_are_in_the_address_and_follow_back(show, listed):
     assert case_ids(page) == by_id
 
 
+def test_the_users_own_cases_can_be_listed_apart(show, tmp_path):
+    data = [row | {"origin": "user" if at < 3 else "model:examples"} for at, row in enumerate(runs.rows(8))]
+    page = show(report_html(runs.run(tmp_path, data=data)))
+    page.get_by_role("link", name="your own cases").first.click()
+    expect(page.locator(".case")).to_have_count(3)
+    page.locator("#origin").select_option("model")
+    expect(page.locator(".case")).to_have_count(5)
+
+
 def test_what_is_shown_is_what_is_searched(show, listed):
     page = show(report_html(listed, "ja"))
     for words, found in (("致命的", 10), ("critical", 0), ("肯定・否定", 10), ("span", 0)):

@@ -1,6 +1,7 @@
 """Drawing reports and progress in a terminal. Text is never markup, and never holds a control character."""
 
 import io
+import re
 import time
 from bisect import bisect_left
 from collections import defaultdict
@@ -37,6 +38,7 @@ _COLOURS: dict[Tone | None, str] = {
     "plain": "cyan",
     None: "",
 }
+_ENDS_IN_A_COMMAND = re.compile(r"(.*:) (`shinpan [^`]*`)")
 _PLAIN_SIGNS = str.maketrans({"→": "->", "×": "x", "“": '"', "”": '"', "…": "..."})
 
 
@@ -64,8 +66,7 @@ def _print_block(block: Block, say: Words, console: Console) -> None:
             console.rule(_text(text, console, "bold"), align="left", style="dim")
         case blocks.Bullets(title, items, mark, tone) if items:
             _print_title(title, console, tone)
-            for item in items:
-                _print_bullet(Text(mark, _COLOURS[tone]), item, console)
+            _print_bullets(Text(mark, _COLOURS[tone]), items, console)
         case Table():
             _print_table(block, say, console)
         case blocks.Subheading(text):
@@ -129,14 +130,15 @@ def _print_note(note: str, console: Console, indent: int = 2) -> None:
     console.print(Padding.indent(_text(note, console, "dim"), indent))
 
 
-def _print_bullet(mark: Text, sentence: str, console: Console) -> None:
-    """Print a sentence. A command that ends it is never broken into lines, or it could not be pasted."""
-    words, _, rest = sentence.rpartition(": `shinpan ")
-    if words and rest.endswith("`") and rest.count("`") == 1 and cell_len(f"  - {sentence}") > console.width:
-        _print_beside(mark, [_text(f"{words}:", console)], console)
-        console.print(Text("    " + _text(f"`shinpan {rest}", console).plain), soft_wrap=True)
-    else:
-        _print_beside(mark, [_text(sentence, console)], console)
+def _print_bullets(mark: Text, sentences: Iterable[str], console: Console) -> None:
+    """Print sentences. A command that ends one is never broken into lines, or it could not be pasted."""
+    for sentence in sentences:
+        found = (
+            _ENDS_IN_A_COMMAND.fullmatch(sentence) if cell_len(f"  - {sentence}") > console.width else None
+        )
+        _print_beside(mark, [_text(found[1] if found else sentence, console)], console)
+        if found:
+            console.print(Text("    " + _text(found[2], console).plain), soft_wrap=True)
 
 
 def _print_beside(mark: Text, sentences: Iterable[Text], console: Console, indent: int = 2) -> None:
