@@ -275,7 +275,7 @@ def _need_advice(needs: Sequence[Need], facts: RunFacts, *, labelled: bool) -> I
     if not needs:
         yield message("explanation.need.none")
     for place, need in enumerate(needs):
-        key = "labelled_cases" if need.add == "cases" and labelled else need.add
+        key: str = "labelled_cases" if need.add == "cases" and labelled else need.add
         if need.add == "cases" and facts.left_out:
             key = "left_out" if need.count <= facts.left_out else "left_out_and_more"
         counts = {"count": need.count, "left_out": facts.left_out, "more": need.count - facts.left_out}

@@ -147,15 +147,12 @@ def _guard_rows(result: Result, say: Words) -> Iterator[Row]:
         filters = _part_filter(each, result)
         if each.of_own_cases:
             subject, filters = say("evidence.own_cases", subject=subject), filters | {"origin": "own"}
-            figures = (
-                _own_means(each.system, each.criterion, each.kind, result) | figures
-                if is_of_criterion
-                else figures
-            )
+        means = _own_means(each.system, each.criterion, each.kind, result) if is_of_criterion else {}
         address = cases_address(criterion=each.criterion or None, of=each.system, **filters)
         yield {
             "subject": Link(subject, address) if filters else subject,
             "system": each.system,
+            **means,
             **figures,
             "outcome": outcome_badge("worse" if each.decision == "fail" else "inconclusive", say),
         }
