@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -11,19 +10,11 @@ from msgspec.structs import asdict, replace
 
 from shinpan.calls import Failure, digest
 from shinpan.nested_cells import as_text
-from shinpan.text import fold
+from shinpan.origins import MODEL_ORIGINS, names_an_origin
 
 Message = Mapping[str, Any]  # a chat message, in any provider's shape
 VISIBLE = r"[^\s\u200b-\u200d\u2060\ufeff]"  # a character that is no space of any width
 _VISIBLE = re.compile(VISIBLE)
-ORIGIN_COLUMNS = ("case_origin", "origin")  # the first is used where the second means something else
-FROM_DOCUMENTS = "model:documents"
-MODEL_ORIGINS = (FROM_DOCUMENTS, "model:examples")  # a case with any other origin is the user's own
-
-
-@lru_cache(maxsize=4096)
-def names_an_origin(column: str) -> bool:
-    return fold(column) in map(fold, ORIGIN_COLUMNS)
 
 
 class ToolCall(Struct, frozen=True):

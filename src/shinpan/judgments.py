@@ -11,7 +11,7 @@ import polars as pl
 from msgspec import Struct, field, structs
 
 from shinpan.calls import MISSING_ITEMS, SYSTEM_FAILED
-from shinpan.cases import MODEL_ORIGINS
+from shinpan.origins import MODEL_ORIGINS
 
 OVERALL = "overall"  # the criterion of rows that name none
 

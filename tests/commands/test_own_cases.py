@@ -82,6 +82,17 @@ def test_own_cases_in_one_group_withhold_a_pass(run):
     assert result.decision == "inconclusive" and "seems worse" in result.headline
 
 
+def test_a_quarter_of_the_own_cases_unjudged_withholds_a_pass():
+    scores = [
+        {"id": row["id"], "origin": row["origin"], "system": system, "score": None if at >= 109 else at % 2}
+        for at, row in enumerate(cases())
+        for system in ("old", "new")
+    ]
+    result = shinpan.analyze(scores, baseline="old")
+    assert result.decision == "inconclusive"
+    assert result.headline.startswith("In your 12 own cases, missing judgments")
+
+
 def test_a_result_says_when_every_case_is_model_written(run, tmp_path):
     result = run(cases(own=0), language="ja", out=tmp_path / "report")
     assert any("Every case is model-written" in each for each in result.warnings)

@@ -15,6 +15,7 @@ import polars as pl
 from shinpan.analysis.gate_input import GateInput
 from shinpan.analysis.labels import MIN_LABELS, is_random, with_labels
 from shinpan.analysis.margins import Compared, compare, floor_test, win_rate_floor
+from shinpan.analysis.missing import MOST_MISSING
 from shinpan.analysis.outputs import FLAGGED, is_count, judged_criterion, judged_incidents
 from shinpan.analysis.part_changes import PartChange
 from shinpan.analysis.quantities import Quantity, quantities_of
@@ -205,16 +206,27 @@ def _of_own_cases(inputs: GateInput) -> Iterator[Test]:
     if not inputs.rules.gate.guards.own_cases:
         return
     if own := inputs.own:
-        for test in (*_own_comparisons(own, inputs), *_tests_of(own)):
+        for test in (*map(_with_many_gaps, _own_comparisons(own, inputs)), *_tests_of(own)):
             yield _among(test, own)
     whole = inputs.with_unshared or inputs  # a floor is about the cases that the baseline lacks too
     if own := whole.own:
-        yield from (_among(test, own) for test in _own_floors(own, whole))
+        yield from (_among(_with_many_gaps(test), own) for test in _own_floors(own, whole))
 
 
 def _among(test: Test, own: GateInput) -> Test:
     """Mark a test as one of the user's own cases. Its headline goes before those of other guards."""
     return replace(test, own_cases=len(own.ids), prominence=test.prominence + (test.kind == OWN_CASES))
+
+
+def _with_many_gaps(test: Test) -> Test:
+    """Withhold a pass where a fifth of the own cases lack a value, as would make a run of them invalid."""
+    sample = test.sample
+    if sample is None or sample.corrected:
+        return test
+    is_gap = pl.col("value").is_null() & ~pl.col("identical").fill_null(False)
+    share = max(side.cases.select(is_gap.mean()).item() or 0 for side in sample.sides)
+    lost = Gain(-math.inf, -math.inf, -math.inf)
+    return replace(test, worst_cases=lambda: [lost]) if round(share, 9) >= MOST_MISSING else test
 
 
 def _own_comparisons(own: GateInput, inputs: GateInput) -> Iterator[Test]:

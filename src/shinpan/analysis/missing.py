@@ -24,7 +24,7 @@ from shinpan.result import CaseCounts, Missing, SystemFailures
 from shinpan.stats.inference import rates_differ, sign_test, wilson
 from shinpan.text import Text
 
-_MOST_MISSING = 0.2
+MOST_MISSING = 0.2
 _CAUSE = pl.col("cause").fill_null("not_judged")
 _UNEVEN_MISSING_P = 0.01
 _LONGEST_MESSAGE = 400
@@ -48,7 +48,7 @@ def check_share(candidate: Candidate) -> Iterator[GateFinding]:
     for missing in _missing_cases(candidate):
         quantity, asked = missing.sample.quantity, len(missing.sample.cases)
         for system, cases in ((candidate.name, missing.of_candidate), (baseline, missing.of_baseline)):
-            if asked and len(cases) / asked >= _MOST_MISSING and (system, quantity) not in said:
+            if asked and len(cases) / asked >= MOST_MISSING and (system, quantity) not in said:
                 said.add((system, quantity))
                 counts = {"missing": len(cases), "asked": asked, "share": len(cases) / asked}
                 values = about(system, quantity) | counts | {"from_judge": _from(missing.judge)}
@@ -56,7 +56,7 @@ def check_share(candidate: Candidate) -> Iterator[GateFinding]:
     measured = [each for ratio in candidate.ratios for each in (ratio.pair.new, ratio.pair.old)]
     measured += [limit.sample for limit in candidate.limits]
     for sample in {(each.measure, each.system): each for each in measured}.values():
-        if sample.missing >= _MOST_MISSING * len(sample.outputs):
+        if sample.missing >= MOST_MISSING * len(sample.outputs):
             yield GateFinding("invalid", "measure_missing", about_measure(sample))
 
 
@@ -85,7 +85,7 @@ def check_shared_failures(candidate: Candidate) -> Iterator[GateFinding]:
 def failing_baseline(inputs: GateInput) -> GateFinding | None:
     """Make the run invalid if the baseline often failed, since the cases left may be the easy ones."""
     failures = inputs.baseline_failures
-    if failures is None or failures.failed < _MOST_MISSING * failures.outputs:
+    if failures is None or failures.failed < MOST_MISSING * failures.outputs:
         return None
     is_compared = len(inputs.systems) > 1 and inputs.rules.gate.require != "nothing"
     is_compared &= any(each.is_compared for each in inputs.quantities) or bool(inputs.gated_ratios)
@@ -116,12 +116,10 @@ def is_surely_little(candidate: Candidate) -> bool:
     counts = []
     for missing in _missing_cases(candidate):
         whole, both = len(missing.sample.cases), missing.of_baseline & missing.of_candidate
-        counts += [
-            (len(cases), whole, _MOST_MISSING) for cases in (missing.of_baseline, missing.of_candidate)
-        ]
+        counts += [(len(cases), whole, MOST_MISSING) for cases in (missing.of_baseline, missing.of_candidate)]
         counts += [(len(both), whole, missing.sample.quantity.most_unjudged)] if missing.judge is None else []
     if failures := candidate.inputs.baseline_failures:
-        counts.append((failures.failed, failures.outputs, _MOST_MISSING))
+        counts.append((failures.failed, failures.outputs, MOST_MISSING))
     return all(wilson(part / whole, whole)[1] < most for part, whole, most in counts if part)
 
 
@@ -265,11 +263,11 @@ def _warnings(rows: pl.DataFrame, inputs: GateInput) -> Iterator[Text]:
     found += [(sample.system, 1 - sample.n / inputs.cases_asked(sample)) for sample in deciding]
     verdicts = (each.sample for each in inputs.gated if each.comparison.kind == "verdict")
     found += [(sample.system, 1 - sample.n / len(sample.cases)) for sample in verdicts]
-    heavy = sorted((system or "", share) for system, share in found if round(share, 9) >= _MOST_MISSING)
+    heavy = sorted((system or "", share) for system, share in found if round(share, 9) >= MOST_MISSING)
     if not heavy or shares["share"].min() == 1:  # then there is no figure to be biased
         return
     systems, most = listed((system for system, _ in heavy), as_code=True), max(share for _, share in heavy)
-    judges = shares.filter(pl.col("share") >= _MOST_MISSING)["judge"].drop_nulls().sort()
+    judges = shares.filter(pl.col("share") >= MOST_MISSING)["judge"].drop_nulls().sort()
     says_whose = len(judges) and shares["judge"].drop_nulls().n_unique() > 1
     by = message("explanation.phrase.by", judges=listed(judges, as_code=True)) if says_whose else BLANK
     yield message("explanation.missing.heavy", systems=systems, by=by, most=most)

@@ -11,9 +11,9 @@ from itertools import islice
 import polars as pl
 
 from shinpan.calls import digest
-from shinpan.cases import MODEL_ORIGINS, names_an_origin
 from shinpan.data.table import TextTable, has_values, refuse
 from shinpan.messages import message
+from shinpan.origins import MODEL_ORIGINS, names_an_origin
 from shinpan.text import Text, fold, short
 
 EMPTY_WORDS = ("", "-", "—", "ー", "na", "n/a", "#na", "#n/a", "nan", "null", "none", "<na>", "なし", "欠測")

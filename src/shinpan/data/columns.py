@@ -9,7 +9,6 @@ import jmespath
 import polars as pl
 from jmespath.exceptions import JMESPathError
 
-from shinpan.cases import FROM_DOCUMENTS, MODEL_ORIGINS, names_an_origin
 from shinpan.conversations import conversation_in
 from shinpan.data.table import (
     ALIASES,
@@ -26,6 +25,7 @@ from shinpan.data.table import (
 from shinpan.errors import choices_hint
 from shinpan.judgments import MEASURE
 from shinpan.nested_cells import decoded, key_path, leaves
+from shinpan.origins import FROM_DOCUMENTS, MODEL_ORIGINS, names_an_origin
 from shinpan.suite.schema import CaseField
 from shinpan.text import fold, short, words_of
 

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shinpan.cases import MODEL_ORIGINS, Case, Output, Turn
+from shinpan.cases import Case, Output, Turn
 from shinpan.data.transcripts import first_words, read_judged_output, turns_in
 from shinpan.judgments import (
     CHECK,
@@ -32,6 +32,7 @@ from shinpan.methods.checks import cell_of
 from shinpan.methods.errors import is_of_the_output, possible_spans, quotable_texts
 from shinpan.methods.prompting import LABELS
 from shinpan.nested_cells import as_text
+from shinpan.origins import MODEL_ORIGINS
 from shinpan.reports.blocks import Table, grouped, tabulate
 from shinpan.reports.case_parts import Mark, Parts, PartTable, part_tables
 from shinpan.reports.formatted import Node, markdown_nodes

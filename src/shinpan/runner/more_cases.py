@@ -6,8 +6,8 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from shinpan.cases import FROM_DOCUMENTS
 from shinpan.data.cases import CasesRead
+from shinpan.origins import FROM_DOCUMENTS
 from shinpan.run_record import MoreCases
 from shinpan.suite.models import Model, ModelSystem
 from shinpan.suite.schema import Suite

@@ -10,8 +10,9 @@ from typing import Any
 import jinja2
 from ruamel.yaml import YAML
 
-from shinpan.cases import FROM_DOCUMENTS, Case
+from shinpan.cases import Case
 from shinpan.nested_cells import as_text
+from shinpan.origins import FROM_DOCUMENTS
 from shinpan.suite.yaml_file import read_yaml
 from shinpan.text import Language, fold
 
