@@ -8,6 +8,7 @@ import numpy as np
 from benchmarks.validation import (
     faults_in_checklists,
     faults_in_conversations,
+    faults_in_origins,
     faults_in_parts,
     faults_in_runs,
     faults_in_tables,
@@ -22,6 +23,7 @@ FAULTS = {
     **faults_in_parts.FAULTS,
     **faults_in_checklists.FAULTS,
     **faults_in_conversations.FAULTS,
+    **faults_in_origins.FAULTS,
 }
 
 

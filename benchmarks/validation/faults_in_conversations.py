@@ -26,7 +26,10 @@ async def user(request: shinpan.Request) -> dict | None:
     if "nonsense" in request.case_text:
         return None
     is_last = request.case_text.count("<you>") == 2
-    return {"message": "Yes, cancel it." if is_last else "Are you open?", "next": "leave" if is_last else "go on"}
+    return {
+        "message": "Yes, cancel it." if is_last else "Are you open?",
+        "next": "leave" if is_last else "go on",
+    }
 
 
 def saying(word: str, in_turn: dict[int, object]):

@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 from shinpan.calls import Failure, digest
 from shinpan.nested_cells import as_text
+from shinpan.origins import MODEL_ORIGINS, names_an_origin
 
 Message = Mapping[str, Any]  # a chat message, in any provider's shape
 VISIBLE = r"[^\s\u200b-\u200d\u2060\ufeff]"  # a character that is no space of any width
@@ -156,6 +157,12 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return replace(self.script, columns=()) if self.script and self.script.has_more else None
 
     @property
+    def model_origin(self) -> str | None:
+        """What a model wrote the case from, or None where it is the user's own."""
+        cells = (cell.strip().lower() for name, cell in self.columns.items() if names_an_origin(name))
+        return next((cell for cell in cells if cell in MODEL_ORIGINS), None)
+
+    @property
     def trials(self) -> tuple[Trial, ...]:
         return (Trial(self.outputs, self.faults), *self.further_trials)
 
@@ -243,3 +250,9 @@ def blind_order(case: Case, seed: int) -> tuple[str, ...]:
 def shown_hash(case: Case, shown: Iterable[str]) -> str:
     """Hash a case with its outputs in this order, without giving away the systems' names."""
     return digest(case.id, case.input, [case.outputs[system].as_written for system in shown])
+
+
+def guarded_cases(cases: Collection[Case]) -> list[Case]:
+    """Return the user's own cases, if model-written ones stand beside them and could hide their loss."""
+    own = [case for case in cases if not case.model_origin]
+    return own if len(own) < len(cases) else []

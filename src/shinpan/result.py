@@ -44,7 +44,7 @@ EXIT_CODES: dict[Decision, int] = {"pass": 0, "fail": 1, "inconclusive": 3, "inv
 class Usage(Struct, frozen=True, kw_only=True):
     """What this run paid for. `calls` are the judges', without the `cached` ones from the store.
 
-    Tokens and `cost` are those of judges and systems together.
+    Tokens and `cost` are those of judges, systems and the simulated user together.
     """
 
     calls: int = 0
@@ -59,6 +59,7 @@ class Usage(Struct, frozen=True, kw_only=True):
     system_calls: int = 0  # outputs that were made, or that a system failed to make
     system_cached: int = 0  # outputs from the store
     failed_by_cause: dict[str, int] = field(default_factory=dict)  # with those that were rate limited
+    user_calls: int = 0  # to the simulated user
 
 
 class CaseCounts(Struct, frozen=True, kw_only=True):
@@ -67,6 +68,7 @@ class CaseCounts(Struct, frozen=True, kw_only=True):
     stale: int = 0  # rows left out because their hash no longer matches
     unanswered: int = 0  # those among the judged that have no usable judgment
     incomplete: int = 0  # those that have one, and lack another
+    model_written: int = 0  # of the total. The others are the user's own
 
     @property
     def answered(self) -> int:
@@ -381,6 +383,15 @@ class GuardOutcome(Struct, frozen=True, kw_only=True):
     before: float | None = None  # for what is counted in outputs, the baseline's share or mean count
     after: float | None = None
     part: str | None = None  # the field, the class or the checklist's item that `before` and `after` are of
+    of_own_cases: bool = False  # it found the loss in the user's own cases, without the model-written ones
+
+
+class OwnCases(Struct, frozen=True, kw_only=True):
+    """The user's own cases alone, in a run that has model-written ones too."""
+
+    n: int
+    systems: tuple[SystemSummary, ...]
+    comparisons: tuple[Comparison, ...]
 
 
 OTHER_FIELDS = "*"  # the invented fields that are too rare for figures of their own
@@ -631,6 +642,8 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
     """Each rule's `failures`, `allowed`, `cases`, `examples` and `unassessed`."""
     guards: tuple[GuardOutcome, ...] = ()
     """Those that fired: `guard`, `decision`, `criterion`, `task`, `part` and `estimate`."""
+    own_cases: OwnCases | None = None
+    """The figures of your own cases alone, where model-written ones stand beside them."""
     fields: tuple[FieldSummary, ...] = ()
     """For each `field` of a `fields` check: `n`, `accuracy`, `invented` and the `cases` that have it
     wrong."""

@@ -69,7 +69,10 @@ def saying(*messages, done_with_last=False):
 
     def answer(body):
         left = messages[len(own_turns(body)) - 1 :]
-        return {"message": left[0] if left else "", "next": "leave" if len(left) <= done_with_last else "go on"}
+        return {
+            "message": left[0] if left else "",
+            "next": "leave" if len(left) <= done_with_last else "go on",
+        }
 
     return answer
 
@@ -270,7 +273,7 @@ def test_what_the_user_says_as_it_ends_is_still_answered(talk, user):
         {"tool_calls": "calls"},
         user=user.judge(),
     )
-    assert result.decision == "pass" and len(user.bodies) == 1
+    assert (result.decision, result.usage.user_calls, result.usage.calls) == ("pass", 1, 0)
 
 
 def test_the_user_opens_with_the_input_and_sees_its_own_turns(talk, user):

@@ -10,7 +10,7 @@ from shinpan.calls import Failure, Outcome, Reply, Request, Tokens, tier_in
 from shinpan.messages import message
 from shinpan.providers.spec import provider_spec, server_of
 from shinpan.result import Usage
-from shinpan.suite.models import Model, Price
+from shinpan.suite.models import Model, Price, User
 from shinpan.suite.schema import ExecutionSettings
 from shinpan.text import Text
 
@@ -140,6 +140,7 @@ class BudgetTracker:
         self._batched = settings.executor == "batch"
         self._paid = 0
         self._system_calls = 0  # among those paid for
+        self._user_calls = 0  # likewise
         self._failed_by_cause: Counter[str] = Counter()
         self._tokens: list[Tokens] = []  # of each call
         self._cost = 0.0
@@ -219,6 +220,7 @@ class BudgetTracker:
             return
         self._paid += 1
         self._system_calls += model.is_system
+        self._user_calls += isinstance(model, User)
         self._tokens.append(outcome.tokens)
         price = self.prices(model).of_outcome(outcome)
         self._cost_is_known &= price is not None
@@ -232,7 +234,8 @@ class BudgetTracker:
     @property
     def usage(self) -> Usage:
         return Usage(
-            calls=self._paid - self._system_calls,
+            calls=self._paid - self._system_calls - self._user_calls,
+            user_calls=self._user_calls,
             system_calls=self._system_calls,
             cached=self.cached,
             system_cached=self.system_cached,

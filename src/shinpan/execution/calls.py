@@ -48,7 +48,7 @@ from shinpan.providers.spec import (
 from shinpan.providers.step_downs import describe_step_down
 from shinpan.result import Usage
 from shinpan.store import Store
-from shinpan.suite.models import Model
+from shinpan.suite.models import Model, User
 from shinpan.suite.schema import ExecutionSettings
 from shinpan.text import Text
 
@@ -249,7 +249,7 @@ class Calls:
             return reply
         if key not in self._from_earlier_run:
             self._from_earlier_run[key] = True
-            self.budget.cached += 1
+            self.budget.cached += not isinstance(callee.model, User)
         callee.watch.has_replies = True
         self._note_step_downs(callee.model, reply)
         return masked_reply(reply, callee.secrets)  # an earlier release stored it as it came

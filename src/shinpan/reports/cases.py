@@ -32,6 +32,7 @@ from shinpan.methods.checks import cell_of
 from shinpan.methods.errors import is_of_the_output, possible_spans, quotable_texts
 from shinpan.methods.prompting import LABELS
 from shinpan.nested_cells import as_text
+from shinpan.origins import MODEL_ORIGINS
 from shinpan.reports.blocks import Table, grouped, tabulate
 from shinpan.reports.case_parts import Mark, Parts, PartTable, part_tables
 from shinpan.reports.formatted import Node, markdown_nodes
@@ -122,6 +123,7 @@ class CaseView(Struct, frozen=True, omit_defaults=True, gc=False):
     values: list[CriterionValue]
     remarks: list[JudgmentView]
     task: str | None = None
+    is_own: bool = False  # the user's, beside model-written ones
     input: str = ""
     turns: list[TurnView] = []  # of an input that is a conversation
     outputs: list[OutputView] = []
@@ -153,6 +155,7 @@ class Reading(Struct, frozen=True, kw_only=True):
     kinds: Mapping[str, list[tuple[str, str]]]
     columns: Sequence[str]  # that checks read
     names_judges: bool
+    marks_own: bool  # some cases are the user's own, and some model-written
     parts: Parts
 
 
@@ -219,6 +222,7 @@ def case_view(
     return CaseView(
         id=case.id,
         task=values[0]["task"] if values else case.task,
+        is_own=reading.marks_own and not any(row["case_origin"] in MODEL_ORIGINS for row in rows),
         values=[_value(row, reading, previous) for row in values],
         remarks=remarks,
         input=case.input,

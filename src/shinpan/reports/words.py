@@ -152,6 +152,8 @@ def call_facts(usage: Usage, say: Words) -> list[str]:
     facts = []
     if usage.system_calls or usage.system_cached:
         facts.append(say("fact.outputs", made=count(usage.system_calls), cached=count(usage.system_cached)))
+    if usage.user_calls:
+        facts.append(say("fact.user_calls", calls=usage.user_calls))
     # Judgments that the first release exported name no causes.
     by_cause = usage.failed_by_cause or ({"retried": usage.failed} if usage.failed else {})
     if failed := sum(by_cause.values()):
@@ -161,7 +163,7 @@ def call_facts(usage: Usage, say: Words) -> list[str]:
         facts.append(say("fact.calls", calls=usage.calls))
     if usage.cached:
         facts.append(say("fact.cached", cached=usage.cached))
-    if usage.calls or (usage.system_calls and usage.cost != 0):
+    if usage.calls or usage.user_calls or (usage.system_calls and usage.cost != 0):
         facts.append(say("fact.no_cost") if usage.cost is None else say("fact.cost", cost=money(usage.cost)))
     return facts
 
