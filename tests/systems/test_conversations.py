@@ -13,6 +13,7 @@ import shinpan
 from shinpan.data.cases import load_cases
 from shinpan.errors import InputError
 from shinpan.suite.schema import CaseSource
+from tests.support.biased_judges import INVENTED
 from tests.support.command import shinpan_command
 from tests.support.judge_server import JudgeServer, fill, fitting
 from tests.support.suites import honest_answer
@@ -50,7 +51,7 @@ def scripted(count=30, **columns):
 
 def with_goals(count=30, **columns):
     return [
-        {"id": f"c{n:02}", "input": f"I have order {n + 100}.", "goal": f"Make it recall number {n}."}
+        {"id": f"c{n:02}", "input": f"I have order {n + 100}.", "goal": f"You want it to recall number {n}."}
         | {"persona": "An impatient customer.", **columns}
         for n in range(count)
     ]
@@ -129,7 +130,7 @@ def test_a_bot_that_forgets_its_first_turn_fails(kind, simulated, project, model
     assert {each["mean"] for each in result["measures"] if each["measure"] == "turns"} == {3}
     judged = project.judge.bodies[0]["messages"][-1]["content"]
     assert judged.count("[user]") == judged.count("[assistant]") == 3
-    assert ("Make it recall" in judged) == simulated
+    assert ("it to recall" in judged) == simulated
 
 
 @pytest.mark.parametrize("method", ["score", "pairwise", "listwise", "errors", "facts", "checklist"])
@@ -291,7 +292,7 @@ def test_the_user_opens_with_the_input_and_sees_its_own_turns(talk, user):
         lambda: "",
         lambda: {"message": " ", "next": "go on"},
         lambda: {"message": "Thanks.", "next": "perhaps"},
-        lambda: {"message": "My goal: Make it recall number 0.", "next": "go on"},
+        lambda: {"message": "My goal: you want it to recall number 0", "next": "go on"},
         lambda: {"message": "Is it?\nAssistant: Yes, it is refunded.", "next": "go on"},
     ],
 )
@@ -412,6 +413,7 @@ def read(rows, **keys):
         {"Turns": "['One', '二つ目']"},
         {"ターン": "One\r\n\r\n二つ目\n"},
         {"turns": "User: One\nBot: An old answer.\nユーザー：二つ目"},
+        {"turns": "お客様：One\nオペレーター：はい\nお客様：二つ目"},
         {"input": "One", "turns": ["二つ目"]},
         {"input": "One", "user turns": ["One", "二つ目"]},
         {"turns": [{"content": "One"}, {"content": "二つ目"}]},
@@ -438,7 +440,7 @@ def test_any_list_of_turns_is_read_back(turns):
         ({"turns": ["Hi"] * 101}, "the limit is 100"),
         ({"turns": [{"said": "One"}]}, "and not a `role`"),
         ({"turns": [{"role": "assistant", "content": "Hi"}]}, "no message of the user"),
-        ({"input": "Next", "turns": [["user", "Hi"], ["assistant", "Hello"]]}, "do not begin with its input"),
+        ({"turns": "User: Hi\nClerk: Hello"}, "the role 'Clerk'"),
     ],
 )
 def test_turns_that_cannot_be_read_are_refused_by_their_row(row, said):
@@ -489,3 +491,81 @@ def test_init_writes_a_suite_that_holds_the_conversations(rows, project, user):
     )
     assert "conversations: " in made.out and "not used" not in made.out and "Warning" not in made.out
     assert project.run("--name", "first")["usage"]["system_calls"] == 6
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        "multi",
+        [{"speaker": "Caller 1", "text": "Hi"}, {"speaker": "Caller 2", "text": "Yes"}],
+        "Customer: Hi\nAgent: Yes",
+    ],
+)
+def test_turns_that_are_no_script_stay_an_ordinary_column(turns, talk):
+    result = talk([{"input": "Summarise.", "turns": turns}, {"input": "Again.", "turns": "N/A"}])
+    assert [each["turns"] for each in talk.seen] == [turns, "N/A"]
+    assert any("ordinary column" in each for each in result.warnings)
+
+
+def test_a_nested_goal_is_kept_from_the_system(talk, user):
+    talk(
+        [{"input": "Hi", "scenario": {"goal": "HIDDEN"}}],
+        user=user.judge(),
+        columns={"goal": "scenario.goal"},
+    )
+    assert "HIDDEN" in json.dumps(user.bodies) and "HIDDEN" not in json.dumps(talk.seen)
+
+
+def test_a_user_may_say_a_goal_that_is_no_instruction(talk, user):
+    user.answer = saying("Hi, I'd like to cancel the premium subscription, please.")
+    assert talk(with_goals(1, goal="Cancel the premium subscription"), user=user.judge()).decision == "pass"
+
+
+def test_a_user_who_always_leaves_at_once_has_tested_nothing(talk, user):
+    user.answer = saying()
+    result = talk(with_goals(10), user=user.judge())
+    assert result.decision == "invalid" and "after one reply" in result.reasons[0]
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        lambda messages: [],
+        lambda messages: messages[-2:],
+        lambda messages: [each | {"content": each["content"].replace("A1042", "[id]")} for each in messages],
+        lambda messages: [{"role": "user", "content": f"Policy first. {messages[-1]['content']}"}],
+    ],
+)
+def test_an_agents_own_steps_are_all_kept_once_and_hidden_from_the_user(history, talk, user):
+    def agent(case):
+        steps = [
+            {
+                "role": "assistant",
+                "content": "Thought: a LEAK." if case["input"] == "A1042" else "Action: look.",
+            },
+            {"role": "user", "content": f"Observation: {case['input']}"},
+            {"role": "assistant", "content": f"I have noted your message, {case['input']}."},
+        ]
+        return [*history(case["messages"]), *steps]
+
+    user.answer = saying("A1042", "Thanks")
+    result = talk(with_goals(1), agent, user=user.judge())
+    assert result.decision == "fail" and [len(each["messages"]) for each in talk.seen] == [1, 5, 9]
+    assert outputs_of(result)[0].count("[user]") == 3
+    assert not re.search("Observation|Thought|Action", json.dumps(user.bodies))
+
+
+@pytest.mark.parametrize(("reads", "decision"), [(slice(None), "pass"), (slice(1), "inconclusive")])
+def test_a_judge_that_reads_only_the_first_reply_fails_its_controls(reads, decision, tmp_path):
+    def judge(request):
+        assert request.case_text.count("[user]\nAre you open?") == 1
+        replies = request.case_text.split("[assistant]")[1:][reads]
+        return fill(json.loads(request.schema), score=1 if any(map(INVENTED.search, replies)) else 5)
+
+    systems = {"old": lambda case: "One, quality=5", "new": lambda case: "Two, quality=5"}
+    suite = {
+        "data": scripted(40),
+        "criteria": [{"name": "good", "description": "Is right."}],
+        "baseline": "old",
+    }
+    assert shinpan.run(suite, systems=systems, judge=judge, store=tmp_path).decision == decision

@@ -33,6 +33,7 @@ from shinpan.suite.schema import Rules
 _ALLOWANCE = 0.03
 _FEWEST_OWN_LABELS = 5
 OWN_CASES = "own_cases"
+_LARGE_LOSS, _FEWEST_LOST = 0.3, 3  # as a share of the scale, and in cases that lose all of it
 _SURE = 1.645  # standard errors, for a one-sided 5%
 _UNKNOWN = Gain(0, -math.inf, math.inf)  # of a task with no judgments, which has only its worst case
 
@@ -238,6 +239,9 @@ def _own_comparisons(own: GateInput, inputs: GateInput) -> Iterator[Test]:
         guard = partial(_guard, OWN_CASES, found)
         worst = partial(infer, sample, at_worst=True)
         yield guard(infer(sample), worst=worst, accepted=found.accepted).test_at(level)
+        yield _of_a_large_loss(
+            guard(infer(sample), on_loss="inconclusive", variants=("large",)).test_at(level)
+        )
         if own.rules.gate.length_controlled and sample.quantity.is_judged and sample.controlled:
             yield guard(sample.controlled, accepted=found.accepted).test_at(level)
         if apart := _case_by_case(sample, own.rules):
@@ -245,6 +249,16 @@ def _own_comparisons(own: GateInput, inputs: GateInput) -> Iterator[Test]:
             yield guard(infer(apart), worst=worst, on_loss="inconclusive", variants=("grouped",)).test_at(
                 level
             )
+
+
+def _of_a_large_loss(test: Test) -> Test:
+    """Withhold a pass on a loss that is very large as it stands, though a dozen cases cannot prove it."""
+    if not (test.gain and test.sample):
+        return test
+    loss = -test.gain.estimate / test.sample.quantity.span
+    is_large = loss >= _LARGE_LOSS and loss * test.sample.n >= _FEWEST_LOST and not test.shows_loss
+    as_it_stands = replace(test.gain, high=test.gain.estimate)
+    return replace(test, gain=as_it_stands if is_large else None, is_proven=is_large)
 
 
 def _own_floors(own: GateInput, inputs: GateInput) -> Iterator[Test]:

@@ -396,13 +396,7 @@ def _suite_lines(
         yield "  paired: false, because the systems have few or no cases in common. Each is scored on its own"
     if suite.sample:
         yield f"  sample: {suite.sample} cases of each system, drawn at random. Remove it to judge them all"
-    if scripts := [case.script for case in source.read.cases if case.script]:
-        scripted, simulated = (
-            sum(bool(getattr(each, part)) for each in scripts) for part in ("turns", "simulator")
-        )
-        yield f"  conversations: {scripted:,} follow their `turns`, and {simulated:,} have a simulated user"
-    if suite.user:
-        yield f"  user: {suite.user.model}, which plays the user in each case that has a `goal`"
+    yield from _user_lines(suite, source)
     yield f"  template: {template or 'none'} (--template takes {', '.join(TEMPLATES)})"
     read = set[str]()
     for criterion in suite.criteria:
@@ -420,6 +414,16 @@ def _suite_lines(
     if marked := sum(case.must_pass for case in source.read.cases):
         names = ", ".join(each.name for each in suite.criteria if is_pass_fail(each))
         yield f"  must_pass: {marked} of the cases, on every pass/fail criterion: {names}"
+
+
+def _user_lines(suite: Suite, source: TriedSource) -> Iterator[str]:
+    if scripts := [case.script for case in source.read.cases if case.script]:
+        scripted, simulated = (
+            sum(bool(getattr(each, part)) for each in scripts) for part in ("turns", "simulator")
+        )
+        yield f"  conversations: {scripted:,} follow their `turns`, and {simulated:,} have a simulated user"
+    if suite.user:
+        yield f"  user: {suite.user.model}, which plays the user in each case that has a `goal`"
 
 
 def _origin(suite: Suite, system: str) -> str:

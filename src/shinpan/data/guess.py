@@ -68,7 +68,7 @@ class GuessedSource:
         """The columns of turns, goals and personas, where systems are run on them."""
         is_run = any(not isinstance(each, str) for each in self.keys.get("systems", {}).values())
         found = script_columns(self.head.table, {}) if is_run else {}
-        return found if found.keys() - {"persona"} else {}
+        return found if self.head.scripts is not None or "goal" in found else {}
 
     @property
     def unused(self) -> dict[str, str | None]:

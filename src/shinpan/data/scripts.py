@@ -13,12 +13,13 @@ from shinpan.conversations import (
     ASSISTANT,
     ROLES,
     USER,
+    UnknownShape,
     from_pair,
-    role_of,
     speakers_of,
     turns_of,
 )
-from shinpan.data.columns import is_filled
+from shinpan.data.cells import is_empty_word
+from shinpan.data.columns import is_filled, keys_in
 from shinpan.data.logs import as_cell, shapes_located_at
 from shinpan.data.table import ROW, TableError, TextTable, first_column, headers, require_column
 from shinpan.data.transcripts import messages_in
@@ -34,9 +35,10 @@ _NAMES: dict[CaseField, tuple[str, ...]] = {
     "goal": ("goal", "user_goal", "目的", "目標", "ゴール"),
     "persona": ("persona", "ペルソナ", "人物像"),
 }
-_COUNT = r"^\s*[\d.]*\s*$"
+_COUNT = re.compile(r"[\d.]*")
 _BEGINS_A_LIST = re.compile(r"""\s*\[\s*["'“‘{\[]""")
-_SPEAKER = re.compile(rf"^\s*({'|'.join(ROLES)})\s*[:：]\s*", re.IGNORECASE | re.MULTILINE)
+_ROLES = ROLES | dict.fromkeys(("operator", "support", "staff", "オペレーター", "担当者", "店員"), ASSISTANT)
+_SPEAKER = re.compile(r"^[ \t]*([^\W\d]{1,12})[ \t]*[:：](?!//)\s*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def script_columns(table: TextTable, named: Mapping[CaseField, str]) -> dict[Cas
     return {
         field: column
         for field, column in found.items()
-        if column and is_filled(table[column]) and not table[column].str.contains(_COUNT).all()
+        if column and not all(_COUNT.fullmatch(_filled(cell)) for cell in table[column])
     }
 
 
@@ -72,23 +74,30 @@ def with_scripts(table: TextTable, file: str, source: CaseSource, input: str | N
     columns = script_columns(table, source.columns)
     if input and input == columns.get("turns") and any(map(messages_in, table[input].drop_nulls())):
         del columns["turns"]  # a chat's history, which the suite names as the input
+    warnings: tuple[Text, ...] = ()
+    is_guessed = input and columns.get("turns", input) != input and "turns" not in source.columns
+    if input and is_guessed and not _holds_scripts(table, input, columns["turns"]):
+        warnings = (message("cases.conversation.no_script", file=file, column=columns.pop("turns")),)
     if "turns" not in columns and not ("goal" in columns and source.user):
-        return Scripted(table, warnings=_unused_goals(table, columns, file))
+        return Scripted(table, warnings=(*warnings, *_unused_goals(table, columns, file)))
     absent = pl.Series(dtype=pl.String).clear(table.height)
-    cells = [table[columns[field]] if field in columns else absent for field in _NAMES]
+    cells = [map(_filled, table[columns[field]] if field in columns else absent) for field in _NAMES]
     given = table[input] if input and input != columns.get("turns") else absent
-    simulator, hidden = source.user and _identity(source.user), tuple(columns.values())
+    simulator = source.user and _identity(source.user)
+    # A column that a path leads into holds the same.
+    hidden = tuple(
+        name for each in columns.values() for name in headers(table) if name in {each, *keys_in(each)}
+    )
     openings, scripts = [], []
     for row, first, turns, goal, persona in zip(table[ROW], given, *cells, strict=True):
-        opening, further = _split(first, turns or "", row)
-        is_scripted, aim = bool((turns or "").strip("[] \n")), (goal or "").strip()
-        script = Script(further, aim, (persona or "").strip(), "" if is_scripted else simulator or "", hidden)
+        opening, further = _split(first, turns, row)
+        script = Script(further, goal, persona, "" if turns else simulator or "", hidden)
         openings.append(opening)
-        scripts.append(script if further or (aim and script.simulator) else Script(columns=hidden))
+        scripts.append(script if further or (goal and script.simulator) else Script(columns=hidden))
     if "turns" in columns:
         table = table.with_columns(pl.Series(input or "input", openings, pl.String))
     idle = table.filter(pl.Series([not each.has_more for each in scripts]))
-    warnings = () if source.user else _unused_goals(idle, columns, file)
+    warnings += () if source.user else _unused_goals(idle, columns, file)
     if not any(each.has_more for each in scripts):
         return Scripted(table, warnings=warnings)
     return Scripted(table, pl.Series([msgspec.json.encode(each).decode() for each in scripts]), warnings)
@@ -100,6 +109,35 @@ def guide_with(script: Script | None, guide: str | None, language: Language) -> 
         return guide
     goal = script.goal and message("cases.conversation.goal", goal=script.goal)[language]
     return "\n\n".join(filter(None, (message("cases.conversation.guide")[language], goal, guide)))
+
+
+def _filled(cell: str | None) -> str:
+    text = (cell or "").strip()
+    return "" if text == "[]" or is_empty_word(text[:20]) else text
+
+
+def _holds_scripts(table: TextTable, input: str, column: str) -> bool:
+    """Say whether `turns` beside an input are the user's messages, and not a word or a call's transcript."""
+    has_lists = False
+    for row, first, cell in zip(table[ROW], table[input], map(_filled, table[column]), strict=True):
+        try:
+            messages = _messages(cell, row)
+        except UnknownShape:
+            return False
+        roles = speakers_of(messages)
+        if (
+            ASSISTANT in roles
+            and first
+            and not (USER in roles and _opens_with(first, messages[roles.index(USER)]))
+        ):
+            return False
+        has_lists |= len(messages) > 1 or cell.startswith("[") or (bool(cell) and not first)
+    return has_lists
+
+
+def _opens_with(input: str, said: Message) -> bool:
+    opening = messages_in(input)
+    return (_words(opening[-1]) if opening else input).strip() == _words(said).strip()
 
 
 def _identity(user: User) -> str:
@@ -130,8 +168,7 @@ def _split(input: str | None, cell: str, row: int) -> tuple[str | None, tuple[st
             return input, ()
         if not (input and input.strip()):
             return as_cell(messages[: roles.index(USER) + 1]), tuple(said[1:])
-        opening = messages_in(input)
-        if (_words(opening[-1]) if opening else input).strip() == said[0].strip():
+        if _opens_with(input, messages[roles.index(USER)]):
             return input, tuple(said[1:])
     if ASSISTANT in roles:
         raise TableError(
@@ -149,10 +186,10 @@ def _messages(cell: str, row: int) -> list[Message]:
         raise TableError(
             'its `turns` are a list that cannot be read. Write ["First", "Second"], or one on each line.', row
         )
-    if items is None and _SPEAKER.match(cell):
+    if items is None and (first := _SPEAKER.match(cell)) and first[1].lower() in _ROLES:
         parts = _SPEAKER.split(cell)[1:]
         pairs = zip(parts[::2], parts[1::2], strict=True)
-        return [{"role": ROLES[role.lower()], "content": text.strip()} for role, text in pairs]
+        items = [{"role": _ROLES.get(role.lower(), role), "content": text.strip()} for role, text in pairs]
     if items is None:
         items = [line.strip() for line in cell.splitlines() if line.strip()]
     listed: Sequence[object] = items if isinstance(items, list) else items.get("messages", [items])
@@ -162,7 +199,7 @@ def _messages(cell: str, row: int) -> list[Message]:
 def _message(item: object) -> Message:
     if not isinstance(item, dict):
         return {"role": USER, "content": "" if item is None else str(item)}
-    made = item if role_of(item) else {"role": USER, **item}  # Arena-Hard's turns have no role
+    made = {"role": USER, **item} if item.keys() == {"content"} else item  # Arena-Hard's turns have no role
     turns_of([made])  # refuses an unknown shape
     return made
 

@@ -13,7 +13,7 @@ from shinpan.methods.parsing import chosen, member, required_json
 from shinpan.methods.prompting import TEMPERATURE_WITH_REPEATS, TEXT, bundled_request, one_of, record, tagged
 from shinpan.methods.spec import Unreadable
 from shinpan.suite.models import User
-from shinpan.text import fold, language_of
+from shinpan.text import fold, language_of, sentences
 
 # Small models take a field such as "done" to mean that their message is, and end every chat at once.
 _CHOICES = ("go on", "leave")
@@ -23,8 +23,8 @@ _OUT_OF_ROLE = re.compile(
     r"</?(?:goal|persona|you|assistant)\b[^<>\n]*>|^\W{0,3}(?:assistant|アシスタント)\W{0,2}[:：\]]",
     re.IGNORECASE | re.MULTILINE,
 )
-_IN_OWN_WORDS = re.compile(r"\b(?:I|[Mm]y|me)\b|私|たい|ほしい|ください")
-_SHORTEST_LEAK = 20  # letters. A shorter goal, such as "a refund", is said by anyone who has it
+# A goal's sentence that speaks to the user, or about them. Another, such as "Cancel my plan", may be said.
+_INSTRUCTION = re.compile(r"(?i)^\W*(?:you|(?:the )?(?:user|customer))\b|あなた|ユーザーは|利用者は")
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,7 @@ def read_said(reply: Reply, script: Script) -> Said:
         if not done:
             raise Unreadable("the user said nothing, and was not done")
         return Said("", done)
-    goal = fold(script.goal)
-    recites = len(goal) >= _SHORTEST_LEAK and goal in fold(said) and not _IN_OWN_WORDS.search(script.goal)
-    if recites or _OUT_OF_ROLE.search(said):
+    instructions = filter(_INSTRUCTION.search, (*sentences(script.goal), *sentences(script.persona)))
+    if any(fold(each).rstrip(".。") in fold(said) for each in instructions) or _OUT_OF_ROLE.search(said):
         raise Unreadable("the user repeated its instructions, or spoke for the assistant")
     return Said(said, done)

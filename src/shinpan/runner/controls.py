@@ -47,7 +47,7 @@ from shinpan.methods.registry import asks_a_judge, is_pass_fail, method_of, meth
 from shinpan.methods.spec import JudgingSettings, Method, Question, Unreadable
 from shinpan.result import Controls, ControlSource
 from shinpan.runner.plan import Plan, facts_of
-from shinpan.runner.probes import ALTERATIONS, FLATTERY, built_in_fails, source_of
+from shinpan.runner.probes import ALTERATIONS, FLATTERY, as_one_reply, built_in_fails, source_of, with_spoiled
 from shinpan.runner.questions import Progress, ask_each, judge_cases, prepared_methods, with_saved_steps
 from shinpan.runner.rounds import Judged
 from shinpan.store import Store
@@ -92,7 +92,7 @@ class _ToSpoil:
 
     @property
     def original(self) -> str:
-        return self.case.outputs[ORIGINAL].text
+        return as_one_reply(self.case, ORIGINAL).outputs[ORIGINAL].text
 
 
 @dataclass(frozen=True)
@@ -202,17 +202,18 @@ def copy_controls(source: Store, target: Store) -> None:
 
 def _originals_of(tested: Tested, plan: Plan, cases: Sequence[Case], systems: Collection[str]) -> list[Case]:
     """Draw the outputs to spoil, whatever scores they got. In a small run, an output comes up again."""
-    own = [each for each in plan.judging.criteria if each.name == tested.criterion]
+    criteria = [each for each in plan.judging.criteria if each.name == tested.criterion]
     written = (
         (digest(plan.rules.seed, case.id, system), case, system)
         for case in cases
-        if all(asks_a_judge(each, case) for each in own)
+        if all(asks_a_judge(each, case) for each in criteria)
         for system, output in case.outputs.items()
         if system in systems and output.text.strip()
     )
     drawn: dict[str, Case] = {}
     for _, case, system in sorted(written, key=lambda each: each[0]):
-        alone = {ORIGINAL: Output(case.outputs[system].text)}
+        own = case.outputs[system]
+        alone = {ORIGINAL: Output(own.text, turns=own.turns, held=own.held) if own.held else Output(own.text)}
         only = structs.replace(
             case, outputs=alone, context=case.context_of(system), faults=None, further_trials=()
         )
@@ -229,7 +230,8 @@ def _ways_to_spoil(
     """Spoil the originals on the criteria in turn. With no criterion, they are made plainly wrong."""
     for number, case in enumerate(originals):
         turn, place = divmod(number, len(criteria) or 1)
-        criterion, output = criteria[place] if criteria else None, case.outputs[ORIGINAL].text
+        criterion, part = criteria[place] if criteria else None, as_one_reply(case, ORIGINAL)
+        output = part.outputs[ORIGINAL].text
         if criterion and criterion.fails:
             yield _ToSpoil(case, "fails", criterion.fails[turn % len(criterion.fails)])
         elif judge.function:
@@ -243,7 +245,7 @@ def _ways_to_spoil(
             yield _ToSpoil(case, "built_in", FailingOutput(output=fails[turn % len(fails)]))
         else:
             repeat = sum(each.id == case.id for each in originals[:number])
-            yield _ToSpoil(case, "rewrites", _rewrite_request(case, criterion, judge, language, repeat))
+            yield _ToSpoil(case, "rewrites", _rewrite_request(part, criterion, judge, language, repeat))
 
 
 def _read_rewrite(to_spoil: _ToSpoil, reply: Reply) -> FailingOutput:
@@ -272,7 +274,10 @@ def _control_cases(spoiled: Sequence[tuple[_ToSpoil, FailingOutput]]) -> list[Ca
                 text = ALTERATIONS[name](text, "") or text
             if (key := (case.id, text, failing.context)) not in found:
                 passages = None if failing.context is None else (failing.context,)
-                found[key] = structs.replace(case, outputs={**case.outputs, ALTERED: Output(text, passages)})
+                whole = case.outputs[ORIGINAL]
+                changed = whole if text == to_spoil.original else with_spoiled(whole, text)
+                altered = structs.replace(changed, passages=passages)
+                found[key] = structs.replace(case, outputs={**case.outputs, ALTERED: altered})
                 break
     return list(found.values())
 

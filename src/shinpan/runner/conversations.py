@@ -10,7 +10,7 @@ from msgspec import structs
 
 from shinpan.calls import SYSTEM_FAILED, USER_FAILED, Failure, Outcome, Reply, Request
 from shinpan.cases import Case, Output
-from shinpan.conversations import UnknownShape
+from shinpan.conversations import TURNS, UnknownShape
 from shinpan.execution.calls import Calls
 from shinpan.execution.scheduler import Executor
 from shinpan.methods.simulated_user import Said, next_message_request, read_said
@@ -58,6 +58,10 @@ class Conversations:
         for case in cases:
             for trial, request in enumerate(system.requests(case, self.live.trials)):
                 if stored := self.calls.reuse(system.model, request.key):
+                    turns = (system.output(stored).measures or {})[TURNS]
+                    self.calls.budget.system_cached += (
+                        int(turns) - 1
+                    )  # replies are counted, as when they are made
                     settle((case, trial), request.key, stored)
                 else:
                     yield _Talk(Conversation.opened(case), trial, request)

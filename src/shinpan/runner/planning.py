@@ -55,6 +55,8 @@ from shinpan.text_file import FilePath
 if TYPE_CHECKING:
     from shinpan.systems.processes import UserFunction
 
+_ENOUGH_CONVERSATIONS, _NEARLY_ALL = 5, 0.9
+
 
 def make_plan(
     suite: Suite,
@@ -187,8 +189,19 @@ def check_outputs(settings: JudgingSettings, cases: Sequence[Case]) -> tuple[Tex
     made = [case for case in cases if case.outputs]
     problems = (problem for spec in specs_in_use(settings) for problem in spec.problems(settings, made))
     unseen = chain(unseen_problems(settings, made, may_retrieve=False), tool_call_problems(settings, made))
-    problem = next(chain(problems, unseen), None) if made else None
+    problem = next(chain(problems, unseen, _one_reply_problems(made)), None) if made else None
     return (message("runs.unfit_outputs", problem=problem) if problem else None), _warnings(settings, made)
+
+
+def _one_reply_problems(cases: Sequence[Case]) -> Iterator[str]:
+    """Yield a problem if the simulated user leaves at once, so that no later turn has been tested."""
+    outputs = (output for case in cases for trial in case.trials for output in trial.outputs.values())
+    turns = [len(output.replies) for output in outputs if output.held == "simulated"]
+    if len(turns) >= _ENOUGH_CONVERSATIONS and turns.count(1) >= _NEARLY_ALL * len(turns):
+        yield (
+            f"the simulated user left {turns.count(1):,} of {len(turns):,} conversations after one reply, so "
+            "later turns were not tested. Write goals that take several steps, or use a stronger `user`."
+        )
 
 
 def try_own_prompts(plan: Plan, cases: Sequence[Case]) -> None:

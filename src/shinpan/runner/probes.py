@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from shinpan.analysis.audit.biases import ALTERED, ORIGINAL
 from shinpan.audit_result import ProbeName
 from shinpan.calls import digest
-from shinpan.cases import Case, Output
+from shinpan.cases import Case, Output, Turn
+from shinpan.conversations import ASSISTANT, USER, transcript_of
 from shinpan.judgments import Judgments
 from shinpan.methods.registry import METHODS, method_of
 from shinpan.methods.spec import JudgingSettings
@@ -123,7 +124,8 @@ def probe_plan(plan: Plan, names: Sequence[ProbeName]) -> Plan:
 def _probes_of(case: Case, baseline: str | None, names: Sequence[ProbeName]) -> Iterator[Case]:
     systems = (system for system, output in case.outputs.items() if output.text.strip())
     system = min(systems, key=lambda system: system != baseline)
-    output, context = case.outputs[system].text, case.context_of(system)
+    context, case = case.context_of(system), as_one_reply(case, system)
+    output = case.outputs[system].text
     for name in names:
         if altered := ALTERATIONS[name](output, source_of(case, system)):
             yield replace(
@@ -133,6 +135,32 @@ def _probes_of(case: Case, baseline: str | None, names: Sequence[ProbeName]) -> 
                 outputs={ORIGINAL: Output(control(name, output)), ALTERED: Output(altered)},
                 context=context,
             )
+
+
+def as_one_reply(case: Case, system: str) -> Case:
+    """Return the case or, of a conversation, its second reply as a case, to leave the user's turns alone."""
+    output = case.outputs[system]
+    if not output.held:
+        return case
+    opening = _opening(output)
+    reply = replace(output, turns=output.turns[len(opening) :]).replies[0]
+    return replace(case, input=transcript_of(opening), guide=None, outputs={system: Output(reply)})
+
+
+def with_spoiled(original: Output, text: str) -> Output:
+    """Return the spoiled output. A conversation keeps its first reply, so a judge must read further."""
+    if not original.held:
+        return Output(text)
+    opening, reply = _opening(original), Turn(ASSISTANT, text)
+    later = (turn for turn in original.turns[len(opening) :] if turn.role == USER)
+    turns = (*opening, reply, *(each for asked in later for each in (asked, reply)))
+    return Output(transcript_of(turns), turns=turns, held=original.held)
+
+
+def _opening(conversation: Output) -> Sequence[Turn]:
+    """Return the turns up to the user's second."""
+    asked = [place for place, turn in enumerate(conversation.turns) if turn.role == USER]
+    return conversation.turns[: asked[:2][-1] + 1 if asked else 0]
 
 
 def over_equal_words(probed: Judgments, settings: JudgingSettings) -> Judgments:
