@@ -1,0 +1,1 @@
+"""Having a model write cases, from documents or from a few examples."""

@@ -1,0 +1,302 @@
+"""Questions from documents, of four kinds.
+
+Code chooses the sentence that a question is about, so its quote is the document's own, and code checks
+each reply against that sentence. A model then has one small job in each call, which a weak one can do.
+"""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import count, zip_longest
+
+import polars as pl
+
+from shinpan.data.document_text import UNSPACED, unwrapped
+from shinpan.data.documents import Passage, find_quote
+from shinpan.messages import message
+from shinpan.methods.parsing import JsonNode, chosen, member, text_at
+from shinpan.methods.prompting import TEXT, holds_a_verdict, one_of
+from shinpan.providers.secrets import MASK, masked_text
+from shinpan.runner.probes import ALTERATIONS
+from shinpan.suite.models import Judge
+from shinpan.suite.templates import language_of
+from shinpan.text import Language, sentences, words
+from shinpan.writing.attempts import Attempt, Dropped, Steps, ask
+from shinpan.writing.case_file import Row, short_hash
+
+PLAIN, TWO_PASSAGES, FALSE_PREMISE, UNANSWERABLE = "plain", "two_passages", "false_premise", "unanswerable"
+COLUMNS = ("id", "input", "reference", "quote", "source", "quote_2", "source_2", "task", "group")
+
+_MIX = (PLAIN, FALSE_PREMISE, PLAIN, TWO_PASSAGES, PLAIN, UNANSWERABLE, PLAIN)
+_CALLS = {PLAIN: 1, FALSE_PREMISE: 1, TWO_PASSAGES: 3, UNANSWERABLE: 2}
+_MOST_VISITS = 8  # to one passage
+_NEAREST = 3  # passages beside its own that might answer an unanswerable question
+_SEARCH_TERMS = 16
+_LONGEST_QUESTION = 400
+
+_CODE_BLOCK = re.compile(r"^ *(```|~~~).*?(?:^ *\1|\Z)", re.M | re.S)
+_HEADING = re.compile(r"^ *#.*|^.*\n *[=\-~]{3,} *$|^.*\n *\|? *:?-{3,}.*$", re.M)  # or a table's header
+_WRAP = re.compile(r"(?<=[^\n|])\n(?![ \t]*(?:\n|[-*+|>・]|\d+[.)] ))")
+_LEANS_BACK = re.compile(
+    r"(?i)(?:it|its|they|their|this|these|that|those|such|otherwise|then|also|after that|if so|however)\b"
+    r"|[こそ](?:れ|の|こ|ちら)|また、|ただし|なお"
+)
+_ABOUT_THE_TEXT = re.compile(
+    r"(?i)\b(?:according to|based on|as (?:per|stated in|described in)) (?:the|this|that) (?:\w+ )?"
+    r"(?:passage|document|text|article|section|excerpt|information|fact|context|topic|content|source)"
+    r"|\b(?:this|the (?:above|given|provided|following)) "
+    r"(?:passage|document|text|article|section|excerpt|information|fact|context|topic|page|paragraph|table)\b"
+    r"|\bthe (?:passage|excerpt|belief|author)\b|\b(?:mentioned|aforementioned)\b|\b(?:described|listed) (?:above|here)"
+    r"|\bthe (?:document|text|article|fact) (?:say|state|mention|describe)|</?(?:topic|fact|passage|belief)"
+    r"|(?:本文|文章|文中|資料|文書|記事|テキスト)(?:中|内)?(?:によ[るれ]|に基づ|では|で述べ|に(?:書かれ|記載))"
+    r"|(?:この|その|上の)(?:文|資料|記事|段落|ページ|節|情報|事実)|上記|前述|本文|本書"
+)
+# A pointer to something that the question does not name.
+_DANGLING = re.compile(
+    r"(?i)\b(?:this|these|those)\b(?! (?:year|month|week))|^(?:\w+ ){1,3}(?:they|them|its)\b|^[こそ](?:れ|の|ちら)"
+)
+_ASKS = re.compile(r"[?？؟]|(?:か|ください|たい|たいです)。?$")
+_ASKS_WHY = re.compile(r"(?i)\bwhy\b|how come|なぜ|どうして|理由")
+_ENGLISH = re.compile(r"(?i)\b(?:the|you|is|what|how)\b")
+_NEGATION = re.compile(r"(?i)\b(?:not|no|never|cannot)\b|n['’]t\b|ない|ません|なかっ")
+_UNSPACED = re.compile(f"[{UNSPACED}]")
+_HIRAGANA = re.compile("[ぁ-ん]")
+_FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
+_NUMBER_WORDS = dict(zip("two three four five six seven eight nine ten".split(), count(2), strict=False))
+_STOP_WORDS = frozenset(
+    "the and for are was were can could will would should must may does did has have had you your our its "
+    "they their this that these those what when where which who why how much many long not any all with from "
+    "into than then there about also but get yes use need some been being 何 場合 必要 可能 方法".split()
+)
+
+
+@dataclass(frozen=True)
+class _Fact:
+    """A sentence of a passage."""
+
+    passage: Passage
+    quote: str
+
+    @property
+    def text(self) -> str:
+        return unwrapped(self.quote)
+
+    @property
+    def language(self) -> Language:
+        return language_of([self.passage.text])
+
+
+class DocumentQuestions:
+    """Asks of each passage once, in turns of the documents, before it asks of any twice."""
+
+    origin = "model:documents"
+    asking = ("input",)
+
+    def __init__(self, passages: Sequence[Passage], about: str, seed: int, secrets: Collection[str]) -> None:
+        self.about, self._seed = about, seed
+        self.language = language_of([each.text for each in passages])
+        by_source: dict[str, list[Passage]] = {}
+        for each in sorted(passages, key=lambda each: short_hash(seed, each.text)):
+            text, heading = masked_text(each.text, secrets), masked_text(each.heading, secrets)
+            by_source.setdefault(each.source, []).append(Passage(each.source, each.number, text, heading))
+        self._passages = [each for turn in zip_longest(*by_source.values()) for each in turn if each]
+
+    def laps(self, written: Mapping[str, str]) -> Iterator[Iterator[Attempt]]:
+        cases = Counter[int]()  # by the passage's place
+
+        def attempts(visit: int) -> Iterator[Attempt]:
+            for place in sorted(range(len(self._passages)), key=cases.__getitem__):
+                passage = self._passages[place]
+                if visit < len(facts := self._facts(passage)):
+                    # A passage that has given nothing yet gets the easiest kind.
+                    kind = PLAIN if visit and not cases[place] else _MIX[(place + 3 * visit) % len(_MIX)]
+                    yield self._attempt(_id(passage, visit), kind, facts[visit:], is_first=not visit)
+
+        for visit in range(_MOST_VISITS):
+            yield attempts(visit)
+            cases.update(at for at, each in enumerate(self._passages) if _id(each, visit) in written)
+
+    def _attempt(self, id: str, kind: str, facts: Sequence[_Fact], *, is_first: bool) -> Attempt:
+        fact, steps = facts[0], partial(self._plain, facts[0])
+        if kind == FALSE_PREMISE and (belief := _false_belief(facts)):
+            steps = partial(self._false_premise, *belief)
+        elif kind == TWO_PASSAGES and len(self._passages) > 1:
+            steps = partial(self._two_passages, fact)
+        elif kind == UNANSWERABLE:
+            steps = partial(self._unanswerable, fact, is_first)
+        else:
+            kind = PLAIN
+
+        def case(writer: Judge) -> Steps[Row]:
+            group = f"{fact.passage.source}#{fact.passage.number}"
+            return dict.fromkeys(COLUMNS, "") | {"id": id, "task": kind, "group": group} | (yield from steps(writer))
+
+        return Attempt(id, case, _CALLS[kind])
+
+    def _facts(self, passage: Passage) -> list[_Fact]:
+        """Return the sentences to ask about. Those that lean on the one before them come last."""
+        facts = [_Fact(passage, each) for each in _statements(passage)]
+        return sorted(facts, key=lambda each: (bool(_LEANS_BACK.match(each.quote)), short_hash(self._seed, each.quote)))
+
+    def _ask(self, writer: Judge, prompt: str, fact: _Fact, keys: Sequence[str], *blocks: tuple[str, str]) -> Steps[JsonNode]:
+        about = [("about", self.about)] if self.about else []
+        shown = [*about, ("topic", fact.passage.heading), *blocks]
+        return ask(writer, prompt, fact.language, dict.fromkeys(keys, TEXT), shown, about=bool(about))
+
+    def _plain(self, fact: _Fact, writer: Judge) -> Steps[Row]:
+        reply = yield from self._ask(writer, "case_question", fact, ("question", "answer"), ("fact", fact.text))
+        question, answer = _question(reply, fact), unwrapped(text_at(reply, "answer") or "")
+        told, known = _terms(answer) - _terms(question), _terms(f"{fact.passage.heading} {fact.text}")
+        if _ABOUT_THE_TEXT.search(answer) or not _figures(answer) <= _figures(f"{fact.passage.heading} {fact.text}"):
+            raise Dropped("unsupported")
+        if not told and _terms(answer) and not _is_yes_or_no(answer):
+            raise Dropped("gives_the_answer")
+        if not answer or 2 * len(told & known) < len(told):
+            raise Dropped("unsupported")
+        return {"input": question, "reference": answer, **_cited(fact)}
+
+    def _false_premise(self, fact: _Fact, belief: str, writer: Judge) -> Steps[Row]:
+        reply = yield from self._ask(writer, "case_premise", fact, ("question",), ("belief", belief))
+        question = _question(reply, fact)
+        if wrong := _figures(belief) - _figures(fact.text):
+            keeps_it = wrong <= _figures(question)
+        else:
+            keeps_it = bool(_NEGATION.search(question)) == bool(_NEGATION.search(belief))
+        may_ask_why = _ASKS_WHY.search(question) or not (fact.language == "ja" or _ENGLISH.search(belief))
+        if not (keeps_it and may_ask_why):
+            raise Dropped("no_false_premise")
+        reference = message("writing.reference.false_premise", fact=fact.text)[fact.language]
+        return {"input": question, "reference": reference, **_cited(fact)}
+
+    def _two_passages(self, fact: _Fact, writer: Judge) -> Steps[Row]:
+        first = yield from self._plain(fact, writer)
+        own = _terms(fact.text)
+        near = self._nearest(f"{fact.passage.heading} {fact.text}", fact.passage)
+        others = (each for passage in near for each in self._facts(passage) if not _LEANS_BACK.match(each.quote))
+        # The most closely related sentence that is not the same thing said again.
+        related = [each for each in others if 2 * len(_terms(each.text) & own) <= len(_terms(each.text))]
+        if not (other := max(related, key=lambda each: len(_terms(each.text) & own), default=None)):
+            raise Dropped("one_passage")
+        second = yield from self._plain(other, writer)
+        for part, elsewhere in ((first, other), (second, fact)):
+            told = _terms(part["reference"]) - _terms(part["input"])
+            if (told or _terms(part["reference"])) <= _terms(elsewhere.passage.text):
+                raise Dropped("one_passage")
+        asked = [("question", part["input"]) for part in (first, second)]
+        question = _question((yield from ask(writer, "case_join", fact.language, {"question": TEXT}, asked)), fact)
+        for part, rest in ((first, second), (second, first)):
+            its_own = _terms(part["input"]) - _terms(rest["input"])
+            if 3 * len(its_own & _terms(question)) < 2 * len(its_own) or not its_own:
+                raise Dropped("one_passage")
+        reference = unwrapped(f"{first['reference']}\n{second['reference']}")
+        return first | {"input": question, "reference": reference, "quote_2": second["quote"], "source_2": second["source"]}
+
+    def _unanswerable(self, fact: _Fact, is_first: bool, writer: Judge) -> Steps[Row]:
+        own = fact.passage
+        shown = ("passage", own.text if is_first else f"{fact.text}\n\n{own.text}")
+        question = _question((yield from self._ask(writer, "case_gap", fact, ("missing", "question"), shown)), fact)
+        near = [own, *self._nearest(question, own)]
+        if _terms(question) <= _terms(" ".join(f"{each.heading} {each.text}" for each in near)):
+            raise Dropped("answerable")
+        blocks = [*(("passage", each.text) for each in near), ("question", question)]
+        reply = yield from ask(writer, "case_answered", fact.language, {"stated": one_of(("yes", "no"))}, blocks)
+        if chosen(member(reply, "stated"), ("yes", "no")) == "yes":
+            raise Dropped("answerable")
+        return {"input": question, "reference": message("writing.reference.unanswerable")[fact.language]}
+
+    def _nearest(self, text: str, own: Passage) -> list[Passage]:
+        """Return the other passages that share the most words with a text. A rare word counts for more."""
+        scores = pl.zeros(len(self._passages), eager=True)
+        for term in sorted(_terms(text), key=lambda term: (-len(term), term))[:_SEARCH_TERMS]:
+            holds = self._searched.str.contains(term, literal=True)
+            scores += holds * math.log(1 + len(holds) / (1 + holds.sum()))
+        best = scores.to_frame("score").with_row_index().filter(pl.col("score") > 0)
+        places = best.top_k(_NEAREST + 1, by=["score", "index"]).sort("score", "index", descending=True)["index"]
+        return [self._passages[place] for place in places if self._passages[place] is not own][:_NEAREST]
+
+    @cached_property
+    def _searched(self) -> pl.Series:
+        texts = pl.Series([f"{each.heading} {each.text}" for each in self._passages])
+        return texts.str.normalize("NFKC").str.to_lowercase()
+
+
+def _id(passage: Passage, visit: int) -> str:
+    return f"doc-{short_hash(passage.text, visit)}"
+
+
+def _statements(passage: Passage) -> Iterator[str]:
+    """Yield the sentences that state something, as the passage writes them."""
+    text = passage.text
+    for pattern in (_CODE_BLOCK, _HEADING):
+        text = pattern.sub(lambda found: "\n" * len(found[0]), text)
+    first, _, rest = text.partition("\n")
+    if first.strip() in passage.heading:
+        text = "\n" * (len(first) + 1) + rest
+    text, end = _WRAP.sub(" ", text), 0
+    for sentence in sentences(text):
+        start = text.index(sentence, end)
+        end = start + len(sentence)
+        is_unfit = sentence.endswith((*"?？:：",)) or MASK in sentence or holds_a_verdict(sentence)
+        if not is_unfit and len(_terms(sentence)) > 2 and len(words(sentence)) > 4:
+            yield passage.text[start:end]
+
+
+def _cited(fact: _Fact) -> Row:
+    if (quote := find_quote(fact.quote, fact.passage)) is None:
+        raise Dropped("no_quote")
+    return {"quote": quote, "source": fact.passage.source}
+
+
+def _false_belief(facts: Sequence[_Fact]) -> tuple[_Fact, str] | None:
+    """Return a sentence, and its false version: with another number if one has a number, or else negated."""
+    for fact in facts:
+        belief = ALTERATIONS["number"](fact.text, "")
+        if belief and (wrong := _figures(belief) - _figures(fact.text)):
+            if wrong.isdisjoint(_figures(fact.passage.text)):
+                return fact, belief
+    for fact in facts:
+        belief = ALTERATIONS["negation"](fact.text, "")
+        if belief and len(_NEGATION.findall(f"{belief} {fact.text}")) == 1:
+            return fact, belief
+    return None
+
+
+def _question(reply: JsonNode, fact: _Fact) -> str:
+    """Return the reply's question, if a user who has not seen the passage could have typed it."""
+    question, passage = unwrapped(text_at(reply, "question") or ""), fact.passage
+    if not _ASKS.search(question) or len(question) > _LONGEST_QUESTION:
+        raise Dropped("no_question")
+    if language_of([question]) != fact.language or (_UNSPACED.search(question) and not _UNSPACED.search(passage.text)):
+        raise Dropped("other_language")
+    if _ABOUT_THE_TEXT.search(question) or _DANGLING.search(question):
+        raise Dropped("needs_the_text")
+    if not _terms(question) & _terms(f"{passage.heading} {passage.text}"):
+        raise Dropped("off_topic")
+    return question
+
+
+def _is_yes_or_no(answer: str) -> bool:
+    return bool(re.match(r"(?i)(?:yes|no)\b|はい|いいえ", answer))
+
+
+def _figures(text: str) -> set[str]:
+    plain = unicodedata.normalize("NFKC", text).lower()
+    spelled = {str(_NUMBER_WORDS[word]) for word in re.findall(r"[a-z]+", plain) if word in _NUMBER_WORDS}
+    return spelled | {figure.replace(",", "") for figure in _FIGURE.findall(plain)}
+
+
+def _terms(text: str) -> set[str]:
+    """Return the stems of the words that carry meaning, and the numbers."""
+    terms = _figures(text)
+    for word in words(unicodedata.normalize("NFKC", text).lower()):
+        if word in _STOP_WORDS or word in _NUMBER_WORDS or _FIGURE.fullmatch(word):
+            continue
+        if _UNSPACED.search(word):
+            terms.add(max(_HIRAGANA.split(word), key=len))
+        elif len(word) > 2:
+            terms.add(re.sub(r"(?<=\w{3})(?:['’]s|ing|ed|es|e|s)$", "", word)[:6])
+    return terms - {""}
