@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from shinpan.commands.doctor import doctor
     from shinpan.commands.explain import explain
     from shinpan.commands.history import history
+    from shinpan.commands.make_cases import amake_cases, make_cases
     from shinpan.commands.run import arun, dry_run, run
     from shinpan.errors import InputError, ShinpanError
     from shinpan.result import Result
@@ -24,6 +25,7 @@ __all__ = [
     "Result",
     "ShinpanError",
     "align",
+    "amake_cases",
     "analyze",
     "arun",
     "audit",
@@ -33,6 +35,7 @@ __all__ = [
     "dry_run",
     "explain",
     "history",
+    "make_cases",
     "pin",
     "run",
 ]
@@ -45,6 +48,7 @@ _HOMES = {
     "Result": "result",
     "ShinpanError": "errors",
     "align": "commands.align",
+    "amake_cases": "commands.make_cases",
     "analyze": "commands.analyze",
     "arun": "commands.run",
     "audit": "commands.audit",
@@ -54,6 +58,7 @@ _HOMES = {
     "dry_run": "commands.run",
     "explain": "commands.explain",
     "history": "commands.history",
+    "make_cases": "commands.make_cases",
     "pin": "commands.compare",
     "run": "commands.run",
 }

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from shinpan.cli import aws, judges, runs, saved_runs
+from shinpan.cli import aws, cases, judges, runs, saved_runs
 
 
 class _Verbs(TyperGroup):
@@ -37,7 +37,8 @@ app = typer.Typer(
     add_completion=False,
 )
 for _verb in (
-    *(runs.demo, runs.init, runs.doctor, runs.run, saved_runs.compare, saved_runs.pin, saved_runs.view),
+    *(runs.demo, cases.cases),
+    *(runs.init, runs.doctor, runs.run, saved_runs.compare, saved_runs.pin, saved_runs.view),
     *(judges.explain, runs.analyze),
     *(judges.audit, judges.drift, judges.review, judges.rubric, judges.align),
     *(runs.show, saved_runs.history, saved_runs.report, saved_runs.export, runs.github, runs.schema),

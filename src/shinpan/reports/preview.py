@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from shinpan.systems.system import System
 
 
-def forecast_report(forecast: "DryRun") -> Report:
+def forecast_report(forecast: "DryRun", work: str = "Judging", worker: str = "Judge") -> Report:
     def row(name: str, each: "SystemForecast | Forecast") -> Row:
         return {
-            "System or judge" if forecast.systems else "Judge": name,
+            "System or judge" if forecast.systems else worker: name,
             "Calls": Numeral(f"{each.calls:,}"),
             "Cached": Numeral(f"{each.cached:,}"),
             "Tokens in": Numeral(f"{each.input_tokens:,}"),
@@ -37,7 +37,7 @@ def forecast_report(forecast: "DryRun") -> Report:
 
     price = "" if forecast.cost is None else f", for about {money(forecast.cost)}"
     outputs = f"{forecast.system_calls:,} new outputs and " if forecast.systems else ""
-    headline = f"Judging {forecast.cases:,} cases would take {outputs}{forecast.calls:,} calls{price}."
+    headline = f"{work} {forecast.cases:,} cases would take {outputs}{forecast.calls:,} calls{price}."
     rows = [row(each.system, each) for each in forecast.systems]
     rows += [row(each.judge, each) for each in forecast.judges]
     tables = [Table("", {name: name for name in rows[0]}, tuple(rows), shows_title=False)] if rows else []

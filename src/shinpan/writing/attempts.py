@@ -6,7 +6,7 @@ dropped, whatever the user has since done to the file, and the store answers tho
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Literal, Protocol, TypeVar
@@ -54,7 +54,13 @@ class Source(Protocol):
     @property
     def about(self) -> str: ...
 
-    def laps(self, written: Mapping[str, str]) -> Iterator[Sequence[Attempt]]:
+    @property
+    def language(self) -> Language: ...
+
+    @property
+    def asking(self) -> Sequence[str]: ...
+
+    def laps(self, written: Mapping[str, str]) -> Iterator[Iterable[Attempt]]:
         """Yield lists of attempts. Each is over before the next is asked for, and `written` has its cases."""
 
 
@@ -124,7 +130,7 @@ async def write_cases(session: Session, source: Source, file: CaseFile, count: i
             return "count"
         return "stopped" if session.calls.stopped else "drops" if tally.is_hopeless else None
 
-    async def run(lap: Sequence[Attempt]) -> Ending | None:
+    async def run(lap: Iterable[Attempt]) -> Ending | None:
         for attempt in lap:
             if attempt.id in file.written:
                 tally.in_a_row = 0

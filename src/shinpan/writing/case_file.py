@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from shinpan.calls import digest
-from shinpan.data.out_file import NearDuplicates, OutFile
+from shinpan.data.near_duplicates import NearDuplicates
+from shinpan.data.out_file import OutFile
 from shinpan.data.table import cell_text
 from shinpan.data.transcripts import as_transcript, turns_in
 from shinpan.nested_cells import decoded, texts_in
@@ -20,6 +21,10 @@ ASKING_COLUMNS = ("input", "turns", "goal")
 
 def short_hash(*parts: object) -> str:
     return digest(*parts)[-10:]
+
+
+def is_model_written(origin: str | None) -> bool:
+    return (origin or "").strip() in ("model:documents", "model:examples")
 
 
 def wording(row: Mapping[str, Any], columns: Iterable[str]) -> str:
@@ -37,8 +42,8 @@ class CaseFile:
     A file that no longer exists starts afresh. `asking` are the columns in which two cases must differ.
     """
 
-    def __init__(self, out: OutFile, store: Store, home: Path, asking: Sequence[str]) -> None:
-        self.out, self._store, self._asking = out, store, asking
+    def __init__(self, out: OutFile, store: Store, home: Path, asking: Sequence[str], origin: str) -> None:
+        self.out, self._store, self._asking, self._origin = out, store, asking, origin
         self.is_new = not out.path.exists()
         self.note = f"cases:{short_hash(_place(out.path, home))}:"
         self._prefix = f"{self.note}written:"
@@ -56,32 +61,46 @@ class CaseFile:
             for name in self._store.recall_all(self.note) if self.is_new else ():
                 self._store.remember(name, None)
             for row in self.out.rows:
-                if "id" in row and row["id"] not in self._noted and self._origin(row).startswith("model:"):
+                if "id" in row and row["id"] not in self._noted and is_model_written(row.get(self._origin)):
                     self._keep(row["id"], self.written[row["id"]])
 
     def count(self, origin: str) -> int:
-        return self.origins().count(origin)
+        return sum(row.get(self._origin, "").strip() == origin for row in self.out.rows)
 
-    def origins(self) -> list[str]:
-        column = self.out.origin_column
-        return [row.get(column, "").strip() for row in self.out.rows]
-
-    def add_written(self, id: str, row: Row, origin: str, column: str) -> bool:
+    def add_written(self, id: str, row: Row, origin: str) -> bool:
         """Add a model's case, unless it nearly repeats one that the file holds or has held."""
         text = wording(row, self._asking)
         if self._seen.has(text):
             return False
-        self.out.add([row | {column: origin}])
+        self.out.add([row | {self._origin: origin}])
         self._keep(id, text)
         return True
 
-    def lacking(self, rows: Sequence[Row]) -> list[Row]:
-        """Return those of the user's own cases that the file has never held."""
-        held = {wording(row, self._asking) for row in self.out.rows}
-        return [row for row in rows if self._key(row) not in self.written and wording(row, self._asking) not in held]
-
-    def _origin(self, row: Mapping[str, str]) -> str:
-        return row.get(self.out.origin_column, "")
+    def copy(self, rows: Sequence[Row], id: str, origin: str) -> int:
+        """Add those of the user's cases that the file has never held, and return how many they are."""
+        columns = (*self._asking, "context")
+        held, ids = {wording(row, columns) for row in self.out.rows}, {row.get("id") for row in self.out.rows}
+        earlier, new, keys = set(ids), [], {}
+        for row in rows:
+            own, text = cell_text(row.get(id)), wording(row, self._asking)
+            key = f"own-{short_hash(own, wording(row, columns))}"
+            is_edited = own in earlier and self._seen.has(text)
+            if not (key in self.written or wording(row, columns) in held or is_edited):
+                # Another case has its id, as when two files both count from 1.
+                new.append(row | {id: f"{own}-{short_hash(row)[:4]}"} if own and own in ids else row)
+                ids.add(own)
+            keys[key] = text
+        before = len(self.out.rows)
+        self.out.add(
+            [
+                {name: cell for name, cell in row.items() if name != origin} | {self._origin: row.get(origin) or USER}
+                for row in new
+            ]
+        )
+        with self._store.transaction():
+            for key, text in keys.items():
+                self._keep(key, text)
+        return len(self.out.rows) - before
 
     def _keep(self, id: str, text: str) -> None:
         self._store.remember(self._prefix + id, text)
