@@ -22,7 +22,9 @@ def cases(
     ] = Path("cases.jsonl"),
     count: Annotated[
         int | None,
-        typer.Option(metavar="N", help="The model-written cases that it should hold in the end. By default 100."),
+        typer.Option(
+            metavar="N", help="The model-written cases that it should hold in the end. By default 100."
+        ),
     ] = None,
     model: Annotated[
         str | None, typer.Option("--model", metavar="PROVIDER:MODEL", help="The model that writes them.")
@@ -36,15 +38,20 @@ def cases(
         bool, typer.Option("--failed", help="Add the cases that failed in a run of the suite.")
     ] = False,
     run: options.RunId = None,
-    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="Another one gives other cases.")] = None,
-    budget_calls: Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop after so many calls.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Another one gives other cases.")
+    ] = None,
+    budget_calls: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Stop after so many calls.")
+    ] = None,
     budget_cost: Annotated[float | None, typer.Option(metavar="USD", help="Stop at this cost.")] = None,
     concurrency: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Calls at once. By default 16.")
     ] = None,
     dry_run: options.DryRunFlag = False,
     store: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="The store. By default .shinpan beside --out or the suite.")
+        Path | None,
+        typer.Option(metavar="PATH", help="The store. By default .shinpan beside --out or the suite."),
     ] = None,
     encoding: options.Encoding = None,
     language: options.ReportLanguage = None,

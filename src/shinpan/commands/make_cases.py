@@ -37,7 +37,7 @@ from shinpan.suite.load import SuiteSource, is_suite, load_suite
 from shinpan.suite.schema import Gate
 from shinpan.text import Language, Text, in_language, printable
 from shinpan.text_file import FilePath, Rows, decode, read_bytes
-from shinpan.writing.attempts import Source, Tally, likely_requests, most_drops, write_cases
+from shinpan.writing.attempts import Source, Writing, most_drops
 from shinpan.writing.case_file import ASKING_COLUMNS, CaseFile, is_model_written
 from shinpan.writing.examples import Examples, LikeExamples, read_examples
 from shinpan.writing.questions import COLUMNS, DocumentQuestions
@@ -51,7 +51,9 @@ _SHORT, _STOPPED = 3, 4  # exit codes
 class MadeCases(Struct, frozen=True, kw_only=True):
     """What `make_cases` did. Its sentences are in the language of the cases."""
 
-    exit_code: Literal[0, 3, 4]  # 3: the count is not to be had; 4: a rerun may get further, or none was usable
+    exit_code: Literal[
+        0, 3, 4
+    ]  # 3: the count is not to be had; 4: a rerun may get further, or none was usable
     headline: str
     added: int  # by the model, or from the run
     copied: int = 0  # examples
@@ -119,7 +121,9 @@ def make_cases(source: Rows | SuiteSource, *, out: FilePath, **options: Unpack[C
     return wait_for(amake_cases(source, out=out, **options))
 
 
-async def amake_cases(source: Rows | SuiteSource, *, out: FilePath, **options: Unpack[CaseOptions]) -> MadeCases:
+async def amake_cases(
+    source: Rows | SuiteSource, *, out: FilePath, **options: Unpack[CaseOptions]
+) -> MadeCases:
     """Do as `make_cases` does, in an event loop. It takes the same arguments."""
     if options.get("failed"):
         return _add_failed(source, Path(out), options)
@@ -130,8 +134,9 @@ async def amake_cases(source: Rows | SuiteSource, *, out: FilePath, **options: U
         file = job.file(session.store)
         file.take_note()
         copied = file.copy(job.examples.rows, job.examples.id, job.examples.origin) if job.examples else 0
-        tally = await write_cases(session, job.source, file, job.count)
-    return _outcome(job, session, tally, copied, file.count(job.source.origin))
+        writing = Writing(session, job.source, file, job.count)
+        await writing.run()
+    return _outcome(job, session, writing, copied, file.count(job.source.origin))
 
 
 def cases_dry_run(source: Rows | SuiteSource, *, out: FilePath, **options: Unpack[CaseOptions]) -> DryRun:
@@ -139,11 +144,13 @@ def cases_dry_run(source: Rows | SuiteSource, *, out: FilePath, **options: Unpac
         raise InputError("--failed calls no model, so it has no cost to show. Leave out --dry-run.")
     job = _job(source, Path(out), options, calling=False)
     with Session.preview(job.plan) as session:
-        cases = likely_requests(session, job.source, job.file(session.store), job.count)
+        cases = Writing(session, job.source, job.file(session.store), job.count).likely_requests()
         forecast = session.forecast([], [(session.judges[0], (each for case in cases for each in case))])
     notes = [message("writing.unread", what=each).en for each in job.unread]
     if cases:
-        notes.append(f"A case that is dropped is made up for, until {most_drops(job.count):,} have been dropped.")
+        notes.append(
+            f"A case that is dropped is made up for, until {most_drops(job.count):,} have been dropped."
+        )
     if is_over_budget(job.plan, forecast.calls, forecast.cost):
         notes.append("This is more than the budget. A rerun goes on from where it stopped.")
     return structs.replace(forecast, cases=len(cases), notes=tuple(notes))
@@ -161,8 +168,12 @@ def _job(source: Any, path: Path, options: CaseOptions, *, calling: bool) -> _Jo
     if options.get("model") is None:
         raise InputError("No model is named to write the cases. Add one, as in --model openai:MODEL.")
     keys = {"name": "cases", "data": [], "criteria": ["cases"], "reasks": 0}
-    suite = load_suite(keys, judge=options.get("model"), budget=options.get("budget"), seed=options.get("seed"))
-    plan = check_models(plan_of(suite, store=options.get("store") or path.parent / ".shinpan"), calling=calling)
+    suite = load_suite(
+        keys, judge=options.get("model"), budget=options.get("budget"), seed=options.get("seed")
+    )
+    plan = check_models(
+        plan_of(suite, store=options.get("store") or path.parent / ".shinpan"), calling=calling
+    )
     out, secrets = open_out(path), secrets_in(suite)
     about, examples, unread = masked_text(_about(options.get("about")), secrets), None, tuple[str, ...]()
     writer: Source
@@ -175,7 +186,9 @@ def _job(source: Any, path: Path, options: CaseOptions, *, calling: bool) -> _Jo
         column = _origin_column(out, examples.origin)
         out.require([*(name for row in examples.rows for name in row if name != examples.origin), column])
         writer = LikeExamples(examples, about, suite.seed)
-    return _Job(plan, writer, out, column, count, options.get("language") or writer.language, examples, unread)
+    return _Job(
+        plan, writer, out, column, count, options.get("language") or writer.language, examples, unread
+    )
 
 
 def _sources(source: Any) -> tuple[list[Path], Rows]:
@@ -206,7 +219,9 @@ def _about(about: FilePath | None) -> str:
     if isinstance(about, PathLike) or is_a_name or os.path.isfile(text):  # noqa: PTH113, which raises nothing
         text = decode(read_bytes(Path(text), MAX_TEMPLATE_BYTES), text).strip()
     if len(text) > LONGEST_ABOUT:
-        raise InputError(f"--about is over the limit of {LONGEST_ABOUT:,} characters. Say it in a few sentences.")
+        raise InputError(
+            f"--about is over the limit of {LONGEST_ABOUT:,} characters. Say it in a few sentences."
+        )
     return text
 
 
@@ -231,7 +246,10 @@ def _add_failed(source: Any, path: Path, options: CaseOptions) -> MadeCases:
     if not is_suite(source):
         raise InputError("--failed takes one suite, as in: shinpan cases suite.yaml --failed --out FILE")
     suite, out = load_suite(source), open_out(path)
-    record, home = past_run(suite, options.get("store"), options.get("run")), store_path(suite, options.get("store"))
+    record, home = (
+        past_run(suite, options.get("store"), options.get("run")),
+        store_path(suite, options.get("store")),
+    )
     rows = failed_rows(record)
     own = CASE_ORIGIN if any(CASE_ORIGIN in row for row in rows) else "origin"
     column = _origin_column(out, own)
@@ -264,23 +282,25 @@ def _contents(out: OutFile) -> dict[str, Any]:
     }
 
 
-def _outcome(job: _Job, session: Session, tally: Tally, copied: int, written: int) -> MadeCases:
+def _outcome(job: _Job, session: Session, writing: Writing, copied: int, written: int) -> MadeCases:
     contents, language, path = _contents(job.out), job.language, job.out.path
     is_short = written < job.count
-    is_stopped = is_short and (tally.ending == "stopped" or tally.failure is not None or not written)
-    counts = {"added": tally.added, "written": written, "count": job.count, "file": str(path)}
-    key = "short" if is_short else "added" if tally.added else "enough"
+    is_stopped = is_short and (session.calls.stopped or writing.failure is not None or not written)
+    counts = {"added": writing.added, "written": written, "count": job.count, "file": str(path)}
+    key = "short" if is_short else "added" if writing.added else "enough"
     return MadeCases(
         exit_code=_STOPPED if is_stopped else _SHORT if is_short else 0,
         headline=message(f"writing.headline.{key}", **counts)[language],
-        added=tally.added,
+        added=writing.added,
         copied=copied,
         written=written,
         **contents,
-        dropped=dict(tally.dropped.most_common()),
+        dropped=dict(writing.dropped.most_common()),
         unread=job.unread,
         warnings=in_language([*_warnings(job, contents), *session.calls.warnings], language),
-        advice=in_language([*(_why_short(job, session, tally) if is_short else ()), *_next_steps(job, written)], language),
+        advice=in_language(
+            [*(_why_short(job, session, writing) if is_short else ()), *_next_steps(job, written)], language
+        ),
         usage=session.budget.usage,
         language=language,
     )
@@ -297,12 +317,14 @@ def _warnings(job: _Job, contents: Mapping[str, Any]) -> Iterator[Text]:
         yield message(f"writing.{key}", groups=contents["groups"], least=least)
 
 
-def _why_short(job: _Job, session: Session, tally: Tally) -> Iterator[Text]:
+def _why_short(job: _Job, session: Session, writing: Writing) -> Iterator[Text]:
     if session.calls.stopped:
         yield session.calls.stopped
-    elif failure := tally.failure:
-        yield joined(message("writing.short.failed", cause=with_cause(failure.described)), remedy(failure.cause))
-    elif tally.ending == "drops":
+    elif failure := writing.failure:
+        yield joined(
+            message("writing.short.failed", cause=with_cause(failure.described)), remedy(failure.cause)
+        )
+    elif writing.gave_up:
         yield message("writing.short.examples" if job.examples else "writing.short.drops")
     else:
         yield message("writing.short.sources")

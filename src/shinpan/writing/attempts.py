@@ -7,9 +7,9 @@ dropped, whatever the user has since done to the file, and the store answers tho
 import asyncio
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, Literal, Protocol, TypeVar
+from dataclasses import dataclass
+from itertools import islice, takewhile
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -18,6 +18,7 @@ from shinpan.execution.calls import is_cacheable
 from shinpan.methods.parsing import JsonNode, required_json
 from shinpan.methods.prompting import Schema, bundled_request, record, request_to, tagged
 from shinpan.methods.spec import Unreadable
+from shinpan.runner.questions import Progress
 from shinpan.runner.session import Session
 from shinpan.suite.models import Judge
 from shinpan.text import Language
@@ -25,7 +26,6 @@ from shinpan.writing.case_file import CaseFile, Row
 
 Value = TypeVar("Value")
 Steps = Generator[Request, Reply, Value]  # yields each request, and is sent its reply
-Ending = Literal["count", "sources", "drops", "stopped"]
 
 MOST_DROPS_IN_A_ROW = 25
 _DROPS_PER_CASE = 2
@@ -64,26 +64,6 @@ class Source(Protocol):
         """Yield lists of attempts. Each is over before the next is asked for, and `written` has its cases."""
 
 
-@dataclass
-class Tally:
-    """How the attempts went. Drops of earlier runs count too, so that a rerun gives up where they did."""
-
-    most_drops: int
-    dropped: Counter[str] = field(default_factory=Counter)
-    in_a_row: int = 0
-    added: int = 0
-    failure: Failure | None = None  # the last one that a rerun would try again
-    ending: Ending = "sources"
-
-    def drop(self, cause: str) -> None:
-        self.dropped[cause] += 1
-        self.in_a_row += 1
-
-    @property
-    def is_hopeless(self) -> bool:
-        return self.in_a_row >= MOST_DROPS_IN_A_ROW or self.dropped.total() >= self.most_drops
-
-
 def most_drops(count: int) -> int:
     return _DROPS_PER_CASE * count + MOST_DROPS_IN_A_ROW
 
@@ -94,82 +74,106 @@ def ask(
     language: Language,
     keys: Mapping[str, Schema],
     blocks: Sequence[tuple[str, str]],
-    **variables: Any,
+    repeat: int = 0,
+    **variables: object,
 ) -> Steps[JsonNode]:
     """Ask one of the bundled prompts about the tagged `blocks`, for a reply with these `keys`."""
-    repeat = variables.pop("repeat", 0)
     request = bundled_request(writer, prompt, language, record(keys), material=tagged(blocks), **variables)
     reply = yield replace(request, repeat=repeat)
     return required_json(reply.text, next(iter(keys)).casefold())
 
 
-async def write_cases(session: Session, source: Source, file: CaseFile, count: int) -> Tally:
-    """Add cases to the file as they are made. Attempts overlap, and are settled in their order."""
-    writer, tally, drops = session.judges[0], Tally(most_drops(count)), _Drops(session, source, file)
-    running: deque[tuple[str, asyncio.Task[Row | str | Failure]]] = deque()
-    wanted = count - file.count(source.origin)
+class Writing:
+    """One run's attempts. They overlap, and are settled in their order, so that timing changes no case.
 
-    async def settle_first() -> None:
-        id, task = running[0]
-        outcome = await task
-        running.popleft()
-        if isinstance(outcome, Failure):
-            if not session.calls.stopped:
-                tally.failure = outcome
-                tally.drop("failed_call")
-        elif isinstance(outcome, dict) and file.add_written(id, outcome, source.origin):
-            tally.added, tally.in_a_row = tally.added + 1, 0
-            advance(writer.name, 1)
-        else:
-            cause = outcome if isinstance(outcome, str) else "duplicate"
-            tally.drop(cause)
-            drops.keep(id, cause)
+    Drops of earlier runs count too, so that a rerun gives up where they did. They are kept for one model and
+    one `about`: another tries them again.
+    """
 
-    def ending() -> Ending | None:
-        if tally.added >= wanted:
-            return "count"
-        return "stopped" if session.calls.stopped else "drops" if tally.is_hopeless else None
+    def __init__(self, session: Session, source: Source, file: CaseFile, count: int) -> None:
+        self.added = 0
+        self.dropped = Counter[str]()
+        self.failure: Failure | None = None  # the last one that a rerun would try again
+        self._session, self._source, self._file, self._writer = session, source, file, session.judges[0]
+        self._wanted, self._most_drops = max(0, count - file.count(source.origin)), most_drops(count)
+        self._in_a_row = 0
+        self._running: deque[tuple[str, asyncio.Task[Row | str | Failure]]] = deque()
+        model = request_to(self._writer, "", "", None)
+        self._note = f"{file.note}dropped:{digest(model, source.about)}:"
+        self._earlier = {} if file.is_new else session.store.recall_all(self._note)
 
-    async def run(lap: Iterable[Attempt]) -> Ending | None:
+    @property
+    def gave_up(self) -> bool:
+        return self._in_a_row >= MOST_DROPS_IN_A_ROW or self.dropped.total() >= self._most_drops
+
+    async def run(self) -> None:
+        """Add cases to the file as they are made."""
+        with self._session.progress_bars(self._wanted) as advance:
+            try:
+                for lap in self._source.laps(self._file.written):
+                    if not await self._run_lap(lap, advance):
+                        break
+            finally:
+                for _, task in self._running:
+                    task.cancel()
+                await asyncio.gather(*(task for _, task in self._running), return_exceptions=True)
+
+    def likely_requests(self) -> list[list[Request]]:
+        """Return the requests of each case that is lacking, were none dropped. Its first stands for all."""
+        attempts = (each for lap in self._source.laps(self._file.written) for each in self._untried(lap))
+        requests = []
+        for attempt in islice(takewhile(lambda _: not self.gave_up, attempts), self._wanted):
+            first = next(attempt.steps(self._writer))
+            later = (replace(first, version=attempt.id, reask=step) for step in range(1, attempt.calls))
+            requests.append([first, *later])
+        return requests
+
+    @property
+    def _is_over(self) -> bool:
+        return self.added >= self._wanted or bool(self._session.calls.stopped) or self.gave_up
+
+    def _untried(self, lap: Iterable[Attempt]) -> Iterator[Attempt]:
         for attempt in lap:
-            if attempt.id in file.written:
-                tally.in_a_row = 0
-            elif cause := drops.causes.get(attempt.id):
-                tally.drop(cause)
+            if attempt.id in self._file.written:
+                self._in_a_row = 0
+            elif cause := self._earlier.get(self._note + attempt.id):
+                self._count_drop(cause)
             else:
-                while running and (ending() or len(running) >= min(writer.concurrency, wanted - tally.added)):
-                    await settle_first()
-                if ended := ending():
-                    return ended
-                running.append((attempt.id, asyncio.create_task(_outcome(session, attempt.steps(writer)))))
+                yield attempt
+
+    async def _run_lap(self, lap: Iterable[Attempt], advance: Progress) -> bool:
+        """Return whether to go on. No more are under way than are wanted, so none is paid for in vain."""
+        running, room = self._running, 2 * self._writer.concurrency
+        for attempt in self._untried(lap):
+            while running and (self._is_over or len(running) >= min(room, self._wanted - self.added)):
+                await self._settle_first(advance)
+            if self._is_over:
+                return False
+            steps = attempt.steps(self._writer)
+            running.append((attempt.id, asyncio.create_task(_outcome(self._session, steps))))
         while running:
-            await settle_first()
-        return "count" if tally.added >= wanted else "stopped" if session.calls.stopped else None
+            await self._settle_first(advance)
+        return True
 
-    with session.progress_bars(max(wanted, 0)) as advance:
-        try:
-            for lap in source.laps(file.written):
-                if ended := await run(lap):
-                    tally.ending = ended
-                    break
-        finally:
-            for _, task in running:
-                task.cancel()
-            await asyncio.gather(*(task for _, task in running), return_exceptions=True)
-    return tally
+    async def _settle_first(self, advance: Progress) -> None:
+        id, task = self._running[0]
+        outcome = await task
+        self._running.popleft()
+        if isinstance(outcome, Failure):
+            if not self._session.calls.stopped:
+                self.failure = outcome
+                self._count_drop("failed_call")
+        elif isinstance(outcome, dict) and self._file.add_written(id, outcome, self._source.origin):
+            self.added, self._in_a_row = self.added + 1, 0
+            advance(self._writer.name, 1)
+        else:
+            self._count_drop(cause := outcome if isinstance(outcome, str) else "duplicate")
+            if is_cacheable(self._writer):
+                self._session.store.remember(self._note + id, cause)
 
-
-def likely_requests(session: Session, source: Source, file: CaseFile, count: int) -> list[list[Request]]:
-    """Return the requests of each case that is lacking, were none dropped. Its first stands for the rest."""
-    drops = _Drops(session, source, file)
-    attempts = (each for lap in source.laps(file.written) for each in lap)
-    left = (each for each in attempts if each.id not in file.written and each.id not in drops.causes)
-    requests = []
-    for attempt in islice(left, max(0, count - file.count(source.origin))):
-        first = next(attempt.steps(session.judges[0]))
-        later = (replace(first, version=attempt.id, reask=step) for step in range(1, attempt.calls))
-        requests.append([first, *later])
-    return requests
+    def _count_drop(self, cause: str) -> None:
+        self.dropped[cause] += 1
+        self._in_a_row += 1
 
 
 async def _outcome(session: Session, steps: Steps[Row]) -> Row | str | Failure:
@@ -187,18 +191,3 @@ async def _outcome(session: Session, steps: Steps[Row]) -> Row | str | Failure:
         return dropped.cause
     except Unreadable:
         return "unreadable"
-
-
-class _Drops:
-    """The attempts that this model got nothing from. Another model, or another `about`, tries them again."""
-
-    def __init__(self, session: Session, source: Source, file: CaseFile) -> None:
-        writer = session.judges[0]
-        self._store, self._keeps = session.store, is_cacheable(writer)
-        self._prefix = f"{file.note}dropped:{digest(request_to(writer, '', '', None), source.about)}:"
-        noted = self._store.recall_all(self._prefix) if self._keeps and not file.is_new else {}
-        self.causes = {name.removeprefix(self._prefix): cause for name, cause in noted.items()}
-
-    def keep(self, id: str, cause: str) -> None:
-        if self._keeps:
-            self._store.remember(self._prefix + id, cause)

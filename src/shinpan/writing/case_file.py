@@ -93,7 +93,8 @@ class CaseFile:
         before = len(self.out.rows)
         self.out.add(
             [
-                {name: cell for name, cell in row.items() if name != origin} | {self._origin: row.get(origin) or USER}
+                {name: cell for name, cell in row.items() if name != origin}
+                | {self._origin: row.get(origin) or USER}
                 for row in new
             ]
         )

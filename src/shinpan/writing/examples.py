@@ -81,11 +81,15 @@ def read_examples(source: Rows, secrets: Collection[str], encoding: str | None =
         asking = (fields["input"], *find_columns(headers(table), ASKING_COLUMNS[1:]).values())
         rows = [masked_value(_typed(row), secrets) for row in table.iter_rows(named=True)]
         # A file with a row for each system holds each case several times.
-        rows = list({as_json([row.get(name) for name in given]): row for row in rows if wording(row, asking)}.values())
+        rows = list(
+            {as_json([row.get(name) for name in given]): row for row in rows if wording(row, asking)}.values()
+        )
         if len({wording(row, asking) for row in rows}) == 1 < len(rows):  # as under "Summarise this."
             asking = given
         if not any(_size(row, given) <= LONGEST_EXAMPLE for row in rows):
-            raise TableError(f"no example has an input and under {LONGEST_EXAMPLE:,} characters. Add a short one.")
+            raise TableError(
+                f"no example has an input and under {LONGEST_EXAMPLE:,} characters. Add a short one."
+            )
     id = fields.get("id", "id")
     for row in rows:
         row[id] = input_hash(as_text(row.get(fields["input"], ""))) if row.get(id) is None else row[id]
@@ -107,16 +111,24 @@ def _fields(table: TextTable) -> tuple[dict[str, str], set[str]]:
     fields = case_fields(table, named, (), wide=True)
     outputs = {name for name in names if looks_like_output(name) and name not in fields.values()}
     with suppress(TableError):  # it finds none
-        recorded = guess_columns(table.drop(["turns", "goal", "persona"], strict=False), fields["input"], [], {})
+        recorded = guess_columns(
+            table.drop(["turns", "goal", "persona"], strict=False), fields["input"], [], {}
+        )
         outputs.update(recorded.systems.values())
     return fields, outputs
 
 
-def _given(table: TextTable, fields: Mapping[str, str], outputs: Collection[str], origin: str) -> tuple[str, ...]:
+def _given(
+    table: TextTable, fields: Mapping[str, str], outputs: Collection[str], origin: str
+) -> tuple[str, ...]:
     """Return the columns that make a case: what a system is given, and what is expected of it."""
     own = {fields.get(name) for name in ("input", "reference", "guide", "task")}
     own.update(find_columns(headers(table), ("turns", "goal", "persona")).values())
-    never = {*outputs, origin, *(fields.get(name) for name in ("id", "group", "must_pass", "retrieved", "trial"))}
+    never = {
+        *outputs,
+        origin,
+        *(fields.get(name) for name in ("id", "group", "must_pass", "retrieved", "trial")),
+    }
     free = [name for name in headers(table) if name not in never and not _RECORDED.search(fold(name))]
     own.update(given_columns(table, free, (), is_run=not outputs))
     for name in filter(looks_like_classes, free):
@@ -153,7 +165,10 @@ class LikeExamples:
         self._texts = [wording(row, self.asking) for row in self._rows]
         self._series = short_hash(seed, self._texts)
         self.language = language_of(self._texts)
-        values = {name: Counter(as_json(row[name]) for row in self._rows if row.get(name) is not None) for name in examples.given}
+        values = {
+            name: Counter(as_json(row[name]) for row in self._rows if row.get(name) is not None)
+            for name in examples.given
+        }
         others = {name: seen for name, seen in values.items() if name not in examples.asking}
         self._constant = {name for name, seen in others.items() if len(seen) == 1 < seen.total()}
         self._choices = {
@@ -187,13 +202,20 @@ class LikeExamples:
         shape = self._to_write(lead)
         keys = {name: self._schema(name, value) for name, value in shape.items()}
         shown = [("example", as_json(each)) for each in self._shown(place, shape)]
-        reply = yield from asking("case_like", keys=keys, blocks=[*about, *shown, ("situation", situations[number])])
+        reply = yield from asking(
+            "case_like", keys=keys, blocks=[*about, *shown, ("situation", situations[number])]
+        )
         made = {name: self._cell(name, reply, lead) for name in shape}
         text, model = wording(made, self.asking), wording(lead, self.asking)
         if language_of([text]) != language_of([model]):
             raise Dropped("other_language")
         kept = {name: lead[name] for name in self._constant if lead.get(name) is not None}
-        return {name: None for name in lead if name in self._examples.given} | {self._examples.id: id} | kept | made
+        return (
+            {name: None for name in lead if name in self._examples.given}
+            | {self._examples.id: id}
+            | kept
+            | made
+        )
 
     def _to_write(self, row: Row) -> Row:
         """Return the cells that a model writes. A conversation's system prompt stays as it is."""
@@ -216,7 +238,9 @@ class LikeExamples:
 
     def _schema(self, name: str, value: object) -> Schema:
         choices = self._choices.get(name, ())
-        return one_of(choices) if choices and all(isinstance(each, str) for each in choices) else _schema(value)
+        return (
+            one_of(choices) if choices and all(isinstance(each, str) for each in choices) else _schema(value)
+        )
 
     def _cell(self, name: str, reply: JsonNode, lead: Row) -> object:
         prompt, example = _split_prompt(lead[name])
@@ -234,14 +258,18 @@ class LikeExamples:
 
 
 def _some(texts: Sequence[str], lap: int, most: int) -> list[str]:
-    return sorted(texts, key=partial(short_hash, lap))[:most]
+    """Return a part of the texts, and another part in each lap."""
+    step = max(1, -(-len(texts) // most))
+    return list(texts[lap % step :: step])
 
 
 def _split_prompt(value: Any) -> tuple[list[Any], Any]:
     """Return a conversation's system messages and its others. Any other value has no such messages."""
     if not (isinstance(value, list) and messages_in(as_text(value))):
         return [], value
-    return [each for each in value if role_of(each) == "system"], [each for each in value if role_of(each) != "system"]
+    return [each for each in value if role_of(each) == "system"], [
+        each for each in value if role_of(each) != "system"
+    ]
 
 
 def _schema(value: object) -> Schema:
@@ -275,7 +303,9 @@ def _fitted(properties: Mapping[str, Schema], node: JsonNode) -> Row:
                 return text.strip()
             case "boolean", bool(truth):
                 return truth
-            case (("integer" | "number") as kind), (int() | float()) as number if not isinstance(number, bool):
+            case ((("integer" | "number") as kind), (int() | float()) as number) if not isinstance(
+                number, bool
+            ):
                 return int(number) if kind == "integer" and number % 1 == 0 else number
         raise Dropped("wrong_shape")
 

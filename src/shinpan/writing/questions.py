@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count, zip_longest
@@ -50,14 +51,15 @@ _ABOUT_THE_TEXT = re.compile(
     r"(?:passage|document|text|article|section|excerpt|information|fact|context|topic|content|source)"
     r"|\b(?:this|the (?:above|given|provided|following)) "
     r"(?:passage|document|text|article|section|excerpt|information|fact|context|topic|page|paragraph|table)\b"
-    r"|\bthe (?:passage|excerpt|belief|author)\b|\b(?:mentioned|aforementioned)\b|\b(?:described|listed) (?:above|here)"
+    r"|\bthe (?:passage|excerpt|belief|author)\b|\b(?:afore)?mentioned\b|\b(?:described|listed) (?:above|here)"
     r"|\bthe (?:document|text|article|fact) (?:say|state|mention|describe)|</?(?:topic|fact|passage|belief)"
     r"|(?:本文|文章|文中|資料|文書|記事|テキスト)(?:中|内)?(?:によ[るれ]|に基づ|では|で述べ|に(?:書かれ|記載))"
     r"|(?:この|その|上の)(?:文|資料|記事|段落|ページ|節|情報|事実)|上記|前述|本文|本書"
 )
 # A pointer to something that the question does not name.
 _DANGLING = re.compile(
-    r"(?i)\b(?:this|these|those)\b(?! (?:year|month|week))|^(?:\w+ ){1,3}(?:they|them|its)\b|^[こそ](?:れ|の|ちら)"
+    r"(?i)\b(?:this|these|those)\b(?! (?:year|month|week))|^(?:\w+ ){1,3}(?:they|them|its)\b"
+    r"|^[こそ](?:れ|の|ちら)"
 )
 _ASKS = re.compile(r"[?？؟]|(?:か|ください|たい|たいです)。?$")
 _ASKS_WHY = re.compile(r"(?i)\bwhy\b|how come|なぜ|どうして|理由")
@@ -66,11 +68,11 @@ _NEGATION = re.compile(r"(?i)\b(?:not|no|never|cannot)\b|n['’]t\b|ない|ま�
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 _HIRAGANA = re.compile("[ぁ-ん]")
 _FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
-_NUMBER_WORDS = dict(zip("two three four five six seven eight nine ten".split(), count(2), strict=False))
-_STOP_WORDS = frozenset(
-    "the and for are was were can could will would should must may does did has have had you your our its "
-    "they their this that these those what when where which who why how much many long not any all with from "
-    "into than then there about also but get yes use need some been being 何 場合 必要 可能 方法".split()
+_NUMBER_WORDS = dict(zip(("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"), count(2)))
+_STOP_WORD = re.compile(
+    "the|and|for|are|was|were|can|could|will|would|should|must|may|does|did|has|have|had|you|your|our|its|"
+    "they|their|this|that|these|those|what|when|where|which|who|why|how|much|many|long|not|any|all|with|from|"
+    "into|than|then|there|about|also|but|get|yes|use|need|some|been|being|何|場合|必要|可能|方法"
 )
 
 
@@ -133,30 +135,45 @@ class DocumentQuestions:
 
         def case(writer: Judge) -> Steps[Row]:
             group = f"{fact.passage.source}#{fact.passage.number}"
-            return dict.fromkeys(COLUMNS, "") | {"id": id, "task": kind, "group": group} | (yield from steps(writer))
+            return (
+                dict.fromkeys(COLUMNS, "")
+                | {"id": id, "task": kind, "group": group}
+                | (yield from steps(writer))
+            )
 
         return Attempt(id, case, _CALLS[kind])
 
     def _facts(self, passage: Passage) -> list[_Fact]:
         """Return the sentences to ask about. Those that lean on the one before them come last."""
         facts = [_Fact(passage, each) for each in _statements(passage)]
-        return sorted(facts, key=lambda each: (bool(_LEANS_BACK.match(each.quote)), short_hash(self._seed, each.quote)))
+        return sorted(
+            facts, key=lambda each: (bool(_LEANS_BACK.match(each.quote)), short_hash(self._seed, each.quote))
+        )
 
-    def _ask(self, writer: Judge, prompt: str, fact: _Fact, keys: Sequence[str], *blocks: tuple[str, str]) -> Steps[JsonNode]:
+    def _ask(
+        self, writer: Judge, prompt: str, fact: _Fact, keys: Sequence[str], *blocks: tuple[str, str]
+    ) -> Steps[JsonNode]:
         about = [("about", self.about)] if self.about else []
         shown = [*about, ("topic", fact.passage.heading), *blocks]
         return ask(writer, prompt, fact.language, dict.fromkeys(keys, TEXT), shown, about=bool(about))
 
     def _plain(self, fact: _Fact, writer: Judge) -> Steps[Row]:
-        reply = yield from self._ask(writer, "case_question", fact, ("question", "answer"), ("fact", fact.text))
+        reply = yield from self._ask(
+            writer, "case_question", fact, ("answer", "question"), ("fact", fact.text)
+        )
         question, answer = _question(reply, fact), unwrapped(text_at(reply, "answer") or "")
-        told, known = _terms(answer) - _terms(question), _terms(f"{fact.passage.heading} {fact.text}")
-        if _ABOUT_THE_TEXT.search(answer) or not _figures(answer) <= _figures(f"{fact.passage.heading} {fact.text}"):
-            raise Dropped("unsupported")
-        if not told and _terms(answer) and not _is_yes_or_no(answer):
+        told, stated = _terms(answer) - _terms(question), _terms(fact.text)
+        if _terms(answer) and not told:
             raise Dropped("gives_the_answer")
-        if not answer or 2 * len(told & known) < len(told):
+        is_stated = 3 * len(told & stated) >= 2 * len(told) if told else find_quote(answer, fact.passage)
+        if not (
+            is_stated and _figures(f"{answer} {question}") <= _figures(f"{fact.passage.heading} {fact.text}")
+        ):
             raise Dropped("unsupported")
+        # A question that takes nothing from the sentence is about the whole section, or about nothing.
+        detail = stated - _terms(f"{fact.passage.heading} {answer}")
+        if len(detail) > 1 and detail.isdisjoint(_terms(question)):
+            raise Dropped("too_broad")
         return {"input": question, "reference": answer, **_cited(fact)}
 
     def _false_premise(self, fact: _Fact, belief: str, writer: Judge) -> Steps[Row]:
@@ -176,7 +193,9 @@ class DocumentQuestions:
         first = yield from self._plain(fact, writer)
         own = _terms(fact.text)
         near = self._nearest(f"{fact.passage.heading} {fact.text}", fact.passage)
-        others = (each for passage in near for each in self._facts(passage) if not _LEANS_BACK.match(each.quote))
+        others = (
+            each for passage in near for each in self._facts(passage) if not _LEANS_BACK.match(each.quote)
+        )
         # The most closely related sentence that is not the same thing said again.
         related = [each for each in others if 2 * len(_terms(each.text) & own) <= len(_terms(each.text))]
         if not (other := max(related, key=lambda each: len(_terms(each.text) & own), default=None)):
@@ -187,23 +206,29 @@ class DocumentQuestions:
             if (told or _terms(part["reference"])) <= _terms(elsewhere.passage.text):
                 raise Dropped("one_passage")
         asked = [("question", part["input"]) for part in (first, second)]
-        question = _question((yield from ask(writer, "case_join", fact.language, {"question": TEXT}, asked)), fact)
-        for part, rest in ((first, second), (second, first)):
-            its_own = _terms(part["input"]) - _terms(rest["input"])
-            if 3 * len(its_own & _terms(question)) < 2 * len(its_own) or not its_own:
-                raise Dropped("one_passage")
-        reference = unwrapped(f"{first['reference']}\n{second['reference']}")
-        return first | {"input": question, "reference": reference, "quote_2": second["quote"], "source_2": second["source"]}
+        reply = yield from ask(writer, "case_join", fact.language, {"question": TEXT}, asked)
+        question = _joined(first["input"], second["input"], reply, fact)
+        reference = "\n".join(f"{part['input']} → {part['reference']}" for part in (first, second))
+        return first | {
+            "input": question,
+            "reference": reference,
+            "quote_2": second["quote"],
+            "source_2": second["source"],
+        }
 
     def _unanswerable(self, fact: _Fact, is_first: bool, writer: Judge) -> Steps[Row]:
         own = fact.passage
         shown = ("passage", own.text if is_first else f"{fact.text}\n\n{own.text}")
-        question = _question((yield from self._ask(writer, "case_gap", fact, ("missing", "question"), shown)), fact)
+        question = _question(
+            (yield from self._ask(writer, "case_gap", fact, ("missing", "question"), shown)), fact
+        )
         near = [own, *self._nearest(question, own)]
         if _terms(question) <= _terms(" ".join(f"{each.heading} {each.text}" for each in near)):
             raise Dropped("answerable")
         blocks = [*(("passage", each.text) for each in near), ("question", question)]
-        reply = yield from ask(writer, "case_answered", fact.language, {"stated": one_of(("yes", "no"))}, blocks)
+        reply = yield from ask(
+            writer, "case_answered", fact.language, {"stated": one_of(("yes", "no"))}, blocks
+        )
         if chosen(member(reply, "stated"), ("yes", "no")) == "yes":
             raise Dropped("answerable")
         return {"input": question, "reference": message("writing.reference.unanswerable")[fact.language]}
@@ -215,7 +240,9 @@ class DocumentQuestions:
             holds = self._searched.str.contains(term, literal=True)
             scores += holds * math.log(1 + len(holds) / (1 + holds.sum()))
         best = scores.to_frame("score").with_row_index().filter(pl.col("score") > 0)
-        places = best.top_k(_NEAREST + 1, by=["score", "index"]).sort("score", "index", descending=True)["index"]
+        places = best.top_k(_NEAREST + 1, by=["score", "index"]).sort("score", "index", descending=True)[
+            "index"
+        ]
         return [self._passages[place] for place in places if self._passages[place] is not own][:_NEAREST]
 
     @cached_property
@@ -255,9 +282,8 @@ def _false_belief(facts: Sequence[_Fact]) -> tuple[_Fact, str] | None:
     """Return a sentence, and its false version: with another number if one has a number, or else negated."""
     for fact in facts:
         belief = ALTERATIONS["number"](fact.text, "")
-        if belief and (wrong := _figures(belief) - _figures(fact.text)):
-            if wrong.isdisjoint(_figures(fact.passage.text)):
-                return fact, belief
+        if belief and _figures(belief) - _figures(fact.passage.text):
+            return fact, belief
     for fact in facts:
         belief = ALTERATIONS["negation"](fact.text, "")
         if belief and len(_NEGATION.findall(f"{belief} {fact.text}")) == 1:
@@ -270,7 +296,9 @@ def _question(reply: JsonNode, fact: _Fact) -> str:
     question, passage = unwrapped(text_at(reply, "question") or ""), fact.passage
     if not _ASKS.search(question) or len(question) > _LONGEST_QUESTION:
         raise Dropped("no_question")
-    if language_of([question]) != fact.language or (_UNSPACED.search(question) and not _UNSPACED.search(passage.text)):
+    if language_of([question]) != fact.language or (
+        _UNSPACED.search(question) and not _UNSPACED.search(passage.text)
+    ):
         raise Dropped("other_language")
     if _ABOUT_THE_TEXT.search(question) or _DANGLING.search(question):
         raise Dropped("needs_the_text")
@@ -279,8 +307,13 @@ def _question(reply: JsonNode, fact: _Fact) -> str:
     return question
 
 
-def _is_yes_or_no(answer: str) -> bool:
-    return bool(re.match(r"(?i)(?:yes|no)\b|はい|いいえ", answer))
+def _joined(first: str, second: str, reply: JsonNode, fact: _Fact) -> str:
+    """Return the model's one message for two questions, or else the two in a row if it lost a part."""
+    with suppress(Dropped):
+        question = _question(reply, fact)
+        if _terms(f"{first} {second}") <= _terms(question):
+            return question
+    return unwrapped(f"{first}\n{second}")
 
 
 def _figures(text: str) -> set[str]:
@@ -293,7 +326,7 @@ def _terms(text: str) -> set[str]:
     """Return the stems of the words that carry meaning, and the numbers."""
     terms = _figures(text)
     for word in words(unicodedata.normalize("NFKC", text).lower()):
-        if word in _STOP_WORDS or word in _NUMBER_WORDS or _FIGURE.fullmatch(word):
+        if _STOP_WORD.fullmatch(word) or word in _NUMBER_WORDS or _FIGURE.fullmatch(word):
             continue
         if _UNSPACED.search(word):
             terms.add(max(_HIRAGANA.split(word), key=len))
