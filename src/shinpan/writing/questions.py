@@ -51,7 +51,7 @@ _ABOUT_THE_TEXT = re.compile(
     r"(?:passage|document|text|article|section|excerpt|information|fact|context|topic|content|source)"
     r"|\b(?:this|the (?:above|given|provided|following)) "
     r"(?:passage|document|text|article|section|excerpt|information|fact|context|topic|page|paragraph|table)\b"
-    r"|\bthe (?:passage|excerpt|belief|author)\b|\b(?:afore)?mentioned\b|\b(?:described|listed) (?:above|here)"
+    r"|\bthe (?:passage|excerpt|belief|author)\b|\b(?:afore)?mentioned\b|\b(?:described|listed) above"
     r"|\bthe (?:document|text|article|fact) (?:say|state|mention|describe)|</?(?:topic|fact|passage|belief)"
     r"|(?:本文|文章|文中|資料|文書|記事|テキスト)(?:中|内)?(?:によ[るれ]|に基づ|では|で述べ|に(?:書かれ|記載))"
     r"|(?:この|その|上の)(?:文|資料|記事|段落|ページ|節|情報|事実)|上記|前述|本文|本書"
