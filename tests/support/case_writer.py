@@ -18,14 +18,18 @@ def write_documents(folder, count, sections=2, sentences=6):
         parts = [f"# Guide {made_up_word(number)}"]
         for section in range(sections):
             things = [made_up_word(number, section, each) for each in range(sentences)]
-            facts = (f"The {each} permit is sold at the {made_up_word(each)} desk for 12 coins." for each in things)
+            facts = (
+                f"The {each} permit is sold at the {made_up_word(each)} desk for 12 coins." for each in things
+            )
             parts += [f"## Permits {made_up_word(number, section)}", " ".join(facts)]
         (folder / f"guide-{number}.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
     return folder
 
 
 def blocks(body, tag):
-    return re.findall(rf"<{tag}(-\w+)?>\n(?P<text>.*?)\n</{tag}(?(1)\1)>", body["messages"][-1]["content"], re.S)
+    return re.findall(
+        rf"<{tag}(-\w+)?>\n(?P<text>.*?)\n</{tag}(?(1)\1)>", body["messages"][-1]["content"], re.S
+    )
 
 
 def shown(body, tag):

@@ -70,8 +70,10 @@ def test_a_killed_run_loses_and_repeats_nothing(cases, writer, rows):
 
     writer.answer = hang_on_the_ninth
     model = ["--model", "openai:fake", "--base-url", writer.base_url, "--concurrency", "1"]
-    with subprocess.Popen([sys.executable, "-m", "shinpan", "cases", "docs", "--count", "14", *model]) as process:
-        hanging.wait(100)
+    with subprocess.Popen(
+        [sys.executable, "-m", "shinpan", "cases", "docs", "--count", "14", *model]
+    ) as process:
+        hanging.wait(60)
         process.kill()
     assert 0 < len(rows()) < 14
     assert cases("docs", "--count", 14).code == 0
@@ -165,7 +167,10 @@ def test_a_model_must_be_named(writer):
 
 def test_failed_cases_are_added_once_and_stay_deleted(writer, rows, save):
     own = [{"id": f"q{n}", "input": f"Question {n}", "output": "Sorry" if n % 2 else "Yes"} for n in range(6)]
-    suite = {"data": save(own, "own.jsonl"), "criteria": [{"name": "sure", "check": {"forbidden": ["Sorry"]}}]}
+    suite = {
+        "data": save(own, "own.jsonl"),
+        "criteria": [{"name": "sure", "check": {"forbidden": ["Sorry"]}}],
+    }
     Path("suite.yaml").write_text(json.dumps(suite))
     assert shinpan_command("cases", "suite.yaml", "--failed").code == 2  # there is no run yet
     shinpan.run("suite.yaml")

@@ -19,14 +19,22 @@ def read_by_a_suite(name):
 
 def test_new_cases_have_the_columns_and_types_but_no_outputs_scores_or_labels(cases, writer, rows, save):
     own = [
-        {"question": need, "expected": f"Sort out: {need}", "category": "ab"[n % 2], "shop": "Tarn", "vip": n > 1}
+        {
+            "question": need,
+            "expected": f"Sort out: {need}",
+            "category": "ab"[n % 2],
+            "shop": "Tarn",
+            "vip": n > 1,
+        }
         | {"order": {"items": n + 1, "note": need}, "must_pass": True, "score": n, "human_label": "good"}
         for n, need in enumerate(NEEDS)
     ]
     ran = cases(save(own, "own.jsonl"), "--count", 12, "--about", "A shop's help desk.")
     copies, made = rows()[:4], rows()[4:]
     assert ran.code == 0 and "`score`" in ran.out and len(made) == 12
-    assert all(copy.items() >= (row | {"origin": "user"}).items() for copy, row in zip(copies, own, strict=True))
+    assert all(
+        copy.items() >= (row | {"origin": "user"}).items() for copy, row in zip(copies, own, strict=True)
+    )
     for row in made:
         assert row.keys() == {"id", "question", "expected", "category", "shop", "vip", "order", "origin"}
         assert (row["origin"], row["shop"], type(row["vip"])) == ("model:examples", "Tarn", bool)
@@ -87,7 +95,10 @@ def test_a_copied_example_that_was_edited_or_deleted_stays_so(cases, rows, save)
 
 
 def test_an_origin_of_the_users_own_is_left_alone(cases, rows, save):
-    own = [{"input": need, "origin": city} for need, city in zip(NEEDS, ("Oslo", "Lima", "Kobe", "Pune"), strict=True)]
+    own = [
+        {"input": need, "origin": city}
+        for need, city in zip(NEEDS, ("Oslo", "Lima", "Kobe", "Pune"), strict=True)
+    ]
     for _ in range(2):
         assert cases(save(own, "own.jsonl"), "--count", 2, "--out", "cases.csv").code == 0
     made = [case.columns for case in read_by_a_suite("cases.csv")]
@@ -111,13 +122,17 @@ def test_copies_and_misfits_are_dropped_after_a_bounded_number_of_calls(writer, 
     assert (made.written, made.copied, list(made.dropped)) == (0, 4, [cause]) and len(writer.bodies) < 40
 
 
-def test_later_situations_are_told_of_earlier_cases_and_japanese_is_asked_in_japanese(cases, writer, rows, save):
+def test_later_situations_are_told_of_earlier_cases_and_japanese_is_asked_in_japanese(
+    cases, writer, rows, save
+):
     def answer(body):
         reply = good_writer(body)
         return {"質問": f"{shown(body, 'situation')[0]}について教えて"} if "質問" in reply else reply
 
     writer.answer = answer
-    ran = cases(save([{"質問": "荷物が届きません"}, {"質問": "注文を取り消したい"}], "own.jsonl"), "--count", 11)
+    ran = cases(
+        save([{"質問": "荷物が届きません"}, {"質問": "注文を取り消したい"}], "own.jsonl"), "--count", 11
+    )
     [_, second] = [body for body in writer.bodies if "situations" in asked_for(body)]
     assert rows()[2]["質問"] in shown(second, "cases")[0] and "場面" in json.dumps(second, ensure_ascii=False)
     assert "11 件を追加" in ran.out

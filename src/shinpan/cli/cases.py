@@ -77,8 +77,14 @@ def cases(
     given: dict[str, Any] = {
         "model": _set(model=model, base_url=base_url, concurrency=concurrency),
         "budget": _set(calls=budget_calls, cost=budget_cost),
-        "count": count, "about": about, "failed": failed, "run": run, "seed": seed,
-        "store": store, "encoding": encoding, "language": language,
+        "count": count,
+        "about": about,
+        "failed": failed,
+        "run": run,
+        "seed": seed,
+        "store": store,
+        "encoding": encoding,
+        "language": language,
     }
     if dry_run:
         forecast = cases_dry_run(source, out=out, **given)

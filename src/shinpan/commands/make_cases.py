@@ -250,7 +250,7 @@ def _add_failed(source: Any, path: Path, options: CaseOptions) -> MadeCases:
         past_run(suite, options.get("store"), options.get("run")),
         store_path(suite, options.get("store")),
     )
-    rows = failed_rows(record)
+    rows = failed_rows(record, suite)
     own = CASE_ORIGIN if any(CASE_ORIGIN in row for row in rows) else "origin"
     column = _origin_column(out, own)
     with Store(home) as store:

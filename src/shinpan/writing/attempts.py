@@ -100,7 +100,7 @@ class Writing:
         self._running: deque[tuple[str, asyncio.Task[Row | str | Failure]]] = deque()
         model = request_to(self._writer, "", "", None)
         self._note = f"{file.note}dropped:{digest(model, source.about)}:"
-        self._earlier = {} if file.is_new else session.store.recall_all(self._note)
+        self._earlier = {} if file.was_deleted else session.store.recall_all(self._note)
 
     @property
     def gave_up(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from shinpan.calls import digest
 from shinpan.data.near_duplicates import NearDuplicates
+from shinpan.data.origins import MODEL_WRITTEN
 from shinpan.data.out_file import OutFile
 from shinpan.data.table import cell_text
 from shinpan.data.transcripts import as_transcript, turns_in
@@ -24,7 +25,7 @@ def short_hash(*parts: object) -> str:
 
 
 def is_model_written(origin: str | None) -> bool:
-    return (origin or "").strip() in ("model:documents", "model:examples")
+    return (origin or "").strip().lower() in MODEL_WRITTEN
 
 
 def wording(row: Mapping[str, Any], columns: Iterable[str]) -> str:
@@ -44,10 +45,11 @@ class CaseFile:
 
     def __init__(self, out: OutFile, store: Store, home: Path, asking: Sequence[str], origin: str) -> None:
         self.out, self._store, self._asking, self._origin = out, store, asking, origin
-        self.is_new = not out.path.exists()
         self.note = f"cases:{short_hash(_place(out.path, home))}:"
         self._prefix = f"{self.note}written:"
-        noted = {} if self.is_new else store.recall_all(self._prefix)
+        noted = store.recall_all(self._prefix)
+        self.was_deleted = bool(noted) and not out.path.exists()
+        noted = {} if self.was_deleted else noted
         self._noted = {name.removeprefix(self._prefix): text for name, text in noted.items()}
         held = {row["id"]: wording(row, asking) for row in out.rows if "id" in row}
         self.written = held | self._noted
@@ -56,9 +58,9 @@ class CaseFile:
             self._seen.add(text)
 
     def take_note(self) -> None:
-        """Bring the store up to date with a file that is new, or that came from another machine."""
+        """Bring the store up to date with a file that was deleted, or that came from another machine."""
         with self._store.transaction():
-            for name in self._store.recall_all(self.note) if self.is_new else ():
+            for name in self._store.recall_all(self.note) if self.was_deleted else ():
                 self._store.remember(name, None)
             for row in self.out.rows:
                 if "id" in row and row["id"] not in self._noted and is_model_written(row.get(self._origin)):

@@ -63,7 +63,9 @@ _DANGLING = re.compile(
 )
 _ASKS = re.compile(r"[?？؟]|(?:か|ください|たい|たいです)。?$")
 _ASKS_WHY = re.compile(r"(?i)\bwhy\b|how come|なぜ|どうして|理由")
-_ENGLISH = re.compile(r"(?i)\b(?:the|you|is|what|how)\b")
+_ASKS_OTHERWISE = re.compile(
+    r"(?i)^(?:is|are|does|do I|can|should|must|what|when|where|which|who|how)\b|[ぁ-ん]"
+)
 _NEGATION = re.compile(r"(?i)\b(?:not|no|never|cannot)\b|n['’]t\b|ない|ません|なかっ")
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 _HIRAGANA = re.compile("[ぁ-ん]")
@@ -151,11 +153,17 @@ class DocumentQuestions:
         )
 
     def _ask(
-        self, writer: Judge, prompt: str, fact: _Fact, keys: Sequence[str], *blocks: tuple[str, str]
+        self,
+        writer: Judge,
+        prompt: str,
+        fact: _Fact,
+        keys: Sequence[str],
+        block: tuple[str, str],
+        number: str = "",
     ) -> Steps[JsonNode]:
-        about = [("about", self.about)] if self.about else []
-        shown = [*about, ("topic", fact.passage.heading), *blocks]
-        return ask(writer, prompt, fact.language, dict.fromkeys(keys, TEXT), shown, about=bool(about))
+        shown = [*([("about", self.about)] if self.about else []), ("topic", fact.passage.heading), block]
+        schema = dict.fromkeys(keys, TEXT)
+        return ask(writer, prompt, fact.language, schema, shown, about=bool(self.about), number=number)
 
     def _plain(self, fact: _Fact, writer: Judge) -> Steps[Row]:
         reply = yield from self._ask(
@@ -177,13 +185,15 @@ class DocumentQuestions:
         return {"input": question, "reference": answer, **_cited(fact)}
 
     def _false_premise(self, fact: _Fact, belief: str, writer: Judge) -> Steps[Row]:
-        reply = yield from self._ask(writer, "case_premise", fact, ("question",), ("belief", belief))
+        wrong = _figures(belief) - _figures(fact.text)
+        number = min(wrong, default="")
+        reply = yield from self._ask(writer, "case_premise", fact, ("question",), ("belief", belief), number)
         question = _question(reply, fact)
-        if wrong := _figures(belief) - _figures(fact.text):
+        if wrong:
             keeps_it = wrong <= _figures(question)
         else:
             keeps_it = bool(_NEGATION.search(question)) == bool(_NEGATION.search(belief))
-        may_ask_why = _ASKS_WHY.search(question) or not (fact.language == "ja" or _ENGLISH.search(belief))
+        may_ask_why = _ASKS_WHY.search(question) or not _ASKS_OTHERWISE.search(question)
         if not (keeps_it and may_ask_why):
             raise Dropped("no_false_premise")
         reference = message("writing.reference.false_premise", fact=fact.text)[fact.language]
@@ -196,8 +206,9 @@ class DocumentQuestions:
         others = (
             each for passage in near for each in self._facts(passage) if not _LEANS_BACK.match(each.quote)
         )
-        # The most closely related sentence that is not the same thing said again.
-        related = [each for each in others if 2 * len(_terms(each.text) & own) <= len(_terms(each.text))]
+        # The most closely related sentence that says something new.
+        said = _terms(fact.passage.text)
+        related = (each for each in others if not _terms(each.text) <= said)
         if not (other := max(related, key=lambda each: len(_terms(each.text) & own), default=None)):
             raise Dropped("one_passage")
         second = yield from self._plain(other, writer)
@@ -280,6 +291,7 @@ def _cited(fact: _Fact) -> Row:
 
 def _false_belief(facts: Sequence[_Fact]) -> tuple[_Fact, str] | None:
     """Return a sentence, and its false version: with another number if one has a number, or else negated."""
+    facts = sorted(facts, key=lambda each: len(each.text))  # a short one makes a single claim
     for fact in facts:
         belief = ALTERATIONS["number"](fact.text, "")
         if belief and _figures(belief) - _figures(fact.passage.text):
