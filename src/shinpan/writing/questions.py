@@ -203,12 +203,10 @@ class DocumentQuestions:
         first = yield from self._plain(fact, writer)
         own = _terms(fact.text)
         near = self._nearest(f"{fact.passage.heading} {fact.text}", fact.passage)
-        others = (
-            each for passage in near for each in self._facts(passage) if not _LEANS_BACK.match(each.quote)
-        )
-        # The most closely related sentence that says something new.
+        # Each passage's first sentence to ask about is left for its own case.
+        others = (each for facts in map(self._facts, near) for each in facts[1:] or facts)
         said = _terms(fact.passage.text)
-        related = (each for each in others if not _terms(each.text) <= said)
+        related = (each for each in others if _terms(each.text) - said and not _LEANS_BACK.match(each.quote))
         if not (other := max(related, key=lambda each: len(_terms(each.text) & own), default=None)):
             raise Dropped("one_passage")
         second = yield from self._plain(other, writer)
