@@ -3,13 +3,14 @@
 import hashlib
 import json
 import re
+from string import ascii_lowercase
 
 from tests.support.judge_server import fill
 
 
 def made_up_word(*parts):
     letters = hashlib.sha256(repr(parts).encode()).digest()
-    return "".join("bdfgklmnprtvz"[each % 13] + "aiou"[each % 4] for each in letters[:4])
+    return "".join(ascii_lowercase[each % 26] for each in letters[:7]) + "a"
 
 
 def write_documents(folder, count, sections=2, sentences=6):

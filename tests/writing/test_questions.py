@@ -103,10 +103,8 @@ def test_an_unanswerable_question_is_checked_against_the_passage_that_answers_it
         (REFUNDS, "What does this document say of a refund to a card?", "5 days", "needs_the_text"),
         (REFUNDS, "When does this reach my card?", "5 days", "needs_the_text"),
         (REFUNDS, "When does a refund reach my card?", "within 7 working days", "unsupported"),
-        (REFUNDS, "When does a refund reach my card?", "by next spring", "unsupported"),
         (REFUNDS, "When does a refund reach my card?", "", "unsupported"),
         (REFUNDS, "Does a refund reach my card in 5 days?", "5 days", "gives_the_answer"),
-        (REFUNDS, "How do refunds go?", "5 days", "too_broad"),
         (REFUNDS, "Who won the match?", "5 days", "off_topic"),
         (REFUNDS, "A refund reaches a card.", "5 days", "no_question"),
         (REFUNDS, "refund はいつ card に届きますか？", "5 days", "other_language"),
@@ -120,6 +118,23 @@ def test_a_plain_question_stands_alone_and_is_answered_by_its_quote(passage, que
     [attempt] = attempts([passage])
     made = outcome(attempt, {"answer": answer, "question": question})
     assert made == cause if cause else made["quote"] == passage.text.partition("\n\n")[2]
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "reference"),
+    [
+        ("How slow are refunds?", "5 days", "5 days"),
+        (
+            "When does a refund reach my card?",
+            "next spring",
+            "A refund reaches your card within 5 working days.",
+        ),
+    ],
+)
+def test_a_reply_in_other_words_is_checked_by_one_more_call(question, answer, reference):
+    [attempt], reply = attempts([REFUNDS]), {"answer": answer, "question": question}
+    assert outcome(attempt, reply, {"stated": "no"}) == "unsupported"
+    assert outcome(attempt, reply, {"stated": "yes"})["reference"] == reference
 
 
 @pytest.mark.parametrize(
@@ -188,5 +203,5 @@ def test_any_quote_is_a_slice_of_its_passage(text):
         {"answer": "500円", "question": "紛失した会員証の再発行はいくらですか？"},
     )
     for attempt in attempts([Passage("a.md", 1, text, "Cards")]):
-        for made in (outcome(attempt, reply) for reply in replies):
+        for made in (outcome(attempt, reply, {"stated": "yes"}) for reply in replies):
             assert isinstance(made, str) or made["quote"] in text

@@ -148,9 +148,8 @@ def cases_dry_run(source: Rows | SuiteSource, *, out: FilePath, **options: Unpac
         forecast = session.forecast([], [(session.judges[0], (each for case in cases for each in case))])
     notes = [message("writing.unread", what=each).en for each in job.unread]
     if cases:
-        notes.append(
-            f"A case that is dropped is made up for, until {most_drops(job.count):,} have been dropped."
-        )
+        drops = most_drops(job.count)
+        notes.append(f"Doubtful cases take another call, and up to {drops:,} dropped ones are made up for.")
     if is_over_budget(job.plan, forecast.calls, forecast.cost):
         notes.append("This is more than the budget. A rerun goes on from where it stopped.")
     return structs.replace(forecast, cases=len(cases), notes=tuple(notes))

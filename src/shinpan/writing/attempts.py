@@ -44,7 +44,7 @@ class Dropped(Exception):
 class Attempt:
     id: str
     steps: Callable[[Judge], Steps[Row]]
-    calls: int  # the most that it makes
+    calls: int  # that it usually makes
 
 
 class Source(Protocol):

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from shinpan.calls import digest
+from shinpan.cases import MODEL_ORIGINS
 from shinpan.data.near_duplicates import NearDuplicates
-from shinpan.data.origins import MODEL_WRITTEN
 from shinpan.data.out_file import OutFile
 from shinpan.data.table import cell_text
 from shinpan.data.transcripts import as_transcript, turns_in
@@ -25,7 +25,7 @@ def short_hash(*parts: object) -> str:
 
 
 def is_model_written(origin: str | None) -> bool:
-    return (origin or "").strip().lower() in MODEL_WRITTEN
+    return (origin or "").strip().lower() in MODEL_ORIGINS
 
 
 def wording(row: Mapping[str, Any], columns: Iterable[str]) -> str:
@@ -67,7 +67,7 @@ class CaseFile:
                     self._keep(row["id"], self.written[row["id"]])
 
     def count(self, origin: str) -> int:
-        return sum(row.get(self._origin, "").strip() == origin for row in self.out.rows)
+        return sum(row.get(self._origin, "").strip().lower() == origin for row in self.out.rows)
 
     def add_written(self, id: str, row: Row, origin: str) -> bool:
         """Add a model's case, unless it nearly repeats one that the file holds or has held."""

@@ -25,6 +25,7 @@ from shinpan.data.table import (
     errors_located_in,
     find_column,
     find_columns,
+    has_values,
     headers,
 )
 from shinpan.data.transcripts import messages_in
@@ -75,6 +76,7 @@ def read_examples(source: Rows, secrets: Collection[str], encoding: str | None =
             table = table.remove(table[origin].str.starts_with("model:").fill_null(False))
         if not 0 < table.height <= MOST_EXAMPLES:
             raise TableError(f"it has {table.height:,} cases of your own. Give from 1 to {MOST_EXAMPLES:,}.")
+        table = table.drop(name for name in headers(table) if not has_values(table, name))
         fields, outputs = _fields(table)
         table = without_last_answers(table, [fields["input"]])
         given = _given(table, fields, outputs, origin)

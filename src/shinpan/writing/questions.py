@@ -16,6 +16,7 @@ from itertools import count, zip_longest
 
 import polars as pl
 
+from shinpan.cases import FROM_DOCUMENTS
 from shinpan.data.document_text import UNSPACED, unwrapped
 from shinpan.data.documents import Passage, find_quote
 from shinpan.messages import message
@@ -97,7 +98,7 @@ class _Fact:
 class DocumentQuestions:
     """Asks of each passage once, in turns of the documents, before it asks of any twice."""
 
-    origin = "model:documents"
+    origin = FROM_DOCUMENTS
     asking = ("input",)
 
     def __init__(self, passages: Sequence[Passage], about: str, seed: int, secrets: Collection[str]) -> None:
@@ -170,18 +171,20 @@ class DocumentQuestions:
             writer, "case_question", fact, ("answer", "question"), ("fact", fact.text)
         )
         question, answer = _question(reply, fact), unwrapped(text_at(reply, "answer") or "")
-        told, stated = _terms(answer) - _terms(question), _terms(fact.text)
+        whole, asked, stated = f"{fact.passage.heading}\n{fact.text}", _terms(question), _terms(fact.text)
+        told = _terms(answer) - asked
+        if not answer or not _figures(f"{answer} {question}") <= _figures(whole):
+            raise Dropped("unsupported")
         if _terms(answer) and not told:
             raise Dropped("gives_the_answer")
-        is_stated = 3 * len(told & stated) >= 2 * len(told) if told else find_quote(answer, fact.passage)
-        if not (
-            is_stated and _figures(f"{answer} {question}") <= _figures(f"{fact.passage.heading} {fact.text}")
+        is_copied = bool(told & _figures(answer)) or 3 * len(told & stated) > 2 * len(told)
+        # Users do ask in words of their own, but so does a model that has missed the sentence's point.
+        in_its_words = asked & stated - _terms(fact.passage.heading)
+        if not (is_copied and in_its_words) and not (
+            yield from _is_answered(writer, question, [whole], fact)
         ):
             raise Dropped("unsupported")
-        # A question that takes nothing from the sentence is about the whole section, or about nothing.
-        detail = stated - _terms(f"{fact.passage.heading} {answer}")
-        if len(detail) > 1 and detail.isdisjoint(_terms(question)):
-            raise Dropped("too_broad")
+        answer = answer if is_copied else fact.text
         return {"input": question, "reference": answer, **_cited(fact)}
 
     def _false_premise(self, fact: _Fact, belief: str, writer: Judge) -> Steps[Row]:
@@ -234,11 +237,7 @@ class DocumentQuestions:
         near = [own, *self._nearest(question, own)]
         if _terms(question) <= _terms(" ".join(f"{each.heading} {each.text}" for each in near)):
             raise Dropped("answerable")
-        blocks = [*(("passage", each.text) for each in near), ("question", question)]
-        reply = yield from ask(
-            writer, "case_answered", fact.language, {"stated": one_of(("yes", "no"))}, blocks
-        )
-        if chosen(member(reply, "stated"), ("yes", "no")) == "yes":
+        if (yield from _is_answered(writer, question, [each.text for each in near], fact)):
             raise Dropped("answerable")
         return {"input": question, "reference": message("writing.reference.unanswerable")[fact.language]}
 
@@ -279,6 +278,12 @@ def _statements(passage: Passage) -> Iterator[str]:
         is_unfit = sentence.endswith((*"?？:：",)) or MASK in sentence or holds_a_verdict(sentence)
         if not is_unfit and len(_terms(sentence)) > 2 and len(words(sentence)) > 4:
             yield passage.text[start:end]
+
+
+def _is_answered(writer: Judge, question: str, passages: Sequence[str], fact: _Fact) -> Steps[bool]:
+    blocks = [*(("passage", each) for each in passages), ("question", question)]
+    reply = yield from ask(writer, "case_answered", fact.language, {"stated": one_of(("yes", "no"))}, blocks)
+    return chosen(member(reply, "stated"), ("yes", "no")) == "yes"
 
 
 def _cited(fact: _Fact) -> Row:
