@@ -43,6 +43,7 @@ _LONGEST_QUESTION = 400
 _CODE_BLOCK = re.compile(r"^ *(```|~~~).*?(?:^ *\1|\Z)", re.M | re.S)
 _HEADING = re.compile(r"^ *#.*|^.*\n *[=\-~]{3,} *$|^.*\n *\|? *:?-{3,}.*$", re.M)  # or a table's header
 _WRAP = re.compile(r"(?<=[^\n|])\n(?![ \t]*(?:\n|[-*+|>・]|\d+[.)] ))")
+_CLAUSE = re.compile("[,;]|[^はもでに]、")
 _LEANS_BACK = re.compile(
     r"(?i)(?:it|its|they|their|this|these|that|those|such|otherwise|then|also|after that|if so|however)\b"
     r"|[こそ](?:れ|の|こ|ちら)|また、|ただし|なお"
@@ -147,11 +148,13 @@ class DocumentQuestions:
         return Attempt(id, case, _CALLS[kind])
 
     def _facts(self, passage: Passage) -> list[_Fact]:
-        """Return the sentences to ask about. Those that lean on the one before them come last."""
-        facts = [_Fact(passage, each) for each in _statements(passage)]
-        return sorted(
-            facts, key=lambda each: (bool(_LEANS_BACK.match(each.quote)), short_hash(self._seed, each.quote))
-        )
+        """Return the sentences to ask about, first those that stand alone and have one clear answer."""
+
+        def rank(quote: str) -> tuple[bool, bool, str]:
+            is_involved = bool(_CLAUSE.search(quote)) and not _figures(quote)
+            return bool(_LEANS_BACK.match(quote)), is_involved, short_hash(self._seed, quote)
+
+        return [_Fact(passage, each) for each in sorted(_statements(passage), key=rank)]
 
     def _ask(
         self,
