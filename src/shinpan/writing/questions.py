@@ -72,6 +72,10 @@ _NEGATION = re.compile(r"(?i)\b(?:not|no|never|cannot)\b|n['’]t\b|ない|ま�
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 _HIRAGANA = re.compile("[ぁ-ん]")
 _FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
+_JAPANESE_AMOUNT = re.compile(
+    r"(?<![\dA-Za-z.,])\d[\d,.]*[万億]?"
+    r"(?:円|[%％]|営業日|[かヶカ]月|[日週年時分秒]間?半?|[回歳件個人名台度]|段階|[ァ-ヶー]{2,})(?:以[内上下]|前|後|未満)?"
+)
 _NUMBER_WORDS = dict(zip(("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"), count(2)))
 _STOP_WORD = re.compile(
     "the|and|for|are|was|were|can|could|will|would|should|must|may|does|did|has|have|had|you|your|our|its|"
@@ -170,9 +174,10 @@ class DocumentQuestions:
         return ask(writer, prompt, fact.language, schema, shown, about=bool(self.about), number=number)
 
     def _plain(self, fact: _Fact, writer: Judge) -> Steps[Row]:
-        reply = yield from self._ask(
-            writer, "case_question", fact, ("answer", "question"), ("fact", fact.text)
-        )
+        # Small models write sound Japanese questions only when they are told what to ask for.
+        number = max(_JAPANESE_AMOUNT.findall(fact.text), key=len, default="")
+        keys, shown = ("answer", "question"), ("fact", fact.text)
+        reply = yield from self._ask(writer, "case_question", fact, keys, shown, number)
         question, answer = _question(reply, fact), unwrapped(text_at(reply, "answer") or "")
         whole, asked, stated = f"{fact.passage.heading}\n{fact.text}", _terms(question), _terms(fact.text)
         told = _terms(answer) - asked
