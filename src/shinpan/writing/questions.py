@@ -39,11 +39,13 @@ _MOST_VISITS = 8  # to one passage
 _NEAREST = 3  # passages beside its own that might answer an unanswerable question
 _SEARCH_TERMS = 16
 _LONGEST_QUESTION = 400
+_SHORT_LINE = 45  # bytes
 
 _CODE_BLOCK = re.compile(r"^ *(```|~~~).*?(?:^ *\1|\Z)", re.M | re.S)
 _HEADING = re.compile(r"^ *#.*|^.*\n *[=\-~]{3,} *$|^.*\n *\|? *:?-{3,}.*$", re.M)  # or a table's header
-_WRAP = re.compile(r"(?<=[^\n|])\n(?![ \t]*(?:\n|[-*+|>・]|\d+[.)] ))")
+_WRAPPED = re.compile(r"^(.*[^\n|])\n(?![ \t]*(?:\n|[-*+|>・]|\d+[.)] ))(?=\s*(.?))", re.M)
 _CLAUSE = re.compile("[,;]|[^はもでに]、")
+_CONTRAST = re.compile(r"\b(?:but|whereas)\b|[すんるい]が、")
 _LEANS_BACK = re.compile(
     r"(?i)(?:it|its|they|their|this|these|that|those|such|otherwise|then|also|after that|if so|however)\b"
     r"|[こそ](?:れ|の|こ|ちら)|また、|ただし|なお"
@@ -155,8 +157,9 @@ class DocumentQuestions:
         """Return the sentences to ask about, first those that stand alone and have one clear answer."""
 
         def rank(quote: str) -> tuple[bool, bool, str]:
-            is_involved = bool(_CLAUSE.search(quote)) and not _figures(quote)
-            return bool(_LEANS_BACK.match(quote)), is_involved, short_hash(self._seed, quote)
+            is_involved = bool(_CONTRAST.search(quote) or (_CLAUSE.search(quote) and not _figures(quote)))
+            has_no_subject = len(terms := _terms(quote)) < 4 and terms.isdisjoint(_terms(passage.heading))
+            return bool(_LEANS_BACK.match(quote)) or has_no_subject, is_involved, short_hash(self._seed, quote)
 
         return [_Fact(passage, each) for each in sorted(_statements(passage), key=rank)]
 
@@ -183,7 +186,8 @@ class DocumentQuestions:
         told = _terms(answer) - asked
         if not answer or not _figures(f"{answer} {question}") <= _figures(whole):
             raise Dropped("unsupported")
-        if _terms(answer) and not told:
+        is_a_no = _NEGATION.search(answer) and _NEGATION.search(fact.text) and not _NEGATION.search(question)
+        if _terms(answer) and not (told or is_a_no):
             raise Dropped("gives_the_answer")
         is_copied = bool(told & _figures(answer)) or 3 * len(told & stated) > 2 * len(told)
         # Users do ask in words of their own, but so does a model that has missed the sentence's point.
@@ -279,13 +283,18 @@ def _statements(passage: Passage) -> Iterator[str]:
     first, _, rest = text.partition("\n")
     if first.strip() in passage.heading:
         text = "\n" * (len(first) + 1) + rest
-    text, end = _WRAP.sub(" ", text), 0
+    text, end = _WRAPPED.sub(_unwrap, text), 0
     for sentence in sentences(text):
         start = text.index(sentence, end)
         end = start + len(sentence)
         is_unfit = sentence.endswith((*"?？:：",)) or MASK in sentence or holds_a_verdict(sentence)
         if not is_unfit and len(_terms(sentence)) > 2 and len(words(sentence)) > 4:
             yield passage.text[start:end]
+
+
+def _unwrap(line: re.Match[str]) -> str:
+    """Join a line to the next, unless it is as short as a heading. Every character keeps its place."""
+    return f"{line[1]} " if len(line[1].encode()) >= _SHORT_LINE or line[2].islower() else line[0]
 
 
 def _is_answered(writer: Judge, question: str, passages: Sequence[str], fact: _Fact) -> Steps[bool]:
