@@ -48,8 +48,8 @@ def good_writer(body):
     if situation := shown(body, "situation"):
         example = json.loads(shown(body, "example")[-1])
         return {name: _about(situation[0], example[name], part) for name, part in asked_for(body).items()}
-    if keys == ["stated"]:
-        return {"stated": "no"}
+    if "stated" in keys:
+        return {"found": "nothing", "stated": "no"}
     if questions := shown(body, "question"):
         return {"question": f"{questions[0].rstrip('?')}, and {questions[1].lower()}"}
     if belief := shown(body, "belief"):

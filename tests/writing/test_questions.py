@@ -85,7 +85,10 @@ def test_an_unanswerable_question_is_checked_against_the_passage_that_answers_it
 
     def answer(body):
         if "stated" in asked_for(body):
-            return {"stated": "yes" if any("refundable" in each for each in shown(body, "passage")) else "no"}
+            return {
+                "found": "",
+                "stated": "yes" if any("refundable" in each for each in shown(body, "passage")) else "no",
+            }
         if "missing" in asked_for(body):
             return {"missing": "refund", "question": "Is an unused permit refundable?"}
         return good_writer(body) if "permit" in str(body["messages"][-1]) else {}
@@ -133,8 +136,8 @@ def test_a_plain_question_stands_alone_and_is_answered_by_its_quote(passage, que
 )
 def test_a_reply_in_other_words_is_checked_by_one_more_call(question, answer, reference):
     [attempt], reply = attempts([REFUNDS]), {"answer": answer, "question": question}
-    assert outcome(attempt, reply, {"stated": "no"}) == "unsupported"
-    assert outcome(attempt, reply, {"stated": "yes"})["reference"] == reference
+    assert outcome(attempt, reply, {"found": "", "stated": "no"}) == "unsupported"
+    assert outcome(attempt, reply, {"found": "", "stated": "yes"})["reference"] == reference
 
 
 @pytest.mark.parametrize(
@@ -203,5 +206,5 @@ def test_any_quote_is_a_slice_of_its_passage(text):
         {"answer": "500円", "question": "紛失した会員証の再発行はいくらですか？"},
     )
     for attempt in attempts([Passage("a.md", 1, text, "Cards")]):
-        for made in (outcome(attempt, reply, {"stated": "yes"}) for reply in replies):
+        for made in (outcome(attempt, reply, {"found": "", "stated": "yes"}) for reply in replies):
             assert isinstance(made, str) or made["quote"] in text

@@ -159,7 +159,11 @@ class DocumentQuestions:
         def rank(quote: str) -> tuple[bool, bool, str]:
             is_involved = bool(_CONTRAST.search(quote) or (_CLAUSE.search(quote) and not _figures(quote)))
             has_no_subject = len(terms := _terms(quote)) < 4 and terms.isdisjoint(_terms(passage.heading))
-            return bool(_LEANS_BACK.match(quote)) or has_no_subject, is_involved, short_hash(self._seed, quote)
+            return (
+                bool(_LEANS_BACK.match(quote)) or has_no_subject,
+                is_involved,
+                short_hash(self._seed, quote),
+            )
 
         return [_Fact(passage, each) for each in sorted(_statements(passage), key=rank)]
 
@@ -299,7 +303,8 @@ def _unwrap(line: re.Match[str]) -> str:
 
 def _is_answered(writer: Judge, question: str, passages: Sequence[str], fact: _Fact) -> Steps[bool]:
     blocks = [*(("passage", each) for each in passages), ("question", question)]
-    reply = yield from ask(writer, "case_answered", fact.language, {"stated": one_of(("yes", "no"))}, blocks)
+    keys = {"found": TEXT, "stated": one_of(("yes", "no"))}  # asked for a bare verdict, small models say no
+    reply = yield from ask(writer, "case_answered", fact.language, keys, blocks)
     return chosen(member(reply, "stated"), ("yes", "no")) == "yes"
 
 
