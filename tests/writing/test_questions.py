@@ -108,6 +108,7 @@ def test_an_unanswerable_question_is_checked_against_the_passage_that_answers_it
         (REFUNDS, "When does a refund reach my card?", "within 7 working days", "unsupported"),
         (REFUNDS, "When does a refund reach my card?", "", "unsupported"),
         (REFUNDS, "Does a refund reach my card in 5 days?", "5 days", "gives_the_answer"),
+        (REFUNDS, "When is a refund of a family ticket paid?", "5 days", "off_topic"),
         (REFUNDS, "Who won the match?", "5 days", "off_topic"),
         (REFUNDS, "A refund reaches a card.", "5 days", "no_question"),
         (REFUNDS, "refund はいつ card に届きますか？", "5 days", "other_language"),

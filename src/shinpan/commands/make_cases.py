@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Final, Literal, TypedDict, Unpack
 
 import msgspec
 from msgspec import Struct, structs
@@ -45,7 +45,8 @@ from shinpan.writing.questions import COLUMNS, DocumentQuestions
 USUAL_COUNT, MOST_CASES = 100, 5_000
 LONGEST_ABOUT = 20_000  # characters
 
-_SHORT, _STOPPED = 3, 4  # exit codes
+_SHORT: Final = 3  # exit codes
+_STOPPED: Final = 4
 
 
 class MadeCases(Struct, frozen=True, kw_only=True):

@@ -65,6 +65,7 @@ _DANGLING = re.compile(
     r"(?i)\b(?:this|these|those)\b(?! (?:year|month|week))|^(?:\w+ ){1,3}(?:they|them|its)\b"
     r"|^[こそ](?:れ|の|ちら)"
 )
+_IN_OUR_PROMPTS = re.compile("audio guide|family ticket|音声ガイド|家族券")  # a weak model copies the examples
 _ASKS = re.compile(r"[?？؟]|(?:か|ください|たい|たいです)。?$")
 _ASKS_WHY = re.compile(r"(?i)\bwhy\b|how come|なぜ|どうして|理由")
 _ASKS_OTHERWISE = re.compile(
@@ -339,7 +340,9 @@ def _question(reply: JsonNode, fact: _Fact) -> str:
         raise Dropped("other_language")
     if _ABOUT_THE_TEXT.search(question) or _DANGLING.search(question):
         raise Dropped("needs_the_text")
-    if not _terms(question) & _terms(f"{passage.heading} {passage.text}"):
+    whole = f"{passage.heading} {passage.text}".lower()
+    is_ours = any(each not in whole for each in _IN_OUR_PROMPTS.findall(question.lower()))
+    if is_ours or not _terms(question) & _terms(whole):
         raise Dropped("off_topic")
     return question
 
