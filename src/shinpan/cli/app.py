@@ -7,17 +7,13 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperOption
 
-from shinpan.cli import aws, judges, runs, saved_runs
+from shinpan.cli import aws, cases, judges, runs, saved_runs
 from shinpan.cli.help import CommandWithHelp, GroupWithHelp
 
 _TOOLS = "CI and tools"
 # By what people come to do. A new command goes into one of these.
 GROUPS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Start": (
-        runs.demo,
-        runs.init,
-        runs.doctor,
-    ),
+    "Start": (runs.demo, cases.cases, runs.init, runs.doctor),
     "Decide": (runs.run, saved_runs.compare, saved_runs.pin, runs.analyze),
     "Look at results": (saved_runs.view, judges.explain, runs.show, saved_runs.history, saved_runs.report),
     "Trust and improve the judge": (judges.audit, judges.review, judges.align, judges.rubric, judges.drift),
