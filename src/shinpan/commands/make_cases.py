@@ -17,13 +17,13 @@ from shinpan.calls import remedy
 from shinpan.commands.arguments import JudgeSource, Keys, wait_for
 from shinpan.commands.history import past_run
 from shinpan.data.documents import is_document, read_documents
-from shinpan.data.origins import CASE_ORIGIN
 from shinpan.data.out_file import OutFile, open_out
 from shinpan.data.table import field_columns
 from shinpan.errors import InputError
 from shinpan.messages import joined, listed, message
 from shinpan.messages.diagnostics import with_cause
 from shinpan.methods.prompting import MAX_TEMPLATE_BYTES
+from shinpan.origins import CASE_ORIGIN
 from shinpan.providers.secrets import masked_text
 from shinpan.result import Usage
 from shinpan.runner.failed_cases import failed_rows

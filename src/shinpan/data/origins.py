@@ -7,10 +7,9 @@ import polars as pl
 
 from shinpan.data.spreadsheets import unescape_formulas
 from shinpan.data.table import ROW, TextTable, find_column, headers
+from shinpan.origins import CASE_ORIGIN, MODEL_ORIGINS, ORIGIN
 
-ORIGIN, CASE_ORIGIN = "origin", "case_origin"
-MODEL_WRITTEN = ("model:documents", "model:examples")
-_OURS = rf"(?i)^\s*(?:{'|'.join(MODEL_WRITTEN)}|user|run:\d+)\s*$"
+_OURS = rf"(?i)^\s*(?:{'|'.join(MODEL_ORIGINS)}|user|run:\d+)\s*$"
 
 
 def origin_column(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:

@@ -16,7 +16,7 @@ import polars as pl
 from shinpan.data.cells import as_id, input_hash
 from shinpan.data.columns import FIELDS
 from shinpan.data.files import DELIMITED, JSON_LINES, Lines, ends_early, format_of, line_tables, tidied
-from shinpan.data.origins import CASE_ORIGIN, origin_column, with_formulas_restored
+from shinpan.data.origins import origin_column, with_formulas_restored
 from shinpan.data.spreadsheets import escape_formulas, find_header, read_delimited
 from shinpan.data.table import (
     MAX_FILE_BYTES,
@@ -30,6 +30,7 @@ from shinpan.data.table import (
     usual_headers,
 )
 from shinpan.errors import InputError, ShinpanError
+from shinpan.origins import CASE_ORIGIN
 from shinpan.providers.secrets import masked_value, secrets_in_environment
 from shinpan.text_file import decode, encoding_of, read_bytes
 

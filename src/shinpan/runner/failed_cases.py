@@ -11,11 +11,12 @@ from shinpan.conversations import UnknownShape, input_length, speakers_of
 from shinpan.data.columns import FIELDS, is_path, keys_in, looks_like_output
 from shinpan.data.files import JSON_LINES, as_table, format_of, json_lines, line_tables, read_content
 from shinpan.data.groups import is_about_a_row
-from shinpan.data.origins import MODEL_WRITTEN, origin_column
+from shinpan.data.origins import origin_column
 from shinpan.data.table import ALIASES, TYPED, field_columns, find_column, headers
 from shinpan.data.transcripts import as_transcript, messages_in
 from shinpan.errors import InputError
 from shinpan.nested_cells import decoded, nested_in, texts_in
+from shinpan.origins import MODEL_ORIGINS
 from shinpan.run_record import RunRecord, own_systems
 from shinpan.suite.schema import SCRIPT_FIELDS, Suite
 from shinpan.text import fold, words_of
@@ -56,7 +57,7 @@ def failed_rows(record: RunRecord, suite: Suite | None = None) -> list[dict[str,
         row = _fields(case, values, suite, is_run=is_run)
         row |= {name: values[name] for name in kept if name in values and not find_column(list(row), name)}
         was = case.columns.get(origin, "").strip().lower()
-        rows.append(row | {origin: was if was in MODEL_WRITTEN else f"run:{record.origin.number}"})
+        rows.append(row | {origin: was if was in MODEL_ORIGINS else f"run:{record.origin.number}"})
     return rows
 
 

@@ -16,12 +16,12 @@ from itertools import count, zip_longest
 
 import polars as pl
 
-from shinpan.cases import FROM_DOCUMENTS
 from shinpan.data.document_text import UNSPACED, unwrapped
 from shinpan.data.documents import Passage, find_quote
 from shinpan.messages import message
 from shinpan.methods.parsing import JsonNode, chosen, member, text_at
 from shinpan.methods.prompting import TEXT, holds_a_verdict, one_of
+from shinpan.origins import FROM_DOCUMENTS
 from shinpan.providers.secrets import MASK, masked_text
 from shinpan.runner.probes import ALTERATIONS
 from shinpan.suite.models import Judge
@@ -64,9 +64,7 @@ _DANGLING = re.compile(
     r"(?i)\b(?:this|these|those)\b(?! (?:year|month|week))|^(?:\w+ ){1,3}(?:they|them|its)\b"
     r"|^[こそ](?:れ|の|ちら)"
 )
-_IN_OUR_PROMPTS = re.compile(
-    "audio guide|family ticket|音声ガイド|家族券"
-)  # a weak model copies the examples
+_IN_OUR_PROMPTS = re.compile("audio guide|family ticket|音声ガイド|家族券")  # a weak model copies these
 _ASKS = re.compile(r"[?？؟]|(?:か|ください|たい|たいです)。?$")
 _ASKS_WHY = re.compile(r"(?i)\bwhy\b|how come|なぜ|どうして|理由")
 _ASKS_OTHERWISE = re.compile(
