@@ -32,6 +32,7 @@ from shinpan.data.transcripts import messages_in
 from shinpan.methods.parsing import JsonNode, texts_at
 from shinpan.methods.prompting import NUMBER, TEXT, Schema, as_json, list_of, one_of, record
 from shinpan.nested_cells import as_text, decoded, nested_in
+from shinpan.origins import FROM_EXAMPLES
 from shinpan.providers.secrets import masked_value
 from shinpan.suite.models import Judge
 from shinpan.text import fold, language_of, short
@@ -157,7 +158,7 @@ def _size(row: Row, columns: Sequence[str]) -> int:
 class LikeExamples:
     """Each new case takes its columns and their shapes from one example, and the examples take turns."""
 
-    origin = "model:examples"
+    origin = FROM_EXAMPLES
 
     def __init__(self, examples: Examples, about: str, seed: int) -> None:
         self.about, self._examples, self.asking = about, examples, (*examples.asking, "input")
