@@ -168,6 +168,13 @@ def test_two_passages_are_not_needed_where_one_has_both_answers():
             )
 
 
+def test_a_model_that_gives_an_answer_and_denies_it_is_not_believed():
+    twins = [Passage(name, 1, f"{REFUNDS.text}\n\n# {name}", REFUNDS.heading) for name in "abcdef"]
+    attempt, asked = attempts(twins)[5], {"missing": "speed", "question": "How slow is a refund?"}
+    assert outcome(attempt, asked, {"found": "5 working days", "stated": "no"}) == "answerable"
+    assert outcome(attempt, asked, {"found": "nothing", "stated": "no"})["task"] == "unanswerable"
+
+
 def test_a_document_stays_data_and_its_secrets_stay_out(cases, writer, rows, tmp_path, monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", secret := "k3y-9f8e7d6c5b4a")
     guide = write_documents(tmp_path / "docs", 1) / "guide-0.md"

@@ -65,7 +65,9 @@ _DANGLING = re.compile(
     r"(?i)\b(?:this|these|those)\b(?! (?:year|month|week))|^(?:\w+ ){1,3}(?:they|them|its)\b"
     r"|^[こそ](?:れ|の|ちら)"
 )
-_IN_OUR_PROMPTS = re.compile("audio guide|family ticket|音声ガイド|家族券")  # a weak model copies the examples
+_IN_OUR_PROMPTS = re.compile(
+    "audio guide|family ticket|音声ガイド|家族券"
+)  # a weak model copies the examples
 _ASKS = re.compile(r"[?？؟]|(?:か|ください|たい|たいです)。?$")
 _ASKS_WHY = re.compile(r"(?i)\bwhy\b|how come|なぜ|どうして|理由")
 _ASKS_OTHERWISE = re.compile(
@@ -254,7 +256,7 @@ class DocumentQuestions:
         near = [own, *self._nearest(question, own)]
         if _terms(question) <= _terms(" ".join(f"{each.heading} {each.text}" for each in near)):
             raise Dropped("answerable")
-        if (yield from _is_answered(writer, question, [each.text for each in near], fact)):
+        if (yield from _is_answered(writer, question, [each.text for each in near], fact, in_doubt=True)):
             raise Dropped("answerable")
         return {"input": question, "reference": message("writing.reference.unanswerable")[fact.language]}
 
@@ -302,11 +304,16 @@ def _unwrap(line: re.Match[str]) -> str:
     return f"{line[1]} " if len(line[1].encode()) >= _SHORT_LINE or line[2].islower() else line[0]
 
 
-def _is_answered(writer: Judge, question: str, passages: Sequence[str], fact: _Fact) -> Steps[bool]:
+def _is_answered(
+    writer: Judge, question: str, passages: Sequence[str], fact: _Fact, *, in_doubt: bool = False
+) -> Steps[bool]:
+    """Return `in_doubt` where the model says no, and yet gives an answer from the passages."""
     blocks = [*(("passage", each) for each in passages), ("question", question)]
     keys = {"found": TEXT, "stated": one_of(("yes", "no"))}  # asked for a bare verdict, small models say no
     reply = yield from ask(writer, "case_answered", fact.language, keys, blocks)
-    return chosen(member(reply, "stated"), ("yes", "no")) == "yes"
+    found = _terms(text_at(reply, "found") or "")
+    is_theirs = 3 * len(found & _terms(" ".join(passages))) >= 2 * len(found) > 2
+    return chosen(member(reply, "stated"), ("yes", "no")) == "yes" or (in_doubt and is_theirs)
 
 
 def _cited(fact: _Fact) -> Row:
