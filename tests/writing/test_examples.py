@@ -45,9 +45,9 @@ def test_new_cases_have_the_columns_and_types_but_no_outputs_scores_or_labels(ca
 
 def test_recorded_outputs_and_their_marks_are_not_invented(cases, rows):
     lines = [f"{n},{need},Old reply {n} here,New reply {n} here,{n},pass" for n, need in enumerate(NEEDS)]
-    Path("own.csv").write_text("\n".join(["id,ticket,reply_v1,reply_v2,accuracy,label", *lines]))
+    Path("own.csv").write_text("\n".join(["id,message,reply_v1,reply_v2,accuracy,label", *lines]))
     assert cases("own.csv", "--count", 3).code == 0
-    assert {tuple(row) for row in rows()[4:]} == {("ticket", "id", "origin")}
+    assert {tuple(row) for row in rows()[4:]} == {("message", "id", "origin")}
 
 
 def test_an_expected_class_is_one_of_the_examples(cases, rows, save):

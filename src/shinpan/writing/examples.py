@@ -105,6 +105,9 @@ def _fields(table: TextTable) -> tuple[dict[str, str], set[str]]:
     opening = find_column(names, "input") or find_column(names, "turns") or find_column(names, "goal")
     guess = guess_columns(table, None, [], {}, to_run=True) if opening is None else None
     if guess and guess.columns.get("input") == OPEN:
+        inputs = [name for name in guess.open["input"] if not looks_like_output(name)]
+        guess = guess_columns(table, inputs[0], [], {}, to_run=True) if len(inputs) == 1 else guess
+    if guess and guess.columns.get("input") == OPEN:
         either = " or ".join(f"'{name}'" for name in guess.open["input"])
         raise TableError(f"cannot tell whether {either} is the input. Call its column 'input'.")
     named: Any = guess.columns if guess else {}
