@@ -52,7 +52,7 @@ def test_a_loss_in_the_own_cases_fails_in_every_report_and_in_the_export(run, tm
     for name in ("summary.md", "report.html"):
         text = (tmp_path / "report" / name).read_text(encoding="utf-8")
         assert "Model-written cases: 100, beside 12 of your own." in text and "right, your own cases" in text
-    [export] = (tmp_path / "report").glob("judgments.*")
+    export = tmp_path / "report/judgments.csv"
     again = shinpan.analyze(export)
     assert (again.headline, again.cases, again.own_cases) == (result.headline, result.cases, result.own_cases)
     assert shinpan.analyze(export, gate={"guards": {"own_cases": False}}).decision == "pass"
@@ -82,6 +82,17 @@ def test_own_cases_in_one_group_withhold_a_pass(run):
     assert result.decision == "inconclusive" and "seems worse" in result.headline
 
 
+def test_a_quarter_of_the_own_cases_unjudged_withholds_a_pass():
+    scores = [
+        {"id": row["id"], "origin": row["origin"], "system": system, "score": None if at >= 109 else at % 2}
+        for at, row in enumerate(cases())
+        for system in ("old", "new")
+    ]
+    result = shinpan.analyze(scores, baseline="old")
+    assert result.decision == "inconclusive"
+    assert result.headline.startswith("In your 12 own cases, missing judgments")
+
+
 def test_a_result_says_when_every_case_is_model_written(run, tmp_path):
     result = run(cases(own=0), language="ja", out=tmp_path / "report")
     assert any("Every case is model-written" in each for each in result.warnings)
@@ -94,7 +105,7 @@ def test_an_early_stop_judges_the_own_cases_before_it_passes(run, tmp_path, lost
     assert (result.decision, result.own_cases.n, result.early_stop.stopped) == (decision, 12, True)
     assert result.cases.judged == result.cases_frame()["id"].n_unique() < 200
     assert '"own0"' in (tmp_path / "report/report.html").read_text(encoding="utf-8")
-    assert shinpan.analyze(next((tmp_path / "report").glob("judgments.*"))).headline == result.headline
+    assert shinpan.analyze(tmp_path / "report/judgments.csv").headline == result.headline
 
 
 @pytest.mark.parametrize("key", ["limit", "sample"])
