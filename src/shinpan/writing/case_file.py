@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from shinpan.calls import digest
-from shinpan.cases import MODEL_ORIGINS
 from shinpan.data.near_duplicates import NearDuplicates
 from shinpan.data.out_file import OutFile
 from shinpan.data.table import cell_text
 from shinpan.data.transcripts import as_transcript, turns_in
 from shinpan.nested_cells import decoded, texts_in
+from shinpan.origins import MODEL_ORIGINS
 from shinpan.store import Store, store_file
 
 Row = dict[str, Any]

@@ -16,12 +16,12 @@ from itertools import count, zip_longest
 
 import polars as pl
 
-from shinpan.cases import FROM_DOCUMENTS
 from shinpan.data.document_text import UNSPACED, unwrapped
 from shinpan.data.documents import Passage, find_quote
 from shinpan.messages import message
 from shinpan.methods.parsing import JsonNode, chosen, member, text_at
 from shinpan.methods.prompting import TEXT, holds_a_verdict, one_of
+from shinpan.origins import FROM_DOCUMENTS
 from shinpan.providers.secrets import MASK, masked_text
 from shinpan.runner.probes import ALTERATIONS
 from shinpan.suite.models import Judge
