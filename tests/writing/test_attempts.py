@@ -101,7 +101,6 @@ def test_a_dry_run_counts_the_calls_and_leaves_nothing(cases, writer, tmp_path):
     [
         (lambda _: {"answer": "12 coins", "question": "How much is a permit sold for?"}, "duplicate", 1, 3),
         (lambda _: "I would rather not.", "unreadable", 0, 4),
-        (lambda _: completion('{"answer": "', "length"), "truncated", 0, 4),
     ],
 )
 def test_a_useless_model_is_given_up_on_once(cases, writer, reply, cause, written, code):
@@ -112,6 +111,16 @@ def test_a_useless_model_is_given_up_on_once(cases, writer, reply, cause, writte
     assert calls < 45 and "stronger --model" in made["advice"][0]
     again = json.loads(cases("docs", "--count", 1000, "--json").out)
     assert (again["dropped"], len(writer.bodies)) == (made["dropped"], calls)
+
+
+def test_replies_that_were_cut_off_are_asked_for_again_once_the_server_is_mended(cases, writer):
+    writer.answer = lambda _: completion('{"answer": "', "length")
+    ran = cases("docs", "--count", 1000, "--json", "--concurrency", 2)
+    assert (
+        ran.code == 4 and len(writer.bodies) < 45 and "a reply's length" in json.loads(ran.out)["advice"][0]
+    )
+    writer.answer = good_writer
+    assert cases("docs", "--count", 3).code == 0
 
 
 def test_another_model_tries_what_the_first_could_not(writer):
@@ -150,13 +159,14 @@ def test_the_async_form_takes_a_function(writer, rows):
         (["docs", "own.jsonl"], "examples alone"),
         (["docs", "--out", "cases.xlsx"], "JSON Lines"),
         (["docs", "--budget-cost", 1], "price"),
-        (["suite.yaml"], "Add --failed"),
+        (["goals.csv"], "needs an `input`"),
         (["suite.yaml", "--failed"], "calls no model"),
     ],
 )
 def test_wrong_input_is_refused_before_any_call(cases, writer, save, arguments, said):
     save([{"input": "Hello"}], "own.jsonl")
     Path("suite.yaml").write_text("data: own.jsonl\n")
+    Path("goals.csv").write_text("goal\nGet a refund.\n")
     ran = cases(*arguments)
     assert (ran.code, writer.bodies) == (2, []) and said in ran.err
 

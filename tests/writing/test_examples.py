@@ -45,9 +45,9 @@ def test_new_cases_have_the_columns_and_types_but_no_outputs_scores_or_labels(ca
 
 def test_recorded_outputs_and_their_marks_are_not_invented(cases, rows):
     lines = [f"{n},{need},Old reply {n} here,New reply {n} here,{n},pass" for n, need in enumerate(NEEDS)]
-    Path("own.csv").write_text("\n".join(["id,ticket,reply_v1,reply_v2,accuracy,label", *lines]))
+    Path("own.csv").write_text("\n".join(["id,message,reply_v1,reply_v2,accuracy,label", *lines]))
     assert cases("own.csv", "--count", 3).code == 0
-    assert {tuple(row) for row in rows()[4:]} == {("ticket", "id", "origin")}
+    assert {tuple(row) for row in rows()[4:]} == {("message", "id", "origin")}
 
 
 def test_an_expected_class_is_one_of_the_examples(cases, rows, save):
@@ -136,3 +136,43 @@ def test_later_situations_are_told_of_earlier_cases_and_japanese_is_asked_in_jap
     [_, second] = [body for body in writer.bodies if "situations" in asked_for(body)]
     assert rows()[2]["質問"] in shown(second, "cases")[0] and "場面" in json.dumps(second, ensure_ascii=False)
     assert "11 件を追加" in ran.out
+
+
+def test_examples_that_differ_only_beside_their_input_are_all_copied_and_once(cases, rows, save):
+    for plan in ("basic", "pro", "pro"):
+        cases(save([{"input": need, "plan": plan} for need in NEEDS], "own.jsonl"), "--count", 1)
+    assert [row["plan"] for row in rows() if row["origin"] == "user"] == ["basic"] * 4 + ["pro"] * 4
+
+
+@pytest.mark.parametrize(("column", "source"), [("Answer", "own.csv"), ("response", "suite.yaml")])
+def test_a_lone_answer_or_the_column_that_a_suite_names_is_the_reference(column, source, cases, rows):
+    lines = (f"{n},{need},We sort out: {need}" for n, need in enumerate(NEEDS))
+    Path("own.csv").write_text("\n".join([f"ID,Question,{column}", *lines]))
+    Path("suite.yaml").write_text("{data: own.csv, columns: {reference: response}, criteria: [good]}")
+    assert cases(source, "--count", 2).code == 0
+    assert len(rows()) == 6 and all(row[column] and row["ID"] for row in rows())
+
+
+def test_an_example_with_a_secret_gets_no_masked_twin_in_its_own_file(cases, rows, save, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", key := "sk-live-0123456789abcdefghij")
+    cases(save([{"input": f"{need} {key}"} for need in NEEDS]), "--count", 2)
+    assert len(rows()) == 6
+
+
+def test_a_row_that_is_added_by_hand_needs_no_id(cases, rows, save):
+    cases(save([{"input": need} for need in NEEDS], "own.jsonl"), "--count", 2)
+    assert len(read_by_a_suite(save([*rows(), {"input": "Mine"}, {"input": "Mine too"}]))) == 8
+
+
+def test_failed_cases_with_one_input_are_each_added(writer, rows, save):
+    calls = [{"id": n, "input": "Summarise the call.", "transcript": need} for n, need in enumerate(NEEDS)]
+    rule = {"name": "short", "check": {"max_words": 1}, "max_failures": 0}
+    suite = {
+        "data": save(calls, "own.jsonl"),
+        "systems": {"app": lambda case: "Far too long"},
+        "criteria": [rule],
+    }
+    for limit in (1, None):
+        shinpan.run(suite, limit=limit)
+        shinpan.make_cases(suite, failed=True, out="cases.jsonl")
+    assert [row["transcript"] for row in rows()] == list(NEEDS)

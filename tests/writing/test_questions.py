@@ -168,6 +168,13 @@ def test_two_passages_are_not_needed_where_one_has_both_answers():
             )
 
 
+def test_a_model_that_gives_an_answer_and_denies_it_is_not_believed():
+    twins = [Passage(name, 1, f"{REFUNDS.text}\n\n# {name}", REFUNDS.heading) for name in "abcdef"]
+    attempt, asked = attempts(twins)[5], {"missing": "speed", "question": "How slow is a refund?"}
+    assert outcome(attempt, asked, {"found": "5 working days", "stated": "no"}) == "answerable"
+    assert outcome(attempt, asked, {"found": "nothing", "stated": "no"})["task"] == "unanswerable"
+
+
 def test_a_document_stays_data_and_its_secrets_stay_out(cases, writer, rows, tmp_path, monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", secret := "k3y-9f8e7d6c5b4a")
     guide = write_documents(tmp_path / "docs", 1) / "guide-0.md"
@@ -209,3 +216,16 @@ def test_any_quote_is_a_slice_of_its_passage(text):
     for attempt in attempts([Passage("a.md", 1, text, "Cards")]):
         for made in (outcome(attempt, reply, {"found": "", "stated": "yes"}) for reply in replies):
             assert isinstance(made, str) or made["quote"] in text
+
+
+def test_changed_documents_name_their_outdated_cases_and_keys_are_never_sent(cases, writer, rows):
+    key = "sk-proj-0123456789abcdefghij"
+    text = (
+        f"# Lockers\n\nThe kayak permit is sold at the harbour for 12 coins.\n\nOur gate needs {key} today."
+    )
+    Path("lockers.md").write_text(text)
+    cases("lockers.md", "--count", 3)
+    assert "12 coins" in rows()[0]["quote"] and key not in str([writer.bodies, rows()])
+    assert "no longer" not in cases("lockers.md", "--count", 1).out
+    Path("lockers.md").write_text(text.replace("12", "15"))
+    assert f"may be wrong: {rows()[0]['id']}" in " ".join(cases("lockers.md", "--count", 1).out.split())

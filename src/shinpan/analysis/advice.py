@@ -61,9 +61,8 @@ def next_steps(decided: GateDecision, inputs: GateInput, *, is_ranked: bool) -> 
     yield from (finding.advice for finding in decided.findings if finding.advice)
     lost = [each for system in decided.systems for each in system.compared if each.test.shows_loss]
     margins = [each.least_margin for each in lost if not each.sample.quantity.is_margin_written]
-    is_part_lost = any(
-        test.kind in PART_GUARDS for test in decided.fired
-    )  # which that margin would not accept
+    # That margin would not accept a larger loss in a part.
+    is_part_lost = any(test.kind in (*PART_GUARDS, "task") or test.own_cases for test in decided.fired)
     if decided.decision == "fail" and margins and max(margins) < 1 and not is_part_lost:
         yield message("explanation.advice.accept_loss", margin=max(margins))
     if decided.decision == "inconclusive" and not decided.exit_code(inputs.rules.gate):

@@ -34,13 +34,13 @@ from shinpan.runner.planning import check_models, plan_of
 from shinpan.runner.session import Session
 from shinpan.store import Store
 from shinpan.suite.load import SuiteSource, is_suite, load_suite
-from shinpan.suite.schema import Gate
+from shinpan.suite.schema import CaseSource, Gate
 from shinpan.text import Language, Text, in_language, printable
 from shinpan.text_file import FilePath, Rows, decode, read_bytes
 from shinpan.writing.attempts import Source, Writing, most_drops
 from shinpan.writing.case_file import ASKING_COLUMNS, CaseFile, is_model_written
 from shinpan.writing.examples import Examples, LikeExamples, read_examples
-from shinpan.writing.questions import COLUMNS, DocumentQuestions
+from shinpan.writing.questions import COLUMNS, DocumentQuestions, outdated
 
 USUAL_COUNT, MOST_CASES = 100, 5_000
 LONGEST_ABOUT = 20_000  # characters
@@ -98,6 +98,8 @@ class _Job:
     language: Language
     examples: Examples | None
     unread: tuple[str, ...]
+    outdated: tuple[str, ...]  # the ids of cases whose documents have changed
+    copies: bool  # the examples are in another file
 
     def file(self, store: Store) -> CaseFile:
         return CaseFile(self.out, store, self.plan.store, self.source.asking, self.origin_column)
@@ -107,7 +109,7 @@ def make_cases(source: Rows | SuiteSource, *, out: FilePath, **options: Unpack[C
     """Add cases to `out`, a .jsonl, .csv or .tsv file. What it holds is never changed.
 
     Args:
-        source: Documents or folders of them; a file or a list of examples; or, with `failed`, a suite.
+        source: Documents or folders of them; a file or a list of examples; or a suite, whose cases are those.
         model: Who writes them: a name as in "openai:MODEL", a judge's keys, or a function.
         count: How many model-written cases from such a source `out` should hold in the end. By default 100.
         about: A sentence on the system and its users, or the file of its prompt.
@@ -134,7 +136,8 @@ async def amake_cases(
     async with Session.open(job.plan, progress=progress) as session:
         file = job.file(session.store)
         file.take_note()
-        copied = file.copy(job.examples.rows, job.examples.id, job.examples.origin) if job.examples else 0
+        examples = job.examples if job.copies else None
+        copied = file.copy(examples.rows, examples.id, examples.origin) if examples else 0
         writing = Writing(session, job.source, file, job.count)
         await writing.run()
     return _outcome(job, session, writing, copied, file.count(job.source.origin))
@@ -177,39 +180,40 @@ def _job(source: Any, path: Path, options: CaseOptions, *, calling: bool) -> _Jo
     out, secrets = open_out(path), secrets_in(suite)
     about, examples, unread = masked_text(_about(options.get("about")), secrets), None, tuple[str, ...]()
     writer: Source
+    stale: tuple[str, ...] = ()
     if documents:
         out.require([*COLUMNS, column := out.origin_column])
         read = read_documents(documents)
         writer, unread = DocumentQuestions(read.passages, about, suite.seed, secrets), read.unread
+        stale = tuple(outdated(out.rows, read.passages))
     else:
-        examples = read_examples(table, secrets, options.get("encoding"))
+        examples = read_examples(table.changed(encoding=options.get("encoding") or table.encoding), secrets)
         column = _origin_column(out, examples.origin)
         out.require([*(name for row in examples.rows for name in row if name != examples.origin), column])
         writer = LikeExamples(examples, about, suite.seed)
-    return _Job(
-        plan, writer, out, column, count, options.get("language") or writer.language, examples, unread
-    )
+    language = options.get("language") or writer.language
+    is_own_file = isinstance(table.data, Path) and path.exists() and path.samefile(table.data)
+    return _Job(plan, writer, out, column, count, language, examples, unread, stale, not is_own_file)
 
 
-def _sources(source: Any) -> tuple[list[Path], Rows]:
-    """Return the documents, or else the one table of examples."""
+def _sources(source: Any) -> tuple[list[Path], CaseSource]:
+    """Return the documents, or else the one table of examples. A suite says what its columns are."""
     named = [source] if isinstance(source, str | PathLike) else source
     if isinstance(named, list | tuple) and named and all(isinstance(each, str | PathLike) for each in named):
         paths = list(map(Path, named))
         if all(map(is_document, paths)):
-            return paths, []
+            return paths, CaseSource(data=[])
         for absent in (each for each in paths if not each.exists()):
             read_bytes(absent, 0)  # for its error, which suggests a name
         if len(paths) > 1:
             table = next(each for each in paths if not is_document(each))
             raise InputError(f"{table}: give a file of examples alone. Several commands can share one --out.")
         source = paths[0]
-    if is_suite(source):
-        raise InputError(
-            "That is a suite. Add --failed for the cases that failed in it, or name its `data` file for more "
-            "cases like those."
-        )
-    return [], source
+    if not is_suite(source):
+        return [], CaseSource(data=source)
+    if isinstance((suite := load_suite(source)).data, Mapping):
+        raise InputError("That suite has several files of cases. Name one of them, or add --failed.")
+    return [], suite.part(CaseSource)
 
 
 def _about(about: FilePath | None) -> str:
@@ -308,6 +312,8 @@ def _outcome(job: _Job, session: Session, writing: Writing, copied: int, written
 
 def _warnings(job: _Job, contents: Mapping[str, Any]) -> Iterator[Text]:
     yield from (message("writing.unread", what=each) for each in job.unread)
+    if job.outdated:
+        yield message("writing.outdated", count=len(job.outdated), ids=listed(job.outdated))
     if job.examples and job.examples.recorded:
         yield message("writing.left_empty", columns=listed(job.examples.recorded, as_code=True))
     if job.out.set_aside:
@@ -321,9 +327,8 @@ def _why_short(job: _Job, session: Session, writing: Writing) -> Iterator[Text]:
     if session.calls.stopped:
         yield session.calls.stopped
     elif failure := writing.failure:
-        yield joined(
-            message("writing.short.failed", cause=with_cause(failure.described)), remedy(failure.cause)
-        )
+        advice = message("writing.short.truncated") if failure.cause == "truncated" else remedy(failure.cause)
+        yield joined(message("writing.short.failed", cause=with_cause(failure.described)), advice)
     elif writing.gave_up:
         yield message("writing.short.examples" if job.examples else "writing.short.drops")
     else:

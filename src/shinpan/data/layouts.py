@@ -108,17 +108,21 @@ def lay_out(
 
     cells = _field_cells(table, found) | output_cells(found.get("output"))
     cells |= {} if read.scripts is None else {SCRIPT: pl.lit(read.scripts)}
+    cells[BY_MODEL] = model_origins(table).is_not_null()
+    named = {field: column for field, column in _without_system(found, system).items() if field != "id"}
     if "id" not in found:
-        named = _without_system(found, system)
         ids, repeated = _made_ids(table.with_columns(faults), named, wide, read.scripts)
         if has_output_column and not (system or "system" in found):
             _refuse_an_unnamed_system(table, found, repeated)
         cells["id"] = pl.lit(ids)
+    elif "input" in found and table.select(cells[BY_MODEL].any() & cells["id"].has_nulls()).item():
+        # The ids are those of `shinpan cases`, and the user has added rows that have none.
+        ids, _ = _made_ids(table.with_columns(faults), named, wide, read.scripts)
+        cells["id"] = cells["id"].fill_null(pl.lit(ids))
     # A request that failed early may have left neither an id nor an input.
     cells["id"] = pl.coalesce(cells["id"], pl.when(faults.is_not_null()).then(pl.format("row-{}", ROW)))
     runs = [found[field] for field in ("system", "trial") if field in found]
     cells[CONVERSATION] = conversation_ids(table, cells["id"], runs)
-    cells[BY_MODEL] = model_origins(table).is_not_null()
     unused = [name for name in others if name not in found.values()]
     if has_output_column and unused:
         cells[UNUSED] = pl.struct(pl.selectors.by_name(unused))

@@ -96,7 +96,7 @@ class OutFile:
 
     def require(self, names: Iterable[str]) -> None:
         """Refuse a file that cannot take rows with these columns. Call it before paying for the rows."""
-        places = self._places(list(names)).values()
+        places = self.places(list(dict.fromkeys(names))).values()
         lacking = [name for name in places if name not in self._columns]
         if lacking and self._layout.header:
             raise InputError(
@@ -127,7 +127,7 @@ class OutFile:
             rows = [{renamed.get(name, name): value for name, value in row.items()} for row in rows]
             names = [renamed.get(name, name) for name in names]
         self.require(names)
-        places = self._places(names)
+        places = self.places(names)
         columns = list(dict.fromkeys((*self._columns, *places.values())))
         named = [{places[name]: value for name, value in row.items() if name in places} for row in rows]
         new, held = self._unheld(masked_value(named, secrets_in_environment()), columns)
@@ -142,7 +142,7 @@ class OutFile:
                 self._layout = self._layout._replace(header=tuple(columns))
         return True
 
-    def _places(self, names: Sequence[str]) -> dict[str, str]:
+    def places(self, names: Sequence[str]) -> dict[str, str]:
         """Return the column that each name is written under, so that the file has one for each field."""
         places = {name: find_column(self._columns, name) or name for name in names}
         for field in FIELDS:

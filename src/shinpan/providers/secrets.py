@@ -90,6 +90,11 @@ def safe_message(text: str, secrets: Iterable[str]) -> str:
     return _UNPRINTABLE.sub(" ", text).strip()[:_MESSAGE_LIMIT]
 
 
+def masked_document(text: str, secrets: Collection[str]) -> str:
+    """Mask the secrets, and also what only looks like a key or a password, since a runbook may hold any."""
+    return _KEY_SHAPED.sub(MASK, masked_text(text, secrets))
+
+
 def masked_text(text: str, secrets: Collection[str]) -> str:
     keys = _keys(frozenset(secrets))
     may_be_escaped = keys and _ESCAPED_LETTER.search(text)

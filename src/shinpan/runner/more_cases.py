@@ -20,9 +20,9 @@ def more_cases(suite: Suite, read: CasesRead) -> MoreCases | None:
     """Return None where new cases would lack some system's output, or the cases are a log or in no file."""
     if suite.recorded_systems or not suite.systems_to_run or read.is_log or not isinstance(suite.data, Path):
         return None
-    file = suite.data
-    with suppress(ValueError):  # on Windows, it may be on another drive
-        file = Path(os.path.relpath(file))
+    file = _from_here(suite.data)
+    # Only the suite says what its columns are.
+    examples = _from_here(suite.own_file) if suite.own_file and (suite.columns or suite.sheet) else file
     origins = Counter(case.model_origin for case in read.cases)
     is_added_to = file.suffix.lower() == ".jsonl" or (
         set(origins) != {None} and file.suffix.lower() in _TABLES
@@ -31,12 +31,18 @@ def more_cases(suite: Suite, read: CasesRead) -> MoreCases | None:
     writer = next((each for each in (*suite.judges, *systems) if each.function is None), None)
     return MoreCases(
         # Cases cite their documents without the folder, which only the user can name.
-        source="DOCUMENTS" if origins[FROM_DOCUMENTS] else _as_argument(file),
+        source="DOCUMENTS" if origins[FROM_DOCUMENTS] else _as_argument(examples),
         out=_as_argument(file if is_added_to else file.with_suffix(".jsonl")),
         written=origins[FROM_DOCUMENTS] or len(read.cases) - origins[None],
         is_new_file=not is_added_to,
         model=_options_for(writer),
     )
+
+
+def _from_here(path: Path) -> Path:
+    with suppress(ValueError):  # on Windows, it may be on another drive
+        return Path(os.path.relpath(path))
+    return path
 
 
 def _as_argument(path: Path) -> str:

@@ -29,7 +29,7 @@ Steps = Generator[Request, Reply, Value]  # yields each request, and is sent its
 
 MOST_DROPS_IN_A_ROW = 25
 _DROPS_PER_CASE = 2
-_LASTING_FAILURES = ("truncated", "refused", "filtered", "context_overflow")
+_LASTING_FAILURES = ("refused", "filtered", "context_overflow")
 
 
 class Dropped(Exception):

@@ -79,15 +79,24 @@ class CaseFile:
         return True
 
     def copy(self, rows: Sequence[Row], id: str, origin: str) -> int:
-        """Add those of the user's cases that the file has never held, and return how many they are."""
-        columns = (*self._asking, "context")
-        held, ids = {wording(row, columns) for row in self.out.rows}, {row.get("id") for row in self.out.rows}
+        """Add those of the user's cases that the file has never held, and return how many they are.
+
+        Cases differ if any cell does. One that the file holds under its id, in like words, has been edited.
+        """
+        names = list(dict.fromkeys(name for row in rows for name in row if name not in (id, origin)))
+        places = self.out.places(names)
+
+        def content(row: Mapping[str, Any], columns: Iterable[str]) -> str:
+            return short_hash([" ".join((cell_text(row.get(name)) or "").split()) for name in columns])
+
+        held = {content(row, (places.get(name, name) for name in names)) for row in self.out.rows}
+        ids = {row.get("id") for row in self.out.rows}
         earlier, new, keys = set(ids), [], {}
         for row in rows:
             own, text = cell_text(row.get(id)), wording(row, self._asking)
-            key = f"own-{short_hash(own, wording(row, columns))}"
+            key = f"own-{short_hash(own, text)}"
             is_edited = own in earlier and self._seen.has(text)
-            if not (key in self.written or wording(row, columns) in held or is_edited):
+            if not (key in self.written or content(row, names) in held or is_edited):
                 # Another case has its id, as when two files both count from 1.
                 new.append(row | {id: f"{own}-{short_hash(row)[:4]}"} if own and own in ids else row)
                 ids.add(own)

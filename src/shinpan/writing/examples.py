@@ -13,7 +13,14 @@ import msgspec
 
 from shinpan.conversations import role_of
 from shinpan.data.cells import input_hash, number_in
-from shinpan.data.columns import OPEN, case_fields, guess_columns, looks_like_classes, looks_like_output
+from shinpan.data.columns import (
+    OPEN,
+    case_fields,
+    filled_columns,
+    guess_columns,
+    looks_like_classes,
+    looks_like_output,
+)
 from shinpan.data.files import as_table, read_content
 from shinpan.data.groups import given_columns
 from shinpan.data.logs import without_last_answers
@@ -35,8 +42,8 @@ from shinpan.nested_cells import as_text, decoded, nested_in
 from shinpan.origins import FROM_EXAMPLES
 from shinpan.providers.secrets import masked_value
 from shinpan.suite.models import Judge
+from shinpan.suite.schema import CaseField, CaseSource
 from shinpan.text import fold, language_of, short
-from shinpan.text_file import Rows
 from shinpan.writing.attempts import Attempt, Dropped, Steps, ask
 from shinpan.writing.case_file import ASKING_COLUMNS, USER, Row, short_hash, wording
 
@@ -51,6 +58,7 @@ _TEMPERATURE = 0.8
 _RECORDED = re.compile(
     "retriev|検索|^(is)?(pass(ed)?|correct|ok|good)$|verdict|grade|winner|prefer|judg|annotat|合否|判定|点数|スコア"
 )
+_ANSWER = re.compile("answers?|回答|答え|解答")
 _A_MARK = re.compile(r"(?i)[\d.]+|true|false|pass|fail|good|bad|ok|ng|[ab]|tie|[○×]|合格|不合格")
 
 
@@ -67,9 +75,11 @@ class Examples:
     task: str | None
 
 
-def read_examples(source: Rows, secrets: Collection[str], encoding: str | None = None) -> Examples:
-    with errors_located_in(source):
-        table = as_table(read_content(source, ("turns", "goal"), encoding=encoding, typed=True), typed=True)
+def read_examples(source: CaseSource, secrets: Collection[str]) -> Examples:
+    with errors_located_in(source.data):
+        wanted = (*source.columns.values(), "turns", "goal")
+        content = read_content(source.data, wanted, encoding=source.encoding, sheet=source.sheet, typed=True)
+        table = as_table(content, typed=True)
         origin = origin_column(headers(table), table.iter_rows(named=True))
         if origin in table:
             table = with_formulas_restored(table)
@@ -77,7 +87,7 @@ def read_examples(source: Rows, secrets: Collection[str], encoding: str | None =
         if not 0 < table.height <= MOST_EXAMPLES:
             raise TableError(f"it has {table.height:,} cases of your own. Give from 1 to {MOST_EXAMPLES:,}.")
         table = table.drop(name for name in headers(table) if not has_values(table, name))
-        fields, outputs = _fields(table)
+        fields, outputs = _fields(table, source.columns)
         table = without_last_answers(table, [fields["input"]])
         given = _given(table, fields, outputs, origin)
         asking = (fields["input"], *find_columns(headers(table), ASKING_COLUMNS[1:]).values())
@@ -93,30 +103,41 @@ def read_examples(source: Rows, secrets: Collection[str], encoding: str | None =
                 f"no example has an input and under {LONGEST_EXAMPLE:,} characters. Add a short one."
             )
     id = fields.get("id", "id")
+    asked = [name for name in given if name not in (fields.get("reference"), fields.get("task"))]
     for row in rows:
-        row[id] = input_hash(as_text(row.get(fields["input"], ""))) if row.get(id) is None else row[id]
+        if row.get(id) is None:
+            row[id] = input_hash("\n".join(as_text(row[name]) for name in asked if row.get(name) is not None))
     recorded = tuple(name for name in headers(table) if name not in (*given, id, origin, fields.get("group")))
     return Examples(rows, id, origin, tuple(dict.fromkeys(asking)), given, recorded, fields.get("task"))
 
 
-def _fields(table: TextTable) -> tuple[dict[str, str], set[str]]:
+def _fields(table: TextTable, columns: Mapping[CaseField, str]) -> tuple[dict[str, str], set[str]]:
     """Return the column of each field as `init` would guess it, and the columns of recorded outputs."""
     names = headers(table)
-    opening = find_column(names, "input") or find_column(names, "turns") or find_column(names, "goal")
+    opening = columns.get("input") or find_column(names, "input") or find_column(names, "turns")
+    if not opening and find_column(names, "goal") and not filled_columns(table, "input"):
+        raise TableError(
+            "a case with a `goal` needs an `input` too, which is the user's first message. Add it."
+        )
     guess = guess_columns(table, None, [], {}, to_run=True) if opening is None else None
+    if guess and guess.columns.get("input") == OPEN:
+        inputs = [name for name in guess.open["input"] if not looks_like_output(name)]
+        guess = guess_columns(table, inputs[0], [], {}, to_run=True) if len(inputs) == 1 else guess
     if guess and guess.columns.get("input") == OPEN:
         either = " or ".join(f"'{name}'" for name in guess.open["input"])
         raise TableError(f"cannot tell whether {either} is the input. Call its column 'input'.")
     named: Any = guess.columns if guess else {}
     if opening and "input" not in case_fields(table, {}, (), wide=True):
         named = {"input": opening}
-    fields = case_fields(table, named, (), wide=True)
+    fields = case_fields(table, {**named, **columns}, (), wide=True)
     outputs = {name for name in names if looks_like_output(name) and name not in fields.values()}
+    if "reference" not in fields and len(outputs) == 1 and _ANSWER.fullmatch(fold(*outputs)):
+        return fields | {"reference": outputs.pop()}, set()  # questions with their answers
     with suppress(TableError):  # it finds none
         recorded = guess_columns(
             table.drop(["turns", "goal", "persona"], strict=False), fields["input"], [], {}
         )
-        outputs.update(recorded.systems.values())
+        outputs.update(name for name in recorded.systems.values() if name not in columns.values())
     return fields, outputs
 
 

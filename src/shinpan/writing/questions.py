@@ -8,7 +8,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -22,7 +22,7 @@ from shinpan.messages import message
 from shinpan.methods.parsing import JsonNode, chosen, member, text_at
 from shinpan.methods.prompting import TEXT, holds_a_verdict, one_of
 from shinpan.origins import FROM_DOCUMENTS
-from shinpan.providers.secrets import MASK, masked_text
+from shinpan.providers.secrets import MASK, masked_document
 from shinpan.runner.probes import ALTERATIONS
 from shinpan.suite.models import Judge
 from shinpan.text import Language, language_of, sentences, words
@@ -113,7 +113,7 @@ class DocumentQuestions:
         self.language = language_of([each.text for each in passages])
         by_source: dict[str, list[Passage]] = {}
         for each in sorted(passages, key=lambda each: short_hash(seed, each.text)):
-            text, heading = masked_text(each.text, secrets), masked_text(each.heading, secrets)
+            text, heading = masked_document(each.text, secrets), masked_document(each.heading, secrets)
             by_source.setdefault(each.source, []).append(Passage(each.source, each.number, text, heading))
         self._passages = [each for turn in zip_longest(*by_source.values()) for each in turn if each]
 
@@ -253,7 +253,7 @@ class DocumentQuestions:
         near = [own, *self._nearest(question, own)]
         if _terms(question) <= _terms(" ".join(f"{each.heading} {each.text}" for each in near)):
             raise Dropped("answerable")
-        if (yield from _is_answered(writer, question, [each.text for each in near], fact)):
+        if (yield from _is_answered(writer, question, [each.text for each in near], fact, in_doubt=True)):
             raise Dropped("answerable")
         return {"input": question, "reference": message("writing.reference.unanswerable")[fact.language]}
 
@@ -273,6 +273,19 @@ class DocumentQuestions:
     def _searched(self) -> pl.Series:
         texts = pl.Series([f"{each.heading} {each.text}" for each in self._passages])
         return texts.str.normalize("NFKC").str.to_lowercase()
+
+
+def outdated(rows: Iterable[Mapping[str, str]], passages: Sequence[Passage]) -> Iterator[str]:
+    """Yield the id of each case with a quote that its source, one of these documents, no longer holds."""
+    texts: dict[str, list[str]] = {}
+    for passage in passages:
+        texts.setdefault(passage.source, []).append(" ".join(passage.text.split()))
+    for row in rows:
+        for end in ("", "_2"):
+            quote, own = " ".join(row.get(f"quote{end}", "").split()), texts.get(row.get(f"source{end}", ""))
+            if own and not any(quote in text for text in own):
+                yield row.get("id", quote)
+                break
 
 
 def _id(passage: Passage, visit: int) -> str:
@@ -301,11 +314,16 @@ def _unwrap(line: re.Match[str]) -> str:
     return f"{line[1]} " if len(line[1].encode()) >= _SHORT_LINE or line[2].islower() else line[0]
 
 
-def _is_answered(writer: Judge, question: str, passages: Sequence[str], fact: _Fact) -> Steps[bool]:
+def _is_answered(
+    writer: Judge, question: str, passages: Sequence[str], fact: _Fact, *, in_doubt: bool = False
+) -> Steps[bool]:
+    """Return `in_doubt` where the model says no, and yet gives an answer from the passages."""
     blocks = [*(("passage", each) for each in passages), ("question", question)]
     keys = {"found": TEXT, "stated": one_of(("yes", "no"))}  # asked for a bare verdict, small models say no
     reply = yield from ask(writer, "case_answered", fact.language, keys, blocks)
-    return chosen(member(reply, "stated"), ("yes", "no")) == "yes"
+    found = _terms(text_at(reply, "found") or "")
+    is_theirs = 3 * len(found & _terms(" ".join(passages))) >= 2 * len(found) > 2
+    return chosen(member(reply, "stated"), ("yes", "no")) == "yes" or (in_doubt and is_theirs)
 
 
 def _cited(fact: _Fact) -> Row:
