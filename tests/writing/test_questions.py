@@ -172,6 +172,7 @@ def test_a_model_that_gives_an_answer_and_denies_it_is_not_believed():
     twins = [Passage(name, 1, f"{REFUNDS.text}\n\n# {name}", REFUNDS.heading) for name in "abcdef"]
     attempt, asked = attempts(twins)[5], {"missing": "speed", "question": "How slow is a refund?"}
     assert outcome(attempt, asked, {"found": "5 working days", "stated": "no"}) == "answerable"
+    assert outcome(attempt, asked, {"found": "No", "stated": "no"}) == "answerable"
     assert outcome(attempt, asked, {"found": "nothing", "stated": "no"})["task"] == "unanswerable"
 
 

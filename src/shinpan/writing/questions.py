@@ -68,6 +68,7 @@ _DANGLING = re.compile(
 _IN_OUR_PROMPTS = re.compile(
     "audio guide|family ticket|音声ガイド|家族券"
 )  # a weak model copies the examples
+_YES_OR_NO = re.compile(r"(?i)(?:yes|no)(?:[,.]|$)|はい|いいえ")
 _ASKS = re.compile(r"[?？؟]|(?:か|ください|たい|たいです)。?$")
 _ASKS_WHY = re.compile(r"(?i)\bwhy\b|how come|なぜ|どうして|理由")
 _ASKS_OTHERWISE = re.compile(
@@ -311,8 +312,9 @@ def _is_answered(
     blocks = [*(("passage", each) for each in passages), ("question", question)]
     keys = {"found": TEXT, "stated": one_of(("yes", "no"))}  # asked for a bare verdict, small models say no
     reply = yield from ask(writer, "case_answered", fact.language, keys, blocks)
-    found = _terms(text_at(reply, "found") or "")
+    found = _terms(said := text_at(reply, "found") or "")
     is_theirs = 3 * len(found & _terms(" ".join(passages))) >= 2 * len(found) > 2
+    is_theirs |= bool(_YES_OR_NO.match(said))
     return chosen(member(reply, "stated"), ("yes", "no")) == "yes" or (in_doubt and is_theirs)
 
 
