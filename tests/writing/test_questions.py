@@ -222,7 +222,7 @@ def test_any_quote_is_a_slice_of_its_passage(text):
 def test_changed_documents_name_their_outdated_cases_and_keys_are_never_sent(cases, writer, rows):
     key = "sk-proj-0123456789abcdefghij"
     text = (
-        f"# Lockers\n\nThe kayak permit is sold at the harbour for 12 coins.\n\nOur gate needs {key} today."
+        f"# Lockers\n\nThe kayak permit is sold at the harbour desk for 12 coins.\n\nOur gate needs {key} today."
     )
     Path("lockers.md").write_text(text)
     cases("lockers.md", "--count", 3)
