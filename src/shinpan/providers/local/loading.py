@@ -5,7 +5,6 @@ import functools
 import mmap
 import sys
 import threading
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
@@ -31,6 +30,7 @@ _ROTATED = 64  # inputs that are mixed with each other before rounding
 _SAMPLED_ROWS = 256  # of weights, to tell how large those of each input are
 # Inputs get 7 bits, since without VNNI the sum of two 8-bit products can overflow.
 _INPUT_STEPS, _INPUT_ZERO, _WEIGHT_STEPS = 63, 64, 127
+_AS_FLOATS = (1.0, 0, torch.float32, "none", (), "")  # a product is not rounded again, and nothing follows it
 
 _loading = threading.Lock()
 
@@ -146,28 +146,21 @@ class _Int8Linear(nn.Linear):
         sizes = sampled.square().mean(dim=0).sqrt()
         self._input_scales = sizes.clamp(min=float(sizes.mean()) / 100 or 1.0)
         integers, scales = zip(*map(self._rounded, _blocks_of(layer.weight.data)), strict=True)
-        # torch warns that it will remove this function, which `has_int8` looks out for.
-        with warnings.catch_warnings(action="ignore"):
-            quantized = torch._make_per_channel_quantized_tensor(
-                torch.cat(integers),
-                torch.cat(scales).flatten().double(),
-                torch.zeros(self.out_features, dtype=torch.long),
-                0,
-            )
-        self._packed = torch.ops.quantized.linear_prepack(quantized, None)
+        multiplier = _convolving if _has_only_avx2() else _multiplying
+        self._multiply = multiplier(torch.cat(integers), torch.cat(scales).flatten())
 
     def forward(self, input: Tensor) -> Tensor:
         steps, scale = self._in_steps(input.reshape(-1, self.in_features) * self._input_scales, _INPUT_STEPS)
-        product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32(
-            steps, 1.0, _INPUT_ZERO, self._packed
-        )
-        output: Tensor = product.mul_(scale).view(*input.shape[:-1], self.out_features)
+        product = self._multiply(steps.add_(_INPUT_ZERO).round_().to(torch.uint8))
+        output = product.mul_(scale).view(*input.shape[:-1], self.out_features)
         return output if self.bias is None else output + self.bias
 
     def _in_steps(self, rows: Tensor, steps: int) -> tuple[Tensor, Tensor]:
         """Return the turned rows, each scaled to at most so many steps from zero, and their scales."""
         turned = (rows.reshape(-1, _ROTATED) @ self._rotation).view(rows.shape)
-        scale = (turned.abs().amax(dim=1, keepdim=True) / steps).clamp_(min=torch.finfo().tiny)
+        # `abs()` would copy the rows.
+        largest = torch.maximum(turned.amax(dim=1, keepdim=True), -turned.amin(dim=1, keepdim=True))
+        scale = (largest / steps).clamp_(min=torch.finfo().tiny)
         return turned.div_(scale), scale
 
     def _rounded(self, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -175,11 +168,38 @@ class _Int8Linear(nn.Linear):
         return steps.round_().to(torch.int8), scale
 
 
-def has_int8() -> bool:
-    """Say whether this build of torch has FBGEMM's kernels, which need an x86 CPU with AVX2."""
-    return torch.backends.quantized.engine in ("x86", "fbgemm") and hasattr(
-        torch, "_make_per_channel_quantized_tensor"
+def _multiplying(weights: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
+    """Pack the weights once, and return the function that multiplies rows of integers by them."""
+    packed = torch.ops.onednn.qlinear_prepack(weights, None)
+    zeros = torch.zeros(len(scales), dtype=torch.long)
+    return lambda rows: torch.ops.onednn.qlinear_pointwise(
+        rows, 1.0, _INPUT_ZERO, packed, scales, zeros, None, *_AS_FLOATS
     )
+
+
+def _convolving(weights: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
+    """Do the same as a 1×1 convolution. With only AVX2, oneDNN's product packs its weights on every call."""
+    window = ([1, 1], [0, 0], [1, 1], 1)  # stride, padding, dilation and groups
+    packed = torch.ops.onednn.qconv_prepack(weights[..., None, None], scales, 1.0, _INPUT_ZERO, *window, None)
+    zeros = torch.zeros(len(scales), dtype=torch.long)
+
+    def multiply(rows: Tensor) -> Tensor:
+        image = rows[None, None].permute(0, 3, 1, 2)
+        product: Tensor = torch.ops.onednn.qconv_pointwise(
+            image, 1.0, _INPUT_ZERO, packed, scales, zeros, None, *window, *_AS_FLOATS
+        )
+        return product[0, :, 0].T
+
+    return multiply
+
+
+def _has_only_avx2() -> bool:
+    return not any(map(torch.cpu.get_capabilities().get, ("avx512_bw", "avx_vnni")))
+
+
+def has_int8() -> bool:
+    """Say whether oneDNN's 8-bit kernels are fast here, which takes an x86 CPU with AVX2."""
+    return bool(torch.cpu.get_capabilities().get("avx2") and torch.backends.mkldnn.is_available())
 
 
 def compute_in_float32(network: nn.Module) -> None:
