@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cache
 from pathlib import Path
 from string import ascii_uppercase
-from typing import Any
+from typing import Any, Literal
 
 from jinja2 import PackageLoader, StrictUndefined, Template, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -19,7 +19,7 @@ from shinpan.errors import InputError, choices_hint
 from shinpan.judgments import NO_OUTPUT, Judgment
 from shinpan.methods.spec import BUNDLED_PROMPTS, JudgingSettings, Method, MethodSpec, Question
 from shinpan.nested_cells import Cell
-from shinpan.providers.spec import provider_spec, server_of
+from shinpan.providers.spec import Calibration, provider_spec, server_of
 from shinpan.suite.models import Judge, signed
 from shinpan.suite.schema import Criterion
 from shinpan.text import Language, fold, short
@@ -60,6 +60,9 @@ class QuestionBuilder:
         self.criteria = criteria
         self._is_worded_by_case = any(map(has_placeholders, criteria))
         self.prompt = _prompt_for(settings, judge, spec)
+        self.calibration = calibration_of(settings, judge, spec)
+        if self.calibration:
+            variables["calibration"] = astuple(self.calibration)
         if spec.one_token_answer and is_free_form(settings.prompts.get(spec.name)):
             schema = None
         self.variables = {
@@ -71,7 +74,7 @@ class QuestionBuilder:
         request = request_to(judge, self.prompt.shared.render(self.variables), "", schema)
         if judge.temperature is None and settings.repeats > 1:
             request = replace(request, temperature=TEMPERATURE_WITH_REPEATS)
-        if judge.logprobs and spec.one_token_answer:
+        if judge.logprobs and (spec.one_token_answer or self.calibration):
             request = replace(request, top_logprobs=_TOP_LOGPROBS)
         self.request = request
         self.repeats = range(settings.repeats)
@@ -117,7 +120,16 @@ class QuestionBuilder:
         rows = self.score_rows(case, system)
         if system not in case.outputs:
             return settle_rows(case, rows)
-        return self.questions(case, (system,), rows)
+        if not self.calibration:
+            return self.questions(case, (system,), rows)
+        blocks = background(case, [system]) + output_blocks([case.outputs[system].text])
+        return self.questions(case, (system,), rows, material=self.material(blocks))
+
+    def material(self, blocks: Sequence[tuple[str, str]]) -> str:
+        """Lay out a case. A calibrated model gets the passages first, and no token that it can spare."""
+        if not self.calibration:
+            return tagged(blocks)
+        return tagged(sorted(blocks, key=lambda block: block[0] != "context"), gap="")
 
 
 def about_each_output(
@@ -144,9 +156,18 @@ def wants_reasons(settings: JudgingSettings, judge: Judge) -> bool:
     return next(setting for setting in stated if setting is not None)
 
 
+def calibration_of(settings: JudgingSettings, judge: Judge, spec: MethodSpec) -> Calibration | None:
+    """Return what was fitted for this model and method, if the judge is asked in the way that it was then."""
+    if spec.name in settings.prompts or wants_reasons(settings, judge) or not judge.logprobs:
+        return None
+    return provider_spec(judge.provider).calibrations.get(judge.model_name, {}).get(spec.name)
+
+
 def _prompt_for(settings: JudgingSettings, judge: Judge, spec: MethodSpec) -> "_Prompt":
     if spec.name in settings.prompts:
         return _own_prompt(settings.prompts[spec.name])
+    if calibration_of(settings, judge, spec):  # one wording for all languages, since no reasons are written
+        return bundled_prompt(spec.name, "calibrated")
     brief = spec.one_token_answer and not wants_reasons(settings, judge)
     return bundled_prompt(f"{spec.name}_brief" if brief else spec.name, settings.language, spec.prompts)
 
@@ -238,14 +259,14 @@ _LIKE_A_VERDICT = re.compile(
 )
 
 
-def tagged(blocks: Sequence[tuple[str, str]]) -> str:
+def tagged(blocks: Sequence[tuple[str, str]], gap: str = "\n") -> str:
     """Put each text between its tags, which it cannot close.
 
     If a text imitates a tag, all the tags gain a hash of the texts, which none of them holds.
     """
     imitated = any(_LIKE_OUR_TAGS.search(text) or f"</{tag}" in text for tag, text in blocks)
     mark = "-" + digest(sorted(text for _, text in blocks))[-12:] if imitated else ""
-    return "\n\n".join(f"<{tag}{mark}>\n{text}\n</{tag}{mark}>" for tag, text in blocks)
+    return f"{gap}\n".join(f"<{tag}{mark}>{gap}{text}{gap}</{tag}{mark}>" for tag, text in blocks)
 
 
 def background(case: Case, shown: Sequence[str]) -> list[tuple[str, str]]:
@@ -458,7 +479,9 @@ class _Prompt:
 
 
 @cache
-def bundled_prompt(name: str, language: Language, folder: Path = BUNDLED_PROMPTS) -> _Prompt:
+def bundled_prompt(
+    name: str, language: Language | Literal["calibrated"], folder: Path = BUNDLED_PROMPTS
+) -> _Prompt:
     return _compile((folder / language / f"{name}.jinja").read_text(encoding="utf-8"))
 
 

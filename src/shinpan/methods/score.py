@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -29,6 +30,7 @@ from shinpan.methods.prompting import (
     Schema,
     about_each_output,
     bundled_request,
+    calibration_of,
     flags_with,
     integer_on,
     list_of,
@@ -36,6 +38,7 @@ from shinpan.methods.prompting import (
     wants_reasons,
 )
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question, Unreadable
+from shinpan.providers.spec import Calibration
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion
 from shinpan.text import Language, Text
@@ -47,13 +50,17 @@ _NUMBER = re.compile(r"\s*-?\d{1,9}(\.\d{1,9})?\s*")
 
 
 def _bind(settings: JudgingSettings, judge: Judge, criteria: Sequence[Criterion]) -> Iterator[Method]:
-    calls = [criteria] if settings.one_call else [[criterion] for criterion in criteria]
+    # A calibration was fitted on one criterion at a time.
+    together = settings.one_call and not calibration_of(settings, judge, SPEC)
+    calls = [criteria] if together else [[criterion] for criterion in criteria]
     return (_method(settings, judge, covered) for covered in calls)
 
 
 def _method(settings: JudgingSettings, judge: Judge, criteria: Sequence[Criterion]) -> Method:
     reasons = wants_reasons(settings, judge)
-    schema = record({criterion.name: _schema(criterion, reasons) for criterion in criteria})
+    calibration = calibration_of(settings, judge, SPEC)
+    parts = {criterion.name: _schema(criterion, reasons) for criterion in criteria}
+    schema = parts[criteria[0].name] if calibration else record(parts)
     builder = QuestionBuilder(settings, judge, SPEC, criteria, schema)
     keys = {criterion.name.casefold() for criterion in criteria}
 
@@ -61,8 +68,8 @@ def _method(settings: JudgingSettings, judge: Judge, criteria: Sequence[Criterio
         answer = answer_in(reply.text, "score", keys, judged_texts(question), top=criteria[0].scale[1])
         shown = QuotedSource(question.request.case_text)
         return [
-            _judgment(blank, criterion, _part_for(criterion, answer, len(criteria) == 1), reply, shown)
-            for blank, criterion in zip(question.blanks, criteria, strict=True)
+            _judgment(blank, each, _part_for(each, answer, len(criteria) == 1), reply, shown, calibration)
+            for blank, each in zip(question.blanks, criteria, strict=True)
         ]
 
     return Method(about_each_output(settings, builder.about_one_output), read)
@@ -84,12 +91,19 @@ def _part_for(criterion: Criterion, answer: JsonNode, alone: bool) -> JsonNode:
 
 
 def _judgment(
-    blank: Judgment, criterion: Criterion, part: JsonNode, reply: Reply, shown: QuotedSource
+    blank: Judgment,
+    criterion: Criterion,
+    part: JsonNode,
+    reply: Reply,
+    shown: QuotedSource,
+    calibration: Calibration | None,
 ) -> Judgment:
     given = member(part, "score") if members(part) else part
     score = _valid_score(given, criterion.scale)
     odds = score_odds(reply, given, score, criterion.scale)
     distribution = odds.distribution if odds else {}
+    if odds and calibration:
+        distribution = calibration.corrected(distribution, partial(_merit, criterion))
     quotes = texts_at(part, "evidence")
     found = [shown.holds(quote) for quote in quotes]
     return replace(
@@ -107,6 +121,12 @@ def _judgment(
             distribution={str(value): round(share, 4) for value, share in distribution.items()} or None,
         ).as_cell(),
     )
+
+
+def _merit(criterion: Criterion, score: int) -> float:
+    """Return a score's place on its scale. No leniency was fitted where less is better."""
+    low, high = criterion.scale
+    return 0.0 if criterion.lower_is_better else (score - low) / (high - low)
 
 
 def _confidence(distribution: dict[int, float], verified: Sequence[bool]) -> float | None:

@@ -40,7 +40,8 @@ def training_chats(plan: Plan, table: Judgments) -> Training:
 
     chats = []
     settings = replace(settings, one_call=one_call, repeats=1)
-    for method, question in questions_for(settings, judge.changed(reasons=False), cases):
+    # Tuned, it is another model, and is not asked with the prompts that this one was calibrated under.
+    for method, question in questions_for(settings, judge.changed(reasons=False, logprobs=False), cases):
         by_rater = grouped(
             labels.get((question.case.id, frozenset(question.shown)), []), lambda row: row.judge
         )

@@ -15,10 +15,12 @@ from msgspec.structs import replace
 
 from shinpan.calls import Failure, Outcome, Request
 from shinpan.errors import InputError, missing_extra
-from shinpan.providers.spec import ProviderSpec, Steps
+from shinpan.providers.spec import Calibration, ProviderSpec, Steps
 from shinpan.suite.models import Model
 
 DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
+# Fitted by benchmarks/calibration.py. Fit them again if the model or a prompt in `calibrated` changes.
+_CALIBRATIONS = {"score": Calibration(1.5), "checklist": Calibration(0.0)}
 _GATHER_SECONDS = 0.02  # requests that are sent together get this long to join one batch
 _STOP_SECONDS = 3  # the model stops within one layer; a download is left to be resumed
 # Models take turns. Each uses every core, so two at once would mostly wait for each other's threads.
@@ -121,6 +123,7 @@ SPEC = _LocalSpec(
     embedded=True,
     reasons_by_default=False,
     default_model=DEFAULT_MODEL,
+    calibrations={DEFAULT_MODEL: _CALIBRATIONS},
 )
 # Rounding changes its answers a little, so `local-int8:` has a name and request keys of its own.
 INT8_SPEC = dataclasses.replace(SPEC, int8=True)
