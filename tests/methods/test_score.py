@@ -94,7 +94,7 @@ def test_reasons_come_before_the_score_and_can_be_left_out():
     assert list(asked()) == ["evidence", "justification", "score", "improvement"]
     assert (
         asked(reasons=False)
-        == asked(judge="local:")
+        == asked(judge="local:any")
         == {"score": {"type": "integer", "enum": [1, 2, 3, 4, 5]}}
     )
     assert asked(reasons=False, judge={"model": "local:", "reasons": True}) == asked()

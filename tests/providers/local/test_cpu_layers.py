@@ -6,9 +6,10 @@ import pytest
 import torch
 from torch import nn
 
+from shinpan.providers.local import loading
 from shinpan.providers.local.loading import compute_in_float32, compute_in_int8, has_int8
 
-needs_int8 = pytest.mark.skipif(not has_int8(), reason="this torch has no FBGEMM")
+needs_int8 = pytest.mark.skipif(not has_int8(), reason="this CPU has no AVX2")
 
 
 def network(width=256):
@@ -50,3 +51,15 @@ def test_a_huge_input_does_not_drown_the_rest_or_other_tokens():
     compute_in_int8(layers)
     torch.testing.assert_close(layers(given)[3:4], layers(given[3:4]), atol=0.01, rtol=0)
     assert layers(torch.zeros(1, 256)).isfinite().all()
+
+
+@needs_int8
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("tokens", [1, 130])
+def test_both_kernels_give_the_same_bits_and_no_warning(monkeypatch, tokens):
+    given, outputs = torch.arange(2 * tokens).view(2, tokens), []
+    for only_avx2 in (True, False):
+        monkeypatch.setattr(loading, "_has_only_avx2", lambda only_avx2=only_avx2: only_avx2)
+        compute_in_int8(layers := network())
+        outputs.append(layers(given))
+    assert torch.equal(*outputs)
