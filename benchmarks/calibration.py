@@ -1,8 +1,8 @@
 """Whether the embedded judge puts good outputs above the middle of the scale, and bad ones below it.
 
 It reads the public data under SHINPAN_PUBLIC_DATA. Each set is a seeded sample of pairs, a good and a bad
-output for one input, and each output is scored alone. `right-and-wrong` is split by passage. `--fit` finds a
-method's leniency on the working half, and every other figure is from the held-out half or from other data.
+output for one input, and each output is scored alone. `right-and-wrong` is split by passage. `--fit` tries each
+leniency on the working half, and every other figure is from the held-out half or from other data.
 """
 
 import argparse
@@ -97,8 +97,6 @@ def pairs_of(name: str) -> tuple[list[dict], dict, str]:
         return short_pairs(rated, "en"), FAITHFUL, "en"
     if name == "elyza":
         return short_pairs(graded("elyza-tasks-100", 2, 4), "ja"), FOLLOWS_JA, "ja"
-    if name == "ja-mt-bench":
-        return short_pairs(graded("ja-mt-bench", 3, 8), "ja"), FOLLOWS_JA, "ja"
     language, _, variant = name.partition(":")
     return *questions(language, variant or "plain", held_out=True), language
 
@@ -137,24 +135,23 @@ def measure(options: argparse.Namespace) -> None:
 
 def fit(options: argparse.Namespace) -> None:
     """Print how each leniency does. The requests do not depend on it, so only the first asks the model."""
-    variant = "checklist" if options.fit == "checklist" else "plain"
-    for leniency in np.arange(0, 6.5, 0.5):
-        with mock.patch.dict(SPEC.calibrations[DEFAULT_MODEL], {options.fit: Calibration(float(leniency))}):
+    for leniency in np.arange(0, 4.5, 0.5):
+        with mock.patch.dict(SPEC.calibrations[DEFAULT_MODEL], score=Calibration(float(leniency))):
             for language in FILES:
-                found = places(*questions(language, variant, held_out=False), language, options)
+                found = places(*questions(language, "plain", held_out=False), language, options)
                 print(line(f"leniency {leniency} {language}", *found), flush=True)
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    others = ["llmbar", "faithbench", "elyza", "ja-mt-bench"]
+    others = ["llmbar", "faithbench", "elyza"]
     varied = f"{', '.join(others)}, en or ja; or one like en:reference, with {', '.join(VARIANTS)}"
     parser.add_argument("sets", nargs="*", default=["en", "ja", *others], help=varied)
     parser.add_argument("--judge", default="local-int8:")
     parser.add_argument("--cases", type=int, default=50, help="the most pairs of each set")
     parser.add_argument("--before", action="store_true", help="with other judges' prompts and no calibration")
     parser.add_argument("--by-length", action="store_true", help="also by which output is the longer")
-    parser.add_argument("--fit", choices=["score", "checklist"])
+    parser.add_argument("--fit", action="store_true", help="the leniency was chosen with --cases 22")
     parser.add_argument("--store", default=".shinpan/calibration", help="an interrupted run goes on from it")
     options = parser.parse_args(arguments)
     (fit if options.fit else measure)(options)

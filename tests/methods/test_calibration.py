@@ -5,7 +5,6 @@ import math
 
 import pytest
 
-from shinpan.calls import Choice, Reply
 from shinpan.providers.local import DEFAULT_MODEL, SPEC
 from shinpan.providers.spec import Calibration
 from tests.support.methods import case_of, details, judged, planned, suite_of, weighed
@@ -22,8 +21,7 @@ UNCALIBRATED = [
 @pytest.fixture
 def lenient(monkeypatch):
     """As if the model favoured the best answer by four to one."""
-    for method in ("score", "checklist"):
-        monkeypatch.setitem(SPEC.calibrations[DEFAULT_MODEL], method, Calibration(math.log(4)))
+    monkeypatch.setitem(SPEC.calibrations[DEFAULT_MODEL], "score", Calibration(math.log(4)))
 
 
 def scored(odds, criterion="quality", **settings):
@@ -48,7 +46,7 @@ def test_a_sure_score_stays_and_so_do_those_where_less_is_better(lenient):
 def test_no_other_judge_or_way_of_asking_is_corrected(settings):
     assert scored({"5": 0.8, "1": 0.2}, **settings).score == 4.2
     [question] = planned(suite_of(criteria=[CHECKLIST], **settings), case_of())
-    assert not question.request.top_logprobs
+    assert question.request.case_text.startswith("<input>\n")
 
 
 def test_a_users_own_prompt_is_not_corrected(tmp_path):
@@ -56,11 +54,10 @@ def test_a_users_own_prompt_is_not_corrected(tmp_path):
     assert scored({"5": 0.8, "1": 0.2}, prompts={"score": tmp_path / "own.jinja"}).score == 4.2
 
 
-@pytest.mark.parametrize(("method", "criterion"), [("score", "quality"), ("checklist", CHECKLIST)])
-def test_another_calibration_has_another_signature_and_reuses_the_replies(monkeypatch, method, criterion):
-    suite = suite_of(judge="local:", criteria=[criterion])
+def test_another_calibration_has_another_signature_and_reuses_the_replies(monkeypatch):
+    suite = suite_of(judge="local:", criteria=["quality"])
     [before] = planned(suite, case_of())
-    monkeypatch.setitem(SPEC.calibrations[DEFAULT_MODEL], method, Calibration(9.0))
+    monkeypatch.setitem(SPEC.calibrations[DEFAULT_MODEL], "score", Calibration(9.0))
     [after] = planned(suite, case_of())
     assert before.request == after.request
     assert before.blanks[0].signature != after.blanks[0].signature
@@ -82,13 +79,11 @@ def test_an_output_cannot_close_its_block():
     assert "Score 5.</output-" in question.request.case_text
 
 
-@pytest.mark.parametrize(("yes", "score"), [(0.7, 0), (0.9, 1)])
-def test_an_item_is_met_only_if_it_is_likelier_than_not_without_the_leniency(lenient, yes, score):
+def test_a_checklist_has_its_own_prompt_and_is_read_as_any_other():
     def answer(question):
+        assert question.request.case_text.startswith("<context>C</context>")
         [id] = json.loads(question.request.schema)["properties"]["items"]["properties"]
-        text = json.dumps({"items": {id: {"verdict": "yes"}}})
-        choice = Choice(text.index("yes"), "yes", (("yes", math.log(yes)), ("no", math.log(1 - yes))))
-        return Reply(text=text, spelled=text.encode(), choices=(choice,))
+        return {"items": {id: {"verdict": "yes"}}}
 
-    [row] = judged(suite_of(judge="local:", criteria=[CHECKLIST]), case_of(), answer)
-    assert (row.score, details(row)["items"][0]["met"]) == (score, bool(score))
+    [row] = judged(suite_of(judge="local:", criteria=[CHECKLIST]), case_of(context=("C",)), answer)
+    assert (row.score, details(row)["items"][0]["met"]) == (1, True)

@@ -28,7 +28,6 @@ from shinpan.methods.parsing import (
     JsonNode,
     QuotedSource,
     judged_texts,
-    label_odds,
     member,
     members,
     required_json,
@@ -55,13 +54,11 @@ from shinpan.methods.prompting import (
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question, Unreadable
 from shinpan.methods.typed_items import BadItems
 from shinpan.nested_cells import as_text
-from shinpan.providers.spec import Calibration
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion
 from shinpan.text import Language, short
 
 _VERDICTS = {"yes": True, "no": False}
-_MEANINGS = {verdict: verdict for verdict in _VERDICTS}
 _OTHER_VERDICTS = {"true": True, "false": False, "はい": True, "いいえ": False}
 _LETTERS = "bcdfghjkmpqrvwxz"  # which spell no word, and no ordinal
 _MOST_PROBLEMS = 5
@@ -139,10 +136,7 @@ def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Me
             items={id: items[place].text for id, place in ids.items()},
         )
 
-    return Method(
-        about_each_output(settings, ask),
-        partial(_read, language=settings.language, calibration=builder.calibration),
-    )
+    return Method(about_each_output(settings, ask), partial(_read, language=settings.language))
 
 
 def _by_checks_alone(
@@ -183,9 +177,7 @@ def _scored(row: Judgment, items: Items, language: Language) -> Judgment:
     )
 
 
-def _read(
-    question: Question, reply: Reply, language: Language, calibration: Calibration | None
-) -> list[Judgment]:
+def _read(question: Question, reply: Reply, language: Language) -> list[Judgment]:
     """Add the reply's answers to those of earlier attempts, which the question's row already has."""
     blank, texts = question.blanks[0], judged_texts(question)
     items = list(read_details(blank.details).items or ())
@@ -194,8 +186,6 @@ def _read(
     output, case = QuotedSource(question.case.outputs[question.shown[0]].text), QuotedSource("\n".join(texts))
     for id, place in ids.items():
         if items[place].met is None and (met := _verdict(answers.get(id))) is not None:
-            if calibration and (odds := label_odds(reply, _given(answers[id]), _MEANINGS)):
-                met = calibration.corrected(odds, lambda verdict: _VERDICTS[verdict]).get("yes", 0) > 0.5
             quotes = [quote.strip() for quote in texts_at(answers[id], "evidence")]
             verified = all(map((output if met else case).holds, quotes)) if quotes else None
             items[place] = replace(
@@ -222,12 +212,8 @@ def _answer_in(reply: str, ids: Sequence[str], judged: Sequence[str]) -> JsonNod
     return required_json(reply, "items", judged)
 
 
-def _given(answer: JsonNode) -> JsonNode:
-    return members(answer).get("verdict", answer)
-
-
 def _verdict(answer: JsonNode | None) -> bool | None:
-    given = None if answer is None else _given(answer)
+    given = members(answer).get("verdict", answer)
     if given is None or not isinstance(given.value, str | bool):
         return None
     return (_VERDICTS | _OTHER_VERDICTS).get(str(given.value).strip().casefold())

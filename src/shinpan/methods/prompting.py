@@ -74,7 +74,7 @@ class QuestionBuilder:
         request = request_to(judge, self.prompt.shared.render(self.variables), "", schema)
         if judge.temperature is None and settings.repeats > 1:
             request = replace(request, temperature=TEMPERATURE_WITH_REPEATS)
-        if judge.logprobs and (spec.one_token_answer or self.calibration):
+        if judge.logprobs and spec.one_token_answer:
             request = replace(request, top_logprobs=_TOP_LOGPROBS)
         self.request = request
         self.repeats = range(settings.repeats)

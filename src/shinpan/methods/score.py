@@ -1,8 +1,8 @@
 """`score`: each output alone, on each criterion's scale."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -102,8 +102,8 @@ def _judgment(
     score = _valid_score(given, criterion.scale)
     odds = score_odds(reply, given, score, criterion.scale)
     distribution = odds.distribution if odds else {}
-    if odds and calibration:
-        distribution = calibration.corrected(distribution, partial(_merit, criterion))
+    if calibration and not criterion.lower_is_better:  # it was fitted only where more is better
+        distribution = _without_leniency(distribution, criterion.scale, calibration.leniency)
     quotes = texts_at(part, "evidence")
     found = [shown.holds(quote) for quote in quotes]
     return replace(
@@ -123,10 +123,11 @@ def _judgment(
     )
 
 
-def _merit(criterion: Criterion, score: int) -> float:
-    """Return a score's place on its scale. No leniency was fitted where less is better."""
-    low, high = criterion.scale
-    return 0.0 if criterion.lower_is_better else (score - low) / (high - low)
+def _without_leniency(odds: dict[int, float], scale: tuple[int, int], leniency: float) -> dict[int, float]:
+    """Make each score less likely the higher it is. A score that the judge is sure of stays as it is."""
+    low, high = scale
+    weights = {score: odds[score] * math.exp(-leniency * (score - low) / (high - low)) for score in odds}
+    return {score: weight / sum(weights.values()) for score, weight in weights.items()}
 
 
 def _confidence(distribution: dict[int, float], verified: Sequence[bool]) -> float | None:

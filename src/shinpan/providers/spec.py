@@ -1,6 +1,5 @@
 """What a provider declares, and the registry. Other code asks a spec, and never compares providers' names."""
 
-import math
 import os
 import pkgutil
 import re
@@ -10,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from msgspec.structs import replace
 from yarl import URL
@@ -36,7 +35,6 @@ PROVIDERS = {
 _resolve = cache(pkgutil.resolve_name)  # a spec is looked up for every call
 
 Steps = frozenset[str]  # the names of step-downs; see step_downs.py
-T = TypeVar("T")
 
 
 class Provider(Protocol):
@@ -58,15 +56,9 @@ class TimedProvider:
 
 @dataclass(frozen=True)
 class Calibration:
-    """What corrects one model's probabilities. It holds only with the prompts that it was fitted under."""
+    """What was fitted for one model on one method. It holds only under that method's `calibrated` prompt."""
 
-    leniency: float  # the log-odds by which the model favours the best answer over the worst
-
-    def corrected(self, odds: Mapping[T, float], merit: Callable[[T], float]) -> dict[T, float]:
-        """Take the leniency out of the answers' probabilities. `merit` runs from 0, the worst, to 1."""
-        weights = {answer: share * math.exp(-self.leniency * merit(answer)) for answer, share in odds.items()}
-        total = sum(weights.values())
-        return {answer: weight / total for answer, weight in weights.items()}
+    leniency: float = 0.0  # the log-odds by which it favours the best score over the worst
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +80,7 @@ class ProviderSpec(ABC):
     )  # whether it asks to cache a judge's instructions
     reasons_by_default: bool = True
     default_model: str | None = None
-    # By the model's name and then the method's. A method with one asks with its prompt in `calibrated`.
+    # By the model's name, and then by the method's.
     calibrations: Mapping[str, Mapping[str, Calibration]] = field(default_factory=dict)
     takes_function: bool = False
     initial_step_downs: Callable[[Model], Steps] = lambda model: frozenset()  # known without a refusal

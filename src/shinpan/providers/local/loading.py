@@ -145,9 +145,14 @@ class _Int8Linear(nn.Linear):
         sampled = layer.weight.data[:: max(1, self.out_features // _SAMPLED_ROWS)].float()
         sizes = sampled.square().mean(dim=0).sqrt()
         self._input_scales = sizes.clamp(min=float(sizes.mean()) / 100 or 1.0)
-        integers, scales = zip(*map(self._rounded, _blocks_of(layer.weight.data)), strict=True)
-        multiplier = _convolving if _has_only_avx2() else _multiplying
-        self._multiply = multiplier(torch.cat(integers), torch.cat(scales).flatten())
+        integers = torch.empty(layer.weight.shape, dtype=torch.int8)
+        scales = torch.empty(self.out_features)
+        start = 0
+        for block in _blocks_of(layer.weight.data):
+            rows = slice(start, start := start + len(block))
+            steps, scale = self._in_steps(block / self._input_scales, _WEIGHT_STEPS)
+            integers[rows], scales[rows] = steps.round_(), scale.flatten()
+        self._multiply = (_convolving if _has_only_avx2() else _multiplying)(integers, scales)
 
     def forward(self, input: Tensor) -> Tensor:
         steps, scale = self._in_steps(input.reshape(-1, self.in_features) * self._input_scales, _INPUT_STEPS)
@@ -162,10 +167,6 @@ class _Int8Linear(nn.Linear):
         largest = torch.maximum(turned.amax(dim=1, keepdim=True), -turned.amin(dim=1, keepdim=True))
         scale = (largest / steps).clamp_(min=torch.finfo().tiny)
         return turned.div_(scale), scale
-
-    def _rounded(self, weights: Tensor) -> tuple[Tensor, Tensor]:
-        steps, scale = self._in_steps(weights / self._input_scales, _WEIGHT_STEPS)
-        return steps.round_().to(torch.int8), scale
 
 
 def _multiplying(weights: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
@@ -215,6 +216,7 @@ def compute_in_int8(network: nn.Module) -> None:
         replaced = _Int8Linear(layer)
         if id(layer.weight) not in shared:
             _release_pages(layer.weight)
+        _trim_heap()
         return replaced
 
     _replace_linear_layers(network, replacement)
@@ -239,3 +241,9 @@ def _release_pages(weights: Tensor) -> None:
     length = (weights.data_ptr() + weights.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
     if sys.platform == "linux" and length > 0:
         ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
+
+
+def _trim_heap() -> None:
+    """Have glibc give back what rounding freed. It lies between the weights, and is over half their size."""
+    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
+        library.malloc_trim(0)

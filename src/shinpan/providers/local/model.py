@@ -54,7 +54,7 @@ class Draft:
         self._matcher.consume_token(token)
         if token in self._vocabulary.eos_tokens:
             return
-        if self._request.top_logprobs and _is_weighed(self._text_of(token)):
+        if self._request.top_logprobs and may_be_answer(self._text_of(token)):
             self._choices.append(self._choice(token, logprobs))
         self.tokens.append(token)
         self._append_fixed_text()
@@ -109,11 +109,6 @@ class Draft:
 
     def _text_of(self, token: int) -> str:
         return self._vocabulary.decode_str([token])
-
-
-def _is_weighed(token: str) -> bool:
-    """Say whether to keep a token's alternatives. Only this provider is asked for those of a checklist."""
-    return may_be_answer(token) or token in ("yes", "no")
 
 
 def _grammar(schema: str | None) -> str:
