@@ -48,7 +48,6 @@ from shinpan.methods.prompting import (
     record,
     score_row,
     settle_rows,
-    tagged,
     wants_reasons,
     with_room_for_a_list,
 )
@@ -133,7 +132,7 @@ def _method(settings: JudgingSettings, judge: Judge, criterion: Criterion) -> Me
             (system,),
             [row],
             as_json(_schema(list(ids), reasons)),
-            material=tagged(blocks + output_blocks([case.outputs[system].text])),
+            material=builder.material(blocks + output_blocks([case.outputs[system].text])),
             items={id: items[place].text for id, place in ids.items()},
         )
 

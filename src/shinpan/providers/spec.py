@@ -54,6 +54,13 @@ class TimedProvider:
         return replace(outcome, seconds=outcome.seconds or time.perf_counter() - started)
 
 
+@dataclass(frozen=True)
+class Calibration:
+    """What was fitted for one model on one method. It holds only under that method's `calibrated` prompt."""
+
+    leniency: float = 0.0  # the log-odds by which it favours the best score over the worst
+
+
 @dataclass(frozen=True, kw_only=True)
 class ProviderSpec(ABC):
     """All that one provider can do. For a protocol over HTTP, use `WireSpec`."""
@@ -75,6 +82,8 @@ class ProviderSpec(ABC):
     default_model: str | None = None
     # What `init` chooses among, in order. Empty where each account or server has models of its own.
     usual_judges: tuple[str, ...] = ()
+    # By the model's name, and then by the method's.
+    calibrations: Mapping[str, Mapping[str, Calibration]] = field(default_factory=dict)
     takes_function: bool = False
     initial_step_downs: Callable[[Model], Steps] = lambda model: frozenset()  # known without a refusal
 
