@@ -10,7 +10,7 @@ import polars as pl
 
 from shinpan.data.files import read_table
 from shinpan.errors import InputError
-from shinpan.methods.checks import MAX_ROUGE_WORDS, reference_metrics
+from shinpan.methods.metrics import MAX_ROUGE_WORDS, reference_metrics
 
 WORDS = [
     "返金",

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
 from shinpan.errors import InputError
-from shinpan.methods.checks import reference_metrics
+from shinpan.methods.metrics import reference_metrics
 from tests.support.methods import case_of, computed, suite_of, vetted
 
 ORDER = {

@@ -1,14 +1,12 @@
-"""`check`: a pass, a fail or a score by code, with no judge. Also BLEU and ROUGE against the reference."""
+"""`check`: a pass, a fail or a score by code, with no judge."""
 
 import dataclasses
 import difflib
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
@@ -20,7 +18,6 @@ from shinpan.judgments import (
     CHECK,
     CHECK_ERROR,
     GRADED,
-    METRIC,
     NOT_APPLICABLE,
     Details,
     Judgment,
@@ -53,13 +50,7 @@ from shinpan.methods.spec import JudgingSettings, MethodSpec
 from shinpan.nested_cells import as_text, nested_in
 from shinpan.suite.models import signed
 from shinpan.suite.schema import Check, Criterion, ToolCallsCheck
-from shinpan.text import TOKENIZER, Language, Text, fold, short, words
-
-if TYPE_CHECKING:
-    from sacrebleu.metrics.bleu import BLEU
-
-
-MAX_ROUGE_WORDS = 100_000  # ROUGE-L's time grows with the product of the two lengths
+from shinpan.text import Language, Text, fold, short, words
 
 _NOT_RUN = "not_judged"  # the cause of a row that waits for its `python` function
 _LONGEST_REASON = 2000
@@ -592,44 +583,3 @@ def _all_expected(check: ToolCallsCheck, cases: Sequence[Case]) -> list[ToolCall
 
 def _expects_a_call(check: ToolCallsCheck, calls: Sequence[ToolCall]) -> bool:
     return any(each.name in check.only or not check.only for each in calls)
-
-
-def metric_rows(metrics: Sequence[str], case: Case, system: str) -> Iterator[Judgment]:
-    if not (metrics and case.reference and system in case.outputs):
-        return
-    details = Details(tokenizer=TOKENIZER).as_cell()
-    for name, value in reference_metrics(metrics, case.outputs[system].answer, case.reference).items():
-        filled = {"method": METRIC, "score": value, "signature": digest(name, TOKENIZER), "details": details}
-        yield score_row(case, system, f"{name} ({TOKENIZER} words)", (0, 1), **filled)
-
-
-def reference_metrics(metrics: Sequence[str], output: str, reference: str) -> dict[str, float]:
-    """Return BLEU and ROUGE from 0 to 1, on the words of any language, by the names that results show."""
-    from rapidfuzz.distance import LCSseq
-
-    written, wanted = (words(unicodedata.normalize("NFKC", text).casefold()) for text in (output, reference))
-    found = {}
-    if "bleu" in metrics:
-        found["BLEU"] = round(_bleu().sentence_score(" ".join(written), [" ".join(wanted)]).score / 100, 10)
-    if "rouge" in metrics:
-        for size in (1, 2):
-            ours, theirs = _ngrams(written, size), _ngrams(wanted, size)
-            found[f"ROUGE-{size}"] = _f_measure((ours & theirs).total(), ours.total(), theirs.total())
-        found["ROUGE-L"] = _f_measure(LCSseq.similarity(written, wanted), len(written), len(wanted))
-    return found
-
-
-def _ngrams(tokens: Sequence[str], size: int) -> Counter[tuple[str, ...]]:
-    return Counter(zip(*(tokens[start:] for start in range(size)), strict=False))
-
-
-def _f_measure(shared: int, written: int, wanted: int) -> float:
-    precision, recall = shared / max(written, 1), shared / max(wanted, 1)
-    return 2 * precision * recall / (precision + recall) if shared else 0.0
-
-
-@cache
-def _bleu() -> "BLEU":
-    from sacrebleu.metrics.bleu import BLEU
-
-    return BLEU(tokenize="none", effective_order=True)

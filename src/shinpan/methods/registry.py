@@ -11,6 +11,7 @@ from shinpan.cases import Case
 from shinpan.judgments import NO_OUTPUT, NOT_MADE, Judgment, read_details, with_details
 from shinpan.methods import checklist, checks, errors, facts, listwise, pairwise, score
 from shinpan.methods.items import Items, lowest_score
+from shinpan.methods.metrics import metric_rows
 from shinpan.methods.prompting import settle_rows
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec
 from shinpan.suite.models import Judge
@@ -83,7 +84,7 @@ def _computed_rows(settings: JudgingSettings, case: Case) -> list[Judgment]:
     rows: list[Judgment] = []
     for system in settings.systems_for(case) if computed or settings.metrics else ():
         rows += filter(None, (compute(settings, criterion, case, system) for compute, criterion in computed))
-        rows += checks.metric_rows(settings.metrics, case, system)
+        rows += metric_rows(settings.metrics, case, system)
     return settle_rows(case, rows)
 
 

@@ -21,8 +21,9 @@ from shinpan.errors import InputError, choices_hint
 from shinpan.execution.budget import has_price
 from shinpan.execution.calls import check_execution
 from shinpan.messages import message
-from shinpan.methods.checks import MAX_ROUGE_WORDS, check_problems, tool_call_problems
+from shinpan.methods.checks import check_problems, tool_call_problems
 from shinpan.methods.expected import unjudged_parts, with_expected
+from shinpan.methods.metrics import MAX_ROUGE_WORDS
 from shinpan.methods.prompting import is_free_form, try_prompt
 from shinpan.methods.registry import METHODS, items_of, methods_for, needs_a_judge, specs_in_use
 from shinpan.methods.spec import JudgingSettings
