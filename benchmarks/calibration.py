@@ -1,8 +1,8 @@
 """Whether the embedded judge puts good outputs above the middle of the scale, and bad ones below it.
 
 It reads the public data under SHINPAN_PUBLIC_DATA. Each set is a seeded sample of pairs, a good and a bad
-output for one input, and each output is scored alone. `right-and-wrong` is split by passage. `--fit` tries each
-leniency on the working half, and every other figure is from the held-out half or from other data.
+output for one input, and each output is scored alone. `right-and-wrong` is split by passage. `--fit` tries
+each leniency on the working half, and every other figure is from the held-out half or from other data.
 """
 
 import argparse

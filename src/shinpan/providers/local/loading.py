@@ -200,7 +200,8 @@ def _has_only_avx2() -> bool:
 
 def has_int8() -> bool:
     """Say whether oneDNN's 8-bit kernels are fast here, which takes an x86 CPU with AVX2."""
-    return bool(torch.cpu.get_capabilities().get("avx2") and torch.backends.mkldnn.is_available())
+    has_onednn = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    return bool(has_onednn and torch.cpu.get_capabilities().get("avx2"))
 
 
 def compute_in_float32(network: nn.Module) -> None:
