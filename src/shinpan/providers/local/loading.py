@@ -181,15 +181,15 @@ def _multiplying(weights: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
 def _convolving(weights: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
     """Do the same as a 1×1 convolution. With only AVX2, oneDNN's product packs its weights on every call."""
     window = ([1, 1], [0, 0], [1, 1], 1)  # stride, padding, dilation and groups
-    packed = torch.ops.onednn.qconv_prepack(weights[..., None, None], scales, 1.0, _INPUT_ZERO, *window, None)
-    zeros = torch.zeros(len(scales), dtype=torch.long)
+    one, zero = torch.ones(1), torch.zeros(1, dtype=torch.long)  # scaling afterwards is faster
+    packed = torch.ops.onednn.qconv_prepack(weights[..., None, None], one, 1.0, _INPUT_ZERO, *window, None)
 
     def multiply(rows: Tensor) -> Tensor:
         image = rows[None, None].permute(0, 3, 1, 2)
         product: Tensor = torch.ops.onednn.qconv_pointwise(
-            image, 1.0, _INPUT_ZERO, packed, scales, zeros, None, *window, *_AS_FLOATS
+            image, 1.0, _INPUT_ZERO, packed, one, zero, None, *window, *_AS_FLOATS
         )
-        return product[0, :, 0].T
+        return product[0, :, 0].T.mul_(scales)
 
     return multiply
 
