@@ -181,15 +181,15 @@ def _multiplying(weights: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
 def _convolving(weights: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
     """Do the same as a 1×1 convolution. With only AVX2, oneDNN's product packs its weights on every call."""
     window = ([1, 1], [0, 0], [1, 1], 1)  # stride, padding, dilation and groups
-    packed = torch.ops.onednn.qconv_prepack(weights[..., None, None], scales, 1.0, _INPUT_ZERO, *window, None)
-    zeros = torch.zeros(len(scales), dtype=torch.long)
+    one, zero = torch.ones(1), torch.zeros(1, dtype=torch.long)  # scaling afterwards is faster
+    packed = torch.ops.onednn.qconv_prepack(weights[..., None, None], one, 1.0, _INPUT_ZERO, *window, None)
 
     def multiply(rows: Tensor) -> Tensor:
         image = rows[None, None].permute(0, 3, 1, 2)
         product: Tensor = torch.ops.onednn.qconv_pointwise(
-            image, 1.0, _INPUT_ZERO, packed, scales, zeros, None, *window, *_AS_FLOATS
+            image, 1.0, _INPUT_ZERO, packed, one, zero, None, *window, *_AS_FLOATS
         )
-        return product[0, :, 0].T
+        return product[0, :, 0].T.mul_(scales)
 
     return multiply
 
@@ -200,7 +200,8 @@ def _has_only_avx2() -> bool:
 
 def has_int8() -> bool:
     """Say whether oneDNN's 8-bit kernels are fast here, which takes an x86 CPU with AVX2."""
-    return bool(torch.cpu.get_capabilities().get("avx2") and torch.backends.mkldnn.is_available())
+    has_onednn = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    return bool(has_onednn and torch.cpu.get_capabilities().get("avx2"))
 
 
 def compute_in_float32(network: nn.Module) -> None:
