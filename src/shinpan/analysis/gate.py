@@ -165,6 +165,8 @@ def _deciding_findings(candidate: Candidate, fired: Iterable[Test]) -> tuple[Gat
 def _fired_guards(candidate: Candidate) -> list[Test]:
     """Return each guard that fired once, the largest loss first."""
     fired: dict[object, Test] = {}
+    # A doubt about length adds nothing to a criterion that has failed.
+    lost = {each.sample.quantity.key for each in candidate.compared if each.test.decision == "fail"}
     for test in sorted(
         candidate.guards,
         key=lambda test: (
@@ -174,6 +176,8 @@ def _fired_guards(candidate: Candidate) -> list[Test]:
         ),
     ):
         if test.outcome == "holds" or test.sample is None:
+            continue
+        if test.kind == "length" and test.sample.quantity.key in lost:
             continue
         # Outputs that instruct the judge count only if a pass rests on them.
         if test.kind != FLAGGED or _decision_of(_without_flagged_scores(candidate)) != "pass":

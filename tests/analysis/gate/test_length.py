@@ -114,6 +114,11 @@ def test_a_pass_that_may_be_owed_to_length_is_inconclusive():
     assert analyze(run(lambda n, ratio: 3, alike)).warnings == ()
 
 
+def test_a_criterion_that_has_failed_is_not_also_doubted_for_its_length():
+    result = analyze(run(lambda n, ratio: 0.4 + ratio, lambda n, chance: chance.uniform(0.8, 2.4)))
+    assert (result.decision, result.guards) == ("fail", ())
+
+
 def test_verdicts_are_held_to_equal_length():
     chance = random.Random(1)
     lengths = [chance.randint(200, 1000) for _ in range(400)]
