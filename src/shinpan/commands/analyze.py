@@ -23,6 +23,7 @@ from shinpan.errors import InputError
 from shinpan.judgments import BATTLE, BY_A_MODEL, MUST_PASS, OVERALL, Judgment, Judgments, read_details
 from shinpan.messages import listed, message
 from shinpan.methods.registry import computed_judgments, items_of, methods_for, needs_a_judge, specs_in_use
+from shinpan.providers.spec import provider_spec
 from shinpan.reports.exports import REPORT_FILES, result_of, write_reports
 from shinpan.result import Result
 from shinpan.run_record import RunFacts, RunOrigin, RunRecord
@@ -173,7 +174,7 @@ def load_recorded(
     if plan:
         can_judge = plan.judges or not needs_a_judge(plan.judging, plan.cases)
         table, stale = (
-            _without_stale(_by_items(table, plan), _current_hashes(plan)) if can_judge else (table, 0)
+            _without_stale(_by_items(table, plan), _hashes_for(table, plan)) if can_judge else (table, 0)
         )
         facts = structs.replace(facts, stale=stale, item_rules=plan.item_rules)
         cases, labels = cases or plan.cases, plan.labels
@@ -263,6 +264,15 @@ def _by_items(table: Judgments, plan: Plan) -> Judgments:
         [has_changed(*row) for row in table["id", "criterion", "details"].rows()], dtype=pl.Boolean
     )
     return table.with_columns(hash=pl.when(changed).then(pl.lit("stale")).otherwise("hash"))
+
+
+def _hashes_for(table: Judgments, plan: Plan) -> set[str | None]:
+    """Return the current hashes. Scores from before a judge was calibrated stand, unless newer ones do."""
+    today = _current_hashes(plan)
+    if not any(provider_spec(judge.provider).calibrations for judge in plan.judges):
+        return today
+    before = _current_hashes(replace(plan, judging=replace(plan.judging, calibrated=False)))
+    return before if (today - before).isdisjoint(table["hash"]) else today
 
 
 def _current_hashes(plan: Plan) -> set[str | None]:

@@ -158,7 +158,8 @@ def wants_reasons(settings: JudgingSettings, judge: Judge) -> bool:
 
 def calibration_of(settings: JudgingSettings, judge: Judge, spec: MethodSpec) -> Calibration | None:
     """Return what was fitted for this model and method, if the judge is asked in the way that it was then."""
-    if spec.name in settings.prompts or wants_reasons(settings, judge) or not judge.logprobs:
+    is_asked_otherwise = spec.name in settings.prompts or wants_reasons(settings, judge) or not judge.logprobs
+    if is_asked_otherwise or not settings.calibrated:
         return None
     return provider_spec(judge.provider).calibrations.get(judge.model_name, {}).get(spec.name)
 

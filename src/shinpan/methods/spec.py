@@ -47,6 +47,7 @@ class JudgingSettings:
     )  # by case, its checklists'
     # Given a case's requests with the systems as listed and as drawn, whether the first were paid for.
     keeps_listed_order: Callable[[Sequence[Request], Sequence[Request]], bool] = lambda listed, drawn: False
+    calibrated: bool = True  # with false, a model that has prompts of its own is asked as any other is
 
     @property
     def all_checks(self) -> list[Check]:
