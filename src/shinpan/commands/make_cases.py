@@ -13,6 +13,7 @@ from typing import Any, Final, Literal, TypedDict, Unpack
 import msgspec
 from msgspec import Struct, structs
 
+from shinpan.analysis.advice import USUAL_COUNT
 from shinpan.calls import remedy
 from shinpan.commands.arguments import JudgeSource, Keys, wait_for
 from shinpan.commands.history import past_run
@@ -42,7 +43,7 @@ from shinpan.writing.case_file import ASKING_COLUMNS, CaseFile, is_model_written
 from shinpan.writing.examples import Examples, LikeExamples, read_examples
 from shinpan.writing.questions import COLUMNS, DocumentQuestions, outdated
 
-USUAL_COUNT, MOST_CASES = 100, 5_000
+MOST_CASES = 5_000
 LONGEST_ABOUT = 20_000  # characters
 
 _SHORT: Final = 3  # exit codes

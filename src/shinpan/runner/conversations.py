@@ -58,10 +58,9 @@ class Conversations:
         for case in cases:
             for trial, request in enumerate(system.requests(case, self.live.trials)):
                 if stored := self.calls.reuse(system.model, request.key):
+                    # Each reply counts, as it does when it is made, and `reuse` has counted one.
                     turns = (system.output(stored).measures or {})[TURNS]
-                    self.calls.budget.system_cached += (
-                        int(turns) - 1
-                    )  # replies are counted, as when they are made
+                    self.calls.budget.system_cached += int(turns) - 1
                     settle((case, trial), request.key, stored)
                 else:
                     yield _Talk(Conversation.opened(case), trial, request)
