@@ -6,12 +6,14 @@ each leniency on the working half, and every other figure is from the held-out h
 """
 
 import argparse
+import csv
 import gzip
 import hashlib
 import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from unittest import mock
@@ -22,13 +24,13 @@ import shinpan
 from benchmarks.checklists import FILES, ITEMS
 from shinpan.methods.spec import BUNDLED_PROMPTS
 from shinpan.providers.local import DEFAULT_MODEL, SPEC
-from shinpan.providers.spec import Calibration
 from shinpan.suite.yaml_file import parse_yaml
 
 LONGEST = {"en": 900, "ja": 260}  # characters of a pair from other data, to spare a CPU
 FOLLOWS = {"name": "quality", "description": "The output does just what the input asks, and does it rightly."}
 FOLLOWS_JA = {"name": "品質", "description": "指示に沿っていて、正確で役に立つ。"}
 FAITHFUL = {"name": "faithfulness", "description": "The output summarises the input and adds nothing to it."}
+HELP_CENTRE = Path(__file__).parents[1] / "examples" / "rag-gate"
 VARIANTS = {
     "plain": {},
     "reference": {},
@@ -86,6 +88,21 @@ def graded(name: str, bad: float, good: float) -> Iterator[tuple[str, str, bool]
             yield row["input"], row["output"], fmean(own) >= good
 
 
+def help_centre() -> list[dict]:
+    """Pair a reply that quotes the right article, alone or among its neighbours, with one that omits it."""
+    articles = (HELP_CENTRE / "help.txt").read_text("utf-8").splitlines()
+    asked = list(csv.DictReader((HELP_CENTRE / "questions.csv").read_text("utf-8").splitlines()))
+    return [
+        {
+            "input": asked[place]["question"],
+            "context": (context := " ".join(articles[place - 1 : place + 2])),
+            "good": "Thank you for asking. " + (context if place % 2 else articles[place]),
+            "bad": f"Thank you for asking. {articles[place - 1]} {articles[place + 1]}",
+        }
+        for place in range(4, len(asked) - 1, 7)
+    ]
+
+
 def pairs_of(name: str) -> tuple[list[dict], dict, str]:
     """Return a set's pairs, its criterion and its language."""
     if name == "llmbar":
@@ -95,6 +112,8 @@ def pairs_of(name: str) -> tuple[list[dict], dict, str]:
     if name == "faithbench":
         rated = [(row["input"], row["output"], row["human"] == 1) for row in read("faithbench/cases")]
         return short_pairs(rated, "en"), FAITHFUL, "en"
+    if name == "help-centre":
+        return help_centre(), questions("en", "plain", held_out=True)[1], "en"
     if name == "elyza":
         return short_pairs(graded("elyza-tasks-100", 2, 4), "ja"), FOLLOWS_JA, "ja"
     language, _, variant = name.partition(":")
@@ -135,8 +154,11 @@ def measure(options: argparse.Namespace) -> None:
 
 def fit(options: argparse.Namespace) -> None:
     """Print how each leniency does. The requests do not depend on it, so only the first asks the model."""
+    fitted = SPEC.calibrations[DEFAULT_MODEL]["score"]
     for leniency in np.arange(0, 4.5, 0.5):
-        with mock.patch.dict(SPEC.calibrations[DEFAULT_MODEL], score=Calibration(float(leniency))):
+        with mock.patch.dict(
+            SPEC.calibrations[DEFAULT_MODEL], score=replace(fitted, leniency=float(leniency))
+        ):
             for language in FILES:
                 found = places(*questions(language, "plain", held_out=False), language, options)
                 print(line(f"leniency {leniency} {language}", *found), flush=True)
@@ -144,14 +166,14 @@ def fit(options: argparse.Namespace) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    others = ["llmbar", "faithbench", "elyza"]
+    others = ["help-centre", "llmbar", "faithbench", "elyza"]
     varied = f"{', '.join(others)}, en or ja; or one like en:reference, with {', '.join(VARIANTS)}"
     parser.add_argument("sets", nargs="*", default=["en", "ja", *others], help=varied)
     parser.add_argument("--judge", default="local-int8:")
     parser.add_argument("--cases", type=int, default=50, help="the most pairs of each set")
     parser.add_argument("--before", action="store_true", help="with other judges' prompts and no calibration")
     parser.add_argument("--by-length", action="store_true", help="also by which output is the longer")
-    parser.add_argument("--fit", action="store_true", help="the leniency was chosen with --cases 22")
+    parser.add_argument("--fit", action="store_true", help="try each leniency on the working half")
     parser.add_argument("--store", default=".shinpan/calibration", help="an interrupted run goes on from it")
     options = parser.parse_args(arguments)
     (fit if options.fit else measure)(options)

@@ -9,6 +9,7 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shinpan.messages import message, section
 from shinpan.text import Text
@@ -45,6 +46,8 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     script: str | None = (
         None  # a hash of the user's part. The request then names a conversation, and is not sent
     )
+    # The embedded judge answers this before it sees the output. Its text and that answer open the chat.
+    first: "Request | None" = None
 
     @property
     def key(self) -> str:
@@ -53,7 +56,12 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def dialogue(self) -> tuple[tuple[str, str], ...]:
         # The role and text of each message after the instructions.
-        return self.turns or (("user", self.case_text),)
+        return self.turns or (*(self.first.dialogue if self.first else ()), ("user", self.case_text))
+
+    def after(self, first_answer: str) -> "Request":
+        # The request as it is sent, once the model has answered `first`.
+        opening, closing = self.dialogue
+        return replace(self, first=None, turns=(opening, ("assistant", first_answer), closing))
 
     @property
     def messages(self) -> list[dict[str, str]]:
@@ -106,6 +114,7 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="reply"):
     tier: str | None = None  # the service tier that the server named, such as "flex"
     edition: int = 0  # which rules turned the reply into a system's output; see OUTPUT_EDITION
     is_conversation: bool = False  # the text is the Output of all its turns, as JSON
+    first_answer: str | None = None  # to the request's `first`
 
 
 OUTPUT_EDITION = 1  # since edition 1, a system is sent nothing of ours, and its tool calls are kept

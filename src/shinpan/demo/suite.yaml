@@ -7,5 +7,5 @@ baseline: old
 method: score
 criteria:
   - name: accuracy
-    description: The output agrees with the context. 1 if it contradicts the context, 5 if it agrees.
+    description: The output agrees with the context.
 judge: "local-int8:"

@@ -39,6 +39,12 @@ TEMPERATURE_WITH_REPEATS = 0.7
 
 _TOP_LOGPROBS = 20
 _LIST_TOKENS = 2000
+_OWN_ANSWER: Schema = {
+    "type": "object",
+    "properties": {"answer": {"type": "string", "maxLength": 60}},  # a CPU writes slowly
+    "required": ["answer"],
+    "additionalProperties": False,
+}
 
 
 class QuestionBuilder:
@@ -58,6 +64,7 @@ class QuestionBuilder:
         So pass a new one only when the suite sets it, or every earlier signature changes.
         """
         self.criteria = criteria
+        self._judge = judge
         self._is_worded_by_case = any(map(has_placeholders, criteria))
         self.prompt = _prompt_for(settings, judge, spec)
         self.calibration = calibration_of(settings, judge, spec)
@@ -91,6 +98,7 @@ class QuestionBuilder:
         shown: tuple[str, ...],
         blanks: Sequence[Judgment],
         schema: str | None = None,
+        first: Request | None = None,
         **variables: object,
     ) -> list[Question]:
         """Return one question for each repeat. `schema` is for a reply whose shape depends on the case."""
@@ -102,7 +110,7 @@ class QuestionBuilder:
         flagged = {system for system in shown if holds_a_verdict(case.outputs[system].text)}
         return [
             Question(
-                replace(request, case_text=text, schema=schema or request.schema, repeat=repeat),
+                replace(request, case_text=text, schema=schema or request.schema, repeat=repeat, first=first),
                 case,
                 shown,
                 tuple(replace(blank, repeat=repeat, flags=_flags(blank, flagged)) for blank in blanks),
@@ -122,14 +130,26 @@ class QuestionBuilder:
             return settle_rows(case, rows)
         if not self.calibration:
             return self.questions(case, (system,), rows)
-        blocks = background(case, [system]) + output_blocks([case.outputs[system].text])
-        return self.questions(case, (system,), rows, material=self.material(blocks))
+        output = case.outputs[system]
+        blocks = background(case, [system]) + output_blocks([output.text])
+        # A small model finds an answer in a passage more surely than it checks one.
+        can_answer = case.context_of(system) and not case.reference and not output.turns
+        if not (self.calibration.answers_first and can_answer):
+            return self.questions(case, (system,), rows, material=self.material(blocks))
+        *given, judged = _in_tags(_passages_first(blocks), gap="")
+        first = bundled_request(
+            self._judge, "own_answer", "calibrated", _OWN_ANSWER, material="\n".join(given)
+        )
+        first = replace(first, temperature=0.0, max_tokens=None)
+        return self.questions(case, (system,), rows, first=first, material=judged)
 
     def material(self, blocks: Sequence[tuple[str, str]]) -> str:
         """Lay out a case. A calibrated model gets the passages first, and no token that it can spare."""
-        if not self.calibration:
-            return tagged(blocks)
-        return tagged(sorted(blocks, key=lambda block: block[0] != "context"), gap="")
+        return tagged(_passages_first(blocks), gap="") if self.calibration else tagged(blocks)
+
+
+def _passages_first(blocks: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+    return sorted(blocks, key=lambda block: block[0] != "context")
 
 
 def about_each_output(
@@ -194,9 +214,9 @@ def with_room_for_a_list(judge: Judge) -> Judge:
 
 
 def bundled_request(
-    judge: Model, name: str, language: Language, schema: Schema, **variables: object
+    judge: Model, name: str, language: Language | Literal["calibrated"], schema: Schema, **variables: object
 ) -> Request:
-    """Build a request that is about no case, such as one for a rubric."""
+    """Build a request that asks for no judgment, such as one for a rubric."""
     prompt = bundled_prompt(name, language)
     variables["answer_format"] = _outline(schema)
     return request_to(
@@ -263,9 +283,13 @@ def tagged(blocks: Sequence[tuple[str, str]], gap: str = "\n") -> str:
 
     If a text imitates a tag, all the tags gain a hash of the texts, which none of them holds.
     """
+    return f"{gap}\n".join(_in_tags(blocks, gap))
+
+
+def _in_tags(blocks: Sequence[tuple[str, str]], gap: str) -> list[str]:
     imitated = any(_LIKE_OUR_TAGS.search(text) or f"</{tag}" in text for tag, text in blocks)
     mark = "-" + digest(sorted(text for _, text in blocks))[-12:] if imitated else ""
-    return f"{gap}\n".join(f"<{tag}{mark}>{gap}{text}{gap}</{tag}{mark}>" for tag, text in blocks)
+    return [f"<{tag}{mark}>{gap}{text}{gap}</{tag}{mark}>" for tag, text in blocks]
 
 
 def background(case: Case, shown: Sequence[str]) -> list[tuple[str, str]]:

@@ -186,6 +186,8 @@ def _item_parts(row: Judgment, transcript: Transcript) -> Iterator[str]:
 
 def _exchange_parts(exchange: "Exchange") -> Iterator[str]:
     request = exchange.request
+    if exchange.reply and exchange.reply.first_answer is not None:
+        request = request.after(exchange.reply.first_answer)
     for sent in request.messages:
         yield f"----- {sent['role']}" + (f" (re-ask {request.reask})" if request.reask else "")
         yield sent["content"]

@@ -4,6 +4,7 @@ import threading
 import jsonschema
 import pytest
 import torch
+from msgspec.structs import replace
 
 from shinpan.calls import Reply, Request
 from shinpan.providers.local import model as model_module
@@ -169,3 +170,40 @@ def test_broken_weights_give_no_verdict(tiny_model):
     model.network.model.norm.weight.data.fill_(float("nan"))
     with pytest.raises(FloatingPointError):
         answers(model, [request()])
+
+
+def asking_first(output, passage="Paris is in France."):
+    first = replace(request(passage, schema_of(answer=FREE_TEXT)), instructions="Answer.", top_logprobs=0)
+    return request(output, first=first)
+
+
+def test_a_first_question_is_answered_without_the_output_and_opens_the_chat(tiny_model):
+    model = tiny_model()
+    asked = asking_first("It is in Spain.")
+    [alone] = answers(model, [asked.first])
+    [reply] = answers(model, [asked])
+    assert reply.first_answer == json.loads(alone.text)["answer"]
+    chat = asked.after(reply.first_answer)
+    assert [text for _, text in chat.dialogue] == [
+        "Paris is in France.",
+        reply.first_answer,
+        "It is in Spain.",
+    ]
+    assert_matches_plain_forward(model, chat, reply)
+
+
+def test_outputs_share_one_answer_to_their_first_question_across_batches(tiny_model, monkeypatch):
+    model, drafted = tiny_model(), []
+    draft = model_module.Draft
+    monkeypatch.setattr(
+        model_module, "Draft", lambda asked, *rest: drafted.append(asked) or draft(asked, *rest)
+    )
+    replies = answers(model, [asking_first("One."), request(), asking_first("Two.")])
+    replies += answers(model, [asking_first("Three.")])
+    assert drafted.count(asking_first("").first) == 1
+    assert [each.first_answer is None for each in replies] == [False, True, False, False]
+
+
+def test_a_first_question_that_fails_leaves_no_score(tiny_model):
+    failure, reply = answers(tiny_model(), [asking_first("Yes.", "word " * 9000), asking_first("Yes.")])
+    assert (failure.cause, type(reply)) == ("context_overflow", Reply)

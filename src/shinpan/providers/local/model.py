@@ -1,11 +1,12 @@
 """Running the network: from a request to tokens, and from tokens to a reply."""
 
 import contextlib
+import json
 import math
 import re
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import cast
@@ -14,6 +15,7 @@ import llguidance.hf
 import torch
 from jinja2 import TemplateError
 from llguidance import LLMatcher, LLTokenizer
+from msgspec.structs import replace
 from transformers import Cache, DynamicCache, PreTrainedModel, PreTrainedTokenizerFast
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
@@ -23,6 +25,7 @@ _DEFAULT_MAX_TOKENS = 1024
 
 _CHUNK_TOKENS = 1024  # a long prompt is read in pieces, to bound the memory that attention takes
 _BATCH_TOKENS = 32_768  # rows times the longest prompt, in 16 bits; 2.7 GB of cache for the default model
+_KEPT_FIRSTS = 10_000
 
 # Some templates state today's date, which would change a model's answers from one day to the next.
 _FIXED_DATE = "{% macro strftime_now(format) %}1 January 2025{% endmacro %}"
@@ -146,21 +149,45 @@ class LocalModel:
             for layer in DynamicCache(config=config).layers
         )
         self._last_read: tuple[list[int], Cache] = ([], DynamicCache())
+        self._firsts: dict[str, Outcome] = {}  # by the key of a request's `first`
         self._busy = threading.Lock()
 
     def answer(self, requests: Sequence[Request], stop: threading.Event) -> Iterator[tuple[int, Outcome]]:
         """Yield each request's index and outcome as it is ready. Setting `stop` raises InterruptedError."""
         with self._busy, torch.inference_mode(), _interrupted_by(stop, self.network):
-            unfinished = []
+            self._answer_firsts([request.first for request in requests if request.first])
+            ready, own_answers = {}, {}
             for index, request in enumerate(requests):
-                draft = Draft(request, prompt_tokens(self.tokenizer, request), self._vocabulary, self._window)
-                if outcome := draft.outcome():
-                    yield index, outcome
+                if not request.first:
+                    ready[index] = request
+                elif isinstance(first := self._firsts[request.first.key], Reply):
+                    [own_answers[index]] = json.loads(first.text).values()
+                    ready[index] = request.after(own_answers[index])
                 else:
-                    unfinished.append(_BatchRow(index, draft, read=len(draft.tokens)))
-            # Sorted, each prompt follows the one with which it shares the most.
-            for rows in self._batches(sorted(unfinished, key=lambda row: row.draft.tokens)):
-                yield from self._answer_batch(rows)
+                    yield index, first
+            for index, outcome in self._answer_each(ready):
+                is_reply = isinstance(outcome, Reply)
+                yield index, replace(outcome, first_answer=own_answers.get(index)) if is_reply else outcome
+
+    def _answer_firsts(self, firsts: Sequence[Request]) -> None:
+        """Answer each once, since all of a case's outputs and criteria ask the same."""
+        if len(self._firsts) > _KEPT_FIRSTS:
+            self._firsts.clear()
+        new = list({each.key: each for each in firsts if each.key not in self._firsts}.values())
+        for index, outcome in self._answer_each(dict(enumerate(new))):
+            self._firsts[new[index].key] = outcome
+
+    def _answer_each(self, requests: Mapping[int, Request]) -> Iterator[tuple[int, Outcome]]:
+        unfinished = []
+        for index, request in requests.items():
+            draft = Draft(request, prompt_tokens(self.tokenizer, request), self._vocabulary, self._window)
+            if outcome := draft.outcome():
+                yield index, outcome
+            else:
+                unfinished.append(_BatchRow(index, draft, read=len(draft.tokens)))
+        # Sorted, each prompt follows the one with which it shares the most.
+        for rows in self._batches(sorted(unfinished, key=lambda row: row.draft.tokens)):
+            yield from self._answer_batch(rows)
 
     def _end_tokens(self) -> list[int]:
         stated = self.network.generation_config.eos_token_id
