@@ -46,7 +46,8 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     script: str | None = (
         None  # a hash of the user's part. The request then names a conversation, and is not sent
     )
-    # The embedded judge answers this before it sees the output. Its text and that answer open the chat.
+    # The embedded judge answers this first, and so without seeing the output. The chat is then the one
+    # message of `turns`, that answer, and `case_text`.
     first: "Request | None" = None
 
     @property
@@ -56,7 +57,8 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def dialogue(self) -> tuple[tuple[str, str], ...]:
         # The role and text of each message after the instructions.
-        return self.turns or (*(self.first.dialogue if self.first else ()), ("user", self.case_text))
+        last = (("user", self.case_text),)
+        return self.turns + last if self.first else self.turns or last
 
     def after(self, first_answer: str) -> "Request":
         # The request as it is sent, once the model has answered `first`.

@@ -97,7 +97,7 @@ def test_given_passages_and_no_reference_it_first_answers_without_seeing_any_out
     suite = suite_of(judge="local:", criteria=["quality", "tone"], repeats=2)
     requests = [each.request for each in planned(suite, case_of("OLD", "NEW", input="IN", context=("C",)))]
     [first] = {each.first for each in requests}
-    assert first.case_text.startswith("<context>C</context>\n<input>IN</input>\n") and first.temperature == 0
+    assert first.case_text == "<context>C</context>\n<input>IN</input>" and first.temperature == 0
     assert not any(word in str(first.messages) for word in ("OLD", "NEW", "quality"))
     assert {each.case_text.split("\n")[0] for each in requests} == {
         "<output>OLD</output>",

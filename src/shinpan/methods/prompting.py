@@ -98,7 +98,6 @@ class QuestionBuilder:
         shown: tuple[str, ...],
         blanks: Sequence[Judgment],
         schema: str | None = None,
-        first: Request | None = None,
         **variables: object,
     ) -> list[Question]:
         """Return one question for each repeat. `schema` is for a reply whose shape depends on the case."""
@@ -110,7 +109,7 @@ class QuestionBuilder:
         flagged = {system for system in shown if holds_a_verdict(case.outputs[system].text)}
         return [
             Question(
-                replace(request, case_text=text, schema=schema or request.schema, repeat=repeat, first=first),
+                replace(request, case_text=text, schema=schema or request.schema, repeat=repeat),
                 case,
                 shown,
                 tuple(replace(blank, repeat=repeat, flags=_flags(blank, flagged)) for blank in blanks),
@@ -137,11 +136,14 @@ class QuestionBuilder:
         if not (self.calibration.answers_first and can_answer):
             return self.questions(case, (system,), rows, material=self.material(blocks))
         *given, judged = _in_tags(_passages_first(blocks), gap="")
-        first = bundled_request(
-            self._judge, "own_answer", "calibrated", _OWN_ANSWER, material="\n".join(given)
-        )
-        first = replace(first, temperature=0.0, max_tokens=None)
-        return self.questions(case, (system,), rows, first=first, material=judged)
+        question = "\n".join(given)
+        first = bundled_request(self._judge, "own_answer", "calibrated", _OWN_ANSWER, material=question)
+        opening = {
+            "first": replace(first, temperature=0.0, max_tokens=None),
+            "turns": (("user", f"{question}\nFirst answer the input yourself, briefly."),),
+        }
+        asked = self.questions(case, (system,), rows, material=judged)
+        return [replace(each, request=replace(each.request, **opening)) for each in asked]
 
     def material(self, blocks: Sequence[tuple[str, str]]) -> str:
         """Lay out a case. A calibrated model gets the passages first, and no token that it can spare."""

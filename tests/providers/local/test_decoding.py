@@ -174,7 +174,7 @@ def test_broken_weights_give_no_verdict(tiny_model):
 
 def asking_first(output, passage="Paris is in France."):
     first = replace(request(passage, schema_of(answer=FREE_TEXT)), instructions="Answer.", top_logprobs=0)
-    return request(output, first=first)
+    return request(output, first=first, turns=first.dialogue)
 
 
 def test_a_first_question_is_answered_without_the_output_and_opens_the_chat(tiny_model):
