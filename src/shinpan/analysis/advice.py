@@ -51,6 +51,9 @@ _USUAL_PASS_FAIL = np.repeat([0.0, 1.0], [86, 14])
 _USUAL_VERDICTS = np.repeat([0, 0.5], [23, 77])
 _USUAL_CONSISTENCY = 0.85
 
+# The advice on these is to trade the loss for gains elsewhere. That is no use where the whole fails too.
+_TRADES = ("task.fails", "classes.fails", "fields.fails", "item.fails")
+
 
 def next_steps(decided: GateDecision, inputs: GateInput, *, is_ranked: bool) -> Iterator[Text]:
     failed = (finding for finding in decided.findings if finding.decision == "fail")
@@ -58,7 +61,14 @@ def next_steps(decided: GateDecision, inputs: GateInput, *, is_ranked: bool) -> 
         yield message(
             f"explanation.advice.{'read_worst_cases' if inputs.is_judged else 'read_failed_checks'}"
         )
-    yield from (finding.advice for finding in decided.findings if finding.advice)
+    futile = [
+        finding
+        for findings in decided.by_system.values()
+        if any(each.key.startswith("criterion.fails") for each in findings)
+        for finding in findings
+        if finding.key.startswith(_TRADES)
+    ]
+    yield from (finding.advice for finding in decided.findings if finding.advice and finding not in futile)
     lost = [each for system in decided.systems for each in system.compared if each.test.shows_loss]
     margins = [each.least_margin for each in lost if not each.sample.quantity.is_margin_written]
     # That margin would not accept a larger loss in a part.

@@ -377,7 +377,7 @@ def review(
     from shinpan.reports.words import suite_arguments
     from shinpan.suite.load import load_suite
     from shinpan.text import Text, printable
-    from shinpan.web.labelling import rater_typos
+    from shinpan.web.label_store import rater_typos
     from shinpan.web.site import Site
 
     steps: dict[str, object] = {"--export": export, "--import": filled, "--confirm": confirm}

@@ -22,7 +22,8 @@ from shinpan.text import in_language
 from shinpan.web import form
 from shinpan.web.blindness import keep_raters_blind, named_rater, notice, remember_rater, unready_notice
 from shinpan.web.form import FormField, ReviewItem
-from shinpan.web.labelling import Answers, answers_to, is_finished, rater_typos, saved_answers, usual_spelling
+from shinpan.web.label_store import rater_typos, usual_spelling
+from shinpan.web.labelling import Answers, answers_to, is_finished, saved_answers
 from shinpan.web.review_site import REVIEW, Changed, CurrentReview, ReviewSite, Unready, in_a_thread
 from shinpan.web.shown_texts import shown_texts
 from shinpan.web.site import SCREENS, SITE, html, query_number

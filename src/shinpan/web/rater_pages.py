@@ -17,7 +17,7 @@ from shinpan.providers.secrets import masked_text
 from shinpan.reports.html import page_parts
 from shinpan.reports.words import Words
 from shinpan.store import load_labels
-from shinpan.web import form, labelling
+from shinpan.web import form, label_store, labelling
 from shinpan.web.blindness import is_kept_blind, rater_at_hand, remember_rater, unready_notice
 from shinpan.web.form import FormField, ReviewItem
 from shinpan.web.label_pages import PostedAnswers, about_a_case, case_page
@@ -91,7 +91,7 @@ def _raters_page(request: web.Request, _: bytes) -> web.Response:
     with site.open_store() as store:
         suite = site.suite.name
         chosen = load_labels(store, suite).filter(CHOSEN, pl.col("kind") != "rank")["judge"]
-        content |= {"suite": suite, "names": labelling.raters_of(store, suite), "chosen": Counter(chosen)}
+        content |= {"suite": suite, "names": label_store.raters_of(store, suite), "chosen": Counter(chosen)}
     content |= {"is_blind": is_blind, "rater": rater_at_hand(request), "command": current.run_command()}
     screens = {} if is_blind else SCREENS
     return html(page_parts("raters.html", say, ["raters.js"], ["review.css"], screens=screens, **content))
@@ -100,7 +100,7 @@ def _raters_page(request: web.Request, _: bytes) -> web.Response:
 def _all_answers(review: ReviewSite) -> tuple[list[ReviewItem], dict[str, Saved]]:
     """Return the cases, and the answers of each rater and of the settler."""
     labels = review.labels(settled=True)
-    items, names = review.items(labels), labelling.raters_of(review.store, review.plan.name)
+    items, names = review.items(labels), label_store.raters_of(review.store, review.plan.name)
     return items, {name: saved_answers(labels, items, name) for name in (*names, SETTLER)}
 
 
@@ -234,7 +234,7 @@ def _rename(request: web.Request, body: bytes) -> web.Response:
     if not change.name.strip():
         raise InputError(message("review.raters.no_name")[language])
     with site.open_store() as store:
-        said = labelling.rename_rater(store, site.suite.name, change.rater, change.name)
+        said = label_store.rename_rater(store, site.suite.name, change.rater, change.name)
     response = web.Response(text=said[language])
     if name_key(rater_at_hand(request) or "") == name_key(change.rater):
         remember_rater(request, response, change.name.strip())
@@ -244,7 +244,7 @@ def _rename(request: web.Request, body: bytes) -> web.Response:
 def _remove(request: web.Request, body: bytes) -> web.Response:
     site, change = request.app[SITE], _change_in(request, body)
     with site.open_store() as store:
-        said = labelling.remove_rater(store, site.suite.name, change.rater)
+        said = label_store.remove_rater(store, site.suite.name, change.rater)
     return web.Response(text=said[request.app[REVIEW].language])
 
 
@@ -252,6 +252,6 @@ def _change_in(request: web.Request, body: bytes) -> _RaterChange:
     site, current = request.app[SITE], request.app[REVIEW]
     change = current.read(body, _RaterChange)
     with site.open_store() as store:
-        if change.rater not in labelling.raters_of(store, site.suite.name):
+        if change.rater not in label_store.raters_of(store, site.suite.name):
             raise InputError(message("review.raters.gone", name=change.rater)[current.language])
     return change

@@ -29,21 +29,18 @@ from shinpan.suite.schema import Suite
 from shinpan.text import Language, short
 from shinpan.web import form
 from shinpan.web.form import ReviewItem, Ticket, fields_of
+from shinpan.web.label_store import delete_cleared, empty_field, stored_labels, usual_spelling
 from shinpan.web.labelling import (
     Answers,
     Saved,
     agreed_items,
     answers_no_item,
     answers_to,
-    delete_cleared,
-    empty_field,
     is_finished,
     labels_from,
     listed_errors,
     saved_answers,
     says_unsure,
-    stored_labels,
-    usual_spelling,
 )
 from shinpan.web.site import Site
 

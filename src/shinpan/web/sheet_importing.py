@@ -17,15 +17,8 @@ from shinpan.runner.labels import current_setup, is_reworded
 from shinpan.runner.plan import Plan
 from shinpan.store import Store, save_labels
 from shinpan.text import Text
-from shinpan.web.labelling import (
-    asks_to_clear,
-    delete_cleared,
-    is_cleared,
-    lacks_answers,
-    rename_rater,
-    stored_labels,
-    value_of,
-)
+from shinpan.web.label_store import delete_cleared, is_cleared, rename_rater, stored_labels
+from shinpan.web.labelling import asks_to_clear, lacks_answers, value_of
 from shinpan.web.sheet_reading import FilledSheet, read_sheet
 
 _COPY_MARKS = re.compile(r"^copy of |(?:[ _-]*(?:\(\d+\)|\bcopy(?: \d+)?|の?コピー(?: ?\d+)?))+$")

@@ -41,12 +41,11 @@ from shinpan.web.form import (
     read_ticket,
     texts_of,
 )
+from shinpan.web.label_store import EmptyField, empty_field
 from shinpan.web.labelling import (
     Answers,
-    EmptyField,
     WrongAnswers,
     asks_to_clear,
-    empty_field,
     item_answer_in,
     labels_from,
     saved_answers,

@@ -146,3 +146,10 @@ def test_an_accepted_loss_in_every_task_does_not_fail_the_one_that_looks_worst()
         return scores(4, lambda n: 4 - (n % 2 if n < 40 else n % 4 < others), 200, task=lambda n: n // 40)
 
     assert [analyze(rows(others), gate={"margin": 0.1}).decision for others in (1, 0)] == ["pass", "fail"]
+
+
+def test_trading_a_tasks_loss_is_advised_only_where_the_whole_would_pass():
+    assert says(analyze(tasks(1)).advice, "each_task: false")
+    everywhere = analyze(scores(4, every(2, 1, 2), 200, task=lambda n: f"task {n % 3}"))
+    assert {each.guard for each in everywhere.guards} == {"task"}
+    assert everywhere.advice and not says(everywhere.advice, "each_task")
