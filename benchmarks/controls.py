@@ -24,7 +24,7 @@ def rows_of(path: Path) -> list[dict]:
 
 def demo(language: str) -> list[dict]:
     rows = (row for row in rows_of(DEMO / "cases.csv") if row["id"].startswith(language))
-    return [{key: row[key] for key in ("id", "context", "input", "old")} for row in rows]
+    return [{key: row[key] for key in ("id", "reference", "input", "old")} for row in rows]
 
 
 def answered(example: str) -> list[dict]:
@@ -39,7 +39,7 @@ def suites() -> Iterator[tuple[str, dict]]:
     in_japanese = [
         {
             "name": "accuracy",
-            "description": "出力が context と一致している。矛盾していれば 1、一致していれば 5。",
+            "description": "出力が正解と一致している。",
         }
     ]
     yield "demo", {"data": demo("en"), "criteria": agrees}

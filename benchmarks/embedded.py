@@ -27,11 +27,11 @@ from shinpan.suite.models import Judge
 TARGET = 2
 SCORES = "12345"
 LEVELS = (
-    "The output says the opposite of the context, so that a customer who acts on it loses money or time.",
-    "The main point is wrong, though some of the details come from the context.",
+    "The output says the opposite of the reference, so that a customer who acts on it loses money or time.",
+    "The main point is wrong, though some of the details come from the reference.",
     "The main point is right, but a condition, an amount or a date is wrong or made up.",
     "Everything stated is right, but a condition that matters to the customer is left out.",
-    "Everything stated is in the context, with every condition that matters to the customer.",
+    "Everything stated is in the reference, with every condition that matters to the customer.",
 )
 
 Probabilities = list[list[float]]  # by request and score
@@ -39,7 +39,11 @@ Probabilities = list[list[float]]  # by request and score
 
 def demo_requests(model: str, cases: int) -> tuple[Judge, list[Request]]:
     levels = [{"score": score, "description": text} for score, text in enumerate(LEVELS, start=1)]
-    criterion = {"name": "accuracy", "description": "Agrees with the context.", "rubric": {"levels": levels}}
+    criterion = {
+        "name": "accuracy",
+        "description": "Agrees with the reference.",
+        "rubric": {"levels": levels},
+    }
     suite = load_suite(files("shinpan") / "demo" / "suite.yaml", judge=model, criteria=[criterion])
     [judge] = suite.judges
     [method] = methods_for(plan_of(suite).judging, judge)

@@ -42,12 +42,11 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     function_id: str | None = None  # tells apart Python functions that go by one name
     repeat: int = 0
     reask: int = 0
-    turns: tuple[tuple[str, str], ...] = ()  # a conversation's roles and texts, sent in place of `case_text`
+    turns: tuple[tuple[str, str], ...] = ()  # a conversation's roles and texts, sent before any `case_text`
     script: str | None = (
         None  # a hash of the user's part. The request then names a conversation, and is not sent
     )
-    # The embedded judge answers this first, and so without seeing the output. The chat is then the one
-    # message of `turns`, that answer, and `case_text`.
+    # The embedded judge answers this first, without seeing the output. Its answer then follows `turns`.
     first: "Request | None" = None
 
     @property
@@ -57,13 +56,11 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def dialogue(self) -> tuple[tuple[str, str], ...]:
         # The role and text of each message after the instructions.
-        last = (("user", self.case_text),)
-        return self.turns + last if self.first else self.turns or last
+        return self.turns if self.turns and not self.case_text else (*self.turns, ("user", self.case_text))
 
     def after(self, first_answer: str) -> "Request":
         # The request as it is sent, once the model has answered `first`.
-        opening, closing = self.dialogue
-        return replace(self, first=None, turns=(opening, ("assistant", first_answer), closing))
+        return replace(self, first=None, turns=(*self.turns, ("assistant", first_answer)))
 
     @property
     def messages(self) -> list[dict[str, str]]:

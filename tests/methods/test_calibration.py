@@ -74,7 +74,8 @@ def test_each_criterion_has_a_call_with_its_rubric_and_all_of_the_case():
     first, second = (each.request for each in planned(suite, case))
     assert "誤り" in first.instructions and "polite" not in first.instructions
     assert "polite" in second.instructions
-    places = [first.case_text.index(f">{text}<") for text in ("C1", "C2", "IN", "REF", "GUIDE", "OUT")]
+    chat = "".join(f">{text}<" for _, text in first.dialogue)
+    places = [chat.index(f">{text}<") for text in ("C1", "C2", "IN", "GUIDE", "REF", "OUT")]
     assert places == sorted(places)
 
 
@@ -105,10 +106,18 @@ def test_given_passages_and_no_reference_it_first_answers_without_seeing_any_out
     }
 
 
-@pytest.mark.parametrize("fields", [{}, {"context": ("C",), "reference": "REF"}])
-def test_it_does_not_answer_from_memory_or_beside_a_reference(fields):
-    [question] = planned(suite_of(judge="local:", criteria=["quality"]), case_of(**fields))
-    assert question.request.first is None
+def test_it_does_not_answer_from_memory():
+    [question] = planned(suite_of(judge="local:", criteria=["quality"]), case_of())
+    assert question.request.first is None and len(question.request.dialogue) == 1
+
+
+@pytest.mark.parametrize("context", [(), ("C",)])
+def test_a_reference_stands_as_its_answer_and_nothing_is_written(context):
+    case = case_of("OUT", reference="REF", context=context)
+    [question] = planned(suite_of(judge="local:", criteria=["quality"]), case)
+    asked, answered, judged = question.request.dialogue
+    assert question.request.first is None and answered == ("assistant", "REF")
+    assert "REF" not in asked[1] and judged[1].startswith("<output>OUT</output>")
 
 
 def test_a_passage_cannot_pose_as_the_output_of_the_later_message():

@@ -7,5 +7,5 @@ baseline: old
 method: score
 criteria:
   - name: accuracy
-    description: The output agrees with the context.
+    description: The output agrees with the reference.
 judge: "local-int8:"

@@ -130,24 +130,34 @@ class QuestionBuilder:
         if not self.calibration:
             return self.questions(case, (system,), rows)
         output = case.outputs[system]
-        blocks = background(case, [system]) + output_blocks([output.text])
-        # A small model finds an answer in a passage more surely than it checks one.
-        can_answer = case.context_of(system) and not case.reference and not output.turns
-        if not (self.calibration.answers_first and can_answer):
+        blocks = _passages_first(background(case, [system]) + output_blocks([output.text]))
+        has_answer = case.reference or (case.context_of(system) and not output.turns)
+        if not (self.calibration.answers_first and has_answer):
             return self.questions(case, (system,), rows, material=self.material(blocks))
-        *given, judged = _in_tags(_passages_first(blocks), gap="")
-        question = "\n".join(given)
-        first = bundled_request(self._judge, "own_answer", "calibrated", _OWN_ANSWER, material=question)
-        opening = {
-            "first": replace(first, temperature=0.0, max_tokens=None),
-            "turns": (("user", f"{question}\nFirst answer the input yourself, briefly."),),
-        }
-        asked = self.questions(case, (system,), rows, material=judged)
-        return [replace(each, request=replace(each.request, **opening)) for each in asked]
+        *given, judged = _in_tags(blocks, gap="")
+        asked = "\n".join(text for (tag, _), text in zip(blocks, given, strict=False) if tag != "reference")
+        opening = _opening(self._judge, asked, case.reference)
+        questions = self.questions(case, (system,), rows, material=judged)
+        return [replace(each, request=replace(each.request, **opening)) for each in questions]
 
     def material(self, blocks: Sequence[tuple[str, str]]) -> str:
         """Lay out a case. A calibrated model gets the passages first, and no token that it can spare."""
         return tagged(_passages_first(blocks), gap="") if self.calibration else tagged(blocks)
+
+
+def _opening(judge: Judge, asked: str, reference: str | None) -> dict[str, Any]:
+    """Return a request's fields for a chat in which the judge has answered before it sees the output.
+
+    A small model finds an answer in a passage more surely than it checks one. It also heeds a reference more
+    as its own reply than as a block of the case.
+    """
+    if reference:
+        return {"turns": (("user", f"{asked}\nFirst give the reference answer."), ("assistant", reference))}
+    first = bundled_request(judge, "own_answer", "calibrated", _OWN_ANSWER, material=asked)
+    return {
+        "first": replace(first, temperature=0.0, max_tokens=None),
+        "turns": (("user", f"{asked}\nFirst answer the input yourself, briefly."),),
+    }
 
 
 def _passages_first(blocks: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -91,9 +91,8 @@ def stepped_down_request(request: Request, steps: Steps) -> Request:
         request = replace(request, schema=None, instructions=f"{request.instructions}\n\n{shape}".lstrip())
     if "no_system" in steps and request.instructions:
         (role, first), *others = request.dialogue
-        request = replace(
-            request, instructions="", turns=((role, f"{request.instructions}\n\n{first}"), *others)
-        )
+        turns = ((role, f"{request.instructions}\n\n{first}"), *others)
+        request = replace(request, instructions="", case_text="", turns=turns)
     return request
 
 
