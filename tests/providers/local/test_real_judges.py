@@ -91,4 +91,4 @@ def test_the_demo_has_enough_cases_for_a_decision_in_both_languages():
     cases = read_cases(suite)
 
     assert len(cases) >= suite.gate.min_cases
-    assert {case.task for case in cases} == {"English", "日本語"}
+    assert {case.input.isascii() for case in cases} == {True, False}
