@@ -134,3 +134,16 @@ def test_the_first_question_is_stored_and_shown_with_its_answer(tmp_path):
         assert store.exchanges() == [(question.request, reply)]
     shown = "\n".join(_exchange_parts(Exchange(question.request, reply, None)))
     assert "</input>" in shown.split("----- assistant\nAt six\n----- user\n<output>")[0]
+
+
+def test_a_criterion_about_the_passages_is_shown_no_answer():
+    criteria = [
+        {"name": "relevance", "fails": [{"context": "Penguins."}]},
+        {"name": "help", "fails": ["No."]},
+    ]
+    case = case_of("OUT", reference="REF", context=("C",))
+    passages, answer = (
+        str(each.request.messages) for each in planned(suite_of(judge="local:", criteria=criteria), case)
+    )
+    assert "<context>C</context>" in passages and "OUT" not in passages and "REF" not in passages
+    assert "OUT" in answer

@@ -51,6 +51,7 @@ _USUAL_PASS_FAIL = np.repeat([0.0, 1.0], [86, 14])
 _USUAL_VERDICTS = np.repeat([0, 0.5], [23, 77])
 _USUAL_CONSISTENCY = 0.85
 
+_LARGEST_ADVISED_MARGIN = 0.3  # a gate that tolerates more than this is as good as off
 # The advice on these is to trade the loss for gains elsewhere. That is no use where the whole fails too.
 _TRADES = ("task.fails", "classes.fails", "fields.fails", "item.fails")
 
@@ -73,7 +74,12 @@ def next_steps(decided: GateDecision, inputs: GateInput, *, is_ranked: bool) -> 
     margins = [each.least_margin for each in lost if not each.sample.quantity.is_margin_written]
     # That margin would not accept a larger loss in a part.
     is_part_lost = any(test.kind in (*PART_GUARDS, "task") or test.own_cases for test in decided.fired)
-    if decided.decision == "fail" and margins and max(margins) < 1 and not is_part_lost:
+    if (
+        decided.decision == "fail"
+        and margins
+        and max(margins) <= _LARGEST_ADVISED_MARGIN
+        and not is_part_lost
+    ):
         yield message("explanation.advice.accept_loss", margin=max(margins))
     if decided.decision == "inconclusive" and not decided.exit_code(inputs.rules.gate):
         yield message("explanation.advice.exit_code")

@@ -456,7 +456,7 @@ def _advice_lines(suite: Suite, path: Path, source: TriedSource, systems: Sequen
     if len(systems) == 1:
         yield "Each run is shown beside the one before. For a decision, `compare` two runs or `pin` one."
         if suite.needs_a_ref:
-            yield "Once the suite is committed, --against HEAD compares the system with itself at a git ref."
+            yield "Once the system is committed, --against HEAD compares your later changes with that commit."
         else:
             yield "To gate on its scores alone, set `gate.min` or a rule."
     if len(cases := source.read.cases) < suite.gate.min_cases and (len(systems) > 1 or suite.systems_to_run):

@@ -129,6 +129,9 @@ class QuestionBuilder:
             return settle_rows(case, rows)
         if not self.calibration:
             return self.questions(case, (system,), rows)
+        if self.criteria[0].is_about_passages:  # or a wrong answer would be blamed on the retrieval
+            blocks = [block for block in background(case, [system]) if block[0] != "reference"]
+            return self.questions(case, (system,), rows, material=self.material(blocks))
         output = case.outputs[system]
         blocks = _passages_first(background(case, [system]) + output_blocks([output.text]))
         has_answer = case.reference or (case.context_of(system) and not output.turns)
