@@ -397,7 +397,8 @@ def _suite_lines(
     if suite.sample:
         yield f"  sample: {suite.sample} cases of each system, drawn at random. Remove it to judge them all"
     yield from _user_lines(suite, source)
-    yield f"  template: {template or 'none'} (--template takes {', '.join(TEMPLATES)})"
+    chosen = template if template in TEMPLATES else f"{template}, to suit the cases" if template else "none"
+    yield f"  template: {chosen} (--template takes {', '.join(TEMPLATES)})"
     read = set[str]()
     for criterion in suite.criteria:
         if criterion.check:
