@@ -1,6 +1,7 @@
 """The commands that set up a suite, make a run, or publish one."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -129,9 +130,9 @@ def demo(
     print_record(record_of(result), as_json, verbose, out)
     if result.decision == "invalid":
         raise typer.Exit(result.exit_code)
-    typer.echo(
-        f"`shinpan run` would exit {result.exit_code}. For your own cases: shinpan init FILE", err=True
-    )
+    view = shlex.join(["shinpan", "view", str(path), "--store", str(out / ".shinpan")])
+    typer.echo(f"`shinpan run` would exit {result.exit_code}. To see it in the app: {view}", err=True)
+    typer.echo("For your own cases: shinpan init FILE", err=True)
 
 
 def init(
