@@ -138,8 +138,8 @@ def test_the_first_question_is_stored_and_shown_with_its_answer(tmp_path):
 
 def test_a_criterion_about_the_passages_is_shown_no_answer():
     criteria = [
-        {"name": "relevance", "fails": [{"context": "Penguins."}]},
-        {"name": "help", "fails": ["No."]},
+        {"name": "relevance", "passages_only": True},
+        {"name": "grounded", "fails": [{"context": "Penguins."}]},
     ]
     case = case_of("OUT", reference="REF", context=("C",))
     passages, answer = (

@@ -129,7 +129,7 @@ class QuestionBuilder:
             return settle_rows(case, rows)
         if not self.calibration:
             return self.questions(case, (system,), rows)
-        if self.criteria[0].is_about_passages:  # or a wrong answer would be blamed on the retrieval
+        if self.criteria[0].passages_only:  # or a wrong answer would be blamed on the retrieval
             blocks = [block for block in background(case, [system]) if block[0] != "reference"]
             return self.questions(case, (system,), rows, material=self.material(blocks))
         output = case.outputs[system]

@@ -254,7 +254,7 @@ class Criterion(SignedSettings):
     """One thing that outputs are judged on. A name alone is short for `{name: NAME}`."""
 
     last_original_key = "check"
-    unsigned_keys = ("weight", "max_failures", "margin", "gated", "fails")
+    unsigned_keys = ("weight", "max_failures", "margin", "gated", "fails", "passages_only")
 
     name: str = Field(min_length=1)
     """What results call it."""
@@ -283,7 +283,10 @@ class Criterion(SignedSettings):
     gated: bool = True
     """With false, its comparison with the baseline is shown and decides nothing."""
     fails: tuple[FailingOutput, ...] = ()
-    """Outputs that plainly fail it in any case, to test the judge with."""
+    """Outputs that plainly fail it in any case, to test the judge with. Changing them judges no case
+    again."""
+    passages_only: bool = False
+    """Marks a criterion about retrieval. The embedded judge then scores it without seeing the output."""
     items: str | tuple[str | dict[str, Any], ...] | None = None
     """Makes this a checklist: the column of each case's items, or one list for all cases."""
 
@@ -298,11 +301,6 @@ class Criterion(SignedSettings):
         if fails and info.data.get("check"):
             raise PydanticCustomError("fails", "tests a judge, and a `check` has none. Remove it")
         return fails
-
-    @property
-    def is_about_passages(self) -> bool:
-        """Whether only other passages can fail it, as with a criterion about retrieval."""
-        return bool(self.fails) and all(each.output is None for each in self.fails)
 
     @property
     def has_own_margin(self) -> bool:

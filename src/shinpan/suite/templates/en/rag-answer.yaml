@@ -36,6 +36,7 @@ criteria:
     description: The passages in the context are about what was asked. Judge the passages, and ignore the output.
     method: score
     weight: 0.1
+    passages_only: true
     fails:
       - context: Emperor penguins breed on sea ice in winter.
       - context: A violin has four strings, which are tuned in fifths.
@@ -52,6 +53,7 @@ criteria:
     description: The passages in the context hold all that is needed to answer. Judge the passages, and ignore the output.
     method: score
     weight: 0.2
+    passages_only: true
     fails:
       - context: Emperor penguins breed on sea ice in winter.
       - context: A violin has four strings, which are tuned in fifths.

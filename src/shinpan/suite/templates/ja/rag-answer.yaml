@@ -36,6 +36,7 @@ criteria:
     description: context の検索結果が質問に関係している。出力は見ず、検索結果だけを評価する。
     method: score
     weight: 0.1
+    passages_only: true
     fails:
       - context: コウテイペンギンは冬に海氷の上で繁殖する。
       - context: バイオリンの弦は4本で、5度ずつ離して調弦する。
@@ -52,6 +53,7 @@ criteria:
     description: 回答に必要な情報が context の検索結果にそろっている。出力は見ず、検索結果だけを評価する。
     method: score
     weight: 0.2
+    passages_only: true
     fails:
       - context: コウテイペンギンは冬に海氷の上で繁殖する。
       - context: バイオリンの弦は4本で、5度ずつ離して調弦する。
