@@ -39,12 +39,7 @@ TEMPERATURE_WITH_REPEATS = 0.7
 
 _TOP_LOGPROBS = 20
 _LIST_TOKENS = 2000
-_OWN_ANSWER: Schema = {
-    "type": "object",
-    "properties": {"answer": {"type": "string", "maxLength": 60}},  # a CPU writes slowly
-    "required": ["answer"],
-    "additionalProperties": False,
-}
+_OWN_ANSWER: Schema = {**TEXT, "maxLength": 60}  # a CPU writes slowly
 
 
 class QuestionBuilder:
@@ -156,7 +151,9 @@ def _opening(judge: Judge, asked: str, reference: str | None) -> dict[str, Any]:
     """
     if reference:
         return {"turns": (("user", f"{asked}\nFirst give the reference answer."), ("assistant", reference))}
-    first = bundled_request(judge, "own_answer", "calibrated", _OWN_ANSWER, material=asked)
+    first = bundled_request(
+        judge, "own_answer", "calibrated", record({"answer": _OWN_ANSWER}), material=asked
+    )
     return {
         "first": replace(first, temperature=0.0, max_tokens=None),
         "turns": (("user", f"{asked}\nFirst answer the input yourself, briefly."),),
