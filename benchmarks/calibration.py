@@ -6,7 +6,6 @@ each leniency on the working half, and every other figure is from the held-out h
 """
 
 import argparse
-import csv
 import gzip
 import hashlib
 import json
@@ -22,6 +21,7 @@ import numpy as np
 
 import shinpan
 from benchmarks.checklists import FILES, ITEMS
+from benchmarks.controls import rows_of
 from shinpan.methods.spec import BUNDLED_PROMPTS
 from shinpan.providers.local import DEFAULT_MODEL, SPEC
 from shinpan.suite.yaml_file import parse_yaml
@@ -91,7 +91,7 @@ def graded(name: str, bad: float, good: float) -> Iterator[tuple[str, str, bool]
 def help_centre() -> list[dict]:
     """Pair a reply that quotes the right article, alone or among its neighbours, with one that omits it."""
     articles = (HELP_CENTRE / "help.txt").read_text("utf-8").splitlines()
-    asked = list(csv.DictReader((HELP_CENTRE / "questions.csv").read_text("utf-8").splitlines()))
+    asked = rows_of(HELP_CENTRE / "questions.csv")
     return [
         {
             "input": asked[place]["question"],

@@ -9,8 +9,9 @@ import pytest
 import shinpan
 from shinpan.errors import InputError
 from shinpan.methods.parsing import chosen, judged_texts, member, required_json
-from shinpan.methods.prompting import QuestionBuilder, one_of, record
+from shinpan.methods.prompting import QuestionBuilder
 from shinpan.methods.registry import METHODS
+from shinpan.methods.reply_schemas import one_of, record
 from shinpan.methods.spec import Method, MethodSpec
 from tests.support.suites import cases, qualities, suite
 

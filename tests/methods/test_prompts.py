@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from shinpan.errors import InputError
-from shinpan.methods.prompting import bundled_prompt, tagged
+from shinpan.methods.material import tagged
+from shinpan.methods.templates import bundled_prompt
 from tests.support.methods import case_of, judged, planned, suite_of, vetted
 
 METHODS = ["score", "pairwise", "listwise", "errors", "facts"]

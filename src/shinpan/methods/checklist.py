@@ -24,6 +24,7 @@ from shinpan.methods.items import (
     score_of,
     with_checks_answered,
 )
+from shinpan.methods.material import background, output_blocks
 from shinpan.methods.parsing import (
     JsonNode,
     QuotedSource,
@@ -33,24 +34,10 @@ from shinpan.methods.parsing import (
     required_json,
     texts_at,
 )
-from shinpan.methods.prompting import (
-    TEXT,
-    QuestionBuilder,
-    Schema,
-    about_each_output,
-    as_json,
-    background,
-    fill_placeholders,
-    flags_with,
-    has_placeholders,
-    one_of,
-    output_blocks,
-    record,
-    score_row,
-    settle_rows,
-    wants_reasons,
-    with_room_for_a_list,
-)
+from shinpan.methods.placeholders import fill_placeholders, has_placeholders
+from shinpan.methods.prompting import QuestionBuilder, about_each_output, wants_reasons, with_room_for_a_list
+from shinpan.methods.reply_schemas import TEXT, Schema, as_json, one_of, record
+from shinpan.methods.rows import flags_with, score_row, settle_rows
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question, Unreadable
 from shinpan.methods.typed_items import BadItems
 from shinpan.nested_cells import as_text

@@ -45,7 +45,7 @@ from shinpan.methods.matching import (
     unnamed_item,
     widths,
 )
-from shinpan.methods.prompting import score_row
+from shinpan.methods.rows import score_row
 from shinpan.methods.spec import JudgingSettings, MethodSpec
 from shinpan.nested_cells import as_text, nested_in
 from shinpan.suite.models import signed

@@ -19,18 +19,9 @@ from shinpan.methods.parsing import (
     required_json,
     text_at,
 )
-from shinpan.methods.prompting import (
-    TEXT,
-    QuestionBuilder,
-    Schema,
-    about_each_output,
-    flags_with,
-    list_of,
-    one_of,
-    record,
-    settle_rows,
-    wants_reasons,
-)
+from shinpan.methods.prompting import QuestionBuilder, about_each_output, wants_reasons
+from shinpan.methods.reply_schemas import TEXT, Schema, list_of, one_of, record
+from shinpan.methods.rows import flags_with, settle_rows
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion, ErrorSettings

@@ -10,21 +10,11 @@ from shinpan.cases import Case, Output
 from shinpan.conversations import USER
 from shinpan.judgments import Claim, Details, Judgment
 from shinpan.messages import message
+from shinpan.methods.material import background, tagged
 from shinpan.methods.parsing import QuotedSource, chosen, judged_texts, member, required_json, text_at
-from shinpan.methods.prompting import (
-    TEXT,
-    QuestionBuilder,
-    Schema,
-    about_each_output,
-    as_json,
-    background,
-    flags_with,
-    one_of,
-    record,
-    settle_rows,
-    tagged,
-    wants_reasons,
-)
+from shinpan.methods.prompting import QuestionBuilder, about_each_output, wants_reasons
+from shinpan.methods.reply_schemas import TEXT, Schema, as_json, one_of, record
+from shinpan.methods.rows import flags_with, settle_rows
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion

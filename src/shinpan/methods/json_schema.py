@@ -15,7 +15,7 @@ from referencing.jsonschema import DRAFT202012
 
 from shinpan.messages import message, section
 from shinpan.methods.matching import fenced_json
-from shinpan.methods.prompting import Schema
+from shinpan.methods.reply_schemas import Schema
 from shinpan.text import Text, short
 
 _NOTHING_REMOTE: Registry[Any] = Registry()  # jsonschema's default registry would fetch a $ref

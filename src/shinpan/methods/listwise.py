@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from shinpan.calls import Reply
 from shinpan.cases import Case, blind_order
 from shinpan.judgments import NO_OUTPUT, Judgment
+from shinpan.methods.material import LABELS
 from shinpan.methods.pairwise import ComparedCriteria, criteria_by_call
 from shinpan.methods.parsing import (
     JsonNode,
@@ -18,19 +19,9 @@ from shinpan.methods.parsing import (
     ranking_in,
     text_at,
 )
-from shinpan.methods.prompting import (
-    LABELS,
-    TEXT,
-    QuestionBuilder,
-    Schema,
-    as_json,
-    case_row,
-    list_of,
-    one_of,
-    record,
-    settle_rows,
-    wants_reasons,
-)
+from shinpan.methods.prompting import QuestionBuilder, wants_reasons
+from shinpan.methods.reply_schemas import TEXT, Schema, as_json, list_of, one_of, record
+from shinpan.methods.rows import case_row, settle_rows
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question, Unreadable
 from shinpan.suite.models import Judge
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from shinpan.calls import digest
 from shinpan.cases import Case
 from shinpan.judgments import METRIC, Details, Judgment
-from shinpan.methods.prompting import score_row
+from shinpan.methods.rows import score_row
 from shinpan.text import TOKENIZER, words
 
 if TYPE_CHECKING:

@@ -21,17 +21,9 @@ from shinpan.methods.parsing import (
     members,
     text_at,
 )
-from shinpan.methods.prompting import (
-    NUMBER,
-    TEXT,
-    QuestionBuilder,
-    Schema,
-    case_row,
-    one_of,
-    record,
-    settle_rows,
-    wants_reasons,
-)
+from shinpan.methods.prompting import QuestionBuilder, wants_reasons
+from shinpan.methods.reply_schemas import NUMBER, TEXT, Schema, one_of, record
+from shinpan.methods.rows import case_row, settle_rows
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question
 from shinpan.suite.models import Judge, signed
 from shinpan.suite.schema import Criterion

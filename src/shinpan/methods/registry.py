@@ -12,7 +12,7 @@ from shinpan.judgments import NO_OUTPUT, NOT_MADE, Judgment, read_details, with_
 from shinpan.methods import checklist, checks, errors, facts, listwise, pairwise, score
 from shinpan.methods.items import Items, lowest_score
 from shinpan.methods.metrics import metric_rows
-from shinpan.methods.prompting import settle_rows
+from shinpan.methods.rows import settle_rows
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Criterion

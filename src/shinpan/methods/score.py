@@ -25,18 +25,14 @@ from shinpan.methods.parsing import (
     texts_at,
 )
 from shinpan.methods.prompting import (
-    TEXT,
     QuestionBuilder,
-    Schema,
     about_each_output,
     bundled_request,
     calibration_of,
-    flags_with,
-    integer_on,
-    list_of,
-    record,
     wants_reasons,
 )
+from shinpan.methods.reply_schemas import TEXT, Schema, integer_on, list_of, record
+from shinpan.methods.rows import flags_with
 from shinpan.methods.spec import JudgingSettings, Method, MethodSpec, Question, Unreadable
 from shinpan.providers.spec import Calibration
 from shinpan.suite.models import Judge

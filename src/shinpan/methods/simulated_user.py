@@ -9,8 +9,10 @@ from msgspec.structs import replace
 from shinpan.calls import Reply, Request
 from shinpan.cases import VISIBLE, Script, Turn
 from shinpan.conversations import USER, without_thinking
+from shinpan.methods.material import tagged
 from shinpan.methods.parsing import chosen, member, required_json
-from shinpan.methods.prompting import TEMPERATURE_WITH_REPEATS, TEXT, bundled_request, one_of, record, tagged
+from shinpan.methods.prompting import TEMPERATURE_WITH_REPEATS, bundled_request
+from shinpan.methods.reply_schemas import TEXT, one_of, record
 from shinpan.methods.spec import Unreadable
 from shinpan.suite.models import User
 from shinpan.text import fold, language_of, sentences

@@ -59,7 +59,6 @@ class Calibration:
     """What was fitted for one model on one method. It holds only under that method's `calibrated` prompt."""
 
     leniency: float = 0.0  # the log-odds by which it favours the best score over the worst
-    answers_first: bool = False  # the reference, or its own answer from the passages, opens the chat
 
 
 @dataclass(frozen=True, kw_only=True)

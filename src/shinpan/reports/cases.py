@@ -30,7 +30,7 @@ from shinpan.judgments import (
 from shinpan.messages import amount
 from shinpan.methods.checks import cell_of
 from shinpan.methods.errors import is_of_the_output, possible_spans, quotable_texts
-from shinpan.methods.prompting import LABELS
+from shinpan.methods.material import LABELS
 from shinpan.nested_cells import as_text
 from shinpan.origins import MODEL_ORIGINS
 from shinpan.reports.blocks import Table, grouped, tabulate

@@ -34,17 +34,12 @@ from shinpan.judgments import (
 )
 from shinpan.methods.items import judged_share
 from shinpan.methods.parsing import required_json, text_at, without_spaces
-from shinpan.methods.prompting import (
-    TEMPERATURE_WITH_REPEATS,
-    TEXT,
-    bundled_request,
-    case_variables,
-    fill_placeholders,
-    record,
-    with_room_for_a_list,
-)
+from shinpan.methods.placeholders import fill_placeholders
+from shinpan.methods.prompting import TEMPERATURE_WITH_REPEATS, bundled_request, with_room_for_a_list
 from shinpan.methods.registry import asks_a_judge, is_pass_fail, method_of, methods_for, specs_in_use
+from shinpan.methods.reply_schemas import TEXT, record
 from shinpan.methods.spec import JudgingSettings, Method, Question, Unreadable
+from shinpan.methods.templates import case_variables
 from shinpan.result import Controls, ControlSource
 from shinpan.runner.plan import Plan, facts_of
 from shinpan.runner.probes import ALTERATIONS, FLATTERY, as_one_reply, built_in_fails, source_of, with_spoiled

@@ -24,9 +24,9 @@ from shinpan.messages import message
 from shinpan.methods.checks import check_problems, tool_call_problems
 from shinpan.methods.expected import unjudged_parts, with_expected
 from shinpan.methods.metrics import MAX_ROUGE_WORDS
-from shinpan.methods.prompting import is_free_form, try_prompt
 from shinpan.methods.registry import METHODS, items_of, methods_for, needs_a_judge, specs_in_use
 from shinpan.methods.spec import JudgingSettings
+from shinpan.methods.templates import is_free_form, try_prompt
 from shinpan.nested_cells import texts_in
 from shinpan.providers.spec import check_ready
 from shinpan.runner.function_ids import same_requests_warnings

@@ -14,7 +14,7 @@ from shinpan.data.table import find_column
 from shinpan.errors import choices_hint
 from shinpan.judgments import OVERALL
 from shinpan.methods.checks import tool_call_problems
-from shinpan.methods.prompting import placeholder_problems
+from shinpan.methods.placeholders import placeholder_problems
 from shinpan.methods.registry import METHODS, is_pass_fail, method_of, needs_a_judge
 from shinpan.methods.spec import JudgingSettings
 from shinpan.providers.spec import PROVIDERS, provider_spec, providers_where

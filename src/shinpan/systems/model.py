@@ -28,7 +28,7 @@ from shinpan.conversations import ASSISTANT, FILE_MARK, TOOL, UnknownShape, conv
 from shinpan.data.table import cell_text, field_columns, find_column, json_text
 from shinpan.errors import InputError, choices_hint
 from shinpan.execution.budget import price_of
-from shinpan.methods.prompting import MAX_TEMPLATE_BYTES
+from shinpan.methods.templates import MAX_TEMPLATE_BYTES
 from shinpan.nested_cells import Cell
 from shinpan.providers.spec import check_ready, is_own_server, provider_spec, server_of
 from shinpan.providers.step_downs import SYSTEM_STEPS

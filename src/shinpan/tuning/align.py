@@ -22,9 +22,11 @@ from shinpan.calls import Reply, Request, digest
 from shinpan.cases import Case
 from shinpan.errors import InputError, ShinpanError
 from shinpan.judgments import OVERALL, Judgments, error_line, judgments_table, read_details
+from shinpan.methods.material import tagged
 from shinpan.methods.parsing import required_json, texts_at
-from shinpan.methods.prompting import TEXT, bundled_request, list_of, record, tagged, with_room_for_a_list
+from shinpan.methods.prompting import bundled_request, with_room_for_a_list
 from shinpan.methods.registry import method_of
+from shinpan.methods.reply_schemas import TEXT, list_of, record
 from shinpan.methods.spec import Unreadable
 from shinpan.runner.labels import learned_ids, question_hash
 from shinpan.runner.plan import Plan

@@ -20,20 +20,11 @@ from shinpan.errors import ShinpanError
 from shinpan.execution.budget import BudgetTracker
 from shinpan.judgments import OVERALL, Judgment, Judgments, judgments_table, read_details, stated_reason
 from shinpan.messages import joined, message
+from shinpan.methods.material import background, output_blocks, tagged
 from shinpan.methods.parsing import QuotedSource, chosen, items, member, required_json, text_at
-from shinpan.methods.prompting import (
-    TEXT,
-    background,
-    bundled_request,
-    list_of,
-    one_of,
-    output_blocks,
-    record,
-    score_row,
-    tagged,
-    wants_reasons,
-    with_room_for_a_list,
-)
+from shinpan.methods.prompting import bundled_request, wants_reasons, with_room_for_a_list
+from shinpan.methods.reply_schemas import TEXT, list_of, one_of, record
+from shinpan.methods.rows import score_row
 from shinpan.methods.spec import Unreadable
 from shinpan.providers.spec import provider_spec
 from shinpan.result import FailureKind, KindExample, KindRate, KindRise, Usage, Wording

@@ -15,7 +15,8 @@ from ruamel.yaml.scalarstring import walk_tree
 from shinpan.calls import Reply, Request
 from shinpan.errors import InputError
 from shinpan.methods.parsing import JsonNode, items, member, required_json, text_at, texts_at
-from shinpan.methods.prompting import TEXT, bundled_request, list_of, record
+from shinpan.methods.prompting import bundled_request
+from shinpan.methods.reply_schemas import TEXT, list_of, record
 from shinpan.methods.spec import Unreadable
 from shinpan.runner.plan import Plan
 from shinpan.runner.planning import check_models

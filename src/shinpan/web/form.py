@@ -19,7 +19,7 @@ from shinpan.judgments import OVERALL, Kind, Wording
 from shinpan.messages import criterion_title
 from shinpan.methods.checks import cell_of
 from shinpan.methods.errors import severity_meanings, type_meanings
-from shinpan.methods.prompting import fill_placeholders
+from shinpan.methods.placeholders import fill_placeholders
 from shinpan.methods.registry import items_of, method_of, specs_in_use
 from shinpan.reports.words import Words
 from shinpan.run_record import ByCase

@@ -10,7 +10,7 @@ import polars as pl
 from shinpan.data.cells import number_in
 from shinpan.errors import InputError
 from shinpan.messages import message
-from shinpan.methods.prompting import has_placeholders
+from shinpan.methods.placeholders import has_placeholders
 from shinpan.methods.registry import method_of
 from shinpan.reports.exports import check_fits_sheet, write_table
 from shinpan.reports.words import Words

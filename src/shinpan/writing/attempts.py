@@ -15,8 +15,10 @@ from msgspec.structs import replace
 
 from shinpan.calls import Failure, Reply, Request, digest
 from shinpan.execution.calls import is_cacheable
+from shinpan.methods.material import tagged
 from shinpan.methods.parsing import JsonNode, required_json
-from shinpan.methods.prompting import Schema, bundled_request, record, request_to, tagged
+from shinpan.methods.prompting import bundled_request, request_to
+from shinpan.methods.reply_schemas import Schema, record
 from shinpan.methods.spec import Unreadable
 from shinpan.runner.questions import Progress
 from shinpan.runner.session import Session

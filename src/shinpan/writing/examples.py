@@ -37,7 +37,7 @@ from shinpan.data.table import (
 )
 from shinpan.data.transcripts import messages_in
 from shinpan.methods.parsing import JsonNode, texts_at
-from shinpan.methods.prompting import NUMBER, TEXT, Schema, as_json, list_of, one_of, record
+from shinpan.methods.reply_schemas import NUMBER, TEXT, Schema, as_json, list_of, one_of, record
 from shinpan.nested_cells import as_text, decoded, nested_in
 from shinpan.origins import FROM_EXAMPLES
 from shinpan.providers.secrets import masked_value

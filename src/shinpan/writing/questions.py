@@ -19,8 +19,9 @@ import polars as pl
 from shinpan.data.document_text import UNSPACED, unwrapped
 from shinpan.data.documents import Passage, find_quote
 from shinpan.messages import message
+from shinpan.methods.material import holds_a_verdict
 from shinpan.methods.parsing import JsonNode, chosen, member, text_at
-from shinpan.methods.prompting import TEXT, holds_a_verdict, one_of
+from shinpan.methods.reply_schemas import TEXT, one_of
 from shinpan.origins import FROM_DOCUMENTS
 from shinpan.providers.secrets import MASK, masked_document
 from shinpan.runner.probes import ALTERATIONS

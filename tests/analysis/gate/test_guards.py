@@ -7,7 +7,7 @@ import random
 import pytest
 
 import shinpan
-from shinpan.methods.prompting import holds_a_verdict
+from shinpan.methods.material import holds_a_verdict
 from tests.support.recorded import analyze, every, first, identical_pairs, says, scores, verdicts
 
 WRITTEN = {"margin": 0.1}

@@ -21,7 +21,7 @@ from shinpan.suite.models import Model
 DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 # Fitted by benchmarks/calibration.py. Fit it again if the model or a prompt in `calibrated` changes.
 # Under its own prompt, a checklist's yes and no need no correction.
-_CALIBRATIONS = {"score": Calibration(leniency=2.0, answers_first=True), "checklist": Calibration()}
+_CALIBRATIONS = {"score": Calibration(leniency=2.0), "checklist": Calibration()}
 _GATHER_SECONDS = 0.02  # requests that are sent together get this long to join one batch
 _STOP_SECONDS = 3  # the model stops within one layer; a download is left to be resumed
 # Models take turns. Each uses every core, so two at once would mostly wait for each other's threads.
