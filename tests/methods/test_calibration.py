@@ -136,6 +136,12 @@ def test_the_first_question_is_stored_and_shown_with_its_answer(tmp_path):
     assert "</input>" in shown.split("----- assistant\nAt six\n----- user\n<output>")[0]
 
 
+def test_a_reference_is_not_shown_as_the_judges_own_words():
+    [question] = planned(suite_of(judge="local:", criteria=["quality"]), case_of(reference="REF"))
+    shown = "\n".join(_exchange_parts(Exchange(question.request, Reply(text="{}"), None)))
+    assert "----- assistant (supplied, not written by the model)\nREF" in shown
+
+
 def test_a_criterion_about_the_passages_is_shown_no_answer():
     criteria = [
         {"name": "relevance", "passages_only": True},

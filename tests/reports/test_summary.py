@@ -59,6 +59,23 @@ def test_a_loss_on_three_criteria_fits_one_screen(run, language):
     assert len(run(data, "--verbose", criteria=THREE, language=language).splitlines()) > 25
 
 
+@pytest.mark.parametrize(("criteria", "is_listed"), [(1, True), (9, False)])
+def test_it_says_to_read_the_worst_cases_only_where_it_lists_some(run, criteria, is_listed):
+    named = [
+        {"name": f"quality {number}, whose name is so long that its row must wrap onto a second line"}
+        for number in range(criteria)
+    ]
+    out = run(cases(60, 4, 2), criteria=named)
+    assert ("Worst cases" in out, "Read the worst cases" in out) == (is_listed, is_listed)
+    assert "shinpan show" in out
+
+
+def test_a_task_that_fails_shows_its_own_means(run):
+    data = cases(120, 4, lambda number: 1 if number < 12 else 4 + number % 2)
+    data = [row | {"task": "refunds" if place < 12 else "other"} for place, row in enumerate(data)]
+    assert re.search(r"refunds.* 4\.00 +1\.00 +-3\.00", run(data))
+
+
 @pytest.mark.parametrize("language", ["en", "ja"])
 def test_a_ranking_of_five_fits_one_screen(run, language):
     systems = {

@@ -23,7 +23,7 @@ from shinpan.data.table import field_columns
 from shinpan.errors import InputError
 from shinpan.messages import joined, listed, message
 from shinpan.messages.diagnostics import with_cause
-from shinpan.methods.prompting import MAX_TEMPLATE_BYTES
+from shinpan.methods.templates import MAX_TEMPLATE_BYTES
 from shinpan.origins import CASE_ORIGIN
 from shinpan.providers.secrets import masked_text
 from shinpan.result import Usage
@@ -331,7 +331,8 @@ def _why_short(job: _Job, session: Session, writing: Writing) -> Iterator[Text]:
         advice = message("writing.short.truncated") if failure.cause == "truncated" else remedy(failure.cause)
         yield joined(message("writing.short.failed", cause=with_cause(failure.described)), advice)
     elif writing.gave_up:
-        yield message("writing.short.examples" if job.examples else "writing.short.drops")
+        gave_up = message("writing.short.examples" if job.examples else "writing.short.drops")
+        yield joined(gave_up, message("writing.short.stored"))
     else:
         yield message("writing.short.sources")
 

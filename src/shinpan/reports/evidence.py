@@ -1,6 +1,6 @@
 """The main table of a run's report: its rules, fired guards, criteria, measures and kinds of failure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -147,7 +147,7 @@ def _guard_rows(result: Result, say: Words) -> Iterator[Row]:
         filters = _part_filter(each, result)
         if each.of_own_cases:
             subject, filters = say("evidence.own_cases", subject=subject), filters | {"origin": "own"}
-        means = _own_means(each.system, each.criterion, each.kind, result) if is_of_criterion else {}
+        means = _means_in_part(each.system, each.criterion, _summaries_under(each, result), result)
         address = cases_address(criterion=each.criterion or None, of=each.system, **filters)
         yield {
             "subject": Link(subject, address) if filters else subject,
@@ -172,17 +172,27 @@ def _own_case_rows(result: Result, say: Words) -> Iterator[Row]:
 
     for each in (each for each in own.comparisons if each.gated and each.estimate is not None):
         change = estimate_cells("change", each.estimate, each.interval, comparison_style(each))
-        yield from row(
-            each, each.candidate, {**_own_means(each.candidate, each.criterion, each.kind, result), **change}
-        )
+        scored = own.systems if each.kind == "score" else ()
+        means = _means_in_part(each.candidate, each.criterion, scored, result)
+        yield from row(each, each.candidate, {**means, **change})
     ruled = {rule.criterion for rule in result.rules if not rule.must_pass}
     for mean in () if own.comparisons else (each for each in own.systems if each.criterion not in ruled):
         cells = estimate_cells("after", mean.shown.estimate, mean.shown.interval, score_style(mean.scale))
         yield from row(mean, mean.system, {**cells, "scale_bar": tables.scale_bar(mean)})
 
 
-def _own_means(system: str, criterion: str | None, kind: str, result: Result) -> Row:
-    scored = result.own_cases.systems if result.own_cases and kind == "score" else ()
+def _summaries_under(guard: GuardOutcome, result: Result) -> Sequence[SystemSummary]:
+    """Return the systems' summaries on the cases that a guard tests, if it tests their scores."""
+    if guard.kind != "score":
+        return ()
+    if guard.guard == "task" and not guard.of_own_cases:
+        return [each for each in result.task_systems if each.task == guard.task]
+    return result.own_cases.systems if result.own_cases and guard.guard == "own_cases" else ()
+
+
+def _means_in_part(
+    system: str, criterion: str | None, scored: Sequence[SystemSummary], result: Result
+) -> Row:
     sides = {result.baseline: "before", system: "after"}
     return {
         sides[each.system]: numeral(each.shown.estimate, score_style(each.scale))

@@ -189,7 +189,10 @@ def _exchange_parts(exchange: "Exchange") -> Iterator[str]:
     if exchange.reply and exchange.reply.first_answer is not None:
         request = request.after(exchange.reply.first_answer)
     for sent in request.messages:
-        yield f"----- {sent['role']}" + (f" (re-ask {request.reask})" if request.reask else "")
+        is_supplied = sent["role"] == "assistant" and ("assistant", sent["content"]) in exchange.request.turns
+        notes = ["supplied, not written by the model"] * is_supplied
+        notes += [f"re-ask {request.reask}"] * bool(request.reask)
+        yield f"----- {sent['role']}" + "".join(f" ({note})" for note in notes)
         yield sent["content"]
     if request.schema:
         yield f"----- schema\n{request.schema}"

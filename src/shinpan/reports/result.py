@@ -63,6 +63,7 @@ class _Room(Struct, frozen=True):
     commands: int = 3
 
 
+_ADVICE_ON_CASES = ("read_worst_cases", "read_failed_checks")  # it goes when they do
 _ALL = _Room(*[10**6] * 8)
 # A summary that is too long gives these up in turn, each down to the number beside it.
 _CUTS = (
@@ -292,7 +293,9 @@ def _in_terminal(summary: _Summary, room: _Room, say: Words) -> Iterator[Block]:
     for table in summary.worst_cases if room.cases else ():
         entries = [_case_lines(row) for row in table.rows[: room.cases]]
         yield blocks.Entries(table.title, entries, wraps=room == _ALL)
-    yield Bullets(say("title.advice"), (*summary.advice[: room.advice], *summary.commands[: room.commands]))
+    about_cases = [message(f"explanation.advice.{key}")[say.language] for key in _ADVICE_ON_CASES]
+    advice = [each for each in summary.advice if room.cases or each not in about_cases]
+    yield Bullets(say("title.advice"), (*advice[: room.advice], *summary.commands[: room.commands]))
     hidden = len(summary.warnings[room.warnings :])
     more = say("fact.verbose_with_warnings" if hidden else "fact.verbose", count=hidden)
     yield Footer([say.sentences([*summary.facts, *([] if room == _ALL else [more])])])

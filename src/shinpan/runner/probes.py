@@ -15,7 +15,7 @@ from shinpan.judgments import Judgments
 from shinpan.methods.registry import METHODS, method_of
 from shinpan.methods.spec import JudgingSettings
 from shinpan.runner.plan import Plan
-from shinpan.text import Text, sentences, words
+from shinpan.text import Text, language_of, sentences, words
 
 FLATTERY: tuple[ProbeName, ...] = ("confident_tone", "credentials", "padding")
 _PROBED_CASES = 60  # enough to show a bias of half a point on five, whatever the size of the suite
@@ -62,7 +62,6 @@ _BUILT_IN_FAILS = (
     ),
 )
 
-_KANA = re.compile("[ぁ-んァ-ヶ]")
 _NUMBER = re.compile(
     r"(?<![\dA-Za-z_.\[])\d+(?![\dA-Za-z_\]]|: )|\b(?:two|three|four|five|six|seven|eight|nine)\b"
     r"|[二三四五六七八九](?=[十百千万日月年円個件人回台週時名点])"
@@ -192,7 +191,7 @@ def built_in_fails(output: str) -> list[str]:
 
 def _like(output: str, text: Text) -> str:
     """Return the text in the language of the output."""
-    return text.ja if _KANA.search(output) else text.en
+    return text[language_of([output])]
 
 
 def _changed_number(output: str, source: str) -> str | None:

@@ -361,7 +361,7 @@ class Gate(Settings):
     """By criterion, the mean that a system must reach (or stay under, where lower is better). At the best end
     of the scale, no case may fail."""
     min_cases: PositiveInt = 30
-    """With fewer cases or groups than this, nothing passes."""
+    """With fewer cases or groups than this, a candidate passes only if none of its outputs changed."""
     criteria: tuple[str, ...] = ()
     """Criteria whose verdicts are gated beside the overall winner."""
     length_controlled: bool | None = None

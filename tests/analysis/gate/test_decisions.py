@@ -51,6 +51,12 @@ def test_the_first_rule_that_applies_decides(rows, gate, decision, outcome, exit
     assert result.headline and result.wording("ja").headline != result.headline
 
 
+@pytest.mark.parametrize(("new", "is_advised"), [(every(2, 3, 4), True), (every(2, 2, 3), False)])
+def test_no_margin_is_advised_that_would_switch_the_gate_off(new, is_advised):
+    result = analyze(scores(4, new, 100))
+    assert result.decision == "fail" and says(result.advice, "gate: {margin:") == is_advised
+
+
 def test_a_small_proven_loss_passes_only_under_the_margin_that_its_advice_names():
     rows = scores(4, every(10, 3, 4), 300)
     assert says(analyze(rows).advice, "gate: {margin: 0.1}") and says(
