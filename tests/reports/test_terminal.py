@@ -128,3 +128,11 @@ def test_a_table_too_wide_for_the_console_keeps_its_names():
     print_report(Report(Words("en"), [Table("Judges", {column: column for column in row}, (row,))]), console)
     lines = [line for line in console.export_text().splitlines() if "0." in line]
     assert all("small" in line for line in lines) and all(each in "".join(lines) for each in figures.values())
+
+
+@pytest.mark.parametrize("width", range(50, 90, 4))
+def test_a_table_is_split_before_a_name_is(width):
+    row = {"judge": "ChatGPT/Vanilla", **{f"figure number {number}": Numeral("0.5") for number in range(4)}}
+    console = Console(width=width, record=True)
+    print_report(Report(Words("en"), [Table("Judges", {column: column for column in row}, (row,))]), console)
+    assert all("ChatGPT/Vanilla" in line for line in console.export_text().splitlines() if "0.5" in line)

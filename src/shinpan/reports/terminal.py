@@ -28,6 +28,7 @@ _NARROWEST = 80  # a narrower console gets what fits in this one, on more lines
 _WIDE = 100  # columns from which a table also shows those that are `wide_only`
 _LONGEST_NAME = 36  # columns, past which a name may wrap before the table loses a column
 _LEAST_TEXT_WIDTH = 9
+_WORD = re.compile(r"[!-~]{1,20}")  # such as a model's name. A longer one may be broken
 _BEFORE_A_CHANGE = 16  # characters
 _SECONDS_BETWEEN_LINES = 15
 
@@ -204,13 +205,13 @@ def _print_table(table: Table, say: Words, console: Console) -> None:
 
 
 def _width(table: Table, console: Console, longest_text: int) -> int:
-    """Return the columns that the table needs, if text wraps at `longest_text`."""
+    """Return the columns that the table needs, if text wraps at `longest_text` and breaks no word."""
     needed = 0
     for column, heading in table.headings.items():
-        widest = max(
-            cell_len(heading), *(_cell(row.get(column) or "", console).cell_len for row in table.rows)
-        )
-        needed += 2 + (widest if _is_rigid(table, column) else min(widest, longest_text))
+        texts = [heading, *(_cell(row.get(column) or "", console).plain for row in table.rows)]
+        widest = max(map(cell_len, texts))
+        wrapped = max([longest_text, *map(len, _WORD.findall(" ".join(texts)))])
+        needed += 2 + (widest if _is_rigid(table, column) else min(widest, wrapped))
     return needed
 
 
