@@ -117,7 +117,8 @@ def _model_system(
         output=partial(_output, model),
         check_ready=partial(check_ready, model),
         is_current=partial(_is_current, model),
-        is_timed_singly=is_own_server(model) and "concurrency" not in keys.model_fields_set,
+        is_timed_singly=(is_own_server(model) or provider_spec(model.provider).embedded)
+        and "concurrency" not in keys.model_fields_set,
         keys=keys,
         prompts=texts,
     )

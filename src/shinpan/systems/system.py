@@ -93,7 +93,7 @@ class System:
     is_current: Callable[[Reply], bool] = lambda reply: True  # false for an output that must be made again
     made_from: str = ""  # what its outputs depend on beyond their keys, which readers need not know
     variables: str = ""  # the same of the environment, which is hashed. A commit's keys cover it already
-    is_timed_singly: bool = False  # under a gate on latency, since its server may keep calls waiting
+    is_timed_singly: bool = False  # under a gate on latency, since other calls would slow each one
     files: tuple[Path, ...] = ()  # its own code or prompts, as far as they are known
     keys: SystemKeys | None = None
     prompts: Mapping[str, str] = field(default_factory=dict)  # of a model. An included file joins on use

@@ -7,6 +7,7 @@ import pytest
 import torch
 from huggingface_hub.errors import LocalEntryNotFoundError
 
+import shinpan
 from shinpan.calls import FATAL_CAUSES, Request
 from shinpan.errors import InputError
 from shinpan.methods.prompting import request_to
@@ -54,6 +55,22 @@ def test_a_model_is_loaded_by_its_first_request_and_only_once(folder, monkeypatc
 
     assert loads == [folder]
     assert {json.loads(reply.text) for reply in replies} <= {"yes", "no"}
+
+
+@pytest.mark.parametrize(("measures", "is_batched"), [({}, True), ({"latency": {"max": 60}}, False)])
+def test_a_gate_on_latency_times_each_answer_alone(folder, monkeypatch, tmp_path, measures, is_batched):
+    sizes, answer = [], local._LocalProvider._answer
+    monkeypatch.setattr(
+        local._LocalProvider, "_answer", lambda self, jobs: sizes.append(len(jobs)) or answer(self, jobs)
+    )
+    suite = {
+        "data": [{"input": f"Question {number}"} for number in range(6)],
+        "systems": {"bot": {"model": f"local:{folder}", "max_tokens": 2}},
+        "criteria": [{"name": "clean", "check": {"forbidden": ["secret"]}}],
+        "measures": measures,
+    }
+    shinpan.run(suite, store=tmp_path / "store")
+    assert sum(sizes) == 6 and (max(sizes) > 1) == is_batched
 
 
 def test_a_folder_with_no_model_stops_the_run(tmp_path):
