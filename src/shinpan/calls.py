@@ -179,10 +179,10 @@ def remedy(cause: str) -> Text:
 
 
 def remedy_for(role: str, cause: str) -> Text:
-    """Return the remedy for a judge, a system or the simulated user."""
+    """Return the remedy for a judge, a system, the simulated user or the writer of cases."""
     if role == "user":
         return message("calls.system_remedy.user_failed")
-    return (section("calls.system_remedy").get(cause) if role == "system" else None) or remedy(cause)
+    return section(f"calls.{role}_remedy").get(cause) or remedy(cause)
 
 
 class Failure(Struct, frozen=True, omit_defaults=True, tag="failure"):

@@ -138,6 +138,13 @@ def test_a_failed_call_is_named_and_is_tried_again(cases, writer):
     assert json.loads(cases("docs", "--count", 3, "--json").out)["dropped"] == {}
 
 
+def test_a_wrong_model_is_not_called_a_judge(cases, writer):
+    error = {"message": "The model does not exist.", "code": "model_not_found"}
+    writer.answer = lambda _: web.json_response({"error": error}, status=404)
+    said = " ".join(cases("docs", "--count", 3).out.split())
+    assert "Check --model and --base-url" in said and "judge" not in said
+
+
 def test_the_async_form_takes_a_function(writer, rows):
     def model(request):
         schema = {"json_schema": {"schema": json.loads(request.schema)}}

@@ -5,7 +5,7 @@ import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Final, Literal, TypedDict, Unpack
@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from shinpan.analysis.advice import USUAL_COUNT
-from shinpan.calls import remedy
+from shinpan.calls import remedy_for
 from shinpan.commands.arguments import JudgeSource, Keys, wait_for
 from shinpan.commands.history import past_run
 from shinpan.data.documents import is_document, read_documents
@@ -35,6 +35,7 @@ from shinpan.runner.planning import check_models, plan_of
 from shinpan.runner.session import Session
 from shinpan.store import Store
 from shinpan.suite.load import SuiteSource, is_suite, load_suite
+from shinpan.suite.models import Writer
 from shinpan.suite.schema import CaseSource, Gate
 from shinpan.text import Language, Text, in_language, printable
 from shinpan.text_file import FilePath, Rows, decode, read_bytes
@@ -175,9 +176,9 @@ def _job(source: Any, path: Path, options: CaseOptions, *, calling: bool) -> _Jo
     suite = load_suite(
         keys, judge=options.get("model"), budget=options.get("budget"), seed=options.get("seed")
     )
-    plan = check_models(
-        plan_of(suite, store=options.get("store") or path.parent / ".shinpan"), calling=calling
-    )
+    plan = plan_of(suite, store=options.get("store") or path.parent / ".shinpan")
+    writers = tuple(Writer(**dict(each)) for each in plan.judges)
+    plan = check_models(replace(plan, judges=writers), calling=calling)
     out, secrets = open_out(path), secrets_in(suite)
     about, examples, unread = masked_text(_about(options.get("about")), secrets), None, tuple[str, ...]()
     writer: Source
@@ -328,7 +329,7 @@ def _why_short(job: _Job, session: Session, writing: Writing) -> Iterator[Text]:
     if session.calls.stopped:
         yield session.calls.stopped
     elif failure := writing.failure:
-        advice = message("writing.short.truncated") if failure.cause == "truncated" else remedy(failure.cause)
+        advice = remedy_for(Writer.role, failure.cause)
         yield joined(message("writing.short.failed", cause=with_cause(failure.described)), advice)
     elif writing.gave_up:
         gave_up = message("writing.short.examples" if job.examples else "writing.short.drops")

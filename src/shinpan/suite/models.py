@@ -178,6 +178,12 @@ class Judge(Model):
     """Overrides the suite's `reasons` for this judge."""
 
 
+class Writer(Judge):
+    """The model that writes cases. It is called as a judge is, under its own name in messages."""
+
+    role: ClassVar[str] = "writer"
+
+
 class User(Model):
     """The model that plays the user in each case that has a `goal`."""
 
