@@ -5,5 +5,6 @@ systems:
 criteria:
   - {name: correct, description: Gives the same answer to the question as the reference., scale: [0, 1]}
 judge: "local:"          # in a real gate, a stronger judge, as in openai:MODEL
+gate: {margin: 0.1}      # accept a smaller loss, since wording alone moves this small judge a little
 stop_early: true         # stop running and judging once the decision is known
 budget: {calls: 600}     # with a paid judge, also `cost` in US dollars
