@@ -45,6 +45,6 @@ def test_a_small_set_leads_with_the_cases_that_got_worse_and_names_rules():
     result = analyze(scores(4, lambda n: {3: 3, 5: 1}.get(n, 4), 12))
     assert (
         result.headline
-        == "`new` did clearly worse than `old` in 2 cases (5 and 3), but there are too few cases to decide."
+        == "`new` scored below `old` in 2 cases (5 and 3), but there are too few cases to decide."
     )
     assert says(result.advice, "A rule can gate a set of any size")

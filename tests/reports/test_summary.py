@@ -13,6 +13,7 @@ from rich.cells import cell_len
 
 import shinpan
 from tests.support.command import shinpan_command
+from tests.support.judge_server import completion
 from tests.support.suites import cases, honest, suite
 
 THREE = [{"name": name} for name in ("accuracy", "completeness", "politeness")]
@@ -113,6 +114,42 @@ def test_no_case_is_called_judged_when_every_call_failed(run, judge_server):
     out = flowing(run(cases(4)))
     calls = len(judge_server.bodies)
     assert "0 of 4 cases judged" in out and f"{calls} judge calls made, of which {calls} failed" in out
+
+
+def prompted(server, **prompts):
+    reached = {"model": "openai:bot", "base_url": server.base_url}
+    for name, text in prompts.items():
+        Path(f"{name}.txt").write_text(text)
+    return {name: reached | {"prompt": f"{name}.txt"} for name in prompts}
+
+
+def questions(count):
+    return [{"input": f"Question {number}"} for number in range(count)]
+
+
+def test_a_wrong_judge_is_not_blamed_on_the_system(run, judge_server):
+    unknown = {"error": {"message": "No such model.", "code": "model_not_found"}}
+    judge_server.answer = lambda body: (
+        completion(body["messages"][-1]["content"])
+        if body["model"] == "bot"
+        else web.json_response(unknown, status=404)
+    )
+    systems = prompted(judge_server, v1="{{ input }}", v2="Briefly: {{ input }}")
+    out = flowing(run(questions(200), "--verbose", systems=systems))
+    assert "Check the judge's `model`" in out and "output not made" in out
+    assert "Check the system's" not in out and "Win rate" not in out
+
+
+def test_a_stored_output_is_not_timed_against_a_fresh_one(run, judge_server):
+    judge_server.answer = lambda _: completion("Yes.")
+    clean = [{"name": "clean", "check": {"forbidden": ["secret"]}}]
+
+    def compared(new):
+        systems = prompted(judge_server, v1="{{ input }}", v2=new)
+        result = json.loads(run(questions(30), "--json", systems=systems, criteria=clean))
+        return {each["measure"] for each in result["measure_comparisons"]}
+
+    assert compared("Briefly: {{ input }}") - compared("Kindly: {{ input }}") == {"latency"}
 
 
 def test_a_loss_wholly_past_the_margin_is_not_said_to_perhaps_reach_it():

@@ -21,7 +21,7 @@ from shinpan.analysis.quantities import check_gate_applies, check_unpaired, choo
 from shinpan.analysis.ranking import standings_of
 from shinpan.analysis.ratings import rankings
 from shinpan.judgments import Judgments, model_written_ids
-from shinpan.result import CascadeSummary, Comparison, Need, Result, Wording, WorstCase
+from shinpan.result import CascadeSummary, Comparison, MeasureComparison, Need, Result, Wording, WorstCase
 from shinpan.run_record import RunFacts, RunRecord
 from shinpan.stats.inference import Look
 from shinpan.suite.schema import Rules
@@ -201,7 +201,7 @@ def _explain(decided: GateDecision, prepared: Prepared, labels: Judgments | None
             for each in class_summaries(check, inputs.ids, system, inputs.look_of(system).alpha)
         ),
         measures=summarise_measures(inputs.measure_samples, inputs.look_of),
-        measure_comparisons=tuple(each.shown for each in inputs.ratios),
+        measure_comparisons=tuple(each.shown for each in inputs.ratios if _is_comparable(each.shown, facts)),
         measure_limits=tuple(each.shown for each in inputs.limits),
         ranking=standings.rows if standings else (),
         ranked_on=standings.basis if standings else None,
@@ -220,6 +220,11 @@ def _explain(decided: GateDecision, prepared: Prepared, labels: Judgments | None
         of_own = breakdowns.by_case(breakdowns.case_gains(own), own)
         by_case = pl.concat([by_case, of_own.join(by_case, on=["id", "criterion", "candidate"], how="anti")])
     return Analysis(result, by_case)
+
+
+def _is_comparable(ratio: MeasureComparison, facts: RunFacts) -> bool:
+    """Say whether a ratio means anything. An output from the store was timed under another run's load."""
+    return ratio.gated or ratio.measure != "latency" or not facts.usage.system_cached
 
 
 def _worst_cases(

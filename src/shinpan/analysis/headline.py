@@ -54,8 +54,12 @@ def causes(decided: GateDecision) -> list[Text]:
     if not decided.findings:
         return []
     leading = decided.leading
-    others = [each.reason for each in decided.findings if each != leading and not each.is_in_table]
-    return [cause for cause in (leading.cause, *others) if cause.en]
+    others = [each for each in decided.findings if each != leading and not each.is_in_table]
+    # A short summary keeps only the first cause, and "the loss is small" would belie a task that collapsed.
+    is_small = "criterion.fails.small" in leading.overrides
+    graver = [each for each in others if is_small and each.decision == "fail"]
+    rest = (each.reason for each in others if each not in graver)
+    return [cause for cause in (*(each.reason for each in graver), leading.cause, *rest) if cause.en]
 
 
 def _decision(decided: GateDecision) -> Text:

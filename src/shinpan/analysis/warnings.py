@@ -52,6 +52,7 @@ def _unmade(inputs: GateInput) -> Iterator[Text]:
         cause, _, given = (read_details(details).message or "").partition(": ")
         commonest, before = by_cause.get(cause, (as_clause(given) if given else with_cause(cause), 0))
         by_cause[cause] = commonest, before + cases
+    by_cause.pop("not_judged", None)  # the run had stopped, and says why itself
     for cause, (words, cases) in list(by_cause.items())[:_MOST_CAUSES]:
         said = message("explanation.systems.not_made", cases=cases, words=words)
         yield joined(said, remedy_for("system", cause))

@@ -122,6 +122,7 @@ class Calls:
         self.stopped: Text | None = None
         self.lacking = 0  # the calls that were wanted where there is no executor
         self._refusal: Failure | None = None  # what requests get once the run is stopped
+        self._unusable: _Callee | None = None  # whose own fault stopped it
         self._fresh = fresh
         self._outputs = outputs or {}
         self._callees: dict[str, _Callee] = {}  # by the model's title
@@ -268,7 +269,8 @@ class Calls:
             model, last = callee.model, failures[-1]
             reason = message("calls.stopped.outage", **_about(model, last), calls=len(failures))
             self._stop(reason, Failure("not_judged"), advice=_remedy_for(model, last))
-        return self._refusal
+        # Another model is not to blame for a wrong name or key.
+        return self._refusal if self._unusable in (None, callee) else Failure("not_judged")
 
     def _receive(self, callee: _Callee, request: Request, outcome: Outcome) -> None:
         key, model = self._keys.pop(request), callee.model
@@ -283,6 +285,7 @@ class Calls:
         except StoreError as error:
             self.stop_for(error)
         if isinstance(outcome, Failure) and outcome.is_fatal:
+            self._unusable = self._unusable if self.stopped else callee
             reason = message("calls.stopped.unusable", **_about(model, outcome))
             self._stop(reason, Failure(outcome.cause, outcome.message), _remedy_for(model, outcome))
         if self.budget.retry_refused:

@@ -63,6 +63,7 @@ def _table(rows: list[Row], result: Result, say: Words) -> Table:
     systems = list(dict.fromkeys(str(row["system"]) for row in rows))
     is_alone = len(systems) == 1 and not result.ranking
     only_verdicts = all(row.get("change") is None or row.get("after") is None for row in rows)
+    only_verdicts &= any(each.kind == "verdict" for each in result.comparisons)
     own = {
         "subject": say("evidence.subject"),
         "before": result.baseline or "",

@@ -263,9 +263,8 @@ def _checked_template(
             ) from None
         except Exception as error:  # a template may fail in any way that an expression can
             unknown = sorted(uses - variables.keys() - jinja.globals.keys())
-            hint = (
-                choices_hint(unknown[0], variables) if unknown and isinstance(error, UndefinedError) else ""
-            )
+            is_unknown = unknown and isinstance(error, UndefinedError)
+            hint = f"{choices_hint(unknown[0], variables)} {_AS_TEXT}" if is_unknown else ""
             problem = f"{place}, on case '{case.id}': {str(error).rstrip('.')}."
             raise InputError(f"{problem} {hint or 'Correct the template.'}") from None
 

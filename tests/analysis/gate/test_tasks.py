@@ -37,6 +37,12 @@ def test_a_task_that_is_past_the_margin_fails_unless_its_guard_is_off():
     assert off.decision == "pass" and not any(each.gated for each in off.task_comparisons)
 
 
+def test_a_collapsed_task_is_the_first_cause_where_the_whole_loses_little():
+    new = lambda n: 1 if n % 20 == 1 else 4  # noqa: E731
+    result = analyze(scores(4, new, 400, task=lambda n: "refunds" if n % 20 == 1 else "other"))
+    assert "refunds" in result.causes[0] and "The loss is small" in result.causes[1]
+
+
 def test_each_task_fails_on_it():
     result = analyze(tasks(1), gate=EACH)
     assert (result.decision, result.headline) == (
