@@ -30,7 +30,7 @@ MUTATED = ["stats/*.py", *(f"analysis/{name}.py" for name in (*_VALUES, *_GATE))
 TESTS = [
     "tests/analysis/gate",
     *(f"tests/analysis/test_{name}.py" for name in ["values_by_definition", "verdicts", "correction"]),
-    "tests/analysis/test_schemas.py",
+    *(f"tests/analysis/test_{name}.py" for name in ["schemas", "ranking", "advice"]),
     "tests/stats",
     "tests/analysis/audit/test_agreement_figures.py",
     "tests/methods/test_listwise.py",

@@ -156,6 +156,7 @@ def test_the_commands_exit_as_documented(judge_server, tmp_path):
     shown = command("audit", "suite.yaml", "--probe", "negation", "--language", "ja", "--out", "out")
     assert shown.exit_code == 0
     assert "仕込んだ誤りを見逃します" in shown.stdout
+    assert "レポート: out/audit.html" in shown.stderr
     assert "仕込んだ誤りを見逃します" in (tmp_path / "out" / "audit.html").read_text(encoding="utf-8")
     gated = command("audit", "suite.yaml", "--probe", "negation", "--require-fit", "--json")
     assert (gated.exit_code, json.loads(gated.stdout)["judges"][0]["verdict"]) == (1, "unfit")

@@ -134,6 +134,7 @@ def test_a_failed_call_is_named_and_is_tried_again(cases, writer):
     writer.answer = lambda _: web.json_response({"error": {"message": "Wrong key."}}, status=401)
     refused = cases("docs", "--count", 3)
     assert refused.code == 4 and "API key" in refused.out and not Path("cases.jsonl").exists()
+    assert refused.out.startswith("No case could be added")
     writer.answer = good_writer
     assert json.loads(cases("docs", "--count", 3, "--json").out)["dropped"] == {}
 

@@ -92,7 +92,7 @@ def audit(
     result = with_fitness_exit_code(result) if require_fit else result
     arguments = suite_arguments(source, store) if is_suite(source) and labels is None else None
     print_result(result, as_json, lambda: audit_report(result, arguments, has_page=out is not None))
-    print_page(out, "audit.html")
+    print_page(out, "audit.html", result.language)
     raise typer.Exit(result.exit_code)
 
 
@@ -143,7 +143,7 @@ def drift(
         progress=True,
     )
     print_result(result, as_json, lambda: drift_report(result))
-    print_page(out, "audit.html")
+    print_page(out, "audit.html", result.language)
     raise typer.Exit(result.exit_code)
 
 
@@ -330,7 +330,7 @@ def explain(
             f"Wrote {save}." if result.failure_kinds else f"No kind was found, so {save} was not written.",
             err=True,
         )
-    return print_page(out, "report.html")
+    return print_page(out, "report.html", loaded.language)
 
 
 def review(

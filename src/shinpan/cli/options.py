@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from shinpan.run_record import RunRecord
     from shinpan.runner.forecast import DryRun
     from shinpan.suite.schema import Suite
+    from shinpan.text import Language
 
 SuitePath = Annotated[Path, typer.Argument(metavar="SUITE", help="The suite file.")]
 Out = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Write the reports into this folder.")]
@@ -153,12 +154,14 @@ def print_record(record: "RunRecord", as_json: bool, verbose: bool, out: Path | 
     from shinpan.reports.result import run_report
 
     print_result(record.result, as_json, lambda: run_report(record, verbose=verbose))
-    print_page(out, "report.html")
+    print_page(out, "report.html", record.rules.language)
 
 
-def print_page(out: Path | None, name: str) -> None:
+def print_page(out: Path | None, name: str, language: "Language") -> None:
+    from shinpan.messages import message
+
     if out:
-        typer.echo(f"Report: {out / name}", err=True)
+        typer.echo(message("reports.fact.page", path=str(out / name))[language], err=True)
 
 
 def finish(record: "RunRecord", as_json: bool, verbose: bool, out: Path | None) -> NoReturn:

@@ -293,7 +293,7 @@ def _outcome(job: _Job, session: Session, writing: Writing, copied: int, written
     is_short = written < job.count
     is_stopped = is_short and (session.calls.stopped or writing.failure is not None or not written)
     counts = {"added": writing.added, "written": written, "count": job.count, "file": str(path)}
-    key = "short" if is_short else "added" if writing.added else "enough"
+    key = ("short" if is_short else "added") if writing.added else ("none" if is_short else "enough")
     return MadeCases(
         exit_code=_STOPPED if is_stopped else _SHORT if is_short else 0,
         headline=message(f"writing.headline.{key}", **counts)[language],
