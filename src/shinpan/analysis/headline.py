@@ -34,16 +34,9 @@ def headline(decided: GateDecision, inputs: GateInput, standings: Standings | No
         *_lost_parts(decided, inputs),
         *ranked,
         *_newly_failing(inputs),
+        *_lost_tasks(decided, inputs),
+        *_failures(inputs.with_unshared or inputs),
     ]
-    if losses := [test for test in decided.fired if test.kind == "task" and test.shows_loss]:
-        if (worst := losses[0].finding.headline) != decided.leading.headline:
-            sentences.append(worst)
-        _, *others = dict.fromkeys(test.sample.task for test in losses if test.sample)
-        if others:
-            sentences.append(
-                message("explanation.headline.other_tasks", tasks=listed(filter(None, others), as_code=True))
-            )
-    sentences += _failures(inputs.with_unshared or inputs)
     if (inputs.labels is not None or inputs.facts.labelled) and inputs.uncorrected:
         sentences.append(_not_corrected(inputs))
     return joined(*sentences)
@@ -117,6 +110,30 @@ def _ranking_sentences(standings: Standings) -> Iterator[Text]:
     elif not standings.passes(best) and (first := next(filter(standings.passes, standings.remaining), None)):
         mean = number(evidence.means[first].estimate, quantity)
         yield message("ranking.headline.first_to_pass", system=first, mean=mean)
+
+
+def _lost_tasks(decided: GateDecision, inputs: GateInput) -> Iterator[Text]:
+    """Name the tasks with a proven loss, and an unproven one that fell further, which they would hide."""
+    losses = [test for test in decided.fired if test.kind == "task" and test.shows_loss]
+    if not losses:
+        return
+    worst = losses[0]
+    if worst.finding.headline != decided.leading.headline:
+        yield worst.finding.headline
+    proven = list(dict.fromkeys(test.sample.task for test in losses if test.sample))
+    if others := proven[1:]:
+        yield message("explanation.headline.other_tasks", tasks=listed(filter(None, others), as_code=True))
+    assert worst.sample and worst.gain
+    unproven = [
+        (gain.estimate, sample.task or "", sample.n)
+        for found in inputs.task_compared
+        if (sample := found.sample).task not in proven and sample.n > 1
+        if (sample.system, sample.quantity) == (worst.system, worst.sample.quantity)
+        if (gain := found.test.gain) and gain.estimate < worst.gain.estimate
+    ]
+    if unproven:
+        _, task, cases = min(unproven)
+        yield message("explanation.headline.unproven_task", task=task, cases=cases)
 
 
 def _own_cases(decided: GateDecision, inputs: GateInput) -> Iterator[Text]:

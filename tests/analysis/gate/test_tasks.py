@@ -43,6 +43,16 @@ def test_a_collapsed_task_is_the_first_cause_where_the_whole_loses_little():
     assert "refunds" in result.causes[0] and "The loss is small" in result.causes[1]
 
 
+@pytest.mark.parametrize(("rare", "is_named"), [((1, 1, 5), True), ((4, 4, 5), False)])
+def test_an_unproven_task_is_named_only_if_it_fell_further_than_the_proven_one(rare, is_named):
+    new = lambda n: rare[n % 3] if n <= 3 else 3 if n <= 40 else 4  # noqa: E731
+    task = lambda n: "legal" if n <= 3 else "refunds" if n <= 40 else "other"  # noqa: E731
+    result = analyze(scores(4, new, 400, task=task))
+    assert [each.task for each in result.guards] == ["refunds"]
+    assert ("`legal` fell further still" in result.headline) == is_named
+    assert ("タスク「legal」" in result.wording("ja").headline) == is_named
+
+
 def test_each_task_fails_on_it():
     result = analyze(tasks(1), gate=EACH)
     assert (result.decision, result.headline) == (
