@@ -239,3 +239,15 @@ def test_an_id_that_repeats_by_a_slip_or_for_each_system_is_an_error():
         with pytest.raises(InputError, match="the same id"):
             read(rows)
     assert len(read(with_ids("AABCDE"), columns={"group": "ID"}).cases) == 6
+
+
+def test_init_names_the_task_column_of_a_log(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for week in ("old", "new"):
+        said = [
+            {"role": "user", "content": f"Is the {week} plan free?"},
+            {"role": "assistant", "content": "No."},
+        ]
+        rows = ({"id": f"{week}{n}", "task": ("billing", "sales")[n % 2], "messages": said} for n in range(8))
+        Path(f"{week}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert "task: the column 'task'" in shinpan_command("init", "old.jsonl", "new.jsonl").out

@@ -147,9 +147,11 @@ def test_a_stored_output_is_not_timed_against_a_fresh_one(run, judge_server):
     def compared(new):
         systems = prompted(judge_server, v1="{{ input }}", v2=new)
         result = json.loads(run(questions(30), "--json", systems=systems, criteria=clean))
-        return {each["measure"] for each in result["measure_comparisons"]}
+        return next(each for each in result["measure_comparisons"] if each["measure"] == "latency")
 
-    assert compared("Briefly: {{ input }}") - compared("Kindly: {{ input }}") == {"latency"}
+    fresh, stored = compared("Briefly: {{ input }}"), compared("Kindly: {{ input }}")
+    assert fresh["interval"] and fresh["p"] is not None
+    assert (stored["interval"], stored["p"], stored["outcome"]) == (None, None, "inconclusive")
 
 
 def test_a_loss_wholly_past_the_margin_is_not_said_to_perhaps_reach_it():

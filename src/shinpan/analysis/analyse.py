@@ -201,7 +201,7 @@ def _explain(decided: GateDecision, prepared: Prepared, labels: Judgments | None
             for each in class_summaries(check, inputs.ids, system, inputs.look_of(system).alpha)
         ),
         measures=summarise_measures(inputs.measure_samples, inputs.look_of),
-        measure_comparisons=tuple(each.shown for each in inputs.ratios if _is_comparable(each.shown, facts)),
+        measure_comparisons=tuple(_as_far_as_known(each.shown, facts) for each in inputs.ratios),
         measure_limits=tuple(each.shown for each in inputs.limits),
         ranking=standings.rows if standings else (),
         ranked_on=standings.basis if standings else None,
@@ -222,9 +222,11 @@ def _explain(decided: GateDecision, prepared: Prepared, labels: Judgments | None
     return Analysis(result, by_case)
 
 
-def _is_comparable(ratio: MeasureComparison, facts: RunFacts) -> bool:
-    """Say whether a ratio means anything. An output from the store was timed under another run's load."""
-    return ratio.gated or ratio.measure != "latency" or not facts.usage.system_cached
+def _as_far_as_known(ratio: MeasureComparison, facts: RunFacts) -> MeasureComparison:
+    """Claim no change in latency where an output from the store was timed under another run's load."""
+    if ratio.gated or ratio.measure != "latency" or not facts.usage.system_cached:
+        return ratio
+    return structs.replace(ratio, interval=None, p=None, p_adjusted=None, outcome="inconclusive")
 
 
 def _worst_cases(

@@ -350,7 +350,7 @@ def _column_lines(guessed: GuessedSource, unused: Mapping[str, str | None]) -> I
     if guessed.head.shape:
         yield f"  read as: {guessed.head.shape}"
     for name, column in guessed.fields.items():
-        if not (guessed.head.shape and column == name):
+        if name in ("task", "group") or not (guessed.head.shape and column == name):
             yield f"  {name}: the column '{column}'"
     if guessed.items:
         yield f"  checklist: the column '{guessed.items}'"
