@@ -137,3 +137,13 @@ def test_a_live_cascade_keeps_the_listed_order_and_its_export_replays(tmp_path, 
     assert live.cascade.stages == (("small",), ("big",))
     assert 0 < live.cascade.escalated < 0.6
     assert shinpan.analyze(tmp_path / "judgments.jsonl", labels=labels).cascade == live.cascade
+
+
+@pytest.mark.parametrize(("cheap", "sends_all"), [(4, False), (2, True)])
+def test_a_cheap_judges_scores_are_kept_only_where_they_are_peoples(cheap, sends_all):
+    cases = [(str(id), system) for id in range(100) for system in "ab"]
+    rows = [scored(id, "cheap", system, cheap, confidence=0.9) for id, system in cases]
+    rows += [scored(id, "strong", system, 4) for id, system in cases]
+    labels = [scored(id, "rater", system, 4) for id, system in cases]
+    _, summary, _ = apply_cascade(judgments_table(rows), rules(target_agreement=0.9), judgments_table(labels))
+    assert (summary.threshold == SEND_ALL) == sends_all

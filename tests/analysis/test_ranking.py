@@ -186,3 +186,10 @@ def test_a_rise_and_a_gain_are_claimed_when_real_and_seldom_else():
     assert rise_rate(0.3, 0.3, 15) <= 0.15 and rise_rate(0.05, 0.25, 15) >= 0.7
     assert gain_rate(60, 0.8, (0.5, 0.5), (1, 1), 30) <= 0.1
     assert gain_rate(60, 0.5, (0.4, 0.6), (0.1, 0.9), 30) >= 0.8
+
+
+def test_a_run_goes_on_until_the_cheapest_is_known_to_be_near_the_best_or_not():
+    rows = priced(scores(400, 0.3, dear=4, cheap=3.63), dear=9, cheap=1)
+    unpriced = [{key: row[key] for key in ("id", "system", "score")} for row in rows]
+    for_best, for_price = rank(unpriced, stop_early=True), rank(rows, measures=["cost"], stop_early=True)
+    assert for_best.ranking[0].n < for_price.ranking[0].n

@@ -10,7 +10,7 @@ from benchmarks.validation.faults_in_parts import LONG_TAIL, covers
 from benchmarks.validation.suites import score_rows
 from shinpan.analysis.analyse import analyse
 from shinpan.judgments import Details
-from shinpan.stats.classes import with_counts
+from shinpan.stats.classes import collapses_by_noise, with_counts
 from shinpan.stats.inference import Inference
 from shinpan.suite.schema import Rules
 
@@ -72,3 +72,8 @@ def test_the_interval_of_macro_f1_covers(sizes, units, group):
         found = [covers(np.random.default_rng(seed), shares, recall, units, group) for seed in range(300)]
         covered, width = np.mean(found, axis=0)
         assert covered >= 0.92 and width < 7 / np.sqrt(units)
+
+
+def test_a_collapse_has_its_binomial_chance_and_a_class_with_no_right_answer_has_none():
+    assert collapses_by_noise([3, 0, 40], [3, 0, 1], 0.1) == pytest.approx({0: 0.1**3})
+    assert collapses_by_noise([3, 3], [3, 0], 0.1) == pytest.approx({0: 2 * 0.1**3})

@@ -73,3 +73,11 @@ def test_a_ratio_of_means_is_covered_and_zeros_are_no_change():
     assert 0.93 <= np.mean([low <= 0.6 <= high for low, high in (each.interval() for each in draws)]) < 1
     zeros = infer_unpaired_share(one_stratum([0] * 50), one_stratum([0] * 80))
     assert (zeros.estimate, zeros.p(0.5)) == (0.5, 1)
+
+
+def test_swapping_skewed_samples_mirrors_the_interval():
+    drops, even = one_stratum([1] * 3 + [5] * 40), one_stratum([4, 5] * 20)
+    found, swapped = infer_difference(even, drops, 0), infer_difference(drops, even, 0)
+    low, high = found.interval()
+    assert swapped.interval() == pytest.approx((-high, -low))
+    assert found.estimate - low > high - found.estimate

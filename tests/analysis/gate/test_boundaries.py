@@ -269,3 +269,13 @@ def test_outputs_that_claim_nothing_are_a_loss_of_their_own():
         for row in scores(5, 5, method="facts")
     ]
     assert decided(rows).decision == "fail"
+
+
+def test_outputs_that_claim_nothing_are_gated_only_if_their_criterion_is():
+    facts = [
+        row | {"flags": "no_claims" if row["system"] == "new" else None}
+        for row in scores(5, 5, method="facts", criterion="facts")
+    ]
+    others = [row | {"flags": None} for row in scores(4, 4, method="score", criterion="tone")]
+    criteria = [[{"name": "facts", "gated": gated}, {"name": "tone"}] for gated in (True, False)]
+    assert [decided(facts + others, criteria=each).decision for each in criteria] == ["fail", "pass"]

@@ -199,3 +199,35 @@ def test_a_few_cases_cannot_stand_for_most_of_the_baseline():
 @pytest.mark.filterwarnings("error")
 def test_a_floor_with_no_baseline_draws_no_warning_from_polars():
     assert unpaired(OLD, baseline=None, gate={"min": {"overall": 3}}).decision == "pass"
+
+
+def test_the_result_lists_the_tasks_that_only_one_side_has():
+    rows = week("old", ("usual", 114, 4), ("gone", 3, 4)) + week("new", ("usual", 114, 4), ("novel", 3, 4))
+    found = unpaired(rows).comparisons[0].unpaired
+    assert (found.baseline_tasks, found.candidate_tasks) == (("gone",), ("novel",))
+
+
+@pytest.mark.parametrize(("loss", "decision"), [(0, "pass"), (0.5, "fail")])
+def test_longer_outputs_hide_no_loss_from_a_judge_that_likes_them(loss, decision):
+    chance, rows = random.Random(0), []
+    for system, stretch, lost in (("old", 0, 0), ("new", 0.5, loss)):
+        for row in week(system, (None, 300, 3 - lost)):
+            size = stretch + chance.uniform(-1, 1)
+            rows.append(row | {"score": row["score"] + size, "length": round(500 * 1.5**size)})
+    assert unpaired(rows, gate={"length_controlled": False}).decision == "pass"
+    assert unpaired(rows, gate={"length_controlled": True}).decision == decision
+
+
+def test_the_baseline_keeps_only_as_many_failures_as_the_candidate_has():
+    def crashing(system, crashes):
+        rows = week(system, (None, 150 + crashes, 4))
+        return rows[:150] + [row | {"score": 1, "mode": "system_failed"} for row in rows[150:]]
+
+    [found] = unpaired(crashing("old", 40) + crashing("new", 10)).comparisons
+    assert (found.estimate, found.unpaired.baseline_n) == (0, 160)
+
+
+def test_a_judge_of_one_side_only_makes_it_invalid():
+    old, new = (week(name, (None, 60, 4), judge="first", signature="s") for name in ("old", "new"))
+    second = [row | {"judge": "second"} for row in new]
+    assert [unpaired(old + new + more).decision for more in ([], second)] == ["pass", "invalid"]

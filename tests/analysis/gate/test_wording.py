@@ -159,3 +159,9 @@ def test_a_comparison_makes_the_headline_before_a_minimum_that_is_met():
     assert result.headline.startswith("`new` is better")
     result = analyze(scores(3, first(1, 4, 3)), gate={"min": {"overall": 2}})
     assert result.headline.startswith("`new` is at most 0.03 worse")
+
+
+def test_the_number_of_comparisons_is_not_blamed_for_an_interval_that_holds_zero():
+    for spread, decision in ((0.5, "pass"), (2, "inconclusive")):
+        result = analyze(scores(3, every(2, 3 - spread, 3 + spread)))
+        assert result.decision == decision and not says(result.reasons, "this many comparisons")
