@@ -30,10 +30,15 @@ MUTATED = ["stats/*.py", *(f"analysis/{name}.py" for name in (*_VALUES, *_GATE))
 TESTS = [
     "tests/analysis/gate",
     *(f"tests/analysis/test_{name}.py" for name in ["values_by_definition", "verdicts", "correction"]),
-    *(f"tests/analysis/test_{name}.py" for name in ["schemas", "ranking", "advice"]),
+    *(f"tests/analysis/test_{name}.py" for name in ["schemas", "ranking", "advice", "cascade"]),
     "tests/stats",
     "tests/analysis/audit/test_agreement_figures.py",
     "tests/methods/test_listwise.py",
+    # Some of the analysis is reached only by a whole run, by raters' labels or by an earlier release's rules.
+    "tests/runner/test_controls.py",
+    "tests/commands/test_checklists.py",
+    "tests/web/test_unsure_and_settled.py",
+    "tests/release/test_exports.py",
 ]
 SECONDS = 600  # of CPU, after which a mutant is taken to loop for ever
 
