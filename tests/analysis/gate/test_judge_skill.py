@@ -13,7 +13,7 @@ from shinpan.analysis.judge_skill import weigh_scores
         ([1] * 4, [5] * 40, False),  # too few controls
         ([1] * 3 + [5] * 5, [5] * 40, False),  # most were not marked down
         ([1] * 8, [5] * 3, True),
-        ([1] * 5, [5], False),  # one output is the highest of six by chance in one run of six
+        ([1, 2, 3, 5, 5], [4, 5], False),  # lower, but no more than chance would make them
     ],
 )
 def test_controls_with_no_known_original_must_fall_below_the_run(spoiled, unspoiled, sees):
