@@ -71,6 +71,7 @@ def test_a_blind_judge_gives_no_pass_and_a_seeing_one_does(run, method, answers)
     blind = run(always(**answers), data, method=method)
     assert (blind.decision, blind.exit_code, proofs(blind)) == ("inconclusive", 3, [None])
     assert "marked down 0 of 8" in blind.reasons[0] and "A reason." in blind.reasons[0]
+    assert ("It scored this one" in blind.reasons[0]) == (method != "pairwise")
     assert "`fails`" in blind.advice[0] and "shinpan review" in blind.advice[0] and not blind.needs
     assert "8 件のうち" in blind.wording("ja").reasons[0]
 
