@@ -104,7 +104,7 @@ def surroundings(settings: JudgingSettings, case: Case, criterion: str = "") -> 
     return Surroundings(
         settings.classes.get(criterion, Classes()),
         settings.guarded_values.get(criterion, {}),
-        forbidding(settings.all_checks),
+        settings.forbidding,
         settings.forbidding_items.get(case.id, ()),
     )
 
@@ -211,7 +211,7 @@ def assess(
     check: Check, output: Output, cells: dict[str, str], language: Language, around: Surroundings = ALONE
 ) -> Assessment:
     """Assess the output as the system gave it. No reason quotes one with a secret or forbidden text."""
-    if check not in around.forbidding and (own := forbidding([check])):
+    if own := forbidding([check]):  # it may be there already, and to search for it would cost more
         around = dataclasses.replace(around, forbidding=(*around.forbidding, *own))
     if not output.masked:
         return _assess_as_it_stands(check, output, cells, language, around)

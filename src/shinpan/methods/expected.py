@@ -19,12 +19,12 @@ from shinpan.text import Text
 def with_expected(settings: JudgingSettings, cases: Sequence[Case]) -> JudgingSettings:
     """Add what the checks must know of all the cases."""
     values = {
-        each.name: guarded_values(_cells(each.check.fields, cases), forbidding(settings.all_checks))
+        each.name: guarded_values(_cells(each.check.fields, cases), settings.forbidding)
         for each in settings.criteria
         if each.check and each.check.fields
     }
     classes = {
-        each.name: Classes.of(_commonest_first(each.check.label, cases), forbidding(settings.all_checks))
+        each.name: Classes.of(_commonest_first(each.check.label, cases), settings.forbidding)
         for each in settings.criteria
         if each.check and each.check.label
     }
@@ -61,7 +61,7 @@ def _parts(settings: JudgingSettings, criterion: Criterion, cases: Sequence[Case
     if check.label:
         names = settings.classes.get(criterion.name, Classes()).names
         return {names.get(class_key(name), name) for name in map(class_in, cells)}
-    known = settings.guarded_values.get(criterion.name), forbidding(settings.all_checks)
+    known = settings.guarded_values.get(criterion.name), settings.forbidding
     return {name for cell in cells if expected_json(cell) is not None for name in field_names(cell, *known)}
 
 

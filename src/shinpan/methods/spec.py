@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from shinpan.cases import Case
 from shinpan.judgments import Item, Judgment, Kind
 from shinpan.methods.classes import Classes
 from shinpan.methods.fields import GuardedValues
+from shinpan.methods.forbidden import forbidding
 from shinpan.suite.models import Judge
 from shinpan.suite.schema import Check, Criterion, ErrorSettings
 from shinpan.text import Language, Text
@@ -52,6 +54,11 @@ class JudgingSettings:
     @property
     def all_checks(self) -> list[Check]:
         return [*self.checks, *(criterion.check for criterion in self.criteria if criterion.check)]
+
+    @cached_property
+    def forbidding(self) -> tuple[Check, ...]:
+        """The checks that forbid some text. Every check of every output asks for them."""
+        return forbidding(self.all_checks)
 
     def criteria_of(self, method: str) -> list[Criterion]:
         return [criterion for criterion in self.criteria if criterion.method == method]
