@@ -129,3 +129,9 @@ def test_deepevals_hidden_latest_run_and_promptfoos_provider_errors():
     assert latest.filter(criterion="Exact Match")["score"].to_list() == [1, 0, 0, 0]
     failed = read_judgments(TOOLS / "promptfoo/provider_error.jsonl.gz").table.filter(system="absent")
     assert (len(failed), failed["score"].count()) == (12, 0)
+
+
+def test_a_large_case_file_needs_no_origin_column():
+    cases = [{"id": number, "input": "Hello."} for number in range(20_000)]  # polars splits it among threads
+    recorded = read_judgments([{"id": 0, "score": 4}, {"id": 1, "score": 2}], cases=cases)
+    assert (len(recorded.table), recorded.own_cases) == (2, 0)

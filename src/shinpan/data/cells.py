@@ -92,12 +92,12 @@ def require_ids(table: TextTable) -> None:
     refuse(table, pl.col("id").is_null(), "this row has no id. Give it one, or delete the row.")
 
 
-def model_origins(table: TextTable) -> pl.Expr:
+def model_origins(table: TextTable) -> pl.Series:
     """Return what a model wrote each row's case from, or null where the case is the user's own."""
     columns = (table[name] for name in table.columns if names_an_origin(name))
     cells = (pl.lit(each.str.strip_chars().str.to_lowercase()) for each in columns)
     found = (pl.when(each.is_in(MODEL_ORIGINS)).then(each) for each in cells)
-    return pl.coalesce(*found, pl.lit(None, pl.String))
+    return pl.select(pl.coalesce(*found, pl.repeat(None, table.height, dtype=pl.String))).to_series()
 
 
 def sample_rank(seed: int, id: str) -> bytes:

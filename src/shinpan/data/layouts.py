@@ -108,7 +108,7 @@ def lay_out(
 
     cells = _field_cells(table, found) | output_cells(found.get("output"))
     cells |= {} if read.scripts is None else {SCRIPT: pl.lit(read.scripts)}
-    cells[BY_MODEL] = model_origins(table).is_not_null()
+    cells[BY_MODEL] = pl.lit(model_origins(table).is_not_null())
     named = {field: column for field, column in _without_system(found, system).items() if field != "id"}
     if "id" not in found:
         ids, repeated = _made_ids(table.with_columns(faults), named, wide, read.scripts)
